@@ -1,0 +1,66 @@
+cmake_minimum_required(VERSION 3.24)
+project(tenon LANGUAGES C CXX)
+
+option(TENON_ONEDNN "Build the oneDNN backend if oneDNN is found" ON)
+set(TENON_INSTRUCTION_SETS "baseline;avx2;avx512" CACHE STRING
+    "Native kernels to build. Fewer build sooner, and run only on CPUs whose widest set is listed")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+add_library(tenon_options INTERFACE)
+target_include_directories(tenon_options INTERFACE runtime)
+target_link_libraries(tenon_options INTERFACE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+# Integers wrap, as NumPy's do. Nothing here may assume that floats are finite.
+target_compile_options(tenon_options INTERFACE
+  -Wall -Wextra -Wno-psabi -Wno-missing-field-initializers -fwrapv -fno-math-errno
+  -ffp-contract=fast)
+
+function(sources_in result)
+  list(TRANSFORM ARGN REPLACE "(.+)" "runtime/\\1/*.cpp")
+  file(GLOB found CONFIGURE_DEPENDS ${ARGN})
+  set(${result} ${found} PARENT_SCOPE)
+endfunction()
+
+sources_in(portable base kernel backends/native backends/native/scalar)
+add_library(tenon_runtime OBJECT ${portable})
+target_link_libraries(tenon_runtime PUBLIC tenon_options)
+
+sources_in(bindings bindings)
+nanobind_add_module(_runtime NOMINSIZE NB_DOMAIN tenon ${bindings})
+target_link_libraries(_runtime PRIVATE tenon_runtime tenon_options)
+set_target_properties(_runtime PROPERTIES INSTALL_RPATH "$ORIGIN")
+install(TARGETS _runtime LIBRARY DESTINATION tenon)
+
+if(TENON_ONEDNN)
+  include(cmake/onednn.cmake)
+endif()
+
+# The linker keeps the first copy that it meets of an inline function, so instruction sets are
+# linked last and narrowest first: no code can then reach instructions wider than its own.
+function(add_instruction_set name)
+  if(NOT name IN_LIST TENON_INSTRUCTION_SETS)
+    return()
+  endif()
+  sources_in(kernels backends/native/vector)
+  add_library(tenon_${name} OBJECT ${kernels})
+  target_compile_definitions(tenon_${name} PRIVATE TENON_ISA=${name})
+  target_compile_options(tenon_${name} PRIVATE ${ARGN})
+  target_link_libraries(tenon_${name} PRIVATE tenon_options)
+  target_link_libraries(_runtime PRIVATE tenon_${name})
+endfunction()
+
+add_instruction_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c -mbmi2)
+  add_instruction_set(avx2 ${avx2})
+  add_instruction_set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl
+                      -mprefer-vector-width=512)
+endif()

@@ -1,0 +1,30 @@
+# Finds oneDNN, builds its backend, and puts the library and its licence beside the module.
+
+# pip unpacks Intel's package at the root of the environment that holds the build requirements.
+set(roots "")
+foreach(prefix IN LISTS CMAKE_PREFIX_PATH nanobind_DIR)
+  if(prefix MATCHES "(.*)/lib(64)?/python[^/]*/site-packages")
+    list(APPEND roots "${CMAKE_MATCH_1}")
+  endif()
+endforeach()
+find_package(dnnl CONFIG QUIET HINTS ${roots})
+
+if(NOT dnnl_FOUND OR dnnl_VERSION VERSION_LESS 3.2)
+  message(WARNING "oneDNN 3.2 or later was not found: Tenon will run on its native kernels alone.")
+  return()
+endif()
+message(STATUS "oneDNN ${dnnl_VERSION}: ${dnnl_DIR}")
+
+sources_in(onednn backends/onednn)
+target_sources(tenon_runtime PRIVATE ${onednn})
+target_link_libraries(tenon_runtime PUBLIC DNNL::dnnl)
+
+get_target_property(library DNNL::dnnl LOCATION)
+file(REAL_PATH "${library}" library)
+install(PROGRAMS "${library}" DESTINATION tenon RENAME libdnnl.so.${dnnl_VERSION_MAJOR})
+
+file(REAL_PATH "${dnnl_DIR}/../../.." root)
+file(GLOB notices
+  "${root}/share/doc/dnnl/LICENSE*" "${root}/share/doc/dnnl/THIRD-PARTY-PROGRAMS"
+  "${root}/lib*/python*/site-packages/onednn_cpu_gomp-*.dist-info/LICENSE*")
+install(FILES ${notices} DESTINATION tenon/licenses/onednn)

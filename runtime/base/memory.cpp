@@ -1,0 +1,145 @@
+#include "base/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <map>
+#include <new>
+#include <set>
+
+#include "base/layout.h"
+#include "base/threads.h"
+
+namespace tenon {
+namespace {
+
+constexpr int64_t kSmallestPooled = 16 << 10;
+constexpr int64_t kPage = 4 << 10;
+constexpr int64_t kHugePage = 2 << 20;
+// Address space only: a page costs nothing until it is written.
+constexpr int64_t kSegment = 256 << 20;
+
+// Best fit over a few large mappings.
+class Pool {
+ public:
+  std::byte* take(int64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    auto fit = by_size_.lower_bound({bytes, nullptr});
+    if (fit == by_size_.end()) {
+      unmap_idle_segments(0);
+      map_segment(bytes);
+      fit = by_size_.lower_bound({bytes, nullptr});
+    }
+    const auto [size, start] = *fit;
+    forget_gap(start, size);
+    if (size > bytes) add_gap(start + bytes, size - bytes);
+    in_use_ += bytes;
+    return start;
+  }
+
+  void give(std::byte* start, int64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    in_use_ -= bytes;
+    if (auto next = gaps_.find(start + bytes);
+        next != gaps_.end() && !segments_.contains(next->first)) {
+      bytes += next->second;
+      forget_gap(next->first, next->second);
+    }
+    if (auto after = gaps_.lower_bound(start);
+        after != gaps_.begin() && !segments_.contains(start)) {
+      if (const auto [before, size] = *std::prev(after); before + size == start) {
+        forget_gap(before, size);
+        start = before;
+        bytes += size;
+      }
+    }
+    add_gap(start, bytes);
+    if (bytes >= kSegment) unmap_idle_segments(idle_limit_);
+  }
+
+  void release() {
+    const std::lock_guard lock(mutex_);
+    unmap_idle_segments(0);
+    for (const auto& [start, size] : gaps_) madvise(start, size, MADV_DONTNEED);
+  }
+
+  int64_t in_use() {
+    const std::lock_guard lock(mutex_);
+    return in_use_;
+  }
+
+ private:
+  void add_gap(std::byte* start, int64_t size) {
+    gaps_.emplace(start, size);
+    by_size_.emplace(size, start);
+  }
+
+  void forget_gap(std::byte* start, int64_t size) {
+    gaps_.erase(start);
+    by_size_.erase({size, start});
+  }
+
+  void map_segment(int64_t bytes) {
+    const int64_t exact = round_up(bytes, kHugePage);
+    for (const int64_t size : {std::max(exact, kSegment), exact}) {
+      void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      if (start == MAP_FAILED) continue;
+#ifdef MADV_HUGEPAGE
+      madvise(start, size, MADV_HUGEPAGE);
+#endif
+      segments_.emplace(static_cast<std::byte*>(start), size);
+      return add_gap(static_cast<std::byte*>(start), size);
+    }
+    throw std::bad_alloc();
+  }
+
+  void unmap_idle_segments(int64_t bytes_to_keep) {
+    std::erase_if(segments_, [&](const auto& segment) {
+      const auto [start, size] = segment;
+      if (!by_size_.contains({size, start})) return false;
+      if (size <= bytes_to_keep) {
+        bytes_to_keep -= size;
+        return false;
+      }
+      forget_gap(start, size);
+      munmap(start, size);
+      return true;
+    });
+  }
+
+  ForkSafeMutex mutex_;
+  std::map<std::byte*, int64_t> segments_, gaps_;
+  std::set<std::pair<int64_t, std::byte*>> by_size_;
+  int64_t in_use_ = 0;
+  // Enough to keep a training step's activations mapped between steps.
+  const int64_t idle_limit_ = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 8;
+};
+
+Pool& pool() {
+  static auto* instance = new Pool;
+  return *instance;
+}
+
+}  // namespace
+
+Block::Block(int64_t bytes) : bytes_(bytes) {
+  if (bytes < 0 || bytes > int64_t{1} << 60) throw std::bad_alloc();
+  start_ = bytes < kSmallestPooled ? static_cast<std::byte*>(std::malloc(bytes + kAlignment))
+                                   : pool().take(round_up(bytes, kPage));
+  if (!start_) throw std::bad_alloc();
+}
+
+Block::~Block() {
+  if (bytes_ < kSmallestPooled) {
+    std::free(start_);
+  } else {
+    pool().give(start_, round_up(bytes_, kPage));
+  }
+}
+
+int64_t pooled_bytes_in_use() { return pool().in_use(); }
+
+void release_idle_memory() { pool().release(); }
+
+}  // namespace tenon

@@ -1,0 +1,51 @@
+#include "kernel/registry.h"
+
+#include <array>
+
+namespace tenon {
+namespace {
+
+auto& files() {
+  static std::vector<std::pair<Backend, void (*)(Registry&)>> all;
+  return all;
+}
+
+}  // namespace
+
+std::string_view name_of(Backend backend) {
+  return backend == Backend::onednn ? "onednn" : "native";
+}
+
+KernelFile::KernelFile(Backend backend, void (*add)(Registry&)) {
+  files().emplace_back(backend, add);
+}
+
+KernelFile::KernelFile(Isa isa, void (*add)(Registry&)) {
+  if (isa == instruction_set()) files().emplace_back(Backend::native, add);
+}
+
+const Registry& Registry::of(Backend backend) {
+  static const auto* registries = [] {
+    auto* all = new std::array<Registry, 2>;
+    for (const auto& [owner, add] : files()) add((*all)[static_cast<int>(owner)]);
+    return all;
+  }();
+  return (*registries)[static_cast<int>(backend)];
+}
+
+void Registry::add(std::string op, KernelFactory factory) {
+  factories_.emplace(std::move(op), std::move(factory));
+}
+
+Kernel Registry::prepare(const Signature& signature) const {
+  const auto found = factories_.find(signature.op);
+  return found == factories_.end() ? decline("no kernel for this op") : found->second(signature);
+}
+
+std::vector<std::string> Registry::ops() const {
+  std::vector<std::string> names;
+  for (const auto& [name, factory] : factories_) names.push_back(name);
+  return names;
+}
+
+}  // namespace tenon

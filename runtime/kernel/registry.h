@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "base/cpu.h"
+#include "kernel/kernel.h"
+
+namespace tenon {
+
+// In order of preference. The reference backend is NumPy, and lives in the op table.
+enum class Backend { onednn, native };
+
+std::string_view name_of(Backend backend);
+
+// One backend's kernels, by op.
+class Registry {
+ public:
+  static const Registry& of(Backend backend);
+
+  void add(std::string op, KernelFactory factory);
+  Kernel prepare(const Signature& signature) const;
+
+  std::vector<std::string> ops() const;
+  // Facts for `tenon info`, such as a library's version.
+  std::map<std::string, std::string> facts;
+
+ private:
+  std::map<std::string, KernelFactory> factories_;
+};
+
+// Each kernel file defines one of these. `add` runs when the registry is first used, and only if
+// the file was compiled for the instruction set in use.
+struct KernelFile {
+  KernelFile(Backend backend, void (*add)(Registry&));
+  KernelFile(Isa isa, void (*add)(Registry&));
+};
+
+}  // namespace tenon

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <mutex>
+
+#include "kernel/registry.h"
+
+namespace tenon {
+
+// The first kernel that the given backends offer for a signature, with each refusal on the way.
+class Selection {
+ public:
+  Selection(Signature signature, std::span<const Backend> backends);
+
+  // Returns null, or why the chosen kernel refused this data and the native one ran in its place.
+  const char* run(std::span<const Operand> inputs, std::span<const Operand> outputs) const;
+
+  const Signature signature;
+  // Empty if every backend declined.
+  Kernel kernel;
+  Backend backend = Backend::native;
+  std::vector<std::pair<Backend, std::string>> refusals;
+
+ private:
+  mutable std::once_flag careful_prepared_;
+  mutable Kernel careful_;
+};
+
+}  // namespace tenon
