@@ -1,0 +1,160 @@
+#include "kernel/weight_cache.h"
+
+#include <algorithm>
+#include <list>
+#include <unordered_map>
+
+namespace tenon {
+namespace {
+
+// Bounds the entries that hold no copy, and so count nothing against the budget.
+constexpr size_t kMostEntries = 1 << 16;
+
+struct Entry {
+  uint64_t storage;
+  const void* address;
+  std::string form;
+  uint64_t revision;
+  // Has no owner where the entry only remembers the revision.
+  PackedWeight packed;
+};
+
+class Cache {
+ public:
+  struct Lookup {
+    PackedWeight packed;
+    bool worth_keeping = false;
+  };
+
+  Lookup find(const Operand& weight, uint64_t revision, const PackedForm& form) {
+    Lock lock(*this);
+    const uint64_t storage = weight.storage->id;
+    bool settled = !by_storage_.contains(storage);
+    auto entry = locate(weight, form);
+    if (entry == entries_.end()) {
+      weight.storage->on_destroy = [](uint64_t id) { instance().forget(id); };
+      entry = entries_.insert(entries_.begin(), {storage, weight.data, form.key, revision, {}});
+      by_storage_.emplace(storage, entry);
+      trim(lock);
+    } else {
+      entries_.splice(entries_.begin(), entries_, entry);
+      settled = std::exchange(entry->revision, revision) == revision;
+      if (!settled) release(*entry, lock);
+    }
+    return {entry->packed, settled && form.bytes <= budget_};
+  }
+
+  void keep(const Operand& weight, uint64_t revision, const PackedForm& form, PackedWeight packed) {
+    Lock lock(*this);
+    const auto entry = locate(weight, form);
+    if (entry == entries_.end() || entry->revision != revision || entry->packed.owner) return;
+    bytes_ += packed.owner->bytes();
+    entry->packed = std::move(packed);
+    trim(lock);
+  }
+
+  void forget(uint64_t storage) {
+    Lock lock(*this);
+    while (by_storage_.contains(storage)) erase(by_storage_.find(storage)->second, lock);
+  }
+
+  void set_budget(int64_t bytes) {
+    Lock lock(*this);
+    budget_ = std::max<int64_t>(bytes, 0);
+    trim(lock);
+  }
+
+  void clear() {
+    Lock lock(*this);
+    while (!entries_.empty()) erase(entries_.begin(), lock);
+  }
+
+  int64_t bytes() const { return bytes_; }
+
+  static Cache& instance() {
+    static auto* cache = new Cache;
+    return *cache;
+  }
+
+ private:
+  using Position = std::list<Entry>::iterator;
+
+  // Frees the copies that were dropped under it only after it unlocks: the pool has a lock too.
+  struct Lock {
+    explicit Lock(Cache& cache) : guard(cache.mutex_) {}
+
+    std::vector<PackedWeight> dropped;
+    std::lock_guard<std::mutex> guard;
+  };
+
+  Position locate(const Operand& weight, const PackedForm& form) {
+    const auto [first, last] = by_storage_.equal_range(weight.storage->id);
+    const auto found = std::find_if(first, last, [&](const auto& pair) {
+      return pair.second->address == weight.data && pair.second->form == form.key;
+    });
+    return found == last ? entries_.end() : found->second;
+  }
+
+  void release(Entry& entry, Lock& lock) {
+    if (!entry.packed.owner) return;
+    bytes_ -= entry.packed.owner->bytes();
+    lock.dropped.push_back(std::exchange(entry.packed, {}));
+  }
+
+  void erase(Position entry, Lock& lock) {
+    release(*entry, lock);
+    const auto [first, last] = by_storage_.equal_range(entry->storage);
+    by_storage_.erase(std::find_if(first, last, [&](auto& pair) { return pair.second == entry; }));
+    entries_.erase(entry);
+  }
+
+  void trim(Lock& lock) {
+    while (bytes_ > budget_ || entries_.size() > kMostEntries) erase(--entries_.end(), lock);
+  }
+
+  ForkSafeMutex mutex_;
+  // The most recently used first.
+  std::list<Entry> entries_;
+  std::unordered_multimap<uint64_t, Position> by_storage_;
+  std::atomic<int64_t> bytes_ = 0;
+  int64_t budget_ = int64_t{1} << 30;
+};
+
+}  // namespace
+
+PackedForm::PackedForm(const Layout& source, std::string_view packer, const Dims& order,
+                       int64_t bytes)
+    : key(packer), bytes(bytes) {
+  const Dims header{static_cast<int64_t>(source.dtype), source.rank(), bytes};
+  for (const Dims* numbers : {&header, &source.shape, &source.strides, &order}) {
+    key.append(reinterpret_cast<const char*>(numbers->data()), numbers->size() * sizeof(int64_t));
+  }
+}
+
+PackedWeight packed_weight(const Operand& weight, const PackedForm& form, std::byte* scratch,
+                           Callback<std::byte*, WeightTraits&> pack) {
+  const auto pack_into = [&](std::byte* to, std::shared_ptr<const Block> owner) {
+    PackedWeight packed{to, {}, std::move(owner)};
+    pack(to, packed.traits);
+    return packed;
+  };
+  if (!weight.storage || weight.storage->is_shared()) return pack_into(scratch, nullptr);
+
+  const uint64_t revision = weight.storage->revision();
+  Cache::Lookup found = Cache::instance().find(weight, revision, form);
+  if (found.packed.owner) return std::move(found.packed);
+  if (!found.worth_keeping) return pack_into(scratch, nullptr);
+
+  const auto block = std::make_shared<const Block>(form.bytes);
+  const PackedWeight packed = pack_into(block->data(), block);
+  Cache::instance().keep(weight, revision, form, packed);
+  return packed;
+}
+
+void set_weight_cache_budget(int64_t bytes) { Cache::instance().set_budget(bytes); }
+
+int64_t weight_cache_bytes() { return Cache::instance().bytes(); }
+
+void clear_weight_cache() { Cache::instance().clear(); }
+
+}  // namespace tenon
