@@ -1,0 +1,93 @@
+// Ops that only create or rearrange elements. Most are made of copies.
+#include "kernel/registry.h"
+#include "kernel/staging.h"
+
+namespace tenon {
+namespace {
+
+Kernel prepare_full(const Signature& s) {
+  const Layout& out = s.outputs[0];
+  const Kernel fill = copy_kernel({out.dtype}, out, s.threads);
+  return visit(out.dtype, [&]<class T>() -> Kernel {
+    return {[=, value = s.number<T>("value")](const Arguments& a) {
+      run_on(fill, &value, a.output());
+    }};
+  });
+}
+
+// `Number` is the type of the arithmetic, and `T` that of the output.
+template <class Number, class T>
+Kernel arange_kernel(const Signature& s) {
+  const auto start = s.number<Number>("start"), step = s.number<Number>("step");
+  const int64_t count = s.outputs[0].numel(), stride = s.outputs[0].strides[0];
+  return {[=, threads = s.threads](const Arguments& a) {
+    parallel_for(threads, count, kGrain, [&](int64_t begin, int64_t end, int) {
+      T* out = a.output<T>();
+      for (int64_t i = begin; i < end; ++i) {
+        out[i * stride] = convert<T>(start + static_cast<Number>(i) * step);
+      }
+    });
+  }};
+}
+
+Kernel prepare_arange(const Signature& s) {
+  const bool is_whole = std::holds_alternative<int64_t>(s.attribute("start")) &&
+                        std::holds_alternative<int64_t>(s.attribute("step"));
+  return visit(s.outputs[0].dtype, [&]<class T>() {
+    return is_whole ? arange_kernel<int64_t, T>(s) : arange_kernel<double, T>(s);
+  });
+}
+
+// The copy of one input into a slice of the output.
+class Placement {
+ public:
+  Placement(const Signature& s, size_t input, int64_t start, int64_t step) : input_(input) {
+    const int64_t dim = s.integer("dim");
+    Layout slice = s.outputs[0];
+    offset_ = start * slice.strides[dim] * item_size(slice.dtype);
+    slice.shape[dim] = s.inputs[input].shape[dim];
+    slice.strides[dim] *= step;
+    if (slice.numel() > 0) copy_ = copy_kernel(s.inputs[input], slice, s.threads);
+  }
+
+  void operator()(const Arguments& a) const {
+    if (copy_) run_on(copy_, a.input(input_), a.output() + offset_);
+  }
+
+ private:
+  size_t input_;
+  int64_t offset_;
+  Kernel copy_;
+};
+
+Kernel prepare_concat(const Signature& s) {
+  std::vector<Placement> placements;
+  int64_t start = 0;
+  for (size_t input = 0; input < s.inputs.size(); ++input) {
+    placements.emplace_back(s, input, start, 1);
+    start += s.inputs[input].shape[s.integer("dim")];
+  }
+  return {[placements = std::move(placements)](const Arguments& a) {
+    for (const Placement& place : placements) place(a);
+  }};
+}
+
+Kernel prepare_slice_scatter(const Signature& s) {
+  const Placement keep(s, 0, 0, 1), replace(s, 1, s.integer("start"), s.integer("step"));
+  return {[=](const Arguments& a) {
+    if (a.input(0) != a.output()) keep(a);
+    replace(a);
+  }};
+}
+
+void add_kernels(Registry& registry) {
+  registry.add("full", prepare_full);
+  registry.add("arange", prepare_arange);
+  registry.add("concat", prepare_concat);
+  registry.add("slice_scatter", prepare_slice_scatter);
+}
+
+const KernelFile file(Backend::native, add_kernels);
+
+}  // namespace
+}  // namespace tenon

@@ -1,0 +1,153 @@
+#include "backends/native/vector/block_move.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/native/vector/simd.h"
+
+namespace tenon::TENON_ISA {
+namespace {
+
+using Block = BlockMove::Block;
+using Loop = void (*)(const void*, void*, const Block&);
+
+// Rows shorter than this are better walked down the columns.
+constexpr int64_t kShortRow = 8;
+
+template <class T>
+void move_elements(const T* from, T* to, Block block) {
+  if (block.columns < kShortRow && block.rows > block.columns) {
+    std::swap(block.rows, block.columns);
+    std::swap(block.from.row, block.from.column);
+    std::swap(block.to.row, block.to.column);
+  }
+  for (int64_t row = 0; row < block.rows; ++row, from += block.from.row, to += block.to.row) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < block.columns; ++i) {
+      to[i * block.to.column] = from[i * block.from.column];
+    }
+  }
+}
+
+template <class T>
+void move_rows(const T* from, T* to, Block block) {
+  const bool fits_mask = kIsa == Isa::avx512 && block.columns <= kLanes<T>;
+  for (int64_t row = 0; row < block.rows; ++row, from += block.from.row, to += block.to.row) {
+    if (fits_mask) {
+      store_first(to, load_first(from, block.columns), block.columns);
+    } else {
+      std::memmove(to, from, block.columns * sizeof(T));
+    }
+  }
+}
+
+template <class T>
+void fill_rows(const T* from, T* to, Block block) {
+  for (int64_t row = 0; row < block.rows; ++row, from += block.from.row, to += block.to.row) {
+    const auto value = splat(*from);
+    if (block.columns < kLanes<T>) {
+      store_first(to, value, block.columns);
+      continue;
+    }
+    for (int64_t i = 0; i < block.columns - kLanes<T>; i += kLanes<T>) store(to + i, value);
+    store(to + block.columns - kLanes<T>, value);
+  }
+}
+
+// From `kPlanes` separate planes to whole pixels.
+template <class T, int kPlanes>
+void interleave(const T* __restrict from, T* __restrict to, Block block) {
+  for (int64_t i = 0; i < block.rows; ++i) {
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      to[i * kPlanes + plane] = from[plane * block.from.column + i];
+    }
+  }
+}
+
+template <class T, int kPlanes>
+void deinterleave(const T* __restrict from, T* __restrict to, Block block) {
+#pragma omp simd
+  for (int64_t i = 0; i < block.columns; ++i) {
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      to[plane * block.to.row + i] = from[i * kPlanes + plane];
+    }
+  }
+}
+
+// Alternate lanes of `a` and `b`, starting from lane `kFirst` of each.
+template <int kFirst, class V, int... kLane>
+V zip(V a, V b, std::integer_sequence<int, kLane...>) {
+  return __builtin_shufflevector(a, b, (kFirst + kLane / 2 + kLane % 2 * sizeof...(kLane))...);
+}
+
+template <class T, int N>
+void transpose_square(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
+  constexpr auto lanes = std::make_integer_sequence<int, N>();
+  Vector<T, N> lines[N], zipped[N];
+#pragma GCC unroll 16
+  for (int i = 0; i < N; ++i) lines[i] = load<T, N>(from + i * from_stride);
+#pragma GCC unroll 4
+  for (int width = 1; width < N; width *= 2) {
+#pragma GCC unroll 8
+    for (int i = 0; i < N / 2; ++i) {
+      zipped[2 * i] = zip<0>(lines[i], lines[i + N / 2], lanes);
+      zipped[2 * i + 1] = zip<N / 2>(lines[i], lines[i + N / 2], lanes);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < N; ++i) lines[i] = zipped[i];
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < N; ++i) store(to + i * to_stride, lines[i]);
+}
+
+// Covers the block with the largest squares that fit. Those at the edges overlap their neighbours.
+template <class T, int N = std::min(kLanes<T>, 16)>
+void transpose(const T* from, T* to, Block block) {
+  if (std::min(block.rows, block.columns) < N) {
+    if constexpr (N * sizeof(T) > 16) return transpose<T, N / 2>(from, to, block);
+    return move_elements(from, to, block);
+  }
+  for (int64_t i = 0; i < block.rows; i += N) {
+    for (int64_t j = 0; j < block.columns; j += N) {
+      const int64_t row = std::min(i, block.rows - N), column = std::min(j, block.columns - N);
+      transpose_square<T, N>(from + column * block.from.column + row, block.from.column,
+                             to + row * block.to.row + column, block.to.row);
+    }
+  }
+}
+
+template <class T, void (*kLoop)(const T*, T*, Block)>
+void untyped(const void* from, void* to, const Block& block) {
+  kLoop(static_cast<const T*>(from), static_cast<T*>(to), block);
+}
+
+template <class T>
+Loop choose_loop(const Block& block) {
+  const auto& [rows, columns, from, to] = block;
+  if (to.column != 1) return untyped<T, move_elements<T>>;
+  if (from.row == 1 && to.row == columns) {
+    if (columns == 2) return untyped<T, interleave<T, 2>>;
+    if (columns == 3) return untyped<T, interleave<T, 3>>;
+  }
+  if (from.row == 1 && from.column == rows) {
+    if (rows == 2) return untyped<T, deinterleave<T, 2>>;
+    if (rows == 3) return untyped<T, deinterleave<T, 3>>;
+  }
+  if (kIsa == Isa::avx512 || columns >= kShortRow) {
+    if (from.column == 1) return untyped<T, move_rows<T>>;
+    if (from.column == 0) return untyped<T, fill_rows<T>>;
+  }
+  return from.row == 1 ? untyped<T, transpose<T>> : untyped<T, move_elements<T>>;
+}
+
+}  // namespace
+
+BlockMove::BlockMove(int64_t item_size, const Block& largest)
+    : from_(largest.from),
+      to_(largest.to),
+      loop_(item_size == 1   ? choose_loop<uint8_t>(largest)
+            : item_size == 2 ? choose_loop<uint16_t>(largest)
+            : item_size == 4 ? choose_loop<uint32_t>(largest)
+                             : choose_loop<uint64_t>(largest)) {}
+
+}  // namespace tenon::TENON_ISA
