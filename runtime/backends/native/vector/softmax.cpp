@@ -1,0 +1,90 @@
+#include "backends/native/vector/line.h"
+#include "kernel/registry.h"
+#include "kernel/staging.h"
+
+namespace tenon::TENON_ISA {
+namespace {
+
+// A NaN or an infinite maximum needs no care: it reaches every element through the sum.
+constexpr auto softmax = []<class T>(Line<T> line, const T* x, const T*, T* y) {
+  const auto most = line.max(x);
+  const auto scale = 1 / line.sum([&](auto at) {
+    const auto weight = exp(at(x) - most);
+    at.set(y, weight);
+    return weight;
+  });
+  line.each([&](auto at) { at.set(y, at(y) * scale); });
+};
+
+constexpr auto log_softmax = []<class T>(Line<T> line, const T* x, const T*, T* y) {
+  const auto most = line.max(x);
+  const auto log_sum = log(line.sum([&](auto at) { return exp(at(x) - most); }));
+  line.each([&](auto at) { at.set(y, at(x) - most - log_sum); });
+};
+
+constexpr auto softmax_backward = []<class T>(Line<T> line, const T* grad, const T* y, T* dx) {
+  const auto mean = line.sum([&](auto at) { return at(grad) * at(y); });
+  line.each([&](auto at) { at.set(dx, at(y) * (at(grad) - mean)); });
+};
+
+constexpr auto log_softmax_backward = []<class T>(Line<T> line, const T* grad, const T* y, T* dx) {
+  const auto total = line.sum([&](auto at) { return at(grad); });
+  line.each([&](auto at) { at.set(dx, at(grad) - exp(at(y)) * total); });
+};
+
+// Dense operands of one layout, seen as (outer, length, inner).
+struct Extents {
+  int64_t length, inner;
+};
+
+// A task is a row, or as many columns as a vector has lanes.
+template <class T, class Op>
+[[gnu::flatten]] void run_tasks(const Arguments& a, Extents extents, int64_t begin, int64_t end) {
+  const auto [length, inner] = extents;
+  const T *first = a.input<T>(0), *second = a.input<T>(a.inputs.size() - 1);
+  T* out = a.output<T>();
+  const int64_t groups = ceil_div(inner, kLanes<T>);
+  int64_t outer = begin / groups, column = begin % groups * kLanes<T>;
+  for (int64_t task = begin; task < end; ++task) {
+    const int64_t start = outer * length * inner + column;
+    Op()(inner == 1 ? Line<T>::row(length) : Line<T>::columns(length, inner, inner - column),
+         first + start, second + start, out + start);
+    column += kLanes<T>;
+    if (column >= inner) column = 0, ++outer;
+  }
+}
+
+template <class T, class Op>
+Kernel dense_kernel(const Signature& s) {
+  const Layout& out = s.outputs[0];
+  const int64_t length = out.rank() ? out.shape[s.integer("dim")] : 1;
+  const int64_t inner = length == 1 ? out.numel() : out.strides[s.integer("dim")];
+  const int64_t tasks = out.numel() / (length * inner) * ceil_div(inner, kLanes<T>);
+  const int64_t grain = kGrain / 4 / (out.numel() / tasks);
+  return {[=, threads = s.threads](const Arguments& a) {
+    parallel_for(threads, tasks, grain, [&](int64_t begin, int64_t end, int) {
+      run_tasks<T, Op>(a, {length, inner}, begin, end);
+    });
+  }};
+}
+
+template <class Op>
+Kernel prepare(const Signature& s) {
+  const Layout& out = s.outputs[0];
+  const Layout dense = Layout::dense(widened(out.dtype), out.shape, out.order());
+  return visit_floating(out.dtype, [&]<class T>() {
+    return staged(s, with_layouts(s, [&](const Layout&) { return dense; }), dense_kernel<T, Op>);
+  });
+}
+
+void add_kernels(Registry& registry) {
+  registry.add("softmax", prepare<decltype(softmax)>);
+  registry.add("log_softmax", prepare<decltype(log_softmax)>);
+  registry.add("softmax_backward", prepare<decltype(softmax_backward)>);
+  registry.add("log_softmax_backward", prepare<decltype(log_softmax_backward)>);
+}
+
+const KernelFile file(kIsa, add_kernels);
+
+}  // namespace
+}  // namespace tenon::TENON_ISA

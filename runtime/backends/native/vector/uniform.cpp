@@ -1,0 +1,104 @@
+// Uniform numbers in [0, 1) from Philox4x32-10 (Salmon et al., 2011). Each depends on the seed, the
+// stream and its row-major position alone.
+#include <algorithm>
+#include <array>
+
+#include "backends/native/vector/simd.h"
+#include "kernel/registry.h"
+#include "kernel/staging.h"
+
+namespace tenon::TENON_ISA {
+namespace {
+
+// Each lane holds a 32-bit word in its low half. Its high half is ignored.
+using Words = Vector<uint64_t>;
+
+Words widening_product(Words words, uint32_t factor) {
+#if defined(__AVX512F__)
+  return Words(_mm512_maskz_mul_epu32(0xff, __m512i(words), _mm512_set1_epi64(factor)));
+#elif defined(__AVX2__)
+  return Words(_mm256_mul_epu32(__m256i(words), _mm256_set1_epi64x(factor)));
+#else
+  return (words & 0xffffffff) * factor;
+#endif
+}
+
+std::array<Words, 4> philox(Words block, uint64_t seed, uint64_t stream) {
+  std::array<Words, 4> w{block, block >> 32, splat(stream), splat(stream >> 32)};
+#pragma GCC unroll 10
+  for (uint64_t round = 0; round < 10; ++round) {
+    const Words first = widening_product(w[0], 0xd2511f53),
+                second = widening_product(w[2], 0xcd9e8d57);
+    w = {second >> 32 ^ w[1] ^ (seed + round * 0x9e3779b9), second,
+         first >> 32 ^ w[3] ^ ((seed >> 32) + round * 0xbb67ae85), first};
+  }
+  return w;
+}
+
+// Blocks are made in batches, so that their rounds overlap in the CPU.
+constexpr int kBatchBlocks = 32;
+
+template <class T>
+constexpr int kBatchSize = kBatchBlocks * 16 / sizeof(T);
+
+// Fills `out` with a batch of numbers that have `bits` random bits.
+template <class T>
+void fill_batch(const uint64_t* state, int64_t batch, int bits, T* out) {
+  uint64_t words[4][kBatchBlocks];
+  Words block;
+  for (int lane = 0; lane < kLanes<uint64_t>; ++lane) block[lane] = batch * kBatchBlocks + lane;
+  for (int i = 0; i < kBatchBlocks; i += kLanes<uint64_t>) {
+    const auto result = philox(block + i, state[0], state[1]);
+    for (int word = 0; word < 4; ++word) store(&words[word][i], result[word]);
+  }
+  const T scale = T{1} / (int64_t{1} << bits);
+  for (int i = 0; i < kBatchBlocks; ++i) {
+    const auto word = [&](int index) { return static_cast<uint32_t>(words[index][i]); };
+    for (size_t k = 0; k < 16 / sizeof(T); ++k) {
+      if constexpr (std::is_same_v<T, float>) {
+        out[4 * i + k] = static_cast<int32_t>(word(k) >> (32 - bits)) * scale;
+      } else {
+        out[2 * i + k] =
+            static_cast<int64_t>((uint64_t{word(2 * k)} << 32 | word(2 * k + 1)) >> 11) * scale;
+      }
+    }
+  }
+}
+
+template <class T>
+Kernel uniform_kernel(const Signature& s, int bits) {
+  return {[bits, count = s.outputs[0].numel(), threads = s.threads](const Arguments& a) {
+    constexpr int64_t size = kBatchSize<T>;
+    parallel_for(threads, ceil_div(count, size), kGrain / 4 / size,
+                 [&](int64_t begin, int64_t end, int) {
+                   for (int64_t batch = begin; batch < end; ++batch) {
+                     T last[size];
+                     T* out = a.output<T>() + batch * size;
+                     const int64_t left = count - batch * size;
+                     fill_batch(a.input<uint64_t>(0), batch, bits, left < size ? last : out);
+                     if (left < size) std::copy_n(last, left, out);
+                   }
+                 });
+  }};
+}
+
+Kernel prepare_uniform(const Signature& s) {
+  const DType dtype = s.outputs[0].dtype;
+  const int bits = dtype == DType::f64   ? 53
+                   : dtype == DType::f32 ? 24
+                   : dtype == DType::f16 ? 11
+                                         : 8;
+  const Signature wanted = with_layouts(s, [](const Layout& layout) {
+    return Layout::row_major(widened(layout.dtype), layout.shape);
+  });
+  return staged(s, wanted, [&](const Signature& dense) {
+    return visit_floating(dtype, [&]<class T>() { return uniform_kernel<T>(dense, bits); });
+  });
+}
+
+void add_kernels(Registry& registry) { registry.add("uniform", prepare_uniform); }
+
+const KernelFile file(kIsa, add_kernels);
+
+}  // namespace
+}  // namespace tenon::TENON_ISA
