@@ -1,0 +1,136 @@
+#include <algorithm>
+#include <cmath>
+
+#include "backends/onednn/layer.h"
+#include "backends/onednn/special_values.h"
+
+namespace tenon::onednn {
+namespace {
+
+constexpr auto kDirect = dnnl::algorithm::convolution_direct;
+constexpr int64_t kFewChannels = 4, kLargeImage = 64 * 64;
+
+// oneDNN gives the groups an axis of their own.
+Layout split_groups(Layout weight, int64_t groups) {
+  if (groups == 1) return weight;
+  weight.shape[0] /= groups;
+  weight.strides.insert(weight.strides.begin(), weight.shape[0] * weight.strides[0]);
+  weight.shape.insert(weight.shape.begin(), groups);
+  return weight;
+}
+
+// The convolution from `x` to `y`, in oneDNN's terms. The other two ops are its adjoints.
+struct Geometry {
+  Geometry(const Signature& s, const Layout& x, const Layout& kernel, const Layout& y)
+      : source(describe(x)),
+        destination(describe(y)),
+        weight(split_groups(kernel, s.integer("groups"))),
+        stride(s.dims("stride")),
+        before(s.dims("padding")) {
+    const bool narrow = std::max(x.shape[1], y.shape[1]) <= kFewChannels;
+    require_gain(s, !narrow || x.numel() / x.shape[0] / x.shape[1] < kLargeImage,
+                 "the native kernel is faster on large images with so few channels");
+    for (size_t axis = 0; axis < stride.size(); ++axis) {
+      const int64_t size = x.shape[axis + 2], dilation = s.dims("dilation")[axis];
+      const int64_t span = (kernel.shape[axis + 2] - 1) * dilation + 1;
+      const int64_t reach = (y.shape[axis + 2] - 1) * stride[axis] + span - before[axis];
+      gaps.push_back(dilation - 1);
+      after.push_back(std::max<int64_t>(reach - size, 0));
+      require(before[axis] >= 0, "oneDNN has no negative padding");
+      padded |= before[axis] > 0 || after[axis] > 0;
+      for (int64_t first = -before[axis]; first + span <= reach; first += stride[axis]) {
+        const int64_t tap = first < 0 ? first + round_up(-first, dilation) : first;
+        has_empty_window |= tap >= std::min(first + span, size);
+      }
+    }
+  }
+
+  dnnl::convolution_forward::primitive_desc forward(
+      dnnl::prop_kind kind = dnnl::prop_kind::forward_training, const Descriptor& bias = {},
+      const dnnl::primitive_attr& options = attributes()) const {
+    return {engine(), kind,   kDirect, source, any_order(weight), bias, destination, stride,
+            gaps,     before, after,   options};
+  }
+
+  Descriptor source, destination;
+  Layout weight;
+  Dims stride, before, after, gaps;
+  bool padded = false;
+  // Whether some output reads nothing but padding.
+  bool has_empty_window = false;
+};
+
+Signature layer_layouts(Signature s) {
+  const Layout weight = compact(s.inputs[1]);
+  s = all_channels_last(std::move(s));
+  s.inputs[1] = weight;
+  return s;
+}
+
+Signature gradient_layouts(Signature s) {
+  s = all_channels_last(std::move(s));
+  s.outputs[0] = row_major(s.outputs[0]);
+  return s;
+}
+
+Kernel prepare_conv(const Signature& s) {
+  const Geometry g(s, s.inputs[0], s.inputs[1], s.outputs[0]);
+  const auto descriptor = g.forward(dnnl::prop_kind::forward_inference, describe_bias(s),
+                                    fused_attributes(s, g.destination));
+  return layer_kernel(s, {descriptor, g.weight, g.padded});
+}
+
+Kernel prepare_conv_transpose(const Signature& s) {
+  const Geometry g(s, s.outputs[0], s.inputs[1], s.inputs[0]);
+  const Descriptor bias = describe_bias(s);
+  if (bias.is_zero()) {
+    const dnnl::convolution_backward_data::primitive_desc descriptor(
+        engine(), kDirect, g.source, any_order(g.weight), g.destination, g.stride, g.gaps, g.before,
+        g.after, g.forward(), attributes());
+    return layer_kernel(s, {descriptor, g.weight, true, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC});
+  }
+  // A deconvolution is the same with a bias, and with its weight's channel axes exchanged.
+  Layout weight = g.weight;
+  const int axis = s.integer("groups") > 1;
+  std::swap(weight.shape[axis], weight.shape[axis + 1]);
+  std::swap(weight.strides[axis], weight.strides[axis + 1]);
+  const dnnl::deconvolution_forward::primitive_desc descriptor(
+      engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::deconvolution_direct,
+      g.destination, any_order(weight), bias, g.source, g.stride, g.gaps, g.before, g.after,
+      attributes());
+  return layer_kernel(s, {descriptor, weight, true});
+}
+
+Kernel prepare_conv_weight_gradient(const Signature& s) {
+  const Geometry g(s, s.inputs[0], s.outputs[0], s.inputs[1]);
+  require(!g.has_empty_window, "oneDNN would lose a NaN whose window is all padding");
+  const dnnl::convolution_backward_weights::primitive_desc descriptor(
+      engine(), kDirect, g.source, any_order(g.weight), g.destination, g.stride, g.gaps, g.before,
+      g.after, g.forward(), attributes());
+  Kernel kernel;
+  const Primitive gradient(kernel, descriptor,
+                           {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS});
+  const Descriptor form = descriptor.diff_weights_desc();
+  const Primitive unpack = Primitive::reorder(kernel, form, describe(g.weight));
+  const auto packed = kernel.scratch.reserve(form.get_size());
+  kernel.run = [=, weight = g.weight, threads = s.threads](const Arguments& a) {
+    gradient(a, {a.input(0), a.input(1), packed(a)});
+    unpack(a, {packed(a), a.output()});
+    if (!std::isfinite(magnitudes(a.output(), weight, threads).greatest)) {
+      a.refusal = "oneDNN would mishandle an infinite or NaN gradient at the border";
+    }
+  };
+  return kernel;
+}
+
+void add_kernels(Registry& registry) {
+  offer(registry, "conv", layer_layouts, prepare_conv);
+  offer(registry, "fused_conv", layer_layouts, prepare_conv);
+  offer(registry, "conv_transpose", layer_layouts, prepare_conv_transpose);
+  offer(registry, "conv_weight_gradient", gradient_layouts, prepare_conv_weight_gradient);
+}
+
+const KernelFile file(Backend::onednn, add_kernels);
+
+}  // namespace
+}  // namespace tenon::onednn

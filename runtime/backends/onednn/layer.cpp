@@ -1,0 +1,120 @@
+#include "backends/onednn/layer.h"
+
+#include <cmath>
+#include <optional>
+
+#include "backends/onednn/special_values.h"
+#include "kernel/weight_cache.h"
+
+namespace tenon::onednn {
+namespace {
+
+constexpr size_t kWeight = 1, kBias = 2, kResidual = 3;
+constexpr int kResidualRole = DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1;
+
+std::string activation_of(const Signature& signature) {
+  return signature.attributes.contains("activation") ? signature.text("activation") : "none";
+}
+
+// In place, the residual is no operand: the primitive adds to what the output holds.
+bool reads_residual(const Signature& signature) {
+  return signature.inputs.size() > kResidual && !signature.in_place;
+}
+
+const void* optional_input(const Arguments& arguments, size_t index) {
+  return index < arguments.inputs.size() ? arguments.input(index) : nullptr;
+}
+
+PackedForm form_of(const Layout& weight, const Descriptor& packed) {
+  require(packed.get_format_kind() == dnnl::memory::format_kind::blocked,
+          "oneDNN wants these weights in an opaque form");
+  Dims order;
+  for (const Dims& part : {packed.get_padded_dims(), packed.get_strides(), packed.get_inner_blks(),
+                           packed.get_inner_idxs()}) {
+    order.insert(order.end(), part.begin(), part.end());
+  }
+  return {weight, "onednn", order, static_cast<int64_t>(packed.get_size())};
+}
+
+// Fetches a layer's weights in the order that its primitive chose.
+class Weights {
+ public:
+  Weights(Kernel& kernel, const Layout& weight, const Descriptor& packed, int threads)
+      : weight_(weight),
+        form_(form_of(weight, packed)),
+        reorder_(Primitive::reorder(kernel, describe(weight), packed)),
+        spare_(kernel.scratch.reserve(form_.bytes)),
+        threads_(threads) {}
+
+  PackedWeight operator()(const Arguments& arguments) const {
+    const Operand& weight = arguments.inputs[kWeight];
+    const auto pack = [&](std::byte* to, WeightTraits& traits) {
+      const auto [least, greatest] = magnitudes(weight.data, weight_, threads_);
+      traits = {!std::isfinite(greatest), std::fpclassify(least) == FP_SUBNORMAL};
+      reorder_(arguments, {weight.data, to});
+    };
+    return packed_weight(weight, form_, spare_(arguments), pack);
+  }
+
+ private:
+  Layout weight_;
+  PackedForm form_;
+  Primitive reorder_;
+  Scratch::Slot<std::byte> spare_;
+  int threads_;
+};
+
+}  // namespace
+
+Descriptor describe_bias(const Signature& signature) {
+  return signature.inputs.size() > kBias ? describe(signature.inputs[kBias]) : Descriptor();
+}
+
+dnnl::primitive_attr fused_attributes(const Signature& signature, const Descriptor& output) {
+  dnnl::post_ops steps;
+  if (signature.in_place) {
+    steps.append_sum();
+  } else if (reads_residual(signature)) {
+    steps.append_binary(dnnl::algorithm::binary_add, output);
+  }
+  const std::string activation = activation_of(signature);
+  if (activation == "relu") {
+    steps.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
+  } else if (activation == "relu6") {
+    steps.append_eltwise(dnnl::algorithm::eltwise_clip, 0, signature.number<float>("threshold"));
+  }
+  return attributes(steps);
+}
+
+Kernel layer_kernel(const Signature& signature, const Layer& layer) {
+  const bool activates = activation_of(signature) != "none";
+  std::optional<NanGuard> guard;
+  if (activates || !signature.in_place) guard.emplace(signature);
+
+  Kernel kernel;
+  std::vector roles{layer.input_role, DNNL_ARG_WEIGHTS, layer.output_role, DNNL_ARG_BIAS};
+  // Asked about this role where the first post-op is of another kind, oneDNN answers with garbage.
+  if (reads_residual(signature)) roles.push_back(kResidualRole);
+  const Primitive primitive(kernel, layer.descriptor, roles);
+  const Weights weights(kernel, layer.weight, layer.descriptor.weights_desc(0), signature.threads);
+  kernel.run = [=, needs_finite = layer.needs_finite_weights](const Arguments& a) {
+    const PackedWeight packed = weights(a);
+    if (needs_finite && packed.traits.non_finite) {
+      a.refusal = "oneDNN would mishandle an infinite or NaN weight at the border";
+      return;
+    }
+    const auto compute = [&] {
+      primitive(a, {a.input(0), packed.data, a.output(), optional_input(a, kBias),
+                    optional_input(a, kResidual)});
+    };
+    // A flushed weight times an infinity is a false NaN, so flushing is guarded too.
+    if (guard && (activates || packed.traits.denormal)) {
+      (*guard)(a, compute, packed.traits.denormal);
+    } else {
+      compute();
+    }
+  };
+  return kernel;
+}
+
+}  // namespace tenon::onednn

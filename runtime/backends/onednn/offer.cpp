@@ -1,0 +1,99 @@
+#include "backends/onednn/offer.h"
+
+#include <algorithm>
+
+namespace tenon::onednn {
+namespace {
+
+// oneDNN's generated code holds offsets, and products of attributes and sizes, in 32 bits.
+constexpr int64_t kMostBytes = INT32_MAX, kLargestAttribute = 1 << 14;
+constexpr int64_t kFewestMultiplyAdds = 4096;
+
+struct Declined {
+  const char* reason;
+};
+
+bool has_bfloat16() {
+  // The number of an instruction set holds the bits of all those that it includes.
+  const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
+}
+
+void require_supported(const Layout& layout) {
+  require(is_floating(layout.dtype), "oneDNN does not compute exactly on integers");
+  require(layout.dtype != DType::f64, "oneDNN has no float64 on a CPU");
+  require(layout.dtype != DType::f16, "oneDNN has no fast float16 on most CPUs");
+  require(layout.dtype != DType::bf16 || has_bfloat16(), "this CPU has no bfloat16 instructions");
+  require(layout.bytes() <= kMostBytes, "oneDNN cannot safely address a tensor of 2 GiB");
+}
+
+void require_supported(const Signature& signature) {
+  for (const Layout& layout : signature.inputs) require_supported(layout);
+  for (const Layout& layout : signature.outputs) require_supported(layout);
+  for (const auto& [name, value] : signature.attributes) {
+    if (const auto* sizes = std::get_if<Dims>(&value)) {
+      const auto fits = [](int64_t size) { return size <= kLargestAttribute; };
+      require(std::ranges::all_of(*sizes, fits), "the window is too large for oneDNN");
+    }
+  }
+}
+
+void set_up_library(Registry& registry) {
+  // Whole kernels are cached above, within a budget in bytes.
+  dnnl::set_primitive_cache_capacity(0);
+  const dnnl::version_t& version = *dnnl::version();
+  registry.facts["version"] = std::to_string(version.major) + "." + std::to_string(version.minor) +
+                              "." + std::to_string(version.patch);
+  registry.facts["bfloat16"] = has_bfloat16() ? "yes" : "no";
+}
+
+const KernelFile file(Backend::onednn, set_up_library);
+
+}  // namespace
+
+void offer(Registry& registry, std::string op, Signature (*wanted)(Signature),
+           KernelFactory prepare) {
+  registry.add(std::move(op), [=](const Signature& signature) {
+    try {
+      require_supported(signature);
+      Signature inner = wanted(signature);
+      inner.in_place = signature.in_place && inner.outputs == signature.outputs;
+      const ThreadScope scope(signature.threads);
+      return staged(signature, inner, prepare);
+    } catch (const Declined& declined) {
+      return decline(declined.reason);
+    } catch (const dnnl::error& error) {
+      if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
+      return decline("oneDNN has no code for these shapes and attributes");
+    }
+  });
+}
+
+void require(bool condition, const char* reason) {
+  if (!condition) throw Declined{reason};
+}
+
+void require_gain(const Signature& signature, bool condition, const char* reason) {
+  require(condition || signature.ignore_cost, reason);
+}
+
+void require_large_product(const Signature& signature, int64_t depth) {
+  require_gain(signature, signature.outputs[0].numel() * depth >= kFewestMultiplyAdds,
+               "the native kernel is faster on a product this small");
+}
+
+Layout row_major(const Layout& layout) { return Layout::row_major(layout.dtype, layout.shape); }
+
+Layout channels_last(const Layout& layout) {
+  return Layout::channels_last(layout.dtype, layout.shape);
+}
+
+Layout compact(const Layout& layout) {
+  return Layout::dense(layout.dtype, layout.shape, layout.order());
+}
+
+Signature all_channels_last(Signature signature) {
+  return with_layouts(std::move(signature), channels_last);
+}
+
+}  // namespace tenon::onednn
