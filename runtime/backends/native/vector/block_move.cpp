@@ -29,28 +29,23 @@ void move_elements(const T* from, T* to, Block block) {
   }
 }
 
-template <class T>
+// Rows of adjacent elements, or with `kFills` of one element repeated. The string instructions
+// that memcpy chooses are slower than this on some CPUs.
+template <class T, bool kFills>
 void move_rows(const T* from, T* to, Block block) {
-  const bool fits_mask = kIsa == Isa::avx512 && block.columns <= kLanes<T>;
+  const int64_t columns = block.columns, last = columns - kLanes<T>;
   for (int64_t row = 0; row < block.rows; ++row, from += block.from.row, to += block.to.row) {
-    if (fits_mask) {
-      store_first(to, load_first(from, block.columns), block.columns);
-    } else {
-      std::memmove(to, from, block.columns * sizeof(T));
-    }
-  }
-}
-
-template <class T>
-void fill_rows(const T* from, T* to, Block block) {
-  for (int64_t row = 0; row < block.rows; ++row, from += block.from.row, to += block.to.row) {
-    const auto value = splat(*from);
-    if (block.columns < kLanes<T>) {
-      store_first(to, value, block.columns);
+    const auto first = splat(*from);
+    if (last < 0) {
+      store_first(to, kFills ? first : load_first(from, columns), columns);
       continue;
     }
-    for (int64_t i = 0; i < block.columns - kLanes<T>; i += kLanes<T>) store(to + i, value);
-    store(to + block.columns - kLanes<T>, value);
+    store(to, kFills ? first : load(from));
+    const int64_t aligned = kLanes<T> - reinterpret_cast<uintptr_t>(to) % kVectorBytes / sizeof(T);
+#pragma GCC unroll 2
+    for (int64_t i = aligned; i < last; i += kLanes<T>)
+      store(to + i, kFills ? first : load(from + i));
+    store(to + last, kFills ? first : load(from + last));
   }
 }
 
@@ -133,9 +128,9 @@ Loop choose_loop(const Block& block) {
     if (rows == 2) return untyped<T, deinterleave<T, 2>>;
     if (rows == 3) return untyped<T, deinterleave<T, 3>>;
   }
-  if (kIsa == Isa::avx512 || columns >= kShortRow) {
-    if (from.column == 1) return untyped<T, move_rows<T>>;
-    if (from.column == 0) return untyped<T, fill_rows<T>>;
+  if (kIsa == Isa::avx512 || columns >= kLanes<T>) {
+    if (from.column == 1) return untyped<T, move_rows<T, false>>;
+    if (from.column == 0) return untyped<T, move_rows<T, true>>;
   }
   return from.row == 1 ? untyped<T, transpose<T>> : untyped<T, move_elements<T>>;
 }

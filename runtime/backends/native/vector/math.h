@@ -156,7 +156,7 @@ inline V power_of_two(Bits<V> n) {
 template <class V>
 struct SplitExp {
   Bits<V> exponent;
-  V fraction;
+  V real_exponent, fraction;
 
   [[gnu::always_inline]] explicit SplitExp(V x) {
     using Known = Approximations<Lane<V>>;
@@ -165,6 +165,7 @@ struct SplitExp {
     const V shifted = x * std::numbers::log2e_v<Lane<V>> + shift, n = shifted - shift;
     const V r = x - n * Known::kLog2High - n * Known::kLog2Low;
     exponent = bits_of(shifted) - bits_of(shift);
+    real_exponent = n;
     fraction = r * r * polynomial(r, Known::kExp) + r;
   }
 };
@@ -172,13 +173,23 @@ struct SplitExp {
 template <class V>
 [[gnu::always_inline]] inline V exp(V x) {
   using Known = Approximations<Lane<V>>;
-  // Masked scores are common, and some CPUs are slow to underflow: their zero is chosen instead.
-  const auto vanishes = x < Known::kExpLowest;
-  const SplitExp split(vanishes ? V{} : at_most(x, Known::kExpHighest));
+  // Below kExpLowest this holds nonsense, and zero is chosen in its place.
+  const SplitExp split(at_most(x, Known::kExpHighest));
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<Lane<V>, float>) {
+    const auto kept = _mm512_cmp_ps_mask(x, splat(Known::kExpLowest), _CMP_NLT_UQ);
+    return _mm512_maskz_scalef_ps(kept, 1 + split.fraction, split.real_exponent);
+  } else {
+    const auto kept = _mm512_cmp_pd_mask(x, splat(Known::kExpLowest), _CMP_NLT_UQ);
+    return _mm512_maskz_scalef_pd(kept, 1 + split.fraction, split.real_exponent);
+  }
+#else
   // Two factors reach the denormals and infinity, which one cannot.
   const auto half = split.exponent >> 1;
   const V scale = power_of_two<V>(half);
-  return vanishes ? V{} : (split.fraction * scale + scale) * power_of_two<V>(split.exponent - half);
+  const V result = (split.fraction * scale + scale) * power_of_two<V>(split.exponent - half);
+  return x < Known::kExpLowest ? V{} : result;
+#endif
 }
 
 template <class V>

@@ -68,10 +68,24 @@ Kernel dense_kernel(const Signature& s) {
   }};
 }
 
+// The output's own order of axes, unless that would leave most lanes idle.
+Dims working_order(const Signature& s) {
+  const Layout& out = s.outputs[0];
+  Dims order = out.order();
+  if (out.rank() == 0) return order;
+  const int64_t dim = s.integer("dim"), length = out.shape[dim], stride = out.strides[dim];
+  const bool is_narrow = stride == 1 ? length < kLanes<float> : stride < kLanes<float> / 2;
+  if (is_narrow && out.numel() / length >= 2 * kLanes<float>) {
+    const auto place = std::find(order.begin(), order.end(), dim);
+    std::rotate(order.begin(), place, place + 1);
+  }
+  return order;
+}
+
 template <class Op>
 Kernel prepare(const Signature& s) {
   const Layout& out = s.outputs[0];
-  const Layout dense = Layout::dense(widened(out.dtype), out.shape, out.order());
+  const Layout dense = Layout::dense(widened(out.dtype), out.shape, working_order(s));
   return visit_floating(out.dtype, [&]<class T>() {
     return staged(s, with_layouts(s, [&](const Layout&) { return dense; }), dense_kernel<T, Op>);
   });
