@@ -1,0 +1,187 @@
+// take and put are gather and scatter with an index that is broadcast along the other axes.
+#include <cstring>
+
+#include "backends/native/walk.h"
+#include "kernel/registry.h"
+#include "kernel/staging.h"
+
+namespace tenon {
+namespace {
+
+// The operands of a walk: the tensor that is indexed, the index, and the one read or written whole.
+enum { kTable, kIndex, kValues };
+
+class Indexing {
+ public:
+  Indexing(const Signature& s, const Layout& table, const Layout& values)
+      : dim(s.integer("dim")),
+        size(table.shape[dim]),
+        stride(table.strides[dim]),
+        threads(s.threads),
+        walk(axes(s.inputs[1], table, values)),
+        wraps_((s.op == "take" || s.op == "put") && s.flag("wrap")),
+        indices_(distinct_elements(s.inputs[1])) {}
+
+  void check(const int64_t* index) const {
+    const int64_t lowest = wraps_ ? -size : 0, step = indices_.inner().strides[0];
+    indices_.runs(0, indices_.size(), [&](const Walk::Offsets& at, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t value = index[at[0] + i * step];
+        if (value < lowest || value >= size) refuse(value, lowest);
+      }
+    });
+  }
+
+  int64_t resolve(int64_t index) const { return index < 0 ? index + size : index; }
+
+  // Whether each run is one block of memory on both sides.
+  bool moves_slices() const { return walk.inner().strides == Walk::Offsets{1, 0, 1}; }
+
+  const int64_t dim, size, stride;
+  const int threads;
+  const Walk walk;
+
+ private:
+  std::vector<Walk::Axis> axes(const Layout& index, const Layout& table,
+                               const Layout& values) const {
+    std::vector<Walk::Axis> result;
+    for (int axis = 0; axis < values.rank(); ++axis) {
+      const int64_t index_stride = index.rank() == values.rank() ? index.strides[axis]
+                                   : axis == dim                 ? index.strides[0]
+                                                                 : 0;
+      result.push_back(
+          {values.shape[axis],
+           {axis == dim ? 0 : table.strides[axis], index_stride, values.strides[axis]}});
+    }
+    return result;
+  }
+
+  static Walk distinct_elements(const Layout& index) {
+    std::vector<Walk::Axis> axes;
+    for (const int64_t axis : index.order()) {
+      if (index.strides[axis] != 0) axes.push_back({index.shape[axis], {index.strides[axis]}});
+    }
+    return Walk(axes);
+  }
+
+  [[noreturn]] void refuse(int64_t value, int64_t lowest) const {
+    throw Error(Error::Kind::index, "index " + std::to_string(value) +
+                                        " is out of range for dimension " + std::to_string(dim) +
+                                        " of size " + std::to_string(size) +
+                                        ". Use an index from " + std::to_string(lowest) + " to " +
+                                        std::to_string(size - 1) + ".");
+  }
+
+  const bool wraps_;
+  const Walk indices_;
+};
+
+template <class T>
+void gather_range(const Indexing& plan, const Arguments& a, int64_t begin, int64_t end) {
+  const Walk::Offsets steps = plan.walk.inner().strides;
+  const bool slices = plan.moves_slices();
+  plan.walk.runs(begin, end, [&](const Walk::Offsets& at, int64_t count) {
+    const T* x = a.input<T>(0) + at[kTable];
+    const int64_t* index = a.input<int64_t>(1) + at[kIndex];
+    T* out = a.output<T>() + at[kValues];
+    if (slices) {
+      std::memcpy(out, x + plan.resolve(*index) * plan.stride, count * sizeof(T));
+      return;
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      out[i * steps[kValues]] =
+          x[plan.resolve(index[i * steps[kIndex]]) * plan.stride + i * steps[kTable]];
+    }
+  });
+}
+
+Kernel prepare_gather(const Signature& s) {
+  const Indexing plan(s, s.inputs[0], s.outputs[0]);
+  const auto range = visit(s.inputs[0].dtype, []<class T>() { return &gather_range<T>; });
+  return {.run = [=](const Arguments& a) {
+    plan.check(a.input<int64_t>(1));
+    parallel_for(plan.threads, plan.walk.size(), kGrain,
+                 [&](int64_t begin, int64_t end, int) { range(plan, a, begin, end); });
+  }};
+}
+
+// One thread's writes: those in [begin, end) of the walk, to slices that are `owner` modulo
+// `owners`.
+struct Share {
+  int64_t begin, end, owner, owners;
+};
+
+template <class T, bool kAccumulate>
+void scatter_share(const Indexing& plan, const Arguments& a, Share share) {
+  const Walk::Offsets steps = plan.walk.inner().strides;
+  const bool slices = plan.moves_slices();
+  const auto write = [](T& target, T value) {
+    if constexpr (kAccumulate) value = static_cast<T>(target + value);
+    target = value;
+  };
+  plan.walk.runs(share.begin, share.end, [&](const Walk::Offsets& at, int64_t count) {
+    T* out = a.output<T>() + at[kTable];
+    const int64_t* index = a.input<int64_t>(1) + at[kIndex];
+    const T* source = a.input<T>(2) + at[kValues];
+    if (slices) {
+      const int64_t slice = plan.resolve(*index);
+      if (share.owners > 1 && slice % share.owners != share.owner) return;
+      out += slice * plan.stride;
+      for (int64_t i = 0; i < count; ++i) write(out[i], source[i]);
+      return;
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      write(out[plan.resolve(index[i * steps[kIndex]]) * plan.stride + i * steps[kTable]],
+            source[i * steps[kValues]]);
+    }
+  });
+}
+
+// All writes to one element are made by one thread, in the order of the index.
+Kernel prepare_typed_scatter(const Signature& s) {
+  const Layout& source = s.inputs[2];
+  const Indexing plan(s, s.outputs[0], source);
+  const auto scatter = visit(source.dtype, [&]<class T>() {
+    return s.flag("accumulate") ? &scatter_share<T, !is_half_v<T>> : &scatter_share<T, false>;
+  });
+  const int64_t total = source.numel();
+  const int64_t slabs = product({source.shape.begin(), source.shape.begin() + plan.dim});
+  const int64_t slab = total / slabs;
+  constexpr int64_t kOwnedSliceBytes = 128;
+  const bool by_owner = slabs < s.threads && plan.moves_slices() &&
+                        plan.walk.inner().size * item_size(source.dtype) >= kOwnedSliceBytes;
+  const int owners = by_owner ? worker_count(s.threads, total, kGrain) : 1;
+  const Kernel copy = copy_kernel(s.inputs[0], s.outputs[0], s.threads);
+  return {.run = [=](const Arguments& a) {
+    plan.check(a.input<int64_t>(1));
+    if (a.input(0) != a.output()) run_on(copy, a.input(0), a.output());
+    if (owners > 1) {
+      return parallel(plan.threads, [&](int owner) {
+        if (owner < owners) scatter(plan, a, {0, total, owner, owners});
+      });
+    }
+    parallel_for(plan.threads, slabs, ceil_div(kGrain, slab), [&](int64_t begin, int64_t end, int) {
+      scatter(plan, a, {begin * slab, end * slab, 0, 1});
+    });
+  }};
+}
+
+Kernel prepare_scatter(const Signature& s) {
+  const auto summable = [&](const Layout& layout) {
+    const bool half = layout.dtype == DType::f16 || layout.dtype == DType::bf16;
+    return half && s.flag("accumulate") ? Layout::row_major(DType::f32, layout.shape) : layout;
+  };
+  return staged(s, with_layouts(s, summable), prepare_typed_scatter);
+}
+
+void add_kernels(Registry& registry) {
+  registry.add("take", prepare_gather);
+  registry.add("gather", prepare_gather);
+  registry.add("put", prepare_scatter);
+  registry.add("scatter", prepare_scatter);
+}
+
+const KernelFile file(Backend::native, add_kernels);
+
+}  // namespace
+}  // namespace tenon
