@@ -28,7 +28,7 @@ class Storage {
   const uint64_t id = next_id();
   // Writes that autograd must know of.
   std::atomic<uint64_t> version = 0;
-  // Writes that it does not see: through `Tensor.data`, or by whoever held an export.
+  // Counts exports that have ended, each of which may have been written through.
   std::atomic<uint64_t> unseen_writes = 0;
   // Live arrays of other libraries that can write this memory.
   std::atomic<int> exports = 0;

@@ -1,0 +1,78 @@
+// What products and convolutions do to their sums on the way out.
+#pragma once
+
+#include <algorithm>
+#include <limits>
+
+#include "backends/native/vector/simd.h"
+#include "kernel/staging.h"
+
+namespace tenon::TENON_ISA {
+
+// As `load_first` and `store_first`, for a count that usually fills the vector or exceeds it.
+template <class T>
+[[gnu::always_inline]] inline Vector<T> load_up_to(const T* from, int64_t count) {
+  if constexpr (kIsa == Isa::avx512) return load_first(from, std::min<int64_t>(count, kLanes<T>));
+  return __builtin_expect(count >= kLanes<T>, true) ? load(from) : load_first(from, count);
+}
+
+template <class T>
+[[gnu::always_inline]] inline void store_up_to(T* to, Vector<T> value, int64_t count) {
+  if constexpr (kIsa == Isa::avx512) {
+    store_first(to, value, std::min<int64_t>(count, kLanes<T>));
+  } else if (__builtin_expect(count >= kLanes<T>, true)) {
+    store(to, value);
+  } else {
+    store_first(to, value, count);
+  }
+}
+
+// No activation, relu or relu6, as the range that it clamps to. NaN passes through.
+template <class T>
+struct Activation {
+  Activation() = default;
+  explicit Activation(const Signature& s) {
+    if (!s.attributes.contains("activation") || s.text("activation") == "none") return;
+    low = 0;
+    if (s.text("activation") == "relu6") high = s.number<T>("threshold");
+  }
+
+  bool is_identity() const { return low < 0; }
+  template <class V>
+  V operator()(V value) const {
+    const V lowest = low - V{}, highest = high - V{};
+    value = value < lowest ? lowest : value;
+    return value > highest ? highest : value;
+  }
+
+  T low = -std::numeric_limits<T>::infinity(), high = std::numeric_limits<T>::infinity();
+};
+
+// The data of out = activation(left * right + bias + residual). The last two may be null. The
+// residual is laid out as `out` is, and may be the same memory.
+template <class T>
+struct Factors {
+  const T *left, *right;
+  T* out;
+  const T *bias = nullptr, *residual = nullptr;
+
+  static Factors of(const Arguments& a) {
+    const auto optional = [&](size_t i) { return i < a.inputs.size() ? a.input<T>(i) : nullptr; };
+    return {a.input<T>(0), a.input<T>(1), a.output<T>(), optional(2), optional(3)};
+  }
+};
+
+// `s`, whose inputs are in the order of Factors, in its widened dtype and with a dense bias. The
+// output and the residual get the strides of `output`.
+inline Signature widened_factors(Signature s, const Layout& output) {
+  const DType dtype = widened(output.dtype);
+  s.outputs[0] = {dtype, output.shape, output.strides};
+  for (Layout& input : s.inputs) {
+    if (input.dtype != dtype) input = Layout::dense(dtype, input.shape, input.order());
+  }
+  if (s.inputs.size() > 2) s.inputs[2] = Layout::row_major(dtype, s.inputs[2].shape);
+  if (s.inputs.size() > 3) s.inputs[3] = s.outputs[0];
+  return s;
+}
+
+}  // namespace tenon::TENON_ISA

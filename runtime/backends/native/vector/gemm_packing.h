@@ -1,0 +1,80 @@
+#pragma once
+
+#include <span>
+#include <utility>
+
+#include "backends/native/vector/epilogue.h"
+
+namespace tenon::TENON_ISA {
+
+// Each round interleaves the first half of the rows with the second.
+template <class V, size_t N, int... Lane>
+inline void transpose_square(V (&rows)[N], std::integer_sequence<int, Lane...>) {
+#pragma GCC unroll 4
+  for (size_t round = 1; round < N; round *= 2) {
+    V mixed[N];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < N / 2; ++i) {
+      const V a = rows[i], b = rows[i + N / 2];
+      mixed[2 * i] = __builtin_shufflevector(a, b, (Lane / 2 + Lane % 2 * N)...);
+      mixed[2 * i + 1] = __builtin_shufflevector(a, b, (N / 2 + Lane / 2 + Lane % 2 * N)...);
+    }
+#pragma GCC unroll 16
+    for (size_t i = 0; i < N; ++i) rows[i] = mixed[i];
+  }
+}
+
+using Offsets = std::span<const int64_t>;
+
+inline bool is_run(Offsets offsets) {
+  int64_t gaps = 0;
+  for (size_t i = 1; i < offsets.size(); ++i) gaps |= offsets[i] - offsets[i - 1] - 1;
+  return gaps == 0;
+}
+
+// Fills one vector's width of a panel, whose elements lie apart.
+template <class T>
+void pack_scattered(const T* from, Offsets across, Offsets depth, T* to, int64_t pitch) {
+  constexpr size_t kCount = kLanes<T>;
+  // Spare lanes repeat the last one.
+  const T* lanes[kCount];
+  for (size_t i = 0; i < kCount; ++i) lanes[i] = from + across[std::min(i, across.size() - 1)];
+  for (size_t k = 0; k < depth.size();) {
+    if (k + kCount <= depth.size() && is_run(depth.subspan(k, kCount))) {
+      Vector<T> square[kCount];
+#pragma GCC unroll 16
+      for (size_t i = 0; i < kCount; ++i) square[i] = load(lanes[i] + depth[k]);
+      transpose_square(square, std::make_integer_sequence<int, kCount>());
+#pragma GCC unroll 16
+      for (size_t i = 0; i < kCount; ++i) store(to + (k + i) * pitch, square[i]);
+      k += kCount;
+      continue;
+    }
+    for (const size_t end = std::min(depth.size(), k + kCount); k < end; ++k) {
+      for (size_t i = 0; i < kCount; ++i) to[k * pitch + i] = lanes[i][depth[k]];
+    }
+  }
+}
+
+// to[k * pitch + j] = from[depth[k] + across[j]], in whole vectors.
+template <class T>
+void pack(const T* from, Offsets across, Offsets depth, T* to, int64_t pitch) {
+  const int64_t width = std::ssize(across);
+  if (is_run(across)) {
+    from += across[0];
+    for (const int64_t offset : depth) {
+      int64_t j = 0;
+      for (; j + kLanes<T> < width; j += kLanes<T>) store(to + j, load(from + offset + j));
+      store(to + j, load_up_to(from + offset + j, width - j));
+      to += pitch;
+    }
+  } else if (width <= kLanes<T>) {
+    pack_scattered(from, across, depth, to, pitch);
+  } else {
+    for (int64_t j = 0; j < width; j += kLanes<T>) {
+      pack(from, across.subspan(j, std::min<int64_t>(kLanes<T>, width - j)), depth, to + j, pitch);
+    }
+  }
+}
+
+}  // namespace tenon::TENON_ISA

@@ -1,0 +1,124 @@
+// The innermost loops of the matrix product. They find elements through tables of offsets, so the
+// same code reads packed panels, strided matrices and the patches of a convolution.
+#pragma once
+
+#include <array>
+#include <utility>
+
+#include "backends/native/vector/epilogue.h"
+
+namespace tenon::TENON_ISA {
+
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = kVectorRegisters / 8;
+
+// out[out_rows[i] + j] = activation(bias[j] + addend[out_rows[i] + j] + the sum over k of
+// left[left_rows[i] + left_depth[k]] * right[right_depth[k] + j]). `right` is read in whole
+// vectors.
+template <class T>
+struct Tile {
+  const T *left, *right, *bias, *addend;
+  T* out;
+  const int64_t *left_rows, *left_depth, *right_depth, *out_rows;
+  int64_t depth, columns;
+  Activation<T> activation;
+};
+
+template <class T, int Rows, int Vectors>
+void multiply_tile(const Tile<T>& tile) {
+  constexpr int kLast = Vectors - 1;
+  const T* rows[Rows];
+  Vector<T> sums[Rows][Vectors];
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; ++i) {
+    rows[i] = tile.left + tile.left_rows[i];
+#pragma GCC unroll 8
+    for (int j = 0; j < Vectors; ++j) {
+      sums[i][j] = Vector<T>{};
+      __builtin_prefetch(tile.out + tile.out_rows[i] + j * kLanes<T>, 1);
+    }
+  }
+  for (int64_t k = 0; k < tile.depth; ++k) {
+    const T* right = tile.right + tile.right_depth[k];
+    const int64_t offset = tile.left_depth[k];
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 8
+      for (int j = 0; j < Vectors; ++j) sums[i][j] += rows[i][offset] * load(right + j * kLanes<T>);
+    }
+  }
+
+  const Tile<T> last = tile;  // A local copy, which the stores cannot alias.
+  const int64_t tail = last.columns - kLast * kLanes<T>;
+  const auto read = [&](const T* from, int j) __attribute__((always_inline)) {
+    return j < kLast ? load(from + j * kLanes<T>) : load_up_to(from + j * kLanes<T>, tail);
+  };
+  const auto for_each_sum = [&](auto body) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+      const int64_t row = last.out_rows[i];
+#pragma GCC unroll 8
+      for (int j = 0; j < Vectors; ++j) body(sums[i][j], row, j);
+    }
+  };
+  if (last.bias) for_each_sum([&](auto& sum, int64_t, int j) { sum += read(last.bias, j); });
+  if (last.addend) {
+    for_each_sum([&](auto& sum, int64_t row, int j) { sum += read(last.addend + row, j); });
+  }
+  if (!last.activation.is_identity()) {
+    for_each_sum([&](auto& sum, int64_t, int) { sum = last.activation(sum); });
+  }
+  for_each_sum([&](auto& sum, int64_t row, int j) {
+    T* to = last.out + row + j * kLanes<T>;
+    j < kLast ? store(to, sum) : store_up_to(to, sum, tail);
+  });
+}
+
+// Multiplies a tile of `rows` rows.
+template <class T>
+void multiply_tile(const Tile<T>& tile, int64_t rows) {
+  static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
+    return std::array{&multiply_tile<T, I / kTileVectors + 1, I % kTileVectors + 1>...};
+  }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+  kernels[(rows - 1) * kTileVectors + (tile.columns - 1) / kLanes<T>](tile);
+}
+
+// The sum of the lanes, in a tree.
+template <class T, int N = kLanes<T>>
+inline T fold(Vector<T, N> value) {
+  if constexpr (N == 2) {
+    return value[0] + value[1];
+  } else {
+    const auto halves = std::bit_cast<std::array<std::array<T, N / 2>, 2>>(value);
+    return fold<T, N / 2>(load<T, N / 2>(halves[0].data()) + load<T, N / 2>(halves[1].data()));
+  }
+}
+
+constexpr int kDots = 4;
+
+// The dot product of `shared` with each of `others`.
+template <class T>
+inline std::array<double, kDots> dot_products(const T* shared,
+                                              const std::array<const T*, kDots>& others,
+                                              int64_t length) {
+  constexpr int64_t kBlock = 64 * kLanes<T>;
+  std::array<double, kDots> totals{};
+  for (int64_t k = 0; k < length;) {
+    const int64_t end = std::min(length, k + kBlock);
+    Vector<T> sums[kDots] = {};
+    for (; k + kLanes<T> <= end; k += kLanes<T>) {
+      for (int i = 0; i < kDots; ++i) sums[i] += load(shared + k) * load(others[i] + k);
+    }
+    if (k < end) {
+      const Vector<T> tail = load_first(shared + k, end - k);
+#pragma GCC unroll 8
+      for (int i = 0; i < kDots; ++i) sums[i] += tail * load_first(others[i] + k, end - k);
+      k = end;
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < kDots; ++i) totals[i] += fold<T>(sums[i]);
+  }
+  return totals;
+}
+
+}  // namespace tenon::TENON_ISA

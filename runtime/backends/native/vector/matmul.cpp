@@ -1,0 +1,106 @@
+#include "backends/native/vector/gemm.h"
+#include "kernel/registry.h"
+
+namespace tenon::TENON_ISA {
+namespace {
+
+Contraction matmul_contraction(const Layout& a, const Layout& b, const Layout& out) {
+  const auto stride = [](const Layout& layout, int axis) {
+    return layout.shape[axis] == 1 ? 0 : layout.strides[axis];
+  };
+  const int row = out.rank() - 2, column = row + 1;
+  std::vector<Loop> batch, rows;
+  for (int axis = 0; axis < row; ++axis) {
+    const Loop loop{out.shape[axis], {stride(a, axis), stride(b, axis), out.strides[axis]}};
+    // Products that share their right factor are one product with more rows.
+    (loop.strides[kRight] == 0 ? rows : batch).push_back(loop);
+  }
+  rows.push_back({out.shape[row], {a.strides[row], 0, out.strides[row]}});
+  return {batch,
+          rows,
+          {{out.shape[column], {0, b.strides[column], 1}}},
+          {{a.shape[column], {a.strides[column], b.strides[row], 0}}}};
+}
+
+Layout transposed(Layout layout) {
+  std::swap(layout.shape.end()[-2], layout.shape.end()[-1]);
+  std::swap(layout.strides.end()[-2], layout.strides.end()[-1]);
+  return layout;
+}
+
+Kernel integer_product(const Contraction& c, int threads) {
+  const int64_t rows = c.rows.size(), columns = c.columns.size();
+  const int64_t grain = ceil_div(kGrain, columns * c.depth.size());
+  return {[=](const Arguments& a) {
+    parallel_for(threads, c.batch.size() * rows, grain, [&](int64_t begin, int64_t end, int) {
+      const int64_t count = columns, step = c.columns.innermost().strides[kRight];
+      for (int64_t line = begin; line < end; ++line) {
+        const auto start = [&](Side side) {
+          return c.batch.offset(side, line / rows) + c.rows.offset(side, line % rows);
+        };
+        const int64_t* left = a.input<int64_t>(0) + start(kLeft);
+        const int64_t* matrix = a.input<int64_t>(1) + c.batch.offset(kRight, line / rows);
+        int64_t* out = a.output<int64_t>() + start(kOut);
+        std::fill_n(out, count, 0);
+        for (int64_t k = 0; k < c.depth.size(); ++k) {
+          const int64_t factor = left[c.depth.offset(kLeft, k)];
+          const int64_t* right = matrix + c.depth.offset(kRight, k);
+          for (int64_t j = 0; j < count; ++j) out[j] += factor * right[j * step];
+        }
+      }
+    });
+  }};
+}
+
+Kernel float_product(const Signature& s, const Contraction& contraction, bool swaps_factors) {
+  return visit_floating(s.outputs[0].dtype, [&]<class T>() {
+    Kernel kernel;
+    const Gemm<T> gemm(contraction, Activation<T>(s), s.threads);
+    const auto workspace = kernel.scratch.reserve<T>(gemm.workspace());
+    kernel.run = [=](const Arguments& a) {
+      auto factors = Factors<T>::of(a);
+      if (swaps_factors) std::swap(factors.left, factors.right);
+      gemm(factors, workspace(a));
+    };
+    return kernel;
+  });
+}
+
+Kernel prepare_matmul(const Signature& s) {
+  const Layout &a = s.inputs[0], &b = s.inputs[1], &out = s.outputs[0];
+  if (!is_floating(out.dtype)) return integer_product(matmul_contraction(a, b, out), s.threads);
+  // A column-major matrix times a vector fills its lanes only as the transposed product.
+  if (out.shape.back() == 1 && a.shape.end()[-2] > 1 && a.strides.end()[-2] == 1) {
+    return float_product(s, matmul_contraction(transposed(b), transposed(a), transposed(out)),
+                         true);
+  }
+  return float_product(s, matmul_contraction(a, b, out), false);
+}
+
+Kernel prepare_linear(const Signature& s) {
+  const Layout &x = s.inputs[0], &weight = s.inputs[1];
+  std::vector<Loop> rows;
+  for (int axis = 0; axis < x.rank() - 1; ++axis) {
+    rows.push_back({x.shape[axis], {x.strides[axis], 0, s.outputs[0].strides[axis]}});
+  }
+  const Loop columns{weight.shape[0], {0, weight.strides[0], 1}};
+  const Loop depth{weight.shape[1], {x.strides.back(), weight.strides[1], 0}};
+  return float_product(s, {{}, rows, {columns}, {depth}}, false);
+}
+
+template <Kernel (*prepare)(const Signature&)>
+Kernel with_row_major_output(const Signature& s) {
+  const Layout& out = s.outputs[0];
+  return staged(s, widened_factors(s, Layout::row_major(out.dtype, out.shape)), prepare);
+}
+
+void add_kernels(Registry& registry) {
+  registry.add("matmul", with_row_major_output<prepare_matmul>);
+  registry.add("linear", with_row_major_output<prepare_linear>);
+  registry.add("fused_linear", with_row_major_output<prepare_linear>);
+}
+
+const KernelFile file(kIsa, add_kernels);
+
+}  // namespace
+}  // namespace tenon::TENON_ISA
