@@ -25,6 +25,6 @@ install(PROGRAMS "${library}" DESTINATION tenon RENAME libdnnl.so.${dnnl_VERSION
 
 file(REAL_PATH "${dnnl_DIR}/../../.." root)
 file(GLOB notices
-  "${root}/share/doc/dnnl/LICENSE*" "${root}/share/doc/dnnl/THIRD-PARTY-PROGRAMS"
+  "${root}/share/doc/*dnn*/LICENSE*" "${root}/share/doc/*dnn*/THIRD-PARTY-PROGRAMS"
   "${root}/lib*/python*/site-packages/onednn_cpu_gomp-*.dist-info/LICENSE*")
 install(FILES ${notices} DESTINATION tenon/licenses/onednn)

@@ -19,6 +19,20 @@ Layout split_groups(Layout weight, int64_t groups) {
   return weight;
 }
 
+struct Progression {
+  int64_t count, step;
+};
+
+// Whether each of `starts`, moved by one of `offsets`, lies in the `size` places after `padding`.
+bool all_meet_data(Progression starts, Progression offsets, int64_t padding, int64_t size) {
+  for (int64_t i = 0; i < starts.count; ++i) {
+    const int64_t start = i * starts.step - padding;
+    const int64_t skipped = start < 0 ? ceil_div(-start, offsets.step) : 0;
+    if (skipped >= offsets.count || start + skipped * offsets.step >= size) return false;
+  }
+  return true;
+}
+
 // The convolution from `x` to `y`, in oneDNN's terms. The other two ops are its adjoints.
 struct Geometry {
   Geometry(const Signature& s, const Layout& x, const Layout& kernel, const Layout& y)
@@ -38,10 +52,10 @@ struct Geometry {
       after.push_back(std::max<int64_t>(reach - size, 0));
       require(before[axis] >= 0, "oneDNN has no negative padding");
       padded |= before[axis] > 0 || after[axis] > 0;
-      for (int64_t first = -before[axis]; first + span <= reach; first += stride[axis]) {
-        const int64_t tap = first < 0 ? first + round_up(-first, dilation) : first;
-        has_empty_window |= tap >= std::min(first + span, size);
-      }
+      const Progression taps{kernel.shape[axis + 2], dilation};
+      const Progression windows{y.shape[axis + 2], stride[axis]};
+      has_empty_window |= !all_meet_data(windows, taps, before[axis], size);
+      has_idle_tap |= !all_meet_data(taps, windows, before[axis], size);
     }
   }
 
@@ -56,8 +70,8 @@ struct Geometry {
   Layout weight;
   Dims stride, before, after, gaps;
   bool padded = false;
-  // Whether some output reads nothing but padding.
-  bool has_empty_window = false;
+  // Whether some output, or some weight, meets nothing but padding.
+  bool has_empty_window = false, has_idle_tap = false;
 };
 
 Signature layer_layouts(Signature s) {
@@ -104,6 +118,8 @@ Kernel prepare_conv_transpose(const Signature& s) {
 Kernel prepare_conv_weight_gradient(const Signature& s) {
   const Geometry g(s, s.inputs[0], s.outputs[0], s.inputs[1]);
   require(!g.has_empty_window, "oneDNN would lose a NaN whose window is all padding");
+  require(!g.has_idle_tap || g.weight.dtype == DType::f32,
+          "oneDNN leaves a bfloat16 gradient unset where a weight meets only padding");
   const dnnl::convolution_backward_weights::primitive_desc descriptor(
       engine(), kDirect, g.source, any_order(g.weight), g.destination, g.stride, g.gaps, g.before,
       g.after, g.forward(), attributes());

@@ -13,23 +13,27 @@ struct Declined {
   const char* reason;
 };
 
-bool has_bfloat16() {
+bool has(dnnl::cpu_isa isa) {
   // The number of an instruction set holds the bits of all those that it includes.
-  const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  const auto wanted = static_cast<unsigned>(isa);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
 }
 
-void require_supported(const Layout& layout) {
+bool has_bfloat16() { return has(dnnl::cpu_isa::avx512_core_bf16); }
+
+void require_supported(const Layout& layout, bool ignore_cost) {
   require(is_floating(layout.dtype), "oneDNN does not compute exactly on integers");
   require(layout.dtype != DType::f64, "oneDNN has no float64 on a CPU");
   require(layout.dtype != DType::f16, "oneDNN has no fast float16 on most CPUs");
-  require(layout.dtype != DType::bf16 || has_bfloat16(), "this CPU has no bfloat16 instructions");
+  const bool emulates = ignore_cost && has(dnnl::cpu_isa::avx512_core);
+  require(layout.dtype != DType::bf16 || has_bfloat16() || emulates,
+          "this CPU has no bfloat16 instructions");
   require(layout.bytes() <= kMostBytes, "oneDNN cannot safely address a tensor of 2 GiB");
 }
 
 void require_supported(const Signature& signature) {
-  for (const Layout& layout : signature.inputs) require_supported(layout);
-  for (const Layout& layout : signature.outputs) require_supported(layout);
+  for (const Layout& layout : signature.inputs) require_supported(layout, signature.ignore_cost);
+  for (const Layout& layout : signature.outputs) require_supported(layout, signature.ignore_cost);
   for (const auto& [name, value] : signature.attributes) {
     if (const auto* sizes = std::get_if<Dims>(&value)) {
       const auto fits = [](int64_t size) { return size <= kLargestAttribute; };
