@@ -1,0 +1,248 @@
+// The base of every op: looks a call's signature up, and replays the route found for it.
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+#include <structmember.h>
+
+#include <array>
+#include <cstring>
+#include <unordered_map>
+
+#include "bindings/route.h"
+
+namespace tenon {
+namespace {
+
+constexpr size_t kMaxRoutes = 1 << 14;
+
+struct DispatcherObject {
+  PyObject ob_base;
+  // How many leading arguments may be Python numbers whose values do not matter to the route.
+  int number_operands;
+};
+
+// A call's arguments as words. Whatever may change what the op does is among them.
+class Key {
+ public:
+  // False if the arguments are too many, or of a kind that cannot be told apart here.
+  bool describe(PyObject* op, PyObject* args, PyObject* kwargs) {
+    add(op);
+    add(current_flags());
+    const int numbers = reinterpret_cast<DispatcherObject*>(op)->number_operands;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(args); ++i) {
+      if (!add_argument(PyTuple_GET_ITEM(args, i), i < numbers)) return false;
+    }
+    PyObject *name, *value;
+    for (Py_ssize_t position = 0; kwargs && PyDict_Next(kwargs, &position, &name, &value);) {
+      add(Tag::keyword);
+      if (!add_argument(name, false) || !add_argument(value, false)) return false;
+    }
+    recording = thread_state().grad_enabled && any_requires_grad_;
+    add(recording);
+    return size_ <= words_.size();
+  }
+
+  std::string_view bytes() const {
+    return {reinterpret_cast<const char*>(words_.data()), size_ * sizeof(uint64_t)};
+  }
+  std::span<PyObject* const> operands() const { return {operands_.data(), operand_count_}; }
+
+  bool recording = false;
+
+ private:
+  enum class Tag : uint64_t { keyword, repeat, integer, real, text, slice, sequence };
+
+  template <class T>
+  void add(T value) {
+    uint64_t word = 0;
+    std::memcpy(&word, &value, sizeof value);
+    if (size_ < words_.size()) words_[size_] = word;
+    ++size_;
+  }
+
+  bool add_operand(PyObject* value) {
+    if (operand_count_ == operands_.size()) return false;
+    operands_[operand_count_++] = value;
+    return true;
+  }
+
+  bool add_tensor(PyObject* value) {
+    const TensorObject& tensor = tensor_of(value);
+    if (tensor.is_stale() && thread_state().grad_enabled) return false;
+    any_requires_grad_ |= tensor.requires_grad;
+    for (size_t i = 0; i < operand_count_; ++i) {
+      if (operands_[i] != value) continue;
+      add(Tag::repeat);
+      add(i);
+      return true;
+    }
+    add(tensor.layout_object);
+    return add_operand(value);
+  }
+
+  bool add_argument(PyObject* value, bool is_operand) {
+    if (size_ >= words_.size()) return false;
+    if (is_tensor(value)) return add_tensor(value);
+    if (is_operand &&
+        (PyFloat_CheckExact(value) || PyLong_CheckExact(value) || PyBool_Check(value))) {
+      add(Py_TYPE(value));
+      return add_operand(value);
+    }
+    if (PyLong_CheckExact(value)) {
+      int overflow = 0;
+      add(Tag::integer);
+      add(PyLong_AsLongLongAndOverflow(value, &overflow));
+      return !overflow;
+    }
+    if (PyFloat_CheckExact(value)) {
+      add(Tag::real);
+      add(PyFloat_AS_DOUBLE(value));
+      return true;
+    }
+    if (value == Py_None || value == Py_Ellipsis || PyBool_Check(value) ||
+        nb::handle(value).type().is(hooks.dtype_type)) {
+      add(value);
+      return true;
+    }
+    if (PyTuple_Check(value) || PyList_CheckExact(value)) {
+      add(Tag::sequence);
+      add(PySequence_Fast_GET_SIZE(value) * 2 + PyList_CheckExact(value));
+      for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(value); ++i) {
+        if (!add_argument(PySequence_Fast_GET_ITEM(value, i), false)) return false;
+      }
+      return true;
+    }
+    if (PySlice_Check(value)) {
+      const auto* slice = reinterpret_cast<PySliceObject*>(value);
+      add(Tag::slice);
+      return add_argument(slice->start, false) && add_argument(slice->stop, false) &&
+             add_argument(slice->step, false);
+    }
+    return PyUnicode_CheckExact(value) && PyUnicode_IS_ASCII(value) && add_text(value);
+  }
+
+  bool add_text(PyObject* text) {
+    const Py_ssize_t length = PyUnicode_GET_LENGTH(text);
+    add(Tag::text);
+    add(length);
+    for (Py_ssize_t start = 0; start < length; start += 8) {
+      uint64_t word = 0;
+      std::memcpy(&word, PyUnicode_1BYTE_DATA(text) + start, std::min<size_t>(8, length - start));
+      add(word);
+    }
+    return true;
+  }
+
+  std::array<uint64_t, 96> words_;
+  std::array<PyObject*, 16> operands_;
+  size_t size_ = 0, operand_count_ = 0;
+  bool any_requires_grad_ = false;
+};
+
+struct Entry {
+  // The op and the layouts, whose addresses are in the key and so must not be used again.
+  nb::object named;
+  // Holds `route`, which is null where the op must run in Python.
+  nb::object owner;
+  const Route* route;
+};
+
+struct TextHash : std::hash<std::string_view> {
+  using is_transparent = void;
+};
+using Table = std::unordered_map<std::string, Entry, TextHash, std::equal_to<>>;
+
+Table& table() {
+  static auto* entries = new Table;
+  return *entries;
+}
+
+void forget_routes() { Table().swap(table()); }
+
+nb::object learn(nb::handle op, const Key& key, nb::handle args, PyObject* kwargs) {
+  nb::list operands, named;
+  named.append(op);
+  for (const nb::handle operand : key.operands()) {
+    operands.append(operand);
+    if (is_tensor(operand)) named.append(nb::handle(tensor_of(operand).layout_object));
+  }
+  const nb::object learned =
+      op.attr("_learn")(operands, args, kwargs ? nb::borrow(kwargs) : nb::dict());
+  const nb::object route = learned[1];
+  if (table().size() >= kMaxRoutes) forget_routes();
+  table().try_emplace(std::string(key.bytes()),
+                      Entry{named, route, route.is_none() ? nullptr : nb::cast<Route*>(route)});
+  return learned[0];
+}
+
+PyObject* call(PyObject* op, PyObject* args, PyObject* kwargs) try {
+  if (Key key; thread_state().intercepts == 0 && key.describe(op, args, kwargs)) {
+    const auto found = table().find(key.bytes());
+    if (found == table().end()) return learn(op, key, args, kwargs).release().ptr();
+    if (const Route* route = found->second.route) {
+      // Another thread may empty the table while a kernel runs.
+      const nb::object owner = found->second.owner;
+      nb::object result = route->run(key.operands(), key.recording);
+      if (result.is_valid()) return result.release().ptr();
+    }
+  }
+  static PyObject* const name = PyUnicode_InternFromString("_call");
+  const nb::dict empty;
+  return PyObject_CallMethodObjArgs(op, name, args, kwargs ? kwargs : empty.ptr(), nullptr);
+} catch (...) {
+  set_python_error(op);
+  return nullptr;
+}
+
+PyObject* bind_as_method(PyObject* op, PyObject* tensor, PyObject*) {
+  return tensor && is_tensor(tensor) ? PyMethod_New(op, tensor) : Py_NewRef(op);
+}
+
+PyMemberDef members[] = {{"_number_operands", T_INT, offsetof(DispatcherObject, number_operands)},
+                         {}};
+
+PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call)},
+                       {Py_tp_descr_get, reinterpret_cast<void*>(bind_as_method)},
+                       {Py_tp_members, members},
+                       {}};
+
+PyType_Spec specification{"tenon._runtime.Dispatcher", sizeof(DispatcherObject), 0,
+                          Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
+
+using StepFields = std::tuple<nb::object, std::vector<int>, std::vector<int>>;
+
+Step make_step(const StepFields& fields) {
+  const auto& [call, sources, last_uses] = fields;
+  const nb::object kernel = call.attr("kernel");
+  Step step{call,
+            nb::cast<bool>(call.attr("differentiable")),
+            sources,
+            {},
+            kernel.is_none() ? nullptr : nb::cast<const Selection*>(kernel),
+            nb::cast<int64_t>(call.attr("offset")),
+            last_uses};
+  for (const nb::handle layout : call.attr("outputs")) step.outputs.emplace_back(layout);
+  return step;
+}
+
+}  // namespace
+
+void bind_dispatcher(nb::module_& module) {
+  module.attr("Dispatcher") = nb::steal(PyType_FromSpec(&specification));
+  module.attr("MAX_ROUTE_VALUES") = Route::kMaxValues;
+  module.def("forget_routes", forget_routes);
+
+  nb::class_<Route>(module, "Route")
+      .def("__init__",
+           [](Route* self, nb::list numbers, std::vector<nb::object> constants,
+              const std::vector<StepFields>& steps, int target, std::vector<int> results) {
+             Route route{{}, std::move(constants), {}, target, std::move(results)};
+             for (const nb::handle layout : numbers) {
+               route.numbers.push_back(layout.is_none() ? std::nullopt
+                                                        : std::optional(LayoutRef(layout)));
+             }
+             for (const StepFields& fields : steps) route.steps.push_back(make_step(fields));
+             new (self) Route(std::move(route));
+           });
+}
+
+}  // namespace tenon

@@ -1,0 +1,79 @@
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/bindings.h"
+#include "kernel/weight_cache.h"
+
+namespace tenon {
+namespace {
+
+std::vector<Operand> operands_of(const std::vector<nb::handle>& tensors,
+                                 const std::vector<Layout>& expected) {
+  std::vector<Operand> operands;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const TensorObject& tensor = tensor_of(tensors.at(i));
+    if (*tensor.layout != expected[i]) throw nb::value_error("a kernel got the wrong layout");
+    operands.push_back(tensor.operand());
+  }
+  return operands;
+}
+
+}  // namespace
+
+const char* run_kernel(const Selection& selection, std::span<const Operand> inputs,
+                       std::span<const Operand> outputs) {
+  constexpr int64_t kSmall = 4096;
+  const Signature& signature = selection.signature;
+  if (signature.outputs[0].numel() < kSmall &&
+      (signature.inputs.empty() || signature.inputs[0].numel() < kSmall)) {
+    return selection.run(inputs, outputs);
+  }
+  const nb::gil_scoped_release released;
+  return selection.run(inputs, outputs);
+}
+
+void bind_kernels(nb::module_& module) {
+  nb::enum_<Backend>(module, "Backend")
+      .value("onednn", Backend::onednn)
+      .value("native", Backend::native);
+
+  nb::class_<Selection>(module, "Selection")
+      .def("__init__",
+           [](Selection* self, std::string op, std::vector<Layout> inputs,
+              std::vector<Layout> outputs, const std::map<std::string, Attribute>& attributes,
+              int threads, bool in_place, bool ignore_cost, const std::vector<Backend>& backends) {
+             new (self) Selection({std::move(op),
+                                   std::move(inputs),
+                                   std::move(outputs),
+                                   {attributes.begin(), attributes.end()},
+                                   threads,
+                                   in_place,
+                                   ignore_cost},
+                                  backends);
+           })
+      .def("__bool__", [](const Selection& self) { return static_cast<bool>(self.kernel); })
+      .def_ro("backend", &Selection::backend)
+      .def_ro("refusals", &Selection::refusals)
+      .def_prop_ro("note", [](const Selection& self) { return self.kernel.note; })
+      .def_prop_ro("footprint", [](const Selection& self) { return self.kernel.footprint; })
+      .def("run", [](const Selection& self, const std::vector<nb::handle>& inputs,
+                     const std::vector<nb::handle>& outputs) {
+        return run_kernel(self, operands_of(inputs, self.signature.inputs),
+                          operands_of(outputs, self.signature.outputs));
+      });
+
+  module.def("kernel_names", [](Backend backend) { return Registry::of(backend).ops(); });
+  module.def("backend_facts", [](Backend backend) { return Registry::of(backend).facts; });
+  module.def("instruction_set", [] { return name_of(instruction_set()); });
+  module.def("set_weight_cache_budget", set_weight_cache_budget);
+  module.def("weight_cache_bytes", weight_cache_bytes);
+  module.def("clear_weight_cache", clear_weight_cache);
+  module.def("pooled_bytes_in_use", pooled_bytes_in_use);
+  module.def("release_idle_memory", release_idle_memory);
+}
+
+}  // namespace tenon

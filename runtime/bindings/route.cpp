@@ -1,0 +1,104 @@
+#include "bindings/route.h"
+
+#include <array>
+
+namespace tenon {
+namespace {
+
+// The live values of one run. Unlike a vector it costs no allocation.
+class Values {
+ public:
+  ~Values() {
+    for (int i = 0; i < size_; ++i) Py_XDECREF(items_[i]);
+  }
+  void push(nb::object value) { items_[size_++] = value.release().ptr(); }
+  void drop(int index) { Py_CLEAR(items_[index]); }
+  nb::handle operator[](int index) const { return items_[index]; }
+  int size() const { return size_; }
+
+  template <class Index>
+  nb::object tuple(size_t count, Index index) const {
+    nb::object result = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(count)));
+    if (!result.is_valid()) throw nb::python_error();
+    for (size_t i = 0; i < count; ++i) {
+      PyTuple_SET_ITEM(result.ptr(), i, Py_NewRef(items_[index(i)]));
+    }
+    return result;
+  }
+
+ private:
+  std::array<PyObject*, Route::kMaxValues> items_;
+  int size_ = 0;
+};
+
+bool can_overwrite(const TensorObject& target, const Step& step, const Values& values) {
+  if (target.storage->access != Storage::Access::writable) return false;
+  if (target.is_untracked() && thread_state().grad_enabled) return false;
+  for (const int index : step.sources) {
+    const TensorObject& source = tensor_of(values[index]);
+    if (conflicts(target, source)) return false;
+    // The kernel was prepared for one pattern of aliasing.
+    if (source.data == target.data && &source != &target) return false;
+  }
+  return true;
+}
+
+void launch(const Step& step, Values& values, int target) {
+  union Operands {
+    Operands() {}
+    Operand items[Route::kMaxValues];
+  } operands;
+  size_t count = 0;
+  for (const int index : step.sources) operands.items[count++] = tensor_of(values[index]).operand();
+  for (const LayoutRef& layout : step.outputs) {
+    values.push(target < 0 ? allocate(layout) : nb::borrow(values[target]));
+    operands.items[count++] = tensor_of(values[values.size() - 1]).operand();
+  }
+  const std::span<const Operand> all(operands.items, count);
+  run_kernel(*step.selection, all.first(step.sources.size()), all.last(step.outputs.size()));
+  if (target < 0) return;
+  // Autograd has no part in this write, so a view that was current stays so.
+  TensorObject& written = tensor_of(values[target]);
+  written.seen_version += written.seen_version == written.storage->version++;
+}
+
+void record(const Step& step, const Values& values) {
+  bool needed = false;
+  for (const int index : step.sources) needed |= tensor_of(values[index]).requires_grad;
+  if (!needed) return;
+  const size_t first = values.size() - step.outputs.size();
+  nb::handle(hooks.record)(
+      step.call, values.tuple(step.sources.size(), [&](size_t i) { return step.sources[i]; }),
+      values.tuple(step.outputs.size(), [&](size_t i) { return first + i; }));
+}
+
+}  // namespace
+
+nb::object Route::run(std::span<PyObject* const> operands, bool recording) const {
+  Values values;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (!numbers[i]) {
+      values.push(nb::borrow(operands[i]));
+      continue;
+    }
+    values.push(allocate(*numbers[i]));
+    const TensorObject& number = tensor_of(values[i]);
+    if (!store_number(operands[i], number.layout->dtype, number.data)) return {};
+  }
+  for (const nb::object& constant : constants) values.push(constant);
+  if (target >= 0 && !can_overwrite(tensor_of(values[target]), steps[0], values)) return {};
+
+  for (const Step& step : steps) {
+    if (step.selection) {
+      launch(step, values, target);
+    } else {
+      values.push(make_view(values[step.sources[0]], step.outputs[0], step.offset, step.call));
+    }
+    if (recording && step.differentiable) record(step, values);
+    for (const int index : step.last_uses) values.drop(index);
+  }
+  if (results.size() == 1) return nb::borrow(values[results[0]]);
+  return values.tuple(results.size(), [&](size_t i) { return results[i]; });
+}
+
+}  // namespace tenon
