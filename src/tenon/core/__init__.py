@@ -1,0 +1,1 @@
+"""Tensors and what describes them. Nothing here computes."""

@@ -1,0 +1,91 @@
+"""Tensors as NumPy arrays and arrays as tensors, on the same memory."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from tenon import _runtime
+from tenon.core.dtypes import DType, as_dtype
+from tenon.core.layout import dense, strided
+
+if TYPE_CHECKING:
+    from tenon.core.tensor import Tensor
+
+# An array or a NumPy scalar. NumPy's own stubs lose track of which after almost any call.
+Array: TypeAlias = Any
+
+# The values of `Tensor._access`.
+WRITABLE, READ_ONLY, COPIED_VIEW = range(3)
+
+_DLPACK_UNSIGNED, _DLPACK_BFLOAT = 1, 4
+
+
+def array_of(x: Tensor, writable: bool = False) -> Array:
+    """An array on the memory of `x`. While a writable one lives, `x` is never packed and cached."""
+    layout = x._layout
+    if layout.numel == 0:
+        return np.empty(layout.shape, layout.dtype.numpy)
+    strides = [step * layout.dtype.itemsize for step in layout.strides]
+    loan = _runtime.Loan(x, writable)
+    return np.ndarray(layout.shape, layout.dtype.numpy, loan, -layout.extent()[0], strides)
+
+
+def tensor_on(array: Array) -> Tensor:
+    """A tensor on the memory of `array`, or on a copy if its bytes are swapped or misaligned."""
+    dtype = as_dtype(array.dtype.newbyteorder("=") if not array.dtype.isnative else array.dtype)
+    if not array.dtype.isnative or not array.flags.aligned or array.size == 0:
+        return tensor_from(array, dtype)
+    strides = tuple(step // dtype.itemsize for step in array.strides)
+    address = array.__array_interface__["data"][0]
+    layout = strided(dtype, array.shape, strides)
+    return _runtime.wrap(array, address, layout, array.flags.writeable)
+
+
+def tensor_from(array: Array, dtype: DType) -> Tensor:
+    """A row-major copy of `array`."""
+    result = _runtime.allocate(dense(dtype, array.shape))
+    fill(result, array)
+    return result
+
+
+def fill(x: Tensor, array: Array) -> None:
+    with np.errstate(all="ignore"):
+        np.copyto(array_of(x, writable=True), array, casting="unsafe")
+
+
+def export_dlpack(array: Array, **options: Any) -> object:
+    # PyTorch aborts on a negative stride.
+    if any(step < 0 for step in array.strides):
+        if options.get("copy") is False:
+            raise BufferError("A reversed view cannot be shared by DLPack. Use contiguous().")
+        array = array.copy()
+    if array.dtype.name != "bfloat16":
+        return array.__dlpack__(**options)
+    capsule = array.view(np.uint16).__dlpack__(**options)
+    _runtime.retag_dlpack(capsule, _DLPACK_UNSIGNED, _DLPACK_BFLOAT)
+    return capsule
+
+
+class _Capsule:
+    """Hands NumPy a capsule that was already asked for."""
+
+    def __init__(self, capsule: object) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return self.capsule
+
+
+def import_dlpack(source: Any) -> Array:
+    capsule = source
+    if hasattr(source, "__dlpack__"):
+        try:
+            capsule = source.__dlpack__(max_version=(1, 0))
+        except TypeError:
+            capsule = source.__dlpack__()
+    # NumPy reads DLPack, but has no bfloat16.
+    is_bfloat16 = _runtime.retag_dlpack(capsule, _DLPACK_BFLOAT, _DLPACK_UNSIGNED)
+    array = np.from_dlpack(_Capsule(capsule))
+    return array.view(as_dtype("bfloat16").numpy) if is_bfloat16 else array

@@ -1,0 +1,92 @@
+"""Tensors from Python's and other libraries' data."""
+
+from typing import Any
+
+import numpy as np
+
+from tenon.core import dtypes
+from tenon.core.arrays import Array, import_dlpack, tensor_from, tensor_on
+from tenon.core.device import Device, check_device
+from tenon.core.dtypes import DType, as_dtype
+from tenon.core.errors import ArgumentError, DTypeError, ShapeError
+from tenon.core.tensor import Tensor
+
+
+def tensor(
+    data: Any,
+    dtype: DType | None = None,
+    requires_grad: bool = False,
+    *,
+    device: Device | str | None = None,
+) -> Tensor:
+    """A copy of `data`. Python floats give float32, and arrays keep their dtype.
+
+    >>> tensor([[1, 2], [3, 4]])
+    tensor([[1, 2],
+            [3, 4]])
+    """
+    check_device(device)
+    if isinstance(data, Tensor):
+        result = data.detach().to(dtype or data.dtype, copy=True)
+    else:
+        array = _read(data)
+        if dtype is None and array.dtype == np.float64 and _is_plain(data):
+            dtype = dtypes.get_default_dtype()
+        result = tensor_from(array, as_dtype(dtype or array.dtype.name))
+    return result.requires_grad_() if requires_grad else result
+
+
+def _read(data: Any) -> Array:
+    if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
+        return import_dlpack(data)
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise ShapeError("tensor: the rows have different lengths. Pad them to one.") from None
+    if array.dtype.kind not in "biuf" and array.dtype != dtypes.bfloat16.numpy:
+        raise DTypeError(
+            f"tensor: the data holds {array.dtype} values. Give real numbers that fit 64 bits."
+        )
+    return array
+
+
+def _is_plain(data: Any) -> bool:
+    """Whether the first number in nested sequences is Python's own."""
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return type(data) in (float, int, bool, list, tuple, range)
+
+
+def asarray(data: Any, dtype: DType | None = None, *, device: Device | str | None = None) -> Tensor:
+    """`data` as a tensor, on the same memory if it is an array or a tensor of that dtype."""
+    check_device(device)
+    if not isinstance(data, Tensor):
+        if not hasattr(data, "__dlpack__"):
+            return tensor(data, dtype)
+        array = _read(data)
+        if dtype is not None and array.dtype != as_dtype(dtype).numpy:
+            return tensor(array, dtype)
+        data = tensor_on(array)
+    result: Tensor = data.to(dtype or data.dtype)
+    return result
+
+
+def from_numpy(array: Array) -> Tensor:
+    """A tensor on the memory of a NumPy array."""
+    if not isinstance(array, np.ndarray):
+        raise ArgumentError(f"from_numpy: got a {type(array).__name__}. Use tensor() for that.")
+    return tensor_on(array)
+
+
+def from_dlpack(source: Any) -> Tensor:
+    """A tensor on the memory of another library's array, or of a DLPack capsule."""
+    if isinstance(source, Tensor):
+        return source.detach()
+    if not hasattr(source, "__dlpack__") and type(source).__name__ != "PyCapsule":
+        raise ArgumentError(f"from_dlpack: a {type(source).__name__} has no DLPack. Use tensor().")
+    return tensor_on(source if isinstance(source, np.ndarray) else import_dlpack(source))
+
+
+def is_tensor(value: object) -> bool:
+    """Whether `value` is a tensor."""
+    return isinstance(value, Tensor)

@@ -1,0 +1,132 @@
+"""Element types, and how they combine."""
+
+import builtins
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tenon import _runtime
+from tenon.core.errors import DTypeError
+
+
+class DType:
+    """The type of a tensor's elements, such as `tenon.float32`."""
+
+    def __init__(self, name: str, code: int) -> None:
+        self.name = name
+        self.code = code
+        self.numpy: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+        self.itemsize = self.numpy.itemsize
+        self.is_floating_point = "float" in name
+        # Booleans, then integers, then floats.
+        self.category = 2 if self.is_floating_point else int(name != "bool")
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Lets NumPy take a Tenon dtype wherever it takes its own."""
+        return self.numpy
+
+    def __repr__(self) -> str:
+        return f"tenon.{self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
+
+# In the order of the runtime's `DType`.
+_NAMES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"
+DTYPES = tuple(DType(name, code) for code, name in enumerate(_NAMES.split()))
+bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64 = DTYPES
+
+INTEGRAL = DTYPES[:6]
+INTEGERS = DTYPES[1:6]
+NUMBERS = DTYPES[1:]
+FLOATS = DTYPES[6:]
+HALVES = (float16, bfloat16)
+
+_BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES}
+_default = float32
+
+
+def as_dtype(value: Any) -> DType:
+    """The dtype that `value` names: Tenon's own, NumPy's, a Python type or a string."""
+    if isinstance(value, DType):
+        return value
+    try:
+        return _BY_NUMPY[np.dtype("no dtype" if value is None else value)]
+    except (KeyError, TypeError, ValueError):
+        names = ", ".join(dtype.name for dtype in DTYPES)
+        raise DTypeError(f"Tenon has no dtype {value!s}. Convert to one of {names}.") from None
+
+
+def get_default_dtype() -> DType:
+    """The dtype that Python floats and new weights take."""
+    return _default
+
+
+def set_default_dtype(dtype: DType) -> None:
+    """Set the dtype that Python floats and new weights take."""
+    global _default
+    if dtype not in FLOATS:
+        raise DTypeError(f"set_default_dtype: {dtype} is not a floating dtype. Use one that is.")
+    _default = dtype
+    _runtime.forget_routes()
+
+
+def dtype_of_number(number: float) -> DType:
+    if isinstance(number, float):
+        return _default
+    return bool_ if isinstance(number, builtins.bool) else int64
+
+
+def widened(dtype: DType) -> DType:
+    """The dtype in which arithmetic on `dtype` is done."""
+    return float32 if dtype in HALVES else dtype
+
+
+def promote_types(a: DType, b: DType) -> DType:
+    """The narrowest dtype of the higher category that holds both `a` and `b`."""
+    if a is not b and a.category == b.category and a.itemsize == b.itemsize:
+        return float32 if a.is_floating_point else int16
+    return max(a, b, key=lambda dtype: dtype.code)
+
+
+def can_cast(source: DType, target: DType) -> builtins.bool:
+    """Whether a result of dtype `source` may be written into a tensor of dtype `target`."""
+    return source.category <= target.category
+
+
+@dataclass(frozen=True)
+class FloatInfo:
+    bits: int
+    eps: float
+    min: float
+    max: float
+    tiny: float
+
+
+@dataclass(frozen=True)
+class IntegerInfo:
+    bits: int
+    min: int
+    max: int
+
+
+def finfo(dtype: DType | None = None) -> FloatInfo:
+    """The limits of a floating dtype."""
+    dtype = as_dtype(dtype or _default)
+    if dtype not in FLOATS:
+        raise DTypeError(f"finfo: {dtype.name} is not a floating dtype. Use iinfo().")
+    info = ml_dtypes.finfo(dtype.numpy)
+    return FloatInfo(info.bits, *map(float, (info.eps, info.min, info.max, info.tiny)))
+
+
+def iinfo(dtype: DType) -> IntegerInfo:
+    """The limits of an integer dtype."""
+    dtype = as_dtype(dtype)
+    if dtype not in INTEGERS:
+        raise DTypeError(f"iinfo: {dtype.name} is not an integer dtype. Use finfo() for floats.")
+    info = np.iinfo(dtype.numpy)
+    return IntegerInfo(info.bits, info.min, info.max)

@@ -1,0 +1,98 @@
+"""Where a tensor's elements lie in memory."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+from tenon import _runtime
+from tenon.core.dtypes import DType
+from tenon.core.errors import ShapeError
+from tenon.core.shapes import MAX_RANK, Shape, Size
+
+_MOST_BYTES = 1 << 56
+
+
+class Layout(_runtime.Layout):
+    """A dtype, a shape, and strides in elements. The stride of an axis of size 1 means nothing.
+
+    Get one from `strided` or `dense`. They give the same object for the same values, which lets
+    caches compare layouts by identity.
+    """
+
+    def __init__(self, dtype: DType, shape: Shape, strides: Shape) -> None:
+        if any(size < 0 for size in shape):
+            raise ShapeError(f"the shape {shape} has a negative size. Use sizes of 0 or more.")
+        if len(shape) > MAX_RANK:
+            raise ShapeError(f"a tensor cannot have {len(shape)} axes. Use at most {MAX_RANK}.")
+        if math.prod(size or 1 for size in shape) * dtype.itemsize > _MOST_BYTES:
+            raise MemoryError(f"A tensor of shape {shape} is too large to address.")
+        super().__init__(dtype.code, shape, strides)
+        self.dtype = dtype
+        self.shape = Size(shape)
+        self.strides = strides
+        self.rank = len(shape)
+        self.numel = math.prod(shape)
+
+    def __repr__(self) -> str:
+        return f"{self.dtype.name}{list(self.shape)}"
+
+    def has_order(self, order: Sequence[int] | None = None) -> bool:
+        """Whether this is dense with its axes in `order`, by default row-major."""
+        return self.numel == 0 or self.matches(dense(self.dtype, self.shape, order))
+
+    def is_broadcast(self) -> bool:
+        return any(n > 1 and step == 0 for n, step in zip(self.shape, self.strides, strict=True))
+
+    def overlaps_itself(self) -> bool:
+        """Whether two elements may share an address."""
+        reach = 1
+        for step, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if size > 1 and step < reach and self.numel:
+                return True
+            reach += (size - 1) * step
+        return False
+
+    def compact(self, dtype: DType | None = None, shape: Sequence[int] | None = None) -> "Layout":
+        """A dense layout whose axes are in the same order as this one's."""
+        order = None if self.is_broadcast() or self.has_order() else self.order()
+        return dense(dtype or self.dtype, self.shape if shape is None else shape, order)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def strided(dtype: DType, shape: Shape, strides: Shape) -> Layout:
+    return Layout(dtype, shape, strides)
+
+
+def dense(dtype: DType, shape: Sequence[int], order: Sequence[int] | None = None) -> Layout:
+    """`order` lists the axes from outermost in memory to innermost. The default is row-major."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order or range(len(shape))):
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return strided(dtype, tuple(shape), tuple(strides))
+
+
+def channels_last_order(rank: int) -> Shape:
+    return (0, *range(2, rank), 1) if rank > 2 else tuple(range(rank))
+
+
+def reshaped(layout: Layout, shape: Shape) -> Layout | None:
+    """The layout that shows the same elements in `shape`, or None if no strides can."""
+    if layout.has_order():
+        return dense(layout.dtype, shape)
+    # Each run is a stretch of axes that could be walked as one: its size and its stride.
+    runs: list[tuple[int, int]] = []
+    for size, step in zip(layout.shape, layout.strides, strict=True):
+        if size > 1 and runs and runs[-1][1] == size * step:
+            runs[-1] = (runs[-1][0] * size, step)
+        elif size > 1:
+            runs.append((size, step))
+    strides, left, step = [], 1, 1
+    for size in reversed(shape):
+        if left == 1 and size > 1:
+            left, step = runs.pop()
+        if left % size:
+            return None
+        strides.append(step)
+        left, step = left // size, step * size
+    return strided(layout.dtype, shape, tuple(reversed(strides)))

@@ -1,0 +1,86 @@
+"""Arithmetic on shapes and axes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tenon.core.errors import ArgumentError, IndexingError, ShapeError
+
+Shape = tuple[int, ...]
+
+MAX_RANK = 32
+
+
+class Size(tuple[int, ...]):
+    """The shape of a tensor."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        return math.prod(self)
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
+    """The shape that all of `shapes` broadcast to."""
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if size == result[axis] or size == 1:
+                continue
+            if result[axis] != 1:
+                listed = " and ".join(str(tuple(shape)) for shape in shapes)
+                raise ShapeError(
+                    f"shapes {listed} do not broadcast. Counted from the last axis, "
+                    "sizes must be equal, or 1."
+                )
+            result[axis] = size
+    return tuple(result)
+
+
+def wrap_axis(dim: int, rank: int) -> int:
+    """`dim` counted from the front. A tensor with no axes answers to 0 and -1."""
+    count = max(rank, 1)
+    if not -count <= dim < count:
+        raise IndexingError(
+            f"axis {dim} is out of range for a tensor of rank {rank}. "
+            f"Use an axis from {-count} to {count - 1}."
+        )
+    return dim % count
+
+
+def wrap_axes(dims: Sequence[int], rank: int) -> Shape:
+    axes = tuple(wrap_axis(dim, rank) for dim in dims)
+    if len(set(axes)) < len(axes):
+        raise ShapeError(f"the axes {tuple(dims)} name one axis twice. List each once.")
+    return axes
+
+
+def replaced(shape: Sequence[int], dim: int, *sizes: int) -> Shape:
+    """`shape` with `sizes` in the place of axis `dim`."""
+    return (*shape[:dim], *sizes, *shape[dim + 1 :])
+
+
+def as_integer(value: Any) -> int:
+    try:
+        return int(value.__index__())
+    except (AttributeError, TypeError):
+        raise ArgumentError(f"{value!r} is not an integer. Convert it with int().") from None
+
+
+def as_integers(value: Any) -> Shape:
+    """A tuple from one integer, from a sequence of them, or from `*args` holding either."""
+    if not isinstance(value, tuple | list | range) and not getattr(value, "ndim", 0):
+        return (as_integer(value),)
+    if len(value) == 1:
+        return as_integers(value[0])
+    return tuple(map(as_integer, value))
+
+
+def per_axis(value: int | Sequence[int], rank: int, name: str, least: int = 1) -> Shape:
+    """An option of a window, given once or for each of `rank` axes."""
+    values = as_integers(value)
+    if len(values) not in (1, rank):
+        raise ArgumentError(f"{name} is {value}. Give one integer, or {rank} of them.")
+    if any(item < least for item in values):
+        raise ArgumentError(f"{name} is {value}. Use at least {least}.")
+    return values * (rank // len(values))

@@ -1,0 +1,269 @@
+"""The tensor: what it is, and how it meets Python. Its arithmetic comes from the op table."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self, overload
+
+import numpy as np
+
+from tenon import _runtime
+from tenon.core import dtypes, errors
+from tenon.core.arrays import WRITABLE, Array, array_of, export_dlpack, tensor_from
+from tenon.core.device import Device, MemoryFormat
+from tenon.core.dtypes import DType
+from tenon.core.errors import ArgumentError, AutogradError, DTypeError, ShapeError
+from tenon.core.layout import channels_last_order
+from tenon.core.methods import Methods
+from tenon.core.shapes import Shape, Size, wrap_axis
+
+if TYPE_CHECKING:
+    from tenon.dispatch.tape import Node
+
+_CPU = Device("cpu")
+_DLPACK_CPU = (1, 0)
+
+
+class Tensor(Methods):
+    """A strided view of memory, with a place in the autograd graph. Make one with `tenon.tensor`."""
+
+    # Makes `array + tensor` a tensor.
+    __array_priority__ = 1000
+    _grad: Tensor | None = None
+    _retains_grad = False
+    # What this tensor was before its shape was changed in place. Older views look into that.
+    _former: Tensor | None = None
+
+    def __new__(cls, data: Any = ()) -> Self:
+        if isinstance(data, int):
+            raise ArgumentError("Tensor: takes values, not a size. Use tenon.zeros(size).")
+        return _runtime.alias(tensor_from(np.asarray(data), dtypes.get_default_dtype()), cls)
+
+    @property
+    def shape(self) -> Size:
+        return self._layout.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._layout.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._layout.rank
+
+    @property
+    def device(self) -> Device:
+        return _CPU
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel() * self.element_size()
+
+    @overload
+    def size(self) -> Size: ...
+    @overload
+    def size(self, dim: int) -> int: ...
+    def size(self, dim: int | None = None) -> Size | int:
+        return self.shape if dim is None else self.shape[self._axis(dim)]
+
+    @overload
+    def stride(self) -> Shape: ...
+    @overload
+    def stride(self, dim: int) -> int: ...
+    def stride(self, dim: int | None = None) -> Shape | int:
+        return self._layout.strides if dim is None else self._layout.strides[self._axis(dim)]
+
+    def _axis(self, dim: int) -> int:
+        if self.ndim == 0:
+            raise errors.IndexingError(f"a tensor with no axes has no axis {dim}. Leave it out.")
+        return wrap_axis(dim, self.ndim)
+
+    def dim(self) -> int:
+        return self._layout.rank
+
+    def numel(self) -> int:
+        return self._layout.numel
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    def data_ptr(self) -> int:
+        return self._address
+
+    def is_floating_point(self) -> bool:
+        return self.dtype.is_floating_point
+
+    def is_contiguous(self, memory_format: MemoryFormat = MemoryFormat.contiguous_format) -> bool:
+        row_major = memory_format is MemoryFormat.contiguous_format
+        return self._layout.has_order(None if row_major else channels_last_order(self.ndim))
+
+    # Autograd.
+
+    @property
+    def requires_grad(self) -> bool:
+        if self._stale:
+            self._refresh()
+        return self._requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, value: bool) -> None:
+        self.requires_grad_(value)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Choose whether gradients are computed for this leaf."""
+        if requires_grad and not self.dtype.is_floating_point:
+            raise DTypeError(f"a tensor of {self.dtype.name} has no gradient. Use a floating dtype.")
+        if self.is_leaf:
+            self._requires_grad = bool(requires_grad)
+            if requires_grad:
+                _runtime.link(self, None, None)
+        elif not requires_grad:
+            raise AutogradError("only a leaf can stop requiring a gradient. Use detach().")
+        _runtime.taint()
+        return self
+
+    @property
+    def grad_fn(self) -> Node | None:
+        """The node of the autograd graph that made this tensor."""
+        return self._edge[0] if self.requires_grad and self._edge else None
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.grad_fn is None
+
+    @property
+    def grad(self) -> Tensor | None:
+        """What `backward` has added up for this tensor."""
+        return self._grad
+
+    @grad.setter
+    def grad(self, value: Tensor | None) -> None:
+        if value is not None:
+            if not isinstance(value, Tensor) or value.dtype is not self.dtype:
+                raise DTypeError(f"grad must be None or a tensor of {self.dtype.name}. Convert it.")
+            if value.shape != self.shape:
+                raise ShapeError(f"grad has shape {value.shape}. Give it the shape {self.shape}.")
+        self._grad = value
+
+    def detach(self) -> Tensor:
+        """The same memory, outside the autograd graph."""
+        return _runtime.alias(self, Tensor)
+
+    def detach_(self) -> Self:
+        """Take this tensor out of the autograd graph."""
+        self._edge, self._requires_grad = None, False
+        _runtime.link(self, None, None)
+        return self
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        if not isinstance(value, Tensor) or (self.requires_grad and not value.is_floating_point()):
+            raise DTypeError("data must be a tensor, and floating if it has a gradient. Convert it.")
+        if self._storage_id != value._storage_id:
+            _runtime.link(self, None, None)
+        _runtime.rebind(self, value)
+
+    # Values.
+
+    def numpy(self) -> Array:
+        """An array on the same memory. It is read-only if this tensor requires a gradient."""
+        return array_of(self, self._access == WRITABLE and not self.requires_grad)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype=dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        if self.requires_grad:
+            raise BufferError("A tensor that requires a gradient cannot be shared. Use detach().")
+        return export_dlpack(self.numpy(), **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def tolist(self) -> Any:
+        return array_of(self).tolist()
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.numel() != 1:
+            raise ShapeError(
+                f"a tensor of shape {self.shape} is not one number. "
+                "Reduce it first, with sum(), any() or all() for instance."
+            )
+        return array_of(self).item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.is_floating_point or self.numel() != 1:
+            raise DTypeError("only a tensor of one integer can serve as an integer. Use int().")
+        return int(self.item())
+
+    def __len__(self) -> int:
+        if self.ndim == 0:
+            raise ArgumentError("a tensor with no axes has no length. Use item().")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __contains__(self, value: Tensor | float) -> bool:
+        return bool(self.eq(value).any())
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    # Text and copies.
+
+    def __repr__(self) -> str:
+        array = array_of(self)
+        values = array.astype(np.float32) if self.dtype in dtypes.HALVES else array
+        parts = [
+            np.array2string(
+                values, precision=4, separator=", ", prefix="tensor(", floatmode="maxprec_equal"
+            )
+        ]
+        if self.numel() == 0 and self.ndim > 1:
+            parts.append(f"size={self.shape}")
+        implied = (dtypes.get_default_dtype(), dtypes.int64, dtypes.bool_)
+        if self.dtype not in implied[: 3 if self.numel() else 1]:
+            parts.append(f"dtype={self.dtype}")
+        if self.requires_grad:
+            parts.append(f"grad_fn={self.grad_fn}" if self.grad_fn else "requires_grad=True")
+        return f"tensor({', '.join(parts)})"
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item() if self.ndim == 0 or specification else str(self), specification)
+
+    def _state(self) -> dict[str, Any]:
+        """The attributes that a copy keeps: the user's own, and the gradient."""
+        return {k: v for k, v in vars(self).items() if k == "_grad" or not k.startswith("_")}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return rebuild, (type(self), array_of(self).copy(), self.requires_grad), self._state()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        result = memo[id(self)] = _runtime.alias(self.detach().clone(), type(self))
+        vars(result).update(copy.deepcopy(self._state(), memo))
+        return result.requires_grad_(self.requires_grad)
+
+
+def rebuild(kind: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
+    """Pickles call this by name, so it must keep its name, its module and its arguments."""
+    values = tensor_from(array, dtypes.as_dtype(array.dtype))
+    return _runtime.alias(values, kind).requires_grad_(requires_grad)
+
+
+_runtime.set_types(Tensor, DType, errors.from_runtime)

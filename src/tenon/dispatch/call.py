@@ -1,0 +1,126 @@
+"""An op resolved for one signature, and the cache of such calls."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tenon import _runtime
+from tenon.core.dtypes import DType
+from tenon.core.layout import Layout
+from tenon.dispatch.flags import Flags, budget
+
+if TYPE_CHECKING:
+    from tenon.dispatch.primitive import Primitive
+
+# Roughly what a call weighs in Python objects and in its kernel's tables.
+_CALL_BYTES = 4096
+
+
+class Call:
+    """All that follows from an op, its operands' layouts, its attributes and the flags."""
+
+    def __init__(
+        self,
+        op: Primitive[Any],
+        inputs: Sequence[Layout],
+        attributes: dict[str, Any],
+        outputs: Sequence[Layout],
+        flags: Flags,
+        *,
+        offset: int = 0,
+        in_place: bool = False,
+    ) -> None:
+        self.op, self.attributes, self.flags = op, attributes, flags
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
+        # For a view, the bytes from its operand's first element to its own.
+        self.offset = offset
+        self.in_place = in_place
+        self.differentiable = op.gradients is not None and outputs[0].dtype.is_floating_point
+        self.saves = op.gradients.saves(len(inputs)) if op.gradients else ()
+
+    @property
+    def name(self) -> str:
+        """The op's name, with the number of spatial axes if it has any: `conv2d`."""
+        return self.op.label.format(self.inputs[0].rank - 2 if self.inputs else 0)
+
+    @functools.cached_property
+    def is_empty(self) -> bool:
+        return any(layout.numel == 0 for layout in self.inputs + self.outputs)
+
+    @functools.cached_property
+    def selection(self) -> _runtime.Selection | None:
+        """The runtime's answer, or None where it is not asked."""
+        if self.op.is_view or self.flags.reference or self.is_empty:
+            return None
+        attributes = {
+            name: int(value) if isinstance(value, bool) else value
+            for name, value in self.attributes.items()
+            if value is not None and not isinstance(value, DType)
+        }
+        backends = list(_runtime.Backend)[0 if self.flags.use_onednn else 1 :]
+        selection = _runtime.Selection(
+            self.op.name,
+            self.inputs,
+            self.outputs,
+            attributes,
+            self.flags.threads,
+            self.in_place,
+            self.flags.ignore_cost,
+            backends,
+        )
+        cache.charge(selection.footprint)
+        return selection
+
+    @property
+    def kernel(self) -> _runtime.Selection | None:
+        return self.selection or None
+
+    @functools.cached_property
+    def backend(self) -> str:
+        return self.kernel.backend.name if self.kernel else "reference"
+
+    @functools.cached_property
+    def reason(self) -> str:
+        """Why the backends that are preferred to `backend` do not run this call."""
+        if self.selection is None:
+            return "reference=True" if self.flags.reference else "a tensor is empty"
+        if self.backend == "reference":
+            return self.selection.refusals[-1][1]
+        if not self.flags.use_onednn:
+            return "oneDNN is switched off"
+        if not _runtime.kernel_names(_runtime.Backend.onednn):
+            return "this Tenon was built without oneDNN"
+        return "".join(reason for _, reason in self.selection.refusals)
+
+
+class CallCache(dict[tuple[Any, ...], Call]):
+    """Calls by signature. It starts afresh when their kernels outgrow the budget."""
+
+    size = 0
+
+    def add(self, key: tuple[Any, ...], call: Call) -> Call:
+        self.charge(_CALL_BYTES)
+        self[key] = call
+        return call
+
+    def charge(self, size: int) -> None:
+        if self.size + size > budget.kernels:
+            self.forget()
+        self.size += size
+
+    def forget(self) -> None:
+        self.clear()
+        self.size = 0
+        _runtime.forget_routes()
+
+
+cache = CallCache()
+
+
+def empty_cache() -> None:
+    """Drop the cached kernels and packed weights, and give idle memory back to the system."""
+    cache.forget()
+    _runtime.clear_weight_cache()
+    _runtime.release_idle_memory()

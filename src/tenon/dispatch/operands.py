@@ -1,0 +1,94 @@
+"""Turns a primitive's arguments into tensors of the dtypes that its kernels expect."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from tenon import _runtime
+from tenon.core import dtypes
+from tenon.core.dtypes import DType
+from tenon.core.errors import DTypeError
+from tenon.core.layout import dense
+from tenon.core.tensor import Tensor
+from tenon.dispatch.launch import state
+from tenon.dispatch.parameters import as_tensor
+from tenon.dispatch.promotion import result_type
+
+if TYPE_CHECKING:
+    from tenon.dispatch.primitive import Primitive
+
+# All of these promote to `result_type`. "arithmetic" also keeps a Python number in float32 beside
+# half data. "real" does that, and lifts integers to the default float. "comparison" moves to int64
+# for an integer that the data's dtype cannot hold, which would otherwise wrap around.
+Promotion = Literal["plain", "arithmetic", "real", "comparison"]
+
+_ROLES = {
+    "Array": "data",
+    "Tensor": "data",
+    "Indices": "index",
+    "Mask": "mask",
+    "Statistic": "statistic",
+}
+
+
+def roles_of(annotations: dict[str, str]) -> dict[str, str]:
+    """The role of each parameter that is an operand. The others are attributes."""
+    kinds = {name: text.removesuffix(" | None") for name, text in annotations.items()}
+    return {k: _ROLES[kind] for k, kind in kinds.items() if kind in _ROLES and k != "return"}
+
+
+def prepare(op: Primitive[Any], arguments: dict[str, Any]) -> tuple[list[Tensor], dict[str, Any]]:
+    """The operands, and the attributes. An operand that is None is left out."""
+    given = [
+        (role, x)
+        for name, role in op.roles.items()
+        for x in (arguments[name] if name == op.parameters.variadic else [arguments[name]])
+        if x is not None
+    ]
+    attributes = {name: value for name, value in arguments.items() if name not in op.roles}
+    data = [x for role, x in given if role == "data"]
+    dtype = _common_dtype(op, data) if data else dtypes.int64
+    return [_converted(op, role, x, dtype) for role, x in given], attributes
+
+
+def _common_dtype(op: Primitive[Any], data: list[Any]) -> DType:
+    if op.promotion is None:
+        dtype = as_tensor(data[0]).dtype
+        if any(as_tensor(x).dtype is not dtype for x in data):
+            names = " and ".join(dict.fromkeys(x.dtype.name for x in data))
+            raise DTypeError(f"the operands are {names}. Convert them to one dtype with to().")
+    else:
+        dtype = result_type(*data)
+    if op.promotion == "real" and not dtype.is_floating_point:
+        dtype = dtypes.get_default_dtype()
+    if dtype in dtypes.INTEGERS[:-1]:
+        limits = np.iinfo(dtype.numpy)
+        if any(type(x) is int and not limits.min <= x <= limits.max for x in data):
+            _runtime.taint()
+            dtype = dtypes.int64 if op.promotion == "comparison" else dtype
+    if dtype not in op.dtypes:
+        names = ", ".join(allowed.name for allowed in op.dtypes)
+        raise DTypeError(f"does not take {dtype.name}. Convert with to(), to one of {names}.")
+    return dtype
+
+
+def _converted(op: Primitive[Any], role: str, x: Tensor | float, dtype: DType) -> Tensor:
+    if not isinstance(x, Tensor):
+        wide = op.promotion in ("arithmetic", "real")
+        number = _runtime.scalar(x, dense(dtypes.widened(dtype) if wide else dtype, ()))
+        if state.recording:
+            state.recording.numbers.append(number)
+        return number
+    if role == "index":
+        if x.dtype not in dtypes.INTEGERS:
+            raise DTypeError(f"the indices are {x.dtype.name}. Convert them with long().")
+        dtype = dtypes.int64
+    elif role == "mask":
+        if x.dtype is not dtypes.bool_:
+            raise DTypeError(f"the condition is {x.dtype.name}. Compare it, or use bool().")
+        return x
+    elif role == "statistic":
+        dtype = dtypes.widened(dtype)
+    return x if x.dtype is dtype else x.to(dtype)

@@ -1,0 +1,221 @@
+"""Ops that the runtime knows: primitives, fused ops and views."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar, Unpack
+
+import numpy as np
+
+from tenon import _runtime
+from tenon.core import dtypes
+from tenon.core.arrays import Array, array_of, tensor_from
+from tenon.core.layout import Layout
+from tenon.core.tensor import Tensor
+from tenon.dispatch import operands, routes, writes
+from tenon.dispatch.call import Call, cache
+from tenon.dispatch.flags import changed_flags
+from tenon.dispatch.gradients import Gradients, Rule
+from tenon.dispatch.launch import execute, unobserved
+from tenon.dispatch.op import Op, Options, R
+from tenon.dispatch.tape import is_recording, record
+
+G = TypeVar("G", bound=Rule)
+
+# From the operands' layouts, and the attributes by name, to the layout of each output.
+LayoutRule = Callable[..., Any]
+
+
+class PrimitiveOptions(Options, total=False):
+    # How operands of different dtypes meet. The default is to refuse them.
+    promotion: operands.Promotion
+    # Which operand the kernel may overwrite as it goes. The default is none.
+    overwrites: Literal["any", "first"]
+    # The name in profiles, where {} is the number of spatial axes.
+    label: str
+    # For sums that may cancel: from the reference's arguments to each output's largest term.
+    terms: Callable[..., Any]
+
+
+class Primitive(Op[R]):
+    """An op with a native kernel. Its function is its reference, in NumPy."""
+
+    is_view = False
+    inverse: Callable[..., Tensor] | None = None
+
+    def __init__(
+        self, function: Callable[..., Any], rule: LayoutRule, **options: Unpack[PrimitiveOptions]
+    ) -> None:
+        super().__init__(function, **options)  # type: ignore[misc]
+        self.rule = rule
+        self.label = options.get("label", self.name)
+        self.promotion, self.terms = options.get("promotion"), options.get("terms")
+        self.overwrites = options.get("overwrites")
+        self.gradients: Gradients | None = None
+        self.roles = operands.roles_of(self.parameters.annotations)
+        if self.promotion:
+            self._number_operands = len(self.roles)
+        if self.in_place:
+            self.in_place._number_operands = self._number_operands
+
+    def gradient(self, first: G, *others: Rule | None) -> G:
+        """Give a gradient rule for each operand. See `tenon.dispatch.gradients`."""
+        self.gradients = Gradients(list(self.roles), [first, *others], joint=False)
+        return first
+
+    def joint_gradient(self, rule: G) -> G:
+        """Give one rule that returns the gradients of all the operands."""
+        self.gradients = Gradients(list(self.roles), [rule], joint=True)
+        return rule
+
+    def resolve(
+        self, inputs: Sequence[Tensor], attributes: dict[str, Any], target: Tensor | None = None
+    ) -> Call:
+        layouts, flags = [x._layout for x in inputs], _runtime.current_flags()
+        into = target is not None and (target._layout, any(x is target for x in inputs))
+        # Equal attributes may differ in meaning: 1, 1.0 and True, or 0.0 and -0.0.
+        key = (self, repr(attributes), id(flags), into, *layouts)
+        if call := cache.get(key):
+            return call
+        if into:
+            call = Call(self, layouts, attributes, into[:1], flags, in_place=into[1])
+        else:
+            call = self.make_call(layouts, attributes)
+        return cache.add(key, call)
+
+    def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> Call:
+        outputs = self.rule(*layouts, **attributes)
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        return Call(self, layouts, attributes, outputs, _runtime.current_flags())
+
+    def apply(self, arguments: dict[str, Any]) -> Any:
+        inputs, attributes = operands.prepare(self, arguments)
+        return self.launch(self.resolve(inputs, attributes), inputs)
+
+    def launch(self, call: Call, inputs: Sequence[Tensor]) -> Any:
+        recording = is_recording(inputs)
+        outputs = [_runtime.allocate(layout) for layout in call.outputs]
+        execute(call, inputs, outputs)
+        routes.note(call, inputs, outputs)
+        if recording and call.differentiable:
+            record(call, inputs, outputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def write(self, arguments: dict[str, Any], target: Tensor) -> Tensor:
+        writes.check_writable(target)
+        inputs, attributes = operands.prepare(self, arguments)
+        call = self.resolve(inputs, attributes)
+        writes.check_fits(target, call.outputs[0], self.name)
+        builds_on_target = any(x is target for x in inputs)
+        if recording := is_recording([*inputs, target]):
+            _runtime.taint()
+            needed = {place for operand, place in call.saves if inputs[operand]._requires_grad}
+            inputs = [
+                x.clone() if place in needed and _runtime.overlaps(x, target) else x
+                for place, x in enumerate(inputs)
+            ]
+        if call.outputs[0].dtype is not target.dtype or not self._can_overwrite(inputs, target):
+            return target.copy_(self.launch(self.resolve(inputs, attributes), inputs))
+
+        call = self.resolve(inputs, attributes, target)
+        execute(call, inputs, [target])
+        routes.note(call, inputs, [target], writes=True)
+        _runtime.set_version(target, target.version + 1)
+        if recording:
+            value = target.detach()
+            if call.differentiable and any(x._requires_grad for x in inputs):
+                record(call, inputs, [value])
+            writes.rebase(target, value, builds_on_target)
+        return target
+
+    def _can_overwrite(self, inputs: Sequence[Tensor], target: Tensor) -> bool:
+        allowed = {"any": len(inputs), "first": 1, None: 0}[self.overwrites]
+        return all(
+            place < allowed if x is target else not _runtime.overlaps(x, target)
+            for place, x in enumerate(inputs)
+        )
+
+    def reference(self, call: Call, inputs: Sequence[Tensor]) -> Sequence[Array]:
+        """The outputs as NumPy computes them, with every float as a float64."""
+        return self.evaluate([exact_values(x) for x in inputs], call.attributes)
+
+    def evaluate(self, arrays: Sequence[Array], attributes: dict[str, Any]) -> Sequence[Array]:
+        with np.errstate(all="ignore"):
+            return [self.function(*arrays, **attributes)]
+
+
+def exact_values(x: Tensor) -> Array:
+    """A copy of `x`, as float64 if it is floating."""
+    with np.errstate(invalid="ignore"):
+        return array_of(x).astype(np.float64 if x.is_floating_point() else x.dtype.numpy)
+
+
+class Fused(Primitive[R]):
+    """A composite that also has a kernel. Its function is its decomposition into other ops.
+
+    That is its reference. It is also what autograd records, unless the op has gradient rules.
+    """
+
+    def launch(self, call: Call, inputs: Sequence[Tensor]) -> Any:
+        if self.gradients or not is_recording(inputs):
+            return super().launch(call, inputs)
+        results = self._decompose(inputs, call.attributes)
+        results = [x.to(layout.dtype) for x, layout in zip(results, call.outputs, strict=True)]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _decompose(self, inputs: Sequence[Tensor], attributes: dict[str, Any]) -> Sequence[Tensor]:
+        result = self.function(*inputs, **attributes)
+        return result if isinstance(result, tuple) else [result]
+
+    def evaluate(self, arrays: Sequence[Array], attributes: dict[str, Any]) -> Sequence[Array]:
+        with unobserved(), changed_flags(reference=True, autocast=None):
+            inputs = [tensor_from(array, dtypes.as_dtype(array.dtype)) for array in arrays]
+            return [array_of(x) for x in self._decompose(inputs, attributes)]
+
+
+class View(Primitive[Tensor]):
+    """An op that moves no data. Its rule gives a layout, and an offset in elements.
+
+    The rule gives None where no strides can show the result, which is then a view of a copy.
+    """
+
+    is_view = True
+
+    def apply(self, arguments: dict[str, Any]) -> Tensor:
+        (x,), attributes = operands.prepare(self, arguments)
+        if self.rule(x._layout, **attributes) is None:
+            x = x.contiguous()
+        call, recording = self.resolve([x], attributes), is_recording([x])
+        result = _runtime.view(x, call.outputs[0], call.offset, call)
+        routes.note(call, [x], [result])
+        if recording:
+            record(call, [x], [result])
+        return result
+
+    def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> Call:
+        layout, offset = self.rule(*layouts, **attributes)
+        offset = offset * layout.dtype.itemsize if layout.numel else 0
+        return Call(self, layouts, attributes, [layout], _runtime.current_flags(), offset=offset)
+
+    def inverted_by(self, inverse: Callable[..., Tensor]) -> None:
+        """Give the function `(parent, value, **attributes)` that puts a view's value back."""
+        self.inverse = inverse
+
+
+def primitive(
+    rule: LayoutRule, **options: Unpack[PrimitiveOptions]
+) -> Callable[[Callable[..., Array]], Primitive[Tensor]]:
+    """Declare a primitive from its NumPy reference."""
+    return lambda function: Primitive(function, rule, **options)
+
+
+def fused(
+    rule: LayoutRule, **options: Unpack[PrimitiveOptions]
+) -> Callable[[Callable[..., R]], Fused[R]]:
+    """Declare an op with a kernel from its decomposition."""
+    return lambda function: Fused(function, rule, **options)
+
+
+def view(rule: LayoutRule, **options: Unpack[Options]) -> Callable[[Callable[..., Array]], View]:
+    """Declare a view from its NumPy reference."""
+    return lambda function: View(function, rule, **options)
