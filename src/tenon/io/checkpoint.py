@@ -1,0 +1,70 @@
+"""Saving and loading weights, and whole training states."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from io import TextIOBase
+from typing import Any, BinaryIO, TypeAlias
+
+from tenon.core.device import Device, check_device
+from tenon.core.errors import ArgumentError, ModelFileError
+from tenon.core.files import replace_atomically
+from tenon.core.tensor import Tensor
+from tenon.io.structure import flatten, unflatten
+from tenon.io.tensor_file import METADATA, read_tensors, write_tensors
+
+File: TypeAlias = str | os.PathLike[str] | BinaryIO
+
+_STRUCTURE = "tenon.checkpoint"
+
+
+def save(obj: Any, f: File) -> None:
+    """Write tensors, or dicts, lists and tuples of tensors and plain values, as safetensors.
+
+    `f` is a path or a binary file. A path is replaced atomically: a failure leaves the old file.
+    """
+    # Hugging Face's loaders ask for this mark of PyTorch's names and axis orders.
+    metadata = {"format": "pt"}
+    if _is_state_dict(obj):
+        tensors = obj
+    else:
+        tensors, metadata[_STRUCTURE] = flatten(obj)
+    with _opened(f, "save") as file:
+        write_tensors(file, tensors, metadata)
+
+
+def load(f: File, map_location: Device | str | None = None, *, weights_only: bool = True) -> Any:
+    """Read what `save` wrote, or any safetensors file as a dict of tensors.
+
+    It never runs code from the file, whatever `weights_only` is.
+    """
+    check_device(map_location)
+    with _opened(f, "load") as file:
+        tensors, metadata = read_tensors(file)
+        return unflatten(tensors, metadata[_STRUCTURE]) if _STRUCTURE in metadata else tensors
+
+
+def _is_state_dict(obj: Any) -> bool:
+    return isinstance(obj, Mapping) and all(
+        isinstance(name, str) and name != METADATA and isinstance(x, Tensor)
+        for name, x in obj.items()
+    )
+
+
+@contextlib.contextmanager
+def _opened(f: File, action: str) -> Iterator[BinaryIO]:
+    """The file to `action`. Its name leads the message of a `ModelFileError` from the block."""
+    try:
+        if isinstance(f, str | os.PathLike):
+            name = os.fspath(f)
+            with replace_atomically(f) if action == "save" else open(f, "rb") as file:
+                yield file
+        elif hasattr(f, "write") and not isinstance(f, TextIOBase):
+            name = str(getattr(f, "name", type(f).__name__))
+            yield f
+        else:
+            raise ArgumentError(
+                f"{action}: the file is a {type(f).__name__}. Give a path, or a binary file."
+            )
+    except ModelFileError as error:
+        raise ModelFileError(f"{name}: {error}") from None
