@@ -1,0 +1,200 @@
+"""Modules that hold other modules, or parameters, by position or by name."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from typing import Any, ClassVar, Generic, Self, TypeVar, overload
+
+from tenon.core.errors import ArgumentError, IndexingError
+from tenon.core.tensor import Tensor
+from tenon.nn.module import Module, Role
+from tenon.nn.parameter import Parameter
+
+T = TypeVar("T")
+
+
+class _List(Module, Generic[T]):
+    """A list of members, which are named by their positions."""
+
+    _role: ClassVar[Role] = Role.MODULE
+
+    def _items(self) -> dict[str, T]:
+        return self._members(self._role)
+
+    def _checked(self, item: Any) -> Any:
+        if not isinstance(item, Module):
+            raise ArgumentError(
+                f"{type(self).__name__}: got a {type(item).__name__}, which is not a module. "
+                "Give instances of Module, and unpack a list of them with *."
+            )
+        return item
+
+    def _name_at(self, index: int) -> str:
+        names = list(self._items())
+        if not -len(names) <= operator.index(index) < len(names):
+            raise IndexingError(
+                f"{type(self).__name__}: index {index} is out of range for {len(names)} items. "
+                "Use a smaller one."
+            )
+        return names[index]
+
+    def _renumber(self, items: list[T]) -> None:
+        for name in self._items():
+            delattr(self, name)
+        self.extend(items)
+
+    def _slice(self, items: dict[str, T]) -> Self:
+        return type(self)().extend(items.values())
+
+    def __len__(self) -> int:
+        return len(self._items())
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._items().values())
+
+    @overload
+    def __getitem__(self, index: int) -> T: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> T | Self:
+        if isinstance(index, slice):
+            return self._slice(dict(list(self._items().items())[index]))
+        item: T = vars(self)[self._name_at(index)]
+        return item
+
+    def __setitem__(self, index: int, item: T) -> None:
+        self._assign(self._name_at(index), self._checked(item), self._role)
+
+    def __delitem__(self, index: int | slice) -> None:
+        items = list(self)
+        del items[index]
+        self._renumber(items)
+
+    def __iadd__(self, items: Iterable[T]) -> Self:
+        return self.extend(items)
+
+    def __add__(self, items: Iterable[T]) -> Self:
+        return type(self)().extend([*self, *items])
+
+    def append(self, item: T) -> Self:
+        return self.extend([item])
+
+    def extend(self, items: Iterable[T]) -> Self:
+        position = len(self)
+        for item in [self._checked(item) for item in items]:
+            while str(position) in self._roles:
+                position += 1
+            self._assign(str(position), item, self._role)
+        return self
+
+    def insert(self, index: int, item: T) -> Self:
+        items = list(self)
+        items.insert(index, self._checked(item))
+        self._renumber(items)
+        return self
+
+    def pop(self, index: int = -1) -> T:
+        item = self[index]
+        del self[index]
+        return item
+
+
+class Sequential(_List[Module]):
+    """Modules that run in turn, each on the output of the last. A dict of them gives them names."""
+
+    def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
+        super().__init__()
+        if len(modules) == 1 and isinstance(modules[0], Mapping):
+            for name, module in modules[0].items():
+                self.add_module(name, module)
+        else:
+            self.extend(map(self._checked, modules))
+
+    def _slice(self, items: dict[str, Module]) -> Sequential:  # type: ignore[override]
+        return Sequential(items)
+
+    def forward(self, input: Any) -> Any:
+        members, wanted = vars(self), self._role
+        for name, role in self._roles.items():
+            if role is wanted:
+                input = members[name](input)
+        return input
+
+
+class ModuleList(_List[Module]):
+    """A list whose modules belong to the module that holds it."""
+
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        super().__init__()
+        self.extend(() if modules is None else modules)
+
+
+class ParameterList(_List[Tensor]):
+    """A list whose parameters belong to the module that holds it. Tensors become parameters."""
+
+    _role = Role.PARAMETER
+
+    def __init__(self, values: Iterable[Tensor] | None = None) -> None:
+        super().__init__()
+        self.extend(() if values is None else values)
+
+    def _checked(self, item: Any) -> Parameter:
+        return item if isinstance(item, Parameter) else Parameter(item)
+
+    def extra_repr(self) -> str:
+        return "\n".join(f"({name}): {x._layout}" for name, x in self._items().items())
+
+
+_Pairs = Mapping[str, Module] | Iterable[tuple[str, Module]]
+
+
+class ModuleDict(Module):
+    """A dict whose modules belong to the module that holds it."""
+
+    def __init__(self, modules: _Pairs | None = None) -> None:
+        super().__init__()
+        self.update(() if modules is None else modules)
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._modules)
+
+    def __contains__(self, key: str) -> bool:
+        return self._roles.get(key) is Role.MODULE
+
+    def __getitem__(self, key: str) -> Module:
+        if key not in self:
+            raise KeyError(key)
+        module: Module = vars(self)[key]
+        return module
+
+    def __setitem__(self, key: str, module: Module) -> None:
+        self.add_module(key, module)
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
+
+    def keys(self) -> KeysView[str]:
+        return self._modules.keys()
+
+    def values(self) -> ValuesView[Module]:
+        return self._modules.values()
+
+    def items(self) -> ItemsView[str, Module]:
+        return self._modules.items()
+
+    def update(self, modules: _Pairs) -> None:
+        for key, module in dict(modules).items():
+            self[key] = module
+
+    def pop(self, key: str) -> Module:
+        module = self[key]
+        delattr(self, key)
+        return module
+
+    def clear(self) -> None:
+        for key in self:
+            del self[key]
