@@ -1,0 +1,21 @@
+"""Image classifiers with torchvision's `state_dict` keys, their weights, and photos to feed them.
+
+The networks need only Tenon. Photos and the model hub need the `vision` extra.
+"""
+
+from tenon.vision.mobilenet import mobilenet_v2
+from tenon.vision.photos import PhotoError, read_photo
+from tenon.vision.resnet import resnet18, resnet34, resnet50, resnet101, resnext50_32x4d
+from tenon.vision.weights import pretrained
+
+__all__ = [
+    "PhotoError",
+    "mobilenet_v2",
+    "pretrained",
+    "read_photo",
+    "resnet18",
+    "resnet34",
+    "resnet50",
+    "resnet101",
+    "resnext50_32x4d",
+]
