@@ -1,0 +1,63 @@
+"""The `tenon` command.
+
+A subcommand is a module in `_COMMANDS`. Its docstring is its help, `add_arguments(parser)` declares
+its options, and `run(arguments)` returns the exit status.
+"""
+
+import argparse
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from tenon.cli import classify, info
+from tenon.cli.terminal import complain
+from tenon.core.errors import TenonError
+
+__all__ = ["main"]
+
+_COMMANDS = (classify, info)
+# A shell reports a process that a signal ended with this plus the signal's number.
+_SIGNALLED = 128
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tenon", description="Deep learning on CPUs.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in _COMMANDS:
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, and return its exit status: 1 for a failure, 2 for wrong usage."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            arguments = _parser().parse_args(argv)
+            return int(arguments.run(arguments))
+        finally:
+            _flush()
+    except KeyboardInterrupt:
+        return _SIGNALLED + signal.SIGINT
+    except BrokenPipeError:
+        return _SIGNALLED + signal.SIGPIPE
+    except (TenonError, OSError) as error:
+        complain(str(error))
+    except MemoryError:
+        complain("out of memory. Close other programs, or use a smaller model.")
+    return 1
+
+
+def _flush() -> None:
+    try:
+        print(end="", flush=True)
+    except OSError:
+        # Python flushes once more as it exits, and would report that failure too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise

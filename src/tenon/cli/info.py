@@ -1,0 +1,41 @@
+"""Show the CPU, and what Tenon uses of it."""
+
+import argparse
+import contextlib
+import platform
+from pathlib import Path
+
+import tenon
+from tenon import _runtime
+from tenon.cli.terminal import plain
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """This command has no options."""
+
+
+def run(arguments: argparse.Namespace) -> int:
+    flags, onednn = _runtime.current_flags(), _runtime.backend_facts(_runtime.Backend.onednn)
+    version = onednn.get("version", "not built")
+    facts = {
+        "Tenon": tenon.__version__,
+        "Python": platform.python_version(),
+        "CPU": _cpu_name(),
+        "instruction set": _runtime.instruction_set(),
+        "oneDNN": version if flags.use_onednn or not onednn else f"{version}, switched off",
+        "bfloat16": "on oneDNN" if onednn.get("bfloat16") == "yes" else "computed in float32",
+        "threads": str(flags.threads),
+        "package": str(Path(tenon.__file__).parent),
+    }
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        print(f"{name:{width}}  {plain(value)}")
+    return 0
+
+
+def _cpu_name() -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.machine()
