@@ -1,0 +1,63 @@
+"""Time Tenon beside its peers, and print the medians, their spread, the ratios and the targets."""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.harness import WorkerError, measure
+from benchmarks.rows import rows
+from tenon import get_num_threads
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", default="", metavar="PATTERN", help="a regex for rows' names")
+    parser.add_argument("--threads", type=int, default=get_num_threads())
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every round's time")
+    options = parser.parse_args(argv)
+    if min(options.threads, options.rounds) < 1:
+        parser.error("--threads and --rounds must be 1 or more")
+    try:
+        chosen = [row for row in rows() if re.search(options.only, row.name, re.IGNORECASE)]
+    except re.error as error:
+        parser.error(f"--only is not a regular expression: {error}")
+    if not chosen:
+        parser.error("--only matches none of the rows:\n" + "\n".join(row.name for row in rows()))
+
+    record = {"threads": options.threads, "rounds": options.rounds, "rows": {}}
+    memory, versions, failed = [], {}, False
+    print(report.TIME_HEADER, flush=True)
+    for row in chosen:
+        try:
+            timings = measure(row, options.threads, options.rounds)
+        except WorkerError as error:
+            print(f"{row.name}: {error}", file=sys.stderr)
+            failed = True
+            continue
+        print(*report.time_lines(row, timings), sep="\n", flush=True)
+        memory += report.memory_lines(row, timings) if row.weigh_memory else []
+        versions |= {entrant.library: timings[entrant.peer].version for entrant in row.entrants}
+        record["rows"][row.name] = {
+            peer: asdict(timing) | {"median": timing.median} for peer, timing in timings.items()
+        }
+        if options.json:
+            options.json.parent.mkdir(parents=True, exist_ok=True)
+            options.json.write_text(json.dumps(record, indent=2))
+    if memory:
+        print("", report.MEMORY_HEADER, *memory, sep="\n")
+    print(f"\nMedians of {options.rounds} rounds, ± half their range. Threads: {options.threads}.")
+    print(", ".join(f"{library} {version}" for library, version in versions.items()))
+    return int(failed)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,59 @@
+"""Results as Markdown tables."""
+
+from collections.abc import Iterator
+
+from benchmarks.harness import TENON, Row, Timing
+
+
+def _line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _header(*cells: str) -> str:
+    return f"{_line(*cells)}\n{'|---' * len(cells)}|"
+
+
+TIME_HEADER = _header("Row", TENON, "Peer", "Peer's time", "Tenon's speed", "Target", "Met")
+MEMORY_HEADER = _header("Peak memory (above the import)", TENON, "Peer", "Peer's memory", "Met")
+
+
+def _time(timing: Timing) -> str:
+    units = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6))
+    unit, size = next((pair for pair in units if timing.median >= pair[1]), units[-1])
+    return f"{timing.median / size:.3g} {unit} ±{timing.spread:.0%}"
+
+
+def _verdict(met: bool) -> str:
+    return "yes" if met else "**no**"
+
+
+def _peers(timings: dict[str, Timing]) -> Iterator[tuple[str, str, Timing]]:
+    for peer, timing in timings.items():
+        if peer != TENON:
+            yield peer, f"{peer}, {timing.variant}" if timing.variant else peer, timing
+
+
+def time_lines(row: Row, timings: dict[str, Timing]) -> Iterator[str]:
+    ours = timings[TENON]
+    if row.most_seconds is not None:
+        met = _verdict(ours.median < row.most_seconds)
+        yield _line(row.name, _time(ours), "", "", "", f"< {row.most_seconds} s", met)
+    for peer, title, theirs in _peers(timings):
+        speed, least = theirs.median / ours.median, row.speedups.get(peer)
+        target = (f"≥ {least:.2f}x", _verdict(speed >= least)) if least else ("", "")
+        yield _line(row.name, _time(ours), title, _time(theirs), f"{speed:.2f}x", *target)
+
+
+def memory_lines(row: Row, timings: dict[str, Timing]) -> Iterator[str]:
+    """The verdict leaves out what the import takes, which would favour the smaller library."""
+
+    def used(timing: Timing) -> int:
+        return timing.peak_bytes - timing.imported_bytes
+
+    def memory(timing: Timing) -> str:
+        return f"{timing.peak_bytes / 1e6:.0f} MB ({used(timing) / 1e6:.0f})"
+
+    ours = timings[TENON]
+    for _, title, theirs in _peers(timings):
+        met = _verdict(used(ours) <= used(theirs))
+        yield _line(row.name, memory(ours), title, memory(theirs), met)

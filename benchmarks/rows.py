@@ -1,0 +1,61 @@
+"""The rows of the table. A new row is a workload and an entry here; a new peer is an `Entrant`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from benchmarks import workloads
+from benchmarks.harness import TENON, Entrant, Row
+
+PYTORCH, COPY = "PyTorch", "memory copy"
+NETWORKS = {
+    "ResNet-18": "resnet18",
+    "ResNet-50": "resnet50",
+    "ResNeXt-50": "resnext50_32x4d",
+    "MobileNetV2": "mobilenet_v2",
+}
+SCANNED = 10**7
+SCANS = {
+    "one long axis": ([SCANNED], 0),
+    "short rows": ([SCANNED // 10, 10], 1),
+    "leading axis": ([1000, SCANNED // 1000], 0),
+    "(N, 1)": ([SCANNED, 1], 0),
+}
+
+
+def both(workload: Callable[..., Any], **options: Any) -> list[Entrant]:
+    return [
+        Entrant(TENON, "tenon", workload, options),
+        Entrant(PYTORCH, "torch", workload, options),
+    ]
+
+
+def both_layouts(workload: Callable[..., Any], **options: Any) -> list[Entrant]:
+    """PyTorch enters twice, and its faster layout counts."""
+    ours, theirs = both(workload, **options)
+    other = replace(theirs, variant="channels-last", options=options | {"channels_last": True})
+    return [ours, theirs, other]
+
+
+def rows() -> Iterator[Row]:
+    for title, network in NETWORKS.items():
+        for batch in (1, 16):
+            entrants = both_layouts(workloads.inference, network=network, batch=batch)
+            yield Row(f"inference, {title}, batch {batch}", entrants, {PYTORCH: 1.3})
+
+    for title, autograd in (("small op", False), ("small op, autograd", True)):
+        yield Row(title, both(workloads.small_op, autograd=autograd), {PYTORCH: 1 / 1.5})
+
+    yield Row("import tenon", [Entrant(TENON, "tenon", workloads.fresh_import)], most_seconds=0.3)
+
+    for title in ("ResNet-18", "ResNet-50", "MobileNetV2"):
+        entrants = both_layouts(workloads.training, network=NETWORKS[title], batch=16)
+        yield Row(f"training step, {title}, batch 16", entrants, {PYTORCH: 1.2}, weigh_memory=True)
+
+    copy = Entrant(COPY, "numpy", workloads.memory_copy, {"count": SCANNED})
+    for title, (shape, axis) in SCANS.items():
+        for direction in ("forward", "reverse", "backward"):
+            entrants = both(workloads.cumsum, shape=shape, axis=axis, direction=direction)
+            yield Row(f"cumsum, {title}, {direction}", [*entrants, copy], {PYTORCH: 2, COPY: 0.5})
+
+    yield Row("conv, cumsum, loss and SGD", both_layouts(workloads.cumsum_program), {PYTORCH: 3})

@@ -1,0 +1,45 @@
+"""One entrant's process. For each number of seconds that it reads, it times its call that long."""
+
+import importlib
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+
+def resident_bytes(field: str) -> int:
+    """From /proc, because the peak that `getrusage` gives starts at the parent's."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition(f"{field}:")[2].split()[0]) * 1024
+
+
+def seconds_per_call(call: Callable[[], object], duration: float) -> float:
+    """The clock is read after batches of growing size, so that it adds nothing to a short call."""
+    calls, start = 0, time.perf_counter()
+    while True:
+        batch = 1 + calls // 4
+        for _ in range(batch):
+            call()
+        calls += batch
+        if (elapsed := time.perf_counter() - start) >= duration:
+            return elapsed / calls
+
+
+def main() -> None:
+    # Whatever a library prints goes to standard error, clear of the replies.
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    name, module, workload, options = json.loads(sys.argv[1])
+    library = importlib.import_module(name)
+    ready = {"version": library.__version__, "imported_bytes": resident_bytes("VmRSS")}
+    call = getattr(importlib.import_module(module), workload)(library, **options)
+    print(json.dumps(ready), file=replies)
+    for line in sys.stdin:
+        seconds = seconds_per_call(call, float(line))
+        print(json.dumps([seconds, resident_bytes("VmHWM")]), file=replies)
+
+
+if __name__ == "__main__":
+    main()
