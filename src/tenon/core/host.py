@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +17,12 @@ def usable_cpus(root: Path = Path("/")) -> int:
     topology = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
     cores = {_read(root / topology.format(cpu)) or cpu for cpu in allowed}
     return max(1, min([len(cores), *_quotas(root)]))
+
+
+def is_tenon_command() -> bool:
+    """Whether this process was started as `tenon` or `python -m tenon`."""
+    count = len(sys.argv)
+    return count < len(sys.orig_argv) and Path(sys.orig_argv[-count]).name in ("tenon", "-mtenon")
 
 
 def _quotas(root: Path) -> Iterator[int]:

@@ -9,7 +9,7 @@ from typing import Any
 from tenon import _runtime
 from tenon.core.dtypes import HALVES, DType, bfloat16
 from tenon.core.errors import ArgumentError, DTypeError
-from tenon.core.host import usable_cpus
+from tenon.core.host import is_tenon_command, usable_cpus
 
 _MOST_THREADS = 1024
 
@@ -144,5 +144,11 @@ def _from_environment() -> Flags:
     return Flags(switch in on, False, int(threads) if threads else min(usable_cpus(), limit))
 
 
-_runtime.set_process_flags(_changed(_from_environment(), {}))
+try:
+    _runtime.set_process_flags(_changed(_from_environment(), {}))
+except ArgumentError as error:
+    # The package is imported before the command's own handling of errors can start.
+    if is_tenon_command():
+        raise SystemExit(f"tenon: {error}") from None
+    raise
 budget.set(1 << 30)
