@@ -76,6 +76,8 @@ class Key {
       return true;
     }
     add(tensor.layout_object);
+    // A fused op gives way to its decomposition only if its own operands need gradients.
+    add(tensor.requires_grad);
     return add_operand(value);
   }
 

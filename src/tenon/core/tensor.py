@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self, overload
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Self, overload
 
 import numpy as np
 
@@ -34,6 +34,9 @@ class Tensor(Methods):
     _retains_grad = False
     # What this tensor was before its shape was changed in place. Older views look into that.
     _former: Tensor | None = None
+    _marked_onednn = False
+    # Brings a view's place in the autograd graph up to date. The dispatch supplies it.
+    _refresh: ClassVar[Callable[[Tensor], None]]
 
     def __new__(cls, data: Any = ()) -> Self:
         if isinstance(data, int):

@@ -37,6 +37,8 @@ class Options(TypedDict, total=False):
     aliases: Sequence[str]
     # Adds the method `name_`.
     in_place: bool
+    # It takes `inplace`, as PyTorch's activations do, after its other arguments.
+    takes_inplace: bool
     # It makes a new leaf, and so takes `requires_grad` and `device`.
     creates: bool
     # Whether autocast lowers its operands to the half type, or raises them to float32.
@@ -103,7 +105,7 @@ class Op(_Learner, Generic[R]):
     @functools.cached_property
     def extras(self) -> dict[str, Any]:
         """The keywords that the table adds to those of the function, with their defaults."""
-        extras: dict[str, Any] = {}
+        extras: dict[str, Any] = {"inplace": False} if self.options.get("takes_inplace") else {}
         if self.parameters.annotations["return"] in ("Tensor", "Array") and self.home != "method":
             extras["out"] = None
         if self.options.get("creates"):
@@ -111,12 +113,16 @@ class Op(_Learner, Generic[R]):
         return extras
 
     def _invoke(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if "inplace" in self.extras and len(args) == len(self.__signature__.parameters) + 1:
+            args, kwargs = args[:-1], {"inplace": args[-1], **kwargs}
         if not kwargs:
             return self.apply(self.bind(args, kwargs))
         kwargs = dict(kwargs)
         extras = {name: kwargs.pop(name) for name in self.extras if name in kwargs}
         check_device(extras.get("device"))
         arguments = self.bind(args, kwargs)
+        if extras.get("inplace"):
+            extras["out"] = next(iter(arguments.values()))
         if extras.get("out") is not None:
             return self.write(arguments, as_tensor(extras["out"]))
         result = self.apply(arguments)
@@ -144,6 +150,8 @@ class Op(_Learner, Generic[R]):
             # The gradient may need what is about to be overwritten.
             arguments |= {k: x.clone() for k, x in tensors.items() if _runtime.overlaps(x, target)}
         result = self.apply(arguments)
+        if result is target:
+            return target
         writes.check_fits(target, result._layout, self.name)
         return target.copy_(result)
 

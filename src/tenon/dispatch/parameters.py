@@ -18,6 +18,8 @@ from tenon.core.tensor import Tensor
 # What a composite's parameter may be. `Ints` arrives as a tuple, even if one integer was given.
 Operand: TypeAlias = Tensor | float
 Ints: TypeAlias = Any
+# Numbers, nested lists of them, or an array.
+Data: TypeAlias = Any
 
 # The operands of a primitive, besides its data. A statistic is float32 beside half data.
 Indices: TypeAlias = Array

@@ -20,7 +20,7 @@ from tenon.dispatch.launch import execute, unobserved
 from tenon.dispatch.op import Op, Options, R
 from tenon.dispatch.tape import is_recording, record
 
-G = TypeVar("G", bound=Rule)
+G = TypeVar("G", bound=Rule | None)
 
 # From the operands' layouts, and the attributes by name, to the layout of each output.
 LayoutRule = Callable[..., Any]

@@ -16,7 +16,7 @@ class Values:
     shape: Shape
     low: float
     high: float
-    role: Literal["data", "index", "distinct index", "mask"] = "data"
+    role: Literal["data", "ascending", "index", "distinct index", "mask"] = "data"
 
 
 class Sample:
@@ -32,6 +32,10 @@ def data(*shape: int, low: float = -3.0, high: float = 3.0) -> Values:
 
 def positive(*shape: int) -> Values:
     return Values(shape, 1.0, 4.0)
+
+
+def ascending(*shape: int) -> Values:
+    return Values(shape, -3.0, 3.0, "ascending")
 
 
 def indices(*shape: int, below: int, distinct: bool = False) -> Values:

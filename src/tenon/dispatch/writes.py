@@ -42,7 +42,7 @@ def refresh(view: Tensor) -> None:
             record(child._origin, (parent,), (child,))
 
 
-Tensor._refresh = refresh  # type: ignore[method-assign, assignment]
+Tensor._refresh = refresh
 
 
 def check_writable(target: Tensor) -> None:

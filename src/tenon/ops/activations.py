@@ -1,0 +1,240 @@
+"""Elementwise activation functions."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tenon.core.arrays import Array
+from tenon.core.dtypes import FLOATS, NUMBERS, widened
+from tenon.core.errors import ArgumentError, ShapeError
+from tenon.core.layout import Layout
+from tenon.core.tensor import Tensor
+from tenon.dispatch.op import Options, composite
+from tenon.dispatch.primitive import PrimitiveOptions, fused, primitive
+from tenon.dispatch.samples import LARGE, Sample, data, unary
+from tenon.ops.analysis import erf, exp, expm1, log1p, real
+from tenon.ops.arithmetic import _maximum, _minimum
+from tenon.ops.comparison import _where
+from tenon.ops.rules import elementwise, largest_operand, like_second
+
+_RECTIFIER: PrimitiveOptions = {
+    "overwrites": "any",
+    "in_place": True,
+    "takes_inplace": True,
+    "dtypes": NUMBERS,
+    "samples": unary(-3, 9),
+}
+_BACKWARD: PrimitiveOptions = {
+    "dtypes": FLOATS,
+    "terms": largest_operand,
+    "samples": [Sample(data(*shape), data(*shape, high=9)) for shape in [(2, 5), LARGE]],
+}
+_ACTIVATION: Options = {
+    "home": "functional",
+    "in_place": True,
+    "takes_inplace": True,
+    "dtypes": FLOATS,
+    "samples": unary(-5, 5),
+}
+
+
+@primitive(elementwise, **_RECTIFIER)
+def relu(x: Array) -> Array:
+    """`x`, or 0 where it is negative. NaN stays NaN."""
+    return np.maximum(x, 0)
+
+
+@fused(like_second, **_BACKWARD)
+def _relu_backward(grad: Tensor, y: Tensor) -> Tensor:
+    return _where(y > 0, grad, 0)
+
+
+relu.gradient(lambda grad, output: _relu_backward(grad, output))
+
+
+def _relu6_rule(x: Layout, threshold: float) -> Layout:
+    if not threshold >= 0 or type(threshold) is bool:
+        raise ArgumentError(f"threshold is {threshold}. Use 0 or more, and give inplace by name.")
+    return x.compact()
+
+
+@primitive(_relu6_rule, **_RECTIFIER)
+def relu6(x: Array, threshold: float = 6.0) -> Array:
+    """Clamp `x` to [0, threshold]. NaN stays NaN, and the gradient is 0 at both corners.
+
+    >>> relu6(tensor([-1.0, 3.0, 7.0]))
+    tensor([0., 3., 6.])
+    """
+    return np.where(x > threshold, np.array(threshold).astype(x.dtype), np.maximum(x, 0))
+
+
+@fused(like_second, **_BACKWARD)
+def _relu6_backward(grad: Tensor, y: Tensor, threshold: float = 6.0) -> Tensor:
+    return _where((y > 0) & (y < threshold), grad, 0)
+
+
+@relu6.gradient
+def _(grad: Tensor, output: Tensor, threshold: float) -> Tensor:
+    # The output holds the threshold as its dtype rounds it.
+    return _relu6_backward(grad, output, float(np.array(threshold).astype(output.dtype.numpy)))
+
+
+@primitive(elementwise, **real(-9, 9))
+def sigmoid(x: Array) -> Array:
+    """`1 / (1 + exp(-x))`."""
+    return 1 / (1 + np.exp(-x))
+
+
+@fused(like_second, **_BACKWARD)
+def _sigmoid_backward(grad: Tensor, y: Tensor) -> Tensor:
+    return grad * y * (1 - y)
+
+
+sigmoid.gradient(lambda grad, output: _sigmoid_backward(grad, output))
+
+
+@primitive(elementwise, **real())
+def tanh(x: Array) -> Array:
+    """The hyperbolic tangent."""
+    return np.tanh(x)
+
+
+@fused(like_second, **_BACKWARD)
+def _tanh_backward(grad: Tensor, y: Tensor) -> Tensor:
+    return grad * (1 - y * y)
+
+
+tanh.gradient(lambda grad, output: _tanh_backward(grad, output))
+
+
+@fused(elementwise, overwrites="any", **_ACTIVATION)
+def silu(x: Tensor) -> Tensor:
+    """`x * sigmoid(x)`."""
+    return x * sigmoid(x)
+
+
+@silu.gradient
+def _(grad: Tensor, x: Tensor) -> Tensor:
+    gate = sigmoid(x)
+    return grad * (gate + _sigmoid_backward(x, gate))
+
+
+def _gelu_rule(x: Layout, approximate: str) -> Layout:
+    if approximate not in ("none", "tanh"):
+        raise ArgumentError(f"approximate is {approximate!r}. Use 'none' or 'tanh'.")
+    return x.compact()
+
+
+_GELU_SLOPE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
+
+
+def _gelu_gate(x: Tensor, approximate: str) -> Tensor:
+    if approximate == "tanh":
+        return sigmoid(_GELU_SLOPE * x * (1 + _GELU_CUBIC * x * x))
+    return 0.5 * (1 + erf(x * math.sqrt(0.5)))
+
+
+@fused(
+    _gelu_rule,
+    home="functional",
+    in_place=True,
+    overwrites="any",
+    dtypes=FLOATS,
+    terms=largest_operand,
+    samples=[*unary(), *unary(approximate="tanh")],
+)
+def gelu(x: Tensor, approximate: str = "none") -> Tensor:
+    """`x` times the normal distribution's CDF at `x`, or with "tanh" an approximation of that."""
+    return x * _gelu_gate(x, approximate)
+
+
+@gelu.gradient
+def _(grad: Tensor, x: Tensor, approximate: str) -> Tensor:
+    x = x.to(widened(x.dtype))
+    gate = _gelu_gate(x, approximate)
+    if approximate == "tanh":
+        slope = _sigmoid_backward(_GELU_SLOPE * (1 + 3 * _GELU_CUBIC * x * x), gate)
+    else:
+        slope = exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+    return grad * (gate + x * slope)
+
+
+@composite(**_ACTIVATION)
+def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """`x`, scaled by `negative_slope` where it is not positive."""
+    return _where(x > 0, x, x * negative_slope)
+
+
+@composite(
+    home="functional", dtypes=FLOATS, samples=[Sample(data(2, 3, 4), data(n)) for n in (1, 3)]
+)
+def prelu(x: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with one slope, or with one for each channel."""
+    if weight.ndim > 1 or weight.numel() not in (1, *x.shape[1:2]):
+        raise ShapeError(
+            f"a weight of shape {weight.shape} does not suit an input of shape {x.shape}. "
+            "Give one slope, or one for each place of axis 1."
+        )
+    return _where(x > 0, x, x * weight.reshape([-1, *[1] * (x.ndim - 2)][: x.ndim]))
+
+
+@composite(**_ACTIVATION)
+def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    return _where(x > 0, x, alpha * expm1(x.clamp(max=0)))
+
+
+@composite(**_ACTIVATION)
+def selu(x: Tensor) -> Tensor:
+    """The scaled `elu` that keeps a mean of 0 and a variance of 1."""
+    return 1.0507009873554805 * elu(x, 1.6732632423543772)
+
+
+@composite(**_ACTIVATION | {"takes_inplace": False})
+def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` passes `threshold`."""
+    return _where(x * beta > threshold, x, logsigmoid(x * -beta) / -beta)
+
+
+@composite(**_ACTIVATION | {"takes_inplace": False})
+def logsigmoid(x: Tensor) -> Tensor:
+    """`log(sigmoid(x))`, which does not overflow."""
+    is_negative = x < 0
+    return _where(is_negative, x, 0) - log1p(exp(_where(is_negative, x, -x)))
+
+
+@composite(**_ACTIVATION)
+def mish(x: Tensor) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    return x * tanh(softplus(x))
+
+
+@composite(**_ACTIVATION)
+def hardtanh(x: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    """Clamp `x`. The gradient is 0 at both corners."""
+    if min_val > max_val:
+        raise ArgumentError(f"min_val {min_val} is above max_val {max_val}. Swap them.")
+    return _minimum(_maximum(x, min_val, 0), max_val, 0)
+
+
+@composite(**_ACTIVATION)
+def hardsigmoid(x: Tensor) -> Tensor:
+    """`relu6(x + 3) / 6`."""
+    return relu6(x + 3) / 6
+
+
+@composite(**_ACTIVATION)
+def hardswish(x: Tensor) -> Tensor:
+    """`x * hardsigmoid(x)`."""
+    return x * hardsigmoid(x)
+
+
+@composite(home="functional", dtypes=FLOATS, samples=[Sample(data(3, 4)), Sample(data(2, 3), 0)])
+def glu(x: Tensor, dim: int = -1) -> Tensor:
+    """The first half of an axis, gated by the sigmoid of the second."""
+    if x.size(dim) % 2:
+        raise ShapeError(f"axis {dim} of the shape {x.shape} has no halves. Give it an even size.")
+    value, gate = x.chunk(2, dim)
+    return value * sigmoid(gate)

@@ -1,0 +1,334 @@
+"""Elementwise arithmetic and rounding."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tenon.core.arrays import Array
+from tenon.core.dtypes import FLOATS, INTEGERS, NUMBERS, iinfo, widened
+from tenon.core.errors import ArgumentError, DivisionError, DTypeError
+from tenon.core.layout import Layout
+from tenon.core.tensor import Tensor
+from tenon.dispatch.op import composite
+from tenon.dispatch.parameters import Operand
+from tenon.dispatch.primitive import PrimitiveOptions, primitive
+from tenon.dispatch.promotion import result_type
+from tenon.dispatch.samples import Sample, binary, data, positive, unary
+from tenon.ops.comparison import _where
+from tenon.ops.copying import _copy
+from tenon.ops.rules import elementwise, largest_operand
+
+_BINARY: PrimitiveOptions = {"promotion": "arithmetic", "overwrites": "any", "in_place": True}
+_UNARY: PrimitiveOptions = {**_BINARY, "dtypes": NUMBERS, "samples": unary()}
+_SUM: PrimitiveOptions = {
+    **_BINARY,
+    "terms": largest_operand,
+    "samples": [*binary(), Sample(data(5), 1), Sample(data(5), data(5), alpha=1)],
+}
+_DIVISIONS = [*binary(right=(1, 4)), Sample(data(5), 2)]
+_DIVISION: PrimitiveOptions = {**_BINARY, "dtypes": NUMBERS, "samples": _DIVISIONS}
+
+
+def _sum_rule(a: Layout, b: Layout, alpha: float) -> Layout:
+    if isinstance(alpha, float) and not a.dtype.is_floating_point:
+        raise DTypeError(f"alpha is {alpha}, but the operands are {a.dtype.name}. Give an integer.")
+    return elementwise(a, b)
+
+
+def _scaled(x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else x * factor
+
+
+@primitive(_sum_rule, **_SUM)
+def add(a: Array, b: Array, alpha: float = 1) -> Array:
+    """`a + alpha * b`.
+
+    >>> add(tensor([1, 2]), 0.5)
+    tensor([1.5000, 2.5000])
+    """
+    return a + np.array(alpha).astype(b.dtype) * b
+
+
+add.gradient(lambda grad: grad, lambda grad, alpha: _scaled(grad, alpha))
+
+
+@primitive(_sum_rule, **_SUM | {"dtypes": NUMBERS, "aliases": ["subtract"]})
+def sub(a: Array, b: Array, alpha: float = 1) -> Array:
+    """`a - alpha * b`."""
+    return a - np.array(alpha).astype(b.dtype) * b
+
+
+sub.gradient(lambda grad: grad, lambda grad, alpha: grad * -alpha)
+
+
+@primitive(elementwise, **_BINARY | {"aliases": ["multiply"], "samples": _DIVISIONS})
+def mul(a: Array, b: Array) -> Array:
+    """`a * b`."""
+    return a * b
+
+
+mul.gradient(lambda grad, b: grad * b, lambda grad, a: grad * a)
+
+
+@primitive(elementwise, **_DIVISION | {"promotion": "real", "dtypes": FLOATS})
+def _div(a: Array, b: Array) -> Array:
+    return a / b
+
+
+_div.gradient(lambda grad, b: grad / b, lambda grad, a, b: -grad * (a / b / b))
+
+
+def _divisor(b: Array) -> Array:
+    if b.dtype.kind != "f" and not b.all():
+        raise DivisionError("an integer was divided by zero. Remove the zeros from the divisor.")
+    return b
+
+
+@primitive(elementwise, **_DIVISION)
+def floor_divide(a: Array, b: Array) -> Array:
+    """`a / b`, rounded down."""
+    return a // _divisor(b)
+
+
+@primitive(elementwise, **_DIVISION | {"terms": largest_operand})
+def remainder(a: Array, b: Array) -> Array:
+    """The remainder of `a / b`, with the sign of `b`."""
+    return a % _divisor(b)
+
+
+@primitive(elementwise, **_DIVISION | {"terms": largest_operand})
+def fmod(a: Array, b: Array) -> Array:
+    """The remainder of `a / b`, with the sign of `a`."""
+    return np.fmod(a, _divisor(b))
+
+
+def _flat(grad: Tensor) -> Tensor:
+    """The gradient of a function that is constant between its jumps."""
+    return grad.new_zeros(()).expand(grad.shape)
+
+
+floor_divide.gradient(_flat, _flat)
+remainder.gradient(lambda grad: grad, lambda grad, a, b: -grad * floor_divide(a, b))
+fmod.gradient(lambda grad: grad, lambda grad, a, b: -grad * trunc(a / b))
+
+
+@composite(
+    aliases=["divide", "true_divide"],
+    in_place=True,
+    dtypes=NUMBERS,
+    samples=[
+        *_DIVISIONS,
+        *(Sample(data(9), positive(9), rounding_mode=mode) for mode in ("floor", "trunc")),
+    ],
+)
+def div(
+    a: Operand, b: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None
+) -> Tensor:
+    """`a / b`. With a `rounding_mode`, "floor" or "trunc", integers give integers."""
+    if rounding_mode is None:
+        return _div(a, b, out=out)
+    if rounding_mode == "floor":
+        return floor_divide(a, b, out=out)
+    if rounding_mode != "trunc":
+        raise ArgumentError(f"rounding_mode is {rounding_mode!r}. Use None, 'floor' or 'trunc'.")
+    if result_type(a, b).is_floating_point:
+        return trunc(_div(a, b), out=out)
+    return floor_divide(sub(a, fmod(a, b)), b, out=out)
+
+
+@primitive(
+    elementwise,
+    **_BINARY | {"dtypes": NUMBERS},
+    samples=[
+        *binary((1, 3), (0, 3)),
+        *(Sample(data(21), exponent) for exponent in (0, 2, 3)),
+        Sample(positive(21), -0.5),
+        Sample(2, data(21, low=0)),
+    ],
+)
+def pow(a: Array, b: Array) -> Array:
+    """`a` to the power `b`. For integers, a negative power is rounded toward zero."""
+    if a.dtype.kind == "f":
+        return np.sqrt(a) if b.ndim == 0 and b == 0.5 else a**b
+    return np.where(b < 0, (np.abs(a) == 1) * a ** (b % 2), a ** np.maximum(b, 0)).astype(a.dtype)
+
+
+pow.gradient(
+    lambda grad, a, b: grad * (b * a ** _where(b == 0, 0, b - 1)),
+    lambda grad, output, a, b: grad * (output * _where((a == 0) & (b >= 0), 1, a).log()),
+)
+
+
+@primitive(elementwise, **_UNARY | {"aliases": ["negative"]})
+def neg(x: Array) -> Array:
+    """`-x`."""
+    return -x
+
+
+neg.gradient(lambda grad: -grad)
+
+
+@primitive(elementwise, **_UNARY | {"aliases": ["absolute"]})
+def abs(x: Array) -> Array:
+    """The magnitude of `x`."""
+    return np.abs(x)
+
+
+abs.gradient(lambda grad, x: grad * sign(x))
+
+
+@primitive(elementwise, **_UNARY)
+def sign(x: Array) -> Array:
+    """-1, 0 or 1. NaN stays NaN."""
+    return np.sign(x)
+
+
+@primitive(elementwise, **_UNARY)
+def floor(x: Array) -> Array:
+    """`x` rounded down."""
+    return np.floor(x)
+
+
+@primitive(elementwise, **_UNARY)
+def ceil(x: Array) -> Array:
+    """`x` rounded up."""
+    return np.ceil(x)
+
+
+@primitive(elementwise, **_UNARY)
+def trunc(x: Array) -> Array:
+    """`x` rounded toward zero."""
+    return np.trunc(x)
+
+
+@primitive(elementwise, **_UNARY)
+def _round(x: Array) -> Array:
+    return np.round(x)
+
+
+for _step in (sign, floor, ceil, trunc, _round):
+    _step.gradient(_flat)
+
+
+@composite(in_place=True, dtypes=NUMBERS, samples=unary())
+def round(x: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
+    """`x` rounded to the nearest, and half to even.
+
+    >>> round(tensor([0.5, 1.5, 2.5]))
+    tensor([0., 2., 2.])
+    """
+    if decimals == 0:
+        return _round(x, out=out)
+    if not x.is_floating_point():
+        raise DTypeError(f"decimals needs a floating dtype, not {x.dtype.name}. Use float().")
+    rounded = _round(x.to(widened(x.dtype)) * 10.0**decimals) / 10.0**decimals
+    return _copy(rounded, x.dtype, out=out)
+
+
+_EXTREME: PrimitiveOptions = {"promotion": "plain", "overwrites": "any", "samples": binary()}
+
+
+@primitive(elementwise, **_EXTREME)
+def _maximum(a: Array, b: Array, tie: float = 0.5) -> Array:
+    """`tie` is the share of the gradient that `a` takes where the two are equal."""
+    return np.maximum(a, b)
+
+
+@primitive(elementwise, **_EXTREME)
+def _minimum(a: Array, b: Array, tie: float = 0.5) -> Array:
+    return np.minimum(a, b)
+
+
+def _share(grad: Tensor, a: Tensor, b: Tensor, tie: float) -> Tensor:
+    """The part of the gradient of a maximum that goes to `a`."""
+    return _where(a < b, 0, grad if tie == 1 else _where(a == b, grad * tie, grad))
+
+
+_maximum.gradient(_share, lambda grad, a, b, tie: _share(grad, b, a, 1 - tie))
+_minimum.gradient(
+    lambda grad, a, b, tie: _share(grad, b, a, tie),
+    lambda grad, a, b, tie: _share(grad, a, b, 1 - tie),
+)
+
+
+@composite(in_place=True, samples=binary())
+def maximum(a: Operand, b: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The greater of the two, or NaN if either is."""
+    return _maximum(a, b, out=out)
+
+
+@composite(in_place=True, samples=binary())
+def minimum(a: Operand, b: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The lesser of the two, or NaN if either is."""
+    return _minimum(a, b, out=out)
+
+
+@composite(
+    aliases=["clip"],
+    in_place=True,
+    dtypes=NUMBERS,
+    samples=[*unary(min=1, max=2), Sample(data(9), max=1), Sample(data(2, 5), data(5))],
+)
+def clamp(
+    x: Tensor, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None
+) -> Tensor:
+    """`x` held within [min, max]. NaN stays NaN, and the gradient passes at the bounds."""
+    if min is None and max is None:
+        raise ArgumentError("got no bound. Give min, max or both.")
+    if x.dtype in INTEGERS:
+        # A bound that the dtype cannot hold would wrap around.
+        limits = iinfo(x.dtype)
+        min, max = (
+            sorted([limits.min, n, limits.max])[1] if type(n) is int else n for n in (min, max)
+        )
+    if max is None:
+        return _maximum(x, min, 1, out=out)
+    return _minimum(x if min is None else _maximum(x, min, 1), max, 1, out=out)
+
+
+@composite(in_place=True, dtypes=NUMBERS, samples=unary(min=1))
+def clamp_min(x: Tensor, min: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`clamp` from below."""
+    return clamp(x, min, out=out)
+
+
+@composite(in_place=True, dtypes=NUMBERS, samples=unary(max=1))
+def clamp_max(x: Tensor, max: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`clamp` from above."""
+    return clamp(x, None, max, out=out)
+
+
+@composite(in_place=True, dtypes=NUMBERS, samples=unary())
+def square(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`x * x`."""
+    return pow(x, 2, out=out)
+
+
+@composite(
+    in_place=True,
+    dtypes=NUMBERS,
+    samples=[Sample(data(5), 2.0, 1.0), Sample(data(5), 3.0, 1.0, bias_after_scale=False)],
+)
+def scale(x: Tensor, scale: float = 1.0, bias: float = 0.0, bias_after_scale: bool = True) -> Tensor:
+    """`x * scale + bias`, or else `(x + bias) * scale`. Whole numbers keep an integer dtype."""
+    if not x.is_floating_point() and scale % 1 == 0 and bias % 1 == 0:
+        scale, bias = int(scale), int(bias)
+    return x * scale + bias if bias_after_scale else (x + bias) * scale
+
+
+@composite(in_place=True, dtypes=FLOATS, samples=[Sample(data(5), data(2, 5), 0.25)])
+def lerp(x: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """The point `weight` of the way from `x` to `end`."""
+    return x + (end - x) * weight
+
+
+@composite(in_place=True, dtypes=NUMBERS, samples=[Sample(data(5), data(5), data(1), value=2)])
+def addcmul(x: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """`x + value * tensor1 * tensor2`."""
+    return add(x, tensor1 * tensor2, value)
+
+
+@composite(in_place=True, dtypes=FLOATS, samples=[Sample(data(5), data(5), positive(5), value=2)])
+def addcdiv(x: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """`x + value * tensor1 / tensor2`."""
+    return add(x, tensor1 / tensor2, value)

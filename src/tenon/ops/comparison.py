@@ -1,0 +1,225 @@
+"""Comparisons, logic, bits, and choosing between values."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tenon.core.arrays import Array
+from tenon.core.dtypes import FLOATS, INTEGERS, INTEGRAL, NUMBERS, finfo
+from tenon.core.errors import ArgumentError, ShapeError
+from tenon.core.shapes import broadcast_shapes
+from tenon.core.tensor import Tensor
+from tenon.dispatch.op import composite, method
+from tenon.dispatch.parameters import Mask, Operand
+from tenon.dispatch.primitive import PrimitiveOptions, primitive
+from tenon.dispatch.samples import LARGE, Sample, binary, data, mask, unary
+from tenon.ops.rules import elementwise, predicate
+
+_COMPARISON: PrimitiveOptions = {
+    "promotion": "comparison",
+    "overwrites": "any",
+    "in_place": True,
+    "samples": [*binary(), Sample(data(7), 1)],
+}
+_BITWISE: PrimitiveOptions = {"promotion": "plain", "overwrites": "any", "in_place": True}
+_SHIFTS = binary(right=(0, 7))
+
+
+@primitive(predicate, **_COMPARISON)
+def eq(a: Array, b: Array) -> Array:
+    """Where `a` equals `b`."""
+    return a == b
+
+
+@primitive(predicate, **_COMPARISON | {"aliases": ["not_equal"]})
+def ne(a: Array, b: Array) -> Array:
+    """Where `a` differs from `b`."""
+    return a != b
+
+
+@primitive(predicate, **_COMPARISON | {"aliases": ["less"]})
+def lt(a: Array, b: Array) -> Array:
+    """Where `a` is less than `b`."""
+    return a < b
+
+
+@primitive(predicate, **_COMPARISON | {"aliases": ["less_equal"]})
+def le(a: Array, b: Array) -> Array:
+    """Where `a` is at most `b`."""
+    return a <= b
+
+
+@primitive(predicate, **_COMPARISON | {"aliases": ["greater"]})
+def gt(a: Array, b: Array) -> Array:
+    """Where `a` is greater than `b`."""
+    return a > b
+
+
+@primitive(predicate, **_COMPARISON | {"aliases": ["greater_equal"]})
+def ge(a: Array, b: Array) -> Array:
+    """Where `a` is at least `b`."""
+    return a >= b
+
+
+@primitive(elementwise, **_BITWISE | {"dtypes": INTEGRAL, "samples": binary()})
+def bitwise_and(a: Array, b: Array) -> Array:
+    """The bits that both have."""
+    return a & b
+
+
+@primitive(elementwise, **_BITWISE | {"dtypes": INTEGRAL, "samples": binary()})
+def bitwise_or(a: Array, b: Array) -> Array:
+    """The bits that either has."""
+    return a | b
+
+
+@primitive(elementwise, **_BITWISE | {"dtypes": INTEGRAL, "samples": binary()})
+def bitwise_xor(a: Array, b: Array) -> Array:
+    """The bits that exactly one has."""
+    return a ^ b
+
+
+@primitive(elementwise, **_BITWISE | {"dtypes": INTEGRAL, "samples": unary()})
+def bitwise_not(x: Array) -> Array:
+    """The bits that `x` lacks."""
+    return ~x
+
+
+@primitive(elementwise, **_BITWISE | {"dtypes": INTEGERS, "samples": _SHIFTS})
+def bitwise_left_shift(a: Array, b: Array) -> Array:
+    """`a` shifted up by `b` bits."""
+    return a << b
+
+
+@primitive(elementwise, **_BITWISE | {"dtypes": INTEGERS, "samples": _SHIFTS})
+def bitwise_right_shift(a: Array, b: Array) -> Array:
+    """`a` shifted down by `b` bits, keeping its sign."""
+    return a >> b
+
+
+@composite(in_place=True, samples=binary())
+def logical_and(a: Tensor, b: Tensor) -> Tensor:
+    """Where both are nonzero."""
+    return bitwise_and(a.bool(), b.bool())
+
+
+@composite(in_place=True, samples=binary())
+def logical_or(a: Tensor, b: Tensor) -> Tensor:
+    """Where either is nonzero."""
+    return bitwise_or(a.bool(), b.bool())
+
+
+@composite(in_place=True, samples=binary())
+def logical_xor(a: Tensor, b: Tensor) -> Tensor:
+    """Where exactly one is nonzero."""
+    return bitwise_xor(a.bool(), b.bool())
+
+
+@composite(in_place=True, samples=unary())
+def logical_not(x: Tensor) -> Tensor:
+    """Where `x` is zero."""
+    return eq(x, False)
+
+
+@primitive(
+    elementwise,
+    promotion="plain",
+    overwrites="any",
+    samples=[Sample(mask(*LARGE), data(*LARGE), data(59)), Sample(mask(2, 1), data(3), 1)],
+)
+def _where(condition: Mask, a: Array, b: Array) -> Array:
+    return np.where(condition, a, b)
+
+
+_where.gradient(
+    None,
+    lambda grad, condition: _where(condition, grad, 0),
+    lambda grad, condition: _where(condition, 0, grad),
+)
+
+
+@composite(home="function", samples=[Sample(mask(2, 3), data(3), data(2, 1)), Sample(mask(2, 3))])
+def where(condition: Tensor, a: Operand | None = None, b: Operand | None = None) -> Tensor:
+    """`a` where `condition` holds and `b` elsewhere. Alone, it is `nonzero(as_tuple=True)`."""
+    if a is None and b is None:
+        return condition.nonzero(as_tuple=True)  # type: ignore[no-any-return]
+    if a is None or b is None:
+        raise ArgumentError("got one of the two values to choose from. Give both.")
+    return _where(condition, a, b)
+
+
+def _where_method(x: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    """This tensor where `condition` holds, and `other` elsewhere."""
+    return where(condition, x, other)
+
+
+_where_method.__name__ = "where"
+method(_where_method)
+
+
+@composite(in_place=True, samples=[Sample(data(2, 3), mask(3), 1)])
+def masked_fill(x: Tensor, mask: Tensor, value: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`x` with `value` where `mask` holds."""
+    broadcast_shapes(x.shape, mask.shape)
+    if isinstance(value, Tensor) and value.ndim:
+        raise ShapeError(f"the value has shape {value.shape}. Give one number, or use where().")
+    fill = value.to(x.dtype) if isinstance(value, Tensor) else x.new_full((), value)
+    return _where(mask, fill, x, out=out)
+
+
+@composite(samples=unary())
+def isnan(x: Tensor) -> Tensor:
+    """Where `x` is NaN."""
+    return ne(x, x)
+
+
+@composite(samples=unary())
+def isinf(x: Tensor) -> Tensor:
+    """Where `x` is infinite."""
+    return eq(x.abs(), math.inf) if x.is_floating_point() else ne(x, x)
+
+
+@composite(samples=unary())
+def isfinite(x: Tensor) -> Tensor:
+    """Where `x` is neither NaN nor infinite."""
+    return lt(x.abs(), math.inf) if x.is_floating_point() else eq(x, x)
+
+
+@composite(dtypes=FLOATS, in_place=True, samples=unary())
+def nan_to_num(
+    x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """`x` with finite numbers for its NaNs and infinities: by default 0 and the dtype's limits."""
+    if not x.is_floating_point():
+        return x.clone()
+    top = finfo(x.dtype).max
+    finite = _where(eq(x, math.inf), top if posinf is None else posinf, x)
+    finite = _where(eq(x, -math.inf), -top if neginf is None else neginf, finite)
+    return _where(isnan(x), nan, finite)
+
+
+@composite(dtypes=NUMBERS, samples=[Sample(data(9), data(9), atol=1.25), Sample(data(3), data(3))])
+def isclose(
+    a: Tensor, b: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Where `a` lies within `atol + rtol * abs(b)` of `b`."""
+    x, y = a.double(), b.double()
+    distance = (x - y).abs()
+    close = eq(a, b) | (isfinite(distance) & le(distance, atol + rtol * y.abs()))
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+@composite(dtypes=NUMBERS, samples=[Sample(data(9), data(9), atol=atol) for atol in (0.1, 9)])
+def allclose(
+    a: Tensor, b: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds everywhere."""
+    return bool(isclose(a, b, rtol, atol, equal_nan).all())
+
+
+@composite(samples=[Sample(data(9), data(9)), Sample(data(0), data(0)), Sample(data(1), data())])
+def equal(a: Tensor, b: Tensor) -> bool:
+    """Whether the two have the same shape and the same elements."""
+    return a.shape == b.shape and bool(eq(a, b).all())

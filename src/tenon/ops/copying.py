@@ -1,0 +1,146 @@
+"""Copies: to another dtype, to another memory order, and into an existing tensor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tenon.core import dtypes
+from tenon.core.arrays import Array
+from tenon.core.device import Device, MemoryFormat, check_device
+from tenon.core.dtypes import DType, as_dtype
+from tenon.core.errors import ArgumentError, ShapeError
+from tenon.core.layout import Layout, channels_last_order, dense
+from tenon.core.shapes import Shape
+from tenon.core.tensor import Tensor
+from tenon.dispatch.op import add_method, composite, method
+from tenon.dispatch.parameters import Operand
+from tenon.dispatch.primitive import primitive
+from tenon.dispatch.samples import LARGE, Sample, data, positive
+
+_PRESERVE = MemoryFormat.preserve_format
+
+
+def _copy_rule(x: Layout, dtype: DType | None, order: Shape | None) -> Layout:
+    return x.compact(dtype) if order is None else dense(dtype or x.dtype, x.shape, order)
+
+
+@primitive(
+    _copy_rule,
+    samples=[
+        Sample(data(*LARGE), None, (0, 2, 3, 1)),
+        Sample(data(*LARGE), None, (0, 1, 2, 3)),
+        *(Sample(positive(5, 13), dtype) for dtype in dtypes.DTYPES),
+    ],
+)
+def _copy(x: Array, dtype: DType | None = None, order: Shape | None = None) -> Array:
+    return np.asarray(x)
+
+
+_copy.gradient(lambda grad: grad)
+
+
+def order_of(memory_format: MemoryFormat, rank: int) -> Shape | None:
+    if not isinstance(memory_format, MemoryFormat):
+        raise ArgumentError(f"memory_format is {memory_format!r}. Use one like channels_last.")
+    needed = {MemoryFormat.channels_last: 4, MemoryFormat.channels_last_3d: 5}.get(memory_format)
+    if needed not in (None, rank):
+        raise ShapeError(f"{memory_format.name} needs {needed} axes, not {rank}. Use to_onednn().")
+    if memory_format is _PRESERVE:
+        return None
+    return channels_last_order(rank) if needed else tuple(range(rank))
+
+
+@composite(samples=[Sample(data(2, 3, 4, 5))])
+def clone(x: Tensor, *, memory_format: MemoryFormat = _PRESERVE) -> Tensor:
+    """A copy of `x`, through which gradients flow."""
+    return _copy(x, None, order_of(memory_format, x.ndim))
+
+
+@composite(home="method", samples=[Sample(data(2, 3, 4, 5))])
+def contiguous(x: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_format) -> Tensor:
+    """`x` itself if it is dense in that order, or else a copy that is."""
+    order = order_of(memory_format, x.ndim)
+    return x if order is None or x._layout.has_order(order) else _copy(x, None, order)
+
+
+@composite(home="method", samples=[Sample(data(2, 3), dtypes.float64), Sample(data(3), "cpu")])
+def to(
+    x: Tensor,
+    *targets: Any,
+    dtype: DType | None = None,
+    device: Device | str | None = None,
+    copy: bool = False,
+    non_blocking: bool = False,
+    memory_format: MemoryFormat = _PRESERVE,
+) -> Tensor:
+    """`x` in another dtype or memory format. A target is a dtype, a device, or a tensor to match."""
+    check_device(device)
+    for target in targets:
+        if isinstance(target, Device | str):
+            check_device(target)
+        elif target is not None:
+            dtype = target.dtype if isinstance(target, Tensor) else as_dtype(target)
+    order = order_of(memory_format, x.ndim)
+    if copy or dtype not in (None, x.dtype) or not (order is None or x._layout.has_order(order)):
+        return _copy(x, dtype, order)
+    return x
+
+
+@composite(home="method", samples=[Sample(data(2, 3), data(1))])
+def type_as(x: Tensor, other: Tensor) -> Tensor:
+    """`x` in the dtype of `other`."""
+    return to(x, other.dtype)
+
+
+def _add_conversion(name: str, dtype: DType) -> None:
+    def convert(x: Tensor) -> Tensor:
+        return to(x, dtype)
+
+    convert.__name__, convert.__doc__ = name, f"This tensor as {dtype.name}."
+    method(convert)
+
+
+_CONVERSIONS = "bool byte char short int long half bfloat16 float double"
+for _name, _dtype in zip(_CONVERSIONS.split(), dtypes.DTYPES, strict=True):
+    _add_conversion(_name, _dtype)
+
+
+@method
+def cpu(x: Tensor) -> Tensor:
+    """This tensor, which is on the CPU already."""
+    return x
+
+
+@composite(samples=[Sample(data(2, 3), data(2, 3)), Sample(data(2, 3), data(3))])
+def copy_(x: Tensor, source: Operand, non_blocking: bool = False) -> Tensor:
+    """Write `source`, broadcast and converted, into `x`."""
+    if not isinstance(source, Tensor):
+        return x.fill_(source)
+    return _copy(source if source.shape == x.shape else source.expand(x.shape), x.dtype, out=x)
+
+
+@method
+def to_onednn(x: Tensor) -> Tensor:
+    """A copy in the memory order that oneDNN prefers, channels last. Every op takes it."""
+    result = _copy(x, None, channels_last_order(x.ndim))
+    result._marked_onednn = True
+    return result
+
+
+def is_onednn(x: Tensor) -> bool:
+    """Whether this came from `to_onednn`, or has its channels last as a convolution's result has."""
+    in_order = x._layout.has_order(channels_last_order(x.ndim))
+    return in_order and (x._marked_onednn or not x._layout.has_order())
+
+
+@method
+def to_dense(x: Tensor) -> Tensor:
+    """A row-major copy of a tensor that `is_onednn`. Any other is returned as it is."""
+    return _copy(x, None, tuple(range(x.ndim))) if is_onednn(x) else x
+
+
+add_method("to_mkldnn", to_onednn)
+add_method("is_onednn", property(is_onednn))
+add_method("is_mkldnn", property(is_onednn))

@@ -1,0 +1,161 @@
+"""Joining, splitting and repeating tensors."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tenon.core.arrays import Array
+from tenon.core.dtypes import promote_types
+from tenon.core.errors import ArgumentError, ShapeError
+from tenon.core.layout import Layout
+from tenon.core.shapes import as_integers, replaced, wrap_axes, wrap_axis
+from tenon.core.tensor import Tensor
+from tenon.dispatch.call import Call
+from tenon.dispatch.op import composite
+from tenon.dispatch.parameters import Ints
+from tenon.dispatch.primitive import primitive
+from tenon.dispatch.samples import LARGE, Sample, data
+from tenon.ops.views import _slice
+
+
+def _concat_rule(first: Layout, *others: Layout, dim: int) -> Layout:
+    for x in others:
+        if x.rank != first.rank or replaced(x.shape, dim) != replaced(first.shape, dim):
+            raise ShapeError(
+                f"shapes {first.shape} and {x.shape} cannot be joined along axis {dim}. "
+                "Their other sizes must be equal."
+            )
+    total = sum(x.shape[dim] for x in (first, *others))
+    return first.compact(shape=replaced(first.shape, dim, total))
+
+
+@primitive(_concat_rule, samples=[Sample(data(*LARGE), data(3, 2, 57, 59), dim=1)])
+def _concat(*tensors: Array, dim: int) -> Array:
+    return np.concatenate(tensors, dim)
+
+
+@_concat.joint_gradient
+def _(grad: Tensor, call: Call, dim: int) -> Sequence[Tensor]:
+    return split(grad, [x.shape[dim] for x in call.inputs], dim)
+
+
+@composite(
+    home="function",
+    aliases=["concat", "concatenate"],
+    samples=[Sample([data(2, 3), data(2, 0), data(2, 1)], -1), Sample([data(0), data(2, 3)])],
+)
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """The tensors end to end along an axis."""
+    dtype = functools.reduce(promote_types, (x.dtype for x in tensors))
+    # An empty vector joins anything, so that a loop can start from one.
+    tensors = [x for x in tensors if x.shape != (0,)] or tensors[:1]
+    if tensors[0].ndim == 0:
+        raise ShapeError("a tensor with no axes cannot be joined along one. Use stack().")
+    dim = wrap_axis(dim, tensors[0].ndim)
+    _concat_rule(*(x._layout for x in tensors), dim=dim)
+    filled = [x for x in tensors if x.shape[dim]] or tensors
+    return _concat(*(x.to(dtype) for x in filled), dim=dim)
+
+
+@composite(home="function", samples=[Sample([data(2, 3)] * 3, 1), Sample([data(), data()])])
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Tensors of one shape, joined along a new axis."""
+    if any(x.shape != tensors[0].shape for x in tensors):
+        shapes = " and ".join(dict.fromkeys(str(x.shape) for x in tensors))
+        raise ShapeError(f"the shapes {shapes} differ. Pad the tensors to one shape, or use cat().")
+    return cat([x.unsqueeze(dim) for x in tensors], dim)
+
+
+@composite(samples=[Sample(data(7, 2), 3), Sample(data(2, 5), [1, 0, 4], 1)])
+def split(x: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of consecutive pieces of an axis: all of one size but the last, or of the sizes given."""
+    total, sizes = x.size(dim), as_integers(split_size_or_sections)
+    if not isinstance(split_size_or_sections, list | tuple) and sizes[0] > 0:
+        sizes = tuple(min(sizes[0], total - start) for start in range(0, total or 1, sizes[0]))
+    if sum(sizes) != total or min(sizes, default=0) < 0:
+        raise ShapeError(
+            f"axis {dim} of size {total} does not split into {sizes}. Give sizes that add up to it."
+        )
+    starts, dim = itertools.accumulate(sizes, initial=0), wrap_axis(dim, x.ndim)
+    return tuple(_slice(x, dim, start, size) for start, size in zip(starts, sizes, strict=False))
+
+
+@composite(samples=[Sample(data(2, 7), 3, 1)])
+def chunk(x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """`split` into at most `chunks` pieces."""
+    if chunks < 1:
+        raise ArgumentError(f"chunks is {chunks}. Use at least 1.")
+    return split(x, -(-x.size(dim) // chunks) or [0] * chunks, dim)
+
+
+@composite(samples=[Sample(data(2, 3), 1)])
+def unbind(x: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """A view of each place along an axis."""
+    return tuple(x.select(dim, index) for index in range(x.size(dim)))
+
+
+@composite(home="method", samples=[Sample(data(2, 3), 2, 1, 3), Sample(data(2), 1)])
+def repeat(x: Tensor, *repeats: Ints) -> Tensor:
+    """A new tensor that holds `x` so many times along each axis."""
+    if len(repeats) < x.ndim or min(repeats, default=0) < 0:
+        raise ShapeError(f"repeats is {repeats}. Give a count of 0 or more for each of {x.ndim} axes.")
+    pairs = list(zip(repeats, (1,) * (len(repeats) - x.ndim) + x.shape, strict=True))
+    spread = x.reshape([n for _, size in pairs for n in (1, size)])
+    spread = spread.expand([n for pair in pairs for n in pair]).clone()
+    return spread.reshape([count * size for count, size in pairs])
+
+
+@composite(samples=[Sample(data(2, 3), (2,))])
+def tile(x: Tensor, *dims: Ints) -> Tensor:
+    """`repeat`, where missing leading counts are 1."""
+    return repeat(x, (1,) * (x.ndim - len(dims)) + dims)
+
+
+@composite(samples=[Sample(data(2, 3, 4), (0, -1))])
+def flip(x: Tensor, *dims: Ints) -> Tensor:
+    """A copy of `x` with some axes reversed."""
+    for dim in wrap_axes(dims, x.ndim)[: x.ndim]:
+        x = _slice(x, dim, x.shape[dim] - 1, x.shape[dim], -1)
+    return x.clone()
+
+
+@composite(samples=[Sample(data(3, 4), 5), Sample(data(3, 4), (1, -1), (0, 1))])
+def roll(x: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
+    """`x` shifted around along some axes, or as if flat."""
+    if not dims:
+        return roll(x.flatten(), shifts, 0).reshape(x.shape)
+    if len(shifts) != len(dims):
+        raise ArgumentError(f"the shifts are {shifts} and the axes {dims}. Give a shift for each.")
+    for shift, dim in zip(shifts, dims, strict=True):
+        moved = shift % (x.size(dim) or 1)
+        x = cat(split(x, [x.size(dim) - moved, moved], dim)[::-1], dim)
+    return x
+
+
+@composite(
+    home="function", samples=[Sample(data(2), data(3), indexing=order) for order in ("ij", "xy")]
+)
+def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str = "ij") -> tuple[Tensor, ...]:
+    """For each vector, a view that repeats it along the axes of the others."""
+    if indexing not in ("ij", "xy"):
+        raise ArgumentError(f"indexing is {indexing!r}. Use 'ij' or 'xy'.")
+    vectors = [x for item in tensors for x in ([item] if isinstance(item, Tensor) else item)]
+    if any(x.ndim > 1 for x in vectors):
+        raise ShapeError("a tensor has more than one axis. Give vectors.")
+    shape, ones = [x.numel() for x in vectors], [1] * len(vectors)
+    grids = [x.reshape(replaced(ones, axis, -1)).expand(shape) for axis, x in enumerate(vectors)]
+    return tuple(x.transpose(0, 1) if indexing == "xy" and x.ndim > 1 else x for x in grids)
+
+
+@composite(home="functional", samples=[Sample(data(2, 8, 2, 3), 2)])
+def pixel_shuffle(x: Tensor, upscale_factor: int) -> Tensor:
+    """Turn groups of channels into square blocks of pixels."""
+    r = upscale_factor
+    if x.ndim < 3 or r < 1 or x.shape[-3] % r**2:
+        raise ShapeError(f"the shape {x.shape} has no channels in groups of {r}². Change the factor.")
+    blocks = x.unflatten(-3, (x.shape[-3] // r**2, r, r)).movedim((-4, -3), (-3, -1))
+    return blocks.reshape(*blocks.shape[:-4], x.shape[-2] * r, x.shape[-1] * r)

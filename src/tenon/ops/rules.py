@@ -1,0 +1,48 @@
+"""Layout rules that many ops share. Every backend returns the strides that the rule gives."""
+
+from typing import Any
+
+from tenon.core.arrays import Array
+from tenon.core.dtypes import DType, bool_
+from tenon.core.layout import Layout, channels_last_order, dense
+from tenon.core.shapes import Shape, broadcast_shapes
+from tenon.dispatch.verify import largest
+
+
+def _broadcast(operands: tuple[Layout, ...], dtype: DType) -> Layout:
+    shape = broadcast_shapes(*(x.shape for x in operands))
+    model = next((x for x in operands if x.shape == shape and not x.is_broadcast()), None)
+    return model.compact(dtype) if model else dense(dtype, shape)
+
+
+def elementwise(*operands: Layout, **_: Any) -> Layout:
+    """The broadcast shape, in the memory order of the first operand that has it."""
+    # A Python number beside half data is float32, and so the narrowest is the data's.
+    return _broadcast(operands, min((x.dtype for x in operands[-2:]), key=lambda d: d.itemsize))
+
+
+def predicate(*operands: Layout) -> Layout:
+    return _broadcast(operands, bool_)
+
+
+def like_first(x: Layout, *_: Layout, **__: Any) -> Layout:
+    return x.compact()
+
+
+def like_second(_: Layout, x: Layout, **__: Any) -> Layout:
+    """For a backward kernel: the layout of the saved value, whatever the gradient's."""
+    return x.compact()
+
+
+def channels_last(dtype: DType, shape: Shape) -> Layout:
+    return dense(dtype, shape, channels_last_order(len(shape)))
+
+
+def largest_operand(*operands: Array, **_: Any) -> float:
+    """The largest term of a sum of the operands' elements."""
+    return max(map(largest, operands))
+
+
+def largest_product(a: Array, b: Array, *addends: Array, **_: Any) -> float:
+    """The largest term of a sum of products of `a` and `b`, and of `addends`."""
+    return max([largest(a) * largest(b), *map(largest, addends)])

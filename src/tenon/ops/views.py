@@ -1,0 +1,128 @@
+"""The five ways to look at a tensor's memory. Every other view is made of these."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tenon.core.arrays import Array
+from tenon.core.errors import ShapeError
+from tenon.core.layout import Layout, reshaped, strided
+from tenon.core.shapes import Shape, replaced
+from tenon.core.tensor import Tensor
+from tenon.dispatch.call import Call
+from tenon.dispatch.primitive import primitive, view
+from tenon.dispatch.samples import Sample, data
+from tenon.ops.rules import like_first
+
+Placed = tuple[Layout, int]
+
+
+def zeros_of(layout: Layout, like: Tensor) -> Tensor:
+    """Zeros in the shape of `layout` that take no memory."""
+    return like.new_zeros(()).expand(layout.shape)
+
+
+def _reshape_rule(x: Layout, shape: Shape) -> Placed | None:
+    layout = reshaped(x, shape)
+    return layout and (layout, 0)
+
+
+@view(_reshape_rule, samples=[Sample(data(2, 3, 4), (6, 4)), Sample(data(2, 3, 4), (2, 12, 1))])
+def _reshape(x: Array, shape: Shape) -> Array:
+    return x.reshape(shape)
+
+
+_reshape.gradient(lambda grad, call: grad.reshape(call.inputs[0].shape))
+_reshape.inverted_by(lambda parent, value, shape: value.reshape(parent.shape))
+
+
+def _permute_rule(x: Layout, dims: Shape) -> Placed:
+    return strided(x.dtype, tuple(x.shape[d] for d in dims), tuple(x.strides[d] for d in dims)), 0
+
+
+@view(_permute_rule, samples=[Sample(data(2, 3, 4), (2, 0, 1))])
+def _permute(x: Array, dims: Shape) -> Array:
+    return x.transpose(dims)
+
+
+@_permute.gradient
+def unpermute(grad: Tensor, dims: Shape) -> Tensor:
+    return _permute(grad, tuple(map(dims.index, range(len(dims)))))
+
+
+_permute.inverted_by(lambda parent, value, dims: unpermute(value, dims))
+
+
+def _expand_rule(x: Layout, shape: Shape) -> Placed:
+    added = len(shape) - x.rank
+    if added < 0 or any(old not in (1, new) for old, new in zip(x.shape, shape[added:], strict=True)):
+        raise ShapeError(
+            f"the shape {x.shape} does not broadcast to {shape}. Counted from the last axis, "
+            "each size must be the new one, or 1."
+        )
+    kept = (step * (size != 1) for size, step in zip(x.shape, x.strides, strict=True))
+    return strided(x.dtype, shape, (*[0] * added, *kept)), 0
+
+
+@view(_expand_rule, samples=[Sample(data(3, 1), (2, 3, 4))])
+def _expand(x: Array, shape: Shape) -> Array:
+    return np.broadcast_to(x, shape)
+
+
+# The engine sums a gradient over the axes along which its operand was broadcast.
+_expand.gradient(lambda grad: grad)
+_expand.inverted_by(lambda parent, value, shape: value.reshape(parent.shape))
+
+
+def _slice_rule(x: Layout, dim: int, start: int, size: int, step: int) -> Placed:
+    strides = replaced(x.strides, dim, x.strides[dim] * (step if size > 1 else 1))
+    return strided(x.dtype, replaced(x.shape, dim, size), strides), start * x.strides[dim]
+
+
+@view(_slice_rule, samples=[Sample(data(3, 7), 1, 1, 3, 2), Sample(data(5, 2), 0, 4, 4, -1)])
+def _slice(x: Array, dim: int, start: int, size: int, step: int = 1) -> Array:
+    return x.take(start + step * np.arange(size), dim)
+
+
+@primitive(
+    like_first,
+    overwrites="first",
+    samples=[Sample(data(3, 7), data(3, 3), 1, 1, 2), Sample(data(5, 2), data(2, 2), 0, 4, -3)],
+)
+def _slice_scatter(x: Array, source: Array, dim: int, start: int, step: int = 1) -> Array:
+    result = x.copy()
+    result[(slice(None),) * dim + (start + step * np.arange(source.shape[dim]),)] = source
+    return result
+
+
+@_slice.gradient
+def _(grad: Tensor, call: Call, dim: int, start: int, step: int) -> Tensor:
+    return _slice_scatter(zeros_of(call.inputs[0], grad), grad, dim, start, step)
+
+
+_slice.inverted_by(
+    lambda parent, value, dim, start, size, step: _slice_scatter(parent, value, dim, start, step)
+)
+_slice_scatter.gradient(
+    lambda grad, call: _slice_scatter(grad, zeros_of(call.inputs[1], grad), **call.attributes),
+    lambda grad, call, dim, start, step: _slice(grad, dim, start, call.inputs[1].shape[dim], step),
+)
+
+
+def _diagonal_rule(x: Layout) -> Placed:
+    return strided(x.dtype, x.shape[:-1], (*x.strides[:-2], sum(x.strides[-2:]))), 0
+
+
+@view(_diagonal_rule, samples=[Sample(data(2, 3, 3))])
+def _diagonal(x: Array) -> Array:
+    """The diagonal of the last two axes, which have one size."""
+    return x.diagonal(0, -2, -1)
+
+
+def _with_diagonal(parent: Tensor | float, value: Tensor) -> Tensor:
+    places = value.new_ones(value.shape[-1]).bool().cumsum(0)
+    return value.unsqueeze(-1).where(places.unsqueeze(-1) == places, parent)
+
+
+_diagonal.gradient(lambda grad: _with_diagonal(0, grad))
+_diagonal.inverted_by(_with_diagonal)
