@@ -1,0 +1,145 @@
+"""Optimizer steps: one op updates many parameters, and their state, in place.
+
+The operands are the settings, then a row for each parameter: its gradient, its value and its
+state. Settings are data and not attributes, so one kernel serves every rate.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tenon import _runtime
+from tenon.core.arrays import WRITABLE, Array
+from tenon.core.dtypes import FLOATS
+from tenon.core.errors import DTypeError, ShapeError
+from tenon.core.layout import Layout
+from tenon.core.tensor import Tensor
+from tenon.dispatch.call import Call
+from tenon.dispatch.launch import execute
+from tenon.dispatch.primitive import Primitive
+from tenon.dispatch.verify import largest
+from tenon.dispatch.writes import check_writable
+
+T = TypeVar("T")
+
+
+def _rows(operands: Sequence[T], width: int) -> list[Sequence[T]]:
+    return [operands[start : start + width] for start in range(0, len(operands), width)]
+
+
+class Update(Primitive[None]):
+    """An op that overwrites each row but for its gradient. Autograd does not record it.
+
+    `row` gives, from the attributes, the names of a row's operands. All have the parameter's
+    shape, except "step", which is one number. No two rows may write the same memory.
+    """
+
+    def __init__(self, row: Callable[..., Sequence[str]], function: Callable[..., Any]) -> None:
+        super().__init__(function, self._layouts, dtypes=FLOATS, terms=self._terms)
+        self.row = row
+
+    def _written(self, operands: Sequence[T], attributes: dict[str, Any]) -> list[T]:
+        written = list(operands)
+        del written[:: len(self.row(**attributes))]
+        return written
+
+    def _layouts(self, _: Layout, *operands: Layout, **attributes: Any) -> tuple[Layout, ...]:
+        names = self.row(**attributes)
+        for row in _rows(operands, len(names)):
+            for name, layout in zip(names, row, strict=True):
+                shape = () if name == "step" else row[1].shape
+                if layout.shape != shape:
+                    raise ShapeError(
+                        f"a parameter of shape {row[1].shape} has a {name} of shape "
+                        f"{layout.shape}, not {shape}. Make a new optimizer after changing shapes."
+                    )
+                if not layout.dtype.is_floating_point:
+                    raise DTypeError(f"a {name} is {layout.dtype.name}. Use a floating dtype.")
+                if name != "gradient" and layout.overlaps_itself():
+                    raise ShapeError(
+                        f"several elements of a {name} share one address, as after expand(). "
+                        "Use a clone() of it."
+                    )
+        return tuple(self._written(operands, attributes))
+
+    def _terms(self, _: Array, *operands: Array, **attributes: Any) -> tuple[float, ...]:
+        return tuple(map(largest, self._written(operands, attributes)))
+
+    def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> Call:
+        call = super().make_call(layouts, attributes)
+        call.in_place = True
+        return call
+
+    def run(self, settings: Tensor, operands: Sequence[Tensor], **attributes: Any) -> None:
+        """Call the op without converting each argument, of which a model has hundreds."""
+        inputs, outputs = [settings, *operands], self._written(operands, attributes)
+        call = self.resolve(inputs, attributes)
+        for x in outputs:
+            if x._access != WRITABLE:
+                check_writable(x)
+        _runtime.taint()
+        execute(call, inputs, outputs)
+        set_version = _runtime.set_version
+        for x in outputs:
+            set_version(x, x.version + 1)
+
+    def apply(self, arguments: dict[str, Any]) -> None:
+        self.run(**arguments)
+
+    def evaluate(self, arrays: Sequence[Array], attributes: dict[str, Any]) -> Sequence[Array]:
+        return super().evaluate(arrays, attributes)[0]  # type: ignore[no-any-return]
+
+
+def update(row: Callable[..., Sequence[str]]) -> Callable[[Callable[..., Any]], Update]:
+    """Declare an update from its NumPy reference, which returns all the new values in a list."""
+    return functools.partial(Update, row)
+
+
+def _sgd_row(has_velocity: bool, **_: bool) -> Sequence[str]:
+    return ["gradient", "parameter"] + ["momentum_buffer"] * has_velocity
+
+
+@update(_sgd_row)
+def _sgd_update(
+    settings: Array, *operands: Array, has_velocity: bool, nesterov: bool, maximize: bool
+) -> list[Array]:
+    """A step of gradient descent, with or without momentum."""
+    rate, momentum, dampening, decay = settings
+    results = []
+    for grad, value, *state in _rows(operands, len(_sgd_row(has_velocity))):
+        direction = (-grad if maximize else grad) + (decay * value if decay else 0)
+        if has_velocity:
+            velocity = state[0] = momentum * state[0] + (1 - dampening) * direction
+            direction = direction + momentum * velocity if nesterov else velocity
+        results += [value - rate * direction, *state]
+    return results
+
+
+def _adam_row(amsgrad: bool, **_: bool) -> Sequence[str]:
+    moments = ["exp_avg", "exp_avg_sq"] + ["max_exp_avg_sq"] * amsgrad
+    return ["gradient", "parameter", *moments, "step"]
+
+
+@update(_adam_row)
+def _adam_update(
+    settings: Array, *operands: Array, amsgrad: bool, decoupled: bool, maximize: bool
+) -> list[Array]:
+    """A step of Adam. A `decoupled` decay shrinks the value, and bypasses the moments."""
+    rate, beta1, beta2, epsilon, decay = settings
+    results = []
+    for grad, value, mean, square, *peak, step in _rows(operands, len(_adam_row(amsgrad))):
+        grad = -grad if maximize else grad
+        if decoupled:
+            value = value * (1 - rate * decay)
+        elif decay:
+            grad = grad + decay * value
+        mean = beta1 * mean + (1 - beta1) * grad
+        square = beta2 * square + (1 - beta2) * grad**2
+        peak, step = [np.maximum(old, square) for old in peak], step + 1
+        spread = np.sqrt((peak[0] if amsgrad else square) / (1 - beta2**step)) + epsilon
+        results += [value - rate * mean / (1 - beta1**step) / spread, mean, square, *peak, step]
+    return results

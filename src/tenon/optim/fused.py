@@ -1,0 +1,52 @@
+"""Optimizers whose step is one op for each group of parameters."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenon.autograd import enable_grad
+from tenon.core.arrays import tensor_from
+from tenon.core.dtypes import float64, widened
+from tenon.core.errors import TenonError
+from tenon.core.tensor import Tensor
+from tenon.ops import zeros_like
+from tenon.optim.optimizer import Group, Optimizer
+
+
+class FusedOptimizer(Optimizer):
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None
+        if closure is not None:
+            with enable_grad():
+                loss = closure()
+        try:
+            for group in self.param_groups:
+                active = [x for x in group["params"] if x._grad is not None and x._layout.numel]
+                # Parameters on one storage may overlap, and must then be updated in turn.
+                if len({x._storage_id for x in active}) < len(active):
+                    for x in active:
+                        self._update(group, [x])
+                elif active:
+                    self._update(group, active)
+        except TenonError as error:
+            error.op = error.op or type(self).__name__
+            raise
+        return loss
+
+    def _update(self, group: Group, params: list[Tensor]) -> None:
+        raise NotImplementedError
+
+    def _check_not_negative(self, group: Group, *names: str) -> None:
+        for name in names:
+            if isinstance(group[name], str | None) or not group[name] >= 0:
+                raise self._misuse(f"{name} is {group[name]!r}. Use a number of 0 or more.")
+
+
+def settings(values: Sequence[float]) -> Tensor:
+    return tensor_from(np.array([float(value) for value in values]), float64)
+
+
+def new_average(x: Tensor) -> Tensor:
+    """Zeros for a running average. A half type would round its small increments away."""
+    return zeros_like(x, dtype=widened(x.dtype))

@@ -1,0 +1,64 @@
+"""Stochastic gradient descent."""
+
+from typing import Any
+
+from tenon.core.tensor import Tensor
+from tenon.ops.updates import _sgd_update
+from tenon.optim.fused import FusedOptimizer, new_average, settings
+from tenon.optim.optimizer import Group, Params
+
+
+class SGD(FusedOptimizer):
+    """Gradient descent, with optional momentum. `foreach` and `fused` change nothing."""
+
+    _elementwise_state = ("momentum_buffer",)
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "momentum": momentum,
+            "dampening": dampening,
+            "weight_decay": weight_decay,
+            "nesterov": nesterov,
+            "maximize": maximize,
+        }
+        super().__init__(params, defaults)
+
+    def _check_options(self, group: Group) -> None:
+        self._check_not_negative(group, "lr", "momentum", "weight_decay")
+        if group["nesterov"] and (not group["momentum"] or group["dampening"]):
+            raise self._misuse("nesterov needs momentum and no dampening. Set those, or drop it.")
+
+    def _update(self, group: Group, params: list[Tensor]) -> None:
+        has_velocity = bool(group["momentum"])
+        # The operands, by dampening. A velocity starts as the whole of the first gradient.
+        batches: dict[float, list[Any]] = {0: [], group["dampening"]: []}
+        for x in params:
+            if not has_velocity:
+                batches[0] += x._grad, x
+            elif (velocity := self.state[x].get("momentum_buffer")) is None:
+                velocity = self.state[x]["momentum_buffer"] = new_average(x)
+                batches[0] += x._grad, x, velocity
+            else:
+                batches[group["dampening"]] += x._grad, x, velocity
+        for dampening, operands in batches.items():
+            if operands:
+                _sgd_update.run(
+                    settings([group["lr"], group["momentum"], dampening, group["weight_decay"]]),
+                    operands,
+                    has_velocity=has_velocity,
+                    nesterov=bool(group["nesterov"]),
+                    maximize=bool(group["maximize"]),
+                )
