@@ -1,6 +1,6 @@
 """Modules, layers and losses, under PyTorch's names."""
 
-from tenon.nn import functional, init
+from tenon.nn import functional, init, utils
 from tenon.nn.activations import (
     ELU,
     GELU,
@@ -22,6 +22,7 @@ from tenon.nn.activations import (
     Softplus,
     Tanh,
 )
+from tenon.nn.attention import MultiheadAttention
 from tenon.nn.containers import ModuleDict, ModuleList, ParameterList, Sequential
 from tenon.nn.convolution import (
     Conv1d,
@@ -33,6 +34,18 @@ from tenon.nn.convolution import (
 )
 from tenon.nn.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
 from tenon.nn.linear import Embedding, Linear
+from tenon.nn.losses import (
+    BCELoss,
+    BCEWithLogitsLoss,
+    CosineSimilarity,
+    CrossEntropyLoss,
+    HuberLoss,
+    KLDivLoss,
+    L1Loss,
+    MSELoss,
+    NLLLoss,
+    SmoothL1Loss,
+)
 from tenon.nn.module import Module
 from tenon.nn.normalization import (
     BatchNorm1d,
@@ -81,6 +94,7 @@ from tenon.nn.pooling import (
     MaxUnpool3d,
 )
 from tenon.nn.reshaping import Flatten, Identity, PixelShuffle, Unflatten, Upsample
+from tenon.nn.transformer import TransformerEncoder, TransformerEncoderLayer
 
 __all__ = [
     "ELU",
@@ -96,6 +110,8 @@ __all__ = [
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
+    "BCELoss",
+    "BCEWithLogitsLoss",
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
@@ -111,6 +127,8 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
+    "CosineSimilarity",
+    "CrossEntropyLoss",
     "Dropout",
     "Dropout1d",
     "Dropout2d",
@@ -121,15 +139,19 @@ __all__ = [
     "Hardsigmoid",
     "Hardswish",
     "Hardtanh",
+    "HuberLoss",
     "Identity",
     "InstanceNorm1d",
     "InstanceNorm2d",
     "InstanceNorm3d",
+    "KLDivLoss",
+    "L1Loss",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
     "LogSigmoid",
     "LogSoftmax",
+    "MSELoss",
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
@@ -140,6 +162,8 @@ __all__ = [
     "Module",
     "ModuleDict",
     "ModuleList",
+    "MultiheadAttention",
+    "NLLLoss",
     "PReLU",
     "Parameter",
     "ParameterList",
@@ -156,9 +180,12 @@ __all__ = [
     "Sequential",
     "SiLU",
     "Sigmoid",
+    "SmoothL1Loss",
     "Softmax",
     "Softplus",
     "Tanh",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "Unflatten",
     "Upsample",
     "ZeroPad1d",
@@ -166,4 +193,5 @@ __all__ = [
     "ZeroPad3d",
     "functional",
     "init",
+    "utils",
 ]

@@ -16,7 +16,7 @@ class _Dropout(Layer):
         self.p, self.inplace = self._probability("p", p), inplace
 
     def forward(self, input: Tensor) -> Tensor:
-        return self._op(input, self.p, self.training, self.inplace)
+        return self._op(input, self.p, self.training, inplace=self.inplace)
 
 
 class Dropout(_Dropout):

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from tenon.autograd import no_grad
 
 from tenon import ops
+from tenon.autograd import no_grad
 from tenon.core.conversion import from_numpy
 from tenon.core.dtypes import float64
 from tenon.core.errors import ArgumentError, ShapeError

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Any, ClassVar, Self, TypeVar
 
 from tenon.autograd import no_grad
-
+from tenon.autograd.hooks import RemovableHandle
 from tenon.core import dtypes
 from tenon.core.device import Device, MemoryFormat, check_device
 from tenon.core.dtypes import DType
@@ -247,24 +247,24 @@ class Module:
     # Hooks.
 
     def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> Hook:
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
         """Call `hook(module, args)` before `forward`. It may return new arguments.
 
         `with_kwargs` makes that `hook(module, args, kwargs)`, which may return a new pair.
         """
         self._hooks = self._hooks or Hooks()
-        return Hook(self._hooks.before, hook, prepend, with_kwargs)
+        return self._hooks.add(hook, True, prepend, with_kwargs)
 
     def register_forward_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> Hook:
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
         """Call `hook(module, args, output)` after `forward`. It may return a new output.
 
         `with_kwargs` makes that `hook(module, args, kwargs, output)`.
         """
         self._hooks = self._hooks or Hooks()
-        return Hook(self._hooks.after, hook, prepend, with_kwargs)
+        return self._hooks.add(hook, False, prepend, with_kwargs)
 
     # Text.
 
@@ -326,7 +326,7 @@ class Module:
         filters = {id(getattr(m, name)) for m in self.modules() for name in m._filters}
         for parameter in self.parameters():
             values = parameter.detach()
-            parameter.data = (values.to_onednn() if id(parameter) in filters else values).clone()
+            parameter.data = values.to_onednn() if id(parameter) in filters else values.clone()
         return self
 
     def to_mkldnn(self) -> Self:

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from tenon.autograd import no_grad
-
 from tenon.core.conversion import asarray
 from tenon.core.errors import ArgumentError
 from tenon.core.tensor import Tensor

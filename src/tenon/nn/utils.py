@@ -1,0 +1,57 @@
+"""Gradient clipping."""
+
+import math
+from collections.abc import Iterable
+
+from tenon import ops
+from tenon.autograd import no_grad
+from tenon.core.dtypes import widened
+from tenon.core.errors import ArgumentError, AutogradError
+from tenon.core.tensor import Tensor
+
+__all__ = ["clip_grad_norm_", "clip_grad_value_"]
+
+
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float | str = 2.0,
+    error_if_nonfinite: bool = False,
+) -> Tensor:
+    """Scale the gradients so that their norm, as one vector, is at most `max_norm`.
+
+    Returns the norm that they had.
+    """
+    _check_limit("max_norm", max_norm)
+    grads, order = _gradients(parameters), float(norm_type)
+    if not grads:
+        return ops.zeros(())
+    with no_grad():
+        total = ops.stack([grad.to(widened(grad.dtype)).norm(order) for grad in grads]).norm(order)
+        if error_if_nonfinite and not math.isfinite(total.item()):
+            raise AutogradError(
+                f"clip_grad_norm_: the gradients' norm is {total.item()}, which no factor can "
+                "bring down. Skip this step, or lower the learning rate."
+            )
+        factor = (max_norm / (total + 1e-6)).clamp(max=1.0)
+        for grad in grads:
+            grad.mul_(factor)
+    return total
+
+
+def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+    """Clamp each element of the gradients to [-clip_value, clip_value]."""
+    _check_limit("clip_value", clip_value)
+    with no_grad():
+        for grad in _gradients(parameters):
+            grad.clamp_(-clip_value, clip_value)
+
+
+def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    parameters = [parameters] if isinstance(parameters, Tensor) else parameters
+    return [x.grad for x in parameters if x.grad is not None and x.numel()]
+
+
+def _check_limit(name: str, limit: float) -> None:
+    if limit < 0:
+        raise ArgumentError(f"{name} is {limit}, which no gradient can be within. Use 0 or more.")
