@@ -26,6 +26,7 @@ class Gradients:
     """A rule for each operand, None for one with no gradient, or one `joint` rule for them all."""
 
     def __init__(self, operands: Sequence[str], rules: Sequence[Rule | None], joint: bool) -> None:
+        rules = [*rules, *[None] * (len(operands) - len(rules))]
         self.rules, self.joint = rules, joint
         self._names = [_names(rule) for rule in rules]
         self._places = {name: place for place, name in enumerate(operands)}
