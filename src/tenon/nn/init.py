@@ -10,6 +10,7 @@ from tenon.core.conversion import from_numpy
 from tenon.core.dtypes import float64
 from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.tensor import Tensor
+from tenon.ops.generator import Generator
 
 __all__ = [
     "calculate_gain",
@@ -56,18 +57,27 @@ def ones_(tensor: Tensor) -> Tensor:
     return constant_(tensor, 1)
 
 
-def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+def uniform_(
+    tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None
+) -> Tensor:
     with no_grad():
-        return tensor.uniform_(a, b)
+        return tensor.uniform_(a, b, generator=generator)
 
 
-def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+def normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
+) -> Tensor:
     with no_grad():
-        return tensor.normal_(mean, std)
+        return tensor.normal_(mean, std, generator=generator)
 
 
 def trunc_normal_(
-    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
+    tensor: Tensor,
+    mean: float = 0.0,
+    std: float = 1.0,
+    a: float = -2.0,
+    b: float = 2.0,
+    generator: Generator | None = None,
 ) -> Tensor:
     """Draw from a normal distribution, given that the value lies in [a, b]."""
     if not (a < b and std > 0):
@@ -78,8 +88,9 @@ def trunc_normal_(
     reach = math.hypot(peak, 6)
     low, high = max((a - mean) / std, -reach), min((b - mean) / std, reach)
     values, count = np.empty(tensor.numel()), 0
+    batch = min(5 * len(values), 1 << 18)
     while count < len(values):
-        proposal, chance = ops.rand(2, min(5 * len(values), 1 << 18), dtype=float64).numpy()
+        proposal, chance = ops.rand(2, batch, generator=generator, dtype=float64).numpy()
         proposal = low + (high - low) * proposal
         accepted = proposal[chance < np.exp((peak**2 - proposal**2) / 2)][: len(values) - count]
         values[count : count + len(accepted)] = accepted
@@ -87,30 +98,40 @@ def trunc_normal_(
     return _assign(tensor, from_numpy(np.clip(mean + std * values, a, b)))
 
 
-def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+def xavier_uniform_(
+    tensor: Tensor, gain: float = 1.0, generator: Generator | None = None
+) -> Tensor:
     """Uniform, with variance `2 * gain**2 / (fan_in + fan_out)`."""
     bound = math.sqrt(3) * _xavier_std(tensor, gain)
-    return uniform_(tensor, -bound, bound)
+    return uniform_(tensor, -bound, bound, generator)
 
 
-def xavier_normal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Normal, with variance `2 * gain**2 / (fan_in + fan_out)`."""
-    return normal_(tensor, 0.0, _xavier_std(tensor, gain))
+    return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
 
 
 def kaiming_uniform_(
-    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Generator | None = None,
 ) -> Tensor:
     """Uniform, with variance `calculate_gain(nonlinearity, a)**2 / fan`."""
     bound = math.sqrt(3) * _kaiming_std(tensor, a, mode, nonlinearity)
-    return uniform_(tensor, -bound, bound)
+    return uniform_(tensor, -bound, bound, generator)
 
 
 def kaiming_normal_(
-    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Generator | None = None,
 ) -> Tensor:
     """Normal, with variance `calculate_gain(nonlinearity, a)**2 / fan`."""
-    return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity))
+    return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 
 def eye_(tensor: Tensor) -> Tensor:
@@ -129,21 +150,27 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     return _assign(tensor, from_numpy(values))
 
 
-def orthogonal_(tensor: Tensor, gain: float = 1) -> Tensor:
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
     """Make the rows orthonormal, or the columns if they are fewer. Later axes count as one."""
     _check_rank(tensor, 2)
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
-    q, r = np.linalg.qr(ops.randn(max(rows, columns), min(rows, columns), dtype=float64).numpy())
+    tall = ops.randn(max(rows, columns), min(rows, columns), generator=generator, dtype=float64)
+    q, r = np.linalg.qr(tall.numpy())
     # The factorisation's own choice of signs would bias the distribution.
     q *= np.copysign(gain, gain * np.diagonal(r))
     return _assign(tensor, from_numpy(q.T if rows < columns else q))
 
 
-def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01) -> Tensor:
+def sparse_(
+    tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None
+) -> Tensor:
     """Normal, with the fraction `sparsity` of each column set to zero."""
     _check_rank(tensor, 2, 2)
-    is_zero = ops.rand(tensor.shape).argsort(0) < math.ceil(sparsity * len(tensor))
-    return _assign(tensor, (ops.randn(tensor.shape, dtype=float64) * std).masked_fill(is_zero, 0))
+    ranks = ops.rand(tensor.shape, generator=generator).argsort(0)
+    normal_(tensor, 0.0, std, generator)
+    return _assign(
+        tensor, tensor.detach().masked_fill(ranks < math.ceil(sparsity * len(tensor)), 0)
+    )
 
 
 def _assign(tensor: Tensor, values: Tensor) -> Tensor:
