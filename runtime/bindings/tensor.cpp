@@ -113,6 +113,22 @@ bool overlaps(const TensorObject& a, const TensorObject& b) {
   return a.data + a_first < b.data + b_last && b.data + b_first < a.data + a_last;
 }
 
+// Whether the memory of the one tensor in `holder` can be reached in no other way. A view keeps its
+// parent alive, which counts only if something else holds that too.
+bool is_sole_owner(nb::list holder) {
+  PyObject* object = PyList_GetItem(holder.ptr(), 0);
+  if (!object) throw nb::python_error();
+  const TensorObject* tensor = &tensor_of(object);
+  const std::shared_ptr<Storage>& storage = tensor->storage;
+  if (Py_REFCNT(object) > 1) return false;
+  long tensors = 1;
+  for (; tensor->parent; tensor = &fields(tensor->parent), ++tensors) {
+    if (Py_REFCNT(tensor->parent) > 1) return false;
+  }
+  return storage.use_count() == tensors && !storage->is_shared() &&
+         storage->access == Storage::Access::writable;
+}
+
 }  // namespace
 
 bool is_tensor(nb::handle object) {
@@ -230,7 +246,7 @@ void bind_tensor(nb::module_& module) {
              [](nb::handle a, nb::handle b) { return overlaps(tensor_of(a), tensor_of(b)); });
   module.def("conflicts",
              [](nb::handle a, nb::handle b) { return conflicts(tensor_of(a), tensor_of(b)); });
-  module.def("next_storage_id", Storage::next_id);
+  module.def("is_sole_owner", is_sole_owner);
 }
 
 }  // namespace tenon

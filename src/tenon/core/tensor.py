@@ -32,6 +32,7 @@ class Tensor(Methods):
     __array_priority__ = 1000
     _grad: Tensor | None = None
     _retains_grad = False
+    _hooks: dict[object, Callable[[Tensor], Any]] | None = None
     # What this tensor was before its shape was changed in place. Older views look into that.
     _former: Tensor | None = None
     _marked_onednn = False
@@ -116,7 +117,9 @@ class Tensor(Methods):
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Choose whether gradients are computed for this leaf."""
         if requires_grad and not self.dtype.is_floating_point:
-            raise DTypeError(f"a tensor of {self.dtype.name} has no gradient. Use a floating dtype.")
+            raise DTypeError(
+                f"a tensor of {self.dtype.name} has no gradient. Use a floating dtype."
+            )
         if self.is_leaf:
             self._requires_grad = bool(requires_grad)
             if requires_grad:
@@ -166,7 +169,9 @@ class Tensor(Methods):
     @data.setter
     def data(self, value: Tensor) -> None:
         if not isinstance(value, Tensor) or (self.requires_grad and not value.is_floating_point()):
-            raise DTypeError("data must be a tensor, and floating if it has a gradient. Convert it.")
+            raise DTypeError(
+                "data must be a tensor, and floating if it has a gradient. Convert it."
+            )
         if self._storage_id != value._storage_id:
             _runtime.link(self, None, None)
         _runtime.rebind(self, value)

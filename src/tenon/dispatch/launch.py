@@ -56,7 +56,9 @@ def _intercepted_by(interceptors: tuple[Interceptor, ...]) -> Iterator[None]:
 
 
 def intercepting(interceptor: Interceptor) -> contextlib.AbstractContextManager[None]:
-    return _intercepted_by(tuple(sorted((*state.interceptors, interceptor), key=lambda i: -i.depth)))
+    return _intercepted_by(
+        tuple(sorted((*state.interceptors, interceptor), key=lambda i: -i.depth))
+    )
 
 
 def unobserved() -> contextlib.AbstractContextManager[None]:

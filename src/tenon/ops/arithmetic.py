@@ -309,7 +309,9 @@ def square(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     dtypes=NUMBERS,
     samples=[Sample(data(5), 2.0, 1.0), Sample(data(5), 3.0, 1.0, bias_after_scale=False)],
 )
-def scale(x: Tensor, scale: float = 1.0, bias: float = 0.0, bias_after_scale: bool = True) -> Tensor:
+def scale(
+    x: Tensor, scale: float = 1.0, bias: float = 0.0, bias_after_scale: bool = True
+) -> Tensor:
     """`x * scale + bias`, or else `(x + bias) * scale`. Whole numbers keep an integer dtype."""
     if not x.is_floating_point() and scale % 1 == 0 and bias % 1 == 0:
         scale, bias = int(scale), int(bias)

@@ -125,7 +125,9 @@ def _arange(count: int, start: float = 0, step: float = 1, dtype: DType = dtypes
 
 
 @composite(
-    home="function", creates=True, samples=[Sample(5), Sample(7, 1, -2), Sample(0, 1, 0.3), Sample(0)]
+    home="function",
+    creates=True,
+    samples=[Sample(5), Sample(7, 1, -2), Sample(0, 1, 0.3), Sample(0)],
 )
 def arange(
     start: float = 0, end: float | None = None, step: float = 1, *, dtype: DType | None = None
@@ -145,7 +147,9 @@ def linspace(start: float, end: float, steps: int, *, dtype: DType | None = None
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
     step = (end - start) / max(steps - 1, 1)
     # Counting the second half back from the end makes both ends exact.
-    rising, falling = (_arange(steps, a, b, dtypes.float64) for a, b in [(start, step), (end, -step)])
+    rising, falling = (
+        _arange(steps, a, b, dtypes.float64) for a, b in [(start, step), (end, -step)]
+    )
     values = rising.where(_arange(steps) * 2 < steps, falling.flip(0))
     return values.to(dtype or get_default_dtype())
 

@@ -52,7 +52,10 @@ def _write_terms(x: Array, index: Array, source: Array, **_: Any) -> float:
 
 @primitive(
     lambda x, index, dim, wrap: x.compact(shape=replaced(x.shape, dim, index.numel)),
-    samples=[Sample(data(*LARGE), indices(9, below=7), 1), Sample(data(2, 5), indices(7, below=5), 1)],
+    samples=[
+        Sample(data(*LARGE), indices(9, below=7), 1),
+        Sample(data(2, 5), indices(7, below=5), 1),
+    ],
 )
 def _take(x: Array, index: Indices, dim: int, wrap: bool = False) -> Array:
     """Whole slices along `dim`. With `wrap`, a negative index counts from the end."""
@@ -85,7 +88,9 @@ def _along(vector: Tensor, dim: int, rank: int) -> Tensor:
     return vector.reshape(replaced([1] * rank, dim, len(vector)))
 
 
-def _put_source_gradient(grad: Tensor, index: Tensor, dim: int, wrap: bool, accumulate: bool) -> Tensor:
+def _put_source_gradient(
+    grad: Tensor, index: Tensor, dim: int, wrap: bool, accumulate: bool
+) -> Tensor:
     taken = _take(grad, index, dim, wrap)
     if accumulate:
         return taken
@@ -267,7 +272,9 @@ def scatter_add(
     return _scatter_elements(x, dim, index, src, True, out)
 
 
-@composite(samples=[Sample(data(3, 4), 1, indices(6, below=4)), Sample(data(3), 0, indices(0, below=1))])
+@composite(
+    samples=[Sample(data(3, 4), 1, indices(6, below=4)), Sample(data(3), 0, indices(0, below=1))]
+)
 def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices of `x` at the places `index` along `dim`."""
     return _take(x, _vector(index), x._axis(dim))
@@ -275,7 +282,13 @@ def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 @composite(in_place=True, samples=[Sample(data(2, 3), 1, indices(5, below=3), data(2, 5))])
 def index_add(
-    x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Tensor | None = None
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    *,
+    alpha: float = 1,
+    out: Tensor | None = None,
 ) -> Tensor:
     """`x` with the slices of `alpha * source` added at the places `index` along `dim`."""
     return _put_slices(x, dim, index, source if alpha == 1 else source * alpha, True, out)
@@ -298,7 +311,11 @@ def take(x: Tensor, index: Tensor) -> Tensor:
 
 
 @composite(
-    samples=[Sample(data(2, 3), 2), Sample(data(2, 3), 3, 0), Sample(data(2, 3), indices(3, below=4), 1)]
+    samples=[
+        Sample(data(2, 3), 2),
+        Sample(data(2, 3), 3, 0),
+        Sample(data(2, 3), indices(3, below=4), 1),
+    ]
 )
 def repeat_interleave(x: Tensor, repeats: Operand, dim: int | None = None) -> Tensor:
     """Each slice along `dim`, or each element, so many times in a row."""
@@ -361,4 +378,6 @@ def embedding(x: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tens
 def one_hot(x: Tensor, num_classes: int = -1) -> Tensor:
     """For each class in `x`, a row with a 1 at that place. By default the greatest is the last."""
     count = int(x.max()) + 1 if num_classes == -1 else num_classes
-    return _scatter_elements(zeros(*x.shape, count, dtype=int64), -1, x.unsqueeze(-1), 1, False, None)
+    return _scatter_elements(
+        zeros(*x.shape, count, dtype=int64), -1, x.unsqueeze(-1), 1, False, None
+    )

@@ -135,7 +135,9 @@ def _fitted(value: Any, target: Tensor, shape: Shape) -> Tensor:
     source = value if isinstance(value, Tensor) else tensor(value, target.dtype)
     extra = range(source.ndim - len(shape))
     source = source.squeeze(extra) if extra else source
-    return source.to(target.dtype) if source.shape == shape else source.to(target.dtype).expand(shape)
+    return (
+        source.to(target.dtype) if source.shape == shape else source.to(target.dtype).expand(shape)
+    )
 
 
 @composite()
@@ -150,4 +152,6 @@ def _setitem(x: Tensor, index: Any, value: Any) -> None:
     if merged._storage_id == x._storage_id:
         _put(merged, found.index, source, axis, wrap=True, out=merged)
     else:
-        found.view.copy_(_put(merged, found.index, source, axis, wrap=True).reshape(found.view.shape))
+        found.view.copy_(
+            _put(merged, found.index, source, axis, wrap=True).reshape(found.view.shape)
+        )

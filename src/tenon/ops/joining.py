@@ -71,7 +71,9 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 @composite(samples=[Sample(data(7, 2), 3), Sample(data(2, 5), [1, 0, 4], 1)])
-def split(x: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+def split(
+    x: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
+) -> tuple[Tensor, ...]:
     """Views of consecutive pieces of an axis: all of one size but the last, or of the sizes given."""
     total, sizes = x.size(dim), as_integers(split_size_or_sections)
     if not isinstance(split_size_or_sections, list | tuple) and sizes[0] > 0:
@@ -102,7 +104,9 @@ def unbind(x: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
 def repeat(x: Tensor, *repeats: Ints) -> Tensor:
     """A new tensor that holds `x` so many times along each axis."""
     if len(repeats) < x.ndim or min(repeats, default=0) < 0:
-        raise ShapeError(f"repeats is {repeats}. Give a count of 0 or more for each of {x.ndim} axes.")
+        raise ShapeError(
+            f"repeats is {repeats}. Give a count of 0 or more for each of {x.ndim} axes."
+        )
     pairs = list(zip(repeats, (1,) * (len(repeats) - x.ndim) + x.shape, strict=True))
     spread = x.reshape([n for _, size in pairs for n in (1, size)])
     spread = spread.expand([n for pair in pairs for n in pair]).clone()
@@ -156,6 +160,8 @@ def pixel_shuffle(x: Tensor, upscale_factor: int) -> Tensor:
     """Turn groups of channels into square blocks of pixels."""
     r = upscale_factor
     if x.ndim < 3 or r < 1 or x.shape[-3] % r**2:
-        raise ShapeError(f"the shape {x.shape} has no channels in groups of {r}². Change the factor.")
+        raise ShapeError(
+            f"the shape {x.shape} has no channels in groups of {r}². Change the factor."
+        )
     blocks = x.unflatten(-3, (x.shape[-3] // r**2, r, r)).movedim((-4, -3), (-3, -1))
     return blocks.reshape(*blocks.shape[:-4], x.shape[-2] * r, x.shape[-1] * r)

@@ -280,7 +280,8 @@ def std(
 
 
 @composite(
-    dtypes=FLOATS, samples=[Sample(data(3, 4), p, dim) for p in (0, 1, 2, 3, math.inf) for dim in (None, 1)]
+    dtypes=FLOATS,
+    samples=[Sample(data(3, 4), p, dim) for p in (0, 1, 2, 3, math.inf) for dim in (None, 1)],
 )
 def norm(x: Tensor, p: float | str = 2, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """The `p`-norm of the elements over some axes, by default all. "fro" is 2."""

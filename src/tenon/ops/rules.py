@@ -1,11 +1,13 @@
-"""Layout rules that many ops share. Every backend returns the strides that the rule gives."""
+"""What many declarations share. Every backend returns the strides that a layout rule gives."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tenon.core.arrays import Array
 from tenon.core.dtypes import DType, bool_
 from tenon.core.layout import Layout, channels_last_order, dense
 from tenon.core.shapes import Shape, broadcast_shapes
+from tenon.dispatch.op import F
 from tenon.dispatch.verify import largest
 
 
@@ -46,3 +48,13 @@ def largest_operand(*operands: Array, **_: Any) -> float:
 def largest_product(a: Array, b: Array, *addends: Array, **_: Any) -> float:
     """The largest term of a sum of products of `a` and `b`, and of `addends`."""
     return max([largest(a) * largest(b), *map(largest, addends)])
+
+
+def named_for_rank(rank: int) -> Callable[[F], F]:
+    """Name a function for its number of spatial axes: `conv` becomes `conv2d`."""
+
+    def rename(function: F) -> F:
+        function.__name__ += f"{rank}d"
+        return function
+
+    return rename

@@ -153,7 +153,8 @@ add_method("mT", property(_matrix_transpose))
 
 
 @composite(
-    aliases=["moveaxis"], samples=[Sample(data(2, 3, 4), 0, -1), Sample(data(2, 3, 4), (0, 1), (2, 0))]
+    aliases=["moveaxis"],
+    samples=[Sample(data(2, 3, 4), 0, -1), Sample(data(2, 3, 4), (0, 1), (2, 0))],
 )
 def movedim(x: Tensor, source: Ints, destination: Ints) -> Tensor:
     """`x` with the axes `source` moved to the places `destination`."""

@@ -55,7 +55,9 @@ _permute.inverted_by(lambda parent, value, dims: unpermute(value, dims))
 
 def _expand_rule(x: Layout, shape: Shape) -> Placed:
     added = len(shape) - x.rank
-    if added < 0 or any(old not in (1, new) for old, new in zip(x.shape, shape[added:], strict=True)):
+    if added < 0 or any(
+        old not in (1, new) for old, new in zip(x.shape, shape[added:], strict=True)
+    ):
         raise ShapeError(
             f"the shape {x.shape} does not broadcast to {shape}. Counted from the last axis, "
             "each size must be the new one, or 1."

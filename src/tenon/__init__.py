@@ -1,0 +1,109 @@
+"""Tenon: a CPU-first deep-learning framework whose kernels are checked against references."""
+
+import importlib as _importlib
+import typing as _typing
+from math import e, inf, nan, pi
+
+from tenon import ops as _ops
+from tenon.autograd.modes import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    no_grad,
+    set_grad_enabled,
+)
+from tenon.autograd.passes import grad
+from tenon.core.conversion import asarray, from_dlpack, from_numpy, is_tensor, tensor
+from tenon.core.device import Device as device
+from tenon.core.device import MemoryFormat as _MemoryFormat
+from tenon.core.dtypes import DType as dtype
+from tenon.core.dtypes import (
+    bfloat16,
+    finfo,
+    float16,
+    float32,
+    float64,
+    get_default_dtype,
+    iinfo,
+    int8,
+    int16,
+    int32,
+    int64,
+    promote_types,
+    set_default_dtype,
+    uint8,
+)
+from tenon.core.dtypes import bool_ as bool
+from tenon.core.errors import (
+    ArgumentError,
+    AutogradError,
+    DTypeError,
+    MismatchError,
+    ModelFileError,
+    PluginError,
+    ShapeError,
+    TenonError,
+)
+from tenon.core.shapes import Size, broadcast_shapes
+from tenon.core.tensor import Tensor
+from tenon.dispatch.call import empty_cache
+from tenon.dispatch.flags import autocast, flags, get_num_threads, set_flags, set_num_threads
+from tenon.dispatch.profiler import profile
+from tenon.dispatch.promotion import result_type
+from tenon.dispatch.verify import verify
+from tenon.ops import *  # noqa: F403
+from tenon.ops.generator import (
+    Generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    set_rng_state,
+)
+
+__version__ = "0.1.0"
+
+half, float, double = float16, float32, float64
+short, int, long = int16, int32, int64
+as_tensor = asarray
+contiguous_format, channels_last = _MemoryFormat.contiguous_format, _MemoryFormat.channels_last
+channels_last_3d, preserve_format = _MemoryFormat.channels_last_3d, _MemoryFormat.preserve_format
+
+# These are imported when they are first used, each from the module beside it.
+_LAZY = {"save": "io", "load": "io"} | dict.fromkeys(
+    ["autograd", "cuda", "nn", "optim", "testing", "utils", "vision"], ""
+)
+
+if _typing.TYPE_CHECKING:
+    from tenon import autograd, cuda, nn, optim, testing, utils, vision
+    from tenon.io import load, save
+else:
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module 'tenon' has no attribute '{name}'")
+        module = _importlib.import_module(f"tenon.{_LAZY[name] or name}")
+        return getattr(module, name) if _LAZY[name] else module
+
+    def __dir__():
+        return [*__all__, "__version__"]
+
+
+# fmt: off
+__all__ = [  # noqa: RUF022
+    "Tensor", "tensor", "asarray", "as_tensor", "from_dlpack", "from_numpy", "is_tensor",
+    "Size", "broadcast_shapes", "device",
+    "contiguous_format", "channels_last", "channels_last_3d", "preserve_format",
+    "dtype", "bool", "uint8", "int8", "int16", "int32", "int64",
+    "float16", "bfloat16", "float32", "float64", "short", "int", "long", "half", "float", "double",
+    "finfo", "iinfo", "promote_types", "result_type", "get_default_dtype", "set_default_dtype",
+    "e", "inf", "nan", "pi",
+    "Generator", "manual_seed", "initial_seed", "get_rng_state", "set_rng_state",
+    "grad", "no_grad", "enable_grad", "inference_mode", "set_grad_enabled", "is_grad_enabled",
+    "flags", "set_flags", "get_num_threads", "set_num_threads", "autocast", "empty_cache",
+    "profile", "verify", "save", "load",
+    "TenonError", "ArgumentError", "ShapeError", "DTypeError", "AutogradError", "MismatchError",
+    "ModelFileError", "PluginError",
+    "autograd", "cuda", "nn", "optim", "testing", "utils", "vision",
+]
+# fmt: on
+__all__ += _ops.__all__

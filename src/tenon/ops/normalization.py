@@ -1,0 +1,347 @@
+"""Batch, layer, group, instance and RMS norm. All subtract the mean before they square."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tenon.core.arrays import Array
+from tenon.core.dtypes import FLOATS, finfo, widened
+from tenon.core.errors import ArgumentError, ShapeError
+from tenon.core.layout import Layout, dense
+from tenon.core.shapes import Shape
+from tenon.core.tensor import Tensor
+from tenon.dispatch.op import Options, composite
+from tenon.dispatch.parameters import Ints, Statistic
+from tenon.dispatch.primitive import fused
+from tenon.dispatch.samples import LARGE, Sample, data, positive
+from tenon.dispatch.verify import largest
+from tenon.ops.rules import like_first
+
+
+def _per_channel(vector: Tensor, x: Tensor) -> Tensor:
+    return vector.reshape(len(vector), *[1] * (x.ndim - 2))
+
+
+def _other_axes(x: Tensor) -> Shape:
+    return (0, *range(2, x.ndim))
+
+
+def _standardized(x: Tensor, mean: Tensor, variance: Tensor, eps: float) -> Tensor:
+    return (x - _per_channel(mean, x)) * _per_channel((variance + eps).rsqrt(), x)
+
+
+def _affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return x * _per_channel(weight, x) + _per_channel(bias, x)
+
+
+@fused(
+    like_first,
+    dtypes=FLOATS,
+    terms=lambda x, mean, variance, weight, bias, eps: largest(bias),
+    samples=[Sample(data(*LARGE), data(7), positive(7), data(7), data(7), 1e-5)],
+)
+def _batch_norm(
+    x: Tensor, mean: Statistic, variance: Statistic, weight: Statistic, bias: Statistic, eps: float
+) -> Tensor:
+    return _affine(_standardized(x, mean, variance, eps), weight, bias)
+
+
+def _weight_gradient(grad: Tensor, x: Tensor, mean: Tensor, variance: Tensor, eps: float) -> Tensor:
+    return (grad * _standardized(x, mean, variance, eps)).sum(_other_axes(x))
+
+
+def _bias_gradient(grad: Tensor) -> Tensor:
+    return grad.sum(_other_axes(grad), dtype=widened(grad.dtype))
+
+
+_batch_norm.gradient(
+    lambda grad, variance, weight, eps: (
+        grad * _per_channel(weight * (variance + eps).rsqrt(), grad)
+    ),
+    lambda grad, variance, weight, eps: -_bias_gradient(grad) * weight * (variance + eps).rsqrt(),
+    lambda grad, x, mean, variance, weight, eps: (
+        _weight_gradient(grad, x, mean, variance, eps) * weight / (-2 * (variance + eps))
+    ),
+    _weight_gradient,
+    _bias_gradient,
+)
+
+
+def _with_two_vectors(x: Layout, vector: Layout, *_: Layout, eps: float) -> tuple[Layout, ...]:
+    return x.compact(), *[dense(vector.dtype, vector.shape)] * 2
+
+
+def _backward_rule(grad: Layout, x: Layout, *vectors: Layout, eps: float) -> tuple[Layout, ...]:
+    return _with_two_vectors(x, *vectors, eps=eps)
+
+
+@fused(
+    _with_two_vectors,
+    dtypes=FLOATS,
+    terms=lambda x, weight, bias, eps: (largest(bias), largest(x), 0.0),
+    samples=[Sample(data(*LARGE), data(7), data(7), 1e-5)],
+)
+def _batch_norm_training(
+    x: Tensor, weight: Statistic, bias: Statistic, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, and the mean and the biased variance of each channel."""
+    mean, variance = x.mean(_other_axes(x)), x.var(_other_axes(x), unbiased=False)
+    return _batch_norm(x, mean, variance, weight, bias, eps), mean, variance
+
+
+def _backward_terms(grad: Array, weight: Array, variance: Array, eps: float) -> tuple[float, ...]:
+    return largest(grad) * largest(weight) * largest((variance + eps) ** -0.5), *[largest(grad)] * 2
+
+
+@fused(
+    _backward_rule,
+    dtypes=FLOATS,
+    terms=lambda grad, x, weight, mean, variance, eps: _backward_terms(grad, weight, variance, eps),
+)
+def _batch_norm_backward(
+    grad: Tensor, x: Tensor, weight: Statistic, mean: Statistic, variance: Statistic, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    of_weight, of_bias = _weight_gradient(grad, x, mean, variance, eps), _bias_gradient(grad)
+    explained = _affine(_standardized(x, mean, variance, eps), of_weight, of_bias)
+    scale = _per_channel(weight * (variance + eps).rsqrt(), x)
+    return (grad - explained / _values_per_channel(x)) * scale, of_weight, of_bias
+
+
+def _values_per_channel(x: Tensor) -> int:
+    return len(x) * math.prod(x.shape[2:])
+
+
+@_batch_norm_training.joint_gradient
+def _(
+    grads: Sequence[Tensor | None],
+    x: Tensor,
+    weight: Tensor,
+    output_1: Tensor,
+    output_2: Tensor,
+    eps: float,
+) -> tuple[Tensor, ...]:
+    (grad, of_mean, of_variance), count = grads, _values_per_channel(x)
+    grad = x.new_zeros(x.shape) if grad is None else grad
+    of_x, of_weight, of_bias = _batch_norm_backward(grad, x, weight, output_1, output_2, eps)
+    # Only a derivative of this gradient reaches the statistics.
+    if of_mean is not None:
+        of_x = of_x + _per_channel(of_mean / count, x)
+    if of_variance is not None:
+        of_x = of_x + _per_channel(of_variance * (2 / count), x) * (x - _per_channel(output_1, x))
+    return of_x, of_weight, of_bias
+
+
+def _check_vectors(x: Tensor, shape: Shape, **vectors: Tensor | None) -> None:
+    for name, vector in vectors.items():
+        if vector is not None and vector.shape != shape:
+            raise ShapeError(
+                f"{name} has shape {vector.shape}, which does not suit an input of shape "
+                f"{x.shape}. Give it shape {shape}."
+            )
+
+
+def _check_channels(x: Tensor, **vectors: Tensor | None) -> None:
+    if x.ndim < 2:
+        raise ShapeError(f"the input has shape {x.shape}. Give it a batch axis, then channels.")
+    _check_vectors(x, x.shape[1:2], **vectors)
+
+
+def _or_neutral(
+    x: Tensor, size: int, weight: Tensor | None, bias: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    return x.new_ones(size) if weight is None else weight, x.new_zeros(
+        size
+    ) if bias is None else bias
+
+
+def _follow(running: Tensor | None, batch: Tensor, momentum: float, factor: float = 1) -> None:
+    if running is not None:
+        running.detach().mul_(1 - momentum).add_(batch.detach(), alpha=momentum * factor)
+
+
+def _options(*samples: Sample) -> Options:
+    return {"home": "functional", "dtypes": FLOATS, "samples": samples}
+
+
+@composite(
+    **_options(
+        Sample(data(2, 19, 4, 5), data(19), positive(19), data(19), data(19)),
+        Sample(data(2, 19, 4, 5), None, None, data(19), data(19), True),
+        Sample(data(6, 3), None, None, training=True),
+        Sample(data(3, 2, 5), data(2), positive(2)),
+        Sample(data(0, 3, 2), None, None, training=True),
+    )
+)
+def batch_norm(
+    x: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel: in `training` by the batch's statistics, which the running follow."""
+    _check_channels(x, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
+    weight, bias = _or_neutral(x, x.shape[1], weight, bias)
+    if not training:
+        if running_mean is None or running_var is None:
+            raise ArgumentError("the running statistics are missing. Give both, or training=True.")
+        return _batch_norm(x, running_mean, running_var, weight, bias, eps)
+    count = _values_per_channel(x)
+    if count == 1:
+        raise ShapeError(
+            f"an input of shape {x.shape} has one value for each channel, and so no variance. "
+            "Use a larger batch, or call eval()."
+        )
+    if count == 0:
+        return _affine(x, weight, bias).to(x.dtype)
+    result, mean, variance = _batch_norm_training(x, weight, bias, eps)
+    _follow(running_mean, mean, momentum)
+    _follow(running_var, variance, momentum, count / (count - 1))
+    return result
+
+
+def _rows_standardized(x: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    centred = x - x.mean(-1, keepdim=True)
+    scale = (centred.square().mean(-1, keepdim=True) + eps).rsqrt()
+    return centred * scale, scale
+
+
+@fused(
+    like_first,
+    dtypes=FLOATS,
+    terms=lambda x, weight, bias, eps: largest(bias),
+    samples=[Sample(data(*LARGE), data(59), data(59), 1e-5)],
+)
+def _layer_norm(x: Tensor, weight: Statistic, bias: Statistic, eps: float) -> Tensor:
+    """Over the last axis."""
+    return _rows_standardized(x, eps)[0] * weight + bias
+
+
+@fused(
+    _backward_rule,
+    dtypes=FLOATS,
+    terms=lambda grad, x, weight, eps: _backward_terms(grad, weight, np.var(x, -1), eps),
+    samples=[Sample(data(*LARGE), data(*LARGE), data(59), 1e-5)],
+)
+def _layer_norm_backward(
+    grad: Tensor, x: Tensor, weight: Statistic, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    grad, rows = grad.to(weight.dtype), (math.prod(x.shape[:-1]), len(weight))
+    (unit, scale), weighted = _rows_standardized(x.to(weight.dtype), eps), grad * weight
+    explained = weighted.mean(-1, keepdim=True) + unit * (weighted * unit).mean(-1, keepdim=True)
+    return (
+        (weighted - explained) * scale,
+        (grad * unit).reshape(rows).sum(0),
+        grad.reshape(rows).sum(0),
+    )
+
+
+_layer_norm.joint_gradient(lambda grad, x, weight, eps: _layer_norm_backward(grad, x, weight, eps))
+
+
+def _check_trailing(x: Tensor, shape: Shape, **vectors: Tensor | None) -> None:
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ShapeError(
+            f"an input of shape {x.shape} does not end in normalized_shape {shape}. "
+            "Give the sizes of its last axes."
+        )
+    _check_vectors(x, shape, **vectors)
+
+
+def _flat(x: Tensor | None) -> Any:
+    return x if x is None or x.ndim == 1 else x.flatten()
+
+
+@composite(
+    **_options(
+        Sample(data(2, 3, 20), [20], data(20), data(20)),
+        Sample(data(2, 3, 4), (3, 4), data(3, 4)),
+        Sample(data(5), [5]),
+    )
+)
+def layer_norm(
+    x: Tensor,
+    normalized_shape: Ints,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise over the last axes, whose sizes are `normalized_shape`."""
+    _check_trailing(x, normalized_shape, weight=weight, bias=bias)
+    vectors = _or_neutral(x, math.prod(normalized_shape), _flat(weight), _flat(bias))
+    if len(normalized_shape) == 1:
+        return _layer_norm(x, *vectors, eps)
+    return _layer_norm(x.flatten(-len(normalized_shape)), *vectors, eps).reshape(x.shape)
+
+
+@composite(**_options(Sample(data(2, 6, 3, 2), 3, data(6), data(6)), Sample(data(3, 6), 2)))
+def group_norm(
+    x: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each group of channels of each sample."""
+    _check_channels(x, weight=weight, bias=bias)
+    if num_groups < 1 or x.shape[1] % num_groups:
+        raise ArgumentError(f"num_groups is {num_groups}. Use a divisor of {x.shape[1]} channels.")
+    size = math.prod(x.shape[1:]) // num_groups
+    unit = layer_norm(x.reshape(len(x), num_groups, size), size, eps=eps).reshape(x.shape)
+    return _affine(unit, *_or_neutral(x, x.shape[1], weight, bias)).to(x.dtype)
+
+
+@composite(
+    **_options(
+        Sample(data(2, 3, 4, 2), weight=data(3), bias=data(3)),
+        Sample(data(2, 3, 4), data(3), positive(3), use_input_stats=False),
+    )
+)
+def instance_norm(
+    x: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel of each sample."""
+    if not use_input_stats:
+        return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
+    _check_channels(x, running_mean=running_mean, running_var=running_var)
+    if math.prod(x.shape[2:]) == 1:
+        raise ShapeError(f"a channel of the shape {x.shape} has one value. Give a larger input.")
+    result = group_norm(x, x.shape[1], weight, bias, eps)
+    if x.numel() and (running_mean is not None or running_var is not None):
+        planes = x.detach().flatten(2)
+        _follow(running_mean, planes.mean((0, 2)), momentum)
+        _follow(running_var, planes.var(2).mean(0), momentum)
+    return result
+
+
+@composite(**_options(Sample(data(2, 3, 4), [4], data(4), 1e-3), Sample(data(2, 3, 4), (3, 4))))
+def rms_norm(
+    x: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    """Scale the last axes to a root mean square of 1."""
+    _check_trailing(x, normalized_shape, weight=weight)
+    wide = x.to(widened(x.dtype))
+    power = wide.square().mean(range(-len(normalized_shape), 0), keepdim=True)
+    unit = wide * (power + (finfo(wide.dtype).eps if eps is None else eps)).rsqrt()
+    return (unit if weight is None else unit * weight).to(x.dtype)
+
+
+@composite(**_options(Sample(data(3, 4)), Sample(data(3, 4), 1, 0)))
+def normalize(x: Tensor, p: float = 2, dim: Ints = 1, eps: float = 1e-12) -> Tensor:
+    """Scale `x` to a `p`-norm of 1 along some axes."""
+    wide = x.to(widened(x.dtype))
+    return (wide / wide.norm(p, dim, keepdim=True).clamp(min=eps)).to(x.dtype)

@@ -1,0 +1,212 @@
+"""Maximum and average pooling, with sliding or adaptive windows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tenon.core.arrays import Array
+from tenon.core.dtypes import FLOATS, DType, int64
+from tenon.core.errors import ArgumentError, ShapeError
+from tenon.core.layout import Layout
+from tenon.core.shapes import Shape, per_axis
+from tenon.core.tensor import Tensor
+from tenon.dispatch.call import Call
+from tenon.dispatch.op import Options, composite
+from tenon.dispatch.parameters import Ints
+from tenon.dispatch.primitive import fused, primitive
+from tenon.dispatch.samples import Sample, data, indices
+from tenon.ops.gathering import _scatter
+from tenon.ops.rules import channels_last, largest_operand, like_second, named_for_rank
+from tenon.ops.windows import Windows, sliding
+
+
+def _pooled(x: Layout, size: Shape, dtype: DType | None = None, **_: Any) -> Layout:
+    return x.compact(dtype, (*x.shape[:2], *size))
+
+
+def _planes(x: Array) -> Array:
+    return x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
+
+
+def _gathered(x: Array, places: Array, filler: float) -> Array:
+    """(images, channels, windows, taps)"""
+    return np.where(places < 0, filler, _planes(x)[:, :, places])
+
+
+@primitive(_pooled, dtypes=FLOATS, label="max_pool{}d")
+def _max_pool(x: Array, *, size: Shape, **windows: Any) -> Array:
+    places, _ = Windows(**windows).table(x.shape[2:], size)
+    return _gathered(x, places, -np.inf).max(-1).reshape(*x.shape[:2], *size)
+
+
+@primitive(lambda x, size, **_: _pooled(x, size, int64), dtypes=FLOATS, label="max_pool{}d_indices")
+def _max_pool_indices(x: Array, *, size: Shape, **windows: Any) -> Array:
+    """The place in its plane of each window's first maximum, or of its last NaN."""
+    places, _ = Windows(**windows).table(x.shape[2:], size)
+    values = _gathered(x, places, -np.inf)
+    last_nan = np.where(np.isnan(values), places, -1).max(-1)
+    first_maximum = places[np.arange(len(places)), values.argmax(-1)]
+    return np.where(last_nan < 0, first_maximum, last_nan).reshape(*x.shape[:2], *size)
+
+
+def _unpooled(values: Tensor, places: Tensor, size: Shape, accumulate: bool) -> Tensor:
+    planes = values.new_zeros(()).expand(*values.shape[:2], math.prod(size))
+    return _scatter(planes, places.flatten(2), values.flatten(2), 2, accumulate).unflatten(2, size)
+
+
+@fused(like_second, dtypes=FLOATS, label="max_pool{}d_backward", terms=largest_operand)
+def _max_pool_backward(grad: Tensor, x: Tensor, **windows: Any) -> Tensor:
+    return _unpooled(grad, _max_pool_indices(x, **windows), x.shape[2:], accumulate=True)
+
+
+_max_pool.gradient(lambda grad, x, call: _max_pool_backward(grad, x, **call.attributes))
+
+
+@primitive(_pooled, dtypes=FLOATS, label="avg_pool{}d", terms=largest_operand)
+def _avg_pool(x: Array, *, size: Shape, **windows: Any) -> Array:
+    places, divisors = Windows(**windows).table(x.shape[2:], size)
+    return (_gathered(x, places, 0).sum(-1) / divisors).reshape(*x.shape[:2], *size)
+
+
+def _spread_rule(grad: Layout, size: Shape, **_: Any) -> Layout:
+    # One pixel has no memory order to keep, and the convolutions below want their channels last.
+    if math.prod(grad.shape[2:]) == 1:
+        return channels_last(grad.dtype, (*grad.shape[:2], *size))
+    return _pooled(grad, size)
+
+
+@primitive(_spread_rule, dtypes=FLOATS, label="avg_pool{}d_backward", terms=largest_operand)
+def _avg_pool_backward(y: Array, *, size: Shape, **windows: Any) -> Array:
+    places, divisors = Windows(**windows).table(size, y.shape[2:])
+    # The spare place at the end takes what belongs to no input.
+    result = np.zeros((*y.shape[:2], math.prod(size) + 1))
+    np.add.at(result, (..., places), (_planes(y) / divisors)[..., None])
+    return result[..., :-1].reshape(*y.shape[:2], *size)
+
+
+def _backward(call: Call) -> dict[str, Any]:
+    return call.attributes | {"size": tuple(call.inputs[0].shape[2:])}
+
+
+_avg_pool.gradient(lambda grad, call: _avg_pool_backward(grad, **_backward(call)))
+_avg_pool_backward.gradient(lambda grad, call: _avg_pool(grad, **_backward(call)))
+
+
+def _image_size(x: Tensor, rank: int) -> Shape:
+    if x.ndim not in (rank + 1, rank + 2) or 0 in x.shape[-rank:]:
+        raise ShapeError(
+            f"the input has shape {x.shape}. Give it channels and {rank} axes that are not empty, "
+            "with or without a batch axis."
+        )
+    return x.shape[-rank:]
+
+
+def _pool(kernel: Any, x: Tensor, size: Shape, windows: Windows) -> Tensor:
+    if x.ndim == len(size) + 1:
+        return _pool(kernel, x.unsqueeze(0), size, windows).squeeze(0)
+    result: Tensor = kernel(x, size=size, **windows._asdict())
+    return result
+
+
+def _maxima(x: Tensor, size: Shape, windows: Windows, return_indices: bool) -> Any:
+    values = _pool(_max_pool, x, size, windows)
+    return (values, _pool(_max_pool_indices, x, size, windows)) if return_indices else values
+
+
+def _adaptive_size(x: Tensor, rank: int, wanted: Any) -> Shape:
+    sizes = _image_size(x, rank)
+    if isinstance(wanted, list | tuple) and len(wanted) == rank:
+        wanted = [old if new is None else new for old, new in zip(sizes, wanted, strict=True)]
+    return per_axis(wanted, rank, "output_size")
+
+
+def _options(*samples: Sample) -> Options:
+    return {"home": "functional", "dtypes": FLOATS, "samples": samples}
+
+
+def _declare_pooling(rank: int) -> None:
+    image = (6, 7, 10)[-rank:]
+    images = data(2, 19, *image)
+    uneven = (2, 4, 5)[-rank:], (2, 3, 4)[-rank:], (0, 1, 2)[-rank:]
+    slides = [
+        Sample(images, 2),
+        Sample(images, 3, 2, 1),
+        Sample(data(3, *image), 1, 2, ceil_mode=True),
+    ]
+    slides += [Sample(images, *uneven, ceil_mode=True), Sample(data(0, 3, *image), 2)]
+    adaptive = [Sample(images, 1), Sample(images, (3, 9, 4)[-rank:]), Sample(data(3, *image), 2)]
+
+    @composite(**_options(*slides, Sample(images, 3, 1, 1, 2, return_indices=True)))
+    @named_for_rank(rank)
+    def max_pool(
+        x: Tensor,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        dilation: Ints = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        """The maximum of each window, or NaN. Indices are places in the flat input plane."""
+        windows = sliding(rank, kernel_size, stride, padding, dilation)
+        return _maxima(x, windows.counts(_image_size(x, rank), ceil_mode), windows, return_indices)
+
+    @composite(**_options(*slides, Sample(images, *uneven, True, False)))
+    @named_for_rank(rank)
+    def avg_pool(
+        x: Tensor,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> Tensor:
+        """The mean of each window. The overhang that `ceil_mode` adds never counts as padding."""
+        windows = sliding(rank, kernel_size, stride, padding, 1, count_include_pad)
+        return _pool(_avg_pool, x, windows.counts(_image_size(x, rank), ceil_mode), windows)
+
+    @composite(**_options(*adaptive, Sample(images, 3, return_indices=True)))
+    @named_for_rank(rank)
+    def adaptive_max_pool(
+        x: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False
+    ) -> Any:
+        """Maximum pooling to a given size."""
+        return _maxima(x, _adaptive_size(x, rank, output_size), Windows(), return_indices)
+
+    @composite(**_options(*adaptive))
+    @named_for_rank(rank)
+    def adaptive_avg_pool(x: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
+        """Average pooling to a given size."""
+        return _pool(_avg_pool, x, _adaptive_size(x, rank, output_size), Windows())
+
+    pooled = (2, 3, *[2] * rank)
+
+    @composite(**_options(Sample(data(*pooled), indices(*pooled, below=4**rank, distinct=True), 2)))
+    @named_for_rank(rank)
+    def max_unpool(
+        x: Tensor,
+        indices: Tensor,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        output_size: Ints | None = None,
+    ) -> Tensor:
+        """Zeros, with each maximum put back where the pooling found it."""
+        counts, windows = _image_size(x, rank), sliding(rank, kernel_size, stride, padding, 1)
+        if indices.shape != x.shape:
+            raise ShapeError(f"the indices have shape {indices.shape}. Give them shape {x.shape}.")
+        if output_size and len(output_size) not in (rank, x.ndim):
+            raise ArgumentError(f"output_size is {output_size}. Give {rank} sizes, or a shape.")
+        axes = zip(counts, windows.kernel, windows.stride, windows.padding, strict=True)
+        size = (output_size or tuple((n - 1) * s - 2 * p + k for n, k, s, p in axes))[-rank:]
+        if x.ndim == rank + 1:
+            return _unpooled(x.unsqueeze(0), indices.unsqueeze(0), size, False).squeeze(0)
+        return _unpooled(x, indices, size, accumulate=False)
+
+
+for _rank in (1, 2, 3):
+    _declare_pooling(_rank)

@@ -1,0 +1,241 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+
+from tenon.core.arrays import Array
+from tenon.core.dtypes import FLOATS, NUMBERS
+from tenon.core.errors import ArgumentError, ShapeError
+from tenon.core.layout import Layout, dense
+from tenon.core.shapes import broadcast_shapes
+from tenon.core.tensor import Tensor
+from tenon.dispatch.op import composite
+from tenon.dispatch.primitive import fused, primitive
+from tenon.dispatch.samples import Sample, data
+from tenon.ops.rules import largest_product
+
+
+def _matmul_rule(a: Layout, b: Layout) -> Layout:
+    return dense(a.dtype, (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+
+
+@primitive(
+    _matmul_rule,
+    dtypes=NUMBERS,
+    terms=largest_product,
+    samples=[
+        Sample(data(67, 301), data(301, 53)),
+        Sample(data(1, 130), data(130, 70)),
+        Sample(data(70, 130), data(130, 1)),
+        Sample(data(3, 1, 17, 9), data(1, 4, 9, 35)),
+    ],
+)
+def _matmul(a: Array, b: Array) -> Array:
+    return a @ b
+
+
+_matmul.gradient(lambda grad, b: _matmul(grad, b.mT), lambda grad, a: _matmul(a.mT, grad))
+
+
+def _rows(x: Tensor) -> Tensor:
+    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+_SHAPES = [
+    ((3, 4), (4, 2)),
+    ((4,), (4,)),
+    ((2, 3, 4), (4,)),
+    ((4,), (2, 4, 3)),
+    ((2, 3, 4), (4, 5)),
+    ((2, 1, 3, 4), (5, 4, 2)),
+    ((2, 0), (0, 3)),
+]
+
+
+@composite(
+    dtypes=NUMBERS, autocast="half", samples=[Sample(data(*a), data(*b)) for a, b in _SHAPES]
+)
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """The matrix product of the last two axes. The others broadcast, and a vector may be either."""
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ShapeError(
+            f"shapes {a.shape} and {b.shape} cannot be multiplied. "
+            "The first must have as many columns as the second has rows."
+        )
+    if b.ndim == 1:
+        return matmul(a, b.unsqueeze(-1)).squeeze(-1)
+    if a.ndim == 1:
+        return matmul(a.unsqueeze(0), b).squeeze(-2)
+    if a.ndim == b.ndim:
+        return _matmul(a, b)
+    if b.ndim == 2:
+        return _matmul(_rows(a), b).reshape(*a.shape[:-1], b.shape[-1])
+    rank = max(a.ndim, b.ndim)
+    return _matmul(*(x.reshape((1,) * (rank - x.ndim) + x.shape) for x in (a, b)))
+
+
+def _of_rank(rank: int, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    if a.ndim != rank or b.ndim != rank:
+        raise ShapeError(f"shapes {a.shape} and {b.shape} are not of rank {rank}. Use matmul().")
+    return a, b
+
+
+@composite(dtypes=NUMBERS, samples=[Sample(data(3, 4), data(4, 2))])
+def mm(a: Tensor, b: Tensor) -> Tensor:
+    """The product of two matrices."""
+    return matmul(*_of_rank(2, a, b))
+
+
+@composite(dtypes=NUMBERS, samples=[Sample(data(2, 3, 4), data(2, 4, 5))])
+def bmm(a: Tensor, b: Tensor) -> Tensor:
+    """The products of two batches of matrices."""
+    return matmul(*_of_rank(3, a, b))
+
+
+@composite(dtypes=NUMBERS, samples=[Sample(data(9), data(9))])
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    """The inner product of two vectors."""
+    return matmul(*_of_rank(1, a, b))
+
+
+@composite(dtypes=NUMBERS, samples=[Sample(data(3), data(4))])
+def outer(a: Tensor, b: Tensor) -> Tensor:
+    """The outer product of two vectors."""
+    a, b = _of_rank(1, a, b)
+    return a.unsqueeze(1) * b
+
+
+@composite(
+    dtypes=NUMBERS,
+    autocast="half",
+    samples=[Sample(data(2), data(3, 4), data(4, 2), beta=2, alpha=3)],
+)
+def addmm(x: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`beta * x + alpha * mat1 @ mat2`. With a `beta` of 0, `x` is not read."""
+    return mm(mat1, mat2) * alpha if beta == 0 else (x * beta).add(mm(mat1, mat2), alpha=alpha)
+
+
+@fused(
+    lambda x, weight, bias=None: dense(x.dtype, (x.shape[0], weight.shape[0])),
+    dtypes=FLOATS,
+    terms=largest_product,
+    samples=[Sample(data(67, 301), data(53, 301), data(53)), Sample(data(1, 130), data(70, 130))],
+)
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    product = _matmul(x, weight.mT)
+    return product if bias is None else product + bias
+
+
+_linear.gradient(
+    lambda grad, weight: _matmul(grad, weight),
+    lambda grad, x: _matmul(grad.mT, x),
+    lambda grad: grad,
+)
+
+
+@composite(
+    home="functional",
+    dtypes=FLOATS,
+    autocast="half",
+    samples=[
+        Sample(data(2, 3, 4), data(5, 4), data(5)),
+        Sample(data(4), data(5, 4)),
+        Sample(data(0, 4), data(5, 4), data(5)),
+    ],
+)
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`."""
+    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
+        raise ShapeError(
+            f"an input of shape {x.shape} does not suit a weight of shape {weight.shape}. "
+            "The weight must be (outputs, inputs), and the input's last size must be inputs."
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ShapeError(f"the bias has shape {bias.shape}. Give it shape {weight.shape[:1]}.")
+    result = _linear(_rows(x), weight, bias)
+    return result if x.ndim == 2 else result.reshape(*x.shape[:-1], len(weight))
+
+
+# A tensor, and a letter for each of its axes.
+_Term = tuple[Tensor, str]
+
+
+def _parsed(equation: str, operands: Sequence[Tensor]) -> tuple[list[_Term], str]:
+    """The terms and the result's letters, with a letter of its own for each axis of an ellipsis."""
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    parts = left.split(",")
+    extras = [
+        x.ndim - len(part.replace("...", "")) for x, part in zip(operands, parts, strict=False)
+    ]
+    hidden = "".join(chr(0x100 + axis) for axis in range(max(extras, default=0)))
+    terms = [
+        (x, part.replace("...", hidden[len(hidden) - extra :]))
+        for x, part, extra in zip(operands, parts, extras, strict=False)
+    ]
+    once = "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    result = right.replace("...", hidden) if arrow else hidden + once
+    if (
+        len(parts) != len(operands)
+        or not all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", part) for part in [*parts, right])
+        or any(x.ndim != len(letters) for x, letters in terms)
+        or len(set(result) & set(left + hidden)) != len(result)
+    ):
+        raise ArgumentError(
+            f"'{equation}' does not describe operands of shapes {[x.shape for x in operands]}. "
+            "Give a letter for each axis, and use each of them at most once in the result."
+        )
+    return terms, result
+
+
+def _only(term: _Term, needed: str) -> _Term:
+    """Take the diagonal of each repeated letter, and sum over those that are not needed."""
+    x, letters = term
+    while letter := next((c for c in letters if letters.count(c) > 1), None):
+        first = letters.index(letter)
+        second = letters.index(letter, first + 1)
+        if x.shape[first] != x.shape[second]:
+            raise ShapeError(f"'{letter}' has two sizes in the shape {x.shape}. Make them equal.")
+        x, letters = x.diagonal(0, first, second), letters.replace(letter, "", 2) + letter
+    idle = [axis for axis, letter in enumerate(letters) if letter not in needed]
+    return x.sum(idle, dtype=x.dtype) if idle else x, "".join(c for c in letters if c in needed)
+
+
+def _contracted(first: _Term, second: _Term, needed: str) -> _Term:
+    (a, left), (b, right) = _only(first, needed + second[1]), _only(second, needed + first[1])
+    sizes = dict(zip(left, a.shape, strict=True))
+    for letter, size in zip(right, b.shape, strict=True):
+        (sizes[letter],) = broadcast_shapes([sizes.get(letter, 1)], [size])
+    batch = [c for c in left if c in right and c in needed]
+    inner = [c for c in left if c in right and c not in needed]
+    rows, columns = [c for c in left if c not in right], [c for c in right if c not in left]
+
+    def grouped(x: Tensor, letters: str, *groups: list[str]) -> Tensor:
+        x = x.expand([sizes[c] for c in letters])
+        x = x.permute([letters.index(c) for group in groups for c in group])
+        return x.reshape([math.prod(sizes[c] for c in group) for group in groups])
+
+    product = matmul(grouped(a, left, batch, rows, inner), grouped(b, right, batch, inner, columns))
+    letters = "".join(batch + rows + columns)
+    return product.reshape([sizes[c] for c in letters]), letters
+
+
+@composite(
+    home="function",
+    dtypes=FLOATS,
+    samples=[
+        Sample("bij,bjk->bki", data(2, 3, 4), data(2, 4, 5)),
+        Sample("...ii", data(2, 3, 3)),
+        Sample("ji, ...j, kl -> k...", data(3, 2), data(2, 2, 3), data(4, 2)),
+        Sample("ba,...", data(3, 2), data(4)),
+    ],
+)
+def einsum(equation: str, *operands: Tensor) -> Tensor:
+    """Sums of products in Einstein's notation, taken from left to right."""
+    (term, *others), result = _parsed(equation, operands)
+    for place, other in enumerate(others, 1):
+        term = _contracted(term, other, result + "".join(letters for _, letters in others[place:]))
+    x, letters = _only(term, result)
+    return x.permute([letters.index(letter) for letter in result])

@@ -1,0 +1,6 @@
+"""Tools for tests of code that uses Tenon."""
+
+from tenon.testing.backends import backend, override_kernel
+from tenon.testing.closeness import assert_close
+
+__all__ = ["assert_close", "backend", "override_kernel"]

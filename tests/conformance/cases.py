@@ -1,0 +1,96 @@
+"""Turns the samples of the op table into arguments."""
+
+import math
+import zlib
+
+import numpy as np
+
+import tenon as tn
+from tenon.dispatch.op import TABLE
+from tenon.dispatch.samples import Values
+
+OPS = {key: op for key, op in TABLE.items() if op.options.get("samples")}
+LAYOUTS = ("row-major", "channels-last", "transposed", "gaps", "reversed", "broadcast")
+
+
+def walk(value, leaf):
+    if isinstance(value, dict):
+        return {key: walk(item, leaf) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(walk(item, leaf) for item in value)
+    return leaf(value)
+
+
+def leaves(value, kind=object):
+    found = []
+    walk(value, found.append)
+    return [item for item in found if isinstance(item, kind)]
+
+
+def size_of(sample):
+    return max(
+        (math.prod(v.shape) for v in leaves([sample.args, sample.kwargs], Values)), default=0
+    )
+
+
+def suits(sample, dtype):
+    """Fractions make no sense as arguments beside integer data, nor numbers beside booleans."""
+    numbers = leaves([sample.args, sample.kwargs], float)
+    has_data = any(v.role == "data" for v in leaves([sample.args, sample.kwargs], Values))
+    if not has_data:
+        return dtype is tn.float64
+    return dtype.is_floating_point or all(n % 1 == 0 for n in numbers)
+
+
+def _array(values, dtype, random):
+    shape = values.shape
+    if values.role == "mask":
+        return np.asarray(random.random(shape) < 0.5)
+    if values.role == "index":
+        return np.asarray(random.integers(0, values.high, shape))
+    if values.role == "distinct index":
+        return np.resize(random.permutation(values.high), shape)
+    if dtype is tn.bool:
+        array = random.random(shape) < (0.5 if values.low <= 0 else 1)
+    elif dtype.is_floating_point:
+        array = random.uniform(values.low, values.high, shape)
+    else:
+        low = math.ceil(max(values.low, 0) if dtype is tn.uint8 else values.low)
+        array = random.integers(low, max(math.ceil(values.high), low + 1), shape)
+    return (np.sort(array) if values.role == "ascending" else np.asarray(array)).astype(dtype.numpy)
+
+
+def arrays_of(op, sample, dtype):
+    """(args, kwargs) with NumPy arrays in the place of tensors."""
+    random = np.random.default_rng([zlib.crc32(op.name.encode()), dtype.code])
+    return walk(
+        (sample.args, sample.kwargs),
+        lambda value: _array(value, dtype, random) if isinstance(value, Values) else value,
+    )
+
+
+def laid_out(array, layout):
+    """A tensor with the values of `array`, unless it is "broadcast". The gaps hold 77."""
+    if array.ndim == 0 or layout == "row-major":
+        return tn.tensor(array)
+    if layout == "channels-last":
+        return tn.tensor(array).to_onednn()
+    if layout == "transposed":
+        return tn.tensor(array.T).T
+    if layout == "reversed":
+        return tn.tensor(array[::-1, ..., ::-1] if array.ndim > 1 else array[::-1])[
+            (slice(None, None, -1), ..., slice(None, None, -1))[: array.ndim + (array.ndim > 1)]
+        ]
+    if layout == "broadcast":
+        return tn.tensor(array[:1]).expand(array.shape)
+    wide = np.full((*array.shape[:-1], 2 * array.shape[-1] + 1), 77).astype(array.dtype)
+    wide[..., 1::2] = array
+    return tn.tensor(wide)[..., 1::2]
+
+
+def tensors_of(arguments, layout="row-major"):
+    return walk(arguments, lambda x: laid_out(x, layout) if isinstance(x, np.ndarray) else x)
+
+
+def values_of(x):
+    return x.detach().numpy().astype(np.float64 if x.is_floating_point() else np.int64)

@@ -1,0 +1,107 @@
+"""First and second derivatives of every op, and the kernels that they run."""
+
+import numpy as np
+import pytest
+
+import tenon as tn
+from tenon.dispatch.samples import Values
+from tenon.dispatch.verify import difference
+from tests.conformance.cases import (
+    LAYOUTS,
+    OPS,
+    arrays_of,
+    laid_out,
+    leaves,
+    size_of,
+    suits,
+    tensors_of,
+    values_of,
+    walk,
+)
+
+DIFFERENTIABLE = [name for name, op in OPS.items() if tn.float64 in op.dtypes]
+
+
+def as_function(op, arguments, layout="row-major"):
+    """The op as a function of its floating tensors, and those tensors."""
+    arguments = tensors_of(arguments, layout)
+    inputs = [x for x in leaves(arguments, tn.Tensor) if x.is_floating_point()]
+
+    def function(*values):
+        given = dict(zip(map(id, inputs), values, strict=True))
+        args, kwargs = walk(arguments, lambda x: given.get(id(x), x))
+        if op.name.endswith("_"):
+            args = (args[0].clone(), *args[1:])
+        return [y for y in leaves(op(*args, **kwargs), tn.Tensor) if y.is_floating_point()]
+
+    return function, [x.detach().requires_grad_() for x in inputs]
+
+
+def shrunk(sample):
+    """A primitive's large sample, with small tensors where its other arguments allow."""
+    small = {57: 5, 59: 6, 50: 4, 70_001: 9, 9_001: 3, 301: 6, 217: 3}
+    return type(sample)(
+        *walk(
+            sample.args,
+            lambda v: (
+                Values(tuple(small.get(n, n) for n in v.shape), v.low, v.high, v.role)
+                if isinstance(v, Values)
+                else v
+            ),
+        ),
+        **sample.kwargs,
+    )
+
+
+def cases_of(op, dtype):
+    for turn, sample in enumerate(op.options["samples"]):
+        if suits(sample, dtype) and op.name != "argsort":
+            yield turn, arrays_of(op, shrunk(sample) if size_of(sample) > 10_000 else sample, dtype)
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_derivatives_match_finite_differences(name):
+    for turn, arguments in cases_of(OPS[name], tn.float64):
+        function, inputs = as_function(OPS[name], arguments)
+        outputs = function(*inputs) if inputs else []
+        if not outputs or any(y.dtype is not tn.float64 for y in outputs):
+            continue
+        try:
+            assert tn.autograd.gradcheck(function, inputs, rtol=1e-6, fast_mode=True)
+            assert tn.autograd.gradgradcheck(function, inputs, rtol=1e-6, fast_mode=True)
+        except Exception as error:
+            error.add_note(f"sample {turn}")
+            raise
+
+
+def gradients(op, arguments, layout):
+    function, inputs = as_function(op, arguments, layout)
+    outputs = [y for y in function(*inputs) if y.requires_grad] if inputs else []
+    if not outputs:
+        return []
+    random = np.random.default_rng(0)
+    seeds = [np.asarray(random.uniform(-1, 1, y.shape)).astype(y.dtype.numpy) for y in outputs]
+    return tn.grad(outputs, inputs, [laid_out(s, layout) for s in seeds], materialize_grads=True)
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_gradients_agree_on_every_backend_and_layout(name):
+    op = OPS[name]
+    for turn, arguments in cases_of(op, tn.float32):
+        with tn.testing.backend("reference"):
+            expected = gradients(op, arguments, "row-major")
+        for backend in ("onednn", "native") if expected else ():
+            for layout in LAYOUTS[:-1]:
+                with tn.testing.backend(backend), tn.verify():
+                    actual = gradients(op, arguments, layout)
+                for x, y in zip(actual, expected, strict=True):
+                    fault = difference(values_of(x), values_of(y), x.dtype, term=1)
+                    assert not fault, f"sample {turn}, {layout}, on {backend}"
+
+
+@pytest.mark.parametrize("dtype", [tn.bfloat16, tn.float16, tn.float64])
+def test_backward_kernels_match_their_references_in_other_dtypes(dtype):
+    for op in map(OPS.get, DIFFERENTIABLE):
+        for _, arguments in cases_of(op, dtype):
+            with tn.testing.backend("onednn"), tn.verify():
+                assert all(x.dtype is dtype for x in gradients(op, arguments, "channels-last"))
