@@ -44,6 +44,8 @@ class LRScheduler:
 
     # The attributes that hold code or other objects, which `state_dict` leaves out.
     _unsaved: tuple[str, ...] = ("optimizer",)
+    # Whether, given a `last_epoch`, it takes the optimizer's rate as that of the next epoch.
+    _resumes_from_rate = False
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer)
@@ -56,7 +58,10 @@ class LRScheduler:
             group.setdefault("initial_lr", group["lr"])
         self.base_lrs: list[float] = [group["initial_lr"] for group in optimizer.param_groups]
         self.last_epoch = last_epoch
-        self.step()
+        if last_epoch != -1 and self._resumes_from_rate:
+            self.last_epoch += 1
+        else:
+            self.step()
 
     def _attach(self, optimizer: Optimizer) -> None:
         kind = f"{type(optimizer).__module__}.{type(optimizer).__name__}"
@@ -187,6 +192,8 @@ class MultiStepLR(LRScheduler):
 class ExponentialLR(LRScheduler):
     """Multiplies the rate by `gamma` every epoch."""
 
+    _resumes_from_rate = True
+
     def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
         self.gamma = gamma
         super().__init__(optimizer, last_epoch)
@@ -216,6 +223,8 @@ class ConstantLR(LRScheduler):
 
 class LinearLR(LRScheduler):
     """Scales the rate by a factor that goes from `start_factor` to `end_factor` in a line."""
+
+    _resumes_from_rate = True
 
     def __init__(
         self,
@@ -247,26 +256,22 @@ class LinearLR(LRScheduler):
 class CosineAnnealingLR(LRScheduler):
     """Lowers the rate to `eta_min` along half a cosine of `T_max` epochs, then follows it on."""
 
+    _resumes_from_rate = True
+
     def __init__(
         self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1
     ) -> None:
         self._require_count("T_max", T_max)
         self.T_max, self.eta_min = T_max, eta_min
         super().__init__(optimizer, last_epoch)
-        if last_epoch != -1:
-            self._set_rates(self._from_base())
-
-    def _from_base(self) -> list[float]:
-        return [_cosine(base, self.eta_min, self.last_epoch / self.T_max) for base in self.base_lrs]
 
     def get_lr(self) -> list[float]:
         if self.last_epoch == 0:
             return self._rates()
         before, now = (_cosine(1, 0, (self.last_epoch - back) / self.T_max) for back in (1, 0))
         # From the bottom of the curve there is nothing left to scale.
-        if before == 0:
-            return self._from_base()
-        return [_linear(self.eta_min, rate, now / before) for rate in self._rates()]
+        rates, share = (self._rates(), now / before) if before else (self.base_lrs, now)
+        return [_linear(self.eta_min, rate, share) for rate in rates]
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):

@@ -1,0 +1,318 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+import tenon as tn
+from tenon.dispatch.call import cache
+
+SHAPES = [(), (1,), (7,), (0, 3), (5, 3, 3, 3), (300, 257)]
+CASES = [
+    ("SGD", {}),
+    ("SGD", {"momentum": 0.9, "weight_decay": 0.1}),
+    ("SGD", {"momentum": 0.9, "dampening": 0.3, "maximize": True}),
+    ("SGD", {"momentum": 0.8, "nesterov": True, "weight_decay": 0.1}),
+    ("Adam", {}),
+    ("Adam", {"betas": (0.7, 0.5), "eps": 1e-3, "amsgrad": True, "weight_decay": 0.1}),
+    ("AdamW", {}),
+    ("AdamW", {"weight_decay": 0.3, "amsgrad": True, "maximize": True}),
+]
+each_case = pytest.mark.parametrize(("name", "options"), CASES, ids=str)
+each_kind = pytest.mark.parametrize(("name", "options"), [CASES[1], CASES[5]], ids=["SGD", "Adam"])
+
+
+def arrays(seed, dtype="float64"):
+    random = np.random.default_rng(seed)
+    return [random.standard_normal(shape).astype(dtype) for shape in SHAPES]
+
+
+def build(library, name, options, dtype="float64"):
+    params = [library.tensor(a, requires_grad=True) for a in arrays(0, dtype)]
+    groups = [{"params": params[:2], "lr": 0.2}, {"params": params[2:]}]
+    return params, getattr(library.optim, name)(groups, lr=0.05, **options)
+
+
+def train(library, params, optimizer, steps):
+    """Each parameter misses its gradient on some steps, so their counts of steps differ."""
+    for step in steps:
+        optimizer.zero_grad()
+        for place, (x, grad) in enumerate(zip(params, arrays(step + 1), strict=True)):
+            if (step + place) % 4:
+                x.grad = library.tensor(grad).to(x.dtype)
+        optimizer.step()
+    return [x.detach().double().numpy().copy() for x in params]
+
+
+def run(library, name, options, dtype="float64"):
+    return train(library, *build(library, name, options, dtype), range(6))
+
+
+def assert_close(actual, expected, tolerance=1e-12):
+    for ours, theirs in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
+
+
+def converted(library, state_dict):
+    state = {
+        place: {name: library.tensor(x.numpy()) for name, x in items.items()}
+        for place, items in state_dict["state"].items()
+    }
+    return state_dict | {"state": state}
+
+
+@each_case
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-12), ("float32", 1e-5)])
+def test_follows_pytorch(name, options, dtype, tolerance):
+    assert_close(run(tn, name, options, dtype), run(torch, name, options, dtype), tolerance)
+
+
+@each_case
+def test_reference_follows_pytorch(name, options):
+    with tn.flags(reference=True), tn.profile() as profile:
+        actual = run(tn, name, options)
+    assert {event.backend for event in profile.events} == {"reference"}
+    assert_close(actual, run(torch, name, options))
+
+
+@each_kind
+@pytest.mark.parametrize("dtype", [tn.float16, tn.bfloat16, tn.float32, tn.float64])
+def test_kernel_agrees_with_reference(name, options, dtype):
+    params = [tn.tensor(a, dtype, requires_grad=True) for a in arrays(0)]
+    with tn.verify(), tn.profile() as profile:
+        train(tn, params, getattr(tn.optim, name)(params, lr=0.5, **options), range(3))
+    assert [e.backend for e in profile.events if e.op.endswith("_update")] == ["native"] * 3
+
+
+@each_kind
+def test_a_step_is_one_kernel_for_mixed_dtypes(name, options):
+    params = [tn.ones(9, dtype=dtype, requires_grad=True) for dtype in (tn.float32, tn.float64)]
+    optimizer = getattr(tn.optim, name)(params, **options)
+    sum(x.sum() for x in params).backward()
+    optimizer.step()
+    with tn.verify(), tn.profile() as profile:
+        optimizer.step()
+    assert [event.op for event in profile.events] == [f"{name.lower()}_update"]
+
+
+@each_kind
+def test_a_new_rate_needs_no_new_kernel(name, options):
+    x = tn.ones(3, requires_grad=True)
+    x.grad = tn.ones(3)
+    optimizer = getattr(tn.optim, name)([x], **options)
+    optimizer.step()
+    calls = len(cache)
+    optimizer.param_groups[0]["lr"] = 0.123
+    optimizer.step()
+    assert len(cache) == calls
+
+
+@each_kind
+def test_threads_do_not_change_a_bit(name, options):
+    results = []
+    for threads in (1, 2):
+        with tn.flags(threads=threads):
+            results.append(run(tn, name, options, "float32"))
+    assert_close(*results, tolerance=0)
+
+
+LAYOUTS = {
+    "dense": lambda a: a.copy(),
+    "transposed": np.asfortranarray,
+    "every second": lambda a: np.repeat(a, 2, axis=-1)[..., ::2],
+    "reversed": lambda a: a[::-1].copy()[::-1],
+}
+
+
+@each_kind
+@pytest.mark.parametrize("of_value", LAYOUTS)
+@pytest.mark.parametrize("of_grad", [*LAYOUTS, "broadcast"])
+def test_strides_do_not_matter(name, options, of_value, of_grad):
+    value, row = np.random.default_rng(0).standard_normal((2, 4, 5, 3))
+    grad = np.broadcast_to(row[0], row.shape) if of_grad == "broadcast" else LAYOUTS[of_grad](row)
+
+    def stepped(value, grad):
+        x = tn.from_numpy(value).requires_grad_()
+        x.grad = tn.from_numpy(grad)
+        optimizer = getattr(tn.optim, name)([x], lr=0.1, **options)
+        optimizer.step()
+        optimizer.step()
+        return value
+
+    expected = stepped(value.copy(), grad.copy())
+    np.testing.assert_array_equal(stepped(LAYOUTS[of_value](value), grad), expected)
+
+
+@each_case
+def test_nan_and_infinity_spread_as_in_the_reference(name, options):
+    x = tn.tensor([1, np.inf, np.nan, 1, 1, 1], requires_grad=True)
+    optimizer = getattr(tn.optim, name)([x], **options)
+    with tn.verify():
+        for grad in ([1, 1, 1, np.nan, np.inf, 1], [1.0] * 6):
+            x.grad = tn.tensor(grad)
+            optimizer.step()
+    assert np.isfinite(x.numpy()).tolist() == [True, False, False, False, False, True]
+
+
+def test_half_parameters_keep_averages_that_float16_could_not_hold():
+    x = tn.ones(4, dtype=tn.float16, requires_grad=True)
+    x.grad = tn.full((4,), 1e-4, dtype=tn.float16)
+    tn.optim.Adam([x], lr=0.25).step()
+    assert x.tolist() == [0.75] * 4
+
+
+def test_an_idle_velocity_ends_at_zero_and_not_at_a_subnormal():
+    x = tn.ones(1, requires_grad=True)
+    optimizer = tn.optim.SGD([x], momentum=0.9)
+    x.grad = tn.tensor([1e-37])
+    for _ in range(30):
+        optimizer.step()
+        optimizer.zero_grad(set_to_none=False)
+    assert optimizer.state[x]["momentum_buffer"].item() == 0
+
+
+def test_parameters_on_the_same_memory_each_take_their_step():
+    x = tn.zeros(1 << 17, requires_grad=True)
+    y = x.detach().requires_grad_()
+    x.grad, y.grad = tn.ones_like(x), tn.ones_like(x)
+    tn.optim.SGD([x, y], lr=1).step()
+    assert (x.numpy() == -2).all()
+
+
+def test_a_step_invalidates_what_backward_saved():
+    x = tn.ones(3, requires_grad=True)
+    x.grad, loss = tn.ones(3), (x * x).sum()
+    tn.optim.SGD([x]).step()
+    with pytest.raises(tn.AutogradError, match="changed in place"):
+        loss.backward()
+
+
+def test_a_convolution_sees_its_updated_weights():
+    x, weight = tn.ones(1, 32, 8, 8), tn.ones(32, 32, 3, 3, requires_grad=True)
+    weight.grad = tn.ones_like(weight)
+    optimizer = tn.optim.SGD([weight], lr=0.25)
+    for expected in (288, 216, 144, 72):
+        with tn.no_grad():
+            assert (tn.nn.functional.conv2d(x, weight).numpy() == expected).all()
+        optimizer.step()
+
+
+def test_the_closure_runs_first_with_gradients_on():
+    x = tn.tensor([3.0], requires_grad=True)
+
+    def closure():
+        loss = (x * x).sum()
+        loss.backward()
+        return loss
+
+    with tn.no_grad():
+        assert tn.optim.SGD([x], lr=0.5).step(closure).item() == 9
+    assert x.tolist() == [0]
+
+
+@each_case
+@pytest.mark.parametrize(("first", "second"), [(tn, torch), (torch, tn)], ids=["to", "from"])
+def test_state_moves_between_tenon_and_pytorch(name, options, first, second):
+    params, optimizer = build(first, name, options)
+    halfway = train(first, params, optimizer, range(3))
+    others, heir = build(second, name, options)
+    for x, values in zip(others, halfway, strict=True):
+        x.data = second.tensor(values)
+    heir.load_state_dict(converted(second, optimizer.state_dict()))
+    assert_close(train(second, others, heir, range(3, 6)), run(torch, name, options))
+
+
+def test_loading_copies_the_state():
+    params, optimizer = build(tn, "Adam", {})
+    train(tn, params, optimizer, range(2))
+    before = optimizer.state[params[2]]["exp_avg"].tolist()
+    others, heir = build(tn, "Adam", {})
+    heir.load_state_dict(optimizer.state_dict())
+    train(tn, others, heir, range(2))
+    assert optimizer.state[params[2]]["exp_avg"].tolist() == before
+    assert [o.state[x[2]]["step"].item() for o, x in [(optimizer, params), (heir, others)]] == [
+        2,
+        4,
+    ]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_trains_like_the_original(duplicate):
+    original = build(tn, "Adam", {})
+    train(tn, *original, range(2))
+    twin = duplicate(original)
+    assert_close(train(tn, *twin, range(2, 4)), train(tn, *original, range(2, 4)), tolerance=0)
+
+
+def test_names_of_parameters_are_kept():
+    optimizer = tn.optim.SGD(tn.nn.Linear(2, 2).named_parameters())
+    assert optimizer.state_dict()["param_groups"][0]["param_names"] == ["weight", "bias"]
+
+
+def test_a_repeated_parameter_takes_one_step():
+    x = tn.zeros(1, requires_grad=True)
+    x.grad = tn.ones(1)
+    with pytest.warns(UserWarning, match="twice"):
+        optimizer = tn.optim.SGD([x, x], lr=1)
+    optimizer.step()
+    assert x.tolist() == [-1]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda x: tn.optim.SGD([]), "SGD: there are no parameters"),
+        (lambda x: tn.optim.SGD(x), "are a Tensor"),
+        (lambda x: tn.optim.SGD({x}), "are a set"),
+        (lambda x: tn.optim.SGD(tn.nn.Linear(1, 1)), r"are a Linear.*model.parameters\(\)"),
+        (lambda x: tn.optim.SGD([1.0]), "is a float"),
+        (lambda x: tn.optim.SGD([x * 2]), "not a leaf"),
+        (lambda x: tn.optim.SGD([{"params": x}, {"params": x}]), "in two groups"),
+        (lambda x: tn.optim.SGD([{"params": x, "lr": -1}]), "lr is -1"),
+        (lambda x: tn.optim.SGD([x], lr="1e-3"), "lr is '1e-3'"),
+        (lambda x: tn.optim.SGD([x], nesterov=True), "nesterov needs momentum"),
+        (lambda x: tn.optim.AdamW([x], betas=(0.9, 1.0)), r"AdamW: betas is \(0.9, 1.0\)"),
+        (lambda x: tn.optim.Adam([x], eps=float("nan")), "eps is nan"),
+    ],
+)
+def test_bad_arguments_are_named(make, message):
+    with pytest.raises(ValueError, match=message):
+        make(tn.ones(2, requires_grad=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "message"),
+    [
+        ("Adam", [(2,), (2,)], r"have \[2\] parameters, and this optimizer's have \[1\]"),
+        ("Adam", [(3,)], r"exp_avg of parameter 0 has shape \(3,\), not \(2,\)"),
+        ("SGD", [(2,)], "no 'betas'"),
+    ],
+)
+def test_a_foreign_state_is_refused_and_changes_nothing(name, shapes, message):
+    params = [tn.ones(shape, requires_grad=True) for shape in shapes]
+    sum(x.sum() for x in params).backward()
+    source = getattr(tn.optim, name)(params, lr=0.5)
+    source.step()
+    optimizer = tn.optim.Adam([tn.ones(2, requires_grad=True)])
+    before = optimizer.state_dict()
+    with pytest.raises(ValueError, match=message):
+        optimizer.load_state_dict(source.state_dict())
+    assert optimizer.state_dict() == before
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (lambda: tn.ones(3), r"SGD: a parameter of shape \(3,\) has a gradient of shape \(2,\)"),
+        (lambda: tn.ones(1).expand(2), "share one address"),
+        (lambda: tn.from_numpy(np.frombuffer(bytes(8), np.float32)), "read-only"),
+    ],
+)
+def test_a_refused_step_writes_nothing(data, message):
+    good, bad = params = [tn.ones(2, requires_grad=True) for _ in range(2)]
+    good.grad, bad.grad = tn.ones(2), tn.ones(2)
+    bad.data = data()
+    with pytest.raises(tn.TenonError, match=message):
+        tn.optim.SGD(params).step()
+    assert good.tolist() == [1, 1]
