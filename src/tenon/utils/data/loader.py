@@ -107,12 +107,13 @@ class DataLoader(Generic[T]):
         check_count(self, "prefetch_factor", self.prefetch_factor)
         check_count(self, "num_workers", num_workers, least=0)
 
-        self.dataset: Any = dataset
+        source: Any = dataset
         if sampler is None and shuffle:
-            sampler = RandomSampler(self.dataset, generator=generator)
+            sampler = RandomSampler(source, generator=generator)
         elif sampler is None:
             # A stream is its own sampler, whose items are samples and not indices.
-            sampler = self.dataset if is_stream else SequentialSampler(self.dataset)
+            sampler = source if is_stream else SequentialSampler(source)
+        self.dataset = source
         self.batch_size = batch_size if batch_sampler is None else None
         if self.batch_size is not None:
             check_count(self, "batch_size", self.batch_size)
@@ -134,6 +135,7 @@ class DataLoader(Generic[T]):
     def __iter__(self) -> Iterator[Any]:
         epoch = _Epoch(self.generator)
         items, workers = epoch.walk(self._source), self.num_workers
+        work: Iterator[Callable[[], Any]]
         if isinstance(self.dataset, IterableDataset):
             work = itertools.repeat(functools.partial(self._read, items))
             workers = min(workers, 1)
@@ -143,19 +145,26 @@ class DataLoader(Generic[T]):
             functools.partial(epoch.run, epoch.generator(number), function)
             for number, function in enumerate(work, 1)
         )
-        return self._results(jobs, workers)
+        return self._results(epoch, jobs, workers)
 
-    def _results(self, jobs: Iterator[Callable[[], Any]], workers: int) -> Iterator[Any]:
+    def _results(
+        self, epoch: _Epoch, jobs: Iterator[Callable[[], Any]], workers: int
+    ) -> Iterator[Any]:
+        def initialize(worker: int) -> None:
+            # A seed that it sets must not reach the caller's generator.
+            if self.worker_init_fn:
+                epoch.run(epoch.generator(-1 - worker), self.worker_init_fn, worker)
+
         if workers:
             depth = self.num_workers * self.prefetch_factor
-            results = prefetched(jobs, workers, depth, self.timeout or None, self.worker_init_fn)
+            results = prefetched(jobs, workers, depth, self.timeout or None, initialize)
         else:
             results = (job() for job in jobs)
         with contextlib.closing(results):
             yield from itertools.takewhile(lambda batch: batch is not _END, results)
 
     def _read(self, stream: Iterator[Any]) -> Any:
-        samples = next(stream, _END)
+        samples: Any = next(stream, _END)
         return _END if samples is _END else self.collate_fn(samples)
 
     def _fetch(self, key: Any) -> Any:
@@ -171,10 +180,10 @@ class DataLoader(Generic[T]):
         return self.collate_fn([dataset[index] for index in key])
 
 
-def _indexes_like(dataset: object, kind: type[Dataset[Any]]) -> bool:
+def _indexes_like(dataset: object, kind: Any) -> bool:
     """Whether `dataset` is a `kind` that has no way of its own to get samples."""
-    is_plain = isinstance(dataset, kind) and not hasattr(dataset, "__getitems__")
-    return is_plain and type(dataset).__getitem__ is kind.__getitem__  # type: ignore[attr-defined]
+    is_plain = getattr(type(dataset), "__getitem__", None) is kind.__getitem__
+    return is_plain and not hasattr(dataset, "__getitems__")
 
 
 def get_worker_info() -> None:

@@ -15,8 +15,8 @@ def prefetched(
     jobs: Iterator[Callable[[], T]],
     workers: int,
     depth: int,
-    timeout: float | None = None,
-    initialize: Callable[[int], object] | None = None,
+    timeout: float | None,
+    initialize: Callable[[int], object],
 ) -> Generator[T, None, None]:
     """Each job's result, or its exception, in order. At most `depth` jobs run ahead.
 
@@ -29,7 +29,7 @@ def prefetched(
     numbers, thread = itertools.count(), threading.local()
 
     def run(job: Callable[[], T]) -> T:
-        if initialize and not hasattr(thread, "number"):
+        if not hasattr(thread, "number"):
             thread.number = next(numbers)
             initialize(thread.number)
         return job()
