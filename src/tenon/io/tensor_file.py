@@ -72,7 +72,7 @@ def write_tensors(file: BinaryIO, tensors: Mapping[str, Tensor], metadata: dict[
         )
     file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
     for name in names:
-        file.write(np.ravel(array_of(tensors[name])).view(np.uint8))
+        file.write(np.ravel(array_of(tensors[name])).view(np.uint8).data)
 
 
 def read_tensors(file: BinaryIO) -> tuple[dict[str, Tensor], dict[str, str]]:

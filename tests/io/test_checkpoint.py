@@ -1,0 +1,231 @@
+import io
+import json
+import math
+import pickle
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+import tenon as tn
+from tenon import _runtime
+
+DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"
+FORMAT_1 = Path(__file__).with_name("format_1.safetensors")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "weights.safetensors"
+
+
+def plain(value):
+    """Text that differs wherever two values differ in type, order or content."""
+    if hasattr(value, "tolist"):
+        return f"{str(value.dtype).split('.')[-1]}{tuple(value.shape)}{value.tolist()}"
+    if isinstance(value, dict):
+        return repr({key: plain(item) for key, item in value.items()})
+    if isinstance(value, list | tuple):
+        return repr(type(value)(map(plain, value)))
+    return repr(value)
+
+
+def weights(library):
+    values = library.tensor([[0, 1, 2], [3, 5, 127]])
+    return {name: values.to(getattr(library, name)) for name in DTYPES.split()} | {
+        "scalar": library.tensor(2.5),
+        "empty": library.zeros(2, 0),
+        "größe": library.tensor([math.nan, -math.inf, -0.0]),
+    }
+
+
+def nested():
+    return {
+        "model": {"0.weight": tn.tensor([[1.5, -2.0]]), "0.bias": tn.tensor([3], tn.bfloat16)},
+        "state": {0: {"step": tn.tensor(4.0)}, "0": {"step": tn.tensor(5.0)}},
+        "numbers": [1, 1.0, 0.1, -0.0, 2**70, math.inf, -math.inf, math.nan, True, None],
+        "containers": ((), [], {}, (0.9, "é\n"), {"tensor": "text"}),
+        "__metadata__": tn.tensor([True]),
+    }
+
+
+def container(header, values=b""):
+    text = header if isinstance(header, bytes) else json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + values
+
+
+def entry(dtype="U8", shape=(2,), span=(0, 2)):
+    return {"dtype": dtype, "shape": shape, "data_offsets": span}
+
+
+def checkpoint(description):
+    return container({"__metadata__": {"tenon.checkpoint": json.dumps(description)}})
+
+
+def written(save, value):
+    file = io.BytesIO()
+    save(value, file)
+    return file.getvalue()
+
+
+def test_pytorch_reads_the_weights(path):
+    tn.save(weights(tn), path)
+    assert plain(sorted(safetensors.torch.load_file(path).items())) == plain(
+        sorted(weights(torch).items())
+    )
+
+
+def test_reads_pytorchs_weights(path):
+    safetensors.torch.save_file(weights(torch), path, {"note": "any text"})
+    assert plain(sorted(tn.load(path).items())) == plain(sorted(weights(tn).items()))
+
+
+def test_views_and_shared_tensors_are_saved_as_their_values(path):
+    x = tn.arange(24.0).reshape(1, 2, 3, 4).requires_grad_()
+    views = {
+        "x": x,
+        "tied": x,
+        "permuted": x.permute(3, 1, 0, 2),
+        "sliced": x[0, 1, 1:, ::2],
+        "column": x[0, 0, :, 1],
+        "expanded": x[0, 0, 0, 1].expand(2, 3),
+        "reversed": tn.from_numpy(np.arange(3.0)[::-1]),
+        "onednn": x.to_onednn(),
+    }
+    tn.save(views, path)
+    assert plain(tn.load(path)) == plain(views)
+    assert plain(sorted(safetensors.torch.load_file(path).items())) == plain(sorted(views.items()))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [nested, dict, lambda: 3, lambda: tn.ones(2), lambda: {"__metadata__": tn.ones(1)}],
+)
+def test_a_value_comes_back_with_its_types_and_order(path, make):
+    tn.save(make(), path)
+    assert plain(tn.load(path)) == plain(make())
+
+
+def test_numpy_numbers_come_back_as_pythons(path):
+    tn.save({np.int64(1): [np.float32(0.5), np.float64("inf"), np.bool_(True)]}, path)
+    assert repr(tn.load(path)) == "{1: [0.5, inf, True]}"
+
+
+def test_pytorch_finds_a_checkpoints_tensors_by_their_paths(path):
+    tn.save(nested(), path)
+    assert safetensors.torch.load_file(path)["model.0.weight"].tolist() == [[1.5, -2.0]]
+
+
+def test_the_first_format_still_loads():
+    assert plain(tn.load(FORMAT_1, map_location="cpu", weights_only=True)) == plain(nested())
+
+
+def test_loaded_tensors_own_pooled_memory(path):
+    tn.save({"x": tn.ones(1 << 16)}, path)
+    x = tn.load(path)["x"]
+    path.write_bytes(b"")
+    assert x.add_(1).sum().item() == 1 << 17
+    held = _runtime.pooled_bytes_in_use()
+    del x
+    assert held - _runtime.pooled_bytes_in_use() >= 1 << 18
+
+
+def test_a_failed_write_leaves_the_old_file_whole(path):
+    tn.save({"x": tn.ones(2)}, path)
+    program = """if True:
+        import resource, sys, tenon as tn
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+        tn.save({"x": tn.zeros(10_000)}, sys.argv[1])
+    """
+    result = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True)
+    assert f"File too large: '{path}'" in result.stderr
+    assert tn.load(path)["x"].tolist() == [1, 1]
+    assert list(path.parent.iterdir()) == [path]
+
+
+def cycle():
+    items = []
+    items.append(items)
+    return items
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: tn.nn.Linear(1, 1), r"obj is a tenon.*Linear.*Save its state_dict\(\)"),
+        (lambda: {"a": [0, np.ones(1)]}, r"obj\['a'\]\[1\] is a numpy.ndarray.*tenon.tensor"),
+        (lambda: {"a": {1.5: 0}}, r"obj\['a'\] has the key 1.5"),
+        (lambda: [{1}], r"obj\[0\] is a set"),
+        (cycle, "contains itself"),
+    ],
+)
+def test_what_cannot_be_saved_is_named(path, make, message):
+    with pytest.raises(TypeError, match=message):
+        tn.save(make(), path)
+    assert not list(path.parent.iterdir())
+
+
+def test_swapped_arguments_are_refused(path):
+    with pytest.raises(TypeError, match="save: the file is a dict"):
+        tn.save(str(path), {"x": tn.ones(1)})
+
+
+def test_a_missing_file_is_the_usual_error(path):
+    with pytest.raises(FileNotFoundError, match=path.name):
+        tn.load(path)
+
+
+BAD_FILES = {
+    "is empty": b"",
+    "zip archive.*save_file": written(torch.save, {"x": torch.ones(1)}),
+    "is a pickle": pickle.dumps({"x": 1}),
+    "Git LFS pointer.*git lfs pull": b"version https://git-lfs.github.com/spec/v1\nsize 9\n",
+    "web page": b"<!DOCTYPE html><html></html>",
+    "not a safetensors file": b'{"architecture": "resnet18"}',
+    "header is not JSON": container(b'{"x": \xff}'),
+    "is not JSON": container(b'{"x":' + b"[" * 100_000),
+    "one name twice": container(b'{"x": 1, "x": 2}'),
+    "metadata is not": container({"__metadata__": {"a": 1}}),
+    "'x' lacks a dtype": container({"x": entry(shape=[-2, -1])}, b"12"),
+    "'x' has the dtype F8_E4M3": container({"x": entry("F8_E4M3")}, b"12"),
+    "'x' has 2 bytes for F32": container({"x": entry("F32")}, b"12"),
+    "no tensor can have": container({"x": entry(shape=[0, 2**70], span=[0, 0])}),
+    "'y' does not start": container({"x": entry(), "y": entry(span=[1, 3])}, b"123"),
+    "cut short: it has": container({"x": entry(shape=[2**50], span=[0, 2**50])}),
+    "header accounts for": container({"x": entry()}, b"123"),
+    "neither 0 nor 1": container({"x": entry("BOOL")}, b"12"),
+    "structure cannot be read": checkpoint({"version": 1, "value": {"tensor": "absent"}}),
+    r"format 2 is newer than this Tenon reads \(up to 1\)": checkpoint({"version": 2}),
+}
+
+
+@pytest.mark.parametrize("message", BAD_FILES)
+def test_a_bad_file_is_named_with_its_cause(path, message):
+    path.write_bytes(BAD_FILES[message])
+    with pytest.raises(tn.ModelFileError, match=message) as caught:
+        tn.load(path)
+    assert str(caught.value).startswith(f"{path}: ")
+
+
+def test_a_file_cut_anywhere_says_so():
+    whole = FORMAT_1.read_bytes()
+    for size in range(1, len(whole)):
+        with pytest.raises(tn.ModelFileError, match="cut short"):
+            tn.load(io.BytesIO(whole[:size]))
+
+
+def test_a_damaged_header_raises_no_other_error():
+    draw, refused = random.Random(0), 0
+    for _ in range(2000):
+        content = bytearray(FORMAT_1.read_bytes())
+        content[draw.randrange(len(content))] = draw.choice(b'019-.e[]{}",:\\ \x00\xff')
+        try:
+            tn.load(io.BytesIO(content))
+        except tn.ModelFileError:
+            refused += 1
+    assert refused > 1000
