@@ -191,7 +191,7 @@ BAD_FILES = {
     "is not JSON": container(b'{"x":' + b"[" * 100_000),
     "one name twice": container(b'{"x": 1, "x": 2}'),
     "metadata is not": container({"__metadata__": {"a": 1}}),
-    "'x' lacks a dtype": container({"x": entry(shape=[-2, -1])}, b"12"),
+    "'x' has no valid dtype": container({"x": entry(shape=[-2, -1])}, b"12"),
     "'x' has the dtype F8_E4M3": container({"x": entry("F8_E4M3")}, b"12"),
     "'x' has 2 bytes for F32": container({"x": entry("F32")}, b"12"),
     "no tensor can have": container({"x": entry(shape=[0, 2**70], span=[0, 0])}),

@@ -148,7 +148,7 @@ def _entry(name: str, fields: Any) -> _Entry:
                 return _Entry(begin, end, name, dense(_DTYPE_OF[code], shape))
             except (ShapeError, MemoryError):
                 raise damaged(f"'{name}' has a shape that no tensor can have") from None
-    raise damaged(f"'{name}' lacks a dtype, a shape or a place in the file")
+    raise damaged(f"'{name}' has no valid dtype, shape and data_offsets")
 
 
 def _read_values(file: Any, entry: _Entry) -> Tensor:
