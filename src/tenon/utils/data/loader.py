@@ -137,7 +137,7 @@ class DataLoader(Generic[T]):
         items, workers = epoch.walk(self._source), self.num_workers
         work: Iterator[Callable[[], Any]]
         if isinstance(self.dataset, IterableDataset):
-            work = itertools.repeat(functools.partial(self._read, items))
+            work = (functools.partial(self._read, items) for _ in itertools.count())
             workers = min(workers, 1)
         else:
             work = (functools.partial(self._fetch, key) for key in items)
