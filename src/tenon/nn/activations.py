@@ -1,25 +1,25 @@
 """Each layer here applies the function of its name in `tenon.nn.functional`."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 from tenon import ops
 from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
-from tenon.dispatch.op import Op
 from tenon.nn import init
 from tenon.nn.layer import AnyDevice, Layer
 from tenon.nn.parameter import Parameter
 
 
 class _Plain(Layer):
-    _op: ClassVar[Op[Tensor]]
+    _op: ClassVar[Callable[..., Tensor]]
 
     def forward(self, input: Tensor) -> Tensor:
         return self._op(input)
 
 
 class _InPlace(Layer):
-    _op: ClassVar[Op[Tensor]]
+    _op: ClassVar[Callable[..., Tensor]]
 
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
@@ -151,7 +151,7 @@ class GLU(Layer):
 
 
 class _Softmax(Layer):
-    _op: ClassVar[Op[Tensor]]
+    _op: ClassVar[Callable[..., Tensor]]
 
     def __init__(self, dim: int | None = None) -> None:
         super().__init__()

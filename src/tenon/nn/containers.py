@@ -111,7 +111,7 @@ class Sequential(_List[Module]):
         else:
             self.extend(map(self._checked, modules))
 
-    def _slice(self, items: dict[str, Module]) -> Sequential:  # type: ignore[override]
+    def _slice(self, items: dict[str, Module]) -> Sequential:
         return Sequential(items)
 
     def forward(self, input: Any) -> Any:

@@ -1,6 +1,6 @@
 """Convolutions, and their transposes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from tenon import ops
@@ -8,14 +8,13 @@ from tenon.core.dtypes import DType
 from tenon.core.errors import ShapeError
 from tenon.core.shapes import Shape, as_integers, per_axis
 from tenon.core.tensor import Tensor
-from tenon.dispatch.op import Op
 from tenon.nn.layer import AnyDevice, Sizes
 from tenon.nn.linear import Affine
 
 
 class _Filters(Affine):
     _filters = ("weight",)
-    _op: ClassVar[Op[Tensor]]
+    _op: ClassVar[Callable[..., Tensor]]
     _rank: ClassVar[int]
 
     def __init__(

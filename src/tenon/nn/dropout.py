@@ -1,15 +1,15 @@
 """Layers that zero part of their input while training, and scale up the rest."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 from tenon import ops
 from tenon.core.tensor import Tensor
-from tenon.dispatch.op import Op
 from tenon.nn.layer import Layer
 
 
 class _Dropout(Layer):
-    _op: ClassVar[Op[Tensor]]
+    _op: ClassVar[Callable[..., Tensor]]
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()

@@ -6,6 +6,7 @@ import numpy as np
 
 from tenon import ops
 from tenon.autograd import no_grad
+from tenon.core.arrays import Array
 from tenon.core.conversion import from_numpy
 from tenon.core.dtypes import float64
 from tenon.core.errors import ArgumentError, ShapeError
@@ -145,8 +146,9 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     outputs, inputs, *window = tensor.shape
     if groups < 1 or outputs % groups:
         raise ShapeError(f"dirac_: {outputs} filters do not make {groups} groups. Use a divisor.")
-    values = np.zeros((groups, outputs // groups, inputs, *window))
-    values[..., *(size // 2 for size in window)] = np.eye(outputs // groups, inputs)
+    values: Array = np.zeros((groups, outputs // groups, inputs, *window))
+    centre = [size // 2 for size in window]
+    values[(..., *centre)] = np.eye(outputs // groups, inputs)
     return _assign(tensor, from_numpy(values))
 
 

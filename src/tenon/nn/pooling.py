@@ -1,11 +1,10 @@
 """Layers that reduce each window to one value, and the inverse of the maximum."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from tenon import ops
 from tenon.core.tensor import Tensor
-from tenon.dispatch.op import Op
 from tenon.nn.layer import Layer, Sizes
 
 # In an adaptive pool's output size, None keeps the input's size on that axis.
@@ -13,7 +12,7 @@ _OutputSize = int | Sequence[int | None]
 
 
 class _Windows(Layer):
-    _op: ClassVar[Op[Any]]
+    _op: ClassVar[Callable[..., Any]]
 
     def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
         super().__init__()
@@ -64,7 +63,7 @@ class _AvgPool(_Windows):
 
 
 class _AdaptiveAvgPool(Layer):
-    _op: ClassVar[Op[Tensor]]
+    _op: ClassVar[Callable[..., Tensor]]
 
     def __init__(self, output_size: _OutputSize) -> None:
         super().__init__()
@@ -75,7 +74,7 @@ class _AdaptiveAvgPool(Layer):
 
 
 class _AdaptiveMaxPool(Layer):
-    _op: ClassVar[Op[Any]]
+    _op: ClassVar[Callable[..., Any]]
 
     def __init__(self, output_size: _OutputSize, return_indices: bool = False) -> None:
         super().__init__()
