@@ -14,7 +14,7 @@ from tenon.nn.linear import Linear
 from tenon.nn.module import Module
 from tenon.nn.normalization import LayerNorm
 
-_ACTIVATIONS = {"relu": ops.relu, "gelu": ops.gelu}
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": ops.relu, "gelu": ops.gelu}
 
 
 class TransformerEncoderLayer(Layer):
@@ -60,26 +60,18 @@ class TransformerEncoderLayer(Layer):
         is_causal: bool = False,
     ) -> Tensor:
         """The masks are those of `MultiheadAttention`."""
-
-        def attend(x: Tensor) -> Tensor:
-            x, _ = self.self_attn(
-                x, x, x, src_key_padding_mask, False, src_mask, is_causal=is_causal
-            )
-            return x
-
-        def feed_forward(x: Tensor) -> Tensor:
-            x = self.linear2(self.dropout(self.activation(self.linear1(x))))
-            return x
-
-        for branch, dropout, norm in (
-            (attend, self.dropout1, self.norm1),
-            (feed_forward, self.dropout2, self.norm2),
-        ):
-            if self.norm_first:
-                src = src + dropout(branch(norm(src)))
-            else:
-                src = norm(src + dropout(branch(src)))
+        x = self.norm1(src) if self.norm_first else src
+        x, _ = self.self_attn(x, x, x, src_key_padding_mask, False, src_mask, is_causal=is_causal)
+        src = src + self.dropout1(x)
+        if self.norm_first:
+            return src + self._feed_forward(self.norm2(src))
+        src = self.norm1(src)
+        src = self.norm2(src + self._feed_forward(src))
         return src
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        x = self.dropout2(self.linear2(self.dropout(self.activation(self.linear1(x)))))
+        return x
 
 
 class TransformerEncoder(Layer):
