@@ -74,8 +74,9 @@ _LAZY = {"save": "io", "load": "io"} | dict.fromkeys(
 )
 
 if _typing.TYPE_CHECKING:
-    from tenon import autograd, cuda, nn, optim, testing, utils, vision
     from tenon.io import load, save
+
+    from . import autograd, cuda, nn, optim, testing, utils, vision
 else:
 
     def __getattr__(name):

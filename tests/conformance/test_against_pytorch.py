@@ -45,12 +45,18 @@ def _scatter(x, *args, overwrite=True):
     return torch.stack(rows)
 
 
+def _topk(x, k, dim=-1, largest=True):
+    """PyTorch's own leaves the order of ties open."""
+    return [part.narrow(dim, 0, k) for part in x.sort(dim=dim, descending=largest, stable=True)]
+
+
 # Where PyTorch has no op of that name, or Tenon's takes more.
 TWINS = {
     "cumsum": _scan("cumsum", 0),
     "cumprod": _scan("cumprod", 1),
     "scale": _scale,
     "scatter": _scatter,
+    "topk": _topk,
     "reshape_": torch.reshape,
     "flatten_": torch.flatten,
     "add": lambda a, b, **options: (

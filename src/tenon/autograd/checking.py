@@ -89,7 +89,7 @@ def gradcheck(
         for direction in _directions(inputs[place], random, fast_mode):
             pairs = zip(moved(place, eps * direction), moved(place, -eps * direction), strict=True)
             with np.errstate(invalid="ignore"):
-                changes = [np.where(after == before, 0, after - before) for after, before in pairs]
+                changes = [np.where(np.isclose(a, b, 0, 0, True), 0, a - b) for a, b in pairs]
             numeric = sum(np.vdot(w.numpy(), c) for w, c in zip(weights, changes, strict=True)) / (
                 2 * eps
             )

@@ -162,12 +162,11 @@ def _settle_writes(
             writes.check_history(x)
             # It may have been written through NumPy, which counts no versions.
             _runtime.set_version(x, max(x.version, version + 1))
-        elif x.version != version and x._requires_grad and x._edge:
-            if not any(y._storage_id == x._storage_id for y in dirty):
-                raise AutogradError(
-                    f"{node.name()}: forward changed an input in place, and gradients would miss "
-                    "that. Give it to ctx.mark_dirty(), or change a clone()."
-                )
+        elif x.version != version and x._edge and not any(writes.affects(y, x) for y in dirty):
+            raise AutogradError(
+                f"{node.name()}: forward changed an input in place, and gradients would miss that. "
+                "Give it to ctx.mark_dirty(), or change a clone()."
+            )
 
 
 def _connect(node: _FunctionNode, inputs: list[Tensor], outputs: list[Any]) -> None:

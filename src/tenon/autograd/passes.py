@@ -67,7 +67,7 @@ def _run(
     roots = [x._edge or x for x in outputs]
     with GradMode(create_graph), changed_flags(autocast=None):
         grads: list[Tensor | None] = list(map(_seed, outputs, given))
-        walk = Pass(roots, inputs and {key_of(x._edge or x) for x in inputs} or None, stores)
+        walk = Pass(roots, {key_of(x._edge or x) for x in inputs} if inputs else None, stores)
         for root in reversed(roots):
             walk.send(root, grads)
         walk.run(create_graph if retain_graph is None else retain_graph)
@@ -136,7 +136,7 @@ def grad(
             result = x.new_zeros(x.shape)
         if result is None and not allow_unused:
             raise AutogradError(
-                f"the outputs do not depend on input {place}. Leave it out, or use allow_unused=True."
+                f"the outputs do not depend on input {place}. Drop it, or use allow_unused=True."
             )
         results.append(result)
     return tuple(results)

@@ -119,7 +119,7 @@ def finfo(dtype: DType | None = None) -> FloatInfo:
     dtype = as_dtype(dtype or _default)
     if dtype not in FLOATS:
         raise DTypeError(f"finfo: {dtype.name} is not a floating dtype. Use iinfo().")
-    info = ml_dtypes.finfo(dtype.numpy)
+    info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
     return FloatInfo(info.bits, *map(float, (info.eps, info.min, info.max, info.tiny)))
 
 

@@ -26,7 +26,7 @@ _DLPACK_CPU = (1, 0)
 
 
 class Tensor(Methods):
-    """A strided view of memory, with a place in the autograd graph. Make one with `tenon.tensor`."""
+    """A strided view of memory, with a place in the autograd graph. `tenon.tensor` makes one."""
 
     # Makes `array + tensor` a tensor.
     __array_priority__ = 1000

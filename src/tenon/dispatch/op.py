@@ -143,13 +143,13 @@ class Op(_Learner, Generic[R]):
     def write(self, arguments: dict[str, Any], target: Tensor) -> Tensor:
         """Compute, then assign. A function that has an `out` of its own writes there itself."""
         writes.check_writable(target)
-        if "out" in arguments:
-            return as_tensor(self.apply(arguments | {"out": target}))
         tensors = {name: x for name, x in arguments.items() if isinstance(x, Tensor)}
         if is_recording(list(tensors.values())):
             # The gradient may need what is about to be overwritten.
-            arguments |= {k: x.clone() for k, x in tensors.items() if _runtime.overlaps(x, target)}
-        result = self.apply(arguments)
+            arguments |= {k: x.clone() for k, x in tensors.items() if writes.affects(target, x)}
+        elif "out" in arguments:
+            return as_tensor(self.apply(arguments | {"out": target}))
+        result: Tensor = self.apply(arguments)
         if result is target:
             return target
         writes.check_fits(target, result._layout, self.name)

@@ -111,7 +111,7 @@ class Primitive(Op[R]):
             _runtime.taint()
             needed = {place for operand, place in call.saves if inputs[operand]._requires_grad}
             inputs = [
-                x.clone() if place in needed and _runtime.overlaps(x, target) else x
+                x.clone() if place in needed and writes.affects(target, x) else x
                 for place, x in enumerate(inputs)
             ]
         if call.outputs[0].dtype is not target.dtype or not self._can_overwrite(inputs, target):

@@ -16,7 +16,7 @@ from tenon.dispatch.launch import Outcome, intercepting
 
 @dataclass(frozen=True)
 class Event:
-    """One run of a kernel. `reason` says why no preferred backend ran it, and is empty on oneDNN."""
+    """One run of a kernel. `reason` says why no preferred backend ran it, if none did."""
 
     op: str
     backend: str

@@ -44,7 +44,7 @@ class Node:
     def backward(
         self, grads: Sequence[Tensor | None], wanted: Sequence[bool]
     ) -> Sequence[Tensor | None]:
-        """The gradient of each input that is wanted. It may have a broadcast shape, or any dtype."""
+        """The gradient of each input that is wanted. It may be broadcast, and of any dtype."""
         raise NotImplementedError
 
     def restore(self) -> dict[int, Tensor]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 
 from tenon import _runtime
@@ -34,7 +35,7 @@ def refresh(view: Tensor) -> None:
     """Hang a view on its parent's present place in the graph, after their memory was written."""
     line = lineage(view)
     line[0]._seen_version = view.version
-    for parent, child in zip(line, line[1:], strict=False):
+    for parent, child in itertools.pairwise(line):
         child._seen_version = view.version
         if child._origin is None or not parent._requires_grad:
             continue
@@ -43,6 +44,11 @@ def refresh(view: Tensor) -> None:
 
 
 Tensor._refresh = refresh
+
+
+def affects(target: Tensor, x: Tensor) -> bool:
+    """Whether a write to `target` may change the values of `x`, or its version."""
+    return x._storage_id == target._storage_id or _runtime.overlaps(x, target)
 
 
 def check_writable(target: Tensor) -> None:

@@ -109,7 +109,7 @@ def _flat(grad: Tensor) -> Tensor:
 
 floor_divide.gradient(_flat, _flat)
 remainder.gradient(lambda grad: grad, lambda grad, a, b: -grad * floor_divide(a, b))
-fmod.gradient(lambda grad: grad, lambda grad, a, b: -grad * trunc(a / b))
+fmod.gradient(lambda grad: grad, lambda grad, a, b: -grad * (a / b).trunc())
 
 
 @composite(
@@ -138,7 +138,10 @@ def div(
 
 @primitive(
     elementwise,
-    **_BINARY | {"dtypes": NUMBERS},
+    promotion="arithmetic",
+    overwrites="any",
+    in_place=True,
+    dtypes=NUMBERS,
     samples=[
         *binary((1, 3), (0, 3)),
         *(Sample(data(21), exponent) for exponent in (0, 2, 3)),
@@ -174,7 +177,7 @@ def abs(x: Array) -> Array:
     return np.abs(x)
 
 
-abs.gradient(lambda grad, x: grad * sign(x))
+abs.gradient(lambda grad, x: grad * x.sign())
 
 
 @primitive(elementwise, **_UNARY)

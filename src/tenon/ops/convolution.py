@@ -35,7 +35,7 @@ class _Slide:
         reach = [
             (n - 1) * s + (k - 1) * d + 1 for k, (n, s, d) in zip(kernel, self.axes, strict=True)
         ]
-        self.padded = np.zeros((*shape[:2], *map(max, reach, map(sum, spans))))
+        self.padded: Array = np.zeros((*shape[:2], *map(max, reach, map(sum, spans))))
         self.image = self.padded[(..., *(slice(before, before + n) for before, n in spans))]
 
     def taps(self) -> Iterator[tuple[tuple[Any, ...], Array]]:
@@ -141,7 +141,7 @@ def _check(
     if x.shape[1] != inputs:
         raise ShapeError(
             f"the input of shape {x.shape} has {x.shape[1]} channels, but a weight of shape "
-            f"{weight.shape} with groups={groups} takes {inputs}. Channels come after the batch axis."
+            f"{weight.shape} with groups={groups} takes {inputs}. Put the channels on axis 1."
         )
     if bias is not None and bias.shape != (outputs,):
         raise ShapeError(f"the bias has shape {bias.shape}. Give it shape ({outputs},).")

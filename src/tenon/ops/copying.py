@@ -75,7 +75,7 @@ def to(
     non_blocking: bool = False,
     memory_format: MemoryFormat = _PRESERVE,
 ) -> Tensor:
-    """`x` in another dtype or memory format. A target is a dtype, a device, or a tensor to match."""
+    """`x` in another dtype or memory format. A target is a dtype, a device or a tensor."""
     check_device(device)
     for target in targets:
         if isinstance(target, Device | str):
@@ -130,7 +130,7 @@ def to_onednn(x: Tensor) -> Tensor:
 
 
 def is_onednn(x: Tensor) -> bool:
-    """Whether this came from `to_onednn`, or has its channels last as a convolution's result has."""
+    """Whether this came from `to_onednn`, or has its channels last, like a convolution."""
     in_order = x._layout.has_order(channels_last_order(x.ndim))
     return in_order and (x._marked_onednn or not x._layout.has_order())
 

@@ -17,7 +17,7 @@ from tenon.core.shapes import broadcast_shapes, replaced, wrap_axis
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import Call
 from tenon.dispatch.op import composite
-from tenon.dispatch.parameters import Indices, Operand, as_operand, as_tensor
+from tenon.dispatch.parameters import Indices, Mask, Operand, as_operand, as_tensor
 from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import LARGE, Sample, data, indices, mask
 from tenon.ops.comparison import _where

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from tenon.ops.gathering import _put, _take, flat_places
 from tenon.ops.views import _slice
 
 
-class _Lookup(NamedTuple):
+@dataclass
+class _Lookup:
     """An index that holds tensors, as one flat `index` into `count` adjacent axes of `view`."""
 
     view: Tensor

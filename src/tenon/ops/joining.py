@@ -74,7 +74,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 def split(
     x: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
-    """Views of consecutive pieces of an axis: all of one size but the last, or of the sizes given."""
+    """Views of the pieces of an axis: all of one size but the last, or of the sizes given."""
     total, sizes = x.size(dim), as_integers(split_size_or_sections)
     if not isinstance(split_size_or_sections, list | tuple) and sizes[0] > 0:
         sizes = tuple(min(sizes[0], total - start) for start in range(0, total or 1, sizes[0]))

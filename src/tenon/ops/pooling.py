@@ -84,7 +84,7 @@ def _avg_pool_backward(y: Array, *, size: Shape, **windows: Any) -> Array:
     places, divisors = Windows(**windows).table(size, y.shape[2:])
     # The spare place at the end takes what belongs to no input.
     result = np.zeros((*y.shape[:2], math.prod(size) + 1))
-    np.add.at(result, (..., places), (_planes(y) / divisors)[..., None])
+    np.add.at(result.T, places, (_planes(y) / divisors).T[:, None])
     return result[..., :-1].reshape(*y.shape[:2], *size)
 
 

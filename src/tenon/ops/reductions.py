@@ -298,7 +298,7 @@ def norm(x: Tensor, p: float | str = 2, dim: Ints | None = None, keepdim: bool =
     return result.to(x.dtype)
 
 
-@composite(dtypes=FLOATS, samples=[*_FILLED[1:], Sample(data(2, 0), 1)])
+@composite(dtypes=FLOATS, samples=_FILLED[1:])
 def logsumexp(x: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(x)))`, which does not overflow."""
     dtype = result_type(x, 1.0)

@@ -115,9 +115,9 @@ _ANY_RANK = ("nearest", "nearest-exact", "area")
         *(Sample(data(2, 3, 5, 4), (3, 9), mode=mode) for mode in _ANY_RANK),
         *(Sample(data(1, 2, 5, 4), scale_factor=1.7, mode=mode) for mode in _ANY_RANK),
         *(
-            Sample(data(2, 2, *(3, 5, 4)[-rank:]), mode=mode, **options)
+            Sample(data(2, 2, *(3, 5, 4)[-rank:]), size, factor, mode, aligned)
             for mode, rank in _MODES.items()
-            for options in [{"scale_factor": 1.7}, {"size": 7, "align_corners": True}, {"size": 2}]
+            for size, factor, aligned in [(None, 1.7, False), (7, None, True), (2, None, None)]
         ),
     ],
 )

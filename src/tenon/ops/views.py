@@ -24,7 +24,7 @@ def zeros_of(layout: Layout, like: Tensor) -> Tensor:
 
 def _reshape_rule(x: Layout, shape: Shape) -> Placed | None:
     layout = reshaped(x, shape)
-    return layout and (layout, 0)
+    return None if layout is None else (layout, 0)
 
 
 @view(_reshape_rule, samples=[Sample(data(2, 3, 4), (6, 4)), Sample(data(2, 3, 4), (2, 12, 1))])

@@ -37,7 +37,7 @@ class Windows(NamedTuple):
         """The number of windows along each axis."""
         counts = []
         for axis, size in enumerate(sizes):
-            kernel, stride, padding, step = (option[axis] for option in self[:4])  # type: ignore[index]
+            kernel, stride, padding, step = (option[axis] for option in self[:4])
             room = size + 2 * padding - (kernel - 1) * step - 1
             count = (room + (stride - 1) * ceil_mode) // stride + 1
             # The last window must start before the padding at the end.

@@ -1,0 +1,202 @@
+"""Writes the files that follow from the op table: `python -m tools.derive`."""
+
+import inspect
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tenon import _runtime
+from tenon.core import dtypes
+from tenon.core.files import replace_atomically
+from tenon.dispatch.op import METHODS, TABLE, InPlace, Op
+from tenon.dispatch.primitive import Fused, Primitive
+
+ROOT = Path(__file__).parent.parent
+NOTICE = "Derived from the op table by `make derive`. Do not edit."
+
+_IMPORTS = """
+import builtins
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from tenon._runtime import TensorBase
+from tenon.autograd.hooks import RemovableHandle
+from tenon.core.device import Device, MemoryFormat
+from tenon.core.dtypes import DType
+from tenon.core.tensor import Tensor
+from tenon.ops.generator import Generator
+from tenon.ops.reductions import Selected
+"""
+_TYPES = {
+    "Array": "Tensor | float",
+    "Operand": "Tensor | float",
+    "Ints": "int | Sequence[int]",
+    "Shape": "Sequence[int]",
+    "Data": "Any",
+    "Mask": "Tensor",
+    "Indices": "Tensor",
+}
+_EXTRAS = {
+    "inplace": "bool",
+    "out": "Tensor | None",
+    "requires_grad": "bool",
+    "device": "Device | str | None",
+}
+_SPELLINGS = [
+    ("axis", "dim"),
+    ("dim", "axis"),
+    ("keepdims", "keepdim"),
+    ("start_axis", "start_dim"),
+    ("stop_axis", "end_dim"),
+]
+_DTYPE_GROUPS = {
+    dtypes.DTYPES: "all",
+    dtypes.NUMBERS: "numbers",
+    dtypes.FLOATS: "floats",
+    dtypes.INTEGERS: "integers",
+    dtypes.INTEGRAL: "integers, bool",
+    (dtypes.int64, *dtypes.FLOATS): "int64, floats",
+}
+
+
+class _Text(str):
+    """Stands in a signature as it is, with no quotes."""
+
+    __repr__ = str.__str__
+
+
+def _type(annotation: Any, in_class: bool) -> _Text:
+    text = annotation if isinstance(annotation, str) else annotation.__name__
+    text = re.sub(r"\w+", lambda word: _TYPES.get(word[0], word[0]), text)
+    # Methods have these names too.
+    return _Text(re.sub(r"\b(int|float|bool)\b", r"builtins.\1", text) if in_class else text)
+
+
+def _signature(entry: Any, in_class: bool) -> inspect.Signature:
+    op = entry.op if isinstance(entry, InPlace) else entry
+    signature = inspect.signature(op.function if isinstance(op, Op) else op)
+    parameters = [p for p in signature.parameters.values() if p.name != "out"]
+    for name, default in entry.extras.items() if isinstance(entry, Op) else ():
+        kind = (
+            inspect.Parameter.POSITIONAL_OR_KEYWORD
+            if name == "inplace"
+            else inspect.Parameter.KEYWORD_ONLY
+        )
+        if not in_class or name in ("requires_grad", "device"):
+            parameters.append(
+                inspect.Parameter(name, kind, default=default, annotation=_EXTRAS[name])
+            )
+    for alias, name in _SPELLINGS if isinstance(op, Op) else ():
+        if (p := signature.parameters.get(name)) and p.default is not p.empty:
+            parameters.append(p.replace(name=alias, kind=p.KEYWORD_ONLY))
+    for place, p in enumerate(parameters):
+        is_plain = p.default is p.empty or isinstance(p.default, int | float | str | None)
+        default = p.default if is_plain else _Text("...")
+        parameters[place] = p.replace(annotation=_type(p.annotation, in_class), default=default)
+    if in_class:
+        parameters[0] = parameters[0].replace(name="self", annotation=signature.empty)
+    returned = "Tensor" if signature.return_annotation == "Array" else signature.return_annotation
+    return signature.replace(parameters=parameters, return_annotation=_type(returned, in_class))
+
+
+def _definition(name: str, entry: Any, in_class: bool) -> str:
+    lines = []
+    if isinstance(entry, property):
+        lines, entry = ["@property"], entry.fget
+    summary = (inspect.getdoc(entry) or "").partition("\n")[0]
+    is_operator = name.startswith("__")
+    body = f'\n    """{summary}"""' if summary and not is_operator else " ..."
+    ignore = "  # type: ignore[override]" if name in ("__eq__", "__ne__") else ""
+    text = "\n".join([*lines, f"def {name}{_signature(entry, in_class)}:{body}{ignore}"])
+    return re.sub(r"(?m)^", "    ", text) if in_class else text
+
+
+def _tidied(path: str, lines: list[str]) -> str:
+    text = "\n".join([f"# {NOTICE}", _IMPORTS, *lines, ""])
+    for task in (["check", "--fix-only", "--select=F401,I,RUF022", "--quiet"], ["format"]):
+        command = [sys.executable, "-m", "ruff", *task, "--stdin-filename", path]
+        text = subprocess.check_output(command, input=text, text=True, cwd=ROOT)
+    return text
+
+
+def _functions() -> dict[str, Op[Any]]:
+    return dict(sorted((n, op) for op in TABLE.values() if op.home != "method" for n in op.names))
+
+
+def function_stubs() -> list[str]:
+    offered = [name for name, op in _functions().items() if op.home != "functional"]
+    return [f"__all__ = {offered}", *(_definition(*item, False) for item in _functions().items())]
+
+
+def method_stubs() -> list[str]:
+    methods = (_definition(name, METHODS[name], True) for name in sorted(METHODS))
+    return ["class Methods(TensorBase):", *methods]
+
+
+def _kernel_rows() -> Iterator[str]:
+    onednn = _runtime.kernel_names(_runtime.Backend.onednn)
+    for op in sorted(TABLE.values(), key=lambda op: op.name):
+        if isinstance(op, Primitive) and not op.is_view:
+            kind = "fused" if isinstance(op, Fused) else "primitive"
+            cells = [
+                f"`{op.name}`",
+                kind,
+                _DTYPE_GROUPS[tuple(op.dtypes)],
+                "yes" * (op.name in onednn),
+            ]
+            yield f"| {' | '.join(cells)} |"
+
+
+def _op_rows() -> Iterator[str]:
+    homes = {None: "`tn`, method", "function": "`tn`", "method": "method", "functional": "`F`"}
+    for op in sorted((op for op in TABLE.values() if op.names), key=lambda op: op.name):
+        names = ", ".join(f"`{name}`" for name in op.names)
+        summary = (op.__doc__ or "").partition("\n")[0].replace("|", r"\|")
+        yield f"| {names} | {homes[op.home]} | {'yes' * bool(op.in_place)} | {summary} |"
+
+
+def support_table() -> str:
+    return "\n".join(
+        [
+            f"<!-- {NOTICE} -->",
+            "# Ops",
+            "",
+            "`F` is `tn.nn.functional`. An op with an in-place form has it as the method `name_`.",
+            "",
+            "| Op | Where | In place | What it gives |",
+            "|---|---|---|---|",
+            *_op_rows(),
+            "",
+            "## Kernels",
+            "",
+            "Every op is made of these and of views. Each has a native kernel and a reference for",
+            "all of its dtypes. oneDNN runs the marked ones in float32, and in bfloat16 where the",
+            "CPU has it, unless it [declines](backends.md).",
+            "",
+            "| Kernel | Kind | Dtypes | oneDNN |",
+            "|---|---|---|---|",
+            *_kernel_rows(),
+            "",
+        ]
+    )
+
+
+def derived_files() -> dict[str, str]:
+    """The text of each file. The support table needs a build with oneDNN."""
+    stubs = {
+        "src/tenon/ops/__init__.pyi": function_stubs,
+        "src/tenon/core/methods.pyi": method_stubs,
+    }
+    files = {path: _tidied(path, lines()) for path, lines in stubs.items()}
+    if _runtime.kernel_names(_runtime.Backend.onednn):
+        files["docs/ops.md"] = support_table()
+    return files
+
+
+if __name__ == "__main__":
+    for path, text in derived_files().items():
+        with replace_atomically(ROOT / path) as file:
+            file.write(text.encode())
