@@ -62,16 +62,17 @@ class TransformerEncoderLayer(Layer):
         """The masks are those of `MultiheadAttention`."""
         x = self.norm1(src) if self.norm_first else src
         x, _ = self.self_attn(x, x, x, src_key_padding_mask, False, src_mask, is_causal=is_causal)
-        src = src + self.dropout1(x)
+        x = src + self.dropout1(x)
         if self.norm_first:
-            return src + self._feed_forward(self.norm2(src))
-        src = self.norm1(src)
-        src = self.norm2(src + self._feed_forward(src))
-        return src
+            output: Tensor = x + self._feed_forward(self.norm2(x))
+        else:
+            x = self.norm1(x)
+            output = self.norm2(x + self._feed_forward(x))
+        return output
 
     def _feed_forward(self, x: Tensor) -> Tensor:
-        x = self.dropout2(self.linear2(self.dropout(self.activation(self.linear1(x)))))
-        return x
+        output: Tensor = self.dropout2(self.linear2(self.dropout(self.activation(self.linear1(x)))))
+        return output
 
 
 class TransformerEncoder(Layer):
