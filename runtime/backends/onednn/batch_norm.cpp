@@ -11,6 +11,8 @@ const Flags kAffine = Flags::use_scale | Flags::use_shift;
 // oneDNN adds up a channel in one float32. The error grows with the count, and the mean's shows in
 // the result in proportion to its distance from zero, in standard deviations.
 constexpr int64_t kLongestSum = 1 << 12;
+// Every later layer amplifies an error in the statistics, so their sums must be shorter still.
+constexpr int64_t kLongestForwardSum = 1 << 7;
 constexpr float kFarthestMean = 8;
 
 // Channels-last data of any rank, as an image one pixel wide.
@@ -26,8 +28,8 @@ dnnl::batch_normalization_forward::primitive_desc forward(const Signature& s, dn
   return {engine(), kind, data, data, s.number<float>("eps"), flags, attributes()};
 }
 
-void require_short_sums(const Layout& x) {
-  require(x.numel() / x.shape[1] <= kLongestSum,
+void require_short_sums(const Layout& x, int64_t longest) {
+  require(x.numel() / x.shape[1] <= longest,
           "oneDNN's float32 sums are not accurate over this many values a channel");
 }
 
@@ -44,7 +46,7 @@ Kernel prepare_batch_norm(const Signature& s) {
 }
 
 Kernel prepare_batch_norm_training(const Signature& s) {
-  require_short_sums(s.inputs[0]);
+  require_short_sums(s.inputs[0], kLongestForwardSum);
   require(!s.in_place, "oneDNN's statistics cannot be checked in place");
   Kernel kernel;
   const Primitive normalize(kernel, forward(s, dnnl::prop_kind::forward_training, kAffine),
@@ -65,7 +67,7 @@ Kernel prepare_batch_norm_training(const Signature& s) {
 }
 
 Kernel prepare_batch_norm_backward(const Signature& s) {
-  require_short_sums(s.inputs[0]);
+  require_short_sums(s.inputs[0], kLongestSum);
   const Descriptor data = describe_image(s.outputs[0]);
   const dnnl::batch_normalization_backward::primitive_desc descriptor(
       engine(), dnnl::prop_kind::backward, data, data, data, s.number<float>("eps"), kAffine,
