@@ -20,7 +20,7 @@ class Residual(nn.Module):
             self.add_module(f"bn{number}", norm)
             self.pairs.append((conv, norm))
             channels = outputs
-        self.downsample = None
+        self.relu, self.downsample = nn.ReLU(inplace=True), None
         if stride != 1 or channels != inputs:
             conv = nn.Conv2d(inputs, channels, 1, stride, bias=False)
             self.downsample = nn.Sequential(conv, nn.BatchNorm2d(channels))
@@ -28,9 +28,10 @@ class Residual(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         y = x
         for conv, norm in self.pairs[:-1]:
-            y = norm(conv(y)).relu_()
+            y = self.relu(norm(conv(y)))
         conv, norm = self.pairs[-1]
-        return norm(conv(y)).add_(x if self.downsample is None else self.downsample(x)).relu_()
+        shortcut = x if self.downsample is None else self.downsample(x)
+        return self.relu(norm(conv(y)).add_(shortcut))
 
 
 def _initialised(network: nn.Module) -> nn.Module:

@@ -58,6 +58,7 @@ class MobileNetV2(Classifier):
         self.features = nn.Sequential(*layers, _activated(inputs, _FEATURES, 1))
         head = nn.Linear(_FEATURES, num_classes)
         nn.init.normal_(head.weight, 0.0, 0.01)
+        assert head.bias is not None
         nn.init.zeros_(head.bias)
         self.classifier = nn.Sequential(nn.Dropout(dropout), head)
 

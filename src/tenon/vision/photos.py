@@ -27,7 +27,7 @@ class PhotoError(TenonError, ValueError, OSError):
 def read_photo(path: str | os.PathLike[str]) -> Image:
     """The photo in a file, as an upright Pillow image of 8-bit RGB. Transparency shows white."""
     require("PIL.Image", "reading a photo")
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     name = os.fspath(path)
     try:
@@ -39,7 +39,7 @@ def read_photo(path: str | os.PathLike[str]) -> Image:
         problem = "there is no such file. Check the path."
     except IsADirectoryError:
         problem = "this is a folder. Name the photos in it."
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         problem = "not a JPEG, PNG, WebP, GIF, BMP or TIFF image. Save the photo as one of those."
     except (Image.DecompressionBombError, MemoryError):
         problem = "the image has too many pixels to read safely. Scale it down."

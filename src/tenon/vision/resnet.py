@@ -31,11 +31,11 @@ class BasicBlock(nn.Module):
         self.downsample = _projection(inputs, outputs, stride)
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.relu(self.bn1(self.conv1(x)))
+        y = self.relu(self.bn1(self.conv1(x)))
         y = self.bn2(self.conv2(y))
         y += x if self.downsample is None else self.downsample(x)
-        y = self.relu(y)
-        return y
+        result: Tensor = self.relu(y)
+        return result
 
 
 class Bottleneck(nn.Module):
@@ -56,12 +56,12 @@ class Bottleneck(nn.Module):
         self.downsample = _projection(inputs, outputs, stride)
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.relu(self.bn1(self.conv1(x)))
+        y = self.relu(self.bn1(self.conv1(x)))
         y = self.relu(self.bn2(self.conv2(y)))
         y = self.bn3(self.conv3(y))
         y += x if self.downsample is None else self.downsample(x)
-        y = self.relu(y)
-        return y
+        result: Tensor = self.relu(y)
+        return result
 
 
 class ResNet(Classifier):

@@ -1,0 +1,70 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import tenon as tn
+from benchmarks import convergence, report, workloads
+from benchmarks.__main__ import main
+from benchmarks.harness import TENON, Entrant, Row, Timing, WorkerError, measure
+from tests import needs
+
+
+def copying(peer, count, variant=""):
+    return Entrant(peer, "numpy", workloads.memory_copy, {"count": count}, variant)
+
+
+def test_a_row_is_timed_printed_and_recorded(tmp_path, capsys):
+    path = tmp_path / "results.json"
+    assert (
+        main(["--only", "op, autograd", "--rounds", "2", "--threads", "1", "--json", str(path)])
+        == 0
+    )
+    assert capsys.readouterr().out.splitlines()[2].startswith("| small op, autograd | ")
+    timings = json.loads(path.read_text())["rows"]["small op, autograd"]
+    assert {peer: len(t["seconds"]) for peer, t in timings.items()} == {TENON: 2, "PyTorch": 2}
+
+
+def test_a_peers_fastest_variant_counts_and_memory_is_each_processs_own():
+    entrants = [copying(TENON, 10**7), copying("peer", 10**7, "slow"), copying("peer", 10, "fast")]
+    timings = measure(Row("copy", entrants), threads=1, rounds=3, turn_seconds=0.02)
+    assert (timings["peer"].variant, len(timings["peer"].seconds)) == ("fast", 3)
+    assert timings[TENON].peak_bytes - timings["peer"].peak_bytes == pytest.approx(8e7, rel=0.2)
+
+
+def test_a_failing_entrant_is_named():
+    with pytest.raises(WorkerError, match="peer ended with status 1"):
+        measure(Row("copy", [copying(TENON, 1), copying("peer", -1)]), threads=1, rounds=1)
+
+
+def test_the_table_gives_medians_spreads_ratios_and_verdicts():
+    timings = {
+        TENON: Timing("", "1", 10**7, 9 * 10**7, [0.009, 0.010, 0.011]),
+        "peer": Timing("tuned", "1", 10**8, 15 * 10**7, [0.012]),
+    }
+    row = Row("work", [], {"peer": 1.3})
+    assert list(report.time_lines(row, timings)) == [
+        "| work | 10 ms ±10% | peer, tuned | 12 ms ±0% | 1.20x | ≥ 1.30x | **no** |"
+    ]
+    assert list(report.memory_lines(row, timings)) == [
+        "| work | 90 MB (80) | peer, tuned | 150 MB (50) | **no** |"
+    ]
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "backward"])
+def test_both_libraries_are_timed_on_the_same_scan(direction, monkeypatch):
+    results = []
+    for library in (tn, torch):
+        monkeypatch.setattr(library, "rand", lambda *shape, lib=library: lib.ones(*shape))
+        result = workloads.cumsum(library, [2, 3], 1, direction)()
+        results.append((result[0] if direction == "backward" else result).tolist())
+    assert results == [[[1, 2, 3] if direction == "forward" else [3, 2, 1]] * 2] * 2
+
+
+def test_the_convergence_runs_start_from_the_same_loss(tmp_path, capsys):
+    short = ["--steps", "3", "--batch-size", "8", "--test-images", "8"]
+    convergence.main([*short, "--data", str(needs.fashion_mnist()), "--out", str(tmp_path)])
+    assert capsys.readouterr().out.count("%") == 3
+    first = np.loadtxt(tmp_path / "convergence-resnet18.csv", delimiter=",", skiprows=1)[0, 1:]
+    np.testing.assert_allclose(first, first[-1], atol=1e-4)

@@ -1,0 +1,40 @@
+"""What some tests need from outside the checkout. They skip without it, except in CI."""
+
+import os
+from importlib.resources import files
+from pathlib import Path
+from typing import NoReturn
+
+import pytest
+
+
+def unavailable(reason: str) -> NoReturn:
+    if os.environ.get("CI"):
+        pytest.fail(f"CI must run this test, but {reason}", pytrace=False)
+    pytest.skip(reason)
+
+
+def hub_model(name: str) -> Path:
+    """The folder of a model from the hub, whose class names are at hand too."""
+    from tenon import ModelFileError
+    from tenon.vision.hub import fetch
+
+    try:
+        fetch("microsoft/resnet-50", "config.json")
+        fetch(name, "config.json")
+        return fetch(name, "model.safetensors").parent
+    except ModelFileError as error:
+        unavailable(str(error))
+
+
+def fashion_mnist() -> Path:
+    from examples.fashion_mnist import DATA
+
+    if not DATA.is_dir():
+        unavailable("the Debian package dataset-fashion-mnist is not installed")
+    return DATA
+
+
+def photo(name: str) -> Path:
+    """One of the photos that scikit-image ships."""
+    return Path(str(files("skimage") / "data" / name))

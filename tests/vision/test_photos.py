@@ -1,0 +1,149 @@
+import re
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tenon.vision import PhotoError, read_photo
+from tenon.vision.preprocessing import Preprocessing
+from tests import needs
+
+ORIENTATION = 0x0112
+
+
+@pytest.fixture(scope="module")
+def cat():
+    with Image.open(needs.photo("chelsea.png")) as image:
+        return image.convert("RGB").resize((90, 60))
+
+
+def reread(image, path, **options):
+    image.save(path, **options)
+    result = read_photo(path)
+    assert result.mode == "RGB"
+    return np.asarray(result).astype(int)
+
+
+def png(width, height, depth, colour_type, rows):
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
+    data = zlib.compress(b"".join(b"\0" + row for row in rows))
+    return (
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", data) + chunk(b"IEND", b"")
+    )
+
+
+@pytest.mark.parametrize(
+    ("mode", "name", "options"),
+    [
+        ("RGB", "a.png", {}),
+        ("RGB", "a.jpg", {"quality": 95}),
+        ("RGB", "progressive.JPEG", {"quality": 95, "progressive": True}),
+        ("RGB", "misnamed.jpg", {"format": "PNG"}),
+        ("RGB", "a.webp", {"lossless": True}),
+        ("RGB", "a.bmp", {}),
+        ("RGBA", "a.png", {}),
+        ("CMYK", "a.jpg", {"quality": 95}),
+        ("CMYK", "a.tiff", {}),
+        ("L", "a.jpg", {"quality": 95}),
+        ("LA", "a.png", {}),
+        ("1", "a.png", {}),
+        ("P", "a.png", {}),
+        ("P", "a.gif", {}),
+    ],
+)
+def test_each_kind_reads_as_rgb(cat, tmp_path, mode, name, options):
+    image = cat.convert(mode)
+    difference = reread(image, tmp_path / name, **options) - np.asarray(image.convert("RGB"))
+    assert np.abs(difference).mean() <= (3 if "quality" in options else 0)
+
+
+def test_deep_grey_is_scaled_not_clipped(cat, tmp_path):
+    grey = np.asarray(cat.convert("L"))
+    deep = grey.astype(np.uint16) * 257
+    for name, values in (("a.png", deep), ("a.tiff", deep), ("b.tiff", grey / np.float32(255))):
+        assert (reread(Image.fromarray(values), tmp_path / name) == grey[..., None]).all()
+
+
+def test_16_bit_colour(cat, tmp_path):
+    rows = [(row.astype(np.uint16) * 257).astype(">u2").tobytes() for row in np.asarray(cat)]
+    (tmp_path / "a.png").write_bytes(png(*cat.size, 16, 2, rows))
+    np.testing.assert_array_equal(read_photo(tmp_path / "a.png"), cat)
+
+
+def test_transparency_shows_white(tmp_path):
+    path = tmp_path / "a.png"
+    alpha = Image.fromarray(np.array([[[9, 9, 9, 0], [0, 0, 0, 128], [9, 9, 9, 255]]], np.uint8))
+    assert reread(alpha, path)[0, :, 0].tolist() == [255, 127, 9]
+    palette = Image.frombytes("P", (3, 1), bytes([0, 1, 2]))
+    palette.putpalette([9, 9, 9, 0, 0, 0, 7, 7, 7])
+    assert reread(palette, path, transparency=0)[0, :, 0].tolist() == [255, 0, 7]
+    assert reread(palette, path, transparency=b"\0\x80\xff")[0, :, 0].tolist() == [255, 127, 7]
+    deep = Image.fromarray(np.array([[514, 771]], np.uint16))
+    assert reread(deep, path, transparency=514)[0, :, 0].tolist() == [255, 3]
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tiff"])
+@pytest.mark.parametrize(
+    ("orientation", "stored"),
+    [(2, "FLIP_LEFT_RIGHT"), (3, "ROTATE_180"), (6, "ROTATE_90"), (8, "ROTATE_270")],
+)
+def test_exif_rotation_is_undone(cat, tmp_path, name, orientation, stored):
+    exif = Image.Exif()
+    exif[ORIENTATION] = orientation
+    options = {"quality": 95} if name == "a.jpg" else {}
+    upright = reread(cat.transpose(Image.Transpose[stored]), tmp_path / name, exif=exif, **options)
+    assert np.abs(upright - np.asarray(cat)).mean() < 3
+
+
+@pytest.mark.filterwarnings("error")
+def test_damaged_exif_is_ignored(cat, tmp_path):
+    assert reread(cat, tmp_path / "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\xff").shape == (60, 90, 3)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda path: None, "no such file"),
+        (lambda path: path.mkdir(), "a folder"),
+        (lambda path: path.touch(), "not a JPEG"),
+        (lambda path: path.write_text("<html>Not found</html>"), "not a JPEG"),
+        (lambda path: path.write_bytes(needs.photo("rocket.jpg").read_bytes()[:9000]), "cut short"),
+        (lambda path: path.write_bytes(needs.photo("coffee.png").read_bytes()[:9000]), "cut short"),
+        (lambda path: path.write_bytes(png(60_000, 60_000, 8, 2, [])), "too many pixels"),
+        (lambda path: path.symlink_to(path), "cannot be read"),
+    ],
+)
+def test_a_bad_file_gets_one_error_that_names_it(tmp_path, make, cause):
+    path = tmp_path / "holiday.jpg"
+    make(path)
+    with pytest.raises(PhotoError, match=f"^{re.escape(str(path))}: .*{cause}") as caught:
+        read_photo(path)
+    assert caught.value.__context__ is None
+
+
+def preprocessing(size=(3, 32, 32), mode="center"):
+    return Preprocessing(size, 0.8, mode, "bicubic", (0.5,) * size[0], (0.25,) * size[0])
+
+
+@pytest.mark.parametrize(
+    ("mode", "resized", "crop"),
+    [("center", (60, 40), (14, 4, 46, 36)), ("squash", (40, 40), (4, 4, 36, 36))],
+)
+def test_preprocessing_resizes_crops_and_normalises(cat, mode, resized, crop):
+    pixels = np.asarray(cat.resize(resized, Image.Resampling.BICUBIC).crop(crop))
+    expected = (pixels.transpose(2, 0, 1) / 255 - 0.5) / 0.25
+    np.testing.assert_allclose(preprocessing(mode=mode)(cat).numpy(), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("photo_size", [(1, 1), (1, 500_000), (500_000, 1), (33, 47)])
+@pytest.mark.parametrize("size", [(3, 224, 224), (1, 24, 40)])
+def test_any_proportions_give_the_input_size(photo_size, size):
+    result = preprocessing(size)(Image.new("RGB", photo_size, "white"))
+    np.testing.assert_array_equal(result.numpy(), np.full(size, 2, np.float32), strict=True)
