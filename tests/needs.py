@@ -7,6 +7,8 @@ from typing import NoReturn
 
 import pytest
 
+from tenon import _runtime
+
 
 def unavailable(reason: str) -> NoReturn:
     if os.environ.get("CI"):
@@ -38,3 +40,9 @@ def fashion_mnist() -> Path:
 def photo(name: str) -> Path:
     """One of the photos that scikit-image ships."""
     return Path(str(files("skimage") / "data" / name))
+
+
+needs_onednn = pytest.mark.skipif(
+    not _runtime.kernel_names(_runtime.Backend.onednn) and not os.environ.get("CI"),
+    reason="this build has no oneDNN",
+)

@@ -238,11 +238,10 @@ class Tensor(Methods):
     def __repr__(self) -> str:
         array = array_of(self)
         values = array.astype(np.float32) if self.dtype in dtypes.HALVES else array
-        parts = [
-            np.array2string(
-                values, precision=4, separator=", ", prefix="tensor(", floatmode="maxprec_equal"
-            )
-        ]
+        with np.errstate(invalid="ignore"):
+            has_fractions = self.is_floating_point() and (values % 1 > 0).any()
+        mode: Any = "fixed" if has_fractions else "maxprec"
+        parts = [np.array2string(values, None, 4, None, ", ", "tensor(", floatmode=mode)]
         if self.numel() == 0 and self.ndim > 1:
             parts.append(f"size={self.shape}")
         implied = (dtypes.get_default_dtype(), dtypes.int64, dtypes.bool_)

@@ -35,8 +35,9 @@ class _Slide:
         reach = [
             (n - 1) * s + (k - 1) * d + 1 for k, (n, s, d) in zip(kernel, self.axes, strict=True)
         ]
+        inside: Any = (..., *(slice(before, before + n) for before, n in spans))
         self.padded: Array = np.zeros((*shape[:2], *map(max, reach, map(sum, spans))))
-        self.image = self.padded[(..., *(slice(before, before + n) for before, n in spans))]
+        self.image = self.padded[inside]
 
     def taps(self) -> Iterator[tuple[tuple[Any, ...], Array]]:
         for tap in np.ndindex(self.kernel):

@@ -100,7 +100,7 @@ def _mean(x: Array, dims: Shape) -> Array:
 
 @_mean.gradient
 def _(grad: Tensor, call: Call, dims: Shape) -> Tensor:
-    return (grad / _count(call.inputs[0], dims)).expand(call.inputs[0].shape)
+    return (grad / (_count(call.inputs[0], dims) or 1)).expand(call.inputs[0].shape)
 
 
 @composite(dtypes=FLOATS, samples=_SAMPLES)

@@ -69,7 +69,7 @@ class RandomSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         size, count = len(self.data_source), self.num_samples
         if self.replacement:
-            return iter(randint(0, size, (count,), generator=self.generator).tolist())
+            return map(int, randint(0, size, (count,), generator=self.generator).tolist())
         rounds = [randperm(size, generator=self.generator).tolist() for _ in range(0, count, size)]
         return itertools.islice(itertools.chain(*rounds), count)
 
@@ -112,7 +112,7 @@ class WeightedRandomSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         drawn = multinomial(self.weights, len(self), self.replacement, generator=self.generator)
-        return iter(drawn.tolist())
+        return map(int, drawn.tolist())
 
     def __len__(self) -> int:
         return self.num_samples

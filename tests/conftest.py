@@ -1,0 +1,30 @@
+import pytest
+from hypothesis import settings
+
+import tenon as tn
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    tn.manual_seed(0)
+
+
+@pytest.fixture(params=["onednn", "native", "reference"])
+def backend(request):
+    """Runs a test on each backend. Calling it asserts that the backend ran the named ops."""
+    name = request.param
+    if name == "onednn" and not tn._runtime.kernel_names(tn._runtime.Backend.onednn):
+        pytest.skip("this build has no oneDNN")
+    with tn.testing.backend(name), tn.profile() as profile:
+
+        def ran(*ops, unless=None):
+            for op in ops:
+                events = [event for event in profile.events if event.op == op]
+                assert events, f"{op} did not run"
+                for event in events:
+                    assert event.backend == name or (unless and unless in event.reason), event
+
+        yield ran
