@@ -62,7 +62,7 @@ def test_a_second_pass_needs_retain_graph():
     y.backward(retain_graph=True)
     y.backward()
     assert x.grad.item() == pytest.approx(2 * math.e)
-    with pytest.raises(tn.AutogradError, match="exp: .* retain_graph=True"):
+    with pytest.raises(tn.AutogradError, match=r"exp: .* retain_graph=True"):
         y.backward()
 
 

@@ -78,7 +78,7 @@ VIEWS = [
 ]
 WRITES = [
     lambda x, y: x.add_(y.mean()),
-    lambda x, y: x.mul_(y.mean()),
+    lambda x, y: x.mul_(y.mean().sin()),
     lambda x, y: x.copy_(y.sum()),
     lambda x, y: x.zero_(),
     lambda x, y: x.mul_(1.5),

@@ -73,7 +73,8 @@ def test_a_forked_child_computes():
     code = """
 import os, tenon as tn
 def work():
-    return tn.nn.functional.conv2d(tn.ones(4, 16, 64, 64), tn.ones(16, 16, 3, 3)).relu().mean().item()
+    y = tn.nn.functional.conv2d(tn.ones(4, 16, 64, 64), tn.ones(16, 16, 3, 3))
+    return y.relu().mean().item()
 work()
 if os.fork() == 0:
     print(work(), tn.rand(1).shape, flush=True)

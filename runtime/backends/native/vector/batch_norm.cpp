@@ -131,7 +131,8 @@ struct Training {
       const T rounded = a.output<T>(1)[c] = T(mean);
       a.output<T>(2)[c] = T(variance);
       // The shift makes up for the rounding of the mean.
-      return std::array{rounded, T(scale), T(bias[c] - (mean - rounded) * scale)};
+      const double lost = Moments<T>::finite_or_zero((mean - rounded) * scale);
+      return std::array{rounded, T(scale), T(bias[c] - lost)};
     });
     normalise(channels, table, x, a.output<T>());
   }
