@@ -39,12 +39,6 @@ _TYPES = {
     "Mask": "Tensor",
     "Indices": "Tensor",
 }
-_EXTRAS = {
-    "inplace": "bool",
-    "out": "Tensor | None",
-    "requires_grad": "bool",
-    "device": "Device | str | None",
-}
 _SPELLINGS = [
     ("axis", "dim"),
     ("dim", "axis"),
@@ -76,20 +70,9 @@ def _type(annotation: Any, in_class: bool) -> _Text:
 
 
 def _signature(entry: Any, in_class: bool) -> inspect.Signature:
-    op = entry.op if isinstance(entry, InPlace) else entry
-    signature = inspect.signature(op.function if isinstance(op, Op) else op)
-    parameters = [p for p in signature.parameters.values() if p.name != "out"]
-    for name, default in entry.extras.items() if isinstance(entry, Op) else ():
-        kind = (
-            inspect.Parameter.POSITIONAL_OR_KEYWORD
-            if name == "inplace"
-            else inspect.Parameter.KEYWORD_ONLY
-        )
-        if not in_class or name in ("requires_grad", "device"):
-            parameters.append(
-                inspect.Parameter(name, kind, default=default, annotation=_EXTRAS[name])
-            )
-    for alias, name in _SPELLINGS if isinstance(op, Op) else ():
+    signature = inspect.signature(entry)
+    parameters = [p for p in signature.parameters.values() if not in_class or p.name != "out"]
+    for alias, name in _SPELLINGS if isinstance(entry, Op | InPlace) else ():
         if (p := signature.parameters.get(name)) and p.default is not p.empty:
             parameters.append(p.replace(name=alias, kind=p.KEYWORD_ONLY))
     for place, p in enumerate(parameters):

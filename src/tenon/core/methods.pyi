@@ -743,9 +743,9 @@ class Methods(TensorBase):
         """`reciprocal`, in place."""
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
         """Call `hook` on the gradient of `x`. A tensor that it returns takes the gradient's place."""
-    def relu(self) -> Tensor:
+    def relu(self, inplace: builtins.bool = False) -> Tensor:
         """`x`, or 0 where it is negative. NaN stays NaN."""
-    def relu6(self, threshold: builtins.float = 6.0) -> Tensor:
+    def relu6(self, threshold: builtins.float = 6.0, inplace: builtins.bool = False) -> Tensor:
         """Clamp `x` to [0, threshold]. NaN stays NaN, and the gradient is 0 at both corners."""
     def relu6_(self, threshold: builtins.float = 6.0) -> Tensor:
         """`relu6`, in place."""

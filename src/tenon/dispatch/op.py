@@ -25,6 +25,14 @@ TABLE: dict[str, Op[Any]] = {}
 # Every method that was added to `Tensor`.
 METHODS: dict[str, Any] = {}
 
+# The default and the type of each argument that the table may add to an op.
+_EXTRAS = {
+    "inplace": (False, "bool"),
+    "out": (None, "Tensor | None"),
+    "requires_grad": (False, "bool"),
+    "device": (None, "Device | str | None"),
+}
+
 
 class Options(TypedDict, total=False):
     """What any op's declaration may say."""
@@ -97,23 +105,29 @@ class Op(_Learner, Generic[R]):
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return self.parameters.signature
+        """The function's own, with what the table adds."""
+        own, Parameter = self.parameters.signature, inspect.Parameter
+        parameters = [p for p in own.parameters.values() if p.name not in self.extras]
+        for name in self.extras:
+            kind = Parameter.POSITIONAL_OR_KEYWORD if name == "inplace" else Parameter.KEYWORD_ONLY
+            default, annotation = _EXTRAS[name]
+            parameters.append(Parameter(name, kind, default=default, annotation=annotation))
+        return own.replace(parameters=parameters)
 
     def __reduce__(self) -> str:
         return self.__name__
 
     @functools.cached_property
-    def extras(self) -> dict[str, Any]:
-        """The keywords that the table adds to those of the function, with their defaults."""
-        extras: dict[str, Any] = {"inplace": False} if self.options.get("takes_inplace") else {}
-        if self.parameters.annotations["return"] in ("Tensor", "Array") and self.home != "method":
-            extras["out"] = None
-        if self.options.get("creates"):
-            extras |= {"requires_grad": False, "device": None}
-        return extras
+    def extras(self) -> list[str]:
+        """The arguments that the table adds to those of the function."""
+        extras = ["inplace"] if self.options.get("takes_inplace") else []
+        gives_tensor = self.parameters.annotations["return"] in ("Tensor", "Array")
+        if gives_tensor and self.home != "method":
+            extras.append("out")
+        return [*extras, "requires_grad", "device"] if self.options.get("creates") else extras
 
     def _invoke(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if "inplace" in self.extras and len(args) == len(self.__signature__.parameters) + 1:
+        if "inplace" in self.extras and len(args) == len(self.parameters.signature.parameters) + 1:
             args, kwargs = args[:-1], {"inplace": args[-1], **kwargs}
         if not kwargs:
             return self.apply(self.bind(args, kwargs))
@@ -166,6 +180,11 @@ class InPlace(_Learner):
     if TYPE_CHECKING:
 
         def __call__(self, *args: Any, **kwargs: Any) -> Tensor: ...
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        own = self.op.parameters.signature
+        return own.replace(parameters=[p for p in own.parameters.values() if p.name != "out"])
 
     def _invoke(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
         return self.op.write(self.op.bind(args, kwargs), args[0])

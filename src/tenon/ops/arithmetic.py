@@ -11,12 +11,12 @@ from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Operand
-from tenon.dispatch.primitive import PrimitiveOptions, primitive
+from tenon.dispatch.primitive import PrimitiveOptions, fused, primitive
 from tenon.dispatch.promotion import result_type
-from tenon.dispatch.samples import Sample, binary, data, positive, unary
+from tenon.dispatch.samples import LARGE, Sample, binary, data, positive, unary
 from tenon.ops.comparison import _where
 from tenon.ops.copying import _copy
-from tenon.ops.rules import elementwise, largest_operand
+from tenon.ops.rules import elementwise, largest_operand, like_second
 
 _BINARY: PrimitiveOptions = {"promotion": "arithmetic", "overwrites": "any", "in_place": True}
 _UNARY: PrimitiveOptions = {**_BINARY, "dtypes": NUMBERS, "samples": unary()}
@@ -301,10 +301,18 @@ def clamp_max(x: Tensor, max: Operand, *, out: Tensor | None = None) -> Tensor:
     return clamp(x, None, max, out=out)
 
 
-@composite(in_place=True, dtypes=NUMBERS, samples=unary())
-def square(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+@fused(elementwise, **_UNARY)
+def square(x: Tensor) -> Tensor:
     """`x * x`."""
-    return pow(x, 2, out=out)
+    return x * x
+
+
+@fused(like_second, dtypes=FLOATS, samples=[Sample(data(*LARGE), data(*LARGE))])
+def _square_backward(grad: Tensor, x: Tensor) -> Tensor:
+    return 2 * grad * x
+
+
+square.gradient(lambda grad, x: _square_backward(grad, x))
 
 
 @composite(

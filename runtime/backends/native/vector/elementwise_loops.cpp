@@ -137,6 +137,7 @@ constexpr Entry kTable[]{
   op<1, kAll>("neg", [](auto x) { return -x; }),
   op<1, kAll>("abs", [](auto x) { return abs(x); }),
   op<1, kAll>("sign", []<class V>(V x) { return x == x ? truth<V>(x > 0) - truth<V>(x < 0) : x; }),
+  op<1, kAll>("square", [](auto x) { return x * x; }),
   op<1, kAll>("floor", [](auto x) { return floor(x); }),
   op<1, kAll>("ceil", [](auto x) { return -floor(-x); }),
   op<1, kAll>("round", [](auto x) { return round(x); }),
@@ -201,6 +202,7 @@ constexpr Entry kTable[]{
   op<1, kLibm>("cosh", [](auto x) { return std::cosh(x); }),
   op<1, kLibm>("erfc", [](auto x) { return std::erfc(x); }),
 
+  op<2, kFloats>("square_backward", [](auto grad, auto x) { return 2 * grad * x; }),
   op<2, kFloats>("relu_backward", []<class V>(V grad, V y) { return y > 0 ? grad : V{}; }),
   op<2, kFloats | kParameter>("relu6_backward", []<class V>(V grad, V y, V top) {
     return y > 0 ? (y < top ? grad : V{}) : V{}; }),

@@ -1,0 +1,65 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The instruction sets to compile. `make ISAS=avx2` builds sooner, for such a CPU alone.
+ISAS ?= baseline;avx2;avx512
+SOURCES := CMakeLists.txt $(shell find cmake runtime -type f)
+
+.PHONY: help demo test lint format derive bench build clean
+
+help: ## List these tasks
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
+
+demo: .venv/with-examples ## Classify a photo with a pretrained ResNet
+	$(BIN)/python examples/demo.py
+
+test: .venv/with-test ## Run the tests; ARGS goes to pytest
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/with-test .venv/with-lint ## Check style and types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/clang-format --dry-run --Werror $(filter %.cpp %.h,$(SOURCES))
+
+format: .venv/with-lint ## Format the Python and the C++
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(filter %.cpp %.h,$(SOURCES))
+
+derive: .venv/with-test ## Rewrite the stubs and the support table, and add to the API snapshot
+	$(BIN)/python -m tools.derive
+	$(BIN)/python -m tools.api
+
+bench: .venv/with-bench ## Time Tenon beside its peers; ARGS goes to the benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
+
+build: .venv/built ## Compile the runtime, and install the checkout into .venv
+
+clean: ## Remove the environment and all that was built
+	rm -rf .venv build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade pip
+
+# $(call install,KEYS) installs the requirements that stand under those keys of pyproject.toml.
+install = $(BIN)/python tools/requirements.py $(1) | $(BIN)/pip install --quiet -r /dev/stdin
+
+.venv/build-tools: pyproject.toml | $(BIN)/python
+	$(call install,build)
+	$(BIN)/pip install --quiet cmake ninja
+	@touch $@
+
+.venv/built: .venv/build-tools $(SOURCES)
+	@echo "Compiling Tenon's runtime. The first time, this takes some minutes."
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip install --quiet --no-build-isolation --editable . \
+	  -C build-dir=build/runtime -C "cmake.define.TENON_INSTRUCTION_SETS=$(ISAS)"
+	@touch $@
+
+.PRECIOUS: .venv/with-% .venv/extra-%
+.venv/with-%: .venv/built .venv/extra-%
+	@touch $@
+
+.venv/extra-%: pyproject.toml | $(BIN)/python
+	$(call install,$*)
+	@touch $@

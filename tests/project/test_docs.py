@@ -1,0 +1,35 @@
+"""The examples in the docs and in docstrings run, and the docs' links lead somewhere."""
+
+import doctest
+import re
+from pathlib import Path
+
+import pytest
+
+import tenon as tn
+
+ROOT = Path(__file__).parents[2]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+SOURCES = [path for path in (ROOT / "src").rglob("*.py") if ">>>" in path.read_text()]
+
+
+def run(examples, names, path):
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    test = doctest.DocTestParser().get_doctest("\n\n".join(examples), names, path.name, None, 0)
+    assert doctest.DocTestRunner(optionflags=flags).run(test).failed == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_examples_and_links(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text()
+    run(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL), {}, page)
+    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+
+
+@pytest.mark.parametrize("path", SOURCES, ids=lambda path: path.name)
+def test_docstring_examples(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {name: getattr(tn, name) for name in tn.__all__} | vars(tn.autograd) | {"tn": tn}
+    run(re.findall(r'"""(.*?)"""', path.read_text(), re.DOTALL), names, path)

@@ -1,0 +1,20 @@
+"""Prints the requirements of an extra, or of the `build`, so that pip need not compile for them."""
+
+import sys
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+
+SETTINGS = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())
+PROJECT = SETTINGS["project"]
+
+
+def requirements(extra: str) -> Iterator[str]:
+    groups = PROJECT["optional-dependencies"] | {"build": SETTINGS["build-system"]["requires"]}
+    for line in groups[extra]:
+        name, _, inner = line.removesuffix("]").partition("[")
+        yield from requirements(inner) if name == PROJECT["name"] else [line]
+
+
+if __name__ == "__main__":
+    print(*requirements(sys.argv[1]), sep="\n")
