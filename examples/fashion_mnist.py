@@ -87,6 +87,7 @@ class Trainer:
         self.scheduler = framework.optim.lr_scheduler.OneCycleLR(
             self.optimizer, recipe.peak_rate, total_steps=recipe.steps, pct_start=0.15
         )
+        self.norms = [m for m in model.modules() if isinstance(m, framework.nn.BatchNorm2d)]
         self.losses: list[float] = []
 
     def next_batch(self) -> list[Any]:
@@ -100,6 +101,9 @@ class Trainer:
     def step(self) -> None:
         images, labels = self.next_batch()
         self.model.train()
+        # The first batch replaces the initial statistics, which would spoil a short run's test.
+        for norm in self.norms:
+            norm.momentum = 0.1 if self.losses else 1.0
         self.optimizer.zero_grad()
         loss = self.framework.nn.functional.cross_entropy(self.model(images), labels)
         loss.backward()
