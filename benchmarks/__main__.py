@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             options.json.write_text(json.dumps(record, indent=2))
     if memory:
         print("", report.MEMORY_HEADER, *memory, sep="\n")
-    print(f"\nMedians of {options.rounds} rounds, ± half their range. Threads: {options.threads}.")
+    print(f"\nMedians, ± half the range. Rounds: {options.rounds}. Threads: {options.threads}.")
     print(", ".join(f"{library} {version}" for library, version in versions.items()))
     return int(failed)
 

@@ -72,7 +72,9 @@ def read_config(path: Path, architectures: Collection[str]) -> Config:
     """Read and check a config. A field that is left out takes ImageNet's usual value."""
     fields = _Fields(path)
     architecture = fields.choice("architecture", None, architectures)
-    classes = fields.get("num_classes", 1000, lambda n: _is_count(n, _MOST_CLASSES), "1 or more")
+    classes = fields.get(
+        "num_classes", 1000, lambda n: _is_count(n, _MOST_CLASSES), "an integer of 1 or more"
+    )
     return Config(architecture, classes, _preprocessing(fields), _labels(fields, classes))
 
 
