@@ -57,6 +57,12 @@ def test_a_number_that_the_dtype_cannot_hold_does_not_wrap_in_comparisons():
         x.fill_(300)
 
 
+@pytest.mark.parametrize("dtype", DTYPES[6:])
+def test_finfo_is_pytorchs(dtype):
+    for name, value in vars(tn.finfo(dtype)).items():
+        assert value == getattr(torch.finfo(torch_dtype(dtype)), name)
+
+
 def test_repr():
     x = tn.tensor([1.0, 2.5], requires_grad=True)
     assert repr(x) == "tensor([1.0000, 2.5000], requires_grad=True)"

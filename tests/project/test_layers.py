@@ -45,4 +45,4 @@ def test_a_folder_of_the_runtime_includes_only_those_before_it():
 def test_importing_tenon_loads_no_optional_dependency():
     code = "import sys, tenon; tenon.nn, tenon.optim, tenon.vision.resnet18; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"PIL", "huggingface_hub", "torch", "safetensors"} & set(loaded)
+    assert not {"PIL", "huggingface_hub", "torch", "safetensors", "ml_dtypes"} & set(loaded)

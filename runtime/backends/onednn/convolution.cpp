@@ -3,12 +3,13 @@
 
 #include "backends/onednn/layer.h"
 #include "backends/onednn/special_values.h"
+#include "backends/onednn/winograd.h"
 
 namespace tenon::onednn {
 namespace {
 
 constexpr auto kDirect = dnnl::algorithm::convolution_direct;
-constexpr int64_t kFewChannels = 4, kLargeImage = 64 * 64;
+constexpr int64_t kFewChannels = 4, kLargeImage = 64 * 64, kVector = 16;
 
 // oneDNN gives the groups an axis of their own.
 Layout split_groups(Layout weight, int64_t groups) {
@@ -62,11 +63,22 @@ struct Geometry {
   dnnl::convolution_forward::primitive_desc forward(
       dnnl::prop_kind kind = dnnl::prop_kind::forward_training, const Descriptor& bias = {},
       const dnnl::primitive_attr& options = attributes()) const {
-    return {engine(), kind,   kDirect, source, any_order(weight), bias, destination, stride,
-            gaps,     before, after,   options};
+    return {engine(), kind,        kDirect, source, any_order(merged(weight, merged_groups)),
+            bias,     destination, stride,  gaps,   before,
+            after,    options};
+  }
+
+  // oneDNN has no vector code for groups narrower than a vector. Several make one that is not.
+  void merge_narrow_groups() {
+    if (weight.rank() == source.get_ndims() || weight.dtype != DType::f32) return;
+    const int64_t width = std::max(weight.shape[1], weight.shape[2]);
+    if (width > 1 && kVector % width == 0 && weight.shape[0] % (kVector / width) == 0) {
+      merged_groups = kVector / width;
+    }
   }
 
   Descriptor source, destination;
+  int64_t merged_groups = 1;
   Layout weight;
   Dims stride, before, after, gaps;
   bool padded = false;
@@ -88,20 +100,26 @@ Signature gradient_layouts(Signature s) {
 }
 
 Kernel prepare_conv(const Signature& s) {
-  const Geometry g(s, s.inputs[0], s.inputs[1], s.outputs[0]);
+  if (Kernel kernel = winograd_kernel(s)) return kernel;
+  Geometry g(s, s.inputs[0], s.inputs[1], s.outputs[0]);
+  g.merge_narrow_groups();
   const auto descriptor = g.forward(dnnl::prop_kind::forward_inference, describe_bias(s),
                                     fused_attributes(s, g.destination));
-  return layer_kernel(s, {descriptor, g.weight, g.padded});
+  return layer_kernel(
+      s, {descriptor, g.weight, g.padded, DNNL_ARG_SRC, DNNL_ARG_DST, g.merged_groups});
 }
 
 Kernel prepare_conv_transpose(const Signature& s) {
-  const Geometry g(s, s.outputs[0], s.inputs[1], s.inputs[0]);
+  if (Kernel kernel = winograd_kernel(s)) return kernel;
+  Geometry g(s, s.outputs[0], s.inputs[1], s.inputs[0]);
   const Descriptor bias = describe_bias(s);
   if (bias.is_zero()) {
+    g.merge_narrow_groups();
     const dnnl::convolution_backward_data::primitive_desc descriptor(
-        engine(), kDirect, g.source, any_order(g.weight), g.destination, g.stride, g.gaps, g.before,
-        g.after, g.forward(), attributes());
-    return layer_kernel(s, {descriptor, g.weight, true, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC});
+        engine(), kDirect, g.source, any_order(merged(g.weight, g.merged_groups)), g.destination,
+        g.stride, g.gaps, g.before, g.after, g.forward(), attributes());
+    return layer_kernel(
+        s, {descriptor, g.weight, true, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC, g.merged_groups});
   }
   // A deconvolution is the same with a bias, and with its weight's channel axes exchanged.
   Layout weight = g.weight;
@@ -116,6 +134,7 @@ Kernel prepare_conv_transpose(const Signature& s) {
 }
 
 Kernel prepare_conv_weight_gradient(const Signature& s) {
+  if (Kernel kernel = winograd_kernel(s)) return kernel;
   const Geometry g(s, s.inputs[0], s.outputs[0], s.inputs[1]);
   require(!g.has_empty_window, "oneDNN would lose a NaN whose window is all padding");
   require(!g.has_idle_tap || g.weight.dtype == DType::f32,
@@ -123,6 +142,8 @@ Kernel prepare_conv_weight_gradient(const Signature& s) {
   const dnnl::convolution_backward_weights::primitive_desc descriptor(
       engine(), kDirect, g.source, any_order(g.weight), g.destination, g.stride, g.gaps, g.before,
       g.after, g.forward(), attributes());
+  require_gain(s, std::string_view(descriptor.impl_info_str()).find("gemm:") == std::string::npos,
+               "the native kernel is faster than oneDNN's general code");
   Kernel kernel;
   const Primitive gradient(kernel, descriptor,
                            {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS});

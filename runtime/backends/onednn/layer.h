@@ -1,9 +1,19 @@
 #pragma once
 
 #include "backends/onednn/primitive.h"
+#include "kernel/weight_cache.h"
 
 // What convolutions and linear layers share. Their inputs are (x, weight, [bias], [residual]).
 namespace tenon::onednn {
+
+// "none", "relu" or "relu6".
+std::string activation_of(const Signature& signature);
+
+PackedForm packed_form(const Layout& weight, const Descriptor& packed, std::string_view packer);
+WeightTraits traits_of(const void* weight, const Layout& layout, int threads);
+
+// The layout of a weight of (groups, outputs, inputs, ...) with every `factor` groups as one.
+Layout merged(const Layout& weight, int64_t factor);
 
 // Empty if there is no bias.
 Descriptor describe_bias(const Signature& signature);
@@ -19,6 +29,8 @@ struct Layer {
   // Whether the op multiplies weights by zeros that oneDNN skips, or the reverse.
   bool needs_finite_weights = false;
   int input_role = DNNL_ARG_SRC, output_role = DNNL_ARG_DST;
+  // The descriptor has this many of the weight's groups as one, with zeros between them.
+  int64_t merged_groups = 1;
 };
 
 // Runs `layer` on weights that are packed through the weight cache.

@@ -99,7 +99,7 @@ dnnl::primitive_attr attributes(const dnnl::post_ops& post_ops) {
 }
 
 Primitive::Primitive(Kernel& kernel, const dnnl::primitive_desc_base& descriptor,
-                     std::vector<int> roles)
+                     std::vector<int> roles, int workers)
     : state_(std::make_shared<State>()) {
   const std::string name = descriptor.impl_info_str();
   // A reorder moves each weight once, so even a slow one is cheaper than declining.
@@ -109,7 +109,7 @@ Primitive::Primitive(Kernel& kernel, const dnnl::primitive_desc_base& descriptor
   kernel.footprint += footprint_of(descriptor.get_kind());
 
   state_->primitive = dnnl::primitive(descriptor.get());
-  state_->scratchpad = kernel.scratch.reserve(descriptor.scratchpad_desc().get_size());
+  state_->scratchpad = kernel.scratch.reserve(descriptor.scratchpad_desc().get_size(), workers);
   roles.push_back(DNNL_ARG_SCRATCHPAD);
   for (size_t place = 0; place < roles.size(); ++place) {
     const Descriptor memory = descriptor.query_md(dnnl::query::exec_arg_md, roles[place]);
@@ -124,13 +124,13 @@ Primitive Primitive::reorder(Kernel& kernel, const Descriptor& from, const Descr
   return {kernel, descriptor, {DNNL_ARG_FROM, DNNL_ARG_TO}};
 }
 
-void Primitive::operator()(const Arguments& arguments,
-                           std::initializer_list<const void*> addresses) const {
+void Primitive::operator()(const Arguments& arguments, std::initializer_list<const void*> addresses,
+                           int worker) const {
   std::unique_ptr<Binding> binding = state_->borrow();
   for (size_t i = 0; i < state_->parameters.size(); ++i) {
     const Parameter& parameter = state_->parameters[i];
     const void* address = parameter.role == DNNL_ARG_SCRATCHPAD
-                              ? state_->scratchpad(arguments)
+                              ? state_->scratchpad(arguments, worker)
                               : addresses.begin()[parameter.place];
     check(dnnl_memory_set_data_handle(binding->arguments[i].memory, const_cast<void*>(address)));
   }

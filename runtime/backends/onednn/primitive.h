@@ -25,12 +25,15 @@ class Primitive {
   // `roles` are the DNNL_ARG numbers of the addresses that a run is given; those that the primitive
   // has no use for are skipped. Adds to `kernel`'s scratch and footprint, and names it if it has no
   // name. Declines reference code. The thread count is that of the enclosing ThreadScope.
-  Primitive(Kernel& kernel, const dnnl::primitive_desc_base& descriptor, std::vector<int> roles);
+  // Within one run of the kernel, `workers` may each run it at once.
+  Primitive(Kernel& kernel, const dnnl::primitive_desc_base& descriptor, std::vector<int> roles,
+            int workers = 1);
 
   // Runs on the addresses (from, to).
   static Primitive reorder(Kernel& kernel, const Descriptor& from, const Descriptor& to);
 
-  void operator()(const Arguments& arguments, std::initializer_list<const void*> addresses) const;
+  void operator()(const Arguments& arguments, std::initializer_list<const void*> addresses,
+                  int worker = 0) const;
 
  private:
   struct State;

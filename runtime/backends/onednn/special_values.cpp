@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 
+#include "backends/onednn/clones.h"
 #include "backends/onednn/offer.h"
 
 #if defined(__x86_64__)
@@ -31,10 +32,7 @@ template <class Word>
   return bits;
 }
 
-#if defined(__x86_64__) && defined(__GLIBC__)
-[[gnu::target_clones("avx512f", "avx2", "default")]]
-#endif
-Bits scan(const void* data, DType dtype, int64_t begin, int64_t end) {
+TENON_FOR_EACH_CPU Bits scan(const void* data, DType dtype, int64_t begin, int64_t end) {
   return dtype == DType::bf16 ? scan_words<uint16_t>(data, begin, end)
                               : scan_words<uint32_t>(data, begin, end);
 }

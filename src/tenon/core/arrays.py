@@ -34,7 +34,7 @@ def array_of(x: Tensor, writable: bool = False) -> Array:
 
 def tensor_on(array: Array) -> Tensor:
     """A tensor on the memory of `array`, or on a copy if its bytes are swapped or misaligned."""
-    dtype = as_dtype(array.dtype.newbyteorder("=") if not array.dtype.isnative else array.dtype)
+    dtype = as_dtype(array.dtype)
     if not array.dtype.isnative or not array.flags.aligned or array.size == 0:
         return tensor_from(array, dtype)
     strides = tuple(step // dtype.itemsize for step in array.strides)

@@ -43,7 +43,7 @@ def _read(data: Any) -> Array:
         array = np.asarray(data)
     except ValueError:
         raise ShapeError("tensor: the rows have different lengths. Pad them to one.") from None
-    if array.dtype.kind not in "biuf" and array.dtype != dtypes.bfloat16.numpy:
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise DTypeError(
             f"tensor: the data holds {array.dtype} values. Give real numbers that fit 64 bits."
         )

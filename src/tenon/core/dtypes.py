@@ -1,10 +1,11 @@
 """Element types, and how they combine."""
 
 import builtins
+import functools
+import importlib
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tenon import _runtime
@@ -17,11 +18,17 @@ class DType:
     def __init__(self, name: str, code: int) -> None:
         self.name = name
         self.code = code
-        self.numpy: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
-        self.itemsize = self.numpy.itemsize
+        self.itemsize = 2 if name == "bfloat16" else np.dtype(name).itemsize
         self.is_floating_point = "float" in name
         # Booleans, then integers, then floats.
         self.category = 2 if self.is_floating_point else int(name != "bool")
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.name == "bfloat16":
+            # This teaches NumPy the name. Some releases take a second to load.
+            importlib.import_module("ml_dtypes")
+        return np.dtype(self.name)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -46,7 +53,7 @@ NUMBERS = DTYPES[1:]
 FLOATS = DTYPES[6:]
 HALVES = (float16, bfloat16)
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES}
+_BY_NAME = {dtype.name: dtype for dtype in DTYPES}
 _default = float32
 
 
@@ -55,7 +62,8 @@ def as_dtype(value: Any) -> DType:
     if isinstance(value, DType):
         return value
     try:
-        return _BY_NUMPY[np.dtype("no dtype" if value is None else value)]
+        is_named = value is None or (isinstance(value, str) and value in _BY_NAME)
+        return _BY_NAME[value if is_named else np.dtype(value).name]
     except (KeyError, TypeError, ValueError):
         names = ", ".join(dtype.name for dtype in DTYPES)
         raise DTypeError(f"Tenon has no dtype {value!s}. Convert to one of {names}.") from None
@@ -119,7 +127,9 @@ def finfo(dtype: DType | None = None) -> FloatInfo:
     dtype = as_dtype(dtype or _default)
     if dtype not in FLOATS:
         raise DTypeError(f"finfo: {dtype.name} is not a floating dtype. Use iinfo().")
-    info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+    if dtype is bfloat16:
+        return FloatInfo(16, 2.0**-7, -255 * 2.0**120, 255 * 2.0**120, 2.0**-126)
+    info = np.finfo(dtype.numpy)
     return FloatInfo(info.bits, *map(float, (info.eps, info.min, info.max, info.tiny)))
 
 

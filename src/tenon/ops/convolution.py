@@ -1,7 +1,7 @@
 """Convolution, and its two adjoints. The three are each other's gradients.
 
 Each takes the spatial `size` of its result, and `padding` before each axis. What is needed after an
-axis follows from those.
+axis follows from those. `training` rules out kernels that trade accuracy for speed.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from tenon.dispatch.op import Options, composite
 from tenon.dispatch.parameters import Ints
 from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import Sample, data
+from tenon.dispatch.tape import is_recording
 from tenon.ops.rules import channels_last, largest_product, named_for_rank
 
 
@@ -221,6 +222,7 @@ def _declare_convolution(rank: int) -> None:
             padding=before,
             dilation=dilation,
             groups=groups,
+            training=is_recording([x, weight]),
         )
 
     @composite(
@@ -264,6 +266,7 @@ def _declare_convolution(rank: int) -> None:
             padding=padding,
             dilation=dilation,
             groups=groups,
+            training=is_recording([x, weight]),
         )
 
 
