@@ -94,5 +94,7 @@ def memory_copy(numpy: ModuleType, count: int) -> Timed:
 
 
 def fresh_import(library: ModuleType) -> Timed:
-    """The time includes Python's own start and exit."""
-    return lambda: subprocess.run([sys.executable, "-c", f"import {library.__name__}"], check=True)
+    """The time includes Python's own start and exit. Bytecode is cached, as pip leaves it."""
+    command = [sys.executable, "-c", f"import {library.__name__}"]
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    return lambda: subprocess.run(command, check=True, env=environment)

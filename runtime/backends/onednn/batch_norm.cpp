@@ -14,6 +14,7 @@ constexpr int64_t kLongestSum = 1 << 12;
 // Every later layer amplifies an error in the statistics, so their sums must be shorter still.
 constexpr int64_t kLongestForwardSum = 1 << 7;
 constexpr float kFarthestMean = 8;
+constexpr int64_t kMostChannels = 128;
 
 // Channels-last data of any rank, as an image one pixel wide.
 Descriptor describe_image(const Layout& x) {
@@ -31,6 +32,12 @@ dnnl::batch_normalization_forward::primitive_desc forward(const Signature& s, dn
 void require_short_sums(const Layout& x, int64_t longest) {
   require(x.numel() / x.shape[1] <= longest,
           "oneDNN's float32 sums are not accurate over this many values a channel");
+}
+
+Signature narrow_channels_last(Signature s) {
+  require_gain(s, s.inputs[0].shape[1] <= kMostChannels,
+               "the native kernel is faster on so many channels");
+  return all_channels_last(std::move(s));
 }
 
 Kernel prepare_batch_norm(const Signature& s) {
@@ -85,9 +92,9 @@ Kernel prepare_batch_norm_backward(const Signature& s) {
 }
 
 void add_kernels(Registry& registry) {
-  offer(registry, "batch_norm", all_channels_last, prepare_batch_norm);
-  offer(registry, "batch_norm_training", all_channels_last, prepare_batch_norm_training);
-  offer(registry, "batch_norm_backward", all_channels_last, prepare_batch_norm_backward);
+  offer(registry, "batch_norm", narrow_channels_last, prepare_batch_norm);
+  offer(registry, "batch_norm_training", narrow_channels_last, prepare_batch_norm_training);
+  offer(registry, "batch_norm_backward", narrow_channels_last, prepare_batch_norm_backward);
 }
 
 const KernelFile file(Backend::onednn, add_kernels);

@@ -9,7 +9,7 @@ namespace tenon::onednn {
 namespace {
 
 constexpr auto kDirect = dnnl::algorithm::convolution_direct;
-constexpr int64_t kFewChannels = 4, kLargeImage = 64 * 64, kVector = 16;
+constexpr int64_t kFewChannels = 4, kSmallImage = 8 * 8, kLargeImage = 64 * 64, kVector = 16;
 
 // oneDNN gives the groups an axis of their own.
 Layout split_groups(Layout weight, int64_t groups) {
@@ -18,6 +18,11 @@ Layout split_groups(Layout weight, int64_t groups) {
   weight.strides.insert(weight.strides.begin(), weight.shape[0] * weight.strides[0]);
   weight.shape.insert(weight.shape.begin(), groups);
   return weight;
+}
+
+Layout as_one_image(Layout images) {
+  images.shape[2] *= std::exchange(images.shape[0], 1);
+  return channels_last(images);
 }
 
 struct Progression {
@@ -57,6 +62,13 @@ struct Geometry {
       const Progression windows{y.shape[axis + 2], stride[axis]};
       has_empty_window |= !all_meet_data(windows, taps, before[axis], size);
       has_idle_tap |= !all_meet_data(taps, windows, before[axis], size);
+    }
+    // oneDNN works an image at a time, which is slow on small ones. Here pixels are independent.
+    const bool pointwise = kernel.numel() == kernel.shape[0] * kernel.shape[1] && !padded &&
+                           product(stride) == 1 && x.numel() / x.shape[1] == y.numel() / y.shape[1];
+    if (pointwise && x.numel() / x.shape[0] / x.shape[1] <= kSmallImage) {
+      source = describe(as_one_image(x));
+      destination = describe(as_one_image(y));
     }
   }
 

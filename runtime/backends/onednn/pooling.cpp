@@ -96,7 +96,13 @@ auto maxima_finder(Kernel& kernel, const Signature& s, const dnnl::primitive_des
   };
 }
 
+void require_cached_image(const Signature& s) {
+  require_gain(s, s.inputs.back().numel() <= 1 << 21,
+               "the native kernel is faster beyond the cache");
+}
+
 Kernel prepare_max_pool(const Signature& s) {
+  require_cached_image(s);
   const Geometry g(s, s.inputs[0], s.outputs[0]);
   Kernel kernel;
   const auto find = maxima_finder(kernel, s, g.forward(kInference, pooling_max), s.outputs[0]);
@@ -105,6 +111,7 @@ Kernel prepare_max_pool(const Signature& s) {
 }
 
 Kernel prepare_max_pool_backward(const Signature& s) {
+  require_cached_image(s);
   const Layout& y = s.inputs[0];
   const Geometry g(s, s.inputs[1], y);
   const auto forward = g.forward(kTraining, pooling_max);

@@ -165,18 +165,31 @@ void filter_row(const T* patch, std::span<const int64_t> taps, const T* weights,
 template <class T, int Filters>
 void correlate_row(const T* patch, std::span<const int64_t> taps, const T* lines, int64_t pitch,
                    int64_t width, T* totals) {
-  for (size_t k = 0; k < taps.size(); ++k) {
-    const T* input = patch + taps[k];
-    Vector<T> sums[Filters] = {};
-    int64_t x = 0;
-    for (; x + kLanes<T> <= width; x += kLanes<T>) {
-      for (int i = 0; i < Filters; ++i) sums[i] += load(input + x) * load(lines + i * pitch + x);
+  // Several taps at once give the multipliers enough independent sums.
+  constexpr size_t kTaps = 12 / Filters < 4 ? 3 : 4;
+  for (size_t k = 0; k < taps.size(); k += kTaps) {
+    const T* inputs[kTaps];
+    for (size_t j = 0; j < kTaps; ++j) inputs[j] = patch + taps[std::min(k + j, taps.size() - 1)];
+    Vector<T> sums[Filters * kTaps] = {};
+    const int64_t whole = width - width % kLanes<T>;
+    for (int64_t x = 0; x < whole; x += kLanes<T>) {
+#pragma GCC unroll 16
+      for (size_t i = 0; i < Filters * kTaps; ++i) {
+        sums[i] += load(inputs[i / Filters] + x) * load(lines + i % Filters * pitch + x);
+      }
     }
-    const Vector<T> tail = load_first(input + x, width - x);
-#pragma GCC unroll 4
-    for (int i = 0; i < Filters; ++i) {
-      T* total = totals + (i * taps.size() + k) * kLanes<T>;
-      store(total, load(total) + (sums[i] + tail * load_first(lines + i * pitch + x, width - x)));
+#pragma GCC unroll 16
+    for (size_t i = 0; i < Filters * kTaps; ++i) {
+      if (k + i / Filters >= taps.size()) break;
+      T* total = totals + (i % Filters * taps.size() + k + i / Filters) * kLanes<T>;
+      store(total, load(total) + sums[i]);
+    }
+    for (size_t j = 0; j < kTaps && k + j < taps.size(); ++j) {
+      for (int i = 0; i < Filters; ++i) {
+        T* total = totals + (i * taps.size() + k + j) * kLanes<T>;
+        for (int64_t x = whole; x < width; ++x)
+          total[x - whole] += inputs[j][x] * lines[i * pitch + x];
+      }
     }
   }
 }

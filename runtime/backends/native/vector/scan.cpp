@@ -68,6 +68,10 @@ class Scan {
   // `carry` is in the order of memory, and is used up.
   void scan_rows(Cursor<T> at, int64_t rows, int64_t columns, Carry* carry) const {
     if (columns >= kWideLanes) return scan_wide_rows<Op>(at, rows, width_, columns, carry);
+    if (kInRegisters && width_ == 1) {
+      return reverse_ ? scan_column<Op, -1>(at, rows, *carry)
+                      : scan_column<Op, 1>(at, rows, *carry);
+    }
     if (kInRegisters) return narrow_.run<Op>(at, rows * columns, carry);
     for (int64_t j = 0; j < columns; ++j) {
       Carry total = carry[reverse_ ? columns - 1 - j : j];
@@ -77,8 +81,22 @@ class Scan {
     }
   }
 
+  template <int kStep>
+  void scan_columns(Cursor<T> at, int64_t begin, int64_t end) const {
+    const int64_t rows = rows_, slab = slab_;
+    const bool exclusive = skipped_;
+    for (at = at + begin * slab; begin < end; ++begin, at = at + slab) {
+      if (exclusive) at.out[-kStep] = T{kIdentity};
+      scan_column<Op, kStep>(at, rows, kIdentity);
+    }
+  }
+
   void scan_short_slabs(Cursor<T> at) const {
     parallel_for(threads_, slabs_, kGrain / slab_, [&](int64_t begin, int64_t end, int) {
+      // Without AVX-512's masks, scans that share a vector cost more than they save.
+      if (width_ == 1 && kIsa != Isa::avx512) {
+        return reverse_ ? scan_columns<-1>(at, begin, end) : scan_columns<1>(at, begin, end);
+      }
       start_slab(at + begin * slab_, width_);
       narrow_.run_many<Op>(at + begin * slab_, (end - begin) * slab_ - skipped_, slab_, skipped_);
     });

@@ -55,6 +55,35 @@ void scan_wide_rows(Cursor<T> at, int64_t rows, int64_t stride, int64_t width, W
   }
 }
 
+// Lane i takes lane i + kBy of `value`, or `filler` if there is none.
+template <int kBy, class V, size_t... kLane>
+inline V shifted(V value, V filler, std::index_sequence<kLane...>) {
+  return __builtin_shufflevector(value, filler,
+                                 (kLane + kBy < kWideLanes ? kLane + kBy : kLane + kWideLanes)...);
+}
+
+// Scans one column. Its shuffles are constant, and none of them waits for the carry.
+template <class Op, int kStep, class T>
+[[gnu::always_inline]] inline void scan_column(Cursor<T> at, int64_t count, Wide<T> carry) {
+  const auto identity = splat(Op::template kIdentity<Wide<T>>);
+  const std::make_index_sequence<kWideLanes> lanes;
+  const T* x = at.source(kWideLanes);
+  T* out = at.target(kWideLanes);
+  auto carries = splat(carry);
+  int64_t i = 0;
+  for (; i + kWideLanes <= count; i += kWideLanes) {
+    auto local = load_wide(x + i * at.x_step);
+    local = Op::apply(local, shifted<-kStep>(local, identity, lanes));
+    if (kWideLanes > 2) local = Op::apply(local, shifted<-2 * kStep>(local, identity, lanes));
+    if (kWideLanes > 4) local = Op::apply(local, shifted<-4 * kStep>(local, identity, lanes));
+    store_narrow(out + i * kStep, Op::apply(local, carries));
+    carries = Op::apply(splat(local[kStep > 0 ? kWideLanes - 1 : 0]), carries);
+  }
+  for (carry = carries[0]; i < count; ++i) {
+    at.out[i * kStep] = carry = Op::apply(carry, Wide<T>{at.x[i * at.x_step]});
+  }
+}
+
 // Scans rows narrower than a vector inside the registers. In each round a lane takes in the lane
 // 1, 2, then 4 rows before it, and at last its column's total from the previous vector.
 class NarrowScan {
