@@ -5,10 +5,11 @@
 
 namespace tenon {
 
-// A fault that only the data shows. The caller adds the op's name to the message.
+// A kernel throws one for a fault that only the data shows, and its caller adds the op's name.
 class Error : public std::runtime_error {
  public:
-  enum class Kind { index, zero_division, internal };
+  // In the order of `tenon.core.errors.from_runtime`.
+  enum class Kind { index, zero_division, internal, model_file, shape, dtype, argument, plugin };
 
   Error(Kind kind, const std::string& message) : std::runtime_error(message), kind(kind) {}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = "_runtime core dispatch ops autograd io nn optim utils cuda vision testing cli __main__"
-FOLDERS = "base kernel backends bindings"
+FOLDERS = "base kernel backends plugin format plan exec capi bindings"
 
 
 def imported(path):

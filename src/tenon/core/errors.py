@@ -48,7 +48,9 @@ class PluginError(TenonError, ImportError):
 
 
 def from_runtime(kind: int, message: str, op: object) -> TenonError:
-    """The error for a `tenon::Error` that a kernel threw."""
-    error = (IndexingError, DivisionError, TenonError)[kind](message)
+    """The error for a `tenon::Error` that the runtime threw."""
+    of_kernels = (IndexingError, DivisionError, TenonError)
+    of_models = (ModelFileError, ShapeError, DTypeError, ArgumentError, PluginError)
+    error = (*of_kernels, *of_models)[kind](message)
     error.op = getattr(op, "name", None)
     return error

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "exec/model.h"
+#include "kernel/kernel.h"
+
+namespace tenon {
+
+// One caller's memory for running a model. One thread at a time may use it.
+class Session {
+ public:
+  explicit Session(std::shared_ptr<const Model> model) : model_(std::move(model)) {}
+
+  const Model& model() const { return *model_; }
+
+  // Gets ready for inputs of these layouts, which may have any strides. It allocates nothing if
+  // they are those of the last call. Outputs are dense: row-major, or else in the graph's order.
+  void prepare(std::span<const Layout* const> inputs, bool row_major = true);
+  // These three describe the last `prepare`, which must have succeeded.
+  const std::vector<Layout>& output_layouts() const;
+  const std::shared_ptr<const Plan>& plan() const { return plan_; }
+  // Reads the inputs where they lie, in the prepared layouts. `outputs` is empty, or has an address
+  // for each output: memory that overlaps no other operand, or null for the session's own.
+  void run(std::span<const Operand> inputs, std::span<void* const> outputs = {});
+
+  // Where the last run put an output. The session's own memory is valid until the next `run` or
+  // `release`, and may be an input of that run.
+  void* output(size_t index) const { return outputs_[index]; }
+
+  int64_t arena_bytes() const { return arena_.bytes(); }
+  // Frees the arena, the scratch, the session's own outputs and the plan.
+  void release();
+
+ private:
+  std::shared_ptr<const Model> model_;
+  std::shared_ptr<const Plan> plan_;
+  Block arena_, scratch_;
+  // Two for each output, so that one run's output can be the next one's input.
+  std::vector<std::pair<Block, Block>> own_outputs_;
+  std::vector<void*> outputs_;
+  std::vector<Operand> roots_, operands_;
+};
+
+}  // namespace tenon

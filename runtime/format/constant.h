@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include "base/layout.h"
+#include "base/storage.h"
+
+namespace tenon {
+
+// A tensor that a model holds, and never writes.
+struct Constant {
+  Layout layout;
+  std::shared_ptr<Storage> storage;
+  // The address of element zero.
+  std::byte* data = nullptr;
+};
+
+}  // namespace tenon
