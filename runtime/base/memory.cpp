@@ -3,11 +3,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <map>
 #include <new>
 #include <set>
 
+#include "base/block_count.h"
 #include "base/layout.h"
 #include "base/threads.h"
 
@@ -121,6 +123,8 @@ Pool& pool() {
   return *instance;
 }
 
+std::atomic<int64_t> block_count = 0;
+
 }  // namespace
 
 Block::Block(int64_t bytes) : bytes_(bytes) {
@@ -128,6 +132,7 @@ Block::Block(int64_t bytes) : bytes_(bytes) {
   start_ = bytes < kSmallestPooled ? static_cast<std::byte*>(std::malloc(bytes + kAlignment))
                                    : pool().take(round_up(bytes, kPage));
   if (!start_) throw std::bad_alloc();
+  block_count.fetch_add(1, std::memory_order_relaxed);
 }
 
 Block::~Block() {
@@ -137,6 +142,8 @@ Block::~Block() {
     pool().give(start_, round_up(bytes_, kPage));
   }
 }
+
+int64_t blocks_allocated() { return block_count; }
 
 int64_t pooled_bytes_in_use() { return pool().in_use(); }
 

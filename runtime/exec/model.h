@@ -47,7 +47,8 @@ class Model {
   // Throws unless input `index` can have this layout, whatever the other inputs are.
   void check_input(size_t index, const Layout& layout) const;
   // The plan for inputs of these layouts, from the cache if it is there.
-  std::shared_ptr<const Plan> plan(std::span<const Layout* const> inputs, bool row_major) const;
+  std::shared_ptr<const Plan> plan(std::span<const Layout* const> inputs, bool row_major,
+                                   bool inputs_overlap = false) const;
   // Drops the cached plans. A session keeps the one that it ran last.
   void release() const;
 

@@ -15,6 +15,7 @@ class Session {
   // Gets ready for inputs of these layouts, which may have any strides. It allocates nothing if
   // they are those of the last call. Outputs are dense: row-major, or else in the graph's order.
   void prepare(std::span<const Layout* const> inputs, bool row_major = true);
+  bool is_prepared(std::span<const Layout* const> inputs, bool row_major) const;
   // These three describe the last `prepare`, which must have succeeded.
   const std::vector<Layout>& output_layouts() const;
   const std::shared_ptr<const Plan>& plan() const { return plan_; }
@@ -31,6 +32,16 @@ class Session {
   void release();
 
  private:
+  // The addresses of an input.
+  struct Span {
+    uintptr_t begin, end;
+    bool is_updated;
+  };
+
+  // Whether an input that the plan writes may share memory with another.
+  bool updates_overlap(std::span<const Operand> inputs);
+  void place_outputs(std::span<const Operand> inputs, std::span<void* const> given);
+
   std::shared_ptr<const Model> model_;
   std::shared_ptr<const Plan> plan_;
   Block arena_, scratch_;
@@ -38,6 +49,7 @@ class Session {
   std::vector<std::pair<Block, Block>> own_outputs_;
   std::vector<void*> outputs_;
   std::vector<Operand> roots_, operands_;
+  std::vector<Span> spans_;
 };
 
 }  // namespace tenon

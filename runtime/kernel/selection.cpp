@@ -4,9 +4,9 @@ namespace tenon {
 namespace {
 
 const char* launch(const Kernel& kernel, std::span<const Operand> inputs,
-                   std::span<const Operand> outputs) {
-  const Block scratch = kernel.scratch.bytes() ? Block(kernel.scratch.bytes()) : Block();
-  const Arguments arguments{inputs, outputs, scratch.data()};
+                   std::span<const Operand> outputs, std::byte* scratch = nullptr) {
+  const Block own = !scratch && kernel.scratch.bytes() ? Block(kernel.scratch.bytes()) : Block();
+  const Arguments arguments{inputs, outputs, scratch ? scratch : own.data()};
   kernel.run(arguments);
   return arguments.refusal;
 }
@@ -23,9 +23,9 @@ Selection::Selection(Signature asked, std::span<const Backend> backends)
   }
 }
 
-const char* Selection::run(std::span<const Operand> inputs,
-                           std::span<const Operand> outputs) const {
-  const char* refusal = launch(kernel, inputs, outputs);
+const char* Selection::run(std::span<const Operand> inputs, std::span<const Operand> outputs,
+                           std::byte* scratch) const {
+  const char* refusal = launch(kernel, inputs, outputs, scratch);
   if (!refusal) return nullptr;
   std::call_once(careful_prepared_,
                  [&] { careful_ = Registry::of(Backend::native).prepare(signature); });

@@ -12,7 +12,9 @@ class Selection {
   Selection(Signature signature, std::span<const Backend> backends);
 
   // Returns null, or why the chosen kernel refused this data and the native one ran in its place.
-  const char* run(std::span<const Operand> inputs, std::span<const Operand> outputs) const;
+  // `scratch` is aligned room for `kernel.scratch`. Without it, the run allocates its own.
+  const char* run(std::span<const Operand> inputs, std::span<const Operand> outputs,
+                  std::byte* scratch = nullptr) const;
 
   const Signature signature;
   // Empty if every backend declined.

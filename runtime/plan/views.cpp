@@ -1,0 +1,65 @@
+#include "plan/views.h"
+
+namespace tenon {
+namespace {
+
+std::optional<View> reshaped(const Layout& x, Layout result) {
+  // Each run is a stretch of axes that could be walked as one: its size and its stride.
+  std::vector<std::pair<int64_t, int64_t>> runs;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const int64_t size = x.shape[axis], stride = x.strides[axis];
+    if (size == 1) continue;
+    if (!runs.empty() && runs.back().second == size * stride) {
+      runs.back() = {runs.back().first * size, stride};
+    } else {
+      runs.emplace_back(size, stride);
+    }
+  }
+  int64_t left = 1, stride = 1;
+  for (int axis = result.rank(); axis-- > 0;) {
+    const int64_t size = result.shape[axis];
+    if (left == 1 && size > 1) {
+      std::tie(left, stride) = runs.back();
+      runs.pop_back();
+    }
+    if (left % size != 0) return std::nullopt;
+    result.strides[axis] = stride;
+    left /= size;
+    stride *= size;
+  }
+  return View{result};
+}
+
+}  // namespace
+
+bool is_view(std::string_view op) {
+  return op == "reshape" || op == "permute" || op == "expand" || op == "slice" || op == "diagonal";
+}
+
+std::optional<View> view_of(const Signature& s) {
+  const Layout& x = s.inputs[0];
+  View view{s.outputs[0]};
+  Dims& strides = view.layout.strides;
+  if (view.layout.numel() == 0) return view;
+  if (s.op == "reshape") return reshaped(x, view.layout);
+
+  if (s.op == "permute") {
+    for (int axis = 0; axis < x.rank(); ++axis) strides[axis] = x.strides[s.dims("dims")[axis]];
+  } else if (s.op == "expand") {
+    const int added = view.layout.rank() - x.rank();
+    for (int axis = -added; axis < x.rank(); ++axis) {
+      strides[added + axis] = axis < 0 || x.shape[axis] == 1 ? 0 : x.strides[axis];
+    }
+  } else if (s.op == "slice") {
+    const int64_t dim = s.integer("dim");
+    strides = x.strides;
+    if (view.layout.shape[dim] > 1) strides[dim] *= s.integer("step");
+    view.offset = s.integer("start") * x.strides[dim] * item_size(x.dtype);
+  } else {
+    strides.assign(x.strides.begin(), x.strides.end() - 1);
+    strides.back() += x.strides.back();
+  }
+  return view;
+}
+
+}  // namespace tenon
