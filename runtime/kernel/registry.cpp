@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "kernel/fallback.h"
+
 namespace tenon {
 namespace {
 
@@ -39,7 +41,9 @@ void Registry::add(std::string op, KernelFactory factory) {
 
 Kernel Registry::prepare(const Signature& signature) const {
   const auto found = factories_.find(signature.op);
-  return found == factories_.end() ? decline("no kernel for this op") : found->second(signature);
+  if (found != factories_.end()) return found->second(signature);
+  const auto fallback = this == &of(Backend::native) ? native_fallback.load() : nullptr;
+  return fallback ? fallback(signature) : decline("no kernel for this op");
 }
 
 std::vector<std::string> Registry::ops() const {

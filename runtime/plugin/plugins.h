@@ -9,8 +9,8 @@ struct tenon_op;
 
 namespace tenon {
 
-// An op of a loaded plug-in. It lives as long as the process, and its kernel is in the native
-// registry under `name`.
+// An op of a loaded plug-in. It lives as long as the process, and the native registry has its
+// kernel under `name`. Unlike the others, that kernel takes empty operands.
 struct PluginOp {
   std::string name;
   // The name of the plug-in that supplies it.
@@ -24,5 +24,10 @@ struct PluginOp {
 
 // Null unless a loaded plug-in has an op of that name.
 const PluginOp* find_plugin_op(std::string_view name);
+
+// Loads a plug-in unless it is loaded, and returns its ops. It adds all of them, or throws `Error`
+// and adds none. `taken` has names that no op may have, besides those that the runtime knows.
+std::vector<const PluginOp*> load_plugin(const std::string& path,
+                                         std::vector<std::string> taken = {});
 
 }  // namespace tenon

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <tenon/tenon.h>
+
+#include <atomic>
+#include <cstdarg>
+#include <cstdio>
+#include <exception>
+
+#include "base/error.h"
+
+namespace tenon {
+
+// The first failure of a plug-in's function. No exception may unwind through the plug-in's frames,
+// so it waits here until that function has returned. Many threads may fail at once.
+class Fault {
+ public:
+  // Runs `body` unless something has failed, and returns the status for the plug-in.
+  template <class Body>
+  int guard(const Body& body) noexcept {
+    try {
+      if (!failed_) body();
+    } catch (...) {
+      if (!failed_.exchange(true)) first_ = std::current_exception();
+    }
+    return failed_ ? TENON_ERROR_RUN : TENON_OK;
+  }
+
+  void report(Error::Kind kind, const char* format, std::va_list values) noexcept {
+    char message[1024];
+    std::vsnprintf(message, sizeof message, format, values);
+    guard([&] { throw Error(kind, message); });
+  }
+
+  // Throws if the function, which returned `status`, has failed.
+  void finish(int status) const {
+    if (first_) std::rethrow_exception(first_);
+    if (status == TENON_OK) return;
+    throw Error(Error::Kind::internal, "the plug-in failed with code " + std::to_string(status) +
+                                           ", and no message. Report this to its author.");
+  }
+
+ private:
+  std::atomic<bool> failed_ = false;
+  std::exception_ptr first_;
+};
+
+}  // namespace tenon
