@@ -43,6 +43,7 @@ from tenon.core.errors import (
     PluginError,
     ShapeError,
     TenonError,
+    TraceError,
 )
 from tenon.core.shapes import Size, broadcast_shapes
 from tenon.core.tensor import Tensor
@@ -52,6 +53,7 @@ from tenon.dispatch.profiler import profile
 from tenon.dispatch.promotion import result_type
 from tenon.dispatch.verify import verify
 from tenon.ops import *  # noqa: F403
+from tenon.ops.custom import op
 from tenon.ops.generator import (
     Generator,
     get_rng_state,
@@ -59,6 +61,7 @@ from tenon.ops.generator import (
     manual_seed,
     set_rng_state,
 )
+from tenon.ops.plugins import load_plugin
 
 __version__ = "0.1.0"
 
@@ -69,14 +72,24 @@ contiguous_format, channels_last = _MemoryFormat.contiguous_format, _MemoryForma
 channels_last_3d, preserve_format = _MemoryFormat.channels_last_3d, _MemoryFormat.preserve_format
 
 # These are imported when they are first used, each from the module beside it.
-_LAZY = {"save": "io", "load": "io"} | dict.fromkeys(
-    ["autograd", "cuda", "nn", "optim", "testing", "utils", "vision"], ""
+_LAZY = {
+    "save": "io",
+    "load": "io",
+    "Spec": "graph.specs",
+    "trace": "graph.specs",
+    "export": "io.model_file",
+    "compile": "inference.compiled",
+} | dict.fromkeys(
+    ["autograd", "cuda", "inference", "nn", "optim", "testing", "utils", "vision"], ""
 )
 
 if _typing.TYPE_CHECKING:
+    from tenon.graph.specs import Spec, trace
+    from tenon.inference.compiled import compile
     from tenon.io import load, save
+    from tenon.io.model_file import export
 
-    from . import autograd, cuda, nn, optim, testing, utils, vision
+    from . import autograd, cuda, inference, nn, optim, testing, utils, vision
 else:
 
     def __getattr__(name):
@@ -102,8 +115,10 @@ __all__ = [  # noqa: RUF022
     "grad", "no_grad", "enable_grad", "inference_mode", "set_grad_enabled", "is_grad_enabled",
     "flags", "set_flags", "get_num_threads", "set_num_threads", "autocast", "empty_cache",
     "profile", "verify", "save", "load",
+    "trace", "compile", "export", "Spec", "inference",
+    "op", "load_plugin",
     "TenonError", "ArgumentError", "ShapeError", "DTypeError", "AutogradError", "MismatchError",
-    "ModelFileError", "PluginError",
+    "TraceError", "ModelFileError", "PluginError",
     "autograd", "cuda", "nn", "optim", "testing", "utils", "vision",
 ]
 # fmt: on

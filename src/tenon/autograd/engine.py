@@ -10,6 +10,7 @@ from tenon.autograd.hooks import Retainer, run_hooks
 from tenon.core.errors import AutogradError, MismatchError, TenonError
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
 from tenon.dispatch.tape import Edge, Node
 
 # An edge in a form that compares by identity: a leaf's id, or a node and one of its outputs.
@@ -42,6 +43,8 @@ class Pass:
 
     def __init__(self, roots: Sequence[Edge], targets: set[Key] | None, stores: bool) -> None:
         self.targets, self.stores = targets, stores
+        # Whether the targets' own hooks run. Not if the gradients go on into another pass.
+        self.hooks_targets = True
         self.found: dict[Key, Tensor] = {}
         self._pending: dict[Key, Tensor] = {}
         self._order = self._reachable(roots)
@@ -86,7 +89,7 @@ class Pass:
                 self._finish_leaf(edge, [self._pending.pop(id(edge))])
 
     def _finish_leaf(self, leaf: Tensor, holder: list[Tensor]) -> None:
-        if leaf._hooks:
+        if leaf._hooks and self.hooks_targets:
             holder.append(run_hooks(leaf._hooks, holder.pop()))
         if not self.stores:
             self.found[id(leaf)] = holder[0]
@@ -112,20 +115,27 @@ class Pass:
 
     def _through(self, node: Node, grads: list[Tensor | None]) -> list[Tensor | None]:
         wanted = [self._wants(edge) for edge in node.edges]
+        # The engine and the ops' gradient rules hold for equal sizes too, as the ops do.
+        current.depth += 1
         try:
-            results = node.backward(grads, wanted)
+            results = zip(node.backward(grads, wanted), node.layouts()[0], wanted, strict=True)
+            return [
+                _fitted(grad, layout, node) if is_wanted and grad is not None and layout else None
+                for grad, layout, is_wanted in results
+            ]
         except TenonError as error:
             if not isinstance(error, AutogradError | MismatchError):
                 error.add_note(f"This happened in the gradient of {node.name()}.")
             raise
-        return [
-            _fitted(grad, layout, node) if is_wanted and grad is not None and layout else None
-            for grad, layout, is_wanted in zip(results, node.layouts()[0], wanted, strict=True)
-        ]
+        finally:
+            current.depth -= 1
 
     def _arrived(self, node: Node, index: int) -> Tensor | None:
         grad = self._pending.pop((node, index), None)
         if grad is None:
+            return None
+        if not self.hooks_targets and self.targets and (node, index) in self.targets:
+            self.found[node, index] = grad
             return None
         if node.hooks and (hooks := node.hooks.get(index)):
             grad = run_hooks(hooks, grad)
@@ -142,6 +152,7 @@ def _is_spare(holder: list[Tensor]) -> bool:
     return (
         _runtime.is_sole_owner(holder)
         and not _runtime.is_grad_enabled()
+        and not current.tracer
         and holder[0]._layout.is_dense()
         and holder[0]._storage_bytes < 2 * holder[0].nbytes + 256
     )
@@ -161,8 +172,8 @@ def _store(x: Tensor, holder: list[Tensor]) -> None:
             f"a leaf went from shape {grad.shape} to {x.shape} after it was used. "
             "Call backward() before you reshape it."
         )
-    if x._grad is not None:
-        x._grad = x._grad + grad if _runtime.is_grad_enabled() else x._grad.add_(grad)
+    if (earlier := x.grad) is not None:
+        x._grad = earlier + grad if _runtime.is_grad_enabled() else earlier.add_(grad)
     elif owned and grad._layout.matches(x._layout):
         x._grad = grad.detach()
     else:

@@ -9,6 +9,7 @@ import numpy as np
 from tenon import _runtime
 from tenon.core.dtypes import DType, as_dtype
 from tenon.core.layout import dense, strided
+from tenon.core.tracing import current
 
 if TYPE_CHECKING:
     from tenon.core.tensor import Tensor
@@ -25,11 +26,13 @@ _DLPACK_UNSIGNED, _DLPACK_BFLOAT = 1, 4
 def array_of(x: Tensor, writable: bool = False) -> Array:
     """An array on the memory of `x`. While a writable one lives, `x` is never packed and cached."""
     layout = x._layout
-    if layout.numel == 0:
-        return np.empty(layout.shape, layout.dtype.numpy)
+    if tracer := current.tracer:
+        tracer.check_readable(x)
+    if 0 in layout.sizes:
+        return np.empty(layout.sizes, layout.dtype.numpy)
     strides = [step * layout.dtype.itemsize for step in layout.strides]
     loan = _runtime.Loan(x, writable)
-    return np.ndarray(layout.shape, layout.dtype.numpy, loan, -layout.extent()[0], strides)
+    return np.ndarray(layout.sizes, layout.dtype.numpy, loan, -layout.extent()[0], strides)
 
 
 def tensor_on(array: Array) -> Tensor:

@@ -9,7 +9,9 @@ from tenon.core.arrays import Array, import_dlpack, tensor_from, tensor_on
 from tenon.core.device import Device, check_device
 from tenon.core.dtypes import DType, as_dtype
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
+from tenon.core.symbols import Symbolic
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
 
 
 def tensor(
@@ -28,6 +30,8 @@ def tensor(
     check_device(device)
     if isinstance(data, Tensor):
         result = data.detach().to(dtype or data.dtype, copy=True)
+    elif isinstance(data, Symbolic) and current.tracer:
+        result = current.tracer.number(data).to(dtype or dtypes.dtype_of_number(data.hint))
     else:
         array = _read(data)
         if dtype is None and array.dtype == np.float64 and _is_plain(data):

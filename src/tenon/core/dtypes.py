@@ -3,6 +3,7 @@
 import builtins
 import functools
 import importlib
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,7 +85,7 @@ def set_default_dtype(dtype: DType) -> None:
 
 
 def dtype_of_number(number: float) -> DType:
-    if isinstance(number, float):
+    if not isinstance(number, numbers.Integral):
         return _default
     return bool_ if isinstance(number, builtins.bool) else int64
 

@@ -39,6 +39,10 @@ class MismatchError(TenonError, AssertionError):
     """A result differs from its reference."""
 
 
+class TraceError(TenonError, TypeError):
+    """A function cannot become a graph as it is written."""
+
+
 class ModelFileError(TenonError, ValueError, OSError):
     """A model or a checkpoint cannot be read."""
 

@@ -8,6 +8,8 @@ from tenon import _runtime
 from tenon.core.dtypes import DType
 from tenon.core.errors import ShapeError
 from tenon.core.shapes import MAX_RANK, Shape, Size
+from tenon.core.symbols import hint
+from tenon.core.tracing import current
 
 _MOST_BYTES = 1 << 56
 
@@ -16,19 +18,21 @@ class Layout(_runtime.Layout):
     """A dtype, a shape, and strides in elements. The stride of an axis of size 1 means nothing.
 
     Get one from `strided` or `dense`. They give the same object for the same values, which lets
-    caches compare layouts by identity.
+    caches compare layouts by identity. In a trace each is a new object, and its `shape` may hold
+    symbols. `sizes` and the strides are then those of the example.
     """
 
     def __init__(self, dtype: DType, shape: Shape, strides: Shape) -> None:
-        if any(size < 0 for size in shape):
+        sizes = tuple(map(hint, shape))
+        if any(size < 0 for size in sizes):
             raise ShapeError(f"the shape {shape} has a negative size. Use sizes of 0 or more.")
         if len(shape) > MAX_RANK:
             raise ShapeError(f"a tensor cannot have {len(shape)} axes. Use at most {MAX_RANK}.")
-        if math.prod(size or 1 for size in shape) * dtype.itemsize > _MOST_BYTES:
+        if math.prod(size or 1 for size in sizes) * dtype.itemsize > _MOST_BYTES:
             raise MemoryError(f"A tensor of shape {shape} is too large to address.")
-        super().__init__(dtype.code, shape, strides)
+        super().__init__(dtype.code, sizes, strides)
         self.dtype = dtype
-        self.shape = Size(shape)
+        self.shape, self.sizes = Size(shape), sizes
         self.strides = strides
         self.rank = len(shape)
         self.numel = math.prod(shape)
@@ -38,16 +42,16 @@ class Layout(_runtime.Layout):
 
     def has_order(self, order: Sequence[int] | None = None) -> bool:
         """Whether this is dense with its axes in `order`, by default row-major."""
-        return self.numel == 0 or self.matches(dense(self.dtype, self.shape, order))
+        return 0 in self.sizes or self.matches(dense(self.dtype, self.sizes, order))
 
     def is_broadcast(self) -> bool:
-        return any(n > 1 and step == 0 for n, step in zip(self.shape, self.strides, strict=True))
+        return any(n > 1 and step == 0 for n, step in zip(self.sizes, self.strides, strict=True))
 
     def overlaps_itself(self) -> bool:
         """Whether two elements may share an address."""
         reach = 1
-        for step, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
-            if size > 1 and step < reach and self.numel:
+        for step, size in sorted(zip(map(abs, self.strides), self.sizes, strict=True)):
+            if size > 1 and step < reach and 0 not in self.sizes:
                 return True
             reach += (size - 1) * step
         return False
@@ -58,9 +62,13 @@ class Layout(_runtime.Layout):
         return dense(dtype or self.dtype, self.shape if shape is None else shape, order)
 
 
-@functools.lru_cache(maxsize=1 << 14)
+_interned = functools.lru_cache(maxsize=1 << 14)(Layout)
+
+
 def strided(dtype: DType, shape: Shape, strides: Shape) -> Layout:
-    return Layout(dtype, shape, strides)
+    if tracer := current.tracer:
+        return tracer.layout(dtype, shape, strides)
+    return _interned(dtype, tuple(map(hint, shape)), strides)
 
 
 def dense(dtype: DType, shape: Sequence[int], order: Sequence[int] | None = None) -> Layout:
@@ -68,7 +76,7 @@ def dense(dtype: DType, shape: Sequence[int], order: Sequence[int] | None = None
     strides, step = [0] * len(shape), 1
     for axis in reversed(order or range(len(shape))):
         strides[axis] = step
-        step *= max(shape[axis], 1)
+        step *= max(hint(shape[axis]), 1)
     return strided(dtype, tuple(shape), tuple(strides))
 
 
@@ -82,13 +90,13 @@ def reshaped(layout: Layout, shape: Shape) -> Layout | None:
         return dense(layout.dtype, shape)
     # Each run is a stretch of axes that could be walked as one: its size and its stride.
     runs: list[tuple[int, int]] = []
-    for size, step in zip(layout.shape, layout.strides, strict=True):
+    for size, step in zip(layout.sizes, layout.strides, strict=True):
         if size > 1 and runs and runs[-1][1] == size * step:
             runs[-1] = (runs[-1][0] * size, step)
         elif size > 1:
             runs.append((size, step))
     strides, left, step = [], 1, 1
-    for size in reversed(shape):
+    for size in map(hint, reversed(shape)):
         if left == 1 and size > 1:
             left, step = runs.pop()
         if left % size:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tenon.core.errors import ArgumentError, IndexingError, ShapeError
+from tenon.core.symbols import Symbol
 
 Shape = tuple[int, ...]
 
@@ -61,6 +62,8 @@ def replaced(shape: Sequence[int], dim: int, *sizes: int) -> Shape:
 
 
 def as_integer(value: Any) -> int:
+    if isinstance(value, Symbol):
+        return value  # type: ignore[return-value]
     try:
         return int(value.__index__())
     except (AttributeError, TypeError):

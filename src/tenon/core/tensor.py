@@ -17,6 +17,7 @@ from tenon.core.errors import ArgumentError, AutogradError, DTypeError, ShapeErr
 from tenon.core.layout import channels_last_order
 from tenon.core.methods import Methods
 from tenon.core.shapes import Shape, Size, wrap_axis
+from tenon.core.tracing import current
 
 if TYPE_CHECKING:
     from tenon.dispatch.tape import Node
@@ -141,6 +142,8 @@ class Tensor(Methods):
     @property
     def grad(self) -> Tensor | None:
         """What `backward` has added up for this tensor."""
+        if tracer := current.tracer:
+            tracer.touch_grad(self, reads=True)
         return self._grad
 
     @grad.setter
@@ -150,11 +153,16 @@ class Tensor(Methods):
                 raise DTypeError(f"grad must be None or a tensor of {self.dtype.name}. Convert it.")
             if value.shape != self.shape:
                 raise ShapeError(f"grad has shape {value.shape}. Give it the shape {self.shape}.")
+        if tracer := current.tracer:
+            tracer.touch_grad(self, reads=False)
         self._grad = value
 
     def detach(self) -> Tensor:
         """The same memory, outside the autograd graph."""
-        return _runtime.alias(self, Tensor)
+        result = _runtime.alias(self, Tensor)
+        if tracer := current.tracer:
+            tracer.track(self, result)
+        return result
 
     def detach_(self) -> Self:
         """Take this tensor out of the autograd graph."""
@@ -175,6 +183,8 @@ class Tensor(Methods):
         if self._storage_id != value._storage_id:
             _runtime.link(self, None, None)
         _runtime.rebind(self, value)
+        if tracer := current.tracer:
+            tracer.track(self)
 
     # Values.
 
@@ -236,6 +246,8 @@ class Tensor(Methods):
     # Text and copies.
 
     def __repr__(self) -> str:
+        if current.tracer and not current.tracer.is_literal(self):
+            return f"traced({self._layout})"
         array = array_of(self)
         values = array.astype(np.float32) if self.dtype in dtypes.HALVES else array
         with np.errstate(invalid="ignore"):
@@ -252,7 +264,8 @@ class Tensor(Methods):
         return f"tensor({', '.join(parts)})"
 
     def __format__(self, specification: str) -> str:
-        return format(self.item() if self.ndim == 0 or specification else str(self), specification)
+        is_number = specification or (self.ndim == 0 and not current.tracer)
+        return format(self.item() if is_number else str(self), specification)
 
     def _state(self) -> dict[str, Any]:
         """The attributes that a copy keeps: the user's own, and the gradient."""

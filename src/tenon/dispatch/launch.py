@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from tenon import _runtime
 from tenon.core.arrays import fill
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
 from tenon.dispatch.call import Call
 
 if TYPE_CHECKING:
@@ -76,7 +77,9 @@ def _run(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Out
 
 
 def execute(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    """Fill `outputs`, by the call's kernel or else by the op's reference."""
+    """Fill `outputs`, by the call's kernel or else by the op's reference, unless it is traced."""
+    if current.tracer and current.tracer.record(call, inputs, outputs):
+        return
     proceed: Callable[[], Outcome] = functools.partial(_run, call, inputs, outputs)
     for interceptor in state.interceptors:
         proceed = functools.partial(interceptor, call, inputs, outputs, proceed)

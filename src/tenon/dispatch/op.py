@@ -12,6 +12,7 @@ from tenon.core.device import check_device
 from tenon.core.dtypes import DTYPES, HALVES, DType, float32
 from tenon.core.errors import ArgumentError, MismatchError, TenonError
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
 from tenon.dispatch import routes, writes
 from tenon.dispatch.parameters import Parameters, as_tensor
 from tenon.dispatch.samples import Sample
@@ -62,12 +63,15 @@ class _Learner(_runtime.Dispatcher):
         raise NotImplementedError
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        current.depth += 1
         try:
             return self._invoke(args, kwargs)
         except TenonError as error:
             if not isinstance(error, MismatchError):
                 error.op = self.name
             raise
+        finally:
+            current.depth -= 1
 
     def _learn(
         self, operands: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]

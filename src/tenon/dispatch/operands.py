@@ -11,7 +11,9 @@ from tenon.core import dtypes
 from tenon.core.dtypes import DType
 from tenon.core.errors import DTypeError
 from tenon.core.layout import dense
+from tenon.core.symbols import Symbol, Symbolic, hint
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
 from tenon.dispatch.launch import state
 from tenon.dispatch.parameters import as_tensor
 from tenon.dispatch.promotion import result_type
@@ -48,9 +50,16 @@ def prepare(op: Primitive[Any], arguments: dict[str, Any]) -> tuple[list[Tensor]
         if x is not None
     ]
     attributes = {name: value for name, value in arguments.items() if name not in op.roles}
+    attributes |= {name: x.freeze() for name, x in attributes.items() if _must_freeze(name, x)}
     data = [x for role, x in given if role == "data"]
     dtype = _common_dtype(op, data) if data else dtypes.int64
     return [_converted(op, role, x, dtype) for role, x in given], attributes
+
+
+def _must_freeze(name: str, value: Any) -> bool:
+    """A graph computes the attributes that are sizes. Any other number must be a plain one."""
+    is_size = isinstance(value, Symbol) and current.tracer and name not in ("alpha", "threshold")
+    return isinstance(value, Symbolic) and not is_size
 
 
 def _common_dtype(op: Primitive[Any], data: list[Any]) -> DType:
@@ -76,11 +85,15 @@ def _common_dtype(op: Primitive[Any], data: list[Any]) -> DType:
 
 def _converted(op: Primitive[Any], role: str, x: Tensor | float, dtype: DType) -> Tensor:
     if not isinstance(x, Tensor):
-        wide = op.promotion in ("arithmetic", "real")
-        number = _runtime.scalar(x, dense(dtypes.widened(dtype) if wide else dtype, ()))
+        dtype = dtypes.widened(dtype) if op.promotion in ("arithmetic", "real") else dtype
+        if isinstance(x, Symbolic) and current.tracer:
+            return current.tracer.number(x).to(dtype)
+        number = _runtime.scalar(hint(x), dense(dtype, ()))
         if state.recording:
             state.recording.numbers.append(number)
         return number
+    if role == "any":
+        return x
     if role == "index":
         if x.dtype not in dtypes.INTEGERS:
             raise DTypeError(f"the indices are {x.dtype.name}. Convert them with long().")

@@ -11,7 +11,9 @@ from tenon import _runtime
 from tenon.core import dtypes
 from tenon.core.arrays import Array, array_of, tensor_from
 from tenon.core.layout import Layout
+from tenon.core.symbols import hint
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
 from tenon.dispatch import operands, routes, writes
 from tenon.dispatch.call import Call, cache
 from tenon.dispatch.flags import changed_flags
@@ -41,6 +43,9 @@ class Primitive(Op[R]):
     """An op with a native kernel. Its function is its reference, in NumPy."""
 
     is_view = False
+    # A saved graph names the version of each op, and the plug-in that supplies it, if any.
+    version = 1
+    plugin: str | None = None
     inverse: Callable[..., Tensor] | None = None
 
     def __init__(
@@ -75,13 +80,13 @@ class Primitive(Op[R]):
         into = target is not None and (target._layout, any(x is target for x in inputs))
         # Equal attributes may differ in meaning: 1, 1.0 and True, or 0.0 and -0.0.
         key = (self, repr(attributes), id(flags), into, *layouts)
-        if call := cache.get(key):
+        if not current.tracer and (call := cache.get(key)):
             return call
         if into:
             call = Call(self, layouts, attributes, into[:1], flags, in_place=into[1])
         else:
             call = self.make_call(layouts, attributes)
-        return cache.add(key, call)
+        return call if current.tracer else cache.add(key, call)
 
     def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> Call:
         outputs = self.rule(*layouts, **attributes)
@@ -139,6 +144,10 @@ class Primitive(Op[R]):
         """The outputs as NumPy computes them, with every float as a float64."""
         return self.evaluate([exact_values(x) for x in inputs], call.attributes)
 
+    def expected(self, call: Call, arrays: Sequence[Array]) -> Sequence[Array] | None:
+        """What `verify` holds the kernel to, or None if there is nothing to compare it with."""
+        return self.evaluate(arrays, call.attributes)
+
     def evaluate(self, arrays: Sequence[Array], attributes: dict[str, Any]) -> Sequence[Array]:
         with np.errstate(all="ignore"):
             return [self.function(*arrays, **attributes)]
@@ -188,13 +197,15 @@ class View(Primitive[Tensor]):
         call, recording = self.resolve([x], attributes), is_recording([x])
         result = _runtime.view(x, call.outputs[0], call.offset, call)
         routes.note(call, [x], [result])
+        if current.tracer:
+            current.tracer.record_view(call, x, result)
         if recording:
             record(call, [x], [result])
         return result
 
     def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> Call:
         layout, offset = self.rule(*layouts, **attributes)
-        offset = offset * layout.dtype.itemsize if layout.numel else 0
+        offset = 0 if 0 in layout.sizes else hint(offset) * layout.dtype.itemsize
         return Call(self, layouts, attributes, [layout], _runtime.current_flags(), offset=offset)
 
     def inverted_by(self, inverse: Callable[..., Tensor]) -> None:

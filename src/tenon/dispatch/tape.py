@@ -93,6 +93,11 @@ class OpNode(Node):
         return self.call.op.gradients.compute(self.call, grads, self.restore(), wanted)
 
 
+def now() -> int:
+    """An age that is above that of every node so far."""
+    return next(_clock)
+
+
 def edge_of(x: Tensor) -> Edge:
     return (x._edge or x) if x._requires_grad else None
 

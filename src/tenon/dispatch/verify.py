@@ -74,9 +74,8 @@ class _Verifier:
         # These are copies, since the kernel may overwrite an operand.
         arrays = [exact_values(x) for x in inputs]
         outcome = proceed()
-        if outcome.backend == "reference":
+        if outcome.backend == "reference" or (expected := call.op.expected(call, arrays)) is None:
             return outcome
-        expected = call.op.evaluate(arrays, call.attributes)
         with np.errstate(all="ignore"):
             terms = call.op.terms(*arrays, **call.attributes) if call.op.terms else 0.0
         for index, x in enumerate(outputs):

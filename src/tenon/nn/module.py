@@ -16,6 +16,7 @@ from tenon.core.device import Device, MemoryFormat, check_device
 from tenon.core.dtypes import DType
 from tenon.core.errors import ArgumentError, DTypeError
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
 from tenon.nn import state
 from tenon.nn.hooks import Hook, Hooks
 from tenon.nn.parameter import Parameter
@@ -54,9 +55,11 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} has no forward(). Define one.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._hooks is None:
-            return self.forward(*args, **kwargs)
-        return self._hooks.run(self, args, kwargs)
+        hooks = self._hooks
+        result = self.forward(*args, **kwargs) if hooks is None else hooks.run(self, args, kwargs)
+        if current.tracer:
+            current.tracer.record_module(self, result)
+        return result
 
     # Members.
 

@@ -11,7 +11,7 @@ from tenon.dispatch.op import TABLE
 _MODULES = """
     views copying creation shape joining comparison arithmetic analysis activations reductions scans
     sorting gathering indexing products operators convolution pooling probabilities normalization
-    resampling random updates attention losses
+    resampling random fusions updates attention losses
 """
 for _module in _MODULES.split():
     importlib.import_module(f"{__name__}.{_module}")

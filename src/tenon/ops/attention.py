@@ -7,6 +7,7 @@ import math
 from tenon.core.dtypes import FLOATS, bool_, widened
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.shapes import broadcast_shapes
+from tenon.core.symbols import most
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.samples import Sample, data, mask
@@ -75,7 +76,7 @@ def scaled_dot_product_attention(
     if enable_gqa:
         key, value = (_repeat_heads(x, query.shape[-3]) for x in (key, value))
     if scale is None:
-        scale = max(query.shape[-1], 1) ** -0.5
+        scale = most(query.shape[-1], 1) ** -0.5
     q, k, v = (x.to(widened(x.dtype)) for x in (query, key, value))
     return (attention_weights(q, k, attn_mask, dropout_p, scale) @ v).to(query.dtype)
 

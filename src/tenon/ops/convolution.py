@@ -165,7 +165,7 @@ def _spans(weight: Tensor, dilation: Shape) -> list[int]:
 
 
 def _checked_size(size: list[int], x: Tensor, weight: Tensor) -> Shape:
-    if min(size) < 1:
+    if any(n < 1 for n in size):
         raise ShapeError(
             f"an input of shape {x.shape} and a kernel of size {weight.shape[2:]} leave no output. "
             "Change the padding, or give a larger input."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tenon.core.dtypes import NUMBERS, DType, dtype_of_number, get_default_dtype
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.layout import dense
 from tenon.core.shapes import Shape
+from tenon.core.symbols import Symbol
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite, method
 from tenon.dispatch.parameters import Data, Ints, Operand
@@ -33,7 +35,7 @@ def _full(shape: Shape, value: float, dtype: DType, order: Shape | None = None) 
 
 
 def _storable(value: float, dtype: DType) -> float:
-    if dtype in dtypes.INTEGERS:
+    if dtype in dtypes.INTEGERS and not (dtype is dtypes.int64 and isinstance(value, Symbol)):
         limits = dtypes.iinfo(dtype)
         if not limits.min <= value <= limits.max:
             raise DTypeError(f"{dtype.name} cannot hold {value}. Use a wider or a floating dtype.")
@@ -135,9 +137,9 @@ def arange(
     """The numbers from `start` up to `end`, which is left out. `arange(end)` starts at 0."""
     if end is None:
         start, end = 0, start
-    if step == 0 or not math.isfinite(end - start + step) or (end - start) * step < 0:
+    whole = all(isinstance(number, numbers.Integral) for number in (start, end, step))
+    if step == 0 or not (whole or math.isfinite(end - start + step)) or (end - start) * step < 0:
         raise ArgumentError(f"steps of {step} never lead from {start} to {end}. Change the step.")
-    whole = all(isinstance(number, int) for number in (start, end, step))
     count = -((start - end) // step) if whole else math.ceil((end - start) / step)
     return _arange(count, start, step, dtype or (dtypes.int64 if whole else get_default_dtype()))
 

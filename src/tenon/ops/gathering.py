@@ -5,6 +5,7 @@ Where an index repeats, the last write wins, and it alone has a gradient.
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from tenon.core.dtypes import FLOATS, int64
 from tenon.core.errors import ArgumentError, IndexingError, ShapeError
 from tenon.core.layout import Layout, dense
 from tenon.core.shapes import broadcast_shapes, replaced, wrap_axis
+from tenon.core.symbols import Symbol, most
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import Call
 from tenon.dispatch.op import composite
@@ -85,7 +87,7 @@ def _(grad: Tensor, index: Tensor, call: Call, dim: int, wrap: bool) -> Tensor:
 
 
 def _along(vector: Tensor, dim: int, rank: int) -> Tensor:
-    return vector.reshape(replaced([1] * rank, dim, len(vector)))
+    return vector.reshape(replaced([1] * rank, dim, vector.shape[0]))
 
 
 def _put_source_gradient(
@@ -94,7 +96,7 @@ def _put_source_gradient(
     taken = _take(grad, index, dim, wrap)
     if accumulate:
         return taken
-    turns = _arange(len(index))
+    turns = _arange(index.shape[0])
     last = _put(turns.new_zeros(grad.shape[dim]), index, turns, 0, wrap)
     return _where(_along(_take(last, index, 0, wrap) == turns, dim, grad.ndim), taken, 0)
 
@@ -195,7 +197,7 @@ def _scatter_elements(
     _check_index(x._layout, index._layout, dim)
     if not isinstance(source, Tensor):
         source = x.new_full((), source).expand(index.shape)
-    if source.ndim != index.ndim or any(map(int.__lt__, source.shape, index.shape)):
+    if source.ndim != index.ndim or any(map(operator.lt, source.shape, index.shape)):
         raise ShapeError(
             f"a source of shape {source.shape} does not cover an index of shape {index.shape}. "
             "Give it as many axes, none of them shorter."
@@ -321,8 +323,8 @@ def repeat_interleave(x: Tensor, repeats: Operand, dim: int | None = None) -> Te
     """Each slice along `dim`, or each element, so many times in a row."""
     x, dim = (x.flatten(), 0) if dim is None else (x, x._axis(dim))
     size = x.shape[dim]
-    if isinstance(repeats, int) and repeats >= 0:
-        return _take(x, _arange(size * repeats) // max(repeats, 1), dim)
+    if isinstance(repeats, int | Symbol) and repeats >= 0:
+        return _take(x, _arange(size * repeats) // most(repeats, 1), dim)
     counts = as_tensor(repeats) if isinstance(repeats, Tensor) else None
     if counts is None or counts.shape not in ((), (1,), (size,)) or (counts < 0).any():
         raise ArgumentError(f"repeats must be a count of 0 or more, or {size} of them. Change it.")

@@ -12,7 +12,9 @@ from tenon.core.conversion import tensor
 from tenon.core.dtypes import bool_, int64
 from tenon.core.errors import IndexingError
 from tenon.core.shapes import Shape, as_integer, broadcast_shapes, replaced
+from tenon.core.symbols import Symbol, least, most, same
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
 from tenon.dispatch.op import composite
 from tenon.ops.creation import _arange
 from tenon.ops.gathering import _put, _take, flat_places
@@ -38,12 +40,12 @@ class _Lookup:
 
 def _as_item(item: Any) -> Any:
     """None, an ellipsis, a slice, an integer, or a tensor of integers or booleans."""
-    if item is None or item is ... or type(item) in (int, slice):
+    if item is None or item is ... or type(item) in (int, slice, Symbol):
         return item
     if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
         item = tensor(item, None if np.size(item) or isinstance(item, np.ndarray) else int64)
     if isinstance(item, Tensor) and not item.is_floating_point():
-        return item if item.ndim or item.dtype is bool_ else int(item)
+        return item if item.ndim or item.dtype is bool_ or current.tracer else int(item)
     if isinstance(item, np.integer):
         return int(item)
     kind = f"a tensor of {item.dtype.name}" if isinstance(item, Tensor) else repr(item)
@@ -59,13 +61,22 @@ def _axes_used(item: Any) -> int:
 
 
 def _sliced(x: Tensor, axis: int, item: slice) -> Tensor:
-    bounds = [None if n is None else as_integer(n) for n in (item.start, item.stop, item.step)]
-    if bounds[2] == 0:
+    size, step = x.shape[axis], 1 if item.step is None else int(as_integer(item.step))
+    if step == 0:
         raise IndexingError("a slice has a step of 0. Use another step.")
-    places = range(x.shape[axis])[slice(*bounds)]
-    if places == range(x.shape[axis]):
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def place(bound: Any, default: int) -> Any:
+        if bound is None:
+            return default
+        bound = as_integer(bound)
+        return most(bound + size, low) if bound < 0 else least(bound, high)
+
+    start, stop = map(place, (item.start, item.stop), (low, high) if step > 0 else (high, low))
+    count = most(-((start - stop) // step), 0)
+    if step == 1 and same(count, size):
         return x
-    return _slice(x, axis, places.start, len(places), places.step if len(places) > 1 else 1)
+    return _slice(x, axis, start, count, 1 if same(count, 1) else step)
 
 
 def _resolve(x: Tensor, index: Any) -> Tensor | _Lookup:
@@ -81,13 +92,13 @@ def _resolve(x: Tensor, index: Any) -> Tensor | _Lookup:
     tensors: list[tuple[Tensor, range]] = []
     axis = 0
     for item in items:
-        if isinstance(item, int):
+        if isinstance(item, int | Symbol):
             x = x.select(axis, item)
             continue
         width = spare if item is ... else max(_axes_used(item), 1)
         if isinstance(item, slice):
             x = _sliced(x, axis, item)
-        elif item is None or (item is not ... and item.ndim == 0):
+        elif item is None or (item is not ... and item.ndim == 0 and item.dtype is bool_):
             x = x.unsqueeze(axis)
         if isinstance(item, Tensor):
             tensors.append((item, range(axis, axis + width)))
@@ -95,7 +106,7 @@ def _resolve(x: Tensor, index: Any) -> Tensor | _Lookup:
     if not tensors:
         return x
     # Beside a tensor, an integer counts as one. If they stand apart, their axes go to the front.
-    places = [place for place, item in enumerate(items) if isinstance(item, Tensor | int)]
+    places = [place for place, item in enumerate(items) if isinstance(item, Tensor | int | Symbol)]
     return _lookup(x, tensors, tensors[0][1][0] if places[-1] - places[0] < len(places) else 0)
 
 
@@ -132,7 +143,7 @@ def _getitem(x: Tensor, index: Any) -> Tensor:
 
 
 def _fitted(value: Any, target: Tensor, shape: Shape) -> Tensor:
-    if isinstance(value, int | float):
+    if isinstance(value, int | float | Symbol):
         value = target.new_full((), value)
     source = value if isinstance(value, Tensor) else tensor(value, target.dtype)
     extra = range(source.ndim - len(shape))
@@ -150,7 +161,7 @@ def _setitem(x: Tensor, index: Any, value: Any) -> None:
         return
     merged, axis = found.merged(), found.axis
     source = _fitted(value, x, replaced(merged.shape, axis, *found.shape))
-    source = source.reshape(replaced(merged.shape, axis, len(found.index)))
+    source = source.reshape(replaced(merged.shape, axis, found.index.shape[0]))
     if merged._storage_id == x._storage_id:
         _put(merged, found.index, source, axis, wrap=True, out=merged)
     else:

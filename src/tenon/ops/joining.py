@@ -77,8 +77,9 @@ def split(
     """Views of the pieces of an axis: all of one size but the last, or of the sizes given."""
     total, sizes = x.size(dim), as_integers(split_size_or_sections)
     if not isinstance(split_size_or_sections, list | tuple) and sizes[0] > 0:
-        sizes = tuple(min(sizes[0], total - start) for start in range(0, total or 1, sizes[0]))
-    if sum(sizes) != total or min(sizes, default=0) < 0:
+        count = int(-(-total // sizes[0]) or 1)
+        sizes = (*sizes * (count - 1), total - sizes[0] * (count - 1))
+    if sum(sizes) != total or any(size < 0 for size in sizes):
         raise ShapeError(
             f"axis {dim} of size {total} does not split into {sizes}. Give sizes that add up to it."
         )
@@ -103,7 +104,7 @@ def unbind(x: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
 @composite(home="method", samples=[Sample(data(2, 3), 2, 1, 3), Sample(data(2), 1)])
 def repeat(x: Tensor, *repeats: Ints) -> Tensor:
     """A new tensor that holds `x` so many times along each axis."""
-    if len(repeats) < x.ndim or min(repeats, default=0) < 0:
+    if len(repeats) < x.ndim or any(count < 0 for count in repeats):
         raise ShapeError(
             f"repeats is {repeats}. Give a count of 0 or more for each of {x.ndim} axes."
         )

@@ -23,7 +23,7 @@ from tenon.ops.rules import like_first
 
 
 def _per_channel(vector: Tensor, x: Tensor) -> Tensor:
-    return vector.reshape(len(vector), *[1] * (x.ndim - 2))
+    return vector.reshape(vector.shape[0], *[1] * (x.ndim - 2))
 
 
 def _other_axes(x: Tensor) -> Shape:
@@ -112,7 +112,7 @@ def _batch_norm_backward(
 
 
 def _values_per_channel(x: Tensor) -> int:
-    return len(x) * math.prod(x.shape[2:])
+    return x.shape[0] * math.prod(x.shape[2:])
 
 
 @_batch_norm_training.joint_gradient
@@ -158,9 +158,9 @@ def _or_neutral(
     ) if bias is None else bias
 
 
-def _follow(running: Tensor | None, batch: Tensor, momentum: float, factor: float = 1) -> None:
+def _follow(running: Tensor | None, batch: Tensor, momentum: float) -> None:
     if running is not None:
-        running.detach().mul_(1 - momentum).add_(batch.detach(), alpha=momentum * factor)
+        running.detach().mul_(1 - momentum).add_(batch.detach(), alpha=momentum)
 
 
 def _options(*samples: Sample) -> Options:
@@ -194,7 +194,7 @@ def batch_norm(
             raise ArgumentError("the running statistics are missing. Give both, or training=True.")
         return _batch_norm(x, running_mean, running_var, weight, bias, eps)
     count = _values_per_channel(x)
-    if count == 1:
+    if 0 < count < 2:
         raise ShapeError(
             f"an input of shape {x.shape} has one value for each channel, and so no variance. "
             "Use a larger batch, or call eval()."
@@ -203,7 +203,7 @@ def batch_norm(
         return _affine(x, weight, bias).to(x.dtype)
     result, mean, variance = _batch_norm_training(x, weight, bias, eps)
     _follow(running_mean, mean, momentum)
-    _follow(running_var, variance, momentum, count / (count - 1))
+    _follow(running_var, variance.detach() * (count / (count - 1)), momentum)
     return result
 
 
@@ -233,7 +233,7 @@ def _layer_norm(x: Tensor, weight: Statistic, bias: Statistic, eps: float) -> Te
 def _layer_norm_backward(
     grad: Tensor, x: Tensor, weight: Statistic, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    grad, rows = grad.to(weight.dtype), (math.prod(x.shape[:-1]), len(weight))
+    grad, rows = grad.to(weight.dtype), (math.prod(x.shape[:-1]), weight.shape[0])
     (unit, scale), weighted = _rows_standardized(x.to(weight.dtype), eps), grad * weight
     explained = weighted.mean(-1, keepdim=True) + unit * (weighted * unit).mean(-1, keepdim=True)
     return (
@@ -294,7 +294,7 @@ def group_norm(
     if num_groups < 1 or x.shape[1] % num_groups:
         raise ArgumentError(f"num_groups is {num_groups}. Use a divisor of {x.shape[1]} channels.")
     size = math.prod(x.shape[1:]) // num_groups
-    unit = layer_norm(x.reshape(len(x), num_groups, size), size, eps=eps).reshape(x.shape)
+    unit = layer_norm(x.reshape(x.shape[0], num_groups, size), size, eps=eps).reshape(x.shape)
     return _affine(unit, *_or_neutral(x, x.shape[1], weight, bias)).to(x.dtype)
 
 

@@ -156,7 +156,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ShapeError(f"the bias has shape {bias.shape}. Give it shape {weight.shape[:1]}.")
     result = _linear(_rows(x), weight, bias)
-    return result if x.ndim == 2 else result.reshape(*x.shape[:-1], len(weight))
+    return result if x.ndim == 2 else result.reshape(*x.shape[:-1], weight.shape[0])
 
 
 # A tensor, and a letter for each of its axes.

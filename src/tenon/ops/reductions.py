@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from tenon.core.dtypes import FLOATS, NUMBERS, DType, widened
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.layout import Layout
 from tenon.core.shapes import Shape, wrap_axes, wrap_axis
+from tenon.core.symbols import most
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import Call
 from tenon.dispatch.op import composite
@@ -263,7 +263,7 @@ def var(
     wide, axes = _widened(x), _axes(x, dim)
     divisor = _count(x, axes) - (unbiased if correction is None else correction)
     squares = sum((wide - _mean(wide, axes)).square(), dim, keepdim)
-    return (squares / builtins.max(divisor, 0)).to(x.dtype)
+    return (squares / most(divisor, 0)).to(x.dtype)
 
 
 @composite(dtypes=FLOATS, samples=_SPREADS)

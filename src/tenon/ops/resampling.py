@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tenon.core.dtypes import FLOATS, float32, float64, widened
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.shapes import Shape, per_axis, replaced
+from tenon.core.symbols import most
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Ints
@@ -23,17 +24,17 @@ _PAD_MODES = ("constant", "reflect", "replicate", "circular")
 
 def _padded(x: Tensor, dim: int, before: int, after: int, mode: str, value: float) -> Tensor:
     size = x.shape[dim]
-    cut, total = max(-before, 0), before + size + after
-    kept = size - cut - max(-after, 0)
-    most = {"reflect": size - 1, "circular": size, "replicate": math.inf if size else 0}
-    if kept < 0 or max(before, after) > most.get(mode, math.inf):
+    cut, total = most(-before, 0), before + size + after
+    kept = size - cut - most(-after, 0)
+    limit = {"reflect": size - 1, "circular": size, "replicate": None if size else 0}.get(mode)
+    if kept < 0 or (limit is not None and most(before, after) > limit):
         raise ShapeError(
             f"axis {dim} of size {size} is too short for a {mode} padding of ({before}, {after}). "
             "Pad by less."
         )
     if mode == "constant":
         ground = x.new_full((), value).expand(replaced(x.shape, dim, total))
-        return _slice_scatter(ground, _slice(x, dim, cut, kept), dim, max(before, 0))
+        return _slice_scatter(ground, _slice(x, dim, cut, kept), dim, most(before, 0))
     places = _arange(total, -before)
     if mode == "reflect":
         places = size - 1 - (size - 1 - places.abs()).abs()
@@ -79,10 +80,8 @@ def _cubic(distance: Tensor) -> Tensor:
 
 def _blended(x: Tensor, dim: int, size: int, step: float, aligned: bool, cubic: bool) -> Tensor:
     last = x.shape[dim] - 1
-    if aligned:
-        centres = _arange(size, 0.0, last / max(size - 1, 1), float64)
-    else:
-        centres = _arange(size, (step - 1) / 2, step, float64)
+    centres = _arange(size, 0, 1, float64)
+    centres = centres * (last / most(size - 1, 1)) if aligned else (centres + 0.5) * step - 0.5
     centres = centres if cubic else centres.clamp(min=0)
     terms = []
     for offset in (-1, 0, 1, 2) if cubic else (0, 1):
@@ -99,7 +98,10 @@ def _target(sizes: Shape, size: Shape | None, factors: list[float] | None) -> Sh
     if factors is not None:
         if len(factors) != len(sizes) or not all(0 < factor < math.inf for factor in factors):
             raise ArgumentError(f"scale_factor is {factors}. Give 1 or {len(sizes)} above zero.")
-        size = tuple(math.floor(n * factor) for n, factor in zip(sizes, factors, strict=True))
+        size = tuple(
+            n * int(k) if k % 1 == 0 else math.floor(n * k)
+            for n, k in zip(sizes, factors, strict=True)
+        )
     return per_axis(size or (), len(sizes), "the new size")
 
 

@@ -7,13 +7,16 @@ from tenon.core.arrays import Array
 from tenon.core.dtypes import DType, bool_
 from tenon.core.layout import Layout, channels_last_order, dense
 from tenon.core.shapes import Shape, broadcast_shapes
+from tenon.core.symbols import hint
 from tenon.dispatch.op import F
 from tenon.dispatch.verify import largest
 
 
 def _broadcast(operands: tuple[Layout, ...], dtype: DType) -> Layout:
     shape = broadcast_shapes(*(x.shape for x in operands))
-    model = next((x for x in operands if x.shape == shape and not x.is_broadcast()), None)
+    model = next(
+        (x for x in operands if x.sizes == tuple(map(hint, shape)) and not x.is_broadcast()), None
+    )
     return model.compact(dtype) if model else dense(dtype, shape)
 
 

@@ -43,7 +43,7 @@ def _running(ufunc: np.ufunc, x: Array, dim: int, exclusive: bool, reverse: bool
     terms=largest_operand,
     samples=[Sample(data(*shape), dim, *mode) for shape, dim in _FORMS for mode in _MODES[::3]],
 )
-def _cumsum(x: Array, dim: int, exclusive: bool, reverse: bool) -> Array:
+def _cumsum(x: Array, dim: int, exclusive: bool = False, reverse: bool = False) -> Array:
     return _running(np.add, x, dim, exclusive, reverse)
 
 
@@ -55,7 +55,7 @@ _cumsum.gradient(lambda grad, dim, exclusive, reverse: _cumsum(grad, dim, exclus
     dtypes=_WIDE,
     samples=[Sample(data(*shape), dim, *mode) for shape, dim in _FORMS[1::3] for mode in _MODES],
 )
-def _cumprod(x: Array, dim: int, exclusive: bool, reverse: bool) -> Array:
+def _cumprod(x: Array, dim: int, exclusive: bool = False, reverse: bool = False) -> Array:
     return _running(np.multiply, x, dim, exclusive, reverse)
 
 

@@ -9,6 +9,7 @@ from tenon.core.arrays import COPIED_VIEW
 from tenon.core.errors import IndexingError, ShapeError
 from tenon.core.layout import reshaped
 from tenon.core.shapes import Shape, broadcast_shapes, replaced, wrap_axes, wrap_axis
+from tenon.core.symbols import least, most
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import add_method, composite
 from tenon.dispatch.parameters import Ints
@@ -26,7 +27,7 @@ def _completed(shape: Shape, count: int) -> Shape:
     """`shape` with its -1, if it has one, replaced so that it holds `count` elements."""
     known = math.prod(size for size in shape if size != -1)
     result = tuple(count // known if size == -1 and known else size for size in shape)
-    if shape.count(-1) > 1 or min(result, default=0) < 0 or math.prod(result) != count:
+    if shape.count(-1) > 1 or any(n < 0 for n in result) or math.prod(result) != count:
         raise ShapeError(
             f"{count} elements cannot take the shape {shape}. "
             "Give sizes whose product is that number; one of them may be -1."
@@ -81,7 +82,8 @@ def unflatten(x: Tensor, dim: int, sizes: Ints) -> Tensor:
 def squeeze(x: Tensor, dim: Ints | None = None) -> Tensor:
     """`x` without its axes of size 1, or without those among `dim`."""
     axes = range(x.ndim) if dim is None else wrap_axes(dim, x.ndim)
-    return _reshape(x, tuple(n for axis, n in enumerate(x.shape) if n != 1 or axis not in axes))
+    # `n > 1` guards a symbolic size, which `n != 1` would not.
+    return _reshape(x, tuple(n for i, n in enumerate(x.shape) if i not in axes or n > 1 or n < 1))
 
 
 @composite(samples=_UNSQUEEZES)
@@ -212,7 +214,7 @@ def select(x: Tensor, dim: int, index: int) -> Tensor:
             f"index {index} is out of range for dimension {dim} of size {size}. "
             f"Use an index from {-size} to {size - 1}."
         )
-    return _reshape(_slice(x, dim, index % size, 1), replaced(x.shape, dim))
+    return _reshape(_slice(x, dim, index + size if index < 0 else index, 1), replaced(x.shape, dim))
 
 
 @composite(samples=[Sample(data(3, 4)), Sample(data(4, 2, 3), -1, 0, 2), Sample(data(2, 2), 3)])
@@ -220,7 +222,7 @@ def diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor
     """A view of a diagonal of two axes, which becomes the last axis."""
     x = movedim(x, (dim1, dim2), (-2, -1))
     row, column = max(-offset, 0), max(offset, 0)
-    size = max(min(x.shape[-2] - row, x.shape[-1] - column), 0)
+    size = most(least(x.shape[-2] - row, x.shape[-1] - column), 0)
     return _diagonal(_slice(_slice(x, x.ndim - 2, row, size), x.ndim - 1, column, size))
 
 
@@ -231,6 +233,6 @@ def diag(x: Tensor, diagonal: int = 0) -> Tensor:
         raise ShapeError(f"the shape {x.shape} is no vector's or matrix's. Use diagonal().")
     if x.ndim == 2:
         return x.diagonal(diagonal).clone()
-    result = x.new_zeros([len(x) + abs(diagonal)] * 2)
+    result = x.new_zeros([x.shape[0] + abs(diagonal)] * 2)
     result.diagonal(diagonal).copy_(x)
     return result

@@ -42,7 +42,7 @@ class Update(Primitive[None]):
         super().__init__(function, self._layouts, dtypes=FLOATS, terms=self._terms)
         self.row = row
 
-    def _written(self, operands: Sequence[T], attributes: dict[str, Any]) -> list[T]:
+    def written(self, operands: Sequence[T], attributes: dict[str, Any]) -> list[T]:
         written = list(operands)
         del written[:: len(self.row(**attributes))]
         return written
@@ -64,10 +64,10 @@ class Update(Primitive[None]):
                         f"several elements of a {name} share one address, as after expand(). "
                         "Use a clone() of it."
                     )
-        return tuple(self._written(operands, attributes))
+        return tuple(self.written(operands, attributes))
 
     def _terms(self, _: Array, *operands: Array, **attributes: Any) -> tuple[float, ...]:
-        return tuple(map(largest, self._written(operands, attributes)))
+        return tuple(map(largest, self.written(operands, attributes)))
 
     def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> Call:
         call = super().make_call(layouts, attributes)
@@ -76,7 +76,7 @@ class Update(Primitive[None]):
 
     def run(self, settings: Tensor, operands: Sequence[Tensor], **attributes: Any) -> None:
         """Call the op without converting each argument, of which a model has hundreds."""
-        inputs, outputs = [settings, *operands], self._written(operands, attributes)
+        inputs, outputs = [settings, *operands], self.written(operands, attributes)
         call = self.resolve(inputs, attributes)
         for x in outputs:
             if x._access != WRITABLE:

@@ -8,6 +8,7 @@ from tenon.core.arrays import Array
 from tenon.core.errors import ShapeError
 from tenon.core.layout import Layout, reshaped, strided
 from tenon.core.shapes import Shape, replaced
+from tenon.core.symbols import hint
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import Call
 from tenon.dispatch.primitive import primitive, view
@@ -62,7 +63,7 @@ def _expand_rule(x: Layout, shape: Shape) -> Placed:
             f"the shape {x.shape} does not broadcast to {shape}. Counted from the last axis, "
             "each size must be the new one, or 1."
         )
-    kept = (step * (size != 1) for size, step in zip(x.shape, x.strides, strict=True))
+    kept = (step * (size != 1) for size, step in zip(x.sizes, x.strides, strict=True))
     return strided(x.dtype, shape, (*[0] * added, *kept)), 0
 
 
@@ -77,7 +78,7 @@ _expand.inverted_by(lambda parent, value, shape: value.reshape(parent.shape))
 
 
 def _slice_rule(x: Layout, dim: int, start: int, size: int, step: int) -> Placed:
-    strides = replaced(x.strides, dim, x.strides[dim] * (step if size > 1 else 1))
+    strides = replaced(x.strides, dim, x.strides[dim] * (hint(step) if hint(size) > 1 else 1))
     return strided(x.dtype, replaced(x.shape, dim, size), strides), start * x.strides[dim]
 
 

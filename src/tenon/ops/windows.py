@@ -9,6 +9,7 @@ import numpy as np
 from tenon.core.arrays import Array
 from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.shapes import Shape, per_axis
+from tenon.core.symbols import least
 
 
 class Windows(NamedTuple):
@@ -41,8 +42,10 @@ class Windows(NamedTuple):
             room = size + 2 * padding - (kernel - 1) * step - 1
             count = (room + (stride - 1) * ceil_mode) // stride + 1
             # The last window must start before the padding at the end.
-            count -= ceil_mode and (count - 1) * stride >= size + padding
-            if count < 1 or not all(self.window(axis, size, count, i)[0] for i in range(count)):
+            count = least(count, (size + padding - 1) // stride + 1) if ceil_mode else count
+            # Only the gaps of a dilated window can straddle all of the data.
+            places = range(count) if step > 1 and padding else ()
+            if count < 1 or not all(self.window(axis, size, count, i)[0] for i in places):
                 raise ShapeError(
                     f"with kernel {self.kernel}, padding {self.padding} and dilation "
                     f"{self.dilation}, a window misses an image of size {sizes} or does not fit. "

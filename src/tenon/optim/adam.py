@@ -58,7 +58,7 @@ class Adam(FusedOptimizer):
                 state |= {name: new_average(x) for name in averages if name not in state}
             operands += x._grad, x, *row_of(state)
         _adam_update.run(
-            settings([group["lr"], *group["betas"], group["eps"], group["weight_decay"]]),
+            settings(lambda: [group["lr"], *group["betas"], group["eps"], group["weight_decay"]]),
             operands,
             amsgrad=bool(group["amsgrad"]),
             decoupled=bool(group["decoupled_weight_decay"]),

@@ -10,11 +10,14 @@ from tenon.core.arrays import tensor_from
 from tenon.core.dtypes import float64, widened
 from tenon.core.errors import TenonError
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
 from tenon.ops import zeros_like
 from tenon.optim.optimizer import Group, Optimizer
 
 
 class FusedOptimizer(Optimizer):
+    _is_traceable = True
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None
         if closure is not None:
@@ -22,7 +25,7 @@ class FusedOptimizer(Optimizer):
                 loss = closure()
         try:
             for group in self.param_groups:
-                active = [x for x in group["params"] if x._grad is not None and x._layout.numel]
+                active = [x for x in group["params"] if x.grad is not None and x._layout.numel]
                 # Parameters on one storage may overlap, and must then be updated in turn.
                 if len({x._storage_id for x in active}) < len(active):
                     for x in active:
@@ -32,7 +35,17 @@ class FusedOptimizer(Optimizer):
         except TenonError as error:
             error.op = error.op or type(self).__name__
             raise
+        if current.tracer:
+            current.tracer.watch(self._structure)
         return loss
+
+    def _structure(self) -> list[Any]:
+        """What a traced step depends on, besides the values of its settings."""
+        parts: list[Any] = [self.state, len(self.state)]
+        for group in self.param_groups:
+            switches = (value for value in group.values() if isinstance(value, bool))
+            parts += group, len(group["params"]), bool(group.get("momentum")), *switches
+        return parts
 
     def _update(self, group: Group, params: list[Tensor]) -> None:
         raise NotImplementedError
@@ -43,8 +56,13 @@ class FusedOptimizer(Optimizer):
                 raise self._misuse(f"{name} is {group[name]!r}. Use a number of 0 or more.")
 
 
-def settings(values: Sequence[float]) -> Tensor:
-    return tensor_from(np.array([float(value) for value in values]), float64)
+def settings(values: Callable[[], Sequence[float]]) -> Tensor:
+    """The operand that holds a step's numbers. A compiled step asks for them again at each call."""
+
+    def fetch() -> Tensor:
+        return tensor_from(np.array([float(value) for value in values()]), float64)
+
+    return current.tracer.fetched(fetch, "settings") if current.tracer else fetch()
 
 
 def new_average(x: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, SupportsFloat, TypeVar
 
 from tenon.core.errors import ArgumentError
+from tenon.core.tracing import at_every_call
 from tenon.optim.optimizer import Optimizer
 
 __all__ = [
@@ -106,6 +107,9 @@ class LRScheduler:
     def get_last_lr(self) -> list[float]:
         """Each group's rate, as this scheduler last set it."""
         return list(self._last_lr)
+
+    def __init_subclass__(cls) -> None:
+        cls.step = at_every_call(cls.step)  # type: ignore[method-assign]
 
     def step(self) -> None:
         """Move on by one epoch, or by one batch if the schedule counts those."""

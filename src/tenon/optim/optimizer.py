@@ -1,14 +1,16 @@
 """What every optimizer shares: groups of parameters, their state, and saving both."""
 
 import copy
+import functools
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from tenon.core.dtypes import HALVES
-from tenon.core.errors import ArgumentError, ShapeError
+from tenon.core.errors import ArgumentError, ShapeError, TraceError
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
 from tenon.ops import empty_like
 
 Group: TypeAlias = dict[str, Any]
@@ -24,6 +26,25 @@ class Optimizer:
 
     # The items of a parameter's state that must have its shape.
     _elementwise_state: tuple[str, ...] = ()
+
+    # Whether a graph can hold `step`, and still follow the options as they change.
+    _is_traceable = False
+
+    def __init_subclass__(cls) -> None:
+        if cls._is_traceable or "step" not in vars(cls):
+            return
+        own_step = cls.step
+
+        @functools.wraps(own_step)
+        def step(*args: Any, **kwargs: Any) -> Any:
+            if current.tracer:
+                raise TraceError(
+                    f"{cls.__name__}: a graph would freeze the Python numbers of this optimizer. "
+                    "Call its step() outside the compiled function."
+                )
+            return own_step(*args, **kwargs)
+
+        cls.step = step  # type: ignore[method-assign]
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         self.defaults = defaults
@@ -90,9 +111,9 @@ class Optimizer:
         """Drop the gradients, or fill them with zeros."""
         for x in self._parameters():
             if set_to_none:
-                x._grad = None
-            elif x._grad is not None:
-                x._grad.detach_().zero_()
+                x.grad = None
+            elif x.grad is not None:
+                x.grad.detach_().zero_()
 
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with parameters as their positions. Tensors are not copied."""

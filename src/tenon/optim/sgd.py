@@ -1,5 +1,6 @@
 """Stochastic gradient descent."""
 
+import functools
 from typing import Any
 
 from tenon.core.tensor import Tensor
@@ -43,22 +44,26 @@ class SGD(FusedOptimizer):
 
     def _update(self, group: Group, params: list[Tensor]) -> None:
         has_velocity = bool(group["momentum"])
-        # The operands, by dampening. A velocity starts as the whole of the first gradient.
-        batches: dict[float, list[Any]] = {0: [], group["dampening"]: []}
+        # The operands, by whether they are damped. A velocity starts as the whole of the first gradient.
+        batches: dict[bool, list[Any]] = {False: [], True: []}
         for x in params:
             if not has_velocity:
-                batches[0] += x._grad, x
+                batches[False] += x._grad, x
             elif (velocity := self.state[x].get("momentum_buffer")) is None:
                 velocity = self.state[x]["momentum_buffer"] = new_average(x)
-                batches[0] += x._grad, x, velocity
+                batches[False] += x._grad, x, velocity
             else:
-                batches[group["dampening"]] += x._grad, x, velocity
-        for dampening, operands in batches.items():
+                batches[True] += x._grad, x, velocity
+        for is_damped, operands in batches.items():
             if operands:
                 _sgd_update.run(
-                    settings([group["lr"], group["momentum"], dampening, group["weight_decay"]]),
+                    settings(functools.partial(_numbers, group, is_damped)),
                     operands,
                     has_velocity=has_velocity,
                     nesterov=bool(group["nesterov"]),
                     maximize=bool(group["maximize"]),
                 )
+
+
+def _numbers(group: Group, is_damped: bool) -> list[float]:
+    return [group["lr"], group["momentum"], group["dampening"] * is_damped, group["weight_decay"]]

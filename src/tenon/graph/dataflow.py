@@ -1,0 +1,187 @@
+"""Turns the calls of a running function into nodes. No kernel runs, except on literals.
+
+Tensors share and overwrite memory, and values do not. So each tensor is known as a chain of views
+on a memory. Reading it applies the chain to the memory's present value, and writing it gives the
+memory a new one.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tenon import _runtime
+from tenon.autograd.modes import no_grad
+from tenon.core import dtypes
+from tenon.core.dtypes import DType
+from tenon.core.errors import TraceError
+from tenon.core.layout import Layout, dense
+from tenon.core.shapes import Shape, Size
+from tenon.core.symbols import Ratio, Scope, Symbol, Symbolic
+from tenon.core.tensor import Tensor
+from tenon.core.tracing import current, users_line
+from tenon.dispatch.call import Call
+from tenon.dispatch.writes import write_back
+from tenon.graph.ir import Node, Value, is_symbolic
+from tenon.ops.creation import _full
+
+
+@dataclass(eq=False)
+class Memory:
+    # None for a literal: what the function made from plain numbers, whose data is real.
+    value: Value | None
+    # The data of a literal, or of what was there before the trace.
+    tensor: Tensor | None
+    # The value that it had at the start, if it was there then.
+    initial: Value | None = None
+    is_read: bool = False
+    is_capture: bool = False
+
+
+class Place(NamedTuple):
+    memory: Memory
+    views: tuple[Call, ...] = ()
+
+
+def _key(x: Tensor) -> tuple[int, int, int]:
+    return x._storage_id, x._address, id(x._layout)
+
+
+@contextlib.contextmanager
+def traced_by(tracer: Any) -> Iterator[None]:
+    previous = current.tracer, current.depth
+    current.tracer, current.depth = tracer, 0
+    _runtime.intercept(1)
+    try:
+        yield
+    finally:
+        _runtime.intercept(-1)
+        current.tracer, current.depth = previous
+
+
+class Dataflow:
+    def __init__(self, prefix: str = "") -> None:
+        self.scope, self._prefix = Scope(), prefix
+        self.nodes: list[Node] = []
+        self.literals: dict[Value, Tensor] = {}
+        # The memories that were there before the trace and are no inputs: weights, mostly.
+        self.captures: list[Memory] = []
+        self._places: dict[tuple[int, int, int], Place] = {}
+        # Their addresses are in the keys, so they must outlive the trace.
+        self._layouts: list[Layout] = []
+        self._viewed: dict[tuple[Call, Value], Value] = {}
+        self._count = itertools.count()
+        self._first_storage = _runtime.allocate(dense(dtypes.bool_, ()))._storage_id
+
+    def layout(self, dtype: DType, shape: Shape, strides: Shape) -> Layout:
+        self._layouts.append(Layout(dtype, tuple(shape), strides))
+        return self._layouts[-1]
+
+    def close(self) -> None:
+        """Make the tensors and sizes that outlive the trace plain ones."""
+        self.scope.is_open = False
+        for layout in self._layouts:
+            layout.shape = Size(layout.sizes)
+            layout.numel = layout.shape.numel()
+
+    def new_value(self, stem: str, layout: Layout) -> Value:
+        return Value.like(f"{self._prefix}{stem}_{next(self._count)}", layout)
+
+    def bind(self, x: Tensor, value: Value, is_given: bool = False) -> Memory:
+        """Let `x` stand for `value`. If it `is_given`, its memory is the caller's."""
+        memory = Memory(
+            value, _runtime.alias(x, Tensor) if is_given else None, value if is_given else None
+        )
+        self._places[_key(x)] = Place(memory)
+        self._layouts.append(x._layout)
+        return memory
+
+    def placeholder(self, value: Value) -> Tensor:
+        """A tensor that stands for `value`, and has no data."""
+        x = _runtime.allocate(dense(value.dtype, value.shape, value.order))
+        self.bind(x, value)
+        return x
+
+    def is_new(self, x: Tensor) -> bool:
+        return x._storage_id > self._first_storage
+
+    def place_of(self, x: Tensor) -> Place:
+        if _key(x) not in self._places:
+            if self.is_new(x):
+                self._places[_key(x)] = Place(Memory(None, _runtime.alias(x, Tensor)))
+                self._layouts.append(x._layout)
+            else:
+                self.captures.append(self.bind(x, self.new_value("tensor", x._layout), True))
+                self.captures[-1].is_capture = True
+        return self._places[_key(x)]
+
+    def is_literal(self, x: Tensor) -> bool:
+        memory, views = self.place_of(x)
+        sizes = [*x.shape, *(size for call in views for size in call.attributes.values())]
+        return memory.value is None and not is_symbolic(sizes)
+
+    def check_readable(self, x: Tensor) -> None:
+        if not self.is_literal(x):
+            raise TraceError(
+                f"{users_line()} needs the values of a traced tensor, {x._layout}. A graph would "
+                "freeze what it does with them. Choose between values with where(), or do this "
+                "outside the traced function."
+            )
+
+    def read(self, x: Tensor) -> Value:
+        memory, views = self.place_of(x)
+        value = self.present(memory)
+        for call in views:
+            if (call, value) not in self._viewed:
+                (self._viewed[call, value],) = self._emit(call, [value])
+            value = self._viewed[call, value]
+        return value
+
+    def present(self, memory: Memory) -> Value:
+        memory.is_read = True
+        if memory.value is not None:
+            return memory.value
+        assert memory.tensor is not None
+        with traced_by(None):
+            snapshot = memory.tensor.clone()
+        value = dataclasses.replace(self.new_value("literal", snapshot._layout), is_literal=True)
+        self.literals[value] = snapshot
+        return value
+
+    def _write(self, x: Tensor, value: Value) -> None:
+        memory, views = self.place_of(x)
+        if views:
+            with no_grad():
+                whole = self.placeholder(self.present(memory))
+                value = self.read(write_back(views, whole, self.placeholder(value)))
+        memory.value = value
+        memory.tensor = memory.tensor if memory.initial else None
+
+    def _emit(self, call: Call, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        outputs = tuple(self.new_value(call.name, layout) for layout in call.outputs)
+        self.nodes.append(Node(call.op, tuple(inputs), outputs, call.attributes))
+        return outputs
+
+    def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
+        """Add a node for a kernel's call. False if it involves literals alone, and so should run."""
+        operands = [*inputs, *outputs]
+        if all(map(self.is_literal, operands)) and not is_symbolic(call.attributes.values()):
+            return False
+        for x, value in zip(outputs, self._emit(call, [self.read(x) for x in inputs]), strict=True):
+            self._write(x, value)
+        return True
+
+    def record_view(self, call: Call, parent: Tensor, view: Tensor) -> None:
+        memory, views = self.place_of(parent)
+        self._places[_key(view)] = Place(memory, (*views, call))
+
+    def number(self, number: Symbolic | float) -> Tensor:
+        """A tensor with no axes that holds a number made from sizes."""
+        if isinstance(number, Ratio):
+            result: Tensor = number.function(*(self.number(x).double() for x in number.operands))
+            return result
+        return _full((), number, dtypes.int64 if isinstance(number, Symbol) else dtypes.float64)

@@ -1,0 +1,167 @@
+"""What a traced function has to do with the Python objects around it."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import itertools
+import operator
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tenon import _runtime
+from tenon.core.layout import strided
+from tenon.core.shapes import Shape
+from tenon.core.tensor import Tensor
+from tenon.dispatch import tape
+from tenon.dispatch.call import Call
+from tenon.graph.dataflow import Dataflow, Memory
+from tenon.graph.ir import Value
+
+_identity_of = operator.attrgetter("_storage_id", "_address", "_layout", "_requires_grad", "_edge")
+
+
+def _alike(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
+
+
+class Assumptions:
+    """The state of Python objects that a graph was traced in."""
+
+    def __init__(self, probes: Sequence[Callable[[], Any]], tensors: Sequence[Tensor]) -> None:
+        self._probes, self._tensors = probes, tensors
+        self._state, self._identities = self._probed(), list(map(_identity_of, tensors))
+
+    def _probed(self) -> list[Any]:
+        return list(itertools.chain.from_iterable(map(operator.call, self._probes)))
+
+    def hold(self) -> bool:
+        state = self._probed()
+        return (
+            len(state) == len(self._state)
+            and (all(map(operator.is_, state, self._state)) or all(map(_alike, state, self._state)))
+            and list(map(_identity_of, self._tensors)) == self._identities
+        )
+
+
+class Tracer(Dataflow):
+    def __init__(self, prefix: str = "") -> None:
+        super().__init__(prefix)
+        # The inputs that the caller does not pass, each with its memory and with what fetches it.
+        self.fetches: list[tuple[Memory, Callable[[], Tensor]]] = []
+        # What must run at each call: before the graph, and after it.
+        self.before: list[Callable[[], None]] = []
+        self.after: list[Callable[[], None]] = []
+        # Each tensor whose `grad` was touched, what that was, and whether the function relied on it.
+        self.grads: dict[int, tuple[Tensor, Tensor | None, bool]] = {}
+        # The tensors from outside that the function used.
+        self.outsiders: dict[int, Tensor] = {}
+        self._probes: list[Callable[[], Any]] = []
+        self._modules: dict[int, Any] = {}
+        self._called: list[tuple[Any, Value]] = []
+        self._seen: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self._birth = tape.now()
+
+    def add_input(self, x: Tensor, name: str, shape: Shape) -> tuple[Tensor, Memory]:
+        """A new leaf on the memory of `x`, whose `shape` may hold symbols."""
+        stand_in = _runtime.view(x, strided(x.dtype, shape, x.stride()), 0, None)
+        _runtime.link(stand_in, None, None)
+        stand_in._requires_grad = x.requires_grad
+        memory = self.bind(stand_in, Value.like(name, stand_in._layout), is_given=True)
+        self.track(stand_in)
+        return stand_in, memory
+
+    def fetched(self, fetch: Callable[[], Tensor], stem: str) -> Tensor:
+        """A tensor that `fetch` supplies anew at each call."""
+        x = fetch()
+        self.fetches.append((self.bind(x, self.new_value(stem, x._layout), True), fetch))
+        return x
+
+    def defer(self, action: Callable[[], None]) -> None:
+        (self.after if self.nodes else self.before).append(action)
+
+    def watch(self, probe: Callable[[], Any]) -> None:
+        """Assume that `probe` goes on giving the objects that it gives at the end of the trace."""
+        self._probes.append(probe)
+
+    def track(self, *tensors: Tensor) -> None:
+        for x in tensors:
+            memory, views = self.place_of(x)
+            if not memory.is_capture:
+                self._seen[id(x)] = x
+            elif not views and (x._edge is None or x._edge[0].age < self._birth):
+                self.outsiders[id(x)] = x
+
+    def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
+        self.track(*inputs, *outputs)
+        return super().record(call, inputs, outputs)
+
+    def record_view(self, call: Call, parent: Tensor, view: Tensor) -> None:
+        super().record_view(call, parent, view)
+        self.track(parent, view)
+
+    def touch_grad(self, x: Tensor, reads: bool) -> None:
+        if id(x) in self.grads or not self.place_of(x).memory.is_capture:
+            return
+        self.grads[id(x)] = x, x._grad, reads
+        if reads and (grad := x._grad) is not None:
+            x._grad, memory = self.add_input(grad, f"grad_{next(self._count)}", grad.shape)
+            self.fetches.append((memory, functools.partial(getattr, x, "_grad")))
+        if reads:
+            self.watch(lambda: [x._grad is None])
+
+    def record_module(self, module: Any, result: Any) -> None:
+        self._modules[id(module)] = module
+        if isinstance(result, Tensor) and not self.is_literal(result):
+            self._called.append((module, self.read(result)))
+
+    def add_module(self, module: Any) -> None:
+        self._modules[id(module)] = module
+
+    def _paths(self) -> list[tuple[str, Any]]:
+        """Every module that was met or lies within one, with its path from an outermost one."""
+        inner = {
+            id(child) for m in self._modules.values() for child in m.modules() if child is not m
+        }
+        roots = [module for key, module in self._modules.items() if key not in inner]
+        return [pair for root in roots for pair in root.named_modules()]
+
+    def names(self) -> dict[Value, str]:
+        """Weights take their names in the `state_dict`, and modules' results their paths."""
+        modules, wanted = self._paths(), {}
+        paths = {id(module): path for path, module in modules}
+        for module, value in self._called:
+            if paths.get(id(module)):
+                wanted.setdefault(value, paths[id(module)])
+        stored = {
+            (x._storage_id, x._address): f"{path}.{name}".lstrip(".")
+            for path, module in reversed(modules)
+            for name, x in vars(module).items()
+            if isinstance(x, Tensor)
+        }
+        for memory in self.captures:
+            assert memory.tensor is not None
+            assert memory.initial
+            if name := stored.get((memory.tensor._storage_id, memory.tensor._address)):
+                wanted[memory.initial] = name
+        return wanted
+
+    def assumptions(self) -> Assumptions:
+        probes = list(self._probes)
+        for _, module in self._paths():
+            probes.append(vars(module).values)
+            if hooks := module._hooks:
+                probes += hooks.before.keys, hooks.after.keys
+        return Assumptions(probes, list(self.outsiders.values()))
+
+    def survivors(self) -> list[Tensor]:
+        """The tensors of this call that something still holds, though the function has returned."""
+
+        def alive() -> list[Tensor]:
+            memories = ((x, self.place_of(x).memory) for x in list(self._seen.values()))
+            return [x for x, memory in memories if memory.value or memory.is_read]
+
+        if alive():
+            gc.collect()
+        return alive()

@@ -1,0 +1,9 @@
+"""Running graphs: compiled functions, and saved models."""
+
+from tenon.inference.predictor import Predictor
+from tenon.passes import PASSES as _PASSES
+
+# The names of the passes, in the order in which they run.
+PASSES = tuple(_PASSES)
+
+__all__ = ["PASSES", "Predictor"]

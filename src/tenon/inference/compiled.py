@@ -1,0 +1,240 @@
+"""`tenon.compile`: a function that traces itself when it must, and otherwise runs its graph."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import types
+import warnings
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from tenon import _runtime
+from tenon.core.arrays import WRITABLE
+from tenon.core.conversion import asarray
+from tenon.core.dtypes import get_default_dtype
+from tenon.core.errors import ArgumentError, TenonError
+from tenon.core.layout import Layout
+from tenon.core.symbols import evaluate
+from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
+from tenon.dispatch.writes import check_writable
+from tenon.graph import trees
+from tenon.graph.interpreter import bind_sizes, run_graph
+from tenon.graph.ir import Graph
+from tenon.graph.traces import Argument, Slot, Trace, argument_names, trace_call
+from tenon.inference.differentiation import Gradient
+from tenon.inference.program import Program
+from tenon.passes import checked_names
+
+_MOST_VERSIONS, _MOST_SHAPES = 16, 1024
+
+
+class _Version:
+    """One trace of the function, for the calls whose `key` it has and whose sizes it admits."""
+
+    def __init__(self, key: Any, trace: Trace, count: int, disabled: Collection[str]) -> None:
+        self.key, self.trace = key, trace
+        self._gradient = trace.backward and Gradient(trace.graph, trace.backward, disabled)
+        self._graph = self._gradient.forward if self._gradient else trace.graph
+        self.program = None if trace.is_single_use else Program(self._graph, disabled)
+        self._signature = trace.graph.replace(inputs=trace.graph.inputs[:count])
+        self._sizes: dict[tuple[Layout, ...], dict[str, int] | None] = {}
+        self._captured = {x._storage_id for x in trace.captured}
+
+    def sizes(self, tensors: list[Tensor]) -> dict[str, int] | None:
+        """The value of each symbol, or None if this trace is not right for these shapes."""
+        layouts = tuple([x._layout for x in tensors])
+        if (known := self._sizes.get(layouts, ...)) is not ...:
+            return known
+        try:
+            sizes = bind_sizes(self._signature, tensors)
+        except (TenonError, ZeroDivisionError):
+            sizes = None
+        if len(self._sizes) >= _MOST_SHAPES:
+            self._sizes.clear()
+        self._sizes[layouts] = sizes = None if sizes is None or 0 in sizes.values() else sizes
+        return sizes
+
+    def is_tangled(self, tensors: list[Tensor]) -> bool:
+        """Whether a write would reach another tensor too, which the graph takes for a separate one."""
+        if not self.trace.written:
+            return False
+        return any(x._storage_id in self._captured for x in tensors) or any(
+            _runtime.overlaps(tensors[place], x)
+            for place in self.trace.written
+            if place < len(tensors)
+            for x in (*tensors[:place], *tensors[place + 1 :], *self.trace.captured)
+        )
+
+    def run(self, tensors: list[Tensor], sizes: dict[str, int]) -> Any:
+        trace = self.trace
+        for action in trace.before:
+            action()
+        inputs = tensors + [fetch() for fetch in trace.fetches]
+        for place in trace.written:
+            if place < len(tensors):
+                check_writable(tensors[place])
+        for owner, _ in trace.grads:
+            if isinstance(owner, Tensor):
+                owner._grad = None
+        results = self.program.run(inputs) if self.program else run_graph(self._graph, inputs)
+        outputs = dict(zip(self._graph.outputs, results, strict=True))
+        if self._gradient:
+            self._gradient.attach(inputs, outputs, tuple(sizes.items()))
+        for owner, name in trace.grads:
+            if isinstance(owner, Tensor):
+                owner._grad = outputs[name] if name else None
+            elif name:
+                tensors[owner].backward(outputs[name])
+        for x, name in trace.kept:
+            if x._access == WRITABLE and not x._layout.overlaps_itself():
+                x.detach().copy_(outputs[name])
+            else:
+                _runtime.rebind(x, outputs[name])
+        for action in trace.after:
+            action()
+        return trees.unflatten(
+            trace.structure, (_leaf(x, tensors, outputs, sizes) for x in trace.leaves)
+        )
+
+
+def _leaf(
+    leaf: Any, tensors: list[Tensor], outputs: dict[str, Tensor], sizes: dict[str, int]
+) -> Any:
+    if not isinstance(leaf, Slot):
+        return evaluate(leaf, sizes)
+    source = leaf.source
+    x = (
+        outputs[source]
+        if isinstance(source, str)
+        else tensors[source]
+        if isinstance(source, int)
+        else source
+    )
+    for call in leaf.views:
+        x = call.op(x, **{name: evaluate(value, sizes) for name, value in call.attributes.items()})
+    return x
+
+
+def _description(leaf: Any) -> Any:
+    """What a trace may depend on in an argument, besides a tensor's sizes."""
+    if isinstance(leaf, Tensor):
+        return leaf._layout.dtype, leaf._layout.rank, leaf.requires_grad
+    if isinstance(leaf, int | float | str | np.generic | None):
+        return type(leaf), repr(leaf)
+    return _Identity(leaf)
+
+
+class _Identity:
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.value is self.value
+
+
+class Compiled:
+    """What `compile` returns. It has the attributes of what it wraps, such as a module's methods."""
+
+    def __init__(self, function: Callable[..., Any], disabled_passes: Collection[str]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._disabled = function, disabled_passes
+        self._versions: list[_Version] = []
+        self._traces, self._lock = 0, threading.RLock()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self if name == "forward" else getattr(self._function, name)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self._function, self._disabled)
+
+    def train(self, mode: bool = True) -> Compiled:
+        self.__getattr__("train")(mode)
+        return self
+
+    def eval(self) -> Compiled:
+        return self.train(False)
+
+    @property
+    def graph(self) -> Graph | None:
+        """The graph that was traced last, after the passes."""
+        return next((v.program.graph for v in self._versions if v.program), None)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if current.tracer:
+            return self._function(*args, **kwargs)
+        leaves: list[Any] = []
+        structure = trees.flatten((args, kwargs), leaves)
+        leaves = [asarray(x) if isinstance(x, np.ndarray) else x for x in leaves]
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
+        mode = _runtime.is_grad_enabled(), _runtime.current_flags().autocast, get_default_dtype()
+        key = structure, mode, list(map(_description, leaves))
+        found = self._find(key, tensors)
+        if found is None:
+            with self._lock:
+                found = self._find(key, tensors) or self._trace(key, structure, leaves, len(args))
+        version, sizes = found
+        if version.is_tangled(tensors):
+            return self._function(*args, **kwargs)
+        return version.run(tensors, sizes)
+
+    def _find(self, key: Any, tensors: list[Tensor]) -> tuple[_Version, dict[str, int]] | None:
+        for version in self._versions:
+            if version.key == key and (sizes := version.sizes(tensors)) is not None:
+                if version.trace.assumptions.hold():
+                    return version, sizes
+        return None
+
+    def _trace(
+        self, key: Any, structure: trees.Structure, leaves: list[Any], count: int
+    ) -> tuple[_Version, dict[str, int]]:
+        def call(*stand_ins: Tensor) -> Any:
+            given = iter(stand_ins)
+            args, kwargs = trees.unflatten(
+                structure, (next(given) if isinstance(x, Tensor) else x for x in leaves)
+            )
+            return self._function(*args, **kwargs)
+
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
+        names = argument_names(self._function, len(tensors) if len(tensors) == count else 0)
+        names += [f"input_{place}" for place in range(len(names), len(tensors))]
+        # A size of 0 or 1 changes what ops do, so only larger ones are left open.
+        arguments = [
+            Argument(name, x, [f"{name}_{axis}" if n > 1 else n for axis, n in enumerate(x.shape)])
+            for name, x in zip(names, tensors, strict=True)
+        ]
+        trace = trace_call(call, arguments, self._function, for_python=True)
+        version = _Version(key, trace, len(tensors), self._disabled)
+        if not trace.is_single_use:
+            self._versions = [version, *self._versions][:_MOST_VERSIONS]
+        self._traces += 1
+        if self._traces == _MOST_VERSIONS:
+            warnings.warn(
+                f"A compiled function was traced {_MOST_VERSIONS} times, which is slow. Pass numbers "
+                "that change as tensors, and return tensors instead of keeping them.",
+                stacklevel=3,
+            )
+        return version, bind_sizes(version._signature, tensors)
+
+
+def compile(model: Callable[..., Any], *, disabled_passes: Collection[str] = ()) -> Compiled:
+    """A faster form of a module or a function, which may be a whole training step.
+
+    Its Python runs only when it is traced: at the first call, and when the graph no longer holds.
+    It sees later changes to its weights.
+
+    >>> double = compile(lambda x: x + x)
+    >>> double(ones(2)), double(ones(3))
+    (tensor([2., 2.]), tensor([2., 2., 2.]))
+    """
+    if not callable(model):
+        raise ArgumentError(f"compile: got a {type(model).__name__}. Give a module or a function.")
+    return Compiled(model, checked_names(disabled_passes))

@@ -1,0 +1,143 @@
+"""Ops that only passes make. Each is its parts, one after another, in one kernel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tenon.core.arrays import Array
+from tenon.core.dtypes import FLOATS, as_dtype
+from tenon.core.layout import Layout, dense
+from tenon.core.shapes import Shape
+from tenon.core.tensor import Tensor
+from tenon.dispatch.op import TABLE
+from tenon.dispatch.primitive import Primitive, fused, primitive
+from tenon.dispatch.samples import Sample, data
+from tenon.dispatch.verify import largest
+from tenon.ops.activations import relu, relu6
+from tenon.ops.convolution import _conv, _conv_rule
+from tenon.ops.probabilities import _softmax
+from tenon.ops.products import _linear, _matmul
+from tenon.ops.rules import elementwise, largest_product
+
+_ENDINGS = [("none", 0.0), ("relu", 0.0), ("relu6", 2.5)]
+
+
+def _finished(y: Tensor, residual: Tensor | None, activation: str, threshold: float) -> Tensor:
+    y = y if residual is None else y + residual
+    return {"none": y, "relu": relu(y), "relu6": relu6(y, threshold)}[activation]
+
+
+def _sum_terms(x: Array, weight: Array, *addends: Array, **_: Any) -> float:
+    """An activation may hide the large sums, whose rounding the small ones share."""
+    return largest_product(x, weight, *addends) * float(np.sqrt(np.prod(weight.shape[1:])))
+
+
+@fused(
+    _conv_rule,
+    dtypes=FLOATS,
+    label="conv{}d",
+    terms=_sum_terms,
+    samples=[
+        Sample(
+            *(data(2, inputs, 9, 10), data(inputs, inputs // groups, 3, 3), data(inputs)),
+            data(2, inputs, 9, 10) if activation != "relu6" else None,
+            activation=activation,
+            threshold=threshold,
+            **{"size": (9, 10), "stride": (1, 1), "padding": (1, 1), "dilation": (1, 1)},
+            groups=groups,
+        )
+        for activation, threshold in _ENDINGS
+        for inputs, groups in [(3, 1), (19, 1), (19, 19)]
+    ],
+)
+def _fused_conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    residual: Tensor | None = None,
+    *,
+    activation: str,
+    threshold: float,
+    **window: Any,
+) -> Tensor:
+    return _finished(_conv(x, weight, bias, **window), residual, activation, threshold)
+
+
+@fused(
+    lambda x, weight, *_, **__: dense(x.dtype, (x.shape[0], weight.shape[0])),
+    dtypes=FLOATS,
+    label="linear",
+    terms=_sum_terms,
+    samples=[
+        Sample(data(17, 45), data(35, 45), data(35), residual, activation=name, threshold=threshold)
+        for name, threshold in _ENDINGS
+        for residual in (None, data(17, 35))
+    ],
+)
+def _fused_linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    residual: Tensor | None = None,
+    *,
+    activation: str,
+    threshold: float,
+) -> Tensor:
+    return _finished(_linear(x, weight, bias), residual, activation, threshold)
+
+
+@fused(
+    lambda q, k, v, *_, scale: dense(q.dtype, (*q.shape[:-1], v.shape[-1])),
+    dtypes=FLOATS,
+    terms=lambda q, k, v, *_, scale: largest(v),
+    samples=[
+        Sample(data(2, 3, 7, 8), data(2, 3, 9, 8), data(2, 3, 9, 5), scale=0.25),
+        Sample(data(150, 8), data(70, 8), data(70, 20), data(150, 70), scale=0.25),
+    ],
+)
+def _attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, *, scale: float
+) -> Tensor:
+    scores = _matmul(q, k.mT) * scale
+    return _matmul(_softmax(scores if mask is None else scores + mask, q.ndim - 1), v)
+
+
+# An elementwise op has at most one attribute, which a group holds as a float.
+PARAMETERS = {"add": "alpha", "sub": "alpha", "relu6": "threshold", "relu6_backward": "threshold"}
+OPERANDS_PER_STEP = 3
+
+
+def _group_values(
+    inputs: tuple[Array, ...], steps: str, operands: Shape, parameters: Any
+) -> list[Array]:
+    values = list(inputs)
+    for index, (name, parameter) in enumerate(zip(steps.split(","), parameters, strict=True)):
+        op = TABLE.get(f"_{name}", TABLE.get(name))
+        assert isinstance(op, Primitive)
+        attributes = {PARAMETERS[name]: parameter} if name in PARAMETERS else {}
+        if name == "gelu":
+            attributes["approximate"] = "tanh" if parameter else "none"
+        places = operands[index * OPERANDS_PER_STEP :][: len(op.roles)]
+        values += map(np.asarray, op.evaluate([values[place] for place in places], attributes))
+    return values
+
+
+def _group_rule(*inputs: Layout, gives: str, **_: Any) -> Layout:
+    return elementwise(*inputs).compact(as_dtype(gives))
+
+
+def _group_terms(*inputs: Array, results: Shape, gives: str, **program: Any) -> float:
+    """Any sum along the way may cancel."""
+    values, names = _group_values(inputs, **program), program["steps"].split(",")
+    sums = [OPERANDS_PER_STEP * step for step, name in enumerate(names) if name in ("add", "sub")]
+    return max((largest(values[program["operands"][first]]) for first in sums), default=0.0)
+
+
+@primitive(_group_rule, terms=_group_terms)
+def _elementwise_group(
+    *inputs: Array, steps: str, operands: Shape, parameters: Any, results: Shape, gives: str
+) -> Array:
+    """Values are numbered inputs first, then steps. Each step has three places in `operands`."""
+    return _group_values(inputs, steps, operands, parameters)[results[0]]
