@@ -29,15 +29,19 @@ function(sources_in result)
   set(${result} ${found} PARENT_SCOPE)
 endfunction()
 
-sources_in(portable base kernel backends/native backends/native/scalar)
+sources_in(portable base kernel backends/native backends/native/scalar plugin format plan exec)
 add_library(tenon_runtime OBJECT ${portable})
+target_include_directories(tenon_runtime PUBLIC include)
 target_link_libraries(tenon_runtime PUBLIC tenon_options)
+include(cmake/json.cmake)
 
 sources_in(bindings bindings)
 nanobind_add_module(_runtime NOMINSIZE NB_DOMAIN tenon ${bindings})
 target_link_libraries(_runtime PRIVATE tenon_runtime tenon_options)
 set_target_properties(_runtime PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS _runtime LIBRARY DESTINATION tenon)
+
+include(cmake/libtenon.cmake)
 
 if(TENON_ONEDNN)
   include(cmake/onednn.cmake)
@@ -55,6 +59,7 @@ function(add_instruction_set name)
   target_compile_options(tenon_${name} PRIVATE ${ARGN})
   target_link_libraries(tenon_${name} PRIVATE tenon_options)
   target_link_libraries(_runtime PRIVATE tenon_${name})
+  target_link_libraries(tenon PRIVATE tenon_${name})
 endfunction()
 
 add_instruction_set(baseline)

@@ -80,6 +80,8 @@ void set_python_error(nb::handle op);
 void bind_tensor(nb::module_& module);
 void bind_exchange(nb::module_& module);
 void bind_kernels(nb::module_& module);
+void bind_plugins(nb::module_& module);
 void bind_dispatcher(nb::module_& module);
+void bind_model(nb::module_& module);
 
 }  // namespace tenon

@@ -6,8 +6,9 @@ namespace {
 PyObject* process_flags = nullptr;
 
 void raise_error(const Error& error, nb::handle op) {
-  const nb::object raised =
-      nb::handle(hooks.make_error)(static_cast<int>(error.kind), error.what(), op);
+  // A path in the message need not be UTF-8.
+  const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
+  const nb::object raised = nb::handle(hooks.make_error)(static_cast<int>(error.kind), message, op);
   PyErr_SetObject(raised.type().ptr(), raised.ptr());
 }
 
@@ -81,5 +82,7 @@ NB_MODULE(_runtime, module) {
   bind_tensor(module);
   bind_exchange(module);
   bind_kernels(module);
+  bind_plugins(module);
   bind_dispatcher(module);
+  bind_model(module);
 }

@@ -1,0 +1,203 @@
+#include "exec/model.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/block_count.h"
+#include "bindings/bindings.h"
+#include "exec/session.h"
+#include "plan/plan.h"
+
+namespace tenon {
+namespace {
+
+struct ModelObject {
+  std::shared_ptr<const Model> model;
+};
+
+nb::list describe(const std::vector<Port>& ports) {
+  nb::list result;
+  for (const Port& port : ports) {
+    nb::list shape;
+    for (size_t axis = 0; axis < port.shape.size(); ++axis) {
+      shape.append(port.shape[axis] < 0 ? nb::cast(port.symbols[axis])
+                                        : nb::cast(port.shape[axis]));
+    }
+    result.append(nb::make_tuple(port.name, static_cast<int>(port.dtype), shape));
+  }
+  return result;
+}
+
+// A session whose inputs and outputs are tensors.
+class SessionObject {
+ public:
+  explicit SessionObject(const ModelObject& model) : session_(model.model) {}
+
+  nb::list run(const nb::list& inputs, nb::handle dense, bool row_major) {
+    const Turn turn(*this);
+    prepare(inputs, row_major);
+    const Plan& plan = *session_.plan();
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (plan.is_updated[i]) check_writable(i);
+    }
+    nb::list outputs;
+    outputs_.clear();
+    for (const LayoutRef& layout : output_layouts(dense)) {
+      const nb::object output = allocate(layout);
+      outputs_.push_back(tensor_of(output).data);
+      outputs.append(output);
+    }
+    try {
+      const nb::gil_scoped_release released;
+      session_.run(inputs_, outputs_);
+    } catch (...) {
+      count_writes(plan);
+      throw;
+    }
+    count_writes(plan);
+    return outputs;
+  }
+
+  nb::list steps(const nb::list& inputs) {
+    const Turn turn(*this);
+    prepare(inputs, session_.plan() && session_.plan()->row_major);
+    nb::list result;
+    for (const auto& [selection, operands] : session_.plan()->steps) {
+      result.append(nb::make_tuple(selection->signature.op, name_of(selection->backend),
+                                   selection->kernel.note));
+    }
+    return result;
+  }
+
+  void release() {
+    const Turn turn(*this);
+    session_.release();
+    described_.clear();
+  }
+
+  int64_t arena_bytes() const { return session_.arena_bytes(); }
+
+ private:
+  // Keeps other threads out while the GIL is released, and the inputs alive.
+  struct Turn {
+    explicit Turn(SessionObject& session) : session(session) {
+      if (!std::exchange(session.is_busy_, true)) return;
+      throw Error(Error::Kind::argument,
+                  "the session is running on another thread. Give each thread its own.");
+    }
+    ~Turn() {
+      session.storages_.clear();
+      session.layout_objects_.clear();
+      session.is_busy_ = false;
+    }
+
+    SessionObject& session;
+  };
+
+  void prepare(const nb::list& inputs, bool row_major) {
+    layouts_.clear();
+    inputs_.clear();
+    for (const nb::handle input : inputs) {
+      const TensorObject& tensor = tensor_of(input);
+      storages_.push_back(tensor.storage);
+      layout_objects_.push_back(nb::borrow(tensor.layout_object));
+      layouts_.push_back(tensor.layout);
+      inputs_.push_back(tensor.operand());
+    }
+    if (session_.is_prepared(layouts_, row_major)) return;
+    const nb::gil_scoped_release released;
+    session_.prepare(layouts_, row_major);
+  }
+
+  void check_writable(size_t input) const {
+    if (storages_[input]->access == Storage::Access::writable) return;
+    throw Error(Error::Kind::argument, "the input '" + session_.model().inputs()[input].name +
+                                           "' is updated, but its memory is read-only. Use a "
+                                           "clone() of it.");
+  }
+
+  void count_writes(const Plan& plan) const {
+    for (size_t i = 0; i < storages_.size(); ++i) {
+      if (plan.is_updated[i]) ++storages_[i]->version;
+    }
+  }
+
+  const std::vector<LayoutRef>& output_layouts(nb::handle dense) {
+    const std::shared_ptr<const Plan>& plan = session_.plan();
+    if (const auto found = described_.find(plan); found != described_.end()) return found->second;
+    std::erase_if(described_, [](const auto& entry) { return entry.first.expired(); });
+    std::vector<LayoutRef> layouts;
+    for (size_t i = 0; i < plan->outputs.size(); ++i) {
+      const Layout& layout = plan->outputs[i];
+      layouts.emplace_back(dense(static_cast<int>(layout.dtype), nb::tuple(nb::cast(layout.shape)),
+                                 nb::tuple(nb::cast(plan->output_orders[i]))));
+      if (*layouts.back().value != layout) throw nb::value_error("dense() gave another layout");
+    }
+    return described_[plan] = std::move(layouts);
+  }
+
+  Session session_;
+  bool is_busy_ = false;
+  std::map<std::weak_ptr<const Plan>, std::vector<LayoutRef>, std::owner_less<>> described_;
+  // Of the current call.
+  std::vector<std::shared_ptr<Storage>> storages_;
+  std::vector<nb::object> layout_objects_;
+  std::vector<const Layout*> layouts_;
+  std::vector<Operand> inputs_;
+  std::vector<void*> outputs_;
+};
+
+void make_model(ModelObject* self, std::string_view graph,
+                const std::map<std::string, nb::handle>& tensors, int threads, bool use_onednn) {
+  std::map<std::string, Constant> constants;
+  for (const auto& [name, object] : tensors) {
+    const TensorObject& tensor = tensor_of(object);
+    constants[name] = {*tensor.layout, tensor.storage, tensor.data};
+  }
+  const nb::gil_scoped_release released;
+  new (self) ModelObject{Model::from_graph(graph, constants, {threads, use_onednn})};
+}
+
+ModelObject load_model(const nb::bytes& path, int threads, bool use_onednn) {
+  const std::string name(path.c_str(), path.size());
+  const nb::gil_scoped_release released;
+  return {Model::load(name, {threads, use_onednn})};
+}
+
+std::optional<uint64_t> revisions(const nb::list& tensors) {
+  uint64_t sum = 0;
+  for (const nb::handle tensor : tensors) {
+    const Storage& storage = *tensor_of(tensor).storage;
+    if (storage.is_shared()) return std::nullopt;
+    sum += storage.revision();
+  }
+  return sum;
+}
+
+}  // namespace
+
+void bind_model(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<ModelObject>(module, "Model")
+      .def("__init__", make_model, "graph"_a, "constants"_a, "threads"_a, "use_onednn"_a)
+      .def_static("load", load_model, "path"_a, "threads"_a, "use_onednn"_a)
+      .def_prop_ro("inputs", [](const ModelObject& self) { return describe(self.model->inputs()); })
+      .def_prop_ro("outputs",
+                   [](const ModelObject& self) { return describe(self.model->outputs()); })
+      .def("release", [](const ModelObject& self) { self.model->release(); });
+
+  nb::class_<SessionObject>(module, "Session")
+      .def(nb::init<const ModelObject&>(), "model"_a)
+      .def("run", &SessionObject::run, "inputs"_a, "dense"_a, "row_major"_a)
+      .def("steps", &SessionObject::steps, "inputs"_a)
+      .def("release", &SessionObject::release)
+      .def_prop_ro("arena_bytes", &SessionObject::arena_bytes);
+
+  module.def("revisions", revisions);
+  module.def("blocks_allocated", blocks_allocated);
+}
+
+}  // namespace tenon
