@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The instruction sets to compile. `make ISAS=avx2` builds sooner, for such a CPU alone.
 ISAS ?= baseline;avx2;avx512
-SOURCES := CMakeLists.txt $(shell find cmake runtime -type f)
+SOURCES := CMakeLists.txt $(shell find cmake include runtime -type f)
+C_FILES := $(filter %.c %.cpp %.h %.hpp,$(SOURCES) $(shell find examples tests -type f))
 
 .PHONY: help demo test lint format derive bench build clean
 
@@ -19,12 +20,12 @@ lint: .venv/with-test .venv/with-lint ## Check style and types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
-	$(BIN)/clang-format --dry-run --Werror $(filter %.cpp %.h,$(SOURCES))
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 
 format: .venv/with-lint ## Format the Python and the C++
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $(filter %.cpp %.h,$(SOURCES))
+	$(BIN)/clang-format -i $(C_FILES)
 
 derive: .venv/with-test ## Rewrite the stubs and the support table, and add to the API snapshot
 	$(BIN)/python -m tools.derive

@@ -13,6 +13,7 @@ from tenon.core import dtypes
 from tenon.core.files import replace_atomically
 from tenon.dispatch.op import METHODS, TABLE, InPlace, Op
 from tenon.dispatch.primitive import Fused, Primitive
+from tenon.ops.added import AddedOp
 
 ROOT = Path(__file__).parent.parent
 NOTICE = "Derived from the op table by `make derive`. Do not edit."
@@ -122,7 +123,7 @@ def method_stubs() -> list[str]:
 def _kernel_rows() -> Iterator[str]:
     onednn = _runtime.kernel_names(_runtime.Backend.onednn)
     for op in sorted(TABLE.values(), key=lambda op: op.name):
-        if isinstance(op, Primitive) and not op.is_view:
+        if isinstance(op, Primitive) and not op.is_view and not isinstance(op, AddedOp):
             kind = "fused" if isinstance(op, Fused) else "primitive"
             cells = [
                 f"`{op.name}`",

@@ -1,4 +1,4 @@
-"""Show the CPU, and what Tenon uses of it."""
+"""Show the CPU, what Tenon uses of it, and where its C library lies."""
 
 import argparse
 import contextlib
@@ -8,6 +8,7 @@ from pathlib import Path
 import tenon
 from tenon import _runtime
 from tenon.cli.terminal import plain
+from tenon.core import installed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +27,9 @@ def run(arguments: argparse.Namespace) -> int:
         "bfloat16": "on oneDNN" if onednn.get("bfloat16") == "yes" else "computed in float32",
         "threads": str(flags.threads),
         "package": str(Path(tenon.__file__).parent),
+        "C headers": str(installed.HEADERS),
+        "C library": str(installed.LIBRARY),
+        "CMake package": str(installed.CMAKE_PACKAGE),
     }
     width = max(map(len, facts))
     for name, value in facts.items():

@@ -1,0 +1,39 @@
+"""Compiles C and C++ against the installed package."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tenon.core import installed
+from tests.needs import unavailable
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples"
+STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{installed.HEADERS}"]
+
+
+def tool(name: str) -> str:
+    folders = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    return shutil.which(name, path=folders) or unavailable(f"{name} is not installed")
+
+
+def run(name: str, *arguments: object) -> str:
+    """The output of a tool that must succeed."""
+    result = subprocess.run([tool(name), *map(str, arguments)], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def build_plugin(source: Path, library: Path, *flags: str) -> Path:
+    shared = ["-std=c99", "-shared", "-fPIC", "-fvisibility=hidden", "-Wl,--no-undefined"]
+    run("cc", *STRICT, *shared, *flags, source, "-o", library)
+    return library
+
+
+def build_with_cmake(source: Path, folder: Path, package: Path = installed.CMAKE_PACKAGE) -> Path:
+    flags = [f"-DCMAKE_{language}_FLAGS=-Wall -Wextra -Werror" for language in ("C", "CXX")]
+    run("cmake", "-S", source, "-B", folder, f"-Dtenon_DIR={package}", *flags)
+    run("cmake", "--build", folder)
+    return folder
