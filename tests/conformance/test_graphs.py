@@ -57,7 +57,7 @@ def with_gradients(function):
 
 
 def assert_same(actual, expected):
-    for x, y in zip(map(tn.asarray, actual), expected, strict=True):
+    for x, y in zip(map(tn.asarray, actual), map(tn.asarray, expected), strict=True):
         assert (x.dtype, x.shape) == (y.dtype, y.shape)
         assert not difference(values_of(x), values_of(y), x.dtype, term=1)
 
@@ -73,6 +73,8 @@ def test_compiled_and_saved_ops_and_their_gradients(name, tmp_path):
                 assert_same(tn.compile(function)(*inputs), expected)
             except tn.TraceError:
                 assert name in READ_VALUES
+                continue
+            if not all(map(tn.is_tensor, expected)):
                 continue
             names = {f"x{place}": x for place, x in enumerate(inputs)}
             tn.export(function, path, names)

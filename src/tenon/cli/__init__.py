@@ -11,13 +11,13 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from tenon.cli import classify, info
+from tenon.cli import bench, classify, info, run, verify
 from tenon.cli.terminal import complain
 from tenon.core.errors import TenonError
 
 __all__ = ["main"]
 
-_COMMANDS = (classify, info)
+_COMMANDS = (info, classify, run, verify, bench)
 # A shell reports a process that a signal ended with this plus the signal's number.
 _SIGNALLED = 128
 

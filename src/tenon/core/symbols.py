@@ -250,7 +250,7 @@ class Symbol(Symbolic):
         self._asks(self.hint, "==")
         return int(self.hint)
 
-    __index__ = freeze
+    __index__, bit_length = freeze, _frozen(int.bit_length)
 
     def __add__(self, other: Any) -> Any:
         if not _is_whole(other):

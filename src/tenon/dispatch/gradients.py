@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tenon.core.errors import AutogradError
 from tenon.core.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -68,5 +69,12 @@ class Gradients:
             )
 
         if self.joint:
-            return list(apply(0))[: len(wanted)]
+            results = apply(0)
+            results = [results] if isinstance(results, Tensor | None) else list(results)
+            if len(results) < len(wanted):
+                raise AutogradError(
+                    f"{call.name}: its gradient rule gave {len(results)} of {len(wanted)} "
+                    "gradients. Return a tuple with a tensor or None for each operand."
+                )
+            return results[: len(wanted)]
         return [apply(index) if is_wanted else None for index, is_wanted in enumerate(wanted)]

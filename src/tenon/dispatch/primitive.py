@@ -35,6 +35,8 @@ class PrimitiveOptions(Options, total=False):
     overwrites: Literal["any", "first"]
     # The name in profiles, where {} is the number of spatial axes.
     label: str
+    # The attributes that only the gradient reads, and that a saved graph leaves out.
+    for_gradients: Sequence[str]
     # For sums that may cancel: from the reference's arguments to each output's largest term.
     terms: Callable[..., Any]
 
@@ -56,6 +58,7 @@ class Primitive(Op[R]):
         self.label = options.get("label", self.name)
         self.promotion, self.terms = options.get("promotion"), options.get("terms")
         self.overwrites = options.get("overwrites")
+        self.for_gradients = options.get("for_gradients", ())
         self.gradients: Gradients | None = None
         self.roles = operands.roles_of(self.parameters.annotations)
         if self.promotion:
@@ -99,7 +102,9 @@ class Primitive(Op[R]):
 
     def launch(self, call: Call, inputs: Sequence[Tensor]) -> Any:
         recording = is_recording(inputs)
-        outputs = [_runtime.allocate(layout) for layout in call.outputs]
+        outputs = list(
+            map(current.tracer.allocate if current.tracer else _runtime.allocate, call.outputs)
+        )
         execute(call, inputs, outputs)
         routes.note(call, inputs, outputs)
         if recording and call.differentiable:

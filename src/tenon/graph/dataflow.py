@@ -10,9 +10,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
+import mmap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tenon import _runtime
 from tenon.autograd.modes import no_grad
@@ -28,6 +31,10 @@ from tenon.dispatch.call import Call
 from tenon.dispatch.writes import write_back
 from tenon.graph.ir import Node, Value, is_symbolic
 from tenon.ops.creation import _full
+
+_HUGE = 1 << 28
+# Linux's MAP_NORESERVE, which Python names only from 3.13 on.
+_NO_RESERVE = 0x4000
 
 
 @dataclass(eq=False)
@@ -100,9 +107,17 @@ class Dataflow:
         self._layouts.append(x._layout)
         return memory
 
+    @staticmethod
+    def allocate(layout: Layout) -> Tensor:
+        """Open sizes can make a tensor larger than memory. It then gets addresses alone."""
+        if (size := layout.extent()[1]) < _HUGE or not is_symbolic(layout.shape):
+            return _runtime.allocate(layout)
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+        return _runtime.wrap(pages, np.frombuffer(pages, np.uint8).ctypes.data, layout, True)
+
     def placeholder(self, value: Value) -> Tensor:
         """A tensor that stands for `value`, and has no data."""
-        x = _runtime.allocate(dense(value.dtype, value.shape, value.order))
+        x = self.allocate(dense(value.dtype, value.shape, value.order))
         self.bind(x, value)
         return x
 

@@ -67,7 +67,9 @@ def _encoded_node(node: Node, places: Mapping[Value, int], size: _Sizes) -> dict
         "attributes": {
             name: _encoded_attribute(value, size)
             for name, value in node.attributes.items()
-            if value is not None and not isinstance(value, DType)
+            if value is not None
+            and not isinstance(value, DType)
+            and name not in node.op.for_gradients
         },
     }
     if node.constant:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenon.core.arrays import array_of
 from tenon.core.errors import MismatchError
 from tenon.core.tensor import Tensor
 from tenon.dispatch.flags import changed_flags
@@ -41,9 +42,6 @@ class _Baseline:
     def __init__(self, rtol: float | None) -> None:
         self.rtol, self.tensors = rtol, dict[str, Tensor]()
         self.worst = 0.0
-
-    def keep(self, value: Value, x: Tensor) -> None:
-        self.tensors[value.name] = x
 
     def compare(self, name: str, x: Tensor, expected: Tensor) -> None:
         if (x.dtype, x.shape) != (expected.dtype, expected.shape):
@@ -89,9 +87,15 @@ def findings(
         worst, baseline.worst = baseline.worst, 0.0
         return f"largest change {worst:.1e}"
 
+    def keep(value: Value, x: Tensor) -> None:
+        baseline.tensors[value.name] = x
+        if not special and x.is_floating_point() and np.isnan(array_of(x)).any():
+            special.append(f"; '{value.name}' is the first value with a NaN, as in the reference")
+
+    special: list[str] = []
     subject, advice, previous = "kernels of the plain graph", "", plain
     try:
-        yield Finding(subject, True, kernels(plain, baseline.keep))
+        yield Finding(subject, True, kernels(plain, keep) + "".join(special))
         for name, graph in stages(plain):
             subject, advice = (
                 f"pass {name}",

@@ -44,13 +44,19 @@ class _Version:
         self._sizes: dict[tuple[Layout, ...], dict[str, int] | None] = {}
         self._captured = {x._storage_id for x in trace.captured}
 
+    def bind(self, tensors: list[Tensor]) -> dict[str, int]:
+        sizes = bind_sizes(self._signature, tensors)
+        return sizes | {
+            name: evaluate(size, sizes) for name, size in self.trace.scope.known.items()
+        }
+
     def sizes(self, tensors: list[Tensor]) -> dict[str, int] | None:
         """The value of each symbol, or None if this trace is not right for these shapes."""
         layouts = tuple([x._layout for x in tensors])
         if (known := self._sizes.get(layouts, ...)) is not ...:
             return known
         try:
-            sizes = bind_sizes(self._signature, tensors)
+            sizes = self.bind(tensors)
         except (TenonError, ZeroDivisionError):
             sizes = None
         if len(self._sizes) >= _MOST_SHAPES:
@@ -222,7 +228,7 @@ class Compiled:
                 "that change as tensors, and return tensors instead of keeping them.",
                 stacklevel=3,
             )
-        return version, bind_sizes(version._signature, tensors)
+        return version, version.bind(tensors)
 
 
 def compile(model: Callable[..., Any], *, disabled_passes: Collection[str] = ()) -> Compiled:

@@ -228,7 +228,12 @@ def round(x: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
     return _copy(rounded, x.dtype, out=out)
 
 
-_EXTREME: PrimitiveOptions = {"promotion": "plain", "overwrites": "any", "samples": binary()}
+_EXTREME: PrimitiveOptions = {
+    "promotion": "plain",
+    "overwrites": "any",
+    "for_gradients": ["tie"],
+    "samples": binary(),
+}
 
 
 @primitive(elementwise, **_EXTREME)

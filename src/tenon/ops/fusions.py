@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.core.dtypes import FLOATS, as_dtype
+from tenon.core.dtypes import FLOATS, DType
 from tenon.core.layout import Layout, dense
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
@@ -124,11 +124,11 @@ def _group_values(
     return values
 
 
-def _group_rule(*inputs: Layout, gives: str, **_: Any) -> Layout:
-    return elementwise(*inputs).compact(as_dtype(gives))
+def _group_rule(*inputs: Layout, dtype: DType, **_: Any) -> Layout:
+    return elementwise(*inputs).compact(dtype)
 
 
-def _group_terms(*inputs: Array, results: Shape, gives: str, **program: Any) -> float:
+def _group_terms(*inputs: Array, results: Shape, dtype: DType, **program: Any) -> float:
     """Any sum along the way may cancel."""
     values, names = _group_values(inputs, **program), program["steps"].split(",")
     sums = [OPERANDS_PER_STEP * step for step, name in enumerate(names) if name in ("add", "sub")]
@@ -137,7 +137,7 @@ def _group_terms(*inputs: Array, results: Shape, gives: str, **program: Any) -> 
 
 @primitive(_group_rule, terms=_group_terms)
 def _elementwise_group(
-    *inputs: Array, steps: str, operands: Shape, parameters: Any, results: Shape, gives: str
+    *inputs: Array, steps: str, operands: Shape, parameters: Any, results: Shape, dtype: DType
 ) -> Array:
     """Values are numbered inputs first, then steps. Each step has three places in `operands`."""
     return _group_values(inputs, steps, operands, parameters)[results[0]]

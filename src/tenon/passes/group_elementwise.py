@@ -78,5 +78,5 @@ def _emit(rewriter: Rewriter, members: list[Node]) -> Value:
         operands=tuple(place for row in rows for place in row[:OPERANDS_PER_STEP]),
         parameters=tuple(map(_parameter, members)),
         results=(places[y],),
-        gives=y.dtype.name,
+        dtype=y.dtype,
     )
