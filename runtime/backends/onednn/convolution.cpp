@@ -111,12 +111,39 @@ Signature gradient_layouts(Signature s) {
   return s;
 }
 
+// oneDNN 3.2 never frees the code of these convolutions. It shares code that is equal, but that of
+// an activation holds its own address. So only so many may have one.
+bool would_leak(const Signature& s, const dnnl::primitive_desc& descriptor) {
+  constexpr int64_t kMostKept = 1024;
+  static std::atomic<int64_t> kept = 0;
+  return activation_of(s) != "none" &&
+         std::string_view(descriptor.impl_info_str()).starts_with("brgconv") && ++kept > kMostKept;
+}
+
+Kernel prepare_conv(const Signature& s);
+
+// The convolution alone, and then its activation by the native kernel.
+Kernel activated_apart(Signature s) {
+  const Kernel activate =
+      Registry::of(Backend::native)
+          .prepare({activation_of(s), s.outputs, s.outputs, s.attributes, s.threads, true});
+  s.attributes.erase("activation");
+  Kernel kernel = prepare_conv(s);
+  const auto spare = kernel.scratch.reserve(activate.scratch.bytes());
+  kernel.run = [=, convolve = std::move(kernel.run)](const Arguments& a) {
+    convolve(a);
+    if (!a.refusal) activate.run({a.outputs, a.outputs, spare(a)});
+  };
+  return kernel;
+}
+
 Kernel prepare_conv(const Signature& s) {
   if (Kernel kernel = winograd_kernel(s)) return kernel;
   Geometry g(s, s.inputs[0], s.inputs[1], s.outputs[0]);
   g.merge_narrow_groups();
   const auto descriptor = g.forward(dnnl::prop_kind::forward_inference, describe_bias(s),
                                     fused_attributes(s, g.destination));
+  if (would_leak(s, descriptor)) return activated_apart(s);
   return layer_kernel(
       s, {descriptor, g.weight, g.padded, DNNL_ARG_SRC, DNNL_ARG_DST, g.merged_groups});
 }
