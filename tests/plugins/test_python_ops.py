@@ -141,6 +141,9 @@ def test_a_wrong_gradient_rule_is_an_error():
         product_of.gradient(lambda grad, b: grad * b)
     with pytest.raises(tn.ArgumentError, match="parameter 'g'"):
         product_of.gradient(lambda g, b: g * b, None)
+    product_of.joint_gradient(lambda grad, b: grad * b)
+    with pytest.raises(tn.AutogradError, match="gave 1 of 2 gradients"):
+        product_of(tn.ones(2, requires_grad=True), tn.ones(2)).sum().backward()
 
 
 def test_an_op_may_have_the_name_of_a_composite():
