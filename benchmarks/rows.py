@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from benchmarks import workloads
+from benchmarks import engines, workloads
 from benchmarks.harness import TENON, Entrant, Row
 
 PYTORCH, COPY = "PyTorch", "memory copy"
+ONNX_RUNTIME, OPENVINO = "ONNX Runtime", "OpenVINO"
 NETWORKS = {
     "ResNet-18": "resnet18",
     "ResNet-50": "resnet50",
@@ -42,6 +43,21 @@ def rows() -> Iterator[Row]:
         for batch in (1, 16):
             entrants = both_layouts(workloads.inference, network=network, batch=batch)
             yield Row(f"inference, {title}, batch {batch}", entrants, {PYTORCH: 1.3})
+
+    for title, network in NETWORKS.items():
+        for batch in (1, 16):
+            options = {"network": network, "batch": batch}
+            entrants = [
+                Entrant(TENON, "tenon", engines.compiled, options),
+                Entrant(ONNX_RUNTIME, "onnxruntime", engines.onnx_runtime, options),
+                Entrant(OPENVINO, "openvino", engines.openvino, options),
+            ]
+            yield Row(
+                f"compiled, {title}, batch {batch}", entrants, {ONNX_RUNTIME: 1, OPENVINO: 1 / 1.1}
+            )
+
+    cold = Entrant(TENON, "tenon", engines.first_result, {"network": "resnet50"})
+    yield Row("file to first result, ResNet-50", [cold], most_seconds=0.5, weigh_memory=True)
 
     for title, autograd in (("small op", False), ("small op, autograd", True)):
         yield Row(title, both(workloads.small_op, autograd=autograd), {PYTORCH: 1 / 1.5})

@@ -32,6 +32,8 @@ def main() -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     name, module, workload, options = json.loads(sys.argv[1])
+    # OpenVINO sends no telemetry if it cannot import this.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     library = importlib.import_module(name)
     ready = {"version": library.__version__, "imported_bytes": resident_bytes("VmRSS")}
     call = getattr(importlib.import_module(module), workload)(library, **options)

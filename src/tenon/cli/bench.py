@@ -32,9 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
     batch = next((array.shape[0] for array in inputs.values() if array.ndim > 1), 1)
     print(plain(f"inputs        {models.described(inputs)}"))
     print(f"first result  {(loading + first) * 1e3:.1f} ms, of which {loading * 1e3:.1f} to load")
-    print(
-        f"latency       {median:.3f} ms median, {fastest:.3f} best, {slow:.3f} at 95%, of {len(warm)} runs"
-    )
+    print(f"latency       {median:.3f} ms median, {fastest:.3f} best, {slow:.3f} at 95%")
     print(f"throughput    {rate:.1f} runs a second, {rate * batch:.1f} samples")
     # The first of these runs packs the weights.
     for _ in range(2):

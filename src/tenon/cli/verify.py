@@ -16,12 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     predictor = models.load(arguments)
-    inputs = models.inputs_for(predictor, arguments)
-    print(
-        plain(
-            f"{arguments.model} on {arguments.inputs or 'random values'}, {models.described(inputs)}"
-        )
-    )
+    inputs, source = models.inputs_for(predictor, arguments), arguments.inputs or "random values"
+    print(plain(f"{arguments.model} on {source}, {models.described(inputs)}"))
     for subject, passed, detail in findings(predictor, inputs, arguments.rtol):
         if not passed:
             print(f"FAIL  {subject}\n\n{plain(detail)}")

@@ -229,10 +229,9 @@ class Ratio(Symbolic):
     def freeze(self) -> Any:
         return self.function(*(x.freeze() if isinstance(x, Symbolic) else x for x in self.operands))
 
-    __lt__, __le__, __gt__, __ge__ = map(
-        _frozen, (operator.lt, operator.le, operator.gt, operator.ge)
-    )
-    __eq__, __hash__, __bool__, __abs__ = map(_frozen, (operator.eq, hash, bool, abs))
+    __lt__, __le__, __eq__ = _frozen(operator.lt), _frozen(operator.le), _frozen(operator.eq)
+    __gt__, __ge__, __hash__ = _frozen(operator.gt), _frozen(operator.ge), _frozen(hash)
+    __bool__, __abs__ = _frozen(bool), _frozen(abs)
     __floordiv__, __mod__ = _frozen(operator.floordiv), _frozen(operator.mod)
 
     def __repr__(self) -> str:

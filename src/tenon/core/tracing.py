@@ -29,7 +29,7 @@ current = _Current()
 
 
 def at_every_call(function: Callable[P, None]) -> Callable[P, None]:
-    """Make a function of plain Python run at each call of a compiled one, and not as it is traced."""
+    """Make a function of plain Python run at each call of a compiled one, not in its trace."""
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> None:

@@ -182,7 +182,7 @@ class Dataflow:
         return outputs
 
     def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
-        """Add a node for a kernel's call. False if it involves literals alone, and so should run."""
+        """Add a node for a kernel's call. False if it has only literals, and so should run."""
         operands = [*inputs, *outputs]
         if all(map(self.is_literal, operands)) and not is_symbolic(call.attributes.values()):
             return False

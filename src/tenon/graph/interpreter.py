@@ -1,4 +1,4 @@
-"""What a graph means: its nodes, run one by one as eager ops, where `profile` and `verify` see them."""
+"""What a graph means: its nodes as eager ops, where `profile` and `verify` see them."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ class Spec:
             for n in self.shape
         ):
             raise ArgumentError(
-                f"Spec: the shape is {self.shape!r}. Give a tuple of sizes, and of names like 'batch'."
+                f"Spec: the shape is {self.shape!r}. Give a tuple like ('batch', 3)."
             )
         object.__setattr__(self, "shape", tuple(self.shape))
         object.__setattr__(self, "dtype", as_dtype(self.dtype))
@@ -86,7 +86,7 @@ def trace_specs(function: Callable[..., Any], inputs: Mapping[str, Spec | Tensor
         if not isinstance(size, Symbol):
             raise TraceError(
                 f"the size '{name}' is open, but {trace.scope.causes[name]} needs it as a plain "
-                "number. Read it as x.shape[i] and do not convert or loop over it, or fix it in the Spec."
+                "number. Use x.shape[i] as it is, with no loop or conversion, or fix it in the Spec."
             )
     return trace
 

@@ -53,7 +53,7 @@ class Tracer(Dataflow):
         # What must run at each call: before the graph, and after it.
         self.before: list[Callable[[], None]] = []
         self.after: list[Callable[[], None]] = []
-        # Each tensor whose `grad` was touched, what that was, and whether the function relied on it.
+        # Each tensor whose `grad` was touched, what that was, and whether it was read.
         self.grads: dict[int, tuple[Tensor, Tensor | None, bool]] = {}
         # The tensors from outside that the function used.
         self.outsiders: dict[int, Tensor] = {}
@@ -129,7 +129,7 @@ class Tracer(Dataflow):
 
     def names(self) -> dict[Value, str]:
         """Weights take their names in the `state_dict`, and modules' results their paths."""
-        modules, wanted = self._paths(), {}
+        modules, wanted = self._paths(), dict[Value, str]()
         paths = {id(module): path for path, module in modules}
         for module, value in self._called:
             if paths.get(id(module)):

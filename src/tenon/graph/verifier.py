@@ -20,7 +20,7 @@ def _follows_rule(node: Node) -> bool:
 
 
 def verify_graph(graph: Graph) -> None:
-    """Raise unless each value has one definition, before its uses, and the type that its op gives."""
+    """Raise unless each value is defined once, before its uses, with the type that its op gives."""
 
     def require(holds: bool, value: Value, fault: str) -> None:
         if not holds:

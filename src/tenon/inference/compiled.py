@@ -65,7 +65,7 @@ class _Version:
         return sizes
 
     def is_tangled(self, tensors: list[Tensor]) -> bool:
-        """Whether a write would reach another tensor too, which the graph takes for a separate one."""
+        """Whether a write would reach a tensor that the graph takes for a separate one."""
         if not self.trace.written:
             return False
         return any(x._storage_id in self._captured for x in tensors) or any(
@@ -143,7 +143,7 @@ class _Identity:
 
 
 class Compiled:
-    """What `compile` returns. It has the attributes of what it wraps, such as a module's methods."""
+    """What `compile` returns. It has the attributes of what it wraps."""
 
     def __init__(self, function: Callable[..., Any], disabled_passes: Collection[str]) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -194,9 +194,9 @@ class Compiled:
 
     def _find(self, key: Any, tensors: list[Tensor]) -> tuple[_Version, dict[str, int]] | None:
         for version in self._versions:
-            if version.key == key and (sizes := version.sizes(tensors)) is not None:
-                if version.trace.assumptions.hold():
-                    return version, sizes
+            sizes = version.sizes(tensors) if version.key == key else None
+            if sizes is not None and version.trace.assumptions.hold():
+                return version, sizes
         return None
 
     def _trace(
@@ -224,8 +224,8 @@ class Compiled:
         self._traces += 1
         if self._traces == _MOST_VERSIONS:
             warnings.warn(
-                f"A compiled function was traced {_MOST_VERSIONS} times, which is slow. Pass numbers "
-                "that change as tensors, and return tensors instead of keeping them.",
+                f"A compiled function was traced {_MOST_VERSIONS} times, which is slow. Pass "
+                "numbers that change as tensors, and return tensors instead of keeping them.",
                 stacklevel=3,
             )
         return version, version.bind(tensors)

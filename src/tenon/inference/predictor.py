@@ -131,7 +131,7 @@ class Predictor:
         return tensors
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """New NumPy arrays, in the order of `outputs`. The inputs are neither copied nor changed."""
+        """New NumPy arrays, in the order of `outputs`. The inputs are not copied or changed."""
         tensors = self._tensors(inputs)
         if needs_interpreter():
             self._sessions.check(tensors)
@@ -148,7 +148,7 @@ class Predictor:
         return twin
 
     def release_memory(self) -> None:
-        """Give the working memory, the kernels and the packed weights back. The next run is slower."""
+        """Give back the working memory, kernels and packed weights. The next run is slower."""
         self._sessions.release()
         vars(self).pop("_program", None)
         empty_cache()

@@ -14,7 +14,7 @@ from tenon.passes import optimize
 
 
 class Program:
-    """The `constant` nodes are a prelude, which runs again whenever a tensor that it reads changes."""
+    """The `constant` nodes are a prelude, which runs again when what it reads changes."""
 
     def __init__(self, graph: Graph, disabled_passes: Collection[str]) -> None:
         self.graph = graph = optimize(graph, disabled_passes)

@@ -80,7 +80,7 @@ def _standing_alone(trace: Trace, count: int, names: Sequence[str] | None) -> Gr
     for op in {node.op for node in graph.nodes}:
         if not has_kernel(op):
             raise TraceError(
-                f"export: the op '{op.name}' exists only in Python, and a file must run without it. "
+                f"export: the op '{op.name}' exists only in Python, which a file cannot use. "
                 "Write it in Tenon's ops, or as a plug-in."
             )
     return graph

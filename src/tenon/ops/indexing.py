@@ -16,7 +16,7 @@ from tenon.core.symbols import Symbol, least, most, same
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.dispatch.op import composite
-from tenon.ops.creation import _arange
+from tenon.ops.creation import _arange, full
 from tenon.ops.gathering import _put, _take, flat_places
 from tenon.ops.views import _slice
 
@@ -93,7 +93,7 @@ def _resolve(x: Tensor, index: Any) -> Tensor | _Lookup:
     axis = 0
     for item in items:
         if isinstance(item, int | Symbol):
-            x = x.select(axis, item)
+            x = x.select(axis, as_integer(item))
             continue
         width = spare if item is ... else max(_axes_used(item), 1)
         if isinstance(item, slice):
@@ -144,7 +144,7 @@ def _getitem(x: Tensor, index: Any) -> Tensor:
 
 def _fitted(value: Any, target: Tensor, shape: Shape) -> Tensor:
     if isinstance(value, int | float | Symbol):
-        value = target.new_full((), value)
+        value = full((), value, dtype=target.dtype)
     source = value if isinstance(value, Tensor) else tensor(value, target.dtype)
     extra = range(source.ndim - len(shape))
     source = source.squeeze(extra) if extra else source

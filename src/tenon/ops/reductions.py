@@ -263,7 +263,8 @@ def var(
     wide, axes = _widened(x), _axes(x, dim)
     divisor = _count(x, axes) - (unbiased if correction is None else correction)
     squares = sum((wide - _mean(wide, axes)).square(), dim, keepdim)
-    return (squares / most(divisor, 0)).to(x.dtype)
+    freedom: float = most(divisor, 0)
+    return (squares / freedom).to(x.dtype)
 
 
 @composite(dtypes=FLOATS, samples=_SPREADS)

@@ -44,7 +44,7 @@ class SGD(FusedOptimizer):
 
     def _update(self, group: Group, params: list[Tensor]) -> None:
         has_velocity = bool(group["momentum"])
-        # The operands, by whether they are damped. A velocity starts as the whole of the first gradient.
+        # The operands, by whether they are damped. The first gradient is not.
         batches: dict[bool, list[Any]] = {False: [], True: []}
         for x in params:
             if not has_velocity:

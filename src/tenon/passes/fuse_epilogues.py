@@ -30,7 +30,7 @@ def _rule(rewriter: Rewriter, node: Node) -> object:
         threshold = float(node.attributes.get("threshold", 0))
         return _emit(rewriter, layer, layer.inputs, y, activation=name, threshold=threshold)
     if name == "add" and node.attributes["alpha"] == 1:
-        return any(_add(rewriter, *pair, y) for pair in (node.inputs, node.inputs[::-1]))
+        return any(_add(rewriter, a, b, y) for a, b in (node.inputs, node.inputs[::-1]))
     return False
 
 

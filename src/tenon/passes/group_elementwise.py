@@ -6,8 +6,8 @@ from tenon.passes.rewriter import Rewriter, rewrite
 
 _ON_FLOATS = """
     neg abs sign square floor ceil round trunc relu relu6 add sub mul div pow maximum minimum where
-    eq ne lt le gt ge sqrt rsqrt reciprocal exp expm1 log log1p sin cos tan asin acos atan atan2 sinh
-    cosh tanh erf erfc sigmoid silu gelu square_backward relu_backward relu6_backward
+    eq ne lt le gt ge sqrt rsqrt reciprocal exp expm1 log log1p sin cos tan asin acos atan atan2
+    sinh cosh tanh erf erfc sigmoid silu gelu square_backward relu_backward relu6_backward
     sigmoid_backward tanh_backward
 """.split()  # noqa: SIM905
 _MOST_STEPS = 16
