@@ -109,9 +109,7 @@ class Scheduler {
       inputs.push_back(locations_[value]);
       signature.inputs.push_back(inputs.back().layout);
     }
-    if (!is_view(node.op)) {
-      for (const Layout& layout : signature.outputs) check_memory(layout.bytes(), sizes_);
-    }
+    if (!is_view(node.op)) check_work(signature);
     check_node(signature, sizes_);
     if (is_view(node.op)) return define(node.outputs[0], view(signature, inputs[0]));
 
@@ -129,6 +127,14 @@ class Scheduler {
       for (const size_t i : part.outputs) call.operands.emplace_back(outputs[i].buffer, 0);
     }
     for (size_t i = 0; i < outputs.size(); ++i) define(node.outputs[i], outputs[i]);
+  }
+
+  // A broadcast operand takes no memory, and so could take any time. Attention exists to avoid
+  // storing anything of its mask's size.
+  void check_work(const Signature& s) const {
+    for (const Layout& y : s.outputs) check_memory(y.bytes(), sizes_);
+    if (s.op == "attention") return;
+    for (const Layout& x : s.inputs) check_memory(x.bytes(), sizes_);
   }
 
   Location view(const Signature& signature, const Location& x) {

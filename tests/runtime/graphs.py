@@ -1,0 +1,113 @@
+"""Writes graphs and files by hand, as docs/format.md describes them, with no tracer."""
+
+import copy
+import json
+
+import numpy as np
+
+import tenon as tn
+from tenon import _runtime
+from tenon.core.dtypes import DTYPES
+from tenon.core.layout import dense
+from tenon.io.tensor_file import write_tensors
+
+_LISTS = "sizes guards values inputs constants nodes outputs updates"
+NO_WINDOW = {"kernel": [], "stride": [], "padding": [], "dilation": [], "count_include_pad": 0}
+
+
+class Graph:
+    """A value is its number."""
+
+    def __init__(self):
+        self.json = {"ops": {}, "plugins": {}, **{key: [] for key in _LISTS.split()}}
+        self.tensors = {}
+
+    def _add(self, key, item):
+        self.json[key].append(item)
+        return len(self.json[key]) - 1
+
+    def size(self, *instruction):
+        return {"size": self._add("sizes", list(instruction))}
+
+    def guard(self, size, test, text):
+        self._add("guards", {**size, "is": test, "text": text})
+
+    def value(self, shape, dtype="float32", order=None):
+        order = list(order or range(len(shape)))
+        name = f"v{len(self.json['values'])}"
+        return self._add("values", {"name": name, "dtype": dtype, "shape": shape, "order": order})
+
+    def input(self, name, shape, dtype="float32"):
+        self._add("inputs", {"name": name, "value": (value := self.value(shape, dtype))})
+        return value
+
+    def constant(self, array):
+        value = self.value(list(array.shape), array.dtype.name)
+        self.tensors[f"c{value}"] = tn.tensor(array)
+        self._add("constants", {"value": value, "tensor": f"c{value}"})
+        return value
+
+    def node(self, op, inputs, outputs, **attributes):
+        keys = {k: attributes.pop(k) for k in ("constant", "overwrites") if k in attributes}
+        self.json["ops"][op] = 1
+        node = {"op": op, "inputs": inputs, "outputs": outputs, "attributes": attributes}
+        self._add("nodes", node | keys)
+
+    def op(self, op, inputs, shape=None, dtype=None, order=None, **attributes):
+        """A node of one output, which is by default like its first input."""
+        first = self.json["values"][inputs[0]] if inputs else {"dtype": "float32"}
+        shape = first["shape"] if shape is None else shape
+        value = self.value(copy.deepcopy(shape), dtype or first["dtype"], order)
+        self.node(op, inputs, [value], **attributes)
+        return value
+
+    def returns(self, *values):
+        for value in values:
+            self._add("outputs", {"name": f"out{len(self.json['outputs'])}", "value": value})
+        return self
+
+    def update(self, place, value):
+        self._add("updates", {"input": place, "value": value})
+        return self
+
+    def model(self, use_onednn=True):
+        return _runtime.Model(json.dumps(self.json), self.tensors, 1, use_onednn)
+
+    def session(self):
+        return _runtime.Session(self.model())
+
+    def run(self, *inputs):
+        return run(self.session(), *inputs)
+
+    def steps(self, *inputs):
+        return [op for op, _, _ in self.session().steps(tensors(inputs))]
+
+    def save(self, path, **metadata):
+        given = {"tenon.format": "1", "tenon.graph": json.dumps(self.json)} | metadata
+        with path.open("wb") as file:
+            write_tensors(file, self.tensors, given)
+        return path
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).uniform(-1, 1, shape).astype(np.float32)
+
+
+def tensors(arrays):
+    return [x if isinstance(x, tn.Tensor) else tn.tensor(x) for x in arrays]
+
+
+def layout(code, shape, order):
+    return dense(DTYPES[code], shape, order)
+
+
+def run(session, *inputs):
+    return [y.numpy() for y in session.run(tensors(inputs), layout, True)]
+
+
+def load(path):
+    return _runtime.Model.load(bytes(path), 1, True)
+
+
+def window(axes, stride=1, padding=0):
+    return {"stride": [stride] * axes, "padding": [padding] * axes, "dilation": [1] * axes}

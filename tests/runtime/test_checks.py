@@ -1,0 +1,78 @@
+"""The runtime's rules take every call that eager code makes."""
+
+import tenon as tn
+from tenon import _runtime
+from tenon.core.dtypes import DType
+from tenon.dispatch.launch import intercepting
+from tenon.dispatch.op import TABLE
+from tenon.dispatch.primitive import Primitive
+from tenon.ops.added import AddedOp
+from tests.conformance.cases import OPS, arrays_of, leaves, size_of, suits, tensors_of
+from tests.runtime.graphs import Graph
+
+
+def is_built_in(op):
+    return isinstance(op, Primitive) and not isinstance(op, AddedOp)
+
+
+def test_every_kernel_has_a_rule():
+    g = Graph()
+    g.json["ops"] = {op.name: op.version for op in TABLE.values() if is_built_in(op)}
+    assert len(g.json["ops"]) > 100
+    assert g.model().outputs == []
+
+
+class Recorder:
+    depth = 0
+
+    def __init__(self):
+        self.calls = {}
+
+    def __call__(self, call, inputs, outputs, proceed):
+        if is_built_in(call.op):
+            self.calls[repr((call.op.name, call.inputs, call.outputs, call.attributes))] = call
+        return proceed()
+
+
+def calls_of_the_samples():
+    """Forward and backward. An op's samples take its dtypes in turn."""
+    recorder = Recorder()
+    for op in OPS.values():
+        varies = not op.name.endswith("_") and getattr(op, "gradients", True)
+        for turn, sample in enumerate(op.options["samples"]):
+            dtypes = [dtype for dtype in op.dtypes if suits(sample, dtype)]
+            for dtype in dtypes[-1:] if size_of(sample) > 1000 else dtypes[turn % 3 :: 3]:
+                args, kwargs = arguments = tensors_of(arrays_of(op, sample, dtype))
+                for x in leaves(arguments, tn.Tensor):
+                    x.requires_grad_(bool(varies) and x.is_floating_point())
+                with tn.flags(use_onednn=False), intercepting(recorder):
+                    for y in leaves(op(*args, **kwargs), tn.Tensor):
+                        if y.requires_grad:
+                            y.sum().backward(retain_graph=True)
+    return list(recorder.calls.values())
+
+
+def graph_of(call):
+    g = Graph()
+    inputs = [g.input(f"x{i}", list(x.shape), x.dtype.name) for i, x in enumerate(call.inputs)]
+    outputs = [g.value(list(y.shape), y.dtype.name) for y in call.outputs]
+    unsaved = call.op.for_gradients
+    attributes = {
+        name: {"float": str(value) if value * 0 else value} if type(value) is float else value
+        for name, value in call.attributes.items()
+        if value is not None and not isinstance(value, DType) and name not in unsaved
+    }
+    attributes |= {name: int(value) for name, value in attributes.items() if type(value) is bool}
+    g.json["ops"][call.op.name] = call.op.version
+    node = {"op": call.op.name, "inputs": inputs, "outputs": outputs, "attributes": attributes}
+    g.json["nodes"].append(node)
+    return g.returns(*outputs)
+
+
+def test_every_call_of_every_sample_is_accepted():
+    calls = calls_of_the_samples()
+    assert len({call.op for call in calls}) > 100
+    for call in calls:
+        session = _runtime.Session(graph_of(call).model(use_onednn=False))
+        steps = session.steps([_runtime.allocate(x.compact()) for x in call.inputs])
+        assert call.is_empty or [op for op, _, _ in steps] == [call.op.name]

@@ -1,0 +1,237 @@
+"""A file is not trusted."""
+
+import copy
+import json
+import os
+import pickle
+import random
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tenon as tn
+from tenon import _runtime
+from tests.runtime.graphs import NO_WINDOW, Graph, floats, load, run, window
+
+
+def small():
+    g = Graph()
+    g.constant(np.array([True, False]))
+    x = g.op("mul", [g.input("x", [3]), g.constant(np.float32([1, 2, 3]))])
+    return g.returns(g.op("cumsum", [x], dim=0), 0)
+
+
+def test_a_file_is_known_by_content_and_missing_attributes_take_their_frozen_defaults(tmp_path):
+    path = small().save(tmp_path / os.fsdecode(b"caf\xe9.onnx"))
+    assert_array_equal(run(_runtime.Session(load(path)), np.ones(3, np.float32))[0], [1, 3, 6])
+
+
+def with_header(text):
+    return len(text).to_bytes(8, "little") + text
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda data: b"", "the file is empty"),
+        (lambda data: data[:5], "cut short"),
+        (lambda data: data[:100], "cut short: it ends within its header"),
+        (lambda data: data[:-1], r"cut short: it has \d+ bytes of \d+"),
+        (lambda data: data + b"\0", "its header accounts for"),
+        (lambda data: data[:-1] + b"\2", "neither 0 nor 1"),
+        (lambda data: data.replace(b'format":"1', b'format":"2'), r"format 2 is newer.*up to 1"),
+        (lambda data: data.replace(b'format":"1', b'format":"x'), "is not a version"),
+        (lambda data: data.replace(b"tenon.format", b"other.format"), "weights but no graph"),
+        (lambda data: data.replace(b"[12,14]", b"[10,12]"), "overlap, or leave a gap"),
+        (lambda data: data.replace(b"[0,12]", b"[0,11]"), "too many or few bytes"),
+        (lambda data: data.replace(b'"F32"', b'"I32"'), "another dtype or shape"),
+        (lambda data: data.replace(b'"F32"', b'"U32"'), "not a dtype"),
+        (lambda data: with_header(b'{"a":' + b"[" * 100_000), "nested too deeply"),
+        (lambda data: with_header(b'{"a":\xff}'), "not JSON"),
+        (lambda data: pickle.dumps(list(range(99))), "a pickle"),
+        (lambda data: b"PK\x03\x04" + data, "a zip archive"),
+        (lambda data: b"\x08\x09\x12\x07pytorch\x1a\x052.1.0", "an ONNX model"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (lambda data: b"some words, and no model", "not a Tenon model"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(tmp_path, change, words):
+    path = small().save(tmp_path / "m.tenon")
+    path.write_bytes(change(path.read_bytes()))
+    with pytest.raises(tn.ModelFileError, match=rf"m\.tenon: .*{words}"):
+        load(path)
+
+
+def test_what_is_not_a_file_is_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for name, words in [("", "a folder"), ("pipe", "a pipe"), ("\udce9", "No such file")]:
+        with pytest.raises(tn.ModelFileError, match=words):
+            load(tmp_path / name)
+
+
+def changed(document, path, value):
+    *parents, last = path
+    for key in parents:
+        document = document[key]
+    document[last] = value
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "words"),
+    [
+        (["ops", "cumsum"], 2, r"version 2 of the op 'cumsum' is newer.*up to 1"),
+        (["ops", "frobnicate"], 1, "'frobnicate' is not one of this Tenon's"),
+        (["ops"], {}, "has no entry in 'ops'"),
+        (["nodes", 1, "graphs"], [{}], "has subgraphs"),
+        (["nodes", 0, "inputs", 0], 4, "nodes/0/inputs/0 of its graph uses a value before"),
+        (["nodes", 0, "inputs", 0], 5, "out of range"),
+        (["nodes", 0, "outputs", 0], 1, "defines a value again"),
+        (["nodes", 0, "constant"], True, "is not a constant"),
+        (["nodes", 0, "overwrites"], [0], "cannot overwrite"),
+        (["nodes", 1, "attributes", "dim"], 1, "cumsum from .* needs an axis"),
+        (["nodes", 1, "attributes", "dim"], "0", "another type for 'dim'"),
+        (["nodes", 1, "attributes", "twice"], 1, "no attribute 'twice'"),
+        (["values", 4, "shape"], [4], "shapes that agree"),
+        (["values", 4, "shape"], [2**40], "this machine has"),
+        (["values", 4, "shape"], [2**62], "not one that a tensor can have"),
+        (["values", 4, "order"], [1], "each axis once"),
+        (["constants", 0, "tensor"], "other", "no tensor 'other'"),
+        (["sizes"], [["symbol", "n"]], "no input has the size 'n'"),
+        (["updates"], [{"input": 0, "value": 4}], "cannot update its inputs"),
+    ],
+)
+def test_a_bad_graph_is_refused_before_it_runs(tmp_path, path, value, words):
+    g = small()
+    changed(g.json, path, value)
+    with pytest.raises(tn.ModelFileError, match=rf"m\.tenon: .*{words}"):
+        run(_runtime.Session(load(g.save(tmp_path / "m.tenon"))), floats(3))
+
+
+def test_a_file_cannot_hold_an_optimizer_step(tmp_path):
+    g = small()
+    g.op("sgd_update", [1, 1, 1])
+    with pytest.raises(tn.ModelFileError, match="cannot hold the op 'sgd_update'"):
+        load(g.save(tmp_path / "m.tenon"))
+
+
+def test_a_missing_plugin_is_named_with_how_to_load_it(tmp_path):
+    g = small()
+    g.op("environment", [1])
+    g.json["plugins"]["environment"] = "absent"
+    with pytest.raises(
+        tn.PluginError, match=r"'environment' needs.*'absent'.*load_plugin.*--plugin"
+    ):
+        load(g.save(tmp_path / "m.tenon"))
+
+
+def test_a_large_constant_is_not_computed_before_its_uses_are_checked(tmp_path):
+    g = Graph()
+    large = g.op("full", [], [2**28], value=1, constant=True)
+    path = g.returns(g.op("neg", [large], [3])).save(tmp_path / "m.tenon")
+    before = _runtime.blocks_allocated()
+    with pytest.raises(tn.ModelFileError, match="neg from"):
+        run(_runtime.Session(load(path)))
+    assert _runtime.blocks_allocated() == before
+
+
+def test_a_broadcast_cannot_ask_for_endless_work(tmp_path):
+    g = Graph()
+    wide = g.op("expand", [g.constant(floats(1))], [2**40], constant=True)
+    path = g.returns(g.op("sum", [wide], [1], dims=[0], constant=True)).save(tmp_path / "m.tenon")
+    with pytest.raises(tn.ModelFileError, match="this machine has"):
+        run(_runtime.Session(load(path)))
+
+
+def of_every_family():
+    """Each op's result is an output, so that a change to one node can leave a valid graph."""
+    g = Graph()
+    n = g.size("symbol", "n")
+    g.guard(g.size("add", n, -1), "nonnegative", "n >= 1")
+    x, weight, bias = (
+        g.input("x", [n, 4, 6, 6]),
+        g.constant(floats(8, 2, 3, 3)),
+        g.constant(floats(8)),
+    )
+    rows, index = g.constant(floats(8, 8)), g.constant(np.array([1, 0, 7]))
+    conv, last = {"groups": 2, **window(2, 2, 1)}, [0, 2, 3, 1]
+    pool = NO_WINDOW | {"kernel": [3, 3], **window(2, 2, 1)}
+    fused = {"activation": "relu6", "threshold": {"float": 6.0}}
+    scaled = g.op("add", [weight, weight], alpha={"float": 0.5}, constant=True)
+    y = g.op("fused_conv", [x, scaled, bias], [n, 8, 3, 3], order=last, **conv, **fused)
+    g.op("conv_transpose", [y, weight], [n, 4, 6, 6], **conv)
+    g.op("conv_weight_gradient", [x, y], [8, 2, 3, 3], **conv)
+    pooled = g.op("max_pool", [x], [n, 4, 3, 3], **pool)
+    g.op("max_pool_backward", [pooled, x], [n, 4, 6, 6], **pool)
+    g.op("avg_pool_backward", [pooled], [n, 4, 6, 6], **pool)
+    g.op("avg_pool", [y], [n, 8, 2, 1], **NO_WINDOW)
+    g.op("batch_norm", [y, bias, bias, bias, bias], eps={"float": 2.0})
+    g.op("layer_norm", [rows, bias, bias], eps={"float": 1e-5})
+    flat = g.op(
+        "reshape", [g.op("permute", [y], [n, 3, 3, 8], dims=last)], [g.size("mul", n, 9), 8]
+    )
+    g.op("fused_linear", [flat, rows, bias, flat], **fused)
+    g.op("attention", [flat, rows, rows], scale={"float": 0.5})
+    g.op("softmax", [g.op("matmul", [flat, rows])], dim=1)
+    part = g.op("slice", [rows], [3, 8], dim=0, start=6, step=-2)
+    g.op("slice_scatter", [rows, part], dim=0, start=1, step=3, overwrites=[0])
+    g.op("put", [rows, index, part], dim=0, wrap=1, accumulate=1)
+    g.op("take", [rows, index], [8, 3], dim=1, wrap=0)
+    order = g.op("argsort", [rows], [8, 5], "int64", dim=1, descending=0)
+    g.op(
+        "scatter", [rows, order, g.op("gather", [rows, order], [8, 5], dim=1)], dim=1, accumulate=0
+    )
+    g.op("concat", [rows, part], [11, 8], dim=0)
+    g.op("sum", [g.op("expand", [g.op("diagonal", [rows], [8])], [5, 8])], [5, 1], dims=[1])
+    g.op("nonzero", [rows], [9], "int64")
+    g.op("copy", [g.op("arange", [], [7], start=n, step=2)], dtype="float16")
+    steps = {"steps": "add,tanh", "operands": [0, 1, 0, 2, 0, 0], "results": [3]}
+    g.op("elementwise_group", [rows, bias], parameters={"floats": [1, "nan"]}, **steps)
+    return g.returns(*(node["outputs"][0] for node in g.json["nodes"]))
+
+
+def parts(document, path=()):
+    """(path, value) of everything in a JSON document."""
+    if isinstance(document, dict | list):
+        for key, value in document.items() if isinstance(document, dict) else enumerate(document):
+            yield (*path, key), value
+            yield from parts(value, (*path, key))
+
+
+def mutant(document, chance):
+    document = copy.deepcopy(document)
+    # Most changes go where only an op's rule can notice them.
+    field = chance.choice(["attributes", "attributes", "shape", "inputs", "dtype", "op", None])
+    found = [(path, value) for path, value in parts(document) if not field or field in path]
+    path, old = chance.choice(found)
+    alike = [value for _, value in found if type(value) is type(old)]
+    choices = [chance.choice(alike), chance.choice(alike), chance.choice([None, [], {}, "", 0.5])]
+    if isinstance(old, int):
+        extreme = chance.choice([-(2**63), 2**63 - 1, 2**64, 2**40, 2**31, -1, 0])
+        choices += [old - 1, old + 1, 2 * old, extreme]
+    if isinstance(old, list):
+        choices += [old[1:], old + old[-1:], old[::-1]]
+    if field == "dtype":
+        choices += ["float64", "bfloat16", "bool", "int8"]
+    changed(document, path, copy.deepcopy(chance.choice(choices)))
+    return document
+
+
+def test_a_mutated_file_runs_or_is_refused(tmp_path):
+    g, path, chance = of_every_family(), tmp_path / "m.tenon", random.Random(0)
+    data, x, ran = g.save(path).read_bytes(), floats(2, 4, 6, 6), 0
+    assert len(run(_runtime.Session(load(path)), x)) == len(g.json["nodes"])
+    for turn in range(600):
+        if turn % 6:
+            g.save(path, **{"tenon.graph": json.dumps(mutant(g.json, chance))})
+        else:
+            place = chance.randrange(len(data))
+            path.write_bytes(data[:place] + chance.randbytes(1) + data[place + 1 :])
+        try:
+            session = _runtime.Session(load(path))
+            outputs = run(session, x)
+        except tn.TenonError:
+            continue
+        assert session.arena_bytes + sum(y.nbytes for y in outputs) < 1 << 20
+        ran += 1
+    assert 60 < ran < 400

@@ -1,0 +1,103 @@
+"""Memory, caches and threads."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import tenon as tn
+from tenon import _runtime
+from tests.runtime.graphs import NO_WINDOW, Graph, floats, layout, run, window
+
+WEIGHT, BIAS = floats(16, 8, 3, 3), floats(16)
+
+
+def network():
+    g = Graph()
+    image = [g.size("symbol", "height"), g.size("symbol", "width")]
+    operands = [g.input("x", [1, 8, *image]), g.constant(WEIGHT), g.constant(BIAS)]
+    fused = {"groups": 1, "activation": "relu", "threshold": 6, **window(2, padding=1)}
+    y = g.op("fused_conv", operands, [1, 16, *image], order=[0, 2, 3, 1], **fused)
+    return g.returns(g.op("avg_pool", [y], [1, 16, 1, 1], **NO_WINDOW))
+
+
+def expected(x):
+    y = tn.nn.functional.conv2d(*(tn.tensor(a).double() for a in (x, WEIGHT, BIAS)), padding=1)
+    return y.relu().mean((2, 3), keepdim=True).numpy()
+
+
+def test_a_warm_session_allocates_only_its_outputs():
+    session, x = network().session(), tn.tensor(floats(1, 8, 6, 20))
+    session.run([x], layout, True)
+    before = _runtime.blocks_allocated()
+    (y,) = session.run([x], layout, True)
+    assert _runtime.blocks_allocated() == before + 1
+    assert_allclose(y.numpy(), expected(x.numpy()), atol=1e-5)
+
+
+def test_onednn_can_be_switched_off():
+    if not _runtime.kernel_names(_runtime.Backend.onednn):
+        pytest.skip("this build has no oneDNN")
+    x = tn.tensor(floats(1, 8, 6, 20))
+    for use_onednn, backend in [(True, "onednn"), (False, "native")]:
+        steps = _runtime.Session(network().model(use_onednn)).steps([x])
+        assert steps[0][:2] == ("fused_conv", backend)
+
+
+def test_a_nan_comes_through_a_fused_activation():
+    x = floats(1, 8, 6, 20)
+    x[0, 0, 0, 0] = np.nan
+    assert np.isnan(network().run(x)[0]).all()
+
+
+def test_threads_share_a_model_and_keep_their_outputs():
+    model = network().model()
+
+    def serve(width):
+        session = _runtime.Session(model)
+        inputs = [floats(1, 8, 6, width + turn % 3, seed=turn) for turn in range(9)]
+        model.release()
+        return [(x, run(session, x)[0]) for x in inputs]
+
+    with ThreadPoolExecutor(8) as pool:
+        for pairs in pool.map(serve, range(5, 13)):
+            for x, y in pairs:
+                assert_allclose(y, expected(x), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:This process:DeprecationWarning")
+def test_a_forked_child_makes_new_plans():
+    session, x = network().session(), floats(1, 8, 6, 9)
+    run(session, floats(1, 8, 6, 20))
+    wanted = expected(x)
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(int(not np.allclose(run(session, x)[0], wanted, atol=1e-5)))
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+SIZES = """
+from tests.runtime.test_sessions import *
+session = network().session()
+for turn in range(1801):
+    x = floats(1, 8, 6 + turn // 20, 6 + turn % 20)
+    (y,) = run(session, x)
+    if turn in (1300, 1800):
+        assert_allclose(y, expected(x), atol=1e-5)
+        print(int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE"))
+x[0, 0, 0, 0] = np.nan
+assert np.isnan(run(session, x)[0]).all()
+"""
+
+
+def test_memory_levels_off_with_a_new_size_on_each_call():
+    root = Path(__file__).parents[2]
+    early, late = map(int, subprocess.check_output([sys.executable, "-c", SIZES], cwd=root).split())
+    assert late - early < 8 << 20
