@@ -129,7 +129,7 @@ void convolution(const Signature& s) {
     const int64_t span = (taps - 1) * dilation[axis] + 1, reach = (count - 1) * stride[axis] + span;
     // The padding after the image follows from the sizes. It is negative where some is not read.
     const int64_t after = reach - padding[axis] - image.shape[axis + 2];
-    need(after > -std::max(stride[axis], dilation[axis]) && after <= padding[axis] + span,
+    need(after > -std::max(stride[axis], dilation[axis]) && after <= padding[axis] + taps,
          "a result whose size follows from its window");
     padded *= static_cast<double>(reach + stride[axis] + dilation[axis]);
   }

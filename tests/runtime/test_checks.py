@@ -45,7 +45,7 @@ def calls_of_the_samples():
                 args, kwargs = arguments = tensors_of(arrays_of(op, sample, dtype))
                 for x in leaves(arguments, tn.Tensor):
                     x.requires_grad_(bool(varies) and x.is_floating_point())
-                with tn.flags(use_onednn=False), intercepting(recorder):
+                with tn.flags(use_onednn=False, threads=1), intercepting(recorder):
                     for y in leaves(op(*args, **kwargs), tn.Tensor):
                         if y.requires_grad:
                             y.sum().backward(retain_graph=True)

@@ -143,6 +143,14 @@ def test_a_broadcast_cannot_ask_for_endless_work(tmp_path):
         run(_runtime.Session(load(path)))
 
 
+def test_a_dilation_cannot_ask_for_a_huge_padded_image(tmp_path):
+    g = Graph()
+    operands = [g.constant(floats(1, 8, 9)), g.constant(floats(8, 8, 3))]
+    y = g.op("conv", operands, [1, 8, 7], groups=1, **window(1) | {"dilation": [2**24]})
+    with pytest.raises(tn.ModelFileError, match="size follows from its window"):
+        run(_runtime.Session(load(g.returns(y).save(tmp_path / "m.tenon"))))
+
+
 def of_every_family():
     """Each op's result is an output, so that a change to one node can leave a valid graph."""
     g = Graph()
