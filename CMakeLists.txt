@@ -36,8 +36,12 @@ target_link_libraries(tenon_runtime PUBLIC tenon_options)
 include(cmake/json.cmake)
 
 sources_in(bindings bindings)
-nanobind_add_module(_runtime NOMINSIZE NB_DOMAIN tenon ${bindings})
-target_link_libraries(_runtime PRIVATE tenon_runtime tenon_options)
+nanobind_add_module(_runtime NOMINSIZE NB_DOMAIN tenon)
+# A target's own sources would be linked after the instruction sets, which must come last.
+add_library(tenon_bindings OBJECT ${bindings})
+target_link_libraries(tenon_bindings PRIVATE tenon_runtime nanobind-static)
+target_compile_definitions(tenon_bindings PRIVATE NB_DOMAIN=tenon)
+target_link_libraries(_runtime PRIVATE tenon_bindings tenon_runtime tenon_options)
 set_target_properties(_runtime PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS _runtime LIBRARY DESTINATION tenon)
 

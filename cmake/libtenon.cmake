@@ -1,7 +1,6 @@
 # Builds libtenon, and installs it in the Python package with its headers and its CMake package.
 
 sources_in(capi capi)
-# A target's own sources would be linked after the instruction sets, which must come last.
 add_library(tenon_capi OBJECT ${capi})
 target_link_libraries(tenon_capi PRIVATE tenon_runtime)
 add_library(tenon SHARED)

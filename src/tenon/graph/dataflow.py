@@ -190,6 +190,11 @@ class Dataflow:
             self._write(x, value)
         return True
 
+    def rewind(self, length: int) -> None:
+        """Forget all nodes but the first `length`."""
+        del self.nodes[length:]
+        self._viewed.clear()
+
     def record_view(self, call: Call, parent: Tensor, view: Tensor) -> None:
         memory, views = self.place_of(parent)
         self._places[_key(view)] = Place(memory, (*views, call))

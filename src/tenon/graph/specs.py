@@ -86,7 +86,7 @@ def trace_specs(function: Callable[..., Any], inputs: Mapping[str, Spec | Tensor
         if not isinstance(size, Symbol):
             raise TraceError(
                 f"the size '{name}' is open, but {trace.scope.causes[name]} needs it as a plain "
-                "number. Use x.shape[i] as it is, with no loop or conversion, or fix it in the Spec."
+                "number. Use x.shape[i] with no loop or conversion, or fix it in the Spec."
             )
     return trace
 

@@ -176,7 +176,7 @@ class _Gathering:
     ) -> None:
         tracer, self.backward = self.tracer, Backward(list(roots))
         self.seeds = [tracer.new_value("seed", x._layout) for x in roots.values()]
-        edges = [x._edge or x for x in roots.values()]
+        edges, length = [x._edge or x for x in roots.values()], len(tracer.nodes)
         try:
             with no_grad(), changed_flags(autocast=None):
                 walk = Pass(edges, {key_of(x._edge or x) for _, x in targets}, stores=False)
@@ -186,6 +186,7 @@ class _Gathering:
                 walk.run(retain_graph=True)
         except (TenonError, NotImplementedError) as error:
             self.backward.targets, self.backward.failure = [t for t, _ in targets], str(error)
+            tracer.rewind(length)
             return
         self.gradients: dict[str, Value] = {}
         for target, x in targets:
