@@ -211,9 +211,12 @@ void bind_tensor(nb::module_& module) {
     return make_tensor(std::move(storage), reinterpret_cast<std::byte*>(address), layout.ptr(),
                        LayoutRef(layout).value);
   });
-  module.def("view", [](nb::handle parent, nb::handle layout, int64_t offset, nb::handle origin) {
-    return make_view(parent, LayoutRef(layout), offset, origin);
-  }, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def(
+      "view",
+      [](nb::handle parent, nb::handle layout, int64_t offset, nb::handle origin) {
+        return make_view(parent, LayoutRef(layout), offset, origin);
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("alias", [](nb::handle source, nb::type_object type) {
     const TensorObject& from = tensor_of(source);
     if (!PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(type.ptr()), base_type)) {

@@ -72,9 +72,9 @@ import resource, tenon as tn
 tn.set_flags(cache_bytes=64 << 20, threads=1)
 weight = tn.ones(16, 16, 3, 3)
 with tn.testing.backend("onednn"):
-    for width in range(5002, 2, -1):
-        tn.nn.functional.conv2d(tn.ones(1, 16, 3, width), weight)
-        if width in (4000, 3):
+    for width in range(3, 5003):
+        tn.nn.functional.conv2d(tn.ones(1, 16, 3, width), weight, padding=1)
+        if width in (1000, 5002):
             print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
     result = run_python(code)

@@ -31,7 +31,9 @@ def test_winograd_matches_the_reference_forward_and_backward(shape, outputs, pad
             for _ in range(3):
                 (kernel,) = kernels_of(lambda: F.conv2d(x, weight, bias, padding=padding), 1e-5)
                 assert kernel.startswith("winograd4")
-            kernels_of(lambda: F.conv_transpose2d(x, weight.transpose(0, 1), bias, 1, padding), 1e-5)
+            kernels_of(
+                lambda: F.conv_transpose2d(x, weight.transpose(0, 1), bias, 1, padding), 1e-5
+            )
         y = lambda: F.conv2d(x, weight, bias, padding=padding)  # noqa: E731
         kernels = kernels_of(lambda: y().backward(tn.randn_like(y())), 2e-6)
     assert all(kernel.startswith("winograd2") for kernel in kernels)

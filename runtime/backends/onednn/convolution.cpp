@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "backends/onednn/layer.h"
+#include "backends/onednn/leak.h"
 #include "backends/onednn/special_values.h"
 #include "backends/onednn/winograd.h"
 
@@ -111,41 +112,29 @@ Signature gradient_layouts(Signature s) {
   return s;
 }
 
-// oneDNN 3.2 never frees the code of these convolutions. It shares code that is equal, but that of
-// an activation holds its own address. So only so many may have one.
-bool would_leak(const Signature& s, const dnnl::primitive_desc& descriptor) {
-  constexpr int64_t kMostKept = 1024;
-  static std::atomic<int64_t> kept = 0;
-  return activation_of(s) != "none" &&
-         std::string_view(descriptor.impl_info_str()).starts_with("brgconv") && ++kept > kMostKept;
-}
-
-Kernel prepare_conv(const Signature& s);
-
-// The convolution alone, and then its activation by the native kernel.
-Kernel activated_apart(Signature s) {
-  const Kernel activate =
-      Registry::of(Backend::native)
-          .prepare({activation_of(s), s.outputs, s.outputs, s.attributes, s.threads, true});
-  s.attributes.erase("activation");
-  Kernel kernel = prepare_conv(s);
-  const auto spare = kernel.scratch.reserve(activate.scratch.bytes());
-  kernel.run = [=, convolve = std::move(kernel.run)](const Arguments& a) {
-    convolve(a);
-    if (!a.refusal) activate.run({a.outputs, a.outputs, spare(a)});
-  };
-  return kernel;
+bool is_named(const dnnl::primitive_desc& descriptor, std::string_view name) {
+  return descriptor.impl_info_str() == name;
 }
 
 Kernel prepare_conv(const Signature& s) {
   if (Kernel kernel = winograd_kernel(s)) return kernel;
   Geometry g(s, s.inputs[0], s.inputs[1], s.outputs[0]);
   g.merge_narrow_groups();
-  const auto descriptor = g.forward(dnnl::prop_kind::forward_inference, describe_bias(s),
-                                    fused_attributes(s, g.destination));
-  if (would_leak(s, descriptor)) return activated_apart(s);
-  return layer_kernel(
-      s, {descriptor, g.weight, g.padded, DNNL_ARG_SRC, DNNL_ARG_DST, g.merged_groups});
+  const auto candidate = [&] {
+    return g.forward(dnnl::prop_kind::forward_inference, describe_bias(s),
+                     fused_attributes(s, g.destination));
+  };
+  auto descriptor = candidate();
+  // With AVX2 the older pointwise code is about a tenth faster.
+  if (is_named(descriptor, "brgconv_1x1:avx2")) {
+    for (auto other = candidate(); other.next_impl();) {
+      if (!is_named(other, "jit_1x1:avx2")) continue;
+      descriptor = other;
+      break;
+    }
+  }
+  return layer_kernel(s, {without_leak(descriptor), g.weight, g.padded, DNNL_ARG_SRC, DNNL_ARG_DST,
+                          g.merged_groups});
 }
 
 Kernel prepare_conv_transpose(const Signature& s) {
@@ -157,8 +146,8 @@ Kernel prepare_conv_transpose(const Signature& s) {
     const dnnl::convolution_backward_data::primitive_desc descriptor(
         engine(), kDirect, g.source, any_order(merged(g.weight, g.merged_groups)), g.destination,
         g.stride, g.gaps, g.before, g.after, g.forward(), attributes());
-    return layer_kernel(
-        s, {descriptor, g.weight, true, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC, g.merged_groups});
+    return layer_kernel(s, {without_leak(descriptor), g.weight, true, DNNL_ARG_DIFF_DST,
+                            DNNL_ARG_DIFF_SRC, g.merged_groups});
   }
   // A deconvolution is the same with a bias, and with its weight's channel axes exchanged.
   Layout weight = g.weight;
@@ -169,7 +158,7 @@ Kernel prepare_conv_transpose(const Signature& s) {
       engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::deconvolution_direct,
       g.destination, any_order(weight), bias, g.source, g.stride, g.gaps, g.before, g.after,
       attributes());
-  return layer_kernel(s, {descriptor, weight, true});
+  return layer_kernel(s, {without_leak(descriptor), weight, true});
 }
 
 Kernel prepare_conv_weight_gradient(const Signature& s) {

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "backends/onednn/layer.h"
+#include "backends/onednn/leak.h"
 #include "backends/onednn/special_values.h"
 #include "backends/onednn/winograd_transforms.h"
 #include "kernel/weight_cache.h"
@@ -171,22 +172,23 @@ class Convolution {
            tiles_.points;
   }
 
-  dnnl::convolution_forward::primitive_desc describe_products() const {
+  dnnl::primitive_desc describe_products() const {
     const ThreadScope scope(threads_ / workers_);
     const auto rows = [&](int64_t channels) {
       return describe(Layout::channels_last(DType::f32, {1, tiles_.points * channels, 1, block_}));
     };
     const Dims weights{tiles_.points, tiles_.outputs, tiles_.inputs, 1, 1};
-    return {engine(),
-            dnnl::prop_kind::forward_inference,
-            dnnl::algorithm::convolution_direct,
-            rows(tiles_.inputs),
-            any_order(Layout::row_major(DType::f32, weights)),
-            rows(tiles_.outputs),
-            {1, 1},
-            {0, 0},
-            {0, 0},
-            attributes()};
+    return without_leak(
+        dnnl::convolution_forward::primitive_desc{engine(),
+                                                  dnnl::prop_kind::forward_inference,
+                                                  dnnl::algorithm::convolution_direct,
+                                                  rows(tiles_.inputs),
+                                                  any_order(Layout::row_major(DType::f32, weights)),
+                                                  rows(tiles_.outputs),
+                                                  {1, 1},
+                                                  {0, 0},
+                                                  {0, 0},
+                                                  attributes()});
   }
 
   Primitive make_products(Kernel& kernel) const {
@@ -259,7 +261,7 @@ class Convolution {
   bool transposed_;
   int threads_, workers_;
   int64_t blocks_, block_;
-  dnnl::convolution_forward::primitive_desc descriptor_;
+  dnnl::primitive_desc descriptor_;
   Primitive products_;
   std::vector<int32_t> sources_;
   PackedForm form_;

@@ -33,16 +33,20 @@ struct Steps {
     Layout transposed = matrix_of(k, keys);
     std::swap(transposed.shape[0], transposed.shape[1]);
     std::swap(transposed.strides[0], transposed.strides[1]);
-    const Layout mask = s.inputs.size() > kMask ? matrix_of(s.inputs[kMask], rows) : Layout{out.dtype};
+    const Layout mask =
+        s.inputs.size() > kMask ? matrix_of(s.inputs[kMask], rows) : Layout{out.dtype};
     const Registry& native = Registry::of(Backend::native);
     score = native.prepare({"matmul", {matrix_of(s.inputs[kQuery], rows), transposed}, {scores}});
-    shift = native.prepare({"add", {mask, scores}, {scores}, {{"alpha", s.attribute("scale")}}, 1, true});
+    shift = native.prepare(
+        {"add", {mask, scores}, {scores}, {{"alpha", s.attribute("scale")}}, 1, true});
     weigh = native.prepare({"softmax", {scores}, {scores}, {{"dim", int64_t{1}}}});
-    mix = native.prepare({"matmul", {scores, matrix_of(s.inputs[kValue], keys)}, {matrix_of(out, rows)}});
+    mix = native.prepare(
+        {"matmul", {scores, matrix_of(s.inputs[kValue], keys)}, {matrix_of(out, rows)}});
   }
 
   int64_t scratch() const {
-    return std::max({score.scratch.bytes(), shift.scratch.bytes(), weigh.scratch.bytes(), mix.scratch.bytes()});
+    return std::max(
+        {score.scratch.bytes(), shift.scratch.bytes(), weigh.scratch.bytes(), mix.scratch.bytes()});
   }
 
   Kernel score, shift, weigh, mix;
@@ -50,16 +54,20 @@ struct Steps {
 
 Kernel prepare_wide(const Signature& s) {
   const Layout& out = s.outputs[0];
-  const int64_t queries = out.shape[out.rank() - 2], matrices = out.numel() / queries / out.shape.back();
-  const int64_t rows = ceil_div(queries, ceil_div(queries, kMostQueries)), blocks = ceil_div(queries, rows);
+  const int64_t queries = out.shape[out.rank() - 2],
+                matrices = out.numel() / queries / out.shape.back();
+  const int64_t rows = ceil_div(queries, ceil_div(queries, kMostQueries)),
+                blocks = ceil_div(queries, rows);
   const int64_t bytes = rows * s.inputs[kKey].shape[out.rank() - 2] * item_size(out.dtype);
   const Steps whole(s, rows), last(s, queries - (blocks - 1) * rows);
   Kernel kernel;
-  const auto scores = kernel.scratch.reserve(bytes, s.threads), weights = kernel.scratch.reserve(bytes, s.threads);
+  const auto scores = kernel.scratch.reserve(bytes, s.threads),
+             weights = kernel.scratch.reserve(bytes, s.threads);
   const auto spare = kernel.scratch.reserve(std::max(whole.scratch(), last.scratch()), s.threads);
   kernel.run = [=](const Arguments& a) {
     parallel_for(s.threads, matrices * blocks, 1, [&](int64_t begin, int64_t end, int worker) {
-      const auto run = [&](const Kernel& step, std::initializer_list<Operand> inputs, Operand output) {
+      const auto run = [&](const Kernel& step, std::initializer_list<Operand> inputs,
+                           Operand output) {
         step.run({{inputs.begin(), inputs.size()}, {&output, 1}, spare(a, worker)});
       };
       double zero = 0;
@@ -68,12 +76,14 @@ Kernel prepare_wide(const Signature& s) {
         const int64_t matrix = task / blocks, first = task % blocks * rows;
         const Steps& steps = first + rows >= queries ? last : whole;
         const auto input = [&](size_t i, int64_t row) {
-          return Operand{i < s.inputs.size() ? locate(s.inputs[i], a.inputs[i], matrix, row) : &zero};
+          return Operand{i < s.inputs.size() ? locate(s.inputs[i], a.inputs[i], matrix, row)
+                                             : &zero};
         };
         run(steps.score, {input(kQuery, first), input(kKey, 0)}, raw);
         run(steps.shift, {input(kMask, first), raw}, raw);
         run(steps.weigh, {raw}, shares);
-        run(steps.mix, {shares, input(kValue, 0)}, {locate(s.outputs[0], a.outputs[0], matrix, first)});
+        run(steps.mix, {shares, input(kValue, 0)},
+            {locate(s.outputs[0], a.outputs[0], matrix, first)});
       }
     });
   };
