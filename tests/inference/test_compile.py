@@ -1,5 +1,6 @@
 import concurrent.futures
 import copy
+import pickle
 from math import nan
 
 import pytest
@@ -126,6 +127,52 @@ def test_writes_to_arguments_and_to_other_tensors_happen():
             [1, 2, 2],
             [2 * calls] * 2,
         )
+
+
+@pytest.mark.parametrize("tracked", [False, True])
+def test_gradients_follow_a_write_to_an_argument(tracked):
+    weight = nn.Parameter(tn.tensor([2.0, -3.0]))
+    fast = tn.compile(lambda x: x.mul_(weight).relu_().sum())
+    for _ in range(2):
+        start, weight.grad = tn.ones(2, requires_grad=tracked), None
+        x = start * 5
+        (fast(x) + x.sum()).backward()
+        assert (x.tolist(), weight.grad.tolist()) == ([10, 0], [10, 0])
+        assert not tracked or start.grad.tolist() == [20, 0]
+
+
+def test_a_weight_that_is_an_argument_is_updated_under_no_grad():
+    @tn.compile
+    def step(weight):
+        (slope,) = tn.grad(weight.square().sum(), weight)
+        with tn.no_grad():
+            weight -= slope / 4
+
+    weight = tn.full((2,), 4.0, requires_grad=True)
+    step(weight), step(weight)
+    assert weight.tolist() == [1, 1]
+
+
+def test_a_tensor_from_outside_cannot_join_the_traced_graph():
+    total = tn.zeros(())
+    with pytest.raises(tn.TraceError, match=r"Write its detach\(\)"):
+        tn.compile(lambda x: total.add_(x.sum()))(tn.ones(2, requires_grad=True))
+    assert (total.item(), total.requires_grad) == (0, False)
+
+
+def test_a_compiled_module_is_a_module_with_the_same_state():
+    inner, x = network(), tn.randn(2, 3, 8, 8)
+    outer = nn.Sequential(tn.compile(inner), nn.Tanh()).eval()
+    assert not inner.training
+    assert list(outer.state_dict()) == [f"0.{key}" for key in inner.state_dict()]
+    for model in (
+        outer,
+        tn.compile(outer),
+        copy.deepcopy(outer),
+        pickle.loads(pickle.dumps(outer)),
+    ):
+        assert_close(model(x), inner(x).tanh())
+    assert "conv2d(input, 1.weight/" in str(outer[0].graph)
 
 
 def test_arguments_that_share_memory():

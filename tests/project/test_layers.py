@@ -7,7 +7,10 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PACKAGES = "_runtime core dispatch ops autograd graph passes io inference nn optim utils cuda vision testing cli __main__"
+PACKAGES = """
+    _runtime core dispatch ops autograd graph passes io inference
+    nn optim utils cuda vision testing cli __main__
+"""
 FOLDERS = "base kernel backends plugin format plan exec capi bindings"
 
 

@@ -4,7 +4,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 from tenon import _runtime
 
@@ -58,9 +58,13 @@ class GradMode:
         return cast(F, functools.wraps(function)(wrapper))
 
 
-def no_grad() -> GradMode:
+@overload
+def no_grad() -> GradMode: ...
+@overload
+def no_grad(function: F, /) -> F: ...
+def no_grad(function: Any = None, /) -> Any:
     """Within a block, or a decorated function, record nothing for gradients."""
-    return GradMode(False)
+    return GradMode(False) if function is None else GradMode(False)(function)
 
 
 def enable_grad() -> GradMode:

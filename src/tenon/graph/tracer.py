@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tenon import _runtime
+from tenon.core.errors import TraceError
 from tenon.core.layout import strided
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
@@ -112,17 +113,20 @@ class Tracer(Dataflow):
             self.watch(lambda: [x._grad is None])
 
     def record_module(self, module: Any, result: Any) -> None:
-        self._modules[id(module)] = module
+        self.add_module(module)
         if isinstance(result, Tensor) and not self.is_literal(result):
             self._called.append((module, self.read(result)))
 
     def add_module(self, module: Any) -> None:
-        self._modules[id(module)] = module
+        self._modules[id(vars(module))] = module
 
     def _paths(self) -> list[tuple[str, Any]]:
         """Every module that was met or lies within one, with its path from an outermost one."""
         inner = {
-            id(child) for m in self._modules.values() for child in m.modules() if child is not m
+            id(vars(child))
+            for m in self._modules.values()
+            for child in m.modules()
+            if child is not m
         }
         roots = [module for key, module in self._modules.items() if key not in inner]
         return [pair for root in roots for pair in root.named_modules()]
@@ -130,10 +134,10 @@ class Tracer(Dataflow):
     def names(self) -> dict[Value, str]:
         """Weights take their names in the `state_dict`, and modules' results their paths."""
         modules, wanted = self._paths(), dict[Value, str]()
-        paths = {id(module): path for path, module in modules}
+        paths = {id(vars(module)): path for path, module in modules}
         for module, value in self._called:
-            if paths.get(id(module)):
-                wanted.setdefault(value, paths[id(module)])
+            if paths.get(id(vars(module))):
+                wanted.setdefault(value, paths[id(vars(module))])
         stored = {
             (x._storage_id, x._address): f"{path}.{name}".lstrip(".")
             for path, module in reversed(modules)
@@ -154,6 +158,17 @@ class Tracer(Dataflow):
             if hooks := module._hooks:
                 probes += hooks.before.keys, hooks.after.keys
         return Assumptions(probes, list(self.outsiders.values()))
+
+    def check_outsiders(self) -> None:
+        """Refuse, and undo, a tensor from outside joining the traced autograd graph."""
+        joined = [x for x in self.outsiders.values() if x._edge and x._edge[0].age > self._birth]
+        for x in joined:
+            x.detach_()
+        if joined:
+            raise TraceError(
+                "the function writes a value that has a gradient into a tensor from outside it, "
+                f"{joined[0]._layout}. Write its detach(), or pass the tensor as an argument."
+            )
 
     def survivors(self) -> list[Tensor]:
         """The tensors of this call that something still holds, though the function has returned."""

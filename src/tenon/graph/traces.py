@@ -196,6 +196,7 @@ class _Gathering:
 
     def finish(self) -> Trace:
         tracer = self.tracer
+        tracer.check_outsiders()
         survivors = tracer.survivors() if self.for_python else []
         if any(x._requires_grad and x._edge for x in survivors):
             raise TraceError(

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tenon import _runtime
+from tenon.autograd.modes import no_grad
 from tenon.core.arrays import WRITABLE
 from tenon.core.conversion import asarray
 from tenon.core.dtypes import get_default_dtype
@@ -35,8 +36,12 @@ _MOST_VERSIONS, _MOST_SHAPES = 16, 1024
 class _Version:
     """One trace of the function, for the calls whose `key` it has and whose sizes it admits."""
 
-    def __init__(self, key: Any, trace: Trace, count: int, disabled: Collection[str]) -> None:
+    def __init__(
+        self, key: Any, trace: Trace, count: int, rewritten: list[int], disabled: Collection[str]
+    ) -> None:
         self.key, self.trace = key, trace
+        # The arguments whose change autograd must see. The trace returns their new values.
+        self._rewritten = rewritten
         self._gradient = trace.backward and Gradient(trace.graph, trace.backward, disabled)
         self._graph = self._gradient.forward if self._gradient else trace.graph
         self.program = None if trace.is_single_use else Program(self._graph, disabled)
@@ -66,23 +71,30 @@ class _Version:
 
     def is_tangled(self, tensors: list[Tensor]) -> bool:
         """Whether a write would reach a tensor that the graph takes for a separate one."""
-        if not self.trace.written:
+        written = [p for p in (*self.trace.written, *self._rewritten) if p < len(tensors)]
+        if not written and not self.trace.written:
             return False
         return any(x._storage_id in self._captured for x in tensors) or any(
             _runtime.overlaps(tensors[place], x)
-            for place in self.trace.written
-            if place < len(tensors)
+            for place in written
             for x in (*tensors[:place], *tensors[place + 1 :], *self.trace.captured)
         )
 
     def run(self, tensors: list[Tensor], sizes: dict[str, int]) -> Any:
+        given = [x.clone() if place in self._rewritten else x for place, x in enumerate(tensors)]
+        result, values = self._run(given, sizes)
+        for place, value in zip(self._rewritten, values, strict=True):
+            tensors[place].copy_(value)
+        return result
+
+    def _run(self, tensors: list[Tensor], sizes: dict[str, int]) -> Any:
         trace = self.trace
         for action in trace.before:
             action()
         inputs = tensors + [fetch() for fetch in trace.fetches]
         for place in trace.written:
             if place < len(tensors):
-                check_writable(tensors[place])
+                no_grad(check_writable)(tensors[place])
         for owner, _ in trace.grads:
             if isinstance(owner, Tensor):
                 owner._grad = None
@@ -128,7 +140,7 @@ def _leaf(
 def _description(leaf: Any) -> Any:
     """What a trace may depend on in an argument, besides a tensor's sizes."""
     if isinstance(leaf, Tensor):
-        return leaf._layout.dtype, leaf._layout.rank, leaf.requires_grad
+        return leaf._layout.dtype, leaf._layout.rank, leaf.requires_grad, leaf._edge is None
     if isinstance(leaf, int | float | str | np.generic | None):
         return type(leaf), repr(leaf)
     return _Identity(leaf)
@@ -143,7 +155,7 @@ class _Identity:
 
 
 class Compiled:
-    """What `compile` returns. It has the attributes of what it wraps."""
+    """A function with the traces that it has made so far."""
 
     def __init__(self, function: Callable[..., Any], disabled_passes: Collection[str]) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -151,23 +163,11 @@ class Compiled:
         self._versions: list[_Version] = []
         self._traces, self._lock = 0, threading.RLock()
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return self if name == "forward" else getattr(self._function, name)
-
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (self._function, self._disabled)
-
-    def train(self, mode: bool = True) -> Compiled:
-        self.__getattr__("train")(mode)
-        return self
-
-    def eval(self) -> Compiled:
-        return self.train(False)
 
     @property
     def graph(self) -> Graph | None:
@@ -202,14 +202,24 @@ class Compiled:
     def _trace(
         self, key: Any, structure: trees.Structure, leaves: list[Any], count: int
     ) -> tuple[_Version, dict[str, int]]:
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
+        rewritten: list[int] = []
+
         def call(*stand_ins: Tensor) -> Any:
-            given = iter(stand_ins)
+            # A stand-in is a leaf, which could not be changed in place as these arguments can.
+            own = [y if x.is_leaf else y.clone() for x, y in zip(tensors, stand_ins, strict=True)]
+            edges, given = [x._edge for x in own], iter(own)
             args, kwargs = trees.unflatten(
                 structure, (next(given) if isinstance(x, Tensor) else x for x in leaves)
             )
-            return self._function(*args, **kwargs)
+            versions = [x.version for x in own]
+            result = self._function(*args, **kwargs)
+            for place, x in enumerate(own):
+                is_copy = x is not stand_ins[place]
+                if x.version != versions[place] and (is_copy or x._edge is not edges[place]):
+                    rewritten.append(place)
+            return result, [own[place] for place in rewritten]
 
-        tensors = [x for x in leaves if isinstance(x, Tensor)]
         names = argument_names(self._function, len(tensors) if len(tensors) == count else 0)
         names += [f"input_{place}" for place in range(len(names), len(tensors))]
         # A size of 0 or 1 changes what ops do, so only larger ones are left open.
@@ -218,7 +228,7 @@ class Compiled:
             for name, x in zip(names, tensors, strict=True)
         ]
         trace = trace_call(call, arguments, self._function, for_python=True)
-        version = _Version(key, trace, len(tensors), self._disabled)
+        version = _Version(key, trace, len(tensors), rewritten, self._disabled)
         if not trace.is_single_use:
             self._versions = [version, *self._versions][:_MOST_VERSIONS]
         self._traces += 1
@@ -231,11 +241,30 @@ class Compiled:
         return version, version.bind(tensors)
 
 
-def compile(model: Callable[..., Any], *, disabled_passes: Collection[str] = ()) -> Compiled:
+def _compiled_module(module: Any, compiled: Compiled) -> Any:
+    """A module of the same kind and with the very same attributes, whose calls are compiled."""
+    members = {
+        "__call__": staticmethod(compiled),
+        "__reduce_ex__": lambda *_: (_compiled, (module, compiled._disabled)),
+        "graph": property(lambda _: compiled.graph),
+    }
+    if hasattr(module, "graph"):
+        del members["graph"]
+    twin: Any = object.__new__(type(type(module).__name__, (type(module),), members))
+    object.__setattr__(twin, "__dict__", vars(module))
+    return twin
+
+
+def _compiled(model: Any, disabled_passes: Collection[str]) -> Any:
+    compiled = Compiled(model, disabled_passes)
+    return _compiled_module(model, compiled) if hasattr(model, "named_modules") else compiled
+
+
+def compile(model: Callable[..., Any], *, disabled_passes: Collection[str] = ()) -> Any:
     """A faster form of a module or a function, which may be a whole training step.
 
     Its Python runs only when it is traced: at the first call, and when the graph no longer holds.
-    It sees later changes to its weights.
+    It sees later changes to its weights. A module gives a module, which shares all its state.
 
     >>> double = compile(lambda x: x + x)
     >>> double(ones(2)), double(ones(3))
@@ -243,4 +272,4 @@ def compile(model: Callable[..., Any], *, disabled_passes: Collection[str] = ())
     """
     if not callable(model):
         raise ArgumentError(f"compile: got a {type(model).__name__}. Give a module or a function.")
-    return Compiled(model, checked_names(disabled_passes))
+    return _compiled(model, checked_names(disabled_passes))

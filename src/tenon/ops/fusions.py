@@ -29,16 +29,11 @@ def _finished(y: Tensor, residual: Tensor | None, activation: str, threshold: fl
     return {"none": y, "relu": relu(y), "relu6": relu6(y, threshold)}[activation]
 
 
-def _sum_terms(x: Array, weight: Array, *addends: Array, **_: Any) -> float:
-    """An activation may hide the large sums, whose rounding the small ones share."""
-    return largest_product(x, weight, *addends) * float(np.sqrt(np.prod(weight.shape[1:])))
-
-
 @fused(
     _conv_rule,
     dtypes=FLOATS,
     label="conv{}d",
-    terms=_sum_terms,
+    terms=largest_product,
     samples=[
         Sample(
             *(data(2, inputs, 9, 10), data(inputs, inputs // groups, 3, 3), data(inputs)),
@@ -69,7 +64,7 @@ def _fused_conv(
     lambda x, weight, *_, **__: dense(x.dtype, (x.shape[0], weight.shape[0])),
     dtypes=FLOATS,
     label="linear",
-    terms=_sum_terms,
+    terms=largest_product,
     samples=[
         Sample(data(17, 45), data(35, 45), data(35), residual, activation=name, threshold=threshold)
         for name, threshold in _ENDINGS
