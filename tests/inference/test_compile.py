@@ -66,6 +66,20 @@ def test_a_branch_on_a_size_is_traced_again():
     assert len(calls) == 3
 
 
+def test_a_number_written_through_a_mask_and_attention_at_any_length():
+    attention = nn.MultiheadAttention(4, 2, batch_first=True)
+
+    def function(x):
+        y = attention(x, x, x, is_causal=True)[0]
+        y[y[..., 0] < 0] = 7
+        return y
+
+    calls, fast = counted(function)
+    for x in (tn.randn(2, 5, 4), tn.randn(1, 1, 4), tn.randn(4, 4, 4)):
+        assert_close(fast(x), function(x))
+    assert len(calls) == 1
+
+
 def test_an_empty_batch():
     fast = tn.compile(network().eval())
     assert [fast(tn.ones(n, 3, 4, 4)).shape for n in (2, 0)] == [(2, 4), (0, 4)]

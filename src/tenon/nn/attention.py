@@ -11,7 +11,7 @@ from tenon.nn import init
 from tenon.nn.layer import AnyDevice, Layer
 from tenon.nn.linear import Linear
 from tenon.nn.parameter import Parameter
-from tenon.ops.attention import attention_weights
+from tenon.ops.attention import _attention_weights
 
 
 class MultiheadAttention(Layer):
@@ -114,7 +114,7 @@ class MultiheadAttention(Layer):
 
         dropout, weights = self.dropout if self.training else 0.0, None
         if need_weights:
-            weights = attention_weights(q, k, mask, dropout, self.head_dim**-0.5)
+            weights = _attention_weights(q, k, mask, dropout, self.head_dim**-0.5)
             output = weights @ v
             weights = weights.mean(1) if average_attn_weights else weights
             weights = weights if is_batch else weights[0]
@@ -162,7 +162,9 @@ class MultiheadAttention(Layer):
     def _extended(self, x: Tensor, learned: Tensor | None) -> Tensor:
         """Keys or values, followed by the learned one and the one of zeros, where these exist."""
         if learned is not None:
-            x = ops.cat([x, self._split_heads(learned).to(x.dtype).expand(len(x), -1, -1, -1)], 2)
+            x = ops.cat(
+                [x, self._split_heads(learned).to(x.dtype).expand(x.shape[0], -1, -1, -1)], 2
+            )
         return ops.pad(x, (0, 0, 0, 1)) if self.add_zero_attn else x
 
 

@@ -10,6 +10,7 @@ from tenon.core.shapes import broadcast_shapes
 from tenon.core.symbols import most
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
+from tenon.dispatch.parameters import Operand
 from tenon.dispatch.samples import Sample, data, mask
 from tenon.ops.comparison import where
 from tenon.ops.creation import arange
@@ -18,8 +19,9 @@ from tenon.ops.random import dropout
 _HEADS = data(2, 4, 3, 8), data(2, 4, 5, 8), data(2, 4, 5, 6)
 
 
-def attention_weights(
-    query: Tensor, key: Tensor, attn_mask: Tensor | None, dropout_p: float, scale: float
+@composite()
+def _attention_weights(
+    query: Tensor, key: Tensor, attn_mask: Tensor | None, dropout_p: float, scale: Operand
 ) -> Tensor:
     """The share of each key in each query's result."""
     scores = (query * scale) @ key.transpose(-2, -1)
@@ -78,7 +80,7 @@ def scaled_dot_product_attention(
     if scale is None:
         scale = most(query.shape[-1], 1) ** -0.5
     q, k, v = (x.to(widened(x.dtype)) for x in (query, key, value))
-    return (attention_weights(q, k, attn_mask, dropout_p, scale) @ v).to(query.dtype)
+    return (_attention_weights(q, k, attn_mask, dropout_p, scale) @ v).to(query.dtype)
 
 
 def _check(

@@ -19,7 +19,7 @@ from tenon.dispatch.parameters import Operand
 from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import LARGE, Sample, data, positive
 
-_PRESERVE = MemoryFormat.preserve_format
+PRESERVE = MemoryFormat.preserve_format
 
 
 def _copy_rule(x: Layout, dtype: DType | None, order: Shape | None) -> Layout:
@@ -47,13 +47,13 @@ def order_of(memory_format: MemoryFormat, rank: int) -> Shape | None:
     needed = {MemoryFormat.channels_last: 4, MemoryFormat.channels_last_3d: 5}.get(memory_format)
     if needed not in (None, rank):
         raise ShapeError(f"{memory_format.name} needs {needed} axes, not {rank}. Use to_onednn().")
-    if memory_format is _PRESERVE:
+    if memory_format is PRESERVE:
         return None
     return channels_last_order(rank) if needed else tuple(range(rank))
 
 
 @composite(samples=[Sample(data(2, 3, 4, 5))])
-def clone(x: Tensor, *, memory_format: MemoryFormat = _PRESERVE) -> Tensor:
+def clone(x: Tensor, *, memory_format: MemoryFormat = PRESERVE) -> Tensor:
     """A copy of `x`, through which gradients flow."""
     return _copy(x, None, order_of(memory_format, x.ndim))
 
@@ -73,7 +73,7 @@ def to(
     device: Device | str | None = None,
     copy: bool = False,
     non_blocking: bool = False,
-    memory_format: MemoryFormat = _PRESERVE,
+    memory_format: MemoryFormat = PRESERVE,
 ) -> Tensor:
     """`x` in another dtype or memory format. A target is a dtype, a device or a tensor."""
     check_device(device)

@@ -10,6 +10,7 @@ import numpy as np
 from tenon.core import dtypes
 from tenon.core.arrays import Array
 from tenon.core.conversion import tensor
+from tenon.core.device import MemoryFormat
 from tenon.core.dtypes import NUMBERS, DType, dtype_of_number, get_default_dtype
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.layout import dense
@@ -20,6 +21,7 @@ from tenon.dispatch.op import composite, method
 from tenon.dispatch.parameters import Data, Ints, Operand
 from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import LARGE, Sample, data
+from tenon.ops.copying import PRESERVE, order_of
 
 _SIZES = [Sample(2, 3), Sample((0, 2)), Sample(4, dtype=dtypes.int32)]
 _LIKE = [Sample(data(2, 3, 4, 5)), Sample(data(3), dtype=dtypes.float64)]
@@ -62,22 +64,34 @@ def ones(*size: Ints, dtype: DType | None = None) -> Tensor:
 
 
 @composite(home="function", creates=True, samples=[Sample(data(2, 3, 4, 5), 2)])
-def full_like(x: Tensor, fill_value: float, *, dtype: DType | None = None) -> Tensor:
+def full_like(
+    x: Tensor,
+    fill_value: float,
+    *,
+    dtype: DType | None = None,
+    memory_format: MemoryFormat = PRESERVE,
+) -> Tensor:
     """`full`, with the shape, the memory order and by default the dtype of `x`."""
-    dtype, order = dtype or x.dtype, tuple(x._layout.compact().order())
-    return _full(x.shape, _storable(fill_value, dtype), dtype, None if x.is_contiguous() else order)
+    dtype, order = dtype or x.dtype, order_of(memory_format, x.ndim)
+    if order is None and not x.is_contiguous():
+        order = tuple(x._layout.compact().order())
+    return _full(x.shape, _storable(fill_value, dtype), dtype, order)
 
 
 @composite(home="function", creates=True, aliases=["empty_like"], samples=_LIKE)
-def zeros_like(x: Tensor, *, dtype: DType | None = None) -> Tensor:
+def zeros_like(
+    x: Tensor, *, dtype: DType | None = None, memory_format: MemoryFormat = PRESERVE
+) -> Tensor:
     """Zeros in the shape of `x`."""
-    return full_like(x, 0, dtype=dtype)
+    return full_like(x, 0, dtype=dtype, memory_format=memory_format)
 
 
 @composite(home="function", creates=True, samples=_LIKE)
-def ones_like(x: Tensor, *, dtype: DType | None = None) -> Tensor:
+def ones_like(
+    x: Tensor, *, dtype: DType | None = None, memory_format: MemoryFormat = PRESERVE
+) -> Tensor:
     """Ones in the shape of `x`."""
-    return full_like(x, 1, dtype=dtype)
+    return full_like(x, 1, dtype=dtype, memory_format=memory_format)
 
 
 @composite(home="method", creates=True, samples=[Sample(data(3), (2, 2), 1)])

@@ -155,6 +155,15 @@ def _fitted(value: Any, target: Tensor, shape: Shape) -> Tensor:
 
 @composite()
 def _setitem(x: Tensor, index: Any, value: Any) -> None:
+    is_mask = (
+        isinstance(index, Tensor) and index.dtype is bool_ and index.shape == x.shape[: index.ndim]
+    )
+    if is_mask and (
+        isinstance(value, int | float) or (isinstance(value, Tensor) and not value.ndim)
+    ):
+        # This needs no count of the places, and so it can be traced.
+        x.masked_fill_(index.reshape(*index.shape, *[1] * (x.ndim - index.ndim)), value)
+        return
     found = _resolve(x, index)
     if isinstance(found, Tensor):
         found.copy_(_fitted(value, x, found.shape))
