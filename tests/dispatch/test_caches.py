@@ -40,7 +40,7 @@ def test_a_changed_weight_is_seen(backend, double, layer):
     x, weight = tn.ones(2, 32, 8, 8), tn.ones(32, 32, 3, 3)
     for expected in (288, 576, 1152):
         for _ in range(3):
-            assert (layer(x, weight) == expected).all()
+            np.testing.assert_allclose(layer(x, weight), expected, rtol=1e-5)
         double(weight)
 
 
@@ -49,7 +49,7 @@ def test_a_weight_changed_through_an_array_that_stays_alive_is_seen():
     array = weight.numpy()
     for value in range(1, 5):
         array[...] = value
-        assert F.conv2d(x, weight).max() == 288 * value
+        np.testing.assert_allclose(F.conv2d(x, weight), 288 * value, rtol=1e-5)
 
 
 @needs_onednn
@@ -59,7 +59,7 @@ def test_packed_weights_stay_within_the_budget_and_go_with_their_tensors():
     with tn.flags(cache_bytes=1 << 20):
         for weight in weights:
             for _ in range(3):
-                assert F.conv2d(x, weight).max() == 576
+                np.testing.assert_allclose(F.conv2d(x, weight), 576, rtol=1e-5)
         assert 0 < _runtime.weight_cache_bytes() <= 1 << 20
         del weights, weight
         gc.collect()

@@ -13,7 +13,7 @@ F = tn.nn.functional
 
 
 def layer(dtype=tn.float32):
-    return F.conv2d(tn.ones(1, 32, 28, 28, dtype=dtype), tn.ones(32, 32, 3, 3, dtype=dtype)).relu()
+    return F.conv2d(tn.ones(1, 32, 28, 28, dtype=dtype), tn.ones(16, 32, 3, 3, dtype=dtype)).relu()
 
 
 def conv_event(**flags):
@@ -59,7 +59,7 @@ def test_verify_names_the_first_wrong_kernel_and_its_worst_element():
     with off_by(1), tn.verify(), pytest.raises(tn.MismatchError) as caught:
         layer().sum()
     assert str(caught.value).startswith("relu: ")
-    for part in ("float32 (1, 32, 26, 26)", "(0, 3, 2, 1): 289.0", "the reference has 288.0"):
+    for part in ("float32 (1, 16, 26, 26)", "(0, 3, 2, 1): 289.0", "the reference has 288.0"):
         assert part in str(caught.value)
 
 
