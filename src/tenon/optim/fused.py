@@ -44,7 +44,8 @@ class FusedOptimizer(Optimizer):
         parts: list[Any] = [self.state, len(self.state)]
         for group in self.param_groups:
             switches = (value for value in group.values() if isinstance(value, bool))
-            parts += group, len(group["params"]), bool(group.get("momentum")), *switches
+            parts += group, len(group["params"]), *switches
+            parts += bool(group.get("momentum")), bool(group.get("dampening"))
         return parts
 
     def _update(self, group: Group, params: list[Tensor]) -> None:

@@ -53,7 +53,7 @@ class SGD(FusedOptimizer):
                 velocity = self.state[x]["momentum_buffer"] = new_average(x)
                 batches[False] += x._grad, x, velocity
             else:
-                batches[True] += x._grad, x, velocity
+                batches[bool(group["dampening"])] += x._grad, x, velocity
         for is_damped, operands in batches.items():
             if operands:
                 _sgd_update.run(
