@@ -4,6 +4,7 @@ import doctest
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tenon as tn
@@ -31,5 +32,7 @@ def test_a_pages_examples_and_links(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("path", SOURCES, ids=lambda path: path.name)
 def test_docstring_examples(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {name: getattr(tn, name) for name in tn.__all__} | vars(tn.autograd) | {"tn": tn}
+    names = (
+        {name: getattr(tn, name) for name in tn.__all__} | vars(tn.autograd) | {"tn": tn, "np": np}
+    )
     run(re.findall(r'"""(.*?)"""', path.read_text(), re.DOTALL), names, path)
