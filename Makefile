@@ -20,12 +20,12 @@ lint: .venv/with-test .venv/with-lint ## Check style and types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
-	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 
 format: .venv/with-lint ## Format the Python and the C++
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $(C_FILES)
+	@$(BIN)/clang-format -i $(C_FILES)
 
 derive: .venv/with-test ## Rewrite the stubs and the support table, and add to the API snapshot
 	$(BIN)/python -m tools.derive
