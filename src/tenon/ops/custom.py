@@ -225,10 +225,10 @@ def op(
     and is the result's unless `dtype` gives another, or one for each result.
 
     >>> @tn.op
-    ... def cube(x):
+    ... def third_power(x):
     ...     return x**3
-    >>> _ = cube.gradient(lambda grad, x: 3 * x * x * grad)
-    >>> cube(tensor([1.0, 2.0]))
+    >>> _ = third_power.gradient(lambda grad, x: 3 * x * x * grad)
+    >>> third_power(tensor([1.0, 2.0]))
     tensor([1., 8.])
     """
     if shape is not None and not callable(shape):
