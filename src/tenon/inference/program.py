@@ -27,10 +27,8 @@ class Program:
         nodes = [dataclasses.replace(node, constant=False) for node in nodes]
         self._main = graph.replace(nodes=nodes).pruned()
         used = [*graph.results, *(value for node in self._main.nodes for value in node.inputs)]
-        made = {value for node in self._main.nodes for value in node.outputs}
-        handed = {
-            f"{place}": v for place, v in enumerate(dict.fromkeys(used)) if v in derived - made
-        }
+        derived -= {value for node in self._main.nodes for value in node.outputs}
+        handed = {f"{place}": v for place, v in enumerate(dict.fromkeys(used)) if v in derived}
         self._prelude = Graph([], graph.constants, graph.nodes, handed).pruned()
         self._sources = [x for value, x in self._prelude.constants.items() if not value.is_literal]
         self._derived: dict[Value, Tensor] | None = None

@@ -14,12 +14,12 @@ from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.layout import Layout, dense
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
-from tenon.dispatch.op import Options, composite
+from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Ints, Statistic
 from tenon.dispatch.primitive import fused
 from tenon.dispatch.samples import LARGE, Sample, data, positive
 from tenon.dispatch.verify import largest
-from tenon.ops.rules import like_first
+from tenon.ops.rules import functional, like_first
 
 
 def _per_channel(vector: Tensor, x: Tensor) -> Tensor:
@@ -163,12 +163,8 @@ def _follow(running: Tensor | None, batch: Tensor, momentum: float) -> None:
         running.detach().mul_(1 - momentum).add_(batch.detach(), alpha=momentum)
 
 
-def _options(*samples: Sample) -> Options:
-    return {"home": "functional", "dtypes": FLOATS, "samples": samples}
-
-
 @composite(
-    **_options(
+    **functional(
         Sample(data(2, 19, 4, 5), data(19), positive(19), data(19), data(19)),
         Sample(data(2, 19, 4, 5), None, None, data(19), data(19), True),
         Sample(data(6, 3), None, None, training=True),
@@ -260,7 +256,7 @@ def _flat(x: Tensor | None) -> Any:
 
 
 @composite(
-    **_options(
+    **functional(
         Sample(data(2, 3, 20), [20], data(20), data(20)),
         Sample(data(2, 3, 4), (3, 4), data(3, 4)),
         Sample(data(5), [5]),
@@ -281,7 +277,7 @@ def layer_norm(
     return _layer_norm(x.flatten(-len(normalized_shape)), *vectors, eps).reshape(x.shape)
 
 
-@composite(**_options(Sample(data(2, 6, 3, 2), 3, data(6), data(6)), Sample(data(3, 6), 2)))
+@composite(**functional(Sample(data(2, 6, 3, 2), 3, data(6), data(6)), Sample(data(3, 6), 2)))
 def group_norm(
     x: Tensor,
     num_groups: int,
@@ -299,7 +295,7 @@ def group_norm(
 
 
 @composite(
-    **_options(
+    **functional(
         Sample(data(2, 3, 4, 2), weight=data(3), bias=data(3)),
         Sample(data(2, 3, 4), data(3), positive(3), use_input_stats=False),
     )
@@ -328,7 +324,7 @@ def instance_norm(
     return result
 
 
-@composite(**_options(Sample(data(2, 3, 4), [4], data(4), 1e-3), Sample(data(2, 3, 4), (3, 4))))
+@composite(**functional(Sample(data(2, 3, 4), [4], data(4), 1e-3), Sample(data(2, 3, 4), (3, 4))))
 def rms_norm(
     x: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
@@ -340,7 +336,7 @@ def rms_norm(
     return (unit if weight is None else unit * weight).to(x.dtype)
 
 
-@composite(**_options(Sample(data(3, 4)), Sample(data(3, 4), 1, 0)))
+@composite(**functional(Sample(data(3, 4)), Sample(data(3, 4), 1, 0)))
 def normalize(x: Tensor, p: float = 2, dim: Ints = 1, eps: float = 1e-12) -> Tensor:
     """Scale `x` to a `p`-norm of 1 along some axes."""
     wide = x.to(widened(x.dtype))

@@ -15,12 +15,12 @@ from tenon.core.layout import Layout
 from tenon.core.shapes import Shape, per_axis
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import Call
-from tenon.dispatch.op import Options, composite
+from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Ints
 from tenon.dispatch.primitive import fused, primitive
 from tenon.dispatch.samples import Sample, data, indices
 from tenon.ops.gathering import _scatter
-from tenon.ops.rules import channels_last, largest_operand, like_second, named_for_rank
+from tenon.ops.rules import channels_last, functional, largest_operand, like_second, named_for_rank
 from tenon.ops.windows import Windows, sliding
 
 
@@ -124,10 +124,6 @@ def _adaptive_size(x: Tensor, rank: int, wanted: Any) -> Shape:
     return per_axis(wanted, rank, "output_size")
 
 
-def _options(*samples: Sample) -> Options:
-    return {"home": "functional", "dtypes": FLOATS, "samples": samples}
-
-
 def _declare_pooling(rank: int) -> None:
     image = (6, 7, 10)[-rank:]
     images = data(2, 19, *image)
@@ -140,7 +136,7 @@ def _declare_pooling(rank: int) -> None:
     slides += [Sample(images, *uneven, ceil_mode=True), Sample(data(0, 3, *image), 2)]
     adaptive = [Sample(images, 1), Sample(images, (3, 9, 4)[-rank:]), Sample(data(3, *image), 2)]
 
-    @composite(**_options(*slides, Sample(images, 3, 1, 1, 2, return_indices=True)))
+    @composite(**functional(*slides, Sample(images, 3, 1, 1, 2, return_indices=True)))
     @named_for_rank(rank)
     def max_pool(
         x: Tensor,
@@ -155,7 +151,7 @@ def _declare_pooling(rank: int) -> None:
         windows = sliding(rank, kernel_size, stride, padding, dilation)
         return _maxima(x, windows.counts(_image_size(x, rank), ceil_mode), windows, return_indices)
 
-    @composite(**_options(*slides, Sample(images, *uneven, True, False)))
+    @composite(**functional(*slides, Sample(images, *uneven, True, False)))
     @named_for_rank(rank)
     def avg_pool(
         x: Tensor,
@@ -169,7 +165,7 @@ def _declare_pooling(rank: int) -> None:
         windows = sliding(rank, kernel_size, stride, padding, 1, count_include_pad)
         return _pool(_avg_pool, x, windows.counts(_image_size(x, rank), ceil_mode), windows)
 
-    @composite(**_options(*adaptive, Sample(images, 3, return_indices=True)))
+    @composite(**functional(*adaptive, Sample(images, 3, return_indices=True)))
     @named_for_rank(rank)
     def adaptive_max_pool(
         x: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False
@@ -177,7 +173,7 @@ def _declare_pooling(rank: int) -> None:
         """Maximum pooling to a given size."""
         return _maxima(x, _adaptive_size(x, rank, output_size), Windows(), return_indices)
 
-    @composite(**_options(*adaptive))
+    @composite(**functional(*adaptive))
     @named_for_rank(rank)
     def adaptive_avg_pool(x: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
         """Average pooling to a given size."""
@@ -185,7 +181,9 @@ def _declare_pooling(rank: int) -> None:
 
     pooled = (2, 3, *[2] * rank)
 
-    @composite(**_options(Sample(data(*pooled), indices(*pooled, below=4**rank, distinct=True), 2)))
+    @composite(
+        **functional(Sample(data(*pooled), indices(*pooled, below=4**rank, distinct=True), 2))
+    )
     @named_for_rank(rank)
     def max_unpool(
         x: Tensor,

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from tenon.core.arrays import Array
-from tenon.core.dtypes import DType, bool_
+from tenon.core.dtypes import FLOATS, DType, bool_
 from tenon.core.layout import Layout, channels_last_order, dense
 from tenon.core.shapes import Shape, broadcast_shapes
 from tenon.core.symbols import hint
-from tenon.dispatch.op import F
+from tenon.dispatch.op import F, Options
+from tenon.dispatch.samples import Sample
 from tenon.dispatch.verify import largest
 
 
@@ -51,6 +52,11 @@ def largest_operand(*operands: Array, **_: Any) -> float:
 def largest_product(a: Array, b: Array, *addends: Array, **_: Any) -> float:
     """The largest term of a sum of products of `a` and `b`, and of `addends`."""
     return max([largest(a) * largest(b), *map(largest, addends)])
+
+
+def functional(*samples: Sample) -> Options:
+    """The options of an op on floats that `nn.functional` alone offers."""
+    return {"home": "functional", "dtypes": FLOATS, "samples": samples}
 
 
 def named_for_rank(rank: int) -> Callable[[F], F]:
