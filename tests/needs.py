@@ -16,6 +16,14 @@ def unavailable(reason: str) -> NoReturn:
     pytest.skip(reason)
 
 
+def shared(name: str) -> Path:
+    """A file or a folder of the reference data that lies beside the checkout."""
+    path = Path(__file__).resolve().parents[2] / "shared" / name
+    if not path.exists():
+        unavailable(f"../shared/{name} is missing")
+    return path
+
+
 def hub_model(name: str) -> Path:
     """The folder of a model from the hub, whose class names are at hand too."""
     from tenon import ModelFileError

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from tenon.core.errors import ModelFileError
-from tenon.vision.extra import require
+from tenon.core.extras import require
 
 _REFUSALS = (401, 403, 404)
 
 
 def fetch(model: str, file: str) -> Path:
     """The path of a model's file in the hub's cache. One that is there already needs no network."""
-    require("huggingface_hub", f"downloading {model}")
+    require("huggingface_hub", "vision", f"downloading {model}")
     import huggingface_hub as hub
     from huggingface_hub import constants
 

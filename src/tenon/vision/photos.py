@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tenon.core.errors import TenonError
-from tenon.vision.extra import require
+from tenon.core.extras import require
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -26,7 +26,7 @@ class PhotoError(TenonError, ValueError, OSError):
 
 def read_photo(path: str | os.PathLike[str]) -> Image:
     """The photo in a file, as an upright Pillow image of 8-bit RGB. Transparency shows white."""
-    require("PIL.Image", "reading a photo")
+    require("PIL.Image", "vision", "reading a photo")
     from PIL import Image, UnidentifiedImageError
 
     name = os.fspath(path)

@@ -10,8 +10,8 @@ import numpy as np
 
 from tenon.core.conversion import tensor
 from tenon.core.errors import ArgumentError
+from tenon.core.extras import require
 from tenon.core.tensor import Tensor
-from tenon.vision.extra import require
 from tenon.vision.photos import as_seen, read_photo
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Preprocessing:
 
     def __call__(self, photo: str | os.PathLike[str] | Image) -> Tensor:
         """A float32 tensor of shape `input_size`, from a file or a Pillow image."""
-        require("PIL.Image", "reading a photo")
+        require("PIL.Image", "vision", "reading a photo")
         from PIL import Image
 
         if isinstance(photo, Image.Image):

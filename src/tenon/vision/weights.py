@@ -6,12 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tenon.core.errors import ModelFileError
+from tenon.core.extras import MissingExtraError
 from tenon.core.tensor import Tensor
 from tenon.io import load
 from tenon.vision import hub
 from tenon.vision.classifier import Classifier
 from tenon.vision.config import read_config, read_labels
-from tenon.vision.extra import MissingExtraError
 from tenon.vision.mobilenet import mobilenet_v2
 from tenon.vision.resnet import resnet18, resnet34, resnet50, resnet101, resnext50_32x4d
 

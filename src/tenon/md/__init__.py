@@ -1,0 +1,3 @@
+"""Molecular dynamics with DeePMD potentials."""
+
+__all__: list[str] = []
