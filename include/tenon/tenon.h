@@ -51,6 +51,9 @@ TENON_EXPORT void tenon_model_free(tenon_model* model);
 
 /* The number of threads that one run may use. */
 TENON_EXPORT int tenon_model_threads(const tenon_model* model, int* threads);
+/* The text that the file's metadata has under `key`, or NULL. It lasts as long as the model. */
+TENON_EXPORT int tenon_model_metadata(const tenon_model* model, const char* key,
+                                      const char** value);
 TENON_EXPORT int tenon_model_input_count(const tenon_model* model, int* count);
 TENON_EXPORT int tenon_model_output_count(const tenon_model* model, int* count);
 /* The name of an input or an output, and its dtype and shape as a tensor with no data, in which a

@@ -92,6 +92,12 @@ class Model {
     detail::check(tenon_model_threads(get(), &count));
     return count;
   }
+  // Null if the file's metadata has no such key.
+  const char* metadata(const std::string& key) const {
+    const char* value = nullptr;
+    detail::check(tenon_model_metadata(get(), key.c_str(), &value));
+    return value;
+  }
   std::vector<Port> inputs() const { return ports(tenon_model_input_count, tenon_model_input); }
   std::vector<Port> outputs() const { return ports(tenon_model_output_count, tenon_model_output); }
 

@@ -80,6 +80,15 @@ int tenon_model_threads(const tenon_model* model, int* threads) {
   return status_of([&] { *given(threads, "threads") = given(model, "model")->threads; });
 }
 
+int tenon_model_metadata(const tenon_model* model, const char* key, const char** value) {
+  return status_of([&] {
+    *given(value, "value") = nullptr;
+    if (const std::string* found = model_of(model).metadata(given(key, "key"))) {
+      *value = found->c_str();
+    }
+  });
+}
+
 int tenon_model_input_count(const tenon_model* model, int* count) {
   return status_of([&] { *given(count, "count") = std::ssize(model_of(model).inputs()); });
 }

@@ -53,6 +53,7 @@ struct Model::State {
   ModelOptions options;
   // Empty unless the model came from a file.
   std::string path;
+  std::map<std::string, std::string> metadata;
   std::vector<Port> inputs, outputs;
   FoldedGraph folded;
   PlanCache plans;
@@ -70,8 +71,9 @@ std::shared_ptr<const Model> Model::load(const std::string& path, ModelOptions o
     const ModelFile file(path);
     const Tensors tensors{[&](const std::string& name) { return file.layout(name); },
                           [&](const std::string& name) { return file.read(name); }};
-    return std::shared_ptr<const Model>(
-        new Model(std::make_unique<State>(file.graph(), tensors, options, path)));
+    auto state = std::make_unique<State>(file.graph(), tensors, options, path);
+    state->metadata = file.metadata();
+    return std::shared_ptr<const Model>(new Model(std::move(state)));
   } catch (const Error& error) {
     throw Error(error.kind, path + ": " + error.what());
   }
@@ -91,6 +93,11 @@ std::shared_ptr<const Model> Model::from_graph(std::string_view json,
 const std::vector<Port>& Model::inputs() const { return state_->inputs; }
 
 const std::vector<Port>& Model::outputs() const { return state_->outputs; }
+
+const std::string* Model::metadata(const std::string& key) const {
+  const auto found = state_->metadata.find(key);
+  return found == state_->metadata.end() ? nullptr : &found->second;
+}
 
 size_t Model::input_index(std::string_view name) const { return index_of(name, inputs(), "input"); }
 

@@ -40,6 +40,8 @@ class Model {
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
+  // Null unless the model's file has this entry.
+  const std::string* metadata(const std::string& key) const;
   // An unknown name is an argument error that lists the known ones.
   size_t input_index(std::string_view name) const;
   size_t output_index(std::string_view name) const;

@@ -38,11 +38,15 @@ constexpr std::array<std::string_view, 10> kCodes{"BOOL", "U8",  "I8",   "I16", 
 
 // Names what users take for a model, by how it starts.
 [[noreturn]] void refuse_other_kind(std::string_view start) {
+  constexpr const char* kDeepmd =
+      "not a Tenon model. If it is DeePMD-kit's, run `tenon convert FILE MODEL.tenon`.";
   constexpr std::pair<std::string_view, const char*> kKinds[]{
       {"PK\x03\x04",
        "a zip archive, as torch.save() writes. Export the model with tenon.export()."},
       {"\x80", "a pickle, which could run code. Export the model with tenon.export()."},
       {"\x08", "an ONNX model, which the runtime does not read. Convert it to .tenon in Python."},
+      {"\n", kDeepmd},
+      {"\x89HDF", kDeepmd},
       {"version https://git-lfs", "a Git LFS pointer, not the data. Run `git lfs pull`."},
       {"<", "a web page. Download the raw file instead."},
       {"\x1f\x8b", "a compressed file. Unpack it with gunzip."}};
@@ -113,6 +117,9 @@ void ModelFile::take_metadata(const Json& header) {
            "). Upgrade Tenon.");
   }
   graph_ = header[kMetadata]["tenon.graph"].text();
+  for (const auto& [key, value] : header[kMetadata].members()) {
+    if (!key.starts_with("tenon.")) metadata_.emplace(key, value.text());
+  }
 }
 
 void ModelFile::take_entries(const Json& header) {

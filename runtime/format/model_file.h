@@ -16,6 +16,8 @@ class ModelFile {
   explicit ModelFile(const std::string& path);
 
   const std::string& graph() const { return graph_; }
+  // The entries of the metadata that are not Tenon's own.
+  const std::map<std::string, std::string>& metadata() const { return metadata_; }
   // Null if the file has no such tensor.
   const Layout* layout(const std::string& name) const;
   Constant read(const std::string& name) const;
@@ -38,6 +40,7 @@ class ModelFile {
   Descriptor file_;
   int64_t size_ = 0, data_start_ = 0;
   std::string graph_;
+  std::map<std::string, std::string> metadata_;
   std::map<std::string, Entry> entries_;
 };
 

@@ -26,6 +26,7 @@ void check_op(const Graph& graph, const std::string& op, int64_t version) {
                 "the op '" + op + "' is not one of this Tenon's. Upgrade Tenon.");
   }
   if (find_rule(op)) throw damaged("it expects Tenon's own op '" + op + "' from a plug-in");
+  if (!find_plugin_op(op)) load_bundled_plugin(plugin->second);
   const PluginOp* loaded = find_plugin_op(op);
   if (!loaded || loaded->plugin != plugin->second) {
     throw Error(Error::Kind::plugin,

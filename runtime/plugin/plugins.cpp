@@ -27,6 +27,14 @@ Loaded& loaded() {
   return *all;
 }
 
+// Found as the library loads, since its path may be relative to a folder that is later left.
+const std::filesystem::path own_folder = [] {
+  Dl_info own{};
+  dladdr(reinterpret_cast<void*>(&loaded), &own);
+  std::error_code error;
+  return std::filesystem::canonical(own.dli_fname ? own.dli_fname : "", error).parent_path();
+}();
+
 [[noreturn]] void refuse(const std::string& message) { throw Error(Error::Kind::plugin, message); }
 
 using Library = std::unique_ptr<void, int (*)(void*)>;
@@ -135,6 +143,17 @@ std::vector<const PluginOp*> load_plugin(const std::string& path, std::vector<st
     return ops;
   } catch (const Error& error) {
     refuse(path + ": " + error.what());
+  }
+}
+
+void load_bundled_plugin(const std::string& name) {
+  // The name comes from a model file, which must not choose a path.
+  const bool is_word = std::ranges::all_of(name, [](char c) { return c >= 'a' && c <= 'z'; });
+  if (!is_word || own_folder.empty()) return;
+  // libtenon lies in lib, and the Python module beside that folder.
+  for (const auto& folder : {own_folder, own_folder / "lib"}) {
+    const auto file = folder / ("libtenon_" + name + ".so");
+    if (std::error_code error; std::filesystem::is_regular_file(file, error)) load_plugin(file);
   }
 }
 

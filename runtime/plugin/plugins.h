@@ -30,4 +30,7 @@ const PluginOp* find_plugin_op(std::string_view name);
 std::vector<const PluginOp*> load_plugin(const std::string& path,
                                          std::vector<std::string> taken = {});
 
+// Loads the plug-in of this name if Tenon ships one, as lib/libtenon_NAME.so.
+void load_bundled_plugin(const std::string& name);
+
 }  // namespace tenon

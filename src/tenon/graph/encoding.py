@@ -14,6 +14,7 @@ from tenon.core.errors import ModelFileError
 from tenon.core.symbols import OPERATIONS, Atom, Guard, Scope, Symbol
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Node, Value, primitive_named
+from tenon.ops.plugins import load_bundled
 from tenon.ops.updates import Update
 
 
@@ -175,6 +176,8 @@ class _Decoder:
 def decode(text: str, tensors: Mapping[str, Tensor]) -> Graph:
     """The runtime must have accepted `text` first, since kernels trust their attributes."""
     document = json.loads(text)
+    for plugin in set(document.get("plugins", {}).values()):
+        load_bundled(plugin)
     decoder = _Decoder(document)
     values = decoder.values
     return Graph(

@@ -33,9 +33,18 @@ def export(
     if not isinstance(inputs, Mapping) or not all(isinstance(name, str) for name in inputs):
         raise ArgumentError("export: inputs is no dict of names. Give {'name': tenon.Spec(...)}.")
     trace = trace_specs(model, inputs)
-    graph = _standing_alone(trace, len(inputs), outputs)
-    tensors: dict[str, Tensor] = {}
-    metadata = {"tenon.format": str(FORMAT), PLAIN: encode(graph, tensors)}
+    write_model(path, standing_alone(trace, len(inputs), outputs))
+
+
+def write_model(
+    path: str | os.PathLike[str],
+    graph: Graph,
+    metadata: Mapping[str, str] | None = None,
+    tensors: Mapping[str, Tensor] | None = None,
+) -> None:
+    """`tensors` are stored under their names, whether or not the graph uses them."""
+    tensors = dict(tensors or {})
+    metadata = {**(metadata or {}), "tenon.format": str(FORMAT), PLAIN: encode(graph, tensors)}
     metadata[OPTIMIZED] = encode(optimize(graph), tensors)
     with replace_atomically(path) as file:
         write_tensors(file, tensors, metadata)
@@ -47,7 +56,8 @@ def has_kernel(op: Any) -> bool:
     )
 
 
-def _standing_alone(trace: Trace, count: int, names: Sequence[str] | None) -> Graph:
+def standing_alone(trace: Trace, count: int, names: Sequence[str] | None) -> Graph:
+    """The graph of a trace with `count` inputs, if a file can hold it."""
     graph = trace.graph
     if state := [value.name for value in graph.inputs[count:]]:
         raise TraceError(

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from tenon import _runtime
-from tenon.core import dtypes, symbols
+from tenon.core import dtypes, installed, symbols
 from tenon.core.arrays import Array, array_of, tensor_from, tensor_on
 from tenon.core.errors import ArgumentError, DTypeError, PluginError
 from tenon.core.layout import Layout, dense
@@ -166,3 +166,9 @@ def load_plugin(path: str | os.PathLike[str]) -> SimpleNamespace:
                     ops[entry.name].gradients = _GradientOp(entry, ops[entry.gradient])
             _loaded[entries[0].plugin] = SimpleNamespace(**ops)
         return _loaded[entries[0].plugin]
+
+
+def load_bundled(name: str) -> SimpleNamespace | None:
+    """The ops of a plug-in that Tenon ships, if it ships one of that name."""
+    path = installed.LIBRARY.with_name(f"libtenon_{name if name.isalpha() else ''}.so")
+    return load_plugin(path) if path.is_file() else None
