@@ -1,0 +1,120 @@
+"""TensorFlow's GraphDef, binary or text, as far as a frozen potential needs it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tenon.core.arrays import Array
+from tenon.core.extras import require
+from tenon.md.formats.parts import Allowance, unsupported
+
+# A NodeDef: `name`, `op`, `input` and `attr`.
+Node: TypeAlias = Any
+
+# Each field's name, number and type. A star marks a repeated one.
+_MESSAGES = {
+    "Graph": "node 1 *Node",
+    "Node": "name 1 string, op 2 string, input 3 *string, attr 5 *Attribute",
+    "Attribute": "key 1 string, value 2 Value",
+    "Value": "list 1 List, s 2 bytes, i 3 int64, f 4 float, b 5 bool, tensor 8 Tensor",
+    "List": "i 3 *int64",
+    "Tensor": "dtype 1 Type, tensor_shape 2 Shape, tensor_content 4 bytes, float_val 5 *float, "
+    "double_val 6 *double, int_val 7 *int32, string_val 8 *bytes, int64_val 10 *int64",
+    "Shape": "dim 2 *Size",
+    "Size": "size 1 int64",
+}
+_TYPES = dict(
+    INVALID=0, FLOAT=1, DOUBLE=2, INT32=3, STRING=7, INT64=9, BOOL=10, BFLOAT16=14, HALF=19
+)
+_NUMBERS = {
+    1: ("<f4", "float_val"),
+    2: ("<f8", "double_val"),
+    3: ("<i4", "int_val"),
+    9: ("<i8", "int64_val"),
+}
+
+
+def _protobuf(module: str) -> Any:
+    return require(f"google.protobuf.{module}", "md", "Reading a TensorFlow graph")
+
+
+@functools.cache
+def _graph_class() -> Any:
+    file = _protobuf("descriptor_pb2").FileDescriptorProto(name="graph.proto", syntax="proto3")
+    types = file.enum_type.add(name="Type")
+    for name, number in _TYPES.items():
+        types.value.add(name=f"DT_{name}", number=number)
+    for name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for label, place, kind in map(str.split, fields.split(",")):
+            field = message.field.add(name=label, number=int(place))
+            field.label = field.LABEL_REPEATED if kind[0] == "*" else field.LABEL_OPTIONAL
+            if kind.islower():
+                field.type = getattr(field, f"TYPE_{kind.lstrip('*').upper()}")
+            else:
+                field.type_name = kind.lstrip("*")
+    pool = _protobuf("descriptor_pool").DescriptorPool()
+    pool.Add(file)
+    return _protobuf("message_factory").GetMessageClass(pool.FindMessageTypeByName("Graph"))
+
+
+def parse(data: bytes | str) -> Any:
+    """The message in `data`, which is in the text form if it is a string."""
+    message, text_format = _graph_class()(), _protobuf("text_format")
+    try:
+        if isinstance(data, str):
+            text_format.Parse(data, message, allow_unknown_field=True)
+        else:
+            message.ParseFromString(data)
+    except (_protobuf("message").Error, text_format.Error) as error:
+        raise ValueError(error) from None
+    return message
+
+
+def attribute(node: Node, key: str) -> Any:
+    for entry in node.attr:
+        if entry.key == key:
+            return entry.value
+    raise KeyError(f"{node.name}.{key}")
+
+
+class Graph:
+    def __init__(self, data: bytes | str) -> None:
+        self.nodes: dict[str, Node] = {node.name: node for node in parse(data).node}
+        self._allowance = Allowance(len(data))
+
+    def source(self, name: str) -> Node:
+        """The node that computes the tensor `name`, past those that only hand it on."""
+        while True:
+            self._allowance.spend(0)
+            node = self.nodes[name.partition(":")[0]]
+            if node.op not in ("Identity", "IdentityN", "Reshape", "Cast"):
+                return node
+            name = node.input[0]
+
+    def inputs(self, node: Node) -> list[Node]:
+        return [self.source(name) for name in node.input if not name.startswith("^")]
+
+    def text(self, name: str) -> str:
+        """A constant string, or "" if the graph has none of that name."""
+        if name not in self.nodes:
+            return ""
+        return b"".join(attribute(self.nodes[name], "value").tensor.string_val).decode()
+
+    def array(self, node: Node) -> Array:
+        tensor = attribute(node, "value").tensor
+        if tensor.dtype not in _NUMBERS:
+            raise unsupported(f"a precision other than float64 and float32, in {node.name}")
+        dtype, field = _NUMBERS[tensor.dtype]
+        shape = [dim.size for dim in tensor.tensor_shape.dim[:8]]
+        size = math.prod(shape)
+        self._allowance.spend(size)
+        if content := tensor.tensor_content:
+            return np.frombuffer(content, dtype, size).reshape(shape)
+        # The last value that is given stands for the rest.
+        values = np.array(getattr(tensor, field)[:size] or [0], dtype)[:size]
+        return np.append(values, values[-1:].repeat(size - len(values))).reshape(shape)
