@@ -1,0 +1,27 @@
+// Registers the pair style with a LAMMPS that gate.cpp has found to be the right one.
+#include "force.h"
+#include "pair_tenon.h"
+
+namespace {
+
+// What LAMMPS's manual calls lammpsplugin_t. Its wheel lacks the header.
+struct Registration {
+  const char *version, *style, *name, *info, *author;
+  void* (*create)(void*);
+  void* handle;
+};
+
+void* create(void* lmp) { return new LAMMPS_NS::PairTenon(static_cast<LAMMPS_NS::LAMMPS*>(lmp)); }
+
+}  // namespace
+
+extern "C" __attribute__((visibility("default"))) void tenon_lammps_register(void* host,
+                                                                             void* handle,
+                                                                             void* function) {
+  const auto* lmp = static_cast<LAMMPS_NS::LAMMPS*>(host);
+  for (const char* name : {"tenon", "deepmd"}) {
+    if (lmp->force->pair_map->count(name)) continue;
+    Registration style{lmp->version, "pair", name, "DeePMD potentials", "Tenon", create, handle};
+    reinterpret_cast<void (*)(Registration*, void*)>(function)(&style, host);
+  }
+}

@@ -1,0 +1,119 @@
+#include "tenon_deviation.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <numeric>
+
+#include "atom.h"
+#include "comm.h"
+#include "force.h"
+#include "update.h"
+
+namespace tenon_lammps {
+namespace {
+
+// The root mean square distance of the models' values from their mean. Each has `size` numbers,
+// from `first` on. With a `level`, it is divided by that plus the length of the mean, and then
+// multiplied by `unit`: DeePMD-kit does so, and its users' thresholds expect it.
+template <class Values>
+double deviation(const std::vector<Values>& models, size_t first, size_t size,
+                 std::optional<double> level, double unit) {
+  double variance = 0, square = 0;
+  for (size_t k = first; k < first + size; ++k) {
+    double mean = 0;
+    for (const Values& values : models) mean += values[k];
+    mean /= models.size();
+    for (const Values& values : models) variance += std::pow(values[k] - mean, 2) / models.size();
+    square += mean * mean;
+  }
+  return std::sqrt(variance) * (level ? unit / (std::sqrt(square) + *level) : 1);
+}
+
+}  // namespace
+
+DeviationFile::DeviationFile(LAMMPS_NS::LAMMPS* lmp, Options options, bool appends)
+    : Pointers(lmp), options_(std::move(options)) {
+  if (comm->me != 0) return;
+  file_.reset(std::fopen(options_.out_file.c_str(), appends ? "a" : "w"));
+  if (file_ && std::ftell(file_.get()) <= 0) {
+    std::fprintf(file_.get(), "#%11s", "step");
+    for (const char* of : {"v", "f"}) {
+      for (const char* column : {"max", "min", "avg"}) {
+        std::fprintf(file_.get(), "%12s_devi_%s", column, of);
+      }
+    }
+    if (options_.atomic) std::fprintf(file_.get(), "%19s", "atm_devi_f(N)");
+    std::fputc('\n', file_.get());
+  }
+  flush();
+}
+
+void DeviationFile::write(const std::vector<std::vector<double>>& forces,
+                          std::vector<Virial> virials, double electronvolt) {
+  const double atoms = std::max<double>(atom->natoms, 1);
+  const double force_unit = electronvolt / force->angstrom;
+
+  std::vector<double> own(atom->nlocal);
+  double mine[] = {0, -std::numeric_limits<double>::infinity()}, my_sum = 0;
+  for (size_t i = 0; i < own.size(); ++i) {
+    own[i] = deviation(forces, 3 * i, 3, options_.relative, force_unit);
+    mine[0] = std::max(mine[0], own[i]);
+    mine[1] = std::max(mine[1], -own[i]);
+    my_sum += own[i];
+  }
+  double most[2], sum = 0;
+  MPI_Allreduce(mine, most, 2, MPI_DOUBLE, MPI_MAX, world);
+  MPI_Allreduce(&my_sum, &sum, 1, MPI_DOUBLE, MPI_SUM, world);
+
+  for (Virial& virial : virials) {
+    Virial share = virial;
+    for (double& part : share) part /= atoms;
+    MPI_Allreduce(share.data(), virial.data(), 9, MPI_DOUBLE, MPI_SUM, world);
+  }
+  Virial parts;
+  for (size_t k = 0; k < parts.size(); ++k) {
+    parts[k] = deviation(virials, k, 1, options_.relative_v, electronvolt);
+  }
+  const auto [least_part, most_part] = std::minmax_element(parts.begin(), parts.end());
+  const double squares = std::inner_product(parts.begin(), parts.end(), parts.begin(), 0.0);
+
+  std::vector<double> line{*most_part, *least_part, std::sqrt(squares / parts.size()),
+                           most[0],    -most[1],    sum / atoms};
+  if (options_.atomic) {
+    const std::vector<double> all = gather(own);
+    line.insert(line.end(), all.begin(), all.end());
+  }
+  if (comm->me != 0) return;
+  std::fprintf(file_.get(), "%12lld", static_cast<long long>(update->ntimestep));
+  for (const double value : line) std::fprintf(file_.get(), " %18.6e", value);
+  std::fputc('\n', file_.get());
+  flush();
+}
+
+std::vector<double> DeviationFile::gather(const std::vector<double>& own) const {
+  using Entry = std::array<double, 2>;
+  std::vector<Entry> mine(own.size());
+  for (size_t i = 0; i < own.size(); ++i) mine[i] = {static_cast<double>(atom->tag[i]), own[i]};
+  int count = static_cast<int>(2 * mine.size());
+  std::vector<int> counts(comm->nprocs), starts(comm->nprocs + 1);
+  MPI_Gather(&count, 1, MPI_INT, counts.data(), 1, MPI_INT, 0, world);
+  std::partial_sum(counts.begin(), counts.end(), starts.begin() + 1);
+  std::vector<Entry> all(starts.back() / 2);
+  MPI_Gatherv(mine.data(), count, MPI_DOUBLE, all.data(), counts.data(), starts.data(), MPI_DOUBLE,
+              0, world);
+  std::sort(all.begin(), all.end());
+  std::vector<double> values;
+  for (const Entry& entry : all) values.push_back(entry[1]);
+  return values;
+}
+
+void DeviationFile::flush() {
+  if (file_ && std::fflush(file_.get()) == 0 && !std::ferror(file_.get())) return;
+  throw std::runtime_error("cannot write " + options_.out_file + ": " + std::strerror(errno) +
+                           ". Give another out_file.");
+}
+
+}  // namespace tenon_lammps

@@ -1,0 +1,96 @@
+#include "tenon_files.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <sstream>
+
+extern char** environ;
+
+namespace tenon_lammps {
+namespace {
+
+// It starts with the length of its header, in 8 bytes, and that header is JSON.
+bool is_tenon_file(const std::string& file) {
+  char start[9] = {};
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream) {
+    throw std::runtime_error("cannot open the model " + file + ": " + std::strerror(errno) +
+                             ". Check its path, or its spelling if it is a keyword.");
+  }
+  stream.read(start, sizeof start);
+  return std::memcmp(start + 4, "\0\0\0\0{", 5) == 0;
+}
+
+// What a program prints. If it fails, that is the error.
+std::string output_of(std::vector<std::string> command) {
+  std::vector<char*> argv;
+  for (std::string& word : command) argv.push_back(word.data());
+  argv.push_back(nullptr);
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) throw std::runtime_error(std::strerror(errno));
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  // The script may be coming from standard input.
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+  pid_t child = 0;
+  const int failure = posix_spawnp(&child, argv[0], &actions, nullptr, argv.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  close(ends[1]);
+
+  std::string text;
+  char buffer[512];
+  for (ssize_t count; (count = read(ends[0], buffer, sizeof buffer)) != 0;) {
+    if (count > 0) text.append(buffer, count);
+    if (count < 0 && errno != EINTR) break;
+  }
+  close(ends[0]);
+  if (failure) throw std::runtime_error("cannot run " + command[0] + ": " + std::strerror(failure));
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  if (!text.empty() && text.back() == '\n') text.pop_back();
+  if (status == 0) return text;
+  throw std::runtime_error(
+      text.empty() ? "the conversion of " + command.back() + " ended early; see above." : text);
+}
+
+}  // namespace
+
+std::optional<Potential> open_as_it_is(const std::string& file, const Options& options) {
+  if (!is_tenon_file(file)) return {};
+  Potential potential(file, file);
+  if (options.tabulate && !potential.is_tabulated) return {};
+  if (!options.precision.empty() && options.precision != potential.precision) return {};
+  return potential;
+}
+
+std::string convert(const std::string& file, const Options& options) {
+  std::vector<std::string> flags;
+  if (options.tabulate) flags.push_back("--tabulate");
+  if (!options.precision.empty()) flags.insert(flags.end(), {"--precision", options.precision});
+
+  const char* converter = std::getenv("TENON_LAMMPS_CONVERTER");
+  if (!converter || !*converter) {
+    std::string command = "tenon convert";
+    for (const std::string& flag : flags) command += " " + flag;
+    const char* fault = is_tenon_file(file) ? " lacks the tables or the precision asked for."
+                                            : " is not a .tenon file.";
+    throw std::runtime_error(file + fault + " Run `" + command + " " + file +
+                             " converted.tenon`, and name that file here.");
+  }
+  std::vector<std::string> command;
+  std::istringstream lines(converter);
+  for (std::string line; std::getline(lines, line);) command.push_back(line);
+  command.insert(command.end(), flags.begin(), flags.end());
+  command.insert(command.end(), {"--", file});
+  return output_of(command);
+}
+
+}  // namespace tenon_lammps

@@ -1,0 +1,29 @@
+// The words of a `pair_style tenon` command.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tenon_lammps {
+
+// Each member but the first is the keyword of its name.
+struct Options {
+  std::vector<std::string> models;
+  std::string precision;
+  bool tabulate = false;
+
+  std::vector<double> fparam, aparam;
+  std::string fparam_from_compute, aparam_from_compute;
+
+  std::string out_file = "model_devi.out";
+  int64_t out_freq = 100;
+  bool atomic = false;
+  std::optional<double> relative, relative_v;
+};
+
+// The keywords in TENON_LAMMPS_KEYWORDS count as if they came first.
+Options parse_options(const std::vector<std::string>& words);
+
+}  // namespace tenon_lammps
