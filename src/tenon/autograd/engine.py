@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from tenon import _runtime
 from tenon.autograd.hooks import Retainer, run_hooks
@@ -38,6 +39,14 @@ def _fitted(grad: Tensor, layout: Layout, node: Node) -> Tensor:
     return grad if grad.dtype is layout.dtype else grad.to(layout.dtype)
 
 
+class Follower(Protocol):
+    """Works on leaves' gradients as one pass stores them. `Tensor._follower` makes it."""
+
+    def advance(self) -> None: ...
+
+    def finish(self) -> None: ...
+
+
 class Pass:
     """One backward pass. With `targets` it runs only the nodes that lead to them."""
 
@@ -47,6 +56,7 @@ class Pass:
         self.hooks_targets = True
         self.found: dict[Key, Tensor] = {}
         self._pending: dict[Key, Tensor] = {}
+        self._followers: dict[Callable[[Pass], Follower], Follower] = {}
         self._order = self._reachable(roots)
         self._active = set(self._order) if targets is None else self._leading_to(targets)
         edges = [*roots, *(edge for node in self._active for edge in node.edges)]
@@ -75,6 +85,10 @@ class Pass:
             return edge is not None
         return key_of(edge) in self.targets or (type(edge) is tuple and edge[0] in self._active)
 
+    def awaits(self, leaf: Tensor) -> bool:
+        """Whether more of the gradient of `leaf` may come."""
+        return self._awaited[id(leaf)] > 0
+
     def send(self, edge: Edge, grads: list[Tensor | None]) -> None:
         """Move the last of `grads` along `edge`, adding it to what went there before."""
         if edge is None or grads[-1] is None:
@@ -95,6 +109,10 @@ class Pass:
             self.found[id(leaf)] = holder[0]
         elif leaf._requires_grad:
             _store(leaf, holder)
+            if follow := leaf._follower:
+                if follow not in self._followers:
+                    self._followers[follow] = follow(self)
+                self._followers[follow].advance()
 
     def run(self, retain_graph: bool) -> None:
         while self._order:
@@ -112,6 +130,8 @@ class Pass:
                 node.release()
             for edge in reversed(node.edges):
                 self.send(edge, results)
+        for follow in list(self._followers):
+            self._followers.pop(follow).finish()
 
     def _through(self, node: Node, grads: list[Tensor | None]) -> list[Tensor | None]:
         wanted = [self._wants(edge) for edge in node.edges]

@@ -20,6 +20,7 @@ from tenon.core.shapes import Shape, Size, wrap_axis
 from tenon.core.tracing import current
 
 if TYPE_CHECKING:
+    from tenon.autograd.engine import Follower, Pass
     from tenon.dispatch.tape import Node
 
 _CPU = Device("cpu")
@@ -34,6 +35,7 @@ class Tensor(Methods):
     _grad: Tensor | None = None
     _retains_grad = False
     _hooks: dict[object, Callable[[Tensor], Any]] | None = None
+    _follower: Callable[[Pass], Follower] | None = None
     # What this tensor was before its shape was changed in place. Older views look into that.
     _former: Tensor | None = None
     _marked_onednn = False
