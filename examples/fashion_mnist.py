@@ -1,6 +1,7 @@
 """Train ResNet-18 or MobileNetV2 on Fashion-MNIST.
 
 The data set is Zalando Research's. On Debian or Ubuntu: apt install dataset-fashion-mnist
+Under `mpirun -n N`, the ranks share each batch.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 import tenon as tn
+from tenon.distributed import DataParallel, all_reduce, broadcast, rank, size
 
 DATA = Path("/usr/share/datasets/fashion-mnist")
 TRAINING_IMAGES = 60_000
@@ -54,7 +56,7 @@ RECIPES = {
 }
 
 
-def read_idx(folder: Path, name: str, rank: int) -> NDArray[np.uint8]:
+def read_idx(folder: Path, name: str, axes: int) -> NDArray[np.uint8]:
     """The array of bytes in an IDX file, compressed or not."""
     path = next((p for p in (folder / f"{name}.gz", folder / name) if p.is_file()), None)
     if path is None:
@@ -65,8 +67,8 @@ def read_idx(folder: Path, name: str, rank: int) -> NDArray[np.uint8]:
     try:
         data = path.read_bytes()
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
-        shape = np.frombuffer(data, ">u4", rank, offset=4)
-        return np.frombuffer(data, np.uint8, offset=4 + 4 * rank).reshape(shape)
+        shape = np.frombuffer(data, ">u4", axes, offset=4)
+        return np.frombuffer(data, np.uint8, offset=4 + 4 * axes).reshape(shape)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         sys.exit(f"{path} is not a whole IDX file ({error}). Get it again.")
 
@@ -83,6 +85,7 @@ class Trainer:
 
     def __init__(self, framework: ModuleType, model: Any, recipe: Recipe, data: Split) -> None:
         self.framework, self.model, self.recipe, self.data = framework, model, recipe, data
+        self.parallel = DataParallel(model) if framework is tn else model
         self.optimizer = framework.optim.AdamW(model.parameters(), weight_decay=recipe.weight_decay)
         self.scheduler = framework.optim.lr_scheduler.OneCycleLR(
             self.optimizer, recipe.peak_rate, total_steps=recipe.steps, pct_start=0.15
@@ -91,11 +94,11 @@ class Trainer:
         self.losses: list[float] = []
 
     def next_batch(self) -> list[Any]:
-        """The batch follows from the seed and the step alone, so a resumed run gets the same."""
-        count, size = len(self.data[0]), self.recipe.batch_size
-        epoch, position = divmod(len(self.losses), max(1, count // size))
+        """This rank's share of a batch, which follows from the seed and the step alone."""
+        count, length = len(self.data[0]), self.recipe.batch_size
+        epoch, position = divmod(len(self.losses), max(1, count // length))
         order = np.random.default_rng([self.recipe.seed, epoch]).permutation(count)
-        rows = order[position * size : (position + 1) * size]
+        rows = order[position * length : (position + 1) * length][rank() :: size()]
         return [self.framework.tensor(array[rows]) for array in self.data]
 
     def step(self) -> None:
@@ -105,21 +108,20 @@ class Trainer:
         for norm in self.norms:
             norm.momentum = 0.1 if self.losses else 1.0
         self.optimizer.zero_grad()
-        loss = self.framework.nn.functional.cross_entropy(self.model(images), labels)
+        loss = self.framework.nn.functional.cross_entropy(self.parallel(images), labels)
         loss.backward()
         self.optimizer.step()
         self.scheduler.step()
-        self.losses.append(loss.item())
+        self.losses.append(all_reduce(loss.item(), "mean"))
 
     def accuracy(self, data: Split) -> float:
-        images, labels = data
+        (images, labels), right = data, 0
         self.model.eval()
         with self.framework.no_grad():
-            guesses = [
-                self.model(self.framework.tensor(images[first : first + 250])).argmax(1).numpy()
-                for first in range(0, len(images), 250)
-            ]
-        return float(np.mean(np.concatenate(guesses) == labels))
+            for first in range(0, len(images), 250)[rank() :: size()]:
+                guesses = self.model(self.framework.tensor(images[first : first + 250])).argmax(1)
+                right += int(np.sum(guesses.numpy() == labels[first : first + 250]))
+        return all_reduce(right) / len(images)
 
 
 def save_checkpoint(trainer: Trainer, path: Path) -> None:
@@ -136,7 +138,8 @@ def save_checkpoint(trainer: Trainer, path: Path) -> None:
 
 
 def load_checkpoint(trainer: Trainer, path: Path) -> None:
-    checkpoint = tn.load(path)
+    """Only rank 0 needs the file."""
+    checkpoint = broadcast(tn.load(path) if rank() == 0 else {})
     if checkpoint.get("recipe") != asdict(trainer.recipe):
         sys.exit(
             f"{path} is from a run with other settings: {checkpoint.get('recipe')}. "
@@ -175,7 +178,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--epochs", type=positive, help="default: 2 for ResNet, 3 for MobileNetV2")
     length.add_argument("--steps", type=positive, help="fit the schedule into this many batches")
-    parser.add_argument("--batch-size", type=positive, default=Recipe.batch_size)
+    parser.add_argument(
+        "--batch-size", type=positive, default=Recipe.batch_size, help="of all ranks"
+    )
     parser.add_argument("--rate", type=float, help="the peak learning rate")
     parser.add_argument("--test-images", type=positive, help="test on only this many")
     parser.add_argument("--data", type=Path, default=DATA, help="default: %(default)s")
@@ -187,6 +192,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = parse(argv)
+    if options.batch_size % size():
+        sys.exit(f"{size()} ranks cannot share a batch of {options.batch_size}. Set --batch-size.")
     usual = RECIPES[options.model]
     epochs = options.epochs or usual.steps // EPOCH
     recipe = replace(
@@ -200,24 +207,28 @@ def main(argv: Sequence[str] | None = None) -> None:
     trainer = Trainer(tn, recipe.network(tn.vision), recipe, read_split(options.data, "train"))
 
     out = options.out or Path("runs", f"fashion-mnist-{recipe.model}")
-    out.mkdir(parents=True, exist_ok=True)
-    checkpoint = out / "checkpoint.safetensors"
-    if options.resume and checkpoint.exists():
+    checkpoint, leads = out / "checkpoint.safetensors", rank() == 0
+    if leads:
+        out.mkdir(parents=True, exist_ok=True)
+    if options.resume and broadcast(checkpoint.exists()):
         load_checkpoint(trainer, checkpoint)
-    elif options.resume:
+    elif options.resume and leads:
         print(f"{out} has no checkpoint yet. Starting from the first step.")
 
     start, done = time.perf_counter(), len(trainer.losses)
-    with tqdm(range(done + 1, recipe.steps + 1), initial=done, total=recipe.steps) as progress:
+    steps = range(done + 1, recipe.steps + 1)
+    with tqdm(steps, initial=done, total=recipe.steps, disable=not leads) as progress:
         for step in progress:
             trainer.step()
             progress.set_postfix(loss=f"{np.mean(trainer.losses[-20:]):.3f}", refresh=False)
-            if step % options.save_every == 0 or step == recipe.steps:
+            if leads and (step % options.save_every == 0 or step == recipe.steps):
                 save_checkpoint(trainer, checkpoint)
                 save_curve(trainer.losses, recipe.model, out)
     seconds = time.perf_counter() - start
 
     result = f"{recipe.model}: test accuracy {trainer.accuracy(test):.2%}"
+    if not leads:
+        return
     save_curve(trainer.losses, result, out)
     print(f"{result} on {len(test[0])} images. {recipe.steps - done} steps took {seconds:.0f} s.")
     print(f"The checkpoint, loss.csv and loss.png are in {out}.")

@@ -80,7 +80,8 @@ _LAZY = {
     "export": "io.model_file",
     "compile": "inference.compiled",
 } | dict.fromkeys(
-    ["autograd", "cuda", "inference", "nn", "optim", "testing", "utils", "vision"], ""
+    ["autograd", "cuda", "distributed", "inference", "nn", "optim", "testing", "utils", "vision"],
+    "",
 )
 
 if _typing.TYPE_CHECKING:
@@ -89,7 +90,7 @@ if _typing.TYPE_CHECKING:
     from tenon.io import load, save
     from tenon.io.model_file import export
 
-    from . import autograd, cuda, inference, nn, optim, testing, utils, vision
+    from . import autograd, cuda, distributed, inference, nn, optim, testing, utils, vision
 else:
 
     def __getattr__(name):
@@ -119,7 +120,7 @@ __all__ = [  # noqa: RUF022
     "op", "load_plugin",
     "TenonError", "ArgumentError", "ShapeError", "DTypeError", "AutogradError", "MismatchError",
     "TraceError", "ModelFileError", "PluginError",
-    "autograd", "cuda", "nn", "optim", "testing", "utils", "vision",
+    "autograd", "cuda", "distributed", "nn", "optim", "testing", "utils", "vision",
 ]
 # fmt: on
 __all__ += _ops.__all__

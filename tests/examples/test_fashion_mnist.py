@@ -8,6 +8,7 @@ from PIL import Image
 import tenon as tn
 from examples import fashion_mnist
 from tests import needs
+from tests.distributed.launching import mpirun
 
 
 def train(out, *options):
@@ -49,6 +50,29 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch):
         np.testing.assert_array_equal(broken["model"][key].numpy(), value.numpy())
     with pytest.raises(SystemExit, match="other settings"):
         train(tmp_path / "broken", *options, "--resume", "--rate", "0.1")
+
+
+FAILING_RANK = """
+from examples.fashion_mnist import Trainer, main, rank
+step = Trainer.step
+Trainer.step = lambda self: 1 / 0 if (rank(), len(self.losses)) == (1, 3) else step(self)
+main()
+"""
+
+
+def test_a_run_that_one_rank_ended_resumes_on_another_number_of_ranks(tmp_path):
+    options = ["--model", "mobilenet_v2", "--batch-size", "8", "--test-images", "8", "--steps", "8"]
+    options += ["--data", needs.fashion_mnist(), "--out", tmp_path, "--save-every", "2", "--resume"]
+    job = mpirun(2, "-c", FAILING_RANK, *options)
+    assert job.returncode != 0
+    assert "ZeroDivisionError" in job.stderr
+    assert job.stdout.count("no checkpoint yet") == 1
+    saved = tn.load(tmp_path / "checkpoint.safetensors")["losses"].tolist()
+    assert len(saved) == 2
+
+    fashion_mnist.main(list(map(str, options)))
+    losses = tn.load(tmp_path / "checkpoint.safetensors")["losses"].tolist()
+    assert (losses[:2], len(losses)) == (saved, 8)
 
 
 def test_missing_or_cut_data_is_explained(tmp_path):

@@ -1,0 +1,32 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.needs import unavailable
+
+ROOT = Path(__file__).parents[2]
+
+
+def mpirun(ranks, *arguments, **variables):
+    """Run Python on some ranks. A variable that is None is unset."""
+    launcher = shutil.which("mpirun", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    if not launcher:
+        unavailable("mpirun is not installed")
+    environment = {k: v for k, v in (os.environ | variables).items() if v is not None}
+    command = [launcher, "-n", str(ranks), sys.executable, *map(str, arguments)]
+    with subprocess.Popen(
+        command,
+        cwd=ROOT,
+        env=environment,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    ) as process:
+        try:
+            out, errors = process.communicate(timeout=240)
+        finally:
+            # The launcher passes this signal on to its ranks, which a kill would leave running.
+            process.terminate()
+    return subprocess.CompletedProcess(command, process.returncode, out, errors)
