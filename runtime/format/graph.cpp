@@ -19,6 +19,7 @@ constexpr struct {
     {"cumprod", "exclusive", 0},       {"cumprod", "reverse", 0},
     {"conv", "training", 0},           {"fused_conv", "training", 0},
     {"conv_transpose", "training", 0}, {"conv_weight_gradient", "training", 0},
+    {"attention", "mask_replaces", 0}, {"attention", "zero_nans", 0},
 };
 
 template <class Enum>

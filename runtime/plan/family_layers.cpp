@@ -26,8 +26,9 @@ void check_epilogue(const Signature& s, int64_t channels) {
   const Layout& y = s.outputs[0];
   if (s.inputs.size() > 2) need_form(s.inputs[2], y.dtype, {channels});
   if (s.inputs.size() > 3) need_form(s.inputs[3], y.dtype, y.shape);
-  need(!s.op.starts_with("fused") || is_among(s.text("activation"), "none relu relu6"),
-       "'none', 'relu' or 'relu6' as its activation");
+  if (!s.op.starts_with("fused") || is_among(s.text("activation"), "none relu relu6")) return;
+  need(s.op == "fused_linear" && is_among(s.text("activation"), "tanh gelu gelu_tanh"),
+       "'none', 'relu' or 'relu6' as its activation, or after a product 'tanh' or a GELU");
 }
 
 const Dims& window_numbers(const Signature& s, const char* name, int axes, int64_t least) {

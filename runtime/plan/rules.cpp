@@ -74,7 +74,7 @@ constexpr Rule kRules[]{
   {"matmul", "", {2}, {1}, kNumbers, matmul},
   {"linear", "", {2, 3}, {1}, kFloats, linear},
   {"fused_linear", "activation threshold", {2, 4}, {1}, kFloats, linear},
-  {"attention", "scale", {3, 4}, {1}, kFloats, attention},
+  {"attention", "scale mask_replaces zero_nans", {3, 4}, {1}, kFloats, attention},
   {"conv conv_transpose", kConvWindow, {2, 3}, {1}, kFloats, convolution},
   {"conv_weight_gradient", kConvWindow, {2}, {1}, kFloats, convolution},
   {"fused_conv", "stride padding dilation groups training activation threshold", {2, 4}, {1},

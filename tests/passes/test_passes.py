@@ -129,7 +129,7 @@ def test_attention(dtype):
     assert kernels(lambda q, k, v, m: (q @ k.mT / 3 + m).softmax(-1) @ v, q, k, v, mask) == [
         "attention"
     ]
-    assert kernels(F.scaled_dot_product_attention, q, k, v) == ["mul", "attention"]
+    assert kernels(F.scaled_dot_product_attention, q, k, v) == ["attention"]
     assert "attention" not in kernels(lambda q, k, v: (q @ k.mT).softmax(-2) @ v, q, k, v)
 
 

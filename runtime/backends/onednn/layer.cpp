@@ -113,6 +113,12 @@ dnnl::primitive_attr fused_attributes(const Signature& signature, const Descript
     steps.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
   } else if (activation == "relu6") {
     steps.append_eltwise(dnnl::algorithm::eltwise_clip, 0, signature.number<float>("threshold"));
+  } else if (activation == "tanh") {
+    steps.append_eltwise(dnnl::algorithm::eltwise_tanh, 0, 0);
+  } else if (activation == "gelu") {
+    steps.append_eltwise(dnnl::algorithm::eltwise_gelu_erf, 0, 0);
+  } else if (activation == "gelu_tanh") {
+    steps.append_eltwise(dnnl::algorithm::eltwise_gelu_tanh, 0, 0);
   }
   return attributes(steps);
 }

@@ -6,7 +6,7 @@
 // What convolutions and linear layers share. Their inputs are (x, weight, [bias], [residual]).
 namespace tenon::onednn {
 
-// "none", "relu" or "relu6".
+// "none", "relu" or "relu6", and for a linear layer also "tanh", "gelu" or "gelu_tanh".
 std::string activation_of(const Signature& signature);
 
 PackedForm packed_form(const Layout& weight, const Descriptor& packed, std::string_view packer);

@@ -1,9 +1,14 @@
+#include <algorithm>
 #include <numeric>
 
 #include "backends/onednn/layer.h"
 
 namespace tenon::onednn {
 namespace {
+
+// From these on, the native kernel on packed weights is as fast, and needs no new code for a new
+// number of rows.
+constexpr int64_t kManyRows = 5, kWideLayer = 256;
 
 Signature linear_layouts(Signature s) {
   const Layout weight = compact(s.inputs[1]);
@@ -20,6 +25,10 @@ Descriptor describe_rows(const Layout& layout) {
 Kernel prepare_linear(const Signature& s) {
   const Layout& weight = s.inputs[1];
   require_large_product(s, weight.shape[1]);
+  require_gain(s,
+               weight.dtype != DType::f32 || s.inputs[0].shape[0] < kManyRows ||
+                   std::ranges::min(weight.shape) < kWideLayer,
+               "the native kernel is as fast on a layer this wide, for any number of rows");
   const Descriptor output = describe_rows(s.outputs[0]);
   const dnnl::inner_product_forward::primitive_desc descriptor(
       engine(), dnnl::prop_kind::forward_inference, describe_rows(s.inputs[0]), any_order(weight),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,25 @@ from tenon.dispatch.op import TABLE
 from tenon.dispatch.primitive import Primitive, fused, primitive
 from tenon.dispatch.samples import Sample, data
 from tenon.dispatch.verify import largest
-from tenon.ops.activations import relu, relu6
+from tenon.ops.activations import gelu, relu, relu6
+from tenon.ops.comparison import where
 from tenon.ops.convolution import _conv, _conv_rule
 from tenon.ops.probabilities import _softmax
 from tenon.ops.products import _linear, _matmul
 from tenon.ops.rules import elementwise, largest_product
 
 _ENDINGS = [("none", 0.0), ("relu", 0.0), ("relu6", 2.5)]
+# Only a product may end in these.
+_CURVES = [("tanh", 0.0), ("gelu", 0.0), ("gelu_tanh", 0.0)]
 
 
 def _finished(y: Tensor, residual: Tensor | None, activation: str, threshold: float) -> Tensor:
     y = y if residual is None else y + residual
-    return {"none": y, "relu": relu(y), "relu6": relu6(y, threshold)}[activation]
+    if activation.startswith("gelu"):
+        return gelu(y, "tanh" if activation == "gelu_tanh" else "none")
+    if activation == "relu6":
+        return relu6(y, threshold)
+    return y if activation == "none" else relu(y) if activation == "relu" else y.tanh()
 
 
 @fused(
@@ -66,9 +74,9 @@ def _fused_conv(
     label="linear",
     terms=largest_product,
     samples=[
-        Sample(data(17, 45), data(35, 45), data(35), residual, activation=name, threshold=threshold)
-        for name, threshold in _ENDINGS
-        for residual in (None, data(17, 35))
+        Sample(data(rows, 45), data(35, 45), data(35), added, activation=name, threshold=threshold)
+        for name, threshold in _ENDINGS + _CURVES
+        for rows, added in [(3, None), (17, data(17, 35))]
     ],
 )
 def _fused_linear(
@@ -83,20 +91,44 @@ def _fused_linear(
     return _finished(_linear(x, weight, bias), residual, activation, threshold)
 
 
+def attention_order(queries: Sequence[int]) -> Shape:
+    """The memory order of attention's result: that of the queries, with the features innermost."""
+    last = len(queries) - 1
+    return (*(axis for axis in queries if axis != last), last)
+
+
+def _attention_rule(q: Layout, k: Layout, v: Layout, *_: Layout, **__: Any) -> Layout:
+    order = None if q.is_broadcast() else attention_order(q.order())
+    return dense(q.dtype, (*q.shape[:-1], v.shape[-1]), order)
+
+
 @fused(
-    lambda q, k, v, *_, scale: dense(q.dtype, (*q.shape[:-1], v.shape[-1])),
+    _attention_rule,
     dtypes=FLOATS,
-    terms=lambda q, k, v, *_, scale: largest(v),
+    terms=lambda q, k, v, *_, **__: largest(v),
     samples=[
         Sample(data(2, 3, 7, 8), data(2, 3, 9, 8), data(2, 3, 9, 5), scale=0.25),
-        Sample(data(150, 8), data(70, 8), data(70, 20), data(150, 70), scale=0.25),
+        Sample(data(2, 1, 19), data(2, 9, 19), data(2, 9, 16), scale=0.25, zero_nans=True),
+        Sample(data(70, 8), data(150, 8), data(150, 20), data(70, 150), scale=0.25),
+        Sample(data(5, 3), data(4, 3), data(4, 2), data(5, 4), scale=2.0, mask_replaces=True),
     ],
 )
 def _attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, *, scale: float
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    *,
+    scale: float,
+    mask_replaces: bool = False,
+    zero_nans: bool = False,
 ) -> Tensor:
+    """The mask is added to the scores, or replaces them where it is not zero."""
     scores = _matmul(q, k.mT) * scale
-    return _matmul(_softmax(scores if mask is None else scores + mask, q.ndim - 1), v)
+    if mask is not None:
+        scores = where(mask != 0, mask, scores) if mask_replaces else scores + mask
+    weights = _softmax(scores, q.ndim - 1)
+    return _matmul(where(weights.isnan(), 0, weights) if zero_nans else weights, v)
 
 
 # An elementwise op has at most one attribute, which a group holds as a float.

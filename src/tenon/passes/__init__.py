@@ -10,7 +10,10 @@ from tenon.passes.fold_batch_norm import fold_batch_norm
 from tenon.passes.fold_constants import fold_constants
 from tenon.passes.fuse_attention import fuse_attention
 from tenon.passes.fuse_epilogues import fuse_epilogues
+from tenon.passes.fuse_gelu import fuse_gelu
+from tenon.passes.fuse_layer_norm import fuse_layer_norm
 from tenon.passes.group_elementwise import group_elementwise
+from tenon.passes.merge_products import merge_products
 from tenon.passes.simplify import simplify
 
 # In the order in which they run.
@@ -21,8 +24,11 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
         simplify,
         eliminate_common_subexpressions,
         fold_batch_norm,
+        fuse_layer_norm,
+        fuse_gelu,
         fuse_attention,
         fuse_epilogues,
+        merge_products,
         group_elementwise,
         fold_constants,
     )

@@ -1,4 +1,5 @@
 import dataclasses
+import math
 from typing import Any
 
 from tenon.core.symbols import same
@@ -10,11 +11,12 @@ _LAYERS = ("conv", "linear", "fused_conv", "fused_linear")
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
-    """Let a convolution or a product add its bias and a residual, and apply relu or relu6.
+    """Let a convolution or a product add its bias and a residual, and apply an activation.
 
-    Before: `relu(conv(x, w) + r)`. After: `fused_conv(x, w, 0, r, activation="relu")`. A product
-    with a constant matrix becomes `linear`, whose weights are packed. It must not fire if a value
-    on the way has another use, or if the sum broadcasts other than a bias does or has an `alpha`.
+    Before: `relu(conv(x, w) + r)`. After: `fused_conv(x, w, 0, r, activation="relu")`. Both take
+    relu and relu6, and a product also tanh and GELU. A product with a constant matrix becomes
+    `linear`, whose weights are packed. It must not fire if a value on the way has another use, or
+    if the sum broadcasts other than a bias does or has an `alpha`.
     """
     return rewrite(graph, _rule)
 
@@ -23,15 +25,36 @@ def _rule(rewriter: Rewriter, node: Node) -> object:
     name, y = node.op.name, node.output
     if not y.dtype.is_floating_point:
         return False
-    if name == "matmul" and len(y.shape) == 2 and rewriter.is_constant(node.inputs[1]):
-        weight = rewriter.derive(f"{y.name}.weight", lambda b: b.T, node.inputs[1])
-        return rewriter.emit("linear", [node.inputs[0], weight], y)
+    if name == "matmul" and rewriter.is_constant(node.inputs[1]):
+        return _as_linear(rewriter, node)
+    if name in ("tanh", "gelu") and (layer := _open_layer(rewriter, node.inputs[0])):
+        ending = "gelu_tanh" if node.attributes.get("approximate") == "tanh" else name
+        is_linear = layer.op.name.endswith("linear")
+        return is_linear and _emit(rewriter, layer, layer.inputs, y, activation=ending)
     if name in ("relu", "relu6") and (layer := _open_layer(rewriter, node.inputs[0])):
         threshold = float(node.attributes.get("threshold", 0))
         return _emit(rewriter, layer, layer.inputs, y, activation=name, threshold=threshold)
     if name == "add" and node.attributes["alpha"] == 1:
         return any(_add(rewriter, a, b, y) for a, b in (node.inputs, node.inputs[::-1]))
     return False
+
+
+def _as_linear(rewriter: Rewriter, product: Node) -> object:
+    (x, matrix), y = product.inputs, product.output
+    if math.prod(matrix.shape[:-2]) != 1:
+        return False
+    weight = rewriter.derive(f"{y.name}.weight", lambda b: b.reshape(b.shape[-2:]).T, matrix)
+    if len(y.shape) == 2:
+        return rewriter.emit("linear", [x, weight], y)
+
+    def rows(value: Value, role: str) -> Value:
+        shape = math.prod(value.shape[:-1]), value.shape[-1]
+        return Value(f"{y.name}.{role}", y.dtype, shape, (0, 1))
+
+    flat = rows(x, "inputs")
+    rewriter.emit("reshape", [x], flat, shape=flat.shape)
+    result = rewriter.emit("linear", [flat, weight], rows(y, "rows"))
+    return rewriter.emit("reshape", [result], y, shape=y.shape)
 
 
 def _open_layer(rewriter: Rewriter, value: Value) -> Node | None:
@@ -56,6 +79,7 @@ def _add(rewriter: Rewriter, x: Value, other: Value, y: Value) -> object:
         return False
     channels = layer.inputs[1].shape[0]
     vector = (channels, *[1] * (len(layer.output.shape) - 2))
+    vector = (*[1] * (len(other.shape) - len(vector)), *vector)
     if len(layer.inputs) == 2 and same(other.shape, vector):
         bias = rewriter.derive(f"{y.name}.bias", lambda b: b.flatten(), other)
         return _emit(rewriter, layer, (*layer.inputs, bias), y)

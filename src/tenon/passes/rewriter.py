@@ -36,6 +36,10 @@ class Rewriter:
         """As `maker`, but only if the node that is being rewritten alone needs the value."""
         return self.maker(value, *ops) if self._uses[value] <= 1 else None
 
+    def uses(self, value: Value) -> int:
+        """How many operands and results of the graph are `value`."""
+        return self._uses[value]
+
     def is_constant(self, value: Value) -> bool:
         """Whether it depends on no input, and on no size of one."""
         return value in self._steady

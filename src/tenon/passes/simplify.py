@@ -7,7 +7,8 @@ def simplify(graph: Graph) -> Graph:
     """Drop the copies and views that change nothing, which in-place ops and autograd leave.
 
     Before: `c = reshape(reshape(copy(a)))`, in the shape of `a`. After: `a` for `c`.
-    A copy that changes the dtype or the memory order, or that gathers a view, stays.
+    A copy that changes the dtype or the memory order, or that gathers a view, stays. One that only
+    lets a reshape follow a permute goes: the reshape copies by itself if the strides then need it.
     """
     return rewrite(graph, _rule)
 
@@ -25,6 +26,11 @@ def _rule(rewriter: Rewriter, node: Node) -> object:
     if name == "copy":
         is_plain = not rewriter.maker(x, "slice", "expand", "diagonal")
         return is_plain and (x.dtype, x.order) == (y.dtype, y.order) and rewriter.alias(y, x)
+    if name == "reshape" and (copy := rewriter.absorbable(x, "copy")):
+        (source,) = copy.inputs
+        is_reordering = source.dtype is y.dtype and rewriter.maker(source, "permute")
+        if is_reordering and not rewriter.is_constant(source):
+            return rewriter.emit("reshape", [source], y, **node.attributes)
     if name == "reshape" and (inner := rewriter.maker(x, "reshape")):
         x = inner.inputs[0]
         if not same(x.shape, y.shape):

@@ -113,18 +113,6 @@ void power_body(const Loop& loop, const Streams& operands, std::byte* out, int64
 }
 
 template <class V>
-V gelu(V x) {
-  return constant<V>(0.5) * x * (1 + erf(x * constant<V>(std::numbers::sqrt2 / 2)));
-}
-
-// (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
-template <class V>
-V gelu_tanh(V x) {
-  constexpr double slope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x * sigmoid(x * (constant<V>(slope) + constant<V>(slope * 0.044715) * x * x));
-}
-
-template <class V>
 Bits<V> is_valid_shift(V count) {
   return (count & ~63) == 0;
 }

@@ -32,7 +32,7 @@ template <class T>
 struct Activation {
   Activation() = default;
   explicit Activation(const Signature& s) {
-    if (!s.attributes.contains("activation") || s.text("activation") == "none") return;
+    if (!s.attributes.contains("activation") || !s.text("activation").starts_with("relu")) return;
     low = 0;
     if (s.text("activation") == "relu6") high = s.number<T>("threshold");
   }

@@ -15,11 +15,7 @@ constexpr int64_t kLongestFloatSum = 1 << 14;
 // Costs count vector multiplications. Less than this is not worth a thread.
 constexpr int64_t kThreadCost = 8192;
 
-constexpr auto kConsecutive = [] {
-  std::array<int64_t, kRowBlock> offsets;
-  for (int64_t i = 0; i < kRowBlock; ++i) offsets[i] = i;
-  return offsets;
-}();
+constexpr auto kConsecutive = spaced<kRowBlock>(1);
 
 // The offsets of a stretch of a nest, kept while the same stretch is asked for.
 template <int64_t Capacity>
@@ -34,12 +30,6 @@ class OffsetTable {
  private:
   int64_t first_ = 0, count_ = 0, offsets_[Capacity];
 };
-
-// The size of the fewest equal blocks, in whole units and of at most `limit`, that cover `size`.
-int64_t even_block(int64_t size, int64_t limit, int64_t unit = 1) {
-  const int64_t units = std::max<int64_t>(ceil_div(size, unit), 1);
-  return ceil_div(units, ceil_div(units, limit / unit)) * unit;
-}
 
 template <class T>
 const T* advanced(const T* optional, int64_t offset) {
@@ -154,7 +144,7 @@ class Gemm<T>::Worker {
   T *const packed_left_, *const packed_right_;
   OffsetTable<kDepthBlock> left_depth_, right_depth_;
   OffsetTable<kRowBlock> left_rows_, out_rows_;
-  OffsetTable<kTileVectors * kLanes<T>> columns_;
+  OffsetTable<kPanelWidth<T>> columns_;
 };
 
 template <class T>
@@ -220,7 +210,7 @@ void Gemm<T>::choose_blocks() {
                 columns > kLanes<T>;
   // Long rows that are read in place are streams, and a prefetcher follows only so many.
   depth_block_ = even_block(depth, !packs_right_ && right_pitch > 2048 ? 16 : kDepthBlock);
-  panel_width_ = even_block(columns, kTileVectors * kLanes<T>, kLanes<T>);
+  panel_width_ = even_block(columns, kPanelWidth<T>, kLanes<T>);
   column_block_ = even_block(columns, kRightBlockBytes / sizeof(T) / depth_block_, panel_width_);
 
   const int64_t width =

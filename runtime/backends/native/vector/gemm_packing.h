@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <utility>
 
@@ -30,6 +31,14 @@ inline bool is_run(Offsets offsets) {
   int64_t gaps = 0;
   for (size_t i = 1; i < offsets.size(); ++i) gaps |= offsets[i] - offsets[i - 1] - 1;
   return gaps == 0;
+}
+
+// The offsets of elements that lie `step` apart.
+template <int64_t Count>
+constexpr std::array<int64_t, Count> spaced(int64_t step) {
+  std::array<int64_t, Count> offsets;
+  for (int64_t i = 0; i < Count; ++i) offsets[i] = i * step;
+  return offsets;
 }
 
 // Fills one vector's width of a panel, whose elements lie apart.
@@ -73,6 +82,24 @@ void pack(const T* from, Offsets across, Offsets depth, T* to, int64_t pitch) {
   } else {
     for (int64_t j = 0; j < width; j += kLanes<T>) {
       pack(from, across.subspan(j, std::min<int64_t>(kLanes<T>, width - j)), depth, to + j, pitch);
+    }
+  }
+}
+
+struct Axis {
+  int64_t size, step;
+};
+
+// As `pack`, for evenly spaced rows and columns.
+template <class T>
+void pack_matrix(const T* from, Axis rows, Axis columns, T* to, int64_t pitch) {
+  constexpr int64_t kSide = 64;
+  const auto down = spaced<kSide>(rows.step), across = spaced<kSide>(columns.step);
+  for (int64_t i = 0; i < rows.size; i += kSide) {
+    for (int64_t j = 0; j < columns.size; j += kSide) {
+      pack(from + i * rows.step + j * columns.step,
+           Offsets(across).first(std::min(kSide, columns.size - j)),
+           Offsets(down).first(std::min(kSide, rows.size - i)), to + i * pitch + j, pitch);
     }
   }
 }

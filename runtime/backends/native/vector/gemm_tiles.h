@@ -1,5 +1,5 @@
-// The innermost loops of the matrix product. They find elements through tables of offsets, so the
-// same code reads packed panels, strided matrices and the patches of a convolution.
+// The innermost loops of the matrix product. They find elements through tables of offsets or by
+// strides, so the same code reads packed panels, strided matrices and the patches of a convolution.
 #pragma once
 
 #include <array>
@@ -11,21 +11,33 @@ namespace tenon::TENON_ISA {
 
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = kVectorRegisters / 8;
+template <class T>
+constexpr int64_t kPanelWidth = kTileVectors * kLanes<T>;
+
+// Stands for a table of evenly spaced offsets.
+struct Stride {
+  int64_t operator[](int64_t index) const { return index * step; }
+
+  int64_t step;
+};
 
 // out[out_rows[i] + j] = activation(bias[j] + addend[out_rows[i] + j] + the sum over k of
 // left[left_rows[i] + left_depth[k]] * right[right_depth[k] + j]). `right` is read in whole
 // vectors.
-template <class T>
+template <class T, class Table = const int64_t*>
 struct Tile {
   const T *left, *right, *bias, *addend;
   T* out;
-  const int64_t *left_rows, *left_depth, *right_depth, *out_rows;
+  Table left_rows, left_depth, right_depth, out_rows;
   int64_t depth, columns;
   Activation<T> activation;
+  // With strides, step k also fetches ahead[ahead_depth[k]] into the second-level cache.
+  const T* ahead;
+  Table ahead_depth;
 };
 
-template <class T, int Rows, int Vectors>
-void multiply_tile(const Tile<T>& tile) {
+template <class T, int Rows, int Vectors, class Table>
+void multiply_tile(const Tile<T, Table>& tile) {
   constexpr int kLast = Vectors - 1;
   const T* rows[Rows];
   Vector<T> sums[Rows][Vectors];
@@ -41,6 +53,9 @@ void multiply_tile(const Tile<T>& tile) {
   for (int64_t k = 0; k < tile.depth; ++k) {
     const T* right = tile.right + tile.right_depth[k];
     const int64_t offset = tile.left_depth[k];
+    if constexpr (std::is_same_v<Table, Stride>) {
+      __builtin_prefetch(tile.ahead + tile.ahead_depth[k], 0, 2);
+    }
 #pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i) {
 #pragma GCC unroll 8
@@ -48,7 +63,7 @@ void multiply_tile(const Tile<T>& tile) {
     }
   }
 
-  const Tile<T> last = tile;  // A local copy, which the stores cannot alias.
+  const auto last = tile;  // A local copy, which the stores cannot alias.
   const int64_t tail = last.columns - kLast * kLanes<T>;
   const auto read = [&](const T* from, int j) __attribute__((always_inline)) {
     return j < kLast ? load(from + j * kLanes<T>) : load_up_to(from + j * kLanes<T>, tail);
@@ -75,12 +90,34 @@ void multiply_tile(const Tile<T>& tile) {
 }
 
 // Multiplies a tile of `rows` rows.
-template <class T>
-void multiply_tile(const Tile<T>& tile, int64_t rows) {
+template <class T, class Table>
+void multiply_tile(const Tile<T, Table>& tile, int64_t rows) {
   static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
-    return std::array{&multiply_tile<T, I / kTileVectors + 1, I % kTileVectors + 1>...};
+    return std::array{&multiply_tile<T, I / kTileVectors + 1, I % kTileVectors + 1, Table>...};
   }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
   kernels[(rows - 1) * kTileVectors + (tile.columns - 1) / kLanes<T>](tile);
+}
+
+// Multiplies any number of rows by one panel, in tiles of even heights: one or two rows left for
+// last would not keep the multipliers busy. Each tile fetches its share of `tile.ahead`.
+template <class T>
+inline void multiply_panel(Tile<T, Stride> tile, int64_t rows) {
+  const int64_t tiles = ceil_div(rows, kTileRows), height = rows / tiles, taller = rows % tiles;
+  tile.ahead_depth.step = std::min<int64_t>(ceil_div(tile.ahead_depth.step, tiles), 64 / sizeof(T));
+  for (int64_t i = 0; i < tiles; ++i) {
+    const int64_t count = height + (i < taller);
+    multiply_tile(tile, count);
+    tile.left += tile.left_rows[count];
+    tile.out += tile.out_rows[count];
+    if (tile.addend) tile.addend += tile.out_rows[count];
+    tile.ahead += tile.ahead_depth[tile.depth];
+  }
+}
+
+// The size of the fewest equal blocks, in whole units and of at most `limit`, that cover `size`.
+inline int64_t even_block(int64_t size, int64_t limit, int64_t unit = 1) {
+  const int64_t units = std::max<int64_t>(ceil_div(size, unit), 1);
+  return ceil_div(units, ceil_div(units, limit / unit)) * unit;
 }
 
 // The sum of the lanes, in a tree.

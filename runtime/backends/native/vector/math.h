@@ -233,4 +233,16 @@ template <class V>
   return copysign(size < 1 ? near : (1 - scale) - tail.fraction * scale, x);
 }
 
+template <class V>
+[[gnu::always_inline]] inline V gelu(V x) {
+  return constant<V>(0.5) * x * (1 + erf(x * constant<V>(std::numbers::sqrt2 / 2)));
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
+template <class V>
+[[gnu::always_inline]] inline V gelu_tanh(V x) {
+  constexpr double slope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return x * sigmoid(x * (constant<V>(slope) + constant<V>(slope * 0.044715) * x * x));
+}
+
 }  // namespace tenon::TENON_ISA

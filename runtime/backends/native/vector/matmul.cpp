@@ -1,4 +1,5 @@
 #include "backends/native/vector/gemm.h"
+#include "backends/native/vector/gemm_packed.h"
 #include "kernel/registry.h"
 
 namespace tenon::TENON_ISA {
@@ -77,15 +78,32 @@ Kernel prepare_matmul(const Signature& s) {
   return float_product(s, matmul_contraction(a, b, out), false);
 }
 
+template <class T>
+Kernel packed_linear(const Signature& s) {
+  Kernel kernel{.note = "packed"};
+  const PackedGemm<T> gemm(s);
+  const auto spare = kernel.scratch.reserve(gemm.packed_bytes());
+  kernel.run = [=](const Arguments& a) { gemm(a, spare(a)); };
+  return kernel;
+}
+
 Kernel prepare_linear(const Signature& s) {
   const Layout &x = s.inputs[0], &weight = s.inputs[1];
-  std::vector<Loop> rows;
-  for (int axis = 0; axis < x.rank() - 1; ++axis) {
-    rows.push_back({x.shape[axis], {x.strides[axis], 0, s.outputs[0].strides[axis]}});
-  }
-  const Loop columns{weight.shape[0], {0, weight.strides[0], 1}};
-  const Loop depth{weight.shape[1], {x.strides.back(), weight.strides[1], 0}};
-  return float_product(s, {{}, rows, {columns}, {depth}}, false);
+  return visit_floating(x.dtype, [&]<class T>() {
+    if (PackedGemm<T>::suits(s)) return packed_linear<T>(s);
+    const Loop rows{x.shape[0], {x.strides[0], 0, weight.shape[0]}};
+    const Loop columns{weight.shape[0], {0, weight.strides[0], 1}};
+    const Loop depth{weight.shape[1], {x.strides[1], weight.strides[1], 0}};
+    Kernel kernel = float_product(s, {{}, {rows}, {columns}, {depth}}, false);
+    if (const Curve<T> curve = curve_of<T>(s)) {
+      kernel.run = [=, threads = s.threads, product = std::move(kernel.run)](const Arguments& a) {
+        product(a);
+        parallel_for(threads, rows.size * columns.size, kGrain / 4,
+                     [&](int64_t i, int64_t end, int) { curve(a.output<T>() + i, 1, end - i, 0); });
+      };
+    }
+    return kernel;
+  });
 }
 
 template <Kernel (*prepare)(const Signature&)>
