@@ -40,7 +40,26 @@ def program(seed, dtype):
             write(choose.choice(views)(a := own(a)))
             return a
 
+        def spelled_norm(a):
+            centred = a - a.mean(-1, keepdim=True)
+            return (
+                centred / ((centred**2).mean(-1, keepdim=True) + 0.1).sqrt() * vector() + vector()
+            )
+
+        def attention(a, b):
+            q, k, v = (
+                (rows(a) @ (matrix * vector())).unflatten(2, (2, 2)).transpose(1, 2) / 2
+                for _ in range(3)
+            )
+            shown = rows(y)[:, None, None, :, 0] > -0.5
+            heads = F.scaled_dot_product_attention(q, k, v, choose.choice([None, shown]))
+            return heads.transpose(1, 2).flatten(2).mT.reshape(a.shape)
+
         steps = [
+            attention,
+            lambda a, b: spelled_norm(rows(a)).mT.reshape(a.shape),
+            lambda a, b: a * ((a / 2**0.5).erf() + 1) * 0.5,
+            lambda a, b: F.gelu(rows(a) @ matrix + rows(b)).mT.reshape(a.shape),
             lambda a, b: F.conv2d(
                 a, choose.choice(filters), choose.choice([None, vector()]), padding="same"
             ),

@@ -41,7 +41,7 @@ def expanded(rewriter: Rewriter, node: Node, depth: int = _DEEPEST) -> Polynomia
     if name not in _ARITHMETIC:
         return None
     a, *rest = (polynomial(rewriter, value, depth - 1) for value in node.inputs)
-    b = rest[0] if rest else {(): 2.0 if name == "square" else -1.0}
+    b: Polynomial = rest[0] if rest else {(): 2.0 if name == "square" else -1.0}
     constant = b.get(()) if len(b) == 1 else None
     if name in ("add", "sub"):
         factor = node.attributes["alpha"] * (1 if name == "add" else -1)

@@ -3,6 +3,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from tenon.core.arrays import array_of
 from tenon.core.dtypes import bool_, float32, float64
 from tenon.core.shapes import Shape
 from tenon.core.symbols import same
@@ -100,9 +101,12 @@ def _without_switch(rewriter: Rewriter, weights: Value) -> tuple[Value, Value | 
     """A factor that is 0 or 1 for each query can as well be applied to the result."""
     step = rewriter.absorbable(weights, "mul")
     for rest, factor in (step.inputs, step.inputs[::-1]) if step else ():
-        cast = rewriter.maker(factor, "copy")
-        is_switch = cast and cast.inputs[0].dtype is bool_ and same(factor.shape[-1:], (1,))
-        if is_switch and same(rest.shape, weights.shape):
+        if factor.is_literal:
+            is_switch = set(array_of(rewriter.constants[factor]).flat) <= {0, 1}
+        else:
+            cast = rewriter.maker(factor, "copy")
+            is_switch = cast is not None and cast.inputs[0].dtype is bool_
+        if is_switch and same(factor.shape[-1:], (1,)) and same(rest.shape, weights.shape):
             return rest, factor
     return weights, None
 

@@ -1,0 +1,132 @@
+"""Transformers from ONNX files. Every engine runs the same file, in float32, from and to NumPy."""
+
+import itertools
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from benchmarks.engines import FOLDER
+from benchmarks.harness import TENON, Entrant, Row
+from benchmarks.workloads import Timed
+
+Inputs = dict[str, np.ndarray]
+PEERS = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino"}
+VISION_TRANSFORMER = FOLDER / "vit_b_16.onnx"
+
+
+def rows() -> Iterator[Row]:
+    def row(name: str, workload: Callable[..., Timed], **options: Any) -> Row:
+        libraries = {TENON: "tenon", **PEERS}
+        entrants = [Entrant(peer, module, workload, options) for peer, module in libraries.items()]
+        return Row(name, entrants, dict.fromkeys(PEERS, 1.1), weigh_memory=workload is new_lengths)
+
+    for length in (16, 128, 512):
+        yield row(f"MiniLM, length {length}", sentences, lengths=[length])
+    lengths = np.random.default_rng(0).integers(16, 128, 31).tolist()
+    yield row("MiniLM, padded batch of 32", sentences, lengths=[128, *lengths])
+    yield row("MiniLM, two new lengths", new_lengths)
+    yield row("ViT-B/16, batch 1", image)
+
+
+def runner(library: ModuleType, path: str) -> Callable[[Inputs], object]:
+    threads = int(os.environ["OMP_NUM_THREADS"])
+    if library.__name__ == "tenon":
+        return library.inference.Predictor(path).run
+    if library.__name__ == "onnxruntime":
+        library.disable_telemetry_events()
+        options = library.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = library.InferenceSession(path, options, ["CPUExecutionProvider"])
+        return lambda inputs: session.run(None, inputs)
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    request = library.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return lambda inputs: request.infer(inputs, share_inputs=True)
+
+
+def _minilm(library: ModuleType) -> Callable[[Inputs], object]:
+    from huggingface_hub import hf_hub_download
+
+    return runner(library, hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+
+
+def tokens(lengths: list[int]) -> Inputs:
+    """Sentences of these lengths, padded to the longest."""
+    shown = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
+    words = np.random.default_rng(0).integers(1000, 30000, shown.shape)
+    return {"input_ids": words * shown, "attention_mask": shown, "token_type_ids": 0 * shown}
+
+
+def sentences(library: ModuleType, lengths: list[int]) -> Timed:
+    run, inputs = _minilm(library), tokens(lengths)
+    return lambda: run(inputs)
+
+
+def new_lengths(library: ModuleType) -> Timed:
+    """Each call runs two lengths that add up to 400. They first recur after 196 calls."""
+    run, shorter = _minilm(library), np.random.default_rng(0).permutation(range(4, 200))
+    pairs = itertools.cycle([(tokens([n]), tokens([400 - n])) for n in shorter])
+    return lambda: list(map(run, next(pairs)))
+
+
+def image(library: ModuleType) -> Timed:
+    if not VISION_TRANSFORMER.exists():
+        # In another process, so that PyTorch stays out of the timed one.
+        subprocess.run([sys.executable, "-m", __name__], check=True)
+    run = runner(library, str(VISION_TRANSFORMER))
+    inputs = {"x": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+    return lambda: run(inputs)
+
+
+def _export(path: Path, width: int = 768, heads: int = 12, depth: int = 12) -> None:
+    """ViT-B/16 with random weights, at one fixed size."""
+    import torch
+    from torch import nn
+
+    class Attention(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.inward, self.outward = nn.Linear(width, 3 * width), nn.Linear(width, width)
+
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            q, k, v = self.inward(x).reshape(1, -1, 3, heads, width // heads).permute(2, 0, 3, 1, 4)
+            mixed = nn.functional.scaled_dot_product_attention(q, k, v)
+            return self.outward(mixed.transpose(1, 2).flatten(2))
+
+    class VisionTransformer(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.patches = nn.Conv2d(3, width, 16, stride=16)
+            self.token = nn.Parameter(torch.randn(1, 1, width) / 50)
+            self.places = nn.Parameter(torch.randn(1, 197, width) / 50)
+            self.branches = nn.ModuleList()
+            for _ in range(depth):
+                wide = nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+                for layers in ([Attention()], wide):
+                    self.branches.append(nn.Sequential(nn.LayerNorm(width, 1e-6), *layers))
+            self.norm, self.head = nn.LayerNorm(width, 1e-6), nn.Linear(width, 1000)
+
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            x = torch.cat([self.token, self.patches(x).flatten(2).transpose(1, 2)], 1) + self.places
+            for branch in self.branches:
+                x = x + branch(x)
+            return self.head(self.norm(x)[:, 0])
+
+    torch.manual_seed(0)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    model, draft = VisionTransformer().eval(), path.with_suffix(f".{os.getpid()}")
+    torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), draft, input_names=["x"], dynamo=False)
+    draft.replace(path)
+
+
+if __name__ == "__main__":
+    _export(VISION_TRANSFORMER)
