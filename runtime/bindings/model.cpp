@@ -4,11 +4,15 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
+
+#include <chrono>
 
 #include "base/block_count.h"
 #include "bindings/bindings.h"
 #include "exec/session.h"
+#include "plan/checks.h"
 #include "plan/plan.h"
 
 namespace tenon {
@@ -31,10 +35,26 @@ nb::list describe(const std::vector<Port>& ports) {
   return result;
 }
 
+// Lets Python's signal handlers run now and then, so that Ctrl-C ends a loop.
+class SignalPoll {
+ public:
+  void operator()() {
+    if (Clock::now() < next_) return;
+    const nb::gil_scoped_acquire held;
+    next_ = Clock::now() + std::chrono::milliseconds(100);
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Clock::time_point next_;
+};
+
 // A session whose inputs and outputs are tensors.
 class SessionObject {
  public:
-  explicit SessionObject(const ModelObject& model) : session_(model.model) {}
+  explicit SessionObject(const ModelObject& model) : session_(model.model, SignalPoll()) {}
 
   nb::list run(const nb::list& inputs, nb::handle dense, bool row_major) {
     const Turn turn(*this);
@@ -109,7 +129,7 @@ class SessionObject {
     }
     if (session_.is_prepared(layouts_, row_major)) return;
     const nb::gil_scoped_release released;
-    session_.prepare(layouts_, row_major);
+    session_.prepare(layouts_, inputs_, row_major);
   }
 
   void check_writable(size_t input) const {
@@ -167,6 +187,13 @@ ModelObject load_model(const nb::bytes& path, int threads, bool use_onednn) {
   return {Model::load(name, {threads, use_onednn})};
 }
 
+void check_call(std::string op, std::vector<Layout> inputs, std::vector<Layout> outputs,
+                const std::map<std::string, Attribute>& attributes) {
+  Signature signature{std::move(op), std::move(inputs), std::move(outputs)};
+  signature.attributes.insert(attributes.begin(), attributes.end());
+  check_node(signature, Sizes());
+}
+
 std::optional<uint64_t> revisions(const nb::list& tensors) {
   uint64_t sum = 0;
   for (const nb::handle tensor : tensors) {
@@ -196,6 +223,7 @@ void bind_model(nb::module_& module) {
       .def("release", &SessionObject::release)
       .def_prop_ro("arena_bytes", &SessionObject::arena_bytes);
 
+  module.def("check_call", check_call);
   module.def("revisions", revisions);
   module.def("blocks_allocated", blocks_allocated);
 }

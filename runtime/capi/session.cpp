@@ -34,7 +34,7 @@ struct tenon_session {
       throw Error(Error::Kind::argument, "input '" + session.model().inputs()[index].name +
                                              "' is not set. Call tenon_session_set_input first.");
     }
-    session.prepare(set_layouts);
+    session.prepare(set_layouts, inputs);
     session.run(inputs);
     has_outputs = true;
   }

@@ -6,6 +6,7 @@
 #include "format/model_file.h"
 #include "plan/checks.h"
 #include "plan/selector.h"
+#include "plan/stages.h"
 
 namespace tenon {
 namespace {
@@ -48,14 +49,17 @@ struct Model::State {
     inputs = ports(graph, graph.inputs);
     outputs = ports(graph, graph.outputs);
     folded = fold_constants(std::move(graph), tensors, options.threads);
+    if (std::ranges::any_of(folded.graph.nodes, is_control, &Node::op)) {
+      staged = std::make_unique<StagedGraph>(cut_into_stages(folded));
+    }
   }
 
   ModelOptions options;
-  // Empty unless the model came from a file.
   std::string path;
   std::map<std::string, std::string> metadata;
   std::vector<Port> inputs, outputs;
   FoldedGraph folded;
+  std::unique_ptr<const StagedGraph> staged;
   PlanCache plans;
 };
 
@@ -109,19 +113,27 @@ void Model::check_input(size_t index, const Layout& layout) const {
   tenon::check_input(state_->folded.graph, index, layout);
 }
 
+const std::string& Model::path() const { return state_->path; }
+
+const FoldedGraph& Model::folded() const { return state_->folded; }
+
+const StagedGraph* Model::staged() const { return state_->staged.get(); }
+
 std::shared_ptr<const Plan> Model::plan(std::span<const Layout* const> inputs, bool row_major,
                                         bool inputs_overlap) const {
   std::string key{row_major, inputs_overlap};
   for (const Layout* layout : inputs) append_key(key, *layout);
   if (auto found = state_->plans.find(key)) return found;
+  return plan(key, folded(), Sizes(folded().graph, inputs), inputs, row_major, inputs_overlap);
+}
+
+std::shared_ptr<const Plan> Model::plan(const std::string& key, const FoldedGraph& stage,
+                                        const Sizes& sizes, std::span<const Layout* const> inputs,
+                                        bool row_major, bool inputs_overlap) const {
+  if (auto found = state_->plans.find(key)) return found;
   const auto [threads, use_onednn] = state_->options;
-  try {
-    Plan plan = make_plan(state_->folded, inputs, {threads, use_onednn, row_major, inputs_overlap});
-    return state_->plans.add(std::move(key), std::make_shared<const Plan>(std::move(plan)));
-  } catch (const Error& error) {
-    if (error.kind != Error::Kind::model_file || state_->path.empty()) throw;
-    throw Error(error.kind, state_->path + ": " + error.what());
-  }
+  Plan plan = make_plan(stage, sizes, inputs, {threads, use_onednn, row_major, inputs_overlap});
+  return state_->plans.add(key, std::make_shared<const Plan>(std::move(plan)));
 }
 
 void Model::release() const { state_->plans.clear(); }

@@ -10,7 +10,10 @@
 
 namespace tenon {
 
+class Sizes;
+struct FoldedGraph;
 struct Plan;
+struct StagedGraph;
 
 struct ModelOptions {
   int threads = 1;
@@ -21,7 +24,7 @@ struct ModelOptions {
 struct Port {
   std::string name;
   DType dtype;
-  // -1 where the inputs decide the size.
+  // -1 where a run decides the size.
   Dims shape;
   // For each axis: empty for a fixed size, a symbol's name, or "?" for another expression.
   std::vector<std::string> symbols;
@@ -48,9 +51,18 @@ class Model {
 
   // Throws unless input `index` can have this layout, whatever the other inputs are.
   void check_input(size_t index, const Layout& layout) const;
-  // The plan for inputs of these layouts, from the cache if it is there.
+  // Empty unless the model came from a file.
+  const std::string& path() const;
+  const FoldedGraph& folded() const;
+  // Null unless the graph has control nodes.
+  const StagedGraph* staged() const;
+  // The plan of a graph that has none, for inputs of these layouts, from the cache if it is there.
   std::shared_ptr<const Plan> plan(std::span<const Layout* const> inputs, bool row_major,
                                    bool inputs_overlap = false) const;
+  // The same for a stage. `key` tells it, its sizes and these arguments from all others.
+  std::shared_ptr<const Plan> plan(const std::string& key, const FoldedGraph& stage,
+                                   const Sizes& sizes, std::span<const Layout* const> inputs,
+                                   bool row_major, bool inputs_overlap) const;
   // Drops the cached plans. A session keeps the one that it ran last.
   void release() const;
 

@@ -2,16 +2,11 @@
 
 #include <algorithm>
 
+#include "exec/flow.h"
 #include "plan/plan.h"
 
 namespace tenon {
 namespace {
-
-void grow(Block& block, int64_t bytes) {
-  if (block.data() && block.bytes() >= bytes) return;
-  block = Block();
-  block = Block(bytes);
-}
 
 bool holds_any(const Block& block, std::span<const Operand> inputs) {
   return block.data() && std::ranges::any_of(inputs, [&](const Operand& input) {
@@ -21,53 +16,57 @@ bool holds_any(const Block& block, std::span<const Operand> inputs) {
 
 }  // namespace
 
+Session::Session(std::shared_ptr<const Model> model, std::function<void()> poll)
+    : model_(std::move(model)), poll_(std::move(poll)) {}
+
+Session::~Session() = default;
+
 bool Session::is_prepared(std::span<const Layout* const> inputs, bool row_major) const {
   const auto same = [](const Layout* given, const Layout& planned) { return *given == planned; };
-  return plan_ && plan_->row_major == row_major && std::ranges::equal(inputs, plan_->inputs, same);
+  return plan_ && !flow_ && plan_->row_major == row_major &&
+         std::ranges::equal(inputs, plan_->inputs, same);
 }
 
-void Session::prepare(std::span<const Layout* const> inputs, bool row_major) {
-  if (is_prepared(inputs, row_major)) return;
+void Session::prepare(std::span<const Layout* const> layouts, std::span<const Operand> inputs,
+                      bool row_major) {
+  if (is_prepared(layouts, row_major)) return;
   plan_ = nullptr;
-  plan_ = model_->plan(inputs, row_major);
+  if (model_->staged() && !flow_) flow_ = std::make_unique<Flow>(*model_, poll_);
+  try {
+    if (flow_) flow_->lead_up(layouts, inputs, workspace_);
+    plan_ = flow_ ? flow_->last_plan(row_major, false) : model_->plan(layouts, row_major);
+  } catch (const Error& error) {
+    if (error.kind != Error::Kind::model_file || model_->path().empty()) throw;
+    throw Error(error.kind, model_->path() + ": " + error.what());
+  }
 }
 
 const std::vector<Layout>& Session::output_layouts() const { return plan_->outputs; }
 
 void Session::run(std::span<const Operand> inputs, std::span<void* const> outputs) {
-  if (!plan_ || inputs.size() != plan_->inputs.size() ||
+  if (!plan_ || inputs.size() != model_->inputs().size() ||
       (!outputs.empty() && outputs.size() != plan_->outputs.size())) {
     throw Error(Error::Kind::internal, "a session ran without being prepared for its operands.");
   }
-  std::shared_ptr<const Plan> careful;
-  if (plan_->has_updates && updates_overlap(inputs)) {
-    std::vector<const Layout*> layouts;
-    for (const Layout& layout : plan_->inputs) layouts.push_back(&layout);
-    careful = model_->plan(layouts, plan_->row_major, true);
-  }
-  const Plan& plan = careful ? *careful : *plan_;
-  grow(arena_, plan.arena_bytes);
-  grow(scratch_, plan.scratch_bytes);
+  if (flow_) inputs = flow_->last_inputs();
+  const auto careful = plan_->has_updates && updates_overlap(inputs) ? careful_plan() : nullptr;
   place_outputs(inputs, outputs);
-
-  roots_.assign(inputs.begin(), inputs.end());
-  for (void* output : outputs_) roots_.push_back({output});
-  roots_.push_back({arena_.data()});
-  roots_.insert(roots_.end(), plan.constants.begin(), plan.constants.end());
-  for (const auto& [selection, places] : plan.steps) {
-    operands_.clear();
-    for (const auto& [root, offset, is_unchanged] : places) {
-      const auto [data, storage] = roots_[root];
-      operands_.push_back(
-          {static_cast<std::byte*>(data) + offset, is_unchanged ? storage : nullptr});
-    }
-    const std::span<const Operand> all = operands_;
-    const size_t count = selection->signature.inputs.size();
-    run_step(*selection, all.first(count), all.subspan(count), scratch_.data());
-  }
+  workspace_.run(careful ? *careful : *plan_, inputs, outputs_);
 }
 
-void Session::release() { *this = Session(model_); }
+void Session::release() {
+  plan_ = nullptr;
+  flow_ = nullptr;
+  workspace_ = {};
+  own_outputs_.clear();
+}
+
+std::shared_ptr<const Plan> Session::careful_plan() {
+  if (flow_) return flow_->last_plan(plan_->row_major, true);
+  std::vector<const Layout*> layouts;
+  for (const Layout& layout : plan_->inputs) layouts.push_back(&layout);
+  return model_->plan(layouts, plan_->row_major, true);
+}
 
 bool Session::updates_overlap(std::span<const Operand> inputs) {
   spans_.clear();

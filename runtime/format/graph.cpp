@@ -69,7 +69,7 @@ class Parser {
   Graph graph;
 
  private:
-  enum class State { undefined, constant, variable };
+  enum class State { undefined, constant, variable, out_of_scope };
 
   static std::string new_name(const Json& json, std::set<std::string>& taken) {
     if (!taken.insert(json.text()).second) json.refuse("repeats '" + json.text() + "'");
@@ -90,12 +90,15 @@ class Parser {
   Instruction instruction(const Json& json) {
     const std::vector<Json> parts = json.items();
     if (parts.empty()) json.refuse("is empty");
-    const auto op =
-        choice<Instruction::Op>(parts[0], {"symbol", "add", "mul", "floordiv", "min", "max"});
-    const bool is_symbol = op == Instruction::Op::symbol;
-    if (parts.size() != (is_symbol ? 2 : 3)) json.refuse("has the wrong number of operands");
-    if (is_symbol) return {.op = op, .symbol = new_name(parts[1], unbound_)};
-    return {op, size(parts[1]), size(parts[2])};
+    Instruction result{choice<Instruction::Op>(
+        parts[0], {"symbol", "data", "add", "mul", "floordiv", "min", "max"})};
+    if (parts.size() != (result.is_symbol() ? 2 : 3)) {
+      json.refuse("has the wrong number of operands");
+    }
+    if (!result.is_symbol()) return {result.op, size(parts[1]), size(parts[2])};
+    result.symbol = new_name(parts[1], symbols_);
+    if (result.op == Instruction::Op::symbol) unbound_.insert(result.symbol);
+    return result;
   }
 
   Guard guard(const Json& json) const {
@@ -126,12 +129,14 @@ class Parser {
         std::ranges::any_of(graph.values[index].shape, &Size::is_computed)) {
       json.refuse("is a constant whose shape is not fixed");
     }
+    in_scope_.push_back(index);
     return index;
   }
 
   size_t use(const Json& json) const {
     const size_t index = index_from(json, states_.size());
     if (states_[index] == State::undefined) json.refuse("uses a value before it is defined");
+    if (states_[index] == State::out_of_scope) json.refuse("uses a value outside its subgraph");
     return index;
   }
 
@@ -167,10 +172,8 @@ class Parser {
     Node result{.op = json["op"].text(),
                 .is_constant = json.has("constant") && json["constant"].flag()};
     if (!graph.versions.contains(result.op)) json["op"].refuse("has no entry in 'ops'");
-    if (json.has("graphs") && !json["graphs"].items().empty()) {
-      throw Error(Error::Kind::model_file, "the op '" + result.op +
-                                               "' has subgraphs, which this Tenon cannot run. "
-                                               "Upgrade Tenon.");
+    if (json.has("graphs")) {
+      for (const Json& item : json["graphs"].items()) result.graphs.push_back(subgraph(item));
     }
     for (const Json& item : json["inputs"].items()) {
       result.inputs.push_back(use(item));
@@ -192,6 +195,24 @@ class Parser {
     return result;
   }
 
+  Subgraph subgraph(const Json& json) {
+    const size_t outer = in_scope_.size();
+    Subgraph result;
+    for (const Json& item : json["inputs"].items()) {
+      result.inputs.push_back(define(item, State::variable));
+    }
+    for (const Json& item : json["guards"].items()) result.guards.push_back(guard(item));
+    for (const Json& item : json["nodes"].items()) {
+      result.nodes.push_back(node(item));
+      if (result.nodes.back().is_constant) item.refuse("is a constant node, in a subgraph");
+    }
+    for (const Json& item : json["outputs"].items()) result.outputs.push_back(use(item));
+    for (; in_scope_.size() > outer; in_scope_.pop_back()) {
+      states_[in_scope_.back()] = State::out_of_scope;
+    }
+    return result;
+  }
+
   static std::vector<size_t> overwrites(const Json& json, const Node& node) {
     std::vector<size_t> places;
     for (const Json& item : json.items()) places.push_back(index_from(item, node.inputs.size()));
@@ -209,12 +230,31 @@ class Parser {
   }
 
   std::vector<State> states_;
-  std::set<std::string> unbound_, input_names_, output_names_;
+  std::vector<size_t> in_scope_;
+  std::set<std::string> symbols_, unbound_, input_names_, output_names_;
   std::set<size_t> updated_;
 };
+
+void add_uses(const std::vector<Node>& nodes, std::vector<int64_t>& uses) {
+  for (const Node& node : nodes) {
+    for (const size_t value : node.inputs) ++uses[value];
+    for (const Subgraph& graph : node.graphs) {
+      add_uses(graph.nodes, uses);
+      for (const size_t value : graph.outputs) ++uses[value];
+    }
+  }
+}
 
 }  // namespace
 
 Graph parse_graph(std::string_view json) { return Parser(Json::parse(json, "its graph")).graph; }
+
+std::vector<int64_t> count_uses(const Graph& graph) {
+  std::vector<int64_t> uses(graph.values.size());
+  add_uses(graph.nodes, uses);
+  for (const Named& output : graph.outputs) ++uses[output.value];
+  for (const Update& update : graph.updates) ++uses[update.value];
+  return uses;
+}
 
 }  // namespace tenon

@@ -13,10 +13,14 @@ namespace tenon {
 struct Size {
   int64_t number = 0;
   bool is_computed = false;
+
+  bool operator==(const Size&) const = default;
 };
 
 struct Instruction {
-  enum class Op { symbol, add, mul, floordiv, min, max };
+  enum class Op { symbol, data, add, mul, floordiv, min, max };
+
+  bool is_symbol() const { return op == Op::symbol || op == Op::data; }
 
   Op op;
   Size left, right;
@@ -38,6 +42,15 @@ struct Value {
   Dims order;
 };
 
+struct Node;
+
+// Its nodes may use whatever is defined before the node that owns it.
+struct Subgraph {
+  std::vector<size_t> inputs, outputs;
+  std::vector<Guard> guards;
+  std::vector<Node> nodes;
+};
+
 struct Node {
   using Attribute = std::variant<Size, double, std::vector<Size>, std::vector<double>, std::string>;
 
@@ -47,6 +60,7 @@ struct Node {
   bool is_constant = false;
   // Empty, or a place among the inputs for each output.
   std::vector<size_t> overwrites;
+  std::vector<Subgraph> graphs;
 };
 
 // An input, an output, or a constant with its tensor's name.
@@ -71,7 +85,10 @@ struct Graph {
 };
 
 // In the result every index is in range, each value is defined once and before it is used, and the
-// inputs give each symbol a value. Nothing is yet known of the ops.
+// inputs give each `symbol` a value. Nothing is yet known of the ops.
 Graph parse_graph(std::string_view json);
+
+// How often each value is an operand or a result, in subgraphs too.
+std::vector<int64_t> count_uses(const Graph& graph);
 
 }  // namespace tenon

@@ -6,7 +6,7 @@
 namespace tenon {
 namespace {
 
-constexpr int kDeepest = 32;
+constexpr int kDeepest = 128;
 
 bool is_too_deep(std::string_view text) {
   int64_t depth = 0;

@@ -20,12 +20,13 @@ void check_version(const std::string& op, int64_t needed, int64_t known, const s
 
 void check_op(const Graph& graph, const std::string& op, int64_t version) {
   const auto plugin = graph.plugins.find(op);
+  const bool is_own = find_rule(op) || is_control(op);
   if (plugin == graph.plugins.end()) {
-    if (find_rule(op)) return check_version(op, version, kBuiltInVersion, "this Tenon");
+    if (is_own) return check_version(op, version, kBuiltInVersion, "this Tenon");
     throw Error(Error::Kind::model_file,
                 "the op '" + op + "' is not one of this Tenon's. Upgrade Tenon.");
   }
-  if (find_rule(op)) throw damaged("it expects Tenon's own op '" + op + "' from a plug-in");
+  if (is_own) throw damaged("it expects Tenon's own op '" + op + "' from a plug-in");
   if (!find_plugin_op(op)) load_bundled_plugin(plugin->second);
   const PluginOp* loaded = find_plugin_op(op);
   if (!loaded || loaded->plugin != plugin->second) {
@@ -50,6 +51,52 @@ void check_writes(const Node& node, Origin origin) {
   if (!is_allowed) throw damaged("the op '" + node.op + "' cannot overwrite that operand");
 }
 
+// A value's dtype and rank.
+using Form = std::pair<DType, size_t>;
+
+bool suits_control_op(const Graph& graph, const Node& node) {
+  using Forms = std::vector<Form>;
+  const auto forms = [&](const std::vector<size_t>& values) {
+    Forms result;
+    for (const size_t value : values) {
+      result.emplace_back(graph.values[value].dtype, graph.values[value].shape.size());
+    }
+    return result;
+  };
+  constexpr Form kFlag{DType::b8, 0}, kInteger{DType::i64, 0};
+  const Forms inputs = forms(node.inputs), outputs = forms(node.outputs);
+  if (node.is_constant || !node.attributes.empty()) return false;
+  if (node.op == "size") {
+    return inputs == Forms{kInteger} && outputs == Forms{{DType::b8, 2}} && node.graphs.empty();
+  }
+  if (node.op == "cond") {
+    return inputs == Forms{kFlag} && node.graphs.size() == 2 &&
+           std::ranges::all_of(node.graphs, [&](const Subgraph& branch) {
+             return branch.inputs.empty() && forms(branch.outputs) == outputs;
+           });
+  }
+  if (node.graphs.size() != 1 || inputs.size() < 2) return false;
+  // What the loop and its body must take and give, if the node's outputs are right.
+  Forms taken{kInteger, kFlag}, body_takes{kInteger}, body_gives{kFlag};
+  for (const auto& [dtype, rank] : outputs) {
+    const bool is_carried = taken.size() < inputs.size();
+    if (is_carried) body_takes.push_back(taken.emplace_back(dtype, rank));
+    body_gives.emplace_back(dtype, rank - !is_carried);
+  }
+  return inputs == taken && forms(node.graphs[0].inputs) == body_takes &&
+         forms(node.graphs[0].outputs) == body_gives;
+}
+
+void check_nodes(const Graph& graph, const std::vector<Node>& nodes, Origin origin) {
+  for (const Node& node : nodes) {
+    check_writes(node, origin);
+    if (is_control(node.op) ? !suits_control_op(graph, node) : !node.graphs.empty()) {
+      throw damaged("the op '" + node.op + "' cannot have those operands, results or subgraphs");
+    }
+    for (const Subgraph& inner : node.graphs) check_nodes(graph, inner.nodes, origin);
+  }
+}
+
 std::string describe(const std::vector<Layout>& layouts) {
   std::string text;
   for (const Layout& layout : layouts) {
@@ -61,9 +108,11 @@ std::string describe(const std::vector<Layout>& layouts) {
 
 }  // namespace
 
+bool is_control(std::string_view op) { return op == "cond" || op == "loop" || op == "size"; }
+
 void check_ops(const Graph& graph, Origin origin) {
   for (const auto& [op, version] : graph.versions) check_op(graph, op, version);
-  for (const Node& node : graph.nodes) check_writes(node, origin);
+  check_nodes(graph, graph.nodes, origin);
   if (origin == Origin::file && !graph.updates.empty()) {
     throw damaged("a file cannot update its inputs");
   }
@@ -71,7 +120,11 @@ void check_ops(const Graph& graph, Origin origin) {
 
 void check_node(Signature& signature, const Sizes& sizes) {
   const Rule* rule = find_rule(signature.op);
-  if (!rule) return find_plugin_op(signature.op)->check(signature);
+  if (!rule) {
+    // An op that exists only in Python has no kernel to mislead.
+    if (const PluginOp* op = find_plugin_op(signature.op)) op->check(signature);
+    return;
+  }
   try {
     rule->apply(signature);
   } catch (const Breach& breach) {

@@ -24,7 +24,7 @@ Constant allocate(const Layout& layout) {
 class Folder {
  public:
   Folder(const Graph& graph, const Tensors& tensors, int threads)
-      : graph_(graph), tensors_(tensors), threads_(threads), uses_(graph.values.size()) {
+      : graph_(graph), tensors_(tensors), threads_(threads), uses_(count_uses(graph)) {
     for (const auto& [name, value] : graph.constants) {
       const Layout *found = tensors.layout(name), wanted = fixed_.layout(graph.values[value]);
       if (!found) throw damaged("it has no tensor '" + name + "'");
@@ -34,11 +34,6 @@ class Folder {
       unread_.emplace(value, name);
       if (readers_[name]++ == 0) budget_ += kBytesPerWeightByte * wanted.bytes();
     }
-    for (const Node& node : graph.nodes) {
-      for (const size_t value : node.inputs) ++uses_[value];
-    }
-    for (const Named& output : graph.outputs) ++uses_[output.value];
-    for (const Update& update : graph.updates) ++uses_[update.value];
   }
 
   // False if the node is left for the plan.

@@ -74,9 +74,8 @@ void add_steps(Schedule& schedule, std::vector<Plan::Place> places, PlanOptions 
 
 }  // namespace
 
-Plan make_plan(const FoldedGraph& graph, std::span<const Layout* const> inputs,
+Plan make_plan(const FoldedGraph& graph, const Sizes& sizes, std::span<const Layout* const> inputs,
                PlanOptions options) {
-  const Sizes sizes(graph.graph, inputs);
   Schedule schedule = make_schedule(graph, sizes, inputs, options);
   Plan plan{.outputs = schedule.outputs,
             .output_orders = schedule.output_orders,

@@ -48,8 +48,8 @@ struct Plan {
   int64_t footprint = 0;
 };
 
-// Checks the inputs and every node before it prepares any kernel.
-Plan make_plan(const FoldedGraph& graph, std::span<const Layout* const> inputs,
+// For a graph with no control nodes. Checks every node before it prepares any kernel.
+Plan make_plan(const FoldedGraph& graph, const Sizes& sizes, std::span<const Layout* const> inputs,
                PlanOptions options);
 
 // Throws if the machine has less memory than this.

@@ -42,6 +42,8 @@ void append_key(std::string& key, const Layout& layout) {
   }
 }
 
+void append_key(std::string& key, int64_t number) { append(key, number); }
+
 std::shared_ptr<const Selection> Selector::operator()(Signature signature) {
   std::string key = key_of(signature);
   if (const auto found = selections_.find(key); found != selections_.end()) return found->second;

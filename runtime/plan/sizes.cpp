@@ -51,72 +51,117 @@ void check_input(const Graph& graph, size_t index, const Layout& layout) {
   if (!is_valid_shape(layout.shape)) refuse_shape("Give it sizes that a tensor can have.");
 }
 
-Sizes::Sizes(const Graph& graph, std::span<const Layout* const> inputs)
-    : results_(graph.sizes.size()) {
-  bind_symbols(graph, inputs);
-  int64_t known = 0;
-  while (known < std::ssize(results_) && evaluate(graph.sizes[known], results_[known])) ++known;
-  // A guard explains better than the division by zero that it stands before.
-  for (const Guard& guard : graph.guards) {
-    if (guard.size.number >= known || holds(guard.test, (*this)(guard.size))) continue;
-    throw Error(Error::Kind::shape, "the model needs " + guard.text + ", but " + bindings_ +
-                                        ". Give inputs for which that holds, or trace the model "
-                                        "with inputs like these.");
-  }
-  if (known < std::ssize(results_)) throw misfit("a size overflows, or is divided by zero");
+Sizes::Sizes(const Graph& graph, std::span<const Layout* const> inputs) {
+  start(graph, inputs);
+  check(graph.guards);
+  for (int64_t place = 0; place < std::ssize(results_); ++place) (*this)(Size{place, true});
 }
 
-void Sizes::bind_symbols(const Graph& graph, std::span<const Layout* const> inputs) {
+void Sizes::start(const Graph& graph, std::span<const Layout* const> inputs) {
   if (inputs.size() != graph.inputs.size()) {
     const auto names = tuple_text(graph.inputs, [](const Named& input) { return input.name; });
     throw Error(Error::Kind::argument, "got " + std::to_string(inputs.size()) +
                                            " inputs, but the model takes " + names +
                                            ". Give each of those.");
   }
-  std::vector<const std::string*> sources(results_.size());
+  graph_ = &graph;
+  results_.assign(graph.sizes.size(), std::nullopt);
+  bound_.clear();
   for (size_t i = 0; i < inputs.size(); ++i) {
     check_input(graph, i, *inputs[i]);
-    const auto& [name, value] = graph.inputs[i];
     for (int axis = 0; axis < inputs[i]->rank(); ++axis) {
-      const auto [place, is_symbol] = graph.values[value].shape[axis];
+      const auto [place, is_symbol] = graph.values[graph.inputs[i].value].shape[axis];
       if (!is_symbol) continue;
       const int64_t size = inputs[i]->shape[axis];
-      const std::string& symbol = graph.sizes[place].symbol;
-      if (!sources[place]) {
-        sources[place] = &name;
-        results_[place] = size;
-        bindings_ += (bindings_.empty() ? "" : ", ") + symbol + " = " + std::to_string(size);
-      } else if (results_[place] != size) {
-        throw Error(Error::Kind::shape,
-                    "the size '" + symbol + "' is " + std::to_string(results_[place]) +
-                        " in the input '" + *sources[place] + "', but " + std::to_string(size) +
-                        " on axis " + std::to_string(axis) + " of '" + name +
-                        "'. The model expects one value for it. Make them equal.");
-      }
+      if (!results_[place]) results_[bound_.emplace_back(place)] = size;
+      if (results_[place] != size) refuse_unequal(i, axis, size);
     }
+  }
+  evaluate_from(0);
+}
+
+void Sizes::refuse_unequal(size_t input, int axis, int64_t size) const {
+  const auto& [name, value] = graph_->inputs[input];
+  const Size symbol = graph_->values[value].shape[axis];
+  const auto source = std::ranges::find_if(graph_->inputs, [&](const Named& other) {
+    return std::ranges::count(graph_->values[other.value].shape, symbol) > 0;
+  });
+  throw Error(Error::Kind::shape, "the size '" + graph_->sizes[symbol.number].symbol + "' is " +
+                                      std::to_string((*this)(symbol)) + " in the input '" +
+                                      source->name + "', but " + std::to_string(size) +
+                                      " on axis " + std::to_string(axis) + " of '" + name +
+                                      "'. The model expects one value for it. Make them equal.");
+}
+
+void Sizes::match(const Value& value, const Layout& layout) {
+  bool agrees = is_valid_shape(layout.shape);
+  for (int axis = 0; agrees && axis < layout.rank(); ++axis) {
+    const Size size = value.shape[axis];
+    if (!is_known(size) && graph_->sizes[size.number].op == Instruction::Op::data) {
+      results_[bound_.emplace_back(size.number)] = layout.shape[axis];
+      evaluate_from(size.number);
+    }
+    agrees = (*this)(size) == layout.shape[axis];
+  }
+  if (!agrees)
+    throw misfit("'" + value.name + "' would have the shape " + shape_text(layout.shape));
+}
+
+void Sizes::unbind(size_t count) {
+  size_t first = results_.size();
+  for (; bound_.size() > count; bound_.pop_back()) {
+    results_[bound_.back()].reset();
+    first = std::min(first, bound_.back());
+  }
+  evaluate_from(first);
+}
+
+// A guard explains better than the division by zero that it stands before.
+void Sizes::check(const std::vector<Guard>& guards) const {
+  check_known(guards);
+  for (const Guard& guard : guards) (*this)(guard.size);
+}
+
+void Sizes::check_known(const std::vector<Guard>& guards) const {
+  for (const Guard& guard : guards) {
+    if (!is_known(guard.size) || holds(guard.test, (*this)(guard.size))) continue;
+    throw Error(Error::Kind::shape, "the model needs " + guard.text + ", but " + bindings() +
+                                        ". Give inputs for which that holds, or trace the model "
+                                        "with inputs like these.");
   }
 }
 
-bool Sizes::evaluate(const Instruction& instruction, int64_t& result) const {
-  const int64_t a = (*this)(instruction.left), b = (*this)(instruction.right);
-  switch (instruction.op) {
-    case Instruction::Op::symbol:
-      break;
-    case Instruction::Op::add:
-      return !__builtin_add_overflow(a, b, &result);
-    case Instruction::Op::mul:
-      return !__builtin_mul_overflow(a, b, &result);
-    case Instruction::Op::floordiv:
-      if (b == 0 || (a == INT64_MIN && b == -1)) return false;
-      result = a / b - (a % b != 0 && (a < 0) != (b < 0));
-      break;
-    case Instruction::Op::min:
-      result = std::min(a, b);
-      break;
-    case Instruction::Op::max:
-      result = std::max(a, b);
+void Sizes::evaluate_from(size_t place) {
+  for (; place < results_.size(); ++place) {
+    const Instruction& instruction = graph_->sizes[place];
+    if (!instruction.is_symbol()) results_[place] = evaluate(instruction);
   }
-  return true;
+}
+
+std::optional<int64_t> Sizes::evaluate(const Instruction& instruction) const {
+  if (!is_known(instruction.left) || !is_known(instruction.right)) return {};
+  const int64_t a = (*this)(instruction.left), b = (*this)(instruction.right);
+  int64_t result;
+  switch (instruction.op) {
+    case Instruction::Op::add:
+      if (__builtin_add_overflow(a, b, &result)) return {};
+      return result;
+    case Instruction::Op::mul:
+      if (__builtin_mul_overflow(a, b, &result)) return {};
+      return result;
+    case Instruction::Op::floordiv:
+      if (b == 0 || (a == INT64_MIN && b == -1)) return {};
+      return a / b - (a % b != 0 && (a < 0) != (b < 0));
+    case Instruction::Op::min:
+      return std::min(a, b);
+    default:
+      return std::max(a, b);
+  }
+}
+
+int64_t Sizes::operator()(Size size) const {
+  if (!is_known(size)) throw misfit("a size overflows, or is divided by zero, or is not yet known");
+  return size.is_computed ? *results_[size.number] : size.number;
 }
 
 Dims Sizes::operator()(const std::vector<Size>& sizes) const {
@@ -149,9 +194,18 @@ Signature Sizes::signature(const Graph& graph, const Node& node, int threads) co
   return result;
 }
 
+std::string Sizes::bindings() const {
+  std::string text;
+  for (const size_t place : bound_) {
+    text += (text.empty() ? "" : ", ") + graph_->sizes[place].symbol + " = " +
+            std::to_string(*results_[place]);
+  }
+  return text;
+}
+
 Error Sizes::misfit(const std::string& fault) const {
-  if (bindings_.empty()) return damaged(fault);
-  return {Error::Kind::shape, "with " + bindings_ + ", " + fault +
+  if (bound_.empty()) return damaged(fault);
+  return {Error::Kind::shape, "with " + bindings() + ", " + fault +
                                   ". Give inputs of other sizes. If none work, the model is "
                                   "damaged: export it again."};
 }

@@ -18,11 +18,8 @@ from tests.conformance.cases import (
 
 # The shapes or the results of these depend on values.
 READ_VALUES = {
-    "nonzero",
-    "masked_select",
     "equal",
     "allclose",
-    "where",
     "one_hot",
     "repeat_interleave",
 }

@@ -60,7 +60,7 @@ def branches(x):
         (lambda x: x * x.max().item(), "x.max().item()"),
         (lambda x: x if WEIGHT else -x, "x if WEIGHT"),
         (lambda x: tn.tensor(x.numpy()), "x.numpy()"),
-        (lambda x: x[x > 0], "x[x > 0]"),
+        (lambda x: x * len(x[x > 0]), "len(x[x > 0])"),
         (lambda x: [x, x][x.argmax()], "x.argmax()"),
     ],
 )

@@ -111,3 +111,37 @@ def load(path):
 
 def window(axes, stride=1, padding=0):
     return {"stride": [stride] * axes, "padding": [padding] * axes, "dilation": [1] * axes}
+
+
+def changed(document, path, value):
+    *parents, last = path
+    for key in parents:
+        document = document[key]
+    document[last] = value
+
+
+def parts(document, path=()):
+    """(path, value) of everything in a JSON document."""
+    if isinstance(document, dict | list):
+        for key, value in document.items() if isinstance(document, dict) else enumerate(document):
+            yield (*path, key), value
+            yield from parts(value, (*path, key))
+
+
+def mutant(document, chance):
+    document = copy.deepcopy(document)
+    # Most changes go where only an op's rule can notice them.
+    field = chance.choice(["attributes", "attributes", "shape", "inputs", "dtype", "op", None])
+    found = [(path, value) for path, value in parts(document) if not field or field in path]
+    path, old = chance.choice(found)
+    alike = [value for _, value in found if type(value) is type(old)]
+    choices = [chance.choice(alike), chance.choice(alike), chance.choice([None, [], {}, "", 0.5])]
+    if isinstance(old, int):
+        extreme = chance.choice([-(2**63), 2**63 - 1, 2**64, 2**40, 2**31, -1, 0])
+        choices += [old - 1, old + 1, 2 * old, extreme]
+    if isinstance(old, list):
+        choices += [old[1:], old + old[-1:], old[::-1]]
+    if field == "dtype":
+        choices += ["float64", "bfloat16", "bool", "int8"]
+    changed(document, path, copy.deepcopy(chance.choice(choices)))
+    return document

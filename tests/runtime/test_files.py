@@ -1,6 +1,5 @@
 """A file is not trusted."""
 
-import copy
 import json
 import os
 import pickle
@@ -12,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import tenon as tn
 from tenon import _runtime
-from tests.runtime.graphs import NO_WINDOW, Graph, floats, load, run, window
+from tests.runtime.graphs import NO_WINDOW, Graph, changed, floats, load, mutant, run, window
 
 
 def small():
@@ -70,20 +69,13 @@ def test_what_is_not_a_file_is_refused(tmp_path):
             load(tmp_path / name)
 
 
-def changed(document, path, value):
-    *parents, last = path
-    for key in parents:
-        document = document[key]
-    document[last] = value
-
-
 @pytest.mark.parametrize(
     ("path", "value", "words"),
     [
         (["ops", "cumsum"], 2, r"version 2 of the op 'cumsum' is newer.*up to 1"),
         (["ops", "frobnicate"], 1, "'frobnicate' is not one of this Tenon's"),
         (["ops"], {}, "has no entry in 'ops'"),
-        (["nodes", 1, "graphs"], [{}], "has subgraphs"),
+        (["nodes", 1, "graphs"], [{}], "has no 'inputs'"),
         (["nodes", 0, "inputs", 0], 4, "nodes/0/inputs/0 of its graph uses a value before"),
         (["nodes", 0, "inputs", 0], 5, "out of range"),
         (["nodes", 0, "outputs", 0], 1, "defines a value again"),
@@ -196,33 +188,6 @@ def of_every_family():
     steps = {"steps": "add,tanh", "operands": [0, 1, 0, 2, 0, 0], "results": [3]}
     g.op("elementwise_group", [rows, bias], parameters={"floats": [1, "nan"]}, **steps)
     return g.returns(*(node["outputs"][0] for node in g.json["nodes"]))
-
-
-def parts(document, path=()):
-    """(path, value) of everything in a JSON document."""
-    if isinstance(document, dict | list):
-        for key, value in document.items() if isinstance(document, dict) else enumerate(document):
-            yield (*path, key), value
-            yield from parts(value, (*path, key))
-
-
-def mutant(document, chance):
-    document = copy.deepcopy(document)
-    # Most changes go where only an op's rule can notice them.
-    field = chance.choice(["attributes", "attributes", "shape", "inputs", "dtype", "op", None])
-    found = [(path, value) for path, value in parts(document) if not field or field in path]
-    path, old = chance.choice(found)
-    alike = [value for _, value in found if type(value) is type(old)]
-    choices = [chance.choice(alike), chance.choice(alike), chance.choice([None, [], {}, "", 0.5])]
-    if isinstance(old, int):
-        extreme = chance.choice([-(2**63), 2**63 - 1, 2**64, 2**40, 2**31, -1, 0])
-        choices += [old - 1, old + 1, 2 * old, extreme]
-    if isinstance(old, list):
-        choices += [old[1:], old + old[-1:], old[::-1]]
-    if field == "dtype":
-        choices += ["float64", "bfloat16", "bool", "int8"]
-    changed(document, path, copy.deepcopy(chance.choice(choices)))
-    return document
 
 
 def test_a_mutated_file_runs_or_is_refused(tmp_path):

@@ -15,12 +15,19 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tenon.core.errors import TraceError
 from tenon.core.tracing import current, users_line
+
+# An example for a size that data decides. Ops would take it for any other size that it equalled.
+ODD_SIZE = 1009
 
 
 @dataclass(frozen=True)
 class Atom:
-    """A named size, or a `floordiv`, `min` or `max` of two. Its text identifies it."""
+    """A `symbol` of the inputs, a size from `data`, or a `floordiv`, `min` or `max` of two sizes.
+
+    Its text identifies it.
+    """
 
     text: str
     kind: str
@@ -41,8 +48,13 @@ class Guard:
     text: str
 
     def holds(self, values: Mapping[str, Any]) -> bool:
-        size = evaluate(self.size, values)
+        """Whether it does, or waits for a size from data."""
+        if isinstance(size := evaluate(self.size, values), Symbol):
+            return True
         return bool({"zero": size == 0, "nonzero": size != 0, "nonnegative": size >= 0}[self.test])
+
+
+Guards = dict[tuple[str, str], Guard]
 
 
 class Scope:
@@ -50,19 +62,32 @@ class Scope:
 
     def __init__(self) -> None:
         self.is_open = True
-        self.guards: dict[tuple[str, str], Guard] = {}
+        # Whether a guard that fails brings a new trace, and not an error.
+        self.can_retrace = False
+        self.guards: Guards = {}
+        # Those of each branch or loop that is being traced, which hold only if it runs.
+        self.inner_guards: list[Guards] = []
+        self.data: list[str] = []
         # The symbols that turned out to be a number or another symbol, and the line that showed it.
         self.known: dict[str, Any] = {}
         self.causes: dict[str, str] = {}
 
-    def symbol(self, name: str, hint: int) -> Any:
-        return Symbol(self, {(Atom(name, "symbol", (), hint),): 1})
+    def symbol(self, name: str, hint: int, kind: str = "symbol") -> Any:
+        return Symbol(self, {(Atom(name, kind, (), hint),): 1})
+
+    def from_data(self, hint: int) -> Any:
+        self.data.append(f"size#{len(self.data)}")
+        return self.symbol(self.data[-1], hint, "data")
 
     def resolved(self, size: Any) -> Any:
         return evaluate(size, self.known) if self.known else size
 
-    def assume(self, size: Symbol, test: Any, text: str) -> None:
+    def assume(self, size: Symbol, test: Any, text: str, everywhere: bool = False) -> None:
         if not self.is_open:
+            return
+        if data_symbols(size) or (self.inner_guards and not (everywhere or self.can_retrace)):
+            guards = [self.guards, *self.inner_guards][-1]
+            guards.setdefault((repr(size), test), Guard(size, test, text))
             return
         names = sorted(atoms[0].text for atoms in size.terms if len(atoms) == 1)
         plain = all(len(m) < 2 and all(a.kind == "symbol" for a in m) for m in size.terms)
@@ -97,12 +122,19 @@ def _is_whole(value: Any) -> bool:
 
 
 def _at_least(size: Any, bound: int) -> bool:
-    """Whether `size >= bound` whatever the symbols are, given that each is at least 1."""
-    terms = _terms(size)
-    rises = all(
-        n > 0 and all(a.kind == "symbol" for a in atoms) for atoms, n in terms.items() if atoms
-    )
-    return rises and sum(terms.values()) >= bound
+    """Whether `size >= bound` whatever the symbols are, from 1 up, or from 0 for those of data."""
+    terms = _terms(size).items()
+    rises = all(n > 0 and not any(a.operands for a in atoms) for atoms, n in terms if atoms)
+    return rises and sum(n for atoms, n in terms if all(a.kind != "data" for a in atoms)) >= bound
+
+
+def data_symbols(size: Any) -> set[str]:
+    """The names of the sizes from data in a size, or in a tuple of them."""
+    if isinstance(size, tuple):
+        return {name for item in size for name in data_symbols(item)}
+    atoms = [atom for atoms in size.terms for atom in atoms] if isinstance(size, Symbol) else ()
+    names = {atom.text for atom in atoms if atom.kind == "data"}
+    return names.union(*(data_symbols(atom.operands) for atom in atoms))
 
 
 def _atom(kind: str, a: Any, b: Any) -> Symbol:
@@ -168,7 +200,7 @@ def evaluate(size: Any, values: Mapping[str, Any]) -> Any:
         return size
 
     def of(atom: Atom) -> Any:
-        if atom.kind != "symbol":
+        if atom.operands:
             return OPERATIONS[atom.kind](*evaluate(atom.operands, values))
         return values[atom.text] if atom.text in values else Symbol(size.scope, {(atom,): 1})
 
@@ -246,7 +278,13 @@ class Symbol(Symbolic):
         self.hint = sum(n * math.prod(atom.hint for atom in atoms) for atoms, n in terms.items())
 
     def freeze(self) -> int:
-        self._asks(self.hint, "==")
+        if self.scope.is_open and data_symbols(self):
+            raise TraceError(
+                f"{users_line()} needs a size that depends on data as a plain number. Use "
+                "x.shape[i] with no len(), loop or conversion, or do this outside the function."
+            )
+        if isinstance(gap := self.scope.resolved(self - self.hint), Symbol):
+            self.scope.assume(gap, "zero", f"{self} == {self.hint}", everywhere=True)
         return int(self.hint)
 
     __index__, bit_length = freeze, _frozen(int.bit_length)

@@ -24,7 +24,7 @@ from tenon.core.dtypes import DType
 from tenon.core.errors import TraceError
 from tenon.core.layout import Layout, dense
 from tenon.core.shapes import Shape, Size
-from tenon.core.symbols import Ratio, Scope, Symbol, Symbolic
+from tenon.core.symbols import Guards, Ratio, Scope, Symbol, Symbolic
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current, users_line
 from tenon.dispatch.call import Call
@@ -58,6 +58,10 @@ def _key(x: Tensor) -> tuple[int, int, int]:
     return x._storage_id, x._address, id(x._layout)
 
 
+def _newest_storage() -> int:
+    return _runtime.allocate(dense(dtypes.bool_, ()))._storage_id
+
+
 @contextlib.contextmanager
 def traced_by(tracer: Any) -> Iterator[None]:
     previous = current.tracer, current.depth
@@ -82,7 +86,11 @@ class Dataflow:
         self._layouts: list[Layout] = []
         self._viewed: dict[tuple[Call, Value], Value] = {}
         self._count = itertools.count()
-        self._first_storage = _runtime.allocate(dense(dtypes.bool_, ()))._storage_id
+        self._first_storage = _newest_storage()
+        # In a subgraph, the last storage that was made outside it.
+        self._outer_storage = -1
+        # The values of the subgraphs that have ended.
+        self._ended: set[Value] = set()
 
     def layout(self, dtype: DType, shape: Shape, strides: Shape) -> Layout:
         self._layouts.append(Layout(dtype, tuple(shape), strides))
@@ -94,6 +102,19 @@ class Dataflow:
         for layout in self._layouts:
             layout.shape = Size(layout.sizes)
             layout.numel = layout.shape.numel()
+
+    @contextlib.contextmanager
+    def nested(self, inputs: Sequence[Value]) -> Iterator[Guards]:
+        """Within this, `nodes` and the guards are those of a subgraph."""
+        outer = self.nodes, self._viewed, self._outer_storage
+        self.nodes, self._viewed, self._outer_storage = [], dict(self._viewed), _newest_storage()
+        self.scope.inner_guards.append({})
+        try:
+            yield self.scope.inner_guards[-1]
+        finally:
+            self.scope.inner_guards.pop()
+            self._ended.update(inputs, *(node.outputs for node in self.nodes))
+            self.nodes, self._viewed, self._outer_storage = outer
 
     def new_value(self, stem: str, layout: Layout) -> Value:
         return Value.like(f"{self._prefix}{stem}_{next(self._count)}", layout)
@@ -158,6 +179,11 @@ class Dataflow:
 
     def present(self, memory: Memory) -> Value:
         memory.is_read = True
+        if memory.value in self._ended:
+            raise TraceError(
+                f"{users_line()} uses a tensor that was made inside a branch or a loop, which may "
+                "not have run. Return it from there, or make it outside."
+            )
         if memory.value is not None:
             return memory.value
         assert memory.tensor is not None
@@ -183,6 +209,11 @@ class Dataflow:
 
     def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
         """Add a node for a kernel's call. False if it has only literals, and so should run."""
+        if any(x._storage_id <= self._outer_storage for x in outputs):
+            raise TraceError(
+                f"{users_line()}, in a branch or a loop, draws random numbers or writes a tensor "
+                "that was made outside it. Return the new value from there instead."
+            )
         operands = [*inputs, *outputs]
         if all(map(self.is_literal, operands)) and not is_symbolic(call.attributes.values()):
             return False

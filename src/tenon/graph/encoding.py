@@ -9,11 +9,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from tenon.core.dtypes import DType, as_dtype
+from tenon.core.dtypes import as_dtype
 from tenon.core.errors import ModelFileError
 from tenon.core.symbols import OPERATIONS, Atom, Guard, Scope, Symbol
 from tenon.core.tensor import Tensor
-from tenon.graph.ir import Graph, Node, Value, primitive_named
+from tenon.graph.ir import CONTROLS, Graph, Node, Value, control_node, primitive_named
 from tenon.ops.plugins import load_bundled
 from tenon.ops.updates import Update
 
@@ -32,8 +32,11 @@ class _Sizes:
         return self._places[key]
 
     def _atom(self, atom: Atom) -> dict[str, int]:
-        operands = [atom.text] if atom.kind == "symbol" else map(self, atom.operands)
+        operands = map(self, atom.operands) if atom.operands else [atom.text]
         return self._instruction(atom.kind, *operands)
+
+    def computed(self, size: Any) -> dict[str, int]:
+        return self(size) if isinstance(size, Symbol) else self._instruction("add", size, 0)
 
     def __call__(self, size: Any) -> Any:
         if not isinstance(size, Symbol):
@@ -60,19 +63,29 @@ def _encoded_attribute(value: Any, size: _Sizes) -> Any:
     return value if isinstance(value, str) else size(value)
 
 
+def _encoded_guards(graph: Graph, size: _Sizes) -> list[dict[str, Any]]:
+    return [{**size.computed(g.size), "is": g.test, "text": g.text} for g in graph.guards]
+
+
 def _encoded_node(node: Node, places: Mapping[Value, int], size: _Sizes) -> dict[str, Any]:
     entry: dict[str, Any] = {
         "op": node.op.name,
-        "inputs": [places[value] for value in node.inputs],
+        "inputs": [places[value] for value in node.operands],
         "outputs": [places[value] for value in node.outputs],
         "attributes": {
-            name: _encoded_attribute(value, size)
-            for name, value in node.attributes.items()
-            if value is not None
-            and not isinstance(value, DType)
-            and name not in node.op.for_gradients
+            name: _encoded_attribute(value, size) for name, value in node.stored_attributes.items()
         },
     }
+    if node.graphs:
+        entry["graphs"] = [
+            {
+                "inputs": [places[value] for value in graph.inputs],
+                "guards": _encoded_guards(graph, size),
+                "nodes": [_encoded_node(inner, places, size) for inner in graph.nodes],
+                "outputs": [places[value] for value in graph.results],
+            }
+            for graph in node.graphs
+        ]
     if node.constant:
         entry["constant"] = True
     elif isinstance(node.op, Update):
@@ -84,14 +97,14 @@ def _encoded_node(node: Node, places: Mapping[Value, int], size: _Sizes) -> dict
 
 def encode(graph: Graph, tensors: dict[str, Tensor]) -> str:
     """The JSON text. The constants are added to `tensors`, unless they are there already."""
-    places, size = {value: place for place, value in enumerate(graph.values)}, _Sizes()
+    places, size = {value: place for place, value in enumerate(graph.all_values)}, _Sizes()
     known, constants = {id(x): name for name, x in tensors.items()}, []
     for value, x in graph.constants.items():
         name = known.get(id(x), value.name)
         while tensors.setdefault(name, x) is not x or name == "__metadata__":
             name += "'"
         constants.append({"value": places[value], "tensor": name})
-    ops = {node.op for node in graph.nodes}
+    ops = graph.ops
     document = {
         "ops": dict(sorted((op.name, op.version) for op in ops)),
         "plugins": dict(sorted((op.name, op.plugin) for op in ops if op.plugin)),
@@ -105,9 +118,7 @@ def encode(graph: Graph, tensors: dict[str, Tensor]) -> str:
             }
             for v in places
         ],
-        "guards": [
-            {"size": size(g.size)["size"], "is": g.test, "text": g.text} for g in graph.guards
-        ],
+        "guards": _encoded_guards(graph, size),
         "inputs": [{"name": value.name, "value": places[value]} for value in graph.inputs],
         "constants": constants,
         "nodes": [_encoded_node(node, places, size) for node in graph.nodes],
@@ -125,8 +136,8 @@ class _Decoder:
         self.scope, self.sizes = Scope(), list[Any]()
         self.scope.is_open = False
         for kind, *operands in document["sizes"]:
-            if kind == "symbol":
-                self.sizes.append(self.scope.symbol(operands[0], 224))
+            if kind in ("symbol", "data"):
+                self.sizes.append(self.scope.symbol(operands[0], 224, kind))
             else:
                 self.sizes.append(OPERATIONS[kind](*map(self.item, operands)))
         # Nothing can change a file's constants.
@@ -154,21 +165,37 @@ class _Decoder:
                 return tuple(map(self.item, entry))
         return entry
 
+    def guards(self, entry: dict[str, Any]) -> list[Guard]:
+        return [Guard(self.sizes[g["size"]], g["is"], g["text"]) for g in entry["guards"]]
+
+    def subgraph(self, entry: dict[str, Any]) -> Graph:
+        return Graph(
+            [self.values[i] for i in entry["inputs"]],
+            {},
+            list(map(self.node, entry["nodes"])),
+            {str(place): self.values[i] for place, i in enumerate(entry["outputs"])},
+            guards=self.guards(entry),
+        )
+
     def node(self, entry: dict[str, Any]) -> Node:
+        inputs, outputs = (tuple(self.values[i] for i in entry[k]) for k in ("inputs", "outputs"))
+        if control := CONTROLS.get(entry["op"]):
+            graphs = list(map(self.subgraph, entry.get("graphs", ())))
+            return control_node(control, inputs, outputs, graphs)
         if (op := primitive_named(entry["op"])) is None or isinstance(op, Update):
             raise ModelFileError(
                 f"Tenon has no op '{entry['op']}'. Upgrade it, or load the plug-in."
             )
-        inputs, outputs = (tuple(self.values[i] for i in entry[k]) for k in ("inputs", "outputs"))
         # What a file leaves out is None, a default, or follows from the output.
-        implied = {"dtype": outputs[0].dtype, "shape": outputs[0].shape}
+        shape = outputs[0].shape
+        implied = {"dtype": outputs[0].dtype, "shape": shape, "count": math.prod(shape)}
         attributes = {
             p.name: implied.get(p.name, None if p.default is p.empty else p.default)
             for p in op.parameters.signature.parameters.values()
             if p.name not in op.roles and p.kind is not inspect.Parameter.VAR_KEYWORD
         }
         if op.name == "slice":
-            attributes["size"] = outputs[0].shape[entry["attributes"]["dim"]]
+            attributes["size"] = shape[entry["attributes"]["dim"]]
         attributes |= {name: self.item(value) for name, value in entry["attributes"].items()}
         return Node(op, inputs, outputs, attributes, bool(entry.get("constant")))
 
@@ -185,5 +212,5 @@ def decode(text: str, tensors: Mapping[str, Tensor]) -> Graph:
         {values[entry["value"]]: tensors[entry["tensor"]] for entry in document["constants"]},
         [decoder.node(entry) for entry in document["nodes"]],
         {entry["name"]: values[entry["value"]] for entry in document["outputs"]},
-        guards=[Guard(decoder.sizes[g["size"]], g["is"], g["text"]) for g in document["guards"]],
+        guards=decoder.guards(document),
     )

@@ -11,14 +11,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tenon import _runtime
+from tenon.autograd.modes import no_grad
+from tenon.core.dtypes import DType
 from tenon.core.errors import TraceError
 from tenon.core.layout import strided
 from tenon.core.shapes import Shape
+from tenon.core.symbols import evaluate
 from tenon.core.tensor import Tensor
 from tenon.dispatch import tape
 from tenon.dispatch.call import Call
-from tenon.graph.dataflow import Dataflow, Memory
+from tenon.graph.control import trace_cond, trace_loop, trace_size
+from tenon.graph.dataflow import Dataflow, Memory, traced_by
 from tenon.graph.ir import Value
+from tenon.ops.control import Body, Tensors
 
 _identity_of = operator.attrgetter("_storage_id", "_address", "_layout", "_requires_grad", "_edge")
 
@@ -47,6 +52,8 @@ class Assumptions:
 
 
 class Tracer(Dataflow):
+    cond, loop, size_from = trace_cond, trace_loop, trace_size
+
     def __init__(self, prefix: str = "") -> None:
         super().__init__(prefix)
         # The inputs that the caller does not pass, each with its memory and with what fetches it.
@@ -180,3 +187,16 @@ class Tracer(Dataflow):
         if alive():
             gc.collect()
         return alive()
+
+
+@no_grad()
+def scanned_by(body: Body, carried: Tensors) -> list[tuple[DType, Shape]]:
+    """The dtype and the shape of each value that `body` scans. A size from data counts as 0."""
+    tracer = Tracer()
+    with traced_by(tracer):
+        try:
+            stacked = tracer.loop(body, carried, 0, None)[1]
+            zeros = dict.fromkeys(tracer.scope.data, 0)
+            return [(x.dtype, evaluate(tuple(x.shape[1:]), zeros)) for x in stacked]
+        finally:
+            tracer.close()

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from tenon import _runtime
 from tenon.autograd.engine import Pass, key_of
 from tenon.autograd.modes import no_grad
-from tenon.core.errors import TenonError, TraceError
+from tenon.core.errors import AutogradError, TenonError, TraceError
 from tenon.core.shapes import Shape
-from tenon.core.symbols import Ratio, Scope, evaluate
+from tenon.core.symbols import Ratio, Scope, data_symbols, evaluate
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import Call
 from tenon.dispatch.flags import changed_flags
@@ -100,6 +100,7 @@ class _Gathering:
 
     def __init__(self, for_python: bool) -> None:
         self.tracer, self.for_python = Tracer(), for_python
+        self.tracer.scope.can_retrace = for_python
         self.outputs: dict[str, Value] = {}
         self.memories: list[Memory] = []
         self.grads: list[tuple[Tensor | int, str | None]] = []
@@ -153,8 +154,10 @@ class _Gathering:
 
     def _leaf(self, x: Any, results: list[Any]) -> Any:
         if not isinstance(x, Tensor):
-            return x.freeze() if isinstance(x, Ratio) else x
+            return x.freeze() if isinstance(x, Ratio) or data_symbols(x) else x
         memory, views = self.tracer.place_of(x)
+        if any(data_symbols(tuple(call.attributes.values())) for call in views):
+            return Slot(self.output("output", x))
         if self.for_python and memory in self.memories:
             place = self.memories.index(memory)
             if not x.requires_grad and not self.wanted[place]:
@@ -178,6 +181,13 @@ class _Gathering:
         self.seeds = [tracer.new_value("seed", x._layout) for x in roots.values()]
         edges, length = [x._edge or x for x in roots.values()], len(tracer.nodes)
         try:
+            if tracer.scope.data and (
+                self.updates or data_symbols(tuple(seed.shape for seed in self.seeds))
+            ):
+                raise AutogradError(
+                    "compiled: backward cannot reach into this function, where sizes depend on "
+                    "data. Call backward() inside the function that you compile."
+                )
             with no_grad(), changed_flags(autocast=None):
                 walk = Pass(edges, {key_of(x._edge or x) for _, x in targets}, stores=False)
                 walk.hooks_targets = False
@@ -229,7 +239,7 @@ class _Gathering:
             for value, name in tracer.names().items()
             if value not in whole.inputs[: len(self.memories)]
         }
-        whole = whole.substituted(tracer.scope.known, _unique(whole.values, wanted))
+        whole = whole.substituted(tracer.scope.known, _unique(whole.all_values, wanted))
         graph = whole.replace(
             inputs=whole.inputs[: len(inputs)], outputs={k: whole.outputs[k] for k in self.outputs}
         )

@@ -3,7 +3,7 @@
 from tenon.core.errors import TenonError
 from tenon.core.layout import dense
 from tenon.core.symbols import hint
-from tenon.graph.ir import Graph, Node, Value
+from tenon.graph.ir import Control, Graph, Node, Value
 
 
 def _at_hints(sizes: object) -> object:
@@ -11,6 +11,8 @@ def _at_hints(sizes: object) -> object:
 
 
 def _follows_rule(node: Node) -> bool:
+    if isinstance(node.op, Control):
+        return all(set(graph.captures) <= set(node.inputs) for graph in node.graphs)
     layouts = [dense(value.dtype, value.shape) for value in node.inputs]
     attributes = {name: _at_hints(value) for name, value in node.attributes.items()}
     made = node.op.make_call(layouts, attributes).outputs
@@ -35,6 +37,8 @@ def verify_graph(graph: Graph) -> None:
             require(value in steady or not node.constant, node.output, "is no constant")
         require(defined.isdisjoint(node.outputs), node.output, "is defined twice")
         require(_follows_rule(node), node.output, f"is not what {node.op.name} gives")
+        for inner in node.graphs:
+            verify_graph(inner.replace(inputs=[*inner.inputs, *inner.captures]))
         defined.update(node.outputs)
         steady.update(node.outputs if node.constant else ())
     for value in graph.results:

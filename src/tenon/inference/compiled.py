@@ -108,7 +108,8 @@ class _Version:
             elif name:
                 tensors[owner].backward(outputs[name])
         for x, name in trace.kept:
-            if x._access == WRITABLE and not x._layout.overlaps_itself():
+            is_plain = x._access == WRITABLE and not x._layout.overlaps_itself()
+            if is_plain and x.shape == outputs[name].shape:
                 x.detach().copy_(outputs[name])
             else:
                 _runtime.rebind(x, outputs[name])

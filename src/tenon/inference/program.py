@@ -33,7 +33,7 @@ class Program:
         self._sources = [x for value, x in self._prelude.constants.items() if not value.is_literal]
         self._derived: dict[Value, Tensor] | None = None
         self._revision: int | None = None
-        self._has_kernels = all(map(has_kernel, {node.op for node in self._main.nodes}))
+        self._has_kernels = all(map(has_kernel, self._main.ops))
         self._sessions: dict[tuple[int, bool], Sessions] = {}
 
     def _refresh(self) -> None:

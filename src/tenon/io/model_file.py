@@ -9,7 +9,7 @@ from tenon.core.errors import ArgumentError, ModelFileError, TraceError
 from tenon.core.files import replace_atomically
 from tenon.core.tensor import Tensor
 from tenon.graph.encoding import encode
-from tenon.graph.ir import Graph
+from tenon.graph.ir import Control, Graph
 from tenon.graph.specs import Spec, trace_specs
 from tenon.graph.traces import Slot, Trace
 from tenon.io.tensor_file import read_tensors, write_tensors
@@ -51,9 +51,8 @@ def write_model(
 
 
 def has_kernel(op: Any) -> bool:
-    return bool(
-        op.is_view or op.plugin or op.name in _runtime.kernel_names(_runtime.Backend.native)
-    )
+    kernels = _runtime.kernel_names(_runtime.Backend.native)
+    return bool(op.is_view or op.plugin or isinstance(op, Control) or op.name in kernels)
 
 
 def standing_alone(trace: Trace, count: int, names: Sequence[str] | None) -> Graph:
@@ -87,7 +86,7 @@ def standing_alone(trace: Trace, count: int, names: Sequence[str] | None) -> Gra
         values = [values[keys.index(name)] for name in names]
     # The caller's inputs are never written.
     graph = graph.replace(outputs=dict(zip(names, values, strict=True)), updates={}).pruned()
-    for op in {node.op for node in graph.nodes}:
+    for op in graph.ops:
         if not has_kernel(op):
             raise TraceError(
                 f"export: the op '{op.name}' exists only in Python, which a file cannot use. "

@@ -23,7 +23,9 @@ from tenon.dispatch.parameters import Indices, Mask, Operand, as_operand, as_ten
 from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import LARGE, Sample, data, indices, mask
 from tenon.ops.comparison import _where
+from tenon.ops.control import size_from
 from tenon.ops.creation import _arange, zeros
+from tenon.ops.joining import stack
 from tenon.ops.rules import largest_operand, like_first
 from tenon.ops.sorting import searchsorted
 from tenon.ops.views import _slice, zeros_of
@@ -339,15 +341,18 @@ def _nonzero(x: Mask, count: int) -> Array:
 
 
 def flat_places(x: Tensor) -> Tensor:
-    return _nonzero(x.bool(), int(x.count_nonzero()))
+    return _nonzero(x.bool(), size_from(x.count_nonzero()))
 
 
 @composite(samples=[Sample(mask(*LARGE)), Sample(data(4, 3), as_tuple=True), Sample(mask())])
 def nonzero(x: Tensor, *, as_tuple: bool = False) -> Any:
     """The places of the nonzero elements: a row for each, or with `as_tuple` a vector per axis."""
     shape = x.shape or (1,)
-    strides, sizes = (as_tensor(np.array(n)) for n in (dense(int64, shape).strides, shape))
-    places = flat_places(x).unsqueeze(1) // strides % sizes.clamp(min=1)
+    rest, columns = flat_places(x), []
+    for size in reversed(shape[1:]):
+        columns.append(rest % most(size, 1))
+        rest = rest // most(size, 1)
+    places = stack([rest, *reversed(columns)], 1)
     return places.unbind(1) if as_tuple else places[:, : x.ndim]
 
 

@@ -161,7 +161,7 @@ def _setitem(x: Tensor, index: Any, value: Any) -> None:
     if is_mask and (
         isinstance(value, int | float) or (isinstance(value, Tensor) and not value.ndim)
     ):
-        # This needs no count of the places, and so it can be traced.
+        # This needs no count of the places.
         x.masked_fill_(index.reshape(*index.shape, *[1] * (x.ndim - index.ndim)), value)
         return
     found = _resolve(x, index)

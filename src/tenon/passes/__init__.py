@@ -15,6 +15,7 @@ from tenon.passes.fuse_layer_norm import fuse_layer_norm
 from tenon.passes.group_elementwise import group_elementwise
 from tenon.passes.merge_products import merge_products
 from tenon.passes.simplify import simplify
+from tenon.passes.subgraphs import everywhere
 
 # In the order in which they run.
 PASSES: dict[str, Callable[[Graph], Graph]] = {
@@ -46,7 +47,7 @@ def stages(graph: Graph, disabled: Collection[str] = ()) -> Iterator[tuple[str, 
     """Each pass that runs, with the graph that it leaves."""
     for name, function in PASSES.items():
         if name not in disabled:
-            graph = function(graph)
+            graph = everywhere(function, graph)
             yield name, graph
 
 

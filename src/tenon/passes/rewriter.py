@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +10,7 @@ from tenon.autograd.modes import no_grad
 from tenon.core.tensor import Tensor
 from tenon.dispatch.flags import changed_flags
 from tenon.graph.dataflow import traced_by
-from tenon.graph.ir import Graph, Node, Value, is_symbolic, primitive_named
+from tenon.graph.ir import Control, Graph, Node, Value, is_symbolic, primitive_named
 from tenon.graph.tracer import Tracer
 
 
@@ -83,15 +82,15 @@ def rewrite(
     rule: Callable[[Rewriter, Node], object],
     start: Callable[[Rewriter], None] | None = None,
 ) -> Graph:
-    """`rule` gets each node in turn. It either defines the node's outputs and returns something
-    true, or leaves all as it is. What it makes needless is dropped.
+    """`rule` gets each node in turn, except those of control. It either defines the node's outputs
+    and returns something true, or leaves all as it is. What it makes needless is dropped.
     """
     rewriter = Rewriter(graph)
     if start:
         start(rewriter)
     for node in graph.nodes:
-        node = dataclasses.replace(node, inputs=rewriter.resolved(node.inputs))
-        if not rule(rewriter, node):
+        node = node.reading(rewriter._aliases)
+        if isinstance(node.op, Control) or not rule(rewriter, node):
             rewriter.add(node)
     result = graph.replace(
         constants=rewriter.constants,
