@@ -19,9 +19,10 @@ add_library(tenon_options INTERFACE)
 target_include_directories(tenon_options INTERFACE runtime)
 target_link_libraries(tenon_options INTERFACE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 # Integers wrap, as NumPy's do. Nothing here may assume that floats are finite.
-target_compile_options(tenon_options INTERFACE
+set(TENON_COMPILE_OPTIONS
   -Wall -Wextra -Wno-psabi -Wno-missing-field-initializers -fwrapv -fno-math-errno
   -ffp-contract=fast)
+target_compile_options(tenon_options INTERFACE ${TENON_COMPILE_OPTIONS})
 
 function(sources_in result)
   list(TRANSFORM ARGN REPLACE "(.+)" "runtime/\\1/*.cpp")
@@ -46,6 +47,8 @@ set_target_properties(_runtime PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS _runtime LIBRARY DESTINATION tenon)
 
 include(cmake/libtenon.cmake)
+include(cmake/lammps.cmake)
+include(cmake/deepmd.cmake)
 
 if(TENON_ONEDNN)
   include(cmake/onednn.cmake)
@@ -64,6 +67,7 @@ function(add_instruction_set name)
   target_link_libraries(tenon_${name} PRIVATE tenon_options)
   target_link_libraries(_runtime PRIVATE tenon_${name})
   target_link_libraries(tenon PRIVATE tenon_${name})
+  add_deepmd_kernels(${name} ${ARGN})
 endfunction()
 
 add_instruction_set(baseline)

@@ -182,9 +182,17 @@ class Fused(Primitive[R]):
         return result if isinstance(result, tuple) else [result]
 
     def evaluate(self, arrays: Sequence[Array], attributes: dict[str, Any]) -> Sequence[Array]:
-        with unobserved(), changed_flags(reference=True, autocast=None):
-            inputs = [tensor_from(array, dtypes.as_dtype(array.dtype)) for array in arrays]
-            return [array_of(x) for x in self._decompose(inputs, attributes)]
+        return evaluate_decomposition(self.function, arrays, attributes)
+
+
+def evaluate_decomposition(
+    function: Callable[..., Any], arrays: Sequence[Array], attributes: dict[str, Any]
+) -> Sequence[Array]:
+    """Run a function of ops on their references."""
+    with unobserved(), changed_flags(reference=True, autocast=None):
+        inputs = [tensor_from(array, dtypes.as_dtype(array.dtype)) for array in arrays]
+        result = function(*inputs, **attributes)
+        return [array_of(x) for x in (result if isinstance(result, tuple) else [result])]
 
 
 class View(Primitive[Tensor]):

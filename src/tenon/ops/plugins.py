@@ -7,7 +7,7 @@ import numbers
 import operator
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,7 +19,7 @@ from tenon.core.layout import Layout, dense
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import Call
 from tenon.dispatch.gradients import Gradients
-from tenon.dispatch.primitive import exact_values
+from tenon.dispatch.primitive import evaluate_decomposition, exact_values
 from tenon.ops import zeros
 from tenon.ops.added import AddedOp, taken_names
 
@@ -52,6 +52,9 @@ def _plain(name: str, kind: int, value: Any) -> Any:
 
 class PluginOp(AddedOp):
     """An op whose rule and kernel are a plug-in's. Its reference is the plug-in's plain kernel."""
+
+    # A function of Tenon's ops that takes the plain kernel's place.
+    decomposition: Callable[..., Any] | None = None
 
     def __init__(self, entry: _runtime.PluginOp) -> None:
         Parameter = inspect.Parameter
@@ -91,6 +94,8 @@ class PluginOp(AddedOp):
         return self._run([tensor_on(x) for x in arrays], attributes, self.entry.has_plain_kernel)
 
     def expected(self, call: Call, arrays: Sequence[Array]) -> Sequence[Array] | None:
+        if function := self.decomposition:
+            return evaluate_decomposition(function, arrays, call.attributes)
         if not self.entry.has_plain_kernel:
             return None
         try:
