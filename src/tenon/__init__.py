@@ -79,10 +79,9 @@ _LAZY = {
     "trace": "graph.specs",
     "export": "io.model_file",
     "compile": "inference.compiled",
-} | dict.fromkeys(
-    ["autograd", "cuda", "distributed", "inference", "nn", "optim", "testing", "utils", "vision"],
-    "",
-)
+}
+_PACKAGES = "autograd cuda distributed inference md nn onnx optim testing utils vision"
+_LAZY |= dict.fromkeys(_PACKAGES.split(), "")
 
 if _typing.TYPE_CHECKING:
     from tenon.graph.specs import Spec, trace
@@ -90,7 +89,19 @@ if _typing.TYPE_CHECKING:
     from tenon.io import load, save
     from tenon.io.model_file import export
 
-    from . import autograd, cuda, distributed, inference, nn, optim, testing, utils, vision
+    from . import (
+        autograd,
+        cuda,
+        distributed,
+        inference,
+        md,
+        nn,
+        onnx,
+        optim,
+        testing,
+        utils,
+        vision,
+    )
 else:
 
     def __getattr__(name):
@@ -120,7 +131,7 @@ __all__ = [  # noqa: RUF022
     "op", "load_plugin",
     "TenonError", "ArgumentError", "ShapeError", "DTypeError", "AutogradError", "MismatchError",
     "TraceError", "ModelFileError", "PluginError",
-    "autograd", "cuda", "distributed", "nn", "optim", "testing", "utils", "vision",
+    "autograd", "cuda", "distributed", "md", "nn", "onnx", "optim", "testing", "utils", "vision",
 ]
 # fmt: on
 __all__ += _ops.__all__

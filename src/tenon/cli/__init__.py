@@ -11,13 +11,13 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from tenon.cli import bench, classify, info, lammps, run, verify
+from tenon.cli import bench, classify, convert, info, lammps, md, run, verify
 from tenon.cli.terminal import complain
 from tenon.core.errors import TenonError
 
 __all__ = ["main"]
 
-_COMMANDS = (info, classify, run, verify, bench, lammps)
+_COMMANDS = (info, classify, run, verify, bench, convert, md, lammps)
 # A shell reports a process that a signal ended with this plus the signal's number.
 _SIGNALLED = 128
 

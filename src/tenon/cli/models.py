@@ -15,7 +15,7 @@ from tenon.ops.plugins import load_plugin
 _BATCH, _OTHER = 1, 224
 
 
-def _size(text: str) -> tuple[str, int]:
+def size(text: str) -> tuple[str, int]:
     name, _, number = text.partition("=")
     if not number.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=NUMBER")
@@ -40,7 +40,7 @@ def add_optional_inputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="?", metavar="INPUTS.npz", help="default: random values")
     help = f"an open size of the random inputs (default: {_BATCH} for a first axis, else {_OTHER})"
     parser.add_argument(
-        "--size", action="append", default=[], type=_size, metavar="NAME=N", help=help
+        "--size", action="append", default=[], type=size, metavar="NAME=N", help=help
     )
 
 

@@ -7,7 +7,6 @@ import functools
 import os
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,9 @@ import numpy as np
 import tenon as tn
 from tenon.core.arrays import Array
 from tenon.core.dtypes import DType
-from tenon.core.errors import ArgumentError, ModelFileError
+from tenon.core.errors import ArgumentError
 from tenon.inference.program import Program
-from tenon.md import formats, storage
+from tenon.md import files, formats, storage
 from tenon.md.description import PRECISIONS, Description
 from tenon.md.frames import Frames, checked_frames
 from tenon.md.geometry import Neighbours, neighbours_of
@@ -67,12 +66,17 @@ class Potential:
         name = precision.name if isinstance(precision, DType) else precision
         if name not in (None, *PRECISIONS):
             raise ArgumentError(f"precision is {precision!r}. Use 'float64', 'float32' or None.")
-        own = storage.read(os.fspath(path)) if storage.is_own(path) else formats.read(path)
-        if own is None:
-            raise ModelFileError(f"{path}: this model is no potential. Run it with a Predictor.")
+        own = storage.read(os.fspath(path)) if files.is_tenon(path) else formats.read(path)
         wanted = dataclasses.replace(own, precision=name or own.precision)
         is_due = wanted.precision != own.precision if own.tables else tabulate
         return cls(tabulated(wanted) if is_due and own.embeddings else wanted)
+
+    def __repr__(self) -> str:
+        fixed = self.description
+        return (
+            f"se_e2_a for {' '.join(fixed.type_map)} within {fixed.cutoff:g} Å, "
+            f"{fixed.precision}{', tabulated' if fixed.tables else ''}"
+        )
 
     @property
     def type_map(self) -> list[str]:
@@ -86,7 +90,7 @@ class Potential:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.tenon` file, or for DeePMD-kit a `.dp` or a `.yaml`, atomically."""
         fixed = self.description
-        if Path(path).suffix.lower() in (".dp", ".yaml", ".yml", ".pb", ".pth"):
+        if files.is_for_deepmd(path):
             formats.write(
                 dataclasses.replace(fixed, tables=()) if fixed.embeddings else fixed, path
             )
@@ -101,7 +105,9 @@ class Potential:
         `types` has each atom's name or its place in `type_map`. An atom of type -1 is virtual: it
         has no effect. `fparam` is (frames, count) and `aparam` is (frames, atoms, count).
         """
-        frames = checked_frames(self.description, coord, box, types, fparam, aparam)
+        return self._evaluate(checked_frames(self.description, coord, box, types, fparam, aparam))
+
+    def _evaluate(self, frames: Frames) -> Result:
         shape = frames.coord.shape[:2]
         energy, force, virial = np.zeros(shape), np.zeros((*shape, 3)), np.zeros((*shape, 9))
         for chunk, near in self._neighbourhoods(frames):
@@ -134,7 +140,7 @@ class Potential:
                     f"potential's sel keeps the nearest {sel[kind]}. Energy is then not conserved: "
                     "check the density, or train with a larger sel.",
                     RuntimeWarning,
-                    stacklevel=3,
+                    stacklevel=4,
                 )
             yield chunk, near
 

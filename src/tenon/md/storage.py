@@ -110,20 +110,11 @@ def _description(metadata: Mapping[str, str], arrays: Mapping[str, Array]) -> De
     return Description(**fields, precision=metadata["md.precision"], tables=tuple(tables))
 
 
-def is_own(path: str | os.PathLike[str]) -> bool:
-    """Whether the file starts as a `.tenon` file does."""
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return file.read(9)[4:] == b"\0\0\0\0{"
-
-
-def read(path: str) -> Description | None:
-    """None if the file is a model of another kind."""
+def read(path: str) -> Description:
     _runtime.Model.load(os.fsencode(path), 1, False)
     tensors, metadata = read_parts(path)
     if "md.interface" not in metadata:
-        return None
+        raise ModelFileError(f"{path}: this model is no potential. Run it with a Predictor.")
     if metadata["md.interface"] != _INTERFACE:
         raise ModelFileError(f"{path}: this potential is newer than this Tenon reads. Upgrade it.")
     try:
