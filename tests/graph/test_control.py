@@ -164,7 +164,7 @@ def test_passes_reach_into_a_loop_and_its_constants_are_folded_outside():
     assert "mul" in [node.op.name for node in fast.graph.nodes if node.constant]
     with tn.profile() as seen:
         fast(tn.ones(5, 3))
-    assert [event.op for event in seen.events].count("tanh") == 5
+    assert [event.op for event in seen.events].count("take") == 5
 
 
 def test_a_compiled_loop_sees_its_weights_change():

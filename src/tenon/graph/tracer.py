@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import itertools
@@ -119,6 +120,10 @@ class Tracer(Dataflow):
         if reads:
             self.watch(lambda: [x._grad is None])
 
+    def restore_grads(self) -> None:
+        for x, before, _ in self.grads.values():
+            x._grad = before
+
     def record_module(self, module: Any, result: Any) -> None:
         self.add_module(module)
         if isinstance(result, Tensor) and not self.is_literal(result):
@@ -177,6 +182,19 @@ class Tracer(Dataflow):
                 f"{joined[0]._layout}. Write its detach(), or pass the tensor as an argument."
             )
 
+    def check_apart(self, changed: Sequence[Memory]) -> None:
+        """Refuse a write to a tensor from outside that would reach another."""
+        by_storage: dict[int, list[Any]] = {}
+        for memory in self.captures:
+            assert memory.tensor is not None
+            by_storage.setdefault(memory.tensor._storage_id, []).append(memory.tensor)
+        for x in (memory.tensor for memory in changed if memory.tensor is not None):
+            if any(y is not x and _runtime.overlaps(x, y) for y in by_storage[x._storage_id]):
+                raise TraceError(
+                    f"the function writes a tensor, {x._layout}, that overlaps another which it "
+                    "uses, and both were made outside it. Take the views inside the function."
+                )
+
     def survivors(self) -> list[Tensor]:
         """The tensors of this call that something still holds, though the function has returned."""
 
@@ -186,17 +204,19 @@ class Tracer(Dataflow):
 
         if alive():
             gc.collect()
-        return alive()
+        survivors = alive()
+        if any(x._requires_grad and x._edge for x in survivors):
+            raise TraceError(
+                "the function keeps a tensor that has a gradient in a Python object, where a graph "
+                "cannot follow it. Return the tensor, or keep its detach()."
+            )
+        return survivors
 
 
 @no_grad()
 def scanned_by(body: Body, carried: Tensors) -> list[tuple[DType, Shape]]:
     """The dtype and the shape of each value that `body` scans. A size from data counts as 0."""
-    tracer = Tracer()
-    with traced_by(tracer):
-        try:
-            stacked = tracer.loop(body, carried, 0, None)[1]
-            zeros = dict.fromkeys(tracer.scope.data, 0)
-            return [(x.dtype, evaluate(tuple(x.shape[1:]), zeros)) for x in stacked]
-        finally:
-            tracer.close()
+    with traced_by(tracer := Tracer()), contextlib.closing(tracer):
+        stacked = tracer.loop(body, carried, 0, None)[1]
+        zeros = dict.fromkeys(tracer.scope.data, 0)
+        return [(x.dtype, evaluate(tuple(x.shape[1:]), zeros)) for x in stacked]

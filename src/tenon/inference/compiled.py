@@ -25,7 +25,8 @@ from tenon.dispatch.writes import check_writable
 from tenon.graph import trees
 from tenon.graph.interpreter import bind_sizes, run_graph
 from tenon.graph.ir import Graph
-from tenon.graph.traces import Argument, Slot, Trace, argument_names, trace_call
+from tenon.graph.outputs import Slot
+from tenon.graph.traces import Argument, Trace, argument_names, trace_call
 from tenon.inference.differentiation import Gradient
 from tenon.inference.program import Program
 from tenon.passes import checked_names

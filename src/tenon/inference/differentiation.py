@@ -9,8 +9,8 @@ from tenon.core.errors import AutogradError
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
 from tenon.dispatch import tape
+from tenon.graph.backward import Backward
 from tenon.graph.ir import Graph, Value
-from tenon.graph.traces import Backward
 from tenon.inference.program import Program
 
 Sizes = tuple[tuple[str, int], ...]

@@ -10,8 +10,9 @@ from tenon.core.files import replace_atomically
 from tenon.core.tensor import Tensor
 from tenon.graph.encoding import encode
 from tenon.graph.ir import Control, Graph
+from tenon.graph.outputs import Slot
 from tenon.graph.specs import Spec, trace_specs
-from tenon.graph.traces import Slot, Trace
+from tenon.graph.traces import Trace
 from tenon.io.tensor_file import read_tensors, write_tensors
 from tenon.passes import optimize
 
