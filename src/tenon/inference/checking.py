@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenon.core.arrays import array_of
+from tenon.core.dtypes import float32, float64
 from tenon.core.errors import MismatchError
 from tenon.core.tensor import Tensor
 from tenon.dispatch.flags import changed_flags
 from tenon.dispatch.primitive import exact_values
 from tenon.dispatch.profiler import profile
-from tenon.dispatch.verify import difference, largest, verify
+from tenon.dispatch.verify import TOLERANCES, difference, largest, verify
 from tenon.graph.interpreter import evaluate_graph
 from tenon.graph.ir import Graph, Value
 from tenon.inference.predictor import Predictor
 from tenon.inference.sessions import Sessions, model_of
-from tenon.io.model_file import OPTIMIZED, PLAIN
 from tenon.passes import stages
 
 
@@ -38,15 +38,22 @@ def _largest_error(actual: Any, expected: Any) -> float:
 class _Baseline:
     """Every value of the plain graph. A pass keeps the meaning of each name that it keeps."""
 
-    def __init__(self, rtol: float | None) -> None:
+    def __init__(self, plain: Graph, rtol: float | None) -> None:
         self.rtol, self.tensors = rtol, dict[str, Tensor]()
         self.worst = 0.0
+        # A float64 value that was computed in float32 is only as exact as that.
+        self._in_float32: set[str] = set()
+        for node in plain.nodes:
+            if any(x.dtype is float32 or x.name in self._in_float32 for x in node.inputs):
+                self._in_float32.update(value.name for value in node.outputs)
+        self._in_float32 |= {k for k, v in plain.outputs.items() if v.name in self._in_float32}
 
     def compare(self, name: str, x: Tensor, expected: Tensor) -> None:
         if (x.dtype, x.shape) != (expected.dtype, expected.shape):
             raise MismatchError(f"'{name}' is {x._layout}, and should be {expected._layout}.")
         a, b = exact_values(x), exact_values(expected)
-        if fault := difference(a, b, x.dtype, self.rtol):
+        is_coarse = self.rtol is None and x.dtype is float64 and name in self._in_float32
+        if fault := difference(a, b, x.dtype, TOLERANCES[float32] if is_coarse else self.rtol):
             raise MismatchError(f"'{name}', {x._layout}, is the first value to change: {fault}")
         self.worst = max(self.worst, _largest_error(a, b))
 
@@ -59,12 +66,12 @@ def findings(
     predictor: Predictor, inputs: Mapping[str, Any], rtol: float | None = None
 ) -> Iterator[Finding]:
     """One for each check, up to the first that fails."""
-    tensors, baseline = predictor._tensors(inputs), _Baseline(rtol)
-    plain, stored = predictor._graphs(PLAIN, OPTIMIZED)
-    threads, use_onednn = predictor._settings
-    predictor._sessions.check(tensors)
+    tensors = predictor._tensors(inputs)
+    engine = predictor._source.engine_for(tensors)
+    (plain, stored), (threads, use_onednn, *_) = engine.graphs(), engine.options
+    engine.sessions.check(tensors)
     Sessions(model_of(plain, threads, use_onednn)).check(tensors)
-    expected: dict[str, Tensor] = {}
+    baseline, expected = _Baseline(plain, rtol), dict[str, Tensor]()
 
     def outputs(graph: Graph, watch: Any) -> dict[str, Tensor]:
         with changed_flags(threads=threads, use_onednn=use_onednn):
@@ -120,7 +127,7 @@ def findings(
         subject, advice = "the saved graph", " Export the model again."
         yield Finding(subject, True, agreement(outputs(stored, baseline.check)))
         subject, advice = "the runtime's plan", " Report this."
-        results = predictor._sessions.run(tensors, row_major=True)
+        results = engine.sessions.run(tensors, row_major=True)
         yield Finding(subject, True, agreement(dict(zip(predictor.outputs, results, strict=True))))
     except MismatchError as error:
         yield Finding(subject, False, f"{error}{advice}")

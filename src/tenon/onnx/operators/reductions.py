@@ -1,0 +1,108 @@
+"""Reductions, scans, and the ops that normalise along an axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+from tenon import ops
+from tenon.core import dtypes
+from tenon.core.shapes import Shape, wrap_axes, wrap_axis
+from tenon.core.tensor import Tensor
+from tenon.onnx.operators.elementwise import wide
+from tenon.onnx.operators.shapes import along, flatten
+from tenon.onnx.table import operator
+from tenon.onnx.values import Int, Ints
+from tenon.ops.creation import _arange
+
+
+def _real(x: Tensor) -> Tensor:
+    return wide(x) if x.is_floating_point() else x.double()
+
+
+def _extreme(x: Tensor, axes: Shape, is_max: bool) -> Tensor:
+    if all(x.shape[axis] for axis in axes):
+        return (ops.amax if is_max else ops.amin)(x, axes, True)
+    bounds: tuple[float, float] = (-math.inf, math.inf) if x.is_floating_point() else (False, True)
+    if x.dtype in dtypes.INTEGERS:
+        bounds = dtypes.iinfo(x.dtype).min, dtypes.iinfo(x.dtype).max
+    return x.new_full([1 if i in axes else n for i, n in enumerate(x.shape)], bounds[not is_max])
+
+
+# Each keeps the axes that it reduces.
+_REDUCTIONS: dict[str, Callable[[Tensor, Shape], Tensor]] = {
+    "Sum": lambda x, axes: x.sum(axes, True),
+    "Prod": lambda x, axes: x.prod(axes, True),
+    "Mean": lambda x, axes: (x if x.is_floating_point() else x.double()).mean(axes, True),
+    "Max": lambda x, axes: _extreme(x, axes, True),
+    "Min": lambda x, axes: _extreme(x, axes, False),
+    "L1": lambda x, axes: x.abs().sum(axes, True),
+    "L2": lambda x, axes: _real(x).square().sum(axes, True).sqrt(),
+    "SumSquare": lambda x, axes: wide(x).square().sum(axes, True),
+    "LogSum": lambda x, axes: _real(x).sum(axes, True).log(),
+    "LogSumExp": lambda x, axes: _real(x).logsumexp(axes, True),
+}
+
+
+def _declare_reduction(name: str, function: Callable[[Tensor, Shape], Tensor]) -> None:
+    @operator(f"Reduce{name}")
+    def reduce(
+        x: Tensor, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Tensor:
+        if not x.ndim or (noop_with_empty_axes and not axes):
+            # What the op does before and after it reduces still applies.
+            return reduce(x.unsqueeze(0), [0], keepdims=0)
+        reduced = wrap_axes(sorted({wrap_axis(n, x.ndim) for n in axes or range(x.ndim)}), x.ndim)
+        result = function(x, reduced).to(x.dtype)
+        return result if keepdims else result.squeeze(reduced)
+
+
+def _declare_search(name: str, function: Callable[[Tensor, int, bool], Tensor]) -> None:
+    @operator(name)
+    def search(
+        x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+    ) -> Tensor:
+        if select_last_index:
+            return x.shape[axis] - 1 - function(x.flip(axis), axis, bool(keepdims))
+        return function(x, axis, bool(keepdims))
+
+
+def _declare_scan(name: str, function: Callable[..., Tensor]) -> None:
+    @operator(name)
+    def scan(x: Tensor, axis: Int, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+        return function(x, axis, exclusive=exclusive, reverse=reverse).to(x.dtype)
+
+
+def _hardmax(x: Tensor, axis: int) -> Tensor:
+    places = along(_arange(x.shape[axis]), wrap_axis(axis, x.ndim), x.ndim)
+    return (places == x.argmax(axis, True)).to(x.dtype)
+
+
+def _declare_softmax(name: str, function: Callable[[Tensor, int], Tensor]) -> None:
+    @operator(name)
+    def over_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
+        if axis in (-1, x.ndim - 1):
+            return function(x, -1)
+        return function(flatten(x, axis=axis), 1).reshape(x.shape)
+
+    @operator(name, since=13)
+    def over_one_axis(x: Tensor, *, axis: int = -1) -> Tensor:
+        return function(x, axis)
+
+
+for _name, _function in _REDUCTIONS.items():
+    _declare_reduction(_name, _function)
+_declare_search("ArgMax", ops.argmax)
+_declare_search("ArgMin", ops.argmin)
+_declare_scan("CumSum", ops.cumsum)
+_declare_scan("CumProd", ops.cumprod)
+_declare_softmax("Softmax", ops.softmax)
+_declare_softmax("LogSoftmax", ops.log_softmax)
+_declare_softmax("Hardmax", _hardmax)
+
+
+@operator("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
+    norm = wide(x).norm(p, axis, True)
+    return (x / norm.where(norm != 0, 1)).to(x.dtype)
