@@ -39,6 +39,8 @@ class Row:
     speedups: dict[str, float] = field(default_factory=dict)
     most_seconds: float | None = None
     weigh_memory: bool = False
+    # The most that Tenon's memory should be, as a share of a peer's.
+    memory_share: float = 1
 
 
 @dataclass
@@ -76,6 +78,8 @@ class _Worker:
 
     def __init__(self, entrant: Entrant, threads: int) -> None:
         self.entrant, workload = entrant, entrant.workload
+        if not os.path.exists(entrant.python):
+            raise WorkerError(f"{entrant.peer} needs {entrant.python}, which `make bench` makes")
         job = [entrant.library, workload.__module__, workload.__name__, entrant.options]
         self.process = subprocess.Popen(
             [entrant.python, "-m", "benchmarks.worker", json.dumps(job)],
@@ -104,7 +108,8 @@ class _Worker:
         return self.reply()
 
     def close(self) -> None:
-        self.process.kill()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
         self.process.communicate()
 
 

@@ -55,5 +55,5 @@ def memory_lines(row: Row, timings: dict[str, Timing]) -> Iterator[str]:
 
     ours = timings[TENON]
     for _, title, theirs in _peers(timings):
-        met = _verdict(used(ours) <= used(theirs))
+        met = _verdict(used(ours) <= row.memory_share * used(theirs))
         yield _line(row.name, memory(ours), title, memory(theirs), met)

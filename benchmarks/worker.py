@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 
-def resident_bytes(field: str) -> int:
+def resident_bytes(field: str, process: int | str = "self") -> int:
     """From /proc, because the peak that `getrusage` gives starts at the parent's."""
-    status = Path("/proc/self/status").read_text()
+    status = Path(f"/proc/{process}/status").read_text()
     return int(status.partition(f"{field}:")[2].split()[0]) * 1024
 
 
@@ -37,10 +37,16 @@ def main() -> None:
     library = importlib.import_module(name)
     ready = {"version": library.__version__, "imported_bytes": resident_bytes("VmRSS")}
     call = getattr(importlib.import_module(module), workload)(library, **options)
+
+    def measure(seconds: float) -> tuple[float, int]:
+        return seconds_per_call(call, seconds), resident_bytes("VmHWM")
+
+    # Work in other processes measures itself, and none of their memory is this one's import.
+    if not callable(call):
+        measure, ready["imported_bytes"] = call.measure, 0
     print(json.dumps(ready), file=replies)
     for line in sys.stdin:
-        seconds = seconds_per_call(call, float(line))
-        print(json.dumps([seconds, resident_bytes("VmHWM")]), file=replies)
+        print(json.dumps(measure(float(line))), file=replies)
 
 
 if __name__ == "__main__":

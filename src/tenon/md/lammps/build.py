@@ -18,14 +18,20 @@ SOURCES = installed.LIBRARY.parent / "lammps"
 PLUGIN, _STYLE = "tenonplugin.so", "libtenon_lammps.so"
 
 
-def compile_plugin(
-    folder: Path, compiler: Sequence[str], headers: Sequence[Path], version: str
-) -> None:
-    """Write the plug-in to `folder`. `version` is as in the banner of `lmp -h`."""
-    common = [*compiler, "-std=c++17", "-O2", "-fPIC", "-shared", "-s", "-Wl,--as-needed"]
-    common += [f"-I{path}" for path in (installed.HEADERS, *headers)]
+def compile_plugin(folder: Path, compiler: str, flags: Sequence[str], version: str) -> None:
+    """Write the plug-in to `folder`. `CXX` overrides `compiler`. `version` is as `lmp -h` says."""
+    command = shlex.split(os.environ.get("CXX", "")) or [compiler]
+    if not shutil.which(command[0]):
+        raise TenonError(
+            f"the pair style is compiled once for each LAMMPS, and {command[0]} was not found. "
+            "Install or load a C++17 compiler, or name one in CXX."
+        )
+    common = [*command, "-std=c++17", "-O2", "-fPIC", "-shared", "-s", "-Wl,--as-needed"]
+    common += [f"-I{installed.HEADERS}", *flags]
     gate = SOURCES / "gate.cpp"
-    style = sorted(set(SOURCES.glob("*.cpp")) - {gate})
+    # As one unit, which takes half the time.
+    first, *others = sorted(set(SOURCES.glob("*.cpp")) - {gate})
+    style = [first, *(f"-include{path}" for path in others)]
     linked = [installed.LIBRARY, "-Xlinker", "-rpath", "-Xlinker", installed.LIBRARY.parent]
     _run([*common, *style, *linked, "-o", folder / _STYLE])
     _run([*common, f'-DTENON_LAMMPS_VERSION="{version}"', gate, "-ldl", "-o", folder / PLUGIN])
@@ -39,10 +45,10 @@ def build_plugin(tree: Path, folder: Path) -> Path:
     parts = re.findall(r'^#define LAMMPS_(?:VERSION|UPDATE) +"([^"]+)"', text, re.MULTILINE)
     if not parts:
         raise ArgumentError(f"{tree}: it has no src/version.h. Give the root of LAMMPS's sources.")
-    compiler = [*named_compiler("mpicxx"), *shlex.split(os.environ.get("CXXFLAGS", ""))]
+    flags = [f"-I{source}", *shlex.split(os.environ.get("CXXFLAGS", ""))]
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        compile_plugin(Path(scratch), compiler, [source], " - ".join(parts))
+        compile_plugin(Path(scratch), "mpicxx", flags, " - ".join(parts))
         for name in (_STYLE, PLUGIN):
             with replace_atomically(folder / name) as file:
                 file.write(Path(scratch, name).read_bytes())
@@ -63,17 +69,6 @@ def build_into(build: Path) -> None:
         [cmake[1], f"-DCMAKE_PROJECT_lammps_INCLUDE={SOURCES / 'built_in.cmake'}", build.absolute()]
     )
     _run([cmake[1], "--build", build.absolute()])
-
-
-def named_compiler(otherwise: str) -> list[str]:
-    """The command in `CXX`, if there is one."""
-    command = shlex.split(os.environ.get("CXX", "")) or [otherwise]
-    if not shutil.which(command[0]):
-        raise TenonError(
-            f"the pair style is compiled once for each LAMMPS, and {command[0]} was not found. "
-            "Install or load a C++17 compiler, or name one in CXX."
-        )
-    return command
 
 
 def _run(command: Sequence[str | Path]) -> None:

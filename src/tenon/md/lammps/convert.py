@@ -9,11 +9,10 @@ import os
 import sys
 from pathlib import Path
 
-import tenon
+import tenon.md
 from tenon.core import installed
 from tenon.core.errors import ModelFileError, TenonError
 from tenon.md.lammps.cache import cached
-from tenon.md.potential import Potential
 
 _NAME = "model.tenon"
 
@@ -22,12 +21,13 @@ def converted(model: Path, precision: str | None, tabulate: bool) -> Path:
     digest = _digest(model)
 
     def make(folder: Path) -> None:
-        Potential.load(model, precision=precision, tabulate=tabulate).save(folder / _NAME)
+        tenon.md.Potential.load(model, precision=precision, tabulate=tabulate).save(folder / _NAME)
         if _digest(model) != digest:
             raise ModelFileError(f"{model}: it changed while it was read. Run again.")
 
     # Builds from a repository can differ and have one version.
-    build = (tenon.__version__, installed.LIBRARY.stat().st_mtime)
+    code = [*installed.LIBRARY.parent.rglob("*.so"), *Path(__file__).parents[1].rglob("*.py")]
+    build = (tenon.__version__, max(path.stat().st_mtime for path in code))
     return cached("model", (digest, precision, tabulate, build), make) / _NAME
 
 

@@ -54,13 +54,13 @@ def stock_plugin(package: Path) -> Path:
     """The folder of the plug-in for the LAMMPS in that Python package, compiled on first use."""
 
     def make(folder: Path) -> None:
-        compiler = [*build.named_compiler("c++"), "-DLAMMPS_SMALLBIG"]
         print("tenon: compiling the pair style, this once.", file=sys.stderr, flush=True)
         banner = re.search(rb"Parallel Simulator - (.+)", (package / "liblammps.so").read_bytes())
         if not banner:
             raise TenonError(f"{package}: its library has no version. Install the md extra again.")
         headers = [package / "include" / "lammps", _file_of_mpich("mpi.h").parent]
-        build.compile_plugin(folder, compiler, headers, banner[1].decode())
+        flags = ["-DLAMMPS_SMALLBIG", *(f"-I{path}" for path in headers)]
+        build.compile_plugin(folder, "c++", flags, banner[1].decode())
 
     files = [*build.SOURCES.iterdir(), *installed.HEADERS.glob("tenon/*")]
     versions = [importlib.metadata.version(name) for name in ("lammps", "mpich")]

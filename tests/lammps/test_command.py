@@ -1,0 +1,177 @@
+import os
+import shlex
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+from pathlib import Path
+from subprocess import PIPE, Popen
+
+import pytest
+
+from tenon import TenonError
+from tenon.cli import main
+from tenon.md.lammps import build
+from tenon.md.lammps.cache import cached
+from tenon.md.lammps.launch import thread_settings
+from tests.capi.building import run, tool
+from tests.lammps.running import (
+    BOX,
+    COORD,
+    ENERGY,
+    SYSTEM,
+    TENON,
+    TYPES,
+    energies,
+    lammps,
+    model,
+    start,
+)
+from tests.md.reference import atom_energies
+
+HEADERS = Path(str(files("lammps"))) / "include" / "lammps"
+MPI_HEADERS = f"-I{Path(sys.prefix, 'include')}"
+VERSION = "22 Jul 2025 - Update 4"
+
+
+def energy(description):
+    return atom_energies(description, COORD, BOX, TYPES).sum()
+
+
+def test_ranks_that_start_at_once_compile_once(first_start):
+    assert first_start.count("compiling the pair style") == 1
+    assert first_start.count("started") == 1
+
+
+def test_a_model_is_converted_once_for_each_content(tmp_path):
+    name = "-l'eau $(é).DP"
+    (tmp_path / "style").write_text(f'pair_style deepmd "{name}"\r\npair_coeff * *\r\n')
+    entries = Path(os.environ["XDG_CACHE_HOME"], "tenon")
+    counts = [len(list(entries.glob("model-*")))]
+    for seed in (101, 101, 102):
+        if len(counts) != 2:
+            description = model(tmp_path / name, seed)
+        script = f"{SYSTEM}; include style; {ENERGY}"
+        output = lammps(tmp_path, script=script, ranks=2)
+        assert energies(output) == pytest.approx([energy(description)], abs=1e-11)
+        counts.append(len(list(entries.glob("model-*"))))
+    assert [count - counts[0] for count in counts] == [0, 1, 1, 2]
+
+
+def test_keywords_choose_tables_and_precision(tmp_path):
+    description = model(tmp_path / "model")
+    script = (
+        f"{SYSTEM}; pair_style tenon model tabulate precision float64; pair_coeff * *; {ENERGY}"
+    )
+    output = lammps(tmp_path, "--precision", "float32", script=script)
+    assert "model: float64, tabulated" in output
+    assert energies(output) == pytest.approx([energy(description)], abs=1e-8)
+
+
+def test_the_command_becomes_lammps_and_passes_on_its_flags(tmp_path):
+    flags = ["-v", "a", "-1", "-l", "own.log", "-nonbuf", "-var", "b", "x y"]
+    with Popen([*TENON, *flags], cwd=tmp_path, stdin=PIPE, stdout=PIPE) as process:
+        assert process.stdout.readline().startswith(b"LAMMPS")
+        assert Path(f"/proc/{process.pid}/exe").samefile(HEADERS.parents[1] / "lmp")
+        assert "libpython" not in Path(f"/proc/{process.pid}/maps").read_text()
+        process.communicate(b'print "${a} ${b}"\n')
+    assert "-1 x y" in (tmp_path / "own.log").read_text()
+
+
+def test_another_mpis_launcher_is_refused(tmp_path):
+    status, output = start(tmp_path, OMPI_COMM_WORLD_SIZE=2)
+    assert status == 1
+    assert f"Use {tool('mpirun')}" in output
+
+
+@pytest.mark.parametrize(
+    ("variables", "cores", "share", "expected"),
+    [
+        ({}, 8, 1, {"TENON_THREADS": "8"}),
+        ({"MPI_LOCALNRANKS": "3"}, 8, 1, {"TENON_THREADS": "2"}),
+        ({"MPI_LOCALNRANKS": "4"}, 2, 1, {"TENON_THREADS": "1"}),
+        ({"MPI_LOCALNRANKS": "2"}, 4, 0.5, {"TENON_THREADS": "4"}),
+        ({"SLURM_STEP_TASKS_PER_NODE": "4(x16),3"}, 8, 1, {"TENON_THREADS": "2"}),
+        ({"MPI_LOCALNRANKS": "2", "OMP_NUM_THREADS": "4"}, 8, 1, {}),
+        ({"MPI_LOCALNRANKS": "2", "TENON_THREADS": "8"}, 8, 1, {"OMP_WAIT_POLICY": "passive"}),
+    ],
+)
+def test_ranks_share_the_cores(variables, cores, share, expected):
+    assert thread_settings(variables, cores, share) == expected
+
+
+def test_the_cache_keeps_nothing_of_a_failure_and_makes_a_thing_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with pytest.raises(ZeroDivisionError):
+        cached("thing", 1, lambda folder: (folder / "half").touch() or 1 / 0)
+    made = []
+    with ThreadPoolExecutor(8) as pool:
+        (entry,) = set(pool.map(lambda _: cached("thing", 1, made.append), range(8)))
+    assert (len(made), list(entry.iterdir())) == (1, [])
+
+
+def test_a_cache_that_cannot_be_written_moves_to_a_private_folder(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    folder = cached("thing", 1, id).parent
+    assert (folder.parent, folder.stat().st_mode & 0o777) == (tmp_path, 0o700)
+    folder.chmod(0o777)
+    with pytest.raises(TenonError, match="open to another user"):
+        cached("thing", 1, id)
+
+
+def test_a_plugin_built_for_a_source_tree_runs_without_the_launcher(tmp_path, monkeypatch):
+    source = tmp_path / "their lammps" / "src"
+    source.mkdir(parents=True)
+    for header in HEADERS.iterdir():
+        (source / header.name).symlink_to(header)
+    date, update = VERSION.split(" - ")
+    version = f'#define LAMMPS_VERSION "{date}"\n#define LAMMPS_UPDATE "{update}"\n'
+    (source / "version.h").write_text(version)
+    monkeypatch.setenv("CXX", "c++")
+    monkeypatch.setenv("CXXFLAGS", shlex.join(["-O0", "-Wall", "-Wextra", "-Werror", MPI_HEADERS]))
+    output = tmp_path / "built"
+    assert main(["lammps", "--build-plugin", str(source.parent), "--output", str(output)]) == 0
+
+    description = model(tmp_path / "model")
+    model(tmp_path / "model.dp")
+    plain = {"program": [tool("lmp")], "LAMMPS_PLUGIN_PATH": output}
+    script = f"{SYSTEM}; pair_style deepmd model; pair_coeff * *; {ENERGY}; pair_style tenon "
+    for words, remedy in {"model.dp": "model.dp", "model tabulate": "--tabulate model"}.items():
+        status, text = start(tmp_path, script=script + words, **plain)
+        assert energies(text) == pytest.approx([energy(description)], abs=1e-11)
+        assert status == 1
+        assert f"Run `tenon convert {remedy} converted.tenon`" in text
+
+
+@pytest.mark.parametrize(
+    ("version", "flag", "built_for"),
+    [
+        ("22 Jul 2025 - Update 2", "-DLAMMPS_SMALLBIG", "Update 2 with an MPI of MPICH's family"),
+        (VERSION, "-DOPEN_MPI", "Update 4 with Open MPI"),
+        (VERSION, "-DLAMMPS_BIGBIG", "64-bit atom IDs, and this is"),
+    ],
+)
+def test_a_plugin_for_another_lammps_refuses_to_load(tmp_path, version, flag, built_for):
+    flags = [flag, f'-DTENON_LAMMPS_VERSION="{version}"', f"-I{HEADERS}", MPI_HEADERS, "-fPIC"]
+    run("c++", "-shared", *flags, build.SOURCES / "gate.cpp", "-o", tmp_path / build.PLUGIN)
+    plain = {"program": [tool("lmp")], "LAMMPS_PLUGIN_PATH": tmp_path}
+    status, output = start(tmp_path, script="pair_style tenon model", **plain)
+    assert status == 1
+    assert built_for in output
+    assert f"and this is LAMMPS {VERSION} with an MPI of MPICH's family" in output
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [("--build-plugin", "has no src/version.h"), ("--build-into", "no CMake build folder")],
+)
+def test_a_build_in_the_wrong_folder_is_refused(tmp_path, capsys, flag, message):
+    assert main(["lammps", flag, str(tmp_path)]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_missing_compiler_is_named(tmp_path):
+    status, output = start(tmp_path, XDG_CACHE_HOME=tmp_path, CXX="absent++")
+    assert status == 1
+    assert "absent++ was not found" in output
