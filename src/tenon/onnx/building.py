@@ -156,7 +156,7 @@ class Builder:
         """The step, or else why there is none."""
         function = self._functions.get((proto.domain, proto.op_type, proto.overload))
         is_standard = not function and node.op == proto.op_type
-        if is_standard and (opset < OLDEST_OPSET or _is_newer(node.op, opset)):
+        if is_standard and not _is_known(node.op, opset):
             return ""
         rule = None if function else rule_for(node.op, opset)
         if rule and (not rule.when or rule.when(node)):
@@ -182,9 +182,12 @@ class Builder:
         return Step(node, _call, [None] * len(node.inputs), keywords)
 
 
-def _is_newer(op: str, opset: int) -> bool:
-    """Whether the op may have changed since the newest opset that Tenon knows."""
-    if opset <= NEWEST_OPSET:
+def _is_known(op: str, opset: int) -> bool:
+    """Whether the op means at this opset what it does at one that Tenon knows."""
+    nearest = min(max(opset, OLDEST_OPSET), NEWEST_OPSET)
+    if nearest == opset or opset > onnx.defs.onnx_opset_version():
+        return nearest == opset
+    try:
+        return len({onnx.defs.get_schema(op, n).since_version for n in (opset, nearest)}) == 1
+    except onnx.defs.SchemaError:
         return False
-    is_defined = opset <= onnx.defs.onnx_opset_version() and onnx.defs.has(op)
-    return not is_defined or onnx.defs.get_schema(op, opset).since_version > NEWEST_OPSET

@@ -135,6 +135,10 @@ def cast(x: Tensor, source: str, target: str, saturate: bool = True) -> Tensor:
         return x.to(dtype)
     if dtype.is_floating_point:
         return _rounded(x, target, saturate)
+    if dtype.itemsize == 1 and x.is_floating_point():
+        # ONNX leaves a float that is out of range undefined. Its tests expect 0.
+        low, high = integer_limits(target)
+        x = x.where((x > low - 1) & (x < high + 1), 0)
     if target == "uint64" and x.is_floating_point():
         x = x.double()
         x = x.where(x < 2.0**63, x - 2.0**64)

@@ -66,6 +66,10 @@ def infer_types(
     return types
 
 
+def _nearest(versions: Sequence[int], opset: int) -> int:
+    return max((version for version in versions if version <= opset), default=min(versions))
+
+
 def definition(node: NodeProto, opset: int, types: Types) -> FunctionProto | None:
     """The function that ONNX itself gives for an op of the default domain, if there is one."""
     try:
@@ -73,11 +77,12 @@ def definition(node: NodeProto, opset: int, types: Types) -> FunctionProto | Non
     except onnx.defs.SchemaError:
         return None
     if schema.has_function:
-        text = schema.get_function_with_opset_version(opset)
+        text = schema.get_function_with_opset_version(
+            _nearest(schema.function_opset_versions, opset)
+        )
     elif schema.has_context_dependent_function and all(n in types for n in node.input if n):
         kinds = [types.get(name, TypeProto()).SerializeToString() for name in node.input]
-        versions = schema.context_dependent_function_opset_versions
-        version = max((v for v in versions if v <= opset), default=min(versions))
+        version = _nearest(schema.context_dependent_function_opset_versions, opset)
         try:
             text = schema.get_context_dependent_function_with_opset_version(
                 version, node.SerializeToString(), kinds

@@ -86,7 +86,7 @@ class Rule:
         for place, (name, p) in enumerate(zip(node.inputs, self._positional, strict=False)):
             if name and self._hints.get(p.name) is type(None):
                 return f"with its input {p.name}"
-            if not name and p.default is p.empty and p.kind is not p.VAR_POSITIONAL:
+            if not name and p.default is p.empty and "None" not in p.annotation:
                 return f"without its input {place}"
         if self.results is not None and len(node.outputs) > self.results:
             return f"with {len(node.outputs)} outputs"

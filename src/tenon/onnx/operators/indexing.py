@@ -69,7 +69,8 @@ def _reduced_into(rows: Tensor, places: Tensor, updates: Tensor, reduction: str)
     if reduction == "mean":
         counts = _put(places.new_ones(rows.shape[0]), places, ops.ones_like(places), 0, False, True)
         sums = _put(rows.double(), places, updates.double(), 0, accumulate=True)
-        return (sums / along(counts, 0, rows.ndim)).to(rows.dtype)
+        means = sums / along(counts, 0, rows.ndim)
+        return (means if rows.is_floating_point() else means.floor()).to(rows.dtype)
     combine = {"mul": ops.mul, "max": ops.maximum, "min": ops.minimum}[reduction]
     places, order = places.sort()
     turns = _arange(places.shape[0])

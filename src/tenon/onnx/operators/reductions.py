@@ -79,6 +79,16 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
     return (places == x.argmax(axis, True)).to(x.dtype)
 
 
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """ONNX asks for the logarithm of a probability near 1 to its last digits."""
+    if not x.numel():
+        return x
+    shifted = wide(x) - x.detach().amax(axis, True)
+    is_top = shifted == 0
+    others = shifted.expm1().where(is_top, shifted.exp()).sum(axis, True)
+    return (shifted - (others + (is_top.sum(axis, True) - 1)).log1p()).to(x.dtype)
+
+
 def _declare_softmax(name: str, function: Callable[[Tensor, int], Tensor]) -> None:
     @operator(name)
     def over_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
@@ -98,7 +108,7 @@ _declare_search("ArgMin", ops.argmin)
 _declare_scan("CumSum", ops.cumsum)
 _declare_scan("CumProd", ops.cumprod)
 _declare_softmax("Softmax", ops.softmax)
-_declare_softmax("LogSoftmax", ops.log_softmax)
+_declare_softmax("LogSoftmax", _log_softmax)
 _declare_softmax("Hardmax", _hardmax)
 
 

@@ -77,10 +77,10 @@ def _centres(axis: _Resized, mode: str, roi: Sequence[Tensor], dtype: Any) -> Te
     if mode == "tf_half_pixel_for_nn":
         return (places + 0.5) / scale
     if mode == "align_corners":
-        return (places * last / (axis.extent.to(dtype) - 1)).where(~is_single, 0)
+        return (places * last / (axis.new - 1)).where(~is_single, 0)
     if mode == "tf_crop_and_resize":
         start, end = (bound.to(dtype) for bound in roi)
-        spread = start * last + places * (end - start) * last / (axis.extent.to(dtype) - 1)
+        spread = start * last + places * (end - start) * last / (axis.new - 1)
         return spread.where(~is_single, (start + end) / 2 * last)
     centres = (places + 0.5) / scale - 0.5
     if mode == "half_pixel_symmetric":
@@ -229,7 +229,7 @@ def sampled(
     edge: str = "zeros",
     margin: float = 0,
 ) -> Tensor:
-    """Images at `places`, which has (images, points) for each axis, as (images, channels, points)."""
+    """(images, channels, points), from `places`, which has (images, points) for each axis."""
     planes, axes = x.flatten(2), []
     for at, size in zip(places, x.shape[2:], strict=True):
         taps = []

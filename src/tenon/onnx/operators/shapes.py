@@ -206,25 +206,23 @@ def slice_(
 
 def padded(x: Tensor, axis: int, before: Any, after: Any, value: Tensor | float = 0) -> Tensor:
     """With a constant. A negative padding crops."""
-    if same((before, after), (0, 0)):
-        return x
-    cut, total = most(-before, 0), before + x.shape[axis] + after
-    kept = x.narrow(axis, cut, x.shape[axis] - cut - most(-after, 0))
-    if same(kept.shape[axis], total):
-        return kept
-    ground = value if isinstance(value, Tensor) else x.new_full((), value)
-    return _slice_scatter(
-        ground.expand(replaced(x.shape, axis, total)), kept, axis, most(before, 0)
-    )
+    first, size = most(before, 0), x.shape[axis]
+    if not same(grown := first + size + most(after, 0), size):
+        ground = value if isinstance(value, Tensor) else x.new_full((), value)
+        x = _slice_scatter(ground.expand(replaced(x.shape, axis, grown)), x, axis, first)
+    total = before + size + after
+    return x if same(total, grown) else x.narrow(axis, most(-before, 0), total)
 
 
 def _pad_by_index(x: Tensor, axis: int, before: Any, after: Any, mode: str, value: Any) -> Tensor:
     """The amounts may be sizes, or tensors."""
     total = before + x.shape[axis] + after
     before, after = (n if isinstance(n, Tensor) else ops.full((), n) for n in (before, after))
-    cut = (-before).clamp(min=0)
-    size = x.shape[axis] - cut + after.clamp(max=0)
-    places = _arange(size_of(total) if isinstance(total, Tensor) else total) - before.clamp(min=0)
+    # What is cropped is not repeated.
+    crops = int(mode != "constant")
+    cut = (-before).clamp(min=0) * crops
+    size = x.shape[axis] - cut + after.clamp(max=0) * crops
+    places = _arange(size_of(total) if isinstance(total, Tensor) else total) - before - cut
     if mode == "reflect":
         places = size - 1 - (size - 1 - places % (2 * size - 2).clamp(min=1)).abs()
     inside = places % size if mode == "wrap" else places.clamp(0, size - 1)

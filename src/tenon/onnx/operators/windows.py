@@ -66,9 +66,11 @@ class Axis(NamedTuple):
         return self._replace(before=before, after=total - before)
 
 
-def axes_of(sizes: Sequence[int], kernel: Sequence[int], window: Sliding) -> list[Axis]:
+def axes_of(
+    sizes: Sequence[int], kernel: Sequence[int], window: Sliding, most_axes: int = 3
+) -> list[Axis]:
     rank, auto_pad = len(sizes), window.get("auto_pad", "")
-    if not 1 <= rank <= 3 or len(kernel) != rank:
+    if not 1 <= rank <= most_axes or len(kernel) != rank:
         raise ShapeError(f"a window of {kernel} does not suit images of {sizes}. Use 1 to 3 axes.")
     pads = per_axis(window.get("pads", 0) if auto_pad != "VALID" else 0, 2 * rank, "pads", least=0)
     steps = [per_axis(window.get(name, 1), rank, name) for name in ("strides", "dilations")]  # type: ignore[arg-type]
@@ -218,7 +220,13 @@ def max_pool(
     return y.to(x.dtype), found
 
 
-@operator("AveragePool")
+def _has_one_divisor(node: Node) -> bool:
+    """ONNX's tests and ONNX Runtime differ on the overhang of a dilated window."""
+    counts_overhang = all(map(node.attributes.get, ["ceil_mode", "count_include_pad"]))
+    return not counts_overhang or max(node.attributes.get("dilations") or [1]) == 1
+
+
+@operator("AveragePool", when=_has_one_divisor)
 def average_pool(
     x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, **window: Unpack[Sliding]
 ) -> Tensor:
@@ -263,7 +271,7 @@ def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
 def max_unpool(
     x: Tensor, indices: Tensor, output_shape: Sizes | None = None, **window: Unpack[Sliding]
 ) -> Tensor:
-    axes = axes_of(x.shape[2:], window["kernel_shape"], window)
+    axes = axes_of(x.shape[2:], window["kernel_shape"], window, most_axes=x.ndim)
     sizes = [(a.size - 1) * a.stride + a.kernel - a.before - a.after for a in axes]
     shape = output_shape or [*x.shape[:2], *sizes]
     flat = x.new_zeros(math.prod(shape)).index_copy(0, indices.flatten(), x.flatten())
