@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "format/limits.h"
+#include "plan/keys.h"
 #include "plan/plan.h"
-#include "plan/selector.h"
 
 namespace tenon {
 namespace {

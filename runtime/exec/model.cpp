@@ -5,7 +5,7 @@
 #include "exec/plan_cache.h"
 #include "format/model_file.h"
 #include "plan/checks.h"
-#include "plan/selector.h"
+#include "plan/keys.h"
 #include "plan/stages.h"
 
 namespace tenon {

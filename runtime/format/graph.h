@@ -61,6 +61,8 @@ struct Node {
   // Empty, or a place among the inputs for each output.
   std::vector<size_t> overwrites;
   std::vector<Subgraph> graphs;
+  // Equal for nodes that differ only in their operands, as those of repeated layers do.
+  size_t kind = 0;
 };
 
 // An input, an output, or a constant with its tensor's name.

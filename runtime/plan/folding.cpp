@@ -5,6 +5,7 @@
 #include "format/json.h"
 #include "plan/checks.h"
 #include "plan/empties.h"
+#include "plan/keys.h"
 #include "plan/plan.h"
 #include "plan/selector.h"
 #include "plan/views.h"
@@ -124,6 +125,22 @@ class Folder {
   std::map<std::string, Constant> shared_;
 };
 
+void number_kinds(std::vector<Node>& nodes, const std::vector<Value>& values,
+                  std::map<std::string, size_t>& kinds) {
+  for (Node& node : nodes) {
+    std::string key;
+    append_key(key, node.op);
+    append_key(key, node.attributes);
+    for (const size_t value : node.outputs) {
+      append_key(key, values[value].dtype);
+      append_key(key, values[value].shape);
+      append_key(key, values[value].order);
+    }
+    node.kind = kinds.emplace(std::move(key), kinds.size()).first->second;
+    for (Subgraph& graph : node.graphs) number_kinds(graph.nodes, values, kinds);
+  }
+}
+
 }  // namespace
 
 FoldedGraph fold_constants(Graph graph, const Tensors& tensors, int threads) {
@@ -135,6 +152,8 @@ FoldedGraph fold_constants(Graph graph, const Tensors& tensors, int threads) {
   auto constants = folder.finish();
   graph.nodes = std::move(left);
   graph.constants.clear();
+  std::map<std::string, size_t> kinds;
+  number_kinds(graph.nodes, graph.values, kinds);
   return {std::move(graph), std::move(constants)};
 }
 

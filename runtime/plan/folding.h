@@ -7,7 +7,8 @@
 
 namespace tenon {
 
-// A graph that is ready to plan: its ops are known, and its constant nodes have run.
+// A graph that is ready to plan: its ops are known, its constant nodes have run, and the others
+// have their `kind`.
 struct FoldedGraph {
   // It has no `constants` left, and only the nodes that are yet to run.
   Graph graph;

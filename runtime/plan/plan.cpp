@@ -58,9 +58,14 @@ std::vector<Plan::Place> place_buffers(const Schedule& schedule, const FoldedGra
 void add_steps(Schedule& schedule, std::vector<Plan::Place> places, PlanOptions options,
                Plan& plan) {
   Selector select(options.use_onednn);
-  for (Schedule::Call& call : schedule.calls) {
-    const size_t inputs = call.signature.inputs.size();
-    Plan::Step& step = plan.steps.emplace_back(select(std::move(call.signature)));
+  std::vector<std::shared_ptr<const Selection>> selections;
+  for (Signature& signature : schedule.signatures)
+    selections.push_back(select(std::move(signature)));
+  plan.steps.reserve(schedule.calls.size());
+  for (const Schedule::Call& call : schedule.calls) {
+    Plan::Step& step = plan.steps.emplace_back(selections[call.signature]);
+    const size_t inputs = step.selection->signature.inputs.size();
+    step.operands.reserve(call.operands.size());
     for (const auto& [buffer, offset] : call.operands) {
       if (step.operands.size() >= inputs) places[buffer].is_unchanged = false;
       step.operands.push_back(places[buffer]);

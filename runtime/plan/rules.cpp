@@ -147,7 +147,13 @@ const Rule* find_rule(std::string_view op) {
 }
 
 bool is_among(std::string_view word, std::string_view words) {
-  return std::ranges::count(words_of(words), word) > 0;
+  for (size_t at = 0; !word.empty() && (at = words.find(word, at)) != words.npos; ++at) {
+    const size_t end = at + word.size();
+    if ((at == 0 || words[at - 1] == ' ') && end == std::min(words.find(' ', at), words.size())) {
+      return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace tenon

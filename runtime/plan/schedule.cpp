@@ -1,17 +1,40 @@
 #include "plan/schedule.h"
 
 #include <algorithm>
+#include <deque>
 #include <numeric>
+#include <unordered_map>
 
 #include "plan/checks.h"
 #include "plan/empties.h"
+#include "plan/keys.h"
 #include "plan/views.h"
 
 namespace tenon {
 namespace {
 
 using Home = Schedule::Buffer::Home;
-using Location = Schedule::Location;
+
+// Where a value lies. Its layout outlives the scheduler's work.
+struct Location {
+  size_t buffer;
+  int64_t offset;
+  const Layout* layout;
+};
+
+// All that follows from a node's kind and its operands' layouts, once they have been checked.
+struct Recipe {
+  // A kernel: its place among the signatures, and those of its operands among the node's.
+  struct Piece {
+    size_t signature;
+    std::vector<size_t> inputs, outputs;
+  };
+
+  std::vector<Layout> outputs;
+  // Set for a view, which has no pieces.
+  std::optional<int64_t> offset;
+  std::vector<Piece> pieces;
+};
 
 // Whether two elements may share an address.
 bool overlaps_itself(const Layout& layout) {
@@ -70,10 +93,12 @@ class Scheduler {
     is_updated_[input] = true;
   }
 
+  const Layout& kept(Layout layout) { return layouts_.emplace_back(std::move(layout)); }
+
   Location add_buffer(Schedule::Buffer buffer, const Layout& layout) {
     schedule.buffers.push_back(buffer);
     needed_until_.push_back(0);
-    return {schedule.buffers.size() - 1, 0, layout};
+    return {schedule.buffers.size() - 1, 0, &layout};
   }
 
   Location temporary(const Layout& layout) {
@@ -82,12 +107,21 @@ class Scheduler {
 
   void define(size_t value, Location location) {
     needed_until_[location.buffer] = std::max(needed_until_[location.buffer], last_uses_[value]);
-    locations_[value] = std::move(location);
+    locations_[value] = location;
+  }
+
+  size_t add_signature(Signature signature) {
+    schedule.signatures.push_back(std::move(signature));
+    return schedule.signatures.size() - 1;
+  }
+
+  size_t add_copy_signature(const Layout& from, const Layout& to) {
+    return add_signature({"copy", {from}, {to}, {}, options_.threads});
   }
 
   Location copy(const Location& from, Location to) {
-    if (to.layout.numel() > 0) {
-      schedule.calls.push_back({{"copy", {from.layout}, {to.layout}, {}, options_.threads},
+    if (to.layout->numel() > 0) {
+      schedule.calls.push_back({add_copy_signature(*from.layout, *to.layout),
                                 {{from.buffer, from.offset}, {to.buffer, to.offset}}});
     }
     return to;
@@ -95,38 +129,74 @@ class Scheduler {
 
   bool fills_temporary(const Location& x) const {
     const Schedule::Buffer& buffer = schedule.buffers[x.buffer];
-    return buffer.home == Home::arena && x.layout.is_dense() && x.layout.bytes() == buffer.bytes;
+    return buffer.home == Home::arena && x.layout->is_dense() && x.layout->bytes() == buffer.bytes;
   }
 
   bool is_whole_input(const Location& x) const {
-    return x.buffer < inputs_.size() && x.offset == 0 && x.layout == *inputs_[x.buffer];
+    return x.buffer < inputs_.size() && x.offset == 0 && *x.layout == *inputs_[x.buffer];
   }
 
   void add_node(const Node& node, size_t time) {
-    Signature signature = sizes_.signature(graph_, node, options_.threads);
-    std::vector<Location> inputs, outputs;
-    for (const size_t value : node.inputs) {
-      inputs.push_back(locations_[value]);
-      signature.inputs.push_back(inputs.back().layout);
+    operands_.clear();
+    results_.clear();
+    for (const size_t value : node.inputs) operands_.push_back(locations_[value]);
+    if (!node.overwrites.empty()) {
+      add_calls(take_over(node, time));
+    } else if (const Recipe& recipe = recipe_for(node); recipe.offset) {
+      const auto [buffer, offset, layout] = operands_[0];
+      results_.push_back({buffer, offset + *recipe.offset, &recipe.outputs[0]});
+    } else {
+      for (const Layout& layout : recipe.outputs) results_.push_back(temporary(layout));
+      add_calls(recipe.pieces);
     }
+    for (size_t i = 0; i < results_.size(); ++i) define(node.outputs[i], results_[i]);
+  }
+
+  void add_calls(const std::vector<Recipe::Piece>& pieces) {
+    for (const auto& [signature, inputs, outputs] : pieces) {
+      auto& operands = schedule.calls.emplace_back(signature).operands;
+      operands.reserve(inputs.size() + outputs.size());
+      for (const size_t i : inputs) operands.emplace_back(operands_[i].buffer, operands_[i].offset);
+      for (const size_t i : outputs) operands.emplace_back(results_[i].buffer, 0);
+    }
+  }
+
+  const Recipe& recipe_for(const Node& node) {
+    key_.clear();
+    append_key(key_, node.kind);
+    for (const Location& x : operands_) append_key(key_, *x.layout);
+    const auto [entry, is_new] = recipes_.try_emplace(key_);
+    if (is_new) entry->second = make_recipe(checked_signature(node));
+    return entry->second;
+  }
+
+  Recipe make_recipe(Signature s) {
+    if (!is_view(s.op)) return {.outputs = s.outputs, .pieces = pieces_of(std::move(s))};
+    if (const auto view = view_of(s)) return {{view->layout}, view->offset};
+    const Layout &x = s.inputs[0], flat = Layout::row_major(x.dtype, x.shape);
+    return {.outputs = {Layout::row_major(x.dtype, s.outputs[0].shape)},
+            .pieces = {{add_copy_signature(x, flat), {0}, {0}}}};
+  }
+
+  std::vector<Recipe::Piece> pieces_of(Signature whole) {
+    // In place, what is left of a write of nothing is a copy of its operand to itself.
+    const std::string only = whole.in_place ? whole.op : "";
+    std::vector<Recipe::Piece> pieces;
+    for (auto& [signature, inputs, outputs] : without_empties(std::move(whole))) {
+      if (!only.empty() && signature.op != only) continue;
+      pieces.push_back(
+          {add_signature(std::move(signature)), std::move(inputs), std::move(outputs)});
+    }
+    return pieces;
+  }
+
+  Signature checked_signature(const Node& node) const {
+    Signature signature = sizes_.signature(graph_, node, options_.threads);
+    signature.inputs.reserve(operands_.size());
+    for (const Location& x : operands_) signature.inputs.push_back(*x.layout);
     if (!is_view(node.op)) check_work(signature);
     check_node(signature, sizes_);
-    if (is_view(node.op)) return define(node.outputs[0], view(signature, inputs[0]));
-
-    if (node.overwrites.empty()) {
-      for (const Layout& layout : signature.outputs) outputs.push_back(temporary(layout));
-    } else {
-      outputs = take_over(node, time, signature, inputs);
-    }
-    for (Part& part : without_empties(std::move(signature))) {
-      // In place, what is left of a write of nothing is a copy of its operand to itself.
-      if (!node.overwrites.empty() && part.signature.op != node.op) continue;
-      Schedule::Call& call = schedule.calls.emplace_back(std::move(part.signature));
-      for (const size_t i : part.inputs)
-        call.operands.emplace_back(inputs[i].buffer, inputs[i].offset);
-      for (const size_t i : part.outputs) call.operands.emplace_back(outputs[i].buffer, 0);
-    }
-    for (size_t i = 0; i < outputs.size(); ++i) define(node.outputs[i], outputs[i]);
+    return signature;
   }
 
   // A broadcast operand takes no memory, and so could take any time. Attention exists to avoid
@@ -137,46 +207,36 @@ class Scheduler {
     for (const Layout& x : s.inputs) check_memory(x.bytes(), sizes_);
   }
 
-  Location view(const Signature& signature, const Location& x) {
-    if (const auto view = view_of(signature)) {
-      return {x.buffer, x.offset + view->offset, view->layout};
-    }
-    Location flat = copy(x, temporary(Layout::row_major(x.layout.dtype, x.layout.shape)));
-    flat.layout = Layout::row_major(x.layout.dtype, signature.outputs[0].shape);
-    return flat;
-  }
-
   // Puts each output where the operand that it overwrites is, or where a copy of that is.
-  std::vector<Location> take_over(const Node& node, size_t time, Signature& signature,
-                                  std::vector<Location>& inputs) {
+  std::vector<Recipe::Piece> take_over(const Node& node, size_t time) {
+    Signature signature = checked_signature(node);
     std::map<size_t, int> readers;
-    for (const Location& x : inputs) ++readers[x.buffer];
-    std::vector<Location> outputs;
+    for (const Location& x : operands_) ++readers[x.buffer];
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const size_t place = node.overwrites[i];
-      Location& x = inputs[place];
-      if (!is_alike(x.layout, signature.outputs[i])) {
+      Location& x = operands_[place];
+      if (!is_alike(*x.layout, signature.outputs[i])) {
         throw sizes_.misfit(node.op + " overwrites an operand of another dtype or shape");
       }
       const bool is_writable = is_whole_input(x) ? is_updated_[x.buffer] && !options_.inputs_overlap
                                                  : x.offset == 0 && fills_temporary(x);
       if (!is_writable || needed_until_[x.buffer] > time || readers[x.buffer] > 1) {
-        x = copy(x, temporary(signature.outputs[i]));
+        x = copy(x, temporary(kept(signature.outputs[i])));
       }
-      signature.inputs[place] = signature.outputs[i] = x.layout;
-      outputs.push_back(x);
+      signature.inputs[place] = signature.outputs[i] = *x.layout;
+      results_.push_back(x);
     }
     signature.in_place = true;
-    return outputs;
+    return pieces_of(std::move(signature));
   }
 
   void add_output(size_t value) {
     const Location& x = locations_[value];
     Dims order = graph_.values[value].order;
     if (options_.row_major) std::iota(order.begin(), order.end(), 0);
-    const Layout layout = Layout::dense(x.layout.dtype, x.layout.shape, order);
+    const Layout& layout = kept(Layout::dense(x.layout->dtype, x.layout->shape, order));
     const Schedule::Buffer buffer{Home::output, schedule.outputs.size(), layout.bytes()};
-    if (x.layout == layout && fills_temporary(x)) {
+    if (*x.layout == layout && fills_temporary(x)) {
       schedule.buffers[x.buffer] = buffer;
     } else {
       copy(x, add_buffer(buffer, layout));
@@ -190,17 +250,17 @@ class Scheduler {
     std::vector<std::pair<Location, size_t>> writes;
     for (const auto& [input, value] : graph_.updates) {
       Location x = locations_[value];
-      if (!is_alike(x.layout, *inputs_[input])) {
+      if (!is_alike(*x.layout, *inputs_[input])) {
         throw sizes_.misfit("the input '" + graph_.inputs[input].name +
                             "' is updated with a value of another dtype or shape");
       }
       if (x.buffer == input && is_whole_input(x)) continue;
       if (x.buffer < inputs_.size() && (is_updated_[x.buffer] || options_.inputs_overlap)) {
-        x = copy(x, temporary(sizes_.layout(graph_.values[value])));
+        x = copy(x, temporary(kept(sizes_.layout(graph_.values[value]))));
       }
       writes.emplace_back(x, input);
     }
-    for (const auto& [x, input] : writes) copy(x, {input, 0, *inputs_[input]});
+    for (const auto& [x, input] : writes) copy(x, {input, 0, inputs_[input]});
   }
 
   const Graph& graph_;
@@ -213,6 +273,11 @@ class Scheduler {
   // By buffer: the last node that reads any of the values so far defined in it.
   std::vector<size_t> needed_until_;
   std::vector<bool> is_updated_;
+  std::deque<Layout> layouts_;
+  std::unordered_map<std::string, Recipe> recipes_;
+  // Of the current node.
+  std::string key_;
+  std::vector<Location> operands_, results_;
 };
 
 }  // namespace

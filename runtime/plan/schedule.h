@@ -16,19 +16,15 @@ struct Schedule {
     // Of a buffer that a kernel makes.
     int64_t bytes = 0;
   };
-  // Where a value lies.
-  struct Location {
-    size_t buffer;
-    int64_t offset;
-    Layout layout;
-  };
   struct Call {
-    Signature signature;
+    // Its place among the signatures, which calls may share.
+    size_t signature;
     // The inputs, then the outputs, as a buffer and an offset in it.
     std::vector<std::pair<size_t, int64_t>> operands;
   };
 
   std::vector<Buffer> buffers;
+  std::vector<Signature> signatures;
   std::vector<Call> calls;
   std::vector<Layout> outputs;
   std::vector<Dims> output_orders;

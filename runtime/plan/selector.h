@@ -7,10 +7,6 @@
 
 namespace tenon {
 
-// Appends bytes that tell a layout from every one that is not equal to it.
-void append_key(std::string& key, const Layout& layout);
-void append_key(std::string& key, int64_t number);
-
 // Selects kernels, and prepares only one for equal signatures.
 class Selector {
  public:

@@ -166,6 +166,7 @@ int64_t Sizes::operator()(Size size) const {
 
 Dims Sizes::operator()(const std::vector<Size>& sizes) const {
   Dims result;
+  result.reserve(sizes.size());
   for (const Size& size : sizes) result.push_back((*this)(size));
   return result;
 }
