@@ -1,18 +1,19 @@
-// embed: the embedding nets, fused with the sum over neighbours so that their outputs stay in
-// cache.
+// embed: the embedding nets, fused with the sum over neighbours.
 //
 //   env (rows, slots, 4), counts (rows, types), weights (types, count)
 //   table (types, intervals, 6, width rounded up to 16), with no intervals if there is none
-//   bounds (types, 6)        the table's lower, upper, limit, fine, coarse and own intervals
-//   result (rows, 4, width)  the mean over slots of outer(env, net(env[0]))
+//   bounds (types, 6)             the table's lower, upper, limit, fine, coarse and own intervals
+//   result (rows, 4, width)       the mean over slots of outer(env, net(env[0]))
+//   kept (rows, slots, 2, width)  the net's value and derivative; without `keeps`, 0 in place of 2
 //
-// A section's empty slots are all alike, so the first stands for them all. A table serves within
-// its bounds. Beyond them the net does, or else the table's tangent. The net has one input, so its
-// derivative is carried forward, and the gradients compute again what they need.
+// A section's empty slots are all alike, so the first stands for them all, and zeros are kept for
+// the others. A table serves within its bounds. Beyond them the net does, or else the table's
+// tangent. The net has one input, so its derivative is carried forward. The gradients compute again
+// whatever was not kept.
 //
 //   embed_gradient          given `grad` at the result, that of env
 //   embed_weight_gradient   given the same, that of the weights
-//   embed_second            given `direction` at embed_gradient's result, those of grad and weights
+//   embed_second            given `direction` at embed_gradient's result, those of weights and grad
 #include "embedding.h"
 
 #include <cstdlib>
@@ -40,7 +41,7 @@ const Kernels* choose_kernels() {
 const Kernels* const kernels = choose_kernels();
 
 bool is_net(const Settings& settings) {
-  const auto& [sel, widths, skips, activation, width] = settings;
+  const auto& [sel, widths, skips, activation, width, keeps] = settings;
   if (widths.size() > kMostLayers || skips.size() != widths.size()) return false;
   int64_t inputs = 1;
   for (size_t i = 0; i < widths.size(); inputs = widths[i++]) {
@@ -73,6 +74,9 @@ int shape(tenon_rule* given) {
   rule.input(kTable, "table", real, {types, intervals, rule(6), padded});
   rule.input(kBounds, "bounds", kFloat64, {types, rule(6)});
   if (job != Job::value) rule.input(kGrad, "grad", real, result);
+  const Rule::Sizes kept{rows, rule(sum(sel)), rule(2 * settings.keeps), rule(settings.width)};
+  if (job == Job::gradient) rule.input(kKept, "kept", real, kept);
+  if (job == Job::value) rule.output(1, real, kept);
   if (job == Job::second) rule.input(kDirection, "direction", real, env);
   rule.output(0, real, job == Job::value ? result : job == Job::gradient ? env : weights);
   if (job == Job::second) rule.output(1, real, result);
@@ -80,20 +84,20 @@ int shape(tenon_rule* given) {
 }
 
 constexpr tenon_attribute kAttributes[]{
-    required("sel", TENON_INTEGERS), required("widths", TENON_INTEGERS),
+    required("sel", TENON_INTEGERS),   required("widths", TENON_INTEGERS),
     required("skips", TENON_INTEGERS), required("activation", TENON_TEXT),
-    required("width", TENON_INTEGER)};
+    required("width", TENON_INTEGER),  {.name = "keeps", .kind = TENON_INTEGER}};
 
 template <Job job>
 constexpr tenon_op op(const char* name, const char* inputs, const char* outputs) {
   const auto run = [](const tenon_call* call) { return kernels->run(call, job); };
   const auto bytes = [](const tenon_call* call) { return kernels->scratch_bytes(call, job); };
-  return {name, 1, inputs, outputs, kAttributes, 5, shape<job>, run, nullptr, bytes};
+  return {name, 1, inputs, outputs, kAttributes, 6, shape<job>, run, nullptr, bytes};
 }
 
 constexpr tenon_op kOps[]{
-    op<Job::value>("embed", "env counts weights table bounds", "result"),
-    op<Job::gradient>("embed_gradient", "env counts weights table bounds grad", "of_env"),
+    op<Job::value>("embed", "env counts weights table bounds", "result kept"),
+    op<Job::gradient>("embed_gradient", "env counts weights table bounds grad kept", "of_env"),
     op<Job::weight_gradient>("embed_weight_gradient", "env counts weights table bounds grad",
                              "of_weights"),
     op<Job::second>("embed_second", "env counts weights table bounds grad direction",

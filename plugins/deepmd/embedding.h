@@ -16,7 +16,7 @@ constexpr int kMostLayers = 16;
 constexpr int kTableLanes = 16;
 
 // The places of the inputs.
-enum { kEnv, kCounts, kWeights, kTable, kBounds, kGrad, kDirection };
+enum { kEnv, kCounts, kWeights, kTable, kBounds, kGrad, kDirection, kKept = kDirection };
 
 struct Settings {
   explicit Settings(const tenon_attribute* attributes)
@@ -25,7 +25,8 @@ struct Settings {
         skips(integers(attributes[2])),
         activation(static_cast<Activation>(std::ranges::find(kActivations, attributes[3].text) -
                                            kActivations.begin())),
-        width(attributes[4].integer) {}
+        width(attributes[4].integer),
+        keeps(attributes[5].integer) {}
 
   // Those of one net: for each layer its matrix, its bias and its timestep.
   int64_t weights() const {
@@ -37,6 +38,7 @@ struct Settings {
   Integers sel, widths, skips;
   Activation activation;
   int64_t width;
+  bool keeps;
 };
 
 enum class Job { value, gradient, weight_gradient, second };

@@ -11,35 +11,30 @@
 namespace deepmd {
 namespace {
 
-// 1 - 2 / (exp(2 x) + 1), to about one rounding of 1. Several vectors hide each other's latency.
+// To within two roundings of 1, from exp(2 x) = 2^n (p + q) / (p - q). That ratio is Padé's, with
+// an even p and an odd q, for |2 r| <= log(2) / 2. Several vectors hide each other's latency.
 template <class T, int N>
 [[gnu::always_inline]] inline void tanh_of(Vector<T> (&x)[N]) {
   using V = Vector<T>;
   using Bits = decltype(V{} < V{});
-  constexpr int kFraction = std::numeric_limits<T>::digits - 1, kDegree = kFraction > 23 ? 12 : 6;
-  // Taylor's series of exp(2 r), for |2 r| <= log(2) / 2.
-  constexpr auto kSeries = [] {
-    std::array<double, kDegree + 1> series{1};
-    for (int k = 1; k <= kDegree; ++k) series[k] = series[k - 1] * 2 / k;
-    return series;
-  }();
+  constexpr int kFraction = std::numeric_limits<T>::digits - 1;
   // A sum with this is rounded to an integer, and its low bits are then 2^n's exponent field.
   constexpr T kShift = (int64_t{3} << (kFraction - 1)) + std::numeric_limits<T>::max_exponent - 1;
-  const V limit = V{} + 20;
-  V shifted[N], series[N];
+  V shifted[N], above[N], below[N];
   unroll<N>([&](int i) {
-    x[i] = x[i] > limit ? limit : x[i];
-    x[i] = x[i] < -limit ? -limit : x[i];
+    x[i] = clamp<T>(x[i], 20);
     shifted[i] = x[i] * T(2 * std::numbers::log2e) + kShift;
-    x[i] -= (shifted[i] - kShift) * T(std::numbers::ln2 / 2);
-    series[i] = V{} + T(kSeries[kDegree]);
   });
-  unroll<kDegree>([&](int k) {
-    unroll<N>([&](int i) { series[i] = series[i] * x[i] + T(kSeries[kDegree - 1 - k]); });
+  unroll<N>([&](int i) { x[i] -= (shifted[i] - kShift) * T(std::numbers::ln2 / 2); });
+  unroll<N>([&](int i) {
+    const V r = x[i], s = r * r;
+    const V p = kFraction > 23 ? (15 * s + 420) * s + 945 : 6 * s + 15;
+    const V q = kFraction > 23 ? (s + 105) * s + 945 : s + 15;
+    above[i] = p + q * r, below[i] = p - q * r;
   });
   unroll<N>([&](int i) {
-    const V power = reinterpret_cast<V>(reinterpret_cast<Bits>(shifted[i]) << kFraction);
-    x[i] = 1 - 2 / (series[i] * power + 1);
+    above[i] *= reinterpret_cast<V>(reinterpret_cast<Bits>(shifted[i]) << kFraction);
+    x[i] = (above[i] - below[i]) / (above[i] + below[i]);
   });
 }
 

@@ -45,7 +45,11 @@ class Worker {
       const int64_t size = std::min(kBlock, used - done);
       std::fill_n(shares_, size, T(1) / slots_);
       if (count < done + size) shares_[count - done] = T(slots - count) / slots_;
-      block(4 * (first + done), size);
+      block(first + done, size);
+    }
+    if (job_ == Job::value && settings_.keeps) {
+      std::fill_n(output<T>(call_, 1) + 2 * width_ * (first + used), 2 * width_ * (slots - used),
+                  0);
     }
     if (job_ == Job::gradient) {
       std::fill_n(output<T>(call_, 0) + 4 * (first + used), 4 * (slots - used), 0);
@@ -58,23 +62,45 @@ class Worker {
     }
   }
 
-  void block(int64_t offset, int64_t size) {
-    const T* env = input<T>(call_, kEnv) + offset;
-    if (job_ == Job::gradient) return gradient(env, size, output<T>(call_, 0) + offset);
-    const T* direction = job_ == Job::second ? input<T>(call_, kDirection) + offset : env;
+  void block(int64_t slot, int64_t size) {
+    const T* env = input<T>(call_, kEnv) + 4 * slot;
+    const bool keeps = settings_.keeps && job_ <= Job::gradient;
+    if (job_ == Job::gradient && keeps) {
+      restore(input<T>(call_, kKept) + 2 * width_ * slot, size);
+    } else if (keeps || job_ == Job::gradient || job_ == Job::second) {
+      evaluate<2>(env, size);
+    } else {
+      evaluate<1>(env, size);
+    }
+    if (job_ == Job::gradient) return gradient(env, size, output<T>(call_, 0) + 4 * slot);
+    if (keeps) keep(output<T>(call_, 1) + 2 * width_ * slot, size);
+    const T* direction = job_ == Job::second ? input<T>(call_, kDirection) + 4 * slot : env;
     for (int64_t j = 0; j < round_up(size, kTileRows); ++j) {
       for (int a = 0; a < 4; ++a) {
         weighted_[0][j][a] = j < size ? shares_[j] * direction[4 * j + a] : 0;
         weighted_[1][j][a] = j < size ? weighted_[0][j][0] * env[4 * j + a] : 0;
       }
     }
-    job_ == Job::second ? contract<2>(env, size) : contract<1>(env, size);
+    job_ == Job::second ? contract<2>(size) : contract<1>(size);
+  }
+
+  void keep(T* kept, int64_t size) const {
+    for (int64_t row = 0; row < 2 * size; ++row) {
+      std::copy_n(net_.outputs[row % 2][row / 2], width_, kept + row * width_);
+    }
+  }
+
+  void restore(const T* kept, int64_t size) const {
+    for (int64_t row = 0; row < 2 * size; ++row) {
+      T* to = net_.outputs[row % 2][row / 2];
+      store(to + padded<T>(width_) - kLanes<T>, Vector<T>{});
+      std::copy_n(kept + row * width_, width_, to);
+    }
   }
 
   // The result is the sum over orders of weighted^T outputs, which is linear in the outputs.
   template <int Count>
-  void contract(const T* env, int64_t size) {
-    evaluate<Count>(env, size);
+  void contract(int64_t size) {
     for (int order = 0; order < Count && job_ != Job::weight_gradient; ++order) {
       multiply<T>(
           {4, size, width_, transposed(weighted_[order]), net_.outputs[order], sums_, sums_});
@@ -87,7 +113,6 @@ class Worker {
   }
 
   void gradient(const T* env, int64_t size, T* result) {
-    evaluate<2>(env, size);
     const auto [values, slopes] = net_.outputs;
     for (int64_t j = 0; j < size; ++j) {
       Vector<T> direct[4] = {}, through[4] = {};

@@ -56,6 +56,18 @@ template <class T>
   store(to, load(to) + value);
 }
 
+// To within `limit` of zero. NaN stays NaN.
+template <class T>
+[[gnu::always_inline]] inline Vector<T> clamp(Vector<T> x, T limit) {
+  Vector<T> high = Vector<T>{} + limit, low = -high;
+#if defined(__x86_64__)
+  // The compiler uses its minimum and maximum instructions only if it cannot see the bounds.
+  asm("" : "+v"(high), "+v"(low));
+#endif
+  x = high < x ? high : x;
+  return low > x ? low : x;
+}
+
 // Calls `body(i)` for each constant i below N.
 template <int N, class Body>
 [[gnu::always_inline]] inline void unroll(Body&& body) {

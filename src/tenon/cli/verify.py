@@ -18,9 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_optional_inputs(parser)
     help = "the error allowed, as a share of the largest value (default: by dtype, 1e-4 in float32)"
     parser.add_argument("--rtol", type=float, help=help)
-    parser.epilog = (
-        f"MODEL may be a potential. Its INPUTS.npz has {', '.join(_FIELDS)}, as it needs."
-    )
+    parser.epilog = f"For a potential, INPUTS.npz has those of {', '.join(_FIELDS)} that it needs."
 
 
 def _of_model(arguments: argparse.Namespace) -> Iterator[Finding]:

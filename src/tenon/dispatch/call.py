@@ -47,6 +47,9 @@ class Call:
 
     @functools.cached_property
     def is_empty(self) -> bool:
+        if self.op.plugin:
+            # Its kernel takes empty operands.
+            return all(layout.numel == 0 for layout in self.outputs)
         return any(layout.numel == 0 for layout in self.inputs + self.outputs)
 
     @functools.cached_property

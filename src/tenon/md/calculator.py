@@ -13,6 +13,7 @@ from ase.calculators import calculator
 
 from tenon.core.arrays import Array
 from tenon.core.dtypes import DType
+from tenon.core.errors import ArgumentError
 from tenon.md.potential import Potential
 
 
@@ -33,8 +34,11 @@ class Calculator(calculator.Calculator):
         type_dict: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        is_loaded = isinstance(model, Potential)
-        self.potential: Any = model if is_loaded else Potential.load(model, precision, tabulate)  # type: ignore[arg-type]
+        if not isinstance(model, Potential):
+            model = Potential.load(model, precision, tabulate)
+        elif precision or tabulate:
+            raise ArgumentError("Calculator: give precision and tabulate to Potential.load.")
+        self.potential = model
         self._names = {name: self.potential.type_map[k] for name, k in (type_dict or {}).items()}
 
     def _parameters(self, atoms: Atoms) -> dict[str, Any]:

@@ -46,13 +46,13 @@ def _distances(frames: Frames, atom: int, cutoff: float) -> Array:
     """From an atom to every image of every atom, by brute force: (images, atoms)."""
     offsets = frames.coord[0] - frames.coord[0, atom]
     if frames.box is None:
-        return np.linalg.norm(offsets, axis=1)[None]  # type: ignore[no-any-return]
+        return np.linalg.norm(offsets, axis=1)[None]
     cell = frames.box[0].reshape(3, 3)
     inverse = np.linalg.inv(cell)
     reach = np.ceil(cutoff * np.linalg.norm(inverse, axis=0)).astype(int)
     shifts = np.array(list(itertools.product(*(range(-n, n + 1) for n in reach))))
     places = offsets @ inverse
-    return np.linalg.norm((places - places.round() + shifts[:, None]) @ cell, axis=2)  # type: ignore[no-any-return]
+    return np.linalg.norm((places - places.round() + shifts[:, None]) @ cell, axis=2)
 
 
 def _neighbours(potential: Potential, frames: Frames) -> Finding:
@@ -103,10 +103,10 @@ def _forces(potential: Potential, frames: Frames, rtol: float | None) -> Iterato
         exact._evaluate(frames._replace(coord=frames.coord + step * direction)).atom_energy
         for step in (_STEP, -_STEP)
     )
-    error = abs((ahead - behind).sum() / (2 * _STEP) + (expected * direction).sum())
-    error /= np.abs(expected).sum() + 1
+    gap = abs((ahead - behind).sum() / (2 * _STEP) + (expected * direction).sum())
+    gap /= np.abs(expected).sum() + 1
     # A kink of relu, or a neighbour that loses its slot, is no fault of a kernel.
-    yield Finding("forces beside finite differences", True, f"they differ by {error:.1e}")
+    yield Finding("forces beside finite differences", True, f"they differ by {gap:.1e}")
     if own.precision != "float64" or len(tables) < len(own.tables):
         largest = np.abs(force - expected).max()
         yield Finding("forces beside the exact nets in float64", True, f"within {largest:.1e} eV/Å")

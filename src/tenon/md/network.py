@@ -66,7 +66,8 @@ class _Net(nn.Module):
             x = references.layer(
                 x, each.weight, each.bias, each.timestep, each.skip, self.activation
             )
-        return (x @ last.weight).squeeze(1).double()
+        weight: Tensor = last.weight
+        return (x @ weight).squeeze(1).double()
 
 
 def _layers(nets: Sequence[Net]) -> dict[str, Any]:
@@ -93,10 +94,13 @@ class Network(nn.Module):
         self._fixed = fixed = description
         self.dtype = dtype = as_dtype(fixed.precision)
         self.embeddings: Any = nn.ModuleList(_Net(net, dtype, dtype) for net in fixed.embeddings)
+        self.embeddings.requires_grad_(not fixed.tables)
         # An atom's energy is hundreds of eV, where float32 has steps of 1e-5.
         self.fittings: Any = nn.ModuleList(_Net(net, dtype, tn.float64) for net in fixed.fittings)
         width = (len(fixed.fittings[0].layers[0].weight) - len(fixed.parameter_mean)) // fixed.axis
         self._embed = {"sel": fixed.sel, "width": width, **_layers(fixed.embeddings)}
+        # A table is read again sooner than its values would be stored and fetched.
+        self._embed["keeps"] = int(not fixed.tables)
         # One for all centres, or one for each.
         self.tables = [
             (tn.tensor(table, dtype), tn.tensor(bounds))

@@ -23,13 +23,15 @@ class Embed(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
         *operands, ctx.attributes = args
-        ctx.save_for_backward(*operands)
-        return plugin.embed(*operands, **ctx.attributes)
+        result, kept = plugin.embed(*operands, **ctx.attributes)
+        ctx.save_for_backward(*operands, kept)
+        return result
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:
-        operands, needs = (*ctx.saved_tensors, *grads), ctx.needs_input_grad
-        of_env = _EmbedGradient.apply(*operands, ctx.attributes) if needs[0] else None
+        *saved, kept = ctx.saved_tensors
+        operands, needs = (*saved, *grads), ctx.needs_input_grad
+        of_env = _EmbedGradient.apply(*operands, kept, ctx.attributes) if needs[0] else None
         of_weights = plugin.embed_weight_gradient(*operands, **ctx.attributes) if needs[2] else None
         return of_env, None, of_weights, None, None, None
 
@@ -40,10 +42,10 @@ class _EmbedGradient(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
         *operands, ctx.attributes = args
-        ctx.save_for_backward(*operands)
+        ctx.save_for_backward(*operands[:-1])
         return plugin.embed_gradient(*operands, **ctx.attributes)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:
         of_weights, of_grad = plugin.embed_second(*ctx.saved_tensors, *grads, **ctx.attributes)
-        return None, None, of_weights, None, None, of_grad, None
+        return None, None, of_weights, None, None, of_grad, None, None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -90,31 +89,51 @@ def _looked_up(x: Tensor, table: Tensor, bounds: Sequence[float]) -> Tensor:
     return value + slope * (x - inside)
 
 
-def embed(
-    env: Tensor,
-    counts: Tensor,
+def _embedded(
+    x: Tensor,
     weights: Tensor,
     table: Tensor,
     bounds: Tensor,
     *,
     sel: Sequence[int],
     width: int,
+    keeps: int,
     **layers: Any,
 ) -> Tensor:
-    # The first empty slot of a section stands for them all.
-    past = _past_the_filled(counts, sel)
-    left = _by_slot(tn.tensor(sel) - counts.clamp(min=0), sel, 1)
-    weighted = env * tn.where(past < 0, 1, tn.where(past == 0, left, 0)).unsqueeze(-1)
-    embedded = []
-    for kind, (begin, end) in enumerate(itertools.pairwise([0, *itertools.accumulate(sel)])):
-        x = env[:, begin:end, :1]
-        y = net(x, weights[kind], **layers)
+    sections = []
+    for kind, part in enumerate(x.split(list(sel), 1)):
+        y = net(part, weights[kind], **layers)
         if table.shape[1]:
             own = bounds[kind].tolist()
-            tabled = _looked_up(x, table[kind, ..., :width], own)
-            y = tn.where((x >= own[0]) & (x <= own[2]), tabled, y) if layers["widths"] else tabled
-        embedded.append(y)
-    return weighted.transpose(1, 2) @ tn.cat(embedded, 1) / sum(sel)
+            tabled = _looked_up(part, table[kind, ..., :width], own)
+            is_beyond = (part < own[0]) | (part > own[2])
+            y = tn.where(is_beyond, y, tabled) if layers["widths"] else tabled
+        sections.append(y)
+    return tn.cat(sections, 1)
+
+
+def _shares(counts: Tensor, sel: Sequence[int]) -> Tensor:
+    """The first empty slot of a section stands for them all."""
+    past = _past_the_filled(counts, sel)
+    empty = _by_slot(tn.tensor(sel) - counts.clamp(min=0), sel, 1)
+    return tn.where(past < 0, 1, tn.where(past == 0, empty, 0)).unsqueeze(-1)
+
+
+def _mean(env: Tensor, counts: Tensor, *nets: Tensor, **attributes: Any) -> Tensor:
+    weighted, slots = env * _shares(counts, attributes["sel"]), env.shape[1]
+    return weighted.transpose(1, 2) @ _embedded(env[..., :1], *nets, **attributes) / slots
+
+
+@tn.enable_grad()
+def embed(env: Tensor, counts: Tensor, *nets: Tensor, **attributes: Any) -> tuple[Tensor, Tensor]:
+    x = env[..., :1].detach().requires_grad_()
+    values = _embedded(x, *nets, **attributes)
+    # A gradient is linear in what arrives, so its own gradient is the derivative.
+    arriving = tn.zeros_like(values).requires_grad_()
+    (slopes,) = tn.grad(tn.grad(values, [x], [arriving], create_graph=True)[0].sum(), [arriving])
+    is_used = _shares(counts, attributes["sel"]).unsqueeze(-1) > 0
+    kept = tn.where(is_used, tn.stack([values, slopes], 2), 0.0)
+    return _mean(env, counts, *nets, **attributes), kept[:, :, : 2 * attributes["keeps"]]
 
 
 def _sent(values: Tensor, index: Tensor) -> Tensor:
@@ -164,9 +183,9 @@ REFERENCES: dict[str, Callable[..., Any]] = {
     "prod_env_mat_gradient": _gradient(prod_env_mat, 0),
     "prod_env_mat_second": _gradient(_gradient(prod_env_mat, 0), 0, 4),
     "embed": embed,
-    "embed_gradient": _gradient(embed, 0),
-    "embed_weight_gradient": _gradient(embed, 2),
-    "embed_second": _gradient(_gradient(embed, 0), 2, 5),
+    "embed_gradient": lambda *inputs, **attributes: _gradient(_mean, 0)(*inputs[:-1], **attributes),
+    "embed_weight_gradient": _gradient(_mean, 2),
+    "embed_second": _gradient(_gradient(_mean, 0), 2, 5),
     "prod_force": prod_force,
     "prod_force_gradient": prod_force_gradient,
     "prod_virial": prod_virial,

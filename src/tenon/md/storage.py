@@ -42,7 +42,7 @@ def graph_of(network: Network, fixed: Description) -> Graph:
 
     @tn.no_grad()
     def run(*inputs: Tensor) -> dict[str, Tensor]:
-        named, results = dict(zip(specs, inputs, strict=True)), {}
+        named, results = dict(zip(specs, inputs, strict=True)), dict[str, Tensor]()
         for kind in range(types):
             rows = named[f"vectors_{kind}"], named[f"counts_{kind}"]
             energy, pairs = network.pair_gradients(kind, *rows, named.get(f"parameters_{kind}"))
@@ -75,7 +75,11 @@ def write(path: str | os.PathLike[str], network: Network, fixed: Description) ->
     for centre, (table, bounds) in enumerate(network.tables):
         tensors |= {f"table.{centre}": table, f"bounds.{centre}": bounds}
     texts = {f"md.{key}": str(value) for key, value in metadata.items()}
-    write_model(path, graph_of(network, fixed), texts, tensors)
+    # The graph holds aliases of these tensors, and each is to be stored once.
+    graph = graph_of(network, fixed)
+    aliases = {(x.data_ptr(), x._layout): x for x in graph.constants.values()}
+    tensors = {name: aliases.get((x.data_ptr(), x._layout), x) for name, x in tensors.items()}
+    write_model(path, graph, texts, tensors)
 
 
 def _net(name: str, form: Mapping[str, Any], arrays: Mapping[str, Array]) -> Net:

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+
+import tenon as tn
+from tenon.cli import main
+from tenon.md.ops import plugin
+from tests.md.reference import random_description
+from tests.md.test_potential import cell
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    potential = tn.md.Potential(random_description(0))
+    potential.save("model.dp")
+    return potential
+
+
+def test_convert_goes_both_ways(model, capsys):
+    assert main(["convert", "model.dp", "a.tenon"]) == 0
+    assert main(["convert", "a.tenon", "back.DP"]) == 0
+    assert main(["convert", "back.DP", "b.tenon", "--tabulate", "--precision", "float32"]) == 0
+    assert capsys.readouterr().out.endswith("within 4 Å, float32, tabulated\n")
+    expected = model.evaluate(*cell()).force
+    for name, error in (("a.tenon", 1e-14), ("back.DP", 1e-14), ("b.tenon", 1e-4)):
+        force = tn.md.Potential.load(name).evaluate(*cell()).force
+        np.testing.assert_allclose(force, expected, rtol=0, atol=error)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("model.dp ./model.dp", "the model itself"),
+        ("absent.pb a.tenon", "absent.pb"),
+        ("model.dp a.pb", "dp convert-backend"),
+        ("model.dp a.dp --tabulate", "dp compress"),
+        ("model.dp a.tenon --size n=1", "for ONNX"),
+        ("pointer.PB a.tenon", "git lfs pull"),
+    ],
+)
+def test_convert_refuses_and_writes_nothing(model, tmp_path, capsys, words, message):
+    (tmp_path / "pointer.PB").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert main(["convert", *words.split()]) == 1
+    assert message in capsys.readouterr().err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.dp", "pointer.PB"]
+
+
+def test_verify_passes_a_potential_and_finds_a_faulty_kernel(model, capsys, monkeypatch):
+    main(["convert", "model.dp", "a.tenon", "--tabulate", "--precision", "float32"])
+    np.savez("frame.npz", **dict(zip(("coord", "box", "types"), cell(), strict=True)))
+    assert main(["verify", "model.dp"]) == 0
+    assert main(["verify", "a.tenon", "frame.npz"]) == 0
+    assert "beside the exact nets" in capsys.readouterr().out
+    right = plugin.prod_force.decomposition
+    monkeypatch.setattr(plugin.prod_force, "decomposition", lambda *args: -right(*args))
+    assert main(["verify", "a.tenon"]) == 1
+    assert "prod_force" in capsys.readouterr().out

@@ -1,0 +1,59 @@
+import ase
+import numpy as np
+import pytest
+from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_stress
+
+import tenon as tn
+from tests.md.reference import atom_energies, random_description
+from tests.md.test_potential import answers, cell
+from tests.needs import shared
+
+
+def crystal(pbc=True, **options):
+    coord, box, types = cell(8)
+    atoms = ase.Atoms([("Si", "C")[kind] for kind in types], coord, cell=box, pbc=pbc)
+    potential = tn.md.Potential(random_description(0, **options))
+    atoms.calc = tn.md.Calculator(potential, type_dict={"Si": 0, "C": 1})
+    return atoms, potential.description, types
+
+
+def test_water_has_deepmd_kits_energy_forces_and_stress():
+    (case,) = answers("water")
+    names, box = np.array(["O", "H"])[case["types"]], case["box"][0].reshape(3, 3)
+    atoms = ase.Atoms(names, case["coord"][0], cell=box, pbc=True)
+    atoms.calc = tn.md.Calculator(shared("deepmd/water.pb"))
+    assert atoms.get_potential_energy() == pytest.approx(case["energy"][0], rel=0, abs=1e-8)
+    np.testing.assert_allclose(atoms.get_forces(), case["force"][0], rtol=0, atol=1e-10)
+    virial = -atoms.get_stress(voigt=False).ravel() * atoms.get_volume()
+    np.testing.assert_allclose(virial, case["virial"][0], rtol=0, atol=1e-8)
+
+
+def test_forces_and_stress_equal_ases_finite_differences():
+    atoms, *_ = crystal()
+    np.testing.assert_allclose(atoms.get_forces(), calculate_numerical_forces(atoms), atol=1e-7)
+    np.testing.assert_allclose(atoms.get_stress(), calculate_numerical_stress(atoms), atol=1e-9)
+
+
+@pytest.mark.parametrize("pbc", [(1, 1, 0), (0, 1, 0), (0, 0, 0)])
+def test_an_open_axis_has_no_images(pbc):
+    atoms, description, types = crystal(pbc)
+    far = atoms.cell.array * np.where(pbc, 1, 50)[:, None]
+    expected = atom_energies(description, atoms.positions, far, types)
+    np.testing.assert_allclose(atoms.get_potential_energies(), expected, atol=1e-11)
+
+
+def test_a_change_of_parameters_is_seen():
+    atoms, description, types = crystal(frame_parameters=1, atom_parameters=1)
+    atoms.set_array("aparam", np.arange(8.0))
+    for value in (0.1, 0.7):
+        atoms.info["fparam"] = [value]
+        parameters = np.stack([np.full(8, value), np.arange(8.0)], 1)
+        expected = atom_energies(description, atoms.positions, atoms.cell, types, parameters)
+        assert atoms.get_potential_energy() == pytest.approx(expected.sum(), abs=1e-10)
+
+
+def test_an_unknown_element_is_named():
+    atoms, *_ = crystal()
+    atoms.symbols[0] = "Fe"
+    with pytest.raises(tn.ArgumentError, match="no type 'Fe'"):
+        atoms.get_forces()

@@ -1,0 +1,179 @@
+"""The plug-in's kernels against their decompositions, brute force and finite differences."""
+
+import dataclasses
+import itertools
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tenon as tn
+from tenon.md import geometry, tables
+from tenon.md.description import ACTIVATIONS
+from tenon.md.network import Network
+from tenon.md.ops import plugin
+from tests.md.reference import images, random_description
+
+SEL = (5, 0, 37)
+
+
+def pairs(dtype, rows=7):
+    random = np.random.default_rng(0)
+    vectors = random.normal(size=(rows, sum(SEL), 3)) * 1.5
+    counts = random.integers(0, 39, (rows, 3))
+    counts[:3] = [[0, 0, 0], SEL, [9, 9, 99]]
+    return tn.tensor(vectors, dtype), tn.tensor(counts, tn.int32)
+
+
+def environment(dtype):
+    mean, deviation = tn.randn(3, 4).to(dtype), tn.rand(3, 4).to(dtype) + 0.5
+    options = {"cutoff": 4.0, "smooth_start": 1.0, "sel": SEL, "excluded": [1, 0, 0]}
+    vectors, counts = pairs(dtype)
+    return lambda x: plugin.prod_env_mat(x, counts, mean, deviation, **options), vectors
+
+
+def ran(profile):
+    return {event.op for event in profile.events if event.backend == "native"}
+
+
+@pytest.mark.parametrize("dtype", [tn.float32, tn.float64])
+def test_the_environment_and_its_derivatives_match_their_references(dtype):
+    function, vectors = environment(dtype)
+    with tn.verify(), tn.profile() as seen:
+        env = function(vectors.requires_grad_())
+        (gradient,) = tn.grad(env.square().sum(), [vectors], create_graph=True)
+        gradient.square().sum().backward()
+    assert ran(seen) >= {"prod_env_mat", "prod_env_mat_gradient", "prod_env_mat_second"}
+
+
+def test_the_ops_have_the_gradients_of_finite_differences():
+    function, vectors = environment(tn.float64)
+    index = tn.randint(-1, 4, (2, 4, 3)).int()
+    a, b = (tn.randn(2, 4, 3, 3).double().requires_grad_() for _ in range(2))
+    assert tn.autograd.gradcheck(function, [vectors.requires_grad_()])
+    assert tn.autograd.gradgradcheck(function, [vectors])
+    assert tn.autograd.gradcheck(lambda x: plugin.prod_force(x, index), [a])
+    assert tn.autograd.gradgradcheck(lambda x: plugin.prod_force(x, index) ** 2, [a])
+    assert tn.autograd.gradcheck(lambda x, y: plugin.prod_virial(x, index, y), [a, b])
+
+
+@pytest.mark.parametrize("dtype", [tn.float32, tn.float64])
+@pytest.mark.parametrize("threads", [1, 2, 7])
+def test_force_and_virial_match_their_references(dtype, threads):
+    index = tn.randint(-1, 70, (3, 70, 5)).int()
+    a, b = (tn.randn(3, 70, 5, 3).to(dtype).requires_grad_() for _ in range(2))
+    with tn.flags(threads=threads), tn.verify(), tn.profile() as seen:
+        force, virial = plugin.prod_force(a, index), plugin.prod_virial(a, index, b)
+        (force.square().sum() + virial.square().sum()).backward()
+    assert ran(seen) >= {"prod_force_gradient", "prod_virial_gradient"}
+    with pytest.raises(tn.TenonError, match="neighbour 70 is not an atom"):
+        plugin.prod_force(a, tn.full_like(index, 70))
+
+
+NETS = [(3, 6, 12), (1, 2, 2, 5), (17, 34, 34), (25, 50, 100), (9,)]
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("neuron", "activation", "threads"),
+    [
+        *zip(NETS, itertools.repeat("tanh"), [1, 2, 7, 2, 3]),
+        *((NETS[0], a, 2) for a in ACTIVATIONS),
+    ],
+)
+def test_the_fused_embedding_matches_its_reference_in_training(
+    precision, neuron, activation, threads
+):
+    options = {"neuron": neuron, "activation": activation, "precision": precision}
+    network = Network(random_description(0, sel=SEL, resnet_dt=True, **options))
+    with tn.flags(threads=threads), tn.verify(), tn.profile() as seen:
+        energies, gradients = network.pair_gradients(1, *pairs(tn.float64), None)
+        (energies.sum() + gradients.square().sum()).backward()
+    assert ran(seen) >= {"embed", "embed_gradient", "embed_weight_gradient", "embed_second"}
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("has_nets", [True, False])
+def test_tables_match_their_reference_within_and_beyond_their_range(precision, has_nets):
+    description = tables.tabulated(random_description(0, sel=SEL, precision=precision))
+    if not has_nets:
+        description = dataclasses.replace(description, embeddings=())
+    vectors, counts = pairs(tn.float64)
+    vectors[3:, ::3] *= 0.1
+    with tn.no_grad(), tn.verify(), tn.profile() as seen:
+        Network(description).pair_gradients(0, vectors, counts, None)
+    assert ran(seen) >= {"embed", "embed_gradient"}
+
+
+def test_verify_catches_a_faulty_kernel(monkeypatch):
+    right = plugin.embed.decomposition
+    wrong = lambda *args, **kwargs: tuple(x * 1.001 for x in right(*args, **kwargs))  # noqa: E731
+    monkeypatch.setattr(plugin.embed, "decomposition", wrong)
+    with pytest.raises(tn.MismatchError, match="embed"), tn.verify():
+        Network(random_description(0, sel=SEL)).pair_gradients(0, *pairs(tn.float64), None)
+
+
+@pytest.mark.parametrize("isa", ["baseline", "avx2"])
+def test_the_narrower_instruction_sets_agree(isa):
+    environment = os.environ | {"TENON_ISA": isa}
+    probe = "import tenon as tn; tn.flags(use_onednn=False).__enter__(); print(tn.ones(1) + 1)"
+    if subprocess.run(
+        [sys.executable, "-c", probe], env=environment, capture_output=True
+    ).returncode:
+        pytest.skip(f"this build lacks {isa}")
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "tanh or tables_match"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+
+
+BOXES = {
+    "open": None,
+    "cubic": np.eye(3) * 13,
+    "left-handed": np.diag([9.0, -8.1, 4.0]),
+    "slanted": [[9, 0, 0], [14, 8, 0], [-7, 11, 10]],
+    "smaller than the cutoff": [[2.5, 0, 0], [1, 3, 0], [0.3, -1, 11]],
+    "mostly vacuum": np.eye(3) * 1e6,
+}
+
+
+@pytest.mark.parametrize("name", BOXES)
+@pytest.mark.parametrize("sel", [(300, 300), (4, 7)])
+def test_neighbours_are_the_nearest_of_all_images(name, sel):
+    random, box = np.random.default_rng(1), BOXES[name]
+    coord, types = random.uniform(-6, 6, (70, 3)), random.integers(-1, 2, 70)
+    cell = None if box is None else np.reshape(box, (1, 9))
+    found = geometry.neighbours_of(coord[None], cell, types, 4.0, sel)
+    vectors, atoms, counts = (x.numpy()[0] for x in found)
+    everywhere, wrapped = images(coord, box, 4.0)
+    for atom, kind in itertools.product(range(70), range(2)):
+        offsets = (everywhere - wrapped[atom]).reshape(-1, 3)
+        owners, r = np.arange(len(offsets)) % 70, np.linalg.norm(offsets, axis=1)
+        near = np.flatnonzero((r > 0) & (r < 4) & (types[owners] == kind) & (types[atom] >= 0))
+        assert counts[atom, kind] == len(near)
+        near = near[np.argsort(r[near])][: sel[kind]]
+        section = slice(kind * sel[0], kind * sel[0] + sel[kind])
+        kept, index = vectors[atom, section][: len(near)], atoms[atom, section]
+        np.testing.assert_allclose(np.sort(np.linalg.norm(kept, axis=1)), r[near], atol=1e-9)
+        for vector, other in zip(kept, index, strict=False):
+            assert np.abs(offsets[owners == other] - vector).sum(1).min() < 1e-8
+        assert (index[len(near) :] == -1).all()
+
+
+def test_rules_refuse_what_the_kernels_could_not_take():
+    env, counts = tn.zeros(2, 4, 4), tn.ones(2, 1).int()
+    operands = [env, counts, tn.zeros(1, 6), tn.zeros(1, 0, 6, 16), tn.zeros(1, 6).double()]
+    options = {"sel": [4], "widths": [2], "skips": [1], "activation": "tanh", "width": 2}
+    assert plugin.embed(*operands, **options)[0].shape == (2, 4, 2)
+    for change in (
+        {"sel": [5]},
+        {"sel": [-1, 5]},
+        {"widths": [3], "width": 3},
+        {"skips": []},
+        {"width": 1},
+        {"activation": "swish"},
+        {"widths": [], "skips": []},
+    ):
+        with pytest.raises(tn.TenonError, match="embed"):
+            plugin.embed(*operands, **options | change)
