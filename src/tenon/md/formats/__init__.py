@@ -85,7 +85,7 @@ def read(path: str | os.PathLike[str]) -> Description:
 
 
 def write(description: Description, path: str | os.PathLike[str]) -> None:
-    """Write a file that DeePMD-kit loads: YAML if `path` ends so, and else `.dp`."""
+    """Write a `.dp` or a `.yaml` file, by the suffix of `path`, that DeePMD-kit loads."""
     suffix = Path(path).suffix.lower()
     try:
         if suffix not in (".dp", ".yaml", ".yml"):

@@ -221,7 +221,7 @@ class _Reader:
         return sections.index(section)
 
 
-def _contents(embedding: Net | Table) -> list[object]:
+def _contents(embedding: Net | Table) -> list[Array]:
     if isinstance(embedding, Table):
         return list(vars(embedding).values())
     return [value for layer in embedding.layers for value in vars(layer).values()]

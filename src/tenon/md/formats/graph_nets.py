@@ -67,7 +67,7 @@ class NetGraph(Graph):
 
     def net(self, node: Node, is_fitting: bool) -> tuple[Net, Node]:
         """The net whose output is `node`, and its input."""
-        output, layers, activations = node, [], []
+        output, layers, activations = node, list[Layer](), []
         while not layers or node.op not in ("Slice", "ConcatV2", "BatchMatMul", "BatchMatMulV2"):
             layer, activation, node = self._layer(node)
             layers.append(layer)
@@ -108,4 +108,4 @@ class NetGraph(Graph):
         expect(output, when=len(affine) == 1)
         if made_of not in _ACTIVATIONS:
             raise parts.unsupported(f"an activation_function made of {made_of}")
-        return _ACTIVATIONS[made_of], *affine.values()
+        return _ACTIVATIONS[made_of], affine.popitem()[1]

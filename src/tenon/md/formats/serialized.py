@@ -22,14 +22,14 @@ _KNOWN = {
         3,
         "type rcut rcut_smth sel neuron axis_neuron resnet_dt trainable type_one_side type_map "
         "exclude_types set_davg_zero activation_function precision embeddings env_mat compress "
-        "davg dstd",
+        "davg dstd seed ntypes",
     ),
     "env_mat": (1, "rcut rcut_smth"),
     "fitting_net": (
         4,
         "type var_name ntypes dim_descrpt dim_out neuron resnet_dt numb_fparam numb_aparam rcond "
         "default_fparam trainable atom_ener activation_function precision layer_name nets type_map "
-        "embedding_width bias_atom_e fparam_avg fparam_inv_std aparam_avg aparam_inv_std",
+        "embedding_width seed bias_atom_e fparam_avg fparam_inv_std aparam_avg aparam_inv_std",
     ),
     "layer": (2, "bias use_timestep activation_function resnet precision trainable w b idt"),
 }
@@ -41,7 +41,7 @@ def _opened(part: str, tree: Tree) -> Tree:
     options = {**tree, **tree.get("@variables", {})}
     for key, value in options.items():
         is_set = isinstance(value, np.ndarray) or value
-        if is_set and key not in known.split() and not key.startswith("@"):
+        if is_set and key not in known.split() and not key.startswith(("@", "_")):
             raise parts.refuse_option(part, key, value)
     if tree.get("@version", 1) > newest:
         raise parts.refuse_option(part, "@version", tree["@version"])

@@ -27,15 +27,18 @@ def read_archive(data: bytes) -> Description:
     script = model.state.get("model_def_script")
     if script is None:
         raise ModelFileError("this TorchScript archive is no DeePMD-kit potential.")
-    parts.check_settings(json.loads(script or "{}"))
+    settings = json.loads(script or "{}")
+    parts.check_settings(settings)
     _attributes(model, "EnergyModel")
     atomic = _attributes(model.state["atomic_model"], "DPEnergyAtomicModel", "DPAtomicModel")
+    descriptor = archive.descriptor(_attributes(atomic["descriptor"], "DescrptSeA")["sea"])
+    # The settings go along so that one that is not known is refused.
     tree = {
         "type_map": atomic["type_map"],
         "atom_exclude_types": atomic["atom_excl"] is not None,
         "pair_exclude_types": atomic["pair_excl"] is not None,
-        "descriptor": archive.descriptor(_attributes(atomic["descriptor"], "DescrptSeA")["sea"]),
-        "fitting": archive.fitting(atomic["fitting_net"]),
+        "descriptor": {**settings.get("descriptor", {}), **descriptor},
+        "fitting": {**settings.get("fitting_net", {}), **archive.fitting(atomic["fitting_net"])},
         "out_bias": archive.tensor(atomic.get("out_bias")),
     }
     return read_tree({"model": tree})

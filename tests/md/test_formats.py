@@ -1,0 +1,351 @@
+"""DeePMD-kit's files give DeePMD-kit's answers, or are refused by name."""
+
+import dataclasses
+import json
+import os
+import pickle
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import yaml
+
+import tenon as tn
+from tenon.core.errors import ArgumentError, ModelFileError
+from tenon.md import formats
+from tenon.md.description import Layer, Net, Table
+from tenon.md.formats import graphdef
+from tests.md.formats_cases import ANSWERS, MODELS, content, energies, repacked, saved
+from tests.md.reference import atom_energies, random_description
+from tests.needs import shared, unavailable
+
+VARIED = {
+    "options.dp": dict(
+        sel=(12, 12, 6),
+        exclude_types=[(0, 1)],
+        resnet_dt=True,
+        frame_parameters=2,
+        atom_parameters=1,
+        atom_ener=[True, False, True],
+        activation="gelu",
+        fitting_activation="softplus",
+    ),
+    "one-side.YAML": dict(type_one_side=True, activation="silu", fitting_activation="relu6"),
+    "float32.dp": dict(precision="float32", activation="sigmoid", fitting_activation="relu"),
+    "linear.yaml": dict(sel=(20,), activation="none", fitting_neuron=(), atom_parameters=1),
+}
+
+
+def assert_close(actual, expected, precision="float64"):
+    tolerance = 1e-12 if precision == "float64" else 1e-6
+    np.testing.assert_allclose(actual, expected, 0, tolerance * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    "name", ["water.pb", "water.dp", "small/parameters.pb", "small/three-types.pb"]
+)
+def test_a_shared_model_gives_its_atomic_energies(name):
+    path = shared(f"deepmd/{name}")
+    description, answers = formats.read(path), np.load(path.with_suffix(".npz"))
+    for case in {key.split("/")[0] for key in answers}:
+        types = answers[f"{case}/types"]
+        box, *given = (
+            answers.get(f"{case}/{key}", [None])[0] for key in ("box", "fparam", "aparam")
+        )
+        parameters = None
+        if description.frame_parameters:
+            parameters = np.hstack([np.tile(given[0], (len(types), 1)), given[1]])
+        actual = atom_energies(description, answers[f"{case}/coord"][0], box, types, parameters)
+        np.testing.assert_allclose(actual, answers[f"{case}/atom_energy"][0], 0, 1e-12)
+
+
+@pytest.mark.parametrize("name", ["deeppot_sea.pth", "deeppot_sea.yaml"])
+def test_an_upstream_model_gives_its_atomic_energies(name):
+    description = formats.read(shared(f"deepmd/upstream/{name}"))
+    assert description.type_map == ("O", "H")
+    for case in yaml.safe_load(shared("deepmd/upstream/deeppot-testcase.yaml").read_text())[
+        "results"
+    ]:
+        actual = atom_energies(description, case["coord"], case["box"], case["atype"])
+        assert_close(actual, case["atomic_energy"])
+
+
+def test_a_graph_of_release_0_12_is_read_as_text_and_in_binary(tmp_path):
+    text = shared("deepmd/upstream/sea_012.pbtxt").read_text()
+    from_windows = b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode()
+    for data in (from_windows, graphdef.parse(text).SerializeToString()):
+        description = formats.read(saved(tmp_path, data))
+        assert description.type_map == ("0", "1")
+        assert_close(energies(description), ANSWERS["sea_012.pb"][:, 0])
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in MODELS.glob("*.xz")))
+def test_each_backend_is_followed_in_its_options_and_tables(name, tmp_path):
+    path = saved(tmp_path, content(name), "modèle 1.ONNX")
+    assert formats.is_deepmd(path)
+    description = formats.read(path)
+    assert description.precision == ("float32" if "float32" in name else "float64")
+    assert bool(description.tables) == ("compressed" in name)
+    if description.tables:
+        description = dataclasses.replace(description, embeddings=())
+    assert_close(energies(description), ANSWERS[name][:, 0], description.precision)
+
+
+def test_a_graph_keeps_one_net_for_each_neighbour_type_if_it_has_no_more(tmp_path):
+    description = formats.read(saved(tmp_path, content("float32.pb")))
+    assert len(description.embeddings) == 2
+    assert description.excluded.tolist() == [[False, False], [False, True]]
+
+
+def test_reading_imports_neither_framework(tmp_path):
+    paths = [saved(tmp_path, content(name), name) for name in ("options.pb", "options.pth")]
+    code = (
+        "import sys; from tenon.md import formats; paths = sys.argv[1:]\n"
+        "assert all(map(formats.is_deepmd, paths))\n"
+        "assert not {'google.protobuf', 'h5py', 'yaml'} & set(sys.modules)\n"
+        "[formats.read(path) for path in paths]\n"
+        "assert not {'torch', 'tensorflow', 'deepmd'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, *paths], check=True)
+
+
+def test_other_files_are_not_taken_for_potentials(tmp_path):
+    from onnx import helper
+
+    tn.save({"weight": tn.ones(2)}, tmp_path / "weights")
+    np.savez(tmp_path / "arrays.npz", a=np.ones(2))
+    saved(tmp_path, helper.make_model(helper.make_graph([], "g", [], [])).SerializeToString())
+    saved(tmp_path, b"", "empty.pb")
+    for path in [*tmp_path.iterdir(), tmp_path, tmp_path / "missing.pb"]:
+        assert not formats.is_deepmd(path)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
+        (b"<!DOCTYPE html>", "web page"),
+        (b'{"model": {}}', "tenon md train"),
+        (b"model:\n  descriptor: {type: se_e2_a}\n", "tenon md train"),
+        (b"", "none of DeePMD-kit's"),
+        (b'node { name: "x" op: "Placeholder" }', "no DeePMD-kit potential"),
+    ],
+)
+def test_what_is_mistaken_for_a_model_is_named(data, message, tmp_path):
+    with pytest.raises(ModelFileError, match=f"graph.pb: .*{message}"):
+        formats.read(saved(tmp_path, data, "graph.pb"))
+
+
+def test_a_checkpoint_is_told_to_be_frozen(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model.ckpt.pt", "w") as archive:
+        archive.writestr("model.ckpt/data.pkl", pickle.dumps({"model": {}}, 2))
+    for path in (tmp_path / "model.ckpt.pt", tmp_path):
+        with pytest.raises(ModelFileError, match=r"dp( --pt)? freeze"):
+            formats.read(path)
+
+
+def with_option(model, path, value):
+    *sections, key = path.split(".")
+    for section in sections:
+        model = model[int(section) if section.isdigit() else section]
+    model[key] = value
+
+
+OTHER_KINDS = [
+    ("descriptor.type", "se_atten"),
+    ("descriptor.type", "se_e2_r"),
+    ("descriptor.type", "hybrid"),
+    ("descriptor.env_protection", 0.01),
+    ("fitting_net.type", "dipole"),
+    ("fitting_net.dim_case_embd", 2),
+    ("fitting_net.use_aparam_as_mask", True),
+    ("type", "linear_ener"),
+    ("type_embedding", {}),
+    ("spin", {"use_spin": [True]}),
+    ("use_srtab", "zbl.txt"),
+    ("modifier", {"type": "dipole_charge"}),
+    ("pair_exclude_types", [[0, 1]]),
+    ("atom_exclude_types", [0]),
+]
+
+
+def with_script(archive, path, value):
+    def change(pickled):
+        start = pickled.index(b'{"type_map"')
+        end = start + int.from_bytes(pickled[start - 4 : start], "little")
+        settings = json.loads(pickled[start:end])
+        with_option(settings, path, value)
+        text = json.dumps(settings).encode()
+        return pickled[: start - 4] + len(text).to_bytes(4, "little") + text + pickled[end:]
+
+    return repacked(archive, "/data.pkl", change)
+
+
+def edited_yaml(folder, path, value):
+    formats.write(random_description(0, sel=(2, 2), neuron=(2,), axis=1), folder / "model.yaml")
+    tree = yaml.load((folder / "model.yaml").read_text(), yaml.CSafeLoader)
+    with_option(tree["model"], path.replace("fitting_net", "fitting"), value)
+    return yaml.dump(tree, Dumper=yaml.CSafeDumper).encode()
+
+
+def edited_graph(change, name="options.pb"):
+    graph = graphdef.parse(content(name))
+    change({node.name: node for node in graph.node})
+    return graph.SerializeToString()
+
+
+@pytest.mark.parametrize(("path", "value"), OTHER_KINDS)
+def test_another_kind_of_model_is_refused_by_name(path, value, tmp_path):
+    def change(nodes):
+        texts = graphdef.attribute(nodes["train_attr/training_script"], "value").tensor.string_val
+        script = json.loads(texts[0])
+        with_option(script["model"], path, value)
+        texts[0] = json.dumps(script).encode()
+
+    archive = with_script(content("options.pth"), path, value)
+    for data in (edited_graph(change), archive, edited_yaml(tmp_path, path, value)):
+        name = value if path.endswith("type") else path.split(".")[-1]
+        with pytest.raises(ModelFileError, match=f"{name}.*does not implement"):
+            formats.read(saved(tmp_path, data))
+
+
+SLOTS = {"@class": "np.ndarray", "dtype": "float64", "value": np.arange(32.0).tolist()}
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "message"),
+    [
+        ("descriptor.future_option", 1, "future_option"),
+        ("descriptor.@version", 99, "@version = 99"),
+        ("descriptor.env_mat.use_exp_switch", True, "use_exp_switch"),
+        ("descriptor.@variables.davg", SLOTS, "mean that differs between the slots"),
+        ("descriptor.@variables.davg", {**SLOTS, "dtype": "float16"}, "float16"),
+        ("fitting.nets.networks.0.layers.0.activation_function", "silut:3", "silut"),
+        ("fitting.nets.networks.0.layers.0.activation_function", "relu", "differs between"),
+    ],
+)
+def test_an_option_that_is_not_known_is_refused(path, value, message, tmp_path):
+    with pytest.raises(ModelFileError, match=message):
+        formats.read(saved(tmp_path, edited_yaml(tmp_path, path, value)))
+
+
+def test_an_archive_with_a_setting_that_is_not_known_is_refused(tmp_path):
+    archive = with_script(content("options.pth"), "fitting_net.future_option", True)
+    with pytest.raises(ModelFileError, match="future_option"):
+        formats.read(saved(tmp_path, archive))
+
+
+@pytest.mark.parametrize(
+    ("node", "op", "message"),
+    [
+        ("layer_1_type_1/Softplus", "Elu", "activation_function made of Elu"),
+        ("filter_type_0/truediv", "Pow", "filter_type_0/truediv"),
+        ("sub_2", "Maximum", "sub_2"),
+        ("ProdEnvMatA", "DescrptSeR", "se_e2_r"),
+    ],
+)
+def test_a_graph_that_computes_something_else_is_refused(node, op, message, tmp_path):
+    data = edited_graph(lambda nodes: setattr(nodes[node], "op", op))
+    with pytest.raises(ModelFileError, match=message):
+        formats.read(saved(tmp_path, data))
+
+
+def test_a_graphs_output_bias_and_deviation_count(tmp_path):
+    def change(nodes):
+        for name, values in (("t_out_std", [2.0, 3.0]), ("t_out_bias", [0.5, -1.0])):
+            (node,) = (node for key, node in nodes.items() if key.endswith(name))
+            graphdef.attribute(node, "value").tensor.tensor_content = np.array(values).tobytes()
+
+    description, second = formats.read(saved(tmp_path, edited_graph(change))), ANSWERS["types"] > 0
+    plain = ANSWERS["options.pb"][:, 0]
+    assert_close(energies(description), np.where(second, 3 * plain - 1, 2 * plain + 0.5))
+
+
+@pytest.mark.parametrize("name", VARIED)
+def test_what_is_written_is_read_back(name, tmp_path):
+    description = random_description(1, **VARIED[name])
+    formats.write(description, tmp_path / name)
+    assert h5py.is_hdf5(tmp_path / name) == name.endswith(".dp")
+    np.testing.assert_equal(
+        dataclasses.asdict(formats.read(tmp_path / name)), dataclasses.asdict(description)
+    )
+
+
+def test_deepmd_kit_evaluates_what_is_written(tmp_path):
+    python = Path(__file__).parents[2] / "build/deepmd/bin/python"
+    if not python.exists():
+        unavailable("DeePMD-kit is not installed in build/deepmd")
+    made = {name.lower(): random_description(1, **options) for name, options in VARIED.items()}
+    imported = {
+        f"{name}.dp": formats.read(saved(tmp_path, content(name)))
+        for name in ("options.pb", "options.pth")
+    }
+    for name, description in (made | imported).items():
+        formats.write(description, tmp_path / name)
+    models = [*made, *imported, "options.pb.dp:again.pb"]
+    script = Path(__file__).with_name("formats_peer.py")
+    threads = {f"DP_{kind}_OP_PARALLELISM_THREADS": "1" for kind in ("INTRA", "INTER")}
+    command = [python, script, MODELS / "answers.npz", "found.npz", *models]
+    subprocess.run(command, check=True, cwd=tmp_path, env=os.environ | threads)
+    found = np.load(tmp_path / "found.npz")
+    for name, description in made.items():
+        assert_close(found[name][:, 0], energies(description), description.precision)
+    # It gives forces only once the file is converted.
+    for name in imported:
+        assert_close(found[name][:, 0], ANSWERS[name.removesuffix(".dp")][:, 0])
+    np.testing.assert_allclose(found["again.pb"], ANSWERS["options.pb"], 0, 1e-10)
+
+
+def test_what_cannot_be_written_is_refused_and_the_old_file_stays(tmp_path):
+    plain, other = random_description(0), random_description(0, fitting_neuron=(4,))
+    path = saved(tmp_path, b"old", "model.dp")
+    cases = {
+        "tables and no embedding": formats.read(saved(tmp_path, content("compressed.pb"))),
+        "one direction": dataclasses.replace(plain, excluded=np.tri(2, k=-1, dtype=bool)),
+        "differ between": dataclasses.replace(
+            plain, fittings=(plain.fittings[0], other.fittings[0])
+        ),
+    }
+    for message, description in cases.items():
+        with pytest.raises(ModelFileError, match=f"model.dp: .*{message}"):
+            formats.write(description, path)
+    assert path.read_bytes() == b"old"
+    with pytest.raises(ModelFileError, match="convert-backend"):
+        formats.write(plain, tmp_path / "model.pb")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (dict(sel=(10**9, 1)), "sel"),
+        (dict(type_map=("O", "O")), "type_map"),
+        (dict(cutoff=float("nan")), "cutoff"),
+        (dict(smooth_start=4.0), "cutoff"),
+        (dict(axis=13), "axis"),
+        (dict(axis=2), "24 inputs"),
+        (dict(mean=np.zeros((2, 4))), "mean has the shape"),
+        (dict(deviation=np.zeros((2, 2, 4))), "zero"),
+        (dict(bias=np.array([0, np.inf])), "infinity"),
+        (dict(embeddings=()), "embedding"),
+        (dict(frame_parameters=1), "parameters"),
+        (dict(precision="float16"), "float16"),
+        (dict(tables=(Table(0, 1, 1, 1, 1, np.zeros((1, 6, 5))),) * 2), "width"),
+    ],
+)
+def test_a_description_is_checked(change, message):
+    with pytest.raises(ArgumentError, match=message):
+        dataclasses.replace(random_description(0), **change)
+
+
+def test_a_descriptions_parts_are_checked():
+    layer = Layer(np.ones((2, 3)), np.ones(3))
+    with pytest.raises(ArgumentError, match="skip"):
+        dataclasses.replace(layer, skip=True)
+    with pytest.raises(ArgumentError, match="before it"):
+        Net((layer, layer))
+    with pytest.raises(ArgumentError, match="too few intervals"):
+        Table(0, 1, 2, 0.01, 0.1, np.zeros((5, 6, 2)))

@@ -1,0 +1,195 @@
+"""A damaged or hostile model is read or refused. TENON_MUTANTS sets how many mutants to try."""
+
+import os
+import pickle
+import random
+import re
+import tracemalloc
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+from google.protobuf import text_format
+
+from tenon.core.errors import ModelFileError
+from tenon.md import formats
+from tenon.md.formats import graphdef
+from tests.md.formats_cases import content, repacked, saved
+from tests.md.reference import random_description
+
+MUTANTS = int(os.environ.get("TENON_MUTANTS", 400))
+WORDS = b"0 -1 1e999 .nan 99999999999 null true [] {} [[1]] x".split()
+
+
+def with_other_bytes(data, chance):
+    data = bytearray(data)
+    for _ in range(chance.choice([1, 1, 2, 8])):
+        place, other = chance.randrange(len(data) + 1), chance.randrange(len(data) + 1)
+        removed, put = chance.choice(
+            [
+                *[(1, chance.randbytes(1)), (1, b"\0"), (4, b"\xff\xff\xff\x7f")] * 3,
+                *[(8, data[other : other + 8])] * 2,
+                *[(len(data), b""), (chance.randrange(64), b""), (0, data[other : other + 32])],
+            ]
+        )
+        data[place : place + removed] = put
+    return bytes(data)
+
+
+def with_other_word(text, chance):
+    word = chance.choice(list(re.finditer(rb"(?<=[:-] )[\w.+-]+", text)))
+    return text[: word.start()] + chance.choice(WORDS) + text[word.end() :]
+
+
+def with_other_node(data, chance):
+    graph = graphdef.parse(data)
+    nodes = [node for node in graph.node if "gradients" not in node.name]
+    for _ in range(chance.choice([1, 4, 16])):
+        node, other = chance.sample(nodes, 2)
+        if node.input and chance.random() < 0.7:
+            node.input[chance.randrange(len(node.input))] = chance.choice([other, node]).name
+        elif node.op == "Const":
+            sizes = graphdef.attribute(node, "value").tensor.tensor_shape.dim
+            sizes.add(size=chance.choice([-1, 0, 2, 1 << 20, 1 << 40]))
+        else:
+            node.op = other.op
+    return graph.SerializeToString()
+
+
+def with_other_pickle(archive, chance):
+    return repacked(archive, "/data.pkl", lambda data: with_other_bytes(data, chance))
+
+
+def original(name, folder):
+    if name == "text":
+        return text_format.MessageToBytes(graphdef.parse(content("compressed.pb")))
+    if name == "yaml":
+        options = dict(sel=(1, 2), neuron=(2,), axis=1, fitting_neuron=(2,), frame_parameters=1)
+        formats.write(random_description(0, **options), folder / "model.yaml")
+        return (folder / "model.yaml").read_bytes()
+    return content(name)
+
+
+@pytest.mark.timeout(600 + MUTANTS)
+@pytest.mark.parametrize(
+    ("name", "mutate", "percent"),
+    [
+        ("options.pb", with_other_bytes, 15),
+        ("options.pb", with_other_node, 10),
+        ("float32-compressed.pb", with_other_node, 10),
+        ("text", with_other_word, 0.5),
+        ("options.pth", with_other_bytes, 10),
+        ("compressed.pth", with_other_pickle, 20),
+        ("yaml", with_other_bytes, 13),
+        ("yaml", with_other_word, 20),
+        ("compressed.dp", with_other_bytes, 1.5),
+    ],
+)
+def test_a_mutant_is_read_or_refused(name, mutate, percent, tmp_path):
+    data, messages = original(name, tmp_path), []
+    formats.read(saved(tmp_path, data))
+    for seed in range(round(MUTANTS * percent / 100)):
+        try:
+            formats.read(saved(tmp_path, mutate(data, random.Random(seed))))
+        except ModelFileError as error:
+            messages.append(str(error))
+    assert all(text.startswith(str(tmp_path)) and len(text) < 1000 for text in messages)
+
+
+def assert_refused_in_little_memory(path, message):
+    tracemalloc.start()
+    try:
+        with pytest.raises(ModelFileError, match=message):
+            formats.read(path)
+        assert tracemalloc.get_traced_memory()[1] < 50e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["options.pb", "options.pth", "options.dp"])
+def test_half_a_file_is_refused(name, tmp_path):
+    data = content(name)
+    assert_refused_in_little_memory(saved(tmp_path, data[: len(data) // 2]), "damaged|cut short")
+
+
+LAUGHS = "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(30))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"model: &a0 [1]\n{LAUGHS}",
+        "model: &self [*self]",
+        "model: " + "[" * 100_000,
+        "model: " + "1:" * 100_000 + "1",
+        "model: !!python/object/apply:os.getpid []",
+        "node { " + "unknown { " * 5000,
+    ],
+    ids=["aliases", "cycle", "nesting", "number", "call", "graph"],
+)
+def test_hostile_text_is_refused(text, tmp_path):
+    assert_refused_in_little_memory(saved(tmp_path, text.encode()), "damaged")
+
+
+def test_a_pickle_runs_nothing(tmp_path):
+    class Hostile:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    archive = repacked(content("options.pth"), "/data.pkl", lambda _: pickle.dumps(Hostile(), 2))
+    assert_refused_in_little_memory(saved(tmp_path, archive), "no DeePMD-kit potential")
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda _: bytes(60_000_000),
+        lambda _: b"\x80\x02Nr\xff\xff\xff\x7fX\xff\xff\xff\x7f.",
+        lambda _: b"\x80\x02})" + b"\x85" * 100_000 + b"Ns.",
+    ],
+    ids=["zeros", "lengths", "nesting"],
+)
+def test_a_hostile_archive_is_refused(change, tmp_path):
+    archive = repacked(content("options.pth"), "/data.pkl", change, zipfile.ZIP_DEFLATED)
+    assert_refused_in_little_memory(saved(tmp_path, archive), "damaged")
+
+
+def test_a_graph_with_a_cycle_or_an_absurd_shape_is_refused(tmp_path):
+    for name in ("descrpt_attr/t_avg", "descrpt_attr/t_avg/read"):
+        graph = graphdef.parse(content("options.pb"))
+        (node,) = (node for node in graph.node if node.name == name)
+        if node.input:
+            node.input[0] = name
+        else:
+            tensor = graphdef.attribute(node, "value").tensor
+            tensor.tensor_content, tensor.tensor_shape.dim[0].size = b"", 1 << 26
+        with pytest.raises(ModelFileError, match="far more data"):
+            formats.read(saved(tmp_path, graph.SerializeToString()))
+
+
+@pytest.mark.parametrize("kind", ["link", "external", "virtual", "huge"])
+def test_hdf5_reaches_no_other_file_and_allocates_no_more_than_it_holds(kind, tmp_path):
+    other, name = str(saved(tmp_path, content("options.dp"), "other")), "variable_0000"
+    with h5py.File(saved(tmp_path, content("options.dp")), "r+") as file:
+        shape = file.pop(name).shape
+        if kind == "link":
+            file[name] = h5py.ExternalLink(other, name)
+        elif kind == "external":
+            file.create_dataset(name, shape, np.float64, external=other)
+        elif kind == "virtual":
+            layout = h5py.VirtualLayout(shape, np.float64)
+            layout[...] = h5py.VirtualSource(other, name, shape)
+            file.create_virtual_dataset(name, layout)
+        else:
+            file.create_dataset(name, (1 << 20, 1 << 20), np.float64, chunks=(1, 1))
+    message = {"link": "a link", "huge": "far more data"}.get(kind, "another file")
+    assert_refused_in_little_memory(tmp_path / "model", message)
+
+
+def test_a_file_on_which_the_hdf5_library_spins_is_refused(tmp_path):
+    data = bytearray(content("options.dp"))
+    first_object = data.index(b"GCOL") + 16
+    data[first_object : first_object + 16] = bytes(16)
+    assert_refused_in_little_memory(saved(tmp_path, data), "damaged")
