@@ -1,0 +1,64 @@
+"""A training step of the stock water model, under Tenon and under DeePMD-kit."""
+
+import contextlib
+import functools
+import itertools
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+from benchmarks.harness import TENON, Entrant, Row
+from benchmarks.md import DEEPMD, DEEPMD_PYTHON, WATER
+
+
+def tenon_step(_: ModuleType) -> Callable[[], object]:
+    from tenon.md.training.run import Run
+    from tenon.md.training.step import Trainer
+
+    run = Run(WATER / "input.json")
+    state = run.first_checkpoint(None, print)
+    batches = run.batches(state.model.type_map, state.seed)[0]
+    trainer, steps = Trainer(run.settings, state.model, batches, state.steps), itertools.count()
+    return lambda: trainer.step(next(steps))
+
+
+def deepmd_step(_: ModuleType, one_op_at_a_time: bool) -> Callable[[], object]:
+    """`dp train` builds everything, and its loop is left to the caller."""
+    threads = os.environ["OMP_NUM_THREADS"]
+    os.environ["DP_INTRA_OP_PARALLELISM_THREADS"] = threads
+    os.environ["DP_INTER_OP_PARALLELISM_THREADS"] = "1" if one_op_at_a_time else threads
+    from deepmd.main import main
+    from deepmd.tf.train.trainer import DPTrainer
+
+    keys = json.loads((WATER / "input.json").read_text())
+    for name in ("training_data", "validation_data"):
+        data = keys["training"][name]
+        data["systems"] = [str(WATER / path) for path in data["systems"]]
+    steps = []
+
+    def keep(trainer: DPTrainer, data: Any, *_: object, **__: object) -> None:
+        trainer._init_session()
+        feed = functools.partial(trainer.get_feed_dict, is_training=True)
+        steps.append(lambda: trainer.sess.run(trainer.train_op, feed(data.get_batch())))
+
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        Path("input.json").write_text(json.dumps(keys))
+        with mock.patch.object(DPTrainer, "train", keep):
+            main(["--tf", "train", "input.json"])
+    return steps[0]
+
+
+def rows() -> Iterator[Row]:
+    theirs = [
+        Entrant(
+            DEEPMD, "deepmd", deepmd_step, {"one_op_at_a_time": alone}, name, str(DEEPMD_PYTHON)
+        )
+        for name, alone in (("one op at a time", True), ("ops in parallel", False))
+    ]
+    entrants = [Entrant(TENON, "tenon", tenon_step), *theirs]
+    yield Row("training step, water, 192 atoms", entrants, {DEEPMD: 4}, weigh_memory=True)

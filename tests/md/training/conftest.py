@@ -1,0 +1,26 @@
+import pytest
+
+from tenon.cli import main
+from tests.md.training.samples import write_systems
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """The working folder, with the sample systems under data/."""
+    (tmp_path / "café runs").mkdir()
+    monkeypatch.chdir(tmp_path / "café runs")
+    write_systems()
+    return tmp_path / "café runs"
+
+
+@pytest.fixture
+def md(capsys):
+    """Runs `tenon md`, which must end with `status`, and gives what it printed."""
+
+    def run(*arguments, status=0):
+        found = main(["md", *map(str, arguments)])
+        out, errors = capsys.readouterr()
+        assert found == status, out + errors
+        return errors if status else out
+
+    return run

@@ -1,0 +1,168 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import tenon as tn
+from tenon.md.training.checkpoint import Checkpoint, digest
+from tenon.md.training.step import Trainer
+from tests.distributed.launching import mpirun
+from tests.md.training.samples import write_input
+from tests.needs import shared
+
+ALL = {"training.training_data": {"systems": "data", "batch_size": 2}, "training.save_freq": 2}
+CURVE = """\
+# step       rmse_val    rmse_trn    rmse_e_val  rmse_e_trn    rmse_f_val  rmse_f_trn    \
+rmse_v_val  rmse_v_trn   rmse_pf_val rmse_pf_trn   lr      \n\
+# If there is no available reference data, rmse_*_{val,trn} will print nan
+      0      3.26e+01    3.00e+01      4.01e-01    4.05e-01      1.03e+00    9.49e-01           \
+nan    7.81e-02      6.47e-01    6.66e-01    1.0e-02
+      5      1.31e+01    1.20e+01      3.05e-01    3.19e-01      1.03e+00    9.41e-01           \
+nan    7.80e-02      6.45e-01    6.59e-01    1.6e-03
+"""
+
+
+def model_in(path):
+    return tn.md.Potential.load(path).description
+
+
+def figures(text):
+    return [float(x) for x in re.findall(r"\d\.\d+e[-+]\d+", text)]
+
+
+def test_training_testing_and_deviation_give_deepmd_kits_figures(md):
+    start = shared("deepmd/small/parameters.pb")
+    write_input(
+        {
+            "model": json.loads(start.with_suffix(".json").read_text()),
+            "loss.start_pref_pf": 2,
+            "loss.limit_pref_pf": 1,
+            "training.validation_data": {"systems": ["data/b"], "batch_size": 2},
+            "training.disp_freq": 5,
+        }
+    )
+    md("train", "input.json", "--init", start)
+    assert Path("lcurve.out").read_text() == CURVE
+
+    printed = md("test", "-m", "model.tenon", "-s", "data")
+    theirs = [5.999991, 7.473141, 0.2735629, 0.3226874, 0.8020730, 1.006281, 1.020566, 1.319393]
+    theirs += [4.354318e-2, 5.832373e-2, 2.975411e-3, 3.846627e-3]
+    assert figures(printed.partition("All 3 systems")[2]) == pytest.approx(theirs, rel=1e-6)
+    assert Path("parity.png").read_bytes().startswith(b"\x89PNG")
+
+    md("model-devi", "-m", "model.tenon", start, "-s", "data/a", "-f", 10)
+    title, columns, *rows = Path("model_devi.out").read_text().splitlines()
+    names = "step max_devi_v min_devi_v avg_devi_v max_devi_f min_devi_f avg_devi_f devi_e"
+    assert (title, columns.split()[1:], len(rows)) == ("# data/a", names.split(), 3)
+    theirs = [20, 1.252593e-2, 8.144179e-5, 5.052042e-3, 7.836939e-2, 3.082642e-3, 2.159406e-2]
+    # TensorFlow's Adam keeps the powers of its betas in float32, which moves a step by 2e-5 of it.
+    assert_allclose(np.loadtxt(rows)[2], [*theirs, 7.877445e-2], rtol=2e-5)
+
+    md("model-devi", "-m", "model.tenon", start, "-s", "data/b", "--relative", 0.5, "--atomic")
+    theirs = [4.734291e-2, 5.123323e-3, 2.958862e-2, 7.916900e-2, 1.691842e-2, 3.873400e-2]
+    assert_allclose(np.loadtxt("model_devi.out")[1, 4:10], theirs, rtol=2e-5)
+
+
+def killed(md, monkeypatch, step, *arguments):
+    """Run until the step after `step` begins."""
+    take = Trainer.step
+
+    def until(self, number):
+        if number == step:
+            raise KeyboardInterrupt
+        return take(self, number)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "step", until)
+        md("train", "input.json", *arguments, status=130)
+
+
+def test_a_killed_run_resumes_to_the_very_same_model_and_curve(md, monkeypatch):
+    write_input(ALL | {"training.seed": None, "training.numb_steps": 7})
+    killed(md, monkeypatch, 0, "-o", "whole.tenon")
+    shutil.copy("whole.tenon.checkpoint", "model.tenon.checkpoint")
+    md("train", "input.json", "-o", "whole.tenon")
+    whole = Path("lcurve.out").read_text()
+    killed(md, monkeypatch, 3)
+    with open("lcurve.out", "a") as curve:
+        curve.write("      4      1.2")
+    assert "step 2 of 7" in md("freeze", "model.tenon.checkpoint", "-o", "early.dp")
+    assert "Resuming from step 2" in md("train", "input.json")
+    assert digest(model_in("model.tenon")) == digest(model_in("whole.tenon"))
+    assert Path("lcurve.out").read_text() == whole
+    assert np.loadtxt("lcurve.out")[:, 0].tolist() == list(range(8))
+
+
+def test_a_checkpoint_of_other_settings_or_data_is_refused(md, monkeypatch):
+    write_input()
+    killed(md, monkeypatch, 0)
+    write_input({"learning_rate.start_lr": 0.02, "loss.limit_pref_v": 2})
+    message = md("train", "input.json", status=1)
+    assert "differs in learning_rate.start_lr, loss.prefactors.v." in message
+    write_input({"training.disp_freq": 2, "training.training_data.systems": "moved"})
+    Path("data/a").rename("moved")
+    killed(md, monkeypatch, 0)
+    np.save("moved/set.000/energy", np.zeros(3))
+    assert "differs in the training data" in md("train", "input.json", status=1)
+    Path("model.tenon.checkpoint").write_bytes(b"")
+    assert "model.tenon.checkpoint" in md("train", "input.json", status=1)
+
+
+def test_finished_work_is_replaced_only_on_request(md):
+    Path("lcurve.out").write_text("of another run")
+    write_input({"training.numb_steps": 0})
+    md("train", "input.json")
+    assert Path("lcurve.out.1").read_text() == "of another run"
+    written = Path("model.tenon").stat().st_ino
+    assert "already trained" in md("train", "input.json")
+    Path("model.tenon.checkpoint").unlink()
+    assert "model.tenon exists" in md("train", "input.json", status=1)
+    assert Path("model.tenon").stat().st_ino == written
+    md("train", "input.json", "--overwrite")
+    assert Path("model.tenon").stat().st_ino != written
+    for output in ("absent/model.tenon", "model.pb", "data"):
+        assert "name a .tenon" in md("train", "input.json", "-o", output, status=1)
+
+
+def test_a_diverged_run_stops_and_keeps_its_checkpoint(md):
+    write_input({"learning_rate.start_lr": 1e200, "training.save_freq": 3})
+    assert "diverged at step 2" in md("train", "input.json", status=1)
+    assert Checkpoint.load(Path("model.tenon.checkpoint")).step == 0
+    assert not Path("model.tenon").exists()
+
+
+def on_two_ranks(folder, *arguments):
+    paths = folder / "input.json", "-o", folder / "shared.tenon"
+    return mpirun(2, "-m", "tenon", "md", "train", *paths, *arguments, TENON_THREADS="1")
+
+
+def test_two_ranks_resume_a_run_and_reach_the_weights_of_the_joined_batch(md, monkeypatch, folder):
+    # Each step of either run takes both frames of the system.
+    keys = {"training.training_data.systems": "data/b", "training.disp_file": f"{folder}/curve"}
+    write_input(keys | {"training.numb_steps": 0})
+    md("train", "input.json", "-o", "start.tenon")
+    write_input(keys)
+    md("train", "input.json", "--init", "start.tenon")
+    write_input(
+        keys | {"training.training_data.batch_size": 1, "learning_rate.scale_by_worker": "none"}
+    )
+    killed(md, monkeypatch, 0, "--init", "start.tenon", "-o", "shared.tenon")
+    job = on_two_ranks(folder)
+    assert job.returncode == 0, job.stderr
+    assert job.stdout.count("Resuming") == job.stdout.count("Wrote") == 1
+    assert np.loadtxt("curve")[:, 0].tolist() == list(range(6))
+    for ours, theirs in zip(
+        *(model_in(x).embeddings for x in ("shared.tenon", "model.tenon")), strict=True
+    ):
+        assert_allclose(ours.layers[1].weight, theirs.layers[1].weight, rtol=0, atol=1e-10)
+
+
+def test_ranks_report_a_fault_once(folder):
+    write_input({"loss.start_pref_x": 1})
+    job = on_two_ranks(folder)
+    assert job.returncode != 0
+    assert job.stderr.count("tenon:") == job.stderr.count("start_pref_x") == 1

@@ -1,0 +1,182 @@
+import shutil
+from pathlib import Path
+
+import dpdata
+import numpy as np
+import pytest
+
+from tenon.md.training.data import read_systems
+from tenon.md.training.errors import InputError
+from tenon.md.training.run import Run
+from tests.md.training.samples import SYSTEMS, arrays_of, write_input, write_system
+
+LABELS = ("energy", "force", "virial")
+A = arrays_of(**SYSTEMS["a"])
+
+
+def read(*paths, **options):
+    return [system.under(("O", "H")) for system in read_systems(paths, LABELS, **options)]
+
+
+def assert_is_a(system, atol=0.0):
+    assert system.types.tolist() == SYSTEMS["a"]["types"]
+    for name, array in system.take(slice(None)).items():
+        np.testing.assert_allclose(array.reshape(A[name].shape), A[name], rtol=0, atol=atol)
+    assert {"coord", "box", *LABELS} <= set(system.arrays)
+
+
+def test_a_folder_is_searched_in_the_order_of_names():
+    Path("data/loop").symlink_to("..")
+    a, b, c = read("data")
+    assert_is_a(a)
+    assert (b.name, set(b.arrays), c.frames) == ("data/b", {"coord", "energy", "force"}, 7)
+
+
+def test_a_relative_path_starts_here_or_else_beside_the_input():
+    write_system("other/data/a", [0, 1], 1)
+    write_system("other/data/d", [0, 1, 1], 1)
+    assert [system.atoms for system in read("data/a", "data/d", beside=Path("other"))] == [18, 3]
+
+
+def test_sets_are_joined_however_they_are_saved():
+    shutil.rmtree("data/a/set.000")
+    for folder, frames in (("set.000", slice(2)), ("set.001", slice(2, 3))):
+        Path("data/a", folder).mkdir()
+        for name, array in A.items():
+            saved = np.asfortranarray(array[frames].astype(">f4"))
+            np.save(
+                f"data/a/{folder}/{name}", saved.reshape(-1, 18, 3) if name == "force" else saved
+            )
+    Path("data/a/set.001/box.npy").rename("data/a/set.001/BOX.NPY")
+    Path("data/a/type.raw").write_bytes(b"\xef\xbb\xbf" + b"2\t0 0.0\r\n\r\n" * 6)
+    Path("data/a/type_map.raw").write_text("H Xe\r\nO\n\n")
+    assert_is_a(*read("data/a", parameters=(2, 1)), atol=2e-6)
+
+
+def test_hdf5_and_the_formats_of_dpdata():
+    system = dpdata.LabeledSystem("data/a", fmt="deepmd/npy")
+    for group in ("x/one", "two"):
+        system.to("deepmd/hdf5", f"{group[-3:]}.H5#{group}", comp_prec=np.float64)
+    system.to("deepmd/raw", "raw")
+    assert_is_a(*read("one.H5"))
+    assert_is_a(*read("one.H5#/x/one"))
+    assert_is_a(*read("raw", data_format="deepmd/raw"))
+    with pytest.raises(InputError, match=r"two\.H5: cannot be read"):
+        read("two.H5#one")
+    Path("pair.xyz").write_text(
+        '2\nLattice="5 0 0 0 5 0 0 0 5" Properties=species:S:1:pos:R:3:force:R:3 energy=-3.5\n'
+        "H 0 0 0 0.5 0 0\nO 1 0 0 -0.5 0 0\n"
+    )
+    (pair,) = read("pair.xyz")
+    assert pair.arrays["energy"].tolist() == [-3.5]
+    assert pair.arrays["force"][0, pair.types == 1].tolist() == [[0.5, 0, 0]]
+
+
+def changed(name, index, value):
+    array = A[name].copy()
+    array[index] = value
+    return array
+
+
+HUGE = b"\x93NUMPY\x01\x00\x46\x00" + (
+    b"{'descr': '<f8', 'fortran_order': False, 'shape': (10000000000, 54)}".ljust(69) + b"\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("set.000/coord.npy", None, "set.000/coord.npy is missing"),
+        ("set.000/force.npy", None, "force.npy is missing"),
+        ("set.000/box.npy", None, "set.000/box.npy is missing.*nopbc"),
+        ("type.raw", None, "type.raw is missing"),
+        (
+            "set.000/force.npy",
+            A["force"][:2],
+            r"force.npy has the shape \(2, 54\), and needs \(3, 54\)",
+        ),
+        ("set.000/force.npy", A["force"].reshape(6, 27), "force.npy has the shape"),
+        ("set.000/coord.npy", A["coord"].reshape(3, 3, 18), "coord.npy has the shape"),
+        ("set.000/virial.npy", A["virial"][:, :6], "virial.npy has the shape"),
+        ("set.000/energy.npy", changed("energy", 1, np.nan), "energy.npy has a NaN.* frame 1"),
+        ("set.000/box.npy", changed("box", 2, 0), "box.npy has a cell of no volume.* frame 2"),
+        ("set.000/coord.npy", changed("coord", (1, slice(6)), 1), "coord.npy: in frame 1"),
+        ("set.000/energy.npy", A["energy"].astype(object), "energy.npy cannot be read"),
+        ("set.000/energy.npy", A["energy"].astype(str), "energy.npy holds str"),
+        ("set.000/coord.npy", HUGE, "coord.npy cannot be read"),
+        ("set.000/coord.npy", b"", "coord.npy cannot be read"),
+        ("set.000/coord.npy", b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
+        ("set.000/real_atom_types.npy", np.zeros((3, 18)), "real_atom_types.npy makes this mixed"),
+        ("type.raw", b"O H H", "type.raw needs a whole number"),
+        ("type.raw", b"0 1 2 " * 6, "type.raw has the type 2"),
+        ("type.raw", b"0 1 1 " * 5, "coord.npy has the shape .* 15 atoms"),
+        (
+            "type_map.raw",
+            b"O Na",
+            r"type_map.raw has Na, which is not in the model's type_map \(O, H",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_fault_is_reported_with_its_system_and_file(file, content, message):
+    path = Path("data/a", file)
+    if content is None:
+        path.unlink()
+    elif isinstance(content, bytes):
+        path.write_bytes(content)
+    else:
+        np.save(path, content)
+    with pytest.raises(InputError, match=f"data/a.*{message}"):
+        Run(write_input()).first_checkpoint(None, print)
+
+
+def test_systems_that_name_their_types_differently_need_a_type_map():
+    write_system("data/d", [0, 0, 1], 1, names="H O")
+    keys = {"model.type_map": None, "training.training_data.systems": ["data/a", "data/d"]}
+    with pytest.raises(InputError, match=r"data/d: type_map\.raw differs"):
+        Run(write_input(keys)).first_checkpoint(None, print)
+    state = Run(write_input({"model.type_map": None})).first_checkpoint(None, print)
+    assert state.model.type_map == ("O", "H")
+
+
+def batches_of(**keys):
+    run = Run(write_input({"training.training_data": {"systems": "data", **keys}}))
+    return run.batches(("O", "H"), 1)[0]
+
+
+# DeePMD-kit's, except that no batch is larger than its system.
+@pytest.mark.parametrize(
+    ("keys", "sizes", "probabilities"),
+    [
+        ({}, [2, 2, 2], [0.2, 0.2, 0.6]),
+        ({"batch_size": "auto:40"}, [3, 2, 2], [0.2, 0.2, 0.6]),
+        ({"batch_size": "max:40"}, [2, 2, 1], [1 / 9, 1 / 9, 7 / 9]),
+        ({"batch_size": "filter:20"}, [1, 2], [0.75, 0.25]),
+        ({"batch_size": [1, 2, 3], "auto_prob": "prob_uniform"}, [1, 2, 3], [1 / 3] * 3),
+        ({"sys_probs": [0.5, -1, -1]}, [2, 2, 2], [0.5, 0.125, 0.375]),
+        ({"auto_prob": "prob_sys_size; 0:2:1; 2:3:3"}, [2, 2, 2], [0.125, 0.125, 0.75]),
+    ],
+)
+def test_batch_sizes_and_probabilities(keys, sizes, probabilities):
+    batches = batches_of(**keys)
+    assert batches.sizes == sizes
+    assert batches.probabilities == pytest.approx(probabilities)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"sys_probs": [1, 2, 3]}, {"batch_size": [1]}, {"auto_prob": "prob_sys_size;0:4:1"}]
+)
+def test_a_list_must_fit_the_systems(keys):
+    with pytest.raises(InputError, match=f"training_data.{next(iter(keys))}"):
+        batches_of(**keys)
+
+
+def test_the_ranks_share_each_epoch_and_numb_copy_repeats_frames():
+    np.save("data/c/set.000/numb_copy", [2, 0, 1, 1, 1, 1, 2])
+    ranks = [batches_of(sys_probs=[0, 0, 1]) for _ in range(2)]
+    draws = [
+        batches.draw(step, rank, 2)[1] for step in range(4) for rank, batches in enumerate(ranks)
+    ]
+    first, second = np.reshape(draws, (2, 8)).tolist()
+    assert sorted(first) == sorted(second) == [0, 0, 2, 3, 4, 5, 6, 6]
+    assert first != second

@@ -1,0 +1,149 @@
+import dataclasses
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tenon.md.training.errors import InputError
+from tenon.md.training.settings import read_settings
+from tests.md.training.samples import keys_of, write_input
+
+
+def read(changes=()):
+    return read_settings(write_input(changes))
+
+
+def read_text(text, name="input.json", encoding="utf-8"):
+    Path(name).write_bytes(text.encode(encoding))
+    return dataclasses.replace(read_settings(Path(name)), file=Path("input.json"))
+
+
+def test_the_defaults_are_deepmd_kits():
+    keys = {
+        "model": {"descriptor": {"type": "se_e2_a"}, "fitting_net": {}},
+        "training": {"training_data": {"systems": "data"}, "numb_steps": 1},
+    }
+    settings = read_text(json.dumps(keys))
+    model, data = settings.model, settings.training_data
+    assert (model.sel, model.rcut, model.rcut_smth, model.axis_neuron) == (1.1, 6, 0.5, 4)
+    assert dataclasses.astuple(model.descriptor) == (
+        (10, 20, 40),
+        "tanh",
+        False,
+        "float64",
+        True,
+        None,
+    )
+    assert dataclasses.astuple(model.fitting_net) == (
+        (120,) * 3,
+        "tanh",
+        True,
+        "float64",
+        True,
+        None,
+    )
+    assert (model.type_one_side, model.set_davg_zero, model.data_stat_nbatch) == (False, False, 10)
+    assert settings.loss.prefactors == {"e": (0.02, 1), "f": (1000, 1)}
+    assert (data.batch_size, data.auto_prob, data.numb_btch) == ("auto", "prob_sys_size", 1)
+    assert (settings.disp_file, settings.disp_freq, settings.save_freq) == (
+        "lcurve.out",
+        1000,
+        1000,
+    )
+    assert settings.adam_betas == (0.9, 0.999)
+
+
+def test_the_layout_and_the_spellings_of_version_1():
+    old = {
+        "model.descriptor.type": "se_a",
+        "model.descriptor.axis_neuron": None,
+        "model.descriptor.n_axis_neuron": 3,
+        "model.fitting_net": {"n_neuron": [6, 6], "seed": 1},
+        "training": {
+            **{"systems": ["data/a"], "set_prefix": "set", "batch_size": 3, "stop_batch": 5},
+            **{"seed": 1, "disp_freq": 1, "numb_test": 10, "load_ckpt": "model.ckpt"},
+            **{"auto_prob_style": "prob_sys_size", "profiling": False},
+        },
+    }
+    assert read(old) == read()
+
+
+def test_files_as_people_save_them():
+    keys = keys_of({"_comment": "é", "model._comment1": [1], "learning_rate.stop_lr": 1e-5})
+    clean, text = read({"learning_rate.stop_lr": 1e-5}), json.dumps(keys, indent=1)
+    assert read_text(text.replace("\n", "\r\n"), encoding="utf-8-sig") == clean
+    assert read_text(text, encoding="utf-16") == clean
+    text = yaml.dump(keys).replace("1.0e-05", "1e-5").replace("numb_steps: 5", "numb_steps: 5e0")
+    assert read_text(text, "INPUT.YML", "utf-8-sig") == clean
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (
+            {"model.descriptor.rcut_smooth": 1},
+            "descriptor.rcut_smooth is not a known key. Did you mean rcut_smth",
+        ),
+        ({"training.numb_steps": None, "training.numb_stpes": 5}, "Did you mean numb_steps"),
+        ({"model.fitting_net": None, "model.fiting_net": {}}, "Did you mean fitting_net"),
+        ({"learning_rates": {}}, "Did you mean learning_rate"),
+        ({"training.stop_batch": 5}, "numb_steps and stop_batch are the same setting"),
+        ({"training.numb_steps": None}, "numb_steps or numb_epoch"),
+        ({"model.descriptor.type": "se_atten"}, 'descriptor.type is "se_atten"'),
+        ({"model.fitting_net.type": "dipole"}, 'fitting_net.type is "dipole"'),
+        ({"model.type_embedding": {}}, "model.type_embedding is set"),
+        ({"model.use_srtab": "table"}, "model.use_srtab is set"),
+        ({"model.pair_exclude_types": [[0, 1]]}, "pair_exclude_types is set"),
+        ({"model.descriptor.env_protection": 0.1}, "env_protection is set"),
+        ({"model.descriptor.precision": "float16"}, "precision is"),
+        ({"model.fitting_net.trainable": [True, False, True]}, "freezing single layers"),
+        ({"loss.start_pref_ae": 1}, "loss.start_pref_ae is set"),
+        ({"loss.use_huber": True}, "loss.use_huber is set"),
+        ({"optimizer.type": "LKF"}, 'optimizer.type is "LKF"'),
+        ({"training.gradient_max_norm": 5}, "gradient_max_norm is set"),
+        ({"training.training_data.batch_size": "mixed:4"}, 'batch_size is "mixed:4"'),
+        ({"training.training_data.batch_size": 0}, "whole number of 1 or more"),
+        ({"model.descriptor.sel": 40}, "sel is 40"),
+        ({"model.descriptor.rcut": float("nan")}, "rcut is NaN"),
+        ({"model.descriptor.rcut_smth": 5}, "above rcut_smth"),
+        ({"model.descriptor.neuron": []}, "axis_neuron is above"),
+        ({"model.descriptor.resnet_dt": "false"}, "Use true or false"),
+        ({"learning_rate.stop_lr_ratio": 0.1}, "exclude each other"),
+    ],
+)
+def test_a_key_is_refused_by_name(changes, message):
+    with pytest.raises(InputError, match=f"^input.json: .*{message}"):
+        read(changes)
+
+
+@pytest.mark.parametrize("text", ["", "[1]", '{"model": {},}', "[" * 100_000])
+def test_what_is_no_input_file(text):
+    with pytest.raises(InputError, match=r"^input\.json: this"):
+        read_text(text)
+
+
+# The rates are DeePMD-kit's.
+@pytest.mark.parametrize(
+    ("keys", "steps", "rates"),
+    [
+        ({"decay_steps": 2}, 7, {1: 0.01, 2: 0.005179474679231212, 7: 0.0013894954943731383}),
+        ({}, 4999, {99: 0.01, 4998: 0.0010466559840750691}),
+        ({}, 250, {2: 0.01, 3: 0.00972747223776965, 250: 0.001009252886076684}),
+        ({"decay_steps": 2, "decay_rate": 0.3}, 10, {3: 0.003, 5: 0.001}),
+        ({"decay_steps": 4, "smooth": True}, 10, {1: 0.007943282347242816, 10: 0.001}),
+        (
+            {"decay_steps": 2, "warmup_steps": 3, "warmup_start_factor": 0.1},
+            10,
+            {0: 0.001, 2: 0.007, 3: 0.01, 5: 0.005179474679231212},
+        ),
+        (
+            {"type": "cosine", "warmup_ratio": 0.2},
+            10,
+            {1: 0.005, 3: 0.00965745789630079, 10: 0.001},
+        ),
+    ],
+)
+def test_the_schedule(keys, steps, rates):
+    schedule = read({"learning_rate": {"start_lr": 0.01, "stop_lr": 0.001, **keys}}).learning_rate
+    assert {step: schedule.rate(step, steps) for step in rates} == pytest.approx(rates, rel=1e-12)

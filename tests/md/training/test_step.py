@@ -1,0 +1,109 @@
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import tenon as tn
+from tenon.core.tracing import current
+from tenon.md.training import step
+from tenon.md.training.run import Run
+from tests.md.training.samples import write_input, write_system
+
+
+def trainer_of(changes=()):
+    run = Run(write_input(changes))
+    state = run.first_checkpoint(None, print)
+    batches, _ = run.batches(state.model.type_map, state.seed)
+    return step.Trainer(run.settings, state.model, batches, state.steps), batches
+
+
+def weights_of(module):
+    return np.concatenate([x.detach().numpy().ravel() for x in module.parameters()])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {
+            "loss": {
+                "start_pref_e": 0,
+                "limit_pref_e": 0,
+                "start_pref_f": 0,
+                "limit_pref_f": 0,
+                "start_pref_v": 1,
+            }
+        },
+        {
+            "loss": {
+                "start_pref_e": 1,
+                "start_pref_f": 9,
+                "start_pref_v": 2,
+                "start_pref_pf": 3,
+                "relative_f": 0.5,
+            },
+            "model.descriptor.resnet_dt": True,
+            "model.descriptor.activation_function": "gelu",
+            "model.descriptor.exclude_types": [[1, 1]],
+            "model.fitting_net": {
+                "neuron": [6, 6],
+                "seed": 1,
+                "numb_fparam": 2,
+                "numb_aparam": 1,
+                "atom_ener": [-2],
+            },
+        },
+    ],
+    ids=["virial", "all"],
+)
+def test_the_compiled_gradient_equals_finite_differences(changes):
+    trainer, batches = trainer_of(changes | {"learning_rate": {"start_lr": 1e-300}})
+    trainer.step(0)
+    operands = trainer.operands(0, batches.systems[0], np.arange(3))
+    random = np.random.default_rng(0)
+    for name, x in trainer.network.named_parameters():
+        direction, losses = tn.tensor(random.normal(size=x.shape)), []
+        with tn.no_grad():
+            for shift in (1e-5, -2e-5, 1e-5):
+                x.add_(direction, alpha=shift)
+                losses.append(trainer.loss(*operands)[0].item())
+        slope = (losses[0] - losses[1]) / 2e-5
+        assert (x.grad * direction).sum().item() == pytest.approx(slope, rel=1e-6, abs=1e-8), name
+
+
+def test_many_systems_share_a_few_graphs_and_the_rest_run_eagerly(monkeypatch):
+    for oxygens, hydrogens in itertools.product([0, 1, 5, 7, 8], [5, 7, 8, 9]):
+        write_system(f"many/{oxygens}-{hydrogens}", [0] * oxygens + [1] * hydrogens, 2)
+    keys = {
+        "training.training_data": {"systems": "many", "batch_size": 2},
+        "training.numb_steps": 30,
+    }
+    traces, backward = [], step.Trainer._backward
+
+    def counted(self, inputs, *rest):
+        traces.append(current.tracer is not None)
+        return backward(self, inputs, *rest)
+
+    monkeypatch.setattr(step.Trainer, "_backward", counted)
+    weights = []
+    for most, expected in ((24, 3), (1, 1)):
+        monkeypatch.setattr(step, "_MOST_GRAPHS", most)
+        traces.clear()
+        trainer, _ = trainer_of(keys)
+        for number in range(30):
+            trainer.step(number)
+        assert sum(traces) == expected
+        weights.append(weights_of(trainer.network))
+    assert_allclose(*weights, atol=1e-8)
+
+
+@pytest.mark.parametrize("frozen", ["descriptor", "fitting_net"])
+def test_what_is_not_trainable_stays(frozen):
+    precisions = {f"model.{part}.precision": "float32" for part in ("descriptor", "fitting_net")}
+    trainer, _ = trainer_of({f"model.{frozen}.trainable": False} | precisions)
+    parts = {"descriptor": trainer.network.embeddings, "fitting_net": trainer.network.fittings}
+    before = {name: weights_of(part) for name, part in parts.items()}
+    losses = [trainer.step(number) for number in range(2)]
+    assert losses[1] < losses[0]
+    for name, part in parts.items():
+        assert np.array_equal(weights_of(part), before[name]) == (name == frozen)
