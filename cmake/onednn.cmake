@@ -13,6 +13,12 @@ if(NOT dnnl_FOUND OR dnnl_VERSION VERSION_LESS 3.2)
   message(WARNING "oneDNN 3.2 or later was not found: Tenon will run on its native kernels alone.")
   return()
 endif()
+# The thread count and the watch for NaNs reach only OpenMP's workers.
+if(NOT DNNL_CPU_RUNTIME STREQUAL "OMP")
+  message(WARNING "The oneDNN in ${dnnl_DIR} runs on ${DNNL_CPU_RUNTIME}, and Tenon needs one for "
+                  "OpenMP: Tenon will run on its native kernels alone.")
+  return()
+endif()
 message(STATUS "oneDNN ${dnnl_VERSION}: ${dnnl_DIR}")
 
 sources_in(onednn backends/onednn)

@@ -1,5 +1,7 @@
 #include "backends/onednn/offer.h"
 
+#include <omp.h>
+
 #include <algorithm>
 
 namespace tenon::onednn {
@@ -42,6 +44,30 @@ void require_supported(const Signature& signature) {
   }
 }
 
+// How many of `threads` OpenMP would give a parallel region that started here.
+int granted(int threads) {
+  const bool has_team = omp_get_level() == 0 && omp_get_max_active_levels() > 0;
+  return has_team ? std::min(threads, omp_get_thread_limit()) : 1;
+}
+
+// oneDNN divides its work when it makes a primitive. A smaller team leaves some undone, or hangs.
+Kernel on_whole_team(Kernel kernel, int threads) {
+  if (!kernel || threads == 1) return kernel;
+  kernel.run = [run = std::move(kernel.run), threads](const Arguments& a) {
+    if (granted(threads) < threads) {
+      a.refusal = "oneDNN cannot have its threads within another OpenMP region";
+      return;
+    }
+    const struct FixedTeams {
+      FixedTeams() { omp_set_dynamic(false); }
+      ~FixedTeams() { omp_set_dynamic(was_dynamic); }
+      const bool was_dynamic = omp_get_dynamic();
+    } fixed;
+    run(a);
+  };
+  return kernel;
+}
+
 void set_up_library(Registry& registry) {
   // Whole kernels are cached above, within a budget in bytes.
   dnnl::set_primitive_cache_capacity(0);
@@ -62,8 +88,9 @@ void offer(Registry& registry, std::string op, Signature (*wanted)(Signature),
       require_supported(signature);
       Signature inner = wanted(signature);
       inner.in_place = signature.in_place && inner.outputs == signature.outputs;
-      const ThreadScope scope(signature.threads);
-      return staged(signature, inner, prepare);
+      inner.threads = granted(signature.threads);
+      const ThreadScope scope(inner.threads);
+      return on_whole_team(staged(signature, inner, prepare), inner.threads);
     } catch (const Declined& declined) {
       return decline(declined.reason);
     } catch (const dnnl::error& error) {
