@@ -10,6 +10,7 @@
 
 namespace deepmd {
 
-std::span<const tenon_op> neighbour_ops(), environment_ops(), force_ops(), embedding_ops();
+std::span<const tenon_op> neighbour_ops(), environment_ops(), force_ops(), embedding_ops(),
+    moment_ops();
 
 }  // namespace deepmd

@@ -117,7 +117,7 @@ class Network(nn.Module):
         )
 
     def _descriptor(self, kind: int, vectors: Tensor, counts: Tensor) -> Tensor:
-        fixed, types = self._fixed, len(self._fixed.sel)
+        fixed = self._fixed
         env = plugin.prod_env_mat(
             vectors.to(self.dtype),
             counts,
@@ -127,12 +127,16 @@ class Network(nn.Module):
             sel=fixed.sel,
             excluded=[int(flag) for flag in fixed.excluded[kind]],
         )
-        nets = list(self.embeddings)
+        sums = self._sums(kind, env, counts)
+        return (sums.transpose(1, 2) @ sums[:, :, : fixed.axis]).flatten(1)
+
+    def _sums(self, kind: int, env: Tensor, counts: Tensor) -> Tensor:
+        """The mean over slots of `outer(env, embedding)`. Training has another way to it."""
+        nets, types = list(self.embeddings), len(self._fixed.sel)
         own = [net.flat() for net in (nets[kind * types :] if len(nets) > types else nets)[:types]]
         weights = tn.stack(own) if own else tn.zeros(types, 0, dtype=self.dtype)
         table = self.tables[kind % len(self.tables)]
-        sums = Embed.apply(env, counts, weights, *table, self._embed)
-        return (sums.transpose(1, 2) @ sums[:, :, : fixed.axis]).flatten(1)  # type: ignore[no-any-return]
+        return Embed.apply(env, counts, weights, *table, self._embed)  # type: ignore[no-any-return]
 
     def atom_energies(
         self, kind: int, vectors: Tensor, counts: Tensor, parameters: Tensor | None

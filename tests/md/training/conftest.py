@@ -1,6 +1,7 @@
 import pytest
 
 from tenon.cli import main
+from tenon.md.training import series
 from tests.md.training.samples import write_systems
 
 
@@ -11,6 +12,12 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "café runs")
     write_systems()
     return tmp_path / "café runs"
+
+
+@pytest.fixture
+def with_series(monkeypatch):
+    """Series stand for the embedding nets even in batches too small to gain by it."""
+    monkeypatch.setattr(series, "_NEIGHBOUR_PASSES", 2000)
 
 
 @pytest.fixture

@@ -56,10 +56,16 @@ def weights_of(module):
     ],
     ids=["virial", "all"],
 )
-def test_the_compiled_gradient_equals_finite_differences(changes):
+@pytest.mark.parametrize("by_series", [False, True])
+def test_the_compiled_gradient_equals_finite_differences(changes, by_series, request):
+    if by_series:
+        request.getfixturevalue("with_series")
     trainer, batches = trainer_of(changes | {"learning_rate": {"start_lr": 1e-300}})
     trainer.step(0)
-    operands = trainer.operands(0, batches.systems[0], np.arange(3))
+    (pieces, *inputs), *rest = trainer.operands(0, batches.systems[0], np.arange(3))
+    assert (pieces is not None) == by_series
+    # The differences are always those of the nets themselves.
+    operands = (None, *inputs), *rest
     random = np.random.default_rng(0)
     for name, x in trainer.network.named_parameters():
         direction, losses = tn.tensor(random.normal(size=x.shape)), []

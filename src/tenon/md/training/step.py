@@ -15,10 +15,10 @@ from tenon.core.conversion import tensor
 from tenon.core.tensor import Tensor
 from tenon.inference.compiled import compile as compiled
 from tenon.md.description import Description
-from tenon.md.network import Network
 from tenon.md.training import loss
 from tenon.md.training.batches import Batches
 from tenon.md.training.data import System, label_shapes
+from tenon.md.training.series import SeriesNetwork
 from tenon.md.training.settings import Settings
 from tenon.optim import Adam
 
@@ -31,7 +31,7 @@ class Trainer:
     """A network with its optimizer. `steps` is the length of the whole run."""
 
     def __init__(self, settings: Settings, model: Description, batches: Batches, steps: int):
-        self.network = Network(model)
+        self.network = SeriesNetwork(model)
         self.network.embeddings.requires_grad_(settings.model.descriptor.trainable)
         self.network.fittings.requires_grad_(settings.model.fitting_net.trainable)
         self._trained = [x for x in self.network.parameters() if x.requires_grad]
@@ -60,6 +60,7 @@ class Trainer:
         parts = [arrays["fparam"][:, None].repeat(system.atoms, 1)] if "fparam" in arrays else []
         parts += [arrays["aparam"]] if "aparam" in arrays else []
         inputs = (
+            self.network.pieces(arrays["coord"], arrays.get("box"), system.types),
             tensor(arrays["coord"]),
             tensor(arrays["box"]) if "box" in arrays else None,
             tensor(system.types),
@@ -82,7 +83,8 @@ class Trainer:
 
     def loss(self, inputs: Any, labels: Any, prefactors: Tensor) -> tuple[Tensor, Tensor]:
         """The loss, and the mean square error of each of its terms."""
-        squares = ops.stack(loss.mean_squares(self._settings.loss, self.network(*inputs), labels))
+        predicted = self.network.predict(*inputs)
+        squares = ops.stack(loss.mean_squares(self._settings.loss, predicted, labels))
         return (squares * prefactors).sum(), squares
 
     def _backward(self, inputs: Any, labels: Any, prefactors: Tensor) -> Tensor:

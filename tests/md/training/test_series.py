@@ -1,0 +1,99 @@
+"""The series against the nets that they stand for, and `moments` against its references."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import tenon as tn
+from tenon.md import formats
+from tenon.md.ops import plugin
+from tenon.md.training import series
+from tests.md.reference import random_description
+from tests.md.training.samples import SYSTEMS, arrays_of
+from tests.needs import shared
+
+C = arrays_of(**SYSTEMS["c"])
+FRAMES = C["coord"][:2].reshape(2, -1, 3), C["box"][:2], np.array(SYSTEMS["c"]["types"], np.int32)
+
+
+@pytest.mark.parametrize(("dtype", "threads"), [(tn.float64, 1), (tn.float64, 7), (tn.float32, 2)])
+def test_the_moments_match_their_references(dtype, threads):
+    random, sel = np.random.default_rng(0), (5, 0, 9, 2)
+    env, direction = tn.tensor(random.uniform(-1, 1, (2, 30, sum(sel), 4)), dtype)
+    env[0, :3, 0] = tn.tensor([-1.0, 0.25, 1.0])
+    pieces = [[0, -1, 0.25], [0, 0.25, 0.5], [0, 0.5, 1], [1, 0, 1], [2, -0.99, 0.99]]
+    pieces = tn.tensor(pieces, tn.float64)
+    with tn.flags(threads=threads), tn.verify(), tn.profile() as seen:
+        moments = plugin.moments(env, pieces, sel=sel)
+        plugin.moments_gradient(env, pieces, moments, sel=sel)
+        plugin.moments_tangent(env, pieces, direction, sel=sel)
+    ran = {event.op for event in seen.events if event.backend == "native"}
+    assert ran >= {"moments", "moments_gradient", "moments_tangent"}
+    own = env.numpy()[:, 5:14].astype(np.float64)
+    terms = np.polynomial.chebyshev.chebvander(own[..., 0] / 0.99, 15)
+    assert_allclose(moments.numpy()[:, :, 4], own.transpose(0, 2, 1) @ terms / 16, atol=1e-4)
+
+
+def results(network, pieces, coord, box, types):
+    """The predictions, and each weight's gradient of a loss that has them all."""
+    members = [tn.tensor(np.flatnonzero(types == kind)) for kind in range(len(network.fittings))]
+    network.zero_grad()
+    predicted = network.predict(pieces, *map(tn.tensor, (coord, box, types)), members)
+    sum(x.square().mean().log() for x in predicted).backward()
+    return [x.detach().numpy() for x in (*predicted, *(x.grad for x in network.parameters()))]
+
+
+def assert_series_match(description, frames, tolerance):
+    network = series.SeriesNetwork(description)
+    pieces = network.pieces(*frames)
+    assert pieces is not None
+    pairs = zip(results(network, pieces, *frames), results(network, None, *frames), strict=True)
+    for ours, exact in pairs:
+        assert_allclose(ours, exact, 0, tolerance * np.abs(exact).max())
+    return pieces
+
+
+def test_the_series_of_a_trained_model_match_its_nets_to_rounding():
+    folder = shared("deepmd/data/data_3")
+    coord, box = (np.load(folder / f"set.000/{name}.npy")[:1] for name in ("coord", "box"))
+    types = np.loadtxt(folder / "type.raw", np.int32)
+    frames = coord.reshape(1, -1, 3).astype(np.float64), box.astype(np.float64), types
+    assert_series_match(formats.read(shared("deepmd/water.dp")), frames, 1e-11)
+
+
+@pytest.mark.usefixtures("with_series")
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [
+        ({"resnet_dt": True, "exclude_types": [(0, 1)], "activation": "gelu"}, 1e-10),
+        ({"type_one_side": True, "sel": (12, 20, 0), "activation": "softplus"}, 1e-10),
+        ({"precision": "float32"}, 1e-4),
+    ],
+)
+def test_the_series_match_the_nets(options, tolerance):
+    assert_series_match(random_description(0, **{"sel": (12, 20)} | options), FRAMES, tolerance)
+
+
+@pytest.mark.usefixtures("with_series")
+def test_a_steep_net_and_a_close_pair_get_more_pieces():
+    plain = random_description(0, sel=(12, 20), type_one_side=True)
+    first, *others = plain.embeddings[0].layers
+    layers = (dataclasses.replace(first, weight=30 * first.weight), *others)
+    steep = (dataclasses.replace(plain.embeddings[0], layers=layers), plain.embeddings[1])
+    coord = FRAMES[0].copy()
+    coord[0, 1] = coord[0, 0] + 0.02
+    few = assert_series_match(plain, FRAMES, 1e-10)
+    description = dataclasses.replace(plain, embeddings=steep)
+    many = assert_series_match(description, (coord, *FRAMES[1:]), 1e-9)
+    assert all(a.shape[0] < b.shape[0] for a, b in zip(few, many, strict=True))
+
+
+def test_a_small_batch_takes_the_nets_themselves():
+    assert series.SeriesNetwork(random_description(0)).pieces(*FRAMES) is None
+
+
+@pytest.mark.usefixtures("with_series")
+def test_a_net_with_kinks_has_no_series():
+    assert series.SeriesNetwork(random_description(0, activation="relu")).pieces(*FRAMES) is None
