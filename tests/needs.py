@@ -24,6 +24,14 @@ def shared(name: str) -> Path:
     return path
 
 
+def deepmd_python() -> Path:
+    """The interpreter of DeePMD-kit's own environment."""
+    path = Path(__file__).resolve().parents[1] / "build/deepmd/bin/python"
+    if not path.exists():
+        unavailable("DeePMD-kit is not installed in build/deepmd")
+    return path
+
+
 def hub_model(name: str) -> Path:
     """The folder of a model from the hub, whose class names are at hand too."""
     from tenon import ModelFileError

@@ -15,13 +15,15 @@ import pytest
 import yaml
 
 import tenon as tn
+from tenon.cli import main
 from tenon.core.errors import ArgumentError, ModelFileError
 from tenon.md import formats
 from tenon.md.description import Layer, Net, Table
 from tenon.md.formats import graphdef
 from tests.md.formats_cases import ANSWERS, MODELS, content, energies, repacked, saved
 from tests.md.reference import atom_energies, random_description
-from tests.needs import shared, unavailable
+from tests.md.training.samples import write_input, write_systems
+from tests.needs import deepmd_python, shared
 
 VARIED = {
     "options.dp": dict(
@@ -275,10 +277,12 @@ def test_what_is_written_is_read_back(name, tmp_path):
     )
 
 
-def test_deepmd_kit_evaluates_what_is_written(tmp_path):
-    python = Path(__file__).parents[2] / "build/deepmd/bin/python"
-    if not python.exists():
-        unavailable("DeePMD-kit is not installed in build/deepmd")
+def test_deepmd_kit_evaluates_what_is_written(tmp_path, monkeypatch):
+    python = deepmd_python()
+    monkeypatch.chdir(tmp_path)
+    write_systems()
+    assert main(["md", "train", str(write_input({"model.descriptor.sel": [24, 24]}))]) == 0
+    assert main(["convert", "model.tenon", "trained.dp"]) == 0
     made = {name.lower(): random_description(1, **options) for name, options in VARIED.items()}
     imported = {
         f"{name}.dp": formats.read(saved(tmp_path, content(name)))
@@ -286,11 +290,11 @@ def test_deepmd_kit_evaluates_what_is_written(tmp_path):
     }
     for name, description in (made | imported).items():
         formats.write(description, tmp_path / name)
-    models = [*made, *imported, "options.pb.dp:again.pb"]
+    models = [*made, *imported, "options.pb.dp:again.pb", "trained.dp:trained.pb"]
     script = Path(__file__).with_name("formats_peer.py")
     threads = {f"DP_{kind}_OP_PARALLELISM_THREADS": "1" for kind in ("INTRA", "INTER")}
     command = [python, script, MODELS / "answers.npz", "found.npz", *models]
-    subprocess.run(command, check=True, cwd=tmp_path, env=os.environ | threads)
+    subprocess.run(command, check=True, env=os.environ | threads)
     found = np.load(tmp_path / "found.npz")
     for name, description in made.items():
         assert_close(found[name][:, 0], energies(description), description.precision)
@@ -298,6 +302,12 @@ def test_deepmd_kit_evaluates_what_is_written(tmp_path):
     for name in imported:
         assert_close(found[name][:, 0], ANSWERS[name.removesuffix(".dp")][:, 0])
     np.testing.assert_allclose(found["again.pb"], ANSWERS["options.pb"], 0, 1e-10)
+    frame = ANSWERS["coord"][None], ANSWERS["box"][None], np.minimum(ANSWERS["types"], 1)
+    ours = tn.md.Potential.load("model.tenon").evaluate(*frame)
+    assert np.abs(ours.force).max() > 0.01
+    np.testing.assert_allclose(
+        found["trained.pb"], np.c_[ours.atom_energy[0], ours.force[0]], 0, 1e-10
+    )
 
 
 def test_what_cannot_be_written_is_refused_and_the_old_file_stays(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
 import warnings
 from collections.abc import Callable, Collection
@@ -57,7 +58,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-f", "--frequency", type=_at_least(1), default=1, metavar="N", help=help
     )
     help = "divide each force's deviation by its size plus LEVEL"
-    deviation.add_argument("--relative", type=float, metavar="LEVEL", help=help)
+    deviation.add_argument("--relative", type=_level, metavar="LEVEL", help=help)
+    help = "the same for the virial"
+    deviation.add_argument("--relative-v", "--relative_v", type=_level, metavar="LEVEL", help=help)
     deviation.add_argument("--atomic", action="store_true", help="add a column for each atom")
 
     for each in (test, deviation):
@@ -80,6 +83,13 @@ def _at_least(least: int) -> Callable[[str], int]:
         return int(text)
 
     return count
+
+
+def _level(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError("use a number above 0")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -170,15 +180,14 @@ def _model_devi(arguments: argparse.Namespace) -> None:
 
     if len(arguments.models) < 2:
         raise ArgumentError("one model has no deviation. Give two or more.")
-    if arguments.relative is not None and not 0 < arguments.relative < math.inf:
-        raise ArgumentError(f"--relative is {arguments.relative}. Use a number above 0.")
     potentials = [tn.md.Potential.load(path) for path in arguments.models]
     if arguments.output.exists() and any(map(arguments.output.samefile, arguments.models)):
         raise ArgumentError(f"{arguments.output} is one of the models. Choose another output.")
     systems = _systems(arguments, potentials, ())
     with replace_atomically(arguments.output) as file:
         for system in systems:
-            rows = deviations(potentials, system, arguments.relative, arguments.atomic)
+            levels = arguments.relative, arguments.relative_v
+            rows = deviations(potentials, system, *levels, arguments.atomic)
             for line in deviation_table(
                 plain(system.name), rows, arguments.frequency, arguments.atomic
             ):

@@ -25,9 +25,12 @@ def md(capsys):
     """Runs `tenon md`, which must end with `status`, and gives what it printed."""
 
     def run(*arguments, status=0):
-        found = main(["md", *map(str, arguments)])
+        try:
+            found = main(["md", *map(str, arguments)])
+        except SystemExit as stop:
+            found = stop.code
         out, errors = capsys.readouterr()
         assert found == status, out + errors
-        return errors if status else out
+        return errors if status in (1, 2) else out
 
     return run

@@ -1,6 +1,8 @@
 import json
 import re
+import resource
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ import tenon as tn
 from tenon.md.training.checkpoint import Checkpoint, digest
 from tenon.md.training.step import Trainer
 from tests.distributed.launching import mpirun
-from tests.md.training.samples import write_input
+from tests.md.training.samples import SYSTEMS, arrays_of, write_input
 from tests.needs import shared
 
 ALL = {"training.training_data": {"systems": "data", "batch_size": 2}, "training.save_freq": 2}
@@ -66,6 +68,17 @@ def test_training_testing_and_deviation_give_deepmd_kits_figures(md):
     theirs = [4.734291e-2, 5.123323e-3, 2.958862e-2, 7.916900e-2, 1.691842e-2, 3.873400e-2]
     assert_allclose(np.loadtxt("model_devi.out")[1, 4:10], theirs, rtol=2e-5)
 
+    plain = np.loadtxt("model_devi.out")
+    md("model-devi", "-m", "model.tenon", start, "-s", "data/b", "--relative_v", 0.1)
+    b = arrays_of(**SYSTEMS["b"])
+    frames = b["coord"].reshape(2, 10, 3), None, SYSTEMS["b"]["types"]
+    given = {"fparam": b["fparam"], "aparam": b["aparam"][..., None]}
+    virials = [
+        tn.md.Potential.load(x).evaluate(*frames, **given).virial for x in ("model.tenon", start)
+    ]
+    sizes = np.linalg.norm(np.mean(virials, 0) / 10, axis=1, keepdims=True)
+    assert_allclose(np.loadtxt("model_devi.out")[:, 1:4], plain[:, 1:4] / (sizes + 0.1), rtol=2e-6)
+
 
 def killed(md, monkeypatch, step, *arguments):
     """Run until the step after `step` begins."""
@@ -95,6 +108,48 @@ def test_a_killed_run_resumes_to_the_very_same_model_and_curve(md, monkeypatch):
     assert digest(model_in("model.tenon")) == digest(model_in("whole.tenon"))
     assert Path("lcurve.out").read_text() == whole
     assert np.loadtxt("lcurve.out")[:, 0].tolist() == list(range(8))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
+@pytest.mark.usefixtures("with_series")
+def test_a_signal_saves_the_step_that_it_came_in(number, md, monkeypatch, request):
+    # A shell starts a background job with SIGINT ignored.
+    earlier = signal.signal(number, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(number, earlier))
+    write_input()
+    take = Trainer.step
+
+    def signalled(self, step):
+        if step == 2:
+            signal.raise_signal(number)
+        return take(self, step)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "step", signalled)
+        assert "saved step 3" in md("train", "input.json", status=128 + number)
+    assert signal.getsignal(number) is signal.default_int_handler
+    assert "Resuming from step 3" in md("train", "input.json")
+    md("train", "input.json", "-o", "whole.tenon")
+    assert digest(model_in("model.tenon")) == digest(model_in("whole.tenon"))
+
+
+def test_a_full_disk_leaves_the_last_checkpoint(md, monkeypatch):
+    write_input({"training.save_freq": 2})
+    killed(md, monkeypatch, 3)
+    before, names = Path("model.tenon.checkpoint").read_bytes(), sorted(Path().iterdir())
+    limits, save = resource.getrlimit(resource.RLIMIT_FSIZE), Checkpoint.save
+
+    def without_room(self, path):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+        try:
+            save(self, path)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    monkeypatch.setattr(Checkpoint, "save", without_room)
+    assert "model.tenon.checkpoint" in md("train", "input.json", status=1)
+    assert Path("model.tenon.checkpoint").read_bytes() == before
+    assert sorted(Path().iterdir()) == names
 
 
 def test_a_checkpoint_of_other_settings_or_data_is_refused(md, monkeypatch):
@@ -159,6 +214,39 @@ def test_two_ranks_resume_a_run_and_reach_the_weights_of_the_joined_batch(md, mo
         *(model_in(x).embeddings for x in ("shared.tenon", "model.tenon")), strict=True
     ):
         assert_allclose(ours.layers[1].weight, theirs.layers[1].weight, rtol=0, atol=1e-10)
+
+
+ON_RANK_1 = """
+import signal, sys
+from tenon import cli, distributed
+from tenon.md.training.step import Trainer
+
+def step(self, number, take=Trainer.step):
+    if number == 2 and distributed.rank() == 1:
+        {}
+    return take(self, number)
+
+Trainer.step = step
+sys.exit(cli.main(sys.argv[1:]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("event", "message", "saved"),
+    [
+        ("signal.raise_signal(signal.SIGTERM)", "saved step 3", 3),
+        ("raise OSError('the node lost its disk')", "the node lost its disk", 2),
+    ],
+    ids=["signal", "failure"],
+)
+def test_one_rank_ends_them_all_and_one_alone_resumes(event, message, saved, md, folder):
+    write_input(ALL | {"training.disp_file": f"{folder}/curve"})
+    paths = folder / "input.json", "-o", folder / "model.tenon"
+    job = mpirun(2, "-c", ON_RANK_1.format(event), "md", "train", *paths, TENON_THREADS="1")
+    assert job.returncode != 0
+    assert (job.stdout + job.stderr).count(message) == 1
+    assert f"Resuming from step {saved}" in md("train", "input.json")
+    assert np.loadtxt("curve")[:, 0].tolist() == list(range(6))
 
 
 def test_ranks_report_a_fault_once(folder):

@@ -60,7 +60,11 @@ def errors(pair: Array) -> tuple[float, float]:
 
 
 def deviations(
-    potentials: Sequence[Potential], system: System, relative: float | None, atomic: bool
+    potentials: Sequence[Potential],
+    system: System,
+    relative: float | None,
+    relative_v: float | None,
+    atomic: bool,
 ) -> Iterator[Array]:
     """For each frame, the columns of DeePMD-kit's table after the step."""
     for results in zip(*(predictions(potential, system) for potential in potentials), strict=True):
@@ -69,6 +73,8 @@ def deviations(
         if relative is not None:
             of_force /= np.linalg.norm(force.mean(0), axis=-1) + relative
         of_virial = virial.std(0) / system.atoms
+        if relative_v is not None:
+            of_virial /= np.linalg.norm(virial.mean(0), axis=1)[:, None] / system.atoms + relative_v
         columns = [of_virial.max(1), of_virial.min(1), np.linalg.norm(of_virial, axis=1) / 3]
         columns += [
             of_force.max(1),

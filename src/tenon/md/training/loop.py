@@ -18,10 +18,13 @@ from tenon.md.potential import Potential
 from tenon.md.training import curve
 from tenon.md.training.checkpoint import Checkpoint
 from tenon.md.training.errors import DivergenceError, InputError
+from tenon.md.training.interrupts import deferred_signals
 from tenon.md.training.run import Run
 from tenon.md.training.step import Trainer
 
 _SHOWN = {"e": "energy {:.2e} eV/atom", "f": "force {:.2e} eV/Å", "v": "virial {:.2e} eV/atom"}
+# A shell reports a process that a signal ended with this plus the signal's number.
+_SIGNALLED = 128
 
 
 def checkpoint_of(output: Path) -> Path:
@@ -96,18 +99,21 @@ class _Loop:
         if self._leads:
             self._begin()
         hidden = None if self._leads else True
-        with tqdm(
-            total=self._steps, initial=first, unit="step", leave=False, disable=hidden
-        ) as bar:
+        bar = tqdm(total=self._steps, initial=first, unit="step", leave=False, disable=hidden)
+        with bar, deferred_signals() as caught_signal:
             for step in range(first + 1, self._steps + 1):
                 if not math.isfinite(self._trainer.step(step - 1)):
-                    self._stop(step)
+                    self._diverged(step)
                 bar.update()
                 if self._leads and (step % settings.disp_freq == 0 or step == self._steps):
                     bar.clear()
                     self._report(step)
-                if step % settings.save_freq == 0 or step == self._steps:
+                caught = caught_signal()
+                if caught or step % settings.save_freq == 0 or step == self._steps:
                     self._save(step)
+                if caught:
+                    bar.close()
+                    self._pause(caught)
         if self._leads:
             Potential(self._state.model).save(self._output)
             dataclasses.replace(self._state, is_finished=True).save(checkpoint_of(self._output))
@@ -142,7 +148,7 @@ class _Loop:
 
     def _save(self, step: int) -> None:
         if not all(x.isfinite().all() for x in self._trainer.network.parameters()):
-            self._stop(step)
+            self._diverged(step)
         if self._leads:
             self._state = dataclasses.replace(
                 self._state,
@@ -154,7 +160,15 @@ class _Loop:
             )
             self._state.save(checkpoint_of(self._output))
 
-    def _stop(self, step: int) -> NoReturn:
+    def _pause(self, caught: int) -> NoReturn:
+        if self._leads:
+            self._tell(
+                f"Stopped, and saved step {self._state.step} in {checkpoint_of(self._output)}. "
+                "To resume, give the same command, without --overwrite."
+            )
+        raise SystemExit(_SIGNALLED + caught)
+
+    def _diverged(self, step: int) -> NoReturn:
         if not self._leads:
             raise SystemExit(1)
         raise DivergenceError(
