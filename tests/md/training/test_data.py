@@ -72,6 +72,21 @@ def test_hdf5_and_the_formats_of_dpdata():
     assert pair.arrays["force"][0, pair.types == 1].tolist() == [[0.5, 0, 0]]
 
 
+def test_frames_of_an_xyz_file_keep_their_own_boundaries_and_labels():
+    head = '2\nLattice="5 0 0 0 5 0 0 0 5" Properties=species:S:1:pos:R:3:force:R:3 energy=-3.5'
+    atoms = ["H 0 0 0 0.5 0 0\n", "O 1 0 0 -0.5 0 0\n"]
+    notes = ["", 'pbc="F F F"', 'stress="1 0 0 0 0 0 0 0 0"', ""]
+    frames = [f"{head} {note}\n" + "".join(atoms[:: (-1) ** i]) for i, note in enumerate(notes)]
+    Path("all.xyz").write_text("".join(frames))
+    plain, open_, stressed = read("all.xyz")
+    assert plain.arrays["force"][:, plain.types == 1, 0].tolist() == [[0.5], [0.5]]
+    assert ("virial" in plain.arrays, "box" in open_.arrays) == (False, False)
+    assert stressed.arrays["virial"][0, 0] == pytest.approx(-125)
+    Path("all.xyz").write_text("")
+    with pytest.raises(InputError, match=r"all\.xyz: it has no frames"):
+        read("all.xyz")
+
+
 def changed(name, index, value):
     array = A[name].copy()
     array[index] = value

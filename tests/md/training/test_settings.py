@@ -74,6 +74,7 @@ def test_files_as_people_save_them():
     clean, text = read({"learning_rate.stop_lr": 1e-5}), json.dumps(keys, indent=1)
     assert read_text(text.replace("\n", "\r\n"), encoding="utf-8-sig") == clean
     assert read_text(text, encoding="utf-16") == clean
+    assert read_text(text.replace('"batch_size": 3', '"batch_size": "3"')) == clean
     text = yaml.dump(keys).replace("1.0e-05", "1e-5").replace("numb_steps: 5", "numb_steps: 5e0")
     assert read_text(text, "INPUT.YML", "utf-8-sig") == clean
 

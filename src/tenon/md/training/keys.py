@@ -181,7 +181,7 @@ def read_keys(file: Path) -> Section:
         keys = parse(file.read_bytes())
     except faults as error:
         cause = " ".join(str(error).split())
-        raise InputError(f"{file}: this is not {kind} ({cause}). Give an input file.") from None
+        raise InputError(f"{file}: this is not {kind} ({cause}). Correct it.") from None
     if not isinstance(keys, dict):
         raise InputError(f"{file}: this holds no keys. Give a DeePMD-kit input file.")
     return Section(file, keys)

@@ -302,7 +302,7 @@ def _loss(keys: Section) -> LossSettings:
 def _batch_size(value: Any) -> int | str | tuple[int, ...]:
     if isinstance(value, list):
         return list_of(whole(1))(value)
-    if not isinstance(value, str):
+    if not isinstance(value, str) or value.isdecimal():
         return whole(1)(value)
     if not re.fullmatch(r"auto|(auto|max|filter):[1-9]\d{0,17}", value):
         raise ValueError('what Tenon implements: a number, a list, "auto[:N]", "max:N", "filter:N"')

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -140,18 +141,30 @@ def _in_hdf5(file: Path, top: str) -> Iterator[Source]:
         raise InputError(f"{file}: cannot be read ({error}). Check it, and its group.") from None
 
 
+def _in_xyz(dpdata: Any, file: Path) -> list[Any]:
+    """By itself dpdata joins all frames of a formula, though some be open or have no virial."""
+    reader, kinds = dpdata.system.load_format("extxyz"), defaultdict[Any, Any](dpdata.MultiSystems)
+    for part in reader.from_multi_systems(str(file)):
+        frame = dpdata.LabeledSystem().from_fmt_obj(reader, part)
+        frame.sort_atom_names()
+        kinds[frame.nopbc, "virials" in frame.data].append(frame)
+    return [system for kind in kinds.values() for system in kind]
+
+
 def _through_dpdata(file: Path, data_format: str) -> Iterator[Source]:
     dpdata = require("dpdata", "md", f"Reading {file}")
     try:
         if data_format == "extxyz":
-            systems = list(dpdata.MultiSystems.from_file(str(file), fmt=data_format))
+            systems = _in_xyz(dpdata, file)
         else:
             systems = [dpdata.LabeledSystem(str(file), fmt=data_format)]
     except Exception as error:
         raise InputError(
-            f"system {file}: dpdata cannot read it as {data_format} ({error!r}). "
-            "Name its format with --format."
+            f"system {file}: dpdata cannot read it as {data_format} ({error!r:.200}). "
+            "Check the file, or name its format with --format."
         ) from None
+    if not systems:
+        raise InputError(f"system {file}: it has no frames. Leave it out.")
     for system in systems:
         arrays = {
             "type.raw": system["atom_types"].astype(str),
