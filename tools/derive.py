@@ -13,7 +13,10 @@ from tenon.core import dtypes
 from tenon.core.files import replace_atomically
 from tenon.dispatch.op import METHODS, TABLE, InPlace, Op
 from tenon.dispatch.primitive import Fused, Primitive
+from tenon.nn import functional
 from tenon.ops.added import AddedOp
+from tools.public import parameters_of
+from tools.reference import row, summary_of
 
 ROOT = Path(__file__).parent.parent
 NOTICE = "Derived from the op table by `make derive`. Do not edit."
@@ -47,6 +50,7 @@ _SPELLINGS = [
     ("start_axis", "start_dim"),
     ("stop_axis", "end_dim"),
 ]
+_IMPLIED = ("out", "requires_grad", "device")
 _DTYPE_GROUPS = {
     dtypes.DTYPES: "all",
     dtypes.NUMBERS: "numbers",
@@ -115,6 +119,11 @@ def function_stubs() -> list[str]:
     return [f"__all__ = {offered}", *(_definition(*item, False) for item in _functions().items())]
 
 
+def functional_stubs() -> list[str]:
+    names = sorted(functional.__all__)
+    return [f"from tenon.ops import {', '.join(names)}", f"__all__ = {names}"]
+
+
 def method_stubs() -> list[str]:
     methods = (_definition(name, METHODS[name], True) for name in sorted(METHODS))
     return ["class Methods(TensorBase):", *methods]
@@ -131,15 +140,17 @@ def _kernel_rows() -> Iterator[str]:
                 _DTYPE_GROUPS[tuple(op.dtypes)],
                 "yes" * (op.name in onednn),
             ]
-            yield f"| {' | '.join(cells)} |"
+            yield row(*cells)
 
 
 def _op_rows() -> Iterator[str]:
     homes = {None: "`tn`, method", "function": "`tn`", "method": "method", "functional": "`F`"}
     for op in sorted((op for op in TABLE.values() if op.names), key=lambda op: op.name):
-        names = ", ".join(f"`{name}`" for name in op.names)
-        summary = (op.__doc__ or "").partition("\n")[0].replace("|", r"\|")
-        yield f"| {names} | {homes[op.home]} | {'yes' * bool(op.in_place)} | {summary} |"
+        words = [word for word in parameters_of(op) if word.partition("=")[0] not in _IMPLIED]
+        call = f"{op.name}({', '.join(words).removesuffix(', *')})"
+        names = ", ".join(f"`{name}`" for name in [call, *op.names[1:]])
+        home = homes[op.home] + ", `F`" * (op.home is None and op.name in functional.__all__)
+        yield row(names, home, "yes" * bool(op.in_place), summary_of(op))
 
 
 def support_table() -> str:
@@ -149,6 +160,8 @@ def support_table() -> str:
             "# Ops",
             "",
             "`F` is `tn.nn.functional`. An op with an in-place form has it as the method `name_`.",
+            "A function that gives one tensor also takes `out`, and one that makes a new tensor",
+            "takes `requires_grad` and `device`.",
             "",
             "| Op | Where | In place | What it gives |",
             "|---|---|---|---|",
@@ -172,6 +185,7 @@ def derived_files() -> dict[str, str]:
     """The text of each file. The support table needs a build with oneDNN."""
     stubs = {
         "src/tenon/ops/__init__.pyi": function_stubs,
+        "src/tenon/nn/functional.pyi": functional_stubs,
         "src/tenon/core/methods.pyi": method_stubs,
     }
     files = {path: _tidied(path, lines()) for path, lines in stubs.items()}

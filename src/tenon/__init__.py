@@ -2,6 +2,7 @@
 
 import importlib as _importlib
 import typing as _typing
+from importlib.util import find_spec as _find_spec
 from math import e, inf, nan, pi
 
 from tenon import ops as _ops
@@ -13,6 +14,7 @@ from tenon.autograd.modes import (
     set_grad_enabled,
 )
 from tenon.autograd.passes import grad
+from tenon.core.absent import no_such_name as _no_such_name
 from tenon.core.conversion import asarray, from_dlpack, from_numpy, is_tensor, tensor
 from tenon.core.device import Device as device
 from tenon.core.device import MemoryFormat as _MemoryFormat
@@ -80,7 +82,7 @@ _LAZY = {
     "export": "io.model_file",
     "compile": "inference.compiled",
 }
-_PACKAGES = "autograd cuda distributed inference md nn onnx optim testing utils vision"
+_PACKAGES = "autograd cuda distributed inference linalg md nn onnx optim testing utils vision"
 _LAZY |= dict.fromkeys(_PACKAGES.split(), "")
 
 if _typing.TYPE_CHECKING:
@@ -94,6 +96,7 @@ if _typing.TYPE_CHECKING:
         cuda,
         distributed,
         inference,
+        linalg,
         md,
         nn,
         onnx,
@@ -106,7 +109,7 @@ else:
 
     def __getattr__(name):
         if name not in _LAZY:
-            raise AttributeError(f"module 'tenon' has no attribute '{name}'")
+            raise _no_such_name(__name__, name)
         module = _importlib.import_module(f"tenon.{_LAZY[name] or name}")
         return getattr(module, name) if _LAZY[name] else module
 
@@ -127,11 +130,15 @@ __all__ = [  # noqa: RUF022
     "grad", "no_grad", "enable_grad", "inference_mode", "set_grad_enabled", "is_grad_enabled",
     "flags", "set_flags", "get_num_threads", "set_num_threads", "autocast", "empty_cache",
     "profile", "verify", "save", "load",
-    "trace", "compile", "export", "Spec", "inference",
+    "trace", "compile", "export", "Spec",
     "op", "load_plugin",
     "TenonError", "ArgumentError", "ShapeError", "DTypeError", "AutogradError", "MismatchError",
     "TraceError", "ModelFileError", "PluginError",
-    "autograd", "cuda", "distributed", "md", "nn", "onnx", "optim", "testing", "utils", "vision",
+    "autograd", "cuda", "distributed", "inference", "linalg", "md", "nn", "onnx", "optim",
+    "testing", "utils", "vision",
 ]
 # fmt: on
 __all__ += _ops.__all__
+if not _find_spec("onnx"):
+    # `from tenon import *` and `help(tenon)` would otherwise fail for want of the extra.
+    __all__.remove("onnx")

@@ -201,3 +201,13 @@ def test_gradcheck_finds_a_wrong_gradient():
         tn.autograd.gradcheck(wrong, leaf(0, 2))
     with pytest.raises(tn.TenonError, match="float64"):
         tn.autograd.gradcheck(tn.exp, tn.ones(1, requires_grad=True))
+
+
+def test_the_gradient_of_unbind_does_not_grow_with_the_square_of_the_length():
+    x = tn.zeros(256, requires_grad=True)
+    loss = tn.stack([row * place for place, row in enumerate(x.unbind())]).sum()
+    with tn.profile() as profile:
+        loss.backward()
+    assert x.grad.tolist() == list(range(256))
+    sizes = [event.shapes[0][0] for event in profile.events if event.op == "slice_scatter"]
+    assert 256 <= sum(sizes) < 256 * 20

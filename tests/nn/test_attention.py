@@ -71,6 +71,19 @@ def test_the_encoder_matches_pytorch(options):
     assert_agree(*twins(build), x, mask=LATER, src_key_padding_mask=PADDING)
 
 
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_whole_transformer_matches_pytorch(norm_first):
+    def build(nn):
+        return nn.Transformer(WIDTH, HEADS, 1, 2, 12, 0.0, norm_first=norm_first)
+
+    later = nn.Transformer.generate_square_subsequent_mask(QUERIES, dtype=tn.float64).numpy()
+    assert later.tolist() == torch.nn.Transformer.generate_square_subsequent_mask(QUERIES).tolist()
+    source, target = normal(KEYS, BATCH, WIDTH), normal(QUERIES, BATCH, WIDTH)
+    masks = {"tgt_mask": later, "src_key_padding_mask": PADDING, "memory_key_padding_mask": PADDING}
+    assert_agree(*twins(build), source, target, **masks)
+
+
 @pytest.mark.parametrize("additive", [False, True])
 def test_a_query_that_sees_no_key_gives_zeros_and_finite_gradients(additive):
     shown = np.tril(np.ones((QUERIES, KEYS), bool), -1)

@@ -126,3 +126,9 @@ def test_scatter_of_rows_with_a_repeated_index(backend, overwrite, values, gradi
     assert x.scatter_(tn.tensor([1, 1, 2]), updates, overwrite).tolist() == values
     x.backward(tn.tensor([1.0, 2, 3]))
     assert (updates.grad.tolist(), start.grad.tolist()) == (gradient, [1, 0, 0])
+
+
+def test_a_write_to_unfolded_windows_is_refused_and_not_lost():
+    for _ in range(3):
+        with pytest.raises(tn.TenonError, match="read-only"):
+            tn.zeros(4).unfold(0, 2, 2)[0] = 1

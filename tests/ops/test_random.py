@@ -117,3 +117,14 @@ def test_dropout_masks_gradients_alike_and_drops_whole_channels():
     z = tn.ones(99)
     assert F.dropout(z, 0.5, True, True) is z
     assert set(z.tolist()) == {0, 2}
+
+
+def test_exponential_numbers_have_their_mean_and_median():
+    x = tn.empty(20_000).exponential_(4)
+    assert x.mean().item() == pytest.approx(1 / 4, rel=0.03)
+    assert x.median().item() == pytest.approx(math.log(2) / 4, rel=0.05)
+
+
+def test_randint_like_keeps_the_dtype_and_the_bounds():
+    assert tn.randint_like(tn.zeros(99), 3).unique().tolist() == [0.0, 1.0, 2.0]
+    assert tn.randint_like(tn.zeros(99).int(), -1, 1).unique().equal(tn.tensor([-1, 0]))

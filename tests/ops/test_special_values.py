@@ -87,3 +87,12 @@ def test_every_kernel_treats_special_values_as_its_reference_does(name):
                 args, kwargs = tensors_of(arguments)
                 with tn.testing.backend(backend), tn.verify():
                     op(*args, **kwargs)
+
+
+def test_median_unique_and_logaddexp_treat_nan_and_infinity_as_numpy_does():
+    x = np.array([[1, np.nan, 1], [np.inf, -np.inf, 2], [np.nan, 0, 0]])
+    np.testing.assert_array_equal(tn.median(x, 1).values, np.median(x, 1))
+    np.testing.assert_array_equal(tn.unique(x), np.unique(x, equal_nan=False))
+    a, b = x.reshape(-1, 1), x.reshape(-1)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(tn.logaddexp(a, b), np.logaddexp(a, b))

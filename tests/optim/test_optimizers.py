@@ -68,6 +68,27 @@ def test_follows_pytorch(name, options, dtype, tolerance):
     assert_close(run(tn, name, options, dtype), run(torch, name, options, dtype), tolerance)
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("RMSprop", {}),
+        ("RMSprop", {"momentum": 0.5, "centered": True, "weight_decay": 0.1, "maximize": True}),
+        ("Adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.5}),
+        ("Adadelta", {"rho": 0.7, "weight_decay": 0.1}),
+    ],
+    ids=str,
+)
+def test_adams_forerunners_follow_pytorch_across_a_resume(name, options):
+    params, optimizer = build(tn, name, options)
+    train(tn, params, optimizer, range(3))
+    groups = [{"params": group["params"]} for group in optimizer.param_groups]
+    resumed = getattr(tn.optim, name)(groups)
+    resumed.load_state_dict(optimizer.state_dict())
+    assert_close(train(tn, params, resumed, range(3, 6)), run(torch, name, options), 1e-10)
+    with pytest.raises(tn.ArgumentError, match="eps is -1"):
+        getattr(tn.optim, name)(params, eps=-1)
+
+
 @each_case
 def test_reference_follows_pytorch(name, options):
     with tn.flags(reference=True), tn.profile() as profile:

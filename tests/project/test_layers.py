@@ -9,7 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PACKAGES = """
     _runtime core dispatch ops autograd graph passes io inference
-    nn optim utils cuda distributed onnx vision md testing cli __main__
+    linalg nn optim utils cuda distributed onnx vision md testing cli __main__
 """
 FOLDERS = "base kernel backends plugin format plan exec capi bindings"
 

@@ -209,6 +209,8 @@ class Methods(TensorBase):
         """Fill with 1 at the probability `p`, and otherwise with 0."""
     def bfloat16(self) -> Tensor:
         """This tensor as bfloat16."""
+    def bincount(self, weights: Tensor | None = None, minlength: builtins.int = 0) -> Tensor:
+        """For each integer from 0, how often the vector `x` has it, or the sum of its `weights`."""
     def bitwise_and(self, b: Tensor | builtins.float) -> Tensor:
         """The bits that both have."""
     def bitwise_and_(self, b: Tensor | builtins.float) -> Tensor:
@@ -298,6 +300,10 @@ class Methods(TensorBase):
         """The number of nonzero elements, over some axes or all."""
     def cpu(self) -> Tensor:
         """This tensor, which is on the CPU already."""
+    def cross(
+        self, b: Tensor, dim: builtins.int | None = None, *, axis: builtins.int | None = None
+    ) -> Tensor:
+        """The cross product of the vectors along `dim`, by default the first axis of size 3."""
     def cumprod(
         self,
         axis: builtins.int | None = None,
@@ -344,6 +350,16 @@ class Methods(TensorBase):
         self, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1
     ) -> Tensor:
         """A view of a diagonal of two axes, which becomes the last axis."""
+    def diff(
+        self,
+        n: builtins.int = 1,
+        dim: builtins.int = -1,
+        prepend: Tensor | None = None,
+        append: Tensor | None = None,
+        *,
+        axis: builtins.int = -1,
+    ) -> Tensor:
+        """The differences of neighbours along an axis, taken `n` times."""
     def div(self, b: Tensor | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
         """`a / b`. With a `rounding_mode`, "floor" or "trunc", integers give integers."""
     def div_(self, b: Tensor | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
@@ -384,6 +400,10 @@ class Methods(TensorBase):
         """`exp(x) - 1`, accurate near zero."""
     def expm1_(self) -> Tensor:
         """`expm1`, in place."""
+    def exponential_(
+        self, lambd: builtins.float = 1.0, *, generator: Generator | None = None
+    ) -> Tensor:
+        """Fill with numbers from the exponential distribution of the rate `lambd`."""
     def fill_(self, value: Tensor | builtins.float) -> Tensor:
         """Set every element to `value`."""
     def flatten(
@@ -460,6 +480,14 @@ class Methods(TensorBase):
         """`x` with the slices of `source` at the places `index` along `dim`."""
     def index_copy_(self, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor:
         """`index_copy`, in place."""
+    def index_fill(
+        self, dim: builtins.int, index: Tensor, value: Tensor | builtins.float
+    ) -> Tensor:
+        """`x` with `value` in the slices at the places `index` along `dim`."""
+    def index_fill_(
+        self, dim: builtins.int, index: Tensor, value: Tensor | builtins.float
+    ) -> Tensor:
+        """`index_fill`, in place."""
     def index_select(self, dim: builtins.int, index: Tensor) -> Tensor:
         """The slices of `x` at the places `index` along `dim`."""
     def int(self) -> Tensor:
@@ -520,6 +548,8 @@ class Methods(TensorBase):
         """`log`, in place."""
     def log_softmax(self, dim: builtins.int, dtype: DType | None = None) -> Tensor:
         """The logarithm of `softmax`, which does not underflow."""
+    def logaddexp(self, b: Tensor) -> Tensor:
+        """`log(exp(a) + exp(b))`, which does not overflow."""
     def logical_and(self, b: Tensor) -> Tensor:
         """Where both are nonzero."""
     def logical_and_(self, b: Tensor) -> Tensor:
@@ -586,6 +616,15 @@ class Methods(TensorBase):
         keepdims: builtins.bool = False,
     ) -> Tensor:
         """The mean over some axes, by default all."""
+    def median(
+        self,
+        dim: builtins.int | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        axis: builtins.int | None = None,
+        keepdims: builtins.bool = False,
+    ) -> Any:
+        """The lower median, or NaN if there is one; along `dim`, (values, indices)."""
     def min(
         self,
         dim: builtins.int | Tensor | None = None,
@@ -631,6 +670,8 @@ class Methods(TensorBase):
         """`a * b`."""
     def multiply_(self, b: Tensor | builtins.float) -> Tensor:
         """`mul`, in place."""
+    def mv(self, b: Tensor) -> Tensor:
+        """The product of a matrix and a vector."""
     def nan_to_num(
         self,
         nan: builtins.float = 0.0,
@@ -997,6 +1038,8 @@ class Methods(TensorBase):
         """A view of each place along an axis."""
     def unflatten(self, dim: builtins.int, sizes: builtins.int | Sequence[builtins.int]) -> Tensor:
         """`x` with one axis split into several."""
+    def unfold(self, dimension: builtins.int, size: builtins.int, step: builtins.int) -> Tensor:
+        """A read-only copy of the windows along an axis, with their places on a new last axis."""
     def uniform_(
         self,
         a: builtins.float = 0.0,
@@ -1005,6 +1048,13 @@ class Methods(TensorBase):
         generator: Generator | None = None,
     ) -> Tensor:
         """Fill with numbers that are uniform between `a` and `b`."""
+    def unique(
+        self,
+        sorted: builtins.bool = True,
+        return_inverse: builtins.bool = False,
+        return_counts: builtins.bool = False,
+    ) -> Any:
+        """The distinct elements in order; if asked, each element's place in them, and their counts."""
     def unsqueeze(self, dim: builtins.int) -> Tensor:
         """`x` with a new axis of size 1."""
     def unsqueeze_(self, dim: builtins.int) -> Tensor:

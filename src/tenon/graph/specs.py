@@ -60,6 +60,8 @@ def _arguments(specs: Mapping[str, Spec], unit: int, wanted: set[str]) -> list[A
 
 
 def trace_specs(function: Callable[..., Any], inputs: Mapping[str, Spec | Tensor]) -> Trace:
+    if isinstance(function, Tensor):
+        raise ArgumentError("trace makes a function's graph. For a matrix, use diagonal().sum().")
     if not callable(function):
         raise ArgumentError(f"a {type(function).__name__} cannot be traced. Give a function.")
     examples = {name: as_tensor(x) for name, x in inputs.items() if not isinstance(x, Spec)}

@@ -26,7 +26,7 @@ class Layer(Module):
         shown = []
         for name, argument in inspect.signature(built_in).parameters.items():
             value = vars(self).get(name, argument.default)
-            if name == "bias" and name in vars(self):
+            if name == "bias" and isinstance(value, Tensor | None):
                 value = value is not None
             items = value if isinstance(value, tuple) else (value,)
             is_setting = name in vars(self) and not isinstance(value, Tensor | Module)

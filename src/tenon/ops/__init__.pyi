@@ -34,6 +34,7 @@ __all__ = [
     "atan",
     "atan2",
     "bernoulli",
+    "bincount",
     "bitwise_and",
     "bitwise_left_shift",
     "bitwise_not",
@@ -44,6 +45,7 @@ __all__ = [
     "broadcast_tensors",
     "broadcast_to",
     "cat",
+    "cdist",
     "ceil",
     "chunk",
     "clamp",
@@ -56,10 +58,12 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cross",
     "cumprod",
     "cumsum",
     "diag",
     "diagonal",
+    "diff",
     "div",
     "divide",
     "dot",
@@ -85,8 +89,10 @@ __all__ = [
     "greater",
     "greater_equal",
     "gt",
+    "hstack",
     "index_add",
     "index_copy",
+    "index_fill",
     "index_select",
     "isclose",
     "isfinite",
@@ -102,6 +108,7 @@ __all__ = [
     "log2",
     "log10",
     "log_softmax",
+    "logaddexp",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -114,6 +121,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "median",
     "meshgrid",
     "min",
     "minimum",
@@ -123,6 +131,7 @@ __all__ = [
     "mul",
     "multinomial",
     "multiply",
+    "mv",
     "nan_to_num",
     "narrow",
     "ne",
@@ -141,6 +150,7 @@ __all__ = [
     "rand",
     "rand_like",
     "randint",
+    "randint_like",
     "randn",
     "randn_like",
     "randperm",
@@ -188,8 +198,10 @@ __all__ = [
     "trunc",
     "unbind",
     "unflatten",
+    "unique",
     "unsqueeze",
     "var",
+    "vstack",
     "where",
     "zeros",
     "zeros_like",
@@ -451,6 +463,11 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """The loss of `sigmoid(x)`, exact for large logits. `pos_weight` scales the positive term."""
 
+def bincount(
+    x: Tensor, weights: Tensor | None = None, minlength: int = 0, *, out: Tensor | None = None
+) -> Tensor:
+    """For each integer from 0, how often the vector `x` has it, or the sum of its `weights`."""
+
 def bitwise_and(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """The bits that both have."""
 
@@ -486,6 +503,9 @@ def cat(
     tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None, axis: int = 0
 ) -> Tensor:
     """The tensors end to end along an axis."""
+
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, *, out: Tensor | None = None) -> Tensor:
+    """The distance, in the `p`-norm, from each row of `x1` to each row of `x2`."""
 
 def ceil(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """`x` rounded up."""
@@ -637,6 +657,16 @@ def count_nonzero(
 ) -> Tensor:
     """The number of nonzero elements, over some axes or all."""
 
+def cross(
+    a: Tensor,
+    b: Tensor,
+    dim: int | None = None,
+    *,
+    out: Tensor | None = None,
+    axis: int | None = None,
+) -> Tensor:
+    """The cross product of the vectors along `dim`, by default the first axis of size 3."""
+
 def cross_entropy(
     x: Tensor,
     target: Tensor,
@@ -680,6 +710,18 @@ def diagonal(
     x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1, *, out: Tensor | None = None
 ) -> Tensor:
     """A view of a diagonal of two axes, which becomes the last axis."""
+
+def diff(
+    x: Tensor,
+    n: int = 1,
+    dim: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+    *,
+    out: Tensor | None = None,
+    axis: int = -1,
+) -> Tensor:
+    """The differences of neighbours along an axis, taken `n` times."""
 
 def div(
     a: Tensor | float,
@@ -898,6 +940,9 @@ def hardtanh(
 ) -> Tensor:
     """Clamp `x`. The gradient is 0 at both corners."""
 
+def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """`cat` along the second axis, or of vectors along their only one."""
+
 def huber_loss(
     x: Tensor,
     target: Tensor,
@@ -923,6 +968,11 @@ def index_copy(
     x: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
     """`x` with the slices of `source` at the places `index` along `dim`."""
+
+def index_fill(
+    x: Tensor, dim: int, index: Tensor, value: Tensor | float, *, out: Tensor | None = None
+) -> Tensor:
+    """`x` with `value` in the slices at the places `index` along `dim`."""
 
 def index_select(x: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The slices of `x` at the places `index` along `dim`."""
@@ -1049,6 +1099,9 @@ def log_softmax(
     x: Tensor, dim: int, dtype: DType | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """The logarithm of `softmax`, which does not underflow."""
+
+def logaddexp(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`log(exp(a) + exp(b))`, which does not overflow."""
 
 def logical_and(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Where both are nonzero."""
@@ -1183,6 +1236,16 @@ def mean(
 ) -> Tensor:
     """The mean over some axes, by default all."""
 
+def median(
+    x: Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    axis: int | None = None,
+    keepdims: bool = False,
+) -> Any:
+    """The lower median, or NaN if there is one; along `dim`, (values, indices)."""
+
 def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str = "ij") -> tuple[Tensor, ...]:
     """For each vector, a view that repeats it along the axes of the others."""
 
@@ -1243,6 +1306,9 @@ def multinomial(
 
 def multiply(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """`a * b`."""
+
+def mv(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The product of a matrix and a vector."""
 
 def nan_to_num(
     x: Tensor,
@@ -1408,6 +1474,18 @@ def randint(
     device: Device | str | None = None,
 ) -> Tensor:
     """Integers that are uniform in [low, high). `randint(high, size)` starts at 0."""
+
+def randint_like(
+    x: Tensor,
+    low: int = 0,
+    high: int | None = None,
+    *,
+    dtype: DType | None = None,
+    out: Tensor | None = None,
+    requires_grad: bool = False,
+    device: Device | str | None = None,
+) -> Tensor:
+    """`randint` in the shape of `x`."""
 
 def randn(
     *size: int | Sequence[int],
@@ -1701,6 +1779,11 @@ def unflatten(
 ) -> Tensor:
     """`x` with one axis split into several."""
 
+def unique(
+    x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> Any:
+    """The distinct elements in order; if asked, each element's place in them, and their counts."""
+
 def unsqueeze(x: Tensor, dim: int, *, out: Tensor | None = None) -> Tensor:
     """`x` with a new axis of size 1."""
 
@@ -1716,6 +1799,9 @@ def var(
     keepdims: bool = False,
 ) -> Tensor:
     """The variance. Its divisor is the count less `correction`, which is 1 if `unbiased`."""
+
+def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """`cat` along the first axis, where a vector is a row."""
 
 def where(
     condition: Tensor,

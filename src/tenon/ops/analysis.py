@@ -111,6 +111,14 @@ def log10(x: Tensor) -> Tensor:
     return _logarithm(x, 10)
 
 
+@composite(dtypes=FLOATS, samples=binary()[:4])
+def logaddexp(a: Tensor, b: Tensor) -> Tensor:
+    """`log(exp(a) + exp(b))`, which does not overflow."""
+    is_first = a >= b
+    high, low = a.where(is_first, b), b.where(is_first, a)
+    return high + log1p(exp((low - high).masked_fill(high.isinf() & (a == b), 0)))
+
+
 @primitive(elementwise, **real())
 def sin(x: Array) -> Array:
     """The sine."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.core.dtypes import FLOATS, int64
+from tenon.core.dtypes import FLOATS, bool_, int64
 from tenon.core.errors import ArgumentError, IndexingError, ShapeError
 from tenon.core.layout import Layout, dense
 from tenon.core.shapes import broadcast_shapes, replaced, wrap_axis
@@ -306,6 +306,14 @@ def index_copy(
 ) -> Tensor:
     """`x` with the slices of `source` at the places `index` along `dim`."""
     return _put_slices(x, dim, index, source, False, out)
+
+
+@composite(in_place=True, samples=[Sample(data(2, 5), 1, indices(3, below=5), 1)])
+def index_fill(x: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """`x` with `value` in the slices at the places `index` along `dim`."""
+    dim, index = x._axis(dim), _vector(index)
+    none, marks = zeros(x.shape[dim], dtype=bool_), index.new_ones(index.shape, dtype=bool_)
+    return x.masked_fill(_along(_put(none, index, marks, 0, wrap=True), dim, x.ndim), value)
 
 
 @composite(samples=[Sample(data(3, 4), indices(2, 3, below=12))])

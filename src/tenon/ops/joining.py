@@ -70,6 +70,18 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return cat([x.unsqueeze(dim) for x in tensors], dim)
 
 
+@composite(home="function", samples=[Sample([data(2, 3), data(2, 1)]), Sample([data(), data(2)])])
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """`cat` along the second axis, or of vectors along their only one."""
+    return cat([x if x.ndim else x.flatten() for x in tensors], int(tensors[0].ndim > 1))
+
+
+@composite(home="function", samples=[Sample([data(2, 3), data(3)])])
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """`cat` along the first axis, where a vector is a row."""
+    return cat([x if x.ndim > 1 else x.flatten().unsqueeze(0) for x in tensors])
+
+
 @composite(samples=[Sample(data(7, 2), 3), Sample(data(2, 5), [1, 0, 4], 1)])
 def split(
     x: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
@@ -98,7 +110,11 @@ def chunk(x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 @composite(samples=[Sample(data(2, 3), 1)])
 def unbind(x: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """A view of each place along an axis."""
-    return tuple(x.select(dim, index) for index in range(x.size(dim)))
+    size = int(x.size(dim))
+    if size > 4 and x.requires_grad:
+        # Each view's gradient is as large as its parent. Halving keeps their sum from size squared.
+        return tuple(row for half in chunk(x, 2, dim) for row in unbind(half, dim))
+    return tuple(x.select(dim, index) for index in range(size))
 
 
 @composite(home="method", samples=[Sample(data(2, 3), 2, 1, 3), Sample(data(2), 1)])

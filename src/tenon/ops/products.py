@@ -15,6 +15,7 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.primitive import fused, primitive
 from tenon.dispatch.samples import Sample, data
+from tenon.ops.reductions import _root
 from tenon.ops.rules import largest_product
 
 
@@ -95,6 +96,14 @@ def bmm(a: Tensor, b: Tensor) -> Tensor:
     return matmul(*_of_rank(3, a, b))
 
 
+@composite(dtypes=NUMBERS, samples=[Sample(data(3, 4), data(4))])
+def mv(a: Tensor, b: Tensor) -> Tensor:
+    """The product of a matrix and a vector."""
+    if (a.ndim, b.ndim) != (2, 1):
+        raise ShapeError(f"shapes {a.shape} and {b.shape} are no matrix and vector. Use matmul().")
+    return matmul(a, b)
+
+
 @composite(dtypes=NUMBERS, samples=[Sample(data(9), data(9))])
 def dot(a: Tensor, b: Tensor) -> Tensor:
     """The inner product of two vectors."""
@@ -106,6 +115,39 @@ def outer(a: Tensor, b: Tensor) -> Tensor:
     """The outer product of two vectors."""
     a, b = _of_rank(1, a, b)
     return a.unsqueeze(1) * b
+
+
+@composite(dtypes=NUMBERS, samples=[Sample(data(4, 3), data(1, 3), -1), Sample(data(3), data(3))])
+def cross(a: Tensor, b: Tensor, dim: int | None = None) -> Tensor:
+    """The cross product of the vectors along `dim`, by default the first axis of size 3."""
+    if dim is None:
+        # Unlike `==`, these comparisons guard a symbolic size.
+        dim = next((axis for axis, size in enumerate(a.shape) if 2 < size < 4), -1)
+    if a.ndim != b.ndim or a.size(dim) != 3 or b.size(dim) != 3:
+        raise ShapeError(
+            f"shapes {a.shape} and {b.shape} do not suit. "
+            f"Give them as many axes, and a size of 3 on axis {dim}."
+        )
+    return a.roll(-1, dim) * b.roll(1, dim) - a.roll(1, dim) * b.roll(-1, dim)
+
+
+@composite(
+    home="function",
+    dtypes=FLOATS,
+    samples=[Sample(data(2, 3, 4), data(5, 4)), Sample(data(3, 4), data(2, 4), 1)],
+)
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
+    """The distance, in the `p`-norm, from each row of `x1` to each row of `x2`."""
+    if x1.ndim < 2 or x2.ndim < 2 or x1.shape[-1] != x2.shape[-1]:
+        raise ShapeError(f"shapes {x1.shape} and {x2.shape} do not suit. Give rows of one length.")
+    if not p >= 0:
+        raise ArgumentError(f"p is {p}. Use 0 or more.")
+    if p != 2 or x1.shape[-2] * x2.shape[-2] < 1024 or not x1.is_floating_point():
+        return (x1.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1)
+    # A product needs no memory for each pair's difference. It cancels, and so is in float64.
+    a, b = x1.double(), x2.double().mT
+    squares = a.square().sum(-1, True) + b.square().sum(-2, True) - 2 * matmul(a, b)
+    return _root(squares.relu(), 2).to(x1.dtype)
 
 
 @composite(

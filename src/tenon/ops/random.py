@@ -68,6 +68,15 @@ def randint(
 
 
 @composite(home="function", creates=True)
+def randint_like(
+    x: Tensor, low: int = 0, high: int | None = None, *, dtype: DType | None = None
+) -> Tensor:
+    """`randint` in the shape of `x`."""
+    bounds = (0, low) if high is None else (low, high)
+    return randint(*bounds, x.shape, dtype=dtype or x.dtype)
+
+
+@composite(home="function", creates=True)
 def randperm(n: int, *, generator: Generator | None = None, dtype: DType | None = None) -> Tensor:
     """The integers below `n`, in a random order."""
     return draw((n,), float64, generator).argsort().to(dtype)
@@ -150,6 +159,16 @@ def normal_(
     if not std >= 0:
         raise ArgumentError(f"std is {std}. Use 0 or more.")
     return x.copy_(randn(x.shape, generator=generator, dtype=_floating(x)).mul_(std).add_(mean))
+
+
+@composite()
+def exponential_(x: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with numbers from the exponential distribution of the rate `lambd`."""
+    if not lambd > 0:
+        raise ArgumentError(f"lambd is {lambd}. Use a positive number.")
+    _floating(x)
+    # In float32 one draw in 2^24 would be zero, and callers take logarithms of these.
+    return x.copy_(draw(x.shape, float64, generator).neg_().log1p_().div_(-lambd))
 
 
 @composite()

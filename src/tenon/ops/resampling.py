@@ -1,10 +1,12 @@
-"""Padding and interpolation. Both pick slices along one axis after another."""
+"""Padding, windows and interpolation. All pick slices along one axis after another."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
+from tenon import _runtime
+from tenon.core.arrays import READ_ONLY
 from tenon.core.dtypes import FLOATS, float32, float64, widened
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.shapes import Shape, per_axis, replaced
@@ -64,6 +66,22 @@ def pad(x: Tensor, pad: Ints, mode: str = "constant", value: float | None = None
         if before or after:
             result = _padded(result, x.ndim - back, before, after, mode, value or 0)
     return x.clone() if result is x else result
+
+
+@composite(home="method", samples=[Sample(data(2, 7), -1, 3, 2), Sample(data(4, 3), 0, 2, 1)])
+def unfold(x: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """A read-only copy of the windows along an axis, with their places on a new last axis."""
+    dim = x._axis(dimension)
+    if not 0 < size <= x.shape[dim] or step < 1:
+        raise ShapeError(
+            f"windows of {size} in steps of {step} do not suit axis {dim} of the shape {x.shape}. "
+            "Use a step of 1 or more, and a size from 1 to that of the axis."
+        )
+    places = _arange((x.shape[dim] - size) // step + 1, 0, step).unsqueeze(1) + _arange(size)
+    result = _take(x, places.flatten(), dim).unflatten(dim, places.shape).movedim(dim + 1, -1)
+    # PyTorch gives a view, and a write that was meant for `x` would be lost.
+    _runtime.set_access(result, READ_ONLY)
+    return result
 
 
 def _nearest(x: Tensor, dim: int, size: int, step: float, centred: bool) -> Tensor:

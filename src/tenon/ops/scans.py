@@ -1,4 +1,4 @@
-"""Running sums and products along an axis. They carry float64 or int64."""
+"""Running sums and products along an axis, which carry float64 or int64, and differences."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ import numpy as np
 from tenon.core import dtypes
 from tenon.core.arrays import Array
 from tenon.core.dtypes import FLOATS, DType
+from tenon.core.errors import ArgumentError
 from tenon.core.shapes import replaced, wrap_axis
+from tenon.core.symbols import most
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.primitive import primitive
@@ -117,3 +119,22 @@ def cumprod(
 ) -> Tensor:
     """Running products, with the arguments of `cumsum`."""
     return _scan(_cumprod, x, axis, dtype, exclusive, reverse)
+
+
+@composite(samples=[Sample(data(2, 5)), Sample(data(4, 2), 2, 0, append=data(1, 2))])
+def diff(
+    x: Tensor,
+    n: int = 1,
+    dim: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    """The differences of neighbours along an axis, taken `n` times."""
+    if n < 0:
+        raise ArgumentError(f"n is {n}. Use 0 or more.")
+    x = cat([part for part in (prepend, x, append) if part is not None] if n else [x], dim)
+    for _ in range(n):
+        size = most(x.size(dim) - 1, 0)
+        later, earlier = x.narrow(dim, x.size(dim) - size, size), x.narrow(dim, 0, size)
+        x = later != earlier if x.dtype is dtypes.bool_ else later - earlier
+    return x

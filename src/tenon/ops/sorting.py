@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tenon.core.arrays import Array
@@ -63,6 +65,19 @@ def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = 
     tensor([1, 2])
     """
     return selected(x, dim, _first_in_order(x, dim, largest, k), keepdim=True)
+
+
+@composite(dtypes=NUMBERS, samples=[Sample(data(3, 4)), Sample(data(5, 2), 0)])
+def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The lower median, or NaN if there is one; along `dim`, (values, indices)."""
+    if dim is None:
+        return median(x.flatten(), 0).values
+    if x.ndim and not x.size(dim):
+        raise ShapeError(f"an empty axis of the shape {x.shape} has no median. Reduce another.")
+    order, is_nan = argsort(x, dim), x.isnan()
+    middle = order.narrow(dim, (x.size(dim) - 1) // 2, 1) if x.ndim else order
+    places = _where(is_nan.any(dim, True), is_nan.byte().argmax(dim, True), middle)
+    return selected(x, dim, places, keepdim)
 
 
 @composite(

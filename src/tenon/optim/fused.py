@@ -51,11 +51,6 @@ class FusedOptimizer(Optimizer):
     def _update(self, group: Group, params: list[Tensor]) -> None:
         raise NotImplementedError
 
-    def _check_not_negative(self, group: Group, *names: str) -> None:
-        for name in names:
-            if isinstance(group[name], str | None) or not group[name] >= 0:
-                raise self._misuse(f"{name} is {group[name]!r}. Use a number of 0 or more.")
-
 
 def settings(values: Callable[[], Sequence[float]]) -> Tensor:
     """The operand that holds a step's numbers. A compiled step asks for them again at each call."""

@@ -97,6 +97,11 @@ class Optimizer:
     def _check_options(self, group: Group) -> None:
         """Raise for an option out of range. By default all are accepted."""
 
+    def _check_not_negative(self, group: Group, *names: str) -> None:
+        for name in names:
+            if isinstance(group[name], str | None) or not group[name] >= 0:
+                raise self._misuse(f"{name} is {group[name]!r}. Use a number of 0 or more.")
+
     def _misuse(self, fault: str) -> ArgumentError:
         return ArgumentError(f"{type(self).__name__}: {fault}")
 

@@ -9,8 +9,6 @@ from tenon.core.dtypes import widened
 from tenon.core.errors import ArgumentError, AutogradError
 from tenon.core.tensor import Tensor
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_"]
-
 
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],

@@ -1,0 +1,35 @@
+"""What to write in place of PyTorch's names that Tenon lacks."""
+
+_DELETE = "Delete the line"
+_REMEDIES = {
+    "FloatTensor DoubleTensor HalfTensor LongTensor IntTensor ByteTensor BoolTensor": (
+        "Use tenon.tensor(values, dtype) or tenon.zeros(size, dtype=dtype)"
+    ),
+    "accelerator": "Use tenon.cuda.is_available()",
+    "amp cuda.amp": "Use tenon.autocast(tenon.bfloat16), which needs no GradScaler",
+    "backends": f"{_DELETE}, or see tenon.set_flags",
+    "use_deterministic_algorithms": _DELETE,
+    "hub": "Use tenon.vision.pretrained",
+    "jit fx": "Use tenon.compile to run faster, and tenon.export to save",
+    "profiler": "Use tenon.profile",
+    "random cuda.manual_seed cuda.manual_seed_all": "tenon.manual_seed serves every device",
+    "cuda.device_count cuda.set_device": "It uses one GPU, which CUDA_VISIBLE_DEVICES chooses",
+    "cuda.empty_cache": "Use tenon.empty_cache",
+    "distributed.init_process_group distributed.destroy_process_group": (
+        f"{_DELETE}, and start the script with mpirun"
+    ),
+    "distributed.get_rank distributed.get_world_size": "Use rank() and size()",
+    "nn.DataParallel nn.parallel": "Use tenon.distributed.DataParallel, under mpirun",
+    "utils.data.DistributedSampler utils.data.distributed": (
+        "Use tenon.distributed.DistributedSampler"
+    ),
+}
+
+
+def no_such_name(module: str, name: str) -> AttributeError:
+    """The error for a public module's `__getattr__`."""
+    path, message = f"{module}.{name}", f"module '{module}' has no attribute '{name}'"
+    for names, remedy in _REMEDIES.items():
+        if path.removeprefix("tenon.") in names.split():
+            return AttributeError(f"{message}. {remedy}.")
+    return AttributeError(message)

@@ -1,0 +1,46 @@
+"""Norms and the cross product, as `torch.linalg` spells them. Tenon has no solvers."""
+
+import math
+from collections.abc import Sequence
+
+from tenon import ops
+from tenon.core.errors import ArgumentError
+from tenon.core.shapes import as_integers, wrap_axes
+from tenon.core.tensor import Tensor
+
+__all__ = ["cross", "norm", "vector_norm"]
+
+
+def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    """The cross product of the vectors along `dim`."""
+    return ops.cross(input, other, dim)
+
+
+def vector_norm(
+    x: Tensor, ord: float = 2, dim: int | Sequence[int] | None = None, keepdim: bool = False
+) -> Tensor:
+    """The norm of the elements over some axes, by default all."""
+    return ops.norm(x, ord, dim, keepdim)
+
+
+def norm(
+    input: Tensor,
+    ord: float | str | None = None,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+) -> Tensor:
+    """The norm of vectors along one axis, or of matrices along two. By default, Euclid's of all."""
+    axes = wrap_axes(range(input.ndim) if dim is None else as_integers(dim), input.ndim)
+    if ord is None or (ord == "fro" and len(axes) == 2):
+        return ops.norm(input, 2, dim, keepdim)
+    if len(axes) == 1 and not isinstance(ord, str):
+        return ops.norm(input, ord, dim, keepdim)
+    if len(axes) != 2 or isinstance(ord, str) or abs(ord) not in (1, math.inf):
+        raise ArgumentError(
+            f"linalg.norm: Tenon has no norm {ord!r} over {len(axes)} axes. Use a number for "
+            "vectors, and 'fro', 1, -1, inf or -inf for matrices."
+        )
+    summed, compared = axes if abs(ord) == 1 else axes[::-1]
+    sums = ops.norm(input, 1, summed, keepdim=True)
+    result = (ops.amax if ord > 0 else ops.amin)(sums, compared, keepdim=True)
+    return result if keepdim else result.squeeze(axes)

@@ -1,0 +1,138 @@
+"""Adam's forerunners, which scale each element's step by the sizes of its past gradients.
+
+They are written in ordinary ops, and step outside a compiled function.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from tenon.autograd import enable_grad, no_grad
+from tenon.core.conversion import tensor
+from tenon.core.dtypes import float32, widened
+from tenon.core.tensor import Tensor
+from tenon.optim.fused import new_average
+from tenon.optim.optimizer import Group, Optimizer, Params
+
+
+class _Adaptive(Optimizer):
+    def _check_options(self, group: Group) -> None:
+        numbers = (name for name, value in self.defaults.items() if not isinstance(value, bool))
+        self._check_not_negative(group, *numbers)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with enable_grad():
+            loss = None if closure is None else closure()
+        with no_grad():
+            for group in self.param_groups:
+                for x in group["params"]:
+                    if x.grad is not None:
+                        self._update(group, x, x.grad.to(widened(x.dtype)))
+        return loss
+
+    def _update(self, group: Group, x: Tensor, grad: Tensor) -> None:
+        state = self.state[x]
+        state["step"] = state.get("step", tensor(0, float32)) + 1
+        grad = -grad if group["maximize"] else grad
+        if group["weight_decay"]:
+            grad = grad.add(x, alpha=group["weight_decay"])
+        x.sub_(self._direction(group, x, grad), alpha=group["lr"])
+
+    def _direction(self, group: Group, x: Tensor, grad: Tensor) -> Tensor:
+        """What a step subtracts from `x` at a rate of 1."""
+        raise NotImplementedError
+
+    def _running(self, x: Tensor, name: str, first: float = 0) -> Tensor:
+        if name not in self.state[x]:
+            self.state[x][name] = new_average(x).fill_(first)
+        value: Tensor = self.state[x][name]
+        return value
+
+
+class Adagrad(_Adaptive):
+    """Steps divided by the root of the sum of the squares of all gradients so far."""
+
+    _elementwise_state = ("sum",)
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        own = {"lr_decay": lr_decay, "initial_accumulator_value": initial_accumulator_value}
+        super().__init__(params, _defaults(lr, eps, weight_decay, maximize) | own)
+
+    def _direction(self, group: Group, x: Tensor, grad: Tensor) -> Tensor:
+        squares = self._running(x, "sum", group["initial_accumulator_value"]).addcmul_(grad, grad)
+        decay = 1 + (float(self.state[x]["step"]) - 1) * group["lr_decay"]
+        return grad.div(squares.sqrt() + group["eps"]).div_(decay)
+
+
+class Adadelta(_Adaptive):
+    """Steps scaled by the ratio of the sizes of recent steps and of recent gradients."""
+
+    _elementwise_state = ("square_avg", "acc_delta")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(params, _defaults(lr, eps, weight_decay, maximize) | {"rho": rho})
+
+    def _check_options(self, group: Group) -> None:
+        super()._check_options(group)
+        if group["rho"] > 1:
+            raise self._misuse(f"rho is {group['rho']}. Use a number from 0 to 1.")
+
+    def _direction(self, group: Group, x: Tensor, grad: Tensor) -> Tensor:
+        squares = self._running(x, "square_avg").lerp_(grad.square(), 1 - group["rho"])
+        steps = self._running(x, "acc_delta")
+        delta = steps.add(group["eps"]).div_(squares + group["eps"]).sqrt_().mul_(grad)
+        steps.lerp_(delta.square(), 1 - group["rho"])
+        return delta
+
+
+class RMSprop(_Adaptive):
+    """Steps divided by the root of a running average of the gradient's square."""
+
+    _elementwise_state = ("square_avg", "grad_avg", "momentum_buffer")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        own = {"alpha": alpha, "momentum": momentum, "centered": centered}
+        super().__init__(params, _defaults(lr, eps, weight_decay, maximize) | own)
+
+    def _direction(self, group: Group, x: Tensor, grad: Tensor) -> Tensor:
+        squares = self._running(x, "square_avg").lerp_(grad.square(), 1 - group["alpha"])
+        if group["centered"]:
+            mean = self._running(x, "grad_avg").lerp_(grad, 1 - group["alpha"])
+            squares = squares - mean.square()
+        direction = grad.div(squares.sqrt() + group["eps"])
+        if not group["momentum"]:
+            return direction
+        return self._running(x, "momentum_buffer").mul_(group["momentum"]).add_(direction)
+
+
+def _defaults(lr: float, eps: float, weight_decay: float, maximize: bool) -> Group:
+    return {"lr": lr, "eps": eps, "weight_decay": weight_decay, "maximize": maximize}

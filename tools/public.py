@@ -1,0 +1,159 @@
+"""What counts as public: the names that `__all__` leads to, and the command line."""
+
+import argparse
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import tenon
+from tenon import cli
+
+# Attributes that only a constructor sets, so that their class does not show them.
+_ATTRIBUTES = {
+    "tenon.dtype": "name itemsize is_floating_point",
+    "tenon.distributed.DataParallel": "module",
+    "tenon.inference.Predictor": "inputs outputs",
+    "tenon.md.Calculator": "potential",
+    "tenon.optim.Optimizer": "defaults param_groups state",
+    "tenon.utils.data.DataLoader": "dataset batch_size sampler",
+    "tenon.utils.data.Subset": "dataset indices",
+    "tenon.utils.data.TensorDataset": "tensors",
+}
+# Members that serve Tenon or another library, and classes that only Tenon constructs.
+_INNER_MEMBERS = {"tenon.TenonError.op", "tenon.dtype.dtype"}
+_INNER_CONSTRUCTORS = {"tenon.dtype", "tenon.md.Potential"}
+# Classes that cannot be imported by a public name: where a user meets one, and its public members.
+RETURNED = {
+    "tenon.autograd.function.FunctionCtx": (
+        "The `ctx` of an `autograd.Function`.",
+        "needs_input_grad save_for_backward saved_tensors mark_dirty mark_non_differentiable "
+        "set_materialize_grads",
+    ),
+    "tenon.autograd.hooks.RemovableHandle": ("What registering a hook gives.", "remove"),
+    "tenon.core.dtypes.FloatInfo": ("What `finfo` gives.", "bits eps min max tiny"),
+    "tenon.core.dtypes.IntegerInfo": ("What `iinfo` gives.", "bits min max"),
+    "tenon.dispatch.profiler.Profile": ("What `profile` gives.", "events save"),
+    "tenon.dispatch.profiler.Event": (
+        "One of a profile's `events`.",
+        "op backend reason seconds start shapes kernel",
+    ),
+    "tenon.graph.ir.Graph": ("What `trace` gives.", "dot"),
+    "tenon.inference.compiled.Compiled": ("What `compile` makes of a function.", "graph"),
+    "tenon.md.potential.Result": (
+        "What `Potential.evaluate` gives.",
+        "energy force virial atom_energy atom_virial",
+    ),
+    "tenon.nn.state.IncompatibleKeys": (
+        "What `load_state_dict` gives.",
+        "missing_keys unexpected_keys",
+    ),
+    "tenon.ops.custom.PythonOp": ("What `op` gives.", "gradient joint_gradient"),
+    "tenon.ops.reductions.Selected": ("What `max`, `sort` and `topk` give.", "values indices"),
+    "tenon.vision.classifier.Classifier": (
+        "What `vision.pretrained` gives.",
+        "architecture labels preprocess",
+    ),
+}
+
+
+class Name(NamedTuple):
+    """A public name. Its `owner` is the path of a module or of a class."""
+
+    owner: str
+    name: str
+    value: Any = None
+
+    @property
+    def path(self) -> str:
+        return f"{self.owner}.{self.name}"
+
+    @property
+    def parameters(self) -> list[str] | None:
+        return None if self.path in _INNER_CONSTRUCTORS else parameters_of(self.value)
+
+
+def _default(value: Any) -> str:
+    is_plain = isinstance(value, int | float | str | tuple | tenon.dtype | None)
+    return repr(value).replace(", ", ",") if is_plain and len(repr(value)) < 40 else "..."
+
+
+def parameters_of(value: Any) -> list[str] | None:
+    """Each is `name`, `name=default`, `*`, `*name` or `**name`. None unless it is callable."""
+    try:
+        named = inspect.signature(value).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    words: list[str] = []
+    for p in named:
+        if p.kind is p.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
+            words.append("*")
+        stars = {p.VAR_POSITIONAL: "*", p.VAR_KEYWORD: "**"}.get(p.kind, "")
+        words.append(stars + p.name + ("" if p.default is p.empty else f"={_default(p.default)}"))
+    return words
+
+
+def _member(owner: str, kind: type, name: str) -> Name:
+    constructors = [vars(base).get("__init__") for base in kind.__mro__]
+    is_set = any(
+        name in each.__code__.co_names for each in filter(inspect.isfunction, constructors)
+    )
+    is_declared = any(name in inspect.get_annotations(base) for base in kind.__mro__)
+    return Name(owner, name, getattr(kind, name, *[None] * (is_set or is_declared)))
+
+
+def _members(path: str, kind: type, exported: list[Any]) -> Iterator[Name]:
+    """Those of a class, less what it has from a public base in the same form."""
+    parent = next((base for base in kind.__mro__[1:] if any(base is x for x in exported)), object)
+    names = _ATTRIBUTES.get(path, "").split()
+    for base in kind.__mro__:
+        if base.__module__.startswith("tenon") and base not in parent.__mro__:
+            names += [*inspect.get_annotations(base), *vars(base)]
+    for name in dict.fromkeys(name for name in names if not name.startswith("_")):
+        member = _member(path, kind, name)
+        is_old = hasattr(parent, name) and parameters_of(getattr(parent, name)) == member.parameters
+        if not is_old and member.path not in _INNER_MEMBERS:
+            yield member
+
+
+def _exports(module: ModuleType) -> Iterator[Name]:
+    for name in sorted(module.__all__):
+        yield (entry := Name(module.__name__, name, getattr(module, name)))
+        if isinstance(entry.value, ModuleType):
+            yield from _exports(entry.value)
+
+
+def exported_names() -> Iterator[Name]:
+    """What each public module exports. A class is followed by its members."""
+    entries = [Name("tenon", "__version__"), *_exports(tenon)]
+    for entry in entries:
+        yield entry
+        if isinstance(entry.value, type):
+            yield from _members(entry.path, entry.value, [each.value for each in entries])
+
+
+def returned_names(path: str) -> list[Name]:
+    """The public members of one of `RETURNED`. Its module may change, and is left out."""
+    kind = pkgutil.resolve_name(path)
+    return [_member(f"<{kind.__name__}>", kind, name) for name in RETURNED[path][1].split()]
+
+
+class Command(NamedTuple):
+    name: str
+    summary: str
+    arguments: list[argparse.Action]
+
+
+def commands(parser: argparse.ArgumentParser | None = None) -> Iterator[Command]:
+    parser = parser or cli._parser()
+    if any(action.nargs == argparse.REMAINDER for action in parser._actions):
+        # It passes flags on to another program, and so has a parser of its own.
+        parser = importlib.import_module(parser.get_default("run").__module__)._parser()
+    groups = [x for x in parser._actions if isinstance(x, argparse._SubParsersAction)]
+    arguments = [x for x in parser._actions if x not in groups and x.dest != "help"]
+    yield Command(parser.prog, f"{parser.description} {parser.epilog or ''}".strip(), arguments)
+    for group in groups:
+        for inner in group.choices.values():
+            yield from commands(inner)

@@ -1,0 +1,105 @@
+"""The manual's pages that list the public names and the command line."""
+
+import argparse
+import inspect
+import re
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import tenon
+from tenon.dispatch.op import InPlace, Op
+from tools import public
+
+_NOTICE = "<!-- Derived from the source by `make derive`. Do not edit. -->"
+
+
+def row(*cells: str) -> str:
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+
+
+def summary_of(value: Any) -> str:
+    """The first paragraph of a docstring of Tenon's own."""
+    function = getattr(value, "fget", None) or getattr(value, "func", value)
+    is_own = (getattr(function, "__module__", None) or "").startswith("tenon")
+    text = (function.__doc__ or "") if is_own and callable(function) else ""
+    return " ".join(text.partition("\n\n")[0].split())
+
+
+def _name_row(entry: public.Name, owner: str = "") -> str:
+    words = entry.parameters
+    if words and owner and inspect.isfunction(entry.value) and words[0] in ("self", "x"):
+        words = words[1:]
+    call = "" if words is None else f"({', '.join(words)})"
+    return row(f"`{owner}{entry.name}{call}`", summary_of(entry.value))
+
+
+def _module_section(module: ModuleType, names: list[public.Name]) -> Iterator[str]:
+    own = [entry for entry in names if entry.owner == module.__name__]
+    yield from (f"## {module.__name__}", "", " ".join(module.__doc__.split("\n\n")[0].split()), "")
+    constants = [x for x in own if not callable(x.value) and not isinstance(x.value, ModuleType)]
+    if constants:
+        yield from ("Constants: " + ", ".join(f"`{entry.name}`" for entry in constants) + ".", "")
+    rows = []
+    for entry in (x for x in own if callable(x.value) and not isinstance(x.value, Op)):
+        members = [x for x in names if x.owner == entry.path]
+        rows.append(_name_row(entry))
+        rows += [
+            _name_row(member, f"{entry.name}.")
+            for member in members
+            if not isinstance(member.value, Op | InPlace) and _says_more(member, entry.value)
+        ]
+    if rows:
+        yield from ("| Name | What it is |", "|---|---|", *rows, "")
+
+
+def _says_more(member: public.Name, kind: type) -> bool:
+    """A layer's weights and its usual methods go without saying."""
+    is_layer = kind.__module__.startswith("tenon.nn.") and kind is not tenon.nn.Module
+    is_usual = member.name.startswith("reset_") or member.parameters in (None, ["self", "input"])
+    return not (is_layer and is_usual)
+
+
+def _api_page() -> Iterator[str]:
+    names = list(public.exported_names())
+    yield from (_NOTICE, "# Python API", "")
+    yield "These names and [the ops](ops.md) are [all that is public](index.md#what-is-promised)."
+    yield from ("`help()` has the whole of each description.", "")
+    for module in [tenon, *(entry.value for entry in names if isinstance(entry.value, ModuleType))]:
+        yield from _module_section(module, names)
+    yield from ("## Objects that Tenon returns", "", "Their classes have no public name.", "")
+    yield from ("| Object | Members |", "|---|---|")
+    for path, (origin, _) in public.RETURNED.items():
+        members = [
+            entry.name + (f"({', '.join(entry.parameters[1:])})" if entry.parameters else "")
+            for entry in public.returned_names(path)
+        ]
+        yield row(origin.removesuffix("."), ", ".join(f"`{member}`" for member in members))
+
+
+def _argument_row(action: argparse.Action) -> str:
+    value = action.metavar or "/".join(action.choices or ()) or action.dest.upper()
+    value = {0: "", "?": f"[{value}]", "+": f"{value}..."}.get(action.nargs, value)
+    meaning = re.sub(r"[*_<]", r"\\\g<0>", (action.help or "") % vars(action))
+    usage = f"{', '.join(action.option_strings)} {value}".strip()
+    return row(f"`{usage}`", meaning + " (required)" * (action.required and _is_option(action)))
+
+
+def _commands_page() -> Iterator[str]:
+    yield from (_NOTICE, "# Command line", "")
+    yield "`python -m tenon` is the same command. It exits with 1 after a failure, and with 2 after"
+    yield "wrong usage."
+    for command in public.commands():
+        yield from ("", f"## {command.name}", "", command.summary)
+        if command.arguments:
+            yield from ("", "| Argument | Meaning |", "|---|---|")
+            yield from map(_argument_row, sorted(command.arguments, key=_is_option))
+
+
+def _is_option(action: argparse.Action) -> bool:
+    return bool(action.option_strings)
+
+
+def pages() -> dict[str, str]:
+    lines = {"docs/api.md": _api_page(), "docs/commands.md": _commands_page()}
+    return {path: "\n".join([*page, ""]) for path, page in lines.items()}
