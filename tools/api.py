@@ -1,63 +1,46 @@
-"""The snapshot of the public API. `python -m tools.api` adds to it, and refuses to take away."""
+"""The snapshot of the public API. `python -m tools.api` adds to it, and refuses to take away.
 
-import importlib
-import inspect
+It also writes the manual's pages of reference.
+"""
+
+import argparse
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
+import tenon
 from tenon.core.files import replace_atomically
+from tools import public, reference
 
-SNAPSHOT = Path(__file__).parent.parent / "tests" / "project" / "api.txt"
+ROOT = Path(__file__).parent.parent
+SNAPSHOT = ROOT / "tests" / "project" / "api.txt"
 
-# For each public name, its parameters if it is callable. A parameter is `name` or `name=default`,
-# or one of the markers that a signature has: `*`, `*name` and `**name`.
+# For each public name or command, its parameters if it has any, as `public.parameters_of` has them.
 Api = dict[str, list[str] | None]
 
 
-def _default(value: Any) -> str:
-    is_plain = isinstance(value, int | float | str | tuple | None)
-    return repr(value).replace(", ", ",") if is_plain else "..."
+def _flags(arguments: list[argparse.Action]) -> list[str]:
+    """A command's arguments as parameters. Its options are those that go by name."""
 
+    def word(name: str, action: argparse.Action) -> str:
+        is_needed = action.required and action.nargs not in ("?", "*")
+        return name if is_needed else f"{name}={action.default}"
 
-def _parameters(value: Any) -> list[str] | None:
-    try:
-        named = inspect.signature(value).parameters.values()
-    except (TypeError, ValueError):
-        return None
-    words: list[str] = []
-    for p in named:
-        if p.kind is p.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
-            words.append("*")
-        stars = {p.VAR_POSITIONAL: "*", p.VAR_KEYWORD: "**"}.get(p.kind, "")
-        words.append(stars + p.name + ("" if p.default is p.empty else f"={_default(p.default)}"))
-    return words
-
-
-def _members(path: str, value: Any) -> Iterator[tuple[str, list[str] | None]]:
-    if isinstance(value, ModuleType):
-        yield path, None
-        for name in value.__all__:
-            inner = getattr(value, name, None)
-            inner = importlib.import_module(f"{path}.{name}") if inner is None else inner
-            yield from _members(f"{path}.{name}", inner)
-        return
-    yield path, _parameters(value)
-    if not isinstance(value, type):
-        return
-    # What a class inherits from a public one is listed there.
-    for base in value.__mro__:
-        if base is not value and base.__name__ in ("Module", "Tensor", "Optimizer", "LRScheduler"):
-            break
-        for name in vars(base) if base.__module__.startswith("tenon") else ():
-            if not name.startswith("_"):
-                yield f"{path}.{name}", _parameters(getattr(value, name, None))
+    positional = [word(x.metavar or x.dest, x) for x in arguments if not x.option_strings]
+    return [
+        *positional,
+        "*",
+        *sorted(word(flag, x) for x in arguments for flag in x.option_strings),
+    ]
 
 
 def current() -> Api:
-    return dict(sorted(_members("tenon", importlib.import_module("tenon")), key=lambda m: m[0]))
+    names = [*public.exported_names()]
+    names += [name for path in public.RETURNED for name in public.returned_names(path)]
+    api = {name.path: name.parameters for name in names}
+    api |= {f"tenon.inference.PASSES['{name}']": None for name in tenon.inference.PASSES}
+    api |= {f"$ {command.name}": _flags(command.arguments) for command in public.commands()}
+    return dict(sorted(api.items()))
 
 
 def promised() -> Api:
@@ -96,10 +79,12 @@ def breaks(old: Api, new: Api) -> list[str]:
 
 
 if __name__ == "__main__":
-    if faults := breaks(promised(), api := current()):
+    api = current()
+    if SNAPSHOT.exists() and (faults := breaks(promised(), api)):
         sys.exit("\n".join([*faults, "Keep these working, with `deprecated` if they must retire."]))
     lines = [
         name if words is None else f"{name}({', '.join(words)})" for name, words in api.items()
     ]
-    with replace_atomically(SNAPSHOT) as file:
-        file.write("\n".join([*lines, ""]).encode())
+    for path, text in {SNAPSHOT: "\n".join([*lines, ""]), **reference.pages()}.items():
+        with replace_atomically(ROOT / path) as file:
+            file.write(text.encode())

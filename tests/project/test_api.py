@@ -1,5 +1,6 @@
 import pytest
 
+from tools import reference
 from tools.api import breaks, current, promised
 from tools.derive import ROOT, derived_files
 
@@ -10,6 +11,17 @@ def test_nothing_that_was_promised_is_gone():
 
 def test_the_snapshot_lists_all_that_is_public():
     assert current() == promised(), "Run `make derive`."
+    for path, text in reference.pages().items():
+        assert (ROOT / path).read_text() == text, "Run `make derive`."
+
+
+def test_the_snapshot_reaches_lazy_modules_results_and_flags():
+    api = current()
+    assert {"tenon.onnx.load", "tenon.distributed.rank", "<Result>.force"} <= api.keys()
+    assert "tabulate=False" in api["tenon.md.Potential.load"]
+    assert "--model=timm/resnet18.a1_in1k" in api["$ tenon classify"]
+    assert "--tabulate=False" in api["$ tenon lammps"]
+    assert {"-m", "--model"} <= set(api["$ tenon md test"])
 
 
 @pytest.mark.parametrize(
