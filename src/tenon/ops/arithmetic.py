@@ -334,19 +334,26 @@ def scale(
     return x * scale + bias if bias_after_scale else (x + bias) * scale
 
 
+def _promoted(a: Tensor, b: Tensor, beside: Operand) -> tuple[Tensor, Tensor]:
+    """Two of three operands in the dtype of the result, so that no narrower one rounds or wraps."""
+    dtype = result_type(a, b, beside)
+    return a.to(dtype), b.to(dtype)
+
+
 @composite(in_place=True, dtypes=FLOATS, samples=[Sample(data(5), data(2, 5), 0.25)])
 def lerp(x: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """The point `weight` of the way from `x` to `end`."""
+    x, end = _promoted(x, end, beside=weight)
     return x + (end - x) * weight
 
 
 @composite(in_place=True, dtypes=NUMBERS, samples=[Sample(data(5), data(5), data(1), value=2)])
 def addcmul(x: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`x + value * tensor1 * tensor2`."""
-    return add(x, tensor1 * tensor2, value)
+    return add(x, mul(*_promoted(tensor1, tensor2, beside=x)), value)
 
 
 @composite(in_place=True, dtypes=FLOATS, samples=[Sample(data(5), data(5), positive(5), value=2)])
 def addcdiv(x: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`x + value * tensor1 / tensor2`."""
-    return add(x, tensor1 / tensor2, value)
+    return add(x, div(*_promoted(tensor1, tensor2, beside=x)), value)

@@ -51,13 +51,14 @@ def _(grad: Tensor, call: Call, dim: int) -> Sequence[Tensor]:
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors end to end along an axis."""
     dtype = functools.reduce(promote_types, (x.dtype for x in tensors))
-    # An empty vector joins anything, so that a loop can start from one.
-    tensors = [x for x in tensors if x.shape != (0,)] or tensors[:1]
-    if tensors[0].ndim == 0:
+    first = next((x for x in tensors if x.shape != (0,)), tensors[0])
+    if first.ndim == 0:
         raise ShapeError("a tensor with no axes cannot be joined along one. Use stack().")
-    dim = wrap_axis(dim, tensors[0].ndim)
+    dim = wrap_axis(dim, first.ndim)
+    # An empty vector joins anything, so that a loop can start from one.
+    tensors = [x.reshape(replaced(first.shape, dim, 0)) if x.shape == (0,) else x for x in tensors]
     _concat_rule(*(x._layout for x in tensors), dim=dim)
-    filled = [x for x in tensors if x.shape[dim]] or tensors
+    filled = [x for x in tensors if x.shape[dim] or x.requires_grad] or tensors
     return _concat(*(x.to(dtype) for x in filled), dim=dim)
 
 
