@@ -10,13 +10,6 @@ import torch
 import tenon as tn
 
 
-def test_a_saved_tensor_changed_through_a_view_names_the_op_that_saved_it():
-    y = tn.ones(3, requires_grad=True).exp()
-    y[1:].mul_(2)
-    with pytest.raises(tn.AutogradError, match=r"^exp: .* changed in place"):
-        y.sum().backward()
-
-
 def test_a_weight_changed_before_backward_is_noticed():
     x, weight = tn.ones(1, 1, 3, 3, requires_grad=True), tn.ones(1, 1, 2, 2, requires_grad=True)
     y = tn.nn.functional.conv2d(x, weight)

@@ -9,40 +9,40 @@ import tenon as tn
 F = tn.nn.functional
 
 
-def test_the_overhang_of_ceil_mode_is_not_counted_as_padding(backend):
+def test_the_overhang_of_ceil_mode_is_not_counted_as_padding(way):
     x = tn.arange(1.0, 10).reshape(1, 1, 3, 3).requires_grad_()
-    y = F.avg_pool2d(x, 2, 2, ceil_mode=True, count_include_pad=True)
+    y = way(F.avg_pool2d)(x, 2, 2, ceil_mode=True, count_include_pad=True)
     y.sum().backward()
     assert y.flatten().tolist() == [3, 4.5, 7.5, 9]
     assert x.grad.flatten().tolist() == [0.25, 0.25, 0.5, 0.25, 0.25, 0.5, 0.5, 0.5, 1]
-    backend("avg_pool2d", "avg_pool2d_backward")
+    way.ran("avg_pool2d", "avg_pool2d_backward")
 
 
-def test_ceil_mode_adds_no_window_beyond_the_data(backend):
-    y = F.max_pool2d(tn.arange(16.0).reshape(1, 1, 4, 4), 1, 2, ceil_mode=True)
+def test_ceil_mode_adds_no_window_beyond_the_data(way):
+    y = way(F.max_pool2d)(tn.arange(16.0).reshape(1, 1, 4, 4), 1, 2, ceil_mode=True)
     assert y.tolist() == [[[[0, 2], [8, 10]]]]
-    backend("max_pool2d")
+    way.ran("max_pool2d")
 
 
 @pytest.mark.parametrize("ceil_mode", [False, True])
-def test_indices_are_places_in_the_plane_and_unpooling_puts_maxima_back(backend, ceil_mode):
+def test_indices_are_places_in_the_plane_and_unpooling_puts_maxima_back(way, ceil_mode):
     x = tn.randn(1, 1, 10, 10, requires_grad=True)
     window = (4, 5), (3, 4), (1, 2)
     twin = torch.tensor(x.tolist(), dtype=torch.float64, requires_grad=True)
     expected, places = torch.nn.functional.max_pool2d(twin, *window, 1, ceil_mode, True)
-    values, indices = F.max_pool2d(x, *window, 1, ceil_mode, True)
+    values, indices = way(F.max_pool2d)(x, *window, 1, ceil_mode, True)
     assert (values.tolist(), indices.tolist()) == (expected.tolist(), places.tolist())
     values.sum().backward()
     expected.sum().backward()
     assert x.grad.tolist() == twin.grad.tolist()
-    restored = F.max_unpool2d(values, indices, *window, output_size=x.shape)
+    restored = way(F.max_unpool2d)(values, indices, *window, output_size=x.shape)
     assert restored.equal(tn.where(x.grad > 0, x, 0))
-    backend("max_pool2d", "max_pool2d_backward")
+    way.ran("max_pool2d", "max_pool2d_backward")
 
 
-def test_a_window_that_touches_no_data_is_an_error():
+def test_a_window_that_touches_no_data_is_an_error(way):
     with pytest.raises(tn.ShapeError, match=r"max_pool1d: .* a window misses"):
-        F.max_pool1d(tn.ones(1, 1, 2), 2, 1, padding=1, dilation=3)
+        way(F.max_pool1d)(tn.ones(1, 1, 2), 2, 1, padding=1, dilation=3)
 
 
 def test_every_small_window_agrees_with_pytorch(backend):

@@ -8,12 +8,16 @@ from hypothesis import strategies as st
 import tenon as tn
 
 
-def test_an_operand_may_overlap_the_target(backend):
-    x = tn.tensor([[1.0, 2], [3, 4]])
-    x += x.T
+def test_an_operand_may_overlap_the_target(way):
+    def add_transpose(x):
+        x += x.T
+
+    def add_neighbours(x):
+        x[:, 1:] += x[:, :-1]
+
+    way(add_transpose)(x := tn.tensor([[1.0, 2], [3, 4]]))
     assert x.tolist() == [[2, 5], [5, 8]]
-    x = tn.arange(1.0, 9).reshape(2, 4)
-    x[:, 1:] += x[:, :-1]
+    way(add_neighbours)(x := tn.arange(1.0, 9).reshape(2, 4))
     assert x.tolist() == [[1, 3, 5, 7], [5, 11, 13, 15]]
 
 
@@ -24,9 +28,9 @@ def test_a_replay_notices_an_overlap_that_the_first_call_lacked():
     assert x.tolist() == [1] + [2] * 99
 
 
-def test_two_tensors_on_one_array_overlap_too():
+def test_two_tensors_on_one_array_overlap_too(way):
     array = np.ones(100)
-    tn.asarray(array[1:]).add_(tn.asarray(array[:-1]))
+    way(tn.Tensor.add_)(tn.asarray(array[1:]), tn.asarray(array[:-1]))
     assert array.tolist() == [1] + [2] * 99
 
 
@@ -42,9 +46,9 @@ def test_out_may_overlap_the_operands_in_any_way(windows):
     assert x.tolist() == array.tolist()
 
 
-def test_matmul_into_its_own_operand():
+def test_matmul_into_its_own_operand(way):
     a = tn.tensor([[1.0, 2], [3, 4]])
-    assert tn.matmul(a, a, out=a) is a
+    assert way(lambda a: tn.matmul(a, a, out=a))(a) is a
     assert a.tolist() == [[7, 10], [15, 22]]
 
 
@@ -57,12 +61,17 @@ def test_matmul_into_its_own_operand():
         (tn.ones(3).int(), lambda x: x.exp_(), tn.DTypeError, "exp_: "),
         (tn.ones(3).expand(2, 3), lambda x: x.__iadd__(1), tn.ShapeError, "share one address"),
         (tn.ones(2, 3).T.view(6), lambda x: x.zero_(), tn.ShapeError, "the write would be lost"),
-        (tn.ones(3).long(), lambda x: x.floor_divide_(tn.arange(3).flip(0)), ZeroDivisionError, ""),
+        (
+            tn.ones(9999).long(),
+            lambda x: x.floor_divide_(tn.arange(9999).flip(0)),
+            ZeroDivisionError,
+            "",
+        ),
         (
             tn.ones(3),
             lambda x: x.scatter_(tn.tensor([0, 3]), tn.zeros(2)),
             IndexError,
-            "scatter_: ",
+            "(scatter_|put): index 3",
         ),
         (tn.ones(3), lambda x: x.reshape_(2, 2), tn.ShapeError, "reshape_: "),
         (tn.ones(3, requires_grad=True), lambda x: x.add_(1), tn.AutogradError, "a leaf"),
@@ -70,11 +79,13 @@ def test_matmul_into_its_own_operand():
         (tn.ones(3, requires_grad=True), lambda x: x.unsqueeze_(0), tn.AutogradError, "a leaf"),
     ],
 )
-def test_a_refused_op_leaves_its_target_untouched(target, change, kind, message):
-    before = target.tolist(), target.version
+def test_a_refused_op_leaves_its_target_untouched(way, target, change, kind, message):
+    before, version = target.tolist(), target.version
     with pytest.raises(kind, match=message or "zero"):
-        change(target)
-    assert (target.tolist(), target.version) == before
+        way(change)(target)
+    assert target.tolist() == before
+    # A graph that fails on its data may have made other writes by then, so it counts them all.
+    assert target.version == version or (way.mode != "eager" and kind.__module__ == "builtins")
 
 
 @pytest.mark.parametrize(
@@ -108,6 +119,18 @@ def test_views_share_the_version():
     assert (x.version, view.version, detached.version) == (1, 1, 1)
 
 
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_saved_tensor_changed_through_a_view_names_the_op_that_saved_it(way, inside):
+    def change(y):
+        y[1:].mul_(2)
+        return y
+
+    x = tn.ones(3, requires_grad=True)
+    run = way(lambda x: change(x.exp())) if inside else lambda x: way(change)(x.exp())
+    with pytest.raises(tn.AutogradError, match=r"^exp: .* changed in place"):
+        run(x).sum().backward()
+
+
 def test_scale_clip_and_round():
     assert tn.tensor([1.0, 2]).scale_(2, 1).tolist() == [3, 5]
     assert tn.tensor([1, 2]).scale_(2.0, 1.0, bias_after_scale=False).tolist() == [4, 6]
@@ -120,10 +143,11 @@ def test_scale_clip_and_round():
     ("overwrite", "values", "gradient"),
     [(True, [7, 20, 30], [0, 2, 3]), (False, [7, 30, 30], [2, 2, 3])],
 )
-def test_scatter_of_rows_with_a_repeated_index(backend, overwrite, values, gradient):
+def test_scatter_of_rows_with_a_repeated_index(way, overwrite, values, gradient):
     start = tn.full((3,), 7.0, requires_grad=True)
     x, updates = start.clone(), tn.tensor([10.0, 20, 30], requires_grad=True)
-    assert x.scatter_(tn.tensor([1, 1, 2]), updates, overwrite).tolist() == values
+    way(tn.Tensor.scatter_)(x, tn.tensor([1, 1, 2]), updates, overwrite)
+    assert x.tolist() == values
     x.backward(tn.tensor([1.0, 2, 3]))
     assert (updates.grad.tolist(), start.grad.tolist()) == (gradient, [1, 0, 0])
 

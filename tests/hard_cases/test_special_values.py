@@ -16,11 +16,11 @@ def same(x, expected):
 
 
 @pytest.mark.parametrize("in_place", [False, True])
-def test_rectifiers_keep_nan(backend, in_place):
+def test_rectifiers_keep_nan(way, in_place):
     values = [nan, -1, 7, inf, -inf]
-    same(F.relu(tn.tensor(values), inplace=in_place), [nan, 0, 7, inf, 0])
-    same(F.relu6(tn.tensor(values), inplace=in_place), [nan, 0, 6, 6, 0])
-    backend("relu", "relu6", unless="NaN")
+    same(way(F.relu)(tn.tensor(values), inplace=in_place), [nan, 0, 7, inf, 0])
+    same(way(F.relu6)(tn.tensor(values), inplace=in_place), [nan, 0, 6, 6, 0])
+    way.ran("relu", "relu6", unless="NaN")
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -38,32 +38,37 @@ def test_a_nan_in_any_threads_share_comes_out(op, threads):
     ("values", "maximum", "index"),
     [([1, nan, 3, 2], nan, 1), ([-inf] * 4, -inf, 0), ([5.0] * 4, 5, 0)],
 )
-def test_max_pool_of_special_windows(backend, values, maximum, index):
+def test_max_pool_of_special_windows(way, values, maximum, index):
     x = tn.tensor(values).reshape(1, 1, 2, 2).requires_grad_()
-    y, indices = F.max_pool2d(x, 2, return_indices=True)
+    y, indices = way(F.max_pool2d)(x, 2, return_indices=True)
     y.backward()
     same(y, [maximum])
     same(indices, [index])
     same(x.grad, np.eye(4)[index])
 
 
-def test_a_nan_pixel_or_weight_comes_out_of_a_network(backend):
-    def network(x, first, second):
+def test_a_nan_pixel_or_weight_comes_out_of_a_network(way):
+    first, second = tn.randn(32, 3, 3, 3), tn.randn(32, 32, 3, 3)
+
+    @way
+    def network(x):
         hidden = F.max_pool2d(F.conv2d(x, first, padding=1).relu(), 2)
         return F.max_pool2d(F.relu6(F.conv2d(hidden, second, padding=1)), 4)
 
-    for poisoned in (None, 0, 2):
-        operands = [tn.randn(1, 3, 8, 8), tn.randn(16, 3, 3, 3), tn.randn(16, 16, 3, 3)]
-        if poisoned is not None:
-            operands[poisoned][0, 1, 1, 1] = nan
-        assert bool(network(*operands).isnan().any()) == (poisoned is not None)
-    backend("conv2d", unless="NaN weight")
+    x = tn.randn(1, 3, 32, 32)
+    # The pixel reaches one corner of each channel, and the weight all of one channel.
+    for poisoned, count in [(x, 32), (second, 16)]:
+        assert not network(x).isnan().any()
+        poisoned[0, 1, 1, 1] = nan
+        assert network(x).isnan().sum() == count
+        poisoned[0, 1, 1, 1] = 0
+    way.ran("conv2d", unless="NaN")
 
 
-def test_the_gradient_of_relu6_is_zero_at_both_corners(backend):
+def test_the_gradient_of_relu6_is_zero_at_both_corners(way):
     for dtype, top in [(tn.float32, 6), (tn.float32, 0.7), (tn.bfloat16, 0.7), (tn.float64, 0.7)]:
         x = tn.tensor([-1, 0, 0.5, top, 9], dtype, requires_grad=True)
-        F.relu6(x, top).sum().backward()
+        way(F.relu6)(x, top).sum().backward()
         assert x.grad.tolist() == [0, 0, 1, 0, 0]
 
 
