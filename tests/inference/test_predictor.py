@@ -190,7 +190,7 @@ def test_a_refused_export_leaves_the_old_file(function, outputs, message, tmp_pa
 
 
 @pytest.mark.parametrize("path", sorted(KEPT.glob("*.tenon")), ids=lambda path: path.stem)
-def test_files_of_the_first_format_give_what_pytorch_gave(path):
+def test_files_of_the_first_format_give_what_their_peers_gave(path):
     data = dict(np.load(path.with_suffix(".npz")))
     inputs = {name: data[name] for name in Predictor(path).inputs}
     plain = Predictor(path, disabled_passes=tn.inference.PASSES)
