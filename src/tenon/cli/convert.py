@@ -6,6 +6,7 @@ import os
 from tenon.cli import models
 from tenon.cli.terminal import plain
 from tenon.core.errors import ArgumentError, ModelFileError
+from tenon.inference.sources import is_onnx
 from tenon.md import files
 
 
@@ -53,6 +54,8 @@ def run(arguments: argparse.Namespace) -> int:
     os.stat(source)
     if os.path.exists(target) and os.path.samefile(source, target):
         raise ArgumentError(f"{target}: this is the model itself. Choose another name.")
-    is_potential = files.is_potential(source) or files.is_for_deepmd(source)
+    is_potential = files.is_potential(source) or (
+        files.is_for_deepmd(source) and not is_onnx(source)
+    )
     print(plain(f"{target}: {(_potential if is_potential else _onnx)(arguments)}"))
     return 0

@@ -23,7 +23,7 @@ def size(text: str) -> tuple[str, int]:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a .tenon file")
+    parser.add_argument("model", metavar="MODEL", help="a .tenon or an ONNX file")
     parser.add_argument(
         "--plugin", action="append", default=[], metavar="LIBRARY", help="load this first"
     )

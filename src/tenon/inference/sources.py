@@ -167,12 +167,17 @@ class SavedModel:
 
 
 def is_onnx(path: str | os.PathLike[str]) -> bool:
-    """ONNX starts with its version's field. A `.tenon` file starts with a length below 2**32."""
+    """ONNX starts with its version's field, and a `.tenon` file with the length of some JSON.
+
+    A file that is neither goes by its name, so that it is refused as what it was meant to be.
+    """
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
     with open(path, "rb") as file:
-        start = file.read(8)
-    return start.startswith(b"\x08") and any(start[4:])
+        start = file.read(9)
+    if start[4:] == b"\0\0\0\0{":
+        return False
+    return (start[:1] == b"\x08" and any(start[4:8])) or os.fspath(path).lower().endswith(".onnx")
 
 
 def open_source(path: str, options: Options) -> Source:

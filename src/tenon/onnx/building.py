@@ -15,7 +15,7 @@ from tenon.core.errors import ModelFileError
 from tenon.onnx import elements, functions, operators  # noqa: F401
 from tenon.onnx.elements import element_name
 from tenon.onnx.interpreter import Block, Constant, Step, Subgraph
-from tenon.onnx.reading import array_from
+from tenon.onnx.reading import TensorReader
 from tenon.onnx.table import NEWEST_OPSET, OLDEST_OPSET, Node, rule_for
 from tenon.onnx.values import Value
 
@@ -64,8 +64,8 @@ def _trimmed(names: Sequence[str]) -> list[str]:
 
 
 class Builder:
-    def __init__(self, model: onnx.ModelProto, path: str | None) -> None:
-        self._path, self._count = path, 0
+    def __init__(self, model: onnx.ModelProto, read: TensorReader) -> None:
+        self._read, self._count = read, 0
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._faults = Counter[str]()
         # Every block, and the constants that were nodes.
@@ -90,7 +90,7 @@ class Builder:
             source = onnx.helper.get_attribute_value(source)
         if isinstance(source, onnx.TensorProto | onnx.SparseTensorProto):
             code = getattr(source, "values", source).data_type
-            element, array = element_name(code), array_from(source, self._path)
+            element, array = element_name(code), self._read(source)
         else:
             element = _PLAIN_CONSTANTS.get(getattr(source, "name", "").removesuffix("s"), "nothing")
             array = np.array(onnx.helper.get_attribute_value(source))

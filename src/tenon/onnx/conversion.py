@@ -29,9 +29,9 @@ def convert(
 
     It returns the conditions on the open sizes, such as `length <= 512`. A run checks them.
     """
-    if os.path.realpath(source) == os.path.realpath(target):
-        raise ArgumentError(f"{os.fsdecode(target)}: this is the model itself. Choose another.")
     model = Model(source)
+    if os.path.realpath(target) in map(os.path.realpath, (model.name, *model.data_files)):
+        raise ArgumentError(f"{os.fsdecode(target)}: this is a file of the model. Choose another.")
     model.check_ports()
     known, fixed = model.size_names, {}
     for name, size in sizes.items():

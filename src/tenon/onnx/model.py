@@ -20,7 +20,7 @@ from tenon.inference.sources import chosen_values
 from tenon.onnx import elements, functions, values
 from tenon.onnx.building import Builder
 from tenon.onnx.interpreter import Block, Constant
-from tenon.onnx.reading import read_model
+from tenon.onnx.reading import TensorReader, read_model
 from tenon.onnx.values import Formula, Value
 
 # What exporters write for a size that has no name.
@@ -114,12 +114,13 @@ class Model:
         self.name = path or "the ONNX model"
         try:
             proto = source if isinstance(source, onnx.ModelProto) else read_model(self.name)
-            builder = Builder(proto, path)
-        except (ValueError, TypeError, LookupError, RecursionError) as error:
+            builder = Builder(proto, read := TensorReader(path))
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             fault = f"it is damaged ({error}). Export it again."
             raise ModelFileError(
                 f"{self.name}: {error if isinstance(error, ModelFileError) else fault}"
             ) from None
+        self.data_files = read.files
         self.block, self.weights, port = builder.main, _assign_roles(builder), _Ports()
         self.inputs = {x.name: port(x) for x in proto.graph.input if x.name in self.block.inputs}
         # For each open size of the inputs, by its name in the file, its name in Tenon.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,11 @@ from google.protobuf.message import DecodeError
 
 from tenon.core.arrays import Array
 from tenon.core.errors import ModelFileError
+from tenon.onnx.elements import element_name
 
 # A sparse constant becomes a dense one.
 _MOST_SPARSE_ELEMENTS = 1 << 28
+_POINTER = b"version https://git-lfs"
 
 
 def read_model(path: str) -> onnx.ModelProto:
@@ -22,7 +25,7 @@ def read_model(path: str) -> onnx.ModelProto:
         content = Path(path).read_bytes()
     except OSError as error:
         raise ModelFileError(f"it cannot be read ({error.strerror}). Check the path.") from None
-    if content.startswith(b"version https://git-lfs"):
+    if content.startswith(_POINTER):
         raise ModelFileError("this is a Git LFS pointer and no model. Run `git lfs pull`.")
     try:
         model = onnx.ModelProto.FromString(content)
@@ -31,6 +34,60 @@ def read_model(path: str) -> onnx.ModelProto:
     if not model.HasField("graph") or not model.opset_import:
         raise ModelFileError("this is no ONNX model, or it is cut short. Fetch or export it again.")
     return model
+
+
+class TensorReader:
+    """Reads the tensors of the model at `path`, or of one that is in memory."""
+
+    def __init__(self, path: str | None) -> None:
+        self._path = path
+        # Those that it has read external data from.
+        self.files: set[Path] = set()
+
+    def __call__(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
+        name = tensor.name if isinstance(tensor, onnx.TensorProto) else tensor.values.name
+        try:
+            if any(size < 0 for size in tensor.dims):
+                raise ValueError("a size is negative")
+            if isinstance(tensor, onnx.SparseTensorProto):
+                return self._dense(tensor)
+            if tensor.data_location == tensor.EXTERNAL:
+                data, code = self._external_bytes(tensor), tensor.data_type
+                tensor = onnx.TensorProto(dims=tensor.dims, data_type=code, raw_data=data)
+            return onnx.numpy_helper.to_array(tensor)
+        except ModelFileError:
+            raise
+        except (ValueError, TypeError, LookupError, OSError) as error:
+            raise ModelFileError(
+                f"the tensor {name!r} is damaged ({error}). Fetch or export the model again."
+            ) from None
+
+    def _dense(self, tensor: onnx.SparseTensorProto) -> Array:
+        if math.prod(tensor.dims) > _MOST_SPARSE_ELEMENTS:
+            raise ValueError("it is too large to be made dense")
+        values, places = self(tensor.values), self(tensor.indices)
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        places = places if places.ndim == 1 else np.ravel_multi_index(places.T, dense.shape)
+        dense.flat[places] = values
+        return dense
+
+    def _external_bytes(self, tensor: onnx.TensorProto) -> bytes:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        self.files.add(path := _external_file(location, self._path))
+        packed = re.match(r"(?:u?int|float)([246])(?!\d)", element_name(tensor.data_type))
+        itemsize = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        bits = math.prod(tensor.dims) * (int(packed[1]) if packed else 8 * itemsize)
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", -(-bits // 8)))
+        with path.open("rb") as file:
+            if file.read(len(_POINTER)) == _POINTER:
+                fault = "a Git LFS pointer. Run `git lfs pull`."
+            elif not 0 <= offset <= offset + length <= path.stat().st_size:
+                fault = "cut short. Fetch it again."
+            else:
+                file.seek(offset)
+                return file.read(length)
+        raise ModelFileError(f"its external data, {location!r}, is {fault}")
 
 
 def _external_file(location: str, model: str | None) -> Path:
@@ -46,47 +103,5 @@ def _external_file(location: str, model: str | None) -> Path:
             "Move the data beside the model, and save the model again."
         )
     if not path.is_file():
-        raise ModelFileError(f"its external data, {location!r}, is missing. Put it beside it.")
+        raise ModelFileError(f"its external data, {location!r}, is missing. Fetch that too.")
     return path
-
-
-def _external_bytes(tensor: onnx.TensorProto, model: str | None) -> bytes:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    path = _external_file(entries.get("location", ""), model)
-    itemsize = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-    offset, size = int(entries.get("offset", 0)), path.stat().st_size
-    length = int(entries.get("length", min(size - offset, math.prod(tensor.dims) * itemsize)))
-    if not 0 <= offset <= offset + length <= size:
-        raise ModelFileError(f"its external data, {path.name}, is cut short. Fetch it again.")
-    with path.open("rb") as file:
-        file.seek(offset)
-        return file.read(length)
-
-
-def array_from(tensor: onnx.TensorProto | onnx.SparseTensorProto, model: str | None) -> Array:
-    """`model` is the path of the file that holds the tensor."""
-    name = tensor.name if isinstance(tensor, onnx.TensorProto) else tensor.values.name
-    try:
-        if any(size < 0 for size in tensor.dims):
-            raise ValueError("a size is negative")
-        if isinstance(tensor, onnx.SparseTensorProto):
-            return _dense(tensor, model)
-        if tensor.data_location == tensor.EXTERNAL:
-            data = _external_bytes(tensor, model)
-            tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
-        return onnx.numpy_helper.to_array(tensor)
-    except ModelFileError:
-        raise
-    except (ValueError, TypeError, LookupError, OSError) as error:
-        raise ModelFileError(
-            f"the tensor {name!r} is damaged ({error}). Fetch or export the model again."
-        ) from None
-
-
-def _dense(tensor: onnx.SparseTensorProto, model: str | None) -> Array:
-    if math.prod(tensor.dims) > _MOST_SPARSE_ELEMENTS:
-        raise ValueError("it is too large to be made dense")
-    values, places = array_from(tensor.values, model), array_from(tensor.indices, model)
-    dense = np.zeros(tuple(tensor.dims), values.dtype)
-    dense.flat[places if places.ndim == 1 else np.ravel_multi_index(places.T, dense.shape)] = values
-    return dense

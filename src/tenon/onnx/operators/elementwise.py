@@ -220,13 +220,13 @@ def _cast(x: Tensor, target: str, saturate: int, node: Node) -> Tensor:
 
 # Only a type that is refused has a `round_mode`.
 @operator("Cast")
-def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "", node: Node) -> Tensor:
+def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up", node: Node) -> Tensor:
     return _cast(x, elements.element_name(to), saturate, node)
 
 
 @operator("CastLike")
 def cast_like(
-    x: Tensor, like: Value, *, saturate: int = 1, round_mode: str = "", node: Node
+    x: Tensor, like: Value, *, saturate: int = 1, round_mode: str = "up", node: Node
 ) -> Tensor:
     target = (node.input_elements or ["undefined"])[-1]
     return _cast(x, like.dtype.name if target == "undefined" else target, saturate, node)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from tenon import ops
 from tenon.core.errors import ShapeError
@@ -126,16 +126,20 @@ def tensor_scatter(
     return cache.scatter(axis, places.expand(update.shape), update)
 
 
+def _whole(size: Any) -> Any:
+    return size if isinstance(size, Symbol) else int(size)
+
+
 @operator("OneHot")
+def one_hot_9(indices: Tensor, depth: Size, values: Tensor, *, axis: int = -1) -> Tensor:
+    axis = wrap_axis(axis, indices.ndim + 1)
+    places = along(_arange(_whole(depth)), axis, indices.ndim + 1)
+    return values[1].where(indices.long().unsqueeze(axis) == places, values[0])
+
+
+@operator("OneHot", since=11)
 def one_hot(indices: Tensor, depth: Size, values: Tensor, *, axis: int = -1) -> Tensor:
-    axis, depth = (
-        wrap_axis(axis, indices.ndim + 1),
-        depth if isinstance(depth, Symbol) else int(depth),
-    )
-    is_hot = _from_front(indices, depth).unsqueeze(axis) == along(
-        _arange(depth), axis, indices.ndim + 1
-    )
-    return values[1].where(is_hot, values[0])
+    return one_hot_9(_from_front(indices, _whole(depth)), depth, values, axis=axis)
 
 
 @operator("ReverseSequence")

@@ -160,8 +160,13 @@ def lrn(
     return (x * (bias + sum(others, first) * (alpha / size)) ** -beta).to(x.dtype)
 
 
-# ONNX does not say which numbers a seed gives. These follow `tenon.manual_seed`.
 @operator("Dropout", results=2)
+def dropout_7(x: Tensor, *, ratio: float = 0.5, node: Node) -> Any:
+    return (x, ops.ones_like(x)) if node.wants(1) else x
+
+
+# ONNX does not say which numbers a seed gives. These follow `tenon.manual_seed`.
+@operator("Dropout", since=10, results=2)
 def dropout(
     x: Tensor, ratio: Value = None, training_mode: Int | None = None, *, seed: int = 0, node: Node
 ) -> Any:
@@ -198,6 +203,12 @@ def random_normal_like(
     x: Value, *, dtype: int = 0, mean: float = 0.0, scale: float = 1.0, seed: float = 0
 ) -> Tensor:
     return ops.randn(x.shape, dtype=dtype_of(dtype) if dtype else x.dtype) * scale + mean
+
+
+# The function that ONNX gives for this op draws a 1 with the chance of a 0.
+@operator("Bernoulli")
+def bernoulli(x: Tensor, *, dtype: int = 0, seed: float = 0) -> Tensor:
+    return (ops.rand(x.shape) < x).to(dtype_of(dtype) if dtype else x.dtype)
 
 
 @operator("Multinomial")

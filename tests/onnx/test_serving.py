@@ -1,0 +1,177 @@
+"""ONNX files in `Predictor`, on the command line, and converted for C."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tenon as tn
+from tenon.cli import main
+from tests.capi.runner import run_from_c
+from tests.onnx.peer import assert_agree, normal, onnx_runtime, parsed, saved
+
+ATTENTION = """m (float[batch, length, 32] x) => (float[batch, length, 32] y) {
+    q = MatMul(x, w)
+    k = Transpose<perm = [0, 2, 1]>(x)
+    scores = MatMul(q, k)
+    shares = Softmax(scores)
+    mixed = MatMul(shares, x)
+    y = LayerNormalization(mixed, scale) }"""
+
+# Each takes x, of shape (n, 3).
+COURSES = {
+    "branch on data": """{
+        total = ReduceSum<keepdims = 0>(x)
+        zero = Constant<value = float {0}>()
+        c = Greater(total, zero)
+        y = If(c) <then_branch = t () => (float[n, 3] p) { p = Exp(x) },
+                   else_branch = e () => (float[m, 3] q) { q = Concat<axis = 0>(x, x) }> }""",
+    "loop until done": """{
+        go = Constant<value = bool {1}>()
+        limit = Constant<value = float {100}>()
+        last, y = Loop("", go, x) <body = b (int64 i, bool c, float[n, 3] old)
+                                           => (bool d, float[n, 3] new, float[n, 3] row) {
+            new = Add(old, old)
+            size = ReduceL1<keepdims = 0>(new)
+            d = Less(size, limit)
+            row = Neg(old) }> }""",
+    "loop that grows": """{
+        count = Size(x)
+        y = Loop(count, "", x) <body = b (int64 i, bool c, float[k, 3] old)
+                                       => (bool d, float[m, 3] new) {
+            d = Identity(c)
+            new = Concat<axis = 0>(old, x) }> }""",
+    "scan": """{
+        start = Constant<value = float[3] {1, 2, 3}>()
+        last, y = Scan(start, x) <num_scan_inputs = 1, scan_input_directions = [1],
+            scan_output_axes = [1], body = b (float[3] old, float[3] row)
+                                           => (float[3] new, float[3] out) {
+            new = Add(old, row)
+            out = Mul(new, row) }> }""",
+    "sizes from data": """{
+        positive = Relu(x)
+        places = NonZero(positive)
+        rows = Transpose(places)
+        y = GatherND(x, rows) }""",
+    "shape arithmetic": """{
+        n = Shape<end = 1>(x)
+        real = Cast<to = 1>(n)
+        two = Constant<value = float {2}>()
+        half = Div(real, two)
+        up = Ceil(half)
+        end = Cast<to = 7>(up)
+        start = Constant<value = int64[1] {0}>()
+        y = Slice(x, start, end) }""",
+    "functions": """{ a = local.Leak<slope = 0.5>(x) b = local.Leak(a) y = Sub(a, b) }
+        <domain: "local", opset_import: ["": 17]>
+        Leak <slope: float = 0.25> (a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }""",
+}
+
+
+@pytest.fixture
+def attention(tmp_path, monkeypatch):
+    """Writes m.onnx, and gives ONNX Runtime's function."""
+    monkeypatch.chdir(tmp_path)
+    return onnx_runtime(saved(parsed(ATTENTION, w=normal(32, 32) / 32, scale=normal(32)), tmp_path))
+
+
+def course(body):
+    model = parsed(f"m (float[n, 3] x) => (float y) {body}")
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    return model
+
+
+@pytest.mark.parametrize("name", COURSES)
+def test_a_course_that_the_inputs_decide(name, tmp_path):
+    path, converted = saved(course(COURSES[name]), tmp_path), tmp_path / "m.tenon"
+    peer, predictor, module = onnx_runtime(path), tn.inference.Predictor(path), tn.onnx.load(path)
+    assert main(["convert", str(path), str(converted)]) == main(["verify", str(path)]) == 0
+    for x in (normal(4, 3), -normal(4, 3), normal(1, 3), normal(21, 3), -abs(normal(2, 3))):
+        expected = peer({"x": x})
+        assert_agree(predictor.run({"x": x}), expected)
+        assert_agree([module(x).numpy()], expected)
+        assert_agree(run_from_c(converted, {"x": x}), expected)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "{ rows = SplitToSequence(x) y = ConcatFromSequence<axis = 1>(rows) }",
+        "{ top = ArgMax<keepdims = 0>(x) axis = ReduceMin<keepdims = 0>(top) one = Sign(axis) y = CumSum(x, one) }",
+    ],
+    ids=["sequence", "axis"],
+)
+def test_a_model_that_no_one_graph_holds_still_runs(body, tmp_path):
+    peer, predictor = (
+        onnx_runtime(course(body)),
+        tn.inference.Predictor(saved(course(body), tmp_path)),
+    )
+    for rows in range(1, 14):
+        assert_agree(predictor.run({"x": normal(rows, 3)}), peer({"x": normal(rows, 3)}))
+
+
+def test_sizes_of_one_name_may_differ_and_broadcast(tmp_path):
+    model = parsed("m (float[n, m] a, float[n, k] b) => (float[n, m] y) { y = Sub(a, b) }")
+    predictor = tn.inference.Predictor(saved(model, tmp_path))
+    for shapes in [[(2, 3), (2, 3)], [(1, 3), (4, 3)], [(4, 5), (4, 1)], [(0, 2), (0, 2)]]:
+        a, b = (normal(*shape, seed=seed) for seed, shape in enumerate(shapes))
+        assert_agree(predictor.run({"a": a, "b": b}), [a - b])
+    with pytest.raises(tn.ShapeError, match="the Sub node 'y'"):
+        predictor.run({"a": normal(2, 3), "b": normal(2, 4)})
+
+
+def test_wrong_inputs_are_named(attention):
+    predictor = tn.inference.Predictor("m.onnx")
+    assert predictor.inputs == {"x": tn.Spec(("batch", "length", 32), tn.float32)}
+    with pytest.raises(tn.DTypeError, match=r"'x' is float64.*expects float32"):
+        predictor.run({"x": np.ones((1, 2, 32))})
+    with pytest.raises(tn.ShapeError, match=r"expects float32\[batch, length, 32\]"):
+        predictor.run({"x": normal(2, 32)})
+
+
+def test_an_index_out_of_range_names_its_node(tmp_path):
+    model = parsed("m (int64[n] i) => (float[n, 2] y) { y = Gather(w, i) }", w=normal(5, 2))
+    predictor = tn.inference.Predictor(saved(model, tmp_path))
+    with pytest.raises(IndexError, match="the Gather node 'y'"):
+        predictor.run({"i": [0, 5]})
+    assert_agree(predictor.run({"i": [-5, 4]}), [normal(5, 2)[[0, 4]]])
+
+
+def test_threads_share_a_predictor_and_its_clone(attention):
+    predictors = [first := tn.inference.Predictor("m.onnx"), first.clone()]
+    samples = [{"x": normal(2, length, 32)} for length in range(1, 25)]
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda n: predictors[n % 2].run(samples[n]), range(len(samples)))
+    for found, inputs in zip(results, samples, strict=True):
+        assert_agree(found, attention(inputs))
+
+
+def test_the_commands_take_the_file_as_it_is(attention, capsys):
+    x = normal(2, 5, 32)
+    np.savez("in.npz", x=x)
+    assert main(["run", "m.onnx", "in.npz", "-o", "out.npz"]) == 0
+    assert_agree(dict(np.load("out.npz")), attention({"x": x}))
+    assert main(["run", "m.onnx", "in.npz", "-o", "out.npz", "--value", "q"]) == 0
+    assert_agree(dict(np.load("out.npz")), [x @ normal(32, 32) / 32])
+    assert main(["bench", "m.onnx", "--seconds", "0.01", "--size", "length=12"]) == 0
+    assert "float32[1, 12, 32]" in capsys.readouterr().out
+    assert main(["verify", "m.onnx", "in.npz"]) == 0
+    assert "pass fuse_attention: changes nothing" not in capsys.readouterr().out
+
+
+def test_convert_fixes_the_sizes_that_it_is_given(attention, capsys):
+    assert main(["convert", "m.onnx", "m.tenon", "--size", "width=2"]) == 1
+    assert "['batch', 'length']" in capsys.readouterr().err
+    assert main(["convert", "m.onnx", "m.tenon", "--size", "batch=2"]) == 0
+    assert tn.inference.Predictor("m.tenon").inputs["x"].shape == (2, "length", 32)
+    assert_agree(run_from_c("m.tenon", {"x": normal(2, 7, 32)}), attention({"x": normal(2, 7, 32)}))
+
+
+def test_convert_states_what_it_assumed_of_the_sizes(tmp_path, capsys):
+    path, converted = saved(course("{ y = Squeeze(x) }"), tmp_path), tmp_path / "m.tenon"
+    assert main(["convert", str(path), str(converted)]) == 0
+    assert "for sizes where n >= 2" in capsys.readouterr().out
+    with pytest.raises(tn.ShapeError, match="n >= 2"):
+        tn.inference.Predictor(converted).run({"x": normal(1, 3)})
