@@ -11,6 +11,7 @@ from typing import Any
 from tenon import _runtime
 from tenon.core import dtypes
 from tenon.core.files import replace_atomically
+from tenon.cuda.backend import way_of
 from tenon.dispatch.op import METHODS, TABLE, InPlace, Op
 from tenon.dispatch.primitive import Fused, Primitive
 from tenon.nn import functional
@@ -139,6 +140,7 @@ def _kernel_rows() -> Iterator[str]:
                 kind,
                 _DTYPE_GROUPS[tuple(op.dtypes)],
                 "yes" * (op.name in onednn),
+                way_of(op)[0],
             ]
             yield row(*cells)
 
@@ -173,8 +175,11 @@ def support_table() -> str:
             "all of its dtypes. oneDNN runs the marked ones in float32, and in bfloat16 where the",
             "CPU has it, unless it [declines](backends.md).",
             "",
-            "| Kernel | Kind | Dtypes | oneDNN |",
-            "|---|---|---|---|",
+            "The last column says how [the CUDA backend](cuda.md) computes each. **That backend",
+            "has not been run on a GPU.**",
+            "",
+            "| Kernel | Kind | Dtypes | oneDNN | CUDA |",
+            "|---|---|---|---|---|",
             *_kernel_rows(),
             "",
         ]

@@ -39,6 +39,7 @@ from tenon.core.dtypes import bool_ as bool
 from tenon.core.errors import (
     ArgumentError,
     AutogradError,
+    DeviceError,
     DTypeError,
     MismatchError,
     ModelFileError,
@@ -133,7 +134,7 @@ __all__ = [  # noqa: RUF022
     "trace", "compile", "export", "Spec",
     "op", "load_plugin",
     "TenonError", "ArgumentError", "ShapeError", "DTypeError", "AutogradError", "MismatchError",
-    "TraceError", "ModelFileError", "PluginError",
+    "DeviceError", "TraceError", "ModelFileError", "PluginError",
     "autograd", "cuda", "distributed", "inference", "linalg", "md", "nn", "onnx", "optim",
     "testing", "utils", "vision",
 ]

@@ -23,7 +23,7 @@ _DIRECTIONS = 4
 
 def _floating_outputs(result: Any) -> list[Tensor]:
     outputs = result if isinstance(result, tuple | list) else [result]
-    return [x for x in outputs if isinstance(x, Tensor) and x.is_floating_point()]
+    return [x.cpu() for x in outputs if isinstance(x, Tensor) and x.is_floating_point()]
 
 
 def _directions(x: Tensor, random: np.random.Generator, fast_mode: bool) -> Sequence[Array]:
@@ -81,7 +81,7 @@ def gradcheck(
     gradients = _weighted_gradients(outputs, weights, [inputs[place] for place in places], False)
 
     def moved(place: int, step: Array) -> list[Array]:
-        x = (inputs[place].detach() + tensor(step, float64)).requires_grad_()
+        x = (inputs[place].detach() + tensor(step, float64).to(inputs[place])).requires_grad_()
         results = _floating_outputs(func(*inputs[:place], x, *inputs[place + 1 :]))
         return [y.detach().double().numpy().copy() for y in results]
 
@@ -93,7 +93,7 @@ def gradcheck(
             numeric = sum(np.vdot(w.numpy(), c) for w, c in zip(weights, changes, strict=True)) / (
                 2 * eps
             )
-            analytic = np.vdot(gradient.numpy(), direction)
+            analytic = np.vdot(gradient.cpu().numpy(), direction)
             if abs(analytic - numeric) <= atol + rtol * abs(numeric):
                 continue
             if not raise_exception:

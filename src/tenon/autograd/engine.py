@@ -8,10 +8,12 @@ from typing import Protocol
 
 from tenon import _runtime
 from tenon.autograd.hooks import Retainer, run_hooks
+from tenon.core.arrays import allocate
 from tenon.core.errors import AutogradError, MismatchError, TenonError
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
+from tenon.dispatch.devices import moved
 from tenon.dispatch.tape import Edge, Node
 
 # An edge in a form that compares by identity: a leaf's id, or a node and one of its outputs.
@@ -23,7 +25,7 @@ def key_of(edge: tuple[Node, int] | Tensor) -> Key:
 
 
 def _fitted(grad: Tensor, layout: Layout, node: Node) -> Tensor:
-    """`grad` summed over the axes along which its operand was broadcast, in that one's dtype."""
+    """`grad` summed over the axes along which its operand was broadcast, and made like that one."""
     shape = layout.shape
     if grad.shape != shape:
         added = grad.ndim - len(shape)
@@ -36,6 +38,8 @@ def _fitted(grad: Tensor, layout: Layout, node: Node) -> Tensor:
             )
         spread = [axis for axis, n in enumerate(shape, added) if n != grad.shape[axis]]
         grad = grad.sum([*range(added), *spread], keepdim=True).reshape(shape)
+    if grad._layout.device is not layout.device:
+        grad = moved(grad, layout.device)
     return grad if grad.dtype is layout.dtype else grad.to(layout.dtype)
 
 
@@ -197,4 +201,4 @@ def _store(x: Tensor, holder: list[Tensor]) -> None:
     elif owned and grad._layout.matches(x._layout):
         x._grad = grad.detach()
     else:
-        x._grad = _runtime.allocate(x._layout.compact()).copy_(grad)
+        x._grad = allocate(x._layout.compact().on(x.device)).copy_(grad)

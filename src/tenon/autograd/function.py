@@ -7,6 +7,7 @@ from typing import Any
 
 from tenon import _runtime
 from tenon.autograd.modes import no_grad
+from tenon.core.arrays import allocate
 from tenon.core.errors import ArgumentError, AutogradError
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
@@ -81,7 +82,9 @@ class _FunctionNode(Node):
         context, saved = self.context, self.restore()
         if context._materializes:
             grads = [
-                _runtime.allocate(layout.compact()).zero_() if grad is None and layout else grad
+                allocate(layout.compact().on(layout.device)).zero_()
+                if grad is None and layout
+                else grad
                 for grad, layout in zip(grads, self._layouts[1], strict=True)
             ]
         context._saved = tuple(None if place is None else saved[place] for place in self._places)

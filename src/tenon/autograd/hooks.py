@@ -8,6 +8,7 @@ from typing import Any
 
 from tenon.core.errors import AutogradError
 from tenon.core.tensor import Tensor
+from tenon.dispatch.devices import check_same_device
 from tenon.dispatch.op import method
 
 Hooks = dict[object, Callable[[Tensor], Any]]
@@ -84,5 +85,6 @@ def run_hooks(hooks: Hooks, grad: Tensor) -> Tensor:
                 f"a hook returned {new!r} for a gradient of {grad._layout}. "
                 "Return None, or a tensor of that dtype and shape."
             )
+        check_same_device(new._layout, grad._layout)
         grad = new
     return grad

@@ -45,7 +45,7 @@ def _seed(output: Tensor, grad: Any) -> Tensor:
         raise ShapeError(
             f"the gradient of an output must be a tensor of its shape, {output.shape}."
         )
-    return grad.to(output.dtype)
+    return grad.to(output)
 
 
 def _run(

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from tenon import _runtime
+from tenon.core.device import CPU, Device, gpu
 from tenon.core.dtypes import DType, as_dtype
-from tenon.core.layout import dense, strided
+from tenon.core.errors import DeviceError
+from tenon.core.layout import Layout, dense, strided
 from tenon.core.tracing import current
 
 if TYPE_CHECKING:
@@ -21,15 +23,34 @@ Array: TypeAlias = Any
 WRITABLE, READ_ONLY, COPIED_VIEW = range(3)
 
 _DLPACK_UNSIGNED, _DLPACK_BFLOAT = 1, 4
+DLPACK_CPU, DLPACK_CUDA = (1, 0), (2, 0)
+
+
+def allocate(layout: Layout) -> Tensor:
+    """A tensor on the device of `layout`, whose values are yet to be written."""
+    return _runtime.allocate(layout) if layout.device is CPU else gpu.backend.allocate(layout)
+
+
+def check_on_cpu(x: Tensor) -> None:
+    if x._layout.device is not CPU:
+        raise DeviceError("NumPy cannot see the memory of a tensor on cuda. Call cpu() first.")
 
 
 def array_of(x: Tensor, writable: bool = False) -> Array:
-    """An array on the memory of `x`. While a writable one lives, `x` is never packed and cached."""
+    """An array on the memory of `x`. While a writable one lives, `x` is never packed and cached.
+
+    A tensor on the GPU gives a copy, and none that is writable.
+    """
     layout = x._layout
     if tracer := current.tracer:
         tracer.check_readable(x)
     if 0 in layout.sizes:
         return np.empty(layout.sizes, layout.dtype.numpy)
+    if layout.device is not CPU:
+        if writable:
+            check_on_cpu(x)
+        _runtime.taint()
+        return gpu.backend.read(x)
     strides = [step * layout.dtype.itemsize for step in layout.strides]
     loan = _runtime.Loan(x, writable)
     return np.ndarray(layout.sizes, layout.dtype.numpy, loan, -layout.extent()[0], strides)
@@ -46,16 +67,19 @@ def tensor_on(array: Array) -> Tensor:
     return _runtime.wrap(array, address, layout, array.flags.writeable)
 
 
-def tensor_from(array: Array, dtype: DType) -> Tensor:
+def tensor_from(array: Array, dtype: DType, device: Device = CPU) -> Tensor:
     """A row-major copy of `array`."""
-    result = _runtime.allocate(dense(dtype, array.shape))
+    result = allocate(dense(dtype, array.shape).on(device))
     fill(result, array)
     return result
 
 
 def fill(x: Tensor, array: Array) -> None:
     with np.errstate(all="ignore"):
-        np.copyto(array_of(x, writable=True), array, casting="unsafe")
+        if x._layout.device is CPU:
+            np.copyto(array_of(x, writable=True), array, casting="unsafe")
+        elif x._layout.numel:
+            gpu.backend.write(x, array)
 
 
 def export_dlpack(array: Array, **options: Any) -> object:

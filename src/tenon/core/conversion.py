@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from tenon.core import dtypes
-from tenon.core.arrays import Array, import_dlpack, tensor_from, tensor_on
-from tenon.core.device import Device, check_device
+from tenon.core.arrays import DLPACK_CUDA, Array, import_dlpack, tensor_from, tensor_on
+from tenon.core.device import Device, as_device, gpu
 from tenon.core.dtypes import DType, as_dtype
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.symbols import Symbolic
@@ -27,17 +27,21 @@ def tensor(
     tensor([[1, 2],
             [3, 4]])
     """
-    check_device(device)
-    if isinstance(data, Tensor):
-        result = data.detach().to(dtype or data.dtype, copy=True)
+    if isinstance(data, Tensor) or _is_on_gpu(data):
+        source = from_dlpack(data)
+        result = source.to(dtype or source.dtype, device, copy=True)
     elif isinstance(data, Symbolic) and current.tracer:
         result = current.tracer.number(data).to(dtype or dtypes.dtype_of_number(data.hint))
     else:
         array = _read(data)
         if dtype is None and array.dtype == np.float64 and _is_plain(data):
             dtype = dtypes.get_default_dtype()
-        result = tensor_from(array, as_dtype(dtype or array.dtype.name))
+        result = tensor_from(array, as_dtype(dtype or array.dtype.name), as_device(device))
     return result.requires_grad_() if requires_grad else result
+
+
+def _is_on_gpu(data: Any) -> bool:
+    return hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] == DLPACK_CUDA[0]
 
 
 def _read(data: Any) -> Array:
@@ -63,15 +67,16 @@ def _is_plain(data: Any) -> bool:
 
 def asarray(data: Any, dtype: DType | None = None, *, device: Device | str | None = None) -> Tensor:
     """`data` as a tensor, on the same memory if it is an array or a tensor of that dtype."""
-    check_device(device)
+    if not isinstance(data, Tensor | np.ndarray) and _is_on_gpu(data):
+        data = from_dlpack(data)
     if not isinstance(data, Tensor):
         if not hasattr(data, "__dlpack__"):
-            return tensor(data, dtype)
+            return tensor(data, dtype, device=device)
         array = _read(data)
         if dtype is not None and array.dtype != as_dtype(dtype).numpy:
-            return tensor(array, dtype)
+            return tensor(array, dtype, device=device)
         data = tensor_on(array)
-    result: Tensor = data.to(dtype or data.dtype)
+    result: Tensor = data.to(dtype or data.dtype, device)
     return result
 
 
@@ -86,6 +91,8 @@ def from_dlpack(source: Any) -> Tensor:
     """A tensor on the memory of another library's array, or of a DLPack capsule."""
     if isinstance(source, Tensor):
         return source.detach()
+    if not isinstance(source, np.ndarray) and _is_on_gpu(source):
+        return gpu.backend.adopt(source)
     if not hasattr(source, "__dlpack__") and type(source).__name__ != "PyCapsule":
         raise ArgumentError(f"from_dlpack: a {type(source).__name__} has no DLPack. Use tensor().")
     return tensor_on(source if isinstance(source, np.ndarray) else import_dlpack(source))

@@ -15,6 +15,10 @@ class ArgumentError(TenonError, TypeError, ValueError):
     """An argument has a type or a value that the function does not take."""
 
 
+class DeviceError(TenonError, ValueError):
+    """A device is not there, or tensors that must be on one device are not."""
+
+
 class ShapeError(TenonError, ValueError):
     """Shapes do not agree, or do not suit the op."""
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 from tenon import _runtime
+from tenon.core.device import CPU, CUDA, Device
 from tenon.core.dtypes import DType
 from tenon.core.errors import ShapeError
 from tenon.core.shapes import MAX_RANK, Shape, Size
@@ -21,6 +22,8 @@ class Layout(_runtime.Layout):
     caches compare layouts by identity. In a trace each is a new object, and its `shape` may hold
     symbols. `sizes` and the strides are then those of the example.
     """
+
+    device = CPU
 
     def __init__(self, dtype: DType, shape: Shape, strides: Shape) -> None:
         sizes = tuple(map(hint, shape))
@@ -39,6 +42,12 @@ class Layout(_runtime.Layout):
 
     def __repr__(self) -> str:
         return f"{self.dtype.name}{list(self.shape)}"
+
+    def on(self, device: Device) -> "Layout":
+        """This layout in the memory of `device`. All else here gives layouts on the CPU."""
+        if device is self.device:
+            return self
+        return (_interned if device is CPU else _on_gpu)(self.dtype, self.sizes, self.strides)
 
     def has_order(self, order: Sequence[int] | None = None) -> bool:
         """Whether this is dense with its axes in `order`, by default row-major."""
@@ -62,7 +71,12 @@ class Layout(_runtime.Layout):
         return dense(dtype or self.dtype, self.shape if shape is None else shape, order)
 
 
+class _GpuLayout(Layout):
+    device = CUDA
+
+
 _interned = functools.lru_cache(maxsize=1 << 14)(Layout)
+_on_gpu = functools.lru_cache(maxsize=1 << 14)(_GpuLayout)
 
 
 def strided(dtype: DType, shape: Shape, strides: Shape) -> Layout:

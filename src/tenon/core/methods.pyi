@@ -299,11 +299,13 @@ class Methods(TensorBase):
     ) -> Tensor:
         """The number of nonzero elements, over some axes or all."""
     def cpu(self) -> Tensor:
-        """This tensor, which is on the CPU already."""
+        """This tensor if it is on the CPU, or else a copy there."""
     def cross(
         self, b: Tensor, dim: builtins.int | None = None, *, axis: builtins.int | None = None
     ) -> Tensor:
         """The cross product of the vectors along `dim`, by default the first axis of size 3."""
+    def cuda(self, device: Device | str = "cuda", non_blocking: builtins.bool = False) -> Tensor:
+        """This tensor if it is on the GPU, or else a copy there."""
     def cumprod(
         self,
         axis: builtins.int | None = None,
@@ -993,7 +995,7 @@ class Methods(TensorBase):
         non_blocking: builtins.bool = False,
         memory_format: MemoryFormat = ...,
     ) -> Tensor:
-        """`x` in another dtype or memory format. A target is a dtype, a device or a tensor."""
+        """`x` in another dtype, device or memory format. A target is a dtype, a device or a tensor."""
     def to_dense(self) -> Tensor:
         """A row-major copy of a tensor that `is_onednn`. Any other is returned as it is."""
     def to_mkldnn(self) -> Tensor:
@@ -1033,7 +1035,7 @@ class Methods(TensorBase):
     def trunc_(self) -> Tensor:
         """`trunc`, in place."""
     def type_as(self, other: Tensor) -> Tensor:
-        """`x` in the dtype of `other`."""
+        """`x` in the dtype of `other`, and on its device."""
     def unbind(self, dim: builtins.int = 0, *, axis: builtins.int = 0) -> tuple[Tensor, ...]:
         """A view of each place along an axis."""
     def unflatten(self, dim: builtins.int, sizes: builtins.int | Sequence[builtins.int]) -> Tensor:

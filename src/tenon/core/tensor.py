@@ -10,8 +10,17 @@ import numpy as np
 
 from tenon import _runtime
 from tenon.core import dtypes, errors
-from tenon.core.arrays import WRITABLE, Array, array_of, export_dlpack, tensor_from
-from tenon.core.device import Device, MemoryFormat
+from tenon.core.arrays import (
+    DLPACK_CPU,
+    DLPACK_CUDA,
+    WRITABLE,
+    Array,
+    array_of,
+    check_on_cpu,
+    export_dlpack,
+    tensor_from,
+)
+from tenon.core.device import CUDA, Device, MemoryFormat, as_device, gpu
 from tenon.core.dtypes import DType
 from tenon.core.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 from tenon.core.layout import channels_last_order
@@ -22,9 +31,6 @@ from tenon.core.tracing import current
 if TYPE_CHECKING:
     from tenon.autograd.engine import Follower, Pass
     from tenon.dispatch.tape import Node
-
-_CPU = Device("cpu")
-_DLPACK_CPU = (1, 0)
 
 
 class Tensor(Methods):
@@ -61,7 +67,11 @@ class Tensor(Methods):
 
     @property
     def device(self) -> Device:
-        return _CPU
+        return self._layout.device
+
+    @property
+    def is_cuda(self) -> bool:
+        return self._layout.device is CUDA
 
     @property
     def nbytes(self) -> int:
@@ -155,6 +165,8 @@ class Tensor(Methods):
                 raise DTypeError(f"grad must be None or a tensor of {self.dtype.name}. Convert it.")
             if value.shape != self.shape:
                 raise ShapeError(f"grad has shape {value.shape}. Give it the shape {self.shape}.")
+            if value.device is not self.device:
+                raise errors.DeviceError(f"grad is on {value.device}. Move it to {self.device}.")
         if tracer := current.tracer:
             tracer.touch_grad(self, reads=False)
         self._grad = value
@@ -192,6 +204,7 @@ class Tensor(Methods):
 
     def numpy(self) -> Array:
         """An array on the same memory. It is read-only if this tensor requires a gradient."""
+        check_on_cpu(self)
         return array_of(self, self._access == WRITABLE and not self.requires_grad)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -200,10 +213,12 @@ class Tensor(Methods):
     def __dlpack__(self, **options: Any) -> Any:
         if self.requires_grad:
             raise BufferError("A tensor that requires a gradient cannot be shared. Use detach().")
+        if self.is_cuda:
+            return gpu.backend.export(self, options)
         return export_dlpack(self.numpy(), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU
+        return DLPACK_CUDA if self.is_cuda else DLPACK_CPU
 
     def tolist(self) -> Any:
         return array_of(self).tolist()
@@ -258,6 +273,8 @@ class Tensor(Methods):
         parts = [np.array2string(values, None, 4, None, ", ", "tensor(", floatmode=mode)]
         if self.numel() == 0 and self.ndim > 1:
             parts.append(f"size={self.shape}")
+        if self.is_cuda:
+            parts.append("device='cuda'")
         implied = (dtypes.get_default_dtype(), dtypes.int64, dtypes.bool_)
         if self.dtype not in implied[: 3 if self.numel() else 1]:
             parts.append(f"dtype={self.dtype}")
@@ -274,7 +291,8 @@ class Tensor(Methods):
         return {k: v for k, v in vars(self).items() if k == "_grad" or not k.startswith("_")}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return rebuild, (type(self), array_of(self).copy(), self.requires_grad), self._state()
+        arguments = type(self), array_of(self).copy(), self.requires_grad, self.device.type
+        return rebuild, arguments, self._state()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         result = memo[id(self)] = _runtime.alias(self.detach().clone(), type(self))
@@ -282,9 +300,9 @@ class Tensor(Methods):
         return result.requires_grad_(self.requires_grad)
 
 
-def rebuild(kind: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
+def rebuild(kind: type[Tensor], array: Array, requires_grad: bool, device: str = "cpu") -> Tensor:
     """Pickles call this by name, so it must keep its name, its module and its arguments."""
-    values = tensor_from(array, dtypes.as_dtype(array.dtype))
+    values = tensor_from(array, dtypes.as_dtype(array.dtype), as_device(device))
     return _runtime.alias(values, kind).requires_grad_(requires_grad)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tenon import _runtime
+from tenon.core.device import CPU, gpu
 from tenon.core.dtypes import DType
 from tenon.core.layout import Layout
 from tenon.dispatch.flags import Flags, budget
@@ -20,6 +21,8 @@ _CALL_BYTES = 4096
 
 class Call:
     """All that follows from an op, its operands' layouts, its attributes and the flags."""
+
+    device = CPU
 
     def __init__(
         self,
@@ -127,3 +130,5 @@ def empty_cache() -> None:
     cache.forget()
     _runtime.clear_weight_cache()
     _runtime.release_idle_memory()
+    if gpu.loaded:
+        gpu.loaded.release_memory()

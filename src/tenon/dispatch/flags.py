@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tenon import _runtime
+from tenon.core.device import CPU, Device
 from tenon.core.dtypes import HALVES, DType, bfloat16
 from tenon.core.errors import ArgumentError, DTypeError
 from tenon.core.host import is_tenon_command, usable_cpus
@@ -22,6 +23,8 @@ class Flags:
     autocast: DType | None = None
     # Makes oneDNN take all that it can, even where a native kernel is faster.
     ignore_cost: bool = False
+    # Where the op that is running makes its new tensors.
+    device: Device = CPU
 
 
 class _Budget:
@@ -50,6 +53,12 @@ def changed_flags(**changes: Any) -> Iterator[None]:
         yield
     finally:
         _runtime.set_thread_flags(previous)
+
+
+def placed(device: Device) -> contextlib.AbstractContextManager[None]:
+    """Within a block, make new tensors on `device`."""
+    is_there = _runtime.current_flags().device is device
+    return contextlib.nullcontext() if is_there else changed_flags(device=device)
 
 
 def _checked(
@@ -123,8 +132,8 @@ def autocast(
     """
     if isinstance(device_type, DType):
         dtype = device_type
-    elif device_type != "cpu" and enabled:
-        raise ArgumentError(f"autocast: Tenon has no device '{device_type}'. Use 'cpu'.")
+    elif device_type not in ("cpu", "cuda") and enabled:
+        raise ArgumentError(f"autocast: Tenon has no device '{device_type}'. Use 'cpu' or 'cuda'.")
     if enabled and (dtype or bfloat16) not in HALVES:
         raise DTypeError(f"autocast: {dtype} is not a half type. Use tenon.bfloat16.")
     return changed_flags(autocast=(dtype or bfloat16) if enabled else None)

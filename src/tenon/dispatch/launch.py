@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from tenon import _runtime
 from tenon.core.arrays import fill
+from tenon.core.device import CPU, gpu
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.dispatch.call import Call
@@ -67,6 +68,8 @@ def unobserved() -> contextlib.AbstractContextManager[None]:
 
 
 def _run(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Outcome:
+    if call.device is not CPU:
+        return gpu.backend.run(call, inputs, outputs)
     if kernel := call.kernel:
         if refusal := kernel.run(inputs, outputs):
             return Outcome("native", refusal)

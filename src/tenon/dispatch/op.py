@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, Unpack
 
 from tenon import _runtime
-from tenon.core.device import check_device
+from tenon.core.device import as_device, gpu
 from tenon.core.dtypes import DTYPES, HALVES, DType, float32
 from tenon.core.errors import ArgumentError, MismatchError, TenonError
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
-from tenon.dispatch import routes, writes
+from tenon.dispatch import devices, routes, writes
+from tenon.dispatch.flags import placed
 from tenon.dispatch.parameters import Parameters, as_tensor
 from tenon.dispatch.samples import Sample
 from tenon.dispatch.tape import is_recording
@@ -65,7 +66,10 @@ class _Learner(_runtime.Dispatcher):
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         current.depth += 1
         try:
-            return self._invoke(args, kwargs)
+            if gpu.loaded is None:
+                return self._invoke(args, kwargs)
+            with devices.beside(*args, *kwargs.values()):
+                return self._invoke(args, kwargs)
         except TenonError as error:
             if not isinstance(error, MismatchError):
                 error.op = self.name
@@ -137,13 +141,17 @@ class Op(_Learner, Generic[R]):
             return self.apply(self.bind(args, kwargs))
         kwargs = dict(kwargs)
         extras = {name: kwargs.pop(name) for name in self.extras if name in kwargs}
-        check_device(extras.get("device"))
+        device = None if extras.get("device") is None else as_device(extras["device"])
         arguments = self.bind(args, kwargs)
         if extras.get("inplace"):
             extras["out"] = next(iter(arguments.values()))
         if extras.get("out") is not None:
             return self.write(arguments, as_tensor(extras["out"]))
-        result = self.apply(arguments)
+        if device is None:
+            result = self.apply(arguments)
+        else:
+            with placed(device):
+                result = devices.moved(self.apply(arguments), device)
         return result.requires_grad_() if extras.get("requires_grad") else result
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

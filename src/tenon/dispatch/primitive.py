@@ -9,12 +9,13 @@ import numpy as np
 
 from tenon import _runtime
 from tenon.core import dtypes
-from tenon.core.arrays import Array, array_of, tensor_from
+from tenon.core.arrays import Array, allocate, array_of, tensor_from
+from tenon.core.device import CPU, gpu
 from tenon.core.layout import Layout
 from tenon.core.symbols import hint
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
-from tenon.dispatch import operands, routes, writes
+from tenon.dispatch import devices, operands, routes, writes
 from tenon.dispatch.call import Call, cache
 from tenon.dispatch.flags import changed_flags
 from tenon.dispatch.gradients import Gradients, Rule
@@ -39,6 +40,8 @@ class PrimitiveOptions(Options, total=False):
     for_gradients: Sequence[str]
     # For sums that may cancel: from the reference's arguments to each output's largest term.
     terms: Callable[..., Any]
+    # How many leading operands stay on the CPU, wherever the op runs.
+    host_operands: int
 
 
 class Primitive(Op[R]):
@@ -59,6 +62,7 @@ class Primitive(Op[R]):
         self.promotion, self.terms = options.get("promotion"), options.get("terms")
         self.overwrites = options.get("overwrites")
         self.for_gradients = options.get("for_gradients", ())
+        self.host_operands = options.get("host_operands", 0)
         self.gradients: Gradients | None = None
         self.roles = operands.roles_of(self.parameters.annotations)
         if self.promotion:
@@ -89,6 +93,8 @@ class Primitive(Op[R]):
             call = Call(self, layouts, attributes, into[:1], flags, in_place=into[1])
         else:
             call = self.make_call(layouts, attributes)
+        if gpu.loaded:
+            devices.place(call)
         return call if current.tracer else cache.add(key, call)
 
     def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> Call:
@@ -102,9 +108,7 @@ class Primitive(Op[R]):
 
     def launch(self, call: Call, inputs: Sequence[Tensor]) -> Any:
         recording = is_recording(inputs)
-        outputs = list(
-            map(current.tracer.allocate if current.tracer else _runtime.allocate, call.outputs)
-        )
+        outputs = list(map(current.tracer.allocate if current.tracer else allocate, call.outputs))
         execute(call, inputs, outputs)
         routes.note(call, inputs, outputs)
         if recording and call.differentiable:
@@ -189,7 +193,7 @@ def evaluate_decomposition(
     function: Callable[..., Any], arrays: Sequence[Array], attributes: dict[str, Any]
 ) -> Sequence[Array]:
     """Run a function of ops on their references."""
-    with unobserved(), changed_flags(reference=True, autocast=None):
+    with unobserved(), changed_flags(reference=True, autocast=None, device=CPU):
         inputs = [tensor_from(array, dtypes.as_dtype(array.dtype)) for array in arrays]
         result = function(*inputs, **attributes)
         return [array_of(x) for x in (result if isinstance(result, tuple) else [result])]

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from tenon.core.device import CUDA, gpu
 from tenon.core.files import replace_atomically
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
@@ -90,8 +91,11 @@ class _Timer:
     ) -> Outcome:
         # Asking for the kernel prepares it, which is no part of its time.
         note = call.kernel.note if call.kernel else ""
+        wait = gpu.backend.synchronize if call.device is CUDA else lambda: None
+        wait()
         start = time.perf_counter()
         outcome = proceed()
+        wait()
         seconds = time.perf_counter() - start
         shapes = tuple(tuple(layout.shape) for layout in call.inputs)
         note = note if outcome.backend == call.backend else ""

@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from tenon import _runtime
+from tenon.core.device import CPU
 from tenon.core.errors import AutogradError
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import Call
+from tenon.dispatch.flags import placed
 
 # Where a gradient goes: to an output of a node, to a leaf, or nowhere.
 Edge: TypeAlias = "tuple[Node, int] | Tensor | None"
@@ -89,8 +91,12 @@ class OpNode(Node):
     def backward(
         self, grads: Sequence[Tensor | None], wanted: Sequence[bool]
     ) -> Sequence[Tensor | None]:
-        assert self.call.op.gradients
-        return self.call.op.gradients.compute(self.call, grads, self.restore(), wanted)
+        call = self.call
+        assert call.op.gradients
+        if call.device is CPU:
+            return call.op.gradients.compute(call, grads, self.restore(), wanted)
+        with placed(call.device):
+            return call.op.gradients.compute(call, grads, self.restore(), wanted)
 
 
 def now() -> int:

@@ -12,6 +12,7 @@ from tenon.core.errors import AutogradError, DTypeError, ShapeError, TenonError
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import Call
+from tenon.dispatch.devices import check_same_device
 from tenon.dispatch.tape import Node, edge_of, record
 
 
@@ -89,6 +90,7 @@ def check_history(target: Tensor) -> None:
 
 
 def check_fits(target: Tensor, result: Layout, op: str) -> None:
+    check_same_device(target._layout, result)
     if result.shape != target.shape:
         raise ShapeError(
             f"the result has shape {result.shape}, which does not fit in place into "

@@ -65,7 +65,7 @@ class Averaging:
         parts = [
             ops.zeros(x.numel(), dtype=dtype)
             if x.grad is None
-            else x.grad.permute(x._layout.order()).reshape(-1).to(dtype)
+            else x.grad.permute(x._layout.order()).reshape(-1).to("cpu", dtype)
             for x in bucket
         ]
         self._sent.append(ops.cat([*parts, tensor(present, dtype)]))
@@ -94,7 +94,7 @@ class Averaging:
         used = [self._fills] * len(bucket) if current.tracer else counts.tolist()
         for x, part, is_used in zip(bucket, parts, used, strict=True):
             order = x._layout.order()
-            part = part.reshape([x.shape[axis] for axis in order])
+            part = part.to(x.device).reshape([x.shape[axis] for axis in order])
             part = part.permute([order.index(axis) for axis in range(x.ndim)])
             if x.grad is not None and not x.grad.requires_grad:
                 ops.div(part, size(), out=x.grad)

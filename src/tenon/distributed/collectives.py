@@ -46,7 +46,7 @@ def all_reduce(x: T, op: Literal["sum", "mean", "max", "min"] = "sum") -> T:
         raise DTypeError(f"all_reduce: {target.dtype.name} cannot hold a mean. Use float() first.")
     check_writable(target)
     if size() > 1:
-        target.copy_(_reduced(target, op))
+        target.copy_(_reduced(target.cpu(), op))
         if isinstance(x, np.ndarray) and not np.may_share_memory(x, target.numpy()):
             x[...] = target.numpy()
     return x

@@ -21,6 +21,7 @@ from tenon.core.symbols import evaluate
 from tenon.core.tensor import Tensor
 from tenon.dispatch import tape
 from tenon.dispatch.call import Call
+from tenon.dispatch.devices import check_traceable
 from tenon.graph.control import trace_cond, trace_loop, trace_size
 from tenon.graph.dataflow import Dataflow, Memory, traced_by
 from tenon.graph.ir import Value
@@ -74,6 +75,7 @@ class Tracer(Dataflow):
 
     def add_input(self, x: Tensor, name: str, shape: Shape) -> tuple[Tensor, Memory]:
         """A new leaf on the memory of `x`, whose `shape` may hold symbols."""
+        check_traceable([x._layout])
         stand_in = _runtime.view(x, strided(x.dtype, shape, x.stride()), 0, None)
         _runtime.link(stand_in, None, None)
         stand_in._requires_grad = x.requires_grad

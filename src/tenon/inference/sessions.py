@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from tenon import _runtime
+from tenon.core.device import gpu
 from tenon.core.dtypes import DTYPES
 from tenon.core.layout import Layout, dense
 from tenon.core.tensor import Tensor
+from tenon.dispatch.devices import check_traceable
 from tenon.dispatch.launch import state
 from tenon.graph.encoding import encode
 from tenon.graph.ir import Graph
@@ -22,6 +24,7 @@ def _dense(dtype: int, shape: Sequence[int], order: Sequence[int]) -> Layout:
 
 
 def model_of(graph: Graph, threads: int, use_onednn: bool) -> _runtime.Model:
+    check_traceable(x._layout for x in graph.constants.values())
     tensors: dict[str, Tensor] = {}
     return _runtime.Model(encode(graph, tensors), tensors, threads, use_onednn)
 
@@ -32,6 +35,8 @@ class Sessions:
         self._idle: list[_runtime.Session] = []
 
     def run(self, inputs: list[Tensor], row_major: bool) -> list[Tensor]:
+        if gpu.loaded:
+            check_traceable(x._layout for x in inputs)
         try:
             session = self._idle.pop()
         except IndexError:

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from io import TextIOBase
 from typing import Any, BinaryIO, TypeAlias
 
-from tenon.core.device import Device, check_device
+from tenon.core.device import Device, as_device
 from tenon.core.errors import ArgumentError, ModelFileError
 from tenon.core.files import replace_atomically
 from tenon.core.tensor import Tensor
+from tenon.dispatch.devices import moved
 from tenon.io.structure import flatten, unflatten
 from tenon.io.tensor_file import METADATA, read_tensors, write_tensors
 
@@ -36,11 +37,13 @@ def save(obj: Any, f: File) -> None:
 def load(f: File, map_location: Device | str | None = None, *, weights_only: bool = True) -> Any:
     """Read what `save` wrote, or any safetensors file as a dict of tensors.
 
-    It never runs code from the file, whatever `weights_only` is.
+    It never runs code from the file, whatever `weights_only` is. The tensors are on the CPU, or on
+    `map_location`.
     """
-    check_device(map_location)
+    device = as_device(map_location)
     with _opened(f, "load") as file:
         tensors, metadata = read_tensors(file)
+        tensors = {name: moved(x, device) for name, x in tensors.items()}
         return unflatten(tensors, metadata[_STRUCTURE]) if _STRUCTURE in metadata else tensors
 
 

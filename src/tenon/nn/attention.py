@@ -98,7 +98,7 @@ class MultiheadAttention(Layer):
 
         mask = None
         if attn_mask is None and is_causal:
-            attn_mask = ops.ones(queries, keys, dtype=bool_).triu(1)
+            attn_mask = q.new_ones(queries, keys, dtype=bool_).triu(1)
         if attn_mask is not None:
             shapes = (queries, keys), (batch * heads, queries, keys)
             mask = _additive("attn_mask", attn_mask, q.dtype, *shapes)
@@ -175,7 +175,7 @@ def _additive(name: str, mask: Tensor, dtype: DType, *shapes: Shape) -> Tensor:
             f"Give it the shape {' or '.join(map(str, shapes))}."
         )
     if mask.dtype is bool_:
-        return ops.zeros(mask.shape, dtype=dtype).masked_fill(mask, -math.inf)
+        return mask.new_zeros(mask.shape, dtype=dtype).masked_fill(mask, -math.inf)
     if not mask.is_floating_point():
         raise DTypeError(
             f"MultiheadAttention: {name} is {mask.dtype.name}. Convert it with bool()."

@@ -168,7 +168,7 @@ def sparse_(
 ) -> Tensor:
     """Normal, with the fraction `sparsity` of each column set to zero."""
     _check_rank(tensor, 2, 2)
-    ranks = ops.rand(tensor.shape, generator=generator).argsort(0)
+    ranks = ops.rand(tensor.shape, generator=generator, device=tensor.device).argsort(0)
     normal_(tensor, 0.0, std, generator)
     return _assign(
         tensor, tensor.detach().masked_fill(ranks < math.ceil(sparsity * len(tensor)), 0)

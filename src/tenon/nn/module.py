@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from tenon.autograd import no_grad
 from tenon.autograd.hooks import RemovableHandle
 from tenon.core import dtypes
-from tenon.core.device import Device, MemoryFormat, check_device
+from tenon.core.device import Device, MemoryFormat
 from tenon.core.dtypes import DType
 from tenon.core.errors import ArgumentError, DTypeError
 from tenon.core.tensor import Tensor
@@ -20,6 +20,7 @@ from tenon.core.tracing import current
 from tenon.nn import state
 from tenon.nn.hooks import Hook, Hooks
 from tenon.nn.parameter import Parameter
+from tenon.ops.copying import destination
 
 T = TypeVar("T")
 
@@ -293,19 +294,13 @@ class Module:
         non_blocking: bool = False,
         memory_format: MemoryFormat | None = None,
     ) -> Self:
-        """Convert floating members to a dtype, and those of a fitting rank to a memory format."""
-        check_device(device)
-        for target in targets:
-            if isinstance(target, DType | Tensor):
-                dtype = target.dtype if isinstance(target, Tensor) else target
-            else:
-                check_device(target)
+        """Give members a device, floating ones a dtype, and those of its rank a memory format."""
+        dtype, device = destination(targets, dtype, device)
         if dtype is not None and not dtypes.as_dtype(dtype).is_floating_point:
             raise DTypeError(f"to: a module's weights cannot be {dtype}. Use a floating dtype.")
 
         def convert(x: Tensor) -> Tensor:
-            if dtype is not None and x.is_floating_point():
-                x = x.to(dtype)
+            x = x.to(device, dtype if x.is_floating_point() else None)
             if memory_format is not None and x.ndim in _RANKS.get(memory_format, (x.ndim,)):
                 x = x.to(memory_format=memory_format)
             return x
@@ -336,7 +331,10 @@ class Module:
         return self.to_onednn()
 
     def cpu(self) -> Self:
-        return self
+        return self.to("cpu")
+
+    def cuda(self, device: Device | str = "cuda") -> Self:
+        return self.to(device=device)
 
     def half(self) -> Self:
         return self.to(dtypes.float16)

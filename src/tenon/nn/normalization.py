@@ -57,9 +57,9 @@ class _RunningNorm(_Norm):
         self.eps, self.momentum = eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
         statistics = {
-            "running_mean": ops.empty(num_features, dtype=dtype),
-            "running_var": ops.empty(num_features, dtype=dtype),
-            "num_batches_tracked": ops.empty((), dtype=int64),
+            "running_mean": ops.empty(num_features, dtype=dtype, device=device),
+            "running_var": ops.empty(num_features, dtype=dtype, device=device),
+            "num_batches_tracked": ops.empty((), dtype=int64, device=device),
         }
         for name, buffer in statistics.items():
             self.register_buffer(name, buffer if track_running_stats else None)

@@ -1,19 +1,21 @@
-"""Copies: to another dtype, to another memory order, and into an existing tensor."""
+"""Copies: to another dtype, device or memory order, and into an existing tensor."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tenon.core import dtypes
 from tenon.core.arrays import Array
-from tenon.core.device import Device, MemoryFormat, check_device
+from tenon.core.device import CPU, Device, MemoryFormat, as_device
 from tenon.core.dtypes import DType, as_dtype
 from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.layout import Layout, channels_last_order, dense
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
+from tenon.dispatch.devices import moved
 from tenon.dispatch.op import add_method, composite, method
 from tenon.dispatch.parameters import Operand
 from tenon.dispatch.primitive import primitive
@@ -65,6 +67,20 @@ def contiguous(x: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_
     return x if order is None or x._layout.has_order(order) else _copy(x, None, order)
 
 
+def destination(
+    targets: Sequence[Any], dtype: DType | None, device: Device | str | None
+) -> tuple[DType | None, Device | None]:
+    """What the arguments of `to` ask for."""
+    for target in targets:
+        if isinstance(target, Tensor):
+            dtype, device = target.dtype, target.device
+        elif isinstance(target, Device | str):
+            device = target
+        elif target is not None:
+            dtype = as_dtype(target)
+    return dtype, None if device is None else as_device(device)
+
+
 @composite(home="method", samples=[Sample(data(2, 3), dtypes.float64), Sample(data(3), "cpu")])
 def to(
     x: Tensor,
@@ -75,14 +91,11 @@ def to(
     non_blocking: bool = False,
     memory_format: MemoryFormat = PRESERVE,
 ) -> Tensor:
-    """`x` in another dtype or memory format. A target is a dtype, a device or a tensor."""
-    check_device(device)
-    for target in targets:
-        if isinstance(target, Device | str):
-            check_device(target)
-        elif target is not None:
-            dtype = target.dtype if isinstance(target, Tensor) else as_dtype(target)
+    """`x` in another dtype, device or memory format. A target is a dtype, a device or a tensor."""
+    dtype, device = destination(targets, dtype, device)
     order = order_of(memory_format, x.ndim)
+    if device and device is not x.device:
+        x, copy = moved(x, device), False
     if copy or dtype not in (None, x.dtype) or not (order is None or x._layout.has_order(order)):
         return _copy(x, dtype, order)
     return x
@@ -90,8 +103,8 @@ def to(
 
 @composite(home="method", samples=[Sample(data(2, 3), data(1))])
 def type_as(x: Tensor, other: Tensor) -> Tensor:
-    """`x` in the dtype of `other`."""
-    return to(x, other.dtype)
+    """`x` in the dtype of `other`, and on its device."""
+    return to(x, other)
 
 
 def _add_conversion(name: str, dtype: DType) -> None:
@@ -109,8 +122,14 @@ for _name, _dtype in zip(_CONVERSIONS.split(), dtypes.DTYPES, strict=True):
 
 @method
 def cpu(x: Tensor) -> Tensor:
-    """This tensor, which is on the CPU already."""
-    return x
+    """This tensor if it is on the CPU, or else a copy there."""
+    return moved(x, CPU)
+
+
+@method
+def cuda(x: Tensor, device: Device | str = "cuda", non_blocking: bool = False) -> Tensor:
+    """This tensor if it is on the GPU, or else a copy there."""
+    return to(x, device=device)
 
 
 @composite(samples=[Sample(data(2, 3), data(2, 3)), Sample(data(2, 3), data(3))])
@@ -118,6 +137,7 @@ def copy_(x: Tensor, source: Operand, non_blocking: bool = False) -> Tensor:
     """Write `source`, broadcast and converted, into `x`."""
     if not isinstance(source, Tensor):
         return x.fill_(source)
+    source = moved(source, x.device)
     return _copy(source if source.shape == x.shape else source.expand(x.shape), x.dtype, out=x)
 
 

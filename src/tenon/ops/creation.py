@@ -115,7 +115,7 @@ def new_ones(x: Tensor, *size: Ints, dtype: DType | None = None) -> Tensor:
 @method
 def new_tensor(x: Tensor, data: Data, dtype: DType | None = None) -> Tensor:
     """`tensor`, by default in the dtype of `x`."""
-    return tensor(data, dtype or x.dtype)
+    return tensor(data, dtype or x.dtype, device=x.device)
 
 
 @composite(samples=[Sample(data(2, 3), 1), Sample(data(2, 3), data())])

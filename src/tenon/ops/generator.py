@@ -6,14 +6,14 @@ import contextlib
 import math
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Self
 
 import numpy as np
 
 from tenon.core import dtypes
 from tenon.core.arrays import Array, tensor_from
-from tenon.core.device import Device, check_device
+from tenon.core.device import Device, as_device
 from tenon.core.dtypes import FLOATS, DType
 from tenon.core.errors import ArgumentError, DTypeError
 from tenon.core.layout import dense
@@ -43,12 +43,18 @@ def philox(counter: list[Array], key: list[int]) -> Array:
 
 @primitive(
     lambda state, shape, dtype: dense(dtype, shape),
+    host_operands=1,
     samples=[Sample(indices(2, below=2**62), LARGE, dtype) for dtype in FLOATS],
 )
 def _uniform(state: Indices, shape: Shape, dtype: DType) -> Array:
     """Numbers in [0, 1), from a `state` that holds a seed and the number of the draw."""
+    return uniform_by(np.arange, state, shape, dtype)
+
+
+def uniform_by(arange: Callable[..., Array], state: Array, shape: Shape, dtype: DType) -> Array:
+    """The reference of `_uniform`, in the arrays that `arange` makes."""
     (seed, draw), count = state.astype(np.uint64).tolist(), math.prod(shape)
-    blocks = np.arange(-(-count // (4 if dtype in _BITS else 2)), dtype=np.uint64)
+    blocks = arange(-(-count // (4 if dtype in _BITS else 2)), dtype=np.uint64)
     halves = [np.full_like(blocks, half) for half in (draw & _WORD, draw >> 32)]
     words = philox([blocks & _WORD, blocks >> 32, *halves], [seed & _WORD, seed >> 32]).ravel()
     if dtype in _BITS:
@@ -78,7 +84,7 @@ class Generator:
     """A stream of random numbers. They do not depend on the number of threads or on the backend."""
 
     def __init__(self, device: Device | str = "cpu") -> None:
-        check_device(device)
+        as_device(device)
         self._state = _state_of(0, 0)
 
     def manual_seed(self, seed: int) -> Self:

@@ -82,6 +82,8 @@ def _sliced(x: Tensor, axis: int, item: slice) -> Tensor:
 def _resolve(x: Tensor, index: Any) -> Tensor | _Lookup:
     """A view, if the index holds no tensor."""
     items = [_as_item(item) for item in (index if isinstance(index, tuple) else (index,))]
+    if x.is_cuda:
+        items = [item.cuda() if isinstance(item, Tensor) else item for item in items]
     spare = x.ndim - sum(map(_axes_used, items))
     if spare < 0 or sum(item is ... for item in items) > 1:
         raise IndexingError(

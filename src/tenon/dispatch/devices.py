@@ -1,0 +1,112 @@
+"""Which device an op runs on, and moving tensors between devices.
+
+A tensor's layout holds its device. So calls on the GPU have signatures of their own, and the CPU's
+routes never meet them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tenon import _runtime
+from tenon.core.arrays import allocate, array_of, fill
+from tenon.core.device import CPU, CUDA, Device
+from tenon.core.errors import DeviceError, TraceError
+from tenon.core.layout import Layout
+from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
+from tenon.dispatch.call import Call
+from tenon.dispatch.flags import placed
+from tenon.dispatch.tape import Node, is_recording
+
+
+def _any_on_gpu(values: Iterable[Any]) -> bool:
+    for x in values:
+        if isinstance(x, Tensor):
+            if x._layout.device is CUDA:
+                return True
+        elif isinstance(x, list | tuple) and _any_on_gpu(x):
+            return True
+    return False
+
+
+def beside(*arguments: Any) -> contextlib.AbstractContextManager[None]:
+    """Within a block, make new tensors on the GPU if any of `arguments` is there."""
+    return placed(CUDA) if _any_on_gpu(arguments) else contextlib.nullcontext()
+
+
+def _mixed(on_gpu: Layout, on_cpu: Layout) -> DeviceError:
+    return DeviceError(
+        f"one tensor, {on_gpu}, is on cuda, and another, {on_cpu}, is on the cpu. "
+        "Move them to one device with to()."
+    )
+
+
+def check_same_device(a: Layout, b: Layout) -> None:
+    if a.device is not b.device:
+        raise _mixed(a, b) if a.device is CUDA else _mixed(b, a)
+
+
+def _untraceable() -> TraceError:
+    return TraceError(
+        "a tensor is on cuda, and graphs run only on the CPU. Call the function without "
+        "compiling it, or move the model and its inputs with cpu()."
+    )
+
+
+def check_traceable(layouts: Iterable[Layout]) -> None:
+    if any(x.device is CUDA for x in layouts):
+        raise _untraceable()
+
+
+def place(call: Call) -> None:
+    """Give `call` to the GPU if its operands are there. One with no axes may stay on the CPU."""
+    operands = call.inputs[call.op.host_operands :]
+    on_gpu = next((x for x in operands if x.device is CUDA), None)
+    if on_gpu is None and (operands or call.flags.device is CPU):
+        return
+    if current.tracer:
+        raise _untraceable()
+    if on_gpu and (stray := next((x for x in operands if x.device is CPU and x.rank), None)):
+        raise _mixed(on_gpu, stray)
+    if not call.in_place:
+        call.outputs = tuple(x.on(CUDA) for x in call.outputs)
+    call.device, call.selection = CUDA, None
+
+
+class _Move(Node):
+    """The engine takes each gradient to the device of its operand."""
+
+    __slots__ = ("_layouts",)
+
+    def __init__(self, source: Tensor, result: Tensor) -> None:
+        super().__init__([source])
+        self._layouts = [source._layout], [result._layout]
+
+    def name(self) -> str:
+        return "to"
+
+    def layouts(self) -> tuple[Sequence[Layout], Sequence[Layout]]:
+        return self._layouts
+
+    def backward(
+        self, grads: Sequence[Tensor | None], wanted: Sequence[bool]
+    ) -> Sequence[Tensor | None]:
+        return grads
+
+
+def moved(x: Tensor, device: Device) -> Tensor:
+    """`x` if it is on `device`, or else a copy there, through which gradients flow."""
+    if x._layout.device is device:
+        return x
+    layout = x._layout.compact().on(device)
+    if current.tracer:
+        check_traceable([x._layout, layout])
+    _runtime.taint()
+    result = allocate(layout)
+    fill(result, array_of(x))
+    if is_recording([x]):
+        result._edge, result._requires_grad = (_Move(x, result), 0), True
+    return result

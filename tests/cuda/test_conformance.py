@@ -1,0 +1,154 @@
+"""Every op's samples on the GPU, against the references on the CPU.
+
+A real GPU gets every dtype in every layout. The stand-in gets them in turn.
+"""
+
+import contextlib
+import itertools
+
+import numpy as np
+import pytest
+
+import tenon as tn
+from tenon.cuda.backend import way_of
+from tenon.dispatch.flags import placed
+from tenon.dispatch.op import TABLE
+from tenon.dispatch.primitive import Primitive
+from tenon.dispatch.samples import Values
+from tenon.dispatch.verify import difference
+from tenon.ops.added import AddedOp
+from tests.conformance.cases import (
+    LAYOUTS,
+    OPS,
+    arrays_of,
+    leaves,
+    size_of,
+    suits,
+    tensors_of,
+    values_of,
+)
+from tests.conformance.test_backends import HALVES, significant_strides
+from tests.conformance.test_gradients import DIFFERENTIABLE, as_function, cases_of, gradients
+
+
+def on_gpu():
+    """Within a block, the suite's own helpers make their tensors on the GPU."""
+    return placed(tn.zeros((), device="cuda").device)
+
+
+def assert_alike(actual, expected, case):
+    for x, y in zip(actual, expected, strict=True):
+        assert (x.device.type, x.dtype, x.shape) == ("cuda", y.dtype, y.shape), case
+        fault = difference(values_of(x.cpu()), values_of(y), x.dtype, term=1)
+        assert not fault, f"{case}: {fault}"
+
+
+def cases(op, is_real):
+    layouts = LAYOUTS[: -1 if op.name.endswith("_") else None]
+    for turn, sample in enumerate(op.options["samples"]):
+        dtypes = [dtype for dtype in op.dtypes if suits(sample, dtype)]
+        if is_real:
+            yield from itertools.product([turn], dtypes, layouts)
+        else:
+            dtypes = dtypes if size_of(sample) < 10_000 else dtypes[::-1][turn % 2 :][:1]
+            yield from ((turn, d, layouts[(turn + d.code) % len(layouts)]) for d in dtypes)
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_an_op_matches_its_reference(name, is_real):
+    op = OPS[name]
+    for turn, dtype, layout in cases(op, is_real):
+        case = f"sample {turn} in {dtype.name}, {layout}"
+        arguments = arrays_of(op, op.options["samples"][turn], dtype)
+        args, kwargs = tensors_of(arguments, layout)
+        expected = leaves(op(*args, **kwargs), tn.Tensor)
+        with on_gpu():
+            args, kwargs = tensors_of(arguments, layout)
+        creates = not leaves(arguments, np.ndarray)
+        with (
+            on_gpu() if creates else contextlib.nullcontext(),
+            tn.verify(),
+            tn.profile() as profile,
+        ):
+            results = leaves(op(*args, **kwargs), tn.Tensor)
+        fallbacks = {event.reason for event in profile.events if event.backend == "reference"}
+        assert fallbacks <= {"a tensor is empty"}, case
+        if name == "to" and "cpu" in args[1:]:
+            assert not results[0].is_cuda
+            continue
+        assert all(x.is_cuda for x in results), case
+        assert list(map(significant_strides, results)) == list(map(significant_strides, expected))
+        # A composite rounds to half at each step, so only its kernels are checked.
+        if dtype not in HALVES:
+            assert_alike(results, expected, case)
+
+
+@pytest.mark.parametrize("name", [name for name in DIFFERENTIABLE if name != "to"])
+def test_an_ops_gradients_match_those_on_the_cpu(name, is_real):
+    op = OPS[name]
+    for turn, arguments in cases_of(op, tn.float32):
+        if not any(x.dtype.kind == "f" for x in leaves(arguments, np.ndarray)):
+            continue
+        expected = gradients(op, arguments, "row-major")
+        for layout in LAYOUTS[:-1] if is_real else [LAYOUTS[turn % 5]]:
+            with on_gpu():
+                function, inputs = as_function(op, arguments, layout)
+            outputs = [y for y in function(*inputs) if y.requires_grad]
+            random = np.random.default_rng(0)
+            seeds = [tn.tensor(random.uniform(-1, 1, y.shape)).to(y) for y in outputs]
+            with tn.verify():
+                actual = tn.grad(outputs, inputs, seeds, materialize_grads=True) if outputs else []
+            assert_alike(actual, expected, f"sample {turn}, {layout}")
+
+
+EXTREMES = {
+    tn.float32: [np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.1, 2.5, -3.5, 1e30],
+    tn.int8: [-128, 127, 0, 1, -1, 7, 8, -3],
+    tn.int64: [-(2**63) + 1, 2**63 - 1, 2**53 + 1, 0, 1, -1, 63, 64, -3],
+}
+
+
+@pytest.mark.parametrize("name", [name for name, op in OPS.items() if isinstance(op, Primitive)])
+def test_a_kernel_treats_extreme_values_as_its_reference_does(name):
+    op, random = OPS[name], np.random.default_rng(0)
+    for sample, dtype in itertools.product(op.options["samples"], EXTREMES):
+        # What a NaN becomes as an integer is not defined.
+        casts = name == "_copy" and sample.args[1] is not None
+        if dtype not in op.dtypes or not suits(sample, dtype) or casts or size_of(sample) > 20_000:
+            continue
+        arguments = arrays_of(op, sample, dtype)
+        operands = leaves([sample.args, sample.kwargs], Values)
+        for values, x in zip(operands, leaves(arguments, np.ndarray), strict=True):
+            if values.role == "data" and op.promotion:
+                x[...] = random.choice(EXTREMES[dtype], x.shape)
+            elif values.role == "data" and x.size and dtype is tn.float32:
+                x.flat[random.integers(x.size)] = random.choice(EXTREMES[dtype][:3])
+        with on_gpu():
+            args, kwargs = tensors_of(arguments)
+        # A divisor of zero is an error on both devices.
+        with tn.verify(), contextlib.suppress(ZeroDivisionError):
+            op(*args, **kwargs)
+
+
+def test_a_users_op_goes_to_the_cpu_and_back():
+    @tn.op
+    def halved_on_the_host(x):
+        return np.asarray(x) / 2
+
+    halved_on_the_host.gradient(lambda grad: grad / 2)
+    x = tn.ones(2, device="cuda", requires_grad=True)
+    with tn.profile() as profile:
+        y = halved_on_the_host(x)
+    y.sum().backward()
+    assert y.is_cuda
+    assert y.tolist() == x.grad.tolist() == [0.5, 0.5]
+    assert "went to the CPU" in profile.events[0].reason
+
+
+def test_only_users_ops_go_to_the_cpu():
+    kernels = [op for op in TABLE.values() if isinstance(op, Primitive) and not op.is_view]
+    away = {
+        op.name for op in kernels if way_of(op)[0] == "on the CPU" and not isinstance(op, AddedOp)
+    }
+    # Only a pass makes this one, and graphs run on the CPU.
+    assert away == {"elementwise_group"}
