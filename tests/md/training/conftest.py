@@ -18,6 +18,7 @@ def folder(tmp_path, monkeypatch):
 def with_series(monkeypatch):
     """Series stand for the embedding nets even in batches too small to gain by it."""
     monkeypatch.setattr(series, "_NEIGHBOUR_PASSES", 2000)
+    monkeypatch.setattr(series, "_OVERHEAD", 0)
 
 
 @pytest.fixture

@@ -59,14 +59,16 @@ def _moments(env: Tensor, pieces: Tensor, *, sel: Sequence[int]) -> Tensor:
 @tn.enable_grad()
 def _gradient(env: Tensor, pieces: Tensor, grad: Tensor, *, sel: Sequence[int]) -> Tensor:
     env = env.detach().requires_grad_()
-    return tn.grad(_moments(env, pieces, sel=sel), [env], [grad], create_graph=True)[0]
+    of_env: Tensor = tn.grad(_moments(env, pieces, sel=sel), [env], [grad], create_graph=True)[0]
+    return of_env
 
 
 @tn.enable_grad()
 def _tangent(env: Tensor, pieces: Tensor, direction: Tensor, *, sel: Sequence[int]) -> Tensor:
     # A gradient is linear in what arrives, so its own gradient is the derivative.
     grad = tn.zeros(env.shape[0], 4, pieces.shape[0], TERMS, dtype=env.dtype).requires_grad_()
-    return tn.grad(_gradient(env, pieces, grad, sel=sel), [grad], [direction])[0]
+    of_grad: Tensor = tn.grad(_gradient(env, pieces, grad, sel=sel), [grad], [direction])[0]
+    return of_grad
 
 
 plugin.moments.decomposition = _moments

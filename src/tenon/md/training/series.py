@@ -28,6 +28,8 @@ _TAILS = {"float64": 1e-12, "float32": 1e-8}
 _KINKED = ("relu", "relu6")
 # How often a step runs through a net at a neighbour, or at a node, and through the product.
 _NEIGHBOUR_PASSES, _NODE_PASSES, _PRODUCT_PASSES = 11, 8, 6
+# What the many small ops of a net's series cost, as a number of multiplications.
+_OVERHEAD = 3e6
 
 # For each net, a row for each piece: the neighbour's type, and the lower and the upper bound.
 Pieces = Sequence[Tensor]
@@ -81,7 +83,7 @@ class SeriesNetwork(Network):
         width = len(fixed.embeddings[0].layers[-1].bias)
         rows = len(coord) * len(types) * len(fixed.sel) / nets
         cost = TERMS * (_NODE_PASSES * weights + _PRODUCT_PASSES * 4 * rows * width)
-        allowed = _NEIGHBOUR_PASSES * weights * np.count_nonzero(radial) / cost
+        allowed = (_NEIGHBOUR_PASSES * weights * np.count_nonzero(radial) - nets * _OVERHEAD) / cost
         found: list[Tensor] = []
         for net, (lower, upper) in enumerate(self._ranges(radial, types)):
             own = self._bisected(net, lower, upper, allowed - 2 * (nets - net - 1))
