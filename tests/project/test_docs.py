@@ -1,7 +1,9 @@
-"""The examples in the docs and in docstrings run, and the docs' links lead somewhere."""
+"""The examples in the docs and in docstrings run, links lead somewhere, and the manual builds."""
 
 import doctest
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -36,3 +38,10 @@ def test_docstring_examples(path, tmp_path, monkeypatch):
         {name: getattr(tn, name) for name in tn.__all__} | vars(tn.autograd) | {"tn": tn, "np": np}
     )
     run(re.findall(r'"""(.*?)"""', path.read_text(), re.DOTALL), names, path)
+
+
+def test_the_manual_builds_with_every_page_and_anchor(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "tenon_session_run" in (tmp_path / "examples-c-predict.c.html").read_text()

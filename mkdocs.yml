@@ -1,0 +1,41 @@
+site_name: Tenon
+site_dir: build/manual
+use_directory_urls: false
+theme: readthedocs
+hooks: [tools/manual.py]
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Home: index.md
+  - Inference:
+      - Running models: deployment.md
+      - Compiling: graphs.md
+      - From C and C++: c-api.md
+      - Images: vision.md
+  - Training:
+      - Training a model: training.md
+      - Checkpoints: checkpoints.md
+      - Many processes: distributed.md
+  - Molecular dynamics:
+      - Potentials: molecular-dynamics.md
+      - LAMMPS: lammps.md
+      - Training potentials: training-potentials.md
+  - Custom ops: custom-ops.md
+  - Coming from:
+      - PyTorch: from-pytorch.md
+      - Paddle: from-paddle.md
+      - DeePMD-kit: from-deepmd.md
+  - Reference:
+      - Tensors: tensors.md
+      - Backends: backends.md
+      - Python API: api.md
+      - Ops: ops.md
+      - Command line: commands.md
+      - File format: format.md
+      - Benchmarks: benchmarks.md
+  - Development:
+      - Architecture: architecture.md
+      - Contributing: CONTRIBUTING.md
