@@ -19,6 +19,7 @@ nav:
       - Training a model: training.md
       - Checkpoints: checkpoints.md
       - Many processes: distributed.md
+      - On a GPU: cuda.md
   - Molecular dynamics:
       - Potentials: molecular-dynamics.md
       - LAMMPS: lammps.md

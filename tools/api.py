@@ -24,7 +24,8 @@ def _flags(arguments: list[argparse.Action]) -> list[str]:
 
     def word(name: str, action: argparse.Action) -> str:
         is_needed = action.required and action.nargs not in ("?", "*")
-        return name if is_needed else f"{name}={action.default}"
+        default = None if action.default is argparse.SUPPRESS else action.default
+        return name if is_needed else f"{name}={default}"
 
     positional = [word(x.metavar or x.dest, x) for x in arguments if not x.option_strings]
     return [

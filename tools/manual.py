@@ -17,7 +17,7 @@ def _page_of(path: str) -> str:
 def _text_of(path: str) -> str:
     text = (ROOT / path).read_text()
     if path.endswith(".md"):
-        return re.sub(r"\]\((?!https?:|#)", "](../", text).replace("](../docs/", "](")
+        return re.sub(r"(?<!\[)\]\((?!https?:|#)", "](../", text).replace("](../docs/", "](")
     return f"# {path}\n\n````{Path(path).suffix[1:]}\n{text}````\n"
 
 

@@ -23,7 +23,9 @@ _ATTRIBUTES = {
     "tenon.utils.data.TensorDataset": "tensors",
 }
 # Members that serve Tenon or another library, and classes that only Tenon constructs.
-_INNER_MEMBERS = {"tenon.TenonError.op", "tenon.dtype.dtype"}
+_INNER_MEMBERS = {"tenon.TenonError.op", "tenon.dtype.dtype"} | {
+    f"tenon.md.Calculator.{name}" for name in ("calculate", "check_state", "implemented_properties")
+}
 _INNER_CONSTRUCTORS = {"tenon.dtype", "tenon.md.Potential"}
 # Classes that cannot be imported by a public name: where a user meets one, and its public members.
 RETURNED = {

@@ -26,12 +26,26 @@ def summary_of(value: Any) -> str:
     return " ".join(text.partition("\n\n")[0].split())
 
 
-def _name_row(entry: public.Name, owner: str = "") -> str:
+def _usage(entry: public.Name, is_member: bool = False) -> str:
     words = entry.parameters
-    if words and owner and inspect.isfunction(entry.value) and words[0] in ("self", "x"):
+    if words and is_member and words[0] in ("self", "x"):
         words = words[1:]
-    call = "" if words is None else f"({', '.join(words)})"
-    return row(f"`{owner}{entry.name}{call}`", summary_of(entry.value))
+    return entry.name + ("" if words is None else f"({', '.join(words)})")
+
+
+def _listed(members: list[public.Name]) -> str:
+    return ", ".join(f"`{_usage(member, is_member=True)}`" for member in members)
+
+
+def _rows(entry: public.Name, members: list[public.Name]) -> Iterator[str]:
+    """A function or a class. A member has a row of its own if it has a description."""
+    members = [x for x in members if not isinstance(x.value, Op | InPlace) and _says_more(x, entry)]
+    plain = _listed([member for member in members if not summary_of(member.value)])
+    summary = f"{summary_of(entry.value)} {f'It has {plain}.' if plain else ''}"
+    yield row(f"`{_usage(entry)}`", summary.strip())
+    for member in members:
+        if summary := summary_of(member.value):
+            yield row(f"`{entry.name}.{_usage(member, is_member=True)}`", summary)
 
 
 def _module_section(module: ModuleType, names: list[public.Name]) -> Iterator[str]:
@@ -42,20 +56,14 @@ def _module_section(module: ModuleType, names: list[public.Name]) -> Iterator[st
         yield from ("Constants: " + ", ".join(f"`{entry.name}`" for entry in constants) + ".", "")
     rows = []
     for entry in (x for x in own if callable(x.value) and not isinstance(x.value, Op)):
-        members = [x for x in names if x.owner == entry.path]
-        rows.append(_name_row(entry))
-        rows += [
-            _name_row(member, f"{entry.name}.")
-            for member in members
-            if not isinstance(member.value, Op | InPlace) and _says_more(member, entry.value)
-        ]
+        rows += _rows(entry, [x for x in names if x.owner == entry.path])
     if rows:
         yield from ("| Name | What it is |", "|---|---|", *rows, "")
 
 
-def _says_more(member: public.Name, kind: type) -> bool:
+def _says_more(member: public.Name, owner: public.Name) -> bool:
     """A layer's weights and its usual methods go without saying."""
-    is_layer = kind.__module__.startswith("tenon.nn.") and kind is not tenon.nn.Module
+    is_layer = owner.owner == "tenon.nn" and owner.name != "Module"
     is_usual = member.name.startswith("reset_") or member.parameters in (None, ["self", "input"])
     return not (is_layer and is_usual)
 
@@ -64,17 +72,16 @@ def _api_page() -> Iterator[str]:
     names = list(public.exported_names())
     yield from (_NOTICE, "# Python API", "")
     yield "These names and [the ops](ops.md) are [all that is public](index.md#what-is-promised)."
-    yield from ("`help()` has the whole of each description.", "")
+    yield from (
+        "A name with no description is as in PyTorch. `help()` says more of the others.",
+        "",
+    )
     for module in [tenon, *(entry.value for entry in names if isinstance(entry.value, ModuleType))]:
         yield from _module_section(module, names)
     yield from ("## Objects that Tenon returns", "", "Their classes have no public name.", "")
     yield from ("| Object | Members |", "|---|---|")
     for path, (origin, _) in public.RETURNED.items():
-        members = [
-            entry.name + (f"({', '.join(entry.parameters[1:])})" if entry.parameters else "")
-            for entry in public.returned_names(path)
-        ]
-        yield row(origin.removesuffix("."), ", ".join(f"`{member}`" for member in members))
+        yield row(origin.removesuffix("."), _listed(public.returned_names(path)))
 
 
 def _argument_row(action: argparse.Action) -> str:

@@ -15,7 +15,15 @@ from tenon.autograd.modes import (
 )
 from tenon.autograd.passes import grad
 from tenon.core.absent import no_such_name as _no_such_name
-from tenon.core.conversion import asarray, from_dlpack, from_numpy, is_tensor, tensor
+from tenon.core.conversion import (
+    asarray,
+    from_dlpack,
+    from_numpy,
+    is_floating_point,
+    is_tensor,
+    numel,
+    tensor,
+)
 from tenon.core.device import Device as device
 from tenon.core.device import MemoryFormat as _MemoryFormat
 from tenon.core.dtypes import DType as dtype
@@ -121,7 +129,7 @@ else:
 # fmt: off
 __all__ = [  # noqa: RUF022
     "Tensor", "tensor", "asarray", "as_tensor", "from_dlpack", "from_numpy", "is_tensor",
-    "Size", "broadcast_shapes", "device",
+    "is_floating_point", "numel", "Size", "broadcast_shapes", "device",
     "contiguous_format", "channels_last", "channels_last_3d", "preserve_format",
     "dtype", "bool", "uint8", "int8", "int16", "int32", "int64",
     "float16", "bfloat16", "float32", "float64", "short", "int", "long", "half", "float", "double",

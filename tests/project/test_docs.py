@@ -27,7 +27,7 @@ def test_a_pages_examples_and_links(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = page.read_text()
     run(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL), {}, page)
-    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+    for link in re.findall(r"(?<!\[)\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / link).exists(), link
 
 

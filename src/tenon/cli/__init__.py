@@ -11,6 +11,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from tenon import __version__
 from tenon.cli import bench, classify, convert, info, lammps, md, run, verify
 from tenon.cli.terminal import complain
 from tenon.core.errors import TenonError
@@ -24,6 +25,7 @@ _SIGNALLED = 128
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tenon", description="Deep learning on CPUs.")
+    parser.add_argument("--version", action="version", version=f"tenon {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in _COMMANDS:
         name = module.__name__.rpartition(".")[2]

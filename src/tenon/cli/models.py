@@ -27,7 +27,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--plugin", action="append", default=[], metavar="LIBRARY", help="load this first"
     )
-    parser.add_argument("--threads", type=int)
+    parser.add_argument("--threads", type=int, metavar="N", help="default: the cores allowed")
     parser.add_argument("--no-onednn", action="store_true", help="use the native kernels alone")
 
 

@@ -16,7 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_model(parser)
     models.add_passes(parser)
     parser.add_argument("inputs", metavar="INPUTS.npz", help="an array for each input, by name")
-    parser.add_argument("-o", "--output", required=True, metavar="OUTPUTS.npz")
+    help = "the file to write, with an array for each output"
+    parser.add_argument("-o", "--output", required=True, metavar="OUTPUTS.npz", help=help)
     help = "write this output or intermediate value, and only those named"
     parser.add_argument("--value", action="append", metavar="NAME", help=help)
 

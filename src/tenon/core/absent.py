@@ -1,5 +1,7 @@
 """What to write in place of PyTorch's names that Tenon lacks."""
 
+import sys
+
 _DELETE = "Delete the line"
 _REMEDIES = {
     "FloatTensor DoubleTensor HalfTensor LongTensor IntTensor ByteTensor BoolTensor": (
@@ -33,3 +35,12 @@ def no_such_name(module: str, name: str) -> AttributeError:
         if path.removeprefix("tenon.") in names.split():
             return AttributeError(f"{message}. {remedy}.")
     return AttributeError(message)
+
+
+def explain_absences(module: str) -> None:
+    """Give a module that `__getattr__`. A type checker would take a plain one for any name."""
+
+    def explain(name: str) -> None:
+        raise no_such_name(module, name)
+
+    vars(sys.modules[module])["__getattr__"] = explain

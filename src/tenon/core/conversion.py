@@ -101,3 +101,13 @@ def from_dlpack(source: Any) -> Tensor:
 def is_tensor(value: object) -> bool:
     """Whether `value` is a tensor."""
     return isinstance(value, Tensor)
+
+
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return input.numel()
+
+
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the tensor's dtype is a floating one."""
+    return input.is_floating_point()

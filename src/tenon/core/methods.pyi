@@ -1034,6 +1034,8 @@ class Methods(TensorBase):
         """`x` rounded toward zero."""
     def trunc_(self) -> Tensor:
         """`trunc`, in place."""
+    def type(self, dtype: DType, non_blocking: builtins.bool = False) -> Tensor:
+        """This tensor in `dtype`."""
     def type_as(self, other: Tensor) -> Tensor:
         """`x` in the dtype of `other`, and on its device."""
     def unbind(self, dim: builtins.int = 0, *, axis: builtins.int = 0) -> tuple[Tensor, ...]:

@@ -25,7 +25,7 @@ from tenon.core.dtypes import DType
 from tenon.core.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 from tenon.core.layout import channels_last_order
 from tenon.core.methods import Methods
-from tenon.core.shapes import Shape, Size, wrap_axis
+from tenon.core.shapes import Shape, Size, as_integers, wrap_axis
 from tenon.core.tracing import current
 
 if TYPE_CHECKING:
@@ -48,9 +48,13 @@ class Tensor(Methods):
     # Brings a view's place in the autograd graph up to date. The dispatch supplies it.
     _refresh: ClassVar[Callable[[Tensor], None]]
 
-    def __new__(cls, data: Any = ()) -> Self:
-        if isinstance(data, int):
-            raise ArgumentError("Tensor: takes values, not a size. Use tenon.zeros(size).")
+    def __new__(cls, data: Any = (), *sizes: int) -> Self:
+        """A copy of `data` in the default dtype. As in PyTorch, integers are sizes, of zeros."""
+        if sizes or isinstance(data, int | np.integer | Size):
+            shape = as_integers((data, *sizes))
+            if any(size < 0 for size in shape):
+                raise ShapeError(f"Tensor: the shape is {shape}. Give sizes of 0 or more.")
+            data = np.broadcast_to(0.0, shape)
         return _runtime.alias(tensor_from(np.asarray(data), dtypes.get_default_dtype()), cls)
 
     @property
@@ -100,6 +104,9 @@ class Tensor(Methods):
         return self._layout.rank
 
     def numel(self) -> int:
+        return self._layout.numel
+
+    def nelement(self) -> int:
         return self._layout.numel
 
     def element_size(self) -> int:

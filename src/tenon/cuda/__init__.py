@@ -1,5 +1,6 @@
 """Tensors on an NVIDIA GPU, through CuPy."""
 
+from tenon.core.absent import explain_absences as _explain_absences
 from tenon.core.device import gpu
 from tenon.core.errors import DeviceError
 
@@ -17,3 +18,6 @@ def is_available() -> bool:
 def synchronize() -> None:
     """Wait until the GPU has done all that was asked of it."""
     gpu.backend.synchronize()
+
+
+_explain_absences(__name__)

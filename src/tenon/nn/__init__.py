@@ -1,5 +1,6 @@
 """Modules, layers and losses, under PyTorch's names."""
 
+from tenon.core.absent import explain_absences as _explain_absences
 from tenon.nn import functional, init, utils
 from tenon.nn.activations import (
     ELU,
@@ -210,3 +211,5 @@ __all__ = [
     "init",
     "utils",
 ]
+
+_explain_absences(__name__)

@@ -10,8 +10,8 @@ from tenon.dispatch.op import TABLE
 
 _MODULES = """
     views copying creation shape joining comparison arithmetic analysis activations reductions scans
-    sorting gathering counting indexing products operators convolution pooling probabilities
-    normalization resampling random fusions updates attention losses
+    sorting gathering counting indexing products einstein operators convolution pooling
+    probabilities normalization resampling random fusions updates attention losses
 """
 for _module in _MODULES.split():
     importlib.import_module(f"{__name__}.{_module}")

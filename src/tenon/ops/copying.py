@@ -107,6 +107,14 @@ def type_as(x: Tensor, other: Tensor) -> Tensor:
     return to(x, other)
 
 
+def _type(x: Tensor, dtype: DType, non_blocking: bool = False) -> Tensor:
+    """This tensor in `dtype`."""
+    return to(x, dtype=dtype)
+
+
+add_method("type", _type)
+
+
 def _add_conversion(name: str, dtype: DType) -> None:
     def convert(x: Tensor) -> Tensor:
         return to(x, dtype)

@@ -1,18 +1,56 @@
-"""Which values a tensor holds, and how often. The sizes of the results depend on the data."""
+"""Ops that count a tensor's elements, so that the sizes of their results depend on the data."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+from tenon.core.arrays import Array
 from tenon.core.dtypes import INTEGERS, NUMBERS, float32, float64, int64
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
+from tenon.core.layout import dense
+from tenon.core.shapes import broadcast_shapes
+from tenon.core.symbols import most
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
-from tenon.dispatch.samples import Sample, data, indices
+from tenon.dispatch.parameters import Mask
+from tenon.dispatch.primitive import primitive
+from tenon.dispatch.samples import LARGE, Sample, data, indices, mask
+from tenon.ops.comparison import _where
 from tenon.ops.control import size_from
 from tenon.ops.creation import _arange
-from tenon.ops.gathering import flat_places
-from tenon.ops.joining import cat
+from tenon.ops.gathering import _take
+from tenon.ops.joining import cat, stack
+
+
+@primitive(lambda x, count: dense(int64, (count,)))
+def _nonzero(x: Mask, count: int) -> Array:
+    """The flat places of the `count` elements of `x` that hold."""
+    return np.flatnonzero(x)
+
+
+def flat_places(x: Tensor) -> Tensor:
+    return _nonzero(x.bool(), size_from(x.count_nonzero()))
+
+
+@composite(samples=[Sample(mask(*LARGE)), Sample(data(4, 3), as_tuple=True), Sample(mask())])
+def nonzero(x: Tensor, *, as_tuple: bool = False) -> Any:
+    """The places of the nonzero elements: a row for each, or with `as_tuple` a vector per axis."""
+    shape = x.shape or (1,)
+    rest, columns = flat_places(x), []
+    for size in reversed(shape[1:]):
+        columns.append(rest % most(size, 1))
+        rest = rest // most(size, 1)
+    places = stack([rest, *reversed(columns)], 1)
+    return places.unbind(1) if as_tuple else places[:, : x.ndim]
+
+
+@composite(samples=[Sample(data(3, 4), mask(4))])
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    """A vector of the elements where `mask` holds."""
+    shape = broadcast_shapes(x.shape, mask.shape)
+    return _take(x.expand(shape).flatten(), flat_places(_where(mask, True, False).expand(shape)), 0)
 
 
 @composite(

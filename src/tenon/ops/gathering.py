@@ -19,13 +19,11 @@ from tenon.core.symbols import Symbol, most
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import Call
 from tenon.dispatch.op import composite
-from tenon.dispatch.parameters import Indices, Mask, Operand, as_operand, as_tensor
+from tenon.dispatch.parameters import Indices, Operand, as_operand, as_tensor
 from tenon.dispatch.primitive import primitive
-from tenon.dispatch.samples import LARGE, Sample, data, indices, mask
+from tenon.dispatch.samples import LARGE, Sample, data, indices
 from tenon.ops.comparison import _where
-from tenon.ops.control import size_from
 from tenon.ops.creation import _arange, zeros
-from tenon.ops.joining import stack
 from tenon.ops.rules import largest_operand, like_first
 from tenon.ops.sorting import searchsorted
 from tenon.ops.views import _slice, zeros_of
@@ -340,35 +338,6 @@ def repeat_interleave(x: Tensor, repeats: Operand, dim: int | None = None) -> Te
         raise ArgumentError(f"repeats must be a count of 0 or more, or {size} of them. Change it.")
     ends = counts.expand(size).cumsum(0)
     return _take(x, searchsorted(ends, _arange(int(ends[-1]) if size else 0), right=True), dim)
-
-
-@primitive(lambda x, count: dense(int64, (count,)))
-def _nonzero(x: Mask, count: int) -> Array:
-    """The flat places of the `count` elements of `x` that hold."""
-    return np.flatnonzero(x)
-
-
-def flat_places(x: Tensor) -> Tensor:
-    return _nonzero(x.bool(), size_from(x.count_nonzero()))
-
-
-@composite(samples=[Sample(mask(*LARGE)), Sample(data(4, 3), as_tuple=True), Sample(mask())])
-def nonzero(x: Tensor, *, as_tuple: bool = False) -> Any:
-    """The places of the nonzero elements: a row for each, or with `as_tuple` a vector per axis."""
-    shape = x.shape or (1,)
-    rest, columns = flat_places(x), []
-    for size in reversed(shape[1:]):
-        columns.append(rest % most(size, 1))
-        rest = rest // most(size, 1)
-    places = stack([rest, *reversed(columns)], 1)
-    return places.unbind(1) if as_tuple else places[:, : x.ndim]
-
-
-@composite(samples=[Sample(data(3, 4), mask(4))])
-def masked_select(x: Tensor, mask: Tensor) -> Tensor:
-    """A vector of the elements where `mask` holds."""
-    shape = broadcast_shapes(x.shape, mask.shape)
-    return _take(x.expand(shape).flatten(), flat_places(_where(mask, True, False).expand(shape)), 0)
 
 
 @composite(

@@ -16,8 +16,9 @@ from tenon.core.symbols import Symbol, least, most, same
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.dispatch.op import composite
+from tenon.ops.counting import flat_places
 from tenon.ops.creation import _arange, full
-from tenon.ops.gathering import _put, _take, flat_places
+from tenon.ops.gathering import _put, _take
 from tenon.ops.views import _slice
 
 

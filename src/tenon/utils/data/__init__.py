@@ -1,5 +1,6 @@
 """Datasets, and loading them in batches."""
 
+from tenon.core.absent import explain_absences as _explain_absences
 from tenon.utils.data.collate import default_collate
 from tenon.utils.data.datasets import (
     ConcatDataset,
@@ -36,3 +37,5 @@ __all__ = [
     "get_worker_info",
     "random_split",
 ]
+
+_explain_absences(__name__)

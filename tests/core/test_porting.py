@@ -1,0 +1,44 @@
+"""Spellings that scripts written for PyTorch use, beside the ops."""
+
+import operator
+
+import numpy as np
+import pytest
+import torch
+
+import tenon as tn
+
+
+@pytest.mark.parametrize("args", [(), (3,), (np.int64(3),), (2, 0, 3), ([2, 3],)], ids=str)
+def test_the_tensor_class_reads_integers_as_sizes(args):
+    assert tn.Tensor(*args).shape == torch.Tensor(*args).shape
+
+
+def test_a_tensor_made_from_a_shape_has_memory_of_its_own():
+    x = tn.Tensor(tn.ones(2, 2).shape)
+    x[0, 0] = 1
+    assert x.tolist() == [[1, 0], [0, 0]]
+    with pytest.raises(tn.ShapeError, match="0 or more"):
+        tn.Tensor(2, -1)
+
+
+def test_older_spellings():
+    x = tn.tensor([[1.5, 2.5]]).type(tn.long)
+    assert x.tolist() == [[1, 2]]
+    assert (tn.numel(x), x.nelement(), tn.is_floating_point(x)) == (2, 2, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    [
+        ("LongTensor", r"tenon.tensor\(values, dtype\)"),
+        ("cuda.manual_seed_all", "tenon.manual_seed"),
+        ("distributed.init_process_group", "mpirun"),
+        ("nn.DataParallel", "tenon.distributed.DataParallel"),
+        ("utils.data.DistributedSampler", "tenon.distributed.DistributedSampler"),
+        ("nn.Nothing", "'Nothing'$"),
+    ],
+)
+def test_an_absent_name_says_what_to_write(name, ending):
+    with pytest.raises(AttributeError, match=f"has no attribute .*{ending}"):
+        operator.attrgetter(name)(tn)
