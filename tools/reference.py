@@ -1,7 +1,6 @@
 """The manual's pages that list the public names and the command line."""
 
 import argparse
-import inspect
 import re
 from collections.abc import Iterator
 from types import ModuleType
