@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <numeric>
 
+#include "kernel/bottleneck.h"
 #include "plan/families.h"
 
 namespace tenon::family {
@@ -135,6 +137,23 @@ void convolution(const Signature& s) {
     padded *= static_cast<double>(reach + stride[axis] + dilation[axis]);
   }
   need(padded <= kMostPaddedElements, "a smaller stride, padding or dilation");
+}
+
+void bottleneck(const Signature& s) {
+  for (const size_t i : {0, 1, 3, 5}) need(s.inputs[i].rank() == 4, "two spatial axes");
+  need_images(s.inputs[0], s.outputs[0]);
+  window_numbers(s, "stride", 4, 1);
+  window_numbers(s, "padding", 4, 0);
+  need(std::get<std::vector<double>>(s.attribute("parameters")).size() == 3, "three parameters");
+  need(s.inputs[3].shape[1] > 0, "groups that are not empty");
+  const auto layers = bottleneck_layers(s);
+  const Layout& inner = layers[0].outputs[0];
+  need(std::accumulate(inner.shape.begin(), inner.shape.end(), 1.0, std::multiplies<>()) <=
+           kMostPaddedElements,
+       "a smaller padding");
+  std::ranges::for_each(layers, convolution);
+  need(has_narrow_groups(layers[1]), "float32, and a second layer of 3 x 3 in narrow groups");
+  need(s.inputs[5].shape[2] == 1 && s.inputs[5].shape[3] == 1, "a third layer of 1 x 1");
 }
 
 void pooling(const Signature& s) {

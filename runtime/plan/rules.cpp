@@ -79,6 +79,7 @@ constexpr Rule kRules[]{
   {"conv_weight_gradient", kConvWindow, {2}, {1}, kFloats, convolution},
   {"fused_conv", "stride padding dilation groups training activation threshold", {2, 4}, {1},
    kFloats, convolution},
+  {"bottleneck", "stride padding activation parameters", {7, 8}, {1}, kFloats, bottleneck},
   {"max_pool max_pool_indices avg_pool avg_pool_backward", kPoolWindow, {1}, {1}, kFloats, pooling},
   {"max_pool_backward", kPoolWindow, {2}, {1}, kFloats, pooling},
 

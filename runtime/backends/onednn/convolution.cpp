@@ -5,6 +5,7 @@
 #include "backends/onednn/leak.h"
 #include "backends/onednn/special_values.h"
 #include "backends/onednn/winograd.h"
+#include "kernel/bottleneck.h"
 
 namespace tenon::onednn {
 namespace {
@@ -116,8 +117,20 @@ bool is_named(const dnnl::primitive_desc& descriptor, std::string_view name) {
   return descriptor.impl_info_str() == name;
 }
 
+// As measured with AVX2. The native kernel multiplies padding, of which a strided layer has little.
+bool is_wide_layer(const Signature& s) {
+  const Dims& weight = s.inputs[1].shape;
+  return instruction_set() == Isa::avx2 && is_planar_float(s) && s.integer("groups") == 1 &&
+         weight[0] >= 128 && weight[1] >= 64 && product(weight) / weight[0] <= 1 << 13 &&
+         s.outputs[0].numel() / weight[0] >= 20 &&
+         (weight[2] * weight[3] == 1 || product(s.dims("stride")) > 1);
+}
+
 Kernel prepare_conv(const Signature& s) {
   if (Kernel kernel = winograd_kernel(s)) return kernel;
+  require_gain(s, !has_narrow_groups(s) || s.inputs[1].shape[1] == 1,
+               "the native kernel is faster on narrow groups");
+  require_gain(s, !is_wide_layer(s), "the native kernel is faster on a layer this wide");
   Geometry g(s, s.inputs[0], s.inputs[1], s.outputs[0]);
   g.merge_narrow_groups();
   const auto candidate = [&] {

@@ -2,14 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <optional>
 
 #include "backends/onednn/clones.h"
 #include "backends/onednn/offer.h"
-
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
+#include "kernel/float_mode.h"
 
 namespace tenon::onednn {
 namespace {
@@ -37,46 +33,6 @@ TENON_FOR_EACH_CPU Bits scan(const void* data, DType dtype, int64_t begin, int64
                               : scan_words<uint32_t>(data, begin, end);
 }
 
-#if defined(__x86_64__)
-
-// Clears the invalid-operation flag of the calling thread and its OpenMP team while it lives.
-class Watch {
- public:
-  Watch(int threads, bool flush_denormals, std::atomic<bool>& raised)
-      : threads_(threads), raised_(raised) {
-    const unsigned mode = (callers_ & ~kInvalid) | (flush_denormals ? kFlushDenormals : 0);
-    on_team([&] {
-      found_ = _mm_getcsr();
-      _mm_setcsr(mode);
-    });
-  }
-
-  ~Watch() {
-    on_team([&] {
-      if (_mm_getcsr() & kInvalid) raised_ = true;
-      // A worker that OpenMP started meanwhile inherited the watched mode, not the caller's.
-      _mm_setcsr(std::exchange(found_, std::nullopt).value_or(callers_));
-    });
-  }
-
- private:
-  static constexpr unsigned kInvalid = 0x0001, kFlushDenormals = 0x8040;
-
-  // Unlike `parallel`, this runs once on each thread however few OpenMP grants.
-  void on_team(Callback<> body) const {
-    if (threads_ == 1) return body();
-#pragma omp parallel num_threads(threads_)
-    body();
-  }
-
-  static inline thread_local std::optional<unsigned> found_;
-  const unsigned callers_ = _mm_getcsr();
-  const int threads_;
-  std::atomic<bool>& raised_;
-};
-
-#endif
-
 }  // namespace
 
 Magnitudes magnitudes(const void* data, const Layout& layout, int threads) {
@@ -97,12 +53,9 @@ NanGuard::NanGuard(const Signature& signature)
 
 void NanGuard::operator()(const Arguments& arguments, Callback<> body,
                           [[maybe_unused]] bool flush_denormals) const {
-  std::atomic<bool> met = false;
+  bool met = false;
 #if defined(__x86_64__)
-  {
-    const Watch watch(threads_, flush_denormals, met);
-    body();
-  }
+  met = meets_invalid(threads_, flush_denormals, body);
 #else
   for (size_t i = 0; i < inputs_.size() && !met; ++i) {
     met = !std::isfinite(magnitudes(arguments.input(i), inputs_[i], threads_).greatest);

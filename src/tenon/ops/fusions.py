@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.core.dtypes import FLOATS, DType
+from tenon.core.dtypes import FLOATS, DType, float32
 from tenon.core.layout import Layout, dense
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
@@ -66,6 +66,68 @@ def _fused_conv(
     **window: Any,
 ) -> Tensor:
     return _finished(_conv(x, weight, bias, **window), residual, activation, threshold)
+
+
+def _bottleneck_rule(x: Layout, *operands: Layout, size: Shape, **_: Any) -> Layout:
+    return _conv_rule(x, operands[4], size=size)
+
+
+def _bottleneck_sample(taps: int, group: int, channels: int, stride: int, endings: str) -> Sample:
+    inputs, height, width = (3, 18, 33) if taps > 1 else (21, 9, 17)
+    size = (8 // stride + 1, 16 // stride + 1)
+    return Sample(
+        data(2, inputs, height, width),
+        *(data(channels, inputs, taps, taps, low=-0.5, high=0.5), data(channels)),
+        *(data(channels, group, 3, 3, low=-0.5, high=0.5), data(channels)),
+        *(data(21, channels, 1, 1), data(21)),
+        data(2, 21, *size) if stride == 1 else None,
+        size=size,
+        stride=(min(taps, 2),) * 2 + (stride,) * 2,
+        padding=(taps // 2,) * 2 + (1, 1),
+        activation=endings,
+        parameters=(6.0, 2.5, 0.0),
+    )
+
+
+@fused(
+    _bottleneck_rule,
+    dtypes=(float32,),
+    samples=[
+        _bottleneck_sample(3, 1, 19, 1, "relu6,relu6,none"),
+        _bottleneck_sample(1, 1, 72, 2, "relu6,none,none"),
+        _bottleneck_sample(1, 4, 36, 1, "relu,relu,relu"),
+        _bottleneck_sample(1, 32, 96, 2, "none,relu6,relu"),
+    ],
+)
+def _bottleneck(
+    x: Tensor,
+    first: Tensor,
+    first_bias: Tensor,
+    grouped: Tensor,
+    grouped_bias: Tensor,
+    last: Tensor,
+    last_bias: Tensor,
+    residual: Tensor | None = None,
+    *,
+    size: Shape,
+    stride: Shape,
+    padding: Shape,
+    activation: str,
+    parameters: Any,
+) -> Tensor:
+    """A convolution of one group, a 3 x 3 one of narrow groups, and a pointwise one.
+
+    `stride` and `padding` are those of the first two. Each layer has its name in `activation`, and
+    its threshold in `parameters`.
+    """
+    ending = list(zip(activation.split(","), parameters, strict=True))
+    x = _finished(TABLE["conv2d"](x, first, first_bias, stride[:2], padding[:2]), None, *ending[0])
+    window = {"stride": stride[2:], "padding": padding[2:], "dilation": (1, 1), "training": False}
+    x = _conv(
+        x, grouped, grouped_bias, size=size, groups=len(grouped) // grouped.shape[1], **window
+    )
+    x = TABLE["conv2d"](_finished(x, None, *ending[1]), last, last_bias)
+    return _finished(x, residual, *ending[2])
 
 
 @fused(

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernel/bottleneck.h"
 #include "kernel/registry.h"
 
 namespace tenon::TENON_ISA {
@@ -92,6 +93,8 @@ Kernel prepare_convolution(const Signature& s) {
     weight = row_major_weight;
     return staged(s, wanted, convolve_few_channels);
   }
+  if (suits_panels(wanted)) return staged(s, wanted, convolve_by_panels);
+  if (has_narrow_groups(wanted)) return staged(s, wanted, convolve_by_bands);
   const bool depthwise = g.group_inputs == 1 && g.group_outputs == 1;
   if (depthwise) {
     wanted.inputs[0] = channels_last(wanted.inputs[0]);

@@ -1,5 +1,5 @@
-// The three ways to convolve. Each takes float or double operands, a dense bias, and a
-// channels-last output and residual. A weight gradient may be written in the layout named here.
+// The ways to convolve. Each takes float or double operands, a dense bias, and a channels-last
+// output and residual. A weight gradient may be written in the layout named here.
 #pragma once
 
 #include "backends/native/convolution_geometry.h"
@@ -19,5 +19,11 @@ Kernel convolve_depthwise(const Signature& s);
 // gradient is row-major.
 bool suits_few_channels(const ConvolutionGeometry& geometry);
 Kernel convolve_few_channels(const Signature& s);
+
+// The forward convolution of float32 images, on packed weights: that of one group, and one that
+// `has_narrow_groups`.
+bool suits_panels(const Signature& s);
+Kernel convolve_by_panels(const Signature& s);
+Kernel convolve_by_bands(const Signature& s);
 
 }  // namespace tenon::TENON_ISA

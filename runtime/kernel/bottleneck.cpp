@@ -1,0 +1,52 @@
+#include "kernel/bottleneck.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace tenon {
+
+bool is_planar_float(const Signature& s) {
+  return s.op.ends_with("conv") && s.inputs[0].rank() == 4 && s.inputs[0].dtype == DType::f32;
+}
+
+bool has_narrow_groups(const Signature& s) {
+  const int64_t width = s.inputs[1].shape[1];
+  return is_planar_float(s) && s.inputs[1].shape == Dims{s.inputs[0].shape[1], width, 3, 3} &&
+         width <= 64 && std::has_single_bit<uint64_t>(width) && s.dims("dilation") == Dims{1, 1} &&
+         std::ranges::max(s.dims("stride")) <= 2;
+}
+
+std::array<Signature, 3> bottleneck_layers(const Signature& s) {
+  const Dims &stride = s.dims("stride"), &padding = s.dims("padding");
+  const Layout &x = s.inputs[0], &y = s.outputs[0];
+  const auto& limits = std::get<std::vector<double>>(s.attribute("parameters"));
+  std::string_view names = s.text("activation");
+  std::array<Signature, 3> layers;
+  for (size_t i = 0; i < 3; ++i) {
+    const Layout& weight = s.inputs[2 * i + 1];
+    const auto pair = [&](const Dims& numbers, int64_t last) {
+      return i < 2 ? Dims{numbers[2 * i], numbers[2 * i + 1]} : Dims{last, last};
+    };
+    Dims shape{x.shape[0], weight.shape[0], y.shape[2], y.shape[3]};
+    for (int axis = 2; i == 0 && axis < 4; ++axis) {
+      const int64_t room = x.shape[axis] + 2 * padding[axis - 2] - weight.shape[axis];
+      shape[axis] = room < 0 ? 0 : room / stride[axis - 2] + 1;
+    }
+    const std::string_view name = names.substr(0, i < 2 ? names.find(',') : names.npos);
+    names.remove_prefix(std::min(names.size(), name.size() + 1));
+    layers[i] = {"fused_conv",
+                 {i == 0 ? x : layers[i - 1].outputs[0], weight, s.inputs[2 * i + 2]},
+                 {i == 2 ? y : Layout::channels_last(x.dtype, shape)},
+                 {{"stride", pair(stride, 1)},
+                  {"padding", pair(padding, 0)},
+                  {"dilation", Dims{1, 1}},
+                  {"groups", i == 1 ? weight.shape[0] / weight.shape[1] : 1},
+                  {"activation", std::string(name)},
+                  {"threshold", limits[i]}},
+                 s.threads};
+  }
+  if (s.inputs.size() > 7) layers[2].inputs.push_back(s.inputs[7]);
+  return layers;
+}
+
+}  // namespace tenon

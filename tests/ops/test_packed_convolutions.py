@@ -1,0 +1,141 @@
+"""The native convolutions on packed weights, alone and as a bottleneck, at sizes beyond a band."""
+
+from math import inf, nan
+
+import numpy as np
+import pytest
+import torch
+
+import tenon as tn
+from tenon import nn
+
+F = nn.functional
+
+
+def run_natively(function, threads):
+    with tn.no_grad(), tn.flags(use_onednn=False, threads=threads), tn.profile() as profile:
+        return function().numpy(), [event.kernel for event in profile.events]
+
+
+def assert_near(actual, expected):
+    expected = expected.numpy()
+    scale = np.abs(expected[np.isfinite(expected)]).max()
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5 * scale)
+
+
+def exact(x):
+    return torch.from_numpy(x.detach().double().numpy())
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_convolution_of_one_group_matches_pytorch(seed):
+    random = np.random.default_rng(seed)
+    pick = lambda *choices: choices[random.integers(len(choices))]  # noqa: E731
+    kernel, inputs, outputs = pick((1, 1), (1, 1), (3, 2)), pick(3, 17, 600), pick(16, 29, 72, 200)
+    x = tn.randn(pick(1, 3), inputs, pick(5, 9, 30), pick(3, 7, 13))
+    weight, bias = tn.randn(outputs, inputs, *kernel), tn.randn(outputs)
+    window = pick(1, 2, (3, 1)), pick(0, 0, (1, 2)), pick(1, 2)
+    y, kernels = run_natively(lambda: F.conv2d(x, weight, bias, *window), pick(1, 2, 3, 8))
+    assert kernels == ["panels"]
+    assert_near(y, torch.conv2d(exact(x), exact(weight), exact(bias), *window))
+
+
+@pytest.mark.parametrize("width", [1, 2, 4, 8, 16, 32, 64])
+@pytest.mark.parametrize(
+    ("shape", "stride", "padding", "threads"),
+    [((3, 37, 40), 1, 1, 2), ((5, 6, 7), 2, 1, 3), ((2, 9, 3), (1, 2), (4, 0), 1)],
+)
+def test_narrow_groups_match_pytorch(width, shape, stride, padding, threads):
+    groups = 3 if width > 8 else 11
+    x, weight = (
+        tn.randn(shape[0], groups * width, *shape[1:]),
+        tn.randn(groups * width, width, 3, 3),
+    )
+    y, kernels = run_natively(
+        lambda: F.conv2d(x, weight, None, stride, padding, 1, groups), threads
+    )
+    assert kernels == ["bands"]
+    assert_near(y, torch.conv2d(exact(x), exact(weight), None, stride, padding, 1, groups))
+
+
+def block(library, x, first, grouped, last, bias, stride=1, padding=1):
+    functional, groups = library.nn.functional, grouped.shape[0] // grouped.shape[1]
+    y = functional.relu6(functional.conv2d(x, first, bias, padding=first.shape[2] // 2))
+    y = functional.conv2d(y, grouped, bias, stride, padding, groups=groups).relu()
+    y = functional.conv2d(y, last)
+    return y + x if (stride, padding) == (1, 1) else y
+
+
+def operands_of(shape, channels, width, taps=1):
+    weights = (channels, shape[1], taps, taps), (channels, width, 3, 3), (shape[1], channels, 1, 1)
+    return [tn.randn(shape), *(tn.randn(size) / 4 for size in weights), tn.randn(channels)]
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize(
+    ("shape", "channels", "width", "taps", "window"),
+    [
+        ((1, 24, 45, 50), 144, 1, 1, (1, 1)),
+        ((3, 3, 41, 38), 200, 4, 3, (2, 1)),
+        ((1, 70, 7, 7), 256, 32, 1, (1, 1)),
+        ((12, 9, 8, 8), 300, 1, 1, (2, 0)),
+        ((7, 16, 1, 2), 40, 8, 1, (1, 3)),
+    ],
+)
+def test_a_bottleneck_matches_pytorch(shape, channels, width, taps, window, threads):
+    operands = operands_of(shape, channels, width, taps)
+    fast = tn.compile(lambda x: block(tn, x, *operands[1:], *window))
+    run_natively(lambda: fast(operands[0]), threads)
+    y, kernels = run_natively(lambda: fast(operands[0]), threads)
+    assert kernels == ["bands"]
+    assert_near(y, block(torch, *map(exact, operands), *window))
+
+
+@pytest.mark.parametrize("special", [nan, inf, -inf])
+@pytest.mark.parametrize("poisoned", range(4))
+def test_a_special_value_in_a_bottleneck_reaches_only_what_depends_on_it(special, poisoned):
+    operands = operands_of((2, 10, 6, 9), 20, 4)
+    operands[poisoned][1, 2, 0, 0] = special
+    with tn.verify():
+        y = tn.compile(lambda *given: block(tn, *given))(*operands).numpy()
+    expected = block(torch, *map(exact, operands)).numpy()
+    np.testing.assert_array_equal(np.isnan(y), np.isnan(expected))
+    np.testing.assert_array_equal(np.isinf(y), np.isinf(expected))
+
+
+def test_a_denormal_weight_times_an_infinity_is_an_infinity():
+    x, weight = tn.ones(1, 8, 5, 5), tn.full((32, 8, 1, 1), 1e-40)
+    x[0, 0, 0, 0] = inf
+    y, kernels = run_natively(lambda: F.conv2d(x, weight), 2)
+    assert kernels == ["panels"]
+    assert (y[0, :, 0, 0] == inf).all()
+    assert (tn.tensor(1e-40) * 2).item() > 0
+
+
+def test_a_bottleneck_is_left_apart_if_a_value_within_is_needed():
+    x, first, grouped, last, _ = operands_of((1, 8, 5, 5), 16, 1)
+
+    def ops(keeps):
+        def function(x):
+            hidden = F.conv2d(F.conv2d(x, first), grouped, groups=16)
+            return F.conv2d(hidden, last), hidden if keeps else None
+
+        fast = tn.compile(function)
+        fast(x)
+        return [node.op.name for node in fast.graph.nodes if not node.constant]
+
+    assert (ops(False), ops(True)) == (["bottleneck"], ["conv"] * 3)
+
+
+def test_an_exported_mobilenet_is_bottlenecks_at_any_size(tmp_path):
+    model, path = tn.vision.mobilenet_v2(num_classes=5).eval(), tmp_path / "m.tenon"
+    model = model.features[:5]
+    tn.export(model, path, {"x": tn.Spec(("batch", 3, "height", "width"))})
+    predictor = tn.inference.Predictor(path)
+    for shape in [(1, 3, 64, 47), (3, 3, 9, 30)]:
+        x = tn.randn(shape)
+        with tn.no_grad():
+            assert_near(predictor.run({"x": x})["output_0"], model(x))
+    with tn.profile() as profile:
+        predictor.run({"x": x})
+    assert [e.op for e in profile.events if "conv" in e.op or e.kernel] == ["bottleneck"] * 4
