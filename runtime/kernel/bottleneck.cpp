@@ -16,6 +16,20 @@ bool has_narrow_groups(const Signature& s) {
          std::ranges::max(s.dims("stride")) <= 2;
 }
 
+Signature as_forward(Signature s) {
+  Layout& weight = s.inputs[1];
+  if (s.op != "conv_transpose" || weight.numel() != weight.shape[0] * weight.shape[1] ||
+      s.integer("groups") > 1 || product(s.dims("stride")) > 1 ||
+      std::ranges::max(s.dims("padding")) > 0 ||
+      s.inputs[0].numel() / weight.shape[0] != s.outputs[0].numel() / weight.shape[1]) {
+    return s;
+  }
+  s.op = "conv";
+  std::swap(weight.shape[0], weight.shape[1]);
+  std::swap(weight.strides[0], weight.strides[1]);
+  return s;
+}
+
 std::array<Signature, 3> bottleneck_layers(const Signature& s) {
   const Dims &stride = s.dims("stride"), &padding = s.dims("padding");
   const Layout &x = s.inputs[0], &y = s.outputs[0];

@@ -146,14 +146,13 @@ void bottleneck(const Signature& s) {
   window_numbers(s, "padding", 4, 0);
   need(std::get<std::vector<double>>(s.attribute("parameters")).size() == 3, "three parameters");
   need(s.inputs[3].shape[1] > 0, "groups that are not empty");
+  need(s.inputs[5].shape[2] == 1 && s.inputs[5].shape[3] == 1, "a third layer of 1 x 1");
   const auto layers = bottleneck_layers(s);
   const Layout& inner = layers[0].outputs[0];
   need(std::accumulate(inner.shape.begin(), inner.shape.end(), 1.0, std::multiplies<>()) <=
            kMostPaddedElements,
        "a smaller padding");
   std::ranges::for_each(layers, convolution);
-  need(has_narrow_groups(layers[1]), "float32, and a second layer of 3 x 3 in narrow groups");
-  need(s.inputs[5].shape[2] == 1 && s.inputs[5].shape[3] == 1, "a third layer of 1 x 1");
 }
 
 void pooling(const Signature& s) {

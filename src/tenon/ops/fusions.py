@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.core.dtypes import FLOATS, DType, float32
+from tenon.core.dtypes import FLOATS, DType
 from tenon.core.layout import Layout, dense
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
@@ -91,11 +91,12 @@ def _bottleneck_sample(taps: int, group: int, channels: int, stride: int, ending
 
 @fused(
     _bottleneck_rule,
-    dtypes=(float32,),
+    dtypes=FLOATS,
     samples=[
         _bottleneck_sample(3, 1, 19, 1, "relu6,relu6,none"),
         _bottleneck_sample(1, 1, 72, 2, "relu6,none,none"),
         _bottleneck_sample(1, 4, 36, 1, "relu,relu,relu"),
+        _bottleneck_sample(1, 3, 6, 1, "relu,relu,none"),
         _bottleneck_sample(1, 32, 96, 2, "none,relu6,relu"),
     ],
 )
@@ -115,7 +116,7 @@ def _bottleneck(
     activation: str,
     parameters: Any,
 ) -> Tensor:
-    """A convolution of one group, a 3 x 3 one of narrow groups, and a pointwise one.
+    """A convolution of one group, a grouped one, and a pointwise one.
 
     `stride` and `padding` are those of the first two. Each layer has its name in `activation`, and
     its threshold in `parameters`.

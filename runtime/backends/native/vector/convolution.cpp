@@ -113,7 +113,7 @@ Kernel prepare_convolution(const Signature& s) {
 
 void add_kernels(Registry& registry) {
   for (const char* op : {"conv", "fused_conv", "conv_transpose", "conv_weight_gradient"}) {
-    registry.add(op, prepare_convolution);
+    registry.add(op, [](const Signature& s) { return prepare_convolution(as_forward(s)); });
   }
 }
 

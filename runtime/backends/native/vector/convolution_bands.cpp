@@ -265,20 +265,51 @@ class Bands {
   Scratch::Slot<int64_t> tables_;
 };
 
+bool is_shallow(const Layout& weight) { return weight.numel() / weight.shape[0] <= kLongestSum; }
+
 // Patches of a few channels are read in any order, and others only channels-last.
 Layout readable(const Layout& x) {
   return x.shape[1] <= 4 ? x : Layout::channels_last(x.dtype, x.shape);
 }
 
+// Any bottleneck, as three kernels with whole tensors between them.
+Kernel in_turn(const std::array<Signature, 3>& layers) {
+  Kernel kernel;
+  std::array<Kernel, 3> parts;
+  int64_t bytes = 0;
+  for (int i = 0; i < 3; ++i) {
+    parts[i] = Registry::of(Backend::native).prepare(layers[i]);
+    bytes = std::max(bytes, parts[i].scratch.bytes());
+  }
+  const auto scratch = kernel.scratch.reserve(bytes);
+  const std::array between{kernel.scratch.reserve(layers[0].outputs[0].bytes()),
+                           kernel.scratch.reserve(layers[1].outputs[0].bytes())};
+  kernel.run = [=](const Arguments& a) {
+    const Operand values[]{a.inputs[0], {between[0](a)}, {between[1](a)}, a.outputs[0]};
+    for (size_t i = 0; i < 3; ++i) {
+      const Operand inputs[]{values[i], a.inputs[2 * i + 1], a.inputs[2 * i + 2], a.inputs.back()};
+      parts[i].run({{inputs, i < 2 ? 3 : a.inputs.size() - 4}, {values + i + 1, 1}, scratch(a)});
+    }
+  };
+  return kernel;
+}
+
 Kernel prepare_bottleneck(const Signature& s) {
-  Signature wanted = s;
-  wanted.inputs[0] = readable(s.inputs[0]);
-  wanted.outputs[0] = Layout::channels_last(DType::f32, s.outputs[0].shape);
+  Signature wanted = with_layouts(s, [](const Layout& x) {
+    return x.dtype == widened(x.dtype) ? x : Layout::dense(DType::f32, x.shape, x.order());
+  });
+  wanted.inputs[0] = readable(wanted.inputs[0]);
+  wanted.outputs[0] = Layout::channels_last(wanted.outputs[0].dtype, s.outputs[0].shape);
   for (const size_t i : {2, 4, 6}) wanted.inputs[i].strides = {1};
   if (s.inputs.size() > 7) wanted.inputs[7] = wanted.outputs[0];
   return staged(s, wanted, [](const Signature& ready) {
+    const auto layers = bottleneck_layers(ready);
+    if (!has_narrow_groups(layers[1]) || !is_shallow(ready.inputs[1]) ||
+        !is_shallow(ready.inputs[5])) {
+      return in_turn(layers);
+    }
     Kernel kernel{.note = "bands"};
-    kernel.run = Bands(bottleneck_layers(ready), kernel.scratch);
+    kernel.run = Bands(layers, kernel.scratch);
     return kernel;
   });
 }
@@ -291,8 +322,7 @@ const KernelFile file(kIsa, add_kernels);
 
 bool suits_panels(const Signature& s) {
   const Layout& weight = s.inputs[1];
-  return is_planar_float(s) && s.integer("groups") == 1 && weight.shape[0] >= kWidth &&
-         weight.numel() / weight.shape[0] <= kLongestSum;
+  return is_planar_float(s) && s.integer("groups") == 1 && weight.shape[0] >= kWidth && is_shallow(weight);
 }
 
 Kernel convolve_by_panels(const Signature& signature) {
