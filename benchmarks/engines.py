@@ -1,4 +1,4 @@
-"""Workloads of inference engines. Each runs the same network in float32, from and to NumPy."""
+"""Workloads of inference engines. Each runs the same network, from and to float32 NumPy arrays."""
 
 import os
 import subprocess
@@ -47,9 +47,14 @@ def _write(path: Path) -> None:
     draft.replace(path)
 
 
-def compiled(tenon: ModuleType, network: str, batch: int) -> Timed:
+def compiled(tenon: ModuleType, network: str, batch: int, bfloat16: bool = False) -> Timed:
     fast, images = tenon.compile(getattr(tenon.vision, network)().eval()), _images(batch)
-    return tenon.no_grad()(lambda: fast(images).numpy())
+
+    def run() -> np.ndarray:
+        with tenon.no_grad(), tenon.autocast(tenon.bfloat16, enabled=bfloat16):
+            return fast(images).float().numpy()
+
+    return run
 
 
 def onnx_runtime(onnxruntime: ModuleType, network: str, batch: int) -> Timed:
@@ -61,10 +66,10 @@ def onnx_runtime(onnxruntime: ModuleType, network: str, batch: int) -> Timed:
     return lambda: session.run(None, {"x": images})
 
 
-def openvino(library: ModuleType, network: str, batch: int) -> Timed:
+def openvino(library: ModuleType, network: str, batch: int, bfloat16: bool = False) -> Timed:
     settings = {
         "INFERENCE_NUM_THREADS": _threads(),
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",
         "PERFORMANCE_HINT": "LATENCY",
     }
     model = library.Core().compile_model(_file(f"{network}-{batch}.onnx"), "CPU", settings)

@@ -57,6 +57,27 @@ def training(library: ModuleType, network: str, batch: int, channels_last: bool 
     return _sgd_step(optimizer, lambda: library.nn.functional.cross_entropy(model(images), labels))
 
 
+def compiled_training(
+    library: ModuleType, network: str, batch: int, channels_last: bool = False
+) -> Timed:
+    """Tenon compiles the whole step. PyTorch compiles the model and the loss, both ways."""
+    model, images = _network(library, network), library.randn(batch, 3, 224, 224)
+    model, images = _laid_out(library, channels_last, model, images)
+    labels = library.arange(batch)
+    optimizer = library.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
+
+    def loss() -> Any:
+        return library.nn.functional.cross_entropy(model(images), labels)
+
+    if _is_torch(library):
+        step = _sgd_step(optimizer, library.compile(loss))
+    else:
+        step = library.compile(_sgd_step(optimizer, loss))
+    # The first step makes the optimizer's state, and so the second is traced again.
+    step()
+    return step
+
+
 def small_op(library: ModuleType, autograd: bool) -> Timed:
     a, b = library.randn(8).requires_grad_(autograd), library.randn(8)
     return lambda: a + b
