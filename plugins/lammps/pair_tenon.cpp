@@ -108,7 +108,10 @@ void PairTenon::settings(int count, char** words) {
   state_ = std::make_unique<State>();
   Options& options = state_->options;
   together([&] { options = parse_options({words, words + count}); });
-  for (const std::string& file : options.models) load(file);
+  for (const std::string& file : options.models) {
+    const std::string found = utils::get_potential_file_path(file);
+    load(found.empty() ? file : found);
+  }
 
   const Potential& first = state_->potentials[0];
   const auto check = [&](const std::string& keyword, size_t given, bool is_computed, int wanted) {
@@ -127,7 +130,9 @@ void PairTenon::settings(int count, char** words) {
     }
   }
   if (options.models.size() > 1 && options.out_freq > 0) {
-    together([&] { state_->deviation.emplace(lmp, options, is_restarted_); });
+    // A hybrid style makes its parts anew when it is repeated, so there only the step tells.
+    const bool continues = is_restarted_ || (force->pair != this && update->ntimestep > 0);
+    together([&] { state_->deviation.emplace(lmp, options, continues); });
     comm_reverse = static_cast<int>(3 * options.models.size());
   }
 }
@@ -162,10 +167,25 @@ void PairTenon::allocate() {
     memory->create(setflag, size, size, "pair:setflag");
     memory->create(cutsq, size, size, "pair:cutsq");
     memory->create(scale_, size, size, "pair:scale");
+    std::fill_n(setflag[0], size * size, 0);
     allocated = 1;
   }
-  std::fill_n(setflag[0], size * size, 1);
   std::fill_n(scale_[0], size * size, 1.0);
+}
+
+// As in DeePMD-kit, NULL types need no other style. But `hybrid` gives each pair of types to the
+// last style that claims it, so there a NULL type's pairs stay with the style that has them.
+void PairTenon::claim(const std::vector<std::string>& names) {
+  allocate();
+  const char* style = force->pair_style;
+  const bool is_exclusive =
+      force->pair != this && !std::strstr(style, "overlay") && !std::strstr(style, "scaled");
+  for (int i = 1; i <= atom->ntypes; ++i) {
+    for (int j = i; j <= atom->ntypes; ++j) {
+      const bool is_taken = is_exclusive && force->pair->setflag[i][j] && !setflag[i][j];
+      setflag[i][j] = !is_taken || (names[i - 1] != "NULL" && names[j - 1] != "NULL");
+    }
+  }
 }
 
 void PairTenon::coeff(int count, char** words) {
@@ -186,7 +206,7 @@ void PairTenon::coeff(int count, char** words) {
     for (Potential& potential : state_->potentials) potential.map_types(names);
   });
   state_->is_mapped = true;
-  allocate();
+  claim(names);
 }
 
 void PairTenon::require_model() {
@@ -197,7 +217,7 @@ void PairTenon::require_model() {
 
 void PairTenon::read_restart(FILE*) {
   is_restarted_ = true;
-  allocate();
+  claim(std::vector<std::string>(atom->ntypes, "NULL"));
 }
 
 void PairTenon::init_style() {

@@ -48,6 +48,7 @@ class PairTenon : public Pair {
   void load(const std::string& file);
   void require_model();
   void allocate();
+  void claim(const std::vector<std::string>& names);
   Compute* find_compute(const std::string& id, bool per_atom, int size);
   tenon_lammps::Atoms atoms();
   void write_deviation(const tenon_lammps::Atoms& atoms);

@@ -5,6 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cctype>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -21,8 +23,10 @@ bool is_tenon_file(const std::string& file) {
   char start[9] = {};
   std::ifstream stream(file, std::ios::binary);
   if (!stream) {
+    const bool is_ascii = std::all_of(file.begin(), file.end(), isascii);
     throw std::runtime_error("cannot open the model " + file + ": " + std::strerror(errno) +
-                             ". Check its path, or its spelling if it is a keyword.");
+                             (is_ascii ? ". Check its path, or its spelling if it is a keyword."
+                                       : ". LAMMPS alters a name that is not ASCII. Rename it."));
   }
   stream.read(start, sizeof start);
   return std::memcmp(start + 4, "\0\0\0\0{", 5) == 0;

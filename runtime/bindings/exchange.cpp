@@ -40,6 +40,10 @@ uint8_t* dlpack_type(nb::handle capsule) {
   void* managed =
       PyCapsule_GetPointer(capsule.ptr(), versioned ? "dltensor_versioned" : "dltensor");
   if (!managed) throw nb::python_error();
+  // Another major version lays the rest out in another way.
+  if (versioned && *static_cast<uint32_t*>(managed) != 1) {
+    throw nb::buffer_error("its DLPack is not of version 1");
+  }
   return static_cast<uint8_t*>(managed) + (versioned ? kVersionedHeader : 0) + kTypeOffset;
 }
 

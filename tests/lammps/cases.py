@@ -58,7 +58,7 @@ THERMO = " ".join(f"$({name}:%.12g)" for name in ["pe", "vol", "pxx", "pzz", "px
 def prepare(folder):
     """Write `in.cases` and all that it reads."""
     for name in ("water.lmp", "water.pb", "small/three-types.pb", "small/parameters.pb"):
-        shutil.copy(shared(f"deepmd/{name}"), folder)
+        shutil.copyfile(shared(f"deepmd/{name}"), folder / Path(name).name)
     model = folder / "three-types.pb"
     weight = formats.read(model).fittings[0].layers[0].weight
     other = model.read_bytes().replace(weight.tobytes(), (1.5 * weight).tobytes())

@@ -8,10 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from tenon.md import Potential
+from tenon.md.lammps.launch import prepare
 from tests.capi.building import tool
 from tests.md.reference import random_description
 
 TENON = [sys.executable, "-m", "tenon", "lammps"]
+# There can be more ranks than cores, so one that waits must sleep.
+SETTINGS = {
+    "TENON_THREADS": "1",
+    "OMP_WAIT_POLICY": "passive",
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "8",
+}
 EDGE = 7.0
 # Sixteen atoms, in a corner of the box, so that a second rank owns none of them.
 TYPES = np.arange(16) % 2
@@ -32,18 +40,23 @@ mass * 10
 ENERGY = 'run 0\nprint "energy $(pe:%.15g)"\n'
 
 
-def start(folder, *flags, script=None, ranks=1, program=TENON, **variables):
-    """The status and all the output. A `script` comes from standard input."""
+def start(folder, *flags, script=None, ranks=1, program=None, **variables):
+    """The status and all the output. A `script` comes from standard input.
+
+    With no `program`, LAMMPS starts as `tenon lammps` would start it, but without a new Python.
+    """
     launcher = [tool("mpirun"), "-n", str(ranks)] if ranks > 1 else []
-    settings = {"TENON_THREADS": "1"} | {name: str(value) for name, value in variables.items()}
+    environment = os.environ | SETTINGS | {name: str(value) for name, value in variables.items()}
+    if not program:
+        *program, environment = prepare(environment, [])
     result = subprocess.run(
         [*launcher, *program, *map(str, flags)],
         input=script.replace("; ", "\n") + "\n" if script else "",
         cwd=folder,
-        env=os.environ | settings,
+        env=environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        text=True,
+        errors="replace",
         timeout=500,
     )
     return result.returncode, result.stdout

@@ -6,6 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from subprocess import PIPE, Popen
 
+import numpy as np
 import pytest
 
 from tenon import TenonError
@@ -43,7 +44,7 @@ def test_ranks_that_start_at_once_compile_once(first_start):
 
 
 def test_a_model_is_converted_once_for_each_content(tmp_path):
-    name = "-l'eau $(é).DP"
+    name = "-l'eau $(1).DP"
     (tmp_path / "style").write_text(f'pair_style deepmd "{name}"\r\npair_coeff * *\r\n')
     entries = Path(os.environ["XDG_CACHE_HOME"], "tenon")
     counts = [len(list(entries.glob("model-*")))]
@@ -51,20 +52,44 @@ def test_a_model_is_converted_once_for_each_content(tmp_path):
         if len(counts) != 2:
             description = model(tmp_path / name, seed)
         script = f"{SYSTEM}; include style; {ENERGY}"
-        output = lammps(tmp_path, script=script, ranks=2)
+        output = lammps(tmp_path, script=script, ranks=1 if seed == 101 else 2)
         assert energies(output) == pytest.approx([energy(description)], abs=1e-11)
         counts.append(len(list(entries.glob("model-*"))))
     assert [count - counts[0] for count in counts] == [0, 1, 1, 2]
 
 
-def test_keywords_choose_tables_and_precision(tmp_path):
+def test_keywords_choose_precision_and_tables_which_fall_back_to_the_net(tmp_path):
     description = model(tmp_path / "model")
-    script = (
-        f"{SYSTEM}; pair_style tenon model tabulate precision float64; pair_coeff * *; {ENERGY}"
-    )
-    output = lammps(tmp_path, "--precision", "float32", script=script)
+    close = np.array([[9, 1, 1], [9, 1, 1.1]])
+    script = f"""{SYSTEM}; pair_style tenon model precision float64; pair_coeff * *; {ENERGY}
+        create_atoms 1 single 9 1 1; create_atoms 2 single 9 1 1.1; {ENERGY}"""
+    output = lammps(tmp_path, "--precision", "float32", "--tabulate", script=script, program=TENON)
     assert "model: float64, tabulated" in output
-    assert energies(output) == pytest.approx([energy(description)], abs=1e-8)
+    crowded = atom_energies(description, np.r_[COORD, close], BOX, [*TYPES, 0, 1]).sum()
+    assert energies(output) == pytest.approx([energy(description), crowded], abs=1e-8)
+
+
+def test_a_model_is_found_where_lammps_keeps_potentials(tmp_path):
+    (tmp_path / "potentials").mkdir()
+    description = model(tmp_path / "potentials" / "model")
+    script = f"{SYSTEM}; pair_style tenon model; pair_coeff * *; {ENERGY}"
+    output = lammps(tmp_path, script=script, LAMMPS_POTENTIALS=tmp_path / "potentials")
+    assert energies(output) == pytest.approx([energy(description)], abs=1e-11)
+
+
+def test_another_plugins_deepmd_style_is_left_alone(tmp_path):
+    (tmp_path / "other.c").write_text("""
+        int puts(const char*);
+        static void* create(void* lmp) { puts("the other style"); return 0; }
+        void lammpsplugin_init(void* lmp, void* handle, void (*add)(void*, void*)) {
+          void* style[] = {"", "pair", "deepmd", "", "", create, handle};
+          add(style, lmp);
+        }""")
+    run("cc", "-shared", "-fPIC", tmp_path / "other.c", "-o", tmp_path / "otherplugin.so")
+    model(tmp_path / "model")
+    script = f"{SYSTEM}; pair_style tenon model; pair_style deepmd model"
+    output = lammps(tmp_path, script=script, LAMMPS_PLUGIN_PATH=tmp_path)
+    assert (output.count("Tenon potential"), output.count("the other style")) == (1, 1)
 
 
 def test_the_command_becomes_lammps_and_passes_on_its_flags(tmp_path):
@@ -78,7 +103,7 @@ def test_the_command_becomes_lammps_and_passes_on_its_flags(tmp_path):
 
 
 def test_another_mpis_launcher_is_refused(tmp_path):
-    status, output = start(tmp_path, OMPI_COMM_WORLD_SIZE=2)
+    status, output = start(tmp_path, program=TENON, OMPI_COMM_WORLD_SIZE=2)
     assert status == 1
     assert f"Use {tool('mpirun')}" in output
 
@@ -172,6 +197,6 @@ def test_a_build_in_the_wrong_folder_is_refused(tmp_path, capsys, flag, message)
 
 
 def test_a_missing_compiler_is_named(tmp_path):
-    status, output = start(tmp_path, XDG_CACHE_HOME=tmp_path, CXX="absent++")
+    status, output = start(tmp_path, program=TENON, XDG_CACHE_HOME=tmp_path, CXX="absent++")
     assert status == 1
     assert "absent++ was not found" in output

@@ -11,6 +11,7 @@ FAULTS = {
     "timestep 1e300; neigh_modify every 9 check no; fix 1 far nve": "of atom 17 is not finite",
     "pair_style tenon model; pair_coeff * * O Xe": "model has no element Xe. Use O, H, or NULL",
     "pair_style tenon absent.pb": "cannot open the model absent.pb: No such file",
+    "pair_style tenon été.pb": "LAMMPS alters a name that is not ASCII",
     "pair_style tenon pointer.pb": "pointer.pb: this is a Git LFS pointer",
     "pair_style tenon half": "half: ",
     "pair_style tenon network": "network is a Tenon model, but no potential",

@@ -5,40 +5,87 @@ import pytest
 
 from tenon.md import Potential
 from tests.lammps import cases
-from tests.lammps.running import BOX, COORD, ENERGY, SYSTEM, TYPES, energies, lammps, model
+from tests.lammps.running import BOX, COORD, ENERGY, SYSTEM, TENON, TYPES, energies, lammps, model
 from tests.md.reference import atom_energies
 from tests.needs import shared
 
 RECORDED = json.loads(cases.RECORD.read_text())
 
 
+def thermo(output):
+    return np.loadtxt(output.partition("Volume")[2].partition("Loop time")[0].splitlines())
+
+
 def water(*flags, **options):
     """The thermo table of the shared script, which runs where it lies."""
     output = lammps(shared("deepmd"), "-in", "in.lammps", "-log", "none", *flags, **options)
     assert f"{options.get('TENON_THREADS', 1)} thread(s) a rank" in output
-    assert ("float32" in output) == ("float32" in flags)
-    return np.loadtxt(output.partition("Volume")[2].partition("Loop time")[0].splitlines())
+    assert ("float32" in output) == ("TENON_USE_ONEDNN" in options)
+    return thermo(output)
+
+
+def assert_is_deepmds(table, steps=100):
+    expected = np.loadtxt(shared("deepmd/thermo-nvt.txt"))[: steps // 10 + 1]
+    assert table.shape == expected.shape
+    assert (abs(table - expected) <= 1e-8 * abs(expected).max(0)).all()
 
 
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("ranks", [1, 2, 4])
 def test_water_has_deepmds_thermo_table(ranks, threads):
-    expected = np.loadtxt(shared("deepmd/thermo-nvt.txt"))
-    table = water(ranks=ranks, TENON_THREADS=threads)
-    assert (abs(table - expected) <= 1e-8 * abs(expected).max(0)).all()
+    assert_is_deepmds(water(ranks=ranks, program=TENON, TENON_THREADS=threads))
+
+
+def test_water_runs_alike_with_a_rank_that_owns_no_atom():
+    script = shared("deepmd/in.lammps").read_text()
+    script = "processors 2 1 1; " + script.replace("\nrun ", "\nbalance 0 x 1e-7\nrun ")
+    output = lammps(shared("deepmd"), "-log", "none", "-v", "steps", 20, script=script, ranks=2)
+    assert "192 max           0 min" in output
+    assert_is_deepmds(thermo(output), 20)
+
+
+def test_water_has_deepmds_forces_exactly_and_from_tables(tmp_path):
+    answers = np.load(shared("deepmd/water.npz"))
+    box, coord, force = (answers[f"liquid/{field}"][0] for field in ("box", "coord", "force"))
+    edges = box.reshape(3, 3).diagonal()
+    script = "units metal; region box block 0 {} 0 {} 0 {}; create_box 2 box; ".format(*edges)
+    for kind, place in zip(answers["liquid/types"], coord, strict=True):
+        script += "create_atoms {} single {} {} {} remap yes; ".format(kind + 1, *place.tolist())
+    # The errors allowed in a force, and in the energy of an atom.
+    limits = {
+        "": (1e-10, 1e-10),
+        "tabulate": (1e-8, 1e-8),
+        "tabulate precision float32": (1e-4, 1e-5),
+    }
+    for number, keywords in enumerate(limits):
+        script += f"""mass * 1; pair_style deepmd "{shared("deepmd/water.pb")}" {keywords}
+            pair_coeff * * O H; {ENERGY}
+            write_dump all custom {number} fx fy fz modify sort id header no format float %.17g; """
+    output = lammps(tmp_path, script=script)
+    assert output.count(", tabulated") == 2
+    for number, (of_force, of_energy) in enumerate(limits.values()):
+        assert abs(np.loadtxt(tmp_path / str(number)) - force).max() < of_force
+        assert abs(energies(output)[number] - answers["liquid/energy"][0]) < 192 * of_energy
 
 
 def test_water_drifts_no_more_than_with_deepmd():
-    table = water("-v", "ensemble", "nve", "-v", "steps", 1000, ranks=2)
+    table = water("-v", "ensemble", "nve", "-v", "steps", 1000)
     ours, theirs = table[:, 3], np.loadtxt(shared("deepmd/thermo-nve.txt"))[:, 3]
     # The tables are printed to 1e-9 eV.
     assert abs(ours - ours[0]).max() <= abs(theirs - theirs[0]).max() + 1e-8
 
 
+@pytest.fixture(scope="module")
+def single(tmp_path_factory):
+    path = tmp_path_factory.mktemp("single") / "water.tenon"
+    Potential.load(shared("deepmd/water.pb"), precision="float32").save(path)
+    return path
+
+
 @pytest.mark.parametrize("onednn", [0, 1])
 @pytest.mark.parametrize(("ranks", "threads"), [(1, 1), (1, 2), (2, 1), (2, 2)])
-def test_water_in_float32_stays_close(ranks, threads, onednn):
-    flags = ["--precision", "float32", "-v", "steps", 10]
+def test_water_in_float32_stays_close(single, ranks, threads, onednn):
+    flags = ["-v", "model", single, "-v", "steps", 10]
     table = water(*flags, ranks=ranks, TENON_THREADS=threads, TENON_USE_ONEDNN=onednn)
     errors = abs(table - np.loadtxt(shared("deepmd/thermo-nvt.txt"))[:2]).max(0)
     assert 0 < errors[1:4].max() < 192 * 1e-5
@@ -49,6 +96,10 @@ def test_water_in_float32_stays_close(ranks, threads, onednn):
 def ran(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cases")
     cases.prepare(folder)
+    # A file is known by its content. This spares a run of the converter for each pair_style.
+    for path in folder.glob("*.pb"):
+        Potential.load(path).save(folder / "converted.tenon")
+        (folder / "converted.tenon").replace(path)
     lammps(folder, "-in", "in.cases", ranks=request.param)
     return folder
 
@@ -94,12 +145,56 @@ def test_only_the_nearest_are_kept_with_one_warning(tmp_path):
     assert energies(output) == pytest.approx([expected], abs=1e-11)
 
 
-def test_hybrid_gives_the_model_only_its_types(tmp_path):
+def test_hybrid_leaves_null_types_to_the_other_style_in_either_order(tmp_path):
     description = model(tmp_path / "model")
-    script = f"""{SYSTEM}; pair_style hybrid tenon model zero 3
-        pair_coeff * * tenon NULL H; pair_coeff 1 * zero; {ENERGY}"""
-    expected = atom_energies(description, COORD, BOX, 2 * TYPES - 1).sum()
-    assert energies(lammps(tmp_path, script=script)) == pytest.approx([expected], abs=1e-11)
+    ours, theirs = "pair_coeff * * tenon NULL H", "pair_coeff 1 1 soft 1"
+    script = f"{SYSTEM}; pair_style soft 3; pair_coeff * * 0; pair_coeff 1 1 1; {ENERGY}"
+    for lines in (f"{ours}; {theirs}", f"{theirs}; {ours}", f"{theirs}; {ours}; {ours}"):
+        script += f"pair_style none; pair_style hybrid tenon model soft 3; {lines}; {ENERGY}"
+    soft, *sums = energies(lammps(tmp_path, script=script))
+    assert soft > 1
+    expected = soft + atom_energies(description, COORD, BOX, 2 * TYPES - 1).sum()
+    assert sums == pytest.approx([expected] * 3, abs=1e-11)
+
+
+def test_a_restart_under_hybrid_continues_the_deviations(tmp_path):
+    model(tmp_path / "model")
+    style = "pair_style hybrid/overlay tenon model model out_freq 2; pair_coeff * * tenon"
+    script = f"{SYSTEM}; {style}; run 3; write_restart state; clear; read_restart state; {style}"
+    lammps(tmp_path, script=f"{script}; run 3")
+    assert np.loadtxt(tmp_path / "model_devi.out")[:, 0].tolist() == [0, 2, 4, 6]
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_slanted_cell_far_smaller_than_the_cutoff(tmp_path, ranks):
+    description = model(tmp_path / "model", sel=(40, 40))
+    cell = np.array([[2.3, 0, 0], [0.9, 2.6, 0], [-0.7, 1.1, 2.1]])
+    coord = np.array([[0.4, 0.5, 0.3], [1.6, 1.9, 1.2]])
+    script = f"""units metal; region box prism 0 2.3 0 2.6 0 2.1 0.9 -0.7 1.1; create_box 2 box
+        create_atoms 1 single 0.4 0.5 0.3; create_atoms 2 single 1.6 1.9 1.2; mass * 1
+        pair_style tenon model; pair_coeff * *; thermo_style custom pe pxy; {ENERGY}
+        print "energy $(pxy*vol/1.6021765e6:%.15g)" """
+
+    def sheared(strain):
+        change = np.eye(3) + strain * np.eye(3, k=1) * [0, 1, 0]
+        return atom_energies(description, coord @ change, cell @ change, [0, 1]).sum()
+
+    energy, virial = energies(lammps(tmp_path, script=script, ranks=ranks))
+    assert energy == pytest.approx(sheared(0), abs=1e-11)
+    assert virial == pytest.approx((sheared(-1e-5) - sheared(1e-5)) / 2e-5, abs=1e-7)
+
+
+def test_monte_carlo_changes_types_between_neighbour_lists(tmp_path):
+    description = model(tmp_path / "model")
+    # So cold that only the swaps which lower the energy are accepted.
+    script = f"""{SYSTEM}; pair_style tenon model; pair_coeff * *
+        fix swap all atom/swap 1 3 7 1e-9 ke no types 1 2
+        dump types all custom 1 types type; dump_modify types sort id header no; run 12"""
+    lammps(tmp_path, script=script)
+    steps = np.loadtxt(tmp_path / "types", int).reshape(-1, len(TYPES)) - 1
+    changes = np.diff([atom_energies(description, COORD, BOX, types).sum() for types in steps])
+    assert changes.max() <= 0
+    assert (changes < 0).sum() > 1
 
 
 def test_parameters_follow_their_computes(tmp_path):

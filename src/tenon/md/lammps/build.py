@@ -27,7 +27,8 @@ def compile_plugin(folder: Path, compiler: str, flags: Sequence[str], version: s
             "Install or load a C++17 compiler, or name one in CXX."
         )
     common = [*command, "-std=c++17", "-O2", "-fPIC", "-shared", "-s", "-Wl,--as-needed"]
-    common += [f"-I{installed.HEADERS}", *flags]
+    # MPI's C++ bindings would tie the gate to its own MPI, which it would then take for the host's.
+    common += ["-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX", f"-I{installed.HEADERS}", *flags]
     gate = SOURCES / "gate.cpp"
     # As one unit, which takes half the time.
     first, *others = sorted(set(SOURCES.glob("*.cpp")) - {gate})

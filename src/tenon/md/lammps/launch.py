@@ -23,20 +23,28 @@ _LOCAL_RANKS = ("MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE")
 
 def launch(flags: Sequence[str], keywords: Sequence[str]) -> NoReturn:
     """Become LAMMPS. Every `pair_style` of Tenon's in the script gets the `keywords` too."""
+    program, environment = prepare(os.environ, keywords)
+    # Python ignores these, and a program inherits that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execve(program, [program, *flags], environment)
+
+
+def prepare(own: Mapping[str, str], keywords: Sequence[str]) -> tuple[Path, dict[str, str]]:
+    """LAMMPS's program, and the environment `own` with all that it needs."""
     package = Path(require("lammps", "md", "tenon lammps").__path__[0])
     libraries = _file_of_mpich("libmpi.so.12").parent
-    if os.environ.get("OMPI_COMM_WORLD_SIZE", "1") != "1":
+    if own.get("OMPI_COMM_WORLD_SIZE", "1") != "1":
         raise TenonError(
             "this is Open MPI's mpirun, under which each rank of this LAMMPS would run alone. "
             f"Use {_file_of_mpich('mpirun')}."
         )
-    own = os.environ
 
     def extended(name: str, folder: Path) -> str:
         return os.pathsep.join(filter(None, [own.get(name), str(folder)]))
 
     converter = [sys.executable, "-P", "-m", "tenon.md.lammps.convert"]
-    environment = {
+    return package / "lmp", {
         **own,
         **thread_settings(own, usable_cpus(), _bound_share()),
         "LD_LIBRARY_PATH": extended("LD_LIBRARY_PATH", libraries),
@@ -44,10 +52,6 @@ def launch(flags: Sequence[str], keywords: Sequence[str]) -> NoReturn:
         "TENON_LAMMPS_CONVERTER": "\n".join(converter),
         "TENON_LAMMPS_KEYWORDS": " ".join([own.get("TENON_LAMMPS_KEYWORDS", ""), *keywords]),
     }
-    # Python ignores these, and a program inherits that.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    os.execve(package / "lmp", [package / "lmp", *flags], environment)
 
 
 def stock_plugin(package: Path) -> Path:
