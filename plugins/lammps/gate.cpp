@@ -8,6 +8,7 @@
 #include <cstring>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "lmptype.h"
 #include "mpi.h"
@@ -29,34 +30,39 @@ Result call(const char* name, Arguments... arguments) {
   return function ? function(arguments...) : Result{};
 }
 
-// The loaded segment that holds `address`.
-std::string_view segment_around(const char* address) {
-  std::string_view segment(address, 0);
-  const auto visit = [](dl_phdr_info* object, size_t, void* data) {
-    auto& found = *static_cast<std::string_view*>(data);
-    for (auto* part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum; ++part) {
-      const auto* start = reinterpret_cast<const char*>(object->dlpi_addr + part->p_vaddr);
-      if (part->p_type == PT_LOAD && found.data() >= start &&
-          found.data() < start + part->p_filesz) {
-        found = {start, part->p_filesz};
-        return 1;
-      }
+// The segments of the program or library that holds `address`, last first.
+std::vector<std::string_view> segments_beside(const void* address) {
+  struct Search {
+    const char* address;
+    std::vector<std::string_view> segments;
+  } search{static_cast<const char*>(address), {}};
+  const auto visit = [](dl_phdr_info* object, size_t, void* data) -> int {
+    auto& [wanted, segments] = *static_cast<Search*>(data);
+    bool holds = false;
+    for (int i = object->dlpi_phnum; i-- > 0;) {
+      const auto& part = object->dlpi_phdr[i];
+      if (part.p_type != PT_LOAD || !(part.p_flags & PF_R)) continue;
+      const auto* start = reinterpret_cast<const char*>(object->dlpi_addr + part.p_vaddr);
+      segments.emplace_back(start, part.p_filesz);
+      holds |= wanted >= start && wanted < start + part.p_filesz;
     }
-    return 0;
+    if (!holds) segments.clear();
+    return holds;
   };
-  dl_iterate_phdr(visit, &segment);
-  return segment;
+  dl_iterate_phdr(visit, &search);
+  return search.segments;
 }
 
 // Classes change between the updates of one release, and only the banner of `lmp -h` names those.
-std::string host_version(void* lmp) {
-  const char* date = call<const char*>("lammps_extract_global", lmp, "lammps_version");
-  if (!date) return "of an unknown version";
-  const std::string_view text = segment_around(date), lead = "Parallel Simulator - ";
-  const size_t at = text.find(std::string(lead) + date);
-  if (at == text.npos) return date;
-  const char* version = text.data() + at + lead.size();
-  return {version, std::strcspn(version, "\n")};
+std::string host_version() {
+  const std::string_view lead = "Massively Parallel Simulator - ";
+  for (const std::string_view text : segments_beside(dlsym(RTLD_DEFAULT, "lammps_version"))) {
+    const size_t at = text.find(lead);
+    if (at == text.npos) continue;
+    const char* version = text.data() + at + lead.size();
+    return {version, std::strcspn(version, "\n")};
+  }
+  return "of an unknown version";
 }
 
 const char* host_mpi() {
@@ -80,7 +86,7 @@ std::string load(void* lmp, void* handle, void* function) {
   const std::string own =
       describe(TENON_LAMMPS_VERSION, kMpi, sizeof(LAMMPS_NS::bigint), sizeof(LAMMPS_NS::tagint));
   const std::string host =
-      describe(host_version(lmp), host_mpi(), setting(lmp, "bigint"), setting(lmp, "tagint"));
+      describe(host_version(), host_mpi(), setting(lmp, "bigint"), setting(lmp, "tagint"));
   if (own != host) return "it was built for " + own + ", and this is " + host;
 
   Dl_info self{};

@@ -169,6 +169,12 @@ def test_a_plugin_built_for_a_source_tree_runs_without_the_launcher(tmp_path, mo
         assert f"Run `tenon convert {remedy} converted.tenon`" in text
 
 
+def build_gate(folder, version, flag):
+    flags = [flag, f'-DTENON_LAMMPS_VERSION="{version}"', f"-I{HEADERS}", MPI_HEADERS, "-fPIC"]
+    run("c++", "-shared", *flags, build.SOURCES / "gate.cpp", "-o", folder / build.PLUGIN)
+    return folder / build.PLUGIN
+
+
 @pytest.mark.parametrize(
     ("version", "flag", "built_for"),
     [
@@ -178,13 +184,29 @@ def test_a_plugin_built_for_a_source_tree_runs_without_the_launcher(tmp_path, mo
     ],
 )
 def test_a_plugin_for_another_lammps_refuses_to_load(tmp_path, version, flag, built_for):
-    flags = [flag, f'-DTENON_LAMMPS_VERSION="{version}"', f"-I{HEADERS}", MPI_HEADERS, "-fPIC"]
-    run("c++", "-shared", *flags, build.SOURCES / "gate.cpp", "-o", tmp_path / build.PLUGIN)
+    build_gate(tmp_path, version, flag)
     plain = {"program": [tool("lmp")], "LAMMPS_PLUGIN_PATH": tmp_path}
     status, output = start(tmp_path, script="pair_style tenon model", **plain)
     assert status == 1
     assert built_for in output
     assert f"and this is LAMMPS {VERSION} with an MPI of MPICH's family" in output
+
+
+def test_an_older_lammps_on_open_mpi_is_recognised(tmp_path):
+    # It tells its version only as a number, and in the banner of its help.
+    (tmp_path / "host.c").write_text("""
+        #include <stdio.h>
+        void lammpsplugin_init(void*, void*, void*);
+        int lammps_version(void* lmp) { return 20230802; }
+        int MPI_Get_library_version(char* text, int* n) { return !(*n = sprintf(text, "Open MPI")); }
+        int main(void) {
+          puts("Large-scale Atomic/Molecular Massively Parallel Simulator - 2 Aug 2023 - Update 3");
+          lammpsplugin_init(0, 0, 0);
+        }""")
+    gate = build_gate(tmp_path, VERSION, "-DLAMMPS_SMALLBIG")
+    run("cc", "-rdynamic", tmp_path / "host.c", gate, "-o", tmp_path / "host")
+    _, output = start(tmp_path, program=[tmp_path / "host"])
+    assert "and this is LAMMPS 2 Aug 2023 - Update 3 with Open MPI" in output
 
 
 @pytest.mark.parametrize(
