@@ -35,13 +35,16 @@ nb::list describe(const std::vector<Port>& ports) {
   return result;
 }
 
-// Lets Python's signal handlers run now and then, so that Ctrl-C ends a loop.
+// Lets Python's signal handlers run now and then, so that Ctrl-C ends a long run.
 class SignalPoll {
  public:
+  // A short run then never waits for the GIL.
+  void restart() { next_ = Clock::now() + std::chrono::milliseconds(100); }
+
   void operator()() {
     if (Clock::now() < next_) return;
     const nb::gil_scoped_acquire held;
-    next_ = Clock::now() + std::chrono::milliseconds(100);
+    restart();
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
 
@@ -54,10 +57,11 @@ class SignalPoll {
 // A session whose inputs and outputs are tensors.
 class SessionObject {
  public:
-  explicit SessionObject(const ModelObject& model) : session_(model.model, SignalPoll()) {}
+  explicit SessionObject(const ModelObject& model) : session_(model.model, std::ref(poll_)) {}
 
   nb::list run(const nb::list& inputs, nb::handle dense, bool row_major) {
     const Turn turn(*this);
+    poll_.restart();
     prepare(inputs, row_major);
     const Plan& plan = *session_.plan();
     for (size_t i = 0; i < inputs_.size(); ++i) {
@@ -159,6 +163,7 @@ class SessionObject {
     return described_[plan] = std::move(layouts);
   }
 
+  SignalPoll poll_;
   Session session_;
   bool is_busy_ = false;
   std::map<std::weak_ptr<const Plan>, std::vector<LayoutRef>, std::owner_less<>> described_;

@@ -100,7 +100,7 @@ void Flow::run_stage(const Stage& stage, Workspace& workspace) {
     outputs_.push_back(slot.operand.data);
   }
   check_memory(slot_bytes_ + plan.arena_bytes + plan.scratch_bytes, sizes_);
-  workspace.run(plan, operands_, outputs_);
+  workspace.run(plan, operands_, outputs_, poll_);
 }
 
 void Flow::run_cond(const Routine::Control& node, Workspace& workspace) {

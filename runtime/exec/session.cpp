@@ -51,7 +51,7 @@ void Session::run(std::span<const Operand> inputs, std::span<void* const> output
   if (flow_) inputs = flow_->last_inputs();
   const auto careful = plan_->has_updates && updates_overlap(inputs) ? careful_plan() : nullptr;
   place_outputs(inputs, outputs);
-  workspace_.run(careful ? *careful : *plan_, inputs, outputs_);
+  workspace_.run(careful ? *careful : *plan_, inputs, outputs_, poll_);
 }
 
 void Session::release() {

@@ -10,7 +10,8 @@ class Flow;
 // One caller's memory for running a model. One thread at a time may use it.
 class Session {
  public:
-  // `poll` is called before each iteration of a loop, and may throw to end the run.
+  // `poll` is called between kernels and between the iterations of a loop. It may throw to end the
+  // run.
   explicit Session(std::shared_ptr<const Model> model, std::function<void()> poll = {});
   ~Session();
 

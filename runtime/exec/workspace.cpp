@@ -11,7 +11,7 @@ void grow(Block& block, int64_t bytes) {
 }
 
 void Workspace::run(const Plan& plan, std::span<const Operand> inputs,
-                    std::span<void* const> outputs) {
+                    std::span<void* const> outputs, const std::function<void()>& poll) {
   grow(arena_, plan.arena_bytes);
   grow(scratch_, plan.scratch_bytes);
   roots_.assign(inputs.begin(), inputs.end());
@@ -19,6 +19,7 @@ void Workspace::run(const Plan& plan, std::span<const Operand> inputs,
   roots_.push_back({arena_.data()});
   roots_.insert(roots_.end(), plan.constants.begin(), plan.constants.end());
   for (const auto& [selection, places] : plan.steps) {
+    if (poll && !plan.has_updates) poll();
     operands_.clear();
     for (const auto& [root, offset, is_unchanged] : places) {
       const auto [data, storage] = roots_[root];

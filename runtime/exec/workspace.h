@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "kernel/kernel.h"
@@ -14,7 +15,10 @@ void grow(Block& block, int64_t bytes);
 // The memory in which plans run, one at a time.
 class Workspace {
  public:
-  void run(const Plan& plan, std::span<const Operand> inputs, std::span<void* const> outputs);
+  // `poll`, if there is one, is called between kernels and may throw. A plan that updates its
+  // inputs runs to its end, so that no training step is left half done.
+  void run(const Plan& plan, std::span<const Operand> inputs, std::span<void* const> outputs,
+           const std::function<void()>& poll);
 
   int64_t arena_bytes() const { return arena_.bytes(); }
 
