@@ -1,3 +1,4 @@
+#include "base/too_large.h"
 #include "bindings/bindings.h"
 
 namespace tenon {
@@ -5,11 +6,14 @@ namespace {
 
 PyObject* process_flags = nullptr;
 
-void raise_error(const Error& error, nb::handle op) {
+void raise_error(const Error& error, nb::handle op) try {
   // A path in the message need not be UTF-8.
   const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
   const nb::object raised = nb::handle(hooks.make_error)(static_cast<int>(error.kind), message, op);
   PyErr_SetObject(raised.type().ptr(), raised.ptr());
+} catch (nb::python_error& interruption) {
+  // A Ctrl-C that came during the kernel takes effect in `make_error`.
+  interruption.restore();
 }
 
 void bind_state(nb::module_& module) {
@@ -55,6 +59,8 @@ void set_python_error(nb::handle op) {
     error.restore();
   } catch (const Error& error) {
     raise_error(error, op);
+  } catch (const TooLarge& error) {
+    PyErr_SetString(PyExc_MemoryError, error.what());
   } catch (const std::bad_alloc&) {
     PyErr_SetString(PyExc_MemoryError,
                     "Tenon could not allocate a tensor. Use a smaller batch, or free others.");

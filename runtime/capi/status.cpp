@@ -4,6 +4,8 @@
 
 #include <cstdio>
 
+#include "base/too_large.h"
+
 namespace tenon {
 namespace {
 
@@ -39,6 +41,8 @@ int record_failure() noexcept {
     throw;
   } catch (const Error& error) {
     return keep(code_of(error.kind), error.what());
+  } catch (const TooLarge& error) {
+    return keep(TENON_ERROR_MEMORY, error.what());
   } catch (const std::bad_alloc&) {
     return keep(TENON_ERROR_MEMORY, "Tenon could not allocate memory. Use a smaller batch.");
   } catch (const std::exception& error) {

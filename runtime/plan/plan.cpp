@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/too_large.h"
 #include "plan/arena.h"
 #include "plan/schedule.h"
 #include "plan/selector.h"
@@ -105,8 +106,10 @@ Plan make_plan(const FoldedGraph& graph, const Sizes& sizes, std::span<const Lay
 void check_memory(int64_t bytes, const Sizes& sizes) {
   static const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   if (bytes <= memory) return;
-  throw sizes.misfit("a run needs " + std::to_string(bytes >> 20) +
-                     " MiB or more, and this machine has " + std::to_string(memory >> 20));
+  const std::string fault = "a run needs " + std::to_string(bytes >> 20) +
+                            " MiB or more, and this machine has " + std::to_string(memory >> 20);
+  if (!sizes.bound_count()) throw sizes.misfit(fault);
+  throw TooLarge(fault + ". Use a smaller batch, or smaller inputs.");
 }
 
 void run_step(const Selection& selection, std::span<const Operand> inputs,

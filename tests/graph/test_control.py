@@ -211,7 +211,7 @@ def test_sizes_from_data_that_were_taken_for_equal_are_checked():
 @pytest.mark.parametrize("count", [-1, 2**40 + 1, 2**39])
 def test_a_negative_or_huge_size_is_an_error(count, tmp_path):
     predictor = exported(ramp, tmp_path / "model.tenon", NUMBER)
-    with pytest.raises(tn.ShapeError, match=r"0 to 2\^40|MiB or more"):
+    with pytest.raises((tn.ShapeError, MemoryError), match=r"0 to 2\^40|MiB or more"):
         predictor.run({"x0": count})
     assert_equal(predictor.run({"x0": 2}).values(), ramp_in_numpy(2))
 

@@ -129,7 +129,7 @@ def test_no_damage_crashes_the_runtime_or_the_interpreter(tmp_path):
         try:
             predictor = Predictor(g.save(tmp_path / "model.tenon"))
             results = predictor.run(inputs)
-        except tn.TenonError:
+        except (tn.TenonError, MemoryError):
             outcomes.add("refused")
             continue
         outcomes.add("ran")
