@@ -26,6 +26,11 @@ def test_a_file_is_known_by_content_and_missing_attributes_take_their_frozen_def
     assert_array_equal(run(_runtime.Session(load(path)), np.ones(3, np.float32))[0], [1, 3, 6])
 
 
+def test_an_input_keeps_its_name_when_python_reads_the_graph(tmp_path):
+    predictor = tn.inference.Predictor(small().save(tmp_path / "m"), disabled_passes=["simplify"])
+    assert predictor.run({"x": [1, 1, 1]})["out0"].tolist() == [1, 3, 6]
+
+
 def with_header(text):
     return len(text).to_bytes(8, "little") + text
 

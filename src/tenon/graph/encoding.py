@@ -142,9 +142,10 @@ class _Decoder:
                 self.sizes.append(OPERATIONS[kind](*map(self.item, operands)))
         # Nothing can change a file's constants.
         fixed = {entry["value"] for entry in document["constants"]}
+        inputs = {entry["value"]: entry["name"] for entry in document["inputs"]}
         self.values = [
             Value(
-                v["name"],
+                inputs.get(i, v["name"]),
                 as_dtype(v["dtype"]),
                 self.item(v["shape"]),
                 tuple(v["order"]),
