@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import byref, c_int, c_int64, c_void_p
+from ctypes import byref, c_char_p, c_int, c_int64, c_void_p
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from tenon.core.dtypes import DTYPES
 from tests.capi import runner
 from tests.capi.building import ROOT
 from tests.capi.runner import CError, DLTensor, call, created, library, output, ports, run_from_c
+from tests.runtime.test_files import small
 
 
 @pytest.fixture
@@ -50,6 +51,22 @@ def test_a_model_describes_itself(model):
         call(f"model_{side}", model, 0, None, None)
         for index in (-1, 1):
             fails(runner.ARGUMENT, f"index is {index}", f"model_{side}", model, index, None, None)
+
+
+def test_a_model_gives_its_metadata(tmp_path):
+    path = small().save(tmp_path / "m.tenon", author="Zoë", note="")
+    with created("model_load", path, None) as model:
+        for key, text in [("author", "Zoë".encode()), ("note", b""), ("absent", None)]:
+            call("model_metadata", model, key, byref(value := c_char_p(b"unset")))
+            assert value.value == text
+        for arguments in [
+            (None, "note", byref(value)),
+            (model, None, byref(value)),
+            (model, "note", None),
+        ]:
+            with pytest.raises(CError, match="NULL") as caught:
+                call("model_metadata", *arguments)
+            assert caught.value.code == runner.ARGUMENT
 
 
 def test_inputs_may_have_any_strides(session, expect):
@@ -219,6 +236,7 @@ import ctypes, os, sys
 if {pinned}: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 import tenon
 from tests.capi.runner import call, created
+from tests.runtime.test_files import small
 with created("model_load", sys.argv[1], None) as model:
     call("model_threads", model, ctypes.byref(threads := ctypes.c_int()))
 print(threads.value, tenon.get_num_threads())

@@ -1,0 +1,106 @@
+"""Models and checkpoints as people keep them: under any name, or not fetched at all."""
+
+import json
+import shutil
+
+import numpy as np
+import onnx.parser
+import pytest
+
+import tenon as tn
+from tenon.cli import main
+from tenon.inference import Predictor
+from tenon.md import Potential
+from tests.capi.runner import CError, run_from_c
+from tests.faults.test_saves import ONNX, command
+from tests.md.formats_cases import ANSWERS, content
+
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4d' * 32}\nsize 46807446\n"
+X = {"x": np.zeros(2, np.float32)}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (path := tmp_path / "Modèles d'été [1] 水 100%").mkdir()
+    return path
+
+
+def with_weights(path):
+    (path.parent / "config.json").write_text(
+        json.dumps({"architecture": "resnet18", "num_classes": 2})
+    )
+    return tn.vision.pretrained(path.parent)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("w.safetensors", tn.load),
+        ("model.safetensors", with_weights),
+        ("m.tenon", Predictor),
+        ("m.tenon", lambda path: Predictor(path, outputs=["y"])),
+        ("m.tenon", lambda path: run_from_c(path, {})),
+        ("m.onnx", Predictor),
+        ("m.onnx", lambda path: tn.onnx.load(path)),
+        *[(f"p.{suffix}", Potential.load) for suffix in ("pb", "pth", "dp", "yaml", "tenon")],
+        ("p.pb", lambda path: tn.md.Calculator(path)),
+    ],
+)
+def test_a_git_lfs_pointer_is_named(name, read, ending, folder):
+    (folder / name).write_text(POINTER, newline=ending)
+    with pytest.raises((tn.TenonError, CError), match=rf"{name}.*Git LFS pointer.*git lfs pull"):
+        read(folder / name)
+
+
+@pytest.mark.parametrize("name", ["m.tenon", "m.onnx", "m.pb"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run {} x.npz -o y.npz",
+        "verify {}",
+        "bench {}",
+        "convert {} out.tenon",
+        "md test -m {} -s .",
+        "md model-devi -m {0} {0} -s .",
+    ],
+)
+def test_each_command_names_a_git_lfs_pointer(line, name, folder, monkeypatch, capsys):
+    monkeypatch.chdir(folder)
+    (folder / name).write_text(POINTER)
+    np.savez("x.npz", **X)
+    assert main(line.format(name).split()) == 1
+    assert f"{name}: this is a Git LFS pointer" in capsys.readouterr().err
+
+
+def test_checkpoints_and_models_go_by_any_name(folder):
+    tn.save({"x": tn.ones(2)}, path := folder / "poids légers.SAFETENSORS")
+    assert tn.load(path)["x"].tolist() == [1, 1]
+
+    tn.export(tn.exp, exported := folder / "un modèle.TENON", {"x": tn.Spec((2,))}, ["y"])
+    (source := folder / "un modèle.ONNX").write_bytes(
+        onnx.parser.parse_model(ONNX).SerializeToString()
+    )
+    assert tn.onnx.load(source)(tn.zeros(2)).tolist() == [1, 1]
+    command("convert", source, converted := folder / "à part.Tenon")
+    np.savez(folder / "x.npz", **X)
+    inputs, outputs = (
+        shutil.move(folder / "x.npz", folder / "entrée 1.NPZ"),
+        folder / "sortie é.NPZ",
+    )
+    for model in (exported, source, converted):
+        assert Predictor(model).run(X)["y"].tolist() == [1, 1]
+        command("run", model, inputs, "-o", outputs)
+        assert np.load(outputs)["y"].tolist() == [1, 1]
+    assert run_from_c(converted, X)["y"].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(("suffix", "start"), [("TENON", b""), ("DP", b"\x89HDF"), ("YAML", b"")])
+def test_potentials_go_by_any_name(suffix, start, folder):
+    (source := folder / "eau légère.PB").write_bytes(content("composite-activations.pb"))
+    command("convert", source, target := folder / f"à 300 K.{suffix}")
+    assert target.read_bytes().startswith(start)
+    assert (b"tenon.graph" in target.read_bytes()) == (suffix == "TENON")
+    frame = ANSWERS["coord"][None], ANSWERS["box"][None], ANSWERS["types"].clip(max=1)
+    energies = Potential.load(target).evaluate(*frame).atom_energy[0]
+    np.testing.assert_allclose(energies, ANSWERS["composite-activations.pb"][:, 0], atol=1e-6)
