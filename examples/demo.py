@@ -10,7 +10,10 @@ import tenon as tn
 from tenon import cli, nn
 
 MODEL = "timm/resnet18.a1_in1k"
-PHOTOS = files("skimage") / "data"
+try:
+    PHOTOS = files("skimage") / "data"
+except ImportError as error:
+    raise SystemExit(f'{error}. Run `pip install ".[examples]"` in the checkout.') from None
 
 
 def cut_patches(names: list[str], part: slice, count: int) -> tuple[tn.Tensor, tn.Tensor]:

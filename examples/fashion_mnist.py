@@ -17,12 +17,16 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 import tenon as tn
 from tenon.distributed import DataParallel, all_reduce, broadcast, rank, size
+
+try:
+    from matplotlib.figure import Figure
+    from tqdm import tqdm
+except ImportError as error:
+    raise SystemExit(f'{error}. Run `pip install ".[examples]"` in the checkout.') from None
 
 DATA = Path("/usr/share/datasets/fashion-mnist")
 TRAINING_IMAGES = 60_000

@@ -12,11 +12,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 import tenon as tn
 from tenon import nn
 from tenon.utils.data import DataLoader, Dataset
+
+try:
+    from tqdm import tqdm
+except ImportError as error:
+    raise SystemExit(f'{error}. Run `pip install ".[examples]"` in the checkout.') from None
 
 
 class Photos(Dataset):

@@ -7,15 +7,18 @@ from tenon import ops
 from tenon.core.errors import ArgumentError
 from tenon.core.shapes import as_integers, wrap_axes
 from tenon.core.tensor import Tensor
+from tenon.dispatch.parameters import takes_axis
 
 __all__ = ["cross", "norm", "vector_norm"]
 
 
+@takes_axis
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross product of the vectors along `dim`."""
     return ops.cross(input, other, dim)
 
 
+@takes_axis
 def vector_norm(
     x: Tensor, ord: float = 2, dim: int | Sequence[int] | None = None, keepdim: bool = False
 ) -> Tensor:
@@ -23,6 +26,7 @@ def vector_norm(
     return ops.norm(x, ord, dim, keepdim)
 
 
+@takes_axis
 def norm(
     input: Tensor,
     ord: float | str | None = None,

@@ -42,3 +42,16 @@ def test_older_spellings():
 def test_an_absent_name_says_what_to_write(name, ending):
     with pytest.raises(AttributeError, match=f"has no attribute .*{ending}"):
         operator.attrgetter(name)(tn)
+
+
+def test_axis_and_keepdims_serve_beyond_the_ops():
+    x = tn.tensor([[3.0, 4.0]])
+    assert (x.size(axis=0), x.stride(axis=0)) == (1, 2)
+    assert tn.linalg.norm(x, axis=1, keepdims=True).tolist() == [[5]]
+    assert tn.nn.Softmax(axis=0)(x).tolist() == [[1, 1]]
+
+
+def test_other_names_for_an_operand():
+    x = tn.tensor([[3.0, 4.0]])
+    assert x.mm(mat2=x.T).add_(y=1).item() == 26
+    assert [part.item() for part in x.split(split_size=1, dim=1)] == [3, 4]

@@ -85,14 +85,20 @@ class Tensor(Methods):
     def size(self) -> Size: ...
     @overload
     def size(self, dim: int) -> int: ...
-    def size(self, dim: int | None = None) -> Size | int:
+    @overload
+    def size(self, *, axis: int) -> int: ...
+    def size(self, dim: int | None = None, *, axis: int | None = None) -> Size | int:
+        dim = axis if dim is None else dim
         return self.shape if dim is None else self.shape[self._axis(dim)]
 
     @overload
     def stride(self) -> Shape: ...
     @overload
     def stride(self, dim: int) -> int: ...
-    def stride(self, dim: int | None = None) -> Shape | int:
+    @overload
+    def stride(self, *, axis: int) -> int: ...
+    def stride(self, dim: int | None = None, *, axis: int | None = None) -> Shape | int:
+        dim = axis if dim is None else dim
         return self._layout.strides if dim is None else self._layout.strides[self._axis(dim)]
 
     def _axis(self, dim: int) -> int:

@@ -4,7 +4,7 @@ import functools
 import inspect
 import numbers
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from tenon.core.dtypes import DType, as_dtype
 from tenon.core.errors import ArgumentError
 from tenon.core.shapes import as_integer, as_integers
 from tenon.core.tensor import Tensor
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 # What a composite's parameter may be. `Ints` arrives as a tuple, even if one integer was given.
 Operand: TypeAlias = Tensor | float
@@ -33,10 +36,26 @@ _ALIASES = {
     "keepdims": ("keepdim",),
     "input": ("x", "a"),
     "other": ("b",),
+    "y": ("b",),
+    "mat2": ("b",),
+    "split_size": ("split_size_or_sections",),
     "exponent": ("b",),
     "start_axis": ("start_dim",),
     "stop_axis": ("end_dim",),
 }
+
+
+def takes_axis(function: Callable[P, R]) -> Callable[P, R]:
+    """Let a function that is no op take `axis` and `keepdims`, as the ops do."""
+
+    @functools.wraps(function)
+    def respelt(*args: P.args, **kwargs: P.kwargs) -> R:
+        for alias, name in (("axis", "dim"), ("keepdims", "keepdim")):
+            if alias in kwargs and name not in kwargs:
+                kwargs[name] = kwargs.pop(alias)
+        return function(*args, **kwargs)
+
+    return respelt
 
 
 def as_tensor(value: Any) -> Tensor:

@@ -6,6 +6,7 @@ from typing import ClassVar
 from tenon import ops
 from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
+from tenon.dispatch.parameters import takes_axis
 from tenon.nn import init
 from tenon.nn.layer import AnyDevice, Layer
 from tenon.nn.parameter import Parameter
@@ -142,6 +143,7 @@ class PReLU(Layer):
 
 
 class GLU(Layer):
+    @takes_axis
     def __init__(self, dim: int = -1) -> None:
         super().__init__()
         self.dim = dim
@@ -153,6 +155,7 @@ class GLU(Layer):
 class _Softmax(Layer):
     _op: ClassVar[Callable[..., Tensor]]
 
+    @takes_axis
     def __init__(self, dim: int | None = None) -> None:
         super().__init__()
         self.dim = dim

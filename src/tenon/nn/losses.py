@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from tenon import ops
 from tenon.core.tensor import Tensor
+from tenon.dispatch.parameters import takes_axis
 from tenon.nn.layer import Layer
 
 
@@ -127,6 +128,7 @@ class KLDivLoss(_Loss):
 
 
 class CosineSimilarity(Layer):
+    @takes_axis
     def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
         super().__init__()
         self.dim, self.eps = dim, eps

@@ -5,6 +5,7 @@ from typing import Any
 
 from tenon import ops
 from tenon.core.tensor import Tensor
+from tenon.dispatch.parameters import takes_axis
 from tenon.nn.layer import Layer, Sizes
 
 
@@ -32,6 +33,7 @@ class Flatten(Layer):
 class Unflatten(Layer):
     """Splits the axis `dim` into several."""
 
+    @takes_axis
     def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
         super().__init__()
         self.dim, self.unflattened_size = dim, unflattened_size
