@@ -229,14 +229,13 @@ class Transformer(Layer):
     ) -> None:
         super().__init__()
         self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
-        sizes = d_model, nhead, dim_feedforward
         options = dropout, activation, layer_norm_eps, batch_first, norm_first, bias, device, dtype
         norms = [LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype) for _ in range(2)]
         if custom_encoder is None:
-            layer: Module = TransformerEncoderLayer(*sizes, *options)
+            layer: Module = TransformerEncoderLayer(d_model, nhead, dim_feedforward, *options)
             custom_encoder = TransformerEncoder(layer, num_encoder_layers, norms[0])
         if custom_decoder is None:
-            layer = TransformerDecoderLayer(*sizes, *options)
+            layer = TransformerDecoderLayer(d_model, nhead, dim_feedforward, *options)
             custom_decoder = TransformerDecoder(layer, num_decoder_layers, norms[1])
         self.encoder, self.decoder = custom_encoder, custom_decoder
         for parameter in self.parameters():
