@@ -1,4 +1,6 @@
 // What NumPy cannot do for us when memory is lent to other libraries.
+#include <tenon/dltensor.h>
+
 #include "bindings/bindings.h"
 
 namespace tenon {
@@ -33,19 +35,36 @@ class Loan {
   bool writable_;
 };
 
-// The type code of the DLTensor in a capsule, followed by the width in bits.
-uint8_t* dlpack_type(nb::handle capsule) {
-  constexpr int kVersionedHeader = 32, kTypeOffset = 20;
-  const bool versioned = PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned");
-  void* managed =
-      PyCapsule_GetPointer(capsule.ptr(), versioned ? "dltensor_versioned" : "dltensor");
-  if (!managed) throw nb::python_error();
-  // Another major version lays the rest out in another way.
-  if (versioned && *static_cast<uint32_t*>(managed) != 1) {
-    throw nb::buffer_error("its DLPack is not of version 1");
+// DLManagedTensorVersioned, which an older dlpack.h on the machine would lack.
+struct Versioned {
+  uint32_t major, minor;
+  void *context, *deleter;
+  uint64_t flags;
+  DLTensor tensor;
+};
+constexpr uint64_t kReadOnly = 1;
+
+struct Capsule {
+  explicit Capsule(nb::handle capsule) {
+    const auto content = [&](const char* name) {
+      return PyCapsule_IsValid(capsule.ptr(), name) ? PyCapsule_GetPointer(capsule.ptr(), name)
+                                                    : nullptr;
+    };
+    if (auto* managed = static_cast<Versioned*>(content("dltensor_versioned"))) {
+      // Another major version lays out the rest in another way.
+      if (managed->major != 1) throw nb::buffer_error("its major version is not 1");
+      tensor = &managed->tensor;
+      is_read_only = managed->flags & kReadOnly;
+    } else if (auto* plain = static_cast<DLManagedTensor*>(content("dltensor"))) {
+      tensor = &plain->dl_tensor;
+    } else {
+      throw nb::buffer_error("a capsule serves once, and this one is used up or holds no tensor");
+    }
   }
-  return static_cast<uint8_t*>(managed) + (versioned ? kVersionedHeader : 0) + kTypeOffset;
-}
+
+  DLTensor* tensor;
+  bool is_read_only = false;
+};
 
 }  // namespace
 
@@ -56,11 +75,13 @@ void bind_exchange(nb::module_& module) {
         new (self) Loan(tensor_of(tensor), writable);
       });
   module.def("retag_dlpack", [](nb::handle capsule, int from, int to) {
-    uint8_t* type = dlpack_type(capsule);
-    if (type[0] != from || type[1] != 16) return false;
-    type[0] = static_cast<uint8_t>(to);
+    DLDataType& type = Capsule(capsule).tensor->dtype;
+    if (type.code != from || type.bits != 16) return false;
+    type.code = static_cast<uint8_t>(to);
     return true;
   });
+  module.def("is_dlpack_read_only",
+             [](nb::handle capsule) { return Capsule(capsule).is_read_only; });
 }
 
 }  // namespace tenon

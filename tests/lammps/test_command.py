@@ -198,7 +198,7 @@ def test_an_older_lammps_on_open_mpi_is_recognised(tmp_path):
         #include <stdio.h>
         void lammpsplugin_init(void*, void*, void*);
         int lammps_version(void* lmp) { return 20230802; }
-        int MPI_Get_library_version(char* text, int* n) { return !(*n = sprintf(text, "Open MPI")); }
+        int MPI_Get_library_version(char* to, int* n) { return !(*n = sprintf(to, "Open MPI")); }
         int main(void) {
           puts("Large-scale Atomic/Molecular Massively Parallel Simulator - 2 Aug 2023 - Update 3");
           lammpsplugin_init(0, 0, 0);

@@ -9,7 +9,7 @@ import numpy as np
 from tenon import _runtime
 from tenon.core.device import CPU, Device, gpu
 from tenon.core.dtypes import DType, as_dtype
-from tenon.core.errors import DeviceError
+from tenon.core.errors import ArgumentError, DeviceError
 from tenon.core.layout import Layout, dense, strided
 from tenon.core.tracing import current
 
@@ -57,9 +57,11 @@ def array_of(x: Tensor, writable: bool = False) -> Array:
 
 
 def tensor_on(array: Array) -> Tensor:
-    """A tensor on the memory of `array`, or on a copy if its bytes are swapped or misaligned."""
+    """A tensor on the memory of `array`, or on a copy if kernels could not read its bytes."""
     dtype = as_dtype(array.dtype)
-    if not array.dtype.isnative or not array.flags.aligned or array.size == 0:
+    # Kernels rely on a boolean being 0 or 1. Pillow's masks hold 255.
+    is_loose = array.dtype == np.bool_ and array.view(np.uint8).max(initial=0) > 1
+    if not array.dtype.isnative or not array.flags.aligned or array.size == 0 or is_loose:
         return tensor_from(array, dtype)
     strides = tuple(step // dtype.itemsize for step in array.strides)
     address = array.__array_interface__["data"][0]
@@ -70,7 +72,7 @@ def tensor_on(array: Array) -> Tensor:
 def tensor_from(array: Array, dtype: DType, device: Device = CPU) -> Tensor:
     """A row-major copy of `array`."""
     result = allocate(dense(dtype, array.shape).on(device))
-    fill(result, array)
+    fill(result, array.view(np.uint8) != 0 if array.dtype == np.bool_ else array)
     return result
 
 
@@ -87,7 +89,7 @@ def export_dlpack(array: Array, **options: Any) -> object:
     if any(step < 0 for step in array.strides):
         if options.get("copy") is False:
             raise BufferError("A reversed view cannot be shared by DLPack. Use contiguous().")
-        array = array.copy()
+        options["copy"] = True
     if array.dtype.name != "bfloat16":
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
@@ -105,6 +107,14 @@ class _Capsule:
         return self.capsule
 
 
+class _Writable:
+    """Shows NumPy an array's memory as writable."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+
+
 def import_dlpack(source: Any) -> Array:
     capsule = source
     if hasattr(source, "__dlpack__"):
@@ -112,7 +122,17 @@ def import_dlpack(source: Any) -> Array:
             capsule = source.__dlpack__(max_version=(1, 0))
         except TypeError:
             capsule = source.__dlpack__()
-    # NumPy reads DLPack, but has no bfloat16.
-    is_bfloat16 = _runtime.retag_dlpack(capsule, _DLPACK_BFLOAT, _DLPACK_UNSIGNED)
-    array = np.from_dlpack(_Capsule(capsule))
+    try:
+        is_read_only = _runtime.is_dlpack_read_only(capsule)
+        # NumPy reads DLPack, but has no bfloat16.
+        is_bfloat16 = _runtime.retag_dlpack(capsule, _DLPACK_BFLOAT, _DLPACK_UNSIGNED)
+        array = np.from_dlpack(_Capsule(capsule))
+    except (BufferError, RuntimeError) as error:
+        raise ArgumentError(
+            f"this {type(source).__name__} cannot be taken by DLPack: {str(error).rstrip('.')}. "
+            "Give an array on the CPU, of a dtype that Tenon has."
+        ) from None
+    # Only its flag makes a capsule read-only, but NumPy treats one with no flags so too.
+    if array.size and not is_read_only and not array.flags.writeable:
+        array = np.asarray(_Writable(array))
     return array.view(as_dtype("bfloat16").numpy) if is_bfloat16 else array
