@@ -32,8 +32,9 @@ def compile_plugin(folder: Path, compiler: str, flags: Sequence[str], version: s
     gate = SOURCES / "gate.cpp"
     # As one unit, which takes half the time.
     first, *others = sorted(set(SOURCES.glob("*.cpp")) - {gate})
-    style = [first, *(f"-include{path}" for path in others)]
-    linked = [installed.LIBRARY, "-Xlinker", "-rpath", "-Xlinker", installed.LIBRARY.parent]
+    style = [str(first), *(f"-include{path}" for path in others)]
+    library = installed.LIBRARY
+    linked = [str(library), "-Xlinker", "-rpath", "-Xlinker", str(library.parent)]
     _run([*common, *style, *linked, "-o", folder / _STYLE])
     _run([*common, f'-DTENON_LAMMPS_VERSION="{version}"', gate, "-ldl", "-o", folder / PLUGIN])
 

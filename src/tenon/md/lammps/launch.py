@@ -27,7 +27,7 @@ def launch(flags: Sequence[str], keywords: Sequence[str]) -> NoReturn:
     # Python ignores these, and a program inherits that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    os.execve(program, [program, *flags], environment)
+    os.execve(program, [str(program), *flags], environment)
 
 
 def prepare(own: Mapping[str, str], keywords: Sequence[str]) -> tuple[Path, dict[str, str]]:
