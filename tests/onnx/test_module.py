@@ -123,7 +123,8 @@ def test_a_compiled_step_trains_as_an_eager_one():
 def test_gradients_pass_through_a_loop():
     text = """m (double[3] x) => (double[3] y) {
         count = Constant<value = int64 {3}>()
-        y = Loop(count, "", x) <body = b (int64 i, bool c, double[3] old) => (bool d, double[3] new) {
+        y = Loop(count, "", x) <body = b (int64 i, bool c, double[3] old)
+                                       => (bool d, double[3] new) {
             d = Identity(c)
             new = Mul(old, x) }> }"""
     x = tn.tensor([1.0, 2.0, -3.0], dtype=tn.float64, requires_grad=True)

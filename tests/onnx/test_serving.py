@@ -99,7 +99,10 @@ def test_a_course_that_the_inputs_decide(name, tmp_path):
     "body",
     [
         "{ rows = SplitToSequence(x) y = ConcatFromSequence<axis = 1>(rows) }",
-        "{ top = ArgMax<keepdims = 0>(x) axis = ReduceMin<keepdims = 0>(top) one = Sign(axis) y = CumSum(x, one) }",
+        """{ top = ArgMax(x)
+             least = ReduceMin<keepdims = 0>(top)
+             axis = Sign(least)
+             y = CumSum(x, axis) }""",
     ],
     ids=["sequence", "axis"],
 )
@@ -175,3 +178,39 @@ def test_convert_states_what_it_assumed_of_the_sizes(tmp_path, capsys):
     assert "for sizes where n >= 2" in capsys.readouterr().out
     with pytest.raises(tn.ShapeError, match="n >= 2"):
         tn.inference.Predictor(converted).run({"x": normal(1, 3)})
+
+
+def test_a_model_that_takes_few_of_the_sizes_that_it_declares(tmp_path, capsys):
+    model = parsed("m (float[n, c] x) => (float[n, 2] y) { y = MatMul(x, w) }", w=normal(3, 2))
+    path, converted, x = saved(model, tmp_path), str(tmp_path / "m.tenon"), normal(4, 3)
+    assert_agree(tn.inference.Predictor(path).run({"x": x}), [x @ normal(3, 2)])
+    assert main(["convert", str(path), converted]) == 1
+    assert "the MatMul node 'y'" in (message := capsys.readouterr().err)
+    assert "--size NAME=N" in message
+    assert main(["convert", str(path), converted, "--size", "c=3"]) == 0
+    assert_agree(run_from_c(converted, {"x": x}), [x @ normal(3, 2)])
+
+
+def test_memory_levels_off_with_a_new_size_on_each_call(tmp_path):
+    layer = """q{0} = MatMul(x{0}, w) k{0} = Transpose<perm = [0, 2, 1]>(x{0})
+        s{0} = MatMul(q{0}, k{0}) p{0} = Softmax(s{0}) x{1} = MatMul(p{0}, x{0}) """
+    body = "".join(layer.format(n, n + 1) for n in range(24))
+    saved(
+        parsed(f"m (float[b, n, 8] x0) => (float[b, n, 8] x24) {{ {body} }}", w=normal(8, 8)),
+        tmp_path,
+    )
+    program = """
+import os, pathlib, random
+import numpy as np, tenon as tn
+predictor = tn.inference.Predictor("m.onnx", threads=1)
+shapes = [(b, n, 8) for n in range(1, 60) for b in range(1, 400 // n + 1)]
+random.Random(0).shuffle(shapes)
+for half in (shapes[::2], shapes[1::2]):
+    for shape in half:
+        predictor.run({"x0": np.ones(shape, np.float32)})
+    print(int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE"))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
+    halfway, final = map(int, printed.split())
+    # Plans for 900 more shapes would take about 50 MB.
+    assert final - halfway < 12 << 20

@@ -47,7 +47,7 @@ def convert(
         raise TraceError(f"{model.name} cannot be converted: {error}") from None
     except ShapeError as error:
         still_open = [name for name in known.values() if name not in fixed]
-        advice = f" Fix some of the open sizes {still_open}." * bool(still_open)
+        advice = f" Fix some of {still_open} with --size NAME=N." * bool(still_open)
         raise ShapeError(f"{model.name} cannot be converted: {error}{advice}") from None
     write_model(target, graph)
     return _conditions(model, graph, fixed)

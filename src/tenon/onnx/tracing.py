@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from tenon.autograd.modes import no_grad
+from tenon.core.dtypes import DType
 from tenon.core.errors import ShapeError, TenonError, TraceError
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
@@ -94,6 +95,16 @@ def _guesses(shapes: Sequence[Sequence[int | str]]) -> Iterator[dict[str, int]]:
         yield dict.fromkeys(axes, 7 * unit)
 
 
+def _example(
+    name: str, dtype: DType, shape: Sequence[int | str], guess: Mapping[str, int]
+) -> Argument:
+    example = [guess[n] if isinstance(n, str) else n for n in shape]
+    if math.prod(example) > _LARGEST_EXAMPLE:
+        raise ShapeError(f"the input {name!r} is too large to try at {example}.")
+    sizes = [n if size > 1 else size for n, size in zip(shape, example, strict=True)]
+    return Argument(name, ones(example, dtype=dtype), sizes)
+
+
 def trace_open(model: Model, fixed: Mapping[str, int], attempts: int | None = None) -> Graph:
     """A graph for the sizes that the model declares, with those in `fixed` as numbers."""
     shapes = []
@@ -104,15 +115,9 @@ def trace_open(model: Model, fixed: Mapping[str, int], attempts: int | None = No
     guesses = {tuple(sorted(guess.items())): guess for guess in _guesses(shapes)}
     errors: list[TenonError] = []
     for guess in list(guesses.values())[:attempts]:
-        arguments = []
-        for (name, port), shape in zip(model.inputs.items(), shapes, strict=True):
-            example = [guess[n] if isinstance(n, str) else n for n in shape]
-            if math.prod(example) > _LARGEST_EXAMPLE:
-                raise TraceError(f"the input {name!r} is too large to try. Fix its sizes.")
-            sizes = [n if size > 1 else size for n, size in zip(shape, example, strict=True)]
-            arguments.append(Argument(name, ones(example, dtype=port.dtype), sizes))
         try:
-            return _traced(model, arguments)
+            pairs = zip(model.inputs.items(), shapes, strict=True)
+            return _traced(model, [_example(n, port.dtype, s, guess) for (n, port), s in pairs])
         except ShapeError as error:
             errors.append(error)
     raise errors[0]
