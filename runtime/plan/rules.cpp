@@ -26,8 +26,6 @@ constexpr Rule kRules[]{
   {"slice", "dim start step", {1}, {1}, kAll, slice},
 
   {"abs neg sign square floor ceil round trunc relu", "", {1}, {1}, kNumbers, elementwise, any_operand},
-  {"sqrt rsqrt reciprocal exp expm1 log log1p erf erfc sigmoid silu sin cos tan asin acos atan sinh "
-   "cosh tanh", "", {1}, {1}, kFloats, elementwise, any_operand},
   {"relu6", "threshold", {1}, {1}, kNumbers, elementwise, any_operand},
   {"gelu", "approximate", {1}, {1}, kFloats, gelu, any_operand},
   {"bitwise_not", "", {1}, {1}, kBits, elementwise, any_operand},
@@ -35,8 +33,6 @@ constexpr Rule kRules[]{
   {"sub", "alpha", {2}, {1}, kNumbers, elementwise, any_operand},
   {"mul maximum minimum", "", {2}, {1}, kAll, elementwise, any_operand},
   {"floor_divide remainder fmod pow", "", {2}, {1}, kNumbers, elementwise, any_operand},
-  {"div atan2 square_backward relu_backward sigmoid_backward tanh_backward", "", {2}, {1}, kFloats,
-   elementwise, any_operand},
   {"relu6_backward", "threshold", {2}, {1}, kFloats, elementwise, any_operand},
   {"bitwise_and bitwise_or bitwise_xor", "", {2}, {1}, kBits, elementwise, any_operand},
   {"bitwise_left_shift bitwise_right_shift", "", {2}, {1}, kIntegers, elementwise, any_operand},
@@ -137,14 +133,17 @@ void Rule::apply(Signature& s) const {
 
 const Rule* find_rule(std::string_view op) {
   static const auto* by_op = [] {
-    auto* rules = new std::map<std::string_view, const Rule*>;
-    for (const Rule& rule : kRules) {
-      for (const std::string_view name : words_of(rule.ops)) rules->emplace(name, &rule);
+    auto* rules = new std::map<std::string_view, Rule>;
+    std::vector<Rule> all = declared_rules();
+    all.insert(all.begin(), std::begin(kRules), std::end(kRules));
+    for (Rule& rule : all) {
+      if (!rule.check) rule.check = elementwise;
+      for (const std::string_view name : words_of(rule.ops)) rules->emplace(name, rule);
     }
     return rules;
   }();
   const auto found = by_op->find(op);
-  return found == by_op->end() ? nullptr : found->second;
+  return found == by_op->end() ? nullptr : &found->second;
 }
 
 bool is_among(std::string_view word, std::string_view words) {

@@ -86,7 +86,10 @@ Kernel prepare_group(const Signature& s) {
 }
 
 void add_kernels(Registry& registry) {
-  for (const std::string_view op : elementwise_ops()) registry.add(std::string(op), prepare_op);
+  for (const Rule& rule : elementwise_ops()) {
+    registry.add(std::string(rule.ops), prepare_op);
+    declare(rule);
+  }
   registry.add("elementwise_group", prepare_group);
 }
 

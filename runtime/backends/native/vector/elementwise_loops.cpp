@@ -201,12 +201,15 @@ constexpr Entry kTable[]{
 
 }  // namespace
 
-std::vector<std::string_view> elementwise_ops() {
-  std::vector<std::string_view> names;
+std::vector<Rule> elementwise_ops() {
+  std::vector<Rule> rules;
   for (const Entry& entry : kTable) {
-    if (entry.name != "identity" && entry.name != "gelu_tanh") names.push_back(entry.name);
+    if (entry.name == "identity" || entry.name == "gelu_tanh") continue;
+    const int kinds = (entry.f32 ? Rule::kFloats : 0) | (entry.i64 ? Rule::kIntegers : 0);
+    const auto arity = static_cast<size_t>(entry.arity);
+    rules.push_back({entry.name, "", {arity}, {1}, kinds, nullptr, Writes::any_operand});
   }
-  return names;
+  return rules;
 }
 
 Loop Loop::find(std::string_view op, DType type, double real, int64_t whole) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "kernel/rule.h"
 
 namespace tenon::TENON_ISA {
 
@@ -18,7 +19,8 @@ struct Stream {
 constexpr int kMostOperands = 3;
 using Streams = std::array<Stream, kMostOperands>;
 
-std::vector<std::string_view> elementwise_ops();
+// Each op, with the rule that it has unless it takes an attribute or booleans.
+std::vector<Rule> elementwise_ops();
 
 struct ElementwiseLoop {
   // `type` is float32, float64 or int64. The op's alpha or threshold is given in both forms.
