@@ -52,13 +52,19 @@ def calls_of_the_samples():
     return list(recorder.calls.values())
 
 
+def encoded(value):
+    if isinstance(value, tuple) and any(type(item) is float for item in value):
+        return {"floats": [encoded(float(item))["float"] for item in value]}
+    return {"float": str(value) if value * 0 else value} if type(value) is float else value
+
+
 def graph_of(call):
     g = Graph()
     inputs = [g.input(f"x{i}", list(x.shape), x.dtype.name) for i, x in enumerate(call.inputs)]
     outputs = [g.value(list(y.shape), y.dtype.name) for y in call.outputs]
     unsaved = call.op.for_gradients
     attributes = {
-        name: {"float": str(value) if value * 0 else value} if type(value) is float else value
+        name: encoded(value)
         for name, value in call.attributes.items()
         if value is not None and not isinstance(value, DType) and name not in unsaved
     }
