@@ -87,6 +87,8 @@ def test_adams_forerunners_follow_pytorch_across_a_resume(name, options):
     assert_close(train(tn, params, resumed, range(3, 6)), run(torch, name, options), 1e-10)
     with pytest.raises(tn.ArgumentError, match="eps is -1"):
         getattr(tn.optim, name)(params, eps=-1)
+    with pytest.raises(tn.TraceError, match=f"{name}: .* outside the compiled"):
+        tn.compile(resumed.step)()
 
 
 @each_case

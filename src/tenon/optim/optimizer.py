@@ -36,13 +36,13 @@ class Optimizer:
         own_step = cls.step
 
         @functools.wraps(own_step)
-        def step(*args: Any, **kwargs: Any) -> Any:
+        def step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
             if current.tracer:
                 raise TraceError(
-                    f"{cls.__name__}: a graph would freeze the Python numbers of this optimizer. "
-                    "Call its step() outside the compiled function."
+                    f"{type(self).__name__}: a graph would freeze the Python numbers of this "
+                    "optimizer. Call its step() outside the compiled function."
                 )
-            return own_step(*args, **kwargs)
+            return own_step(self, *args, **kwargs)
 
         cls.step = step  # type: ignore[method-assign]
 
