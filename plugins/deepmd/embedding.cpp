@@ -1,19 +1,21 @@
 // embed: the embedding nets, fused with the sum over neighbours.
 //
 //   env (rows, slots, 4), counts (rows, types), weights (types, count)
-//   table (types, intervals, 6, width rounded up to 16), with no intervals if there is none
-//   bounds (types, 6)             the table's lower, upper, limit, fine, coarse and own intervals
-//   result (rows, 4, width)       the mean over slots of outer(env, net(env[0]))
-//   kept (rows, slots, 2, width)  the net's value and derivative; without `keeps`, 0 in place of 2
+//   result (rows, 4, width)             the mean over slots of outer(env, net(env[0]))
+//   kept (rows, slots, 2, kept_width)   the net's value and derivative, in rows padded to 64 bytes
 //
 // A section's empty slots are all alike, so the first stands for them all, and zeros are kept for
-// the others. A table serves within its bounds. Beyond them the net does, or else the table's
-// tangent. The net has one input, so its derivative is carried forward. The gradients compute again
-// whatever was not kept.
+// the others. The net has one input, so its derivative is carried forward.
 //
 //   embed_gradient          given `grad` at the result, that of env
 //   embed_weight_gradient   given the same, that of the weights
 //   embed_second            given `direction` at embed_gradient's result, those of weights and grad
+//
+// embed_table, with its gradient: the same result from polynomials, which go on along their
+// tangent.
+//
+//   table (types, intervals, 6, width)   the factors of each power, in rows padded to 64 bytes
+//   bounds (types, 6)                    lower, upper, limit, fine, coarse, and its own intervals
 #include "embedding.h"
 
 #include <cstdlib>
@@ -40,41 +42,49 @@ const Kernels* choose_kernels() {
 
 const Kernels* const kernels = choose_kernels();
 
+constexpr int64_t kMostWidth = 1 << 16;
+
 bool is_net(const Settings& settings) {
-  const auto& [sel, widths, skips, activation, width, keeps] = settings;
-  if (widths.size() > kMostLayers || skips.size() != widths.size()) return false;
+  const auto& [sel, widths, skips, activation] = settings;
+  if (widths.empty() || widths.size() > kMostLayers || skips.size() != widths.size()) return false;
   int64_t inputs = 1;
   for (size_t i = 0; i < widths.size(); inputs = widths[i++]) {
-    if (widths[i] < 1 || widths[i] > 1 << 16) return false;
+    if (widths[i] < 1 || widths[i] > kMostWidth) return false;
     if (skips[i] && widths[i] != inputs && widths[i] != 2 * inputs) return false;
   }
-  return widths.empty() ? width > 0 && width <= 1 << 16 : width == inputs;
+  return true;
 }
 
+// The sizes that all these ops share. It checks env and counts.
+struct Sizes {
+  Sizes(const Rule& rule, int64_t columns) : real(rule.real(kEnv)), rows(rule.size(kEnv, 0)) {
+    const Integers sel = rule.sel(0);
+    const int64_t lanes = 8 * kRowBytes / (real.bits == 32 ? 32 : 64);
+    types = rule(std::ssize(sel)), slots = rule(sum(sel)), four = rule(4);
+    width = rule(columns), padded = rule((columns + lanes - 1) / lanes * lanes);
+    rule.require(kernels, "a build for this CPU's instruction set");
+    rule.input(kEnv, "env", real, {rows, slots, four});
+    rule.input(kCounts, "counts", kInt32, {rows, types});
+  }
+
+  DLDataType real;
+  tenon_size rows, types, slots, four, width, padded;
+};
+
 template <Job job>
-int shape(tenon_rule* given) {
+int net_shape(tenon_rule* given) {
   const Rule rule(given);
   const Settings settings(given->attributes);
-  const Integers sel = rule.sel(0);
-  rule.require(kernels, "a build for this CPU's instruction set");
   rule.require(settings.activation <= Activation::silu, "an activation of DeePMD-kit's");
-  if (!rule.require(is_net(settings), "up to 16 layers whose widths and skips agree")) {
+  if (!rule.require(is_net(settings), "1 to 16 layers whose widths and skips agree")) {
     return TENON_ERROR_ARGUMENT;
   }
-  const DLDataType real = rule.real(kEnv);
-  const tenon_size rows = rule.size(kEnv, 0), types = rule(std::ssize(sel));
-  const tenon_size intervals = job <= Job::gradient ? rule.size(kTable, 1) : rule(0);
-  const tenon_size padded = rule((settings.width + kTableLanes - 1) / kTableLanes * kTableLanes);
-  const Rule::Sizes env{rows, rule(sum(sel)), rule(4)}, weights{types, rule(settings.weights())};
-  const Rule::Sizes result{rows, rule(4), rule(settings.width)};
-  given->require_at_least(given, intervals, rule(settings.widths.empty()), "the table's intervals");
-  rule.input(kEnv, "env", real, env);
-  rule.input(kCounts, "counts", kInt32, {rows, types});
+  const auto [real, rows, types, slots, four, width, padded] = Sizes(rule, settings.width());
+  const Rule::Sizes env{rows, slots, four}, weights{types, rule(settings.weights())};
+  const Rule::Sizes result{rows, four, width}, kept{rows, slots, rule(2), padded};
+  given->require_equal(given, rule(given->attributes[4].integer), padded, "kept_width");
   rule.input(kWeights, "weights", real, weights);
-  rule.input(kTable, "table", real, {types, intervals, rule(6), padded});
-  rule.input(kBounds, "bounds", kFloat64, {types, rule(6)});
   if (job != Job::value) rule.input(kGrad, "grad", real, result);
-  const Rule::Sizes kept{rows, rule(sum(sel)), rule(2 * settings.keeps), rule(settings.width)};
   if (job == Job::gradient) rule.input(kKept, "kept", real, kept);
   if (job == Job::value) rule.output(1, real, kept);
   if (job == Job::second) rule.input(kDirection, "direction", real, env);
@@ -83,25 +93,55 @@ int shape(tenon_rule* given) {
   return TENON_OK;
 }
 
-constexpr tenon_attribute kAttributes[]{
-    required("sel", TENON_INTEGERS),   required("widths", TENON_INTEGERS),
-    required("skips", TENON_INTEGERS), required("activation", TENON_TEXT),
-    required("width", TENON_INTEGER),  {.name = "keeps", .kind = TENON_INTEGER}};
-
 template <Job job>
-constexpr tenon_op op(const char* name, const char* inputs, const char* outputs) {
-  const auto run = [](const tenon_call* call) { return kernels->run(call, job); };
-  const auto bytes = [](const tenon_call* call) { return kernels->scratch_bytes(call, job); };
-  return {name, 1, inputs, outputs, kAttributes, 6, shape<job>, run, nullptr, bytes};
+int table_shape(tenon_rule* given) {
+  const Rule rule(given);
+  const int64_t columns = given->attributes[1].integer;
+  if (!rule.require(columns > 0 && columns <= kMostWidth, "a width of 1 to 2^16")) {
+    return TENON_ERROR_ARGUMENT;
+  }
+  const auto [real, rows, types, slots, four, width, padded] = Sizes(rule, columns);
+  const tenon_size intervals = rule.size(kTable, 1);
+  given->require_at_least(given, intervals, rule(1), "the table's intervals");
+  rule.input(kTable, "table", real, {types, intervals, rule(6), padded});
+  rule.input(kBounds, "bounds", kFloat64, {types, rule(6)});
+  const Rule::Sizes env{rows, slots, four}, result{rows, four, width};
+  if (job == Job::gradient) rule.input(kTableGrad, "grad", real, result);
+  rule.output(0, real, job == Job::value ? result : env);
+  return TENON_OK;
 }
 
+constexpr tenon_attribute kNetAttributes[]{
+    required("sel", TENON_INTEGERS), required("widths", TENON_INTEGERS),
+    required("skips", TENON_INTEGERS), required("activation", TENON_TEXT),
+    required("kept_width", TENON_INTEGER)};
+constexpr tenon_attribute kTableAttributes[]{required("sel", TENON_INTEGERS),
+                                             required("width", TENON_INTEGER)};
+
+template <Job job>
+constexpr tenon_op net_op(const char* name, const char* inputs, const char* outputs) {
+  const auto run = [](const tenon_call* call) { return kernels->run_nets(call, job); };
+  const auto bytes = [](const tenon_call* call) { return kernels->net_scratch(call, job); };
+  return {name, 1, inputs, outputs, kNetAttributes, 5, net_shape<job>, run, nullptr, bytes};
+}
+
+template <Job job>
+int run_table(const tenon_call* call) {
+  return kernels->run_table(call, job);
+}
+
+int64_t table_scratch(const tenon_call* call) { return kernels->table_scratch(call); }
+
 constexpr tenon_op kOps[]{
-    op<Job::value>("embed", "env counts weights table bounds", "result kept"),
-    op<Job::gradient>("embed_gradient", "env counts weights table bounds grad kept", "of_env"),
-    op<Job::weight_gradient>("embed_weight_gradient", "env counts weights table bounds grad",
-                             "of_weights"),
-    op<Job::second>("embed_second", "env counts weights table bounds grad direction",
-                    "of_weights of_grad")};
+    net_op<Job::value>("embed", "env counts weights", "result kept"),
+    net_op<Job::gradient>("embed_gradient", "env counts weights grad kept", "of_env"),
+    net_op<Job::weight_gradient>("embed_weight_gradient", "env counts weights grad", "of_weights"),
+    net_op<Job::second>("embed_second", "env counts weights grad direction", "of_weights of_grad"),
+    {"embed_table", 1, "env counts table bounds", "result", kTableAttributes, 2,
+     table_shape<Job::value>, run_table<Job::value>, nullptr, table_scratch, "embed_table_gradient",
+     "env counts table bounds grad:result", "env"},
+    {"embed_table_gradient", 1, "env counts table bounds grad", "of_env", kTableAttributes, 2,
+     table_shape<Job::gradient>, run_table<Job::gradient>, nullptr, table_scratch}};
 
 }  // namespace
 

@@ -12,11 +12,12 @@ enum class Activation { none, tanh, relu, relu6, softplus, sigmoid, gelu, silu }
 constexpr std::array<std::string_view, 8> kActivations{"none",     "tanh",    "relu", "relu6",
                                                        "softplus", "sigmoid", "gelu", "silu"};
 constexpr int kMostLayers = 16;
-// A table's rows are a multiple of this many values long, so that any vector reads them whole.
-constexpr int kTableLanes = 16;
+// Rows of `table` and of `kept` are a multiple of this long, so that any vector reads them whole.
+constexpr int kRowBytes = 64;
 
 // The places of the inputs.
-enum { kEnv, kCounts, kWeights, kTable, kBounds, kGrad, kDirection, kKept = kDirection };
+enum { kEnv, kCounts, kWeights, kGrad, kDirection, kKept = kDirection };
+enum { kTable = kWeights, kBounds, kTableGrad };
 
 struct Settings {
   explicit Settings(const tenon_attribute* attributes)
@@ -24,9 +25,9 @@ struct Settings {
         widths(integers(attributes[1])),
         skips(integers(attributes[2])),
         activation(static_cast<Activation>(std::ranges::find(kActivations, attributes[3].text) -
-                                           kActivations.begin())),
-        width(attributes[4].integer),
-        keeps(attributes[5].integer) {}
+                                           kActivations.begin())) {}
+
+  int64_t width() const { return widths.back(); }
 
   // Those of one net: for each layer its matrix, its bias and its timestep.
   int64_t weights() const {
@@ -37,15 +38,15 @@ struct Settings {
 
   Integers sel, widths, skips;
   Activation activation;
-  int64_t width;
-  bool keeps;
 };
 
 enum class Job { value, gradient, weight_gradient, second };
 
 struct Kernels {
-  int (*run)(const tenon_call* call, Job job);
-  int64_t (*scratch_bytes)(const tenon_call* call, Job job);
+  int (*run_nets)(const tenon_call* call, Job job);
+  int (*run_table)(const tenon_call* call, Job job);
+  int64_t (*net_scratch)(const tenon_call* call, Job job);
+  int64_t (*table_scratch)(const tenon_call* call);
 };
 
 // Each is defined if its instruction set was built.

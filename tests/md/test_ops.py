@@ -1,6 +1,5 @@
 """The plug-in's kernels against their decompositions, brute force and finite differences."""
 
-import dataclasses
 import itertools
 import os
 import subprocess
@@ -95,16 +94,14 @@ def test_the_fused_embedding_matches_its_reference_in_training(
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
-@pytest.mark.parametrize("has_nets", [True, False])
-def test_tables_match_their_reference_within_and_beyond_their_range(precision, has_nets):
-    description = tables.tabulated(random_description(0, sel=SEL, precision=precision))
-    if not has_nets:
-        description = dataclasses.replace(description, embeddings=())
+@pytest.mark.parametrize(("neuron", "threads"), [(NETS[0], 1), ((2, 34), 2), (NETS[4], 7)])
+def test_tables_match_their_reference_within_and_beyond_their_range(precision, neuron, threads):
+    description = random_description(0, sel=SEL, neuron=neuron, precision=precision)
     vectors, counts = pairs(tn.float64)
     vectors[3:, ::3] *= 0.1
-    with tn.no_grad(), tn.verify(), tn.profile() as seen:
-        Network(description).pair_gradients(0, vectors, counts, None)
-    assert ran(seen) >= {"embed", "embed_gradient"}
+    with tn.flags(threads=threads), tn.no_grad(), tn.verify(), tn.profile() as seen:
+        Network(tables.compacted(description)).pair_gradients(0, vectors, counts, None)
+    assert ran(seen) >= {"embed_table", "embed_table_gradient"}
 
 
 def test_verify_catches_a_faulty_kernel(monkeypatch):
@@ -163,17 +160,22 @@ def test_neighbours_are_the_nearest_of_all_images(name, sel):
 
 def test_rules_refuse_what_the_kernels_could_not_take():
     env, counts = tn.zeros(2, 4, 4), tn.ones(2, 1).int()
-    operands = [env, counts, tn.zeros(1, 6), tn.zeros(1, 0, 6, 16), tn.zeros(1, 6).double()]
-    options = {"sel": [4], "widths": [2], "skips": [1], "activation": "tanh", "width": 2}
-    assert plugin.embed(*operands, **options)[0].shape == (2, 4, 2)
+    options = {"sel": [4], "widths": [2], "skips": [1], "activation": "tanh", "kept_width": 16}
+    assert plugin.embed(env, counts, tn.zeros(1, 6), **options)[0].shape == (2, 4, 2)
     for change in (
         {"sel": [5]},
         {"sel": [-1, 5]},
-        {"widths": [3], "width": 3},
+        {"widths": [3]},
         {"skips": []},
-        {"width": 1},
+        {"kept_width": 8},
         {"activation": "swish"},
         {"widths": [], "skips": []},
     ):
         with pytest.raises(tn.TenonError, match="embed"):
-            plugin.embed(*operands, **options | change)
+            plugin.embed(env, counts, tn.zeros(1, 6), **options | change)
+
+    table, bounds = tn.ones(1, 3, 6, 16), tn.full((1, 6), np.nan).double()
+    assert plugin.embed_table(env, counts, table, bounds, sel=[4], width=2).shape == (2, 4, 2)
+    for own, width in ((table, 0), (table, 17), (table[:, :0], 2), (table[:, :, :5], 2)):
+        with pytest.raises(tn.TenonError, match="embed_table"):
+            plugin.embed_table(env, counts, own, bounds, sel=[4], width=width)

@@ -1,5 +1,6 @@
 """Potentials against DeePMD-kit's answers, plain NumPy, finite differences and symmetry."""
 
+import dataclasses
 import functools
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -219,22 +220,51 @@ def test_parameters_are_checked():
             potential.evaluate(*cell(), fparam=fparam)
 
 
-def test_a_table_falls_back_to_the_net_for_very_near_atoms(small):
-    coord = changed(COORD, 4, COORD[1] + [0.05, 0.1, 0])
-    tabled, exact = (
-        p.evaluate(coord, BOX, TYPES)
-        for p in (Potential(tables.tabulated(small.description)), small)
-    )
-    np.testing.assert_allclose(tabled.force, exact.force, rtol=1e-8, atol=1e-8)
+@pytest.mark.parametrize("offset", [1.0, 0.1])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"neuron": (2, 120)},
+        {"neuron": (2, 120), "type_one_side": True, "frame_parameters": 1},
+        {"neuron": (20, 40), "activation": "none", "type_one_side": True},
+        {"neuron": (4,), "axis": 4, "fitting_neuron": (16, 16)},
+    ],
+)
+def test_tables_equal_the_nets_and_fall_back_to_them_for_very_near_atoms(options, offset):
+    description = random_description(2, sel=(20, 20), **options)
+    coord = changed(COORD, 4, COORD[1] + [offset / 2, offset, 0])
+    given = {"fparam": [0.3]} if description.frame_parameters else {}
+    result = Potential(description, tabulate=True).evaluate(coord, BOX, TYPES, **given)
+    expected = Potential(description).evaluate(coord, BOX, TYPES, **given)
+    np.testing.assert_allclose(result.atom_energy, expected.atom_energy, rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(result.force, expected.force, rtol=1e-9, atol=1e-8)
+
+
+def test_tables_are_narrower_than_their_nets_which_must_be_smooth():
+    assert tables.compacted(random_description(2, neuron=(2, 120))).width < 100
     with pytest.raises(tn.ArgumentError, match="not smooth"):
-        tables.tabulated(random_description(0, activation="relu"))
+        Potential(random_description(0, activation="relu"), tabulate=True)
+
+
+def test_a_compressed_potential_keeps_its_own_tables_and_its_nets(tmp_path, small):
+    wrong = tuple(
+        dataclasses.replace(table, coefficients=table.coefficients * 1.01)
+        for table in tables._tables(small.description)
+    )
+    Potential(dataclasses.replace(small.description, tables=wrong)).save(tmp_path / "p.tenon")
+    alone = Potential(dataclasses.replace(small.description, tables=wrong, embeddings=()))
+    kept, anew = (Potential.load(tmp_path / "p.tenon", tabulate=flag) for flag in (False, True))
+    close(kept.evaluate(COORD, BOX, TYPES).force, alone.evaluate(COORD, BOX, TYPES).force)
+    close(
+        anew.evaluate(COORD, BOX, TYPES).force, small.evaluate(COORD, BOX, TYPES).force, atol=1e-8
+    )
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 @pytest.mark.parametrize("tabulate", [False, True])
 def test_a_saved_potential_is_whole_and_runs_from_c(tmp_path, precision, tabulate):
     description = random_description(3, frame_parameters=1, resnet_dt=True, precision=precision)
-    potential = Potential(tables.tabulated(description) if tabulate else description)
+    potential = Potential(description, tabulate)
     potential.save(path := tmp_path / "my modèle.PB.bak")
     loaded = Potential.load(path)
     assert repr(loaded) == repr(potential)

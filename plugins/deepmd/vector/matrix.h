@@ -2,6 +2,11 @@
 // each instruction set, so all its code has internal linkage.
 #pragma once
 
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
+#include <array>
 #include <cstring>
 #include <utility>
 
@@ -54,6 +59,26 @@ template <class T>
 template <class T>
 [[gnu::always_inline]] inline void add(T* to, Vector<T> value) {
   store(to, load(to) + value);
+}
+
+// Zeros that nothing will read go past the cache. `finish_streaming` shows them to other threads.
+template <class T>
+void stream_zeros(T* to, int64_t count) {
+#if defined(__x86_64__)
+  if ((reinterpret_cast<uintptr_t>(to) | count * sizeof(T)) % 16 == 0) {
+    for (int64_t i = 0; i < count; i += 16 / sizeof(T)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + i), _mm_setzero_si128());
+    }
+    return;
+  }
+#endif
+  std::fill_n(to, count, 0);
+}
+
+inline void finish_streaming() {
+#if defined(__x86_64__)
+  _mm_sfence();
+#endif
 }
 
 // To within `limit` of zero. NaN stays NaN.
@@ -116,6 +141,15 @@ Left<T> transposed(Matrix<T> x) {
   return {x.data, 1, x.stride};
 }
 
+// Memory that is soon to be written. A product fetches it bit by bit, behind its arithmetic.
+struct Ahead {
+  void fetch(int64_t lines) {
+    for (; lines > 0 && next < end; --lines, next += 64) __builtin_prefetch(next, 0, 2);
+  }
+
+  const char *next, *end;
+};
+
 // out = start + left right. A `start` with a stride of 0 is a bias, and one with no data is zero.
 // Rows are computed up to a multiple of kTileRows, and columns up to a whole vector.
 template <class T>
@@ -123,11 +157,13 @@ struct Product {
   int64_t rows, depth, columns;
   Left<T> left;
   Matrix<T> right, out, start;
+  Ahead* ahead = nullptr;
 
   template <int Vectors>
   void panel(int64_t column) const {
     const Product own = *this;
     for (int64_t row = 0; row < own.rows; row += kTileRows) {
+      if (own.ahead) own.ahead->fetch(own.depth / 8);
       Vector<T> sums[kTileRows * Vectors];
       const auto at = [&](Matrix<T> x, int i) {
         return x[row + i / Vectors] + column + i % Vectors * kLanes<T>;

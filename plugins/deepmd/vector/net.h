@@ -20,7 +20,6 @@ class Net {
     const auto rows = [&](int64_t columns) {
       return Orders<T>{Matrix<T>(parts, kBlock, columns), Matrix<T>(parts, kBlock, columns)};
     };
-    outputs = rows(settings.width);
     memory_ = parts.take<char>(0);
     bytes_ = -parts.bytes();
     for (int i = 0; i < depth_; ++i) {
@@ -38,8 +37,6 @@ class Net {
     bytes_ += parts.bytes();
   }
 
-  bool exists() const { return depth_ > 0; }
-
   // Takes one net's weights, and clears their gradients.
   void load_weights(const T* from) {
     std::memset(memory_, 0, bytes_);
@@ -54,23 +51,25 @@ class Net {
 
   // The scalars are every fourth value of `env`.
   template <int Count>
-  void forward(const T* env, int64_t count) {
+  void forward(const T* env, int64_t count, const Orders<T>& outputs) {
     const int64_t rows = round_up(count, kTileRows);
     for (int64_t row = 0; row < rows; ++row) {
       layers_[0].x[0][row][0] = row < count ? env[4 * row] : 0;
       layers_[0].x[1][row][0] = 1;
     }
+    Ahead ahead{reinterpret_cast<char*>(outputs[0][0]), reinterpret_cast<char*>(outputs[0][count])};
     for (int i = 0; i < depth_; ++i) {
       const Layer& layer = layers_[i];
       for (int order = 0; order < Count; ++order) {
         const Matrix<T> bias(order ? nullptr : layer.weights[layer.in], 0);
-        multiply<T>(
-            {rows, layer.in, layer.out, layer.x[order], layer.weights, layer.z[order], bias});
+        multiply<T>({rows, layer.in, layer.out, layer.x[order], layer.weights, layer.z[order], bias,
+                     &ahead});
         if (layer.skip && layer.out > layer.in) repeat(layer.x[order], rows, layer.in);
       }
       prepare(activation_, layer.z[0].data, rows * layer.z[0].stride);
       with_activation<T>(activation_, [&](auto expand) {
-        finish<Count>(layer, i + 1 < depth_ ? layers_[i + 1].x : outputs, rows, expand);
+        if (i + 1 == depth_) return finish<Count>(layer, outputs, count, expand);
+        finish<Count>(layer, layers_[i + 1].x, rows, expand);
       });
     }
   }
@@ -108,8 +107,6 @@ class Net {
       }
     }
   }
-
-  Orders<T> outputs;
 
  private:
   struct Layer {

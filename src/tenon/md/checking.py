@@ -107,7 +107,7 @@ def _forces(potential: Potential, frames: Frames, rtol: float | None) -> Iterato
     gap /= np.abs(expected).sum() + 1
     # A kink of relu, or a neighbour that loses its slot, is no fault of a kernel.
     yield Finding("forces beside finite differences", True, f"they differ by {gap:.1e}")
-    if own.precision != "float64" or len(tables) < len(own.tables):
+    if own.precision != "float64" or (potential._has_tables and own.embeddings):
         largest = np.abs(force - expected).max()
         yield Finding("forces beside the exact nets in float64", True, f"within {largest:.1e} eV/Å")
 

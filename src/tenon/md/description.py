@@ -169,6 +169,16 @@ class Description:
         _check_array("the parameters' scale", self.parameter_scale, parameters)
         self._check_nets(types, parameters)
 
+    @property
+    def width(self) -> int:
+        """That of an embedding."""
+        return (len(self.fittings[0].layers[0].weight) - len(self.parameter_mean)) // self.axis
+
+    @property
+    def padded_width(self) -> int:
+        """The kernels keep an embedding in whole vectors of 64 bytes."""
+        return self.width + -self.width % (64 // np.dtype(self.precision).itemsize)
+
     def _check_nets(self, types: int, parameters: int) -> None:
         counts = {len(self.embeddings), len(self.tables)} - {0}
         _check(

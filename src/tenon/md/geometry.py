@@ -15,7 +15,7 @@ from tenon.md.ops import plugin
 
 
 class Neighbours(NamedTuple):
-    """By frame and atom. Each neighbour type has a section of `sel` slots, filled from its start."""
+    """By frame and atom. Each neighbour type has a section of `sel` slots, filled in order."""
 
     # (frames, atoms, slots, 3), from the atom to each neighbour.
     vectors: Tensor

@@ -94,17 +94,17 @@ class Network(nn.Module):
         self._fixed = fixed = description
         self.dtype = dtype = as_dtype(fixed.precision)
         self.embeddings: Any = nn.ModuleList(_Net(net, dtype, dtype) for net in fixed.embeddings)
-        self.embeddings.requires_grad_(not fixed.tables)
         # An atom's energy is hundreds of eV, where float32 has steps of 1e-5.
         self.fittings: Any = nn.ModuleList(_Net(net, dtype, tn.float64) for net in fixed.fittings)
-        width = (len(fixed.fittings[0].layers[0].weight) - len(fixed.parameter_mean)) // fixed.axis
-        self._embed = {"sel": fixed.sel, "width": width, **_layers(fixed.embeddings)}
-        # A table is read again sooner than its values would be stored and fetched.
-        self._embed["keeps"] = int(not fixed.tables)
-        # One for all centres, or one for each.
+        self._embed = {
+            "sel": fixed.sel,
+            "kept_width": fixed.padded_width,
+            **_layers(fixed.embeddings),
+        }
+        # One for all centres, or one for each. They serve only where there are no nets.
         self.tables = [
             (tn.tensor(table, dtype), tn.tensor(bounds))
-            for table, bounds in stacked(fixed.tables, len(fixed.sel), width)
+            for table, bounds in (() if fixed.embeddings else stacked(fixed))
         ]
         self._statistics = tn.tensor(fixed.mean, dtype), tn.tensor(fixed.deviation, dtype)
         self._standard = tn.tensor(fixed.parameter_mean), tn.tensor(fixed.parameter_scale)
@@ -116,9 +116,9 @@ class Network(nn.Module):
             fittings=tuple(net.description() for net in self.fittings),
         )
 
-    def _descriptor(self, kind: int, vectors: Tensor, counts: Tensor) -> Tensor:
+    def environment(self, kind: int, vectors: Tensor, counts: Tensor) -> Tensor:
         fixed = self._fixed
-        env = plugin.prod_env_mat(
+        return plugin.prod_env_mat(  # type: ignore[no-any-return]
             vectors.to(self.dtype),
             counts,
             *(by_centre[kind] for by_centre in self._statistics),
@@ -127,16 +127,20 @@ class Network(nn.Module):
             sel=fixed.sel,
             excluded=[int(flag) for flag in fixed.excluded[kind]],
         )
-        sums = self._sums(kind, env, counts)
-        return (sums.transpose(1, 2) @ sums[:, :, : fixed.axis]).flatten(1)
+
+    def _descriptor(self, kind: int, vectors: Tensor, counts: Tensor) -> Tensor:
+        sums = self._sums(kind, self.environment(kind, vectors, counts), counts)
+        return (sums.transpose(1, 2) @ sums[:, :, : self._fixed.axis]).flatten(1)
 
     def _sums(self, kind: int, env: Tensor, counts: Tensor) -> Tensor:
         """The mean over slots of `outer(env, embedding)`. Training has another way to it."""
-        nets, types = list(self.embeddings), len(self._fixed.sel)
-        own = [net.flat() for net in (nets[kind * types :] if len(nets) > types else nets)[:types]]
-        weights = tn.stack(own) if own else tn.zeros(types, 0, dtype=self.dtype)
-        table = self.tables[kind % len(self.tables)]
-        return Embed.apply(env, counts, weights, *table, self._embed)  # type: ignore[no-any-return]
+        nets, sel = list(self.embeddings), self._fixed.sel
+        if not nets:
+            table, width = self.tables[kind % len(self.tables)], self._fixed.width
+            return plugin.embed_table(env, counts, *table, sel=sel, width=width)  # type: ignore[no-any-return]
+        own = (nets[kind * len(sel) :] if len(nets) > len(sel) else nets)[: len(sel)]
+        weights = tn.stack([net.flat() for net in own])
+        return Embed.apply(env, counts, weights, self._embed)  # type: ignore[no-any-return]
 
     def atom_energies(
         self, kind: int, vectors: Tensor, counts: Tensor, parameters: Tensor | None

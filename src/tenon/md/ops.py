@@ -33,7 +33,7 @@ class Embed(Function):
         operands, needs = (*saved, *grads), ctx.needs_input_grad
         of_env = _EmbedGradient.apply(*operands, kept, ctx.attributes) if needs[0] else None
         of_weights = plugin.embed_weight_gradient(*operands, **ctx.attributes) if needs[2] else None
-        return of_env, None, of_weights, None, None, None
+        return of_env, None, of_weights, None
 
 
 class _EmbedGradient(Function):
@@ -48,4 +48,4 @@ class _EmbedGradient(Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:
         of_weights, of_grad = plugin.embed_second(*ctx.saved_tensors, *grads, **ctx.attributes)
-        return None, None, of_weights, None, None, of_grad, None, None
+        return None, None, of_weights, of_grad, None, None

@@ -22,7 +22,7 @@ from tenon.md.frames import Frames, checked_frames
 from tenon.md.geometry import Neighbours, neighbours_of
 from tenon.md.network import Network
 from tenon.md.ops import plugin
-from tenon.md.tables import tabulated
+from tenon.md.tabulated import Tabulated
 
 # The atoms that each thread takes at once, whose arrays stay in its cache.
 _TILE = 128
@@ -44,9 +44,12 @@ class Result:
 class Potential:
     """A DeePMD potential of the kind se_e2_a. `load` makes one."""
 
-    def __init__(self, description: Description) -> None:
+    def __init__(self, description: Description, tabulate: bool = False) -> None:
         self.description = description
-        self._network = Network(description).requires_grad_(False)
+        self._has_tables = tabulate or bool(description.tables)
+        network = Network(description).requires_grad_(False)
+        has_both = self._has_tables and description.embeddings
+        self._network = Tabulated(network, description) if has_both else network
         self._has_warned = False
 
     @classmethod
@@ -66,16 +69,18 @@ class Potential:
         name = precision.name if isinstance(precision, DType) else precision
         if name not in (None, *PRECISIONS):
             raise ArgumentError(f"precision is {precision!r}. Use 'float64', 'float32' or None.")
-        own = storage.read(os.fspath(path)) if files.is_tenon(path) else formats.read(path)
-        wanted = dataclasses.replace(own, precision=name or own.precision)
-        is_due = wanted.precision != own.precision if own.tables else tabulate
-        return cls(tabulated(wanted) if is_due and own.embeddings else wanted)
+        is_tenon = files.is_tenon(path)
+        own, has_tables = storage.read(os.fspath(path)) if is_tenon else (formats.read(path), False)
+        # Tenon's own tables are faster than those of a compressed file.
+        tables = () if tabulate and own.embeddings else own.tables
+        wanted = dataclasses.replace(own, precision=name or own.precision, tables=tables)
+        return cls(wanted, tabulate or has_tables)
 
     def __repr__(self) -> str:
         fixed = self.description
         return (
             f"se_e2_a for {' '.join(fixed.type_map)} within {fixed.cutoff:g} Å, "
-            f"{fixed.precision}{', tabulated' if fixed.tables else ''}"
+            f"{fixed.precision}{', tabulated' if self._has_tables else ''}"
         )
 
     @property

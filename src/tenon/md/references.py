@@ -90,26 +90,10 @@ def _looked_up(x: Tensor, table: Tensor, bounds: Sequence[float]) -> Tensor:
 
 
 def _embedded(
-    x: Tensor,
-    weights: Tensor,
-    table: Tensor,
-    bounds: Tensor,
-    *,
-    sel: Sequence[int],
-    width: int,
-    keeps: int,
-    **layers: Any,
+    x: Tensor, weights: Tensor, *, sel: Sequence[int], kept_width: int, **layers: Any
 ) -> Tensor:
-    sections = []
-    for kind, part in enumerate(x.split(list(sel), 1)):
-        y = net(part, weights[kind], **layers)
-        if table.shape[1]:
-            own = bounds[kind].tolist()
-            tabled = _looked_up(part, table[kind, ..., :width], own)
-            is_beyond = (part < own[0]) | (part > own[2])
-            y = tn.where(is_beyond, y, tabled) if layers["widths"] else tabled
-        sections.append(y)
-    return tn.cat(sections, 1)
+    parts = enumerate(x.split(list(sel), 1))
+    return tn.cat([net(part, weights[kind], **layers) for kind, part in parts], 1)
 
 
 def _shares(counts: Tensor, sel: Sequence[int]) -> Tensor:
@@ -119,21 +103,33 @@ def _shares(counts: Tensor, sel: Sequence[int]) -> Tensor:
     return tn.where(past < 0, 1, tn.where(past == 0, empty, 0)).unsqueeze(-1)
 
 
-def _mean(env: Tensor, counts: Tensor, *nets: Tensor, **attributes: Any) -> Tensor:
-    weighted, slots = env * _shares(counts, attributes["sel"]), env.shape[1]
-    return weighted.transpose(1, 2) @ _embedded(env[..., :1], *nets, **attributes) / slots
+def _mean(env: Tensor, counts: Tensor, embedded: Tensor, sel: Sequence[int]) -> Tensor:
+    return (env * _shares(counts, sel)).transpose(1, 2) @ embedded / env.shape[1]
+
+
+def _net_mean(env: Tensor, counts: Tensor, weights: Tensor, **attributes: Any) -> Tensor:
+    return _mean(env, counts, _embedded(env[..., :1], weights, **attributes), attributes["sel"])
 
 
 @tn.enable_grad()
-def embed(env: Tensor, counts: Tensor, *nets: Tensor, **attributes: Any) -> tuple[Tensor, Tensor]:
+def embed(env: Tensor, counts: Tensor, weights: Tensor, **attributes: Any) -> tuple[Tensor, Tensor]:
     x = env[..., :1].detach().requires_grad_()
-    values = _embedded(x, *nets, **attributes)
+    values = _embedded(x, weights, **attributes)
     # A gradient is linear in what arrives, so its own gradient is the derivative.
     arriving = tn.zeros_like(values).requires_grad_()
     (slopes,) = tn.grad(tn.grad(values, [x], [arriving], create_graph=True)[0].sum(), [arriving])
     is_used = _shares(counts, attributes["sel"]).unsqueeze(-1) > 0
-    kept = tn.where(is_used, tn.stack([values, slopes], 2), 0.0)
-    return _mean(env, counts, *nets, **attributes), kept[:, :, : 2 * attributes["keeps"]]
+    kept, width = tn.where(is_used, tn.stack([values, slopes], 2), 0.0), values.shape[-1]
+    kept = F.pad(kept, (0, attributes["kept_width"] - width))
+    return _net_mean(env, counts, weights, **attributes), kept
+
+
+def embed_table(
+    env: Tensor, counts: Tensor, table: Tensor, bounds: Tensor, *, sel: Sequence[int], width: int
+) -> Tensor:
+    parts = enumerate(env[..., :1].split(list(sel), 1))
+    sections = [_looked_up(x, table[kind, ..., :width], bounds[kind].tolist()) for kind, x in parts]
+    return _mean(env, counts, tn.cat(sections, 1), sel)
 
 
 def _sent(values: Tensor, index: Tensor) -> Tensor:
@@ -183,9 +179,11 @@ REFERENCES: dict[str, Callable[..., Any]] = {
     "prod_env_mat_gradient": _gradient(prod_env_mat, 0),
     "prod_env_mat_second": _gradient(_gradient(prod_env_mat, 0), 0, 4),
     "embed": embed,
-    "embed_gradient": lambda *inputs, **attributes: _gradient(_mean, 0)(*inputs[:-1], **attributes),
-    "embed_weight_gradient": _gradient(_mean, 2),
-    "embed_second": _gradient(_gradient(_mean, 0), 2, 5),
+    "embed_gradient": lambda *inputs, **options: _gradient(_net_mean, 0)(*inputs[:-1], **options),
+    "embed_weight_gradient": _gradient(_net_mean, 2),
+    "embed_second": _gradient(_gradient(_net_mean, 0), 2, 3),
+    "embed_table": embed_table,
+    "embed_table_gradient": _gradient(embed_table, 0),
     "prod_force": prod_force,
     "prod_force_gradient": prod_force_gradient,
     "prod_virial": prod_virial,

@@ -23,6 +23,7 @@ from tenon.io.model_file import read_parts, standing_alone, write_model
 from tenon.md.description import Description, Layer, Net
 from tenon.md.network import Network
 from tenon.md.tables import unstacked
+from tenon.md.tabulated import Tabulated
 
 _INTERFACE = "1"
 _SETTINGS = ("type_map", "cutoff", "smooth_start", "sel", "axis", "subtracts_vacuum")
@@ -31,7 +32,7 @@ _ARRAYS = ("mean", "deviation", "excluded", "bias", "parameter_mean", "parameter
 _NETS = ("embeddings", "fittings")
 
 
-def graph_of(network: Network, fixed: Description) -> Graph:
+def graph_of(network: Network | Tabulated, fixed: Description) -> Graph:
     """From rows of atoms of each type to their energies and the gradients at their vectors."""
     types, width, specs = len(fixed.sel), len(fixed.parameter_mean), {}
     for kind in range(types):
@@ -52,7 +53,8 @@ def graph_of(network: Network, fixed: Description) -> Graph:
     return standing_alone(trace_specs(run, specs), len(specs), None)
 
 
-def write(path: str | os.PathLike[str], network: Network, fixed: Description) -> None:
+def write(path: str | os.PathLike[str], network: Network | Tabulated, fixed: Description) -> None:
+    exact, tabled = (network, network) if isinstance(network, Network) else network.parts
     if any(len(name.split()) != 1 for name in fixed.type_map):
         raise ArgumentError(f"a name of {list(fixed.type_map)} holds a blank. Rename the type.")
     settings: dict[str, Any] = {name: getattr(fixed, name) for name in _SETTINGS}
@@ -67,12 +69,13 @@ def write(path: str | os.PathLike[str], network: Network, fixed: Description) ->
         "sel": " ".join(map(str, fixed.sel)),
         "type_map": " ".join(fixed.type_map),
         "precision": fixed.precision,
-        "tabulated": int(bool(fixed.tables)),
+        "tabulated": int(bool(tabled.tables)),
         "se_e2_a": json.dumps(settings, default=np.generic.item),
     } | {name: getattr(fixed, name) for name in _COUNTS}
-    tensors: dict[str, Tensor] = dict(network.named_parameters())
+    tensors: dict[str, Tensor] = dict(exact.named_parameters())
     tensors |= {name: tn.tensor(getattr(fixed, name)) for name in _ARRAYS}
-    for centre, (table, bounds) in enumerate(network.tables):
+    # Tables that Tenon made are the graph's alone. Python makes them again.
+    for centre, (table, bounds) in enumerate(tabled.tables if fixed.tables else ()):
         tensors |= {f"table.{centre}": table, f"bounds.{centre}": bounds}
     texts = {f"md.{key}": str(value) for key, value in metadata.items()}
     # The graph holds aliases of these tensors, and each is to be stored once.
@@ -114,7 +117,8 @@ def _description(metadata: Mapping[str, str], arrays: Mapping[str, Array]) -> De
     return Description(**fields, precision=metadata["md.precision"], tables=tuple(tables))
 
 
-def read(path: str) -> Description:
+def read(path: str) -> tuple[Description, bool]:
+    """The potential, and whether it runs on tables."""
     _runtime.Model.load(os.fsencode(path), 1, False)
     tensors, metadata = read_parts(path)
     if "md.interface" not in metadata:
@@ -122,7 +126,8 @@ def read(path: str) -> Description:
     if metadata["md.interface"] != _INTERFACE:
         raise ModelFileError(f"{path}: this potential is newer than this Tenon reads. Upgrade it.")
     try:
-        return _description(metadata, {name: x.double().numpy() for name, x in tensors.items()})
+        arrays = {name: x.double().numpy() for name, x in tensors.items()}
+        return _description(metadata, arrays), metadata["md.tabulated"] == "1"
     except (LookupError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
         raise ModelFileError(
             f"{path}: its potential is damaged ({error}). Convert or train it again."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -15,15 +15,15 @@ from tenon.core.errors import ArgumentError
 from tenon.md import references
 from tenon.md.description import Description, Net, Table
 
-# The table covers neighbours down to this distance, in Å. The net takes any that are nearer.
-_NEAREST = 0.5
+# The table covers neighbours down to this distance, in Å. The shortest bond, in H2, is 0.74.
+_NEAREST = 0.65
 # The error allowed in the derivative, as a share of the net's largest value.
-_ERRORS = {"float64": 1e-9, "float32": 1e-5}
+_ERRORS = {"float64": 3e-9, "float32": 1e-5}
 _WIDEST_STEP, _MOST_INTERVALS = 0.5, 1 << 13
 # The Chebyshev points of [0, 1]. They include its ends, so that the table is continuous.
 _NODES = (1 - np.cos(np.pi * np.arange(6) / 5)) / 2
-# `embed` reads a row of factors in vectors of up to this many.
-_LANES = 16
+# The kernels work on vectors, so they gain nothing from a finer choice of width.
+_RANK_STEP = 8
 
 
 def _values(net: Net, points: Array) -> Array:
@@ -59,8 +59,7 @@ def _table(net: Net, lower: float, upper: float, allowed: float) -> Table:
     )
 
 
-def tabulated(description: Description) -> Description:
-    """The same potential with tables, as fine as its precision needs. It keeps its nets."""
+def _tables(description: Description) -> list[Table]:
     nets, tables = description.embeddings, []
     means, deviations = (
         x[..., 0].reshape(-1, len(nets)) for x in (description.mean, description.deviation)
@@ -68,16 +67,82 @@ def tabulated(description: Description) -> Description:
     for net, mean, deviation in zip(nets, means.T, deviations.T, strict=True):
         # An excluded neighbour gives 0. The margin is for rounding.
         ends = np.concatenate([[0], -mean / deviation, (1 / _NEAREST - mean) / deviation])
-        tables.append(_table(net, ends.min() - 1e-3, ends.max(), _ERRORS[description.precision]))
-    return dataclasses.replace(description, tables=tuple(tables))
+        allowed = _ERRORS[description.precision]
+        tables.append(_table(net, ends.min() - 1e-3, ends.max() + 1e-3, allowed))
+    return tables
 
 
-def stacked(tables: Sequence[Table], types: int, width: int) -> Iterator[tuple[Array, Array]]:
-    """The `table` and `bounds` of `embed`: one pair for all centres, or one for each."""
-    for first in range(0, len(tables) or 1, types):
+def _factorized(rows: Array, axis: int, allowed: float) -> tuple[Array, Array, int]:
+    """`left @ right` is `rows`, and is within `allowed` of it with only the first `rank` terms.
+
+    `left` is orthonormal, so that nothing cancels. Its first `axis` columns give those of `rows`.
+    """
+    width = rows.shape[1]
+    left, right = np.linalg.qr(np.pad(rows, ((0, max(width - len(rows), 0)), (0, 0))))
+    turn, sizes, directions = np.linalg.svd(right[axis:, axis:])
+    left[:, axis:], right[axis:, axis:] = left[:, axis:] @ turn, sizes[:, None] * directions
+    ranks = range(math.ceil(axis / _RANK_STEP) * _RANK_STEP, width, _RANK_STEP)
+    fitting = (rank for rank in ranks if np.abs(left[:, rank:] @ right[rank:]).max() <= allowed)
+    return left[: len(rows)], right, next(fitting, width)
+
+
+def _weights(table: Table) -> Array:
+    """How far a change in each factor moves a value or a derivative, as a share of the values."""
+    powers = np.arange(6)[:, None]
+    largest = np.abs(table.coefficients[:, 0]).max() or 1
+    return np.asarray(table.fine**powers * np.maximum(1, powers / table.fine) / largest)
+
+
+def _folded(fitting: Net, right: Array, axis: int) -> Net:
+    """The same fitting net for embeddings that `right` takes to the former ones."""
+    first, inputs = fitting.layers[0], right.shape[1] * axis
+    weight = right @ first.weight[:inputs].reshape(right.shape[1], -1)
+    weight = right[:axis, :axis] @ weight.reshape(len(right), axis, -1)
+    weight = np.concatenate([weight.reshape(-1, len(first.bias)), first.weight[inputs:]])
+    return dataclasses.replace(
+        fitting, layers=(dataclasses.replace(first, weight=weight), *fitting.layers[1:])
+    )
+
+
+def compacted(description: Description) -> Description:
+    """A potential with tables and no embedding nets, which equals this one within the tables.
+
+    An embedding is a curve, which stays near a subspace of far fewer dimensions than its width. The
+    tables hold it in that subspace, so the fitting nets' first layer shrinks with them.
+    """
+    tables, types, axis = _tables(description), len(description.sel), description.axis
+    if any(net.layers[0].skip for net in description.fittings):
+        return dataclasses.replace(description, embeddings=(), tables=tuple(tables))
+    groups = [tables[first : first + types] for first in range(0, len(tables), types)]
+    lefts, rights, ranks = [], [], []
+    for group in groups:
+        rows = np.concatenate([np.vstack(list(x.coefficients * _weights(x))) for x in group])
+        left, right, rank = _factorized(rows, axis, _ERRORS[description.precision])
+        ends = np.cumsum([6 * len(table.coefficients) for table in group])
+        lefts += np.split(left, ends[:-1])
+        rights.append(right)
+        ranks.append(rank)
+    rank = max(ranks)
+    narrow = (
+        dataclasses.replace(x, coefficients=left[:, :rank].reshape(-1, 6, rank) / _weights(x))
+        for x, left in zip(tables, lefts, strict=True)
+    )
+    fittings = (
+        _folded(net, rights[kind % len(rights)][:rank], axis)
+        for kind, net in enumerate(description.fittings)
+    )
+    return dataclasses.replace(
+        description, embeddings=(), tables=tuple(narrow), fittings=tuple(fittings)
+    )
+
+
+def stacked(description: Description) -> Iterator[tuple[Array, Array]]:
+    """The `table` and `bounds` of `embed_table`: one pair for all centres, or one for each."""
+    tables, types = description.tables, len(description.sel)
+    for first in range(0, len(tables), types):
         own = tables[first : first + types]
-        intervals = max((len(table.coefficients) for table in own), default=0)
-        factors = np.zeros((types, intervals, 6, math.ceil(width / _LANES) * _LANES))
+        intervals, width = max(len(table.coefficients) for table in own), description.width
+        factors = np.zeros((types, intervals, 6, description.padded_width))
         bounds = np.zeros((types, 6))
         for kind, each in enumerate(own):
             count = len(each.coefficients)
