@@ -12,6 +12,7 @@ nav:
   - Home: index.md
   - Inference:
       - Running models: deployment.md
+      - ONNX models: onnx.md
       - Compiling: graphs.md
       - From C and C++: c-api.md
       - Images: vision.md
@@ -34,6 +35,7 @@ nav:
       - Backends: backends.md
       - Python API: api.md
       - Ops: ops.md
+      - ONNX ops: onnx-ops.md
       - Command line: commands.md
       - File format: format.md
       - Benchmarks: benchmarks.md

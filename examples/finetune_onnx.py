@@ -8,11 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from tokenizers import CompiledTokenizer, Padding, Tokenizer, Truncation
 
 import tenon as tn
 from tenon import nn
+
+try:
+    from huggingface_hub import hf_hub_download
+    from tokenizers import CompiledTokenizer, Padding, Tokenizer, Truncation
+except ImportError as error:
+    raise SystemExit(f'{error}. Run `pip install ".[examples]"` in the checkout.') from None
 
 # Made-up messages to a shop, model-labelled, for a run without data.
 SAMPLES = {

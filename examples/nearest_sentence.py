@@ -7,10 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from tokenizers import Padding, Tokenizer, Truncation
 
 import tenon as tn
+
+try:
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Padding, Tokenizer, Truncation
+except ImportError as error:
+    raise SystemExit(f'{error}. Run `pip install ".[examples]"` in the checkout.') from None
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 # That repository has the ONNX file alone. The one that it was made from says how to pool.

@@ -52,6 +52,7 @@ RETURNED = {
         "What `load_state_dict` gives.",
         "missing_keys unexpected_keys",
     ),
+    "tenon.onnx.module.ImportedModule": ("The module that `onnx.load` gives.", "inputs outputs"),
     "tenon.ops.custom.PythonOp": ("What `op` gives.", "gradient joint_gradient"),
     "tenon.ops.reductions.Selected": ("What `max`, `sort` and `topk` give.", "values indices"),
     "tenon.vision.classifier.Classifier": (
