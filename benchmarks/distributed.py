@@ -1,26 +1,26 @@
 """What data-parallel training costs: two ranks of one thread, against two independent processes.
 
-The same two processes train ResNet-18 both ways, in turns. The figures also give an estimate for a
-cluster.
+Run as a program, this times a step on one core, and from that estimates 64 nodes.
 """
 
-import argparse
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import tenon as tn
-from benchmarks.harness import ROOT, environment
-from tenon.distributed import DataParallel, all_reduce, barrier, rank, size
+from benchmarks.harness import ROOT, TENON, Entrant, Row, environment
+from benchmarks.worker import resident_bytes
+from tenon.distributed import DataParallel, all_reduce, broadcast, rank
 from tenon.distributed.buckets import buckets_of
 
-BATCH, TARGET = 16, 0.85
+INDEPENDENT = "two independent processes"
+BATCH, PIXELS = 16, 224
 NODES, CORES = 64, 32
 # Bytes a second, and seconds a message.
 NETWORKS = {"10 Gbit/s Ethernet": (1.25e9, 50e-6), "100 Gbit/s InfiniBand": (12.5e9, 2e-6)}
@@ -39,70 +39,89 @@ def training(model: Any, compiles: bool, pixels: int) -> Callable[[], None]:
     return lambda: run(images)
 
 
-def seconds_per_step(step: Callable[[], None], count: int = 3) -> float:
-    """The inverse of the ranks' mean throughput."""
-    barrier()
-    start = time.perf_counter()
-    for _ in range(count):
-        step()
-    return 1 / all_reduce(count / (time.perf_counter() - start), "mean")
+def serve(together: bool, compiles: bool, pixels: int, steps: int) -> None:
+    """A rank's program. Each line of input asks for a turn, and between turns the ranks sleep."""
+    model = tn.vision.resnet18()
+    step = training(DataParallel(model) if together else model, compiles, pixels)
+    while broadcast(rank() == 0 and bool(sys.stdin.readline())):
+        start = time.perf_counter()
+        for _ in range(steps):
+            step()
+        throughput = all_reduce(steps / (time.perf_counter() - start), "mean")
+        peak = all_reduce(resident_bytes("VmHWM"))
+        if rank() == 0:
+            print(1 / throughput, peak, flush=True)
 
 
-def measure(compiles: bool, rounds: int, pixels: int) -> list[float]:
-    """The median time of a step alone, and together. The first round warms up."""
-    models = tn.vision.resnet18(), DataParallel(tn.vision.resnet18())
-    steps = [training(model, compiles, pixels) for model in models]
-    times = [[seconds_per_step(step) for step in steps] for _ in range(1 + rounds)]
-    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+class Pair:
+    """Two processes of one thread that train ResNet-18, `together` or with no exchange."""
+
+    def __init__(
+        self, _: ModuleType, together: bool, compiles: bool, pixels: int = PIXELS, steps: int = 3
+    ) -> None:
+        folders = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+        if not (launcher := shutil.which("mpirun", path=folders)):
+            sys.exit("mpirun is missing. Install an MPI, such as PyPI's mpich.")
+        code = f"from {__name__} import serve; serve{together, compiles, pixels, steps}"
+        self.process = subprocess.Popen(
+            [launcher, "-n", "2", sys.executable, "-c", code],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            cwd=ROOT,
+            env=environment(1),
+        )
+
+    def measure(self, seconds: float) -> tuple[float, int]:
+        """The inverse of the ranks' mean throughput, and the peak memory of both."""
+        assert self.process.stdout
+        print(file=self.process.stdin, flush=True)
+        if not (line := self.process.stdout.readline()):
+            sys.exit(f"mpirun ended with status {self.process.wait()}")
+        step, peak = line.split()
+        return float(step), int(peak)
 
 
-def report(times: dict[str, list[float]], model: DataParallel) -> None:
-    print("| Step | Independent | 2 ranks | Throughput | Target |\n|---|---|---|---|---|")
-    for name, (alone, together) in times.items():
-        verdict = "met" if alone / together >= TARGET else "MISSED"
-        figures = f"{alone * 1e3:.0f} ms | {together * 1e3:.0f} ms | {alone / together:.1%}"
-        print(f"| {name} | {figures} | {TARGET:.0%}, {verdict} |")
-    parameters = list(model.parameters())
-    total = sum(x.nbytes for x in parameters)
-    count = len(buckets_of(parameters, model.bucket_cap_mb * 2**20))
-    alone, sent = times["eager"][0], 2 * (NODES - 1) / NODES * total
-    print(
-        f"\nA step computes for {alone * 1e3:.0f} ms on one core, and has {total / 1e6:.1f} "
-        f"MB of gradients in {count} buckets.\nAn estimate, not a measurement, for {NODES} nodes "
-        f"of {CORES} cores, each of which sends {sent / 1e6:.1f} MB:\n"
+def rows(**options: int) -> Iterator[Row]:
+    for title, compiles in (("", False), (" compiled,", True)):
+        entrants = [
+            Entrant(peer, "tenon", Pair, options | {"together": together, "compiles": compiles})
+            for peer, together in ((TENON, True), (INDEPENDENT, False))
+        ]
+        name = f"2 MPI ranks,{title} ResNet-18, batch {BATCH} a rank"
+        yield Row(name, entrants, {INDEPENDENT: 0.85})
+
+
+def estimate(seconds: float, gradient_bytes: int, buckets: int) -> Iterator[str]:
+    """For a ring all-reduce that overlaps with nothing, from the `seconds` of a step on a core."""
+    sent = 2 * (NODES - 1) / NODES * gradient_bytes
+    yield (
+        f"A step takes {seconds:.2f} s on one core, and has {gradient_bytes / 1e6:.1f} MB of "
+        f"gradients in {buckets} buckets.\nAn estimate for {NODES} nodes of {CORES} cores, each "
+        f"of which sends {sent / 1e6:.1f} MB a step:\n"
     )
-    print("| Network | Exchange | Batch a node | Compute | Efficiency |\n|---|---|---|---|---|")
+    yield "| Network | Exchange | Batch a node | Compute | Efficiency |\n|---|---|---|---|---|"
     for name, (bandwidth, latency) in NETWORKS.items():
-        exchange = sent / bandwidth + count * 2 * (NODES - 1) * latency
+        network = f"{name}, {latency * 1e6:.0f} µs a message"
+        exchange = sent / bandwidth + buckets * 2 * (NODES - 1) * latency
         for batch in (BATCH, BATCH * CORES):
-            compute = alone * batch / BATCH / CORES
+            compute = seconds * batch / BATCH / CORES
             figures = f"{compute * 1e3:.0f} ms | {compute / (compute + exchange):.0%}"
-            print(f"| {name} | {exchange * 1e3:.0f} ms | {batch} | {figures} |")
+            yield f"| {network} | {exchange * 1e3:.0f} ms | {batch} | {figures} |"
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.distributed", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--pixels", type=int, default=224, help="the side of an image")
-    options = parser.parse_args(argv)
-    if options.rounds < 1:
-        parser.error("--rounds must be 1 or more")
-    if size() == 1:
-        folders = [str(Path(sys.executable).parent), *os.get_exec_path()]
-        if not (launcher := shutil.which("mpirun", path=os.pathsep.join(folders))):
-            parser.error("mpirun is missing. Install an MPI, such as PyPI's mpich.")
-        command = [launcher, "-n", "2", sys.executable, "-m", "benchmarks.distributed"]
-        command += [f"--{name}={value}" for name, value in vars(options).items()]
-        return subprocess.run(command, cwd=ROOT, env=environment(1)).returncode
-    times = {
-        name: measure(name == "compiled", options.rounds, options.pixels)
-        for name in ("eager", "compiled")
-    }
+def main() -> None:
+    tn.set_num_threads(1)
     model = DataParallel(tn.vision.resnet18())
-    if rank() == 0:
-        report(times, model)
-    return 0
+    step, times = training(model, False, PIXELS), []
+    for _ in range(4):
+        start = time.process_time()
+        step()
+        times.append(time.process_time() - start)
+    parameters = list(model.parameters())
+    buckets = buckets_of(parameters, model.bucket_cap_mb * 2**20)
+    print(*estimate(min(times), sum(x.nbytes for x in parameters), len(buckets)), sep="\n")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -9,13 +9,15 @@ from tests.needs import unavailable
 ROOT = Path(__file__).parents[2]
 
 
+def launcher():
+    path = shutil.which("mpirun", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    return path or unavailable("mpirun is not installed")
+
+
 def mpirun(ranks, *arguments, **variables):
     """Run Python on some ranks. A variable that is None is unset."""
-    launcher = shutil.which("mpirun", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    if not launcher:
-        unavailable("mpirun is not installed")
     environment = {k: v for k, v in (os.environ | variables).items() if v is not None}
-    command = [launcher, "-n", str(ranks), sys.executable, *map(str, arguments)]
+    command = [launcher(), "-n", str(ranks), sys.executable, *map(str, arguments)]
     with subprocess.Popen(
         command,
         cwd=ROOT,
