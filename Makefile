@@ -5,7 +5,7 @@ ISAS ?= baseline;avx2;avx512
 SOURCES := CMakeLists.txt $(shell find cmake include runtime -type f)
 C_FILES := $(filter %.c %.cpp %.h %.hpp,$(SOURCES) $(shell find examples tests -type f))
 
-.PHONY: help demo test lint format derive bench build clean
+.PHONY: help demo test lint format derive bench gpu build clean
 
 help: ## List these tasks
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
@@ -33,6 +33,10 @@ derive: .venv/with-test ## Rewrite the stubs and the support table, and add to t
 
 bench: .venv/with-bench ## Time Tenon beside its peers; ARGS goes to the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
+
+gpu: .venv/with-test .venv/with-cuda ## On a GPU: check every op there, and time cumsum
+	TENON_TEST_GPU=1 $(BIN)/pytest tests/cuda $(ARGS)
+	$(BIN)/python -m benchmarks.cuda
 
 build: .venv/built ## Compile the runtime, and install the checkout into .venv
 
