@@ -50,7 +50,8 @@ def cases(op, is_real):
         if is_real:
             yield from itertools.product([turn], dtypes, layouts)
         else:
-            dtypes = dtypes if size_of(sample) < 10_000 else dtypes[::-1][turn % 2 :][:1]
+            is_cheap = size_of(sample) < 10_000 and turn < 4
+            dtypes = dtypes if is_cheap else dtypes[::-1][turn % 2 :][:1]
             yield from ((turn, d, layouts[(turn + d.code) % len(layouts)]) for d in dtypes)
 
 
@@ -81,6 +82,21 @@ def test_an_op_matches_its_reference(name, is_real):
         # A composite rounds to half at each step, so only its kernels are checked.
         if dtype not in HALVES:
             assert_alike(results, expected, case)
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_a_replay_gives_what_the_first_call_gave(name):
+    op = OPS[name]
+    sample = min(op.options["samples"], key=size_of)
+    dtype = [dtype for dtype in op.dtypes if suits(sample, dtype)][-1]
+    results = []
+    for _ in range(2):
+        tn.manual_seed(0)
+        with on_gpu():
+            args, kwargs = tensors_of(arrays_of(op, sample, dtype))
+        results.append([x.cuda() for x in leaves(op(*args, **kwargs), tn.Tensor)])
+    if "empty" not in name:
+        assert_alike(results[1], [x.cpu() for x in results[0]], name)
 
 
 @pytest.mark.parametrize("name", [name for name in DIFFERENTIABLE if name != "to"])

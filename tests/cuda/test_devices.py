@@ -10,6 +10,7 @@ import pytest
 
 import tenon as tn
 from tenon import nn
+from tenon.dispatch import routes
 
 
 def on_gpu(*values):
@@ -56,6 +57,27 @@ def test_numbers_indices_and_copies_may_come_from_the_cpu():
     assert x[tn.tensor([2, 0])].tolist() == x[[2, 0]].tolist() == [3, 1]
     x[1:] = tn.tensor([5.0, 6.0])
     assert tn.zeros(3).copy_(x).tolist() == [1, 5, 6]
+
+
+def test_calls_that_are_replayed_follow_their_arguments():
+    tn.empty_cache()
+    for n in (1.0, 2.0, 3.0):
+        x, y = on_gpu(n, 1.0), on_gpu(2.0, n)
+        assert ((x - x).tolist(), (y - x).tolist()) == ([0, 0], [2 - n, n - 1])
+        assert (x.cumsum(0).tolist(), x.cumsum(0, reverse=True).tolist()) == (
+            [n, n + 1],
+            [n + 1, 1],
+        )
+        assert ((x + int(n)).tolist(), x[1:].tolist(), x.clone().neg_()[0].item()) == (
+            [2 * n, n + 1],
+            [1],
+            -n,
+        )
+        x.requires_grad_().cumsum(0).sum().backward()
+        assert x.grad.tolist() == [2, 1]
+        with tn.no_grad():
+            assert not x.cumsum(0).requires_grad
+    assert routes.shortcut(routes.signature(tn.cumsum, (y, 0), {}))
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import tenon as tn
 from tenon import nn, optim
 from tenon.cuda import convolution
 from tenon.nn import functional as F
+from tests.distributed.launching import mpirun
 
 
 def convolutional():
@@ -30,15 +31,17 @@ class Attending(nn.Module):
         super().__init__()
         self.places, self.norm = nn.Embedding(12, 6), nn.LayerNorm(6)
         self.attention = nn.MultiheadAttention(6, 2, bias=False, batch_first=True)
+        self.memory = nn.LSTM(6, 3, batch_first=True)
 
     def forward(self, x):
         x = self.norm(x.flatten(1, 2) + self.places(tn.arange(12, device=x.device)))
-        return F.gelu(self.attention(x, x, x, is_causal=True)[0]).mean(1)
+        return self.memory(F.gelu(self.attention(x, x, x, is_causal=True)[0])[:, -2:])[0].mean(1)
 
 
 OPTIMIZERS = {
     "SGD": lambda weights: optim.SGD(weights, 0.1, momentum=0.9, weight_decay=0.1, nesterov=True),
     "AdamW": lambda weights: optim.AdamW(weights, 0.01, amsgrad=True),
+    "RMSprop": lambda weights: optim.RMSprop(weights, 0.01, momentum=0.5),
 }
 
 
@@ -106,6 +109,24 @@ def test_a_convolution_whose_patches_would_fill_the_memory_goes_in_runs(monkeypa
     with tn.verify(), tn.profile() as profile:
         conv(x).square().sum().backward()
     assert sum(event.op.startswith("conv") for event in profile.events) == 3
+
+
+RANKS = """
+import sys, tenon as tn
+from tests.cuda import stand_in
+sys.modules.update({} if sys.argv[1] == "True" else stand_in.MODULES)
+own = tn.distributed.rank() + 1.0
+norm = tn.distributed.DataParallel(tn.nn.BatchNorm1d(1).cuda())
+(norm(tn.tensor([[0.0], [20 * own]], device="cuda")) * own).sum().backward()
+total = tn.distributed.all_reduce(tn.full((1,), own, device="cuda"))
+results = norm.module.bias.grad, norm.module.running_mean, total
+assert [(x.item(), x.is_cuda) for x in results] == [(3, True), (1, True), (3, True)], results
+"""
+
+
+def test_two_ranks_average_gradients_that_are_on_the_gpu(is_real):
+    job = mpirun(2, "-c", RANKS, is_real)
+    assert job.returncode == 0, job.stderr
 
 
 def test_autocast():

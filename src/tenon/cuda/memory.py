@@ -35,7 +35,6 @@ def _owning(pointer: Any, layout: Layout) -> Tensor:
             f"the memory is on GPU {pointer.device_id}, and Tenon uses only the first. "
             "Choose that with CUDA_VISIBLE_DEVICES."
         )
-    _runtime.taint()
     return _runtime.wrap(pointer, pointer.ptr, layout, True)
 
 
@@ -83,6 +82,7 @@ def read(x: Tensor) -> Array:
 
 
 def write(x: Tensor, array: Array) -> None:
+    _runtime.taint()
     array = np.asarray(array).astype(x.dtype.numpy, order="C", copy=False)
     cupy.copyto(view_of(x), cupy.asarray(array.view(_stored(x.dtype))))
 

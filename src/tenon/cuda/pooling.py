@@ -83,10 +83,10 @@ def _avg_pool(x: Array, *, size: Shape, **windows: Any) -> Array:
     return x
 
 
-def _avg_pool_backward(y: Array, *, size: Shape, **windows: Any) -> Array:
-    for dim, axis in _axes(size, y.shape[2:], windows):
-        y = _gathered(y / _along(axis.divisors, dim, y), axis.windows, dim, 0).sum(dim + 1)
-    return y
+def _avg_pool_backward(x: Array, *, size: Shape, **windows: Any) -> Array:
+    for dim, axis in _axes(size, x.shape[2:], windows):
+        x = _gathered(x / _along(axis.divisors, dim, x), axis.windows, dim, 0).sum(dim + 1)
+    return x
 
 
 KERNELS: dict[str, Callable[..., Array]] = {

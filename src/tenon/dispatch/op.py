@@ -68,6 +68,8 @@ class _Learner(_runtime.Dispatcher):
         try:
             if gpu.loaded is None:
                 return self._invoke(args, kwargs)
+            if call := routes.shortcut(routes.signature(self, args, kwargs)):
+                return call.op.launch(call, [x for x in args if isinstance(x, Tensor)])
             with devices.beside(*args, *kwargs.values()):
                 return self._invoke(args, kwargs)
         except TenonError as error:
@@ -80,7 +82,13 @@ class _Learner(_runtime.Dispatcher):
     def _learn(
         self, operands: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Any, _runtime.Route | None]:
-        return routes.learn(operands, functools.partial(self._call, args, kwargs))
+        run = functools.partial(self._call, args, kwargs)
+        if gpu.loaded is None:
+            return routes.learn(operands, run)
+        all_differ = len(operands) == sum(isinstance(x, Tensor) for x in args)
+        key = routes.signature(self, args, kwargs) if all_differ else None
+        with devices.beside(*args, *kwargs.values()):
+            return routes.learn(operands, run, key)
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"

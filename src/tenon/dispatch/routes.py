@@ -2,6 +2,9 @@
 
 The first call with a signature runs in Python while its kernels and views are noted. They become a
 route unless the op did something that its signature does not determine, such as reading a value.
+
+The runtime cannot launch the GPU's kernels. A call that is just one of those gets a shortcut, which
+Python replays.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,9 +12,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tenon import _runtime
+from tenon.core.device import CUDA
+from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call
+from tenon.core.tracing import current
+from tenon.dispatch.call import Call, cache
 from tenon.dispatch.launch import state
+
+Signature = tuple[Any, ...]
+_PLAIN = frozenset({int, bool, str, type(None), DType})
 
 
 @dataclass
@@ -40,7 +49,31 @@ def note(
             _runtime.taint()
 
 
-def learn(operands: list[Any], run: Callable[[], Any]) -> tuple[Any, _runtime.Route | None]:
+def signature(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Signature | None:
+    """The key of a call's shortcut, if it can have one."""
+    key = [op, id(_runtime.current_flags()), _runtime.is_grad_enabled(), tuple(kwargs)]
+    for x in args:
+        if isinstance(x, Tensor):
+            key += x._layout, x.requires_grad
+        elif type(x) in _PLAIN:
+            key += type(x), x
+        else:
+            return None
+    for x in kwargs.values():
+        if type(x) not in _PLAIN:
+            return None
+        key += type(x), x
+    return tuple(key)
+
+
+def shortcut(key: Signature | None) -> Call | None:
+    """The one call, on the tensors among the arguments, that gives the result."""
+    return cache.get(key) if key and not current.tracer else None
+
+
+def learn(
+    operands: list[Any], run: Callable[[], Any], key: Signature | None = None
+) -> tuple[Any, _runtime.Route | None]:
     """The result of `run`, and the route that makes it from `operands`, if there is one."""
     recording = state.recording = Recording()
     taints = _runtime.taint()
@@ -50,8 +83,19 @@ def learn(operands: list[Any], run: Callable[[], Any]) -> tuple[Any, _runtime.Ro
     finally:
         _runtime.intercept(-1)
         state.recording = None
-    is_determined = _runtime.taint() == taints + 1
-    return result, _route(recording, operands, result) if is_determined else None
+    if _runtime.taint() != taints + 1:
+        return result, None
+    if key and len(recording.steps) == 1 and _is_all(step := recording.steps[0], operands, result):
+        cache.add(key, step.call)
+    return result, _route(recording, operands, result)
+
+
+def _is_all(step: Step, operands: list[Any], result: Any) -> bool:
+    """Whether a kernel on the GPU made `result` from just `operands`."""
+    is_kernel = step.call.device is CUDA and not step.call.op.is_view and not step.writes
+    return is_kernel and list(map(id, [*step.inputs, *step.outputs])) == list(
+        map(id, [*operands, result])
+    )
 
 
 def _route(recording: Recording, operands: list[Any], result: Any) -> _runtime.Route | None:
