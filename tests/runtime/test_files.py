@@ -105,6 +105,14 @@ def test_a_bad_graph_is_refused_before_it_runs(tmp_path, path, value, words):
         run(_runtime.Session(load(g.save(tmp_path / "m.tenon"))), floats(3))
 
 
+def test_a_node_that_trips_a_pass_is_blamed_on_the_file(tmp_path):
+    g = Graph()
+    x, weight = g.input("x", [3, 3]), g.constant(floats(3, 3))
+    path = g.returns(g.op("matmul", [x, weight, weight])).save(tmp_path / "m.tenon")
+    with pytest.raises(tn.ModelFileError, match=r"m\.tenon: .* damaged"):
+        tn.inference.Predictor(path, disabled_passes=["simplify"]).run({"x": floats(3, 3)})
+
+
 def test_a_file_cannot_hold_an_optimizer_step(tmp_path):
     g = small()
     g.op("sgd_update", [1, 1, 1])

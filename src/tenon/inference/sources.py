@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import difflib
 import functools
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple, Protocol, Self
 
 from tenon import _runtime
@@ -114,14 +115,20 @@ class _File:
         if _stamp(self._path) != self._stamp:
             raise ModelFileError(f"{self._name}: the file changed after loading. Load it again.")
         tensors, metadata = read_parts(self._path)
-        try:
+        with self.blamed():
             if metadata["tenon.format"] != str(FORMAT):
                 raise ValueError("its format is unknown")
             for key in keys:
                 # The runtime checks the form of what Python is about to read.
                 _runtime.Model(metadata[key], tensors, *self._settings)
             return [decode(metadata[key], tensors) for key in keys]
-        except (ModelFileError, LookupError, TypeError, ValueError, ArithmeticError) as error:
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """For work on its graphs, whose nodes nothing holds to their ops before the first run."""
+        try:
+            yield
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise ModelFileError(
                 f"{self._name}: its graph is damaged ({error}). Export it again."
             ) from None
@@ -145,7 +152,8 @@ class SavedModel:
             known = {**graph.outputs, **{v.name: v for v in graph.values}, **graph.outputs}
             names = list(graph.outputs) if options.outputs is None else options.outputs
             outputs = {name: known[name] for name in chosen_values(path, names, list(known))}
-            self._engine = Engine.of(graph.replace(outputs=outputs), options)
+            with self._file.blamed():
+                self._engine = Engine.of(graph.replace(outputs=outputs), options)
         self.inputs, self.outputs = self._engine.inputs, self._engine.outputs
 
     def values(self) -> list[str]:
