@@ -1,100 +1,18 @@
-"""A damaged or hostile model is read or refused. TENON_MUTANTS sets how many mutants to try."""
+"""A damaged or hostile model is read or refused. tools/fuzz tries random damage."""
 
 import os
 import pickle
-import random
-import re
 import tracemalloc
 import zipfile
 
 import h5py
 import numpy as np
 import pytest
-from google.protobuf import text_format
 
 from tenon.core.errors import ModelFileError
 from tenon.md import formats
 from tenon.md.formats import graphdef
 from tests.md.formats_cases import content, repacked, saved
-from tests.md.reference import random_description
-
-MUTANTS = int(os.environ.get("TENON_MUTANTS", 400))
-WORDS = b"0 -1 1e999 .nan 99999999999 null true [] {} [[1]] x".split()
-
-
-def with_other_bytes(data, chance):
-    data = bytearray(data)
-    for _ in range(chance.choice([1, 1, 2, 8])):
-        place, other = chance.randrange(len(data) + 1), chance.randrange(len(data) + 1)
-        removed, put = chance.choice(
-            [
-                *[(1, chance.randbytes(1)), (1, b"\0"), (4, b"\xff\xff\xff\x7f")] * 3,
-                *[(8, data[other : other + 8])] * 2,
-                *[(len(data), b""), (chance.randrange(64), b""), (0, data[other : other + 32])],
-            ]
-        )
-        data[place : place + removed] = put
-    return bytes(data)
-
-
-def with_other_word(text, chance):
-    word = chance.choice(list(re.finditer(rb"(?<=[:-] )[\w.+-]+", text)))
-    return text[: word.start()] + chance.choice(WORDS) + text[word.end() :]
-
-
-def with_other_node(data, chance):
-    graph = graphdef.parse(data)
-    nodes = [node for node in graph.node if "gradients" not in node.name]
-    for _ in range(chance.choice([1, 4, 16])):
-        node, other = chance.sample(nodes, 2)
-        if node.input and chance.random() < 0.7:
-            node.input[chance.randrange(len(node.input))] = chance.choice([other, node]).name
-        elif node.op == "Const":
-            sizes = graphdef.attribute(node, "value").tensor.tensor_shape.dim
-            sizes.add(size=chance.choice([-1, 0, 2, 1 << 20, 1 << 40]))
-        else:
-            node.op = other.op
-    return graph.SerializeToString()
-
-
-def with_other_pickle(archive, chance):
-    return repacked(archive, "/data.pkl", lambda data: with_other_bytes(data, chance))
-
-
-def original(name, folder):
-    if name == "text":
-        return text_format.MessageToBytes(graphdef.parse(content("compressed.pb")))
-    if name == "yaml":
-        options = dict(sel=(1, 2), neuron=(2,), axis=1, fitting_neuron=(2,), frame_parameters=1)
-        formats.write(random_description(0, **options), folder / "model.yaml")
-        return (folder / "model.yaml").read_bytes()
-    return content(name)
-
-
-@pytest.mark.timeout(600 + MUTANTS)
-@pytest.mark.parametrize(
-    ("name", "mutate", "percent"),
-    [
-        ("options.pb", with_other_bytes, 15),
-        ("options.pb", with_other_node, 10),
-        ("float32-compressed.pb", with_other_node, 10),
-        ("text", with_other_word, 0.5),
-        ("options.pth", with_other_bytes, 10),
-        ("compressed.pth", with_other_pickle, 20),
-        ("yaml", with_other_bytes, 13),
-        ("yaml", with_other_word, 20),
-        ("compressed.dp", with_other_bytes, 1.5),
-    ],
-)
-def test_a_mutant_is_read_or_refused(name, mutate, percent, tmp_path):
-    data, messages = original(name, tmp_path), []
-    formats.read(saved(tmp_path, data))
-    for seed in range(round(MUTANTS * percent / 100)):
-        try:
-            formats.read(saved(tmp_path, mutate(data, random.Random(seed))))
-        except ModelFileError as error:
-            messages.append(str(error))
-    assert all(text.startswith(str(tmp_path)) and len(text) < 1000 for text in messages)
 
 
 def assert_refused_in_little_memory(path, message):

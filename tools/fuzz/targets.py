@@ -1,0 +1,99 @@
+"""Which file meets which mutation and which reader, and how often."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from google.protobuf import text_format
+
+import tenon as tn
+from tenon.inference import PASSES, Predictor
+from tenon.md import Potential, formats
+from tenon.md.formats import graphdef
+from tests.md.formats_cases import content
+from tests.md.reference import random_description
+from tests.runtime.graphs import floats
+from tests.runtime.test_control import doubling
+from tests.runtime.test_files import of_every_family
+from tools.fuzz import mutations
+
+KEPT = Path(__file__).parents[2] / "tests" / "inference" / "format_1"
+TINY = dict(sel=(1, 2), neuron=(2,), axis=1, fitting_neuron=(2,), frame_parameters=1)
+
+
+class Target(NamedTuple):
+    name: str
+    # Its weight in the count. The slow readers get few.
+    share: float
+    original: bytes
+    mutation: Callable
+    read: Callable[[Path], object]
+
+
+def _run(inputs, path, **options):
+    predictor = Predictor(path, **options)
+    return predictor.run({name: inputs.get(name, 0) for name in predictor.inputs})
+
+
+def _models(scratch):
+    families = of_every_family().save(scratch).read_bytes(), {"x": floats(2, 4, 6, 6)}
+    loops = doubling().save(scratch).read_bytes(), {"x": floats(3), "count": 4}
+    seeds = {"families": (*families, 170), "loops": (*loops, 120)}
+    for name in ("convolutions", "transformer", "sizes_from_data"):
+        path = KEPT / f"{name}.tenon"
+        seeds[name] = path.read_bytes(), dict(np.load(path.with_suffix(".npz"))), 35
+    Potential(random_description(0, **TINY)).save(scratch)
+    rows = {
+        "vectors": floats(2, 3, 3).astype(np.float64),
+        "counts": np.int32([[1, 2], [0, 1]]),
+        "parameters": np.ones((2, 1)),
+    }
+    rows = {f"{name}_{kind}": x for name, x in rows.items() for kind in range(2)}
+    seeds["potential"] = (potential := scratch.read_bytes(), rows, 20)
+    for name, (data, inputs, share) in seeds.items():
+        run = functools.partial(_run, inputs)
+        graph, plain = (
+            mutations.metadata("tenon.graph"),
+            mutations.metadata("tenon.graph", "tenon.plain"),
+        )
+        yield Target(f"{name}.tenon:graph", share, data, graph, run)
+        yield Target(f"{name}.tenon:header", share / 8, data, mutations.header, run)
+        yield Target(f"{name}.tenon:bytes", share / 4, data, mutations.raw, run)
+        # Python reads the graph too when a pass is switched off.
+        in_python = functools.partial(run, disabled_passes=PASSES[:1])
+        yield Target(f"{name}.tenon:python", share / 20, data, plain, in_python)
+    settings = mutations.metadata("md.se_e2_a")
+    yield Target("potential.tenon:settings", 10, potential, settings, Potential.load)
+    yield Target("potential.tenon:tensors", 5, potential, mutations.header, Potential.load)
+
+
+def _checkpoints(scratch):
+    weights = {"w": tn.ones(2, 3), "flags": tn.ones(2).bool(), "none": tn.ones(0, 2).half()}
+    tn.save({"model": weights, "state": [(1, 0.5, None), {3: float("inf")}], "a": "b"}, scratch)
+    data, structure = scratch.read_bytes(), mutations.metadata("tenon.checkpoint")
+    yield Target("checkpoint:bytes", 80, data, mutations.raw, tn.load)
+    yield Target("checkpoint:header", 60, data, mutations.header, tn.load)
+    yield Target("checkpoint:structure", 30, data, structure, tn.load)
+
+
+def _potentials(scratch):
+    formats.write(random_description(0, **TINY), path := scratch.with_suffix(".yaml"))
+    text = text_format.MessageToBytes(graphdef.parse(content("compressed.pb")))
+    for name, share, data, mutation in [
+        ("pb:bytes", 30, content("options.pb"), mutations.raw),
+        ("pb:nodes", 5, content("options.pb"), mutations.nodes),
+        ("pb:nodes-of-tables", 5, content("float32-compressed.pb"), mutations.nodes),
+        ("pb:text", 0.2, text, mutations.words),
+        ("pth:bytes", 20, content("options.pth"), mutations.raw),
+        ("pth:pickle", 30, content("compressed.pth"), mutations.pickle),
+        ("yaml:bytes", 20, path.read_bytes(), mutations.raw),
+        ("yaml:words", 8, path.read_bytes(), mutations.words),
+        ("dp:bytes", 0.3, content("compressed.dp"), mutations.raw),
+    ]:
+        yield Target(name, share, data, mutation, Potential.load)
+
+
+def targets(folder):
+    return [t for make in (_models, _checkpoints, _potentials) for t in make(folder / "original")]
