@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(tenon LANGUAGES C CXX)
 
 option(TENON_ONEDNN "Build the oneDNN backend if oneDNN is found" ON)
+option(TENON_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 set(TENON_INSTRUCTION_SETS "baseline;avx2;avx512" CACHE STRING
     "Native kernels to build. Fewer build sooner, and run only on CPUs whose widest set is listed")
 
@@ -76,4 +77,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx2 ${avx2})
   add_instruction_set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl
                       -mprefer-vector-width=512)
+endif()
+
+if(TENON_SANITIZE)
+  include(cmake/sanitize.cmake)
 endif()

@@ -22,6 +22,13 @@ constexpr int64_t kHugePage = 2 << 20;
 // Address space only: a page costs nothing until it is written.
 constexpr int64_t kSegment = 256 << 20;
 
+// The address sanitizer sees an overrun only of a block that has an allocation to itself.
+#ifdef TENON_SANITIZE
+constexpr bool kExactBlocks = true;
+#else
+constexpr bool kExactBlocks = false;
+#endif
+
 // Best fit over a few large mappings.
 class Pool {
  public:
@@ -36,13 +43,11 @@ class Pool {
     const auto [size, start] = *fit;
     forget_gap(start, size);
     if (size > bytes) add_gap(start + bytes, size - bytes);
-    in_use_ += bytes;
     return start;
   }
 
   void give(std::byte* start, int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    in_use_ -= bytes;
     if (auto next = gaps_.find(start + bytes);
         next != gaps_.end() && !segments_.contains(next->first)) {
       bytes += next->second;
@@ -64,11 +69,6 @@ class Pool {
     const std::lock_guard lock(mutex_);
     unmap_idle_segments(0);
     for (const auto& [start, size] : gaps_) madvise(start, size, MADV_DONTNEED);
-  }
-
-  int64_t in_use() {
-    const std::lock_guard lock(mutex_);
-    return in_use_;
   }
 
  private:
@@ -113,7 +113,6 @@ class Pool {
   ForkSafeMutex mutex_;
   std::map<std::byte*, int64_t> segments_, gaps_;
   std::set<std::pair<int64_t, std::byte*>> by_size_;
-  int64_t in_use_ = 0;
   // Enough to keep a training step's activations mapped between steps.
   const int64_t idle_limit_ = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 8;
 };
@@ -123,20 +122,28 @@ Pool& pool() {
   return *instance;
 }
 
-std::atomic<int64_t> block_count = 0;
+std::atomic<int64_t> block_count = 0, pooled_bytes = 0;
+
+std::byte* allocate(int64_t bytes) {
+  if (kExactBlocks) {
+    void* start;
+    return posix_memalign(&start, kAlignment, bytes) ? nullptr : static_cast<std::byte*>(start);
+  }
+  return bytes < kSmallestPooled ? static_cast<std::byte*>(std::malloc(bytes + kAlignment))
+                                 : pool().take(round_up(bytes, kPage));
+}
 
 }  // namespace
 
 Block::Block(int64_t bytes) : bytes_(bytes) {
-  if (bytes < 0 || bytes > int64_t{1} << 60) throw std::bad_alloc();
-  start_ = bytes < kSmallestPooled ? static_cast<std::byte*>(std::malloc(bytes + kAlignment))
-                                   : pool().take(round_up(bytes, kPage));
-  if (!start_) throw std::bad_alloc();
+  if (bytes < 0 || bytes > int64_t{1} << 60 || !(start_ = allocate(bytes))) throw std::bad_alloc();
   block_count.fetch_add(1, std::memory_order_relaxed);
+  if (bytes >= kSmallestPooled) pooled_bytes += round_up(bytes, kPage);
 }
 
 Block::~Block() {
-  if (bytes_ < kSmallestPooled) {
+  if (bytes_ >= kSmallestPooled) pooled_bytes -= round_up(bytes_, kPage);
+  if (kExactBlocks || bytes_ < kSmallestPooled) {
     std::free(start_);
   } else {
     pool().give(start_, round_up(bytes_, kPage));
@@ -145,7 +152,7 @@ Block::~Block() {
 
 int64_t blocks_allocated() { return block_count; }
 
-int64_t pooled_bytes_in_use() { return pool().in_use(); }
+int64_t pooled_bytes_in_use() { return pooled_bytes; }
 
 void release_idle_memory() { pool().release(); }
 

@@ -1,0 +1,28 @@
+# Puts every target under the sanitizers, for tools/sanitize.py. All else here shortens the build.
+
+# tools/sanitize_batches.py gives each source its UNITY_GROUP.
+include("${PROJECT_BINARY_DIR}/batches.cmake" OPTIONAL)
+# Each file of kernels has `KernelFile file(backend, add_kernels)`. A `file(path)` is left alone.
+set(own_names [[
+#define TENON_PASTE(name, id) name##id
+#define TENON_OWN(name, id) TENON_PASTE(name, id)
+#define add_kernels TENON_OWN(add_kernels, TENON_SOURCE)
+#define file(a, ...) TENON_OWN(file, __VA_OPT__(TENON_SOURCE))(a __VA_OPT__(,) __VA_ARGS__)]])
+
+get_directory_property(targets BUILDSYSTEM_TARGETS)
+foreach(target IN LISTS targets)
+  get_target_property(type ${target} TYPE)
+  if(target MATCHES "^nanobind")
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    continue()
+  elseif(type STREQUAL INTERFACE_LIBRARY)
+    continue()
+  endif()
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
+  target_compile_options(${target} PRIVATE ${sanitizers} -O0 -g1 -w
+                         --param=asan-instrumentation-with-call-threshold=0)
+  target_compile_definitions(${target} PRIVATE TENON_SANITIZE)
+  target_link_options(${target} PRIVATE ${sanitizers})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP
+    UNITY_BUILD_UNIQUE_ID TENON_SOURCE UNITY_BUILD_CODE_BEFORE_INCLUDE "${own_names}")
+endforeach()

@@ -1,0 +1,104 @@
+"""Builds the C++ with the address and undefined-behaviour sanitizers, and runs tests on it."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nanobind
+
+from tools import sanitize_batches
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build" / "sanitize"
+# A copy of the package, with the sanitized libraries in it.
+SITE = BUILD / "site"
+
+TESTS = [
+    "tests/runtime",
+    "tests/capi/test_functions.py",
+    "tests/plugins",
+    "tests/differential",
+    "tests/md/test_ops.py",
+    "tests/faults/test_tools.py::test_mutants_are_read_or_refused",
+]
+# The sanitizer holds freed memory back, so the size of the process says nothing. And this build
+# has one instruction set.
+SKIPPED = ["levels_off", "instruction_sets"]
+
+# An editable install finds the checkout's own package before anything on the path.
+STARTUP = """
+import sys
+
+sys.meta_path[:] = [f for f in sys.meta_path if "editable" not in type(f).__module__]
+"""
+
+
+def run(*command: object, **environment: str) -> None:
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = {**os.environ, "PATH": path, **environment}
+    if status := subprocess.call(list(map(str, command)), cwd=ROOT, env=environment):
+        sys.exit(status if status > 0 else 1)
+
+
+def instruction_set() -> str:
+    return "avx2" if "avx2" in Path("/proc/cpuinfo").read_text().split() else "baseline"
+
+
+def build() -> None:
+    BUILD.mkdir(parents=True, exist_ok=True)
+    (BUILD / "batches.cmake").write_text("".join(sanitize_batches.cmake_lines()))
+    options = {
+        "TENON_SANITIZE": "ON",
+        "TENON_INSTRUCTION_SETS": instruction_set(),
+        "CMAKE_BUILD_TYPE": "None",
+        "CMAKE_INSTALL_MESSAGE": "NEVER",
+        "Python_EXECUTABLE": sys.executable,
+        "nanobind_DIR": nanobind.cmake_dir(),
+    }
+    definitions = [f"-D{name}={value}" for name, value in options.items()]
+    run("cmake", "-B", BUILD, "-G", "Ninja", "--log-level=WARNING", *definitions)
+    run("ninja", "-C", BUILD, "--quiet", "-k", 0, "-j", len(os.sched_getaffinity(0)))
+    shutil.rmtree(SITE, ignore_errors=True)
+    built = shutil.ignore_patterns("*.so", "*.so.*", "lib", "include")
+    shutil.copytree(ROOT / "src" / "tenon", SITE / "tenon", ignore=built)
+    run("cmake", "--install", BUILD, "--prefix", SITE)
+    (SITE / "sitecustomize.py").write_text(STARTUP)
+
+
+def environment() -> dict[str, str]:
+    compiler = os.environ.get("CXX", "c++")
+    # Python is built with neither, and the sanitizer must come first and see C++'s `throw`.
+    libraries = [
+        subprocess.check_output([compiler, f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    return {
+        "LD_PRELOAD": " ".join(libraries),
+        # Python frees little at exit, so leaks are left to the soak.
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=4",
+        "UBSAN_OPTIONS": "print_stacktrace=1",
+        "PYTHONPATH": os.pathsep.join([str(SITE), str(ROOT)]),
+        "TENON_ISA": instruction_set(),
+        "TENON_DRAWS": os.environ.get("TENON_DRAWS", "15"),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tools.sanitize", description=__doc__)
+    help = "what to run in place of the tests, as arguments of python: -m tools.fuzz"
+    parser.add_argument("arguments", nargs="*", metavar="-- ARGUMENT", help=help)
+    skipped = " and ".join(f"not {words}" for words in SKIPPED)
+    # A report ends the process, so pytest must not hold the output back.
+    tests = ["-m", "pytest", "-q", "--capture=sys", "-k", skipped, *TESTS]
+    arguments = parser.parse_args().arguments or tests
+    build()
+    check = f"import tenon; assert tenon._runtime.__file__.startswith({str(SITE)!r})"
+    run(sys.executable, "-c", check, **environment())
+    run(sys.executable, *arguments, **environment())
+
+
+if __name__ == "__main__":
+    main()
