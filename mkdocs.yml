@@ -41,4 +41,5 @@ nav:
       - Benchmarks: benchmarks.md
   - Development:
       - Architecture: architecture.md
+      - Testing: testing.md
       - Contributing: CONTRIBUTING.md
