@@ -10,7 +10,7 @@ namespace {
 // A block of rows stays in the second-level cache while the panels pass, beside the current panel
 // and the next, which is fetched meanwhile.
 constexpr int64_t kRowBlockBytes = (kIsa == Isa::avx512 ? 384 : 208) << 10;
-constexpr int64_t kDepthBlock = 384;
+constexpr int64_t kDepthBlock = kIsa == Isa::avx512 ? 384 : 768;
 // The longest sum that is carried in float.
 constexpr int64_t kLongestSum = 1 << 14;
 // Fewer vector multiplications are not worth a thread.

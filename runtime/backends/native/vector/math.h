@@ -45,6 +45,12 @@ struct Approximations<float> {
   static constexpr std::array<float, 7> kErfTail{-1.84960552,    -2.63896621,   -8.43126757e-1,
                                                  -4.14619432e-2, 9.81660523e-3, -1.7650675e-3,
                                                  1.67904428e-4};
+  // log2 of the normal distribution's tail beyond x, for x up to kTailHighest. It is fitted so that
+  // the tail, and x times that, are within 7e-8.
+  static constexpr float kTailHighest = 5.5;
+  static constexpr std::array<float, 8> kTail{-1, -1.15111169, -4.59136027e-1, -5.27536553e-2, 7.47850766e-3, -4.80084696e-4, -3.59957161e-5, 6.44576528e-6};
+  // 2^r for |r| <= 1/2.
+  static constexpr std::array<float, 6> kExp2{1, 6.93146978e-1, 2.40222421e-1, 5.55073375e-2, 9.67151297e-3, 1.32647274e-3};
 };
 
 template <>
@@ -235,7 +241,17 @@ template <class V>
 
 template <class V>
 [[gnu::always_inline]] inline V gelu(V x) {
-  return constant<V>(0.5) * x * (1 + erf(x * constant<V>(std::numbers::sqrt2 / 2)));
+  using Known = Approximations<Lane<V>>;
+  if constexpr (std::is_same_v<Lane<V>, float>) {
+    // Beyond kTailHighest this holds nonsense, and zero is chosen in its place.
+    const V size = abs(x), power = polynomial(size, Known::kTail), shifted = power + 0x1.8p23f;
+    const V fraction = polynomial(power - (shifted - 0x1.8p23f), Known::kExp2);
+    const V near = reinterpret_cast<V>(bits_of(fraction) + (bits_of(shifted) << kFractionBits<V>));
+    const V tail = size < Known::kTailHighest ? near : V{};
+    return x * (bits_of(x) < 0 ? tail : 1 - tail);
+  } else {
+    return 0.5 * x * (1 + erf(x * (std::numbers::sqrt2 / 2)));
+  }
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
