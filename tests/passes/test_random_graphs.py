@@ -57,6 +57,7 @@ def program(seed, dtype):
 
         steps = [
             attention,
+            lambda a, b: a + spelled_norm(rows(b) @ matrix + rows(a))[:, -1, :, None, None],
             lambda a, b: spelled_norm(rows(a)).mT.reshape(a.shape),
             lambda a, b: a * ((a / 2**0.5).erf() + 1) * 0.5,
             lambda a, b: F.gelu(rows(a) @ matrix + rows(b)).mT.reshape(a.shape),

@@ -182,3 +182,33 @@ def test_an_encoder_layer_is_seven_kernels_and_copies_nothing(batch_first):
     assert " ".join(event.op for event in profile.events) == (
         "linear attention linear layer_norm linear linear layer_norm"
     )
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize("tokens", [slice(0, 1), slice(-1, None), slice(None, None, -3)])
+def test_a_layer_computes_only_the_tokens_that_are_read(tokens, batch_first):
+    layer = nn.TransformerEncoderLayer(32, 4, 48, batch_first=batch_first, norm_first=True).eval()
+    index = (slice(None), tokens) if batch_first else tokens
+
+    def function(x, hidden):
+        return layer(x if batch_first else x.transpose(0, 1), src_key_padding_mask=hidden)[index]
+
+    fast = tn.compile(function)
+    for batch, length in [(3, 7), (2, 11)]:
+        x, hidden = tn.randn(batch, length, 32), tn.rand(batch, length) < 0.3
+        with tn.no_grad():
+            expected = function(x, hidden)
+            assert_close(fast(x, hidden), expected, rtol=1e-4, atol=1e-5)
+            with tn.profile() as profile:
+                fast(x, hidden)
+        rows = [event.shapes[0][0] for event in profile.events if event.op == "linear"]
+        assert rows == [batch * length, *[expected.numel() // 32] * 3]
+
+
+def test_rows_are_not_narrowed_where_others_count():
+    layer, x = nn.Linear(12, 12), tn.randn(4, 5, 12)
+    assert kernels(lambda x: ((y := layer(x))[:, 0], y[:, 1]), x) == ["linear"]
+    assert kernels(lambda x: ((y := x.exp())[:, 0], y), x) == ["exp"]
+    assert kernels(lambda x: F.layer_norm(layer(x), [12])[..., :3], x) == ["linear", "layer_norm"]
+    assert kernels(lambda x: x.exp().reshape(5, 4, 12)[:, 1:3], x) == ["exp"]
+    assert kernels(lambda x: (x + x[:, :1] * BIAS)[:, 2:4], x) == ["mul", "add"]

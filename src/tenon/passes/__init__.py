@@ -15,6 +15,7 @@ from tenon.passes.fuse_gelu import fuse_gelu
 from tenon.passes.fuse_layer_norm import fuse_layer_norm
 from tenon.passes.group_elementwise import group_elementwise
 from tenon.passes.merge_products import merge_products
+from tenon.passes.narrow_to_slices import narrow_to_slices
 from tenon.passes.simplify import simplify
 from tenon.passes.subgraphs import everywhere
 
@@ -31,6 +32,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
         fuse_attention,
         fuse_epilogues,
         fuse_bottlenecks,
+        narrow_to_slices,
         merge_products,
         group_elementwise,
         fold_constants,

@@ -4,7 +4,7 @@ from tenon.graph.ir import Graph, Node, Value
 from tenon.ops.fusions import OPERANDS_PER_STEP, PARAMETERS
 from tenon.passes.rewriter import Rewriter, rewrite
 
-_ON_FLOATS = """
+ON_FLOATS = """
     neg abs sign square floor ceil round trunc relu relu6 add sub mul div pow maximum minimum where
     eq ne lt le gt ge sqrt rsqrt reciprocal exp expm1 log log1p sin cos tan asin acos atan atan2
     sinh cosh tanh erf erfc sigmoid silu gelu square_backward relu_backward relu6_backward
@@ -42,7 +42,7 @@ def group_elementwise(graph: Graph) -> Graph:
 
 def _dtype(node: Node) -> DType | None:
     """The dtype in which a node that can be grouped computes."""
-    if node.op.name not in _ON_FLOATS or node.op.plugin:
+    if node.op.name not in ON_FLOATS or node.op.plugin:
         return None
     dtype = node.inputs[-1].dtype
     is_uniform = all(value.dtype in (dtype, bool_) for value in (*node.inputs, node.output))

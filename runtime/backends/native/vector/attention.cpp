@@ -9,8 +9,8 @@ namespace tenon::TENON_ISA {
 namespace {
 
 enum { kQuery, kKey, kValue, kMask };
-// These many keys' weights and values stay in the first cache, and are summed on their own.
-constexpr int64_t kKeyBlock = 128;
+// These many keys' weights stay in the first cache, and are summed on their own.
+constexpr int64_t kKeyBlock = 256;
 // Fewer vector multiplications are not worth a thread.
 constexpr int64_t kThreadCost = 8192;
 // A score this far below the largest has a weight of exactly zero, in double too.
@@ -50,9 +50,15 @@ T largest(Matrix<T> x, int64_t rows, int64_t columns) {
 template <class V>
 [[gnu::always_inline]] inline V decay(V x) {
   constexpr Lane<V> kLowest = (std::numeric_limits<Lane<V>>::min_exponent - 1) * std::numbers::ln2;
-  const SplitExp split(x);
-  const V scale = power_of_two<V>(split.exponent);
-  return x < kLowest ? V{} : split.fraction * scale + scale;
+  if constexpr (std::is_same_v<Lane<V>, float>) {
+    // A sum with kShift is rounded to an integer, and its low bits are then a float's exponent.
+    constexpr float kShift = 0x1.8p23f + 127, kLog2e = std::numbers::log2e_v<float>;
+    const V shifted = x * kLog2e + kShift;
+    const V fraction = polynomial(x * kLog2e - (shifted - kShift), Approximations<float>::kExp2);
+    return x < kLowest ? V{} : fraction * reinterpret_cast<V>(bits_of(shifted) << kFractionBits<V>);
+  } else {
+    return x < kLowest ? V{} : exp(x);
+  }
 }
 
 template <class T>

@@ -37,7 +37,7 @@ struct Tile {
 };
 
 template <class T, int Rows, int Vectors, class Table>
-void multiply_tile(const Tile<T, Table>& tile) {
+[[gnu::always_inline]] inline void multiply_tile(const Tile<T, Table>& tile) {
   constexpr int kLast = Vectors - 1;
   const T* rows[Rows];
   Vector<T> sums[Rows][Vectors];
@@ -90,28 +90,42 @@ void multiply_tile(const Tile<T, Table>& tile) {
 }
 
 // Multiplies a tile of `rows` rows.
-template <class T, class Table>
-void multiply_tile(const Tile<T, Table>& tile, int64_t rows) {
+template <class T>
+void multiply_tile(const Tile<T>& tile, int64_t rows) {
   static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
-    return std::array{&multiply_tile<T, I / kTileVectors + 1, I % kTileVectors + 1, Table>...};
+    return std::array{
+        &multiply_tile<T, I / kTileVectors + 1, I % kTileVectors + 1, const int64_t*>...};
   }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
   kernels[(rows - 1) * kTileVectors + (tile.columns - 1) / kLanes<T>](tile);
+}
+
+// Multiplies the tiles numbered [first, end), of which the first starts `row` rows below `top`.
+template <class T, int Rows, int Vectors>
+void multiply_tiles(const Tile<T, Stride>& top, int64_t row, int64_t first, int64_t end) {
+  Tile<T, Stride> tile = top;
+  const auto descend = [&](int64_t rows, int64_t tiles) {
+    tile.left += tile.left_rows[rows];
+    tile.out += tile.out_rows[rows];
+    if (tile.addend) tile.addend += tile.out_rows[rows];
+    tile.ahead += tile.ahead_depth[tile.depth * tiles];
+  };
+  for (descend(row, first); first < end; ++first, descend(Rows, 1)) {
+    multiply_tile<T, Rows, Vectors>(tile);
+  }
 }
 
 // Multiplies any number of rows by one panel, in tiles of even heights: one or two rows left for
 // last would not keep the multipliers busy. Each tile fetches its share of `tile.ahead`.
 template <class T>
 inline void multiply_panel(Tile<T, Stride> tile, int64_t rows) {
+  static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
+    return std::array{&multiply_tiles<T, I / kTileVectors + 1, I % kTileVectors + 1>...};
+  }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
   const int64_t tiles = ceil_div(rows, kTileRows), height = rows / tiles, taller = rows % tiles;
+  const int64_t kernel = (height - 1) * kTileVectors + (tile.columns - 1) / kLanes<T>;
   tile.ahead_depth.step = std::min<int64_t>(ceil_div(tile.ahead_depth.step, tiles), 64 / sizeof(T));
-  for (int64_t i = 0; i < tiles; ++i) {
-    const int64_t count = height + (i < taller);
-    multiply_tile(tile, count);
-    tile.left += tile.left_rows[count];
-    tile.out += tile.out_rows[count];
-    if (tile.addend) tile.addend += tile.out_rows[count];
-    tile.ahead += tile.ahead_depth[tile.depth];
-  }
+  if (taller) kernels[kernel + kTileVectors](tile, 0, 0, taller);
+  kernels[kernel](tile, taller * (height + 1), taller, tiles);
 }
 
 // The size of the fewest equal blocks, in whole units and of at most `limit`, that cover `size`.

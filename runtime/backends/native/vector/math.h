@@ -48,9 +48,17 @@ struct Approximations<float> {
   // log2 of the normal distribution's tail beyond x, for x up to kTailHighest. It is fitted so that
   // the tail, and x times that, are within 7e-8.
   static constexpr float kTailHighest = 5.5;
-  static constexpr std::array<float, 8> kTail{-1, -1.15111169, -4.59136027e-1, -5.27536553e-2, 7.47850766e-3, -4.80084696e-4, -3.59957161e-5, 6.44576528e-6};
+  static constexpr std::array<float, 8> kTail{-1,
+                                              -1.15111169,
+                                              -4.59136027e-1,
+                                              -5.27536553e-2,
+                                              7.47850766e-3,
+                                              -4.80084696e-4,
+                                              -3.59957161e-5,
+                                              6.44576528e-6};
   // 2^r for |r| <= 1/2.
-  static constexpr std::array<float, 6> kExp2{1, 6.93146978e-1, 2.40222421e-1, 5.55073375e-2, 9.67151297e-3, 1.32647274e-3};
+  static constexpr std::array<float, 6> kExp2{
+      1, 6.93146978e-1, 2.40222421e-1, 5.55073375e-2, 9.67151297e-3, 1.32647274e-3};
 };
 
 template <>
