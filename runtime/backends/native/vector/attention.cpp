@@ -77,7 +77,7 @@ struct Plan {
         is_masked(inputs.size() > kMask),
         mask_replaces(s.flag("mask_replaces")),
         zero_nans(s.flag("zero_nans")),
-        copies_keys(panels > 1),
+        copies_keys(panels > 1 || inputs[kKey].strides.back() != 1),
         copies_values(panels > 1 || inputs[kValue].strides.back() != 1 || outputs % kLanes<T>) {
     const auto reserve = [&](int64_t rows, int64_t columns) {
       return scratch.reserve<T>(rows * round_up(columns, kLanes<T>),
@@ -134,7 +134,7 @@ class Head {
     }
     if (plan_.is_masked) {
       if (masks_.row_step != 0 || !has_mask_) read_mask(query);
-      if (plan_.copies_keys) skip_hidden_keys();
+      if (plan_.panels > 1) skip_hidden_keys();
     }
     score();
     if (!plan_.is_masked) {
@@ -192,20 +192,18 @@ class Head {
   }
 
   void score() {
-    if (plan_.queries == 1 && keys_.column_step == 1 && queries_.column_step == 1) {
+    if (plan_.queries == 1 && queries_.column_step == 1) {
       return score_by_dots();
     }
-    multiply_panel<T>({.left = keys_.row(begin_),
-                       .right = query_,
-                       .out = scores_ + begin_ * kWidth,
-                       .left_rows = {keys_.row_step},
-                       .left_depth = {keys_.column_step},
-                       .right_depth = {kWidth},
-                       .out_rows = {kWidth},
-                       .depth = plan_.features,
-                       .columns = round_up(count_, kLanes<T>),
-                       .ahead = query_},
-                      end_ - begin_);
+    multiply_panel(PanelTile<T>{.left = keys_.row(begin_),
+                                .right = query_,
+                                .out = scores_ + begin_ * kWidth,
+                                .left_rows = {keys_.row_step},
+                                .out_rows = {kWidth},
+                                .depth = plan_.features,
+                                .columns = round_up(count_, kLanes<T>),
+                                .ahead = query_},
+                   end_ - begin_);
   }
 
   // A lone query would leave the other lanes idle.
@@ -253,18 +251,19 @@ class Head {
   // Adds some keys' values, by their weights, to the results of `rows` queries from `lane` on.
   void add_values(int64_t first, int64_t keys, int64_t lane, int64_t rows, T* out) const {
     for (int64_t column = 0; column < plan_.outputs; column += kWidth) {
-      multiply_panel<T>({.left = scores_ + first * kWidth + lane,
-                         .right = values_.row(first) + column,
-                         .addend = first > begin_ ? out + column : nullptr,
-                         .out = out + column,
-                         .left_rows = {1},
-                         .left_depth = {kWidth},
-                         .right_depth = {values_.row_step},
-                         .out_rows = {out_.row_step},
-                         .depth = keys,
-                         .columns = std::min(kWidth, plan_.outputs - column),
-                         .ahead = scores_},
-                        rows);
+      multiply_panel(
+          Tile<T, Stride, FixedStride<kWidth>, Stride>{
+              .left = scores_ + first * kWidth + lane,
+              .right = values_.row(first) + column,
+              .addend = first > begin_ ? out + column : nullptr,
+              .out = out + column,
+              .left_rows = {1},
+              .out_rows = {out_.row_step},
+              .right_depth = {values_.row_step},
+              .depth = keys,
+              .columns = std::min(kWidth, plan_.outputs - column),
+              .ahead = scores_},
+          rows);
     }
   }
 

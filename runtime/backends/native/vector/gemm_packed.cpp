@@ -82,11 +82,8 @@ template <class T>
 void PackedGemm<T>::multiply(const Factors<T>& f, int64_t row, int64_t first_panel,
                              int64_t end) const {
   const int64_t rows = std::min(row_block_, rows_ - row);
-  Tile<T, Stride> tile{.left_rows = {x_.strides[0]},
-                       .left_depth = {1},
-                       .right_depth = {kPanelWidth<T>},
-                       .out_rows = {columns_},
-                       .ahead_depth = {kPanelWidth<T>}};
+  PanelTile<T> tile{
+      .left_rows = {x_.strides[0]}, .out_rows = {columns_}, .ahead_depth = {kPanelWidth<T>}};
   for (int64_t k = 0; k < depth_; k += depth_block_) {
     const bool is_last = k + depth_block_ >= depth_;
     const T* addend = k > 0 ? f.out : f.residual;

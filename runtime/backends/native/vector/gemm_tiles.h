@@ -14,30 +14,41 @@ constexpr int kTileVectors = kVectorRegisters / 8;
 template <class T>
 constexpr int64_t kPanelWidth = kTileVectors * kLanes<T>;
 
-// Stands for a table of evenly spaced offsets.
+// These stand for tables of evenly spaced offsets.
 struct Stride {
   int64_t operator[](int64_t index) const { return index * step; }
 
   int64_t step;
 };
 
+template <int64_t Step>
+struct FixedStride {
+  int64_t operator[](int64_t index) const { return index * Step; }
+};
+
 // out[out_rows[i] + j] = activation(bias[j] + addend[out_rows[i] + j] + the sum over k of
 // left[left_rows[i] + left_depth[k]] * right[right_depth[k] + j]). `right` is read in whole
 // vectors.
-template <class T, class Table = const int64_t*>
+template <class T, class Table = const int64_t*, class LeftDepth = Table, class RightDepth = Table>
 struct Tile {
   const T *left, *right, *bias, *addend;
   T* out;
-  Table left_rows, left_depth, right_depth, out_rows;
+  Table left_rows, out_rows;
+  LeftDepth left_depth;
+  RightDepth right_depth;
   int64_t depth, columns;
   Activation<T> activation;
-  // With strides, step k also fetches ahead[ahead_depth[k]] into the second-level cache.
+  // With strides, every second step also fetches ahead[ahead_depth[k]] into the second-level cache.
   const T* ahead;
   Table ahead_depth;
 };
 
-template <class T, int Rows, int Vectors, class Table>
-[[gnu::always_inline]] inline void multiply_tile(const Tile<T, Table>& tile) {
+// Rows of adjacent elements times a packed panel.
+template <class T>
+using PanelTile = Tile<T, Stride, FixedStride<1>, FixedStride<kPanelWidth<T>>>;
+
+template <class T, int Rows, int Vectors, class Operands = Tile<T>>
+[[gnu::always_inline]] inline void multiply_tile(const Operands& tile) {
   constexpr int kLast = Vectors - 1;
   const T* rows[Rows];
   Vector<T> sums[Rows][Vectors];
@@ -50,18 +61,26 @@ template <class T, int Rows, int Vectors, class Table>
       __builtin_prefetch(tile.out + tile.out_rows[i] + j * kLanes<T>, 1);
     }
   }
-  for (int64_t k = 0; k < tile.depth; ++k) {
+  const auto step = [&](int64_t k) __attribute__((always_inline)) {
     const T* right = tile.right + tile.right_depth[k];
     const int64_t offset = tile.left_depth[k];
-    if constexpr (std::is_same_v<Table, Stride>) {
-      __builtin_prefetch(tile.ahead + tile.ahead_depth[k], 0, 2);
-    }
 #pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i) {
 #pragma GCC unroll 8
       for (int j = 0; j < Vectors; ++j) sums[i][j] += rows[i][offset] * load(right + j * kLanes<T>);
     }
+  };
+  int64_t k = 0;
+  if constexpr (std::is_same_v<decltype(tile.left_rows), Stride>) {
+    for (; k + 4 <= tile.depth; k += 4) {
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) {
+        if (i % 2 == 0) __builtin_prefetch(tile.ahead + tile.ahead_depth[k + i], 0, 2);
+        step(k + i);
+      }
+    }
   }
+  for (; k < tile.depth; ++k) step(k);
 
   const auto last = tile;  // A local copy, which the stores cannot alias.
   const int64_t tail = last.columns - kLast * kLanes<T>;
@@ -93,16 +112,15 @@ template <class T, int Rows, int Vectors, class Table>
 template <class T>
 void multiply_tile(const Tile<T>& tile, int64_t rows) {
   static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
-    return std::array{
-        &multiply_tile<T, I / kTileVectors + 1, I % kTileVectors + 1, const int64_t*>...};
+    return std::array{&multiply_tile<T, I / kTileVectors + 1, I % kTileVectors + 1>...};
   }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
   kernels[(rows - 1) * kTileVectors + (tile.columns - 1) / kLanes<T>](tile);
 }
 
 // Multiplies the tiles numbered [first, end), of which the first starts `row` rows below `top`.
-template <class T, int Rows, int Vectors>
-void multiply_tiles(const Tile<T, Stride>& top, int64_t row, int64_t first, int64_t end) {
-  Tile<T, Stride> tile = top;
+template <class T, int Rows, int Vectors, class Operands>
+void multiply_tiles(const Operands& top, int64_t row, int64_t first, int64_t end) {
+  Operands tile = top;
   const auto descend = [&](int64_t rows, int64_t tiles) {
     tile.left += tile.left_rows[rows];
     tile.out += tile.out_rows[rows];
@@ -116,14 +134,15 @@ void multiply_tiles(const Tile<T, Stride>& top, int64_t row, int64_t first, int6
 
 // Multiplies any number of rows by one panel, in tiles of even heights: one or two rows left for
 // last would not keep the multipliers busy. Each tile fetches its share of `tile.ahead`.
-template <class T>
-inline void multiply_panel(Tile<T, Stride> tile, int64_t rows) {
+template <class T, class... Depths>
+inline void multiply_panel(Tile<T, Stride, Depths...> tile, int64_t rows) {
   static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
-    return std::array{&multiply_tiles<T, I / kTileVectors + 1, I % kTileVectors + 1>...};
+    return std::array{
+        &multiply_tiles<T, I / kTileVectors + 1, I % kTileVectors + 1, decltype(tile)>...};
   }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
   const int64_t tiles = ceil_div(rows, kTileRows), height = rows / tiles, taller = rows % tiles;
   const int64_t kernel = (height - 1) * kTileVectors + (tile.columns - 1) / kLanes<T>;
-  tile.ahead_depth.step = std::min<int64_t>(ceil_div(tile.ahead_depth.step, tiles), 64 / sizeof(T));
+  tile.ahead_depth.step = std::min<int64_t>(ceil_div(tile.ahead_depth.step, tiles), 32 / sizeof(T));
   if (taller) kernels[kernel + kTileVectors](tile, 0, 0, taller);
   kernels[kernel](tile, taller * (height + 1), taller, tiles);
 }
