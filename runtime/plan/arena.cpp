@@ -1,7 +1,5 @@
 #include "plan/arena.h"
 
-#include <algorithm>
-
 #include "base/layout.h"
 #include "base/memory.h"
 
@@ -9,21 +7,16 @@ namespace tenon {
 
 int64_t Arena::take(int64_t bytes) {
   bytes = round_up(bytes, kAlignment);
-  // The latest gap is likeliest to be in the cache, but a small buffer must not split a large gap.
-  const auto cost = [&](const auto& entry) {
-    const Gap& gap = entry.second;
-    return gap.bytes < bytes ? INT64_MAX : gap.bytes <= 2 * bytes ? -gap.time : gap.bytes;
-  };
-  auto best = std::ranges::min_element(gaps_, {}, cost);
-  if (best == gaps_.end() || best->second.bytes < bytes) {
+  auto best = choose(bytes);
+  if (best == gaps_.end()) {
     const bool top_is_free =
         !gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second.bytes == top_;
     best = top_is_free ? std::prev(gaps_.end()) : gaps_.emplace(top_, Gap{}).first;
     top_ = best->first + bytes;
   }
   const auto [offset, gap] = *best;
-  gaps_.erase(best);
-  if (gap.bytes > bytes) gaps_[offset + bytes] = {gap.bytes - bytes, gap.time};
+  remove(best);
+  if (gap.bytes > bytes) add(offset + bytes, {gap.bytes - bytes, gap.time});
   return offset;
 }
 
@@ -31,15 +24,38 @@ void Arena::give(int64_t offset, int64_t bytes) {
   bytes = round_up(bytes, kAlignment);
   if (const auto next = gaps_.find(offset + bytes); next != gaps_.end()) {
     bytes += next->second.bytes;
-    gaps_.erase(next);
+    remove(next);
   }
   if (const auto after = gaps_.lower_bound(offset); after != gaps_.begin()) {
     if (const auto [start, gap] = *std::prev(after); start + gap.bytes == offset) {
       offset = start;
       bytes += gap.bytes;
+      remove(std::prev(after));
     }
   }
-  gaps_[offset] = {bytes, ++time_};
+  add(offset, {bytes, ++time_});
+}
+
+// The latest gap is likeliest to be in the cache, but a small buffer must not split a large gap.
+Arena::Gaps::iterator Arena::choose(int64_t bytes) {
+  constexpr int kMostCandidates = 32;
+  auto best = by_size_.lower_bound({bytes, INT64_MIN}), other = best;
+  for (int i = 0; i < kMostCandidates && other != by_size_.end(); ++i, ++other) {
+    const auto [size, age] = other->first;
+    if (size > 2 * bytes) break;
+    if (age < best->first.second) best = other;
+  }
+  return best == by_size_.end() ? gaps_.end() : gaps_.find(best->second);
+}
+
+void Arena::add(int64_t offset, Gap gap) {
+  gaps_[offset] = gap;
+  by_size_[{gap.bytes, -gap.time}] = offset;
+}
+
+void Arena::remove(Gaps::iterator gap) {
+  by_size_.erase({gap->second.bytes, -gap->second.time});
+  gaps_.erase(gap);
 }
 
 }  // namespace tenon

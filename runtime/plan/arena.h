@@ -20,7 +20,15 @@ class Arena {
     int64_t time;
   };
 
-  std::map<int64_t, Gap> gaps_;
+  using Gaps = std::map<int64_t, Gap>;
+
+  Gaps::iterator choose(int64_t bytes);
+  void add(int64_t offset, Gap gap);
+  void remove(Gaps::iterator gap);
+
+  Gaps gaps_;
+  // Their offsets, by size and then with the latest first.
+  std::map<std::pair<int64_t, int64_t>, int64_t> by_size_;
   int64_t top_ = 0, time_ = 0;
 };
 

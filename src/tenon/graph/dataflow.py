@@ -106,15 +106,16 @@ class Dataflow:
     @contextlib.contextmanager
     def nested(self, inputs: Sequence[Value]) -> Iterator[Guards]:
         """Within this, `nodes` and the guards are those of a subgraph."""
-        outer = self.nodes, self._viewed, self._outer_storage
-        self.nodes, self._viewed, self._outer_storage = [], dict(self._viewed), _newest_storage()
+        outer = self.nodes, self._outer_storage
+        self.nodes, self._outer_storage = [], _newest_storage()
         self.scope.inner_guards.append({})
         try:
             yield self.scope.inner_guards[-1]
         finally:
             self.scope.inner_guards.pop()
             self._ended.update(inputs, *(node.outputs for node in self.nodes))
-            self.nodes, self._viewed, self._outer_storage = outer
+            self._forget_views(self.nodes)
+            self.nodes, self._outer_storage = outer
 
     def new_value(self, stem: str, layout: Layout) -> Value:
         return Value.like(f"{self._prefix}{stem}_{next(self._count)}", layout)
@@ -157,8 +158,8 @@ class Dataflow:
 
     def is_literal(self, x: Tensor) -> bool:
         memory, views = self.place_of(x)
-        sizes = [*x.shape, *(size for call in views for size in call.attributes.values())]
-        return memory.value is None and not is_symbolic(sizes)
+        sizes = (size for call in views for size in call.attributes.values())
+        return memory.value is None and not is_symbolic(itertools.chain(x.shape, sizes))
 
     def check_readable(self, x: Tensor) -> None:
         if not self.is_literal(x):
@@ -172,9 +173,10 @@ class Dataflow:
         memory, views = self.place_of(x)
         value = self.present(memory)
         for call in views:
-            if (call, value) not in self._viewed:
-                (self._viewed[call, value],) = self._emit(call, [value])
-            value = self._viewed[call, value]
+            if (viewed := self._viewed.get((call, value))) is None:
+                (viewed,) = self._emit(call, [value])
+                self._viewed[call, value] = viewed
+            value = viewed
         return value
 
     def present(self, memory: Memory) -> Value:
@@ -223,8 +225,14 @@ class Dataflow:
 
     def rewind(self, length: int) -> None:
         """Forget all nodes but the first `length`."""
+        self._forget_views(self.nodes[length:])
         del self.nodes[length:]
-        self._viewed.clear()
+
+    def _forget_views(self, nodes: Sequence[Node]) -> None:
+        """Those that `nodes` made, which are the latest."""
+        made = {value for node in nodes for value in node.outputs}
+        while self._viewed and next(reversed(self._viewed.values())) in made:
+            self._viewed.popitem()
 
     def record_view(self, call: Call, parent: Tensor, view: Tensor) -> None:
         memory, views = self.place_of(parent)

@@ -1,7 +1,8 @@
 """Runs a pass within branches and loops."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Node, Value, control_node
 
 
@@ -15,22 +16,33 @@ def everywhere(function: Callable[[Graph], Graph], graph: Graph) -> Graph:
         return function(graph)
     constants, steady = dict(graph.constants), set(graph.constants)
     nodes: list[Node] = []
-    steady_nodes: list[Node] = []
+    # For each steady value that a node makes, the place of that node.
+    places: dict[Value, int] = {}
 
     def is_steady(node: Node) -> bool:
         return steady.issuperset(node.inputs) and not node.is_symbolic
 
     def add(node: Node) -> None:
-        nodes.append(node)
         if is_steady(node):
-            steady_nodes.append(node)
+            places.update(dict.fromkeys(node.outputs, len(nodes)))
             steady.update(node.outputs)
+        nodes.append(node)
+
+    def sources(values: Sequence[Value]) -> tuple[dict[Value, Tensor], list[Node]]:
+        """The constants and the nodes from which the steady ones among `values` derive."""
+        pending, tensors, found = list(values), {}, set()
+        for value in pending:
+            if value in constants:
+                tensors[value] = constants[value]
+            elif value in places and places[value] not in found:
+                found.add(places[value])
+                pending += nodes[places[value]].inputs
+        return tensors, [nodes[place] for place in sorted(found)]
 
     def passed(inner: Graph) -> Graph:
         inputs: list[Value] = [*inner.inputs, *(v for v in inner.captures if v not in steady)]
-        alone = inner.replace(
-            inputs=inputs, constants=constants, nodes=[*steady_nodes, *inner.nodes]
-        )
+        tensors, before = sources(inner.captures)
+        alone = inner.replace(inputs=inputs, constants=tensors, nodes=[*before, *inner.nodes])
         result, staying = everywhere(function, alone.pruned()), []
         constants.update(result.constants)
         steady.update(result.constants)
