@@ -60,6 +60,7 @@ def _rule(rewriter: Rewriter, node: Node, is_result: bool) -> object:
         _regrouped(rewriter, x, batch, f"{y.name}.{role}")
         for role, x in {"queries": q, "keys": k, "values": v}.items()
     ]
+    operands[1:] = [_uncopied(rewriter, x) for x in operands[1:]]
     order = attention_order(operands[0].order)
     result = Value(f"{y.name}.heads", y.dtype, (*batch, *y.shape[-2:]), order)
     # The result is in the memory order of the queries, so that joining the heads moves nothing.
@@ -95,6 +96,13 @@ def _regrouped(rewriter: Rewriter, x: Value, batch: Shape, name: str) -> Value:
             return known
     regrouped = Value(name, x.dtype, shape, tuple(range(len(shape))))
     return rewriter.emit("reshape", [x], regrouped, shape=shape)
+
+
+def _uncopied(rewriter: Rewriter, x: Value) -> Value:
+    """The kernel reads keys and values where they lie."""
+    copy = rewriter.maker(x, "copy")
+    source = copy.inputs[0] if copy else x
+    return source if source.dtype is x.dtype and same(source.shape, x.shape) else x
 
 
 def _without_switch(rewriter: Rewriter, weights: Value) -> tuple[Value, Value | None]:
