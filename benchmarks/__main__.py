@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import report
-from benchmarks.harness import WorkerError, measure
+from benchmarks import machine, report
+from benchmarks.harness import TENON, WorkerError, measure
 from benchmarks.rows import rows
 from tenon import get_num_threads
 
@@ -30,8 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not chosen:
         parser.error("--only matches none of the rows:\n" + "\n".join(row.name for row in rows()))
 
-    record = {"threads": options.threads, "rounds": options.rounds, "rows": {}}
-    memory, versions, failed = [], {}, False
+    record = {"threads": options.threads, "rounds": options.rounds, "rows": {}, "work": {}}
+    memory, rates, means, versions, failed = [], [], {}, {}, False
+    limits = machine.limits(options.threads) if any(row.work for row in chosen) else None
     print(report.TIME_HEADER, flush=True)
     for row in chosen:
         try:
@@ -42,6 +43,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             continue
         print(*report.time_lines(row, timings), sep="\n", flush=True)
         memory += report.memory_lines(row, timings) if row.weigh_memory else []
+        if row.mean:
+            means.setdefault(row.mean, []).append(timings)
+        if row.work and limits:
+            record["work"][row.name] = asdict(work := row.work())
+            rates.append(report.limit_line(row.name, work, timings[TENON].median, limits))
         versions |= {entrant.library: timings[entrant.peer].version for entrant in row.entrants}
         record["rows"][row.name] = {
             peer: asdict(timing) | {"median": timing.median} for peer, timing in timings.items()
@@ -49,6 +55,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.json:
             options.json.parent.mkdir(parents=True, exist_ok=True)
             options.json.write_text(json.dumps(record, indent=2))
+    for (name, least), members in means.items():
+        print(report.mean_line(name, least, members))
+    if rates and limits:
+        print("", report.LIMIT_HEADER, *rates, sep="\n")
+        flops, bandwidth = (limit / 1e9 for limit in limits)
+        print(f"\nPeak: {flops:.0f} GFLOP/s in float32. Bandwidth: {bandwidth:.1f} GB/s.")
     if memory:
         print("", report.MEMORY_HEADER, *memory, sep="\n")
     print(f"\nMedians, ± half the range. Rounds: {options.rounds}. Threads: {options.threads}.")

@@ -32,6 +32,16 @@ class Entrant:
 
 
 @dataclass(frozen=True)
+class Work:
+    """What one call needs by the model's definition, however Tenon then computes it."""
+
+    flops: float
+    # The weights, read once.
+    bytes: float
+    is_float64: bool = False
+
+
+@dataclass(frozen=True)
 class Row:
     name: str
     entrants: list[Entrant]
@@ -41,6 +51,10 @@ class Row:
     weigh_memory: bool = False
     # The most that Tenon's memory should be, as a share of a peer's.
     memory_share: float = 1
+    # A row that has this is set against the machine's limits, and drawn in the chart.
+    work: Callable[[], Work] | None = None
+    # Rows with the same one of these have their geometric mean printed, with its target.
+    mean: tuple[str, float] | None = None
 
 
 @dataclass

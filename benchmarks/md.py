@@ -2,6 +2,8 @@
 
 import contextlib
 import fcntl
+import functools
+import itertools
 import math
 import os
 import re
@@ -13,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from benchmarks.harness import ROOT, TENON, Entrant, Row
+from benchmarks.harness import ROOT, TENON, Entrant, Row, Work
 from benchmarks.worker import resident_bytes
 
 DEEPMD = "DeePMD-kit"
@@ -127,6 +129,18 @@ def _entrants(copies: int, flags: list[str], compressed: bool, splits: list[int]
     return entrants
 
 
+def work(tabulated: bool, is_float64: bool, atoms: int = CELL_ATOMS) -> Work:
+    """One atom's energy and forces: each product of the water model, and of its derivative."""
+    embedding, fitting = (
+        sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
+        for widths in ((1, 25, 50, 100), (1600, 240, 240, 240, 1))
+    )
+    neighbours, sums, polynomials = 90, 12 * 100, 9 * 100
+    each = sums + (polynomials if tabulated else 2 * embedding)
+    weights = 2 * (embedding + fitting) * (8 if is_float64 else 4)
+    return Work(2 * (2 * fitting + neighbours * each), weights / atoms, is_float64)
+
+
 def rows() -> Iterator[Row]:
     splits = [0, 1, *(n for n in (2, 4) if n < len(os.sched_getaffinity(0)))]
     for title, flags, compressed, speedup, sizes in (
@@ -137,5 +151,12 @@ def rows() -> Iterator[Row]:
         for copies in sizes:
             # All entrants of a row are in memory at once, and the largest fits only one split.
             entrants = _entrants(copies, flags, compressed, splits if copies < 5 else [1])
-            name = f"water in LAMMPS, {title}, {CELL_ATOMS * copies**3:,} atoms, per atom"
-            yield Row(name, entrants, {DEEPMD: speedup}, weigh_memory=not flags, memory_share=0.25)
+            atoms = CELL_ATOMS * copies**3
+            yield Row(
+                f"water in LAMMPS, {title}, {atoms:,} atoms, per atom",
+                entrants,
+                {DEEPMD: speedup},
+                weigh_memory=not flags,
+                memory_share=0.25,
+                work=functools.partial(work, bool(flags), "float32" not in flags, atoms),
+            )

@@ -1,8 +1,10 @@
 """Results as Markdown tables."""
 
+import statistics
 from collections.abc import Iterator
 
-from benchmarks.harness import TENON, Row, Timing
+from benchmarks.harness import TENON, Row, Timing, Work
+from benchmarks.machine import Limits
 
 
 def _line(*cells: str) -> str:
@@ -15,6 +17,7 @@ def _header(*cells: str) -> str:
 
 TIME_HEADER = _header("Row", TENON, "Peer", "Peer's time", "Tenon's speed", "Target", "Met")
 MEMORY_HEADER = _header("Peak memory (above the import)", TENON, "Peer", "Peer's memory", "Met")
+LIMIT_HEADER = _header("Against the machine", "GFLOP/s", "Of peak", "Weights, of bandwidth")
 
 
 def _time(timing: Timing) -> str:
@@ -57,3 +60,19 @@ def memory_lines(row: Row, timings: dict[str, Timing]) -> Iterator[str]:
     for _, title, theirs in _peers(timings):
         met = _verdict(used(ours) <= row.memory_share * used(theirs))
         yield _line(row.name, memory(ours), title, memory(theirs), met)
+
+
+def mean_line(name: str, least: float, rows: list[dict[str, Timing]]) -> str:
+    """Against the faster peer of each row."""
+    speed = statistics.geometric_mean(
+        min(theirs.median for *_, theirs in _peers(timings)) / timings[TENON].median
+        for timings in rows
+    )
+    title, target = f"{name}, geometric mean of {len(rows)}", f"≥ {least:.2f}x"
+    return _line(title, "", "the faster", "", f"{speed:.2f}x", target, _verdict(speed >= least))
+
+
+def limit_line(name: str, work: Work, seconds: float, limits: Limits) -> str:
+    rate, peak = work.flops / seconds, limits.flops / (2 if work.is_float64 else 1)
+    share = work.bytes / seconds / limits.bandwidth
+    return _line(name, f"{rate / 1e9:.0f}", f"{rate / peak:.0%}", f"{share:.1%}")

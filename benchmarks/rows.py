@@ -4,17 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from benchmarks import engines, workloads
+from benchmarks import distributed, engines, md, md_training, transformers, vision, workloads
 from benchmarks.harness import TENON, Entrant, Row
+from benchmarks.vision import NETWORKS
 
 PYTORCH, COPY = "PyTorch", "memory copy"
-ONNX_RUNTIME, OPENVINO = "ONNX Runtime", "OpenVINO"
-NETWORKS = {
-    "ResNet-18": "resnet18",
-    "ResNet-50": "resnet50",
-    "ResNeXt-50": "resnext50_32x4d",
-    "MobileNetV2": "mobilenet_v2",
-}
 SCANNED = 10**7
 SCANS = {
     "one long axis": ([SCANNED], 0),
@@ -39,22 +33,13 @@ def both_layouts(workload: Callable[..., Any], **options: Any) -> list[Entrant]:
 
 
 def rows() -> Iterator[Row]:
+    for family in (vision, transformers, md, md_training, distributed):
+        yield from family.rows()
+
     for title, network in NETWORKS.items():
         for batch in (1, 16):
             entrants = both_layouts(workloads.inference, network=network, batch=batch)
             yield Row(f"inference, {title}, batch {batch}", entrants, {PYTORCH: 1.3})
-
-    for title, network in NETWORKS.items():
-        for batch in (1, 16):
-            options = {"network": network, "batch": batch}
-            entrants = [
-                Entrant(TENON, "tenon", engines.compiled, options),
-                Entrant(ONNX_RUNTIME, "onnxruntime", engines.onnx_runtime, options),
-                Entrant(OPENVINO, "openvino", engines.openvino, options),
-            ]
-            yield Row(
-                f"compiled, {title}, batch {batch}", entrants, {ONNX_RUNTIME: 1, OPENVINO: 1 / 1.1}
-            )
 
     cold = Entrant(TENON, "tenon", engines.first_result, {"network": "resnet50"})
     yield Row("file to first result, ResNet-50", [cold], most_seconds=0.5, weigh_memory=True)

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import tenon as tn
-from benchmarks import convergence, report, workloads
+from benchmarks import chart, convergence, machine, report, workloads
 from benchmarks.__main__ import main
-from benchmarks.harness import TENON, Entrant, Row, Timing, WorkerError, measure
+from benchmarks.harness import TENON, Entrant, Row, Timing, Work, WorkerError, measure
 from tests import needs
 
 
@@ -50,6 +50,22 @@ def test_the_table_gives_medians_spreads_ratios_and_verdicts():
     assert list(report.memory_lines(row, timings)) == [
         "| work | 90 MB (80) | peer, tuned | 150 MB (50) | **no** |"
     ]
+
+
+def test_rows_are_averaged_set_against_the_machine_and_drawn(tmp_path):
+    rows = [
+        {peer: Timing("", "1", 0, 0, [seconds]) for peer, seconds in row.items()}
+        for row in ({TENON: 1, "a": 2, "b": 3}, {TENON: 1, "a": 9, "b": 8})
+    ]
+    assert "| 4.00x | ≥ 1.25x | yes |" in report.mean_line("nets", 1.25, rows)
+    line = report.limit_line("net", Work(4e9, 1e9, True), 0.5, machine.Limits(32e9, 8e9))
+    assert line == "| net | 8 | 50% | 25.0% |"
+    assert min(machine.limits(1)) > 0
+
+    record = {"work": {"net": {}}, "rows": {"net": {TENON: {"median": 1}, "a": {"median": 2}}}}
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    chart.main([str(tmp_path / "run.json"), "-o", str(tmp_path / "chart.png")])
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("direction", ["forward", "reverse", "backward"])
