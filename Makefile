@@ -2,10 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The instruction sets to compile. `make ISAS=avx2` builds sooner, for such a CPU alone.
 ISAS ?= baseline;avx2;avx512
-SOURCES := CMakeLists.txt $(shell find cmake include runtime -type f)
-C_FILES := $(filter %.c %.cpp %.h %.hpp,$(SOURCES) $(shell find examples tests -type f))
+SOURCES := CMakeLists.txt $(shell find cmake include plugins runtime -type f)
+C_FILES := $(filter %.c %.cpp %.h %.hpp,$(SOURCES) $(shell find benchmarks examples tests -type f))
 
-.PHONY: help demo test lint format derive bench gpu build clean
+.PHONY: help demo test sanitize lint format derive docs bench gpu deepmd build clean
 
 help: ## List these tasks
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
@@ -14,7 +14,10 @@ demo: .venv/with-examples ## Classify a photo with a pretrained ResNet
 	$(BIN)/python examples/demo.py
 
 test: .venv/with-test ## Run the tests; ARGS goes to pytest
-	$(BIN)/pytest $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+sanitize: .venv/with-test ## Test the C++ under the address and undefined-behaviour sanitizers
+	$(BIN)/python -m tools.sanitize
 
 lint: .venv/with-test .venv/with-lint ## Check style and types
 	$(BIN)/ruff check .
@@ -31,12 +34,17 @@ derive: .venv/with-test ## Rewrite the stubs and the support table, and add to t
 	$(BIN)/python -m tools.derive
 	$(BIN)/python -m tools.api
 
-bench: .venv/with-bench ## Time Tenon beside its peers; ARGS goes to the benchmarks
+docs: .venv/with-test ## Build the manual into build/manual
+	$(BIN)/mkdocs build --strict
+
+bench: .venv/with-bench deepmd ## Time Tenon beside its peers; ARGS goes to the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 
 gpu: .venv/with-test .venv/with-cuda ## On a GPU: check every op there, and time cumsum
 	TENON_TEST_GPU=1 $(BIN)/pytest tests/cuda $(ARGS)
 	$(BIN)/python -m benchmarks.cuda
+
+deepmd: build/deepmd/bin/dp ## Install DeePMD-kit, the peer of some tests and benchmarks
 
 build: .venv/built ## Compile the runtime, and install the checkout into .venv
 
@@ -46,6 +54,11 @@ clean: ## Remove the environment and all that was built
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --upgrade pip
+
+# It needs another LAMMPS than Tenon does, and so an environment of its own.
+build/deepmd/bin/dp:
+	$(PYTHON) -m venv build/deepmd
+	build/deepmd/bin/pip install --quiet --no-compile "deepmd-kit[cpu,lmp]==3.2.0"
 
 # $(call install,KEYS) installs the requirements that stand under those keys of pyproject.toml.
 install = $(BIN)/python tools/requirements.py $(1) | $(BIN)/pip install --quiet -r /dev/stdin

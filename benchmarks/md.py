@@ -135,7 +135,7 @@ def work(tabulated: bool, is_float64: bool, atoms: int = CELL_ATOMS) -> Work:
         sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
         for widths in ((1, 25, 50, 100), (1600, 240, 240, 240, 1))
     )
-    neighbours, sums, polynomials = 90, 12 * 100, 9 * 100
+    neighbours, sums, polynomials = 89, 12 * 100, 9 * 100
     each = sums + (polynomials if tabulated else 2 * embedding)
     weights = 2 * (embedding + fitting) * (8 if is_float64 else 4)
     return Work(2 * (2 * fitting + neighbours * each), weights / atoms, is_float64)
