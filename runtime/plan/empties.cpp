@@ -70,11 +70,11 @@ std::vector<Part> without_empties(Signature s) {
 
   const auto is = [&](std::string_view ops) { return is_among(s.op, ops); };
   if (is("sum matmul conv_weight_gradient batch_norm_backward layer_norm_backward "
-         "avg_pool_backward max_pool_backward") ||
+         "fused_batch_norm_backward avg_pool_backward max_pool_backward") ||
       (is("attention") && is_empty(s.inputs[2]))) {
     return filled(s, 0);
   }
-  if (is("mean batch_norm_training")) return filled(s, NAN);
+  if (is("mean batch_norm_training fused_batch_norm_training")) return filled(s, NAN);
   if (is("prod")) return filled(s, 1);
   if (is("linear conv conv_transpose")) return bias_alone(s);
   if (is("slice_scatter put scatter")) return copied(s, 0, s.inputs[0]);

@@ -15,7 +15,7 @@ Check elementwise, comparison, gelu, elementwise_group, copy, update;
 Check reshape, expand, diagonal, permute, slice, slice_scatter, concat, indexing, nonzero, arange,
     uniform, reduction, accumulation, places, along_axis;
 // In family_layers.cpp.
-Check normalization, matmul, linear, attention, convolution, bottleneck, pooling;
+Check normalization, fused_batch_norm, matmul, linear, attention, convolution, bottleneck, pooling;
 
 inline void need_form(const Layout& x, DType dtype, const Dims& shape) {
   need(x.dtype == dtype, "dtypes that agree");

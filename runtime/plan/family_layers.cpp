@@ -77,6 +77,18 @@ void normalization(const Signature& s) {
   std::ranges::for_each(std::span(s.outputs).subspan(1), need_statistic);
 }
 
+// The operand beyond those of the plain op is a residual, or the activated result.
+void fused_batch_norm(const Signature& s) {
+  need(is_among(s.text("activation"), "relu relu6"), "'relu' or 'relu6' as its activation");
+  Signature plain = s;
+  plain.op.erase(0, std::string_view("fused_").size());
+  if (s.inputs.size() > 3) {
+    need_form(s.inputs.back(), s.outputs[0].dtype, s.outputs[0].shape);
+    plain.inputs.pop_back();
+  }
+  normalization(plain);
+}
+
 void matmul(const Signature& s) {
   const Layout &a = s.inputs[0], &b = s.inputs[1];
   need_one_dtype(s);

@@ -64,6 +64,8 @@ constexpr Rule kRules[]{
   {"batch_norm", "eps", {5}, {1}, kFloats, normalization},
   {"batch_norm_training", "eps", {3}, {3}, kFloats, normalization},
   {"batch_norm_backward", "eps", {5}, {3}, kFloats, normalization},
+  {"fused_batch_norm_training", "eps activation threshold", {3, 4}, {3}, kFloats, fused_batch_norm},
+  {"fused_batch_norm_backward", "eps activation threshold", {6}, {3}, kFloats, fused_batch_norm},
   {"layer_norm", "eps", {3}, {1}, kFloats, normalization},
   {"layer_norm_backward", "eps", {3}, {3}, kFloats, normalization},
 

@@ -117,20 +117,27 @@ bool is_named(const dnnl::primitive_desc& descriptor, std::string_view name) {
   return descriptor.impl_info_str() == name;
 }
 
-// As measured with AVX2. The native kernel multiplies padding, of which a strided layer has little.
-bool is_wide_layer(const Signature& s) {
+// With other instruction sets, the native products have not been measured against oneDNN's.
+bool may_be_faster_natively(const Signature& s) {
+  return instruction_set() == Isa::avx2 && s.inputs[0].dtype == DType::f32 &&
+         s.inputs[0].rank() == 4 && s.integer("groups") == 1;
+}
+
+// Whether the native kernel on panels is ahead. It multiplies padding, of which a strided layer
+// has little, and must copy the input to pad it, which only a wide layer repays.
+bool favours_panels(const Signature& s, int64_t fewest_inputs, int64_t fewest_outputs) {
   const Dims& weight = s.inputs[1].shape;
-  return instruction_set() == Isa::avx2 && is_planar_float(s) && s.integer("groups") == 1 &&
-         weight[0] >= 128 && weight[1] >= 64 && product(weight) / weight[0] <= 1 << 13 &&
+  return may_be_faster_natively(s) && is_planar_float(s) && weight[0] >= fewest_outputs &&
+         weight[1] >= fewest_inputs && product(weight) / weight[0] <= 1 << 13 &&
          s.outputs[0].numel() / weight[0] >= 20 &&
-         (weight[2] * weight[3] == 1 || product(s.dims("stride")) > 1);
+         (weight[2] * weight[3] == 1 || (product(s.dims("stride")) > 1 && weight[1] >= 256));
 }
 
 Kernel prepare_conv(const Signature& s) {
   if (Kernel kernel = winograd_kernel(s)) return kernel;
   require_gain(s, !has_narrow_groups(s) || s.inputs[1].shape[1] == 1,
                "the native kernel is faster on narrow groups");
-  require_gain(s, !is_wide_layer(s), "the native kernel is faster on a layer this wide");
+  require_gain(s, !favours_panels(s, 64, 128), "the native kernel is faster on a layer this wide");
   Geometry g(s, s.inputs[0], s.inputs[1], s.outputs[0]);
   g.merge_narrow_groups();
   const auto candidate = [&] {
@@ -152,6 +159,8 @@ Kernel prepare_conv(const Signature& s) {
 
 Kernel prepare_conv_transpose(const Signature& s) {
   if (Kernel kernel = winograd_kernel(s)) return kernel;
+  require_gain(s, !favours_panels(as_forward(s), 16, 64),
+               "the native kernel is faster on a layer this wide");
   Geometry g(s, s.outputs[0], s.inputs[1], s.inputs[0]);
   const Descriptor bias = describe_bias(s);
   if (bias.is_zero()) {
@@ -176,6 +185,12 @@ Kernel prepare_conv_transpose(const Signature& s) {
 
 Kernel prepare_conv_weight_gradient(const Signature& s) {
   if (Kernel kernel = winograd_kernel(s)) return kernel;
+  const Dims& weight = s.outputs[0].shape;
+  const bool is_wide =
+      product(weight) == weight[0] * weight[1] && std::min(weight[0], weight[1]) >= 256;
+  const bool is_strided = product(s.dims("stride")) > 1 && weight[0] >= 32;
+  require_gain(s, !may_be_faster_natively(s) || !(is_wide || is_strided),
+               "the native kernel is faster on a wide or strided layer");
   const Geometry g(s, s.inputs[0], s.outputs[0], s.inputs[1]);
   require(!g.has_empty_window, "oneDNN would lose a NaN whose window is all padding");
   require(!g.has_idle_tap || g.weight.dtype == DType::f32,

@@ -13,12 +13,19 @@ from tenon.core.layout import Layout, dense
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import TABLE
+from tenon.dispatch.parameters import Statistic
 from tenon.dispatch.primitive import Primitive, fused, primitive
-from tenon.dispatch.samples import Sample, data
+from tenon.dispatch.samples import Sample, data, positive
 from tenon.dispatch.verify import largest
-from tenon.ops.activations import gelu, relu, relu6
+from tenon.ops.activations import _relu6_backward, _relu_backward, gelu, relu, relu6
 from tenon.ops.comparison import where
 from tenon.ops.convolution import _conv, _conv_rule
+from tenon.ops.normalization import (
+    _backward_terms,
+    _batch_norm_backward,
+    _batch_norm_training,
+    _with_two_vectors,
+)
 from tenon.ops.probabilities import _softmax
 from tenon.ops.products import _linear, _matmul
 from tenon.ops.rules import elementwise, largest_product
@@ -152,6 +159,68 @@ def _fused_linear(
     threshold: float,
 ) -> Tensor:
     return _finished(_linear(x, weight, bias), residual, activation, threshold)
+
+
+def _normalized_rule(x: Layout, weight: Layout, *_: Any, eps: float, **__: Any) -> Any:
+    return _with_two_vectors(x, weight, eps=eps)
+
+
+@fused(
+    _normalized_rule,
+    dtypes=FLOATS,
+    label="batch_norm_training",
+    terms=lambda x, weight, *added, **_: (max(map(largest, added)), largest(x), 0.0),
+    samples=[
+        Sample(data(*shape), data(19), data(19), added, eps=1e-5, activation=name, threshold=top)
+        for name, top in _ENDINGS[1:]
+        for shape, added in [((40, 19), None), ((3, 19, 7, 9), data(3, 19, 7, 9))]
+    ],
+)
+def _fused_batch_norm_training(
+    x: Tensor,
+    weight: Statistic,
+    bias: Statistic,
+    residual: Tensor | None = None,
+    *,
+    eps: float,
+    activation: str,
+    threshold: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    y, mean, variance = _batch_norm_training(x, weight, bias, eps)
+    return _finished(y, residual, activation, threshold), mean, variance
+
+
+@fused(
+    lambda grad, *operands, **attributes: _normalized_rule(*operands, **attributes),
+    dtypes=FLOATS,
+    label="batch_norm_backward",
+    terms=lambda grad, x, weight, mean, variance, y, eps, **_: _backward_terms(
+        grad, weight, variance, eps
+    ),
+    samples=[
+        Sample(
+            *(data(*shape), data(*shape), data(19), data(19), positive(19), data(*shape)),
+            **{"eps": 1e-5, "activation": name, "threshold": threshold},
+        )
+        for name, threshold in _ENDINGS[1:]
+        for shape in [(40, 19), (3, 19, 7, 9)]
+    ],
+)
+def _fused_batch_norm_backward(
+    grad: Tensor,
+    x: Tensor,
+    weight: Statistic,
+    mean: Statistic,
+    variance: Statistic,
+    y: Tensor,
+    *,
+    eps: float,
+    activation: str,
+    threshold: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`grad` is that of `y`, the activated result."""
+    grad = _relu_backward(grad, y) if activation == "relu" else _relu6_backward(grad, y, threshold)
+    return _batch_norm_backward(grad, x, weight, mean, variance, eps)
 
 
 def attention_order(queries: Sequence[int]) -> Shape:

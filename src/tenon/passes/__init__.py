@@ -9,6 +9,7 @@ from tenon.passes.eliminate_dead_code import eliminate_dead_code
 from tenon.passes.fold_batch_norm import fold_batch_norm
 from tenon.passes.fold_constants import fold_constants
 from tenon.passes.fuse_attention import fuse_attention
+from tenon.passes.fuse_batch_norm import fuse_batch_norm
 from tenon.passes.fuse_bottlenecks import fuse_bottlenecks
 from tenon.passes.fuse_epilogues import fuse_epilogues
 from tenon.passes.fuse_gelu import fuse_gelu
@@ -27,6 +28,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
         simplify,
         eliminate_common_subexpressions,
         fold_batch_norm,
+        fuse_batch_norm,
         fuse_layer_norm,
         fuse_gelu,
         fuse_attention,

@@ -57,20 +57,49 @@ struct Moments {
   }
 };
 
+// What a fused op adds: a residual and an activation, or that activation's gradient.
+struct Settings {
+  explicit Settings(const Signature& s)
+      : eps(s.number("eps")), is_fused(s.op.starts_with("fused")) {
+    if (is_fused && s.text("activation") == "relu6") threshold = s.number("threshold");
+  }
+
+  double eps;
+  bool is_fused;
+  // No comparison with a NaN holds, so it is no bound.
+  double threshold = NAN;
+};
+
+// The gradient of the result. If that was activated to give `y`, it is zero where `y` is clamped.
+template <class T>
+struct Incoming {
+  const T *grad, *y;
+  T threshold;
+
+  [[gnu::always_inline]] Vector<T> read(int64_t at, auto part) const {
+    const Vector<T> g = part.read(grad + at);
+    if (!y) return g;
+    const Vector<T> result = part.read(y + at);
+    return (result > 0) & ~(result >= threshold) ? g : Vector<T>{};
+  }
+};
+
 // The sums of the gradient, and of the gradient times the centred input.
 template <class T>
 struct GradientSums {
-  const T *grad, *x, *means;
+  Incoming<T> grad;
+  const T *x, *means;
 
   void prefetch(int64_t at) const {
-    __builtin_prefetch(grad + at);
+    __builtin_prefetch(grad.grad + at);
+    if (grad.y) __builtin_prefetch(grad.y + at);
     __builtin_prefetch(x + at);
   }
 
   Tally<> piece(int64_t at, int64_t size, int64_t entry) const {
     Vector<T> sums{}, products{};
     for_each_part<T>(size, [&](auto part) {
-      const Vector<T> g = part.read(grad + at);
+      const Vector<T> g = grad.read(at, part);
       sums += g;
       products += g * part.trim(part.read(x + at) - means[entry]);
     });
@@ -81,7 +110,7 @@ struct GradientSums {
     const Vector<T> mean = part.read(means);
     Vector<T> sum{}, products{};
     for (int i = 0; i < rows; ++i) {
-      const Vector<T> g = part.read(grad + at + i * stride);
+      const Vector<T> g = grad.read(at + i * stride, part);
       sum += g;
       products += g * (part.read(x + at + i * stride) - mean);
     }
@@ -109,11 +138,11 @@ void normalise(const Channels<T>& channels, std::array<T*, 3> table, const T* x,
 
 struct Inference {
   template <class T>
-  static void run(const Channels<T>& channels, double eps, const Arguments& a) {
+  static void run(const Channels<T>& channels, const Settings& settings, const Arguments& a) {
     const T *mean = a.input<T>(1), *variance = a.input<T>(2);
     const T *weight = a.input<T>(3), *bias = a.input<T>(4);
     const auto table = channels.template tabulate<3>(a, [&](int64_t c) {
-      return std::array{mean[c], weight[c] / std::sqrt(variance[c] + T(eps)), bias[c]};
+      return std::array{mean[c], weight[c] / std::sqrt(variance[c] + T(settings.eps)), bias[c]};
     });
     normalise(channels, table, a.input<T>(0), a.output<T>());
   }
@@ -121,34 +150,45 @@ struct Inference {
 
 struct Training {
   template <class T>
-  static void run(const Channels<T>& channels, double eps, const Arguments& a) {
+  static void run(const Channels<T>& channels, const Settings& settings, const Arguments& a) {
     const T *x = a.input<T>(0), *weight = a.input<T>(1), *bias = a.input<T>(2);
     const Tally<>* moments = channels.measure(a, Moments<T>{x});
     const auto table = channels.template tabulate<3>(a, [&](int64_t c) {
       const auto [count, sum, squares] = moments[c];
       const double mean = sum / count, variance = squares / count;
-      const double scale = weight[c] / std::sqrt(variance + eps);
+      const double scale = weight[c] / std::sqrt(variance + settings.eps);
       const T rounded = a.output<T>(1)[c] = T(mean);
       a.output<T>(2)[c] = T(variance);
       // The shift makes up for the rounding of the mean.
       const double lost = Moments<T>::finite_or_zero((mean - rounded) * scale);
       return std::array{rounded, T(scale), T(bias[c] - lost)};
     });
-    normalise(channels, table, x, a.output<T>());
+    if (!settings.is_fused) return normalise(channels, table, x, a.output<T>());
+    const T* residual = a.inputs.size() > 3 ? a.input<T>(3) : nullptr;
+    const Vector<T> top = splat(T(settings.threshold));
+    channels.map(table, [=, y = a.output<T>()](int64_t at, auto part, const auto& entries) {
+      const auto& [mean, scale, shift] = entries;
+      Vector<T> value = (part.read(x + at) - mean) * scale + shift;
+      if (residual) value += part.read(residual + at);
+      value = value < 0 ? Vector<T>{} : value;
+      part.write(y + at, value > top ? top : value);
+    });
   }
 };
 
 struct Backward {
   template <class T>
-  static void run(const Channels<T>& channels, double eps, const Arguments& a) {
-    const T *grad = a.input<T>(0), *x = a.input<T>(1), *weight = a.input<T>(2);
+  static void run(const Channels<T>& channels, const Settings& settings, const Arguments& a) {
+    const Incoming<T> grad{a.input<T>(0), settings.is_fused ? a.input<T>(5) : nullptr,
+                           T(settings.threshold)};
+    const T *x = a.input<T>(1), *weight = a.input<T>(2);
     const T *means = a.input<T>(3), *variances = a.input<T>(4);
     const auto centres =
         channels.template tabulate<1>(a, [&](int64_t c) { return std::array{means[c]}; });
     const Tally<>* sums = channels.measure(a, GradientSums<T>{grad, x, centres[0]});
     const auto table = channels.template tabulate<4>(a, [&](int64_t c) {
       const auto [count, sum, products] = sums[c];
-      const double precision = 1 / std::sqrt(variances[c] + eps);
+      const double precision = 1 / std::sqrt(variances[c] + settings.eps);
       a.output<T>(1)[c] = T(products * precision);
       a.output<T>(2)[c] = T(sum);
       return std::array{means[c], T(sum / count), T(products * precision * precision / count),
@@ -157,7 +197,7 @@ struct Backward {
     channels.map(table, [=, dx = a.output<T>()](int64_t at, auto part, const auto& entries) {
       const auto& [mean, drift, slope, scale] = entries;
       part.write(dx + at,
-                 (part.read(grad + at) - drift - (part.read(x + at) - mean) * slope) * scale);
+                 (grad.read(at, part) - drift - (part.read(x + at) - mean) * slope) * scale);
     });
   }
 };
@@ -173,7 +213,9 @@ Kernel prepare_batch_norm(const Signature& signature) {
     Kernel kernel;
     visit_floating(dense.dtype, [&]<class T>() {
       kernel.run = [channels = Channels<T>(dense, s.threads, kernel.scratch),
-                    eps = s.number("eps")](const Arguments& a) { Pass::run(channels, eps, a); };
+                    settings = Settings(s)](const Arguments& a) {
+        Pass::run(channels, settings, a);
+      };
     });
     return kernel;
   });
@@ -183,6 +225,8 @@ void add_kernels(Registry& registry) {
   registry.add("batch_norm", prepare_batch_norm<Inference>);
   registry.add("batch_norm_training", prepare_batch_norm<Training>);
   registry.add("batch_norm_backward", prepare_batch_norm<Backward>);
+  registry.add("fused_batch_norm_training", prepare_batch_norm<Training>);
+  registry.add("fused_batch_norm_backward", prepare_batch_norm<Backward>);
 }
 
 const KernelFile file(kIsa, add_kernels);
