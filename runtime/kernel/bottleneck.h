@@ -7,7 +7,7 @@
 
 namespace tenon {
 
-// Whether this is a forward convolution of float32 images.
+// Whether this is a forward convolution of float32 images, into memory of its own.
 bool is_planar_float(const Signature& convolution);
 
 // Whether it is also 3 x 3, undilated and of stride 1 or 2, and each of its groups has as many
