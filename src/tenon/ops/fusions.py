@@ -173,7 +173,7 @@ def _normalized_rule(x: Layout, weight: Layout, *_: Any, eps: float, **__: Any) 
     samples=[
         Sample(data(*shape), data(19), data(19), added, eps=1e-5, activation=name, threshold=top)
         for name, top in _ENDINGS[1:]
-        for shape, added in [((40, 19), None), ((3, 19, 7, 9), data(3, 19, 7, 9))]
+        for shape, added in [((10, 19, 4), None), ((3, 19, 7, 9), data(3, 19, 7, 9))]
     ],
 )
 def _fused_batch_norm_training(
