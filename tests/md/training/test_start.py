@@ -1,9 +1,12 @@
+import json
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from tenon.md import formats
 from tenon.md.training.errors import InputError
+from tenon.md.training.normals import normals
 from tenon.md.training.run import Run
 from tests.md.training.samples import write_input
 from tests.needs import shared
@@ -57,6 +60,30 @@ def test_the_layers_and_their_weights_start_as_deepmd_kits():
     assert_allclose(fitting[1].timestep, 0.1, atol=0.005)
     assert fitting[3].weight.std() == pytest.approx((60 + 900) ** -0.5, rel=0.02)
     assert fitting[3].bias.std() == pytest.approx(1, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("seed", "drawn"),
+    [
+        (4, [-0.1020494103762314, 0.9181512852290497, 1.658511595987902]),
+        (2**31 + 4, [-0.46540936664254984, -2.0646521014272525, -1.016005750552915]),
+    ],
+)
+def test_a_seed_gives_tensorflows_numbers(seed, drawn):
+    assert_allclose(normals(seed, 1001)[[0, 1, 1000]], drawn, rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["parameters", "three-types"])
+def test_a_seed_gives_the_weights_that_deepmd_kit_started_from(name):
+    path = shared(f"deepmd/small/{name}.pb")
+    ours = first_model({"model": json.loads(path.with_suffix(".json").read_text())})
+    theirs = formats.read(path)
+    nets = (model.embeddings + model.fittings for model in (ours, theirs))
+    for one, other in zip(*nets, strict=True):
+        for start, trained in zip(one.layers, other.layers, strict=True):
+            # Its training has moved them by less than this, and other draws would differ by 1.
+            assert_allclose(start.weight, trained.weight, atol=0.1)
+            assert_allclose(start.bias, trained.bias, atol=0.1)
 
 
 def test_a_seed_fixes_the_weights_of_its_own_nets():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from tenon.md.training.batches import Batches
 from tenon.md.training.data import System, common_names
 from tenon.md.training.errors import InputError
 from tenon.md.training.keys import shown
+from tenon.md.training.normals import normals
 from tenon.md.training.settings import ModelSettings, NetSettings, Settings
 
 _MOST_WEIGHTS = 1 << 30
@@ -146,21 +148,23 @@ def _new_nets(
     shapes = list(itertools.pairwise((inputs, *keys.neuron, *[1] * fits)))
     if count * sum(before * after for before, after in shapes) > _MOST_WEIGHTS:
         raise InputError(f"{settings.file}: the nets have over 2^30 weights. Lower neuron.")
-    random = np.random.default_rng(None if keys.seed is None else [keys.seed, fits])
+    first = secrets.randbits(31) if keys.seed is None else keys.seed
 
-    def layer(place: int, before: int, after: int) -> Layer:
-        weight = random.normal(0, (before + after) ** -0.5, (before, after))
+    def layer(net: int, place: int, before: int, after: int) -> Layer:
+        # DeePMD-kit gives each layer three seeds, and passes over three before each embedding net.
+        seed = first + 3 * (net * len(shapes) + place + (0 if fits else net + 1))
+        weight = normals(seed, before, after) / (before + after) ** 0.5
         is_inner = 0 < place < len(shapes) - 1
         skip = is_inner and after == before if fits else after in (before, 2 * before)
-        timestep = random.normal(0.1 if fits else 1, 0.001, after)
+        timestep = (0.1 if fits else 1) + 0.001 * normals(seed + 2, after)
         return Layer(
-            weight, random.normal(size=after), timestep if skip and keys.resnet_dt else None, skip
+            weight, normals(seed + 1, after), timestep if skip and keys.resnet_dt else None, skip
         )
 
     return tuple(
         Net(
-            tuple(layer(place, *shape) for place, shape in enumerate(shapes)),
+            tuple(layer(net, place, *shape) for place, shape in enumerate(shapes)),
             keys.activation_function,
         )
-        for _ in range(count)
+        for net in range(count)
     )
