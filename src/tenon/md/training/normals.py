@@ -18,7 +18,7 @@ _KEY, _SEEDS = 87654321, 2**31 - 1
 def normals(seed: int, *shape: int) -> Array:
     """Those of `tf.random.normal(shape, dtype=tf.float64, seed=seed)`."""
     count = math.prod(shape)
-    a = np.arange((count + 1) // 2, dtype=np.uint64)
+    a: Array = np.arange((count + 1) // 2, dtype=np.uint64)
     b, c, d = (np.full_like(a, word) for word in (0, seed % _SEEDS, 0))
     for done in range(_ROUNDS):
         keys = (_KEY + done * _KEY_STEPS[0]) & _WORD, done * _KEY_STEPS[1] & _WORD
