@@ -214,3 +214,11 @@ for half in (shapes[::2], shapes[1::2]):
     halfway, final = map(int, printed.split())
     # Plans for 900 more shapes would take about 50 MB.
     assert final - halfway < 12 << 20
+
+
+def test_convert_leaves_open_a_size_that_an_input_holds(tmp_path):
+    model = parsed("m (int32 size) => (float[n] y) { y = HannWindow(size) }")
+    assert main(["convert", str(saved(model, tmp_path)), str(tmp_path / "m.tenon")]) == 0
+    for size in (2, 10):
+        found = run_from_c(tmp_path / "m.tenon", {"size": np.int32(size)})
+        assert_agree(found, [np.hanning(size + 1)[:-1].astype(np.float32)])

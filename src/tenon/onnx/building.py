@@ -89,7 +89,7 @@ class Builder:
         if isinstance(source, AttributeProto) and source.name in ("value", "sparse_value"):
             source = onnx.helper.get_attribute_value(source)
         if isinstance(source, onnx.TensorProto | onnx.SparseTensorProto):
-            code = getattr(source, "values", source).data_type
+            code = (source if isinstance(source, onnx.TensorProto) else source.values).data_type
             element, array = element_name(code), self._read(source)
         else:
             element = _PLAIN_CONSTANTS.get(getattr(source, "name", "").removesuffix("s"), "nothing")

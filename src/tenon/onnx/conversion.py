@@ -30,7 +30,7 @@ def convert(
     It returns the conditions on the open sizes, such as `length <= 512`. A run checks them.
     """
     model = Model(source)
-    if os.path.realpath(target) in map(os.path.realpath, (model.name, *model.data_files)):
+    if os.path.realpath(target) in (os.path.realpath(source), *map(str, model.data_files)):
         raise ArgumentError(f"{os.fsdecode(target)}: this is a file of the model. Choose another.")
     model.check_ports()
     known, fixed = model.size_names, {}

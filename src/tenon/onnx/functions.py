@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, helper
@@ -56,7 +57,7 @@ def infer_types(
         bare = onnx.shape_inference.infer_shapes(model).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         bare = model.graph
-    types = {}
+    types: dict[str, TypeProto] = {}
     for inner in graphs_within(bare):
         types |= {
             x.name: helper.make_tensor_type_proto(x.data_type, x.dims) for x in inner.initializer
@@ -73,7 +74,8 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
 def definition(node: NodeProto, opset: int, types: Types) -> FunctionProto | None:
     """The function that ONNX itself gives for an op of the default domain, if there is one."""
     try:
-        schema = onnx.defs.get_schema(node.op_type, opset)
+        # Its stubs lack the functions.
+        schema: Any = onnx.defs.get_schema(node.op_type, opset)
     except onnx.defs.SchemaError:
         return None
     if schema.has_function:

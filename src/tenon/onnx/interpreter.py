@@ -63,7 +63,8 @@ class Step:
         return results if isinstance(results, tuple) else [results]
 
     def run(self, scope: Mapping[str, Value], weights: Mapping[Constant, Tensor]) -> dict[str, Any]:
-        node, results = self.node, None
+        node = self.node
+        results: Sequence[Value] | None = None
         inputs = [scope[name] if name else None for name in node.inputs]
         try:
             if any(isinstance(x, Formula) for x in inputs) and not self.blocks:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from tenon.core.arrays import Array
 from tenon.core.errors import ModelFileError
@@ -28,7 +28,7 @@ def read_model(path: str) -> onnx.ModelProto:
     if content.startswith(_POINTER):
         raise ModelFileError("this is a Git LFS pointer and no model. Run `git lfs pull`.")
     try:
-        model = onnx.ModelProto.FromString(content)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except (DecodeError, UnicodeDecodeError):
         model = onnx.ModelProto()
     if not model.HasField("graph") or not model.opset_import:

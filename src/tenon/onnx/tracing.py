@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -21,6 +22,8 @@ from tenon.onnx.values import Value, rehearsed
 from tenon.ops.creation import ones
 
 _LARGEST_EXAMPLE = 1 << 28
+# An example that a model's other sizes seldom equal.
+_ODD = 13
 
 
 def _named(graph: Graph, names: Mapping[str, str], weights: Mapping[int, str]) -> Graph:
@@ -35,8 +38,9 @@ def _named(graph: Graph, names: Mapping[str, str], weights: Mapping[int, str]) -
     return graph.substituted({}, new)
 
 
-def _traced(model: Model, arguments: Sequence[Argument]) -> Graph:
-    names, seen = dict[str, str](), dict[tuple[int, int], int]()
+def _traced(model: Model, arguments: Sequence[Argument], seen: dict[tuple[int, int], int]) -> Graph:
+    """`seen` has the examples for sizes that come from data, and gains those that it lacks."""
+    names = dict[str, str]()
 
     def watch(name: str, x: Value) -> None:
         if isinstance(x, Tensor) and current.tracer and not current.tracer.is_literal(x):
@@ -60,7 +64,7 @@ def _traced(model: Model, arguments: Sequence[Argument]) -> Graph:
 
 def trace_like(model: Model, inputs: Sequence[Tensor]) -> Graph:
     """A graph that holds for these inputs. Sizes of 0 and 1 are fixed in it."""
-    arguments, names = [], dict[tuple[int | str, int], str]()
+    arguments, names = list[Argument](), dict[tuple[int | str, int], str]()
     for (name, port), x in zip(model.inputs.items(), inputs, strict=True):
         declared = port.shape or [f"size_{len(arguments)}_{axis}" for axis in range(x.ndim)]
         sizes: list[int | str] = []
@@ -70,7 +74,17 @@ def trace_like(model: Model, inputs: Sequence[Tensor]) -> Graph:
             is_open = isinstance(size, str) and given > 1
             sizes.append(names.setdefault((size, given), spelling) if is_open else given)
         arguments.append(Argument(name, x.detach().clone().contiguous(), sizes))
-    return _traced(model, arguments)
+    return _traced(model, arguments, {})
+
+
+def _traced_on_made_up(model: Model, arguments: Sequence[Argument]) -> Graph:
+    """Made-up data gives sizes of 0 and 1, which a trace would fix. This tries to do without."""
+    seen: dict[tuple[int, int], int] = {}
+    graph = _traced(model, arguments, seen)
+    if min(seen.values(), default=2) < 2:
+        with contextlib.suppress(TenonError, MemoryError, OSError):
+            return _traced(model, arguments, {k: n if n > 1 else _ODD for k, n in seen.items()})
+    return graph
 
 
 def _guesses(shapes: Sequence[Sequence[int | str]]) -> Iterator[dict[str, int]]:
@@ -117,7 +131,8 @@ def trace_open(model: Model, fixed: Mapping[str, int], attempts: int | None = No
     for guess in list(guesses.values())[:attempts]:
         try:
             pairs = zip(model.inputs.items(), shapes, strict=True)
-            return _traced(model, [_example(n, port.dtype, s, guess) for (n, port), s in pairs])
+            arguments = [_example(name, port.dtype, shape, guess) for (name, port), shape in pairs]
+            return _traced_on_made_up(model, arguments)
         except ShapeError as error:
             errors.append(error)
     raise errors[0]

@@ -85,7 +85,8 @@ def _roi_align(
     else:
         y = terms.where((down[2] & across[2]).unsqueeze(-1), -math.inf).amax((2, 4))
         y = y.where(y != -math.inf, 0)
-    return y.permute(0, 3, 1, 2).to(x.dtype)
+    pooled: Tensor = y.permute(0, 3, 1, 2)
+    return pooled.to(x.dtype)
 
 
 def _declare_roi_align(since: int, default: str) -> None:

@@ -70,21 +70,24 @@ def _by_sizes(x: Tensor, axes: Sequence[int], sizes: Value, policy: str) -> list
 
 def _centres(axis: _Resized, mode: str, roi: Sequence[Tensor], dtype: Any) -> Tensor:
     """Where in the input each output lies."""
-    places, scale, last = _arange(axis.new, dtype=dtype), axis.scale.to(dtype), axis.old - 1
+    places, scale = _arange(axis.new, dtype=dtype), axis.scale.to(dtype)
+    last: int = axis.old - 1
+    steps: int = axis.new - 1
     is_single = ops.full((), axis.new) == 1
     if mode == "asymmetric":
         return places / scale
     if mode == "tf_half_pixel_for_nn":
         return (places + 0.5) / scale
     if mode == "align_corners":
-        return (places * last / (axis.new - 1)).where(~is_single, 0)
+        return (places * last / steps).where(~is_single, 0)
     if mode == "tf_crop_and_resize":
         start, end = (bound.to(dtype) for bound in roi)
-        spread = start * last + places * (end - start) * last / (axis.new - 1)
+        spread = start * last + places * (end - start) * last / steps
         return spread.where(~is_single, (start + end) / 2 * last)
     centres = (places + 0.5) / scale - 0.5
     if mode == "half_pixel_symmetric":
-        return centres + (axis.old * (1 - axis.new / axis.extent) / 2).to(dtype)
+        shift: Tensor = axis.old * (1 - axis.new / axis.extent) / 2
+        return centres + shift.to(dtype)
     return centres.where(~is_single, 0) if mode == "pytorch_half_pixel" else centres
 
 
@@ -206,7 +209,7 @@ def upsample(
     )
 
 
-def _reflected(at: Tensor, low: Any, high: Any) -> Tensor:
+def _reflected(at: Tensor, low: float, high: float) -> Tensor:
     span = _real(0) + high - low
     return low + (span - (span - (at - low) % (2 * span).clamp(min=1e-30)).abs()).to(at.dtype)
 
@@ -241,7 +244,8 @@ def sampled(
         axes.append(taps)
     total: Any = 0
     for corner in itertools.product(*axes):
-        index, share = 0, 1
+        index: Any = 0
+        share: Any = 1
         for (pixel, weight), size in zip(corner, x.shape[2:], strict=True):
             index, share = index * size + pixel, share * weight
         met = planes.take_along_dim(index.unsqueeze(1), 2)

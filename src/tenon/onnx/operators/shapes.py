@@ -69,7 +69,8 @@ def eye_like(x: Value, *, dtype: int = 0, k: int = 0) -> Tensor:
 def range_(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Tensor:
     dtype = start.dtype
     known = [None if values.is_from_data(x) else values.items(x)[0] for x in (start, limit, delta)]
-    first, last, step = (int(n) if isinstance(n, float) and n.is_integer() else n for n in known)
+    whole: list[Any] = [int(n) if isinstance(n, float) and n.is_integer() else n for n in known]
+    first, last, step = whole
     a, b, d = (values.tensor(x).reshape(()) for x in (start, limit, delta))
     if all(isinstance(n, int | Symbol) for n in (first, last, step)):
         count = most(-((first - last) // step), 0)
@@ -242,7 +243,7 @@ def pad(
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Tensor:
     every = wrap_axes(range(x.ndim) if axes is None else axes, x.ndim)
-    if isinstance(value, Tensor | Formula) and math.prod(value.shape):
+    if isinstance(value, Tensor | Formula) and all(value.shape):
         filler = values.tensor(value).reshape(())
     else:
         filler = x.new_full((), value if isinstance(value, float) else 0)

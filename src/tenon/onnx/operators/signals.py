@@ -86,4 +86,5 @@ def mel_weight_matrix(
     slopes = ((bins - left) / (centre - left)).where(
         bins < centre, (right - bins) / (right - centre)
     )
-    return slopes.clamp(min=0).where(bins != centre, 1).to(dtype_of(output_datatype))
+    filters: Tensor = slopes.clamp(min=0).where(bins != centre, 1)
+    return filters.to(dtype_of(output_datatype))
