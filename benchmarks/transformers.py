@@ -1,5 +1,6 @@
 """Transformers from ONNX files. Every engine runs the same file, in float32, from and to NumPy."""
 
+import functools
 import itertools
 import os
 import subprocess
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.engines import FOLDER
-from benchmarks.harness import TENON, Entrant, Row
+from benchmarks.harness import TENON, Entrant, Row, Work
 from benchmarks.workloads import Timed
 
 Inputs = dict[str, np.ndarray]
@@ -32,11 +33,19 @@ def rows() -> Iterator[Row]:
         libraries = {TENON: "tenon", **PEERS}
         return [Entrant(peer, module, workload, options) for peer, module in libraries.items()]
 
+    def row(name: str, own: list[Entrant], targets: dict[str, float], **more: Any) -> Row:
+        return Row(name, own, targets, work=functools.partial(work, name), **more)
+
     targets = dict.fromkeys(PEERS, 1.1)
     for name, lengths in SENTENCES.items():
-        yield Row(name, entrants(sentences, lengths=lengths), targets)
-    yield Row(NEW_LENGTHS_ROW, entrants(new_lengths), {"ONNX Runtime": 1}, weigh_memory=True)
-    yield Row(VISION_ROW, entrants(image), targets)
+        yield row(name, entrants(sentences, lengths=lengths), targets)
+    yield row(NEW_LENGTHS_ROW, entrants(new_lengths), {"ONNX Runtime": 1}, weigh_memory=True)
+    yield row(VISION_ROW, entrants(image), targets)
+
+
+def work(row: str) -> Work:
+    width, depth = (768, 12) if row == VISION_ROW else (384, 6)
+    return Work(flops(row), (1 + (row == NEW_LENGTHS_ROW)) * 4 * 12 * depth * width**2)
 
 
 def flops(row: str) -> int:
