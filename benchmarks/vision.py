@@ -1,11 +1,12 @@
 """Convolutional networks, compiled: inference in float32 and bfloat16, and a training step."""
 
+import functools
 import math
 from collections.abc import Iterator
 
 import tenon as tn
 from benchmarks import engines, workloads
-from benchmarks.harness import TENON, Entrant, Row
+from benchmarks.harness import TENON, Entrant, Row, Work
 from tenon import _runtime
 
 ONNX_RUNTIME, OPENVINO = "ONNX Runtime", "OpenVINO"
@@ -19,19 +20,21 @@ NETWORKS = {
 TRAINED = ("ResNet-18", "ResNet-50", "MobileNetV2")
 
 
-def flops(network: str, batch: int = 1, training: bool = False) -> int:
+def work(network: str, batch: int, training: bool = False) -> Work:
     """Twice the multiplications of the convolutions and linear layers, as direct sums.
 
     Winograd's method needs fewer, so a rate from this can pass the CPU's peak. A training step
     does each product three times, except that nothing needs the gradient of the images.
     """
-    graph = tn.trace(getattr(tn.vision, network)().eval(), tn.Spec((batch, *engines.SHAPE)))
+    model = getattr(tn.vision, network)().eval()
+    graph = tn.trace(model, tn.Spec((batch, *engines.SHAPE)))
     counts = [
         2 * math.prod(node.output.shape) * math.prod(node.inputs[1].shape[1:])
         for node in graph.nodes
         if node.op.name in ("conv", "linear")
     ]
-    return 3 * sum(counts) - counts[0] if training else sum(counts)
+    flops = 3 * sum(counts) - counts[0] if training else sum(counts)
+    return Work(flops, sum(x.nbytes for x in model.parameters()))
 
 
 def has_bfloat16() -> bool:
@@ -39,7 +42,6 @@ def has_bfloat16() -> bool:
 
 
 def rows() -> Iterator[Row]:
-    """The float32 rows together have a further target: 1.25 times the faster peer, in the mean."""
     cases = [
         (f"{title}, batch {batch}", {"network": network, "batch": batch})
         for title, network in NETWORKS.items()
@@ -51,7 +53,8 @@ def rows() -> Iterator[Row]:
             Entrant(ONNX_RUNTIME, "onnxruntime", engines.onnx_runtime, options),
             Entrant(OPENVINO, "openvino", engines.openvino, options),
         ]
-        yield Row(f"compiled, {name}", entrants, {ONNX_RUNTIME: 1, OPENVINO: 1})
+        targets, own = {ONNX_RUNTIME: 1.0, OPENVINO: 1.0}, functools.partial(work, **options)
+        yield Row(f"compiled, {name}", entrants, targets, work=own, mean=("compiled", 1.25))
 
     for name, options in cases if has_bfloat16() else ():
         entrants = [
@@ -71,4 +74,5 @@ def rows() -> Iterator[Row]:
             Entrant(TORCH_COMPILE, "torch", workloads.compiled_training, last),
         ]
         targets = {PYTORCH: 1.3, TORCH_COMPILE: 1.3}
-        yield Row(f"compiled training step, {title}, batch 16", entrants, targets)
+        own = functools.partial(work, **options, training=True)
+        yield Row(f"compiled training step, {title}, batch 16", entrants, targets, work=own)

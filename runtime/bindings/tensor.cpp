@@ -247,8 +247,6 @@ void bind_tensor(nb::module_& module) {
   });
   module.def("overlaps",
              [](nb::handle a, nb::handle b) { return overlaps(tensor_of(a), tensor_of(b)); });
-  module.def("conflicts",
-             [](nb::handle a, nb::handle b) { return conflicts(tensor_of(a), tensor_of(b)); });
   module.def("is_sole_owner", is_sole_owner);
 }
 
