@@ -40,7 +40,7 @@ def infer_types(
 ) -> Types:
     """The type of each value that ONNX can infer, in subgraphs too."""
     small = [x for x in graph.initializer if not x.external_data and x.ByteSize() < 1024]
-    named = {x.name for x in [*small, *graph.input]}
+    named = {x.name for x in small} | {x.name for x in graph.input}
     weights = [
         helper.make_tensor_value_info(x.name, x.data_type, x.dims)
         for x in graph.initializer
