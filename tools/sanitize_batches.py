@@ -22,6 +22,8 @@ def _declared(text: str) -> set[str]:
     for line in re.findall(r"(?m)^(?!template|namespace|static_assert)[\w\[].*", text):
         names.update(re.findall(r"(?<![:\w])(\w+)(?:\(| =| ?\{| :|;|\[)", line)[:1])
         names.update(re.findall(r", (k[A-Z]\w*) =", line))
+    if re.search(r"(?m)^using enum", text):
+        names.update(re.findall(r"\bk[A-Z]\w*", text))
     return names - _RENAMED
 
 

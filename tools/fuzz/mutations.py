@@ -48,8 +48,8 @@ def nodes(data):
     def mutate(chance):
         graph = graphdef.parse(data)
         found = [node for node in graph.node if "gradients" not in node.name]
-        for _ in range(chance.choice([1, 4, 16])):
-            node, other = chance.sample(found, 2)
+        for node in chance.sample(found, chance.choice([1, 4, 16])):
+            other = chance.choice(found)
             if node.input and chance.random() < 0.7:
                 node.input[chance.randrange(len(node.input))] = chance.choice([other, node]).name
             elif node.op == "Const":
