@@ -98,6 +98,7 @@ def test_verify_names_a_wrong_pass_and_a_file_that_one_made(model, capsys, monke
         ("run m.tenon other.npz -o o", "The model expects the inputs {'image'"),
         ("verify m.tenon double.npz", "float32"),
         ("run m.tenon in.npz -o m.tenon", "would replace this file"),
+        ("run m.tenon in.npz -o cut.npz", "would replace what is no .npz"),
         ("run m.tenon in.npz -o nowhere/o", "nowhere/o"),
         ("run m.tenon in.npz -o o --plugin none.so", "none.so"),
         ("bench m.tenon --size width=3", "['batch', 'side']"),

@@ -26,6 +26,8 @@ def run(arguments: argparse.Namespace) -> int:
     target = arguments.output
     if os.path.realpath(target) in map(os.path.realpath, (arguments.model, arguments.inputs)):
         raise ArgumentError(f"{target}: the outputs would replace this file. Choose another.")
+    if os.path.isfile(target) and os.path.getsize(target) and not zipfile.is_zipfile(target):
+        raise ArgumentError(f"{target}: the outputs would replace what is no .npz. Choose another.")
     outputs = models.load(arguments).run(models.read_arrays(arguments.inputs))
     # The format has no bfloat16, and float32 holds each of its values.
     outputs = {k: x.astype("f") if x.dtype.name == "bfloat16" else x for k, x in outputs.items()}
