@@ -22,8 +22,9 @@ TESTS = [
     "tests/plugins",
     "tests/differential",
     "tests/md/test_ops.py",
-    "tests/faults/test_tools.py::test_mutants_are_read_or_refused",
 ]
+# The other readers are Python, and some limit their address space, which the sanitizer cannot bear.
+FUZZ = ["-m", "tools.fuzz", "--only", "tenon", "--mutants", "400"]
 # The sanitizer holds freed memory back, so the size of the process says nothing. And this build
 # has one instruction set.
 SKIPPED = ["levels_off", "instruction_sets"]
@@ -93,11 +94,12 @@ def main() -> None:
     skipped = " and ".join(f"not {words}" for words in SKIPPED)
     # A report ends the process, so pytest must not hold the output back.
     tests = ["-m", "pytest", "-q", "--capture=sys", "-k", skipped, *TESTS]
-    arguments = parser.parse_args().arguments or tests
+    given = parser.parse_args().arguments
     build()
     check = f"import tenon; assert tenon._runtime.__file__.startswith({str(SITE)!r})"
     run(sys.executable, "-c", check, **environment())
-    run(sys.executable, *arguments, **environment())
+    for arguments in [given] if given else [tests, FUZZ]:
+        run(sys.executable, *arguments, **environment())
 
 
 if __name__ == "__main__":
