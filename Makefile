@@ -1,3 +1,5 @@
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
 PYTHON ?= python3
 BIN := .venv/bin
 # The instruction sets to compile. `make ISAS=avx2` builds sooner, for such a CPU alone.

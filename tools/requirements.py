@@ -13,7 +13,11 @@ def requirements(extra: str) -> Iterator[str]:
     groups = PROJECT["optional-dependencies"] | {"build": SETTINGS["build-system"]["requires"]}
     for line in groups[extra]:
         name, _, inner = line.removesuffix("]").partition("[")
-        yield from requirements(inner) if name == PROJECT["name"] else [line]
+        if name != PROJECT["name"]:
+            yield line
+            continue
+        for part in inner.split(","):
+            yield from requirements(part)
 
 
 if __name__ == "__main__":
