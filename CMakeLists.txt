@@ -19,6 +19,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 add_library(tenon_options INTERFACE)
 target_include_directories(tenon_options INTERFACE runtime)
 target_link_libraries(tenon_options INTERFACE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+# An RPATH comes before LD_LIBRARY_PATH, where a cluster's modules may put another oneDNN.
+target_link_options(tenon_options INTERFACE LINKER:--disable-new-dtags)
 # Integers wrap, as NumPy's do. Nothing here may assume that floats are finite.
 set(TENON_COMPILE_OPTIONS
   -Wall -Wextra -Wno-psabi -Wno-missing-field-initializers -fwrapv -fno-math-errno

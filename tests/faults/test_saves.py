@@ -52,7 +52,7 @@ def test_the_old_file_stays_whole(savers, name, tmp_path):
     save, path = savers[name], tmp_path / name
     save(path)
     half = path.stat().st_size // 2
-    path.write_text("old")
+    path.write_bytes(old := path.read_bytes() + b"old")
 
     def fill_the_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (half, half))
@@ -66,6 +66,6 @@ def test_the_old_file_stays_whole(savers, name, tmp_path):
         fill_the_disk()
 
     assert status_of(fill_the_disk) == 0
-    assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {name: "old"}
+    assert {each.name: each.read_bytes() for each in tmp_path.iterdir()} == {name: old}
     assert status_of(be_killed) == -signal.SIGXFSZ
-    assert path.read_text() == "old"
+    assert path.read_bytes() == old

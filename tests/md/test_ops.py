@@ -120,7 +120,7 @@ def test_the_narrower_instruction_sets_agree(isa):
         [sys.executable, "-c", probe], env=environment, capture_output=True
     ).returncode:
         pytest.skip(f"this build lacks {isa}")
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "tanh or tables_match"]
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "neuron2-"]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
 

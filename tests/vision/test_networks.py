@@ -46,9 +46,7 @@ def assert_same_logits(ours, theirs, images):
     built = _runtime.backend_facts(_runtime.Backend.onednn)
     wanted = "onednn" if built and _runtime.current_flags().use_onednn else "native"
     convolutions = sum(isinstance(module, tn.nn.Conv2d) for module in ours.modules())
-    layers = [event for event in profile.events if event.op == "conv2d"]
-    assert len(layers) == convolutions
-    assert all(e.backend == wanted or "native kernel is faster" in e.reason for e in layers)
+    assert [e.backend for e in profile.events if e.op == "conv2d"] == [wanted] * convolutions
     assert [e.op for e in profile.events if e.backend == "reference"] == []
 
 

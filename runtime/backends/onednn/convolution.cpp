@@ -135,9 +135,12 @@ bool favours_panels(const Signature& s, int64_t fewest_inputs, int64_t fewest_ou
 
 Kernel prepare_conv(const Signature& s) {
   if (Kernel kernel = winograd_kernel(s)) return kernel;
-  require_gain(s, !has_narrow_groups(s) || s.inputs[1].shape[1] == 1,
-               "the native kernel is faster on narrow groups");
-  require_gain(s, !favours_panels(s, 64, 128), "the native kernel is faster on a layer this wide");
+  // An eager network's convolutions stay on oneDNN, which is what its user asked for.
+  if (s.op == "fused_conv") {
+    require_gain(s, !has_narrow_groups(s) || s.inputs[1].shape[1] == 1,
+                 "the native kernel is faster on narrow groups");
+    require_gain(s, !favours_panels(s, 64, 128), "the native kernel is faster on so wide a layer");
+  }
   Geometry g(s, s.inputs[0], s.inputs[1], s.outputs[0]);
   g.merge_narrow_groups();
   const auto candidate = [&] {
