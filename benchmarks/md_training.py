@@ -12,8 +12,8 @@ from types import ModuleType
 from typing import Any
 from unittest import mock
 
-from benchmarks.harness import TENON, Entrant, Row
-from benchmarks.md import DEEPMD, DEEPMD_PYTHON, WATER
+from benchmarks.harness import TENON, Entrant, Row, Work
+from benchmarks.md import CELL_ATOMS, DEEPMD, DEEPMD_PYTHON, WATER, work
 
 
 def tenon_step(_: ModuleType) -> Callable[[], object]:
@@ -53,6 +53,12 @@ def deepmd_step(_: ModuleType, one_op_at_a_time: bool) -> Callable[[], object]:
     return steps[0]
 
 
+def step_work() -> Work:
+    """The gradient does each product of the energy and the forces twice more."""
+    atom = work(tabulated=False, is_float64=True)
+    return Work(3 * CELL_ATOMS * atom.flops, CELL_ATOMS * atom.bytes, is_float64=True)
+
+
 def rows() -> Iterator[Row]:
     theirs = [
         Entrant(
@@ -61,4 +67,5 @@ def rows() -> Iterator[Row]:
         for name, alone in (("one op at a time", True), ("ops in parallel", False))
     ]
     entrants = [Entrant(TENON, "tenon", tenon_step), *theirs]
-    yield Row("training step, water, 192 atoms", entrants, {DEEPMD: 4}, weigh_memory=True)
+    name = f"training step, water, {CELL_ATOMS} atoms"
+    yield Row(name, entrants, {DEEPMD: 4}, weigh_memory=True, work=step_work)

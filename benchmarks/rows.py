@@ -45,7 +45,7 @@ def rows() -> Iterator[Row]:
     yield Row("file to first result, ResNet-50", [cold], most_seconds=0.5, weigh_memory=True)
 
     for title, autograd in (("small op", False), ("small op, autograd", True)):
-        yield Row(title, both(workloads.small_op, autograd=autograd), {PYTORCH: 1 / 1.5})
+        yield Row(title, both(workloads.small_op, autograd=autograd), {PYTORCH: 1})
 
     yield Row("import tenon", [Entrant(TENON, "tenon", workloads.fresh_import)], most_seconds=0.3)
 
