@@ -6,7 +6,8 @@
 namespace tenon {
 
 bool is_planar_float(const Signature& s) {
-  return s.op.ends_with("conv") && s.inputs[0].rank() == 4 && s.inputs[0].dtype == DType::f32 && !s.in_place;
+  return s.op.ends_with("conv") && s.inputs[0].rank() == 4 && s.inputs[0].dtype == DType::f32 &&
+         !s.in_place;
 }
 
 bool has_narrow_groups(const Signature& s) {

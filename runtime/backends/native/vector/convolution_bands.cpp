@@ -322,7 +322,8 @@ const KernelFile file(kIsa, add_kernels);
 
 bool suits_panels(const Signature& s) {
   const Layout& weight = s.inputs[1];
-  return is_planar_float(s) && s.integer("groups") == 1 && weight.shape[0] >= kWidth && is_shallow(weight);
+  return is_planar_float(s) && s.integer("groups") == 1 && weight.shape[0] >= kWidth &&
+         is_shallow(weight);
 }
 
 Kernel convolve_by_panels(const Signature& signature) {
