@@ -1,7 +1,6 @@
 """Calls shared models from eight threads with changing shapes, and watches the memory."""
 
 import argparse
-import mmap
 import random
 import sys
 import tempfile
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import tenon as tn
+from benchmarks.worker import resident_bytes
 from tenon import nn
 from tenon.md import Potential
 from tests.capi.runner import run_from_c
@@ -90,10 +90,6 @@ def workloads(folder):
     }
 
 
-def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-
-
 def main():
     parser = argparse.ArgumentParser(prog="python -m tools.soak", description=__doc__)
     parser.add_argument("--calls", type=int, default=100_000, help="default: %(default)s")
@@ -111,7 +107,7 @@ def main():
             # New threads each time, since what an ended thread leaves behind is a leak too.
             with ThreadPoolExecutor(THREADS) as pool:
                 list(pool.map(serve, range(turn * THREADS, (turn + 1) * THREADS)))
-            sizes.append(resident_bytes())
+            sizes.append(resident_bytes("VmRSS"))
             print(f"{len(sizes) * THREADS * each:9} calls {sizes[-1] / 2**20:7.1f} MiB", flush=True)
     growth = sizes[-1] - max(sizes[: ROUNDS // 2])
     print(f"Every result was right. The second half added {growth / 2**20:.1f} MiB.")

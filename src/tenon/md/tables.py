@@ -114,10 +114,10 @@ def compacted(description: Description) -> Description:
     if any(net.layers[0].skip for net in description.fittings):
         return dataclasses.replace(description, embeddings=(), tables=tuple(tables))
     groups = [tables[first : first + types] for first in range(0, len(tables), types)]
-    lefts, rights, ranks = [], [], []
+    allowed, lefts, rights, ranks = _ERRORS[description.precision], [], [], []
     for group in groups:
-        rows = np.concatenate([np.vstack(list(x.coefficients * _weights(x))) for x in group])
-        left, right, rank = _factorized(rows, axis, _ERRORS[description.precision])
+        rows = np.concatenate([x.coefficients * _weights(x) for x in group])
+        left, right, rank = _factorized(rows.reshape(-1, description.width), axis, allowed)
         ends = np.cumsum([6 * len(table.coefficients) for table in group])
         lefts += np.split(left, ends[:-1])
         rights.append(right)

@@ -80,9 +80,8 @@ class SeriesNetwork(Network):
             return None
         radial = environment(coord, box, types, fixed.cutoff, fixed.smooth_start, fixed.sel)[..., 0]
         weights = sum(layer.weight.size for layer in fixed.embeddings[0].layers)
-        width = len(fixed.embeddings[0].layers[-1].bias)
         rows = len(coord) * len(types) * len(fixed.sel) / nets
-        cost = TERMS * (_NODE_PASSES * weights + _PRODUCT_PASSES * 4 * rows * width)
+        cost = TERMS * (_NODE_PASSES * weights + _PRODUCT_PASSES * 4 * rows * fixed.width)
         allowed = (_NEIGHBOUR_PASSES * weights * np.count_nonzero(radial) - nets * _OVERHEAD) / cost
         found: list[Tensor] = []
         for net, (lower, upper) in enumerate(self._ranges(radial, types)):
