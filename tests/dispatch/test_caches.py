@@ -42,6 +42,28 @@ with tn.testing.backend("onednn"):
     assert late - early < 32 << 10
 
 
+def test_convolutions_are_right_once_onednn_has_made_all_the_code_that_it_keeps():
+    code = """
+import tenon as tn
+F = tn.nn.functional
+with tn.testing.backend("onednn"):
+    for width in range(3, 600):
+        F.conv2d(tn.ones(1, 16, 3, width), tn.ones(16, 16, 3, 3), padding=1)
+    for dtype in tn.float32, tn.bfloat16:
+        for size, stride, groups in (1, 1, 1), (1, 2, 1), (3, 1, 1), (3, 2, 1), (3, 1, 2):
+            x = tn.randn(2, 64, 10, 9, dtype=dtype, requires_grad=True)
+            weight = tn.randn(64, 64 // groups, size, size, dtype=dtype, requires_grad=True)
+            for layer in F.conv2d, F.conv_transpose2d:
+                with tn.verify():
+                    y = layer(x, weight, x[0, :, 0, 0], stride, size // 2, groups=groups)
+                    y.backward(tn.randn_like(y))
+print("right")
+"""
+    # The C library then overwrites what is freed, so that a later use of it shows.
+    result = run_python(code, MALLOC_PERTURB_="165")
+    assert (result.returncode, result.stdout) == (0, "right\n"), result.stderr
+
+
 def test_calls_that_differ_in_one_attribute_do_not_share_a_kernel(backend):
     x = tn.full((4,), 9.0)
     assert [F.relu6(x, top)[0].item() for top in (6, 2, 6.5, 6)] == [6, 2, 6.5, 6]

@@ -168,9 +168,11 @@ Kernel prepare_conv_transpose(const Signature& s) {
   const Descriptor bias = describe_bias(s);
   if (bias.is_zero()) {
     g.merge_narrow_groups();
+    // oneDNN holds a bare pointer to this, which it follows for each next implementation.
+    const auto forward = g.forward();
     const dnnl::convolution_backward_data::primitive_desc descriptor(
         engine(), kDirect, g.source, any_order(merged(g.weight, g.merged_groups)), g.destination,
-        g.stride, g.gaps, g.before, g.after, g.forward(), attributes());
+        g.stride, g.gaps, g.before, g.after, forward, attributes());
     return layer_kernel(s, {without_leak(descriptor), g.weight, true, DNNL_ARG_DIFF_DST,
                             DNNL_ARG_DIFF_SRC, g.merged_groups});
   }
