@@ -27,6 +27,14 @@ set(TENON_COMPILE_OPTIONS
   -ffp-contract=fast)
 target_compile_options(tenon_options INTERFACE ${TENON_COMPILE_OPTIONS})
 
+# Parsing these would be a quarter of the time of a build.
+function(precompile_headers target)
+  set(headers algorithm array atomic bit cmath functional map memory mutex numeric optional ranges
+              span string unordered_map variant vector ${ARGN})
+  list(TRANSFORM headers REPLACE "(.+)" "<\\1>")
+  target_precompile_headers(${target} PRIVATE ${headers})
+endfunction()
+
 function(sources_in result)
   list(TRANSFORM ARGN REPLACE "(.+)" "runtime/\\1/*.cpp")
   file(GLOB found CONFIGURE_DEPENDS ${ARGN})
@@ -37,6 +45,7 @@ sources_in(portable base kernel backends/native backends/native/scalar plugin fo
 add_library(tenon_runtime OBJECT ${portable})
 target_include_directories(tenon_runtime PUBLIC include)
 target_link_libraries(tenon_runtime PUBLIC tenon_options)
+precompile_headers(tenon_runtime)
 include(cmake/json.cmake)
 
 sources_in(bindings bindings)
@@ -68,13 +77,22 @@ function(add_instruction_set name)
   target_compile_definitions(tenon_${name} PRIVATE TENON_ISA=${name})
   target_compile_options(tenon_${name} PRIVATE ${ARGN})
   target_link_libraries(tenon_${name} PRIVATE tenon_options)
+  precompile_headers(tenon_${name} ${intrinsics})
   target_link_libraries(_runtime PRIVATE tenon_${name})
   target_link_libraries(tenon PRIVATE tenon_${name})
   add_deepmd_kernels(${name} ${ARGN})
 endfunction()
 
-add_instruction_set(baseline)
+# The compiler would fuse other products in a loop's tail than in its body, and an element's update
+# would then depend on its place in memory.
+set_source_files_properties(runtime/backends/native/vector/update.cpp PROPERTIES
+                            COMPILE_OPTIONS -ffp-contract=off)
+
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(intrinsics immintrin.h)
+endif()
+add_instruction_set(baseline)
+if(intrinsics)
   set(avx2 -mavx2 -mfma -mf16c -mbmi2)
   add_instruction_set(avx2 ${avx2})
   add_instruction_set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl
