@@ -37,6 +37,16 @@ def writes(count):
     return function
 
 
+def views(count):
+    def function(x):
+        for _ in range(10 * count):
+            x = x.transpose(0, 2).unsqueeze(0)[0]
+            total = x.sum()
+        return x + total
+
+    return function
+
+
 def calls(function):
     with cProfile.Profile() as profile:
         tensors = {}
@@ -44,6 +54,6 @@ def calls(function):
     return pstats.Stats(profile).total_calls
 
 
-@pytest.mark.parametrize("model", [encoder, branches, writes])
+@pytest.mark.parametrize("model", [encoder, branches, writes, views])
 def test_ten_times_the_graph_is_ten_times_the_work(model):
     assert calls(model(20)) < 11 * calls(model(2))

@@ -13,7 +13,7 @@ import itertools
 import mmap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -49,9 +49,22 @@ class Memory:
     is_capture: bool = False
 
 
-class Place(NamedTuple):
+@dataclass(eq=False)
+class Place:
+    """All of a memory, or the view that `call` makes of `parent`."""
+
     memory: Memory
-    views: tuple[Call, ...] = ()
+    parent: Place | None = None
+    call: Call | None = None
+    has_open_sizes: bool = False
+
+    @property
+    def views(self) -> tuple[Call, ...]:
+        place, calls = self, []
+        while place.parent and place.call:
+            calls.append(place.call)
+            place = place.parent
+        return tuple(reversed(calls))
 
 
 def _key(x: Tensor) -> tuple[int, int, int]:
@@ -85,6 +98,8 @@ class Dataflow:
         # Their addresses are in the keys, so they must outlive the trace.
         self._layouts: list[Layout] = []
         self._viewed: dict[tuple[Call, Value], Value] = {}
+        # The value that a place showed when its memory had some value. It spares a walk.
+        self._shown: dict[tuple[Place, Value], Value] = {}
         self._count = itertools.count()
         self._first_storage = _newest_storage()
         # In a subgraph, the last storage that was made outside it.
@@ -157,9 +172,8 @@ class Dataflow:
         return self._places[_key(x)]
 
     def is_literal(self, x: Tensor) -> bool:
-        memory, views = self.place_of(x)
-        sizes = (size for call in views for size in call.attributes.values())
-        return memory.value is None and not is_symbolic(itertools.chain(x.shape, sizes))
+        place = self.place_of(x)
+        return place.memory.value is None and not (place.has_open_sizes or is_symbolic(x.shape))
 
     def check_readable(self, x: Tensor) -> None:
         if not self.is_literal(x):
@@ -170,13 +184,16 @@ class Dataflow:
             )
 
     def read(self, x: Tensor) -> Value:
-        memory, views = self.place_of(x)
-        value = self.present(memory)
-        for call in views:
-            if (viewed := self._viewed.get((call, value))) is None:
-                (viewed,) = self._emit(call, [value])
-                self._viewed[call, value] = viewed
-            value = viewed
+        place, unseen = self.place_of(x), []
+        whole = self.present(place.memory)
+        while place.parent and place.call and (place, whole) not in self._shown:
+            unseen.append((place, place.call))
+            place = place.parent
+        value = self._shown.get((place, whole), whole)
+        for place, call in reversed(unseen):
+            if (call, value) not in self._viewed:
+                (self._viewed[call, value],) = self._emit(call, [value])
+            value = self._shown[place, whole] = self._viewed[call, value]
         return value
 
     def present(self, memory: Memory) -> Value:
@@ -196,8 +213,8 @@ class Dataflow:
         return value
 
     def _write(self, x: Tensor, value: Value) -> None:
-        memory, views = self.place_of(x)
-        if views:
+        memory = self.place_of(x).memory
+        if views := self.place_of(x).views:
             with no_grad():
                 whole = self.placeholder(self.present(memory))
                 value = self.read(write_back(views, whole, self.placeholder(value)))
@@ -231,12 +248,14 @@ class Dataflow:
     def _forget_views(self, nodes: Sequence[Node]) -> None:
         """Those that `nodes` made, which are the latest."""
         made = {value for node in nodes for value in node.outputs}
+        self._shown.clear()
         while self._viewed and next(reversed(self._viewed.values())) in made:
             self._viewed.popitem()
 
     def record_view(self, call: Call, parent: Tensor, view: Tensor) -> None:
-        memory, views = self.place_of(parent)
-        self._places[_key(view)] = Place(memory, (*views, call))
+        place = self.place_of(parent)
+        has_open_sizes = place.has_open_sizes or is_symbolic(call.attributes.values())
+        self._places[_key(view)] = Place(place.memory, place, call, has_open_sizes)
 
     def number(self, number: Symbolic | float) -> Tensor:
         """A tensor with no axes that holds a number made from sizes."""

@@ -39,7 +39,8 @@ class Outputs:
         """What stands for `x`, one of `results`. `steady` places the arguments with no gradient."""
         if not isinstance(x, Tensor):
             return x.freeze() if isinstance(x, Ratio) or data_symbols(x) else x
-        memory, views = self._tracer.place_of(x)
+        place = self._tracer.place_of(x)
+        memory, views = place.memory, place.views
         sizes = tuple(size for call in views for size in call.attributes.values())
         if not self._for_python or x.requires_grad or data_symbols(sizes):
             return Slot(self.add("output", x))

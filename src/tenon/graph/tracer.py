@@ -98,10 +98,10 @@ class Tracer(Dataflow):
 
     def track(self, *tensors: Tensor) -> None:
         for x in tensors:
-            memory, views = self.place_of(x)
-            if not memory.is_capture:
+            place = self.place_of(x)
+            if not place.memory.is_capture:
                 self._seen[id(x)] = x
-            elif not views and (x._edge is None or x._edge[0].age < self._birth):
+            elif not place.parent and (x._edge is None or x._edge[0].age < self._birth):
                 self.outsiders[id(x)] = x
 
     def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
