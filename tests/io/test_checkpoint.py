@@ -170,6 +170,13 @@ def test_what_cannot_be_saved_is_named(path, make, message):
     assert not list(path.parent.iterdir())
 
 
+def test_a_name_may_be_any_unicode_and_nothing_else(path):
+    tn.save({"poids é 重 😀": tn.ones(1)}, path)
+    with pytest.raises(tn.ModelFileError, match=r"surrogate.*a\\ud800"):
+        tn.save({"a\ud800": tn.ones(1)}, path)
+    assert list(safetensors.torch.load_file(path)) == list(tn.load(path)) == ["poids é 重 😀"]
+
+
 def test_swapped_arguments_are_refused(path):
     with pytest.raises(TypeError, match="save: the file is a dict"):
         tn.save(str(path), {"x": tn.ones(1)})

@@ -63,7 +63,13 @@ def write_tensors(file: BinaryIO, tensors: Mapping[str, Tensor], metadata: dict[
         x = tensors[name]
         span = [offset, offset := offset + x.nbytes]
         header[name] = {"dtype": _CODE_OF[x.dtype], "shape": x.shape, "data_offsets": span}
-    text = json.dumps(header, separators=(",", ":")).encode()
+    try:
+        text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        near = error.object[max(error.start - 20, 0) : error.end]
+        raise ModelFileError(
+            f"a name holds half of a surrogate pair, at {near!a}, and so is no Unicode. Rename it."
+        ) from None
     text += b" " * (-len(text) % _LENGTH_BYTES)
     if len(text) > _MOST_HEADER_BYTES:
         raise ModelFileError(
