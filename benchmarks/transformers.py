@@ -24,6 +24,8 @@ VISION_ROW, NEW_LENGTHS_ROW = "ViT-B/16, batch 1", "MiniLM, two new lengths"
 SENTENCES = {f"MiniLM, length {length}": [length] for length in (16, 128, 512)} | {
     "MiniLM, padded batch of 32": [128, *np.random.default_rng(0).integers(16, 128, 31).tolist()]
 }
+# The width and the depth of each encoder.
+MINILM, VIT = (384, 6), (768, 12)
 # No length is in two pairs, and every pair has the same sum.
 PAIRS = [(n, 400 - n) for n in np.random.default_rng(0).permutation(range(4, 200)).tolist()]
 
@@ -44,7 +46,7 @@ def rows() -> Iterator[Row]:
 
 
 def work(row: str) -> Work:
-    width, depth = (768, 12) if row == VISION_ROW else (384, 6)
+    width, depth = VIT if row == VISION_ROW else MINILM
     return Work(flops(row), (1 + (row == NEW_LENGTHS_ROW)) * 4 * 12 * depth * width**2)
 
 
@@ -54,11 +56,13 @@ def flops(row: str) -> int:
     Tenon skips some: attention to padding, and most of the vision transformer's last layer.
     """
 
-    def encoder(length: int, width: int = 384, depth: int = 6) -> int:
+    width, depth = VIT if row == VISION_ROW else MINILM
+
+    def encoder(length: int) -> int:
         return 2 * depth * length * width * (12 * width + 2 * length)
 
     if row == VISION_ROW:
-        return encoder(197, 768, 12) + 2 * 768 * (3 * 224 * 224 + 1000)
+        return encoder(197) + 2 * width * (3 * 224 * 224 + 1000)
     if row == NEW_LENGTHS_ROW:
         return sum(encoder(length) for pair in PAIRS for length in pair) // len(PAIRS)
     return len(SENTENCES[row]) * encoder(max(SENTENCES[row]))
@@ -117,7 +121,7 @@ def image(library: ModuleType) -> Timed:
     return lambda: run(inputs)
 
 
-def _export(path: Path, width: int = 768, heads: int = 12, depth: int = 12) -> None:
+def _export(path: Path, width: int = VIT[0], heads: int = 12, depth: int = VIT[1]) -> None:
     """ViT-B/16 with random weights, at one fixed size."""
     import torch
     from torch import nn
