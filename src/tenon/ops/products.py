@@ -178,7 +178,7 @@ _linear.gradient(
 
 @composite(
     home="functional",
-    dtypes=FLOATS,
+    dtypes=NUMBERS,
     autocast="half",
     samples=[
         Sample(data(2, 3, 4), data(5, 4), data(5)),
@@ -195,5 +195,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         )
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ShapeError(f"the bias has shape {bias.shape}. Give it shape {weight.shape[:1]}.")
+    if not x.is_floating_point():
+        return matmul(x, weight.mT) if bias is None else matmul(x, weight.mT) + bias
     result = _linear(_rows(x), weight, bias)
     return result if x.ndim == 2 else result.reshape(*x.shape[:-1], weight.shape[0])
