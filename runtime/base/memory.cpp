@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -21,6 +22,7 @@ constexpr int64_t kPage = 4 << 10;
 constexpr int64_t kHugePage = 2 << 20;
 // Address space only: a page costs nothing until it is written.
 constexpr int64_t kSegment = 256 << 20;
+constexpr int64_t kFreedBetweenTrims = 64 << 20;
 
 // The address sanitizer sees an overrun only of a block that has an allocation to itself.
 #ifdef TENON_SANITIZE
@@ -133,6 +135,12 @@ std::byte* allocate(int64_t bytes) {
                                  : pool().take(round_up(bytes, kPage));
 }
 
+void trim_heaps() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
 }  // namespace
 
 Block::Block(int64_t bytes) : bytes_(bytes) {
@@ -154,6 +162,15 @@ int64_t blocks_allocated() { return block_count; }
 
 int64_t pooled_bytes_in_use() { return pooled_bytes; }
 
-void release_idle_memory() { pool().release(); }
+void release_idle_memory() {
+  pool().release();
+  trim_heaps();
+}
+
+void note_freed(int64_t bytes) {
+  static std::atomic<int64_t> freed = 0;
+  const int64_t before = freed.fetch_add(bytes);
+  if ((before + bytes) / kFreedBetweenTrims > before / kFreedBetweenTrims) trim_heaps();
+}
 
 }  // namespace tenon

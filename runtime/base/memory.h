@@ -35,7 +35,11 @@ class Block {
 // Bytes in live blocks that are large enough to be pooled.
 int64_t pooled_bytes_in_use();
 
-// Gives the pool's idle pages back to the system.
+// Gives the idle pages of the pool and of malloc back to the system.
 void release_idle_memory();
+
+// Counts the bytes that caches drop, and now and then gives malloc's idle pages back. Each thread's
+// heap would otherwise stay as large as its greatest share of the caches ever was.
+void note_freed(int64_t bytes);
 
 }  // namespace tenon

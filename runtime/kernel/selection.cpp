@@ -23,6 +23,8 @@ Selection::Selection(Signature asked, std::span<const Backend> backends)
   }
 }
 
+Selection::~Selection() { note_freed(kSelectionBytes + kernel.footprint); }
+
 const char* Selection::run(std::span<const Operand> inputs, std::span<const Operand> outputs,
                            std::byte* scratch) const {
   const char* refusal = launch(kernel, inputs, outputs, scratch);

@@ -6,10 +6,14 @@
 
 namespace tenon {
 
+// Roughly what a kernel's tables weigh, beside its own footprint.
+constexpr int64_t kSelectionBytes = 4096;
+
 // The first kernel that the given backends offer for a signature, with each refusal on the way.
 class Selection {
  public:
   Selection(Signature signature, std::span<const Backend> backends);
+  ~Selection();
 
   // Returns null, or why the chosen kernel refused this data and the native one ran in its place.
   // `scratch` is aligned room for `kernel.scratch`. Without it, the run allocates its own.

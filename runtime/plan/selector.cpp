@@ -5,9 +5,6 @@
 namespace tenon {
 namespace {
 
-// Roughly what a kernel's tables weigh.
-constexpr int64_t kSelectionBytes = 4096;
-
 std::string key_of(const Signature& s) {
   std::string key;
   append_key(key, s.op);

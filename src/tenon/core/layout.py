@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 
 from tenon import _runtime
 from tenon.core.device import CPU, CUDA, Device
@@ -75,8 +76,19 @@ class _GpuLayout(Layout):
     device = CUDA
 
 
-_interned = functools.lru_cache(maxsize=1 << 14)(Layout)
-_on_gpu = functools.lru_cache(maxsize=1 << 14)(_GpuLayout)
+def _interning(kind: type[Layout]) -> Callable[[DType, Shape, Shape], Layout]:
+    """Gives the same object for as long as a tensor or a cache holds it, or it was used of late."""
+    alive = weakref.WeakValueDictionary[tuple[DType, Shape, Shape], Layout]()
+
+    @functools.lru_cache(maxsize=1024)
+    def interned(dtype: DType, shape: Shape, strides: Shape) -> Layout:
+        key = dtype, shape, strides
+        return alive.get(key) or alive.setdefault(key, kind(*key))
+
+    return interned
+
+
+_interned, _on_gpu = _interning(Layout), _interning(_GpuLayout)
 
 
 def strided(dtype: DType, shape: Shape, strides: Shape) -> Layout:
