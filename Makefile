@@ -63,7 +63,8 @@ build/deepmd/bin/dp:
 	build/deepmd/bin/pip install --quiet --no-compile "deepmd-kit[cpu,lmp]==3.2.0"
 
 # $(call install,KEYS) installs the requirements that stand under those keys of pyproject.toml.
-install = $(BIN)/python tools/requirements.py $(1) | $(BIN)/pip install --quiet -r /dev/stdin
+install = $(BIN)/python tools/requirements.py $(1) | \
+  $(BIN)/pip install --quiet --no-compile -r /dev/stdin
 
 .venv/build-tools: pyproject.toml | $(BIN)/python
 	$(call install,build)

@@ -22,8 +22,11 @@ endif()
 message(STATUS "oneDNN ${dnnl_VERSION}: ${dnnl_DIR}")
 
 sources_in(onednn backends/onednn)
-target_sources(tenon_runtime PRIVATE ${onednn})
-target_link_libraries(tenon_runtime PUBLIC DNNL::dnnl)
+add_library(tenon_onednn OBJECT ${onednn})
+target_link_libraries(tenon_onednn PUBLIC tenon_options DNNL::dnnl)
+precompile_headers(tenon_onednn oneapi/dnnl/dnnl.hpp)
+target_link_libraries(_runtime PRIVATE tenon_onednn)
+target_link_libraries(tenon PRIVATE tenon_onednn)
 
 get_target_property(library DNNL::dnnl LOCATION)
 file(REAL_PATH "${library}" library)

@@ -10,6 +10,8 @@ from tests.needs import needs_onednn
 
 F = tn.nn.functional
 pytestmark = needs_onednn
+# Below AVX2, oneDNN lacks the vector code for some of these shapes, and other kernels take them.
+HAS_VECTOR_CODE = tn._runtime.instruction_set() != "baseline"
 
 
 def kernels_of(run, rtol=None):
@@ -30,13 +32,13 @@ def test_winograd_matches_the_reference_forward_and_backward(shape, outputs, pad
         with tn.no_grad():
             for _ in range(3):
                 (kernel,) = kernels_of(lambda: F.conv2d(x, weight, bias, padding=padding), 1e-5)
-                assert kernel.startswith("winograd4")
+                assert kernel.startswith("winograd4") or not HAS_VECTOR_CODE
             kernels_of(
                 lambda: F.conv_transpose2d(x, weight.transpose(0, 1), bias, 1, padding), 1e-5
             )
         y = lambda: F.conv2d(x, weight, bias, padding=padding)  # noqa: E731
         kernels = kernels_of(lambda: y().backward(tn.randn_like(y())), 2e-6)
-    assert all(kernel.startswith("winograd2") for kernel in kernels)
+    assert all(kernel.startswith("winograd2") for kernel in kernels) or not HAS_VECTOR_CODE
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(4, 4), (8, 8), (2, 4), (1, 2), (4, 1)])
@@ -47,7 +49,8 @@ def test_narrow_groups_match_the_reference(inputs, outputs, stride):
     kernels = kernels_of(lambda: F.conv2d(x, weight, None, stride, 1, 1, 16).sum().backward())
     assert len(kernels) == 2
     # Whether oneDNN has vector code for a group that is not square depends on the CPU.
-    assert inputs != outputs or not any("gemm:" in kernel for kernel in kernels)
+    if inputs == outputs and HAS_VECTOR_CODE:
+        assert not any("gemm:" in kernel for kernel in kernels)
 
 
 @pytest.mark.parametrize("groups", [1, 16])
