@@ -28,8 +28,8 @@ def check(actual, expected):
 
 
 def crop(chance):
-    """Most are of a few dozen sizes. The rest are of too many for any cache to hold."""
-    sides = range(6, 49) if chance.random() < 0.05 else (6, 9, 12, 16)
+    """Some are of a few dozen sizes. Most are of too many to cache, and soon fill every cache."""
+    sides = range(6, 49) if chance.random() < 0.8 else (6, 9, 12, 16)
     return tuple(slice(n) for n in (chance.randint(1, 3), 8, *chance.choices(sides, k=2)))
 
 

@@ -6,6 +6,8 @@ namespace {
 constexpr int64_t kBudget = 64 << 20;
 // Plans of a large model may each fill the budget, and a few shapes often take turns.
 constexpr size_t kAlwaysKept = 4;
+// Small plans are quick to make. Thousands of them would pin pages all over each thread's heap.
+constexpr size_t kMostKept = 256;
 
 // One serves all caches, since it can never be destroyed. Plans are freed only after it is
 // unlocked: the pool has such a lock too.
@@ -28,7 +30,7 @@ std::shared_ptr<const Plan> PlanCache::add(std::string key, std::shared_ptr<cons
   entries_.emplace_front(std::move(key), plan);
   by_key_.emplace(entries_.front().first, entries_.begin());
   bytes_ += plan->footprint;
-  while (bytes_ > kBudget && entries_.size() > kAlwaysKept) {
+  while (entries_.size() > (bytes_ > kBudget ? kAlwaysKept : kMostKept)) {
     bytes_ -= entries_.back().second->footprint;
     by_key_.erase(entries_.back().first);
     dropped.splice(dropped.end(), entries_, std::prev(entries_.end()));

@@ -7,8 +7,8 @@
 
 namespace tenon {
 
-// A model's plans. Beyond a budget in bytes, those used least recently go first. Any thread may
-// call it, in a forked child too.
+// A model's plans. Beyond a budget in bytes and in number, those used least recently go first. Any
+// thread may call it, in a forked child too.
 class PlanCache {
  public:
   std::shared_ptr<const Plan> find(const std::string& key);
