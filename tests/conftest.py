@@ -1,3 +1,6 @@
+import gc
+import signal
+
 import pytest
 from hypothesis import settings
 
@@ -10,6 +13,22 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _seeded():
     tn.manual_seed(0)
+
+
+@pytest.fixture
+def press_ctrl_c():
+    """After a little of this process's own time."""
+
+    def press():
+        # Python drops what a callback of the collector raises, and Hypothesis installs one.
+        gc.disable()
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
+
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    yield press
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    signal.signal(signal.SIGVTALRM, previous)
+    gc.enable()
 
 
 @pytest.fixture(params=["onednn", "native", "reference"])

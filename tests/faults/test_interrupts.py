@@ -1,7 +1,6 @@
 """Ctrl-C ends a long run before its end, and the model runs again afterwards."""
 
 import contextlib
-import signal
 
 import numpy as np
 import pytest
@@ -29,15 +28,6 @@ def served(function, path):
     tn.export(function, path, SPECS, ["y"])
     predictor = tn.inference.Predictor(path)
     return lambda *inputs: predictor.run(dict(zip(SPECS, inputs, strict=True)))["y"]
-
-
-@pytest.fixture
-def press_ctrl_c():
-    """After a little of this process's own time."""
-    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-    yield lambda: signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    signal.signal(signal.SIGVTALRM, previous)
 
 
 @pytest.mark.parametrize("function", [long_chain, endless_loop])

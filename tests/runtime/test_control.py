@@ -2,7 +2,6 @@
 
 import copy
 import random
-import signal
 
 import numpy as np
 import pytest
@@ -66,19 +65,15 @@ def test_warm_iterations_allocate_nothing():
     assert blocks[2:] == [5, 5]
 
 
-def test_a_signal_ends_an_endless_loop():
+def test_a_signal_ends_an_endless_loop(press_ctrl_c):
     g = Graph()
     count, true = g.input("count", [], "int64"), g.constant(np.array(True))
     body = subgraph(g, [g.value([], "int64"), g.value([], "int64")], lambda i, _: [true, i])
     g.returns(*control(g, "loop", [count, true, count], [g.value([], "int64")], body))
     session = g.session()
-    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-    try:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
-        with pytest.raises(KeyboardInterrupt):
-            run(session, np.int64(2**62))
-    finally:
-        signal.signal(signal.SIGVTALRM, previous)
+    press_ctrl_c()
+    with pytest.raises(KeyboardInterrupt):
+        run(session, np.int64(2**62))
     assert run(session, np.int64(5)) == [4]
 
 
