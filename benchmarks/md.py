@@ -24,7 +24,7 @@ WATER = ROOT.parent / "shared" / "deepmd"
 CELL_ATOMS = 192
 # The script rebuilds its neighbour lists this often. A turn spans whole periods if it has the time.
 _PERIOD = 10
-_LEAST_TURN_SECONDS = 0.5
+_MIN_TURN_SECONDS = 0.5
 
 
 class Water:
@@ -59,7 +59,7 @@ class Water:
         self._signal(signal.SIGCONT)
         step = self._loop_seconds(f"run {self.steps} pre no post no") / self.steps
         self._signal(signal.SIGSTOP)
-        steps = math.ceil(max(seconds, _LEAST_TURN_SECONDS) / step)
+        steps = math.ceil(max(seconds, _MIN_TURN_SECONDS) / step)
         self.steps = steps if steps < _PERIOD / 2 else _PERIOD * math.ceil(steps / _PERIOD)
         return step / self.atoms, sum(resident_bytes("VmHWM", rank) for rank in self.ranks)
 

@@ -18,7 +18,7 @@ from benchmarks.md import CELL_ATOMS, DEEPMD, DEEPMD_PYTHON, WATER, work
 
 def tenon_step(_: ModuleType) -> Callable[[], object]:
     from tenon.md.training.run import Run
-    from tenon.md.training.step import Trainer
+    from tenon.md.training.trainer import Trainer
 
     run = Run(WATER / "input.json")
     state = run.first_checkpoint(None, print)

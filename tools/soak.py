@@ -14,7 +14,7 @@ from benchmarks.worker import resident_bytes
 from tenon import nn
 from tenon.md import Potential
 from tests.capi.runner import run_from_c
-from tests.md.reference import random_description
+from tests.md.reference import random_config
 
 THREADS, ROUNDS = 8, 10
 # The caches fill in the first half. In the second, the process may grow by this much.
@@ -68,7 +68,7 @@ def workloads(folder):
         raise AssertionError("an image that is too small was taken")
 
     # Molecules so far apart that each feels the forces that it would alone.
-    potential, molecule = Potential(random_description(0)), np.eye(3) * 0.8
+    potential, molecule = Potential(random_config(0)), np.eye(3) * 0.8
     forces = potential.evaluate(molecule[None], None, [0, 1, 1]).force[0]
 
     def molecules(chance):

@@ -4,14 +4,14 @@ import pytest
 import tenon as tn
 from tenon.cli import main
 from tenon.md.ops import plugin
-from tests.md.reference import random_description
+from tests.md.reference import random_config
 from tests.md.test_potential import cell
 
 
 @pytest.fixture
 def model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    potential = tn.md.Potential(random_description(0))
+    potential = tn.md.Potential(random_config(0))
     potential.save("model.dp")
     return potential
 

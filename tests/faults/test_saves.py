@@ -13,7 +13,7 @@ import tenon as tn
 from tenon.cli import main
 from tenon.md import Potential
 from tests.faults.children import status_of
-from tests.md.reference import random_description
+from tests.md.reference import random_config
 
 ONNX = '<ir_version: 8, opset_import: ["": 14]> m (float[n] x) => (float[n] y) { y = Exp(x) }'
 
@@ -30,7 +30,7 @@ def savers(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sources")
     onnx.save(onnx.parser.parse_model(ONNX), model := folder / "m.onnx")
     np.savez(inputs := folder / "x.npz", x=np.ones(999, np.float32))
-    potential = Potential(random_description(0, sel=(2,), neuron=(3,), fitting_neuron=(2,)))
+    potential = Potential(random_config(0, sel=(2,), neuron=(3,), fitting_neuron=(2,)))
     with tn.profile() as profile:
         tn.ones(2).exp()
     return {

@@ -10,7 +10,7 @@ import numpy as np
 from tenon.md import Potential
 from tenon.md.lammps.launch import prepare
 from tests.capi.building import tool
-from tests.md.reference import random_description
+from tests.md.reference import random_config
 
 TENON = [sys.executable, "-m", "tenon", "lammps"]
 # There can be more ranks than cores, so one that waits must sleep.
@@ -74,6 +74,6 @@ def energies(output):
 
 def model(path: Path, seed=0, **options):
     """Save a small random potential, and return its description."""
-    description = random_description(seed, **options)
-    Potential(description).save(path)
-    return description
+    config = random_config(seed, **options)
+    Potential(config).save(path)
+    return config

@@ -34,8 +34,8 @@ MPI_HEADERS = f"-I{Path(sys.prefix, 'include')}"
 VERSION = "22 Jul 2025 - Update 4"
 
 
-def energy(description):
-    return atom_energies(description, COORD, BOX, TYPES).sum()
+def energy(config):
+    return atom_energies(config, COORD, BOX, TYPES).sum()
 
 
 def test_ranks_that_start_at_once_compile_once(first_start):
@@ -50,31 +50,31 @@ def test_a_model_is_converted_once_for_each_content(tmp_path):
     counts = [len(list(entries.glob("model-*")))]
     for seed in (101, 101, 102):
         if len(counts) != 2:
-            description = model(tmp_path / name, seed)
+            config = model(tmp_path / name, seed)
         script = f"{SYSTEM}; include style; {ENERGY}"
         output = lammps(tmp_path, script=script, ranks=1 if seed == 101 else 2)
-        assert energies(output) == pytest.approx([energy(description)], abs=1e-11)
+        assert energies(output) == pytest.approx([energy(config)], abs=1e-11)
         counts.append(len(list(entries.glob("model-*"))))
     assert [count - counts[0] for count in counts] == [0, 1, 1, 2]
 
 
 def test_keywords_choose_precision_and_tables_which_fall_back_to_the_net(tmp_path):
-    description = model(tmp_path / "model")
+    config = model(tmp_path / "model")
     close = np.array([[9, 1, 1], [9, 1, 1.1]])
     script = f"""{SYSTEM}; pair_style tenon model precision float64; pair_coeff * *; {ENERGY}
         create_atoms 1 single 9 1 1; create_atoms 2 single 9 1 1.1; {ENERGY}"""
     output = lammps(tmp_path, "--precision", "float32", "--tabulate", script=script, program=TENON)
     assert "model: float64, tabulated" in output
-    crowded = atom_energies(description, np.r_[COORD, close], BOX, [*TYPES, 0, 1]).sum()
-    assert energies(output) == pytest.approx([energy(description), crowded], abs=1e-8)
+    crowded = atom_energies(config, np.r_[COORD, close], BOX, [*TYPES, 0, 1]).sum()
+    assert energies(output) == pytest.approx([energy(config), crowded], abs=1e-8)
 
 
 def test_a_model_is_found_where_lammps_keeps_potentials(tmp_path):
     (tmp_path / "potentials").mkdir()
-    description = model(tmp_path / "potentials" / "model")
+    config = model(tmp_path / "potentials" / "model")
     script = f"{SYSTEM}; pair_style tenon model; pair_coeff * *; {ENERGY}"
     output = lammps(tmp_path, script=script, LAMMPS_POTENTIALS=tmp_path / "potentials")
-    assert energies(output) == pytest.approx([energy(description)], abs=1e-11)
+    assert energies(output) == pytest.approx([energy(config)], abs=1e-11)
 
 
 def test_another_plugins_deepmd_style_is_left_alone(tmp_path):
@@ -158,13 +158,13 @@ def test_a_plugin_built_for_a_source_tree_runs_without_the_launcher(tmp_path, mo
     output = tmp_path / "built"
     assert main(["lammps", "--build-plugin", str(source.parent), "--output", str(output)]) == 0
 
-    description = model(tmp_path / "model")
+    config = model(tmp_path / "model")
     model(tmp_path / "model.dp")
     plain = {"program": [tool("lmp")], "LAMMPS_PLUGIN_PATH": output}
     script = f"{SYSTEM}; pair_style deepmd model; pair_coeff * *; {ENERGY}; pair_style tenon "
     for words, remedy in {"model.dp": "model.dp", "model tabulate": "--tabulate model"}.items():
         status, text = start(tmp_path, script=script + words, **plain)
-        assert energies(text) == pytest.approx([energy(description)], abs=1e-11)
+        assert energies(text) == pytest.approx([energy(config)], abs=1e-11)
         assert status == 1
         assert f"Run `tenon convert {remedy} converted.tenon`" in text
 

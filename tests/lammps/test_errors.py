@@ -32,7 +32,7 @@ FAULTS = {
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
     model(folder / "model")
-    model(folder / "heated", frame_parameters=1)
+    model(folder / "heated", numb_fparam=1)
     whole = (folder / "model").read_bytes()
     (folder / "half").write_bytes(whole[: len(whole) // 2])
     (folder / "pointer.pb").write_text("version https://git-lfs.github.com/spec/v1\n")

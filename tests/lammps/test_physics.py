@@ -117,7 +117,7 @@ def test_a_script_gives_what_it_gives_with_deepmd(ran, name):
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_per_atom_values_with_a_rank_that_owns_no_atom(tmp_path, ranks):
-    description = model(tmp_path / "model")
+    config = model(tmp_path / "model")
     script = f"""{SYSTEM}; pair_style tenon model model atomic; pair_coeff * *
         compute energy all pe/atom; compute stress all stress/atom NULL pair
         dump all all custom 1 atoms id c_energy fx fy fz c_stress[*]
@@ -125,9 +125,9 @@ def test_per_atom_values_with_a_rank_that_owns_no_atom(tmp_path, ranks):
     output = lammps(tmp_path, script=script, ranks=ranks)
     assert ("16 max           0 min" in output) == (ranks == 2)
     _, energy, force, stress = np.split(np.loadtxt(tmp_path / "atoms"), [1, 2, 5], axis=1)
-    expected = atom_energies(description, COORD, BOX, TYPES)
+    expected = atom_energies(config, COORD, BOX, TYPES)
     np.testing.assert_allclose(energy[:, 0], expected, atol=1e-12)
-    result = Potential(description).evaluate(COORD[None], BOX[None], TYPES)
+    result = Potential(config).evaluate(COORD[None], BOX[None], TYPES)
     np.testing.assert_allclose(force, result.force[0], atol=1e-12)
     virial = result.atom_virial[0].reshape(-1, 3, 3)
     six = (virial + virial.mT)[:, [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]] / 2
@@ -137,23 +137,23 @@ def test_per_atom_values_with_a_rank_that_owns_no_atom(tmp_path, ranks):
 
 
 def test_only_the_nearest_are_kept_with_one_warning(tmp_path):
-    description = model(tmp_path / "model", sel=(2, 3))
+    config = model(tmp_path / "model", sel=(2, 3))
     script = f"processors 1 1 2; {SYSTEM}; pair_style tenon model; pair_coeff * *; run 2; {ENERGY}"
     output = lammps(tmp_path, script=script, ranks=2)
     assert output.count("The nearest are kept") == 1
-    expected = atom_energies(description, COORD, BOX, TYPES).sum()
+    expected = atom_energies(config, COORD, BOX, TYPES).sum()
     assert energies(output) == pytest.approx([expected], abs=1e-11)
 
 
 def test_hybrid_leaves_null_types_to_the_other_style_in_either_order(tmp_path):
-    description = model(tmp_path / "model")
+    config = model(tmp_path / "model")
     ours, theirs = "pair_coeff * * tenon NULL H", "pair_coeff 1 1 soft 1"
     script = f"{SYSTEM}; pair_style soft 3; pair_coeff * * 0; pair_coeff 1 1 1; {ENERGY}"
     for lines in (f"{ours}; {theirs}", f"{theirs}; {ours}", f"{theirs}; {ours}; {ours}"):
         script += f"pair_style none; pair_style hybrid tenon model soft 3; {lines}; {ENERGY}"
     soft, *sums = energies(lammps(tmp_path, script=script))
     assert soft > 1
-    expected = soft + atom_energies(description, COORD, BOX, 2 * TYPES - 1).sum()
+    expected = soft + atom_energies(config, COORD, BOX, 2 * TYPES - 1).sum()
     assert sums == pytest.approx([expected] * 3, abs=1e-11)
 
 
@@ -167,7 +167,7 @@ def test_a_restart_under_hybrid_continues_the_deviations(tmp_path):
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_slanted_cell_far_smaller_than_the_cutoff(tmp_path, ranks):
-    description = model(tmp_path / "model", sel=(40, 40))
+    config = model(tmp_path / "model", sel=(40, 40))
     cell = np.array([[2.3, 0, 0], [0.9, 2.6, 0], [-0.7, 1.1, 2.1]])
     coord = np.array([[0.4, 0.5, 0.3], [1.6, 1.9, 1.2]])
     script = f"""units metal; region box prism 0 2.3 0 2.6 0 2.1 0.9 -0.7 1.1; create_box 2 box
@@ -177,7 +177,7 @@ def test_a_slanted_cell_far_smaller_than_the_cutoff(tmp_path, ranks):
 
     def sheared(strain):
         change = np.eye(3) + strain * np.eye(3, k=1) * [0, 1, 0]
-        return atom_energies(description, coord @ change, cell @ change, [0, 1]).sum()
+        return atom_energies(config, coord @ change, cell @ change, [0, 1]).sum()
 
     energy, virial = energies(lammps(tmp_path, script=script, ranks=ranks))
     assert energy == pytest.approx(sheared(0), abs=1e-11)
@@ -185,37 +185,37 @@ def test_a_slanted_cell_far_smaller_than_the_cutoff(tmp_path, ranks):
 
 
 def test_monte_carlo_changes_types_between_neighbour_lists(tmp_path):
-    description = model(tmp_path / "model")
+    config = model(tmp_path / "model")
     # So cold that only the swaps which lower the energy are accepted.
     script = f"""{SYSTEM}; pair_style tenon model; pair_coeff * *
         fix swap all atom/swap 1 3 7 1e-9 ke no types 1 2
         dump types all custom 1 types type; dump_modify types sort id header no; run 12"""
     lammps(tmp_path, script=script)
     steps = np.loadtxt(tmp_path / "types", int).reshape(-1, len(TYPES)) - 1
-    changes = np.diff([atom_energies(description, COORD, BOX, types).sum() for types in steps])
+    changes = np.diff([atom_energies(config, COORD, BOX, types).sum() for types in steps])
     assert changes.max() <= 0
     assert (changes < 0).sum() > 1
 
 
 def test_parameters_follow_their_computes(tmp_path):
-    description = model(tmp_path / "model", frame_parameters=1, atom_parameters=2)
+    config = model(tmp_path / "model", numb_fparam=1, numb_aparam=2)
     script = f"""{SYSTEM}; compute heat all temp; compute place all property/atom x z
         pair_style tenon model fparam_from_compute heat aparam_from_compute place; pair_coeff * *
         velocity all create 0.5 1; {ENERGY}; velocity all scale 2; {ENERGY}"""
     expected = [
-        atom_energies(description, COORD, BOX, TYPES, np.c_[[heat] * 16, COORD[:, ::2]]).sum()
+        atom_energies(config, COORD, BOX, TYPES, np.c_[[heat] * 16, COORD[:, ::2]]).sum()
         for heat in (0.5, 2)
     ]
     assert energies(lammps(tmp_path, script=script, ranks=2)) == pytest.approx(expected, abs=1e-11)
 
 
 def test_other_units_of_length_and_energy(tmp_path):
-    description = model(tmp_path / "model")
+    config = model(tmp_path / "model")
     nano = (
         SYSTEM.replace("metal", "nano") + "change_box all x scale 0.1 y scale 0.1 z scale 0.1 remap"
     )
     script = f"""{nano}; pair_style tenon model; pair_coeff * *; {ENERGY}
         print "energy $(fx[1]:%.15g)" """
-    result = Potential(description).evaluate(COORD[None], BOX[None], TYPES)
+    result = Potential(config).evaluate(COORD[None], BOX[None], TYPES)
     expected = 160.21766 * np.array([result.energy[0], 10 * result.force[0, 0, 0]])
     assert energies(lammps(tmp_path, script=script)) == pytest.approx(expected, rel=1e-6)

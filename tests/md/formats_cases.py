@@ -27,12 +27,12 @@ def saved(folder, data, name="model"):
     return folder / name
 
 
-def energies(description):
+def energies(config):
     """On the frame of the answers."""
-    types = np.minimum(ANSWERS["types"], len(description.sel) - 1)
-    of_frame = np.tile(ANSWERS["fparam"][: description.frame_parameters], (len(types), 1))
-    parameters = np.hstack([of_frame, ANSWERS["aparam"][:, : description.atom_parameters]])
-    return atom_energies(description, ANSWERS["coord"], ANSWERS["box"], types, parameters)
+    types = np.minimum(ANSWERS["types"], len(config.sel) - 1)
+    of_frame = np.tile(ANSWERS["fparam"][: config.numb_fparam], (len(types), 1))
+    parameters = np.hstack([of_frame, ANSWERS["aparam"][:, : config.numb_aparam]])
+    return atom_energies(config, ANSWERS["coord"], ANSWERS["box"], types, parameters)
 
 
 def repacked(archive, entry, change, compression=zipfile.ZIP_STORED):

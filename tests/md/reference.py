@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from tenon.md.description import Description, Layer, Net
+from tenon.md.config import MLP, DenseLayer, PotentialConfig
 
 ACTIVATIONS = {
     "none": lambda x: x,
@@ -46,29 +46,29 @@ def look_up(table, x):
     return value + slope * (x - inside[:, None])
 
 
-def embed(description, centre, neighbour, x):
+def embed(config, centre, neighbour, x):
     """By the nets if there are any, or else by the tables."""
-    choices, types = description.embeddings or description.tables, len(description.sel)
+    choices, types = config.embeddings or config.tables, len(config.sel)
     choice = choices[neighbour if len(choices) == types else centre * types + neighbour]
-    return run(choice, x) if description.embeddings else look_up(choice, x)
+    return run(choice, x) if config.embeddings else look_up(choice, x)
 
 
-def images(coord, box, cutoff):
+def images(coord, box, rcut):
     """(images, atoms, 3), of which the atoms themselves are the second result."""
     if box is None:
         return coord[None], coord
     cell = np.reshape(box, (3, 3))
     inverse = np.linalg.inv(cell)
     coord = coord - np.floor(coord @ inverse) @ cell
-    reach = np.ceil(cutoff * np.linalg.norm(inverse, axis=0)).astype(int)
+    reach = np.ceil(rcut * np.linalg.norm(inverse, axis=0)).astype(int)
     shifts = np.array(list(itertools.product(*(range(-n, n + 1) for n in reach)))) @ cell
     return coord + shifts[:, None], coord
 
 
-def atom_energies(description, coord, box, types, parameters=None):
+def atom_energies(config, coord, box, types, parameters=None):
     """Of one frame. `parameters` is (atoms, those of the frame and then those of the atom)."""
-    d, types = description, np.asarray(types)
-    everywhere, coord = images(np.reshape(coord, (-1, 3)).astype(np.float64), box, d.cutoff)
+    d, types = config, np.asarray(types)
+    everywhere, coord = images(np.reshape(coord, (-1, 3)).astype(np.float64), box, d.rcut)
     given = np.zeros(0) if parameters is None else parameters
     extra = np.broadcast_to(given, (len(types), len(d.parameter_mean)))
     extra = (extra - d.parameter_mean) * d.parameter_scale
@@ -80,40 +80,40 @@ def atom_energies(description, coord, box, types, parameters=None):
         for n, slots in enumerate(d.sel):
             offsets = (everywhere[:, types == n] - coord[atom]).reshape(-1, 3)
             r = np.linalg.norm(offsets, axis=1)
-            within = np.flatnonzero((r > 0) & (r < d.cutoff))
+            within = np.flatnonzero((r > 0) & (r < d.rcut))
             nearest = within[np.argsort(r[within], kind="stable")][:slots]
             offsets, r = offsets[nearest], r[nearest, None]
-            u = np.clip((r - d.smooth_start) / (d.cutoff - d.smooth_start), 0, 1)
+            u = np.clip((r - d.rcut_smth) / (d.rcut - d.rcut_smth), 0, 1)
             s = (u**3 * (-6 * u**2 + 15 * u - 10) + 1) / r
             rows = np.zeros((slots, 4))
             rows[: len(r)] = np.hstack([s, s * offsets / r])
-            rows = (rows - d.mean[c, n]) / d.deviation[c, n]
+            rows = (rows - d.env_mean[c, n]) / d.env_std[c, n]
             if d.excluded[c, n]:
                 rows[: len(r)] = 0
             t = t + rows.T @ embed(d, c, n, rows[:, :1]) / sum(d.sel)
-        descriptor = (t.T @ t[:, : d.axis]).ravel()
+        descriptor = (t.T @ t[:, : d.axis_neuron]).ravel()
         energy = run(d.fittings[c], np.append(descriptor, extra[atom]), fitting=True)
         if d.subtracts_vacuum[c]:
             energy -= run(d.fittings[c], np.append(0 * descriptor, extra[atom]), fitting=True)
-        energies[atom] = energy[0] + d.bias[c]
+        energies[atom] = energy[0] + d.energy_bias[c]
     return energies
 
 
-def random_description(
+def random_config(
     seed,
     *,
     sel=(14, 18),
-    cutoff=4.0,
-    smooth_start=0.75,
+    rcut=4.0,
+    rcut_smth=0.75,
     neuron=(3, 6, 12),
-    axis=3,
+    axis_neuron=3,
     fitting_neuron=(7, 7),
     type_one_side=False,
     resnet_dt=False,
     exclude_types=(),
     set_davg_zero=False,
-    frame_parameters=0,
-    atom_parameters=0,
+    numb_fparam=0,
+    numb_aparam=0,
     atom_ener=False,
     activation="tanh",
     fitting_activation=None,
@@ -121,7 +121,7 @@ def random_description(
 ):
     """A small model with one type for each of `sel`. `atom_ener` is a bool, or one for each."""
     random, types = np.random.default_rng(seed), len(sel)
-    parameters = frame_parameters + atom_parameters
+    parameters = numb_fparam + numb_aparam
 
     def normal(*shape, scale=1.0):
         return (random.normal(size=shape) * scale).astype(precision).astype(np.float64)
@@ -130,35 +130,35 @@ def random_description(
         for before, after in itertools.pairwise(widths):
             timestep = normal(after, scale=0.5) if resnet_dt else None
             weight, bias = normal(before, after, scale=before**-0.5), normal(after, scale=0.5)
-            yield Layer(weight, bias, timestep, after in (before, 2 * before))
+            yield DenseLayer(weight, bias, timestep, after in (before, 2 * before))
 
     def fitting():
-        widths = (neuron[-1] * axis + parameters, *fitting_neuron)
-        last = Layer(normal(widths[-1], 1), normal(1))
-        return Net((*layers(*widths), last), fitting_activation or activation)
+        widths = (neuron[-1] * axis_neuron + parameters, *fitting_neuron)
+        last = DenseLayer(normal(widths[-1], 1), normal(1))
+        return MLP((*layers(*widths), last), fitting_activation or activation)
 
     excluded = np.zeros((types, types), bool)
     for a, b in exclude_types:
         excluded[a, b] = excluded[b, a] = True
     mean = random.uniform(0.02, 0.1, (types, types, 1)) * [not set_davg_zero, 0, 0, 0]
-    return Description(
+    return PotentialConfig(
         type_map=tuple("O H C N F Na Mg Al Si P S Cl".split()[:types]),  # noqa: SIM905
-        cutoff=cutoff,
-        smooth_start=smooth_start,
+        rcut=rcut,
+        rcut_smth=rcut_smth,
         sel=tuple(sel),
-        axis=axis,
-        mean=mean,
-        deviation=random.uniform(0.08, 0.2, (types, types, 2))[..., [0, 1, 1, 1]],
+        axis_neuron=axis_neuron,
+        env_mean=mean,
+        env_std=random.uniform(0.08, 0.2, (types, types, 2))[..., [0, 1, 1, 1]],
         excluded=excluded,
         embeddings=tuple(
-            Net(tuple(layers(1, *neuron)), activation)
+            MLP(tuple(layers(1, *neuron)), activation)
             for _ in range(types if type_one_side else types**2)
         ),
         fittings=tuple(fitting() for _ in range(types)),
-        bias=random.normal(-5, 2, types),
+        energy_bias=random.normal(-5, 2, types),
         subtracts_vacuum=tuple(np.broadcast_to(atom_ener, types).tolist()),
-        frame_parameters=frame_parameters,
-        atom_parameters=atom_parameters,
+        numb_fparam=numb_fparam,
+        numb_aparam=numb_aparam,
         parameter_mean=random.normal(size=parameters),
         parameter_scale=random.uniform(0.5, 2, parameters),
         precision=precision,

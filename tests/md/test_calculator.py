@@ -4,7 +4,7 @@ import pytest
 from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_stress
 
 import tenon as tn
-from tests.md.reference import atom_energies, random_description
+from tests.md.reference import atom_energies, random_config
 from tests.md.test_potential import answers, cell
 from tests.needs import shared
 
@@ -12,9 +12,9 @@ from tests.needs import shared
 def crystal(pbc=True, **options):
     coord, box, types = cell(8)
     atoms = ase.Atoms([("Si", "C")[kind] for kind in types], coord, cell=box, pbc=pbc)
-    potential = tn.md.Potential(random_description(0, **options))
+    potential = tn.md.Potential(random_config(0, **options))
     atoms.calc = tn.md.Calculator(potential, type_dict={"Si": 0, "C": 1})
-    return atoms, potential.description, types
+    return atoms, potential.config, types
 
 
 def test_water_has_deepmd_kits_energy_forces_and_stress():
@@ -36,19 +36,19 @@ def test_forces_and_stress_equal_ases_finite_differences():
 
 @pytest.mark.parametrize("pbc", [(1, 1, 0), (0, 1, 0), (0, 0, 0)])
 def test_an_open_axis_has_no_images(pbc):
-    atoms, description, types = crystal(pbc)
+    atoms, config, types = crystal(pbc)
     far = atoms.cell.array * np.where(pbc, 1, 50)[:, None]
-    expected = atom_energies(description, atoms.positions, far, types)
+    expected = atom_energies(config, atoms.positions, far, types)
     np.testing.assert_allclose(atoms.get_potential_energies(), expected, atol=1e-11)
 
 
 def test_a_change_of_parameters_is_seen():
-    atoms, description, types = crystal(frame_parameters=1, atom_parameters=1)
+    atoms, config, types = crystal(numb_fparam=1, numb_aparam=1)
     atoms.set_array("aparam", np.arange(8.0))
     for value in (0.1, 0.7):
         atoms.info["fparam"] = [value]
         parameters = np.stack([np.full(8, value), np.arange(8.0)], 1)
-        expected = atom_energies(description, atoms.positions, atoms.cell, types, parameters)
+        expected = atom_energies(config, atoms.positions, atoms.cell, types, parameters)
         assert atoms.get_potential_energy() == pytest.approx(expected.sum(), abs=1e-10)
 
 

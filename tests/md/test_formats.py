@@ -18,10 +18,10 @@ import tenon as tn
 from tenon.cli import main
 from tenon.core.errors import ArgumentError, ModelFileError
 from tenon.md import formats
-from tenon.md.description import Layer, Net, Table
+from tenon.md.config import MLP, DenseLayer, EmbeddingTable
 from tenon.md.formats import graphdef
 from tests.md.formats_cases import ANSWERS, MODELS, content, energies, repacked, saved
-from tests.md.reference import atom_energies, random_description
+from tests.md.reference import atom_energies, random_config
 from tests.md.training.samples import write_input, write_systems
 from tests.needs import deepmd_python, shared
 
@@ -30,15 +30,15 @@ VARIED = {
         sel=(12, 12, 6),
         exclude_types=[(0, 1)],
         resnet_dt=True,
-        frame_parameters=2,
-        atom_parameters=1,
+        numb_fparam=2,
+        numb_aparam=1,
         atom_ener=[True, False, True],
         activation="gelu",
         fitting_activation="softplus",
     ),
     "one-side.YAML": dict(type_one_side=True, activation="silu", fitting_activation="relu6"),
     "float32.dp": dict(precision="float32", activation="sigmoid", fitting_activation="relu"),
-    "linear.yaml": dict(sel=(20,), activation="none", fitting_neuron=(), atom_parameters=1),
+    "linear.yaml": dict(sel=(20,), activation="none", fitting_neuron=(), numb_aparam=1),
 }
 
 
@@ -52,27 +52,27 @@ def assert_close(actual, expected, precision="float64"):
 )
 def test_a_shared_model_gives_its_atomic_energies(name):
     path = shared(f"deepmd/{name}")
-    description, answers = formats.read(path), np.load(path.with_suffix(".npz"))
+    config, answers = formats.read(path), np.load(path.with_suffix(".npz"))
     for case in {key.split("/")[0] for key in answers}:
         types = answers[f"{case}/types"]
         box, *given = (
             answers.get(f"{case}/{key}", [None])[0] for key in ("box", "fparam", "aparam")
         )
         parameters = None
-        if description.frame_parameters:
+        if config.numb_fparam:
             parameters = np.hstack([np.tile(given[0], (len(types), 1)), given[1]])
-        actual = atom_energies(description, answers[f"{case}/coord"][0], box, types, parameters)
+        actual = atom_energies(config, answers[f"{case}/coord"][0], box, types, parameters)
         np.testing.assert_allclose(actual, answers[f"{case}/atom_energy"][0], 0, 1e-12)
 
 
 @pytest.mark.parametrize("name", ["deeppot_sea.pth", "deeppot_sea.yaml"])
 def test_an_upstream_model_gives_its_atomic_energies(name):
-    description = formats.read(shared(f"deepmd/upstream/{name}"))
-    assert description.type_map == ("O", "H")
+    config = formats.read(shared(f"deepmd/upstream/{name}"))
+    assert config.type_map == ("O", "H")
     for case in yaml.safe_load(shared("deepmd/upstream/deeppot-testcase.yaml").read_text())[
         "results"
     ]:
-        actual = atom_energies(description, case["coord"], case["box"], case["atype"])
+        actual = atom_energies(config, case["coord"], case["box"], case["atype"])
         assert_close(actual, case["atomic_energy"])
 
 
@@ -80,27 +80,27 @@ def test_a_graph_of_release_0_12_is_read_as_text_and_in_binary(tmp_path):
     text = shared("deepmd/upstream/sea_012.pbtxt").read_text()
     from_windows = b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode()
     for data in (from_windows, graphdef.parse(text).SerializeToString()):
-        description = formats.read(saved(tmp_path, data))
-        assert description.type_map == ("0", "1")
-        assert_close(energies(description), ANSWERS["sea_012.pb"][:, 0])
+        config = formats.read(saved(tmp_path, data))
+        assert config.type_map == ("0", "1")
+        assert_close(energies(config), ANSWERS["sea_012.pb"][:, 0])
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in MODELS.glob("*.xz")))
 def test_each_backend_is_followed_in_its_options_and_tables(name, tmp_path):
     path = saved(tmp_path, content(name), "modèle 1.ONNX")
     assert formats.is_deepmd(path)
-    description = formats.read(path)
-    assert description.precision == ("float32" if "float32" in name else "float64")
-    assert bool(description.tables) == ("compressed" in name)
-    if description.tables:
-        description = dataclasses.replace(description, embeddings=())
-    assert_close(energies(description), ANSWERS[name][:, 0], description.precision)
+    config = formats.read(path)
+    assert config.precision == ("float32" if "float32" in name else "float64")
+    assert bool(config.tables) == ("compressed" in name)
+    if config.tables:
+        config = dataclasses.replace(config, embeddings=())
+    assert_close(energies(config), ANSWERS[name][:, 0], config.precision)
 
 
 def test_a_graph_keeps_one_net_for_each_neighbour_type_if_it_has_no_more(tmp_path):
-    description = formats.read(saved(tmp_path, content("float32.pb")))
-    assert len(description.embeddings) == 2
-    assert description.excluded.tolist() == [[False, False], [False, True]]
+    config = formats.read(saved(tmp_path, content("float32.pb")))
+    assert len(config.embeddings) == 2
+    assert config.excluded.tolist() == [[False, False], [False, True]]
 
 
 def test_reading_imports_neither_framework(tmp_path):
@@ -134,7 +134,7 @@ def test_other_files_are_not_taken_for_potentials(tmp_path):
         (b'{"model": {}}', "tenon md train"),
         (b"model:\n  descriptor: {type: se_e2_a}\n", "tenon md train"),
         (b"", "none of DeePMD-kit's"),
-        (b'node { name: "x" op: "Placeholder" }', "no DeePMD-kit potential"),
+        (b'node { name: "x" op: "Placeholder" }', "not a DeePMD-kit potential"),
     ],
 )
 def test_what_is_mistaken_for_a_model_is_named(data, message, tmp_path):
@@ -142,12 +142,19 @@ def test_what_is_mistaken_for_a_model_is_named(data, message, tmp_path):
         formats.read(saved(tmp_path, data, "graph.pb"))
 
 
-def test_a_checkpoint_is_told_to_be_frozen(tmp_path):
-    with zipfile.ZipFile(tmp_path / "model.ckpt.pt", "w") as archive:
-        archive.writestr("model.ckpt/data.pkl", pickle.dumps({"model": {}}, 2))
+def test_only_a_checkpoint_of_deepmd_kit_is_told_to_be_frozen(tmp_path):
+    def write_checkpoint(state):
+        with zipfile.ZipFile(tmp_path / "model.ckpt.pt", "w") as archive:
+            archive.writestr("model.ckpt/data.pkl", pickle.dumps({"model": state}, 2))
+
+    write_checkpoint({"_extra_state": {"model_params": {}}})
     for path in (tmp_path / "model.ckpt.pt", tmp_path):
         with pytest.raises(ModelFileError, match=r"dp( --pt)? freeze"):
             formats.read(path)
+    write_checkpoint({"fc.weight": None})
+    with pytest.raises(ModelFileError, match=r"PyTorch checkpoint .*tn\.load") as caught:
+        formats.read(tmp_path / "model.ckpt.pt")
+    assert "freeze" not in str(caught.value)
 
 
 def with_option(model, path, value):
@@ -188,7 +195,7 @@ def with_script(archive, path, value):
 
 
 def edited_yaml(folder, path, value):
-    formats.write(random_description(0, sel=(2, 2), neuron=(2,), axis=1), folder / "model.yaml")
+    formats.write(random_config(0, sel=(2, 2), neuron=(2,), axis_neuron=1), folder / "model.yaml")
     tree = yaml.load((folder / "model.yaml").read_text(), yaml.CSafeLoader)
     with_option(tree["model"], path.replace("fitting_net", "fitting"), value)
     return yaml.dump(tree, Dumper=yaml.CSafeDumper).encode()
@@ -262,18 +269,18 @@ def test_a_graphs_output_bias_and_deviation_count(tmp_path):
             (node,) = (node for key, node in nodes.items() if key.endswith(name))
             graphdef.attribute(node, "value").tensor.tensor_content = np.array(values).tobytes()
 
-    description, second = formats.read(saved(tmp_path, edited_graph(change))), ANSWERS["types"] > 0
+    config, second = formats.read(saved(tmp_path, edited_graph(change))), ANSWERS["types"] > 0
     plain = ANSWERS["options.pb"][:, 0]
-    assert_close(energies(description), np.where(second, 3 * plain - 1, 2 * plain + 0.5))
+    assert_close(energies(config), np.where(second, 3 * plain - 1, 2 * plain + 0.5))
 
 
 @pytest.mark.parametrize("name", VARIED)
 def test_what_is_written_is_read_back(name, tmp_path):
-    description = random_description(1, **VARIED[name])
-    formats.write(description, tmp_path / name)
+    config = random_config(1, **VARIED[name])
+    formats.write(config, tmp_path / name)
     assert h5py.is_hdf5(tmp_path / name) == name.endswith(".dp")
     np.testing.assert_equal(
-        dataclasses.asdict(formats.read(tmp_path / name)), dataclasses.asdict(description)
+        dataclasses.asdict(formats.read(tmp_path / name)), dataclasses.asdict(config)
     )
 
 
@@ -283,21 +290,21 @@ def test_deepmd_kit_evaluates_what_is_written(tmp_path, monkeypatch):
     write_systems()
     assert main(["md", "train", str(write_input({"model.descriptor.sel": [24, 24]}))]) == 0
     assert main(["convert", "model.tenon", "trained.dp"]) == 0
-    made = {name.lower(): random_description(1, **options) for name, options in VARIED.items()}
+    made = {name.lower(): random_config(1, **options) for name, options in VARIED.items()}
     imported = {
         f"{name}.dp": formats.read(saved(tmp_path, content(name)))
         for name in ("options.pb", "options.pth")
     }
-    for name, description in (made | imported).items():
-        formats.write(description, tmp_path / name)
+    for name, config in (made | imported).items():
+        formats.write(config, tmp_path / name)
     models = [*made, *imported, "options.pb.dp:again.pb", "trained.dp:trained.pb"]
     script = Path(__file__).with_name("formats_peer.py")
     threads = {f"DP_{kind}_OP_PARALLELISM_THREADS": "1" for kind in ("INTRA", "INTER")}
     command = [python, script, MODELS / "answers.npz", "found.npz", *models]
     subprocess.run(command, check=True, env=os.environ | threads)
     found = np.load(tmp_path / "found.npz")
-    for name, description in made.items():
-        assert_close(found[name][:, 0], energies(description), description.precision)
+    for name, config in made.items():
+        assert_close(found[name][:, 0], energies(config), config.precision)
     # It gives forces only once the file is converted.
     for name in imported:
         assert_close(found[name][:, 0], ANSWERS[name.removesuffix(".dp")][:, 0])
@@ -311,7 +318,7 @@ def test_deepmd_kit_evaluates_what_is_written(tmp_path, monkeypatch):
 
 
 def test_what_cannot_be_written_is_refused_and_the_old_file_stays(tmp_path):
-    plain, other = random_description(0), random_description(0, fitting_neuron=(4,))
+    plain, other = random_config(0), random_config(0, fitting_neuron=(4,))
     path = saved(tmp_path, b"old", "model.dp")
     cases = {
         "tables and no embedding": formats.read(saved(tmp_path, content("compressed.pb"))),
@@ -320,9 +327,9 @@ def test_what_cannot_be_written_is_refused_and_the_old_file_stays(tmp_path):
             plain, fittings=(plain.fittings[0], other.fittings[0])
         ),
     }
-    for message, description in cases.items():
+    for message, config in cases.items():
         with pytest.raises(ModelFileError, match=f"model.dp: .*{message}"):
-            formats.write(description, path)
+            formats.write(config, path)
     assert path.read_bytes() == b"old"
     with pytest.raises(ModelFileError, match="convert-backend"):
         formats.write(plain, tmp_path / "model.pb")
@@ -333,29 +340,29 @@ def test_what_cannot_be_written_is_refused_and_the_old_file_stays(tmp_path):
     [
         (dict(sel=(10**9, 1)), "sel"),
         (dict(type_map=("O", "O")), "type_map"),
-        (dict(cutoff=float("nan")), "cutoff"),
-        (dict(smooth_start=4.0), "cutoff"),
-        (dict(axis=13), "axis"),
-        (dict(axis=2), "24 inputs"),
-        (dict(mean=np.zeros((2, 4))), "mean has the shape"),
-        (dict(deviation=np.zeros((2, 2, 4))), "zero"),
-        (dict(bias=np.array([0, np.inf])), "infinity"),
+        (dict(rcut=float("nan")), "cutoff"),
+        (dict(rcut_smth=4.0), "cutoff"),
+        (dict(axis_neuron=13), "axis"),
+        (dict(axis_neuron=2), "24 inputs"),
+        (dict(env_mean=np.zeros((2, 4))), r"mean, got \(2, 4\)"),
+        (dict(env_std=np.zeros((2, 2, 4))), "zero"),
+        (dict(energy_bias=np.array([0, np.inf])), "infinity"),
         (dict(embeddings=()), "embedding"),
-        (dict(frame_parameters=1), "parameters"),
+        (dict(numb_fparam=1), "parameters"),
         (dict(precision="float16"), "float16"),
-        (dict(tables=(Table(0, 1, 1, 1, 1, np.zeros((1, 6, 5))),) * 2), "width"),
+        (dict(tables=(EmbeddingTable(0, 1, 1, 1, 1, np.zeros((1, 6, 5))),) * 2), "width"),
     ],
 )
 def test_a_description_is_checked(change, message):
     with pytest.raises(ArgumentError, match=message):
-        dataclasses.replace(random_description(0), **change)
+        dataclasses.replace(random_config(0), **change)
 
 
 def test_a_descriptions_parts_are_checked():
-    layer = Layer(np.ones((2, 3)), np.ones(3))
+    layer = DenseLayer(np.ones((2, 3)), np.ones(3))
     with pytest.raises(ArgumentError, match="skip"):
         dataclasses.replace(layer, skip=True)
     with pytest.raises(ArgumentError, match="before it"):
-        Net((layer, layer))
-    with pytest.raises(ArgumentError, match="too few intervals"):
-        Table(0, 1, 2, 0.01, 0.1, np.zeros((5, 6, 2)))
+        MLP((layer, layer))
+    with pytest.raises(ArgumentError, match=r"expected 110 intervals .* got 5"):
+        EmbeddingTable(0, 1, 2, 0.01, 0.1, np.zeros((5, 6, 2)))

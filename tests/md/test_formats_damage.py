@@ -56,7 +56,7 @@ def test_a_pickle_runs_nothing(tmp_path):
             return os.mkdir, (str(tmp_path / "made"),)
 
     archive = repacked(content("options.pth"), "/data.pkl", lambda _: pickle.dumps(Hostile(), 2))
-    assert_refused_in_little_memory(saved(tmp_path, archive), "no DeePMD-kit potential")
+    assert_refused_in_little_memory(saved(tmp_path, archive), "not a DeePMD-kit potential")
     assert not (tmp_path / "made").exists()
 
 

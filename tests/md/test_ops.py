@@ -10,10 +10,10 @@ import pytest
 
 import tenon as tn
 from tenon.md import geometry, tables
-from tenon.md.description import ACTIVATIONS
-from tenon.md.network import Network
+from tenon.md.config import ACTIVATIONS
+from tenon.md.network import PotentialNetwork
 from tenon.md.ops import plugin
-from tests.md.reference import images, random_description
+from tests.md.reference import images, random_config
 
 SEL = (5, 0, 37)
 
@@ -86,7 +86,7 @@ def test_the_fused_embedding_matches_its_reference_in_training(
     precision, neuron, activation, threads
 ):
     options = {"neuron": neuron, "activation": activation, "precision": precision}
-    network = Network(random_description(0, sel=SEL, resnet_dt=True, **options))
+    network = PotentialNetwork(random_config(0, sel=SEL, resnet_dt=True, **options))
     with tn.flags(threads=threads), tn.verify(), tn.profile() as seen:
         energies, gradients = network.pair_gradients(1, *pairs(tn.float64), None)
         (energies.sum() + gradients.square().sum()).backward()
@@ -96,11 +96,11 @@ def test_the_fused_embedding_matches_its_reference_in_training(
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 @pytest.mark.parametrize(("neuron", "threads"), [(NETS[0], 1), ((2, 34), 2), (NETS[4], 7)])
 def test_tables_match_their_reference_within_and_beyond_their_range(precision, neuron, threads):
-    description = random_description(0, sel=SEL, neuron=neuron, precision=precision)
+    config = random_config(0, sel=SEL, neuron=neuron, precision=precision)
     vectors, counts = pairs(tn.float64)
     vectors[3:, ::3] *= 0.1
     with tn.flags(threads=threads), tn.no_grad(), tn.verify(), tn.profile() as seen:
-        Network(tables.compacted(description)).pair_gradients(0, vectors, counts, None)
+        PotentialNetwork(tables.compress(config)).pair_gradients(0, vectors, counts, None)
     assert ran(seen) >= {"embed_table", "embed_table_gradient"}
 
 
@@ -109,7 +109,7 @@ def test_verify_catches_a_faulty_kernel(monkeypatch):
     wrong = lambda *args, **kwargs: tuple(x * 1.001 for x in right(*args, **kwargs))  # noqa: E731
     monkeypatch.setattr(plugin.embed, "decomposition", wrong)
     with pytest.raises(tn.MismatchError, match="embed"), tn.verify():
-        Network(random_description(0, sel=SEL)).pair_gradients(0, *pairs(tn.float64), None)
+        PotentialNetwork(random_config(0, sel=SEL)).pair_gradients(0, *pairs(tn.float64), None)
 
 
 @pytest.mark.parametrize("isa", ["baseline", "avx2"])

@@ -13,10 +13,10 @@ import yaml
 
 import tenon as tn
 from tenon.md import Potential, tables
-from tenon.md.description import ACTIVATIONS
+from tenon.md.config import ACTIVATIONS
 from tenon.md.frames import checked_frames
 from tests.capi.runner import run_from_c
-from tests.md.reference import atom_energies, random_description
+from tests.md.reference import atom_energies, random_config
 from tests.needs import needs_onednn, shared
 
 close = functools.partial(np.testing.assert_allclose, rtol=0)
@@ -99,7 +99,7 @@ OPTIONS = [
     {"sel": (30,)},
     {"sel": (9, 0, 9, 9, 9)},
     {"atom_ener": (True, False)},
-    {"atom_ener": True, "frame_parameters": 2, "atom_parameters": 1},
+    {"atom_ener": True, "numb_fparam": 2, "numb_aparam": 1},
     *({"activation": name} for name in ACTIVATIONS),
 ]
 
@@ -107,25 +107,23 @@ OPTIONS = [
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.filterwarnings("ignore:an atom has")
 def test_every_option_gives_the_plain_energy_and_its_derivatives(options):
-    description = random_description(1, **options)
-    coord, box, types = cell(kinds=len(description.sel))
+    config = random_config(1, **options)
+    coord, box, types = cell(kinds=len(config.sel))
     types[3] = -1
     random, given = np.random.default_rng(0), {}
-    parameters = np.tile(random.normal(size=len(description.parameter_mean)), (20, 1))
-    if description.frame_parameters:
+    parameters = np.tile(random.normal(size=len(config.parameter_mean)), (20, 1))
+    if config.numb_fparam:
         parameters[:, 2] = random.normal(size=20)
         given = {"fparam": parameters[0, :2], "aparam": parameters[:, 2:]}
-    result = Potential(description).evaluate(coord, box, types, **given)
-    close(
-        result.atom_energy[0], atom_energies(description, coord, box, types, parameters), atol=1e-11
-    )
+    result = Potential(config).evaluate(coord, box, types, **given)
+    close(result.atom_energy[0], atom_energies(config, coord, box, types, parameters), atol=1e-11)
 
     shift, strain = random.normal(size=coord.shape), random.normal(size=(3, 3))
 
     def energy(step):
         stretch = np.eye(3) + step * strain
         moved = (coord + step * shift) @ stretch
-        return atom_energies(description, moved, box @ stretch, types, parameters).sum()
+        return atom_energies(config, moved, box @ stretch, types, parameters).sum()
 
     work = (result.force[0] * shift).sum() + (result.virial.reshape(3, 3) * strain.T).sum()
     assert (energy(-1e-6) - energy(1e-6)) / 2e-6 == pytest.approx(work, rel=1e-6, abs=1e-7)
@@ -134,7 +132,7 @@ def test_every_option_gives_the_plain_energy_and_its_derivatives(options):
 
 @pytest.fixture(scope="module")
 def small():
-    return Potential(random_description(2, sel=(20, 20)))
+    return Potential(random_config(2, sel=(20, 20)))
 
 
 def test_rotating_shifting_or_permuting_changes_nothing(small):
@@ -161,7 +159,7 @@ def test_many_frames_and_large_cells_equal_their_parts(small):
 def test_no_atoms_no_frames_and_one_atom(small):
     assert small.evaluate(np.zeros((2, 0, 3)), None, []).energy.tolist() == [0, 0]
     assert small.evaluate(np.zeros((0, 2, 3)), None, [0, 1]).force.shape == (0, 2, 3)
-    expected = atom_energies(small.description, np.zeros(3), None, [1])
+    expected = atom_energies(small.config, np.zeros(3), None, [1])
     close(small.evaluate(np.zeros((1, 1, 3)), None, [1]).energy, expected, atol=1e-12)
 
 
@@ -174,10 +172,10 @@ def test_threads_may_share_a_potential(small):
 
 
 def test_too_many_neighbours_keep_the_nearest_and_warn_once():
-    potential = Potential(random_description(0, sel=(3, 20)))
+    potential = Potential(random_config(0, sel=(3, 20)))
     with pytest.warns(RuntimeWarning, match=r"neighbours of type \w+, .* nearest 3"):
         result = potential.evaluate(*cell())
-    close(result.atom_energy[0], atom_energies(potential.description, *cell()), atol=1e-12)
+    close(result.atom_energy[0], atom_energies(potential.config, *cell()), atol=1e-12)
     with warnings.catch_warnings(action="error"):
         potential.evaluate(*cell())
 
@@ -214,7 +212,7 @@ def test_bad_input_is_named(small, change, message):
 
 
 def test_parameters_are_checked():
-    potential = Potential(random_description(0, frame_parameters=2))
+    potential = Potential(random_config(0, numb_fparam=2))
     for fparam, message in ((None, "takes 2 values"), ([1], "shape"), ([1, np.nan], "NaN")):
         with pytest.raises(tn.TenonError, match=message):
             potential.evaluate(*cell(), fparam=fparam)
@@ -225,34 +223,34 @@ def test_parameters_are_checked():
     "options",
     [
         {"neuron": (2, 120)},
-        {"neuron": (2, 120), "type_one_side": True, "frame_parameters": 1},
+        {"neuron": (2, 120), "type_one_side": True, "numb_fparam": 1},
         {"neuron": (20, 40), "activation": "none", "type_one_side": True},
-        {"neuron": (4,), "axis": 4, "fitting_neuron": (16, 16)},
+        {"neuron": (4,), "axis_neuron": 4, "fitting_neuron": (16, 16)},
     ],
 )
 def test_tables_equal_the_nets_and_fall_back_to_them_for_very_near_atoms(options, offset):
-    description = random_description(2, sel=(20, 20), **options)
+    config = random_config(2, sel=(20, 20), **options)
     coord = changed(COORD, 4, COORD[1] + [offset / 2, offset, 0])
-    given = {"fparam": [0.3]} if description.frame_parameters else {}
-    result = Potential(description, tabulate=True).evaluate(coord, BOX, TYPES, **given)
-    expected = Potential(description).evaluate(coord, BOX, TYPES, **given)
+    given = {"fparam": [0.3]} if config.numb_fparam else {}
+    result = Potential(config, tabulate=True).evaluate(coord, BOX, TYPES, **given)
+    expected = Potential(config).evaluate(coord, BOX, TYPES, **given)
     np.testing.assert_allclose(result.atom_energy, expected.atom_energy, rtol=1e-9, atol=1e-9)
     np.testing.assert_allclose(result.force, expected.force, rtol=1e-9, atol=1e-8)
 
 
 def test_tables_are_narrower_than_their_nets_which_must_be_smooth():
-    assert tables.compacted(random_description(2, neuron=(2, 120))).width < 100
+    assert tables.compress(random_config(2, neuron=(2, 120))).width < 100
     with pytest.raises(tn.ArgumentError, match="not smooth"):
-        Potential(random_description(0, activation="relu"), tabulate=True)
+        Potential(random_config(0, activation="relu"), tabulate=True)
 
 
 def test_a_compressed_potential_keeps_its_own_tables_and_its_nets(tmp_path, small):
     wrong = tuple(
         dataclasses.replace(table, coefficients=table.coefficients * 1.01)
-        for table in tables._tables(small.description)
+        for table in tables._tables(small.config)
     )
-    Potential(dataclasses.replace(small.description, tables=wrong)).save(tmp_path / "p.tenon")
-    alone = Potential(dataclasses.replace(small.description, tables=wrong, embeddings=()))
+    Potential(dataclasses.replace(small.config, tables=wrong)).save(tmp_path / "p.tenon")
+    alone = Potential(dataclasses.replace(small.config, tables=wrong, embeddings=()))
     kept, anew = (Potential.load(tmp_path / "p.tenon", tabulate=flag) for flag in (False, True))
     close(kept.evaluate(COORD, BOX, TYPES).force, alone.evaluate(COORD, BOX, TYPES).force)
     close(
@@ -263,30 +261,30 @@ def test_a_compressed_potential_keeps_its_own_tables_and_its_nets(tmp_path, smal
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 @pytest.mark.parametrize("tabulate", [False, True])
 def test_a_saved_potential_is_whole_and_runs_from_c(tmp_path, precision, tabulate):
-    description = random_description(3, frame_parameters=1, resnet_dt=True, precision=precision)
-    potential = Potential(description, tabulate)
+    config = random_config(3, numb_fparam=1, resnet_dt=True, precision=precision)
+    potential = Potential(config, tabulate)
     potential.save(path := tmp_path / "my modèle.PB.bak")
     loaded = Potential.load(path)
     assert repr(loaded) == repr(potential)
     result = potential.evaluate(*cell(), fparam=[0.3])
     np.testing.assert_array_equal(loaded.evaluate(*cell(), fparam=[0.3]).force, result.force)
 
-    frames = checked_frames(description, *cell(), [0.3], None)
+    frames = checked_frames(config, *cell(), [0.3], None)
     _, rows, inputs = next(potential._tiles(frames, *next(potential._neighbourhoods(frames))))
     outputs = run_from_c(path, inputs)
     close(outputs["energy_0"], result.atom_energy[0, rows], atol=1e-6)
 
 
 def test_a_file_holds_each_weight_once(tmp_path):
-    description = random_description(0, fitting_neuron=(300, 300))
-    Potential(description).save(tmp_path / "p.tenon")
-    weights = sum(layer.weight.nbytes for net in description.fittings for layer in net.layers)
+    config = random_config(0, fitting_neuron=(300, 300))
+    Potential(config).save(tmp_path / "p.tenon")
+    weights = sum(layer.weight.nbytes for net in config.fittings for layer in net.layers)
     assert weights < (tmp_path / "p.tenon").stat().st_size < 1.2 * weights
 
 
 def test_other_and_damaged_files_are_refused(tmp_path, small):
     tn.export(tn.tanh, path := tmp_path / "m.tenon", {"x": tn.Spec((1,))})
-    with pytest.raises(tn.ModelFileError, match="no potential"):
+    with pytest.raises(tn.ModelFileError, match="expected a potential"):
         Potential.load(path)
     small.save(path)
     with safetensors.safe_open(path, "np") as file:

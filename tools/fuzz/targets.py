@@ -13,14 +13,14 @@ from tenon.inference import PASSES, Predictor
 from tenon.md import Potential, formats
 from tenon.md.formats import graphdef
 from tests.md.formats_cases import content
-from tests.md.reference import random_description
+from tests.md.reference import random_config
 from tests.runtime.graphs import floats
 from tests.runtime.test_control import doubling
 from tests.runtime.test_files import of_every_family
 from tools.fuzz import mutations
 
 KEPT = Path(__file__).parents[2] / "tests" / "inference" / "format_1"
-TINY = dict(sel=(1, 2), neuron=(2,), axis=1, fitting_neuron=(2,), frame_parameters=1)
+TINY = dict(sel=(1, 2), neuron=(2,), axis_neuron=1, fitting_neuron=(2,), numb_fparam=1)
 
 
 class Target(NamedTuple):
@@ -44,7 +44,7 @@ def _models(scratch):
     for name in ("convolutions", "transformer", "sizes_from_data"):
         path = KEPT / f"{name}.tenon"
         seeds[name] = path.read_bytes(), dict(np.load(path.with_suffix(".npz"))), 35
-    Potential(random_description(0, **TINY)).save(scratch)
+    Potential(random_config(0, **TINY)).save(scratch)
     rows = {
         "vectors": floats(2, 3, 3).astype(np.float64),
         "counts": np.int32([[1, 2], [0, 1]]),
@@ -79,7 +79,7 @@ def _checkpoints(scratch):
 
 
 def _potentials(scratch):
-    formats.write(random_description(0, **TINY), path := scratch.with_suffix(".yaml"))
+    formats.write(random_config(0, **TINY), path := scratch.with_suffix(".yaml"))
     text = text_format.MessageToBytes(graphdef.parse(content("compressed.pb")))
     for name, share, data, mutation in [
         ("pb:bytes", 30, content("options.pb"), mutations.raw),

@@ -113,11 +113,11 @@ def _train(arguments: argparse.Namespace) -> None:
 
 def _freeze(arguments: argparse.Namespace) -> None:
     """Write the model that an unfinished run has reached."""
-    from tenon.md.training.checkpoint import Checkpoint
+    from tenon.md.training.checkpoint import TrainingCheckpoint
 
     if arguments.output.exists() and not arguments.overwrite:
         raise ArgumentError(f"{arguments.output} exists. Choose another name, or add --overwrite.")
-    state = Checkpoint.load(arguments.checkpoint)
+    state = TrainingCheckpoint.load(arguments.checkpoint)
     tn.md.Potential(state.model).save(arguments.output)
     _tell(f"Wrote {arguments.output}, at step {state.step} of {state.steps}.")
 
@@ -127,8 +127,8 @@ def _systems(
 ) -> list[System]:
     from tenon.md.training.data import read_systems
 
-    models = [potential.description for potential in potentials]
-    parameters = {(model.frame_parameters, model.atom_parameters) for model in models}
+    models = [potential.config for potential in potentials]
+    parameters = {(model.numb_fparam, model.numb_aparam) for model in models}
     if len(parameters) > 1:
         raise ArgumentError("the models differ in numb_fparam or numb_aparam. Compare like ones.")
     systems = read_systems(arguments.system, labels, parameters.pop(), data_format=arguments.format)

@@ -34,12 +34,12 @@ def _of_potential(arguments: argparse.Namespace) -> Iterator[Finding]:
     from tenon.md.potential import Potential
 
     potential = Potential.load(arguments.model)
-    frames = checking.random_frames(potential.description)
+    frames = checking.random_frames(potential.config)
     if arguments.inputs:
         arrays = models.read_arrays(arguments.inputs)
         if not arrays.keys() >= {"coord", "types"}:
             raise ArgumentError(f"{arguments.inputs}: it has {list(arrays)}. Give coord and types.")
-        frames = checked_frames(potential.description, *map(arrays.get, _FIELDS))
+        frames = checked_frames(potential.config, *map(arrays.get, _FIELDS))
         if not len(frames.coord) or not (frames.types >= 0).any():
             raise ArgumentError(f"{arguments.inputs}: it has no atoms. Give a frame with some.")
     source = arguments.inputs or "a random cell"

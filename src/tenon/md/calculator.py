@@ -42,12 +42,12 @@ class Calculator(calculator.Calculator):
         self._names = {name: self.potential.type_map[k] for name, k in (type_dict or {}).items()}
 
     def _parameters(self, atoms: Atoms) -> dict[str, Any]:
-        fixed, aparam = self.potential.description, atoms.arrays.get("aparam")
+        config, aparam = self.potential.config, atoms.arrays.get("aparam")
         if aparam is not None:
             aparam = np.reshape(aparam, (1, len(atoms), -1))
         return {
-            "fparam": atoms.info.get("fparam") if fixed.frame_parameters else None,
-            "aparam": aparam if fixed.atom_parameters else None,
+            "fparam": atoms.info.get("fparam") if config.numb_fparam else None,
+            "aparam": aparam if config.numb_aparam else None,
         }
 
     def _box(self, atoms: Atoms) -> Array | None:

@@ -18,7 +18,7 @@ from tenon.inference import checking
 from tenon.inference.checking import Finding
 from tenon.inference.predictor import Predictor
 from tenon.md import files
-from tenon.md.description import Description
+from tenon.md.config import PotentialConfig
 from tenon.md.frames import Frames
 from tenon.md.potential import Potential
 
@@ -28,17 +28,15 @@ _ROWS = 32
 _STEP = 1e-4
 
 
-def random_frames(description: Description) -> Frames:
+def random_frames(config: PotentialConfig) -> Frames:
     """A shaken lattice in a slanted cell, dense enough to fill about half of the slots."""
-    random, sel = np.random.default_rng(0), np.array(description.sel)
+    random, sel = np.random.default_rng(0), np.array(config.sel)
     box = np.eye(3) + np.tril(random.uniform(-0.2, 0.2, (3, 3)), -1)
-    box *= 5 * description.cutoff * (4 / 3 * math.pi / (0.5 * sel.sum())) ** (1 / 3)
+    box *= 5 * config.rcut * (4 / 3 * math.pi / (0.5 * sel.sum())) ** (1 / 3)
     sites = np.array(list(itertools.product(range(5), repeat=3))) / 5
     coord = (sites + random.uniform(-0.04, 0.04, sites.shape)) @ box
     types = np.searchsorted(sel.cumsum() / sel.sum(), (random.permutation(125) + 0.5) / 125)
-    parameters = np.broadcast_to(
-        description.parameter_mean, (1, 125, len(description.parameter_mean))
-    )
+    parameters = np.broadcast_to(config.parameter_mean, (1, 125, len(config.parameter_mean)))
     return Frames(coord[None], box.reshape(1, 9), types.astype(np.int32), parameters)
 
 
@@ -56,7 +54,7 @@ def _distances(frames: Frames, atom: int, cutoff: float) -> Array:
 
 
 def _neighbours(potential: Potential, frames: Frames) -> Finding:
-    (_, near), sel = next(potential._neighbourhoods(frames)), potential.description.sel
+    (_, near), sel = next(potential._neighbourhoods(frames)), potential.config.sel
     atoms = np.flatnonzero(frames.types >= 0)[:_ROWS]
     for atom in atoms:
         every = _distances(frames, atom, potential.cutoff)
@@ -93,7 +91,7 @@ def _forces(potential: Potential, frames: Frames, rtol: float | None) -> Iterato
         return
     yield Finding("kernels from the atoms to the forces", True, "all agree")
 
-    own = potential.description
+    own = potential.config
     tables = () if own.embeddings else own.tables
     exact = Potential(dataclasses.replace(own, precision="float64", tables=tables))
     exact._has_warned = True

@@ -9,7 +9,7 @@ import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.errors import ArgumentError, ShapeError
-from tenon.md.description import Description
+from tenon.md.config import PotentialConfig
 
 
 class Frames(NamedTuple):
@@ -62,16 +62,16 @@ def _parameters(name: str, given: Any, shape: tuple[int, ...]) -> Array:
 
 
 def checked_frames(
-    description: Description, coord: Any, box: Any, types: Any, fparam: Any, aparam: Any
+    config: PotentialConfig, coord: Any, box: Any, types: Any, fparam: Any, aparam: Any
 ) -> Frames:
-    kinds, points = _types(types, description.type_map), _numbers("coord", coord)
+    kinds, points = _types(types, config.type_map), _numbers("coord", coord)
     atoms = len(kinds)
     count = 1 if points.shape == (atoms, 3) or points.ndim < 2 else len(points)
     points = _numbers("coord", points, [(count, atoms, 3), (count, 3 * atoms), (atoms, 3)])
     if box is not None:
         box = _numbers("box", box, [(count, 9), (count, 3, 3), (1, 9), (9,), (3, 3)])
         box = np.broadcast_to(box.reshape(-1, 9), (count, 9))
-    own = _parameters("aparam", aparam, (count, atoms, description.atom_parameters))
-    shared = _parameters("fparam", fparam, (count, description.frame_parameters))
+    own = _parameters("aparam", aparam, (count, atoms, config.numb_aparam))
+    shared = _parameters("fparam", fparam, (count, config.numb_fparam))
     parameters = np.concatenate([shared[:, None].repeat(atoms, 1), own], 2)
     return Frames(points.reshape(count, atoms, 3), box, kinds, parameters)

@@ -15,10 +15,10 @@ from tenon.core.dtypes import DType, as_dtype
 from tenon.core.errors import ModelFileError
 from tenon.core.tensor import Tensor
 from tenon.md import references
-from tenon.md.description import Description, Layer, Net
+from tenon.md.config import MLP, DenseLayer, PotentialConfig
 from tenon.md.geometry import neighbour_list
 from tenon.md.ops import Embed, plugin
-from tenon.md.tables import stacked
+from tenon.md.tables import pack_tables
 
 
 def _array(x: Tensor) -> Array:
@@ -26,7 +26,7 @@ def _array(x: Tensor) -> Array:
 
 
 class _Layer(nn.Module):
-    def __init__(self, layer: Layer, dtype: DType, bias_dtype: DType) -> None:
+    def __init__(self, layer: DenseLayer, dtype: DType, bias_dtype: DType) -> None:
         super().__init__()
         self.weight = nn.Parameter(tn.tensor(layer.weight, dtype).contiguous())
         self.bias = nn.Parameter(tn.tensor(layer.bias, bias_dtype))
@@ -34,13 +34,13 @@ class _Layer(nn.Module):
         self.timestep = None if timestep is None else nn.Parameter(tn.tensor(timestep, dtype))
         self.skip = layer.skip
 
-    def description(self) -> Layer:
+    def to_config(self) -> DenseLayer:
         timestep = None if self.timestep is None else _array(self.timestep)
-        return Layer(_array(self.weight), _array(self.bias), timestep, self.skip)
+        return DenseLayer(_array(self.weight), _array(self.bias), timestep, self.skip)
 
 
 class _Net(nn.Module):
-    def __init__(self, net: Net, dtype: DType, last_bias: DType) -> None:
+    def __init__(self, net: MLP, dtype: DType, last_bias: DType) -> None:
         super().__init__()
         self.layers: Any = nn.ModuleList(
             _Layer(layer, dtype, last_bias if layer is net.layers[-1] else dtype)
@@ -48,8 +48,8 @@ class _Net(nn.Module):
         )
         self.activation = net.activation
 
-    def description(self) -> Net:
-        return Net(tuple(layer.description() for layer in self.layers), self.activation)
+    def to_config(self) -> MLP:
+        return MLP(tuple(layer.to_config() for layer in self.layers), self.activation)
 
     def flat(self) -> Tensor:
         """The weights as `embed` takes them."""
@@ -70,7 +70,7 @@ class _Net(nn.Module):
         return (x @ weight).squeeze(1).double()
 
 
-def _layers(nets: Sequence[Net]) -> dict[str, Any]:
+def _layers(nets: Sequence[MLP]) -> dict[str, Any]:
     """The attributes of `embed` that describe its nets."""
     forms = {
         (
@@ -86,57 +86,57 @@ def _layers(nets: Sequence[Net]) -> dict[str, Any]:
     return {"widths": widths, "skips": skips, "activation": activation}
 
 
-class Network(nn.Module):
+class PotentialNetwork(nn.Module):
     """Its parameters are the nets' weights. Geometry and atoms' energies are always float64."""
 
-    def __init__(self, description: Description) -> None:
+    def __init__(self, config: PotentialConfig) -> None:
         super().__init__()
-        self._fixed = fixed = description
-        self.dtype = dtype = as_dtype(fixed.precision)
-        self.embeddings: Any = nn.ModuleList(_Net(net, dtype, dtype) for net in fixed.embeddings)
+        self._config = config = config
+        self.dtype = dtype = as_dtype(config.precision)
+        self.embeddings: Any = nn.ModuleList(_Net(net, dtype, dtype) for net in config.embeddings)
         # An atom's energy is hundreds of eV, where float32 has steps of 1e-5.
-        self.fittings: Any = nn.ModuleList(_Net(net, dtype, tn.float64) for net in fixed.fittings)
+        self.fittings: Any = nn.ModuleList(_Net(net, dtype, tn.float64) for net in config.fittings)
         self._embed = {
-            "sel": fixed.sel,
-            "kept_width": fixed.padded_width,
-            **_layers(fixed.embeddings),
+            "sel": config.sel,
+            "kept_width": config.padded_width,
+            **_layers(config.embeddings),
         }
         # One for all centres, or one for each. They serve only where there are no nets.
         self.tables = [
             (tn.tensor(table, dtype), tn.tensor(bounds))
-            for table, bounds in (() if fixed.embeddings else stacked(fixed))
+            for table, bounds in (() if config.embeddings else pack_tables(config))
         ]
-        self._statistics = tn.tensor(fixed.mean, dtype), tn.tensor(fixed.deviation, dtype)
-        self._standard = tn.tensor(fixed.parameter_mean), tn.tensor(fixed.parameter_scale)
+        self._statistics = tn.tensor(config.env_mean, dtype), tn.tensor(config.env_std, dtype)
+        self._standard = tn.tensor(config.parameter_mean), tn.tensor(config.parameter_scale)
 
-    def description(self) -> Description:
+    def to_config(self) -> PotentialConfig:
         return dataclasses.replace(
-            self._fixed,
-            embeddings=tuple(net.description() for net in self.embeddings),
-            fittings=tuple(net.description() for net in self.fittings),
+            self._config,
+            embeddings=tuple(net.to_config() for net in self.embeddings),
+            fittings=tuple(net.to_config() for net in self.fittings),
         )
 
     def environment(self, kind: int, vectors: Tensor, counts: Tensor) -> Tensor:
-        fixed = self._fixed
+        config = self._config
         return plugin.prod_env_mat(  # type: ignore[no-any-return]
             vectors.to(self.dtype),
             counts,
             *(by_centre[kind] for by_centre in self._statistics),
-            cutoff=fixed.cutoff,
-            smooth_start=fixed.smooth_start,
-            sel=fixed.sel,
-            excluded=[int(flag) for flag in fixed.excluded[kind]],
+            cutoff=config.rcut,
+            smooth_start=config.rcut_smth,
+            sel=config.sel,
+            excluded=[int(flag) for flag in config.excluded[kind]],
         )
 
     def _descriptor(self, kind: int, vectors: Tensor, counts: Tensor) -> Tensor:
         sums = self._sums(kind, self.environment(kind, vectors, counts), counts)
-        return (sums.transpose(1, 2) @ sums[:, :, : self._fixed.axis]).flatten(1)
+        return (sums.transpose(1, 2) @ sums[:, :, : self._config.axis_neuron]).flatten(1)
 
     def _sums(self, kind: int, env: Tensor, counts: Tensor) -> Tensor:
         """The mean over slots of `outer(env, embedding)`. Training has another way to it."""
-        nets, sel = list(self.embeddings), self._fixed.sel
+        nets, sel = list(self.embeddings), self._config.sel
         if not nets:
-            table, width = self.tables[kind % len(self.tables)], self._fixed.width
+            table, width = self.tables[kind % len(self.tables)], self._config.width
             return plugin.embed_table(env, counts, *table, sel=sel, width=width)  # type: ignore[no-any-return]
         own = (nets[kind * len(sel) :] if len(nets) > len(sel) else nets)[: len(sel)]
         weights = tn.stack([net.flat() for net in own])
@@ -150,11 +150,11 @@ class Network(nn.Module):
         mean, scale = self._standard
         rest = [] if parameters is None else [((parameters - mean) * scale).to(self.dtype)]
         energies: Tensor = fitting(tn.cat([descriptor, *rest], 1) if rest else descriptor)
-        if not self._fixed.subtracts_vacuum[kind]:
-            return energies + (fitting.layers[-1].bias + float(self._fixed.bias[kind]))  # type: ignore[no-any-return]
+        if not self._config.subtracts_vacuum[kind]:
+            return energies + (fitting.layers[-1].bias + float(self._config.energy_bias[kind]))  # type: ignore[no-any-return]
         nothing = tn.zeros(vectors.shape[0] if rest else 1, descriptor.shape[1], dtype=self.dtype)
         vacuum: Tensor = fitting(tn.cat([nothing, *rest], 1))
-        return energies - vacuum + float(self._fixed.bias[kind])
+        return energies - vacuum + float(self._config.energy_bias[kind])
 
     def pair_gradients(
         self, kind: int, vectors: Tensor, counts: Tensor, parameters: Tensor | None
@@ -176,8 +176,8 @@ class Network(nn.Module):
         parameters: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The energy, forces and virial of frames. `members` has the atoms of each type."""
-        fixed, frames = self._fixed, coord.shape[0]
-        vectors, index, counts = neighbour_list(coord, box, types, fixed.cutoff, fixed.sel)
+        config, frames = self._config, coord.shape[0]
+        vectors, index, counts = neighbour_list(coord, box, types, config.rcut, config.sel)
         energy, pairs = tn.zeros(frames, dtype=tn.float64), tn.zeros_like(vectors)
         for kind, atoms in enumerate(members):
             rows = [

@@ -17,12 +17,12 @@ from tenon.core.dtypes import DType
 from tenon.core.errors import ArgumentError
 from tenon.inference.program import Program
 from tenon.md import files, formats, storage
-from tenon.md.description import PRECISIONS, Description
+from tenon.md.config import PRECISIONS, PotentialConfig
 from tenon.md.frames import Frames, checked_frames
 from tenon.md.geometry import Neighbours, neighbours_of
-from tenon.md.network import Network
+from tenon.md.network import PotentialNetwork
 from tenon.md.ops import plugin
-from tenon.md.tabulated import Tabulated
+from tenon.md.tabulated import TabulatedNetwork
 
 # The atoms that each thread takes at once, whose arrays stay in its cache.
 _TILE = 128
@@ -44,12 +44,12 @@ class Result:
 class Potential:
     """A DeePMD potential of the kind se_e2_a. `load` makes one."""
 
-    def __init__(self, description: Description, tabulate: bool = False) -> None:
-        self.description = description
-        self._has_tables = tabulate or bool(description.tables)
-        network = Network(description).requires_grad_(False)
-        has_both = self._has_tables and description.embeddings
-        self._network = Tabulated(network, description) if has_both else network
+    def __init__(self, config: PotentialConfig, tabulate: bool = False) -> None:
+        self.config = config
+        self._has_tables = tabulate or bool(config.tables)
+        network = PotentialNetwork(config).requires_grad_(False)
+        has_both = self._has_tables and config.embeddings
+        self._network = TabulatedNetwork(network, config) if has_both else network
         self._has_warned = False
 
     @classmethod
@@ -77,30 +77,30 @@ class Potential:
         return cls(wanted, tabulate or has_tables)
 
     def __repr__(self) -> str:
-        fixed = self.description
+        config = self.config
         return (
-            f"se_e2_a for {' '.join(fixed.type_map)} within {fixed.cutoff:g} Å, "
-            f"{fixed.precision}{', tabulated' if self._has_tables else ''}"
+            f"se_e2_a for {' '.join(config.type_map)} within {config.rcut:g} Å, "
+            f"{config.precision}{', tabulated' if self._has_tables else ''}"
         )
 
     @property
     def type_map(self) -> list[str]:
         """The name of each type."""
-        return list(self.description.type_map)
+        return list(self.config.type_map)
 
     @property
     def cutoff(self) -> float:
-        return self.description.cutoff
+        return self.config.rcut
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.tenon` file, or for DeePMD-kit a `.dp` or a `.yaml`, atomically."""
-        fixed = self.description
+        config = self.config
         if files.is_for_deepmd(path):
             formats.write(
-                dataclasses.replace(fixed, tables=()) if fixed.embeddings else fixed, path
+                dataclasses.replace(config, tables=()) if config.embeddings else config, path
             )
         else:
-            storage.write(path, self._network, fixed)
+            storage.write(path, self._network, config)
 
     def evaluate(
         self, coord: Any, box: Any, types: Any, *, fparam: Any = None, aparam: Any = None
@@ -110,7 +110,7 @@ class Potential:
         `types` has each atom's name or its place in `type_map`. An atom of type -1 is virtual: it
         has no effect. `fparam` is (frames, count) and `aparam` is (frames, atoms, count).
         """
-        return self._evaluate(checked_frames(self.description, coord, box, types, fparam, aparam))
+        return self._evaluate(checked_frames(self.config, coord, box, types, fparam, aparam))
 
     def _evaluate(self, frames: Frames) -> Result:
         shape = frames.coord.shape[:2]
@@ -128,11 +128,11 @@ class Potential:
 
     @functools.cached_property
     def _program(self) -> Program:
-        return Program(storage.graph_of(self._network, self.description), ())
+        return Program(storage.trace_graph(self._network, self.config), ())
 
     def _neighbourhoods(self, frames: Frames) -> Iterator[tuple[slice, Neighbours]]:
         coord, box, types, _ = frames
-        sel, step = self.description.sel, max(_CHUNK // max(len(types), 1), 1)
+        sel, step = self.config.sel, max(_CHUNK // max(len(types), 1), 1)
         for first in range(0, len(coord) if len(types) else 0, step):
             chunk = slice(first, first + step)
             cell = None if box is None else box[chunk]

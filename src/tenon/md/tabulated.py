@@ -8,18 +8,18 @@ import numpy as np
 
 import tenon as tn
 from tenon.core.tensor import Tensor
-from tenon.md.description import Description
-from tenon.md.network import Network
-from tenon.md.tables import compacted
+from tenon.md.config import PotentialConfig
+from tenon.md.network import PotentialNetwork
+from tenon.md.tables import compress
 
 
-class Tabulated:
+class TabulatedNetwork:
     """It takes the description's own tables if it has any, and else makes them."""
 
-    def __init__(self, exact: Network, fixed: Description) -> None:
-        own = dataclasses.replace(fixed, embeddings=()) if fixed.tables else compacted(fixed)
-        tabled = Network(own).requires_grad_(False)
-        if fixed.tables:
+    def __init__(self, exact: PotentialNetwork, config: PotentialConfig) -> None:
+        own = dataclasses.replace(config, embeddings=()) if config.tables else compress(config)
+        tabled = PotentialNetwork(own).requires_grad_(False)
+        if config.tables:
             tabled.fittings = exact.fittings
         self.parts = exact, tabled
         ends = np.array([(table.lower, table.limit) for table in own.tables])
@@ -29,7 +29,7 @@ class Tabulated:
     def pair_gradients(
         self, kind: int, vectors: Tensor, counts: Tensor, parameters: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """As `Network`'s. An atom's result does not depend on the other rows."""
+        """As `PotentialNetwork`'s. An atom's result does not depend on the other rows."""
         exact, tabled = self.parts
         energies, pairs = tabled.pair_gradients(kind, vectors, counts, parameters)
         x = tabled.environment(kind, vectors, counts)[..., 0]

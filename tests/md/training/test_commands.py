@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tenon as tn
-from tenon.md.training.checkpoint import Checkpoint, digest
-from tenon.md.training.step import Trainer
+from tenon.md.training.checkpoint import TrainingCheckpoint, digest
+from tenon.md.training.trainer import Trainer
 from tests.distributed.launching import mpirun
 from tests.md.training.samples import SYSTEMS, arrays_of, write_input
 from tests.needs import shared
@@ -29,7 +29,7 @@ nan    7.80e-02      6.45e-01    6.59e-01    1.6e-03
 
 
 def model_in(path):
-    return tn.md.Potential.load(path).description
+    return tn.md.Potential.load(path).config
 
 
 def figures(text):
@@ -137,7 +137,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(md, monkeypatch):
     write_input({"training.save_freq": 2})
     killed(md, monkeypatch, 3)
     before, names = Path("model.tenon.checkpoint").read_bytes(), sorted(Path().iterdir())
-    limits, save = resource.getrlimit(resource.RLIMIT_FSIZE), Checkpoint.save
+    limits, save = resource.getrlimit(resource.RLIMIT_FSIZE), TrainingCheckpoint.save
 
     def without_room(self, path):
         resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
@@ -146,7 +146,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(md, monkeypatch):
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
-    monkeypatch.setattr(Checkpoint, "save", without_room)
+    monkeypatch.setattr(TrainingCheckpoint, "save", without_room)
     assert "model.tenon.checkpoint" in md("train", "input.json", status=1)
     assert Path("model.tenon.checkpoint").read_bytes() == before
     assert sorted(Path().iterdir()) == names
@@ -186,7 +186,7 @@ def test_finished_work_is_replaced_only_on_request(md):
 def test_a_diverged_run_stops_and_keeps_its_checkpoint(md):
     write_input({"learning_rate.start_lr": 1e200, "training.save_freq": 3})
     assert "diverged at step 2" in md("train", "input.json", status=1)
-    assert Checkpoint.load(Path("model.tenon.checkpoint")).step == 0
+    assert TrainingCheckpoint.load(Path("model.tenon.checkpoint")).step == 0
     assert not Path("model.tenon").exists()
 
 
@@ -219,7 +219,7 @@ def test_two_ranks_resume_a_run_and_reach_the_weights_of_the_joined_batch(md, mo
 ON_RANK_1 = """
 import signal, sys
 from tenon import cli, distributed
-from tenon.md.training.step import Trainer
+from tenon.md.training.trainer import Trainer
 
 def step(self, number, take=Trainer.step):
     if number == 2 and distributed.rank() == 1:

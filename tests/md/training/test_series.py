@@ -10,7 +10,7 @@ import tenon as tn
 from tenon.md import formats
 from tenon.md.ops import plugin
 from tenon.md.training import series
-from tests.md.reference import random_description
+from tests.md.reference import random_config
 from tests.md.training.samples import SYSTEMS, arrays_of
 from tests.needs import shared
 
@@ -45,8 +45,8 @@ def results(network, pieces, coord, box, types):
     return [x.detach().numpy() for x in (*predicted, *(x.grad for x in network.parameters()))]
 
 
-def assert_series_match(description, frames, tolerance):
-    network = series.SeriesNetwork(description)
+def assert_series_match(config, frames, tolerance):
+    network = series.SeriesNetwork(config)
     pieces = network.pieces(*frames)
     assert pieces is not None
     pairs = zip(results(network, pieces, *frames), results(network, None, *frames), strict=True)
@@ -73,27 +73,27 @@ def test_the_series_of_a_trained_model_match_its_nets_to_rounding():
     ],
 )
 def test_the_series_match_the_nets(options, tolerance):
-    assert_series_match(random_description(0, **{"sel": (12, 20)} | options), FRAMES, tolerance)
+    assert_series_match(random_config(0, **{"sel": (12, 20)} | options), FRAMES, tolerance)
 
 
 @pytest.mark.usefixtures("with_series")
 def test_a_steep_net_and_a_close_pair_get_more_pieces():
-    plain = random_description(0, sel=(12, 20), type_one_side=True)
+    plain = random_config(0, sel=(12, 20), type_one_side=True)
     first, *others = plain.embeddings[0].layers
     layers = (dataclasses.replace(first, weight=30 * first.weight), *others)
     steep = (dataclasses.replace(plain.embeddings[0], layers=layers), plain.embeddings[1])
     coord = FRAMES[0].copy()
     coord[0, 1] = coord[0, 0] + 0.02
     few = assert_series_match(plain, FRAMES, 1e-10)
-    description = dataclasses.replace(plain, embeddings=steep)
-    many = assert_series_match(description, (coord, *FRAMES[1:]), 1e-9)
+    config = dataclasses.replace(plain, embeddings=steep)
+    many = assert_series_match(config, (coord, *FRAMES[1:]), 1e-9)
     assert all(a.shape[0] < b.shape[0] for a, b in zip(few, many, strict=True))
 
 
 def test_a_small_batch_takes_the_nets_themselves():
-    assert series.SeriesNetwork(random_description(0)).pieces(*FRAMES) is None
+    assert series.SeriesNetwork(random_config(0)).pieces(*FRAMES) is None
 
 
 @pytest.mark.usefixtures("with_series")
 def test_a_net_with_kinks_has_no_series():
-    assert series.SeriesNetwork(random_description(0, activation="relu")).pieces(*FRAMES) is None
+    assert series.SeriesNetwork(random_config(0, activation="relu")).pieces(*FRAMES) is None

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 
 from tenon.md import formats
 from tenon.md.training.errors import InputError
-from tenon.md.training.normals import normals
 from tenon.md.training.run import Run
+from tenon.md.training.tf_random import normals
 from tests.md.training.samples import write_input
 from tests.needs import shared
 
@@ -26,17 +26,17 @@ def test_the_statistics_are_deepmd_kits():
         }
     )
     assert model.sel == (8, 16, 0)
-    assert_allclose(model.mean[0, :, 0], [0.019251269624854433, 0, 0.019251269624854433])
-    assert not model.mean[..., 1:].any()
+    assert_allclose(model.env_mean[0, :, 0], [0.019251269624854433, 0, 0.019251269624854433])
+    assert not model.env_mean[..., 1:].any()
     assert_allclose(
-        model.deviation[:, 0],
+        model.env_std[:, 0],
         [
             [0.06692668770702104, *[0.040206935179568054] * 3],
             [0.07919181407389479, *[0.04903636681717601] * 3],
             [0.25] * 4,
         ],
     )
-    assert_allclose(model.bias, [-2, -2.612020862852959, 0])
+    assert_allclose(model.energy_bias, [-2, -2.612020862852959, 0])
     assert model.subtracts_vacuum == (True, False, False)
     assert_allclose(model.parameter_mean, [2.7438092558187943, 1, 0.9849056274692425])
     assert_allclose(model.parameter_scale, [0.7865070879394234, 100, 0.9670527792241799])
@@ -45,9 +45,9 @@ def test_the_statistics_are_deepmd_kits():
 def test_the_statistics_of_water_differ_from_deepmd_kits_only_by_their_sample():
     ours = Run(shared("deepmd/input.json")).first_checkpoint(None, print).model
     theirs = formats.read(shared("deepmd/water.dp"))
-    assert_allclose(ours.mean, theirs.mean, rtol=1e-3)
-    assert_allclose(ours.deviation, theirs.deviation, rtol=1e-3)
-    assert_allclose(ours.bias, theirs.bias, atol=1e-3)
+    assert_allclose(ours.env_mean, theirs.env_mean, rtol=1e-3)
+    assert_allclose(ours.env_std, theirs.env_std, rtol=1e-3)
+    assert_allclose(ours.energy_bias, theirs.energy_bias, atol=1e-3)
 
 
 def test_the_layers_and_their_weights_start_as_deepmd_kits():

@@ -1,7 +1,8 @@
-"""Reads a frozen TensorFlow graph by following it back from the atoms' energies.
+"""Reads a frozen TensorFlow graph by walking back from the atomic energies.
 
-Names and layouts changed between releases, and options do not always mean what they say. So the
-potential is whatever the nodes compute, and a node that has no place in se_e2_a is refused.
+Node names and layouts differ between DeePMD-kit's releases, and the stored options do not always
+describe the graph. The potential is therefore taken from what the nodes compute, and a node that
+does not belong in se_e2_a is refused.
 """
 
 from __future__ import annotations
@@ -14,18 +15,18 @@ import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.errors import ModelFileError
-from tenon.md.description import Description, Net, Table
-from tenon.md.formats import parts
-from tenon.md.formats.graph_nets import SUMS, NetGraph, expect
-from tenon.md.formats.graphdef import Node, attribute
+from tenon.md.config import MLP, EmbeddingTable, PotentialConfig
+from tenon.md.formats import common
+from tenon.md.formats.graph_nets import ADD_OPS, LayerGraph, expect
+from tenon.md.formats.graphdef import NodeDef, attribute
 
-_ENERGIES = ("o_atom_energy", "atom_energy_test")
-_ENVIRONMENTS = ("ProdEnvMatA", "DescrptSeA", "DescrptNorot")
-_PRODUCTS = ("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
-_TABLES = ("TabulateFusionSeA", "TabulateFusion")
-_ZEROS = ("Fill", "ZerosLike")
-# What gives away another kind of model, in a file that lacks its settings: an op, or a name.
-_SIGNS = {
+_ENERGY_NODES = ("o_atom_energy", "atom_energy_test")
+_ENV_MAT_OPS = ("ProdEnvMatA", "DescrptSeA", "DescrptNorot")
+_MATMUL_OPS = ("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
+_TABLE_OPS = ("TabulateFusionSeA", "TabulateFusion")
+_ZERO_OPS = ("Fill", "ZerosLike")
+# The ops and name scopes that reveal an unsupported feature in a file without its settings.
+_FEATURE_MARKERS = {
     "the descriptor loc_frame": ("Descrpt",),
     "the descriptor se_e2_r": ("ProdEnvMatR", "DescrptSeR"),
     "the descriptor se_atten": ("ProdEnvMatAMix",),
@@ -36,184 +37,220 @@ _SIGNS = {
 }
 
 
-class _Sum(NamedTuple):
-    """A constant, plus multiples of the outputs of fitting nets."""
+class _LinearCombination(NamedTuple):
+    """A constant plus a weighted sum of the outputs of fitting nets."""
 
     constant: float
-    terms: list[tuple[float, Node]]
+    terms: list[tuple[float, NodeDef]]
 
-    def times(self, factor: float) -> _Sum:
-        return _Sum(factor * self.constant, [(factor * k, node) for k, node in self.terms])
+    def times(self, factor: float) -> _LinearCombination:
+        return _LinearCombination(
+            factor * self.constant, [(factor * weight, node) for weight, node in self.terms]
+        )
 
 
 class _Descriptor(NamedTuple):
-    axis: int
-    # The factor on the sum over slots.
+    """The descriptor of one type of centre atom."""
+
+    axis_neuron: int
+    # The factor by which the graph's sum over slots differs from the mean over slots.
     scale: float
-    # By the neighbour's type. An excluded one is absent.
-    embeddings: dict[int, Net | Table]
+    # The embedding of each neighbour type. An excluded type has no entry.
+    embeddings: dict[int, MLP | EmbeddingTable]
 
 
-def read_graph(data: bytes | str) -> Description:
-    graph = NetGraph(data)
-    _check_kind(graph)
-    outputs = [name for name in _ENERGIES if name in graph.nodes]
-    environments = [node for node in graph.nodes.values() if node.op in _ENVIRONMENTS]
+def read_frozen_graph(data: bytes | str) -> PotentialConfig:
+    graph = LayerGraph(data)
+    _check_model_type(graph)
+    outputs = [name for name in _ENERGY_NODES if name in graph.nodes]
+    environments = [node for node in graph.nodes.values() if node.op in _ENV_MAT_OPS]
     if not outputs or not environments:
+        missing = "environment matrix op" if outputs else "atomic energy output"
         raise ModelFileError(
-            "this TensorFlow graph is cut short, or is no DeePMD-kit potential. "
-            "Give the file that `dp freeze` wrote."
+            f"this TensorFlow graph has no {missing}, so it is cut short or is not a DeePMD-kit "
+            "potential. Copy the frozen potential again, or convert another kind of model to ONNX."
         )
     if len(environments) > 1:
-        raise parts.unsupported("several descriptors (hybrid)")
-    return _Reader(graph, environments[0]).description(graph.source(outputs[0]))
+        raise common.unsupported("several descriptors (hybrid)")
+    return _PotentialMatcher(graph, environments[0]).read_config(graph.producer(outputs[0]))
 
 
-def _check_kind(graph: NetGraph) -> None:
+def _check_model_type(graph: LayerGraph) -> None:
+    """Refuses, by name, any model that is not a plain se_e2_a energy model."""
     if script := graph.text("train_attr/training_script"):
         settings = json.loads(script)
-        parts.check_settings(settings.get("model", {}))
+        common.check_settings(settings.get("model", {}))
         if settings.get("training", {}).get("mixed_precision"):
-            raise parts.unsupported("mixed_precision")
-    parts.check_options("fitting_net", {"type": graph.text("model_attr/model_type")})
-    seen = {word for name, node in graph.nodes.items() for word in (name.split("/")[0], node.op)}
-    for kind, signs in _SIGNS.items():
-        if seen.intersection(signs):
-            raise parts.unsupported(kind)
+            raise common.unsupported("mixed_precision")
+    common.check_options("fitting_net", {"type": graph.text("model_attr/model_type")})
+    seen = {node.op for node in graph.nodes.values()}
+    seen |= {name.split("/")[0] for name in graph.nodes}
+    for feature, markers in _FEATURE_MARKERS.items():
+        if seen.intersection(markers):
+            raise common.unsupported(feature)
 
 
-class _Reader:
-    def __init__(self, graph: NetGraph, environment: Node) -> None:
-        self.graph, self.environment = graph, environment
+class _PotentialMatcher:
+    """Collects a potential's nets and statistics from the graph, one atom type at a time."""
+
+    def __init__(self, graph: LayerGraph, environment: NodeDef) -> None:
+        self.graph = graph
+        self.environment = environment
         self.sel = tuple(attribute(environment, "sel_a").list.i)
-        self.type_map = parts.type_names(graph.text("model_attr/tmap").split(), len(self.sel))
+        self.type_map = common.type_names(graph.text("model_attr/tmap").split(), len(self.sel))
         if any(attribute(environment, "sel_r").list.i):
-            raise parts.unsupported("radial neighbours (sel_r)")
-        self.kept = np.ones((len(self.sel),) * 2, bool)
+            raise common.unsupported("radial neighbours (sel_r)")
+        # False for each pair of types that the graph masks out.
+        self.type_mask = np.ones((len(self.sel),) * 2, bool)
         self.descriptors: dict[str, _Descriptor] = {}
-        # The mean and the scale, by the name of the input.
+        # The mean and the scale of the frame and atom parameters, by the name of the graph's input.
         self.parameters = dict.fromkeys(("t_fparam", "t_aparam"), (np.zeros(0), np.zeros(0)))
 
-    def description(self, output: Node) -> Description:
+    def read_config(self, output: NodeDef) -> PotentialConfig:
         types = range(len(self.sel))
-        energies = [self.energy(output, centre) for centre in types]
-        fittings, descriptors = zip(*map(self.fitting, energies, types), strict=True)
-        pairs = [[each.embeddings.get(n) for n in types] for each in descriptors]
-        excluded = ~self.kept | np.array([[each is None for each in row] for row in pairs])
-        embeddings = parts.fill_absent(_merge_centres(pairs))
-        is_compressed = isinstance(embeddings[0], Table)
-        mean, deviation = map(self.graph.array, self.graph.inputs(self.environment)[5:7])
-        # The op subtracts in float32.
+        energies = [self.match_energy(output, centre) for centre in types]
+        fittings, descriptors = zip(*map(self.match_fitting, energies, types), strict=True)
+        pairs = []
+        for descriptor in descriptors:
+            pairs.append([descriptor.embeddings.get(neighbour) for neighbour in types])
+        is_absent = np.array([[embedding is None for embedding in row] for row in pairs])
+        excluded = ~self.type_mask | is_absent
+        embeddings = common.fill_missing_embeddings(_merge_centres(pairs))
+        is_compressed = isinstance(embeddings[0], EmbeddingTable)
+        mean, std = map(self.graph.array, self.graph.inputs(self.environment)[5:7])
+        # TensorFlow's op computes `rcut - rcut_smth` in float32.
         start = np.float32(attribute(self.environment, "rcut_r_smth").f)
         span = np.float32(attribute(self.environment, "rcut_r").f) - start
         means, scales = zip(*self.parameters.values(), strict=True)
-        return Description(
+        return PotentialConfig(
             type_map=self.type_map,
-            cutoff=float(start) + float(span),
-            smooth_start=float(start),
+            rcut=float(start) + float(span),
+            rcut_smth=float(start),
             sel=self.sel,
-            axis=descriptors[0].axis,
-            # This backend drops an excluded pair's empty slots too.
-            mean=np.where(excluded[..., None], 0, parts.by_pair("mean", mean, self.sel, 0.0)),
-            deviation=parts.by_pair("deviation", deviation, self.sel, 1.0),
+            axis_neuron=descriptors[0].axis_neuron,
+            # The TensorFlow backend also zeroes the empty slots of an excluded pair.
+            env_mean=np.where(
+                excluded[..., None], 0, common.slots_to_type_pairs("mean", mean, self.sel, 0.0)
+            ),
+            env_std=common.slots_to_type_pairs("deviation", std, self.sel, 1.0),
             excluded=excluded,
             embeddings=() if is_compressed else embeddings,
             fittings=fittings,
-            bias=np.array([energy.constant for energy in energies]),
+            energy_bias=np.array([energy.constant for energy in energies]),
             subtracts_vacuum=tuple(len(energy.terms) == 2 for energy in energies),
-            frame_parameters=len(means[0]),
-            atom_parameters=len(means[1]),
+            numb_fparam=len(means[0]),
+            numb_aparam=len(means[1]),
             parameter_mean=np.concatenate(means),
             parameter_scale=np.concatenate(scales),
             precision=max(self.graph.precisions),
             tables=embeddings if is_compressed else (),
         )
 
-    def energy(self, node: Node, centre: int) -> _Sum:
-        """What `node` is for an atom of the type `centre`, which is not virtual."""
-        graph, inputs = self.graph, self.graph.inputs(node)
+    def match_energy(self, node: NodeDef, centre: int) -> _LinearCombination:
+        """Evaluates `node` symbolically for a real (not virtual) atom of the type `centre`."""
+        graph = self.graph
+        inputs = graph.inputs(node)
         if graph.is_affine(node):
-            return _Sum(0.0, [(1.0, node)])
+            return _LinearCombination(0.0, [(1.0, node)])
         if node.op in ("Select", "SelectV2"):
-            return self.energy(inputs[1], centre)
+            return self.match_energy(inputs[1], centre)
         if node.op == "ConcatV2":
-            return self.energy(graph.pieces(node, "ConcatV2")[centre], centre)
+            return self.match_energy(graph.flatten_ops(node, "ConcatV2")[centre], centre)
         if node.op == "GreaterEqual":
-            return _Sum(1.0, [])
+            return _LinearCombination(1.0, [])
         if node.op == "Const":
-            return _Sum(float(graph.array(node).item()), [])
+            return _LinearCombination(float(graph.array(node).item()), [])
         if node.op == "GatherV2":
-            values = graph.array(graph.past(inputs[0], "StridedSlice")).reshape(len(self.sel))
-            return _Sum(float(values[centre]), [])
-        expect(node, *SUMS, "Sub", "Mul")
-        left, right = (self.energy(each, centre) for each in inputs)
+            values = graph.array(graph.skip_ops(inputs[0], "StridedSlice")).reshape(len(self.sel))
+            return _LinearCombination(float(values[centre]), [])
+        expect(node, *ADD_OPS, "Sub", "Mul")
+        left, right = (self.match_energy(each, centre) for each in inputs)
         if node.op == "Mul":
             expect(node, when=not right.terms)
             return left.times(right.constant)
         right = right.times(-1 if node.op == "Sub" else 1)
-        return _Sum(left.constant + right.constant, left.terms + right.terms)
+        return _LinearCombination(left.constant + right.constant, left.terms + right.terms)
 
-    def fitting(self, energy: _Sum, centre: int) -> tuple[Net, _Descriptor]:
+    def match_fitting(self, energy: _LinearCombination, centre: int) -> tuple[MLP, _Descriptor]:
+        """Returns the fitting net and the descriptor behind an atom type's energy.
+
+        The graph's constant factors are folded into the net's first and last layers.
+        """
         (factor, output), *vacuum = energy.terms
-        net, start = self.graph.net(output, is_fitting=True)
-        features, *extras = self.graph.pieces(start, "ConcatV2")
+        net, start = self.graph.match_net(output, is_fitting=True)
+        features, *extras = self.graph.flatten_ops(start, "ConcatV2")
+        # With `atom_ener`, a second term subtracts the same net's output for a zero descriptor.
         for other_factor, other in vacuum:
-            twin, zeros = self.graph.net(other, is_fitting=True)
-            expect(other, when=len(vacuum) == 1 and other_factor == -factor and _same(twin, net))
-            expect(self.graph.past(self.graph.pieces(zeros, "ConcatV2")[0], "Slice"), *_ZEROS)
+            vacuum_net, zeros = self.graph.match_net(other, is_fitting=True)
+            expect(
+                other,
+                when=len(vacuum) == 1 and other_factor == -factor and _are_equal(vacuum_net, net),
+            )
+            expect(
+                self.graph.skip_ops(self.graph.flatten_ops(zeros, "ConcatV2")[0], "Slice"),
+                *_ZERO_OPS,
+            )
+        # The net's other inputs are the normalised frame and atom parameters.
         for extra in extras:
-            centred, scale = self.graph.operands(self.graph.past(extra, "Slice", "Tile"), "Mul")
-            given, mean = self.graph.operands(centred, "Sub")
-            expect(given, when=given.name in self.parameters)
-            self.parameters[given.name] = self.graph.vector(mean), self.graph.vector(scale)
-        # With nets that all centres share, there is one descriptor for all.
-        choices = self.graph.pieces(self.graph.past(features, "Slice"), "ConcatV2")
+            centred, scale = self.graph.expect_inputs(
+                self.graph.skip_ops(extra, "Slice", "Tile"), "Mul"
+            )
+            placeholder, mean = self.graph.expect_inputs(centred, "Sub")
+            expect(placeholder, when=placeholder.name in self.parameters)
+            self.parameters[placeholder.name] = self.graph.vector(mean), self.graph.vector(scale)
+        # If all centre types share their embedding nets, the graph has one descriptor for all.
+        choices = self.graph.flatten_ops(self.graph.skip_ops(features, "Slice"), "ConcatV2")
         node = choices[centre if len(choices) > 1 else 0]
         if node.name not in self.descriptors:
-            self.descriptors[node.name] = self.descriptor(node)
-        descriptor, layers = self.descriptors[node.name], list(net.layers)
-        # A graph whose `sel` was changed after training still divides by the old one.
+            self.descriptors[node.name] = self.match_descriptor(node)
+        descriptor = self.descriptors[node.name]
+        layers = list(net.layers)
+        # A graph whose `sel` was changed after training still divides by the old sum of `sel`.
         weight = layers[0].weight.copy()
-        count = len(weight) - sum(len(mean) for mean, _ in self.parameters.values())
-        weight[:count] *= descriptor.scale**2
+        descriptor_size = len(weight) - sum(len(mean) for mean, _ in self.parameters.values())
+        weight[:descriptor_size] *= descriptor.scale**2
         expect(output, when=not layers[0].skip)
         layers[0] = replace(layers[0], weight=weight)
         last = layers[-1]
         layers[-1] = replace(last, weight=last.weight * factor, bias=last.bias * factor)
         return replace(net, layers=tuple(layers)), descriptor
 
-    def descriptor(self, node: Node) -> _Descriptor:
+    def match_descriptor(self, node: NodeDef) -> _Descriptor:
+        """Matches `T.T @ T[:, :axis_neuron]` at `node`, and finds the embeddings that make T."""
         graph = self.graph
-        scaled, narrowed = graph.operands(node, *_PRODUCTS)
-        whole, _, size = graph.operands(narrowed, "Slice")
+        scaled, narrowed = graph.expect_inputs(node, *_MATMUL_OPS)
+        whole, _, size = graph.expect_inputs(narrowed, "Slice")
         expect(narrowed, when=whole.name == scaled.name)
-        total, constant = graph.operands(scaled, "Mul", "RealDiv")
-        number, slots = float(graph.array(constant).item()), sum(self.sel)
-        embeddings: dict[int, Net | Table] = {}
-        for term in graph.pieces(total, "AddN", *SUMS):
-            if term.op in _TABLES:
+        total, constant = graph.expect_inputs(scaled, "Mul", "RealDiv")
+        factor = float(graph.array(constant).item())
+        slots = sum(self.sel)
+        embeddings: dict[int, MLP | EmbeddingTable] = {}
+        for term in graph.flatten_ops(total, "AddN", *ADD_OPS):
+            if term.op in _TABLE_OPS:
                 data, info, radial, _ = graph.inputs(term)
-                table = parts.table_from(graph.array(info), graph.array(data))
-                embeddings[self.neighbour(radial)] = table
-            elif term.op not in _ZEROS:
-                for output in graph.pieces(graph.operands(term, *_PRODUCTS)[1], "ConcatV2"):
-                    # Release 1 multiplies an excluded pair by zeros.
+                table = common.parse_table(graph.array(info), graph.array(data))
+                embeddings[self.neighbour_type(radial)] = table
+            elif term.op not in _ZERO_OPS:
+                for output in graph.flatten_ops(
+                    graph.expect_inputs(term, *_MATMUL_OPS)[1], "ConcatV2"
+                ):
+                    # DeePMD-kit 1 multiplies an excluded pair by zeros.
                     if output.op != "MatMul" or not graph.is_zero(graph.inputs(output)[1]):
-                        net, radial = graph.net(output, is_fitting=False)
-                        embeddings[self.neighbour(radial)] = net
-        scale = slots * number if scaled.op == "Mul" else slots / number
+                        net, radial = graph.match_net(output, is_fitting=False)
+                        embeddings[self.neighbour_type(radial)] = net
+        scale = slots * factor if scaled.op == "Mul" else slots / factor
         return _Descriptor(int(graph.array(size)[-1]), scale, embeddings)
 
-    def neighbour(self, radial: Node) -> int:
-        """The type of the slots whose first column `radial` is."""
+    def neighbour_type(self, radial: NodeDef) -> int:
+        """Returns the neighbour type whose slots `radial` takes the first column of."""
         graph = self.graph
-        rows, begin, size = graph.operands(graph.operands(radial, "Slice")[0], "Slice")
-        rows = graph.past(rows, "Slice")
+        rows, begin, size = graph.expect_inputs(graph.expect_inputs(radial, "Slice")[0], "Slice")
+        rows = graph.skip_ops(rows, "Slice")
         if rows.op == "Mul":
             rows, mask = graph.inputs(rows)
-            kept = graph.array(graph.operands(mask, "GatherV2")[0])
-            self.kept = kept.reshape(self.kept.shape) != 0
-        expect(rows, *_ENVIRONMENTS)
+            type_mask = graph.array(graph.expect_inputs(mask, "GatherV2")[0])
+            self.type_mask = type_mask.reshape(self.type_mask.shape) != 0
+        expect(rows, *_ENV_MAT_OPS)
         ends: Array = 4 * np.cumsum(self.sel)
         sections = [(end - 4 * n, 4 * n) for end, n in zip(ends.tolist(), self.sel, strict=True)]
         section = graph.array(begin)[-1], graph.array(size)[-1]
@@ -221,20 +258,24 @@ class _Reader:
         return sections.index(section)
 
 
-def _contents(embedding: Net | Table) -> list[Array]:
-    if isinstance(embedding, Table):
+def _field_values(embedding: MLP | EmbeddingTable) -> list[Array]:
+    if isinstance(embedding, EmbeddingTable):
         return list(vars(embedding).values())
     return [value for layer in embedding.layers for value in vars(layer).values()]
 
 
-def _same(a: Net | Table, b: Net | Table) -> bool:
-    left, right = _contents(a), _contents(b)
-    return a is b or (len(left) == len(right) and all(map(np.array_equal, left, right)))
+def _are_equal(a: MLP | EmbeddingTable, b: MLP | EmbeddingTable) -> bool:
+    if a is b:
+        return True
+    left, right = _field_values(a), _field_values(b)
+    return len(left) == len(right) and all(map(np.array_equal, left, right))
 
 
-def _merge_centres(pairs: list[list[Net | Table | None]]) -> list[Net | Table | None]:
-    """One embedding for each neighbour type if all centres agree, and else one for each pair."""
+def _merge_centres(
+    pairs: list[list[MLP | EmbeddingTable | None]],
+) -> list[MLP | EmbeddingTable | None]:
+    """Returns one embedding per neighbour type if all centre types agree, else one per pair."""
     columns = [list(filter(None, column)) for column in zip(*pairs, strict=True)]
-    if all(_same(each, column[0]) for column in columns for each in column):
+    if all(_are_equal(each, column[0]) for column in columns for each in column):
         return [column[0] if column else None for column in columns]
     return [each for row in pairs for each in row]

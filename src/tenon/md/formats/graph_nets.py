@@ -1,14 +1,14 @@
-"""Recognises dense layers, and the nets made of them, in a TensorFlow graph."""
+"""Recognises dense layers, and the MLPs made of them, in a TensorFlow graph."""
 
 from __future__ import annotations
 
 from tenon.core.arrays import Array
-from tenon.md.description import Layer, Net
-from tenon.md.formats import parts
-from tenon.md.formats.graphdef import Graph, Node
+from tenon.md.config import MLP, DenseLayer
+from tenon.md.formats import common
+from tenon.md.formats.graphdef import FrozenGraph, NodeDef
 
-SUMS = ("Add", "AddV2")
-# Each activation, by the ops that it is made of.
+ADD_OPS = ("Add", "AddV2")
+# Maps the sorted op types of an activation's subgraph to the activation's name.
 _ACTIVATIONS = {
     "": "none",
     "Tanh": "tanh",
@@ -23,80 +23,94 @@ _ACTIVATIONS = {
 }
 
 
-def expect(node: Node, *ops: str, when: bool = True) -> None:
+def expect(node: NodeDef, *ops: str, when: bool = True) -> None:
+    """Refuses the model unless `when` holds and, if `ops` are given, the node is one of them."""
     if not when or (ops and node.op not in ops):
-        raise parts.unsupported(f"the step {node.name} ({node.op}) in its graph")
+        raise common.unsupported(f"an unexpected node {node.name} ({node.op}) in its graph")
 
 
-class NetGraph(Graph):
+class LayerGraph(FrozenGraph):
+    """A frozen graph with methods that match layers, walking from outputs to inputs."""
+
     def __init__(self, data: bytes | str) -> None:
         super().__init__(data)
-        # Of the weights that were read.
+        # The dtypes of the weights that have been read.
         self.precisions: set[str] = set()
 
-    def operands(self, node: Node, *ops: str) -> list[Node]:
+    def expect_inputs(self, node: NodeDef, *ops: str) -> list[NodeDef]:
+        """Returns the inputs of a node, which must be one of `ops`."""
         expect(node, *ops)
         return self.inputs(node)
 
-    def past(self, node: Node, *ops: str) -> Node:
+    def skip_ops(self, node: NodeDef, *ops: str) -> NodeDef:
+        """Follows first inputs until it reaches a node that is not one of `ops`."""
         while node.op in ops:
             node = self.inputs(node)[0]
         return node
 
-    def pieces(self, node: Node, *ops: str) -> list[Node]:
-        """What is joined or added up by `ops`, however nested."""
-        found, pending = [], [node]
+    def flatten_ops(self, node: NodeDef, *ops: str) -> list[NodeDef]:
+        """Returns the leaves of a tree of concatenations or sums made of `ops`, in order."""
+        leaves = []
+        pending = [node]
         while pending:
             node = pending.pop()
             if node.op in ops:
-                pending += reversed(self.inputs(node)[: -1 if node.op == "ConcatV2" else None])
+                inputs = self.inputs(node)
+                # The last input of a concatenation is its axis.
+                pending += reversed(inputs[:-1] if node.op == "ConcatV2" else inputs)
             else:
-                found.append(node)
-        return found
+                leaves.append(node)
+        return leaves
 
-    def vector(self, node: Node) -> Array:
+    def vector(self, node: NodeDef) -> Array:
         expect(node, "Const")
-        return parts.widen(self.array(node)).ravel()
+        return common.to_float64(self.array(node)).ravel()
 
-    def is_zero(self, node: Node) -> bool:
+    def is_zero(self, node: NodeDef) -> bool:
         return not self.vector(self.inputs(node)[1] if node.op == "Fill" else node).any()
 
-    def is_affine(self, node: Node) -> bool:
+    def is_affine(self, node: NodeDef) -> bool:
+        """Returns whether the node adds a constant bias to a matmul."""
         ops = [each.op for each in self.inputs(node)]
-        return node.op in ("BiasAdd", *SUMS) and ops == ["MatMul", "Const"]
+        return node.op in ("BiasAdd", *ADD_OPS) and ops == ["MatMul", "Const"]
 
-    def net(self, node: Node, is_fitting: bool) -> tuple[Net, Node]:
-        """The net whose output is `node`, and its input."""
-        output, layers, activations = node, list[Layer](), []
+    def match_net(self, node: NodeDef, is_fitting: bool) -> tuple[MLP, NodeDef]:
+        """Returns the net whose output is `node`, and the node that is the net's input."""
+        output = node
+        layers: list[DenseLayer] = []
+        activations = []
         while not layers or node.op not in ("Slice", "ConcatV2", "BatchMatMul", "BatchMatMulV2"):
-            layer, activation, node = self._layer(node)
+            layer, activation, node = self._match_layer(node)
             layers.append(layer)
             activations.append(activation)
-        hidden = set(activations[is_fitting:]) or {"none"}
+        # The layers were found last to first, and a fitting net's last layer has no activation.
+        hidden = set(activations[1:] if is_fitting else activations) or {"none"}
         expect(output, when=len(hidden) == 1)
-        return Net(tuple(reversed(layers)), hidden.pop()), node
+        return MLP(tuple(reversed(layers)), hidden.pop()), node
 
-    def _layer(self, node: Node) -> tuple[Layer, str, Node]:
-        skipped = timestep = None
-        if node.op in SUMS and not self.is_affine(node):
-            skipped, node = self.inputs(node)
+    def _match_layer(self, node: NodeDef) -> tuple[DenseLayer, str, NodeDef]:
+        """Returns the layer whose output is `node`, its activation, and its input."""
+        residual = timestep = None
+        if node.op in ADD_OPS and not self.is_affine(node):
+            residual, node = self.inputs(node)
         if node.op == "Mul" and self.inputs(node)[1].op == "Const":
-            node, factors = self.inputs(node)
-            timestep = self.vector(factors)
-        activation, affine = self._activation(node)
-        product, bias = self.inputs(affine)
-        x, weight = self.operands(product, "MatMul")
+            node, scale = self.inputs(node)
+            timestep = self.vector(scale)
+        activation, affine = self._match_activation(node)
+        matmul, bias = self.inputs(affine)
+        x, weight = self.expect_inputs(matmul, "MatMul")
         expect(weight, "Const")
-        if skipped is not None:
-            expect(
-                skipped, when={each.name for each in self.pieces(skipped, "ConcatV2")} == {x.name}
-            )
-        matrix = parts.widen(self.array(weight), self.precisions)
-        return Layer(matrix, self.vector(bias), timestep, skipped is not None), activation, x
+        if residual is not None:
+            sources = {each.name for each in self.flatten_ops(residual, "ConcatV2")}
+            expect(residual, when=sources == {x.name})
+        matrix = common.to_float64(self.array(weight), self.precisions)
+        return DenseLayer(matrix, self.vector(bias), timestep, residual is not None), activation, x
 
-    def _activation(self, output: Node) -> tuple[str, Node]:
-        """The activation that gives `output`, and its input."""
-        ops, affine, pending = set(), {}, [output]
+    def _match_activation(self, output: NodeDef) -> tuple[str, NodeDef]:
+        """Returns the activation that computes `output`, and the affine node that feeds it."""
+        ops = set()
+        affine = {}
+        pending = [output]
         for node in pending:
             expect(output, when=len(pending) < 64)
             if self.is_affine(node):
@@ -104,8 +118,8 @@ class NetGraph(Graph):
             else:
                 ops.add(node.op)
                 pending += self.inputs(node)
-        made_of = " ".join(sorted(ops))
+        signature = " ".join(sorted(ops))
         expect(output, when=len(affine) == 1)
-        if made_of not in _ACTIVATIONS:
-            raise parts.unsupported(f"an activation_function made of {made_of}")
-        return _ACTIVATIONS[made_of], affine.popitem()[1]
+        if signature not in _ACTIVATIONS:
+            raise common.unsupported(f"an activation_function made of {signature}")
+        return _ACTIVATIONS[signature], affine.popitem()[1]

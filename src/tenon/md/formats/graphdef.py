@@ -1,4 +1,4 @@
-"""TensorFlow's GraphDef, binary or text, as far as a frozen potential needs it."""
+"""Parses the parts of TensorFlow's GraphDef, binary or text, that a frozen potential uses."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.extras import require
-from tenon.md.formats.parts import Allowance, unsupported
+from tenon.md.formats.common import ReadBudget, unsupported
 
-# A NodeDef: `name`, `op`, `input` and `attr`.
-Node: TypeAlias = Any
+# A node of the graph, with the fields `name`, `op`, `input` and `attr`.
+NodeDef: TypeAlias = Any
 
-# Each field's name, number and type. A star marks a repeated one.
+# The protobuf schema: the name, number and type of each field. A star marks a repeated field.
 _MESSAGES = {
     "Graph": "node 1 *Node",
     "Node": "name 1 string, op 2 string, input 3 *string, attr 5 *Attribute",
@@ -27,10 +27,11 @@ _MESSAGES = {
     "Shape": "dim 2 *Size",
     "Size": "size 1 int64",
 }
-_TYPES = dict(
+_DTYPE_NUMBERS = dict(
     INVALID=0, FLOAT=1, DOUBLE=2, INT32=3, STRING=7, INT64=9, BOOL=10, BFLOAT16=14, HALF=19
 )
-_NUMBERS = {
+# Maps a TensorFlow dtype to its NumPy dtype and to the field that lists its values.
+_NUMERIC_DTYPES = {
     1: ("<f4", "float_val"),
     2: ("<f8", "double_val"),
     3: ("<i4", "int_val"),
@@ -44,27 +45,29 @@ def _protobuf(module: str) -> Any:
 
 @functools.cache
 def _graph_class() -> Any:
+    """Builds the protobuf message class of a GraphDef from `_MESSAGES`."""
     file = _protobuf("descriptor_pb2").FileDescriptorProto(name="graph.proto", syntax="proto3")
     types = file.enum_type.add(name="Type")
-    for name, number in _TYPES.items():
+    for name, number in _DTYPE_NUMBERS.items():
         types.value.add(name=f"DT_{name}", number=number)
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
-        for label, place, kind in map(str.split, fields.split(",")):
-            field = message.field.add(name=label, number=int(place))
-            field.label = field.LABEL_REPEATED if kind[0] == "*" else field.LABEL_OPTIONAL
-            if kind.islower():
-                field.type = getattr(field, f"TYPE_{kind.lstrip('*').upper()}")
+        for field_name, field_number, field_type in map(str.split, fields.split(",")):
+            field = message.field.add(name=field_name, number=int(field_number))
+            field.label = field.LABEL_REPEATED if field_type[0] == "*" else field.LABEL_OPTIONAL
+            if field_type.islower():
+                field.type = getattr(field, f"TYPE_{field_type.lstrip('*').upper()}")
             else:
-                field.type_name = kind.lstrip("*")
+                field.type_name = field_type.lstrip("*")
     pool = _protobuf("descriptor_pool").DescriptorPool()
     pool.Add(file)
     return _protobuf("message_factory").GetMessageClass(pool.FindMessageTypeByName("Graph"))
 
 
 def parse(data: bytes | str) -> Any:
-    """The message in `data`, which is in the text form if it is a string."""
-    message, text_format = _graph_class()(), _protobuf("text_format")
+    """Parses a GraphDef: from the text format if `data` is a string, otherwise from binary."""
+    message = _graph_class()()
+    text_format = _protobuf("text_format")
     try:
         if isinstance(data, str):
             text_format.Parse(data, message, allow_unknown_field=True)
@@ -75,46 +78,50 @@ def parse(data: bytes | str) -> Any:
     return message
 
 
-def attribute(node: Node, key: str) -> Any:
+def attribute(node: NodeDef, key: str) -> Any:
     for entry in node.attr:
         if entry.key == key:
             return entry.value
     raise KeyError(f"{node.name}.{key}")
 
 
-class Graph:
-    def __init__(self, data: bytes | str) -> None:
-        self.nodes: dict[str, Node] = {node.name: node for node in parse(data).node}
-        self._allowance = Allowance(len(data))
+class FrozenGraph:
+    """The nodes of a frozen graph by name, with access to their inputs and constants."""
 
-    def source(self, name: str) -> Node:
-        """The node that computes the tensor `name`, past those that only hand it on."""
+    def __init__(self, data: bytes | str) -> None:
+        self.nodes: dict[str, NodeDef] = {node.name: node for node in parse(data).node}
+        self._budget = ReadBudget(len(data))
+
+    def producer(self, name: str) -> NodeDef:
+        """Returns the node that computes the tensor `name`, skipping reshapes, casts and copies."""
         while True:
-            self._allowance.spend(0)
+            self._budget.spend(0)
             node = self.nodes[name.partition(":")[0]]
             if node.op not in ("Identity", "IdentityN", "Reshape", "Cast"):
                 return node
             name = node.input[0]
 
-    def inputs(self, node: Node) -> list[Node]:
-        return [self.source(name) for name in node.input if not name.startswith("^")]
+    def inputs(self, node: NodeDef) -> list[NodeDef]:
+        """Returns the producers of a node's data inputs. Control inputs start with `^`."""
+        return [self.producer(name) for name in node.input if not name.startswith("^")]
 
     def text(self, name: str) -> str:
-        """A constant string, or "" if the graph has none of that name."""
+        """Returns a string constant, or "" if the graph has no node of that name."""
         if name not in self.nodes:
             return ""
         return b"".join(attribute(self.nodes[name], "value").tensor.string_val).decode()
 
-    def array(self, node: Node) -> Array:
+    def array(self, node: NodeDef) -> Array:
+        """Returns the value of a numeric `Const` node."""
         tensor = attribute(node, "value").tensor
-        if tensor.dtype not in _NUMBERS:
+        if tensor.dtype not in _NUMERIC_DTYPES:
             raise unsupported(f"a precision other than float64 and float32, in {node.name}")
-        dtype, field = _NUMBERS[tensor.dtype]
+        dtype, field = _NUMERIC_DTYPES[tensor.dtype]
         shape = [dim.size for dim in tensor.tensor_shape.dim[:8]]
         size = math.prod(shape)
-        self._allowance.spend(size)
+        self._budget.spend(size)
         if content := tensor.tensor_content:
             return np.frombuffer(content, dtype, size).reshape(shape)
-        # The last value that is given stands for the rest.
+        # If fewer values are listed than the shape needs, the last one repeats.
         values = np.array(getattr(tensor, field)[:size] or [0], dtype)[:size]
         return np.append(values, values[-1:].repeat(size - len(values))).reshape(shape)

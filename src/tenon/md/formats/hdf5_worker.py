@@ -1,6 +1,7 @@
-"""A program that turns a `.dp` file on its input into a `.npz` file on its output.
+"""A program that reads a `.dp` file from stdin and writes its arrays to stdout as `.npz`.
 
-The HDF5 library may crash or spin on a damaged file, so it gets a process of its own, with limits.
+The HDF5 library may crash or loop forever on a damaged file, so it runs in this separate process,
+under resource limits.
 """
 
 import contextlib
@@ -13,18 +14,21 @@ from typing import Any
 import numpy as np
 
 
-def _limit(size: int) -> None:
-    seconds = int(sum(resource.getrusage(resource.RUSAGE_SELF)[:2])) + 3 + size // 500_000
-    limits = {"CORE": 0, "CPU": seconds, "DATA": (1 << 29) + 24 * size}
-    for name, most in limits.items():
+def _set_resource_limits(file_size: int) -> None:
+    """Limits CPU time and memory in proportion to the size of the file."""
+    used_seconds = int(sum(resource.getrusage(resource.RUSAGE_SELF)[:2]))
+    seconds = used_seconds + 3 + file_size // 500_000
+    limits = {"CORE": 0, "CPU": seconds, "DATA": (1 << 29) + 24 * file_size}
+    for name, limit in limits.items():
         with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (most, most))
+            resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (limit, limit))
 
 
-def _contents(h5py: Any, data: bytes) -> dict[str, Any]:
-    file, room = h5py.File(io.BytesIO(data)), 8 * len(data)
+def _read_arrays(h5py: Any, data: bytes) -> dict[str, Any]:
+    file = h5py.File(io.BytesIO(data))
+    remaining_bytes = 8 * len(data)
     if "json" not in file.attrs:
-        raise ValueError("it is HDF5, but holds no model")
+        raise ValueError("it is HDF5, but lacks the attribute `json` that describes a model")
     text = file.attrs["json"]
     arrays = {"json": np.frombuffer(text.encode() if isinstance(text, str) else text, np.uint8)}
     for name in file:
@@ -33,7 +37,8 @@ def _contents(h5py: Any, data: bytes) -> dict[str, Any]:
         dataset = file[name]
         if dataset.is_virtual or dataset.external:
             raise ValueError(f"{name} lies in another file, which Tenon does not open")
-        if (room := room - dataset.nbytes) < 0:
+        remaining_bytes -= dataset.nbytes
+        if remaining_bytes < 0:
             raise ValueError("it claims far more data than it holds")
         if dataset.dtype.kind in "biuf":
             arrays[f"/{name}"] = dataset[()]
@@ -41,10 +46,12 @@ def _contents(h5py: Any, data: bytes) -> dict[str, Any]:
 
 
 def main() -> None:
-    h5py, data, packed = importlib.import_module("h5py"), sys.stdin.buffer.read(), io.BytesIO()
-    _limit(len(data))
-    np.savez(packed, **_contents(h5py, data))
-    sys.stdout.buffer.write(packed.getbuffer())
+    h5py = importlib.import_module("h5py")
+    data = sys.stdin.buffer.read()
+    npz = io.BytesIO()
+    _set_resource_limits(len(data))
+    np.savez(npz, **_read_arrays(h5py, data))
+    sys.stdout.buffer.write(npz.getbuffer())
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Reads the archive that `dp --pt freeze` writes: its modules' attributes, and none of its code."""
+"""Reads the TorchScript archive that `dp --pt freeze` writes.
+
+Only the modules' attributes are read. The archive's code is never loaded.
+"""
 
 from __future__ import annotations
 
@@ -13,113 +16,140 @@ import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.errors import ModelFileError
-from tenon.md.description import MOST_LAYERS, Description
-from tenon.md.formats import parts
-from tenon.md.formats.serialized import Tree, read_tree
-from tenon.md.formats.unpickle import Call, unpickle
+from tenon.md.config import MAX_LAYERS, PotentialConfig
+from tenon.md.formats import common
+from tenon.md.formats.deserialize import ModelDict, deserialize
+from tenon.md.formats.unpickle import PickledObject, unpickle
 
 _DTYPES = {"DoubleStorage": "<f8", "FloatStorage": "<f4", "IntStorage": "<i4", "LongStorage": "<i8"}
 
 
-def read_archive(data: bytes) -> Description:
-    archive = _Archive(data)
-    model = unpickle(archive.entry("data.pkl"))
+def read_torchscript(data: bytes) -> PotentialConfig:
+    archive = _TorchScriptArchive(data)
+    model = unpickle(archive.read_entry("data.pkl"))
     script = model.state.get("model_def_script")
     if script is None:
-        raise ModelFileError("this TorchScript archive is no DeePMD-kit potential.")
+        raise ModelFileError(
+            "this TorchScript archive is not a DeePMD-kit potential: it has no model_def_script. "
+            "To run another PyTorch model in Tenon, export it to ONNX."
+        )
     settings = json.loads(script or "{}")
-    parts.check_settings(settings)
+    common.check_settings(settings)
     _attributes(model, "EnergyModel")
     atomic = _attributes(model.state["atomic_model"], "DPEnergyAtomicModel", "DPAtomicModel")
     descriptor = archive.descriptor(_attributes(atomic["descriptor"], "DescrptSeA")["sea"])
-    # The settings go along so that one that is not known is refused.
+    # The training settings are merged in, so that an unknown setting is refused.
     tree = {
         "type_map": atomic["type_map"],
         "atom_exclude_types": atomic["atom_excl"] is not None,
         "pair_exclude_types": atomic["pair_excl"] is not None,
         "descriptor": {**settings.get("descriptor", {}), **descriptor},
         "fitting": {**settings.get("fitting_net", {}), **archive.fitting(atomic["fitting_net"])},
-        "out_bias": archive.tensor(atomic.get("out_bias")),
+        "out_bias": archive.read_tensor(atomic.get("out_bias")),
     }
-    return read_tree({"model": tree})
+    return deserialize({"model": tree})
 
 
-def _attributes(module: Call, *classes: str) -> Tree:
+def _attributes(module: PickledObject, *classes: str) -> ModelDict:
+    """Returns the attributes of a module, which must be of one of the `classes`."""
     name = module.name.rpartition(".")[2]
     if name not in classes:
-        raise parts.unsupported(f"the module {name}")
+        raise common.unsupported(f"the module {name}")
     return module.state
 
 
-def _members(container: Call) -> list[Any]:
+def _members(container: PickledObject) -> list[Any]:
+    """Returns the items of a `ModuleList` or a `ParameterList`."""
     return [value for key, value in container.state.items() if key.isdigit()]
 
 
-class _Archive:
+class _TorchScriptArchive:
+    """Converts the modules in the archive to the dictionaries that `deserialize` takes."""
+
     def __init__(self, data: bytes) -> None:
-        self.zip, self.allowance = zipfile.ZipFile(io.BytesIO(data)), parts.Allowance(8 * len(data))
+        self.zip = zipfile.ZipFile(io.BytesIO(data))
+        self.budget = common.ReadBudget(8 * len(data))
         self.folder = self.zip.namelist()[0].partition("/")[0]
         names = {name.partition("/")[2] for name in self.zip.namelist()}
         if "data.pkl" not in names:
             raise ModelFileError(
-                "this zip archive is no frozen PyTorch model. If it is a .pte or a .pt2 file, "
-                "run `dp convert-backend` to make a .dp file of it."
+                "expected a frozen PyTorch model, got a zip archive without data.pkl. If it is a "
+                ".pte or .pt2 file of DeePMD-kit, convert it to .dp with `dp convert-backend`."
             )
         if "constants.pkl" not in names:
-            raise ModelFileError(
-                "this is a PyTorch training checkpoint, not a frozen model. Run `dp --pt freeze`."
-            )
-        if "byteorder" in names and self.entry("byteorder") != b"little":
-            raise parts.unsupported("big-endian weights")
+            raise self._checkpoint_error()
+        if "byteorder" in names and self.read_entry("byteorder") != b"little":
+            raise common.unsupported("big-endian weights")
 
-    def entry(self, name: str) -> bytes:
+    def _checkpoint_error(self) -> ModelFileError:
+        # DeePMD-kit keeps the model's settings under this key in its training checkpoints.
+        if b"model_params" in self.read_entry("data.pkl"):
+            return ModelFileError(
+                "expected a frozen model, got a training checkpoint of DeePMD-kit. Freeze it "
+                "with `dp --pt freeze`."
+            )
+        return ModelFileError(
+            "expected a DeePMD-kit potential, got a PyTorch checkpoint of something else. To use "
+            "its weights in Tenon, save them as safetensors and read them with tn.load."
+        )
+
+    def read_entry(self, name: str) -> bytes:
         info = self.zip.getinfo(f"{self.folder}/{name}")
-        self.allowance.spend(info.file_size)
+        self.budget.spend(info.file_size)
         if (
             info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
             or info.flag_bits & 1
         ):
-            raise ValueError(f"{name} is not packed as PyTorch packs it")
+            raise ValueError(f"{name} is encrypted, or compressed in a way that PyTorch never uses")
         with self.zip.open(info) as file:
             return file.read(info.file_size)
 
-    def tensor(self, call: Call | None) -> Array:
+    def read_tensor(self, call: PickledObject | None) -> Array:
+        """Returns the array that a pickled call of PyTorch's tensor constructor describes."""
         if call is None:
             return None
         (_, storage, key, *_), offset, sizes, steps = call.arguments[:4]
-        kind = storage.name.rpartition(".")[2]
-        if kind not in _DTYPES:
-            raise parts.refuse_option("the", "precision", kind.removesuffix("Storage"))
-        dtype, shape = np.dtype(_DTYPES[kind]), list(map(operator.index, sizes[:8]))
-        self.allowance.spend(dtype.itemsize * math.prod(shape) + 256)
+        storage_type = storage.name.rpartition(".")[2]
+        if storage_type not in _DTYPES:
+            raise common.unsupported_option(
+                "a tensor with", "precision", storage_type.removesuffix("Storage")
+            )
+        dtype = np.dtype(_DTYPES[storage_type])
+        shape = list(map(operator.index, sizes[:8]))
+        self.budget.spend(dtype.itemsize * math.prod(shape) + 256)
         if 0 in shape:
             return np.zeros(shape, dtype)
-        data = self.entry("data/" + key)
-        offset, *strides = (operator.index(step) * dtype.itemsize for step in (offset, *steps[:8]))
-        last = offset + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
-        if min(offset, *shape, *strides, 0) < 0 or last >= len(data):
+        data = self.read_entry("data/" + key)
+        offset = operator.index(offset) * dtype.itemsize
+        strides = [operator.index(step) * dtype.itemsize for step in steps[:8]]
+        last_offset = offset + sum(
+            (size - 1) * step for size, step in zip(shape, strides, strict=True)
+        )
+        if min(offset, *shape, *strides, 0) < 0 or last_offset >= len(data):
             raise ValueError("a tensor reaches outside its storage")
         return np.ndarray(shape, dtype, data, offset, strides)
 
-    def descriptor(self, module: Call) -> Tree:
+    def descriptor(self, module: PickledObject) -> ModelDict:
         block = _attributes(module, "DescrptBlockSeA")
-        types = len(block["sel"])
-        kept = self.tensor(block["emask"].state["type_mask"]).reshape(types + 1, types + 1)
+        num_types = len(block["sel"])
+        type_mask = self.read_tensor(block["emask"].state["type_mask"]).reshape(
+            num_types + 1, num_types + 1
+        )
         tree = {
             **{key: block[key] for key in ("rcut", "rcut_smth", "sel", "axis_neuron")},
             "env_protection": block.get("env_protection"),
-            "exclude_types": np.argwhere(kept[:types, :types] == 0).tolist(),
-            "davg": self.tensor(block["mean"]),
-            "dstd": self.tensor(block["stddev"]),
+            "exclude_types": np.argwhere(type_mask[:num_types, :num_types] == 0).tolist(),
+            "davg": self.read_tensor(block["mean"]),
+            "dstd": self.read_tensor(block["stddev"]),
             "embeddings": self.nets(block["filter_layers"]),
         }
         if block.get("compress"):
             keys = ("compress_info", "compress_data")
-            arrays = {key: list(map(self.tensor, _members(block[key]))) for key in keys}
+            arrays = {key: list(map(self.read_tensor, _members(block[key]))) for key in keys}
             tree["compress"] = {"@variables": arrays}
         return tree
 
-    def fitting(self, module: Call) -> Tree:
+    def fitting(self, module: PickledObject) -> ModelDict:
         fitting = _attributes(module, "EnergyFittingNet")
         arrays = ("bias_atom_e", "fparam_avg", "fparam_inv_std", "aparam_avg", "aparam_inv_std")
         options = (
@@ -127,23 +157,23 @@ class _Archive:
         )
         subtracts = fitting["remove_vaccum_contribution"] or ()
         return {
-            **{key: self.tensor(fitting[key]) for key in arrays},
+            **{key: self.read_tensor(fitting[key]) for key in arrays},
             **{key: fitting.get(key) for key in options.split()},
             "atom_ener": [0.0 if each else None for each in subtracts],
             "nets": self.nets(fitting["filter_layers"]),
         }
 
-    def nets(self, collection: Call) -> Tree:
+    def nets(self, collection: PickledObject) -> ModelDict:
         nets = _members(collection.state["networks"])
-        layers = (_members(net.state["layers"])[: MOST_LAYERS + 1] for net in nets)
+        layers = (_members(net.state["layers"])[: MAX_LAYERS + 1] for net in nets)
         return {"networks": [{"layers": list(map(self.layer, each))} for each in layers]}
 
-    def layer(self, module: Call) -> Tree:
+    def layer(self, module: PickledObject) -> ModelDict:
         layer = _attributes(module, "MLPLayer")
         return {
-            "w": self.tensor(layer["matrix"]),
-            "b": self.tensor(layer["bias"]),
-            "idt": self.tensor(layer["idt"]),
+            "w": self.read_tensor(layer["matrix"]),
+            "b": self.read_tensor(layer["bias"]),
+            "idt": self.read_tensor(layer["idt"]),
             "resnet": layer["resnet"],
             "activation_function": layer["activate_name"],
         }

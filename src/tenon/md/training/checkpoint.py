@@ -1,4 +1,9 @@
-"""All that a run needs to go on after a kill, in one file."""
+"""Training checkpoints: everything that a killed run needs to resume, in one file.
+
+A checkpoint stores the field names of `TrainingCheckpoint` and of the classes in `settings.py` and
+`schedule.py`, and a digest that depends on those of `System`. Renaming one of these fields would
+keep older runs from resuming.
+"""
 
 from __future__ import annotations
 
@@ -16,88 +21,126 @@ from tenon.core.conversion import tensor
 from tenon.core.errors import ModelFileError
 from tenon.core.tensor import Tensor
 from tenon.io.checkpoint import load, save
-from tenon.md.description import Description, Layer, Net
+from tenon.md.config import MLP, DenseLayer, PotentialConfig
 from tenon.md.training.data import System
 from tenon.md.training.settings import Settings
 
 _FORMAT = "tenon md train 1"
-# These may change between the parts of a run. The systems count by their contents.
-_FREE = {"file", "disp_file", "disp_freq", "save_freq", "validation_data", "systems"}
-_RECORDS = {kind.__name__: kind for kind in (Description, Net, Layer)}
+# These settings may change when a run resumes. Systems are compared by content, not by path.
+_CHANGEABLE_SETTINGS = {"file", "disp_file", "disp_freq", "save_freq", "validation_data", "systems"}
+# A checkpoint stores the model's classes, and some of their fields, under these names.
+_STORED_CLASS_NAMES: dict[type, str] = {
+    PotentialConfig: "Description",
+    MLP: "Net",
+    DenseLayer: "Layer",
+}
+_STORED_CONFIG_KEYS = {
+    "rcut": "cutoff",
+    "rcut_smth": "smooth_start",
+    "axis_neuron": "axis",
+    "env_mean": "mean",
+    "env_std": "deviation",
+    "energy_bias": "bias",
+    "numb_fparam": "frame_parameters",
+    "numb_aparam": "atom_parameters",
+}
+_CLASSES = {name: cls for cls, name in _STORED_CLASS_NAMES.items()}
+_CONFIG_FIELDS = {key: field for field, key in _STORED_CONFIG_KEYS.items()}
 
 
 @dataclass(frozen=True)
-class Checkpoint:
-    # What the run's result depends on, as text, by the name of each setting.
+class TrainingCheckpoint:
+    """The state of a run after `step` of its `steps` steps."""
+
+    # The settings and data that determine the run's result, as text, by the setting's name.
     identity: dict[str, str]
-    # A digest of the model that it was given to start from, if any.
+    # The digest of the model given with `--init`, or None.
     origin: str | None
     seed: int
     steps: int
     step: int
-    model: Description
+    model: PotentialConfig
     optimizer: dict[str, Any] | None = None
+    # The number of batches that each system has supplied.
     drawn: list[int] | None = None
     # The text of the learning curve so far.
     curve: str = ""
-    # Whether the model has been written.
+    # Whether the final model has been written.
     is_finished: bool = False
 
     def save(self, path: Path) -> None:
-        save({"format": _FORMAT, **vars(self), "model": _stored(self.model)}, path)
+        save({"format": _FORMAT, **vars(self), "model": _serialize(self.model)}, path)
 
     @staticmethod
-    def load(path: Path) -> Checkpoint:
+    def load(path: Path) -> TrainingCheckpoint:
         stored = load(path)
         try:
             if stored.pop("format") == _FORMAT:
-                return Checkpoint(**stored | {"model": _restored(stored["model"])})
+                return TrainingCheckpoint(**stored | {"model": _deserialize(stored["model"])})
         except (AttributeError, KeyError, TypeError):
             pass
-        raise ModelFileError(f"{path}: this is no checkpoint of `tenon md train`. Move it away.")
+        raise ModelFileError(
+            f"{path}: expected a checkpoint of `tenon md train`, got a file with other contents. "
+            "Use the MODEL.checkpoint file that a run wrote, or move this file away to start a "
+            "new run."
+        )
 
 
-def _stored(value: Any) -> Any:
+def _stored_fields(instance: Any) -> dict[str, Any]:
+    """Returns a dataclass's fields under the keys that a checkpoint uses for them."""
+    keys = _STORED_CONFIG_KEYS if isinstance(instance, PotentialConfig) else {}
+    return {keys.get(field, field): value for field, value in vars(instance).items()}
+
+
+def _serialize(value: Any) -> Any:
+    """Converts a model to dictionaries, tuples and tensors."""
     if dataclasses.is_dataclass(value):
-        return {type(value).__name__: {name: _stored(x) for name, x in vars(value).items()}}
+        fields = {key: _serialize(x) for key, x in _stored_fields(value).items()}
+        return {_STORED_CLASS_NAMES[type(value)]: fields}
     if isinstance(value, tuple):
-        return tuple(map(_stored, value))
+        return tuple(map(_serialize, value))
     return tensor(value) if isinstance(value, np.ndarray) else value
 
 
-def _restored(value: Any) -> Any:
+def _deserialize(value: Any) -> Any:
     if isinstance(value, dict):
-        kind, fields = value.popitem()
-        return _RECORDS[kind](**{name: _restored(x) for name, x in fields.items()})
+        class_name, fields = value.popitem()
+        cls = _CLASSES[class_name]
+        names = _CONFIG_FIELDS if cls is PotentialConfig else {}
+        return cls(**{names.get(key, key): _deserialize(x) for key, x in fields.items()})
     if isinstance(value, tuple):
-        return tuple(map(_restored, value))
+        return tuple(map(_deserialize, value))
     return value.numpy() if isinstance(value, Tensor) else value
 
 
-def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten_settings(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields the dotted path and value of each setting that must not change on resuming."""
     if dataclasses.is_dataclass(value):
-        value = {name: x for name, x in vars(value).items() if name not in _FREE}
+        value = {name: x for name, x in vars(value).items() if name not in _CHANGEABLE_SETTINGS}
     if isinstance(value, dict):
         for name, x in value.items():
-            yield from _leaves(x, f"{path}.{name}" if path else name)
+            yield from _flatten_settings(x, f"{path}.{name}" if path else name)
     else:
         yield path, value
 
 
 def digest(value: Any) -> str:
-    """Of systems or a model."""
-    hashed = hashlib.sha256()
+    """Returns the SHA-256 of a model or of a list of systems."""
+    hasher = hashlib.sha256()
 
-    def visit(part: Any) -> Any:
+    def encode(part: Any) -> Any:
         if isinstance(part, np.ndarray):
-            hashed.update(np.ascontiguousarray(part).data)
+            hasher.update(np.ascontiguousarray(part).data)
             return part.shape
-        return vars(part) if dataclasses.is_dataclass(part) else repr(part)
+        return _stored_fields(part) if dataclasses.is_dataclass(part) else repr(part)
 
-    hashed.update(json.dumps(value, default=visit, sort_keys=True).encode())
-    return hashed.hexdigest()
+    hasher.update(json.dumps(value, default=encode, sort_keys=True).encode())
+    return hasher.hexdigest()
 
 
-def identity_of(settings: Settings, systems: Sequence[System]) -> dict[str, str]:
-    data = digest([dataclasses.replace(system, name="") for system in systems])
-    return {name: repr(x) for name, x in _leaves(settings)} | {"the training data": data}
+def run_identity(settings: Settings, systems: Sequence[System]) -> dict[str, str]:
+    """Returns the settings and a digest of the data, which a resumed run must match."""
+    identity = {name: repr(value) for name, value in _flatten_settings(settings)}
+    unnamed = [dataclasses.replace(system, name="") for system in systems]
+    identity["the training data"] = digest(unnamed)
+    return identity

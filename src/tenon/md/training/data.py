@@ -12,7 +12,7 @@ import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.errors import ArgumentError
-from tenon.md.description import MOST_TYPES
+from tenon.md.config import MAX_TYPES
 from tenon.md.training.errors import InputError
 from tenon.md.training.sources import Source, find_sources
 
@@ -147,10 +147,10 @@ def _types(source: Source) -> tuple[Array, tuple[str, ...] | None]:
     words, names, types = source.read("type.raw"), None, np.zeros(0)
     with contextlib.suppress(ValueError):
         types = words.astype(np.float64)
-    if not len(types) or not np.isin(types, range(MOST_TYPES)).all():
+    if not len(types) or not np.isin(types, range(MAX_TYPES)).all():
         raise source.error(
             "type.raw",
-            f"needs a whole number from 0 to {MOST_TYPES - 1} for each atom. Correct it.",
+            f"needs a whole number from 0 to {MAX_TYPES - 1} for each atom. Correct it.",
         )
     if "type_map.raw" in source.files:
         names = tuple(source.read("type_map.raw").tolist())

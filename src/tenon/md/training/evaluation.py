@@ -25,7 +25,7 @@ Pairs = dict[str, Array]
 
 def predictions(potential: Potential, system: System) -> Iterator[dict[str, Array]]:
     """For a few frames at a time."""
-    types = system.under(potential.description.type_map).types
+    types = system.under(potential.config.type_map).types
 
     def predict(chunk: dict[str, Array]) -> dict[str, Array]:
         parameters = {name: chunk[name] for name in ("fparam", "aparam") if name in chunk}

@@ -16,11 +16,11 @@ from tenon.core.errors import TenonError
 from tenon.core.extras import require
 from tenon.md.potential import Potential
 from tenon.md.training import curve
-from tenon.md.training.checkpoint import Checkpoint
+from tenon.md.training.checkpoint import TrainingCheckpoint
 from tenon.md.training.errors import DivergenceError, InputError
 from tenon.md.training.interrupts import deferred_signals
 from tenon.md.training.run import Run
-from tenon.md.training.step import Trainer
+from tenon.md.training.trainer import Trainer
 
 _SHOWN = {"e": "energy {:.2e} eV/atom", "f": "force {:.2e} eV/Å", "v": "virial {:.2e} eV/atom"}
 # A shell reports a process that a signal ended with this plus the signal's number.
@@ -59,16 +59,16 @@ def train(
 
 def _starting_point(
     run: Run, output: Path, init: Path | None, overwrite: bool, tell: Callable[[str], None]
-) -> Checkpoint:
+) -> TrainingCheckpoint:
     path = checkpoint_of(output)
     if output.is_dir() or not output.parent.is_dir() or output.suffix.lower() in (".pb", ".pth"):
         raise InputError(f"{output}: name a .tenon, .dp or .yaml file, in a folder that exists.")
-    given = None if init is None else Potential.load(init).description
+    given = None if init is None else Potential.load(init).config
     if overwrite or not path.exists():
         if output.exists() and not overwrite:
             raise InputError(f"{output} exists. Choose another name, or add --overwrite.")
         return run.first_checkpoint(given, tell)
-    state = Checkpoint.load(path)
+    state = TrainingCheckpoint.load(path)
     if changed := run.changes_since(state, given):
         raise InputError(
             f"{path} is from a run that differs in {', '.join(changed)}. Undo that to resume, "
@@ -82,7 +82,9 @@ def _starting_point(
 
 
 class _Loop:
-    def __init__(self, run: Run, state: Checkpoint, output: Path, tell: Callable[[str], None]):
+    def __init__(
+        self, run: Run, state: TrainingCheckpoint, output: Path, tell: Callable[[str], None]
+    ):
         self._settings, self._state, self._output, self._tell = run.settings, state, output, tell
         self._batches, self._held_out = run.batches(state.model.type_map, state.seed)
         self._steps = state.steps
@@ -153,7 +155,7 @@ class _Loop:
             self._state = dataclasses.replace(
                 self._state,
                 step=step,
-                model=self._trainer.network.description(),
+                model=self._trainer.network.to_config(),
                 optimizer=self._trainer.optimizer.state_dict(),
                 drawn=self._batches.drawn,
                 curve=self._curve.text,

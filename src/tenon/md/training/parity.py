@@ -11,7 +11,7 @@ from tenon.core.files import replace_atomically
 from tenon.md.training.evaluation import UNITS, Pairs, errors
 
 SUFFIXES = (".png", ".pdf", ".svg")
-_MOST_POINTS = 200_000
+_MAX_POINTS = 200_000
 
 
 def draw_parity(pairs: Pairs, title: str, path: Path) -> None:
@@ -23,9 +23,9 @@ def draw_parity(pairs: Pairs, title: str, path: Path) -> None:
     for name, axes in zip(names, figure.subplots(1, len(names), squeeze=False)[0], strict=True):
         pair, unit = pairs[name], UNITS[name]
         shown = np.arange(pair.shape[1])
-        if len(shown) > _MOST_POINTS:
+        if len(shown) > _MAX_POINTS:
             # The worst are what a reader looks for, so they are never thinned out.
-            order, half = np.argsort(abs(pair[1] - pair[0])), _MOST_POINTS // 2
+            order, half = np.argsort(abs(pair[1] - pair[0])), _MAX_POINTS // 2
             shown = np.append(order[: -half : len(order) // half], order[-half:])
         size, alpha = (14, 0.7) if len(shown) < 2000 else (3, 0.3)
         axes.scatter(*pair[:, shown], s=size, alpha=alpha, linewidths=0, rasterized=True)

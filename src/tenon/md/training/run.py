@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from tenon import distributed
-from tenon.md.description import Description
+from tenon.md.config import PotentialConfig
 from tenon.md.training import loss, start, statistics
 from tenon.md.training.batches import Batches
-from tenon.md.training.checkpoint import Checkpoint, digest, identity_of
+from tenon.md.training.checkpoint import TrainingCheckpoint, digest, run_identity
 from tenon.md.training.data import System, read_systems
 from tenon.md.training.errors import InputError
 from tenon.md.training.settings import DataSettings, read_settings
 
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 
 
 class Run:
@@ -56,8 +56,8 @@ class Run:
         )
 
     def first_checkpoint(
-        self, given: Description | None, tell: Callable[[str], None]
-    ) -> Checkpoint:
+        self, given: PotentialConfig | None, tell: Callable[[str], None]
+    ) -> TrainingCheckpoint:
         settings = self.settings
         seed = secrets.randbits(63) if settings.seed is None else settings.seed
         type_map = start.type_map_of(settings, self._systems, given)
@@ -80,18 +80,18 @@ class Run:
             model = start.given_model(settings, type_map, given)
         else:
             model = start.new_model(settings, type_map, batches, most)
-        tell(f"sel is {list(model.sel)}, for up to {most} neighbours within {model.cutoff:g} Å.")
+        tell(f"sel is {list(model.sel)}, for up to {most} neighbours within {model.rcut:g} Å.")
         if np.less(model.sel, most).any():
             tell("Warning: sel leaves neighbours out, which makes the energy jump. Raise it.")
         steps = settings.numb_steps
         if steps is None:
             steps = math.ceil((settings.numb_epoch or 0) * batches.epoch / distributed.size())
-        identity = identity_of(settings, self._systems)
-        return Checkpoint(identity, digest(given) if given else None, seed, steps, 0, model)
+        identity = run_identity(settings, self._systems)
+        return TrainingCheckpoint(identity, digest(given) if given else None, seed, steps, 0, model)
 
-    def changes_since(self, state: Checkpoint, given: Description | None) -> list[str]:
+    def changes_since(self, state: TrainingCheckpoint, given: PotentialConfig | None) -> list[str]:
         """What keeps this run from being the one that saved `state`."""
-        identity = identity_of(self.settings, self._systems)
+        identity = run_identity(self.settings, self._systems)
         changed = [name for name, text in identity.items() if state.identity.get(name) != text]
         changed += sorted(state.identity.keys() - identity.keys())
         return changed + ["--init"] * bool(given and digest(given) != state.origin)
@@ -101,7 +101,7 @@ def _table(title: str, batches: Batches | None) -> Iterator[str]:
     if batches:
         yield f"   atoms   frames    batch   chance  {title} system"
         rows = [*zip(batches.systems, batches.sizes, batches.probabilities, strict=True)]
-        for system, size, share in rows[:_MOST_LISTED]:
+        for system, size, share in rows[:_MAX_LISTED]:
             yield f"{system.atoms:8} {system.frames:8} {size:8} {share:8.3f}  {system.name}"
-        if len(rows) > _MOST_LISTED:
-            yield f"{'':37}and {len(rows) - _MOST_LISTED} more"
+        if len(rows) > _MAX_LISTED:
+            yield f"{'':37}and {len(rows) - _MAX_LISTED} more"

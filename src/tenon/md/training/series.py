@@ -18,7 +18,7 @@ from tenon.core.arrays import Array
 from tenon.core.tensor import Tensor
 from tenon.md import references
 from tenon.md.geometry import environment
-from tenon.md.network import Network
+from tenon.md.network import PotentialNetwork
 from tenon.md.training.moments import TERMS, Moments
 
 _NODES = chebyshev.chebpts2(TERMS)
@@ -35,7 +35,7 @@ _OVERHEAD = 3e6
 Pieces = Sequence[Tensor]
 
 
-class SeriesNetwork(Network):
+class SeriesNetwork(PotentialNetwork):
     """A network that takes its embeddings from series, if it is given their `pieces`."""
 
     def __init__(self, *args: Any) -> None:
@@ -45,7 +45,7 @@ class SeriesNetwork(Network):
 
     def predict(self, pieces: Pieces | None, *inputs: Any) -> tuple[Tensor, Tensor, Tensor]:
         """`forward` of `inputs`."""
-        types = len(self._fixed.sel)
+        types = len(self._config.sel)
         series = [self._series_of(net, own) for net, own in enumerate(pieces or ())]
         for first in range(0, len(series), types):
             factors = tn.cat(series[first : first + types]).flatten(0, 1).to(self.dtype)
@@ -59,7 +59,7 @@ class SeriesNetwork(Network):
         if not self._series:
             return super()._sums(kind, env, counts)
         pieces, factors = self._series[kind % len(self._series)]
-        moments: Tensor = Moments.apply(env, pieces, self._fixed.sel)
+        moments: Tensor = Moments.apply(env, pieces, self._config.sel)
         return moments.flatten(2) @ factors
 
     def _series_of(self, place: int, pieces: Tensor) -> Tensor:
@@ -75,13 +75,13 @@ class SeriesNetwork(Network):
     @tn.no_grad()
     def pieces(self, coord: Array, box: Array | None, types: Array) -> Pieces | None:
         """Those on which the series match the nets for these frames, unless the nets cost less."""
-        fixed, nets = self._fixed, len(self.embeddings)
+        config, nets = self._config, len(self.embeddings)
         if self.embeddings[0].activation in _KINKED:
             return None
-        radial = environment(coord, box, types, fixed.cutoff, fixed.smooth_start, fixed.sel)[..., 0]
-        weights = sum(layer.weight.size for layer in fixed.embeddings[0].layers)
-        rows = len(coord) * len(types) * len(fixed.sel) / nets
-        cost = TERMS * (_NODE_PASSES * weights + _PRODUCT_PASSES * 4 * rows * fixed.width)
+        radial = environment(coord, box, types, config.rcut, config.rcut_smth, config.sel)[..., 0]
+        weights = sum(layer.weight.size for layer in config.embeddings[0].layers)
+        rows = len(coord) * len(types) * len(config.sel) / nets
+        cost = TERMS * (_NODE_PASSES * weights + _PRODUCT_PASSES * 4 * rows * config.width)
         allowed = (_NEIGHBOUR_PASSES * weights * np.count_nonzero(radial) - nets * _OVERHEAD) / cost
         found: list[Tensor] = []
         for net, (lower, upper) in enumerate(self._ranges(radial, types)):
@@ -94,20 +94,20 @@ class SeriesNetwork(Network):
 
     def _ranges(self, radial: Array, types: Array) -> Array:
         """(nets, 2): the bounds of each one's input."""
-        fixed, count = self._fixed, len(self._fixed.sel)
+        config, count = self._config, len(self._config.sel)
         most = np.zeros((count, count))
         for kind in range(count):
             by_slot = radial[:, types == kind].max((0, 1), initial=0)
-            sections = np.split(by_slot, np.cumsum(fixed.sel[:-1], dtype=int))
+            sections = np.split(by_slot, np.cumsum(config.sel[:-1], dtype=int))
             most[kind] = [section.max(initial=0) for section in sections]
         # An empty slot gives the first, and an excluded neighbour 0. The margin is for rounding.
-        ends = (np.stack([0 * most, most]) - fixed.mean[..., 0]) / fixed.deviation[..., 0]
+        ends = (np.stack([0 * most, most]) - config.env_mean[..., 0]) / config.env_std[..., 0]
         ends = ends.reshape(-1, len(self.embeddings))
         return np.stack([ends.min(0, initial=0) - 1e-3, ends.max(0, initial=0) + 1e-3], 1)
 
     def _bisected(self, net: int, lower: float, upper: float, allowed: float) -> Array | None:
         """There are at least two pieces, since a graph would be traced again for one."""
-        coarse = np.array([[net % len(self._fixed.sel), lower, upper]])
+        coarse = np.array([[net % len(self._config.sel), lower, upper]])
         fine, largest = coarse[:0], 0.0
         while len(coarse):
             if len(fine) + 2 * len(coarse) > allowed:
@@ -116,6 +116,6 @@ class SeriesNetwork(Network):
             halves[::2, 2] = halves[1::2, 1] = coarse[:, 1:].mean(1)
             sizes = np.abs(self._series_of(net, tn.tensor(halves)).numpy()).max(2)
             largest = max(largest, sizes.max())
-            is_fine = sizes[:, -2:].max(1) <= _TAILS[self._fixed.precision] * largest
+            is_fine = sizes[:, -2:].max(1) <= _TAILS[self._config.precision] * largest
             fine, coarse = np.concatenate([fine, halves[is_fine]]), halves[~is_fine]
         return np.asarray(fine[np.argsort(fine[:, 1])])

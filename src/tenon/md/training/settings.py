@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tenon.md.description import (
+from tenon.md.config import (
     ACTIVATIONS,
-    MOST_CUTOFF,
-    MOST_SLOTS,
-    MOST_WIDTH,
+    MAX_NEIGHBOURS,
+    MAX_RCUT,
+    MAX_WIDTH,
     PRECISIONS,
 )
-from tenon.md.training.keys import (
+from tenon.md.training.input_parser import (
     Section,
     list_of,
     not_negative,
@@ -28,7 +28,7 @@ from tenon.md.training.keys import (
 )
 from tenon.md.training.schedule import Schedule
 
-_MOST_BATCHES = 100_000
+_MAX_BATCHES = 100_000
 _DECIMAL = r"(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?"
 
 
@@ -148,7 +148,7 @@ def _seed(value: Any) -> int:
 
 def _sel(value: Any) -> tuple[int, ...] | float:
     if isinstance(value, list):
-        return list_of(whole(0, MOST_SLOTS))(value)
+        return list_of(whole(0, MAX_NEIGHBOURS))(value)
     if not re.fullmatch(f"auto(:{_DECIMAL})?", str(value)):
         raise ValueError('a list with a number for each type, "auto" or "auto:1.2"')
     return positive(value.partition(":")[2] or 1.1)
@@ -177,7 +177,7 @@ def _trainable(value: Any) -> bool:
 def _net(keys: Section, neuron: tuple[int, ...], resnet_dt: bool) -> NetSettings:
     activation = one_of(*ACTIVATIONS, linear="none", gelu_tf="gelu")
     return NetSettings(
-        neuron=keys.take("neuron n_neuron", list_of(whole(1, MOST_WIDTH)), neuron),
+        neuron=keys.take("neuron n_neuron", list_of(whole(1, MAX_WIDTH)), neuron),
         activation_function=keys.take("activation_function", activation, "tanh"),
         resnet_dt=keys.take("resnet_dt", switch, resnet_dt),
         precision=keys.take("precision", one_of(*PRECISIONS, default="float64"), "float64"),
@@ -213,17 +213,17 @@ def _model(keys: Section) -> ModelSettings:
         set_davg_zero=descriptor.take("set_davg_zero", switch, False),
         descriptor=_net(descriptor, (10, 20, 40), resnet_dt=False),
         fitting_net=_net(fitting, (120, 120, 120), resnet_dt=True),
-        numb_fparam=fitting.take("numb_fparam", whole(0, MOST_WIDTH), 0),
-        numb_aparam=fitting.take("numb_aparam", whole(0, MOST_WIDTH), 0),
+        numb_fparam=fitting.take("numb_fparam", whole(0, MAX_WIDTH), 0),
+        numb_aparam=fitting.take("numb_aparam", whole(0, MAX_WIDTH), 0),
         atom_ener=fitting.take("atom_ener", energies, ()),
         rcond=fitting.optional("rcond", number),
-        data_stat_nbatch=keys.take("data_stat_nbatch", whole(1, _MOST_BATCHES), 10),
+        data_stat_nbatch=keys.take("data_stat_nbatch", whole(1, _MAX_BATCHES), 10),
         data_stat_protect=keys.take("data_stat_protect", positive, 0.01),
     )
     keys.close()
-    if not model.rcut_smth < model.rcut <= MOST_CUTOFF:
+    if not model.rcut_smth < model.rcut <= MAX_RCUT:
         raise descriptor.error(
-            f"rcut is {model.rcut}. Use a length above rcut_smth, and within {MOST_CUTOFF:g} Å."
+            f"rcut is {model.rcut}. Use a length above rcut_smth, and within {MAX_RCUT:g} Å."
         )
     if model.axis_neuron > (0, *model.descriptor.neuron)[-1]:
         raise descriptor.error("axis_neuron is above the last width in neuron. Lower it.")
@@ -333,5 +333,5 @@ def _data(keys: Section) -> DataSettings:
         batch_size=keys.take("batch_size", _batch_size, "auto"),
         auto_prob=keys.take("auto_prob auto_prob_style", _auto_prob, "prob_sys_size"),
         sys_probs=keys.optional("sys_probs sys_weights", list_of(number)),
-        numb_btch=keys.take("numb_btch numb_batch", whole(1, _MOST_BATCHES), 1),
+        numb_btch=keys.take("numb_btch numb_batch", whole(1, _MAX_BATCHES), 1),
     )

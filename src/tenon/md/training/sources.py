@@ -18,7 +18,7 @@ from tenon.md.training.errors import InputError
 
 _LFS_POINTER = b"version https://git-lfs"
 # Deflate packs no tighter, so a larger array is not really in its file.
-_MOST_COMPRESSION = 1100
+_MAX_COMPRESSION = 1100
 _FORMATS = {".xyz": "extxyz", ".extxyz": "extxyz"}
 
 
@@ -112,7 +112,7 @@ def _in_hdf5(file: Path, top: str) -> Iterator[Source]:
     h5py = require("h5py", "md", "Reading HDF5")
 
     def read(item: Any) -> Array:
-        if item.nbytes > _MOST_COMPRESSION * file.stat().st_size:
+        if item.nbytes > _MAX_COMPRESSION * file.stat().st_size:
             raise ValueError("it is larger than its file can hold")
         return np.asarray(item[()], order="C")
 

@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.md.description import MOST_SLOTS, Description, Layer, Net
+from tenon.md.config import MAX_NEIGHBOURS, MLP, DenseLayer, PotentialConfig
 from tenon.md.training import statistics
 from tenon.md.training.batches import Batches
 from tenon.md.training.data import System, common_names
 from tenon.md.training.errors import InputError
-from tenon.md.training.keys import shown
-from tenon.md.training.normals import normals
+from tenon.md.training.input_parser import shown
 from tenon.md.training.settings import ModelSettings, NetSettings, Settings
+from tenon.md.training.tf_random import normals
 
-_MOST_WEIGHTS = 1 << 30
+_MAX_WEIGHTS = 1 << 30
 
 
 def type_map_of(
-    settings: Settings, systems: Sequence[System], given: Description | None
+    settings: Settings, systems: Sequence[System], given: PotentialConfig | None
 ) -> tuple[str, ...]:
     """The names of the model's types. The keys that list types are checked against them."""
     model = settings.model
@@ -48,7 +48,7 @@ def type_map_of(
 
 def new_model(
     settings: Settings, type_map: tuple[str, ...], batches: Batches, neighbours: Sequence[int]
-) -> Description:
+) -> PotentialConfig:
     """`neighbours` has the most of each type that any atom has."""
     model, count = settings.model, len(type_map)
     sample = statistics.sample_of(batches, model.data_stat_nbatch)
@@ -56,38 +56,40 @@ def new_model(
         sel = model.sel
     else:
         sel = tuple((int(most * model.sel) + 3) // 4 * 4 for most in neighbours)
-    if not 0 < sum(sel) <= MOST_SLOTS:
+    if not 0 < sum(sel) <= MAX_NEIGHBOURS:
         raise InputError(
             f"{settings.file}: model.descriptor.sel comes to {list(sel)}, and may add up to 1 to "
-            f"{MOST_SLOTS}. Check it and rcut, and that the data is in Å."
+            f"{MAX_NEIGHBOURS}. Check it and rcut, and that the data is in Å."
         )
     excluded = _excluded(model, count)
     mean, deviation = statistics.environment_statistics(sample, model, sel, excluded)
     parameter_mean, parameter_scale = statistics.parameter_statistics(sample, model)
     inputs = model.descriptor.neuron[-1] * model.axis_neuron + len(parameter_mean)
     embeddings = count if model.type_one_side else count**2
-    return Description(
+    return PotentialConfig(
         type_map=type_map,
-        cutoff=model.rcut,
-        smooth_start=model.rcut_smth,
+        rcut=model.rcut,
+        rcut_smth=model.rcut_smth,
         sel=sel,
-        axis=model.axis_neuron,
-        mean=mean,
-        deviation=deviation,
+        axis_neuron=model.axis_neuron,
+        env_mean=mean,
+        env_std=deviation,
         excluded=excluded,
         embeddings=_new_nets(settings, model.descriptor, embeddings, 1, fits=False),
         fittings=_new_nets(settings, model.fitting_net, count, inputs, fits=True),
-        bias=statistics.energy_bias(sample, model, count),
+        energy_bias=statistics.energy_bias(sample, model, count),
         subtracts_vacuum=_subtracts_vacuum(model, count),
-        frame_parameters=model.numb_fparam,
-        atom_parameters=model.numb_aparam,
+        numb_fparam=model.numb_fparam,
+        numb_aparam=model.numb_aparam,
         parameter_mean=parameter_mean,
         parameter_scale=parameter_scale,
         precision=_precision(model),
     )
 
 
-def given_model(settings: Settings, type_map: tuple[str, ...], given: Description) -> Description:
+def given_model(
+    settings: Settings, type_map: tuple[str, ...], given: PotentialConfig
+) -> PotentialConfig:
     """`given` with its weights, statistics and biases, if the settings describe that very model."""
     model, count = settings.model, len(type_map)
     if not given.embeddings:
@@ -96,16 +98,16 @@ def given_model(settings: Settings, type_map: tuple[str, ...], given: Descriptio
         "type_map": (type_map, given.type_map),
         "descriptor.sel": (model.sel if isinstance(model.sel, tuple) else given.sel, given.sel),
         # A frozen TensorFlow graph holds these as float32.
-        "descriptor.rcut": (round(model.rcut, 5), round(given.cutoff, 5)),
-        "descriptor.rcut_smth": (round(model.rcut_smth, 5), round(given.smooth_start, 5)),
-        "descriptor.axis_neuron": (model.axis_neuron, given.axis),
+        "descriptor.rcut": (round(model.rcut, 5), round(given.rcut, 5)),
+        "descriptor.rcut_smth": (round(model.rcut_smth, 5), round(given.rcut_smth, 5)),
+        "descriptor.axis_neuron": (model.axis_neuron, given.axis_neuron),
         "descriptor.type_one_side": (
             model.type_one_side,
             len(given.embeddings) == count if count > 1 else model.type_one_side,
         ),
         "descriptor.exclude_types": (_pairs(_excluded(model, count)), _pairs(given.excluded)),
-        "fitting_net.numb_fparam": (model.numb_fparam, given.frame_parameters),
-        "fitting_net.numb_aparam": (model.numb_aparam, given.atom_parameters),
+        "fitting_net.numb_fparam": (model.numb_fparam, given.numb_fparam),
+        "fitting_net.numb_aparam": (model.numb_aparam, given.numb_aparam),
         "fitting_net.atom_ener": (_subtracts_vacuum(model, count), given.subtracts_vacuum),
     }
     for key, keys, net, hidden in (
@@ -144,25 +146,25 @@ def _subtracts_vacuum(model: ModelSettings, count: int) -> tuple[bool, ...]:
 
 def _new_nets(
     settings: Settings, keys: NetSettings, count: int, inputs: int, fits: bool
-) -> tuple[Net, ...]:
+) -> tuple[MLP, ...]:
     shapes = list(itertools.pairwise((inputs, *keys.neuron, *[1] * fits)))
-    if count * sum(before * after for before, after in shapes) > _MOST_WEIGHTS:
+    if count * sum(before * after for before, after in shapes) > _MAX_WEIGHTS:
         raise InputError(f"{settings.file}: the nets have over 2^30 weights. Lower neuron.")
     first = secrets.randbits(31) if keys.seed is None else keys.seed
 
-    def layer(net: int, place: int, before: int, after: int) -> Layer:
+    def layer(net: int, place: int, before: int, after: int) -> DenseLayer:
         # DeePMD-kit gives each layer three seeds, and passes over three before each embedding net.
         seed = first + 3 * (net * len(shapes) + place + (0 if fits else net + 1))
         weight = normals(seed, before, after) / (before + after) ** 0.5
         is_inner = 0 < place < len(shapes) - 1
         skip = is_inner and after == before if fits else after in (before, 2 * before)
         timestep = (0.1 if fits else 1) + 0.001 * normals(seed + 2, after)
-        return Layer(
+        return DenseLayer(
             weight, normals(seed + 1, after), timestep if skip and keys.resnet_dt else None, skip
         )
 
     return tuple(
-        Net(
+        MLP(
             tuple(layer(net, place, *shape) for place, shape in enumerate(shapes)),
             keys.activation_function,
         )

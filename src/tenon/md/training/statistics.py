@@ -12,7 +12,7 @@ from tenon.md.training.batches import Batches
 from tenon.md.training.data import System
 from tenon.md.training.settings import ModelSettings
 
-_LEAST_DEVIATION = 0.01
+_MIN_DEVIATION = 0.01
 
 
 def sample_of(batches: Batches, count: int) -> list[System]:
@@ -61,7 +61,7 @@ def environment_statistics(
     """
     sums = np.sum([_sums(system, model, sel, excluded) for system in sample], 0)
     seen, means, squares = (sums / np.maximum(sums[:, :1], 1)).transpose(1, 0, 2)
-    deviation = np.sqrt(np.maximum(squares - means**2, _LEAST_DEVIATION**2))
+    deviation = np.sqrt(np.maximum(squares - means**2, _MIN_DEVIATION**2))
     deviation = np.where(seen, deviation, 1 / model.rcut)[:, None, [0, 1, 1, 1]]
     # With any other mean than 0, the energy would jump as an excluded atom crossed the cutoff.
     mean = (means[:, :1] * ~excluded)[..., None] * [not model.set_davg_zero, 0, 0, 0]

@@ -14,7 +14,7 @@ from tenon.core.arrays import Array
 from tenon.core.conversion import tensor
 from tenon.core.tensor import Tensor
 from tenon.inference.compiled import compile as compiled
-from tenon.md.description import Description
+from tenon.md.config import PotentialConfig
 from tenon.md.training import loss
 from tenon.md.training.batches import Batches
 from tenon.md.training.data import System, label_shapes
@@ -23,14 +23,14 @@ from tenon.md.training.settings import Settings
 from tenon.optim import Adam
 
 # Each graph keeps its own buffers.
-_MOST_GRAPHS = 24
+_MAX_GRAPHS = 24
 _EPSILON = 1e-8
 
 
 class Trainer:
     """A network with its optimizer. `steps` is the length of the whole run."""
 
-    def __init__(self, settings: Settings, model: Description, batches: Batches, steps: int):
+    def __init__(self, settings: Settings, model: PotentialConfig, batches: Batches, steps: int):
         self.network = SeriesNetwork(model)
         self.network.embeddings.requires_grad_(settings.model.descriptor.trainable)
         self.network.fittings.requires_grad_(settings.model.fitting_net.trainable)
@@ -43,7 +43,7 @@ class Trainer:
             batches.systems, batches.sizes, batches.probabilities, strict=True
         ):
             shares[self._kind(system, size)] += share
-        commonest = sorted(shares, key=lambda kind: -shares[kind])[:_MOST_GRAPHS]
+        commonest = sorted(shares, key=lambda kind: -shares[kind])[:_MAX_GRAPHS]
         self._graphs = {kind: compiled(self._backward) for kind in commonest}
 
     def _kind(self, system: System, frames: int) -> Any:

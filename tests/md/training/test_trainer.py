@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import tenon as tn
 from tenon.core.tracing import current
-from tenon.md.training import step
+from tenon.md.training import trainer as trainer_module
 from tenon.md.training.run import Run
 from tests.md.training.samples import write_input, write_system
 
@@ -15,7 +15,7 @@ def trainer_of(changes=()):
     run = Run(write_input(changes))
     state = run.first_checkpoint(None, print)
     batches, _ = run.batches(state.model.type_map, state.seed)
-    return step.Trainer(run.settings, state.model, batches, state.steps), batches
+    return trainer_module.Trainer(run.settings, state.model, batches, state.steps), batches
 
 
 def weights_of(module):
@@ -84,16 +84,16 @@ def test_many_systems_share_a_few_graphs_and_the_rest_run_eagerly(monkeypatch):
         "training.training_data": {"systems": "many", "batch_size": 2},
         "training.numb_steps": 30,
     }
-    traces, backward = [], step.Trainer._backward
+    traces, backward = [], trainer_module.Trainer._backward
 
     def counted(self, inputs, *rest):
         traces.append(current.tracer is not None)
         return backward(self, inputs, *rest)
 
-    monkeypatch.setattr(step.Trainer, "_backward", counted)
+    monkeypatch.setattr(trainer_module.Trainer, "_backward", counted)
     weights = []
     for most, expected in ((24, 3), (1, 1)):
-        monkeypatch.setattr(step, "_MOST_GRAPHS", most)
+        monkeypatch.setattr(trainer_module, "_MAX_GRAPHS", most)
         traces.clear()
         trainer, _ = trainer_of(keys)
         for number in range(30):

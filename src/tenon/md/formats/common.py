@@ -1,0 +1,157 @@
+"""Validation and array conversions that the readers of DeePMD-kit's formats share."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tenon.core.arrays import Array
+from tenon.core.errors import ModelFileError
+from tenon.md.config import ACTIVATIONS, MAX_TYPES, MLP, PRECISIONS, DenseLayer, EmbeddingTable
+
+_SYNONYMS = {"gelu_tf": "gelu", "linear": "none"}
+# For each section of a model, the options that Tenon restricts, with the values that it implements.
+# An option that is absent, empty or zero is always accepted.
+_SUPPORTED: dict[str, dict[str, tuple[str, ...]]] = {
+    "model": {
+        "type": ("standard", "ener"),
+        "bridging_method": ("None", "none"),
+        "use_srtab": (),
+        "modifier": (),
+        "spin": (),
+        "pair_exclude_types": (),
+        "atom_exclude_types": (),
+    },
+    "descriptor": {"type": ("se_e2_a", "se_a"), "env_protection": (), "spin": ()},
+    "fitting_net": {
+        "type": ("ener",),
+        "exclude_types": (),
+        "tot_ener_zero": (),
+        "use_aparam_as_mask": (),
+        "dim_case_embd": (),
+        "mixed_types": (),
+        "spin": (),
+    },
+}
+
+
+def unsupported(what: str) -> ModelFileError:
+    """Returns the error for a model with a feature that Tenon does not implement."""
+    return ModelFileError(
+        f"this model has {what}, which Tenon does not implement. "
+        "Tenon runs se_e2_a energy models; run this one in DeePMD-kit."
+    )
+
+
+def unsupported_option(section: str, key: str, value: object) -> ModelFileError:
+    return unsupported(f"{section} {key} = {reprlib.repr(value)}")
+
+
+def check_options(section: str, options: Mapping[str, Any]) -> None:
+    for key, supported in _SUPPORTED[section].items():
+        if options.get(key) and options[key] not in supported:
+            raise unsupported_option(section, key, options[key])
+
+
+def check_settings(model: Mapping[str, Any]) -> None:
+    """Refuses, by name, any unimplemented feature in the `model` section of a training input."""
+    check_options("model", model)
+    for section in ("descriptor", "fitting_net"):
+        check_options(section, model.get(section) or {})
+    if model.get("type_embedding") is not None:
+        raise unsupported("a type_embedding")
+
+
+class ReadBudget:
+    """Limits the work of reading a file, which may refer to one array any number of times."""
+
+    def __init__(self, file_size: int) -> None:
+        self.remaining = 8 * file_size + (1 << 22)
+
+    def spend(self, amount: int) -> None:
+        """Charges `amount` plus a fixed cost, so that even a cycle of empty reads ends."""
+        self.remaining -= abs(amount) + 16
+        if self.remaining < 0:
+            raise ValueError("it claims far more data than it holds")
+
+
+def parse_activation(name: str | None) -> str:
+    name = (name or "none").lower()
+    name = _SYNONYMS.get(name, name)
+    if name not in ACTIVATIONS:
+        raise unsupported_option("a net with", "activation_function", name)
+    return name
+
+
+def to_float64(array: Array, precisions: set[str] | None = None) -> Array:
+    """Returns a float64 copy of `array`, and adds its original dtype to `precisions`."""
+    if array.dtype.name not in PRECISIONS:
+        raise unsupported_option("an array with", "precision", array.dtype.name)
+    if precisions is not None:
+        precisions.add(array.dtype.name)
+    return np.array(array, np.float64, order="C")
+
+
+def type_names(names: Sequence[str] | None, num_types: int) -> tuple[str, ...]:
+    """Returns one name for each entry of `sel`.
+
+    A file may name more types than that, or none, in which case the types are numbered.
+    """
+    if not 0 < num_types <= MAX_TYPES:
+        raise ValueError(f"expected 1 to {MAX_TYPES} atom types, got {num_types}")
+    return tuple(names[:num_types] if names else map(str, range(num_types)))
+
+
+def slots_to_type_pairs(name: str, by_slot: Array, sel: Sequence[int], default: float) -> Array:
+    """Reduces a statistic given for each slot to the shape (types, types, 4).
+
+    All slots of one neighbour type must agree. A type without slots gets the value `default`.
+    """
+    slots = to_float64(by_slot).reshape(len(sel), sum(sel), 4)
+    pairs = np.full((len(sel), len(sel), 4), default)
+    sections = np.split(slots, np.cumsum(sel[:-1], dtype=int), axis=1)
+    for neighbour, section in enumerate(sections):
+        if section.size:
+            pairs[:, neighbour] = section[:, 0]
+            if np.any(np.abs(section - section[:, :1]) > 0):
+                raise unsupported(f"a {name} that differs between the slots of one neighbour type")
+    return pairs
+
+
+def parse_table(info: Array, data: Array) -> EmbeddingTable:
+    """Builds a table from a compressed model's arrays.
+
+    `info` holds the bounds and steps. `data` holds a flattened (width, 6) row for each interval.
+    """
+    # DeePMD-kit built the table from the decimal steps, before it rounded them to float32. Going
+    # through `str` recovers those decimals.
+    lower, upper, limit, fine, coarse = (float(str(number)) for number in info[:5])
+    num_intervals = int((upper - lower) / fine) + math.ceil((limit - upper) / coarse)
+    coefficients = (
+        to_float64(data[:num_intervals])
+        .reshape(min(num_intervals, len(data)), -1, 6)
+        .transpose(0, 2, 1)
+    )
+    return EmbeddingTable(lower, upper, limit, fine, coarse, np.ascontiguousarray(coefficients))
+
+
+def fill_missing_embeddings(embeddings: Sequence[MLP | EmbeddingTable | None]) -> tuple[Any, ...]:
+    """Replaces each None, which marks an excluded pair, with an embedding that returns zeros."""
+    template = next((embedding for embedding in embeddings if embedding is not None), None)
+    if template is None:
+        raise unsupported("every pair of types excluded")
+    zero: MLP | EmbeddingTable
+    if isinstance(template, EmbeddingTable):
+        zero = EmbeddingTable(0.0, 1.0, 1.0, 1.0, 1.0, np.zeros_like(template.coefficients[:1]))
+    else:
+        zero = replace(template, layers=tuple(map(_zero_layer, template.layers)))
+    return tuple(embedding or zero for embedding in embeddings)
+
+
+def _zero_layer(layer: DenseLayer) -> DenseLayer:
+    return replace(layer, weight=np.zeros_like(layer.weight), bias=np.zeros_like(layer.bias))
