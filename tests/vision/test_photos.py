@@ -142,6 +142,15 @@ def test_preprocessing_resizes_crops_and_normalises(cat, mode, resized, crop):
     np.testing.assert_allclose(preprocessing(mode=mode)(cat).numpy(), expected, atol=1e-6)
 
 
+def test_a_rectangular_input_size_rounds_as_timm_does(cat):
+    # To cover 25x20 pixels, an 89x60 photo shrinks to 29.67x20, which timm rounds to 30x20.
+    # The tolerance is one 8-bit level.
+    photo = cat.crop((0, 0, 89, 60))
+    pixels = np.asarray(photo.resize((30, 20), Image.Resampling.BICUBIC).crop((5, 2, 25, 18)))
+    expected = (pixels.transpose(2, 0, 1) / 255 - 0.5) / 0.25
+    np.testing.assert_allclose(preprocessing((3, 16, 20))(photo).numpy(), expected, atol=0.016)
+
+
 @pytest.mark.parametrize("photo_size", [(1, 1), (1, 500_000), (500_000, 1), (33, 47)])
 @pytest.mark.parametrize("size", [(3, 224, 224), (1, 24, 40)])
 def test_any_proportions_give_the_input_size(photo_size, size):

@@ -59,6 +59,7 @@ def test_half_weights_without_counters_load_as_float32(saved, folder):
         ({"label_names": None}, "class 0"),
         ({"label_descriptions": {"ant": "an insect"}}, "an insect"),
         ({"label_names": None, "id2label": {str(5 - i): LABELS[i] for i in range(6)}}, "fox"),
+        ({"label_names": None, "labels": LABELS[::-1]}, "fox"),
         ({"encoding": "utf-8-sig"}, "ant"),
         ({"encoding": "utf-16", "num_classes": 6.0}, "ant"),
     ],
@@ -83,11 +84,60 @@ def test_labels_in_each_form(folder, changes, first):
         ({"pretrained_cfg": {"std": [1, 0, 1]}}, "3 positive numbers"),
         ({"pretrained_cfg": {"mean": [0, 0, float("nan")]}}, "mean is [0, 0, NaN]"),
         ({"pretrained_cfg": {"interpolation": []}}, "interpolation is []"),
+        ({"model_args": {"act_layer": "silu"}}, 'model_args.act_layer is "silu"'),
+        ({"model_args": {"act_layer": "relu"}}, 'mobilenet_v2 supports only "relu6"'),
+        ({"model_args": {"global_pool": "max"}}, 'model_args.global_pool is "max"'),
+        ({"model_args": {"output_stride": 8}}, "model_args.output_stride is 8"),
+        ({"model_args": {"norm_layer": "groupnorm"}}, "model_args.norm_layer"),
+        ({"model_args": {"aa_layer": "avg"}}, "model_args.aa_layer"),
+        ({"model_args": {"pad_type": "same"}}, "has no such setting"),
+        ({"model_args": {"num_classes": 7}}, "a name for each of 7 classes"),
+        ({"model_args": "silu"}, "Expected model_args to be a JSON object"),
+        ({"global_pool": "avgmax"}, 'global_pool is "avgmax"'),
+        ({"hidden_act": "gelu"}, 'hidden_act is "gelu"'),
+        ({"pretrained_cfg": {"label_offset": 1}}, "pretrained_cfg.label_offset is 1"),
+        ({"architecture": None, "model_type": "resnet"}, "This is a transformers config"),
     ],
 )
 def test_a_wrong_config_is_explained(folder, changes, message):
     change_config(folder, **changes)
     with pytest.raises(tn.ModelFileError, match=f"{re.escape(str(folder))}.*{re.escape(message)}"):
+        tn.vision.pretrained(folder)
+
+
+def test_model_args_that_leave_the_logits_unchanged_are_accepted(folder):
+    model_args = {"act_layer": "relu6", "global_pool": "avg", "drop_rate": 0.3, "aa_layer": None}
+    change_config(folder, model_args=model_args, global_pool="avg")
+    assert tn.vision.pretrained(folder).labels == LABELS
+
+
+def test_model_args_set_the_channels_and_classes(folder):
+    model = tn.vision.mobilenet_v2(num_classes=6, in_channels=1)
+    tn.save(model.state_dict(), folder / "model.safetensors")
+    model_args = {"in_chans": 1, "num_classes": 6}
+    change_config(folder, model_args=model_args, num_classes=9, mean=[0.5], std=[0.5])
+    assert tn.vision.pretrained(folder).preprocess.input_size == (1, 32, 32)
+
+
+@pytest.mark.parametrize(
+    "contradiction",
+    [
+        {"image_mean": [0.5, 0.5, 0.5]},
+        {"do_normalize": False},
+        {"resample": 2},
+        {"size": {"shortest_edge": 64}},
+        {"size": {"height": 32, "width": 32}},
+        {"data_config": {"crop_pct": 0.9}},
+    ],
+    ids=str,
+)
+def test_a_preprocessor_config_must_agree_with_the_config(folder, contradiction):
+    path = folder / "preprocessor_config.json"
+    fields = {"image_mean": [0.485, 0.456, 0.406], "resample": 3, "size": 32, "crop_pct": 1.0}
+    path.write_text(json.dumps(fields))
+    assert tn.vision.pretrained(folder).preprocess.input_size == (3, 32, 32)
+    path.write_text(json.dumps(fields | contradiction))
+    with pytest.raises(tn.ModelFileError, match=r"preprocessor_config\.json: .* contradicts"):
         tn.vision.pretrained(folder)
 
 

@@ -12,6 +12,8 @@ class Classifier(nn.Module):
     architecture: str
     preprocess: Preprocessing
     labels: list[str]
+    # Whether each class has its own probability, which is the sigmoid of its logit.
+    is_multi_label: bool
 
 
 def check_options(num_classes: int, in_channels: int, stem_stride: int) -> None:

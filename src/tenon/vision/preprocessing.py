@@ -56,18 +56,27 @@ class Preprocessing:
         return tensor(np.ascontiguousarray(values.transpose(2, 0, 1), np.float32))
 
     def _crop(self, photo_width: int, photo_height: int) -> tuple[float, float, float, float]:
-        """The crop's left, top, right and bottom, in the photo's own pixels."""
+        """The crop's left, top, right and bottom, in pixels of the original photo."""
         _, height, width = self.input_size
-        across, down = int(width / self.crop_pct), int(height / self.crop_pct)
-        if self.crop_mode == "center":
-            across, down = (
-                max(across, down * photo_width // photo_height),
-                max(down, across * photo_height // photo_width),
-            )
-        left, top = round((across - width) / 2), round((down - height) / 2)
+        resized_width, resized_height = self._resized_size(photo_width, photo_height)
+        left = round((resized_width - width) / 2)
+        top = round((resized_height - height) / 2)
         return (
-            left * photo_width / across,
-            top * photo_height / down,
-            (left + width) * photo_width / across,
-            (top + height) * photo_height / down,
+            left * photo_width / resized_width,
+            top * photo_height / resized_height,
+            (left + width) * photo_width / resized_width,
+            (top + height) * photo_height / resized_height,
         )
+
+    def _resized_size(self, photo_width: int, photo_height: int) -> tuple[int, int]:
+        """The width and height to which timm would resize the whole photo before cropping it."""
+        _, height, width = self.input_size
+        min_width, min_height = int(width / self.crop_pct), int(height / self.crop_pct)
+        if self.crop_mode == "squash":
+            return min_width, min_height
+        # timm rounds down for a square target, and to the nearest pixel for any other.
+        if min_width == min_height:
+            short_side = min(photo_width, photo_height)
+            return min_width * photo_width // short_side, min_height * photo_height // short_side
+        shrink_factor = min(photo_width / min_width, photo_height / min_height)
+        return round(photo_width / shrink_factor), round(photo_height / shrink_factor)

@@ -37,7 +37,9 @@ def pretrained(name: str | os.PathLike[str]) -> Classifier:
         num_classes=config.num_classes, in_channels=channels
     )
     _load_weights(model, path, config.architecture)
-    model.architecture, model.preprocess = config.architecture, config.preprocessing
+    model.architecture = config.architecture
+    model.preprocess = config.preprocessing
+    model.is_multi_label = config.is_multi_label
     model.labels = config.labels or _default_labels(config.num_classes)
     model.eval()
     return model
