@@ -1,4 +1,4 @@
-"""Model folders and stand-ins for the hub."""
+"""Helpers that write model folders and point a subprocess at a local mock of the hub."""
 
 import contextlib
 import json
@@ -26,17 +26,18 @@ def write_model(folder, **changes):
 
 
 def hub_at(port, cache):
-    """The environment of a process whose hub is a port of this machine, with a cache of its own."""
-    kept = {
+    """Environment variables that point the hub client at a local port and a private cache."""
+    inherited = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(("HF_", "HUGGING")) and not name.lower().endswith("_proxy")
     }
-    return kept | {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HOME": str(cache)}
+    return inherited | {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HOME": str(cache)}
 
 
 @contextlib.contextmanager
 def unreachable_hub(cache):
+    """Yield an environment whose hub is a local port that refuses connections."""
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         yield hub_at(closed.getsockname()[1], cache)

@@ -11,7 +11,7 @@ from benchmarks import torch_networks
 from tenon import _runtime
 from tests import needs
 
-# The parameters that torchvision publishes, the entries of its state_dict, and a sample of them.
+# From torchvision: the parameter count, the number of state_dict entries, and one key and shape.
 PUBLISHED = {
     "resnet18": (11_689_512, 122, "layer2.0.downsample.0.weight", (128, 64, 1, 1)),
     "resnet34": (21_797_672, 218, "layer3.5.bn2.running_var", (256,)),
@@ -23,8 +23,8 @@ PUBLISHED = {
 PHOTOS = ["chelsea.png", "coffee.png", "rocket.jpg"]
 
 
-def twins(name, **options):
-    """The network in Tenon and in PyTorch, with the same weights."""
+def build_in_both_frameworks(name, **options):
+    """Build the network in Tenon and in PyTorch, with the same weights."""
     torch.manual_seed(0)
     ours, theirs = getattr(tn.vision, name)(**options), getattr(torch_networks, name)(**options)
     copy_weights(theirs, ours)
@@ -43,26 +43,28 @@ def assert_same_logits(ours, theirs, images):
     assert expected.std(axis=0).mean() > 0.01, "the logits must depend on the image"
     np.testing.assert_allclose(logits, expected, rtol=0, atol=1e-4)
 
-    built = _runtime.backend_facts(_runtime.Backend.onednn)
-    wanted = "onednn" if built and _runtime.current_flags().use_onednn else "native"
+    has_onednn = _runtime.backend_facts(_runtime.Backend.onednn)
+    expected_backend = "onednn" if has_onednn and _runtime.current_flags().use_onednn else "native"
     convolutions = sum(isinstance(module, tn.nn.Conv2d) for module in ours.modules())
-    assert [e.backend for e in profile.events if e.op == "conv2d"] == [wanted] * convolutions
+    assert [e.backend for e in profile.events if e.op == "conv2d"] == [
+        expected_backend
+    ] * convolutions
     assert [e.op for e in profile.events if e.backend == "reference"] == []
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
-def test_state_dict_is_torchvisions(name):
+def test_state_dict_matches_torchvision(name):
     parameters, entries, key, shape = PUBLISHED[name]
     model = getattr(tn.vision, name)()
     shapes = {key: tuple(value.shape) for key, value in model.state_dict().items()}
     assert sum(parameter.numel() for parameter in model.parameters()) == parameters
     assert (len(shapes), shapes[key]) == (entries, shape)
     with torch.device("meta"):
-        twin = getattr(torch_networks, name)().state_dict()
-    assert list(shapes.items()) == [(key, tuple(value.shape)) for key, value in twin.items()]
+        torch_state = getattr(torch_networks, name)().state_dict()
+    assert list(shapes.items()) == [(key, tuple(value.shape)) for key, value in torch_state.items()]
 
 
-def test_initialisation_is_torchvisions():
+def test_initialisation_matches_torchvision():
     tn.manual_seed(0)
     resnet, mobilenet = tn.vision.resnet18().state_dict(), tn.vision.mobilenet_v2().state_dict()
     for weight, deviation in (
@@ -76,7 +78,7 @@ def test_initialisation_is_torchvisions():
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
-def test_pretrained_logits_are_pytorchs_on_real_photos(name):
+def test_pretrained_logits_match_pytorch_on_real_photos(name):
     from safetensors.torch import load_file
 
     folder = needs.hub_model(f"timm/{name}.a1_in1k")
@@ -88,7 +90,8 @@ def test_pretrained_logits_are_pytorchs_on_real_photos(name):
     assert "cat" in ours.labels[ours(tn.tensor(images[:1])).argmax().item()]
 
 
-def calibrate(theirs, images):
+def calibrate_batch_norms(theirs, images):
+    """Set the running statistics from `images`, so that eval mode gives logits of a usual size."""
     for module in theirs.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
@@ -108,11 +111,11 @@ def calibrate(theirs, images):
         ("mobilenet_v2", 16, {"stem_stride": 1}),
     ],
 )
-def test_calibrated_random_logits_are_pytorchs(name, size, options):
-    ours, theirs = twins(name, **options)
+def test_logits_with_random_weights_match_pytorch(name, size, options):
+    ours, theirs = build_in_both_frameworks(name, **options)
     shape = (8, options.get("in_channels", 3), size, size)
     images = np.random.default_rng(0).standard_normal(shape, np.float32)
-    calibrate(theirs, images)
+    calibrate_batch_norms(theirs, images)
     copy_weights(theirs, ours)
     assert_same_logits(ours.eval(), theirs, images)
 
@@ -127,7 +130,7 @@ def before_each_relu(model, hook):
 
 
 def losses_and_gradients(framework, model, images, labels):
-    """The loss, then each image's loss under every label; and all the gradients, in one array."""
+    """Return the loss with each image's loss for every label, and all gradients, as two arrays."""
     model.zero_grad()
     logits = model(framework.tensor(images))
     loss = framework.nn.functional.cross_entropy(logits, framework.tensor(labels))
@@ -137,32 +140,36 @@ def losses_and_gradients(framework, model, images, labels):
 
 
 def float32_errors(framework, model, exact_model, images, labels):
-    """How far the losses and the gradients are from float64's, on the same side of each relu.
+    """The errors of the float32 losses and gradients against float64, on the same ReLU branches.
 
-    A value that rounds across a corner moves the gradients a thousand times more than all other
-    rounding does. It happens by chance in either framework, and would decide the comparison.
+    An input that rounds to the other side of a ReLU's kink changes the gradients a thousand times
+    more than all other rounding does. That happens by chance in either framework and would decide
+    the comparison, so the float64 model is made to take the float32 model's branches.
     """
-    seen = []
+    relu_inputs = []
 
-    def follow(x):
-        rounded = torch.tensor(seen.pop(0))
+    def match_relu_branch(x):
+        rounded = torch.tensor(relu_inputs.pop(0))
         crossed = ((x > 0) != (rounded > 0)) | ((x < 6) != (rounded < 6))
         shift = torch.where(crossed, rounded - x.detach(), 0)
         assert shift.abs().max() < 1e-2
         return x + shift
 
-    with before_each_relu(model, lambda x: seen.append(x.detach().numpy().astype(np.float64))):
+    with before_each_relu(
+        model, lambda x: relu_inputs.append(x.detach().numpy().astype(np.float64))
+    ):
         results = losses_and_gradients(framework, model, images.astype(np.float32), labels)
-    with before_each_relu(exact_model, follow):
+    with before_each_relu(exact_model, match_relu_branch):
         exact = losses_and_gradients(torch, exact_model, images, labels)
     return np.array([np.linalg.norm(a - b) for a, b in zip(results, exact, strict=True)])
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnext50_32x4d", "mobilenet_v2"])
-def test_loss_and_gradients_are_pytorchs(name):
+def test_loss_and_gradients_match_pytorch(name):
     options = {"num_classes": 10} | ({"dropout": 0.0} if name == "mobilenet_v2" else {})
-    ours, theirs = twins(name, **options)
-    exact_model, random = copy.deepcopy(theirs).double(), np.random.default_rng(0)
+    ours, theirs = build_in_both_frameworks(name, **options)
+    exact_model = copy.deepcopy(theirs).double()
+    random = np.random.default_rng(0)
     images = random.standard_normal((4, 3, 64, 64), np.float32).astype(np.float64)
     batch = images, random.integers(10, size=4)
 
@@ -171,14 +178,13 @@ def test_loss_and_gradients_are_pytorchs(name):
     np.testing.assert_array_less(our_errors / their_errors, 2)
 
     results = losses_and_gradients(tn, ours.double(), *batch)
-    for result, exact in zip(
-        results, losses_and_gradients(torch, exact_model, *batch), strict=True
-    ):
+    exact_results = losses_and_gradients(torch, exact_model, *batch)
+    for result, exact in zip(results, exact_results, strict=True):
         assert np.abs(result - exact).max() <= 1e-9
 
 
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2"])
 @pytest.mark.parametrize("option", [{"num_classes": 0}, {"in_channels": 1.5}, {"stem_stride": 3}])
-def test_a_wrong_option_is_named(name, option):
+def test_an_invalid_option_is_named_in_the_error(name, option):
     with pytest.raises(tn.TenonError, match=next(iter(option))):
         getattr(tn.vision, name)(**option)

@@ -19,17 +19,20 @@ def cat():
         return image.convert("RGB").resize((90, 60))
 
 
-def reread(image, path, **options):
+def save_and_read(image, path, **options):
     image.save(path, **options)
     result = read_photo(path)
     assert result.mode == "RGB"
     return np.asarray(result).astype(int)
 
 
-def png(width, height, depth, colour_type, rows):
-    def chunk(kind, body):
+def encode_png(width, height, depth, colour_type, rows):
+    def chunk(chunk_type, body):
         return (
-            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+            struct.pack(">I", len(body))
+            + chunk_type
+            + body
+            + struct.pack(">I", zlib.crc32(chunk_type + body))
         )
 
     header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
@@ -58,35 +61,43 @@ def png(width, height, depth, colour_type, rows):
         ("P", "a.gif", {}),
     ],
 )
-def test_each_kind_reads_as_rgb(cat, tmp_path, mode, name, options):
+def test_every_mode_and_format_reads_as_rgb(cat, tmp_path, mode, name, options):
     image = cat.convert(mode)
-    difference = reread(image, tmp_path / name, **options) - np.asarray(image.convert("RGB"))
+    difference = save_and_read(image, tmp_path / name, **options) - np.asarray(image.convert("RGB"))
     assert np.abs(difference).mean() <= (3 if "quality" in options else 0)
 
 
-def test_deep_grey_is_scaled_not_clipped(cat, tmp_path):
+def test_high_bit_depth_grey_is_scaled_not_clipped(cat, tmp_path):
     grey = np.asarray(cat.convert("L"))
-    deep = grey.astype(np.uint16) * 257
-    for name, values in (("a.png", deep), ("a.tiff", deep), ("b.tiff", grey / np.float32(255))):
-        assert (reread(Image.fromarray(values), tmp_path / name) == grey[..., None]).all()
+    grey_16_bit = grey.astype(np.uint16) * 257
+    for name, values in (
+        ("a.png", grey_16_bit),
+        ("a.tiff", grey_16_bit),
+        ("b.tiff", grey / np.float32(255)),
+    ):
+        assert (save_and_read(Image.fromarray(values), tmp_path / name) == grey[..., None]).all()
 
 
-def test_16_bit_colour(cat, tmp_path):
+def test_16_bit_colour_reads_as_8_bit(cat, tmp_path):
     rows = [(row.astype(np.uint16) * 257).astype(">u2").tobytes() for row in np.asarray(cat)]
-    (tmp_path / "a.png").write_bytes(png(*cat.size, 16, 2, rows))
+    (tmp_path / "a.png").write_bytes(encode_png(*cat.size, 16, 2, rows))
     np.testing.assert_array_equal(read_photo(tmp_path / "a.png"), cat)
 
 
-def test_transparency_shows_white(tmp_path):
+def test_transparent_areas_become_white(tmp_path):
     path = tmp_path / "a.png"
     alpha = Image.fromarray(np.array([[[9, 9, 9, 0], [0, 0, 0, 128], [9, 9, 9, 255]]], np.uint8))
-    assert reread(alpha, path)[0, :, 0].tolist() == [255, 127, 9]
+    assert save_and_read(alpha, path)[0, :, 0].tolist() == [255, 127, 9]
     palette = Image.frombytes("P", (3, 1), bytes([0, 1, 2]))
     palette.putpalette([9, 9, 9, 0, 0, 0, 7, 7, 7])
-    assert reread(palette, path, transparency=0)[0, :, 0].tolist() == [255, 0, 7]
-    assert reread(palette, path, transparency=b"\0\x80\xff")[0, :, 0].tolist() == [255, 127, 7]
-    deep = Image.fromarray(np.array([[514, 771]], np.uint16))
-    assert reread(deep, path, transparency=514)[0, :, 0].tolist() == [255, 3]
+    assert save_and_read(palette, path, transparency=0)[0, :, 0].tolist() == [255, 0, 7]
+    assert save_and_read(palette, path, transparency=b"\0\x80\xff")[0, :, 0].tolist() == [
+        255,
+        127,
+        7,
+    ]
+    grey_16_bit = Image.fromarray(np.array([[514, 771]], np.uint16))
+    assert save_and_read(grey_16_bit, path, transparency=514)[0, :, 0].tolist() == [255, 3]
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tiff"])
@@ -98,13 +109,19 @@ def test_exif_rotation_is_undone(cat, tmp_path, name, orientation, stored):
     exif = Image.Exif()
     exif[ORIENTATION] = orientation
     options = {"quality": 95} if name == "a.jpg" else {}
-    upright = reread(cat.transpose(Image.Transpose[stored]), tmp_path / name, exif=exif, **options)
+    upright = save_and_read(
+        cat.transpose(Image.Transpose[stored]), tmp_path / name, exif=exif, **options
+    )
     assert np.abs(upright - np.asarray(cat)).mean() < 3
 
 
 @pytest.mark.filterwarnings("error")
 def test_damaged_exif_is_ignored(cat, tmp_path):
-    assert reread(cat, tmp_path / "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\xff").shape == (60, 90, 3)
+    assert save_and_read(cat, tmp_path / "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\xff").shape == (
+        60,
+        90,
+        3,
+    )
 
 
 @pytest.mark.parametrize(
@@ -116,7 +133,7 @@ def test_damaged_exif_is_ignored(cat, tmp_path):
         (lambda path: path.write_text("<html>Not found</html>"), "not a JPEG"),
         (lambda path: path.write_bytes(needs.photo("rocket.jpg").read_bytes()[:9000]), "cut short"),
         (lambda path: path.write_bytes(needs.photo("coffee.png").read_bytes()[:9000]), "cut short"),
-        (lambda path: path.write_bytes(png(60_000, 60_000, 8, 2, [])), "too many pixels"),
+        (lambda path: path.write_bytes(encode_png(60_000, 60_000, 8, 2, [])), "too many pixels"),
         (lambda path: path.symlink_to(path), "cannot be read"),
     ],
 )
@@ -153,6 +170,6 @@ def test_a_rectangular_input_size_rounds_as_timm_does(cat):
 
 @pytest.mark.parametrize("photo_size", [(1, 1), (1, 500_000), (500_000, 1), (33, 47)])
 @pytest.mark.parametrize("size", [(3, 224, 224), (1, 24, 40)])
-def test_any_proportions_give_the_input_size(photo_size, size):
+def test_any_aspect_ratio_gives_the_input_size(photo_size, size):
     result = preprocessing(size)(Image.new("RGB", photo_size, "white"))
     np.testing.assert_array_equal(result.numpy(), np.full(size, 2, np.float32), strict=True)

@@ -31,7 +31,7 @@ def change_config(folder, encoding="utf-8", **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes), encoding)
 
 
-def python(code, environment=None):
+def run_python(code, environment=None):
     command = [sys.executable, "-c", f"import tenon as tn\n{code}"]
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
 
@@ -48,9 +48,9 @@ def test_a_folder_gives_its_weights_labels_and_preprocessing(saved):
 def test_half_weights_without_counters_load_as_float32(saved, folder):
     weights = {k: v.half() for k, v in saved[1].state_dict().items() if v.is_floating_point()}
     tn.save(weights, folder / "model.safetensors")
-    bias = tn.vision.pretrained(folder).state_dict()["classifier.1.weight"]
-    assert bias.dtype == tn.float32
-    np.testing.assert_array_equal(bias.numpy(), weights["classifier.1.weight"].numpy())
+    weight = tn.vision.pretrained(folder).state_dict()["classifier.1.weight"]
+    assert weight.dtype == tn.float32
+    np.testing.assert_array_equal(weight.numpy(), weights["classifier.1.weight"].numpy())
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_half_weights_without_counters_load_as_float32(saved, folder):
         ({"encoding": "utf-16", "num_classes": 6.0}, "ant"),
     ],
 )
-def test_labels_in_each_form(folder, changes, first):
+def test_labels_are_read_from_every_config_form(folder, changes, first):
     change_config(folder, **changes)
     assert tn.vision.pretrained(folder).labels[0] == first
 
@@ -142,7 +142,7 @@ def test_a_preprocessor_config_must_agree_with_the_config(folder, contradiction)
 
 
 @pytest.mark.parametrize("file", ["config.json", "model.safetensors"])
-def test_a_cut_or_missing_file_is_named(folder, file):
+def test_a_truncated_or_missing_file_is_named(folder, file):
     path = folder / file
     path.write_bytes(path.read_bytes()[:40])
     with pytest.raises(tn.ModelFileError, match=file):
@@ -155,18 +155,18 @@ def test_a_cut_or_missing_file_is_named(folder, file):
 
 
 @pytest.mark.parametrize("name", ["./absent", "runs/absent/model", "two words", ""])
-def test_what_cannot_be_a_hub_name_is_a_missing_folder(name):
+def test_an_invalid_hub_name_is_reported_as_a_missing_folder(name):
     with pytest.raises(tn.ModelFileError, match=r"no such folder|neither a folder"):
         tn.vision.pretrained(name)
 
 
 def test_a_download_sends_no_telemetry_and_then_works_offline(tmp_path):
     write_model(tmp_path / "served", num_classes=1000, label_names=None)
-    clients = []
+    user_agents = []
 
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            clients.append(self.headers["User-Agent"])
+            user_agents.append(self.headers["User-Agent"])
             path = tmp_path / "served" / self.path.rpartition("/")[2]
             found = self.path.startswith("/someone/net/resolve/") and path.is_file()
             body = path.read_bytes() if found else b""
@@ -183,21 +183,21 @@ def test_a_download_sends_no_telemetry_and_then_works_offline(tmp_path):
     load = "print(tn.vision.pretrained('someone/net').labels[7])\ntn.vision.pretrained('no/net')"
     with HTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        online = python(load, hub_at(server.server_port, tmp_path / "cache"))
+        online = run_python(load, hub_at(server.server_port, tmp_path / "cache"))
         server.shutdown()
     assert online.stdout == "class 7\n"
     assert "no/net: not a folder, and the model hub has no config.json" in online.stderr
-    assert clients
-    assert not any("torch" in client for client in clients)
+    assert user_agents
+    assert not any("torch" in client for client in user_agents)
 
     with unreachable_hub(tmp_path / "cache") as environment:
-        offline = python(load, environment)
+        offline = run_python(load, environment)
     assert offline.stdout == "class 7\n"
     assert "no/net: the model hub cannot be reached" in offline.stderr
 
 
-def test_without_the_extra_networks_run_and_the_rest_says_how_to_install(saved):
-    result = python(f"""
+def test_without_the_extra_networks_run_and_photos_and_downloads_say_how_to_install_it(saved):
+    result = run_python(f"""
 import sys
 sys.modules["PIL"] = sys.modules["huggingface_hub"] = None
 print(tuple(tn.vision.pretrained({str(saved[0])!r})(tn.zeros(1, 3, 32, 32)).shape))

@@ -1,6 +1,6 @@
-"""Image classifiers with torchvision's `state_dict` keys, their weights, and photos to feed them.
+"""Image classifiers with torchvision's `state_dict` keys, pretrained weights and photo loading.
 
-The networks need only Tenon. Photos and the model hub need the `vision` extra.
+The networks need only Tenon. Reading photos and downloading weights need the `vision` extra.
 """
 
 from tenon.vision.mobilenet import mobilenet_v2

@@ -1,4 +1,4 @@
-"""Turning a photo into the input that a network was trained on."""
+"""Converts a photo to the input tensor that a pretrained network expects."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tenon.core.conversion import tensor
 from tenon.core.errors import ArgumentError
 from tenon.core.extras import require
 from tenon.core.tensor import Tensor
-from tenon.vision.photos import as_seen, read_photo
+from tenon.vision.photos import read_photo, to_upright_rgb
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -23,39 +23,42 @@ CROP_MODES = ("center", "squash")
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Resize so that the crop is `crop_pct` of the photo, crop its centre, and normalise."""
+    """The evaluation transform of a model: resize, crop the centre and normalise.
+
+    The photo is resized so that the crop covers the fraction `crop_pct` of it.
+    """
 
     # Channels (1 or 3), height and width.
     input_size: tuple[int, int, int]
     crop_pct: float
-    # "center" keeps the photo's proportions, and "squash" gives it the crop's.
+    # "center" keeps the photo's aspect ratio, and "squash" stretches it to the crop's.
     crop_mode: str
     interpolation: str
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
     def __call__(self, photo: str | os.PathLike[str] | Image) -> Tensor:
-        """A float32 tensor of shape `input_size`, from a file or a Pillow image."""
+        """Convert a photo file or a Pillow image to a float32 tensor of shape `input_size`."""
         require("PIL.Image", "vision", "reading a photo")
         from PIL import Image
 
         if isinstance(photo, Image.Image):
-            image = as_seen(photo)
+            image = to_upright_rgb(photo)
         elif isinstance(photo, str | os.PathLike):
             image = read_photo(photo)
         else:
             raise ArgumentError(
-                f"preprocess: got a {type(photo).__name__}. Give a path or a Pillow image."
+                f"preprocess: expected a path or a Pillow image, got {type(photo).__name__}."
             )
         channels, height, width = self.input_size
-        method = Image.Resampling[self.interpolation.upper()]
-        # Resizing only the crop keeps a long, thin image from filling the memory.
-        image = image.resize((width, height), method, self._crop(*image.size))
+        resample = Image.Resampling[self.interpolation.upper()]
+        # Only the crop is resized, because a long, thin image could otherwise exhaust memory.
+        image = image.resize((width, height), resample, self._crop_box(*image.size))
         pixels = np.atleast_3d(np.asarray(image.convert("L") if channels == 1 else image))
-        values = (pixels / 255 - self.mean) / self.std
-        return tensor(np.ascontiguousarray(values.transpose(2, 0, 1), np.float32))
+        normalized = (pixels / 255 - self.mean) / self.std
+        return tensor(np.ascontiguousarray(normalized.transpose(2, 0, 1), np.float32))
 
-    def _crop(self, photo_width: int, photo_height: int) -> tuple[float, float, float, float]:
+    def _crop_box(self, photo_width: int, photo_height: int) -> tuple[float, float, float, float]:
         """The crop's left, top, right and bottom, in pixels of the original photo."""
         _, height, width = self.input_size
         resized_width, resized_height = self._resized_size(photo_width, photo_height)

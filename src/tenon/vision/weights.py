@@ -1,4 +1,4 @@
-"""Networks with trained weights."""
+"""Builds a classifier from a model folder or a hub name, and loads its trained weights."""
 
 import contextlib
 import os
@@ -21,17 +21,18 @@ _ARCHITECTURES: dict[str, Callable[..., Classifier]] = {
 }
 _IMAGENET_CLASSES = 1000
 # timm's configs leave out the names of ImageNet's classes. This model's config has them.
-_IMAGENET_NAMES = "microsoft/resnet-50"
+_IMAGENET_LABEL_SOURCE = "microsoft/resnet-50"
 
 
 def pretrained(name: str | os.PathLike[str]) -> Classifier:
-    """The network in a folder, or of that name on the Hugging Face hub, in eval mode.
+    """Load a classifier from a folder or from the Hugging Face hub, and return it in eval mode.
 
-    It reads config.json and model.safetensors. `model.preprocess(photo)` gives the input for one
-    photo, and `model.labels` names the classes.
+    The model consists of config.json, in timm's format, and model.safetensors.
+    `model.preprocess(photo)` converts one photo to an input tensor, and `model.labels` lists the
+    class names. A config that describes a variant of the architecture raises `ModelFileError`.
     """
-    config = read_config(_locate(name, "config.json"), _ARCHITECTURES)
-    path = _locate(name, "model.safetensors")
+    config = read_config(_find_file(name, "config.json"), _ARCHITECTURES)
+    path = _find_file(name, "model.safetensors")
     channels = config.preprocessing.input_size[0]
     model = _ARCHITECTURES[config.architecture](
         num_classes=config.num_classes, in_channels=channels
@@ -45,11 +46,13 @@ def pretrained(name: str | os.PathLike[str]) -> Classifier:
     return model
 
 
-def _locate(name: str | os.PathLike[str], file: str) -> Path:
+def _find_file(name: str | os.PathLike[str], file: str) -> Path:
+    """The path of `file` in the folder `name`, or in the hub's cache if `name` is a hub name."""
     text = os.fspath(name)
     folder = os.path.expanduser(text)
     if os.path.isdir(folder):
-        if os.path.isfile(path := Path(folder, file)):
+        path = Path(folder, file)
+        if os.path.isfile(path):
             return path
         problem = f"the folder has no {file}"
     elif os.path.isfile(folder):
@@ -59,32 +62,37 @@ def _locate(name: str | os.PathLike[str], file: str) -> Path:
     else:
         return hub.fetch(text, file)
     raise ModelFileError(
-        f"{text}: {problem}. Give a folder with config.json and model.safetensors."
+        f"{text}: {problem}. Pass a folder with config.json and model.safetensors."
     )
 
 
 def _load_weights(model: Classifier, path: Path, architecture: str) -> None:
-    saved, own = load(path), model.state_dict()
+    saved = load(path)
+    expected_state = model.state_dict()
     # Many published files leave out batch norm's counters, which no result depends on.
-    counters = {key: value for key, value in own.items() if key.endswith("num_batches_tracked")}
+    counters = {
+        key: value for key, value in expected_state.items() if key.endswith("num_batches_tracked")
+    }
     weights = counters | (saved if isinstance(saved, dict) else {})
-    problems = [f"{key} is not part of it" for key in weights if key not in own]
-    for key, wanted in own.items():
-        if not isinstance(found := weights.get(key), Tensor):
+    problems = [f"{key} is unexpected" for key in weights if key not in expected_state]
+    for key, expected in expected_state.items():
+        actual = weights.get(key)
+        if not isinstance(actual, Tensor):
             problems.append(f"{key} is missing")
-        elif found.shape != wanted.shape:
-            problems.append(f"{key} has shape {tuple(found.shape)}, not {tuple(wanted.shape)}")
+        elif actual.shape != expected.shape:
+            problems.append(f"{key} has shape {tuple(actual.shape)}, not {tuple(expected.shape)}")
     if problems:
         raise ModelFileError(
             f"{path}: the weights do not fit the {architecture} in config.json: {problems[0]}. "
-            "Use the config that came with them."
+            "Use the config that came with these weights."
         )
     model.load_state_dict(weights)
 
 
-def _default_labels(classes: int) -> list[str]:
-    if classes == _IMAGENET_CLASSES:
+def _default_labels(num_classes: int) -> list[str]:
+    """ImageNet's class names for 1000 classes, if they can be fetched, else "class 0" and so on."""
+    if num_classes == _IMAGENET_CLASSES:
         with contextlib.suppress(ModelFileError, MissingExtraError):
-            if names := read_labels(hub.fetch(_IMAGENET_NAMES, "config.json"), classes):
+            if names := read_labels(hub.fetch(_IMAGENET_LABEL_SOURCE, "config.json"), num_classes):
                 return names
-    return [f"class {index}" for index in range(classes)]
+    return [f"class {index}" for index in range(num_classes)]
