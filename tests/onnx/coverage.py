@@ -27,8 +27,6 @@ than the tolerance:
 - Some spelled-out `LogSoftmax` cases expect `log(1 + x)` for an `x` that the sum rounds away. Tenon
   agrees with ONNX's reference evaluator on them, and passes with the op itself.
 - Two inverse `DFT` cases expect 2e-7 where the answer is 0. Tenon agrees with NumPy in float64.
-- One spelled-out float16 `Attention` case is off by two steps of float16. Tenon's answer is the
-  nearer to that in float64.
 
 ## By op
 

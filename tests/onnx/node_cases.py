@@ -17,8 +17,8 @@ _PLAIN = {*DTYPES} - {*CARRIERS} | {"uint16", "uint32", "uint64"}
 # The cases whose stored answers the spec does not fix. Each kind has a test of its own.
 _UNFIXED = {
     RANDOM: r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)",
-    ROUNDED: r"test_(logsoftmax_small_log_probability.*_expanded.*|dft_inverse(_opset19)?"
-    r"|attention_4d_causal_fp16_expanded)",
+    ROUNDED: r"test_(logsoftmax_small_log_probability_float(32|64).*_expanded(_ver18)?"
+    r"|dft_inverse(_opset19)?)",
 }
 
 

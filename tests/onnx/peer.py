@@ -6,7 +6,9 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import tenon as tn
+from tenon.onnx.conversion import convert
 from tenon.vision.hub import fetch
+from tests.capi.runner import run_from_c
 from tests.needs import unavailable
 
 onnxruntime.disable_telemetry_events()
@@ -53,6 +55,23 @@ def onnx_runtime(model):
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
     return lambda inputs: session.run(None, inputs)
+
+
+def all_runners(model, folder):
+    """Functions from a dict of inputs to a list of outputs: the module, `Predictor`, and C."""
+    path, converted = saved(model, folder), folder / "m.tenon"
+    convert(path, converted)
+    module, predictor = tn.onnx.load(path), tn.inference.Predictor(path)
+
+    def run_module(inputs):
+        results = module(**inputs)
+        return [x.detach().numpy() for x in (results if isinstance(results, tuple) else [results])]
+
+    return [
+        run_module,
+        lambda inputs: list(predictor.run(inputs).values()),
+        lambda inputs: list(run_from_c(converted, inputs).values()),
+    ]
 
 
 def assert_agree(found, expected, tolerance=1e-4):

@@ -18,6 +18,11 @@ TABLES = {"words": normal(7, 8), "places": normal(6, 8), "kinds": normal(2, 8)}
 EMBED = {"ids": IDS, "segments": IDS % 2, **TABLES, "gamma": VECTOR, "beta": OTHER, "mask": MASK}
 HEADS = {"num_heads": 2}
 
+
+def cross_attention(queries, keys):
+    return APART | {"q": normal(2, queries, 8), "k": normal(2, keys, 8, seed=1)}
+
+
 CASES = [
     ("Attention", PACKED, HEADS),
     ("Attention", PACKED | {"mask": MASK}, HEADS | {"scale": 0.3, "mask_filter_value": -3.0}),
@@ -28,6 +33,11 @@ CASES = [
     ("Attention", PACKED | {"mask": None, "past": None, "bias": normal(1, 2, 5, 5)}, HEADS),
     ("MultiHeadAttention", APART | {"mask": MASK, "bias": normal(2, 1, 5, 5)}, HEADS),
     ("MultiHeadAttention", APART, HEADS | {"unidirectional": 1}),
+    *(
+        ("MultiHeadAttention", cross_attention(*lengths) | mask, HEADS | {"unidirectional": 1})
+        for lengths in [(3, 5), (1, 5), (2, 5), (7, 5)]
+        for mask in ({}, {"mask": MASK})
+    ),
     ("SkipLayerNormalization", SKIP, {}),
     ("SkipLayerNormalization", SKIP | {"beta": OTHER, "bias": VECTOR}, {"epsilon": 0.1}),
     ("SkipSimplifiedLayerNormalization", SKIP | {"bias": OTHER}, {"epsilon": 0.1}),

@@ -27,20 +27,14 @@ def test_no_case_is_wrong_and_the_docs_have_the_count():
 
 def test_the_cases_whose_answers_depend_on_rounding():
     for case in filter(lambda case: node_cases.unfixed(case) == ROUNDED, node_cases.cases()):
-        ((inputs, (stored,)),) = samples(case)
+        ((inputs, _),) = samples(case)
         (found,) = tn.onnx.Backend.run_model(case.model, inputs)
         if "logsoftmax" in case.name:
             reference = ReferenceEvaluator(case.model).run(None, inputs)
             node_cases.assert_as_expected(case, [found], reference)
-        elif "dft" in case.name:
+        else:
             exact = np.fft.ifft(inputs["x"].astype(float).view(complex), axis=1)
             np.testing.assert_allclose(found, exact.copy().view(float), rtol=1e-6, atol=1e-12)
-        else:
-            q, k, v = (x.astype(float) for x in inputs.values())
-            shares = np.tril(np.exp(q @ k.mT / np.sqrt(q.shape[-1])))
-            exact = shares / shares.sum(-1, keepdims=True) @ v
-            np.testing.assert_allclose(found, exact, case.rtol)
-            assert abs(found - exact).mean() <= abs(stored - exact).mean()
 
 
 @pytest.mark.parametrize(

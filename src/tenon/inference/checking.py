@@ -66,8 +66,8 @@ def findings(
     predictor: Predictor, inputs: Mapping[str, Any], rtol: float | None = None
 ) -> Iterator[Finding]:
     """One for each check, up to the first that fails."""
-    tensors = predictor._tensors(inputs)
-    engine = predictor._source.engine_for(tensors)
+    source, tensors = predictor._bind(inputs)
+    engine = source.engine_for(tensors)
     (plain, stored), (threads, use_onednn, *_) = engine.graphs(), engine.options
     engine.sessions.check(tensors)
     Sessions(model_of(plain, threads, use_onednn)).check(tensors)

@@ -17,7 +17,7 @@ from tenon.core.errors import ArgumentError, DTypeError
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import empty_cache
 from tenon.dispatch.flags import flags
-from tenon.inference.sources import Options, open_source
+from tenon.inference.sources import Options, Source, open_source
 from tenon.passes import checked_names
 
 
@@ -49,15 +49,19 @@ class Predictor:
         """The names of the values on the way. A module's result has the module's path."""
         return self._source.values()
 
-    def _tensors(self, inputs: Mapping[str, Any]) -> list[Tensor]:
-        if not isinstance(inputs, Mapping) or inputs.keys() != self.inputs.keys():
+    def _bind(self, inputs: Mapping[str, Any]) -> tuple[Source, list[Tensor]]:
+        """The source that takes these inputs, and the inputs as tensors in its order."""
+        source = self._source
+        if isinstance(inputs, Mapping) and len(inputs) > len(self.inputs):
+            source = source.with_inputs(inputs)
+        if not isinstance(inputs, Mapping) or inputs.keys() != source.inputs.keys():
             given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
             expected = ", ".join(
                 f"'{k}': {s.dtype.name}{list(s.shape)}" for k, s in self.inputs.items()
             )
             raise ArgumentError(f"run: got {given}. The model expects the inputs {{{expected}}}.")
         tensors = []
-        for name, spec in self.inputs.items():
+        for name, spec in source.inputs.items():
             value = inputs[name]
             try:
                 x = asarray(np.asarray(value) if isinstance(value, np.generic) else value)
@@ -71,11 +75,12 @@ class Predictor:
                 if is_plain and x.dtype.category <= spec.dtype.category
                 else x
             )
-        return tensors
+        return source, tensors
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """New NumPy arrays, in the order of `outputs`. The inputs are not copied or changed."""
-        results = self._source.run(self._tensors(inputs))
+        source, tensors = self._bind(inputs)
+        results = source.run(tensors)
         return {name: x.numpy() for name, x in zip(self.outputs, results, strict=True)}
 
     def clone(self) -> Predictor:

@@ -80,6 +80,9 @@ class Source(Protocol):
     inputs: dict[str, Spec]
     outputs: dict[str, Spec]
 
+    def with_inputs(self, names: Collection[str]) -> Source:
+        """The source to run when the caller gives these inputs, some of which may be optional."""
+
     def values(self) -> list[str]: ...
     def engine_for(self, inputs: list[Tensor]) -> Engine: ...
     def run(self, inputs: list[Tensor]) -> list[Tensor]: ...
@@ -155,6 +158,9 @@ class SavedModel:
             with self._file.blamed():
                 self._engine = Engine.of(graph.replace(outputs=outputs), options)
         self.inputs, self.outputs = self._engine.inputs, self._engine.outputs
+
+    def with_inputs(self, names: Collection[str]) -> Self:
+        return self
 
     def values(self) -> list[str]:
         return [value.name for node in self._file.graphs(PLAIN)[0].nodes for value in node.outputs]

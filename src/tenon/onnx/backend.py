@@ -41,18 +41,23 @@ class _Prepared(base.BackendRep):
         self.model = model
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        ports = self.model.inputs
+        inputs = [inputs] if isinstance(inputs, np.ndarray) else inputs
+        if isinstance(inputs, Mapping):
+            model = self.model.with_inputs(inputs)
+        else:
+            inputs = list(inputs)
+            model = self.model.with_input_count(len(inputs))
+        ports = model.inputs
         if isinstance(inputs, Mapping):
             inputs = [inputs[name] for name in ports] if inputs.keys() == ports.keys() else []
-        inputs = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
         if len(inputs) != len(ports):
             raise ArgumentError(f"run: the inputs are not the model's. Give {list(ports)}.")
         given = [
             _imported(x, name, ports[name].element) for x, name in zip(inputs, ports, strict=True)
         ]
-        self.model.check_inputs(given)
+        model.check_inputs(given)
         with no_grad():
-            results = self.model.run(given)
+            results = model.run(given)
         names, outputs = self.model.block.outputs, self.model.outputs
         arrays = [_exported(x, outputs[n].element) for x, n in zip(results, names, strict=True)]
         return base.namedtupledict("Outputs", names)(*arrays)

@@ -42,7 +42,8 @@ class _Context:
     ) -> None:
         self._graph, self.opsets, self._local, self.depth = graph, opsets, local, depth
         names = {element_name(code) for code in set(_element_codes(graph)) if code}
-        self.is_plain = all(elements.takes("", name) for name in names)
+        self.half_types = names.intersection(elements.HALF_TYPES)
+        self.is_plain = not self.half_types and all(elements.takes("", name) for name in names)
 
     @functools.cached_property
     def types(self) -> functions.Types:
@@ -72,7 +73,11 @@ class Builder:
         self.blocks: list[Block] = []
         self.inline: set[Constant] = set()
         opsets = functions.opsets_of(model.opset_import)
-        self.main = self._block(model.graph, _Context(model.graph, opsets, model.functions, 0))
+        context = _Context(model.graph, opsets, model.functions, 0)
+        self._has_half_types = bool(context.half_types)
+        self.main = self._block(model.graph, context)
+        # The values that are float16 or bfloat16 in the file, each with its type.
+        self.half_values = _half_values(self.main) if context.half_types else {}
         if self._faults:
             lines = [
                 f"\n  {fault}" + f", {count} nodes" * (count > 1)
@@ -168,8 +173,14 @@ class Builder:
             run = elements.adapted(
                 rule.function, node.op, node.input_elements, node.output_elements
             )
+            widens = self._has_half_types or bool(context.half_types)
+            widens = widens and elements.computes_in_float32(node.op)
             return rule.fault(node) or Step(
-                node, run, [*map(rule.converter, range(len(node.inputs)))], rule.keywords(node)
+                node,
+                run,
+                [*map(rule.converter, range(len(node.inputs)))],
+                rule.keywords(node),
+                widens,
             )
         if is_standard:
             function = functions.definition(proto, opset, context.types)
@@ -180,6 +191,21 @@ class Builder:
         inner = _Context(graph, opsets, list(self._functions.values()), context.depth + 1)
         keywords = {"body": self._block(graph, inner), "node": node}
         return Step(node, _call, [None] * len(node.inputs), keywords)
+
+
+def _half_values(block: Block) -> dict[str, str]:
+    """The values of a graph that are float16 or bfloat16 in the file, each with its type."""
+    found: dict[str, str] = {}
+    for step in block.nodes:
+        node = step.node
+        # ONNX cannot infer the results of other domains' ops. They have their inputs' float type.
+        inputs = [found.get(*pair) for pair in zip(node.inputs, node.input_elements, strict=True)]
+        fallback = next((element for element in inputs if "float" in element), "undefined")
+        for name, element in zip(node.outputs, node.output_elements, strict=True):
+            element = fallback if element == "undefined" else element
+            if element in elements.HALF_TYPES:
+                found[name] = element
+    return found
 
 
 def _is_known(op: str, opset: int) -> bool:

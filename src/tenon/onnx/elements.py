@@ -27,6 +27,7 @@ CARRIERS = {
     **dict.fromkeys(_SMALL_FLOATS.split(), dtypes.float32),
 }
 DTYPES = _OWN | CARRIERS
+HALF_TYPES = ("float16", "bfloat16")
 
 # The ops that are right on any carried type, since they only move its elements or know of it.
 _ON_ANY = """
@@ -38,6 +39,11 @@ _ON_ANY = """
 _MODULAR = "Add Sub Mul BitwiseAnd BitwiseOr BitwiseXor BitwiseNot ReduceSum CumSum MatMul"
 _ORDERED = """
     Less LessOrEqual Greater GreaterOrEqual Max Min Clip ReduceMax ReduceMin ArgMax ArgMin TopK
+"""
+# The ops that take half types as they are, since they only move or convert one input's elements.
+_KEEP_HALF = """
+    Identity Shape Size Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Split Slice Gather
+    GatherElements GatherND Compress Cast CastLike QuantizeLinear DequantizeLinear
 """
 _SIGN = -(2**63)
 
@@ -74,6 +80,11 @@ def takes(op: str, element: str) -> bool:
         return element in _OWN
     unsigned = f"{_MODULAR} {_ORDERED}" + " Div Mod Pow Abs Sign" * (element != "uint64")
     return op in _ON_ANY.split() or (element.startswith("uint") and op in unsigned.split())
+
+
+def computes_in_float32(op: str) -> bool:
+    """Whether an op's float16 and bfloat16 inputs are widened, so that its results are float32."""
+    return op not in _KEEP_HALF.split()
 
 
 def adapted(
@@ -129,6 +140,8 @@ def _rounded(x: Tensor, element: str, saturate: bool) -> Tensor:
 
 def cast(x: Tensor, source: str, target: str, saturate: bool = True) -> Tensor:
     dtype = DTYPES[target]
+    if source == target and target in HALF_TYPES:
+        return x
     if source == "uint64" and dtype.is_floating_point:
         x = ((x >> 32) & 0xFFFFFFFF).double() * 2.0**32 + (x & 0xFFFFFFFF).double()
     if target not in CARRIERS or source == target:

@@ -5,6 +5,7 @@ Whatever they cannot do exactly becomes a tensor, which is always right.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
@@ -15,10 +16,19 @@ import numpy as np
 
 from tenon.core import dtypes
 from tenon.core.arrays import tensor_from
-from tenon.core.symbols import Symbol, least, most
+from tenon.core.symbols import Symbol, data_symbols, evaluate, least, most, same
 from tenon.core.tensor import Tensor
 from tenon.onnx.elements import CARRIERS, dtype_of, element_name
-from tenon.onnx.values import Formula, Question, Quotient, Value, formula, is_known, items
+from tenon.onnx.values import (
+    Formula,
+    Question,
+    Quotient,
+    Value,
+    formula,
+    is_known,
+    items,
+    symbol_names,
+)
 
 _MOST_ITEMS = 256
 # The ops that only move elements, each with the places of the inputs that hold those.
@@ -32,6 +42,39 @@ _MOVES: dict[str, Sequence[int]] = {
 
 class _InexactError(Exception):
     pass
+
+
+def _is_at_least(size: Any, bound: int) -> bool:
+    """Whether `size >= bound`. This may guard the sizes of inputs, but never a size from data."""
+    if data_symbols(size) and not same(most(size, bound), size):
+        raise _InexactError
+    return bool(size >= bound)
+
+
+def _min(a: Any, b: Any) -> Any:
+    """The smaller size, unless finding it assumes that a dimension of an input is not 0."""
+    result = least(a, b)
+    zeros = dict.fromkeys(symbol_names(a) | symbol_names(b), 0)
+    with contextlib.suppress(ZeroDivisionError):
+        if evaluate(result, zeros) != min(evaluate((a, b), zeros)):
+            raise _InexactError
+    return result
+
+
+def _max(a: Any, b: Any) -> Any:
+    _min(a, b)
+    return most(a, b)
+
+
+def _select(condition: Any, a: Any, b: Any) -> Any:
+    if isinstance(condition, Question) and needs_runtime(condition):
+        raise _InexactError
+    return a if condition else b
+
+
+def needs_runtime(question: Question) -> bool:
+    """Whether a graph must compute the answer, because a guard cannot stand in for it."""
+    return question.is_data_dependent() or question.tests_for_empty()
 
 
 def _whole(x: Any) -> Any:
@@ -54,7 +97,7 @@ def _fraction(x: Any) -> tuple[Any, int]:
 
 
 def _quotient(above: Any, below: Any) -> Any:
-    if not below > 0:
+    if not _is_at_least(below, 1):
         raise _InexactError
     if isinstance(above, int) and isinstance(below, int):
         return float(np.float32(above / below))
@@ -75,9 +118,9 @@ def _negative(x: Any) -> Any:
 
 def _divide(a: Any, b: Any) -> Any:
     """Toward zero."""
-    if not b > 0:
+    if not _is_at_least(b, 1):
         raise _InexactError
-    return a // b if a >= 0 else -(-a // b)
+    return a // b if _is_at_least(a, 0) else -(-a // b)
 
 
 def _truncated(x: Any) -> Any:
@@ -96,10 +139,10 @@ def _question(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 
 _ON_ANY: dict[str, Callable[..., Any]] = {
     "Neg": _negative,
-    "Max": lambda *xs: functools.reduce(most, map(_whole, xs)),
-    "Min": lambda *xs: functools.reduce(least, map(_whole, xs)),
+    "Max": lambda *xs: functools.reduce(_max, map(_whole, xs)),
+    "Min": lambda *xs: functools.reduce(_min, map(_whole, xs)),
     "Abs": lambda x: abs(_whole(x)),
-    "Where": lambda condition, a, b: a if condition else b,
+    "Where": _select,
     "Equal": _question(operator.eq),
     "Less": _question(operator.lt),
     "LessOrEqual": _question(operator.le),
@@ -114,7 +157,7 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = _ON_ANY | {
     "Sub": operator.sub,
     "Mul": operator.mul,
     "Div": _divide,
-    "Mod": lambda a, b: a - _divide(a, b) * b if a >= 0 else _whole(None),
+    "Mod": lambda a, b: a - _divide(a, b) * b if _is_at_least(a, 0) else _whole(None),
 }
 _ON_FLOATS: dict[str, Callable[..., Any]] = _ON_ANY | {
     "Add": _on_fractions(lambda a, p, b, q: (a * q + b * p, p * q)),
@@ -125,7 +168,7 @@ _ON_FLOATS: dict[str, Callable[..., Any]] = _ON_ANY | {
     "Ceil": lambda x: _negative(_floor(_negative(x))),
 }
 _REDUCTIONS = {"ReduceProd": operator.mul, "ReduceSum": operator.add}
-_REDUCTIONS |= {"ReduceMax": most, "ReduceMin": least}
+_REDUCTIONS |= {"ReduceMax": _max, "ReduceMin": _min}
 _WIDE = (dtypes.int32, dtypes.int64, dtypes.float32, dtypes.float64)
 
 

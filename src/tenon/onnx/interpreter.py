@@ -33,12 +33,22 @@ class Constant:
         return weights.get(self, self.tensor)
 
 
+def widen(value: Value) -> Value:
+    """Convert float16 and bfloat16 tensors to float32, in a sequence too."""
+    if isinstance(value, list):
+        return list(map(widen, value))
+    is_half = isinstance(value, Tensor) and value.is_floating_point() and value.dtype.itemsize == 2
+    return value.float() if is_half else value
+
+
 @dataclass(eq=False)
 class Step:
     node: Node
     function: Callable[..., Any]
     converters: Sequence[Callable[[Any], Any] | None]
     keywords: Mapping[str, Any]
+    # Whether float16 and bfloat16 inputs are converted to float32 first.
+    widens: bool = False
 
     @functools.cached_property
     def blocks(self) -> dict[str, Block]:
@@ -55,6 +65,7 @@ class Step:
         current.depth += depth
         examples.place = id(self), 0
         try:
+            inputs = list(map(widen, inputs)) if self.widens else inputs
             pairs = zip(self.converters, inputs, strict=True)
             operands = [convert(x) if convert and x is not None else x for convert, x in pairs]
             results = self.function(*operands, **{**self.keywords, **graphs})
@@ -69,7 +80,10 @@ class Step:
         try:
             if any(isinstance(x, Formula) for x in inputs) and not self.blocks:
                 results = formulas.follow(node.op, node.attributes, inputs, self._run)
-            graphs = {name: Subgraph(block, scope, weights) for name, block in self.blocks.items()}
+            graphs = {
+                name: Subgraph(block, scope, weights, self.widens)
+                for name, block in self.blocks.items()
+            }
             results = results or self._run(inputs, **graphs)
             return {name: results[place] for place, name in enumerate(node.outputs) if name}
         except TenonError as error:
@@ -148,11 +162,17 @@ class Subgraph:
     """What an op gets for an attribute that is a graph: a function of that graph's inputs."""
 
     def __init__(
-        self, block: Block, scope: Mapping[str, Value], weights: Mapping[Constant, Tensor]
+        self,
+        block: Block,
+        scope: Mapping[str, Value],
+        weights: Mapping[Constant, Tensor],
+        widens: bool,
     ) -> None:
-        self.block, self._weights = block, weights
+        self.block, self._weights, self._widens = block, weights, widens
         self._outer = {name: scope[name] for name in block.outer}
 
     def __call__(self, *inputs: Value) -> list[Value]:
         given = dict(zip(self.block.inputs, inputs, strict=True))
-        return self.block.run(self._outer | given, self._weights)
+        results = self.block.run(self._outer | given, self._weights)
+        # Two branches, or a loop's iterations, must agree on their dtypes.
+        return list(map(widen, results)) if self._widens else results

@@ -6,13 +6,13 @@ import copy
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
-from tenon.core.dtypes import DType
+from tenon.core.dtypes import DType, float32
 from tenon.core.errors import DTypeError, ModelFileError, ShapeError
 from tenon.core.tensor import Tensor
 from tenon.graph.specs import Spec
@@ -108,6 +108,14 @@ def _assign_roles(builder: Builder) -> list[Constant]:
     return [x for x in constants if x.role != "literal"]
 
 
+def _narrow(value: Value, element: str | None) -> Value:
+    """Round an output that was computed in float32 to the half type that the file gives it."""
+    if isinstance(value, list):
+        return [_narrow(item, element) for item in value]
+    is_widened = element and value is not None and value.dtype is float32
+    return value.to(elements.DTYPES[element]) if element and is_widened else value
+
+
 class Model:
     def __init__(self, source: str | os.PathLike[str] | onnx.ModelProto) -> None:
         path = None if isinstance(source, onnx.ModelProto) else os.fsdecode(source)
@@ -126,6 +134,24 @@ class Model:
         # For each open size of the inputs, by its name in the file, its name in Tenon.
         self.size_names = dict(port.names)
         self.outputs = {x.name: port(x) for x in proto.graph.output}
+        # The inputs that have an initializer. Each is a constant, unless a caller gives it.
+        self.optional_inputs = {
+            x.name: port(x) for x in proto.graph.input if x.name in self.block.constants
+        }
+        self._half_values = builder.half_values
+
+    def with_inputs(self, names: Collection[str]) -> Model:
+        """This model, with those of its optional inputs that are in `names` as further inputs."""
+        added = {name: port for name, port in self.optional_inputs.items() if name in names}
+        if not added:
+            return self
+        twin = copy.copy(self)
+        twin.inputs = self.inputs | added
+        return twin
+
+    def with_input_count(self, count: int) -> Model:
+        """This model for `count` inputs in order: the required ones, then the optional ones."""
+        return self.with_inputs(list(self.optional_inputs)[: max(count - len(self.inputs), 0)])
 
     @property
     def values(self) -> list[str]:
@@ -171,4 +197,15 @@ class Model:
         watch: Callable[[str, Value], None] | None = None,
     ) -> list[Value]:
         results = self.block.run(dict(zip(self.inputs, inputs, strict=True)), weights, watch)
-        return [values.tensor(x) if isinstance(x, Formula) else x for x in results]
+        results = [values.tensor(x) if isinstance(x, Formula) else x for x in results]
+        if not self._half_values or self._is_given_float32(inputs):
+            return results
+        elements_of_outputs = map(self._half_values.get, self.block.outputs)
+        return list(map(_narrow, results, elements_of_outputs))
+
+    def _is_given_float32(self, inputs: Sequence[Value]) -> bool:
+        """Whether a half input came as float32, as it does for a module after `float()`."""
+        return any(
+            port.element in elements.HALF_TYPES and getattr(x, "dtype", None) is float32
+            for port, x in zip(self.inputs.values(), inputs, strict=True)
+        )

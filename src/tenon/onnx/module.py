@@ -51,7 +51,8 @@ class ImportedModule(Module):
         return owner, name
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        model, names = self._model.model, list(self.inputs)
+        model = self._model.model.with_input_count(len(args)).with_inputs(kwargs)
+        names = list(model.inputs)
         if len(args) > len(names) or kwargs.keys() != set(names[len(args) :]):
             raise ArgumentError(
                 f"{model.name}: got {len(args)} inputs in order, and {list(kwargs)} by name. "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import threading
+from collections.abc import Collection
 from typing import Self
 
 from tenon.autograd.modes import no_grad
@@ -29,8 +30,10 @@ def _holds(graph: Graph, inputs: list[Tensor]) -> bool:
 
 
 class ServedModel:
-    def __init__(self, path: str, options: Options) -> None:
-        self._model, self._options = Model(path).giving(options.outputs), options
+    def __init__(self, source: str | Model, options: Options) -> None:
+        model = source if isinstance(source, Model) else Model(source).giving(options.outputs)
+        self._model, self._options = model, options
+        self._variants: dict[tuple[str, ...], ServedModel] = {}
         self._model.check_ports()
         self.inputs = {name: port.spec for name, port in self._model.inputs.items()}
         self.outputs = {name: port.spec for name, port in self._model.outputs.items()}
@@ -44,6 +47,18 @@ class ServedModel:
 
     def values(self) -> list[str]:
         return self._model.values
+
+    def with_inputs(self, names: Collection[str]) -> ServedModel:
+        model = self._model.with_inputs(names)
+        if model is self._model:
+            return self
+        with self._lock:
+            key = tuple(model.inputs)
+            if key not in self._variants:
+                if len(self._variants) == _MOST_TRACES:
+                    del self._variants[next(iter(self._variants))]
+                self._variants[key] = ServedModel(model, self._options)
+            return self._variants[key]
 
     def _known(self, inputs: list[Tensor]) -> Engine | None:
         return next((e for e in self._engines if _holds(e.graphs()[0], inputs)), None)
@@ -82,8 +97,11 @@ class ServedModel:
     def clone(self) -> Self:
         twin = copy.copy(self)
         twin._engines = [engine.clone() for engine in self._engines]
+        twin._variants = {key: x.clone() for key, x in list(self._variants.items())}
         return twin
 
     def release(self) -> None:
+        for variant in list(self._variants.values()):
+            variant.release()
         for engine in self._engines:
             engine.release()

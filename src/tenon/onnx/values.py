@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias
 
@@ -19,7 +19,7 @@ from tenon.core.arrays import array_of, tensor_from
 from tenon.core.dtypes import DType
 from tenon.core.errors import ShapeError, TraceError
 from tenon.core.shapes import Shape
-from tenon.core.symbols import Symbol
+from tenon.core.symbols import Atom, Symbol, data_symbols, evaluate, hint, least, most, same
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.ops import control
@@ -46,6 +46,45 @@ class Question:
 
     def __bool__(self) -> bool:
         return bool(self.function(*(bool(x) if type(x) is Question else x for x in self.operands)))
+
+    def evaluate(self, sizes: Mapping[str, int]) -> bool:
+        """The answer with these values for some symbols, and the example's for the others."""
+        operands = [
+            x.evaluate(sizes) if isinstance(x, Question) else hint(evaluate(x, sizes))
+            for x in self.operands
+        ]
+        return bool(self.function(*operands))
+
+    def is_data_dependent(self) -> bool:
+        """Whether the answer needs a size that is known only while the graph runs."""
+        left, right = self.operands
+        if any(isinstance(x, Question) for x in self.operands):
+            return any(isinstance(x, Question) and x.is_data_dependent() for x in self.operands)
+        gap = left - right
+        is_positive, is_negative = same(least(gap, 1), 1), same(most(gap, -1), -1)
+        return bool(data_symbols(gap)) and not (is_positive or is_negative)
+
+    def tests_for_empty(self) -> bool:
+        """Whether the answer is another only if a dimension is 0. No guard would notice that,
+        since a trace takes the dimensions of its inputs to be at least 1.
+        """
+        usual = self.evaluate({})
+        for name in symbol_names(self):
+            with contextlib.suppress(ZeroDivisionError):
+                if self.evaluate({name: 0}) != usual == self.evaluate({name: 1}):
+                    return True
+        return False
+
+
+def symbol_names(item: Any) -> set[str]:
+    """The names of all symbols in a size or a question."""
+    if isinstance(item, Symbol):
+        parts = [atom for atoms in item.terms for atom in atoms]
+    elif isinstance(item, Atom) and not item.operands:
+        return {item.text}
+    else:
+        parts = getattr(item, "operands", [])
+    return {name for part in parts for name in symbol_names(part)}
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,10 @@ def _attend(
         added = q.new_zeros(()).where(_shown_keys(mask, q.shape[0], k.shape[2]), filler)
         bias = added if bias is None else bias + added
     if is_causal:
-        is_past = _arange(k.shape[2]) <= _arange(q.shape[2]).unsqueeze(1) + k.shape[2] - q.shape[2]
+        # ONNX Runtime defines these ops. It aligns the first query with the first key, and lets
+        # the last query see every key, which matters if there are more keys than queries.
+        queries = _arange(q.shape[2]).unsqueeze(1)
+        is_past = (_arange(k.shape[2]) <= queries) | (queries == q.shape[2] - 1)
         bias = is_past if bias is None else bias.where(is_past, -math.inf)
     return _joined(ops.scaled_dot_product_attention(q, k, v, bias, scale=scale or None))
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tenon import ops
-from tenon.core.errors import IndexingError, TraceError
+from tenon.core.errors import IndexingError, ShapeError, TraceError
 from tenon.core.shapes import wrap_axis
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.onnx import values
+from tenon.onnx.formulas import needs_runtime
 from tenon.onnx.interpreter import Subgraph
 from tenon.onnx.table import operator
 from tenon.onnx.values import Int, Value
@@ -82,12 +84,19 @@ def row_of(x: Tensor, turn: Tensor) -> Tensor:
 
 @operator("If", results=None)
 def if_(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
-    # Branches on sizes often differ in rank, as a graph's cannot. So those become guards.
-    if values.is_known(condition):
-        return tuple(then_branch() if values.only(values.items(condition)) else else_branch())
-    return control.cond(
-        _flag(condition), lambda: _tensors(then_branch()), lambda: _tensors(else_branch())
-    )
+    def trace_both() -> tuple[Value, ...]:
+        return control.cond(
+            _flag(condition), lambda: _tensors(then_branch()), lambda: _tensors(else_branch())
+        )
+
+    if not values.is_known(condition):
+        return trace_both()
+    answer = values.only(values.items(condition))
+    if isinstance(answer, values.Question) and needs_runtime(answer):
+        # Branches on sizes may differ in rank, which a graph cannot hold. A guard then picks one.
+        with contextlib.suppress(TraceError, ShapeError):
+            return trace_both()
+    return tuple(then_branch() if answer else else_branch())
 
 
 @operator("Loop", results=None)

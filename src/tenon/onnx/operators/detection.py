@@ -46,7 +46,7 @@ def non_max_suppression(
         return still_open.any(), [still_open], [best.where(is_open.any(-1, True), -1).squeeze(-1)]
 
     passes = scores == scores if threshold is None else scores > threshold.reshape(())
-    _, (picks,) = control.loop(pick, [passes], most.reshape(()), passes.any())
+    _, (picks,) = control.loop(pick, [passes], most.reshape(()), passes.sum() > 0)
     picks = picks.permute(1, 2, 0)
     places = (picks >= 0).nonzero()
     chosen = picks[places[:, 0], places[:, 1], places[:, 2]]

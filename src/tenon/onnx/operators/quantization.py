@@ -9,6 +9,7 @@ from tenon.core.shapes import wrap_axis
 from tenon.core.tensor import Tensor
 from tenon.onnx import elements
 from tenon.onnx.operators.elementwise import wide
+from tenon.onnx.operators.reductions import extreme
 from tenon.onnx.operators.shapes import along
 from tenon.onnx.operators.windows import Sliding, conv
 from tenon.onnx.table import Node, operator
@@ -75,7 +76,9 @@ def dequantize_linear(
 
 @operator("DynamicQuantizeLinear", results=3)
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, ...]:
-    low, high = x.amin().clamp(max=0), x.amax().clamp(min=0)
+    axes = tuple(range(x.ndim))
+    low = extreme(x, axes, is_max=False).reshape(()).clamp(max=0)
+    high = extreme(x, axes, is_max=True).reshape(()).clamp(min=0)
     scale = ((high - low) / 255).where(high != low, 1)
     zero = _saturated(-low / scale, 0, "uint8")
     return _saturated(x / scale, zero, "uint8"), scale, zero

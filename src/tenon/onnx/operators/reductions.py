@@ -2,46 +2,98 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 from tenon import ops
 from tenon.core import dtypes
-from tenon.core.shapes import Shape, wrap_axes, wrap_axis
+from tenon.core.shapes import MAX_RANK, Shape, wrap_axes, wrap_axis
+from tenon.core.symbols import Symbol, same
 from tenon.core.tensor import Tensor
 from tenon.onnx.operators.elementwise import wide
 from tenon.onnx.operators.shapes import along, flatten
 from tenon.onnx.table import operator
 from tenon.onnx.values import Int, Ints
 from tenon.ops.creation import _arange
+from tenon.ops.views import _reshape, _slice_scatter
 
 
 def _real(x: Tensor) -> Tensor:
     return wide(x) if x.is_floating_point() else x.double()
 
 
-def _extreme(x: Tensor, axes: Shape, is_max: bool) -> Tensor:
-    if all(x.shape[axis] for axis in axes):
-        return (ops.amax if is_max else ops.amin)(x, axes, True)
+def reduce_or_fill(
+    reduce: Callable[[Tensor, Shape], Tensor], x: Tensor, axes: Shape, fill: float
+) -> Tensor:
+    """Run a reduction that refuses empty axes, and give `fill` where an axis is empty.
+
+    `reduce` keeps the reduced axes. If some of them are dynamic, `x` is viewed with a new first
+    axis of size 1, or of size 0 when it is empty, and the reduced axes are never shorter than 1.
+    The result is written over a tensor of `fill`. So one graph is right for every size, with no
+    branch and no copy of `x`.
+    """
+    result_shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    count = math.prod(x.shape[axis] for axis in axes)
+    if same(count, 0):
+        return x.new_full(result_shape, fill)
+    if not isinstance(count, Symbol) or x.ndim == MAX_RANK:
+        return reduce(x, axes)
+    sizes = [n + 1 - _is_positive(n) if axis in axes else n for axis, n in enumerate(x.shape)]
+    batched = _reshape(x, (_is_positive(count), *sizes))
+    reduced = reduce(batched, tuple(axis + 1 for axis in axes))
+    filled = reduced.new_full((), fill).expand(1, *result_shape)
+    return _reshape(_slice_scatter(filled, reduced, 0, 0), result_shape)
+
+
+def _is_positive(size: Any) -> Any:
+    """`min(size, 1)`, in a form that is not simplified to 1 for a dimension of an input."""
+    return 2 * size // (size + 1)
+
+
+def extreme(x: Tensor, axes: Shape, is_max: bool) -> Tensor:
     bounds: tuple[float, float] = (-math.inf, math.inf) if x.is_floating_point() else (False, True)
     if x.dtype in dtypes.INTEGERS:
         bounds = dtypes.iinfo(x.dtype).min, dtypes.iinfo(x.dtype).max
-    return x.new_full([1 if i in axes else n for i, n in enumerate(x.shape)], bounds[not is_max])
+    reduce = functools.partial(ops.amax if is_max else ops.amin, keepdim=True)
+    return reduce_or_fill(reduce, x, axes, bounds[not is_max])
+
+
+def _log_sum_exp(x: Tensor, axes: Shape) -> Tensor:
+    x = _real(x)
+    peak = extreme(x.detach(), axes, is_max=True)
+    peak = peak.where(peak.isfinite(), 0)
+    return (x - peak).exp().sum(axes, True).log() + peak
+
+
+def _mean(x: Tensor, axes: Shape) -> Tensor:
+    """ONNX leaves the mean of no elements undefined. It is 0 here, as in ONNX Runtime."""
+    mean = (x if x.is_floating_point() else x.double()).mean(axes, True)
+    count = math.prod(x.shape[axis] for axis in axes)
+    if isinstance(count, int) and count > 0:
+        return mean
+    return mean.where(ops.full((), count) > 0, 0)
+
+
+def _argmax(x: Tensor, axis: int) -> Tensor:
+    """The index of the maximum, or 0 if the axis is empty. It keeps the axis."""
+    axes = (wrap_axis(axis, x.ndim),)
+    return reduce_or_fill(lambda x, axes: x.argmax(axes[0], True), x, axes, 0)
 
 
 # Each keeps the axes that it reduces.
 _REDUCTIONS: dict[str, Callable[[Tensor, Shape], Tensor]] = {
     "Sum": lambda x, axes: x.sum(axes, True),
     "Prod": lambda x, axes: x.prod(axes, True),
-    "Mean": lambda x, axes: (x if x.is_floating_point() else x.double()).mean(axes, True),
-    "Max": lambda x, axes: _extreme(x, axes, True),
-    "Min": lambda x, axes: _extreme(x, axes, False),
+    "Mean": _mean,
+    "Max": lambda x, axes: extreme(x, axes, True),
+    "Min": lambda x, axes: extreme(x, axes, False),
     "L1": lambda x, axes: x.abs().sum(axes, True),
     "L2": lambda x, axes: _real(x).square().sum(axes, True).sqrt(),
     "SumSquare": lambda x, axes: wide(x).square().sum(axes, True),
     "LogSum": lambda x, axes: _real(x).sum(axes, True).log(),
-    "LogSumExp": lambda x, axes: _real(x).logsumexp(axes, True),
+    "LogSumExp": _log_sum_exp,
 }
 
 
@@ -76,14 +128,14 @@ def _declare_scan(name: str, function: Callable[..., Tensor]) -> None:
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     places = along(_arange(x.shape[axis]), wrap_axis(axis, x.ndim), x.ndim)
-    return (places == x.argmax(axis, True)).to(x.dtype)
+    return (places == _argmax(x, axis)).to(x.dtype)
 
 
 def _log_softmax(x: Tensor, axis: int) -> Tensor:
     """ONNX asks for the logarithm of a probability near 1 to its last digits."""
     if not x.numel():
         return x
-    shifted = wide(x) - x.detach().amax(axis, True)
+    shifted = wide(x) - extreme(x.detach(), (wrap_axis(axis, x.ndim),), is_max=True)
     is_top = shifted == 0
     others = shifted.expm1().where(is_top, shifted.exp()).sum(axis, True)
     return (shifted - (others + (is_top.sum(axis, True) - 1)).log1p()).to(x.dtype)

@@ -22,6 +22,10 @@ from tenon.onnx.values import Value, size_of
 from tenon.ops.creation import _arange
 from tenon.ops.gathering import _take
 
+# Bounds on the relative error of a float32 input, and of a few steps of float64 arithmetic.
+_FLOAT32_ERROR = 2.0**-24
+_FLOAT64_ERROR = 2.0**-49
+
 
 class _Resized(NamedTuple):
     """One axis. `scale` is a tensor, since it may come from data or from open sizes."""
@@ -32,6 +36,8 @@ class _Resized(NamedTuple):
     scale: Tensor
     # The size before it was rounded down.
     extent: Tensor
+    # The relative error that `scale` may have.
+    error: float
 
 
 def _real(size: Any) -> Tensor:
@@ -52,25 +58,42 @@ def _by_scales(x: Tensor, axes: Sequence[int], scales: Value, crops: bool) -> li
         else:
             new = size_of((_real(old).float() * scale.float()).floor())
         if above != below or not below or crops:
-            resized.append(_Resized(axis, old, new, scale.double(), scale.double() * old))
+            resized.append(
+                _Resized(axis, old, new, scale.double(), scale.double() * old, _FLOAT32_ERROR)
+            )
     return resized
 
 
 def _by_sizes(x: Tensor, axes: Sequence[int], sizes: Value, policy: str) -> list[_Resized]:
     triples = [(a, x.shape[a], new) for a, new in zip(axes, values.sizes(sizes), strict=True)]
-    resized = [_Resized(a, n, new, _real(new) / n, _real(new)) for a, n, new in triples]
+    resized = [
+        _Resized(a, n, new, _real(new) / n, _real(new), _FLOAT64_ERROR) for a, n, new in triples
+    ]
     if policy == "stretch":
         return resized
     scales = ops.stack([axis.scale for axis in resized])
     scale = scales.amin() if policy == "not_larger" else scales.amax()
-    return [
-        _Resized(a, n, size_of((scale * n + 0.5).floor()), scale, scale * n) for a, n, _ in triples
-    ]
+    resized = []
+    for axis, old, _ in triples:
+        extent = scale * old
+        new = size_of((_snap_to_halves(extent, extent * _FLOAT64_ERROR) + 0.5).floor())
+        resized.append(_Resized(axis, old, new, scale, extent, _FLOAT64_ERROR))
+    return resized
 
 
-def _centres(axis: _Resized, mode: str, roi: Sequence[Tensor], dtype: Any) -> Tensor:
+def _snap_to_halves(x: Tensor, tolerance: Tensor) -> Tensor:
+    """Move values within `tolerance` of a multiple of 0.5 onto it.
+
+    Exact coordinates are fractions with small denominators, so one that is this close to a tie is
+    a tie. Rounding the result then gives what exact arithmetic does.
+    """
+    halves = (2 * x).round() / 2
+    return halves.where((x - halves).abs() <= tolerance, x)
+
+
+def _centres(axis: _Resized, mode: str, roi: Sequence[Tensor]) -> Tensor:
     """Where in the input each output lies."""
-    places, scale = _arange(axis.new, dtype=dtype), axis.scale.to(dtype)
+    places, scale = _arange(axis.new, dtype=float64), axis.scale
     last: int = axis.old - 1
     steps: int = axis.new - 1
     is_single = ops.full((), axis.new) == 1
@@ -81,13 +104,13 @@ def _centres(axis: _Resized, mode: str, roi: Sequence[Tensor], dtype: Any) -> Te
     if mode == "align_corners":
         return (places * last / steps).where(~is_single, 0)
     if mode == "tf_crop_and_resize":
-        start, end = (bound.to(dtype) for bound in roi)
+        start, end = (bound.double() for bound in roi)
         spread = start * last + places * (end - start) * last / steps
         return spread.where(~is_single, (start + end) / 2 * last)
     centres = (places + 0.5) / scale - 0.5
     if mode == "half_pixel_symmetric":
         shift: Tensor = axis.old * (1 - axis.new / axis.extent) / 2
-        return centres + shift.to(dtype)
+        return centres + shift
     return centres.where(~is_single, 0) if mode == "pytorch_half_pixel" else centres
 
 
@@ -179,16 +202,19 @@ def resize(
             if crops and roi is not None
             else ()
         )
-        # The rounding is float32's, so that the same pixels are picked as in ONNX Runtime.
-        centres = _centres(axis, transform, bounds, float32 if mode == "nearest" else float64)
+        centres = _centres(axis, transform, bounds)
+        error = _FLOAT64_ERROR if transform == "align_corners" else axis.error
+        # A float32 scale or region stands for the short fraction that it was rounded from.
+        tolerance = (_real(axis.old) + 1) * (_FLOAT32_ERROR if crops else error)
+        exact = _snap_to_halves(centres, tolerance)
         if mode == "nearest":
-            places = _nearest(centres, nearest_mode, axis.scale).long()
+            places = _nearest(exact, nearest_mode, axis.scale).long()
             y = _take(y, places.clamp(0, axis.old - 1), axis.axis)
         else:
             cubic = cubic_coeff_a if mode == "cubic" else None
             y = _blended(y, axis, centres, cubic, antialias, exclude_outside)
         if crops:
-            beyond.append(along((centres < 0) | (centres > axis.old - 1), axis.axis, x.ndim))
+            beyond.append(along((exact < 0) | (exact > axis.old - 1), axis.axis, x.ndim))
     for outside in beyond:
         y = y.masked_fill(outside, extrapolation_value)
     if y.dtype is not x.dtype and not x.is_floating_point():

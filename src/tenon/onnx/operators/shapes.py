@@ -14,7 +14,7 @@ from tenon.core import dtypes
 from tenon.core.arrays import Array
 from tenon.core.errors import ShapeError
 from tenon.core.shapes import broadcast_shapes, replaced, wrap_axes
-from tenon.core.symbols import Symbol, least, most, same
+from tenon.core.symbols import Symbol, data_symbols, least, most, same
 from tenon.core.tensor import Tensor
 from tenon.onnx import values
 from tenon.onnx.elements import dtype_of
@@ -118,6 +118,12 @@ def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
     if not axes:
         return x.squeeze()
     dropped = wrap_axes(axes, x.ndim)
+    for axis in dropped:
+        if data_symbols(x.shape[axis]):
+            size: Any = x.shape[axis]
+            # Its example need not be 1, as in a branch that runs only if it is. A run checks it.
+            size.scope.assume(size - 1, "zero", f"{size} == 1")
+            x = _slice(x, axis, 0, 1)
     if any(x.shape[axis] != 1 for axis in dropped):
         raise ShapeError(f"the axes {axes} of the shape {x.shape} are not of size 1. Make them so.")
     return x.reshape([n for axis, n in enumerate(x.shape) if axis not in dropped])
@@ -170,6 +176,10 @@ def split(
 def _bound(bound: Any, size: Any, low: Any, high: Any) -> Any:
     if isinstance(bound, int) and abs(bound) >= _ENDLESS and isinstance(size, Symbol):
         return high if bound > 0 else low
+    if data_symbols(bound) and not same(most(bound, 0), bound):
+        # The sign is known only at run time, so it is computed instead of guarded.
+        is_negative = least(most(-bound, 0), 1)
+        return least(most(bound + is_negative * size, low), high)
     return most(bound + size, low) if bound < 0 else least(bound, high)
 
 
@@ -197,6 +207,9 @@ def slice_(
     for axis, start, end, step in zip(every, starts, ends, steps, strict=True):
         size, back = x.shape[axis], int(step < 0)
         start, end = _bound(start, size, 0, size - back), _bound(end, size, -back, size - back)
+        if back:
+            # On an empty axis, a start that is clamped up to 0 would still select an element.
+            start = least(start, size - 1)
         count = end if same((start, step), (0, 1)) else most(-((start - end) // step), 0)
         if step != 1 or not same(count, size):
             x = _slice(
