@@ -17,6 +17,7 @@ from tenon.core.errors import TenonError
 from tenon.core.extras import require
 from tenon.core.host import usable_cpus
 from tenon.dispatch.flags import get_num_threads, set_num_threads
+from tenon.utils.data.worker import require_main_process
 
 # Slurm's comes last, since mpirun uses srun to start its own daemons.
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -121,6 +122,7 @@ def current_job() -> Job | None:
     count, place = _first(_SIZES), _first(_RANKS)
     if count == 1 or (count is None and place is None and "mpi4py.MPI" not in sys.modules):
         return None
+    require_main_process("the dataset is the first to use MPI, which a forked process cannot start")
     try:
         mpi = require("mpi4py.MPI", "mpi", "Running on several ranks")
     except TenonError:

@@ -10,7 +10,7 @@ from tenon.utils.data.datasets import (
     TensorDataset,
     random_split,
 )
-from tenon.utils.data.loader import DataLoader, get_worker_info
+from tenon.utils.data.loader import DataLoader
 from tenon.utils.data.samplers import (
     BatchSampler,
     RandomSampler,
@@ -19,6 +19,7 @@ from tenon.utils.data.samplers import (
     SubsetRandomSampler,
     WeightedRandomSampler,
 )
+from tenon.utils.data.worker import get_worker_info
 
 __all__ = [
     "BatchSampler",
