@@ -1,16 +1,59 @@
 """Turns the samples of the op table into arguments."""
 
 import math
+import re
 import zlib
 
 import numpy as np
 
 import tenon as tn
+from tenon import _runtime
 from tenon.dispatch.op import TABLE
 from tenon.dispatch.samples import Values
 
 OPS = {key: op for key, op in TABLE.items() if op.options.get("samples")}
 LAYOUTS = ("row-major", "channels-last", "transposed", "gaps", "reversed", "broadcast")
+
+# Each of oneDNN's kernels, and the ops whose float32 samples must reach it. oneDNN may decline any
+# call, so without these lists its leg of the suite could pass on the native kernels alone.
+_CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
+_TRANSPOSED_CONVOLUTIONS = ("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
+_MAX_POOLS = ("max_pool1d", "max_pool2d", "max_pool3d", "adaptive_max_pool2d")
+_AVG_POOLS = ("avg_pool1d", "avg_pool2d", "avg_pool3d", "adaptive_avg_pool2d")
+ONEDNN_FORWARD = {
+    **{name: (name,) for name in ("add", "relu", "relu6", "sigmoid", "tanh")},
+    "conv": _CONVOLUTIONS,
+    "conv_transpose": _TRANSPOSED_CONVOLUTIONS,
+    "fused_conv": ("_fused_conv",),
+    "matmul": ("matmul", "_matmul"),
+    "linear": ("linear", "_linear"),
+    "fused_linear": ("_fused_linear",),
+    "max_pool": _MAX_POOLS,
+    "avg_pool": _AVG_POOLS,
+    "softmax": ("softmax", "_softmax"),
+    "batch_norm": ("batch_norm", "_batch_norm"),
+    "batch_norm_training": ("batch_norm",),
+}
+ONEDNN_BACKWARD = {
+    "conv": _TRANSPOSED_CONVOLUTIONS,
+    "conv_transpose": _CONVOLUTIONS,
+    "conv_weight_gradient": _CONVOLUTIONS + _TRANSPOSED_CONVOLUTIONS,
+    "matmul": ("linear",),
+    "max_pool_backward": _MAX_POOLS,
+    "avg_pool_backward": _AVG_POOLS,
+    "batch_norm_backward": ("batch_norm",),
+}
+
+
+def assert_onednn_ran(name, events, required):
+    """Assert that oneDNN ran each kernel under which `required` lists the op `name`."""
+    if not _runtime.kernel_names(_runtime.Backend.onednn):
+        return
+    # A profile adds the rank to a kernel's name, as in "conv2d", and drops the prefix "fused_".
+    ran = {re.sub(r"\dd", "", event.op) for event in events if event.backend == "onednn"}
+    expected = {kernel.removeprefix("fused_") for kernel, ops in required.items() if name in ops}
+    reasons = {event.reason for event in events if event.reason}
+    assert expected <= ran, f"oneDNN never ran {expected - ran}. It declined because {reasons}"
 
 
 def walk(value, leaf):

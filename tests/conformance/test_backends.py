@@ -11,14 +11,18 @@ from tenon.dispatch.verify import difference
 from tenon.ops.added import AddedOp
 from tests.conformance.cases import (
     LAYOUTS,
+    ONEDNN_BACKWARD,
+    ONEDNN_FORWARD,
     OPS,
     arrays_of,
+    assert_onednn_ran,
     leaves,
     size_of,
     suits,
     tensors_of,
     values_of,
 )
+from tests.needs import needs_onednn
 
 HALVES = (tn.float16, tn.bfloat16)
 
@@ -45,6 +49,7 @@ def layouts_for(op, sample, dtype, turn):
 @pytest.mark.parametrize("name", OPS)
 def test_kernels_match_the_reference(name):
     op = OPS[name]
+    float32_events = []
     for dtype in op.dtypes:
         backends = ["native", "onednn"] if dtype in (tn.float32, *HALVES) else ["native"]
         for turn, sample in enumerate(op.options["samples"]):
@@ -63,6 +68,9 @@ def test_kernels_match_the_reference(name):
                         raise
                     reasons = {event.reason for event in events if event.backend == "reference"}
                     assert reasons <= {"a tensor is empty"}, case
+                    assert backend == "onednn" or all(e.backend != "onednn" for e in events), case
+                    if dtype is tn.float32:
+                        float32_events += events
                     strides.add(repr(list(map(significant_strides, results))))
                     # A composite rounds to half at each step, so only its kernels are checked.
                     if layout == "broadcast" or dtype in HALVES:
@@ -71,6 +79,15 @@ def test_kernels_match_the_reference(name):
                         assert (x.dtype, x.shape) == (y.dtype, y.shape), case
                         assert not difference(values_of(x), values_of(y), x.dtype, term=1), case
                 assert len(strides) == 1, f"the backends' strides differ for {case}"
+    assert_onednn_ran(name, float32_events, ONEDNN_FORWARD)
+
+
+@needs_onednn
+def test_every_onednn_kernel_is_required_to_run_for_some_op():
+    kernels = set(_runtime.kernel_names(_runtime.Backend.onednn))
+    assert kernels == {*ONEDNN_FORWARD, *ONEDNN_BACKWARD}
+    listed = [*ONEDNN_FORWARD.values(), *ONEDNN_BACKWARD.values()]
+    assert {name for names in listed for name in names} <= set(OPS)
 
 
 @pytest.mark.parametrize("name", OPS)

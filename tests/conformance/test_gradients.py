@@ -8,8 +8,10 @@ from tenon.dispatch.samples import Values
 from tenon.dispatch.verify import difference
 from tests.conformance.cases import (
     LAYOUTS,
+    ONEDNN_BACKWARD,
     OPS,
     arrays_of,
+    assert_onednn_ran,
     laid_out,
     leaves,
     size_of,
@@ -20,6 +22,26 @@ from tests.conformance.cases import (
 )
 
 DIFFERENTIABLE = [name for name, op in OPS.items() if tn.float64 in op.dtypes]
+# These ops take float64, but no floating result of theirs depends on a floating operand. For every
+# other op, a test that compares no gradient fails.
+WITHOUT_GRADIENT = {
+    *("_full", "full", "zeros", "ones", "_arange", "arange", "linspace", "eye", "_uniform"),
+    *("full_like", "zeros_like", "ones_like", "new_full", "new_zeros", "new_ones"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "isclose", "allclose", "equal"),
+    *("logical_and", "logical_or", "logical_xor", "logical_not", "isnan", "isinf", "isfinite"),
+    *("_argmax", "_argmin", "argmax", "argmin", "_argsort", "argsort", "searchsorted"),
+    *("any", "all", "count_nonzero", "nonzero", "one_hot"),
+}
+
+
+def assert_compared(name, count):
+    """Assert that a test compared some gradients of an op, unless the op has none."""
+    if name in WITHOUT_GRADIENT:
+        assert count == 0, f"{name} has a gradient. Remove it from WITHOUT_GRADIENT."
+    else:
+        assert count > 0, (
+            f"no sample of {name} gave a gradient. Add one, or add the op to WITHOUT_GRADIENT."
+        )
 
 
 def as_function(op, arguments, layout="row-major"):
@@ -61,6 +83,7 @@ def cases_of(op, dtype):
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_derivatives_match_finite_differences(name):
+    compared = 0
     for turn, arguments in cases_of(OPS[name], tn.float64):
         function, inputs = as_function(OPS[name], arguments)
         outputs = function(*inputs) if inputs else []
@@ -72,6 +95,8 @@ def test_derivatives_match_finite_differences(name):
         except Exception as error:
             error.add_note(f"sample {turn}")
             raise
+        compared += any(y.requires_grad and y.numel() > 0 for y in outputs)
+    assert_compared(name, compared)
 
 
 def gradients(op, arguments, layout):
@@ -87,21 +112,30 @@ def gradients(op, arguments, layout):
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_gradients_agree_on_every_backend_and_layout(name):
     op = OPS[name]
+    compared = 0
+    events = []
     for turn, arguments in cases_of(op, tn.float32):
         with tn.testing.backend("reference"):
             expected = gradients(op, arguments, "row-major")
         for backend in ("onednn", "native") if expected else ():
             for layout in LAYOUTS[:-1]:
-                with tn.testing.backend(backend), tn.verify():
+                with tn.testing.backend(backend), tn.verify(), tn.profile() as profile:
                     actual = gradients(op, arguments, layout)
+                events += profile.events
+                compared += sum(x.numel() > 0 for x in actual)
                 for x, y in zip(actual, expected, strict=True):
                     fault = difference(values_of(x), values_of(y), x.dtype, term=1)
                     assert not fault, f"sample {turn}, {layout}, on {backend}"
+    assert_compared(name, compared)
+    assert_onednn_ran(name, events, ONEDNN_BACKWARD)
 
 
 @pytest.mark.parametrize("dtype", [tn.bfloat16, tn.float16, tn.float64])
 def test_backward_kernels_match_their_references_in_other_dtypes(dtype):
-    for op in map(OPS.get, DIFFERENTIABLE):
-        for _, arguments in cases_of(op, dtype):
+    for name in DIFFERENTIABLE:
+        results = []
+        for _, arguments in cases_of(OPS[name], dtype):
             with tn.testing.backend("onednn"), tn.verify():
-                assert all(x.dtype is dtype for x in gradients(op, arguments, "channels-last"))
+                results += gradients(OPS[name], arguments, "channels-last")
+        assert all(x.dtype is dtype for x in results)
+        assert_compared(name, len(results))
