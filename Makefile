@@ -7,7 +7,7 @@ ISAS ?= baseline;avx2;avx512
 SOURCES := CMakeLists.txt $(shell find cmake include plugins runtime -type f)
 C_FILES := $(filter %.c %.cpp %.h %.hpp,$(SOURCES) $(shell find benchmarks examples tests -type f))
 
-.PHONY: help demo test sanitize lint format derive docs bench gpu deepmd build clean
+.PHONY: help demo test sanitize sweep lint format derive docs bench gpu deepmd build clean
 
 help: ## List these tasks
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
@@ -20,6 +20,9 @@ test: .venv/with-test ## Run the tests; ARGS goes to pytest
 
 sanitize: .venv/with-test ## Test the C++ under the address and undefined-behaviour sanitizers
 	$(BIN)/python -m tools.sanitize
+
+sweep: .venv/with-test ## Compare the kernels with float64 at real sizes; ARGS goes to the sweep
+	$(BIN)/python -m tools.sweep $(ARGS)
 
 lint: .venv/with-test .venv/with-lint ## Check style and types
 	$(BIN)/ruff check .
