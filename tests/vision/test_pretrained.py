@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import tenon as tn
+from tenon.cli import main
 from tests import needs
 from tests.vision.models import LABELS, hub_at, unreachable_hub, write_model
 
@@ -109,6 +110,15 @@ def test_model_args_that_leave_the_logits_unchanged_are_accepted(folder):
     model_args = {"act_layer": "relu6", "global_pool": "avg", "drop_rate": 0.3, "aa_layer": None}
     change_config(folder, model_args=model_args, global_pool="avg")
     assert tn.vision.pretrained(folder).labels == LABELS
+
+
+def test_a_multi_label_model_reports_a_sigmoid_for_each_class(saved, folder, capsys):
+    head = {"classifier.1.weight": tn.zeros(6, 1280), "classifier.1.bias": tn.zeros(6)}
+    tn.save(saved[1].state_dict() | head, folder / "model.safetensors")
+    change_config(folder, problem_type="multi_label_classification")
+    main(["classify", str(needs.photo("rocket.jpg")), "--model", str(folder), "--json"])
+    (result,) = json.loads(capsys.readouterr().out)
+    assert [guess["probability"] for guess in result["top"]] == [0.5] * 5
 
 
 def test_model_args_set_the_channels_and_classes(folder):

@@ -70,7 +70,8 @@ def _classify(model: "Classifier", image: tn.Tensor) -> dict[str, Any]:
         start = time.perf_counter()
         logits = model(image.unsqueeze(0))[0]
         seconds = time.perf_counter() - start
-        chances, classes = logits.softmax(0).topk(min(_TOP, len(logits)))
+        probabilities = logits.sigmoid() if model.is_multi_label else logits.softmax(0)
+        chances, classes = probabilities.topk(min(_TOP, len(logits)))
     top = [
         {"class": index, "label": model.labels[index], "probability": chance}
         for index, chance in zip(classes.tolist(), chances.tolist(), strict=True)

@@ -84,12 +84,13 @@ class DataLoader(Generic[T]):
         check_count(self, "prefetch_factor", self.prefetch_factor)
         check_count(self, "num_workers", num_workers, least=0)
 
-        self.dataset: Any = dataset
+        source: Any = dataset
+        self.dataset = source
         if sampler is None and shuffle:
-            sampler = RandomSampler(self.dataset, generator=generator)
+            sampler = RandomSampler(source, generator=generator)
         elif sampler is None:
             # A stream is its own sampler, whose items are samples and not indices.
-            sampler = self.dataset if is_stream else SequentialSampler(self.dataset)
+            sampler = source if is_stream else SequentialSampler(source)
         self.batch_size = batch_size if batch_sampler is None else None
         if self.batch_size is not None:
             check_count(self, "batch_size", self.batch_size)
