@@ -7,10 +7,12 @@ import tenon as tn
 
 
 def normal(*shape, seed=0):
+    """A reproducible array of standard normal values."""
     return np.random.default_rng([seed, *shape]).standard_normal(shape)
 
 
 def integers(*shape, below):
+    """A reproducible array of integers from 0 to `below - 1`."""
     return np.asarray(np.random.default_rng(shape).integers(below, size=shape))
 
 
@@ -21,8 +23,8 @@ def assert_close(ours, theirs, tolerance=1e-10):
         np.testing.assert_allclose(ours.numpy(), expected, tolerance, tolerance, strict=True)
 
 
-def twins(build):
-    """`build(nn)` from each library in float64, with equal weights that are not the defaults."""
+def build_pair(build):
+    """Call `build(nn)` for Tenon and PyTorch, and give both the same random float64 weights."""
     ours, theirs = build(tn.nn).double(), build(torch.nn).double()
     with torch.no_grad():
         for seed, parameter in enumerate(theirs.parameters()):
@@ -33,6 +35,7 @@ def twins(build):
 
 
 def _run(library, function, args, kwargs):
+    """Call `function`, backpropagate a random weighting, and return outputs and input gradients."""
     tensors = {}
 
     def convert(value, differentiable):
@@ -55,10 +58,10 @@ def _run(library, function, args, kwargs):
 
 
 def assert_agree(ours, theirs, *args, tolerance=1e-10, **kwargs):
-    """Compare the outputs, the gradients of positional arrays and of weights, and the state."""
+    """Compare the outputs, the gradients of positional arrays and weights, and the state dict."""
     results, expected = _run(tn, ours, args, kwargs), _run(torch, theirs, args, kwargs)
     if isinstance(theirs, torch.nn.Module):
-        for found, module in (results, ours), (expected, theirs):
-            found += [*(x.grad for x in module.parameters()), *module.state_dict().values()]
+        for values, module in (results, ours), (expected, theirs):
+            values += [*(x.grad for x in module.parameters()), *module.state_dict().values()]
     for pair in zip(results, expected, strict=True):
         assert_close(*pair, tolerance)

@@ -5,12 +5,12 @@ import torch
 import tenon as tn
 from tenon import nn
 from tenon.nn import functional as F
-from tests.nn.peer import assert_agree, normal, twins
+from tests.nn.peer import assert_agree, build_pair, normal
 
 BATCH, QUERIES, KEYS, WIDTH, HEADS = 3, 4, 5, 8, 2
 PADDING = np.arange(KEYS) >= np.array([[5], [3], [1]])
-LATER = np.triu(np.ones((KEYS, KEYS), bool), 1)
-ATTEND = F.scaled_dot_product_attention, torch.nn.functional.scaled_dot_product_attention
+CAUSAL_MASK = np.triu(np.ones((KEYS, KEYS), bool), 1)
+SDPA = F.scaled_dot_product_attention, torch.nn.functional.scaled_dot_product_attention
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ ATTEND = F.scaled_dot_product_attention, torch.nn.functional.scaled_dot_product_
     [
         {},
         {"need_weights": False, "key_padding_mask": PADDING},
-        {"attn_mask": LATER[:QUERIES], "key_padding_mask": PADDING},
+        {"attn_mask": CAUSAL_MASK[:QUERIES], "key_padding_mask": PADDING},
         {"attn_mask": normal(BATCH * HEADS, QUERIES, KEYS), "average_attn_weights": False},
     ],
 )
@@ -36,19 +36,21 @@ def test_multihead_attention_matches_pytorch(options, call):
     inputs = [normal(n, BATCH, width, seed=seed) for seed, (n, width) in enumerate(sizes)]
     if options.get("batch_first"):
         inputs = [x.swapaxes(0, 1) for x in inputs]
-    assert_agree(*twins(lambda nn: nn.MultiheadAttention(WIDTH, HEADS, **options)), *inputs, **call)
+    assert_agree(
+        *build_pair(lambda nn: nn.MultiheadAttention(WIDTH, HEADS, **options)), *inputs, **call
+    )
 
 
 def test_self_attention_needs_no_batch():
-    pair, x = twins(lambda nn: nn.MultiheadAttention(WIDTH, HEADS)), normal(KEYS, WIDTH)
+    pair, x = build_pair(lambda nn: nn.MultiheadAttention(WIDTH, HEADS)), normal(KEYS, WIDTH)
     assert_agree(*pair, x, x, x, key_padding_mask=PADDING[1])
 
 
 def test_is_causal_needs_no_mask():
-    ours, theirs = twins(lambda nn: nn.MultiheadAttention(WIDTH, HEADS))
+    ours, theirs = build_pair(lambda nn: nn.MultiheadAttention(WIDTH, HEADS))
     assert_agree(
         lambda x: ours(x, x, x, is_causal=True),
-        lambda x: theirs(x, x, x, attn_mask=torch.tensor(LATER)),
+        lambda x: theirs(x, x, x, attn_mask=torch.tensor(CAUSAL_MASK)),
         normal(KEYS, BATCH, WIDTH),
     )
 
@@ -68,7 +70,7 @@ def test_the_encoder_matches_pytorch(options):
         return nn.TransformerEncoder(layer, 2, nn.LayerNorm(WIDTH), enable_nested_tensor=False)
 
     x = normal(BATCH, KEYS, WIDTH)
-    assert_agree(*twins(build), x, mask=LATER, src_key_padding_mask=PADDING)
+    assert_agree(*build_pair(build), x, mask=CAUSAL_MASK, src_key_padding_mask=PADDING)
 
 
 @pytest.mark.filterwarnings("ignore:enable_nested_tensor")
@@ -77,18 +79,27 @@ def test_the_whole_transformer_matches_pytorch(norm_first):
     def build(nn):
         return nn.Transformer(WIDTH, HEADS, 1, 2, 12, 0.0, norm_first=norm_first)
 
-    later = nn.Transformer.generate_square_subsequent_mask(QUERIES, dtype=tn.float64).numpy()
-    assert later.tolist() == torch.nn.Transformer.generate_square_subsequent_mask(QUERIES).tolist()
+    causal_mask = nn.Transformer.generate_square_subsequent_mask(QUERIES, dtype=tn.float64).numpy()
+    assert (
+        causal_mask.tolist()
+        == torch.nn.Transformer.generate_square_subsequent_mask(QUERIES).tolist()
+    )
     source, target = normal(KEYS, BATCH, WIDTH), normal(QUERIES, BATCH, WIDTH)
-    masks = {"tgt_mask": later, "src_key_padding_mask": PADDING, "memory_key_padding_mask": PADDING}
-    assert_agree(*twins(build), source, target, **masks)
+    masks = {
+        "tgt_mask": causal_mask,
+        "src_key_padding_mask": PADDING,
+        "memory_key_padding_mask": PADDING,
+    }
+    assert_agree(*build_pair(build), source, target, **masks)
 
 
 @pytest.mark.parametrize("additive", [False, True])
 def test_a_query_that_sees_no_key_gives_zeros_and_finite_gradients(additive):
-    shown = np.tril(np.ones((QUERIES, KEYS), bool), -1)
+    is_visible = np.tril(np.ones((QUERIES, KEYS), bool), -1)
     inputs = normal(1, 2, QUERIES, 3), normal(1, 2, KEYS, 3), normal(1, 2, KEYS, 6)
-    assert_agree(*ATTEND, *inputs, attn_mask=np.where(shown, 0, -np.inf) if additive else shown)
+    assert_agree(
+        *SDPA, *inputs, attn_mask=np.where(is_visible, 0, -np.inf) if additive else is_visible
+    )
 
 
 def test_float16_scores_do_not_overflow():
@@ -109,15 +120,15 @@ def test_attention_under_autocast_gives_the_half_type():
         (lambda _, x: nn.TransformerEncoderLayer(8, 2, activation="tanh"), "'relu', 'gelu'"),
         (lambda layer, x: layer(x, x[..., :4], x), r"\(keys, batch, 8\)"),
         (lambda layer, x: layer(x, x[:, :1], x[:, :1]), "have shapes"),
-        (lambda layer, x: layer(x, x, x, tn.ones(KEYS, BATCH)), r"Give it the shape \(3, 5\)"),
+        (lambda layer, x: layer(x, x, x, tn.ones(KEYS, BATCH)), r"Expected the shape \(3, 5\)"),
         (lambda layer, x: layer(x, x, x, tn.ones(BATCH, KEYS).long()), r"int64.*bool\(\)"),
-        (lambda _, x: ATTEND[0](x, x[..., :4], x), "have shapes"),
-        (lambda _, x: ATTEND[0](x, x.double(), x), "one floating dtype"),
-        (lambda _, x: ATTEND[0](x, x, x, tn.ones(2, 1, 1, 1)), "attn_mask has shape"),
-        (lambda _, x: ATTEND[0](x, x, x, tn.ones(3, 3), is_causal=True), "is_causal"),
-        (lambda _, x: ATTEND[0](x, x[:2], x[:2], enable_gqa=True), "cannot share 2 heads"),
+        (lambda _, x: SDPA[0](x, x[..., :4], x), "have shapes"),
+        (lambda _, x: SDPA[0](x, x.double(), x), "one floating dtype"),
+        (lambda _, x: SDPA[0](x, x, x, tn.ones(2, 1, 1, 1)), "attn_mask has shape"),
+        (lambda _, x: SDPA[0](x, x, x, tn.ones(3, 3), is_causal=True), "is_causal"),
+        (lambda _, x: SDPA[0](x, x[:2], x[:2], enable_gqa=True), "cannot share 2 heads"),
     ],
 )
-def test_a_mistake_gets_a_clear_error(call, text):
+def test_invalid_use_raises_a_clear_error(call, text):
     with pytest.raises(tn.TenonError, match=text):
         call(nn.MultiheadAttention(WIDTH, HEADS), tn.ones(KEYS, BATCH, WIDTH))

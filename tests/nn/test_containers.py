@@ -7,27 +7,29 @@ import tenon as tn
 from tenon import nn
 
 
-def outline(module):
+def state_shapes(module):
     return [(key, tuple(x.shape)) for key, x in module.state_dict().items()]
 
 
-@pytest.mark.parametrize("kind", ["Sequential", "ModuleList"])
-def test_list_edits_match_pytorch(kind):
-    def edited(nn):
+@pytest.mark.parametrize("class_name", ["Sequential", "ModuleList"])
+def test_list_edits_match_pytorch(class_name):
+    def apply_edits(nn):
         layers = (nn.Linear(n, 1, bias=False) for n in range(1, 20))
-        held = getattr(nn, kind)()
-        held.extend([next(layers) for _ in range(5)]).append(next(layers))
-        yield held
-        held.insert(1, next(layers))
-        held[-2] = next(layers)
-        yield held
-        del held[0]
-        yield held.pop(2)
-        yield from (held, held[1:3], held[-1], *held)
-        del held[::2]
-        yield held
+        container = getattr(nn, class_name)()
+        container.extend([next(layers) for _ in range(5)]).append(next(layers))
+        yield container
+        container.insert(1, next(layers))
+        container[-2] = next(layers)
+        yield container
+        del container[0]
+        yield container.pop(2)
+        yield from (container, container[1:3], container[-1], *container)
+        del container[::2]
+        yield container
 
-    assert list(map(outline, edited(nn))) == list(map(outline, edited(torch.nn)))
+    assert list(map(state_shapes, apply_edits(nn))) == list(
+        map(state_shapes, apply_edits(torch.nn))
+    )
 
 
 def test_a_named_sequence_runs_in_order_and_slices_keep_the_names():
@@ -49,31 +51,37 @@ def test_appending_to_a_slice_overwrites_nothing():
     assert list(map(type, tail)) == [nn.Tanh, nn.Sigmoid]
 
 
-def test_lists_add_up():
+def test_lists_can_be_concatenated():
     layers = nn.ModuleList([nn.ReLU()])
     layers += [nn.Tanh()]
     assert list(map(type, layers + layers)) == [nn.ReLU, nn.Tanh] * 2
 
 
 def test_dict_edits_match_pytorch():
-    def edited(nn):
-        held = nn.ModuleDict({"b": nn.Linear(1, 1), "a": nn.Linear(2, 1)})
-        held.update([("c", nn.Linear(3, 1)), ("b", nn.Linear(4, 1))])
-        held["d"] = held.pop("a")
-        del held["c"]
-        facts = [outline(held), list(held.keys()), "a" in held, "d" in held, outline(held["d"])]
-        held.clear()
-        return [*facts, len(held)]
+    def apply_edits(nn):
+        container = nn.ModuleDict({"b": nn.Linear(1, 1), "a": nn.Linear(2, 1)})
+        container.update([("c", nn.Linear(3, 1)), ("b", nn.Linear(4, 1))])
+        container["d"] = container.pop("a")
+        del container["c"]
+        observations = [
+            state_shapes(container),
+            list(container.keys()),
+            "a" in container,
+            "d" in container,
+            state_shapes(container["d"]),
+        ]
+        container.clear()
+        return [*observations, len(container)]
 
-    assert edited(nn) == edited(torch.nn)
+    assert apply_edits(nn) == apply_edits(torch.nn)
 
 
 def test_a_parameter_list_makes_parameters_of_tensors():
     first = nn.Parameter(tn.ones(2))
-    held = nn.ParameterList([first]).append(tn.ones(3))
-    assert held[0] is first
-    assert isinstance(held[1], nn.Parameter)
-    assert outline(held) == [("0", (2,)), ("1", (3,))]
+    container = nn.ParameterList([first]).append(tn.ones(3))
+    assert container[0] is first
+    assert isinstance(container[1], nn.Parameter)
+    assert state_shapes(container) == [("0", (2,)), ("1", (3,))]
 
 
 @pytest.mark.parametrize(
@@ -87,6 +95,6 @@ def test_a_parameter_list_makes_parameters_of_tensors():
         (lambda: nn.ModuleDict({"keys": nn.ReLU()}), ValueError, "attribute already"),
     ],
 )
-def test_a_mistake_gets_a_clear_error(call, error, text):
+def test_invalid_use_raises_a_clear_error(call, error, text):
     with pytest.raises(error, match=text):
         call()

@@ -16,7 +16,7 @@ def assert_same_distribution(ours, theirs):
     assert gap < np.sqrt(np.log(2 / 1e-6) / a.size)
 
 
-def filled(name, shape, *args):
+def initialise_both(name, shape, *args):
     ours, theirs = nn.Parameter(tn.empty(shape)), torch.empty(shape)
     assert getattr(nn.init, name)(ours, *args) is ours
     assert ours.is_leaf
@@ -39,7 +39,7 @@ def filled(name, shape, *args):
     ],
 )
 def test_a_random_initialiser_has_pytorchs_distribution(name, args):
-    assert_same_distribution(*filled(name, (200, 30, 3, 3), *args))
+    assert_same_distribution(*initialise_both(name, (200, 30, 3, 3), *args))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_random_initialiser_has_pytorchs_distribution(name, args):
     ],
 )
 def test_a_fixed_initialiser_matches_pytorch(name, shape, args):
-    assert_close(*filled(name, shape, *args), tolerance=0)
+    assert_close(*initialise_both(name, shape, *args), tolerance=0)
 
 
 @pytest.mark.parametrize(
@@ -102,8 +102,8 @@ def test_orthogonal_weights_have_equal_singular_values(shape):
     np.testing.assert_allclose(np.linalg.svdvals(weight.numpy()), 2)
 
 
-def test_sparse_zeroes_a_share_of_each_column():
-    ours, theirs = filled("sparse_", (101, 90), 0.3)
+def test_sparse_zeroes_a_fraction_of_each_column():
+    ours, theirs = initialise_both("sparse_", (101, 90), 0.3)
     assert_close((ours == 0).sum(0), (theirs == 0).sum(0))
     assert_same_distribution(ours, theirs)
 
@@ -127,7 +127,7 @@ def test_the_seed_decides_the_weights():
     "name",
     ["orthogonal_", *(name for name in nn.init.__all__ if "uniform" in name or "normal" in name)],
 )
-def test_a_generator_takes_the_place_of_the_seed(name):
+def test_a_generator_replaces_the_global_seed(name):
     def draw():
         return getattr(nn.init, name)(tn.empty(3, 3), generator=tn.Generator().manual_seed(1))
 
@@ -137,14 +137,14 @@ def test_a_generator_takes_the_place_of_the_seed(name):
 @pytest.mark.parametrize(
     ("call", "text"),
     [
-        (lambda x: nn.init.xavier_uniform_(x[0]), "at least 2 axes"),
-        (lambda x: nn.init.eye_(x[None]), "at most 2 axes"),
+        (lambda x: nn.init.xavier_uniform_(x[0]), "at least 2 dimensions"),
+        (lambda x: nn.init.eye_(x[None]), "at most 2 dimensions"),
         (lambda x: nn.init.kaiming_normal_(x, mode="fan"), "'fan_in' or 'fan_out'"),
         (lambda x: nn.init.kaiming_normal_(x, nonlinearity="gelu"), "no gain is known"),
         (lambda x: nn.init.trunc_normal_(x, a=1, b=0), "a < b"),
-        (lambda x: nn.init.dirac_(x[..., None], groups=2), "do not make 2 groups"),
+        (lambda x: nn.init.dirac_(x[..., None], groups=2), "cannot be split into 2 groups"),
     ],
 )
-def test_a_mistake_gets_a_clear_error(call, text):
+def test_invalid_use_raises_a_clear_error(call, text):
     with pytest.raises(tn.TenonError, match=text):
         call(tn.empty(3, 4))

@@ -9,38 +9,43 @@ from tenon import nn
 from tenon.nn import functional as F
 from tests.nn.peer import assert_agree, assert_close, integers, normal
 
-SCORES, LABELS = 2 * normal(7, 4), integers(7, below=4)
-CHANCES, OTHER_CHANCES = (1 / (1 + np.exp(normal(7, 4, seed=seed))) for seed in (1, 2))
+LOGITS, LABELS = 2 * normal(7, 4), integers(7, below=4)
+PROBABILITIES, OTHER_PROBABILITIES = (1 / (1 + np.exp(normal(7, 4, seed=seed))) for seed in (1, 2))
 WEIGHT = np.array([0.5, 1.0, 2.0, 3.0])
 
 LOSSES = [
-    ("MSELoss", {}, SCORES, CHANCES),
-    ("L1Loss", {}, SCORES, CHANCES),
-    ("HuberLoss", {"delta": 0.7}, SCORES, CHANCES),
-    ("SmoothL1Loss", {"beta": 0.7}, SCORES, CHANCES),
-    ("SmoothL1Loss", {"beta": 0}, SCORES, CHANCES),
-    ("NLLLoss", {}, SCORES, LABELS),
-    ("NLLLoss", {"weight": WEIGHT, "ignore_index": int(LABELS[0])}, SCORES, LABELS),
-    ("CrossEntropyLoss", {}, SCORES, LABELS),
-    ("CrossEntropyLoss", {}, SCORES, LABELS.astype(np.uint8)),
-    ("CrossEntropyLoss", {"weight": WEIGHT}, SCORES[0], np.array(2)),
+    ("MSELoss", {}, LOGITS, PROBABILITIES),
+    ("L1Loss", {}, LOGITS, PROBABILITIES),
+    ("HuberLoss", {"delta": 0.7}, LOGITS, PROBABILITIES),
+    ("SmoothL1Loss", {"beta": 0.7}, LOGITS, PROBABILITIES),
+    ("SmoothL1Loss", {"beta": 0}, LOGITS, PROBABILITIES),
+    ("NLLLoss", {}, LOGITS, LABELS),
+    ("NLLLoss", {"weight": WEIGHT, "ignore_index": int(LABELS[0])}, LOGITS, LABELS),
+    ("CrossEntropyLoss", {}, LOGITS, LABELS),
+    ("CrossEntropyLoss", {}, LOGITS, LABELS.astype(np.uint8)),
+    ("CrossEntropyLoss", {"weight": WEIGHT}, LOGITS[0], np.array(2)),
     ("CrossEntropyLoss", {"weight": WEIGHT}, normal(2, 4, 3, 5), integers(2, 3, 5, below=4)),
     (
         "CrossEntropyLoss",
         {"weight": WEIGHT, "label_smoothing": 0.2},
-        SCORES,
+        LOGITS,
         np.where(LABELS == 1, -100, LABELS),
     ),
-    ("CrossEntropyLoss", {"weight": WEIGHT, "label_smoothing": 0.2}, SCORES, CHANCES),
-    ("BCELoss", {"weight": WEIGHT}, CHANCES, OTHER_CHANCES),
-    ("BCEWithLogitsLoss", {}, 500 * SCORES, CHANCES.round()),
-    ("BCEWithLogitsLoss", {"weight": CHANCES, "pos_weight": WEIGHT}, SCORES, OTHER_CHANCES),
-    ("KLDivLoss", {}, SCORES, CHANCES),
-    ("KLDivLoss", {"log_target": True}, SCORES, CHANCES),
+    ("CrossEntropyLoss", {"weight": WEIGHT, "label_smoothing": 0.2}, LOGITS, PROBABILITIES),
+    ("BCELoss", {"weight": WEIGHT}, PROBABILITIES, OTHER_PROBABILITIES),
+    ("BCEWithLogitsLoss", {}, 500 * LOGITS, PROBABILITIES.round()),
+    (
+        "BCEWithLogitsLoss",
+        {"weight": PROBABILITIES, "pos_weight": WEIGHT},
+        LOGITS,
+        OTHER_PROBABILITIES,
+    ),
+    ("KLDivLoss", {}, LOGITS, PROBABILITIES),
+    ("KLDivLoss", {"log_target": True}, LOGITS, PROBABILITIES),
 ]
 
 
-def built(library, name, **options):
+def build_loss(library, name, **options):
     tensors = {k: library.tensor(x) for k, x in options.items() if isinstance(x, np.ndarray)}
     return getattr(library.nn, name)(**options | tensors)
 
@@ -49,22 +54,22 @@ def built(library, name, **options):
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize(("name", "options", "x", "target"), LOSSES)
 def test_a_loss_matches_pytorch(name, options, x, target, reduction):
-    pair = [built(library, name, reduction=reduction, **options) for library in (tn, torch)]
+    pair = [build_loss(library, name, reduction=reduction, **options) for library in (tn, torch)]
     assert_agree(*pair, x, target)
 
 
-def test_the_divergence_ignores_impossible_events():
-    pair = [built(library, "KLDivLoss", reduction="batchmean") for library in (tn, torch)]
-    assert_agree(*pair, SCORES, target=CHANCES.round())
+def test_kl_divergence_ignores_targets_of_zero():
+    pair = [build_loss(library, "KLDivLoss", reduction="batchmean") for library in (tn, torch)]
+    assert_agree(*pair, LOGITS, target=PROBABILITIES.round())
 
 
 def test_cosine_similarity_matches_pytorch():
-    pair = [built(library, "CosineSimilarity", dim=-1) for library in (tn, torch)]
-    assert_agree(*pair, SCORES, WEIGHT)
-    assert_agree(*pair, SCORES, x2=np.zeros(4))
+    pair = [build_loss(library, "CosineSimilarity", dim=-1) for library in (tn, torch)]
+    assert_agree(*pair, LOGITS, WEIGHT)
+    assert_agree(*pair, LOGITS, x2=np.zeros(4))
 
 
-def test_an_impossible_class_that_is_not_the_target_does_no_harm():
+def test_a_logit_of_minus_infinity_for_another_class_matches_pytorch():
     scores = np.array([[-np.inf, 1.0, 2.0], [-np.inf, 0.0, 3.0]])
     assert_agree(nn.CrossEntropyLoss(), torch.nn.CrossEntropyLoss(), scores, np.array([1, -100]))
 
@@ -72,7 +77,7 @@ def test_an_impossible_class_that_is_not_the_target_does_no_harm():
 @pytest.mark.parametrize("count", [0, 7])
 def test_the_mean_over_no_targets_is_nan_with_no_gradient(count):
     pair = nn.CrossEntropyLoss(), torch.nn.CrossEntropyLoss()
-    assert_agree(*pair, SCORES[:count], np.full(count, -100))
+    assert_agree(*pair, LOGITS[:count], np.full(count, -100))
 
 
 def test_a_saturated_sigmoid_gives_a_finite_loss_and_gradient():
@@ -89,7 +94,7 @@ def test_a_probability_out_of_range_gives_nan():
     assert np.isnan(losses.numpy()).all()
 
 
-def test_float16_losses_do_not_overflow_on_the_way():
+def test_float16_losses_do_not_overflow_in_intermediates():
     loss = F.cross_entropy(tn.zeros(70000, 3).half(), tn.zeros(70000).long())
     assert loss.dtype is tn.float16
     assert loss.item() == np.float16(math.log(3))
@@ -98,8 +103,8 @@ def test_float16_losses_do_not_overflow_on_the_way():
 
 def test_autocast_keeps_losses_in_float32():
     with tn.autocast(tn.bfloat16):
-        loss = F.cross_entropy(tn.tensor(SCORES).bfloat16(), tn.tensor(LABELS))
-    scores = torch.tensor(SCORES).bfloat16().float()
+        loss = F.cross_entropy(tn.tensor(LOGITS).bfloat16(), tn.tensor(LABELS))
+    scores = torch.tensor(LOGITS).bfloat16().float()
     assert_close(loss, torch.nn.functional.cross_entropy(scores, torch.tensor(LABELS)), 1e-6)
 
 
@@ -136,6 +141,6 @@ def test_a_target_that_broadcasts_the_input_gets_a_warning():
         (lambda x, y: F.binary_cross_entropy_with_logits(x[0], x[0], x), "a weight has shape"),
     ],
 )
-def test_a_mistake_gets_a_clear_error(call, text):
+def test_invalid_use_raises_a_clear_error(call, text):
     with pytest.raises(tn.TenonError, match=text):
-        call(tn.tensor(SCORES), tn.tensor(LABELS))
+        call(tn.tensor(LOGITS), tn.tensor(LABELS))

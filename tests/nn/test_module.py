@@ -9,8 +9,8 @@ import tenon as tn
 from tenon import nn
 
 
-def tangled(library):
-    """A tree with a shared module, tied weights, empty members and both kinds of buffer."""
+def model_with_sharing(library):
+    """A model with a shared module, tied weights, None members, and a non-persistent buffer."""
     nn = library.nn
     model = nn.Module()
     model.body = nn.Sequential(nn.Conv2d(2, 3, 2), nn.BatchNorm2d(3))
@@ -25,12 +25,12 @@ def tangled(library):
     return model
 
 
-def values(module):
+def state_values(module):
     return {key: x.tolist() for key, x in module.state_dict().items()}
 
 
 @pytest.mark.parametrize(
-    ("walk", "options"),
+    ("method", "options"),
     [
         ("named_children", {}),
         ("named_modules", {}),
@@ -41,15 +41,17 @@ def values(module):
         ("named_buffers", {}),
     ],
 )
-def test_walks_give_pytorchs_names_in_its_order(walk, options):
-    ours, theirs = (dict(getattr(tangled(library), walk)(**options)) for library in (tn, torch))
+def test_traversals_give_pytorchs_names_and_order(method, options):
+    ours, theirs = (
+        dict(getattr(model_with_sharing(library), method)(**options)) for library in (tn, torch)
+    )
     assert list(ours) == list(theirs)
 
 
 def test_the_state_has_pytorchs_keys_and_the_modules_memory():
-    model = tangled(tn)
+    model = model_with_sharing(tn)
     state = model.state_dict()
-    assert list(state) == list(tangled(torch).state_dict())
+    assert list(state) == list(model_with_sharing(torch).state_dict())
     assert state["scale"].data_ptr() == model.scale.data_ptr()
     assert not state["scale"].requires_grad
     assert model.state_dict(keep_vars=True)["scale"] is model.scale
@@ -58,22 +60,22 @@ def test_the_state_has_pytorchs_keys_and_the_modules_memory():
 def test_apply_visits_in_pytorchs_order():
     def order(library):
         visited = []
-        tangled(library).apply(lambda module: visited.append(type(module).__name__))
+        model_with_sharing(library).apply(lambda module: visited.append(type(module).__name__))
         return visited
 
     assert order(tn) == order(torch)
 
 
 def test_members_are_plain_attributes():
-    model = tangled(tn)
+    model = model_with_sharing(tn)
     assert not hasattr(nn.Module, "__getattr__")
     assert vars(model)["scale"] is model.scale
     assert model.get_submodule("body.1") is model.body[1]
 
 
 def test_members_can_be_replaced_emptied_and_deleted():
-    def edited(library):
-        model = tangled(library)
+    def apply_edits(library):
+        model = model_with_sharing(library)
         model.steps, model.absent = library.ones(1), library.ones(4)
         model.first.bias, model.again = None, None
         model.plain = library.nn.Parameter(library.ones(5))
@@ -81,7 +83,7 @@ def test_members_can_be_replaced_emptied_and_deleted():
         model.scale = 2
         return [(key, tuple(x.shape)) for key, x in model.state_dict().items()]
 
-    assert edited(tn) == edited(torch)
+    assert apply_edits(tn) == apply_edits(torch)
 
 
 def test_a_parameter_is_a_new_leaf_on_the_same_memory():
@@ -96,32 +98,32 @@ def test_a_parameter_is_a_new_leaf_on_the_same_memory():
 
 
 def test_loading_keeps_the_parameters_and_their_dtype():
-    source, model = tangled(tn).double(), tangled(tn)
+    source, model = model_with_sharing(tn).double(), model_with_sharing(tn)
     weight = model.first.weight
     assert model.load_state_dict(source.state_dict()) == ([], [])
-    assert values(model) == values(source)
+    assert state_values(model) == state_values(source)
     assert model.first.weight is weight
     assert (weight.dtype, weight.is_leaf) == (tn.float32, True)
 
 
-def test_a_failed_load_lists_every_fault_and_changes_nothing():
-    model, state = tangled(tn), tangled(tn).state_dict()
-    before = values(model)
+def test_a_failed_load_lists_every_problem_and_changes_nothing():
+    model, state = model_with_sharing(tn), model_with_sharing(tn).state_dict()
+    before = state_values(model)
     del state["scale"], state["first.bias"]
     state.update(extra=tn.ones(1), steps=tn.ones(3), **{"second.weight": "text"})
     with pytest.raises(tn.TenonError) as caught:
         model.load_state_dict(state)
-    for fault in (
+    for problem in (
         "missing: scale, first.bias",
         "unexpected: extra",
-        "steps has shape (3,), and the module's has (2,)",
+        "steps has shape (3,), but the module expects (2,)",
         "second.weight is a str",
     ):
-        assert fault in str(caught.value)
-    assert values(model) == before
+        assert problem in str(caught.value)
+    assert state_values(model) == before
 
 
-def test_a_lenient_load_skips_keys_but_not_shapes():
+def test_a_non_strict_load_skips_keys_but_checks_shapes():
     layer = nn.Linear(1, 1)
     keys = layer.load_state_dict({"bias": np.array([7.0]), "extra": tn.ones(1)}, strict=False)
     assert (keys.missing_keys, keys.unexpected_keys) == (["weight"], ["extra"])
@@ -130,7 +132,7 @@ def test_a_lenient_load_skips_keys_but_not_shapes():
         layer.load_state_dict({"bias": tn.ones(2)}, strict=False)
 
 
-def test_a_state_may_lack_the_count_of_batches():
+def test_a_state_may_lack_num_batches_tracked():
     state = {key: tn.full((2,), 3.0) for key in ("weight", "bias", "running_mean", "running_var")}
     assert nn.BatchNorm1d(2).load_state_dict(state) == ([], [])
 
@@ -138,10 +140,10 @@ def test_a_state_may_lack_the_count_of_batches():
 def test_a_module_can_load_its_own_tensors_swapped():
     layer = nn.LayerNorm(1)
     layer.load_state_dict({"weight": layer.bias, "bias": layer.weight})
-    assert values(layer) == {"weight": [0], "bias": [1]}
+    assert state_values(layer) == {"weight": [0], "bias": [1]}
 
 
-def test_a_load_after_a_run_is_seen():
+def test_loading_invalidates_packed_weights():
     layer, x = nn.Conv2d(16, 16, 3, bias=False).to_onednn(), tn.ones(1, 16, 8, 8)
     with tn.no_grad():
         for value in 1.0, 1.0, 2.0:
@@ -153,7 +155,7 @@ def test_a_load_after_a_run_is_seen():
 
 
 def test_modes_reach_every_module():
-    model = tangled(tn)
+    model = model_with_sharing(tn)
     assert not any(module.training for module in model.eval().modules())
     assert all(module.training for module in model.train().modules())
     assert not any(x.requires_grad for x in model.requires_grad_(False).parameters())
@@ -179,8 +181,8 @@ def test_zero_grad_drops_or_zeroes():
         (lambda model: model.to(device="cpu", dtype=tn.float64), tn.float64),
     ],
 )
-def test_a_conversion_keeps_parameters_and_spares_integers(convert, dtype):
-    model = tangled(tn)
+def test_a_conversion_keeps_parameter_identity_and_integer_dtypes(convert, dtype):
+    model = model_with_sharing(tn)
     weight = model.first.weight
     weight.grad = tn.ones(3, 3)
     assert convert(model) is model
@@ -192,33 +194,39 @@ def test_a_conversion_keeps_parameters_and_spares_integers(convert, dtype):
 
 
 def test_a_memory_format_applies_to_tensors_of_its_rank():
-    ours, theirs = (tangled(lib).to(memory_format=lib.channels_last) for lib in (tn, torch))
+    ours, theirs = (
+        model_with_sharing(lib).to(memory_format=lib.channels_last) for lib in (tn, torch)
+    )
     assert [x.stride() for x in ours.parameters()] == [x.stride() for x in theirs.parameters()]
 
 
 def test_to_onednn_moves_filters_to_their_own_channels_last_memory():
-    model, array = tangled(tn), np.ones((3, 3), np.float32)
+    model, array = model_with_sharing(tn), np.ones((3, 3), np.float32)
     model.first.weight.data = tn.from_numpy(array)
-    filters, before = model.body[0].weight, values(model)
+    filters, before = model.body[0].weight, state_values(model)
     assert model.to_mkldnn() is model
     array[:] = 5
-    assert values(model) == before
+    assert state_values(model) == before
     assert model.body[0].weight is filters
     assert filters.is_contiguous(tn.channels_last)
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
-def test_a_copy_is_independent_and_keeps_its_ties(clone):
-    model = tangled(tn).eval()
+def test_a_copy_is_independent_and_keeps_tied_weights(clone):
+    model = model_with_sharing(tn).eval()
     model.encoder = nn.TransformerEncoderLayer(2, 1, 2)
-    before, twin = values(model), clone(model)
-    assert values(twin) == before
-    assert twin.second.weight is twin.first.weight is dict(twin.named_parameters())["first.weight"]
-    assert twin.again is twin.body
-    assert isinstance(twin.scale, nn.Parameter)
-    assert not twin.training
-    nn.init.zeros_(twin.scale)
-    assert values(model) == before
+    before, copied = state_values(model), clone(model)
+    assert state_values(copied) == before
+    assert (
+        copied.second.weight
+        is copied.first.weight
+        is dict(copied.named_parameters())["first.weight"]
+    )
+    assert copied.again is copied.body
+    assert isinstance(copied.scale, nn.Parameter)
+    assert not copied.training
+    nn.init.zeros_(copied.scale)
+    assert state_values(model) == before
 
 
 def test_a_shallow_copy_has_its_own_list_of_members():
@@ -262,7 +270,7 @@ def test_hooks_change_inputs_and_outputs_in_pytorchs_order():
     assert list(results(tn)) == list(results(torch))
 
 
-def test_hooks_can_see_keywords():
+def test_hooks_can_receive_keyword_arguments():
     layer = nn.Identity()
     layer.register_forward_pre_hook(
         lambda _, a, k: (a, {"input": k["input"] + 1}), with_kwargs=True
@@ -278,7 +286,7 @@ def test_a_hook_can_remove_itself():
     assert [layer(1), layer(1)] == [2, 2]
 
 
-class Hasty(nn.Module):
+class MissingSuperInit(nn.Module):
     def __init__(self):
         self.layer = nn.ReLU()
 
@@ -286,12 +294,12 @@ class Hasty(nn.Module):
 @pytest.mark.parametrize(
     ("call", "text"),
     [
-        (lambda layer: Hasty(), r"Call super\(\).__init__\(\) first"),
+        (lambda layer: MissingSuperInit(), r"Call super\(\).__init__\(\) first"),
         (lambda layer: setattr(layer, "weight", tn.ones(1)), "Give a Parameter or None"),
         (lambda layer: layer.register_buffer("a.b", None), "no dot"),
         (lambda layer: layer.register_buffer("weight", None), "attribute already"),
         (lambda layer: layer.register_buffer("size", 3), "Give a Tensor or None"),
-        (lambda layer: layer.register_forward_hook(3), "Give a function"),
+        (lambda layer: layer.register_forward_hook(3), "Pass a function"),
         (lambda layer: layer.load_state_dict("w.safetensors"), r"tenon.load\(\)"),
         (lambda layer: layer.to("cuda"), "no device 'cuda'"),
         (lambda layer: layer.to(tn.int32), "floating dtype"),
@@ -299,6 +307,6 @@ class Hasty(nn.Module):
         (lambda layer: nn.Parameter([1.0]), r"tenon.tensor\(\)"),
     ],
 )
-def test_a_mistake_gets_a_clear_error(call, text):
+def test_invalid_use_raises_a_clear_error(call, text):
     with pytest.raises(tn.TenonError, match=text):
         call(nn.Linear(1, 1))

@@ -3,13 +3,13 @@ import torch
 
 import tenon as tn
 from tenon import nn
-from tests.nn.peer import assert_agree, assert_close, normal, twins
+from tests.nn.peer import assert_agree, assert_close, build_pair, normal
 
 STEPS, BATCH, INPUTS, HIDDEN = 6, 2, 3, 4
 
 
-def flat(module):
-    """The module with each part of its state as an argument and a result of its own."""
+def with_flat_state(module):
+    """Wrap a module so that each state tensor is a separate argument and a separate result."""
 
     def run(x, *state):
         result = module(x, state if len(state) > 1 else next(iter(state), None))
@@ -20,10 +20,10 @@ def flat(module):
 
 
 def assert_layers_agree(build, x, state_shape):
-    ours, theirs = twins(build)
+    ours, theirs = build_pair(build)
     count = 2 if type(ours).__name__.startswith("LSTM") else 1
     state = [normal(*state_shape, seed=seed) for seed in range(count)] if state_shape else []
-    assert_agree(flat(ours), flat(theirs), x, *state)
+    assert_agree(with_flat_state(ours), with_flat_state(theirs), x, *state)
     for a, b in zip(ours.parameters(), theirs.parameters(), strict=True):
         assert_close(a.grad, b.grad)
 
@@ -55,19 +55,19 @@ def test_cells_match_pytorch(name):
         assert_layers_agree(lambda nn: getattr(nn, name)(INPUTS, HIDDEN), x, state_shape)
 
 
-def test_dropout_falls_between_layers_in_training_alone():
+def test_dropout_applies_between_layers_and_only_in_training():
     layer, x = nn.GRU(INPUTS, HIDDEN, 2, dropout=1.0), tn.randn(STEPS, BATCH, INPUTS)
-    (output, state), (other, others_state) = layer(x), layer(-x)
+    (output, state), (other, other_state) = layer(x), layer(-x)
     assert output.equal(other)
-    assert not state[0].equal(others_state[0])
+    assert not state[0].equal(other_state[0])
     assert not layer.eval()(x)[0].equal(output)
 
 
 def test_a_layer_compiles_at_several_lengths_and_exports(tmp_path):
     layer = nn.LSTM(INPUTS, HIDDEN).eval()
-    fast = tn.compile(layer)
+    compiled = tn.compile(layer)
     for x in (tn.randn(5, 2, INPUTS), tn.randn(3, 4, INPUTS)):
-        tn.testing.assert_close(fast(x)[0], layer(x)[0])
+        tn.testing.assert_close(compiled(x)[0], layer(x)[0])
     tn.export(lambda x: layer(x)[0], tmp_path / "m", {"x": tn.Spec((3, "batch", INPUTS))}, ["y"])
     saved = tn.inference.Predictor(tmp_path / "m").run({"x": x})["y"]
     tn.testing.assert_close(tn.asarray(saved), layer(x)[0])
@@ -76,13 +76,13 @@ def test_a_layer_compiles_at_several_lengths_and_exports(tmp_path):
 @pytest.mark.parametrize(
     ("x", "state", "text"),
     [
-        (tn.ones(2, 2, 5), None, r"Give \(steps, batch, 3\)"),
+        (tn.ones(2, 2, 5), None, r"Expected \(steps, batch, 3\)"),
         (tn.ones(0, 2, 3), None, "the sequence is empty"),
         (tn.ones(5, 2, 3), tn.ones(1, 2, 4), r"a pair of tensors of shape \(1, 2, 4\)"),
         (tn.ones(5, 2, 3), (tn.ones(1, 1, 4),) * 2, r"hx holds \(1, 1, 4\)"),
     ],
 )
-def test_a_mistake_gets_a_clear_error(x, state, text):
+def test_invalid_use_raises_a_clear_error(x, state, text):
     with pytest.raises(tn.ShapeError, match=f"LSTM: .*{text}"):
         nn.LSTM(INPUTS, HIDDEN)(x, state)
 

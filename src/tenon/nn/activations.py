@@ -1,4 +1,4 @@
-"""Each layer here applies the function of its name in `tenon.nn.functional`."""
+"""Activation modules. Each applies the function of the same name in `tenon.nn.functional`."""
 
 from collections.abc import Callable
 from typing import ClassVar
@@ -8,18 +8,22 @@ from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
 from tenon.dispatch.parameters import takes_axis
 from tenon.nn import init
-from tenon.nn.layer import AnyDevice, Layer
+from tenon.nn.builtin_module import BuiltinModule, DeviceLike
 from tenon.nn.parameter import Parameter
 
 
-class _Plain(Layer):
+class _Activation(BuiltinModule):
+    """An activation with no settings. A subclass names its op in `_op`."""
+
     _op: ClassVar[Callable[..., Tensor]]
 
     def forward(self, input: Tensor) -> Tensor:
         return self._op(input)
 
 
-class _InPlace(Layer):
+class _InPlaceActivation(BuiltinModule):
+    """An activation that overwrites its input if `inplace` is set."""
+
     _op: ClassVar[Callable[..., Tensor]]
 
     def __init__(self, inplace: bool = False) -> None:
@@ -30,95 +34,141 @@ class _InPlace(Layer):
         return self._op(input, inplace=self.inplace)
 
 
-class Sigmoid(_Plain):
+class Sigmoid(_Activation):
+    """Applies `1 / (1 + exp(-x))` elementwise."""
+
     _op = ops.sigmoid
 
 
-class LogSigmoid(_Plain):
+class LogSigmoid(_Activation):
+    """Applies `log(sigmoid(x))` elementwise."""
+
     _op = ops.logsigmoid
 
 
-class Tanh(_Plain):
+class Tanh(_Activation):
+    """Applies the hyperbolic tangent elementwise."""
+
     _op = ops.tanh
 
 
-class ReLU(_InPlace):
+class ReLU(_InPlaceActivation):
+    """Applies the rectified linear unit, `max(x, 0)`, elementwise."""
+
     _op = ops.relu
 
 
-class ReLU6(_InPlace):
+class ReLU6(_InPlaceActivation):
+    """Applies `min(max(x, 0), 6)` elementwise."""
+
     _op = ops.relu6
 
 
-class SiLU(_InPlace):
+class SiLU(_InPlaceActivation):
+    """Applies `x * sigmoid(x)`, also called swish, elementwise."""
+
     _op = ops.silu
 
 
-class SELU(_InPlace):
+class SELU(_InPlaceActivation):
+    """Applies the scaled ELU elementwise: about `1.0507 * elu(x, alpha=1.6733)`."""
+
     _op = ops.selu
 
 
-class Mish(_InPlace):
+class Mish(_InPlaceActivation):
+    """Applies `x * tanh(softplus(x))` elementwise."""
+
     _op = ops.mish
 
 
-class Hardsigmoid(_InPlace):
+class Hardsigmoid(_InPlaceActivation):
+    """Applies `clamp(x / 6 + 0.5, 0, 1)` elementwise."""
+
     _op = ops.hardsigmoid
 
 
-class Hardswish(_InPlace):
+class Hardswish(_InPlaceActivation):
+    """Applies `x * hardsigmoid(x)` elementwise."""
+
     _op = ops.hardswish
 
 
-class LeakyReLU(Layer):
+class LeakyReLU(BuiltinModule):
+    """Multiplies the negative elements by `negative_slope`, and leaves the others unchanged."""
+
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__()
-        self.negative_slope, self.inplace = negative_slope, inplace
+        self.negative_slope = negative_slope
+        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return ops.leaky_relu(input, self.negative_slope, inplace=self.inplace)
 
 
-class ELU(Layer):
+class ELU(BuiltinModule):
+    """Applies `alpha * (exp(x) - 1)` to the negative elements, and leaves the others unchanged."""
+
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__()
-        self.alpha, self.inplace = alpha, inplace
+        self.alpha = alpha
+        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return ops.elu(input, self.alpha, inplace=self.inplace)
 
 
-class Hardtanh(Layer):
+class Hardtanh(BuiltinModule):
+    """Clamps each element to the range from `min_val` to `max_val`."""
+
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
         super().__init__()
         if min_val >= max_val:
-            raise self._error(f"min_val is {min_val}. Use less than max_val, which is {max_val}.")
-        self.min_val, self.max_val, self.inplace = min_val, max_val, inplace
+            raise self._argument_error(
+                f"min_val is {min_val}. Use a value below max_val, which is {max_val}."
+            )
+        self.min_val = min_val
+        self.max_val = max_val
+        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return ops.hardtanh(input, self.min_val, self.max_val, inplace=self.inplace)
 
 
-class GELU(Layer):
+class GELU(BuiltinModule):
+    """Applies `x * cdf(x)` elementwise, where `cdf` is the standard normal distribution's CDF.
+
+    With `approximate="tanh"`, it uses the common tanh approximation of the CDF.
+    """
+
     def __init__(self, approximate: str = "none") -> None:
         super().__init__()
-        self.approximate = self._choice("approximate", approximate, ("none", "tanh"))
+        self.approximate = self._check_choice("approximate", approximate, ("none", "tanh"))
 
     def forward(self, input: Tensor) -> Tensor:
         return ops.gelu(input, approximate=self.approximate)
 
 
-class Softplus(Layer):
+class Softplus(BuiltinModule):
+    """Applies `log(1 + exp(beta * x)) / beta` elementwise.
+
+    Where `beta * x` exceeds `threshold`, it returns `x`.
+    """
+
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         super().__init__()
-        self.beta, self.threshold = beta, threshold
+        self.beta = beta
+        self.threshold = threshold
 
     def forward(self, input: Tensor) -> Tensor:
         return ops.softplus(input, self.beta, self.threshold)
 
 
-class PReLU(Layer):
-    """A leaky ReLU that learns its slope: one in all, or one for each channel."""
+class PReLU(BuiltinModule):
+    """Applies a leaky ReLU whose negative slope is learned, starting from `init`.
+
+    `num_parameters` is 1 for a shared slope, or the number of channels for a slope per channel.
+    """
 
     weight: Parameter
 
@@ -126,11 +176,11 @@ class PReLU(Layer):
         self,
         num_parameters: int = 1,
         init: float = 0.25,
-        device: AnyDevice = None,
+        device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        self.num_parameters = self._count("num_parameters", num_parameters, least=1)
+        self.num_parameters = self._check_count("num_parameters", num_parameters, minimum=1)
         self.init = init
         self._add_parameter("weight", (num_parameters,), device, dtype)
         self.reset_parameters()
@@ -142,7 +192,9 @@ class PReLU(Layer):
         return ops.prelu(input, self.weight)
 
 
-class GLU(Layer):
+class GLU(BuiltinModule):
+    """Splits the input along `dim` into halves `a` and `b`, and returns `a * sigmoid(b)`."""
+
     @takes_axis
     def __init__(self, dim: int = -1) -> None:
         super().__init__()
@@ -152,7 +204,7 @@ class GLU(Layer):
         return ops.glu(input, self.dim)
 
 
-class _Softmax(Layer):
+class _Softmax(BuiltinModule):
     _op: ClassVar[Callable[..., Tensor]]
 
     @takes_axis
@@ -161,13 +213,20 @@ class _Softmax(Layer):
         self.dim = dim
 
     def forward(self, input: Tensor) -> Tensor:
-        # Given no axis, PyTorch takes the channels, and reads 1 or 3 axes as having no batch.
-        return self._op(input, int(input.ndim not in (0, 1, 3)) if self.dim is None else self.dim)
+        dim = self.dim
+        if dim is None:
+            # PyTorch picks the channels, and takes an input of rank 1 or 3 to be unbatched.
+            dim = 0 if input.ndim in (0, 1, 3) else 1
+        return self._op(input, dim)
 
 
 class Softmax(_Softmax):
+    """Computes `exp(x) / sum(exp(x))` along `dim`, so that each slice sums to 1."""
+
     _op = ops.softmax
 
 
 class LogSoftmax(_Softmax):
+    """Computes the logarithm of the softmax along `dim`, in a numerically stable way."""
+
     _op = ops.log_softmax

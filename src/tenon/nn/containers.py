@@ -1,4 +1,4 @@
-"""Modules that hold other modules, or parameters, by position or by name."""
+"""Containers that hold modules or parameters, by index or by name."""
 
 from __future__ import annotations
 
@@ -14,19 +14,19 @@ from tenon.nn.parameter import Parameter
 T = TypeVar("T")
 
 
-class _List(Module, Generic[T]):
-    """A list of members, which are named by their positions."""
+class _ListContainer(Module, Generic[T]):
+    """The list interface of the containers. Each item is registered under its index as a name."""
 
     _role: ClassVar[Role] = Role.MODULE
 
     def _items(self) -> dict[str, T]:
         return self._members(self._role)
 
-    def _checked(self, item: Any) -> Any:
+    def _check_item(self, item: Any) -> Any:
         if not isinstance(item, Module):
             raise ArgumentError(
                 f"{type(self).__name__}: got a {type(item).__name__}, which is not a module. "
-                "Give instances of Module, and unpack a list of them with *."
+                "Pass instances of Module, and unpack a list of them with *."
             )
         return item
 
@@ -35,11 +35,12 @@ class _List(Module, Generic[T]):
         if not -len(names) <= operator.index(index) < len(names):
             raise IndexingError(
                 f"{type(self).__name__}: index {index} is out of range for {len(names)} items. "
-                "Use a smaller one."
+                "Use an index below the length."
             )
         return names[index]
 
     def _renumber(self, items: list[T]) -> None:
+        """Replace the contents with `items`, named from 0 again."""
         for name in self._items():
             delattr(self, name)
         self.extend(items)
@@ -59,12 +60,13 @@ class _List(Module, Generic[T]):
     def __getitem__(self, index: slice) -> Self: ...
     def __getitem__(self, index: int | slice) -> T | Self:
         if isinstance(index, slice):
-            return self._slice(dict(list(self._items().items())[index]))
+            named_items = list(self._items().items())
+            return self._slice(dict(named_items[index]))
         item: T = vars(self)[self._name_at(index)]
         return item
 
     def __setitem__(self, index: int, item: T) -> None:
-        self._assign(self._name_at(index), self._checked(item), self._role)
+        self._assign(self._name_at(index), self._check_item(item), self._role)
 
     def __delitem__(self, index: int | slice) -> None:
         items = list(self)
@@ -82,7 +84,7 @@ class _List(Module, Generic[T]):
 
     def extend(self, items: Iterable[T]) -> Self:
         position = len(self)
-        for item in [self._checked(item) for item in items]:
+        for item in [self._check_item(item) for item in items]:
             while str(position) in self._roles:
                 position += 1
             self._assign(str(position), item, self._role)
@@ -90,7 +92,7 @@ class _List(Module, Generic[T]):
 
     def insert(self, index: int, item: T) -> Self:
         items = list(self)
-        items.insert(index, self._checked(item))
+        items.insert(index, self._check_item(item))
         self._renumber(items)
         return self
 
@@ -100,8 +102,11 @@ class _List(Module, Generic[T]):
         return item
 
 
-class Sequential(_List[Module]):
-    """Modules that run in turn, each on the output of the last. A dict of them gives them names."""
+class Sequential(_ListContainer[Module]):
+    """Runs its modules in order, passing the output of each one to the next.
+
+    Pass the modules as separate arguments, or as one dict to give them names.
+    """
 
     def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
         super().__init__()
@@ -109,29 +114,30 @@ class Sequential(_List[Module]):
             for name, module in modules[0].items():
                 self.add_module(name, module)
         else:
-            self.extend(map(self._checked, modules))
+            self.extend(map(self._check_item, modules))
 
     def _slice(self, items: dict[str, Module]) -> Sequential:
         return Sequential(items)
 
     def forward(self, input: Any) -> Any:
-        members, wanted = vars(self), self._role
+        members = vars(self)
+        module_role = self._role
         for name, role in self._roles.items():
-            if role is wanted:
+            if role is module_role:
                 input = members[name](input)
         return input
 
 
-class ModuleList(_List[Module]):
-    """A list whose modules belong to the module that holds it."""
+class ModuleList(_ListContainer[Module]):
+    """Holds modules in a list, and registers them so that `parameters()` and `to()` reach them."""
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
         self.extend(() if modules is None else modules)
 
 
-class ParameterList(_List[Tensor]):
-    """A list whose parameters belong to the module that holds it. Tensors become parameters."""
+class ParameterList(_ListContainer[Tensor]):
+    """Holds and registers parameters in a list. A plain tensor is wrapped in a `Parameter`."""
 
     _role = Role.PARAMETER
 
@@ -139,20 +145,20 @@ class ParameterList(_List[Tensor]):
         super().__init__()
         self.extend(() if values is None else values)
 
-    def _checked(self, item: Any) -> Parameter:
+    def _check_item(self, item: Any) -> Parameter:
         return item if isinstance(item, Parameter) else Parameter(item)
 
     def extra_repr(self) -> str:
         return "\n".join(f"({name}): {x._layout}" for name, x in self._items().items())
 
 
-_Pairs = Mapping[str, Module] | Iterable[tuple[str, Module]]
+_NamedModules = Mapping[str, Module] | Iterable[tuple[str, Module]]
 
 
 class ModuleDict(Module):
-    """A dict whose modules belong to the module that holds it."""
+    """Holds modules in a dict, and registers them so that `parameters()` and `to()` reach them."""
 
-    def __init__(self, modules: _Pairs | None = None) -> None:
+    def __init__(self, modules: _NamedModules | None = None) -> None:
         super().__init__()
         self.update(() if modules is None else modules)
 
@@ -186,7 +192,7 @@ class ModuleDict(Module):
     def items(self) -> ItemsView[str, Module]:
         return self._modules.items()
 
-    def update(self, modules: _Pairs) -> None:
+    def update(self, modules: _NamedModules) -> None:
         for key, module in dict(modules).items():
             self[key] = module
 

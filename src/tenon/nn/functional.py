@@ -1,11 +1,11 @@
-"""The ops of neural networks, as functions. `functional.pyi` lists them."""
+"""The neural network ops as plain functions. The generated `functional.pyi` lists them."""
 
 from tenon import ops as _ops
 from tenon.dispatch.op import TABLE as _TABLE
 
-# `tenon` itself offers these too.
-_SHARED = ("log_softmax", "relu", "relu6", "sigmoid", "softmax", "tanh")
-_OWN = [name for op in _TABLE.values() if op.home == "functional" for name in op.names]
-_PUBLIC = {name: getattr(_ops, name) for name in (*_SHARED, *_OWN)}
+# These ops are exported both here and from `tenon` itself.
+_TOP_LEVEL_NAMES = ("log_softmax", "relu", "relu6", "sigmoid", "softmax", "tanh")
+_FUNCTIONAL_NAMES = [name for op in _TABLE.values() if op.home == "functional" for name in op.names]
+_PUBLIC = {name: getattr(_ops, name) for name in (*_TOP_LEVEL_NAMES, *_FUNCTIONAL_NAMES)}
 globals().update(_PUBLIC)
 __all__ = sorted(_PUBLIC)

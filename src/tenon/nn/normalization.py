@@ -1,4 +1,4 @@
-"""Layers that standardise their input, and then scale and shift it."""
+"""Normalisation modules, which standardise their input and then scale and shift it."""
 
 from typing import ClassVar
 
@@ -9,16 +9,18 @@ from tenon.core.shapes import Shape, as_integers
 from tenon.core.tensor import Tensor
 from tenon.dispatch.parameters import as_tensor
 from tenon.nn import init
-from tenon.nn.layer import AnyDevice, Layer, Sizes
+from tenon.nn.builtin_module import BuiltinModule, DeviceLike, SpatialSize
 from tenon.nn.parameter import Parameter
 
 
-class _Norm(Layer):
+class _Norm(BuiltinModule):
+    """A normalisation with an optional learned scale (`weight`) and shift (`bias`)."""
+
     weight: Parameter | None
     bias: Parameter | None
 
     def _add_affine(
-        self, shape: Shape, weight: bool, bias: bool, device: AnyDevice, dtype: DType | None
+        self, shape: Shape, weight: bool, bias: bool, device: DeviceLike, dtype: DType | None
     ) -> None:
         self._add_parameter("weight", shape if weight else None, device, dtype)
         self._add_parameter("bias", shape if weight and bias else None, device, dtype)
@@ -31,8 +33,11 @@ class _Norm(Layer):
             init.zeros_(self.bias)
 
 
-class _RunningNorm(_Norm):
-    """A norm over channels that can keep running statistics, for use outside training."""
+class _NormWithRunningStats(_Norm):
+    """A per-channel normalisation that can track running statistics for eval mode.
+
+    `_ranks` lists the numbers of dimensions that an input may have.
+    """
 
     _optional = ("num_batches_tracked",)
     _ranks: ClassVar[tuple[int, int] | tuple[int]]
@@ -47,15 +52,17 @@ class _RunningNorm(_Norm):
         momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
-        device: AnyDevice = None,
+        device: DeviceLike = None,
         dtype: DType | None = None,
         *,
         bias: bool = True,
     ) -> None:
         super().__init__()
-        self.num_features = self._count("num_features", num_features)
-        self.eps, self.momentum = eps, momentum
-        self.affine, self.track_running_stats = affine, track_running_stats
+        self.num_features = self._check_count("num_features", num_features)
+        self.eps = eps
+        self.momentum = momentum
+        self.affine = affine
+        self.track_running_stats = track_running_stats
         statistics = {
             "running_mean": ops.empty(num_features, dtype=dtype, device=device),
             "running_var": ops.empty(num_features, dtype=dtype, device=device),
@@ -66,8 +73,12 @@ class _RunningNorm(_Norm):
         self._add_affine((num_features,), affine, bias, device, dtype)
 
     def reset_running_stats(self) -> None:
-        starts = (self.running_mean, 0), (self.running_var, 1), (self.num_batches_tracked, 0)
-        for buffer, value in starts:
+        initial_values = (
+            (self.running_mean, 0),
+            (self.running_var, 1),
+            (self.num_batches_tracked, 0),
+        )
+        for buffer, value in initial_values:
             if buffer is not None:
                 init.constant_(buffer, value)
 
@@ -78,17 +89,21 @@ class _RunningNorm(_Norm):
     def _check_rank(self, input: Tensor) -> None:
         if as_tensor(input).ndim not in self._ranks:
             raise ShapeError(
-                f"{type(self).__name__}: the input has shape {input.shape}. "
-                f"Give it {' or '.join(map(str, self._ranks))} axes."
+                f"{type(self).__name__}: expected an input with "
+                f"{' or '.join(map(str, self._ranks))} dimensions, got the shape {input.shape}."
             )
 
 
-class _BatchNorm(_RunningNorm):
+class _BatchNorm(_NormWithRunningStats):
     def forward(self, input: Tensor) -> Tensor:
+        # The inline test spares a valid input the cost of a method call.
         if type(input) is not Tensor or input._layout.rank not in self._ranks:
             self._check_rank(input)
-        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
-        weight, bias = self.weight, self.bias
+        mean = self.running_mean
+        variance = self.running_var
+        momentum = self.momentum
+        weight = self.weight
+        bias = self.bias
         if not self.training and mean is not None:
             return ops.batch_norm(input, mean, variance, weight, bias, False, 0.0, self.eps)
         count = self.num_batches_tracked
@@ -102,28 +117,40 @@ class _BatchNorm(_RunningNorm):
 
 
 class BatchNorm1d(_BatchNorm):
-    """Batch norm of (batch, channels) or (batch, channels, length). See `BatchNorm2d`."""
+    """Normalises each channel over the whole batch, then applies a learned scale and shift.
+
+    The input has the shape (batch, channels) or (batch, channels, length). Training uses the
+    batch's mean and variance, and moves the running statistics towards them by `momentum`. Eval
+    mode uses the running statistics. With `momentum=None`, they are the plain average over all
+    batches.
+    """
 
     _ranks = (2, 3)
 
 
 class BatchNorm2d(_BatchNorm):
-    """Standardises each channel of (batch, channels, height, width).
+    """Normalises each channel over the whole batch, then applies a learned scale and shift.
 
-    Training uses the batch's statistics, and moves the running ones towards them by `momentum`.
-    With `momentum=None` the running ones are the plain average over all batches.
+    The input has the shape (batch, channels, height, width). Training uses the batch's mean and
+    variance, and moves the running statistics towards them by `momentum`. Eval mode uses the
+    running statistics. With `momentum=None`, they are the plain average over all batches.
     """
 
     _ranks = (4,)
 
 
 class BatchNorm3d(_BatchNorm):
-    """Batch norm of (batch, channels, depth, height, width). See `BatchNorm2d`."""
+    """Normalises each channel over the whole batch, then applies a learned scale and shift.
+
+    The input has the shape (batch, channels, depth, height, width). Training uses the batch's mean
+    and variance, and moves the running statistics towards them by `momentum`. Eval mode uses the
+    running statistics. With `momentum=None`, they are the plain average over all batches.
+    """
 
     _ranks = (5,)
 
 
-class _InstanceNorm(_RunningNorm):
+class _InstanceNorm(_NormWithRunningStats):
     def __init__(
         self,
         num_features: int,
@@ -131,7 +158,7 @@ class _InstanceNorm(_RunningNorm):
         momentum: float | None = 0.1,
         affine: bool = False,
         track_running_stats: bool = False,
-        device: AnyDevice = None,
+        device: DeviceLike = None,
         dtype: DType | None = None,
         *,
         bias: bool = True,
@@ -142,9 +169,9 @@ class _InstanceNorm(_RunningNorm):
 
     def forward(self, input: Tensor) -> Tensor:
         self._check_rank(input)
-        is_batch = input.ndim == self._ranks[-1]
+        is_batched = input.ndim == self._ranks[-1]
         output = ops.instance_norm(
-            input if is_batch else input[None],
+            input if is_batched else input[None],
             self.running_mean,
             self.running_var,
             self.weight,
@@ -153,29 +180,44 @@ class _InstanceNorm(_RunningNorm):
             self.momentum or 0.0,
             self.eps,
         )
-        return output if is_batch else output[0]
+        return output if is_batched else output[0]
 
 
 class InstanceNorm1d(_InstanceNorm):
-    """Standardises each channel of each sample, over its length."""
+    """Normalises each channel of each sample to zero mean and unit variance.
+
+    The input has the shape (batch, channels, length), and the batch dimension is optional. With
+    `affine`, a learned scale and shift follow.
+    """
 
     _ranks = (2, 3)
 
 
 class InstanceNorm2d(_InstanceNorm):
-    """Standardises each channel of each sample, over its height and width."""
+    """Normalises each channel of each sample to zero mean and unit variance.
+
+    The input has the shape (batch, channels, height, width), and the batch dimension is optional.
+    With `affine`, a learned scale and shift follow.
+    """
 
     _ranks = (3, 4)
 
 
 class InstanceNorm3d(_InstanceNorm):
-    """Standardises each channel of each sample, over its depth, height and width."""
+    """Normalises each channel of each sample to zero mean and unit variance.
+
+    The input has the shape (batch, channels, depth, height, width), and the batch dimension is
+    optional. With `affine`, a learned scale and shift follow.
+    """
 
     _ranks = (4, 5)
 
 
 class GroupNorm(_Norm):
-    """Standardises each group of channels of each sample."""
+    """Normalises each of `num_groups` groups of channels, separately for each sample.
+
+    With `affine`, a learned scale and shift for each channel follow.
+    """
 
     def __init__(
         self,
@@ -183,16 +225,17 @@ class GroupNorm(_Norm):
         num_channels: int,
         eps: float = 1e-5,
         affine: bool = True,
-        device: AnyDevice = None,
+        device: DeviceLike = None,
         dtype: DType | None = None,
         *,
         bias: bool = True,
     ) -> None:
         super().__init__()
-        self.num_groups = self._count("num_groups", num_groups, least=1)
-        self.num_channels = self._count("num_channels", num_channels)
-        self._check_divides("num_groups", "num_channels")
-        self.eps, self.affine = eps, affine
+        self.num_groups = self._check_count("num_groups", num_groups, minimum=1)
+        self.num_channels = self._check_count("num_channels", num_channels)
+        self._check_divisible("num_groups", "num_channels")
+        self.eps = eps
+        self.affine = affine
         self._add_affine((num_channels,), affine, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -200,20 +243,24 @@ class GroupNorm(_Norm):
 
 
 class LayerNorm(_Norm):
-    """Standardises over the last axes, whose sizes are `normalized_shape`."""
+    """Normalises over the last dimensions, whose sizes are `normalized_shape`.
+
+    With `elementwise_affine`, a learned scale and shift of that shape follow.
+    """
 
     def __init__(
         self,
-        normalized_shape: Sizes,
+        normalized_shape: SpatialSize,
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
-        device: AnyDevice = None,
+        device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
         self.normalized_shape = as_integers(normalized_shape)
-        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self.eps = eps
+        self.elementwise_affine = elementwise_affine
         self._add_affine(self.normalized_shape, elementwise_affine, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -221,19 +268,23 @@ class LayerNorm(_Norm):
 
 
 class RMSNorm(_Norm):
-    """Divides by the root mean square over the last axes, whose sizes are `normalized_shape`."""
+    """Divides by the root mean square over the last dimensions, of sizes `normalized_shape`.
+
+    With `elementwise_affine`, a learned scale of that shape follows.
+    """
 
     def __init__(
         self,
-        normalized_shape: Sizes,
+        normalized_shape: SpatialSize,
         eps: float | None = None,
         elementwise_affine: bool = True,
-        device: AnyDevice = None,
+        device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
         self.normalized_shape = as_integers(normalized_shape)
-        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self.eps = eps
+        self.elementwise_affine = elementwise_affine
         self._add_affine(self.normalized_shape, elementwise_affine, False, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:

@@ -8,13 +8,17 @@ from tenon.core.tensor import Tensor
 
 
 class Parameter(Tensor):
-    """A leaf on the memory of `data`. A module lists those that are assigned to its attributes."""
+    """A trainable tensor, which a module registers when it is assigned to an attribute.
+
+    It is a new autograd leaf that shares the memory of `data`.
+    """
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         data = ops.empty(0) if data is None else data
         if not isinstance(data, Tensor):
             raise ArgumentError(
-                f"Parameter: got a {type(data).__name__}. Convert it with tenon.tensor()."
+                f"Parameter: expected a tensor, got {type(data).__name__}. "
+                "Convert it with tenon.tensor()."
             )
         return _runtime.alias(data, cls).requires_grad_(requires_grad)
 

@@ -10,9 +10,9 @@ from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
 from tenon.nn import init
 from tenon.nn.attention import MultiheadAttention
+from tenon.nn.builtin_module import BuiltinModule, DeviceLike
 from tenon.nn.containers import ModuleList
 from tenon.nn.dropout import Dropout
-from tenon.nn.layer import AnyDevice, Layer
 from tenon.nn.linear import Linear
 from tenon.nn.module import Module
 from tenon.nn.normalization import LayerNorm
@@ -20,10 +20,10 @@ from tenon.nn.normalization import LayerNorm
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": ops.relu, "gelu": ops.gelu}
 
 
-class _Block(Layer):
-    """Attentions, then two linear layers. Each of these branches has a residual and a norm."""
+class _TransformerLayer(BuiltinModule):
+    """Attention sublayers and a feed-forward network, each with a residual and a layer norm."""
 
-    _attentions: ClassVar[tuple[str, ...]]
+    _attention_names: ClassVar[tuple[str, ...]]
     self_attn: MultiheadAttention
 
     def __init__(
@@ -37,11 +37,11 @@ class _Block(Layer):
         batch_first: bool = False,
         norm_first: bool = False,
         bias: bool = True,
-        device: AnyDevice = None,
+        device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        for name in self._attentions:
+        for name in self._attention_names:
             attention = MultiheadAttention(
                 d_model, nhead, dropout, bias, batch_first=batch_first, device=device, dtype=dtype
             )
@@ -49,7 +49,7 @@ class _Block(Layer):
         self.linear1 = Linear(d_model, dim_feedforward, bias, device, dtype)
         self.dropout = Dropout(dropout)
         self.linear2 = Linear(dim_feedforward, d_model, bias, device, dtype)
-        branches = range(1, len(self._attentions) + 2)
+        branches = range(1, len(self._attention_names) + 2)
         for number in branches:
             norm = LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype)
             self.add_module(f"norm{number}", norm)
@@ -57,12 +57,17 @@ class _Block(Layer):
             self.add_module(f"dropout{number}", Dropout(dropout))
         self.norm_first = norm_first
         if isinstance(activation, str):
-            activation = _ACTIVATIONS[self._choice("activation", activation, _ACTIVATIONS)]
+            activation = _ACTIVATIONS[self._check_choice("activation", activation, _ACTIVATIONS)]
         self.activation = activation
 
-    def _branch(self, number: int, x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
-        norm, dropout = getattr(self, f"norm{number}"), getattr(self, f"dropout{number}")
-        y: Tensor = x + dropout(function(norm(x) if self.norm_first else x))
+    def _residual_branch(
+        self, number: int, x: Tensor, function: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """Add `function(x)` to `x`, with the norm and the dropout of sublayer `number`."""
+        norm = getattr(self, f"norm{number}")
+        dropout = getattr(self, f"dropout{number}")
+        sublayer_input = norm(x) if self.norm_first else x
+        y: Tensor = x + dropout(function(sublayer_input))
         return y if self.norm_first else norm(y)
 
     def _feed_forward(self, x: Tensor) -> Tensor:
@@ -70,30 +75,33 @@ class _Block(Layer):
         return output
 
 
-def _attending(
+def _bind_attention(
     attention: Module,
     memory: Tensor | None,
     mask: Tensor | None,
-    padding: Tensor | None,
+    key_padding_mask: Tensor | None,
     is_causal: bool,
 ) -> Callable[[Tensor], Tensor]:
-    """A function whose argument attends to `memory`, or else to itself."""
+    """Return a function whose argument attends to `memory`, or to itself if that is None."""
 
     def attend(x: Tensor) -> Tensor:
         keys = x if memory is None else memory
-        output: Tensor = attention(x, keys, keys, padding, False, mask, is_causal=is_causal)[0]
+        output: Tensor = attention(
+            x, keys, keys, key_padding_mask, False, mask, is_causal=is_causal
+        )[0]
         return output
 
     return attend
 
 
-class TransformerEncoderLayer(_Block):
-    """Self-attention, then two linear layers, each with a residual and a layer norm.
+class TransformerEncoderLayer(_TransformerLayer):
+    """Applies self-attention and then a two-layer feed-forward network.
 
-    The norm follows the residual's sum, or comes at the start of the branch if `norm_first`.
+    Each of the two has a residual connection and a layer norm. The norm follows the residual sum,
+    or precedes the sublayer if `norm_first` is set.
     """
 
-    _attentions = ("self_attn",)
+    _attention_names = ("self_attn",)
 
     def forward(
         self,
@@ -102,15 +110,21 @@ class TransformerEncoderLayer(_Block):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
-        """The masks are those of `MultiheadAttention`."""
-        own = _attending(self.self_attn, None, src_mask, src_key_padding_mask, is_causal)
-        return self._branch(2, self._branch(1, src, own), self._feed_forward)
+        """Apply the layer. The masks have the same meaning as in `MultiheadAttention`."""
+        self_attention = _bind_attention(
+            self.self_attn, None, src_mask, src_key_padding_mask, is_causal
+        )
+        x = self._residual_branch(1, src, self_attention)
+        return self._residual_branch(2, x, self._feed_forward)
 
 
-class TransformerDecoderLayer(_Block):
-    """An encoder's layer that also attends to the `memory` that an encoder gave."""
+class TransformerDecoderLayer(_TransformerLayer):
+    """Applies self-attention, attention to the encoder's `memory`, and a feed-forward network.
 
-    _attentions = ("self_attn", "multihead_attn")
+    Each of the three has a residual connection and a layer norm, as in `TransformerEncoderLayer`.
+    """
+
+    _attention_names = ("self_attn", "multihead_attn")
     multihead_attn: MultiheadAttention
 
     def forward(
@@ -124,18 +138,22 @@ class TransformerDecoderLayer(_Block):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        own = _attending(self.self_attn, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
-        other = _attending(
+        self_attention = _bind_attention(
+            self.self_attn, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal
+        )
+        cross_attention = _bind_attention(
             self.multihead_attn, memory, memory_mask, memory_key_padding_mask, memory_is_causal
         )
-        x = self._branch(2, self._branch(1, tgt, own), other)
-        return self._branch(3, x, self._feed_forward)
+        x = self._residual_branch(1, tgt, self_attention)
+        x = self._residual_branch(2, x, cross_attention)
+        return self._residual_branch(3, x, self._feed_forward)
 
 
-class TransformerEncoder(Layer):
-    """Copies of `encoder_layer` in turn, which all start from its weights, and then `norm`.
+class TransformerEncoder(BuiltinModule):
+    """Applies `num_layers` copies of `encoder_layer` in order, and then `norm` if there is one.
 
-    The last two arguments choose among PyTorch's fast paths, and have no effect here.
+    Every copy starts with the weights of `encoder_layer`. `enable_nested_tensor` and `mask_check`
+    control PyTorch's fast paths, and have no effect here.
     """
 
     def __init__(
@@ -147,7 +165,7 @@ class TransformerEncoder(Layer):
         mask_check: bool = True,
     ) -> None:
         super().__init__()
-        self.num_layers = self._count("num_layers", num_layers)
+        self.num_layers = self._check_count("num_layers", num_layers)
         self.layers = ModuleList(copy.deepcopy(encoder_layer) for _ in range(num_layers))
         self.norm = norm
 
@@ -170,12 +188,15 @@ class TransformerEncoder(Layer):
         return src
 
 
-class TransformerDecoder(Layer):
-    """Copies of `decoder_layer` in turn, which all start from its weights, and then `norm`."""
+class TransformerDecoder(BuiltinModule):
+    """Applies `num_layers` copies of `decoder_layer` in order, and then `norm` if there is one.
+
+    Every copy starts with the weights of `decoder_layer`.
+    """
 
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         super().__init__()
-        self.num_layers = self._count("num_layers", num_layers)
+        self.num_layers = self._check_count("num_layers", num_layers)
         self.layers = ModuleList(copy.deepcopy(decoder_layer) for _ in range(num_layers))
         self.norm = norm
 
@@ -206,8 +227,12 @@ class TransformerDecoder(Layer):
         return tgt
 
 
-class Transformer(Layer):
-    """An encoder and a decoder, each with a norm at its end."""
+class Transformer(BuiltinModule):
+    """Encodes a source sequence, and decodes a target sequence that attends to the result.
+
+    The encoder and the decoder each end with a layer norm. Embeddings, positional encodings and the
+    output projection are not included.
+    """
 
     def __init__(
         self,
@@ -224,11 +249,13 @@ class Transformer(Layer):
         batch_first: bool = False,
         norm_first: bool = False,
         bias: bool = True,
-        device: AnyDevice = None,
+        device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
+        self.d_model = d_model
+        self.nhead = nhead
+        self.batch_first = batch_first
         options = dropout, activation, layer_norm_eps, batch_first, norm_first, bias, device, dtype
         norms = [LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype) for _ in range(2)]
         if custom_encoder is None:
@@ -237,7 +264,8 @@ class Transformer(Layer):
         if custom_decoder is None:
             layer = TransformerDecoderLayer(d_model, nhead, dim_feedforward, *options)
             custom_decoder = TransformerDecoder(layer, num_decoder_layers, norms[1])
-        self.encoder, self.decoder = custom_encoder, custom_decoder
+        self.encoder = custom_encoder
+        self.decoder = custom_decoder
         for parameter in self.parameters():
             if parameter.ndim > 1:
                 init.xavier_uniform_(parameter)
@@ -273,7 +301,7 @@ class Transformer(Layer):
 
     @staticmethod
     def generate_square_subsequent_mask(
-        sz: int, device: AnyDevice = None, dtype: DType | None = None
+        sz: int, device: DeviceLike = None, dtype: DType | None = None
     ) -> Tensor:
-        """The mask that hides each later place with minus infinity."""
+        """Return a causal mask of shape (sz, sz): minus infinity above the diagonal, else zero."""
         return ops.full((sz, sz), -math.inf, dtype=dtype, device=device).triu(1)

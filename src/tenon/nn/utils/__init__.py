@@ -1,4 +1,4 @@
-"""Gradient clipping, and batches of sequences."""
+"""Gradient clipping and the padding of sequences."""
 
 from tenon.nn.utils import rnn
 from tenon.nn.utils.clipping import clip_grad_norm_, clip_grad_value_

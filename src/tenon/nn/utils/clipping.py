@@ -16,25 +16,27 @@ def clip_grad_norm_(
     norm_type: float | str = 2.0,
     error_if_nonfinite: bool = False,
 ) -> Tensor:
-    """Scale the gradients so that their norm, as one vector, is at most `max_norm`.
+    """Scale the gradients in place so that their total norm is at most `max_norm`.
 
-    Returns the norm that they had.
+    The norm treats all gradients as one vector. Return its value before clipping.
     """
     _check_limit("max_norm", max_norm)
-    grads, order = _gradients(parameters), float(norm_type)
+    grads = _gradients(parameters)
+    order = float(norm_type)
     if not grads:
         return ops.zeros(())
     with no_grad():
-        total = ops.stack([grad.to(widened(grad.dtype)).norm(order) for grad in grads]).norm(order)
-        if error_if_nonfinite and not math.isfinite(total.item()):
+        norms = [grad.to(widened(grad.dtype)).norm(order) for grad in grads]
+        total_norm = ops.stack(norms).norm(order)
+        if error_if_nonfinite and not math.isfinite(total_norm.item()):
             raise AutogradError(
-                f"clip_grad_norm_: the gradients' norm is {total.item()}, which no factor can "
-                "bring down. Skip this step, or lower the learning rate."
+                f"clip_grad_norm_: the gradients' norm is {total_norm.item()}, so they cannot "
+                "be clipped. Skip this step, or lower the learning rate."
             )
-        factor = (max_norm / (total + 1e-6)).clamp(max=1.0)
+        factor = (max_norm / (total_norm + 1e-6)).clamp(max=1.0)
         for grad in grads:
             grad.mul_(factor)
-    return total
+    return total_norm
 
 
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
@@ -52,4 +54,4 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
 
 def _check_limit(name: str, limit: float) -> None:
     if limit < 0:
-        raise ArgumentError(f"{name} is {limit}, which no gradient can be within. Use 0 or more.")
+        raise ArgumentError(f"{name} is {limit}. Use a limit of 0 or more.")

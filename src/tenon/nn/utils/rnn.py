@@ -1,4 +1,4 @@
-"""Batches of sequences that differ in length."""
+"""Builds a batch from sequences of different lengths."""
 
 from collections.abc import Iterable
 
@@ -15,14 +15,23 @@ def pad_sequence(
     padding_value: float = 0.0,
     padding_side: str = "right",
 ) -> Tensor:
-    """The sequences filled up to the longest, as (steps, batch, ...) or (batch, steps, ...)."""
-    given = list(sequences)
+    """Pad the sequences to the longest one's length, and stack them.
+
+    The result has the shape (steps, batch, ...), or (batch, steps, ...) if `batch_first` is set.
+    """
+    tensors = list(sequences)
     if padding_side not in ("left", "right"):
-        raise ArgumentError(f"pad_sequence: the side is {padding_side!r}. Use 'left' or 'right'.")
-    if not given or not all(isinstance(x, Tensor) and x.ndim for x in given):
-        raise ArgumentError("pad_sequence: needs sequences. Give tensors of at least one axis.")
-    longest, rows = max(x.shape[0] for x in given), []
-    for x in given:
-        filler = x.new_full((longest - x.shape[0], *x.shape[1:]), padding_value)
-        rows.append(ops.cat([x, filler] if padding_side == "right" else [filler, x]))
-    return ops.stack(rows, 0 if batch_first else 1)
+        raise ArgumentError(
+            f"pad_sequence: padding_side is {padding_side!r}. Use 'left' or 'right'."
+        )
+    if not tensors or not all(isinstance(x, Tensor) and x.ndim for x in tensors):
+        actual = [getattr(x, "shape", type(x).__name__) for x in tensors]
+        raise ArgumentError(
+            f"pad_sequence: expected one or more tensors of at least one dimension, got {actual}."
+        )
+    max_length = max(x.shape[0] for x in tensors)
+    padded = []
+    for x in tensors:
+        padding = x.new_full((max_length - x.shape[0], *x.shape[1:]), padding_value)
+        padded.append(ops.cat([x, padding] if padding_side == "right" else [padding, x]))
+    return ops.stack(padded, 0 if batch_first else 1)
