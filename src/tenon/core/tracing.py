@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 
-_PACKAGE = f"{Path(__file__).parent.parent}/"
+PACKAGE_DIRECTORY = f"{Path(__file__).parent.parent}/"
 
 
 class _Current(threading.local):
@@ -43,7 +43,7 @@ def at_every_call(function: Callable[P, None]) -> Callable[P, None]:
 def users_line() -> str:
     """The innermost line outside Tenon that is running, with its text."""
     frame: FrameType = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE_DIRECTORY):
         frame = frame.f_back
     file, line = frame.f_code.co_filename, frame.f_lineno
     text = linecache.getline(file, line).strip()

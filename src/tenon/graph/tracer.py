@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
-import itertools
-import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,32 +23,9 @@ from tenon.dispatch.devices import check_traceable
 from tenon.graph.control import trace_cond, trace_loop, trace_size
 from tenon.graph.dataflow import Dataflow, Memory, traced_by
 from tenon.graph.ir import Value
+from tenon.graph.tracing.guards import StateGuards
+from tenon.graph.tracing.python_state import StateRecorder
 from tenon.ops.control import Body, Tensors
-
-_identity_of = operator.attrgetter("_storage_id", "_address", "_layout", "_requires_grad", "_edge")
-
-
-def _alike(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
-
-
-class Assumptions:
-    """The state of Python objects that a graph was traced in."""
-
-    def __init__(self, probes: Sequence[Callable[[], Any]], tensors: Sequence[Tensor]) -> None:
-        self._probes, self._tensors = probes, tensors
-        self._state, self._identities = self._probed(), list(map(_identity_of, tensors))
-
-    def _probed(self) -> list[Any]:
-        return list(itertools.chain.from_iterable(map(operator.call, self._probes)))
-
-    def hold(self) -> bool:
-        state = self._probed()
-        return (
-            len(state) == len(self._state)
-            and (all(map(operator.is_, state, self._state)) or all(map(_alike, state, self._state)))
-            and list(map(_identity_of, self._tensors)) == self._identities
-        )
 
 
 class Tracer(Dataflow):
@@ -67,7 +42,10 @@ class Tracer(Dataflow):
         self.grads: dict[int, tuple[Tensor, Tensor | None, bool]] = {}
         # The tensors from outside that the function used.
         self.outsiders: dict[int, Tensor] = {}
-        self._probes: list[Callable[[], Any]] = []
+        self.state = StateRecorder()
+        # These run once, when the traced function has returned.
+        self.on_return: list[Callable[[], None]] = []
+        self._probes: dict[Callable[[], Any], str] = {}
         self._modules: dict[int, Any] = {}
         self._called: list[tuple[Any, Value]] = []
         self._seen: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
@@ -92,9 +70,9 @@ class Tracer(Dataflow):
     def defer(self, action: Callable[[], None]) -> None:
         (self.after if self.nodes else self.before).append(action)
 
-    def watch(self, probe: Callable[[], Any]) -> None:
-        """Assume that `probe` goes on giving the objects that it gives at the end of the trace."""
-        self._probes.append(probe)
+    def watch(self, probe: Callable[[], Any], label: str = "the state of a module") -> None:
+        """Guard the objects that `probe` returns at the end of the trace."""
+        self._probes[probe] = label
 
     def track(self, *tensors: Tensor) -> None:
         for x in tensors:
@@ -103,6 +81,8 @@ class Tracer(Dataflow):
                 self._seen[id(x)] = x
             elif not place.parent and (x._edge is None or x._edge[0].age < self._birth):
                 self.outsiders[id(x)] = x
+                if x._hooks is not None and self.scope.can_retrace:
+                    self.state.add_object(x._hooks)
 
     def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
         self.track(*inputs, *outputs)
@@ -120,7 +100,7 @@ class Tracer(Dataflow):
             x._grad, memory = self.add_input(grad, f"grad_{next(self._count)}", grad.shape)
             self.fetches.append((memory, functools.partial(getattr, x, "_grad")))
         if reads:
-            self.watch(lambda: [x._grad is None])
+            self.watch(lambda: [x._grad is None], "whether a tensor has a gradient")
 
     def restore_grads(self) -> None:
         for x, before, _ in self.grads.values():
@@ -133,6 +113,8 @@ class Tracer(Dataflow):
 
     def add_module(self, module: Any) -> None:
         self._modules[id(vars(module))] = module
+        if self.scope.can_retrace:
+            self.state.add_object(module)
 
     def _paths(self) -> list[tuple[str, Any]]:
         """Every module that was met or lies within one, with its path from an outermost one."""
@@ -165,13 +147,13 @@ class Tracer(Dataflow):
                 wanted[memory.initial] = name
         return wanted
 
-    def assumptions(self) -> Assumptions:
-        probes = list(self._probes)
-        for _, module in self._paths():
-            probes.append(vars(module).values)
-            if hooks := module._hooks:
-                probes += hooks.before.keys, hooks.after.keys
-        return Assumptions(probes, list(self.outsiders.values()))
+    def finish_guards(self) -> StateGuards:
+        """Complete the guards with what Tenon's own code depends on, and return them."""
+        guards = self.state.guards
+        for probe, label in self._probes.items():
+            guards.add_sequence(probe, label)
+        guards.add_tensors((self.state.inspected_tensors | self.outsiders).values())
+        return guards
 
     def check_outsiders(self) -> None:
         """Refuse, and undo, a tensor from outside joining the traced autograd graph."""

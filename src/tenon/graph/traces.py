@@ -18,7 +18,8 @@ from tenon.graph.backward import Backward, Target, trace_backward
 from tenon.graph.dataflow import Memory, traced_by
 from tenon.graph.ir import Graph, Value
 from tenon.graph.outputs import Grads, Outputs, Slot
-from tenon.graph.tracer import Assumptions, Tracer
+from tenon.graph.tracer import Tracer
+from tenon.graph.tracing.guards import StateGuards
 
 
 class Argument(NamedTuple):
@@ -42,7 +43,9 @@ class Trace:
     kept: list[tuple[Tensor, str]]
     # Whether it changed Python objects in a way that a second call would not repeat.
     is_single_use: bool
-    assumptions: Assumptions
+    # How it did so, or None if it only left tensors in them.
+    side_effect: str | None
+    guards: StateGuards
     before: list[Callable[[], None]]
     after: list[Callable[[], None]]
     backward: Backward | None
@@ -146,6 +149,7 @@ def _graph(tracer: Tracer, effects: _Effects, changed: Sequence[Memory]) -> Grap
 
 def _finish(tracer: Tracer, effects: _Effects, for_python: bool) -> Trace:
     tracer.check_outsiders()
+    side_effect = tracer.state.find_side_effect() if for_python else None
     survivors = tracer.survivors() if for_python else []
     unfilled = [x for x in survivors if (m := tracer.place_of(x).memory).value and not m.initial]
     kept = [(x, effects.outputs.add("kept", x)) for x in unfilled]
@@ -161,8 +165,9 @@ def _finish(tracer: Tracer, effects: _Effects, for_python: bool) -> Trace:
         [x if isinstance(x, Slot) else evaluate(x, tracer.scope.known) for x in effects.leaves],
         effects.grads,
         kept,
-        bool(survivors),
-        tracer.assumptions(),
+        bool(survivors or side_effect),
+        side_effect,
+        tracer.finish_guards(),
         tracer.before,
         tracer.after,
         effects.backward,
@@ -172,20 +177,29 @@ def _finish(tracer: Tracer, effects: _Effects, for_python: bool) -> Trace:
 
 
 def trace_call(
-    function: Callable[..., Any], arguments: Sequence[Argument], owner: Any, for_python: bool
+    function: Callable[..., Any],
+    arguments: Sequence[Argument],
+    owner: Any,
+    for_python: bool,
+    other_arguments: Sequence[Any] = (),
 ) -> Trace:
     """Trace `function` on stand-ins for the arguments. No tensor's values change.
 
     `owner` is what the user gave, which may be a module or its method. Unless the trace is
     `for_python`, it is the graph alone that matters, and each returned tensor is an output.
+    `other_arguments` are the arguments that are not tensors, whose state is guarded.
     """
     tracer = Tracer()
     tracer.scope.can_retrace = for_python
     if hasattr(module := getattr(owner, "__self__", owner), "named_modules"):
         tracer.add_module(module)
+    recording = tracer.state.recording([owner, *other_arguments])
     with traced_by(tracer), contextlib.closing(tracer):
         try:
-            effects = _call(tracer, function, arguments, for_python)
+            with recording if for_python else contextlib.nullcontext():
+                effects = _call(tracer, function, arguments, for_python)
+            for callback in tracer.on_return:
+                callback()
         finally:
             tracer.restore_grads()
         return _finish(tracer, effects, for_python)

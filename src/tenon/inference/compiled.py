@@ -16,7 +16,7 @@ from tenon.autograd.modes import no_grad
 from tenon.core.arrays import WRITABLE
 from tenon.core.conversion import asarray
 from tenon.core.dtypes import get_default_dtype
-from tenon.core.errors import ArgumentError, TenonError
+from tenon.core.errors import ArgumentError, TenonError, TraceError
 from tenon.core.layout import Layout
 from tenon.core.symbols import evaluate
 from tenon.core.tensor import Tensor
@@ -32,6 +32,9 @@ from tenon.inference.program import Program
 from tenon.passes import checked_names
 
 _MOST_VERSIONS, _MOST_SHAPES = 16, 1024
+# After this many traces in a row that Python state made useless, calls start to run eagerly.
+_MAX_WASTED_TRACES = 3
+_MAX_EAGER_CALLS = 1024
 
 
 class _Version:
@@ -81,11 +84,15 @@ class _Version:
             for x in (*tensors[:place], *tensors[place + 1 :], *self.trace.captured)
         )
 
-    def run(self, tensors: list[Tensor], sizes: dict[str, int]) -> Any:
+    def run(self, arguments: Any, tensors: list[Tensor], sizes: dict[str, int]) -> Any:
         given = [x.clone() if place in self._rewritten else x for place, x in enumerate(tensors)]
-        result, values = self._run(given, sizes)
+        result, values, new_contents = self._run(given, sizes)
         for place, value in zip(self._rewritten, values, strict=True):
             tensors[place].copy_(value)
+        if new_contents:
+            containers = trees.list_mutable_containers(arguments)
+            for index, contents in new_contents.items():
+                trees.set_contents(containers[index], contents)
         return result
 
     def _run(self, tensors: list[Tensor], sizes: dict[str, int]) -> Any:
@@ -163,7 +170,13 @@ class Compiled:
         functools.update_wrapper(self, function, updated=())
         self._function, self._disabled = function, disabled_passes
         self._versions: list[_Version] = []
-        self._traces, self._lock = 0, threading.RLock()
+        self._lock = threading.RLock()
+        # The calls that no cached trace served.
+        self._misses = 0
+        self._wasted_traces = 0
+        self._eager_calls_left = 0
+        # Why the last trace was of no use to a second call, if Python state was the cause.
+        self._waste_reason: str | None = None
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -186,20 +199,88 @@ class Compiled:
         mode = _runtime.is_grad_enabled(), _runtime.current_flags().autocast, get_default_dtype()
         key = structure, mode, list(map(_description, leaves))
         found = self._find(key, tensors)
+        if found is not None:
+            self._wasted_traces = self._eager_calls_left = 0
+            return self._run(*found, (args, kwargs), tensors)
+        with self._lock:
+            found = self._find(key, tensors)
+            if found is None:
+                self._count_miss()
+                if self._eager_calls_left:
+                    self._eager_calls_left -= 1
+                else:
+                    found = self._trace(key, structure, leaves, len(args))
         if found is None:
-            with self._lock:
-                found = self._find(key, tensors) or self._trace(key, structure, leaves, len(args))
-        version, sizes = found
-        if version.is_tangled(tensors):
             return self._function(*args, **kwargs)
-        return version.run(tensors, sizes)
+        return self._run_new_trace(*found, (args, kwargs), tensors)
+
+    def _run(
+        self, version: _Version, sizes: dict[str, int], arguments: Any, tensors: list[Tensor]
+    ) -> Any:
+        if version.is_tangled(tensors):
+            args, kwargs = arguments
+            return self._function(*args, **kwargs)
+        return version.run(arguments, tensors, sizes)
+
+    def _run_new_trace(
+        self, version: _Version, sizes: dict[str, int], arguments: Any, tensors: list[Tensor]
+    ) -> Any:
+        """Run a trace for the first time, and check that it missed no effect of a deferred call."""
+        trace = version.trace
+        if trace.side_effect and version.is_tangled(tensors):
+            # The usual remedy, an eager call, would repeat the side effect.
+            raise TraceError(
+                "compile: the function writes to a tensor that shares memory with another one, "
+                f"and {trace.side_effect}. Pass a clone of that tensor, or do not compile."
+            )
+        state = trace.guards.read_values()
+        result = self._run(version, sizes, arguments, tensors)
+        if (trace.before or trace.after) and (change := trace.guards.find_changed_value(state)):
+            self._versions = [other for other in self._versions if other is not version]
+            raise TraceError(
+                f"compile: the function steps a scheduler and also reads {change}, which that step "
+                "changes. Move either the step or the read outside the compiled function."
+            )
+        return result
 
     def _find(self, key: Any, tensors: list[Tensor]) -> tuple[_Version, dict[str, int]] | None:
         for version in self._versions:
             sizes = version.sizes(tensors) if version.key == key else None
-            if sizes is not None and version.trace.assumptions.hold():
+            if sizes is not None and not version.trace.guards.find_change():
                 return version, sizes
         return None
+
+    def _count_miss(self) -> None:
+        self._misses += 1
+        if self._misses != _MOST_VERSIONS:
+            return
+        if self._waste_reason:
+            message = (
+                f"A compiled function could not reuse a graph in {_MOST_VERSIONS} calls, because "
+                f"{self._waste_reason}. Its results are right, but no faster than in eager mode. "
+                "Pass numbers that change as tensors, and update Python state outside the function."
+            )
+        else:
+            message = (
+                f"A compiled function was traced {_MOST_VERSIONS} times, which is slow. Pass "
+                "numbers that change as tensors, and return tensors instead of keeping them."
+            )
+        warnings.warn(message, stacklevel=3)
+
+    def _find_state_change(self, key: Any, tensors: list[Tensor]) -> str | None:
+        """What keeps the newest trace for these arguments from being reused, if there is one."""
+        for version in self._versions:
+            if version.key == key and version.sizes(tensors) is not None:
+                return f"{version.trace.guards.find_change()} changes between calls"
+        return None
+
+    def _back_off(self, reason: str | None) -> None:
+        """Run ever more calls eagerly while tracing is in vain, since it costs far more."""
+        self._waste_reason = reason
+        self._wasted_traces = self._wasted_traces + 1 if reason else 0
+        if self._wasted_traces > _MAX_WASTED_TRACES:
+            calls = 4 ** (self._wasted_traces - _MAX_WASTED_TRACES)
+            self._eager_calls_left = min(calls, _MAX_EAGER_CALLS)
 
     def _trace(
         self, key: Any, structure: trees.Structure, leaves: list[Any], count: int
@@ -215,12 +296,20 @@ class Compiled:
                 structure, (next(given) if isinstance(x, Tensor) else x for x in leaves)
             )
             versions = [x.version for x in own]
+            containers = trees.list_mutable_containers((args, kwargs))
+            old_contents = list(map(trees.get_contents, containers))
             result = self._function(*args, **kwargs)
+            # The function got copies of the containers. Each call repeats their changes.
+            new_contents = {
+                index: trees.get_contents(container)
+                for index, container in enumerate(containers)
+                if not trees.has_contents(container, old_contents[index])
+            }
             for place, x in enumerate(own):
                 is_copy = x is not stand_ins[place]
                 if x.version != versions[place] and (is_copy or x._edge is not edges[place]):
                     rewritten.append(place)
-            return result, [own[place] for place in rewritten]
+            return result, [own[place] for place in rewritten], new_contents
 
         names = argument_names(self._function, len(tensors) if len(tensors) == count else 0)
         names += [f"input_{place}" for place in range(len(names), len(tensors))]
@@ -229,17 +318,13 @@ class Compiled:
             Argument(name, x, [f"{name}_{axis}" if n > 1 else n for axis, n in enumerate(x.shape)])
             for name, x in zip(names, tensors, strict=True)
         ]
-        trace = trace_call(call, arguments, self._function, for_python=True)
+        state_change = self._find_state_change(key, tensors)
+        others = [x for x in leaves if not isinstance(x, Tensor)]
+        trace = trace_call(call, arguments, self._function, for_python=True, other_arguments=others)
         version = _Version(key, trace, len(tensors), rewritten, self._disabled)
         if not trace.is_single_use:
             self._versions = [version, *self._versions][:_MOST_VERSIONS]
-        self._traces += 1
-        if self._traces == _MOST_VERSIONS:
-            warnings.warn(
-                f"A compiled function was traced {_MOST_VERSIONS} times, which is slow. Pass "
-                "numbers that change as tensors, and return tensors instead of keeping them.",
-                stacklevel=3,
-            )
+        self._back_off(trace.side_effect or state_change)
         return version, version.bind(tensors)
 
 

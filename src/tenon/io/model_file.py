@@ -1,6 +1,7 @@
 """`.tenon` files: safetensors whose metadata holds a graph. `docs/format.md` specifies them."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -34,7 +35,14 @@ def export(
     if not isinstance(inputs, Mapping) or not all(isinstance(name, str) for name in inputs):
         raise ArgumentError("export: inputs is no dict of names. Give {'name': tenon.Spec(...)}.")
     trace = trace_specs(model, inputs)
-    write_model(path, standing_alone(trace, len(inputs), outputs))
+    graph = standing_alone(trace, len(inputs), outputs)
+    if os.fsdecode(path).lower().endswith(".onnx"):
+        warnings.warn(
+            f"export: {os.fsdecode(path)} is written in Tenon's own format, not as ONNX, so other "
+            "runtimes cannot open it. Give the file the suffix .tenon.",
+            stacklevel=2,
+        )
+    write_model(path, graph)
 
 
 def write_model(

@@ -1,5 +1,6 @@
 """Optimizers whose step is one op for each group of parameters."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,9 @@ from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.ops import zeros_like
 from tenon.optim.optimizer import Group, Optimizer
+
+# The options whose truth decides which graph a step is. The others are inputs of that graph.
+_SWITCHES = ("amsgrad", "dampening", "decoupled_weight_decay", "maximize", "momentum", "nesterov")
 
 
 class FusedOptimizer(Optimizer):
@@ -36,16 +40,16 @@ class FusedOptimizer(Optimizer):
             error.op = error.op or type(self).__name__
             raise
         if current.tracer:
-            current.tracer.watch(self._structure)
+            current.tracer.watch(self._list_traced_state, "the state of an optimizer")
         return loss
 
-    def _structure(self) -> list[Any]:
-        """What a traced step depends on, besides the values of its settings."""
-        parts: list[Any] = [self.state, len(self.state)]
+    def _list_traced_state(self) -> list[Any]:
+        """Everything that a traced step depends on, apart from the values of its settings."""
+        parts: list[Any] = [*self.state, *self._parameters()]
+        parts += itertools.chain.from_iterable(map(dict.values, self.state.values()))
         for group in self.param_groups:
-            switches = (value for value in group.values() if isinstance(value, bool))
-            parts += group, len(group["params"]), *switches
-            parts += bool(group.get("momentum")), bool(group.get("dampening"))
+            parts += group, len(group["params"])
+            parts += map(bool, map(group.get, _SWITCHES))
         return parts
 
     def _update(self, group: Group, params: list[Tensor]) -> None:
@@ -54,11 +58,26 @@ class FusedOptimizer(Optimizer):
 
 def settings(values: Callable[[], Sequence[float]]) -> Tensor:
     """The operand that holds a step's numbers. A compiled step asks for them again at each call."""
+    # The numbers that the traced function itself changes after the step, by their index.
+    overrides: dict[int, float] = {}
 
     def fetch() -> Tensor:
-        return tensor_from(np.array([float(value) for value in values()]), float64)
+        numbers = [float(value) for value in values()]
+        for index, number in overrides.items():
+            numbers[index] = number
+        return tensor_from(np.array(numbers), float64)
 
-    return current.tracer.fetched(fetch, "settings") if current.tracer else fetch()
+    if not current.tracer:
+        return fetch()
+    at_step = list(values())
+
+    def find_overrides() -> None:
+        for index, (old, new) in enumerate(zip(at_step, values(), strict=True)):
+            if old is not new and old != new:
+                overrides[index] = float(old)
+
+    current.tracer.on_return.append(find_overrides)
+    return current.tracer.fetched(fetch, "settings")
 
 
 def new_average(x: Tensor) -> Tensor:

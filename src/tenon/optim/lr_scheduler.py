@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, SupportsFloat, TypeVar
 
 from tenon.core.errors import ArgumentError
-from tenon.core.tracing import at_every_call
+from tenon.core.tracing import at_every_call, current
 from tenon.optim.optimizer import Optimizer
 
 __all__ = [
@@ -106,6 +106,8 @@ class LRScheduler:
 
     def get_last_lr(self) -> list[float]:
         """Each group's rate, as this scheduler last set it."""
+        if current.tracer:
+            current.tracer.state.add_attribute(self, "_last_lr")
         return list(self._last_lr)
 
     def __init_subclass__(cls) -> None:

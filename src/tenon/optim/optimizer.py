@@ -114,6 +114,8 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradients, or fill them with zeros."""
+        if current.tracer:
+            current.tracer.watch(self._parameters, "the parameters of an optimizer")
         for x in self._parameters():
             if set_to_none:
                 x.grad = None
