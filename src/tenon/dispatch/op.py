@@ -64,6 +64,8 @@ class _Learner(_runtime.Dispatcher):
         raise NotImplementedError
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if current.tracer and current.tracer.state.is_recording:
+            return current.tracer.state.call_unrecorded(self._call, args, kwargs)
         current.depth += 1
         try:
             if gpu.loaded is None:

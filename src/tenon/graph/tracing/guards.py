@@ -42,6 +42,8 @@ def _find_difference(actual: list[Any], expected: list[Any]) -> int | None:
     """The index of the first pair that is not equivalent, or None."""
     if len(actual) != len(expected):
         return 0
+    if all(map(operator.is_, actual, expected)):
+        return None
     for index in itertools.compress(itertools.count(), map(operator.is_not, actual, expected)):
         if not is_equivalent(actual[index], expected[index]):
             return index
@@ -108,13 +110,17 @@ class StateGuards:
         values = list(map(operator.call, self._value_probes))
         if (index := _find_difference(values, self._values)) is not None:
             return self._value_labels[index]
+        if self._sequence_probes and (label := self._find_changed_sequence()):
+            return label
+        if self._tensors and list(map(_tensor_metadata, self._tensors)) != self._metadata:
+            return "the memory, the layout, the hooks or requires_grad of a tensor"
+        return None
+
+    def _find_changed_sequence(self) -> str | None:
         elements = list(itertools.chain.from_iterable(map(operator.call, self._sequence_probes)))
-        if _find_difference(elements, self._elements) is not None:
-            for probe, (label, expected) in zip(
-                self._sequence_probes, self._sequences, strict=True
-            ):
-                if _find_difference(list(probe()), expected) is not None:
-                    return label
-        if list(map(_tensor_metadata, self._tensors)) != self._metadata:
-            return "the memory, the layout or requires_grad of a tensor"
+        if _find_difference(elements, self._elements) is None:
+            return None
+        for probe, (label, expected) in zip(self._sequence_probes, self._sequences, strict=True):
+            if _find_difference(list(probe()), expected) is not None:
+                return label
         return None

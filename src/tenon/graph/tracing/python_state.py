@@ -203,6 +203,7 @@ class StateRecorder:
 
     def __init__(self) -> None:
         self.guards = StateGuards()
+        self.is_recording = False
         # The tensors whose properties the function read, such as a shape or `requires_grad`.
         self.inspected_tensors: dict[int, Tensor] = {}
         # Why no guard can tell whether the trace is valid for another call, if that is so.
@@ -236,9 +237,11 @@ class StateRecorder:
         previous: Any = sys.getprofile()
         hook = self._make_hook()
         sys.setprofile(hook)
+        self.is_recording = True
         try:
             yield
         finally:
+            self.is_recording = False
             if sys.getprofile() is not hook:
                 self._unguardable = "it starts a profiler"
             elif previous is None or callable(previous):
@@ -247,6 +250,17 @@ class StateRecorder:
                 # Python 3.11's cProfile is not a callable, and must install itself.
                 sys.setprofile(None)
                 previous.enable()
+
+    def call_unrecorded(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call an op without the hook, which would triple its time. An op reads no Python state."""
+        hook = sys.getprofile()
+        sys.setprofile(None)
+        self.is_recording = False
+        try:
+            return function(*args)
+        finally:
+            self.is_recording = True
+            sys.setprofile(hook)
 
     def add_object(self, value: Any) -> None:
         """Guard an object that Tenon's own code used, such as a module or a tensor's hooks."""
