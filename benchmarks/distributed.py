@@ -17,7 +17,7 @@ import tenon as tn
 from benchmarks.harness import ROOT, TENON, Entrant, Row, environment
 from benchmarks.worker import resident_bytes
 from tenon.distributed import DataParallel, all_reduce, broadcast, rank
-from tenon.distributed.buckets import buckets_of
+from tenon.distributed.buckets import make_buckets
 
 INDEPENDENT = "two independent processes"
 BATCH, PIXELS = 16, 224
@@ -119,7 +119,7 @@ def main() -> None:
         step()
         times.append(time.process_time() - start)
     parameters = list(model.parameters())
-    buckets = buckets_of(parameters, model.bucket_cap_mb * 2**20)
+    buckets = make_buckets(parameters, model.bucket_cap_mb * 2**20)
     print(*estimate(min(times), sum(x.nbytes for x in parameters), len(buckets)), sep="\n")
 
 

@@ -1,3 +1,5 @@
+"""Runs Python under mpirun, for the tests that need several ranks."""
+
 import os
 import shutil
 import subprocess
@@ -15,7 +17,7 @@ def launcher():
 
 
 def mpirun(ranks, *arguments, **variables):
-    """Run Python on some ranks. A variable that is None is unset."""
+    """Run Python on `ranks` processes, with these environment variables. None unsets a variable."""
     environment = {k: v for k, v in (os.environ | variables).items() if v is not None}
     command = [launcher(), "-n", str(ranks), sys.executable, *map(str, arguments)]
     with subprocess.Popen(
@@ -29,6 +31,6 @@ def mpirun(ranks, *arguments, **variables):
         try:
             out, errors = process.communicate(timeout=240)
         finally:
-            # The launcher passes this signal on to its ranks, which a kill would leave running.
+            # The launcher forwards SIGTERM to its ranks, whereas SIGKILL would leave them running.
             process.terminate()
     return subprocess.CompletedProcess(command, process.returncode, out, errors)

@@ -1,4 +1,7 @@
-"""What each rank runs. A program alone, on the joined batch, gives the expected values."""
+"""The programs that every rank runs.
+
+Running a program in a single process, on the whole batch, gives the expected values.
+"""
 
 import contextlib
 import copy
@@ -15,18 +18,19 @@ PROGRAMS = {}
 
 
 def program(function):
+    """Register a training program, whose final weights are compared with a single process's."""
     PROGRAMS[function.__name__] = function
     return function
 
 
 def batches(count, *shape):
-    """This rank's rows of each of `count` batches."""
+    """Return this rank's rows of each of `count` batches."""
     whole = np.random.default_rng(0).standard_normal((count, BATCH, *shape))
     return [tn.tensor(batch[rank() :: size()]) for batch in whole]
 
 
-def wrapped(build, **options):
-    """Each rank starts from other weights, and the buckets are many."""
+def build_data_parallel(build, **options):
+    """Wrap a model that starts from different weights on each rank, in many small buckets."""
     tn.manual_seed(rank())
     return distributed.DataParallel(build().double(), **{"bucket_cap_mb": 1e-4} | options)
 
@@ -36,41 +40,42 @@ def network():
     return nn.Sequential(*layers).to(memory_format=tn.channels_last)
 
 
-def trained(model, loss_of, inputs, compiles=False):
+def train(model, loss_fn, inputs, use_compile=False):
     optimizer = tn.optim.AdamW(model.parameters(), lr=0.05, weight_decay=0.1)
 
     def step(*x):
         optimizer.zero_grad()
-        loss_of(model, *x).backward()
+        loss_fn(model, *x).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
 
-    step = tn.compile(step) if compiles else step
+    step = tn.compile(step) if use_compile else step
     for x in inputs:
         step(*x) if isinstance(x, tuple) else step(x)
     return model.state_dict()
 
 
-def squares(model, x):
+def squared_error(model, x):
     return (model(x) - 1).square().mean()
 
 
 @program
-def plain(compiles):
-    return trained(wrapped(network), squares, batches(4, 2, 4, 4), compiles)
+def plain(use_compile):
+    return train(build_data_parallel(network), squared_error, batches(4, 2, 4, 4), use_compile)
 
 
 @program
-def compiled_module(compiles):
-    model = copy.deepcopy(wrapped(network, bucket_cap_mb=25))
-    return trained(tn.compile(model) if compiles else model, squares, batches(3, 2, 4, 4))
+def compiled_module(use_compile):
+    model = copy.deepcopy(build_data_parallel(network, bucket_cap_mb=25))
+    return train(tn.compile(model) if use_compile else model, squared_error, batches(3, 2, 4, 4))
 
 
-class Forces(nn.Module):
+class ForceModel(nn.Module):
     def __init__(self):
         super().__init__()
         self.energy = nn.Sequential(nn.Linear(3, 5), nn.Tanh(), nn.Linear(5, 1))
-        self.spare, self.frozen = nn.Linear(2, 2), nn.Linear(3, 3).requires_grad_(False)
+        self.spare = nn.Linear(2, 2)
+        self.frozen = nn.Linear(3, 3).requires_grad_(False)
 
     def forward(self, x):
         x = x.detach().requires_grad_()
@@ -78,22 +83,22 @@ class Forces(nn.Module):
 
 
 @program
-def forces(compiles):
+def forces(use_compile):
     """The last bias and the spare layer get no gradient, and so no weight decay."""
-    return trained(wrapped(Forces), squares, batches(4, 3), compiles)
+    return train(build_data_parallel(ForceModel), squared_error, batches(4, 3), use_compile)
 
 
 @program
-def accumulation(compiles):
-    model = wrapped(network)
+def accumulation(use_compile):
+    model = build_data_parallel(network)
     optimizer = tn.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
 
     def add(x):
-        squares(model, x).backward()
+        squared_error(model, x).backward()
 
-    add = tn.compile(add) if compiles else add
+    add = tn.compile(add) if use_compile else add
     for number, x in enumerate(batches(9, 2, 4, 4)):
-        # The second step averages each of its parts.
+        # The second optimizer step (batches 3 to 5) averages after every batch.
         with model.no_sync() if number in (0, 1, 6, 7) else contextlib.nullcontext():
             add(x)
         if number % 3 == 2:
@@ -102,10 +107,12 @@ def accumulation(compiles):
     return model.state_dict()
 
 
-class Heads(nn.Module):
+class TwoHeads(nn.Module):
     def __init__(self):
         super().__init__()
-        self.trunk, self.even, self.odd = nn.Linear(3, 3), nn.Linear(3, 1), nn.Linear(3, 1)
+        self.trunk = nn.Linear(3, 3)
+        self.even = nn.Linear(3, 1)
+        self.odd = nn.Linear(3, 1)
 
     def forward(self, x):
         if size() == 1:
@@ -114,10 +121,10 @@ class Heads(nn.Module):
 
 
 @program
-def heads(compiles):
+def heads(use_compile):
     """Each head is used on only half of the ranks."""
-    model = wrapped(Heads, find_unused_parameters=compiles)
-    return trained(model, squares, batches(3, 3), compiles)
+    model = build_data_parallel(TwoHeads, find_unused_parameters=use_compile)
+    return train(model, squared_error, batches(3, 3), use_compile)
 
 
 class Recomputed(tn.autograd.Function):
@@ -137,41 +144,46 @@ class Recomputed(tn.autograd.Function):
 
 @program
 def nested(_):
-    def loss_of(model, x):
+    """A backward pass runs inside another, as in activation checkpointing."""
+
+    def loss_fn(model, x):
         first, second, third = model.module
         return third(Recomputed.apply(first(x), second)).square().mean()
 
-    model = wrapped(lambda: nn.Sequential(*(nn.Linear(3, 3) for _ in range(3))))
-    return trained(model, loss_of, batches(3, 3))
+    model = build_data_parallel(lambda: nn.Sequential(*(nn.Linear(3, 3) for _ in range(3))))
+    return train(model, loss_fn, batches(3, 3))
 
 
-def statistics(compiles, **options):
-    model = wrapped(lambda: nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 1)), **options)
-    return trained(model, squares, batches(3, 3), compiles)["module.0.running_mean"]
+def statistics(use_compile, **options):
+    model = build_data_parallel(
+        lambda: nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 1)), **options
+    )
+    return train(model, squared_error, batches(3, 3), use_compile)["module.0.running_mean"]
 
 
-def masks(compiles):
-    model = wrapped(lambda: nn.Dropout(0.5))
+def masks(use_compile):
+    model = build_data_parallel(lambda: nn.Dropout(0.5))
     tn.manual_seed(0)
-    run = tn.compile(model) if compiles else model
+    run = tn.compile(model) if use_compile else model
     return {"masks": [run(tn.ones(64)) for _ in range(2)], "after": tn.rand(2)}
 
 
-def order_of_work():
-    model = wrapped(network)
+def profiled_op_order():
+    model = build_data_parallel(network)
     with tn.profile() as profile:
-        squares(model, batches(1, 2, 4, 4)[0]).backward()
+        squared_error(model, batches(1, 2, 4, 4)[0]).backward()
     return [event.op for event in profile.events]
 
 
 def collectives():
-    own, array = rank() + 1, np.full(2, rank() + 1.0)
+    own = rank() + 1
+    array = np.full(2, rank() + 1.0)
     columns = tn.full((2, 3), float(own))
     distributed.all_reduce(columns[:, 1])
     distributed.all_reduce(array, "max")
     distributed.barrier()
     mean = tn.compile(lambda x: distributed.all_reduce(x * 2, "mean"))
-    special = [tn.nan if rank() == place else own for place in (0, size() - 1, None)]
+    special = [tn.nan if rank() == nan_rank else own for nan_rank in (0, size() - 1, None)]
     return {
         "columns": columns,
         "array": array.tolist(),
@@ -190,13 +202,13 @@ def collectives():
 def main(folder):
     results = {
         "collectives": collectives(),
-        "order": order_of_work(),
+        "order": profiled_op_order(),
         "threads": tn.get_num_threads(),
         "own statistics": statistics(False, broadcast_buffers=False),
     }
-    for compiles in (False, True):
+    for use_compile in (False, True):
         functions = PROGRAMS | {"statistics": statistics, "masks": masks}
-        results |= {f"{name} {compiles}": run(compiles) for name, run in functions.items()}
+        results |= {f"{name} {use_compile}": run(use_compile) for name, run in functions.items()}
     tn.save(results, f"{folder}/{rank()}.safetensors")
 
 

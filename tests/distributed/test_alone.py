@@ -23,17 +23,15 @@ print(d.rank(), d.size(), d.all_reduce(3), d.broadcast("a"), d.gather(1), d.barr
 
 @pytest.mark.parametrize("drop_last", [False, True])
 @pytest.mark.parametrize(("count", "ranks"), [(12, 4), (10, 4), (2, 5), (0, 2)])
-def test_the_sampler_shards_as_pytorchs(count, ranks, drop_last):
+def test_the_samplers_shards_match_pytorch(count, ranks, drop_last):
     for rank in range(ranks):
         arguments = range(count), ranks, rank, False, 0, drop_last
-        ours, theirs = (
-            DistributedSampler(*arguments),
-            torch.utils.data.DistributedSampler(*arguments),
-        )
+        ours = DistributedSampler(*arguments)
+        theirs = torch.utils.data.DistributedSampler(*arguments)
         assert (list(ours), len(ours)) == (list(theirs), len(theirs))
 
 
-def test_shuffled_shards_join_into_one_ranks_order():
+def test_shuffled_shards_interleave_into_the_single_process_order():
     def order(ranks, epoch):
         samplers = [DistributedSampler(range(24), ranks, rank) for rank in range(ranks)]
         for sampler in samplers:
@@ -52,10 +50,10 @@ def test_shuffled_shards_join_into_one_ranks_order():
         (lambda: distributed.all_reduce(tn.arange(2), "mean"), "cannot hold a mean"),
         (lambda: distributed.broadcast(tn.ones(1), 1), "no rank 1"),
         (lambda: tn.compile(distributed.gather)(tn.ones(2)), "outside the compiled"),
-        (lambda: distributed.DataParallel(abs), "Give a module"),
+        (lambda: distributed.DataParallel(abs), "Pass a module"),
         (lambda: DistributedSampler(range(3), 2, 2), "below 2"),
     ],
 )
-def test_misuse_is_explained(call, message):
+def test_invalid_use_raises_a_clear_error(call, message):
     with pytest.raises(tn.TenonError, match=message):
         call()

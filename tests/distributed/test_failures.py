@@ -1,4 +1,4 @@
-"""No fault leaves ranks waiting, or running each on its own."""
+"""A failure must never leave ranks hanging, or each running as a separate job."""
 
 import os
 import subprocess
@@ -38,7 +38,7 @@ tn.compile(lambda x: model.module[rank()](x).sum().backward())(tn.ones(2))
     ],
     ids=["exception", "exit", "other call", "other shape", "other model", "other parameters"],
 )
-def test_a_fault_on_one_rank_ends_all_with_its_message(code, messages):
+def test_a_failure_on_one_rank_ends_all_ranks_with_its_message(code, messages):
     job = mpirun(2, "-c", START + code)
     assert job.returncode != 0
     assert "finished" not in job.stdout
@@ -57,3 +57,13 @@ def test_the_launcher_of_another_mpi_is_an_error():
     job = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert job.returncode != 0
     assert "started 2 ranks" in job.stderr
+
+
+def test_a_loader_worker_never_starts_mpi():
+    code = """
+loader = tn.utils.data.DataLoader(range(2), num_workers=2, collate_fn=lambda _: size())
+assert list(loader) == [2, 2]
+"""
+    job = mpirun(2, "-c", START + code)
+    assert job.returncode == 0, job.stderr
+    assert "loading in the main process" in job.stderr

@@ -12,7 +12,7 @@ Point = collections.namedtuple("Point", "x y")
 with_any_workers = pytest.mark.parametrize("workers", [0, 2])
 
 
-class Computed(data.Dataset):
+class FunctionDataset(data.Dataset):
     def __init__(self, function, size=10):
         self.function, self.size = function, size
 
@@ -23,7 +23,7 @@ class Computed(data.Dataset):
         return self.size
 
 
-class Noise(data.IterableDataset):
+class NoisyStream(data.IterableDataset):
     def __iter__(self):
         return (tn.rand(()) + index for index in range(10))
 
@@ -36,14 +36,14 @@ class LazySampler(data.Sampler):
         return (tn.randint(0, 10, ()).item() for _ in range(10))
 
 
-def plain(value):
-    """A batch of either library as values that compare."""
+def to_python(value):
+    """Convert a Tenon or PyTorch batch to Python values that can be compared with `==`."""
     if hasattr(value, "tolist"):
         return str(value.dtype).split(".")[-1], value.tolist()
     if isinstance(value, dict):
-        return type(value), {key: plain(item) for key, item in value.items()}
+        return type(value), {key: to_python(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value), [plain(item) for item in value]
+        return type(value), [to_python(item) for item in value]
     return value
 
 
@@ -75,11 +75,11 @@ def sample(library, index):
     ],
     ids=str,
 )
-def test_batches_are_pytorchs(options, workers):
+def test_batches_match_pytorch(options, workers):
     ours = data.DataLoader([sample(tn, i) for i in range(6)], num_workers=workers, **options)
     theirs = torch.utils.data.DataLoader([sample(torch, i) for i in range(6)], **options)
     assert len(ours) == len(theirs)
-    assert plain(list(ours)) == plain(list(theirs))
+    assert to_python(list(ours)) == to_python(list(theirs))
 
 
 def test_a_tensor_dataset_gives_a_batch_in_one_op_for_each_tensor():
@@ -93,16 +93,16 @@ def test_a_tensor_dataset_gives_a_batch_in_one_op_for_each_tensor():
         assert batch[1].tolist() == list(range(size))
     assert kernels[0] == kernels[1]
     expected = data.default_collate([nested[index] for index in range(50)])
-    assert plain(next(iter(data.DataLoader(nested, 50)))) == plain(expected)
+    assert to_python(next(iter(data.DataLoader(nested, 50)))) == to_python(expected)
 
 
-def test_a_subclass_keeps_its_own_way_to_get_samples():
+def test_overridden_getitem_and_getitems_are_used():
     class Centred(data.TensorDataset):
         def __getitem__(self, index):
             (row,) = super().__getitem__(index)
             return row - row.mean()
 
-    class Batched(Computed):
+    class Batched(FunctionDataset):
         def __getitems__(self, indices):
             return [len(indices)] * len(indices)
 
@@ -114,13 +114,13 @@ def test_a_subclass_keeps_its_own_way_to_get_samples():
 @pytest.mark.parametrize(
     "options",
     [
-        {"dataset": Computed(lambda index: tn.rand(()) + index), "shuffle": True},
-        {"dataset": Computed(lambda index: tn.rand(()) + index), "sampler": LazySampler()},
-        {"dataset": Noise()},
+        {"dataset": FunctionDataset(lambda index: tn.rand(()) + index), "shuffle": True},
+        {"dataset": FunctionDataset(lambda index: tn.rand(()) + index), "sampler": LazySampler()},
+        {"dataset": NoisyStream()},
     ],
     ids=["shuffled", "lazy sampler", "stream"],
 )
-def test_random_numbers_follow_the_seed_and_not_the_workers(options):
+def test_random_numbers_depend_on_the_seed_and_not_on_num_workers(options):
     def epochs(seed, workers):
         tn.manual_seed(seed)
         loader = data.DataLoader(batch_size=3, num_workers=workers, **options)
@@ -146,7 +146,7 @@ def test_a_loader_with_a_generator_leaves_the_default_one_alone():
 @with_any_workers
 def test_an_exception_arrives_after_the_batches_before_it(workers):
     seen = []
-    loader = data.DataLoader(Computed(lambda index: 6 // (3 - index)), num_workers=workers)
+    loader = data.DataLoader(FunctionDataset(lambda index: 6 // (3 - index)), num_workers=workers)
     with pytest.raises(ZeroDivisionError):
         seen.extend(batch.item() for batch in loader)
     assert seen == [2, 3, 6]
@@ -170,11 +170,11 @@ def test_a_split_has_pytorchs_sizes_and_every_sample_once(lengths):
 
 
 def test_datasets_join_end_to_end():
-    joined = Computed(abs, 2) + data.ConcatDataset([[], [7, 8]])
+    joined = FunctionDataset(abs, 2) + data.ConcatDataset([[], [7, 8]])
     assert (list(joined), joined[-1], len(joined)) == ([0, 1, 7, 8], 8, 4)
 
 
-def test_random_samplers_draw_what_they_promise():
+def test_random_samplers_have_the_documented_distributions():
     tn.manual_seed(0)
     drawn = list(data.RandomSampler(range(5), num_samples=12))
     assert (sorted(drawn[:5]), sorted(drawn[5:10]), len(drawn)) == ([*range(5)], [*range(5)], 12)
@@ -193,9 +193,9 @@ def test_random_samplers_draw_what_they_promise():
         (lambda: data.DataLoader([], shuffle=True), "the dataset is empty"),
         (lambda: data.DataLoader([1], shuffle=True, sampler=[0]), "Drop shuffle"),
         (lambda: data.DataLoader([1], 2, batch_sampler=[[0]]), "Drop batch_size"),
-        (lambda: data.DataLoader(Noise(), shuffle=True), "sets its own order"),
+        (lambda: data.DataLoader(NoisyStream(), shuffle=True), "sets its own order"),
         (lambda: data.TensorDataset(tn.ones(2), tn.ones(3)), r"\(2,\) and \(3,\)"),
-        (lambda: data.TensorDataset(np.ones(2)), "takes tensors"),
+        (lambda: data.TensorDataset(np.ones(2)), "expected tensors, got ndarray"),
         (lambda: data.random_split(range(5), [2, 2]), "do not divide 5 samples"),
         (lambda: data.default_collate([tn.ones(2), tn.ones(3)]), r"0 and 1 .* \(2,\) and \(3,\)"),
         (lambda: data.default_collate([[1], [1, 2]]), "lengths 1 and 2"),
@@ -203,6 +203,6 @@ def test_random_samplers_draw_what_they_promise():
         (lambda: data.default_collate([None]), "cannot stack a NoneType"),
     ],
 )
-def test_misuse_is_named(misuse, message):
+def test_invalid_use_raises_a_clear_error(misuse, message):
     with pytest.raises(ValueError, match=message):
         misuse()

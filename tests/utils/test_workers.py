@@ -22,7 +22,7 @@ import torch
 import tenon as tn
 from tenon.core.device import gpu
 from tenon.utils import data
-from tests.utils.test_data import Computed, loader_workers, plain
+from tests.utils.test_data import FunctionDataset, loader_workers, to_python
 
 SIZE = 24
 EXPECTED = list(range(SIZE))
@@ -68,15 +68,15 @@ def test_each_worker_opens_its_own_file(records, owner, wrap):
         owner.file = owner.file or records.open("rb", buffering=0)
         return read_record(owner.file, index)
 
-    assert load(wrap(Computed(get, SIZE))) == EXPECTED
+    assert load(wrap(FunctionDataset(get, SIZE))) == EXPECTED
     assert owner.file is None
 
 
 def test_a_file_that_is_already_open_has_its_own_offset_in_each_worker(records):
     with records.open("rb", buffering=0) as file:
         file.seek(8)
-        assert load(Computed(lambda _: file.tell(), 2)) == [8, 8]
-        assert load(Computed(lambda index: read_record(file, index), SIZE)) == EXPECTED
+        assert load(FunctionDataset(lambda _: file.tell(), 2)) == [8, 8]
+        assert load(FunctionDataset(lambda index: read_record(file, index), SIZE)) == EXPECTED
         assert file.tell() == 8
 
 
@@ -102,7 +102,7 @@ def test_sqlite_hdf5_and_zip_files_can_be_read(tmp_path):
         ]
 
     with zipfile.ZipFile(tmp_path / "zip") as archive:
-        assert load(Computed(get, SIZE)) == [[index] * 3 for index in EXPECTED]
+        assert load(FunctionDataset(get, SIZE)) == [[index] * 3 for index in EXPECTED]
 
 
 def test_scratch_buffers_and_generators_are_private_as_in_pytorch():
@@ -114,7 +114,7 @@ def test_scratch_buffers_and_generators_are_private_as_in_pytorch():
         let_other_workers_run()
         return [float(scratch[0]), generator.rand()]
 
-    dataset = Computed(get, SIZE)
+    dataset = FunctionDataset(get, SIZE)
     assert load(dataset) == load(dataset, torch.utils.data)
 
 
@@ -129,10 +129,10 @@ def test_worker_init_fn_sets_up_the_workers_own_dataset_as_in_pytorch(persistent
             dataset.state[-1] += 1
             return [index, *dataset.state]
 
-        dataset = Computed(get, 7)
+        dataset = FunctionDataset(get, 7)
         options = {"worker_init_fn": initialize, "persistent_workers": persistent}
         loader = library.DataLoader(dataset, 2, num_workers=2, **options)
-        return plain([list(loader), list(loader)])
+        return to_python([list(loader), list(loader)])
 
     assert two_epochs(data) == two_epochs(torch.utils.data)
     assert data.get_worker_info() is None
@@ -164,7 +164,7 @@ def test_a_sharded_stream_gives_pytorchs_batches(shard_sizes, shards_in_init, dr
         options = {"worker_init_fn": initialize} if shards_in_init else {}
         return load(Shards(), library, batch_size=2, num_workers=3, drop_last=drop_last, **options)
 
-    assert plain(batches(data)) == plain(batches(torch.utils.data))
+    assert to_python(batches(data)) == to_python(batches(torch.utils.data))
 
 
 def test_an_unsharded_stream_is_read_once_or_warns():
@@ -183,7 +183,7 @@ def test_global_generators_differ_by_worker_and_epoch_and_follow_the_seed():
 
     def two_epochs(seed):
         tn.manual_seed(seed)
-        return np.ravel([load(Computed(draw, 4)) for _ in range(2)]).tolist()
+        return np.ravel([load(FunctionDataset(draw, 4)) for _ in range(2)]).tolist()
 
     numbers = two_epochs(0)
     assert numbers == two_epochs(0) != two_epochs(1)
@@ -192,13 +192,13 @@ def test_global_generators_differ_by_worker_and_epoch_and_follow_the_seed():
 
 def test_a_workers_seed_is_the_base_seed_plus_its_id():
     seeds = []
-    dataset = Computed(lambda _: [data.get_worker_info().seed, *seeds], 2)
+    dataset = FunctionDataset(lambda _: [data.get_worker_info().seed, *seeds], 2)
     first, second = load(dataset, worker_init_fn=lambda _: seeds.append(tn.initial_seed()))
     assert [*first, *second] == [first[0], first[0], first[0] + 1, first[0] + 1]
 
 
 def test_a_seed_from_worker_init_fn_decides_the_workers_numbers():
-    drawn = load(Computed(lambda _: tn.rand(()).item(), 4), worker_init_fn=tn.manual_seed)
+    drawn = load(FunctionDataset(lambda _: tn.rand(()).item(), 4), worker_init_fn=tn.manual_seed)
     generators = [tn.Generator().manual_seed(seed) for seed in (0, 1)]
     assert drawn == [tn.rand((), generator=generator).item() for generator in generators * 2]
 
@@ -215,7 +215,7 @@ def test_tensors_arrive_with_their_values_dtypes_and_memory_formats():
         tn.arange(300_000),
     ]
     received = load(tensors)
-    assert plain(received) == plain(tensors)
+    assert to_python(received) == to_python(tensors)
     assert received[0].stride() == tensors[0].stride()
     assert received[3].add_(1).item() == 4
 
@@ -224,20 +224,22 @@ def test_workers_run_kernels_after_the_main_process_has_used_its_threads():
     x = tn.ones(256, 256)
     with tn.flags(threads=2):
         expected = (x @ x).sum().item()
-        assert load(Computed(lambda _: (x @ x).sum().item(), 2), timeout=60) == [expected] * 2
+        assert (
+            load(FunctionDataset(lambda _: (x @ x).sum().item(), 2), timeout=60) == [expected] * 2
+        )
 
 
 def test_workers_share_the_callers_grad_mode():
     weight = tn.ones(1, requires_grad=True)
     with tn.no_grad():
-        batches = load(Computed(lambda index: weight * index))
+        batches = load(FunctionDataset(lambda index: weight * index))
     assert [batch.requires_grad for batch in batches] == [False] * 10
 
 
 def test_a_batch_that_requires_grad_keeps_its_graph():
     weight = tn.ones(1, requires_grad=True)
     with pytest.warns(UserWarning, match="in the main process, because a batch requires grad"):
-        sum(load(Computed(lambda index: weight * index))).backward()
+        sum(load(FunctionDataset(lambda index: weight * index))).backward()
     assert weight.grad.item() == 45
 
 
@@ -248,14 +250,14 @@ def test_unpicklable_batches_and_indices_are_loaded_in_the_main_process(
 ):
     items = [*range(first_unpicklable), threading.Lock(), *range(5)]
     with pytest.warns(UserWarning, match="cannot be pickled"):
-        loaded = load(Computed(lambda key: key), sampler=items) if is_index else load(items)
+        loaded = load(FunctionDataset(lambda key: key), sampler=items) if is_index else load(items)
     assert loaded == items
 
 
 def test_a_dataset_that_uses_the_gpu_is_loaded_in_the_main_process(monkeypatch):
     monkeypatch.setattr(gpu, "loaded", SimpleNamespace(synchronize=os.getpid))
     with pytest.warns(UserWarning, match="uses the GPU"):
-        assert load(Computed(lambda _: gpu.backend.synchronize(), 2)) == [os.getpid()] * 2
+        assert load(FunctionDataset(lambda _: gpu.backend.synchronize(), 2)) == [os.getpid()] * 2
 
 
 def test_order_is_kept_when_a_later_batch_is_ready_first():
@@ -268,7 +270,7 @@ def test_order_is_kept_when_a_later_batch_is_ready_first():
             later_is_done.set()
         return index
 
-    assert load(Computed(get)) == list(range(10))
+    assert load(FunctionDataset(get)) == list(range(10))
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -282,7 +284,7 @@ def test_an_exception_keeps_its_type_and_the_epoch_can_continue(workers):
             raise BadSample(index, "damaged")
         return os.stat("/no/such/file") if index == 1 else index
 
-    batches = iter(data.DataLoader(Computed(get, 4), None, num_workers=workers))
+    batches = iter(data.DataLoader(FunctionDataset(get, 4), None, num_workers=workers))
     with pytest.raises(BadSample, match="sample 0 is damaged"):
         next(batches)
     with pytest.raises(FileNotFoundError) as caught:
@@ -305,17 +307,17 @@ def test_a_dead_worker_is_reported(die, cause):
         return die() if index == 3 and data.get_worker_info() else index
 
     with pytest.raises(RuntimeError, match=f"worker 1 .* exited unexpectedly {cause}"):
-        load(Computed(get))
+        load(FunctionDataset(get))
 
 
 def test_a_stuck_worker_times_out():
     with pytest.raises(tn.TenonError, match=r"no batch came within 0\.05 s"):
-        load(Computed(lambda _: time.sleep(30)), timeout=0.05)
+        load(FunctionDataset(lambda _: time.sleep(30)), timeout=0.05)
 
 
 def test_breaking_out_ends_the_workers_and_the_reading():
     was_read = multiprocessing.RawArray("b", 1000)
-    dataset = Computed(lambda index: was_read.__setitem__(index, 1) or index, 1000)
+    dataset = FunctionDataset(lambda index: was_read.__setitem__(index, 1) or index, 1000)
     for _ in data.DataLoader(dataset, num_workers=2, prefetch_factor=3):
         assert len(loader_workers()) == 2
         break

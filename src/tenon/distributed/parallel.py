@@ -1,4 +1,4 @@
-"""A module that is trained by all ranks at once, each on its own part of the batch."""
+"""`DataParallel`, which trains one module on all ranks, each with its own part of the batch."""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,22 +11,25 @@ from tenon.core.conversion import tensor
 from tenon.core.errors import ArgumentError
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import at_every_call, current
-from tenon.distributed.buckets import Averaging, buckets_of, fingerprint
+from tenon.distributed.buckets import GradientAverager, fingerprint, make_buckets
 from tenon.distributed.collectives import broadcast_values
 from tenon.distributed.job import current_job, rank, size
 from tenon.nn.module import Module
 from tenon.ops.generator import get_rng_state, set_rng_state
 
-# How far apart the ranks' random streams start, in draws.
-_STREAM = 1 << 40
+# The distance between the starts of two ranks' random streams, in draws.
+_RANK_STREAM_SPACING = 1 << 40
 
 
 class DataParallel(Module):
-    """Gives `module` the weights of rank 0, and from then on averages its gradients over the ranks.
+    """Wraps a module so that its gradients are averaged over all ranks, like PyTorch's DDP.
 
-    Each `backward` that reaches its parameters does so, in buckets of `bucket_cap_mb` that travel
-    while the pass goes on. It then copies the buffers of rank 0, if `broadcast_buffers`. Only a
-    compiled step needs `find_unused_parameters`, and only if the ranks use different parameters.
+    The constructor copies rank 0's weights to every rank. Each `backward` that reaches the
+    parameters then averages their gradients, in buckets of `bucket_cap_mb` that are sent while the
+    pass is still running. Afterwards it copies rank 0's buffers, if `broadcast_buffers` is set.
+
+    `find_unused_parameters` is needed only for a compiled step in which the ranks use different
+    parameters.
     """
 
     def __init__(
@@ -39,39 +42,44 @@ class DataParallel(Module):
     ) -> None:
         super().__init__()
         if not isinstance(module, Module):
-            raise ArgumentError(f"DataParallel: got a {type(module).__name__}. Give a module.")
+            raise ArgumentError(f"DataParallel: got a {type(module).__name__}. Pass a module.")
         if not (isinstance(bucket_cap_mb, int | float) and bucket_cap_mb > 0):
             raise ArgumentError(
                 f"DataParallel: bucket_cap_mb is {bucket_cap_mb!r}. Use a number above 0."
             )
-        self.module, self.training = module, module.training
-        self.broadcast_buffers, self.bucket_cap_mb = broadcast_buffers, bucket_cap_mb
+        self.module = module
+        self.training = module.training
+        self.broadcast_buffers = broadcast_buffers
+        self.bucket_cap_mb = bucket_cap_mb
         self.find_unused_parameters = find_unused_parameters
         self.require_backward_grad_sync = True
         state = [*module.parameters(), *module.buffers()]
         with no_grad():
-            for x, values in _of_first_rank(state, "DataParallel()"):
+            for x, values in _fetch_from_rank_0(state, "DataParallel()"):
                 x.copy_(values)
-        self._attach()
+        self._watch_parameters()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._attach()
+        self._watch_parameters()
 
-    def _attach(self) -> None:
-        for x in self.module.parameters() if size() > 1 else ():
-            x._follower = self._follow
+    def _watch_parameters(self) -> None:
+        """Have autograd notify this wrapper of each backward pass that reaches a parameter."""
+        if size() > 1:
+            for x in self.module.parameters():
+                x._follower = self._follow
 
-    def _follow(self, walk: Pass) -> Follower:
+    def _follow(self, backward_pass: Pass) -> Follower:
         if current.tracer:
             current.tracer.watch(lambda: [self.require_backward_grad_sync])
-        return _Synchronization(self, walk) if self.require_backward_grad_sync else _Nothing()
+        return _GradientSync(self, backward_pass) if self.require_backward_grad_sync else _NoSync()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if rank() == 0 or not self.module.training:
             return self.module(*args, **kwargs)
-        # The offset ends with the call, so that the state which rank 0 saves serves every rank.
-        offset = tensor([0, rank() * _STREAM])
+        # Each rank needs its own dropout masks. The offset is undone after the call, so that the
+        # random state which rank 0 saves in a checkpoint is valid for every rank.
+        offset = tensor([0, rank() * _RANK_STREAM_SPACING])
         set_rng_state(get_rng_state() + offset)
         try:
             return self.module(*args, **kwargs)
@@ -80,17 +88,19 @@ class DataParallel(Module):
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
-        """Within a block, gradients add up on each rank. The next `backward` averages them all."""
-        previous, self.require_backward_grad_sync = self.require_backward_grad_sync, False
+        """Within a block, accumulate gradients locally. A later `backward` averages them all."""
+        previous = self.require_backward_grad_sync
+        self.require_backward_grad_sync = False
         try:
             yield
         finally:
             self.require_backward_grad_sync = previous
 
 
-def _of_first_rank(tensors: list[Tensor], action: str) -> list[tuple[Tensor, Tensor]]:
-    """Each tensor that must change, with its values on rank 0."""
-    if not (job := current_job()):
+def _fetch_from_rank_0(tensors: list[Tensor], action: str) -> list[tuple[Tensor, Tensor]]:
+    """Pair each tensor with its values on rank 0. On rank 0 itself, return no pairs."""
+    job = current_job()
+    if job is None:
         return []
     layouts = fingerprint([x._layout for x in tensors])
     job.announce(f"{action} with {len(tensors)} tensors of shapes {layouts}")()
@@ -101,28 +111,34 @@ def _of_first_rank(tensors: list[Tensor], action: str) -> list[tuple[Tensor, Ten
 @at_every_call
 def _copy_buffers(module: Module) -> None:
     if buffers := list(module.buffers()):
-        for x, values in _of_first_rank(buffers, "the broadcast of buffers"):
-            # This counts no version, so a graph that saved the buffer can still be walked.
+        for x, values in _fetch_from_rank_0(buffers, "the broadcast of buffers"):
+            # `fill` keeps the version counter, so backward can still use a saved buffer.
             fill(x, array_of(values))
 
 
-class _Synchronization:
-    def __init__(self, model: DataParallel, walk: Pass) -> None:
-        trained = [x for x in model.module.parameters() if x.requires_grad]
-        buckets = buckets_of(trained, model.bucket_cap_mb * 2**20)
+class _GradientSync:
+    """Follows a backward pass: averages gradients as they become final, then copies buffers."""
+
+    def __init__(self, model: DataParallel, backward_pass: Pass) -> None:
+        trainable = [x for x in model.module.parameters() if x.requires_grad]
+        buckets = make_buckets(trainable, model.bucket_cap_mb * 2**20)
         self._model = model
-        self._averaging = Averaging(buckets, walk.awaits, model.find_unused_parameters)
+        self._averager = GradientAverager(
+            buckets, backward_pass.awaits, model.find_unused_parameters
+        )
 
     def advance(self) -> None:
-        self._averaging.advance()
+        self._averager.advance()
 
     def finish(self) -> None:
-        self._averaging.finish()
+        self._averager.finish()
         if self._model.broadcast_buffers:
             _copy_buffers(self._model.module)
 
 
-class _Nothing:
+class _NoSync:
+    """Follows a backward pass under `no_sync`, and does nothing."""
+
     def advance(self) -> None:
         pass
 

@@ -1,4 +1,4 @@
-"""Each rank's share of a dataset."""
+"""The sampler that gives each rank its own share of a dataset."""
 
 from collections.abc import Iterator, Sized
 
@@ -10,11 +10,12 @@ from tenon.utils.data.samplers import Sampler, check_count
 
 
 class DistributedSampler(Sampler[int]):
-    """Every `num_replicas`-th index of an order that all ranks share, starting at `rank`.
+    """Yields every `num_replicas`-th index of an order that all ranks share, starting at `rank`.
 
-    So the ranks' batches, joined, are the batches of one rank. To make the shares equal, the first
-    indices recur at the end, or with `drop_last` the last are left out. Call `set_epoch` before
-    each epoch, or each has the same order.
+    The ranks' batches together therefore hold the samples of one larger batch of a single process.
+    To give every rank the same number of samples, the first indices are repeated at the end, or
+    with `drop_last` the last ones are dropped. Call `set_epoch` before each epoch, or every epoch
+    will have the same order.
 
     >>> list(tn.distributed.DistributedSampler(range(5), num_replicas=2, rank=1, shuffle=False))
     [1, 3, 0]
@@ -32,23 +33,28 @@ class DistributedSampler(Sampler[int]):
         self.num_replicas = job.size() if num_replicas is None else num_replicas
         self.rank = job.rank() if rank is None else rank
         check_count(self, "num_replicas", self.num_replicas)
-        check_count(self, "rank", self.rank, least=0)
+        check_count(self, "rank", self.rank, minimum=0)
         if self.rank >= self.num_replicas:
             raise ArgumentError(
                 f"DistributedSampler: rank is {self.rank}. Use one below {self.num_replicas}."
             )
-        self.dataset, self.shuffle, self.seed, self.drop_last = dataset, shuffle, seed, drop_last
+        self.dataset = dataset
+        self.shuffle = shuffle
+        self.seed = seed
+        self.drop_last = drop_last
         self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
+        """Set the epoch number, which together with `seed` determines the shuffle."""
         self.epoch = epoch
 
     def __len__(self) -> int:
-        whole, rest = divmod(len(self.dataset), self.num_replicas)
-        return whole + (rest > 0 and not self.drop_last)
+        per_rank, remainder = divmod(len(self.dataset), self.num_replicas)
+        return per_rank + (remainder > 0 and not self.drop_last)
 
     def __iter__(self) -> Iterator[int]:
-        count, generator = len(self.dataset), Generator().manual_seed(self.seed + self.epoch)
+        count = len(self.dataset)
+        generator = Generator().manual_seed(self.seed + self.epoch)
         order = randperm(count, generator=generator).tolist() if self.shuffle else range(count)
-        places = range(self.rank, len(self) * self.num_replicas, self.num_replicas)
-        return (order[place % count] for place in places)
+        positions = range(self.rank, len(self) * self.num_replicas, self.num_replicas)
+        return (order[position % count] for position in positions)

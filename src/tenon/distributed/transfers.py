@@ -1,4 +1,4 @@
-"""Reductions over the ranks as ops, so that a graph can hold them and a profile shows them."""
+"""MPI reductions wrapped as ops, so that they can be traced into a graph and profiled."""
 
 from __future__ import annotations
 
@@ -15,14 +15,15 @@ from tenon.core.tracing import current
 from tenon.dispatch.call import Call
 from tenon.dispatch.op import TABLE
 from tenon.dispatch.primitive import LayoutRule, Primitive
-from tenon.distributed.job import Job, current_job
+from tenon.distributed.job import MpiJob, current_job
 from tenon.ops import empty_like
 
 
-class _Transfer(Primitive[Any]):
-    """An op that MPI runs. It has no reference to be checked against, and so is not in the table.
+class _MpiOp(Primitive[Any]):
+    """An op that MPI runs. It has no reference to check against, so it is not in the op table.
 
-    Its first operand is a ticket, which orders transfers and keeps them from being folded.
+    Its first input is a token: a tensor that is passed from one transfer to the next. The token
+    fixes their order in a graph, and keeps constant folding from removing them.
     """
 
     def __init__(self, rule: LayoutRule, function: Callable[..., Sequence[Array]]) -> None:
@@ -32,76 +33,89 @@ class _Transfer(Primitive[Any]):
 
     def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> Call:
         call = super().make_call(layouts, attributes)
-        call.selection, call.reason = None, "MPI runs it"
+        call.selection = None
+        call.reason = "MPI runs it"
         return call
 
     def reference(self, call: Call, inputs: Sequence[Tensor]) -> Sequence[Array]:
         return self.function(*inputs, **call.attributes)  # type: ignore[no-any-return]
 
 
-def _transfer(rule: LayoutRule) -> Callable[[Callable[..., Sequence[Array]]], _Transfer]:
-    return functools.partial(_Transfer, rule)
+def _mpi_op(rule: LayoutRule) -> Callable[[Callable[..., Sequence[Array]]], _MpiOp]:
+    return functools.partial(_MpiOp, rule)
 
 
-class _Flight(NamedTuple):
+class _PendingReduction(NamedTuple):
+    """A non-blocking all-reduce. `check` raises if the ranks announced different collectives."""
+
     check: Callable[[], None]
     request: Any
-    # MPI reads and writes these until the request ends.
-    own: Array
-    total: Array
+    # MPI reads and writes these until the request completes.
+    send_buffer: Array
+    receive_buffer: Array
 
 
-_flights: dict[int, list[_Flight]] = {}
-_numbers = itertools.count()
+_pending_by_token: dict[int, list[_PendingReduction]] = {}
+_token_counter = itertools.count()
 
 
-def _job() -> Job:
+def _require_job() -> MpiJob:
     job = current_job()
     assert job
     return job
 
 
-def new_ticket() -> Tensor:
+def new_token() -> Tensor:
+    """Return a token with a new value. A compiled function fetches a new one at every call."""
+
     def fetch() -> Tensor:
-        return tensor(next(_numbers))
+        return tensor(next(_token_counter))
 
-    return current.tracer.fetched(fetch, "ticket") if current.tracer else fetch()
+    return current.tracer.fetched(fetch, "token") if current.tracer else fetch()
 
 
-def _send(x: Tensor, op: str) -> tuple[Any, Array, Array]:
+def _start_all_reduce(x: Tensor, op: str) -> tuple[Any, Array, Array]:
+    """Start a non-blocking all-reduce. Return its request, send buffer and receive buffer."""
     x = x.reshape(-1).contiguous()
-    own, total = array_of(x), empty_like(x).numpy()
-    return _job().ranks.Iallreduce(own, total, getattr(_job().mpi, op.upper())), own, total
+    send_buffer = array_of(x)
+    receive_buffer = empty_like(x).numpy()
+    return (
+        _require_job().comm.Iallreduce(
+            send_buffer, receive_buffer, getattr(_require_job().mpi, op.upper())
+        ),
+        send_buffer,
+        receive_buffer,
+    )
 
 
-@_transfer(lambda ticket, x, **_: (ticket, dense(x.dtype, x.shape)))
-def _all_reduce(ticket: Tensor, x: Tensor, op: str, action: str) -> Sequence[Array]:
-    """The sum, the max or the min of `x` over the ranks."""
-    _job().announce(f"{action} of {x._layout}")()
-    request, _, total = _send(x, op)
-    _job().wait(request)
-    return [array_of(ticket), total.reshape(x.shape)]
+@_mpi_op(lambda token, x, **_: (token, dense(x.dtype, x.shape)))
+def _all_reduce(token: Tensor, x: Tensor, op: str, action: str) -> Sequence[Array]:
+    """Compute the sum, the maximum or the minimum of `x` over the ranks."""
+    _require_job().announce(f"{action} of {x._layout}")()
+    request, _, receive_buffer = _start_all_reduce(x, op)
+    _require_job().wait(request)
+    return [array_of(token), receive_buffer.reshape(x.shape)]
 
 
-@_transfer(lambda ticket, bucket, action: ticket)
-def _start_bucket(ticket: Tensor, bucket: Tensor, action: str) -> Sequence[Array]:
-    """Begin to sum `bucket` over the ranks."""
-    flight = _Flight(_job().announce(action), *_send(bucket, "sum"))
-    _flights.setdefault(int(ticket), []).append(flight)
-    progress()
-    return [array_of(ticket)]
+@_mpi_op(lambda token, bucket, action: token)
+def _start_bucket(token: Tensor, bucket: Tensor, action: str) -> Sequence[Array]:
+    """Start summing `bucket` over the ranks."""
+    pending = _PendingReduction(_require_job().announce(action), *_start_all_reduce(bucket, "sum"))
+    _pending_by_token.setdefault(int(token), []).append(pending)
+    poll_transfers()
+    return [array_of(token)]
 
 
-@_transfer(lambda ticket, *buckets: tuple(dense(x.dtype, x.shape) for x in buckets))
-def _await_buckets(ticket: Tensor, *buckets: Tensor) -> Sequence[Array]:
-    """The sums of the buckets that were started with this ticket."""
-    for flight in _flights[int(ticket)]:
-        flight.check()
-        _job().wait(flight.request)
-    return [flight.total for flight in _flights.pop(int(ticket))]
+@_mpi_op(lambda token, *buckets: tuple(dense(x.dtype, x.shape) for x in buckets))
+def _await_buckets(token: Tensor, *buckets: Tensor) -> Sequence[Array]:
+    """Wait for the buckets that were started with this token, and return their sums."""
+    for pending in _pending_by_token[int(token)]:
+        pending.check()
+        _require_job().wait(pending.request)
+    return [pending.receive_buffer for pending in _pending_by_token.pop(int(token))]
 
 
-def progress() -> None:
-    """Most MPIs move data only while they are being called."""
-    for flight in itertools.chain(*_flights.values()):
-        flight.request.Test()
+def poll_transfers() -> None:
+    """Poll the pending transfers, since most MPI libraries move data only during a call."""
+    for pending in itertools.chain(*_pending_by_token.values()):
+        pending.request.Test()

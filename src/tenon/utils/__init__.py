@@ -1,4 +1,4 @@
-"""Tools around training."""
+"""Utilities for training: datasets and data loading."""
 
 from tenon.utils import data
 

@@ -1,4 +1,4 @@
-"""Datasets, and loading them in batches."""
+"""Datasets, samplers and the `DataLoader`, under PyTorch's names."""
 
 from tenon.core.absent import explain_absences as _explain_absences
 from tenon.utils.data.collate import default_collate

@@ -1,4 +1,4 @@
-"""Joining samples into a batch."""
+"""Collation: combining a list of samples into a batch."""
 
 import copy
 from collections.abc import Mapping, MutableMapping, Sequence
@@ -12,59 +12,67 @@ from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.tensor import Tensor
 from tenon.ops import stack
 
-_PAD = "Bring them to one size in the dataset, or pass a collate_fn that pads them."
+_PADDING_REMEDY = "Resize them in the dataset, or pass a collate_fn that pads them."
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
-    """Stack samples along a new first axis, field by field.
+    """Stack samples along a new first dimension, field by field.
 
-    Tensors, arrays and numbers become a tensor, Python floats one of float64. Strings stay as they
-    are. Dicts and named tuples keep their type, and other sequences become lists.
+    Tensors, arrays and numbers become a tensor, which for Python floats is float64. Strings are
+    left unchanged. Dicts and named tuples keep their type, and other sequences become lists.
     """
     if len(batch) == 0:
-        raise ArgumentError("default_collate: the batch is empty. Give at least one sample.")
+        raise ArgumentError("default_collate: the batch is empty. Pass at least one sample.")
     first = batch[0]
     if isinstance(first, str | bytes):
         return batch
     if isinstance(first, int | float | np.generic):
         return tensor(batch, float64 if isinstance(first, float) else None)
     if isinstance(first, Tensor | np.ndarray):
-        _check_alike("shapes", [tuple(np.shape(sample)) for sample in batch], _PAD)
+        _check_all_equal("shapes", [tuple(np.shape(sample)) for sample in batch], _PADDING_REMEDY)
         return stack([asarray(sample) for sample in batch])
     if isinstance(first, Mapping):
-        _check_alike("keys", [set(sample) for sample in batch], "Give each the same keys.")
-        return _like(first, {key: default_collate([s[key] for s in batch]) for key in first})
+        _check_all_equal(
+            "keys", [set(sample) for sample in batch], "Give every sample the same keys."
+        )
+        fields = {key: default_collate([sample[key] for sample in batch]) for key in first}
+        return _rebuild_container(first, fields)
     if isinstance(first, Sequence):
-        _check_alike("lengths", [len(sample) for sample in batch], _PAD)
-        return _like(first, [default_collate(field) for field in zip(*batch, strict=True)])
-    kind = f"{type(first).__module__}.{type(first).__name__}".removeprefix("builtins.")
+        _check_all_equal("lengths", [len(sample) for sample in batch], _PADDING_REMEDY)
+        return _rebuild_container(
+            first, [default_collate(field) for field in zip(*batch, strict=True)]
+        )
+    type_name = f"{type(first).__module__}.{type(first).__name__}".removeprefix("builtins.")
     raise ArgumentError(
-        f"default_collate: cannot stack a {kind}. "
+        f"default_collate: cannot stack a {type_name}. "
         "Return tensors, arrays, numbers or strings from the dataset, or pass a collate_fn."
     )
 
 
 def convert_sample(sample: Any) -> Any:
-    """One sample with its NumPy numbers as tensors, for a loader that makes no batches."""
+    """Convert a sample's NumPy arrays and scalars to tensors, for a loader without batching."""
     if isinstance(sample, np.ndarray | np.generic) and sample.dtype.kind not in "OSU":
         return tensor(sample)
     if isinstance(sample, Mapping):
-        return _like(sample, {key: convert_sample(value) for key, value in sample.items()})
+        return _rebuild_container(
+            sample, {key: convert_sample(value) for key, value in sample.items()}
+        )
     if isinstance(sample, list | tuple):
-        return _like(sample, [convert_sample(value) for value in sample])
+        return _rebuild_container(sample, [convert_sample(value) for value in sample])
     return sample
 
 
-def _check_alike(what: str, values: list[Any], remedy: str) -> None:
-    for place, value in enumerate(values):
+def _check_all_equal(property_name: str, values: list[Any], remedy: str) -> None:
+    for index, value in enumerate(values):
         if value != values[0]:
             raise ShapeError(
-                f"default_collate: samples 0 and {place} of a batch have the {what} {values[0]} "
-                f"and {value}. {remedy}"
+                f"default_collate: samples 0 and {index} of a batch have the {property_name} "
+                f"{values[0]} and {value}. {remedy}"
             )
 
 
-def _like(sample: Any, fields: Any) -> Any:
+def _rebuild_container(sample: Any, fields: Any) -> Any:
+    """Put `fields` in a container of the sample's type, if that is a dict or a named tuple."""
     if isinstance(sample, MutableMapping):
         result = copy.copy(sample)
         result.update(fields)

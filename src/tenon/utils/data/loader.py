@@ -82,7 +82,7 @@ class DataLoader(Generic[T]):
             )
         self.prefetch_factor = 2 if prefetch_factor is None else prefetch_factor
         check_count(self, "prefetch_factor", self.prefetch_factor)
-        check_count(self, "num_workers", num_workers, least=0)
+        check_count(self, "num_workers", num_workers, minimum=0)
 
         source: Any = dataset
         self.dataset = source

@@ -1,6 +1,7 @@
-"""Orders in which to visit a dataset.
+"""Samplers, which decide the order in which a dataset's indices are visited.
 
-The random ones draw a whole epoch at its start, so reading ahead changes no generator.
+The random samplers draw a whole epoch's order at its start, so prefetching does not affect the
+state of any generator.
 """
 
 import itertools
@@ -18,22 +19,23 @@ from tenon.ops.generator import Generator
 T = TypeVar("T", covariant=True)
 
 
-def check_count(owner: object, name: str, value: Any, least: int = 1) -> None:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
+def check_count(owner: object, name: str, value: Any, minimum: int = 1) -> None:
+    """Raise unless `value` is an integer of at least `minimum`. The error names `owner`'s class."""
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < minimum:
         raise ArgumentError(
-            f"{type(owner).__name__}: {name} is {value!r}. Use an integer of {least} or more."
+            f"{type(owner).__name__}: {name} is {value!r}. Use an integer of {minimum} or more."
         )
 
 
 class Sampler(Generic[T]):
-    """The base of samplers. A subclass defines `__iter__`, and `__len__` if it can."""
+    """The base class of samplers. Define `__iter__`, and `__len__` if the length is known."""
 
     def __iter__(self) -> Iterator[T]:
         raise NotImplementedError(f"{type(self).__name__} has no __iter__(). Define it.")
 
 
 class SequentialSampler(Sampler[int]):
-    """Every index, in order."""
+    """Yields every index of `data_source` in order."""
 
     def __init__(self, data_source: Sized) -> None:
         self.data_source = data_source
@@ -46,7 +48,10 @@ class SequentialSampler(Sampler[int]):
 
 
 class RandomSampler(Sampler[int]):
-    """Indices at random. Without `replacement`, none recurs until all have been drawn."""
+    """Yields `num_samples` random indices, by default as many as `data_source` has.
+
+    Without `replacement`, no index repeats until every index has been drawn.
+    """
 
     def __init__(
         self,
@@ -56,10 +61,12 @@ class RandomSampler(Sampler[int]):
         generator: Generator | None = None,
     ) -> None:
         if len(data_source) == 0:
-            raise ArgumentError("RandomSampler: the dataset is empty. Check where it reads from.")
+            raise ArgumentError("RandomSampler: the dataset is empty. Check its path and filters.")
         if num_samples is not None:
             check_count(self, "num_samples", num_samples)
-        self.data_source, self.replacement, self.generator = data_source, replacement, generator
+        self.data_source = data_source
+        self.replacement = replacement
+        self.generator = generator
         self._num_samples = num_samples
 
     @property
@@ -67,32 +74,36 @@ class RandomSampler(Sampler[int]):
         return self._num_samples or len(self.data_source)
 
     def __iter__(self) -> Iterator[int]:
-        size, count = len(self.data_source), self.num_samples
+        size = len(self.data_source)
+        count = self.num_samples
         if self.replacement:
             return map(int, randint(0, size, (count,), generator=self.generator).tolist())
-        rounds = [randperm(size, generator=self.generator).tolist() for _ in range(0, count, size)]
-        return itertools.islice(itertools.chain(*rounds), count)
+        permutations = [
+            randperm(size, generator=self.generator).tolist() for _ in range(0, count, size)
+        ]
+        return itertools.islice(itertools.chain(*permutations), count)
 
     def __len__(self) -> int:
         return self.num_samples
 
 
 class SubsetRandomSampler(Sampler[int]):
-    """Each of `indices` once, in a random order."""
+    """Yields each of `indices` once, in a random order."""
 
     def __init__(self, indices: Sequence[int], generator: Generator | None = None) -> None:
-        self.indices, self.generator = indices, generator
+        self.indices = indices
+        self.generator = generator
 
     def __iter__(self) -> Iterator[int]:
         order = randperm(len(self), generator=self.generator).tolist()
-        return (self.indices[place] for place in order)
+        return (self.indices[position] for position in order)
 
     def __len__(self) -> int:
         return len(self.indices)
 
 
 class WeightedRandomSampler(Sampler[int]):
-    """`num_samples` indices, each as likely as its weight."""
+    """Yields `num_samples` random indices, with probabilities proportional to `weights`."""
 
     def __init__(
         self,
@@ -106,9 +117,11 @@ class WeightedRandomSampler(Sampler[int]):
         if self.weights.ndim != 1:
             raise ShapeError(
                 f"WeightedRandomSampler: the weights have shape {self.weights.shape}. "
-                "Give one number for each sample."
+                "Pass one number for each sample."
             )
-        self.num_samples, self.replacement, self.generator = num_samples, replacement, generator
+        self.num_samples = num_samples
+        self.replacement = replacement
+        self.generator = generator
 
     def __iter__(self) -> Iterator[int]:
         drawn = multinomial(self.weights, len(self), self.replacement, generator=self.generator)
@@ -119,11 +132,16 @@ class WeightedRandomSampler(Sampler[int]):
 
 
 class BatchSampler(Sampler[list[Any]]):
-    """The items of `sampler` in lists of `batch_size`. The last may be shorter, or dropped."""
+    """Groups the items of `sampler` into lists of `batch_size`.
+
+    The last list may be shorter. It is dropped if `drop_last` is set.
+    """
 
     def __init__(self, sampler: Iterable[Any], batch_size: int, drop_last: bool) -> None:
         check_count(self, "batch_size", batch_size)
-        self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
+        self.sampler = sampler
+        self.batch_size = batch_size
+        self.drop_last = drop_last
 
     def __iter__(self) -> Iterator[list[Any]]:
         items = iter(self.sampler)
@@ -132,5 +150,5 @@ class BatchSampler(Sampler[list[Any]]):
                 yield batch
 
     def __len__(self) -> int:
-        whole, rest = divmod(len(self.sampler), self.batch_size)  # type: ignore[arg-type]
-        return whole + (rest > 0 and not self.drop_last)
+        full_batches, remainder = divmod(len(self.sampler), self.batch_size)  # type: ignore[arg-type]
+        return full_batches + (remainder > 0 and not self.drop_last)
