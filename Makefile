@@ -2,15 +2,18 @@ SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 PYTHON ?= python3
 BIN := .venv/bin
-# The instruction sets to compile. `make ISAS=avx2` builds sooner, for such a CPU alone.
+# The instruction sets to compile. `make ISAS=avx2` builds faster, but runs only on AVX2 CPUs.
 ISAS ?= baseline;avx2;avx512
+# The release of oneDNN that `make onednn-latest` takes from conda-forge.
+ONEDNN ?= 3.13
+MICROMAMBA ?= micromamba
 SOURCES := CMakeLists.txt $(shell find cmake include plugins runtime -type f)
 C_FILES := $(filter %.c %.cpp %.h %.hpp,$(SOURCES) $(shell find benchmarks examples tests -type f))
 
-.PHONY: help demo test sanitize sweep lint format derive docs bench gpu deepmd build clean
+.PHONY: help demo test sanitize onednn-latest sweep lint format derive docs bench gpu deepmd build clean
 
 help: ## List these tasks
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
 
 demo: .venv/with-examples ## Classify a photo with a pretrained ResNet
 	$(BIN)/python examples/demo.py
@@ -23,6 +26,9 @@ sanitize: .venv/with-test ## Test the C++ under the address and undefined-behavi
 
 sweep: .venv/with-test ## Compare the kernels with float64 at real sizes; ARGS goes to the sweep
 	$(BIN)/python -m tools.sweep $(ARGS)
+
+onednn-latest: .venv/build-tools .venv/extra-test build/onednn-$(ONEDNN)/lib/libdnnl.so ## Test the kernels on a current oneDNN; ARGS goes to tools.kernels
+	$(BIN)/python -m tools.onednn_latest build/onednn-$(ONEDNN) $(ONEDNN) --isas "$(ISAS)" $(ARGS)
 
 lint: .venv/with-test .venv/with-lint ## Check style and types
 	$(BIN)/ruff check .
@@ -53,19 +59,26 @@ deepmd: build/deepmd/bin/dp ## Install DeePMD-kit, the peer of some tests and be
 
 build: .venv/built ## Compile the runtime, and install the checkout into .venv
 
-clean: ## Remove the environment and all that was built
+clean: ## Remove the environment and all build outputs
 	rm -rf .venv build dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --upgrade pip
 
-# It needs another LAMMPS than Tenon does, and so an environment of its own.
+# conda-forge has several builds of each release. Tenon needs the one that runs on OpenMP.
+build/onednn-$(ONEDNN)/lib/libdnnl.so:
+	@command -v $(MICROMAMBA) > /dev/null || \
+	  { echo "$(MICROMAMBA) was not found. Install it, or pass MICROMAMBA=conda."; exit 1; }
+	$(MICROMAMBA) create --yes --quiet --prefix $(abspath build/onednn-$(ONEDNN)) \
+	  --override-channels --channel conda-forge "onednn=$(ONEDNN).*=omp*"
+
+# DeePMD-kit needs a different LAMMPS from Tenon's, so it gets its own environment.
 build/deepmd/bin/dp:
 	$(PYTHON) -m venv build/deepmd
 	build/deepmd/bin/pip install --quiet --no-compile "deepmd-kit[cpu,lmp]==3.2.0"
 
-# $(call install,KEYS) installs the requirements that stand under those keys of pyproject.toml.
+# $(call install,NAME) installs the requirements of an extra in pyproject.toml, or of the build.
 install = $(BIN)/python tools/requirements.py $(1) | \
   $(BIN)/pip install --quiet --no-compile -r /dev/stdin
 

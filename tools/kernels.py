@@ -48,9 +48,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.kernels", description=__doc__)
     help = "a few random calls, with one count of threads for each instruction set"
     parser.add_argument("--quick", action="store_true", help=help)
-    is_quick, names = parser.parse_args().quick, list(filter(can_run, INSTRUCTION_SETS))
-    pairs, tests, draws = list(itertools.product(names, THREADS)), TESTS, {}
-    if is_quick:
+    parser.add_argument(
+        "--threads", type=int, nargs="+", default=THREADS, help="The thread counts of a full run."
+    )
+    arguments = parser.parse_args()
+    names = list(filter(can_run, INSTRUCTION_SETS))
+    pairs, tests, draws = list(itertools.product(names, arguments.threads)), TESTS, {}
+    if arguments.quick:
         pairs = list(zip(names, itertools.cycle(THREADS[:0:-1])))
         tests, draws = ["tests/differential"], {"TENON_DRAWS": "15"}
     failures = 0

@@ -2,16 +2,13 @@
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import nanobind
-
 from tools import sanitize_batches
+from tools.side_build import ROOT, build_package, run
 
-ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build" / "sanitize"
 # A copy of the package, with the sanitized libraries in it.
 SITE = BUILD / "site"
@@ -29,20 +26,6 @@ FUZZ = ["-m", "tools.fuzz", "--only", "tenon", "--mutants", "400"]
 # has one instruction set.
 SKIPPED = ["levels_off", "instruction_sets"]
 
-# An editable install finds the checkout's own package before anything on the path.
-STARTUP = """
-import sys
-
-sys.meta_path[:] = [f for f in sys.meta_path if "editable" not in type(f).__module__]
-"""
-
-
-def run(*command: object, **environment: str) -> None:
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    environment = {**os.environ, "PATH": path, **environment}
-    if status := subprocess.call(list(map(str, command)), cwd=ROOT, env=environment):
-        sys.exit(status if status > 0 else 1)
-
 
 def instruction_set() -> str:
     return "avx2" if "avx2" in Path("/proc/cpuinfo").read_text().split() else "baseline"
@@ -55,18 +38,8 @@ def build() -> None:
         "TENON_SANITIZE": "ON",
         "TENON_INSTRUCTION_SETS": instruction_set(),
         "CMAKE_BUILD_TYPE": "None",
-        "CMAKE_INSTALL_MESSAGE": "NEVER",
-        "Python_EXECUTABLE": sys.executable,
-        "nanobind_DIR": nanobind.cmake_dir(),
     }
-    definitions = [f"-D{name}={value}" for name, value in options.items()]
-    run("cmake", "-B", BUILD, "-G", "Ninja", "--log-level=WARNING", *definitions)
-    run("ninja", "-C", BUILD, "--quiet", "-k", 0, "-j", len(os.sched_getaffinity(0)))
-    shutil.rmtree(SITE, ignore_errors=True)
-    built = shutil.ignore_patterns("*.so", "*.so.*", "lib", "include")
-    shutil.copytree(ROOT / "src" / "tenon", SITE / "tenon", ignore=built)
-    run("cmake", "--install", BUILD, "--prefix", SITE)
-    (SITE / "sitecustomize.py").write_text(STARTUP)
+    build_package(BUILD, options)
 
 
 def environment() -> dict[str, str]:
