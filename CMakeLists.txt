@@ -4,7 +4,7 @@ project(tenon LANGUAGES C CXX)
 option(TENON_ONEDNN "Build the oneDNN backend if oneDNN is found" ON)
 option(TENON_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 set(TENON_INSTRUCTION_SETS "baseline;avx2;avx512" CACHE STRING
-    "Native kernels to build. Fewer build sooner, and run only on CPUs whose widest set is listed")
+    "Instruction sets of the native kernels. The widest set of the target CPU must be listed")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -19,15 +19,18 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 add_library(tenon_options INTERFACE)
 target_include_directories(tenon_options INTERFACE runtime)
 target_link_libraries(tenon_options INTERFACE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
-# An RPATH comes before LD_LIBRARY_PATH, where a cluster's modules may put another oneDNN.
+# Emit RPATH instead of RUNPATH. The loader searches RPATH before LD_LIBRARY_PATH, where a cluster's
+# environment modules may put a different oneDNN.
 target_link_options(tenon_options INTERFACE LINKER:--disable-new-dtags)
-# Integers wrap, as NumPy's do. Nothing here may assume that floats are finite.
+# Signed integers wrap on overflow, as in NumPy. Never add -ffast-math or another option that
+# assumes finite floats, since the kernels must propagate NaN and infinity.
 set(TENON_COMPILE_OPTIONS
   -Wall -Wextra -Wno-psabi -Wno-missing-field-initializers -fwrapv -fno-math-errno
   -ffp-contract=fast)
 target_compile_options(tenon_options INTERFACE ${TENON_COMPILE_OPTIONS})
 
-# Parsing these would be a quarter of the time of a build.
+# Precompiles the common standard headers, and any others given after `target`. Parsing them for
+# every source file would take a quarter of the build time.
 function(precompile_headers target)
   set(headers algorithm array atomic bit cmath functional map memory mutex numeric optional ranges
               span string unordered_map variant vector ${ARGN})
@@ -35,22 +38,27 @@ function(precompile_headers target)
   target_precompile_headers(${target} PRIVATE ${headers})
 endfunction()
 
-function(sources_in result)
+# Sets `result` to the C++ sources in the given folders of runtime/.
+function(glob_runtime_sources result)
   list(TRANSFORM ARGN REPLACE "(.+)" "runtime/\\1/*.cpp")
   file(GLOB found CONFIGURE_DEPENDS ${ARGN})
   set(${result} ${found} PARENT_SCOPE)
 endfunction()
 
-sources_in(portable base kernel backends/native backends/native/scalar plugin format plan exec)
+# The part of the runtime that is the same for every instruction set.
+glob_runtime_sources(portable
+  base kernel backends/native backends/native/scalar plugin format plan exec)
 add_library(tenon_runtime OBJECT ${portable})
 target_include_directories(tenon_runtime PUBLIC include)
 target_link_libraries(tenon_runtime PUBLIC tenon_options)
 precompile_headers(tenon_runtime)
 include(cmake/json.cmake)
 
-sources_in(bindings bindings)
+# The Python extension module.
+glob_runtime_sources(bindings bindings)
 nanobind_add_module(_runtime NOMINSIZE NB_DOMAIN tenon)
-# A target's own sources would be linked after the instruction sets, which must come last.
+# The bindings are an object library because CMake links a target's own sources last, and the SIMD
+# kernels must come last (see add_instruction_set).
 add_library(tenon_bindings OBJECT ${bindings})
 target_link_libraries(tenon_bindings PRIVATE tenon_runtime nanobind-static)
 target_compile_definitions(tenon_bindings PRIVATE NB_DOMAIN=tenon)
@@ -66,13 +74,16 @@ if(TENON_ONEDNN)
   include(cmake/onednn.cmake)
 endif()
 
-# The linker keeps the first copy that it meets of an inline function, so instruction sets are
-# linked last and narrowest first: no code can then reach instructions wider than its own.
+# Compiles the SIMD kernels for the instruction set `name`, with the compiler flags that follow it.
+#
+# The linker keeps the first copy that it sees of each inline function. The instruction sets are
+# therefore linked last, from the narrowest to the widest, so that no code calls a copy that was
+# compiled for a wider instruction set than its own.
 function(add_instruction_set name)
   if(NOT name IN_LIST TENON_INSTRUCTION_SETS)
     return()
   endif()
-  sources_in(kernels backends/native/vector)
+  glob_runtime_sources(kernels backends/native/vector)
   add_library(tenon_${name} OBJECT ${kernels})
   target_compile_definitions(tenon_${name} PRIVATE TENON_ISA=${name})
   target_compile_options(tenon_${name} PRIVATE ${ARGN})
@@ -83,8 +94,8 @@ function(add_instruction_set name)
   add_deepmd_kernels(${name} ${ARGN})
 endfunction()
 
-# The compiler would fuse other products in a loop's tail than in its body, and an element's update
-# would then depend on its place in memory.
+# With contraction on, the compiler picks different fused multiply-adds in a loop's SIMD body and in
+# its scalar tail. An optimizer's update of an element would then depend on the element's index.
 set_source_files_properties(runtime/backends/native/vector/update.cpp PROPERTIES
                             COMPILE_OPTIONS -ffp-contract=off)
 

@@ -1,4 +1,5 @@
-# nlohmann-json is headers alone. Its package on PyPI has no CMake files, so Python is asked.
+# Finds the header-only library nlohmann-json. Its PyPI package has no CMake files, so this script
+# asks Python where the package is installed.
 execute_process(
   COMMAND ${Python_EXECUTABLE} -c "import nlohmann_json; print(nlohmann_json.__path__[0])"
   OUTPUT_VARIABLE json_package OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)

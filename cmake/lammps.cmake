@@ -1,4 +1,4 @@
-# Installs the pair style as sources. It is compiled where it is used, against the LAMMPS and the MPI
-# that are there, so that Tenon's own build needs neither.
+# Installs the sources of the LAMMPS pair style. They are compiled on the user's machine, against
+# its LAMMPS and MPI, so that building Tenon needs neither.
 
 install(DIRECTORY plugins/lammps DESTINATION tenon/lib)

@@ -1,11 +1,12 @@
 # Builds libtenon, and installs it in the Python package with its headers and its CMake package.
 
-sources_in(capi capi)
+glob_runtime_sources(capi capi)
 add_library(tenon_capi OBJECT ${capi})
 target_link_libraries(tenon_capi PRIVATE tenon_runtime)
 add_library(tenon SHARED)
 target_link_libraries(tenon PRIVATE tenon_capi tenon_runtime tenon_options)
-# OpenMP's workers and the fork handlers outlive a dlclose, so the library must stay.
+# OpenMP's worker threads and the fork handlers outlive a dlclose, so `-z nodelete` keeps the
+# library loaded.
 set(exports "${CMAKE_CURRENT_LIST_DIR}/libtenon.map")
 target_link_options(tenon PRIVATE "LINKER:--version-script=${exports}" "LINKER:-z,nodelete"
                     "LINKER:--no-undefined" $<$<CONFIG:Release>:-s>)

@@ -1,4 +1,5 @@
-# Finds oneDNN, builds its backend, and puts the library and its licence beside the module.
+# Finds oneDNN, builds its backend, and installs the library and its licence in the Python package.
+# Set dnnl_DIR to build against a particular oneDNN.
 
 # pip unpacks Intel's package at the root of the environment that holds the build requirements.
 set(roots "")
@@ -10,18 +11,20 @@ endforeach()
 find_package(dnnl CONFIG QUIET HINTS ${roots})
 
 if(NOT dnnl_FOUND OR dnnl_VERSION VERSION_LESS 3.2)
-  message(WARNING "oneDNN 3.2 or later was not found: Tenon will run on its native kernels alone.")
+  message(WARNING "oneDNN 3.2 or later was not found, so Tenon will use only its native kernels. "
+                  "To use oneDNN, set dnnl_DIR to the folder that holds dnnl-config.cmake.")
   return()
 endif()
-# The thread count and the watch for NaNs reach only OpenMP's workers.
+# Tenon sets the thread count and detects NaNs through OpenMP, so oneDNN must use the same threads.
 if(NOT DNNL_CPU_RUNTIME STREQUAL "OMP")
-  message(WARNING "The oneDNN in ${dnnl_DIR} runs on ${DNNL_CPU_RUNTIME}, and Tenon needs one for "
-                  "OpenMP: Tenon will run on its native kernels alone.")
+  message(WARNING "The oneDNN in ${dnnl_DIR} is built for ${DNNL_CPU_RUNTIME}, but Tenon needs an "
+                  "OpenMP build, so it will use only its native kernels. To use oneDNN, set "
+                  "dnnl_DIR to a build with DNNL_CPU_RUNTIME=OMP.")
   return()
 endif()
 message(STATUS "oneDNN ${dnnl_VERSION}: ${dnnl_DIR}")
 
-sources_in(onednn backends/onednn)
+glob_runtime_sources(onednn backends/onednn)
 add_library(tenon_onednn OBJECT ${onednn})
 target_link_libraries(tenon_onednn PUBLIC tenon_options DNNL::dnnl)
 precompile_headers(tenon_onednn oneapi/dnnl/dnnl.hpp)

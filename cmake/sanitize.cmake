@@ -1,13 +1,16 @@
-# Puts every target under the sanitizers, for tools/sanitize.py. All else here shortens the build.
+# Builds every target with the address and undefined-behaviour sanitizers, for tools/sanitize.py.
+# The other settings here (unity builds, -O0, out-of-line checks) only shorten the build.
 
 # tools/sanitize_batches.py gives each source its UNITY_GROUP.
 include("${PROJECT_BINARY_DIR}/batches.cmake" OPTIONAL)
-# Each file of kernels has `KernelFile file(backend, add_kernels)`. A `file(path)` is left alone.
-set(own_names [[
+# Every kernel file declares `KernelFile file(backend, add_kernels)`, and those two names would
+# collide in a unity build. These macros give them a suffix for each source file. A one-argument
+# `file(path)` is an ordinary variable, and keeps its name.
+set(unique_name_macros [[
 #define TENON_PASTE(name, id) name##id
-#define TENON_OWN(name, id) TENON_PASTE(name, id)
-#define add_kernels TENON_OWN(add_kernels, TENON_SOURCE)
-#define file(a, ...) TENON_OWN(file, __VA_OPT__(TENON_SOURCE))(a __VA_OPT__(,) __VA_ARGS__)]])
+#define TENON_UNIQUE(name, id) TENON_PASTE(name, id)
+#define add_kernels TENON_UNIQUE(add_kernels, TENON_SOURCE)
+#define file(a, ...) TENON_UNIQUE(file, __VA_OPT__(TENON_SOURCE))(a __VA_OPT__(,) __VA_ARGS__)]])
 
 get_directory_property(targets BUILDSYSTEM_TARGETS)
 foreach(target IN LISTS targets)
@@ -24,5 +27,6 @@ foreach(target IN LISTS targets)
   target_compile_definitions(${target} PRIVATE TENON_SANITIZE)
   target_link_options(${target} PRIVATE ${sanitizers})
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP
-    UNITY_BUILD_UNIQUE_ID TENON_SOURCE UNITY_BUILD_CODE_BEFORE_INCLUDE "${own_names}")
+    UNITY_BUILD_UNIQUE_ID TENON_SOURCE
+    UNITY_BUILD_CODE_BEFORE_INCLUDE "${unique_name_macros}")
 endforeach()

@@ -1,7 +1,7 @@
-# What `find_package(tenon CONFIG)` reads. Every path follows from where this file lies.
+# The package file for `find_package(tenon CONFIG)`. All paths are relative to this file.
 #
 #   tenon::tenon   libtenon and its headers, for a program that runs models
-#   tenon::plugin  the headers alone, for a plug-in
+#   tenon::plugin  only the headers, for a plug-in
 
 if(TARGET tenon::tenon)
   return()
