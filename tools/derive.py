@@ -13,9 +13,9 @@ from tenon.core import dtypes
 from tenon.core.files import replace_atomically
 from tenon.cuda.backend import way_of
 from tenon.dispatch.op import METHODS, TABLE, InPlace, Op
-from tenon.dispatch.primitive import Fused, Primitive
+from tenon.dispatch.primitive import Fused
 from tenon.nn import functional
-from tenon.ops.added import AddedOp
+from tools import op_schemas
 from tools.public import parameters_of
 from tools.reference import row, summary_of
 
@@ -132,8 +132,8 @@ def method_stubs() -> list[str]:
 
 def _kernel_rows() -> Iterator[str]:
     onednn = _runtime.kernel_names(_runtime.Backend.onednn)
-    for op in sorted(TABLE.values(), key=lambda op: op.name):
-        if isinstance(op, Primitive) and not op.is_view and not isinstance(op, AddedOp):
+    for op in op_schemas.built_in_primitives():
+        if not op.is_view:
             kind = "fused" if isinstance(op, Fused) else "primitive"
             cells = [
                 f"`{op.name}`",
@@ -194,6 +194,7 @@ def derived_files() -> dict[str, str]:
         "src/tenon/core/methods.pyi": method_stubs,
     }
     files = {path: _tidied(path, lines()) for path, lines in stubs.items()}
+    files[op_schemas.PATH] = op_schemas.op_schemas(NOTICE)
     if _runtime.kernel_names(_runtime.Backend.onednn):
         files["docs/ops.md"] = support_table()
     return files

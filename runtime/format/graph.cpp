@@ -6,21 +6,20 @@
 
 #include "format/json.h"
 #include "format/limits.h"
+#include "kernel/schema.h"
 
 namespace tenon {
 namespace {
 
-// Attributes that an op gained later, with the value that means what it did before.
-constexpr struct {
-  std::string_view op, attribute;
-  int64_t value;
-} kFrozenDefaults[]{
-    {"cumsum", "exclusive", 0},        {"cumsum", "reverse", 0},
-    {"cumprod", "exclusive", 0},       {"cumprod", "reverse", 0},
-    {"conv", "training", 0},           {"fused_conv", "training", 0},
-    {"conv_transpose", "training", 0}, {"conv_weight_gradient", "training", 0},
-    {"attention", "mask_replaces", 0}, {"attention", "zero_nans", 0},
-};
+// Gives a node the attributes that its op gained after the file was written.
+void add_frozen_defaults(Node& node) {
+  const OpSchema* schema = find_schema(node.op);
+  if (!schema) return;
+  for (const AttributeSchema& attribute : schema->attributes) {
+    if (!attribute.frozen_default) continue;
+    node.attributes.emplace(attribute.name, Size{*attribute.frozen_default});
+  }
+}
 
 template <class Enum>
 Enum choice(const Json& json, std::initializer_list<std::string_view> names) {
@@ -188,9 +187,7 @@ class Parser {
     for (const auto& [name, item] : json["attributes"].members()) {
       result.attributes[name] = attribute(item, result.is_constant);
     }
-    for (const auto& [op, name, frozen] : kFrozenDefaults) {
-      if (op == result.op) result.attributes.emplace(name, Size{frozen});
-    }
+    add_frozen_defaults(result);
     if (json.has("overwrites")) result.overwrites = overwrites(json["overwrites"], result);
     return result;
   }

@@ -35,8 +35,14 @@ const Registry& Registry::of(Backend backend) {
   return (*registries)[static_cast<int>(backend)];
 }
 
-void Registry::add(std::string op, KernelFactory factory) {
+void Registry::add(std::string op, KernelFactory factory, ShapeCheck check) {
+  if (check) checks_.emplace(op, check);
   factories_.emplace(std::move(op), std::move(factory));
+}
+
+ShapeCheck Registry::find_check(std::string_view op) const {
+  const auto found = checks_.find(op);
+  return found == checks_.end() ? nullptr : found->second;
 }
 
 Kernel Registry::prepare(const Signature& signature) const {

@@ -5,6 +5,7 @@
 
 #include "base/cpu.h"
 #include "kernel/kernel.h"
+#include "kernel/validation.h"
 
 namespace tenon {
 
@@ -18,7 +19,10 @@ class Registry {
  public:
   static const Registry& of(Backend backend);
 
-  void add(std::string op, KernelFactory factory);
+  // A native kernel comes with its op's shape check, on which the other backends rely too.
+  void add(std::string op, KernelFactory factory, ShapeCheck check = nullptr);
+  // Returns null if the op has no shape check.
+  ShapeCheck find_check(std::string_view op) const;
   Kernel prepare(const Signature& signature) const;
 
   std::vector<std::string> ops() const;
@@ -27,6 +31,7 @@ class Registry {
 
  private:
   std::map<std::string, KernelFactory> factories_;
+  std::map<std::string, ShapeCheck, std::less<>> checks_;
 };
 
 // Each kernel file defines one of these. `add` runs when the registry is first used, and only if

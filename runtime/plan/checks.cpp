@@ -3,13 +3,15 @@
 #include <algorithm>
 
 #include "format/json.h"
-#include "plan/rules.h"
+#include "kernel/registry.h"
+#include "kernel/schema.h"
+#include "plan/views.h"
 #include "plugin/plugins.h"
 
 namespace tenon {
 namespace {
 
-constexpr int64_t kBuiltInVersion = 1;
+constexpr int64_t kControlOpVersion = 1;
 
 void check_version(const std::string& op, int64_t needed, int64_t known, const std::string& owner) {
   if (needed <= known) return;
@@ -20,9 +22,11 @@ void check_version(const std::string& op, int64_t needed, int64_t known, const s
 
 void check_op(const Graph& graph, const std::string& op, int64_t version) {
   const auto plugin = graph.plugins.find(op);
-  const bool is_own = find_rule(op) || is_control(op);
+  const OpSchema* schema = find_schema(op);
+  const bool is_own = schema || is_control(op);
   if (plugin == graph.plugins.end()) {
-    if (is_own) return check_version(op, version, kBuiltInVersion, "this Tenon");
+    const int64_t supported = schema ? schema->version : kControlOpVersion;
+    if (is_own) return check_version(op, version, supported, "this Tenon");
     throw Error(Error::Kind::model_file,
                 "the op '" + op + "' is not one of this Tenon's. Upgrade Tenon.");
   }
@@ -39,15 +43,15 @@ void check_op(const Graph& graph, const std::string& op, int64_t version) {
 }
 
 void check_writes(const Node& node, Origin origin) {
-  const Rule* rule = find_rule(node.op);
-  const Writes writes = rule ? rule->writes : Writes::nothing;
-  if (origin == Origin::file && writes == Writes::its_state) {
+  const OpSchema* schema = find_schema(node.op);
+  const Overwrites writes = schema ? schema->overwrites : Overwrites::nothing;
+  if (origin == Origin::file && writes == Overwrites::state) {
     throw damaged("a file cannot hold the op '" + node.op + "'");
   }
   if (node.overwrites.empty()) return;
-  const bool is_allowed = writes == Writes::first_operand
+  const bool is_allowed = writes == Overwrites::first_input
                               ? node.overwrites == std::vector<size_t>{0}
-                              : writes != Writes::nothing && origin == Origin::process;
+                              : writes != Overwrites::nothing && origin == Origin::process;
   if (!is_allowed) throw damaged("the op '" + node.op + "' cannot overwrite that operand");
 }
 
@@ -97,13 +101,22 @@ void check_nodes(const Graph& graph, const std::vector<Node>& nodes, Origin orig
   }
 }
 
-std::string describe(const std::vector<Layout>& layouts) {
-  std::string text;
-  for (const Layout& layout : layouts) {
-    text += (text.empty() ? "" : " and ") + std::string(name_of(layout.dtype)) + " " +
-            shape_text(layout.shape);
+// Such as "float32 (3,) -> float32 (4,) with dim=0".
+std::string node_text(const Signature& s) {
+  std::string attributes;
+  for (const auto& [name, value] : s.attributes) {
+    attributes += (attributes.empty() ? " with " : ", ") + name + "=" + attribute_text(value);
   }
-  return text.empty() ? "nothing" : text;
+  return tensors_text(s.inputs) + " -> " + tensors_text(s.outputs) + attributes;
+}
+
+ShapeCheck shape_check_of(const OpSchema& schema) {
+  if (schema.is_view) return check_view;
+  if (const ShapeCheck found = Registry::of(Backend::native).find_check(schema.name)) return found;
+  throw Error(Error::Kind::internal,
+              std::string(schema.name) +
+                  ": the op is declared, but has no native kernel with a shape check. Pass both to "
+                  "Registry::add.");
 }
 
 }  // namespace
@@ -119,17 +132,18 @@ void check_ops(const Graph& graph, Origin origin) {
 }
 
 void check_node(Signature& signature, const Sizes& sizes) {
-  const Rule* rule = find_rule(signature.op);
-  if (!rule) {
+  const OpSchema* schema = find_schema(signature.op);
+  if (!schema) {
     // An op that exists only in Python has no kernel to mislead.
     if (const PluginOp* op = find_plugin_op(signature.op)) op->check(signature);
     return;
   }
   try {
-    rule->apply(signature);
-  } catch (const Breach& breach) {
-    throw sizes.misfit(signature.op + " from " + describe(signature.inputs) + " to " +
-                       describe(signature.outputs) + " needs " + breach.need);
+    schema->validate(signature);
+    shape_check_of (*schema)(signature);
+  } catch (const ValidationError& error) {
+    const std::string actual = error.actual.empty() ? node_text(signature) : error.actual;
+    throw sizes.misfit(signature.op + ": expected " + error.expected + ", got " + actual);
   }
 }
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "plan/rules.h"
-#include "plan/sizes.h"
+#include "base/error.h"
+#include "kernel/schema.h"
 
 namespace tenon {
 namespace {
@@ -66,21 +66,33 @@ std::vector<Part> update_of_every_row(Signature s) {
 std::vector<Part> without_empties(Signature s) {
   if (std::ranges::all_of(s.outputs, is_empty)) return {};
   const auto empty = std::ranges::find_if(s.inputs, is_empty);
-  if (empty == s.inputs.end() || !find_rule(s.op)) return whole(std::move(s));
+  if (empty == s.inputs.end()) return whole(std::move(s));
+  // A plug-in's kernels take empty inputs.
+  const OpSchema* schema = find_schema(s.op);
+  if (!schema) return whole(std::move(s));
 
-  const auto is = [&](std::string_view ops) { return is_among(s.op, ops); };
-  if (is("sum matmul conv_weight_gradient batch_norm_backward layer_norm_backward "
-         "fused_batch_norm_backward avg_pool_backward max_pool_backward") ||
-      (is("attention") && is_empty(s.inputs[2]))) {
-    return filled(s, 0);
+  const bool applies = !schema->on_empty_input || is_empty(s.inputs[*schema->on_empty_input]);
+  const OnEmpty policy = applies ? schema->on_empty : OnEmpty::shape_error;
+  switch (policy) {
+    case OnEmpty::zeros:
+      return filled(s, 0);
+    case OnEmpty::ones:
+      return filled(s, 1);
+    case OnEmpty::nan:
+      return filled(s, NAN);
+    case OnEmpty::bias:
+      return bias_alone(s);
+    case OnEmpty::first_input:
+      return copied(s, 0, s.inputs[0]);
+    case OnEmpty::skip:
+      return concat_of_the_rest(std::move(s));
+    case OnEmpty::run:
+      return update_of_every_row(std::move(s));
+    case OnEmpty::shape_error:
+    case OnEmpty::index_error:
+      break;
   }
-  if (is("mean batch_norm_training fused_batch_norm_training")) return filled(s, NAN);
-  if (is("prod")) return filled(s, 1);
-  if (is("linear conv conv_transpose")) return bias_alone(s);
-  if (is("slice_scatter put scatter")) return copied(s, 0, s.inputs[0]);
-  if (is("concat")) return concat_of_the_rest(std::move(s));
-  if (is("sgd_update adam_update")) return update_of_every_row(std::move(s));
-  throw Error(is("take gather nonzero") ? Error::Kind::index : Error::Kind::shape,
+  throw Error(policy == OnEmpty::index_error ? Error::Kind::index : Error::Kind::shape,
               s.op + ": an operand of shape " + shape_text(empty->shape) +
                   " is empty, and so cannot give a result of shape " +
                   shape_text(s.outputs[0].shape) + ". Give inputs that leave it some elements.");

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "kernel/schema.h"
 #include "plan/checks.h"
 #include "plan/empties.h"
 #include "plan/keys.h"
@@ -203,7 +204,8 @@ class Scheduler {
   // storing anything of its mask's size.
   void check_work(const Signature& s) const {
     for (const Layout& y : s.outputs) check_memory(y.bytes(), sizes_);
-    if (s.op == "attention") return;
+    const OpSchema* schema = find_schema(s.op);
+    if (schema && schema->streams_inputs) return;
     for (const Layout& x : s.inputs) check_memory(x.bytes(), sizes_);
   }
 

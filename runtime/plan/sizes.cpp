@@ -19,10 +19,6 @@ bool holds(Guard::Test test, int64_t size) {
 
 }  // namespace
 
-std::string shape_text(const Dims& shape) {
-  return tuple_text(shape, [](int64_t size) { return std::to_string(size); });
-}
-
 void check_input(const Graph& graph, size_t index, const Layout& layout) {
   const Value& value = graph.values[graph.inputs[index].value];
   const auto refuse = [&](Error::Kind kind, const std::string& found, const std::string& remedy) {

@@ -5,12 +5,9 @@
 
 #include "base/error.h"
 #include "format/graph.h"
-#include "kernel/signature.h"
+#include "kernel/validation.h"
 
 namespace tenon {
-
-// As Python prints one: (2, 3).
-std::string shape_text(const Dims& shape);
 
 // Throws unless input `index` can have this layout, whatever the other inputs are.
 void check_input(const Graph& graph, size_t index, const Layout& layout);

@@ -1,5 +1,7 @@
 #include "plan/views.h"
 
+#include "kernel/schema.h"
+
 namespace tenon {
 namespace {
 
@@ -33,7 +35,30 @@ std::optional<View> reshaped(const Layout& x, Layout result) {
 }  // namespace
 
 bool is_view(std::string_view op) {
-  return op == "reshape" || op == "permute" || op == "expand" || op == "slice" || op == "diagonal";
+  const OpSchema* schema = find_schema(op);
+  return schema && schema->is_view;
+}
+
+void check_view(const Signature& s) {
+  const Layout &x = s.inputs[0], &y = s.outputs[0];
+  if (s.op == "reshape") {
+    check(x.dtype == y.dtype && x.numel() == y.numel(), "the same dtype and number of elements");
+  } else if (s.op == "permute") {
+    const Dims& dims = s.dims("dims");
+    check(std::ssize(dims) == x.rank() && are_distinct_axes(dims, x.rank()),
+          "dims to list each axis once");
+    Dims shape;
+    for (const int64_t axis : dims) shape.push_back(x.shape[axis]);
+    check_tensor("the output", y, x.dtype, shape);
+  } else if (s.op == "expand") {
+    check_tensor("the output", y, x.dtype, broadcast_shapes(x.shape, y.shape));
+  } else if (s.op == "slice") {
+    check_slice(s, y);
+  } else {
+    check(s.op == "diagonal", "a view that the planner implements");
+    check(x.rank() >= 2 && x.shape.end()[-2] == x.shape.back(), "square matrices");
+    check_tensor("the output", y, x.dtype, {x.shape.begin(), x.shape.end() - 1});
+  }
 }
 
 std::optional<View> view_of(const Signature& s) {

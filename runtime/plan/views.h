@@ -14,6 +14,9 @@ struct View {
 
 bool is_view(std::string_view op);
 
+// The shape check of every view. Throws `ValidationError`.
+void check_view(const Signature& signature);
+
 // Where the output of a checked view lies. Nothing if it is a reshape that strides cannot express.
 std::optional<View> view_of(const Signature& signature);
 

@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "kernel/fallback.h"
-#include "kernel/registry.h"
+#include "kernel/schema.h"
 #include "plugin/call.h"
 #include "plugin/rule.h"
 #include "plugin/table.h"
@@ -134,8 +134,7 @@ const PluginOp* find_plugin_op(std::string_view name) {
 }
 
 std::vector<const PluginOp*> load_plugin(const std::string& path, std::vector<std::string> taken) {
-  taken.insert(taken.end(), {"reshape", "expand", "diagonal", "permute", "slice"});
-  for (std::string& op : Registry::of(Backend::native).ops()) taken.push_back(std::move(op));
+  for (const OpSchema& schema : op_schemas()) taken.emplace_back(schema.name);
   try {
     Library library = open(path);
     const auto ops = add(table_of(library), path, taken);

@@ -178,10 +178,12 @@ def _special(function):
     return ufunc(lambda x: np.vectorize(function, "d")(x).astype(x.dtype))
 
 
+# CuPy's ufuncs that compute what NumPy's do, whether or not an op uses them.
 _ALIKE = """
     add subtract multiply divide power negative absolute sign floor ceil trunc rint maximum minimum
-    sqrt exp expm1 log log1p sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh equal not_equal
-    less less_equal greater greater_equal bitwise_and bitwise_or bitwise_xor invert matmul
+    sqrt cbrt square exp exp2 expm1 log log2 log10 log1p logaddexp hypot copysign sin cos tan arcsin
+    arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh equal not_equal less less_equal
+    greater greater_equal bitwise_and bitwise_or bitwise_xor invert matmul
 """
 _UFUNCS = {name: ufunc(getattr(np, name)) for name in _ALIKE.split()} | {
     "floor_divide": ufunc(_floor_divide),

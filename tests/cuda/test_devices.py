@@ -166,6 +166,7 @@ def test_a_second_gpu_is_chosen_from_outside():
         (lambda patch, cupy: patch.setitem(sys.modules, "cupy", None), "needs the cuda extra"),
         (lambda patch, cupy: patch.setattr(cupy, "is_available", bool), "finds no GPU"),
         (lambda patch, cupy: patch.setattr(cupy, "__version__", "13.6.0"), "Upgrade it"),
+        (lambda patch, cupy: patch.setattr(cupy, "__version__", "14.0.1"), "Upgrade it to 14.1"),
     ],
 )
 def test_asking_for_a_gpu_that_is_not_there(fake, monkeypatch, change, message):

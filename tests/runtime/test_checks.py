@@ -1,5 +1,7 @@
 """The runtime's rules take every call that eager code makes."""
 
+import pytest
+
 import tenon as tn
 from tenon import _runtime
 from tenon.core.dtypes import DType
@@ -82,3 +84,32 @@ def test_every_call_of_every_sample_is_accepted():
         session = _runtime.Session(graph_of(call).model(use_onednn=False))
         steps = session.steps([_runtime.allocate(x.compact()) for x in call.inputs])
         assert call.is_empty or [op for op, _, _ in steps] == [call.op.name]
+
+
+@pytest.mark.parametrize(
+    ("op", "dtypes", "attributes", "message"),
+    [
+        ("linear", ["float32"] * 4, {}, "expected 2 or 3 inputs and 1 output, got 4 and 1"),
+        ("concat", [], {"dim": 0}, "expected 1 or more inputs and 1 output, got 0 and 1"),
+        ("exp", ["int32"], {}, "expected float16, bfloat16, float32 or float64, got int32"),
+        ("sum", ["int8"], {"dims": []}, "expected int64, float16, .* got int8"),
+        ("mul", ["float32", "int64"], {}, "expected inputs of one dtype, got float32 .* and int64"),
+        ("where", ["float32"] * 3, {}, "expected a bool condition"),
+        ("exp", ["float32"], {"dim": 0}, "expected no attributes, got 'dim'"),
+        ("softmax", ["float32"], {}, "expected the attribute 'dim', got a node without it"),
+        ("softmax", ["float32"], {"dim": {"float": 0}}, "expected 'dim' to be an integer, got 0.0"),
+        ("gelu", ["float32"], {"approximate": "x"}, ".* to be 'none' or 'tanh', got 'x'"),
+        (
+            "fused_conv",
+            ["float32"] * 3,
+            {"activation": "tanh"},
+            "expected 'activation' to be 'none', 'relu' or 'relu6', got 'tanh'",
+        ),
+    ],
+)
+def test_a_node_that_breaks_its_schema_is_refused(op, dtypes, attributes, message):
+    g = Graph()
+    inputs = [g.input(f"x{i}", [2, 2], dtype) for i, dtype in enumerate(dtypes)]
+    g.returns(g.op(op, inputs, [2, 2], **attributes))
+    with pytest.raises(tn.ModelFileError, match=f"{op}: {message}"):
+        g.run(*(tn.zeros(2, 2, dtype=getattr(tn, dtype)) for dtype in dtypes))

@@ -86,10 +86,10 @@ def test_what_is_not_a_file_is_refused(tmp_path):
         (["nodes", 0, "outputs", 0], 1, "defines a value again"),
         (["nodes", 0, "constant"], True, "is not a constant"),
         (["nodes", 0, "overwrites"], [0], "cannot overwrite"),
-        (["nodes", 1, "attributes", "dim"], 1, "cumsum from .* needs an axis"),
-        (["nodes", 1, "attributes", "dim"], "0", "another type for 'dim'"),
-        (["nodes", 1, "attributes", "twice"], 1, "no attribute 'twice'"),
-        (["values", 4, "shape"], [4], "shapes that agree"),
+        (["nodes", 1, "attributes", "dim"], 1, r"cumsum: expected dim to be an axis.*dim=1"),
+        (["nodes", 1, "attributes", "dim"], "0", "expected 'dim' to be an integer, got '0'"),
+        (["nodes", 1, "attributes", "twice"], 1, "an attribute named .* got 'twice'"),
+        (["values", 4, "shape"], [4], r"output to be float32 \(3,\), got float32 \(4,\)"),
         (["values", 4, "shape"], [2**40], "this machine has"),
         (["values", 4, "shape"], [2**62], "not one that a tensor can have"),
         (["values", 4, "order"], [1], "each axis once"),
@@ -135,7 +135,7 @@ def test_a_large_constant_is_not_computed_before_its_uses_are_checked(tmp_path):
     large = g.op("full", [], [2**28], value=1, constant=True)
     path = g.returns(g.op("neg", [large], [3])).save(tmp_path / "m.tenon")
     before = _runtime.blocks_allocated()
-    with pytest.raises(tn.ModelFileError, match="neg from"):
+    with pytest.raises(tn.ModelFileError, match="neg: expected the output"):
         run(_runtime.Session(load(path)))
     assert _runtime.blocks_allocated() == before
 

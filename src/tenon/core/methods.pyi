@@ -154,6 +154,10 @@ class Methods(TensorBase):
         """`atan2`, in place."""
     def arctan_(self) -> Tensor:
         """`atan`, in place."""
+    def arctanh(self) -> Tensor:
+        """The inverse hyperbolic tangent."""
+    def arctanh_(self) -> Tensor:
+        """`atanh`, in place."""
     def argmax(
         self,
         dim: builtins.int | None = None,
@@ -193,6 +197,10 @@ class Methods(TensorBase):
         """`atan2`, in place."""
     def atan_(self) -> Tensor:
         """`atan`, in place."""
+    def atanh(self) -> Tensor:
+        """The inverse hyperbolic tangent."""
+    def atanh_(self) -> Tensor:
+        """`atanh`, in place."""
     def backward(
         self,
         gradient: Tensor | None = None,

@@ -1,5 +1,6 @@
 """Runs a call on the GPU: by a kernel from here, or by the op's own reference or decomposition."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,14 +23,9 @@ from tenon.ops.added import AddedOp
 from tenon.ops.generator import uniform_by
 from tenon.ops.updates import Update
 
-_OLDEST_CUPY = 14
+# Before 14.1, `cupy.add.at` refuses int64.
+_MIN_CUPY_VERSION = (14, 1)
 _KERNELS: dict[str, Callable[..., Array]] = kernels.KERNELS | convolution.KERNELS | pooling.KERNELS
-# The primitives whose references mean on CuPy's arrays what they do on NumPy's.
-_PORTABLE = """
-    mul div pow neg abs sign floor ceil trunc maximum minimum relu sigmoid tanh sqrt rsqrt
-    reciprocal exp expm1 log log1p sin cos tan asin acos atan atan2 sinh cosh eq ne lt le gt ge
-    bitwise_and bitwise_or bitwise_xor bitwise_not where concat take nonzero matmul
-""".split()  # noqa: SIM905
 
 Runner = Callable[[Call, Sequence[Tensor], Sequence[Tensor]], None]
 
@@ -76,6 +72,14 @@ def _on_cpu(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> 
         arrays.fill(x, array)
 
 
+# Kernels that take tensors rather than arrays, each with its description in the support table.
+_TENSOR_KERNELS: dict[str, tuple[str, Runner]] = {
+    "cumsum": ("CUDA kernel", _by_scan),
+    "cumprod": ("CUDA kernel", _by_scan),
+    "uniform": ("reference", _by_philox),
+}
+
+
 def way_of(op: Primitive[Any]) -> tuple[str, Runner]:
     """How the GPU runs `op`: in the words of the support table, and as a function."""
     if isinstance(op, AddedOp):
@@ -84,13 +88,11 @@ def way_of(op: Primitive[Any]) -> tuple[str, Runner]:
         return "decomposition", _by_decomposition
     if isinstance(op, Update):
         return "reference", _by_update
-    if op.name in ("cumsum", "cumprod"):
-        return "CUDA kernel", _by_scan
-    if op.name == "uniform":
-        return "reference", _by_philox
+    if op.name in _TENSOR_KERNELS:
+        return _TENSOR_KERNELS[op.name]
     if op.name in _KERNELS:
         return "array code", _by_kernel
-    return ("reference", _by_kernel) if op.name in _PORTABLE else ("on the CPU", _on_cpu)
+    return ("on the CPU", _on_cpu) if op.numpy_only else ("reference", _by_kernel)
 
 
 class _Cuda:
@@ -119,8 +121,10 @@ class _Cuda:
 def load() -> Backend:
     try:
         library = require("cupy", "cuda", "It")
-        if int(library.__version__.split(".")[0]) < _OLDEST_CUPY:
-            fault = f"CuPy is {library.__version__}. Upgrade it to {_OLDEST_CUPY} or later."
+        version = tuple(map(int, re.findall(r"\d+", library.__version__)[:2]))
+        if version < _MIN_CUPY_VERSION:
+            required = ".".join(map(str, _MIN_CUPY_VERSION))
+            fault = f"CuPy is {library.__version__}. Upgrade it to {required} or later."
         elif library.is_available():
             return _Cuda()
         else:

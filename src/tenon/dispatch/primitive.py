@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar, Unpack
 
 import numpy as np
@@ -29,25 +30,79 @@ G = TypeVar("G", bound=Rule | None)
 LayoutRule = Callable[..., Any]
 
 
+# What a graph computes for a node that has an empty input and an output that is not empty. Kernels
+# take no empty tensor, so the planner substitutes one of these for the reference's result:
+# - "zeros", "ones", "nan": every output is filled with that value.
+# - "bias": the third input is broadcast along axis 1, or the output is zero if there is none.
+# - "first_input": the output is a copy of the first input.
+# - "skip": the kernel runs on the inputs that are not empty.
+# - "run": the kernel itself handles empty inputs.
+# - "shape_error", "index_error": the op has no result.
+EmptyPolicy = Literal[
+    "shape_error", "index_error", "zeros", "ones", "nan", "bias", "first_input", "skip", "run"
+]
+
+# Attributes that only repeat the shape or memory order of an output. The runtime ignores them.
+IMPLIED_ATTRIBUTES = ("shape", "size", "count", "order")
+
+
 class PrimitiveOptions(Options, total=False):
-    # How operands of different dtypes meet. The default is to refuse them.
+    """What the declaration of an op with a kernel may say, beyond its function's signature.
+
+    `make derive` turns both into the runtime's `OpSchema`, which validates the nodes of a file.
+    """
+
+    # How inputs of different dtypes are promoted. The default is to refuse them.
     promotion: operands.Promotion
-    # Which operand the kernel may overwrite as it goes. The default is none.
-    overwrites: Literal["any", "first"]
-    # The name in profiles, where {} is the number of spatial axes.
+    # Each output element depends only on the matching element of each broadcast input. Such an op
+    # has at most one stored attribute, and may overwrite any input.
+    pointwise: bool
+    # Which input's memory the kernel may write its output to. The default is none. "state" is for
+    # optimizer steps, which always write their inputs and so may not appear in a file.
+    overwrites: Literal["any", "first", "state"]
+    # The op's name in profiles, where {} stands for the number of spatial axes.
     label: str
+    # For sums that may cancel: maps the reference's arguments to each output's largest term.
+    terms: Callable[..., Any]
+
+    # A class whose annotations name and type the attributes that the function takes as `**kwargs`.
+    var_keywords: type
+    # The values that each string attribute may have.
+    choices: Mapping[str, Sequence[str]]
+    # Attributes that were added after the op was released, each with the value that a file without
+    # it means. Never change one of these values.
+    frozen_defaults: Mapping[str, int]
     # The attributes that only the gradient reads, and that a saved graph leaves out.
     for_gradients: Sequence[str]
-    # For sums that may cancel: from the reference's arguments to each output's largest term.
-    terms: Callable[..., Any]
-    # How many leading operands stay on the CPU, wherever the op runs.
+    # A node may have any number of outputs. Otherwise the return annotation gives their number.
+    variadic_outputs: bool
+    # The default is "shape_error".
+    on_empty: EmptyPolicy
+    # Limits `on_empty` to the case where the input of this name is empty.
+    on_empty_input: str
+    # The kernel reads its inputs block by block, so a broadcast one may be larger than the memory.
+    streams_inputs: bool
+
+    # False keeps a pointwise op on floats out of `group_elementwise` and `narrow_to_slices`.
+    groupable: bool
+    # A row of the output depends only on the same row of these inputs, and on all of the others.
+    rowwise_inputs: Sequence[str]
+    # This op is the given one followed by a residual and an activation. See `fuse_epilogues`.
+    epilogue_of: Primitive[Any]
+
+    # How many leading inputs stay on the CPU, wherever the op runs.
     host_operands: int
+    # The reference does not work on CuPy's arrays, so the op runs on the CPU unless `tenon.cuda`
+    # has a kernel for it.
+    numpy_only: bool
 
 
 class Primitive(Op[R]):
     """An op with a native kernel. Its function is its reference, in NumPy."""
 
     is_view = False
+    is_groupable = False
+    rowwise_inputs: Sequence[str] = ()
     # A saved graph names the version of each op, and the plug-in that supplies it, if any.
     version = 1
     plugin: str | None = None
@@ -60,7 +115,16 @@ class Primitive(Op[R]):
         self.rule = rule
         self.label = options.get("label", self.name)
         self.promotion, self.terms = options.get("promotion"), options.get("terms")
-        self.overwrites = options.get("overwrites")
+        self.is_pointwise = options.get("pointwise", False)
+        self.overwrites = "any" if self.is_pointwise else options.get("overwrites")
+        takes_floats = dtypes.float32 in self.dtypes
+        self.is_groupable = self.is_pointwise and takes_floats and options.get("groupable", True)
+        self.rowwise_inputs = options.get("rowwise_inputs", ())
+        self.epilogue_of = options.get("epilogue_of")
+        self.var_keywords = options.get("var_keywords")
+        self.choices = options.get("choices", {})
+        self.frozen_defaults = options.get("frozen_defaults", {})
+        self.numpy_only = options.get("numpy_only", False)
         self.for_gradients = options.get("for_gradients", ())
         self.host_operands = options.get("host_operands", 0)
         self.gradients: Gradients | None = None
@@ -69,6 +133,24 @@ class Primitive(Op[R]):
             self._number_operands = len(self.roles)
         if self.in_place:
             self.in_place._number_operands = self._number_operands
+
+    @functools.cached_property
+    def stored_attributes(self) -> dict[str, str]:
+        """The annotation of each attribute that a saved node must have, by name."""
+        annotations = {
+            name: self.parameters.annotations[name]
+            for name, parameter in self.parameters.signature.parameters.items()
+            if parameter.kind is not parameter.VAR_KEYWORD
+        }
+        if self.var_keywords:
+            for name, reference in self.var_keywords.__annotations__.items():
+                annotations[name] = reference.__forward_arg__
+        omitted = {*self.roles, *self.for_gradients, *IMPLIED_ATTRIBUTES}
+        return {
+            name: annotation
+            for name, annotation in annotations.items()
+            if name not in omitted and not annotation.startswith("DType")
+        }
 
     def gradient(self, first: G, *others: Rule | None) -> G:
         """Give a gradient rule for each operand. See `tenon.dispatch.gradients`."""
@@ -143,7 +225,7 @@ class Primitive(Op[R]):
         return target
 
     def _can_overwrite(self, inputs: Sequence[Tensor], target: Tensor) -> bool:
-        allowed = {"any": len(inputs), "first": 1, None: 0}[self.overwrites]
+        allowed = {"any": len(inputs), "first": 1}.get(self.overwrites or "", 0)
         return all(
             place < allowed if x is target else not _runtime.overlaps(x, target)
             for place, x in enumerate(inputs)

@@ -195,6 +195,7 @@ class _Decoder:
             for p in op.parameters.signature.parameters.values()
             if p.name not in op.roles and p.kind is not inspect.Parameter.VAR_KEYWORD
         }
+        attributes |= op.frozen_defaults
         if op.name == "slice":
             attributes["size"] = shape[entry["attributes"]["dim"]]
         attributes |= {name: self.item(value) for name, value in entry["attributes"].items()}

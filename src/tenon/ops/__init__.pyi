@@ -27,12 +27,14 @@ __all__ = [
     "arcsin",
     "arctan",
     "arctan2",
+    "arctanh",
     "argmax",
     "argmin",
     "argsort",
     "asin",
     "atan",
     "atan2",
+    "atanh",
     "bernoulli",
     "bincount",
     "bitwise_and",
@@ -345,6 +347,9 @@ def arctan(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
 def arctan2(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """The angle of the point (b, a)."""
 
+def arctanh(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic tangent."""
+
 def argmax(
     x: Tensor,
     dim: int | None = None,
@@ -386,6 +391,9 @@ def atan(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
 
 def atan2(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """The angle of the point (b, a)."""
+
+def atanh(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic tangent."""
 
 def avg_pool1d(
     x: Tensor,

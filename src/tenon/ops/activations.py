@@ -20,13 +20,14 @@ from tenon.ops.comparison import _where
 from tenon.ops.rules import elementwise, largest_operand, like_second
 
 _RECTIFIER: PrimitiveOptions = {
-    "overwrites": "any",
+    "pointwise": True,
     "in_place": True,
     "takes_inplace": True,
     "dtypes": NUMBERS,
     "samples": unary(-3, 9),
 }
 _BACKWARD: PrimitiveOptions = {
+    "pointwise": True,
     "dtypes": FLOATS,
     "terms": largest_operand,
     "samples": [Sample(data(*shape), data(*shape, high=9)) for shape in [(2, 5), LARGE]],
@@ -109,7 +110,7 @@ def _tanh_backward(grad: Tensor, y: Tensor) -> Tensor:
 tanh.gradient(lambda grad, output: _tanh_backward(grad, output))
 
 
-@fused(elementwise, overwrites="any", **_ACTIVATION)
+@fused(elementwise, pointwise=True, **_ACTIVATION)
 def silu(x: Tensor) -> Tensor:
     """`x * sigmoid(x)`."""
     return x * sigmoid(x)
@@ -140,8 +141,9 @@ def _gelu_gate(x: Tensor, approximate: str) -> Tensor:
     _gelu_rule,
     home="functional",
     in_place=True,
-    overwrites="any",
+    pointwise=True,
     dtypes=FLOATS,
+    choices={"approximate": ("none", "tanh")},
     terms=largest_operand,
     samples=[*unary(), *unary(approximate="tanh")],
 )

@@ -20,7 +20,7 @@ def real(low: float = -3.0, high: float = 3.0, *aliases: str) -> PrimitiveOption
     """The options of a function of one real number, which is tested between `low` and `high`."""
     return {
         "promotion": "real",
-        "overwrites": "any",
+        "pointwise": True,
         "in_place": True,
         "dtypes": FLOATS,
         "aliases": aliases,
@@ -194,6 +194,15 @@ def cosh(x: Array) -> Array:
 
 sinh.gradient(lambda grad, x: grad * cosh(x))
 cosh.gradient(lambda grad, x: grad * sinh(x))
+
+
+@primitive(elementwise, **real(-0.9, 0.9, "arctanh"))
+def atanh(x: Array) -> Array:
+    """The inverse hyperbolic tangent."""
+    return np.arctanh(x)
+
+
+atanh.gradient(lambda grad, x: grad / (1 - x * x))
 
 
 @primitive(elementwise, **real())

@@ -18,7 +18,7 @@ from tenon.ops.comparison import _where
 from tenon.ops.copying import _copy
 from tenon.ops.rules import elementwise, largest_operand, like_second
 
-_BINARY: PrimitiveOptions = {"promotion": "arithmetic", "overwrites": "any", "in_place": True}
+_BINARY: PrimitiveOptions = {"promotion": "arithmetic", "pointwise": True, "in_place": True}
 _UNARY: PrimitiveOptions = {**_BINARY, "dtypes": NUMBERS, "samples": unary()}
 _SUM: PrimitiveOptions = {
     **_BINARY,
@@ -27,6 +27,8 @@ _SUM: PrimitiveOptions = {
 }
 _DIVISIONS = [*binary(right=(1, 4)), Sample(data(5), 2)]
 _DIVISION: PrimitiveOptions = {**_BINARY, "dtypes": NUMBERS, "samples": _DIVISIONS}
+# These kernels divide one SIMD lane at a time, so a group would not make them faster.
+_ROUNDED_DIVISION: PrimitiveOptions = {**_DIVISION, "groupable": False}
 
 
 def _sum_rule(a: Layout, b: Layout, alpha: float) -> Layout:
@@ -84,19 +86,19 @@ def _divisor(b: Array) -> Array:
     return b
 
 
-@primitive(elementwise, **_DIVISION)
+@primitive(elementwise, **_ROUNDED_DIVISION)
 def floor_divide(a: Array, b: Array) -> Array:
     """`a / b`, rounded down."""
     return a // _divisor(b)
 
 
-@primitive(elementwise, **_DIVISION | {"terms": largest_operand})
+@primitive(elementwise, **_ROUNDED_DIVISION | {"terms": largest_operand})
 def remainder(a: Array, b: Array) -> Array:
     """The remainder of `a / b`, with the sign of `b`."""
     return a % _divisor(b)
 
 
-@primitive(elementwise, **_DIVISION | {"terms": largest_operand})
+@primitive(elementwise, **_ROUNDED_DIVISION | {"terms": largest_operand})
 def fmod(a: Array, b: Array) -> Array:
     """The remainder of `a / b`, with the sign of `a`."""
     return np.fmod(a, _divisor(b))
@@ -139,7 +141,7 @@ def div(
 @primitive(
     elementwise,
     promotion="arithmetic",
-    overwrites="any",
+    pointwise=True,
     in_place=True,
     dtypes=NUMBERS,
     samples=[
@@ -230,7 +232,7 @@ def round(x: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
 
 _EXTREME: PrimitiveOptions = {
     "promotion": "plain",
-    "overwrites": "any",
+    "pointwise": True,
     "for_gradients": ["tie"],
     "samples": binary(),
 }
@@ -312,7 +314,7 @@ def square(x: Tensor) -> Tensor:
     return x * x
 
 
-@fused(like_second, dtypes=FLOATS, samples=[Sample(data(*LARGE), data(*LARGE))])
+@fused(like_second, dtypes=FLOATS, pointwise=True, samples=[Sample(data(*LARGE), data(*LARGE))])
 def _square_backward(grad: Tensor, x: Tensor) -> Tensor:
     return 2 * grad * x
 

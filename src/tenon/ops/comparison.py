@@ -19,11 +19,11 @@ from tenon.ops.rules import elementwise, predicate
 
 _COMPARISON: PrimitiveOptions = {
     "promotion": "comparison",
-    "overwrites": "any",
+    "pointwise": True,
     "in_place": True,
     "samples": [*binary(), Sample(data(7), 1)],
 }
-_BITWISE: PrimitiveOptions = {"promotion": "plain", "overwrites": "any", "in_place": True}
+_BITWISE: PrimitiveOptions = {"promotion": "plain", "pointwise": True, "in_place": True}
 _SHIFTS = binary(right=(0, 7))
 
 
@@ -126,7 +126,7 @@ def logical_not(x: Tensor) -> Tensor:
 @primitive(
     elementwise,
     promotion="plain",
-    overwrites="any",
+    pointwise=True,
     samples=[Sample(mask(*LARGE), data(*LARGE), data(59)), Sample(mask(2, 1), data(3), 1)],
 )
 def _where(condition: Mask, a: Array, b: Array) -> Array:

@@ -7,7 +7,7 @@ axis follows from those. `training` rules out kernels that trade accuracy for sp
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -20,10 +20,28 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.call import Call
 from tenon.dispatch.op import Options, composite
 from tenon.dispatch.parameters import Ints
-from tenon.dispatch.primitive import primitive
+from tenon.dispatch.primitive import PrimitiveOptions, primitive
 from tenon.dispatch.samples import Sample, data
 from tenon.dispatch.tape import is_recording
 from tenon.ops.rules import channels_last, largest_product, named_for_rank
+
+
+class ConvWindow(TypedDict):
+    """The attributes that every convolution takes as `**window`."""
+
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+    groups: int
+    training: bool
+
+
+_CONVOLUTION: PrimitiveOptions = {
+    "dtypes": FLOATS,
+    "terms": largest_product,
+    "var_keywords": ConvWindow,
+    "frozen_defaults": {"training": False},
+}
 
 
 class _Slide:
@@ -63,7 +81,7 @@ def _conv_rule(x: Layout, weight: Layout, *_: Layout, size: Shape, **__: Any) ->
     return channels_last(x.dtype, (x.shape[0], weight.shape[0], *size))
 
 
-@primitive(_conv_rule, dtypes=FLOATS, label="conv{}d", terms=largest_product)
+@primitive(_conv_rule, on_empty="bias", label="conv{}d", **_CONVOLUTION)
 def _conv(
     x: Array, weight: Array, bias: Array | None = None, *, size: Shape, **window: Any
 ) -> Array:
@@ -77,7 +95,7 @@ def _transpose_rule(x: Layout, weight: Layout, *_: Layout, size: Shape, **window
     return channels_last(x.dtype, (x.shape[0], weight.shape[1] * window["groups"], *size))
 
 
-@primitive(_transpose_rule, dtypes=FLOATS, label="conv_transpose{}d", terms=largest_product)
+@primitive(_transpose_rule, on_empty="bias", label="conv_transpose{}d", **_CONVOLUTION)
 def _conv_transpose(
     x: Array, weight: Array, bias: Array | None = None, *, size: Shape, **window: Any
 ) -> Array:
@@ -92,7 +110,7 @@ def _weight_rule(x: Layout, grad: Layout, size: Shape, groups: int, **_: Any) ->
     return dense(x.dtype, (grad.shape[1], x.shape[1] // groups, *size))
 
 
-@primitive(_weight_rule, dtypes=FLOATS, label="conv{}d_weight_gradient", terms=largest_product)
+@primitive(_weight_rule, on_empty="zeros", label="conv{}d_weight_gradient", **_CONVOLUTION)
 def _conv_weight_gradient(x: Array, y: Array, *, size: Shape, **window: Any) -> Array:
     slide = _Slide(x.shape, size, y.shape[2:], window)
     slide.image[...] = x

@@ -24,7 +24,7 @@ from tenon.ops.gathering import _take
 from tenon.ops.joining import cat, stack
 
 
-@primitive(lambda x, count: dense(int64, (count,)))
+@primitive(lambda x, count: dense(int64, (count,)), on_empty="index_error")
 def _nonzero(x: Mask, count: int) -> Array:
     """The flat places of the `count` elements of `x` that hold."""
     return np.flatnonzero(x)

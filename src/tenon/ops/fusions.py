@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from tenon.dispatch.samples import Sample, data, positive
 from tenon.dispatch.verify import largest
 from tenon.ops.activations import _relu6_backward, _relu_backward, gelu, relu, relu6
 from tenon.ops.comparison import where
-from tenon.ops.convolution import _conv, _conv_rule
+from tenon.ops.convolution import ConvWindow, _conv, _conv_rule
 from tenon.ops.normalization import (
     _backward_terms,
     _batch_norm_backward,
@@ -47,6 +47,10 @@ def _finished(y: Tensor, residual: Tensor | None, activation: str, threshold: fl
 @fused(
     _conv_rule,
     dtypes=FLOATS,
+    epilogue_of=_conv,
+    choices={"activation": [name for name, _ in _ENDINGS]},
+    var_keywords=ConvWindow,
+    frozen_defaults={"training": False},
     label="conv{}d",
     terms=largest_product,
     samples=[
@@ -121,7 +125,7 @@ def _bottleneck(
     stride: Shape,
     padding: Shape,
     activation: str,
-    parameters: Any,
+    parameters: Sequence[float],
 ) -> Tensor:
     """A convolution of one group, a grouped one, and a pointwise one.
 
@@ -141,6 +145,9 @@ def _bottleneck(
 @fused(
     lambda x, weight, *_, **__: dense(x.dtype, (x.shape[0], weight.shape[0])),
     dtypes=FLOATS,
+    epilogue_of=_linear,
+    choices={"activation": [name for name, _ in _ENDINGS + _CURVES]},
+    rowwise_inputs=("x", "residual"),
     label="linear",
     terms=largest_product,
     samples=[
@@ -168,6 +175,8 @@ def _normalized_rule(x: Layout, weight: Layout, *_: Any, eps: float, **__: Any) 
 @fused(
     _normalized_rule,
     dtypes=FLOATS,
+    choices={"activation": ("relu", "relu6")},
+    on_empty="nan",
     label="batch_norm_training",
     terms=lambda x, weight, *added, **_: (max(map(largest, added)), largest(x), 0.0),
     samples=[
@@ -193,6 +202,8 @@ def _fused_batch_norm_training(
 @fused(
     lambda grad, *operands, **attributes: _normalized_rule(*operands, **attributes),
     dtypes=FLOATS,
+    choices={"activation": ("relu", "relu6")},
+    on_empty="zeros",
     label="batch_norm_backward",
     terms=lambda grad, x, weight, mean, variance, y, eps, **_: _backward_terms(
         grad, weight, variance, eps
@@ -237,6 +248,11 @@ def _attention_rule(q: Layout, k: Layout, v: Layout, *_: Layout, **__: Any) -> L
 @fused(
     _attention_rule,
     dtypes=FLOATS,
+    on_empty="zeros",
+    on_empty_input="v",
+    rowwise_inputs=("q", "mask"),
+    streams_inputs=True,
+    frozen_defaults={"mask_replaces": False, "zero_nans": False},
     terms=lambda q, k, v, *_, **__: largest(v),
     samples=[
         Sample(data(2, 3, 7, 8), data(2, 3, 9, 8), data(2, 3, 9, 5), scale=0.25),
@@ -263,21 +279,36 @@ def _attention(
     return _matmul(where(weights.isnan(), 0, weights) if zero_nans else weights, v)
 
 
-# An elementwise op has at most one attribute, which a group holds as a float.
-PARAMETERS = {"add": "alpha", "sub": "alpha", "relu6": "threshold", "relu6_backward": "threshold"}
 OPERANDS_PER_STEP = 3
 
 
+def step_parameter(op: Primitive[Any], attributes: Mapping[str, Any]) -> float:
+    """The one attribute of a pointwise op, as the float that a group stores for its step.
+
+    A string is stored as its index among the op's two `choices`. Without an attribute it is 0.
+    """
+    for name in op.stored_attributes:
+        value = attributes[name]
+        return float(op.choices[name].index(value) if name in op.choices else value)
+    return 0.0
+
+
+def _step_attributes(op: Primitive[Any], parameter: float) -> dict[str, Any]:
+    """The inverse of `step_parameter`."""
+    return {
+        name: op.choices[name][parameter != 0] if name in op.choices else parameter
+        for name in op.stored_attributes
+    }
+
+
 def _group_values(
-    inputs: tuple[Array, ...], steps: str, operands: Shape, parameters: Any
+    inputs: tuple[Array, ...], steps: str, operands: Shape, parameters: Sequence[float]
 ) -> list[Array]:
     values = list(inputs)
     for index, (name, parameter) in enumerate(zip(steps.split(","), parameters, strict=True)):
         op = TABLE.get(f"_{name}", TABLE.get(name))
         assert isinstance(op, Primitive)
-        attributes = {PARAMETERS[name]: parameter} if name in PARAMETERS else {}
-        if name == "gelu":
-            attributes["approximate"] = "tanh" if parameter else "none"
+        attributes = _step_attributes(op, parameter)
         places = operands[index * OPERANDS_PER_STEP :][: len(op.roles)]
         values += map(np.asarray, op.evaluate([values[place] for place in places], attributes))
     return values
@@ -294,9 +325,16 @@ def _group_terms(*inputs: Array, results: Shape, dtype: DType, **program: Any) -
     return max((largest(values[program["operands"][first]]) for first in sums), default=0.0)
 
 
-@primitive(_group_rule, terms=_group_terms)
+@primitive(
+    _group_rule, overwrites="any", variadic_outputs=True, numpy_only=True, terms=_group_terms
+)
 def _elementwise_group(
-    *inputs: Array, steps: str, operands: Shape, parameters: Any, results: Shape, dtype: DType
+    *inputs: Array,
+    steps: str,
+    operands: Shape,
+    parameters: Sequence[float],
+    results: Shape,
+    dtype: DType,
 ) -> Array:
     """Values are numbered inputs first, then steps. Each step has three places in `operands`."""
     return _group_values(inputs, steps, operands, parameters)[results[0]]

@@ -54,6 +54,7 @@ def _write_terms(x: Array, index: Array, source: Array, **_: Any) -> float:
 
 @primitive(
     lambda x, index, dim, wrap: x.compact(shape=replaced(x.shape, dim, index.numel)),
+    on_empty="index_error",
     samples=[
         Sample(data(*LARGE), indices(9, below=7), 1),
         Sample(data(2, 5), indices(7, below=5), 1),
@@ -67,6 +68,7 @@ def _take(x: Array, index: Indices, dim: int, wrap: bool = False) -> Array:
 @primitive(
     like_first,
     overwrites="first",
+    on_empty="first_input",
     terms=_write_terms,
     samples=[
         Sample(data(n, *rest), indices(9, below=n), data(9, *rest), 0, accumulate=accumulate)
@@ -127,6 +129,7 @@ def _places(x: Array, index: Array, dim: int) -> tuple[Array, ...]:
 
 @primitive(
     lambda x, index, dim: dense(x.dtype, index.shape),
+    on_empty="index_error",
     samples=[Sample(data(*LARGE), indices(3, 9, 57, 50, below=7), 1)],
 )
 def _gather(x: Array, index: Indices, dim: int) -> Array:
@@ -136,6 +139,7 @@ def _gather(x: Array, index: Indices, dim: int) -> Array:
 @primitive(
     like_first,
     overwrites="first",
+    on_empty="first_input",
     terms=_write_terms,
     samples=[
         Sample(data(*shape), indices(*used, below=shape[1]), data(*used), 1, accumulate)

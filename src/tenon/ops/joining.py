@@ -33,7 +33,7 @@ def _concat_rule(first: Layout, *others: Layout, dim: int) -> Layout:
     return first.compact(shape=replaced(first.shape, dim, total))
 
 
-@primitive(_concat_rule, samples=[Sample(data(*LARGE), data(3, 2, 57, 59), dim=1)])
+@primitive(_concat_rule, on_empty="skip", samples=[Sample(data(*LARGE), data(3, 2, 57, 59), dim=1)])
 def _concat(*tensors: Array, dim: int) -> Array:
     return np.concatenate(tensors, dim)
 

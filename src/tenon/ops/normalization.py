@@ -82,6 +82,7 @@ def _backward_rule(grad: Layout, x: Layout, *vectors: Layout, eps: float) -> tup
 @fused(
     _with_two_vectors,
     dtypes=FLOATS,
+    on_empty="nan",
     terms=lambda x, weight, bias, eps: (largest(bias), largest(x), 0.0),
     samples=[Sample(data(*LARGE), data(7), data(7), 1e-5)],
 )
@@ -100,6 +101,7 @@ def _backward_terms(grad: Array, weight: Array, variance: Array, eps: float) -> 
 @fused(
     _backward_rule,
     dtypes=FLOATS,
+    on_empty="zeros",
     terms=lambda grad, x, weight, mean, variance, eps: _backward_terms(grad, weight, variance, eps),
 )
 def _batch_norm_backward(
@@ -212,6 +214,7 @@ def _rows_standardized(x: Tensor, eps: float) -> tuple[Tensor, Tensor]:
 @fused(
     like_first,
     dtypes=FLOATS,
+    rowwise_inputs=("x",),
     terms=lambda x, weight, bias, eps: largest(bias),
     samples=[Sample(data(*LARGE), data(59), data(59), 1e-5)],
 )
@@ -223,6 +226,7 @@ def _layer_norm(x: Tensor, weight: Statistic, bias: Statistic, eps: float) -> Te
 @fused(
     _backward_rule,
     dtypes=FLOATS,
+    on_empty="zeros",
     terms=lambda grad, x, weight, eps: _backward_terms(grad, weight, np.var(x, -1), eps),
     samples=[Sample(data(*LARGE), data(*LARGE), data(59), 1e-5)],
 )

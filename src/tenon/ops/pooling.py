@@ -37,13 +37,18 @@ def _gathered(x: Array, places: Array, filler: float) -> Array:
     return np.where(places < 0, filler, _planes(x)[:, :, places])
 
 
-@primitive(_pooled, dtypes=FLOATS, label="max_pool{}d")
+@primitive(_pooled, dtypes=FLOATS, var_keywords=Windows, label="max_pool{}d")
 def _max_pool(x: Array, *, size: Shape, **windows: Any) -> Array:
     places, _ = Windows(**windows).table(x.shape[2:], size)
     return _gathered(x, places, -np.inf).max(-1).reshape(*x.shape[:2], *size)
 
 
-@primitive(lambda x, size, **_: _pooled(x, size, int64), dtypes=FLOATS, label="max_pool{}d_indices")
+@primitive(
+    lambda x, size, **_: _pooled(x, size, int64),
+    dtypes=FLOATS,
+    var_keywords=Windows,
+    label="max_pool{}d_indices",
+)
 def _max_pool_indices(x: Array, *, size: Shape, **windows: Any) -> Array:
     """The place in its plane of each window's first maximum, or of its last NaN."""
     places, _ = Windows(**windows).table(x.shape[2:], size)
@@ -58,7 +63,14 @@ def _unpooled(values: Tensor, places: Tensor, size: Shape, accumulate: bool) -> 
     return _scatter(planes, places.flatten(2), values.flatten(2), 2, accumulate).unflatten(2, size)
 
 
-@fused(like_second, dtypes=FLOATS, label="max_pool{}d_backward", terms=largest_operand)
+@fused(
+    like_second,
+    dtypes=FLOATS,
+    var_keywords=Windows,
+    on_empty="zeros",
+    label="max_pool{}d_backward",
+    terms=largest_operand,
+)
 def _max_pool_backward(grad: Tensor, x: Tensor, **windows: Any) -> Tensor:
     return _unpooled(grad, _max_pool_indices(x, **windows), x.shape[2:], accumulate=True)
 
@@ -66,7 +78,7 @@ def _max_pool_backward(grad: Tensor, x: Tensor, **windows: Any) -> Tensor:
 _max_pool.gradient(lambda grad, x, call: _max_pool_backward(grad, x, **call.attributes))
 
 
-@primitive(_pooled, dtypes=FLOATS, label="avg_pool{}d", terms=largest_operand)
+@primitive(_pooled, dtypes=FLOATS, var_keywords=Windows, label="avg_pool{}d", terms=largest_operand)
 def _avg_pool(x: Array, *, size: Shape, **windows: Any) -> Array:
     places, divisors = Windows(**windows).table(x.shape[2:], size)
     return (_gathered(x, places, 0).sum(-1) / divisors).reshape(*x.shape[:2], *size)
@@ -79,7 +91,14 @@ def _spread_rule(grad: Layout, size: Shape, **_: Any) -> Layout:
     return _pooled(grad, size)
 
 
-@primitive(_spread_rule, dtypes=FLOATS, label="avg_pool{}d_backward", terms=largest_operand)
+@primitive(
+    _spread_rule,
+    dtypes=FLOATS,
+    var_keywords=Windows,
+    on_empty="zeros",
+    label="avg_pool{}d_backward",
+    terms=largest_operand,
+)
 def _avg_pool_backward(y: Array, *, size: Shape, **windows: Any) -> Array:
     places, divisors = Windows(**windows).table(size, y.shape[2:])
     # The spare place at the end takes what belongs to no input.

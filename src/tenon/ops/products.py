@@ -24,6 +24,7 @@ def _matmul_rule(a: Layout, b: Layout) -> Layout:
 @primitive(
     _matmul_rule,
     dtypes=NUMBERS,
+    on_empty="zeros",
     terms=largest_product,
     samples=[
         Sample(data(67, 301), data(301, 53)),
@@ -161,6 +162,8 @@ def addmm(x: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: floa
 @fused(
     lambda x, weight, bias=None: dense(x.dtype, (x.shape[0], weight.shape[0])),
     dtypes=FLOATS,
+    rowwise_inputs=("x",),
+    on_empty="bias",
     terms=largest_product,
     samples=[Sample(data(67, 301), data(53, 301), data(53)), Sample(data(1, 130), data(70, 130))],
 )

@@ -77,7 +77,7 @@ def summable(x: Tensor, dtype: DType | None) -> Tensor:
     return x if x.is_floating_point() else x.long()
 
 
-@primitive(_reduced, dtypes=_WIDE, terms=largest_operand, samples=_KERNEL_SAMPLES)
+@primitive(_reduced, dtypes=_WIDE, on_empty="zeros", terms=largest_operand, samples=_KERNEL_SAMPLES)
 def _sum(x: Array, dims: Shape) -> Array:
     return x.sum(dims, keepdims=True)
 
@@ -93,7 +93,7 @@ def sum(
     return _reduce(_sum, summable(x, dtype), dim, keepdim).to(dtype)
 
 
-@primitive(_reduced, dtypes=FLOATS, terms=largest_operand, samples=_KERNEL_SAMPLES)
+@primitive(_reduced, dtypes=FLOATS, on_empty="nan", terms=largest_operand, samples=_KERNEL_SAMPLES)
 def _mean(x: Array, dims: Shape) -> Array:
     return x.sum(dims, keepdims=True) / np.float64(_count(x, dims))
 
@@ -111,7 +111,12 @@ def mean(
     return _reduce(_mean, x.to(dtype), dim, keepdim)
 
 
-@primitive(_reduced, dtypes=_WIDE, samples=[Sample(data(*LARGE), (axis,)) for axis in (0, 1)])
+@primitive(
+    _reduced,
+    dtypes=_WIDE,
+    on_empty="ones",
+    samples=[Sample(data(*LARGE), (axis,)) for axis in (0, 1)],
+)
 def _prod(x: Array, dims: Shape) -> Array:
     return x.prod(dims, keepdims=True)
 

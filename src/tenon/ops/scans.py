@@ -42,6 +42,7 @@ def _running(ufunc: np.ufunc, x: Array, dim: int, exclusive: bool, reverse: bool
 @primitive(
     like_first,
     dtypes=_WIDE,
+    frozen_defaults={"exclusive": False, "reverse": False},
     terms=largest_operand,
     samples=[Sample(data(*shape), dim, *mode) for shape, dim in _FORMS for mode in _MODES[::3]],
 )
@@ -55,6 +56,7 @@ _cumsum.gradient(lambda grad, dim, exclusive, reverse: _cumsum(grad, dim, exclus
 @primitive(
     like_first,
     dtypes=_WIDE,
+    frozen_defaults={"exclusive": False, "reverse": False},
     samples=[Sample(data(*shape), dim, *mode) for shape, dim in _FORMS[1::3] for mode in _MODES],
 )
 def _cumprod(x: Array, dim: int, exclusive: bool = False, reverse: bool = False) -> Array:

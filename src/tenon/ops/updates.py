@@ -39,7 +39,16 @@ class Update(Primitive[None]):
     """
 
     def __init__(self, row: Callable[..., Sequence[str]], function: Callable[..., Any]) -> None:
-        super().__init__(function, self._layouts, dtypes=FLOATS, terms=self._terms, host_operands=1)
+        super().__init__(
+            function,
+            self._layouts,
+            dtypes=FLOATS,
+            terms=self._terms,
+            host_operands=1,
+            overwrites="state",
+            on_empty="run",
+            variadic_outputs=True,
+        )
         self.row = row
 
     def written(self, operands: Sequence[T], attributes: dict[str, Any]) -> list[T]:

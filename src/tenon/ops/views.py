@@ -90,6 +90,7 @@ def _slice(x: Array, dim: int, start: int, size: int, step: int = 1) -> Array:
 @primitive(
     like_first,
     overwrites="first",
+    on_empty="first_input",
     samples=[Sample(data(3, 7), data(3, 3), 1, 1, 2), Sample(data(5, 2), data(2, 2), 0, 4, -3)],
 )
 def _slice_scatter(x: Array, source: Array, dim: int, start: int, step: int = 1) -> Array:

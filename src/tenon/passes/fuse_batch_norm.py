@@ -1,7 +1,13 @@
 from tenon.core.dtypes import float32, float64
 from tenon.core.symbols import same
 from tenon.graph.ir import Graph, Node, Value, primitive_named
+from tenon.ops.fusions import _fused_batch_norm_backward, _fused_batch_norm_training
 from tenon.passes.rewriter import Rewriter, rewrite
+
+_ACTIVATIONS = _fused_batch_norm_training.choices["activation"]
+_ACTIVATION_GRADIENTS = [
+    f"{name}_backward" for name in _fused_batch_norm_backward.choices["activation"]
+]
 
 
 def fuse_batch_norm(graph: Graph) -> Graph:
@@ -19,7 +25,7 @@ def fuse_batch_norm(graph: Graph) -> Graph:
     for time, node in enumerate(graph.nodes):
         survey.add(node)
         times.update(dict.fromkeys(node.outputs, time))
-        if node.op.name in ("relu", "relu6") and node.output.dtype in (float32, float64):
+        if node.op.name in _ACTIVATIONS and node.output.dtype in (float32, float64):
             norm, *residual = _norm_under(survey, node.inputs[0], times)
             if norm:
                 outputs = node.output, *norm.outputs[1:]
@@ -30,7 +36,7 @@ def fuse_batch_norm(graph: Graph) -> Graph:
         if node.output in fused:
             return rewriter.add(fused[node.output])
         if node.op.name == "batch_norm_backward" and node.output.dtype in (float32, float64):
-            gate = rewriter.absorbable(node.inputs[0], "relu_backward", "relu6_backward")
+            gate = rewriter.absorbable(node.inputs[0], *_ACTIVATION_GRADIENTS)
             if gate and all(_is_like(value, node.output) for value in gate.inputs):
                 inputs = gate.inputs[0], *node.inputs[1:], gate.inputs[1]
                 return rewriter.add(_fused(node, gate, inputs, node.outputs))

@@ -3,11 +3,19 @@ import math
 from typing import Any
 
 from tenon.core.symbols import same
+from tenon.dispatch.op import TABLE
+from tenon.dispatch.primitive import Primitive
 from tenon.graph.ir import Graph, Node, Value, is_symbolic
 from tenon.ops.creation import zeros
 from tenon.passes.rewriter import Rewriter, rewrite
 
-_LAYERS = ("conv", "linear", "fused_conv", "fused_linear")
+# The op that adds an epilogue to a layer, by the layer's name. A fused op is its own entry.
+_FUSED_OPS: dict[str, Primitive[Any]] = {
+    layer.name: op
+    for op in TABLE.values()
+    if isinstance(op, Primitive) and op.epilogue_of
+    for layer in (op, op.epilogue_of)
+}
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
@@ -27,13 +35,13 @@ def _rule(rewriter: Rewriter, node: Node) -> object:
         return False
     if name == "matmul" and rewriter.is_constant(node.inputs[1]):
         return _as_linear(rewriter, node)
-    if name in ("tanh", "gelu") and (layer := _open_layer(rewriter, node.inputs[0])):
-        ending = "gelu_tanh" if node.attributes.get("approximate") == "tanh" else name
-        is_linear = layer.op.name.endswith("linear")
-        return is_linear and _emit(rewriter, layer, layer.inputs, y, activation=ending)
-    if name in ("relu", "relu6") and (layer := _open_layer(rewriter, node.inputs[0])):
+    is_unary = node.op.is_pointwise and len(node.inputs) == 1
+    if is_unary and (layer := _open_layer(rewriter, node.inputs[0])):
+        activation = "gelu_tanh" if node.attributes.get("approximate") == "tanh" else name
+        if activation not in _FUSED_OPS[layer.op.name].choices["activation"]:
+            return False
         threshold = float(node.attributes.get("threshold", 0))
-        return _emit(rewriter, layer, layer.inputs, y, activation=name, threshold=threshold)
+        return _emit(rewriter, layer, layer.inputs, y, activation=activation, threshold=threshold)
     if name == "add" and node.attributes["alpha"] == 1:
         return any(_add(rewriter, a, b, y) for a, b in (node.inputs, node.inputs[::-1]))
     return False
@@ -59,7 +67,7 @@ def _as_linear(rewriter: Rewriter, product: Node) -> object:
 
 def _open_layer(rewriter: Rewriter, value: Value) -> Node | None:
     """The layer that makes `value`, or its rows, if that has no activation yet."""
-    layer = rewriter.absorbable(value, *_LAYERS)
+    layer = rewriter.absorbable(value, *_FUSED_OPS)
     if reshape := rewriter.absorbable(value, "reshape"):
         layer = rewriter.absorbable(reshape.inputs[0], "linear", "fused_linear")
         layer = layer if layer and same(layer.output.shape[-1:], value.shape[-1:]) else None
@@ -101,7 +109,7 @@ def _with_bias(rewriter: Rewriter, inputs: tuple[Value, ...], y: Value) -> tuple
 def _emit(
     rewriter: Rewriter, layer: Node, inputs: tuple[Value, ...], y: Value, **ending: Any
 ) -> Value:
-    op = f"fused_{layer.op.name.removeprefix('fused_')}"
+    op = _FUSED_OPS[layer.op.name].name
     attributes = {"activation": "none", "threshold": 0.0, **layer.attributes, **ending}
     inputs = _with_bias(rewriter, inputs, y)
     if same(y.shape, layer.output.shape):

@@ -1,15 +1,9 @@
 from tenon.core.dtypes import DType, bool_, float32, float64
 from tenon.core.symbols import same
 from tenon.graph.ir import Graph, Node, Value
-from tenon.ops.fusions import OPERANDS_PER_STEP, PARAMETERS
+from tenon.ops.fusions import OPERANDS_PER_STEP, step_parameter
 from tenon.passes.rewriter import Rewriter, rewrite
 
-ON_FLOATS = """
-    neg abs sign square floor ceil round trunc relu relu6 add sub mul div pow maximum minimum where
-    eq ne lt le gt ge sqrt rsqrt reciprocal exp expm1 log log1p sin cos tan asin acos atan atan2
-    sinh cosh tanh erf erfc sigmoid silu gelu square_backward relu_backward relu6_backward
-    sigmoid_backward tanh_backward
-""".split()  # noqa: SIM905
 _MOST_STEPS = 16
 
 
@@ -42,7 +36,7 @@ def group_elementwise(graph: Graph) -> Graph:
 
 def _dtype(node: Node) -> DType | None:
     """The dtype in which a node that can be grouped computes."""
-    if node.op.name not in ON_FLOATS or node.op.plugin:
+    if not node.op.is_groupable:
         return None
     dtype = node.inputs[-1].dtype
     is_uniform = all(value.dtype in (dtype, bool_) for value in (*node.inputs, node.output))
@@ -59,12 +53,6 @@ def _joins(node: Node, group: list[Node], steady: set[Value]) -> bool:
     )
 
 
-def _parameter(node: Node) -> float:
-    if node.op.name == "gelu":
-        return float(node.attributes["approximate"] == "tanh")
-    return float(node.attributes.get(PARAMETERS.get(node.op.name, ""), 0))
-
-
 def _emit(rewriter: Rewriter, members: list[Node]) -> Value:
     made, y = [node.output for node in members], members[-1].output
     inputs = list(dict.fromkeys(v for node in members for v in node.inputs if v not in made))
@@ -76,7 +64,7 @@ def _emit(rewriter: Rewriter, members: list[Node]) -> Value:
         y,
         steps=",".join(node.op.name for node in members),
         operands=tuple(place for row in rows for place in row[:OPERANDS_PER_STEP]),
-        parameters=tuple(map(_parameter, members)),
+        parameters=tuple(step_parameter(node.op, node.attributes) for node in members),
         results=(places[y],),
         dtype=y.dtype,
     )

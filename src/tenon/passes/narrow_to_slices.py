@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from tenon.core.shapes import Shape
 from tenon.core.symbols import same
 from tenon.graph.ir import Graph, Node, Value
-from tenon.passes.group_elementwise import ON_FLOATS
 from tenon.passes.rewriter import Rewriter, rewrite
 
 
@@ -105,18 +104,14 @@ def _through(node: Node, cut: _Cut) -> dict[int, _Cut]:
     """The cuts of the operands, by their places, that give this cut of the result, if any do."""
     name, y = node.op.name, node.output
     from_end = len(y.shape) - cut.dim
-    if node.op.plugin:
-        return {}
     if name == "reshape":
         found = cut.before_reshape(node.inputs[0], y)
         return {0: found} if found else {}
     if name == "permute":
         return {0: cut._replace(dim=node.attributes["dims"][cut.dim])}
-    if name in ("linear", "fused_linear", "attention") and from_end == 2:
-        return {0: cut, 3: cut} if len(node.inputs) > 3 else {0: cut}
-    if name == "layer_norm" and from_end > 1:
-        return {0: cut}
-    if name not in (*ON_FLOATS, "copy"):
+    if node.op.rowwise_inputs:
+        return _cut_rows(node, cut)
+    if not node.op.is_groupable and name != "copy":
         return {}
     sizes = [x.shape[-from_end] if len(x.shape) >= from_end else 1 for x in node.inputs]
     if not all(same(size, 1) or same(size, y.shape[cut.dim]) for size in sizes):
@@ -126,3 +121,15 @@ def _through(node: Node, cut: _Cut) -> dict[int, _Cut]:
         for place, x in enumerate(node.inputs)
         if len(x.shape) >= from_end and same(sizes[place], y.shape[cut.dim])
     }
+
+
+def _cut_rows(node: Node, cut: _Cut) -> dict[int, _Cut]:
+    """Pass a cut through an op that computes each row of its output alone."""
+    inputs = dict(zip(node.op.roles, node.inputs, strict=False))
+    rowwise = node.op.rowwise_inputs
+    from_end = len(node.output.shape) - cut.dim
+    # A batch axis is as good as the row axis, unless the other inputs have batch axes too.
+    others_are_batched = any(len(x.shape) > 2 for name, x in inputs.items() if name not in rowwise)
+    if from_end == 1 or (from_end > 2 and others_are_batched):
+        return {}
+    return {index: cut for index, name in enumerate(inputs) if name in rowwise}

@@ -99,7 +99,13 @@ Kernel prepare_argsort(const Signature& s) {
   return kernel;
 }
 
-void add_kernels(Registry& registry) { registry.add("argsort", prepare_argsort); }
+void check_argsort(const Signature& s) {
+  const int64_t count = checked_size_along_dim(s, s.outputs[0], s.inputs[0]);
+  check(s.outputs[0].dtype == DType::i64, "an int64 output");
+  check(count <= s.inputs[0].shape[checked_dim(s)], "an output no longer than the input along dim");
+}
+
+void add_kernels(Registry& registry) { registry.add("argsort", prepare_argsort, check_argsort); }
 
 const KernelFile file(Backend::native, add_kernels);
 

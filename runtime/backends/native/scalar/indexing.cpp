@@ -174,11 +174,30 @@ Kernel prepare_scatter(const Signature& s) {
   return staged(s, with_layouts(s, summable), prepare_typed_scatter);
 }
 
+void check_indexing(const Signature& s) {
+  const Layout &x = s.inputs[0], &index = s.inputs[1];
+  const int64_t dim = checked_dim(s);
+  check(index.dtype == DType::i64, "an int64 index");
+  // `take` and `put` index whole slices, while `gather` and `scatter` index single elements.
+  const bool indexes_slices = s.op == "take" || s.op == "put";
+  if (indexes_slices) {
+    check(index.rank() == 1, "an index with one axis");
+  } else {
+    check(index.rank() == x.rank(), "an index with as many axes as the input");
+  }
+  const Dims selected = indexes_slices ? with_size(x.shape, dim, index.numel()) : index.shape;
+  check(std::ranges::equal(with_size(selected, dim, 0), x.shape, std::less_equal<>()),
+        "an index that is no larger than the input, except along dim");
+  const bool has_source = s.inputs.size() == 3;
+  if (has_source) check_tensor("the source", s.inputs[2], x.dtype, selected);
+  check_tensor("the output", s.outputs[0], x.dtype, has_source ? x.shape : selected);
+}
+
 void add_kernels(Registry& registry) {
-  registry.add("take", prepare_gather);
-  registry.add("gather", prepare_gather);
-  registry.add("put", prepare_scatter);
-  registry.add("scatter", prepare_scatter);
+  registry.add("take", prepare_gather, check_indexing);
+  registry.add("gather", prepare_gather, check_indexing);
+  registry.add("put", prepare_scatter, check_indexing);
+  registry.add("scatter", prepare_scatter, check_indexing);
 }
 
 const KernelFile file(Backend::native, add_kernels);

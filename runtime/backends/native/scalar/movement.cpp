@@ -80,11 +80,31 @@ Kernel prepare_slice_scatter(const Signature& s) {
   }};
 }
 
+// `full` can fill any output.
+void check_full(const Signature&) {}
+
+void check_arange(const Signature& s) {
+  check(s.outputs[0].rank() == 1, "an output with one axis");
+}
+
+void check_concat(const Signature& s) {
+  const Layout& y = s.outputs[0];
+  check_same_dtype(s);
+  __int128 total = 0;
+  for (const Layout& x : s.inputs) total += checked_size_along_dim(s, x, y);
+  check(total == y.shape[checked_dim(s)], "input sizes along dim that add up to the output's");
+}
+
+void check_slice_scatter(const Signature& s) {
+  check_slice(s, s.inputs[1]);
+  check_tensor("the output", s.outputs[0], s.inputs[0].dtype, s.inputs[0].shape);
+}
+
 void add_kernels(Registry& registry) {
-  registry.add("full", prepare_full);
-  registry.add("arange", prepare_arange);
-  registry.add("concat", prepare_concat);
-  registry.add("slice_scatter", prepare_slice_scatter);
+  registry.add("full", prepare_full, check_full);
+  registry.add("arange", prepare_arange, check_arange);
+  registry.add("concat", prepare_concat, check_concat);
+  registry.add("slice_scatter", prepare_slice_scatter, check_slice_scatter);
 }
 
 const KernelFile file(Backend::native, add_kernels);

@@ -67,7 +67,11 @@ Kernel prepare_nonzero(const Signature& s) {
   return kernel;
 }
 
-void add_kernels(Registry& registry) { registry.add("nonzero", prepare_nonzero); }
+void check_nonzero(const Signature& s) {
+  check_tensor("the output", s.outputs[0], DType::i64, {s.outputs[0].numel()});
+}
+
+void add_kernels(Registry& registry) { registry.add("nonzero", prepare_nonzero, check_nonzero); }
 
 const KernelFile file(Backend::native, add_kernels);
 

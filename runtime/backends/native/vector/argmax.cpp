@@ -78,9 +78,14 @@ struct Search {
   }
 };
 
+void check_argmax(const Signature& s) {
+  const Layout& x = s.inputs[0];
+  check_tensor("the output", s.outputs[0], DType::i64, with_size(x.shape, checked_dim(s), 1));
+}
+
 void add_kernels(Registry& registry) {
-  registry.add("argmax", prepare_reduction<Search, Maximum>);
-  registry.add("argmin", prepare_reduction<Search, Minimum>);
+  registry.add("argmax", prepare_reduction<Search, Maximum>, check_argmax);
+  registry.add("argmin", prepare_reduction<Search, Minimum>, check_argmax);
 }
 
 const KernelFile file(kIsa, add_kernels);

@@ -325,7 +325,20 @@ Kernel prepare(const Signature& s) {
   return visit_floating(type, [&]<class T>() { return staged(s, wanted, attention_kernel<T>); });
 }
 
-void add_kernels(Registry& registry) { registry.add("attention", prepare); }
+void check_attention(const Signature& s) {
+  const Layout &q = s.inputs[0], &k = s.inputs[1], &v = s.inputs[2];
+  check(q.rank() >= 2 && k.rank() >= 2 && v.rank() >= 2, "inputs with at least two axes");
+  const auto batch_of = [&](int64_t rows, int64_t columns) {
+    return with_size(with_size(q.shape, q.rank() - 2, rows), q.rank() - 1, columns);
+  };
+  const int64_t queries = q.shape.end()[-2], keys = k.shape.end()[-2];
+  check_tensor("the keys", k, q.dtype, batch_of(keys, q.shape.back()));
+  check_tensor("the values", v, q.dtype, batch_of(keys, v.shape.back()));
+  if (s.inputs.size() > 3) check_tensor("the mask", s.inputs[3], q.dtype, batch_of(queries, keys));
+  check_tensor("the output", s.outputs[0], q.dtype, batch_of(queries, v.shape.back()));
+}
+
+void add_kernels(Registry& registry) { registry.add("attention", prepare, check_attention); }
 
 const KernelFile file(kIsa, add_kernels);
 

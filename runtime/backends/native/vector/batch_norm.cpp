@@ -221,12 +221,27 @@ Kernel prepare_batch_norm(const Signature& signature) {
   });
 }
 
+void check_batch_norm(const Signature& s) {
+  check_normalization(s, s.op.ends_with("backward") ? 2 : 1, 1);
+}
+
+// A fused op may have one more input than the plain op: the residual going forward, and the
+// activated result going backward.
+void check_fused_batch_norm(const Signature& s) {
+  Signature plain = s;
+  if (s.inputs.size() > 3) {
+    check_tensor("the last input", s.inputs.back(), s.outputs[0].dtype, s.outputs[0].shape);
+    plain.inputs.pop_back();
+  }
+  check_batch_norm(plain);
+}
+
 void add_kernels(Registry& registry) {
-  registry.add("batch_norm", prepare_batch_norm<Inference>);
-  registry.add("batch_norm_training", prepare_batch_norm<Training>);
-  registry.add("batch_norm_backward", prepare_batch_norm<Backward>);
-  registry.add("fused_batch_norm_training", prepare_batch_norm<Training>);
-  registry.add("fused_batch_norm_backward", prepare_batch_norm<Backward>);
+  registry.add("batch_norm", prepare_batch_norm<Inference>, check_batch_norm);
+  registry.add("batch_norm_training", prepare_batch_norm<Training>, check_batch_norm);
+  registry.add("batch_norm_backward", prepare_batch_norm<Backward>, check_batch_norm);
+  registry.add("fused_batch_norm_training", prepare_batch_norm<Training>, check_fused_batch_norm);
+  registry.add("fused_batch_norm_backward", prepare_batch_norm<Backward>, check_fused_batch_norm);
 }
 
 const KernelFile file(kIsa, add_kernels);

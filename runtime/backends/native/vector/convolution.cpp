@@ -113,11 +113,52 @@ Kernel prepare_convolution(const Signature& s) {
 
 void add_kernels(Registry& registry) {
   for (const char* op : {"conv", "fused_conv", "conv_transpose", "conv_weight_gradient"}) {
-    registry.add(op, [](const Signature& s) { return prepare_convolution(as_forward(s)); });
+    registry.add(
+        op, [](const Signature& s) { return prepare_convolution(as_forward(s)); },
+        check_convolution);
   }
 }
 
 const KernelFile file(kIsa, add_kernels);
 
 }  // namespace
+
+// All three ops relate the same three tensors: the image, weight and result of the forward op.
+void check_convolution(const Signature& s) {
+  const bool is_transposed = s.op == "conv_transpose";
+  const bool is_weight_gradient = s.op == "conv_weight_gradient";
+  const Layout& image = is_transposed ? s.outputs[0] : s.inputs[0];
+  const Layout& result = is_transposed        ? s.inputs[0]
+                         : is_weight_gradient ? s.inputs[1]
+                                              : s.outputs[0];
+  const Layout& weight = is_weight_gradient ? s.outputs[0] : s.inputs[1];
+  check_same_dtype(s);
+  check_images(image, result);
+  check(weight.rank() == image.rank(), "a weight with as many axes as the input");
+  const int64_t groups = s.integer("groups");
+  check(groups >= 1 && image.shape[1] % groups == 0 && result.shape[1] % groups == 0 &&
+            weight.shape[0] == result.shape[1] && weight.shape[1] == image.shape[1] / groups,
+        "channel counts that agree with the weight and groups");
+  check_epilogue(s, s.outputs[0].shape[1]);
+
+  const int axes = image.rank() - 2;
+  const Dims& stride = checked_window(s, "stride", axes, 1);
+  const Dims& padding = checked_window(s, "padding", axes, 0);
+  const Dims& dilation = checked_window(s, "dilation", axes, 1);
+  double padded_elements = static_cast<double>(image.shape[0] * image.shape[1]);
+  for (int axis = 0; axis < axes; ++axis) {
+    const int64_t taps = weight.shape[axis + 2], count = result.shape[axis + 2];
+    check(taps >= 1 && taps <= kMaxWindowExtent && count >= 1,
+          "a kernel size from 1 to 2^30, and a result that is not empty");
+    const int64_t span = (taps - 1) * dilation[axis] + 1;
+    const int64_t reach = (count - 1) * stride[axis] + span;
+    // The padding after the image follows from the sizes. It is negative if the end is not read.
+    const int64_t after = reach - padding[axis] - image.shape[axis + 2];
+    check(after > -std::max(stride[axis], dilation[axis]) && after <= padding[axis] + taps,
+          "a result whose size follows from its window");
+    padded_elements *= static_cast<double>(reach + stride[axis] + dilation[axis]);
+  }
+  check(padded_elements <= kMaxPaddedElements, "a padded input of at most 2^48 elements");
+}
+
 }  // namespace tenon::TENON_ISA

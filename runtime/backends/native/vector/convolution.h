@@ -7,6 +7,12 @@
 
 namespace tenon::TENON_ISA {
 
+// Bounds the elements of a padded image, so that no offset into one overflows.
+constexpr double kMaxPaddedElements = 0x1p48;
+
+// The shape check of a convolution, a transposed convolution or a weight gradient.
+void check_convolution(const Signature& s);
+
 // Any convolution, as a matrix product over patches that are read in place. A weight gradient is
 // `taps_first`, or row-major if it has one tap.
 Kernel convolve_by_gemm(const Signature& s);

@@ -7,6 +7,7 @@
 #include "kernel/bottleneck.h"
 #include "kernel/float_mode.h"
 #include "kernel/registry.h"
+#include "kernel/schema.h"
 
 namespace tenon::TENON_ISA {
 namespace {
@@ -314,7 +315,30 @@ Kernel prepare_bottleneck(const Signature& s) {
   });
 }
 
-void add_kernels(Registry& registry) { registry.add("bottleneck", prepare_bottleneck); }
+void check_bottleneck(const Signature& s) {
+  for (const size_t i : {0, 1, 3, 5}) {
+    check(s.inputs[i].rank() == 4, "an input and weights with two spatial axes");
+  }
+  check_images(s.inputs[0], s.outputs[0]);
+  checked_window(s, "stride", 4, 1);
+  checked_window(s, "padding", 4, 0);
+  check(std::get<std::vector<double>>(s.attribute("parameters")).size() == 3, "three parameters");
+  check(s.inputs[3].shape[1] > 0, "groups that are not empty");
+  check(s.inputs[5].shape[2] == 1 && s.inputs[5].shape[3] == 1, "a third layer of 1 x 1");
+  auto layers = bottleneck_layers(s);
+  double elements = 1;
+  for (const int64_t size : layers[0].outputs[0].shape) elements *= static_cast<double>(size);
+  check(elements <= kMaxPaddedElements, "a first layer with at most 2^48 output elements");
+  for (Signature& layer : layers) {
+    layer.attributes.emplace("training", int64_t{0});
+    find_schema(layer.op)->validate(layer);
+    check_convolution(layer);
+  }
+}
+
+void add_kernels(Registry& registry) {
+  registry.add("bottleneck", prepare_bottleneck, check_bottleneck);
+}
 
 const KernelFile file(kIsa, add_kernels);
 

@@ -129,7 +129,13 @@ Kernel prepare_copy(const Signature& s) {
   }};
 }
 
-void add_kernels(Registry& registry) { registry.add("copy", prepare_copy); }
+void check_copy(const Signature& s) {
+  const Dims& shape = s.outputs[0].shape;
+  check(broadcast_shapes(s.inputs[0].shape, shape) == shape,
+        "an input that broadcasts to the output");
+}
+
+void add_kernels(Registry& registry) { registry.add("copy", prepare_copy, check_copy); }
 
 const KernelFile file(kIsa, add_kernels);
 

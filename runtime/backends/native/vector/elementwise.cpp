@@ -1,10 +1,12 @@
 // Turns elementwise ops, and groups of them, into programs.
 #include <algorithm>
+#include <ranges>
 
 #include "backends/native/tiling.h"
 #include "backends/native/vector/elementwise_program.h"
 #include "backends/native/vector/simd.h"
 #include "kernel/registry.h"
+#include "kernel/schema.h"
 
 namespace tenon::TENON_ISA {
 namespace {
@@ -35,11 +37,14 @@ Kernel with_divisor_check(Kernel kernel, const Layout& divisor) {
   return kernel;
 }
 
+// A pointwise op has at most one attribute. A string counts as its index among the choices.
 template <class T>
 T parameter_of(const Signature& s) {
-  if (s.op == "add" || s.op == "sub") return s.number<T>("alpha");
-  if (s.op.starts_with("relu6")) return s.number<T>("threshold");
-  return s.op == "gelu" && s.text("approximate") == "tanh";
+  const OpSchema* schema = find_schema(s.op);
+  if (!schema || schema->attributes.empty()) return 0;
+  const AttributeSchema& attribute = schema->attributes[0];
+  if (attribute.choices.empty()) return s.number<T>(attribute.name);
+  return std::ranges::find(attribute.choices, s.text(attribute.name)) - attribute.choices.begin();
 }
 
 Kernel prepare_op(const Signature& s) {
@@ -85,12 +90,66 @@ Kernel prepare_group(const Signature& s) {
   return program_kernel(s, program);
 }
 
-void add_kernels(Registry& registry) {
-  for (const Rule& rule : elementwise_ops()) {
-    registry.add(std::string(rule.ops), prepare_op);
-    declare(rule);
+Dims broadcast_inputs(const Signature& s) {
+  Dims shape;
+  for (const Layout& input : s.inputs) shape = broadcast_shapes(shape, input.shape);
+  return shape;
+}
+
+void check_pointwise(const Signature& s) {
+  const OpSchema& schema = *find_schema(s.op);
+  // Only `where` has an input before its data.
+  for (const Layout& condition : std::span(s.inputs).first(*schema.data_input)) {
+    check(condition.dtype == DType::b8, "a bool condition");
   }
-  registry.add("elementwise_group", prepare_group);
+  // A Python number beside half data is float32, so the narrowest dtype is the data's.
+  const auto data = std::span(s.inputs).subspan(*schema.data_input);
+  const DType dtype = std::ranges::min(data, {}, [](auto& x) { return item_size(x.dtype); }).dtype;
+  for (const Layout& x : data) {
+    check(x.dtype == dtype || (is_floating(dtype) && x.dtype == widened(dtype)),
+          "inputs of one dtype");
+  }
+  check_tensor("the output", s.outputs[0], schema.returns_bool ? DType::b8 : dtype,
+               broadcast_inputs(s));
+}
+
+// The number of operands of a step in a group.
+int64_t checked_step_arity(std::string_view op) {
+  if (op == "identity" || op == "gelu_tanh") return 1;
+  const OpSchema* schema = find_schema(op);
+  if (schema && schema->is_pointwise && has_float_loop(op)) return schema->inputs.min;
+  throw ValidationError{"each step to be an elementwise op on floats", "'" + std::string(op) + "'"};
+}
+
+void check_group(const Signature& s) {
+  const Dims& shape = s.outputs[0].shape;
+  check(broadcast_shapes(broadcast_inputs(s), shape) == shape,
+        "inputs that broadcast to the outputs");
+  for (const Layout& output : s.outputs) check(output.shape == shape, "outputs of one shape");
+
+  const Dims &operands = s.dims("operands"), &results = s.dims("results");
+  const int64_t steps = std::ssize(std::get<std::vector<double>>(s.attribute("parameters")));
+  auto names = std::string_view(s.text("steps")) | std::views::split(',');
+  check(std::ranges::distance(names) == steps && std::ssize(operands) == steps * kMostOperands,
+        "a name, a parameter and three operands for each step");
+  int64_t value_count = std::ssize(s.inputs);
+  const auto is_defined = [&](int64_t value) { return value >= 0 && value < value_count; };
+  auto first = operands.begin();
+  for (const auto& name : names) {
+    const int64_t arity = checked_step_arity({name.begin(), name.end()});
+    check(std::all_of(first, first + arity, is_defined), "steps that read only earlier values");
+    first += kMostOperands;
+    ++value_count;
+  }
+  check(results.size() == s.outputs.size() && std::ranges::all_of(results, is_defined),
+        "'results' to name one of the group's values for each output");
+}
+
+void add_kernels(Registry& registry) {
+  for (const std::string_view op : elementwise_ops()) {
+    registry.add(std::string(op), prepare_op, check_pointwise);
+  }
+  registry.add("elementwise_group", prepare_group, check_group);
 }
 
 const KernelFile file(kIsa, add_kernels);

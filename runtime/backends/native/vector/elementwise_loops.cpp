@@ -1,5 +1,7 @@
 #include "backends/native/vector/elementwise_loops.h"
 
+#include <algorithm>
+
 #include "backends/native/libmvec.h"
 #include "backends/native/vector/math.h"
 #include "base/error.h"
@@ -188,6 +190,7 @@ constexpr Entry kTable[]{
   op<2, kLibm>("atan2", [](auto y, auto x) { return std::atan2(y, x); }),
   op<1, kLibm>("sinh", [](auto x) { return std::sinh(x); }),
   op<1, kLibm>("cosh", [](auto x) { return std::cosh(x); }),
+  op<1, kLibm>("atanh", [](auto x) { return std::atanh(x); }),
   op<1, kLibm>("erfc", [](auto x) { return std::erfc(x); }),
 
   op<2, kFloats>("square_backward", [](auto grad, auto x) { return 2 * grad * x; }),
@@ -201,15 +204,17 @@ constexpr Entry kTable[]{
 
 }  // namespace
 
-std::vector<Rule> elementwise_ops() {
-  std::vector<Rule> rules;
+std::vector<std::string_view> elementwise_ops() {
+  std::vector<std::string_view> names;
   for (const Entry& entry : kTable) {
-    if (entry.name == "identity" || entry.name == "gelu_tanh") continue;
-    const int kinds = (entry.f32 ? Rule::kFloats : 0) | (entry.i64 ? Rule::kIntegers : 0);
-    const auto arity = static_cast<size_t>(entry.arity);
-    rules.push_back({entry.name, "", {arity}, {1}, kinds, nullptr, Writes::any_operand});
+    if (entry.name != "identity" && entry.name != "gelu_tanh") names.push_back(entry.name);
   }
-  return rules;
+  return names;
+}
+
+bool has_float_loop(std::string_view op) {
+  return std::ranges::any_of(kTable,
+                             [&](const Entry& entry) { return entry.name == op && entry.f32; });
 }
 
 Loop Loop::find(std::string_view op, DType type, double real, int64_t whole) {

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "base/dtype.h"
-#include "kernel/rule.h"
 
 namespace tenon::TENON_ISA {
 
@@ -19,8 +18,9 @@ struct Stream {
 constexpr int kMostOperands = 3;
 using Streams = std::array<Stream, kMostOperands>;
 
-// Each op, with the rule that it has unless it takes an attribute or booleans.
-std::vector<Rule> elementwise_ops();
+// The names of the ops that have a loop.
+std::vector<std::string_view> elementwise_ops();
+bool has_float_loop(std::string_view op);
 
 struct ElementwiseLoop {
   // `type` is float32, float64 or int64. The op's alpha or threshold is given in both forms.

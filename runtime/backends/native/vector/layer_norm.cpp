@@ -127,9 +127,13 @@ Kernel prepare(const Signature& s) {
   });
 }
 
+void check_layer_norm(const Signature& s) {
+  check_normalization(s, s.op.ends_with("backward") ? 2 : 1, s.outputs[0].rank() - 1);
+}
+
 void add_kernels(Registry& registry) {
-  registry.add("layer_norm", prepare);
-  registry.add("layer_norm_backward", prepare);
+  registry.add("layer_norm", prepare, check_layer_norm);
+  registry.add("layer_norm_backward", prepare, check_layer_norm);
 }
 
 const KernelFile file(kIsa, add_kernels);

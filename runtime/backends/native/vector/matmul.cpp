@@ -112,10 +112,30 @@ Kernel with_row_major_output(const Signature& s) {
   return staged(s, widened_factors(s, Layout::row_major(out.dtype, out.shape)), prepare);
 }
 
+void check_matmul(const Signature& s) {
+  const Layout &a = s.inputs[0], &b = s.inputs[1];
+  check_same_dtype(s);
+  check(a.rank() >= 2 && b.rank() >= 2, "inputs with at least two axes");
+  Dims shape =
+      broadcast_shapes({a.shape.begin(), a.shape.end() - 2}, {b.shape.begin(), b.shape.end() - 2});
+  check(a.shape.back() == b.shape.end()[-2], "equal inner dimensions");
+  shape.insert(shape.end(), {a.shape.end()[-2], b.shape.back()});
+  check_tensor("the output", s.outputs[0], a.dtype, shape);
+}
+
+void check_linear(const Signature& s) {
+  const Layout &x = s.inputs[0], &weight = s.inputs[1];
+  check_same_dtype(s);
+  check(x.rank() == 2 && weight.rank() == 2, "an input and a weight with two axes each");
+  check(x.shape[1] == weight.shape[1], "an input with as many columns as the weight");
+  check_tensor("the output", s.outputs[0], x.dtype, {x.shape[0], weight.shape[0]});
+  check_epilogue(s, weight.shape[0]);
+}
+
 void add_kernels(Registry& registry) {
-  registry.add("matmul", with_row_major_output<prepare_matmul>);
-  registry.add("linear", with_row_major_output<prepare_linear>);
-  registry.add("fused_linear", with_row_major_output<prepare_linear>);
+  registry.add("matmul", with_row_major_output<prepare_matmul>, check_matmul);
+  registry.add("linear", with_row_major_output<prepare_linear>, check_linear);
+  registry.add("fused_linear", with_row_major_output<prepare_linear>, check_linear);
 }
 
 const KernelFile file(kIsa, add_kernels);

@@ -22,12 +22,20 @@ struct Total {
   int64_t divisor;
 };
 
+void check_reduction(const Signature& s) {
+  const Layout& x = s.inputs[0];
+  check(are_distinct_axes(s.dims("dims"), x.rank()), "dims to be distinct axes of the input");
+  Dims shape = x.shape;
+  for (const int64_t axis : s.dims("dims")) shape[axis] = 1;
+  check_tensor("the output", s.outputs[0], x.dtype, shape);
+}
+
 void add_kernels(Registry& registry) {
-  registry.add("sum", prepare_reduction<Total, Sum>);
-  registry.add("mean", prepare_reduction<Total, Sum>);
-  registry.add("prod", prepare_reduction<Total, Product>);
-  registry.add("amax", prepare_reduction<Total, Maximum>);
-  registry.add("amin", prepare_reduction<Total, Minimum>);
+  registry.add("sum", prepare_reduction<Total, Sum>, check_reduction);
+  registry.add("mean", prepare_reduction<Total, Sum>, check_reduction);
+  registry.add("prod", prepare_reduction<Total, Product>, check_reduction);
+  registry.add("amax", prepare_reduction<Total, Maximum>, check_reduction);
+  registry.add("amin", prepare_reduction<Total, Minimum>, check_reduction);
 }
 
 const KernelFile file(kIsa, add_kernels);

@@ -172,8 +172,8 @@ Kernel prepare_scan(const Signature& signature) {
 }
 
 void add_kernels(Registry& registry) {
-  registry.add("cumsum", prepare_scan<WideSum>);
-  registry.add("cumprod", prepare_scan<Product>);
+  registry.add("cumsum", prepare_scan<WideSum>, check_same_shape_along_dim);
+  registry.add("cumprod", prepare_scan<Product>, check_same_shape_along_dim);
 }
 
 const KernelFile file(kIsa, add_kernels);

@@ -92,10 +92,11 @@ Kernel prepare(const Signature& s) {
 }
 
 void add_kernels(Registry& registry) {
-  registry.add("softmax", prepare<decltype(softmax)>);
-  registry.add("log_softmax", prepare<decltype(log_softmax)>);
-  registry.add("softmax_backward", prepare<decltype(softmax_backward)>);
-  registry.add("log_softmax_backward", prepare<decltype(log_softmax_backward)>);
+  registry.add("softmax", prepare<decltype(softmax)>, check_same_shape_along_dim);
+  registry.add("log_softmax", prepare<decltype(log_softmax)>, check_same_shape_along_dim);
+  registry.add("softmax_backward", prepare<decltype(softmax_backward)>, check_same_shape_along_dim);
+  registry.add("log_softmax_backward", prepare<decltype(log_softmax_backward)>,
+               check_same_shape_along_dim);
 }
 
 const KernelFile file(kIsa, add_kernels);

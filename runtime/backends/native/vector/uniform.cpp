@@ -96,7 +96,11 @@ Kernel prepare_uniform(const Signature& s) {
   });
 }
 
-void add_kernels(Registry& registry) { registry.add("uniform", prepare_uniform); }
+void check_uniform(const Signature& s) {
+  check_tensor("the generator's state", s.inputs[0], DType::i64, {2});
+}
+
+void add_kernels(Registry& registry) { registry.add("uniform", prepare_uniform, check_uniform); }
 
 const KernelFile file(kIsa, add_kernels);
 

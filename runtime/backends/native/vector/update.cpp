@@ -154,9 +154,30 @@ Kernel prepare(const Signature& s) {
   return staged(s, wanted, dense_kernel<Rule>);
 }
 
+// The inputs are the settings, then a row for each parameter: its gradient, its value and its
+// state. The outputs are the rows without their gradients.
+void check_update(const Signature& s) {
+  const bool is_adam = s.op == "adam_update";
+  const size_t width = is_adam ? 4 + s.flag("amsgrad") : 1 + s.flag("has_velocity");
+  const size_t rows = s.outputs.size() / width;
+  check(s.outputs.size() == rows * width && s.inputs.size() == 1 + rows * (width + 1),
+        "a gradient, a value and a whole state for each parameter");
+  check_tensor("the settings", s.inputs[0], s.inputs[0].dtype, {is_adam ? 5 : 4});
+  for (size_t row = 0; row < rows; ++row) {
+    const Layout* inputs = &s.inputs[1 + row * (width + 1)];
+    for (size_t i = 0; i <= width; ++i) {
+      const bool is_step_count = is_adam && i == width;
+      const Dims shape = is_step_count ? Dims() : inputs[1].shape;
+      check(is_floating(inputs[i].dtype) && inputs[i].shape == shape,
+            "a gradient and a state that are floating, and of their parameter's shape");
+      if (i > 0) check_tensor("an output", s.outputs[row * width + i - 1], inputs[i].dtype, shape);
+    }
+  }
+}
+
 void add_kernels(Registry& registry) {
-  registry.add("sgd_update", prepare<Sgd>);
-  registry.add("adam_update", prepare<Adam>);
+  registry.add("sgd_update", prepare<Sgd>, check_update);
+  registry.add("adam_update", prepare<Adam>, check_update);
 }
 
 const KernelFile file(kIsa, add_kernels);
