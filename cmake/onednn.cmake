@@ -24,7 +24,7 @@ if(NOT DNNL_CPU_RUNTIME STREQUAL "OMP")
 endif()
 message(STATUS "oneDNN ${dnnl_VERSION}: ${dnnl_DIR}")
 
-glob_runtime_sources(onednn backends/onednn)
+glob_runtime_sources(onednn backends/onednn backends/onednn/spot_check)
 add_library(tenon_onednn OBJECT ${onednn})
 target_link_libraries(tenon_onednn PUBLIC tenon_options DNNL::dnnl)
 precompile_headers(tenon_onednn oneapi/dnnl/dnnl.hpp)

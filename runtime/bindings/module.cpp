@@ -1,4 +1,5 @@
 #include "base/too_large.h"
+#include "base/warning.h"
 #include "bindings/bindings.h"
 
 namespace tenon {
@@ -14,6 +15,11 @@ void raise_error(const Error& error, nb::handle op) try {
 } catch (nb::python_error& interruption) {
   // A Ctrl-C that came during the kernel takes effect in `make_error`.
   interruption.restore();
+}
+
+void warn_in_python(const std::string& message) {
+  const nb::gil_scoped_acquire held;
+  if (PyErr_WarnEx(PyExc_RuntimeWarning, message.c_str(), 1) < 0) throw nb::python_error();
 }
 
 void bind_state(nb::module_& module) {
@@ -84,6 +90,7 @@ NB_MODULE(_runtime, module) {
       set_python_error(nb::none());
     }
   });
+  warning_handler = warn_in_python;
   bind_state(module);
   bind_tensor(module);
   bind_exchange(module);

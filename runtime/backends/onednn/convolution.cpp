@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/onednn/known_bugs.h"
 #include "backends/onednn/layer.h"
 #include "backends/onednn/leak.h"
 #include "backends/onednn/special_values.h"
@@ -185,7 +186,7 @@ Kernel prepare_conv_transpose(const Signature& s) {
       engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::deconvolution_direct,
       g.destination, any_order(weight), bias, g.source, g.stride, g.gaps, g.before, g.after,
       attributes());
-  return layer_kernel(s, {without_leak(descriptor), weight, true});
+  return layer_kernel(s, {without_leak(avoid_deconvolution_bugs(s, descriptor)), weight, true});
 }
 
 Kernel prepare_conv_weight_gradient(const Signature& s) {

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "backends/onednn/spot_check/spot_check.h"
+
 namespace tenon::onednn {
 namespace {
 
@@ -90,7 +92,8 @@ void offer(Registry& registry, std::string op, Signature (*wanted)(Signature),
       inner.in_place = signature.in_place && inner.outputs == signature.outputs;
       inner.threads = granted(signature.threads);
       const ThreadScope scope(inner.threads);
-      return on_whole_team(staged(signature, inner, prepare), inner.threads);
+      const auto checked = [&](const Signature& s) { return prepare_spot_checked(s, prepare); };
+      return on_whole_team(staged(signature, inner, checked), inner.threads);
     } catch (const Declined& declined) {
       return decline(declined.reason);
     } catch (const dnnl::error& error) {

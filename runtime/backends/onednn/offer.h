@@ -9,7 +9,8 @@ namespace tenon::onednn {
 
 // Registers `prepare` for `op`, behind the checks that every op shares. It is given the signature
 // with the layouts that `wanted` chose, which must be dense, and the operands are staged to fit.
-// Either function declines by `require`, or by letting oneDNN throw.
+// Either function declines by `require`, or by letting oneDNN throw. The op needs an entry in
+// spot_check/reference.cpp, against which its first run is checked.
 void offer(Registry& registry, std::string op, Signature (*wanted)(Signature),
            KernelFactory prepare);
 

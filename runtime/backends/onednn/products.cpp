@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backends/onednn/known_bugs.h"
 #include "backends/onednn/layer.h"
 
 namespace tenon::onednn {
@@ -57,6 +58,7 @@ Kernel prepare_matmul(const Signature& s) {
   require_large_product(s, s.inputs[0].shape.back());
   const dnnl::matmul::primitive_desc descriptor(
       engine(), describe(s.inputs[0]), describe(s.inputs[1]), describe(s.outputs[0]), attributes());
+  avoid_matmul_bugs(s, descriptor);
   Kernel kernel;
   const Primitive matmul(kernel, descriptor, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
   kernel.run = [=](const Arguments& a) { matmul(a, {a.input(0), a.input(1), a.output()}); };
