@@ -295,10 +295,10 @@ class MissingSuperInit(nn.Module):
     ("call", "text"),
     [
         (lambda layer: MissingSuperInit(), r"Call super\(\).__init__\(\) first"),
-        (lambda layer: setattr(layer, "weight", tn.ones(1)), "Give a Parameter or None"),
+        (lambda layer: setattr(layer, "weight", tn.ones(1)), "Assign a Parameter or None"),
         (lambda layer: layer.register_buffer("a.b", None), "no dot"),
         (lambda layer: layer.register_buffer("weight", None), "attribute already"),
-        (lambda layer: layer.register_buffer("size", 3), "Give a Tensor or None"),
+        (lambda layer: layer.register_buffer("size", 3), "Assign a Tensor or None"),
         (lambda layer: layer.register_forward_hook(3), "Pass a function"),
         (lambda layer: layer.load_state_dict("w.safetensors"), r"tenon.load\(\)"),
         (lambda layer: layer.to("cuda"), "no device 'cuda'"),

@@ -10,7 +10,7 @@ STEPS = 24
 METRICS = [5, 4, 4, 4, 4.1, 3.9999, 3, 3, 3, 3, 3, np.nan, 3, 3, 3, 2, 6, 6, 6, 6, 6, 7, 7, 7]
 
 
-class Fading:
+class StatefulDecay:
     def __init__(self):
         self.factor = 1.0
 
@@ -20,7 +20,7 @@ class Fading:
 
 
 SCHEDULES = {
-    "lambda": lambda s, o: s.LambdaLR(o, [lambda epoch: 1 / (1 + epoch), Fading()]),
+    "lambda": lambda s, o: s.LambdaLR(o, [lambda epoch: 1 / (1 + epoch), StatefulDecay()]),
     "step": lambda s, o: s.StepLR(o, 5, 0.5),
     "multi-step": lambda s, o: s.MultiStepLR(o, [0, 3, 3, 15]),
     "exponential": lambda s, o: s.ExponentialLR(o, 0.9),
@@ -47,63 +47,68 @@ SCHEDULES = {
 }
 
 
-def optimizer_of(library, name="SGD"):
+def make_optimizer(library, name="SGD"):
     groups = [{"params": [library.zeros(1)], "lr": rate} for rate in (0.1, 0.5)]
     return getattr(library.optim, name)(groups)
 
 
 def build(library, schedule, name="SGD"):
-    optimizer = optimizer_of(library, name)
+    optimizer = make_optimizer(library, name)
     return optimizer, SCHEDULES[schedule](library.optim.lr_scheduler, optimizer)
 
 
-def follow(optimizer, scheduler, steps):
-    """The rates and momenta before the first step and after each."""
+def record_schedule(optimizer, scheduler, steps):
+    """Return the learning rates and momenta before the first step and after each step."""
 
-    def now():
+    def snapshot():
         groups = optimizer.param_groups
         momenta = [g["betas"][0] if "betas" in g else g["momentum"] for g in groups]
         return [g["lr"] for g in groups] + scheduler.get_last_lr() + momenta
 
-    history = [now()]
+    history = [snapshot()]
     for step in steps:
         optimizer.step()
-        scheduler.step(*[METRICS[step]] * ("Plateau" in type(scheduler).__name__))
-        history.append(now())
+        if "Plateau" in type(scheduler).__name__:
+            scheduler.step(METRICS[step])
+        else:
+            scheduler.step()
+        history.append(snapshot())
     return history
 
 
 @pytest.mark.parametrize("name", ["SGD", "Adam"])
 @pytest.mark.parametrize("schedule", SCHEDULES)
-def test_follows_pytorch(schedule, name):
-    ours, theirs = (follow(*build(lib, schedule, name), range(STEPS)) for lib in (tn, torch))
+def test_the_schedule_matches_pytorch(schedule, name):
+    ours, theirs = (
+        record_schedule(*build(lib, schedule, name), range(STEPS)) for lib in (tn, torch)
+    )
     np.testing.assert_allclose(ours, theirs, rtol=1e-12, atol=1e-15)
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_resumes_exactly_from_a_file(schedule):
     first, second, file = build(tn, schedule), build(tn, schedule), io.BytesIO()
-    follow(*first, range(10))
+    record_schedule(*first, range(10))
     tn.save([part.state_dict() for part in first], file)
     file.seek(0)
     for part, state in zip(second, tn.load(file), strict=True):
         part.load_state_dict(state)
-    assert follow(*second, range(10, STEPS)) == follow(*first, range(10, STEPS))
+    assert record_schedule(*second, range(10, STEPS)) == record_schedule(*first, range(10, STEPS))
 
 
-def test_schedulers_on_one_optimizer_multiply():
+def test_schedulers_can_be_chained_on_one_optimizer():
     def rates(library):
-        optimizer, s = optimizer_of(library), library.optim.lr_scheduler
+        optimizer, s = make_optimizer(library), library.optim.lr_scheduler
         chain = [s.LinearLR(optimizer), s.StepLR(optimizer, 3), s.CosineAnnealingLR(optimizer, 9)]
-        return [follow(optimizer, scheduler, [0]) for _ in range(8) for scheduler in chain]
+        return [record_schedule(optimizer, scheduler, [0]) for _ in range(8) for scheduler in chain]
 
     np.testing.assert_allclose(rates(tn), rates(torch), rtol=1e-12)
 
 
 @pytest.mark.parametrize("growth", [1, 2])
-def test_restarts_step_between_epochs(growth):
+def test_warm_restarts_accept_fractional_epochs(growth):
     def rates(library):
-        optimizer = optimizer_of(library)
+        optimizer = make_optimizer(library)
         optimizer.step()
         scheduler = library.optim.lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 2, growth)
         return [scheduler.step(quarter / 4) or scheduler.get_last_lr() for quarter in range(40)]
@@ -124,11 +129,16 @@ def test_restarts_step_between_epochs(growth):
         ("OneCycleLR", [1.0, STEPS]),
     ],
 )
-def test_last_epoch_goes_on_from_the_optimizer(name, options):
+def test_last_epoch_resumes_from_the_optimizers_state(name, options):
     def rates(library):
-        optimizer, kind = optimizer_of(library), getattr(library.optim.lr_scheduler, name)
-        follow(optimizer, kind(optimizer, *options), range(6))
-        return follow(optimizer, kind(optimizer, *options, last_epoch=5), range(5))
+        optimizer, scheduler_class = (
+            make_optimizer(library),
+            getattr(library.optim.lr_scheduler, name),
+        )
+        record_schedule(optimizer, scheduler_class(optimizer, *options), range(6))
+        return record_schedule(
+            optimizer, scheduler_class(optimizer, *options, last_epoch=5), range(5)
+        )
 
     np.testing.assert_allclose(rates(tn), rates(torch), rtol=1e-12)
 
@@ -138,27 +148,30 @@ def test_a_subclass_needs_only_get_lr():
         def get_lr(self):
             return [base / 2**self.last_epoch for base in self.base_lrs]
 
-    optimizer = optimizer_of(tn)
-    history = follow(optimizer, Halving(optimizer), range(2))
+    optimizer = make_optimizer(tn)
+    history = record_schedule(optimizer, Halving(optimizer), range(2))
     assert [row[1] for row in history] == [0.5, 0.25, 0.125]
 
 
 @pytest.mark.parametrize(
     ("misuse", "message"),
     [
-        (lambda s, o: s.StepLR(optimizer_of(torch), 1), "StepLR: got a torch.optim"),
+        (lambda s, o: s.StepLR(make_optimizer(torch), 1), "StepLR: got a torch.optim"),
         (lambda s, o: s.StepLR(o, 0), "step_size is 0"),
         (lambda s, o: s.StepLR(o, 1, last_epoch=3), "Load the optimizer's state first"),
         (lambda s, o: s.LambdaLR(o, [abs]), "1 items for 2 groups"),
-        (lambda s, o: s.LinearLR(o, 0.0), "Start in"),
-        (lambda s, o: s.OneCycleLR(o, 1.0, epochs=3), "Give total_steps"),
-        (lambda s, o: follow(o, s.OneCycleLR(o, 1.0, 5), range(6)), "all 5 steps are taken"),
-        (lambda s, o: s.SequentialLR(o, [s.StepLR(o, 1)], [2]), "one between each two"),
+        (lambda s, o: s.LinearLR(o, 0.0), "Use a start_factor in"),
+        (lambda s, o: s.OneCycleLR(o, 1.0, epochs=3), "Pass total_steps"),
+        (
+            lambda s, o: record_schedule(o, s.OneCycleLR(o, 1.0, 5), range(6)),
+            "all 5 steps are taken",
+        ),
+        (lambda s, o: s.SequentialLR(o, [s.StepLR(o, 1)], [2]), "one milestone for each switch"),
         (lambda s, o: s.SequentialLR(o, [s.ReduceLROnPlateau(o)], []), "needs a metric"),
         (lambda s, o: s.ReduceLROnPlateau(o, "least"), "mode is 'least'"),
         (lambda s, o: s.StepLR(o, 1).load_state_dict(s.LinearLR(o).state_dict()), "no 'step_size'"),
     ],
 )
-def test_misuse_is_named(misuse, message):
+def test_invalid_use_raises_a_clear_error(misuse, message):
     with pytest.raises(ValueError, match=message):
-        misuse(tn.optim.lr_scheduler, optimizer_of(tn))
+        misuse(tn.optim.lr_scheduler, make_optimizer(tn))

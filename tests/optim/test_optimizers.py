@@ -20,7 +20,9 @@ CASES = [
     ("AdamW", {"weight_decay": 0.3, "amsgrad": True, "maximize": True}),
 ]
 each_case = pytest.mark.parametrize(("name", "options"), CASES, ids=str)
-each_kind = pytest.mark.parametrize(("name", "options"), [CASES[1], CASES[5]], ids=["SGD", "Adam"])
+each_kernel = pytest.mark.parametrize(
+    ("name", "options"), [CASES[1], CASES[5]], ids=["SGD", "Adam"]
+)
 
 
 def arrays(seed, dtype="float64"):
@@ -35,11 +37,11 @@ def build(library, name, options, dtype="float64"):
 
 
 def train(library, params, optimizer, steps):
-    """Each parameter misses its gradient on some steps, so their counts of steps differ."""
+    """Run these steps. Each parameter lacks a gradient in some, so the step counts differ."""
     for step in steps:
         optimizer.zero_grad()
-        for place, (x, grad) in enumerate(zip(params, arrays(step + 1), strict=True)):
-            if (step + place) % 4:
+        for index, (x, grad) in enumerate(zip(params, arrays(step + 1), strict=True)):
+            if (step + index) % 4:
                 x.grad = library.tensor(grad).to(x.dtype)
         optimizer.step()
     return [x.detach().double().numpy().copy() for x in params]
@@ -54,17 +56,17 @@ def assert_close(actual, expected, tolerance=1e-12):
         np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
 
 
-def converted(library, state_dict):
+def convert_state_dict(library, state_dict):
     state = {
-        place: {name: library.tensor(x.numpy()) for name, x in items.items()}
-        for place, items in state_dict["state"].items()
+        index: {name: library.tensor(x.numpy()) for name, x in items.items()}
+        for index, items in state_dict["state"].items()
     }
     return state_dict | {"state": state}
 
 
 @each_case
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-12), ("float32", 1e-5)])
-def test_follows_pytorch(name, options, dtype, tolerance):
+def test_steps_match_pytorch(name, options, dtype, tolerance):
     assert_close(run(tn, name, options, dtype), run(torch, name, options, dtype), tolerance)
 
 
@@ -78,7 +80,7 @@ def test_follows_pytorch(name, options, dtype, tolerance):
     ],
     ids=str,
 )
-def test_adams_forerunners_follow_pytorch_across_a_resume(name, options):
+def test_unfused_optimizers_match_pytorch_across_a_resume(name, options):
     params, optimizer = build(tn, name, options)
     train(tn, params, optimizer, range(3))
     groups = [{"params": group["params"]} for group in optimizer.param_groups]
@@ -92,14 +94,14 @@ def test_adams_forerunners_follow_pytorch_across_a_resume(name, options):
 
 
 @each_case
-def test_reference_follows_pytorch(name, options):
+def test_the_reference_matches_pytorch(name, options):
     with tn.flags(reference=True), tn.profile() as profile:
         actual = run(tn, name, options)
     assert {event.backend for event in profile.events} == {"reference"}
     assert_close(actual, run(torch, name, options))
 
 
-@each_kind
+@each_kernel
 @pytest.mark.parametrize("dtype", [tn.float16, tn.bfloat16, tn.float32, tn.float64])
 def test_kernel_agrees_with_reference(name, options, dtype):
     params = [tn.tensor(a, dtype, requires_grad=True) for a in arrays(0)]
@@ -108,7 +110,7 @@ def test_kernel_agrees_with_reference(name, options, dtype):
     assert [e.backend for e in profile.events if e.op.endswith("_update")] == ["native"] * 3
 
 
-@each_kind
+@each_kernel
 def test_a_step_is_one_kernel_for_mixed_dtypes(name, options):
     params = [tn.ones(9, dtype=dtype, requires_grad=True) for dtype in (tn.float32, tn.float64)]
     optimizer = getattr(tn.optim, name)(params, **options)
@@ -119,8 +121,8 @@ def test_a_step_is_one_kernel_for_mixed_dtypes(name, options):
     assert [event.op for event in profile.events] == [f"{name.lower()}_update"]
 
 
-@each_kind
-def test_a_new_rate_needs_no_new_kernel(name, options):
+@each_kernel
+def test_a_new_learning_rate_needs_no_new_kernel(name, options):
     x = tn.ones(3, requires_grad=True)
     x.grad = tn.ones(3)
     optimizer = getattr(tn.optim, name)([x], **options)
@@ -131,8 +133,8 @@ def test_a_new_rate_needs_no_new_kernel(name, options):
     assert len(cache) == calls
 
 
-@each_kind
-def test_threads_do_not_change_a_bit(name, options):
+@each_kernel
+def test_results_are_bitwise_equal_for_any_thread_count(name, options):
     results = []
     for threads in (1, 2):
         with tn.flags(threads=threads):
@@ -148,14 +150,18 @@ LAYOUTS = {
 }
 
 
-@each_kind
-@pytest.mark.parametrize("of_value", LAYOUTS)
-@pytest.mark.parametrize("of_grad", [*LAYOUTS, "broadcast"])
-def test_strides_do_not_matter(name, options, of_value, of_grad):
+@each_kernel
+@pytest.mark.parametrize("value_layout", LAYOUTS)
+@pytest.mark.parametrize("grad_layout", [*LAYOUTS, "broadcast"])
+def test_strides_do_not_matter(name, options, value_layout, grad_layout):
     value, row = np.random.default_rng(0).standard_normal((2, 4, 5, 3))
-    grad = np.broadcast_to(row[0], row.shape) if of_grad == "broadcast" else LAYOUTS[of_grad](row)
+    grad = (
+        np.broadcast_to(row[0], row.shape)
+        if grad_layout == "broadcast"
+        else LAYOUTS[grad_layout](row)
+    )
 
-    def stepped(value, grad):
+    def after_two_steps(value, grad):
         x = tn.from_numpy(value).requires_grad_()
         x.grad = tn.from_numpy(grad)
         optimizer = getattr(tn.optim, name)([x], lr=0.1, **options)
@@ -163,8 +169,8 @@ def test_strides_do_not_matter(name, options, of_value, of_grad):
         optimizer.step()
         return value
 
-    expected = stepped(value.copy(), grad.copy())
-    np.testing.assert_array_equal(stepped(LAYOUTS[of_value](value), grad), expected)
+    expected = after_two_steps(value.copy(), grad.copy())
+    np.testing.assert_array_equal(after_two_steps(LAYOUTS[value_layout](value), grad), expected)
 
 
 @each_case
@@ -239,33 +245,31 @@ def test_the_closure_runs_first_with_gradients_on():
 def test_state_moves_between_tenon_and_pytorch(name, options, first, second):
     params, optimizer = build(first, name, options)
     halfway = train(first, params, optimizer, range(3))
-    others, heir = build(second, name, options)
+    others, resumed = build(second, name, options)
     for x, values in zip(others, halfway, strict=True):
         x.data = second.tensor(values)
-    heir.load_state_dict(converted(second, optimizer.state_dict()))
-    assert_close(train(second, others, heir, range(3, 6)), run(torch, name, options))
+    resumed.load_state_dict(convert_state_dict(second, optimizer.state_dict()))
+    assert_close(train(second, others, resumed, range(3, 6)), run(torch, name, options))
 
 
 def test_loading_copies_the_state():
     params, optimizer = build(tn, "Adam", {})
     train(tn, params, optimizer, range(2))
     before = optimizer.state[params[2]]["exp_avg"].tolist()
-    others, heir = build(tn, "Adam", {})
-    heir.load_state_dict(optimizer.state_dict())
-    train(tn, others, heir, range(2))
+    others, resumed = build(tn, "Adam", {})
+    resumed.load_state_dict(optimizer.state_dict())
+    train(tn, others, resumed, range(2))
     assert optimizer.state[params[2]]["exp_avg"].tolist() == before
-    assert [o.state[x[2]]["step"].item() for o, x in [(optimizer, params), (heir, others)]] == [
-        2,
-        4,
-    ]
+    assert optimizer.state[params[2]]["step"].item() == 2
+    assert resumed.state[others[2]]["step"].item() == 4
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_copy_trains_like_the_original(duplicate):
     original = build(tn, "Adam", {})
     train(tn, *original, range(2))
-    twin = duplicate(original)
-    assert_close(train(tn, *twin, range(2, 4)), train(tn, *original, range(2, 4)), tolerance=0)
+    copied = duplicate(original)
+    assert_close(train(tn, *copied, range(2, 4)), train(tn, *original, range(2, 4)), tolerance=0)
 
 
 def test_names_of_parameters_are_kept():
@@ -312,7 +316,7 @@ def test_bad_arguments_are_named(make, message):
         ("SGD", [(2,)], "no 'betas'"),
     ],
 )
-def test_a_foreign_state_is_refused_and_changes_nothing(name, shapes, message):
+def test_a_mismatched_state_is_refused_and_changes_nothing(name, shapes, message):
     params = [tn.ones(shape, requires_grad=True) for shape in shapes]
     sum(x.sum() for x in params).backward()
     source = getattr(tn.optim, name)(params, lr=0.5)

@@ -66,7 +66,7 @@ class _ListContainer(Module, Generic[T]):
         return item
 
     def __setitem__(self, index: int, item: T) -> None:
-        self._assign(self._name_at(index), self._check_item(item), self._role)
+        self._set_member(self._name_at(index), self._check_item(item), self._role)
 
     def __delitem__(self, index: int | slice) -> None:
         items = list(self)
@@ -87,7 +87,7 @@ class _ListContainer(Module, Generic[T]):
         for item in [self._check_item(item) for item in items]:
             while str(position) in self._roles:
                 position += 1
-            self._assign(str(position), item, self._role)
+            self._set_member(str(position), item, self._role)
         return self
 
     def insert(self, index: int, item: T) -> Self:

@@ -15,7 +15,7 @@ from tenon.nn.linear import WeightedModule
 class _ConvBase(WeightedModule):
     """The settings and weights of a convolution. `_rank` is the number of spatial dimensions."""
 
-    _filters = ("weight",)
+    _conv_weights = ("weight",)
     _op: ClassVar[Callable[..., Tensor]]
     _rank: ClassVar[int]
 

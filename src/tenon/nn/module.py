@@ -1,4 +1,4 @@
-"""The base of layers and models: a tree of named parameters, buffers and other modules."""
+"""`Module`, the base of layers and models: a tree of named parameters, buffers and submodules."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 
 class Role(enum.Enum):
+    """How an attribute is registered in a module. The values appear in error messages."""
+
     PARAMETER = "parameter"
     BUFFER = "buffer"
     # A buffer that `state_dict` leaves out.
@@ -33,26 +35,33 @@ class Role(enum.Enum):
     MODULE = "module"
 
 
-_BUFFERS = (Role.BUFFER, Role.TRANSIENT)
-_RANKS = {MemoryFormat.channels_last: (4,), MemoryFormat.channels_last_3d: (5,)}
+_BUFFER_ROLES = (Role.BUFFER, Role.TRANSIENT)
+_RANKS_BY_FORMAT = {MemoryFormat.channels_last: (4,), MemoryFormat.channels_last_3d: (5,)}
 
 
 class Module:
-    """Subclass it, assign parameters and modules to attributes, and define `forward`."""
+    """The base class of all layers and models.
+
+    A subclass calls `super().__init__()`, assigns its parameters and submodules to attributes, and
+    defines `forward`. Those attributes are registered, so that `parameters`, `state_dict`, `to` and
+    `train` reach the whole tree.
+    """
 
     training: bool
-    # Members are ordinary attributes, so reading one costs nothing extra. This lists their names.
+    # The role of each member: a registered parameter, buffer or submodule. The members themselves
+    # are ordinary attributes, so reading one needs no `__getattr__`.
     _roles: dict[str, Role]
     _hooks: Hooks | None = None
-    # The buffers that a saved state may lack, and the parameters that oneDNN reads channels-last.
-    _optional: ClassVar[tuple[str, ...]] = ()
-    _filters: ClassVar[tuple[str, ...]] = ()
+    # The names of the buffers that a loaded state dict may lack.
+    _optional_buffers: ClassVar[tuple[str, ...]] = ()
+    # The names of the parameters that oneDNN reads in channels-last format.
+    _conv_weights: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self) -> None:
         vars(self).update(training=True, _roles={})
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """The module's computation. Call the module itself, which also runs its hooks."""
+        """Compute the output. Call the module itself and not this method, so that hooks run."""
         raise NotImplementedError(f"{type(self).__name__} has no forward(). Define one.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -62,13 +71,15 @@ class Module:
             current.tracer.record_module(self, result)
         return result
 
-    # Members.
+    # Registering members.
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Parameter | Module):
-            self._assign(name, value, Role.MODULE if isinstance(value, Module) else Role.PARAMETER)
+            self._set_member(
+                name, value, Role.MODULE if isinstance(value, Module) else Role.PARAMETER
+            )
         elif role := vars(self).get("_roles", {}).get(name):
-            self._assign(name, value, role)
+            self._set_member(name, value, role)
         else:
             super().__setattr__(name, value)
 
@@ -77,44 +88,48 @@ class Module:
         self._roles.pop(name, None)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Register a parameter, as assigning it to the attribute `name` does. It may be None."""
         self._register(name, param, Role.PARAMETER)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """Add a tensor that is not trained. `state_dict` holds it if it is `persistent`."""
+        """Register a tensor that is not trained. `state_dict` includes it if `persistent`."""
         self._register(name, tensor, Role.BUFFER if persistent else Role.TRANSIENT)
 
     def add_module(self, name: str, module: Module | None) -> None:
+        """Register a submodule, as assigning it to the attribute `name` does."""
         self._register(name, module, Role.MODULE)
 
     def _register(self, name: str, value: Any, role: Role) -> None:
         owner = type(self).__name__
         if not isinstance(name, str) or not name or "." in name:
             raise ArgumentError(
-                f"{owner}: {name!r} cannot name a member. Use a string with no dot."
+                f"{owner}: {name!r} is not a valid name. Use a non-empty string with no dot."
             )
-        replaces = _BUFFERS if role in _BUFFERS else (role,)
-        if hasattr(self, name) and vars(self).get("_roles", {}).get(name) not in replaces:
+        replaceable_roles = _BUFFER_ROLES if role in _BUFFER_ROLES else (role,)
+        if hasattr(self, name) and vars(self).get("_roles", {}).get(name) not in replaceable_roles:
             raise ArgumentError(f"{owner}: '{name}' is an attribute already. Choose another name.")
-        self._assign(name, value, role)
+        self._set_member(name, value, role)
 
-    def _assign(self, name: str, value: Any, role: Role) -> None:
+    def _set_member(self, name: str, value: Any, role: Role) -> None:
         owner = type(self).__name__
         if "_roles" not in vars(self):
             raise ArgumentError(
-                f"{owner}: '{name}' is set too early. Call super().__init__() first."
+                f"{owner}: '{name}' was assigned before Module.__init__ ran. "
+                "Call super().__init__() first."
             )
-        kind = {Role.PARAMETER: Parameter, Role.MODULE: Module}.get(role, Tensor)
-        if value is not None and not isinstance(value, kind):
+        expected_type = {Role.PARAMETER: Parameter, Role.MODULE: Module}.get(role, Tensor)
+        if value is not None and not isinstance(value, expected_type):
             raise ArgumentError(
                 f"{owner}: '{name}' is a {role.value}, so it cannot hold a {type(value).__name__}. "
-                f"Give a {kind.__name__} or None."
+                f"Assign a {expected_type.__name__} or None."
             )
         if self._roles.get(name, role) is not role:
             del self._roles[name]
-        self._roles[name], vars(self)[name] = role, value
+        self._roles[name] = role
+        vars(self)[name] = value
 
     def _members(self, *roles: Role) -> dict[str, Any]:
-        """This module's own members by name, without those that are None."""
+        """This module's direct members in these roles, by name, except those that are None."""
         values = vars(self)
         return {
             name: values[name]
@@ -124,7 +139,7 @@ class Module:
 
     @property
     def _modules(self) -> Mapping[str, Module]:
-        """Programs written for PyTorch walk this."""
+        """The direct submodules by name. Programs written for PyTorch read this attribute."""
         return MappingProxyType(self._members(Role.MODULE))
 
     def __copy__(self) -> Self:
@@ -132,16 +147,18 @@ class Module:
         vars(result).update(vars(self), _roles=dict(self._roles))
         return result
 
-    # Walks. Each gives an object once, however many names it has, unless asked otherwise.
+    # Traversals. By default, each yields an object once even if it has several names.
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        return _distinct(self._modules.items())
+        """Yield the name and the module of each direct submodule."""
+        return _deduplicate(self._modules.items())
 
     def named_modules(
         self, *, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Module]]:
-        """This module and all below it, each before its children."""
-        pending, seen = [(prefix, self)], set[int]()
+        """Yield this module and all its descendants with their paths, parents first."""
+        pending = [(prefix, self)]
+        seen = set[int]()
         while pending:
             path, module = pending.pop()
             if remove_duplicate and id(module) in seen:
@@ -149,43 +166,49 @@ class Module:
             seen.add(id(module))
             yield path, module
             children = reversed(module._members(Role.MODULE).items())
-            pending += [(_joined(path, name), child) for name, child in children]
+            pending += [(_join_path(path, name), child) for name, child in children]
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        return self._named((Role.PARAMETER,), prefix, recurse, remove_duplicate)
+        """Yield each parameter with its dotted path."""
+        return self._named_members((Role.PARAMETER,), prefix, recurse, remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        return self._named(_BUFFERS, prefix, recurse, remove_duplicate)
+        """Yield each buffer with its dotted path."""
+        return self._named_members(_BUFFER_ROLES, prefix, recurse, remove_duplicate)
 
-    def _named(
-        self, roles: tuple[Role, ...], prefix: str, recurse: bool, once: bool
+    def _named_members(
+        self, roles: tuple[Role, ...], prefix: str, recurse: bool, remove_duplicate: bool
     ) -> Iterator[tuple[str, Any]]:
-        owners = self.named_modules(prefix=prefix, remove_duplicate=once)
+        owners = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate)
         members = (
-            (_joined(path, name), value)
+            (_join_path(path, name), value)
             for path, owner in (owners if recurse else [(prefix, self)])
             for name, value in owner._members(*roles).items()
         )
-        return _distinct(members) if once else members
+        return _deduplicate(members) if remove_duplicate else members
 
     def children(self) -> Iterator[Module]:
+        """Yield each direct submodule."""
         return (child for _, child in self.named_children())
 
     def modules(self) -> Iterator[Module]:
+        """Yield this module and all its descendants, parents first."""
         return (module for _, module in self.named_modules())
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Yield each parameter once, including those of submodules if `recurse` is set."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Yield each buffer once, including those of submodules if `recurse` is set."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def get_submodule(self, target: str) -> Module:
-        """The module at a dotted path, such as `"layer1.0.conv1"`."""
+        """Return the submodule at a dotted path, such as `"layer1.0.conv1"`."""
         module = self
         for name in target.split(".") if target else ():
             if name not in module._modules:
@@ -196,18 +219,20 @@ class Module:
         return module
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
-        """Call `fn` on every module below this one, children first, and then on this one."""
+        """Call `fn` on every descendant, children before parents, and then on this module."""
         for child in self.children():
             child.apply(fn)
         fn(self)
         return self
 
-    # State.
+    # Saving and loading.
 
     def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> OrderedDict[str, Tensor]:
-        """The parameters and the persistent buffers by path. They share the module's memory."""
-        own = self._members(Role.PARAMETER) | self._members(Role.BUFFER)
-        result = OrderedDict((prefix + k, x if keep_vars else x.detach()) for k, x in own.items())
+        """Return the parameters and persistent buffers by path, sharing the module's memory."""
+        own_tensors = self._members(Role.PARAMETER) | self._members(Role.BUFFER)
+        result = OrderedDict(
+            (prefix + name, x if keep_vars else x.detach()) for name, x in own_tensors.items()
+        )
         for name, child in self._modules.items():
             result.update(child.state_dict(prefix=f"{prefix}{name}.", keep_vars=keep_vars))
         return result
@@ -215,33 +240,40 @@ class Module:
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True
     ) -> state.IncompatibleKeys:
-        """Copy values in: tensors, or arrays of NumPy or PyTorch. On an error nothing changes.
+        """Copy tensors, or NumPy or PyTorch arrays, into the parameters and buffers.
 
-        Unless `strict`, missing and unexpected keys are returned and are no error.
+        If it raises, the module is unchanged. With `strict=False`, missing and unexpected keys are
+        returned and do not raise.
         """
         owners = self.named_modules(remove_duplicate=False)
-        optional = {_joined(path, name) for path, owner in owners for name in owner._optional}
+        optional = {
+            _join_path(path, name) for path, owner in owners for name in owner._optional_buffers
+        }
         return state.load(Module.state_dict(self), state_dict, optional, strict)
 
     # Training.
 
     def train(self, mode: bool = True) -> Self:
+        """Put the whole tree in training mode, or in eval mode if `mode` is False."""
         if not isinstance(mode, bool):
-            raise ArgumentError(f"train: the mode is a {type(mode).__name__}. Use True or False.")
+            raise ArgumentError(f"train: mode is a {type(mode).__name__}. Use True or False.")
         self.training = mode
         for child in self.children():
             child.train(mode)
         return self
 
     def eval(self) -> Self:
+        """Put the whole tree in eval mode, which affects layers like dropout and batch norm."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Set `requires_grad` on every parameter. False freezes the module."""
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Set every parameter's gradient to None, or to zeros if `set_to_none` is False."""
         for parameter in self.parameters():
             if set_to_none or parameter.grad is None:
                 parameter.grad = None
@@ -253,9 +285,10 @@ class Module:
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
-        """Call `hook(module, args)` before `forward`. It may return new arguments.
+        """Call `hook(module, args)` before `forward`. The hook may return new arguments.
 
-        `with_kwargs` makes that `hook(module, args, kwargs)`, which may return a new pair.
+        With `with_kwargs`, the call is `hook(module, args, kwargs)`, and the hook may return a new
+        `(args, kwargs)` pair.
         """
         self._hooks = self._hooks or Hooks()
         return self._hooks.add(hook, True, prepend, with_kwargs)
@@ -263,17 +296,17 @@ class Module:
     def register_forward_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
-        """Call `hook(module, args, output)` after `forward`. It may return a new output.
+        """Call `hook(module, args, output)` after `forward`. The hook may return a new output.
 
-        `with_kwargs` makes that `hook(module, args, kwargs, output)`.
+        With `with_kwargs`, the call is `hook(module, args, kwargs, output)`.
         """
         self._hooks = self._hooks or Hooks()
         return self._hooks.add(hook, False, prepend, with_kwargs)
 
-    # Text.
+    # Printing.
 
     def extra_repr(self) -> str:
-        """The settings that `repr` shows."""
+        """Return the settings that `repr` shows. A subclass may override this."""
         return ""
 
     def __repr__(self) -> str:
@@ -294,14 +327,20 @@ class Module:
         non_blocking: bool = False,
         memory_format: MemoryFormat | None = None,
     ) -> Self:
-        """Give members a device, floating ones a dtype, and those of its rank a memory format."""
+        """Convert the parameters and buffers in place, and return the module.
+
+        `dtype` applies only to floating-point tensors, and a channels-last `memory_format` only to
+        tensors of the matching rank.
+        """
         dtype, device = destination(targets, dtype, device)
         if dtype is not None and not dtypes.as_dtype(dtype).is_floating_point:
             raise DTypeError(f"to: a module's weights cannot be {dtype}. Use a floating dtype.")
 
         def convert(x: Tensor) -> Tensor:
             x = x.to(device, dtype if x.is_floating_point() else None)
-            if memory_format is not None and x.ndim in _RANKS.get(memory_format, (x.ndim,)):
+            if memory_format is not None and x.ndim in _RANKS_BY_FORMAT.get(
+                memory_format, (x.ndim,)
+            ):
                 x = x.to(memory_format=memory_format)
             return x
 
@@ -311,49 +350,60 @@ class Module:
                 if parameter.grad is not None:
                     parameter.grad = convert(parameter.grad)
             for module in self.modules():
-                for name, buffer in module._members(*_BUFFERS).items():
+                for name, buffer in module._members(*_BUFFER_ROLES).items():
                     vars(module)[name] = convert(buffer)
         return self
 
     def to_onednn(self) -> Self:
-        """Make the weights cheapest for oneDNN to read. Their keys and values stay as they are.
+        """Store the weights in the form that oneDNN reads fastest. Keys and values are unchanged.
 
-        Filters become channels-last. Every parameter moves to memory that no other library can
-        write, which lets its packed copy be cached.
+        Convolution weights become channels-last. Every parameter moves to memory that no other
+        library can write, so that its packed copy can be cached.
         """
-        filters = {id(getattr(m, name)) for m in self.modules() for name in m._filters}
+        conv_weight_ids = {
+            id(getattr(module, name)) for module in self.modules() for name in module._conv_weights
+        }
         for parameter in self.parameters():
             values = parameter.detach()
-            parameter.data = values.to_onednn() if id(parameter) in filters else values.clone()
+            is_conv_weight = id(parameter) in conv_weight_ids
+            parameter.data = values.to_onednn() if is_conv_weight else values.clone()
         return self
 
     def to_mkldnn(self) -> Self:
+        """Do the same as `to_onednn`, under PyTorch's name."""
         return self.to_onednn()
 
     def cpu(self) -> Self:
+        """Move the parameters and buffers to the CPU."""
         return self.to("cpu")
 
     def cuda(self, device: Device | str = "cuda") -> Self:
+        """Move the parameters and buffers to the GPU."""
         return self.to(device=device)
 
     def half(self) -> Self:
+        """Convert the floating-point parameters and buffers to float16."""
         return self.to(dtypes.float16)
 
     def bfloat16(self) -> Self:
+        """Convert the floating-point parameters and buffers to bfloat16."""
         return self.to(dtypes.bfloat16)
 
     def float(self) -> Self:
+        """Convert the floating-point parameters and buffers to float32."""
         return self.to(dtypes.float32)
 
     def double(self) -> Self:
+        """Convert the floating-point parameters and buffers to float64."""
         return self.to(dtypes.float64)
 
 
-def _joined(path: str, name: str) -> str:
+def _join_path(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def _distinct(pairs: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:
+def _deduplicate(pairs: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:
+    """Yield each object once, under its first name."""
     seen: dict[int, T] = {}
     for name, value in pairs:
         if id(value) not in seen:

@@ -39,7 +39,7 @@ class _NormWithRunningStats(_Norm):
     `_ranks` lists the numbers of dimensions that an input may have.
     """
 
-    _optional = ("num_batches_tracked",)
+    _optional_buffers = ("num_batches_tracked",)
     _ranks: ClassVar[tuple[int, int] | tuple[int]]
     running_mean: Tensor | None
     running_var: Tensor | None

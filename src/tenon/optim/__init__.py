@@ -1,4 +1,4 @@
-"""Optimizers, and schedules for their rates."""
+"""Optimizers and learning rate schedulers, under PyTorch's names."""
 
 from tenon.optim import lr_scheduler
 from tenon.optim.adam import Adam, AdamW

@@ -7,12 +7,17 @@ from tenon.core.conversion import tensor
 from tenon.core.dtypes import float32
 from tenon.core.tensor import Tensor
 from tenon.ops.updates import _adam_update
-from tenon.optim.fused import FusedOptimizer, new_average, settings
-from tenon.optim.optimizer import Group, Params
+from tenon.optim.fused import FusedOptimizer, hyperparameter_tensor, new_accumulator
+from tenon.optim.optimizer import ParamGroup, Params
 
 
 class Adam(FusedOptimizer):
-    """Steps scaled by running averages of the gradient. `foreach` and `fused` change nothing."""
+    """Adam (Kingma and Ba, 2015), which scales each element's step by its gradient's history.
+
+    A step subtracts `lr * m / (sqrt(v) + eps)`, where `m` and `v` are bias-corrected running
+    averages of the gradient and of its square, with the decay rates `betas`. `foreach` and `fused`
+    have no effect, since a step is always one fused kernel.
+    """
 
     _elementwise_state = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
 
@@ -41,24 +46,26 @@ class Adam(FusedOptimizer):
         }
         super().__init__(params, defaults)
 
-    def _check_options(self, group: Group) -> None:
+    def _check_options(self, group: ParamGroup) -> None:
         self._check_not_negative(group, "lr", "eps", "weight_decay")
         betas = group["betas"]
         if not isinstance(betas, tuple | list) or [0 <= beta < 1 for beta in betas] != [True, True]:
-            raise self._misuse(f"betas is {betas}. Use two numbers, each in [0, 1).")
+            raise self._argument_error(f"betas is {betas}. Use two numbers, each in [0, 1).")
 
-    def _update(self, group: Group, params: list[Tensor]) -> None:
-        averages = self._elementwise_state[: 3 if group["amsgrad"] else 2]
-        row_of = operator.itemgetter(*averages, "step")
+    def _update(self, group: ParamGroup, params: list[Tensor]) -> None:
+        average_names = self._elementwise_state[: 3 if group["amsgrad"] else 2]
+        get_state_tensors = operator.itemgetter(*average_names, "step")
         operands: list[Any] = []
         for x in params:
             state = self.state[x]
-            if averages[-1] not in state:
+            if average_names[-1] not in state:
                 state.setdefault("step", tensor(0, float32))
-                state |= {name: new_average(x) for name in averages if name not in state}
-            operands += x._grad, x, *row_of(state)
+                state |= {name: new_accumulator(x) for name in average_names if name not in state}
+            operands += x._grad, x, *get_state_tensors(state)
         _adam_update.run(
-            settings(lambda: [group["lr"], *group["betas"], group["eps"], group["weight_decay"]]),
+            hyperparameter_tensor(
+                lambda: [group["lr"], *group["betas"], group["eps"], group["weight_decay"]]
+            ),
             operands,
             amsgrad=bool(group["amsgrad"]),
             decoupled=bool(group["decoupled_weight_decay"]),
@@ -67,7 +74,11 @@ class Adam(FusedOptimizer):
 
 
 class AdamW(Adam):
-    """Adam whose weight decay shrinks the parameters directly, outside the averages."""
+    """Adam with decoupled weight decay (Loshchilov and Hutter, 2019).
+
+    Each step multiplies the parameters by `1 - lr * weight_decay`, so the decay does not enter the
+    running averages.
+    """
 
     def __init__(
         self,

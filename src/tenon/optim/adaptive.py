@@ -1,6 +1,6 @@
-"""Adam's forerunners, which scale each element's step by the sizes of its past gradients.
+"""Adagrad, Adadelta and RMSprop, which scale each element's step by its past gradients.
 
-They are written in ordinary ops, and step outside a compiled function.
+They are written in ordinary ops, and their `step` cannot run inside a compiled function.
 """
 
 from collections.abc import Callable
@@ -10,14 +10,18 @@ from tenon.autograd import enable_grad, no_grad
 from tenon.core.conversion import tensor
 from tenon.core.dtypes import float32, widened
 from tenon.core.tensor import Tensor
-from tenon.optim.fused import new_average
-from tenon.optim.optimizer import Group, Optimizer, Params
+from tenon.optim.fused import new_accumulator
+from tenon.optim.optimizer import Optimizer, ParamGroup, Params
 
 
-class _Adaptive(Optimizer):
-    def _check_options(self, group: Group) -> None:
-        numbers = (name for name, value in self.defaults.items() if not isinstance(value, bool))
-        self._check_not_negative(group, *numbers)
+class _UnfusedOptimizer(Optimizer):
+    """Updates one parameter at a time. A subclass defines `_direction`."""
+
+    def _check_options(self, group: ParamGroup) -> None:
+        numeric_options = (
+            name for name, value in self.defaults.items() if not isinstance(value, bool)
+        )
+        self._check_not_negative(group, *numeric_options)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with enable_grad():
@@ -29,7 +33,7 @@ class _Adaptive(Optimizer):
                         self._update(group, x, x.grad.to(widened(x.dtype)))
         return loss
 
-    def _update(self, group: Group, x: Tensor, grad: Tensor) -> None:
+    def _update(self, group: ParamGroup, x: Tensor, grad: Tensor) -> None:
         state = self.state[x]
         state["step"] = state.get("step", tensor(0, float32)) + 1
         grad = -grad if group["maximize"] else grad
@@ -37,19 +41,20 @@ class _Adaptive(Optimizer):
             grad = grad.add(x, alpha=group["weight_decay"])
         x.sub_(self._direction(group, x, grad), alpha=group["lr"])
 
-    def _direction(self, group: Group, x: Tensor, grad: Tensor) -> Tensor:
-        """What a step subtracts from `x` at a rate of 1."""
+    def _direction(self, group: ParamGroup, x: Tensor, grad: Tensor) -> Tensor:
+        """Update the state of `x`, and return the step to subtract at a learning rate of 1."""
         raise NotImplementedError
 
-    def _running(self, x: Tensor, name: str, first: float = 0) -> Tensor:
+    def _get_accumulator(self, x: Tensor, name: str, initial_value: float = 0) -> Tensor:
+        """Return the state tensor `name` of `x`, creating it on first use."""
         if name not in self.state[x]:
-            self.state[x][name] = new_average(x).fill_(first)
+            self.state[x][name] = new_accumulator(x).fill_(initial_value)
         value: Tensor = self.state[x][name]
         return value
 
 
-class Adagrad(_Adaptive):
-    """Steps divided by the root of the sum of the squares of all gradients so far."""
+class Adagrad(_UnfusedOptimizer):
+    """Divides each element's step by the square root of the sum of its squared gradients so far."""
 
     _elementwise_state = ("sum",)
 
@@ -64,17 +69,27 @@ class Adagrad(_Adaptive):
         *,
         maximize: bool = False,
     ) -> None:
-        own = {"lr_decay": lr_decay, "initial_accumulator_value": initial_accumulator_value}
-        super().__init__(params, _defaults(lr, eps, weight_decay, maximize) | own)
+        specific_defaults = {
+            "lr_decay": lr_decay,
+            "initial_accumulator_value": initial_accumulator_value,
+        }
+        super().__init__(
+            params, _common_defaults(lr, eps, weight_decay, maximize) | specific_defaults
+        )
 
-    def _direction(self, group: Group, x: Tensor, grad: Tensor) -> Tensor:
-        squares = self._running(x, "sum", group["initial_accumulator_value"]).addcmul_(grad, grad)
+    def _direction(self, group: ParamGroup, x: Tensor, grad: Tensor) -> Tensor:
+        squares = self._get_accumulator(x, "sum", group["initial_accumulator_value"]).addcmul_(
+            grad, grad
+        )
         decay = 1 + (float(self.state[x]["step"]) - 1) * group["lr_decay"]
         return grad.div(squares.sqrt() + group["eps"]).div_(decay)
 
 
-class Adadelta(_Adaptive):
-    """Steps scaled by the ratio of the sizes of recent steps and of recent gradients."""
+class Adadelta(_UnfusedOptimizer):
+    """Scales each element's step by the RMS of its recent steps over the RMS of its gradients.
+
+    `rho` is the decay rate of both running averages.
+    """
 
     _elementwise_state = ("square_avg", "acc_delta")
 
@@ -88,23 +103,26 @@ class Adadelta(_Adaptive):
         *,
         maximize: bool = False,
     ) -> None:
-        super().__init__(params, _defaults(lr, eps, weight_decay, maximize) | {"rho": rho})
+        super().__init__(params, _common_defaults(lr, eps, weight_decay, maximize) | {"rho": rho})
 
-    def _check_options(self, group: Group) -> None:
+    def _check_options(self, group: ParamGroup) -> None:
         super()._check_options(group)
         if group["rho"] > 1:
-            raise self._misuse(f"rho is {group['rho']}. Use a number from 0 to 1.")
+            raise self._argument_error(f"rho is {group['rho']}. Use a number from 0 to 1.")
 
-    def _direction(self, group: Group, x: Tensor, grad: Tensor) -> Tensor:
-        squares = self._running(x, "square_avg").lerp_(grad.square(), 1 - group["rho"])
-        steps = self._running(x, "acc_delta")
-        delta = steps.add(group["eps"]).div_(squares + group["eps"]).sqrt_().mul_(grad)
-        steps.lerp_(delta.square(), 1 - group["rho"])
+    def _direction(self, group: ParamGroup, x: Tensor, grad: Tensor) -> Tensor:
+        squares = self._get_accumulator(x, "square_avg").lerp_(grad.square(), 1 - group["rho"])
+        squared_deltas = self._get_accumulator(x, "acc_delta")
+        delta = squared_deltas.add(group["eps"]).div_(squares + group["eps"]).sqrt_().mul_(grad)
+        squared_deltas.lerp_(delta.square(), 1 - group["rho"])
         return delta
 
 
-class RMSprop(_Adaptive):
-    """Steps divided by the root of a running average of the gradient's square."""
+class RMSprop(_UnfusedOptimizer):
+    """Divides each element's step by the root of a running average of its squared gradient.
+
+    `alpha` is the average's decay rate. With `centered`, the gradient's variance is used instead.
+    """
 
     _elementwise_state = ("square_avg", "grad_avg", "momentum_buffer")
 
@@ -120,19 +138,21 @@ class RMSprop(_Adaptive):
         *,
         maximize: bool = False,
     ) -> None:
-        own = {"alpha": alpha, "momentum": momentum, "centered": centered}
-        super().__init__(params, _defaults(lr, eps, weight_decay, maximize) | own)
+        specific_defaults = {"alpha": alpha, "momentum": momentum, "centered": centered}
+        super().__init__(
+            params, _common_defaults(lr, eps, weight_decay, maximize) | specific_defaults
+        )
 
-    def _direction(self, group: Group, x: Tensor, grad: Tensor) -> Tensor:
-        squares = self._running(x, "square_avg").lerp_(grad.square(), 1 - group["alpha"])
+    def _direction(self, group: ParamGroup, x: Tensor, grad: Tensor) -> Tensor:
+        squares = self._get_accumulator(x, "square_avg").lerp_(grad.square(), 1 - group["alpha"])
         if group["centered"]:
-            mean = self._running(x, "grad_avg").lerp_(grad, 1 - group["alpha"])
+            mean = self._get_accumulator(x, "grad_avg").lerp_(grad, 1 - group["alpha"])
             squares = squares - mean.square()
         direction = grad.div(squares.sqrt() + group["eps"])
         if not group["momentum"]:
             return direction
-        return self._running(x, "momentum_buffer").mul_(group["momentum"]).add_(direction)
+        return self._get_accumulator(x, "momentum_buffer").mul_(group["momentum"]).add_(direction)
 
 
-def _defaults(lr: float, eps: float, weight_decay: float, maximize: bool) -> Group:
+def _common_defaults(lr: float, eps: float, weight_decay: float, maximize: bool) -> ParamGroup:
     return {"lr": lr, "eps": eps, "weight_decay": weight_decay, "maximize": maximize}

@@ -1,4 +1,4 @@
-"""Optimizers whose step is one op for each group of parameters."""
+"""The base of the optimizers whose step is one fused op for each parameter group."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -13,13 +13,22 @@ from tenon.core.errors import TenonError
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.ops import zeros_like
-from tenon.optim.optimizer import Group, Optimizer
+from tenon.optim.optimizer import Optimizer, ParamGroup
 
-# The options whose truth decides which graph a step is. The others are inputs of that graph.
-_SWITCHES = ("amsgrad", "dampening", "decoupled_weight_decay", "maximize", "momentum", "nesterov")
+# Turning one of these options on or off changes a step's graph. The other options are its inputs.
+_GRAPH_OPTIONS = (
+    "amsgrad",
+    "dampening",
+    "decoupled_weight_decay",
+    "maximize",
+    "momentum",
+    "nesterov",
+)
 
 
 class FusedOptimizer(Optimizer):
+    """An optimizer whose step can be compiled. A subclass defines `_update` for one group."""
+
     _is_traceable = True
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -30,7 +39,7 @@ class FusedOptimizer(Optimizer):
         try:
             for group in self.param_groups:
                 active = [x for x in group["params"] if x.grad is not None and x._layout.numel]
-                # Parameters on one storage may overlap, and must then be updated in turn.
+                # Parameters on one storage may overlap, and must then be updated one at a time.
                 if len({x._storage_id for x in active}) < len(active):
                     for x in active:
                         self._update(group, [x])
@@ -44,35 +53,36 @@ class FusedOptimizer(Optimizer):
         return loss
 
     def _list_traced_state(self) -> list[Any]:
-        """Everything that a traced step depends on, apart from the values of its settings."""
+        """List everything that a traced step depends on, except the hyperparameters' values."""
         parts: list[Any] = [*self.state, *self._parameters()]
         parts += itertools.chain.from_iterable(map(dict.values, self.state.values()))
         for group in self.param_groups:
             parts += group, len(group["params"])
-            parts += map(bool, map(group.get, _SWITCHES))
+            parts += map(bool, map(group.get, _GRAPH_OPTIONS))
         return parts
 
-    def _update(self, group: Group, params: list[Tensor]) -> None:
+    def _update(self, group: ParamGroup, params: list[Tensor]) -> None:
         raise NotImplementedError
 
 
-def settings(values: Callable[[], Sequence[float]]) -> Tensor:
-    """The operand that holds a step's numbers. A compiled step asks for them again at each call."""
-    # The numbers that the traced function itself changes after the step, by their index.
+def hyperparameter_tensor(get_values: Callable[[], Sequence[float]]) -> Tensor:
+    """Pack a step's hyperparameters into a tensor. A compiled step reads them at every call."""
+    # If the traced function changes a hyperparameter after the step, the step keeps using the value
+    # that it saw in the trace. These are those values, by index.
     overrides: dict[int, float] = {}
 
     def fetch() -> Tensor:
-        numbers = [float(value) for value in values()]
+        numbers = [float(value) for value in get_values()]
         for index, number in overrides.items():
             numbers[index] = number
         return tensor_from(np.array(numbers), float64)
 
     if not current.tracer:
         return fetch()
-    at_step = list(values())
+    values_at_step = list(get_values())
 
     def find_overrides() -> None:
-        for index, (old, new) in enumerate(zip(at_step, values(), strict=True)):
+        for index, (old, new) in enumerate(zip(values_at_step, get_values(), strict=True)):
             if old is not new and old != new:
                 overrides[index] = float(old)
 
@@ -80,6 +90,6 @@ def settings(values: Callable[[], Sequence[float]]) -> Tensor:
     return current.tracer.fetched(fetch, "settings")
 
 
-def new_average(x: Tensor) -> Tensor:
-    """Zeros for a running average. A half type would round its small increments away."""
+def new_accumulator(x: Tensor) -> Tensor:
+    """Zeros like `x`, in at least float32, since a half type would round small increments away."""
     return zeros_like(x, dtype=widened(x.dtype))

@@ -1,7 +1,10 @@
-"""Schedules for an optimizer's rates. Call a scheduler's `step` after the optimizer's.
+"""Learning rate schedulers. Call a scheduler's `step` after the optimizer's.
 
-`StepLR`, `MultiStepLR`, `ExponentialLR`, `ConstantLR`, `LinearLR` and `CosineAnnealingLR` scale the
-rate that they find, so several can act on one optimizer. The others set it outright.
+`StepLR`, `MultiStepLR`, `ExponentialLR`, `ConstantLR`, `LinearLR` and `CosineAnnealingLR` multiply
+the optimizer's current learning rate, so several of them can be chained on one optimizer. The other
+schedulers overwrite it.
+
+A scheduler's attribute names, private ones included, are the keys of its saved state.
 """
 
 import copy
@@ -41,17 +44,20 @@ def _linear(start: float, end: float, progress: float) -> float:
 
 
 class LRScheduler:
-    """The base of schedulers. A subclass defines `get_lr`, the rates for epoch `last_epoch`."""
+    """The base class of schedulers.
+
+    A subclass defines `get_lr`, which returns each group's learning rate for epoch `last_epoch`.
+    """
 
     # The attributes that hold code or other objects, which `state_dict` leaves out.
-    _unsaved: tuple[str, ...] = ("optimizer",)
-    # Whether, given a `last_epoch`, it takes the optimizer's rate as that of the next epoch.
-    _resumes_from_rate = False
+    _unsaved_attributes: tuple[str, ...] = ("optimizer",)
+    # Whether resuming with `last_epoch` keeps the optimizer's learning rate for the next epoch.
+    _resumes_from_current_lr = False
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        self._attach(optimizer)
+        self._set_optimizer(optimizer)
         for group in optimizer.param_groups:
-            self._require(
+            self._check(
                 last_epoch == -1 or "initial_lr" in group,
                 f"last_epoch is {last_epoch}, but no scheduler has run on this optimizer. "
                 "Load the optimizer's state first.",
@@ -59,53 +65,57 @@ class LRScheduler:
             group.setdefault("initial_lr", group["lr"])
         self.base_lrs: list[float] = [group["initial_lr"] for group in optimizer.param_groups]
         self.last_epoch = last_epoch
-        if last_epoch != -1 and self._resumes_from_rate:
+        if last_epoch != -1 and self._resumes_from_current_lr:
             self.last_epoch += 1
         else:
             self.step()
 
-    def _attach(self, optimizer: Optimizer) -> None:
-        kind = f"{type(optimizer).__module__}.{type(optimizer).__name__}"
-        self._require(isinstance(optimizer, Optimizer), f"got a {kind}. Give a Tenon optimizer.")
+    def _set_optimizer(self, optimizer: Optimizer) -> None:
+        type_name = f"{type(optimizer).__module__}.{type(optimizer).__name__}"
+        self._check(isinstance(optimizer, Optimizer), f"got a {type_name}. Pass a Tenon optimizer.")
         self.optimizer = optimizer
-        self._last_lr = self._rates()
+        self._last_lr = self._scaled_lrs()
 
-    def _require(self, condition: bool, fault: str) -> None:
+    def _check(self, condition: bool, message: str) -> None:
         if not condition:
-            raise ArgumentError(f"{type(self).__name__}: {fault}")
+            raise ArgumentError(f"{type(self).__name__}: {message}")
 
-    def _require_count(self, name: str, value: float) -> None:
-        self._require(value > 0, f"{name} is {value}. Use at least 1.")
+    def _check_positive(self, name: str, value: float) -> None:
+        self._check(value > 0, f"{name} is {value}. Use at least 1.")
 
     def _per_group(self, name: str, value: T | Sequence[T]) -> list[T]:
+        """Return a value for each parameter group, given one for all or a sequence of them."""
         count = len(self.optimizer.param_groups)
         values = list(value) if isinstance(value, Sequence) else [value] * count
-        self._require(
+        self._check(
             len(values) == count,
-            f"{name} has {len(values)} items for {count} groups. Give one in all, or one for each.",
+            f"{name} has {len(values)} items for {count} groups. "
+            "Pass a single value, or one for each group.",
         )
         return values
 
-    def _rates(self, factor: float = 1) -> list[float]:
+    def _scaled_lrs(self, factor: float = 1) -> list[float]:
+        """Each group's current learning rate, multiplied by `factor`."""
         return [group["lr"] * factor for group in self.optimizer.param_groups]
 
-    def _set_rates(self, rates: Iterable[float]) -> None:
-        # A group that was added after the scheduler has no base rate, and may be left out.
-        for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
-            group["lr"] = rate
-        self._last_lr = self._rates()
+    def _set_lrs(self, lrs: Iterable[float]) -> None:
+        # A group that was added after the scheduler has no base learning rate, so it is skipped.
+        for group, lr in zip(self.optimizer.param_groups, lrs, strict=False):
+            group["lr"] = lr
+        self._last_lr = self._scaled_lrs()
 
     def _restart(self) -> None:
-        """Begin at the first epoch, from the base rates."""
-        self._set_rates(self.base_lrs)
+        """Start again at the first epoch, from the base learning rates."""
+        self._set_lrs(self.base_lrs)
         self.last_epoch = -1
         self.step()
 
     def get_lr(self) -> list[float]:
+        """Compute each group's learning rate for the epoch `last_epoch`."""
         raise NotImplementedError(f"{type(self).__name__} has no get_lr(). Use get_last_lr().")
 
     def get_last_lr(self) -> list[float]:
-        """Each group's rate, as this scheduler last set it."""
+        """Return each group's learning rate, as this scheduler last set it."""
         if current.tracer:
             current.tracer.state.add_attribute(self, "_last_lr")
         return list(self._last_lr)
@@ -114,29 +124,35 @@ class LRScheduler:
         cls.step = at_every_call(cls.step)  # type: ignore[method-assign]
 
     def step(self) -> None:
-        """Move on by one epoch, or by one batch if the schedule counts those."""
+        """Advance the schedule by one epoch, or by one batch if it counts batches."""
         self.last_epoch += 1
-        self._set_rates(self.get_lr())
+        self._set_lrs(self.get_lr())
 
     def state_dict(self) -> dict[str, Any]:
-        """The settings and the progress. The rate itself is part of the optimizer's state."""
-        return copy.deepcopy({k: v for k, v in vars(self).items() if k not in self._unsaved})
+        """Return the settings and the progress. The learning rate is in the optimizer's state."""
+        return copy.deepcopy(
+            {k: v for k, v in vars(self).items() if k not in self._unsaved_attributes}
+        )
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from a saved state. Load the optimizer's too, after making the scheduler."""
+        """Resume from a saved state. Also load the optimizer's, after creating the scheduler."""
         for name in vars(self):
-            self._require(
-                name in state_dict or name in self._unsaved or name.startswith("_"),
-                f"the saved state has no '{name}'. Load it into the kind that saved it.",
+            self._check(
+                name in state_dict or name in self._unsaved_attributes or name.startswith("_"),
+                f"the saved state has no '{name}'. "
+                "Load it into the type of scheduler that saved it.",
             )
-        state = {k: v for k, v in state_dict.items() if k not in self._unsaved}
+        state = {k: v for k, v in state_dict.items() if k not in self._unsaved_attributes}
         vars(self).update(copy.deepcopy(state))
 
 
 class LambdaLR(LRScheduler):
-    """The base rate times `lr_lambda(epoch)`. Only a callable object's attributes are saved."""
+    """Sets the learning rate to its initial value times `lr_lambda(epoch)`.
 
-    _unsaved = ("optimizer", "lr_lambdas")
+    `state_dict` does not save a function. It does save the attributes of a callable object.
+    """
+
+    _unsaved_attributes = ("optimizer", "lr_lambdas")
 
     def __init__(
         self,
@@ -144,7 +160,7 @@ class LambdaLR(LRScheduler):
         lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
         last_epoch: int = -1,
     ) -> None:
-        self._attach(optimizer)
+        self._set_optimizer(optimizer)
         self.lr_lambdas: list[Callable[[int], float]] = self._per_group("lr_lambda", lr_lambda)
         super().__init__(optimizer, last_epoch)
 
@@ -164,22 +180,23 @@ class LambdaLR(LRScheduler):
 
 
 class StepLR(LRScheduler):
-    """Multiplies the rate by `gamma` every `step_size` epochs."""
+    """Multiplies the learning rate by `gamma` every `step_size` epochs."""
 
     def __init__(
         self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
     ) -> None:
-        self._require_count("step_size", step_size)
-        self.step_size, self.gamma = step_size, gamma
+        self._check_positive("step_size", step_size)
+        self.step_size = step_size
+        self.gamma = gamma
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
         is_due = self.last_epoch > 0 and self.last_epoch % self.step_size == 0
-        return self._rates(self.gamma if is_due else 1)
+        return self._scaled_lrs(self.gamma if is_due else 1)
 
 
 class MultiStepLR(LRScheduler):
-    """Multiplies the rate by `gamma` at each of the epochs in `milestones`."""
+    """Multiplies the learning rate by `gamma` at each of the epochs in `milestones`."""
 
     def __init__(
         self,
@@ -188,28 +205,29 @@ class MultiStepLR(LRScheduler):
         gamma: float = 0.1,
         last_epoch: int = -1,
     ) -> None:
-        self.milestones, self.gamma = Counter(milestones), gamma
+        self.milestones = Counter(milestones)
+        self.gamma = gamma
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
-        return self._rates(self.gamma ** self.milestones.get(self.last_epoch, 0))
+        return self._scaled_lrs(self.gamma ** self.milestones.get(self.last_epoch, 0))
 
 
 class ExponentialLR(LRScheduler):
-    """Multiplies the rate by `gamma` every epoch."""
+    """Multiplies the learning rate by `gamma` every epoch."""
 
-    _resumes_from_rate = True
+    _resumes_from_current_lr = True
 
     def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
         self.gamma = gamma
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
-        return self._rates(self.gamma if self.last_epoch else 1)
+        return self._scaled_lrs(self.gamma if self.last_epoch else 1)
 
 
 class ConstantLR(LRScheduler):
-    """Holds the rate at `factor` of itself for `total_iters` epochs."""
+    """Scales the learning rate by `factor` for the first `total_iters` epochs."""
 
     def __init__(
         self,
@@ -218,19 +236,24 @@ class ConstantLR(LRScheduler):
         total_iters: int = 5,
         last_epoch: int = -1,
     ) -> None:
-        self._require(0 < factor <= 1, f"factor is {factor}. Use a number in (0, 1].")
-        self.factor, self.total_iters = factor, total_iters
+        self._check(0 < factor <= 1, f"factor is {factor}. Use a number in (0, 1].")
+        self.factor = factor
+        self.total_iters = total_iters
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
+        # Apply the factor at the first epoch, and undo it at epoch `total_iters`.
         power = (self.last_epoch == 0) - (self.last_epoch == self.total_iters)
-        return self._rates(self.factor**power)
+        return self._scaled_lrs(self.factor**power)
 
 
 class LinearLR(LRScheduler):
-    """Scales the rate by a factor that goes from `start_factor` to `end_factor` in a line."""
+    """Scales the learning rate by a factor that changes linearly over `total_iters` epochs.
 
-    _resumes_from_rate = True
+    The factor goes from `start_factor` to `end_factor`, and then stays there.
+    """
+
+    _resumes_from_current_lr = True
 
     def __init__(
         self,
@@ -240,11 +263,14 @@ class LinearLR(LRScheduler):
         total_iters: int = 5,
         last_epoch: int = -1,
     ) -> None:
-        self._require(
+        self._check(
             0 < start_factor <= 1 and 0 <= end_factor <= 1,
-            f"the factors are {start_factor} and {end_factor}. Start in (0, 1], and end in [0, 1].",
+            f"start_factor is {start_factor} and end_factor is {end_factor}. "
+            "Use a start_factor in (0, 1] and an end_factor in [0, 1].",
         )
-        self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
+        self.start_factor = start_factor
+        self.end_factor = end_factor
+        self.total_iters = total_iters
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
@@ -253,35 +279,44 @@ class LinearLR(LRScheduler):
     def get_lr(self) -> list[float]:
         epoch = self.last_epoch
         if epoch == 0:
-            return self._rates(self.start_factor)
+            return self._scaled_lrs(self.start_factor)
         if epoch > self.total_iters:
-            return self._rates()
-        return self._rates(self._factor(epoch) / self._factor(epoch - 1))
+            return self._scaled_lrs()
+        return self._scaled_lrs(self._factor(epoch) / self._factor(epoch - 1))
 
 
 class CosineAnnealingLR(LRScheduler):
-    """Lowers the rate to `eta_min` along half a cosine of `T_max` epochs, then follows it on."""
+    """Lowers the learning rate to `eta_min` along half a cosine period of `T_max` epochs.
 
-    _resumes_from_rate = True
+    After `T_max` epochs the cosine continues, so the learning rate rises again.
+    """
+
+    _resumes_from_current_lr = True
 
     def __init__(
         self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1
     ) -> None:
-        self._require_count("T_max", T_max)
-        self.T_max, self.eta_min = T_max, eta_min
+        self._check_positive("T_max", T_max)
+        self.T_max = T_max
+        self.eta_min = eta_min
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
         if self.last_epoch == 0:
-            return self._rates()
-        before, now = (_cosine(1, 0, (self.last_epoch - back) / self.T_max) for back in (1, 0))
-        # From the bottom of the curve there is nothing left to scale.
-        rates, share = (self._rates(), now / before) if before else (self.base_lrs, now)
-        return [_linear(self.eta_min, rate, share) for rate in rates]
+            return self._scaled_lrs()
+        previous_height = _cosine(1, 0, (self.last_epoch - 1) / self.T_max)
+        height = _cosine(1, 0, self.last_epoch / self.T_max)
+        if previous_height == 0:
+            # At the bottom of the curve there is nothing to scale, so use the base learning rates.
+            return [_linear(self.eta_min, lr, height) for lr in self.base_lrs]
+        return [_linear(self.eta_min, lr, height / previous_height) for lr in self._scaled_lrs()]
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
-    """Half cosines down to `eta_min`: the first of `T_0` epochs, each next `T_mult` as long."""
+    """Lowers the learning rate to `eta_min` along half a cosine period, and then restarts.
+
+    The first cycle lasts `T_0` epochs, and each later cycle is `T_mult` times as long as the last.
+    """
 
     def __init__(
         self,
@@ -291,30 +326,35 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         eta_min: float = 0.0,
         last_epoch: int = -1,
     ) -> None:
-        self._require_count("T_0", T_0)
-        self._require(T_mult >= 1, f"T_mult is {T_mult}. Use at least 1.")
-        self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
+        self._check_positive("T_0", T_0)
+        self._check(T_mult >= 1, f"T_mult is {T_mult}. Use at least 1.")
+        self.T_0 = T_0
+        self.T_mult = T_mult
+        self.eta_min = eta_min
         super().__init__(optimizer, last_epoch)
 
     def step(self, epoch: float | None = None) -> None:
-        """Move on by one epoch, or to `epoch`, which may lie between two."""
+        """Advance by one epoch, or jump to `epoch`, which may be fractional."""
         epoch = self.last_epoch + 1 if epoch is None else epoch
-        self._require(epoch >= 0, f"epoch is {epoch}. Use 0 or more.")
-        # The place within the present cycle, and its length.
-        self.T_cur, self.T_i = epoch % self.T_0 if self.T_mult == 1 else epoch, self.T_0
+        self._check(epoch >= 0, f"epoch is {epoch}. Use 0 or more.")
+        # `T_cur` is the position within the current cycle, and `T_i` is that cycle's length.
+        self.T_cur = epoch % self.T_0 if self.T_mult == 1 else epoch
+        self.T_i = self.T_0
         while self.T_cur >= self.T_i:
-            self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
+            self.T_cur = self.T_cur - self.T_i
+            self.T_i = self.T_i * self.T_mult
         self.last_epoch = math.floor(epoch)
-        self._set_rates(self.get_lr())
+        self._set_lrs(self.get_lr())
 
     def get_lr(self) -> list[float]:
         return [_cosine(base, self.eta_min, self.T_cur / self.T_i) for base in self.base_lrs]
 
 
 class OneCycleLR(LRScheduler):
-    """Raises the rate to `max_lr` and lowers it far below its start, stepping once a batch.
+    """Raises the learning rate to `max_lr`, then lowers it far below its starting value.
 
-    Momentum, or Adam's first beta, moves the opposite way unless `cycle_momentum` is off.
+    Call `step` after every batch. The momentum, or Adam's first beta, moves in the opposite
+    direction unless `cycle_momentum` is False.
     """
 
     def __init__(
@@ -334,61 +374,76 @@ class OneCycleLR(LRScheduler):
         three_phase: bool = False,
         last_epoch: int = -1,
     ) -> None:
-        self._attach(optimizer)
+        self._set_optimizer(optimizer)
         total = (epochs or 0) * (steps_per_epoch or 0) if total_steps is None else total_steps
-        self._require(
-            total > 0, "there are no steps. Give total_steps, or epochs and steps_per_epoch."
+        self._check(
+            total > 0,
+            f"the schedule has {total} steps. Pass total_steps, or epochs and steps_per_epoch.",
         )
-        self._require(0 <= pct_start <= 1, f"pct_start is {pct_start}. Use a number in [0, 1].")
-        self._require(
+        self._check(0 <= pct_start <= 1, f"pct_start is {pct_start}. Use a number in [0, 1].")
+        self._check(
             anneal_strategy in ("cos", "linear"),
             f"anneal_strategy is {anneal_strategy!r}. Use 'cos' or 'linear'.",
         )
-        self._require(
+        self._check(
             not cycle_momentum or "momentum" in optimizer.defaults or "betas" in optimizer.defaults,
             "the optimizer has no momentum. Pass cycle_momentum=False.",
         )
-        self.total_steps, self.cycle_momentum = total, cycle_momentum
+        self.total_steps = total
+        self.cycle_momentum = cycle_momentum
         self._anneal_strategy = anneal_strategy
-        # Each turn of the schedule: its step, and the options that hold its rate and its momentum.
-        start, peak = ("initial_lr", "max_momentum"), pct_start * total - 1
-        self._turns = [(0.0, *start), (peak, "max_lr", "base_momentum")]
-        self._turns += [(2 * peak, *start)] * three_phase + [(total - 1, "min_lr", "max_momentum")]
+        # The turning points of the schedule. Each holds its step, and the keys under which a
+        # parameter group stores the learning rate and the momentum at that step.
+        peak_step = pct_start * total - 1
+        self._turns = [(0.0, "initial_lr", "max_momentum"), (peak_step, "max_lr", "base_momentum")]
+        if three_phase:
+            self._turns.append((2 * peak_step, "initial_lr", "max_momentum"))
+        self._turns.append((total - 1, "min_lr", "max_momentum"))
         if last_epoch == -1:
-            for group, top, low, high in zip(
+            for group, peak_lr, low, high in zip(
                 optimizer.param_groups,
                 self._per_group("max_lr", max_lr),
                 self._per_group("base_momentum", base_momentum),
                 self._per_group("max_momentum", max_momentum),
                 strict=True,
             ):
-                first = top / div_factor
-                group |= {"initial_lr": first, "max_lr": top, "min_lr": first / final_div_factor}
+                initial_lr = peak_lr / div_factor
+                group |= {
+                    "initial_lr": initial_lr,
+                    "max_lr": peak_lr,
+                    "min_lr": initial_lr / final_div_factor,
+                }
                 if cycle_momentum:
                     group |= {"base_momentum": low, "max_momentum": high}
         super().__init__(optimizer, last_epoch)
 
-    def _annealed(self, column: int) -> list[float]:
-        """Each group's value now, between the options in `column` of the turns on either side."""
-        step, turns = self.last_epoch, self._turns
+    def _interpolate(self, option: Literal["lr", "momentum"]) -> list[float]:
+        """Each group's value of `option`, between the turning points around the current step."""
+        step = self.last_epoch
+        turns = self._turns
         index = next((i for i in range(1, len(turns)) if step <= turns[i][0]), len(turns) - 1)
-        start, end = turns[index - 1], turns[index]
-        progress = (step - start[0]) / (end[0] - start[0]) if end[0] != start[0] else 1
-        curve = _cosine if self._anneal_strategy == "cos" else _linear
-        keys = str(start[column]), str(end[column])
-        return [curve(g[keys[0]], g[keys[1]], progress) for g in self.optimizer.param_groups]
+        start_step, *start_keys = turns[index - 1]
+        end_step, *end_keys = turns[index]
+        progress = (step - start_step) / (end_step - start_step) if end_step != start_step else 1
+        anneal = _cosine if self._anneal_strategy == "cos" else _linear
+        key_index = 0 if option == "lr" else 1
+        return [
+            anneal(group[start_keys[key_index]], group[end_keys[key_index]], progress)
+            for group in self.optimizer.param_groups
+        ]
 
     def get_lr(self) -> list[float]:
-        return self._annealed(1)
+        return self._interpolate("lr")
 
     def step(self) -> None:
-        self._require(
+        self._check(
             self.last_epoch < self.total_steps,
-            f"all {self.total_steps} steps are taken. Give a total_steps that covers the run.",
+            f"all {self.total_steps} steps are taken. Pass a total_steps that covers the run.",
         )
         super().step()
         if self.cycle_momentum:
-            for group, momentum in zip(self.optimizer.param_groups, self._annealed(2), strict=True):
+            momenta = self._interpolate("momentum")
+            for group, momentum in zip(self.optimizer.param_groups, momenta, strict=True):
                 if "betas" in group:
                     group["betas"] = (momentum, *group["betas"][1:])
                 else:
@@ -396,9 +451,12 @@ class OneCycleLR(LRScheduler):
 
 
 class SequentialLR(LRScheduler):
-    """Runs `schedulers` in turn. At each of `milestones`, the next starts from its base rates."""
+    """Runs `schedulers` one after another, switching at the epochs in `milestones`.
 
-    _unsaved = ("optimizer", "_schedulers")
+    Each scheduler starts from its own base learning rates.
+    """
+
+    _unsaved_attributes = ("optimizer", "_schedulers")
 
     def __init__(
         self,
@@ -407,21 +465,23 @@ class SequentialLR(LRScheduler):
         milestones: Sequence[int],
         last_epoch: int = -1,
     ) -> None:
-        self._attach(optimizer)
-        self._require(
+        self._set_optimizer(optimizer)
+        self._check(
             len(milestones) == len(schedulers) - 1 and list(milestones) == sorted(milestones),
             f"{len(schedulers)} schedulers have the milestones {list(milestones)}. "
-            "Give one between each two, in rising order.",
+            "Pass one milestone for each switch between schedulers, in increasing order.",
         )
         for scheduler in schedulers:
-            self._require(
-                scheduler.optimizer is optimizer, "a scheduler has another optimizer. Use only one."
+            self._check(
+                scheduler.optimizer is optimizer,
+                "one of the schedulers has a different optimizer. Build them all on this one.",
             )
-            self._require(
+            self._check(
                 not isinstance(scheduler, ReduceLROnPlateau),
-                "ReduceLROnPlateau needs a metric at each step. Step it by itself.",
+                "ReduceLROnPlateau needs a metric at each step. Call its step() directly.",
             )
-        self._schedulers, self._milestones = list(schedulers), list(milestones)
+        self._schedulers = list(schedulers)
+        self._milestones = list(milestones)
         self._restart()
         for _ in range(last_epoch + 1):
             self.step()
@@ -432,21 +492,23 @@ class SequentialLR(LRScheduler):
 
     def step(self) -> None:
         self.last_epoch += 1
-        scheduler = self._schedulers[sum(epoch <= self.last_epoch for epoch in self._milestones)]
+        milestones_passed = sum(epoch <= self.last_epoch for epoch in self._milestones)
+        scheduler = self._schedulers[milestones_passed]
         if self.last_epoch in (0, *self._milestones):
             scheduler._restart()
         else:
             scheduler.step()
-        self._last_lr = self._rates()
+        self._last_lr = self._scaled_lrs()
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"_schedulers": [s.state_dict() for s in self._schedulers]}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         states = state_dict.get("_schedulers", ())
-        self._require(
+        self._check(
             len(states) == len(self._schedulers),
-            f"the saved state is of {len(states)} schedulers. Build the sequence that saved it.",
+            f"the saved state has {len(states)} schedulers, but this sequence has "
+            f"{len(self._schedulers)}. Build the sequence as it was when the state was saved.",
         )
         for scheduler, state in zip(self._schedulers, states, strict=True):
             scheduler.load_state_dict(state)
@@ -454,7 +516,11 @@ class SequentialLR(LRScheduler):
 
 
 class ReduceLROnPlateau(LRScheduler):
-    """Multiplies the rate by `factor` when a metric has not improved for over `patience` epochs."""
+    """Multiplies the learning rate by `factor` when a metric stops improving.
+
+    That is when more than `patience` epochs in a row have failed to beat the best value by
+    `threshold`. After a reduction, it waits `cooldown` epochs before it counts again.
+    """
 
     def __init__(
         self,
@@ -468,36 +534,44 @@ class ReduceLROnPlateau(LRScheduler):
         min_lr: float | Sequence[float] = 0,
         eps: float = 1e-8,
     ) -> None:
-        self._attach(optimizer)
-        self._require(mode in ("min", "max"), f"mode is {mode!r}. Use 'min' or 'max'.")
-        self._require(0 <= factor < 1, f"factor is {factor}. Use a number in [0, 1).")
-        self._require(
+        self._set_optimizer(optimizer)
+        self._check(mode in ("min", "max"), f"mode is {mode!r}. Use 'min' or 'max'.")
+        self._check(0 <= factor < 1, f"factor is {factor}. Use a number in [0, 1).")
+        self._check(
             threshold_mode in ("rel", "abs"),
             f"threshold_mode is {threshold_mode!r}. Use 'rel' or 'abs'.",
         )
-        self.mode, self.factor, self.patience, self.cooldown = mode, factor, patience, cooldown
-        self.threshold, self.threshold_mode, self.eps = threshold, threshold_mode, eps
+        self.mode = mode
+        self.factor = factor
+        self.patience = patience
+        self.cooldown = cooldown
+        self.threshold = threshold
+        self.threshold_mode = threshold_mode
+        self.eps = eps
         self.min_lrs: list[float] = self._per_group("min_lr", min_lr)
         self.best = math.inf if mode == "min" else -math.inf
         self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
 
-    def _improves(self, value: float) -> bool:
+    def _is_improvement(self, value: float) -> bool:
         margin = -self.threshold if self.mode == "min" else self.threshold
-        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
-        return value < bar if self.mode == "min" else value > bar
+        target = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        return value < target if self.mode == "min" else value > target
 
     def step(self, metrics: SupportsFloat) -> None:  # type: ignore[override]
-        """End an epoch whose metric, such as the validation loss, was `metrics`."""
+        """Record the metric of the epoch that has ended, such as its validation loss."""
         self.last_epoch += 1
-        if improved := self._improves(float(metrics)):
+        improved = self._is_improvement(float(metrics))
+        if improved:
             self.best = float(metrics)
         self.num_bad_epochs = 0 if improved or self.cooldown_counter else self.num_bad_epochs + 1
         self.cooldown_counter = max(self.cooldown_counter - 1, 0)
         if self.num_bad_epochs > self.patience:
-            self.num_bad_epochs, self.cooldown_counter = 0, self.cooldown
-            for place, group in enumerate(self.optimizer.param_groups):
-                # A group that was added later has the floor of the last one.
-                lowered = max(group["lr"] * self.factor, self.min_lrs[: place + 1][-1])
+            self.num_bad_epochs = 0
+            self.cooldown_counter = self.cooldown
+            for index, group in enumerate(self.optimizer.param_groups):
+                # A group that was added later uses the last of the `min_lrs`.
+                min_lr = self.min_lrs[min(index, len(self.min_lrs) - 1)]
+                lowered = max(group["lr"] * self.factor, min_lr)
                 if group["lr"] - lowered > self.eps:
                     group["lr"] = lowered
-        self._last_lr = self._rates()
+        self._last_lr = self._scaled_lrs()

@@ -5,12 +5,16 @@ from typing import Any
 
 from tenon.core.tensor import Tensor
 from tenon.ops.updates import _sgd_update
-from tenon.optim.fused import FusedOptimizer, new_average, settings
-from tenon.optim.optimizer import Group, Params
+from tenon.optim.fused import FusedOptimizer, hyperparameter_tensor, new_accumulator
+from tenon.optim.optimizer import ParamGroup, Params
 
 
 class SGD(FusedOptimizer):
-    """Gradient descent, with optional momentum. `foreach` and `fused` change nothing."""
+    """Stochastic gradient descent, which subtracts `lr` times the gradient at each step.
+
+    With `momentum`, it subtracts a velocity `v = momentum * v + (1 - dampening) * grad` instead.
+    `foreach` and `fused` have no effect, since a step is always fused.
+    """
 
     _elementwise_state = ("momentum_buffer",)
 
@@ -37,27 +41,31 @@ class SGD(FusedOptimizer):
         }
         super().__init__(params, defaults)
 
-    def _check_options(self, group: Group) -> None:
+    def _check_options(self, group: ParamGroup) -> None:
         self._check_not_negative(group, "lr", "momentum", "weight_decay")
         if group["nesterov"] and (not group["momentum"] or group["dampening"]):
-            raise self._misuse("nesterov needs momentum and no dampening. Set those, or drop it.")
+            raise self._argument_error(
+                "nesterov needs momentum above 0 and no dampening, got "
+                f"momentum={group['momentum']} and dampening={group['dampening']}. "
+                "Change those, or pass nesterov=False."
+            )
 
-    def _update(self, group: Group, params: list[Tensor]) -> None:
+    def _update(self, group: ParamGroup, params: list[Tensor]) -> None:
         has_velocity = bool(group["momentum"])
-        # The operands, by whether they are damped. The first gradient is not.
-        batches: dict[bool, list[Any]] = {False: [], True: []}
+        # A parameter's first gradient is not damped, so new parameters need a separate op call.
+        operands_by_damping: dict[bool, list[Any]] = {False: [], True: []}
         for x in params:
             if not has_velocity:
-                batches[False] += x._grad, x
+                operands_by_damping[False] += x._grad, x
             elif (velocity := self.state[x].get("momentum_buffer")) is None:
-                velocity = self.state[x]["momentum_buffer"] = new_average(x)
-                batches[False] += x._grad, x, velocity
+                velocity = self.state[x]["momentum_buffer"] = new_accumulator(x)
+                operands_by_damping[False] += x._grad, x, velocity
             else:
-                batches[bool(group["dampening"])] += x._grad, x, velocity
-        for is_damped, operands in batches.items():
+                operands_by_damping[bool(group["dampening"])] += x._grad, x, velocity
+        for is_damped, operands in operands_by_damping.items():
             if operands:
                 _sgd_update.run(
-                    settings(functools.partial(_numbers, group, is_damped)),
+                    hyperparameter_tensor(functools.partial(_hyperparameters, group, is_damped)),
                     operands,
                     has_velocity=has_velocity,
                     nesterov=bool(group["nesterov"]),
@@ -65,5 +73,5 @@ class SGD(FusedOptimizer):
                 )
 
 
-def _numbers(group: Group, is_damped: bool) -> list[float]:
+def _hyperparameters(group: ParamGroup, is_damped: bool) -> list[float]:
     return [group["lr"], group["momentum"], group["dampening"] * is_damped, group["weight_decay"]]
