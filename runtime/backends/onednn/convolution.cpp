@@ -3,7 +3,6 @@
 
 #include "backends/onednn/known_bugs.h"
 #include "backends/onednn/layer.h"
-#include "backends/onednn/leak.h"
 #include "backends/onednn/special_values.h"
 #include "backends/onednn/winograd.h"
 #include "kernel/bottleneck.h"
@@ -157,8 +156,8 @@ Kernel prepare_conv(const Signature& s) {
       break;
     }
   }
-  return layer_kernel(s, {without_leak(descriptor), g.weight, g.padded, DNNL_ARG_SRC, DNNL_ARG_DST,
-                          g.merged_groups});
+  return layer_kernel(s, {avoid_convolution_bugs(descriptor), g.weight, g.padded, DNNL_ARG_SRC,
+                          DNNL_ARG_DST, g.merged_groups});
 }
 
 Kernel prepare_conv_transpose(const Signature& s) {
@@ -171,10 +170,12 @@ Kernel prepare_conv_transpose(const Signature& s) {
     g.merge_narrow_groups();
     // oneDNN holds a bare pointer to this, which it follows for each next implementation.
     const auto forward = g.forward();
+    auto lock = lock_descriptor_creation();
     const dnnl::convolution_backward_data::primitive_desc descriptor(
         engine(), kDirect, g.source, any_order(merged(g.weight, g.merged_groups)), g.destination,
         g.stride, g.gaps, g.before, g.after, forward, attributes());
-    return layer_kernel(s, {without_leak(descriptor), g.weight, true, DNNL_ARG_DIFF_DST,
+    lock = {};
+    return layer_kernel(s, {avoid_convolution_bugs(descriptor), g.weight, true, DNNL_ARG_DIFF_DST,
                             DNNL_ARG_DIFF_SRC, g.merged_groups});
   }
   // A deconvolution is the same with a bias, and with its weight's channel axes exchanged.
@@ -182,11 +183,13 @@ Kernel prepare_conv_transpose(const Signature& s) {
   const int axis = s.integer("groups") > 1;
   std::swap(weight.shape[axis], weight.shape[axis + 1]);
   std::swap(weight.strides[axis], weight.strides[axis + 1]);
+  auto lock = lock_descriptor_creation();
   const dnnl::deconvolution_forward::primitive_desc descriptor(
       engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::deconvolution_direct,
       g.destination, any_order(weight), bias, g.source, g.stride, g.gaps, g.before, g.after,
       attributes());
-  return layer_kernel(s, {without_leak(avoid_deconvolution_bugs(s, descriptor)), weight, true});
+  lock = {};
+  return layer_kernel(s, {avoid_convolution_bugs(descriptor), weight, true});
 }
 
 Kernel prepare_conv_weight_gradient(const Signature& s) {
@@ -201,9 +204,11 @@ Kernel prepare_conv_weight_gradient(const Signature& s) {
   require(!g.has_empty_window, "oneDNN would lose a NaN whose window is all padding");
   require(!g.has_idle_tap || g.weight.dtype == DType::f32,
           "oneDNN leaves a bfloat16 gradient unset where a weight meets only padding");
-  const dnnl::convolution_backward_weights::primitive_desc descriptor(
-      engine(), kDirect, g.source, any_order(g.weight), g.destination, g.stride, g.gaps, g.before,
-      g.after, g.forward(), attributes());
+  const auto forward = g.forward();
+  const dnnl::primitive_desc descriptor =
+      avoid_convolution_bugs(dnnl::convolution_backward_weights::primitive_desc(
+          engine(), kDirect, g.source, any_order(g.weight), g.destination, g.stride, g.gaps,
+          g.before, g.after, forward, attributes()));
   require_gain(s, std::string_view(descriptor.impl_info_str()).find("gemm:") == std::string::npos,
                "the native kernel is faster than oneDNN's general code");
   Kernel kernel;

@@ -32,7 +32,9 @@ void require_supported(const Layout& layout, bool ignore_cost) {
   const bool emulates = ignore_cost && has(dnnl::cpu_isa::avx512_core);
   require(layout.dtype != DType::bf16 || has_bfloat16() || emulates,
           "this CPU has no bfloat16 instructions");
-  require(layout.bytes() <= kMostBytes, "oneDNN cannot safely address a tensor of 2 GiB");
+  // oneDNN accumulates a bfloat16 tensor in float32, so that size counts.
+  require(layout.numel() <= kMostBytes / int64_t{sizeof(float)},
+          "oneDNN cannot safely address a tensor of 2 GiB");
 }
 
 void require_supported(const Signature& signature) {

@@ -4,6 +4,9 @@
 
 #include <array>
 
+#include "backends/onednn/known_bugs.h"
+#include "backends/onednn/signal_stack.h"
+
 namespace tenon::onednn {
 namespace {
 
@@ -72,6 +75,7 @@ struct Primitive::State {
   std::vector<Parameter> parameters;
   Scratch::Slot<std::byte> scratchpad;
   int threads = omp_get_max_threads();
+  bool uses_gemm = false;
   // Owned. There is no lock, which a fork could catch held.
   std::array<std::atomic<Binding*>, 8> idle{};
 };
@@ -109,7 +113,8 @@ Primitive::Primitive(Kernel& kernel, const dnnl::primitive_desc_base& descriptor
   kernel.footprint += footprint_of(descriptor.get_kind());
 
   state_->primitive = dnnl::primitive(descriptor.get());
-  state_->scratchpad = kernel.scratch.reserve(descriptor.scratchpad_desc().get_size(), workers);
+  state_->scratchpad = kernel.scratch.reserve(padded_scratchpad_bytes(descriptor), workers);
+  state_->uses_gemm = name.find("gemm:jit") != name.npos;
   roles.push_back(DNNL_ARG_SCRATCHPAD);
   for (size_t place = 0; place < roles.size(); ++place) {
     const Descriptor memory = descriptor.query_md(dnnl::query::exec_arg_md, roles[place]);
@@ -134,6 +139,7 @@ void Primitive::operator()(const Arguments& arguments, std::initializer_list<con
                               : addresses.begin()[parameter.place];
     check(dnnl_memory_set_data_handle(binding->arguments[i].memory, const_cast<void*>(address)));
   }
+  if (state_->uses_gemm) ensure_signal_stacks(state_->threads);
   const ThreadScope scope(state_->threads);
   check(dnnl_primitive_execute(state_->primitive.get(), binding->stream.get(),
                                static_cast<int>(binding->arguments.size()),

@@ -5,8 +5,9 @@
 #include <limits>
 #include <numeric>
 
+#include "backends/onednn/known_bugs.h"
 #include "backends/onednn/layer.h"
-#include "backends/onednn/leak.h"
+#include "backends/onednn/signal_stack.h"
 #include "backends/onednn/special_values.h"
 #include "backends/onednn/winograd_transforms.h"
 #include "kernel/weight_cache.h"
@@ -178,7 +179,7 @@ class Convolution {
       return describe(Layout::channels_last(DType::f32, {1, tiles_.points * channels, 1, block_}));
     };
     const Dims weights{tiles_.points, tiles_.outputs, tiles_.inputs, 1, 1};
-    return without_leak(
+    return avoid_convolution_bugs(
         dnnl::convolution_forward::primitive_desc{engine(),
                                                   dnnl::prop_kind::forward_inference,
                                                   dnnl::algorithm::convolution_direct,
@@ -333,6 +334,7 @@ class WeightGradient {
     const int64_t parts = threads_ / std::gcd<int64_t>(threads_, tiles_.points);
     parallel_for(threads_, tiles_.points * parts, 1, [&](int64_t begin, int64_t end, int) {
       const ThreadScope scope(1);
+      ensure_signal_stacks(1);
       for (int64_t task = begin; task < end; ++task) {
         const int64_t point = task / parts, row = task % parts * outputs / parts;
         const int64_t rows = (task % parts + 1) * outputs / parts - row;
