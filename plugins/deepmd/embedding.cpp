@@ -1,21 +1,27 @@
-// embed: the embedding nets, fused with the sum over neighbours.
+// Shape rules and registration of the embedding ops. Their kernels are in vector/.
 //
-//   env (rows, slots, 4), counts (rows, types), weights (types, count)
+// `embed` evaluates the embedding nets, fused with the mean over neighbours.
+//
+//   env (rows, slots, 4), counts (rows, types), weights (types, weights of one net)
 //   result (rows, 4, width)             the mean over slots of outer(env, net(env[0]))
-//   kept (rows, slots, 2, kept_width)   the net's value and derivative, in rows padded to 64 bytes
+//   kept (rows, slots, 2, kept_width)   each net output and its derivative, for embed_gradient
 //
-// A section's empty slots are all alike, so the first stands for them all, and zeros are kept for
-// the others. The net has one input, so its derivative is carried forward.
+// The empty slots of a section are identical, so only the first is evaluated, and `kept` holds
+// zeros for the others. A net has one input, so its derivative is computed in forward mode.
 //
-//   embed_gradient          given `grad` at the result, that of env
-//   embed_weight_gradient   given the same, that of the weights
-//   embed_second            given `direction` at embed_gradient's result, those of weights and grad
+// `grad` is the gradient of `result`, and `direction` is the gradient of embed_gradient's output.
 //
-// embed_table, with its gradient: the same result from polynomials, which go on along their
-// tangent.
+//   embed_gradient          returns the gradient of env
+//   embed_weight_gradient   returns the gradient of the weights
+//   embed_second            differentiates embed_gradient with respect to the weights and grad
 //
-//   table (types, intervals, 6, width)   the factors of each power, in rows padded to 64 bytes
-//   bounds (types, 6)                    lower, upper, limit, fine, coarse, and its own intervals
+// `embed_table` and its gradient compute the same result from piecewise polynomials, which are
+// extrapolated linearly outside their range.
+//
+//   table (types, intervals, 6, width)   the coefficients of the powers 0 to 5
+//   bounds (types, 6)                    lower, upper, limit, fine, coarse, number of intervals
+//
+// The rows of `kept` and of `table` are padded to a multiple of 64 bytes.
 #include "embedding.h"
 
 #include <cstdlib>
@@ -25,89 +31,126 @@
 namespace deepmd {
 namespace {
 
-// Those of the widest instruction set that the CPU and TENON_ISA allow.
-const Kernels* choose_kernels() {
-  const char* variable = std::getenv("TENON_ISA");
-  [[maybe_unused]] const std::string_view limit = variable ? variable : "";
+const char* isa_variable() {
+  const char* value = std::getenv("TENON_ISA");
+  return value ? value : "";
+}
+
+// Returns the kernels of the widest instruction set that the CPU and TENON_ISA allow.
+const KernelTable* choose_kernels() {
+  [[maybe_unused]] const std::string_view max_isa = isa_variable();
 #if defined(__x86_64__)
-  if (limit != "baseline" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+  if (max_isa != "baseline" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
       __builtin_cpu_supports("bmi2")) {
-    const bool is_wide = limit != "avx2" && __builtin_cpu_supports("avx512dq") &&
-                         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-    return is_wide ? &avx512_kernels : &avx2_kernels;
+    const bool has_avx512 = max_isa != "avx2" && __builtin_cpu_supports("avx512dq") &&
+                            __builtin_cpu_supports("avx512bw") &&
+                            __builtin_cpu_supports("avx512vl");
+    return has_avx512 ? &avx512_kernels : &avx2_kernels;
   }
 #endif
   return &baseline_kernels;
 }
 
-const Kernels* const kernels = choose_kernels();
+const KernelTable* const kernels = choose_kernels();
 
-constexpr int64_t kMostWidth = 1 << 16;
+constexpr int64_t kMaxWidth = 1 << 16;
 
-bool is_net(const Settings& settings) {
-  const auto& [sel, widths, skips, activation] = settings;
-  if (widths.empty() || widths.size() > kMostLayers || skips.size() != widths.size()) return false;
-  int64_t inputs = 1;
-  for (size_t i = 0; i < widths.size(); inputs = widths[i++]) {
-    if (widths[i] < 1 || widths[i] > kMostWidth) return false;
-    if (skips[i] && widths[i] != inputs && widths[i] != 2 * inputs) return false;
+bool check_layers(const ShapeRule& rule, const NetAttributes& attributes) {
+  const auto& [sel, widths, skips, activation] = attributes;
+  const bool has_layers = !widths.empty() && widths.size() <= kMaxLayers;
+  if (!rule.require(has_layers && skips.size() == widths.size(),
+                    "got %zu widths and %zu skips. Give one of each for 1 to %d layers.",
+                    widths.size(), skips.size(), kMaxLayers)) {
+    return false;
+  }
+  long long inputs = 1;
+  for (size_t i = 0; i < widths.size(); ++i) {
+    const long long outputs = widths[i];
+    if (!rule.require(outputs >= 1 && outputs <= kMaxWidth,
+                      "layer %zu has the width %lld. Use 1 to 2^16.", i, outputs)) {
+      return false;
+    }
+    if (!rule.require(!skips[i] || outputs == inputs || outputs == 2 * inputs,
+                      "layer %zu has a skip connection from %lld inputs to %lld outputs. Keep or "
+                      "double the width, or remove the skip.",
+                      i, inputs, outputs)) {
+      return false;
+    }
+    inputs = outputs;
   }
   return true;
 }
 
-// The sizes that all these ops share. It checks env and counts.
-struct Sizes {
-  Sizes(const Rule& rule, int64_t columns) : real(rule.real(kEnv)), rows(rule.size(kEnv, 0)) {
+// The sizes that all the embedding ops share. The constructor also checks env and counts.
+struct CommonSizes {
+  CommonSizes(const ShapeRule& rule, int64_t columns)
+      : dtype(rule.float_dtype(kEnv)), rows(rule.size(kEnv, 0)) {
     const Integers sel = rule.sel(0);
-    const int64_t lanes = 8 * kRowBytes / (real.bits == 32 ? 32 : 64);
-    types = rule(std::ssize(sel)), slots = rule(sum(sel)), four = rule(4);
-    width = rule(columns), padded = rule((columns + lanes - 1) / lanes * lanes);
-    rule.require(kernels, "a build for this CPU's instruction set");
-    rule.input(kEnv, "env", real, {rows, slots, four});
+    const int64_t lanes = 8 * kRowBytes / (dtype.bits == 32 ? 32 : 64);
+    types = rule(std::ssize(sel));
+    slots = rule(sum(sel));
+    four = rule(4);
+    width = rule(columns);
+    padded = rule((columns + lanes - 1) / lanes * lanes);
+    if (!kernels) {
+      rule.require(false,
+                   "this build has no kernels for this CPU with TENON_ISA='%s'. Rebuild Tenon for "
+                   "all instruction sets.",
+                   isa_variable());
+    }
+    rule.input(kEnv, "env", dtype, {rows, slots, four});
     rule.input(kCounts, "counts", kInt32, {rows, types});
   }
 
-  DLDataType real;
+  DLDataType dtype;
   tenon_size rows, types, slots, four, width, padded;
 };
 
-template <Job job>
-int net_shape(tenon_rule* given) {
-  const Rule rule(given);
-  const Settings settings(given->attributes);
-  rule.require(settings.activation <= Activation::silu, "an activation of DeePMD-kit's");
-  if (!rule.require(is_net(settings), "1 to 16 layers whose widths and skips agree")) {
+template <EmbedMode mode>
+int net_shape(tenon_rule* raw_rule) {
+  const ShapeRule rule(raw_rule);
+  const NetAttributes attributes(raw_rule->attributes);
+  rule.require(
+      attributes.activation <= Activation::silu,
+      "the activation is %s. Use none, tanh, relu, relu6, softplus, sigmoid, gelu or silu.",
+      raw_rule->attributes[3].text);
+  if (!check_layers(rule, attributes)) {
     return TENON_ERROR_ARGUMENT;
   }
-  const auto [real, rows, types, slots, four, width, padded] = Sizes(rule, settings.width());
-  const Rule::Sizes env{rows, slots, four}, weights{types, rule(settings.weights())};
-  const Rule::Sizes result{rows, four, width}, kept{rows, slots, rule(2), padded};
-  given->require_equal(given, rule(given->attributes[4].integer), padded, "kept_width");
-  rule.input(kWeights, "weights", real, weights);
-  if (job != Job::value) rule.input(kGrad, "grad", real, result);
-  if (job == Job::gradient) rule.input(kKept, "kept", real, kept);
-  if (job == Job::value) rule.output(1, real, kept);
-  if (job == Job::second) rule.input(kDirection, "direction", real, env);
-  rule.output(0, real, job == Job::value ? result : job == Job::gradient ? env : weights);
-  if (job == Job::second) rule.output(1, real, result);
+  const auto [dtype, rows, types, slots, four, width, padded] =
+      CommonSizes(rule, attributes.width());
+  const ShapeRule::Sizes env{rows, slots, four}, weights{types, rule(attributes.weights())};
+  const ShapeRule::Sizes result{rows, four, width}, kept{rows, slots, rule(2), padded};
+  raw_rule->require_equal(raw_rule, rule(raw_rule->attributes[4].integer), padded, "kept_width");
+  rule.input(kWeights, "weights", dtype, weights);
+  if (mode != EmbedMode::value) rule.input(kGrad, "grad", dtype, result);
+  if (mode == EmbedMode::gradient) rule.input(kKept, "kept", dtype, kept);
+  if (mode == EmbedMode::value) rule.output(1, dtype, kept);
+  if (mode == EmbedMode::second) rule.input(kDirection, "direction", dtype, env);
+  rule.output(0, dtype,
+              mode == EmbedMode::value      ? result
+              : mode == EmbedMode::gradient ? env
+                                            : weights);
+  if (mode == EmbedMode::second) rule.output(1, dtype, result);
   return TENON_OK;
 }
 
-template <Job job>
-int table_shape(tenon_rule* given) {
-  const Rule rule(given);
-  const int64_t columns = given->attributes[1].integer;
-  if (!rule.require(columns > 0 && columns <= kMostWidth, "a width of 1 to 2^16")) {
+template <EmbedMode mode>
+int table_shape(tenon_rule* raw_rule) {
+  const ShapeRule rule(raw_rule);
+  const int64_t columns = raw_rule->attributes[1].integer;
+  if (!rule.require(columns > 0 && columns <= kMaxWidth, "width is %lld. Use 1 to 2^16.",
+                    static_cast<long long>(columns))) {
     return TENON_ERROR_ARGUMENT;
   }
-  const auto [real, rows, types, slots, four, width, padded] = Sizes(rule, columns);
+  const auto [dtype, rows, types, slots, four, width, padded] = CommonSizes(rule, columns);
   const tenon_size intervals = rule.size(kTable, 1);
-  given->require_at_least(given, intervals, rule(1), "the table's intervals");
-  rule.input(kTable, "table", real, {types, intervals, rule(6), padded});
+  raw_rule->require_at_least(raw_rule, intervals, rule(1), "the table's intervals");
+  rule.input(kTable, "table", dtype, {types, intervals, rule(6), padded});
   rule.input(kBounds, "bounds", kFloat64, {types, rule(6)});
-  const Rule::Sizes env{rows, slots, four}, result{rows, four, width};
-  if (job == Job::gradient) rule.input(kTableGrad, "grad", real, result);
-  rule.output(0, real, job == Job::value ? result : env);
+  const ShapeRule::Sizes env{rows, slots, four}, result{rows, four, width};
+  if (mode == EmbedMode::gradient) rule.input(kTableGrad, "grad", dtype, result);
+  rule.output(0, dtype, mode == EmbedMode::value ? result : env);
   return TENON_OK;
 }
 
@@ -118,30 +161,32 @@ constexpr tenon_attribute kNetAttributes[]{
 constexpr tenon_attribute kTableAttributes[]{required("sel", TENON_INTEGERS),
                                              required("width", TENON_INTEGER)};
 
-template <Job job>
+template <EmbedMode mode>
 constexpr tenon_op net_op(const char* name, const char* inputs, const char* outputs) {
-  const auto run = [](const tenon_call* call) { return kernels->run_nets(call, job); };
-  const auto bytes = [](const tenon_call* call) { return kernels->net_scratch(call, job); };
-  return {name, 1, inputs, outputs, kNetAttributes, 5, net_shape<job>, run, nullptr, bytes};
+  const auto run = [](const tenon_call* call) { return kernels->run_nets(call, mode); };
+  const auto bytes = [](const tenon_call* call) { return kernels->net_scratch(call, mode); };
+  return {name, 1, inputs, outputs, kNetAttributes, 5, net_shape<mode>, run, nullptr, bytes};
 }
 
-template <Job job>
+template <EmbedMode mode>
 int run_table(const tenon_call* call) {
-  return kernels->run_table(call, job);
+  return kernels->run_table(call, mode);
 }
 
 int64_t table_scratch(const tenon_call* call) { return kernels->table_scratch(call); }
 
 constexpr tenon_op kOps[]{
-    net_op<Job::value>("embed", "env counts weights", "result kept"),
-    net_op<Job::gradient>("embed_gradient", "env counts weights grad kept", "of_env"),
-    net_op<Job::weight_gradient>("embed_weight_gradient", "env counts weights grad", "of_weights"),
-    net_op<Job::second>("embed_second", "env counts weights grad direction", "of_weights of_grad"),
+    net_op<EmbedMode::value>("embed", "env counts weights", "result kept"),
+    net_op<EmbedMode::gradient>("embed_gradient", "env counts weights grad kept", "of_env"),
+    net_op<EmbedMode::weight_gradient>("embed_weight_gradient", "env counts weights grad",
+                                       "of_weights"),
+    net_op<EmbedMode::second>("embed_second", "env counts weights grad direction",
+                              "of_weights of_grad"),
     {"embed_table", 1, "env counts table bounds", "result", kTableAttributes, 2,
-     table_shape<Job::value>, run_table<Job::value>, nullptr, table_scratch, "embed_table_gradient",
-     "env counts table bounds grad:result", "env"},
+     table_shape<EmbedMode::value>, run_table<EmbedMode::value>, nullptr, table_scratch,
+     "embed_table_gradient", "env counts table bounds grad:result", "env"},
     {"embed_table_gradient", 1, "env counts table bounds grad", "of_env", kTableAttributes, 2,
-     table_shape<Job::gradient>, run_table<Job::gradient>, nullptr, table_scratch}};
+     table_shape<EmbedMode::gradient>, run_table<EmbedMode::gradient>, nullptr, table_scratch}};
 
 }  // namespace
 

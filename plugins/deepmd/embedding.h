@@ -1,4 +1,4 @@
-// What the embedding ops' rules share with their kernels, which are built for each instruction set.
+// Definitions that the embedding ops' shape rules share with their SIMD kernels.
 #pragma once
 
 #include <array>
@@ -11,16 +11,16 @@ namespace deepmd {
 enum class Activation { none, tanh, relu, relu6, softplus, sigmoid, gelu, silu };
 constexpr std::array<std::string_view, 8> kActivations{"none",     "tanh",    "relu", "relu6",
                                                        "softplus", "sigmoid", "gelu", "silu"};
-constexpr int kMostLayers = 16;
-// Rows of `table` and of `kept` are a multiple of this long, so that any vector reads them whole.
+constexpr int kMaxLayers = 16;
+// Rows of `table` and `kept` are padded to this many bytes, a whole SIMD vector of any width.
 constexpr int kRowBytes = 64;
 
-// The places of the inputs.
+// The indices of the inputs of the net ops, and of the table ops.
 enum { kEnv, kCounts, kWeights, kGrad, kDirection, kKept = kDirection };
 enum { kTable = kWeights, kBounds, kTableGrad };
 
-struct Settings {
-  explicit Settings(const tenon_attribute* attributes)
+struct NetAttributes {
+  explicit NetAttributes(const tenon_attribute* attributes)
       : sel(integers(attributes[0])),
         widths(integers(attributes[1])),
         skips(integers(attributes[2])),
@@ -29,10 +29,14 @@ struct Settings {
 
   int64_t width() const { return widths.back(); }
 
-  // Those of one net: for each layer its matrix, its bias and its timestep.
+  // The number of weights in one net: each layer has a matrix, a bias and a timestep.
   int64_t weights() const {
-    int64_t count = 0, inputs = 1;
-    for (const int64_t outputs : widths) count += (inputs + 2) * outputs, inputs = outputs;
+    int64_t count = 0;
+    int64_t inputs = 1;
+    for (const int64_t outputs : widths) {
+      count += (inputs + 2) * outputs;
+      inputs = outputs;
+    }
     return count;
   }
 
@@ -40,16 +44,18 @@ struct Settings {
   Activation activation;
 };
 
-enum class Job { value, gradient, weight_gradient, second };
+// Which op a kernel runs: embed, embed_gradient, embed_weight_gradient or embed_second.
+enum class EmbedMode { value, gradient, weight_gradient, second };
 
-struct Kernels {
-  int (*run_nets)(const tenon_call* call, Job job);
-  int (*run_table)(const tenon_call* call, Job job);
-  int64_t (*net_scratch)(const tenon_call* call, Job job);
+// The entry points of one instruction set's kernels.
+struct KernelTable {
+  int (*run_nets)(const tenon_call* call, EmbedMode mode);
+  int (*run_table)(const tenon_call* call, EmbedMode mode);
+  int64_t (*net_scratch)(const tenon_call* call, EmbedMode mode);
   int64_t (*table_scratch)(const tenon_call* call);
 };
 
-// Each is defined if its instruction set was built.
-[[gnu::weak]] extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;
+// These are weak symbols: the address is null if that instruction set was not built.
+[[gnu::weak]] extern const KernelTable baseline_kernels, avx2_kernels, avx512_kernels;
 
 }  // namespace deepmd

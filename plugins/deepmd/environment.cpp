@@ -1,9 +1,12 @@
-// prod_env_mat: the normalised environment matrix of atoms of one type, and its two derivatives.
+// prod_env_mat computes the normalised environment matrix of atoms of one type.
 //
 //   vectors (rows, slots, 3), counts (rows, types), mean and deviation (types, 4)
 //   env (rows, slots, 4)   ((s, s x / r, s y / r, s z / r) - mean) / deviation, s = switch(r) / r
 //
-// An empty slot has s = 0. A filled one of an excluded type is zero after normalisation.
+// An empty slot has s = 0. A filled slot of an excluded type is zero after normalisation.
+//
+// Slots are independent, so the kernels are scalar loops, and threads take at least 8 rows each.
+// The gradient is written by hand. The second derivative runs the same code on dual numbers.
 #include <array>
 #include <cmath>
 
@@ -13,7 +16,7 @@
 namespace deepmd {
 namespace {
 
-// A number with its derivative in one direction.
+// A dual number: a value with its derivative in one direction (forward-mode differentiation).
 template <class T>
 struct Dual {
   T value = 0, slope = 0;
@@ -32,19 +35,22 @@ struct Dual {
   friend Dual sqrt(Dual a) { return {std::sqrt(a.value), a.slope / (2 * std::sqrt(a.value))}; }
 };
 
+// The geometry of one atom and one neighbour. N is a floating-point type or a Dual.
 template <class N>
-struct Pair {
+struct NeighbourPair {
   std::array<N, 3> vector;
+  // These are 1 / r, s and ds/dr.
   N inverse, s, slope;
 
-  // The switch falls from 1 to 0 over 1 / `steepness`, from `start` on.
-  Pair(std::array<N, 3> x, N start, N steepness) : vector(x) {
+  // The switch function falls from 1 at `start` to 0 at `start + 1 / steepness`.
+  NeighbourPair(std::array<N, 3> x, N start, N steepness) : vector(x) {
     using std::sqrt;
     const N r = sqrt(x[0] * x[0] + x[1] * x[1] + x[2] * x[2]);
-    const N u = std::clamp((r - start) * steepness, N(0), N(1)), both = u * (1 - u);
+    const N u = std::clamp((r - start) * steepness, N(0), N(1));
+    const N u_times_rest = u * (1 - u);
     inverse = 1 / r;
     s = (u * u * u * ((15 - 6 * u) * u - 10) + 1) * inverse;
-    slope = (-30 * both * both * steepness - s) * inverse;
+    slope = (-30 * u_times_rest * u_times_rest * steepness - s) * inverse;
   }
 
   std::array<N, 4> row() const {
@@ -52,25 +58,26 @@ struct Pair {
     return {s, q * vector[0], q * vector[1], q * vector[2]};
   }
 
-  // With respect to the vector, given that with respect to the row.
+  // Returns the gradient with respect to the vector, given the gradient `d` of the row.
   std::array<N, 3> gradient(const std::array<N, 4>& d) const {
-    const N q = s * inverse, along = d[1] * vector[0] + d[2] * vector[1] + d[3] * vector[2];
+    const N q = s * inverse;
+    const N along = d[1] * vector[0] + d[2] * vector[1] + d[3] * vector[2];
     const N radial = (d[0] * slope + along * (slope - q) * inverse) * inverse;
     return {q * d[1] + radial * vector[0], q * d[2] + radial * vector[1],
             q * d[3] + radial * vector[2]};
   }
 };
 
-// One atom's slots of one type. Those from `begin` to `middle` are filled.
+// One atom's slots for one neighbour type. The slots from `begin` to `filled_end` are filled.
 template <class T>
-struct Section {
-  int64_t begin, middle, end;
+struct EnvSection {
+  int64_t begin, filled_end, end;
   bool is_excluded;
   std::array<T, 4> mean, scale;
   T start, steepness;
   const T* vectors;
 
-  Pair<T> pair(int64_t slot) const {
+  NeighbourPair<T> pair(int64_t slot) const {
     const T* x = vectors + 3 * slot;
     return {{x[0], x[1], x[2]}, start, steepness};
   }
@@ -79,23 +86,24 @@ struct Section {
     return {row[0] * scale[0], row[1] * scale[1], row[2] * scale[2], row[3] * scale[3]};
   }
 
-  // The slots before this one depend on their vectors.
-  int64_t live() const { return is_excluded ? begin : middle; }
+  // The end of the slots whose rows depend on their vectors.
+  int64_t active_end() const { return is_excluded ? begin : filled_end; }
 };
 
+// Calls `body(section)` in parallel for each atom and neighbour type.
 template <class T, class Body>
 int for_sections(const tenon_call* call, Body body) {
   const double cutoff = call->attributes[0].real, start = call->attributes[1].real;
   const Integers sel = integers(call->attributes[2]), excluded = integers(call->attributes[3]);
   return parallel(call, call->inputs[0].shape[0], 8, [&](int64_t begin, int64_t end, int) {
-    Section<T> section{.end = begin * sum(sel),
-                       .start = T(start),
-                       .steepness = T(1 / (cutoff - start)),
-                       .vectors = input<T>(call, 0)};
-    for (int64_t at = begin * sel.size(); at < end * std::ssize(sel); ++at) {
-      const int64_t type = at % sel.size();
+    EnvSection<T> section{.end = begin * sum(sel),
+                          .start = T(start),
+                          .steepness = T(1 / (cutoff - start)),
+                          .vectors = input<T>(call, 0)};
+    for (int64_t i = begin * sel.size(); i < end * std::ssize(sel); ++i) {
+      const int64_t type = i % sel.size();
       section.begin = section.end;
-      section.middle = section.begin + filled(input<int32_t>(call, 1)[at], sel[type]);
+      section.filled_end = section.begin + filled_slots(input<int32_t>(call, 1)[i], sel[type]);
       section.end += sel[type];
       section.is_excluded = excluded[type];
       for (int k = 0; k < 4; ++k) {
@@ -110,13 +118,17 @@ int for_sections(const tenon_call* call, Body body) {
 template <class T>
 int forward(const tenon_call* call) {
   T* env = output<T>(call, 0);
-  return for_sections<T>(call, [=](const Section<T> at) {
+  return for_sections<T>(call, [=](const EnvSection<T> section) {
     const auto write = [&](int64_t slot, std::array<T, 4> row) {
-      for (int k = 0; k < 4; ++k) env[4 * slot + k] = (row[k] - at.mean[k]) * at.scale[k];
+      for (int k = 0; k < 4; ++k) env[4 * slot + k] = (row[k] - section.mean[k]) * section.scale[k];
     };
-    for (int64_t slot = at.begin; slot < at.live(); ++slot) write(slot, at.pair(slot).row());
-    for (int64_t slot = at.live(); slot < at.middle; ++slot) write(slot, at.mean);
-    for (int64_t slot = at.middle; slot < at.end; ++slot) write(slot, {});
+    for (int64_t slot = section.begin; slot < section.active_end(); ++slot) {
+      write(slot, section.pair(slot).row());
+    }
+    for (int64_t slot = section.active_end(); slot < section.filled_end; ++slot) {
+      write(slot, section.mean);
+    }
+    for (int64_t slot = section.filled_end; slot < section.end; ++slot) write(slot, {});
   });
 }
 
@@ -124,53 +136,59 @@ template <class T>
 int backward(const tenon_call* call) {
   const T* grad = input<T>(call, 4);
   T* result = output<T>(call, 0);
-  return for_sections<T>(call, [=](const Section<T> at) {
-    for (int64_t slot = at.begin; slot < at.live(); ++slot) {
-      const auto gradient = at.pair(slot).gradient(at.scaled(grad + 4 * slot));
+  return for_sections<T>(call, [=](const EnvSection<T> section) {
+    for (int64_t slot = section.begin; slot < section.active_end(); ++slot) {
+      const auto gradient = section.pair(slot).gradient(section.scaled(grad + 4 * slot));
       for (int k = 0; k < 3; ++k) result[3 * slot + k] = gradient[k];
     }
-    std::fill(result + 3 * at.live(), result + 3 * at.end, 0);
+    std::fill(result + 3 * section.active_end(), result + 3 * section.end, 0);
   });
 }
 
-// The gradients of `backward`, which are derivatives of it and of `forward` in one direction.
+// Differentiates `backward`. Its gradients with respect to vectors and grad are the directional
+// derivatives of `backward` and of `forward` along `direction`.
 template <class T>
 int second(const tenon_call* call) {
   const T *grad = input<T>(call, 4), *direction = input<T>(call, 5);
-  T *of_vectors = output<T>(call, 0), *of_grad = output<T>(call, 1);
-  return for_sections<T>(call, [=](const Section<T> at) {
-    for (int64_t slot = at.begin; slot < at.live(); ++slot) {
-      const T *x = at.vectors + 3 * slot, *v = direction + 3 * slot;
-      const Pair<Dual<T>> pair({{{x[0], v[0]}, {x[1], v[1]}, {x[2], v[2]}}}, at.start,
-                               at.steepness);
-      const auto d = at.scaled(grad + 4 * slot);
+  T *grad_vectors = output<T>(call, 0), *grad_grad = output<T>(call, 1);
+  return for_sections<T>(call, [=](const EnvSection<T> section) {
+    for (int64_t slot = section.begin; slot < section.active_end(); ++slot) {
+      const T *x = section.vectors + 3 * slot, *v = direction + 3 * slot;
+      const NeighbourPair<Dual<T>> pair({{{x[0], v[0]}, {x[1], v[1]}, {x[2], v[2]}}}, section.start,
+                                        section.steepness);
+      const auto d = section.scaled(grad + 4 * slot);
       const auto gradient = pair.gradient({d[0], d[1], d[2], d[3]});
       const auto row = pair.row();
-      for (int k = 0; k < 3; ++k) of_vectors[3 * slot + k] = gradient[k].slope;
-      for (int k = 0; k < 4; ++k) of_grad[4 * slot + k] = row[k].slope * at.scale[k];
+      for (int k = 0; k < 3; ++k) grad_vectors[3 * slot + k] = gradient[k].slope;
+      for (int k = 0; k < 4; ++k) grad_grad[4 * slot + k] = row[k].slope * section.scale[k];
     }
-    std::fill(of_vectors + 3 * at.live(), of_vectors + 3 * at.end, 0);
-    std::fill(of_grad + 4 * at.live(), of_grad + 4 * at.end, 0);
+    std::fill(grad_vectors + 3 * section.active_end(), grad_vectors + 3 * section.end, 0);
+    std::fill(grad_grad + 4 * section.active_end(), grad_grad + 4 * section.end, 0);
   });
 }
 
 template <int Order>
-int shape(tenon_rule* given) {
-  const Rule rule(given);
+int shape(tenon_rule* raw_rule) {
+  const ShapeRule rule(raw_rule);
   const Integers sel = rule.sel(2);
-  rule.require(given->attributes[1].real < given->attributes[0].real, "smooth_start < cutoff");
-  rule.require(given->attributes[3].count == std::ssize(sel), "one of `excluded` for each type");
-  const DLDataType real = rule.real(0);
+  const double cutoff = raw_rule->attributes[0].real;
+  const double start = raw_rule->attributes[1].real;
+  rule.require(start < cutoff, "smooth_start is %g. Use a distance below the cutoff, %g.", start,
+               cutoff);
+  rule.require(raw_rule->attributes[3].count == std::ssize(sel),
+               "excluded has %lld entries. Give one for each of the %zu types.",
+               static_cast<long long>(raw_rule->attributes[3].count), sel.size());
+  const DLDataType dtype = rule.float_dtype(0);
   const tenon_size rows = rule.size(0, 0), types = rule(std::ssize(sel)), slots = rule(sum(sel));
-  const Rule::Sizes vectors{rows, slots, rule(3)}, env{rows, slots, rule(4)};
-  rule.input(0, "vectors", real, vectors);
+  const ShapeRule::Sizes vectors{rows, slots, rule(3)}, env{rows, slots, rule(4)};
+  rule.input(0, "vectors", dtype, vectors);
   rule.input(1, "counts", kInt32, {rows, types});
-  rule.input(2, "mean", real, {types, rule(4)});
-  rule.input(3, "deviation", real, {types, rule(4)});
-  if (Order > 0) rule.input(4, "grad", real, env);
-  if (Order > 1) rule.input(5, "direction", real, vectors);
-  rule.output(0, real, Order > 0 ? vectors : env);
-  if (Order > 1) rule.output(1, real, env);
+  rule.input(2, "mean", dtype, {types, rule(4)});
+  rule.input(3, "deviation", dtype, {types, rule(4)});
+  if (Order > 0) rule.input(4, "grad", dtype, env);
+  if (Order > 1) rule.input(5, "direction", dtype, vectors);
+  rule.output(0, dtype, Order > 0 ? vectors : env);
+  if (Order > 1) rule.output(1, dtype, env);
   return TENON_OK;
 }
 
@@ -180,13 +198,13 @@ constexpr tenon_attribute kAttributes[]{
 
 constexpr tenon_op kOps[]{
     {"prod_env_mat", 1, "vectors counts mean deviation", "env", kAttributes, 4, shape<0>,
-     by_dtype<forward<float>, forward<double>>, nullptr, nullptr, "prod_env_mat_gradient",
+     dispatch_dtype<forward<float>, forward<double>>, nullptr, nullptr, "prod_env_mat_gradient",
      "vectors counts mean deviation grad:env", "vectors"},
     {"prod_env_mat_gradient", 1, "vectors counts mean deviation grad", "result", kAttributes, 4,
-     shape<1>, by_dtype<backward<float>, backward<double>>, nullptr, nullptr, "prod_env_mat_second",
-     "vectors counts mean deviation grad grad:result", "vectors grad"},
+     shape<1>, dispatch_dtype<backward<float>, backward<double>>, nullptr, nullptr,
+     "prod_env_mat_second", "vectors counts mean deviation grad grad:result", "vectors grad"},
     {"prod_env_mat_second", 1, "vectors counts mean deviation grad direction", "of_vectors of_grad",
-     kAttributes, 4, shape<2>, by_dtype<second<float>, second<double>>}};
+     kAttributes, 4, shape<2>, dispatch_dtype<second<float>, second<double>>}};
 
 }  // namespace
 

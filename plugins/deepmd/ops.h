@@ -1,7 +1,8 @@
-// The ops of DeePMD's se_e2_a descriptor. Each is described where it is defined.
+// The ops of DeePMD's se_e2_a descriptor. Each is documented in the file that defines it.
 //
-// An atom has sel[t] slots for its neighbours of type t, in one section a type. `counts` says how
-// many of each section's first slots are filled.
+// An atom's neighbours are stored in slots. Neighbour type t has a contiguous section of sel[t]
+// slots. `counts` gives the number of filled slots, which come first in each section. A "row" is
+// one centre atom.
 #pragma once
 
 #include <tenon/plugin.h>
@@ -10,7 +11,10 @@
 
 namespace deepmd {
 
-std::span<const tenon_op> neighbour_ops(), environment_ops(), force_ops(), embedding_ops(),
-    moment_ops();
+std::span<const tenon_op> neighbour_ops();
+std::span<const tenon_op> environment_ops();
+std::span<const tenon_op> force_ops();
+std::span<const tenon_op> embedding_ops();
+std::span<const tenon_op> moment_ops();
 
 }  // namespace deepmd

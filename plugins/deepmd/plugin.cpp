@@ -1,3 +1,4 @@
+// The plug-in's entry point, which lists all its ops.
 #include <vector>
 
 #include "ops.h"
@@ -5,7 +6,7 @@
 const tenon_plugin* tenon_plugin_entry() {
   using namespace deepmd;
   static const tenon_plugin plugin = [] {
-    // A plug-in's table outlives every static object.
+    // The table is never freed, because the host may use it after static objects are destroyed.
     auto& all = *new std::vector<tenon_op>;
     for (const auto ops :
          {neighbour_ops(), environment_ops(), force_ops(), embedding_ops(), moment_ops()}) {

@@ -1,4 +1,5 @@
-// What nets and tables share: an atom's sums over its slots, and the gradient at one slot.
+// The per-atom steps that the net and table kernels share: accumulating the (4, width) result over
+// an atom's slots, and computing the gradient of one slot's row of env.
 #pragma once
 
 #include "../embedding.h"
@@ -7,31 +8,37 @@
 namespace deepmd {
 namespace {
 
-// An atom's slots of one type. The empty ones are all alike, so the first stands for them all.
-struct Section {
-  Section(const tenon_call* call, Integers sel, int64_t row, size_t type)
+// One atom's slots for one neighbour type. The empty slots are identical, so only the first of them
+// is used, with the weight of them all.
+struct SlotRange {
+  SlotRange(const tenon_call* call, Integers sel, int64_t row, size_t type)
       : slots(sel[type]),
-        count(filled(input<int32_t>(call, kCounts)[row * sel.size() + type], slots)),
+        count(filled_slots(input<int32_t>(call, kCounts)[row * sel.size() + type], slots)),
         used(std::min(count + 1, slots)),
         first(row * call->inputs[kEnv].shape[1] + sum(sel.first(type))),
-        unit(1.0 / call->inputs[kEnv].shape[1]) {}
+        unit_weight(1.0 / call->inputs[kEnv].shape[1]) {}
 
-  // A used slot's weight in the mean.
-  double share(int64_t slot) const { return slot < count ? unit : (slots - count) * unit; }
+  // Returns a used slot's weight in the mean over slots.
+  double weight(int64_t slot) const {
+    return slot < count ? unit_weight : (slots - count) * unit_weight;
+  }
 
+  // The numbers of all, of filled and of used slots, and the index in env of the first slot.
   int64_t slots, count, used, first;
-  double unit;
+  // The weight of one slot.
+  double unit_weight;
 };
 
 template <class T>
-struct Atom {
-  Atom(Parts& parts, int64_t width) : width(width), sums(parts, 4, width), grad(parts, 4, width) {}
+struct AtomAccumulator {
+  AtomAccumulator(ScratchAllocator& allocator, int64_t width)
+      : width(width), sums(allocator, 4, width), grad(allocator, 4, width) {}
 
   void clear_sums() const { std::fill_n(sums.data, 4 * sums.stride, 0); }
 
-  void store_sums(T* to, bool adds) const {
+  void store_sums(T* to, bool accumulate) const {
     for (int a = 0; a < 4; ++a, to += width) {
-      if (!adds) std::fill_n(to, width, 0);
+      if (!accumulate) std::fill_n(to, width, 0);
       for (int64_t k = 0; k < width; ++k) to[k] += sums[a][k];
     }
   }
@@ -43,26 +50,28 @@ struct Atom {
     }
   }
 
-  // `embedding(k)` gives a vector of the slot's embedding, and one of its derivative.
+  // Writes the gradient of one slot's row of env. `embedding(k)` returns the SIMD vectors of the
+  // slot's embedding and of its derivative at column k. Column 0 of env is also the embedding's
+  // input, so it gets a second term by the chain rule.
   template <class Embedding>
-  [[gnu::always_inline]] void gradient(const T* env, T share, Embedding embedding, T* to) const {
-    const Matrix<T> own = grad;
-    Vector<T> direct[4] = {}, through[4] = {};
-    for (int64_t k = 0; k < own.stride; k += kLanes<T>) {
+  [[gnu::always_inline]] void gradient(const T* env, T weight, Embedding embedding, T* to) const {
+    const Matrix<T> local_grad = grad;
+    Vector<T> direct[4] = {}, chained[4] = {};
+    for (int64_t k = 0; k < local_grad.stride; k += kLanes<T>) {
       const std::array<Vector<T>, 2> y = embedding(k);
       unroll<4>([&](int a) {
-        const Vector<T> arriving = load(own[a] + k);
-        direct[a] += arriving * y[0];
-        through[a] += arriving * y[1];
+        const Vector<T> grad_output = load(local_grad[a] + k);
+        direct[a] += grad_output * y[0];
+        chained[a] += grad_output * y[1];
       });
     }
     direct[0] +=
-        (env[0] * through[0] + env[1] * through[1]) + (env[2] * through[2] + env[3] * through[3]);
-    unroll<4>([&](int a) { to[a] = share * total<T>(direct[a]); });
+        (env[0] * chained[0] + env[1] * chained[1]) + (env[2] * chained[2] + env[3] * chained[3]);
+    unroll<4>([&](int a) { to[a] = weight * reduce_sum<T>(direct[a]); });
   }
 
   int64_t width;
-  // (4, width): the result so far, and the gradient at the result.
+  // Both have the shape (4, width): the result so far, and the gradient of the result.
   Matrix<T> sums, grad;
 };
 

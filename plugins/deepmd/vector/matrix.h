@@ -1,5 +1,15 @@
-// Small matrices whose rows are whole vectors, and their product. This folder is compiled once for
-// each instruction set, so all its code has internal linkage.
+// SIMD helpers, and a GEMM for the small matrices of an embedding net.
+//
+// Algorithm. The micro-kernel holds a tile of the output in registers. For each k it broadcasts a
+// column of A, loads a row of B, and does one multiply-add for each vector of the tile.
+//
+// Layout. B and the output are row-major, with rows padded to whole SIMD vectors. A has any
+// strides. Nothing is packed, since the operands fit in cache.
+//
+// Blocking. A tile is kTileRows rows by up to kTileVectors vectors, which is 24 accumulators with
+// AVX-512. Column panels are the outer loop, and k is not blocked.
+//
+// This folder is compiled once for each instruction set, so all its code has internal linkage.
 #pragma once
 
 #if defined(__x86_64__)
@@ -16,20 +26,20 @@ namespace deepmd {
 namespace {
 
 #if defined(__AVX512F__)
-constexpr int kBytes = 64, kTileVectors = 6;
+constexpr int kVectorBytes = 64, kTileVectors = 6;
 #elif defined(__AVX__)
-constexpr int kBytes = 32, kTileVectors = 3;
+constexpr int kVectorBytes = 32, kTileVectors = 3;
 #else
-constexpr int kBytes = 16, kTileVectors = 2;
+constexpr int kVectorBytes = 16, kTileVectors = 2;
 #endif
 constexpr int kTileRows = 4;
 
 template <class T>
-constexpr int kLanes = kBytes / sizeof(T);
+constexpr int kLanes = kVectorBytes / sizeof(T);
 
 template <class T>
 struct Simd {
-  typedef T Vector __attribute__((vector_size(kBytes)));
+  typedef T Vector __attribute__((vector_size(kVectorBytes)));
 };
 
 template <class T>
@@ -45,14 +55,14 @@ constexpr int64_t padded(int64_t count) {
 template <class T>
 [[gnu::always_inline]] inline Vector<T> load(const T* from) {
   Vector<T> value;
-  std::memcpy(&value, from, kBytes);
+  std::memcpy(&value, from, kVectorBytes);
   return value;
 }
 
-// Unlike memcpy, this tells the compiler that nothing but values of type T changes.
+// Unlike memcpy, a typed store tells the compiler that it can alias only values of type T.
 template <class T>
 [[gnu::always_inline]] inline void store(T* to, Vector<T> value) {
-  typedef T Unaligned __attribute__((vector_size(kBytes), aligned(sizeof(T))));
+  typedef T Unaligned __attribute__((vector_size(kVectorBytes), aligned(sizeof(T))));
   *reinterpret_cast<Unaligned*>(to) = value;
 }
 
@@ -61,7 +71,8 @@ template <class T>
   store(to, load(to) + value);
 }
 
-// Zeros that nothing will read go past the cache. `finish_streaming` shows them to other threads.
+// Writes zeros with non-temporal stores, which bypass the cache. Call `finish_streaming` before
+// another thread reads them.
 template <class T>
 void stream_zeros(T* to, int64_t count) {
 #if defined(__x86_64__)
@@ -81,27 +92,28 @@ inline void finish_streaming() {
 #endif
 }
 
-// To within `limit` of zero. NaN stays NaN.
+// Clamps x to [-limit, limit]. NaN stays NaN.
 template <class T>
 [[gnu::always_inline]] inline Vector<T> clamp(Vector<T> x, T limit) {
   Vector<T> high = Vector<T>{} + limit, low = -high;
 #if defined(__x86_64__)
-  // The compiler uses its minimum and maximum instructions only if it cannot see the bounds.
+  // The compiler emits min and max instructions only if the bounds are hidden from it.
   asm("" : "+v"(high), "+v"(low));
 #endif
   x = high < x ? high : x;
   return low > x ? low : x;
 }
 
-// Calls `body(i)` for each constant i below N.
+// Calls `body(i)` for i from 0 to N - 1, fully unrolled.
 template <int N, class Body>
 [[gnu::always_inline]] inline void unroll(Body&& body) {
 #pragma GCC unroll 32
   for (int i = 0; i < N; ++i) body(i);
 }
 
-template <class T, int Bytes = kBytes, class V>
-[[gnu::always_inline]] inline T total(V value) {
+// Sums the lanes of a vector, by adding its halves recursively.
+template <class T, int Bytes = kVectorBytes, class V>
+[[gnu::always_inline]] inline T reduce_sum(V value) {
   if constexpr (Bytes == 2 * sizeof(T)) {
     return value[0] + value[1];
   } else {
@@ -109,7 +121,7 @@ template <class T, int Bytes = kBytes, class V>
     Half low, high;
     std::memcpy(&low, &value, sizeof low);
     std::memcpy(&high, reinterpret_cast<char*>(&value) + sizeof low, sizeof high);
-    return total<T, Bytes / 2>(low + high);
+    return reduce_sum<T, Bytes / 2>(low + high);
   }
 }
 
@@ -117,8 +129,8 @@ template <class T>
 struct Matrix {
   Matrix() = default;
   Matrix(T* data, int64_t stride) : data(data), stride(stride) {}
-  Matrix(Parts& parts, int64_t rows, int64_t columns)
-      : Matrix(parts.take<T>(rows * padded<T>(columns)), padded<T>(columns)) {}
+  Matrix(ScratchAllocator& allocator, int64_t rows, int64_t columns)
+      : Matrix(allocator.take<T>(rows * padded<T>(columns)), padded<T>(columns)) {}
 
   T* operator[](int64_t row) const { return data + row * stride; }
 
@@ -126,23 +138,25 @@ struct Matrix {
   int64_t stride = 0;
 };
 
-// The left factor of a product, which may be read down its columns.
+// The A operand of a GEMM. It has a stride for each dimension, so it may be a transposed view.
 template <class T>
-struct Left {
-  Left(const T* data, int64_t row, int64_t step) : data(data), row(row), step(step) {}
-  Left(Matrix<T> x) : Left(x.data, x.stride, 1) {}
+struct StridedMatrix {
+  StridedMatrix(const T* data, int64_t row_stride, int64_t column_stride)
+      : data(data), row_stride(row_stride), column_stride(column_stride) {}
+  StridedMatrix(Matrix<T> x) : StridedMatrix(x.data, x.stride, 1) {}
 
   const T* data;
-  int64_t row, step;
+  int64_t row_stride, column_stride;
 };
 
 template <class T>
-Left<T> transposed(Matrix<T> x) {
+StridedMatrix<T> transposed(Matrix<T> x) {
   return {x.data, 1, x.stride};
 }
 
-// Memory that is soon to be written. A product fetches it bit by bit, behind its arithmetic.
-struct Ahead {
+// Memory that will soon be written. A GEMM prefetches a few cache lines of it with each tile, so
+// that the arithmetic hides the latency.
+struct Prefetcher {
   void fetch(int64_t lines) {
     for (; lines > 0 && next < end; --lines, next += 64) __builtin_prefetch(next, 0, 2);
   }
@@ -150,53 +164,58 @@ struct Ahead {
   const char *next, *end;
 };
 
-// out = start + left right. A `start` with a stride of 0 is a bias, and one with no data is zero.
-// Rows are computed up to a multiple of kTileRows, and columns up to a whole vector.
+// Computes out = addend + left * right. An `addend` with a stride of 0 is a bias, and one without
+// data is zero. Rows are computed up to a multiple of kTileRows, and columns up to a whole vector.
 template <class T>
-struct Product {
+struct Gemm {
   int64_t rows, depth, columns;
-  Left<T> left;
-  Matrix<T> right, out, start;
-  Ahead* ahead = nullptr;
+  StridedMatrix<T> left;
+  Matrix<T> right, out, addend;
+  Prefetcher* prefetcher = nullptr;
 
   template <int Vectors>
   void panel(int64_t column) const {
-    const Product own = *this;
-    for (int64_t row = 0; row < own.rows; row += kTileRows) {
-      if (own.ahead) own.ahead->fetch(own.depth / 8);
-      Vector<T> sums[kTileRows * Vectors];
+    // With a local copy, the compiler knows that stores to the output cannot change these fields.
+    const Gemm args = *this;
+    for (int64_t row = 0; row < args.rows; row += kTileRows) {
+      if (args.prefetcher) args.prefetcher->fetch(args.depth / 8);
+      Vector<T> accumulators[kTileRows * Vectors];
       const auto at = [&](Matrix<T> x, int i) {
         return x[row + i / Vectors] + column + i % Vectors * kLanes<T>;
       };
-      if (own.start.data) {
-        unroll<kTileRows * Vectors>([&](int i) { sums[i] = load(at(own.start, i)); });
+      if (args.addend.data) {
+        unroll<kTileRows * Vectors>([&](int i) { accumulators[i] = load(at(args.addend, i)); });
       } else {
-        unroll<kTileRows * Vectors>([&](int i) { sums[i] = Vector<T>{}; });
+        unroll<kTileRows * Vectors>([&](int i) { accumulators[i] = Vector<T>{}; });
       }
-      const T *a = own.left.data + row * own.left.row, *b = own.right.data + column;
+      const T *a = args.left.data + row * args.left.row_stride, *b = args.right.data + column;
 #pragma GCC unroll 2
-      for (int64_t k = 0; k < own.depth; ++k, a += own.left.step, b += own.right.stride) {
+      for (int64_t k = 0; k < args.depth;
+           ++k, a += args.left.column_stride, b += args.right.stride) {
         unroll<kTileRows * Vectors>([&](int i) {
-          sums[i] += a[i / Vectors * own.left.row] * load(b + i % Vectors * kLanes<T>);
+          accumulators[i] +=
+              a[i / Vectors * args.left.row_stride] * load(b + i % Vectors * kLanes<T>);
         });
       }
-      unroll<kTileRows * Vectors>([&](int i) { store(at(own.out, i), sums[i]); });
+      unroll<kTileRows * Vectors>([&](int i) { store(at(args.out, i), accumulators[i]); });
     }
   }
 };
 
 template <class T>
-void multiply(const Product<T>& product) {
+void gemm(const Gemm<T>& problem) {
   static constexpr auto kPanels = []<int... I>(std::integer_sequence<int, I...>) {
-    return std::array{&Product<T>::template panel<I + 1>...};
+    return std::array{&Gemm<T>::template panel<I + 1>...};
   }(std::make_integer_sequence<int, kTileVectors>());
-  // A panel of one vector would wait on its own sums, so the last two share what is left.
-  for (int64_t done = 0, left = padded<T>(product.columns) / kLanes<T>; left > 0;) {
-    const int64_t vectors = left <= kTileVectors      ? left
-                            : left < 2 * kTileVectors ? (left + 1) / 2
-                                                      : kTileVectors;
-    (product.*kPanels[vectors - 1])(done * kLanes<T>);
-    done += vectors, left -= vectors;
+  // A panel one vector wide has too few accumulators to hide the multiply-add's latency, so the
+  // last two panels split the remaining columns evenly.
+  for (int64_t done = 0, remaining = padded<T>(problem.columns) / kLanes<T>; remaining > 0;) {
+    const int64_t vectors = remaining <= kTileVectors      ? remaining
+                            : remaining < 2 * kTileVectors ? (remaining + 1) / 2
+                                                           : kTileVectors;
+    (problem.*kPanels[vectors - 1])(done * kLanes<T>);
+    done += vectors;
+    remaining -= vectors;
   }
 }
 

@@ -1,4 +1,15 @@
-// The table ops. A slot's embedding goes from its polynomial into the sums in registers.
+// The kernels of embed_table and its gradient.
+//
+// Algorithm. A slot's input selects an interval, and Horner's rule evaluates that interval's
+// polynomials for a SIMD vector of columns at once. The values go straight into the atom's sums, so
+// the embeddings are never stored. The gradient evaluates the polynomials again, with their
+// derivatives.
+//
+// Layout. An interval is six rows of coefficients, one for each power, padded to 64 bytes.
+//
+// Blocking. A thread takes a range of atoms, with neighbour types as the outer loop, so one table
+// stays in cache. Up to kBatchSlots slots are located first. They are then summed two vectors of
+// columns at a time, in eight accumulator registers.
 #pragma once
 
 #include <cmath>
@@ -8,97 +19,98 @@
 namespace deepmd {
 namespace {
 
-// A polynomial of degree 5 at `d`. Its rows of factors are `stride` apart.
+// One interval's polynomials of degree 5, to be evaluated at the offset `d` into the interval.
 template <class T>
-struct Point {
-  [[gnu::always_inline]] std::array<Vector<T>, 2> at(int64_t k, int64_t stride) const {
-    Vector<T> slope = load(factors + 5 * stride + k);
-    Vector<T> value = slope * d + load(factors + 4 * stride + k);
+struct Polynomials {
+  // Returns the values and derivatives at column k. The rows of coefficients are `stride` apart.
+  [[gnu::always_inline]] std::array<Vector<T>, 2> evaluate(int64_t k, int64_t stride) const {
+    Vector<T> slope = load(coefficients + 5 * stride + k);
+    Vector<T> value = slope * d + load(coefficients + 4 * stride + k);
     unroll<4>([&](int i) {
       slope = slope * d + value;
-      value = value * d + load(factors + (3 - i) * stride + k);
+      value = value * d + load(coefficients + (3 - i) * stride + k);
     });
     return {value, slope};
   }
 
-  const T* factors;
+  const T* coefficients;
   T d;
 };
 
-// One neighbour type's polynomials, in fine intervals and then in coarse ones.
+// One neighbour type's table: a segment of fine intervals, then a segment of coarse ones.
 template <class T>
-class Table {
+class PolynomialTable {
  public:
-  // `tangent` has room for one polynomial.
-  Table(const tenon_call* call, int64_t type, T* tangent)
+  // `tangent` is scratch for the coefficients of one interval.
+  PolynomialTable(const tenon_call* call, int64_t type, T* tangent)
       : stride_(call->inputs[kTable].shape[3]), tangent_(tangent) {
     const int64_t intervals = call->inputs[kTable].shape[1];
     const double* bounds = input<double>(call, kBounds) + 6 * type;
     const double fine = std::floor((bounds[1] - bounds[0]) / bounds[3]);
-    parts_ = {{{bounds[0], bounds[3], 0}, {bounds[1], bounds[4], fine}}};
+    segments_ = {{{bounds[0], bounds[3], 0}, {bounds[1], bounds[4], fine}}};
     limit_ = bounds[2];
-    last_ = within(bounds[5] - 1, 0, intervals - 1);
-    factors_ = input<T>(call, kTable) + type * intervals * 6 * stride_;
+    last_interval_ = clamp_or_low(bounds[5] - 1, 0, intervals - 1);
+    coefficients_ = input<T>(call, kTable) + type * intervals * 6 * stride_;
   }
 
-  // Beyond the table, the point is on the tangent, and holds only until the next call.
-  [[gnu::always_inline]] Point<T> locate(T x) const {
-    const double near = within(x, parts_[0].start, limit_);
-    const auto [start, step, first] = parts_[near >= parts_[1].start];
-    const int64_t interval = within(first + (near - start) / step, 0, last_);
-    const Point<T> point{factors_ + interval * 6 * stride_,
-                         T(near - start - (interval - first) * step)};
-    if (x != near) [[unlikely]] {
-      return {tangent_at(point), T(x - near)};
+  // Returns the polynomials for x. Outside the table's range they are its tangent line, which is
+  // stored in `tangent_` and is valid only until the next call.
+  [[gnu::always_inline]] Polynomials<T> locate(T x) const {
+    const double clamped = clamp_or_low(x, segments_[0].start, limit_);
+    const auto [start, step, first] = segments_[clamped >= segments_[1].start];
+    const int64_t interval = clamp_or_low(first + (clamped - start) / step, 0, last_interval_);
+    const Polynomials<T> polynomials{coefficients_ + interval * 6 * stride_,
+                                     T(clamped - start - (interval - first) * step)};
+    if (x != clamped) [[unlikely]] {
+      return {tangent_at(polynomials), T(x - clamped)};
     }
-    return point;
+    return polynomials;
   }
 
  private:
-  struct Part {
+  struct Segment {
     double start, step, first;
   };
 
-  // NaN gives `least`, so that no file leads outside its table.
-  static double within(double x, double least, double most) {
-    return x > least ? std::min(x, most) : least;
+  // Clamps x. NaN gives `low`, so that no values in a file can cause a read outside the table.
+  static double clamp_or_low(double x, double low, double high) {
+    return x > low ? std::min(x, high) : low;
   }
 
-  [[gnu::noinline]] const T* tangent_at(Point<T> point) const {
+  [[gnu::noinline]] const T* tangent_at(Polynomials<T> polynomials) const {
     std::fill_n(tangent_, 6 * stride_, 0);
     for (int64_t k = 0; k < stride_; k += kLanes<T>) {
-      const auto [value, slope] = point.at(k, stride_);
+      const auto [value, slope] = polynomials.evaluate(k, stride_);
       store(tangent_ + k, value);
       store(tangent_ + stride_ + k, slope);
     }
     return tangent_;
   }
 
-  const T* factors_;
+  const T* coefficients_;
   int64_t stride_;
   T* tangent_;
-  std::array<Part, 2> parts_;
-  double limit_, last_;
+  std::array<Segment, 2> segments_;
+  double limit_, last_interval_;
 };
 
 template <class T>
 class TableWorker {
  public:
-  TableWorker(const tenon_call* call, Parts& parts)
+  TableWorker(const tenon_call* call, ScratchAllocator& allocator)
       : call_(call),
         sel_(integers(call->attributes[0])),
         stride_(call->inputs[kTable].shape[3]),
-        atom_(parts, call->attributes[1].integer),
-        tangent_(parts.take<T>(6 * stride_)) {}
+        atom_(allocator, call->attributes[1].integer),
+        tangent_(allocator.take<T>(6 * stride_)) {}
 
-  // One table serves all the atoms before the next is read, so that it stays in the cache.
-  void run(Job job, int64_t begin, int64_t end) {
+  void run(EmbedMode mode, int64_t begin, int64_t end) {
     for (size_t type = 0; type < sel_.size(); ++type) {
-      const Table<T> table(call_, type, tangent_);
+      const PolynomialTable<T> table(call_, type, tangent_);
       for (int64_t row = begin; row < end; ++row) {
-        const Section section(call_, sel_, row, type);
-        if (job == Job::value) {
-          value(table, section);
+        const SlotRange section(call_, sel_, row, type);
+        if (mode == EmbedMode::value) {
+          forward(table, section);
           atom_.store_sums(output<T>(call_, 0) + row * 4 * atom_.width, type > 0);
         } else {
           atom_.load_grad(input<T>(call_, kTableGrad) + row * 4 * atom_.width);
@@ -109,48 +121,49 @@ class TableWorker {
   }
 
  private:
-  static constexpr int kSlots = 32;
+  static constexpr int kBatchSlots = 32;
 
-  void value(const Table<T>& table, Section section) {
+  void forward(const PolynomialTable<T>& table, SlotRange section) {
     const T* env = input<T>(call_, kEnv) + 4 * section.first;
     atom_.clear_sums();
     for (int64_t slot = 0, size = 0; slot < section.used; ++slot, env += 4) {
-      const T share = section.share(slot);
-      points_[size] = table.locate(env[0]);
-      unroll<4>([&](int a) { weighted_[size][a] = share * env[a]; });
-      const bool is_full = points_[size].factors == tangent_ || size + 1 == kSlots;
+      const T weight = section.weight(slot);
+      batch_[size] = table.locate(env[0]);
+      unroll<4>([&](int a) { weighted_[size][a] = weight * env[a]; });
+      // The next `locate` may overwrite a tangent line, so that also ends the batch.
+      const bool ends_batch = batch_[size].coefficients == tangent_ || size + 1 == kBatchSlots;
       ++size;
-      if (is_full || slot + 1 == section.used) add_up(std::exchange(size, 0));
+      if (ends_batch || slot + 1 == section.used) accumulate(std::exchange(size, 0));
     }
   }
 
-  void add_up(int64_t size) const {
+  void accumulate(int64_t size) const {
     int64_t k = 0;
-    for (; k + kLanes<T> < atom_.width; k += 2 * kLanes<T>) add_up<2>(size, k);
-    if (k < atom_.width) add_up<1>(size, k);
+    for (; k + kLanes<T> < atom_.width; k += 2 * kLanes<T>) accumulate<2>(size, k);
+    if (k < atom_.width) accumulate<1>(size, k);
   }
 
   template <int Vectors>
-  void add_up(int64_t size, int64_t k) const {
+  void accumulate(int64_t size, int64_t k) const {
     const int64_t stride = stride_;
     Vector<T> sums[4 * Vectors] = {};
     for (int64_t j = 0; j < size; ++j) {
       unroll<Vectors>([&](int i) {
-        const Vector<T> value = points_[j].at(k + i * kLanes<T>, stride)[0];
+        const Vector<T> value = batch_[j].evaluate(k + i * kLanes<T>, stride)[0];
         unroll<4>([&](int a) { sums[4 * i + a] += weighted_[j][a] * value; });
       });
     }
     unroll<4 * Vectors>([&](int i) { add(atom_.sums[i % 4] + k + i / 4 * kLanes<T>, sums[i]); });
   }
 
-  void gradient(const Table<T>& table, Section section) const {
+  void gradient(const PolynomialTable<T>& table, SlotRange section) const {
     const T* env = input<T>(call_, kEnv) + 4 * section.first;
     T* result = output<T>(call_, 0) + 4 * section.first;
     const int64_t stride = stride_;
     for (int64_t slot = 0; slot < section.used; ++slot) {
-      const Point<T> point = table.locate(env[4 * slot]);
-      const auto embedding = [=](int64_t k) { return point.at(k, stride); };
-      atom_.gradient(env + 4 * slot, section.share(slot), embedding, result + 4 * slot);
+      const Polynomials<T> polynomials = table.locate(env[4 * slot]);
+      const auto embedding = [=](int64_t k) { return polynomials.evaluate(k, stride); };
+      atom_.gradient(env + 4 * slot, section.weight(slot), embedding, result + 4 * slot);
     }
     std::fill(result + 4 * section.used, result + 4 * section.slots, 0);
   }
@@ -158,26 +171,26 @@ class TableWorker {
   const tenon_call* call_;
   Integers sel_;
   int64_t stride_;
-  Atom<T> atom_;
+  AtomAccumulator<T> atom_;
   T* tangent_;
-  Point<T> points_[kSlots];
-  T weighted_[kSlots][4];
+  Polynomials<T> batch_[kBatchSlots];
+  T weighted_[kBatchSlots][4];
 };
 
 template <class T>
 int64_t table_scratch(const tenon_call* call) {
-  Parts parts;
-  const TableWorker<T> worker(call, parts);
-  return parts.bytes();
+  ScratchAllocator allocator;
+  const TableWorker<T> worker(call, allocator);
+  return allocator.bytes();
 }
 
 template <class T>
-int run_table(const tenon_call* call, Job job) {
+int run_table(const tenon_call* call, EmbedMode mode) {
   const int64_t bytes = table_scratch<T>(call);
   return parallel(call, call->inputs[kEnv].shape[0], 2,
                   [&](int64_t begin, int64_t end, int worker) {
-                    Parts parts(static_cast<char*>(call->scratch) + worker * bytes);
-                    TableWorker<T>(call, parts).run(job, begin, end);
+                    ScratchAllocator allocator(static_cast<char*>(call->scratch) + worker * bytes);
+                    TableWorker<T>(call, allocator).run(mode, begin, end);
                   });
 }
 
