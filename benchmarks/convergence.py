@@ -20,7 +20,7 @@ RUNS = ("oneDNN on", "oneDNN off", "PyTorch")
 
 
 def train(run: str, options: argparse.Namespace) -> tuple[float, list[float], float]:
-    """The test accuracy, the loss at each step, and the seconds that training took."""
+    """Returns the test accuracy, the loss at each step, and the training time in seconds."""
     recipe = replace(RECIPES[options.model], steps=options.steps, batch_size=options.batch_size)
     tn.set_flags(use_onednn=run != "oneDNN off")
     tn.manual_seed(recipe.seed)
@@ -45,17 +45,24 @@ def train(run: str, options: argparse.Namespace) -> tuple[float, list[float], fl
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.convergence", description=__doc__)
-    parser.add_argument("--model", choices=RECIPES, default="resnet18")
-    parser.add_argument("--steps", type=positive, default=300)
-    parser.add_argument("--batch-size", type=positive, default=64)
-    parser.add_argument("--test-images", type=positive, help="test on only this many")
-    parser.add_argument("--threads", type=positive, default=tn.get_num_threads())
-    parser.add_argument("--data", type=Path, default=DATA, help="default: %(default)s")
-    parser.add_argument("--out", type=Path, default=Path("runs"), help="the folder for the curves")
+    parser.add_argument("--model", choices=RECIPES, default="resnet18", help="Train this model.")
+    parser.add_argument("--steps", type=positive, default=300, help="Train for this many steps.")
+    parser.add_argument("--batch-size", type=positive, default=64, help="Use batches of this size.")
+    parser.add_argument("--test-images", type=positive, help="Test on only this many images.")
+    parser.add_argument(
+        "--threads", type=positive, default=tn.get_num_threads(), help="Use this many threads."
+    )
+    parser.add_argument(
+        "--data", type=Path, default=DATA, help="Read the data set here (default: %(default)s)."
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("runs"), help="Write the loss curves to this folder."
+    )
     options = parser.parse_args(argv)
     options.out.mkdir(parents=True, exist_ok=True)
 
-    accuracies, curves = [], []
+    accuracies = []
+    curves = []
     print("| Run | Test accuracy | First loss | Last loss | Seconds |\n|---|---|---|---|---|")
     for run in RUNS:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:

@@ -1,4 +1,4 @@
-"""Water in LAMMPS, under Tenon and under DeePMD-kit. Times are for one atom and one step."""
+"""Water in LAMMPS, with Tenon and with DeePMD-kit. Times are per atom and per step."""
 
 import contextlib
 import fcntl
@@ -22,15 +22,17 @@ DEEPMD = "DeePMD-kit"
 DEEPMD_PYTHON = ROOT / "build" / "deepmd" / "bin" / "python"
 WATER = ROOT.parent / "shared" / "deepmd"
 CELL_ATOMS = 192
-# The script rebuilds its neighbour lists this often. A turn spans whole periods if it has the time.
-_PERIOD = 10
-_MIN_TURN_SECONDS = 0.5
+# The script rebuilds its neighbour lists every so many steps. If time allows, a measurement spans a
+# whole number of these periods.
+_REBUILD_PERIOD = 10
+_MIN_MEASURED_SECONDS = 0.5
 
 
 class Water:
-    """A LAMMPS that runs the shared script, and then more steps on each turn. It times itself.
+    """A running LAMMPS that has read the shared script. Each measurement runs more steps.
 
-    Its ranks spin while they wait, so they are stopped between turns.
+    The times are LAMMPS's own. Its ranks spin while they wait, so they are stopped between
+    measurements.
     """
 
     def __init__(self, command: Sequence[str | Path], copies: int, threads: int) -> None:
@@ -48,19 +50,24 @@ class Water:
             cwd=WATER,
             env=os.environ | settings,
         )
-        self.atoms, self.steps = CELL_ATOMS * copies**3, 1
+        self.atoms = CELL_ATOMS * copies**3
+        self.steps = 1
         self._loop_seconds("include in.lammps")
-        self.ranks = list(_ranks_under(self.process.pid))
+        self.ranks = list(_descendant_ranks(self.process.pid))
         assert len(self.ranks) == cores // threads
         self._signal(signal.SIGSTOP)
 
     def measure(self, seconds: float) -> tuple[float, int]:
-        """The seconds for one atom and step, and the peak memory of all ranks."""
+        """Returns the seconds per atom and step, and the sum of the ranks' peak memory."""
         self._signal(signal.SIGCONT)
         step = self._loop_seconds(f"run {self.steps} pre no post no") / self.steps
         self._signal(signal.SIGSTOP)
-        steps = math.ceil(max(seconds, _MIN_TURN_SECONDS) / step)
-        self.steps = steps if steps < _PERIOD / 2 else _PERIOD * math.ceil(steps / _PERIOD)
+        steps = math.ceil(max(seconds, _MIN_MEASURED_SECONDS) / step)
+        self.steps = (
+            steps
+            if steps < _REBUILD_PERIOD / 2
+            else _REBUILD_PERIOD * math.ceil(steps / _REBUILD_PERIOD)
+        )
         return step / self.atoms, sum(resident_bytes("VmHWM", rank) for rank in self.ranks)
 
     def _loop_seconds(self, command: str) -> float:
@@ -83,14 +90,14 @@ def _program(name: str) -> Path:
     return Path(sys.executable).with_name(name)
 
 
-def _ranks_under(ancestor: int) -> Iterator[int]:
+def _descendant_ranks(ancestor: int) -> Iterator[int]:
     for status in Path("/proc").glob("[0-9]*/status"):
         with contextlib.suppress(OSError):
             if f"\nPPid:\t{ancestor}\n" in status.read_text():
                 process = int(status.parent.name)
                 if (status.parent / "exe").readlink().name == "lmp":
                     yield process
-                yield from _ranks_under(process)
+                yield from _descendant_ranks(process)
 
 
 def tenon_water(_: ModuleType, copies: int, threads: int, flags: Sequence[str] = ()) -> Water:
@@ -115,7 +122,7 @@ def _compressed_model() -> Path:
 
 
 def _entrants(copies: int, flags: list[str], compressed: bool, splits: list[int]) -> list[Entrant]:
-    """Each side at each of `splits`, which are threads in a rank. With 0 there is one rank."""
+    """Returns both programs for each number of threads per rank in `splits`. 0 means one rank."""
     entrants = []
     for threads in splits:
         options = {"copies": copies, "threads": threads}
@@ -130,15 +137,18 @@ def _entrants(copies: int, flags: list[str], compressed: bool, splits: list[int]
 
 
 def work(tabulated: bool, is_float64: bool, atoms: int = CELL_ATOMS) -> Work:
-    """One atom's energy and forces: each product of the water model, and of its derivative."""
+    """Returns the work for one atom's energy and forces: the water model's matmuls, both ways."""
     embedding, fitting = (
         sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
         for widths in ((1, 25, 50, 100), (1600, 240, 240, 240, 1))
     )
-    neighbours, sums, polynomials = 89, 12 * 100, 9 * 100
-    each = sums + (polynomials if tabulated else 2 * embedding)
+    neighbours = 89
+    # These count the multiply-adds for one neighbour.
+    sums = 12 * 100
+    polynomials = 9 * 100
+    per_neighbour = sums + (polynomials if tabulated else 2 * embedding)
     weights = 2 * (embedding + fitting) * (8 if is_float64 else 4)
-    return Work(2 * (2 * fitting + neighbours * each), weights / atoms, is_float64)
+    return Work(2 * (2 * fitting + neighbours * per_neighbour), weights / atoms, is_float64)
 
 
 def rows() -> Iterator[Row]:
@@ -149,7 +159,8 @@ def rows() -> Iterator[Row]:
         ("tabulated, float32", ["--tabulate", "--precision", "float32"], False, 20, (1, 3)),
     ):
         for copies in sizes:
-            # All entrants of a row are in memory at once, and the largest fits only one split.
+            # All entrants of a row are in memory at once, so the largest system gets only one
+            # split.
             entrants = _entrants(copies, flags, compressed, splits if copies < 5 else [1])
             atoms = CELL_ATOMS * copies**3
             yield Row(

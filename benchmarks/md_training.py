@@ -1,4 +1,4 @@
-"""A training step of the stock water model, under Tenon and under DeePMD-kit."""
+"""A training step of the standard water model, with Tenon and with DeePMD-kit."""
 
 import contextlib
 import functools
@@ -17,18 +17,19 @@ from benchmarks.md import CELL_ATOMS, DEEPMD, DEEPMD_PYTHON, WATER, work
 
 
 def tenon_step(_: ModuleType) -> Callable[[], object]:
-    from tenon.md.training.run import Run
+    from tenon.md.training.run import TrainingRun
     from tenon.md.training.trainer import Trainer
 
-    run = Run(WATER / "input.json")
-    state = run.first_checkpoint(None, print)
-    batches = run.batches(state.model.type_map, state.seed)[0]
-    trainer, steps = Trainer(run.settings, state.model, batches, state.steps), itertools.count()
+    run = TrainingRun(WATER / "input.json")
+    state = run.initial_checkpoint(None, print)
+    batches = run.make_samplers(state.model.type_map, state.seed)[0]
+    trainer = Trainer(run.settings, state.model, batches, state.steps)
+    steps = itertools.count()
     return lambda: trainer.step(next(steps))
 
 
 def deepmd_step(_: ModuleType, one_op_at_a_time: bool) -> Callable[[], object]:
-    """`dp train` builds everything, and its loop is left to the caller."""
+    """Lets `dp train` build its graph, and returns a function that runs one step."""
     threads = os.environ["OMP_NUM_THREADS"]
     os.environ["DP_INTRA_OP_PARALLELISM_THREADS"] = threads
     os.environ["DP_INTER_OP_PARALLELISM_THREADS"] = "1" if one_op_at_a_time else threads
@@ -41,20 +42,20 @@ def deepmd_step(_: ModuleType, one_op_at_a_time: bool) -> Callable[[], object]:
         data["systems"] = [str(WATER / path) for path in data["systems"]]
     steps = []
 
-    def keep(trainer: DPTrainer, data: Any, *_: object, **__: object) -> None:
+    def capture_step(trainer: DPTrainer, data: Any, *_: object, **__: object) -> None:
         trainer._init_session()
         feed = functools.partial(trainer.get_feed_dict, is_training=True)
         steps.append(lambda: trainer.sess.run(trainer.train_op, feed(data.get_batch())))
 
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         Path("input.json").write_text(json.dumps(keys))
-        with mock.patch.object(DPTrainer, "train", keep):
+        with mock.patch.object(DPTrainer, "train", capture_step):
             main(["--tf", "train", "input.json"])
     return steps[0]
 
 
 def step_work() -> Work:
-    """The gradient does each product of the energy and the forces twice more."""
+    """The backward pass repeats each matmul of the energy and the forces twice more."""
     atom = work(tabulated=False, is_float64=True)
     return Work(3 * CELL_ATOMS * atom.flops, CELL_ATOMS * atom.bytes, is_float64=True)
 
@@ -62,9 +63,9 @@ def step_work() -> Work:
 def rows() -> Iterator[Row]:
     theirs = [
         Entrant(
-            DEEPMD, "deepmd", deepmd_step, {"one_op_at_a_time": alone}, name, str(DEEPMD_PYTHON)
+            DEEPMD, "deepmd", deepmd_step, {"one_op_at_a_time": is_serial}, name, str(DEEPMD_PYTHON)
         )
-        for name, alone in (("one op at a time", True), ("ops in parallel", False))
+        for name, is_serial in (("one op at a time", True), ("ops in parallel", False))
     ]
     entrants = [Entrant(TENON, "tenon", tenon_step), *theirs]
     name = f"training step, water, {CELL_ATOMS} atoms"

@@ -1,11 +1,11 @@
-# Builds the pair style into LAMMPS, whose sources it leaves as they are. LAMMPS's own CMake project
-# reads this file when it is configured with -DCMAKE_PROJECT_lammps_INCLUDE=<its path>.
+# Links the pair style into LAMMPS without changing LAMMPS's sources. LAMMPS's CMake project reads
+# this file when it is configured with -DCMAKE_PROJECT_lammps_INCLUDE=<this file>.
 
 function(tenon_add_pair_style)
   set(here "${CMAKE_CURRENT_FUNCTION_LIST_DIR}")
   find_package(tenon CONFIG REQUIRED PATHS "${here}/../cmake/tenon" NO_DEFAULT_PATH)
 
-  # LAMMPS finds headers in that folder already, so that none of its other files is compiled anew.
+  # This folder is already on LAMMPS's include path, so none of its other files must be recompiled.
   file(READ "${here}/pair_tenon.h" header)
   get_property(styles GLOBAL PROPERTY PAIR)
   if(NOT styles MATCHES "pair_deepmd\\.h")

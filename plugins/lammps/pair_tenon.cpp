@@ -1,3 +1,4 @@
+// The pair style's interface to LAMMPS: commands, units, MPI and the tallies of energy and virial.
 #include "pair_tenon.h"
 
 #include <unistd.h>
@@ -25,14 +26,15 @@ using namespace tenon_lammps;
 namespace {
 
 const std::string kPrefix = "pair_style tenon: ";
-// Boltzmann's constant in `metal` units. Its ratio to that in other units gives their eV.
+// Boltzmann's constant in `metal` units. Its value in other units, divided by this, is one eV
+// there.
 constexpr double kBoltzmann = 8.617343e-5;
-// Where a `Virial` has LAMMPS's xx, yy, zz, xy, xz, yz, yx, zx and zy.
+// The indices in a `Virial` of LAMMPS's components xx, yy, zz, xy, xz, yz, yx, zx and zy.
 constexpr int kCentroidOrder[] = {0, 4, 8, 3, 6, 7, 1, 2, 5};
 
-void add_symmetric(const Virial& virial, double* six) {
+void add_symmetric(const Virial& virial, double* voigt) {
   for (int k = 0; k < 6; ++k) {
-    six[k] += (virial[kCentroidOrder[k]] + virial[kCentroidOrder[k < 3 ? k : k + 3]]) / 2;
+    voigt[k] += (virial[kCentroidOrder[k]] + virial[kCentroidOrder[k < 3 ? k : k + 3]]) / 2;
   }
 }
 
@@ -47,11 +49,13 @@ void broadcast(std::string& text, int root, MPI_Comm world) {
 
 struct PairTenon::State {
   Options options;
-  // The first one moves the atoms.
+  // The first potential gives the forces. The others serve only the model deviation.
   std::vector<Potential> potentials;
   std::optional<DeviationFile> deviation;
-  Compute *frame_source = nullptr, *atom_source = nullptr;
-  bool is_mapped = false, has_warned = false;
+  Compute* fparam_compute = nullptr;
+  Compute* aparam_compute = nullptr;
+  bool is_mapped = false;
+  bool has_warned = false;
   std::vector<Virial> atom_virials;
   // Each model's forces, on a step whose deviation is written.
   std::vector<std::vector<double>> forces;
@@ -71,68 +75,74 @@ PairTenon::~PairTenon() {
 }
 
 template <class Work>
-void PairTenon::together(Work work) {
-  std::string fault;
+void PairTenon::run_collectively(Work work) {
+  std::string error_message;
   try {
     work();
   } catch (const std::exception& failure) {
-    fault = failure.what();
+    error_message = failure.what();
   }
-  agree(std::move(fault));
+  share_errors(std::move(error_message));
 }
 
-void PairTenon::agree(std::string fault) {
-  std::string crowding;
+void PairTenon::share_errors(std::string error_message) {
+  std::string sel_warning;
   for (const Potential& potential : state_->potentials) {
-    if (!state_->has_warned && crowding.empty()) crowding = potential.crowding;
+    if (!state_->has_warned && sel_warning.empty()) sel_warning = potential.sel_warning;
   }
-  const int none = comm->nprocs;
-  int mine[] = {fault.empty() ? none : comm->me, crowding.empty() ? none : comm->me}, first[2];
-  MPI_Allreduce(mine, first, 2, MPI_INT, MPI_MIN, world);
-  if (first[0] != none) {
-    broadcast(fault, first[0], world);
-    stop(fault);
+  const int no_rank = comm->nprocs;
+  // Find the lowest rank with an error, and the lowest with a warning.
+  int local[] = {error_message.empty() ? no_rank : comm->me,
+                 sel_warning.empty() ? no_rank : comm->me};
+  int first[2];
+  MPI_Allreduce(local, first, 2, MPI_INT, MPI_MIN, world);
+  if (first[0] != no_rank) {
+    broadcast(error_message, first[0], world);
+    fail(error_message);
   }
-  if (first[1] == none) return;
-  broadcast(crowding, first[1], world);
-  if (comm->me == 0) error->warning(FLERR, kPrefix + crowding);
+  if (first[1] == no_rank) return;
+  broadcast(sel_warning, first[1], world);
+  if (comm->me == 0) error->warning(FLERR, kPrefix + sel_warning);
   state_->has_warned = true;
 }
 
-void PairTenon::stop(const std::string& message) { error->all(FLERR, kPrefix + message); }
+void PairTenon::fail(const std::string& message) { error->all(FLERR, kPrefix + message); }
 
-void PairTenon::settings(int count, char** words) {
+void PairTenon::settings(int count, char** args) {
   if (std::strcmp(update->unit_style, "lj") == 0) {
-    stop("a model's eV and Å have no meaning in lj units. Use `units metal` or `units real`.");
+    fail("a model's eV and Å have no meaning in lj units. Use `units metal` or `units real`.");
   }
   state_ = std::make_unique<State>();
   Options& options = state_->options;
-  together([&] { options = parse_options({words, words + count}); });
+  run_collectively([&] { options = parse_options({args, args + count}); });
   for (const std::string& file : options.models) {
     const std::string found = utils::get_potential_file_path(file);
     load(found.empty() ? file : found);
   }
 
   const Potential& first = state_->potentials[0];
-  const auto check = [&](const std::string& keyword, size_t given, bool is_computed, int wanted) {
-    if (is_computed ? wanted > 0 : given == static_cast<size_t>(wanted)) return;
-    stop(fmt::format("{} takes {} values of {}, but is given {}.", first.name, wanted, keyword,
-                     is_computed ? "a compute" : std::to_string(given)));
+  const auto check = [&](const std::string& keyword, size_t given, bool is_computed, int expected) {
+    if (is_computed ? expected > 0 : given == static_cast<size_t>(expected)) return;
+    fail(fmt::format(
+        "{} takes {} values of {}, but is given {}. Correct the keywords of pair_style.",
+        first.name, expected, keyword, is_computed ? "a compute" : std::to_string(given)));
   };
-  check("fparam", options.fparam.size(), !options.fparam_from_compute.empty(),
-        first.frame_parameters);
-  check("aparam", options.aparam.size(), !options.aparam_from_compute.empty(),
-        first.atom_parameters);
+  check("fparam", options.fparam.size(), !options.fparam_from_compute.empty(), first.numb_fparam);
+  check("aparam", options.aparam.size(), !options.aparam_from_compute.empty(), first.numb_aparam);
   for (const Potential& other : state_->potentials) {
-    if (other.frame_parameters != first.frame_parameters ||
-        other.atom_parameters != first.atom_parameters) {
-      stop(first.name + " and " + other.name + " differ in their numbers of fparam or aparam.");
+    if (other.numb_fparam != first.numb_fparam || other.numb_aparam != first.numb_aparam) {
+      fail(
+          fmt::format("{} takes {} fparam and {} aparam values, and {} takes {} and {}. Compare "
+                      "models that take the same parameters.",
+                      first.name, first.numb_fparam, first.numb_aparam, other.name,
+                      other.numb_fparam, other.numb_aparam));
     }
   }
   if (options.models.size() > 1 && options.out_freq > 0) {
-    // A hybrid style makes its parts anew when it is repeated, so there only the step tells.
-    const bool continues = is_restarted_ || (force->pair != this && update->ntimestep > 0);
-    together([&] { state_->deviation.emplace(lmp, options, continues); });
+    // Repeating a hybrid style recreates its sub-styles, which then forget the restart. In that
+    // case only the step number shows that the run continues.
+    const bool appends = is_restarted_ || (force->pair != this && update->ntimestep > 0);
+    run_collectively([&] { state_->deviation.emplace(lmp, options, appends); });
     comm_reverse = static_cast<int>(3 * options.models.size());
   }
 }
@@ -141,14 +151,14 @@ void PairTenon::load(const std::string& file) {
   const Options& options = state_->options;
   std::optional<Potential> potential;
   std::string converted;
-  together([&] {
-    potential = open_as_it_is(file, options);
+  run_collectively([&] {
+    potential = try_open(file, options);
     if (!potential && comm->me == 0) converted = convert(file, options);
   });
   broadcast(converted, 0, world);
-  together([&] {
+  run_collectively([&] {
     if (potential) return;
-    // Another machine may not share the first rank's cache.
+    // A rank on another node may not see rank 0's cache.
     if (access(converted.c_str(), R_OK) != 0) converted = convert(file, options);
     potential.emplace(converted, file);
   });
@@ -173,9 +183,10 @@ void PairTenon::allocate() {
   std::fill_n(scale_[0], size * size, 1.0);
 }
 
-// As in DeePMD-kit, NULL types need no other style. But `hybrid` gives each pair of types to the
-// last style that claims it, so there a NULL type's pairs stay with the style that has them.
-void PairTenon::claim(const std::vector<std::string>& names) {
+// Marks the type pairs that this style covers. As in DeePMD-kit, that includes NULL types, so they
+// need no other style. But `hybrid` gives each pair to the last style that marks it, so there a
+// NULL type's pairs are left to a style that already has them.
+void PairTenon::set_pair_flags(const std::vector<std::string>& names) {
   allocate();
   const char* style = force->pair_style;
   const bool is_exclusive =
@@ -188,62 +199,70 @@ void PairTenon::claim(const std::vector<std::string>& names) {
   }
 }
 
-void PairTenon::coeff(int count, char** words) {
+void PairTenon::coeff(int count, char** args) {
   require_model();
   const Potential& first = state_->potentials[0];
-  std::vector<std::string> names(words + std::min(count, 2), words + count);
+  std::vector<std::string> names(args + std::min(count, 2), args + count);
   if (names.empty()) {
     names = first.elements;
     names.resize(std::min<size_t>(names.size(), atom->ntypes));
   }
   if (static_cast<int>(names.size()) < atom->ntypes && comm->me == 0) {
-    error->warning(FLERR, kPrefix + fmt::format("atom types above {} have no element, so {} does "
-                                                "not see them.",
-                                                names.size(), first.name));
+    error->warning(FLERR,
+                   kPrefix + fmt::format("atom types above {} have no element, so {} ignores them. "
+                                         "Name their elements in pair_coeff if it should not.",
+                                         names.size(), first.name));
   }
   names.resize(std::max<size_t>(names.size(), atom->ntypes), "NULL");
-  together([&] {
+  run_collectively([&] {
     for (Potential& potential : state_->potentials) potential.map_types(names);
   });
   state_->is_mapped = true;
-  claim(names);
+  set_pair_flags(names);
 }
 
 void PairTenon::require_model() {
   if (!state_->potentials.empty()) return;
-  stop(
+  fail(
       "a restart file does not hold the model. Repeat pair_style and pair_coeff after reading it.");
 }
 
 void PairTenon::read_restart(FILE*) {
   is_restarted_ = true;
-  claim(std::vector<std::string>(atom->ntypes, "NULL"));
+  set_pair_flags(std::vector<std::string>(atom->ntypes, "NULL"));
 }
 
 void PairTenon::init_style() {
   require_model();
-  if (!state_->is_mapped) stop("`pair_coeff * *` must follow each pair_style command.");
-  if (!force->newton_pair) stop("forces on ghost atoms need `newton on`.");
+  if (!state_->is_mapped) fail("`pair_coeff * *` must follow each pair_style command.");
+  if (!force->newton_pair) fail("forces on ghost atoms need `newton on`.");
   const Options& options = state_->options;
   if (state_->deviation && options.atomic && !atom->tag_enable) {
-    stop("the keyword atomic needs atom IDs. Use `atom_modify id yes`.");
+    fail("the keyword atomic needs atom IDs. Use `atom_modify id yes`.");
   }
   const Potential& first = state_->potentials[0];
-  state_->frame_source = find_compute(options.fparam_from_compute, false, first.frame_parameters);
-  state_->atom_source = find_compute(options.aparam_from_compute, true, first.atom_parameters);
+  state_->fparam_compute = find_compute(options.fparam_from_compute, false, first.numb_fparam);
+  state_->aparam_compute = find_compute(options.aparam_from_compute, true, first.numb_aparam);
   neighbor->add_request(this, NeighConst::REQ_FULL);
 }
 
 Compute* PairTenon::find_compute(const std::string& id, bool per_atom, int size) {
   if (id.empty()) return nullptr;
   Compute* found = modify->get_compute_by_id(id);
-  if (!found) stop("there is no compute with the ID " + id + ". Define it before the run.");
-  const bool fits = per_atom ? found->peratom_flag && std::max(found->size_peratom_cols, 1) == size
-                    : size == 1 ? found->scalar_flag
-                                : found->vector_flag && found->size_vector >= size;
+  if (!found) fail("there is no compute with the ID " + id + ". Define it before the run.");
+  bool fits;
+  if (per_atom) {
+    fits = found->peratom_flag && std::max(found->size_peratom_cols, 1) == size;
+  } else if (size == 1) {
+    fits = found->scalar_flag;
+  } else {
+    fits = found->vector_flag && found->size_vector >= size;
+  }
   if (!fits) {
-    stop(fmt::format("compute {} does not give the {} {} value(s) that the model takes.", id, size,
-                     per_atom ? "per-atom" : "global"));
+    fail(
+        fmt::format("compute {} does not give the {} {} value(s) that the model takes. Name a "
+                    "compute that does.",
+                    id, size, per_atom ? "per-atom" : "global"));
   }
   return found;
 }
@@ -254,45 +273,46 @@ double PairTenon::init_one(int, int) {
   return cutoff * force->angstrom;
 }
 
-// LAMMPS sets up its computes only after the first forces, and a temperature is wrong until then.
+// LAMMPS sets up its computes only after the first force evaluation. A temperature compute gives
+// wrong values until then, so it is set up early here.
 void PairTenon::setup() {
-  if (state_->frame_source && state_->frame_source->tempflag) state_->frame_source->setup();
+  if (state_->fparam_compute && state_->fparam_compute->tempflag) state_->fparam_compute->setup();
 }
 
-Atoms PairTenon::atoms() {
+AtomView PairTenon::atoms() {
   const Options& options = state_->options;
-  Atoms result{atom->x,
-               atom->type,
-               list->inum,
-               list->ilist,
-               list->numneigh,
-               list->firstneigh,
-               NEIGHMASK,
-               force->angstrom,
-               options.fparam.data(),
-               options.aparam.data(),
-               0,
-               [this](int i) {
-                 return atom->tag_enable ? "atom " + std::to_string(atom->tag[i]) : "an atom";
-               }};
-  // Values from the middle of a step must not pass for those at its end.
-  if (Compute* source = state_->frame_source) {
-    const bool is_scalar = state_->potentials[0].frame_parameters == 1;
+  AtomView result{atom->x,
+                  atom->type,
+                  list->inum,
+                  list->ilist,
+                  list->numneigh,
+                  list->firstneigh,
+                  NEIGHMASK,
+                  force->angstrom,
+                  options.fparam.data(),
+                  options.aparam.data(),
+                  0,
+                  [this](int i) {
+                    return atom->tag_enable ? "atom " + std::to_string(atom->tag[i]) : "an atom";
+                  }};
+  // The computes are marked as not invoked, so that output at the end of the step does not reuse
+  // these mid-step values.
+  if (Compute* source = state_->fparam_compute) {
+    const bool is_scalar = state_->potentials[0].numb_fparam == 1;
     if (is_scalar) {
       source->scalar = source->compute_scalar();
     } else {
       source->compute_vector();
     }
-    result.frame_parameters = is_scalar ? &source->scalar : source->vector;
+    result.fparam = is_scalar ? &source->scalar : source->vector;
     source->invoked_scalar = source->invoked_vector = -1;
   }
-  if (Compute* source = state_->atom_source) {
+  if (Compute* source = state_->aparam_compute) {
     source->compute_peratom();
     source->invoked_peratom = -1;
-    result.atom_stride = std::max(source->size_peratom_cols, 1);
+    result.aparam_stride = std::max(source->size_peratom_cols, 1);
     if (atom->nlocal > 0) {
-      result.atom_parameters =
-          source->size_peratom_cols ? source->array_atom[0] : source->vector_atom;
+      result.aparam = source->size_peratom_cols ? source->array_atom[0] : source->vector_atom;
     }
   }
   return result;
@@ -300,45 +320,46 @@ Atoms PairTenon::atoms() {
 
 void PairTenon::compute(int eflag, int vflag) {
   ev_init(eflag, vflag);
-  const Atoms all = atoms();
-  Tally tally;
-  tally.electronvolt = scale_[1][1] * force->boltz / kBoltzmann;
-  tally.forces = atom->nlocal > 0 ? atom->f[0] : nullptr;
-  tally.atom_energies = eflag_atom ? eatom : nullptr;
-  tally.wants_virial = vflag_global;
+  const AtomView view = atoms();
+  Accumulator totals;
+  totals.electronvolt = scale_[1][1] * force->boltz / kBoltzmann;
+  totals.forces = atom->nlocal > 0 ? atom->f[0] : nullptr;
+  totals.atom_energies = eflag_atom ? eatom : nullptr;
+  totals.needs_virial = vflag_global;
   if (vflag_atom || cvflag_atom) {
     state_->atom_virials.assign(atom->nlocal + atom->nghost, {});
-    tally.atom_virials = state_->atom_virials.data();
+    totals.atom_virials = state_->atom_virials.data();
   }
-  together([&] { state_->potentials[0].evaluate(all, tally); });
+  run_collectively([&] { state_->potentials[0].evaluate(view, totals); });
 
-  if (eflag_global) eng_vdwl += tally.energy;
-  if (vflag_global) add_symmetric(tally.virial, virial);
-  for (int i = 0; tally.atom_virials && i < atom->nlocal + atom->nghost; ++i) {
-    const Virial& own = tally.atom_virials[i];
-    if (vflag_atom) add_symmetric(own, vatom[i]);
-    for (int k = 0; cvflag_atom && k < 9; ++k) cvatom[i][k] += own[kCentroidOrder[k]];
+  if (eflag_global) eng_vdwl += totals.energy;
+  if (vflag_global) add_symmetric(totals.virial, virial);
+  for (int i = 0; totals.atom_virials && i < atom->nlocal + atom->nghost; ++i) {
+    const Virial& atom_virial = totals.atom_virials[i];
+    if (vflag_atom) add_symmetric(atom_virial, vatom[i]);
+    for (int k = 0; cvflag_atom && k < 9; ++k) cvatom[i][k] += atom_virial[kCentroidOrder[k]];
   }
-  if (state_->deviation && update->ntimestep % state_->options.out_freq == 0) write_deviation(all);
+  if (state_->deviation && update->ntimestep % state_->options.out_freq == 0) write_deviation(view);
 }
 
-void PairTenon::write_deviation(const Atoms& all) {
+void PairTenon::write_deviation(const AtomView& view) {
   const size_t models = state_->potentials.size();
   std::vector<Virial> virials;
   state_->forces.resize(models);
-  together([&] {
+  run_collectively([&] {
     for (size_t k = 0; k < models; ++k) {
       state_->forces[k].assign(3 * static_cast<size_t>(atom->nlocal + atom->nghost), 0);
-      Tally tally;
-      tally.electronvolt = force->boltz / kBoltzmann;
-      tally.forces = state_->forces[k].data();
-      tally.wants_virial = true;
-      state_->potentials[k].evaluate(all, tally);
-      virials.push_back(tally.virial);
+      Accumulator totals;
+      totals.electronvolt = force->boltz / kBoltzmann;
+      totals.forces = state_->forces[k].data();
+      totals.needs_virial = true;
+      state_->potentials[k].evaluate(view, totals);
+      virials.push_back(totals.virial);
     }
   });
   comm->reverse_comm(this);
-  together([&] { state_->deviation->write(state_->forces, virials, force->boltz / kBoltzmann); });
+  run_collectively(
+      [&] { state_->deviation->write(state_->forces, virials, force->boltz / kBoltzmann); });
 }
 
 int PairTenon::pack_reverse_comm(int count, int first, double* buffer) {

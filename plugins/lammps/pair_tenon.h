@@ -1,4 +1,5 @@
-// Built in, LAMMPS includes this file in its own sources, so it includes nothing of Tenon's.
+// `pair_style tenon`. When the style is linked into LAMMPS, LAMMPS's own sources include this
+// header, so it must not include any of Tenon's.
 #ifdef PAIR_CLASS
 // clang-format off
 PairStyle(tenon,PairTenon);
@@ -13,7 +14,7 @@ PairStyle(tenon,PairTenon);
 #include "pair.h"
 
 namespace tenon_lammps {
-struct Atoms;
+struct AtomView;
 }
 
 namespace LAMMPS_NS {
@@ -25,8 +26,8 @@ class PairTenon : public Pair {
   explicit PairTenon(LAMMPS* lmp);
   ~PairTenon() override;
 
-  void settings(int count, char** words) override;
-  void coeff(int count, char** words) override;
+  void settings(int count, char** args) override;
+  void coeff(int count, char** args) override;
   void init_style() override;
   double init_one(int, int) override;
   void setup() override;
@@ -38,24 +39,25 @@ class PairTenon : public Pair {
   void* extract(const char* name, int& dimensions) override;
 
  private:
-  // Runs `work` on every rank. If it throws on any of them, all stop with that message.
+  // Runs `work` on every rank. If it throws on any rank, all ranks stop with that message.
   template <class Work>
-  void together(Work work);
-  // Raises the error of the first rank that has one, or else warns once of crowding.
-  void agree(std::string fault);
-  [[noreturn]] void stop(const std::string& message);
+  void run_collectively(Work work);
+  // Collective. Stops with the error of the lowest rank that has one. Otherwise warns, once, if
+  // `sel` was too small on any rank.
+  void share_errors(std::string error_message);
+  [[noreturn]] void fail(const std::string& message);
 
   void load(const std::string& file);
   void require_model();
   void allocate();
-  void claim(const std::vector<std::string>& names);
+  void set_pair_flags(const std::vector<std::string>& names);
   Compute* find_compute(const std::string& id, bool per_atom, int size);
-  tenon_lammps::Atoms atoms();
-  void write_deviation(const tenon_lammps::Atoms& atoms);
+  tenon_lammps::AtomView atoms();
+  void write_deviation(const tenon_lammps::AtomView& atoms);
 
   struct State;
   std::unique_ptr<State> state_;
-  // What `fix adapt` multiplies the energy by. Only the entry of types 1 and 1 counts.
+  // The factor on the energy that `fix adapt` sets. Only the entry for the types 1 and 1 is used.
   double** scale_ = nullptr;
   bool is_restarted_ = false;
 };

@@ -1,10 +1,10 @@
-// Registers the pair style with a LAMMPS that gate.cpp has found to be the right one.
+// Registers the pair style, once loader.cpp has checked that LAMMPS matches the build.
 #include "force.h"
 #include "pair_tenon.h"
 
 namespace {
 
-// What LAMMPS's manual calls lammpsplugin_t. Its wheel lacks the header.
+// The layout of `lammpsplugin_t` from LAMMPS's manual. The LAMMPS wheel does not ship its header.
 struct Registration {
   const char *version, *style, *name, *info, *author;
   void* (*create)(void*);

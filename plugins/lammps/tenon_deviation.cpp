@@ -15,21 +15,23 @@
 namespace tenon_lammps {
 namespace {
 
-// The root mean square distance of the models' values from their mean. Each has `size` numbers,
-// from `first` on. With a `level`, it is divided by that plus the length of the mean, and then
-// multiplied by `unit`: DeePMD-kit does so, and its users' thresholds expect it.
+// Returns the root mean square distance of the models' vectors from their mean. Each vector is the
+// `size` values from index `first` on. With a `level`, the result is divided by `level` plus the
+// mean's length, and multiplied by `unit`. DeePMD-kit does that, and its users' thresholds expect
+// it.
 template <class Values>
 double deviation(const std::vector<Values>& models, size_t first, size_t size,
                  std::optional<double> level, double unit) {
-  double variance = 0, square = 0;
+  double variance = 0;
+  double mean_squared = 0;
   for (size_t k = first; k < first + size; ++k) {
     double mean = 0;
     for (const Values& values : models) mean += values[k];
     mean /= models.size();
     for (const Values& values : models) variance += std::pow(values[k] - mean, 2) / models.size();
-    square += mean * mean;
+    mean_squared += mean * mean;
   }
-  return std::sqrt(variance) * (level ? unit / (std::sqrt(square) + *level) : 1);
+  return std::sqrt(variance) * (level ? unit / (std::sqrt(mean_squared) + *level) : 1);
 }
 
 }  // namespace
@@ -40,9 +42,9 @@ DeviationFile::DeviationFile(LAMMPS_NS::LAMMPS* lmp, Options options, bool appen
   file_.reset(std::fopen(options_.out_file.c_str(), appends ? "a" : "w"));
   if (file_ && std::ftell(file_.get()) <= 0) {
     std::fprintf(file_.get(), "#%11s", "step");
-    for (const char* of : {"v", "f"}) {
+    for (const char* quantity : {"v", "f"}) {
       for (const char* column : {"max", "min", "avg"}) {
-        std::fprintf(file_.get(), "%12s_devi_%s", column, of);
+        std::fprintf(file_.get(), "%12s_devi_%s", column, quantity);
       }
     }
     if (options_.atomic) std::fprintf(file_.get(), "%19s", "atm_devi_f(N)");
@@ -56,34 +58,39 @@ void DeviationFile::write(const std::vector<std::vector<double>>& forces,
   const double atoms = std::max<double>(atom->natoms, 1);
   const double force_unit = electronvolt / force->angstrom;
 
-  std::vector<double> own(atom->nlocal);
-  double mine[] = {0, -std::numeric_limits<double>::infinity()}, my_sum = 0;
-  for (size_t i = 0; i < own.size(); ++i) {
-    own[i] = deviation(forces, 3 * i, 3, options_.relative, force_unit);
-    mine[0] = std::max(mine[0], own[i]);
-    mine[1] = std::max(mine[1], -own[i]);
-    my_sum += own[i];
+  std::vector<double> local_values(atom->nlocal);
+  // These are the maximum and the negated minimum, so that one MPI_MAX reduces both.
+  double local[] = {0, -std::numeric_limits<double>::infinity()};
+  double local_sum = 0;
+  for (size_t i = 0; i < local_values.size(); ++i) {
+    local_values[i] = deviation(forces, 3 * i, 3, options_.relative, force_unit);
+    local[0] = std::max(local[0], local_values[i]);
+    local[1] = std::max(local[1], -local_values[i]);
+    local_sum += local_values[i];
   }
-  double most[2], sum = 0;
-  MPI_Allreduce(mine, most, 2, MPI_DOUBLE, MPI_MAX, world);
-  MPI_Allreduce(&my_sum, &sum, 1, MPI_DOUBLE, MPI_SUM, world);
+  double extremes[2];
+  double sum = 0;
+  MPI_Allreduce(local, extremes, 2, MPI_DOUBLE, MPI_MAX, world);
+  MPI_Allreduce(&local_sum, &sum, 1, MPI_DOUBLE, MPI_SUM, world);
 
   for (Virial& virial : virials) {
-    Virial share = virial;
-    for (double& part : share) part /= atoms;
-    MPI_Allreduce(share.data(), virial.data(), 9, MPI_DOUBLE, MPI_SUM, world);
+    Virial per_atom = virial;
+    for (double& component : per_atom) component /= atoms;
+    MPI_Allreduce(per_atom.data(), virial.data(), 9, MPI_DOUBLE, MPI_SUM, world);
   }
-  Virial parts;
-  for (size_t k = 0; k < parts.size(); ++k) {
-    parts[k] = deviation(virials, k, 1, options_.relative_v, electronvolt);
+  Virial components;
+  for (size_t k = 0; k < components.size(); ++k) {
+    components[k] = deviation(virials, k, 1, options_.relative_v, electronvolt);
   }
-  const auto [least_part, most_part] = std::minmax_element(parts.begin(), parts.end());
-  const double squares = std::inner_product(parts.begin(), parts.end(), parts.begin(), 0.0);
+  const auto [min_component, max_component] =
+      std::minmax_element(components.begin(), components.end());
+  const double squares =
+      std::inner_product(components.begin(), components.end(), components.begin(), 0.0);
 
-  std::vector<double> line{*most_part, *least_part, std::sqrt(squares / parts.size()),
-                           most[0],    -most[1],    sum / atoms};
+  std::vector<double> line{*max_component, *min_component, std::sqrt(squares / components.size()),
+                           extremes[0],    -extremes[1],   sum / atoms};
   if (options_.atomic) {
-    const std::vector<double> all = gather(own);
+    const std::vector<double> all = gather(local_values);
     line.insert(line.end(), all.begin(), all.end());
   }
   if (comm->me != 0) return;
@@ -93,16 +100,18 @@ void DeviationFile::write(const std::vector<std::vector<double>>& forces,
   flush();
 }
 
-std::vector<double> DeviationFile::gather(const std::vector<double>& own) const {
+std::vector<double> DeviationFile::gather(const std::vector<double>& local_values) const {
   using Entry = std::array<double, 2>;
-  std::vector<Entry> mine(own.size());
-  for (size_t i = 0; i < own.size(); ++i) mine[i] = {static_cast<double>(atom->tag[i]), own[i]};
-  int count = static_cast<int>(2 * mine.size());
+  std::vector<Entry> local(local_values.size());
+  for (size_t i = 0; i < local_values.size(); ++i) {
+    local[i] = {static_cast<double>(atom->tag[i]), local_values[i]};
+  }
+  int count = static_cast<int>(2 * local.size());
   std::vector<int> counts(comm->nprocs), starts(comm->nprocs + 1);
   MPI_Gather(&count, 1, MPI_INT, counts.data(), 1, MPI_INT, 0, world);
   std::partial_sum(counts.begin(), counts.end(), starts.begin() + 1);
   std::vector<Entry> all(starts.back() / 2);
-  MPI_Gatherv(mine.data(), count, MPI_DOUBLE, all.data(), counts.data(), starts.data(), MPI_DOUBLE,
+  MPI_Gatherv(local.data(), count, MPI_DOUBLE, all.data(), counts.data(), starts.data(), MPI_DOUBLE,
               0, world);
   std::sort(all.begin(), all.end());
   std::vector<double> values;

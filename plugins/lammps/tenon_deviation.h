@@ -1,4 +1,4 @@
-// The file of model deviations, in DeePMD-kit's columns. Only the first rank has it open.
+// Writes the model deviation file, with DeePMD-kit's columns. Only rank 0 opens it.
 #pragma once
 
 #include <cstdio>
@@ -15,14 +15,15 @@ class DeviationFile : protected LAMMPS_NS::Pointers {
  public:
   DeviationFile(LAMMPS_NS::LAMMPS* lmp, Options options, bool appends);
 
-  // Writes this step's line, on all ranks together. `forces` has for each model the whole force on
-  // each of this rank's atoms, and `virials` this rank's share. Both are in LAMMPS's units.
+  // Collective. Writes this step's line. For each model, `forces` holds the total force on each
+  // local atom, ghost contributions included, and `virials` holds this rank's part of the virial.
+  // Both are in LAMMPS's units.
   void write(const std::vector<std::vector<double>>& forces, std::vector<Virial> virials,
              double electronvolt);
 
  private:
-  // Each atom's value in the order of their IDs, on the first rank.
-  std::vector<double> gather(const std::vector<double>& own) const;
+  // Returns, on rank 0, the values of all atoms in the order of their IDs.
+  std::vector<double> gather(const std::vector<double>& local_values) const;
   void flush();
 
   Options options_;

@@ -18,7 +18,7 @@ extern char** environ;
 namespace tenon_lammps {
 namespace {
 
-// It starts with the length of its header, in 8 bytes, and that header is JSON.
+// A .tenon file starts with the length of its header in 8 bytes, followed by that JSON header.
 bool is_tenon_file(const std::string& file) {
   char start[9] = {};
   std::ifstream stream(file, std::ios::binary);
@@ -32,30 +32,30 @@ bool is_tenon_file(const std::string& file) {
   return std::memcmp(start + 4, "\0\0\0\0{", 5) == 0;
 }
 
-// What a program prints. If it fails, that is the error.
-std::string output_of(std::vector<std::string> command) {
+// Runs a program and returns its output. If the program fails, its output is thrown as the error.
+std::string run_and_capture(std::vector<std::string> command) {
   std::vector<char*> argv;
   for (std::string& word : command) argv.push_back(word.data());
   argv.push_back(nullptr);
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) throw std::runtime_error(std::strerror(errno));
+  int pipe_ends[2];
+  if (pipe2(pipe_ends, O_CLOEXEC) != 0) throw std::runtime_error(std::strerror(errno));
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  // The script may be coming from standard input.
+  // LAMMPS may be reading its script from standard input, so the child must not consume that.
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, pipe_ends[1], STDOUT_FILENO);
   pid_t child = 0;
   const int failure = posix_spawnp(&child, argv[0], &actions, nullptr, argv.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
-  close(ends[1]);
+  close(pipe_ends[1]);
 
   std::string text;
   char buffer[512];
-  for (ssize_t count; (count = read(ends[0], buffer, sizeof buffer)) != 0;) {
+  for (ssize_t count; (count = read(pipe_ends[0], buffer, sizeof buffer)) != 0;) {
     if (count > 0) text.append(buffer, count);
     if (count < 0 && errno != EINTR) break;
   }
-  close(ends[0]);
+  close(pipe_ends[0]);
   if (failure) throw std::runtime_error("cannot run " + command[0] + ": " + std::strerror(failure));
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
@@ -67,7 +67,7 @@ std::string output_of(std::vector<std::string> command) {
 
 }  // namespace
 
-std::optional<Potential> open_as_it_is(const std::string& file, const Options& options) {
+std::optional<Potential> try_open(const std::string& file, const Options& options) {
   if (!is_tenon_file(file)) return {};
   Potential potential(file, file);
   if (options.tabulate && !potential.is_tabulated) return {};
@@ -84,9 +84,9 @@ std::string convert(const std::string& file, const Options& options) {
   if (!converter || !*converter) {
     std::string command = "tenon convert";
     for (const std::string& flag : flags) command += " " + flag;
-    const char* fault = is_tenon_file(file) ? " lacks the tables or the precision asked for."
-                                            : " is not a .tenon file.";
-    throw std::runtime_error(file + fault + " Run `" + command + " " + file +
+    const char* problem = is_tenon_file(file) ? " lacks the tables or the precision asked for."
+                                              : " is not a .tenon file.";
+    throw std::runtime_error(file + problem + " Run `" + command + " " + file +
                              " converted.tenon`, and name that file here.");
   }
   std::vector<std::string> command;
@@ -94,7 +94,7 @@ std::string convert(const std::string& file, const Options& options) {
   for (std::string line; std::getline(lines, line);) command.push_back(line);
   command.insert(command.end(), flags.begin(), flags.end());
   command.insert(command.end(), {"--", file});
-  return output_of(command);
+  return run_and_capture(command);
 }
 
 }  // namespace tenon_lammps

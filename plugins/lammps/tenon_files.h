@@ -1,4 +1,4 @@
-// From the file that a script names to a potential.
+// Opens the model file that a script names, converting it first if necessary.
 #pragma once
 
 #include <optional>
@@ -9,11 +9,12 @@
 
 namespace tenon_lammps {
 
-// The potential in `file`, if that is a .tenon file with the precision and tables asked for.
-std::optional<Potential> open_as_it_is(const std::string& file, const Options& options);
+// Returns the potential if `file` is a .tenon file with the precision and tables that `options` ask
+// for, and otherwise nothing.
+std::optional<Potential> try_open(const std::string& file, const Options& options);
 
-// The path of such a file, made from `file` by the program in TENON_LAMMPS_CONVERTER, whose
-// arguments are one to a line. With no converter, the error gives the command to run.
+// Converts `file` to such a .tenon file, and returns its path. TENON_LAMMPS_CONVERTER holds the
+// converter's command, one argument to a line. If it is not set, the error gives a command to run.
 std::string convert(const std::string& file, const Options& options);
 
 }  // namespace tenon_lammps

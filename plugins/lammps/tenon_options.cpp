@@ -14,42 +14,43 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-// A keyword and the words up to the next one.
+// A keyword with its values, which are the words up to the next keyword.
 struct Clause {
   std::string keyword;
   Words values;
 
-  [[noreturn]] void refuse(const std::string& wanted) const {
+  [[noreturn]] void refuse(const std::string& expected) const {
     std::string given;
     for (const std::string& value : values) given += " " + value;
-    throw std::runtime_error(keyword + " takes " + wanted + ", but has `" + keyword + given + "`.");
+    throw std::runtime_error(keyword + " takes " + expected + ", but the command has `" + keyword +
+                             given + "`. Correct it.");
   }
   bool flag() const {
     if (!values.empty()) refuse("no value");
     return true;
   }
-  std::string word(const std::string& wanted) const {
-    if (values.size() != 1) refuse(wanted);
+  std::string word(const std::string& expected) const {
+    if (values.size() != 1) refuse(expected);
     return values[0];
   }
-  std::vector<double> numbers(const std::string& wanted = "numbers") const {
-    std::vector<double> all(values.size());
-    for (size_t k = 0; k < all.size(); ++k) {
+  std::vector<double> numbers(const std::string& expected = "numbers") const {
+    std::vector<double> parsed(values.size());
+    for (size_t k = 0; k < parsed.size(); ++k) {
       std::istringstream text(values[k]);
-      if (!(text >> all[k]) || !text.eof()) refuse(wanted);
+      if (!(text >> parsed[k]) || !text.eof()) refuse(expected);
     }
-    if (all.empty()) refuse(wanted);
-    return all;
+    if (parsed.empty()) refuse(expected);
+    return parsed;
   }
-  double level(const std::string& wanted = "one number, 0 or more") const {
-    const std::vector<double> all = numbers(wanted);
-    if (all.size() != 1 || all[0] < 0) refuse(wanted);
-    return all[0];
+  double non_negative(const std::string& expected = "one number, 0 or more") const {
+    const std::vector<double> parsed = numbers(expected);
+    if (parsed.size() != 1 || parsed[0] < 0) refuse(expected);
+    return parsed[0];
   }
   int64_t steps() const {
-    const std::string wanted = "one whole number, 0 or more";
-    const double value = level(wanted);
-    if (value != std::floor(value) || value > 1e18) refuse(wanted);
+    const std::string expected = "one whole number, 0 or more";
+    const double value = non_negative(expected);
+    if (value != std::floor(value) || value > 1e18) refuse(expected);
     return static_cast<int64_t>(value);
   }
   std::string precision() const {
@@ -58,27 +59,27 @@ struct Clause {
   }
 };
 
-using C = const Clause&;
-const std::map<std::string, void (*)(Options&, C)> kKeywords = {
-    {"precision", [](Options& o, C c) { o.precision = c.precision(); }},
-    {"tabulate", [](Options& o, C c) { o.tabulate = c.flag(); }},
-    {"fparam", [](Options& o, C c) { o.fparam = c.numbers(); }},
-    {"aparam", [](Options& o, C c) { o.aparam = c.numbers(); }},
-    {"fparam_from_compute", [](Options& o, C c) { o.fparam_from_compute = c.word("one ID"); }},
-    {"aparam_from_compute", [](Options& o, C c) { o.aparam_from_compute = c.word("one ID"); }},
-    {"out_file", [](Options& o, C c) { o.out_file = c.word("one file name"); }},
-    {"out_freq", [](Options& o, C c) { o.out_freq = c.steps(); }},
-    {"atomic", [](Options& o, C c) { o.atomic = c.flag(); }},
-    {"relative", [](Options& o, C c) { o.relative = c.level(); }},
-    {"relative_v", [](Options& o, C c) { o.relative_v = c.level(); }},
+using Arg = const Clause&;
+const std::map<std::string, void (*)(Options&, Arg)> kKeywords = {
+    {"precision", [](Options& o, Arg c) { o.precision = c.precision(); }},
+    {"tabulate", [](Options& o, Arg c) { o.tabulate = c.flag(); }},
+    {"fparam", [](Options& o, Arg c) { o.fparam = c.numbers(); }},
+    {"aparam", [](Options& o, Arg c) { o.aparam = c.numbers(); }},
+    {"fparam_from_compute", [](Options& o, Arg c) { o.fparam_from_compute = c.word("one ID"); }},
+    {"aparam_from_compute", [](Options& o, Arg c) { o.aparam_from_compute = c.word("one ID"); }},
+    {"out_file", [](Options& o, Arg c) { o.out_file = c.word("one file name"); }},
+    {"out_freq", [](Options& o, Arg c) { o.out_freq = c.steps(); }},
+    {"atomic", [](Options& o, Arg c) { o.atomic = c.flag(); }},
+    {"relative", [](Options& o, Arg c) { o.relative = c.non_negative(); }},
+    {"relative_v", [](Options& o, Arg c) { o.relative_v = c.non_negative(); }},
 };
 
 const std::set<std::string> kNotImplemented = {
     "center_group", "charge_spin", "environment_cutoff", "fparam_from_fix", "include_molecule",
     "spin_norm",    "ttm",         "virtual_len"};
 
-// Sets the keywords among `words`, and returns the words before them.
-Words take_keywords(const Words& words, Options& options) {
+// Parses the keywords in `words` into `options`, and returns the words before the first keyword.
+Words parse_keywords(const Words& words, Options& options) {
   for (const std::string& word : words) {
     if (!kNotImplemented.count(word)) continue;
     throw std::runtime_error("DeePMD-kit's keyword " + word + " is not implemented. Remove it, " +
@@ -86,10 +87,11 @@ Words take_keywords(const Words& words, Options& options) {
   }
   const auto is_keyword = [](const std::string& word) { return kKeywords.count(word) > 0; };
   const auto first = std::find_if(words.begin(), words.end(), is_keyword);
-  for (auto at = first; at != words.end();) {
-    const auto next = std::find_if(at + 1, words.end(), is_keyword);
-    kKeywords.at (*at)(options, {*at, {at + 1, next}});
-    at = next;
+  for (auto keyword = first; keyword != words.end();) {
+    const auto next = std::find_if(keyword + 1, words.end(), is_keyword);
+    const auto set_option = kKeywords.at(*keyword);
+    set_option(options, {*keyword, {keyword + 1, next}});
+    keyword = next;
   }
   return {words.begin(), first};
 }
@@ -100,11 +102,12 @@ Options parse_options(const Words& words) {
   Options options;
   const char* defaults = std::getenv("TENON_LAMMPS_KEYWORDS");
   std::istringstream text(defaults ? defaults : "");
-  const Words stray = take_keywords({std::istream_iterator<std::string>(text), {}}, options);
+  const Words stray = parse_keywords({std::istream_iterator<std::string>(text), {}}, options);
   if (!stray.empty()) {
-    throw std::runtime_error("TENON_LAMMPS_KEYWORDS has " + stray[0] + ", which is no keyword.");
+    throw std::runtime_error("TENON_LAMMPS_KEYWORDS has " + stray[0] +
+                             ", which is not a keyword of pair_style. Remove it.");
   }
-  options.models = take_keywords(words, options);
+  options.models = parse_keywords(words, options);
   if (options.models.empty()) {
     throw std::runtime_error("no model is named. Give one or more files before any keyword.");
   }

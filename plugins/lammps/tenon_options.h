@@ -1,4 +1,4 @@
-// The words of a `pair_style tenon` command.
+// The arguments of a `pair_style tenon` command.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace tenon_lammps {
 
-// Each member but the first is the keyword of its name.
+// Each member after `models` holds the keyword of the same name.
 struct Options {
   std::vector<std::string> models;
   std::string precision;
@@ -23,7 +23,7 @@ struct Options {
   std::optional<double> relative, relative_v;
 };
 
-// The keywords in TENON_LAMMPS_KEYWORDS count as if they came first.
+// Keywords in TENON_LAMMPS_KEYWORDS act as defaults, which the command's own keywords override.
 Options parse_options(const std::vector<std::string>& words);
 
 }  // namespace tenon_lammps

@@ -1,4 +1,8 @@
-// A potential's .tenon file, evaluated over a neighbour list. Nothing here knows LAMMPS.
+// Evaluates a potential's .tenon file on a neighbour list. This code does not depend on LAMMPS.
+//
+// The centre atoms of each type run in tiles. For each tile, `gather` copies the vectors to the
+// neighbours within the cutoff into the graph's slots, the graph gives each atom's energy and its
+// gradient for each slot, and `scatter` adds those gradients to the forces and the virial.
 #pragma once
 
 #include <tenon/tenon.hpp>
@@ -11,91 +15,94 @@
 namespace tenon_lammps {
 
 using Vector = std::array<double, 3>;
-// Row-major. The row is the force's direction, and the column is the separation's.
+// A row-major 3 x 3 matrix. The row is the force's component, and the column is the separation's.
 using Virial = std::array<double, 9>;
 
-// One rank's atoms, ghosts included, and a full neighbour list of those that it owns.
-struct Atoms {
+// One rank's local and ghost atoms, with a full neighbour list for the local atoms.
+struct AtomView {
   const double* const* position;
   const int* type;
   int centre_count;
   const int* centres;
   const int* neighbour_counts;
   const int* const* neighbours;
-  // The bits of a neighbour's entry that are its index.
+  // The bits of a neighbour list entry that hold the atom's index.
   int index_mask;
+  // One Å in the caller's unit of length.
   double angstrom;
-  const double* frame_parameters;
-  // Atom i has `atom_parameters + i * atom_stride`.
-  const double* atom_parameters;
-  size_t atom_stride;
-  // What an error calls the atom at an index.
+  const double* fparam;
+  // The parameters of atom i start at `aparam + i * aparam_stride`.
+  const double* aparam;
+  size_t aparam_stride;
+  // Returns the name by which error messages refer to the atom at an index.
   std::function<std::string(int)> name;
 };
 
-// What an evaluation adds to, in units of `electronvolt`. A null array is not wanted.
-struct Tally {
+// The sums that an evaluation adds to. `electronvolt` is one eV in the caller's unit of energy.
+// `atom_energies` and `atom_virials` are null if they are not needed.
+struct Accumulator {
   double electronvolt = 1;
   double* forces = nullptr;
   double* atom_energies = nullptr;
   Virial* atom_virials = nullptr;
-  bool wants_virial = false;
+  bool needs_virial = false;
   double energy = 0;
   Virial virial{};
 };
 
 class Potential {
  public:
-  // `name` is the file as the user gave it, which `path` may be a conversion of.
+  // `name` is the file that the user named. `path` is that file, or its converted copy.
   Potential(const std::string& path, std::string name);
 
-  // Names the element of each of the caller's types, which count from 1. NULL is no atom at all.
+  // Sets the element of each of the caller's types, which count from 1. NULL types are ignored.
   void map_types(const std::vector<std::string>& names);
-  void evaluate(const Atoms& atoms, Tally& tally);
+  void evaluate(const AtomView& atoms, Accumulator& totals);
 
   int type_count() const { return static_cast<int>(sel_.size()); }
   int threads() const { return model_.threads(); }
 
   std::string name, precision;
-  // A model that names no elements has 0, 1, and so on.
+  // A model without element names has the names 0, 1, and so on.
   std::vector<std::string> elements;
   double cutoff;
-  int frame_parameters, atom_parameters;
+  int numb_fparam, numb_aparam;
   bool is_tabulated;
-  // Says which `sel` was first too small, once one has been.
-  std::string crowding;
+  // Empty until an atom has more neighbours than `sel`. Then it describes the first such atom.
+  std::string sel_warning;
 
  private:
   struct Ports {
     std::string vectors, counts, parameters, energy, gradient;
   };
-  struct Near {
+  struct Candidate {
     Vector vector;
-    double square;
+    double distance_squared;
     int index;
   };
 
-  void gather(const Atoms& atoms, int centre, int row);
-  void note_crowding(const Atoms& atoms, int centre, int type);
+  void gather(const AtomView& atoms, int centre, int row);
+  void record_sel_warning(const AtomView& atoms, int centre, int type);
   void set_rows(int type, int64_t rows);
-  void scatter(const Atoms& atoms, int centre, int row, const Vector* gradients, Tally& tally);
+  void scatter(const AtomView& atoms, int centre, int row, const Vector* gradients,
+               Accumulator& totals);
 
   tenon::Model model_;
   tenon::Session session_;
   std::vector<Ports> ports_;
-  // For each type of neighbour, the number of its slots and the first of them.
-  std::vector<int> sel_, sections_;
+  // For each neighbour type, its number of slots and the index of its first slot.
+  std::vector<int> sel_, section_starts_;
   int slots_ = 0, tile_rows_;
-  // The model's type for each of the caller's, or -1.
-  std::vector<int> types_;
+  // Maps each of the caller's types to the model's type, or to -1.
+  std::vector<int> type_map_;
 
   std::vector<int> centres_;
-  std::vector<Near> near_;
+  std::vector<Candidate> candidates_;
   // One tile's inputs, and the atom in each of its slots.
   std::vector<Vector> vectors_;
   std::vector<int32_t> counts_;
   std::vector<double> parameters_;
-  std::vector<int> occupants_;
+  std::vector<int> slot_atoms_;
 };
 
 }  // namespace tenon_lammps

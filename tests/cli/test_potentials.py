@@ -28,7 +28,7 @@ def test_convert_goes_both_ways(model, capsys):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("arguments", "message"),
     [
         ("model.dp ./model.dp", "the model itself"),
         ("absent.pb a.tenon", "absent.pb"),
@@ -38,9 +38,9 @@ def test_convert_goes_both_ways(model, capsys):
         ("pointer.PB a.tenon", "git lfs pull"),
     ],
 )
-def test_convert_refuses_and_writes_nothing(model, tmp_path, capsys, words, message):
+def test_convert_refuses_and_writes_nothing(model, tmp_path, capsys, arguments, message):
     (tmp_path / "pointer.PB").write_text("version https://git-lfs.github.com/spec/v1\n")
-    assert main(["convert", *words.split()]) == 1
+    assert main(["convert", *arguments.split()]) == 1
     assert message in capsys.readouterr().err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.dp", "pointer.PB"]
 
@@ -50,8 +50,8 @@ def test_verify_passes_a_potential_and_finds_a_faulty_kernel(model, capsys, monk
     np.savez("frame.npz", **dict(zip(("coord", "box", "types"), cell(), strict=True)))
     assert main(["verify", "model.dp"]) == 0
     assert main(["verify", "a.tenon", "frame.npz"]) == 0
-    assert "beside the exact nets" in capsys.readouterr().out
-    right = plugin.prod_force.decomposition
-    monkeypatch.setattr(plugin.prod_force, "decomposition", lambda *args: -right(*args))
+    assert "against the exact nets" in capsys.readouterr().out
+    original = plugin.prod_force.decomposition
+    monkeypatch.setattr(plugin.prod_force, "decomposition", lambda *args: -original(*args))
     assert main(["verify", "a.tenon"]) == 1
     assert "prod_force" in capsys.readouterr().out

@@ -1,6 +1,6 @@
 """Scripts that Tenon and DeePMD-kit both run. `deepmd.json` holds what DeePMD-kit 3.2.0 wrote.
 
-`python -m tests.lammps.cases build/deepmd/bin/lmp` records it anew.
+`python -m tests.lammps.cases build/deepmd/bin/lmp` records it again.
 """
 
 import json
@@ -19,7 +19,7 @@ RECORD = Path(__file__).with_name("deepmd.json")
 ONE, TWO = "pair_style deepmd three-types.pb", "pair_style deepmd three-types.pb other.pb"
 NAMES, MOVE = "pair_coeff * * O H", "velocity all create 330 1 loop geom; fix move all"
 DEVIATE = "out_file ${case}.deviation out_freq 2"
-# In these, `;` ends a line, and `RUN` runs a few steps.
+# In these scripts `;` ends a line, and `RUN` stands for a run of a few steps.
 CASES = {
     "water": f"pair_style deepmd water.pb; {NAMES}; run 0",
     "more neighbours than sel": f"{ONE}; {NAMES}; {MOVE} nve; RUN",
@@ -56,7 +56,7 @@ THERMO = " ".join(f"$({name}:%.12g)" for name in ["pe", "vol", "pxx", "pzz", "px
 
 
 def prepare(folder):
-    """Write `in.cases` and all that it reads."""
+    """Writes the script `in.cases` and the files that it reads."""
     for name in ("water.lmp", "water.pb", "small/three-types.pb", "small/parameters.pb"):
         shutil.copyfile(shared(f"deepmd/{name}"), folder / Path(name).name)
     model = folder / "three-types.pb"
@@ -74,7 +74,7 @@ def prepare(folder):
 
 
 def results(folder, name):
-    """Each table that a case wrote, and the header of its deviations."""
+    """Returns the tables that a case wrote, and the header of its deviation file."""
     tables = {}
     for path in sorted(folder.glob(f"{list(CASES).index(name)}.*")):
         tables[path.suffix[1:]] = np.loadtxt(path, ndmin=2).tolist()

@@ -5,7 +5,7 @@ from tests.lammps.running import TENON, lammps
 
 @pytest.fixture(scope="package", autouse=True)
 def first_start(tmp_path_factory):
-    """The output of two ranks that start at once with an empty cache, which the tests then use."""
+    """Starts two ranks at once on an empty cache, which later tests reuse. Yields their output."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("caché of tenon")))
         folder = tmp_path_factory.mktemp("first")

@@ -13,7 +13,7 @@ from tests.capi.building import tool
 from tests.md.reference import random_config
 
 TENON = [sys.executable, "-m", "tenon", "lammps"]
-# There can be more ranks than cores, so one that waits must sleep.
+# There may be more ranks than cores, so a waiting rank must sleep instead of spinning.
 SETTINGS = {
     "TENON_THREADS": "1",
     "OMP_WAIT_POLICY": "passive",
@@ -34,16 +34,16 @@ region box block 0 {2 * EDGE} 0 {EDGE} 0 {EDGE}
 create_box 2 box
 mass * 10
 """ + "".join(
-    f"create_atoms {kind + 1} single {x!r} {y!r} {z!r}\n"
-    for kind, (x, y, z) in zip(TYPES, COORD.tolist(), strict=True)
+    f"create_atoms {atom_type + 1} single {x!r} {y!r} {z!r}\n"
+    for atom_type, (x, y, z) in zip(TYPES, COORD.tolist(), strict=True)
 )
 ENERGY = 'run 0\nprint "energy $(pe:%.15g)"\n'
 
 
 def start(folder, *flags, script=None, ranks=1, program=None, **variables):
-    """The status and all the output. A `script` comes from standard input.
+    """Runs LAMMPS, and returns its exit status and output. `script` is sent to standard input.
 
-    With no `program`, LAMMPS starts as `tenon lammps` would start it, but without a new Python.
+    Without `program`, LAMMPS gets the environment of `tenon lammps`, but no new Python is started.
     """
     launcher = [tool("mpirun"), "-n", str(ranks)] if ranks > 1 else []
     environment = os.environ | SETTINGS | {name: str(value) for name, value in variables.items()}
@@ -63,6 +63,7 @@ def start(folder, *flags, script=None, ranks=1, program=None, **variables):
 
 
 def lammps(folder, *flags, **options):
+    """Runs LAMMPS, asserts that it succeeds, and returns its output."""
     status, output = start(folder, *flags, **options)
     assert status == 0, output
     return output

@@ -12,7 +12,7 @@ import pytest
 from tenon import TenonError
 from tenon.cli import main
 from tenon.md.lammps import build
-from tenon.md.lammps.cache import cached
+from tenon.md.lammps.cache import cached_folder
 from tenon.md.lammps.launch import thread_settings
 from tests.capi.building import run, tool
 from tests.lammps.running import (
@@ -92,7 +92,7 @@ def test_another_plugins_deepmd_style_is_left_alone(tmp_path):
     assert (output.count("Tenon potential"), output.count("the other style")) == (1, 1)
 
 
-def test_the_command_becomes_lammps_and_passes_on_its_flags(tmp_path):
+def test_the_command_execs_lammps_and_forwards_its_flags(tmp_path):
     flags = ["-v", "a", "-1", "-l", "own.log", "-nonbuf", "-var", "b", "x y"]
     with Popen([*TENON, *flags], cwd=tmp_path, stdin=PIPE, stdout=PIPE) as process:
         assert process.stdout.readline().startswith(b"LAMMPS")
@@ -124,25 +124,25 @@ def test_ranks_share_the_cores(variables, cores, share, expected):
     assert thread_settings(variables, cores, share) == expected
 
 
-def test_the_cache_keeps_nothing_of_a_failure_and_makes_a_thing_once(tmp_path, monkeypatch):
+def test_the_cache_discards_a_failed_build_and_builds_an_entry_once(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with pytest.raises(ZeroDivisionError):
-        cached("thing", 1, lambda folder: (folder / "half").touch() or 1 / 0)
-    made = []
+        cached_folder("thing", 1, lambda folder: (folder / "half").touch() or 1 / 0)
+    builds = []
     with ThreadPoolExecutor(8) as pool:
-        (entry,) = set(pool.map(lambda _: cached("thing", 1, made.append), range(8)))
-    assert (len(made), list(entry.iterdir())) == (1, [])
+        (entry,) = set(pool.map(lambda _: cached_folder("thing", 1, builds.append), range(8)))
+    assert (len(builds), list(entry.iterdir())) == (1, [])
 
 
 def test_a_cache_that_cannot_be_written_moves_to_a_private_folder(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    folder = cached("thing", 1, id).parent
+    folder = cached_folder("thing", 1, id).parent
     assert (folder.parent, folder.stat().st_mode & 0o777) == (tmp_path, 0o700)
     folder.chmod(0o777)
     with pytest.raises(TenonError, match="open to another user"):
-        cached("thing", 1, id)
+        cached_folder("thing", 1, id)
 
 
 def test_a_plugin_built_for_a_source_tree_runs_without_the_launcher(tmp_path, monkeypatch):
@@ -160,18 +160,18 @@ def test_a_plugin_built_for_a_source_tree_runs_without_the_launcher(tmp_path, mo
 
     config = model(tmp_path / "model")
     model(tmp_path / "model.dp")
-    plain = {"program": [tool("lmp")], "LAMMPS_PLUGIN_PATH": output}
+    without_launcher = {"program": [tool("lmp")], "LAMMPS_PLUGIN_PATH": output}
     script = f"{SYSTEM}; pair_style deepmd model; pair_coeff * *; {ENERGY}; pair_style tenon "
     for words, remedy in {"model.dp": "model.dp", "model tabulate": "--tabulate model"}.items():
-        status, text = start(tmp_path, script=script + words, **plain)
+        status, text = start(tmp_path, script=script + words, **without_launcher)
         assert energies(text) == pytest.approx([energy(config)], abs=1e-11)
         assert status == 1
         assert f"Run `tenon convert {remedy} converted.tenon`" in text
 
 
-def build_gate(folder, version, flag):
+def build_loader(folder, version, flag):
     flags = [flag, f'-DTENON_LAMMPS_VERSION="{version}"', f"-I{HEADERS}", MPI_HEADERS, "-fPIC"]
-    run("c++", "-shared", *flags, build.SOURCES / "gate.cpp", "-o", folder / build.PLUGIN)
+    run("c++", "-shared", *flags, build.SOURCES / "loader.cpp", "-o", folder / build.PLUGIN)
     return folder / build.PLUGIN
 
 
@@ -184,16 +184,16 @@ def build_gate(folder, version, flag):
     ],
 )
 def test_a_plugin_for_another_lammps_refuses_to_load(tmp_path, version, flag, built_for):
-    build_gate(tmp_path, version, flag)
-    plain = {"program": [tool("lmp")], "LAMMPS_PLUGIN_PATH": tmp_path}
-    status, output = start(tmp_path, script="pair_style tenon model", **plain)
+    build_loader(tmp_path, version, flag)
+    without_launcher = {"program": [tool("lmp")], "LAMMPS_PLUGIN_PATH": tmp_path}
+    status, output = start(tmp_path, script="pair_style tenon model", **without_launcher)
     assert status == 1
     assert built_for in output
     assert f"and this is LAMMPS {VERSION} with an MPI of MPICH's family" in output
 
 
 def test_an_older_lammps_on_open_mpi_is_recognised(tmp_path):
-    # It tells its version only as a number, and in the banner of its help.
+    # This host gives its version only as a number and in the banner of its help.
     (tmp_path / "host.c").write_text("""
         #include <stdio.h>
         void lammpsplugin_init(void*, void*, void*);
@@ -203,15 +203,15 @@ def test_an_older_lammps_on_open_mpi_is_recognised(tmp_path):
           puts("Large-scale Atomic/Molecular Massively Parallel Simulator - 2 Aug 2023 - Update 3");
           lammpsplugin_init(0, 0, 0);
         }""")
-    gate = build_gate(tmp_path, VERSION, "-DLAMMPS_SMALLBIG")
-    run("cc", "-rdynamic", tmp_path / "host.c", gate, "-o", tmp_path / "host")
+    loader = build_loader(tmp_path, VERSION, "-DLAMMPS_SMALLBIG")
+    run("cc", "-rdynamic", tmp_path / "host.c", loader, "-o", tmp_path / "host")
     _, output = start(tmp_path, program=[tmp_path / "host"])
     assert "and this is LAMMPS 2 Aug 2023 - Update 3 with Open MPI" in output
 
 
 @pytest.mark.parametrize(
     ("flag", "message"),
-    [("--build-plugin", "has no src/version.h"), ("--build-into", "no CMake build folder")],
+    [("--build-plugin", "has no src/version.h"), ("--build-into", "expected a CMake build folder")],
 )
 def test_a_build_in_the_wrong_folder_is_refused(tmp_path, capsys, flag, message):
     assert main(["lammps", flag, str(tmp_path)]) == 1

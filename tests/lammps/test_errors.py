@@ -4,9 +4,9 @@ import tenon as tn
 from tests.lammps.running import SYSTEM, model, start
 
 STYLE = "pair_style tenon model; pair_coeff * *"
-FAULTS = {
+BAD_SCRIPTS = {
     f"{STYLE}; create_atoms 1 single 9 1 1; create_atoms 2 single 9 1 1": "17 and atom 18 overlap",
-    # The position overflows on a step that builds no neighbour list, where LAMMPS would notice.
+    # The position overflows on a step without a neighbour list build, so LAMMPS does not notice.
     f"{STYLE}; create_atoms 1 single 9 1 1; group far id 17; velocity far set 1e300 0 0; "
     "timestep 1e300; neigh_modify every 9 check no; fix 1 far nve": "of atom 17 is not finite",
     "pair_style tenon model; pair_coeff * * O Xe": "model has no element Xe. Use O, H, or NULL",
@@ -14,7 +14,7 @@ FAULTS = {
     "pair_style tenon été.pb": "LAMMPS alters a name that is not ASCII",
     "pair_style tenon pointer.pb": "pointer.pb: this is a Git LFS pointer",
     "pair_style tenon half": "half: ",
-    "pair_style tenon network": "network is a Tenon model, but no potential",
+    "pair_style tenon network": "network is a Tenon model, but not a potential",
     "pair_style tenon model ttm 1": "keyword ttm is not implemented",
     "pair_style tenon atomic": "no model is named",
     "pair_style tenon model out_freq 1.5": "out_freq takes one whole number",
@@ -40,8 +40,8 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(("lines", "message"), FAULTS.items(), ids=FAULTS.values())
-def test_a_fault_stops_every_rank_with_one_message(folder, lines, message):
+@pytest.mark.parametrize(("lines", "message"), BAD_SCRIPTS.items(), ids=BAD_SCRIPTS.values())
+def test_an_error_stops_every_rank_with_one_message(folder, lines, message):
     status, output = start(folder, script=f"{SYSTEM}; {lines}; run 1; print survived", ranks=2)
     errors = [line for line in output.splitlines() if line.startswith("ERROR")]
     assert (status, len(errors), "survived" in output) == (1, 1, False), output

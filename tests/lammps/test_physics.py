@@ -17,14 +17,14 @@ def thermo(output):
 
 
 def water(*flags, **options):
-    """The thermo table of the shared script, which runs where it lies."""
+    """Runs the shared water script in its own folder, and returns the thermo table."""
     output = lammps(shared("deepmd"), "-in", "in.lammps", "-log", "none", *flags, **options)
     assert f"{options.get('TENON_THREADS', 1)} thread(s) a rank" in output
     assert ("float32" in output) == ("TENON_USE_ONEDNN" in options)
     return thermo(output)
 
 
-def assert_is_deepmds(table, steps=100):
+def assert_matches_deepmd(table, steps=100):
     expected = np.loadtxt(shared("deepmd/thermo-nvt.txt"))[: steps // 10 + 1]
     assert table.shape == expected.shape
     assert (abs(table - expected) <= 1e-8 * abs(expected).max(0)).all()
@@ -32,8 +32,8 @@ def assert_is_deepmds(table, steps=100):
 
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("ranks", [1, 2, 4])
-def test_water_has_deepmds_thermo_table(ranks, threads):
-    assert_is_deepmds(water(ranks=ranks, program=TENON, TENON_THREADS=threads))
+def test_water_matches_deepmd_kits_thermo_table(ranks, threads):
+    assert_matches_deepmd(water(ranks=ranks, program=TENON, TENON_THREADS=threads))
 
 
 def test_water_runs_alike_with_a_rank_that_owns_no_atom():
@@ -41,7 +41,7 @@ def test_water_runs_alike_with_a_rank_that_owns_no_atom():
     script = "processors 2 1 1; " + script.replace("\nrun ", "\nbalance 0 x 1e-7\nrun ")
     output = lammps(shared("deepmd"), "-log", "none", "-v", "steps", 20, script=script, ranks=2)
     assert "192 max           0 min" in output
-    assert_is_deepmds(thermo(output), 20)
+    assert_matches_deepmd(thermo(output), 20)
 
 
 def test_water_has_deepmds_forces_exactly_and_from_tables(tmp_path):
@@ -49,9 +49,11 @@ def test_water_has_deepmds_forces_exactly_and_from_tables(tmp_path):
     box, coord, force = (answers[f"liquid/{field}"][0] for field in ("box", "coord", "force"))
     edges = box.reshape(3, 3).diagonal()
     script = "units metal; region box block 0 {} 0 {} 0 {}; create_box 2 box; ".format(*edges)
-    for kind, place in zip(answers["liquid/types"], coord, strict=True):
-        script += "create_atoms {} single {} {} {} remap yes; ".format(kind + 1, *place.tolist())
-    # The errors allowed in a force, and in the energy of an atom.
+    for atom_type, position in zip(answers["liquid/types"], coord, strict=True):
+        script += "create_atoms {} single {} {} {} remap yes; ".format(
+            atom_type + 1, *position.tolist()
+        )
+    # The tolerances of a force and of an atom's energy.
     limits = {
         "": (1e-10, 1e-10),
         "tabulate": (1e-8, 1e-8),
@@ -63,9 +65,9 @@ def test_water_has_deepmds_forces_exactly_and_from_tables(tmp_path):
             write_dump all custom {number} fx fy fz modify sort id header no format float %.17g; """
     output = lammps(tmp_path, script=script)
     assert output.count(", tabulated") == 2
-    for number, (of_force, of_energy) in enumerate(limits.values()):
-        assert abs(np.loadtxt(tmp_path / str(number)) - force).max() < of_force
-        assert abs(energies(output)[number] - answers["liquid/energy"][0]) < 192 * of_energy
+    for number, (force_tolerance, energy_tolerance) in enumerate(limits.values()):
+        assert abs(np.loadtxt(tmp_path / str(number)) - force).max() < force_tolerance
+        assert abs(energies(output)[number] - answers["liquid/energy"][0]) < 192 * energy_tolerance
 
 
 def test_water_drifts_no_more_than_with_deepmd():
@@ -76,7 +78,7 @@ def test_water_drifts_no_more_than_with_deepmd():
 
 
 @pytest.fixture(scope="module")
-def single(tmp_path_factory):
+def float32_model(tmp_path_factory):
     path = tmp_path_factory.mktemp("single") / "water.tenon"
     Potential.load(shared("deepmd/water.pb"), precision="float32").save(path)
     return path
@@ -84,8 +86,8 @@ def single(tmp_path_factory):
 
 @pytest.mark.parametrize("onednn", [0, 1])
 @pytest.mark.parametrize(("ranks", "threads"), [(1, 1), (1, 2), (2, 1), (2, 2)])
-def test_water_in_float32_stays_close(single, ranks, threads, onednn):
-    flags = ["-v", "model", single, "-v", "steps", 10]
+def test_water_in_float32_stays_close(float32_model, ranks, threads, onednn):
+    flags = ["-v", "model", float32_model, "-v", "steps", 10]
     table = water(*flags, ranks=ranks, TENON_THREADS=threads, TENON_USE_ONEDNN=onednn)
     errors = abs(table - np.loadtxt(shared("deepmd/thermo-nvt.txt"))[:2]).max(0)
     assert 0 < errors[1:4].max() < 192 * 1e-5
@@ -93,10 +95,10 @@ def test_water_in_float32_stays_close(single, ranks, threads, onednn):
 
 
 @pytest.fixture(scope="module", params=[1, 2], ids=["1 rank", "2 ranks"])
-def ran(request, tmp_path_factory):
+def case_folder(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cases")
     cases.prepare(folder)
-    # A file is known by its content. This spares a run of the converter for each pair_style.
+    # Files are recognised by content, so converting in place avoids a conversion per pair_style.
     for path in folder.glob("*.pb"):
         Potential.load(path).save(folder / "converted.tenon")
         (folder / "converted.tenon").replace(path)
@@ -105,8 +107,8 @@ def ran(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", cases.CASES)
-def test_a_script_gives_what_it_gives_with_deepmd(ran, name):
-    tables, expected = cases.results(ran, name), dict(RECORDED[name])
+def test_a_script_matches_deepmd_kits_output(case_folder, name):
+    tables, expected = cases.results(case_folder, name), dict(RECORDED[name])
     assert tables.pop("header", None) == expected.pop("header", None)
     assert tables.keys() == expected.keys()
     for key, table in tables.items():
@@ -130,13 +132,13 @@ def test_per_atom_values_with_a_rank_that_owns_no_atom(tmp_path, ranks):
     result = Potential(config).evaluate(COORD[None], BOX[None], TYPES)
     np.testing.assert_allclose(force, result.force[0], atol=1e-12)
     virial = result.atom_virial[0].reshape(-1, 3, 3)
-    six = (virial + virial.mT)[:, [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]] / 2
+    symmetric = (virial + virial.mT)[:, [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]] / 2
     bars = 1.6021765e6
-    np.testing.assert_allclose(-stress / bars, six, atol=1e-12)
+    np.testing.assert_allclose(-stress / bars, symmetric, atol=1e-12)
     assert np.loadtxt(tmp_path / "model_devi.out").tolist() == [0] * (7 + len(TYPES))
 
 
-def test_only_the_nearest_are_kept_with_one_warning(tmp_path):
+def test_a_small_sel_keeps_the_nearest_neighbours_and_warns_once(tmp_path):
     config = model(tmp_path / "model", sel=(2, 3))
     script = f"processors 1 1 2; {SYSTEM}; pair_style tenon model; pair_coeff * *; run 2; {ENERGY}"
     output = lammps(tmp_path, script=script, ranks=2)
@@ -166,7 +168,7 @@ def test_a_restart_under_hybrid_continues_the_deviations(tmp_path):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_a_slanted_cell_far_smaller_than_the_cutoff(tmp_path, ranks):
+def test_a_triclinic_cell_far_smaller_than_the_cutoff(tmp_path, ranks):
     config = model(tmp_path / "model", sel=(40, 40))
     cell = np.array([[2.3, 0, 0], [0.9, 2.6, 0], [-0.7, 1.1, 2.1]])
     coord = np.array([[0.4, 0.5, 0.3], [1.6, 1.9, 1.2]])

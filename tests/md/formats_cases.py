@@ -1,8 +1,8 @@
-"""Tiny models that DeePMD-kit 3.2.0 trained for two steps or compressed, and its answers.
+"""Tiny models that DeePMD-kit 3.2.0 trained for two steps or compressed, with its results.
 
-The archives of PyTorch are without their `code/`. `answers.npz` has one frame, with two atoms so
-close that they lie outside every table, and each model's atomic energies and forces on it, as
-`formats_peer.py` gives them.
+The TorchScript archives have had their `code/` folder removed. `answers.npz` holds one frame, in
+which two atoms are so close that they lie outside every table. It also holds each model's atomic
+energies and forces on that frame, as computed by `formats_peer.py`.
 """
 
 import io
@@ -22,21 +22,21 @@ def content(name):
     return lzma.decompress((MODELS / f"{name}.xz").read_bytes())
 
 
-def saved(folder, data, name="model"):
+def write_model_file(folder, data, name="model"):
     (folder / name).write_bytes(data)
     return folder / name
 
 
 def energies(config):
-    """On the frame of the answers."""
+    """Returns the reference implementation's atomic energies on the frame in `answers.npz`."""
     types = np.minimum(ANSWERS["types"], len(config.sel) - 1)
-    of_frame = np.tile(ANSWERS["fparam"][: config.numb_fparam], (len(types), 1))
-    parameters = np.hstack([of_frame, ANSWERS["aparam"][:, : config.numb_aparam]])
+    fparam = np.tile(ANSWERS["fparam"][: config.numb_fparam], (len(types), 1))
+    parameters = np.hstack([fparam, ANSWERS["aparam"][:, : config.numb_aparam]])
     return atom_energies(config, ANSWERS["coord"], ANSWERS["box"], types, parameters)
 
 
 def repacked(archive, entry, change, compression=zipfile.ZIP_STORED):
-    """The zip `archive`, with `change` of the entry whose name ends in `entry`."""
+    """Returns the zip `archive` with `change` applied to the entry whose name ends in `entry`."""
     result = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(archive)) as old, zipfile.ZipFile(result, "w") as new:
         for name in old.namelist():

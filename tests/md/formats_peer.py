@@ -1,6 +1,7 @@
-"""Run by DeePMD-kit's interpreter: `formats_peer.py FRAME.npz ANSWERS.npz MODEL...`.
+"""Evaluates models in DeePMD-kit: `formats_peer.py FRAME.npz ANSWERS.npz MODEL...`.
 
-A model given as `A.dp:B.pb` is converted first. The answers are kept under the models' paths.
+This runs in DeePMD-kit's own Python. A model given as `A.dp:B.pb` is converted first. The results
+are stored under the models' paths.
 """
 
 import sys
@@ -9,7 +10,8 @@ import numpy as np
 from deepmd.entrypoints.convert_backend import convert_backend
 from deepmd.infer import DeepPot
 
-frame, answers = np.load(sys.argv[1]), {}
+frame = np.load(sys.argv[1])
+answers = {}
 for model in sys.argv[3:]:
     source, _, path = model.rpartition(":")
     if source:

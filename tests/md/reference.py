@@ -1,4 +1,4 @@
-"""A potential evaluated in plain NumPy, straight from the docstrings of its description."""
+"""Evaluates a potential in plain NumPy, following the docstrings of `tenon.md.config`."""
 
 import itertools
 
@@ -18,7 +18,7 @@ ACTIVATIONS = {
 }
 
 
-def run(net, x, fitting=False):
+def run_net(net, x, fitting=False):
     for layer in net.layers:
         y = x @ layer.weight + layer.bias
         if not (fitting and layer is net.layers[-1]):
@@ -30,7 +30,7 @@ def run(net, x, fitting=False):
 
 
 def look_up(table, x):
-    """The rows of `table` at the points `x`, of shape (points, 1)."""
+    """Evaluates `table` at the points `x`, which have the shape (points, 1)."""
     inside = np.clip(x[:, 0], table.lower, table.limit)
     fine_count = int((table.upper - table.lower) / table.fine)
     start, step, first = np.where(
@@ -40,21 +40,21 @@ def look_up(table, x):
     )
     index = np.minimum(first + (inside - start) // step, len(table.coefficients) - 1)
     distance = (inside - start - (index - first) * step)[:, None]
-    factors = table.coefficients[index.astype(int)]
-    value = sum(factors[:, k] * distance**k for k in range(6))
-    slope = sum(k * factors[:, k] * distance ** (k - 1) for k in range(1, 6))
+    coefficients = table.coefficients[index.astype(int)]
+    value = sum(coefficients[:, k] * distance**k for k in range(6))
+    slope = sum(k * coefficients[:, k] * distance ** (k - 1) for k in range(1, 6))
     return value + slope * (x - inside[:, None])
 
 
 def embed(config, centre, neighbour, x):
-    """By the nets if there are any, or else by the tables."""
+    """Evaluates a pair's embedding net, or its table if the potential has no nets."""
     choices, types = config.embeddings or config.tables, len(config.sel)
     choice = choices[neighbour if len(choices) == types else centre * types + neighbour]
-    return run(choice, x) if config.embeddings else look_up(choice, x)
+    return run_net(choice, x) if config.embeddings else look_up(choice, x)
 
 
 def images(coord, box, rcut):
-    """(images, atoms, 3), of which the atoms themselves are the second result."""
+    """Returns the (images, atoms, 3) periodic images, and the atoms wrapped into the cell."""
     if box is None:
         return coord[None], coord
     cell = np.reshape(box, (3, 3))
@@ -66,36 +66,38 @@ def images(coord, box, rcut):
 
 
 def atom_energies(config, coord, box, types, parameters=None):
-    """Of one frame. `parameters` is (atoms, those of the frame and then those of the atom)."""
-    d, types = config, np.asarray(types)
-    everywhere, coord = images(np.reshape(coord, (-1, 3)).astype(np.float64), box, d.rcut)
+    """Returns one frame's atomic energies. `parameters` is (atoms, numb_fparam + numb_aparam)."""
+    types = np.asarray(types)
+    all_images, coord = images(np.reshape(coord, (-1, 3)).astype(np.float64), box, config.rcut)
     given = np.zeros(0) if parameters is None else parameters
-    extra = np.broadcast_to(given, (len(types), len(d.parameter_mean)))
-    extra = (extra - d.parameter_mean) * d.parameter_scale
+    extra = np.broadcast_to(given, (len(types), len(config.parameter_mean)))
+    extra = (extra - config.parameter_mean) * config.parameter_scale
     energies = np.zeros(len(types))
-    for atom, c in enumerate(types):
-        if c < 0:
+    for atom, centre in enumerate(types):
+        if centre < 0:
             continue
         t = 0
-        for n, slots in enumerate(d.sel):
-            offsets = (everywhere[:, types == n] - coord[atom]).reshape(-1, 3)
+        for neighbour, slots in enumerate(config.sel):
+            offsets = (all_images[:, types == neighbour] - coord[atom]).reshape(-1, 3)
             r = np.linalg.norm(offsets, axis=1)
-            within = np.flatnonzero((r > 0) & (r < d.rcut))
+            within = np.flatnonzero((r > 0) & (r < config.rcut))
             nearest = within[np.argsort(r[within], kind="stable")][:slots]
             offsets, r = offsets[nearest], r[nearest, None]
-            u = np.clip((r - d.rcut_smth) / (d.rcut - d.rcut_smth), 0, 1)
+            u = np.clip((r - config.rcut_smth) / (config.rcut - config.rcut_smth), 0, 1)
             s = (u**3 * (-6 * u**2 + 15 * u - 10) + 1) / r
             rows = np.zeros((slots, 4))
             rows[: len(r)] = np.hstack([s, s * offsets / r])
-            rows = (rows - d.env_mean[c, n]) / d.env_std[c, n]
-            if d.excluded[c, n]:
+            rows = (rows - config.env_mean[centre, neighbour]) / config.env_std[centre, neighbour]
+            if config.excluded[centre, neighbour]:
                 rows[: len(r)] = 0
-            t = t + rows.T @ embed(d, c, n, rows[:, :1]) / sum(d.sel)
-        descriptor = (t.T @ t[:, : d.axis_neuron]).ravel()
-        energy = run(d.fittings[c], np.append(descriptor, extra[atom]), fitting=True)
-        if d.subtracts_vacuum[c]:
-            energy -= run(d.fittings[c], np.append(0 * descriptor, extra[atom]), fitting=True)
-        energies[atom] = energy[0] + d.energy_bias[c]
+            t = t + rows.T @ embed(config, centre, neighbour, rows[:, :1]) / sum(config.sel)
+        descriptor = (t.T @ t[:, : config.axis_neuron]).ravel()
+        energy = run_net(config.fittings[centre], np.append(descriptor, extra[atom]), fitting=True)
+        if config.subtracts_vacuum[centre]:
+            energy -= run_net(
+                config.fittings[centre], np.append(0 * descriptor, extra[atom]), fitting=True
+            )
+        energies[atom] = energy[0] + config.energy_bias[centre]
     return energies
 
 
@@ -119,18 +121,22 @@ def random_config(
     fitting_activation=None,
     precision="float64",
 ):
-    """A small model with one type for each of `sel`. `atom_ener` is a bool, or one for each."""
-    random, types = np.random.default_rng(seed), len(sel)
+    """Returns a small model with one type for each entry of `sel`.
+
+    `atom_ener` is one bool, or one for each type.
+    """
+    rng = np.random.default_rng(seed)
+    types = len(sel)
     parameters = numb_fparam + numb_aparam
 
     def normal(*shape, scale=1.0):
-        return (random.normal(size=shape) * scale).astype(precision).astype(np.float64)
+        return (rng.normal(size=shape) * scale).astype(precision).astype(np.float64)
 
     def layers(*widths):
-        for before, after in itertools.pairwise(widths):
-            timestep = normal(after, scale=0.5) if resnet_dt else None
-            weight, bias = normal(before, after, scale=before**-0.5), normal(after, scale=0.5)
-            yield DenseLayer(weight, bias, timestep, after in (before, 2 * before))
+        for fan_in, fan_out in itertools.pairwise(widths):
+            timestep = normal(fan_out, scale=0.5) if resnet_dt else None
+            weight, bias = normal(fan_in, fan_out, scale=fan_in**-0.5), normal(fan_out, scale=0.5)
+            yield DenseLayer(weight, bias, timestep, fan_out in (fan_in, 2 * fan_in))
 
     def fitting():
         widths = (neuron[-1] * axis_neuron + parameters, *fitting_neuron)
@@ -140,7 +146,7 @@ def random_config(
     excluded = np.zeros((types, types), bool)
     for a, b in exclude_types:
         excluded[a, b] = excluded[b, a] = True
-    mean = random.uniform(0.02, 0.1, (types, types, 1)) * [not set_davg_zero, 0, 0, 0]
+    mean = rng.uniform(0.02, 0.1, (types, types, 1)) * [not set_davg_zero, 0, 0, 0]
     return PotentialConfig(
         type_map=tuple("O H C N F Na Mg Al Si P S Cl".split()[:types]),  # noqa: SIM905
         rcut=rcut,
@@ -148,18 +154,18 @@ def random_config(
         sel=tuple(sel),
         axis_neuron=axis_neuron,
         env_mean=mean,
-        env_std=random.uniform(0.08, 0.2, (types, types, 2))[..., [0, 1, 1, 1]],
+        env_std=rng.uniform(0.08, 0.2, (types, types, 2))[..., [0, 1, 1, 1]],
         excluded=excluded,
         embeddings=tuple(
             MLP(tuple(layers(1, *neuron)), activation)
             for _ in range(types if type_one_side else types**2)
         ),
         fittings=tuple(fitting() for _ in range(types)),
-        energy_bias=random.normal(-5, 2, types),
+        energy_bias=rng.normal(-5, 2, types),
         subtracts_vacuum=tuple(np.broadcast_to(atom_ener, types).tolist()),
         numb_fparam=numb_fparam,
         numb_aparam=numb_aparam,
-        parameter_mean=random.normal(size=parameters),
-        parameter_scale=random.uniform(0.5, 2, parameters),
+        parameter_mean=rng.normal(size=parameters),
+        parameter_scale=rng.uniform(0.5, 2, parameters),
         precision=precision,
     )

@@ -11,7 +11,7 @@ from tests.needs import shared
 
 def crystal(pbc=True, **options):
     coord, box, types = cell(8)
-    atoms = ase.Atoms([("Si", "C")[kind] for kind in types], coord, cell=box, pbc=pbc)
+    atoms = ase.Atoms([("Si", "C")[atom_type] for atom_type in types], coord, cell=box, pbc=pbc)
     potential = tn.md.Potential(random_config(0, **options))
     atoms.calc = tn.md.Calculator(potential, type_dict={"Si": 0, "C": 1})
     return atoms, potential.config, types
@@ -35,14 +35,14 @@ def test_forces_and_stress_equal_ases_finite_differences():
 
 
 @pytest.mark.parametrize("pbc", [(1, 1, 0), (0, 1, 0), (0, 0, 0)])
-def test_an_open_axis_has_no_images(pbc):
+def test_a_non_periodic_axis_has_no_images(pbc):
     atoms, config, types = crystal(pbc)
     far = atoms.cell.array * np.where(pbc, 1, 50)[:, None]
     expected = atom_energies(config, atoms.positions, far, types)
     np.testing.assert_allclose(atoms.get_potential_energies(), expected, atol=1e-11)
 
 
-def test_a_change_of_parameters_is_seen():
+def test_changing_fparam_triggers_a_recalculation():
     atoms, config, types = crystal(numb_fparam=1, numb_aparam=1)
     atoms.set_array("aparam", np.arange(8.0))
     for value in (0.1, 0.7):

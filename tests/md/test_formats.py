@@ -1,4 +1,4 @@
-"""DeePMD-kit's files give DeePMD-kit's answers, or are refused by name."""
+"""Each DeePMD-kit file either gives DeePMD-kit's results, or is refused with a named reason."""
 
 import dataclasses
 import json
@@ -20,12 +20,12 @@ from tenon.core.errors import ArgumentError, ModelFileError
 from tenon.md import formats
 from tenon.md.config import MLP, DenseLayer, EmbeddingTable
 from tenon.md.formats import graphdef
-from tests.md.formats_cases import ANSWERS, MODELS, content, energies, repacked, saved
+from tests.md.formats_cases import ANSWERS, MODELS, content, energies, repacked, write_model_file
 from tests.md.reference import atom_energies, random_config
 from tests.md.training.samples import write_input, write_systems
 from tests.needs import deepmd_python, shared
 
-VARIED = {
+ROUND_TRIP_OPTIONS = {
     "options.dp": dict(
         sel=(12, 12, 6),
         exclude_types=[(0, 1)],
@@ -69,9 +69,8 @@ def test_a_shared_model_gives_its_atomic_energies(name):
 def test_an_upstream_model_gives_its_atomic_energies(name):
     config = formats.read(shared(f"deepmd/upstream/{name}"))
     assert config.type_map == ("O", "H")
-    for case in yaml.safe_load(shared("deepmd/upstream/deeppot-testcase.yaml").read_text())[
-        "results"
-    ]:
+    cases = yaml.safe_load(shared("deepmd/upstream/deeppot-testcase.yaml").read_text())
+    for case in cases["results"]:
         actual = atom_energies(config, case["coord"], case["box"], case["atype"])
         assert_close(actual, case["atomic_energy"])
 
@@ -80,14 +79,14 @@ def test_a_graph_of_release_0_12_is_read_as_text_and_in_binary(tmp_path):
     text = shared("deepmd/upstream/sea_012.pbtxt").read_text()
     from_windows = b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode()
     for data in (from_windows, graphdef.parse(text).SerializeToString()):
-        config = formats.read(saved(tmp_path, data))
+        config = formats.read(write_model_file(tmp_path, data))
         assert config.type_map == ("0", "1")
         assert_close(energies(config), ANSWERS["sea_012.pb"][:, 0])
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in MODELS.glob("*.xz")))
-def test_each_backend_is_followed_in_its_options_and_tables(name, tmp_path):
-    path = saved(tmp_path, content(name), "modèle 1.ONNX")
+def test_each_backends_options_and_tables_give_deepmd_kits_energies(name, tmp_path):
+    path = write_model_file(tmp_path, content(name), "modèle 1.ONNX")
     assert formats.is_deepmd(path)
     config = formats.read(path)
     assert config.precision == ("float32" if "float32" in name else "float64")
@@ -97,14 +96,16 @@ def test_each_backend_is_followed_in_its_options_and_tables(name, tmp_path):
     assert_close(energies(config), ANSWERS[name][:, 0], config.precision)
 
 
-def test_a_graph_keeps_one_net_for_each_neighbour_type_if_it_has_no_more(tmp_path):
-    config = formats.read(saved(tmp_path, content("float32.pb")))
+def test_a_type_one_side_graph_gives_one_net_for_each_neighbour_type(tmp_path):
+    config = formats.read(write_model_file(tmp_path, content("float32.pb")))
     assert len(config.embeddings) == 2
     assert config.excluded.tolist() == [[False, False], [False, True]]
 
 
 def test_reading_imports_neither_framework(tmp_path):
-    paths = [saved(tmp_path, content(name), name) for name in ("options.pb", "options.pth")]
+    paths = [
+        write_model_file(tmp_path, content(name), name) for name in ("options.pb", "options.pth")
+    ]
     code = (
         "import sys; from tenon.md import formats; paths = sys.argv[1:]\n"
         "assert all(map(formats.is_deepmd, paths))\n"
@@ -120,8 +121,10 @@ def test_other_files_are_not_taken_for_potentials(tmp_path):
 
     tn.save({"weight": tn.ones(2)}, tmp_path / "weights")
     np.savez(tmp_path / "arrays.npz", a=np.ones(2))
-    saved(tmp_path, helper.make_model(helper.make_graph([], "g", [], [])).SerializeToString())
-    saved(tmp_path, b"", "empty.pb")
+    write_model_file(
+        tmp_path, helper.make_model(helper.make_graph([], "g", [], [])).SerializeToString()
+    )
+    write_model_file(tmp_path, b"", "empty.pb")
     for path in [*tmp_path.iterdir(), tmp_path, tmp_path / "missing.pb"]:
         assert not formats.is_deepmd(path)
 
@@ -137,9 +140,9 @@ def test_other_files_are_not_taken_for_potentials(tmp_path):
         (b'node { name: "x" op: "Placeholder" }', "not a DeePMD-kit potential"),
     ],
 )
-def test_what_is_mistaken_for_a_model_is_named(data, message, tmp_path):
+def test_the_error_for_a_wrong_file_says_what_it_is(data, message, tmp_path):
     with pytest.raises(ModelFileError, match=f"graph.pb: .*{message}"):
-        formats.read(saved(tmp_path, data, "graph.pb"))
+        formats.read(write_model_file(tmp_path, data, "graph.pb"))
 
 
 def test_only_a_checkpoint_of_deepmd_kit_is_told_to_be_frozen(tmp_path):
@@ -157,14 +160,14 @@ def test_only_a_checkpoint_of_deepmd_kit_is_told_to_be_frozen(tmp_path):
     assert "freeze" not in str(caught.value)
 
 
-def with_option(model, path, value):
+def set_option(model, path, value):
     *sections, key = path.split(".")
     for section in sections:
         model = model[int(section) if section.isdigit() else section]
     model[key] = value
 
 
-OTHER_KINDS = [
+UNSUPPORTED_OPTIONS = [
     ("descriptor.type", "se_atten"),
     ("descriptor.type", "se_e2_r"),
     ("descriptor.type", "hybrid"),
@@ -182,12 +185,12 @@ OTHER_KINDS = [
 ]
 
 
-def with_script(archive, path, value):
+def edited_archive(archive, path, value):
     def change(pickled):
         start = pickled.index(b'{"type_map"')
         end = start + int.from_bytes(pickled[start - 4 : start], "little")
         settings = json.loads(pickled[start:end])
-        with_option(settings, path, value)
+        set_option(settings, path, value)
         text = json.dumps(settings).encode()
         return pickled[: start - 4] + len(text).to_bytes(4, "little") + text + pickled[end:]
 
@@ -197,7 +200,7 @@ def with_script(archive, path, value):
 def edited_yaml(folder, path, value):
     formats.write(random_config(0, sel=(2, 2), neuron=(2,), axis_neuron=1), folder / "model.yaml")
     tree = yaml.load((folder / "model.yaml").read_text(), yaml.CSafeLoader)
-    with_option(tree["model"], path.replace("fitting_net", "fitting"), value)
+    set_option(tree["model"], path.replace("fitting_net", "fitting"), value)
     return yaml.dump(tree, Dumper=yaml.CSafeDumper).encode()
 
 
@@ -207,22 +210,22 @@ def edited_graph(change, name="options.pb"):
     return graph.SerializeToString()
 
 
-@pytest.mark.parametrize(("path", "value"), OTHER_KINDS)
+@pytest.mark.parametrize(("path", "value"), UNSUPPORTED_OPTIONS)
 def test_another_kind_of_model_is_refused_by_name(path, value, tmp_path):
     def change(nodes):
         texts = graphdef.attribute(nodes["train_attr/training_script"], "value").tensor.string_val
         script = json.loads(texts[0])
-        with_option(script["model"], path, value)
+        set_option(script["model"], path, value)
         texts[0] = json.dumps(script).encode()
 
-    archive = with_script(content("options.pth"), path, value)
+    archive = edited_archive(content("options.pth"), path, value)
     for data in (edited_graph(change), archive, edited_yaml(tmp_path, path, value)):
         name = value if path.endswith("type") else path.split(".")[-1]
         with pytest.raises(ModelFileError, match=f"{name}.*does not implement"):
-            formats.read(saved(tmp_path, data))
+            formats.read(write_model_file(tmp_path, data))
 
 
-SLOTS = {"@class": "np.ndarray", "dtype": "float64", "value": np.arange(32.0).tolist()}
+PER_SLOT_ARRAY = {"@class": "np.ndarray", "dtype": "float64", "value": np.arange(32.0).tolist()}
 
 
 @pytest.mark.parametrize(
@@ -231,21 +234,21 @@ SLOTS = {"@class": "np.ndarray", "dtype": "float64", "value": np.arange(32.0).to
         ("descriptor.future_option", 1, "future_option"),
         ("descriptor.@version", 99, "@version = 99"),
         ("descriptor.env_mat.use_exp_switch", True, "use_exp_switch"),
-        ("descriptor.@variables.davg", SLOTS, "mean that differs between the slots"),
-        ("descriptor.@variables.davg", {**SLOTS, "dtype": "float16"}, "float16"),
+        ("descriptor.@variables.davg", PER_SLOT_ARRAY, "mean that differs between the slots"),
+        ("descriptor.@variables.davg", {**PER_SLOT_ARRAY, "dtype": "float16"}, "float16"),
         ("fitting.nets.networks.0.layers.0.activation_function", "silut:3", "silut"),
         ("fitting.nets.networks.0.layers.0.activation_function", "relu", "differs between"),
     ],
 )
 def test_an_option_that_is_not_known_is_refused(path, value, message, tmp_path):
     with pytest.raises(ModelFileError, match=message):
-        formats.read(saved(tmp_path, edited_yaml(tmp_path, path, value)))
+        formats.read(write_model_file(tmp_path, edited_yaml(tmp_path, path, value)))
 
 
 def test_an_archive_with_a_setting_that_is_not_known_is_refused(tmp_path):
-    archive = with_script(content("options.pth"), "fitting_net.future_option", True)
+    archive = edited_archive(content("options.pth"), "fitting_net.future_option", True)
     with pytest.raises(ModelFileError, match="future_option"):
-        formats.read(saved(tmp_path, archive))
+        formats.read(write_model_file(tmp_path, archive))
 
 
 @pytest.mark.parametrize(
@@ -260,23 +263,24 @@ def test_an_archive_with_a_setting_that_is_not_known_is_refused(tmp_path):
 def test_a_graph_that_computes_something_else_is_refused(node, op, message, tmp_path):
     data = edited_graph(lambda nodes: setattr(nodes[node], "op", op))
     with pytest.raises(ModelFileError, match=message):
-        formats.read(saved(tmp_path, data))
+        formats.read(write_model_file(tmp_path, data))
 
 
-def test_a_graphs_output_bias_and_deviation_count(tmp_path):
+def test_a_graphs_out_bias_and_out_std_are_applied(tmp_path):
     def change(nodes):
         for name, values in (("t_out_std", [2.0, 3.0]), ("t_out_bias", [0.5, -1.0])):
             (node,) = (node for key, node in nodes.items() if key.endswith(name))
             graphdef.attribute(node, "value").tensor.tensor_content = np.array(values).tobytes()
 
-    config, second = formats.read(saved(tmp_path, edited_graph(change))), ANSWERS["types"] > 0
+    config = formats.read(write_model_file(tmp_path, edited_graph(change)))
+    is_second_type = ANSWERS["types"] > 0
     plain = ANSWERS["options.pb"][:, 0]
-    assert_close(energies(config), np.where(second, 3 * plain - 1, 2 * plain + 0.5))
+    assert_close(energies(config), np.where(is_second_type, 3 * plain - 1, 2 * plain + 0.5))
 
 
-@pytest.mark.parametrize("name", VARIED)
-def test_what_is_written_is_read_back(name, tmp_path):
-    config = random_config(1, **VARIED[name])
+@pytest.mark.parametrize("name", ROUND_TRIP_OPTIONS)
+def test_a_written_model_is_read_back_unchanged(name, tmp_path):
+    config = random_config(1, **ROUND_TRIP_OPTIONS[name])
     formats.write(config, tmp_path / name)
     assert h5py.is_hdf5(tmp_path / name) == name.endswith(".dp")
     np.testing.assert_equal(
@@ -284,44 +288,48 @@ def test_what_is_written_is_read_back(name, tmp_path):
     )
 
 
-def test_deepmd_kit_evaluates_what_is_written(tmp_path, monkeypatch):
+def test_deepmd_kit_evaluates_written_models(tmp_path, monkeypatch):
     python = deepmd_python()
     monkeypatch.chdir(tmp_path)
     write_systems()
     assert main(["md", "train", str(write_input({"model.descriptor.sel": [24, 24]}))]) == 0
     assert main(["convert", "model.tenon", "trained.dp"]) == 0
-    made = {name.lower(): random_config(1, **options) for name, options in VARIED.items()}
+    generated = {
+        name.lower(): random_config(1, **options) for name, options in ROUND_TRIP_OPTIONS.items()
+    }
     imported = {
-        f"{name}.dp": formats.read(saved(tmp_path, content(name)))
+        f"{name}.dp": formats.read(write_model_file(tmp_path, content(name)))
         for name in ("options.pb", "options.pth")
     }
-    for name, config in (made | imported).items():
+    for name, config in (generated | imported).items():
         formats.write(config, tmp_path / name)
-    models = [*made, *imported, "options.pb.dp:again.pb", "trained.dp:trained.pb"]
+    models = [*generated, *imported, "options.pb.dp:again.pb", "trained.dp:trained.pb"]
     script = Path(__file__).with_name("formats_peer.py")
     threads = {f"DP_{kind}_OP_PARALLELISM_THREADS": "1" for kind in ("INTRA", "INTER")}
     command = [python, script, MODELS / "answers.npz", "found.npz", *models]
     subprocess.run(command, check=True, env=os.environ | threads)
-    found = np.load(tmp_path / "found.npz")
-    for name, config in made.items():
-        assert_close(found[name][:, 0], energies(config), config.precision)
-    # It gives forces only once the file is converted.
+    results = np.load(tmp_path / "found.npz")
+    for name, config in generated.items():
+        assert_close(results[name][:, 0], energies(config), config.precision)
+    # DeePMD-kit computes forces only after the file is converted to .pb.
     for name in imported:
-        assert_close(found[name][:, 0], ANSWERS[name.removesuffix(".dp")][:, 0])
-    np.testing.assert_allclose(found["again.pb"], ANSWERS["options.pb"], 0, 1e-10)
+        assert_close(results[name][:, 0], ANSWERS[name.removesuffix(".dp")][:, 0])
+    np.testing.assert_allclose(results["again.pb"], ANSWERS["options.pb"], 0, 1e-10)
     frame = ANSWERS["coord"][None], ANSWERS["box"][None], np.minimum(ANSWERS["types"], 1)
     ours = tn.md.Potential.load("model.tenon").evaluate(*frame)
     assert np.abs(ours.force).max() > 0.01
     np.testing.assert_allclose(
-        found["trained.pb"], np.c_[ours.atom_energy[0], ours.force[0]], 0, 1e-10
+        results["trained.pb"], np.c_[ours.atom_energy[0], ours.force[0]], 0, 1e-10
     )
 
 
-def test_what_cannot_be_written_is_refused_and_the_old_file_stays(tmp_path):
+def test_an_unwritable_model_is_refused_and_the_old_file_stays(tmp_path):
     plain, other = random_config(0), random_config(0, fitting_neuron=(4,))
-    path = saved(tmp_path, b"old", "model.dp")
+    path = write_model_file(tmp_path, b"old", "model.dp")
     cases = {
-        "tables and no embedding": formats.read(saved(tmp_path, content("compressed.pb"))),
+        "tables and no embedding": formats.read(
+            write_model_file(tmp_path, content("compressed.pb"))
+        ),
         "one direction": dataclasses.replace(plain, excluded=np.tri(2, k=-1, dtype=bool)),
         "differ between": dataclasses.replace(
             plain, fittings=(plain.fittings[0], other.fittings[0])
@@ -353,12 +361,12 @@ def test_what_cannot_be_written_is_refused_and_the_old_file_stays(tmp_path):
         (dict(tables=(EmbeddingTable(0, 1, 1, 1, 1, np.zeros((1, 6, 5))),) * 2), "width"),
     ],
 )
-def test_a_description_is_checked(change, message):
+def test_a_config_is_validated(change, message):
     with pytest.raises(ArgumentError, match=message):
         dataclasses.replace(random_config(0), **change)
 
 
-def test_a_descriptions_parts_are_checked():
+def test_layers_nets_and_tables_are_validated():
     layer = DenseLayer(np.ones((2, 3)), np.ones(3))
     with pytest.raises(ArgumentError, match="skip"):
         dataclasses.replace(layer, skip=True)

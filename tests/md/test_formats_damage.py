@@ -1,4 +1,4 @@
-"""A damaged or hostile model is read or refused. tools/fuzz tries random damage."""
+"""A damaged or malicious model is either read or refused. tools/fuzz tries random damage."""
 
 import os
 import pickle
@@ -12,7 +12,7 @@ import pytest
 from tenon.core.errors import ModelFileError
 from tenon.md import formats
 from tenon.md.formats import graphdef
-from tests.md.formats_cases import content, repacked, saved
+from tests.md.formats_cases import content, repacked, write_model_file
 
 
 def assert_refused_in_little_memory(path, message):
@@ -28,16 +28,18 @@ def assert_refused_in_little_memory(path, message):
 @pytest.mark.parametrize("name", ["options.pb", "options.pth", "options.dp"])
 def test_half_a_file_is_refused(name, tmp_path):
     data = content(name)
-    assert_refused_in_little_memory(saved(tmp_path, data[: len(data) // 2]), "damaged|cut short")
+    assert_refused_in_little_memory(
+        write_model_file(tmp_path, data[: len(data) // 2]), "damaged|cut short"
+    )
 
 
-LAUGHS = "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(30))
+EXPONENTIAL_ALIASES = "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(30))
 
 
 @pytest.mark.parametrize(
     "text",
     [
-        f"model: &a0 [1]\n{LAUGHS}",
+        f"model: &a0 [1]\n{EXPONENTIAL_ALIASES}",
         "model: &self [*self]",
         "model: " + "[" * 100_000,
         "model: " + "1:" * 100_000 + "1",
@@ -47,7 +49,7 @@ LAUGHS = "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(30))
     ids=["aliases", "cycle", "nesting", "number", "call", "graph"],
 )
 def test_hostile_text_is_refused(text, tmp_path):
-    assert_refused_in_little_memory(saved(tmp_path, text.encode()), "damaged")
+    assert_refused_in_little_memory(write_model_file(tmp_path, text.encode()), "damaged")
 
 
 def test_a_pickle_runs_nothing(tmp_path):
@@ -56,7 +58,9 @@ def test_a_pickle_runs_nothing(tmp_path):
             return os.mkdir, (str(tmp_path / "made"),)
 
     archive = repacked(content("options.pth"), "/data.pkl", lambda _: pickle.dumps(Hostile(), 2))
-    assert_refused_in_little_memory(saved(tmp_path, archive), "not a DeePMD-kit potential")
+    assert_refused_in_little_memory(
+        write_model_file(tmp_path, archive), "not a DeePMD-kit potential"
+    )
     assert not (tmp_path / "made").exists()
 
 
@@ -71,7 +75,7 @@ def test_a_pickle_runs_nothing(tmp_path):
 )
 def test_a_hostile_archive_is_refused(change, tmp_path):
     archive = repacked(content("options.pth"), "/data.pkl", change, zipfile.ZIP_DEFLATED)
-    assert_refused_in_little_memory(saved(tmp_path, archive), "damaged")
+    assert_refused_in_little_memory(write_model_file(tmp_path, archive), "damaged")
 
 
 def test_a_graph_with_a_cycle_or_an_absurd_shape_is_refused(tmp_path):
@@ -84,30 +88,30 @@ def test_a_graph_with_a_cycle_or_an_absurd_shape_is_refused(tmp_path):
             tensor = graphdef.attribute(node, "value").tensor
             tensor.tensor_content, tensor.tensor_shape.dim[0].size = b"", 1 << 26
         with pytest.raises(ModelFileError, match="far more data"):
-            formats.read(saved(tmp_path, graph.SerializeToString()))
+            formats.read(write_model_file(tmp_path, graph.SerializeToString()))
 
 
-@pytest.mark.parametrize("kind", ["link", "external", "virtual", "huge"])
-def test_hdf5_reaches_no_other_file_and_allocates_no_more_than_it_holds(kind, tmp_path):
-    other, name = str(saved(tmp_path, content("options.dp"), "other")), "variable_0000"
-    with h5py.File(saved(tmp_path, content("options.dp")), "r+") as file:
+@pytest.mark.parametrize("storage", ["link", "external", "virtual", "huge"])
+def test_hdf5_reaches_no_other_file_and_allocates_no_more_than_it_holds(storage, tmp_path):
+    other, name = str(write_model_file(tmp_path, content("options.dp"), "other")), "variable_0000"
+    with h5py.File(write_model_file(tmp_path, content("options.dp")), "r+") as file:
         shape = file.pop(name).shape
-        if kind == "link":
+        if storage == "link":
             file[name] = h5py.ExternalLink(other, name)
-        elif kind == "external":
+        elif storage == "external":
             file.create_dataset(name, shape, np.float64, external=other)
-        elif kind == "virtual":
+        elif storage == "virtual":
             layout = h5py.VirtualLayout(shape, np.float64)
             layout[...] = h5py.VirtualSource(other, name, shape)
             file.create_virtual_dataset(name, layout)
         else:
             file.create_dataset(name, (1 << 20, 1 << 20), np.float64, chunks=(1, 1))
-    message = {"link": "a link", "huge": "far more data"}.get(kind, "another file")
+    message = {"link": "a link", "huge": "far more data"}.get(storage, "another file")
     assert_refused_in_little_memory(tmp_path / "model", message)
 
 
-def test_a_file_on_which_the_hdf5_library_spins_is_refused(tmp_path):
+def test_a_file_that_hangs_the_hdf5_library_is_refused(tmp_path):
     data = bytearray(content("options.dp"))
     first_object = data.index(b"GCOL") + 16
     data[first_object : first_object + 16] = bytes(16)
-    assert_refused_in_little_memory(saved(tmp_path, data), "damaged")
+    assert_refused_in_little_memory(write_model_file(tmp_path, data), "damaged")

@@ -18,10 +18,10 @@ from tests.md.reference import images, random_config
 SEL = (5, 0, 37)
 
 
-def pairs(dtype, rows=7):
-    random = np.random.default_rng(0)
-    vectors = random.normal(size=(rows, sum(SEL), 3)) * 1.5
-    counts = random.integers(0, 39, (rows, 3))
+def random_neighbours(dtype, rows=7):
+    rng = np.random.default_rng(0)
+    vectors = rng.normal(size=(rows, sum(SEL), 3)) * 1.5
+    counts = rng.integers(0, 39, (rows, 3))
     counts[:3] = [[0, 0, 0], SEL, [9, 9, 99]]
     return tn.tensor(vectors, dtype), tn.tensor(counts, tn.int32)
 
@@ -29,22 +29,22 @@ def pairs(dtype, rows=7):
 def environment(dtype):
     mean, deviation = tn.randn(3, 4).to(dtype), tn.rand(3, 4).to(dtype) + 0.5
     options = {"cutoff": 4.0, "smooth_start": 1.0, "sel": SEL, "excluded": [1, 0, 0]}
-    vectors, counts = pairs(dtype)
+    vectors, counts = random_neighbours(dtype)
     return lambda x: plugin.prod_env_mat(x, counts, mean, deviation, **options), vectors
 
 
-def ran(profile):
+def native_ops(profile):
     return {event.op for event in profile.events if event.backend == "native"}
 
 
 @pytest.mark.parametrize("dtype", [tn.float32, tn.float64])
 def test_the_environment_and_its_derivatives_match_their_references(dtype):
     function, vectors = environment(dtype)
-    with tn.verify(), tn.profile() as seen:
+    with tn.verify(), tn.profile() as profile:
         env = function(vectors.requires_grad_())
         (gradient,) = tn.grad(env.square().sum(), [vectors], create_graph=True)
         gradient.square().sum().backward()
-    assert ran(seen) >= {"prod_env_mat", "prod_env_mat_gradient", "prod_env_mat_second"}
+    assert native_ops(profile) >= {"prod_env_mat", "prod_env_mat_gradient", "prod_env_mat_second"}
 
 
 def test_the_ops_have_the_gradients_of_finite_differences():
@@ -63,10 +63,10 @@ def test_the_ops_have_the_gradients_of_finite_differences():
 def test_force_and_virial_match_their_references(dtype, threads):
     index = tn.randint(-1, 70, (3, 70, 5)).int()
     a, b = (tn.randn(3, 70, 5, 3).to(dtype).requires_grad_() for _ in range(2))
-    with tn.flags(threads=threads), tn.verify(), tn.profile() as seen:
+    with tn.flags(threads=threads), tn.verify(), tn.profile() as profile:
         force, virial = plugin.prod_force(a, index), plugin.prod_virial(a, index, b)
         (force.square().sum() + virial.square().sum()).backward()
-    assert ran(seen) >= {"prod_force_gradient", "prod_virial_gradient"}
+    assert native_ops(profile) >= {"prod_force_gradient", "prod_virial_gradient"}
     with pytest.raises(tn.TenonError, match="neighbour 70 is not an atom"):
         plugin.prod_force(a, tn.full_like(index, 70))
 
@@ -87,29 +87,36 @@ def test_the_fused_embedding_matches_its_reference_in_training(
 ):
     options = {"neuron": neuron, "activation": activation, "precision": precision}
     network = PotentialNetwork(random_config(0, sel=SEL, resnet_dt=True, **options))
-    with tn.flags(threads=threads), tn.verify(), tn.profile() as seen:
-        energies, gradients = network.pair_gradients(1, *pairs(tn.float64), None)
+    with tn.flags(threads=threads), tn.verify(), tn.profile() as profile:
+        energies, gradients = network.pair_gradients(1, *random_neighbours(tn.float64), None)
         (energies.sum() + gradients.square().sum()).backward()
-    assert ran(seen) >= {"embed", "embed_gradient", "embed_weight_gradient", "embed_second"}
+    assert native_ops(profile) >= {
+        "embed",
+        "embed_gradient",
+        "embed_weight_gradient",
+        "embed_second",
+    }
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 @pytest.mark.parametrize(("neuron", "threads"), [(NETS[0], 1), ((2, 34), 2), (NETS[4], 7)])
 def test_tables_match_their_reference_within_and_beyond_their_range(precision, neuron, threads):
     config = random_config(0, sel=SEL, neuron=neuron, precision=precision)
-    vectors, counts = pairs(tn.float64)
+    vectors, counts = random_neighbours(tn.float64)
     vectors[3:, ::3] *= 0.1
-    with tn.flags(threads=threads), tn.no_grad(), tn.verify(), tn.profile() as seen:
+    with tn.flags(threads=threads), tn.no_grad(), tn.verify(), tn.profile() as profile:
         PotentialNetwork(tables.compress(config)).pair_gradients(0, vectors, counts, None)
-    assert ran(seen) >= {"embed_table", "embed_table_gradient"}
+    assert native_ops(profile) >= {"embed_table", "embed_table_gradient"}
 
 
 def test_verify_catches_a_faulty_kernel(monkeypatch):
-    right = plugin.embed.decomposition
-    wrong = lambda *args, **kwargs: tuple(x * 1.001 for x in right(*args, **kwargs))  # noqa: E731
+    original = plugin.embed.decomposition
+    wrong = lambda *args, **kwargs: tuple(x * 1.001 for x in original(*args, **kwargs))  # noqa: E731
     monkeypatch.setattr(plugin.embed, "decomposition", wrong)
     with pytest.raises(tn.MismatchError, match="embed"), tn.verify():
-        PotentialNetwork(random_config(0, sel=SEL)).pair_gradients(0, *pairs(tn.float64), None)
+        PotentialNetwork(random_config(0, sel=SEL)).pair_gradients(
+            0, *random_neighbours(tn.float64), None
+        )
 
 
 @pytest.mark.parametrize("isa", ["baseline", "avx2"])
@@ -126,10 +133,10 @@ def test_the_narrower_instruction_sets_agree(isa):
 
 
 BOXES = {
-    "open": None,
+    "not periodic": None,
     "cubic": np.eye(3) * 13,
     "left-handed": np.diag([9.0, -8.1, 4.0]),
-    "slanted": [[9, 0, 0], [14, 8, 0], [-7, 11, 10]],
+    "triclinic": [[9, 0, 0], [14, 8, 0], [-7, 11, 10]],
     "smaller than the cutoff": [[2.5, 0, 0], [1, 3, 0], [0.3, -1, 11]],
     "mostly vacuum": np.eye(3) * 1e6,
 }
@@ -138,19 +145,19 @@ BOXES = {
 @pytest.mark.parametrize("name", BOXES)
 @pytest.mark.parametrize("sel", [(300, 300), (4, 7)])
 def test_neighbours_are_the_nearest_of_all_images(name, sel):
-    random, box = np.random.default_rng(1), BOXES[name]
-    coord, types = random.uniform(-6, 6, (70, 3)), random.integers(-1, 2, 70)
+    rng, box = np.random.default_rng(1), BOXES[name]
+    coord, types = rng.uniform(-6, 6, (70, 3)), rng.integers(-1, 2, 70)
     cell = None if box is None else np.reshape(box, (1, 9))
-    found = geometry.neighbours_of(coord[None], cell, types, 4.0, sel)
+    found = geometry.find_neighbours(coord[None], cell, types, 4.0, sel)
     vectors, atoms, counts = (x.numpy()[0] for x in found)
-    everywhere, wrapped = images(coord, box, 4.0)
-    for atom, kind in itertools.product(range(70), range(2)):
-        offsets = (everywhere - wrapped[atom]).reshape(-1, 3)
+    all_images, wrapped = images(coord, box, 4.0)
+    for atom, atom_type in itertools.product(range(70), range(2)):
+        offsets = (all_images - wrapped[atom]).reshape(-1, 3)
         owners, r = np.arange(len(offsets)) % 70, np.linalg.norm(offsets, axis=1)
-        near = np.flatnonzero((r > 0) & (r < 4) & (types[owners] == kind) & (types[atom] >= 0))
-        assert counts[atom, kind] == len(near)
-        near = near[np.argsort(r[near])][: sel[kind]]
-        section = slice(kind * sel[0], kind * sel[0] + sel[kind])
+        near = np.flatnonzero((r > 0) & (r < 4) & (types[owners] == atom_type) & (types[atom] >= 0))
+        assert counts[atom, atom_type] == len(near)
+        near = near[np.argsort(r[near])][: sel[atom_type]]
+        section = slice(atom_type * sel[0], atom_type * sel[0] + sel[atom_type])
         kept, index = vectors[atom, section][: len(near)], atoms[atom, section]
         np.testing.assert_allclose(np.sort(np.linalg.norm(kept, axis=1)), r[near], atol=1e-9)
         for vector, other in zip(kept, index, strict=False):
@@ -158,7 +165,7 @@ def test_neighbours_are_the_nearest_of_all_images(name, sel):
         assert (index[len(near) :] == -1).all()
 
 
-def test_rules_refuse_what_the_kernels_could_not_take():
+def test_shape_rules_refuse_inputs_that_the_kernels_cannot_handle():
     env, counts = tn.zeros(2, 4, 4), tn.ones(2, 1).int()
     options = {"sel": [4], "widths": [2], "skips": [1], "activation": "tanh", "kept_width": 16}
     assert plugin.embed(env, counts, tn.zeros(1, 6), **options)[0].shape == (2, 4, 2)
@@ -176,6 +183,6 @@ def test_rules_refuse_what_the_kernels_could_not_take():
 
     table, bounds = tn.ones(1, 3, 6, 16), tn.full((1, 6), np.nan).double()
     assert plugin.embed_table(env, counts, table, bounds, sel=[4], width=2).shape == (2, 4, 2)
-    for own, width in ((table, 0), (table, 17), (table[:, :0], 2), (table[:, :, :5], 2)):
+    for bad_table, width in ((table, 0), (table, 17), (table[:, :0], 2), (table[:, :, :5], 2)):
         with pytest.raises(tn.TenonError, match="embed_table"):
-            plugin.embed_table(env, counts, own, bounds, sel=[4], width=width)
+            plugin.embed_table(env, counts, bad_table, bounds, sel=[4], width=width)

@@ -14,19 +14,19 @@ import yaml
 import tenon as tn
 from tenon.md import Potential, tables
 from tenon.md.config import ACTIVATIONS
-from tenon.md.frames import checked_frames
+from tenon.md.frames import make_frames
 from tests.capi.runner import run_from_c
 from tests.md.reference import atom_energies, random_config
 from tests.needs import needs_onednn, shared
 
-close = functools.partial(np.testing.assert_allclose, rtol=0)
+assert_close = functools.partial(np.testing.assert_allclose, rtol=0)
 BOX = np.array([[7.0, 0, 0], [1.5, 6.5, 0], [-1, 2, 7.5]])
 
 
-def cell(atoms=20, kinds=2, seed=0):
-    random = np.random.default_rng(seed)
-    sites = random.permutation(np.indices((3, 3, 3)).reshape(3, -1).T)[:atoms]
-    return (sites + random.uniform(0, 0.5, sites.shape)) / 3 @ BOX, BOX, np.arange(atoms) % kinds
+def cell(atoms=20, num_types=2, seed=0):
+    rng = np.random.default_rng(seed)
+    sites = rng.permutation(np.indices((3, 3, 3)).reshape(3, -1).T)[:atoms]
+    return (sites + rng.uniform(0, 0.5, sites.shape)) / 3 @ BOX, BOX, np.arange(atoms) % num_types
 
 
 def answers(name):
@@ -36,7 +36,7 @@ def answers(name):
     return cases.values()
 
 
-def evaluated(potential, case):
+def evaluate_case(potential, case):
     parameters = {name: case.get(name) for name in ("fparam", "aparam")}
     return potential.evaluate(case["coord"], case.get("box"), case["types"], **parameters)
 
@@ -47,10 +47,10 @@ def evaluated(potential, case):
 def test_float64_gives_deepmd_kits_answers(name):
     potential = Potential.load(shared(f"deepmd/{name}"))
     for case in answers(name[:-3]):
-        result = evaluated(potential, case)
-        close(result.energy, case["energy"], atol=1e-10 * len(case["types"]))
+        result = evaluate_case(potential, case)
+        assert_close(result.energy, case["energy"], atol=1e-10 * len(case["types"]))
         for field in ("force", "atom_energy", "atom_virial", "virial"):
-            close(getattr(result, field), case[field], atol=1e-10)
+            assert_close(getattr(result, field), case[field], atol=1e-10)
 
 
 @pytest.mark.parametrize("name", ["water", "small/parameters", "small/three-types"])
@@ -63,33 +63,34 @@ def test_float64_gives_deepmd_kits_answers(name):
         ("float64", True, True, 1e-10, 1e-8),
     ],
 )
-def test_float32_and_tables_stay_near_them(name, precision, tabulate, use_onednn, energy, force):
+def test_float32_and_tables_stay_close_to_deepmd_kit(
+    name, precision, tabulate, use_onednn, energy, force
+):
     potential = Potential.load(shared(f"deepmd/{name}.pb"), precision, tabulate)
     for case in answers(name):
         with tn.flags(use_onednn=use_onednn):
-            result = evaluated(potential, case)
-        close(result.atom_energy, case["atom_energy"], atol=energy)
-        close(result.force, case["force"], atol=force)
+            result = evaluate_case(potential, case)
+        assert_close(result.atom_energy, case["atom_energy"], atol=energy)
+        assert_close(result.force, case["force"], atol=force)
 
 
 @pytest.mark.parametrize("suffix", ["pth", "yaml"])
-def test_the_pytorch_backends_answers(suffix):
+def test_models_of_the_pytorch_backend_give_its_results(suffix):
     potential = Potential.load(shared(f"deepmd/upstream/deeppot_sea.{suffix}"))
-    for case in yaml.safe_load(shared("deepmd/upstream/deeppot-testcase.yaml").read_text())[
-        "results"
-    ]:
+    cases = yaml.safe_load(shared("deepmd/upstream/deeppot-testcase.yaml").read_text())
+    for case in cases["results"]:
         result = potential.evaluate(np.reshape(case["coord"], (-1, 3)), case["box"], case["atype"])
-        close(result.force.ravel(), case["force"], atol=1e-10)
-        close(result.atom_energy.ravel(), case["atomic_energy"], atol=1e-10)
-        close(result.atom_virial.ravel(), case["atomic_virial"], atol=1e-10)
+        assert_close(result.force.ravel(), case["force"], atol=1e-10)
+        assert_close(result.atom_energy.ravel(), case["atomic_energy"], atol=1e-10)
+        assert_close(result.atom_virial.ravel(), case["atomic_virial"], atol=1e-10)
 
 
 @needs_onednn
 def test_the_fitting_nets_run_on_onednn_in_float32():
     potential = Potential.load(shared("deepmd/water.pb"), "float32")
-    with tn.profile() as seen:
-        evaluated(potential, next(iter(answers("water"))))
-    assert "onednn" in {event.backend for event in seen.events if "linear" in event.op}
+    with tn.profile() as profile:
+        evaluate_case(potential, next(iter(answers("water"))))
+    assert "onednn" in {event.backend for event in profile.events if "linear" in event.op}
 
 
 OPTIONS = [
@@ -106,19 +107,22 @@ OPTIONS = [
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.filterwarnings("ignore:an atom has")
-def test_every_option_gives_the_plain_energy_and_its_derivatives(options):
+def test_every_option_gives_the_reference_energy_and_its_derivatives(options):
     config = random_config(1, **options)
-    coord, box, types = cell(kinds=len(config.sel))
+    coord, box, types = cell(num_types=len(config.sel))
     types[3] = -1
-    random, given = np.random.default_rng(0), {}
-    parameters = np.tile(random.normal(size=len(config.parameter_mean)), (20, 1))
+    rng = np.random.default_rng(0)
+    given = {}
+    parameters = np.tile(rng.normal(size=len(config.parameter_mean)), (20, 1))
     if config.numb_fparam:
-        parameters[:, 2] = random.normal(size=20)
+        parameters[:, 2] = rng.normal(size=20)
         given = {"fparam": parameters[0, :2], "aparam": parameters[:, 2:]}
     result = Potential(config).evaluate(coord, box, types, **given)
-    close(result.atom_energy[0], atom_energies(config, coord, box, types, parameters), atol=1e-11)
+    assert_close(
+        result.atom_energy[0], atom_energies(config, coord, box, types, parameters), atol=1e-11
+    )
 
-    shift, strain = random.normal(size=coord.shape), random.normal(size=(3, 3))
+    shift, strain = rng.normal(size=coord.shape), rng.normal(size=(3, 3))
 
     def energy(step):
         stretch = np.eye(3) + step * strain
@@ -136,31 +140,35 @@ def small():
 
 
 def test_rotating_shifting_or_permuting_changes_nothing(small):
-    (coord, box, types), random = cell(), np.random.default_rng(0)
-    turn, order = np.linalg.qr(random.normal(size=(3, 3)))[0], random.permutation(20)
+    coord, box, types = cell()
+    rng = np.random.default_rng(0)
+    rotation = np.linalg.qr(rng.normal(size=(3, 3)))[0]
+    order = rng.permutation(20)
     before = small.evaluate(coord, box, types)
-    moved = coord + random.integers(-9, 9, (20, 3)) @ box + [0.3, 77, -5]
-    after = small.evaluate(moved[order] @ turn, box @ turn, types[order])
-    close(after.energy, before.energy, atol=1e-10)
-    close(after.force[0], before.force[0, order] @ turn, atol=1e-11)
-    close(after.virial.reshape(3, 3), turn.T @ before.virial.reshape(3, 3) @ turn, atol=1e-10)
+    moved = coord + rng.integers(-9, 9, (20, 3)) @ box + [0.3, 77, -5]
+    after = small.evaluate(moved[order] @ rotation, box @ rotation, types[order])
+    assert_close(after.energy, before.energy, atol=1e-10)
+    assert_close(after.force[0], before.force[0, order] @ rotation, atol=1e-11)
+    assert_close(
+        after.virial.reshape(3, 3), rotation.T @ before.virial.reshape(3, 3) @ rotation, atol=1e-10
+    )
 
 
 def test_many_frames_and_large_cells_equal_their_parts(small):
     coord, box, types = cell()
     one = small.evaluate(coord, box, types)
     many = small.evaluate(np.tile(coord, (230, 1, 1)), box, [small.type_map[t] for t in types])
-    close(many.force, np.broadcast_to(one.force, (230, 20, 3)), atol=1e-12)
+    assert_close(many.force, np.broadcast_to(one.force, (230, 20, 3)), atol=1e-12)
     copies = np.indices((6, 6, 6)).reshape(3, -1).T @ box
     large = small.evaluate((coord + copies[:, None]).reshape(-1, 3), 6 * box, np.tile(types, 216))
-    close(large.force.reshape(216, 20, 3), many.force[:216], atol=1e-11)
+    assert_close(large.force.reshape(216, 20, 3), many.force[:216], atol=1e-11)
 
 
 def test_no_atoms_no_frames_and_one_atom(small):
     assert small.evaluate(np.zeros((2, 0, 3)), None, []).energy.tolist() == [0, 0]
     assert small.evaluate(np.zeros((0, 2, 3)), None, [0, 1]).force.shape == (0, 2, 3)
     expected = atom_energies(small.config, np.zeros(3), None, [1])
-    close(small.evaluate(np.zeros((1, 1, 3)), None, [1]).energy, expected, atol=1e-12)
+    assert_close(small.evaluate(np.zeros((1, 1, 3)), None, [1]).energy, expected, atol=1e-12)
 
 
 def test_threads_may_share_a_potential(small):
@@ -168,43 +176,43 @@ def test_threads_may_share_a_potential(small):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda given: small.evaluate(*given), cells))
     for result, given in zip(results, cells, strict=True):
-        close(result.force, small.evaluate(*given).force, atol=1e-13)
+        assert_close(result.force, small.evaluate(*given).force, atol=1e-13)
 
 
 def test_too_many_neighbours_keep_the_nearest_and_warn_once():
     potential = Potential(random_config(0, sel=(3, 20)))
     with pytest.warns(RuntimeWarning, match=r"neighbours of type \w+, .* nearest 3"):
         result = potential.evaluate(*cell())
-    close(result.atom_energy[0], atom_energies(potential.config, *cell()), atol=1e-12)
+    assert_close(result.atom_energy[0], atom_energies(potential.config, *cell()), atol=1e-12)
     with warnings.catch_warnings(action="error"):
         potential.evaluate(*cell())
 
 
-def changed(array, where, value):
+def with_value(array, where, value):
     array = np.array(array)
     array[where] = value
     return array
 
 
 COORD, _, TYPES = cell()
-MISTAKES = [
-    ({"coord": changed(COORD, 4, COORD[1] + BOX[0])}, "atoms 1 and 4 overlap"),
-    ({"coord": [COORD, changed(COORD, (7, 1), np.nan)]}, "frame 1, atom 7 is at .*nan"),
-    ({"coord": changed(COORD, 0, 1e300)}, "finite coordinates"),
+BAD_INPUTS = [
+    ({"coord": with_value(COORD, 4, COORD[1] + BOX[0])}, "atoms 1 and 4 overlap"),
+    ({"coord": [COORD, with_value(COORD, (7, 1), np.nan)]}, "frame 1, atom 7 is at .*nan"),
+    ({"coord": with_value(COORD, 0, 1e300)}, "finite coordinates"),
     ({"coord": COORD[:5]}, r"coord has the shape \(5, 3\)"),
-    ({"coord": "water.xyz"}, "no array of real numbers"),
+    ({"coord": "water.xyz"}, "expected an array of real numbers for coord"),
     ({"box": np.zeros(9)}, "box is singular"),
-    ({"box": changed(BOX, 2, BOX[0] + BOX[1] + [0, 0, 1e-5])}, "nearly singular"),
-    ({"box": changed(BOX, 0, np.inf)}, "box is not finite"),
+    ({"box": with_value(BOX, 2, BOX[0] + BOX[1] + [0, 0, 1e-5])}, "nearly singular"),
+    ({"box": with_value(BOX, 0, np.inf)}, "box is not finite"),
     ({"box": [7, 7, 7]}, "box has the shape"),
-    ({"types": changed(TYPES, 0, 2)}, "no type 2"),
+    ({"types": with_value(TYPES, 0, 2)}, "no type 2"),
     ({"types": TYPES + 0.5}, "no type 0.5"),
     ({"types": ["Xe"] * 20}, "no type 'Xe'"),
     ({"fparam": [1.0]}, "takes 0 values of fparam"),
 ]
 
 
-@pytest.mark.parametrize(("change", "message"), MISTAKES, ids=[text for _, text in MISTAKES])
+@pytest.mark.parametrize(("change", "message"), BAD_INPUTS, ids=[text for _, text in BAD_INPUTS])
 def test_bad_input_is_named(small, change, message):
     with pytest.raises(ValueError, match=message) as caught:
         small.evaluate(**{"coord": COORD, "box": BOX, "types": TYPES} | change)
@@ -230,7 +238,7 @@ def test_parameters_are_checked():
 )
 def test_tables_equal_the_nets_and_fall_back_to_them_for_very_near_atoms(options, offset):
     config = random_config(2, sel=(20, 20), **options)
-    coord = changed(COORD, 4, COORD[1] + [offset / 2, offset, 0])
+    coord = with_value(COORD, 4, COORD[1] + [offset / 2, offset, 0])
     given = {"fparam": [0.3]} if config.numb_fparam else {}
     result = Potential(config, tabulate=True).evaluate(coord, BOX, TYPES, **given)
     expected = Potential(config).evaluate(coord, BOX, TYPES, **given)
@@ -247,20 +255,24 @@ def test_tables_are_narrower_than_their_nets_which_must_be_smooth():
 def test_a_compressed_potential_keeps_its_own_tables_and_its_nets(tmp_path, small):
     wrong = tuple(
         dataclasses.replace(table, coefficients=table.coefficients * 1.01)
-        for table in tables._tables(small.config)
+        for table in tables._fit_tables(small.config)
     )
     Potential(dataclasses.replace(small.config, tables=wrong)).save(tmp_path / "p.tenon")
     alone = Potential(dataclasses.replace(small.config, tables=wrong, embeddings=()))
-    kept, anew = (Potential.load(tmp_path / "p.tenon", tabulate=flag) for flag in (False, True))
-    close(kept.evaluate(COORD, BOX, TYPES).force, alone.evaluate(COORD, BOX, TYPES).force)
-    close(
-        anew.evaluate(COORD, BOX, TYPES).force, small.evaluate(COORD, BOX, TYPES).force, atol=1e-8
+    kept, retabulated = (
+        Potential.load(tmp_path / "p.tenon", tabulate=flag) for flag in (False, True)
+    )
+    assert_close(kept.evaluate(COORD, BOX, TYPES).force, alone.evaluate(COORD, BOX, TYPES).force)
+    assert_close(
+        retabulated.evaluate(COORD, BOX, TYPES).force,
+        small.evaluate(COORD, BOX, TYPES).force,
+        atol=1e-8,
     )
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 @pytest.mark.parametrize("tabulate", [False, True])
-def test_a_saved_potential_is_whole_and_runs_from_c(tmp_path, precision, tabulate):
+def test_a_saved_potential_loads_unchanged_and_runs_from_c(tmp_path, precision, tabulate):
     config = random_config(3, numb_fparam=1, resnet_dt=True, precision=precision)
     potential = Potential(config, tabulate)
     potential.save(path := tmp_path / "my modèle.PB.bak")
@@ -269,10 +281,12 @@ def test_a_saved_potential_is_whole_and_runs_from_c(tmp_path, precision, tabulat
     result = potential.evaluate(*cell(), fparam=[0.3])
     np.testing.assert_array_equal(loaded.evaluate(*cell(), fparam=[0.3]).force, result.force)
 
-    frames = checked_frames(config, *cell(), [0.3], None)
-    _, rows, inputs = next(potential._tiles(frames, *next(potential._neighbourhoods(frames))))
+    frames = make_frames(config, *cell(), [0.3], None)
+    _, rows, inputs = next(
+        potential._tile_inputs(frames, *next(potential._neighbour_lists(frames)))
+    )
     outputs = run_from_c(path, inputs)
-    close(outputs["energy_0"], result.atom_energy[0, rows], atol=1e-6)
+    assert_close(outputs["energy_0"], result.atom_energy[0, rows], atol=1e-6)
 
 
 def test_a_file_holds_each_weight_once(tmp_path):

@@ -7,7 +7,8 @@ from tenon.cli.terminal import plain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    # No word is then an option to this parser, so LAMMPS's flags arrive whole and in order.
+    # With this prefix no argument looks like an option, so LAMMPS's flags arrive intact and in
+    # order.
     parser.prefix_chars = "\0"
     parser.add_argument("words", nargs=argparse.REMAINDER)
 
@@ -16,23 +17,39 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tenon lammps",
         description=__doc__,
-        epilog="All else goes to LAMMPS, as in `tenon lammps -in in.lammps`; -h lists its flags.",
+        epilog="All other arguments go to LAMMPS, as in `tenon lammps -in in.lammps`. "
+        "Use -h to list LAMMPS's own flags.",
         add_help=False,
         allow_abbrev=False,
     )
-    add = parser.add_argument
-    add("--help", action="help", help="show this message")
-    add("--precision", choices=["float32", "float64"], help="run the models' nets in it")
-    add("--tabulate", action="store_true", help="replace the embedding nets with tables")
-    add = parser.add_mutually_exclusive_group().add_argument
-    add("--build-plugin", type=Path, metavar="SOURCE", help="build a plug-in for this source tree")
-    add("--build-into", type=Path, metavar="BUILD", help="build it into this CMake build folder")
+    parser.add_argument("--help", action="help", help="Show this message and exit.")
+    parser.add_argument(
+        "--precision",
+        choices=["float32", "float64"],
+        help="Run the models' nets in this precision.",
+    )
+    parser.add_argument(
+        "--tabulate", action="store_true", help="Replace the embedding nets with faster tables."
+    )
+    builds = parser.add_mutually_exclusive_group()
+    builds.add_argument(
+        "--build-plugin",
+        type=Path,
+        metavar="SOURCE",
+        help="Build a plug-in for the LAMMPS whose source tree is SOURCE.",
+    )
+    builds.add_argument(
+        "--build-into",
+        type=Path,
+        metavar="BUILD",
+        help="Build LAMMPS with the pair style linked in, in its CMake build folder BUILD.",
+    )
     parser.add_argument(
         "--output",
         type=Path,
         default=Path("tenon-lammps"),
         metavar="FOLDER",
-        help="where the plug-in goes (default: %(default)s)",
+        help="Write the plug-in to this folder (default: %(default)s).",
     )
     return parser
 
@@ -47,7 +64,10 @@ def run(arguments: argparse.Namespace) -> int:
     if not options.build_plugin and not options.build_into:
         launch.launch(flags, keywords)
     if flags or keywords:
-        parser.error(f"a build runs nothing, so it does not take {(flags or keywords)[0]}")
+        parser.error(
+            "--build-plugin and --build-into do not run LAMMPS, so they take none of its "
+            f"options, got {(flags or keywords)[0]}. Leave it out."
+        )
     if options.build_plugin:
         plugin = build.build_plugin(options.build_plugin, options.output)
         print(plain(f"Built {plugin}. Add its folder to LAMMPS_PLUGIN_PATH."))

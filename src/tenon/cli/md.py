@@ -18,78 +18,128 @@ from tenon.core.files import replace_atomically
 if TYPE_CHECKING:
     from tenon.md import Potential
     from tenon.md.training.data import System
-    from tenon.md.training.evaluation import Pairs
+    from tenon.md.training.evaluation import Comparisons
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(name: str, action: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
-        added = actions.add_parser(name, help=action.__doc__, description=action.__doc__)
-        added.set_defaults(action=action)
-        return added
+    def add_command(
+        name: str, action: Callable[[argparse.Namespace], None]
+    ) -> argparse.ArgumentParser:
+        subparser = actions.add_parser(name, help=action.__doc__, description=action.__doc__)
+        subparser.set_defaults(action=action)
+        return subparser
 
-    train, freeze = command("train", _train), command("freeze", _freeze)
-    test, deviation = command("test", _test), command("model-devi", _model_devi)
+    train = add_command("train", _train)
+    freeze = add_command("freeze", _freeze)
+    test = add_command("test", _test)
+    deviation = add_command("model-devi", _model_devi)
 
-    train.add_argument("input", type=Path, help="DeePMD-kit's input file, in JSON or YAML")
-    _add_output(train, "model.tenon", "the model: .tenon, .dp or .yaml")
-    help = "start from this model's weights, statistics and biases"
-    train.add_argument("--init", "--init-frz-model", type=Path, metavar="MODEL", help=help)
-    help = "start again, in place of an earlier model or checkpoint of that name"
-    train.add_argument("--overwrite", action="store_true", help=help)
-
-    freeze.add_argument("checkpoint", type=Path, help="a run's MODEL.checkpoint")
-    _add_output(freeze, "frozen.tenon", "the model: .tenon, .dp or .yaml")
-    freeze.add_argument("--overwrite", action="store_true", help="replace a model of that name")
-
-    test.add_argument("-m", "--model", required=True, type=Path, help="a potential, in any format")
-    _add_output(test, "parity.png", "the parity plot: .png, .pdf or .svg")
-    help = "take only the first N frames of each system"
-    test.add_argument("-n", "--numb-test", type=_at_least(0), metavar="N", help=help)
-
-    help = "two or more potentials"
-    deviation.add_argument(
-        "-m", "--models", required=True, nargs="+", type=Path, metavar="MODEL", help=help
+    train.add_argument("input", type=Path, help="A DeePMD-kit input file, in JSON or YAML.")
+    _add_output(train, "model.tenon", "Write the model to this .tenon, .dp or .yaml file")
+    train.add_argument(
+        "--init",
+        "--init-frz-model",
+        type=Path,
+        metavar="MODEL",
+        help="Start from this model's weights, statistics and biases.",
     )
-    _add_output(deviation, "model_devi.out", "the table")
-    help = "the steps between frames, for the first column"
-    deviation.add_argument(
-        "-f", "--frequency", type=_at_least(1), default=1, metavar="N", help=help
+    train.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="Start again, replacing any model or checkpoint at the output path.",
     )
-    help = "divide each force's deviation by its size plus LEVEL"
-    deviation.add_argument("--relative", type=_level, metavar="LEVEL", help=help)
-    help = "the same for the virial"
-    deviation.add_argument("--relative-v", "--relative_v", type=_level, metavar="LEVEL", help=help)
-    deviation.add_argument("--atomic", action="store_true", help="add a column for each atom")
 
-    for each in (test, deviation):
-        help = "a system, a folder to search, an HDF5 file, or a file that dpdata reads"
-        each.add_argument("-s", "--system", required=True, nargs="+", help=help)
-    for each in (train, test, deviation):
-        help = "dpdata's name for data that is not in DeePMD-kit's layouts, as vasp/outcar"
-        each.add_argument("--format", help=help)
+    freeze.add_argument("checkpoint", type=Path, help="The MODEL.checkpoint file of a run.")
+    _add_output(freeze, "frozen.tenon", "Write the model to this .tenon, .dp or .yaml file")
+    freeze.add_argument(
+        "--overwrite", action="store_true", help="Replace the output file if it exists."
+    )
+
+    test.add_argument(
+        "-m", "--model", required=True, type=Path, help="The potential to test, in any format."
+    )
+    _add_output(test, "parity.png", "Write the parity plot to this .png, .pdf or .svg file")
+    test.add_argument(
+        "-n",
+        "--numb-test",
+        type=_at_least(0),
+        metavar="N",
+        help="Test only the first N frames of each system.",
+    )
+
+    deviation.add_argument(
+        "-m",
+        "--models",
+        required=True,
+        nargs="+",
+        type=Path,
+        metavar="MODEL",
+        help="The potentials to compare. Give two or more.",
+    )
+    _add_output(deviation, "model_devi.out", "Write the table to this file")
+    deviation.add_argument(
+        "-f",
+        "--frequency",
+        type=_at_least(1),
+        default=1,
+        metavar="N",
+        help="Number the frames as if they were N steps apart (default: %(default)s).",
+    )
+    deviation.add_argument(
+        "--relative",
+        type=_positive_number,
+        metavar="LEVEL",
+        help="Divide each force's deviation by the mean force's magnitude plus LEVEL.",
+    )
+    deviation.add_argument(
+        "--relative-v",
+        "--relative_v",
+        type=_positive_number,
+        metavar="LEVEL",
+        help="Divide the virial's deviation by the mean virial's magnitude plus LEVEL.",
+    )
+    deviation.add_argument(
+        "--atomic", action="store_true", help="Add a column with each atom's force deviation."
+    )
+
+    for subparser in (test, deviation):
+        subparser.add_argument(
+            "-s",
+            "--system",
+            required=True,
+            nargs="+",
+            help="Read frames from these systems, folders of systems, HDF5 files, "
+            "or files that dpdata reads.",
+        )
+    for subparser in (train, test, deviation):
+        subparser.add_argument(
+            "--format",
+            help="Read data that is not in DeePMD-kit's layouts with this dpdata format, "
+            "such as vasp/outcar.",
+        )
 
 
-def _add_output(parser: argparse.ArgumentParser, default: str, what: str) -> None:
-    help = f"{what} (default: %(default)s)"
+def _add_output(parser: argparse.ArgumentParser, default: str, sentence: str) -> None:
+    help = f"{sentence} (default: %(default)s)."
     parser.add_argument("-o", "--output", type=Path, default=default, metavar="FILE", help=help)
 
 
-def _at_least(least: int) -> Callable[[str], int]:
+def _at_least(minimum: int) -> Callable[[str], int]:
     def count(text: str) -> int:
-        if int(text) < least:
-            raise argparse.ArgumentTypeError(f"use {least} or more")
+        if int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"expected {minimum} or more, got {text}")
         return int(text)
 
     return count
 
 
-def _level(text: str) -> float:
+def _positive_number(text: str) -> float:
     with contextlib.suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)
-    raise argparse.ArgumentTypeError("use a number above 0")
+    raise argparse.ArgumentTypeError(f"expected a number above 0, got {text}")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -99,46 +149,51 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _tell(line: str) -> None:
+def _log(line: str) -> None:
     print(plain(line), flush=True)
 
 
 def _train(arguments: argparse.Namespace) -> None:
-    """Train a potential, or resume a run that was stopped. This also runs under mpirun."""
+    """Train a potential, or resume a stopped run. This command also runs under mpirun."""
     from tenon.md.training.loop import train
 
     options = {"init": arguments.init, "overwrite": arguments.overwrite}
-    train(arguments.input, arguments.output, _tell, data_format=arguments.format, **options)
+    train(arguments.input, arguments.output, _log, data_format=arguments.format, **options)
 
 
 def _freeze(arguments: argparse.Namespace) -> None:
-    """Write the model that an unfinished run has reached."""
+    """Write the model from the checkpoint of an unfinished run."""
     from tenon.md.training.checkpoint import TrainingCheckpoint
 
     if arguments.output.exists() and not arguments.overwrite:
         raise ArgumentError(f"{arguments.output} exists. Choose another name, or add --overwrite.")
     state = TrainingCheckpoint.load(arguments.checkpoint)
     tn.md.Potential(state.model).save(arguments.output)
-    _tell(f"Wrote {arguments.output}, at step {state.step} of {state.steps}.")
+    _log(f"Wrote {arguments.output}, at step {state.step} of {state.steps}.")
 
 
-def _systems(
+def _read_systems(
     arguments: argparse.Namespace, potentials: list[Potential], labels: Collection[str]
 ) -> list[System]:
+    """Reads the systems, and checks that every potential can evaluate them."""
     from tenon.md.training.data import read_systems
 
     models = [potential.config for potential in potentials]
     parameters = {(model.numb_fparam, model.numb_aparam) for model in models}
     if len(parameters) > 1:
-        raise ArgumentError("the models differ in numb_fparam or numb_aparam. Compare like ones.")
+        raise ArgumentError(
+            f"the models must have the same (numb_fparam, numb_aparam), got {sorted(parameters)}. "
+            "Compare models that take the same parameters."
+        )
     systems = read_systems(arguments.system, labels, parameters.pop(), data_format=arguments.format)
     for system in systems:
-        if system.names is None and len({model.type_map for model in models}) > 1:
+        if system.type_map is None and len({model.type_map for model in models}) > 1:
             raise ArgumentError(
-                f"system {system.name}: the models differ in type_map. Add a type_map.raw."
+                f"system {system.name} does not name its types, and the models differ in "
+                "type_map. Add a type_map.raw to the system."
             )
         for model in models:
-            system.under(model.type_map)
+            system.with_type_map(model.type_map)
     return systems
 
 
@@ -147,49 +202,58 @@ def _test(arguments: argparse.Namespace) -> None:
     from tenon.md.training import evaluation, parity
 
     if arguments.output.suffix.lower() not in parity.SUFFIXES:
-        raise ArgumentError(f"{arguments.output}: end the plot's name in .png, .pdf or .svg.")
+        raise ArgumentError(
+            f"{arguments.output}: expected the suffix .png, .pdf or .svg for the plot. Choose "
+            "another --output."
+        )
     potential = tn.md.Potential.load(arguments.model)
-    systems = _systems(arguments, [potential], evaluation.QUANTITIES)
+    systems = _read_systems(arguments, [potential], evaluation.QUANTITIES)
     for system in systems:
         if system.arrays.keys().isdisjoint(evaluation.QUANTITIES):
             raise ArgumentError(
-                f"system {system.name}: it has no energy.npy, force.npy or virial.npy. Add labels."
+                f"system {system.describe_missing('energy')}, and no forces or virials either. "
+                "Test on labelled data."
             )
-    parts = []
-    for system in (system.part(slice(arguments.numb_test or None)) for system in systems):
-        parts.append(evaluation.compared(potential, system))
-        _print_errors(f"{system.name}: {system.frames} frames of {system.atoms} atoms", parts[-1])
-    if len(parts) > 1:
-        _print_errors(f"All {len(parts)} systems", evaluation.joined(parts))
-    parity.draw_parity(evaluation.joined(parts), plain(arguments.model.name), arguments.output)
-    _tell(f"Wrote {arguments.output}.")
+    comparisons = []
+    for whole_system in systems:
+        system = whole_system.select_frames(slice(arguments.numb_test or None))
+        comparisons.append(evaluation.compare_with_labels(potential, system))
+        _print_errors(
+            f"{system.name}: {system.frames} frames of {system.atoms} atoms", comparisons[-1]
+        )
+    if len(comparisons) > 1:
+        _print_errors(f"All {len(comparisons)} systems", evaluation.concatenate(comparisons))
+    parity.draw_parity(
+        evaluation.concatenate(comparisons), plain(arguments.model.name), arguments.output
+    )
+    _log(f"Wrote {arguments.output}.")
 
 
-def _print_errors(title: str, pairs: Pairs) -> None:
-    from tenon.md.training.evaluation import UNITS, errors
+def _print_errors(title: str, comparisons: Comparisons) -> None:
+    from tenon.md.training.evaluation import UNITS, mae_and_rmse
 
-    _tell(title)
-    _tell(f"{'MAE':>28}{'RMSE':>14}")
-    for name, pair in pairs.items():
-        _tell(f"  {name:12}{''.join(f'{x:14.6e}' for x in errors(pair))}  {UNITS[name]}")
+    _log(title)
+    _log(f"{'MAE':>28}{'RMSE':>14}")
+    for name, pair in comparisons.items():
+        _log(f"  {name:12}{''.join(f'{x:14.6e}' for x in mae_and_rmse(pair))}  {UNITS[name]}")
 
 
 def _model_devi(arguments: argparse.Namespace) -> None:
-    """Write how far potentials disagree on each frame, as DeePMD-kit's table."""
-    from tenon.md.training.evaluation import deviation_table, deviations
+    """Write the deviation between several potentials on each frame, in DeePMD-kit's format."""
+    from tenon.md.training.evaluation import format_deviation_table, model_deviations
 
     if len(arguments.models) < 2:
-        raise ArgumentError("one model has no deviation. Give two or more.")
+        raise ArgumentError("a deviation needs two or more models, got 1. Add another to --models.")
     potentials = [tn.md.Potential.load(path) for path in arguments.models]
     if arguments.output.exists() and any(map(arguments.output.samefile, arguments.models)):
         raise ArgumentError(f"{arguments.output} is one of the models. Choose another output.")
-    systems = _systems(arguments, potentials, ())
+    systems = _read_systems(arguments, potentials, ())
     with replace_atomically(arguments.output) as file:
         for system in systems:
             levels = arguments.relative, arguments.relative_v
-            rows = deviations(potentials, system, *levels, arguments.atomic)
-            for line in deviation_table(
+            rows = model_deviations(potentials, system, *levels, arguments.atomic)
+            for line in format_deviation_table(
                 plain(system.name), rows, arguments.frequency, arguments.atomic
             ):
                 file.write(f"{line}\n".encode())
-    _tell(f"Wrote {arguments.output}, for {sum(system.frames for system in systems)} frames.")
+    _log(f"Wrote {arguments.output}, for {sum(system.frames for system in systems)} frames.")

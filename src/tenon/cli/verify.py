@@ -29,23 +29,23 @@ def _of_model(arguments: argparse.Namespace) -> Iterator[Finding]:
 
 
 def _of_potential(arguments: argparse.Namespace) -> Iterator[Finding]:
-    from tenon.md import checking
-    from tenon.md.frames import checked_frames
+    from tenon.md.frames import make_frames
     from tenon.md.potential import Potential
+    from tenon.md.verify import random_frames, verify_potential
 
     potential = Potential.load(arguments.model)
-    frames = checking.random_frames(potential.config)
+    frames = random_frames(potential.config)
     if arguments.inputs:
         arrays = models.read_arrays(arguments.inputs)
         if not arrays.keys() >= {"coord", "types"}:
             raise ArgumentError(f"{arguments.inputs}: it has {list(arrays)}. Give coord and types.")
-        frames = checked_frames(potential.config, *map(arrays.get, _FIELDS))
+        frames = make_frames(potential.config, *map(arrays.get, _FIELDS))
         if not len(frames.coord) or not (frames.types >= 0).any():
             raise ArgumentError(f"{arguments.inputs}: it has no atoms. Give a frame with some.")
     source = arguments.inputs or "a random cell"
     print(plain(f"{arguments.model}, {potential}, on {len(frames.types)} atoms of {source}"))
     with flags(threads=arguments.threads, use_onednn=False if arguments.no_onednn else None):
-        yield from checking.findings(potential, arguments.model, frames, arguments.rtol)
+        yield from verify_potential(potential, arguments.model, frames, arguments.rtol)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""Molecular dynamics with DeePMD potentials, in eV and Å."""
+"""Molecular dynamics with DeePMD potentials. Energies are in eV and lengths in Å."""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""Telling the kinds of model file apart, with no optional package."""
+"""Recognises the formats of model files, without importing any optional package."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ from tenon.md.formats import is_deepmd
 
 
 def _header(path: str | os.PathLike[str]) -> bytes:
-    """That of a `.tenon` file, which starts with its length. Any other file has none."""
+    """Returns the JSON header of a `.tenon` file, which follows its length, or else b""."""
     if not os.path.isfile(path):
         return b""
     with open(path, "rb") as file:
@@ -22,11 +22,11 @@ def is_tenon(path: str | os.PathLike[str]) -> bool:
 
 
 def is_potential(path: str | os.PathLike[str]) -> bool:
-    """By its content."""
+    """Returns whether the file's content is a potential, in Tenon's format or in DeePMD-kit's."""
     header = _header(path)
     return b'"md.interface"' in header if header else is_deepmd(path)
 
 
 def is_for_deepmd(path: str | os.PathLike[str]) -> bool:
-    """By its name."""
+    """Returns whether the path has the suffix of one of DeePMD-kit's formats."""
     return Path(path).suffix.lower() in (".dp", ".yaml", ".yml", ".pb", ".pth")

@@ -1,7 +1,8 @@
-"""Configurations as users give them, checked and brought to one form."""
+"""Validates the atomic configurations that users pass, and converts them to one layout."""
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,65 +14,95 @@ from tenon.md.config import PotentialConfig
 
 
 class Frames(NamedTuple):
-    # (frames, atoms, 3) and (frames, 9)
+    """Configurations of the same atoms."""
+
+    # Shape (frames, atoms, 3).
     coord: Array
+    # Shape (frames, 9): the three lattice vectors, as rows. None if the system is not periodic.
     box: Array | None
-    # (atoms,)
+    # Shape (atoms,). A virtual atom has the type -1.
     types: Array
-    # (frames, atoms, parameters): those of the frame, then those of the atom.
+    # Shape (frames, atoms, numb_fparam + numb_aparam).
     parameters: Array
 
 
-def _numbers(name: str, value: Any, shapes: Sequence[tuple[int, ...]] = ()) -> Array:
+def _as_float64(name: str, value: Any, shapes: Sequence[tuple[int, ...]] = ()) -> Array:
+    """Converts `value` to float64. If `shapes` are given, it must have one of them."""
     try:
         array = np.asarray(value).astype(np.float64, casting="same_kind", copy=False)
     except (TypeError, ValueError):
-        raise ArgumentError(f"{name} is no array of real numbers. Give one.") from None
+        raise ArgumentError(
+            f"expected an array of real numbers for {name}, got {reprlib.repr(value)}. Pass a "
+            "NumPy array, or nested lists of equal lengths."
+        ) from None
     if shapes and array.shape not in shapes:
-        raise ShapeError(f"{name} has the shape {array.shape}. Give {shapes[0]}.")
+        raise ShapeError(f"{name} has the shape {array.shape}, expected {shapes[0]}. Reshape it.")
     return array
 
 
-def _types(given: Any, type_map: Sequence[str]) -> Array:
+def _type_indices(given: Any, type_map: Sequence[str]) -> Array:
+    """Converts the atoms' types, given as names or as numbers, to indices into `type_map`."""
     types = np.asarray(given)
     if types.ndim != 1:
-        raise ShapeError(f"types has the shape {types.shape}. Give one type for each atom.")
-    known: list[Any] = [*type_map] if types.dtype.kind in "UO" else [*range(len(type_map)), -1]
-    kinds, places = np.unique(types, return_inverse=True)
-    if unknown := [kind for kind in kinds.tolist() if kind not in known]:
-        raise ArgumentError(
-            f"the potential has no type {unknown[0]!r}. Use the names {list(type_map)} or their "
-            "places from 0, or -1 for a virtual atom."
+        raise ShapeError(
+            f"types has the shape {types.shape}, expected (atoms,). Give one type for each atom; "
+            "all frames share them."
         )
-    numbers = [known.index(kind) if isinstance(kind, str) else kind for kind in kinds.tolist()]
-    return np.array(numbers, np.int32)[places]
+    known: list[Any] = [*type_map] if types.dtype.kind in "UO" else [*range(len(type_map)), -1]
+    distinct, inverse = np.unique(types, return_inverse=True)
+    indices = []
+    for atom_type in distinct.tolist():
+        if atom_type not in known:
+            raise ArgumentError(
+                f"the potential has no type {atom_type!r}. Use the names {list(type_map)}, their "
+                f"indices 0 to {len(type_map) - 1}, or -1 for a virtual atom."
+            )
+        indices.append(known.index(atom_type) if isinstance(atom_type, str) else atom_type)
+    return np.array(indices, np.int32)[inverse]
 
 
-def _parameters(name: str, given: Any, shape: tuple[int, ...]) -> Array:
-    """Leading axes may be left out, or the last two joined."""
-    if (given is None) != (shape[-1] == 0):
-        remedy = f"Give {name} of the shape {shape}." if shape[-1] else "Leave it out."
-        raise ArgumentError(f"the potential takes {shape[-1]} values of {name}. {remedy}")
+def _expand_parameters(name: str, given: Any, shape: tuple[int, ...]) -> Array:
+    """Expands `fparam` or `aparam` to `shape`.
+
+    The caller may omit leading dimensions, or flatten the last two.
+    """
+    count = shape[-1]
     if given is None:
+        if count:
+            raise ArgumentError(
+                f"the potential takes {count} values of {name}, got none. Pass {name} with the "
+                f"shape {shape}."
+            )
         return np.zeros(shape)
-    shorter = [shape[axis:] for axis in range(len(shape) + (shape[-1] == 1))]
-    array = _numbers(name, given, [*shorter, (shape[0], int(np.prod(shape[1:])))])
+    if not count:
+        raise ArgumentError(
+            f"the potential takes 0 values of {name}, got {reprlib.repr(given)}. Leave it out."
+        )
+    broadcastable = [shape[dim:] for dim in range(len(shape))]
+    if count == 1:
+        broadcastable.append(())
+    flattened = (shape[0], int(np.prod(shape[1:])))
+    array = _as_float64(name, given, [*broadcastable, flattened])
     if not np.isfinite(array).all():
         raise ArgumentError(f"{name} holds a NaN or an infinity. Give finite values.")
-    return np.broadcast_to(array, shape) if array.shape in shorter else array.reshape(shape)
+    return np.broadcast_to(array, shape) if array.shape in broadcastable else array.reshape(shape)
 
 
-def checked_frames(
+def make_frames(
     config: PotentialConfig, coord: Any, box: Any, types: Any, fparam: Any, aparam: Any
 ) -> Frames:
-    kinds, points = _types(types, config.type_map), _numbers("coord", coord)
-    atoms = len(kinds)
-    count = 1 if points.shape == (atoms, 3) or points.ndim < 2 else len(points)
-    points = _numbers("coord", points, [(count, atoms, 3), (count, 3 * atoms), (atoms, 3)])
+    """Validates the arguments of `Potential.evaluate`."""
+    atom_types = _type_indices(types, config.type_map)
+    positions = _as_float64("coord", coord)
+    atoms = len(atom_types)
+    frames = 1 if positions.shape == (atoms, 3) or positions.ndim < 2 else len(positions)
+    positions = _as_float64(
+        "coord", positions, [(frames, atoms, 3), (frames, 3 * atoms), (atoms, 3)]
+    )
     if box is not None:
-        box = _numbers("box", box, [(count, 9), (count, 3, 3), (1, 9), (9,), (3, 3)])
-        box = np.broadcast_to(box.reshape(-1, 9), (count, 9))
-    own = _parameters("aparam", aparam, (count, atoms, config.numb_aparam))
-    shared = _parameters("fparam", fparam, (count, config.numb_fparam))
-    parameters = np.concatenate([shared[:, None].repeat(atoms, 1), own], 2)
-    return Frames(points.reshape(count, atoms, 3), box, kinds, parameters)
+        box = _as_float64("box", box, [(frames, 9), (frames, 3, 3), (1, 9), (9,), (3, 3)])
+        box = np.broadcast_to(box.reshape(-1, 9), (frames, 9))
+    per_atom = _expand_parameters("aparam", aparam, (frames, atoms, config.numb_aparam))
+    per_frame = _expand_parameters("fparam", fparam, (frames, config.numb_fparam))
+    parameters = np.concatenate([per_frame[:, None].repeat(atoms, 1), per_atom], 2)
+    return Frames(positions.reshape(frames, atoms, 3), box, atom_types, parameters)

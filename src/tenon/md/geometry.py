@@ -1,4 +1,4 @@
-"""Atoms' neighbours, for any cell and at a cost in proportion to their number."""
+"""Neighbour lists and environment matrices, for any cell, in time linear in the atoms."""
 
 from __future__ import annotations
 
@@ -14,31 +14,37 @@ from tenon.core.tensor import Tensor
 from tenon.md.ops import plugin
 
 
-class Neighbours(NamedTuple):
-    """By frame and atom. Each neighbour type has a section of `sel` slots, filled in order."""
+class NeighbourList(NamedTuple):
+    """Each atom's neighbours. Type `n` has a section of `sel[n]` slots, filled from its start."""
 
-    # (frames, atoms, slots, 3), from the atom to each neighbour.
+    # Shape (frames, atoms, slots, 3): the vector from the atom to each neighbour.
     vectors: Tensor
-    # (frames, atoms, slots), and -1 for an empty slot.
+    # Shape (frames, atoms, slots): each neighbour's atom index, or -1 for an empty slot.
     atoms: Tensor
-    # (frames, atoms, types), counting those too for which there is no slot.
+    # Shape (frames, atoms, types): the neighbours within the cutoff, even those that got no slot.
     counts: Tensor
 
 
 def neighbour_list(
     coord: Tensor, box: Tensor | None, types: Tensor, cutoff: float, sel: Sequence[int]
-) -> Neighbours:
+) -> NeighbourList:
+    # Without periodic boundaries the op takes a box of shape (frames, 0).
     cell = coord[:, :0, 0] if box is None else box
     periodic = int(box is not None)
-    return Neighbours(
+    return NeighbourList(
         *plugin.neighbour_list(coord, cell, types, cutoff=cutoff, sel=sel, periodic=periodic)
     )
 
 
-def neighbours_of(
-    coord: Array, box: Array | None, types: Array, cutoff: float, sel: Sequence[int], first: int = 0
-) -> Neighbours:
-    """The same for arrays. An error names the frame, counting from `first`."""
+def find_neighbours(
+    coord: Array,
+    box: Array | None,
+    types: Array,
+    cutoff: float,
+    sel: Sequence[int],
+    first_frame: int = 0,
+) -> NeighbourList:
+    """Calls `neighbour_list` on NumPy arrays. Errors number the frames from `first_frame`."""
     cell = None if box is None else tn.tensor(box, tn.float64)
     try:
         return neighbour_list(
@@ -48,22 +54,25 @@ def neighbours_of(
         if type(error) is not TenonError:
             raise
         if len(coord) == 1:
-            raise ArgumentError(f"in frame {first}, {error.args[0]}") from None
-        fault = error
+            raise ArgumentError(f"in frame {first_frame}, {error.args[0]}") from None
+        batch_error = error
+    # The op does not say which frame failed, so each is tried alone.
     for frame in range(len(coord)):
-        own = None if box is None else box[frame : frame + 1]
-        neighbours_of(coord[frame : frame + 1], own, types, cutoff, sel, first + frame)
-    raise fault
+        frame_box = None if box is None else box[frame : frame + 1]
+        find_neighbours(
+            coord[frame : frame + 1], frame_box, types, cutoff, sel, first_frame + frame
+        )
+    raise batch_error
 
 
-def neighbour_counts(
+def count_neighbours(
     coord: Array, box: Array | None, types: Array, cutoff: float, type_count: int
 ) -> Array:
-    """(frames, atoms, types)"""
-    return neighbours_of(coord, box, types, cutoff, [1] * type_count).counts.numpy()
+    """Returns the (frames, atoms, types) numbers of neighbours within the cutoff."""
+    return find_neighbours(coord, box, types, cutoff, [1] * type_count).counts.numpy()
 
 
-def environment(
+def environment_matrix(
     coord: Array,
     box: Array | None,
     types: Array,
@@ -71,8 +80,8 @@ def environment(
     smooth_start: float,
     sel: Sequence[int],
 ) -> Array:
-    """The environment matrix before normalisation: (frames, atoms, slots, 4)."""
-    vectors, _, counts = neighbours_of(coord, box, types, cutoff, sel)
+    """Returns the environment matrix before normalisation, of shape (frames, atoms, slots, 4)."""
+    vectors, _, counts = find_neighbours(coord, box, types, cutoff, sel)
     env = plugin.prod_env_mat(
         vectors.flatten(0, 1),
         counts.flatten(0, 1),

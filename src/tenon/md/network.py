@@ -1,4 +1,8 @@
-"""The se_e2_a model as a module. Its forces come from autograd."""
+"""The se_e2_a model as an `nn.Module`. Forces come from autograd.
+
+A `.tenon` file stores the weights under their parameter names, such as `fittings.0.layers.1.bias`,
+so the attributes that form those names must stay as they are.
+"""
 
 from __future__ import annotations
 
@@ -21,11 +25,11 @@ from tenon.md.ops import Embed, plugin
 from tenon.md.tables import pack_tables
 
 
-def _array(x: Tensor) -> Array:
+def _to_numpy(x: Tensor) -> Array:
     return x.detach().numpy().astype(np.float64)
 
 
-class _Layer(nn.Module):
+class _DenseModule(nn.Module):
     def __init__(self, layer: DenseLayer, dtype: DType, bias_dtype: DType) -> None:
         super().__init__()
         self.weight = nn.Parameter(tn.tensor(layer.weight, dtype).contiguous())
@@ -35,15 +39,17 @@ class _Layer(nn.Module):
         self.skip = layer.skip
 
     def to_config(self) -> DenseLayer:
-        timestep = None if self.timestep is None else _array(self.timestep)
-        return DenseLayer(_array(self.weight), _array(self.bias), timestep, self.skip)
+        timestep = None if self.timestep is None else _to_numpy(self.timestep)
+        return DenseLayer(_to_numpy(self.weight), _to_numpy(self.bias), timestep, self.skip)
 
 
-class _Net(nn.Module):
-    def __init__(self, net: MLP, dtype: DType, last_bias: DType) -> None:
+class _MLPModule(nn.Module):
+    """An embedding or fitting net. `last_bias_dtype` is the dtype of the last layer's bias."""
+
+    def __init__(self, net: MLP, dtype: DType, last_bias_dtype: DType) -> None:
         super().__init__()
         self.layers: Any = nn.ModuleList(
-            _Layer(layer, dtype, last_bias if layer is net.layers[-1] else dtype)
+            _DenseModule(layer, dtype, last_bias_dtype if layer is net.layers[-1] else dtype)
             for layer in net.layers
         )
         self.activation = net.activation
@@ -51,8 +57,8 @@ class _Net(nn.Module):
     def to_config(self) -> MLP:
         return MLP(tuple(layer.to_config() for layer in self.layers), self.activation)
 
-    def flat(self) -> Tensor:
-        """The weights as `embed` takes them."""
+    def flat_weights(self) -> Tensor:
+        """Returns the weights as `embed` takes them: each layer's matrix, bias and timestep."""
         parts = []
         for layer in self.layers:
             timestep = tn.ones_like(layer.bias) if layer.timestep is None else layer.timestep
@@ -60,54 +66,66 @@ class _Net(nn.Module):
         return tn.cat(parts)
 
     def forward(self, x: Tensor) -> Tensor:
-        """A fitting net's output, without its last bias."""
+        """Evaluates a fitting net, without its last bias, which the caller adds in float64."""
         *hidden, last = self.layers
-        for each in hidden:
-            x = references.layer(
-                x, each.weight, each.bias, each.timestep, each.skip, self.activation
+        for layer in hidden:
+            x = references.dense_layer(
+                x, layer.weight, layer.bias, layer.timestep, layer.skip, self.activation
             )
         weight: Tensor = last.weight
         return (x @ weight).squeeze(1).double()
 
 
-def _layers(nets: Sequence[MLP]) -> dict[str, Any]:
-    """The attributes of `embed` that describe its nets."""
-    forms = {
-        (
-            tuple(len(layer.bias) for layer in net.layers),
-            tuple(int(layer.skip) for layer in net.layers),
-            net.activation,
+def _net_attributes(nets: Sequence[MLP]) -> dict[str, Any]:
+    """Returns the attributes of the `embed` op that describe the nets, which must all be alike."""
+    structures = set()
+    for net in nets:
+        widths = tuple(len(layer.bias) for layer in net.layers)
+        skips = tuple(int(layer.skip) for layer in net.layers)
+        structures.add((widths, skips, net.activation))
+    if len(structures) > 1:
+        raise ModelFileError(
+            "expected embedding nets with the same widths, skip connections and activation, got "
+            f"{sorted(structures)}. Train the model with one `neuron` setting for all types."
         )
-        for net in nets
-    }
-    if len(forms) > 1:
-        raise ModelFileError("the embedding nets differ in their layers. Give them all one form.")
-    widths, skips, activation = forms.pop() if forms else ((), (), "none")
+    widths, skips, activation = structures.pop() if structures else ((), (), "none")
     return {"widths": widths, "skips": skips, "activation": activation}
 
 
 class PotentialNetwork(nn.Module):
-    """Its parameters are the nets' weights. Geometry and atoms' energies are always float64."""
+    """Computes a potential's energies, forces and virials.
+
+    The module's parameters are the nets' weights. Geometry and atomic energies are float64,
+    whatever the precision of the nets.
+    """
 
     def __init__(self, config: PotentialConfig) -> None:
         super().__init__()
-        self._config = config = config
+        self._config = config
         self.dtype = dtype = as_dtype(config.precision)
-        self.embeddings: Any = nn.ModuleList(_Net(net, dtype, dtype) for net in config.embeddings)
-        # An atom's energy is hundreds of eV, where float32 has steps of 1e-5.
-        self.fittings: Any = nn.ModuleList(_Net(net, dtype, tn.float64) for net in config.fittings)
-        self._embed = {
+        self.embeddings: Any = nn.ModuleList(
+            _MLPModule(net, dtype, dtype) for net in config.embeddings
+        )
+        # The last bias is float64, since at hundreds of eV float32 resolves only 1e-5 eV.
+        self.fittings: Any = nn.ModuleList(
+            _MLPModule(net, dtype, tn.float64) for net in config.fittings
+        )
+        self._embed_attributes = {
             "sel": config.sel,
             "kept_width": config.padded_width,
-            **_layers(config.embeddings),
+            **_net_attributes(config.embeddings),
         }
-        # One for all centres, or one for each. They serve only where there are no nets.
+        # All centre types share one (table, bounds) pair, or each has its own. The tables are used
+        # only if there are no embedding nets.
         self.tables = [
             (tn.tensor(table, dtype), tn.tensor(bounds))
             for table, bounds in (() if config.embeddings else pack_tables(config))
         ]
-        self._statistics = tn.tensor(config.env_mean, dtype), tn.tensor(config.env_std, dtype)
-        self._standard = tn.tensor(config.parameter_mean), tn.tensor(config.parameter_scale)
+        self._env_statistics = tn.tensor(config.env_mean, dtype), tn.tensor(config.env_std, dtype)
+        self._parameter_statistics = (
+            tn.tensor(config.parameter_mean),
+            tn.tensor(config.parameter_scale),
+        )
 
     def to_config(self) -> PotentialConfig:
         return dataclasses.replace(
@@ -116,76 +134,95 @@ class PotentialNetwork(nn.Module):
             fittings=tuple(net.to_config() for net in self.fittings),
         )
 
-    def environment(self, kind: int, vectors: Tensor, counts: Tensor) -> Tensor:
+    def environment(self, atom_type: int, vectors: Tensor, counts: Tensor) -> Tensor:
+        """Returns the normalised environment matrix of atoms of one type."""
         config = self._config
         return plugin.prod_env_mat(  # type: ignore[no-any-return]
             vectors.to(self.dtype),
             counts,
-            *(by_centre[kind] for by_centre in self._statistics),
+            *(statistic[atom_type] for statistic in self._env_statistics),
             cutoff=config.rcut,
             smooth_start=config.rcut_smth,
             sel=config.sel,
-            excluded=[int(flag) for flag in config.excluded[kind]],
+            excluded=[int(flag) for flag in config.excluded[atom_type]],
         )
 
-    def _descriptor(self, kind: int, vectors: Tensor, counts: Tensor) -> Tensor:
-        sums = self._sums(kind, self.environment(kind, vectors, counts), counts)
-        return (sums.transpose(1, 2) @ sums[:, :, : self._config.axis_neuron]).flatten(1)
+    def _descriptor(self, atom_type: int, vectors: Tensor, counts: Tensor) -> Tensor:
+        mean = self._embedding_mean(atom_type, self.environment(atom_type, vectors, counts), counts)
+        return (mean.transpose(1, 2) @ mean[:, :, : self._config.axis_neuron]).flatten(1)
 
-    def _sums(self, kind: int, env: Tensor, counts: Tensor) -> Tensor:
-        """The mean over slots of `outer(env, embedding)`. Training has another way to it."""
-        nets, sel = list(self.embeddings), self._config.sel
+    def _embedding_mean(self, atom_type: int, env: Tensor, counts: Tensor) -> Tensor:
+        """Returns the mean over slots of `outer(env, embedding)`.
+
+        Training overrides this method.
+        """
+        nets = list(self.embeddings)
+        sel = self._config.sel
         if not nets:
-            table, width = self.tables[kind % len(self.tables)], self._config.width
+            table = self.tables[atom_type % len(self.tables)]
+            width = self._config.width
             return plugin.embed_table(env, counts, *table, sel=sel, width=width)  # type: ignore[no-any-return]
-        own = (nets[kind * len(sel) :] if len(nets) > len(sel) else nets)[: len(sel)]
-        weights = tn.stack([net.flat() for net in own])
-        return Embed.apply(env, counts, weights, self._embed)  # type: ignore[no-any-return]
+        first = atom_type * len(sel) if len(nets) > len(sel) else 0
+        weights = tn.stack([net.flat_weights() for net in nets[first : first + len(sel)]])
+        return Embed.apply(env, counts, weights, self._embed_attributes)  # type: ignore[no-any-return]
 
     def atom_energies(
-        self, kind: int, vectors: Tensor, counts: Tensor, parameters: Tensor | None
+        self, atom_type: int, vectors: Tensor, counts: Tensor, parameters: Tensor | None
     ) -> Tensor:
-        """Those of atoms of one type, a row each."""
-        descriptor, fitting = self._descriptor(kind, vectors, counts), self.fittings[kind]
-        mean, scale = self._standard
-        rest = [] if parameters is None else [((parameters - mean) * scale).to(self.dtype)]
-        energies: Tensor = fitting(tn.cat([descriptor, *rest], 1) if rest else descriptor)
-        if not self._config.subtracts_vacuum[kind]:
-            return energies + (fitting.layers[-1].bias + float(self._config.energy_bias[kind]))  # type: ignore[no-any-return]
-        nothing = tn.zeros(vectors.shape[0] if rest else 1, descriptor.shape[1], dtype=self.dtype)
-        vacuum: Tensor = fitting(tn.cat([nothing, *rest], 1))
-        return energies - vacuum + float(self._config.energy_bias[kind])
+        """Returns the energies of atoms of one type. Each row of the inputs is one atom."""
+        descriptor = self._descriptor(atom_type, vectors, counts)
+        fitting = self.fittings[atom_type]
+        mean, scale = self._parameter_statistics
+        extra_inputs = [] if parameters is None else [((parameters - mean) * scale).to(self.dtype)]
+        energies: Tensor = fitting(
+            tn.cat([descriptor, *extra_inputs], 1) if extra_inputs else descriptor
+        )
+        if not self._config.subtracts_vacuum[atom_type]:
+            return energies + (fitting.layers[-1].bias + float(self._config.energy_bias[atom_type]))  # type: ignore[no-any-return]
+        # The last bias cancels in the difference from the output for a zero descriptor.
+        zeros = tn.zeros(
+            vectors.shape[0] if extra_inputs else 1, descriptor.shape[1], dtype=self.dtype
+        )
+        vacuum: Tensor = fitting(tn.cat([zeros, *extra_inputs], 1))
+        return energies - vacuum + float(self._config.energy_bias[atom_type])
 
     def pair_gradients(
-        self, kind: int, vectors: Tensor, counts: Tensor, parameters: Tensor | None
+        self, atom_type: int, vectors: Tensor, counts: Tensor, parameters: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """The same energies, and each one's gradient with respect to its atom's vectors."""
-        trains = tn.is_grad_enabled()
+        """Returns `atom_energies`, and their gradients with respect to `vectors`."""
+        is_training = tn.is_grad_enabled()
         with tn.enable_grad():
             vectors = vectors.detach().requires_grad_()
-            energies = self.atom_energies(kind, vectors, counts, parameters)
-            (pairs,) = tn.grad(energies.sum(), [vectors], create_graph=trains)
-        return energies if trains else energies.detach(), pairs
+            energies = self.atom_energies(atom_type, vectors, counts, parameters)
+            (gradients,) = tn.grad(energies.sum(), [vectors], create_graph=is_training)
+        return (energies if is_training else energies.detach()), gradients
 
     def forward(
         self,
         coord: Tensor,
         box: Tensor | None,
         types: Tensor,
-        members: Sequence[Tensor],
+        atoms_by_type: Sequence[Tensor],
         parameters: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The energy, forces and virial of frames. `members` has the atoms of each type."""
-        config, frames = self._config, coord.shape[0]
+        """Returns each frame's energy, forces and virial.
+
+        `atoms_by_type` holds the indices of the atoms of each type.
+        """
+        config = self._config
+        frames = coord.shape[0]
         vectors, index, counts = neighbour_list(coord, box, types, config.rcut, config.sel)
-        energy, pairs = tn.zeros(frames, dtype=tn.float64), tn.zeros_like(vectors)
-        for kind, atoms in enumerate(members):
+        energy = tn.zeros(frames, dtype=tn.float64)
+        gradients = tn.zeros_like(vectors)
+        for atom_type, atoms in enumerate(atoms_by_type):
             rows = [
                 x if x is None else x.index_select(1, atoms).flatten(0, 1)
                 for x in (vectors, counts, parameters)
             ]
-            energies, own = self.pair_gradients(kind, *rows)  # type: ignore[arg-type]
+            energies, type_gradients = self.pair_gradients(atom_type, *rows)  # type: ignore[arg-type]
             energy = energy + energies.reshape(frames, atoms.shape[0]).sum(1)
-            pairs = pairs.index_add(1, atoms, own.reshape(frames, atoms.shape[0], *own.shape[1:]))
-        virial = plugin.prod_virial(pairs, index, vectors).sum(1)
-        return energy, plugin.prod_force(pairs, index), virial
+            gradients = gradients.index_add(
+                1, atoms, type_gradients.reshape(frames, atoms.shape[0], *type_gradients.shape[1:])
+            )
+        virial = plugin.prod_virial(gradients, index, vectors).sum(1)
+        return energy, plugin.prod_force(gradients, index), virial

@@ -1,4 +1,4 @@
-"""The ops of `plugins/deepmd`, with their references, and the gradients of `embed`."""
+"""Loads the ops of `plugins/deepmd`, attaches their references, and differentiates `embed`."""
 
 from __future__ import annotations
 
@@ -12,40 +12,51 @@ from tenon.ops.plugins import load_bundled
 
 plugin: Any = load_bundled("deepmd")
 if plugin is None:
-    raise PluginError("this Tenon lacks its DeePMD plug-in. Install Tenon again.")
+    raise PluginError("this installation lacks libtenon_deepmd.so. Reinstall Tenon.")
 for _name, _reference in REFERENCES.items():
     getattr(plugin, _name).decomposition = _reference
 
 
 class Embed(Function):
-    """`embed`. Its two gradients are ops of their own, so that a graph keeps only what it needs."""
+    """The `embed` op with autograd.
+
+    The gradients of `env` and of the weights are separate ops, so a traced graph contains only the
+    one that it needs.
+    """
 
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
-        *operands, ctx.attributes = args
-        result, kept = plugin.embed(*operands, **ctx.attributes)
-        ctx.save_for_backward(*operands, kept)
+        *inputs, ctx.attributes = args
+        result, embeddings = plugin.embed(*inputs, **ctx.attributes)
+        ctx.save_for_backward(*inputs, embeddings)
         return result
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:
-        *saved, kept = ctx.saved_tensors
-        operands, needs = (*saved, *grads), ctx.needs_input_grad
-        of_env = _EmbedGradient.apply(*operands, kept, ctx.attributes) if needs[0] else None
-        of_weights = plugin.embed_weight_gradient(*operands, **ctx.attributes) if needs[2] else None
-        return of_env, None, of_weights, None
+        *saved, embeddings = ctx.saved_tensors
+        inputs = (*saved, *grads)
+        needs_env, _, needs_weights, _ = ctx.needs_input_grad
+        grad_env = _EmbedGradient.apply(*inputs, embeddings, ctx.attributes) if needs_env else None
+        grad_weights = (
+            plugin.embed_weight_gradient(*inputs, **ctx.attributes) if needs_weights else None
+        )
+        return grad_env, None, grad_weights, None
 
 
 class _EmbedGradient(Function):
-    """It is differentiable as training on forces needs: in all but the atoms' positions."""
+    """The gradient of `embed` with respect to `env`.
+
+    Training on forces differentiates it again, with respect to the weights and the incoming
+    gradient. It has no derivative with respect to `env`, since training never moves the atoms.
+    """
 
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
-        *operands, ctx.attributes = args
-        ctx.save_for_backward(*operands[:-1])
-        return plugin.embed_gradient(*operands, **ctx.attributes)
+        *inputs, ctx.attributes = args
+        ctx.save_for_backward(*inputs[:-1])
+        return plugin.embed_gradient(*inputs, **ctx.attributes)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:
-        of_weights, of_grad = plugin.embed_second(*ctx.saved_tensors, *grads, **ctx.attributes)
-        return None, None, of_weights, of_grad, None, None
+        grad_weights, grad_grad = plugin.embed_second(*ctx.saved_tensors, *grads, **ctx.attributes)
+        return None, None, grad_weights, grad_grad, None, None

@@ -1,4 +1,4 @@
-"""Energies, forces and virials from a potential's file."""
+"""Loads a potential, and evaluates energies, forces and virials with it."""
 
 from __future__ import annotations
 
@@ -18,21 +18,21 @@ from tenon.core.errors import ArgumentError
 from tenon.inference.program import Program
 from tenon.md import files, formats, storage
 from tenon.md.config import PRECISIONS, PotentialConfig
-from tenon.md.frames import Frames, checked_frames
-from tenon.md.geometry import Neighbours, neighbours_of
+from tenon.md.frames import Frames, make_frames
+from tenon.md.geometry import NeighbourList, find_neighbours
 from tenon.md.network import PotentialNetwork
 from tenon.md.ops import plugin
 from tenon.md.tabulated import TabulatedNetwork
 
-# The atoms that each thread takes at once, whose arrays stay in its cache.
-_TILE = 128
-# The atoms whose neighbours are held at once, unless one frame has more.
-_CHUNK = 4096
+# Each thread evaluates this many atoms at a time, so that their arrays stay in its cache.
+_TILE_ATOMS = 128
+# Neighbour lists are built for this many atoms at a time, but always for at least one frame.
+_CHUNK_ATOMS = 4096
 
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """In eV and Å, by frame. A virial has its nine parts in the order xx, xy, xz, yx, ..., zz."""
+    """The results for each frame, in eV and Å. A virial is ordered xx, xy, xz, yx, ..., zz."""
 
     energy: Array
     force: Array
@@ -42,15 +42,16 @@ class Result:
 
 
 class Potential:
-    """A DeePMD potential of the kind se_e2_a. `load` makes one."""
+    """A DeePMD potential with the se_e2_a descriptor. Create one with `Potential.load`."""
 
     def __init__(self, config: PotentialConfig, tabulate: bool = False) -> None:
         self.config = config
         self._has_tables = tabulate or bool(config.tables)
         network = PotentialNetwork(config).requires_grad_(False)
-        has_both = self._has_tables and config.embeddings
-        self._network = TabulatedNetwork(network, config) if has_both else network
-        self._has_warned = False
+        self._network: PotentialNetwork | TabulatedNetwork = network
+        if self._has_tables and config.embeddings:
+            self._network = TabulatedNetwork(network, config)
+        self._has_warned_about_sel = False
 
     @classmethod
     def load(
@@ -59,22 +60,31 @@ class Potential:
         precision: str | DType | None = None,
         tabulate: bool = False,
     ) -> Potential:
-        """Read a `.pb`, `.pth`, `.dp`, `.yaml` or `.tenon` file, which is known by its content.
+        """Reads a `.pb`, `.pth`, `.dp`, `.yaml` or `.tenon` file, recognised by its content.
 
-        `precision` is that of the nets: float64, float32, or None for the file's own. `tabulate`
-        puts tables in place of the embedding nets. A file that has tables keeps them.
+        `precision` is the dtype in which the nets run: float64, float32, or None for the file's
+        own. `tabulate` replaces the embedding nets with faster polynomial tables. A file that
+        already has tables runs on tables in any case.
         """
         if not isinstance(path, str | os.PathLike):
-            raise ArgumentError(f"Potential.load: the path is {path!r}. Give a string or a Path.")
-        name = precision.name if isinstance(precision, DType) else precision
-        if name not in (None, *PRECISIONS):
-            raise ArgumentError(f"precision is {precision!r}. Use 'float64', 'float32' or None.")
-        is_tenon = files.is_tenon(path)
-        own, has_tables = storage.read(os.fspath(path)) if is_tenon else (formats.read(path), False)
+            raise ArgumentError(
+                f"Potential.load: expected a file's path, got {path!r}. Pass a str or a Path."
+            )
+        dtype_name = precision.name if isinstance(precision, DType) else precision
+        if dtype_name not in (None, *PRECISIONS):
+            raise ArgumentError(
+                f"Potential.load: precision is {precision!r}. Use 'float64', 'float32' or None."
+            )
+        if files.is_tenon(path):
+            stored, has_tables = storage.read(os.fspath(path))
+        else:
+            stored, has_tables = formats.read(path), False
         # Tenon's own tables are faster than those of a compressed file.
-        tables = () if tabulate and own.embeddings else own.tables
-        wanted = dataclasses.replace(own, precision=name or own.precision, tables=tables)
-        return cls(wanted, tabulate or has_tables)
+        tables = () if tabulate and stored.embeddings else stored.tables
+        config = dataclasses.replace(
+            stored, precision=dtype_name or stored.precision, tables=tables
+        )
+        return cls(config, tabulate or has_tables)
 
     def __repr__(self) -> str:
         config = self.config
@@ -85,83 +95,108 @@ class Potential:
 
     @property
     def type_map(self) -> list[str]:
-        """The name of each type."""
+        """The name of each atom type, in the order of the type indices."""
         return list(self.config.type_map)
 
     @property
     def cutoff(self) -> float:
+        """The cutoff radius (`rcut`), in Å."""
         return self.config.rcut
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.tenon` file, or for DeePMD-kit a `.dp` or a `.yaml`, atomically."""
+        """Writes the potential atomically.
+
+        A path that ends in `.dp` or `.yaml` gets that format of DeePMD-kit. Other paths get a
+        `.tenon` file.
+        """
         config = self.config
-        if files.is_for_deepmd(path):
-            formats.write(
-                dataclasses.replace(config, tables=()) if config.embeddings else config, path
-            )
-        else:
+        if not files.is_for_deepmd(path):
             storage.write(path, self._network, config)
+            return
+        if config.embeddings:
+            config = dataclasses.replace(config, tables=())
+        formats.write(config, path)
 
     def evaluate(
         self, coord: Any, box: Any, types: Any, *, fparam: Any = None, aparam: Any = None
     ) -> Result:
-        """`coord` is (frames, atoms, 3). `box` is (frames, 9), an edge after another, or None.
+        """Computes the energy, forces and virial of each frame.
 
-        `types` has each atom's name or its place in `type_map`. An atom of type -1 is virtual: it
-        has no effect. `fparam` is (frames, count) and `aparam` is (frames, atoms, count).
+        `coord` has the shape (frames, atoms, 3). `box` has the shape (frames, 9) and holds the
+        three lattice vectors as rows, or is None for a system that is not periodic. `types` gives
+        each atom's name or its index in `type_map`. An atom of type -1 is virtual and has no
+        effect. `fparam` has the shape (frames, count), and `aparam` the shape (frames, atoms,
+        count).
         """
-        return self._evaluate(checked_frames(self.config, coord, box, types, fparam, aparam))
+        return self._evaluate(make_frames(self.config, coord, box, types, fparam, aparam))
 
     def _evaluate(self, frames: Frames) -> Result:
         shape = frames.coord.shape[:2]
-        energy, force, virial = np.zeros(shape), np.zeros((*shape, 3)), np.zeros((*shape, 9))
-        for chunk, near in self._neighbourhoods(frames):
+        energy = np.zeros(shape)
+        force = np.zeros((*shape, 3))
+        virial = np.zeros((*shape, 9))
+        for chunk, neighbours in self._neighbour_lists(frames):
             energies = energy[chunk].reshape(-1)
-            pairs = np.zeros((len(energies), *near.vectors.shape[2:]))
-            for kind, rows, inputs in self._tiles(frames, chunk, near):
+            gradients = np.zeros((len(energies), *neighbours.vectors.shape[2:]))
+            for atom_type, rows, inputs in self._tile_inputs(frames, chunk, neighbours):
                 results = self._program.run([tn.asarray(x) for x in inputs.values()])
-                energies[rows], pairs[rows] = results[2 * kind : 2 * kind + 2]
-            pairs = pairs.reshape(near.vectors.shape)
-            force[chunk] = plugin.prod_force(pairs, near.atoms)
-            virial[chunk] = plugin.prod_virial(pairs, near.atoms, near.vectors)
+                # The graph has two outputs for each type: the energies and their gradients.
+                energies[rows], gradients[rows] = results[2 * atom_type : 2 * atom_type + 2]
+            gradients = gradients.reshape(neighbours.vectors.shape)
+            force[chunk] = plugin.prod_force(gradients, neighbours.atoms)
+            virial[chunk] = plugin.prod_virial(gradients, neighbours.atoms, neighbours.vectors)
         return Result(energy.sum(1), force, virial.sum(1), energy, virial)
 
     @functools.cached_property
     def _program(self) -> Program:
         return Program(storage.trace_graph(self._network, self.config), ())
 
-    def _neighbourhoods(self, frames: Frames) -> Iterator[tuple[slice, Neighbours]]:
+    def _neighbour_lists(self, frames: Frames) -> Iterator[tuple[slice, NeighbourList]]:
+        """Yields chunks of frames with their neighbour lists. Warns once if `sel` is too small."""
         coord, box, types, _ = frames
-        sel, step = self.config.sel, max(_CHUNK // max(len(types), 1), 1)
-        for first in range(0, len(coord) if len(types) else 0, step):
-            chunk = slice(first, first + step)
+        if not len(types):
+            return
+        sel = self.config.sel
+        chunk_frames = max(_CHUNK_ATOMS // len(types), 1)
+        for first in range(0, len(coord), chunk_frames):
+            chunk = slice(first, first + chunk_frames)
             cell = None if box is None else box[chunk]
-            near = neighbours_of(coord[chunk], cell, types, self.cutoff, sel, first)
-            most = near.counts.numpy().max((0, 1))
-            if (most > sel).any() and not self._has_warned:
-                self._has_warned, kind = True, int(np.argmax(most > sel))
+            neighbours = find_neighbours(coord[chunk], cell, types, self.cutoff, sel, first)
+            max_counts = neighbours.counts.numpy().max((0, 1))
+            if (max_counts > sel).any() and not self._has_warned_about_sel:
+                self._has_warned_about_sel = True
+                atom_type = int(np.argmax(max_counts > sel))
                 warnings.warn(
-                    f"an atom has {most[kind]} neighbours of type {self.type_map[kind]}, and the "
-                    f"potential's sel keeps the nearest {sel[kind]}. Energy is then not conserved: "
-                    "check the density, or train with a larger sel.",
+                    f"an atom has {max_counts[atom_type]} neighbours of type "
+                    f"{self.type_map[atom_type]}, and the potential's sel keeps the nearest "
+                    f"{sel[atom_type]}. Energy is then not conserved: check the density, or train "
+                    "with a larger sel.",
                     RuntimeWarning,
                     stacklevel=4,
                 )
-            yield chunk, near
+            yield chunk, neighbours
 
-    def _tiles(
-        self, frames: Frames, chunk: slice, near: Neighbours
+    def _tile_inputs(
+        self, frames: Frames, chunk: slice, neighbours: NeighbourList
     ) -> Iterator[tuple[int, Array, dict[str, Array]]]:
-        """A type, some rows of that type, and the graph's inputs for those rows alone."""
-        given = {"vectors": near.vectors.numpy(), "counts": near.counts.numpy()}
+        """Splits a chunk into tiles of atoms of one type.
+
+        Yields the type, the atoms' rows in the chunk, and the graph's inputs. The inputs for all
+        other types are empty.
+        """
+        arrays = {"vectors": neighbours.vectors.numpy(), "counts": neighbours.counts.numpy()}
         if frames.parameters.shape[2]:
-            given["parameters"] = frames.parameters[chunk]
-        given = {name: x.reshape(-1, *x.shape[2:]) for name, x in given.items()}
-        kinds, types = range(len(self.type_map)), np.tile(frames.types, near.counts.shape[0])
-        empty = {f"{name}_{kind}": x[:0] for kind in kinds for name, x in given.items()}
-        size = _TILE * tn.get_num_threads()
-        for kind in kinds:
-            members = np.flatnonzero(types == kind)
-            for first in range(0, len(members), size):
-                rows = members[first : first + size]
-                yield kind, rows, empty | {f"{name}_{kind}": x[rows] for name, x in given.items()}
+            arrays["parameters"] = frames.parameters[chunk]
+        arrays = {name: x.reshape(-1, *x.shape[2:]) for name, x in arrays.items()}
+        atom_types = range(len(self.type_map))
+        types = np.tile(frames.types, neighbours.counts.shape[0])
+        empty = {
+            f"{name}_{atom_type}": x[:0] for atom_type in atom_types for name, x in arrays.items()
+        }
+        tile_size = _TILE_ATOMS * tn.get_num_threads()
+        for atom_type in atom_types:
+            indices = np.flatnonzero(types == atom_type)
+            for first in range(0, len(indices), tile_size):
+                rows = indices[first : first + tile_size]
+                tile = {f"{name}_{atom_type}": x[rows] for name, x in arrays.items()}
+                yield atom_type, rows, empty | tile

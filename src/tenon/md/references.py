@@ -1,4 +1,7 @@
-"""The plug-in's ops, written in Tenon's own. `verify` holds the kernels to these."""
+"""Reference implementations of the plug-in's ops, written in Tenon's own ops.
+
+`tn.verify` compares the kernels with these. The files of `plugins/deepmd` give each op's shapes.
+"""
 
 from __future__ import annotations
 
@@ -22,9 +25,10 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def layer(
+def dense_layer(
     x: Tensor, weight: Tensor, bias: Tensor, timestep: Tensor | None, skip: bool, activation: str
 ) -> Tensor:
+    """Evaluates a `DenseLayer`."""
     y = ACTIVATIONS[activation](x @ weight + bias)
     y = y if timestep is None else y * timestep
     if not skip:
@@ -32,15 +36,19 @@ def layer(
     return y + (x if y.shape[-1] == x.shape[-1] else tn.cat([x, x], -1))
 
 
-def _by_slot(by_type: Tensor, sel: Sequence[int], dim: int = 0) -> Tensor:
-    kinds = [kind for kind, slots in enumerate(sel) for _ in range(slots)]
-    return by_type.index_select(dim, tn.tensor(kinds))
+def _repeat_by_slot(by_type: Tensor, sel: Sequence[int], dim: int = 0) -> Tensor:
+    """Repeats each neighbour type's entry along `dim`, once for each of the type's slots."""
+    slot_types = [atom_type for atom_type, slots in enumerate(sel) for _ in range(slots)]
+    return by_type.index_select(dim, tn.tensor(slot_types))
 
 
-def _past_the_filled(counts: Tensor, sel: Sequence[int]) -> Tensor:
-    """For each slot, how far it is past the filled ones of its section. Those are negative."""
-    places = tn.tensor([place for slots in sel for place in range(slots)])
-    return places - _by_slot(counts.clamp(min=0), sel, 1)
+def _offset_from_first_empty(counts: Tensor, sel: Sequence[int]) -> Tensor:
+    """Returns each slot's index minus that of the first empty slot of its section.
+
+    Filled slots therefore get negative values.
+    """
+    positions = tn.tensor([position for slots in sel for position in range(slots)])
+    return positions - _repeat_by_slot(counts.clamp(min=0), sel, 1)
 
 
 def prod_env_mat(
@@ -54,138 +62,169 @@ def prod_env_mat(
     sel: Sequence[int],
     excluded: Sequence[int],
 ) -> Tensor:
-    is_filled = (_past_the_filled(counts, sel) < 0).unsqueeze(-1)
+    is_filled = (_offset_from_first_empty(counts, sel) < 0).unsqueeze(-1)
     vectors = tn.where(is_filled, vectors, 1.0)
     r = vectors.square().sum(-1, keepdim=True).sqrt()
     u = ((r - smooth_start) / (cutoff - smooth_start)).clamp(0, 1)
     s = tn.where(is_filled, (u**3 * (-6 * u**2 + 15 * u - 10) + 1) / r, 0.0)
-    env = (tn.cat([s, s * vectors / r], -1) - _by_slot(mean, sel)) / _by_slot(deviation, sel)
-    return tn.where(is_filled & (_by_slot(tn.tensor(excluded), sel) != 0).unsqueeze(-1), 0.0, env)
+    rows = tn.cat([s, s * vectors / r], -1)
+    env = (rows - _repeat_by_slot(mean, sel)) / _repeat_by_slot(deviation, sel)
+    is_excluded = (_repeat_by_slot(tn.tensor(excluded), sel) != 0).unsqueeze(-1)
+    return tn.where(is_filled & is_excluded, 0.0, env)
 
 
-def net(
+def embedding_net(
     x: Tensor, weights: Tensor, widths: Sequence[int], skips: Sequence[int], activation: str
 ) -> Tensor:
-    """`weights` holds each layer's matrix, bias and timestep in turn."""
+    """Evaluates an embedding net. `weights` holds each layer's matrix, bias and timestep."""
     for width, skip in zip(widths, skips, strict=True):
         count = (x.shape[-1] + 2) * width
-        rows, weights = weights[:count].reshape(-1, width), weights[count:]
-        x = layer(x, rows[:-2], rows[-2], rows[-1], bool(skip), activation)
+        rows = weights[:count].reshape(-1, width)
+        weights = weights[count:]
+        x = dense_layer(x, rows[:-2], rows[-2], rows[-1], bool(skip), activation)
     return x
 
 
-def _looked_up(x: Tensor, table: Tensor, bounds: Sequence[float]) -> Tensor:
+def _evaluate_table(x: Tensor, table: Tensor, bounds: Sequence[float]) -> Tensor:
+    """Evaluates one `EmbeddingTable` at `x`."""
     lower, upper, limit, fine, coarse, intervals = bounds
-    near = x.detach().clamp(lower, limit)
-    parts = tn.tensor([[lower, fine, 0], [upper, coarse, int((upper - lower) / fine)]], tn.float64)
-    start, step, first = parts[(near[..., 0] >= upper).long()].split(1, -1)
-    interval = (first + (near - start) / step).floor().clamp(0, intervals - 1)
-    factors = table[interval[..., 0].long()]
-    inside = tn.where(x == near, x, near)
+    clamped = x.detach().clamp(lower, limit)
+    segments = tn.tensor(
+        [[lower, fine, 0], [upper, coarse, int((upper - lower) / fine)]], tn.float64
+    )
+    start, step, first = segments[(clamped[..., 0] >= upper).long()].split(1, -1)
+    interval = (first + (clamped - start) / step).floor().clamp(0, intervals - 1)
+    coefficients = table[interval[..., 0].long()]
+    # Inside the table's range, the gradient flows through the polynomial.
+    inside = tn.where(x == clamped, x, clamped)
     d = (inside - start - (interval - first) * step).to(x.dtype)
-    value, slope = factors[..., 5, :], tn.zeros_like(d)
+    # Horner's rule gives the value and the derivative together.
+    value, slope = coefficients[..., 5, :], tn.zeros_like(d)
     for power in range(4, -1, -1):
-        value, slope = value * d + factors[..., power, :], slope * d + value
+        value, slope = value * d + coefficients[..., power, :], slope * d + value
     return value + slope * (x - inside)
 
 
-def _embedded(
+def _embed_slots(
     x: Tensor, weights: Tensor, *, sel: Sequence[int], kept_width: int, **layers: Any
 ) -> Tensor:
-    parts = enumerate(x.split(list(sel), 1))
-    return tn.cat([net(part, weights[kind], **layers) for kind, part in parts], 1)
+    """Applies each neighbour type's embedding net to that type's slots."""
+    embedded = [
+        embedding_net(section, weights[atom_type], **layers)
+        for atom_type, section in enumerate(x.split(list(sel), 1))
+    ]
+    return tn.cat(embedded, 1)
 
 
-def _shares(counts: Tensor, sel: Sequence[int]) -> Tensor:
-    """The first empty slot of a section stands for them all."""
-    past = _past_the_filled(counts, sel)
-    empty = _by_slot(tn.tensor(sel) - counts.clamp(min=0), sel, 1)
-    return tn.where(past < 0, 1, tn.where(past == 0, empty, 0)).unsqueeze(-1)
+def _slot_multiplicity(counts: Tensor, sel: Sequence[int]) -> Tensor:
+    """Returns the number of slots that each slot counts for in the mean.
+
+    The empty slots of a section are identical, so the first one counts for them all.
+    """
+    offset = _offset_from_first_empty(counts, sel)
+    empty = _repeat_by_slot(tn.tensor(sel) - counts.clamp(min=0), sel, 1)
+    return tn.where(offset < 0, 1, tn.where(offset == 0, empty, 0)).unsqueeze(-1)
 
 
-def _mean(env: Tensor, counts: Tensor, embedded: Tensor, sel: Sequence[int]) -> Tensor:
-    return (env * _shares(counts, sel)).transpose(1, 2) @ embedded / env.shape[1]
+def _mean_over_slots(env: Tensor, counts: Tensor, embedded: Tensor, sel: Sequence[int]) -> Tensor:
+    return (env * _slot_multiplicity(counts, sel)).transpose(1, 2) @ embedded / env.shape[1]
 
 
-def _net_mean(env: Tensor, counts: Tensor, weights: Tensor, **attributes: Any) -> Tensor:
-    return _mean(env, counts, _embedded(env[..., :1], weights, **attributes), attributes["sel"])
+def _embed_and_average(env: Tensor, counts: Tensor, weights: Tensor, **attributes: Any) -> Tensor:
+    embedded = _embed_slots(env[..., :1], weights, **attributes)
+    return _mean_over_slots(env, counts, embedded, attributes["sel"])
 
 
 @tn.enable_grad()
 def embed(env: Tensor, counts: Tensor, weights: Tensor, **attributes: Any) -> tuple[Tensor, Tensor]:
     x = env[..., :1].detach().requires_grad_()
-    values = _embedded(x, weights, **attributes)
-    # A gradient is linear in what arrives, so its own gradient is the derivative.
-    arriving = tn.zeros_like(values).requires_grad_()
-    (slopes,) = tn.grad(tn.grad(values, [x], [arriving], create_graph=True)[0].sum(), [arriving])
-    is_used = _shares(counts, attributes["sel"]).unsqueeze(-1) > 0
-    kept, width = tn.where(is_used, tn.stack([values, slopes], 2), 0.0), values.shape[-1]
-    kept = F.pad(kept, (0, attributes["kept_width"] - width))
-    return _net_mean(env, counts, weights, **attributes), kept
+    values = _embed_slots(x, weights, **attributes)
+    # The backward pass is linear in the incoming gradient, so differentiating it with respect to
+    # that gradient gives the derivative of each output.
+    grad_output = tn.zeros_like(values).requires_grad_()
+    (grad_x,) = tn.grad(values, [x], [grad_output], create_graph=True)
+    (slopes,) = tn.grad(grad_x.sum(), [grad_output])
+    is_used = _slot_multiplicity(counts, attributes["sel"]).unsqueeze(-1) > 0
+    saved = tn.where(is_used, tn.stack([values, slopes], 2), 0.0)
+    saved = F.pad(saved, (0, attributes["kept_width"] - values.shape[-1]))
+    return _embed_and_average(env, counts, weights, **attributes), saved
 
 
 def embed_table(
     env: Tensor, counts: Tensor, table: Tensor, bounds: Tensor, *, sel: Sequence[int], width: int
 ) -> Tensor:
-    parts = enumerate(env[..., :1].split(list(sel), 1))
-    sections = [_looked_up(x, table[kind, ..., :width], bounds[kind].tolist()) for kind, x in parts]
-    return _mean(env, counts, tn.cat(sections, 1), sel)
+    sections = [
+        _evaluate_table(x, table[atom_type, ..., :width], bounds[atom_type].tolist())
+        for atom_type, x in enumerate(env[..., :1].split(list(sel), 1))
+    ]
+    return _mean_over_slots(env, counts, tn.cat(sections, 1), sel)
 
 
-def _sent(values: Tensor, index: Tensor) -> Tensor:
-    """For each atom, the sum of the values of the slots that it fills."""
+def _scatter_to_neighbours(values: Tensor, index: Tensor) -> Tensor:
+    """Adds each slot's values to the neighbour atom that fills the slot."""
     frames, atoms, _, width = values.shape
     targets = index.clamp(min=0) + atoms * tn.arange(frames).reshape(-1, 1, 1)
     total = tn.zeros(frames * atoms, width, dtype=values.dtype)
-    total = total.index_add(0, targets.flatten(), _kept(values, index).reshape(-1, width))
+    total = total.index_add(
+        0, targets.flatten(), _mask_empty_slots(values, index).reshape(-1, width)
+    )
     return total.reshape(frames, atoms, width)
 
 
-def _kept(values: Tensor, index: Tensor) -> Tensor:
+def _mask_empty_slots(values: Tensor, index: Tensor) -> Tensor:
     return tn.where(index.unsqueeze(-1) >= 0, values, 0.0)
 
 
 def prod_force(pairs: Tensor, index: Tensor) -> Tensor:
-    return _kept(pairs, index).sum(2) - _sent(pairs, index)
+    return _mask_empty_slots(pairs, index).sum(2) - _scatter_to_neighbours(pairs, index)
 
 
 def prod_virial(pairs: Tensor, index: Tensor, vectors: Tensor) -> Tensor:
-    return -_sent((pairs.unsqueeze(-1) * vectors.unsqueeze(-2)).flatten(-2), index)
+    return -_scatter_to_neighbours((pairs.unsqueeze(-1) * vectors.unsqueeze(-2)).flatten(-2), index)
 
 
-def _gradient(function: Callable[..., Tensor], *places: int) -> Callable[..., Any]:
-    """The op that takes `function`'s operands and a gradient, and gives those of some operands."""
+def _backward_op(function: Callable[..., Tensor], *indices: int) -> Callable[..., Any]:
+    """Returns the backward op of `function`.
+
+    That op takes the function's inputs and then the gradient of its output. It returns the
+    gradients of the inputs at `indices`.
+    """
 
     @tn.enable_grad()
-    def gradient(*operands: Tensor, **attributes: Any) -> Any:
-        *inputs, grad = operands
-        for place in places:
-            if not inputs[place].requires_grad:
-                inputs[place] = inputs[place].detach().requires_grad_()
-        wanted = [inputs[place] for place in places]
+    def gradient(*args: Tensor, **attributes: Any) -> Any:
+        *inputs, grad = args
+        for index in indices:
+            if not inputs[index].requires_grad:
+                inputs[index] = inputs[index].detach().requires_grad_()
+        wanted = [inputs[index] for index in indices]
         results = tn.grad(function(*inputs, **attributes), wanted, [grad], create_graph=True)
-        return tuple(results) if len(places) > 1 else results[0]
+        return tuple(results) if len(indices) > 1 else results[0]
 
     return gradient
 
 
 def prod_force_gradient(grad: Tensor, index: Tensor) -> Tensor:
     pairs = tn.zeros(*index.shape, 3, dtype=grad.dtype)
-    return _gradient(prod_force, 0)(pairs, index, grad)  # type: ignore[no-any-return]
+    return _backward_op(prod_force, 0)(pairs, index, grad)  # type: ignore[no-any-return]
+
+
+def embed_gradient(*inputs: Tensor, **attributes: Any) -> Any:
+    # The last input holds the saved embeddings, which the reference computes again.
+    return _backward_op(_embed_and_average, 0)(*inputs[:-1], **attributes)
 
 
 REFERENCES: dict[str, Callable[..., Any]] = {
     "prod_env_mat": prod_env_mat,
-    "prod_env_mat_gradient": _gradient(prod_env_mat, 0),
-    "prod_env_mat_second": _gradient(_gradient(prod_env_mat, 0), 0, 4),
+    "prod_env_mat_gradient": _backward_op(prod_env_mat, 0),
+    "prod_env_mat_second": _backward_op(_backward_op(prod_env_mat, 0), 0, 4),
     "embed": embed,
-    "embed_gradient": lambda *inputs, **options: _gradient(_net_mean, 0)(*inputs[:-1], **options),
-    "embed_weight_gradient": _gradient(_net_mean, 2),
-    "embed_second": _gradient(_gradient(_net_mean, 0), 2, 3),
+    "embed_gradient": embed_gradient,
+    "embed_weight_gradient": _backward_op(_embed_and_average, 2),
+    "embed_second": _backward_op(_backward_op(_embed_and_average, 0), 2, 3),
     "embed_table": embed_table,
-    "embed_table_gradient": _gradient(embed_table, 0),
+    "embed_table_gradient": _backward_op(embed_table, 0),
     "prod_force": prod_force,
     "prod_force_gradient": prod_force_gradient,
     "prod_virial": prod_virial,
-    "prod_virial_gradient": _gradient(prod_virial, 0, 2),
+    "prod_virial_gradient": _backward_op(prod_virial, 0, 2),
 }

@@ -91,7 +91,7 @@ def write(
     if isinstance(network, PotentialNetwork):
         exact = compressed = network
     else:
-        exact, compressed = network.parts
+        exact, compressed = network.exact, network.compressed
     if any(len(name.split()) != 1 for name in config.type_map):
         raise ArgumentError(
             f"a .tenon file needs type names without whitespace, got {list(config.type_map)}. "

@@ -1,4 +1,4 @@
-"""A network that runs on tables, and on its nets for the atoms that the tables do not cover."""
+"""Runs a potential on tables, falling back to its nets for atoms outside the tables' range."""
 
 from __future__ import annotations
 
@@ -14,27 +14,47 @@ from tenon.md.tables import compress
 
 
 class TabulatedNetwork:
-    """It takes the description's own tables if it has any, and else makes them."""
+    """Pairs a network with its compressed form.
+
+    It uses the config's tables if there are any, and otherwise builds them.
+    """
 
     def __init__(self, exact: PotentialNetwork, config: PotentialConfig) -> None:
-        own = dataclasses.replace(config, embeddings=()) if config.tables else compress(config)
-        tabled = PotentialNetwork(own).requires_grad_(False)
+        table_config = (
+            dataclasses.replace(config, embeddings=()) if config.tables else compress(config)
+        )
+        compressed = PotentialNetwork(table_config).requires_grad_(False)
         if config.tables:
-            tabled.fittings = exact.fittings
-        self.parts = exact, tabled
-        ends = np.array([(table.lower, table.limit) for table in own.tables])
-        by_slot = ends.reshape(-1, len(own.sel), 2).repeat(own.sel, 1).transpose(0, 2, 1)
-        self._ends = [[tn.tensor(end, exact.dtype).contiguous() for end in row] for row in by_slot]
+            compressed.fittings = exact.fittings
+        self.exact = exact
+        self.compressed = compressed
+        # For each centre type (or for all at once): the lower and upper limit of each slot's table.
+        ranges = np.array([(table.lower, table.limit) for table in table_config.tables])
+        by_slot = (
+            ranges.reshape(-1, len(table_config.sel), 2)
+            .repeat(table_config.sel, 1)
+            .transpose(0, 2, 1)
+        )
+        self._ranges = [
+            [tn.tensor(bound, exact.dtype).contiguous() for bound in row] for row in by_slot
+        ]
 
     def pair_gradients(
-        self, kind: int, vectors: Tensor, counts: Tensor, parameters: Tensor | None
+        self, atom_type: int, vectors: Tensor, counts: Tensor, parameters: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """As `PotentialNetwork`'s. An atom's result does not depend on the other rows."""
-        exact, tabled = self.parts
-        energies, pairs = tabled.pair_gradients(kind, vectors, counts, parameters)
-        x = tabled.environment(kind, vectors, counts)[..., 0]
-        lower, limit = self._ends[kind % len(self._ends)]
-        rows = ((x < lower) | (x > limit)).any(1).nonzero()[:, 0]
-        rest = None if parameters is None else parameters[rows]
-        own = exact.pair_gradients(kind, vectors[rows], counts[rows], rest)
-        return energies.index_copy(0, rows, own[0]), pairs.index_copy(0, rows, own[1])
+        """Like `PotentialNetwork.pair_gradients`.
+
+        An atom's result is independent of the other rows.
+        """
+        energies, gradients = self.compressed.pair_gradients(atom_type, vectors, counts, parameters)
+        radial = self.compressed.environment(atom_type, vectors, counts)[..., 0]
+        lower, limit = self._ranges[atom_type % len(self._ranges)]
+        outside = ((radial < lower) | (radial > limit)).any(1).nonzero()[:, 0]
+        outside_parameters = None if parameters is None else parameters[outside]
+        exact_energies, exact_gradients = self.exact.pair_gradients(
+            atom_type, vectors[outside], counts[outside], outside_parameters
+        )
+        return (
+            energies.index_copy(0, outside, exact_energies),
+            gradients.index_copy(0, outside, exact_gradients),
+        )

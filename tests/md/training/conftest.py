@@ -16,22 +16,22 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def with_series(monkeypatch):
-    """Series stand for the embedding nets even in batches too small to gain by it."""
-    monkeypatch.setattr(series, "_NEIGHBOUR_PASSES", 2000)
-    monkeypatch.setattr(series, "_OVERHEAD", 0)
+    """Forces Chebyshev series even on batches that are too small to benefit from them."""
+    monkeypatch.setattr(series, "_PASSES_PER_NEIGHBOUR", 2000)
+    monkeypatch.setattr(series, "_OVERHEAD_PER_NET", 0)
 
 
 @pytest.fixture
 def md(capsys):
-    """Runs `tenon md`, which must end with `status`, and gives what it printed."""
+    """Runs `tenon md`, asserts that it exits with `status`, and returns what it printed."""
 
     def run(*arguments, status=0):
         try:
-            found = main(["md", *map(str, arguments)])
+            actual = main(["md", *map(str, arguments)])
         except SystemExit as stop:
-            found = stop.code
+            actual = stop.code
         out, errors = capsys.readouterr()
-        assert found == status, out + errors
+        assert actual == status, out + errors
         return errors if status in (1, 2) else out
 
     return run

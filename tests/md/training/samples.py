@@ -1,7 +1,7 @@
 """Small systems with random labels, and input files for them.
 
-The figures that the tests attribute to DeePMD-kit are what its release 3.2.0 gives on these, with
-the TensorFlow backend.
+The figures that the tests attribute to DeePMD-kit come from running its release 3.2.0 on these
+systems, with the TensorFlow backend.
 """
 
 import itertools
@@ -18,8 +18,9 @@ SYSTEMS = {
 }
 
 
-def arrays_of(types, frames, without=()):
-    random, atoms = np.random.RandomState(len(types)), len(types)
+def random_arrays(types, frames, without=()):
+    random = np.random.RandomState(len(types))
+    atoms = len(types)
     grid = np.array(list(itertools.product(range(3), repeat=3)))[:atoms] * SIDE / 3
     arrays = {
         "coord": (grid + random.normal(0, 0.3, (frames, atoms, 3))).reshape(frames, -1),
@@ -42,7 +43,7 @@ def write_system(folder, types, frames, without=(), names="O H"):
         (folder / "type_map.raw").write_text("\n".join(names.split()))
     if "box" in without:
         (folder / "nopbc").touch()
-    for name, array in arrays_of(types, frames, without).items():
+    for name, array in random_arrays(types, frames, without).items():
         np.save(folder / "set.000" / name, array)
 
 
@@ -51,8 +52,8 @@ def write_systems():
         write_system(f"data/{name}", **system)
 
 
-def keys_of(changes=()):
-    """Settings, with each of `changes` at its dotted path. None removes a key."""
+def input_dict(changes=()):
+    """Returns default settings with `changes` applied by dotted path. None removes a key."""
     descriptor = {"type": "se_e2_a", "rcut": 4.0, "neuron": [4, 8], "axis_neuron": 3, "seed": 1}
     keys = {
         "model": {
@@ -81,5 +82,5 @@ def keys_of(changes=()):
 
 
 def write_input(changes=(), name="input.json"):
-    Path(name).write_text(json.dumps(keys_of(changes), indent=1))
+    Path(name).write_text(json.dumps(input_dict(changes), indent=1))
     return Path(name)

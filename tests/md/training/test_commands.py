@@ -13,7 +13,7 @@ import tenon as tn
 from tenon.md.training.checkpoint import TrainingCheckpoint, digest
 from tenon.md.training.trainer import Trainer
 from tests.distributed.launching import mpirun
-from tests.md.training.samples import SYSTEMS, arrays_of, write_input
+from tests.md.training.samples import SYSTEMS, random_arrays, write_input
 from tests.needs import shared
 
 ALL = {"training.training_data": {"systems": "data", "batch_size": 2}, "training.save_freq": 2}
@@ -28,11 +28,11 @@ nan    7.80e-02      6.45e-01    6.59e-01    1.6e-03
 """
 
 
-def model_in(path):
+def load_config(path):
     return tn.md.Potential.load(path).config
 
 
-def figures(text):
+def parse_numbers(text):
     return [float(x) for x in re.findall(r"\d\.\d+e[-+]\d+", text)]
 
 
@@ -53,7 +53,7 @@ def test_training_testing_and_deviation_give_deepmd_kits_figures(md):
     printed = md("test", "-m", "model.tenon", "-s", "data")
     theirs = [5.999991, 7.473141, 0.2735629, 0.3226874, 0.8020730, 1.006281, 1.020566, 1.319393]
     theirs += [4.354318e-2, 5.832373e-2, 2.975411e-3, 3.846627e-3]
-    assert figures(printed.partition("All 3 systems")[2]) == pytest.approx(theirs, rel=1e-6)
+    assert parse_numbers(printed.partition("All 3 systems")[2]) == pytest.approx(theirs, rel=1e-6)
     assert Path("parity.png").read_bytes().startswith(b"\x89PNG")
 
     md("model-devi", "-m", "model.tenon", start, "-s", "data/a", "-f", 10)
@@ -61,7 +61,7 @@ def test_training_testing_and_deviation_give_deepmd_kits_figures(md):
     names = "step max_devi_v min_devi_v avg_devi_v max_devi_f min_devi_f avg_devi_f devi_e"
     assert (title, columns.split()[1:], len(rows)) == ("# data/a", names.split(), 3)
     theirs = [20, 1.252593e-2, 8.144179e-5, 5.052042e-3, 7.836939e-2, 3.082642e-3, 2.159406e-2]
-    # TensorFlow's Adam keeps the powers of its betas in float32, which moves a step by 2e-5 of it.
+    # TensorFlow's Adam keeps the powers of its betas in float32, which changes a step by 2e-5.
     assert_allclose(np.loadtxt(rows)[2], [*theirs, 7.877445e-2], rtol=2e-5)
 
     md("model-devi", "-m", "model.tenon", start, "-s", "data/b", "--relative", 0.5, "--atomic")
@@ -70,7 +70,7 @@ def test_training_testing_and_deviation_give_deepmd_kits_figures(md):
 
     plain = np.loadtxt("model_devi.out")
     md("model-devi", "-m", "model.tenon", start, "-s", "data/b", "--relative_v", 0.1)
-    b = arrays_of(**SYSTEMS["b"])
+    b = random_arrays(**SYSTEMS["b"])
     frames = b["coord"].reshape(2, 10, 3), None, SYSTEMS["b"]["types"]
     given = {"fparam": b["fparam"], "aparam": b["aparam"][..., None]}
     virials = [
@@ -80,14 +80,14 @@ def test_training_testing_and_deviation_give_deepmd_kits_figures(md):
     assert_allclose(np.loadtxt("model_devi.out")[:, 1:4], plain[:, 1:4] / (sizes + 0.1), rtol=2e-6)
 
 
-def killed(md, monkeypatch, step, *arguments):
-    """Run until the step after `step` begins."""
-    take = Trainer.step
+def train_until(md, monkeypatch, step, *arguments):
+    """Trains, and interrupts the run when step `step` (counting from 0) begins."""
+    original_step = Trainer.step
 
     def until(self, number):
         if number == step:
             raise KeyboardInterrupt
-        return take(self, number)
+        return original_step(self, number)
 
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "step", until)
@@ -96,33 +96,33 @@ def killed(md, monkeypatch, step, *arguments):
 
 def test_a_killed_run_resumes_to_the_very_same_model_and_curve(md, monkeypatch):
     write_input(ALL | {"training.seed": None, "training.numb_steps": 7})
-    killed(md, monkeypatch, 0, "-o", "whole.tenon")
+    train_until(md, monkeypatch, 0, "-o", "whole.tenon")
     shutil.copy("whole.tenon.checkpoint", "model.tenon.checkpoint")
     md("train", "input.json", "-o", "whole.tenon")
     whole = Path("lcurve.out").read_text()
-    killed(md, monkeypatch, 3)
+    train_until(md, monkeypatch, 3)
     with open("lcurve.out", "a") as curve:
         curve.write("      4      1.2")
     assert "step 2 of 7" in md("freeze", "model.tenon.checkpoint", "-o", "early.dp")
     assert "Resuming from step 2" in md("train", "input.json")
-    assert digest(model_in("model.tenon")) == digest(model_in("whole.tenon"))
+    assert digest(load_config("model.tenon")) == digest(load_config("whole.tenon"))
     assert Path("lcurve.out").read_text() == whole
     assert np.loadtxt("lcurve.out")[:, 0].tolist() == list(range(8))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
 @pytest.mark.usefixtures("with_series")
-def test_a_signal_saves_the_step_that_it_came_in(number, md, monkeypatch, request):
+def test_a_signal_finishes_and_saves_the_current_step(number, md, monkeypatch, request):
     # A shell starts a background job with SIGINT ignored.
     earlier = signal.signal(number, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(number, earlier))
     write_input()
-    take = Trainer.step
+    original_step = Trainer.step
 
     def signalled(self, step):
         if step == 2:
             signal.raise_signal(number)
-        return take(self, step)
+        return original_step(self, step)
 
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "step", signalled)
@@ -130,23 +130,23 @@ def test_a_signal_saves_the_step_that_it_came_in(number, md, monkeypatch, reques
     assert signal.getsignal(number) is signal.default_int_handler
     assert "Resuming from step 3" in md("train", "input.json")
     md("train", "input.json", "-o", "whole.tenon")
-    assert digest(model_in("model.tenon")) == digest(model_in("whole.tenon"))
+    assert digest(load_config("model.tenon")) == digest(load_config("whole.tenon"))
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(md, monkeypatch):
     write_input({"training.save_freq": 2})
-    killed(md, monkeypatch, 3)
+    train_until(md, monkeypatch, 3)
     before, names = Path("model.tenon.checkpoint").read_bytes(), sorted(Path().iterdir())
     limits, save = resource.getrlimit(resource.RLIMIT_FSIZE), TrainingCheckpoint.save
 
-    def without_room(self, path):
+    def save_on_full_disk(self, path):
         resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
         try:
             save(self, path)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
-    monkeypatch.setattr(TrainingCheckpoint, "save", without_room)
+    monkeypatch.setattr(TrainingCheckpoint, "save", save_on_full_disk)
     assert "model.tenon.checkpoint" in md("train", "input.json", status=1)
     assert Path("model.tenon.checkpoint").read_bytes() == before
     assert sorted(Path().iterdir()) == names
@@ -154,13 +154,13 @@ def test_a_full_disk_leaves_the_last_checkpoint(md, monkeypatch):
 
 def test_a_checkpoint_of_other_settings_or_data_is_refused(md, monkeypatch):
     write_input()
-    killed(md, monkeypatch, 0)
+    train_until(md, monkeypatch, 0)
     write_input({"learning_rate.start_lr": 0.02, "loss.limit_pref_v": 2})
     message = md("train", "input.json", status=1)
     assert "differs in learning_rate.start_lr, loss.prefactors.v." in message
     write_input({"training.disp_freq": 2, "training.training_data.systems": "moved"})
     Path("data/a").rename("moved")
-    killed(md, monkeypatch, 0)
+    train_until(md, monkeypatch, 0)
     np.save("moved/set.000/energy", np.zeros(3))
     assert "differs in the training data" in md("train", "input.json", status=1)
     Path("model.tenon.checkpoint").write_bytes(b"")
@@ -190,7 +190,7 @@ def test_a_diverged_run_stops_and_keeps_its_checkpoint(md):
     assert not Path("model.tenon").exists()
 
 
-def on_two_ranks(folder, *arguments):
+def train_on_two_ranks(folder, *arguments):
     paths = folder / "input.json", "-o", folder / "shared.tenon"
     return mpirun(2, "-m", "tenon", "md", "train", *paths, *arguments, TENON_THREADS="1")
 
@@ -205,13 +205,13 @@ def test_two_ranks_resume_a_run_and_reach_the_weights_of_the_joined_batch(md, mo
     write_input(
         keys | {"training.training_data.batch_size": 1, "learning_rate.scale_by_worker": "none"}
     )
-    killed(md, monkeypatch, 0, "--init", "start.tenon", "-o", "shared.tenon")
-    job = on_two_ranks(folder)
+    train_until(md, monkeypatch, 0, "--init", "start.tenon", "-o", "shared.tenon")
+    job = train_on_two_ranks(folder)
     assert job.returncode == 0, job.stderr
     assert job.stdout.count("Resuming") == job.stdout.count("Wrote") == 1
     assert np.loadtxt("curve")[:, 0].tolist() == list(range(6))
     for ours, theirs in zip(
-        *(model_in(x).embeddings for x in ("shared.tenon", "model.tenon")), strict=True
+        *(load_config(x).embeddings for x in ("shared.tenon", "model.tenon")), strict=True
     ):
         assert_allclose(ours.layers[1].weight, theirs.layers[1].weight, rtol=0, atol=1e-10)
 
@@ -239,7 +239,7 @@ sys.exit(cli.main(sys.argv[1:]))
     ],
     ids=["signal", "failure"],
 )
-def test_one_rank_ends_them_all_and_one_alone_resumes(event, message, saved, md, folder):
+def test_one_rank_stops_all_ranks_and_a_single_process_resumes(event, message, saved, md, folder):
     write_input(ALL | {"training.disp_file": f"{folder}/curve"})
     paths = folder / "input.json", "-o", folder / "model.tenon"
     job = mpirun(2, "-c", ON_RANK_1.format(event), "md", "train", *paths, TENON_THREADS="1")
@@ -249,8 +249,8 @@ def test_one_rank_ends_them_all_and_one_alone_resumes(event, message, saved, md,
     assert np.loadtxt("curve")[:, 0].tolist() == list(range(6))
 
 
-def test_ranks_report_a_fault_once(folder):
+def test_ranks_report_an_error_once(folder):
     write_input({"loss.start_pref_x": 1})
-    job = on_two_ranks(folder)
+    job = train_on_two_ranks(folder)
     assert job.returncode != 0
     assert job.stderr.count("tenon:") == job.stderr.count("start_pref_x") == 1

@@ -7,20 +7,20 @@ import pytest
 
 from tenon.md.training.data import read_systems
 from tenon.md.training.errors import InputError
-from tenon.md.training.run import Run
-from tests.md.training.samples import SYSTEMS, arrays_of, write_input, write_system
+from tenon.md.training.run import TrainingRun
+from tests.md.training.samples import SYSTEMS, random_arrays, write_input, write_system
 
 LABELS = ("energy", "force", "virial")
-A = arrays_of(**SYSTEMS["a"])
+A = random_arrays(**SYSTEMS["a"])
 
 
 def read(*paths, **options):
-    return [system.under(("O", "H")) for system in read_systems(paths, LABELS, **options)]
+    return [system.with_type_map(("O", "H")) for system in read_systems(paths, LABELS, **options)]
 
 
 def assert_is_a(system, atol=0.0):
     assert system.types.tolist() == SYSTEMS["a"]["types"]
-    for name, array in system.take(slice(None)).items():
+    for name, array in system.float64_arrays(slice(None)).items():
         np.testing.assert_allclose(array.reshape(A[name].shape), A[name], rtol=0, atol=atol)
     assert {"coord", "box", *LABELS} <= set(system.arrays)
 
@@ -32,10 +32,13 @@ def test_a_folder_is_searched_in_the_order_of_names():
     assert (b.name, set(b.arrays), c.frames) == ("data/b", {"coord", "energy", "force"}, 7)
 
 
-def test_a_relative_path_starts_here_or_else_beside_the_input():
+def test_a_relative_path_falls_back_to_the_input_files_folder():
     write_system("other/data/a", [0, 1], 1)
     write_system("other/data/d", [0, 1, 1], 1)
-    assert [system.atoms for system in read("data/a", "data/d", beside=Path("other"))] == [18, 3]
+    assert [system.atoms for system in read("data/a", "data/d", base_folder=Path("other"))] == [
+        18,
+        3,
+    ]
 
 
 def test_sets_are_joined_however_they_are_saved():
@@ -45,12 +48,13 @@ def test_sets_are_joined_however_they_are_saved():
         for name, array in A.items():
             saved = np.asfortranarray(array[frames].astype(">f4"))
             np.save(
-                f"data/a/{folder}/{name}", saved.reshape(-1, 18, 3) if name == "force" else saved
+                f"data/a/{folder}/{name}",
+                saved.reshape(-1, 18, 3) if name == "force" else saved,
             )
     Path("data/a/set.001/box.npy").rename("data/a/set.001/BOX.NPY")
     Path("data/a/type.raw").write_bytes(b"\xef\xbb\xbf" + b"2\t0 0.0\r\n\r\n" * 6)
     Path("data/a/type_map.raw").write_text("H Xe\r\nO\n\n")
-    assert_is_a(*read("data/a", parameters=(2, 1)), atol=2e-6)
+    assert_is_a(*read("data/a", num_parameters=(2, 1)), atol=2e-6)
 
 
 def test_hdf5_and_the_formats_of_dpdata():
@@ -87,13 +91,28 @@ def test_frames_of_an_xyz_file_keep_their_own_boundaries_and_labels():
         read("all.xyz")
 
 
-def changed(name, index, value):
+def test_messages_about_an_xyz_file_name_its_keys_and_no_npy_file():
+    head = '2\nLattice="5 0 0 0 5 0 0 0 5" Properties=species:S:1:pos:R:3:force:R:3 energy='
+    atoms = "\nH 0 0 0 0.5 0 0\nO 1 0 0 -0.5 0 0\n"
+    Path("a.xyz").write_text(f"{head}-3.5{atoms}")
+    changes = {"training.training_data.systems": "a.xyz"}
+    lines = []
+    TrainingRun(write_input(changes)).initial_checkpoint(None, lines.append)
+    assert "a.xyz has no virial (looked for the keys `virial` and `stress`)" in "".join(lines)
+    with pytest.raises(InputError, match=r"a\.xyz: its fparam data is missing \(Tenon reads"):
+        TrainingRun(write_input(changes | {"model.fitting_net.numb_fparam": 1}))
+    Path("a.xyz").write_text(f"{head}nan{atoms}")
+    with pytest.raises(InputError, match=r"a\.xyz: its energy data has a NaN"):
+        TrainingRun(write_input(changes))
+
+
+def with_value(name, index, value):
     array = A[name].copy()
     array[index] = value
     return array
 
 
-HUGE = b"\x93NUMPY\x01\x00\x46\x00" + (
+OVERSIZED_NPY = b"\x93NUMPY\x01\x00\x46\x00" + (
     b"{'descr': '<f8', 'fortran_order': False, 'shape': (10000000000, 54)}".ljust(69) + b"\n"
 )
 
@@ -102,7 +121,7 @@ HUGE = b"\x93NUMPY\x01\x00\x46\x00" + (
     ("file", "content", "message"),
     [
         ("set.000/coord.npy", None, "set.000/coord.npy is missing"),
-        ("set.000/force.npy", None, "force.npy is missing"),
+        ("set.000/force.npy", None, r"has no force \(looked for set.\*/force.npy\)"),
         ("set.000/box.npy", None, "set.000/box.npy is missing.*nopbc"),
         ("type.raw", None, "type.raw is missing"),
         (
@@ -113,12 +132,12 @@ HUGE = b"\x93NUMPY\x01\x00\x46\x00" + (
         ("set.000/force.npy", A["force"].reshape(6, 27), "force.npy has the shape"),
         ("set.000/coord.npy", A["coord"].reshape(3, 3, 18), "coord.npy has the shape"),
         ("set.000/virial.npy", A["virial"][:, :6], "virial.npy has the shape"),
-        ("set.000/energy.npy", changed("energy", 1, np.nan), "energy.npy has a NaN.* frame 1"),
-        ("set.000/box.npy", changed("box", 2, 0), "box.npy has a cell of no volume.* frame 2"),
-        ("set.000/coord.npy", changed("coord", (1, slice(6)), 1), "coord.npy: in frame 1"),
+        ("set.000/energy.npy", with_value("energy", 1, np.nan), "energy.npy has a NaN.* frame 1"),
+        ("set.000/box.npy", with_value("box", 2, 0), "box.npy has a cell of no volume.* frame 2"),
+        ("set.000/coord.npy", with_value("coord", (1, slice(6)), 1), "coord.npy: in frame 1"),
         ("set.000/energy.npy", A["energy"].astype(object), "energy.npy cannot be read"),
         ("set.000/energy.npy", A["energy"].astype(str), "energy.npy holds str"),
-        ("set.000/coord.npy", HUGE, "coord.npy cannot be read"),
+        ("set.000/coord.npy", OVERSIZED_NPY, "coord.npy cannot be read"),
         ("set.000/coord.npy", b"", "coord.npy cannot be read"),
         ("set.000/coord.npy", b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
         ("set.000/real_atom_types.npy", np.zeros((3, 18)), "real_atom_types.npy makes this mixed"),
@@ -133,7 +152,7 @@ HUGE = b"\x93NUMPY\x01\x00\x46\x00" + (
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_fault_is_reported_with_its_system_and_file(file, content, message):
+def test_bad_data_is_reported_with_its_system_and_file(file, content, message):
     path = Path("data/a", file)
     if content is None:
         path.unlink()
@@ -142,24 +161,24 @@ def test_a_fault_is_reported_with_its_system_and_file(file, content, message):
     else:
         np.save(path, content)
     with pytest.raises(InputError, match=f"data/a.*{message}"):
-        Run(write_input()).first_checkpoint(None, print)
+        TrainingRun(write_input()).initial_checkpoint(None, print)
 
 
 def test_systems_that_name_their_types_differently_need_a_type_map():
     write_system("data/d", [0, 0, 1], 1, names="H O")
     keys = {"model.type_map": None, "training.training_data.systems": ["data/a", "data/d"]}
-    with pytest.raises(InputError, match=r"data/d: type_map\.raw differs"):
-        Run(write_input(keys)).first_checkpoint(None, print)
-    state = Run(write_input({"model.type_map": None})).first_checkpoint(None, print)
+    with pytest.raises(InputError, match=r"data/d: its types \(H, O\) differ"):
+        TrainingRun(write_input(keys)).initial_checkpoint(None, print)
+    state = TrainingRun(write_input({"model.type_map": None})).initial_checkpoint(None, print)
     assert state.model.type_map == ("O", "H")
 
 
-def batches_of(**keys):
-    run = Run(write_input({"training.training_data": {"systems": "data", **keys}}))
-    return run.batches(("O", "H"), 1)[0]
+def make_sampler(**keys):
+    run = TrainingRun(write_input({"training.training_data": {"systems": "data", **keys}}))
+    return run.make_samplers(("O", "H"), 1)[0]
 
 
-# DeePMD-kit's, except that no batch is larger than its system.
+# These are DeePMD-kit's values, except that no batch is larger than its system.
 @pytest.mark.parametrize(
     ("keys", "sizes", "probabilities"),
     [
@@ -173,7 +192,7 @@ def batches_of(**keys):
     ],
 )
 def test_batch_sizes_and_probabilities(keys, sizes, probabilities):
-    batches = batches_of(**keys)
+    batches = make_sampler(**keys)
     assert batches.sizes == sizes
     assert batches.probabilities == pytest.approx(probabilities)
 
@@ -183,12 +202,12 @@ def test_batch_sizes_and_probabilities(keys, sizes, probabilities):
 )
 def test_a_list_must_fit_the_systems(keys):
     with pytest.raises(InputError, match=f"training_data.{next(iter(keys))}"):
-        batches_of(**keys)
+        make_sampler(**keys)
 
 
 def test_the_ranks_share_each_epoch_and_numb_copy_repeats_frames():
     np.save("data/c/set.000/numb_copy", [2, 0, 1, 1, 1, 1, 2])
-    ranks = [batches_of(sys_probs=[0, 0, 1]) for _ in range(2)]
+    ranks = [make_sampler(sys_probs=[0, 0, 1]) for _ in range(2)]
     draws = [
         batches.draw(step, rank, 2)[1] for step in range(4) for rank, batches in enumerate(ranks)
     ]

@@ -1,4 +1,4 @@
-"""The series against the nets that they stand for, and `moments` against its references."""
+"""Compares the Chebyshev series with the nets, and the `moments` op with its references."""
 
 import dataclasses
 
@@ -11,10 +11,10 @@ from tenon.md import formats
 from tenon.md.ops import plugin
 from tenon.md.training import series
 from tests.md.reference import random_config
-from tests.md.training.samples import SYSTEMS, arrays_of
+from tests.md.training.samples import SYSTEMS, random_arrays
 from tests.needs import shared
 
-C = arrays_of(**SYSTEMS["c"])
+C = random_arrays(**SYSTEMS["c"])
 FRAMES = C["coord"][:2].reshape(2, -1, 3), C["box"][:2], np.array(SYSTEMS["c"]["types"], np.int32)
 
 
@@ -25,29 +25,31 @@ def test_the_moments_match_their_references(dtype, threads):
     env[0, :3, 0] = tn.tensor([-1.0, 0.25, 1.0])
     pieces = [[0, -1, 0.25], [0, 0.25, 0.5], [0, 0.5, 1], [1, 0, 1], [2, -0.99, 0.99]]
     pieces = tn.tensor(pieces, tn.float64)
-    with tn.flags(threads=threads), tn.verify(), tn.profile() as seen:
+    with tn.flags(threads=threads), tn.verify(), tn.profile() as profile:
         moments = plugin.moments(env, pieces, sel=sel)
         plugin.moments_gradient(env, pieces, moments, sel=sel)
         plugin.moments_tangent(env, pieces, direction, sel=sel)
-    ran = {event.op for event in seen.events if event.backend == "native"}
+    ran = {event.op for event in profile.events if event.backend == "native"}
     assert ran >= {"moments", "moments_gradient", "moments_tangent"}
-    own = env.numpy()[:, 5:14].astype(np.float64)
-    terms = np.polynomial.chebyshev.chebvander(own[..., 0] / 0.99, 15)
-    assert_allclose(moments.numpy()[:, :, 4], own.transpose(0, 2, 1) @ terms / 16, atol=1e-4)
+    section = env.numpy()[:, 5:14].astype(np.float64)
+    terms = np.polynomial.chebyshev.chebvander(section[..., 0] / 0.99, 15)
+    assert_allclose(moments.numpy()[:, :, 4], section.transpose(0, 2, 1) @ terms / 16, atol=1e-4)
 
 
 def results(network, pieces, coord, box, types):
-    """The predictions, and each weight's gradient of a loss that has them all."""
-    members = [tn.tensor(np.flatnonzero(types == kind)) for kind in range(len(network.fittings))]
+    """Returns the predictions, and each weight's gradient for a loss that uses all of them."""
+    atoms_by_type = [
+        tn.tensor(np.flatnonzero(types == atom_type)) for atom_type in range(len(network.fittings))
+    ]
     network.zero_grad()
-    predicted = network.predict(pieces, *map(tn.tensor, (coord, box, types)), members)
+    predicted = network.predict(pieces, *map(tn.tensor, (coord, box, types)), atoms_by_type)
     sum(x.square().mean().log() for x in predicted).backward()
     return [x.detach().numpy() for x in (*predicted, *(x.grad for x in network.parameters()))]
 
 
 def assert_series_match(config, frames, tolerance):
     network = series.SeriesNetwork(config)
-    pieces = network.pieces(*frames)
+    pieces = network.choose_pieces(*frames)
     assert pieces is not None
     pairs = zip(results(network, pieces, *frames), results(network, None, *frames), strict=True)
     for ours, exact in pairs:
@@ -90,10 +92,10 @@ def test_a_steep_net_and_a_close_pair_get_more_pieces():
     assert all(a.shape[0] < b.shape[0] for a, b in zip(few, many, strict=True))
 
 
-def test_a_small_batch_takes_the_nets_themselves():
-    assert series.SeriesNetwork(random_config(0)).pieces(*FRAMES) is None
+def test_a_small_batch_runs_the_nets_directly():
+    assert series.SeriesNetwork(random_config(0)).choose_pieces(*FRAMES) is None
 
 
 @pytest.mark.usefixtures("with_series")
 def test_a_net_with_kinks_has_no_series():
-    assert series.SeriesNetwork(random_config(0, activation="relu")).pieces(*FRAMES) is None
+    assert series.SeriesNetwork(random_config(0, activation="relu")).choose_pieces(*FRAMES) is None

@@ -7,7 +7,7 @@ import yaml
 
 from tenon.md.training.errors import InputError
 from tenon.md.training.settings import read_settings
-from tests.md.training.samples import keys_of, write_input
+from tests.md.training.samples import input_dict, write_input
 
 
 def read(changes=()):
@@ -69,8 +69,8 @@ def test_the_layout_and_the_spellings_of_version_1():
     assert read(old) == read()
 
 
-def test_files_as_people_save_them():
-    keys = keys_of({"_comment": "é", "model._comment1": [1], "learning_rate.stop_lr": 1e-5})
+def test_encodings_line_endings_comments_and_quoted_numbers_are_accepted():
+    keys = input_dict({"_comment": "é", "model._comment1": [1], "learning_rate.stop_lr": 1e-5})
     clean, text = read({"learning_rate.stop_lr": 1e-5}), json.dumps(keys, indent=1)
     assert read_text(text.replace("\n", "\r\n"), encoding="utf-8-sig") == clean
     assert read_text(text, encoding="utf-16") == clean
@@ -108,7 +108,7 @@ def test_files_as_people_save_them():
         ({"model.descriptor.sel": 40}, "sel is 40"),
         ({"model.descriptor.rcut": float("nan")}, "rcut is NaN"),
         ({"model.descriptor.rcut_smth": 5}, "above rcut_smth"),
-        ({"model.descriptor.neuron": []}, "axis_neuron is above"),
+        ({"model.descriptor.neuron": []}, "axis_neuron is 3, above"),
         ({"model.descriptor.resnet_dt": "false"}, "Use true or false"),
         ({"learning_rate.stop_lr_ratio": 0.1}, "exclude each other"),
     ],
@@ -119,7 +119,7 @@ def test_a_key_is_refused_by_name(changes, message):
 
 
 @pytest.mark.parametrize("text", ["", "[1]", '{"model": {},}', "[" * 100_000])
-def test_what_is_no_input_file(text):
+def test_text_that_is_not_an_input_file_is_refused(text):
     with pytest.raises(InputError, match=r"^input\.json: this"):
         read_text(text)
 
@@ -145,6 +145,6 @@ def test_what_is_no_input_file(text):
         ),
     ],
 )
-def test_the_schedule(keys, steps, rates):
+def test_the_learning_rate_follows_deepmd_kits_schedule(keys, steps, rates):
     schedule = read({"learning_rate": {"start_lr": 0.01, "stop_lr": 0.001, **keys}}).learning_rate
     assert {step: schedule.rate(step, steps) for step in rates} == pytest.approx(rates, rel=1e-12)

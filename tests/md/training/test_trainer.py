@@ -7,18 +7,18 @@ from numpy.testing import assert_allclose
 import tenon as tn
 from tenon.core.tracing import current
 from tenon.md.training import trainer as trainer_module
-from tenon.md.training.run import Run
+from tenon.md.training.run import TrainingRun
 from tests.md.training.samples import write_input, write_system
 
 
-def trainer_of(changes=()):
-    run = Run(write_input(changes))
-    state = run.first_checkpoint(None, print)
-    batches, _ = run.batches(state.model.type_map, state.seed)
+def make_trainer(changes=()):
+    run = TrainingRun(write_input(changes))
+    state = run.initial_checkpoint(None, print)
+    batches, _ = run.make_samplers(state.model.type_map, state.seed)
     return trainer_module.Trainer(run.settings, state.model, batches, state.steps), batches
 
 
-def weights_of(module):
+def flat_weights(module):
     return np.concatenate([x.detach().numpy().ravel() for x in module.parameters()])
 
 
@@ -60,11 +60,11 @@ def weights_of(module):
 def test_the_compiled_gradient_equals_finite_differences(changes, by_series, request):
     if by_series:
         request.getfixturevalue("with_series")
-    trainer, batches = trainer_of(changes | {"learning_rate": {"start_lr": 1e-300}})
+    trainer, batches = make_trainer(changes | {"learning_rate": {"start_lr": 1e-300}})
     trainer.step(0)
-    (pieces, *inputs), *rest = trainer.operands(0, batches.systems[0], np.arange(3))
+    (pieces, *inputs), *rest = trainer.prepare_batch(0, batches.systems[0], np.arange(3))
     assert (pieces is not None) == by_series
-    # The differences are always those of the nets themselves.
+    # The finite differences always use the nets, never the series.
     operands = (None, *inputs), *rest
     random = np.random.default_rng(0)
     for name, x in trainer.network.named_parameters():
@@ -92,24 +92,24 @@ def test_many_systems_share_a_few_graphs_and_the_rest_run_eagerly(monkeypatch):
 
     monkeypatch.setattr(trainer_module.Trainer, "_backward", counted)
     weights = []
-    for most, expected in ((24, 3), (1, 1)):
-        monkeypatch.setattr(trainer_module, "_MAX_GRAPHS", most)
+    for max_graphs, expected in ((24, 3), (1, 1)):
+        monkeypatch.setattr(trainer_module, "_MAX_GRAPHS", max_graphs)
         traces.clear()
-        trainer, _ = trainer_of(keys)
+        trainer, _ = make_trainer(keys)
         for number in range(30):
             trainer.step(number)
         assert sum(traces) == expected
-        weights.append(weights_of(trainer.network))
+        weights.append(flat_weights(trainer.network))
     assert_allclose(*weights, atol=1e-8)
 
 
 @pytest.mark.parametrize("frozen", ["descriptor", "fitting_net"])
-def test_what_is_not_trainable_stays(frozen):
+def test_weights_that_are_not_trainable_do_not_change(frozen):
     precisions = {f"model.{part}.precision": "float32" for part in ("descriptor", "fitting_net")}
-    trainer, _ = trainer_of({f"model.{frozen}.trainable": False} | precisions)
+    trainer, _ = make_trainer({f"model.{frozen}.trainable": False} | precisions)
     parts = {"descriptor": trainer.network.embeddings, "fitting_net": trainer.network.fittings}
-    before = {name: weights_of(part) for name, part in parts.items()}
+    before = {name: flat_weights(part) for name, part in parts.items()}
     losses = [trainer.step(number) for number in range(2)]
     assert losses[1] < losses[0]
     for name, part in parts.items():
-        assert np.array_equal(weights_of(part), before[name]) == (name == frozen)
+        assert np.array_equal(flat_weights(part), before[name]) == (name == frozen)

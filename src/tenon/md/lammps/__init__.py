@@ -1,3 +1,3 @@
-"""What `tenon lammps` does before LAMMPS starts. The pair style itself is C++."""
+"""Builds the pair style and launches LAMMPS. The pair style itself is in `plugins/lammps`."""
 
 __all__: list[str] = []

@@ -1,4 +1,4 @@
-"""Things that are made once, however many ranks or jobs ask for them at the same time."""
+"""A cache of built files. An entry is built once, even if many ranks or jobs ask at once."""
 
 import contextlib
 import fcntl
@@ -12,9 +12,12 @@ from pathlib import Path
 from tenon.core.errors import TenonError
 
 
-def cached(kind: str, key: object, make: Callable[[Path], object]) -> Path:
-    """The folder that `make` filled for this `key`, which is known by its `repr`."""
-    name = f"{kind}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}"
+def cached_folder(prefix: str, key: object, build: Callable[[Path], object]) -> Path:
+    """Returns the cache folder for `key`, calling `build` to fill it if it does not exist yet.
+
+    Keys are compared by their `repr`.
+    """
+    name = f"{prefix}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}"
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tenon")
     if not os.path.isdir(folder / name) and not _is_writable(folder):
         folder = _temporary_folder()
@@ -22,16 +25,17 @@ def cached(kind: str, key: object, make: Callable[[Path], object]) -> Path:
     if entry.is_dir():
         return entry
     with (folder / f".{name}.lock").open("a") as lock:
-        # Some cluster file systems have no locks. There the work is repeated, and the first counts.
+        # Some cluster file systems have no locks. There each process builds, and the first rename
+        # wins.
         with contextlib.suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_EX)
         if not entry.is_dir():
             with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
-                draft = Path(scratch, name)
-                draft.mkdir()
-                make(draft)
+                staging = Path(scratch, name)
+                staging.mkdir()
+                build(staging)
                 try:
-                    draft.rename(entry)
+                    staging.rename(entry)
                 except OSError:
                     if not entry.is_dir():
                         raise
@@ -39,7 +43,7 @@ def cached(kind: str, key: object, make: Callable[[Path], object]) -> Path:
 
 
 def _is_writable(folder: Path) -> bool:
-    # With no home, `~` is left as it is.
+    # `expanduser` leaves `~` unexpanded if the user has no home folder.
     if folder.parts[0] == "~":
         return False
     with contextlib.suppress(OSError):
@@ -48,11 +52,11 @@ def _is_writable(folder: Path) -> bool:
 
 
 def _temporary_folder() -> Path:
-    """Code is loaded from it, so nobody else may be able to write there."""
+    """Returns a fallback folder. Code is loaded from it, so only this user may write to it."""
     folder = Path(tempfile.gettempdir(), f"tenon-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
-    facts = folder.lstat()
-    if facts.st_uid != os.getuid() or not stat.S_ISDIR(facts.st_mode) or facts.st_mode & 0o022:
+    status = folder.lstat()
+    if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o022:
         raise TenonError(
             f"the cache cannot be written, and {folder} is open to another user. "
             "Set XDG_CACHE_HOME to a folder of your own."

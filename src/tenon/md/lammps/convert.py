@@ -1,6 +1,6 @@
-"""The program that the pair style runs for a model that it cannot use as it is.
+"""The program that the pair style runs to convert a model to a `.tenon` file.
 
-It prints the path of the converted file, or else the error, and then its status is 1.
+It prints the path of the converted file. On failure it prints the error and exits with status 1.
 """
 
 import argparse
@@ -12,39 +12,47 @@ from pathlib import Path
 import tenon.md
 from tenon.core import installed
 from tenon.core.errors import ModelFileError, TenonError
-from tenon.md.lammps.cache import cached
+from tenon.md.lammps.cache import cached_folder
 
-_NAME = "model.tenon"
+_MODEL_NAME = "model.tenon"
 
 
-def converted(model: Path, precision: str | None, tabulate: bool) -> Path:
-    digest = _digest(model)
+def convert_cached(model: Path, precision: str | None, tabulate: bool) -> Path:
+    """Returns the path of the converted model in the cache, converting it on first use."""
+    digest = _file_digest(model)
 
     def make(folder: Path) -> None:
-        tenon.md.Potential.load(model, precision=precision, tabulate=tabulate).save(folder / _NAME)
-        if _digest(model) != digest:
-            raise ModelFileError(f"{model}: it changed while it was read. Run again.")
+        tenon.md.Potential.load(model, precision=precision, tabulate=tabulate).save(
+            folder / _MODEL_NAME
+        )
+        if _file_digest(model) != digest:
+            raise ModelFileError(f"{model}: the file changed during conversion. Run again.")
 
-    # Builds from a repository can differ and have one version.
-    code = [*installed.LIBRARY.parent.rglob("*.so"), *Path(__file__).parents[1].rglob("*.py")]
-    build = (tenon.__version__, max(path.stat().st_mtime for path in code))
-    return cached("model", (digest, precision, tabulate, build), make) / _NAME
+    # Two builds from a checkout can share a version number, so the key includes file times.
+    installed_files = [
+        *installed.LIBRARY.parent.rglob("*.so"),
+        *Path(__file__).parents[1].rglob("*.py"),
+    ]
+    build_id = (tenon.__version__, max(path.stat().st_mtime for path in installed_files))
+    return cached_folder("model", (digest, precision, tabulate, build_id), make) / _MODEL_NAME
 
 
-def _digest(path: Path) -> str:
+def _file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path)
-    parser.add_argument("--precision")
-    parser.add_argument("--tabulate", action="store_true")
+    parser.add_argument("model", type=Path, help="The model file to convert.")
+    parser.add_argument("--precision", help="Run the nets in float32 or float64.")
+    parser.add_argument("--tabulate", action="store_true", help="Tabulate the embedding nets.")
     try:
-        reply, status = str(converted(**vars(parser.parse_args()))), 0
+        reply = str(convert_cached(**vars(parser.parse_args())))
+        status = 0
     except (TenonError, OSError) as error:
-        reply, status = str(error), 1
+        reply = str(error)
+        status = 1
     sys.stdout.buffer.write(os.fsencode(reply))
     return status
 

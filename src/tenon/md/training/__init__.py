@@ -1,1 +1,1 @@
-"""Training and testing potentials from DeePMD-kit's input files and data, for `tenon md`."""
+"""Trains and tests potentials on DeePMD-kit's input files and data. This is `tenon md`."""

@@ -1,4 +1,7 @@
-"""Which frames each step takes. The order follows from a seed, so a run can resume anywhere."""
+"""Chooses the frames of each training step.
+
+The order depends only on a seed and on counters, so a run can resume at any step.
+"""
 
 from __future__ import annotations
 
@@ -13,112 +16,127 @@ from tenon.md.training.data import System
 from tenon.md.training.errors import InputError
 from tenon.md.training.settings import DataSettings
 
-_SHUFFLING, _STEPPING, _SAMPLING = range(3)
+# Each use of random numbers mixes its own stream number into the seed.
+_SHUFFLE_STREAM, _STEP_STREAM, _SAMPLE_STREAM = range(3)
+_MAX_MEAN_COPIES = 10_000
+_DEFAULT_BATCH_ATOMS = 32
 
 
-class Batches:
-    """A batch is some frames of one system, which goes through all its frames in each epoch."""
+class FrameSampler:
+    """Draws batches, each from one system. A system reshuffles its frames in each epoch."""
 
-    def __init__(self, systems: Sequence[System], keys: DataSettings, place: str, seed: int):
-        """`place` leads the messages: the file, and the section of `keys` in it."""
-        self._place, self._seed = place, seed
-        rule, _, count = str(keys.batch_size).partition(":")
-        self.systems = [s for s in systems if rule != "filter" or s.atoms <= int(count)]
+    def __init__(self, systems: Sequence[System], settings: DataSettings, location: str, seed: int):
+        """`location` starts each error message: the input file, and the section of `settings`."""
+        self._location = location
+        self._seed = seed
+        batch_size, _, count = str(settings.batch_size).partition(":")
+        self.systems = [s for s in systems if batch_size != "filter" or s.atoms <= int(count)]
         if not self.systems:
-            raise self._error(f"batch_size {keys.batch_size} leaves no system. Raise it.")
-        self._frames = [self._frames_of(system) for system in self.systems]
-        asked = zip(self._sizes(keys.batch_size), self._frames, strict=True)
-        self.sizes = [min(size, len(frames)) for size, frames in asked]
-        self.counts = np.array([len(frames) for frames in self._frames]) // self.sizes
-        self.probabilities = self._probabilities(keys)
-        # How many batches each system has given to `draw`.
+            smallest = min(system.atoms for system in systems)
+            raise self._error(
+                f"batch_size is {settings.batch_size}, which filters out every system: the "
+                f"smallest has {smallest} atoms. Raise the limit."
+            )
+        self._frames = [self._frame_indices(system) for system in self.systems]
+        requested = zip(self._batch_sizes(settings.batch_size), self._frames, strict=True)
+        self.sizes = [min(size, len(frames)) for size, frames in requested]
+        self.num_batches = np.array([len(frames) for frames in self._frames]) // self.sizes
+        self.probabilities = self._probabilities(settings)
+        # The number of batches that `draw` has taken from each system.
         self.drawn = [0] * len(self.systems)
-        self._order = functools.lru_cache(2 * len(self.systems))(self._shuffled)
+        self._order = functools.lru_cache(2 * len(self.systems))(self._shuffle)
 
     @property
-    def epoch(self) -> int:
-        """The steps in which every system can expect to give all its batches."""
+    def steps_per_epoch(self) -> int:
+        """The number of steps in which every system is expected to supply all its batches."""
         drawn = self.probabilities > 0
-        return math.ceil(round(float(max(self.counts[drawn] / self.probabilities[drawn])), 6))
+        return math.ceil(round(float(max(self.num_batches[drawn] / self.probabilities[drawn])), 6))
 
     def frames(self, system: int, number: int) -> Array:
-        """Those of a system's batch of that number."""
-        epoch, place = divmod(number, int(self.counts[system]))
-        return self._order(system, epoch)[place * self.sizes[system] :][: self.sizes[system]]
+        """Returns the frame indices of batch `number` of a system."""
+        epoch, index = divmod(number, int(self.num_batches[system]))
+        size = self.sizes[system]
+        return self._order(system, epoch)[index * size : (index + 1) * size]
 
     def draw(self, step: int, rank: int, ranks: int) -> tuple[int, Array]:
-        """The system and the frames for one rank. Every rank counts the draws of all."""
+        """Returns the system and frame indices for one rank. Every rank counts all ranks' draws."""
         draws = []
-        for system in self._choose(np.random.default_rng([self._seed, _STEPPING, step]), ranks):
+        rng = np.random.default_rng([self._seed, _STEP_STREAM, step])
+        for system in self._choose_systems(rng, ranks):
             draws.append((system, self.drawn[system]))
             self.drawn[system] += 1
         return draws[rank][0], self.frames(*draws[rank])
 
     def sample(self, step: int, count: int) -> list[tuple[int, Array]]:
-        """Batches to measure the error on, which leave the training's order alone."""
-        random = np.random.default_rng([self._seed, _SAMPLING, step])
+        """Returns `count` batches for measuring errors, without affecting the training order."""
+        rng = np.random.default_rng([self._seed, _SAMPLE_STREAM, step])
         return [
-            (system, random.choice(self._frames[system], self.sizes[system], replace=False))
-            for system in self._choose(random, count)
+            (system, rng.choice(self._frames[system], self.sizes[system], replace=False))
+            for system in self._choose_systems(rng, count)
         ]
 
-    def _choose(self, random: np.random.Generator, count: int) -> list[int]:
-        return [*map(int, random.choice(len(self.systems), count, p=self.probabilities))]
+    def _choose_systems(self, rng: np.random.Generator, count: int) -> list[int]:
+        return [*map(int, rng.choice(len(self.systems), count, p=self.probabilities))]
 
-    def _shuffled(self, system: int, epoch: int) -> Array:
-        random = np.random.default_rng([self._seed, _SHUFFLING, system, epoch])
-        return random.permutation(self._frames[system])
+    def _shuffle(self, system: int, epoch: int) -> Array:
+        rng = np.random.default_rng([self._seed, _SHUFFLE_STREAM, system, epoch])
+        return rng.permutation(self._frames[system])
 
-    def _error(self, fault: str) -> InputError:
-        return InputError(f"{self._place}.{fault}")
+    def _error(self, message: str) -> InputError:
+        return InputError(f"{self._location}.{message}")
 
-    def _frames_of(self, system: System) -> Array:
+    def _frame_indices(self, system: System) -> Array:
+        """Returns the system's frame indices, each repeated as often as `numb_copy` says."""
         copies = system.arrays.get("numb_copy", np.ones(system.frames))
-        if not 0 < np.floor(copies, dtype=np.float64).sum() <= 10_000 * system.frames:
+        total = np.floor(copies, dtype=np.float64).sum()
+        if not 0 < total <= _MAX_MEAN_COPIES * system.frames:
             raise InputError(
-                f"system {system.name}: numb_copy.npy asks for no frame, or for over 10,000 "
-                "copies of each. Correct it."
+                f"system {system.name}: numb_copy.npy adds up to {total:g} frames, expected 1 to "
+                f"{_MAX_MEAN_COPIES * system.frames}. Correct the file."
             )
         return np.repeat(np.arange(system.frames), copies.astype(np.int64))
 
     def _check_length(self, key: str, values: Sequence[object]) -> None:
         if len(values) != len(self.systems):
             raise self._error(
-                f"{key} has {len(values)} items, for {len(self.systems)} systems. Give one each."
+                f"{key} has {len(values)} items, and there are {len(self.systems)} systems. Give "
+                "one item for each system."
             )
 
-    def _sizes(self, rule: int | str | tuple[int, ...]) -> Sequence[int]:
-        if isinstance(rule, int):
-            return [rule] * len(self.systems)
-        if isinstance(rule, tuple):
-            self._check_length("batch_size", rule)
-            return rule
-        atoms = int(rule.partition(":")[2] or 32)
-        if rule.startswith("auto"):
+    def _batch_sizes(self, batch_size: int | str | tuple[int, ...]) -> Sequence[int]:
+        if isinstance(batch_size, int):
+            return [batch_size] * len(self.systems)
+        if isinstance(batch_size, tuple):
+            self._check_length("batch_size", batch_size)
+            return batch_size
+        atoms = int(batch_size.partition(":")[2] or _DEFAULT_BATCH_ATOMS)
+        # `auto` takes at least that many atoms; `max` and `filter` take at most that many.
+        if batch_size.startswith("auto"):
             return [-(-atoms // system.atoms) for system in self.systems]
         return [max(atoms // system.atoms, 1) for system in self.systems]
 
-    def _probabilities(self, keys: DataSettings) -> Array:
-        if keys.sys_probs is not None:
-            self._check_length("sys_probs", keys.sys_probs)
-            # Systems with a negative one share what the others leave, by their sizes.
-            shares, rest = np.maximum(keys.sys_probs, 0.0), self.counts * np.less(keys.sys_probs, 0)
+    def _probabilities(self, settings: DataSettings) -> Array:
+        if settings.sys_probs is not None:
+            self._check_length("sys_probs", settings.sys_probs)
+            # Systems with a negative probability share what is left, in proportion to their sizes.
+            shares = np.maximum(settings.sys_probs, 0.0)
+            rest = self.num_batches * np.less(settings.sys_probs, 0)
             shares += max(1 - shares.sum(), 0) * rest / max(rest.sum(), 1)
             if abs(shares.sum() - 1) > 1e-5:
-                raise self._error(f"sys_probs adds up to {shares.sum():g}. Make that 1.")
+                raise self._error(f"sys_probs adds up to {shares.sum():g}. Make the sum 1.")
             return np.asarray(shares / shares.sum())
-        style, *blocks = keys.auto_prob.split(";")
-        weights = np.ones(len(self.counts)) if style == "prob_uniform" else self.counts
+        style, *blocks = settings.auto_prob.split(";")
+        weights = np.ones(len(self.num_batches)) if style == "prob_uniform" else self.num_batches
         shares = np.zeros(len(weights)) if blocks else weights
         for block in blocks:
             start, end, weight = block.split(":")
             if not int(start) < int(end) <= len(weights):
                 raise self._error(
-                    f"auto_prob has the block {block}, and there are {len(weights)} systems. "
-                    "Correct it."
+                    f"auto_prob has the block {block}, expected START:END:WEIGHT with START < END "
+                    f"<= {len(weights)}, the number of systems. Correct it."
                 )
             part = slice(int(start), int(end))
             shares[part] = float(weight) * weights[part] / weights[part].sum()
         if not shares.any():
-            raise self._error("auto_prob gives every system a weight of 0. Raise one.")
+            raise self._error("auto_prob gives every system a weight of 0. Make one positive.")
         return np.asarray(shares / shares.sum())

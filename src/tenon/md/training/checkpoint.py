@@ -1,8 +1,7 @@
 """Training checkpoints: everything that a killed run needs to resume, in one file.
 
 A checkpoint stores the field names of `TrainingCheckpoint` and of the classes in `settings.py` and
-`schedule.py`, and a digest that depends on those of `System`. Renaming one of these fields would
-keep older runs from resuming.
+`schedule.py`. Renaming one of those fields would keep older runs from resuming.
 """
 
 from __future__ import annotations
@@ -23,7 +22,7 @@ from tenon.core.tensor import Tensor
 from tenon.io.checkpoint import load, save
 from tenon.md.config import MLP, DenseLayer, PotentialConfig
 from tenon.md.training.data import System
-from tenon.md.training.settings import Settings
+from tenon.md.training.settings import TrainingSettings
 
 _FORMAT = "tenon md train 1"
 # These settings may change when a run resumes. Systems are compared by content, not by path.
@@ -125,7 +124,7 @@ def _flatten_settings(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def digest(value: Any) -> str:
-    """Returns the SHA-256 of a model or of a list of systems."""
+    """Returns the SHA-256 of a model, or of nested lists and dictionaries of arrays."""
     hasher = hashlib.sha256()
 
     def encode(part: Any) -> Any:
@@ -138,9 +137,13 @@ def digest(value: Any) -> str:
     return hasher.hexdigest()
 
 
-def run_identity(settings: Settings, systems: Sequence[System]) -> dict[str, str]:
+def run_identity(settings: TrainingSettings, systems: Sequence[System]) -> dict[str, str]:
     """Returns the settings and a digest of the data, which a resumed run must match."""
     identity = {name: repr(value) for name, value in _flatten_settings(settings)}
-    unnamed = [dataclasses.replace(system, name="") for system in systems]
-    identity["the training data"] = digest(unnamed)
+    # The name is left empty, so that a system may move. Older checkpoints depend on these keys.
+    contents = [
+        {"name": "", "types": system.types, "names": system.type_map, "arrays": system.arrays}
+        for system in systems
+    ]
+    identity["the training data"] = digest(contents)
     return identity

@@ -1,10 +1,10 @@
-"""Systems: frames of the same atoms, with their labels, checked as they are read."""
+"""Reads and validates systems. A system is a set of frames of the same atoms, with labels."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,20 +14,23 @@ from tenon.core.arrays import Array
 from tenon.core.errors import ArgumentError
 from tenon.md.config import MAX_TYPES
 from tenon.md.training.errors import InputError
-from tenon.md.training.sources import Source, find_sources
+from tenon.md.training.sources import SystemSource, find_sources, where_expected
 
 T = TypeVar("T")
-_ATOMS_AT_ONCE = 4096
+_CHUNK_ATOMS = 4096
 
 
 @dataclass(frozen=True)
 class System:
     name: str
-    # Each atom's place in `names`, or in the model's types if the system has no names.
+    # Each atom's index in `type_map`, or in the model's type map if the system has none.
     types: Array
-    names: tuple[str, ...] | None
-    # By the name of their files. The first axis is the frame. An open system has no `box`.
+    type_map: tuple[str, ...] | None
+    # The arrays by their file's stem, with the frame as the first dimension. A system that is not
+    # periodic has no `box`.
     arrays: dict[str, Array]
+    # The format in which dpdata read the system, or None for DeePMD-kit's own layouts.
+    data_format: str | None = None
 
     @property
     def frames(self) -> int:
@@ -37,44 +40,51 @@ class System:
     def atoms(self) -> int:
         return len(self.types)
 
-    def part(self, frames: Array | slice) -> System:
-        arrays = {name: array[frames] for name, array in self.arrays.items()}
-        return System(self.name, self.types, self.names, arrays)
+    def describe_missing(self, name: str) -> str:
+        """Says that the array `name` is missing, in the terms of the system's file format."""
+        return f"{self.name} has no {name} ({where_expected(name, self.data_format)})"
 
-    def take(self, frames: Array | slice) -> dict[str, Array]:
+    def select_frames(self, frames: Array | slice) -> System:
+        arrays = {name: array[frames] for name, array in self.arrays.items()}
+        return replace(self, arrays=arrays)
+
+    def float64_arrays(self, frames: Array | slice) -> dict[str, Array]:
         return {name: array[frames].astype(np.float64) for name, array in self.arrays.items()}
 
-    def map(self, function: Callable[[dict[str, Array]], T]) -> Iterator[T]:
-        """`function` of the arrays of a few frames at a time."""
-        count = max(_ATOMS_AT_ONCE // self.atoms, 1)
+    def map_chunks(self, function: Callable[[dict[str, Array]], T]) -> Iterator[T]:
+        """Applies `function` to the arrays of a few frames at a time."""
+        count = max(_CHUNK_ATOMS // self.atoms, 1)
         for first in range(0, self.frames, count):
             try:
-                yield function(self.take(slice(first, first + count)))
+                yield function(self.float64_arrays(slice(first, first + count)))
             except ArgumentError as error:
-                counting = f", counting from its frame {first}" * bool(first)
-                raise InputError(f"system {self.name}: coord.npy{counting}: {error}") from None
+                where = "its coordinates" if self.data_format else "coord.npy"
+                if first:
+                    where += f", counting from frame {first}"
+                raise InputError(f"system {self.name}: {where}: {error}") from None
 
-    def under(self, type_map: Sequence[str]) -> System:
-        """The same system, with its types numbered as a model numbers them."""
-        places = np.zeros(self.types.max() + 1, np.int32)
-        for kind in np.unique(self.types):
-            if self.names is None and kind >= len(type_map):
+    def with_type_map(self, type_map: Sequence[str]) -> System:
+        """Returns the system with its types renumbered to follow a model's `type_map`."""
+        mapping = np.zeros(self.types.max() + 1, np.int32)
+        for atom_type in np.unique(self.types):
+            if self.type_map is None and atom_type >= len(type_map):
                 raise InputError(
-                    f"system {self.name}: type.raw has the type {kind}, and the model has only "
-                    f"{len(type_map)} types, from 0. Correct it, or add a type_map.raw."
+                    f"system {self.name}: type.raw has the type {atom_type}, and the model's "
+                    f"types are 0 to {len(type_map) - 1}. Correct it, or add a type_map.raw."
                 )
-            name = type_map[kind] if self.names is None else self.names[kind]
+            name = type_map[atom_type] if self.type_map is None else self.type_map[atom_type]
             if name not in type_map:
+                where = "it" if self.data_format else "type_map.raw"
                 raise InputError(
-                    f"system {self.name}: type_map.raw has {name}, which is not in the model's "
+                    f"system {self.name}: {where} has {name}, which is not in the model's "
                     f"type_map ({', '.join(type_map)}). Add it there, or leave the system out."
                 )
-            places[kind] = type_map.index(name)
-        return System(self.name, places[self.types], tuple(type_map), self.arrays)
+            mapping[atom_type] = type_map.index(name)
+        return replace(self, types=mapping[self.types], type_map=tuple(type_map))
 
 
 def label_shapes(atoms: int) -> dict[str, tuple[int, ...]]:
-    """For one frame."""
+    """Returns the shape of each label for one frame."""
     return {
         "energy": (),
         "force": (atoms, 3),
@@ -87,31 +97,37 @@ def label_shapes(atoms: int) -> dict[str, tuple[int, ...]]:
 def read_systems(
     paths: Iterable[str],
     labels: Collection[str] = (),
-    parameters: tuple[int, int] = (0, 0),
-    beside: Path = Path(),
+    num_parameters: tuple[int, int] = (0, 0),
+    base_folder: Path = Path(),
     data_format: str | None = None,
 ) -> list[System]:
-    """The systems at or below `paths`, with those of `labels` that each has.
+    """Reads the systems at or below `paths`, each with those of `labels` that it has.
 
-    `parameters` is how many the model needs for a frame, and for an atom.
+    `num_parameters` is the model's `(numb_fparam, numb_aparam)`. A relative path that does not
+    exist in the working folder is looked up in `base_folder`.
     """
-    sources = (source for path in paths for source in find_sources(path, beside, data_format))
-    return [_system(source, labels, *parameters) for source in sources]
+    sources = (source for path in paths for source in find_sources(path, base_folder, data_format))
+    return [_read_system(source, labels, *num_parameters) for source in sources]
 
 
-def common_names(systems: Sequence[System]) -> tuple[str, ...] | None:
-    """The names of the types, for a model that is given none and so keeps the systems' numbers."""
-    longest = max(systems, key=lambda system: len(system.names or ()))
+def common_type_map(systems: Sequence[System]) -> tuple[str, ...] | None:
+    """Returns the systems' type map, for a model that has none and so keeps their numbering."""
+    longest = max(systems, key=lambda system: len(system.type_map or ()))
     for system in systems:
-        if system.names and longest.names and system.names != longest.names[: len(system.names)]:
+        if not system.type_map or not longest.type_map:
+            continue
+        if system.type_map != longest.type_map[: len(system.type_map)]:
             raise InputError(
-                f"system {system.name}: type_map.raw differs from that of {longest.name}. "
-                "Give the model a type_map."
+                f"system {system.name}: its types ({', '.join(system.type_map)}) differ from "
+                f"those of {longest.name} ({', '.join(longest.type_map)}). Set model.type_map in "
+                "the input file."
             )
-    return longest.names
+    return longest.type_map
 
 
-def _system(source: Source, labels: Collection[str], fparam: int, aparam: int) -> System:
+def _read_system(
+    source: SystemSource, labels: Collection[str], numb_fparam: int, numb_aparam: int
+) -> System:
     sets = sorted({file.partition("/")[0] for file in source.files if "/" in file})
     if not sets:
         raise source.error(
@@ -124,80 +140,97 @@ def _system(source: Source, labels: Collection[str], fparam: int, aparam: int) -
             'dpdata.MultiSystems().load_systems_from_file(FOLDER, fmt="deepmd/npy/mixed")'
             ".to_deepmd_npy(OUT).",
         )
-    types, names = _types(source)
+    types, names = _read_types(source)
     atoms = len(types)
     shapes: dict[str, tuple[int, ...]] = {"coord": (atoms, 3)}
     if "nopbc" not in source.files:
         shapes["box"] = (9,)
-    if fparam:
-        shapes["fparam"] = (fparam,)
-    if aparam:
-        shapes["aparam"] = (atoms, aparam)
+    if numb_fparam:
+        shapes["fparam"] = (numb_fparam,)
+    if numb_aparam:
+        shapes["aparam"] = (atoms, numb_aparam)
     for label in labels:
         if any(f"{folder}/{label}.npy" in source.files for folder in sets):
             shapes[label] = label_shapes(atoms)[label]
-    parts = [_set(source, folder, shapes) for folder in sets]
+    parts = [_read_set(source, folder, shapes) for folder in sets]
     arrays = {name: np.concatenate([part[name] for part in parts]) for name in shapes}
     if not len(arrays["coord"]):
         raise source.error(f"{sets[0]}/coord.npy", "has no frames. Leave the system out.")
-    return System(source.name, types, names, arrays)
+    return System(source.name, types, names, arrays, source.data_format)
 
 
-def _types(source: Source) -> tuple[Array, tuple[str, ...] | None]:
-    words, names, types = source.read("type.raw"), None, np.zeros(0)
+def _read_types(source: SystemSource) -> tuple[Array, tuple[str, ...] | None]:
+    """Returns each atom's type index, and the types' names if the system has any."""
+    words = source.read("type.raw")
+    names = None
+    types = np.zeros(0)
     with contextlib.suppress(ValueError):
         types = words.astype(np.float64)
     if not len(types) or not np.isin(types, range(MAX_TYPES)).all():
+        start = " ".join(words[:12])
         raise source.error(
             "type.raw",
-            f"needs a whole number from 0 to {MAX_TYPES - 1} for each atom. Correct it.",
+            f"needs a whole number from 0 to {MAX_TYPES - 1} for each atom, and starts with "
+            f"{start!r:.80}. Correct it; element names belong in type_map.raw.",
         )
     if "type_map.raw" in source.files:
         names = tuple(source.read("type_map.raw").tolist())
         if types.max() >= len(names):
             raise source.error(
                 "type.raw",
-                f"has the type {types.max():g}, and type_map.raw names {len(names)} types, "
-                "from 0. Correct one of them.",
+                f"has the type {types.max():g}, and type_map.raw names only {len(names)} types, "
+                "numbered from 0. Correct one of the two files.",
             )
     return types.astype(np.int32), names
 
 
-def _set(source: Source, folder: str, shapes: dict[str, tuple[int, ...]]) -> dict[str, Array]:
+def _read_set(
+    source: SystemSource, folder: str, shapes: dict[str, tuple[int, ...]]
+) -> dict[str, Array]:
+    """Reads the arrays of one `set.*` folder. `shapes` gives each array's shape for one frame."""
     arrays: dict[str, Array] = {}
     for name, shape in shapes.items():
-        file, size = f"{folder}/{name}.npy", int(np.prod(shape))
+        file = f"{folder}/{name}.npy"
+        size = int(np.prod(shape))
         if name == "box" and file not in source.files:
-            raise source.error(file, "is missing. Add it, or an empty file nopbc if it is open.")
+            raise source.error(
+                file,
+                "is missing. Add it, or add an empty file named nopbc if the system is not "
+                "periodic.",
+            )
         array = source.read(file)
         if array.dtype.kind not in "fiu":
-            raise source.error(file, f"holds {array.dtype.name}. Save real numbers.")
+            raise source.error(
+                file, f"holds {array.dtype.name}, expected real numbers. Convert it."
+            )
         frames = len(arrays["coord"]) if arrays else array.size // size
-        # Axes may be joined, but not swapped.
-        splits = np.cumprod((1, frames, *((3, 3) if name in ("box", "virial") else shape)))
-        if array.size != frames * size or not np.isin(np.cumprod(array.shape), splits).all():
+        # An array may have adjacent dimensions flattened, but not swapped.
+        valid_products = np.cumprod((1, frames, *((3, 3) if name in ("box", "virial") else shape)))
+        if (
+            array.size != frames * size
+            or not np.isin(np.cumprod(array.shape), valid_products).all()
+        ):
             count = f"{frames}" if arrays else "frames"
             raise source.error(
                 file,
                 f"has the shape {array.shape}, and needs ({count}, {size}) for "
                 f"{shapes['coord'][0]} atoms. Check it against type.raw and the other arrays.",
             )
-        array = arrays[name] = array.reshape(frames, *shape)
+        array = array.reshape(frames, *shape)
+        arrays[name] = array
         _refuse_frames(source, file, ~np.isfinite(array), "has a NaN or an infinity")
         if name == "box":
             volumes = np.linalg.det(array.reshape(-1, 3, 3).astype(np.float64))
-            _refuse_frames(
-                source,
-                file,
-                abs(volumes) < 1e-6,
-                "has a cell of no volume (open systems need a file nopbc)",
-            )
+            hint = "" if source.data_format else " (a non-periodic system needs a file nopbc)"
+            _refuse_frames(source, file, abs(volumes) < 1e-6, f"has a cell of no volume{hint}")
         if name in ("atom_pref", "numb_copy"):
             _refuse_frames(source, file, array < 0, "has a negative number")
     return arrays
 
 
-def _refuse_frames(source: Source, file: str, wrong: Array, fault: str) -> None:
-    if wrong.any():
-        frame = np.argwhere(wrong)[0, 0]
-        raise source.error(file, f"{fault} in frame {frame}, from 0. Correct or remove that frame.")
+def _refuse_frames(source: SystemSource, file: str, is_invalid: Array, problem: str) -> None:
+    if is_invalid.any():
+        frame = np.argwhere(is_invalid)[0, 0]
+        raise source.error(
+            file, f"{problem} in frame {frame}, counting from 0. Correct or remove that frame."
+        )

@@ -1,4 +1,4 @@
-"""How training and testing fail."""
+"""The errors that training and testing raise."""
 
 from tenon.core.errors import TenonError
 

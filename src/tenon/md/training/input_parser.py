@@ -1,4 +1,4 @@
-"""Reading the keys of an input file, so that none is misread or passed over in silence."""
+"""Parses a JSON or YAML input file strictly, so that no key is misread or silently ignored."""
 
 from __future__ import annotations
 
@@ -17,18 +17,18 @@ T = TypeVar("T")
 REQUIRED: Any = object()
 
 
-# Each of these converts a value, or raises a ValueError that says what it should be.
+# Each converter below returns its value, or raises a ValueError whose text is what was expected.
 
 
 def number(value: Any) -> float:
-    # YAML 1.1 takes 1e-3 for text.
+    # YAML 1.1 parses 1e-3 as a string, so numeric strings are accepted.
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         if not isinstance(value, bool) and math.isfinite(float(value)):
             return float(value)
     raise ValueError("a number")
 
 
-def not_negative(value: Any) -> float:
+def non_negative(value: Any) -> float:
     if number(value) < 0:
         raise ValueError("a number of 0 or more")
     return float(value)
@@ -40,18 +40,18 @@ def positive(value: Any) -> float:
     return float(value)
 
 
-def whole(least: int, most: int = 2**63 - 1) -> Callable[[Any], int]:
+def integer(minimum: int, maximum: int = 2**63 - 1) -> Callable[[Any], int]:
     def convert(value: Any) -> int:
         with contextlib.suppress(ValueError):
-            if number(value).is_integer() and least <= float(value) <= most:
+            if number(value).is_integer() and minimum <= float(value) <= maximum:
                 return value if isinstance(value, int) else int(float(value))
-        limits = f"of {least} or more" if most == 2**63 - 1 else f"from {least} to {most}"
+        limits = f"of {minimum} or more" if maximum == 2**63 - 1 else f"from {minimum} to {maximum}"
         raise ValueError(f"a whole number {limits}")
 
     return convert
 
 
-def switch(value: Any) -> bool:
+def boolean(value: Any) -> bool:
     if not isinstance(value, bool):
         raise ValueError("true or false")
     return value
@@ -79,7 +79,7 @@ def one_of(*choices: str, **aliases: str) -> Callable[[Any], str]:
     def convert(value: Any) -> str:
         name = aliases.get(str(value).lower(), str(value).lower())
         if name not in choices:
-            raise ValueError(f"what Tenon implements: {', '.join(choices)}")
+            raise ValueError(f"one of the values that Tenon implements: {', '.join(choices)}")
         return name
 
     return convert
@@ -91,97 +91,114 @@ def _mapping(value: Any) -> dict[Any, Any]:
     return value
 
 
-def shown(value: Any) -> str:
-    """A value as JSON spells it, cut short. YAML's anchors can make one endless."""
-    spelled = ""
+def format_value(value: Any) -> str:
+    """Formats a value as JSON, truncated. With YAML's anchors a value can be infinitely long."""
+    encoded = ""
     with contextlib.suppress(ValueError, TypeError, RecursionError):
         for part in json.JSONEncoder(ensure_ascii=False, default=str).iterencode(value):
-            if len(spelled := spelled + part) > 60:
-                return spelled[:60] + "..."
-    return spelled
+            encoded += part
+            if len(encoded) > 60:
+                return encoded[:60] + "..."
+    return encoded
 
 
-class Section:
-    """The keys of one level. A key that starts with `_` is a comment, and null is the default."""
+class InputSection:
+    """One dictionary of the input file.
 
-    def __init__(self, file: Path, keys: dict[Any, Any], place: str = "") -> None:
-        self._file, self._place = file, place
-        self._left = {str(key): value for key, value in keys.items() if str(key)[:1] != "_"}
+    Keys are removed as they are read. A key that starts with `_` is a comment, and null selects the
+    default.
+    """
+
+    def __init__(self, file: Path, keys: dict[Any, Any], prefix: str = "") -> None:
+        self._file = file
+        self._prefix = prefix
+        self._unread = {str(key): value for key, value in keys.items() if str(key)[:1] != "_"}
         self._known: list[str] = []
-        self._sections: list[Section] = []
+        self._sections: list[InputSection] = []
 
-    def sets(self, key: str) -> bool:
-        """Whether `key` is still to be taken, and is neither null, 0 nor empty."""
-        return bool(self._left.get(key))
+    def is_set(self, key: str) -> bool:
+        """Returns whether `key` is present and unread, and is not null, 0 or empty."""
+        return bool(self._unread.get(key))
 
-    def error(self, fault: str) -> InputError:
-        """`fault` starts with a key of this section."""
-        return InputError(f"{self._file}: {self._place}{fault}")
+    def error(self, message: str) -> InputError:
+        """Returns an error for `message`, which must start with a key of this section."""
+        return InputError(f"{self._file}: {self._prefix}{message}")
 
     def take(self, names: str, convert: Callable[[Any], T], default: Any = REQUIRED) -> T:
-        """The value of a key. `names` is its name and then its aliases, between spaces."""
+        """Reads and converts a key.
+
+        `names` holds its name and then its aliases, separated by spaces.
+        """
         self._known += names.split()
-        given = [name for name in names.split() if name in self._left]
+        given = [name for name in names.split() if name in self._unread]
         if len(given) > 1:
             raise self.error(f"{given[0]} and {given[1]} are the same setting. Keep one.")
-        value = self._left.pop(given[0]) if given else None
+        value = self._unread.pop(given[0]) if given else None
         if value is None and default is REQUIRED:
-            for key in difflib.get_close_matches(names.split()[0], self._left, 1, 0.75):
-                raise self._unknown(key)
+            for key in difflib.get_close_matches(names.split()[0], self._unread, 1, 0.75):
+                raise self._unknown_key_error(key)
             raise self.error(f"{names.split()[0]} is missing. Add it.")
         try:
             return cast(T, default) if value is None else convert(value)
         except ValueError as error:
-            raise self.error(f"{given[0]} is {shown(value)}. Use {error}.") from None
+            raise self.error(f"{given[0]} is {format_value(value)}. Use {error}.") from None
 
     def optional(self, names: str, convert: Callable[[Any], T]) -> T | None:
         return self.take(names, convert, None)
 
-    def section(self, name: str, required: bool = True) -> Section:
+    def section(self, name: str, required: bool = True) -> InputSection:
         keys: dict[Any, Any] = self.take(name, _mapping, REQUIRED if required else {})
-        self._sections.append(Section(self._file, keys, f"{self._place}{name}."))
+        self._sections.append(InputSection(self._file, keys, f"{self._prefix}{name}."))
         return self._sections[-1]
 
     def ignore(self, names: str) -> None:
-        """Keys that change neither the model nor its training."""
+        """Accepts keys that affect neither the model nor its training."""
         for name in names.split():
             self.optional(name, bool)
 
     def refuse(self, names: str, harmless: Collection[Any] = ()) -> None:
-        """Keys that are not implemented, unless their value is one that does nothing."""
+        """Refuses keys that Tenon does not implement, unless their value is one of `harmless`."""
         for name in names.split():
             value = self.optional(name, lambda value: value)
             if value is not None and value not in harmless:
                 raise self.error(
-                    f"{name} is set, and Tenon does not implement it. "
+                    f"{name} is set to {format_value(value)}, and Tenon does not implement it. "
                     "Remove it, or train this model with DeePMD-kit."
                 )
 
     def close(self) -> None:
-        """Refuse any key that nothing asked for, here and below."""
-        for key in self._left:
-            raise self._unknown(key)
+        """Refuses any key that has not been read, in this section and its subsections."""
+        for key in self._unread:
+            raise self._unknown_key_error(key)
         for section in self._sections:
             section.close()
 
-    def _unknown(self, key: str) -> InputError:
-        close = difflib.get_close_matches(key.lower(), self._known, 1)
-        remedy = f"Did you mean {close[0]}?" if close else "Remove it, or start it with _."
+    def _unknown_key_error(self, key: str) -> InputError:
+        matches = difflib.get_close_matches(key.lower(), self._known, 1)
+        remedy = (
+            f"Did you mean {matches[0]}?" if matches else "Remove it, or comment it out with a _."
+        )
         return self.error(f"{key} is not a known key. {remedy}")
 
 
-def read_keys(file: Path) -> Section:
-    """The top level of a JSON or YAML file."""
-    faults: tuple[type[Exception], ...] = ValueError, RecursionError
-    kind, parse = "JSON", json.loads
+def read_input_file(file: Path) -> InputSection:
+    """Returns the top level of a JSON or YAML file."""
+    parse_errors: tuple[type[Exception], ...] = ValueError, RecursionError
+    language = "JSON"
+    parse = json.loads
     if file.suffix.lower() in (".yaml", ".yml"):
         yaml = require("yaml", "md", "Reading YAML")
-        kind, parse, faults = "YAML", yaml.safe_load, (yaml.YAMLError, *faults)
+        language = "YAML"
+        parse = yaml.safe_load
+        parse_errors = (yaml.YAMLError, *parse_errors)
     try:
         keys = parse(file.read_bytes())
-    except faults as error:
+    except parse_errors as error:
         cause = " ".join(str(error).split())
-        raise InputError(f"{file}: this is not {kind} ({cause}). Correct it.") from None
+        raise InputError(f"{file}: this is not valid {language} ({cause}). Correct it.") from None
     if not isinstance(keys, dict):
-        raise InputError(f"{file}: this holds no keys. Give a DeePMD-kit input file.")
-    return Section(file, keys)
+        raise InputError(
+            f"{file}: this file holds {format_value(keys)}, expected sections such as model and "
+            "training. Give a DeePMD-kit input file."
+        )
+    return InputSection(file, keys)

@@ -1,4 +1,4 @@
-"""Ctrl-C and a scheduler's SIGTERM, put off until the run can save."""
+"""Defers Ctrl-C and a scheduler's SIGTERM until the run can save a checkpoint."""
 
 from __future__ import annotations
 
@@ -12,27 +12,29 @@ from tenon import distributed
 
 @contextlib.contextmanager
 def deferred_signals() -> Iterator[Callable[[], int]]:
-    """Gives a function that all ranks call together: a signal that any has got, or else 0.
+    """Yields a collective function that returns a signal that any rank has received, or 0.
 
-    A second Ctrl-C is not put off. SIGTERM always is, since launchers repeat it.
+    A second Ctrl-C acts at once. SIGTERM is always deferred, because launchers send it repeatedly.
     """
-    is_main, caught = threading.current_thread() is threading.main_thread(), 0
-    earlier = {
-        number: handler
-        for number in (signal.SIGINT, signal.SIGTERM)
-        if is_main and (handler := signal.getsignal(number)) not in (None, signal.SIG_IGN)
-    }
+    caught = 0
+    previous_handlers = {}
+    # Only the main thread may set signal handlers.
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            handler = signal.getsignal(number)
+            if handler not in (None, signal.SIG_IGN):
+                previous_handlers[number] = handler
 
-    def note(number: int, _: object) -> None:
+    def record_signal(number: int, _: object) -> None:
         nonlocal caught
         caught = number
         if number == signal.SIGINT:
-            signal.signal(number, earlier[signal.SIGINT])
+            signal.signal(number, previous_handlers[signal.SIGINT])
 
     try:
-        for number in earlier:
-            signal.signal(number, note)
+        for number in previous_handlers:
+            signal.signal(number, record_signal)
         yield lambda: distributed.all_reduce(caught, "max")
     finally:
-        for number, handler in earlier.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)

@@ -10,40 +10,41 @@ from tenon.core.arrays import Array
 from tenon.core.tensor import Tensor
 from tenon.md.training.settings import LossSettings
 
-# The arrays that each term needs.
+# The labels that each term needs: energy, force, virial, and force weighted by `atom_pref`.
 LABELS = {"e": ("energy",), "f": ("force",), "v": ("virial",), "pf": ("force", "atom_pref")}
-# The terms that grow with the system. Their prefactors and their roots are divided by its atoms.
-EXTENSIVE = ("e", "v")
+# These terms grow with the system, so their prefactors and RMSEs are divided by its atom count.
+EXTENSIVE_TERMS = ("e", "v")
 
 
 def is_labelled(term: str, arrays: Collection[str]) -> bool:
     return all(label in arrays for label in LABELS[term])
 
 
-def prefactors(loss: LossSettings, share: float, atoms: int, arrays: Collection[str]) -> Array:
-    """Of each term, when the rate is `share` of its start. It is 0 for a term without labels."""
-    return np.array(
-        [
-            (limit + (start - limit) * share) / (atoms if term in EXTENSIVE else 1)
-            if is_labelled(term, arrays)
-            else 0.0
-            for term, (start, limit) in loss.prefactors.items()
-        ]
-    )
+def prefactors(loss: LossSettings, lr_ratio: float, atoms: int, arrays: Collection[str]) -> Array:
+    """Returns each term's weight when the learning rate is `lr_ratio` times `start_lr`.
+
+    A term without labels has the weight 0.
+    """
+    weights = np.zeros(len(loss.prefactors))
+    for index, (term, (start, limit)) in enumerate(loss.prefactors.items()):
+        if is_labelled(term, arrays):
+            weight = limit + (start - limit) * lr_ratio
+            weights[index] = weight / atoms if term in EXTENSIVE_TERMS else weight
+    return weights
 
 
 def mean_squares(
     loss: LossSettings, predicted: tuple[Tensor, Tensor, Tensor], labels: Mapping[str, Tensor]
 ) -> list[Tensor]:
-    """The mean square error of each term."""
+    """Returns the mean square error of each term."""
     energy, force, virial = predicted
 
-    def squares(term: str) -> Tensor:
-        if term in EXTENSIVE:
+    def squared_errors(term: str) -> Tensor:
+        if term in EXTENSIVE_TERMS:
             return ((energy if term == "e" else virial) - labels[LABELS[term][0]]).square()
         error = force - labels["force"]
         if loss.relative_f is not None:
             error = error / (labels["force"].square().sum(-1, True).sqrt() + loss.relative_f)
         return error.square() * labels["atom_pref"][..., None] if term == "pf" else error.square()
 
-    return [squares(term).mean() for term in loss.prefactors]
+    return [squared_errors(term).mean() for term in loss.prefactors]

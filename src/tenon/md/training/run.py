@@ -1,4 +1,4 @@
-"""What an input file asks for: its settings with their data, checked against each other."""
+"""Loads an input file's settings and data, and checks them against each other."""
 
 from __future__ import annotations
 
@@ -11,97 +11,122 @@ import numpy as np
 
 from tenon import distributed
 from tenon.md.config import PotentialConfig
-from tenon.md.training import loss, start, statistics
-from tenon.md.training.batches import Batches
+from tenon.md.training import loss, statistics
+from tenon.md.training.batches import FrameSampler
 from tenon.md.training.checkpoint import TrainingCheckpoint, digest, run_identity
 from tenon.md.training.data import System, read_systems
 from tenon.md.training.errors import InputError
+from tenon.md.training.initial_model import check_initial_model, new_model, resolve_type_map
 from tenon.md.training.settings import DataSettings, read_settings
 
-_MAX_LISTED = 20
+_MAX_LISTED_SYSTEMS = 20
 
 
-class Run:
+class TrainingRun:
+    """The settings and systems of one input file."""
+
     def __init__(self, file: Path, data_format: str | None = None) -> None:
-        self.settings = settings = read_settings(file)
-        terms, model = settings.loss.prefactors, settings.model
+        settings = read_settings(file)
+        self.settings = settings
+        terms = settings.loss.prefactors
+        model = settings.model
         labels = ["energy", "numb_copy", *(name for term in terms for name in loss.LABELS[term])]
         parameters = model.numb_fparam, model.numb_aparam
 
-        def read(keys: DataSettings) -> list[System]:
-            return read_systems(keys.systems, labels, parameters, file.parent, data_format)
+        def read(data_settings: DataSettings) -> list[System]:
+            return read_systems(data_settings.systems, labels, parameters, file.parent, data_format)
 
         self._systems = read(settings.training_data)
-        self._held_out = read(settings.validation_data) if settings.validation_data else []
+        self._validation_data = read(settings.validation_data) if settings.validation_data else []
+        # Virials and atomic weights are optional, unless the loss has no other terms.
+        required_terms = [term for term in terms if term in ("e", "f")] or list(terms)
         for system in self._systems:
-            # Only the virial and the atoms' weights are optional.
-            for term in [term for term in terms if term in ("e", "f")] or terms:
+            for term in required_terms:
                 for name in set(loss.LABELS[term]) - set(system.arrays):
                     raise InputError(
-                        f"system {system.name}: {name}.npy is missing from its sets. Add it, or "
-                        f"set loss.start_pref_{term} and limit_pref_{term} to 0."
+                        f"system {system.describe_missing(name)}, which the loss needs. Add it, "
+                        f"or set loss.start_pref_{term} and limit_pref_{term} to 0."
                     )
 
-    def batches(self, type_map: tuple[str, ...], seed: int) -> tuple[Batches, Batches | None]:
-        """Of the training data, and of the validation data."""
+    def make_samplers(
+        self, type_map: tuple[str, ...], seed: int
+    ) -> tuple[FrameSampler, FrameSampler | None]:
+        """Returns the samplers of the training data and, if there is any, the validation data."""
 
-        def of(systems: list[System], keys: DataSettings, name: str) -> Batches:
-            place = f"{self.settings.file}: training.{name}"
-            return Batches([system.under(type_map) for system in systems], keys, place, seed)
+        def make_sampler(
+            systems: list[System], data_settings: DataSettings, name: str
+        ) -> FrameSampler:
+            location = f"{self.settings.file}: training.{name}"
+            renumbered = [system.with_type_map(type_map) for system in systems]
+            return FrameSampler(renumbered, data_settings, location, seed)
 
-        validation = self.settings.validation_data
-        return (
-            of(self._systems, self.settings.training_data, "training_data"),
-            of(self._held_out, validation, "validation_data") if validation else None,
-        )
+        training = make_sampler(self._systems, self.settings.training_data, "training_data")
+        validation_settings = self.settings.validation_data
+        if not validation_settings:
+            return training, None
+        return training, make_sampler(self._validation_data, validation_settings, "validation_data")
 
-    def first_checkpoint(
-        self, given: PotentialConfig | None, tell: Callable[[str], None]
+    def initial_checkpoint(
+        self, initial_model: PotentialConfig | None, log: Callable[[str], None]
     ) -> TrainingCheckpoint:
+        """Returns the state at step 0, with a new model or with `initial_model`. Logs a summary."""
         settings = self.settings
         seed = secrets.randbits(63) if settings.seed is None else settings.seed
-        type_map = start.type_map_of(settings, self._systems, given)
-        batches, held_out = self.batches(type_map, seed)
-        for line in (*_table("training", batches), *_table("validation", held_out)):
-            tell(line)
+        type_map = resolve_type_map(settings, self._systems, initial_model)
+        batches, validation = self.make_samplers(type_map, seed)
+        for line in (
+            *_format_systems("training", batches),
+            *_format_systems("validation", validation),
+        ):
+            log(line)
         for term in settings.loss.prefactors:
-            if lacking := [s.name for s in batches.systems if not loss.is_labelled(term, s.arrays)]:
-                tell(
-                    f"Warning: {len(lacking)} of {len(batches.systems)} systems, as {lacking[0]}, "
-                    f"have no {loss.LABELS[term][-1]}.npy, and train without that term."
+            lacking = [s for s in batches.systems if not loss.is_labelled(term, s.arrays)]
+            if lacking:
+                missing = next(name for name in loss.LABELS[term] if name not in lacking[0].arrays)
+                log(
+                    f"Warning: {lacking[0].describe_missing(missing)}. {len(lacking)} of "
+                    f"{len(batches.systems)} systems train without that term of the loss."
                 )
-        # Counting also finds the frames that have no energy, as when two atoms coincide.
+        # Counting neighbours also finds invalid frames early, such as those with overlapping atoms.
         counts = [
-            statistics.most_neighbours(system, settings.model.rcut, len(type_map))
-            for system in (*batches.systems, *(held_out.systems if held_out else ()))
+            statistics.max_neighbours(system, settings.model.rcut, len(type_map))
+            for system in (*batches.systems, *(validation.systems if validation else ()))
         ]
-        most = np.max(counts[: len(batches.systems)], 0).tolist()
-        if given:
-            model = start.given_model(settings, type_map, given)
+        max_counts = np.max(counts[: len(batches.systems)], 0).tolist()
+        if initial_model:
+            model = check_initial_model(settings, type_map, initial_model)
         else:
-            model = start.new_model(settings, type_map, batches, most)
-        tell(f"sel is {list(model.sel)}, for up to {most} neighbours within {model.rcut:g} Å.")
-        if np.less(model.sel, most).any():
-            tell("Warning: sel leaves neighbours out, which makes the energy jump. Raise it.")
+            model = new_model(settings, type_map, batches, max_counts)
+        log(f"sel is {list(model.sel)}, for up to {max_counts} neighbours within {model.rcut:g} Å.")
+        if np.less(model.sel, max_counts).any():
+            log("Warning: sel leaves neighbours out, which makes the energy jump. Raise sel.")
         steps = settings.numb_steps
         if steps is None:
-            steps = math.ceil((settings.numb_epoch or 0) * batches.epoch / distributed.size())
+            steps = math.ceil(
+                (settings.numb_epoch or 0) * batches.steps_per_epoch / distributed.size()
+            )
         identity = run_identity(settings, self._systems)
-        return TrainingCheckpoint(identity, digest(given) if given else None, seed, steps, 0, model)
+        origin = digest(initial_model) if initial_model else None
+        return TrainingCheckpoint(identity, origin, seed, steps, step=0, model=model)
 
-    def changes_since(self, state: TrainingCheckpoint, given: PotentialConfig | None) -> list[str]:
-        """What keeps this run from being the one that saved `state`."""
+    def changes_since(
+        self, state: TrainingCheckpoint, initial_model: PotentialConfig | None
+    ) -> list[str]:
+        """Returns the names of the settings that have changed since `state` was saved."""
         identity = run_identity(self.settings, self._systems)
         changed = [name for name, text in identity.items() if state.identity.get(name) != text]
         changed += sorted(state.identity.keys() - identity.keys())
-        return changed + ["--init"] * bool(given and digest(given) != state.origin)
+        if initial_model and digest(initial_model) != state.origin:
+            changed.append("--init")
+        return changed
 
 
-def _table(title: str, batches: Batches | None) -> Iterator[str]:
+def _format_systems(title: str, batches: FrameSampler | None) -> Iterator[str]:
+    """Yields a table of the systems, with their batch sizes and probabilities."""
     if batches:
         yield f"   atoms   frames    batch   chance  {title} system"
         rows = [*zip(batches.systems, batches.sizes, batches.probabilities, strict=True)]
-        for system, size, share in rows[:_MAX_LISTED]:
-            yield f"{system.atoms:8} {system.frames:8} {size:8} {share:8.3f}  {system.name}"
-        if len(rows) > _MAX_LISTED:
-            yield f"{'':37}and {len(rows) - _MAX_LISTED} more"
+        for system, size, probability in rows[:_MAX_LISTED_SYSTEMS]:
+            yield f"{system.atoms:8} {system.frames:8} {size:8} {probability:8.3f}  {system.name}"
+        if len(rows) > _MAX_LISTED_SYSTEMS:
+            yield f"{'':37}and {len(rows) - _MAX_LISTED_SYSTEMS} more"

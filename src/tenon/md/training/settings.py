@@ -1,4 +1,7 @@
-"""DeePMD-kit's input file, with its names, aliases and defaults."""
+"""The settings in DeePMD-kit's input file, with its key names, aliases and defaults.
+
+Checkpoints store the names of these classes' fields: see `checkpoint.py`.
+"""
 
 from __future__ import annotations
 
@@ -15,18 +18,18 @@ from tenon.md.config import (
     PRECISIONS,
 )
 from tenon.md.training.input_parser import (
-    Section,
+    InputSection,
+    boolean,
+    integer,
     list_of,
-    not_negative,
+    non_negative,
     number,
     one_of,
     positive,
-    read_keys,
-    switch,
+    read_input_file,
     text,
-    whole,
 )
-from tenon.md.training.schedule import Schedule
+from tenon.md.training.schedule import LearningRateSchedule
 
 _MAX_BATCHES = 100_000
 _DECIMAL = r"(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?"
@@ -45,7 +48,7 @@ class NetSettings:
 @dataclass(frozen=True)
 class ModelSettings:
     type_map: tuple[str, ...] | None
-    # The slots of each type, or the ratio of `auto`.
+    # The number of slots for each type, or for `auto` the factor on the largest neighbour count.
     sel: tuple[int, ...] | float
     rcut: float
     rcut_smth: float
@@ -65,7 +68,7 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class LossSettings:
-    # For each term that is on, of e, f, v and pf: its prefactor at the start and in the limit.
+    # The `(start_pref, limit_pref)` of each active term, among e, f, v and pf.
     prefactors: dict[str, tuple[float, float]]
     relative_f: float | None
 
@@ -80,10 +83,10 @@ class DataSettings:
 
 
 @dataclass(frozen=True)
-class Settings:
+class TrainingSettings:
     file: Path
     model: ModelSettings
-    learning_rate: Schedule
+    learning_rate: LearningRateSchedule
     adam_betas: tuple[float, float]
     loss: LossSettings
     training_data: DataSettings
@@ -96,10 +99,11 @@ class Settings:
     save_freq: int
 
 
-def read_settings(file: Path) -> Settings:
-    top = read_keys(file)
+def read_settings(file: Path) -> TrainingSettings:
+    top = read_input_file(file)
     top.refuse("nvnmd loss_dict")
-    model, training = _model(top.section("model")), top.section("training")
+    model = _read_model(top.section("model"))
+    training = top.section("training")
     validating = top.section("validating", required=False)
     validating.refuse("full_validation ema_full_validation", [False])
     validating.ignore(
@@ -115,87 +119,92 @@ def read_settings(file: Path) -> Settings:
         "profiling_file enable_profiler tensorboard tensorboard_log_dir tensorboard_freq "
         "zero_stage neighbor_graph_method enable_compile enable_tf32"
     )
-    steps = training.optional("numb_steps stop_batch num_steps num_step numb_step", whole(0))
+    steps = training.optional("numb_steps stop_batch num_steps num_step numb_step", integer(0))
     epochs = training.optional("numb_epoch num_epochs num_epoch numb_epochs", positive)
-    # Version 1 has the keys of the data in `training` itself.
-    is_version_1 = training.sets("systems") and not training.sets("training_data")
-    validates = training.sets("validation_data")
+    # The input files of DeePMD-kit 1 have the data's keys directly in `training`.
+    is_version_1 = training.is_set("systems") and not training.is_set("training_data")
+    has_validation = training.is_set("validation_data")
     validation = training.section("validation_data", required=False)
-    settings = Settings(
+    settings = TrainingSettings(
         file=file,
         model=model,
-        learning_rate=_schedule(top.section("learning_rate", required=False)),
-        adam_betas=_adam_betas(top.section("optimizer", required=False)),
-        loss=_loss(top.section("loss", required=False)),
-        training_data=_data(training if is_version_1 else training.section("training_data")),
-        validation_data=_data(validation) if validates else None,
+        learning_rate=_read_schedule(top.section("learning_rate", required=False)),
+        adam_betas=_read_adam_betas(top.section("optimizer", required=False)),
+        loss=_read_loss(top.section("loss", required=False)),
+        training_data=_read_data(training if is_version_1 else training.section("training_data")),
+        validation_data=_read_data(validation) if has_validation else None,
         numb_steps=steps,
         numb_epoch=epochs,
-        seed=training.optional("seed", _seed),
+        seed=training.optional("seed", _parse_seed),
         disp_file=training.take("disp_file", text, "lcurve.out"),
-        disp_freq=training.take("disp_freq", whole(1), 1000),
-        save_freq=training.take("save_freq", whole(1), 1000),
+        disp_freq=training.take("disp_freq", integer(1), 1000),
+        save_freq=training.take("save_freq", integer(1), 1000),
     )
     top.close()
     if (steps is None) == (epochs is None):
-        raise training.error("numb_steps or numb_epoch sets the length. Give exactly one of them.")
+        given = "neither" if steps is None else "both"
+        raise training.error(
+            f"numb_steps or numb_epoch must set the run's length, and the file has {given}. Give "
+            "exactly one of them."
+        )
     return settings
 
 
-def _seed(value: Any) -> int:
-    return whole(0, 2**64)(value)
+def _parse_seed(value: Any) -> int:
+    return integer(0, 2**64)(value)
 
 
-def _sel(value: Any) -> tuple[int, ...] | float:
+def _parse_sel(value: Any) -> tuple[int, ...] | float:
     if isinstance(value, list):
-        return list_of(whole(0, MAX_NEIGHBOURS))(value)
+        return list_of(integer(0, MAX_NEIGHBOURS))(value)
     if not re.fullmatch(f"auto(:{_DECIMAL})?", str(value)):
         raise ValueError('a list with a number for each type, "auto" or "auto:1.2"')
     return positive(value.partition(":")[2] or 1.1)
 
 
-def _type_map(value: Any) -> tuple[str, ...]:
+def _parse_type_map(value: Any) -> tuple[str, ...]:
     names = list_of(text)(value)
     if not names or len(set(names)) < len(names):
         raise ValueError("a list of different names")
     return names
 
 
-def _pair(value: Any) -> tuple[int, ...]:
+def _parse_type_pair(value: Any) -> tuple[int, ...]:
     if not isinstance(value, list) or len(value) != 2:
         raise ValueError("a pair of types")
-    return list_of(whole(0))(value)
+    return list_of(integer(0))(value)
 
 
-def _trainable(value: Any) -> bool:
-    layers = set(list_of(switch)(value)) if isinstance(value, list) else {switch(value)}
+def _parse_trainable(value: Any) -> bool:
+    layers = set(list_of(boolean)(value)) if isinstance(value, list) else {boolean(value)}
     if len(layers) != 1:
         raise ValueError("true or false: Tenon does not implement freezing single layers")
     return layers.pop()
 
 
-def _net(keys: Section, neuron: tuple[int, ...], resnet_dt: bool) -> NetSettings:
+def _read_net(section: InputSection, neuron: tuple[int, ...], resnet_dt: bool) -> NetSettings:
     activation = one_of(*ACTIVATIONS, linear="none", gelu_tf="gelu")
     return NetSettings(
-        neuron=keys.take("neuron n_neuron", list_of(whole(1, MAX_WIDTH)), neuron),
-        activation_function=keys.take("activation_function", activation, "tanh"),
-        resnet_dt=keys.take("resnet_dt", switch, resnet_dt),
-        precision=keys.take("precision", one_of(*PRECISIONS, default="float64"), "float64"),
-        trainable=keys.take("trainable", _trainable, True),
-        seed=keys.optional("seed", _seed),
+        neuron=section.take("neuron n_neuron", list_of(integer(1, MAX_WIDTH)), neuron),
+        activation_function=section.take("activation_function", activation, "tanh"),
+        resnet_dt=section.take("resnet_dt", boolean, resnet_dt),
+        precision=section.take("precision", one_of(*PRECISIONS, default="float64"), "float64"),
+        trainable=section.take("trainable", _parse_trainable, True),
+        seed=section.optional("seed", _parse_seed),
     )
 
 
-def _model(keys: Section) -> ModelSettings:
-    keys.take("type", one_of("standard"), "")
-    keys.refuse("type_embedding use_srtab modifier compress spin preset_out_bias model_dict")
-    keys.refuse("pair_exclude_types atom_exclude_types", [[]])
-    keys.refuse("bridging_method", ["None", "none"])
-    keys.ignore(
+def _read_model(section: InputSection) -> ModelSettings:
+    section.take("type", one_of("standard"), "")
+    section.refuse("type_embedding use_srtab modifier compress spin preset_out_bias model_dict")
+    section.refuse("pair_exclude_types atom_exclude_types", [[]])
+    section.refuse("bridging_method", ["None", "none"])
+    section.ignore(
         "data_bias_nsample smin_alpha sw_rmin sw_rmax srtab_add_bias finetune_head "
         "model_branch_alias info bridging_r_inner bridging_r_outer"
     )
-    descriptor, fitting = keys.section("descriptor"), keys.section("fitting_net")
+    descriptor = section.section("descriptor")
+    fitting = section.section("fitting_net")
     descriptor.take("type", one_of("se_e2_a", se_a="se_e2_a"))
     descriptor.refuse("env_protection", [0])
     fitting.take("type", one_of("ener"), "")
@@ -203,135 +212,145 @@ def _model(keys: Section) -> ModelSettings:
     fitting.refuse("dim_case_embd use_aparam_as_mask", [0])
     energies = list_of(lambda value: None if value is None else number(value))
     model = ModelSettings(
-        type_map=keys.optional("type_map", _type_map),
-        sel=descriptor.take("sel", _sel, 1.1),
+        type_map=section.optional("type_map", _parse_type_map),
+        sel=descriptor.take("sel", _parse_sel, 1.1),
         rcut=descriptor.take("rcut", positive, 6.0),
         rcut_smth=descriptor.take("rcut_smth", number, 0.5),
-        axis_neuron=descriptor.take("axis_neuron n_axis_neuron", whole(1), 4),
-        type_one_side=descriptor.take("type_one_side", switch, False),
-        exclude_types=descriptor.take("exclude_types", list_of(_pair), ()),
-        set_davg_zero=descriptor.take("set_davg_zero", switch, False),
-        descriptor=_net(descriptor, (10, 20, 40), resnet_dt=False),
-        fitting_net=_net(fitting, (120, 120, 120), resnet_dt=True),
-        numb_fparam=fitting.take("numb_fparam", whole(0, MAX_WIDTH), 0),
-        numb_aparam=fitting.take("numb_aparam", whole(0, MAX_WIDTH), 0),
+        axis_neuron=descriptor.take("axis_neuron n_axis_neuron", integer(1), 4),
+        type_one_side=descriptor.take("type_one_side", boolean, False),
+        exclude_types=descriptor.take("exclude_types", list_of(_parse_type_pair), ()),
+        set_davg_zero=descriptor.take("set_davg_zero", boolean, False),
+        descriptor=_read_net(descriptor, (10, 20, 40), resnet_dt=False),
+        fitting_net=_read_net(fitting, (120, 120, 120), resnet_dt=True),
+        numb_fparam=fitting.take("numb_fparam", integer(0, MAX_WIDTH), 0),
+        numb_aparam=fitting.take("numb_aparam", integer(0, MAX_WIDTH), 0),
         atom_ener=fitting.take("atom_ener", energies, ()),
         rcond=fitting.optional("rcond", number),
-        data_stat_nbatch=keys.take("data_stat_nbatch", whole(1, _MAX_BATCHES), 10),
-        data_stat_protect=keys.take("data_stat_protect", positive, 0.01),
+        data_stat_nbatch=section.take("data_stat_nbatch", integer(1, _MAX_BATCHES), 10),
+        data_stat_protect=section.take("data_stat_protect", positive, 0.01),
     )
-    keys.close()
+    section.close()
     if not model.rcut_smth < model.rcut <= MAX_RCUT:
         raise descriptor.error(
-            f"rcut is {model.rcut}. Use a length above rcut_smth, and within {MAX_RCUT:g} Å."
+            f"rcut is {model.rcut}. Use a length above rcut_smth ({model.rcut_smth}) and of at "
+            f"most {MAX_RCUT:g} Å."
         )
-    if model.axis_neuron > (0, *model.descriptor.neuron)[-1]:
-        raise descriptor.error("axis_neuron is above the last width in neuron. Lower it.")
+    width = model.descriptor.neuron[-1] if model.descriptor.neuron else 0
+    if model.axis_neuron > width:
+        raise descriptor.error(
+            f"axis_neuron is {model.axis_neuron}, above the last width in neuron ({width}). Lower "
+            "it, or widen the last layer."
+        )
     if not model.descriptor.trainable and not model.fitting_net.trainable:
         raise fitting.error("trainable is false, as is the descriptor's. Make one of them true.")
     return model
 
 
-def _fraction(value: Any) -> float:
+def _parse_fraction(value: Any) -> float:
     if not 0 <= number(value) < 1:
         raise ValueError("a number from 0 to below 1")
     return float(value)
 
 
-def _decay(value: Any) -> float:
+def _parse_decay_rate(value: Any) -> float:
     if positive(value) > 1:
         raise ValueError("a number of at most 1")
     return float(value)
 
 
-def _schedule(keys: Section) -> Schedule:
+def _read_schedule(section: InputSection) -> LearningRateSchedule:
     for first, second in (("stop_lr", "stop_lr_ratio"), ("warmup_steps", "warmup_ratio")):
-        if keys.sets(first) and keys.sets(second):
-            raise keys.error(f"{first} and {second} exclude each other. Keep one.")
-    kind, start = (
-        keys.take("type", one_of("exp", "cosine"), "exp"),
-        keys.take("start_lr", positive, 1e-3),
-    )
-    ratio, rate = keys.optional("stop_lr_ratio", positive), keys.optional("decay_rate", _decay)
-    # Older files leave out the last rate, or give a `decay_rate` in its place.
-    stop = start * ratio if ratio else 0.0 if rate else min(1e-8, start)
-    stop = keys.take("stop_lr", positive if kind == "exp" else not_negative, stop)
+        if section.is_set(first) and section.is_set(second):
+            raise section.error(f"{first} and {second} exclude each other. Keep one.")
+    schedule_type = section.take("type", one_of("exp", "cosine"), "exp")
+    start = section.take("start_lr", positive, 1e-3)
+    ratio = section.optional("stop_lr_ratio", positive)
+    rate = section.optional("decay_rate", _parse_decay_rate)
+    # Older input files have no `stop_lr`, or give a `decay_rate` instead.
+    if ratio:
+        stop = start * ratio
+    elif rate:
+        stop = 0.0
+    else:
+        stop = min(1e-8, start)
+    stop = section.take("stop_lr", positive if schedule_type == "exp" else non_negative, stop)
     if stop > start:
-        raise keys.error(f"stop_lr is {stop:g}, above start_lr. Lower it.")
-    return Schedule(
-        type=kind,
+        raise section.error(f"stop_lr is {stop:g}, above start_lr ({start:g}). Lower it.")
+    return LearningRateSchedule(
+        type=schedule_type,
         start_lr=start,
         stop_lr=stop,
-        decay_steps=keys.take("decay_steps", whole(1), 5000),
+        decay_steps=section.take("decay_steps", integer(1), 5000),
         decay_rate=rate,
-        smooth=keys.take("smooth", switch, False),
-        warmup_steps=keys.take("warmup_steps", whole(0), 0),
-        warmup_ratio=keys.take("warmup_ratio", _fraction, 0.0),
-        warmup_start_factor=keys.take("warmup_start_factor", not_negative, 0.0),
-        scale_by_worker=keys.take("scale_by_worker", one_of("linear", "sqrt", "none"), "linear"),
+        smooth=section.take("smooth", boolean, False),
+        warmup_steps=section.take("warmup_steps", integer(0), 0),
+        warmup_ratio=section.take("warmup_ratio", _parse_fraction, 0.0),
+        warmup_start_factor=section.take("warmup_start_factor", non_negative, 0.0),
+        scale_by_worker=section.take("scale_by_worker", one_of("linear", "sqrt", "none"), "linear"),
     )
 
 
-def _adam_betas(keys: Section) -> tuple[float, float]:
-    keys.take("type", one_of("adam"), "")
-    keys.refuse("weight_decay", [0])
-    return keys.take("adam_beta1", _fraction, 0.9), keys.take("adam_beta2", _fraction, 0.999)
+def _read_adam_betas(section: InputSection) -> tuple[float, float]:
+    section.take("type", one_of("adam"), "")
+    section.refuse("weight_decay", [0])
+    return section.take("adam_beta1", _parse_fraction, 0.9), section.take(
+        "adam_beta2", _parse_fraction, 0.999
+    )
 
 
-def _loss(keys: Section) -> LossSettings:
-    keys.take("type", one_of("ener"), "")
+def _read_loss(section: InputSection) -> LossSettings:
+    section.take("type", one_of("ener"), "")
     for term in ("ae", "gf", "h"):
-        keys.refuse(f"start_pref_{term} limit_pref_{term}", [0])
-    keys.refuse("use_huber enable_atom_ener_coeff use_default_pf intensive_ener_virial", [False])
-    keys.refuse("loss_func", ["mse"])
-    keys.ignore("huber_delta f_use_norm numb_generalized_coord")
+        section.refuse(f"start_pref_{term} limit_pref_{term}", [0])
+    section.refuse("use_huber enable_atom_ener_coeff use_default_pf intensive_ener_virial", [False])
+    section.refuse("loss_func", ["mse"])
+    section.ignore("huber_delta f_use_norm numb_generalized_coord")
     defaults = {"e": (0.02, 1.0), "f": (1000.0, 1.0), "v": (0.0, 0.0), "pf": (0.0, 0.0)}
     prefactors = {
         term: (
-            keys.take(f"start_pref_{term}", not_negative, start),
-            keys.take(f"limit_pref_{term}", not_negative, limit),
+            section.take(f"start_pref_{term}", non_negative, start),
+            section.take(f"limit_pref_{term}", non_negative, limit),
         )
         for term, (start, limit) in defaults.items()
     }
     prefactors = {term: pair for term, pair in prefactors.items() if any(pair)}
     if not prefactors:
-        raise keys.error("start_pref_e and all the other prefactors are 0. Raise one.")
-    return LossSettings(prefactors, keys.optional("relative_f", positive))
+        raise section.error("start_pref_e and all the other prefactors are 0. Make one positive.")
+    return LossSettings(prefactors, section.optional("relative_f", positive))
 
 
-def _batch_size(value: Any) -> int | str | tuple[int, ...]:
+def _parse_batch_size(value: Any) -> int | str | tuple[int, ...]:
     if isinstance(value, list):
-        return list_of(whole(1))(value)
+        return list_of(integer(1))(value)
     if not isinstance(value, str) or value.isdecimal():
-        return whole(1)(value)
+        return integer(1)(value)
     if not re.fullmatch(r"auto|(auto|max|filter):[1-9]\d{0,17}", value):
-        raise ValueError('what Tenon implements: a number, a list, "auto[:N]", "max:N", "filter:N"')
+        raise ValueError('a number, a list of numbers, "auto", "auto:N", "max:N" or "filter:N"')
     return value
 
 
-def _auto_prob(value: Any) -> str:
+def _parse_auto_prob(value: Any) -> str:
     block = rf";\d{{1,9}}:\d{{1,9}}:{_DECIMAL}"
-    if not re.fullmatch(
-        f"prob_uniform|prob_sys_size({block})*", style := "".join(text(value).split())
-    ):
+    style = "".join(text(value).split())
+    if not re.fullmatch(f"prob_uniform|prob_sys_size({block})*", style):
         raise ValueError('"prob_uniform", "prob_sys_size" or "prob_sys_size;START:END:WEIGHT;..."')
     return style
 
 
-def _paths(value: Any) -> tuple[str, ...]:
+def _parse_paths(value: Any) -> tuple[str, ...]:
     if value == []:
         raise ValueError("a folder, or a list of them")
     return list_of(text)(value) if isinstance(value, list) else (text(value),)
 
 
-def _data(keys: Section) -> DataSettings:
-    keys.refuse("rglob_patterns")
-    keys.refuse("min_pair_dist", [0])
-    keys.refuse("set_prefix", ["set"])
+def _read_data(section: InputSection) -> DataSettings:
+    section.refuse("rglob_patterns")
+    section.refuse("min_pair_dist", [0])
+    section.refuse("set_prefix", ["set"])
     return DataSettings(
-        systems=keys.take("systems", _paths),
-        batch_size=keys.take("batch_size", _batch_size, "auto"),
-        auto_prob=keys.take("auto_prob auto_prob_style", _auto_prob, "prob_sys_size"),
-        sys_probs=keys.optional("sys_probs sys_weights", list_of(number)),
-        numb_btch=keys.take("numb_btch numb_batch", whole(1, _MAX_BATCHES), 1),
+        systems=section.take("systems", _parse_paths),
+        batch_size=section.take("batch_size", _parse_batch_size, "auto"),
+        auto_prob=section.take("auto_prob auto_prob_style", _parse_auto_prob, "prob_sys_size"),
+        sys_probs=section.optional("sys_probs sys_weights", list_of(number)),
+        numb_btch=section.take("numb_btch numb_batch", integer(1, _MAX_BATCHES), 1),
     )

@@ -1,4 +1,4 @@
-"""Finding systems and reading their files: in folders, in HDF5, and through dpdata."""
+"""Finds systems and reads their files: in folders, in HDF5 files, and through dpdata."""
 
 from __future__ import annotations
 
@@ -17,24 +17,50 @@ from tenon.core.extras import require
 from tenon.md.training.errors import InputError
 
 _LFS_POINTER = b"version https://git-lfs"
-# Deflate packs no tighter, so a larger array is not really in its file.
+# Deflate cannot compress by more than this, so an array that claims more is not really in its file.
 _MAX_COMPRESSION = 1100
-_FORMATS = {".xyz": "extxyz", ".extxyz": "extxyz"}
+_FORMATS_BY_SUFFIX = {".xyz": "extxyz", ".extxyz": "extxyz"}
+# The arrays that dpdata supplies, with its names for them.
+_DPDATA_NAMES = {"coord": "coords", "energy": "energies", "force": "forces", "virial": "virials"}
+_XYZ_LOCATIONS = {
+    "energy": "the key `energy`",
+    "force": "the property `force` or `forces`",
+    "virial": "the keys `virial` and `stress`",
+}
+
+
+def where_expected(name: str, data_format: str | None) -> str:
+    """Says where the array `name` was looked for, in data of that dpdata format or of none."""
+    if data_format is None:
+        return f"looked for set.*/{name}.npy"
+    if name not in _DPDATA_NAMES:
+        return f"Tenon reads {name} only from the deepmd/npy and deepmd/hdf5 formats"
+    if data_format == "extxyz" and name in _XYZ_LOCATIONS:
+        return f"looked for {_XYZ_LOCATIONS[name]}"
+    return f"dpdata found none in the format {data_format}"
 
 
 @dataclass(frozen=True)
-class Source:
-    """A system in DeePMD-kit's layout, wherever it is kept."""
+class SystemSource:
+    """A system's files under their names in DeePMD-kit's layout, wherever they are stored."""
 
     name: str
-    # For each path in it, as `set.000/coord.npy`, what reads it. Text is read as its words.
+    # Maps a path such as `set.000/coord.npy` to a function that reads it. A text file is read as an
+    # array of its words.
     files: dict[str, Callable[[], Array]]
+    # The format in which dpdata read the system, or None for DeePMD-kit's own layouts.
+    data_format: str | None = None
 
-    def error(self, file: str, fault: str) -> InputError:
-        return InputError(f"system {self.name}: {file} {fault}")
+    def error(self, file: str, problem: str) -> InputError:
+        # A system that dpdata read has no such file, so the message names the quantity.
+        subject = f"its {Path(file).stem} data" if self.data_format else file
+        return InputError(f"system {self.name}: {subject} {problem}")
 
     def read(self, file: str) -> Array:
         if file not in self.files:
+            if self.data_format:
+                where = where_expected(Path(file).stem, self.data_format)
+                raise self.error(file, f"is missing ({where}). Convert the system, and add it.")
             raise self.error(file, "is missing. Add it.")
         try:
             return self.files[file]()
@@ -42,25 +68,38 @@ class Source:
             raise self.error(file, f"cannot be read ({error}). Write it again.") from None
 
 
-def find_sources(path: str, beside: Path, data_format: str | None = None) -> Iterator[Source]:
-    """The systems at or below `path`, by name. Read each before asking for the next.
+def _resolve_path(path: str, base_folder: Path) -> tuple[Path, str]:
+    """Splits `FILE#GROUP` into an existing path and an HDF5 group, which may be empty.
 
-    A relative path starts at the working folder, or else at `beside`.
+    A relative path is looked up in the working folder, and then in `base_folder`.
     """
-    cuts = [len(path), *(place for place, letter in enumerate(path) if letter == "#")]
-    places = [(start / path[:cut], path[cut + 1 :]) for start in (Path(), beside) for cut in cuts]
-    places = [
-        (file, group) for file, group in places if file.is_file() or (not group and file.exists())
-    ]
-    if not places:
-        raise InputError(f"system {path}: there is no such folder or file. Check the path.")
-    file, group = places[0]
+    # A file's name may itself contain a `#`, so every split is tried.
+    cuts = [len(path), *(index for index, letter in enumerate(path) if letter == "#")]
+    for start in (Path(), base_folder):
+        for cut in cuts:
+            file = start / path[:cut]
+            group = path[cut + 1 :]
+            if file.is_file() or (not group and file.exists()):
+                return file, group
+    raise InputError(f"system {path}: there is no such folder or file. Check the path.")
+
+
+def find_sources(
+    path: str, base_folder: Path, data_format: str | None = None
+) -> Iterator[SystemSource]:
+    """Yields the systems at or below `path`, sorted by name.
+
+    Read each system before taking the next, since an HDF5 file is open only meanwhile.
+    """
+    file, group = _resolve_path(path, base_folder)
     if file.is_dir() and (not data_format or any(file.rglob("set.*/coord.npy"))):
-        sources = _in_folder(file)
-    elif file.is_file() and _start(file).startswith(b"\x89HDF"):
-        sources = _in_hdf5(file, group)
+        sources = _find_in_folder(file)
+    elif file.is_file() and _read_head(file).startswith(b"\x89HDF"):
+        sources = _find_in_hdf5(file, group)
     else:
-        sources = _through_dpdata(file, data_format or _FORMATS.get(file.suffix.lower(), "auto"))
+        sources = _read_with_dpdata(
+            file, data_format or _FORMATS_BY_SUFFIX.get(file.suffix.lower(), "auto")
+        )
     source = None
     for source in sources:
         yield source
@@ -71,7 +110,7 @@ def find_sources(path: str, beside: Path, data_format: str | None = None) -> Ite
         )
 
 
-def _start(file: Path) -> bytes:
+def _read_head(file: Path) -> bytes:
     with file.open("rb") as stream:
         start = stream.read(len(_LFS_POINTER))
     if start == _LFS_POINTER:
@@ -80,17 +119,17 @@ def _start(file: Path) -> bytes:
 
 
 def _read_file(file: Path) -> Array:
-    start = _start(file)
+    start = _read_head(file)
     if file.suffix.lower() != ".npy":
         lines = file.read_text("utf-8-sig").splitlines()
         return np.array([word for line in lines for word in line.partition("#")[0].split()], str)
     if not start.startswith(b"\x93NUMPY"):
         raise ValueError("it is not a NumPy file")
-    # Mapping it compares its header with its length before anything is allocated.
+    # Memory-mapping checks the header's shape against the file's length before allocating anything.
     return np.array(np.load(file, mmap_mode="r"), order="C")
 
 
-def _in_folder(top: Path) -> Iterator[Source]:
+def _find_in_folder(top: Path) -> Iterator[SystemSource]:
     seen = set()
     for name, folders, files in os.walk(top, followlinks=True):
         folder = Path(name)
@@ -105,10 +144,10 @@ def _in_folder(top: Path) -> Iterator[Source]:
                 path.relative_to(folder).as_posix().lower(): functools.partial(_read_file, path)
                 for path in paths
             }
-            yield Source(str(folder), readers)
+            yield SystemSource(str(folder), readers)
 
 
-def _in_hdf5(file: Path, top: str) -> Iterator[Source]:
+def _find_in_hdf5(file: Path, top: str) -> Iterator[SystemSource]:
     h5py = require("h5py", "md", "Reading HDF5")
 
     def read(item: Any) -> Array:
@@ -120,7 +159,7 @@ def _in_hdf5(file: Path, top: str) -> Iterator[Source]:
         words = read(item).ravel().tolist()
         return np.array([x.decode() if isinstance(x, bytes) else str(x) for x in words], str)
 
-    def source(group: Any) -> Source:
+    def source(group: Any) -> SystemSource:
         items = dict(group.items())
         for name in [name for name in items if name.startswith("set.")]:
             items |= {f"{name}/{inner}": item for inner, item in items[name].items()}
@@ -128,7 +167,7 @@ def _in_hdf5(file: Path, top: str) -> Iterator[Source]:
             name: functools.partial(read if name.endswith(".npy") else read_words, item)
             for name, item in items.items()
         }
-        return Source(f"{file}#{group.name}", readers)
+        return SystemSource(f"{file}#{group.name}", readers)
 
     try:
         with h5py.File(file, "r") as opened:
@@ -141,21 +180,26 @@ def _in_hdf5(file: Path, top: str) -> Iterator[Source]:
         raise InputError(f"{file}: cannot be read ({error}). Check it, and its group.") from None
 
 
-def _in_xyz(dpdata: Any, file: Path) -> list[Any]:
-    """By itself dpdata joins all frames of a formula, though some be open or have no virial."""
-    reader, kinds = dpdata.system.load_format("extxyz"), defaultdict[Any, Any](dpdata.MultiSystems)
+def _read_xyz(dpdata: Any, file: Path) -> list[Any]:
+    """Groups the frames by formula, periodicity and the presence of a virial.
+
+    dpdata alone would merge all frames of one formula, even if only some are periodic or have a
+    virial.
+    """
+    reader = dpdata.system.load_format("extxyz")
+    groups = defaultdict[Any, Any](dpdata.MultiSystems)
     for part in reader.from_multi_systems(str(file)):
         frame = dpdata.LabeledSystem().from_fmt_obj(reader, part)
         frame.sort_atom_names()
-        kinds[frame.nopbc, "virials" in frame.data].append(frame)
-    return [system for kind in kinds.values() for system in kind]
+        groups[frame.nopbc, "virials" in frame.data].append(frame)
+    return [system for group in groups.values() for system in group]
 
 
-def _through_dpdata(file: Path, data_format: str) -> Iterator[Source]:
+def _read_with_dpdata(file: Path, data_format: str) -> Iterator[SystemSource]:
     dpdata = require("dpdata", "md", f"Reading {file}")
     try:
         if data_format == "extxyz":
-            systems = _in_xyz(dpdata, file)
+            systems = _read_xyz(dpdata, file)
         else:
             systems = [dpdata.LabeledSystem(str(file), fmt=data_format)]
     except Exception as error:
@@ -171,11 +215,11 @@ def _through_dpdata(file: Path, data_format: str) -> Iterator[Source]:
             "type_map.raw": system["atom_names"],
         }
         arrays |= {"nopbc": ()} if system.nopbc else {"set.000/box.npy": system["cells"]}
-        names = {"coord": "coords", "energy": "energies", "force": "forces", "virial": "virials"}
-        for ours, theirs in names.items():
-            if theirs in system.data:
-                arrays[f"set.000/{ours}.npy"] = system[theirs]
-        yield Source(
+        for name, dpdata_name in _DPDATA_NAMES.items():
+            if dpdata_name in system.data:
+                arrays[f"set.000/{name}.npy"] = system[dpdata_name]
+        yield SystemSource(
             f"{file}#{system.formula}" if len(systems) > 1 else str(file),
             {name: functools.partial(np.asarray, array) for name, array in arrays.items()},
+            data_format,
         )

@@ -1,4 +1,4 @@
-"""What a model takes from the data before it is trained."""
+"""The statistics that a new model takes from the training data."""
 
 from __future__ import annotations
 
@@ -7,85 +7,94 @@ from collections.abc import Sequence
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.md.geometry import environment, neighbour_counts
-from tenon.md.training.batches import Batches
+from tenon.md.geometry import count_neighbours, environment_matrix
+from tenon.md.training.batches import FrameSampler
 from tenon.md.training.data import System
 from tenon.md.training.settings import ModelSettings
 
-_MIN_DEVIATION = 0.01
+_MIN_STD = 0.01
 
 
-def sample_of(batches: Batches, count: int) -> list[System]:
-    """`count` batches of each system."""
+def sample_systems(batches: FrameSampler, count: int) -> list[System]:
+    """Returns each system reduced to the frames of its first `count` batches."""
     return [
-        system.part(np.concatenate([batches.frames(place, number) for number in range(count)]))
-        for place, system in enumerate(batches.systems)
+        system.select_frames(
+            np.concatenate([batches.frames(index, number) for number in range(count)])
+        )
+        for index, system in enumerate(batches.systems)
     ]
 
 
-def most_neighbours(system: System, cutoff: float, type_count: int) -> Array:
-    """For each type, the most atoms of it that any atom has within the cutoff."""
+def max_neighbours(system: System, cutoff: float, num_types: int) -> Array:
+    """Returns, for each type, the most neighbours of that type that any atom has."""
 
-    def most(chunk: dict[str, Array]) -> Array:
-        counts = neighbour_counts(
-            chunk["coord"], chunk.get("box"), system.types, cutoff, type_count
-        )
+    def chunk_maximum(chunk: dict[str, Array]) -> Array:
+        counts = count_neighbours(chunk["coord"], chunk.get("box"), system.types, cutoff, num_types)
         return np.asarray(counts.max((0, 1)))
 
-    return np.asarray(np.max([*system.map(most)], 0))
+    return np.asarray(np.max([*system.map_chunks(chunk_maximum)], 0))
 
 
-def _sums(system: System, model: ModelSettings, sel: Sequence[int], excluded: Array) -> Array:
-    """(types, 3, 2): the sums of the powers 0 to 2 of the rows' radial and angular parts."""
+def _power_sums(system: System, model: ModelSettings, sel: Sequence[int], excluded: Array) -> Array:
+    """Sums the powers 0, 1 and 2 of the environment matrix's radial and angular columns.
+
+    The result has the shape (centre types, 3 powers, 2 kinds of column).
+    """
     counted = np.repeat(~excluded, sel, axis=1)
 
-    def of(chunk: dict[str, Array]) -> Array:
+    def chunk_sums(chunk: dict[str, Array]) -> Array:
         frames = chunk["coord"], chunk.get("box"), system.types
-        matrix = environment(*frames, model.rcut, model.rcut_smth, sel)
+        matrix = environment_matrix(*frames, model.rcut, model.rcut_smth, sel)
         sums = np.zeros((len(sel), 3, 2))
-        for kind in np.unique(system.types):
-            rows = (matrix[:, system.types == kind] * counted[kind, :, None]).reshape(-1, 4)
+        for atom_type in np.unique(system.types):
+            rows = (matrix[:, system.types == atom_type] * counted[atom_type, :, None]).reshape(
+                -1, 4
+            )
             totals = np.stack([(rows**power).sum(0) for power in range(3)])
-            sums[kind] = np.c_[totals[:, 0], totals[:, 1:].mean(1)]
+            sums[atom_type] = np.c_[totals[:, 0], totals[:, 1:].mean(1)]
         return sums
 
-    return np.asarray(sum(system.map(of)))
+    return np.asarray(sum(system.map_chunks(chunk_sums)))
 
 
 def environment_statistics(
     sample: Sequence[System], model: ModelSettings, sel: Sequence[int], excluded: Array
 ) -> tuple[Array, Array]:
-    """The mean and the deviation of the rows around each type of centre, both (types, types, 4).
+    """Returns the environment matrix's mean and standard deviation, each (types, types, 4).
 
-    They are taken over all slots, whatever their type. Empty and excluded ones count as zeros.
+    They are computed for each type of centre atom over all its slots, whatever the neighbour's
+    type. Empty and excluded slots count as zeros.
     """
-    sums = np.sum([_sums(system, model, sel, excluded) for system in sample], 0)
-    seen, means, squares = (sums / np.maximum(sums[:, :1], 1)).transpose(1, 0, 2)
-    deviation = np.sqrt(np.maximum(squares - means**2, _MIN_DEVIATION**2))
-    deviation = np.where(seen, deviation, 1 / model.rcut)[:, None, [0, 1, 1, 1]]
-    # With any other mean than 0, the energy would jump as an excluded atom crossed the cutoff.
+    sums = np.sum([_power_sums(system, model, sel, excluded) for system in sample], 0)
+    has_samples, means, squares = (sums / np.maximum(sums[:, :1], 1)).transpose(1, 0, 2)
+    std = np.sqrt(np.maximum(squares - means**2, _MIN_STD**2))
+    std = np.where(has_samples, std, 1 / model.rcut)[:, None, [0, 1, 1, 1]]
+    # An excluded pair needs a mean of 0, or the energy would jump as the neighbour crossed the
+    # cutoff.
     mean = (means[:, :1] * ~excluded)[..., None] * [not model.set_davg_zero, 0, 0, 0]
-    return mean, deviation.repeat(len(sel), 1)
+    return mean, std.repeat(len(sel), 1)
 
 
-def energy_bias(sample: Sequence[System], model: ModelSettings, type_count: int) -> Array:
-    """The energy of each type that best fits the frames' energies. `atom_ener` fixes some."""
-    given = np.full(type_count, np.nan)
-    given[: len(model.atom_ener)] = np.array(model.atom_ener, np.float64)
-    free, bias = np.isnan(given), np.nan_to_num(given)
+def energy_bias(sample: Sequence[System], model: ModelSettings, num_types: int) -> Array:
+    """Fits an energy for each type to the frames' energies. `atom_ener` fixes some of them."""
+    atom_ener = np.full(num_types, np.nan)
+    atom_ener[: len(model.atom_ener)] = np.array(model.atom_ener, np.float64)
+    free = np.isnan(atom_ener)
+    bias = np.nan_to_num(atom_ener)
     labelled = [system for system in sample if "energy" in system.arrays]
     if labelled and free.any():
-        counts = np.array([np.bincount(system.types, minlength=type_count) for system in labelled])
+        counts = np.array([np.bincount(system.types, minlength=num_types) for system in labelled])
         energies = [system.arrays["energy"].mean(dtype=np.float64) for system in labelled]
         weights = np.sqrt([system.frames for system in labelled])
-        rest = weights * (energies - counts @ bias)
-        bias[free] = np.linalg.lstsq(weights[:, None] * counts[:, free], rest, model.rcond)[0]
+        residuals = weights * (energies - counts @ bias)
+        bias[free] = np.linalg.lstsq(weights[:, None] * counts[:, free], residuals, model.rcond)[0]
     return bias
 
 
 def parameter_statistics(sample: Sequence[System], model: ModelSettings) -> tuple[Array, Array]:
-    """The mean and the scale of the frames' parameters, and then of the atoms'."""
-    means, scales = [np.zeros(0)], [np.zeros(0)]
+    """Returns the mean and inverse standard deviation of `fparam` followed by `aparam`."""
+    means = [np.zeros(0)]
+    scales = [np.zeros(0)]
     for name, width in (("fparam", model.numb_fparam), ("aparam", model.numb_aparam)):
         if width:
             parts = [system.arrays[name].reshape(-1, width) for system in sample]

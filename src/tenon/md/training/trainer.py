@@ -1,4 +1,4 @@
-"""One step of training: the loss of a batch, its gradient, and Adam's update."""
+"""One training step: the loss of a batch, its gradient, and Adam's update."""
 
 from __future__ import annotations
 
@@ -16,73 +16,87 @@ from tenon.core.tensor import Tensor
 from tenon.inference.compiled import compile as compiled
 from tenon.md.config import PotentialConfig
 from tenon.md.training import loss
-from tenon.md.training.batches import Batches
+from tenon.md.training.batches import FrameSampler
 from tenon.md.training.data import System, label_shapes
 from tenon.md.training.series import SeriesNetwork
-from tenon.md.training.settings import Settings
+from tenon.md.training.settings import TrainingSettings
 from tenon.optim import Adam
 
-# Each graph keeps its own buffers.
+# Each compiled graph holds its own buffers. Batches that need further graphs run eagerly.
 _MAX_GRAPHS = 24
 _EPSILON = 1e-8
 
 
 class Trainer:
-    """A network with its optimizer. `steps` is the length of the whole run."""
+    """A network and its optimizer. `steps` is the number of steps in the whole run."""
 
-    def __init__(self, settings: Settings, model: PotentialConfig, batches: Batches, steps: int):
+    def __init__(
+        self, settings: TrainingSettings, model: PotentialConfig, batches: FrameSampler, steps: int
+    ):
         self.network = SeriesNetwork(model)
         self.network.embeddings.requires_grad_(settings.model.descriptor.trainable)
         self.network.fittings.requires_grad_(settings.model.fitting_net.trainable)
-        self._trained = [x for x in self.network.parameters() if x.requires_grad]
-        self.optimizer = Adam(self._trained, betas=settings.adam_betas)
-        self._settings, self._batches, self._steps = settings, batches, steps
-        self._type_count = len(model.sel)
-        shares: dict[Any, float] = defaultdict(float)
-        for system, size, share in zip(
+        self._trainable = [x for x in self.network.parameters() if x.requires_grad]
+        self.optimizer = Adam(self._trainable, betas=settings.adam_betas)
+        self._settings = settings
+        self._batches = batches
+        self._steps = steps
+        self._num_types = len(model.sel)
+        probabilities: dict[Any, float] = defaultdict(float)
+        for system, size, probability in zip(
             batches.systems, batches.sizes, batches.probabilities, strict=True
         ):
-            shares[self._kind(system, size)] += share
-        commonest = sorted(shares, key=lambda kind: -shares[kind])[:_MAX_GRAPHS]
-        self._graphs = {kind: compiled(self._backward) for kind in commonest}
+            probabilities[self._graph_key(system, size)] += probability
+        most_common = sorted(probabilities, key=lambda key: -probabilities[key])[:_MAX_GRAPHS]
+        self._graphs = {key: compiled(self._backward) for key in most_common}
 
-    def _kind(self, system: System, frames: int) -> Any:
-        """Batches of one kind share a graph, in which only sizes of 0 and 1 are fixed."""
-        counts = np.minimum(np.bincount(system.types, minlength=self._type_count), 2)
+    def _graph_key(self, system: System, frames: int) -> Any:
+        """Returns a key that is equal for batches that can share a compiled graph.
+
+        A graph's dimensions are dynamic, except for those of size 0 or 1.
+        """
+        counts = np.minimum(np.bincount(system.types, minlength=self._num_types), 2)
         return frames > 1, "box" in system.arrays, *counts.tolist()
 
     def rate(self, step: int) -> float:
         return self._settings.learning_rate.rate(step, self._steps)
 
-    def operands(self, step: int, system: System, frames: Array) -> tuple[Any, ...]:
-        """The network's arguments, the labels and the prefactors."""
-        arrays, terms = system.take(frames), self._settings.loss.prefactors
-        parts = [arrays["fparam"][:, None].repeat(system.atoms, 1)] if "fparam" in arrays else []
-        parts += [arrays["aparam"]] if "aparam" in arrays else []
+    def prepare_batch(self, step: int, system: System, frames: Array) -> tuple[Any, ...]:
+        """Returns the arguments of `loss` for a batch: inputs, labels and prefactors."""
+        arrays = system.float64_arrays(frames)
+        terms = self._settings.loss.prefactors
+        parameters = []
+        if "fparam" in arrays:
+            parameters.append(arrays["fparam"][:, None].repeat(system.atoms, 1))
+        if "aparam" in arrays:
+            parameters.append(arrays["aparam"])
         inputs = (
-            self.network.pieces(arrays["coord"], arrays.get("box"), system.types),
+            self.network.choose_pieces(arrays["coord"], arrays.get("box"), system.types),
             tensor(arrays["coord"]),
             tensor(arrays["box"]) if "box" in arrays else None,
             tensor(system.types),
-            tuple(tensor(np.flatnonzero(system.types == kind)) for kind in range(self._type_count)),
-            tensor(np.concatenate(parts, -1)) if parts else None,
+            tuple(
+                tensor(np.flatnonzero(system.types == atom_type))
+                for atom_type in range(self._num_types)
+            ),
+            tensor(np.concatenate(parameters, -1)) if parameters else None,
         )
-        # Zeros stand in for a missing label, so that it needs no other graph.
-        blank = label_shapes(system.atoms)
+        # A missing label is replaced with zeros, so that the batch can use the same graph.
+        shapes = label_shapes(system.atoms)
         labels = {
-            name: tensor(arrays[name] if name in arrays else np.zeros((len(frames), *blank[name])))
+            name: tensor(arrays[name] if name in arrays else np.zeros((len(frames), *shapes[name])))
             for term in terms
             for name in loss.LABELS[term]
         }
-        share = self.rate(step) / self._settings.learning_rate.start_lr
+        lr_ratio = self.rate(step) / self._settings.learning_rate.start_lr
         return (
             inputs,
             labels,
-            tensor(loss.prefactors(self._settings.loss, share, system.atoms, arrays)),
+            tensor(loss.prefactors(self._settings.loss, lr_ratio, system.atoms, arrays)),
         )
 
     def loss(self, inputs: Any, labels: Any, prefactors: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss, and the mean square error of each of its terms."""
+        """Returns the loss, and the mean square error of each of its terms."""
         predicted = self.network.predict(*inputs)
         squares = ops.stack(loss.mean_squares(self._settings.loss, predicted, labels))
         return (squares * prefactors).sum(), squares
@@ -94,19 +108,19 @@ class Trainer:
         return total.detach()
 
     def step(self, step: int) -> float:
-        """Take the step after `step`, and give its loss, as the mean over the ranks."""
+        """Runs training step `step`, counting from 0. Returns its loss, averaged over the ranks."""
         ranks = distributed.size()
-        place, frames = self._batches.draw(step, distributed.rank(), ranks)
-        system = self._batches.systems[place]
-        backward = self._graphs.get(self._kind(system, len(frames)), self._backward)
-        total = backward(*self.operands(step, system, frames))
-        for x in self._trained:
-            # The nets of a type that the batch lacks still move with their momentum.
+        system_index, frames = self._batches.draw(step, distributed.rank(), ranks)
+        system = self._batches.systems[system_index]
+        backward = self._graphs.get(self._graph_key(system, len(frames)), self._backward)
+        total = backward(*self.prepare_batch(step, system, frames))
+        for x in self._trainable:
+            # The nets of a type that is absent from the batch still move with their momentum.
             if x.grad is None:
                 x.grad = ops.zeros_like(x)
         if ranks > 1:
-            total = self._averaged(total)
-        # TensorFlow's Adam adds its epsilon before it corrects the second moment's bias.
+            total = self._average_over_ranks(total)
+        # TensorFlow's Adam adds epsilon before the bias correction of the second moment.
         epsilon = _EPSILON / math.sqrt(1 - self._settings.adam_betas[1] ** (step + 1))
         rate = self.rate(step) * self._settings.learning_rate.scale(ranks)
         self.optimizer.param_groups[0].update(lr=rate, eps=epsilon)
@@ -114,31 +128,32 @@ class Trainer:
         return float(total)
 
     @no_grad()
-    def _averaged(self, total: Tensor) -> Tensor:
-        """Average the gradients and the loss in one message, between the graph and the update."""
-        grads: list[Any] = [x.grad for x in self._trained]
-        joined = ops.cat([x.reshape(-1) for x in (*grads, total)])
-        *means, total = distributed.all_reduce(joined, "mean").split(
-            [*(x.numel() for x in grads), 1]
-        )
-        for x, mean in zip(self._trained, means, strict=True):
+    def _average_over_ranks(self, total: Tensor) -> Tensor:
+        """Averages the gradients and the loss over the ranks, in a single all-reduce."""
+        grads: list[Any] = [x.grad for x in self._trainable]
+        flat = ops.cat([x.reshape(-1) for x in (*grads, total)])
+        sizes = [x.numel() for x in grads]
+        *means, total = distributed.all_reduce(flat, "mean").split([*sizes, 1])
+        for x, mean in zip(self._trainable, means, strict=True):
             x.grad = mean.reshape(x.shape).to(x.dtype)
         return total
 
     @no_grad()
-    def errors(self, step: int, batches: Batches, count: int) -> Array:
-        """The roots of the loss and of each term, over `count` batches weighted by their atoms.
+    def errors(self, step: int, batches: FrameSampler, count: int) -> Array:
+        """Returns the square root of the loss, and the RMSE of each term, over `count` batches.
 
-        A term is NaN if none of them has its labels.
+        Batches are weighted by their atom counts. A term is NaN if no batch has its labels.
         """
         terms = self._settings.loss.prefactors
         sums, weights = np.zeros((2, 1 + len(terms)))
-        for place, frames in batches.sample(step, count):
-            system = batches.systems[place]
-            total, squares = self.loss(*self.operands(step, system, frames))
-            roots = np.sqrt([total.item(), *squares.tolist()])
-            roots[1:] /= [system.atoms if term in loss.EXTENSIVE else 1 for term in terms]
-            known = np.array([True, *(loss.is_labelled(term, system.arrays) for term in terms)])
-            sums[known] += roots[known] * system.atoms
-            weights[known] += system.atoms
+        for system_index, frames in batches.sample(step, count):
+            system = batches.systems[system_index]
+            total, squares = self.loss(*self.prepare_batch(step, system, frames))
+            rmse = np.sqrt([total.item(), *squares.tolist()])
+            rmse[1:] /= [system.atoms if term in loss.EXTENSIVE_TERMS else 1 for term in terms]
+            has_labels = np.array(
+                [True, *(loss.is_labelled(term, system.arrays) for term in terms)]
+            )
+            sums[has_labels] += rmse[has_labels] * system.atoms
+            weights[has_labels] += system.atoms
         return np.asarray(sums / np.where(weights, weights, np.nan))

@@ -6,18 +6,18 @@ from numpy.testing import assert_allclose
 
 from tenon.md import formats
 from tenon.md.training.errors import InputError
-from tenon.md.training.run import Run
-from tenon.md.training.tf_random import normals
+from tenon.md.training.run import TrainingRun
+from tenon.md.training.tf_random import random_normal
 from tests.md.training.samples import write_input
 from tests.needs import shared
 
 
-def first_model(changes=(), given=None):
-    return Run(write_input(changes)).first_checkpoint(given, print).model
+def initial_model(changes=(), start_from=None):
+    return TrainingRun(write_input(changes)).initial_checkpoint(start_from, print).model
 
 
 def test_the_statistics_are_deepmd_kits():
-    model = first_model(
+    model = initial_model(
         {
             "model.type_map": ["O", "H", "C"],
             "model.descriptor.exclude_types": [[0, 1]],
@@ -43,7 +43,7 @@ def test_the_statistics_are_deepmd_kits():
 
 
 def test_the_statistics_of_water_differ_from_deepmd_kits_only_by_their_sample():
-    ours = Run(shared("deepmd/input.json")).first_checkpoint(None, print).model
+    ours = TrainingRun(shared("deepmd/input.json")).initial_checkpoint(None, print).model
     theirs = formats.read(shared("deepmd/water.dp"))
     assert_allclose(ours.env_mean, theirs.env_mean, rtol=1e-3)
     assert_allclose(ours.env_std, theirs.env_std, rtol=1e-3)
@@ -52,7 +52,7 @@ def test_the_statistics_of_water_differ_from_deepmd_kits_only_by_their_sample():
 
 def test_the_layers_and_their_weights_start_as_deepmd_kits():
     keys = {"model.descriptor.neuron": [2, 5, 10, 10], "model.descriptor.resnet_dt": True}
-    model = first_model(keys | {"model.fitting_net.neuron": [30, 30, 60, 900]})
+    model = initial_model(keys | {"model.fitting_net.neuron": [30, 30, 60, 900]})
     embedding, fitting = model.embeddings[0].layers, model.fittings[0].layers
     assert [x.skip for x in embedding + fitting] == [1, 0, 1, 1, 0, 1, 0, 0, 0]
     assert all((x.timestep is not None) == x.skip for x in embedding + fitting)
@@ -63,31 +63,32 @@ def test_the_layers_and_their_weights_start_as_deepmd_kits():
 
 
 @pytest.mark.parametrize(
-    ("seed", "drawn"),
+    ("seed", "expected"),
     [
         (4, [-0.1020494103762314, 0.9181512852290497, 1.658511595987902]),
         (2**31 + 4, [-0.46540936664254984, -2.0646521014272525, -1.016005750552915]),
     ],
 )
-def test_a_seed_gives_tensorflows_numbers(seed, drawn):
-    assert_allclose(normals(seed, 1001)[[0, 1, 1000]], drawn, rtol=1e-12)
+def test_a_seed_gives_tensorflows_numbers(seed, expected):
+    assert_allclose(random_normal(seed, 1001)[[0, 1, 1000]], expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("name", ["parameters", "three-types"])
 def test_a_seed_gives_the_weights_that_deepmd_kit_started_from(name):
     path = shared(f"deepmd/small/{name}.pb")
-    ours = first_model({"model": json.loads(path.with_suffix(".json").read_text())})
+    ours = initial_model({"model": json.loads(path.with_suffix(".json").read_text())})
     theirs = formats.read(path)
     nets = (model.embeddings + model.fittings for model in (ours, theirs))
     for one, other in zip(*nets, strict=True):
         for start, trained in zip(one.layers, other.layers, strict=True):
-            # Its training has moved them by less than this, and other draws would differ by 1.
+            # Training moved the weights by less than this. Other random draws would differ by about
+            # 1.
             assert_allclose(start.weight, trained.weight, atol=0.1)
             assert_allclose(start.bias, trained.bias, atol=0.1)
 
 
 def test_a_seed_fixes_the_weights_of_its_own_nets():
-    one, other = (first_model({"model.fitting_net.seed": None}) for _ in range(2))
+    one, other = (initial_model({"model.fitting_net.seed": None}) for _ in range(2))
     assert np.array_equal(one.embeddings[3].layers[1].weight, other.embeddings[3].layers[1].weight)
     assert not np.allclose(one.fittings[0].layers[0].weight, other.fittings[0].layers[0].weight)
 
@@ -105,4 +106,4 @@ def test_a_seed_fixes_the_weights_of_its_own_nets():
 )
 def test_a_starting_model_must_be_the_one_that_the_settings_describe(key, value):
     with pytest.raises(InputError, match=f"{key} gives .* the starting model has"):
-        first_model({key: value}, first_model())
+        initial_model({key: value}, initial_model())

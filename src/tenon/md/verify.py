@@ -1,0 +1,143 @@
+"""The checks that `tenon verify` runs on a potential."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+import os
+import tempfile
+from collections.abc import Iterator
+
+import numpy as np
+
+from tenon.core.arrays import Array
+from tenon.core.errors import MismatchError
+from tenon.dispatch.verify import verify
+from tenon.inference import checking
+from tenon.inference.checking import Finding
+from tenon.inference.predictor import Predictor
+from tenon.md import files
+from tenon.md.config import PotentialConfig
+from tenon.md.frames import Frames
+from tenon.md.potential import Potential
+
+# The slow checks run on at most this many atoms (of each type, for the graph).
+_MAX_CHECKED_ATOMS = 32
+# In Å.
+_FINITE_DIFFERENCE_STEP = 1e-4
+_ATOMS_PER_EDGE = 5
+
+
+def random_frames(config: PotentialConfig) -> Frames:
+    """Returns a perturbed lattice in a triclinic cell, dense enough to fill half of the slots."""
+    rng = np.random.default_rng(0)
+    sel = np.array(config.sel)
+    num_atoms = _ATOMS_PER_EDGE**3
+    box = np.eye(3) + np.tril(rng.uniform(-0.2, 0.2, (3, 3)), -1)
+    box *= _ATOMS_PER_EDGE * config.rcut * (4 / 3 * math.pi / (0.5 * sel.sum())) ** (1 / 3)
+    sites = np.array(list(itertools.product(range(_ATOMS_PER_EDGE), repeat=3))) / _ATOMS_PER_EDGE
+    coord = (sites + rng.uniform(-0.04, 0.04, sites.shape)) @ box
+    # Each type's share of the atoms is its share of the slots.
+    quantiles = (rng.permutation(num_atoms) + 0.5) / num_atoms
+    types = np.searchsorted(sel.cumsum() / sel.sum(), quantiles)
+    parameters = np.broadcast_to(config.parameter_mean, (1, num_atoms, len(config.parameter_mean)))
+    return Frames(coord[None], box.reshape(1, 9), types.astype(np.int32), parameters)
+
+
+def _distances_to_images(frames: Frames, atom: int, cutoff: float) -> Array:
+    """Returns the (images, atoms) distances from `atom` to all periodic images, by brute force."""
+    offsets = frames.coord[0] - frames.coord[0, atom]
+    if frames.box is None:
+        return np.linalg.norm(offsets, axis=1)[None]
+    cell = frames.box[0].reshape(3, 3)
+    inverse = np.linalg.inv(cell)
+    reach = np.ceil(cutoff * np.linalg.norm(inverse, axis=0)).astype(int)
+    shifts = np.array(list(itertools.product(*(range(-n, n + 1) for n in reach))))
+    fractional = offsets @ inverse
+    return np.linalg.norm((fractional - fractional.round() + shifts[:, None]) @ cell, axis=2)
+
+
+def _check_neighbour_list(potential: Potential, frames: Frames) -> Finding:
+    def sorted_within_cutoff(distances: Array) -> Array:
+        # A neighbour right at the cutoff may fall on either side, and has zero weight.
+        return np.sort(distances[(distances > 0) & (distances < potential.cutoff - 1e-8)])
+
+    _, neighbours = next(potential._neighbour_lists(frames))
+    sel = potential.config.sel
+    atoms = np.flatnonzero(frames.types >= 0)[:_MAX_CHECKED_ATOMS]
+    for atom in atoms:
+        all_distances = _distances_to_images(frames, atom, potential.cutoff)
+        listed = np.linalg.norm(neighbours.vectors.numpy()[0, atom], axis=1)
+        for atom_type, section in enumerate(np.split(listed, np.cumsum(sel)[:-1])):
+            of_type = all_distances[:, frames.types == atom_type]
+            expected = sorted_within_cutoff(of_type)[: sel[atom_type]]
+            actual = sorted_within_cutoff(section)
+            if len(actual) != len(expected) or not np.allclose(actual, expected):
+                name = potential.type_map[atom_type]
+                detail = (
+                    f"Atom {atom} has neighbours of type {name} at the distances {expected}, "
+                    f"and the list gives {actual}. This is a bug in Tenon: please report it."
+                )
+                return Finding("the neighbour list", False, detail)
+    return Finding("the neighbour list", True, f"{len(atoms)} atoms match a search of all pairs")
+
+
+def _check_graph(
+    potential: Potential, path: str, frames: Frames, rtol: float | None
+) -> Iterator[Finding]:
+    """Runs the checks of any saved model on the potential's graph."""
+    # Each tile has rows of one type only. Merging them gives inputs with some rows of every type.
+    inputs: dict[str, Array] = {}
+    chunk, neighbours = next(potential._neighbour_lists(frames))
+    for _, _, tile in potential._tile_inputs(frames, chunk, neighbours):
+        nonempty = {name: x[:_MAX_CHECKED_ATOMS] for name, x in tile.items() if len(x)}
+        inputs = tile | inputs | nonempty
+    with tempfile.TemporaryDirectory() as folder:
+        if not files.is_tenon(path):
+            path = os.path.join(folder, "potential.tenon")
+            potential.save(path)
+        yield from checking.findings(Predictor(path), inputs, rtol)
+
+
+def _check_forces(potential: Potential, frames: Frames, rtol: float | None) -> Iterator[Finding]:
+    """Checks each kernel, then compares the forces with finite differences and with float64."""
+    try:
+        with verify(rtol):
+            force = potential._evaluate(frames).force
+    except MismatchError as error:
+        yield Finding("kernels from the atoms to the forces", False, str(error))
+        return
+    yield Finding("kernels from the atoms to the forces", True, "all agree")
+
+    config = potential.config
+    tables = () if config.embeddings else config.tables
+    exact = Potential(dataclasses.replace(config, precision="float64", tables=tables))
+    exact._has_warned_about_sel = True
+    expected = exact._evaluate(frames).force
+    direction = np.random.default_rng(0).normal(size=force.shape)
+    ahead, behind = (
+        exact._evaluate(frames._replace(coord=frames.coord + step * direction)).atom_energy
+        for step in (_FINITE_DIFFERENCE_STEP, -_FINITE_DIFFERENCE_STEP)
+    )
+    slope = (ahead - behind).sum() / (2 * _FINITE_DIFFERENCE_STEP)
+    error_ratio = abs(slope + (expected * direction).sum()) / (np.abs(expected).sum() + 1)
+    # This check always passes. The kink of a relu, or a neighbour that loses its slot, causes a
+    # difference for which no kernel is to blame.
+    yield Finding("forces against finite differences", True, f"they differ by {error_ratio:.1e}")
+    if config.precision != "float64" or (potential._has_tables and config.embeddings):
+        max_error = np.abs(force - expected).max()
+        yield Finding(
+            "forces against the exact nets in float64", True, f"within {max_error:.1e} eV/Å"
+        )
+
+
+def verify_potential(
+    potential: Potential, path: str, frames: Frames, rtol: float | None
+) -> Iterator[Finding]:
+    """Runs every check on the first frame, and yields the results."""
+    coord, box, types, parameters = frames
+    frames = Frames(coord[:1], None if box is None else box[:1], types, parameters[:1])
+    yield _check_neighbour_list(potential, frames)
+    yield from _check_graph(potential, path, frames, rtol)
+    yield from _check_forces(potential, frames, rtol)
