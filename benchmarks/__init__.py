@@ -1,1 +1,1 @@
-"""Tenon beside its peers. `rows.py` says what is measured, and `harness.py` how."""
+"""Benchmarks of Tenon and its peers. `rows.py` lists the workloads, and `harness.py` times them."""

@@ -16,10 +16,11 @@ from tenon import get_num_threads
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", default="", metavar="PATTERN", help="a regex for rows' names")
-    parser.add_argument("--threads", type=int, default=get_num_threads())
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every round's time")
+    add = parser.add_argument
+    add("--only", default="", metavar="PATTERN", help="Run the rows whose names match this regex.")
+    add("--threads", type=int, default=get_num_threads(), help="Give each library N threads.")
+    add("--rounds", type=int, default=5, help="Time each library this many times.")
+    add("--json", type=Path, metavar="FILE", help="Also write every round's time to this file.")
     options = parser.parse_args(argv)
     if min(options.threads, options.rounds) < 1:
         parser.error("--threads and --rounds must be 1 or more")
@@ -31,7 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("--only matches none of the rows:\n" + "\n".join(row.name for row in rows()))
 
     record = {"threads": options.threads, "rounds": options.rounds, "rows": {}, "work": {}}
-    memory, rates, means, versions, failed = [], [], {}, {}, False
+    memory, rates = [], []
+    means, versions = {}, {}
+    failed = False
     limits = machine.limits(options.threads) if any(row.work for row in chosen) else None
     print(report.TIME_HEADER, flush=True)
     for row in chosen:
@@ -46,7 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if row.mean:
             means.setdefault(row.mean, []).append(timings)
         if row.work and limits:
-            record["work"][row.name] = asdict(work := row.work())
+            work = row.work()
+            record["work"][row.name] = asdict(work)
             rates.append(report.limit_line(row.name, work, timings[TENON].median, limits))
         versions |= {entrant.library: timings[entrant.peer].version for entrant in row.entrants}
         record["rows"][row.name] = {
@@ -55,8 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.json:
             options.json.parent.mkdir(parents=True, exist_ok=True)
             options.json.write_text(json.dumps(record, indent=2))
-    for (name, least), members in means.items():
-        print(report.mean_line(name, least, members))
+    for (name, target), members in means.items():
+        print(report.mean_line(name, target, members))
     if rates and limits:
         print("", report.LIMIT_HEADER, *rates, sep="\n")
         flops, bandwidth = (limit / 1e9 for limit in limits)

@@ -1,4 +1,4 @@
-"""Draw Tenon's speed over the faster peer, from the files that `--json` wrote."""
+"""Chart Tenon's speedup over the faster peer, from the results that `--json` wrote."""
 
 import argparse
 import json
@@ -22,7 +22,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     for record in (json.loads(path.read_text()) for path in options.results):
         for name in record["work"]:
             times = {peer: timing["median"] for peer, timing in record["rows"][name].items()}
-            ours, peer = times.pop(TENON), min(times, key=times.__getitem__)
+            ours = times.pop(TENON)
+            peer = min(times, key=times.__getitem__)
             bars[name.removesuffix(", per atom")] = times[peer] / ours, peer
 
     figure = Figure((8, 0.8 + 0.21 * len(bars)), dpi=110, layout="constrained")
@@ -30,9 +31,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     ratios = [ratio for ratio, _ in bars.values()]
     colours = [_AHEAD if ratio >= 1 else _BEHIND for ratio in ratios]
     axes.barh(list(bars), [ratio - 1 for ratio in ratios], left=1, color=colours)
-    for place, (ratio, peer) in enumerate(bars.values()):
+    for position, (ratio, peer) in enumerate(bars.values()):
         label = f" {ratio:.3g}\N{MULTIPLICATION SIGN} {peer}"
-        axes.text(max(ratio, 1), place, label, va="center", fontsize=8)
+        axes.text(max(ratio, 1), position, label, va="center", fontsize=8)
     axes.set(xscale="log", xlim=(min(0.8, *ratios), 3.5 * max(ratios)), ylim=(len(bars), -1))
     ticks = [tick for tick in (1, 2, 5, 10, 20) if tick < 3.5 * max(ratios)]
     axes.set_xticks(ticks, map(str, ticks))

@@ -1,4 +1,4 @@
-"""On a GPU: cumsum beside CuPy's, and the profile of the conv, cumsum, loss and SGD program."""
+"""On a GPU, time cumsum against CuPy's, and profile the conv, cumsum, loss and SGD program."""
 
 import argparse
 import importlib
@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 
 import tenon as tn
 
-COUNT, MOST_SECONDS = 6_000_000, 1e-4
+ELEMENTS = 6_000_000
+MAX_SECONDS = 1e-4
 
 
 def medians(calls: Sequence[Callable[[], object]], rounds: int, count: int) -> list[float]:
-    """The time of each call, with Python's share, in turns. The first round compiles."""
+    """The median time of each call, Python's overhead included. A first round is for warm-up."""
 
     def seconds(call: Callable[[], object]) -> float:
         tn.cuda.synchronize()
@@ -28,18 +29,20 @@ def medians(calls: Sequence[Callable[[], object]], rounds: int, count: int) -> l
 
 
 def scan_line(shape: tuple[int, ...], axis: int, rounds: int, count: int) -> str:
-    """CuPy's fast scan is that of a flat array, so it gets that wherever the sums are the same."""
-    cupy, x = importlib.import_module("cupy"), tn.rand(shape, device="cuda")
-    array, is_one_line = cupy.from_dlpack(x), x.numel() == shape[axis]
+    """One row of the table. CuPy is fastest on a flat array, so it gets one where that is valid."""
+    cupy = importlib.import_module("cupy")
+    x = tn.rand(shape, device="cuda")
+    array = cupy.from_dlpack(x)
+    is_flat = x.numel() == shape[axis]
     calls = (
         lambda: x.cumsum(axis),
         lambda: x.cumsum(axis, exclusive=True, reverse=True),
-        lambda: cupy.cumsum(array, None if is_one_line else axis),
+        lambda: cupy.cumsum(array, None if is_flat else axis),
     )
     ours, _, theirs = times = medians(calls, rounds, count)
-    verdict = "yes" if ours < MOST_SECONDS and ours <= theirs else "**no**"
+    verdict = "yes" if ours < MAX_SECONDS and ours <= theirs else "**no**"
     cells = [f"{shape}, axis {axis}", *(f"{seconds * 1e3:.3f} ms" for seconds in times)]
-    return f"| {' | '.join(cells)} | {theirs / ours:.2f}x | {verdict * is_one_line} |"
+    return f"| {' | '.join(cells)} | {theirs / ours:.2f}x | {verdict if is_flat else ''} |"
 
 
 def program(side: int) -> Callable[[], None]:
@@ -59,10 +62,10 @@ def program(side: int) -> Callable[[], None]:
 def run(values: int, side: int, rounds: int, count: int) -> None:
     print("| cumsum | Tenon | Exclusive, in reverse | CuPy | Tenon's speed | Met |")
     print("|---" * 6 + "|")
-    forms = ((values,), 0), ((values, 1), 0), ((values // 10, 10), 1), ((1000, values // 1000), 0)
-    for shape, axis in forms:
+    cases = ((values,), 0), ((values, 1), 0), ((values // 10, 10), 1), ((1000, values // 1000), 0)
+    for shape, axis in cases:
         print(scan_line(shape, axis, rounds, count), flush=True)
-    print(f"\nThe target, on an H100: under {MOST_SECONDS * 1e3} ms, and no slower than CuPy.")
+    print(f"\nThe target, on an H100: under {MAX_SECONDS * 1e3} ms, and no slower than CuPy.")
     step = program(side)
     (seconds,) = medians([step], rounds, -(-count // 10))
     with tn.profile() as profile:
@@ -80,7 +83,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     cupy = importlib.import_module("cupy")
     name = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
     print(f"{name}, CuPy {cupy.__version__}\n")
-    run(COUNT, side=1000, rounds=7, count=200)
+    run(ELEMENTS, side=1000, rounds=7, count=200)
     return 0
 
 

@@ -1,4 +1,4 @@
-"""Workloads of inference engines. Each runs the same network, from and to float32 NumPy arrays."""
+"""Inference workloads. Each engine runs the same network, with float32 NumPy arrays in and out."""
 
 import os
 import subprocess
@@ -22,15 +22,15 @@ def _threads() -> int:
     return int(os.environ["OMP_NUM_THREADS"])
 
 
-def _file(name: str) -> str:
-    """Another process writes it, so that the exporter's libraries stay out of the timed one."""
+def _model_file(name: str) -> str:
+    """The path of a model file. A child process exports it, to keep PyTorch out of this one."""
     path = FOLDER / name
     if path.suffix == ".tenon" or not path.exists():
         subprocess.run([sys.executable, "-m", __name__, name], check=True)
     return str(path)
 
 
-def _write(path: Path) -> None:
+def _export(path: Path) -> None:
     if path.suffix == ".tenon":
         import tenon as tn
 
@@ -41,10 +41,13 @@ def _write(path: Path) -> None:
     from benchmarks import torch_networks
 
     network, batch = path.stem.split("-")
-    model, draft = getattr(torch_networks, network)().eval(), path.with_suffix(f".{os.getpid()}")
+    model, temporary = (
+        getattr(torch_networks, network)().eval(),
+        path.with_suffix(f".{os.getpid()}"),
+    )
     images = torch.from_numpy(_images(int(batch)))
-    torch.onnx.export(model, (images,), draft, input_names=["x"], dynamo=False)
-    draft.replace(path)
+    torch.onnx.export(model, (images,), temporary, input_names=["x"], dynamo=False)
+    temporary.replace(path)
 
 
 def compiled(tenon: ModuleType, network: str, batch: int, bfloat16: bool = False) -> Timed:
@@ -61,7 +64,7 @@ def onnx_runtime(onnxruntime: ModuleType, network: str, batch: int) -> Timed:
     onnxruntime.disable_telemetry_events()
     options, images = onnxruntime.SessionOptions(), _images(batch)
     options.intra_op_num_threads = _threads()
-    path = _file(f"{network}-{batch}.onnx")
+    path = _model_file(f"{network}-{batch}.onnx")
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     return lambda: session.run(None, {"x": images})
 
@@ -72,14 +75,14 @@ def openvino(library: ModuleType, network: str, batch: int, bfloat16: bool = Fal
         "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",
         "PERFORMANCE_HINT": "LATENCY",
     }
-    model = library.Core().compile_model(_file(f"{network}-{batch}.onnx"), "CPU", settings)
+    model = library.Core().compile_model(_model_file(f"{network}-{batch}.onnx"), "CPU", settings)
     request, images = model.create_infer_request(), _images(batch)
     return lambda: request.infer({"x": images}, share_inputs=True)
 
 
 def first_result(tenon: ModuleType, network: str) -> Timed:
-    """Each call starts with no kernel, no packed weight and no pooled memory."""
-    path, images = _file(f"{network}.tenon"), _images(1)
+    """Load a model and run it once, with no cached kernels, packed weights or pooled memory."""
+    path, images = _model_file(f"{network}.tenon"), _images(1)
 
     def run() -> None:
         tenon.empty_cache()
@@ -90,4 +93,4 @@ def first_result(tenon: ModuleType, network: str) -> Timed:
 
 if __name__ == "__main__":
     FOLDER.mkdir(parents=True, exist_ok=True)
-    _write(FOLDER / sys.argv[1])
+    _export(FOLDER / sys.argv[1])

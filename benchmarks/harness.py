@@ -1,4 +1,4 @@
-"""Timing entrants fairly: a fresh process each, equal threads, and turns in every round."""
+"""Times libraries fairly: each has a fresh process and the same threads, and they take turns."""
 
 import contextlib
 import json
@@ -14,46 +14,51 @@ from typing import Any
 
 TENON = "Tenon"
 ROOT = Path(__file__).resolve().parent.parent
-# After two rounds, a variant that is this much slower than its peer's best takes no more turns.
-_HOPELESS = 1.25
+# After two rounds, a variant is dropped if it is this much slower than the same peer's best.
+_MAX_VARIANT_SLOWDOWN = 1.25
 
 
 @dataclass(frozen=True)
 class Entrant:
-    """`workload(library, **options)` gives the call to time. A peer's fastest variant counts."""
+    """One library in one configuration. `workload(library, **options)` returns the call to time.
+
+    A peer may enter several variants, such as two memory layouts, and its fastest one counts.
+    """
 
     peer: str
     library: str
     workload: Callable[..., Any]
     options: dict[str, Any] = field(default_factory=dict)
     variant: str = ""
-    # For a peer that needs an environment of its own.
+    # The interpreter, for a peer that needs a virtual environment of its own.
     python: str = sys.executable
 
 
 @dataclass(frozen=True)
 class Work:
-    """What one call needs by the model's definition, however Tenon then computes it."""
+    """The work in one call as the model defines it, whichever algorithm Tenon uses."""
 
     flops: float
-    # The weights, read once.
+    # The size of the weights, which a call must read at least once.
     bytes: float
     is_float64: bool = False
 
 
 @dataclass(frozen=True)
 class Row:
+    """One line of the benchmark table: a workload, the libraries that run it, and its targets."""
+
     name: str
     entrants: list[Entrant]
-    # For each peer, the least that its time divided by Tenon's should be.
+    # For each peer, the target for its time divided by Tenon's.
     speedups: dict[str, float] = field(default_factory=dict)
-    most_seconds: float | None = None
+    max_seconds: float | None = None
     weigh_memory: bool = False
-    # The most that Tenon's memory should be, as a share of a peer's.
+    # The target for Tenon's peak memory, as a fraction of a peer's.
     memory_share: float = 1
-    # A row that has this is set against the machine's limits, and drawn in the chart.
+    # If given, the row is compared with the machine's peak rates, and drawn in the chart.
     work: Callable[[], Work] | None = None
-    # Rows with the same one of these have their geometric mean printed, with its target.
+    # The name and the target of a geometric mean, which is taken over the rows that share it.
     mean: tuple[str, float] | None = None
 
 
@@ -61,7 +66,7 @@ class Row:
 class Timing:
     variant: str
     version: str
-    # Resident bytes once the library was imported, and at their highest.
+    # The resident memory after importing the library, and at its peak.
     imported_bytes: int
     peak_bytes: int = 0
     # The time of one call, in each round.
@@ -73,7 +78,7 @@ class Timing:
 
     @property
     def spread(self) -> float:
-        """Half the range of the rounds, as a share of their median."""
+        """Half the range of the rounds' times, as a fraction of their median."""
         return (max(self.seconds) - min(self.seconds)) / 2 / self.median
 
 
@@ -91,7 +96,8 @@ class _Worker:
     """An entrant's process. It is stopped between its turns, so that its threads cannot spin."""
 
     def __init__(self, entrant: Entrant, threads: int) -> None:
-        self.entrant, workload = entrant, entrant.workload
+        self.entrant = entrant
+        workload = entrant.workload
         if not os.path.exists(entrant.python):
             raise WorkerError(f"{entrant.peer} needs {entrant.python}, which `make bench` makes")
         job = [entrant.library, workload.__module__, workload.__name__, entrant.options]
@@ -102,7 +108,7 @@ class _Worker:
             bufsize=0,
             cwd=ROOT,
             env=environment(threads),
-            # If the harness is killed, the system hangs up on a stopped group that it leaves.
+            # If the harness is killed, Linux sends SIGHUP to a stopped, orphaned process group.
             process_group=0,
         )
 
@@ -150,6 +156,7 @@ def measure(row: Row, threads: int, rounds: int, turn_seconds: float = 0.15) -> 
                 workers = [
                     worker
                     for worker in workers
-                    if min(timings[worker].seconds) <= _HOPELESS * best(worker.entrant.peer).median
+                    if min(timings[worker].seconds)
+                    <= _MAX_VARIANT_SLOWDOWN * best(worker.entrant.peer).median
                 ]
         return {entrant.peer: best(entrant.peer) for entrant in row.entrants}

@@ -1,4 +1,4 @@
-"""The machine's peak arithmetic and memory bandwidth, which `peak.c` measures."""
+"""The machine's peak FLOP/s and memory bandwidth, measured with `peak.c`."""
 
 import ctypes
 import json
@@ -16,14 +16,14 @@ from benchmarks.harness import ROOT, environment
 
 
 class Limits(NamedTuple):
-    """A second's float32 operations, and bytes read from memory. float64 has half of the first."""
+    """Peak float32 FLOP/s, which is twice that of float64, and memory reads in bytes per second."""
 
     flops: float
     bandwidth: float
 
 
 def limits(threads: int) -> Limits:
-    """In a process of its own, so that no thread of it is left to spin."""
+    """Measure the limits in a child process, so that no OpenMP thread is left spinning here."""
     command = [sys.executable, "-m", __name__]
     output = subprocess.check_output(command, cwd=ROOT, env=environment(threads))
     return Limits(*json.loads(output))
@@ -43,13 +43,13 @@ def _measure() -> Limits:
         source, path = Path(__file__).with_name("peak.c"), f"{folder}/peak.so"
         subprocess.run(["cc", *flags, source, "-o", path], check=True)
         library = ctypes.CDLL(path)
-    library.multiply_and_add.restype = library.read_through.restype = ctypes.c_double
+    library.multiply_and_add.restype = library.read_memory.restype = ctypes.c_double
     rounds, factor = ctypes.c_int64(10**7), ctypes.c_float(0.5)
     words = np.ones(1 << 28, np.uint32)
     start, count = ctypes.c_void_p(words.ctypes.data), ctypes.c_int64(len(words))
     return Limits(
         _best_rate(lambda: library.multiply_and_add(rounds, factor), 20),
-        _best_rate(lambda: library.read_through(start, count), 5),
+        _best_rate(lambda: library.read_memory(start, count), 5),
     )
 
 

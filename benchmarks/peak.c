@@ -1,4 +1,4 @@
-/* The machine's limits. Each function runs on all threads, and returns the work that it did. */
+/* Measures peak rates. Each function runs on all threads, and returns the work that it did. */
 #include <stdint.h>
 
 #if defined(__AVX512F__)
@@ -8,14 +8,15 @@
 #else
 #define BYTES 16
 #endif
-/* Enough independent sums to fill two pipelines, and few enough for the registers. */
+/* Enough independent accumulators to fill two FMA pipelines, and few enough to stay in registers.
+ */
 #define SUMS 12
 
 typedef float Vector __attribute__((vector_size(BYTES)));
 
 volatile float sink;
 
-/* Operations in float32, in registers alone. */
+/* Runs float32 FMAs with no memory access, and returns the number of FLOPs. */
 double multiply_and_add(int64_t rounds, float factor) {
   double done = 0;
 #pragma omp parallel reduction(+ : done)
@@ -34,8 +35,8 @@ double multiply_and_add(int64_t rounds, float factor) {
   return done;
 }
 
-/* Bytes read. */
-double read_through(const uint32_t* words, int64_t count) {
+/* Reads an array once, and returns its size in bytes. */
+double read_memory(const uint32_t* words, int64_t count) {
   uint32_t all = 0;
 #pragma omp parallel for reduction(| : all)
   for (int64_t i = 0; i < count; ++i) all |= words[i];

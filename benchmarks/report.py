@@ -1,4 +1,4 @@
-"""Results as Markdown tables."""
+"""Formats benchmark results as Markdown tables."""
 
 import statistics
 from collections.abc import Iterator
@@ -38,17 +38,22 @@ def _peers(timings: dict[str, Timing]) -> Iterator[tuple[str, str, Timing]]:
 
 def time_lines(row: Row, timings: dict[str, Timing]) -> Iterator[str]:
     ours = timings[TENON]
-    if row.most_seconds is not None:
-        met = _verdict(ours.median < row.most_seconds)
-        yield _line(row.name, _time(ours), "", "", "", f"< {row.most_seconds} s", met)
+    if row.max_seconds is not None:
+        met = _verdict(ours.median < row.max_seconds)
+        yield _line(row.name, _time(ours), "", "", "", f"< {row.max_seconds} s", met)
     for peer, title, theirs in _peers(timings):
-        speed, least = theirs.median / ours.median, row.speedups.get(peer)
-        target = (f"≥ {least:.2f}x", _verdict(speed >= least)) if least else ("", "")
+        speed = theirs.median / ours.median
+        target_speed = row.speedups.get(peer)
+        target = (
+            (f"≥ {target_speed:.2f}x", _verdict(speed >= target_speed))
+            if target_speed
+            else ("", "")
+        )
         yield _line(row.name, _time(ours), title, _time(theirs), f"{speed:.2f}x", *target)
 
 
 def memory_lines(row: Row, timings: dict[str, Timing]) -> Iterator[str]:
-    """The verdict leaves out what the import takes, which would favour the smaller library."""
+    """Compare peak memory. The import's share is left out, as it favours the smaller library."""
 
     def used(timing: Timing) -> int:
         return timing.peak_bytes - timing.imported_bytes
@@ -62,14 +67,16 @@ def memory_lines(row: Row, timings: dict[str, Timing]) -> Iterator[str]:
         yield _line(row.name, memory(ours), title, memory(theirs), met)
 
 
-def mean_line(name: str, least: float, rows: list[dict[str, Timing]]) -> str:
-    """Against the faster peer of each row."""
+def mean_line(name: str, target_speed: float, rows: list[dict[str, Timing]]) -> str:
+    """The geometric mean of Tenon's speedup over the faster peer of each row."""
     speed = statistics.geometric_mean(
         min(theirs.median for *_, theirs in _peers(timings)) / timings[TENON].median
         for timings in rows
     )
-    title, target = f"{name}, geometric mean of {len(rows)}", f"≥ {least:.2f}x"
-    return _line(title, "", "the faster", "", f"{speed:.2f}x", target, _verdict(speed >= least))
+    title, target = f"{name}, geometric mean of {len(rows)}", f"≥ {target_speed:.2f}x"
+    return _line(
+        title, "", "the faster", "", f"{speed:.2f}x", target, _verdict(speed >= target_speed)
+    )
 
 
 def limit_line(name: str, work: Work, seconds: float, limits: Limits) -> str:

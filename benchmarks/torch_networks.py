@@ -6,8 +6,8 @@ from functools import partial
 from torch import Tensor, nn
 
 
-class Residual(nn.Module):
-    """Pairs of a convolution and a batch norm, each given as (channels, size, stride, groups)."""
+class ResidualBlock(nn.Module):
+    """A residual block. Each of its convolutions is given as (channels, size, stride, groups)."""
 
     def __init__(self, inputs: int, layers: list[tuple[int, int, int, int]], stride: int) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class Residual(nn.Module):
         return self.relu(norm(conv(y)).add_(shortcut))
 
 
-def _initialised(network: nn.Module) -> nn.Module:
+def _initialize_convolutions(network: nn.Module) -> nn.Module:
     for module in network.modules():
         if isinstance(module, nn.Conv2d):
             nn.init.kaiming_normal_(module.weight, mode="fan_out")
@@ -69,13 +69,13 @@ def _resnet(
             else:
                 inner = bottleneck << stage
                 layers = [(inner, 1, 1, 1), (inner, 3, stride, groups), (256 << stage, 1, 1, 1)]
-            blocks.append(Residual(channels, layers, stride))
+            blocks.append(ResidualBlock(channels, layers, stride))
             channels = layers[-1][0]
         parts[f"layer{stage + 1}"] = nn.Sequential(*blocks)
     parts.update(
         avgpool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten(), fc=nn.Linear(channels, num_classes)
     )
-    return _initialised(nn.Sequential(parts))
+    return _initialize_convolutions(nn.Sequential(parts))
 
 
 resnet18 = partial(_resnet, [2, 2, 2, 2])
@@ -85,19 +85,19 @@ resnet101 = partial(_resnet, [3, 4, 23, 3], 64)
 resnext50_32x4d = partial(_resnet, [3, 4, 6, 3], 128, 32)
 
 
-def _unit(inputs: int, outputs: int, size: int, stride: int, groups: int) -> nn.Sequential:
+def _conv_bn_relu6(inputs: int, outputs: int, size: int, stride: int, groups: int) -> nn.Sequential:
     conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU6(inplace=True))
 
 
-class Inverted(nn.Module):
+class InvertedResidual(nn.Module):
     def __init__(self, inputs: int, inner: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.conv = nn.Sequential()
         if inner != inputs:
-            self.conv.append(_unit(inputs, inner, 1, 1, 1))
-        self.conv.append(_unit(inner, inner, 3, stride, inner))
-        self.conv.extend(_unit(inner, outputs, 1, 1, 1)[:2])
+            self.conv.append(_conv_bn_relu6(inputs, inner, 1, 1, 1))
+        self.conv.append(_conv_bn_relu6(inner, inner, 3, stride, inner))
+        self.conv.extend(_conv_bn_relu6(inner, outputs, 1, 1, 1)[:2])
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.conv(x)
@@ -108,13 +108,15 @@ def mobilenet_v2(
     *, num_classes: int = 1000, in_channels: int = 3, stem_stride: int = 4, dropout: float = 0.2
 ) -> nn.Module:
     widths = [32, 16, *[24] * 2, *[32] * 3, *[64] * 4, *[96] * 3, *[160] * 3, 320]
-    halving = {4: (0, 2, 4, 7, 14), 2: (0, 4, 7, 14), 1: (4, 7, 14)}[stem_stride]
-    features = nn.Sequential(_unit(in_channels, 32, 3, 2 if 0 in halving else 1, 1))
+    strided_blocks = {4: (0, 2, 4, 7, 14), 2: (0, 4, 7, 14), 1: (4, 7, 14)}[stem_stride]
+    features = nn.Sequential(_conv_bn_relu6(in_channels, 32, 3, 2 if 0 in strided_blocks else 1, 1))
     for index in range(1, len(widths)):
         inputs = widths[index - 1]
         inner = inputs if index == 1 else 6 * inputs
-        features.append(Inverted(inputs, inner, widths[index], 2 if index in halving else 1))
-    features.append(_unit(320, 1280, 1, 1, 1))
+        features.append(
+            InvertedResidual(inputs, inner, widths[index], 2 if index in strided_blocks else 1)
+        )
+    features.append(_conv_bn_relu6(320, 1280, 1, 1, 1))
     head = nn.Linear(1280, num_classes)
     nn.init.normal_(head.weight, std=0.01)
     nn.init.zeros_(head.bias)
@@ -124,4 +126,4 @@ def mobilenet_v2(
         flatten=nn.Flatten(),
         classifier=nn.Sequential(nn.Dropout(dropout), head),
     )
-    return _initialised(nn.Sequential(parts))
+    return _initialize_convolutions(nn.Sequential(parts))

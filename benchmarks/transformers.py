@@ -1,4 +1,4 @@
-"""Transformers from ONNX files. Every engine runs the same file, in float32, from and to NumPy."""
+"""Transformers from ONNX files. Every engine runs the same float32 file on NumPy arrays."""
 
 import functools
 import itertools
@@ -26,8 +26,8 @@ SENTENCES = {f"MiniLM, length {length}": [length] for length in (16, 128, 512)} 
 }
 # The width and the depth of each encoder.
 MINILM, VIT = (384, 6), (768, 12)
-# No length is in two pairs, and every pair has the same sum.
-PAIRS = [(n, 400 - n) for n in np.random.default_rng(0).permutation(range(4, 200)).tolist()]
+# Pairs of sequence lengths. No length repeats, and each pair sums to 400, for equal work per call.
+LENGTH_PAIRS = [(n, 400 - n) for n in np.random.default_rng(0).permutation(range(4, 200)).tolist()]
 
 
 def rows() -> Iterator[Row]:
@@ -47,11 +47,13 @@ def rows() -> Iterator[Row]:
 
 def work(row: str) -> Work:
     width, depth = VIT if row == VISION_ROW else MINILM
-    return Work(flops(row), (1 + (row == NEW_LENGTHS_ROW)) * 4 * 12 * depth * width**2)
+    weight_bytes = 4 * 12 * depth * width**2
+    runs = 2 if row == NEW_LENGTHS_ROW else 1
+    return Work(flops(row), runs * weight_bytes)
 
 
 def flops(row: str) -> int:
-    """Twice the multiplications of the products that the file states, in one call of a row.
+    """The FLOPs of the matmuls in the ONNX file, for one call of a row.
 
     Tenon skips some: attention to padding, and most of the vision transformer's last layer.
     """
@@ -64,7 +66,7 @@ def flops(row: str) -> int:
     if row == VISION_ROW:
         return encoder(197) + 2 * width * (3 * 224 * 224 + 1000)
     if row == NEW_LENGTHS_ROW:
-        return sum(encoder(length) for pair in PAIRS for length in pair) // len(PAIRS)
+        return sum(encoder(length) for pair in LENGTH_PAIRS for length in pair) // len(LENGTH_PAIRS)
     return len(SENTENCES[row]) * encoder(max(SENTENCES[row]))
 
 
@@ -94,10 +96,10 @@ def _minilm(library: ModuleType) -> Callable[[Inputs], object]:
 
 
 def tokens(lengths: list[int]) -> Inputs:
-    """Sentences of these lengths, padded to the longest."""
-    shown = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
-    words = np.random.default_rng(0).integers(1000, 30000, shown.shape)
-    return {"input_ids": words * shown, "attention_mask": shown, "token_type_ids": 0 * shown}
+    """Random token ids for sentences of these lengths, padded to the longest."""
+    mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
+    words = np.random.default_rng(0).integers(1000, 30000, mask.shape)
+    return {"input_ids": words * mask, "attention_mask": mask, "token_type_ids": 0 * mask}
 
 
 def sentences(library: ModuleType, lengths: list[int]) -> Timed:
@@ -106,15 +108,15 @@ def sentences(library: ModuleType, lengths: list[int]) -> Timed:
 
 
 def new_lengths(library: ModuleType) -> Timed:
-    """Each call runs the next of `PAIRS`."""
+    """Each call runs the next of `LENGTH_PAIRS`."""
     run = _minilm(library)
-    pairs = itertools.cycle([[tokens([length]) for length in pair] for pair in PAIRS])
+    pairs = itertools.cycle([[tokens([length]) for length in pair] for pair in LENGTH_PAIRS])
     return lambda: list(map(run, next(pairs)))
 
 
 def image(library: ModuleType) -> Timed:
     if not VISION_TRANSFORMER.exists():
-        # In another process, so that PyTorch stays out of the timed one.
+        # A child process exports the model, so that PyTorch is not loaded into the timed one.
         subprocess.run([sys.executable, "-m", __name__], check=True)
     run = runner(library, str(VISION_TRANSFORMER))
     inputs = {"x": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
@@ -122,35 +124,38 @@ def image(library: ModuleType) -> Timed:
 
 
 def _export(path: Path, width: int = VIT[0], heads: int = 12, depth: int = VIT[1]) -> None:
-    """ViT-B/16 with random weights, at one fixed size."""
+    """Write ViT-B/16 with random weights and a static shape as an ONNX file."""
     import torch
     from torch import nn
 
     class Attention(nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.inward, self.outward = nn.Linear(width, 3 * width), nn.Linear(width, width)
+            self.qkv, self.projection = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
         def forward(self, x: torch.Tensor) -> torch.Tensor:
-            q, k, v = self.inward(x).reshape(1, -1, 3, heads, width // heads).permute(2, 0, 3, 1, 4)
+            q, k, v = self.qkv(x).reshape(1, -1, 3, heads, width // heads).permute(2, 0, 3, 1, 4)
             mixed = nn.functional.scaled_dot_product_attention(q, k, v)
-            return self.outward(mixed.transpose(1, 2).flatten(2))
+            return self.projection(mixed.transpose(1, 2).flatten(2))
 
     class VisionTransformer(nn.Module):
         def __init__(self) -> None:
             super().__init__()
             self.patches = nn.Conv2d(3, width, 16, stride=16)
             self.token = nn.Parameter(torch.randn(1, 1, width) / 50)
-            self.places = nn.Parameter(torch.randn(1, 197, width) / 50)
+            self.position_embedding = nn.Parameter(torch.randn(1, 197, width) / 50)
             self.branches = nn.ModuleList()
             for _ in range(depth):
-                wide = nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
-                for layers in ([Attention()], wide):
+                mlp = nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+                for layers in ([Attention()], mlp):
                     self.branches.append(nn.Sequential(nn.LayerNorm(width, 1e-6), *layers))
             self.norm, self.head = nn.LayerNorm(width, 1e-6), nn.Linear(width, 1000)
 
         def forward(self, x: torch.Tensor) -> torch.Tensor:
-            x = torch.cat([self.token, self.patches(x).flatten(2).transpose(1, 2)], 1) + self.places
+            x = (
+                torch.cat([self.token, self.patches(x).flatten(2).transpose(1, 2)], 1)
+                + self.position_embedding
+            )
             for branch in self.branches:
                 x = x + branch(x)
             return self.head(self.norm(x)[:, 0])
@@ -158,9 +163,11 @@ def _export(path: Path, width: int = VIT[0], heads: int = 12, depth: int = VIT[1
     torch.manual_seed(0)
     warnings.simplefilter("ignore")
     path.parent.mkdir(parents=True, exist_ok=True)
-    model, draft = VisionTransformer().eval(), path.with_suffix(f".{os.getpid()}")
-    torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), draft, input_names=["x"], dynamo=False)
-    draft.replace(path)
+    model, temporary = VisionTransformer().eval(), path.with_suffix(f".{os.getpid()}")
+    torch.onnx.export(
+        model, (torch.zeros(1, 3, 224, 224),), temporary, input_names=["x"], dynamo=False
+    )
+    temporary.replace(path)
 
 
 if __name__ == "__main__":

@@ -21,10 +21,10 @@ TRAINED = ("ResNet-18", "ResNet-50", "MobileNetV2")
 
 
 def work(network: str, batch: int, training: bool = False) -> Work:
-    """Twice the multiplications of the convolutions and linear layers, as direct sums.
+    """The FLOPs of the convolutions and linear layers, counted as direct convolutions.
 
-    Winograd's method needs fewer, so a rate from this can pass the CPU's peak. A training step
-    does each product three times, except that nothing needs the gradient of the images.
+    Winograd's method needs fewer, so the resulting rate can exceed the CPU's peak. A training step
+    costs three times the forward pass, less the first layer's input gradient, which is not needed.
     """
     model = getattr(tn.vision, network)().eval()
     graph = tn.trace(model, tn.Spec((batch, *engines.SHAPE)))
@@ -53,8 +53,9 @@ def rows() -> Iterator[Row]:
             Entrant(ONNX_RUNTIME, "onnxruntime", engines.onnx_runtime, options),
             Entrant(OPENVINO, "openvino", engines.openvino, options),
         ]
-        targets, own = {ONNX_RUNTIME: 1.0, OPENVINO: 1.0}, functools.partial(work, **options)
-        yield Row(f"compiled, {name}", entrants, targets, work=own, mean=("compiled", 1.25))
+        targets = {ONNX_RUNTIME: 1.0, OPENVINO: 1.0}
+        row_work = functools.partial(work, **options)
+        yield Row(f"compiled, {name}", entrants, targets, work=row_work, mean=("compiled", 1.25))
 
     for name, options in cases if has_bfloat16() else ():
         entrants = [
@@ -65,14 +66,14 @@ def rows() -> Iterator[Row]:
 
     for title in TRAINED:
         options = {"network": NETWORKS[title], "batch": 16}
-        last = options | {"channels_last": True}
+        channels_last_options = options | {"channels_last": True}
         entrants = [
             Entrant(TENON, "tenon", workloads.compiled_training, options),
             Entrant(PYTORCH, "torch", workloads.training, options),
-            Entrant(PYTORCH, "torch", workloads.training, last, "channels-last"),
-            # Its compiler makes convolutions channels-last itself, and takes minutes each time.
-            Entrant(TORCH_COMPILE, "torch", workloads.compiled_training, last),
+            Entrant(PYTORCH, "torch", workloads.training, channels_last_options, "channels-last"),
+            # torch.compile converts to channels-last itself and takes minutes, so it runs once.
+            Entrant(TORCH_COMPILE, "torch", workloads.compiled_training, channels_last_options),
         ]
         targets = {PYTORCH: 1.3, TORCH_COMPILE: 1.3}
-        own = functools.partial(work, **options, training=True)
-        yield Row(f"compiled training step, {title}, batch 16", entrants, targets, work=own)
+        row_work = functools.partial(work, **options, training=True)
+        yield Row(f"compiled training step, {title}, batch 16", entrants, targets, work=row_work)

@@ -1,4 +1,4 @@
-"""One entrant's process. For each number of seconds that it reads, it times its call that long."""
+"""The process of one entrant. Each line of input is a duration, for which it times its call."""
 
 import importlib
 import json
@@ -10,13 +10,13 @@ from pathlib import Path
 
 
 def resident_bytes(field: str, process: int | str = "self") -> int:
-    """From /proc, because the peak that `getrusage` gives starts at the parent's."""
+    """A memory figure from /proc. The peak from `getrusage` would include the parent's."""
     status = Path(f"/proc/{process}/status").read_text()
     return int(status.partition(f"{field}:")[2].split()[0]) * 1024
 
 
 def seconds_per_call(call: Callable[[], object], duration: float) -> float:
-    """The clock is read after batches of growing size, so that it adds nothing to a short call."""
+    """The mean time of a call. The clock is read once per batch, to add nothing to short calls."""
     calls, start = 0, time.perf_counter()
     while True:
         batch = 1 + calls // 4
@@ -28,7 +28,7 @@ def seconds_per_call(call: Callable[[], object], duration: float) -> float:
 
 
 def main() -> None:
-    # Whatever a library prints goes to standard error, clear of the replies.
+    # Whatever a library prints goes to standard error, so that it cannot corrupt the replies.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     name, module, workload, options = json.loads(sys.argv[1])
@@ -41,7 +41,7 @@ def main() -> None:
     def measure(seconds: float) -> tuple[float, int]:
         return seconds_per_call(call, seconds), resident_bytes("VmHWM")
 
-    # Work in other processes measures itself, and none of their memory is this one's import.
+    # A workload that runs in other processes has its own `measure`, and no import to subtract.
     if not callable(call):
         measure, ready["imported_bytes"] = call.measure, 0
     print(json.dumps(ready), file=replies)

@@ -1,6 +1,6 @@
-"""What is timed. Each function takes a library, prepares its data, and returns the call to time.
+"""The workloads. Each function takes a library, prepares its data, and returns the call to time.
 
-Tenon and PyTorch share their names, so one function serves both.
+Tenon and PyTorch have the same API, so one function serves both.
 """
 
 import importlib
@@ -24,7 +24,7 @@ def _network(library: ModuleType, name: str) -> Any:
     return getattr(importlib.import_module(module), name)()
 
 
-def _laid_out(library: ModuleType, channels_last: bool, *values: Any) -> list[Any]:
+def _to_memory_format(library: ModuleType, channels_last: bool, *values: Any) -> list[Any]:
     return [v.to(memory_format=library.channels_last) if channels_last else v for v in values]
 
 
@@ -39,7 +39,7 @@ def _sgd_step(optimizer: Any, loss: Callable[[], Any]) -> Timed:
 
 def inference(library: ModuleType, network: str, batch: int, channels_last: bool = False) -> Timed:
     model, images = _network(library, network).eval(), library.randn(batch, 3, 224, 224)
-    model, images = _laid_out(library, channels_last, model, images)
+    model, images = _to_memory_format(library, channels_last, model, images)
     mode = library.inference_mode if _is_torch(library) else library.no_grad
 
     def run() -> None:
@@ -51,7 +51,7 @@ def inference(library: ModuleType, network: str, batch: int, channels_last: bool
 
 def training(library: ModuleType, network: str, batch: int, channels_last: bool = False) -> Timed:
     model, images = _network(library, network), library.randn(batch, 3, 224, 224)
-    model, images = _laid_out(library, channels_last, model, images)
+    model, images = _to_memory_format(library, channels_last, model, images)
     labels = library.arange(batch)
     optimizer = library.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
     return _sgd_step(optimizer, lambda: library.nn.functional.cross_entropy(model(images), labels))
@@ -60,9 +60,9 @@ def training(library: ModuleType, network: str, batch: int, channels_last: bool 
 def compiled_training(
     library: ModuleType, network: str, batch: int, channels_last: bool = False
 ) -> Timed:
-    """Tenon compiles the whole step. PyTorch compiles the model and the loss, both ways."""
+    """Tenon compiles the whole step. PyTorch compiles the forward and backward passes."""
     model, images = _network(library, network), library.randn(batch, 3, 224, 224)
-    model, images = _laid_out(library, channels_last, model, images)
+    model, images = _to_memory_format(library, channels_last, model, images)
     labels = library.arange(batch)
     optimizer = library.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
 
@@ -88,8 +88,8 @@ def cumsum(library: ModuleType, shape: list[int], axis: int, direction: str) -> 
     if direction == "forward":
         return lambda: x.cumsum(axis)
     if direction == "backward":
-        y, incoming = x.requires_grad_().cumsum(axis), library.rand(*shape)
-        return lambda: library.autograd.grad(y, [x], [incoming], retain_graph=True)
+        y, grad_output = x.requires_grad_().cumsum(axis), library.rand(*shape)
+        return lambda: library.autograd.grad(y, [x], [grad_output], retain_graph=True)
     if _is_torch(library):
         return lambda: x.flip(axis).cumsum(axis).flip(axis)
     return lambda: x.cumsum(axis, reverse=True)
@@ -98,7 +98,7 @@ def cumsum(library: ModuleType, shape: list[int], axis: int, direction: str) -> 
 def cumsum_program(library: ModuleType, channels_last: bool = False) -> Timed:
     conv, images = library.nn.Conv2d(3, 3, 2), library.rand(2, 3, 1000, 1000)
     library.nn.init.constant_(conv.weight, 2.0)
-    conv, images = _laid_out(library, channels_last, conv, images)
+    conv, images = _to_memory_format(library, channels_last, conv, images)
     zeros = library.zeros(2 * 3 * 999 * 999, 1)
     return _sgd_step(
         library.optim.SGD(conv.parameters(), lr=1e-17),

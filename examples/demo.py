@@ -17,8 +17,9 @@ except ImportError as error:
 
 
 def cut_patches(names: list[str], part: slice, count: int) -> tuple[tn.Tensor, tn.Tensor]:
-    """Random squares from one part of the rows of each photo, and the photo that each came from."""
-    random, patches = np.random.default_rng(0), []
+    """Cut random 32x32 patches from the rows `part` of the photos. Each label is its photo."""
+    random = np.random.default_rng(0)
+    patches = []
     photos = [np.asarray(tn.vision.read_photo(str(PHOTOS / name)))[part, :, 0] for name in names]
     labels = random.integers(len(names), size=count)
     for label in labels:

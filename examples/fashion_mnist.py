@@ -38,7 +38,7 @@ Split = tuple[NDArray[np.float32], NDArray[np.int64]]
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that decides the result of a run."""
+    """The hyperparameters, which determine the result of a run."""
 
     model: str
     steps: int
@@ -61,7 +61,7 @@ RECIPES = {
 
 
 def read_idx(folder: Path, name: str, axes: int) -> NDArray[np.uint8]:
-    """The array of bytes in an IDX file, compressed or not."""
+    """Read an IDX file, gzipped or not, as an array of bytes."""
     path = next((p for p in (folder / f"{name}.gz", folder / name) if p.is_file()), None)
     if path is None:
         sys.exit(
@@ -74,7 +74,7 @@ def read_idx(folder: Path, name: str, axes: int) -> NDArray[np.uint8]:
         shape = np.frombuffer(data, ">u4", axes, offset=4)
         return np.frombuffer(data, np.uint8, offset=4 + 4 * axes).reshape(shape)
     except (OSError, EOFError, ValueError, zlib.error) as error:
-        sys.exit(f"{path} is not a whole IDX file ({error}). Get it again.")
+        sys.exit(f"{path} is not a whole IDX file ({error}). Download it again.")
 
 
 def read_split(folder: Path, prefix: str, count: int | None = None) -> Split:
@@ -85,7 +85,7 @@ def read_split(folder: Path, prefix: str, count: int | None = None) -> Split:
 
 
 class Trainer:
-    """AdamW on a one-cycle schedule. `framework` is `tenon` or `torch`: their names agree."""
+    """AdamW on a one-cycle schedule. `framework` is `tenon` or `torch`, which share an API."""
 
     def __init__(self, framework: ModuleType, model: Any, recipe: Recipe, data: Split) -> None:
         self.framework, self.model, self.recipe, self.data = framework, model, recipe, data
@@ -98,7 +98,7 @@ class Trainer:
         self.losses: list[float] = []
 
     def next_batch(self) -> list[Any]:
-        """This rank's share of a batch, which follows from the seed and the step alone."""
+        """This rank's share of the next batch, which depends only on the seed and the step."""
         count, length = len(self.data[0]), self.recipe.batch_size
         epoch, position = divmod(len(self.losses), max(1, count // length))
         order = np.random.default_rng([self.recipe.seed, epoch]).permutation(count)
@@ -119,13 +119,16 @@ class Trainer:
         self.losses.append(all_reduce(loss.item(), "mean"))
 
     def accuracy(self, data: Split) -> float:
-        (images, labels), right = data, 0
+        images, labels = data
+        correct = 0
         self.model.eval()
         with self.framework.no_grad():
             for first in range(0, len(images), 250)[rank() :: size()]:
-                guesses = self.model(self.framework.tensor(images[first : first + 250])).argmax(1)
-                right += int(np.sum(guesses.numpy() == labels[first : first + 250]))
-        return all_reduce(right) / len(images)
+                predictions = self.model(self.framework.tensor(images[first : first + 250])).argmax(
+                    1
+                )
+                correct += int(np.sum(predictions.numpy() == labels[first : first + 250]))
+        return all_reduce(correct) / len(images)
 
 
 def save_checkpoint(trainer: Trainer, path: Path) -> None:
@@ -142,7 +145,7 @@ def save_checkpoint(trainer: Trainer, path: Path) -> None:
 
 
 def load_checkpoint(trainer: Trainer, path: Path) -> None:
-    """Only rank 0 needs the file."""
+    """Restore the trainer's state. Rank 0 reads the file and broadcasts it."""
     checkpoint = broadcast(tn.load(path) if rank() == 0 else {})
     if checkpoint.get("recipe") != asdict(trainer.recipe):
         sys.exit(
@@ -180,17 +183,24 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=RECIPES, default="resnet18")
     length = parser.add_mutually_exclusive_group()
-    length.add_argument("--epochs", type=positive, help="default: 2 for ResNet, 3 for MobileNetV2")
-    length.add_argument("--steps", type=positive, help="fit the schedule into this many batches")
-    parser.add_argument(
-        "--batch-size", type=positive, default=Recipe.batch_size, help="of all ranks"
+    length.add_argument(
+        "--epochs", type=positive, help="Train this long (ResNet 2, MobileNetV2 3)."
     )
-    parser.add_argument("--rate", type=float, help="the peak learning rate")
-    parser.add_argument("--test-images", type=positive, help="test on only this many")
-    parser.add_argument("--data", type=Path, default=DATA, help="default: %(default)s")
-    parser.add_argument("--out", type=Path, help="default: runs/fashion-mnist-MODEL")
+    length.add_argument("--steps", type=positive, help="Train for this many batches instead.")
+    parser.add_argument(
+        "--batch-size",
+        type=positive,
+        default=Recipe.batch_size,
+        help="Set the total over all ranks.",
+    )
+    parser.add_argument("--rate", type=float, help="Set the peak learning rate.")
+    parser.add_argument("--test-images", type=positive, help="Test on only this many images.")
+    parser.add_argument(
+        "--data", type=Path, default=DATA, help="Read the data from %(default)s or here."
+    )
+    parser.add_argument("--out", type=Path, help="Write here instead of runs/fashion-mnist-MODEL.")
     parser.add_argument("--save-every", type=positive, default=100, metavar="STEPS")
-    parser.add_argument("--resume", action="store_true", help="go on from the last checkpoint")
+    parser.add_argument("--resume", action="store_true", help="Continue from the last checkpoint.")
     return parser.parse_args(argv)
 
 
@@ -198,12 +208,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     options = parse(argv)
     if options.batch_size % size():
         sys.exit(f"{size()} ranks cannot share a batch of {options.batch_size}. Set --batch-size.")
-    usual = RECIPES[options.model]
-    epochs = options.epochs or usual.steps // EPOCH
+    defaults = RECIPES[options.model]
+    epochs = options.epochs or defaults.steps // EPOCH
     recipe = replace(
-        usual,
+        defaults,
         steps=options.steps or epochs * max(1, TRAINING_IMAGES // options.batch_size),
-        peak_rate=options.rate or usual.peak_rate,
+        peak_rate=options.rate or defaults.peak_rate,
         batch_size=options.batch_size,
     )
     test = read_split(options.data, "t10k", options.test_images)
@@ -211,27 +221,28 @@ def main(argv: Sequence[str] | None = None) -> None:
     trainer = Trainer(tn, recipe.network(tn.vision), recipe, read_split(options.data, "train"))
 
     out = options.out or Path("runs", f"fashion-mnist-{recipe.model}")
-    checkpoint, leads = out / "checkpoint.safetensors", rank() == 0
-    if leads:
+    checkpoint = out / "checkpoint.safetensors"
+    is_rank_zero = rank() == 0
+    if is_rank_zero:
         out.mkdir(parents=True, exist_ok=True)
     if options.resume and broadcast(checkpoint.exists()):
         load_checkpoint(trainer, checkpoint)
-    elif options.resume and leads:
+    elif options.resume and is_rank_zero:
         print(f"{out} has no checkpoint yet. Starting from the first step.")
 
     start, done = time.perf_counter(), len(trainer.losses)
     steps = range(done + 1, recipe.steps + 1)
-    with tqdm(steps, initial=done, total=recipe.steps, disable=not leads) as progress:
+    with tqdm(steps, initial=done, total=recipe.steps, disable=not is_rank_zero) as progress:
         for step in progress:
             trainer.step()
             progress.set_postfix(loss=f"{np.mean(trainer.losses[-20:]):.3f}", refresh=False)
-            if leads and (step % options.save_every == 0 or step == recipe.steps):
+            if is_rank_zero and (step % options.save_every == 0 or step == recipe.steps):
                 save_checkpoint(trainer, checkpoint)
                 save_curve(trainer.losses, recipe.model, out)
     seconds = time.perf_counter() - start
 
     result = f"{recipe.model}: test accuracy {trainer.accuracy(test):.2%}"
-    if not leads:
+    if not is_rank_zero:
         return
     save_curve(trainer.losses, result, out)
     print(f"{result} on {len(test[0])} images. {recipe.steps - done} steps took {seconds:.0f} s.")
@@ -242,6 +253,6 @@ if __name__ == "__main__":
     try:
         main()
     except KeyboardInterrupt:
-        sys.exit("Stopped. Add --resume to go on from the last checkpoint.")
+        sys.exit("Stopped. Add --resume to continue from the last checkpoint.")
     except (tn.TenonError, OSError) as error:
         sys.exit(str(error))

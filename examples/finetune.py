@@ -23,7 +23,7 @@ except ImportError as error:
 
 
 class Photos(Dataset):
-    """Files and their classes. With `mirror`, half of the photos come flipped left to right."""
+    """Photos and their labels. With `mirror`, each is flipped horizontally half of the time."""
 
     def __init__(self, items: list[tuple[Path, int]], model: Any, mirror: bool) -> None:
         self.items, self.preprocess, self.mirror = items, model.preprocess, mirror
@@ -78,11 +78,13 @@ def save(model: Any, labels: list[str], folder: Path) -> None:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("photos", type=Path, help="holds cats/1.jpg, dogs/1.jpg and so on")
-    parser.add_argument("--model", default="timm/resnet18.a1_in1k", help="default: %(default)s")
+    parser.add_argument("photos", type=Path, help="This folder has cats/1.jpg, dogs/1.jpg, ...")
+    parser.add_argument("--model", default="timm/resnet18.a1_in1k", help="Start from this model.")
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--batch-size", type=int, default=16)
-    parser.add_argument("--rate", type=float, default=5e-3, help="the head's peak learning rate")
+    parser.add_argument(
+        "--rate", type=float, default=5e-3, help="Set the head's peak learning rate."
+    )
     parser.add_argument("--out", type=Path, default=Path("runs/finetune"))
     options = parser.parse_args(argv)
     if min(options.epochs, options.batch_size, options.rate) <= 0:
@@ -93,7 +95,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     classes = find_photos(options.photos)
     model = tn.vision.pretrained(options.model)
     if not hasattr(model, "fc"):
-        sys.exit(f"{options.model} is not a ResNet. Give --model one.")
+        sys.exit(f"{options.model} is not a ResNet. Pass a ResNet as --model.")
     options.out.mkdir(parents=True, exist_ok=True)
 
     training, held_out = [], []
@@ -103,8 +105,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         training += items[len(items) // 5 :]
     batches = DataLoader(Photos(training, model, mirror=True), options.batch_size, shuffle=True)
 
-    # The last stage and a new head learn. The model stays in eval mode, since a few photos would
-    # give batch norm worse statistics than ImageNet did.
+    # Only the last stage and a new head are trained. The model stays in eval mode, since a few
+    # photos would give batch norm worse statistics than ImageNet did.
     model.requires_grad_(False)
     model.layer4.requires_grad_(True)
     model.fc = nn.Linear(model.fc.in_features, len(classes))

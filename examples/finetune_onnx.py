@@ -35,11 +35,11 @@ SAMPLES = {
         "How long does delivery to Spain take?",
     ],
 }
-LONGEST = 128
+MAX_TOKENS = 128
 
 
 class Classifier(nn.Module):
-    """A linear layer on the mean of the encoder's tokens."""
+    """A linear layer on the mean of the encoder's token embeddings."""
 
     def __init__(self, encoder: nn.Module, classes: int) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class Classifier(nn.Module):
         return self.head((tokens * weights).sum(1) / weights.sum(1))
 
 
-def file_of(model: str, name: str) -> Path:
+def model_file(model: str, name: str) -> Path:
     return Path(model, name) if Path(model).is_dir() else Path(hf_hub_download(model, name))
 
 
@@ -67,8 +67,10 @@ def read_classes(folder: Path) -> dict[str, list[str]]:
     return classes
 
 
-def encoded(tokenizer: CompiledTokenizer, items: Sequence[tuple[str, int]]) -> list[np.ndarray]:
-    """The ids, the mask and the labels."""
+def encode_batch(
+    tokenizer: CompiledTokenizer, items: Sequence[tuple[str, int]]
+) -> list[np.ndarray]:
+    """Return the token ids, the attention mask and the labels."""
     encodings = tokenizer.encode_batch([text for text, _ in items])
     ids, mask = [x.ids for x in encodings], [x.attention_mask for x in encodings]
     return [np.array(x, np.int64) for x in (ids, mask, [label for _, label in items])]
@@ -76,9 +78,9 @@ def encoded(tokenizer: CompiledTokenizer, items: Sequence[tuple[str, int]]) -> l
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    help = "holds billing.txt, delivery.txt and so on, with a sentence on each line"
+    help = "This folder has billing.txt, delivery.txt and so on, with a sentence on each line."
     parser.add_argument("texts", type=Path, nargs="?", help=help)
-    help = "a hub name or a folder, with onnx/model.onnx and tokenizer.json (%(default)s)"
+    help = "Use this hub model or folder, which has onnx/model.onnx and tokenizer.json."
     parser.add_argument("--model", default="Xenova/all-MiniLM-L6-v2", help=help)
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--batch-size", type=int, default=16)
@@ -95,24 +97,24 @@ def main(argv: Sequence[str] | None = None) -> None:
         items = [(text, label) for text in random.sample(texts, len(texts))]
         held_out += items[: len(items) // 5]
         training += items[len(items) // 5 :]
-    tokenizer = Tokenizer.from_file(file_of(options.model, "tokenizer.json"))
-    tokenizer.padding, tokenizer.truncation = Padding(), Truncation(max_length=LONGEST)
+    tokenizer = Tokenizer.from_file(model_file(options.model, "tokenizer.json"))
+    tokenizer.padding, tokenizer.truncation = Padding(), Truncation(max_length=MAX_TOKENS)
     compiled = tokenizer.compile()
     options.out.mkdir(parents=True, exist_ok=True)
 
-    encoder = tn.onnx.load(file_of(options.model, "onnx/model.onnx"), ["last_hidden_state"])
+    encoder = tn.onnx.load(model_file(options.model, "onnx/model.onnx"), ["last_hidden_state"])
     for name, weight in encoder.named_parameters():
         weight.requires_grad_("embeddings" not in name)
     model = Classifier(encoder, len(classes))
-    learning = [weight for weight in encoder.parameters() if weight.requires_grad]
+    trainable = [weight for weight in encoder.parameters() if weight.requires_grad]
     optimizer = tn.optim.AdamW(
-        [{"params": learning, "lr": 2e-5}, {"params": model.head.parameters(), "lr": 1e-2}]
+        [{"params": trainable, "lr": 2e-5}, {"params": model.head.parameters(), "lr": 1e-2}]
     )
     for epoch in range(1, options.epochs + 1):
         random.shuffle(training)
         total = 0.0
         for start in range(0, len(training), options.batch_size):
-            batch = encoded(compiled, training[start : start + options.batch_size])
+            batch = encode_batch(compiled, training[start : start + options.batch_size])
             ids, mask, labels = map(tn.asarray, batch)
             optimizer.zero_grad()
             loss = nn.functional.cross_entropy(model(ids, mask), labels)
@@ -129,7 +131,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     predictor, right = tn.inference.Predictor(path), 0
     for item in held_out:
-        ids, mask, (label,) = encoded(compiled, [item])
+        ids, mask, (label,) = encode_batch(compiled, [item])
         right += (
             predictor.run({"input_ids": ids, "attention_mask": mask})["logits"].argmax() == label
         )
@@ -141,6 +143,6 @@ if __name__ == "__main__":
     try:
         main()
     except UnicodeDecodeError as error:
-        sys.exit(f"A file is not in UTF-8 ({error}). Save it as that.")
+        sys.exit(f"A file is not in UTF-8 ({error}). Save it as UTF-8.")
     except (tn.TenonError, OSError) as error:
         sys.exit(str(error))

@@ -17,7 +17,7 @@ except ImportError as error:
     raise SystemExit(f'{error}. Run `pip install ".[examples]"` in the checkout.') from None
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
-# That repository has the ONNX file alone. The one that it was made from says how to pool.
+# MODEL has only the ONNX file. The repository that it was exported from has the pooling settings.
 ORIGINAL = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCES = [
     "The train to the airport leaves every ten minutes.",
@@ -29,27 +29,29 @@ SENTENCES = [
 BATCH = 32
 
 
-def file_of(model: str, name: str) -> str:
+def model_file(model: str, name: str) -> str:
     return str(Path(model, name)) if Path(model).is_dir() else hf_hub_download(model, name)
 
 
-def text_of(model: str, name: str) -> str:
-    return Path(file_of(model, name)).read_text(encoding="utf-8")
+def read_model_text(model: str, name: str) -> str:
+    return Path(model_file(model, name)).read_text(encoding="utf-8")
 
 
 class Embedder:
-    """`settings` has the files in which Sentence Transformers describes the model."""
+    """Embeds sentences. `settings` is the model that has Sentence Transformers' config files."""
 
     def __init__(self, model: str, settings: str) -> None:
-        pooling = json.loads(text_of(settings, "1_Pooling/config.json"))
+        pooling = json.loads(read_model_text(settings, "1_Pooling/config.json"))
         self.modes = [name for name, value in pooling.items() if value is True and "mode" in name]
         if self.modes not in (["pooling_mode_mean_tokens"], ["pooling_mode_cls_token"]):
             sys.exit(f"{settings} pools by {self.modes}. Use a mean, or the first token.")
-        longest = json.loads(text_of(settings, "sentence_bert_config.json"))["max_seq_length"]
-        tokenizer = Tokenizer.from_file(file_of(model, "tokenizer.json"))
-        tokenizer.padding, tokenizer.truncation = Padding(), Truncation(max_length=longest)
+        max_tokens = json.loads(read_model_text(settings, "sentence_bert_config.json"))[
+            "max_seq_length"
+        ]
+        tokenizer = Tokenizer.from_file(model_file(model, "tokenizer.json"))
+        tokenizer.padding, tokenizer.truncation = Padding(), Truncation(max_length=max_tokens)
         self.tokenizer = tokenizer.compile()
-        self.predictor = tn.inference.Predictor(file_of(model, "onnx/model.onnx"))
+        self.predictor = tn.inference.Predictor(model_file(model, "onnx/model.onnx"))
 
     def _batch(self, texts: Sequence[str]) -> np.ndarray:
         encodings = self.tokenizer.encode_batch(texts)
@@ -64,7 +66,7 @@ class Embedder:
         return tokens.mean(1, where=inputs["attention_mask"][..., None] == 1)
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        """A row of length 1 for each text, so that a product of two is their cosine."""
+        """Return a unit vector for each text, so that a dot product is a cosine similarity."""
         starts = range(0, len(texts), BATCH)
         rows = np.concatenate([self._batch(texts[start : start + BATCH]) for start in starts])
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
@@ -73,9 +75,9 @@ class Embedder:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("query", nargs="?", default="How do I bake bread?")
-    parser.add_argument("--sentences", type=Path, help="a UTF-8 file with one on each line")
-    parser.add_argument("--model", default=MODEL, help="a hub name or a folder (%(default)s)")
-    parser.add_argument("--settings", help="the one with 1_Pooling/config.json, if it is another")
+    parser.add_argument("--sentences", type=Path, help="Search the lines of this UTF-8 file.")
+    parser.add_argument("--model", default=MODEL, help="Use this hub model or folder.")
+    parser.add_argument("--settings", help="Take 1_Pooling/config.json from this other model.")
     options = parser.parse_args(argv)
 
     sentences = SENTENCES
@@ -88,14 +90,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     embed = Embedder(options.model, settings)
     cosines = embed(sentences) @ embed([options.query])[0]
     print(f"Nearest to {options.query!r}:")
-    for place in np.argsort(-cosines)[:3]:
-        print(f"{cosines[place]:6.3f}  {sentences[place]!r}")
+    for index in np.argsort(-cosines)[:3]:
+        print(f"{cosines[index]:6.3f}  {sentences[index]!r}")
 
 
 if __name__ == "__main__":
     try:
         main()
     except UnicodeDecodeError as error:
-        sys.exit(f"A file is not in UTF-8 ({error}). Save it as that.")
+        sys.exit(f"A file is not in UTF-8 ({error}). Save it as UTF-8.")
     except (tn.TenonError, OSError) as error:
         sys.exit(str(error))

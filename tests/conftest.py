@@ -17,10 +17,10 @@ def _seeded():
 
 @pytest.fixture
 def press_ctrl_c():
-    """After a little of this process's own time."""
+    """A function that schedules a KeyboardInterrupt after 0.1 s of this process's CPU time."""
 
     def press():
-        # Python drops what a callback of the collector raises, and Hypothesis installs one.
+        # Python ignores an exception raised in a gc callback, and Hypothesis installs one.
         gc.disable()
         signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
 

@@ -1,4 +1,4 @@
-"""What some tests need from outside the checkout. They skip without it, except in CI."""
+"""Data and programs from outside the checkout. A test that lacks one skips, or fails in CI."""
 
 import os
 from importlib.resources import files
@@ -33,7 +33,7 @@ def deepmd_python() -> Path:
 
 
 def hub_model(name: str) -> Path:
-    """The folder of a model from the hub, whose class names are at hand too."""
+    """The folder of a model from the hub, after fetching ImageNet's class names too."""
     from tenon import ModelFileError
     from tenon.vision.hub import fetch
 

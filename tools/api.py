@@ -1,6 +1,6 @@
-"""The snapshot of the public API. `python -m tools.api` adds to it, and refuses to take away.
+"""Updates the snapshot of the public API, and refuses if anything was removed or changed.
 
-It also writes the manual's pages of reference.
+`python -m tools.api` also writes the manual's API and command-line reference pages.
 """
 
 import argparse
@@ -15,23 +15,23 @@ from tools import public, reference
 ROOT = Path(__file__).parent.parent
 SNAPSHOT = ROOT / "tests" / "project" / "api.txt"
 
-# For each public name or command, its parameters if it has any, as `public.parameters_of` has them.
+# Maps each public name or command to its parameters, in the form of `public.parameters_of`.
 Api = dict[str, list[str] | None]
 
 
 def _flags(arguments: list[argparse.Action]) -> list[str]:
-    """A command's arguments as parameters. Its options are those that go by name."""
+    """A command's arguments, written like a function's. Its options are the keyword-only ones."""
 
-    def word(name: str, action: argparse.Action) -> str:
-        is_needed = action.required and action.nargs not in ("?", "*")
+    def parameter(name: str, action: argparse.Action) -> str:
+        is_required = action.required and action.nargs not in ("?", "*")
         default = None if action.default is argparse.SUPPRESS else action.default
-        return name if is_needed else f"{name}={default}"
+        return name if is_required else f"{name}={default}"
 
-    positional = [word(x.metavar or x.dest, x) for x in arguments if not x.option_strings]
+    positional = [parameter(x.metavar or x.dest, x) for x in arguments if not x.option_strings]
     return [
         *positional,
         "*",
-        *sorted(word(flag, x) for x in arguments for flag in x.option_strings),
+        *sorted(parameter(flag, x) for x in arguments for flag in x.option_strings),
     ]
 
 
@@ -48,43 +48,47 @@ def promised() -> Api:
     api: Api = {}
     for line in SNAPSHOT.read_text().splitlines():
         name, is_callable, parameters = line.removesuffix(")").partition("(")
-        api[name] = [word for word in parameters.split(", ") if word] if is_callable else None
+        api[name] = (
+            [parameter for parameter in parameters.split(", ") if parameter]
+            if is_callable
+            else None
+        )
     return api
 
 
-def _positional(words: list[str]) -> list[str]:
-    stars = [place for place, word in enumerate(words) if word.startswith("*")]
-    return [word.partition("=")[0] for word in words[: min(stars, default=len(words))]]
+def _positional(names: list[str]) -> list[str]:
+    stars = [index for index, parameter in enumerate(names) if parameter.startswith("*")]
+    return [parameter.partition("=")[0] for parameter in names[: min(stars, default=len(names))]]
 
 
-def _faults(old: list[str], new: list[str]) -> Iterator[str]:
-    defaults = {word.partition("=")[0]: word for word in new}
-    for word in old:
-        now = defaults.get(word.partition("=")[0])
-        if word != "*" and (now is None or ("=" in word and now != word)):
-            yield f"lost the argument {word}"
+def _signature_breaks(old: list[str], new: list[str]) -> Iterator[str]:
+    defaults = {parameter.partition("=")[0]: parameter for parameter in new}
+    for parameter in old:
+        now = defaults.get(parameter.partition("=")[0])
+        if parameter != "*" and (now is None or ("=" in parameter and now != parameter)):
+            yield f"lost the argument {parameter}"
     if _positional(new)[: len(_positional(old))] != _positional(old):
         yield "changed the order of its arguments"
-    for word in set(new) - set(old):
-        if "=" not in word and not word.startswith("*"):
-            yield f"now needs the argument {word}"
+    for parameter in set(new) - set(old):
+        if "=" not in parameter and not parameter.startswith("*"):
+            yield f"now needs the argument {parameter}"
 
 
 def breaks(old: Api, new: Api) -> list[str]:
-    """What a program written against `old` could no longer do."""
+    """The changes from `old` to `new` that would break an existing program."""
     found = [f"{name} is gone" for name in old if name not in new]
-    for name, words in old.items():
-        if words is not None and name in new:
-            found += [f"{name} {fault}" for fault in _faults(words, new[name] or [])]
+    for name, names in old.items():
+        if names is not None and name in new:
+            found += [f"{name} {fault}" for fault in _signature_breaks(names, new[name] or [])]
     return found
 
 
 if __name__ == "__main__":
     api = current()
     if SNAPSHOT.exists() and (faults := breaks(promised(), api)):
-        sys.exit("\n".join([*faults, "Keep these working, with `deprecated` if they must retire."]))
+        sys.exit("\n".join([*faults, "Keep these working. To retire one, mark it `deprecated`."]))
     lines = [
-        name if words is None else f"{name}({', '.join(words)})" for name, words in api.items()
+        name if names is None else f"{name}({', '.join(names)})" for name, names in api.items()
     ]
     for path, text in {SNAPSHOT: "\n".join([*lines, ""]), **reference.pages()}.items():
         with replace_atomically(ROOT / path) as file:

@@ -1,4 +1,4 @@
-"""A hook for MkDocs. It makes a page of each file outside `docs/` to which the manual links."""
+"""A MkDocs hook that adds a page for each file outside `docs/` that the manual links to."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What counts as public: the names that `__all__` leads to, and the command line."""
+"""Lists the public API: the names reachable through `__all__`, and the command line."""
 
 import argparse
 import importlib
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import tenon
 from tenon import cli
 
-# Attributes that only a constructor sets, so that their class does not show them.
+# Public instance attributes, which introspection of the class cannot find.
 _ATTRIBUTES = {
     "tenon.dtype": "name itemsize is_floating_point",
     "tenon.distributed.DataParallel": "module",
@@ -22,41 +22,41 @@ _ATTRIBUTES = {
     "tenon.utils.data.Subset": "dataset indices",
     "tenon.utils.data.TensorDataset": "tensors",
 }
-# Members that serve Tenon or another library, and classes that only Tenon constructs.
-_INNER_MEMBERS = {"tenon.TenonError.op", "tenon.dtype.dtype"} | {
+# Members that only Tenon or another library uses, and classes that only Tenon constructs.
+_INTERNAL_MEMBERS = {"tenon.TenonError.op", "tenon.dtype.dtype"} | {
     f"tenon.md.Calculator.{name}" for name in ("calculate", "check_state", "implemented_properties")
 }
-_INNER_CONSTRUCTORS = {"tenon.dtype", "tenon.md.Potential"}
-# Classes that cannot be imported by a public name: where a user meets one, and its public members.
+_INTERNAL_CONSTRUCTORS = {"tenon.dtype", "tenon.md.Potential"}
+# Classes that users receive but cannot import. Each has its origin, and its public members.
 RETURNED = {
     "tenon.autograd.function.FunctionCtx": (
         "The `ctx` of an `autograd.Function`.",
         "needs_input_grad save_for_backward saved_tensors mark_dirty mark_non_differentiable "
         "set_materialize_grads",
     ),
-    "tenon.autograd.hooks.RemovableHandle": ("What registering a hook gives.", "remove"),
-    "tenon.core.dtypes.FloatInfo": ("What `finfo` gives.", "bits eps min max tiny"),
-    "tenon.core.dtypes.IntegerInfo": ("What `iinfo` gives.", "bits min max"),
-    "tenon.dispatch.profiler.Profile": ("What `profile` gives.", "events save"),
+    "tenon.autograd.hooks.RemovableHandle": ("The result of registering a hook.", "remove"),
+    "tenon.core.dtypes.FloatInfo": ("The result of `finfo`.", "bits eps min max tiny"),
+    "tenon.core.dtypes.IntegerInfo": ("The result of `iinfo`.", "bits min max"),
+    "tenon.dispatch.profiler.Profile": ("The result of `profile`.", "events save"),
     "tenon.dispatch.profiler.Event": (
         "One of a profile's `events`.",
         "op backend reason seconds start shapes kernel",
     ),
-    "tenon.graph.ir.Graph": ("What `trace` gives.", "dot"),
-    "tenon.inference.compiled.Compiled": ("What `compile` makes of a function.", "graph"),
+    "tenon.graph.ir.Graph": ("The result of `trace`.", "dot"),
+    "tenon.inference.compiled.Compiled": ("The result of `compile` on a function.", "graph"),
     "tenon.md.potential.Result": (
-        "What `Potential.evaluate` gives.",
+        "The result of `Potential.evaluate`.",
         "energy force virial atom_energy atom_virial",
     ),
     "tenon.nn.state.IncompatibleKeys": (
-        "What `load_state_dict` gives.",
+        "The result of `load_state_dict`.",
         "missing_keys unexpected_keys",
     ),
-    "tenon.onnx.module.ImportedModule": ("The module that `onnx.load` gives.", "inputs outputs"),
-    "tenon.ops.custom.PythonOp": ("What `op` gives.", "gradient joint_gradient"),
-    "tenon.ops.reductions.Selected": ("What `max`, `sort` and `topk` give.", "values indices"),
+    "tenon.onnx.module.ImportedModule": ("The result of `onnx.load`.", "inputs outputs"),
+    "tenon.ops.custom.PythonOp": ("The result of `op`.", "gradient joint_gradient"),
+    "tenon.ops.reductions.Selected": ("The result of `max`, `sort` and `topk`.", "values indices"),
     "tenon.vision.classifier.Classifier": (
-        "What `vision.pretrained` gives.",
+        "The result of `vision.pretrained`.",
         "architecture labels preprocess",
     ),
 }
@@ -75,7 +75,7 @@ class Name(NamedTuple):
 
     @property
     def parameters(self) -> list[str] | None:
-        return None if self.path in _INNER_CONSTRUCTORS else parameters_of(self.value)
+        return None if self.path in _INTERNAL_CONSTRUCTORS else parameters_of(self.value)
 
 
 def _default(value: Any) -> str:
@@ -84,7 +84,7 @@ def _default(value: Any) -> str:
 
 
 def parameters_of(value: Any) -> list[str] | None:
-    """Each is `name`, `name=default`, `*`, `*name` or `**name`. None unless it is callable."""
+    """A callable's parameters, each as `name`, `name=default`, `*`, `*name` or `**name`."""
     try:
         named = inspect.signature(value).parameters.values()
     except (TypeError, ValueError):
@@ -98,38 +98,44 @@ def parameters_of(value: Any) -> list[str] | None:
     return words
 
 
-def _member(owner: str, kind: type, name: str) -> Name:
-    constructors = [vars(base).get("__init__") for base in kind.__mro__]
+def _member(owner: str, cls: type, name: str) -> Name:
+    constructors = [vars(base).get("__init__") for base in cls.__mro__]
     is_set = any(
         name in each.__code__.co_names for each in filter(inspect.isfunction, constructors)
     )
-    is_declared = any(name in inspect.get_annotations(base) for base in kind.__mro__)
-    return Name(owner, name, getattr(kind, name, *[None] * (is_set or is_declared)))
+    is_declared = any(name in inspect.get_annotations(base) for base in cls.__mro__)
+    if is_set or is_declared:
+        return Name(owner, name, getattr(cls, name, None))
+    # This raises AttributeError if a member that is listed by hand has been removed.
+    return Name(owner, name, getattr(cls, name))
 
 
-def _members(path: str, kind: type, exported: list[Any]) -> Iterator[Name]:
-    """Those of a class, less what it has from a public base in the same form."""
-    parent = next((base for base in kind.__mro__[1:] if any(base is x for x in exported)), object)
+def _members(path: str, cls: type, exported: list[Any]) -> Iterator[Name]:
+    """The public members of a class, except those inherited unchanged from a public base."""
+    parent = next((base for base in cls.__mro__[1:] if any(base is x for x in exported)), object)
     names = _ATTRIBUTES.get(path, "").split()
-    for base in kind.__mro__:
+    for base in cls.__mro__:
         if base.__module__.startswith("tenon") and base not in parent.__mro__:
             names += [*inspect.get_annotations(base), *vars(base)]
     for name in dict.fromkeys(name for name in names if not name.startswith("_")):
-        member = _member(path, kind, name)
-        is_old = hasattr(parent, name) and parameters_of(getattr(parent, name)) == member.parameters
-        if not is_old and member.path not in _INNER_MEMBERS:
+        member = _member(path, cls, name)
+        is_inherited = (
+            hasattr(parent, name) and parameters_of(getattr(parent, name)) == member.parameters
+        )
+        if not is_inherited and member.path not in _INTERNAL_MEMBERS:
             yield member
 
 
 def _exports(module: ModuleType) -> Iterator[Name]:
     for name in sorted(module.__all__):
-        yield (entry := Name(module.__name__, name, getattr(module, name)))
+        entry = Name(module.__name__, name, getattr(module, name))
+        yield entry
         if isinstance(entry.value, ModuleType):
             yield from _exports(entry.value)
 
 
 def exported_names() -> Iterator[Name]:
-    """What each public module exports. A class is followed by its members."""
+    """The exports of every public module. Each class is followed by its members."""
     entries = [Name("tenon", "__version__"), *_exports(tenon)]
     for entry in entries:
         yield entry
@@ -138,9 +144,9 @@ def exported_names() -> Iterator[Name]:
 
 
 def returned_names(path: str) -> list[Name]:
-    """The public members of one of `RETURNED`. Its module may change, and is left out."""
-    kind = pkgutil.resolve_name(path)
-    return [_member(f"<{kind.__name__}>", kind, name) for name in RETURNED[path][1].split()]
+    """The public members of a class in `RETURNED`. The class's module is not part of the API."""
+    cls = pkgutil.resolve_name(path)
+    return [_member(f"<{cls.__name__}>", cls, name) for name in RETURNED[path][1].split()]
 
 
 class Command(NamedTuple):
@@ -152,7 +158,7 @@ class Command(NamedTuple):
 def commands(parser: argparse.ArgumentParser | None = None) -> Iterator[Command]:
     parser = parser or cli._parser()
     if any(action.nargs == argparse.REMAINDER for action in parser._actions):
-        # It passes flags on to another program, and so has a parser of its own.
+        # This command forwards flags to another program, and so has a parser of its own.
         parser = importlib.import_module(parser.get_default("run").__module__)._parser()
     groups = [x for x in parser._actions if isinstance(x, argparse._SubParsersAction)]
     arguments = [x for x in parser._actions if x not in groups and x.dest != "help"]

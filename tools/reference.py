@@ -1,4 +1,4 @@
-"""The manual's pages that list the public names and the command line."""
+"""Generates the manual's reference pages for the Python API and the command line."""
 
 import argparse
 import re
@@ -18,7 +18,7 @@ def row(*cells: str) -> str:
 
 
 def summary_of(value: Any) -> str:
-    """The first paragraph of a docstring of Tenon's own."""
+    """The first paragraph of a docstring, or "" if the value is not defined by Tenon."""
     function = getattr(value, "fget", None) or getattr(value, "func", value)
     is_own = (getattr(function, "__module__", None) or "").startswith("tenon")
     text = (function.__doc__ or "") if is_own and callable(function) else ""
@@ -32,14 +32,16 @@ def _usage(entry: public.Name, is_member: bool = False) -> str:
     return entry.name + ("" if words is None else f"({', '.join(words)})")
 
 
-def _listed(members: list[public.Name]) -> str:
+def _join_usages(members: list[public.Name]) -> str:
     return ", ".join(f"`{_usage(member, is_member=True)}`" for member in members)
 
 
 def _rows(entry: public.Name, members: list[public.Name]) -> Iterator[str]:
-    """A function or a class. A member has a row of its own if it has a description."""
-    members = [x for x in members if not isinstance(x.value, Op | InPlace) and _says_more(x, entry)]
-    plain = _listed([member for member in members if not summary_of(member.value)])
+    """The table rows of a function or a class. A member with a docstring has its own row."""
+    members = [
+        x for x in members if not isinstance(x.value, Op | InPlace) and _is_worth_listing(x, entry)
+    ]
+    plain = _join_usages([member for member in members if not summary_of(member.value)])
     summary = f"{summary_of(entry.value)} {f'It has {plain}.' if plain else ''}"
     yield row(f"`{_usage(entry)}`", summary.strip())
     for member in members:
@@ -60,8 +62,8 @@ def _module_section(module: ModuleType, names: list[public.Name]) -> Iterator[st
         yield from ("| Name | What it is |", "|---|---|", *rows, "")
 
 
-def _says_more(member: public.Name, owner: public.Name) -> bool:
-    """A layer's weights and its usual methods go without saying."""
+def _is_worth_listing(member: public.Name, owner: public.Name) -> bool:
+    """A layer's weights and standard methods are as in PyTorch, and are not listed."""
     is_layer = owner.owner == "tenon.nn" and owner.name != "Module"
     is_usual = member.name.startswith("reset_") or member.parameters in (None, ["self", "input"])
     return not (is_layer and is_usual)
@@ -70,17 +72,17 @@ def _says_more(member: public.Name, owner: public.Name) -> bool:
 def _api_page() -> Iterator[str]:
     names = list(public.exported_names())
     yield from (_NOTICE, "# Python API", "")
-    yield "These names and [the ops](ops.md) are [all that is public](index.md#what-is-promised)."
+    yield "These names and [the ops](ops.md) are [the whole public API](index.md#what-is-promised)."
     yield from (
-        "A name with no description is as in PyTorch. `help()` says more of the others.",
+        "A name with no description behaves as in PyTorch. `help()` shows the full docstrings.",
         "",
     )
     for module in [tenon, *(entry.value for entry in names if isinstance(entry.value, ModuleType))]:
         yield from _module_section(module, names)
-    yield from ("## Objects that Tenon returns", "", "Their classes have no public name.", "")
+    yield from ("## Objects that Tenon returns", "", "Their classes cannot be imported.", "")
     yield from ("| Object | Members |", "|---|---|")
     for path, (origin, _) in public.RETURNED.items():
-        yield row(origin.removesuffix("."), _listed(public.returned_names(path)))
+        yield row(origin.removesuffix("."), _join_usages(public.returned_names(path)))
 
 
 def _argument_row(action: argparse.Action) -> str:
@@ -93,8 +95,8 @@ def _argument_row(action: argparse.Action) -> str:
 
 def _commands_page() -> Iterator[str]:
     yield from (_NOTICE, "# Command line", "")
-    yield "`python -m tenon` is the same command. It exits with 1 after a failure, and with 2 after"
-    yield "wrong usage."
+    yield "`python -m tenon` is the same command. The exit status is 1 after a failure, and 2 after"
+    yield "a usage error."
     for command in public.commands():
         yield from ("", f"## {command.name}", "", command.summary)
         if command.arguments:

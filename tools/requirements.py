@@ -1,4 +1,4 @@
-"""Prints the requirements of an extra, or of the `build`, so that pip need not compile for them."""
+"""Prints the requirements of an extra, or of `build`, so that pip installs them without a build."""
 
 import sys
 import tomllib

@@ -20,10 +20,10 @@ TESTS = [
     "tests/differential",
     "tests/md/test_ops.py",
 ]
-# The other readers are Python, and some limit their address space, which the sanitizer cannot bear.
+# The other readers are written in Python, and some set RLIMIT_AS, which breaks the sanitizer.
 FUZZ = ["-m", "tools.fuzz", "--only", "tenon", "--mutants", "400"]
-# The sanitizer holds freed memory back, so the size of the process says nothing. And this build
-# has one instruction set.
+# These tests measure process memory, which the sanitizer's quarantine inflates, or need several
+# instruction sets, and this build has one.
 SKIPPED = ["levels_off", "instruction_sets"]
 
 
@@ -44,14 +44,14 @@ def build() -> None:
 
 def environment() -> dict[str, str]:
     compiler = os.environ.get("CXX", "c++")
-    # Python is built with neither, and the sanitizer must come first and see C++'s `throw`.
+    # Python links neither library. ASan must load first, and needs libstdc++ to intercept `throw`.
     libraries = [
         subprocess.check_output([compiler, f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so")
     ]
     return {
         "LD_PRELOAD": " ".join(libraries),
-        # Python frees little at exit, so leaks are left to the soak.
+        # Python frees little at exit, so leaks are left to the soak test.
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=4",
         "UBSAN_OPTIONS": "print_stacktrace=1",
         "PYTHONPATH": os.pathsep.join([str(SITE), str(ROOT)]),
@@ -62,10 +62,10 @@ def environment() -> dict[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.sanitize", description=__doc__)
-    help = "what to run in place of the tests, as arguments of python: -m tools.fuzz"
+    help = "Run python with these arguments instead of the tests, as in `-- -m tools.fuzz`."
     parser.add_argument("arguments", nargs="*", metavar="-- ARGUMENT", help=help)
     skipped = " and ".join(f"not {words}" for words in SKIPPED)
-    # A report ends the process, so pytest must not hold the output back.
+    # A sanitizer report aborts the process, so pytest must not capture the output.
     tests = ["-m", "pytest", "-q", "--capture=sys", "-k", skipped, *TESTS]
     given = parser.parse_args().arguments
     build()

@@ -1,7 +1,7 @@
 /* A plug-in with one op, cube(x, scale=1.0) = scale * x^3, and its gradient. */
 #include <tenon/plugin.h>
 
-static int64_t count_of(const DLTensor* x) {
+static int64_t numel(const DLTensor* x) {
   int64_t count = 1;
   for (int axis = 0; axis < x->ndim; ++axis) count *= x->shape[axis];
   return count;
@@ -38,20 +38,20 @@ static void cube_range(void* data, int64_t begin, int64_t end, int32_t worker) {
 }
 
 static int cube(const tenon_call* call) {
-  return call->parallel_for(call, count_of(&call->inputs[0]), 1 << 14, cube_range, (void*)call);
+  return call->parallel_for(call, numel(&call->inputs[0]), 1 << 14, cube_range, (void*)call);
 }
 
 static int plain_cube(const tenon_call* call) {
-  cube_range((void*)call, 0, count_of(&call->inputs[0]), 0);
+  cube_range((void*)call, 0, numel(&call->inputs[0]), 0);
   return TENON_OK;
 }
 
-/* A file may pair any tensors, so a rule checks all that its kernel relies on. */
+/* A model file may pass any tensors, so the shape function checks all that the kernel needs. */
 static int gradient_shape(tenon_rule* rule) {
   const tenon_shape *x = &rule->inputs[0], *grad = &rule->inputs[1];
   if (grad->ndim != x->ndim || grad->dtype.code != x->dtype.code ||
       grad->dtype.bits != x->dtype.bits) {
-    return rule->fail(rule, TENON_ERROR_SHAPE, "grad is unlike x. Give one rank and one dtype.");
+    return rule->fail(rule, TENON_ERROR_SHAPE, "grad must have the rank and the dtype of x.");
   }
   for (int axis = 0; axis < x->ndim; ++axis) {
     rule->require_equal(rule, grad->sizes[axis], x->sizes[axis], "a size of grad");
@@ -60,7 +60,7 @@ static int gradient_shape(tenon_rule* rule) {
 }
 
 static int cube_gradient(const tenon_call* call) {
-  const int64_t count = count_of(&call->inputs[0]);
+  const int64_t count = numel(&call->inputs[0]);
   for (int64_t i = 0; i < count; ++i) {
     const double x = get(&call->inputs[0], i), grad = get(&call->inputs[1], i);
     set(&call->outputs[0], i, 3 * call->attributes[0].real * x * x * grad);

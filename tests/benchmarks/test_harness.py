@@ -26,7 +26,7 @@ def test_a_row_is_timed_printed_and_recorded(tmp_path, capsys):
     assert {peer: len(t["seconds"]) for peer, t in timings.items()} == {TENON: 2, "PyTorch": 2}
 
 
-def test_a_peers_fastest_variant_counts_and_memory_is_each_processs_own():
+def test_a_peers_fastest_variant_counts_and_memory_is_measured_per_process():
     entrants = [copying(TENON, 10**7), copying("peer", 10**7, "slow"), copying("peer", 10, "fast")]
     timings = measure(Row("copy", entrants), threads=1, rounds=3, turn_seconds=0.02)
     assert (timings["peer"].variant, len(timings["peer"].seconds)) == ("fast", 3)
@@ -52,7 +52,7 @@ def test_the_table_gives_medians_spreads_ratios_and_verdicts():
     ]
 
 
-def test_rows_are_averaged_set_against_the_machine_and_drawn(tmp_path):
+def test_rows_are_averaged_compared_with_peak_rates_and_charted(tmp_path):
     rows = [
         {peer: Timing("", "1", 0, 0, [seconds]) for peer, seconds in row.items()}
         for row in ({TENON: 1, "a": 2, "b": 3}, {TENON: 1, "a": 9, "b": 8})

@@ -1,1 +1,1 @@
-"""Gives the readers mutated files. Each must give a result or an error of Tenon's."""
+"""Fuzzes the file readers. Each mutated file must give a result or raise a `TenonError`."""

@@ -17,9 +17,12 @@ import tenon as tn
 from tools import fuzz
 from tools.fuzz.targets import targets
 
-# What one mutant may take. An original takes some milliseconds, and less than a megabyte.
-CPU_SECONDS, SECONDS, BYTES = 20, 300, 1 << 30
-KEPT = Path(__file__).parents[2] / "build" / "fuzz"
+# The limits for one mutant. An unmodified file takes a few milliseconds and under a megabyte.
+MAX_CPU_SECONDS = 20
+MAX_WALL_SECONDS = 300
+MAX_BYTES = 1 << 30
+FAILURES_FOLDER = Path(__file__).parents[2] / "build" / "fuzz"
+# Indices into the progress counters, which the child process shares with its parent.
 SEED, READ, REFUSED = range(3)
 
 
@@ -27,36 +30,36 @@ def limit_memory():
     # The address sanitizer reserves terabytes.
     if "asan" not in os.environ.get("LD_PRELOAD", ""):
         mapped = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
-        resource.setrlimit(resource.RLIMIT_AS, (mapped + BYTES, resource.RLIM_INFINITY))
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + MAX_BYTES, resource.RLIM_INFINITY))
 
 
-def work(target, seeds, path, progress):
-    """Try each mutant. Whatever is neither a result nor an error of Tenon's ends the process."""
+def read_mutants(target, seeds, path, progress):
+    """Read each mutant. Any outcome other than a result or a `TenonError` ends the process."""
     mutate = target.mutation(target.original)
     limit_memory()
     for seed in seeds:
         progress[SEED] = seed
         path.write_bytes(mutate(random.Random(seed)))
-        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-        signal.alarm(SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)
+        signal.alarm(MAX_WALL_SECONDS)
         try:
             target.read(path)
             progress[READ] += 1
         except tn.TenonError:
             progress[REFUSED] += 1
         except MemoryError as error:
-            # That is said before anything is allocated.
+            # This message comes from Tenon's own size check, before anything is allocated.
             if "this machine has" not in str(error):
                 raise
             progress[REFUSED] += 1
 
 
-def fault_in(*arguments):
-    """Work in a process of its own, and say how that ended unless it ended well."""
+def run_in_child(*arguments):
+    """Run `read_mutants` in a forked child. Return a description of its failure, or None."""
     sys.stdout.flush()
     if (child := os.fork()) == 0:
         try:
-            work(*arguments)
+            read_mutants(*arguments)
             os._exit(0)
         except BaseException:
             traceback.print_exc(limit=-2)
@@ -71,38 +74,48 @@ def fault_in(*arguments):
 
 
 def try_mutants(target, seeds, path):
-    """How many were read, how many were refused, and how many did neither."""
+    """Return the numbers of mutants that were read, that were refused, and that caused a fault."""
     path.write_bytes(target.original)
     target.read(path)
-    progress, faults = np.frombuffer(mmap.mmap(-1, 24), np.int64), 0
+    progress = np.frombuffer(mmap.mmap(-1, 24), np.int64)
+    faults = 0
     progress[SEED] = seeds.start
-    while seeds and (fault := fault_in(target, seeds, path, progress)):
-        KEPT.mkdir(parents=True, exist_ok=True)
-        kept = KEPT / f"{target.name}-{progress[SEED]}".replace(":", "-")
+    while seeds and (fault := run_in_child(target, seeds, path, progress)):
+        FAILURES_FOLDER.mkdir(parents=True, exist_ok=True)
+        kept = FAILURES_FOLDER / f"{target.name}-{progress[SEED]}".replace(":", "-")
         kept.write_bytes(path.read_bytes())
         print(f"{kept}: {fault}")
-        faults, seeds = faults + 1, range(int(progress[SEED]) + 1, seeds.stop)
+        faults += 1
+        seeds = range(int(progress[SEED]) + 1, seeds.stop)
     return progress[READ], progress[REFUSED], faults
+
+
+def children_cpu_seconds():
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tools.fuzz", description=fuzz.__doc__)
-    parser.add_argument("--mutants", type=int, default=100_000, help="default: %(default)s")
-    parser.add_argument("--seed", type=int, default=0, help="that of each target's first mutant")
-    parser.add_argument("--only", default="", help="the targets whose names hold this")
+    parser.add_argument("--mutants", type=int, default=100_000, help="Try this many in all.")
+    parser.add_argument("--seed", type=int, default=0, help="Start each target at this seed.")
+    parser.add_argument("--only", default="", help="Run the targets whose names contain this.")
     arguments = parser.parse_args()
     tn.set_flags(threads=1)
     warnings.simplefilter("ignore")
-    totals, row = np.zeros(3, int), "{:32}{:>9}{:>9}{:>9}{:>9.1f}".format
+    totals = np.zeros(3, int)
+    row = "{:32}{:>9}{:>9}{:>9}{:>9.1f}".format
     print(f"{'':32}     read  refused   faults  seconds")
     with tempfile.TemporaryDirectory() as name:
         chosen = [target for target in targets(Path(name)) if arguments.only in target.name]
         for target in chosen:
             count = math.ceil(arguments.mutants * target.share / sum(t.share for t in chosen))
-            start, seeds = sum(os.times()[2:4]), range(arguments.seed, arguments.seed + count)
-            totals += (counts := try_mutants(target, seeds, Path(name, "mutant")))
-            print(row(target.name, *counts, sum(os.times()[2:4]) - start))
-    print(row(f"{totals.sum()} mutants", *totals, sum(os.times()[2:4])))
+            start = children_cpu_seconds()
+            seeds = range(arguments.seed, arguments.seed + count)
+            counts = try_mutants(target, seeds, Path(name, "mutant"))
+            totals += counts
+            print(row(target.name, *counts, children_cpu_seconds() - start))
+    print(row(f"{totals.sum()} mutants", *totals, children_cpu_seconds()))
     return int(totals[-1] > 0 or not chosen)
 
 

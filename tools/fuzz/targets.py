@@ -1,4 +1,4 @@
-"""Which file meets which mutation and which reader, and how often."""
+"""The fuzzer's targets. Each is a seed file, a mutation, a reader, and a share of the mutants."""
 
 import functools
 from collections.abc import Callable
@@ -25,7 +25,7 @@ TINY = dict(sel=(1, 2), neuron=(2,), axis_neuron=1, fitting_neuron=(2,), numb_fp
 
 class Target(NamedTuple):
     name: str
-    # Its weight in the count. The slow readers get few.
+    # The target's relative share of the mutants. Slow readers get few.
     share: float
     original: bytes
     mutation: Callable
