@@ -9,7 +9,7 @@ from tenon.graph.verifier import verify_graph
 from tenon.inference import PASSES, Predictor
 from tenon.inference.checking import findings
 from tenon.ops.control import cond, loop, size_from
-from tenon.passes import stages
+from tenon.passes import run_passes
 from tests.capi.runner import run_from_c
 from tests.runtime.graphs import floats
 
@@ -150,7 +150,7 @@ def test_every_route_gives_what_numpy_does(function, tmp_path):
             assert_equal(predictor.run(named).values(), expected)
     named = {f"x{place}": np.asarray(x) for place, x in enumerate(calls[0])}
     assert all(finding.passed for finding in findings(predictor, named))
-    for _, graph in stages(tn.trace(function, *specs)):
+    for _, graph in run_passes(tn.trace(function, *specs)):
         verify_graph(graph)
 
 

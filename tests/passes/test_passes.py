@@ -6,7 +6,7 @@ import tenon as tn
 from tenon import nn
 from tenon.graph.interpreter import run_graph
 from tenon.graph.verifier import verify_graph
-from tenon.passes import stages
+from tenon.passes import run_passes
 from tenon.testing import assert_close
 
 F = nn.functional
@@ -18,7 +18,7 @@ def kernels(function, *inputs):
     with tn.no_grad():
         expected = function(*inputs)
         expected = expected if isinstance(expected, tuple) else (expected,)
-        for _, graph in stages(tn.trace(function, *inputs)):
+        for _, graph in run_passes(tn.trace(function, *inputs)):
             verify_graph(graph)
             with tn.verify():
                 results = run_graph(graph, inputs)

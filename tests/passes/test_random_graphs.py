@@ -7,7 +7,7 @@ import pytest
 
 import tenon as tn
 from tenon.graph.verifier import verify_graph
-from tenon.passes import stages
+from tenon.passes import run_passes
 from tests.capi.runner import run_from_c
 
 F = tn.nn.functional
@@ -100,7 +100,7 @@ def test_every_way_to_run_a_program_agrees(seed, tmp_path):
     dtype, tolerance = (tn.float64, 1e-10) if seed % 2 else (tn.float32, 1e-4)
     function, path = program(seed, dtype), tmp_path / "program.tenon"
     spec = tn.Spec(("batch", C, "height", "width"), dtype)
-    for _, graph in stages(tn.trace(function, spec, spec)):
+    for _, graph in run_passes(tn.trace(function, spec, spec)):
         verify_graph(graph)
     tn.export(function, path, {"x": spec, "y": spec})
 

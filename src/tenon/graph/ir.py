@@ -102,13 +102,13 @@ class Node:
         inner = (node.data_symbols for graph in self.graphs for node in graph.nodes)
         return data_symbols(tuple(sizes)).union(*inner)
 
-    def reading(self, new: Mapping[Value, Value]) -> Node:
+    def replace_inputs(self, new: Mapping[Value, Value]) -> Node:
         """With other values for some of its inputs, in its subgraphs too."""
         if not any(value in new for value in self.inputs):
             return self
         graphs = tuple(
             graph.replace(
-                nodes=[node.reading(new) for node in graph.nodes],
+                nodes=[node.replace_inputs(new) for node in graph.nodes],
                 outputs={name: new.get(v, v) for name, v in graph.outputs.items()},
             )
             for graph in self.graphs

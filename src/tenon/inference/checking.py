@@ -20,7 +20,7 @@ from tenon.graph.interpreter import evaluate_graph
 from tenon.graph.ir import Graph, Value
 from tenon.inference.predictor import Predictor
 from tenon.inference.sessions import Sessions, model_of
-from tenon.passes import stages
+from tenon.passes import run_passes
 
 
 class Finding(NamedTuple):
@@ -102,7 +102,7 @@ def findings(
     subject, advice, previous = "kernels of the plain graph", "", plain
     try:
         yield Finding(subject, True, kernels(plain, keep) + "".join(special))
-        for name, graph in stages(plain):
+        for name, graph in run_passes(plain):
             subject, advice = (
                 f"pass {name}",
                 f" Run with disabled_passes=['{name}'], and report this.",

@@ -29,7 +29,7 @@ from tenon.graph.outputs import Slot
 from tenon.graph.traces import Argument, Trace, argument_names, trace_call
 from tenon.inference.differentiation import Gradient
 from tenon.inference.program import Program
-from tenon.passes import checked_names
+from tenon.passes import validate_pass_names
 
 _MOST_VERSIONS, _MOST_SHAPES = 16, 1024
 # After this many traces in a row that Python state made useless, calls start to run eagerly.
@@ -359,4 +359,4 @@ def compile(model: Callable[..., Any], *, disabled_passes: Collection[str] = ())
     """
     if not callable(model):
         raise ArgumentError(f"compile: got a {type(model).__name__}. Give a module or a function.")
-    return _compiled(model, checked_names(disabled_passes))
+    return _compiled(model, validate_pass_names(disabled_passes))

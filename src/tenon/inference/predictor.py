@@ -18,7 +18,7 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.call import empty_cache
 from tenon.dispatch.flags import flags
 from tenon.inference.sources import Options, Source, open_source
-from tenon.passes import checked_names
+from tenon.passes import validate_pass_names
 
 
 class Predictor:
@@ -39,7 +39,7 @@ class Predictor:
         with flags(threads=threads, use_onednn=use_onednn):
             chosen = _runtime.current_flags()
         options = Options(
-            chosen.threads, chosen.use_onednn, checked_names(disabled_passes), outputs
+            chosen.threads, chosen.use_onednn, validate_pass_names(disabled_passes), outputs
         )
         self._source = open_source(os.fsdecode(path), options)
         self.inputs, self.outputs = self._source.inputs, self._source.outputs

@@ -1,4 +1,7 @@
-"""Portable passes. Each is a function from a graph to one that gives the same results."""
+"""Graph optimisations that hold on any machine.
+
+Each pass is a function that takes a graph and returns another with the same results.
+"""
 
 from collections.abc import Callable, Collection, Iterator
 
@@ -18,12 +21,12 @@ from tenon.passes.group_elementwise import group_elementwise
 from tenon.passes.merge_products import merge_products
 from tenon.passes.narrow_to_slices import narrow_to_slices
 from tenon.passes.simplify import simplify
-from tenon.passes.subgraphs import everywhere
+from tenon.passes.subgraphs import apply_recursively
 
-# In the order in which they run.
+# The passes by name, in the order in which they run.
 PASSES: dict[str, Callable[[Graph], Graph]] = {
-    function.__name__: function
-    for function in (
+    run_pass.__name__: run_pass
+    for run_pass in (
         eliminate_dead_code,
         simplify,
         eliminate_common_subexpressions,
@@ -42,20 +45,24 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
 }
 
 
-def checked_names(disabled: Collection[str]) -> frozenset[str]:
-    names = frozenset([disabled] if isinstance(disabled, str) else disabled)
-    if unknown := sorted(map(repr, names - PASSES.keys())):
+def validate_pass_names(names: Collection[str]) -> frozenset[str]:
+    """The names as a set. A single string counts as one name, and an unknown name raises."""
+    unique = frozenset([names] if isinstance(names, str) else names)
+    if unknown := sorted(map(repr, unique - PASSES.keys())):
         raise ArgumentError(f"there is no pass {unknown[0]}. Choose among {', '.join(PASSES)}.")
-    return names
+    return unique
 
 
-def stages(graph: Graph, disabled: Collection[str] = ()) -> Iterator[tuple[str, Graph]]:
-    """Each pass that runs, with the graph that it leaves."""
-    for name, function in PASSES.items():
+def run_passes(graph: Graph, disabled: Collection[str] = ()) -> Iterator[tuple[str, Graph]]:
+    """Run the enabled passes one by one, and yield the name and the result of each."""
+    for name, run_pass in PASSES.items():
         if name not in disabled:
-            graph = everywhere(function, graph)
+            graph = apply_recursively(run_pass, graph)
             yield name, graph
 
 
 def optimize(graph: Graph, disabled: Collection[str] = ()) -> Graph:
-    return [graph, *(stage for _, stage in stages(graph, disabled))][-1]
+    """The graph after all passes that are not disabled."""
+    for _, result in run_passes(graph, disabled):
+        graph = result
+    return graph

@@ -1,30 +1,39 @@
+"""Common subexpression elimination."""
+
 from typing import Any
 
 from tenon.core.arrays import array_of
 from tenon.graph.ir import Graph, Node, Value
 from tenon.passes.rewriter import Rewriter, rewrite
 
-_SMALL = 1024
+# Literals with more elements than this are not compared.
+_MAX_LITERAL_SIZE = 1024
 
 
 def eliminate_common_subexpressions(graph: Graph) -> Graph:
-    """Compute each thing once.
+    """Compute each expression once.
 
-    Before: `b = exp(a)` and `c = exp(a)`. After: `b` for `c`. Equal literals become one. Weights
-    never do, since one of them may change later.
+    Before: `b = exp(a)` and `c = exp(a)`. After: `b` replaces `c`. Equal literals are merged too.
+    Equal weights are not, because one of them may change later.
     """
-    seen: dict[Any, tuple[Value, ...]] = {}
+    first_outputs: dict[Any, tuple[Value, ...]] = {}
 
     def merge_literals(rewriter: Rewriter) -> None:
         for value, x in graph.constants.items():
-            if value.is_literal and x.numel() <= _SMALL:
-                (first,) = seen.setdefault((value.type, array_of(x).tobytes()), (value,))
+            if value.is_literal and x.numel() <= _MAX_LITERAL_SIZE:
+                key = value.type, array_of(x).tobytes()
+                (first,) = first_outputs.setdefault(key, (value,))
                 if first is not value:
-                    rewriter.alias(value, first)
+                    rewriter.replace_uses(value, first)
 
-    def rule(rewriter: Rewriter, node: Node) -> bool:
-        key = node.op, node.inputs, repr(node.attributes), tuple(v.type for v in node.outputs)
-        earlier = seen.setdefault(key, node.outputs)
-        return earlier is not node.outputs and all(map(rewriter.alias, node.outputs, earlier))
+    def rewrite_node(rewriter: Rewriter, node: Node) -> bool:
+        output_types = tuple(value.type for value in node.outputs)
+        key = node.op, node.inputs, repr(node.attributes), output_types
+        earlier = first_outputs.setdefault(key, node.outputs)
+        if earlier is node.outputs:
+            return False
+        for old, new in zip(node.outputs, earlier, strict=True):
+            rewriter.replace_uses(old, new)
+        return True
 
-    return rewrite(graph, rule, merge_literals)
+    return rewrite(graph, rewrite_node, prepare=merge_literals)

@@ -1,3 +1,5 @@
+"""Dead code elimination."""
+
 from tenon.graph.ir import Graph
 
 

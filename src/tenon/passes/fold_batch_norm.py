@@ -1,3 +1,5 @@
+"""Folds an inference batch norm into the weights of the layer before it."""
+
 from tenon.core.dtypes import HALVES
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Node, Value
@@ -7,40 +9,48 @@ from tenon.passes.rewriter import Rewriter, rewrite
 def fold_batch_norm(graph: Graph) -> Graph:
     """Move a batch norm with running statistics into the convolution or linear layer before it.
 
-    Before: `batch_norm(conv(x, w), ...)`. After: `conv(x, w * scale, shift)`. The weight itself is
-    not changed. It must not fire if the convolution's result has another use, if a weight or a
-    statistic is no constant, or if the weight has a half type, where it would be rounded again.
-    One that autocast narrowed is scaled before that.
+    Before: `batch_norm(conv(x, w), ...)`. After: `conv(x, w * scale, shift)`. The tensor `w` is not
+    changed. The pass must not fire if the layer's output has another use, if a weight or a
+    statistic is not constant, or if the weight is float16 or bfloat16, since scaling would round it
+    again. A weight that autocast converted is scaled before that conversion.
     """
-    return rewrite(graph, _rule)
+    return rewrite(graph, _rewrite_node)
 
 
-def _rule(rewriter: Rewriter, node: Node) -> object:
+def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
     if node.op.name != "batch_norm":
         return False
-    layer = rewriter.absorbable(node.inputs[0], "conv", "linear")
+    layer = rewriter.single_use_producer(node.inputs[0], "conv", "linear")
     if not layer or not all(map(rewriter.is_constant, layer.inputs[1:] + node.inputs[1:])):
         return False
-    (x, weight, *bias), (_, mean, variance, gain, offset) = layer.inputs, node.inputs
+    x, weight, *bias = layer.inputs
+    _, mean, variance, gamma, beta = node.inputs
     dtype = weight.dtype
     if dtype in HALVES:
-        weight, *bias = (_before_cast(rewriter, value) for value in (weight, *bias))
+        weight, *bias = (_skip_cast(rewriter, value) for value in (weight, *bias))
         if weight.dtype in HALVES:
             return False
-    name, eps = node.output.name, node.attributes["eps"]
 
-    def shifted(scale: Tensor, mean: Tensor, offset: Tensor, bias: Tensor | float = 0) -> Tensor:
-        return ((bias - mean) * scale + offset).to(dtype)
+    def compute_scale(gamma: Tensor, variance: Tensor) -> Tensor:
+        scale: Tensor = gamma / (variance + node.attributes["eps"]).sqrt()
+        return scale
 
-    def scaling(weight: Tensor, scale: Tensor) -> Tensor:
+    def scale_weight(weight: Tensor, scale: Tensor) -> Tensor:
         return (weight * scale.reshape(-1, *[1] * (weight.ndim - 1))).to(dtype)
 
-    scale = rewriter.derive(f"{name}.scale", lambda g, v: g / (v + eps).sqrt(), gain, variance)
-    scaled = rewriter.derive(f"{name}.weight", scaling, weight, scale)
-    shift = rewriter.derive(f"{name}.shift", shifted, scale, mean, offset, *bias)
-    return rewriter.emit(layer.op.name, [x, scaled, shift], node.output, **layer.attributes)
+    def compute_shift(
+        scale: Tensor, mean: Tensor, beta: Tensor, bias: Tensor | float = 0
+    ) -> Tensor:
+        return ((bias - mean) * scale + beta).to(dtype)
+
+    name = node.output.name
+    scale = rewriter.emit_traced(f"{name}.scale", compute_scale, gamma, variance)
+    new_weight = rewriter.emit_traced(f"{name}.weight", scale_weight, weight, scale)
+    shift = rewriter.emit_traced(f"{name}.shift", compute_shift, scale, mean, beta, *bias)
+    return rewriter.emit(layer.op.name, [x, new_weight, shift], node.output, **layer.attributes)
 
 
-def _before_cast(rewriter: Rewriter, value: Value) -> Value:
-    cast = rewriter.maker(value, "copy")
+def _skip_cast(rewriter: Rewriter, value: Value) -> Value:
+    """The input of the dtype conversion that produces `value`, or else `value`."""
+    cast = rewriter.producer(value, "copy")
     return cast.inputs[0] if cast and cast.inputs[0].shape == value.shape else value

@@ -1,3 +1,5 @@
+"""Constant folding, which is deferred until the graph runs."""
+
 import dataclasses
 
 from tenon.graph.ir import Graph, Node
@@ -5,14 +7,14 @@ from tenon.passes.rewriter import Rewriter, rewrite
 
 
 def fold_constants(graph: Graph) -> Graph:
-    """Mark the nodes that depend on constants alone, so that they run once and not at each call.
+    """Mark the nodes that depend only on constants, so that they run once and not at each call.
 
-    They stay in the graph: a file then holds each weight once, and a compiled function runs them
-    again when a weight changes.
+    The nodes stay in the graph. A file therefore holds each weight once, and a compiled function
+    can run them again when a weight changes.
     """
-    return rewrite(graph, _rule)
+    return rewrite(graph, _rewrite_node)
 
 
-def _rule(rewriter: Rewriter, node: Node) -> object:
+def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
     is_constant = all(map(rewriter.is_constant, node.inputs)) and not node.is_symbolic
     return is_constant and rewriter.add(dataclasses.replace(node, constant=True))

@@ -1,3 +1,5 @@
+"""Fuses scaled dot-product attention that is spelled out in matmuls and a softmax."""
+
 import math
 from dataclasses import replace
 from functools import partial
@@ -10,192 +12,226 @@ from tenon.core.symbols import same
 from tenon.graph.ir import Graph, Node, Value
 from tenon.ops.creation import full
 from tenon.ops.fusions import attention_order
-from tenon.passes.algebra import number
+from tenon.passes.polynomials import get_scalar_literal
 from tenon.passes.rewriter import Rewriter, rewrite
 
 
 def fuse_attention(graph: Graph) -> Graph:
     """Compute attention a few queries at a time, so that its scores never leave the cache.
 
-    Before: `softmax(q @ k * scale + mask) @ v`. After: `attention(q, k.mT, v, mask)`. Numbers may
-    scale `q`, `k` and the scores. The mask is optional, and may be a `where` that fills in a
-    number. The weights may have their NaNs set to zero, or be multiplied by a switch for each
-    query. It must not fire if the scores or the weights have another use, if the softmax is not
-    along the keys, or if `q`, `k` and `v` broadcast.
+    Before: `softmax(q @ k * scale + mask) @ v`. After: `attention(q, k.mT, v, mask)`.
+
+    Scalars may scale `q`, `k` and the scores. The mask is optional, and may be a `where` that fills
+    in a scalar. The attention weights may have their NaNs set to zero, or be multiplied by a 0 or a
+    1 for each query. The pass must not fire if the scores or the weights have another use, if the
+    softmax is not along the keys, or if `q`, `k` and `v` broadcast against each other.
     """
-    results = set(graph.results)
-    return rewrite(graph, lambda rewriter, node: _rule(rewriter, node, node.output in results))
+    graph_results = set(graph.results)
+
+    def rewrite_node(rewriter: Rewriter, node: Node) -> object:
+        return _fuse(rewriter, node, node.output in graph_results)
+
+    return rewrite(graph, rewrite_node)
 
 
 class _Masking(NamedTuple):
+    """One way to read the scores as masked scores."""
+
     unmasked: Value
-    # What is added. Or, with a `fill`, the condition of a `where`.
+    # The additive mask. If there is a `fill`, it is the condition of a `where` instead.
     mask: Value | None = None
     fill: Value | None = None
     fills_where_true: bool = False
 
 
-def _rule(rewriter: Rewriter, node: Node, is_result: bool) -> object:
+class _ScoresMatch(NamedTuple):
+    masking: _Masking
+    queries: Value
+    keys: Value
+    scale: float
+
+
+def _fuse(rewriter: Rewriter, node: Node, is_graph_result: bool) -> object:
+    """Fuse the attention that ends in `node`, which is the matmul with the values."""
     y = node.output
     if node.op.name != "matmul" or y.dtype not in (float32, float64):
         return False
-    weights, switch = _without_switch(rewriter, _ungrouped(rewriter, node.inputs[0]))
-    softmax = _guarded_softmax(rewriter, weights) or rewriter.absorbable(weights, "softmax")
+    weights, query_mask = _split_query_mask(rewriter, _skip_batch_reshape(rewriter, node.inputs[0]))
+    softmax = _match_nan_safe_softmax(rewriter, weights)
+    softmax = softmax or rewriter.single_use_producer(weights, "softmax")
     if not softmax or softmax.attributes["dim"] != len(weights.shape) - 1:
         return False
-    scores, v = _ungrouped(rewriter, softmax.inputs[0]), node.inputs[1]
-    if not all(same(x.shape[:-2], y.shape[:-2]) for x in node.inputs) or (
-        switch and not same(weights.shape, node.inputs[0].shape)
-    ):
+    if not all(same(x.shape[:-2], y.shape[:-2]) for x in node.inputs):
         return False
-    found = next(
-        filter(None, (_product(rewriter, m, scores) for m in _maskings(rewriter, scores))), None
-    )
-    if not found:
+    if query_mask and not same(weights.shape, node.inputs[0].shape):
+        return False
+    scores = _skip_batch_reshape(rewriter, softmax.inputs[0])
+    match = _match_scores(rewriter, scores)
+    if not match:
         return False
 
-    masking, q, k, scale = found
     batch = scores.shape[:-2]
-    operands = [
-        _regrouped(rewriter, x, batch, f"{y.name}.{role}")
-        for role, x in {"queries": q, "keys": k, "values": v}.items()
-    ]
-    operands[1:] = [_uncopied(rewriter, x) for x in operands[1:]]
-    order = attention_order(operands[0].order)
+    queries = _reshape_batch(rewriter, match.queries, batch, f"{y.name}.queries")
+    keys = _reshape_batch(rewriter, match.keys, batch, f"{y.name}.keys")
+    values = _reshape_batch(rewriter, node.inputs[1], batch, f"{y.name}.values")
+    # The kernel reads keys and values with any strides, so it needs no copy of them.
+    inputs = [queries, _skip_copy(rewriter, keys), _skip_copy(rewriter, values)]
+    inputs += _emit_mask(rewriter, match.masking, scores, f"{y.name}.mask")
+
+    # The output is in the memory order of the queries, so that joining the heads moves no data.
+    order = attention_order(queries.order)
+    keeps_order = is_graph_result or len(order) != len(y.order)
+    final = y if keeps_order else replace(y, order=order)
     result = Value(f"{y.name}.heads", y.dtype, (*batch, *y.shape[-2:]), order)
-    # The result is in the memory order of the queries, so that joining the heads moves nothing.
-    final = y if is_result or len(order) != len(y.order) else replace(y, order=order)
-    rewriter.emit(
+    needs_reshape = not same(result.shape, y.shape)
+    result = rewriter.emit(
         "attention",
-        operands + _mask(rewriter, masking, scores, f"{y.name}.mask"),
-        result := result if switch or not same(result.shape, y.shape) else final,
-        scale=scale,
-        mask_replaces=masking.fill is not None,
+        inputs,
+        result if query_mask or needs_reshape else final,
+        scale=match.scale,
+        mask_replaces=match.masking.fill is not None,
         zero_nans=softmax.output is not weights,
     )
-    if not same(result.shape, y.shape):
-        joined = replace(final, name=f"{y.name}.joined") if switch else final
+    if needs_reshape:
+        joined = replace(final, name=f"{y.name}.joined") if query_mask else final
         result = rewriter.emit("reshape", [result], joined, shape=y.shape)
-    if switch:
-        rewriter.emit("mul", [result, switch], final)
-    return final is y or rewriter.alias(y, final)
+    if query_mask:
+        rewriter.emit("mul", [result, query_mask], final)
+    if final is not y:
+        rewriter.replace_uses(y, final)
+    return True
 
 
-def _ungrouped(rewriter: Rewriter, value: Value) -> Value:
-    """The matrices of `value`, before their batch was reshaped."""
-    reshape = rewriter.absorbable(value, "reshape")
-    is_same = reshape and same(reshape.inputs[0].shape[-2:], value.shape[-2:])
-    return reshape.inputs[0] if reshape and is_same else value
+def _skip_batch_reshape(rewriter: Rewriter, value: Value) -> Value:
+    """The input of a reshape that changes only the batch dimensions of `value`, or else `value`."""
+    reshape = rewriter.single_use_producer(value, "reshape")
+    if reshape and same(reshape.inputs[0].shape[-2:], value.shape[-2:]):
+        return reshape.inputs[0]
+    return value
 
 
-def _regrouped(rewriter: Rewriter, x: Value, batch: Shape, name: str) -> Value:
+def _reshape_batch(rewriter: Rewriter, x: Value, batch: Shape, name: str) -> Value:
+    """The matrices of `x` with these batch dimensions. An existing value is reused if one fits."""
     shape = (*batch, *x.shape[-2:])
-    reshape = rewriter.maker(x, "reshape")
-    for known in (x, *(reshape.inputs if reshape else ())):
-        if same(known.shape, shape):
-            return known
-    regrouped = Value(name, x.dtype, shape, tuple(range(len(shape))))
-    return rewriter.emit("reshape", [x], regrouped, shape=shape)
+    reshape = rewriter.producer(x, "reshape")
+    for candidate in (x, *(reshape.inputs if reshape else ())):
+        if same(candidate.shape, shape):
+            return candidate
+    reshaped = Value(name, x.dtype, shape, tuple(range(len(shape))))
+    return rewriter.emit("reshape", [x], reshaped, shape=shape)
 
 
-def _uncopied(rewriter: Rewriter, x: Value) -> Value:
-    """The kernel reads keys and values where they lie."""
-    copy = rewriter.maker(x, "copy")
+def _skip_copy(rewriter: Rewriter, x: Value) -> Value:
+    copy = rewriter.producer(x, "copy")
     source = copy.inputs[0] if copy else x
     return source if source.dtype is x.dtype and same(source.shape, x.shape) else x
 
 
-def _without_switch(rewriter: Rewriter, weights: Value) -> tuple[Value, Value | None]:
-    """A factor that is 0 or 1 for each query can as well be applied to the result."""
-    step = rewriter.absorbable(weights, "mul")
-    for rest, factor in (step.inputs, step.inputs[::-1]) if step else ():
+def _split_query_mask(rewriter: Rewriter, weights: Value) -> tuple[Value, Value | None]:
+    """Split off a factor that is 0 or 1 for each query, which can multiply the output instead."""
+    mul = rewriter.single_use_producer(weights, "mul")
+    if not mul:
+        return weights, None
+    for rest, factor in (mul.inputs, mul.inputs[::-1]):
         if factor.is_literal:
-            is_switch = set(array_of(rewriter.constants[factor]).flat) <= {0, 1}
+            is_binary = set(array_of(rewriter.constants[factor]).flat) <= {0, 1}
         else:
-            cast = rewriter.maker(factor, "copy")
-            is_switch = cast is not None and cast.inputs[0].dtype is bool_
-        if is_switch and same(factor.shape[-1:], (1,)) and same(rest.shape, weights.shape):
+            cast = rewriter.producer(factor, "copy")
+            is_binary = cast is not None and cast.inputs[0].dtype is bool_
+        if is_binary and same(factor.shape[-1:], (1,)) and same(rest.shape, weights.shape):
             return rest, factor
     return weights, None
 
 
-def _guarded_softmax(rewriter: Rewriter, weights: Value) -> Node | None:
-    """The softmax `p`, if the weights are `where(p != p, 0, p)`."""
-    guard = rewriter.absorbable(weights, "where")
-    if not guard or number(rewriter, guard.inputs[1]) != 0:
+def _match_nan_safe_softmax(rewriter: Rewriter, weights: Value) -> Node | None:
+    """The softmax that produces `p`, if the weights are `where(p != p, 0, p)`."""
+    where = rewriter.single_use_producer(weights, "where")
+    if not where or get_scalar_literal(rewriter, where.inputs[1]) != 0:
         return None
-    test, p = rewriter.absorbable(guard.inputs[0], "ne"), guard.inputs[2]
-    is_guard = test and test.inputs == (p, p) and same(p.shape, weights.shape)
-    return rewriter.maker(p, "softmax") if is_guard and rewriter.uses(p) == 3 else None
+    condition, _, p = where.inputs
+    is_nan = rewriter.single_use_producer(condition, "ne")
+    if not is_nan or is_nan.inputs != (p, p) or not same(p.shape, weights.shape):
+        return None
+    return rewriter.producer(p, "softmax") if rewriter.use_count(p) == 3 else None
 
 
-def _maskings(rewriter: Rewriter, scores: Value) -> list[_Masking]:
+def _list_maskings(rewriter: Rewriter, scores: Value) -> list[_Masking]:
     """The ways in which `scores` may have been masked."""
-    if (add := rewriter.absorbable(scores, "add")) and add.attributes["alpha"] == 1:
+    add = rewriter.single_use_producer(scores, "add")
+    if add and add.attributes["alpha"] == 1:
         a, b = add.inputs
         return [_Masking(a, b), _Masking(b, a)]
-    if choice := rewriter.absorbable(scores, "where"):
-        condition, a, b = choice.inputs
-        ways = _Masking(a, condition, b), _Masking(b, condition, a, True)
-        return [way for way in ways if way.fill and number(rewriter, way.fill)]
+    if where := rewriter.single_use_producer(scores, "where"):
+        condition, a, b = where.inputs
+        candidates = _Masking(a, condition, b), _Masking(b, condition, a, fills_where_true=True)
+        return [m for m in candidates if m.fill and get_scalar_literal(rewriter, m.fill)]
     return [_Masking(scores)]
 
 
-def _unscaled(rewriter: Rewriter, value: Value) -> tuple[Value, float]:
-    step = rewriter.absorbable(value, "mul", "div")
-    if step is None:
+def _split_scale(rewriter: Rewriter, value: Value) -> tuple[Value, float]:
+    """Split `value` into another value and the scalar that multiplies it."""
+    node = rewriter.single_use_producer(value, "mul", "div")
+    if node is None:
         return value, 1.0
-    for x, other in [step.inputs, step.inputs[::-1]][: 2 if step.op.name == "mul" else 1]:
-        factor = number(rewriter, other)
+    is_mul = node.op.name == "mul"
+    for x, other in (node.inputs, node.inputs[::-1]) if is_mul else (node.inputs,):
+        factor = get_scalar_literal(rewriter, other)
         if factor and math.isfinite(factor) and same(x.shape, value.shape):
-            x, rest = _unscaled(rewriter, x)
-            return x, rest * factor if step.op.name == "mul" else rest / factor
+            x, scale = _split_scale(rewriter, x)
+            return x, scale * factor if is_mul else scale / factor
     return value, 1.0
 
 
-def _product(
-    rewriter: Rewriter, masking: _Masking, scores: Value
-) -> tuple[_Masking, Value, Value, float] | None:
-    """The queries, the keys and the scale behind the unmasked scores."""
-    raw, scale = _unscaled(rewriter, _ungrouped(rewriter, masking.unmasked))
-    product = rewriter.absorbable(raw := _ungrouped(rewriter, raw), "matmul")
-    if (
-        not product
-        or not same(masking.unmasked.shape, scores.shape)
-        or not all(same(x.shape[:-2], raw.shape[:-2]) for x in product.inputs)
-    ):
-        return None
-    (q, of_queries), (columns, of_columns) = (_unscaled(rewriter, x) for x in product.inputs)
-    k, of_keys = _unscaled(rewriter, _transposed(rewriter, columns, f"{scores.name}.keys"))
-    return masking, q, k, scale * of_queries * of_columns * of_keys
+def _match_scores(rewriter: Rewriter, scores: Value) -> _ScoresMatch | None:
+    """The mask, the queries, the keys and the scale that `scores` is computed from."""
+    for masking in _list_maskings(rewriter, scores):
+        raw_scores, scale = _split_scale(rewriter, _skip_batch_reshape(rewriter, masking.unmasked))
+        raw_scores = _skip_batch_reshape(rewriter, raw_scores)
+        matmul = rewriter.single_use_producer(raw_scores, "matmul")
+        if (
+            not matmul
+            or not same(masking.unmasked.shape, scores.shape)
+            or not all(same(x.shape[:-2], raw_scores.shape[:-2]) for x in matmul.inputs)
+        ):
+            continue
+        queries, query_scale = _split_scale(rewriter, matmul.inputs[0])
+        transposed_keys, transposed_scale = _split_scale(rewriter, matmul.inputs[1])
+        keys = _transpose(rewriter, transposed_keys, f"{scores.name}.keys")
+        keys, key_scale = _split_scale(rewriter, keys)
+        total_scale = scale * query_scale * transposed_scale * key_scale
+        return _ScoresMatch(masking, queries, keys, total_scale)
+    return None
 
 
-def _transposed(rewriter: Rewriter, x: Value, name: str) -> Value:
-    def swap(value: Value) -> Shape:
+def _transpose(rewriter: Rewriter, x: Value, name: str) -> Value:
+    """`x.mT`. If `x` is itself a transpose, this returns its input."""
+
+    def swap_last_two(value: Value) -> Shape:
         rank = len(value.shape)
         return (*range(rank - 2), rank - 1, rank - 2)
 
-    inner = rewriter.absorbable(_ungrouped(rewriter, x), "permute")
-    if inner and tuple(inner.attributes["dims"]) == swap(inner.output):
-        return _ungrouped(rewriter, inner.inputs[0])
-    axes = swap(x)
-    order = tuple(axes[axis] for axis in x.order)
-    result = Value(name, x.dtype, tuple(x.shape[axis] for axis in axes), order)
-    return rewriter.emit("permute", [x], result, dims=axes)
+    permute = rewriter.single_use_producer(_skip_batch_reshape(rewriter, x), "permute")
+    if permute and tuple(permute.attributes["dims"]) == swap_last_two(permute.output):
+        return _skip_batch_reshape(rewriter, permute.inputs[0])
+    dims = swap_last_two(x)
+    order = tuple(dims[axis] for axis in x.order)
+    result = Value(name, x.dtype, tuple(x.shape[axis] for axis in dims), order)
+    return rewriter.emit("permute", [x], result, dims=dims)
 
 
-def _mask(rewriter: Rewriter, masking: _Masking, scores: Value, name: str) -> list[Value]:
-    """The operand of `attention`, if it needs one."""
-    _, mask, fill, fills_where_true = masking
+def _emit_mask(rewriter: Rewriter, masking: _Masking, scores: Value, name: str) -> list[Value]:
+    """The mask input of `attention`, or an empty list if there is no mask."""
+    mask = masking.mask
     if mask is None:
         return []
-    if fill:
-        while spread := rewriter.maker(mask, "expand"):
-            mask = spread.inputs[0]
-        choices = [
-            rewriter.derive(f"{name}.{role}", partial(full, (), x, dtype=scores.dtype))
-            for role, x in {"fill": number(rewriter, fill), "zero": 0}.items()
-        ]
+    if masking.fill:
+        while expand := rewriter.producer(mask, "expand"):
+            mask = expand.inputs[0]
+        make_scalar = partial(full, (), dtype=scores.dtype)
+        fill_value = get_scalar_literal(rewriter, masking.fill)
+        fill = rewriter.emit_traced(f"{name}.fill", partial(make_scalar, fill_value))
+        zero = rewriter.emit_traced(f"{name}.zero", partial(make_scalar, 0))
+        branches = [fill, zero] if masking.fills_where_true else [zero, fill]
         filled = replace(mask, name=f"{name}.filled", dtype=scores.dtype, is_literal=False)
-        mask = rewriter.emit("where", [mask, *choices[:: 1 if fills_where_true else -1]], filled)
+        mask = rewriter.emit("where", [mask, *branches], filled)
     return [rewriter.emit("expand", [mask], replace(scores, name=name), shape=scores.shape)]

@@ -1,3 +1,7 @@
+"""Fuses the three convolutions of a MobileNet or ResNeXt block."""
+
+from functools import partial
+
 from tenon.core.dtypes import float32
 from tenon.core.symbols import same
 from tenon.graph.ir import Graph, Node, is_symbolic
@@ -5,37 +9,42 @@ from tenon.ops.creation import zeros
 from tenon.passes.rewriter import Rewriter, rewrite
 
 _CONVOLUTIONS = ("conv", "fused_conv")
+# The numbers of channels in one group that the kernel supports.
 _GROUP_WIDTHS = (1, 2, 4, 8, 16, 32, 64)
 
 
 def fuse_bottlenecks(graph: Graph) -> Graph:
-    """Run the three convolutions of a MobileNet or ResNeXt block together, while they are in cache.
+    """Run a bottleneck block as one op, so that its intermediate values stay in cache.
 
-    Before: a convolution of one group, a 3 x 3 one of narrow groups, and a pointwise one. After:
-    `bottleneck`. It must not fire if a value on the way has another use, as it has in training, if
-    one of the first two layers has a residual, or in another dtype than float32.
+    Before: an ungrouped convolution, a 3 x 3 convolution with narrow groups, and a pointwise
+    convolution. After: `bottleneck`. The pass must not fire if an intermediate value has another
+    use, as it does in training, if one of the first two layers has a residual, or in any dtype but
+    float32.
     """
-    return rewrite(graph, _rule)
+    return rewrite(graph, _rewrite_node)
 
 
-def _rule(rewriter: Rewriter, last: Node) -> object:
+def _rewrite_node(rewriter: Rewriter, last: Node) -> object:
     y = last.output
     if last.op.name not in _CONVOLUTIONS or y.dtype is not float32 or len(y.shape) != 4:
         return False
-    grouped = rewriter.absorbable(last.inputs[0], *_CONVOLUTIONS)
-    first = grouped and rewriter.absorbable(grouped.inputs[0], *_CONVOLUTIONS)
+    grouped = rewriter.single_use_producer(last.inputs[0], *_CONVOLUTIONS)
+    first = grouped and rewriter.single_use_producer(grouped.inputs[0], *_CONVOLUTIONS)
     if not first or not grouped or rewriter.is_constant(first.output):
         return False
     layers = first, grouped, last
-    if not all(map(_is_plain, layers)) or len(first.inputs) > 3 or len(grouped.inputs) > 3:
+    has_early_residual = len(first.inputs) > 3 or len(grouped.inputs) > 3
+    if has_early_residual or not all(map(_is_static_and_undilated, layers)):
         return False
-    if not (_is_dense(first) and _has_narrow_groups(grouped) and _is_pointwise(last)):
+    if not (_is_ungrouped(first) and _has_narrow_groups(grouped) and _is_pointwise(last)):
         return False
     inputs = [first.inputs[0]]
-    for place, layer in enumerate(layers):
-        weight, *others = layer.inputs[1:]
-        bias = lambda size=weight.shape[0]: zeros(size, dtype=float32)  # noqa: E731
-        inputs += [weight, *(others or [rewriter.derive(f"{y.name}.bias_{place}", bias)])]
+    for index, layer in enumerate(layers):
+        weight, *bias_and_residual = layer.inputs[1:]
+        if not bias_and_residual:
+            make_bias = partial(zeros, weight.shape[0], dtype=float32)
+            bias_and_residual = [rewriter.emit_traced(f"{y.name}.bias_{index}", make_bias)]
+        inputs += [weight, *bias_and_residual]
     return rewriter.emit(
         "bottleneck",
         inputs,
@@ -48,27 +57,43 @@ def _rule(rewriter: Rewriter, last: Node) -> object:
     )
 
 
-def _is_plain(layer: Node) -> bool:
-    weight, window = layer.inputs[1].shape, layer.attributes
-    if is_symbolic([weight, window["stride"], window["padding"], window["dilation"]]):
+def _is_static_and_undilated(layer: Node) -> bool:
+    weight_shape = layer.inputs[1].shape
+    stride, padding, dilation = (layer.attributes[key] for key in ("stride", "padding", "dilation"))
+    if is_symbolic([weight_shape, stride, padding, dilation]):
         return False
-    return 0 not in weight and tuple(window["dilation"]) == (1, 1)
+    return 0 not in weight_shape and tuple(dilation) == (1, 1)
 
 
-def _is_dense(layer: Node) -> bool:
-    """Whether it has one group, and as much padding after the image as before."""
-    (x, weight, *_), window = layer.inputs, layer.attributes
-    axes = zip(x.shape[2:], window["padding"], weight.shape[2:], window["stride"], strict=True)
-    size = [(n + 2 * padding - taps) // stride + 1 for n, padding, taps, stride in axes]
-    return window["groups"] == 1 and same(tuple(size), layer.output.shape[2:])
+def _is_ungrouped(layer: Node) -> bool:
+    """Whether a convolution has one group, and symmetric padding."""
+    x, weight, *_ = layer.inputs
+    attributes = layer.attributes
+    axes = zip(
+        x.shape[2:], attributes["padding"], weight.shape[2:], attributes["stride"], strict=True
+    )
+    symmetric_size = tuple(
+        (size + 2 * padding - kernel) // stride + 1 for size, padding, kernel, stride in axes
+    )
+    return attributes["groups"] == 1 and same(symmetric_size, layer.output.shape[2:])
 
 
 def _has_narrow_groups(layer: Node) -> bool:
-    (filters, width, *taps), groups = layer.inputs[1].shape, layer.attributes["groups"]
-    is_square = groups > 1 and filters == groups * width and width in _GROUP_WIDTHS
-    return is_square and taps == [3, 3] and max(layer.attributes["stride"]) <= 2
+    out_channels, group_width, *kernel_size = layer.inputs[1].shape
+    groups = layer.attributes["groups"]
+    return bool(
+        groups > 1
+        and out_channels == groups * group_width
+        and group_width in _GROUP_WIDTHS
+        and kernel_size == [3, 3]
+        and max(layer.attributes["stride"]) <= 2
+    )
 
 
 def _is_pointwise(layer: Node) -> bool:
-    window = *layer.inputs[1].shape[2:], *layer.attributes["stride"], *layer.attributes["padding"]
-    return window == (1, 1, 1, 1, 0, 0) and _is_dense(layer)
+    return (
+        tuple(layer.inputs[1].shape[2:]) == (1, 1)
+        and tuple(layer.attributes["stride"]) == (1, 1)
+        and tuple(layer.attributes["padding"]) == (0, 0)
+        and _is_ungrouped(layer)
+    )

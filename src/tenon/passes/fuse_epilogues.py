@@ -1,3 +1,5 @@
+"""Fuses a bias, a residual and an activation into the convolution or matmul before them."""
+
 import dataclasses
 import math
 from typing import Any
@@ -19,102 +21,110 @@ _FUSED_OPS: dict[str, Primitive[Any]] = {
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
-    """Let a convolution or a product add its bias and a residual, and apply an activation.
+    """Let a convolution or a matmul add its bias and a residual, and apply an activation.
 
-    Before: `relu(conv(x, w) + r)`. After: `fused_conv(x, w, 0, r, activation="relu")`. Both take
-    relu and relu6, and a product also tanh and GELU. A product with a constant matrix becomes
-    `linear`, whose weights are packed. It must not fire if a value on the way has another use, or
-    if the sum broadcasts other than a bias does or has an `alpha`.
+    Before: `relu(conv(x, w) + r)`. After: `fused_conv(x, w, 0, r, activation="relu")`. Both ops
+    absorb relu and relu6, and a matmul also absorbs tanh and GELU. A matmul with a constant matrix
+    becomes `linear`, whose weights are packed. The pass must not fire if an intermediate value has
+    another use, if the sum has an `alpha`, or if it broadcasts in any way but as a bias.
     """
-    return rewrite(graph, _rule)
+    return rewrite(graph, _rewrite_node)
 
 
-def _rule(rewriter: Rewriter, node: Node) -> object:
+def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
     name, y = node.op.name, node.output
     if not y.dtype.is_floating_point:
         return False
     if name == "matmul" and rewriter.is_constant(node.inputs[1]):
-        return _as_linear(rewriter, node)
+        return _convert_to_linear(rewriter, node)
     is_unary = node.op.is_pointwise and len(node.inputs) == 1
-    if is_unary and (layer := _open_layer(rewriter, node.inputs[0])):
+    if is_unary and (layer := _match_fusible_layer(rewriter, node.inputs[0])):
         activation = "gelu_tanh" if node.attributes.get("approximate") == "tanh" else name
         if activation not in _FUSED_OPS[layer.op.name].choices["activation"]:
             return False
         threshold = float(node.attributes.get("threshold", 0))
         return _emit(rewriter, layer, layer.inputs, y, activation=activation, threshold=threshold)
     if name == "add" and node.attributes["alpha"] == 1:
-        return any(_add(rewriter, a, b, y) for a, b in (node.inputs, node.inputs[::-1]))
+        a, b = node.inputs
+        return _fuse_add(rewriter, a, b, y) or _fuse_add(rewriter, b, a, y)
     return False
 
 
-def _as_linear(rewriter: Rewriter, product: Node) -> object:
-    (x, matrix), y = product.inputs, product.output
+def _convert_to_linear(rewriter: Rewriter, matmul: Node) -> object:
+    x, matrix = matmul.inputs
+    y = matmul.output
     if math.prod(matrix.shape[:-2]) != 1:
         return False
-    weight = rewriter.derive(f"{y.name}.weight", lambda b: b.reshape(b.shape[-2:]).T, matrix)
+    weight = rewriter.emit_traced(f"{y.name}.weight", lambda m: m.reshape(m.shape[-2:]).T, matrix)
     if len(y.shape) == 2:
         return rewriter.emit("linear", [x, weight], y)
 
-    def rows(value: Value, role: str) -> Value:
+    def flatten_batch(value: Value, suffix: str) -> Value:
         shape = math.prod(value.shape[:-1]), value.shape[-1]
-        return Value(f"{y.name}.{role}", y.dtype, shape, (0, 1))
+        return Value(f"{y.name}.{suffix}", y.dtype, shape, (0, 1))
 
-    flat = rows(x, "inputs")
-    rewriter.emit("reshape", [x], flat, shape=flat.shape)
-    result = rewriter.emit("linear", [flat, weight], rows(y, "rows"))
-    return rewriter.emit("reshape", [result], y, shape=y.shape)
+    flat_input = flatten_batch(x, "inputs")
+    rewriter.emit("reshape", [x], flat_input, shape=flat_input.shape)
+    flat_output = rewriter.emit("linear", [flat_input, weight], flatten_batch(y, "rows"))
+    return rewriter.emit("reshape", [flat_output], y, shape=y.shape)
 
 
-def _open_layer(rewriter: Rewriter, value: Value) -> Node | None:
-    """The layer that makes `value`, or its rows, if that has no activation yet."""
-    layer = rewriter.absorbable(value, *_FUSED_OPS)
-    if reshape := rewriter.absorbable(value, "reshape"):
-        layer = rewriter.absorbable(reshape.inputs[0], "linear", "fused_linear")
-        layer = layer if layer and same(layer.output.shape[-1:], value.shape[-1:]) else None
+def _match_fusible_layer(rewriter: Rewriter, value: Value) -> Node | None:
+    """The layer that produces `value`, if it has no activation yet.
+
+    A reshape of the batch dimensions may stand between a linear layer and `value`.
+    """
+    layer = rewriter.single_use_producer(value, *_FUSED_OPS)
+    if reshape := rewriter.single_use_producer(value, "reshape"):
+        layer = rewriter.single_use_producer(reshape.inputs[0], "linear", "fused_linear")
+        if layer and not same(layer.output.shape[-1:], value.shape[-1:]):
+            return None
     if not layer or layer.attributes.get("activation", "none") != "none":
         return None
     return None if is_symbolic(layer.inputs[1].shape) or rewriter.is_constant(value) else layer
 
 
-def _add(rewriter: Rewriter, x: Value, other: Value, y: Value) -> object:
-    layer = _open_layer(rewriter, x)
-    if (
-        not layer
-        or len(layer.inputs) > 3
-        or other.dtype is not y.dtype
-        or not same(x.shape, y.shape)
-    ):
+def _fuse_add(rewriter: Rewriter, x: Value, addend: Value, y: Value) -> object:
+    """Fuse `y = x + addend` into the layer that produces `x`, as its bias or its residual."""
+    layer = _match_fusible_layer(rewriter, x)
+    if not layer or addend.dtype is not y.dtype or not same(x.shape, y.shape):
+        return False
+    has_bias, has_residual = len(layer.inputs) > 2, len(layer.inputs) > 3
+    if has_residual:
         return False
     channels = layer.inputs[1].shape[0]
-    vector = (channels, *[1] * (len(layer.output.shape) - 2))
-    vector = (*[1] * (len(other.shape) - len(vector)), *vector)
-    if len(layer.inputs) == 2 and same(other.shape, vector):
-        bias = rewriter.derive(f"{y.name}.bias", lambda b: b.flatten(), other)
+    bias_shape = (channels, *[1] * (len(layer.output.shape) - 2))
+    bias_shape = (*[1] * (len(addend.shape) - len(bias_shape)), *bias_shape)
+    if not has_bias and same(addend.shape, bias_shape):
+        bias = rewriter.emit_traced(f"{y.name}.bias", lambda b: b.flatten(), addend)
         return _emit(rewriter, layer, (*layer.inputs, bias), y)
-    if not same(other.shape, y.shape):
+    if not same(addend.shape, y.shape):
         return False
-    if not same(other.shape, layer.output.shape):
-        rows = dataclasses.replace(layer.output, name=f"{y.name}.residual")
-        other = rewriter.emit("reshape", [other], rows, shape=rows.shape)
-    return _emit(rewriter, layer, (*_with_bias(rewriter, layer.inputs, y), other), y)
+    if not same(addend.shape, layer.output.shape):
+        residual = dataclasses.replace(layer.output, name=f"{y.name}.residual")
+        addend = rewriter.emit("reshape", [addend], residual, shape=residual.shape)
+    return _emit(rewriter, layer, (*_ensure_bias(rewriter, layer.inputs, y), addend), y)
 
 
-def _with_bias(rewriter: Rewriter, inputs: tuple[Value, ...], y: Value) -> tuple[Value, ...]:
+def _ensure_bias(rewriter: Rewriter, inputs: tuple[Value, ...], y: Value) -> tuple[Value, ...]:
+    """A layer's inputs, with a bias of zeros if it has none. A fused op always takes one."""
     if len(inputs) > 2:
         return inputs
-    size, dtype = inputs[1].shape[0], inputs[1].dtype
-    return *inputs, rewriter.derive(f"{y.name}.bias", lambda: zeros(size, dtype=dtype))
+    weight = inputs[1]
+    bias = rewriter.emit_traced(
+        f"{y.name}.bias", lambda: zeros(weight.shape[0], dtype=weight.dtype)
+    )
+    return *inputs, bias
 
 
 def _emit(
-    rewriter: Rewriter, layer: Node, inputs: tuple[Value, ...], y: Value, **ending: Any
+    rewriter: Rewriter, layer: Node, inputs: tuple[Value, ...], y: Value, **epilogue: Any
 ) -> Value:
     op = _FUSED_OPS[layer.op.name].name
-    attributes = {"activation": "none", "threshold": 0.0, **layer.attributes, **ending}
-    inputs = _with_bias(rewriter, inputs, y)
+    attributes = {"activation": "none", "threshold": 0.0, **layer.attributes, **epilogue}
+    inputs = _ensure_bias(rewriter, inputs, y)
     if same(y.shape, layer.output.shape):
         return rewriter.emit(op, inputs, y, **attributes)
-    rows = dataclasses.replace(layer.output, name=f"{y.name}.rows")
-    return rewriter.emit(
-        "reshape", [rewriter.emit(op, inputs, rows, **attributes)], y, shape=y.shape
-    )
+    flat_output = dataclasses.replace(layer.output, name=f"{y.name}.rows")
+    rewriter.emit(op, inputs, flat_output, **attributes)
+    return rewriter.emit("reshape", [flat_output], y, shape=y.shape)

@@ -1,8 +1,12 @@
+"""Fuses a layer norm that is spelled out in arithmetic."""
+
+from typing import NamedTuple
+
 from tenon.core.dtypes import float32, float64
 from tenon.core.symbols import same
 from tenon.graph.ir import Graph, Node, Value, is_symbolic
 from tenon.ops.creation import full
-from tenon.passes.algebra import expanded, number, polynomial, product
+from tenon.passes.polynomials import expand_node, expand_value, get_scalar_literal, monomial
 from tenon.passes.rewriter import Rewriter, rewrite
 
 
@@ -10,129 +14,153 @@ def fuse_layer_norm(graph: Graph) -> Graph:
     """Recognise a layer norm that is spelled out.
 
     Before: `(x - mean) / sqrt(((x - mean) ** 2).mean(-1) + eps) * w + b`, or TensorFlow's
-    `x * s + (b - mean * s)`. After: `layer_norm(x, w, b)`. It must not fire if the means are not
-    along the last axis alone, if the variance has another use, or in a half type.
+    `x * s + (b - mean * s)`. After: `layer_norm(x, w, b)`. The pass must not fire unless both means
+    are along the last dimension only, if the variance has another use, or in float16 or bfloat16.
     """
-    return rewrite(graph, _rule)
+    return rewrite(graph, _rewrite_node)
 
 
-def _rule(rewriter: Rewriter, node: Node) -> object:
+class _VarianceMatch(NamedTuple):
+    """The parts of `((x - mean) ** 2).mean(-1) + eps`."""
+
+    x: Value
+    mean: Value
+    centred: Value
+    eps: float
+
+
+def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
     name, y = node.op.name, node.output
     if y.dtype not in (float32, float64) or not y.shape or is_symbolic(y.shape[-1:]):
         return False
     if name == "div":
-        root = rewriter.absorbable(node.inputs[1], "sqrt")
-        return root and _normalized(rewriter, node.inputs[0], root.inputs[0], y)
+        sqrt = rewriter.single_use_producer(node.inputs[1], "sqrt")
+        return sqrt and _fuse_normalization(rewriter, node.inputs[0], sqrt.inputs[0], y)
     if name not in ("mul", "add") or node.attributes.get("alpha", 1) != 1:
         return False
     for a, b in (node.inputs, node.inputs[::-1]):
-        variance = name == "mul" and _under_inverse_root(rewriter, b)
-        if (variance and _normalized(rewriter, a, variance, y)) or _affine(rewriter, name, a, b, y):
+        variance = _match_rsqrt(rewriter, b) if name == "mul" else None
+        if variance and _fuse_normalization(rewriter, a, variance, y):
             return True
-    return name == "add" and _multiplied_out(rewriter, node)
+        if _fuse_affine(rewriter, name, a, b, y):
+            return True
+    return name == "add" and _fuse_tensorflow_form(rewriter, node)
 
 
-def _averaged(rewriter: Rewriter, mean: Value) -> Value | None:
-    """What `mean` is the mean of, along the last axis, which it keeps."""
-    reshape = rewriter.maker(mean, "reshape")
-    node = rewriter.maker(reshape.inputs[0] if reshape else mean, "mean")
+def _match_mean(rewriter: Rewriter, mean: Value) -> Value | None:
+    """`x`, if `mean` is `x.mean(-1, keepdim=True)`."""
+    reshape = rewriter.producer(mean, "reshape")
+    node = rewriter.producer(reshape.inputs[0] if reshape else mean, "mean")
     if not node:
         return None
     (x,) = node.inputs
-    is_last = tuple(node.attributes["dims"]) == (len(x.shape) - 1,)
-    return x if is_last and same(mean.shape, (*x.shape[:-1], 1)) else None
+    is_along_last = tuple(node.attributes["dims"]) == (len(x.shape) - 1,)
+    return x if is_along_last and same(mean.shape, (*x.shape[:-1], 1)) else None
 
 
-def _under_inverse_root(rewriter: Rewriter, value: Value) -> Value | None:
-    node = rewriter.absorbable(value, "rsqrt", "reciprocal", "div", "pow")
-    if not node or node.op.name == "rsqrt":
-        return node.inputs[0] if node else None
+def _match_rsqrt(rewriter: Rewriter, value: Value) -> Value | None:
+    """`x`, if `value` is `1 / sqrt(x)` in any spelling."""
+    node = rewriter.single_use_producer(value, "rsqrt", "reciprocal", "div", "pow")
+    if not node:
+        return None
+    if node.op.name == "rsqrt":
+        return node.inputs[0]
     if node.op.name == "pow":
-        return node.inputs[0] if number(rewriter, node.inputs[1]) == -0.5 else None
-    root = rewriter.absorbable(node.inputs[-1], "sqrt")
-    is_inverse = node.op.name == "reciprocal" or number(rewriter, node.inputs[0]) == 1
-    return root.inputs[0] if root and is_inverse else None
+        return node.inputs[0] if get_scalar_literal(rewriter, node.inputs[1]) == -0.5 else None
+    sqrt = rewriter.single_use_producer(node.inputs[-1], "sqrt")
+    is_reciprocal = (
+        node.op.name == "reciprocal" or get_scalar_literal(rewriter, node.inputs[0]) == 1
+    )
+    return sqrt.inputs[0] if sqrt and is_reciprocal else None
 
 
-def _statistics(rewriter: Rewriter, variance: Value) -> tuple[Node, float] | None:
-    """For a variance with `eps` added: the node that takes the mean from the data, and `eps`."""
-    terms = polynomial(rewriter, variance)
+def _match_variance(rewriter: Rewriter, variance: Value) -> _VarianceMatch | None:
+    terms = expand_value(rewriter, variance)
     eps = terms.pop((), 0.0)
-    if list(terms.values()) != [1] or len(term := next(iter(terms))) != 1:
+    if list(terms.values()) != [1]:
         return None
-    squares = _averaged(rewriter, term[0])
-    square = squares and rewriter.absorbable(squares, "square", "mul", "pow")
-    if not square or rewriter.uses(term[0]) > 1:
+    (term,) = terms
+    if len(term) != 1 or rewriter.use_count(term[0]) > 1:
         return None
-    first, last = square.inputs[0], square.inputs[-1]
-    centring = rewriter.maker(first, "sub")
-    if (
-        centring
-        and (number(rewriter, last) == 2 if square.op.name == "pow" else last is first)
-        and centring.attributes["alpha"] == 1
-        and _averaged(rewriter, centring.inputs[1]) is centring.inputs[0]
-    ):
-        return centring, eps
-    return None
+    squares = _match_mean(rewriter, term[0])
+    square = squares and rewriter.single_use_producer(squares, "square", "mul", "pow")
+    if not square:
+        return None
+    centred, other = square.inputs[0], square.inputs[-1]
+    if square.op.name == "pow":
+        is_square = get_scalar_literal(rewriter, other) == 2
+    else:
+        is_square = other is centred
+    sub = rewriter.producer(centred, "sub")
+    if not is_square or not sub or sub.attributes["alpha"] != 1:
+        return None
+    x, mean = sub.inputs
+    return _VarianceMatch(x, mean, centred, eps) if _match_mean(rewriter, mean) is x else None
 
 
-def _normalized(rewriter: Rewriter, centred: Value, variance: Value, y: Value) -> object:
-    found = _statistics(rewriter, variance)
-    if not found or found[0].output is not centred or not same(centred.shape, y.shape):
+def _fuse_normalization(rewriter: Rewriter, centred: Value, variance: Value, y: Value) -> object:
+    """Fuse `y = centred / sqrt(variance)` into a layer norm with a neutral weight and bias."""
+    match = _match_variance(rewriter, variance)
+    if not match or match.centred is not centred or not same(centred.shape, y.shape):
         return False
-    return _emit(rewriter, found[0].inputs[0], None, None, found[1], y)
+    return _emit(rewriter, match.x, None, None, match.eps, y)
 
 
-def _affine(rewriter: Rewriter, op: str, value: Value, vector: Value, y: Value) -> object:
-    """Let a layer norm that has no weight or bias yet take `vector` as that."""
-    norm = rewriter.absorbable(value, "layer_norm")
-    if not norm or not same(value.shape, y.shape) or not _is_vector(vector, y):
+def _fuse_affine(rewriter: Rewriter, op: str, value: Value, vector: Value, y: Value) -> object:
+    """Make `vector` the weight or the bias of the layer norm that produces `value`."""
+    norm = rewriter.single_use_producer(value, "layer_norm")
+    if not norm or not same(value.shape, y.shape) or not _is_feature_vector(vector, y):
         return False
     x, weight, bias = norm.inputs
 
-    def holds(operand: Value, neutral: int) -> bool:
-        return operand.is_literal and bool((rewriter.constants[operand] == neutral).all())
+    def is_filled_with(parameter: Value, number: int) -> bool:
+        return parameter.is_literal and bool((rewriter.constants[parameter] == number).all())
 
-    if not holds(bias, 0) or (op == "mul" and not holds(weight, 1)):
+    if not is_filled_with(bias, 0) or (op == "mul" and not is_filled_with(weight, 1)):
         return False
     weight, bias = (vector, bias) if op == "mul" else (weight, vector)
     return _emit(rewriter, x, weight, bias, norm.attributes["eps"], y)
 
 
-def _multiplied_out(rewriter: Rewriter, node: Node) -> object:
-    y, terms = node.output, expanded(rewriter, node) or {}
+def _fuse_tensorflow_form(rewriter: Rewriter, node: Node) -> object:
+    """Fuse `x * scale + bias - mean * scale`, where `scale = weight / sqrt(variance)`."""
+    y = node.output
+    terms = expand_node(rewriter, node) or {}
     if sorted(map(len, terms)) != [1, 2, 2]:
         return False
-    (bias,), *pairs = sorted(terms, key=len)
-    scale = next((rewriter.maker(value, "mul") for value in pairs[0] if value in pairs[1]), None)
-    for inverse, weight in (scale.inputs, scale.inputs[::-1]) if scale else ():
-        variance = _under_inverse_root(rewriter, inverse)
-        if not scale or not variance or not (found := _statistics(rewriter, variance)):
+    (bias,), first_term, second_term = sorted(terms, key=len)
+    scale = next((value for value in first_term if value in second_term), None)
+    mul = scale and rewriter.producer(scale, "mul")
+    if not scale or not mul:
+        return False
+    for rsqrt, weight in (mul.inputs, mul.inputs[::-1]):
+        variance = _match_rsqrt(rewriter, rsqrt)
+        match = _match_variance(rewriter, variance) if variance else None
+        if not match:
             continue
-        x, mean = found[0].inputs
-        wanted = {(bias,): 1, product(x, scale.output): 1, product(mean, scale.output): -1}
-        are_vectors = _is_vector(weight, y) and _is_vector(bias, y)
-        if terms == wanted and are_vectors and same(x.shape, y.shape):
-            return _emit(rewriter, x, weight, bias, found[1], y)
+        expected = {(bias,): 1, monomial(match.x, scale): 1, monomial(match.mean, scale): -1}
+        are_vectors = _is_feature_vector(weight, y) and _is_feature_vector(bias, y)
+        if terms == expected and are_vectors and same(match.x.shape, y.shape):
+            return _emit(rewriter, match.x, weight, bias, match.eps, y)
     return False
 
 
-def _is_vector(value: Value, y: Value) -> bool:
-    wanted = (*[1] * (len(value.shape) - 1), y.shape[-1])
-    return value.dtype is y.dtype and same(value.shape, wanted)
+def _is_feature_vector(value: Value, y: Value) -> bool:
+    """Whether `value` has one element for each index of the last dimension of `y`."""
+    expected_shape = (*[1] * (len(value.shape) - 1), y.shape[-1])
+    return value.dtype is y.dtype and same(value.shape, expected_shape)
 
 
 def _emit(
     rewriter: Rewriter, x: Value, weight: Value | None, bias: Value | None, eps: float, y: Value
 ) -> Value:
-    def flat(role: str, given: Value | None, neutral: float) -> Value:
-        name = f"{y.name}.{role}"
-        if given is None:
-            return rewriter.derive(name, lambda: full(y.shape[-1:], neutral, dtype=y.dtype))
-        return (
-            given if len(given.shape) == 1 else rewriter.derive(name, lambda v: v.flatten(), given)
-        )
+    def to_vector(suffix: str, parameter: Value | None, default: float) -> Value:
+        name = f"{y.name}.{suffix}"
+        if parameter is None:
+            return rewriter.emit_traced(name, lambda: full(y.shape[-1:], default, dtype=y.dtype))
+        if len(parameter.shape) == 1:
+            return parameter
+        return rewriter.emit_traced(name, lambda tensor: tensor.flatten(), parameter)
 
-    return rewriter.emit(
-        "layer_norm", [x, flat("weight", weight, 1), flat("bias", bias, 0)], y, eps=eps
-    )
+    inputs = [x, to_vector("weight", weight, 1), to_vector("bias", bias, 0)]
+    return rewriter.emit("layer_norm", inputs, y, eps=eps)

@@ -1,41 +1,51 @@
+"""Fuses chains of elementwise ops."""
+
 from tenon.core.dtypes import DType, bool_, float32, float64
 from tenon.core.symbols import same
 from tenon.graph.ir import Graph, Node, Value
 from tenon.ops.fusions import OPERANDS_PER_STEP, step_parameter
 from tenon.passes.rewriter import Rewriter, rewrite
 
-_MOST_STEPS = 16
+_MAX_GROUP_SIZE = 16
 
 
 def group_elementwise(graph: Graph) -> Graph:
     """Run a chain of elementwise ops in one pass over memory.
 
-    Before: `c = a * sigmoid(a + b)`, three passes. After: one `elementwise_group`. A value that is
-    needed outside the chain, or that is smaller than its result or constant, stays outside it.
-    Integers and half types are left alone, since each of their steps rounds or wraps.
+    Before: `c = a * sigmoid(a + b)`, three passes. After: one `elementwise_group`. A value stays
+    outside the group if something outside uses it, if it is smaller than the group's output, or if
+    it is constant and that output is not. Ops on integers, float16 and bfloat16 are not grouped,
+    because each of them wraps or rounds its result.
     """
-    steady = set(graph.constants)
+    constants = set(graph.constants)
     for node in graph.nodes:
-        steady.update(node.outputs if steady.issuperset(node.inputs) else ())
+        if constants.issuperset(node.inputs):
+            constants.update(node.outputs)
 
-    # From the end, each node joins the group of its users if they all have the same one.
+    # The members of each group, by the group's last node.
     groups: dict[Node, list[Node]] = {}
-    wanted_by: dict[Value, set[Node | None]] = {value: {None} for value in graph.results}
+    # The groups that use each value. None stands for any use outside a group.
+    users: dict[Value, set[Node | None]] = {value: {None} for value in graph.results}
+    # Going backwards, a node joins a group if all uses of its output are in that group.
     for node in reversed(graph.nodes):
         last = None
-        if _dtype(node):
-            last, *others = wanted_by.get(node.output, {None})
-            if others or not last or not _joins(node, groups[last], steady):
+        if _group_dtype(node):
+            last, *other_users = users.get(node.output, {None})
+            if other_users or not last or not _can_join(node, groups[last], constants):
                 last = node
             groups.setdefault(last, []).insert(0, node)
         for value in node.inputs:
-            wanted_by.setdefault(value, set()).add(last)
+            users.setdefault(value, set()).add(last)
     chains = {last.output: members for last, members in groups.items() if len(members) > 1}
-    return rewrite(graph, lambda r, node: node.output in chains and _emit(r, chains[node.output]))
+
+    def rewrite_node(rewriter: Rewriter, node: Node) -> object:
+        return node.output in chains and _emit(rewriter, chains[node.output])
+
+    return rewrite(graph, rewrite_node)
 
 
-def _dtype(node: Node) -> DType | None:
-    """The dtype in which a node that can be grouped computes."""
+def _group_dtype(node: Node) -> DType | None:
+    """The dtype in which a node computes, or None if the node cannot be grouped."""
     if not node.op.is_groupable:
         return None
     dtype = node.inputs[-1].dtype
@@ -43,28 +53,34 @@ def _dtype(node: Node) -> DType | None:
     return dtype if dtype in (float32, float64) and is_uniform else None
 
 
-def _joins(node: Node, group: list[Node], steady: set[Value]) -> bool:
-    y, result = node.output, group[-1].output
+def _can_join(node: Node, group: list[Node], constants: set[Value]) -> bool:
+    last = group[-1]
     return (
-        len(group) < _MOST_STEPS
-        and _dtype(node) is _dtype(group[-1])
-        and same(y.shape, result.shape)
-        and (y in steady) == (result in steady)
+        len(group) < _MAX_GROUP_SIZE
+        and _group_dtype(node) is _group_dtype(last)
+        and same(node.output.shape, last.output.shape)
+        and (node.output in constants) == (last.output in constants)
     )
 
 
 def _emit(rewriter: Rewriter, members: list[Node]) -> Value:
-    made, y = [node.output for node in members], members[-1].output
-    inputs = list(dict.fromkeys(v for node in members for v in node.inputs if v not in made))
-    places = {value: place for place, value in enumerate(inputs + made)}
-    rows = [[places[v] for v in node.inputs] + [0] * OPERANDS_PER_STEP for node in members]
+    outputs = [node.output for node in members]
+    used = dict.fromkeys(value for node in members for value in node.inputs)
+    inputs = [value for value in used if value not in outputs]
+    # A step names its operands by index: first the group's inputs, then the output of each step.
+    indices = {value: index for index, value in enumerate(inputs + outputs)}
+    operands: list[int] = []
+    for node in members:
+        operands += [indices[value] for value in node.inputs]
+        operands += [0] * (OPERANDS_PER_STEP - len(node.inputs))
+    y = outputs[-1]
     return rewriter.emit(
         "elementwise_group",
         inputs,
         y,
         steps=",".join(node.op.name for node in members),
-        operands=tuple(place for row in rows for place in row[:OPERANDS_PER_STEP]),
+        operands=tuple(operands),
         parameters=tuple(step_parameter(node.op, node.attributes) for node in members),
-        results=(places[y],),
+        results=(indices[y],),
         dtype=y.dtype,
     )

@@ -1,3 +1,7 @@
+"""Moves slices towards the inputs, so that the ops before them compute less."""
+
+from __future__ import annotations
+
 import itertools
 import math
 from collections import defaultdict
@@ -11,125 +15,160 @@ from tenon.passes.rewriter import Rewriter, rewrite
 
 
 def narrow_to_slices(graph: Graph) -> Graph:
-    """Compute only the rows that a slice keeps, as where a classifier reads one token.
+    """Compute only the rows that a slice keeps, as when a classifier reads a single token.
 
-    Before: `linear(layer_norm(x), w)[:, :1]`. After: `linear(layer_norm(x[:, :1]), w)`. It goes
-    back through what treats each row alone, attention's queries included. It must not fire on a
-    value of which anything needs another part.
+    Before: `linear(layer_norm(x), w)[:, :1]`. After: `linear(layer_norm(x[:, :1]), w)`. The slice
+    moves up through every op that computes each row independently, and through the queries of
+    attention. It must not move past a value of which any other use needs a different part.
     """
-    survey = Rewriter(graph)
-    for node in graph.nodes:
-        survey.add(node)
-    # From the end: what each use needs of a value, where None is all of it.
-    needs: dict[Value, list[_Cut | None]] = defaultdict(list, {v: [None] for v in graph.results})
-    plans: dict[Value, tuple[_Cut, dict[int, _Cut]]] = {}
-    for node in reversed(graph.nodes):
-        y, cuts = node.output, _own_cut(node)
-        cut, *others = needs[y] or [None]
-        is_agreed = cut and all(other and other.equals(cut) for other in others)
-        if cut and is_agreed and not survey.is_constant(y) and (found := _through(node, cut)):
-            plans[y], cuts = (cut, found), found
-        for place, value in enumerate(node.inputs):
-            needs[value].append(cuts.get(place))
+    plans = _plan_slices(graph)
+    # The sliced value that replaces each full one.
     narrowed: dict[Value, Value] = {}
 
-    def rule(rewriter: Rewriter, node: Node) -> object:
+    def rewrite_node(rewriter: Rewriter, node: Node) -> object:
         y = node.output
         if y not in plans:
             x = narrowed.get(node.inputs[0]) if node.op.name == "slice" else None
             return x and rewriter.emit("reshape", [x], y, shape=y.shape)
-        (cut, cuts), inputs = plans[y], list(node.inputs)
-        for place, part in cuts.items():
-            x = inputs[place]
-            inputs[place] = narrowed.get(x) or part.take(rewriter, x, f"{y.name}.part_{place}")
-        z = narrowed[y] = replace(y, name=f"{y.name}.part", shape=cut.shape_of(y))
-        attributes = {"shape": z.shape} if node.op.name == "reshape" else node.attributes
-        return rewriter.add(Node(node.op, tuple(inputs), (z,), attributes))
+        output_slice, input_slices = plans[y]
+        inputs = list(node.inputs)
+        for index, input_slice in input_slices.items():
+            x = inputs[index]
+            name = f"{y.name}.part_{index}"
+            inputs[index] = narrowed.get(x) or input_slice.emit(rewriter, x, name)
+        output = replace(y, name=f"{y.name}.part", shape=output_slice.result_shape(y))
+        narrowed[y] = output
+        attributes = {"shape": output.shape} if node.op.name == "reshape" else node.attributes
+        return rewriter.add(Node(node.op, tuple(inputs), (output,), attributes))
 
-    return rewrite(graph, rule)
+    return rewrite(graph, rewrite_node)
 
 
-class _Cut(NamedTuple):
-    """A slice of an axis of `length`, which lies within axis `dim` between the merged axes `outer`
-    and `inner`.
+class _Slice(NamedTuple):
+    """A slice of an axis of size `length`.
+
+    A reshape may have merged that axis with others. Dimension `dim` of the value is then the
+    flattened form of the shape `(*outer, length, *inner)`.
     """
 
     dim: int
     length: int
+    # The start, the size and the step.
     attributes: dict[str, Any]
     outer: Shape = ()
     inner: Shape = ()
 
-    def equals(self, other: "_Cut") -> bool:
-        a, b = ((*cut[:3], math.prod(cut.outer), math.prod(cut.inner)) for cut in (self, other))
-        return same(a, b)
+    def equals(self, other: _Slice) -> bool:
+        return same(self._key(), other._key())
 
-    def shape_of(self, x: Value) -> Shape:
+    def _key(self) -> tuple[Any, ...]:
+        return self.dim, self.length, self.attributes, math.prod(self.outer), math.prod(self.inner)
+
+    def result_shape(self, x: Value) -> Shape:
         size = math.prod((*self.outer, self.attributes["size"], *self.inner))
         return (*x.shape[: self.dim], size, *x.shape[self.dim + 1 :])
 
-    def take(self, rewriter: Rewriter, x: Value, name: str) -> Value:
-        part = Value(name, x.dtype, self.shape_of(x), x.order)
+    def emit(self, rewriter: Rewriter, x: Value, name: str) -> Value:
+        """Add the nodes that take this slice of `x`."""
+        result = Value(name, x.dtype, self.result_shape(x), x.order)
         if not self.outer and not self.inner:
-            return rewriter.emit("slice", [x], part, dim=self.dim, **self.attributes)
-        before, after = x.shape[: self.dim] + self.outer, self.inner + x.shape[self.dim + 1 :]
-        shape = (*before, self.length, *after)
-        split = Value(f"{name}.split", x.dtype, shape, tuple(range(len(shape))))
-        rewriter.emit("reshape", [x], split, shape=shape)
-        kept = _Cut(len(before), self.length, self.attributes).take(rewriter, split, f"{name}.kept")
-        return rewriter.emit("reshape", [kept], part, shape=part.shape)
+            return rewriter.emit("slice", [x], result, dim=self.dim, **self.attributes)
+        leading = x.shape[: self.dim] + self.outer
+        trailing = self.inner + x.shape[self.dim + 1 :]
+        shape = (*leading, self.length, *trailing)
+        unflattened = Value(f"{name}.split", x.dtype, shape, tuple(range(len(shape))))
+        rewriter.emit("reshape", [x], unflattened, shape=shape)
+        plain_slice = _Slice(len(leading), self.length, self.attributes)
+        kept = plain_slice.emit(rewriter, unflattened, f"{name}.kept")
+        return rewriter.emit("reshape", [kept], result, shape=result.shape)
 
-    def before_reshape(self, x: Value, y: Value) -> "_Cut | None":
-        """The same cut of `x`, where this is one of `y`, if one axis of `x` holds it."""
-        before = (*y.shape[: self.dim], *self.outer)
-        after = (*self.inner, *y.shape[self.dim + 1 :])
-        splits = itertools.product(range(len(before), -1, -1), range(len(after) + 1))
-        for (first, last), dim in itertools.product(splits, range(len(x.shape))):
-            outside = math.prod(x.shape[:dim]), math.prod(x.shape[dim + 1 :])
-            if same(outside, (math.prod(before[:first]), math.prod(after[last:]))):
-                return self._replace(dim=dim, outer=before[first:], inner=after[:last])
+    def move_above_reshape(self, x: Value, y: Value) -> _Slice | None:
+        """Turn this slice of `y = reshape(x)` into one of `x`, if one dimension of `x` holds it."""
+        leading = (*y.shape[: self.dim], *self.outer)
+        trailing = (*self.inner, *y.shape[self.dim + 1 :])
+        # Look for a dimension of `x` that merges `leading[first:]`, the axis and `trailing[:last]`.
+        for first, last, dim in itertools.product(
+            range(len(leading), -1, -1), range(len(trailing) + 1), range(len(x.shape))
+        ):
+            sizes_around_dim = math.prod(x.shape[:dim]), math.prod(x.shape[dim + 1 :])
+            if same(sizes_around_dim, (math.prod(leading[:first]), math.prod(trailing[last:]))):
+                return self._replace(dim=dim, outer=leading[first:], inner=trailing[:last])
         return None
 
 
-def _own_cut(node: Node) -> dict[int, _Cut]:
-    # A size from data may not be known yet where the cut would begin.
+# The slice that a node needs of each input, by the input's index. It needs any other input in full.
+_InputSlices = dict[int, _Slice]
+
+
+def _plan_slices(graph: Graph) -> dict[Value, tuple[_Slice, _InputSlices]]:
+    """For each value of which only one slice is needed: that slice, and those of its inputs."""
+    analysis = Rewriter(graph)
+    for node in graph.nodes:
+        analysis.add(node)
+    # The part of a value that each of its uses needs, where None is all of it.
+    needs: dict[Value, list[_Slice | None]] = defaultdict(list)
+    needs.update({value: [None] for value in graph.results})
+    plans = {}
+    for node in reversed(graph.nodes):
+        y = node.output
+        input_slices = _read_slice_node(node)
+        needed, *others = needs[y] or [None]
+        if needed and all(other and other.equals(needed) for other in others):
+            moved = {} if analysis.is_constant(y) else _move_above(node, needed)
+            if moved:
+                input_slices = moved
+                plans[y] = needed, moved
+        for index, value in enumerate(node.inputs):
+            needs[value].append(input_slices.get(index))
+    return plans
+
+
+def _read_slice_node(node: Node) -> _InputSlices:
+    # A data-dependent size may not be known yet at the point that the slice would move to.
     if node.op.name != "slice" or node.data_symbols:
         return {}
     dim = node.attributes["dim"]
     attributes = {name: node.attributes[name] for name in ("start", "size", "step")}
-    return {0: _Cut(dim, node.inputs[0].shape[dim], attributes)}
+    return {0: _Slice(dim, node.inputs[0].shape[dim], attributes)}
 
 
-def _through(node: Node, cut: _Cut) -> dict[int, _Cut]:
-    """The cuts of the operands, by their places, that give this cut of the result, if any do."""
-    name, y = node.op.name, node.output
-    from_end = len(y.shape) - cut.dim
+def _move_above(node: Node, output_slice: _Slice) -> _InputSlices:
+    """The slices of a node's inputs that give this slice of its output. Empty if there are none."""
+    name = node.op.name
     if name == "reshape":
-        found = cut.before_reshape(node.inputs[0], y)
-        return {0: found} if found else {}
+        moved = output_slice.move_above_reshape(node.inputs[0], node.output)
+        return {0: moved} if moved else {}
     if name == "permute":
-        return {0: cut._replace(dim=node.attributes["dims"][cut.dim])}
+        return {0: output_slice._replace(dim=node.attributes["dims"][output_slice.dim])}
     if node.op.rowwise_inputs:
-        return _cut_rows(node, cut)
-    if not node.op.is_groupable and name != "copy":
-        return {}
-    sizes = [x.shape[-from_end] if len(x.shape) >= from_end else 1 for x in node.inputs]
-    if not all(same(size, 1) or same(size, y.shape[cut.dim]) for size in sizes):
-        return {}
-    return {
-        place: cut._replace(dim=len(x.shape) - from_end)
-        for place, x in enumerate(node.inputs)
-        if len(x.shape) >= from_end and same(sizes[place], y.shape[cut.dim])
-    }
+        return _move_above_rowwise(node, output_slice)
+    if node.op.is_groupable or name == "copy":
+        return _move_above_elementwise(node, output_slice)
+    return {}
 
 
-def _cut_rows(node: Node, cut: _Cut) -> dict[int, _Cut]:
-    """Pass a cut through an op that computes each row of its output alone."""
+def _move_above_elementwise(node: Node, output_slice: _Slice) -> _InputSlices:
+    """Slice each input, except those that are broadcast along the sliced dimension."""
+    output_size = node.output.shape[output_slice.dim]
+    from_end = len(node.output.shape) - output_slice.dim
+    input_slices = {}
+    for index, x in enumerate(node.inputs):
+        if len(x.shape) < from_end:
+            continue
+        if same(x.shape[-from_end], output_size):
+            input_slices[index] = output_slice._replace(dim=len(x.shape) - from_end)
+        elif not same(x.shape[-from_end], 1):
+            return {}
+    return input_slices
+
+
+def _move_above_rowwise(node: Node, output_slice: _Slice) -> _InputSlices:
+    """Slice the inputs of an op that computes each row of its output independently."""
     inputs = dict(zip(node.op.roles, node.inputs, strict=False))
     rowwise = node.op.rowwise_inputs
-    from_end = len(node.output.shape) - cut.dim
-    # A batch axis is as good as the row axis, unless the other inputs have batch axes too.
+    from_end = len(node.output.shape) - output_slice.dim
+    # A batch dimension works like the row dimension, unless the other inputs are batched too.
     others_are_batched = any(len(x.shape) > 2 for name, x in inputs.items() if name not in rowwise)
     if from_end == 1 or (from_end > 2 and others_are_batched):
         return {}
-    return {index: cut for index, name in enumerate(inputs) if name in rowwise}
+    return {index: output_slice for index, name in enumerate(inputs) if name in rowwise}

@@ -1,10 +1,10 @@
-"""The one place where passes learn what they may touch."""
+"""The machinery that passes share: a walk over a graph that builds its replacement."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from tenon.autograd.modes import no_grad
 from tenon.core.tensor import Tensor
@@ -13,92 +13,103 @@ from tenon.graph.dataflow import traced_by
 from tenon.graph.ir import Control, Graph, Node, Value, is_symbolic, primitive_named
 from tenon.graph.tracer import Tracer
 
+Key = TypeVar("Key")
+
 
 class Rewriter:
-    """Goes through a graph once. A value that keeps its name keeps its meaning."""
+    """Collects the nodes of a new graph, and answers a pass's questions about those so far.
+
+    A value that keeps its name must keep its meaning. `tenon verify` relies on that.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.constants = dict(graph.constants)
-        self._nodes: list[Node] = []
-        self._makers: dict[Value, Node] = {}
-        self._steady = set(graph.constants)
-        self._aliases: dict[Value, Value] = {}
-        # A result of the graph counts as a use.
-        self._uses = Counter([*graph.results, *(v for node in graph.nodes for v in node.inputs)])
+        self.nodes: list[Node] = []
+        # The new value for each value whose uses were replaced.
+        self.replacements: dict[Value, Value] = {}
+        self._producers: dict[Value, Node] = {}
+        # The constants, and the values that are computed from them alone.
+        self._constant_values = set(graph.constants)
+        self._use_counts = Counter(graph.results)
+        self._use_counts.update(value for node in graph.nodes for value in node.inputs)
 
-    def maker(self, value: Value, *ops: str) -> Node | None:
-        """The node that makes `value`, if it is one of `ops`."""
-        node = self._makers.get(value)
+    def producer(self, value: Value, *ops: str) -> Node | None:
+        """The node that produces `value`, if its op is one of `ops`."""
+        node = self._producers.get(value)
         return node if node and node.op.name in ops else None
 
-    def absorbable(self, value: Value, *ops: str) -> Node | None:
-        """As `maker`, but only if the node that is being rewritten alone needs the value."""
-        return self.maker(value, *ops) if self._uses[value] <= 1 else None
+    def single_use_producer(self, value: Value, *ops: str) -> Node | None:
+        """Like `producer`, but None if `value` has several uses and so cannot be fused away."""
+        return self.producer(value, *ops) if self._use_counts[value] <= 1 else None
 
-    def uses(self, value: Value) -> int:
-        """How many operands and results of the graph are `value`."""
-        return self._uses[value]
+    def use_count(self, value: Value) -> int:
+        """How often `value` is the input of a node, or a result of the graph."""
+        return self._use_counts[value]
 
     def is_constant(self, value: Value) -> bool:
-        """Whether it depends on no input, and on no size of one."""
-        return value in self._steady
+        """Whether `value` depends neither on the graph's inputs nor on their sizes."""
+        return value in self._constant_values
 
     def add(self, node: Node) -> Value:
-        self._nodes.append(node)
-        self._makers.update(dict.fromkeys(node.outputs, node))
-        if self._steady.issuperset(node.inputs) and not node.is_symbolic:
-            self._steady.update(node.outputs)
+        """Append a node to the new graph, and return its first output."""
+        self.nodes.append(node)
+        self._producers.update(dict.fromkeys(node.outputs, node))
+        if self._constant_values.issuperset(node.inputs) and not node.is_symbolic:
+            self._constant_values.update(node.outputs)
         return node.output
 
     def emit(self, op: str, inputs: Sequence[Value], output: Value, **attributes: Any) -> Value:
+        """Append a node of the op with this name."""
         primitive = primitive_named(op)
         assert primitive
         return self.add(Node(primitive, tuple(inputs), (output,), attributes))
 
-    def derive(self, name: str, function: Callable[..., Tensor], *operands: Value) -> Value:
-        """Add the nodes of `function`, which is written in ops, on values of fixed shapes."""
-        assert not is_symbolic(value.shape for value in operands)
+    def emit_traced(self, name: str, function: Callable[..., Tensor], *inputs: Value) -> Value:
+        """Trace `function` on values with static shapes, and append its nodes."""
+        assert not is_symbolic(value.shape for value in inputs)
         tracer = Tracer(prefix=f"{name}/")
         with traced_by(tracer), no_grad(), changed_flags(autocast=None):
-            result = tracer.read(function(*map(tracer.placeholder, operands)))
+            result = tracer.read(function(*map(tracer.placeholder, inputs)))
         self.constants |= tracer.literals
-        self._steady.update(tracer.literals)
+        self._constant_values.update(tracer.literals)
         for node in tracer.nodes:
             self.add(node)
         return result
 
-    def alias(self, old: Value, new: Value) -> bool:
-        """Use `new` wherever `old` was."""
-        self._aliases[old] = new
-        self._uses[new] += self._uses[old]
-        return True
+    def replace_uses(self, old: Value, new: Value) -> Value:
+        """Make all later uses of `old` use `new`, and return `new`."""
+        self.replacements[old] = new
+        self._use_counts[new] += self._use_counts[old]
+        return new
 
-    def resolved(self, values: Sequence[Value]) -> tuple[Value, ...]:
-        return tuple(self._aliases.get(value, value) for value in values)
+    def apply_replacements(self, values: Mapping[Key, Value]) -> dict[Key, Value]:
+        return {key: self.replacements.get(value, value) for key, value in values.items()}
 
 
 def rewrite(
     graph: Graph,
-    rule: Callable[[Rewriter, Node], object],
-    start: Callable[[Rewriter], None] | None = None,
+    rewrite_node: Callable[[Rewriter, Node], object],
+    prepare: Callable[[Rewriter], None] | None = None,
 ) -> Graph:
-    """`rule` gets each node in turn, except those of control. It either defines the node's outputs
-    and returns something true, or leaves all as it is. What it makes needless is dropped.
+    """Build a new graph by calling `rewrite_node` on each node, except those of control flow.
+
+    `rewrite_node` either defines the node's outputs and returns a true value, or returns a false
+    value to keep the node. Nodes that lose their last use are dropped. `prepare` runs first.
     """
     rewriter = Rewriter(graph)
-    if start:
-        start(rewriter)
+    if prepare:
+        prepare(rewriter)
     for node in graph.nodes:
-        node = node.reading(rewriter._aliases)
-        if isinstance(node.op, Control) or not rule(rewriter, node):
+        node = node.replace_inputs(rewriter.replacements)
+        if isinstance(node.op, Control) or not rewrite_node(rewriter, node):
             rewriter.add(node)
     result = graph.replace(
         constants=rewriter.constants,
-        nodes=rewriter._nodes,
-        outputs=dict(zip(graph.outputs, rewriter.resolved([*graph.outputs.values()]), strict=True)),
-        updates=dict(zip(graph.updates, rewriter.resolved([*graph.updates.values()]), strict=True)),
+        nodes=rewriter.nodes,
+        outputs=rewriter.apply_replacements(graph.outputs),
+        updates=rewriter.apply_replacements(graph.updates),
     )
+    # Nodes that were dead before this pass stay. Only `eliminate_dead_code` drops those.
     used = {*graph.results, *(value for node in graph.nodes for value in node.inputs)}
-    return result.pruned(
-        kept=[node.output for node in graph.nodes if used.isdisjoint(node.outputs)]
-    )
+    already_dead = [node.output for node in graph.nodes if used.isdisjoint(node.outputs)]
+    return result.pruned(kept=already_dead)

@@ -1,38 +1,61 @@
+"""Removes redundant copies and views."""
+
 from tenon.core.symbols import same
 from tenon.graph.ir import Graph, Node
 from tenon.passes.rewriter import Rewriter, rewrite
 
 
 def simplify(graph: Graph) -> Graph:
-    """Drop the copies and views that change nothing, which in-place ops and autograd leave.
+    """Drop the copies and views that change nothing. In-place ops and autograd leave many.
 
-    Before: `c = reshape(reshape(copy(a)))`, in the shape of `a`. After: `a` for `c`.
-    A copy that changes the dtype or the memory order, or that gathers a view, stays. One that only
-    lets a reshape follow a permute goes: the reshape copies by itself if the strides then need it.
+    Before: `c = reshape(reshape(copy(a)))`, with the shape of `a`. After: `a` replaces `c`.
+
+    A copy stays if it changes the dtype or the memory order, or if it makes a strided view dense.
+    A copy between a permute and a reshape goes, because the reshape copies if its strides need it.
     """
-    return rewrite(graph, _rule)
+    return rewrite(graph, _rewrite_node)
 
 
-def _rule(rewriter: Rewriter, node: Node) -> object:
-    name, y = node.op.name, node.output
-    if name == "permute" and (inner := rewriter.maker(node.inputs[0], "permute")):
-        dims = tuple(inner.attributes["dims"][axis] for axis in node.attributes["dims"])
-        if dims == tuple(sorted(dims)):
-            return rewriter.alias(y, inner.inputs[0])
-        return rewriter.emit("permute", inner.inputs, y, dims=dims)
-    if name not in ("copy", "reshape", "expand"):
+def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
+    match node.op.name:
+        case "permute":
+            return _simplify_permute(rewriter, node)
+        case "copy":
+            return _simplify_copy(rewriter, node)
+        case "reshape":
+            return _simplify_reshape(rewriter, node)
+        case "expand":
+            x, y = node.inputs[0], node.output
+            return same(x.shape, y.shape) and rewriter.replace_uses(y, x)
+    return False
+
+
+def _simplify_permute(rewriter: Rewriter, node: Node) -> object:
+    first = rewriter.producer(node.inputs[0], "permute")
+    if not first:
         return False
-    x = node.inputs[0]
-    if name == "copy":
-        is_plain = not rewriter.maker(x, "slice", "expand", "diagonal")
-        return is_plain and (x.dtype, x.order) == (y.dtype, y.order) and rewriter.alias(y, x)
-    if name == "reshape" and (copy := rewriter.absorbable(x, "copy")):
+    dims = tuple(first.attributes["dims"][axis] for axis in node.attributes["dims"])
+    if dims == tuple(sorted(dims)):
+        return rewriter.replace_uses(node.output, first.inputs[0])
+    return rewriter.emit("permute", first.inputs, node.output, dims=dims)
+
+
+def _simplify_copy(rewriter: Rewriter, node: Node) -> object:
+    x, y = node.inputs[0], node.output
+    if rewriter.producer(x, "slice", "expand", "diagonal"):
+        return False
+    return (x.dtype, x.order) == (y.dtype, y.order) and rewriter.replace_uses(y, x)
+
+
+def _simplify_reshape(rewriter: Rewriter, node: Node) -> object:
+    x, y = node.inputs[0], node.output
+    if copy := rewriter.single_use_producer(x, "copy"):
         (source,) = copy.inputs
-        is_reordering = source.dtype is y.dtype and rewriter.maker(source, "permute")
-        if is_reordering and not rewriter.is_constant(source):
+        follows_permute = source.dtype is y.dtype and rewriter.producer(source, "permute")
+        if follows_permute and not rewriter.is_constant(source):
             return rewriter.emit("reshape", [source], y, **node.attributes)
-    if name == "reshape" and (inner := rewriter.maker(x, "reshape")):
-        x = inner.inputs[0]
+    if first := rewriter.producer(x, "reshape"):
+        x = first.inputs[0]
         if not same(x.shape, y.shape):
             return rewriter.emit("reshape", [x], y, **node.attributes)
-    return same(x.shape, y.shape) and rewriter.alias(y, x)
+    return same(x.shape, y.shape) and rewriter.replace_uses(y, x)
