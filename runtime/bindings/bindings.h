@@ -4,6 +4,7 @@
 
 #include "base/layout.h"
 #include "base/storage.h"
+#include "bindings/linked_copies.h"
 #include "kernel/selection.h"
 
 namespace tenon {
@@ -23,7 +24,10 @@ struct TensorObject {
   uint64_t seen_version;
   bool requires_grad;
 
-  Operand operand() const { return {data, storage.get()}; }
+  Operand operand() const {
+    pull_from_linked(*storage);
+    return {data, storage.get()};
+  }
   // A view whose memory was written since its place in the autograd graph was last worked out.
   bool is_stale() const { return parent && seen_version != storage->version; }
   // A view through which autograd could not follow a write.
@@ -45,6 +49,8 @@ struct LayoutRef {
 nb::object allocate(const LayoutRef& layout);
 // A view of `parent`, `offset` bytes further on. `origin` is the call that made it.
 nb::object make_view(nb::handle parent, const LayoutRef& layout, int64_t offset, nb::handle origin);
+// Makes the fresh tensor `copy` behave as a view of `parent`. `origin` is the call that made it.
+void link_copy(nb::handle copy, nb::handle parent, nb::handle origin);
 // Stores a Python number as `dtype`. False if it is an integer that `dtype` cannot hold.
 bool store_number(nb::handle number, DType dtype, void* to);
 // Whether writing `target` element by element could change what is yet to be read from `source`.

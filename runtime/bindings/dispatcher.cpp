@@ -217,6 +217,7 @@ Step make_step(const StepFields& fields) {
   const nb::object kernel = call.attr("kernel");
   Step step{call,
             nb::cast<bool>(call.attr("differentiable")),
+            nb::cast<bool>(call.attr("links_output")),
             sources,
             {},
             kernel.is_none() ? nullptr : nb::cast<const Selection*>(kernel),

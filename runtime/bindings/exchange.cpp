@@ -11,6 +11,7 @@ namespace {
 class Loan {
  public:
   Loan(const TensorObject& tensor, bool writable) : storage_(tensor.storage), writable_(writable) {
+    pull_from_linked(*storage_);
     const auto [first, last] = tensor.layout->extent();
     bytes_ = {tensor.data + first, tensor.data + last};
     if (writable_) ++storage_->exports;

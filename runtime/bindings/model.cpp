@@ -145,7 +145,9 @@ class SessionObject {
 
   void count_writes(const Plan& plan) const {
     for (size_t i = 0; i < storages_.size(); ++i) {
-      if (plan.is_updated[i]) ++storages_[i]->version;
+      if (!plan.is_updated[i]) continue;
+      ++storages_[i]->version;
+      push_to_linked(*storages_[i]);
     }
   }
 
@@ -203,6 +205,7 @@ std::optional<uint64_t> revisions(const nb::list& tensors) {
   uint64_t sum = 0;
   for (const nb::handle tensor : tensors) {
     const Storage& storage = *tensor_of(tensor).storage;
+    pull_from_linked(storage);
     if (storage.is_shared()) return std::nullopt;
     sum += storage.revision();
   }

@@ -56,10 +56,12 @@ void launch(const Step& step, Values& values, int target) {
   }
   const std::span<const Operand> all(operands.items, count);
   run_kernel(*step.selection, all.first(step.sources.size()), all.last(step.outputs.size()));
+  if (step.links_output) link_copy(values[values.size() - 1], values[step.sources[0]], step.call);
   if (target < 0) return;
   // Autograd has no part in this write, so a view that was current stays so.
   TensorObject& written = tensor_of(values[target]);
   written.seen_version += written.seen_version == written.storage->version++;
+  push_to_linked(*written.storage);
 }
 
 void record(const Step& step, const Values& values) {

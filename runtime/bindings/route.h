@@ -11,6 +11,8 @@ struct Step {
   // The Python `Call`, for autograd.
   nb::object call;
   bool differentiable;
+  // Whether the output is a linked copy of the only source.
+  bool links_output;
   std::vector<int> sources;
   std::vector<LayoutRef> outputs;
   // Null for a view, which starts `offset` bytes into its source.

@@ -65,6 +65,7 @@ PyObject* get_integer(PyObject* self, void*) {
 
 uint64_t version(const TensorObject& tensor) { return tensor.storage->version; }
 uint64_t storage_id(const TensorObject& tensor) { return tensor.storage->id; }
+uint64_t base_id(const TensorObject& tensor) { return base_storage(*tensor.storage).id; }
 uint64_t storage_bytes(const TensorObject& tensor) { return tensor.storage->bytes(); }
 uint64_t address(const TensorObject& tensor) { return reinterpret_cast<uint64_t>(tensor.data); }
 uint64_t access(const TensorObject& tensor) { return static_cast<int>(tensor.storage->access); }
@@ -81,6 +82,7 @@ PyMemberDef members[] = {{"_layout", T_OBJECT, offsetof(TensorObject, layout_obj
 PyGetSetDef getters[] = {
     {"version", get_integer<version>, nullptr, "How many times this memory was written in place."},
     {"_storage_id", get_integer<storage_id>},
+    {"_base_id", get_integer<base_id>},
     {"_storage_bytes", get_integer<storage_bytes>},
     {"_address", get_integer<address>},
     {"_access", get_integer<access>},
@@ -106,7 +108,16 @@ void link(TensorObject& view, nb::handle parent, nb::handle origin) {
   view.seen_version = view.storage->version;
 }
 
+// Records the parent of a view, and the call that made it unless autograd did not see that call.
+void link_to_parent(nb::handle view, nb::handle parent, nb::handle origin) {
+  const TensorObject& source = tensor_of(parent);
+  const bool untracked =
+      source.is_untracked() || (source.requires_grad && !thread_state().grad_enabled);
+  link(fields(view.ptr()), parent, untracked ? nb::handle(Py_None) : origin);
+}
+
 bool overlaps(const TensorObject& a, const TensorObject& b) {
+  if (a.storage != b.storage && &base_storage(*a.storage) == &base_storage(*b.storage)) return true;
   if (a.storage != b.storage && !a.storage->is_shared() && !b.storage->is_shared()) return false;
   const auto [a_first, a_last] = a.layout->extent();
   const auto [b_first, b_last] = b.layout->extent();
@@ -120,7 +131,7 @@ bool is_sole_owner(nb::list holder) {
   if (!object) throw nb::python_error();
   const TensorObject* tensor = &tensor_of(object);
   const std::shared_ptr<Storage>& storage = tensor->storage;
-  if (Py_REFCNT(object) > 1) return false;
+  if (Py_REFCNT(object) > 1 || is_linked(*storage)) return false;
   long tensors = 1;
   for (; tensor->parent; tensor = &fields(tensor->parent), ++tensors) {
     if (Py_REFCNT(tensor->parent) > 1) return false;
@@ -151,10 +162,13 @@ nb::object make_view(nb::handle parent, const LayoutRef& layout, int64_t offset,
   const TensorObject& source = tensor_of(parent);
   nb::object view =
       make_tensor(source.storage, source.data + offset, layout.object.ptr(), layout.value);
-  const bool untracked =
-      source.is_untracked() || (source.requires_grad && !thread_state().grad_enabled);
-  link(fields(view.ptr()), parent, untracked ? nb::handle(Py_None) : origin);
+  link_to_parent(view, parent, origin);
   return view;
+}
+
+void link_copy(nb::handle copy, nb::handle parent, nb::handle origin) {
+  link_storages(tensor_of(copy), tensor_of(parent));
+  link_to_parent(copy, parent, origin);
 }
 
 bool store_number(nb::handle number, DType dtype, void* to) {
@@ -240,6 +254,13 @@ void bind_tensor(nb::module_& module) {
   });
   module.def("set_version", [](nb::handle tensor, uint64_t version) {
     tensor_of(tensor).storage->version = version;
+    push_to_linked(*tensor_of(tensor).storage);
+  });
+  module.def("link_copy", link_copy);
+  module.def("push_to_linked",
+             [](nb::handle tensor) { push_to_linked(*tensor_of(tensor).storage); });
+  module.def("is_exported_through_link", [](nb::handle tensor) {
+    return is_exported_through_link(*tensor_of(tensor).storage);
   });
   module.def("set_access", [](nb::handle tensor, int access) {
     tensor_of(tensor).storage->access = static_cast<Storage::Access>(access);

@@ -1,4 +1,12 @@
-"""Where a tensor's elements lie in memory."""
+"""Where a tensor's elements lie in memory, and where PyTorch would have put them.
+
+Tenon's kernels choose their own memory order: a convolution returns a channels-last tensor where
+PyTorch returns a contiguous one. Strides decide whether `reshape` and `contiguous` alias or copy,
+and programs rely on that. So a layout also has *nominal strides*, the ones that the tensor would
+have in PyTorch, and these alone decide whether a result aliases. Where the nominal strides allow a
+view and the real ones do not, the result is a *linked copy*: the runtime repeats every write to
+either tensor in the other one.
+"""
 
 import functools
 import math
@@ -25,6 +33,8 @@ class Layout(_runtime.Layout):
     """
 
     device = CPU
+    # The strides that the tensor would have in PyTorch, or None if they equal `strides`.
+    nominal_strides: Shape | None = None
 
     def __init__(self, dtype: DType, shape: Shape, strides: Shape) -> None:
         sizes = tuple(map(hint, shape))
@@ -48,7 +58,26 @@ class Layout(_runtime.Layout):
         """This layout in the memory of `device`. All else here gives layouts on the CPU."""
         if device is self.device:
             return self
-        return (_interned if device is CPU else _on_gpu)(self.dtype, self.sizes, self.strides)
+        return (_interned if device is CPU else _on_gpu)(self.dtype, self.sizes, self.strides, None)
+
+    @property
+    def nominal(self) -> "Layout":
+        """The layout that the tensor would have in PyTorch."""
+        if self.nominal_strides is None:
+            return self
+        return strided(self.dtype, self.shape, self.nominal_strides)
+
+    def with_nominal(self, nominal: "Layout") -> "Layout":
+        """This layout, with the strides of `nominal` as its nominal strides."""
+        is_same = 0 in self.sizes or self.matches(nominal)
+        nominal_strides = None if is_same else nominal.strides
+        if nominal_strides == self.nominal_strides:
+            return self
+        return strided(self.dtype, self.shape, self.strides, nominal_strides)
+
+    def with_nominal_order(self, order: Sequence[int] | None = None) -> "Layout":
+        """This layout, for a result that PyTorch makes dense in `order`, by default row-major."""
+        return self.with_nominal(dense(self.dtype, self.shape, order))
 
     def has_order(self, order: Sequence[int] | None = None) -> bool:
         """Whether this is dense with its axes in `order`, by default row-major."""
@@ -67,23 +96,30 @@ class Layout(_runtime.Layout):
         return False
 
     def compact(self, dtype: DType | None = None, shape: Sequence[int] | None = None) -> "Layout":
-        """A dense layout whose axes are in the same order as this one's."""
+        """A dense layout whose axes are in the same order as this one's, really and nominally."""
         order = None if self.is_broadcast() or self.has_order() else self.order()
-        return dense(dtype or self.dtype, self.shape if shape is None else shape, order)
+        result = dense(dtype or self.dtype, self.shape if shape is None else shape, order)
+        if self.nominal_strides is None:
+            return result
+        return result.with_nominal(self.nominal.compact(dtype, shape))
 
 
 class _GpuLayout(Layout):
     device = CUDA
 
 
-def _interning(kind: type[Layout]) -> Callable[[DType, Shape, Shape], Layout]:
+def _interning(kind: type[Layout]) -> Callable[[DType, Shape, Shape, Shape | None], Layout]:
     """Gives the same object for as long as a tensor or a cache holds it, or it was used of late."""
-    alive = weakref.WeakValueDictionary[tuple[DType, Shape, Shape], Layout]()
+    alive = weakref.WeakValueDictionary[tuple[DType, Shape, Shape, Shape | None], Layout]()
 
     @functools.lru_cache(maxsize=1024)
-    def interned(dtype: DType, shape: Shape, strides: Shape) -> Layout:
-        key = dtype, shape, strides
-        return alive.get(key) or alive.setdefault(key, kind(*key))
+    def interned(dtype: DType, shape: Shape, strides: Shape, nominal: Shape | None) -> Layout:
+        key = dtype, shape, strides, nominal
+        if layout := alive.get(key):
+            return layout
+        layout = kind(dtype, shape, strides)
+        layout.nominal_strides = nominal
+        return alive.setdefault(key, layout)
 
     return interned
 
@@ -91,10 +127,14 @@ def _interning(kind: type[Layout]) -> Callable[[DType, Shape, Shape], Layout]:
 _interned, _on_gpu = _interning(Layout), _interning(_GpuLayout)
 
 
-def strided(dtype: DType, shape: Shape, strides: Shape) -> Layout:
+def strided(
+    dtype: DType, shape: Shape, strides: Shape, nominal_strides: Shape | None = None
+) -> Layout:
     if tracer := current.tracer:
-        return tracer.layout(dtype, shape, strides)
-    return _interned(dtype, tuple(map(hint, shape)), strides)
+        layout = tracer.layout(dtype, shape, strides)
+        layout.nominal_strides = nominal_strides
+        return layout
+    return _interned(dtype, tuple(map(hint, shape)), strides, nominal_strides)
 
 
 def dense(dtype: DType, shape: Sequence[int], order: Sequence[int] | None = None) -> Layout:

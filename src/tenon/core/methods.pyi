@@ -949,12 +949,12 @@ class Methods(TensorBase):
         """`squeeze`, in place."""
     def std(
         self,
-        dim: builtins.int | Sequence[builtins.int] | None = None,
+        dim: builtins.int | Sequence[builtins.int] | builtins.bool | None = None,
         unbiased: builtins.bool = True,
         keepdim: builtins.bool = False,
         *,
         correction: builtins.float | None = None,
-        axis: builtins.int | Sequence[builtins.int] | None = None,
+        axis: builtins.int | Sequence[builtins.int] | builtins.bool | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
         """The square root of `var`."""
@@ -1073,12 +1073,12 @@ class Methods(TensorBase):
         """`unsqueeze`, in place."""
     def var(
         self,
-        dim: builtins.int | Sequence[builtins.int] | None = None,
+        dim: builtins.int | Sequence[builtins.int] | builtins.bool | None = None,
         unbiased: builtins.bool = True,
         keepdim: builtins.bool = False,
         *,
         correction: builtins.float | None = None,
-        axis: builtins.int | Sequence[builtins.int] | None = None,
+        axis: builtins.int | Sequence[builtins.int] | builtins.bool | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
         """The variance. Its divisor is the count less `correction`, which is 1 if `unbiased`."""

@@ -207,7 +207,7 @@ class Tensor(Methods):
             raise DTypeError(
                 "data must be a tensor, and floating if it has a gradient. Convert it."
             )
-        if self._storage_id != value._storage_id:
+        if self._base_id != value._base_id:
             _runtime.link(self, None, None)
         _runtime.rebind(self, value)
         if tracer := current.tracer:
@@ -218,7 +218,9 @@ class Tensor(Methods):
     def numpy(self) -> Array:
         """An array on the same memory. It is read-only if this tensor requires a gradient."""
         check_on_cpu(self)
-        return array_of(self, self._access == WRITABLE and not self.requires_grad)
+        is_writable = self._access == WRITABLE and not self.requires_grad
+        # If both ends of a linked copy could be written unseen, neither would be the newer one.
+        return array_of(self, is_writable and not _runtime.is_exported_through_link(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype=dtype, copy=copy)

@@ -23,6 +23,8 @@ class Call:
     """All that follows from an op, its operands' layouts, its attributes and the flags."""
 
     device = CPU
+    # Whether the output is a linked copy of the input. See `tenon.core.layout`.
+    links_output = False
 
     def __init__(
         self,

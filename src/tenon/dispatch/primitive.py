@@ -11,7 +11,7 @@ import numpy as np
 from tenon import _runtime
 from tenon.core import dtypes
 from tenon.core.arrays import Array, allocate, array_of, tensor_from
-from tenon.core.device import CPU, gpu
+from tenon.core.device import CPU, MemoryFormat, gpu
 from tenon.core.layout import Layout
 from tenon.core.symbols import hint
 from tenon.core.tensor import Tensor
@@ -292,7 +292,7 @@ class View(Primitive[Tensor]):
     def apply(self, arguments: dict[str, Any]) -> Tensor:
         (x,), attributes = operands.prepare(self, arguments)
         if self.rule(x._layout, **attributes) is None:
-            x = x.contiguous()
+            x = x.clone(memory_format=MemoryFormat.contiguous_format)
         call, recording = self.resolve([x], attributes), is_recording([x])
         result = _runtime.view(x, call.outputs[0], call.offset, call)
         routes.note(call, [x], [result])

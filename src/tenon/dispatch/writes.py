@@ -21,7 +21,7 @@ def _parent_of(view: Tensor) -> Tensor | None:
     parent, origin = view._parent, view._origin
     while parent is not None and origin is not None and parent._layout is not origin.inputs[0]:
         parent = parent._former
-    return parent if parent is not None and parent._storage_id == view._storage_id else None
+    return parent if parent is not None and parent._base_id == view._base_id else None
 
 
 def lineage(x: Tensor) -> list[Tensor]:
@@ -57,8 +57,8 @@ def check_writable(target: Tensor) -> None:
         raise TenonError("the target's memory is read-only. Write to a clone() of it.")
     if target._access == COPIED_VIEW:
         raise ShapeError(
-            "the target is a view() that had to be a copy, since strides cannot express its shape, "
-            "so the write would be lost. Call contiguous() before view(), or use reshape()."
+            "the target is a view that had to be a copy, since strides cannot express its shape, "
+            "so the write would be lost. Call contiguous() or clone() before reshaping."
         )
     if target._layout.overlaps_itself():
         raise ShapeError(
@@ -171,7 +171,7 @@ def become(target: Tensor, view_of: Callable[[Tensor], Tensor]) -> Tensor:
         _runtime.set_grad_enabled(previous)
 
     version = target.version + 1
-    target._former = former if new._storage_id == former._storage_id else None
+    target._former = former if new._base_id == former._base_id else None
     _runtime.rebind(target, new)
     _runtime.set_version(target, version)
     if is_leaf:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tenon.core.layout import Layout
+from tenon.core.shapes import Shape
 from tenon.core.symbols import Ratio, data_symbols
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import Call
@@ -21,6 +23,12 @@ class Slot(NamedTuple):
 
     source: str | int | Tensor
     views: tuple[Call, ...] = ()
+    # For an output, the memory order that it would have in PyTorch. See `tenon.core.layout`.
+    nominal_order: Shape | None = None
+
+
+def _nominal_order(layout: Layout) -> Shape | None:
+    return tuple(layout.nominal.compact().order()) if layout.rank > 1 else None
 
 
 class Outputs:
@@ -43,7 +51,7 @@ class Outputs:
         memory, views = place.memory, place.views
         sizes = tuple(size for call in views for size in call.attributes.values())
         if not self._for_python or x.requires_grad or data_symbols(sizes):
-            return Slot(self.add("output", x))
+            return Slot(self.add("output", x), (), _nominal_order(x._layout))
         if memory in steady:
             return Slot(steady[memory], views)
         if memory.is_capture:
@@ -52,10 +60,10 @@ class Outputs:
         tensors = (y for y in results if isinstance(y, Tensor))
         sharers = [y for y in tensors if self._tracer.place_of(y).memory is memory]
         if len(sharers) == 1 or any(y.requires_grad for y in sharers):
-            return Slot(self.add("output", x))
+            return Slot(self.add("output", x), (), _nominal_order(x._layout))
         name = f"shared_{id(memory)}"
         self.values[name] = self._tracer.present(memory)
-        return Slot(name, views)
+        return Slot(name, views, _nominal_order(views[0].inputs[0] if views else x._layout))
 
     def grads(self, varied: dict[int, Tensor]) -> Grads:
         """The gradients that the call changed. `varied` has the arguments that require one."""

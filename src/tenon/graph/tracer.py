@@ -54,7 +54,8 @@ class Tracer(Dataflow):
     def add_input(self, x: Tensor, name: str, shape: Shape) -> tuple[Tensor, Memory]:
         """A new leaf on the memory of `x`, whose `shape` may hold symbols."""
         check_traceable([x._layout])
-        stand_in = _runtime.view(x, strided(x.dtype, shape, x.stride()), 0, None)
+        layout = strided(x.dtype, shape, x.stride(), x._layout.nominal_strides)
+        stand_in = _runtime.view(x, layout, 0, None)
         _runtime.link(stand_in, None, None)
         stand_in._requires_grad = x.requires_grad
         memory = self.bind(stand_in, Value.like(name, stand_in._layout), is_given=True)

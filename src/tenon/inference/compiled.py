@@ -29,6 +29,7 @@ from tenon.graph.outputs import Slot
 from tenon.graph.traces import Argument, Trace, argument_names, trace_call
 from tenon.inference.differentiation import Gradient
 from tenon.inference.program import Program
+from tenon.ops.shape import replay_view
 from tenon.passes import validate_pass_names
 
 _MOST_VERSIONS, _MOST_SHAPES = 16, 1024
@@ -141,9 +142,17 @@ def _leaf(
         if isinstance(source, int)
         else source
     )
+    if leaf.nominal_order is not None:
+        layout = _with_nominal_order(x._layout, leaf.nominal_order)
+        if layout is not x._layout:
+            _runtime.rebind(x, _runtime.view(x, layout, 0, None))
     for call in leaf.views:
-        x = call.op(x, **{name: evaluate(value, sizes) for name, value in call.attributes.items()})
+        attributes = {name: evaluate(value, sizes) for name, value in call.attributes.items()}
+        x = replay_view(call, x, attributes)
     return x
+
+
+_with_nominal_order = functools.lru_cache(maxsize=256)(Layout.with_nominal_order)
 
 
 def _description(leaf: Any) -> Any:

@@ -1699,13 +1699,13 @@ def stack(
 
 def std(
     x: Tensor,
-    dim: int | Sequence[int] | None = None,
+    dim: int | Sequence[int] | bool | None = None,
     unbiased: bool = True,
     keepdim: bool = False,
     *,
     correction: float | None = None,
     out: Tensor | None = None,
-    axis: int | Sequence[int] | None = None,
+    axis: int | Sequence[int] | bool | None = None,
     keepdims: bool = False,
 ) -> Tensor:
     """The square root of `var`."""
@@ -1797,13 +1797,13 @@ def unsqueeze(x: Tensor, dim: int, *, out: Tensor | None = None) -> Tensor:
 
 def var(
     x: Tensor,
-    dim: int | Sequence[int] | None = None,
+    dim: int | Sequence[int] | bool | None = None,
     unbiased: bool = True,
     keepdim: bool = False,
     *,
     correction: float | None = None,
     out: Tensor | None = None,
-    axis: int | Sequence[int] | None = None,
+    axis: int | Sequence[int] | bool | None = None,
     keepdims: bool = False,
 ) -> Tensor:
     """The variance. Its divisor is the count less `correction`, which is 1 if `unbiased`."""

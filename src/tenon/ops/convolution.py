@@ -23,7 +23,7 @@ from tenon.dispatch.parameters import Ints
 from tenon.dispatch.primitive import PrimitiveOptions, primitive
 from tenon.dispatch.samples import Sample, data
 from tenon.dispatch.tape import is_recording
-from tenon.ops.rules import channels_last, largest_product, named_for_rank
+from tenon.ops.rules import channels_last, largest_product, named_for_rank, with_memory_format_of
 
 
 class ConvWindow(TypedDict):
@@ -78,7 +78,8 @@ def _with_bias(result: Array, bias: Array | None) -> Array:
 
 
 def _conv_rule(x: Layout, weight: Layout, *_: Layout, size: Shape, **__: Any) -> Layout:
-    return channels_last(x.dtype, (x.shape[0], weight.shape[0], *size))
+    result = channels_last(x.dtype, (x.shape[0], weight.shape[0], *size))
+    return with_memory_format_of(result, x, weight)
 
 
 @primitive(_conv_rule, on_empty="bias", label="conv{}d", **_CONVOLUTION)
@@ -92,7 +93,8 @@ def _conv(
 
 
 def _transpose_rule(x: Layout, weight: Layout, *_: Layout, size: Shape, **window: Any) -> Layout:
-    return channels_last(x.dtype, (x.shape[0], weight.shape[1] * window["groups"], *size))
+    result = channels_last(x.dtype, (x.shape[0], weight.shape[1] * window["groups"], *size))
+    return with_memory_format_of(result, x, weight)
 
 
 @primitive(_transpose_rule, on_empty="bias", label="conv_transpose{}d", **_CONVOLUTION)

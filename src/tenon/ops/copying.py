@@ -7,19 +7,25 @@ from typing import Any
 
 import numpy as np
 
+from tenon import _runtime
 from tenon.core import dtypes
-from tenon.core.arrays import Array
+from tenon.core.arrays import COPIED_VIEW, Array, allocate
 from tenon.core.device import CPU, Device, MemoryFormat, as_device
 from tenon.core.dtypes import DType, as_dtype
 from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.layout import Layout, channels_last_order, dense
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
+from tenon.dispatch import routes
+from tenon.dispatch.call import cache
 from tenon.dispatch.devices import moved
+from tenon.dispatch.launch import execute
 from tenon.dispatch.op import add_method, composite, method
 from tenon.dispatch.parameters import Operand
 from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import LARGE, Sample, data, positive
+from tenon.dispatch.tape import is_recording, record
 
 PRESERVE = MemoryFormat.preserve_format
 
@@ -41,6 +47,61 @@ def _copy(x: Array, dtype: DType | None = None, order: Shape | None = None) -> A
 
 
 _copy.gradient(lambda grad: grad)
+# A linked copy is a step in a chain of views, and a write to it replaces the whole of its parent.
+_copy.inverse = lambda parent, value, dtype, order: value
+
+
+def linked_copy(x: Tensor, order: Shape | None = None) -> Tensor:
+    """A dense copy of `x` in `order`, by default row-major, that behaves as a view of `x`.
+
+    A write to either tensor reaches the other one, and autograd and the tracer see a view.
+    """
+    order = order or tuple(range(x.ndim))
+    tracer = current.tracer
+    key = (linked_copy, order, id(_runtime.current_flags()), x._layout)
+    if tracer or (call := cache.get(key)) is None:
+        call = _copy.make_call([x._layout], {"dtype": None, "order": order})
+        call.outputs = (call.outputs[0].with_nominal(x._layout.nominal),)
+        call.links_output = True
+        if not tracer:
+            cache.add(key, call)
+    recording = is_recording([x])
+    if tracer:
+        result = tracer.allocate(call.outputs[0])
+        _runtime.link_copy(result, x, call)
+        tracer.record_view(call, x, result)
+        # No kernel runs for a view, so a literal or an argument passes on its real values here.
+        if tracer.place_of(x).memory.tensor is not None:
+            _runtime.push_to_linked(x)
+    else:
+        result = allocate(call.outputs[0])
+        execute(call, [x], [result])
+        _runtime.link_copy(result, x, call)
+        routes.note(call, [x], [result])
+    if x._layout.is_broadcast():
+        # Several elements of the copy stand for one element of `x`, so writes go only one way.
+        _runtime.set_access(result, COPIED_VIEW)
+    if recording:
+        record(call, [x], [result])
+    return result
+
+
+def independent_copy(x: Tensor, order: Shape | None = None) -> Tensor:
+    """A copy of `x` in `order`, by default row-major, whose only purpose is not to alias `x`.
+
+    A graph has values and no aliases, so a trace records no node for the copy.
+    """
+    order = order or tuple(range(x.ndim))
+    tracer = current.tracer
+    if not tracer or tracer.is_literal(x):
+        return _copy(x, None, order)
+    call = _copy.resolve([x], {"dtype": None, "order": order})
+    result = tracer.allocate(call.outputs[0])
+    tracer.bind(result, tracer.read(x))
+    tracer.track(x, result)
+    if is_recording([x]):
+        record(call, [x], [result])
+    return result
 
 
 def order_of(memory_format: MemoryFormat, rank: int) -> Shape | None:
@@ -64,7 +125,11 @@ def clone(x: Tensor, *, memory_format: MemoryFormat = PRESERVE) -> Tensor:
 def contiguous(x: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_format) -> Tensor:
     """`x` itself if it is dense in that order, or else a copy that is."""
     order = order_of(memory_format, x.ndim)
-    return x if order is None or x._layout.has_order(order) else _copy(x, None, order)
+    if order is None:
+        return x
+    if x._layout.nominal.has_order(order):
+        return x if x._layout.has_order(order) else linked_copy(x, order)
+    return independent_copy(x, order) if x._layout.has_order(order) else _copy(x, None, order)
 
 
 def destination(
@@ -96,9 +161,9 @@ def to(
     order = order_of(memory_format, x.ndim)
     if device and device is not x.device:
         x, copy = moved(x, device), False
-    if copy or dtype not in (None, x.dtype) or not (order is None or x._layout.has_order(order)):
+    if copy or dtype not in (None, x.dtype):
         return _copy(x, dtype, order)
-    return x
+    return x if order is None else contiguous(x, memory_format)
 
 
 @composite(home="method", samples=[Sample(data(2, 3), data(1))])
@@ -166,7 +231,10 @@ def is_onednn(x: Tensor) -> bool:
 @method
 def to_dense(x: Tensor) -> Tensor:
     """A row-major copy of a tensor that `is_onednn`. Any other is returned as it is."""
-    return _copy(x, None, tuple(range(x.ndim))) if is_onednn(x) else x
+    if not is_onednn(x):
+        return x
+    # PyTorch returns `x` itself unless it came from `to_mkldnn`.
+    return _copy(x, None, tuple(range(x.ndim))) if x._marked_onednn else linked_copy(x)
 
 
 add_method("to_mkldnn", to_onednn)

@@ -73,8 +73,8 @@ def full_like(
 ) -> Tensor:
     """`full`, with the shape, the memory order and by default the dtype of `x`."""
     dtype, order = dtype or x.dtype, order_of(memory_format, x.ndim)
-    if order is None and not x.is_contiguous():
-        order = tuple(x._layout.compact().order())
+    if order is None and not x._layout.nominal.has_order():
+        order = tuple(x._layout.nominal.compact().order())
     return _full(x.shape, _storable(fill_value, dtype), dtype, order)
 
 

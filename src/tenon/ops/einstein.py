@@ -13,6 +13,7 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.samples import Sample, data
 from tenon.ops.products import matmul
+from tenon.ops.views import _reshape
 
 # A tensor, and a letter for each of its axes.
 _Term = tuple[Tensor, str]
@@ -70,7 +71,7 @@ def _contracted(first: _Term, second: _Term, needed: str) -> _Term:
     def grouped(x: Tensor, letters: str, *groups: list[str]) -> Tensor:
         x = x.expand([sizes[c] for c in letters])
         x = x.permute([letters.index(c) for group in groups for c in group])
-        return x.reshape([math.prod(sizes[c] for c in group) for group in groups])
+        return _reshape(x, tuple(math.prod(sizes[c] for c in group) for group in groups))
 
     product = matmul(grouped(a, left, batch, rows, inner), grouped(b, right, batch, inner, columns))
     letters = "".join(batch + rows + columns)

@@ -24,7 +24,7 @@ from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import LARGE, Sample, data, indices
 from tenon.ops.comparison import _where
 from tenon.ops.creation import _arange, zeros
-from tenon.ops.rules import largest_operand, like_first
+from tenon.ops.rules import largest_operand, like_first, with_memory_format_of
 from tenon.ops.sorting import searchsorted
 from tenon.ops.views import _slice, zeros_of
 
@@ -48,12 +48,16 @@ def _written(x: Array, places: tuple[Any, ...], source: Array, accumulate: bool)
     return result
 
 
+def _take_rule(x: Layout, index: Layout, dim: int, wrap: bool) -> Layout:
+    return with_memory_format_of(x.compact(shape=replaced(x.shape, dim, index.numel)), x)
+
+
 def _write_terms(x: Array, index: Array, source: Array, **_: Any) -> float:
     return largest_operand(x, source)
 
 
 @primitive(
-    lambda x, index, dim, wrap: x.compact(shape=replaced(x.shape, dim, index.numel)),
+    _take_rule,
     on_empty="index_error",
     samples=[
         Sample(data(*LARGE), indices(9, below=7), 1),

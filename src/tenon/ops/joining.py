@@ -19,7 +19,9 @@ from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Ints
 from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import LARGE, Sample, data
-from tenon.ops.views import _slice
+from tenon.ops.copying import independent_copy
+from tenon.ops.rules import with_memory_format_of
+from tenon.ops.views import _reshape, _slice
 
 
 def _concat_rule(first: Layout, *others: Layout, dim: int) -> Layout:
@@ -30,7 +32,7 @@ def _concat_rule(first: Layout, *others: Layout, dim: int) -> Layout:
                 "Their other sizes must be equal."
             )
     total = sum(x.shape[dim] for x in (first, *others))
-    return first.compact(shape=replaced(first.shape, dim, total))
+    return with_memory_format_of(first.compact(shape=replaced(first.shape, dim, total)), first)
 
 
 @primitive(_concat_rule, on_empty="skip", samples=[Sample(data(*LARGE), data(3, 2, 57, 59), dim=1)])
@@ -182,4 +184,5 @@ def pixel_shuffle(x: Tensor, upscale_factor: int) -> Tensor:
             f"the shape {x.shape} has no channels in groups of {r}². Change the factor."
         )
     blocks = x.unflatten(-3, (x.shape[-3] // r**2, r, r)).movedim((-4, -3), (-3, -1))
-    return blocks.reshape(*blocks.shape[:-4], x.shape[-2] * r, x.shape[-1] * r)
+    result = _reshape(blocks, (*blocks.shape[:-4], x.shape[-2] * r, x.shape[-1] * r))
+    return independent_copy(result) if result._storage_id == x._storage_id else result

@@ -19,7 +19,8 @@ from tenon.dispatch.parameters import Ints, Statistic
 from tenon.dispatch.primitive import fused
 from tenon.dispatch.samples import LARGE, Sample, data, positive
 from tenon.dispatch.verify import largest
-from tenon.ops.rules import functional, like_first
+from tenon.ops.rules import functional, like_first_image, like_first_nominally_contiguous
+from tenon.ops.views import _reshape
 
 
 def _per_channel(vector: Tensor, x: Tensor) -> Tensor:
@@ -39,7 +40,7 @@ def _affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 @fused(
-    like_first,
+    like_first_image,
     dtypes=FLOATS,
     terms=lambda x, mean, variance, weight, bias, eps: largest(bias),
     samples=[Sample(data(*LARGE), data(7), positive(7), data(7), data(7), 1e-5)],
@@ -72,7 +73,7 @@ _batch_norm.gradient(
 
 
 def _with_two_vectors(x: Layout, vector: Layout, *_: Layout, eps: float) -> tuple[Layout, ...]:
-    return x.compact(), *[dense(vector.dtype, vector.shape)] * 2
+    return like_first_image(x), *[dense(vector.dtype, vector.shape)] * 2
 
 
 def _backward_rule(grad: Layout, x: Layout, *vectors: Layout, eps: float) -> tuple[Layout, ...]:
@@ -212,7 +213,7 @@ def _rows_standardized(x: Tensor, eps: float) -> tuple[Tensor, Tensor]:
 
 
 @fused(
-    like_first,
+    like_first_nominally_contiguous,
     dtypes=FLOATS,
     rowwise_inputs=("x",),
     terms=lambda x, weight, bias, eps: largest(bias),
@@ -238,8 +239,8 @@ def _layer_norm_backward(
     explained = weighted.mean(-1, keepdim=True) + unit * (weighted * unit).mean(-1, keepdim=True)
     return (
         (weighted - explained) * scale,
-        (grad * unit).reshape(rows).sum(0),
-        grad.reshape(rows).sum(0),
+        _reshape(grad * unit, rows).sum(0),
+        _reshape(grad, rows).sum(0),
     )
 
 
@@ -278,7 +279,8 @@ def layer_norm(
     vectors = _or_neutral(x, math.prod(normalized_shape), _flat(weight), _flat(bias))
     if len(normalized_shape) == 1:
         return _layer_norm(x, *vectors, eps)
-    return _layer_norm(x.flatten(-len(normalized_shape)), *vectors, eps).reshape(x.shape)
+    rows = _reshape(x, (*x.shape[: -len(normalized_shape)], math.prod(normalized_shape)))
+    return _reshape(_layer_norm(rows, *vectors, eps), x.shape)
 
 
 @composite(**functional(Sample(data(2, 6, 3, 2), 3, data(6), data(6)), Sample(data(3, 6), 2)))
@@ -294,7 +296,7 @@ def group_norm(
     if num_groups < 1 or x.shape[1] % num_groups:
         raise ArgumentError(f"num_groups is {num_groups}. Use a divisor of {x.shape[1]} channels.")
     size = math.prod(x.shape[1:]) // num_groups
-    unit = layer_norm(x.reshape(x.shape[0], num_groups, size), size, eps=eps).reshape(x.shape)
+    unit = _reshape(layer_norm(_reshape(x, (x.shape[0], num_groups, size)), size, eps=eps), x.shape)
     return _affine(unit, *_or_neutral(x, x.shape[1], weight, bias)).to(x.dtype)
 
 

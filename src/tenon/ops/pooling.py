@@ -20,12 +20,19 @@ from tenon.dispatch.parameters import Ints
 from tenon.dispatch.primitive import fused, primitive
 from tenon.dispatch.samples import Sample, data, indices
 from tenon.ops.gathering import _scatter
-from tenon.ops.rules import channels_last, functional, largest_operand, like_second, named_for_rank
+from tenon.ops.rules import (
+    channels_last,
+    functional,
+    largest_operand,
+    like_second,
+    named_for_rank,
+    with_memory_format_of,
+)
 from tenon.ops.windows import Windows, sliding
 
 
 def _pooled(x: Layout, size: Shape, dtype: DType | None = None, **_: Any) -> Layout:
-    return x.compact(dtype, (*x.shape[:2], *size))
+    return with_memory_format_of(x.compact(dtype, (*x.shape[:2], *size)), x)
 
 
 def _planes(x: Array) -> Array:
@@ -87,7 +94,7 @@ def _avg_pool(x: Array, *, size: Shape, **windows: Any) -> Array:
 def _spread_rule(grad: Layout, size: Shape, **_: Any) -> Layout:
     # One pixel has no memory order to keep, and the convolutions below want their channels last.
     if math.prod(grad.shape[2:]) == 1:
-        return channels_last(grad.dtype, (*grad.shape[:2], *size))
+        return channels_last(grad.dtype, (*grad.shape[:2], *size)).with_nominal_order()
     return _pooled(grad, size)
 
 

@@ -10,7 +10,12 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.primitive import fused
 from tenon.dispatch.samples import LARGE, Sample, data
-from tenon.ops.rules import largest_operand, largest_product, like_first, like_second
+from tenon.ops.rules import (
+    largest_operand,
+    largest_product,
+    like_first_nominally_contiguous,
+    like_second,
+)
 
 _FORWARD = [Sample(data(*LARGE, low=-20, high=20), dim) for dim in (1, 3)]
 _BACKWARD = [Sample(data(*LARGE), data(*LARGE, high=0), dim) for dim in (1, 3)]
@@ -27,7 +32,7 @@ def _shifted(x: Tensor, dim: int) -> Tensor:
     return x - x.amax(dim, keepdim=True)
 
 
-@fused(like_first, dtypes=FLOATS, samples=_FORWARD)
+@fused(like_first_nominally_contiguous, dtypes=FLOATS, samples=_FORWARD)
 def _softmax(x: Tensor, dim: int) -> Tensor:
     powers = _shifted(x, dim).exp()
     return powers / powers.sum(dim, keepdim=True)
@@ -41,7 +46,7 @@ def _softmax_backward(grad: Tensor, y: Tensor, dim: int) -> Tensor:
 _softmax.gradient(lambda grad, output, dim: _softmax_backward(grad, output, dim))
 
 
-@fused(like_first, dtypes=FLOATS, terms=lambda x, dim: 1.0, samples=_FORWARD)
+@fused(like_first_nominally_contiguous, dtypes=FLOATS, terms=lambda x, dim: 1.0, samples=_FORWARD)
 def _log_softmax(x: Tensor, dim: int) -> Tensor:
     shifted = _shifted(x, dim)
     return shifted - shifted.exp().sum(dim, keepdim=True).log()

@@ -15,6 +15,7 @@ from tenon.dispatch.primitive import fused, primitive
 from tenon.dispatch.samples import Sample, data
 from tenon.ops.reductions import _root
 from tenon.ops.rules import largest_product
+from tenon.ops.views import _reshape
 
 
 def _matmul_rule(a: Layout, b: Layout) -> Layout:
@@ -41,7 +42,7 @@ _matmul.gradient(lambda grad, b: _matmul(grad, b.mT), lambda grad, a: _matmul(a.
 
 
 def _rows(x: Tensor) -> Tensor:
-    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    return x if x.ndim == 2 else _reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
 _SHAPES = [

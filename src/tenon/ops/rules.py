@@ -40,6 +40,31 @@ def like_second(_: Layout, x: Layout, **__: Any) -> Layout:
     return x.compact()
 
 
+def like_first_nominally_contiguous(x: Layout, *_: Layout, **__: Any) -> Layout:
+    """The memory order of the first operand, for an op whose result is contiguous in PyTorch."""
+    return x.compact().with_nominal_order()
+
+
+def like_first_image(x: Layout, *_: Layout, **__: Any) -> Layout:
+    """The memory order of the first operand, for an op that follows PyTorch's memory formats."""
+    return with_memory_format_of(x.compact(), x)
+
+
+def _is_nominally_channels_last(x: Layout) -> bool:
+    nominal = x.nominal.compact()
+    return nominal.has_order(channels_last_order(x.rank)) and not nominal.has_order()
+
+
+def with_memory_format_of(result: Layout, *operands: Layout) -> Layout:
+    """`result`, nominally channels-last if one of `operands` is so, and else nominally contiguous.
+
+    That is how PyTorch lays out the results of its convolutions, pools and batch norms.
+    """
+    order = channels_last_order(result.rank)
+    is_channels_last = result.rank in (4, 5) and any(map(_is_nominally_channels_last, operands))
+    return result.with_nominal_order(order if is_channels_last else None)
+
+
 def channels_last(dtype: DType, shape: Shape) -> Layout:
     return dense(dtype, shape, channels_last_order(len(shape)))
 

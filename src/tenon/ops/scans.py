@@ -18,7 +18,7 @@ from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import Sample, data
 from tenon.ops.joining import cat
 from tenon.ops.reductions import summable
-from tenon.ops.rules import largest_operand, like_first
+from tenon.ops.rules import largest_operand, like_first_nominally_contiguous
 
 _WIDE = (dtypes.int64, *FLOATS)
 _MODES = [(False, False), (True, False), (False, True), (True, True)]
@@ -40,7 +40,7 @@ def _running(ufunc: np.ufunc, x: Array, dim: int, exclusive: bool, reverse: bool
 
 
 @primitive(
-    like_first,
+    like_first_nominally_contiguous,
     dtypes=_WIDE,
     frozen_defaults={"exclusive": False, "reverse": False},
     terms=largest_operand,
@@ -54,7 +54,7 @@ _cumsum.gradient(lambda grad, dim, exclusive, reverse: _cumsum(grad, dim, exclus
 
 
 @primitive(
-    like_first,
+    like_first_nominally_contiguous,
     dtypes=_WIDE,
     frozen_defaults={"exclusive": False, "reverse": False},
     samples=[Sample(data(*shape), dim, *mode) for shape, dim in _FORMS[1::3] for mode in _MODES],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from tenon import _runtime
 from tenon.core.arrays import COPIED_VIEW
@@ -11,10 +12,12 @@ from tenon.core.layout import reshaped
 from tenon.core.shapes import Shape, broadcast_shapes, replaced, wrap_axes, wrap_axis
 from tenon.core.symbols import least, most
 from tenon.core.tensor import Tensor
+from tenon.dispatch.call import Call
 from tenon.dispatch.op import add_method, composite
 from tenon.dispatch.parameters import Ints
 from tenon.dispatch.samples import Sample, data
 from tenon.dispatch.writes import become
+from tenon.ops.copying import independent_copy, linked_copy
 from tenon.ops.views import _diagonal, _expand, _permute, _reshape, _slice
 
 _RESHAPES = [Sample(data(2, 3, 4, 5), (6, -1)), Sample(data(1), ()), Sample(data(2, 0), (0, 5))]
@@ -35,17 +38,42 @@ def _completed(shape: Shape, count: int) -> Shape:
     return result
 
 
+def _view_or_copy(x: Tensor, shape: Shape) -> Tensor:
+    """`x` in `shape`. The result aliases `x` exactly if it would in PyTorch."""
+    layout = x._layout
+    if layout.nominal_strides is None:
+        return _reshape(x, shape)
+    strides_allow_view = reshaped(layout, shape) is not None
+    if reshaped(layout.nominal, shape) is not None:
+        return _reshape(x if strides_allow_view else linked_copy(x), shape)
+    return independent_copy(_reshape(x, shape)) if strides_allow_view else _reshape(x, shape)
+
+
+def replay_view(call: Call, x: Tensor, attributes: dict[str, Any]) -> Tensor:
+    """Take a traced view again, of a tensor `x` whose strides may differ from the traced ones."""
+    if call.links_output:
+        order = attributes["order"]
+        return x if x._layout.has_order(order) else linked_copy(x, order)
+    if call.op is _reshape:
+        return _view_or_copy(x, attributes["shape"])
+    result: Tensor = call.op(x, **attributes)
+    return result
+
+
 @composite(samples=_RESHAPES)
 def reshape(x: Tensor, *shape: Ints) -> Tensor:
     """The elements of `x` in another shape: a view if strides allow, or else a copy."""
-    return _reshape(x, _completed(shape, x.numel()))
+    return _view_or_copy(x, _completed(shape, x.numel()))
 
 
 @composite(home="method", samples=_RESHAPES)
 def view(x: Tensor, *shape: Ints) -> Tensor:
     """`reshape`, except that writing to the result is an error where it had to be a copy."""
-    result = reshape(x, shape)
-    if reshaped(x._layout, result.shape) is None:
+    shape = _completed(shape, x.numel())
+    if reshaped(x._layout, shape) is not None:
+        return _reshape(x, shape)
+    result = _view_or_copy(x, shape)
+    if result._base_id != x._base_id:
         _runtime.set_access(result, COPIED_VIEW)
     return result
 
@@ -68,7 +96,7 @@ def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     first, last = wrap_axis(start_dim, x.ndim), wrap_axis(end_dim, x.ndim) + 1
     if first >= last:
         raise ShapeError(f"axis {start_dim} comes after axis {end_dim}. Swap them.")
-    return _reshape(x, (*x.shape[:first], math.prod(x.shape[first:last]), *x.shape[last:]))
+    return _view_or_copy(x, (*x.shape[:first], math.prod(x.shape[first:last]), *x.shape[last:]))
 
 
 @composite(samples=[Sample(data(2, 12), 1, (3, -1))])

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from tenon.core.arrays import Array
@@ -23,6 +27,22 @@ def zeros_of(layout: Layout, like: Tensor) -> Tensor:
     return like.new_zeros(()).expand(layout.shape)
 
 
+def _with_nominal_strides(rule: Callable[..., Placed | None]) -> Callable[..., Placed | None]:
+    """Extend the rule of a view, so that it also takes the same view of the nominal strides."""
+
+    @functools.wraps(rule)
+    def extended(x: Layout, *args: Any, **attributes: Any) -> Placed | None:
+        real = rule(x, *args, **attributes)
+        if real is None or x.nominal_strides is None:
+            return real
+        layout, offset = real
+        nominal = rule(x.nominal, *args, **attributes)
+        return layout.with_nominal(nominal[0]) if nominal else layout.with_nominal_order(), offset
+
+    return extended
+
+
+@_with_nominal_strides
 def _reshape_rule(x: Layout, shape: Shape) -> Placed | None:
     layout = reshaped(x, shape)
     return None if layout is None else (layout, 0)
@@ -33,10 +53,11 @@ def _reshape(x: Array, shape: Shape) -> Array:
     return x.reshape(shape)
 
 
-_reshape.gradient(lambda grad, call: grad.reshape(call.inputs[0].shape))
-_reshape.inverted_by(lambda parent, value, shape: value.reshape(parent.shape))
+_reshape.gradient(lambda grad, call: _reshape(grad, call.inputs[0].shape))
+_reshape.inverted_by(lambda parent, value, shape: _reshape(value, parent.shape))
 
 
+@_with_nominal_strides
 def _permute_rule(x: Layout, dims: Shape) -> Placed:
     return strided(x.dtype, tuple(x.shape[d] for d in dims), tuple(x.strides[d] for d in dims)), 0
 
@@ -54,6 +75,7 @@ def unpermute(grad: Tensor, dims: Shape) -> Tensor:
 _permute.inverted_by(lambda parent, value, dims: unpermute(value, dims))
 
 
+@_with_nominal_strides
 def _expand_rule(x: Layout, shape: Shape) -> Placed:
     added = len(shape) - x.rank
     if added < 0 or any(
@@ -74,9 +96,10 @@ def _expand(x: Array, shape: Shape) -> Array:
 
 # The engine sums a gradient over the axes along which its operand was broadcast.
 _expand.gradient(lambda grad: grad)
-_expand.inverted_by(lambda parent, value, shape: value.reshape(parent.shape))
+_expand.inverted_by(lambda parent, value, shape: _reshape(value, parent.shape))
 
 
+@_with_nominal_strides
 def _slice_rule(x: Layout, dim: int, start: int, size: int, step: int) -> Placed:
     strides = replaced(x.strides, dim, x.strides[dim] * (hint(step) if hint(size) > 1 else 1))
     return strided(x.dtype, replaced(x.shape, dim, size), strides), start * x.strides[dim]
@@ -113,6 +136,7 @@ _slice_scatter.gradient(
 )
 
 
+@_with_nominal_strides
 def _diagonal_rule(x: Layout) -> Placed:
     return strided(x.dtype, x.shape[:-1], (*x.strides[:-2], sum(x.strides[-2:]))), 0
 
