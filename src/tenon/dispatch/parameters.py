@@ -45,6 +45,10 @@ _ALIASES = {
 }
 
 
+# The parameters that name an axis. A bool given for one was meant for another parameter.
+_AXIS_NAMES = frozenset({"axis", "dim", "dim0", "dim1", "dim2", "dims", "start_dim", "end_dim"})
+
+
 def takes_axis(function: Callable[P, R]) -> Callable[P, R]:
     """Let a function that is no op take `axis` and `keepdims`, as the ops do."""
 
@@ -158,6 +162,11 @@ class Parameters:
         for name, value in given.items():
             annotation = self.annotations.get(name, "")
             try:
+                if type(value) is bool and name in _AXIS_NAMES and "bool" not in annotation:
+                    raise ArgumentError(
+                        f"expected an integer, but got {value}. Pass a flag by its name, as in "
+                        "keepdim=True."
+                    )
                 if name == variadic and annotation != "Ints":
                     given[name] = tuple(_convert(annotation, item) for item in value)
                 else:

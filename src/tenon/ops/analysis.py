@@ -175,8 +175,15 @@ def atan2(a: Array, b: Array) -> Array:
     return np.arctan2(a, b)
 
 
+def _squared_radius(a: Tensor, b: Tensor) -> Tensor:
+    """`a * a + b * b`, but infinite at the origin, where the gradient of `atan2` is taken as 0."""
+    square = a * a + b * b
+    return square.masked_fill(square == 0, math.inf)
+
+
 atan2.gradient(
-    lambda grad, a, b: grad * b / (a * a + b * b), lambda grad, a, b: -grad * a / (a * a + b * b)
+    lambda grad, a, b: grad * b / _squared_radius(a, b),
+    lambda grad, a, b: -grad * a / _squared_radius(a, b),
 )
 
 

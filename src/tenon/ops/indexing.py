@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenon.core.conversion import tensor
-from tenon.core.dtypes import bool_, int64
+from tenon.core.dtypes import bool_, int64, uint8
 from tenon.core.errors import IndexingError
 from tenon.core.shapes import Shape, as_integer, broadcast_shapes, replaced
 from tenon.core.symbols import Symbol, least, most, same
@@ -39,12 +39,18 @@ class _Lookup:
         return self.view.flatten(self.axis, self.axis + self.count - 1)
 
 
+def _uint8_as_mask(index: Any) -> Any:
+    """As in PyTorch, a uint8 tensor is a mask, not a list of indices."""
+    return index.bool() if isinstance(index, Tensor) and index.dtype is uint8 else index
+
+
 def _as_item(item: Any) -> Any:
     """None, an ellipsis, a slice, an integer, or a tensor of integers or booleans."""
     if item is None or item is ... or type(item) in (int, slice, Symbol):
         return item
     if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
         item = tensor(item, None if np.size(item) or isinstance(item, np.ndarray) else int64)
+    item = _uint8_as_mask(item)
     if isinstance(item, Tensor) and not item.is_floating_point():
         return item if item.ndim or item.dtype is bool_ or current.tracer else int(item)
     if isinstance(item, np.integer):
@@ -158,6 +164,7 @@ def _fitted(value: Any, target: Tensor, shape: Shape) -> Tensor:
 
 @composite()
 def _setitem(x: Tensor, index: Any, value: Any) -> None:
+    index = _uint8_as_mask(index)
     is_mask = (
         isinstance(index, Tensor) and index.dtype is bool_ and index.shape == x.shape[: index.ndim]
     )

@@ -13,6 +13,7 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.op import Options, composite
 from tenon.dispatch.promotion import result_type
 from tenon.dispatch.samples import LARGE, Sample, Values, data, indices, positive
+from tenon.dispatch.tape import is_recording
 from tenon.ops.activations import logsigmoid
 from tenon.ops.comparison import where
 from tenon.ops.probabilities import log_softmax
@@ -235,6 +236,8 @@ def _check_binary(x: Tensor, target: Tensor, *weights: Tensor | None) -> None:
 
 
 _LEAST_LOG = -100.0
+# The gradient of the loss is `(x - target) / (x * (1 - x))`. PyTorch keeps the divisor above this.
+_MIN_VARIANCE = 1e-12
 
 
 @composite(
@@ -249,10 +252,20 @@ def binary_cross_entropy(
     """The loss of probabilities, with logarithms cut off at -100. Outside [0, 1] it is NaN."""
     _check_binary(x, target, weight)
     dtype, (x, target) = _widen(x, target)
+    saturated_term = None
+    if is_recording([x]):
+        # Next to 0 and 1 the gradient comes from an extra term, whose value is zero.
+        constant = x.detach()
+        is_saturated = constant * (1 - constant) < _MIN_VARIANCE
+        slope = where(is_saturated, (constant - target) / _MIN_VARIANCE, 0)
+        saturated_term = (x - constant) * slope
+        x = where(is_saturated, constant, x)
     # The inner choice keeps an infinity out of the gradient of the logarithm.
     yes = where(x == 0, _LEAST_LOG, where(x == 0, 1, x).log().clamp(min=_LEAST_LOG))
     no = where(x == 1, _LEAST_LOG, where(x == 1, 0, -x).log1p())
     losses = (target - 1) * no - target * yes
+    if saturated_term is not None:
+        losses = losses + saturated_term
     return _reduced(losses if weight is None else losses * weight, reduction, dtype)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from tenon.core.arrays import Array
 from tenon.core.dtypes import FLOATS, NUMBERS, DType, widened
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.layout import Layout
-from tenon.core.shapes import Shape, wrap_axes, wrap_axis
+from tenon.core.shapes import Shape, as_integers, wrap_axes, wrap_axis
 from tenon.core.symbols import most
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import Call
@@ -45,7 +45,8 @@ class Selected(NamedTuple):
 
 
 def _reduced(x: Layout, dims: Shape, dtype: DType | None = None) -> Layout:
-    return x.compact(dtype, [1 if axis in dims else n for axis, n in enumerate(x.shape)])
+    shape = [1 if axis in dims else n for axis, n in enumerate(x.shape)]
+    return x.compact(dtype, shape).with_nominal_order()
 
 
 def _extreme_rule(x: Layout, dims: Shape, dtype: DType | None = None) -> Layout:
@@ -225,12 +226,16 @@ def min(x: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> An
 @composite(samples=_SAMPLES)
 def any(x: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """Whether any element is nonzero, over some axes or all."""
+    if dim == ():
+        return x != 0
     return _reduce(_amax, x.bool(), dim, keepdim) if x.numel() else sum(x, dim, keepdim).bool()
 
 
 @composite(samples=_SAMPLES)
 def all(x: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """Whether every element is nonzero, over some axes or all."""
+    if dim == ():
+        return x != 0
     return _reduce(_amin, x.bool(), dim, keepdim) if x.numel() else prod(x, dim, keepdim).bool()
 
 
@@ -258,16 +263,19 @@ _SPREADS = [*_FILLED[:3], Sample(data(3, 4), 1, correction=0), Sample(data(5), u
 @composite(dtypes=FLOATS, samples=_SPREADS)
 def var(
     x: Tensor,
-    dim: Ints | None = None,
+    dim: int | Sequence[int] | bool | None = None,
     unbiased: bool = True,
     keepdim: bool = False,
     *,
     correction: float | None = None,
 ) -> Tensor:
     """The variance. Its divisor is the count less `correction`, which is 1 if `unbiased`."""
-    wide, axes = _widened(x), _axes(x, dim)
+    if isinstance(dim, bool):
+        # PyTorch's other signature is `var(x, unbiased)`.
+        dim, unbiased = None, dim
+    wide, axes = _widened(x), _axes(x, None if dim is None else as_integers(dim))
     divisor = _count(x, axes) - (unbiased if correction is None else correction)
-    squares = sum((wide - _mean(wide, axes)).square(), dim, keepdim)
+    squares = sum((wide - _mean(wide, axes)).square(), axes, keepdim)
     freedom: float = most(divisor, 0)
     return (squares / freedom).to(x.dtype)
 
@@ -275,7 +283,7 @@ def var(
 @composite(dtypes=FLOATS, samples=_SPREADS)
 def std(
     x: Tensor,
-    dim: Ints | None = None,
+    dim: int | Sequence[int] | bool | None = None,
     unbiased: bool = True,
     keepdim: bool = False,
     *,
@@ -299,6 +307,9 @@ def norm(x: Tensor, p: float | str = 2, dim: Ints | None = None, keepdim: bool =
         result = sum(wide.sign().abs(), dim, keepdim)
     elif math.isinf(p):
         result = (amax if p > 0 else amin)(wide.abs(), dim, keepdim)
+    elif p < 1:
+        # The slope of such a power is infinite at 0, where PyTorch takes the gradient as 0.
+        result = _root(sum(_root(wide.abs(), 1 / p), dim, keepdim), p)
     else:
         result = _root(sum((wide if p == 2 else wide.abs()) ** p, dim, keepdim), p)
     return result.to(x.dtype)

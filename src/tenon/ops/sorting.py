@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import LARGE, Sample, ascending, data
+from tenon.dispatch.tape import is_recording
 from tenon.ops.comparison import _where
 from tenon.ops.reductions import Selected, selected
 
@@ -71,7 +73,11 @@ def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = 
 def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower median, or NaN if there is one; along `dim`, (values, indices)."""
     if dim is None:
-        return median(x.flatten(), 0).values
+        value = median(x.flatten(), 0).values
+        if not is_recording([x]):
+            return value
+        # Elements that tie for the median share its gradient, as they do in `amax`.
+        return _where((x == value) | x.isnan(), x, -math.inf).amax()
     if x.ndim and not x.size(dim):
         raise ShapeError(f"an empty axis of the shape {x.shape} has no median. Reduce another.")
     order, is_nan = argsort(x, dim), x.isnan()
