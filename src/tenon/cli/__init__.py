@@ -1,7 +1,7 @@
 """The `tenon` command.
 
-A subcommand is a module in `_COMMANDS`. Its docstring is its help, `add_arguments(parser)` declares
-its options, and `run(arguments)` returns the exit status.
+Each subcommand is a module in `_COMMANDS`. The module's docstring is the help text,
+`add_arguments(parser)` declares the options, and `run(arguments)` returns the exit status.
 """
 
 import argparse
@@ -19,13 +19,16 @@ from tenon.core.errors import TenonError
 __all__ = ["main"]
 
 _COMMANDS = (info, classify, run, verify, bench, convert, md, lammps)
-# A shell reports a process that a signal ended with this plus the signal's number.
-_SIGNALLED = 128
+# By convention, a process that a signal ended exits with this plus the signal's number.
+_SIGNAL_EXIT_BASE = 128
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="tenon", description="Deep learning on CPUs.")
-    parser.add_argument("--version", action="version", version=f"tenon {__version__}")
+    parser = argparse.ArgumentParser(
+        prog="tenon", description="Run, check and convert deep-learning models."
+    )
+    version, help = f"tenon {__version__}", "Print Tenon's version and exit."
+    parser.add_argument("--version", action="version", version=version, help=help)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in _COMMANDS:
         name = module.__name__.rpartition(".")[2]
@@ -36,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command line, and return its exit status: 1 for a failure, 2 for wrong usage."""
+    """Run a command line, and return its exit status: 1 for a failure, 2 for a usage error."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -46,9 +49,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         finally:
             _flush()
     except KeyboardInterrupt:
-        return _SIGNALLED + signal.SIGINT
+        return _SIGNAL_EXIT_BASE + signal.SIGINT
     except BrokenPipeError:
-        return _SIGNALLED + signal.SIGPIPE
+        return _SIGNAL_EXIT_BASE + signal.SIGPIPE
     except (TenonError, OSError) as error:
         complain(str(error))
     except MemoryError:

@@ -1,4 +1,4 @@
-"""Measure a saved model's latency, its throughput, and its time by op."""
+"""Measure a saved model's latency and throughput, and the time that each op takes."""
 
 import argparse
 import time
@@ -14,27 +14,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_model(parser)
     models.add_passes(parser)
     models.add_optional_inputs(parser)
-    parser.add_argument("--seconds", type=float, default=2, help="how long to time (default: 2)")
+    parser.add_argument(
+        "--seconds", type=float, default=2, help="Time the model for this long. The default is 2."
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
     start = time.perf_counter()
     predictor = models.load(arguments)
-    loading = time.perf_counter() - start
-    inputs, times = models.inputs_for(predictor, arguments), list[float]()
+    load_seconds = time.perf_counter() - start
+    inputs = models.inputs_for(predictor, arguments)
+    times: list[float] = []
     while len(times) < 4 or sum(times[1:]) < arguments.seconds:
         start = time.perf_counter()
         predictor.run(inputs)
         times.append(time.perf_counter() - start)
     first, *warm = times
-    fastest, median, slow = np.percentile(warm, [0, 50, 95]) * 1e3
-    rate = len(warm) / sum(warm)
+    fastest, median, p95 = np.percentile(warm, [0, 50, 95]) * 1e3
+    runs_per_second = len(warm) / sum(warm)
     batch = next((array.shape[0] for array in inputs.values() if array.ndim > 1), 1)
     print(plain(f"inputs        {models.described(inputs)}"))
-    print(f"first result  {(loading + first) * 1e3:.1f} ms, of which {loading * 1e3:.1f} to load")
-    print(f"latency       {median:.3f} ms median, {fastest:.3f} best, {slow:.3f} at 95%")
-    print(f"throughput    {rate:.1f} runs a second, {rate * batch:.1f} samples")
-    # The first of these runs packs the weights.
+    first_ms, load_ms = (load_seconds + first) * 1e3, load_seconds * 1e3
+    print(f"first result  {first_ms:.1f} ms, including {load_ms:.1f} ms to load")
+    print(f"latency       {median:.3f} ms median, {fastest:.3f} ms best, {p95:.3f} ms p95")
+    print(f"throughput    {runs_per_second:.1f} runs/s, {runs_per_second * batch:.1f} samples/s")
+    # A profiled run has kernels of its own, and the first one packs their weights.
     for _ in range(2):
         with profile() as by_op:
             predictor.run(inputs)

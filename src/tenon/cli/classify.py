@@ -1,4 +1,4 @@
-"""Say what photos show, with a pretrained network."""
+"""Classify photos with a pretrained network, and print the five most likely classes."""
 
 import argparse
 import json
@@ -13,23 +13,27 @@ from tenon.core.errors import ModelFileError
 if TYPE_CHECKING:
     from tenon.vision.classifier import Classifier
 
-_TOP = 5
+_TOP_K = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("photos", nargs="+", metavar="PHOTO", help="a JPEG, PNG or other image")
+    parser.add_argument(
+        "photos", nargs="+", metavar="PHOTO", help="Each photo is a JPEG, PNG or other image file."
+    )
     parser.add_argument(
         "--model",
         default="timm/resnet18.a1_in1k",
         metavar="NAME",
-        help="a name on the Hugging Face hub, or a folder (default: %(default)s)",
+        help="Use this Hugging Face model or local folder. The default is %(default)s.",
     )
-    parser.add_argument("--json", action="store_true", help="print a list, one object a photo")
+    parser.add_argument(
+        "--json", action="store_true", help="Print JSON, with one object for each photo."
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
     model = tn.vision.pretrained(arguments.model)
-    backends = _backends(model, arguments.model)
+    backends = _count_ops_by_backend(model, arguments.model)
     results: list[dict[str, Any]] = []
     for photo in arguments.photos:
         try:
@@ -51,8 +55,8 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if failures else 0
 
 
-def _backends(model: "Classifier", name: str) -> dict[str, Counter[str]]:
-    """The calls of each op on each backend. This also prepares the kernels, ahead of the timing."""
+def _count_ops_by_backend(model: "Classifier", name: str) -> dict[str, Counter[str]]:
+    """Count the calls of each op on each backend. This also warms the kernels up for the timing."""
     blank = tn.zeros(1, *model.preprocess.input_size)
     with tn.no_grad():
         with tn.profile() as profile:
@@ -71,16 +75,16 @@ def _classify(model: "Classifier", image: tn.Tensor) -> dict[str, Any]:
         logits = model(image.unsqueeze(0))[0]
         seconds = time.perf_counter() - start
         probabilities = logits.sigmoid() if model.is_multi_label else logits.softmax(0)
-        chances, classes = probabilities.topk(min(_TOP, len(logits)))
+        top_probabilities, classes = probabilities.topk(min(_TOP_K, len(logits)))
     top = [
-        {"class": index, "label": model.labels[index], "probability": chance}
-        for index, chance in zip(classes.tolist(), chances.tolist(), strict=True)
+        {"class": index, "label": model.labels[index], "probability": probability}
+        for index, probability in zip(classes.tolist(), top_probabilities.tolist(), strict=True)
     ]
     return {"top": top, "seconds": seconds}
 
 
 def _print_result(result: dict[str, Any]) -> None:
     print(f"{plain(result['photo'])}  ({result['seconds'] * 1e3:.1f} ms)")
-    for guess in result["top"]:
-        print(f"  {guess['probability']:6.1%}  {plain(guess['label'])}")
+    for prediction in result["top"]:
+        print(f"  {prediction['probability']:6.1%}  {plain(prediction['label'])}")
     print(flush=True)

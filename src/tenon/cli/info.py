@@ -1,4 +1,4 @@
-"""Show the CPU, what Tenon uses of it, and where its C library lies."""
+"""Show the CPU, the instruction set and threads in use, and the paths of the C library."""
 
 import argparse
 import contextlib
@@ -16,7 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    flags, onednn = _runtime.current_flags(), _runtime.backend_facts(_runtime.Backend.onednn)
+    flags = _runtime.current_flags()
+    onednn = _runtime.backend_facts(_runtime.Backend.onednn)
     version = onednn.get("version", "not built")
     facts = {
         "Tenon": tenon.__version__,

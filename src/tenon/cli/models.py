@@ -1,4 +1,4 @@
-"""What the commands that take a saved model share."""
+"""Options and helpers that `run`, `bench`, `verify` and `convert` share."""
 
 import argparse
 import zipfile
@@ -11,34 +11,48 @@ from tenon.core.errors import ArgumentError
 from tenon.inference import PASSES, Predictor
 from tenon.ops.plugins import load_plugin
 
-# For made-up inputs: the size of an open first axis, and of any other.
-_BATCH, _OTHER = 1, 224
+# The sizes that random inputs have along a dynamic first axis, and along any other dynamic axis.
+_DEFAULT_BATCH = 1
+_DEFAULT_SIZE = 224
 
 
 def size(text: str) -> tuple[str, int]:
     name, _, number = text.partition("=")
     if not number.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=NUMBER")
+        raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, such as batch=8, got {text!r}")
     return name, int(number)
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a .tenon or an ONNX file")
+    parser.add_argument("model", metavar="MODEL", help="The model is a .tenon or ONNX file.")
     parser.add_argument(
-        "--plugin", action="append", default=[], metavar="LIBRARY", help="load this first"
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="LIBRARY",
+        help="Load this plug-in of custom ops before the model.",
     )
-    parser.add_argument("--threads", type=int, metavar="N", help="default: the cores allowed")
-    parser.add_argument("--no-onednn", action="store_true", help="use the native kernels alone")
+    parser.add_argument(
+        "--threads",
+        type=int,
+        metavar="N",
+        help="Use N threads. The default is all available cores.",
+    )
+    parser.add_argument("--no-onednn", action="store_true", help="Use only Tenon's native kernels.")
 
 
 def add_passes(parser: argparse.ArgumentParser) -> None:
-    help = f"one of {', '.join(PASSES)}"
+    help = f"Skip this graph pass. The passes are {', '.join(PASSES)}."
     parser.add_argument("--disable-pass", action="append", default=[], metavar="NAME", help=help)
 
 
 def add_optional_inputs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="?", metavar="INPUTS.npz", help="default: random values")
-    help = f"an open size of the random inputs (default: {_BATCH} for a first axis, else {_OTHER})"
+    help = "This file has an array for each input, by name. Without it, the inputs are random."
+    parser.add_argument("inputs", nargs="?", metavar="INPUTS.npz", help=help)
+    help = (
+        "Set a dynamic dimension of the random inputs. "
+        f"The default is {_DEFAULT_BATCH} for a first axis, and {_DEFAULT_SIZE} for others."
+    )
     parser.add_argument(
         "--size", action="append", default=[], type=size, metavar="NAME=N", help=help
     )
@@ -63,30 +77,36 @@ def read_arrays(path: str) -> dict[str, Array]:
                 arrays = dict(archive)
         except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
             raise ArgumentError(
-                f"{path}: this is no whole .npz file of numbers ({error}). "
+                f"{path}: expected an .npz file of numeric arrays, but reading it failed ({error}). "
                 "Write it with numpy.savez(path, name=array)."
             ) from None
     return arrays
 
 
 def inputs_for(predictor: Predictor, arguments: argparse.Namespace) -> dict[str, Array]:
-    """The arrays of the user's file, or seeded ones: normal floats, and integers of 0 or 1."""
+    """The arrays in the user's file, or random ones: normal floats, and integers 0 or 1."""
     sizes = dict(arguments.size)
     names = {n for spec in predictor.inputs.values() for n in spec.shape if isinstance(n, str)}
-    if sizes and (arguments.inputs or not names.issuperset(sizes)):
+    if sizes and arguments.inputs:
         raise ArgumentError(
-            f"--size is for random inputs, whose open sizes are {sorted(names)}. Use those."
+            f"--size applies to random inputs, but {arguments.inputs} gives the inputs. "
+            "Leave out one of the two."
+        )
+    if unknown := sorted(sizes.keys() - names):
+        raise ArgumentError(
+            f"--size: expected one of the model's dynamic dimensions, {sorted(names)}, "
+            f"got {unknown[0]!r}."
         )
     if arguments.inputs:
         return read_arrays(arguments.inputs)
-    random, arrays = np.random.default_rng(0), {}
+    random = np.random.default_rng(0)
+    arrays = {}
     for name, spec in predictor.inputs.items():
-        shape = [
-            sizes.setdefault(n, _BATCH if axis == 0 and len(spec.shape) > 1 else _OTHER)
-            if isinstance(n, str)
-            else n
-            for axis, n in enumerate(spec.shape)
-        ]
+        shape = []
+        for axis, dim in enumerate(spec.shape):
+            is_batch = axis == 0 and len(spec.shape) > 1
+            default = _DEFAULT_BATCH if is_batch else _DEFAULT_SIZE
+            shape.append(sizes.setdefault(dim, default) if isinstance(dim, str) else dim)
         values = (
             random.normal(size=shape)
             if spec.dtype.is_floating_point

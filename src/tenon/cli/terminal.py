@@ -1,11 +1,13 @@
-"""Writing text that came from a file or its name."""
+"""Safe printing of untrusted text, such as a file's name or contents."""
 
 import sys
 
 
 def plain(text: str) -> str:
-    """`text` on one line, with control characters spelled out, so that no terminal obeys them."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    """Escape control characters, newlines included, so that a terminal cannot interpret them."""
+    return "".join(
+        character if character.isprintable() else ascii(character)[1:-1] for character in text
+    )
 
 
 def complain(message: str) -> None:
