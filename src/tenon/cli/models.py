@@ -77,7 +77,8 @@ def read_arrays(path: str) -> dict[str, Array]:
                 arrays = dict(archive)
         except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
             raise ArgumentError(
-                f"{path}: expected an .npz file of numeric arrays, but reading it failed ({error}). "
+                f"{path}: expected an .npz file of numeric arrays, but could not read it "
+                f"({error}). "
                 "Write it with numpy.savez(path, name=array)."
             ) from None
     return arrays

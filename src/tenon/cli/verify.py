@@ -1,4 +1,4 @@
-"""Check each kernel against its reference, and each pass against the plain graph."""
+"""Check each kernel against its reference, and each graph pass against the unoptimised graph."""
 
 import argparse
 from collections.abc import Iterator
@@ -10,25 +10,29 @@ from tenon.dispatch.flags import flags
 from tenon.inference.checking import Finding, findings
 from tenon.md import files
 
-_FIELDS = ("coord", "box", "types", "fparam", "aparam")
+_FRAME_ARRAYS = ("coord", "box", "types", "fparam", "aparam")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_model(parser)
     models.add_optional_inputs(parser)
-    help = "the error allowed, as a share of the largest value (default: by dtype, 1e-4 in float32)"
+    help = "Allow this error, relative to the largest value. The default in float32 is 1e-4."
     parser.add_argument("--rtol", type=float, help=help)
-    parser.epilog = f"For a potential, INPUTS.npz has those of {', '.join(_FIELDS)} that it needs."
+    parser.epilog = (
+        "For a DeePMD potential, INPUTS.npz has the arrays coord and types, "
+        "and box, fparam and aparam if they are needed."
+    )
 
 
-def _of_model(arguments: argparse.Namespace) -> Iterator[Finding]:
+def _verify_model(arguments: argparse.Namespace) -> Iterator[Finding]:
     predictor = models.load(arguments)
-    inputs, source = models.inputs_for(predictor, arguments), arguments.inputs or "random values"
+    inputs = models.inputs_for(predictor, arguments)
+    source = arguments.inputs or "random values"
     print(plain(f"{arguments.model} on {source}, {models.described(inputs)}"))
     return findings(predictor, inputs, arguments.rtol)
 
 
-def _of_potential(arguments: argparse.Namespace) -> Iterator[Finding]:
+def _verify_potential(arguments: argparse.Namespace) -> Iterator[Finding]:
     from tenon.md.frames import make_frames
     from tenon.md.potential import Potential
     from tenon.md.verify import random_frames, verify_potential
@@ -38,10 +42,15 @@ def _of_potential(arguments: argparse.Namespace) -> Iterator[Finding]:
     if arguments.inputs:
         arrays = models.read_arrays(arguments.inputs)
         if not arrays.keys() >= {"coord", "types"}:
-            raise ArgumentError(f"{arguments.inputs}: it has {list(arrays)}. Give coord and types.")
-        frames = make_frames(potential.config, *map(arrays.get, _FIELDS))
+            raise ArgumentError(
+                f"{arguments.inputs}: expected the arrays coord and types, got {list(arrays)}. "
+                "Write them with numpy.savez(path, coord=..., types=...)."
+            )
+        frames = make_frames(potential.config, *map(arrays.get, _FRAME_ARRAYS))
         if not len(frames.coord) or not (frames.types >= 0).any():
-            raise ArgumentError(f"{arguments.inputs}: it has no atoms. Give a frame with some.")
+            raise ArgumentError(
+                f"{arguments.inputs}: it has no atoms. Give at least one frame of atoms."
+            )
     source = arguments.inputs or "a random cell"
     print(plain(f"{arguments.model}, {potential}, on {len(frames.types)} atoms of {source}"))
     with flags(threads=arguments.threads, use_onednn=False if arguments.no_onednn else None):
@@ -49,11 +58,11 @@ def _of_potential(arguments: argparse.Namespace) -> Iterator[Finding]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    check = _of_potential if files.is_potential(arguments.model) else _of_model
+    check = _verify_potential if files.is_potential(arguments.model) else _verify_model
     for subject, passed, detail in check(arguments):
         if not passed:
             print(f"FAIL  {subject}\n\n{plain(detail)}")
             return 1
         print(f"ok    {subject}: {plain(detail)}", flush=True)
-    print("Every kernel agrees with its reference, and every pass with the plain graph.")
+    print("Every kernel agrees with its reference, and every pass with the original graph.")
     return 0
