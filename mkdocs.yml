@@ -19,7 +19,7 @@ nav:
   - Training:
       - Training a model: training.md
       - Checkpoints: checkpoints.md
-      - Many processes: distributed.md
+      - Distributed training: distributed.md
       - On a GPU: cuda.md
   - Molecular dynamics:
       - Potentials: molecular-dynamics.md
