@@ -63,4 +63,4 @@ def test_a_onednn_for_another_threading_runtime_is_not_used(tmp_path):
     script = Path(__file__).parents[2] / "cmake" / "onednn.cmake"
     command = [tool("cmake"), f"-Ddnnl_DIR={tmp_path}", "-P", script]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "runs on TBB" in " ".join(result.stderr.split())
+    assert "is built for TBB" in " ".join(result.stderr.split())

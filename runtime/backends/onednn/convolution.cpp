@@ -1,9 +1,12 @@
+// Convolutions on channels-last data: forward, transposed, and the gradient of the weight. Each op
+// tries Winograd's method first, and then oneDNN's direct convolution.
 #include <algorithm>
 #include <cmath>
 
 #include "backends/onednn/known_bugs.h"
-#include "backends/onednn/layer.h"
 #include "backends/onednn/special_values.h"
+#include "backends/onednn/switches.h"
+#include "backends/onednn/weighted_op.h"
 #include "backends/onednn/winograd.h"
 #include "kernel/bottleneck.h"
 
@@ -11,9 +14,14 @@ namespace tenon::onednn {
 namespace {
 
 constexpr auto kDirect = dnnl::algorithm::convolution_direct;
-constexpr int64_t kFewChannels = 4, kSmallImage = 8 * 8, kLargeImage = 64 * 64, kVector = 16;
+// The number of float32 lanes in the widest SIMD vector.
+constexpr int64_t kVectorLanes = 16;
 
-// oneDNN gives the groups an axis of their own.
+int64_t pixels_per_image(const Layout& images) {
+  return images.numel() / images.shape[0] / images.shape[1];
+}
+
+// Reshapes a weight to (groups, outputs per group, inputs per group, ...), as oneDNN expects.
 Layout split_groups(Layout weight, int64_t groups) {
   if (groups == 1) return weight;
   weight.shape[0] /= groups;
@@ -22,216 +30,262 @@ Layout split_groups(Layout weight, int64_t groups) {
   return weight;
 }
 
-Layout as_one_image(Layout images) {
-  images.shape[2] *= std::exchange(images.shape[0], 1);
+// Stacks a batch of channels-last images into one tall image, which has the same memory.
+Layout stack_into_one_image(Layout images) {
+  images.shape[2] *= images.shape[0];
+  images.shape[0] = 1;
   return channels_last(images);
 }
 
-struct Progression {
+// The `count` positions 0, step, 2 * step, and so on.
+struct EvenPositions {
   int64_t count, step;
 };
 
-// Whether each of `starts`, moved by one of `offsets`, lies in the `size` places after `padding`.
-bool all_meet_data(Progression starts, Progression offsets, int64_t padding, int64_t size) {
+// Whether every start has some offset that moves it onto real data, on an axis that has `padding`
+// positions of padding followed by `size` positions of data.
+bool all_reach_data(EvenPositions starts, EvenPositions offsets, int64_t padding, int64_t size) {
   for (int64_t i = 0; i < starts.count; ++i) {
     const int64_t start = i * starts.step - padding;
-    const int64_t skipped = start < 0 ? ceil_div(-start, offsets.step) : 0;
-    if (skipped >= offsets.count || start + skipped * offsets.step >= size) return false;
+    const int64_t offsets_in_padding = start < 0 ? ceil_div(-start, offsets.step) : 0;
+    const int64_t first_past_padding = start + offsets_in_padding * offsets.step;
+    if (offsets_in_padding >= offsets.count || first_past_padding >= size) return false;
   }
   return true;
 }
 
-// The convolution from `x` to `y`, in oneDNN's terms. The other two ops are its adjoints.
-struct Geometry {
-  Geometry(const Signature& s, const Layout& x, const Layout& kernel, const Layout& y)
-      : source(describe(x)),
-        destination(describe(y)),
-        weight(split_groups(kernel, s.integer("groups"))),
-        stride(s.dims("stride")),
-        before(s.dims("padding")) {
-    const bool narrow = std::max(x.shape[1], y.shape[1]) <= kFewChannels;
-    require_gain(s, !narrow || x.numel() / x.shape[0] / x.shape[1] < kLargeImage,
-                 "the native kernel is faster on large images with so few channels");
+// The convolution from `x` to `y`, in oneDNN's terms. A transposed convolution and a weight
+// gradient are described by the forward convolution of which they are the gradients.
+struct ConvGeometry {
+  ConvGeometry(const Signature& signature, const Layout& x, const Layout& kernel, const Layout& y)
+      : src(to_memory_desc(x)),
+        dst(to_memory_desc(y)),
+        weight(split_groups(kernel, signature.integer("groups"))),
+        stride(signature.dims("stride")),
+        padding_before(signature.dims("padding")) {
+    const bool has_few_channels = std::max(x.shape[1], y.shape[1]) <= 4;
+    const bool is_large_image = pixels_per_image(x) >= 64 * 64;
+    require_for_speed(signature, !(has_few_channels && is_large_image),
+                      "the native kernel is faster on large images with so few channels");
     for (size_t axis = 0; axis < stride.size(); ++axis) {
-      const int64_t size = x.shape[axis + 2], dilation = s.dims("dilation")[axis];
+      const int64_t size = x.shape[axis + 2];
+      const int64_t dilation = signature.dims("dilation")[axis];
       const int64_t span = (kernel.shape[axis + 2] - 1) * dilation + 1;
-      const int64_t reach = (y.shape[axis + 2] - 1) * stride[axis] + span - before[axis];
-      gaps.push_back(dilation - 1);
-      after.push_back(std::max<int64_t>(reach - size, 0));
-      require(before[axis] >= 0, "oneDNN has no negative padding");
-      padded |= before[axis] > 0 || after[axis] > 0;
-      const Progression taps{kernel.shape[axis + 2], dilation};
-      const Progression windows{y.shape[axis + 2], stride[axis]};
-      has_empty_window |= !all_meet_data(windows, taps, before[axis], size);
-      has_idle_tap |= !all_meet_data(taps, windows, before[axis], size);
+      const int64_t last_window_end =
+          (y.shape[axis + 2] - 1) * stride[axis] + span - padding_before[axis];
+      dilation_gaps.push_back(dilation - 1);
+      padding_after.push_back(std::max<int64_t>(last_window_end - size, 0));
+      require(padding_before[axis] >= 0, "oneDNN has no negative padding");
+      is_padded |= padding_before[axis] > 0 || padding_after[axis] > 0;
+      const EvenPositions taps{kernel.shape[axis + 2], dilation};
+      const EvenPositions windows{y.shape[axis + 2], stride[axis]};
+      has_empty_window |= !all_reach_data(windows, taps, padding_before[axis], size);
+      has_unused_tap |= !all_reach_data(taps, windows, padding_before[axis], size);
     }
-    // oneDNN works an image at a time, which is slow on small ones. Here pixels are independent.
-    const bool pointwise = kernel.numel() == kernel.shape[0] * kernel.shape[1] && !padded &&
-                           product(stride) == 1 && x.numel() / x.shape[1] == y.numel() / y.shape[1];
-    if (pointwise && x.numel() / x.shape[0] / x.shape[1] <= kSmallImage) {
-      source = describe(as_one_image(x));
-      destination = describe(as_one_image(y));
+    // oneDNN processes one image at a time, which is slow for small images. In a pointwise
+    // convolution the pixels are independent, so the whole batch can be treated as one image.
+    const bool is_pointwise = kernel.numel() == kernel.shape[0] * kernel.shape[1] && !is_padded &&
+                              product(stride) == 1 &&
+                              x.numel() / x.shape[1] == y.numel() / y.shape[1];
+    if (is_pointwise && pixels_per_image(x) <= 8 * 8) {
+      src = to_memory_desc(stack_into_one_image(x));
+      dst = to_memory_desc(stack_into_one_image(y));
     }
   }
 
   dnnl::convolution_forward::primitive_desc forward(
-      dnnl::prop_kind kind = dnnl::prop_kind::forward_training, const Descriptor& bias = {},
-      const dnnl::primitive_attr& options = attributes()) const {
-    return {engine(), kind,        kDirect, source, any_order(merged(weight, merged_groups)),
-            bias,     destination, stride,  gaps,   before,
-            after,    options};
+      dnnl::prop_kind kind = dnnl::prop_kind::forward_training, const MemoryDesc& bias = {},
+      const dnnl::primitive_attr& options = make_attributes()) const {
+    return {engine(),
+            kind,
+            kDirect,
+            src,
+            any_format_desc(merge_groups(weight, merged_groups)),
+            bias,
+            dst,
+            stride,
+            dilation_gaps,
+            padding_before,
+            padding_after,
+            options};
   }
 
-  // oneDNN has no vector code for groups narrower than a vector. Several make one that is not.
+  // oneDNN has no SIMD code for groups narrower than a vector, so this merges several such groups
+  // into one block-diagonal group that fills a vector.
   void merge_narrow_groups() {
-    if (weight.rank() == source.get_ndims() || weight.dtype != DType::f32) return;
+    const bool is_grouped = weight.rank() > src.get_ndims();
+    if (!is_grouped || weight.dtype != DType::f32) return;
     const int64_t width = std::max(weight.shape[1], weight.shape[2]);
-    if (width > 1 && kVector % width == 0 && weight.shape[0] % (kVector / width) == 0) {
-      merged_groups = kVector / width;
+    if (width > 1 && kVectorLanes % width == 0 && weight.shape[0] % (kVectorLanes / width) == 0) {
+      merged_groups = kVectorLanes / width;
     }
   }
 
-  Descriptor source, destination;
+  MemoryDesc src, dst;
   int64_t merged_groups = 1;
   Layout weight;
-  Dims stride, before, after, gaps;
-  bool padded = false;
-  // Whether some output, or some weight, meets nothing but padding.
-  bool has_empty_window = false, has_idle_tap = false;
+  Dims stride, padding_before, padding_after;
+  // oneDNN counts the gaps between taps, which is the dilation minus one.
+  Dims dilation_gaps;
+  bool is_padded = false;
+  // Whether some output's window covers only padding.
+  bool has_empty_window = false;
+  // Whether some tap of the kernel only ever reads padding.
+  bool has_unused_tap = false;
 };
 
-Signature layer_layouts(Signature s) {
-  const Layout weight = compact(s.inputs[1]);
-  s = all_channels_last(std::move(s));
-  s.inputs[1] = weight;
-  return s;
+Signature conv_layouts(Signature signature) {
+  const Layout weight = make_dense(signature.inputs[1]);
+  signature = all_channels_last(std::move(signature));
+  signature.inputs[1] = weight;
+  return signature;
 }
 
-Signature gradient_layouts(Signature s) {
-  s = all_channels_last(std::move(s));
-  s.outputs[0] = row_major(s.outputs[0]);
-  return s;
+Signature weight_gradient_layouts(Signature signature) {
+  signature = all_channels_last(std::move(signature));
+  signature.outputs[0] = row_major(signature.outputs[0]);
+  return signature;
 }
 
 bool is_named(const dnnl::primitive_desc& descriptor, std::string_view name) {
   return descriptor.impl_info_str() == name;
 }
 
-// With AVX-512, oneDNN's products run at the peak already.
-bool may_be_faster_natively(const Signature& s) {
-  return instruction_set() == Isa::avx2 && s.inputs[0].dtype == DType::f32 &&
-         s.inputs[0].rank() == 4 && s.integer("groups") == 1;
+// Only with AVX2 can the native GEMM-based kernels win. With AVX-512, oneDNN runs at peak speed.
+bool may_be_faster_natively(const Signature& signature) {
+  return instruction_set() == Isa::avx2 && signature.inputs[0].dtype == DType::f32 &&
+         signature.inputs[0].rank() == 4 && signature.integer("groups") == 1;
 }
 
-// Whether the native kernel on panels is ahead. It multiplies padding, of which a strided layer
-// has little, and must copy the input to pad it, which only a wide layer repays.
-bool favours_panels(const Signature& s, int64_t fewest_inputs, int64_t fewest_outputs) {
-  const Dims& weight = s.inputs[1].shape;
-  return may_be_faster_natively(s) && is_planar_float(s) && weight[0] >= fewest_outputs &&
-         weight[1] >= fewest_inputs && product(weight) / weight[0] <= 1 << 13 &&
-         s.outputs[0].numel() / weight[0] >= 20 &&
-         (weight[2] * weight[3] == 1 || (product(s.dims("stride")) > 1 && weight[1] >= 256));
+// Whether the native "panels" kernel is faster than oneDNN. That kernel also multiplies the
+// padding, of which a strided layer has little. It copies the input to pad it, which pays off only
+// in a layer with many channels.
+bool prefers_native_panels(const Signature& signature, int64_t min_inputs, int64_t min_outputs) {
+  const Dims& weight = signature.inputs[1].shape;
+  if (!may_be_faster_natively(signature) || !is_planar_float(signature)) return false;
+  if (weight[0] < min_outputs || weight[1] < min_inputs) return false;
+  const int64_t gemm_depth = product(weight) / weight[0];
+  const int64_t gemm_rows = signature.outputs[0].numel() / weight[0];
+  if (gemm_depth > 8192 || gemm_rows < 20) return false;
+  const bool is_1x1 = weight[2] * weight[3] == 1;
+  const bool is_wide_and_strided = product(signature.dims("stride")) > 1 && weight[1] >= 256;
+  return is_1x1 || is_wide_and_strided;
 }
 
-Kernel prepare_conv(const Signature& s) {
-  if (Kernel kernel = winograd_kernel(s)) return kernel;
-  // An eager network's convolutions stay on oneDNN, which is what its user asked for.
-  if (s.op == "fused_conv") {
-    require_gain(s, !has_narrow_groups(s) || s.inputs[1].shape[1] == 1,
-                 "the native kernel is faster on narrow groups");
-    require_gain(s, !favours_panels(s, 64, 128), "the native kernel is faster on so wide a layer");
+Kernel prepare_conv(const Signature& signature) {
+  if (Kernel kernel = prepare_winograd(signature)) return kernel;
+  // Only fused convolutions are handed to the native kernels for speed. Eager convolutions stay on
+  // oneDNN, which is the backend that their user expects.
+  if (signature.op == "fused_conv") {
+    require_for_speed(signature, !has_narrow_groups(signature) || signature.inputs[1].shape[1] == 1,
+                      "the native kernel is faster on narrow groups");
+    require_for_speed(signature, !prefers_native_panels(signature, 64, 128),
+                      "the native kernel is faster on so wide a layer");
   }
-  Geometry g(s, s.inputs[0], s.inputs[1], s.outputs[0]);
-  g.merge_narrow_groups();
-  const auto candidate = [&] {
-    return g.forward(dnnl::prop_kind::forward_inference, describe_bias(s),
-                     fused_attributes(s, g.destination));
+  ConvGeometry conv(signature, signature.inputs[0], signature.inputs[1], signature.outputs[0]);
+  conv.merge_narrow_groups();
+  const auto make_descriptor = [&] {
+    return conv.forward(dnnl::prop_kind::forward_inference, bias_desc(signature),
+                        make_epilogue_attributes(signature, conv.dst));
   };
-  auto descriptor = candidate();
-  // With AVX2 the older pointwise code is about a tenth faster.
+  auto descriptor = make_descriptor();
+  // With AVX2, oneDNN's older 1x1 implementation is about 10% faster than its first choice.
   if (is_named(descriptor, "brgconv_1x1:avx2")) {
-    for (auto other = candidate(); other.next_impl();) {
+    for (auto other = make_descriptor(); other.next_impl();) {
       if (!is_named(other, "jit_1x1:avx2")) continue;
       descriptor = other;
       break;
     }
   }
-  return layer_kernel(s, {avoid_convolution_bugs(descriptor), g.weight, g.padded, DNNL_ARG_SRC,
-                          DNNL_ARG_DST, g.merged_groups});
+  return make_weighted_kernel(signature, {.descriptor = avoid_convolution_bugs(descriptor),
+                                          .weight = conv.weight,
+                                          .needs_finite_weights = conv.is_padded,
+                                          .merged_groups = conv.merged_groups});
 }
 
-Kernel prepare_conv_transpose(const Signature& s) {
-  if (Kernel kernel = winograd_kernel(s)) return kernel;
-  require_gain(s, !favours_panels(as_forward(s), 16, 64),
-               "the native kernel is faster on a layer this wide");
-  Geometry g(s, s.outputs[0], s.inputs[1], s.inputs[0]);
-  const Descriptor bias = describe_bias(s);
+Kernel prepare_conv_transpose(const Signature& signature) {
+  if (Kernel kernel = prepare_winograd(signature)) return kernel;
+  require_for_speed(signature, !prefers_native_panels(as_forward(signature), 16, 64),
+                    "the native kernel is faster on a layer this wide");
+  ConvGeometry conv(signature, signature.outputs[0], signature.inputs[1], signature.inputs[0]);
+  const MemoryDesc bias = bias_desc(signature);
   if (bias.is_zero()) {
-    g.merge_narrow_groups();
-    // oneDNN holds a bare pointer to this, which it follows for each next implementation.
-    const auto forward = g.forward();
+    conv.merge_narrow_groups();
+    // Without a bias, the op is the input gradient of a convolution. oneDNN keeps a raw pointer to
+    // `forward` and reads it in `next_impl`, so `forward` must outlive the choice of
+    // implementation.
+    const auto forward = conv.forward();
     auto lock = lock_descriptor_creation();
     const dnnl::convolution_backward_data::primitive_desc descriptor(
-        engine(), kDirect, g.source, any_order(merged(g.weight, g.merged_groups)), g.destination,
-        g.stride, g.gaps, g.before, g.after, forward, attributes());
+        engine(), kDirect, conv.src, any_format_desc(merge_groups(conv.weight, conv.merged_groups)),
+        conv.dst, conv.stride, conv.dilation_gaps, conv.padding_before, conv.padding_after, forward,
+        make_attributes());
     lock = {};
-    return layer_kernel(s, {avoid_convolution_bugs(descriptor), g.weight, true, DNNL_ARG_DIFF_DST,
-                            DNNL_ARG_DIFF_SRC, g.merged_groups});
+    return make_weighted_kernel(signature, {.descriptor = avoid_convolution_bugs(descriptor),
+                                            .weight = conv.weight,
+                                            .needs_finite_weights = true,
+                                            .input_arg_id = DNNL_ARG_DIFF_DST,
+                                            .output_arg_id = DNNL_ARG_DIFF_SRC,
+                                            .merged_groups = conv.merged_groups});
   }
-  // A deconvolution is the same with a bias, and with its weight's channel axes exchanged.
-  Layout weight = g.weight;
-  const int axis = s.integer("groups") > 1;
+  // With a bias, the op is oneDNN's deconvolution, whose weight has the two channel axes swapped.
+  Layout weight = conv.weight;
+  const int axis = signature.integer("groups") > 1 ? 1 : 0;
   std::swap(weight.shape[axis], weight.shape[axis + 1]);
   std::swap(weight.strides[axis], weight.strides[axis + 1]);
   auto lock = lock_descriptor_creation();
   const dnnl::deconvolution_forward::primitive_desc descriptor(
-      engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::deconvolution_direct,
-      g.destination, any_order(weight), bias, g.source, g.stride, g.gaps, g.before, g.after,
-      attributes());
+      engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::deconvolution_direct, conv.dst,
+      any_format_desc(weight), bias, conv.src, conv.stride, conv.dilation_gaps, conv.padding_before,
+      conv.padding_after, make_attributes());
   lock = {};
-  return layer_kernel(s, {avoid_convolution_bugs(descriptor), weight, true});
+  return make_weighted_kernel(signature, {.descriptor = avoid_convolution_bugs(descriptor),
+                                          .weight = weight,
+                                          .needs_finite_weights = true});
 }
 
-Kernel prepare_conv_weight_gradient(const Signature& s) {
-  if (Kernel kernel = winograd_kernel(s)) return kernel;
-  const Dims& weight = s.outputs[0].shape;
-  const bool is_wide =
+Kernel prepare_conv_weight_gradient(const Signature& signature) {
+  if (Kernel kernel = prepare_winograd(signature)) return kernel;
+  const Dims& weight = signature.outputs[0].shape;
+  const bool is_wide_1x1 =
       product(weight) == weight[0] * weight[1] && std::min(weight[0], weight[1]) >= 256;
-  const bool is_strided = product(s.dims("stride")) > 1 && weight[0] >= 32;
-  require_gain(s, !may_be_faster_natively(s) || !(is_wide || is_strided),
-               "the native kernel is faster on a wide or strided layer");
-  const Geometry g(s, s.inputs[0], s.outputs[0], s.inputs[1]);
-  require(!g.has_empty_window, "oneDNN would lose a NaN whose window is all padding");
-  require(!g.has_idle_tap || g.weight.dtype == DType::f32,
+  const bool is_strided = product(signature.dims("stride")) > 1 && weight[0] >= 32;
+  require_for_speed(signature, !may_be_faster_natively(signature) || !(is_wide_1x1 || is_strided),
+                    "the native kernel is faster on a wide or strided layer");
+  const ConvGeometry conv(signature, signature.inputs[0], signature.outputs[0],
+                          signature.inputs[1]);
+  require(!conv.has_empty_window, "oneDNN would lose a NaN whose window is all padding");
+  require(!conv.has_unused_tap || conv.weight.dtype == DType::f32 || !workarounds_enabled(),
           "oneDNN leaves a bfloat16 gradient unset where a weight meets only padding");
-  const auto forward = g.forward();
+  const auto forward = conv.forward();
   const dnnl::primitive_desc descriptor =
       avoid_convolution_bugs(dnnl::convolution_backward_weights::primitive_desc(
-          engine(), kDirect, g.source, any_order(g.weight), g.destination, g.stride, g.gaps,
-          g.before, g.after, forward, attributes()));
-  require_gain(s, std::string_view(descriptor.impl_info_str()).find("gemm:") == std::string::npos,
-               "the native kernel is faster than oneDNN's general code");
+          engine(), kDirect, conv.src, any_format_desc(conv.weight), conv.dst, conv.stride,
+          conv.dilation_gaps, conv.padding_before, conv.padding_after, forward, make_attributes()));
+  const std::string_view implementation = descriptor.impl_info_str();
+  require_for_speed(signature, implementation.find("gemm:") == std::string_view::npos,
+                    "the native kernel is faster than oneDNN's im2col implementation");
   Kernel kernel;
   const Primitive gradient(kernel, descriptor,
                            {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS});
-  const Descriptor form = descriptor.diff_weights_desc();
-  const Primitive unpack = Primitive::reorder(kernel, form, describe(g.weight));
-  const auto packed = kernel.scratch.reserve(form.get_size());
-  kernel.run = [=, weight = g.weight, threads = s.threads](const Arguments& a) {
-    gradient(a, {a.input(0), a.input(1), packed(a)});
-    unpack(a, {packed(a), a.output()});
-    if (!std::isfinite(magnitudes(a.output(), weight, threads).greatest)) {
-      a.refusal = "oneDNN would mishandle an infinite or NaN gradient at the border";
+  const MemoryDesc packed_desc = descriptor.diff_weights_desc();
+  const Primitive unpack = Primitive::reorder(kernel, packed_desc, to_memory_desc(conv.weight));
+  const auto packed = kernel.scratch.reserve(packed_desc.get_size());
+  kernel.run = [=, weight = conv.weight, threads = signature.threads](const Arguments& args) {
+    gradient(args, {args.input(0), args.input(1), packed(args)});
+    unpack(args, {packed(args), args.output()});
+    if (!std::isfinite(magnitude_range(args.output(), weight, threads).max)) {
+      args.refusal = "oneDNN would mishandle an infinite or NaN gradient at the border";
     }
   };
   return kernel;
 }
 
 void add_kernels(Registry& registry) {
-  offer(registry, "conv", layer_layouts, prepare_conv);
-  offer(registry, "fused_conv", layer_layouts, prepare_conv);
-  offer(registry, "conv_transpose", layer_layouts, prepare_conv_transpose);
-  offer(registry, "conv_weight_gradient", gradient_layouts, prepare_conv_weight_gradient);
+  offer(registry, "conv", conv_layouts, prepare_conv);
+  offer(registry, "fused_conv", conv_layouts, prepare_conv);
+  offer(registry, "conv_transpose", conv_layouts, prepare_conv_transpose);
+  offer(registry, "conv_weight_gradient", weight_gradient_layouts, prepare_conv_weight_gradient);
 }
 
 const KernelFile file(Backend::onednn, add_kernels);

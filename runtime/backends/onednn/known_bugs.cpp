@@ -5,7 +5,7 @@
 #include <numeric>
 #include <tuple>
 
-#include "backends/onednn/leak.h"
+#include "backends/onednn/jit_leak.h"
 #include "backends/onednn/switches.h"
 
 namespace tenon::onednn {

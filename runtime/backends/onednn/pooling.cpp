@@ -1,3 +1,4 @@
+// Max and average pooling on channels-last data, forward and backward.
 #include <algorithm>
 
 #include "backends/onednn/primitive.h"
@@ -11,23 +12,26 @@ using enum dnnl::algorithm;
 constexpr auto kInference = dnnl::prop_kind::forward_inference;
 constexpr auto kTraining = dnnl::prop_kind::forward_training;
 
-// A larger window's float32 sum loses digits, and its generated code grows with its width.
-constexpr int64_t kLargestWindow = 1 << 12;
-// The largest finite bfloat16, just under the largest float32.
-constexpr float kLargestFinite = 0x1.fep127f;
+// Over a larger window, oneDNN's float32 sum loses accuracy. Its JIT code also grows with the
+// width.
+constexpr int64_t kMaxWindowSize = 1 << 12;
+// The largest finite bfloat16, which is just below the largest finite float32.
+constexpr float kMaxFinite = 0x1.fep127f;
 
-// The pooling from `x` to `y` in oneDNN's terms: equal windows, evenly spaced.
-class Geometry {
+// The pooling from `x` to `y` in oneDNN's terms. The constructor declines unless the windows have
+// one size and are evenly spaced, which adaptive pooling does not guarantee.
+class PoolGeometry {
  public:
-  Geometry(const Signature& s, const Layout& x, const Layout& y)
-      : source_(describe(x)), destination_(describe(y)) {
+  PoolGeometry(const Signature& signature, const Layout& x, const Layout& y)
+      : src_(to_memory_desc(x)), dst_(to_memory_desc(y)) {
     for (int axis = 0; axis < x.rank() - 2; ++axis) {
-      add_axis(s, axis, x.shape[axis + 2], y.shape[axis + 2]);
+      add_axis(signature, axis, x.shape[axis + 2], y.shape[axis + 2]);
     }
-    require(product(kernel_) <= kLargestWindow, "the window is too large for oneDNN");
+    require(product(kernel_) <= kMaxWindowSize, "the window is too large for oneDNN");
   }
 
-  dnnl::algorithm average() const {
+  // The averaging algorithm whose divisor matches the op's in every window.
+  dnnl::algorithm average_algorithm() const {
     require(divides_by_kernel_ || divides_by_data_,
             "oneDNN would count the overhang of ceil_mode as padding");
     return divides_by_kernel_ ? pooling_avg_include_padding : pooling_avg_exclude_padding;
@@ -35,114 +39,146 @@ class Geometry {
 
   dnnl::pooling_forward::primitive_desc forward(dnnl::prop_kind kind,
                                                 dnnl::algorithm algorithm) const {
-    return {engine(), kind,  algorithm, source_, destination_, stride_,
-            kernel_,  gaps_, before_,   after_,  attributes()};
+    return {engine(),
+            kind,
+            algorithm,
+            src_,
+            dst_,
+            stride_,
+            kernel_,
+            dilation_gaps_,
+            padding_before_,
+            padding_after_,
+            make_attributes()};
   }
 
   dnnl::pooling_backward::primitive_desc backward(dnnl::algorithm algorithm) const {
-    return {engine(),    algorithm, source_, destination_, stride_,
-            kernel_,     gaps_,     before_, after_,       forward(kTraining, algorithm),
-            attributes()};
+    return {engine(),
+            algorithm,
+            src_,
+            dst_,
+            stride_,
+            kernel_,
+            dilation_gaps_,
+            padding_before_,
+            padding_after_,
+            forward(kTraining, algorithm),
+            make_attributes()};
   }
 
  private:
-  void add_axis(const Signature& s, int axis, int64_t size, int64_t count) {
-    const std::vector<Window> windows = pooling_windows(s, axis, size, count);
-    const bool adaptive = s.dims("kernel").empty();
-    const int64_t kernel = adaptive ? windows[0].end : s.dims("kernel")[axis];
+  // Adds a spatial axis of `size` inputs and `count` windows.
+  void add_axis(const Signature& signature, int axis, int64_t size, int64_t count) {
+    const std::vector<Window> windows = pooling_windows(signature, axis, size, count);
+    const bool is_adaptive = signature.dims("kernel").empty();
+    const int64_t kernel = is_adaptive ? windows[0].end : signature.dims("kernel")[axis];
     const int64_t spacing = count > 1 ? windows[1].start : size;
-    const int64_t stride = adaptive ? spacing : s.dims("stride")[axis];
-    const int64_t before = adaptive ? 0 : s.dims("padding")[axis];
+    const int64_t stride = is_adaptive ? spacing : signature.dims("stride")[axis];
+    const int64_t padding = is_adaptive ? 0 : signature.dims("padding")[axis];
     require(windows[0].step == 1, "oneDNN has only its slow reference code for dilated pooling");
     for (int64_t i = 0; i < count; ++i) {
       const Window& window = windows[i];
-      const int64_t first = i * stride - before;
-      require(window.start == std::max<int64_t>(first, 0) &&
-                  window.end == std::min(first + kernel, size) && stride > 0,
-              "oneDNN has no windows of unequal size or spacing");
+      const int64_t first = i * stride - padding;
+      const bool is_regular = window.start == std::max<int64_t>(first, 0) &&
+                              window.end == std::min(first + kernel, size);
+      require(is_regular && stride > 0, "oneDNN has no windows of unequal size or spacing");
       divides_by_kernel_ &= window.divisor == kernel;
       divides_by_data_ &= window.divisor == window.end - window.start;
     }
     kernel_.push_back(kernel);
     stride_.push_back(stride);
-    gaps_.push_back(0);
-    before_.push_back(before);
-    after_.push_back(std::max<int64_t>((count - 1) * stride + kernel - before - size, 0));
+    dilation_gaps_.push_back(0);
+    padding_before_.push_back(padding);
+    const int64_t last_window_end = (count - 1) * stride - padding + kernel;
+    padding_after_.push_back(std::max<int64_t>(last_window_end - size, 0));
   }
 
-  Descriptor source_, destination_;
-  Dims kernel_, stride_, gaps_, before_, after_;
-  bool divides_by_kernel_ = true, divides_by_data_ = true;
+  MemoryDesc src_, dst_;
+  Dims kernel_, stride_, dilation_gaps_, padding_before_, padding_after_;
+  // Whether every divisor is the size of the kernel, or the number of inputs inside the window.
+  bool divides_by_kernel_ = true;
+  bool divides_by_data_ = true;
 };
 
-// oneDNN would add up the gradients of overlapping windows in bfloat16.
-Signature backward_layouts(Signature s) {
-  return with_layouts(std::move(s), [](const Layout& layout) {
+// The backward pass runs in float32, since oneDNN would otherwise accumulate the gradients of
+// overlapping windows in bfloat16.
+Signature backward_layouts(Signature signature) {
+  return with_layouts(std::move(signature), [](const Layout& layout) {
     return Layout::channels_last(DType::f32, layout.shape);
   });
 }
 
-// Finds the maxima of `x`, and their places if `descriptor` is for training.
-auto maxima_finder(Kernel& kernel, const Signature& s, const dnnl::primitive_desc& descriptor,
-                   const Layout& maxima) {
+// Returns a function that writes the window maxima of `x` to `y`. If `descriptor` is for training,
+// the function also writes their indices.
+auto make_max_pool(Kernel& kernel, const Signature& signature,
+                   const dnnl::primitive_desc& descriptor, const Layout& maxima) {
   const Primitive pool(kernel, descriptor, {DNNL_ARG_SRC, DNNL_ARG_DST, DNNL_ARG_WORKSPACE});
-  return [=, guard = NanGuard(s), threads = s.threads](const Arguments& a, const void* x, void* y,
-                                                       void* places) {
-    guard(a, [&] { pool(a, {x, y, places}); });
-    // The search starts from the lowest finite number, which a window of -inf never beats.
-    if (!a.refusal && magnitudes(y, maxima, threads).greatest >= kLargestFinite) {
-      a.refusal = "oneDNN would lose an infinity in this data";
+  return [=, guard = NanGuard(signature), threads = signature.threads](
+             const Arguments& args, const void* x, void* y, void* indices) {
+    guard(args, [&] { pool(args, {x, y, indices}); });
+    // oneDNN's running maximum starts at the lowest finite number, so it returns that number for a
+    // window that holds only -inf.
+    if (!args.refusal && magnitude_range(y, maxima, threads).max >= kMaxFinite) {
+      args.refusal = "oneDNN would lose an infinity in this data";
     }
   };
 }
 
-void require_cached_image(const Signature& s) {
-  require_gain(s, s.inputs.back().numel() <= 1 << 21,
-               "the native kernel is faster beyond the cache");
+void require_fits_in_cache(const Signature& signature) {
+  constexpr int64_t kMaxCachedElements = 1 << 21;
+  require_for_speed(signature, signature.inputs.back().numel() <= kMaxCachedElements,
+                    "the native kernel is faster beyond the cache");
 }
 
-Kernel prepare_max_pool(const Signature& s) {
-  require_cached_image(s);
-  const Geometry g(s, s.inputs[0], s.outputs[0]);
+Kernel prepare_max_pool(const Signature& signature) {
+  require_fits_in_cache(signature);
+  const PoolGeometry geometry(signature, signature.inputs[0], signature.outputs[0]);
   Kernel kernel;
-  const auto find = maxima_finder(kernel, s, g.forward(kInference, pooling_max), s.outputs[0]);
-  kernel.run = [=](const Arguments& a) { find(a, a.input(0), a.output(), nullptr); };
-  return kernel;
-}
-
-Kernel prepare_max_pool_backward(const Signature& s) {
-  require_cached_image(s);
-  const Layout& y = s.inputs[0];
-  const Geometry g(s, s.inputs[1], y);
-  const auto forward = g.forward(kTraining, pooling_max);
-  Kernel kernel;
-  const Primitive spread(kernel, g.backward(pooling_max),
-                         {DNNL_ARG_DIFF_DST, DNNL_ARG_WORKSPACE, DNNL_ARG_DIFF_SRC});
-  const auto find = maxima_finder(kernel, s, forward, y);
-  const auto maxima = kernel.scratch.reserve(y.bytes());
-  const auto places = kernel.scratch.reserve(forward.workspace_desc().get_size());
-  kernel.run = [=](const Arguments& a) {
-    find(a, a.input(1), maxima(a), places(a));
-    if (!a.refusal) spread(a, {a.input(0), places(a), a.output()});
+  const auto max_pool = make_max_pool(kernel, signature, geometry.forward(kInference, pooling_max),
+                                      signature.outputs[0]);
+  kernel.run = [=](const Arguments& args) {
+    max_pool(args, args.input(0), args.output(), nullptr);
   };
   return kernel;
 }
 
-Kernel average_kernel(const dnnl::primitive_desc& descriptor, int from, int to) {
+// The op receives no indices, so the kernel repeats the forward pass to fill oneDNN's workspace.
+Kernel prepare_max_pool_backward(const Signature& signature) {
+  require_fits_in_cache(signature);
+  const Layout& y = signature.inputs[0];
+  const PoolGeometry geometry(signature, signature.inputs[1], y);
+  const auto forward = geometry.forward(kTraining, pooling_max);
   Kernel kernel;
-  const Primitive pool(kernel, descriptor, {from, to});
-  kernel.run = [=](const Arguments& a) { pool(a, {a.input(0), a.output()}); };
+  const Primitive scatter(kernel, geometry.backward(pooling_max),
+                          {DNNL_ARG_DIFF_DST, DNNL_ARG_WORKSPACE, DNNL_ARG_DIFF_SRC});
+  const auto max_pool = make_max_pool(kernel, signature, forward, y);
+  const auto maxima = kernel.scratch.reserve(y.bytes());
+  const auto indices = kernel.scratch.reserve(forward.workspace_desc().get_size());
+  kernel.run = [=](const Arguments& args) {
+    max_pool(args, args.input(1), maxima(args), indices(args));
+    if (!args.refusal) scatter(args, {args.input(0), indices(args), args.output()});
+  };
   return kernel;
 }
 
-Kernel prepare_avg_pool(const Signature& s) {
-  const Geometry g(s, s.inputs[0], s.outputs[0]);
-  return average_kernel(g.forward(kInference, g.average()), DNNL_ARG_SRC, DNNL_ARG_DST);
+Kernel make_average_kernel(const dnnl::primitive_desc& descriptor, int input_arg_id,
+                           int output_arg_id) {
+  Kernel kernel;
+  const Primitive pool(kernel, descriptor, {input_arg_id, output_arg_id});
+  kernel.run = [=](const Arguments& args) { pool(args, {args.input(0), args.output()}); };
+  return kernel;
 }
 
-Kernel prepare_avg_pool_backward(const Signature& s) {
-  const Geometry g(s, s.outputs[0], s.inputs[0]);
-  return average_kernel(g.backward(g.average()), DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC);
+Kernel prepare_avg_pool(const Signature& signature) {
+  const PoolGeometry geometry(signature, signature.inputs[0], signature.outputs[0]);
+  return make_average_kernel(geometry.forward(kInference, geometry.average_algorithm()),
+                             DNNL_ARG_SRC, DNNL_ARG_DST);
+}
+
+Kernel prepare_avg_pool_backward(const Signature& signature) {
+  const PoolGeometry geometry(signature, signature.outputs[0], signature.inputs[0]);
+  return make_average_kernel(geometry.backward(geometry.average_algorithm()), DNNL_ARG_DIFF_DST,
+                             DNNL_ARG_DIFF_SRC);
 }
 
 void add_kernels(Registry& registry) {

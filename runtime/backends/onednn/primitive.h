@@ -1,3 +1,4 @@
+// A thin wrapper around oneDNN's primitives, and the descriptors that are needed to create them.
 #pragma once
 
 #include <memory>
@@ -6,33 +7,37 @@
 
 namespace tenon::onednn {
 
-using Descriptor = dnnl::memory::desc;
+using MemoryDesc = dnnl::memory::desc;
 
+// The process's one CPU engine.
 const dnnl::engine& engine();
 
-// `layout` must be dense.
-Descriptor describe(const Layout& layout);
+// Converts a dense layout to oneDNN's descriptor.
+MemoryDesc to_memory_desc(const Layout& layout);
 
-// Leaves the order of the elements to the primitive.
-Descriptor any_order(const Layout& layout);
+// A descriptor with the shape and dtype of `layout`, whose memory format the primitive chooses.
+MemoryDesc any_format_desc(const Layout& layout);
 
-// What every primitive descriptor must be made with.
-dnnl::primitive_attr attributes(const dnnl::post_ops& post_ops = {});
+// The attributes with which every primitive descriptor must be created.
+dnnl::primitive_attr make_attributes(const dnnl::post_ops& post_ops = {});
 
-// A oneDNN primitive that runs on bare addresses, from any number of threads at once.
+// A oneDNN primitive that runs on raw pointers. Any number of threads may run it at once.
 class Primitive {
  public:
-  // `roles` are the DNNL_ARG numbers of the addresses that a run is given; those that the primitive
-  // has no use for are skipped. Adds to `kernel`'s scratch and footprint, and names it if it has no
-  // name. Declines reference code. The thread count is that of the enclosing ThreadScope.
-  // Within one run of the kernel, `workers` may each run it at once.
-  Primitive(Kernel& kernel, const dnnl::primitive_desc_base& descriptor, std::vector<int> roles,
+  // Creates the primitive for the thread count of the enclosing `ThreadScope`, and declines if
+  // oneDNN has only a reference implementation.
+  //
+  // `arg_ids` gives the DNNL_ARG number of each pointer that a run receives. Arguments that the
+  // primitive does not use are skipped. Up to `workers` threads may run the primitive at once
+  // within one run of `kernel`. The primitive adds its scratchpad and the size of its code to
+  // `kernel`, and gives `kernel` its name unless it already has one.
+  Primitive(Kernel& kernel, const dnnl::primitive_desc_base& descriptor, std::vector<int> arg_ids,
             int workers = 1);
 
-  // Runs on the addresses (from, to).
-  static Primitive reorder(Kernel& kernel, const Descriptor& from, const Descriptor& to);
+  // Creates a primitive that converts between memory formats. It runs on the pointers (from, to).
+  static Primitive reorder(Kernel& kernel, const MemoryDesc& from, const MemoryDesc& to);
 
-  void operator()(const Arguments& arguments, std::initializer_list<const void*> addresses,
+  void operator()(const Arguments& arguments, std::initializer_list<const void*> pointers,
                   int worker = 0) const;
 
  private:

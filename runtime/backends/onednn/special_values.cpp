@@ -3,47 +3,52 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/onednn/clones.h"
 #include "backends/onednn/offer.h"
+#include "backends/onednn/target_clones.h"
 #include "kernel/float_mode.h"
 
 namespace tenon::onednn {
 namespace {
 
-// Magnitudes as the bits of a float32, whose order is that of the numbers.
-struct Bits {
-  // Taking one off sends a zero to the top, out of the minimum's way.
-  uint32_t below_least = UINT32_MAX, greatest = 0;
+// A range of magnitudes as float32 bit patterns, which sort in the same order as their values.
+struct MagnitudeBits {
+  // Subtracting one wraps a zero around to UINT32_MAX, so zeros never become the minimum.
+  uint32_t min_minus_one = UINT32_MAX;
+  uint32_t max = 0;
 };
 
 template <class Word>
-[[gnu::always_inline]] inline Bits scan_words(const void* data, int64_t begin, int64_t end) {
-  Bits bits;
+[[gnu::always_inline]] inline MagnitudeBits scan_words(const void* data, int64_t begin,
+                                                       int64_t end) {
+  MagnitudeBits bits;
   for (int64_t i = begin; i < end; ++i) {
     const uint32_t word = static_cast<const Word*>(data)[i];
-    const uint32_t magnitude = word << (32 - 8 * sizeof(Word)) & INT32_MAX;
-    bits.below_least = std::min(bits.below_least, magnitude - 1);
-    bits.greatest = std::max(bits.greatest, magnitude);
+    // A bfloat16 is the upper half of a float32. The mask clears the sign bit.
+    const uint32_t as_float32 = word << (32 - 8 * sizeof(Word));
+    const uint32_t magnitude = as_float32 & INT32_MAX;
+    bits.min_minus_one = std::min(bits.min_minus_one, magnitude - 1);
+    bits.max = std::max(bits.max, magnitude);
   }
   return bits;
 }
 
-TENON_FOR_EACH_CPU Bits scan(const void* data, DType dtype, int64_t begin, int64_t end) {
+TENON_TARGET_CLONES MagnitudeBits scan(const void* data, DType dtype, int64_t begin, int64_t end) {
   return dtype == DType::bf16 ? scan_words<uint16_t>(data, begin, end)
                               : scan_words<uint32_t>(data, begin, end);
 }
 
 }  // namespace
 
-Magnitudes magnitudes(const void* data, const Layout& layout, int threads) {
-  Bits all;
+MagnitudeRange magnitude_range(const void* data, const Layout& layout, int threads) {
+  MagnitudeBits total;
   std::mutex mutex;
   parallel_for(threads, layout.numel(), kGrain, [&](int64_t begin, int64_t end, int) {
-    const Bits part = scan(data, layout.dtype, begin, end);
+    const MagnitudeBits part = scan(data, layout.dtype, begin, end);
     const std::lock_guard lock(mutex);
-    all = {std::min(all.below_least, part.below_least), std::max(all.greatest, part.greatest)};
+    total.min_minus_one = std::min(total.min_minus_one, part.min_minus_one);
+    total.max = std::max(total.max, part.max);
   });
-  return {std::bit_cast<float>(all.below_least + 1), std::bit_cast<float>(all.greatest)};
+  return {std::bit_cast<float>(total.min_minus_one + 1), std::bit_cast<float>(total.max)};
 }
 
 NanGuard::NanGuard(const Signature& signature)
@@ -53,16 +58,16 @@ NanGuard::NanGuard(const Signature& signature)
 
 void NanGuard::operator()(const Arguments& arguments, Callback<> body,
                           [[maybe_unused]] bool flush_denormals) const {
-  bool met = false;
+  bool found_nan = false;
 #if defined(__x86_64__)
-  met = meets_invalid(threads_, flush_denormals, body);
+  found_nan = meets_invalid(threads_, flush_denormals, body);
 #else
-  for (size_t i = 0; i < inputs_.size() && !met; ++i) {
-    met = !std::isfinite(magnitudes(arguments.input(i), inputs_[i], threads_).greatest);
+  for (size_t i = 0; i < inputs_.size() && !found_nan; ++i) {
+    found_nan = !std::isfinite(magnitude_range(arguments.input(i), inputs_[i], threads_).max);
   }
-  if (!met) body();
+  if (!found_nan) body();
 #endif
-  if (met) arguments.refusal = "oneDNN would lose a NaN in this data";
+  if (found_nan) arguments.refusal = "oneDNN would lose a NaN in this data";
 }
 
 }  // namespace tenon::onednn

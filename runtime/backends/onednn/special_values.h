@@ -1,28 +1,31 @@
+// Detects the NaNs, infinities and denormals that oneDNN treats differently from Tenon's
+// references.
 #pragma once
 
 #include "kernel/kernel.h"
 
 namespace tenon::onednn {
 
-// The least and the greatest absolute value in a tensor, zeros aside. A NaN is the greatest.
-struct Magnitudes {
-  float least, greatest;
+// The minimum and maximum absolute value among a tensor's nonzero elements. If the tensor holds a
+// NaN, the maximum is NaN.
+struct MagnitudeRange {
+  float min, max;
 };
 
-// `layout` is dense, and float32 or bfloat16.
-Magnitudes magnitudes(const void* data, const Layout& layout, int threads);
+// Scans a dense float32 or bfloat16 tensor.
+MagnitudeRange magnitude_range(const void* data, const Layout& layout, int threads);
 
-// Runs oneDNN code that may turn a NaN into a number, and refuses the data if it met one.
+// Runs oneDNN code that may turn a NaN into a number, and asks for the native kernel if it met one.
 //
-// On x86 a vector maximum or comparison raises the sticky invalid-operation flag on a NaN, so the
-// guard only reads each worker's flag afterwards. Elsewhere it scans the inputs.
+// On x86, a SIMD maximum or comparison raises the sticky invalid-operation flag on a NaN, so the
+// guard only has to read each thread's flag afterwards. On other CPUs it scans the inputs first.
 class NanGuard {
  public:
-  // Declines a signature that is in place, as a refusal needs the inputs intact.
+  // Declines a signature that is in place, because the fallback needs the original inputs.
   explicit NanGuard(const Signature& signature);
 
-  // With `flush_denormals`, they count as zero in `body`. Each thread's mode and flags are
-  // restored.
+  // Runs `body`, with denormals treated as zero if `flush_denormals` is set. Each thread's
+  // floating-point mode and flags are restored afterwards.
   void operator()(const Arguments& arguments, Callback<> body, bool flush_denormals = false) const;
 
  private:

@@ -6,78 +6,107 @@
 #include <numeric>
 
 #include "backends/onednn/known_bugs.h"
-#include "backends/onednn/layer.h"
 #include "backends/onednn/signal_stack.h"
 #include "backends/onednn/special_values.h"
+#include "backends/onednn/weighted_op.h"
 #include "backends/onednn/winograd_transforms.h"
 #include "kernel/weight_cache.h"
 
 namespace tenon::onednn {
 namespace {
 
-constexpr int64_t kMostPoints = kLargestSide * kLargestSide, kWeightChunk = 128;
+constexpr int64_t kMaxPoints = kMaxTileSide * kMaxTileSide;
+constexpr int kTaps = 3 * 3;
+// The number of filters that are transformed at once when the weight is packed.
+constexpr int64_t kWeightChunk = 128;
 constexpr const char* kNotFinite = "Winograd's method would spread an infinity or a NaN";
 
-// `side` x `side` rows that lie `stride` apart.
-Square evenly_spaced(float* first, int64_t side, int64_t stride) {
-  Square rows;
-  for (int64_t i = 0; i < side * side; ++i) rows[i] = first + i * stride;
-  return rows;
+// A grid of `side` x `side` vectors that start `stride` floats apart.
+TileGrid strided_grid(float* first, int64_t side, int64_t stride) {
+  TileGrid grid;
+  for (int64_t i = 0; i < side * side; ++i) grid[i] = first + i * stride;
+  return grid;
 }
 
 // A convolution from `x` to `y`, whose output is cut into tiles of m x m pixels.
-struct Tiles {
-  Tiles(const Layout& x, const Layout& y, Dims padding, int m)
+struct WinogradTiling {
+  WinogradTiling(const Layout& x, const Layout& y, Dims padding, int m)
       : x(x), y(y), padding(std::move(padding)), m(m) {}
 
-  // The pixels of `image` that a tile reads or writes. Those outside it are `outside`.
-  Square pixels(bool of_input, const float* image, int64_t tile, float* outside) const {
-    const Layout& layout = of_input ? x : y;
-    const int64_t side = of_input ? m + 2 : m;
-    const int64_t top = tile / across % down * m - of_input * padding[0];
-    const int64_t left = tile % across * m - of_input * padding[1];
-    float* origin = const_cast<float*>(image) + tile / across / down * layout.strides[0];
-    Square rows;
+  // The input pixels that a tile reads. Pixels in the padding point to `zeros`.
+  TileGrid input_pixels(const float* images, int64_t tile, float* zeros) const {
+    return pixels(x, m + 2, padding[0], padding[1], images, tile, zeros);
+  }
+
+  // The output pixels of a tile. Pixels beyond the edge of the image point to `outside`.
+  TileGrid output_pixels(const float* images, int64_t tile, float* outside) const {
+    return pixels(y, m, 0, 0, images, tile, outside);
+  }
+
+  // Tiles are numbered by image, then by row, then by column.
+  TileGrid pixels(const Layout& layout, int64_t side, int64_t top_padding, int64_t left_padding,
+                  const float* images, int64_t tile, float* outside) const {
+    const int64_t image = tile / tile_columns / tile_rows;
+    const int64_t top = tile / tile_columns % tile_rows * m - top_padding;
+    const int64_t left = tile % tile_columns * m - left_padding;
+    float* origin = const_cast<float*>(images) + image * layout.strides[0];
+    TileGrid grid;
     for (int64_t i = top, k = 0; i < top + side; ++i) {
       for (int64_t j = left; j < left + side; ++j) {
         const bool inside = i >= 0 && i < layout.shape[2] && j >= 0 && j < layout.shape[3];
-        rows[k++] = inside ? origin + i * layout.strides[2] + j * layout.strides[3] : outside;
+        grid[k++] = inside ? origin + i * layout.strides[2] + j * layout.strides[3] : outside;
       }
     }
-    return rows;
+    return grid;
   }
 
-  // In floating-point operations, or their time's worth. A weight is fetched from memory, and in
-  // training it is also transformed at every step.
-  double cost(bool training) const {
-    const double per_point = count * (2.0 * inputs * outputs + 24.0 * (inputs + outputs));
-    return points * (per_point + (training ? 100.0 : 24.0) * inputs * outputs);
+  // Estimates the run time, in units of one floating-point operation. Each weight must be fetched
+  // from memory, and in training it must also be transformed at every step.
+  double estimate_cost(bool training) const {
+    const double gemm_cost = 2.0 * inputs * outputs;
+    const double transform_cost = 24.0 * (inputs + outputs);
+    const double weight_cost = (training ? 100.0 : 24.0) * inputs * outputs;
+    return points * (count * (gemm_cost + transform_cost) + weight_cost);
   }
 
   Layout x, y;
   Dims padding;
   int m;
-  int64_t inputs = x.shape[1], outputs = y.shape[1], points = (m + 2) * (m + 2);
-  int64_t down = ceil_div(y.shape[2], m), across = ceil_div(y.shape[3], m);
-  int64_t count = y.shape[0] * down * across;
+  // The numbers of input and output channels.
+  int64_t inputs = x.shape[1];
+  int64_t outputs = y.shape[1];
+  int64_t points = (m + 2) * (m + 2);
+  int64_t tile_rows = ceil_div(y.shape[2], m);
+  int64_t tile_columns = ceil_div(y.shape[3], m);
+  // The number of tiles in the whole batch.
+  int64_t count = y.shape[0] * tile_rows * tile_columns;
 };
 
-// One worker's room for transforms of rows of up to `width`.
-class Bench {
+// Scratch memory in which each worker transforms vectors of up to `width` floats.
+class TransformScratch {
  public:
-  Bench(Scratch& scratch, int64_t width, int workers)
+  TransformScratch(Scratch& scratch, int64_t width, int workers)
       : width_(std::max(width, kWeightChunk)),
-        memory_(scratch.reserve<float>((kMostPoints + 11) * width_, workers)) {}
+        memory_(scratch.reserve<float>((kMaxPoints + kTaps + 2) * width_, workers)) {}
 
-  struct Rooms {
-    // `rows` holds nine rows. `sink` takes what nothing reads.
-    float *spare, *rows, *zeros, *sink;
+  struct Buffers {
+    // The intermediate grid of a 2-d transform.
+    float* temporary;
+    // One vector for each of a filter's taps.
+    float* taps;
+    // A vector of zeros, which stands for the padding.
+    float* zeros;
+    // A vector that receives the outputs beyond the edge of the image.
+    float* discarded;
   };
 
-  Rooms operator()(const Arguments& a, int worker) const {
-    float *spare = memory_(a, worker), *rows = spare + kMostPoints * width_;
-    std::fill_n(rows + 9 * width_, width_, 0.0f);
-    return {spare, rows, rows + 9 * width_, rows + 10 * width_};
+  Buffers operator()(const Arguments& args, int worker) const {
+    float* temporary = memory_(args, worker);
+    float* taps = temporary + kMaxPoints * width_;
+    float* zeros = taps + kTaps * width_;
+    float* discarded = zeros + width_;
+    std::fill_n(zeros, width_, 0.0f);
+    return {temporary, taps, zeros, discarded};
   }
 
  private:
@@ -85,303 +114,375 @@ class Bench {
   Scratch::Slot<float> memory_;
 };
 
-// For each place in one group of a packed weight, the offset of its taps in `weight`, or -1.
-std::vector<int32_t> sources_of(const Descriptor& packed, int64_t output_stride,
-                                int64_t input_stride) {
-  const Dims shape = packed.get_dims(), strides = packed.get_strides();
-  const Dims blocks = packed.get_inner_blks(), axes = packed.get_inner_idxs();
+// Maps each offset within one group of a packed weight to the offset of the matching 3x3 filter in
+// the original weight, whose channel axes have the given strides. oneDNN's padding maps to -1.
+std::vector<int32_t> map_packed_offsets(const MemoryDesc& packed, int64_t output_stride,
+                                        int64_t input_stride) {
+  const Dims shape = packed.get_dims();
+  const Dims strides = packed.get_strides();
+  const Dims blocks = packed.get_inner_blks();
+  const Dims axes = packed.get_inner_idxs();
   require(packed.get_format_kind() == dnnl::memory::format_kind::blocked &&
               packed.get_size() == shape[0] * strides[0] * sizeof(float),
           "oneDNN interleaves the groups");
-  const auto offsets = [&](int axis) {
+  // In a blocked format, an element's offset is a sum of one term for each axis.
+  const auto offsets_along = [&](int axis) {
     Dims result(shape[axis]);
-    for (int64_t place = 0; place < shape[axis]; ++place) {
-      int64_t rest = place, step = 1;
-      for (int64_t block = std::ssize(blocks) - 1; block >= 0; step *= blocks[block--]) {
-        if (axes[block] != axis) continue;
-        result[place] += rest % blocks[block] * step;
-        rest /= blocks[block];
+    for (int64_t channel = 0; channel < shape[axis]; ++channel) {
+      int64_t rest = channel;
+      int64_t step = 1;
+      for (int64_t block = std::ssize(blocks) - 1; block >= 0; --block) {
+        if (axes[block] == axis) {
+          result[channel] += rest % blocks[block] * step;
+          rest /= blocks[block];
+        }
+        step *= blocks[block];
       }
-      result[place] += rest * strides[axis];
+      result[channel] += rest * strides[axis];
     }
     return result;
   };
-  std::vector<int32_t> sources(strides[0], -1);
-  const Dims outputs = offsets(1), inputs = offsets(2);
+  std::vector<int32_t> filter_offsets(strides[0], -1);
+  const Dims output_offsets = offsets_along(1);
+  const Dims input_offsets = offsets_along(2);
   for (int64_t o = 0; o < shape[1]; ++o) {
     for (int64_t i = 0; i < shape[2]; ++i) {
-      sources[outputs[o] + inputs[i]] = static_cast<int32_t>(o * output_stride + i * input_stride);
+      filter_offsets[output_offsets[o] + input_offsets[i]] =
+          static_cast<int32_t>(o * output_stride + i * input_stride);
     }
   }
-  return sources;
+  return filter_offsets;
 }
 
-// The products at all points are one grouped 1 x 1 convolution over a block of tiles. With enough
-// tiles, each thread takes blocks of its own through all three steps while they are in its cache.
-class Convolution {
+// The forward or transposed convolution. Each of `workers_` processes its own blocks of tiles. That
+// is either every thread, or one worker that runs each step on all the threads.
+class WinogradConvolution {
  public:
-  Convolution(Kernel& kernel, const Signature& s, const Tiles& tiles)
-      : tiles_(tiles),
-        weight_(s.inputs[1]),
-        transposed_(s.op == "conv_transpose"),
-        threads_(s.threads),
-        workers_(tiles.count >= kFewestTiles * threads_ ? threads_ : 1),
-        blocks_(round_up(ceil_div(tiles.count, most_tiles()), workers_)),
-        block_(ceil_div(tiles.count, blocks_)),
-        descriptor_(describe_products()),
-        products_(make_products(kernel)),
-        sources_(sources_of(descriptor_.weights_desc(), weight_.strides[transposed_],
-                            weight_.strides[!transposed_])),
-        form_(packed_form(weight_, descriptor_.weights_desc(), s.op + " by Winograd")),
-        spare_weight_(kernel.scratch.reserve(form_.bytes)),
-        points_(kernel.scratch.reserve<float>(block_ * tiles.points * tiles.inputs, workers_)),
-        sums_(kernel.scratch.reserve<float>(block_ * tiles.points * tiles.outputs, workers_)),
-        bench_(kernel.scratch, std::max(tiles.inputs, tiles.outputs), threads_),
-        guard_(s) {
-    kernel.footprint += std::ssize(sources_) * sizeof(int32_t);
-    kernel.note = "winograd" + std::to_string(tiles.m) + "+" + kernel.note;
-    const std::string activation = activation_of(s);
+  WinogradConvolution(Kernel& kernel, const Signature& signature, const WinogradTiling& tiling)
+      : tiling_(tiling),
+        weight_(signature.inputs[1]),
+        is_transposed_(signature.op == "conv_transpose"),
+        threads_(signature.threads),
+        workers_(tiling.count >= kMinBlockTiles * threads_ ? threads_ : 1),
+        block_count_(round_up(ceil_div(tiling.count, max_block_tiles()), workers_)),
+        block_tiles_(ceil_div(tiling.count, block_count_)),
+        gemm_descriptor_(make_gemm_descriptor()),
+        gemm_(make_gemm(kernel)),
+        filter_offsets_(map_packed_offsets(gemm_descriptor_.weights_desc(),
+                                           weight_.strides[is_transposed_],
+                                           weight_.strides[!is_transposed_])),
+        packed_format_(make_packed_format(weight_, gemm_descriptor_.weights_desc(),
+                                          signature.op + " by Winograd")),
+        uncached_weight_(kernel.scratch.reserve(packed_format_.bytes)),
+        transformed_inputs_(
+            kernel.scratch.reserve<float>(block_tiles_ * tiling.points * tiling.inputs, workers_)),
+        sums_(
+            kernel.scratch.reserve<float>(block_tiles_ * tiling.points * tiling.outputs, workers_)),
+        transform_scratch_(kernel.scratch, std::max(tiling.inputs, tiling.outputs), threads_),
+        guard_(signature) {
+    kernel.footprint += std::ssize(filter_offsets_) * sizeof(int32_t);
+    kernel.note = "winograd" + std::to_string(tiling.m) + "+" + kernel.note;
+    const std::string activation = activation_of(signature);
     if (activation != "none") low_ = 0;
-    if (activation == "relu6") high_ = s.number<float>("threshold");
+    if (activation == "relu6") high_ = signature.number<float>("threshold");
   }
 
-  void operator()(const Arguments& a) const {
-    const PackedWeight weight = packed_weight(a.inputs[1], form_, spare_weight_(a),
-                                              [&](std::byte* to, WeightTraits& traits) {
-                                                traits = traits_of(a.input(1), weight_, threads_);
-                                                pack(a, reinterpret_cast<float*>(to));
-                                              });
-    std::atomic<bool> finite = true;
+  void operator()(const Arguments& args) const {
+    const PackedWeight weight =
+        packed_weight(args.inputs[1], packed_format_, uncached_weight_(args),
+                      [&](std::byte* to, WeightTraits& traits) {
+                        traits = scan_weight(args.input(1), weight_, threads_);
+                        pack_weight(args, reinterpret_cast<float*>(to));
+                      });
+    std::atomic<bool> all_finite = true;
     const auto compute = [&] {
       parallel(workers_, [&](int worker) {
-        for (int64_t first = worker * block_; first < tiles_.count; first += workers_ * block_) {
-          if (!run_block(a, weight.data, first, worker)) finite = false;
+        for (int64_t first = worker * block_tiles_; first < tiling_.count;
+             first += workers_ * block_tiles_) {
+          if (!run_block(args, weight.data, first, worker)) all_finite = false;
         }
       });
     };
-    weight.traits.denormal ? guard_(a, compute, true) : compute();
-    if (!finite) a.refusal = kNotFinite;
+    if (weight.traits.denormal) {
+      guard_(args, compute, /*flush_denormals=*/true);
+    } else {
+      compute();
+    }
+    if (!all_finite) args.refusal = kNotFinite;
   }
 
  private:
-  static constexpr int64_t kFewestTiles = 24;
+  static constexpr int64_t kMinBlockTiles = 24;
 
-  // Large weights come from memory, and so must serve more tiles each time.
-  int64_t most_tiles() const {
-    if (workers_ < threads_) return tiles_.count;
-    return std::clamp<int64_t>((tiles_.inputs + tiles_.outputs) / 8, kFewestTiles, 128) * 36 /
-           tiles_.points;
+  // Large weights do not stay in the cache, so each pass over them must serve more tiles. The
+  // limits are for 4x4 tiles, and are scaled so that a block of 2x2 tiles takes as much memory.
+  int64_t max_block_tiles() const {
+    if (workers_ < threads_) return tiling_.count;
+    const int64_t channels = tiling_.inputs + tiling_.outputs;
+    return std::clamp<int64_t>(channels / 8, kMinBlockTiles, 128) * kMaxPoints / tiling_.points;
   }
 
-  dnnl::primitive_desc describe_products() const {
+  // The GEMMs of one block, as a 1x1 convolution with a group for each point.
+  dnnl::primitive_desc make_gemm_descriptor() const {
     const ThreadScope scope(threads_ / workers_);
-    const auto rows = [&](int64_t channels) {
-      return describe(Layout::channels_last(DType::f32, {1, tiles_.points * channels, 1, block_}));
+    const auto block_desc = [&](int64_t channels) {
+      return to_memory_desc(
+          Layout::channels_last(DType::f32, {1, tiling_.points * channels, 1, block_tiles_}));
     };
-    const Dims weights{tiles_.points, tiles_.outputs, tiles_.inputs, 1, 1};
-    return avoid_convolution_bugs(
-        dnnl::convolution_forward::primitive_desc{engine(),
-                                                  dnnl::prop_kind::forward_inference,
-                                                  dnnl::algorithm::convolution_direct,
-                                                  rows(tiles_.inputs),
-                                                  any_order(Layout::row_major(DType::f32, weights)),
-                                                  rows(tiles_.outputs),
-                                                  {1, 1},
-                                                  {0, 0},
-                                                  {0, 0},
-                                                  attributes()});
+    const Dims weights{tiling_.points, tiling_.outputs, tiling_.inputs, 1, 1};
+    return avoid_convolution_bugs(dnnl::convolution_forward::primitive_desc{
+        engine(),
+        dnnl::prop_kind::forward_inference,
+        dnnl::algorithm::convolution_direct,
+        block_desc(tiling_.inputs),
+        any_format_desc(Layout::row_major(DType::f32, weights)),
+        block_desc(tiling_.outputs),
+        {1, 1},
+        {0, 0},
+        {0, 0},
+        make_attributes()});
   }
 
-  Primitive make_products(Kernel& kernel) const {
+  Primitive make_gemm(Kernel& kernel) const {
     const ThreadScope scope(threads_ / workers_);
-    return {kernel, descriptor_, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}, workers_};
+    return {kernel, gemm_descriptor_, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}, workers_};
   }
 
-  void pack(const Arguments& a, float* to) const {
-    const int64_t size = std::ssize(sources_);
-    // The adjoint of a convolution is one with its taps reversed.
-    std::array<int64_t, 9> taps;
-    for (int tap = 0; tap < 9; ++tap) {
-      taps[transposed_ ? 8 - tap : tap] =
+  // Transforms the weight, and writes it in the format of the GEMM primitive.
+  void pack_weight(const Arguments& args, float* to) const {
+    const int64_t size = std::ssize(filter_offsets_);
+    // At stride 1, a transposed convolution is a convolution with the taps in reverse order.
+    std::array<int64_t, kTaps> tap_offsets;
+    for (int tap = 0; tap < kTaps; ++tap) {
+      tap_offsets[is_transposed_ ? kTaps - 1 - tap : tap] =
           tap / 3 * weight_.strides[2] + tap % 3 * weight_.strides[3];
     }
-    const auto chunks = [&](int64_t begin, int64_t end, int worker) {
-      const Bench::Rooms rooms = bench_(a, worker);
-      const float* weight = a.input<float>(1);
-      for (int64_t at = begin * kWeightChunk; at < end * kWeightChunk; at += kWeightChunk) {
-        const int64_t count = std::min(kWeightChunk, size - at);
+    const auto pack_chunks = [&](int64_t begin, int64_t end, int worker) {
+      const TransformScratch::Buffers buffers = transform_scratch_(args, worker);
+      const float* weight = args.input<float>(1);
+      for (int64_t offset = begin * kWeightChunk; offset < end * kWeightChunk;
+           offset += kWeightChunk) {
+        const int64_t count = std::min(kWeightChunk, size - offset);
         for (int64_t i = 0; i < count; ++i) {
-          const int32_t source = sources_[at + i];
-          for (int tap = 0; tap < 9; ++tap) {
-            rooms.rows[tap * kWeightChunk + i] = source < 0 ? 0 : weight[source + taps[tap]];
+          const int32_t filter = filter_offsets_[offset + i];
+          for (int tap = 0; tap < kTaps; ++tap) {
+            buffers.taps[tap * kWeightChunk + i] =
+                filter < 0 ? 0 : weight[filter + tap_offsets[tap]];
           }
         }
-        transform(Transform::weight, tiles_.m, evenly_spaced(rooms.rows, 3, kWeightChunk),
-                  evenly_spaced(to + at, tiles_.m + 2, size), count, rooms.spare);
+        apply_transform(WinogradTransform::weight, tiling_.m,
+                        strided_grid(buffers.taps, 3, kWeightChunk),
+                        strided_grid(to + offset, tiling_.m + 2, size), count, buffers.temporary);
       }
     };
-    parallel_for(threads_, ceil_div(size, kWeightChunk), 8, chunks);
+    parallel_for(threads_, ceil_div(size, kWeightChunk), 8, pack_chunks);
   }
 
-  bool run_block(const Arguments& a, const std::byte* weight, int64_t first, int worker) const {
-    const auto& [x, y, padding, m, inputs, outputs, points, down, across, total] = tiles_;
-    const int64_t count = std::min(block_, total - first);
-    float *transformed = points_(a, worker), *sums = sums_(a, worker);
-    const auto each_tile = [&](auto body) {
-      parallel_for(threads_ / workers_, count, 1, [&](int64_t begin, int64_t end, int helper) {
-        const Bench::Rooms rooms = bench_(a, worker + helper);
-        for (int64_t tile = begin; tile < end; ++tile) body(tile, rooms);
-      });
+  // Computes the block that starts at tile `first`. Returns whether all its outputs are finite.
+  bool run_block(const Arguments& args, const std::byte* weight, int64_t first, int worker) const {
+    const int m = tiling_.m;
+    const int64_t inputs = tiling_.inputs;
+    const int64_t outputs = tiling_.outputs;
+    const int64_t points = tiling_.points;
+    const int64_t count = std::min(block_tiles_, tiling_.count - first);
+    float* transformed = transformed_inputs_(args, worker);
+    float* sums = sums_(args, worker);
+    const auto for_each_tile = [&](auto body) {
+      parallel_for(threads_ / workers_, count, 1,
+                   [&](int64_t begin, int64_t end, int inner_worker) {
+                     const TransformScratch::Buffers buffers =
+                         transform_scratch_(args, worker + inner_worker);
+                     for (int64_t tile = begin; tile < end; ++tile) body(tile, buffers);
+                   });
     };
-    each_tile([&](int64_t tile, const Bench::Rooms& rooms) {
-      transform(
-          Transform::input, m, tiles_.pixels(true, a.input<float>(0), first + tile, rooms.zeros),
-          evenly_spaced(transformed + tile * points * inputs, m + 2, inputs), inputs, rooms.spare);
+    for_each_tile([&](int64_t tile, const TransformScratch::Buffers& buffers) {
+      apply_transform(WinogradTransform::input, m,
+                      tiling_.input_pixels(args.input<float>(0), first + tile, buffers.zeros),
+                      strided_grid(transformed + tile * points * inputs, m + 2, inputs), inputs,
+                      buffers.temporary);
     });
-    std::fill(transformed + count * points * inputs, transformed + block_ * points * inputs, 0.0f);
-    products_(a, {transformed, weight, sums}, worker);
+    // The primitive always processes a full block, so clear the unused tiles of the last one.
+    std::fill(transformed + count * points * inputs, transformed + block_tiles_ * points * inputs,
+              0.0f);
+    gemm_(args, {transformed, weight, sums}, worker);
 
-    std::atomic<bool> finite = true;
-    const float* bias = a.inputs.size() > 2 ? a.input<float>(2) : nullptr;
-    const float* residual = a.inputs.size() > 3 ? a.input<float>(3) : nullptr;
-    each_tile([&](int64_t tile, const Bench::Rooms& rooms) {
-      const Square pixels = tiles_.pixels(false, a.output<float>(), first + tile, rooms.sink);
-      transform(Transform::output, m, evenly_spaced(sums + tile * points * outputs, m + 2, outputs),
-                pixels, outputs, rooms.spare);
+    std::atomic<bool> all_finite = true;
+    const float* bias = args.inputs.size() > 2 ? args.input<float>(2) : nullptr;
+    const float* residual = args.inputs.size() > 3 ? args.input<float>(3) : nullptr;
+    for_each_tile([&](int64_t tile, const TransformScratch::Buffers& buffers) {
+      const TileGrid pixels =
+          tiling_.output_pixels(args.output<float>(), first + tile, buffers.discarded);
+      apply_transform(WinogradTransform::output, m,
+                      strided_grid(sums + tile * points * outputs, m + 2, outputs), pixels, outputs,
+                      buffers.temporary);
       for (float* pixel : std::span(pixels).first(m * m)) {
-        if (pixel == rooms.sink) continue;
-        const float* added = residual ? residual + (pixel - a.output<float>()) : nullptr;
-        if (!finish_row(pixel, outputs, {bias, added, low_, high_})) finite = false;
+        if (pixel == buffers.discarded) continue;
+        const float* pixel_residual =
+            residual ? residual + (pixel - args.output<float>()) : nullptr;
+        if (!apply_winograd_epilogue(pixel, outputs, {bias, pixel_residual, low_, high_})) {
+          all_finite = false;
+        }
       }
     });
-    return finite;
+    return all_finite;
   }
 
-  Tiles tiles_;
+  WinogradTiling tiling_;
   Layout weight_;
-  bool transposed_;
+  bool is_transposed_;
   int threads_, workers_;
-  int64_t blocks_, block_;
-  dnnl::primitive_desc descriptor_;
-  Primitive products_;
-  std::vector<int32_t> sources_;
-  PackedForm form_;
-  Scratch::Slot<std::byte> spare_weight_;
-  Scratch::Slot<float> points_, sums_;
-  Bench bench_;
+  int64_t block_count_;
+  int64_t block_tiles_;
+  dnnl::primitive_desc gemm_descriptor_;
+  Primitive gemm_;
+  std::vector<int32_t> filter_offsets_;
+  PackedForm packed_format_;
+  Scratch::Slot<std::byte> uncached_weight_;
+  Scratch::Slot<float> transformed_inputs_, sums_;
+  TransformScratch transform_scratch_;
   NanGuard guard_;
-  float low_ = -std::numeric_limits<float>::infinity(), high_ = -low_;
+  // The bounds to which the activation clamps the output.
+  float low_ = -std::numeric_limits<float>::infinity();
+  float high_ = std::numeric_limits<float>::infinity();
 };
 
-// At each point, the transformed gradient of the output times the transformed input, summed over
-// the tiles a block at a time.
-class WeightGradient {
+// The gradient of the weight. At each point, a GEMM multiplies the transformed output gradient by
+// the transformed input, and accumulates over the tiles one block at a time.
+class WinogradWeightGradient {
  public:
-  WeightGradient(Kernel& kernel, const Signature& s, const Tiles& tiles)
-      : tiles_(tiles),
-        threads_(s.threads),
-        block_(ceil_div(tiles.count, ceil_div(tiles.count, 256))),
-        inputs_(kernel.scratch.reserve<float>(block_ * tiles.inputs + kStagger, tiles.points)),
-        grads_(kernel.scratch.reserve<float>(block_ * tiles.outputs + kStagger, tiles.points)),
-        sums_(kernel.scratch.reserve<float>(tiles.outputs * tiles.inputs + kStagger, tiles.points)),
-        bench_(kernel.scratch, std::max(tiles.inputs, tiles.outputs), threads_) {
+  WinogradWeightGradient(Kernel& kernel, const Signature& signature, const WinogradTiling& tiling)
+      : tiling_(tiling),
+        threads_(signature.threads),
+        block_tiles_(ceil_div(tiling.count, ceil_div(tiling.count, kMaxBlockTiles))),
+        transformed_inputs_(kernel.scratch.reserve<float>(
+            block_tiles_ * tiling.inputs + kMatrixPadding, tiling.points)),
+        transformed_grads_(kernel.scratch.reserve<float>(
+            block_tiles_ * tiling.outputs + kMatrixPadding, tiling.points)),
+        sums_(kernel.scratch.reserve<float>(tiling.outputs * tiling.inputs + kMatrixPadding,
+                                            tiling.points)),
+        transform_scratch_(kernel.scratch, std::max(tiling.inputs, tiling.outputs), threads_) {
     kernel.note = "winograd2+sgemm";
   }
 
-  void operator()(const Arguments& a) const {
-    for (int64_t first = 0; first < tiles_.count; first += block_) add_block(a, first);
-    std::atomic<bool> finite = true;
-    const int64_t width = tiles_.inputs;
-    parallel_for(threads_, tiles_.outputs, 1, [&](int64_t begin, int64_t end, int worker) {
-      const Bench::Rooms rooms = bench_(a, worker);
+  void operator()(const Arguments& args) const {
+    for (int64_t first = 0; first < tiling_.count; first += block_tiles_) {
+      accumulate_block(args, first);
+    }
+    std::atomic<bool> all_finite = true;
+    const int64_t width = tiling_.inputs;
+    parallel_for(threads_, tiling_.outputs, 1, [&](int64_t begin, int64_t end, int worker) {
+      const TransformScratch::Buffers buffers = transform_scratch_(args, worker);
       for (int64_t output = begin; output < end; ++output) {
-        transform(Transform::weight_adjoint, 2, square_at(sums_, a, output * width),
-                  evenly_spaced(rooms.rows, 3, width), width, rooms.spare);
-        if (!finish_row(rooms.rows, 9 * width, {nullptr, nullptr, -INFINITY, INFINITY}))
-          finite = false;
-        float* to = a.output<float>() + output * width * 9;
+        apply_transform(WinogradTransform::weight_adjoint, 2,
+                        point_grid(sums_, args, output * width),
+                        strided_grid(buffers.taps, 3, width), width, buffers.temporary);
+        // An epilogue that changes nothing still reports values that are not finite.
+        const WinogradEpilogue identity{nullptr, nullptr, -INFINITY, INFINITY};
+        if (!apply_winograd_epilogue(buffers.taps, kTaps * width, identity)) all_finite = false;
+        float* to = args.output<float>() + output * width * kTaps;
         for (int64_t i = 0; i < width; ++i) {
-          for (int tap = 0; tap < 9; ++tap) *to++ = rooms.rows[tap * width + i];
+          for (int tap = 0; tap < kTaps; ++tap) *to++ = buffers.taps[tap * width + i];
         }
       }
     });
-    if (!finite) a.refusal = kNotFinite;
+    if (!all_finite) args.refusal = kNotFinite;
   }
 
  private:
-  // Keeps the points' matrices out of each other's cache sets.
-  static constexpr int64_t kStagger = 80;
+  static constexpr int64_t kMaxBlockTiles = 256;
+  // Extra floats between the points' matrices, so that they map to different cache sets.
+  static constexpr int64_t kMatrixPadding = 80;
 
-  static Square square_at(const Scratch::Slot<float>& slot, const Arguments& a, int64_t offset) {
-    return evenly_spaced(slot(a) + offset, 4, slot.stride / sizeof(float));
+  // The vectors at `offset` in the matrices of all 4x4 points.
+  static TileGrid point_grid(const Scratch::Slot<float>& slot, const Arguments& args,
+                             int64_t offset) {
+    return strided_grid(slot(args) + offset, 4, slot.stride / sizeof(float));
   }
 
-  void add_block(const Arguments& a, int64_t first) const {
-    const int64_t count = std::min(block_, tiles_.count - first);
-    const int64_t inputs = tiles_.inputs, outputs = tiles_.outputs;
+  void accumulate_block(const Arguments& args, int64_t first) const {
+    const int64_t count = std::min(block_tiles_, tiling_.count - first);
+    const int64_t inputs = tiling_.inputs;
+    const int64_t outputs = tiling_.outputs;
     parallel_for(threads_, count, 1, [&](int64_t begin, int64_t end, int worker) {
-      const Bench::Rooms rooms = bench_(a, worker);
+      const TransformScratch::Buffers buffers = transform_scratch_(args, worker);
       for (int64_t tile = begin; tile < end; ++tile) {
-        transform(Transform::input, 2,
-                  tiles_.pixels(true, a.input<float>(0), first + tile, rooms.zeros),
-                  square_at(inputs_, a, tile * inputs), inputs, rooms.spare);
-        transform(Transform::output_adjoint, 2,
-                  tiles_.pixels(false, a.input<float>(1), first + tile, rooms.zeros),
-                  square_at(grads_, a, tile * outputs), outputs, rooms.spare);
+        apply_transform(WinogradTransform::input, 2,
+                        tiling_.input_pixels(args.input<float>(0), first + tile, buffers.zeros),
+                        point_grid(transformed_inputs_, args, tile * inputs), inputs,
+                        buffers.temporary);
+        apply_transform(WinogradTransform::output_adjoint, 2,
+                        tiling_.output_pixels(args.input<float>(1), first + tile, buffers.zeros),
+                        point_grid(transformed_grads_, args, tile * outputs), outputs,
+                        buffers.temporary);
       }
     });
-    // With more threads than points, each point's rows are shared out too.
-    const int64_t parts = threads_ / std::gcd<int64_t>(threads_, tiles_.points);
-    parallel_for(threads_, tiles_.points * parts, 1, [&](int64_t begin, int64_t end, int) {
+    // Split each point's GEMM by rows, so that the number of tasks is a multiple of the thread
+    // count.
+    const int64_t parts = threads_ / std::gcd<int64_t>(threads_, tiling_.points);
+    parallel_for(threads_, tiling_.points * parts, 1, [&](int64_t begin, int64_t end, int) {
       const ThreadScope scope(1);
       ensure_signal_stacks(1);
       for (int64_t task = begin; task < end; ++task) {
-        const int64_t point = task / parts, row = task % parts * outputs / parts;
-        const int64_t rows = (task % parts + 1) * outputs / parts - row;
-        const dnnl::status status = dnnl::sgemm(
-            'T', 'N', rows, inputs, count, 1, grads_(a, point) + row, outputs, inputs_(a, point),
-            inputs, first > 0, sums_(a, point) + row * inputs, inputs);
+        const int64_t point = task / parts;
+        const int64_t part = task % parts;
+        const int64_t row = part * outputs / parts;
+        const int64_t rows = (part + 1) * outputs / parts - row;
+        const float beta = first > 0 ? 1 : 0;
+        const dnnl::status status =
+            dnnl::sgemm('T', 'N', rows, inputs, count, 1, transformed_grads_(args, point) + row,
+                        outputs, transformed_inputs_(args, point), inputs, beta,
+                        sums_(args, point) + row * inputs, inputs);
         if (status != dnnl::status::success) throw std::bad_alloc();
       }
     });
   }
 
-  Tiles tiles_;
+  WinogradTiling tiling_;
   int threads_;
-  int64_t block_;
-  Scratch::Slot<float> inputs_, grads_, sums_;
-  Bench bench_;
+  int64_t block_tiles_;
+  Scratch::Slot<float> transformed_inputs_, transformed_grads_, sums_;
+  TransformScratch transform_scratch_;
 };
 
 }  // namespace
 
-Kernel winograd_kernel(const Signature& s) {
-  const bool of_weight = s.op == "conv_weight_gradient";
-  const Layout &x = s.inputs[0], &y = of_weight ? s.inputs[1] : s.outputs[0];
-  const Dims &taps = (of_weight ? s.outputs[0] : s.inputs[1]).shape, ones{1, 1};
-  if (x.dtype != DType::f32 || s.dims("stride") != ones || s.dims("dilation") != ones ||
-      s.integer("groups") > 1 || taps[2] != 3 || taps[3] != 3 || s.in_place ||
-      std::min(x.shape[1], y.shape[1]) < 32) {
-    return {};
-  }
-  Dims padding = s.dims("padding");
-  if (std::max(padding[0], padding[1]) > 2) return {};
-  if (s.op == "conv_transpose") padding = {2 - padding[0], 2 - padding[1]};
+Kernel prepare_winograd(const Signature& signature) {
+  const bool is_weight_gradient = signature.op == "conv_weight_gradient";
+  const Layout& x = signature.inputs[0];
+  const Layout& y = is_weight_gradient ? signature.inputs[1] : signature.outputs[0];
+  const Layout& weight = is_weight_gradient ? signature.outputs[0] : signature.inputs[1];
+  const Dims ones{1, 1};
+  if (x.dtype != DType::f32 || signature.in_place || signature.integer("groups") > 1) return {};
+  if (signature.dims("stride") != ones || signature.dims("dilation") != ones) return {};
+  if (weight.shape[2] != 3 || weight.shape[3] != 3) return {};
+  if (std::min(x.shape[1], y.shape[1]) < 32) return {};
 
-  // The larger tile costs a digit, which a gradient cannot spare.
-  const bool training = of_weight || (s.attributes.contains("training") && s.flag("training"));
-  const Tiles small(x, y, padding, 2), large(x, y, padding, 4);
-  const Tiles& tiles = training || small.cost(false) < large.cost(false) ? small : large;
-  // oneDNN skips the taps that meet padding, except in a weight's gradient.
-  const auto met = [&](int axis) { return 3.0 * y.shape[axis + 2] - 2 * !of_weight; };
-  const double direct = (2 * y.shape[0] * met(0) * met(1) + 9 * 24) * tiles.inputs * tiles.outputs;
-  if (tiles.cost(training) > 0.9 * direct) return {};
+  Dims padding = signature.dims("padding");
+  if (std::max(padding[0], padding[1]) > 2) return {};
+  if (signature.op == "conv_transpose") padding = {2 - padding[0], 2 - padding[1]};
+
+  // 4x4 tiles lose about one decimal digit of accuracy, which is too much for training.
+  const bool training = is_weight_gradient ||
+                        (signature.attributes.contains("training") && signature.flag("training"));
+  const WinogradTiling small(x, y, padding, 2);
+  const WinogradTiling large(x, y, padding, 4);
+  const WinogradTiling& tiling =
+      training || small.estimate_cost(false) < large.estimate_cost(false) ? small : large;
+
+  // oneDNN's direct convolution skips the taps that fall on padding, except in a weight gradient.
+  const int skipped_taps = is_weight_gradient ? 0 : 2;
+  const auto taps_along = [&](int axis) { return 3.0 * y.shape[axis + 2] - skipped_taps; };
+  const double flops_per_filter = 2 * y.shape[0] * taps_along(0) * taps_along(1);
+  const double fetch_cost_per_filter = kTaps * 24;
+  const double direct_cost =
+      (flops_per_filter + fetch_cost_per_filter) * tiling.inputs * tiling.outputs;
+  if (tiling.estimate_cost(training) > 0.9 * direct_cost) return {};
 
   Kernel kernel;
-  if (of_weight) {
-    kernel.run = WeightGradient(kernel, s, tiles);
+  if (is_weight_gradient) {
+    kernel.run = WinogradWeightGradient(kernel, signature, tiling);
   } else {
-    kernel.run = Convolution(kernel, s, tiles);
+    kernel.run = WinogradConvolution(kernel, signature, tiling);
   }
   return kernel;
 }

@@ -3,15 +3,24 @@
 #include <bit>
 #include <utility>
 
-#include "backends/onednn/clones.h"
+#include "backends/onednn/target_clones.h"
 
 namespace tenon::onednn {
 namespace {
 
-// The points are 0, +-a, +-b and infinity. These lose far fewer digits than +-1 and +-2.
-constexpr float kA = 0.625f, kB = 1.5f, kAA = kA * kA, kBB = kB * kB;
-constexpr float kAt0 = 1 / (kAA * kBB), kAtA = 1 / (2 * kAA * (kAA - kBB)),
-                kAtB = 1 / (2 * kBB * (kBB - kAA));
+// The 1-d transforms follow Lavin and Gray's notation: d is the input, g the filter and y the
+// output. p is a value at an interpolation point.
+
+// F(4, 3) interpolates at 0, +-a, +-b and infinity. These values of a and b give a much smaller
+// rounding error than the usual 1 and 2.
+constexpr float kA = 0.625f;
+constexpr float kB = 1.5f;
+constexpr float kAA = kA * kA;
+constexpr float kBB = kB * kB;
+// The Lagrange denominators of the points 0, +-a and +-b, which are folded into the weights.
+constexpr float kScaleAt0 = 1 / (kAA * kBB);
+constexpr float kScaleAtA = 1 / (2 * kAA * (kAA - kBB));
+constexpr float kScaleAtB = 1 / (2 * kBB * (kBB - kAA));
 
 constexpr auto input_4 = [](float d0, float d1, float d2, float d3, float d4, float d5) {
   const float even_a = d4 - kBB * d2, odd_a = d3 - kBB * d1;
@@ -26,11 +35,11 @@ constexpr auto input_4 = [](float d0, float d1, float d2, float d3, float d4, fl
 
 constexpr auto weight_4 = [](float g0, float g1, float g2) {
   const float even_a = g0 + kAA * g2, even_b = g0 + kBB * g2;
-  return std::array{kAt0 * g0,
-                    kAtA * (even_a + kA * g1),
-                    kAtA * (even_a - kA * g1),
-                    kAtB * (even_b + kB * g1),
-                    kAtB * (even_b - kB * g1),
+  return std::array{kScaleAt0 * g0,
+                    kScaleAtA * (even_a + kA * g1),
+                    kScaleAtA * (even_a - kA * g1),
+                    kScaleAtB * (even_b + kB * g1),
+                    kScaleAtB * (even_b - kB * g1),
                     g2};
 };
 
@@ -40,7 +49,7 @@ constexpr auto output_4 = [](float p0, float p1, float p2, float p3, float p4, f
                     p5 + kA * kAA * odd_a + kB * kBB * odd_b};
 };
 
-// With the points 0, +-1 and infinity, the result is as accurate as a direct sum.
+// F(2, 3) interpolates at 0, +-1 and infinity, and is as accurate as the direct convolution.
 constexpr auto input_2 = [](float d0, float d1, float d2, float d3) {
   return std::array{d0 - d2, d2 + d1, d2 - d1, d3 - d1};
 };
@@ -61,9 +70,12 @@ constexpr auto weight_adjoint_2 = [](float p0, float p1, float p2, float p3) {
   return std::array{p0 + (p1 + p2) / 2, (p1 - p2) / 2, (p1 + p2) / 2 + p3};
 };
 
+// Applies a 1-d transform to one row or column of a grid. `source(i)` and `target(i)` return the
+// i-th vector of that row or column.
 template <std::size_t... kFrom, std::size_t... kTo>
-[[gnu::always_inline]] inline void line(std::index_sequence<kFrom...>, std::index_sequence<kTo...>,
-                                        auto function, auto source, auto target, int64_t count) {
+[[gnu::always_inline]] inline void transform_1d(std::index_sequence<kFrom...>,
+                                                std::index_sequence<kTo...>, auto function,
+                                                auto source, auto target, int64_t count) {
   const float* const from[]{source(kFrom)...};
   float* const to[]{target(kTo)...};
 #pragma GCC ivdep
@@ -73,57 +85,62 @@ template <std::size_t... kFrom, std::size_t... kTo>
   }
 }
 
-// Applies `function` down each column of the square, and then along each line.
+// Applies a 1-d transform from kFrom to kTo values down each column of the grid, and then along
+// each row.
 template <int kFrom, int kTo>
-[[gnu::always_inline]] inline void both_axes(auto function, const Square& from, const Square& to,
-                                             int64_t count, float* spare) {
+[[gnu::always_inline]] inline void transform_2d(auto function, const TileGrid& from,
+                                                const TileGrid& to, int64_t count,
+                                                float* temporary) {
   const std::make_index_sequence<kFrom> sources;
   const std::make_index_sequence<kTo> targets;
   for (int x = 0; x < kFrom; ++x) {
-    line(
+    transform_1d(
         sources, targets, function, [&](int y) { return from[y * kFrom + x]; },
-        [&](int y) { return spare + (y * kFrom + x) * count; }, count);
+        [&](int y) { return temporary + (y * kFrom + x) * count; }, count);
   }
   for (int y = 0; y < kTo; ++y) {
-    line(
-        sources, targets, function, [&](int x) { return spare + (y * kFrom + x) * count; },
+    transform_1d(
+        sources, targets, function, [&](int x) { return temporary + (y * kFrom + x) * count; },
         [&](int x) { return to[y * kTo + x]; }, count);
   }
 }
 
 }  // namespace
 
-TENON_FOR_EACH_CPU void transform(Transform kind, int m, const Square& from, const Square& to,
-                                  int64_t count, float* spare) {
-  switch (kind) {
-    case Transform::input:
-      return m == 4 ? both_axes<6, 6>(input_4, from, to, count, spare)
-                    : both_axes<4, 4>(input_2, from, to, count, spare);
-    case Transform::weight:
-      return m == 4 ? both_axes<3, 6>(weight_4, from, to, count, spare)
-                    : both_axes<3, 4>(weight_2, from, to, count, spare);
-    case Transform::output:
-      return m == 4 ? both_axes<6, 4>(output_4, from, to, count, spare)
-                    : both_axes<4, 2>(output_2, from, to, count, spare);
-    case Transform::output_adjoint:
-      return both_axes<2, 4>(output_adjoint_2, from, to, count, spare);
-    case Transform::weight_adjoint:
-      return both_axes<4, 3>(weight_adjoint_2, from, to, count, spare);
+TENON_TARGET_CLONES void apply_transform(WinogradTransform transform, int m, const TileGrid& from,
+                                         const TileGrid& to, int64_t count, float* temporary) {
+  switch (transform) {
+    case WinogradTransform::input:
+      return m == 4 ? transform_2d<6, 6>(input_4, from, to, count, temporary)
+                    : transform_2d<4, 4>(input_2, from, to, count, temporary);
+    case WinogradTransform::weight:
+      return m == 4 ? transform_2d<3, 6>(weight_4, from, to, count, temporary)
+                    : transform_2d<3, 4>(weight_2, from, to, count, temporary);
+    case WinogradTransform::output:
+      return m == 4 ? transform_2d<6, 4>(output_4, from, to, count, temporary)
+                    : transform_2d<4, 2>(output_2, from, to, count, temporary);
+    case WinogradTransform::output_adjoint:
+      return transform_2d<2, 4>(output_adjoint_2, from, to, count, temporary);
+    case WinogradTransform::weight_adjoint:
+      return transform_2d<4, 3>(weight_adjoint_2, from, to, count, temporary);
   }
 }
 
-TENON_FOR_EACH_CPU bool finish_row(float* row, int64_t count, Finish finish) {
-  uint32_t poison = 0;
+TENON_TARGET_CLONES bool apply_winograd_epilogue(float* values, int64_t count,
+                                                 WinogradEpilogue epilogue) {
+  // x - x is zero for a finite x and NaN otherwise, so any set bit marks a value that is not
+  // finite.
+  uint32_t non_finite_bits = 0;
 #pragma GCC ivdep
   for (int64_t i = 0; i < count; ++i) {
-    float value = row[i];
-    poison |= std::bit_cast<uint32_t>(value - value);
-    if (finish.bias) value += finish.bias[i];
-    if (finish.residual) value += finish.residual[i];
-    value = finish.low > value ? finish.low : value;
-    row[i] = finish.high < value ? finish.high : value;
+    float value = values[i];
+    non_finite_bits |= std::bit_cast<uint32_t>(value - value);
+    if (epilogue.bias) value += epilogue.bias[i];
+    if (epilogue.residual) value += epilogue.residual[i];
+    value = epilogue.low > value ? epilogue.low : value;
+    values[i] = epilogue.high < value ? epilogue.high : value;
   }
-  return poison == 0;
+  return non_finite_bits == 0;
 }
 
 }  // namespace tenon::onednn

@@ -1,5 +1,9 @@
-// The transforms of Winograd's F(m x m, 3 x 3), for m of 2 or 4 (Lavin and Gray, 2016). Each acts
-// on a square of rows of `count` floats, and on every column of those rows alone.
+// The transforms of Winograd's method F(m x m, 3x3), for m = 2 or 4. winograd.h gives the
+// algorithm.
+//
+// A transform maps one square grid of vectors to another. Each vector holds `count` floats, usually
+// the channels of a pixel, and the SIMD lanes run along it. The 2-d transform is separable, so a
+// 1-d transform is applied to the grid's columns and then to its rows.
 #pragma once
 
 #include <array>
@@ -7,30 +11,34 @@
 
 namespace tenon::onednn {
 
-constexpr int kLargestSide = 6;
+constexpr int kMaxTileSide = 6;
 
-// The rows of a square, one line of the square after another.
-using Square = std::array<float*, kLargestSide * kLargestSide>;
+// Pointers to the vectors of a square grid, in row-major order.
+using TileGrid = std::array<float*, kMaxTileSide * kMaxTileSide>;
 
-enum class Transform {
-  input,   // From m + 2 pixels a side to as many points.
-  weight,  // From 3 taps to the points.
-  output,  // From the points to m pixels.
-  output_adjoint,
-  weight_adjoint,
+enum class WinogradTransform {
+  input,           // From (m + 2)^2 input pixels to as many points.
+  weight,          // From 3x3 taps to the points.
+  output,          // From the points to m x m output pixels.
+  output_adjoint,  // From the gradients of 2x2 output pixels to the points. Needs m = 2.
+  weight_adjoint,  // From the points to the gradients of 3x3 taps. Needs m = 2.
 };
 
-// `spare` holds kLargestSide * kLargestSide * count floats. Only `to` and `spare` are written.
-void transform(Transform kind, int m, const Square& from, const Square& to, int64_t count,
-               float* spare);
+// Writes only to the vectors of `to` and to `temporary`, which must have room for
+// kMaxTileSide * kMaxTileSide * count floats.
+void apply_transform(WinogradTransform transform, int m, const TileGrid& from, const TileGrid& to,
+                     int64_t count, float* temporary);
 
-struct Finish {
-  // Either may be null.
-  const float *bias, *residual;
+struct WinogradEpilogue {
+  // Either pointer may be null.
+  const float* bias;
+  const float* residual;
+  // The activation clamps each value to [low, high].
   float low, high;
 };
 
-// Adds to a row and clamps it. False if it held a value that is not finite.
-bool finish_row(float* row, int64_t count, Finish finish);
+// Adds the bias and the residual to `values`, and clamps them. Returns whether all the values were
+// finite beforehand.
+bool apply_winograd_epilogue(float* values, int64_t count, WinogradEpilogue epilogue);
 
 }  // namespace tenon::onednn

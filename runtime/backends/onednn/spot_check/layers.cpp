@@ -1,8 +1,8 @@
 // Single elements of matmuls, linear layers, convolutions and activations.
 #include <numbers>
 
-#include "backends/onednn/layer.h"
 #include "backends/onednn/spot_check/families.h"
+#include "backends/onednn/weighted_op.h"
 
 namespace tenon::onednn::spot {
 namespace {

@@ -1,4 +1,4 @@
-#include "backends/onednn/leak.h"
+#include "backends/onednn/jit_leak.h"
 
 #include <set>
 
