@@ -52,7 +52,7 @@ RETURNED = {
         "The result of `load_state_dict`.",
         "missing_keys unexpected_keys",
     ),
-    "tenon.onnx.module.ImportedModule": ("The result of `onnx.load`.", "inputs outputs"),
+    "tenon.importers.module.ImportedModule": ("The result of `onnx.load`.", "inputs outputs"),
     "tenon.ops.custom.PythonOp": ("The result of `op`.", "gradient joint_gradient"),
     "tenon.ops.reductions.Selected": ("The result of `max`, `sort` and `topk`.", "values indices"),
     "tenon.vision.classifier.Classifier": (

@@ -63,6 +63,8 @@ from tenon.dispatch.flags import autocast, flags, get_num_threads, set_flags, se
 from tenon.dispatch.profiler import profile
 from tenon.dispatch.promotion import result_type
 from tenon.dispatch.verify import verify
+from tenon.importers.formats import FileFormat as _FileFormat
+from tenon.importers.registry import declare_front_end as _declare_front_end
 from tenon.ops import *  # noqa: F403
 from tenon.ops.custom import op
 from tenon.ops.generator import (
@@ -93,6 +95,9 @@ _LAZY = {
 }
 _PACKAGES = "autograd cuda distributed inference linalg md nn onnx optim testing utils vision"
 _LAZY |= dict.fromkeys(_PACKAGES.split(), "")
+
+# `Predictor` and `tenon convert` lie below the front ends, and reach them through the registry.
+_declare_front_end(_FileFormat.ONNX, ".onnx", lambda: _importlib.import_module("tenon.onnx"))
 
 if _typing.TYPE_CHECKING:
     from tenon.graph.specs import Spec, trace

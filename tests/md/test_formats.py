@@ -136,7 +136,8 @@ def test_other_files_are_not_taken_for_potentials(tmp_path):
         (b"<!DOCTYPE html>", "web page"),
         (b'{"model": {}}', "tenon md train"),
         (b"model:\n  descriptor: {type: se_e2_a}\n", "tenon md train"),
-        (b"", "none of DeePMD-kit's"),
+        (b"", "an empty file"),
+        (b"some words", "none of DeePMD-kit's"),
         (b'node { name: "x" op: "Placeholder" }', "not a DeePMD-kit potential"),
     ],
 )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx
 
-from tenon.onnx.table import TABLE
+from tenon.onnx.op_table import TABLE
 from tests.onnx import node_cases
 from tests.onnx.node_cases import PASSED, RANDOM, REFUSED, ROUNDED
 
@@ -66,7 +66,7 @@ def page():
         version=".".join(onnx.__version__.split(".")[:2]),
         totals="\n".join(f"| {' | '.join(cells)} |" for cells in totals),
         rows="\n".join(f"| {' | '.join(cells)} |" for cells in rows),
-        others=",\n".join(f"`{op}`" for op in sorted(TABLE.keys() - tested)),
+        others=",\n".join(f"`{op}`" for op in sorted(TABLE.converters.keys() - tested)),
     )
 
 

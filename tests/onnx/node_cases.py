@@ -9,11 +9,11 @@ import onnx
 from onnx.backend.test.runner import Runner
 
 import tenon as tn
-from tenon.onnx.elements import CARRIERS, DTYPES, element_name
+from tenon.onnx.element_types import DTYPES, STORAGE_DTYPES, type_name
 
 PASSED, REFUSED, RANDOM, ROUNDED = "passed", "refused", "random", "rounded"
 
-_PLAIN = {*DTYPES} - {*CARRIERS} | {"uint16", "uint32", "uint64"}
+_PLAIN = {*DTYPES} - {*STORAGE_DTYPES} | {"uint16", "uint32", "uint64"}
 # The cases whose stored answers the spec does not fix. Each kind has a test of its own.
 _UNFIXED = {
     RANDOM: r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)",
@@ -33,7 +33,7 @@ def cases():
 
 def elements(case):
     ports = [*case.model.graph.input, *case.model.graph.output]
-    return {element_name(port.type.tensor_type.elem_type) for port in ports}
+    return {type_name(port.type.tensor_type.elem_type) for port in ports}
 
 
 def is_plain(case):

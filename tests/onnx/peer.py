@@ -6,7 +6,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import tenon as tn
-from tenon.onnx.conversion import convert
+from tenon.io.conversion import convert
 from tenon.vision.hub import fetch
 from tests.capi.runner import run_from_c
 from tests.needs import unavailable

@@ -63,9 +63,9 @@ def test_a_file_that_is_cut_short_anywhere_is_refused(tmp_path, refused):
     ("content", "cause"),
     [
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"),
-        (b"<!DOCTYPE html><title>Not found</title>", "no ONNX model"),
-        (b"PK\x03\x04" + bytes(40), "no ONNX model"),
-        (onnx.numpy_helper.from_array(X).SerializeToString(), "no ONNX model"),
+        (b"<!DOCTYPE html><title>Not found</title>", "a web page"),
+        (b"PK\x03\x04" + bytes(40), "a zip archive"),
+        (onnx.numpy_helper.from_array(X).SerializeToString(), "not an ONNX model"),
     ],
     ids=["pointer", "page", "archive", "tensor"],
 )
@@ -137,7 +137,7 @@ def test_an_opset_whose_meaning_is_unknown_is_refused(opset):
     ("body", "cause"),
     [
         ("{ y = Add(x, z) }", "nothing defines 'z'"),
-        ("{ y = Add(x, z) z = Relu(y) }", "needs itself"),
+        ("{ y = Add(x, z) z = Relu(y) }", "depends on its own output"),
         (
             '{ y = local.F(x) } <domain: "local", opset_import: ["local": 1]> '
             "F (a) => (b) { b = local.F(a) }",

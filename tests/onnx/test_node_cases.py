@@ -7,7 +7,7 @@ from onnx.reference import ReferenceEvaluator
 
 import tenon as tn
 from tenon.core.dtypes import DTYPES
-from tenon.onnx.conversion import convert
+from tenon.io.conversion import convert
 from tests.capi.runner import run_from_c
 from tests.onnx import coverage, node_cases
 from tests.onnx.node_cases import PASSED, RANDOM, REFUSED, ROUNDED, samples

@@ -12,7 +12,7 @@ import pytest
 from onnx import helper
 
 import tenon as tn
-from tenon.onnx.table import OLDEST_OPSET, TABLE, rule_for
+from tenon.onnx.op_table import MIN_OPSET, TABLE
 from tests.onnx import node_cases
 from tests.onnx.peer import assert_agree, normal, one_node, onnx_runtime
 
@@ -31,7 +31,7 @@ def versions():
     found = {}
     for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: s.since_version):
         if not schema.domain and not schema.deprecated:
-            found.setdefault(schema.name, {})[max(schema.since_version, OLDEST_OPSET)] = schema
+            found.setdefault(schema.name, {})[max(schema.since_version, MIN_OPSET)] = schema
     return found
 
 
@@ -84,11 +84,13 @@ def test_onnxs_cases_at_older_opsets():
 
 def test_every_versions_attributes_are_taken_with_the_specs_defaults():
     faults = []
-    for op, opset, schema in ((n, *x) for n in TABLE for x in versions().get(n, {}).items()):
-        rule = rule_for(op, opset)
+    for op, opset, schema in (
+        (n, *x) for n in TABLE.converters for x in versions().get(n, {}).items()
+    ):
+        rule = TABLE.find(op, opset)
         for name, attribute in schema.attributes.items() if rule else ():
             parameter = rule.signature.parameters.get(name)
-            if name not in rule._hints:
+            if name not in rule.annotations:
                 faults.append((op, opset, name))
             elif attribute.default_value.name and parameter:
                 default = helper.get_attribute_value(attribute.default_value)

@@ -11,7 +11,7 @@ import torch
 
 import tenon as tn
 from benchmarks import torch_networks
-from tenon.onnx.conversion import convert
+from tenon.io.conversion import convert
 from tests import needs
 from tests.capi.runner import run_from_c
 from tests.onnx import networks

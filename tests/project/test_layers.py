@@ -8,8 +8,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = """
-    _runtime core dispatch ops autograd graph passes io inference
-    linalg nn optim utils cuda distributed onnx vision md testing cli __main__
+    _runtime core dispatch ops autograd graph passes linalg nn importers io inference
+    optim utils cuda distributed onnx vision md testing cli __main__
 """
 FOLDERS = "base kernel backends plugin format plan exec capi bindings"
 
@@ -49,3 +49,18 @@ def test_importing_tenon_loads_no_optional_dependency():
     code = "import sys, tenon; tenon.nn, tenon.optim, tenon.vision.resnet18; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"PIL", "huggingface_hub", "torch", "safetensors", "ml_dtypes"} & set(loaded)
+
+
+def test_the_importers_need_no_extra_and_load_no_front_end():
+    code = (
+        "import sys, tenon; print(*sys.modules)\n"
+        "import pkgutil, importlib\n"
+        "for found in pkgutil.walk_packages(tenon.importers.__path__, 'tenon.importers.'):\n"
+        "    importlib.import_module(found.name)\n"
+        "tenon.inference.Predictor; print(*sys.modules)"
+    )
+    output = subprocess.check_output([sys.executable, "-c", code], text=True)
+    at_import, at_end = (set(line.split()) for line in output.splitlines())
+    assert not {"tenon.importers.model", "tenon.inference", "tenon.nn"} & at_import
+    assert "tenon.importers.lowering.resize" in at_end
+    assert not {"onnx", "tenon.onnx", "google.protobuf"} & at_end

@@ -6,7 +6,8 @@ import os
 from tenon.cli import models
 from tenon.cli.terminal import plain
 from tenon.core.errors import ArgumentError, ModelFileError
-from tenon.inference.sources import is_onnx
+from tenon.importers.formats import FileFormat, detect_format
+from tenon.io.conversion import convert
 from tenon.md import files
 
 
@@ -35,10 +36,8 @@ def _potential(arguments: argparse.Namespace) -> str:
     return str(potential)
 
 
-def _onnx(arguments: argparse.Namespace) -> str:
-    from tenon.onnx.conversion import convert
-
-    if files.is_tenon(arguments.source):
+def _network(arguments: argparse.Namespace) -> str:
+    if detect_format(arguments.source) is FileFormat.TENON_MODEL:
         raise ModelFileError(f"{arguments.source}: this is a .tenon file already. Run it as it is.")
     if arguments.precision or arguments.tabulate or files.is_for_deepmd(arguments.target):
         raise ArgumentError(
@@ -55,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     if os.path.exists(target) and os.path.samefile(source, target):
         raise ArgumentError(f"{target}: this is the model itself. Choose another name.")
     is_potential = files.is_potential(source) or (
-        files.is_for_deepmd(source) and not is_onnx(source)
+        files.is_for_deepmd(source) and detect_format(source) is not FileFormat.ONNX
     )
-    print(plain(f"{target}: {(_potential if is_potential else _onnx)(arguments)}"))
+    print(plain(f"{target}: {(_potential if is_potential else _network)(arguments)}"))
     return 0

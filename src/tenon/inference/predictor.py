@@ -13,12 +13,31 @@ import numpy as np
 from tenon import _runtime
 from tenon.core.arrays import Array
 from tenon.core.conversion import asarray
-from tenon.core.errors import ArgumentError, DTypeError
+from tenon.core.errors import ArgumentError, DTypeError, ModelFileError
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import empty_cache
 from tenon.dispatch.flags import flags
-from tenon.inference.sources import Options, Source, open_source
+from tenon.importers.formats import SAFETENSORS_FORMATS, FileFormat, detect_format
+from tenon.importers.registry import find_reader
+from tenon.inference.imported import ImportedSource
+from tenon.inference.sources import Options, SavedModel, Source
 from tenon.passes import validate_pass_names
+
+# The C++ runtime reads these formats, or else says best what is wrong with the file.
+_RUNTIME_FORMATS = (*SAFETENSORS_FORMATS, FileFormat.SPECIAL, FileFormat.UNKNOWN)
+
+
+def _open_source(path: str, options: Options) -> Source:
+    try:
+        file_format = detect_format(path)
+    except OSError:
+        # The runtime reports a file that cannot be read.
+        return SavedModel(path, options)
+    if read := find_reader(path, file_format):
+        return ImportedSource(read(path).with_outputs(options.outputs), options)
+    if file_format not in _RUNTIME_FORMATS:
+        raise ModelFileError(f"{path}: {file_format.mismatch('a model that Predictor can run')}")
+    return SavedModel(path, options)
 
 
 class Predictor:
@@ -41,7 +60,7 @@ class Predictor:
         options = Options(
             chosen.threads, chosen.use_onednn, validate_pass_names(disabled_passes), outputs
         )
-        self._source = open_source(os.fsdecode(path), options)
+        self._source = _open_source(os.fsdecode(path), options)
         self.inputs, self.outputs = self._source.inputs, self._source.outputs
 
     @functools.cached_property

@@ -6,10 +6,10 @@ from collections.abc import Collection
 from tenon import _runtime
 from tenon.core.tensor import Tensor
 from tenon.dispatch.launch import unobserved
+from tenon.graph.export import has_kernel
 from tenon.graph.interpreter import evaluate_graph, run_graph
 from tenon.graph.ir import Graph, Value
 from tenon.inference.sessions import Sessions, model_of, needs_interpreter
-from tenon.io.model_file import has_kernel
 from tenon.passes import optimize
 
 

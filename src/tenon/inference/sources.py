@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import difflib
 import functools
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -12,13 +11,13 @@ from typing import NamedTuple, Protocol, Self
 
 from tenon import _runtime
 from tenon.core.dtypes import DTYPES
-from tenon.core.errors import ArgumentError, ModelFileError
-from tenon.core.extras import require
+from tenon.core.errors import ModelFileError
 from tenon.core.tensor import Tensor
 from tenon.dispatch.flags import changed_flags
 from tenon.graph.encoding import decode
 from tenon.graph.ir import Graph
 from tenon.graph.specs import Spec
+from tenon.importers.model import check_value_names
 from tenon.inference.program import Program
 from tenon.inference.sessions import Sessions, model_of, needs_interpreter
 from tenon.io.model_file import FORMAT, OPTIMIZED, PLAIN, read_parts
@@ -90,18 +89,6 @@ class Source(Protocol):
     def release(self) -> None: ...
 
 
-def chosen_values(path: str, names: Sequence[str], known: Sequence[str]) -> list[str]:
-    names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
-    for name in names or [""]:
-        if name not in known:
-            close = difflib.get_close_matches(str(name), known) or list(known[:3])
-            raise ArgumentError(
-                f"{path}: the model has no value {name!r}. Use one of {close}, or see "
-                "Predictor.values for all."
-            )
-    return names
-
-
 def _stamp(path: str) -> tuple[int, ...]:
     status = os.stat(path)
     return status.st_ino, status.st_size, status.st_mtime_ns
@@ -154,7 +141,7 @@ class SavedModel:
                 raise
             known = {**graph.outputs, **{v.name: v for v in graph.values}, **graph.outputs}
             names = list(graph.outputs) if options.outputs is None else options.outputs
-            outputs = {name: known[name] for name in chosen_values(path, names, list(known))}
+            outputs = {name: known[name] for name in check_value_names(path, names, list(known))}
             with self._file.blamed():
                 self._engine = Engine.of(graph.replace(outputs=outputs), options)
         self.inputs, self.outputs = self._engine.inputs, self._engine.outputs
@@ -178,26 +165,3 @@ class SavedModel:
 
     def release(self) -> None:
         self._engine.release()
-
-
-def is_onnx(path: str | os.PathLike[str]) -> bool:
-    """ONNX starts with its version's field, and a `.tenon` file with the length of some JSON.
-
-    A file that is neither goes by its name, so that it is refused as what it was meant to be.
-    """
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return False
-    with open(path, "rb") as file:
-        start = file.read(9)
-    if start[4:] == b"\0\0\0\0{":
-        return False
-    return (start[:1] == b"\x08" and any(start[4:8])) or os.fspath(path).lower().endswith(".onnx")
-
-
-def open_source(path: str, options: Options) -> Source:
-    if not is_onnx(path):
-        return SavedModel(path, options)
-    # The importer is built on this package, and is an extra. So it is found by name.
-    require("onnx", "onnx", f"Reading {path}")
-    source: Source = require("tenon.onnx.serving", "onnx", path).ServedModel(path, options)
-    return source

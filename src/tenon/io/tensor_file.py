@@ -18,6 +18,7 @@ from tenon.core.arrays import array_of
 from tenon.core.errors import ModelFileError, ShapeError
 from tenon.core.layout import Layout, dense
 from tenon.core.tensor import Tensor
+from tenon.importers.formats import SAFETENSORS_FORMATS, FileFormat, detect_format
 
 # The header's entry that is not a tensor.
 METADATA = "__metadata__"
@@ -29,18 +30,6 @@ _LENGTH_BYTES = 8
 _MOST_HEADER_BYTES = 100_000_000
 
 _AGAIN = "Download, copy or save it again."
-_CONVERT = (
-    "Tenon reads no pickle, since one can run code. "
-    "Load it in PyTorch, and write its tensors with safetensors.torch.save_file()."
-)
-# What users take for a file of weights, by how it starts.
-_OTHER_KINDS = {
-    (b"PK\x03\x04",): f"this is a zip archive, as torch.save() writes. {_CONVERT}",
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): f"this is a pickle. {_CONVERT}",
-    (b"version https://git-lfs",): "this is a Git LFS pointer, not the data. Run `git lfs pull`.",
-    (b"<!DOCTYPE", b"<!doctype", b"<html"): "this is a web page. Download the raw file instead.",
-    (b"\x1f\x8b",): "the file is compressed. Unpack it with gunzip.",
-}
 
 
 class _Entry(NamedTuple):
@@ -111,13 +100,14 @@ def read_tensors(file: BinaryIO) -> tuple[dict[str, Tensor], dict[str, str]]:
 def _read_header(file: BinaryIO, size: int) -> dict[str, Any]:
     if size == 0:
         raise ModelFileError(f"the file is empty. {_AGAIN}")
-    prefix = file.read(_LENGTH_BYTES)
-    length = int.from_bytes(prefix, "little")
+    start = file.tell()
+    length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
     text = file.read(min(length, size) if length <= _MOST_HEADER_BYTES else 32)
     if length > _MOST_HEADER_BYTES or (size > _LENGTH_BYTES and not text.startswith(b"{")):
-        for starts, fault in _OTHER_KINDS.items():
-            if (prefix + text).startswith(starts):
-                raise ModelFileError(fault)
+        file.seek(start)
+        file_format = detect_format(file)
+        if file_format not in (FileFormat.UNKNOWN, *SAFETENSORS_FORMATS):
+            raise ModelFileError(file_format.mismatch("a safetensors file"))
         raise ModelFileError(
             "this is not a safetensors file, or its start is damaged. "
             "Give a file that tenon.save() or safetensors wrote."

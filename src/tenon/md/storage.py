@@ -18,9 +18,10 @@ from tenon import _runtime
 from tenon.core.arrays import Array
 from tenon.core.errors import ArgumentError, ModelFileError
 from tenon.core.tensor import Tensor
+from tenon.graph.export import to_export_graph
 from tenon.graph.ir import Graph
 from tenon.graph.specs import Spec, trace_specs
-from tenon.io.model_file import read_parts, standing_alone, write_model
+from tenon.io.model_file import read_parts, write_model
 from tenon.md.config import MLP, DenseLayer, EmbeddingTable, PotentialConfig
 from tenon.md.network import PotentialNetwork
 from tenon.md.tables import unpack_tables
@@ -79,7 +80,7 @@ def trace_graph(network: PotentialNetwork | TabulatedNetwork, config: PotentialC
             outputs[f"gradient_{atom_type}"] = gradients
         return outputs
 
-    return standing_alone(trace_specs(run, specs), len(specs), None)
+    return to_export_graph(trace_specs(run, specs), len(specs), None)
 
 
 def write(

@@ -1,4 +1,4 @@
-"""ONNX's own interface to an engine, through which its test suite runs."""
+"""ONNX's standard `Backend` interface, through which its test suite runs."""
 
 from __future__ import annotations
 
@@ -12,65 +12,75 @@ from onnx.backend import base
 
 from tenon.autograd.modes import no_grad
 from tenon.core.errors import ArgumentError, DTypeError, ModelFileError
-from tenon.onnx import elements
-from tenon.onnx.model import Model
-from tenon.onnx.table import NEWEST_OPSET
-from tenon.onnx.values import Value
+from tenon.importers.model import ImportedModel
+from tenon.importers.values import EdgeValue
+from tenon.onnx.element_types import STORAGE_DTYPES, numpy_dtype, tensor_from_array
+from tenon.onnx.model import read_model
+from tenon.onnx.op_table import MAX_OPSET
 
 
-def _imported(value: Any, name: str, element: str) -> Value:
-    if value is None or isinstance(value, list):
-        return value and [_imported(item, name, element) for item in value]
+def _from_numpy(value: Any, name: str, element_type: str) -> EdgeValue:
+    if value is None:
+        return None
+    if isinstance(value, list):
+        return [_from_numpy(item, name, element_type) for item in value]
     array = np.asarray(value)
-    if array.dtype != elements.numpy_dtype(element):
-        raise DTypeError(f"the input {name!r} is {array.dtype}. Convert it to {element}.")
-    return elements.tensor_of(array, element)
+    if array.dtype != numpy_dtype(element_type):
+        raise DTypeError(f"the input {name!r} is {array.dtype}. Convert it to {element_type}.")
+    return tensor_from_array(array, element_type)
 
 
-def _exported(value: Value, element: str) -> Any:
-    if value is None or isinstance(value, list):
-        return value and [_exported(item, element) for item in value]
+def _to_numpy(value: EdgeValue, element_type: str) -> Any:
+    if value is None:
+        return None
+    if isinstance(value, list):
+        return [_to_numpy(item, element_type) for item in value]
     array = value.numpy()
-    return array.astype(
-        elements.numpy_dtype(element) if element in elements.CARRIERS else array.dtype
-    )
+    is_emulated = element_type in STORAGE_DTYPES
+    return array.astype(numpy_dtype(element_type) if is_emulated else array.dtype)
 
 
-class _Prepared(base.BackendRep):
-    def __init__(self, model: Model) -> None:
+class _PreparedModel(base.BackendRep):
+    def __init__(self, model: ImportedModel) -> None:
         self.model = model
 
-    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        inputs = [inputs] if isinstance(inputs, np.ndarray) else inputs
+    def _bind(self, inputs: Any) -> tuple[ImportedModel, list[Any]]:
+        """The model that takes a dict, a list or one array, and the arrays in its order."""
         if isinstance(inputs, Mapping):
             model = self.model.with_inputs(inputs)
+            if inputs.keys() == model.inputs.keys():
+                return model, [inputs[name] for name in model.inputs]
+            given = str(list(inputs))
         else:
-            inputs = list(inputs)
-            model = self.model.with_input_count(len(inputs))
-        ports = model.inputs
-        if isinstance(inputs, Mapping):
-            inputs = [inputs[name] for name in ports] if inputs.keys() == ports.keys() else []
-        if len(inputs) != len(ports):
-            raise ArgumentError(f"run: the inputs are not the model's. Give {list(ports)}.")
-        given = [
-            _imported(x, name, ports[name].element) for x, name in zip(inputs, ports, strict=True)
+            arrays = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
+            model = self.model.with_input_count(len(arrays))
+            if len(arrays) == len(model.inputs):
+                return model, arrays
+            given = f"{len(arrays)} values"
+        raise ArgumentError(f"run: expected the inputs {list(self.model.inputs)}, got {given}.")
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        model, arrays = self._bind(inputs)
+        values = [
+            _from_numpy(array, name, info.element_type)
+            for array, (name, info) in zip(arrays, model.inputs.items(), strict=True)
         ]
-        model.check_inputs(given)
+        model.check_inputs(values)
         with no_grad():
-            results = model.run(given)
-        names, outputs = self.model.block.outputs, self.model.outputs
-        arrays = [_exported(x, outputs[n].element) for x, n in zip(results, names, strict=True)]
-        return base.namedtupledict("Outputs", names)(*arrays)
+            outputs = model.run(values)
+        names = model.graph.outputs
+        types = [model.outputs[name].element_type for name in names]
+        return base.namedtupledict("Outputs", names)(*map(_to_numpy, outputs, types))
 
 
 class Backend(base.Backend):
     """Runs a model node by node, on NumPy arrays of ONNX's own types. `Predictor` is faster."""
 
     @classmethod
-    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> _Prepared:
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> _PreparedModel:
         if not cls.supports_device(device):
             raise ArgumentError(f"prepare: the device is {device!r}. Use 'CPU'.")
-        return _Prepared(Model(model))
+        return _PreparedModel(read_model(model))
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
@@ -94,12 +104,12 @@ class Backend(base.Backend):
         **kwargs: Any,
     ) -> tuple[Any, ...]:
         arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
-        ports = [
+        input_infos = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in arrays.items()
         ]
-        outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-        opset = kwargs.get("opset_version", min(NEWEST_OPSET, onnx.defs.onnx_opset_version()))
-        graph = helper.make_graph([node], node.op_type, ports, outputs)
+        output_infos = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+        opset = kwargs.get("opset_version", min(MAX_OPSET, onnx.defs.onnx_opset_version()))
+        graph = helper.make_graph([node], node.op_type, input_infos, output_infos)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
         return cls.run_model(onnx.shape_inference.infer_shapes(model), arrays, device)

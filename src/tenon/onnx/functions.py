@@ -1,4 +1,4 @@
-"""A call of an ONNX function as a graph, and the types of a graph's values."""
+"""Expands a call of an ONNX function into a graph, and infers the types of a graph's values."""
 
 from __future__ import annotations
 
@@ -8,122 +8,146 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, helper
 
-Types = Mapping[str, TypeProto]
+ValueTypes = Mapping[str, TypeProto]
+
+# Shape inference gets the data of smaller initializers, which may be shapes or axes.
+_MAX_INFERENCE_CONSTANT_BYTES = 1024
 
 
-def subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-
-
-def graphs_within(graph: GraphProto) -> Iterator[GraphProto]:
-    """`graph`, and all that its nodes hold."""
+def walk_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    """Yield `graph`, and then all of its subgraphs at any depth."""
     yield graph
     for node in graph.node:
-        for inner in subgraphs(node):
-            yield from graphs_within(inner)
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from walk_graphs(attribute.g)
 
 
-def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
+def walk_nodes(graph: GraphProto) -> list[NodeProto]:
+    return [node for inner in walk_graphs(graph) for node in inner.node]
 
 
-def element_code(kind: TypeProto | None) -> int:
-    """The type of a tensor's elements, or of those of a sequence's tensors. 0 if it is unknown."""
-    for holder in ("sequence_type", "optional_type"):
-        if kind and kind.HasField(holder):
-            return element_code(getattr(kind, holder).elem_type)
-    return kind.tensor_type.elem_type if kind else 0
+def normalize_domain(domain: str) -> str:
+    """The default domain has two spellings. Tenon uses the empty one."""
+    return "" if domain == "ai.onnx" else domain
+
+
+def opsets_by_domain(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {normalize_domain(entry.domain): entry.version for entry in imports}
+
+
+def element_code(value_type: TypeProto | None) -> int:
+    """The code of the element type of a tensor, a sequence or an optional. 0 if it is unknown."""
+    if not value_type:
+        return 0
+    for container in ("sequence_type", "optional_type"):
+        if value_type.HasField(container):
+            return element_code(getattr(value_type, container).elem_type)
+    return value_type.tensor_type.elem_type
+
+
+def _without_weights(graph: GraphProto) -> GraphProto:
+    """A copy of the graph in which the large initializers are inputs, and so cost no memory."""
+    small = [
+        x
+        for x in graph.initializer
+        if not x.external_data and x.ByteSize() < _MAX_INFERENCE_CONSTANT_BYTES
+    ]
+    declared = {x.name for x in small} | {x.name for x in graph.input}
+    weights = [
+        helper.make_tensor_value_info(x.name, x.data_type, x.dims)
+        for x in graph.initializer
+        if x.name not in declared
+    ]
+    inputs = [*graph.input, *weights]
+    return helper.make_graph(
+        graph.node, "without weights", inputs, graph.output, small, value_info=graph.value_info
+    )
 
 
 def infer_types(
     graph: GraphProto, opsets: Mapping[str, int], functions: Iterable[FunctionProto]
-) -> Types:
+) -> ValueTypes:
     """The type of each value that ONNX can infer, in subgraphs too."""
-    small = [x for x in graph.initializer if not x.external_data and x.ByteSize() < 1024]
-    named = {x.name for x in small} | {x.name for x in graph.input}
-    weights = [
-        helper.make_tensor_value_info(x.name, x.data_type, x.dims)
-        for x in graph.initializer
-        if x.name not in named
-    ]
-    inputs = [*graph.input, *weights]
-    bare = helper.make_graph(
-        graph.node, "bare", inputs, graph.output, small, None, graph.value_info
+    # Inference refuses a model that uses a domain without importing it.
+    used_domains = {node.domain: 1 for node in walk_nodes(graph)}
+    imports = [helper.make_opsetid(*entry) for entry in {**used_domains, **opsets}.items()]
+    model = helper.make_model(
+        _without_weights(graph), opset_imports=imports, functions=list(functions)
     )
-    domains = {node.domain: 1 for inner in graphs_within(graph) for node in inner.node}
-    imports = [helper.make_opsetid(*entry) for entry in {**domains, **opsets}.items()]
-    model = helper.make_model(bare, opset_imports=imports, functions=list(functions))
     try:
-        bare = onnx.shape_inference.infer_shapes(model).graph
+        inferred = onnx.shape_inference.infer_shapes(model).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        bare = model.graph
+        inferred = model.graph
     types: dict[str, TypeProto] = {}
-    for inner in graphs_within(bare):
-        types |= {
-            x.name: helper.make_tensor_type_proto(x.data_type, x.dims) for x in inner.initializer
-        }
+    for inner in walk_graphs(inferred):
+        for x in inner.initializer:
+            types[x.name] = helper.make_tensor_type_proto(x.data_type, x.dims)
         declared = [*inner.input, *inner.value_info, *inner.output]
-        types |= {x.name: x.type for x in declared if element_code(x.type)}
+        types |= {info.name: info.type for info in declared if element_code(info.type)}
     return types
 
 
-def _nearest(versions: Sequence[int], opset: int) -> int:
+def _closest_version(versions: Sequence[int], opset: int) -> int:
     return max((version for version in versions if version <= opset), default=min(versions))
 
 
-def definition(node: NodeProto, opset: int, types: Types) -> FunctionProto | None:
-    """The function that ONNX itself gives for an op of the default domain, if there is one."""
+def find_standard_function(node: NodeProto, opset: int, types: ValueTypes) -> FunctionProto | None:
+    """The function by which ONNX itself defines an op of the default domain, if there is one."""
     try:
-        # Its stubs lack the functions.
+        # The type stubs of the schema lack its methods for functions.
         schema: Any = onnx.defs.get_schema(node.op_type, opset)
     except onnx.defs.SchemaError:
         return None
+    has_input_types = all(name in types for name in node.input if name)
     if schema.has_function:
-        text = schema.get_function_with_opset_version(
-            _nearest(schema.function_opset_versions, opset)
-        )
-    elif schema.has_context_dependent_function and all(n in types for n in node.input if n):
-        kinds = [types.get(name, TypeProto()).SerializeToString() for name in node.input]
-        version = _nearest(schema.context_dependent_function_opset_versions, opset)
+        version = _closest_version(schema.function_opset_versions, opset)
+        serialized = schema.get_function_with_opset_version(version)
+    elif schema.has_context_dependent_function and has_input_types:
+        input_types = [types.get(name, TypeProto()).SerializeToString() for name in node.input]
+        version = _closest_version(schema.context_dependent_function_opset_versions, opset)
         try:
-            text = schema.get_context_dependent_function_with_opset_version(
-                version, node.SerializeToString(), kinds
+            serialized = schema.get_context_dependent_function_with_opset_version(
+                version, node.SerializeToString(), input_types
             )
         except (RuntimeError, ValueError, IndexError):
             return None
     else:
         return None
-    function = FunctionProto.FromString(text)
+    function = FunctionProto.FromString(serialized)
     defaults = (attribute.default_value for attribute in schema.attributes.values())
     function.attribute_proto.extend(default for default in defaults if default.name)
     return function if function.node else None
 
 
-def called(function: FunctionProto, call: NodeProto, types: Types) -> GraphProto:
-    """The body of `function`, with the call's attributes, and the inputs and outputs it names."""
-    given = {a.name: a for a in [*function.attribute_proto, *call.attribute]}
-    passed = {own: name for own, name in zip(function.input, call.input, strict=False) if name}
-    graph = GraphProto(
-        node=function.node,
-        input=[onnx.ValueInfoProto(name=own, type=types.get(name)) for own, name in passed.items()],
-        output=[
-            onnx.ValueInfoProto(name=own)
-            for own, name in zip(function.output, call.output, strict=False)
-            if name
-        ],
-    )
-    absent = set(function.input) - passed.keys()
-    for node in [node for inner in graphs_within(graph) for node in inner.node]:
-        node.input[:] = ["" if name in absent else name for name in node.input]
-        _resolve(node.attribute, given)
+def expand_call(function: FunctionProto, call: NodeProto, types: ValueTypes) -> GraphProto:
+    """The function's body, with the call's attributes and only the inputs and outputs it names."""
+    attributes = {each.name: each for each in [*function.attribute_proto, *call.attribute]}
+    inputs = [
+        onnx.ValueInfoProto(name=formal, type=types.get(actual))
+        for formal, actual in zip(function.input, call.input, strict=False)
+        if actual
+    ]
+    outputs = [
+        onnx.ValueInfoProto(name=formal)
+        for formal, actual in zip(function.output, call.output, strict=False)
+        if actual
+    ]
+    graph = GraphProto(node=function.node, input=inputs, output=outputs)
+    omitted = set(function.input) - {info.name for info in inputs}
+    for node in walk_nodes(graph):
+        node.input[:] = ["" if name in omitted else name for name in node.input]
+        _substitute_attributes(node, attributes)
     return graph
 
 
-def _resolve(attributes: Sequence[AttributeProto], given: Mapping[str, AttributeProto]) -> None:
-    for place, attribute in reversed(list(enumerate(attributes))):
-        name, source = attribute.name, attribute.ref_attr_name
-        if source in given:
-            attribute.CopyFrom(given[source])
+def _substitute_attributes(node: NodeProto, values: Mapping[str, AttributeProto]) -> None:
+    """Replace each reference to a function's attribute by its value, or drop it if it has none."""
+    for index in reversed(range(len(node.attribute))):
+        attribute = node.attribute[index]
+        name, reference = attribute.name, attribute.ref_attr_name
+        if reference in values:
+            attribute.CopyFrom(values[reference])
             attribute.name = name
-        elif source:
-            del attributes[place]  # type: ignore[attr-defined]
+        elif reference:
+            del node.attribute[index]

@@ -5,9 +5,7 @@ Reading needs neither TensorFlow nor PyTorch, and runs no code from the file.
 
 from __future__ import annotations
 
-import codecs
 import os
-import re
 import struct
 import zlib
 from collections.abc import Callable
@@ -18,6 +16,7 @@ import numpy as np
 
 from tenon.core.errors import ArgumentError, ModelFileError
 from tenon.core.files import replace_atomically
+from tenon.importers.formats import FileFormat, detect_format
 from tenon.md.config import PotentialConfig
 from tenon.md.formats import containers
 from tenon.md.formats.deserialize import deserialize
@@ -27,28 +26,15 @@ from tenon.md.formats.torchscript import read_torchscript
 
 __all__ = ["is_deepmd", "read", "write"]
 
-_HEAD_BYTES = 4096
-_SPACE_OR_COMMENTS = rb"(?:\s|#[^\n]*+|---)*+"
-_YAML_KEYS = rb"[\"']?(?:@variables|backend|model|model_def_script|software)[\"']?:\s"
-# Maps a pattern for the start of a file to the reader of that format. A binary GraphDef starts with
-# a node, and a node starts with its name and its op.
-_READERS: dict[bytes, Callable[[bytes], PotentialConfig]] = {
-    rb"\x89HDF\r\n\x1a\n": lambda data: deserialize(containers.load_hdf5(data)),
-    rb"PK\x03\x04.{26}[^/\0]+/": read_torchscript,
-    _SPACE_OR_COMMENTS + rb"node:?\s*\{": lambda data: read_frozen_graph(data.decode("utf-8-sig")),
-    _SPACE_OR_COMMENTS + _YAML_KEYS: lambda data: deserialize(containers.load_yaml(data)),
-    rb"\n[\x80-\xff]{0,4}[\0-\x7f]\n[\x01-\x7f][ -~]+\x12": read_frozen_graph,
-}
-# Maps the start of a file that is not a model to its error message. The last entry matches any
-# file.
-_WRONG_FILE_MESSAGES = {
-    b"version https://git-lfs": "this is a Git LFS pointer, not the model. Run `git lfs pull`.",
-    b"<": "expected a model, got a web page. Download the raw file instead.",
-    b"\x1f\x8b": "expected a model, got a gzip archive. Unpack it with gunzip.",
-    b"{": "expected a model, got JSON, which holds no weights. "
-    "If it is a training input, run `tenon md train` on it.",
-    b"": "the content is in none of DeePMD-kit's model formats. "
-    "Give a frozen .pb or .pth file, or a .dp or .yaml file.",
+_READERS: dict[FileFormat, Callable[[bytes], PotentialConfig]] = {
+    FileFormat.HDF5: lambda data: deserialize(containers.load_hdf5(data)),
+    FileFormat.DEEPMD_YAML: lambda data: deserialize(containers.load_yaml(data)),
+    FileFormat.GRAPHDEF: read_frozen_graph,
+    FileFormat.GRAPHDEF_TEXT: lambda data: read_frozen_graph(data.decode("utf-8-sig")),
+    FileFormat.TORCHSCRIPT: read_torchscript,
+    # These two are not frozen models, and the reader explains how to get one from them.
+    FileFormat.TORCH_ZIP: read_torchscript,
+    FileFormat.TORCH_EXPORT: read_torchscript,
 }
 # The readers raise these when a file does not follow its format.
 _PARSE_ERRORS = (
@@ -66,18 +52,6 @@ _PARSE_ERRORS = (
 )
 
 
-def _read_head(path: str | os.PathLike[str]) -> bytes:
-    with open(path, "rb") as file:
-        return file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
-
-
-def _find_reader(head: bytes) -> Callable[[bytes], PotentialConfig] | None:
-    for pattern, reader in _READERS.items():
-        if re.match(pattern, head, re.S):
-            return reader
-    return None
-
-
 def _folder_remedy(folder: Path) -> str:
     if (folder / "saved_model.pb").exists():
         return "It is a SavedModel: convert it to a .dp file with `dp convert-backend`."
@@ -88,22 +62,32 @@ def _folder_remedy(folder: Path) -> str:
     return "Give the path of a .pb, .pth, .dp, .yaml or .tenon file."
 
 
+def _wrong_format_message(path: Path, file_format: FileFormat) -> str:
+    if file_format is FileFormat.UNKNOWN:
+        return (
+            "the content is in none of DeePMD-kit's model formats. "
+            "Give a frozen .pb or .pth file, or a .dp or .yaml file."
+        )
+    remedy = None
+    if file_format is FileFormat.FOLDER:
+        remedy = _folder_remedy(path)
+    elif file_format is FileFormat.JSON:
+        remedy = "It holds no weights. If it is a training input, run `tenon md train` on it."
+    return file_format.mismatch("a DeePMD-kit model", remedy)
+
+
 def is_deepmd(path: str | os.PathLike[str]) -> bool:
     """Returns whether the file starts like one of DeePMD-kit's model formats."""
-    return os.path.isfile(path) and _find_reader(_read_head(path)) is not None
+    return os.path.isfile(path) and detect_format(path) in _READERS
 
 
 def read(path: str | os.PathLike[str]) -> PotentialConfig:
     """Reads a frozen `.pb` or `.pth`, a `.dp` or a `.yaml` file, recognised by its content."""
     try:
-        if os.path.isdir(path):
-            remedy = _folder_remedy(Path(path))
-            raise ModelFileError(f"expected a model file, got a folder. {remedy}")
-        head = _read_head(path)
-        reader = _find_reader(head)
+        file_format = detect_format(path)
+        reader = _READERS.get(file_format)
         if reader is None:
-            prefix = next(filter(head.startswith, _WRONG_FILE_MESSAGES))
-            raise ModelFileError(_WRONG_FILE_MESSAGES[prefix])
+            raise ModelFileError(_wrong_format_message(Path(path), file_format))
         with np.errstate(all="ignore"):
             return reader(Path(path).read_bytes())
     except (ModelFileError, ArgumentError) as error:

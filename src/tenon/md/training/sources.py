@@ -14,9 +14,9 @@ import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.extras import require
+from tenon.importers.formats import FAILED_DOWNLOADS, FileFormat, detect_format
 from tenon.md.training.errors import InputError
 
-_LFS_POINTER = b"version https://git-lfs"
 # Deflate cannot compress by more than this, so an array that claims more is not really in its file.
 _MAX_COMPRESSION = 1100
 _FORMATS_BY_SUFFIX = {".xyz": "extxyz", ".extxyz": "extxyz"}
@@ -94,7 +94,7 @@ def find_sources(
     file, group = _resolve_path(path, base_folder)
     if file.is_dir() and (not data_format or any(file.rglob("set.*/coord.npy"))):
         sources = _find_in_folder(file)
-    elif file.is_file() and _read_head(file).startswith(b"\x89HDF"):
+    elif file.is_file() and _detect_data_format(file) is FileFormat.HDF5:
         sources = _find_in_hdf5(file, group)
     else:
         sources = _read_with_dpdata(
@@ -110,20 +110,20 @@ def find_sources(
         )
 
 
-def _read_head(file: Path) -> bytes:
-    with file.open("rb") as stream:
-        start = stream.read(len(_LFS_POINTER))
-    if start == _LFS_POINTER:
-        raise InputError(f"{file} is a Git LFS pointer. Run `git lfs pull`.")
-    return start
+def _detect_data_format(file: Path) -> FileFormat:
+    """Returns the file's format, and refuses what a failed download leaves in its place."""
+    file_format = detect_format(file)
+    if file_format in FAILED_DOWNLOADS:
+        raise InputError(f"{file} is {file_format.description}. {file_format.remedy}")
+    return file_format
 
 
 def _read_file(file: Path) -> Array:
-    start = _read_head(file)
+    file_format = _detect_data_format(file)
     if file.suffix.lower() != ".npy":
         lines = file.read_text("utf-8-sig").splitlines()
         return np.array([word for line in lines for word in line.partition("#")[0].split()], str)
-    if not start.startswith(b"\x93NUMPY"):
+    if file_format is not FileFormat.NUMPY_ARRAY:
         raise ValueError("it is not a NumPy file")
     # Memory-mapping checks the header's shape against the file's length before allocating anything.
     return np.array(np.load(file, mmap_mode="r"), order="C")

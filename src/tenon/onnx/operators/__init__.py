@@ -1,7 +1,20 @@
-"""ONNX's ops as functions of Tenon's, by family. Importing this fills the table."""
+"""ONNX's ops as functions of Tenon's ops, by family. Importing this package fills the op table."""
 
-import importlib
-import pkgutil
-
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+from tenon.onnx.operators import (  # noqa: F401
+    attention,
+    control_flow,
+    convolution,
+    detection,
+    elementwise,
+    indexing,
+    linear_algebra,
+    normalization,
+    quantization,
+    random,
+    recurrent,
+    reductions,
+    resampling,
+    sequences,
+    shapes,
+    signals,
+)

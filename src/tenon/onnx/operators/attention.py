@@ -1,4 +1,4 @@
-"""Attention, and the ops with which ONNX Runtime's optimiser rewrites an encoder."""
+"""Attention, and the fused ops that ONNX Runtime's optimiser writes into a transformer."""
 
 from __future__ import annotations
 
@@ -10,24 +10,27 @@ from tenon.core import dtypes
 from tenon.core.errors import ShapeError
 from tenon.core.symbols import same
 from tenon.core.tensor import Tensor
-from tenon.onnx.operators.shapes import padded
-from tenon.onnx.table import Node, operator
+from tenon.importers.lowering.shapes import pad_constant
+from tenon.importers.op_table import ImportedNode
+from tenon.onnx.op_table import operator
 from tenon.ops.creation import _arange
 
 
-def _heads(x: Tensor, count: int) -> Tensor:
+def _split_heads(x: Tensor, count: int) -> Tensor:
+    """From (batch, length, width) to (batch, heads, length, head width), unless it is so."""
     return x if x.ndim == 4 else x.unflatten(2, (count, -1)).transpose(1, 2)
 
 
-def _joined(x: Tensor) -> Tensor:
+def _merge_heads(x: Tensor) -> Tensor:
     return x.transpose(1, 2).flatten(2)
 
 
-def _is_plain(node: Node) -> bool:
-    return not node.wants(3) and not node.attributes.get("softcap")
+def _can_use_fused_attention(node: ImportedNode) -> bool:
+    """A node that returns or caps its scores runs as ONNX's function for the op instead."""
+    return not node.has_output(3) and not node.attributes.get("softcap")
 
 
-@operator("Attention", since=23, when=_is_plain, results=3)
+@operator("Attention", since=23, when=_can_use_fused_attention, max_outputs=3)
 def attention(
     query: Tensor,
     key: Tensor,
@@ -47,59 +50,73 @@ def attention(
     softmax_precision: int = 0,
     qk_matmul_output_mode: int = 0,
 ) -> tuple[Tensor, ...]:
-    q, k, v = _heads(query, q_num_heads), _heads(key, kv_num_heads), _heads(value, kv_num_heads)
+    q = _split_heads(query, q_num_heads)
+    k = _split_heads(key, kv_num_heads)
+    v = _split_heads(value, kv_num_heads)
+    # The position of the first query among the keys.
     offset: Any = 0 if lengths is None else lengths.reshape(-1, 1, 1, 1) - q.shape[2]
     if past_key is not None and past_value is not None:
-        k, v, offset = ops.cat([past_key, k], 2), ops.cat([past_value, v], 2), past_key.shape[2]
-    keys, places = _arange(k.shape[2]), _arange(q.shape[2]).unsqueeze(1) + offset
-    limits = [] if lengths is None else [keys < lengths.reshape(-1, 1, 1, 1)]
+        k = ops.cat([past_key, k], 2)
+        v = ops.cat([past_value, v], 2)
+        offset = past_key.shape[2]
+    key_positions = _arange(k.shape[2])
+    query_positions = _arange(q.shape[2]).unsqueeze(1) + offset
+
+    # A query sees a key only if all of these masks are true.
+    conditions = [] if lengths is None else [key_positions < lengths.reshape(-1, 1, 1, 1)]
     if is_causal or right_window_size >= 0:
-        limits.append(keys <= places + (0 if is_causal else right_window_size))
+        lookahead = 0 if is_causal else right_window_size
+        conditions.append(key_positions <= query_positions + lookahead)
     if left_window_size >= 0:
-        limits.append(keys >= places - left_window_size)
+        conditions.append(key_positions >= query_positions - left_window_size)
+    hidden = False if mask is None or mask.dtype is dtypes.bool_ else -math.inf
     if mask is not None:
-        hidden = False if mask.dtype is dtypes.bool_ else -math.inf
-        mask = padded(mask, mask.ndim - 1, 0, k.shape[2] - mask.shape[-1], hidden)
-    for shown in limits:
-        mask = shown if mask is None else mask.where(shown, mask.is_floating_point() and -math.inf)
+        mask = pad_constant(mask, mask.ndim - 1, 0, k.shape[2] - mask.shape[-1], hidden)
+    for is_visible in conditions:
+        mask = is_visible if mask is None else mask.where(is_visible, hidden)
     is_grouped = not same(q.shape[1], k.shape[1])
     y = ops.scaled_dot_product_attention(
         q, k, v.to(q.dtype), mask, scale=scale, enable_gqa=is_grouped
     )
-    return y if query.ndim == 4 else _joined(y), k, v
+    return y if query.ndim == 4 else _merge_heads(y), k, v
 
 
-def _shown_keys(mask: Tensor, batch: int, keys: int) -> Tensor:
-    """From lengths, from ends and then starts, or from ones and zeros."""
+def _visible_keys(mask: Tensor, batch: int, keys: int) -> Tensor:
+    """A boolean mask, from a vector of lengths, one of ends and then starts, or ones and zeros."""
     if mask.ndim > 3 or (mask.ndim == 1 and mask.shape[0] not in (batch, 2 * batch)):
-        raise ShapeError(f"Tenon has no mask of shape {mask.shape}. Give one of (batch, keys).")
+        raise ShapeError(
+            f"a mask of shape {mask.shape} is not supported. Give one of shape (batch,), "
+            "(2 * batch,), (batch, keys) or (batch, queries, keys)."
+        )
     if mask.ndim > 1:
         return (mask > 0).reshape(mask.shape[0], 1, -1, mask.shape[-1])
     bounds = mask.reshape(-1, batch, 1, 1, 1)
-    shown = _arange(keys) < bounds[0]
-    return shown & (_arange(keys) >= bounds[1]) if bounds.shape[0] > 1 else shown
+    is_before_end = _arange(keys) < bounds[0]
+    has_starts = bounds.shape[0] > 1
+    return is_before_end & (_arange(keys) >= bounds[1]) if has_starts else is_before_end
 
 
-def _attend(
-    parts: list[Tensor],
+def _microsoft_attention(
+    qkv: list[Tensor],
     mask: Tensor | None,
     bias: Tensor | None,
     heads: int,
     scale: float,
-    filler: float,
+    mask_filter_value: float,
     is_causal: int,
 ) -> Tensor:
-    q, k, v = (_heads(x, heads) for x in parts)
+    q, k, v = (_split_heads(x, heads) for x in qkv)
     if mask is not None:
-        added = q.new_zeros(()).where(_shown_keys(mask, q.shape[0], k.shape[2]), filler)
-        bias = added if bias is None else bias + added
+        is_visible = _visible_keys(mask, q.shape[0], k.shape[2])
+        penalty = q.new_zeros(()).where(is_visible, mask_filter_value)
+        bias = penalty if bias is None else bias + penalty
     if is_causal:
         # ONNX Runtime defines these ops. It aligns the first query with the first key, and lets
         # the last query see every key, which matters if there are more keys than queries.
         queries = _arange(q.shape[2]).unsqueeze(1)
-        is_past = (_arange(k.shape[2]) <= queries) | (queries == q.shape[2] - 1)
-        bias = is_past if bias is None else bias.where(is_past, -math.inf)
-    return _joined(ops.scaled_dot_product_attention(q, k, v, bias, scale=scale or None))
+        is_visible = (_arange(k.shape[2]) <= queries) | (queries == q.shape[2] - 1)
+        bias = is_visible if bias is None else bias.where(is_visible, -math.inf)
+    return _merge_heads(ops.scaled_dot_product_attention(q, k, v, bias, scale=scale or None))
 
 
 @operator("com.microsoft.Attention")
@@ -119,9 +136,9 @@ def packed_attention(
     do_rotary: Literal[0] = 0,
     past_present_share_buffer: Literal[0] = 0,
 ) -> Tensor:
-    parts = ops.linear(x, weight.T, bias).split(qkv_hidden_sizes or weight.shape[1] // 3, -1)
+    qkv = ops.linear(x, weight.T, bias).split(qkv_hidden_sizes or weight.shape[1] // 3, -1)
     options = num_heads, scale, mask_filter_value, unidirectional
-    return _attend(list(parts), mask, attention_bias, *options)
+    return _microsoft_attention(list(qkv), mask, attention_bias, *options)
 
 
 @operator("com.microsoft.MultiHeadAttention")
@@ -138,19 +155,21 @@ def multi_head_attention(
     mask_filter_value: float = -10000.0,
     unidirectional: int = 0,
 ) -> Tensor:
-    parts = [query, key, value]
+    qkv = [query, key, value]
     if bias is not None:
-        shares = bias.split([query.shape[2], query.shape[2], bias.shape[0] - 2 * query.shape[2]])
-        parts = [x + share if x.ndim == 3 else x for x, share in zip(parts, shares, strict=True)]
+        width = query.shape[2]
+        biases = bias.split([width, width, bias.shape[0] - 2 * width])
+        # Keys and values that are already split into heads have their bias already.
+        qkv = [x + own_bias if x.ndim == 3 else x for x, own_bias in zip(qkv, biases, strict=True)]
     options = num_heads, scale, mask_filter_value, unidirectional
-    return _attend(parts, mask, attention_bias, *options)
+    return _microsoft_attention(qkv, mask, attention_bias, *options)
 
 
-def _has_no_statistics(node: Node) -> bool:
-    return not node.wants(1) and not node.wants(2)
+def _has_no_statistics(node: ImportedNode) -> bool:
+    return not node.has_output(1) and not node.has_output(2)
 
 
-@operator("com.microsoft.SkipLayerNormalization", when=_has_no_statistics, results=4)
+@operator("com.microsoft.SkipLayerNormalization", when=_has_no_statistics, max_outputs=4)
 def skip_layer_normalization(
     x: Tensor,
     skip: Tensor,
@@ -164,7 +183,7 @@ def skip_layer_normalization(
     return ops.layer_norm(total, gamma.shape, gamma, beta, epsilon), None, None, total
 
 
-@operator("com.microsoft.SkipSimplifiedLayerNormalization", when=_has_no_statistics, results=4)
+@operator("com.microsoft.SkipSimplifiedLayerNormalization", when=_has_no_statistics, max_outputs=4)
 def skip_rms_normalization(
     x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Tensor | None, ...]:
@@ -172,13 +191,13 @@ def skip_rms_normalization(
     return ops.rms_norm(total, gamma.shape, gamma, epsilon), None, None, total
 
 
-@operator("com.microsoft.EmbedLayerNormalization", results=3)
+@operator("com.microsoft.EmbedLayerNormalization", max_outputs=3)
 def embed_layer_normalization(
     ids: Tensor,
     segment_ids: Tensor | None,
-    words: Tensor,
-    positions: Tensor,
-    segments: Tensor | None,
+    word_table: Tensor,
+    position_table: Tensor,
+    segment_table: Tensor | None,
     gamma: Tensor,
     beta: Tensor,
     mask: Tensor | None = None,
@@ -188,9 +207,9 @@ def embed_layer_normalization(
     mask_index_type: int = 1,
 ) -> tuple[Tensor, ...]:
     position_ids = _arange(ids.shape[1]) if position_ids is None else position_ids
-    total = ops.embedding(ids, words) + ops.embedding(position_ids, positions)
-    if segment_ids is not None and segments is not None:
-        total = total + ops.embedding(segment_ids, segments)
+    total = ops.embedding(ids, word_table) + ops.embedding(position_ids, position_table)
+    if segment_ids is not None and segment_table is not None:
+        total = total + ops.embedding(segment_ids, segment_table)
     lengths = ids.new_zeros(ids.shape[0]) if mask is None else (mask == 1).sum(1)
     return ops.layer_norm(total, gamma.shape, gamma, beta, epsilon), lengths.int(), total
 
@@ -221,5 +240,5 @@ def fused_matmul(
     transBatchA: Literal[0] = 0,
     transBatchB: Literal[0] = 0,
 ) -> Tensor:
-    product = (a.mT if transA and a.ndim > 1 else a) @ (b.mT if transB and b.ndim > 1 else b)
-    return product if alpha == 1 else product * alpha
+    y = (a.mT if transA and a.ndim > 1 else a) @ (b.mT if transB and b.ndim > 1 else b)
+    return y if alpha == 1 else y * alpha

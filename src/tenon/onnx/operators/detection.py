@@ -4,97 +4,130 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from tenon import ops
 from tenon.core.tensor import Tensor
-from tenon.onnx.operators.elementwise import wide
-from tenon.onnx.table import operator
-from tenon.onnx.values import size_of
+from tenon.importers.example_run import size_from_tensor
+from tenon.onnx.op_table import operator
 from tenon.ops import control
 from tenon.ops.creation import _arange
+
+# A finite score that ranks a candidate of score -inf above the boxes that are not candidates.
+_LOWEST_SCORE = -3.4e38
 
 
 @operator("NonMaxSuppression")
 def non_max_suppression(
     boxes: Tensor,
     scores: Tensor,
-    most: Tensor | None = None,
-    overlap: Tensor | None = None,
-    threshold: Tensor | None = None,
+    max_boxes_per_class: Tensor | None = None,
+    iou_threshold: Tensor | None = None,
+    score_threshold: Tensor | None = None,
     *,
     center_point_box: int = 0,
 ) -> Tensor:
-    """Every class of every image picks its next box at once."""
-    if most is None or not scores.numel():
+    """A loop in which each iteration selects the next box of every class of every image."""
+    if max_boxes_per_class is None or not scores.numel():
         return _arange(0).reshape(0, 3)
     first, second = boxes.unsqueeze(1).chunk(2, -1)
     if center_point_box:
-        first, second = first - second / 2, first + second / 2
+        centres, extents = first, second
+        first, second = centres - extents / 2, centres + extents / 2
     low, high = first.minimum(second), first.maximum(second)
     areas = (high - low).prod(-1)
 
-    def pick(turn: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        (is_open,) = state
-        lowest = ops.full((), -3.4e38)
-        best = scores.maximum(lowest).where(is_open, -math.inf).argmax(-1, True)
-        own_low, own_high = (x.take_along_dim(best.unsqueeze(-1), 2) for x in (low, high))
-        shared = (high.minimum(own_high) - low.maximum(own_low)).clamp(min=0).prod(-1)
-        ratio = shared / (areas + areas.take_along_dim(best, 2) - shared)
-        is_beaten = ratio > (0 if overlap is None else overlap.reshape(()))
-        still_open = is_open & ~is_beaten & (_arange(scores.shape[2]) != best)
-        return still_open.any(), [still_open], [best.where(is_open.any(-1, True), -1).squeeze(-1)]
+    def select_next(
+        iteration: Tensor, state: Sequence[Tensor]
+    ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+        (is_candidate,) = state
+        ranked = scores.maximum(ops.full((), _LOWEST_SCORE)).where(is_candidate, -math.inf)
+        best = ranked.argmax(-1, True)
+        best_low, best_high = (x.take_along_dim(best.unsqueeze(-1), 2) for x in (low, high))
+        intersection = (high.minimum(best_high) - low.maximum(best_low)).clamp(min=0).prod(-1)
+        iou = intersection / (areas + areas.take_along_dim(best, 2) - intersection)
+        is_suppressed = iou > (0 if iou_threshold is None else iou_threshold.reshape(()))
+        remaining = is_candidate & ~is_suppressed & (_arange(scores.shape[2]) != best)
+        # A class that has run out of candidates selects -1.
+        selected = best.where(is_candidate.any(-1, True), -1).squeeze(-1)
+        return remaining.any(), [remaining], [selected]
 
-    passes = scores == scores if threshold is None else scores > threshold.reshape(())
-    _, (picks,) = control.loop(pick, [passes], most.reshape(()), passes.sum() > 0)
-    picks = picks.permute(1, 2, 0)
-    places = (picks >= 0).nonzero()
-    chosen = picks[places[:, 0], places[:, 1], places[:, 2]]
-    return ops.cat([places[:, :2], chosen.unsqueeze(1)], 1)
-
-
-def _bilinear_taps(start: Tensor, extent: Tensor, bins: int, samples: int, size: Any) -> list[Any]:
-    """For one axis of each region: two pixels for each sample of each bin, and their weights."""
-    counts = ops.full_like(extent, samples) if samples > 0 else (extent / bins).ceil().clamp(min=0)
-    steps = _arange(samples if samples > 0 else size_of(ops.pad(counts, (0, 1), value=1).amax()))
-    start, extent, counts = (x.reshape(-1, 1, 1) for x in (start, extent / bins, counts))
-    at = start + _arange(bins).unsqueeze(1) * extent + (steps + 0.5) * extent / counts.clamp(min=1)
-    is_taken, inside = steps < counts, at.clamp(0, size - 1)
-    first, is_live = inside.floor(), is_taken & (at >= -1) & (at <= size)
-    pixels = ops.stack([first, (first + 1).clamp(max=size - 1)], -1).long()
-    weights = ops.stack([1 - (inside - first), inside - first], -1) * is_live.unsqueeze(-1)
-    taken = is_taken.unsqueeze(-1).expand(pixels.shape)
-    return [x.flatten(2) for x in (pixels, weights, taken, counts.clamp(min=1))]
-
-
-def _roi_align(
-    x: Tensor, rois: Tensor, images: Tensor, bins: tuple[int, int], offset: float, **options: Any
-) -> Tensor:
-    corners = wide(rois) * options.get("spatial_scale", 1.0) - offset
-    sides, extents = [], corners[:, 2:] - corners[:, :2]
-    for column, count, size in zip((1, 0), bins, x.shape[2:], strict=True):
-        extent = extents[:, column] if offset else extents[:, column].clamp(min=1)
-        sides.append(_bilinear_taps(corners[:, column], extent, count, options["samples"], size))
-    # Each is (regions, rows of bins, their taps, columns of bins, their taps).
-    down = [part.reshape(*part.shape, 1, 1) for part in sides[0]]
-    across = [part.reshape(part.shape[0], 1, 1, *part.shape[1:]) for part in sides[1]]
-    met = wide(x).permute(0, 2, 3, 1)[images.reshape(-1, 1, 1, 1, 1), down[0], across[0]]
-    terms = met * (down[1] * across[1]).unsqueeze(-1)
-    if options["mode"] == "avg":
-        y = (terms.sum((2, 4), True) / (down[3] * across[3]).unsqueeze(-1)).squeeze((2, 4))
+    if score_threshold is None:
+        candidates = ~scores.isnan()
     else:
-        y = terms.where((down[2] & across[2]).unsqueeze(-1), -math.inf).amax((2, 4))
+        candidates = scores > score_threshold.reshape(())
+    # Unlike `any`, a sum runs in a graph on a tensor that turns out to be empty.
+    has_candidates = candidates.sum() > 0
+    max_count = max_boxes_per_class.reshape(())
+    _, (selections,) = control.loop(select_next, [candidates], max_count, has_candidates)
+    selections = selections.permute(1, 2, 0)
+    # Each row is an image, a class and an iteration.
+    found = (selections >= 0).nonzero()
+    box_indices = selections[found[:, 0], found[:, 1], found[:, 2]]
+    return ops.cat([found[:, :2], box_indices.unsqueeze(1)], 1)
+
+
+class _BilinearTaps(NamedTuple):
+    """The pixels that the bins read along one axis. The first three are (regions, bins, taps)."""
+
+    pixels: Tensor
+    weights: Tensor
+    # False for the taps that only pad a region to the largest number of samples.
+    is_used: Tensor
+    sample_counts: Tensor
+
+
+def _bilinear_taps(
+    start: Tensor, extent: Tensor, bins: int, sampling_ratio: int, size: Any
+) -> _BilinearTaps:
+    """Two taps for each sample. A `sampling_ratio` of 0 takes about one sample for each pixel."""
+    bin_size = extent / bins
+    if sampling_ratio > 0:
+        counts = ops.full_like(extent, sampling_ratio)
+        samples = _arange(sampling_ratio)
+    else:
+        counts = bin_size.ceil().clamp(min=0)
+        # The padding gives the maximum a value when there is no region.
+        samples = _arange(size_from_tensor(ops.pad(counts, (0, 1), value=1).amax()))
+    start, bin_size, counts = (x.reshape(-1, 1, 1) for x in (start, bin_size, counts))
+    bin_starts = start + _arange(bins).unsqueeze(1) * bin_size
+    coordinates = bin_starts + (samples + 0.5) * bin_size / counts.clamp(min=1)
+    is_used = samples < counts
+    is_in_image = is_used & (coordinates >= -1) & (coordinates <= size)
+    clamped = coordinates.clamp(0, size - 1)
+    below = clamped.floor()
+    fraction = clamped - below
+    pixels = ops.stack([below, (below + 1).clamp(max=size - 1)], -1).long()
+    weights = ops.stack([1 - fraction, fraction], -1) * is_in_image.unsqueeze(-1)
+    parts = pixels, weights, is_used.unsqueeze(-1).expand(pixels.shape), counts.clamp(min=1)
+    return _BilinearTaps(*(x.flatten(2) for x in parts))
+
+
+def _pool_regions(
+    x: Tensor, batch_indices: Tensor, rows: _BilinearTaps, columns: _BilinearTaps, mode: str
+) -> Tensor:
+    # Both broadcast to (regions, rows of bins, their taps, columns of bins, their taps).
+    rows = _BilinearTaps(*(part.reshape(*part.shape, 1, 1) for part in rows))
+    columns = _BilinearTaps(*(p.reshape(p.shape[0], 1, 1, *p.shape[1:]) for p in columns))
+    images = batch_indices.reshape(-1, 1, 1, 1, 1)
+    values = x.permute(0, 2, 3, 1)[images, rows.pixels, columns.pixels]
+    terms = values * (rows.weights * columns.weights).unsqueeze(-1)
+    if mode == "avg":
+        counts = (rows.sample_counts * columns.sample_counts).unsqueeze(-1)
+        y = (terms.sum((2, 4), True) / counts).squeeze((2, 4))
+    else:
+        y = terms.where((rows.is_used & columns.is_used).unsqueeze(-1), -math.inf).amax((2, 4))
         y = y.where(y != -math.inf, 0)
     pooled: Tensor = y.permute(0, 3, 1, 2)
     return pooled.to(x.dtype)
 
 
-def _declare_roi_align(since: int, default: str) -> None:
+def _declare_roi_align(since: int, default_transform: str) -> None:
     @operator("RoiAlign", since=since)
     def roi_align(
         x: Tensor,
         rois: Tensor,
-        images: Tensor,
+        batch_indices: Tensor,
         *,
         mode: Literal["avg", "max"] = "avg",
         output_height: int = 1,
@@ -103,9 +136,16 @@ def _declare_roi_align(since: int, default: str) -> None:
         spatial_scale: float = 1.0,
         coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] | None = None,
     ) -> Tensor:
-        offset = 0.5 * ((coordinate_transformation_mode or default) == "half_pixel")
-        options = {"mode": mode, "samples": sampling_ratio, "spatial_scale": spatial_scale}
-        return _roi_align(x, rois, images, (output_height, output_width), offset, **options)
+        is_half_pixel = (coordinate_transformation_mode or default_transform) == "half_pixel"
+        # A region is x1, y1, x2, y2.
+        corners = rois * spatial_scale - (0.5 if is_half_pixel else 0.0)
+        extents = corners[:, 2:] - corners[:, :2]
+        if not is_half_pixel:
+            extents = extents.clamp(min=1)
+        height, width = x.shape[2:]
+        rows = _bilinear_taps(corners[:, 1], extents[:, 1], output_height, sampling_ratio, height)
+        columns = _bilinear_taps(corners[:, 0], extents[:, 0], output_width, sampling_ratio, width)
+        return _pool_regions(x, batch_indices, rows, columns, mode)
 
 
 _declare_roi_align(1, "output_half_pixel")

@@ -10,26 +10,35 @@ from typing import Literal
 from tenon import ops
 from tenon.core import dtypes
 from tenon.core.tensor import Tensor
-from tenon.onnx import elements, values
-from tenon.onnx.table import Node, operator
-from tenon.onnx.values import Value
+from tenon.importers.op_table import ImportedNode
+from tenon.importers.shape_tensors import ShapeTensor
+from tenon.importers.values import EdgeValue, to_number, to_tensor
+from tenon.onnx import element_types
+from tenon.onnx.element_types import type_name
+from tenon.onnx.op_table import operator
 
-_UNARY = """
+# Tenon has each of these under its name in lower case.
+_SAME_NAME = """
     Abs Acos Asin Atan Ceil Cos Cosh Erf Exp Expm1 Floor HardSwish IsNaN Log Log1p Mish Neg
     Reciprocal Round Sigmoid Sign Sin Sinh Softplus Sqrt Tan Tanh
 """
-_RENAMED = {"Not": "logical_not", "BitwiseNot": "bitwise_not"}
-_BINARY = {
-    **{"Add": "add", "Sub": "sub", "Mul": "mul", "Equal": "eq", "Less": "lt", "Greater": "gt"},
-    **{"LessOrEqual": "le", "GreaterOrEqual": "ge"},
+_UNARY_OPS = {
+    **{name: name.lower() for name in _SAME_NAME.split()},
+    "Not": "logical_not",
+    "BitwiseNot": "bitwise_not",
+}
+_BINARY_OPS = {
+    "Add": "add",
+    "Sub": "sub",
+    "Mul": "mul",
+    "Equal": "eq",
+    "Less": "lt",
+    "LessOrEqual": "le",
+    "Greater": "gt",
+    "GreaterOrEqual": "ge",
     **{name: f"logical_{name.lower()}" for name in ("And", "Or", "Xor")},
     **{f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor")},
 }
-
-
-def wide(x: Tensor) -> Tensor:
-    """Half types in float32, so that an op of several steps rounds once."""
-    return x.to(dtypes.widened(x.dtype))
 
 
 def _declare_unary(name: str, function: Callable[[Tensor], Tensor]) -> None:
@@ -44,17 +53,10 @@ def _declare_binary(name: str, function: Callable[[Tensor, Tensor], Tensor]) -> 
         return function(a, b)
 
 
-for _name in [*_UNARY.split(), *_RENAMED]:
-    _declare_unary(_name, getattr(ops, _RENAMED.get(_name, _name.lower())))
-for _name, _function in _BINARY.items():
+for _name, _function in _UNARY_OPS.items():
+    _declare_unary(_name, getattr(ops, _function))
+for _name, _function in _BINARY_OPS.items():
     _declare_binary(_name, getattr(ops, _function))
-
-
-def number(x: Tensor | float | None) -> float | None:
-    """The value of a constant of one element, which no gradient needs."""
-    if not isinstance(x, Tensor):
-        return x
-    return x.item() if values.is_known(x) and x.numel() == 1 and not x.requires_grad else None
 
 
 @operator("Div")
@@ -69,14 +71,14 @@ def mod(a: Tensor, b: Tensor, *, fmod: Literal[0, 1] = 0) -> Tensor:
 
 @operator("Pow")
 def pow_(a: Tensor, b: Tensor) -> Tensor:
-    if number(b) == 2 and b.ndim <= a.ndim:
+    if to_number(b) == 2 and b.ndim <= a.ndim:
         return a.square()
     if a.dtype is b.dtype:
         return a**b
-    is_real = a.is_floating_point() or b.is_floating_point()
-    if a.dtype is dtypes.float32 and number(b) is not None:
+    has_float = a.is_floating_point() or b.is_floating_point()
+    if a.dtype is dtypes.float32 and to_number(b) is not None:
         return a ** b.float()
-    return (a.double() ** b.double() if is_real else a.long() ** b.long()).to(a.dtype)
+    return (a.double() ** b.double() if has_float else a.long() ** b.long()).to(a.dtype)
 
 
 @operator("Sum")
@@ -105,19 +107,24 @@ def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 
 @operator("BitShift")
-def bit_shift(x: Tensor, y: Tensor, *, direction: Literal["LEFT", "RIGHT"], node: Node) -> Tensor:
-    element = (node.input_elements or [x.dtype.name])[0]
-    low, high = elements.integer_limits(element)
+def bit_shift(
+    x: Tensor, y: Tensor, *, direction: Literal["LEFT", "RIGHT"], node: ImportedNode
+) -> Tensor:
+    element_type = (node.input_types or [x.dtype.name])[0]
+    low, high = element_types.integer_limits(element_type)
     bits = (high - low).bit_length()
-    fits = (y >= 0) & (y < bits)
-    steps = y.where(fits, bits - 1)
+    # A shift by the type's width or more moves every bit out.
+    is_in_range = (y >= 0) & (y < bits)
+    amounts = y.where(is_in_range, bits - 1)
     if direction == "LEFT":
-        return elements.wrapped((x << steps).where(fits, 0), element)
-    if low:
-        return x >> steps
-    # In its signed carrier, a uint64 would keep its top bit.
-    shifted = ((x >> 1) & (high >> 1)) >> (steps.clamp(min=1) - 1)
-    return shifted.where(steps > 0, x).where(fits, 0)
+        return element_types.wrap_around((x << amounts).where(is_in_range, 0), element_type)
+    is_signed = low < 0
+    if is_signed:
+        return x >> amounts
+    # A uint64 is stored as int64, whose shift would repeat the top bit. The mask clears that bit.
+    shifted_once = (x >> 1) & (high >> 1)
+    shifted = shifted_once >> (amounts.clamp(min=1) - 1)
+    return shifted.where(amounts > 0, x).where(is_in_range, 0)
 
 
 @operator("IsInf")
@@ -127,32 +134,34 @@ def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> 
 
 @operator("Acosh")
 def acosh(x: Tensor) -> Tensor:
-    w = x.double()
-    return (
-        (w.log() + ((w - 1) / w * ((w + 1) / w)).sqrt().nan_to_num(1).log1p())
-        .where(w >= 1, math.nan)
-        .to(x.dtype)
-    )
+    """`log(x) + log(1 + sqrt(1 - 1 / x**2))`, which does not overflow for a large `x`."""
+    exact = x.double()
+    root = ((exact - 1) / exact * ((exact + 1) / exact)).sqrt().nan_to_num(1)
+    return (exact.log() + root.log1p()).where(exact >= 1, math.nan).to(x.dtype)
 
 
 @operator("Asinh")
 def asinh(x: Tensor) -> Tensor:
+    """One formula keeps the digits of a small `x`, and another avoids overflow."""
     sign = 1 - 2 * (x < 0).double()
-    size = x * sign
-    near = (size + size.square() / (1 + (1 + size.square()).sqrt())).log1p()
-    return (sign * near.where(size < 1e100, size.clamp(min=1).log() + math.log(2))).to(x.dtype)
+    magnitude = x * sign
+    square = magnitude.square()
+    if_small = (magnitude + square / (1 + (1 + square).sqrt())).log1p()
+    if_huge = magnitude.clamp(min=1).log() + math.log(2)
+    return (sign * if_small.where(magnitude < 1e100, if_huge)).to(x.dtype)
 
 
 @operator("Atanh")
 def atanh(x: Tensor) -> Tensor:
-    return ((wide(x).log1p() - (-wide(x)).log1p()) / 2).to(x.dtype)
+    return (x.log1p() - (-x).log1p()) / 2
 
 
 @operator("Clip")
-def clip(x: Tensor, min: Value = None, max: Value = None) -> Tensor:
-    low, high = (n if isinstance(n, float | None) else values.tensor(n) for n in (min, max))
-    threshold = number(high)
-    if x.is_floating_point() and number(low) == 0 and threshold is not None and threshold >= 0:
+def clip(x: Tensor, min: EdgeValue = None, max: EdgeValue = None) -> Tensor:
+    # Before opset 11 the bounds are attributes, and so arrive as floats.
+    low, high = (n if isinstance(n, float | None) else to_tensor(n) for n in (min, max))
+    threshold = to_number(high)
+    if x.is_floating_point() and to_number(low) == 0 and threshold is not None and threshold >= 0:
         return ops.relu6(x, float(threshold))
     return x if low is None and high is None else x.clamp(low, high)
 
@@ -186,17 +195,17 @@ def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 def selu(
     x: Tensor, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805
 ) -> Tensor:
-    return (ops.elu(wide(x), alpha) * gamma).to(x.dtype)
+    return ops.elu(x, alpha) * gamma
 
 
 @operator("Celu")
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return x.where(x > 0, ((wide(x).clamp(max=0) / alpha).expm1() * alpha).to(x.dtype))
+    return x.where(x > 0, (x.clamp(max=0) / alpha).expm1() * alpha)
 
 
 @operator("HardSigmoid")
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return (wide(x) * alpha + beta).clamp(0, 1).to(x.dtype)
+    return (x * alpha + beta).clamp(0, 1)
 
 
 @operator("Softsign")
@@ -214,19 +223,26 @@ def gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
     return ops.gelu(x, approximate)
 
 
-def _cast(x: Tensor, target: str, saturate: int, node: Node) -> Tensor:
-    return elements.cast(x, (node.input_elements or [""])[0], target, bool(saturate))
+def _cast(x: Tensor, target: str, saturate: int, node: ImportedNode) -> Tensor:
+    source = node.input_types[0] if node.input_types else ""
+    return element_types.cast(x, source, target, bool(saturate))
 
 
-# Only a type that is refused has a `round_mode`.
+# `round_mode` applies only to float8e8m0, which is refused at load.
 @operator("Cast")
-def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up", node: Node) -> Tensor:
-    return _cast(x, elements.element_name(to), saturate, node)
+def cast(
+    x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up", node: ImportedNode
+) -> Tensor:
+    return _cast(x, type_name(to), saturate, node)
 
 
 @operator("CastLike")
 def cast_like(
-    x: Tensor, like: Value, *, saturate: int = 1, round_mode: str = "up", node: Node
-) -> Tensor:
-    target = (node.input_elements or ["undefined"])[-1]
-    return _cast(x, like.dtype.name if target == "undefined" else target, saturate, node)
+    x: EdgeValue, like: EdgeValue, *, saturate: int = 1, round_mode: str = "up", node: ImportedNode
+) -> EdgeValue:
+    if isinstance(x, ShapeTensor) and x.dtype is like.dtype:
+        return x
+    target = node.input_types[-1] if node.input_types else "undefined"
+    if target == "undefined":
+        target = like.dtype.name
+    return _cast(to_tensor(x), target, saturate, node)

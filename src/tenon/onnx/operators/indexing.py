@@ -1,4 +1,4 @@
-"""Ops that read or write the elements at given places, and that search for places."""
+"""Ops that gather or scatter elements by index, and ops that search for indices."""
 
 from __future__ import annotations
 
@@ -10,104 +10,123 @@ from tenon.core.errors import ShapeError
 from tenon.core.shapes import replaced, wrap_axis
 from tenon.core.symbols import Symbol
 from tenon.core.tensor import Tensor
-from tenon.onnx.operators.elementwise import number
-from tenon.onnx.operators.shapes import along
-from tenon.onnx.table import operator
-from tenon.onnx.values import Size
+from tenon.importers.lowering.shapes import align_to_axis
+from tenon.importers.values import SizeInput, to_number
+from tenon.onnx.op_table import operator
 from tenon.ops import control
 from tenon.ops.creation import _arange
 from tenon.ops.gathering import _put, _take
 
-Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
+ScatterReduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
+
+# A tensor has at most 2**40 rows, so a scan that doubles its distance ends within this many steps.
+_MAX_SCAN_STEPS = 40
 
 
-def _from_front(index: Tensor, size: int) -> Tensor:
-    index = index.long()
-    return (index + size).where(index < 0, index)
+def _wrap_negative(indices: Tensor, size: int) -> Tensor:
+    indices = indices.long()
+    return (indices + size).where(indices < 0, indices)
 
 
-def _checked(index: Tensor, size: int) -> Tensor:
-    """Taking from a range checks each place, and counts negative ones from the end."""
-    return _arange(size).take(index)
+def _wrap_and_check(indices: Tensor, size: int) -> Tensor:
+    """Taking from a range checks each index, and counts negative ones from the end."""
+    return _arange(size).take(indices)
 
 
 @operator("Gather")
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    axis, place = wrap_axis(axis, x.ndim), number(indices)
-    if place is not None and not indices.ndim:
-        return x.select(axis, int(place))
+    axis = wrap_axis(axis, x.ndim)
+    constant_index = to_number(indices)
+    if constant_index is not None and not indices.ndim:
+        return x.select(axis, int(constant_index))
     taken = _take(x, indices.flatten(), axis, wrap=True)
     return taken if indices.ndim == 1 else taken.reshape(replaced(x.shape, axis, *indices.shape))
 
 
 @operator("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return x.gather(axis, _from_front(indices, x.shape[axis]))
+    return x.gather(axis, _wrap_negative(indices, x.shape[axis]))
 
 
-def _rows(x: Tensor, indices: Tensor, batch_dims: int) -> tuple[Tensor, Tensor]:
-    """`x` with the axes that the indices cover as one, and the place of each in that."""
-    batch, depth = x.shape[:batch_dims], int(indices.shape[-1])
-    places = _arange(math.prod(batch)).reshape(*batch, *[1] * (indices.ndim - 1 - batch_dims))
-    for axis in range(depth):
+def _flatten_indexed_axes(x: Tensor, indices: Tensor, batch_dims: int) -> tuple[Tensor, Tensor]:
+    """`x` with its batch axes and indexed axes merged into rows, and the row of each index."""
+    batch_shape = x.shape[:batch_dims]
+    index_depth = int(indices.shape[-1])
+    unit_axes = [1] * (indices.ndim - 1 - batch_dims)
+    row_indices = _arange(math.prod(batch_shape)).reshape(*batch_shape, *unit_axes)
+    for axis in range(index_depth):
         size = x.shape[batch_dims + axis]
-        places = places * size + _checked(indices.select(-1, axis), size)
-    covered = batch_dims + depth
-    rows = x.reshape(math.prod(x.shape[:covered]), *x.shape[covered:])
-    return rows, places.expand(indices.shape[:-1]).flatten()
+        row_indices = row_indices * size + _wrap_and_check(indices.select(-1, axis), size)
+    merged = batch_dims + index_depth
+    rows = x.reshape(math.prod(x.shape[:merged]), *x.shape[merged:])
+    return rows, row_indices.expand(indices.shape[:-1]).flatten()
 
 
 @operator("GatherND")
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    rows, places = _rows(x, indices, batch_dims)
-    return _take(rows, places, 0).reshape(*indices.shape[:-1], *rows.shape[1:])
+    rows, row_indices = _flatten_indexed_axes(x, indices, batch_dims)
+    return _take(rows, row_indices, 0).reshape(*indices.shape[:-1], *rows.shape[1:])
 
 
-def _reduced_into(rows: Tensor, places: Tensor, updates: Tensor, reduction: str) -> Tensor:
+def _scatter_rows(rows: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    """Combine each update with the row at its index. An index may occur several times."""
     if reduction in ("none", "add"):
-        return _put(rows, places, updates, 0, accumulate=reduction == "add")
+        return _put(rows, indices, updates, 0, accumulate=reduction == "add")
     if reduction == "mean":
-        counts = _put(places.new_ones(rows.shape[0]), places, ops.ones_like(places), 0, False, True)
-        sums = _put(rows.double(), places, updates.double(), 0, accumulate=True)
-        means = sums / along(counts, 0, rows.ndim)
+        ones = ops.ones_like(indices)
+        counts = _put(indices.new_ones(rows.shape[0]), indices, ones, 0, accumulate=True)
+        sums = _put(rows.double(), indices, updates.double(), 0, accumulate=True)
+        means = sums / align_to_axis(counts, 0, rows.ndim)
         return (means if rows.is_floating_point() else means.floor()).to(rows.dtype)
+
+    # Sorting puts the updates of one row side by side. A segmented scan then leaves their combined
+    # value in the last of them, and the last write to a row wins.
     combine = {"mul": ops.mul, "max": ops.maximum, "min": ops.minimum}[reduction]
-    places, order = places.sort()
-    turns = _arange(places.shape[0])
+    indices, order = indices.sort()
+    positions = _arange(indices.shape[0])
 
-    # A scan by doubling leaves each place's result in its last update, and the last write wins.
-    def double(
-        level: Tensor, carried: tuple[Tensor, ...]
+    def scan_step(
+        level: Tensor, state: tuple[Tensor, ...]
     ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        earlier = turns - (1 << level)
-        joins = (earlier >= 0) & (places.take(earlier.clamp(min=0)) == places)
-        combined = combine(carried[0], _take(carried[0], earlier.clamp(min=0), 0))
-        return joins.sum() > 0, [combined.where(along(joins, 0, rows.ndim), carried[0])], []
+        (partial,) = state
+        partners = positions - (1 << level)
+        clamped = partners.clamp(min=0)
+        shares_row = (partners >= 0) & (indices.take(clamped) == indices)
+        combined = combine(partial, _take(partial, clamped, 0))
+        partial = combined.where(align_to_axis(shares_row, 0, rows.ndim), partial)
+        return shares_row.sum() > 0, [partial], []
 
-    (totals,), _ = control.loop(double, [_take(updates, order, 0)], 40, ops.full((), True))
-    return _put(rows, places, combine(totals, _take(rows, places, 0)), 0)
+    sorted_updates = _take(updates, order, 0)
+    (totals,), _ = control.loop(scan_step, [sorted_updates], _MAX_SCAN_STEPS, ops.full((), True))
+    return _put(rows, indices, combine(totals, _take(rows, indices, 0)), 0)
 
 
 @operator("ScatterND")
 def scatter_nd(
-    x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none"
+    x: Tensor, indices: Tensor, updates: Tensor, *, reduction: ScatterReduction = "none"
 ) -> Tensor:
-    rows, places = _rows(x, indices, 0)
-    updates = updates.reshape(places.shape[0], *rows.shape[1:])
-    return _reduced_into(rows, places, updates, reduction).reshape(x.shape)
+    rows, row_indices = _flatten_indexed_axes(x, indices, 0)
+    updates = updates.reshape(row_indices.shape[0], *rows.shape[1:])
+    return _scatter_rows(rows, row_indices, updates, reduction).reshape(x.shape)
 
 
 @operator("Scatter", "ScatterElements")
 def scatter_elements(
-    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
+    x: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    *,
+    axis: int = 0,
+    reduction: ScatterReduction = "none",
 ) -> Tensor:
-    indices = _from_front(indices, x.shape[axis])
-    if reduction in ("none", "add"):
-        return (ops.scatter if reduction == "none" else ops.scatter_add)(x, axis, indices, updates)
-    places = _arange(x.numel()).reshape(x.shape).gather(axis, indices).flatten()
-    return _reduced_into(x.flatten(), places, updates.reshape(places.shape), reduction).reshape(
-        x.shape
-    )
+    indices = _wrap_negative(indices, x.shape[axis])
+    if reduction == "none":
+        return ops.scatter(x, axis, indices, updates)
+    if reduction == "add":
+        return ops.scatter_add(x, axis, indices, updates)
+    flat_indices = _arange(x.numel()).reshape(x.shape).gather(axis, indices).flatten()
+    flat_updates = updates.reshape(flat_indices.shape)
+    return _scatter_rows(x.flatten(), flat_indices, flat_updates, reduction).reshape(x.shape)
 
 
 @operator("TensorScatter")
@@ -120,74 +139,88 @@ def tensor_scatter(
     mode: Literal["linear", "circular"] = "linear",
 ) -> Tensor:
     axis = wrap_axis(axis, cache.ndim)
-    places = along(_arange(update.shape[axis]), axis, cache.ndim)
-    places = places if starts is None else places + along(starts, 0, cache.ndim)
-    places = places % cache.shape[axis] if mode == "circular" else places
-    return cache.scatter(axis, places.expand(update.shape), update)
+    indices = align_to_axis(_arange(update.shape[axis]), axis, cache.ndim)
+    if starts is not None:
+        indices = indices + align_to_axis(starts, 0, cache.ndim)
+    if mode == "circular":
+        indices = indices % cache.shape[axis]
+    return cache.scatter(axis, indices.expand(update.shape), update)
 
 
-def _whole(size: Any) -> Any:
-    return size if isinstance(size, Symbol) else int(size)
+def _class_count(depth: Any) -> Any:
+    """The depth of `OneHot` may be given as a float."""
+    return depth if isinstance(depth, Symbol) else int(depth)
 
 
 @operator("OneHot")
-def one_hot_9(indices: Tensor, depth: Size, values: Tensor, *, axis: int = -1) -> Tensor:
+def one_hot_v9(indices: Tensor, depth: SizeInput, values: Tensor, *, axis: int = -1) -> Tensor:
     axis = wrap_axis(axis, indices.ndim + 1)
-    places = along(_arange(_whole(depth)), axis, indices.ndim + 1)
-    return values[1].where(indices.long().unsqueeze(axis) == places, values[0])
+    classes = align_to_axis(_arange(_class_count(depth)), axis, indices.ndim + 1)
+    return values[1].where(indices.long().unsqueeze(axis) == classes, values[0])
 
 
 @operator("OneHot", since=11)
-def one_hot(indices: Tensor, depth: Size, values: Tensor, *, axis: int = -1) -> Tensor:
-    return one_hot_9(_from_front(indices, _whole(depth)), depth, values, axis=axis)
+def one_hot(indices: Tensor, depth: SizeInput, values: Tensor, *, axis: int = -1) -> Tensor:
+    return one_hot_v9(_wrap_negative(indices, _class_count(depth)), depth, values, axis=axis)
 
 
 @operator("ReverseSequence")
 def reverse_sequence(
     x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Tensor:
-    times = along(_arange(x.shape[time_axis]), time_axis, x.ndim)
-    lengths = along(lengths.long(), batch_axis, x.ndim)
-    return x.gather(time_axis, (lengths - 1 - times).where(times < lengths, times).expand(x.shape))
+    times = align_to_axis(_arange(x.shape[time_axis]), time_axis, x.ndim)
+    lengths = align_to_axis(lengths.long(), batch_axis, x.ndim)
+    source_times = (lengths - 1 - times).where(times < lengths, times)
+    return x.gather(time_axis, source_times.expand(x.shape))
 
 
-@operator("TopK", results=2)
+@operator("TopK", max_outputs=2)
 def top_k(
-    x: Tensor, k: Size, *, axis: int = -1, largest: int = 1, sorted: int = 1
+    x: Tensor, k: SizeInput, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, ...]:
     return tuple(x.topk(k, axis, bool(largest)))
 
 
-def places_of(mask: Tensor) -> Tensor:
-    places: Tensor = mask.flatten().nonzero()
-    return places.flatten()
+def _true_indices(mask: Tensor) -> Tensor:
+    indices: Tensor = mask.flatten().nonzero()
+    return indices.flatten()
 
 
 @operator("NonZero")
 def non_zero(x: Tensor) -> Tensor:
-    places: Tensor = x.nonzero()
-    return places.T
+    indices: Tensor = x.nonzero()
+    return indices.T
 
 
 @operator("Compress")
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     if condition.ndim != 1:
-        raise ShapeError(f"the condition has shape {condition.shape}. Give a vector.")
-    return (x.flatten() if axis is None else x).index_select(axis or 0, places_of(condition))
+        raise ShapeError(
+            f"expected a vector as the condition, got the shape {condition.shape}. Flatten it."
+        )
+    source = x.flatten() if axis is None else x
+    return source.index_select(axis or 0, _true_indices(condition))
 
 
-@operator("Unique", results=4)
+@operator("Unique", max_outputs=4)
 def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tensor, ...]:
-    x, axis = x.flatten() if axis is None else x, axis or 0
+    """The distinct slices, their first indices, the inverse indices, and the counts."""
+    if axis is None:
+        x, axis = x.flatten(), 0
     rows = x.movedim(axis, 0).unsqueeze(-1).flatten(1)
-    order = turns = _arange(rows.shape[0])
+    positions = _arange(rows.shape[0])
+    # Stable sorts from the last column to the first give the lexicographic order.
+    order = positions
     for column in reversed(rows.unbind(1)):
         order = order.take(column.take(order).argsort())
     rows = _take(rows, order, 0)
-    is_first = ((rows != _take(rows, (turns - 1).clamp(min=0), 0)).sum(1) > 0) | (turns == 0)
-    firsts, groups = order.take(places_of(is_first)), is_first.cumsum(0) - 1
+    previous_rows = _take(rows, (positions - 1).clamp(min=0), 0)
+    starts_group = ((rows != previous_rows).sum(1) > 0) | (positions == 0)
+    first_indices = order.take(_true_indices(starts_group))
+    groups = starts_group.cumsum(0) - 1
     if not sorted:
-        firsts, moved = firsts.sort()
-        groups = moved.argsort().take(groups)
-    counts = ops.zeros_like(firsts).index_add(0, groups, ops.ones_like(groups))
-    return x.index_select(axis, firsts), firsts, turns.index_copy(0, order, groups), counts
+        first_indices, group_order = first_indices.sort()
+        groups = group_order.argsort().take(groups)
+    counts = ops.zeros_like(first_indices).index_add(0, groups, ops.ones_like(groups))
+    inverse = positions.index_copy(0, order, groups)
+    return x.index_select(axis, first_indices), first_indices, inverse, counts

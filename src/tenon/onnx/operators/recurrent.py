@@ -1,21 +1,21 @@
-"""The recurrent layers. The inputs' share of every step is one product, before the loop."""
+"""The recurrent layers. One matmul before the loop projects the inputs of all time steps."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack
+from typing import Literal, NamedTuple, TypeAlias, TypedDict, Unpack
 
 from tenon import ops
 from tenon.core.tensor import Tensor
-from tenon.onnx.operators.control import repeated, row_of
+from tenon.importers.control_flow import run_loop, select_row
+from tenon.importers.op_table import ImportedNode
+from tenon.onnx.op_table import operator
 from tenon.onnx.operators.indexing import reverse_sequence
-from tenon.onnx.table import Node, operator
 
-Activation: TypeAlias = Callable[[Tensor], Tensor]
-# From one step's share of the inputs and the state, to the next state. The first is the output.
+# Maps one step's projected input and the state to the next state, whose first item is the output.
 Cell: TypeAlias = Callable[..., list[Tensor]]
 
-# Each with the defaults of the numbers that it takes: none, an alpha, or an alpha and a beta.
+# Each activation with the defaults of its parameters: none, an alpha, or an alpha and a beta.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "relu": (ops.relu, ()),
     "tanh": (ops.tanh, ()),
@@ -29,9 +29,11 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "scaledtanh": (lambda x, alpha, beta: (x * beta).tanh() * alpha, (1.0, 1.0)),
     "hardsigmoid": (lambda x, alpha, beta: (x * alpha + beta).clamp(0, 1), (0.2, 0.5)),
 }
+# For each direction that a layer runs in, whether it runs backward.
+_DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
-class Recurrence(TypedDict, total=False):
+class RecurrentAttributes(TypedDict, total=False):
     activations: list[str]
     activation_alpha: list[float]
     activation_beta: list[float]
@@ -41,127 +43,149 @@ class Recurrence(TypedDict, total=False):
     layout: Literal[0, 1]
 
 
-def _is_known(node: Node) -> bool:
+class _GateActivation(NamedTuple):
+    function: Callable[..., Tensor]
+    parameters: list[float]
+    clip: float | None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.unclipped(x.clamp(-self.clip, self.clip) if self.clip else x)
+
+    def unclipped(self, x: Tensor) -> Tensor:
+        return self.function(x, *self.parameters)
+
+
+def _has_known_activations(node: ImportedNode) -> bool:
     return all(name.lower() in _ACTIVATIONS for name in node.attributes.get("activations", ()))
 
 
-def _activations(options: Recurrence, defaults: list[str]) -> Iterator[Callable[..., Tensor]]:
-    given = iter(options.get("activation_alpha", ())), iter(options.get("activation_beta", ()))
+def _activations(options: RecurrentAttributes, defaults: list[str]) -> Iterator[_GateActivation]:
+    """The activations of each direction in turn. Each takes the next alpha and beta if it can."""
+    alphas = iter(options.get("activation_alpha", ()))
+    betas = iter(options.get("activation_beta", ()))
     for name in options.get("activations") or 2 * defaults:
-        function, numbers = _ACTIVATIONS[name.lower()]
-        yield _bound(function, [*map(next, given, numbers)], options.get("clip"))
+        function, default_parameters = _ACTIVATIONS[name.lower()]
+        parameters = list(map(next, (alphas, betas), default_parameters))
+        yield _GateActivation(function, parameters, options.get("clip"))
 
 
-def _bound(
-    function: Callable[..., Tensor], numbers: list[float], clip: float | None
-) -> Callable[..., Tensor]:
-    return lambda x, clips=True: function(x.clamp(-clip, clip) if clip and clips else x, *numbers)
+def _run_direction(
+    cell: Cell, projected: Tensor, state: list[Tensor], lengths: Tensor | None
+) -> tuple[Tensor, list[Tensor]]:
+    """The outputs of all steps, and the final state. Past a sequence's end the output is 0."""
 
-
-def _sweep(cell: Cell, shares: Tensor, state: list[Tensor], lengths: Tensor | None) -> list[Tensor]:
-    """The last state, and then the outputs."""
-
-    def step(turn: Tensor, old: Sequence[Tensor]) -> tuple[None, list[Tensor], list[Tensor]]:
-        new = cell(row_of(shares, turn), *old)
+    def step(time: Tensor, old: Sequence[Tensor]) -> tuple[None, list[Tensor], list[Tensor]]:
+        new = cell(select_row(projected, time), *old)
         if lengths is None:
             return None, new, new[:1]
-        is_live = (turn < lengths).unsqueeze(1)
-        kept = [x.where(is_live, before) for x, before in zip(new, old, strict=True)]
-        return None, kept, [new[0].where(is_live, 0)]
+        is_active = (time < lengths).unsqueeze(1)
+        next_state = [x.where(is_active, before) for x, before in zip(new, old, strict=True)]
+        return None, next_state, [new[0].where(is_active, 0)]
 
-    *state, outputs = repeated(step, state, shares.shape[0])
+    *state, outputs = run_loop(step, state, projected.shape[0])
     if lengths is not None:
         state = [x.where(lengths.unsqueeze(1) > 0, 0) for x in state]
-    return [*state, outputs]
+    return outputs, state
 
 
-def _layer(
-    cell_for: Callable[..., Cell],
-    defaults: list[str],
+def _run_layer(
+    make_cell: Callable[..., Cell],
+    default_activations: list[str],
     operands: tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None],
-    initial: Sequence[Tensor | None],
-    options: Recurrence,
+    initial_state: Sequence[Tensor | None],
+    options: RecurrentAttributes,
 ) -> tuple[Tensor, ...]:
-    """`cell_for` takes a direction's number, its recurrent weight and bias, and its activations."""
-    x, weight, recurrent, bias, lengths = operands
-    if batch_first := options.get("layout"):
-        x, *initial = (v if v is None else v.transpose(0, 1) for v in (x, *initial))  # type: ignore[assignment]
+    """`make_cell` takes a direction's index, its recurrent weight and bias, and its activations."""
+    x, input_weight, recurrent_weight, bias, lengths = operands
+    batch_first = options.get("layout")
+    if batch_first:
+        x = x.transpose(0, 1)
+        initial_state = [h if h is None else h.transpose(0, 1) for h in initial_state]
 
-    def turned(sequence: Tensor) -> Tensor:
+    def reverse(sequence: Tensor) -> Tensor:
         return sequence.flip(0) if lengths is None else reverse_sequence(sequence, lengths)
 
-    backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
-    activations, zeros = (
-        _activations(options, defaults),
-        x.new_zeros(x.shape[1], recurrent.shape[2]),
-    )
+    activations = _activations(options, default_activations)
+    zeros = x.new_zeros(x.shape[1], recurrent_weight.shape[2])
     results = []
-    for side, is_backward in enumerate(backwards[options.get("direction", "forward")]):
-        own, other = (None, None) if bias is None else bias[side].chunk(2)
-        shares = ops.linear(turned(x) if is_backward else x, weight[side], own)
-        cell = cell_for(side, recurrent[side], other, *(next(activations) for _ in defaults))
-        state = [zeros if given is None else given[side] for given in initial]
-        *state, outputs = _sweep(cell, shares, state, lengths)
-        results.append([turned(outputs) if is_backward else outputs, *state])
-    y, *finals = (ops.stack(column, -3) for column in zip(*results, strict=True))
-    return tuple(v.movedim(-2, 0) if batch_first else v for v in (y, *finals))
+    for direction, is_backward in enumerate(_DIRECTIONS[options.get("direction", "forward")]):
+        input_bias, recurrent_bias = (None, None) if bias is None else bias[direction].chunk(2)
+        inputs = reverse(x) if is_backward else x
+        projected = ops.linear(inputs, input_weight[direction], input_bias)
+        own_activations = [next(activations) for _ in default_activations]
+        cell = make_cell(direction, recurrent_weight[direction], recurrent_bias, *own_activations)
+        state = [zeros if h is None else h[direction] for h in initial_state]
+        outputs, state = _run_direction(cell, projected, state, lengths)
+        results.append([reverse(outputs) if is_backward else outputs, *state])
+    stacked = [ops.stack(by_direction, -3) for by_direction in zip(*results, strict=True)]
+    return tuple(y.movedim(-2, 0) if batch_first else y for y in stacked)
 
 
-@operator("RNN", when=_is_known, results=2)
+@operator("RNN", when=_has_known_activations, max_outputs=2)
 def rnn(
     x: Tensor,
-    weight: Tensor,
-    recurrent: Tensor,
+    input_weight: Tensor,
+    recurrent_weight: Tensor,
     bias: Tensor | None = None,
     lengths: Tensor | None = None,
-    initial: Tensor | None = None,
-    **options: Unpack[Recurrence],
+    initial_h: Tensor | None = None,
+    **options: Unpack[RecurrentAttributes],
 ) -> tuple[Tensor, ...]:
-    def cell_for(side: int, r: Tensor, b: Tensor | None, f: Activation) -> Cell:
-        return lambda share, h: [f(share + ops.linear(h, r, b))]
+    def make_cell(
+        direction: int, weight: Tensor, bias: Tensor | None, activation: _GateActivation
+    ) -> Cell:
+        return lambda projected, h: [activation(projected + ops.linear(h, weight, bias))]
 
-    return _layer(cell_for, ["tanh"], (x, weight, recurrent, bias, lengths), [initial], options)
+    operands = x, input_weight, recurrent_weight, bias, lengths
+    return _run_layer(make_cell, ["tanh"], operands, [initial_h], options)
 
 
-@operator("GRU", when=_is_known, results=2)
+@operator("GRU", when=_has_known_activations, max_outputs=2)
 def gru(
     x: Tensor,
-    weight: Tensor,
-    recurrent: Tensor,
+    input_weight: Tensor,
+    recurrent_weight: Tensor,
     bias: Tensor | None = None,
     lengths: Tensor | None = None,
-    initial: Tensor | None = None,
+    initial_h: Tensor | None = None,
     *,
     linear_before_reset: int = 0,
-    **options: Unpack[Recurrence],
+    **options: Unpack[RecurrentAttributes],
 ) -> tuple[Tensor, ...]:
-    def cell_for(side: int, r: Tensor, b: Tensor | None, f: Activation, g: Activation) -> Cell:
-        parts = [2 * r.shape[1], r.shape[1]]
-        (r_gates, r_new), (b_gates, b_new) = (
-            r.split(parts),
-            [None] * 2 if b is None else b.split(parts),
-        )
+    def make_cell(
+        direction: int,
+        weight: Tensor,
+        bias: Tensor | None,
+        gate_activation: _GateActivation,
+        candidate_activation: _GateActivation,
+    ) -> Cell:
+        # The rows of the update and reset gates come first, and then those of the candidate.
+        sizes = [2 * weight.shape[1], weight.shape[1]]
+        gate_weight, candidate_weight = weight.split(sizes)
+        gate_bias, candidate_bias = (None, None) if bias is None else bias.split(sizes)
 
-        def cell(share: Tensor, h: Tensor) -> list[Tensor]:
-            of_gates, of_new = share.split(parts, 1)
-            update, reset = f(of_gates + ops.linear(h, r_gates, b_gates)).chunk(2, 1)
+        def cell(projected: Tensor, h: Tensor) -> list[Tensor]:
+            gate_input, candidate_input = projected.split(sizes, 1)
+            gates = gate_activation(gate_input + ops.linear(h, gate_weight, gate_bias))
+            update, reset = gates.chunk(2, 1)
             if linear_before_reset:
-                new = g(of_new + reset * ops.linear(h, r_new, b_new))
+                recurrent = reset * ops.linear(h, candidate_weight, candidate_bias)
             else:
-                new = g(of_new + ops.linear(reset * h, r_new, b_new))
-            return [(1 - update) * new + update * h]
+                recurrent = ops.linear(reset * h, candidate_weight, candidate_bias)
+            candidate = candidate_activation(candidate_input + recurrent)
+            return [(1 - update) * candidate + update * h]
 
         return cell
 
-    operands = x, weight, recurrent, bias, lengths
-    return _layer(cell_for, ["sigmoid", "tanh"], operands, [initial], options)
+    operands = x, input_weight, recurrent_weight, bias, lengths
+    return _run_layer(make_cell, ["sigmoid", "tanh"], operands, [initial_h], options)
 
 
-@operator("LSTM", when=_is_known, results=3)
+@operator("LSTM", when=_has_known_activations, max_outputs=3)
 def lstm(
     x: Tensor,
-    weight: Tensor,
-    recurrent: Tensor,
+    input_weight: Tensor,
+    recurrent_weight: Tensor,
     bias: Tensor | None = None,
     lengths: Tensor | None = None,
     initial_h: Tensor | None = None,
@@ -169,19 +193,31 @@ def lstm(
     peepholes: Tensor | None = None,
     *,
     input_forget: int = 0,
-    **options: Unpack[Recurrence],
+    **options: Unpack[RecurrentAttributes],
 ) -> tuple[Tensor, ...]:
-    def cell_for(side: int, r: Tensor, b: Tensor | None, f: Any, g: Any, squash: Any) -> Cell:
-        def gate(x: Tensor, c: Tensor, place: int) -> Any:
-            return f(x if peepholes is None else x + peepholes[side].chunk(3)[place] * c)
+    def make_cell(
+        direction: int,
+        weight: Tensor,
+        bias: Tensor | None,
+        gate_activation: _GateActivation,
+        candidate_activation: _GateActivation,
+        output_activation: _GateActivation,
+    ) -> Cell:
+        def gate(logits: Tensor, c: Tensor, index: int) -> Tensor:
+            if peepholes is not None:
+                logits = logits + peepholes[direction].chunk(3)[index] * c
+            return gate_activation(logits)
 
-        def cell(share: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-            admit, emit, forget, new = (share + ops.linear(h, r, b)).chunk(4, 1)
-            admit = gate(admit, c, 0)
-            c = (1 - admit if input_forget else gate(forget, c, 2)) * c + admit * g(new)
-            return [gate(emit, c, 1) * squash(c, clips=False), c]
+        def cell(projected: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+            logits = projected + ops.linear(h, weight, bias)
+            input_logits, output_logits, forget_logits, candidate = logits.chunk(4, 1)
+            input_gate = gate(input_logits, c, 0)
+            forget_gate = 1 - input_gate if input_forget else gate(forget_logits, c, 2)
+            c = forget_gate * c + input_gate * candidate_activation(candidate)
+            return [gate(output_logits, c, 1) * output_activation.unclipped(c), c]
 
         return cell
 
-    operands = x, weight, recurrent, bias, lengths
-    return _layer(cell_for, ["sigmoid", "tanh", "tanh"], operands, [initial_h, initial_c], options)
+    operands = x, input_weight, recurrent_weight, bias, lengths
+    activations = ["sigmoid", "tanh", "tanh"]
+    return _run_layer(make_cell, activations, operands, [initial_h, initial_c], options)

@@ -1,4 +1,4 @@
-"""Fourier transforms, as products with a matrix, and the mel filters."""
+"""Fourier transforms, computed as matmuls with a DFT matrix, and the mel filter bank."""
 
 from __future__ import annotations
 
@@ -9,51 +9,75 @@ from tenon import ops
 from tenon.core.dtypes import float64
 from tenon.core.shapes import wrap_axis
 from tenon.core.tensor import Tensor
-from tenon.onnx.elements import dtype_of
-from tenon.onnx.table import operator
-from tenon.onnx.values import Int, Size
+from tenon.importers.values import IntInput, SizeInput
+from tenon.onnx.element_types import dtype_from_code
+from tenon.onnx.op_table import operator
 from tenon.ops.creation import _arange
 
 
-def _transformed(x: Tensor, length: Any, count: Any, sign: int) -> Tensor:
-    """The first `count` terms of a transform along the axis before the real and imaginary parts."""
-    turns = _arange(x.shape[-2]).unsqueeze(1) * _arange(count) % length
-    angles = turns.double() * (sign * 2 * math.pi) / length
-    # Exact zeros keep a real signal's ends real.
-    cos = angles.cos().where((4 * turns % length != 0) | (2 * turns % length == 0), 0)
-    sin = angles.sin().where(2 * turns % length != 0, 0)
-    real, *others = x.double().unbind(-1)
-    parts = [real @ cos, real @ sin]
-    for imaginary in others:
-        parts = [parts[0] - imaginary @ sin, parts[1] + imaginary @ cos]
-    return ops.stack(parts, -1)
+def _multiply_by_dft_matrix(x: Tensor, length: Any, bins: Any, sign: int) -> Tensor:
+    """The first `bins` terms of a transform along axis -2.
+
+    The last axis holds the real part and, unless the signal is real, the imaginary part.
+    """
+    # Each angle is `phases / length` of a full turn.
+    phases = _arange(x.shape[-2]).unsqueeze(1) * _arange(bins) % length
+    angles = phases.double() * (sign * 2 * math.pi) / length
+    # Exact zeros keep the first and the middle term of a real signal real.
+    is_half_turn = 2 * phases % length == 0
+    is_quarter_turn = 4 * phases % length == 0
+    cos = angles.cos().where(~is_quarter_turn | is_half_turn, 0)
+    sin = angles.sin().where(~is_half_turn, 0)
+    parts = x.double().unbind(-1)
+    real, imaginary = parts[0] @ cos, parts[0] @ sin
+    if len(parts) > 1:
+        real = real - parts[1] @ sin
+        imaginary = imaginary + parts[1] @ cos
+    return ops.stack([real, imaginary], -1)
 
 
 def _dft(x: Tensor, length: Any, axis: int, inverse: int, onesided: int) -> Tensor:
     axis = wrap_axis(axis, x.ndim)
-    y, is_half = x.movedim(axis, -2), bool(inverse and onesided)
+    y = x.movedim(axis, -2)
+    is_inverse_real = bool(inverse and onesided)
     if length is None:
-        length = 2 * (y.shape[-2] - 1) if is_half else y.shape[-2]
-    y = y[..., : length // 2 + 1 if is_half else length, :]
-    if is_half:
-        # Each term but the ends stands for its mirror image too.
-        y = y.double() * (1 + (2 * _arange(y.shape[-2]) % length != 0)).unsqueeze(1)
-    count = length // 2 + 1 if onesided and not inverse else length
-    y = _transformed(y, length, count, 1 if inverse else -1)
-    y = y[..., :1] if is_half else y
-    return (y / length if inverse else y).movedim(-2, axis).to(x.dtype)
+        length = 2 * (y.shape[-2] - 1) if is_inverse_real else y.shape[-2]
+    if is_inverse_real:
+        y = y[..., : length // 2 + 1, :]
+        # Each term but the first and the middle one stands for its mirror image too.
+        has_mirror_image = 2 * _arange(y.shape[-2]) % length != 0
+        y = y.double() * (1 + has_mirror_image).unsqueeze(1)
+    else:
+        y = y[..., :length, :]
+    bins = length // 2 + 1 if onesided and not inverse else length
+    y = _multiply_by_dft_matrix(y, length, bins, 1 if inverse else -1)
+    if is_inverse_real:
+        y = y[..., :1]
+    if inverse:
+        y = y / length
+    return y.movedim(-2, axis).to(x.dtype)
 
 
 @operator("DFT")
-def dft_17(
-    x: Tensor, length: Size | None = None, *, axis: int = 1, inverse: int = 0, onesided: int = 0
+def dft_v17(
+    x: Tensor,
+    length: SizeInput | None = None,
+    *,
+    axis: int = 1,
+    inverse: int = 0,
+    onesided: int = 0,
 ) -> Tensor:
     return _dft(x, length, axis, inverse, onesided)
 
 
 @operator("DFT", since=20)
 def dft(
-    x: Tensor, length: Size | None = None, axis: Int = -2, *, inverse: int = 0, onesided: int = 0
+    x: Tensor,
+    length: SizeInput | None = None,
+    axis: IntInput = -2,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
 ) -> Tensor:
     return _dft(x, length, axis, inverse, onesided)
 
@@ -61,30 +85,40 @@ def dft(
 @operator("STFT")
 def stft(
     signal: Tensor,
-    step: Size,
+    frame_step: SizeInput,
     window: Tensor | None = None,
-    length: Size | None = None,
+    frame_length: SizeInput | None = None,
     *,
     onesided: int = 1,
 ) -> Tensor:
-    signal = signal if signal.ndim == 3 else signal.unsqueeze(-1)
-    length = (signal.shape[1] if window is None else window.shape[0]) if length is None else length
-    starts = _arange((signal.shape[1] - length) // step + 1) * step
-    frames = signal[:, starts.unsqueeze(1) + _arange(length)]
-    return _dft(frames if window is None else frames * window.unsqueeze(1), None, 2, 0, onesided)
+    if signal.ndim != 3:
+        signal = signal.unsqueeze(-1)
+    if frame_length is None:
+        frame_length = signal.shape[1] if window is None else window.shape[0]
+    starts = _arange((signal.shape[1] - frame_length) // frame_step + 1) * frame_step
+    frames = signal[:, starts.unsqueeze(1) + _arange(frame_length)]
+    if window is not None:
+        frames = frames * window.unsqueeze(1)
+    return _dft(frames, length=None, axis=2, inverse=0, onesided=onesided)
 
 
 @operator("MelWeightMatrix")
 def mel_weight_matrix(
-    bands: Size, length: Size, rate: Tensor, low: Tensor, high: Tensor, *, output_datatype: int = 1
+    bands: SizeInput,
+    dft_length: SizeInput,
+    sample_rate: Tensor,
+    low_hertz: Tensor,
+    high_hertz: Tensor,
+    *,
+    output_datatype: int = 1,
 ) -> Tensor:
-    low, high = (2595 * (1 + edge.double() / 700).log10() for edge in (low, high))
+    """Triangular filters whose edges are evenly spaced on the mel scale."""
+    low, high = (2595 * (1 + hertz.double() / 700).log10() for hertz in (low_hertz, high_hertz))
     mels = _arange(bands + 2, dtype=float64) * (high - low) / (bands + 2) + low
-    edges = (700 * (10 ** (mels / 2595) - 1) * (length + 1) / rate).floor()
+    edges = (700 * (10 ** (mels / 2595) - 1) * (dft_length + 1) / sample_rate).floor()
     left, centre, right = (edges.narrow(0, start, bands) for start in range(3))
-    bins = _arange(length // 2 + 1).unsqueeze(1)
-    slopes = ((bins - left) / (centre - left)).where(
-        bins < centre, (right - bins) / (right - centre)
-    )
-    filters: Tensor = slopes.clamp(min=0).where(bins != centre, 1)
-    return filters.to(dtype_of(output_datatype))
+    bins = _arange(dft_length // 2 + 1).unsqueeze(1)
+    rising = (bins - left) / (centre - left)
+    falling = (right - bins) / (right - centre)
+    filters: Tensor = rising.where(bins < centre, falling).clamp(min=0).where(bins != centre, 1)
+    return filters.to(dtype_from_code(output_datatype))

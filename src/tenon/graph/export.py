@@ -1,0 +1,68 @@
+"""Turns a trace into a self-contained graph, which a `.tenon` file can hold."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tenon import _runtime
+from tenon.core.errors import ArgumentError, TraceError
+from tenon.graph.ir import Control, Graph
+from tenon.graph.outputs import Slot
+from tenon.graph.traces import Trace
+
+
+def has_kernel(op: Any) -> bool:
+    """Whether the C++ runtime can run an op without Python."""
+    kernels = _runtime.kernel_names(_runtime.Backend.native)
+    return bool(op.is_view or op.plugin or isinstance(op, Control) or op.name in kernels)
+
+
+def _check_returns_tensors(trace: Trace) -> None:
+    if not trace.leaves:
+        raise TraceError("export: the function returns nothing. Return at least one tensor.")
+    for index, leaf in enumerate(trace.leaves):
+        if not isinstance(leaf, Slot):
+            found = "None" if leaf is None else f"of type {type(leaf).__name__}"
+            raise TraceError(
+                f"export: output {index} is {found}. An exported function must return only tensors."
+            )
+
+
+def _output_names(names: Sequence[str] | None, keys: Sequence[Any], count: int) -> list[str]:
+    """The caller's names, or else the keys of a returned dict, or else numbered names."""
+    if names is None:
+        is_keyed = len(keys) == count
+        names = list(map(str, keys)) if is_keyed else [f"output_{i}" for i in range(count)]
+    names = [names] if isinstance(names, str) else list(names)
+    are_strings = all(isinstance(name, str) for name in names)
+    if not are_strings or len(names) != count or len(set(names)) != count:
+        raise ArgumentError(
+            f"export: outputs is {names}, and the function returns {count} tensors. "
+            "Give each a name of its own."
+        )
+    return names
+
+
+def to_export_graph(trace: Trace, input_count: int, output_names: Sequence[str] | None) -> Graph:
+    """The graph of a trace, with named outputs. It raises if a file cannot hold that graph."""
+    graph = trace.graph
+    state = [value.name for value in graph.inputs[input_count:]]
+    if state:
+        raise TraceError(
+            f"export: the function changes or relies on state ({', '.join(state[:3])}), and a file "
+            "has none. Call eval() on the model, draw no random numbers, and use tenon.grad()."
+        )
+    _check_returns_tensors(trace)
+    keys = trace.structure[1] if trace.structure else ()
+    names = _output_names(output_names, keys, len(trace.leaves))
+    values = [graph.outputs[leaf.source] for leaf in trace.leaves]
+    if set(names) == set(keys):
+        values = [values[keys.index(name)] for name in names]
+    # A run never writes the caller's inputs, so the graph keeps no updates.
+    graph = graph.replace(outputs=dict(zip(names, values, strict=True)), updates={}).pruned()
+    for op in graph.ops:
+        if not has_kernel(op):
+            raise TraceError(
+                f"export: the op '{op.name}' exists only in Python, which a file cannot use. "
+                "Write it in Tenon's ops, or as a plug-in."
+            )
+    return graph

@@ -1,0 +1,48 @@
+"""The front ends, by the file format that each reads."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from tenon.importers.formats import FileFormat
+
+if TYPE_CHECKING:
+    from tenon.importers.model import ImportedModel
+
+ModelReader = Callable[[str], "ImportedModel"]
+
+
+class _LazyFrontEnd(NamedTuple):
+    suffix: str
+    load: Callable[[], object]
+
+
+_LAZY_FRONT_ENDS: dict[FileFormat, _LazyFrontEnd] = {}
+_READERS: dict[FileFormat, ModelReader] = {}
+
+
+def declare_front_end(file_format: FileFormat, suffix: str, load: Callable[[], object]) -> None:
+    """Announce a front end without importing it. `load` imports it when a file first needs it."""
+    _LAZY_FRONT_ENDS[file_format] = _LazyFrontEnd(suffix, load)
+
+
+def register_reader(file_format: FileFormat, read: ModelReader) -> None:
+    """A front end calls this when it is imported."""
+    _READERS[file_format] = read
+
+
+def find_reader(path: str, file_format: FileFormat) -> ModelReader | None:
+    """The reader of the front end for a file of this format, if there is one.
+
+    A file of unknown format goes by its suffix, so that a damaged model is refused by the reader
+    that it was meant for.
+    """
+    if file_format is FileFormat.UNKNOWN:
+        suffix = os.path.splitext(path)[1].lower()
+        by_suffix = {lazy.suffix: key for key, lazy in _LAZY_FRONT_ENDS.items()}
+        file_format = by_suffix.get(suffix, file_format)
+    if file_format not in _READERS and file_format in _LAZY_FRONT_ENDS:
+        _LAZY_FRONT_ENDS[file_format].load()
+    return _READERS.get(file_format)

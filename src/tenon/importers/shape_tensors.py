@@ -1,0 +1,123 @@
+"""Small tensors whose elements a trace knows in terms of the dynamic dimensions.
+
+Exported models compute their shapes with ordinary tensor ops. Following those ops symbolically lets
+a later `Reshape` or `Slice` know its sizes, without waiting for the graph to run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tenon.core import dtypes
+from tenon.core.arrays import tensor_from
+from tenon.core.dtypes import DType
+from tenon.core.shapes import Shape
+from tenon.core.symbols import Atom, Symbol, data_symbols, evaluate, hint, least, most, same
+from tenon.core.tensor import Tensor
+from tenon.ops.creation import full
+from tenon.ops.joining import stack
+
+
+@dataclass(frozen=True)
+class SymFraction:
+    """A float that is one size divided by another."""
+
+    numerator: Any
+    denominator: Any
+
+
+@dataclass(frozen=True)
+class SymBool:
+    """A comparison of two sizes, or a logical op on two comparisons.
+
+    The graph computes it, unless the trace converts it to `bool`, which adds a guard.
+    """
+
+    function: Callable[[Any, Any], Any]
+    operands: tuple[Any, Any]
+
+    def __bool__(self) -> bool:
+        operands = [bool(x) if isinstance(x, SymBool) else x for x in self.operands]
+        return bool(self.function(*operands))
+
+    def needs_runtime(self) -> bool:
+        """Whether the graph must compute this value, because a guard cannot stand in for it."""
+        return self._is_data_dependent() or self._tests_for_empty()
+
+    def _is_data_dependent(self) -> bool:
+        nested = [x for x in self.operands if isinstance(x, SymBool)]
+        if nested:
+            return any(x._is_data_dependent() for x in nested)
+        difference = self.operands[0] - self.operands[1]
+        is_positive = same(least(difference, 1), 1)
+        is_negative = same(most(difference, -1), -1)
+        return bool(data_symbols(difference)) and not (is_positive or is_negative)
+
+    def _tests_for_empty(self) -> bool:
+        """Whether the value changes between a dimension of 1 and a dimension of 0.
+
+        No guard would notice that, since a trace takes its inputs' dimensions to be at least 1.
+        """
+        traced = self._evaluate({})
+        for name in symbol_names(self):
+            with contextlib.suppress(ZeroDivisionError):
+                if self._evaluate({name: 1}) == traced != self._evaluate({name: 0}):
+                    return True
+        return False
+
+    def _evaluate(self, sizes: Mapping[str, int]) -> bool:
+        """The value with these sizes for some symbols, and the example's sizes for the others."""
+        operands = [
+            x._evaluate(sizes) if isinstance(x, SymBool) else hint(evaluate(x, sizes))
+            for x in self.operands
+        ]
+        return bool(self.function(*operands))
+
+
+def symbol_names(element: Any) -> set[str]:
+    """The names of all symbols in a size or in a `SymBool`."""
+    if isinstance(element, Symbol):
+        parts = [atom for atoms in element.terms for atom in atoms]
+    elif isinstance(element, Atom) and not element.operands:
+        return {element.text}
+    else:
+        parts = getattr(element, "operands", [])
+    return {name for part in parts for name in symbol_names(part)}
+
+
+@dataclass(frozen=True)
+class ShapeTensor:
+    """A small tensor with at least one symbolic element. `elements` is in row-major order."""
+
+    elements: Sequence[Any]
+    shape: Shape
+    dtype: DType
+
+    def to_tensor(self) -> Tensor:
+        """Add the nodes that compute this tensor to the trace."""
+        scalars = [scalar_tensor(element).to(self.dtype) for element in self.elements]
+        flat = stack(scalars) if len(scalars) > 1 else scalars[0]
+        return flat.reshape(self.shape)
+
+
+def make_shape_tensor(elements: Sequence[Any], shape: Shape, dtype: DType) -> ShapeTensor | Tensor:
+    """A `ShapeTensor` if an element is symbolic, and otherwise a plain tensor."""
+    if any(isinstance(element, Symbol | SymFraction | SymBool) for element in elements):
+        return ShapeTensor(elements, shape, dtype)
+    return tensor_from(np.array(elements).reshape(shape), dtype)
+
+
+def scalar_tensor(element: Any) -> Tensor:
+    """A 0-d tensor that holds one element of a `ShapeTensor`."""
+    if isinstance(element, SymFraction):
+        numerator = scalar_tensor(element.numerator).double()
+        return numerator / scalar_tensor(element.denominator).double()
+    if isinstance(element, SymBool):
+        result: Tensor = element.function(*map(scalar_tensor, element.operands))
+        return result
+    return full((), element, dtype=dtypes.float64 if isinstance(element, float) else None)
