@@ -1,4 +1,7 @@
-"""Writes the files that follow from the op table: `python -m tools.derive`."""
+"""Generates the type stubs, docs/ops.md and the C++ op schemas from the op table.
+
+Run it as `python -m tools.derive`, or through `make derive`.
+"""
 
 import inspect
 import re
@@ -35,7 +38,8 @@ from tenon.core.tensor import Tensor
 from tenon.ops.generator import Generator
 from tenon.ops.reductions import Selected
 """
-_TYPES = {
+# The type that a stub gives for each annotation of an op's function.
+_STUB_TYPES = {
     "Array": "Tensor | float",
     "Operand": "Tensor | float",
     "Ints": "int | Sequence[int]",
@@ -44,14 +48,16 @@ _TYPES = {
     "Mask": "Tensor",
     "Indices": "Tensor",
 }
-_SPELLINGS = [
+# Each pair is an alias, and the parameter that it stands for.
+_KEYWORD_ALIASES = [
     ("axis", "dim"),
     ("dim", "axis"),
     ("keepdims", "keepdim"),
     ("start_axis", "start_dim"),
     ("stop_axis", "end_dim"),
 ]
-_IMPLIED = ("out", "requires_grad", "device")
+# docs/ops.md explains these once, instead of listing them for each op.
+_IMPLIED_PARAMETERS = ("out", "requires_grad", "device")
 _DTYPE_GROUPS = {
     dtypes.DTYPES: "all",
     dtypes.NUMBERS: "numbers",
@@ -62,36 +68,44 @@ _DTYPE_GROUPS = {
 }
 
 
-class _Text(str):
-    """Stands in a signature as it is, with no quotes."""
+class _Unquoted(str):
+    """A string that `inspect.Signature` prints without quotes."""
 
     __repr__ = str.__str__
 
 
-def _type(annotation: Any, in_class: bool) -> _Text:
+def _stub_type(annotation: Any, in_class: bool) -> _Unquoted:
     text = annotation if isinstance(annotation, str) else annotation.__name__
-    text = re.sub(r"\w+", lambda word: _TYPES.get(word[0], word[0]), text)
-    # Methods have these names too.
-    return _Text(re.sub(r"\b(int|float|bool)\b", r"builtins.\1", text) if in_class else text)
+    text = re.sub(r"\w+", lambda word: _STUB_TYPES.get(word[0], word[0]), text)
+    # In the class, the methods `int`, `float` and `bool` shadow the built-in types.
+    return _Unquoted(re.sub(r"\b(int|float|bool)\b", r"builtins.\1", text) if in_class else text)
 
 
-def _signature(entry: Any, in_class: bool) -> inspect.Signature:
+def _stub_signature(entry: Any, in_class: bool) -> inspect.Signature:
+    """The signature of a function or method in a stub, with its keyword aliases."""
     signature = inspect.signature(entry)
     parameters = [p for p in signature.parameters.values() if not in_class or p.name != "out"]
-    for alias, name in _SPELLINGS if isinstance(entry, Op | InPlace) else ():
-        if (p := signature.parameters.get(name)) and p.default is not p.empty:
+    for alias, name in _KEYWORD_ALIASES if isinstance(entry, Op | InPlace) else ():
+        p = signature.parameters.get(name)
+        if p and p.default is not p.empty:
             parameters.append(p.replace(name=alias, kind=p.KEYWORD_ONLY))
-    for place, p in enumerate(parameters):
-        is_plain = p.default is p.empty or isinstance(p.default, int | float | str | None)
-        default = p.default if is_plain else _Text("...")
-        parameters[place] = p.replace(annotation=_type(p.annotation, in_class), default=default)
+    for index, p in enumerate(parameters):
+        has_literal_default = p.default is p.empty or isinstance(
+            p.default, int | float | str | None
+        )
+        default = p.default if has_literal_default else _Unquoted("...")
+        parameters[index] = p.replace(
+            annotation=_stub_type(p.annotation, in_class), default=default
+        )
     if in_class:
         parameters[0] = parameters[0].replace(name="self", annotation=signature.empty)
     returned = "Tensor" if signature.return_annotation == "Array" else signature.return_annotation
-    return signature.replace(parameters=parameters, return_annotation=_type(returned, in_class))
+    return signature.replace(
+        parameters=parameters, return_annotation=_stub_type(returned, in_class)
+    )
 
 
-def _definition(name: str, entry: Any, in_class: bool) -> str:
+def _stub_definition(name: str, entry: Any, in_class: bool) -> str:
     lines = []
     if isinstance(entry, property):
         lines, entry = ["@property"], entry.fget
@@ -99,11 +113,12 @@ def _definition(name: str, entry: Any, in_class: bool) -> str:
     is_operator = name.startswith("__")
     body = f'\n    """{summary}"""' if summary and not is_operator else " ..."
     ignore = "  # type: ignore[override]" if name in ("__eq__", "__ne__") else ""
-    text = "\n".join([*lines, f"def {name}{_signature(entry, in_class)}:{body}{ignore}"])
+    text = "\n".join([*lines, f"def {name}{_stub_signature(entry, in_class)}:{body}{ignore}"])
     return re.sub(r"(?m)^", "    ", text) if in_class else text
 
 
-def _tidied(path: str, lines: list[str]) -> str:
+def _format_stub(path: str, lines: list[str]) -> str:
+    """Join a stub's lines, remove its unused imports, and format it with ruff."""
     text = "\n".join([f"# {NOTICE}", _IMPORTS, *lines, ""])
     for task in (["check", "--fix-only", "--select=F401,I,RUF022", "--quiet"], ["format"]):
         command = [sys.executable, "-m", "ruff", *task, "--stdin-filename", path]
@@ -111,13 +126,16 @@ def _tidied(path: str, lines: list[str]) -> str:
     return text
 
 
-def _functions() -> dict[str, Op[Any]]:
+def _public_functions() -> dict[str, Op[Any]]:
     return dict(sorted((n, op) for op in TABLE.values() if op.home != "method" for n in op.names))
 
 
 def function_stubs() -> list[str]:
-    offered = [name for name, op in _functions().items() if op.home != "functional"]
-    return [f"__all__ = {offered}", *(_definition(*item, False) for item in _functions().items())]
+    exported = [name for name, op in _public_functions().items() if op.home != "functional"]
+    return [
+        f"__all__ = {exported}",
+        *(_stub_definition(*item, False) for item in _public_functions().items()),
+    ]
 
 
 def functional_stubs() -> list[str]:
@@ -126,7 +144,7 @@ def functional_stubs() -> list[str]:
 
 
 def method_stubs() -> list[str]:
-    methods = (_definition(name, METHODS[name], True) for name in sorted(METHODS))
+    methods = (_stub_definition(name, METHODS[name], True) for name in sorted(METHODS))
     return ["class Methods(TensorBase):", *methods]
 
 
@@ -139,7 +157,7 @@ def _kernel_rows() -> Iterator[str]:
                 f"`{op.name}`",
                 kind,
                 _DTYPE_GROUPS[tuple(op.dtypes)],
-                "yes" * (op.name in onednn),
+                "yes" if op.name in onednn else "",
                 way_of(op)[0],
             ]
             yield row(*cells)
@@ -148,11 +166,15 @@ def _kernel_rows() -> Iterator[str]:
 def _op_rows() -> Iterator[str]:
     homes = {None: "`tn`, method", "function": "`tn`", "method": "method", "functional": "`F`"}
     for op in sorted((op for op in TABLE.values() if op.names), key=lambda op: op.name):
-        words = [word for word in parameters_of(op) if word.partition("=")[0] not in _IMPLIED]
-        call = f"{op.name}({', '.join(words).removesuffix(', *')})"
+        parameters = [
+            word for word in parameters_of(op) if word.partition("=")[0] not in _IMPLIED_PARAMETERS
+        ]
+        call = f"{op.name}({', '.join(parameters).removesuffix(', *')})"
         names = ", ".join(f"`{name}`" for name in [call, *op.names[1:]])
-        home = homes[op.home] + ", `F`" * (op.home is None and op.name in functional.__all__)
-        yield row(names, home, "yes" * bool(op.in_place), summary_of(op))
+        home = homes[op.home]
+        if op.home is None and op.name in functional.__all__:
+            home += ", `F`"
+        yield row(names, home, "yes" if op.in_place else "", summary_of(op))
 
 
 def support_table() -> str:
@@ -161,11 +183,11 @@ def support_table() -> str:
             f"<!-- {NOTICE} -->",
             "# Ops",
             "",
-            "`F` is `tn.nn.functional`. An op with an in-place form has it as the method `name_`.",
+            "`F` is `tn.nn.functional`. An op with an in-index form has it as the method `name_`.",
             "A function that gives one tensor also takes `out`, and one that makes a new tensor",
             "takes `requires_grad` and `device`.",
             "",
-            "| Op | Where | In place | What it gives |",
+            "| Op | Where | In index | What it gives |",
             "|---|---|---|---|",
             *_op_rows(),
             "",
@@ -187,13 +209,13 @@ def support_table() -> str:
 
 
 def derived_files() -> dict[str, str]:
-    """The text of each file. The support table needs a build with oneDNN."""
+    """The text of each generated file, by path. docs/ops.md needs a build with oneDNN."""
     stubs = {
         "src/tenon/ops/__init__.pyi": function_stubs,
         "src/tenon/nn/functional.pyi": functional_stubs,
         "src/tenon/core/methods.pyi": method_stubs,
     }
-    files = {path: _tidied(path, lines()) for path, lines in stubs.items()}
+    files = {path: _format_stub(path, lines()) for path, lines in stubs.items()}
     files[op_schemas.PATH] = op_schemas.op_schemas(NOTICE)
     if _runtime.kernel_names(_runtime.Backend.onednn):
         files["docs/ops.md"] = support_table()

@@ -1,6 +1,6 @@
-/* DLPack's types. The real dlpack.h supplies them if it came first or can be found. Otherwise they
- * are declared here, as version 1.0 of the specification lays them out, under that header's own
- * guard, so that a copy of it which comes later is skipped. */
+/* DLPack's types. The real dlpack.h supplies them if it was included first or can be found.
+ * Otherwise they are declared here as version 1.0 of the specification lays them out, under that
+ * header's own include guard, so that a later copy of it is skipped. */
 #ifndef TENON_DLTENSOR_H_
 #define TENON_DLTENSOR_H_
 

@@ -1,8 +1,9 @@
-/* The interface between Tenon and a shared library of ops. Such a plug-in links nothing of Tenon's:
- * it defines tenon_plugin_entry, and reaches the host through the structs that it is handed.
+/* The interface between Tenon and a plug-in, which is a shared library of ops. A plug-in does not
+ * link against Tenon: it defines tenon_plugin_entry, and calls the host through the structs that it
+ * receives.
  *
- * A plug-in is never unloaded. Its functions may be called from many threads at once, and let no
- * exception escape. */
+ * A plug-in is never unloaded. Its functions may be called from many threads at once, and must not
+ * let an exception escape. */
 #ifndef TENON_PLUGIN_H_
 #define TENON_PLUGIN_H_
 
@@ -15,8 +16,8 @@
 extern "C" {
 #endif
 
-/* A size in a shape rule. It may stand for a symbol, such as the batch, so its value cannot be
- * read: copy it, or give it to the rule's functions. */
+/* An opaque size in a shape rule. It may be a dynamic dimension, such as the batch size, so its
+ * value cannot be read. Copy it, or pass it to the functions of tenon_rule. */
 typedef struct {
   int64_t handle;
 } tenon_size;
@@ -27,22 +28,22 @@ typedef struct {
   tenon_size sizes[TENON_MAX_RANK];
 } tenon_shape;
 
-/* The kinds of attribute, each with the fields that hold its value. */
+/* The types of attribute, each with the fields of tenon_attribute that hold its value. */
 enum {
   TENON_INTEGER = 0,  /* integer */
   TENON_REAL = 1,     /* real */
   TENON_TEXT = 2,     /* text */
   TENON_INTEGERS = 3, /* integers, count */
   TENON_REALS = 4,    /* reals, count */
-  TENON_SIZE = 5      /* integer, but size in a shape rule: it may follow a symbol */
+  TENON_SIZE = 5      /* size in a shape rule, where it may be dynamic; otherwise integer */
 };
 
-/* In an op's table, an attribute with its default. In a rule or a call, with its value. A file
- * that lacks an attribute gets the default, so never change one. */
+/* An attribute. In an op's table it holds the default, and in a shape rule or a call it holds the
+ * actual value. A file that lacks an attribute gets the default, so never change a default. */
 typedef struct {
   const char* name;
   int32_t kind;
-  /* Nonzero if it has no default. */
+  /* Nonzero if the attribute has no default. */
   int32_t required;
   int64_t integer;
   double real;
@@ -53,13 +54,14 @@ typedef struct {
   tenon_size size;
 } tenon_attribute;
 
-/* What a shape rule works on. The arrays are in the order of the op's table. A failure sticks:
- * after one, the functions do nothing, and the op fails whatever the rule returns. */
+/* The argument of a shape rule, which infers the outputs' dtypes and shapes. The arrays are in the
+ * order of the op's table. Errors are sticky: after one, the functions below do nothing, and the op
+ * fails whatever the rule returns. */
 typedef struct tenon_rule tenon_rule;
 struct tenon_rule {
   const tenon_shape* inputs;
   const tenon_attribute* attributes;
-  /* The rule fills these. */
+  /* The rule must set these. */
   tenon_shape* outputs;
 
   tenon_size (*constant)(tenon_rule* rule, int64_t value);
@@ -69,44 +71,49 @@ struct tenon_rule {
   tenon_size (*floor_divide)(tenon_rule* rule, tenon_size a, tenon_size b);
   tenon_size (*minimum)(tenon_rule* rule, tenon_size a, tenon_size b);
   tenon_size (*maximum)(tenon_rule* rule, tenon_size a, tenon_size b);
-  /* These fail unless a == b, or a >= b. `what` names `a` in the message. For symbols they record
-   * a guard, which each run checks. */
+  /* These fail unless a == b, or a >= b. `what` names `a` in the error message. For dynamic
+   * dimensions they record a guard, which each run checks. */
   int (*require_equal)(tenon_rule* rule, tenon_size a, tenon_size b, const char* what);
   int (*require_at_least)(tenon_rule* rule, tenon_size a, tenon_size b, const char* what);
-  /* Returns `code`: TENON_ERROR_SHAPE, _DTYPE or _ARGUMENT. The message is formed as by printf. */
+  /* Reports an error, formatted as by printf, and returns `code`, which is TENON_ERROR_SHAPE,
+   * TENON_ERROR_DTYPE or TENON_ERROR_ARGUMENT. */
   int (*fail)(tenon_rule* rule, int code, const char* format, ...);
 };
 
-/* One run of a kernel, on shapes that its rule has accepted. Tensors are row-major, with strides
- * and no byte_offset. Outputs overlap nothing and are not cleared. Some tensors may be empty, but
- * never all the outputs. */
+/* The argument of one run of a kernel, on shapes that its rule has accepted. Tensors are row-major,
+ * their strides are set, and their byte_offset is 0. Outputs overlap no other tensor and are not
+ * initialized. Some tensors may be empty, but never all of the outputs. */
 typedef struct tenon_call tenon_call;
 struct tenon_call {
   const DLTensor* inputs;
   const tenon_attribute* attributes;
   const DLTensor* outputs;
-  /* The bytes that the op's scratch_bytes asked for, aligned to 64 and not cleared. */
+  /* The memory that the op's scratch_bytes asked for. It is aligned to 64 bytes and not
+   * initialized. */
   void* scratch;
   int32_t threads;
 
-  /* Splits [0, count) into at most `threads` ranges of at least `grain`, and runs `body` on each.
-   * Each range has its own `worker`, below `threads`. Returns nonzero if the call has failed. */
+  /* Splits [0, count) into at most `threads` ranges of at least `grain` items, and runs `body` on
+   * each. Each range has its own `worker` index, below `threads`. Returns nonzero if the call has
+   * failed. */
   int (*parallel_for)(const tenon_call* call, int64_t count, int64_t grain,
                       void (*body)(void* data, int64_t begin, int64_t end, int32_t worker),
                       void* data);
-  /* out = a b, for float32 or float64 matrices. `a` and `b` may have any strides. `out` is
-   * row-major and overlaps neither. Within a `body`, it stays on that thread. */
+  /* Computes out = a @ b for float32 or float64 matrices. `a` and `b` may have any strides. `out`
+   * must be row-major and overlap neither. Within the `body` of parallel_for, it runs on the
+   * calling thread only. */
   int (*matmul)(const tenon_call* call, const DLTensor* a, const DLTensor* b, const DLTensor* out);
-  /* Fails the call, from any of its threads, and returns TENON_ERROR_RUN. The first message, formed
-   * as by printf, reaches the user. */
+  /* Reports an error, formatted as by printf, from any of the call's threads, and returns
+   * TENON_ERROR_RUN. The user sees the first message. */
   int (*fail)(const tenon_call* call, const char* format, ...);
 };
 
-/* Names are C identifiers that start with a letter. Inputs and attributes cannot be named "out" or
- * as a keyword of Python. In a list of names, spaces part them. */
+/* Describes one op. Names are C identifiers that start with a letter. An input or attribute cannot
+ * be named "out" or a Python keyword. Lists of names are separated by spaces. */
 typedef struct tenon_op {
   const char* name;
-  /* From 1. Raise it when the op gains an attribute: an older plug-in then refuses newer files. */
+  /* Starts at 1. Increase it when the op gains an attribute, so that an older plug-in refuses newer
+   * files. */
   int32_t version;
   const char* inputs;
   const char* outputs;
@@ -118,31 +125,34 @@ typedef struct tenon_op {
 
   /* The fields from here on may be NULL. */
 
-  /* The simplest code for the same results, with which `verify` compares `kernel`. */
+  /* A simple reference implementation, with which `verify` compares `kernel`. */
   int (*plain_kernel)(const tenon_call* call);
-  /* The scratch that `kernel` needs. The call has shapes, attributes and threads, and no more. */
+  /* Returns the bytes of scratch memory that `kernel` needs. Only the call's shapes, attributes and
+   * threads are set. */
   int64_t (*scratch_bytes)(const tenon_call* call);
 
-  /* The op of this plug-in that computes the gradient. It may have a gradient of its own. Where it
-   * has an attribute of the same name as this op, it gets the same value. */
+  /* The name of the op in this plug-in that computes the gradient. That op may have a gradient of
+   * its own. Its attributes get the values of this op's attributes of the same names. */
   const char* gradient;
-  /* For each of its inputs, what it is given: an input or an output of this op, or "grad:y" for the
-   * gradient that arrives at the output y. */
+  /* For each input of the gradient op, what it receives: the name of an input or output of this op,
+   * or "grad:y" for the incoming gradient of the output y. */
   const char* gradient_inputs;
-  /* For each of its outputs, the input of this op whose gradient that is, or "-" for none. An input
-   * that is not listed, and an output whose "grad:" is not, count as constants. */
+  /* For each output of the gradient op, the input of this op whose gradient it is, or "-" for none.
+   * An input that is not listed here counts as a constant, and so does an output whose "grad:" is
+   * not in gradient_inputs. */
   const char* gradient_outputs;
 } tenon_op;
 
 typedef struct {
-  /* TENON_PLUGIN_ABI. It comes first in every version. */
+  /* Set this to TENON_PLUGIN_ABI. It is the first field in every version of the ABI. */
   int32_t abi;
   const char* name;
   const tenon_op* ops;
   int32_t op_count;
 } tenon_plugin;
 
-/* A plug-in defines this. The table, and all that it points to, must never change. */
+/* A plug-in defines this function. The table that it returns, and everything that the table points
+ * to, must never change. */
 TENON_EXPORT const tenon_plugin* tenon_plugin_entry(void);
 
 #ifdef __cplusplus

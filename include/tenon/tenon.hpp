@@ -1,4 +1,5 @@
-// <tenon/tenon.h> for C++17: each class owns its handle, and a failure throws tenon::Error.
+// A C++17 wrapper of <tenon/tenon.h>. Each class owns its handle, and a failure throws
+// tenon::Error.
 #ifndef TENON_TENON_HPP_
 #define TENON_TENON_HPP_
 
@@ -11,14 +12,15 @@
 #include <vector>
 
 namespace tenon {
-// Keeps these classes apart from the library's own of the same names, for linkers and debuggers.
+// This namespace keeps these classes distinct, for linkers and debuggers, from the library's
+// internal classes of the same names.
 inline namespace v1 {
 
 class Error : public std::runtime_error {
  public:
   Error(int code, const std::string& message) : std::runtime_error(message), code_(code) {}
 
-  // One of TENON_ERROR_*.
+  // Returns one of the TENON_ERROR_* codes.
   int code() const noexcept { return code_; }
 
  private:
@@ -46,9 +48,9 @@ constexpr DLDataType dtype_of() {
   static_assert(std::is_arithmetic_v<T>, "Pass a DLTensor for other element types.");
   // Older copies of dlpack.h lack kDLBool.
   constexpr int kBool = 6;
-  constexpr int whole = std::is_signed_v<T> ? kDLInt : kDLUInt;
-  constexpr int number = std::is_floating_point_v<T> ? int{kDLFloat} : whole;
-  return {std::is_same_v<T, bool> ? kBool : number, 8 * sizeof(T), 1};
+  constexpr int integer_code = std::is_signed_v<T> ? kDLInt : kDLUInt;
+  constexpr int number_code = std::is_floating_point_v<T> ? int{kDLFloat} : integer_code;
+  return {std::is_same_v<T, bool> ? kBool : number_code, 8 * sizeof(T), 1};
 }
 
 }  // namespace detail
@@ -74,14 +76,14 @@ class Config {
   detail::Handle<tenon_config> handle_;
 };
 
-// An input or an output of a model. A size that varies is -1.
+// Describes an input or an output of a model. A dynamic dimension is -1.
 struct Port {
   std::string name;
   DLDataType dtype;
   std::vector<int64_t> shape;
 };
 
-// Any number of threads may share one.
+// A loaded model. Any number of threads may share one.
 class Model {
  public:
   explicit Model(const std::string& path, const Config& config = Config())
@@ -92,7 +94,7 @@ class Model {
     detail::check(tenon_model_threads(get(), &count));
     return count;
   }
-  // Null if the file's metadata has no such key.
+  // Returns null if the file's metadata has no such key.
   const char* metadata(const std::string& key) const {
     const char* value = nullptr;
     detail::check(tenon_model_metadata(get(), key.c_str(), &value));
@@ -121,7 +123,7 @@ class Model {
   detail::Handle<tenon_model> handle_;
 };
 
-// The row-major elements of an output, until its session's next run.
+// The elements of an output, in row-major order. They are valid until the session's next run.
 template <class T>
 struct Output {
   const T* data;
@@ -137,13 +139,13 @@ struct Output {
   const T& operator[](size_t index) const noexcept { return data[index]; }
 };
 
-// Serves one thread at a time, and may outlive its model.
+// Runs a model. Only one thread at a time may use a session, which may outlive its model.
 class Session {
  public:
   explicit Session(const Model& model)
       : handle_(detail::create(tenon_session_free, tenon_session_create, model.get())) {}
 
-  // Both borrow the data, which each run reads anew. The second takes it as row-major.
+  // Neither overload copies the data, which each run reads again. The second takes it as row-major.
   void set_input(const std::string& name, const DLTensor& value) {
     detail::check(tenon_session_set_input(get(), name.c_str(), &value));
   }
@@ -166,8 +168,12 @@ class Session {
     const DLTensor value = output(name);
     constexpr DLDataType wanted = detail::dtype_of<T>();
     if (value.dtype.code != wanted.code || value.dtype.bits != wanted.bits) {
-      throw Error(TENON_ERROR_DTYPE, "output '" + name + "' has another dtype than was asked " +
-                                         "for. Take its dtype from Model::outputs().");
+      const auto text = [](DLDataType dtype) {
+        return "{code " + std::to_string(dtype.code) + ", bits " + std::to_string(dtype.bits) + "}";
+      };
+      throw Error(TENON_ERROR_DTYPE, "output '" + name + "' has the dtype " + text(value.dtype) +
+                                         ", but was read as " + text(wanted) +
+                                         ". Use the element type that Model::outputs() gives.");
     }
     return {static_cast<const T*>(value.data), {value.shape, value.shape + value.ndim}};
   }

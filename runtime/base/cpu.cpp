@@ -6,7 +6,7 @@
 namespace tenon {
 namespace {
 
-Isa widest() {
+Isa detect_widest_isa() {
 #if defined(__x86_64__)
   __builtin_cpu_init();
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
@@ -31,9 +31,9 @@ Isa instruction_set() {
   static const Isa chosen = [] {
     const char* limit = std::getenv("TENON_ISA");
     for (Isa isa : {Isa::baseline, Isa::avx2}) {
-      if (limit && limit == name_of(isa) && isa < widest()) return isa;
+      if (limit && limit == name_of(isa) && isa < detect_widest_isa()) return isa;
     }
-    return widest();
+    return detect_widest_isa();
   }();
   return chosen;
 }

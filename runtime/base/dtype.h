@@ -1,3 +1,4 @@
+// The element types of tensors, and conversions between them.
 #pragma once
 
 #include <array>
@@ -11,25 +12,27 @@ namespace tenon {
 // In the order of `tenon.core.dtypes.DTYPES`.
 enum class DType : uint8_t { b8, u8, i8, i16, i32, i64, f16, bf16, f32, f64 };
 
-// The half types only store: arithmetic is done in float. Both round to nearest, ties to even.
+// The half types are for storage only: kernels do their arithmetic in float. Both round to nearest,
+// with ties to even.
 struct Float16 {
   uint16_t bits;
 
   Float16() = default;
   explicit Float16(float value) {
     const uint32_t word = std::bit_cast<uint32_t>(value), magnitude = word & 0x7fffffff;
-    // Adding a half leaves a subnormal's ten bits, rounded, at the bottom of the mantissa.
-    const uint32_t tiny = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5f);
+    // Adding 0.5 leaves a subnormal's ten bits, correctly rounded, at the bottom of the mantissa.
+    const uint32_t subnormal = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5f);
     const uint32_t normal = (magnitude - 0x38000000 + 0xfff + (magnitude >> 13 & 1)) >> 13;
-    const uint32_t huge = magnitude > 0x7f800000 ? 0x7e00 : 0x7c00;
-    const uint32_t finite = magnitude < 0x38800000 ? tiny - 0x3f000000 : normal;
-    bits = static_cast<uint16_t>((word >> 16 & 0x8000) | (magnitude >= 0x47800000 ? huge : finite));
+    const uint32_t overflowed = magnitude > 0x7f800000 ? 0x7e00 : 0x7c00;
+    const uint32_t finite = magnitude < 0x38800000 ? subnormal - 0x3f000000 : normal;
+    bits = static_cast<uint16_t>((word >> 16 & 0x8000) |
+                                 (magnitude >= 0x47800000 ? overflowed : finite));
   }
   explicit operator float() const {
     const uint32_t magnitude = bits & 0x7fffu;
-    const uint32_t tiny = std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24f);
+    const uint32_t subnormal = std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24f);
     const uint32_t normal = (magnitude << 13) + (magnitude >= 0x7c00 ? 0x70000000 : 0x38000000);
-    return std::bit_cast<float>((bits & 0x8000u) << 16 | (magnitude < 0x400 ? tiny : normal));
+    return std::bit_cast<float>((bits & 0x8000u) << 16 | (magnitude < 0x400 ? subnormal : normal));
   }
 };
 
@@ -48,7 +51,7 @@ struct BFloat16 {
 template <class T>
 constexpr bool is_half_v = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
 
-// One element as another type. A float on its way to a narrow integer wraps through int64.
+// Converts one element. A float is converted to a narrow integer through int64, so it wraps around.
 template <class To, class From>
 inline To convert(From value) {
   if constexpr (std::is_same_v<To, From>) {
@@ -92,6 +95,7 @@ constexpr auto visit(DType dtype, Body&& body) {
   }
 }
 
+// The dtype whose element type is `T`.
 template <class T>
 constexpr DType dtype_of = [] {
   auto dtype = DType::b8;
@@ -113,12 +117,13 @@ constexpr std::string_view name_of(DType dtype) {
   return names[static_cast<int>(dtype)];
 }
 
-// The type in which kernels do arithmetic on `dtype`: int64, float32 or float64.
+// Returns the compute type for `dtype`, in which kernels do their arithmetic: int64, float32 or
+// float64.
 constexpr DType widened(DType dtype) {
   return !is_floating(dtype) ? DType::i64 : dtype == DType::f64 ? DType::f64 : DType::f32;
 }
 
-// As `visit`, with `widened(dtype)`.
+// Calls `body` as `visit` does, but with the element type of `widened(dtype)`.
 template <class Body>
 constexpr auto visit_widened(DType dtype, Body&& body) {
   if (!is_floating(dtype)) return body.template operator()<int64_t>();
@@ -126,7 +131,7 @@ constexpr auto visit_widened(DType dtype, Body&& body) {
   return body.template operator()<float>();
 }
 
-// As `visit_widened`, for ops that take floats alone.
+// Calls `body` with float or double. This is `visit_widened` for ops that take only floats.
 template <class Body>
 constexpr auto visit_floating(DType dtype, Body&& body) {
   if (dtype == DType::f64) return body.template operator()<double>();

@@ -7,7 +7,7 @@
 namespace tenon {
 namespace {
 
-Dims axes(size_t rank) {
+Dims identity_order(size_t rank) {
   Dims result(rank);
   std::iota(result.begin(), result.end(), 0);
   return result;
@@ -30,11 +30,11 @@ Layout Layout::dense(DType dtype, const Dims& shape, const Dims& order) {
 }
 
 Layout Layout::row_major(DType dtype, const Dims& shape) {
-  return dense(dtype, shape, axes(shape.size()));
+  return dense(dtype, shape, identity_order(shape.size()));
 }
 
 Layout Layout::channels_last(DType dtype, const Dims& shape) {
-  Dims order = axes(shape.size());
+  Dims order = identity_order(shape.size());
   if (order.size() > 2) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
   return dense(dtype, shape, order);
 }
@@ -42,7 +42,7 @@ Layout Layout::channels_last(DType dtype, const Dims& shape) {
 int64_t Layout::numel() const { return product(shape); }
 
 Dims Layout::order() const {
-  Dims result = axes(shape.size());
+  Dims result = identity_order(shape.size());
   std::ranges::stable_sort(result, std::greater<>(), [&](int64_t axis) {
     return std::pair(std::abs(strides[axis]), shape[axis] > 1);
   });

@@ -1,3 +1,4 @@
+// A tensor's dtype, shape and strides.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +11,8 @@ namespace tenon {
 
 using Dims = std::vector<int64_t>;
 
-// Where a tensor's elements lie. Strides count elements, and may be zero or negative. The stride
-// of an axis of size 1 means nothing.
+// Describes where a tensor's elements are in memory. Strides count elements, and may be zero or
+// negative. The stride of an axis of size 1 is ignored.
 struct Layout {
   DType dtype;
   Dims shape;
@@ -25,14 +26,15 @@ struct Layout {
   int rank() const { return static_cast<int>(shape.size()); }
   int64_t numel() const;
   int64_t bytes() const { return numel() * item_size(dtype); }
-  // The axes from outermost in memory to innermost.
+  // Returns the axes in order from outermost in memory to innermost.
   Dims order() const;
-  // Whether the elements fill a block of memory, in some order of the axes.
+  // Whether the elements fill a range of memory without gaps, in some order of the axes.
   bool is_dense() const;
-  // The bytes that the elements span, as [first, last) from the address of element zero.
+  // Returns the byte range [first, last) that the elements span, relative to the address of element
+  // zero.
   std::pair<int64_t, int64_t> extent() const;
 
-  // Equal layouts put every element at the same address.
+  // Two layouts are equal if they put every element at the same offset.
   bool operator==(const Layout& other) const;
 };
 

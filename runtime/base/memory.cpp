@@ -10,31 +10,31 @@
 #include <new>
 #include <set>
 
-#include "base/block_count.h"
 #include "base/layout.h"
 #include "base/threads.h"
 
 namespace tenon {
 namespace {
 
-constexpr int64_t kSmallestPooled = 16 << 10;
-constexpr int64_t kPage = 4 << 10;
-constexpr int64_t kHugePage = 2 << 20;
-// Address space only: a page costs nothing until it is written.
-constexpr int64_t kSegment = 256 << 20;
+constexpr int64_t kMinPooledBytes = 16 << 10;
+constexpr int64_t kPageBytes = 4 << 10;
+constexpr int64_t kHugePageBytes = 2 << 20;
+// A segment only reserves address space: a page costs nothing until it is written.
+constexpr int64_t kSegmentBytes = 256 << 20;
 constexpr int64_t kFreedBetweenTrims = 64 << 20;
 
-// The address sanitizer sees an overrun only of a block that has an allocation to itself.
+// The address sanitizer detects an overrun only if each buffer is a separate heap allocation.
 #ifdef TENON_SANITIZE
-constexpr bool kExactBlocks = true;
+constexpr bool kBypassPool = true;
 #else
-constexpr bool kExactBlocks = false;
+constexpr bool kBypassPool = false;
 #endif
 
-// Best fit over a few large mappings.
-class Pool {
+// A best-fit allocator over a few large memory mappings, called segments. A gap is a free range of
+// a segment. Adjacent gaps are coalesced, but never across segments.
+class BufferPool {
  public:
-  std::byte* take(int64_t bytes) {
+  std::byte* allocate(int64_t bytes) {
     const std::lock_guard lock(mutex_);
     auto fit = by_size_.lower_bound({bytes, nullptr});
     if (fit == by_size_.end()) {
@@ -43,31 +43,31 @@ class Pool {
       fit = by_size_.lower_bound({bytes, nullptr});
     }
     const auto [size, start] = *fit;
-    forget_gap(start, size);
+    remove_gap(start, size);
     if (size > bytes) add_gap(start + bytes, size - bytes);
     return start;
   }
 
-  void give(std::byte* start, int64_t bytes) {
+  void free_range(std::byte* start, int64_t bytes) {
     const std::lock_guard lock(mutex_);
     if (auto next = gaps_.find(start + bytes);
         next != gaps_.end() && !segments_.contains(next->first)) {
       bytes += next->second;
-      forget_gap(next->first, next->second);
+      remove_gap(next->first, next->second);
     }
     if (auto after = gaps_.lower_bound(start);
         after != gaps_.begin() && !segments_.contains(start)) {
       if (const auto [before, size] = *std::prev(after); before + size == start) {
-        forget_gap(before, size);
+        remove_gap(before, size);
         start = before;
         bytes += size;
       }
     }
     add_gap(start, bytes);
-    if (bytes >= kSegment) unmap_idle_segments(idle_limit_);
+    if (bytes >= kSegmentBytes) unmap_idle_segments(idle_limit_);
   }
 
-  void release() {
+  void release_idle_pages() {
     const std::lock_guard lock(mutex_);
     unmap_idle_segments(0);
     for (const auto& [start, size] : gaps_) madvise(start, size, MADV_DONTNEED);
@@ -79,14 +79,14 @@ class Pool {
     by_size_.emplace(size, start);
   }
 
-  void forget_gap(std::byte* start, int64_t size) {
+  void remove_gap(std::byte* start, int64_t size) {
     gaps_.erase(start);
     by_size_.erase({size, start});
   }
 
   void map_segment(int64_t bytes) {
-    const int64_t exact = round_up(bytes, kHugePage);
-    for (const int64_t size : {std::max(exact, kSegment), exact}) {
+    const int64_t exact = round_up(bytes, kHugePageBytes);
+    for (const int64_t size : {std::max(exact, kSegmentBytes), exact}) {
       void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
       if (start == MAP_FAILED) continue;
 #ifdef MADV_HUGEPAGE
@@ -106,7 +106,7 @@ class Pool {
         bytes_to_keep -= size;
         return false;
       }
-      forget_gap(start, size);
+      remove_gap(start, size);
       munmap(start, size);
       return true;
     });
@@ -115,24 +115,25 @@ class Pool {
   ForkSafeMutex mutex_;
   std::map<std::byte*, int64_t> segments_, gaps_;
   std::set<std::pair<int64_t, std::byte*>> by_size_;
-  // Enough to keep a training step's activations mapped between steps.
+  // How many bytes of idle segments stay mapped. This is enough to keep a training step's
+  // activations between steps.
   const int64_t idle_limit_ = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 8;
 };
 
-Pool& pool() {
-  static auto* instance = new Pool;
+BufferPool& pool() {
+  static auto* instance = new BufferPool;
   return *instance;
 }
 
 std::atomic<int64_t> block_count = 0, pooled_bytes = 0;
 
-std::byte* allocate(int64_t bytes) {
-  if (kExactBlocks) {
+std::byte* allocate_bytes(int64_t bytes) {
+  if (kBypassPool) {
     void* start;
     return posix_memalign(&start, kAlignment, bytes) ? nullptr : static_cast<std::byte*>(start);
   }
-  return bytes < kSmallestPooled ? static_cast<std::byte*>(std::malloc(bytes + kAlignment))
-                                 : pool().take(round_up(bytes, kPage));
+  return bytes < kMinPooledBytes ? static_cast<std::byte*>(std::malloc(bytes + kAlignment))
+                                 : pool().allocate(round_up(bytes, kPageBytes));
 }
 
 void trim_heaps() {
@@ -144,17 +145,19 @@ void trim_heaps() {
 }  // namespace
 
 Block::Block(int64_t bytes) : bytes_(bytes) {
-  if (bytes < 0 || bytes > int64_t{1} << 60 || !(start_ = allocate(bytes))) throw std::bad_alloc();
+  if (bytes < 0 || bytes > int64_t{1} << 60) throw std::bad_alloc();
+  start_ = allocate_bytes(bytes);
+  if (!start_) throw std::bad_alloc();
   block_count.fetch_add(1, std::memory_order_relaxed);
-  if (bytes >= kSmallestPooled) pooled_bytes += round_up(bytes, kPage);
+  if (bytes >= kMinPooledBytes) pooled_bytes += round_up(bytes, kPageBytes);
 }
 
 Block::~Block() {
-  if (bytes_ >= kSmallestPooled) pooled_bytes -= round_up(bytes_, kPage);
-  if (kExactBlocks || bytes_ < kSmallestPooled) {
+  if (bytes_ >= kMinPooledBytes) pooled_bytes -= round_up(bytes_, kPageBytes);
+  if (kBypassPool || bytes_ < kMinPooledBytes) {
     std::free(start_);
   } else {
-    pool().give(start_, round_up(bytes_, kPage));
+    pool().free_range(start_, round_up(bytes_, kPageBytes));
   }
 }
 
@@ -163,7 +166,7 @@ int64_t blocks_allocated() { return block_count; }
 int64_t pooled_bytes_in_use() { return pooled_bytes; }
 
 void release_idle_memory() {
-  pool().release();
+  pool().release_idle_pages();
   trim_heaps();
 }
 

@@ -1,3 +1,4 @@
+// The allocator for tensors, arenas and scratch memory.
 #pragma once
 
 #include <cstddef>
@@ -8,8 +9,9 @@ namespace tenon {
 
 constexpr int64_t kAlignment = 64;
 
-// Aligned memory from the process's pool. Freed blocks are merged and used again, since fresh
-// pages cost more than most kernels that fill them. Throws std::bad_alloc.
+// Owns aligned memory from the process-wide pool. The pool coalesces and reuses freed buffers,
+// because faulting in fresh pages costs more than most of the kernels that fill them. The
+// constructor throws std::bad_alloc.
 class Block {
  public:
   Block() = default;
@@ -32,14 +34,18 @@ class Block {
   int64_t bytes_ = 0;
 };
 
-// Bytes in live blocks that are large enough to be pooled.
+// Returns how many buffers this process has allocated so far.
+int64_t blocks_allocated();
+
+// Returns the bytes in live buffers that are large enough to come from the pool.
 int64_t pooled_bytes_in_use();
 
-// Gives the idle pages of the pool and of malloc back to the system.
+// Returns the idle pages of the pool and of malloc to the operating system.
 void release_idle_memory();
 
-// Counts the bytes that caches drop, and now and then gives malloc's idle pages back. Each thread's
-// heap would otherwise stay as large as its greatest share of the caches ever was.
+// Records that a cache has freed `bytes`, and periodically returns malloc's idle pages to the
+// operating system. Otherwise each thread's heap would stay as large as its share of the caches
+// ever was.
 void note_freed(int64_t bytes);
 
 }  // namespace tenon

@@ -7,11 +7,11 @@
 
 namespace tenon {
 
-// The memory behind a tensor and all of its views.
+// The memory that a tensor and all of its views share.
 class Storage {
  public:
   explicit Storage(int64_t bytes) : block_(bytes) {}
-  // Stands for memory that `owner` keeps alive, and that others may write at any time.
+  // Wraps external memory that `owner` keeps alive, and that other libraries may write at any time.
   explicit Storage(std::shared_ptr<void> owner) : exports(1), owner_(std::move(owner)) {}
   ~Storage() {
     if (auto* notify = on_destroy.load(std::memory_order_relaxed)) notify(id);
@@ -20,19 +20,20 @@ class Storage {
   std::byte* data() const { return block_.data(); }
   int64_t bytes() const { return block_.bytes(); }
 
-  // Changes whenever the contents may have. It says nothing while the memory is shared.
+  // A counter that changes whenever the contents may have changed. It is meaningless while
+  // `is_shared()`.
   uint64_t revision() const { return version + unseen_writes; }
   bool is_shared() const { return exports > 0; }
 
-  // Unique in the process, and larger for a later storage.
+  // The id is unique in the process, and larger for a storage that was created later.
   const uint64_t id = next_id();
-  // Writes that autograd must know of.
+  // Counts the in-place writes that autograd must know about.
   std::atomic<uint64_t> version = 0;
-  // Counts exports that have ended, each of which may have been written through.
+  // Counts the writable exports that have ended, since each of them may have changed the contents.
   std::atomic<uint64_t> unseen_writes = 0;
-  // Live arrays of other libraries that can write this memory.
+  // Counts the live arrays of other libraries that can write this memory.
   std::atomic<int> exports = 0;
-  // Set by a cache that holds something made from this storage.
+  // A cache that holds data derived from this storage sets this, in order to drop that data later.
   mutable std::atomic<void (*)(uint64_t id)> on_destroy = nullptr;
 
   enum class Access : uint8_t { writable, read_only, copied_view };

@@ -12,7 +12,7 @@ namespace {
 
 struct ForkLocks {
   std::mutex guard;
-  std::vector<std::mutex*> all;
+  std::vector<std::mutex*> mutexes;
 };
 
 ForkLocks& fork_locks() {
@@ -21,15 +21,15 @@ ForkLocks& fork_locks() {
 }
 
 void before_fork() {
-  // A child would wait forever for OpenMP workers that it did not inherit. Dismissed here, they
-  // are started anew on each side at the next parallel region.
+  // A child would wait forever for OpenMP workers that it did not inherit. So the workers are
+  // stopped here, and parent and child each restart them at their next parallel region.
   omp_pause_resource_all(omp_pause_soft);
   fork_locks().guard.lock();
-  for (std::mutex* mutex : fork_locks().all) mutex->lock();
+  for (std::mutex* mutex : fork_locks().mutexes) mutex->lock();
 }
 
 void after_fork() {
-  for (std::mutex* mutex : fork_locks().all) mutex->unlock();
+  for (std::mutex* mutex : fork_locks().mutexes) mutex->unlock();
   fork_locks().guard.unlock();
 }
 
@@ -39,7 +39,7 @@ void after_fork() {
 
 ForkSafeMutex::ForkSafeMutex() {
   const std::lock_guard lock(fork_locks().guard);
-  fork_locks().all.push_back(this);
+  fork_locks().mutexes.push_back(this);
 }
 
 void parallel(int workers, Callback<int> body) {
@@ -64,7 +64,8 @@ int worker_count(int threads, int64_t count, int64_t grain) {
 void parallel_for(int threads, int64_t count, int64_t grain, Callback<int64_t, int64_t, int> body) {
   if (count <= grain) return body(0, count, 0);
   const int workers = worker_count(threads, count, grain);
-  // libgomp ends the threads that a smaller team leaves out, so the team is always whole.
+  // libgomp terminates the threads that a smaller team leaves out, so the team always has its full
+  // size.
   parallel(workers == 1 ? 1 : threads, [&](int worker) {
     if (worker < workers) body(count * worker / workers, count * (worker + 1) / workers, worker);
   });

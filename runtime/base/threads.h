@@ -1,3 +1,4 @@
+// Parallel loops on OpenMP, and locks that survive a fork.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +7,7 @@
 
 namespace tenon {
 
-// A borrowed callable. Unlike std::function it never allocates.
+// A non-owning reference to a callable. Unlike std::function, it never allocates.
 template <class... Args>
 class Callback {
  public:
@@ -23,21 +24,23 @@ class Callback {
   void (*call_)(const void*, Args...);
 };
 
-// Elements of memory-bound work below which a second thread costs more than it saves.
+// The number of elements of memory-bound work below which a second thread costs more than it saves.
 constexpr int64_t kGrain = 1 << 15;
 
-// Runs `body(worker)` for each worker in [0, workers), at once where OpenMP grants the threads.
-// An exception in any of them is rethrown here.
+// Runs `body(worker)` for each worker in [0, workers), concurrently as far as OpenMP grants the
+// threads. An exception in any worker is rethrown in the caller.
 void parallel(int workers, Callback<int> body);
 
-// Splits [0, count) into at most `threads` even ranges of at least `grain`, and runs
-// `body(begin, end, worker)` on each. The split depends on the arguments alone.
+// Splits [0, count) evenly into at most `threads` ranges of at least `grain` items, and runs
+// `body(begin, end, worker)` on each. The split depends only on the arguments, so it is
+// reproducible.
 void parallel_for(int threads, int64_t count, int64_t grain, Callback<int64_t, int64_t, int> body);
 
-// The number of ranges that `parallel_for` makes.
+// Returns the number of ranges that `parallel_for` makes.
 int worker_count(int threads, int64_t count, int64_t grain);
 
-// Sets OpenMP's thread count for oneDNN, and restores it for whoever shares the runtime.
+// Sets OpenMP's thread count for oneDNN while it lives, and then restores the count for other
+// libraries that share the OpenMP runtime.
 class ThreadScope {
  public:
   explicit ThreadScope(int threads);
@@ -48,8 +51,8 @@ class ThreadScope {
   int previous_;
 };
 
-// A mutex that is held across fork, so that a child never inherits it locked. It must never be
-// destroyed, and never be taken while another of its kind is held.
+// A mutex that is locked around fork(), so that a child never inherits it while another thread
+// holds it. It must never be destroyed, and never be locked while another ForkSafeMutex is held.
 class ForkSafeMutex : public std::mutex {
  public:
   ForkSafeMutex();

@@ -1,3 +1,4 @@
+// What the source files of the Python module `tenon._runtime` share.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -11,7 +12,8 @@ namespace tenon {
 
 namespace nb = nanobind;
 
-// The base of `tenon.Tensor`. `_runtime.pyi` describes the fields that Python sees.
+// The C layout of the base class of `tenon.Tensor`. `_runtime.pyi` documents the fields that Python
+// sees.
 struct TensorObject {
   PyObject ob_base;
   std::shared_ptr<Storage> storage;
@@ -28,16 +30,16 @@ struct TensorObject {
     pull_from_linked(*storage);
     return {data, storage.get()};
   }
-  // A view whose memory was written since its place in the autograd graph was last worked out.
+  // Whether this is a view whose memory was written after its autograd edge was last computed.
   bool is_stale() const { return parent && seen_version != storage->version; }
-  // A view through which autograd could not follow a write.
+  // Whether this is a view through which autograd cannot track a write.
   bool is_untracked() const { return parent && origin == Py_None; }
 };
 
 bool is_tensor(nb::handle object);
 TensorObject& tensor_of(nb::handle object);
 
-// A Python `Layout` with its C++ side, which is slow to look up.
+// A Python `Layout` together with its C++ value, which is slow to look up.
 struct LayoutRef {
   explicit LayoutRef(nb::handle layout)
       : object(nb::borrow(layout)), value(nb::cast<const Layout*>(layout)) {}
@@ -47,40 +49,43 @@ struct LayoutRef {
 };
 
 nb::object allocate(const LayoutRef& layout);
-// A view of `parent`, `offset` bytes further on. `origin` is the call that made it.
+// Returns a view that starts `offset` bytes after `parent`. `origin` is the call that made the
+// view.
 nb::object make_view(nb::handle parent, const LayoutRef& layout, int64_t offset, nb::handle origin);
 // Makes the fresh tensor `copy` behave as a view of `parent`. `origin` is the call that made it.
 void link_copy(nb::handle copy, nb::handle parent, nb::handle origin);
-// Stores a Python number as `dtype`. False if it is an integer that `dtype` cannot hold.
+// Stores a Python number as `dtype`. Returns false if it is an integer that `dtype` cannot hold.
 bool store_number(nb::handle number, DType dtype, void* to);
-// Whether writing `target` element by element could change what is yet to be read from `source`.
+// Whether writing `target` element by element could change elements of `source` that are still to
+// be read.
 bool conflicts(const TensorObject& target, const TensorObject& source);
 
-// Runs a kernel, without the GIL unless it is too small for that to pay.
+// Runs a kernel, and releases the GIL meanwhile unless the tensors are too small for that to pay.
 const char* run_kernel(const Selection& selection, std::span<const Operand> inputs,
                        std::span<const Operand> outputs);
 
-// What the calling thread has switched on.
+// The modes that the calling thread has set.
 struct ThreadState {
   bool grad_enabled = true;
-  // While positive, every op goes through Python.
+  // While this is positive, every op bypasses the dispatch cache and runs through Python.
   int intercepts = 0;
-  // Grows when an op does something that its signature does not determine, such as read data.
-  uint64_t taints = 0;
-  // The `Flags` in force, or null for the process's. Python keeps every `Flags` alive.
+  // Counts the times that an op did something that its signature does not determine, such as
+  // reading data. A call during which this changes is not cached.
+  uint64_t uncacheable_events = 0;
+  // The thread's `Flags`, or null to use the process-wide ones. Python keeps every `Flags` alive.
   PyObject* flags = nullptr;
 };
 
 ThreadState& thread_state();
 PyObject* current_flags();
 
-// What Python lends the binding when `tenon` is imported.
+// The Python types and callbacks that `tenon` registers when it is imported.
 struct Hooks {
   PyObject *tensor_type, *dtype_type, *record, *make_error;
 };
 inline Hooks hooks;
 
-// Sets the Python error for the exception being handled.
+// Translates the C++ exception being handled into a Python error, attributed to `op`.
 void set_python_error(nb::handle op);
 
 void bind_tensor(nb::module_& module);

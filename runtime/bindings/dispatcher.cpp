@@ -1,4 +1,6 @@
-// The base of every op: looks a call's signature up, and replays the route found for it.
+// The dispatch cache, and `Dispatcher`, the base class of every op. A call is looked up by its
+// signature. A hit replays the cached kernels without Python. A miss runs the op in Python, which
+// records them.
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 #include <structmember.h>
@@ -12,19 +14,22 @@
 namespace tenon {
 namespace {
 
-constexpr size_t kMaxRoutes = 1 << 14;
+constexpr size_t kMaxCacheEntries = 1 << 14;
 
 struct DispatcherObject {
   PyObject ob_base;
-  // How many leading arguments may be Python numbers whose values do not matter to the route.
+  // The number of leading arguments that may be Python numbers which act as tensors, so that their
+  // values are not part of the cache key.
   int number_operands;
 };
 
-// A call's arguments as words. Whatever may change what the op does is among them.
-class Key {
+// The cache key of a call: its arguments encoded as 64-bit words, with everything that may change
+// what the op does.
+class CallKey {
  public:
-  // False if the arguments are too many, or of a kind that cannot be told apart here.
-  bool describe(PyObject* op, PyObject* args, PyObject* kwargs) {
+  // Builds the key. Returns false if the call cannot be cached, because it has too many arguments
+  // or one of a type that cannot be encoded.
+  bool build(PyObject* op, PyObject* args, PyObject* kwargs) {
     add(op);
     add(current_flags());
     const int numbers = reinterpret_cast<DispatcherObject*>(op)->number_operands;
@@ -76,7 +81,7 @@ class Key {
       return true;
     }
     add(tensor.layout_object);
-    // A fused op gives way to its decomposition only if its own operands need gradients.
+    // A fused op is replaced by its decomposition only if its own operands require gradients.
     add(tensor.requires_grad);
     return add_operand(value);
   }
@@ -140,48 +145,52 @@ class Key {
   bool any_requires_grad_ = false;
 };
 
-struct Entry {
-  // The op and the layouts, whose addresses are in the key and so must not be used again.
-  nb::object named;
-  // Holds `route`, which is null where the op must run in Python.
+struct CacheSlot {
+  // Keeps the op and the layouts alive, since their addresses are in the key and must not be
+  // reused.
+  nb::object kept_alive;
+  // Keeps `route` alive. That is null if the op must run in Python.
   nb::object owner;
   const Route* route;
 };
 
-struct TextHash : std::hash<std::string_view> {
+struct StringHash : std::hash<std::string_view> {
   using is_transparent = void;
 };
-using Table = std::unordered_map<std::string, Entry, TextHash, std::equal_to<>>;
+using DispatchCache = std::unordered_map<std::string, CacheSlot, StringHash, std::equal_to<>>;
 
-Table& table() {
-  static auto* entries = new Table;
+DispatchCache& dispatch_cache() {
+  static auto* entries = new DispatchCache;
   return *entries;
 }
 
-void forget_routes() { Table().swap(table()); }
+void forget_routes() { DispatchCache().swap(dispatch_cache()); }
 
-nb::object learn(nb::handle op, const Key& key, nb::handle args, PyObject* kwargs) {
-  nb::list operands, named;
-  named.append(op);
+// Runs the op in Python, and caches what it recorded.
+nb::object run_and_cache(nb::handle op, const CallKey& key, nb::handle args, PyObject* kwargs) {
+  nb::list operands, kept_alive;
+  kept_alive.append(op);
   for (const nb::handle operand : key.operands()) {
     operands.append(operand);
-    if (is_tensor(operand)) named.append(nb::handle(tensor_of(operand).layout_object));
+    if (is_tensor(operand)) kept_alive.append(nb::handle(tensor_of(operand).layout_object));
   }
-  const nb::object learned =
+  const nb::object recorded =
       op.attr("_learn")(operands, args, kwargs ? nb::borrow(kwargs) : nb::dict());
-  const nb::object route = learned[1];
-  if (table().size() >= kMaxRoutes) forget_routes();
-  table().try_emplace(std::string(key.bytes()),
-                      Entry{named, route, route.is_none() ? nullptr : nb::cast<Route*>(route)});
-  return learned[0];
+  const nb::object route = recorded[1];
+  if (dispatch_cache().size() >= kMaxCacheEntries) forget_routes();
+  dispatch_cache().try_emplace(
+      std::string(key.bytes()),
+      CacheSlot{kept_alive, route, route.is_none() ? nullptr : nb::cast<Route*>(route)});
+  return recorded[0];
 }
 
-PyObject* call(PyObject* op, PyObject* args, PyObject* kwargs) try {
-  if (Key key; thread_state().intercepts == 0 && key.describe(op, args, kwargs)) {
-    const auto found = table().find(key.bytes());
-    if (found == table().end()) return learn(op, key, args, kwargs).release().ptr();
+PyObject* dispatch_call(PyObject* op, PyObject* args, PyObject* kwargs) try {
+  if (CallKey key; thread_state().intercepts == 0 && key.build(op, args, kwargs)) {
+    const auto found = dispatch_cache().find(key.bytes());
+    if (found == dispatch_cache().end())
+      return run_and_cache(op, key, args, kwargs).release().ptr();
     if (const Route* route = found->second.route) {
-      // Another thread may empty the table while a kernel runs.
+      // Hold a reference, because another thread may clear the cache while a kernel runs.
       const nb::object owner = found->second.owner;
       nb::object result = route->run(key.operands(), key.recording);
       if (result.is_valid()) return result.release().ptr();
@@ -202,7 +211,7 @@ PyObject* bind_as_method(PyObject* op, PyObject* tensor, PyObject*) {
 PyMemberDef members[] = {{"_number_operands", T_INT, offsetof(DispatcherObject, number_operands)},
                          {}};
 
-PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call)},
+PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(dispatch_call)},
                        {Py_tp_descr_get, reinterpret_cast<void*>(bind_as_method)},
                        {Py_tp_members, members},
                        {}};
@@ -212,17 +221,17 @@ PyType_Spec specification{"tenon._runtime.Dispatcher", sizeof(DispatcherObject),
 
 using StepFields = std::tuple<nb::object, std::vector<int>, std::vector<int>>;
 
-Step make_step(const StepFields& fields) {
+ReplayStep make_step(const StepFields& fields) {
   const auto& [call, sources, last_uses] = fields;
   const nb::object kernel = call.attr("kernel");
-  Step step{call,
-            nb::cast<bool>(call.attr("differentiable")),
-            nb::cast<bool>(call.attr("links_output")),
-            sources,
-            {},
-            kernel.is_none() ? nullptr : nb::cast<const Selection*>(kernel),
-            nb::cast<int64_t>(call.attr("offset")),
-            last_uses};
+  ReplayStep step{call,
+                  nb::cast<bool>(call.attr("differentiable")),
+                  nb::cast<bool>(call.attr("links_output")),
+                  sources,
+                  {},
+                  kernel.is_none() ? nullptr : nb::cast<const Selection*>(kernel),
+                  nb::cast<int64_t>(call.attr("offset")),
+                  last_uses};
   for (const nb::handle layout : call.attr("outputs")) step.outputs.emplace_back(layout);
   return step;
 }

@@ -1,4 +1,4 @@
-// What NumPy cannot do for us when memory is lent to other libraries.
+// The parts of the buffer protocol and of DLPack that NumPy cannot provide for tensors.
 #include <tenon/dltensor.h>
 
 #include "bindings/bindings.h"
@@ -6,8 +6,8 @@
 namespace tenon {
 namespace {
 
-// The bytes that a tensor spans, as a Python buffer. While a writable one lives, nothing made
-// from the storage is cached.
+// Exposes the bytes that a tensor spans as a Python buffer. While a writable buffer exists, nothing
+// that is derived from the storage is cached.
 class Loan {
  public:
   Loan(const TensorObject& tensor, bool writable) : storage_(tensor.storage), writable_(writable) {
@@ -15,7 +15,7 @@ class Loan {
     const auto [first, last] = tensor.layout->extent();
     bytes_ = {tensor.data + first, tensor.data + last};
     if (writable_) ++storage_->exports;
-    ++thread_state().taints;
+    ++thread_state().uncacheable_events;
   }
   ~Loan() {
     if (!writable_) return;
@@ -36,30 +36,35 @@ class Loan {
   bool writable_;
 };
 
-// DLManagedTensorVersioned, which an older dlpack.h on the machine would lack.
-struct Versioned {
+// Mirrors DLManagedTensorVersioned, which an older dlpack.h on the build machine would lack.
+struct VersionedTensor {
   uint32_t major, minor;
   void *context, *deleter;
   uint64_t flags;
   DLTensor tensor;
 };
-constexpr uint64_t kReadOnly = 1;
+constexpr uint64_t kReadOnlyFlag = 1;
 
-struct Capsule {
-  explicit Capsule(nb::handle capsule) {
+struct DLPackCapsule {
+  explicit DLPackCapsule(nb::handle capsule) {
     const auto content = [&](const char* name) {
       return PyCapsule_IsValid(capsule.ptr(), name) ? PyCapsule_GetPointer(capsule.ptr(), name)
                                                     : nullptr;
     };
-    if (auto* managed = static_cast<Versioned*>(content("dltensor_versioned"))) {
-      // Another major version lays out the rest in another way.
-      if (managed->major != 1) throw nb::buffer_error("its major version is not 1");
+    if (auto* managed = static_cast<VersionedTensor*>(content("dltensor_versioned"))) {
+      // Another major version may have a different struct layout.
+      if (managed->major != 1) {
+        const std::string message =
+            "expected DLPack major version 1, got " + std::to_string(managed->major);
+        throw nb::buffer_error(message.c_str());
+      }
       tensor = &managed->tensor;
-      is_read_only = managed->flags & kReadOnly;
+      is_read_only = managed->flags & kReadOnlyFlag;
     } else if (auto* plain = static_cast<DLManagedTensor*>(content("dltensor"))) {
       tensor = &plain->dl_tensor;
     } else {
-      throw nb::buffer_error("a capsule serves once, and this one is used up or holds no tensor");
+      throw nb::buffer_error(
+          "a DLPack capsule can be consumed only once, and this one is used up or holds no tensor");
     }
   }
 
@@ -76,13 +81,13 @@ void bind_exchange(nb::module_& module) {
         new (self) Loan(tensor_of(tensor), writable);
       });
   module.def("retag_dlpack", [](nb::handle capsule, int from, int to) {
-    DLDataType& type = Capsule(capsule).tensor->dtype;
+    DLDataType& type = DLPackCapsule(capsule).tensor->dtype;
     if (type.code != from || type.bits != 16) return false;
     type.code = static_cast<uint8_t>(to);
     return true;
   });
   module.def("is_dlpack_read_only",
-             [](nb::handle capsule) { return Capsule(capsule).is_read_only; });
+             [](nb::handle capsule) { return DLPackCapsule(capsule).is_read_only; });
 }
 
 }  // namespace tenon

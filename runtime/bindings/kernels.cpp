@@ -1,3 +1,4 @@
+// Binds kernel selection, the backends' registries, the caches and facts about the machine.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -5,6 +6,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/host.h"
 #include "bindings/bindings.h"
 #include "kernel/weight_cache.h"
 
@@ -16,7 +18,13 @@ std::vector<Operand> operands_of(const std::vector<nb::handle>& tensors,
   std::vector<Operand> operands;
   for (size_t i = 0; i < expected.size(); ++i) {
     const TensorObject& tensor = tensor_of(tensors.at(i));
-    if (*tensor.layout != expected[i]) throw nb::value_error("a kernel got the wrong layout");
+    if (*tensor.layout != expected[i]) {
+      throw Error(Error::Kind::internal,
+                  "a kernel was prepared for " + tensors_text({expected[i]}) + " with strides " +
+                      shape_text(expected[i].strides) + ", but got " +
+                      tensors_text({*tensor.layout}) + " with strides " +
+                      shape_text(tensor.layout->strides) + ". This is a bug in Tenon: report it.");
+    }
     operands.push_back(tensor.operand());
   }
   return operands;
@@ -26,10 +34,10 @@ std::vector<Operand> operands_of(const std::vector<nb::handle>& tensors,
 
 const char* run_kernel(const Selection& selection, std::span<const Operand> inputs,
                        std::span<const Operand> outputs) {
-  constexpr int64_t kSmall = 4096;
+  constexpr int64_t kMinElementsToReleaseGil = 4096;
   const Signature& signature = selection.signature;
-  if (signature.outputs[0].numel() < kSmall &&
-      (signature.inputs.empty() || signature.inputs[0].numel() < kSmall)) {
+  if (signature.outputs[0].numel() < kMinElementsToReleaseGil &&
+      (signature.inputs.empty() || signature.inputs[0].numel() < kMinElementsToReleaseGil)) {
     return selection.run(inputs, outputs);
   }
   const nb::gil_scoped_release released;
@@ -69,6 +77,7 @@ void bind_kernels(nb::module_& module) {
   module.def("kernel_names", [](Backend backend) { return Registry::of(backend).ops(); });
   module.def("backend_facts", [](Backend backend) { return Registry::of(backend).facts; });
   module.def("instruction_set", [] { return name_of(instruction_set()); });
+  module.def("count_usable_cpus", count_usable_cpus);
   module.def("set_weight_cache_budget", set_weight_cache_budget);
   module.def("weight_cache_bytes", weight_cache_bytes);
   module.def("clear_weight_cache", clear_weight_cache);

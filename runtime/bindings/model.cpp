@@ -1,49 +1,47 @@
+// Binds `Model` and `Session`.
 #include "exec/model.h"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <chrono>
 
-#include "base/block_count.h"
 #include "bindings/bindings.h"
 #include "exec/session.h"
-#include "plan/checks.h"
+#include "plan/graph_validation.h"
 #include "plan/plan.h"
 
 namespace tenon {
 namespace {
 
-struct ModelObject {
-  std::shared_ptr<const Model> model;
-};
-
-nb::list describe(const std::vector<Port>& ports) {
+nb::list describe_tensors(const std::vector<TensorInfo>& infos) {
   nb::list result;
-  for (const Port& port : ports) {
+  for (const TensorInfo& info : infos) {
     nb::list shape;
-    for (size_t axis = 0; axis < port.shape.size(); ++axis) {
-      shape.append(port.shape[axis] < 0 ? nb::cast(port.symbols[axis])
-                                        : nb::cast(port.shape[axis]));
+    for (size_t axis = 0; axis < info.shape.size(); ++axis) {
+      shape.append(info.shape[axis] < 0 ? nb::cast(info.symbols[axis])
+                                        : nb::cast(info.shape[axis]));
     }
-    result.append(nb::make_tuple(port.name, static_cast<int>(port.dtype), shape));
+    result.append(nb::make_tuple(info.name, static_cast<int>(info.dtype), shape));
   }
   return result;
 }
 
-// Lets Python's signal handlers run now and then, so that Ctrl-C ends a long run.
+// Runs Python's signal handlers periodically, so that Ctrl-C interrupts a long run.
 class SignalPoll {
  public:
-  // A short run then never waits for the GIL.
+  // Delays the next check, so that a short run never waits for the GIL.
   void restart() { next_ = Clock::now() + std::chrono::milliseconds(100); }
 
   void operator()() {
     if (Clock::now() < next_) return;
-    const nb::gil_scoped_acquire held;
+    const nb::gil_scoped_acquire gil;
     restart();
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
@@ -54,13 +52,14 @@ class SignalPoll {
   Clock::time_point next_;
 };
 
-// A session whose inputs and outputs are tensors.
+// Adapts a `Session` to Python: inputs and outputs are tensors, and a run releases the GIL.
 class SessionObject {
  public:
-  explicit SessionObject(const ModelObject& model) : session_(model.model, std::ref(poll_)) {}
+  explicit SessionObject(std::shared_ptr<Model> model)
+      : session_(std::move(model), std::ref(poll_)) {}
 
   nb::list run(const nb::list& inputs, nb::handle dense, bool row_major) {
-    const Turn turn(*this);
+    const BusyGuard guard(*this);
     poll_.restart();
     prepare(inputs, row_major);
     const Plan& plan = *session_.plan();
@@ -78,18 +77,18 @@ class SessionObject {
       const nb::gil_scoped_release released;
       session_.run(inputs_, outputs_);
     } catch (...) {
-      count_writes(plan);
+      bump_versions(plan);
       throw;
     }
-    count_writes(plan);
+    bump_versions(plan);
     return outputs;
   }
 
   nb::list steps(const nb::list& inputs) {
-    const Turn turn(*this);
+    const BusyGuard guard(*this);
     prepare(inputs, session_.plan() && session_.plan()->row_major);
     nb::list result;
-    for (const auto& [selection, operands] : session_.plan()->steps) {
+    for (const auto& [selection, operands] : session_.plan()->calls) {
       result.append(nb::make_tuple(selection->signature.op, name_of(selection->backend),
                                    selection->kernel.note));
     }
@@ -97,22 +96,23 @@ class SessionObject {
   }
 
   void release() {
-    const Turn turn(*this);
+    const BusyGuard guard(*this);
     session_.release();
-    described_.clear();
+    output_layouts_.clear();
   }
 
   int64_t arena_bytes() const { return session_.arena_bytes(); }
 
  private:
-  // Keeps other threads out while the GIL is released, and the inputs alive.
-  struct Turn {
-    explicit Turn(SessionObject& session) : session(session) {
+  // Marks the session as in use, to keep other threads out while the GIL is released. The inputs
+  // stay alive until it ends.
+  struct BusyGuard {
+    explicit BusyGuard(SessionObject& session) : session(session) {
       if (!std::exchange(session.is_busy_, true)) return;
       throw Error(Error::Kind::argument,
                   "the session is running on another thread. Give each thread its own.");
     }
-    ~Turn() {
+    ~BusyGuard() {
       session.storages_.clear();
       session.layout_objects_.clear();
       session.is_busy_ = false;
@@ -143,7 +143,7 @@ class SessionObject {
                                            "clone() of it.");
   }
 
-  void count_writes(const Plan& plan) const {
+  void bump_versions(const Plan& plan) const {
     for (size_t i = 0; i < storages_.size(); ++i) {
       if (!plan.is_updated[i]) continue;
       ++storages_[i]->version;
@@ -153,23 +153,27 @@ class SessionObject {
 
   const std::vector<LayoutRef>& output_layouts(nb::handle dense) {
     const std::shared_ptr<const Plan>& plan = session_.plan();
-    if (const auto found = described_.find(plan); found != described_.end()) return found->second;
-    std::erase_if(described_, [](const auto& entry) { return entry.first.expired(); });
+    if (const auto found = output_layouts_.find(plan); found != output_layouts_.end())
+      return found->second;
+    std::erase_if(output_layouts_, [](const auto& entry) { return entry.first.expired(); });
     std::vector<LayoutRef> layouts;
     for (size_t i = 0; i < plan->outputs.size(); ++i) {
       const Layout& layout = plan->outputs[i];
       layouts.emplace_back(dense(static_cast<int>(layout.dtype), nb::tuple(nb::cast(layout.shape)),
                                  nb::tuple(nb::cast(plan->output_orders[i]))));
-      if (*layouts.back().value != layout) throw nb::value_error("dense() gave another layout");
+      if (*layouts.back().value != layout) {
+        throw nb::value_error("dense() must return the dense layout of its arguments, but did not");
+      }
     }
-    return described_[plan] = std::move(layouts);
+    return output_layouts_[plan] = std::move(layouts);
   }
 
   SignalPoll poll_;
   Session session_;
   bool is_busy_ = false;
-  std::map<std::weak_ptr<const Plan>, std::vector<LayoutRef>, std::owner_less<>> described_;
-  // Of the current call.
+  // The Python layouts of each plan's outputs.
+  std::map<std::weak_ptr<const Plan>, std::vector<LayoutRef>, std::owner_less<>> output_layouts_;
+  // The inputs and outputs of the current call.
   std::vector<std::shared_ptr<Storage>> storages_;
   std::vector<nb::object> layout_objects_;
   std::vector<const Layout*> layouts_;
@@ -177,7 +181,7 @@ class SessionObject {
   std::vector<void*> outputs_;
 };
 
-void make_model(ModelObject* self, std::string_view graph,
+void make_model(Model* self, std::string_view graph,
                 const std::map<std::string, nb::handle>& tensors, int threads, bool use_onednn) {
   std::map<std::string, Constant> constants;
   for (const auto& [name, object] : tensors) {
@@ -185,22 +189,24 @@ void make_model(ModelObject* self, std::string_view graph,
     constants[name] = {*tensor.layout, tensor.storage, tensor.data};
   }
   const nb::gil_scoped_release released;
-  new (self) ModelObject{Model::from_graph(graph, constants, {threads, use_onednn})};
+  new (self) Model(graph, constants, {threads, use_onednn});
 }
 
-ModelObject load_model(const nb::bytes& path, int threads, bool use_onednn) {
+std::unique_ptr<Model> load_model(const nb::bytes& path, int threads, bool use_onednn) {
   const std::string name(path.c_str(), path.size());
   const nb::gil_scoped_release released;
-  return {Model::load(name, {threads, use_onednn})};
+  return Model::load(name, {threads, use_onednn});
 }
 
 void check_call(std::string op, std::vector<Layout> inputs, std::vector<Layout> outputs,
                 const std::map<std::string, Attribute>& attributes) {
   Signature signature{std::move(op), std::move(inputs), std::move(outputs)};
   signature.attributes.insert(attributes.begin(), attributes.end());
-  check_node(signature, Sizes());
+  check_node(signature, SizeEnvironment());
 }
 
+// Returns a number that changes whenever any of the tensors does, or nothing if another library can
+// write one.
 std::optional<uint64_t> revisions(const nb::list& tensors) {
   uint64_t sum = 0;
   for (const nb::handle tensor : tensors) {
@@ -216,16 +222,15 @@ std::optional<uint64_t> revisions(const nb::list& tensors) {
 
 void bind_model(nb::module_& module) {
   using namespace nb::literals;
-  nb::class_<ModelObject>(module, "Model")
+  nb::class_<Model>(module, "Model")
       .def("__init__", make_model, "graph"_a, "constants"_a, "threads"_a, "use_onednn"_a)
       .def_static("load", load_model, "path"_a, "threads"_a, "use_onednn"_a)
-      .def_prop_ro("inputs", [](const ModelObject& self) { return describe(self.model->inputs()); })
-      .def_prop_ro("outputs",
-                   [](const ModelObject& self) { return describe(self.model->outputs()); })
-      .def("release", [](const ModelObject& self) { self.model->release(); });
+      .def_prop_ro("inputs", [](const Model& self) { return describe_tensors(self.inputs()); })
+      .def_prop_ro("outputs", [](const Model& self) { return describe_tensors(self.outputs()); })
+      .def("release", &Model::release);
 
   nb::class_<SessionObject>(module, "Session")
-      .def(nb::init<const ModelObject&>(), "model"_a)
+      .def(nb::init<std::shared_ptr<Model>>(), "model"_a)
       .def("run", &SessionObject::run, "inputs"_a, "dense"_a, "row_major"_a)
       .def("steps", &SessionObject::steps, "inputs"_a)
       .def("release", &SessionObject::release)

@@ -1,4 +1,4 @@
-#include "base/too_large.h"
+// Defines the module `tenon._runtime`, its per-thread state, and the translation of errors.
 #include "base/warning.h"
 #include "bindings/bindings.h"
 
@@ -8,12 +8,12 @@ namespace {
 PyObject* process_flags = nullptr;
 
 void raise_error(const Error& error, nb::handle op) try {
-  // A path in the message need not be UTF-8.
+  // A path in the message may not be valid UTF-8.
   const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
   const nb::object raised = nb::handle(hooks.make_error)(static_cast<int>(error.kind), message, op);
   PyErr_SetObject(raised.type().ptr(), raised.ptr());
 } catch (nb::python_error& interruption) {
-  // A Ctrl-C that came during the kernel takes effect in `make_error`.
+  // A Ctrl-C that arrived during the kernel is raised when `make_error` runs.
   interruption.restore();
 }
 
@@ -25,17 +25,17 @@ void warn_in_python(const std::string& message) {
 void bind_state(nb::module_& module) {
   module.def("is_grad_enabled", [] { return thread_state().grad_enabled; });
   module.def("set_grad_enabled", [](bool enabled) {
-    ++thread_state().taints;
+    ++thread_state().uncacheable_events;
     return std::exchange(thread_state().grad_enabled, enabled);
   });
   module.def("intercept", [](int change) { thread_state().intercepts += change; });
-  module.def("taint", [] { return thread_state().taints++; });
+  module.def("taint", [] { return thread_state().uncacheable_events++; });
   module.def("current_flags", [] { return nb::borrow(current_flags()); });
   module.def("set_process_flags", [](nb::handle flags) { process_flags = flags.ptr(); });
   module.def(
       "set_thread_flags",
       [](nb::handle flags) {
-        ++thread_state().taints;
+        ++thread_state().uncacheable_events;
         PyObject* previous =
             std::exchange(thread_state().flags, flags.is_none() ? nullptr : flags.ptr());
         return previous ? nb::borrow(previous) : nb::none();
@@ -65,11 +65,12 @@ void set_python_error(nb::handle op) {
     error.restore();
   } catch (const Error& error) {
     raise_error(error, op);
-  } catch (const TooLarge& error) {
+  } catch (const OutOfMemory& error) {
     PyErr_SetString(PyExc_MemoryError, error.what());
   } catch (const std::bad_alloc&) {
-    PyErr_SetString(PyExc_MemoryError,
-                    "Tenon could not allocate a tensor. Use a smaller batch, or free others.");
+    PyErr_SetString(
+        PyExc_MemoryError,
+        "Tenon could not allocate a tensor. Use a smaller batch, or free other tensors.");
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
   }
@@ -79,7 +80,7 @@ void set_python_error(nb::handle op) {
 
 NB_MODULE(_runtime, module) {
   using namespace tenon;
-  // The route table outlives the interpreter on purpose.
+  // The dispatch cache deliberately outlives the interpreter.
   nb::set_leak_warnings(false);
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {

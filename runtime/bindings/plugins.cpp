@@ -1,4 +1,4 @@
-// Plug-ins for Python, whose sizes may be symbols.
+// Binds plug-ins' ops. In Python their shape rules may run on symbolic sizes.
 #include "plugin/plugins.h"
 
 #include <nanobind/stl/map.h>
@@ -8,46 +8,51 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
-#include "plugin/call.h"
-#include "plugin/rule.h"
-#include "plugin/table.h"
+#include "plugin/kernel_call.h"
+#include "plugin/shape_rule.h"
+#include "plugin/table_validation.h"
 
 namespace tenon {
 namespace {
 
-using Given = std::map<std::string, Attribute>;
-// A dtype's code, and a shape.
-using Type = std::pair<int, std::vector<nb::object>>;
+using AttributeMap = std::map<std::string, Attribute>;
+// A dtype's code, and a shape of integers or symbols.
+using SymbolicType = std::pair<int, std::vector<nb::object>>;
 
-// A handle is a place in a list of integers and symbols. Zeroed memory is the size 0.
-class Objects final : public SizeAlgebra {
+// Sizes as Python objects: a handle is an index into a list of integers and symbols. Handle 0 is
+// the size 0, so that zeroed memory is a valid size.
+class PythonSizeAlgebra final : public SizeAlgebra {
  public:
-  Objects(nb::handle least, nb::handle most) : least_(least), most_(most) { constant(0); }
+  PythonSizeAlgebra(nb::handle sym_min, nb::handle sym_max) : sym_min_(sym_min), sym_max_(sym_max) {
+    constant(0);
+  }
 
-  tenon_size keep(nb::object size) {
+  tenon_size add_handle(nb::object size) {
     sizes_.push_back(std::move(size));
     return {std::ssize(sizes_) - 1};
   }
 
   nb::object at(tenon_size size) const {
     if (size.handle >= 0 && size.handle < std::ssize(sizes_)) return sizes_[size.handle];
-    throw Error(Error::Kind::plugin, "the shape rule made up a size. Make it with constant().");
+    throw Error(Error::Kind::plugin,
+                "the shape rule used the size handle " + std::to_string(size.handle) +
+                    ", which Tenon did not issue. Make sizes with rule->constant().");
   }
 
-  tenon_size constant(int64_t value) override { return keep(nb::int_(value)); }
+  tenon_size constant(int64_t value) override { return add_handle(nb::int_(value)); }
 
   tenon_size combine(Operation operation, tenon_size a, tenon_size b) override {
     switch (operation) {
       case Operation::add:
-        return keep(at(a) + at(b));
+        return add_handle(at(a) + at(b));
       case Operation::subtract:
-        return keep(at(a) - at(b));
+        return add_handle(at(a) - at(b));
       case Operation::multiply:
-        return keep(at(a) * at(b));
+        return add_handle(at(a) * at(b));
       case Operation::floor_divide:
-        return keep(at(a).floor_div(at(b)));
+        return add_handle(at(a).floor_div(at(b)));
       default:
-        return keep((operation == Operation::minimum ? least_ : most_)(at(a), at(b)));
+        return add_handle((operation == Operation::minimum ? sym_min_ : sym_max_)(at(a), at(b)));
     }
   }
 
@@ -56,35 +61,37 @@ class Objects final : public SizeAlgebra {
   std::string describe(tenon_size size) override { return nb::str(at(size)).c_str(); }
 
  private:
-  nb::handle least_, most_;
+  nb::handle sym_min_, sym_max_;
   std::vector<nb::object> sizes_;
 };
 
-std::vector<Type> infer(const PluginOp& op, const std::vector<Type>& inputs, Given given,
-                        const std::map<std::string, nb::object>& sizes, nb::handle least,
-                        nb::handle most) {
-  Objects objects(least, most);
-  for (const auto& [name, size] : sizes) given[name] = int64_t{0};
-  AttributeTable attributes(*op.table, {given.begin(), given.end()});
+std::vector<SymbolicType> infer(const PluginOp& op, const std::vector<SymbolicType>& inputs,
+                                AttributeMap values, const std::map<std::string, nb::object>& sizes,
+                                nb::handle sym_min, nb::handle sym_max) {
+  PythonSizeAlgebra algebra(sym_min, sym_max);
+  for (const auto& [name, size] : sizes) values[name] = int64_t{0};
+  AttributeTable attributes(*op.table, {values.begin(), values.end()});
   for (tenon_attribute& entry : attributes.entries) {
-    if (entry.kind == TENON_SIZE) entry.size = objects.keep(sizes.at(entry.name));
+    if (entry.kind == TENON_SIZE) entry.size = algebra.add_handle(sizes.at(entry.name));
   }
   std::vector<SizedType> operands;
   for (const auto& [dtype, shape] : inputs) {
     operands.push_back({static_cast<DType>(dtype)});
-    for (const nb::object& size : shape) operands.back().sizes.push_back(objects.keep(size));
+    for (const nb::object& size : shape) operands.back().sizes.push_back(algebra.add_handle(size));
   }
-  std::vector<Type> outputs;
-  for (const auto& [dtype, shape] : apply_rule(*op.table, objects, operands, attributes.entries)) {
+  std::vector<SymbolicType> outputs;
+  for (const auto& [dtype, shape] :
+       run_shape_rule(*op.table, algebra, operands, attributes.entries)) {
     outputs.push_back({static_cast<int>(dtype), {}});
-    for (const tenon_size size : shape) outputs.back().second.push_back(objects.at(size));
+    for (const tenon_size size : shape) outputs.back().second.push_back(algebra.at(size));
   }
   return outputs;
 }
 
 void run(const PluginOp& op, const std::vector<nb::handle>& inputs,
-         const std::vector<nb::handle>& outputs, const Given& given, int threads, bool plain) {
-  Signature signature{op.name, {}, {}, {given.begin(), given.end()}, threads};
+         const std::vector<nb::handle>& outputs, const AttributeMap& values, int threads,
+         bool plain) {
+  Signature signature{op.name, {}, {}, {values.begin(), values.end()}, threads};
   const auto read = [](const std::vector<nb::handle>& tensors, std::vector<Layout>& layouts) {
     std::vector<Operand> operands;
     for (const nb::handle tensor : tensors) {
@@ -93,11 +100,12 @@ void run(const PluginOp& op, const std::vector<nb::handle>& inputs,
     }
     return operands;
   };
-  const auto from = read(inputs, signature.inputs), to = read(outputs, signature.outputs);
+  const auto input_operands = read(inputs, signature.inputs),
+             output_operands = read(outputs, signature.outputs);
   const nb::gil_scoped_release released;
   const Kernel kernel = plugin_kernel(*op.table, signature, plain);
   const Block scratch(kernel.scratch.bytes());
-  kernel.run({from, to, scratch.data()});
+  kernel.run({input_operands, output_operands, scratch.data()});
 }
 
 nb::object default_of(const tenon_attribute& entry) {
@@ -126,7 +134,7 @@ nb::list attributes_of(const PluginOp& op) {
 
 template <const char* tenon_op::* list>
 std::vector<std::string> names_in(const PluginOp& op) {
-  return words_of(op.table->*list);
+  return split_names(op.table->*list);
 }
 
 }  // namespace

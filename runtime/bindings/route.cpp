@@ -5,10 +5,10 @@
 namespace tenon {
 namespace {
 
-// The live values of one run. Unlike a vector it costs no allocation.
-class Values {
+// The live values of one replay. Unlike a vector, it needs no allocation.
+class ValueStack {
  public:
-  ~Values() {
+  ~ValueStack() {
     for (int i = 0; i < size_; ++i) Py_XDECREF(items_[i]);
   }
   void push(nb::object value) { items_[size_++] = value.release().ptr(); }
@@ -31,19 +31,20 @@ class Values {
   int size_ = 0;
 };
 
-bool can_overwrite(const TensorObject& target, const Step& step, const Values& values) {
+bool can_overwrite(const TensorObject& target, const ReplayStep& step, const ValueStack& values) {
   if (target.storage->access != Storage::Access::writable) return false;
   if (target.is_untracked() && thread_state().grad_enabled) return false;
   for (const int index : step.sources) {
     const TensorObject& source = tensor_of(values[index]);
     if (conflicts(target, source)) return false;
-    // The kernel was prepared for one pattern of aliasing.
+    // The kernel was prepared for one particular aliasing of its operands.
     if (source.data == target.data && &source != &target) return false;
   }
   return true;
 }
 
-void launch(const Step& step, Values& values, int target) {
+void launch(const ReplayStep& step, ValueStack& values, int target) {
+  // The union leaves the array uninitialized.
   union Operands {
     Operands() {}
     Operand items[Route::kMaxValues];
@@ -58,16 +59,17 @@ void launch(const Step& step, Values& values, int target) {
   run_kernel(*step.selection, all.first(step.sources.size()), all.last(step.outputs.size()));
   if (step.links_output) link_copy(values[values.size() - 1], values[step.sources[0]], step.call);
   if (target < 0) return;
-  // Autograd has no part in this write, so a view that was current stays so.
+  // Autograd does not record this write, so a view that was up to date stays up to date.
   TensorObject& written = tensor_of(values[target]);
-  written.seen_version += written.seen_version == written.storage->version++;
+  const uint64_t old_version = written.storage->version++;
+  if (written.seen_version == old_version) ++written.seen_version;
   push_to_linked(*written.storage);
 }
 
-void record(const Step& step, const Values& values) {
-  bool needed = false;
-  for (const int index : step.sources) needed |= tensor_of(values[index]).requires_grad;
-  if (!needed) return;
+void record(const ReplayStep& step, const ValueStack& values) {
+  bool any_requires_grad = false;
+  for (const int index : step.sources) any_requires_grad |= tensor_of(values[index]).requires_grad;
+  if (!any_requires_grad) return;
   const size_t first = values.size() - step.outputs.size();
   nb::handle(hooks.record)(
       step.call, values.tuple(step.sources.size(), [&](size_t i) { return step.sources[i]; }),
@@ -77,7 +79,7 @@ void record(const Step& step, const Values& values) {
 }  // namespace
 
 nb::object Route::run(std::span<PyObject* const> operands, bool recording) const {
-  Values values;
+  ValueStack values;
   for (size_t i = 0; i < operands.size(); ++i) {
     if (!numbers[i]) {
       values.push(nb::borrow(operands[i]));
@@ -90,7 +92,7 @@ nb::object Route::run(std::span<PyObject* const> operands, bool recording) const
   for (const nb::object& constant : constants) values.push(constant);
   if (target >= 0 && !can_overwrite(tensor_of(values[target]), steps[0], values)) return {};
 
-  for (const Step& step : steps) {
+  for (const ReplayStep& step : steps) {
     if (step.selection) {
       launch(step, values, target);
     } else {

@@ -1,3 +1,4 @@
+// Binds `Layout`, and `TensorBase`, which holds a tensor's storage, layout and autograd links.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 #include <structmember.h>
@@ -51,7 +52,7 @@ void deallocate(PyObject* self) {
   Py_DECREF(type);
 }
 
-// The buffer protocol is NumPy's, on `Tensor.numpy()`.
+// Delegates the buffer protocol to the array that `Tensor.numpy()` returns.
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
   view->obj = nullptr;
   const nb::object array = nb::steal(PyObject_CallMethod(self, "numpy", nullptr));
@@ -124,8 +125,8 @@ bool overlaps(const TensorObject& a, const TensorObject& b) {
   return a.data + a_first < b.data + b_last && b.data + b_first < a.data + a_last;
 }
 
-// Whether the memory of the one tensor in `holder` can be reached in no other way. A view keeps its
-// parent alive, which counts only if something else holds that too.
+// Whether the one tensor in `holder` is the only way to reach its memory. A view keeps its parent
+// alive, which matters only if something else refers to the parent too.
 bool is_sole_owner(nb::list holder) {
   PyObject* object = PyList_GetItem(holder.ptr(), 0);
   if (!object) throw nb::python_error();
@@ -147,7 +148,11 @@ bool is_tensor(nb::handle object) {
 }
 
 TensorObject& tensor_of(nb::handle object) {
-  if (!is_tensor(object)) throw nb::type_error("expected a Tensor");
+  if (!is_tensor(object)) {
+    const std::string message =
+        std::string("expected a Tensor, got ") + Py_TYPE(object.ptr())->tp_name;
+    throw nb::type_error(message.c_str());
+  }
   return fields(object.ptr());
 }
 
@@ -181,9 +186,9 @@ bool store_number(nb::handle number, DType dtype, void* to) {
       value = convert<T>(real);
     } else {
       int overflow = 0;
-      const int64_t whole = PyLong_AsLongLongAndOverflow(number.ptr(), &overflow);
-      value = convert<T>(whole);
-      exact = !overflow && convert<int64_t>(value) == whole;
+      const int64_t integer = PyLong_AsLongLongAndOverflow(number.ptr(), &overflow);
+      value = convert<T>(integer);
+      exact = !overflow && convert<int64_t>(value) == integer;
     }
     std::memcpy(to, &value, sizeof value);
     return exact;
@@ -216,11 +221,11 @@ void bind_tensor(nb::module_& module) {
     return result;
   });
   module.def("wrap", [](nb::handle owner, uint64_t address, nb::handle layout, bool writable) {
-    const std::shared_ptr<void> keeper(owner.inc_ref().ptr(), [](void* object) {
+    const std::shared_ptr<void> owner_reference(owner.inc_ref().ptr(), [](void* object) {
       const nb::gil_scoped_acquire gil;
       Py_DECREF(static_cast<PyObject*>(object));
     });
-    auto storage = std::make_shared<Storage>(keeper);
+    auto storage = std::make_shared<Storage>(owner_reference);
     if (!writable) storage->access = Storage::Access::read_only;
     return make_tensor(std::move(storage), reinterpret_cast<std::byte*>(address), layout.ptr(),
                        LayoutRef(layout).value);
@@ -234,7 +239,9 @@ void bind_tensor(nb::module_& module) {
   module.def("alias", [](nb::handle source, nb::type_object type) {
     const TensorObject& from = tensor_of(source);
     if (!PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(type.ptr()), base_type)) {
-      throw nb::type_error("expected a subclass of Tensor");
+      const std::string message = std::string("expected a subclass of Tensor, got ") +
+                                  reinterpret_cast<PyTypeObject*>(type.ptr())->tp_name;
+      throw nb::type_error(message.c_str());
     }
     return make_tensor(from.storage, from.data, from.layout_object, from.layout, type);
   });
@@ -250,7 +257,7 @@ void bind_tensor(nb::module_& module) {
     to.data = from.data;
     to.layout = from.layout;
     Py_SETREF(to.layout_object, Py_NewRef(from.layout_object));
-    ++thread_state().taints;
+    ++thread_state().uncacheable_events;
   });
   module.def("set_version", [](nb::handle tensor, uint64_t version) {
     tensor_of(tensor).storage->version = version;
@@ -264,7 +271,7 @@ void bind_tensor(nb::module_& module) {
   });
   module.def("set_access", [](nb::handle tensor, int access) {
     tensor_of(tensor).storage->access = static_cast<Storage::Access>(access);
-    ++thread_state().taints;
+    ++thread_state().uncacheable_events;
   });
   module.def("overlaps",
              [](nb::handle a, nb::handle b) { return overlaps(tensor_of(a), tensor_of(b)); });

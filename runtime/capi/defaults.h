@@ -2,10 +2,11 @@
 
 namespace tenon {
 
-constexpr int kMostThreads = 1024;
+constexpr int kMaxThreads = 1024;
 
-// What the environment and the machine ask for, by the rules of `tenon.dispatch.flags`. Each throws
-// `Error` for a variable with a bad value.
+// The defaults that the environment and the machine give, by the same rules as
+// `tenon.dispatch.flags`. Each function throws `Error` if its environment variable has an invalid
+// value.
 int default_threads();
 bool default_use_onednn();
 

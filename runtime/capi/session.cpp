@@ -1,9 +1,9 @@
-// The C functions for sessions.
+// The C API's functions for sessions.
 #include "exec/session.h"
 
 #include "capi/model.h"
 #include "capi/status.h"
-#include "plugin/tensors.h"
+#include "plugin/dlpack.h"
 
 using namespace tenon;
 
@@ -55,34 +55,38 @@ struct tenon_session {
 
   Session session;
   std::vector<Layout> layouts;
-  // Null for an input that is not set.
+  // Points into `layouts`, or is null for an input that is not set.
   std::vector<const Layout*> set_layouts;
   std::vector<Operand> inputs;
   bool has_outputs = false;
 };
 
 int tenon_session_create(const tenon_model* model, tenon_session** session) {
-  return status_of([&] {
-    *given(session, "session") = nullptr;
-    *session = new tenon_session(given(model, "model")->model);
+  return run_with_status([&] {
+    *require_non_null(session, "session") = nullptr;
+    *session = new tenon_session(require_non_null(model, "model")->model);
   });
 }
 
 void tenon_session_free(tenon_session* session) { delete session; }
 
 int tenon_session_set_input(tenon_session* session, const char* name, const DLTensor* value) {
-  return status_of([&] { given(session, "session")->set_input(given(name, "name"), value); });
+  return run_with_status([&] {
+    require_non_null(session, "session")->set_input(require_non_null(name, "name"), value);
+  });
 }
 
 int tenon_session_run(tenon_session* session) {
-  return status_of([&] { given(session, "session")->run(); });
+  return run_with_status([&] { require_non_null(session, "session")->run(); });
 }
 
 int tenon_session_output(const tenon_session* session, const char* name, DLTensor* value) {
-  return status_of(
-      [&] { *given(value, "value") = given(session, "session")->output(given(name, "name")); });
+  return run_with_status([&] {
+    *require_non_null(value, "value") =
+        require_non_null(session, "session")->output(require_non_null(name, "name"));
+  });
 }
 
 int tenon_session_release_memory(tenon_session* session) {
-  return status_of([&] { given(session, "session")->release(); });
+  return run_with_status([&] { require_non_null(session, "session")->release(); });
 }

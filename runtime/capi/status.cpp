@@ -4,15 +4,13 @@
 
 #include <cstdio>
 
-#include "base/too_large.h"
-
 namespace tenon {
 namespace {
 
-// A fixed buffer, since the failure may be a lack of memory.
+// This is a fixed buffer, because the error may be that memory has run out.
 thread_local char last_error[4096];
 
-int keep(int code, const char* message) {
+int store_error(int code, const char* message) {
   std::snprintf(last_error, sizeof last_error, "%s", message);
   return code;
 }
@@ -40,15 +38,15 @@ int record_failure() noexcept {
   try {
     throw;
   } catch (const Error& error) {
-    return keep(code_of(error.kind), error.what());
-  } catch (const TooLarge& error) {
-    return keep(TENON_ERROR_MEMORY, error.what());
+    return store_error(code_of(error.kind), error.what());
+  } catch (const OutOfMemory& error) {
+    return store_error(TENON_ERROR_MEMORY, error.what());
   } catch (const std::bad_alloc&) {
-    return keep(TENON_ERROR_MEMORY, "Tenon could not allocate memory. Use a smaller batch.");
+    return store_error(TENON_ERROR_MEMORY, "Tenon could not allocate memory. Use a smaller batch.");
   } catch (const std::exception& error) {
-    return keep(TENON_ERROR_RUN, error.what());
+    return store_error(TENON_ERROR_RUN, error.what());
   } catch (...) {
-    return keep(TENON_ERROR_RUN, "an exception of an unknown type was thrown. Report this.");
+    return store_error(TENON_ERROR_RUN, "an exception of an unknown type was thrown. Report this.");
   }
 }
 

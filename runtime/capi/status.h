@@ -1,3 +1,4 @@
+// Turns exceptions into the status codes of the C API.
 #pragma once
 
 #include <string>
@@ -6,12 +7,13 @@
 
 namespace tenon {
 
-// Keeps the message of the exception being handled for `tenon_last_error`, and returns its code.
+// Stores the message of the exception being handled for `tenon_last_error`, and returns its status
+// code.
 int record_failure() noexcept;
 
-// Runs the body of a C function.
+// Runs the body of a C function, and returns TENON_OK or the code of its exception.
 template <class Body>
-int status_of(const Body& body) noexcept {
+int run_with_status(const Body& body) noexcept {
   try {
     body();
     return 0;
@@ -20,9 +22,9 @@ int status_of(const Body& body) noexcept {
   }
 }
 
-// An argument of a C function, which must not be null.
+// Returns a pointer argument of a C function, and throws if it is null.
 template <class T>
-T* given(T* pointer, const char* name) {
+T* require_non_null(T* pointer, const char* name) {
   if (pointer) return pointer;
   throw Error(Error::Kind::argument, std::string("`") + name + "` is NULL. Give a valid pointer.");
 }

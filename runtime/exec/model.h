@@ -6,72 +6,76 @@
 #include <string>
 
 #include "base/error.h"
-#include "format/constant.h"
+#include "exec/plan_cache.h"
+#include "plan/stages.h"
 
 namespace tenon {
-
-class Sizes;
-struct FoldedGraph;
-struct Plan;
-struct StagedGraph;
 
 struct ModelOptions {
   int threads = 1;
   bool use_onednn = true;
 };
 
-// An input or an output of a model.
-struct Port {
+// The name, dtype and shape of a model's input or output.
+struct TensorInfo {
   std::string name;
   DType dtype;
-  // -1 where a run decides the size.
+  // A dynamic dimension is -1.
   Dims shape;
-  // For each axis: empty for a fixed size, a symbol's name, or "?" for another expression.
+  // For each axis: an empty string for a static size, the name of a symbol, or "?" for any other
+  // expression.
   std::vector<std::string> symbols;
 };
 
-// A graph with its constants. It is immutable, and any number of threads may share it. Each fault
-// is an `Error`, or std::bad_alloc.
+// A graph with its constants and its cached plans. Any number of threads may share it. Every
+// failure is an `Error` or std::bad_alloc.
 class Model {
  public:
-  static std::shared_ptr<const Model> load(const std::string& path, ModelOptions options);
-  // For a graph that this process made, which may update its inputs. It shares the constants.
-  static std::shared_ptr<const Model> from_graph(std::string_view json,
-                                                 const std::map<std::string, Constant>& constants,
-                                                 ModelOptions options);
-  ~Model();
+  static std::unique_ptr<Model> load(const std::string& path, ModelOptions options);
+  // Takes a graph that this process made, which may update its inputs. The constants are shared,
+  // not copied.
+  Model(std::string_view json, const std::map<std::string, Constant>& constants,
+        ModelOptions options);
 
-  const std::vector<Port>& inputs() const;
-  const std::vector<Port>& outputs() const;
-  // Null unless the model's file has this entry.
+  const ModelOptions& options() const { return options_; }
+  const std::vector<TensorInfo>& inputs() const { return inputs_; }
+  const std::vector<TensorInfo>& outputs() const { return outputs_; }
+  // Returns null unless the model's file has this metadata entry.
   const std::string* metadata(const std::string& key) const;
-  // An unknown name is an argument error that lists the known ones.
+  // For an unknown name, these throw an argument error that lists the known names.
   size_t input_index(std::string_view name) const;
   size_t output_index(std::string_view name) const;
 
-  // Throws unless input `index` can have this layout, whatever the other inputs are.
+  // Throws unless the input at `index` can have this layout, whatever the other inputs are.
   void check_input(size_t index, const Layout& layout) const;
-  // Empty unless the model came from a file.
-  const std::string& path() const;
-  const FoldedGraph& folded() const;
-  // Null unless the graph has control nodes.
-  const StagedGraph* staged() const;
-  // The plan of a graph that has none, for inputs of these layouts, from the cache if it is there.
+  // The path is empty unless the model came from a file.
+  const std::string& path() const { return path_; }
+  const FoldedGraph& folded() const { return folded_; }
+  // Returns null unless the graph has control nodes.
+  const StagedGraph* stages() const { return stages_.get(); }
+  // Returns the plan for inputs of these layouts, and makes it if it is not cached. The graph must
+  // have no control nodes.
   std::shared_ptr<const Plan> plan(std::span<const Layout* const> inputs, bool row_major,
-                                   bool inputs_overlap = false) const;
-  // The same for a stage. `key` tells it, its sizes and these arguments from all others.
+                                   bool inputs_alias = false) const;
+  // Returns the plan of one stage. `key` must identify the stage, its sizes and the other
+  // arguments.
   std::shared_ptr<const Plan> plan(const std::string& key, const FoldedGraph& stage,
-                                   const Sizes& sizes, std::span<const Layout* const> inputs,
-                                   bool row_major, bool inputs_overlap) const;
-  // Drops the cached plans. A session keeps the one that it ran last.
+                                   const SizeEnvironment& sizes,
+                                   std::span<const Layout* const> inputs, bool row_major,
+                                   bool inputs_alias) const;
+  // Drops the cached plans. Each session keeps the plan that it ran last.
   void release() const;
 
  private:
-  struct State;
+  Model(std::string_view json, const TensorSource& tensors, ModelOptions options, std::string path);
 
-  explicit Model(std::unique_ptr<State> state);
-
-  std::unique_ptr<State> state_;
+  ModelOptions options_;
+  std::string path_;
+  std::map<std::string, std::string> metadata_;
+  std::vector<TensorInfo> inputs_, outputs_;
+  FoldedGraph folded_;
+  std::unique_ptr<const StagedGraph> stages_;
+  mutable PlanCache plans_;
 };
 
 }  // namespace tenon

@@ -3,14 +3,16 @@
 namespace tenon {
 namespace {
 
-constexpr int64_t kBudget = 64 << 20;
-// Plans of a large model may each fill the budget, and a few shapes often take turns.
-constexpr size_t kAlwaysKept = 4;
-// Small plans are quick to make. Thousands of them would pin pages all over each thread's heap.
-constexpr size_t kMostKept = 256;
+constexpr int64_t kBudgetBytes = 64 << 20;
+// Each plan of a large model may fill the budget alone, and callers often alternate between a few
+// shapes.
+constexpr size_t kMinPlans = 4;
+// Small plans are quick to remake, and thousands of them would pin pages all over each thread's
+// heap.
+constexpr size_t kMaxPlans = 256;
 
-// One serves all caches, since it can never be destroyed. Plans are freed only after it is
-// unlocked: the pool has such a lock too.
+// One mutex serves all caches, because a ForkSafeMutex can never be destroyed. Plans are freed only
+// after it is unlocked, since the memory pool has such a mutex too.
 ForkSafeMutex& mutex = *new ForkSafeMutex;
 
 }  // namespace
@@ -24,25 +26,25 @@ std::shared_ptr<const Plan> PlanCache::find(const std::string& key) {
 }
 
 std::shared_ptr<const Plan> PlanCache::add(std::string key, std::shared_ptr<const Plan> plan) {
-  Entries dropped;
+  Entries evicted;
   const std::lock_guard lock(mutex);
   if (const auto found = by_key_.find(key); found != by_key_.end()) return found->second->second;
   entries_.emplace_front(std::move(key), plan);
   by_key_.emplace(entries_.front().first, entries_.begin());
   bytes_ += plan->footprint;
-  while (entries_.size() > (bytes_ > kBudget ? kAlwaysKept : kMostKept)) {
+  while (entries_.size() > (bytes_ > kBudgetBytes ? kMinPlans : kMaxPlans)) {
     bytes_ -= entries_.back().second->footprint;
     by_key_.erase(entries_.back().first);
-    dropped.splice(dropped.end(), entries_, std::prev(entries_.end()));
+    evicted.splice(evicted.end(), entries_, std::prev(entries_.end()));
   }
   return plan;
 }
 
 void PlanCache::clear() {
-  Entries dropped;
+  Entries evicted;
   const std::lock_guard lock(mutex);
   by_key_.clear();
-  dropped.swap(entries_);
+  evicted.swap(entries_);
   bytes_ = 0;
 }
 

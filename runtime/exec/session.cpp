@@ -2,16 +2,24 @@
 
 #include <algorithm>
 
-#include "exec/flow.h"
+#include "exec/control_flow.h"
 #include "plan/plan.h"
 
 namespace tenon {
 namespace {
 
-bool holds_any(const Block& block, std::span<const Operand> inputs) {
+bool contains_any(const Block& block, std::span<const Operand> inputs) {
   return block.data() && std::ranges::any_of(inputs, [&](const Operand& input) {
            return input.data >= block.data() && input.data < block.data() + block.bytes();
          });
+}
+
+// Makes a buffer at least this large, without keeping its contents. The old memory is freed first,
+// so that the pool can reuse it.
+void grow(Block& block, int64_t bytes) {
+  if (block.data() && block.bytes() >= bytes) return;
+  block = Block();
+  block = Block(bytes);
 }
 
 }  // namespace
@@ -23,7 +31,7 @@ Session::~Session() = default;
 
 bool Session::is_prepared(std::span<const Layout* const> inputs, bool row_major) const {
   const auto same = [](const Layout* given, const Layout& planned) { return *given == planned; };
-  return plan_ && !flow_ && plan_->row_major == row_major &&
+  return plan_ && !control_flow_ && plan_->row_major == row_major &&
          std::ranges::equal(inputs, plan_->inputs, same);
 }
 
@@ -31,10 +39,15 @@ void Session::prepare(std::span<const Layout* const> layouts, std::span<const Op
                       bool row_major) {
   if (is_prepared(layouts, row_major)) return;
   plan_ = nullptr;
-  if (model_->staged() && !flow_) flow_ = std::make_unique<Flow>(*model_, poll_);
+  if (model_->stages() && !control_flow_)
+    control_flow_ = std::make_unique<ControlFlowRunner>(*this);
   try {
-    if (flow_) flow_->lead_up(layouts, inputs, workspace_);
-    plan_ = flow_ ? flow_->last_plan(row_major, false) : model_->plan(layouts, row_major);
+    if (control_flow_) {
+      control_flow_->run_to_last_stage(layouts, inputs);
+      plan_ = control_flow_->last_plan(row_major, false);
+    } else {
+      plan_ = model_->plan(layouts, row_major);
+    }
   } catch (const Error& error) {
     if (error.kind != Error::Kind::model_file || model_->path().empty()) throw;
     throw Error(error.kind, model_->path() + ": " + error.what());
@@ -46,38 +59,67 @@ const std::vector<Layout>& Session::output_layouts() const { return plan_->outpu
 void Session::run(std::span<const Operand> inputs, std::span<void* const> outputs) {
   if (!plan_ || inputs.size() != model_->inputs().size() ||
       (!outputs.empty() && outputs.size() != plan_->outputs.size())) {
-    throw Error(Error::Kind::internal, "a session ran without being prepared for its operands.");
+    throw Error(Error::Kind::internal,
+                "a session ran without being prepared for its inputs and outputs. This is a bug in "
+                "Tenon: report it.");
   }
-  if (flow_) inputs = flow_->last_inputs();
-  const auto careful = plan_->has_updates && updates_overlap(inputs) ? careful_plan() : nullptr;
-  place_outputs(inputs, outputs);
-  workspace_.run(careful ? *careful : *plan_, inputs, outputs_, poll_);
+  if (control_flow_) inputs = control_flow_->last_inputs();
+  const auto aliasing_plan =
+      plan_->has_updates && updates_overlap(inputs) ? plan_for_aliased_inputs() : nullptr;
+  assign_outputs(inputs, outputs);
+  execute(aliasing_plan ? *aliasing_plan : *plan_, inputs, outputs_);
+}
+
+void Session::execute(const Plan& plan, std::span<const Operand> inputs,
+                      std::span<void* const> outputs) {
+  grow(arena_, plan.arena_bytes);
+  grow(scratch_, plan.scratch_bytes);
+  bases_.assign(inputs.begin(), inputs.end());
+  for (void* output : outputs) bases_.push_back({output});
+  bases_.push_back({arena_.data()});
+  bases_.insert(bases_.end(), plan.constants.begin(), plan.constants.end());
+  for (const auto& [selection, locations] : plan.calls) {
+    // A plan that updates its inputs runs to its end, so that no training step is left half done.
+    if (poll_ && !plan.has_updates) poll_();
+    operands_.clear();
+    for (const auto& [base, offset, is_unchanged] : locations) {
+      const auto [data, storage] = bases_[base];
+      operands_.push_back(
+          {static_cast<std::byte*>(data) + offset, is_unchanged ? storage : nullptr});
+    }
+    const std::span<const Operand> operands = operands_;
+    const size_t input_count = selection->signature.inputs.size();
+    run_selection(*selection, operands.first(input_count), operands.subspan(input_count),
+                  scratch_.data());
+  }
 }
 
 void Session::release() {
   plan_ = nullptr;
-  flow_ = nullptr;
-  workspace_ = {};
+  control_flow_ = nullptr;
+  arena_ = Block();
+  scratch_ = Block();
   own_outputs_.clear();
 }
 
-std::shared_ptr<const Plan> Session::careful_plan() {
-  if (flow_) return flow_->last_plan(plan_->row_major, true);
+std::shared_ptr<const Plan> Session::plan_for_aliased_inputs() {
+  if (control_flow_) return control_flow_->last_plan(plan_->row_major, true);
   std::vector<const Layout*> layouts;
   for (const Layout& layout : plan_->inputs) layouts.push_back(&layout);
   return model_->plan(layouts, plan_->row_major, true);
 }
 
 bool Session::updates_overlap(std::span<const Operand> inputs) {
-  spans_.clear();
+  input_ranges_.clear();
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto [first, last] = plan_->extents[i];
     const auto address = reinterpret_cast<uintptr_t>(inputs[i].data);
-    if (first < last) spans_.push_back({address + first, address + last, plan_->is_updated[i]});
+    if (first < last)
+      input_ranges_.push_back({address + first, address + last, plan_->is_updated[i]});
   }
-  std::ranges::sort(spans_, {}, &Span::begin);
+  std::ranges::sort(input_ranges_, {}, &InputRange::begin);
   uintptr_t end_of_any = 0, end_of_updated = 0;
-  for (const auto& [begin, end, is_updated] : spans_) {
+  for (const auto& [begin, end, is_updated] : input_ranges_) {
     if (begin < (is_updated ? end_of_any : end_of_updated)) return true;
     end_of_any = std::max(end_of_any, end);
     if (is_updated) end_of_updated = end;
@@ -85,14 +127,14 @@ bool Session::updates_overlap(std::span<const Operand> inputs) {
   return false;
 }
 
-void Session::place_outputs(std::span<const Operand> inputs, std::span<void* const> given) {
+void Session::assign_outputs(std::span<const Operand> inputs, std::span<void* const> given) {
   outputs_.assign(given.begin(), given.end());
   outputs_.resize(plan_->outputs.size());
   own_outputs_.resize(outputs_.size());
   for (size_t i = 0; i < outputs_.size(); ++i) {
     if (outputs_[i]) continue;
     auto& [block, spare] = own_outputs_[i];
-    if (holds_any(block, inputs)) std::swap(block, spare);
+    if (contains_any(block, inputs)) std::swap(block, spare);
     grow(block, plan_->outputs[i].bytes());
     outputs_[i] = block.data();
   }

@@ -1,66 +1,76 @@
 #pragma once
 
+#include <functional>
+
 #include "exec/model.h"
-#include "exec/workspace.h"
 
 namespace tenon {
 
-class Flow;
+class ControlFlowRunner;
 
-// One caller's memory for running a model. One thread at a time may use it.
+// Runs a model, and owns the memory that a run needs: the arena, the scratch and the outputs. Only
+// one thread at a time may use a session.
 class Session {
  public:
-  // `poll` is called between kernels and between the iterations of a loop. It may throw to end the
-  // run.
+  // `poll` is called between kernels and between the iterations of a loop. It may throw to cancel
+  // the run.
   explicit Session(std::shared_ptr<const Model> model, std::function<void()> poll = {});
   ~Session();
 
   const Model& model() const { return *model_; }
 
-  // Gets ready for inputs of these layouts, which may have any strides. It allocates nothing if
-  // they are those of the last call. Outputs are dense: row-major, or else in the graph's order.
-  // Where data decides their shapes, this runs the model as far as its last control node.
+  // Gets the plan for inputs of these layouts, which may have any strides. Nothing is allocated if
+  // the layouts are those of the last call. Outputs are dense: row-major, or else in the graph's
+  // memory order. If the data decides their shapes, this runs the model up to its last control
+  // node.
   void prepare(std::span<const Layout* const> layouts, std::span<const Operand> inputs,
                bool row_major = true);
   bool is_prepared(std::span<const Layout* const> inputs, bool row_major) const;
-  // These three describe the last `prepare`, which must have succeeded.
+  // The next three functions require that the last `prepare` succeeded.
   const std::vector<Layout>& output_layouts() const;
   const std::shared_ptr<const Plan>& plan() const { return plan_; }
-  // Reads the inputs where they lie, in the prepared layouts. `outputs` is empty, or has an address
-  // for each output: memory that overlaps no other operand, or null for the session's own.
+  // Runs the plan, reading the inputs in place. `outputs` is empty, or has an address for each
+  // output: either memory that overlaps no other operand, or null to use the session's own memory.
   void run(std::span<const Operand> inputs, std::span<void* const> outputs = {});
 
-  // Where the last run put an output. The session's own memory is valid until the next `run` or
-  // `release`, and may be an input of that run.
+  // Returns the address of an output of the last run. The session's own memory stays valid until
+  // the next `run` or `release`, and may be an input of that run.
   void* output(size_t index) const { return outputs_[index]; }
 
-  int64_t arena_bytes() const { return workspace_.arena_bytes(); }
-  // Frees the workspace, the session's own outputs and the plan.
+  int64_t arena_bytes() const { return arena_.bytes(); }
+  // Frees the arena, the scratch, the session's own outputs and the plan.
   void release();
 
  private:
-  // The addresses of an input.
-  struct Span {
+  // It runs the stages before the last one through `execute`.
+  friend class ControlFlowRunner;
+
+  // The address range of an input.
+  struct InputRange {
     uintptr_t begin, end;
     bool is_updated;
   };
 
-  // The plan for when an input that it writes shares memory with another.
-  std::shared_ptr<const Plan> careful_plan();
+  // Calls a plan's kernels in order.
+  void execute(const Plan& plan, std::span<const Operand> inputs, std::span<void* const> outputs);
+  // Returns the variant of the plan for when an input that it writes aliases another input.
+  std::shared_ptr<const Plan> plan_for_aliased_inputs();
   // Whether an input that the plan writes may share memory with another.
   bool updates_overlap(std::span<const Operand> inputs);
-  void place_outputs(std::span<const Operand> inputs, std::span<void* const> given);
+  void assign_outputs(std::span<const Operand> inputs, std::span<void* const> given);
 
   std::shared_ptr<const Model> model_;
   std::shared_ptr<const Plan> plan_;
   std::function<void()> poll_;
-  // Only for a model that has control nodes.
-  std::unique_ptr<Flow> flow_;
-  Workspace workspace_;
-  // Two for each output, so that one run's output can be the next one's input.
+  // This is null unless the model has control nodes.
+  std::unique_ptr<ControlFlowRunner> control_flow_;
+  Block arena_, scratch_;
+  // Each output has two buffers, so that one run's output can be the next run's input.
   std::vector<std::pair<Block, Block>> own_outputs_;
   std::vector<void*> outputs_;
-  std::vector<Span> spans_;
+  // Temporaries of a run, kept so that a warm run allocates nothing.
+  std::vector<InputRange> input_ranges_;
+  std::vector<Operand> bases_, operands_;
 };
 
 }  // namespace tenon

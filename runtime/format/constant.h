@@ -7,7 +7,7 @@
 
 namespace tenon {
 
-// A tensor that a model holds, and never writes.
+// A tensor that a model owns and never writes, such as a weight.
 struct Constant {
   Layout layout;
   std::shared_ptr<Storage> storage;

@@ -1,4 +1,5 @@
-// A graph as docs/format.md describes it.
+// The in-memory form of the graph that docs/format.md specifies. Values are referred to by their
+// index in `Graph::values`.
 #pragma once
 
 #include <map>
@@ -9,28 +10,32 @@
 
 namespace tenon {
 
-// A number, or the place of the instruction that computes one.
-struct Size {
+// An integer that may depend on dynamic dimensions. `number` is the integer itself or, if
+// `is_computed`, the index of the instruction that computes it.
+struct SymInt {
   int64_t number = 0;
   bool is_computed = false;
 
-  bool operator==(const Size&) const = default;
+  bool operator==(const SymInt&) const = default;
 };
 
-struct Instruction {
+// One instruction of the integer program that computes a graph's dynamic sizes. A `symbol` gets its
+// value from an input's shape, and a `data` symbol from the result of a control node.
+struct SizeInstruction {
   enum class Op { symbol, data, add, mul, floordiv, min, max };
 
   bool is_symbol() const { return op == Op::symbol || op == Op::data; }
 
   Op op;
-  Size left, right;
+  SymInt left, right;
   std::string symbol;
 };
 
+// A condition on dynamic sizes that tracing assumed. `text` states it for the user.
 struct Guard {
   enum class Test { zero, nonzero, nonnegative };
 
-  Size size;
+  SymInt size;
   Test test;
   std::string text;
 };
@@ -38,13 +43,15 @@ struct Guard {
 struct Value {
   std::string name;
   DType dtype;
-  std::vector<Size> shape;
+  std::vector<SymInt> shape;
+  // The axes from outermost in memory to innermost.
   Dims order;
 };
 
 struct Node;
 
-// Its nodes may use whatever is defined before the node that owns it.
+// A branch of a `cond` or the body of a `loop`. Its nodes may use any value that is defined before
+// the node that owns it.
 struct Subgraph {
   std::vector<size_t> inputs, outputs;
   std::vector<Guard> guards;
@@ -52,45 +59,49 @@ struct Subgraph {
 };
 
 struct Node {
-  using Attribute = std::variant<Size, double, std::vector<Size>, std::vector<double>, std::string>;
+  using Attribute =
+      std::variant<SymInt, double, std::vector<SymInt>, std::vector<double>, std::string>;
 
   std::string op;
   std::vector<size_t> inputs, outputs;
   std::map<std::string, Attribute> attributes;
   bool is_constant = false;
-  // Empty, or a place among the inputs for each output.
+  // Either empty, or for each output the index of the input whose memory it takes over.
   std::vector<size_t> overwrites;
   std::vector<Subgraph> graphs;
-  // Equal for nodes that differ only in their operands, as those of repeated layers do.
-  size_t kind = 0;
+  // Nodes that differ only in their inputs, as those of repeated layers do, have the same class.
+  // The scheduler validates and lowers one node for each class and input layout.
+  size_t equivalence_class = 0;
 };
 
-// An input, an output, or a constant with its tensor's name.
-struct Named {
+// A graph input, a graph output, or a constant with the name of its tensor.
+struct NamedValue {
   std::string name;
   size_t value;
 };
 
-struct Update {
+// After a run, the graph input at index `input` holds `value`.
+struct InputUpdate {
   size_t input, value;
 };
 
 struct Graph {
+  // By op name: the version that the graph needs, and the plug-in that supplies the op.
   std::map<std::string, int64_t> versions;
   std::map<std::string, std::string> plugins;
-  std::vector<Instruction> sizes;
+  std::vector<SizeInstruction> sizes;
   std::vector<Guard> guards;
   std::vector<Value> values;
-  std::vector<Named> inputs, constants, outputs;
+  std::vector<NamedValue> inputs, constants, outputs;
   std::vector<Node> nodes;
-  std::vector<Update> updates;
+  std::vector<InputUpdate> updates;
 };
 
-// In the result every index is in range, each value is defined once and before it is used, and the
-// inputs give each `symbol` a value. Nothing is yet known of the ops.
+// Parses and validates a graph's structure: every index is in range, each value is defined once and
+// before its uses, and the inputs determine each `symbol`. Ops are validated later.
 Graph parse_graph(std::string_view json);
 
-// How often each value is an operand or a result, in subgraphs too.
+// Counts the uses of each value as a node's input or as an output, in subgraphs too.
 std::vector<int64_t> count_uses(const Graph& graph);
 
 }  // namespace tenon

@@ -1,3 +1,4 @@
+// Checked access to the JSON in a model file.
 #pragma once
 
 #include <cstdint>
@@ -10,13 +11,14 @@
 
 namespace tenon {
 
-// The error for a model that contradicts its own format.
-Error damaged(const std::string& fault);
+// Returns the error for a model that violates the file format.
+Error damaged_model_error(const std::string& problem);
 
-// A part of untrusted JSON. Asking it for what it does not hold throws `damaged`.
+// A value in an untrusted JSON document. An accessor throws the error of `damaged_model_error` if
+// the value has another type or lacks the key.
 class Json {
  public:
-  // `name` is what messages call the whole.
+  // `name` is what error messages call the document.
   static Json parse(std::string_view text, std::string name);
 
   bool has(std::string_view key) const;
@@ -25,16 +27,18 @@ class Json {
   std::vector<std::pair<std::string, Json>> members() const;
 
   bool is_list() const;
-  bool is_text() const;
-  bool is_table() const;
+  bool is_string() const;
+  bool is_object() const;
 
   bool flag() const;
-  int64_t integer(int64_t least = INT64_MIN, int64_t most = INT64_MAX) const;
+  int64_t integer(int64_t min = INT64_MIN, int64_t max = INT64_MAX) const;
   double real() const;
   const std::string& text() const;
 
-  // Says where this part is, then `fault`.
-  [[noreturn]] void refuse(const std::string& fault) const;
+  // Throws an error that gives this value's path in the document, followed by `problem`.
+  [[noreturn]] void fail(const std::string& problem) const;
+  // Throws an error that gives this value's path, what was `expected` there, and the value.
+  [[noreturn]] void fail_expecting(const std::string& expected) const;
 
  private:
   struct Document;

@@ -34,13 +34,16 @@ Signature as_forward(Signature s) {
 std::array<Signature, 3> bottleneck_layers(const Signature& s) {
   const Dims &stride = s.dims("stride"), &padding = s.dims("padding");
   const Layout &x = s.inputs[0], &y = s.outputs[0];
-  const auto& limits = std::get<std::vector<double>>(s.attribute("parameters"));
+  const auto& thresholds = std::get<std::vector<double>>(s.attribute("parameters"));
   std::string_view names = s.text("activation");
   std::array<Signature, 3> layers;
   for (size_t i = 0; i < 3; ++i) {
     const Layout& weight = s.inputs[2 * i + 1];
-    const auto pair = [&](const Dims& numbers, int64_t last) {
-      return i < 2 ? Dims{numbers[2 * i], numbers[2 * i + 1]} : Dims{last, last};
+    // The attributes hold two values for each of the first two layers. The third layer is
+    // pointwise.
+    const auto layer_values = [&](const Dims& values, int64_t pointwise_value) {
+      return i < 2 ? Dims{values[2 * i], values[2 * i + 1]}
+                   : Dims{pointwise_value, pointwise_value};
     };
     Dims shape{x.shape[0], weight.shape[0], y.shape[2], y.shape[3]};
     for (int axis = 2; i == 0 && axis < 4; ++axis) {
@@ -52,12 +55,12 @@ std::array<Signature, 3> bottleneck_layers(const Signature& s) {
     layers[i] = {"fused_conv",
                  {i == 0 ? x : layers[i - 1].outputs[0], weight, s.inputs[2 * i + 2]},
                  {i == 2 ? y : Layout::channels_last(x.dtype, shape)},
-                 {{"stride", pair(stride, 1)},
-                  {"padding", pair(padding, 0)},
+                 {{"stride", layer_values(stride, 1)},
+                  {"padding", layer_values(padding, 0)},
                   {"dilation", Dims{1, 1}},
                   {"groups", i == 1 ? weight.shape[0] / weight.shape[1] : 1},
                   {"activation", std::string(name)},
-                  {"threshold", limits[i]}},
+                  {"threshold", thresholds[i]}},
                  s.threads};
   }
   if (s.inputs.size() > 7) layers[2].inputs.push_back(s.inputs[7]);

@@ -1,4 +1,5 @@
-// The op "bottleneck": a convolution of one group, a grouped one, and a pointwise one.
+// Classifies convolutions for the backends, and splits the op `bottleneck` into its three layers: a
+// convolution with one group, a grouped convolution, and a pointwise convolution.
 #pragma once
 
 #include <array>
@@ -7,18 +8,19 @@
 
 namespace tenon {
 
-// Whether this is a forward convolution of float32 images, into memory of its own.
+// Whether this is a forward 2-D convolution in float32 that does not run in place.
 bool is_planar_float(const Signature& convolution);
 
-// Whether it is also 3 x 3, undilated and of stride 1 or 2, and each of its groups has as many
-// outputs as inputs: a power of two, up to 64.
+// Whether `is_planar_float` holds, the kernel is 3 x 3 with no dilation and a stride of 1 or 2, and
+// each group has as many output as input channels: a power of two, up to 64.
 bool has_narrow_groups(const Signature& convolution);
 
-// A transposed 1 x 1 convolution of stride 1 is a forward one, with its weight's channel axes
-// exchanged. Any other signature stays as it is.
+// Rewrites a transposed 1 x 1 convolution of stride 1 as a forward convolution, by swapping the
+// weight's channel axes. Any other signature is returned unchanged.
 Signature as_forward(Signature convolution);
 
-// The three as fused convolutions. The operands' ranks and the attributes must have been checked.
+// Returns the three layers as signatures of `fused_conv`. The inputs' ranks and the attributes must
+// have been validated.
 std::array<Signature, 3> bottleneck_layers(const Signature& bottleneck);
 
 }  // namespace tenon

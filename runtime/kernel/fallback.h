@@ -6,7 +6,7 @@
 
 namespace tenon {
 
-// Answers for the ops that the native registry lacks. The first plug-in to load sets it.
+// Prepares kernels for the ops that the native registry lacks. Loading the first plug-in sets it.
 inline std::atomic<Kernel (*)(const Signature&)> native_fallback = nullptr;
 
 }  // namespace tenon

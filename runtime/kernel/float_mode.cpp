@@ -14,38 +14,43 @@ namespace tenon {
 
 namespace {
 
-// Clears the invalid-operation flag of the calling thread and its OpenMP team while it lives.
-class Watch {
+// While it lives, watches the calling thread and its OpenMP team for invalid operations. The
+// destructor sets `raised` if there was one.
+class InvalidOperationWatch {
  public:
-  Watch(int threads, bool flush_denormals, std::atomic<bool>& raised)
+  InvalidOperationWatch(int threads, bool flush_denormals, std::atomic<bool>& raised)
       : threads_(threads), raised_(raised) {
-    const unsigned mode = (callers_ & ~kInvalid) | (flush_denormals ? kFlushDenormals : 0);
-    on_team([&] {
-      found_ = _mm_getcsr();
+    const unsigned mode = (caller_mode_ & ~kInvalid) | (flush_denormals ? kFlushDenormals : 0);
+    run_on_each_thread([&] {
+      saved_mode_ = _mm_getcsr();
       _mm_setcsr(mode);
     });
   }
 
-  ~Watch() {
-    on_team([&] {
+  ~InvalidOperationWatch() {
+    run_on_each_thread([&] {
       if (_mm_getcsr() & kInvalid) raised_ = true;
-      // A worker that OpenMP started meanwhile inherited the watched mode, not the caller's.
-      _mm_setcsr(std::exchange(found_, std::nullopt).value_or(callers_));
+      // A worker that OpenMP started in the meantime has no saved mode. It inherited the watched
+      // mode, and gets the caller's.
+      _mm_setcsr(std::exchange(saved_mode_, std::nullopt).value_or(caller_mode_));
     });
   }
 
  private:
-  static constexpr unsigned kInvalid = 0x0001, kFlushDenormals = 0x8040;
+  // Bits of the MXCSR register.
+  static constexpr unsigned kInvalid = 0x0001;
+  static constexpr unsigned kFlushDenormals = 0x8040;
 
-  // Unlike `parallel`, this runs once on each thread however few OpenMP grants.
-  void on_team(Callback<> body) const {
+  // Unlike `parallel`, this runs `body` exactly once on each thread, however few threads OpenMP
+  // grants.
+  void run_on_each_thread(Callback<> body) const {
     if (threads_ == 1) return body();
 #pragma omp parallel num_threads(threads_)
     body();
   }
 
-  static inline thread_local std::optional<unsigned> found_;
-  const unsigned callers_ = _mm_getcsr();
+  static inline thread_local std::optional<unsigned> saved_mode_;
+  const unsigned caller_mode_ = _mm_getcsr();
   const int threads_;
   std::atomic<bool>& raised_;
 };
@@ -53,12 +58,12 @@ class Watch {
 }  // namespace
 
 bool meets_invalid(int threads, bool flush_denormals, Callback<> body) {
-  std::atomic<bool> met = false;
+  std::atomic<bool> raised = false;
   {
-    const Watch watch(threads, flush_denormals, met);
+    const InvalidOperationWatch watch(threads, flush_denormals, raised);
     body();
   }
-  return met;
+  return raised;
 }
 
 void without_denormals(int threads, Callback<> body) {

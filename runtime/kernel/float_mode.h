@@ -1,3 +1,4 @@
+// Controls denormals and watches floating-point exceptions, on every thread of a team.
 #pragma once
 
 #include "base/threads.h"
@@ -6,14 +7,16 @@ namespace tenon {
 
 #if defined(__x86_64__)
 
-// Runs `body`, and tells whether the calling thread or its OpenMP team met an invalid operation in
-// it. With `flush_denormals`, they count as zero. Each thread's mode and flags are restored.
+// Runs `body`, and returns whether it raised the invalid-operation flag on the calling thread or on
+// its OpenMP team. With `flush_denormals`, denormals count as zero. Each thread's floating-point
+// mode and flags are restored afterwards.
 bool meets_invalid(int threads, bool flush_denormals, Callback<> body);
 
 #endif
 
-// Runs `body` with denormals as zeros, since many CPUs are very slow on them. If that may have made
-// a false NaN of an infinity, it runs again with them.
+// Runs `body` with denormals flushed to zero, since many CPUs are very slow on them. Flushing can
+// turn infinity times a denormal into NaN, so after an invalid operation `body` runs again without
+// it.
 void without_denormals(int threads, Callback<> body);
 
 }  // namespace tenon

@@ -1,3 +1,4 @@
+// The interface between the executor and a backend's kernels.
 #pragma once
 
 #include <functional>
@@ -11,20 +12,23 @@
 
 namespace tenon {
 
+// The data of one input or output. Its layout is in the kernel's signature.
 struct Operand {
   // The address of element zero.
   void* data;
-  // Whose memory this is, for caches of packed weights. Null for a temporary.
+  // The storage that owns this memory, by which packed weights are cached. It is null for a
+  // temporary.
   const Storage* storage = nullptr;
 };
 
-// The data of one run.
+// The operands and scratch memory for one run of a kernel.
 struct Arguments {
   std::span<const Operand> inputs;
   std::span<const Operand> outputs;
   std::byte* scratch = nullptr;
-  // A kernel that cannot honour the op's meaning on this data, a NaN say, sets this to the reason.
-  // It must have left the inputs intact: the next backend then runs the op.
+  // A kernel that cannot give the reference's result on this data, for example because of a NaN,
+  // sets this to the reason. It must have left its inputs intact, because the native kernel then
+  // runs the op instead.
   mutable const char* refusal = nullptr;
 
   template <class T = std::byte>
@@ -37,9 +41,11 @@ struct Arguments {
   }
 };
 
-// Lays out a kernel's temporaries while it is prepared, so that a run allocates nothing.
+// Lays out a kernel's temporary buffers while the kernel is prepared, so that a run allocates
+// nothing.
 class Scratch {
  public:
+  // A reserved buffer. Calling it gives a worker's copy of the buffer in the current run.
   template <class T>
   struct Slot {
     int64_t offset = 0, stride = 0;
@@ -49,7 +55,7 @@ class Scratch {
     }
   };
 
-  // Room for `count` elements, aligned and not cleared, for each of `workers`.
+  // Reserves `count` aligned, uninitialized elements for each of `workers`.
   template <class T = std::byte>
   Slot<T> reserve(int64_t count, int workers = 1) {
     const Slot<T> slot{bytes_, round_up(count * int64_t{sizeof(T)}, kAlignment)};
@@ -63,14 +69,14 @@ class Scratch {
   int64_t bytes_ = 0;
 };
 
-// A backend's answer to a signature: code to run, or the reason why it has none. A kernel is
-// immutable, and many threads may run it at once.
+// What a backend prepares for a signature: the code to run, or the reason why it declines. A kernel
+// is immutable, and many threads may run it at once.
 struct Kernel {
   std::function<void(const Arguments&)> run;
   Scratch scratch;
-  // The implementation's name for the profiler, or the reason for a refusal.
+  // The implementation's name for the profiler, or the reason for declining.
   std::string note;
-  // Memory that the kernel itself holds, such as generated code.
+  // The bytes that the kernel itself holds, such as JIT-compiled code.
   int64_t footprint = 0;
 
   explicit operator bool() const { return static_cast<bool>(run); }

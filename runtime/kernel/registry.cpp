@@ -7,7 +7,7 @@
 namespace tenon {
 namespace {
 
-auto& files() {
+auto& registrations() {
   static std::vector<std::pair<Backend, void (*)(Registry&)>> all;
   return all;
 }
@@ -19,17 +19,17 @@ std::string_view name_of(Backend backend) {
 }
 
 KernelFile::KernelFile(Backend backend, void (*add)(Registry&)) {
-  files().emplace_back(backend, add);
+  registrations().emplace_back(backend, add);
 }
 
 KernelFile::KernelFile(Isa isa, void (*add)(Registry&)) {
-  if (isa == instruction_set()) files().emplace_back(Backend::native, add);
+  if (isa == instruction_set()) registrations().emplace_back(Backend::native, add);
 }
 
 const Registry& Registry::of(Backend backend) {
   static const auto* registries = [] {
     auto* all = new std::array<Registry, 2>;
-    for (const auto& [owner, add] : files()) add((*all)[static_cast<int>(owner)]);
+    for (const auto& [owner, add] : registrations()) add((*all)[static_cast<int>(owner)]);
     return all;
   }();
   return (*registries)[static_cast<int>(backend)];

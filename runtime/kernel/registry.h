@@ -1,3 +1,4 @@
+// Maps each op's name to the function that prepares its kernel, for each backend.
 #pragma once
 
 #include <map>
@@ -9,12 +10,13 @@
 
 namespace tenon {
 
-// In order of preference. The reference backend is NumPy, and lives in the op table.
+// The backends, in order of preference. The reference backend is NumPy, and lives in Python's op
+// table.
 enum class Backend { onednn, native };
 
 std::string_view name_of(Backend backend);
 
-// One backend's kernels, by op.
+// The kernel factories of one backend, by op name.
 class Registry {
  public:
   static const Registry& of(Backend backend);
@@ -26,7 +28,7 @@ class Registry {
   Kernel prepare(const Signature& signature) const;
 
   std::vector<std::string> ops() const;
-  // Facts for `tenon info`, such as a library's version.
+  // Details that `tenon info` prints, such as a library's version.
   std::map<std::string, std::string> facts;
 
  private:
@@ -34,8 +36,8 @@ class Registry {
   std::map<std::string, ShapeCheck, std::less<>> checks_;
 };
 
-// Each kernel file defines one of these. `add` runs when the registry is first used, and only if
-// the file was compiled for the instruction set in use.
+// Each kernel file defines one static object of this type. `add` runs when the registry is first
+// used, and only if the file was compiled for the instruction set in use.
 struct KernelFile {
   KernelFile(Backend backend, void (*add)(Registry&));
   KernelFile(Isa isa, void (*add)(Registry&));

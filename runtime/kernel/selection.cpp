@@ -5,16 +5,17 @@ namespace {
 
 const char* launch(const Kernel& kernel, std::span<const Operand> inputs,
                    std::span<const Operand> outputs, std::byte* scratch = nullptr) {
-  const Block own = !scratch && kernel.scratch.bytes() ? Block(kernel.scratch.bytes()) : Block();
-  const Arguments arguments{inputs, outputs, scratch ? scratch : own.data()};
+  const bool needs_scratch = !scratch && kernel.scratch.bytes() > 0;
+  const Block own_scratch = needs_scratch ? Block(kernel.scratch.bytes()) : Block();
+  const Arguments arguments{inputs, outputs, scratch ? scratch : own_scratch.data()};
   kernel.run(arguments);
   return arguments.refusal;
 }
 
 }  // namespace
 
-Selection::Selection(Signature asked, std::span<const Backend> backends)
-    : signature(std::move(asked)) {
+Selection::Selection(Signature requested, std::span<const Backend> backends)
+    : signature(std::move(requested)) {
   for (const Backend candidate : backends) {
     backend = candidate;
     kernel = Registry::of(backend).prepare(signature);
@@ -29,9 +30,12 @@ const char* Selection::run(std::span<const Operand> inputs, std::span<const Oper
                            std::byte* scratch) const {
   const char* refusal = launch(kernel, inputs, outputs, scratch);
   if (!refusal) return nullptr;
-  std::call_once(careful_prepared_,
-                 [&] { careful_ = Registry::of(Backend::native).prepare(signature); });
-  if (!careful_ || launch(careful_, inputs, outputs)) throw Error(Error::Kind::internal, refusal);
+  std::call_once(fallback_prepared_,
+                 [&] { fallback_kernel_ = Registry::of(Backend::native).prepare(signature); });
+  if (!fallback_kernel_ || launch(fallback_kernel_, inputs, outputs)) {
+    throw Error(Error::Kind::internal, std::string("no backend can run it on this data: ") +
+                                           refusal + ". This is a bug in Tenon: report it.");
+  }
   return refusal;
 }
 

@@ -6,29 +6,32 @@
 
 namespace tenon {
 
-// Roughly what a kernel's tables weigh, beside its own footprint.
+// The approximate memory of a prepared kernel's tables, in addition to what the kernel reports.
 constexpr int64_t kSelectionBytes = 4096;
 
-// The first kernel that the given backends offer for a signature, with each refusal on the way.
+// The kernel chosen for a signature: that of the first of the given backends that does not decline.
 class Selection {
  public:
   Selection(Signature signature, std::span<const Backend> backends);
   ~Selection();
 
-  // Returns null, or why the chosen kernel refused this data and the native one ran in its place.
-  // `scratch` is aligned room for `kernel.scratch`. Without it, the run allocates its own.
+  // Runs the kernel. Returns null, or the reason why the native kernel had to run instead on this
+  // data. `scratch` is aligned memory for `kernel.scratch`. If it is null, the run allocates its
+  // own.
   const char* run(std::span<const Operand> inputs, std::span<const Operand> outputs,
                   std::byte* scratch = nullptr) const;
 
   const Signature signature;
-  // Empty if every backend declined.
+  // This is empty if every backend declined.
   Kernel kernel;
   Backend backend = Backend::native;
+  // Each backend that declined, with its reason.
   std::vector<std::pair<Backend, std::string>> refusals;
 
  private:
-  mutable std::once_flag careful_prepared_;
-  mutable Kernel careful_;
+  // The native kernel, which is prepared when the chosen kernel first refuses some data.
+  mutable std::once_flag fallback_prepared_;
+  mutable Kernel fallback_kernel_;
 };
 
 }  // namespace tenon

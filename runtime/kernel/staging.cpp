@@ -5,8 +5,8 @@
 namespace tenon {
 namespace {
 
-// An operand's detour through scratch. `copy` is empty where none is needed.
-struct Stage {
+// How one operand is copied through scratch. `copy` is empty if the operand is used in place.
+struct StagedOperand {
   Kernel copy;
   Scratch::Slot<std::byte> slot;
 };
@@ -30,7 +30,7 @@ Kernel staged(const Signature& signature, const Signature& wanted, const KernelF
   }
 
   const size_t inputs = signature.inputs.size();
-  std::vector<Stage> stages(inputs + signature.outputs.size());
+  std::vector<StagedOperand> stages(inputs + signature.outputs.size());
   for (size_t i = 0; i < stages.size(); ++i) {
     const bool is_input = i < inputs;
     const Layout& from = is_input ? signature.inputs[i] : wanted.outputs[i - inputs];
@@ -40,17 +40,19 @@ Kernel staged(const Signature& signature, const Signature& wanted, const KernelF
                  kernel.scratch.reserve((is_input ? to : from).extent().second)};
   }
 
-  const auto table = kernel.scratch.reserve<Operand>(std::ssize(stages));
+  const auto operand_table = kernel.scratch.reserve<Operand>(std::ssize(stages));
   kernel.run = [=, inner = std::move(kernel.run)](const Arguments& arguments) {
-    const std::span operands(table(arguments), stages.size());
+    const std::span operands(operand_table(arguments), stages.size());
     for (size_t i = 0; i < stages.size(); ++i) {
-      const Operand given = i < inputs ? arguments.inputs[i] : arguments.outputs[i - inputs];
-      operands[i] = stages[i].copy ? Operand{stages[i].slot(arguments)} : given;
-      if (stages[i].copy && i < inputs) run_on(stages[i].copy, given.data, operands[i].data);
+      const Operand original = i < inputs ? arguments.inputs[i] : arguments.outputs[i - inputs];
+      operands[i] = stages[i].copy ? Operand{stages[i].slot(arguments)} : original;
+      if (stages[i].copy && i < inputs) run_on(stages[i].copy, original.data, operands[i].data);
     }
-    const Arguments detour{operands.first(inputs), operands.subspan(inputs), arguments.scratch};
-    inner(detour);
-    if ((arguments.refusal = detour.refusal)) return;
+    const Arguments inner_arguments{operands.first(inputs), operands.subspan(inputs),
+                                    arguments.scratch};
+    inner(inner_arguments);
+    arguments.refusal = inner_arguments.refusal;
+    if (arguments.refusal) return;
     for (size_t i = inputs; i < stages.size(); ++i) {
       if (stages[i].copy) run_on(stages[i].copy, operands[i].data, arguments.output(i - inputs));
     }

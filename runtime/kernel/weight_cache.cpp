@@ -7,19 +7,19 @@
 namespace tenon {
 namespace {
 
-// Bounds the entries that hold no copy, and so count nothing against the budget.
-constexpr size_t kMostEntries = 1 << 16;
+// Bounds the number of entries, since those without a packed copy count nothing against the budget.
+constexpr size_t kMaxEntries = 1 << 16;
 
-struct Entry {
+struct WeightEntry {
   uint64_t storage;
   const void* address;
   std::string form;
   uint64_t revision;
-  // Has no owner where the entry only remembers the revision.
+  // This has no `owner` if the entry only remembers the revision.
   PackedWeight packed;
 };
 
-class Cache {
+class WeightCache {
  public:
   struct Lookup {
     PackedWeight packed;
@@ -29,31 +29,33 @@ class Cache {
   Lookup find(const Operand& weight, uint64_t revision, const PackedForm& form) {
     Lock lock(*this);
     const uint64_t storage = weight.storage->id;
-    bool settled = !by_storage_.contains(storage);
-    auto entry = locate(weight, form);
+    // A weight is worth caching if it is new, or has not changed since the last lookup.
+    bool is_stable = !by_storage_.contains(storage);
+    auto entry = find_entry(weight, form);
     if (entry == entries_.end()) {
-      weight.storage->on_destroy = [](uint64_t id) { instance().forget(id); };
+      weight.storage->on_destroy = [](uint64_t id) { instance().erase_storage(id); };
       entry = entries_.insert(entries_.begin(), {storage, weight.data, form.key, revision, {}});
       by_storage_.emplace(storage, entry);
-      trim(lock);
+      evict(lock);
     } else {
       entries_.splice(entries_.begin(), entries_, entry);
-      settled = std::exchange(entry->revision, revision) == revision;
-      if (!settled) release(*entry, lock);
+      is_stable = std::exchange(entry->revision, revision) == revision;
+      if (!is_stable) drop_packed(*entry, lock);
     }
-    return {entry->packed, settled && form.bytes <= budget_};
+    return {entry->packed, is_stable && form.bytes <= budget_};
   }
 
-  void keep(const Operand& weight, uint64_t revision, const PackedForm& form, PackedWeight packed) {
+  void insert_packed(const Operand& weight, uint64_t revision, const PackedForm& form,
+                     PackedWeight packed) {
     Lock lock(*this);
-    const auto entry = locate(weight, form);
+    const auto entry = find_entry(weight, form);
     if (entry == entries_.end() || entry->revision != revision || entry->packed.owner) return;
     bytes_ += packed.owner->bytes();
     entry->packed = std::move(packed);
-    trim(lock);
+    evict(lock);
   }
 
-  void forget(uint64_t storage) {
+  void erase_storage(uint64_t storage) {
     Lock lock(*this);
     while (by_storage_.contains(storage)) erase(by_storage_.find(storage)->second, lock);
   }
@@ -61,7 +63,7 @@ class Cache {
   void set_budget(int64_t bytes) {
     Lock lock(*this);
     budget_ = std::max<int64_t>(bytes, 0);
-    trim(lock);
+    evict(lock);
   }
 
   void clear() {
@@ -71,23 +73,24 @@ class Cache {
 
   int64_t bytes() const { return bytes_; }
 
-  static Cache& instance() {
-    static auto* cache = new Cache;
+  static WeightCache& instance() {
+    static auto* cache = new WeightCache;
     return *cache;
   }
 
  private:
-  using Position = std::list<Entry>::iterator;
+  using EntryIterator = std::list<WeightEntry>::iterator;
 
-  // Frees the copies that were dropped under it only after it unlocks: the pool has a lock too.
+  // Locks the cache. Copies that are evicted under the lock are freed only after it is released,
+  // because the memory pool has a ForkSafeMutex too.
   struct Lock {
-    explicit Lock(Cache& cache) : guard(cache.mutex_) {}
+    explicit Lock(WeightCache& cache) : guard(cache.mutex_) {}
 
     std::vector<PackedWeight> dropped;
     std::lock_guard<std::mutex> guard;
   };
 
-  Position locate(const Operand& weight, const PackedForm& form) {
+  EntryIterator find_entry(const Operand& weight, const PackedForm& form) {
     const auto [first, last] = by_storage_.equal_range(weight.storage->id);
     const auto found = std::find_if(first, last, [&](const auto& pair) {
       return pair.second->address == weight.data && pair.second->form == form.key;
@@ -95,27 +98,27 @@ class Cache {
     return found == last ? entries_.end() : found->second;
   }
 
-  void release(Entry& entry, Lock& lock) {
+  void drop_packed(WeightEntry& entry, Lock& lock) {
     if (!entry.packed.owner) return;
     bytes_ -= entry.packed.owner->bytes();
     lock.dropped.push_back(std::exchange(entry.packed, {}));
   }
 
-  void erase(Position entry, Lock& lock) {
-    release(*entry, lock);
+  void erase(EntryIterator entry, Lock& lock) {
+    drop_packed(*entry, lock);
     const auto [first, last] = by_storage_.equal_range(entry->storage);
     by_storage_.erase(std::find_if(first, last, [&](auto& pair) { return pair.second == entry; }));
     entries_.erase(entry);
   }
 
-  void trim(Lock& lock) {
-    while (bytes_ > budget_ || entries_.size() > kMostEntries) erase(--entries_.end(), lock);
+  void evict(Lock& lock) {
+    while (bytes_ > budget_ || entries_.size() > kMaxEntries) erase(--entries_.end(), lock);
   }
 
   ForkSafeMutex mutex_;
-  // The most recently used first.
-  std::list<Entry> entries_;
-  std::unordered_multimap<uint64_t, Position> by_storage_;
+  // The most recently used entry comes first.
+  std::list<WeightEntry> entries_;
+  std::unordered_multimap<uint64_t, EntryIterator> by_storage_;
   std::atomic<int64_t> bytes_ = 0;
   int64_t budget_ = int64_t{1} << 30;
 };
@@ -141,20 +144,20 @@ PackedWeight packed_weight(const Operand& weight, const PackedForm& form, std::b
   if (!weight.storage || weight.storage->is_shared()) return pack_into(scratch, nullptr);
 
   const uint64_t revision = weight.storage->revision();
-  Cache::Lookup found = Cache::instance().find(weight, revision, form);
+  WeightCache::Lookup found = WeightCache::instance().find(weight, revision, form);
   if (found.packed.owner) return std::move(found.packed);
   if (!found.worth_keeping) return pack_into(scratch, nullptr);
 
   const auto block = std::make_shared<const Block>(form.bytes);
   const PackedWeight packed = pack_into(block->data(), block);
-  Cache::instance().keep(weight, revision, form, packed);
+  WeightCache::instance().insert_packed(weight, revision, form, packed);
   return packed;
 }
 
-void set_weight_cache_budget(int64_t bytes) { Cache::instance().set_budget(bytes); }
+void set_weight_cache_budget(int64_t bytes) { WeightCache::instance().set_budget(bytes); }
 
-int64_t weight_cache_bytes() { return Cache::instance().bytes(); }
+int64_t weight_cache_bytes() { return WeightCache::instance().bytes(); }
 
-void clear_weight_cache() { Cache::instance().clear(); }
+void clear_weight_cache() { WeightCache::instance().clear(); }
 
 }  // namespace tenon

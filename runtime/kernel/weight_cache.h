@@ -1,3 +1,4 @@
+// A process-wide LRU cache of weights that kernels have packed into their own layouts.
 #pragma once
 
 #include <memory>
@@ -6,13 +7,13 @@
 
 namespace tenon {
 
-// What a packer learnt of the values while it had them at hand.
+// Properties of a weight's values, which the packing function records as it reads them.
 struct WeightTraits {
   bool non_finite = false;
   bool denormal = false;
 };
 
-// A weight in the order in which a kernel reads it.
+// A weight whose elements are in the order in which a kernel reads them.
 struct PackedWeight {
   const std::byte* data = nullptr;
   WeightTraits traits;
@@ -20,22 +21,25 @@ struct PackedWeight {
   std::shared_ptr<const Block> owner;
 };
 
-// One way to pack weights of one layout. Kernels whose forms are equal share their packed copies.
+// Identifies one way to pack weights of one layout. Kernels with equal keys share their packed
+// copies.
 struct PackedForm {
-  // `order` holds numbers that tell this packing from every other one of the `packer`.
+  // `order` holds numbers that distinguish this packing from every other one with the same
+  // `packer`.
   PackedForm(const Layout& source, std::string_view packer, const Dims& order, int64_t bytes);
 
   std::string key;
   int64_t bytes;
 };
 
-// `weight` packed in `form`. Unless the cache has a current copy, `pack(to, traits)` makes one:
-// for the cache, or in `scratch` (of `form.bytes`) if the weight is a temporary, is shared with
-// another library, or has changed since it was last seen, as it does at each step of training.
+// Returns `weight` packed as `form` describes. If the cache has no current copy, `pack(to, traits)`
+// makes one, normally for the cache. The copy goes to `scratch` (of `form.bytes`) instead if the
+// weight is a temporary, is shared with another library, or has changed since the last call, as it
+// does at each training step.
 PackedWeight packed_weight(const Operand& weight, const PackedForm& form, std::byte* scratch,
                            Callback<std::byte*, WeightTraits&> pack);
 
-// Beyond the budget, the copies that were used least recently go first.
+// When the cache exceeds its budget, the least recently used copies are evicted.
 void set_weight_cache_budget(int64_t bytes);
 int64_t weight_cache_bytes();
 void clear_weight_cache();

@@ -14,14 +14,17 @@ std::vector<Window> pooling_windows(const Signature& signature, int axis, int64_
     }
     return windows;
   }
-  const int64_t kernel = signature.dims("kernel")[axis], stride = signature.dims("stride")[axis];
-  const int64_t padding = signature.dims("padding")[axis], step = signature.dims("dilation")[axis];
+  const int64_t kernel = signature.dims("kernel")[axis];
+  const int64_t stride = signature.dims("stride")[axis];
+  const int64_t padding = signature.dims("padding")[axis];
+  const int64_t step = signature.dims("dilation")[axis];
   const bool count_padding = signature.flag("count_include_pad");
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t first = i * stride - padding, last = first + (kernel - 1) * step + 1;
+    const int64_t first = i * stride - padding;
+    const int64_t last = first + (kernel - 1) * step + 1;
     const int64_t start = first < 0 ? first + round_up(-first, step) : first;
     const int64_t end = std::min(last, size);
-    // What ceil_mode adds beyond the padding is never counted.
+    // The overhang that ceil_mode adds beyond the padding never counts toward the divisor.
     const int64_t counted = count_padding ? std::min(last, size + padding) - first : end - start;
     windows.push_back({start, end, step, ceil_div(counted, step)});
   }

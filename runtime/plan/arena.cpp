@@ -5,9 +5,9 @@
 
 namespace tenon {
 
-int64_t Arena::take(int64_t bytes) {
+int64_t ArenaPlanner::allocate(int64_t bytes) {
   bytes = round_up(bytes, kAlignment);
-  auto best = choose(bytes);
+  auto best = find_gap(bytes);
   if (best == gaps_.end()) {
     const bool top_is_free =
         !gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second.bytes == top_;
@@ -15,45 +15,47 @@ int64_t Arena::take(int64_t bytes) {
     top_ = best->first + bytes;
   }
   const auto [offset, gap] = *best;
-  remove(best);
-  if (gap.bytes > bytes) add(offset + bytes, {gap.bytes - bytes, gap.time});
+  remove_gap(best);
+  if (gap.bytes > bytes) add_gap(offset + bytes, {gap.bytes - bytes, gap.time});
   return offset;
 }
 
-void Arena::give(int64_t offset, int64_t bytes) {
+void ArenaPlanner::free(int64_t offset, int64_t bytes) {
   bytes = round_up(bytes, kAlignment);
   if (const auto next = gaps_.find(offset + bytes); next != gaps_.end()) {
     bytes += next->second.bytes;
-    remove(next);
+    remove_gap(next);
   }
   if (const auto after = gaps_.lower_bound(offset); after != gaps_.begin()) {
     if (const auto [start, gap] = *std::prev(after); start + gap.bytes == offset) {
       offset = start;
       bytes += gap.bytes;
-      remove(std::prev(after));
+      remove_gap(std::prev(after));
     }
   }
-  add(offset, {bytes, ++time_});
+  add_gap(offset, {bytes, ++time_});
 }
 
-// The latest gap is likeliest to be in the cache, but a small buffer must not split a large gap.
-Arena::Gaps::iterator Arena::choose(int64_t bytes) {
-  constexpr int kMostCandidates = 32;
-  auto best = by_size_.lower_bound({bytes, INT64_MIN}), other = best;
-  for (int i = 0; i < kMostCandidates && other != by_size_.end(); ++i, ++other) {
-    const auto [size, age] = other->first;
+// Prefers the most recently freed gap, which is likeliest to be in the CPU's cache, but does not
+// let a small buffer split a large gap.
+ArenaPlanner::Gaps::iterator ArenaPlanner::find_gap(int64_t bytes) {
+  constexpr int kMaxCandidates = 32;
+  auto best = by_size_.lower_bound({bytes, INT64_MIN});
+  auto candidate = best;
+  for (int i = 0; i < kMaxCandidates && candidate != by_size_.end(); ++i, ++candidate) {
+    const auto [size, negated_time] = candidate->first;
     if (size > 2 * bytes) break;
-    if (age < best->first.second) best = other;
+    if (negated_time < best->first.second) best = candidate;
   }
   return best == by_size_.end() ? gaps_.end() : gaps_.find(best->second);
 }
 
-void Arena::add(int64_t offset, Gap gap) {
+void ArenaPlanner::add_gap(int64_t offset, Gap gap) {
   gaps_[offset] = gap;
   by_size_[{gap.bytes, -gap.time}] = offset;
 }
 
-void Arena::remove(Gaps::iterator gap) {
+void ArenaPlanner::remove_gap(Gaps::iterator gap) {
   by_size_.erase({gap->second.bytes, -gap->second.time});
   gaps_.erase(gap);
 }

@@ -4,84 +4,87 @@
 
 #include <algorithm>
 
-#include "base/too_large.h"
 #include "plan/arena.h"
+#include "plan/kernel_cache.h"
 #include "plan/schedule.h"
-#include "plan/selector.h"
 
 namespace tenon {
 namespace {
 
-using Home = Schedule::Buffer::Home;
+using Region = Schedule::Buffer::Region;
 
-// Roughly what a layout weighs, with its two lists.
+// The approximate memory of a `Layout` with its two vectors.
 constexpr int64_t kLayoutBytes = 192;
 
-// Where each buffer starts. One in the arena lives from its first call to its last.
-std::vector<Plan::Place> place_buffers(const Schedule& schedule, const FoldedGraph& graph,
-                                       const Sizes& sizes, Plan& plan) {
-  const size_t arena_root = plan.inputs.size() + plan.outputs.size();
-  std::vector<Plan::Place> places;
-  for (const auto& [home, index, bytes] : schedule.buffers) {
-    size_t root = home == Home::input ? index : arena_root;
-    if (home == Home::output) root = plan.inputs.size() + index;
-    if (home == Home::constant) {
+// Returns where each buffer starts. A buffer in the arena lives from the first call that uses it to
+// the last.
+std::vector<Plan::OperandLocation> allocate_buffers(const Schedule& schedule,
+                                                    const FoldedGraph& graph,
+                                                    const SizeEnvironment& sizes, Plan& plan) {
+  const size_t arena_base = plan.inputs.size() + plan.outputs.size();
+  std::vector<Plan::OperandLocation> locations;
+  for (const auto& [region, index, bytes] : schedule.buffers) {
+    size_t base = region == Region::input ? index : arena_base;
+    if (region == Region::output) base = plan.inputs.size() + index;
+    if (region == Region::constant) {
       const Constant& constant = graph.constants.at(index);
       plan.constants.push_back({constant.data, constant.storage.get()});
-      root += plan.constants.size();
+      base += plan.constants.size();
     }
-    places.push_back({root, 0, true});
+    locations.push_back({base, 0, true});
   }
 
-  std::vector<int64_t> uses(places.size());
-  for (const Schedule::Call& call : schedule.calls) {
+  std::vector<int64_t> uses(locations.size());
+  for (const Schedule::ScheduledCall& call : schedule.calls) {
     for (const auto& [buffer, offset] : call.operands) ++uses[buffer];
   }
-  Arena arena;
-  std::vector<bool> is_placed(places.size());
-  for (const Schedule::Call& call : schedule.calls) {
+  ArenaPlanner arena;
+  std::vector<bool> is_allocated(locations.size());
+  for (const Schedule::ScheduledCall& call : schedule.calls) {
     for (const auto& [buffer, offset] : call.operands) {
       const int64_t bytes = schedule.buffers[buffer].bytes;
-      if (places[buffer].root != arena_root || bytes == 0 || is_placed[buffer]) continue;
-      places[buffer].offset = arena.take(bytes);
-      is_placed[buffer] = true;
+      if (locations[buffer].base != arena_base || bytes == 0 || is_allocated[buffer]) continue;
+      locations[buffer].offset = arena.allocate(bytes);
+      is_allocated[buffer] = true;
       check_memory(arena.bytes(), sizes);
     }
     for (const auto& [buffer, offset] : call.operands) {
-      if (--uses[buffer] > 0 || !is_placed[buffer]) continue;
-      arena.give(places[buffer].offset, schedule.buffers[buffer].bytes);
+      if (--uses[buffer] > 0 || !is_allocated[buffer]) continue;
+      arena.free(locations[buffer].offset, schedule.buffers[buffer].bytes);
     }
   }
   plan.arena_bytes = arena.bytes();
-  return places;
+  return locations;
 }
 
-void add_steps(Schedule& schedule, std::vector<Plan::Place> places, PlanOptions options,
-               Plan& plan) {
-  Selector select(options.use_onednn);
+void add_kernel_calls(Schedule& schedule, std::vector<Plan::OperandLocation> locations,
+                      PlanOptions options, Plan& plan) {
+  KernelCache kernels(options.use_onednn);
   std::vector<std::shared_ptr<const Selection>> selections;
-  for (Signature& signature : schedule.signatures)
-    selections.push_back(select(std::move(signature)));
-  plan.steps.reserve(schedule.calls.size());
-  for (const Schedule::Call& call : schedule.calls) {
-    Plan::Step& step = plan.steps.emplace_back(selections[call.signature]);
-    const size_t inputs = step.selection->signature.inputs.size();
-    step.operands.reserve(call.operands.size());
-    for (const auto& [buffer, offset] : call.operands) {
-      if (step.operands.size() >= inputs) places[buffer].is_unchanged = false;
-      step.operands.push_back(places[buffer]);
-      step.operands.back().offset += offset;
-    }
-    plan.scratch_bytes = std::max(plan.scratch_bytes, step.selection->kernel.scratch.bytes());
-    plan.footprint += sizeof step + step.operands.capacity() * sizeof(Plan::Place);
+  for (Signature& signature : schedule.signatures) {
+    selections.push_back(kernels.select(std::move(signature)));
   }
-  plan.footprint += select.footprint();
+  plan.calls.reserve(schedule.calls.size());
+  for (const Schedule::ScheduledCall& call : schedule.calls) {
+    Plan::KernelCall& planned = plan.calls.emplace_back(selections[call.signature]);
+    const size_t inputs = planned.selection->signature.inputs.size();
+    planned.operands.reserve(call.operands.size());
+    for (const auto& [buffer, offset] : call.operands) {
+      const bool is_output = planned.operands.size() >= inputs;
+      if (is_output) locations[buffer].is_unchanged = false;
+      planned.operands.push_back(locations[buffer]);
+      planned.operands.back().offset += offset;
+    }
+    plan.scratch_bytes = std::max(plan.scratch_bytes, planned.selection->kernel.scratch.bytes());
+    plan.footprint += sizeof planned + planned.operands.capacity() * sizeof(Plan::OperandLocation);
+  }
+  plan.footprint += kernels.footprint();
 }
 
 }  // namespace
 
-Plan make_plan(const FoldedGraph& graph, const Sizes& sizes, std::span<const Layout* const> inputs,
-               PlanOptions options) {
+Plan make_plan(const FoldedGraph& graph, const SizeEnvironment& sizes,
+               std::span<const Layout* const> inputs, PlanOptions options) {
   Schedule schedule = make_schedule(graph, sizes, inputs, options);
   Plan plan{.outputs = schedule.outputs,
             .output_orders = schedule.output_orders,
@@ -92,28 +95,32 @@ Plan make_plan(const FoldedGraph& graph, const Sizes& sizes, std::span<const Lay
     plan.inputs.push_back(*layout);
     plan.extents.push_back(layout->extent());
   }
-  for (const Update& update : graph.graph.updates) plan.is_updated[update.input] = true;
+  for (const InputUpdate& update : graph.graph.updates) plan.is_updated[update.input] = true;
   plan.footprint = sizeof plan + kLayoutBytes * (plan.inputs.size() + plan.outputs.size());
 
-  std::vector<Plan::Place> places = place_buffers(schedule, graph, sizes, plan);
+  std::vector<Plan::OperandLocation> locations = allocate_buffers(schedule, graph, sizes, plan);
   int64_t bytes = plan.arena_bytes;
-  for (const Layout& output : plan.outputs) check_memory(bytes += output.bytes(), sizes);
-  add_steps(schedule, std::move(places), options, plan);
+  for (const Layout& output : plan.outputs) {
+    bytes += output.bytes();
+    check_memory(bytes, sizes);
+  }
+  add_kernel_calls(schedule, std::move(locations), options, plan);
   check_memory(bytes + plan.scratch_bytes, sizes);
   return plan;
 }
 
-void check_memory(int64_t bytes, const Sizes& sizes) {
+void check_memory(int64_t bytes, const SizeEnvironment& sizes) {
   static const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   if (bytes <= memory) return;
-  const std::string fault = "a run needs " + std::to_string(bytes >> 20) +
-                            " MiB or more, and this machine has " + std::to_string(memory >> 20);
-  if (!sizes.bound_count()) throw sizes.misfit(fault);
-  throw TooLarge(fault + ". Use a smaller batch, or smaller inputs.");
+  const std::string problem = "a run needs " + std::to_string(bytes >> 20) +
+                              " MiB or more, and this machine has " + std::to_string(memory >> 20) +
+                              " MiB";
+  if (!sizes.bound_count()) throw sizes.inconsistency_error(problem);
+  throw OutOfMemory(problem + ". Use a smaller batch, or smaller inputs.");
 }
 
-void run_step(const Selection& selection, std::span<const Operand> inputs,
-              std::span<const Operand> outputs, std::byte* scratch) {
+void run_selection(const Selection& selection, std::span<const Operand> inputs,
+                   std::span<const Operand> outputs, std::byte* scratch) {
   try {
     selection.run(inputs, outputs, scratch);
   } catch (const Error& error) {

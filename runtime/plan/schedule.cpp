@@ -6,55 +6,57 @@
 #include <unordered_map>
 
 #include "kernel/schema.h"
-#include "plan/checks.h"
-#include "plan/empties.h"
-#include "plan/keys.h"
+#include "plan/cache_key.h"
+#include "plan/empty_inputs.h"
+#include "plan/graph_validation.h"
 #include "plan/views.h"
 
 namespace tenon {
 namespace {
 
-using Home = Schedule::Buffer::Home;
+using Region = Schedule::Buffer::Region;
 
-// Where a value lies. Its layout outlives the scheduler's work.
-struct Location {
+// Where a value is stored. `layout` points to memory that lasts as long as the scheduler.
+struct ValueLocation {
   size_t buffer;
   int64_t offset;
   const Layout* layout;
 };
 
-// All that follows from a node's kind and its operands' layouts, once they have been checked.
-struct Recipe {
-  // A kernel: its place among the signatures, and those of its operands among the node's.
-  struct Piece {
+// How a validated node runs. Nodes with the same equivalence class and input layouts share one.
+struct LoweredNode {
+  // One kernel: the index of its signature, and the indices of its operands among the node's.
+  struct LoweredKernel {
     size_t signature;
     std::vector<size_t> inputs, outputs;
   };
 
   std::vector<Layout> outputs;
-  // Set for a view, which has no pieces.
+  // The byte offset of a view into its input. A view has no kernels.
   std::optional<int64_t> offset;
-  std::vector<Piece> pieces;
+  std::vector<LoweredKernel> kernels;
 };
 
-// Whether two elements may share an address.
+// Whether two elements may have the same address, as they do after `expand`.
 bool overlaps_itself(const Layout& layout) {
   const Dims order = layout.order();
-  int64_t reach = 1;
+  int64_t extent = 1;
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
     const int64_t size = layout.shape[*axis], step = std::abs(layout.strides[*axis]);
-    if (size > 1 && step < reach) return layout.numel() > 0;
-    reach += (size - 1) * step;
+    if (size > 1 && step < extent) return layout.numel() > 0;
+    extent += (size - 1) * step;
   }
   return false;
 }
 
-bool is_alike(const Layout& a, const Layout& b) { return a.dtype == b.dtype && a.shape == b.shape; }
+bool has_same_type(const Layout& a, const Layout& b) {
+  return a.dtype == b.dtype && a.shape == b.shape;
+}
 
 class Scheduler {
  public:
-  Scheduler(const FoldedGraph& folded, const Sizes& sizes, std::span<const Layout* const> inputs,
-            PlanOptions options)
+  Scheduler(const FoldedGraph& folded, const SizeEnvironment& sizes,
+            std::span<const Layout* const> inputs, PlanOptions options)
       : graph_(folded.graph),
         sizes_(sizes),
         inputs_(inputs),
@@ -62,30 +64,31 @@ class Scheduler {
         locations_(graph_.values.size()),
         last_uses_(graph_.values.size()),
         is_updated_(inputs.size()) {
-    for (size_t time = 0; time < graph_.nodes.size(); ++time) {
-      for (const size_t value : graph_.nodes[time].inputs) last_uses_[value] = time;
+    for (size_t node_index = 0; node_index < graph_.nodes.size(); ++node_index) {
+      for (const size_t value : graph_.nodes[node_index].inputs) last_uses_[value] = node_index;
     }
-    for (const Named& output : graph_.outputs) last_uses_[output.value] = SIZE_MAX;
-    for (const Update& update : graph_.updates) {
+    for (const NamedValue& output : graph_.outputs) last_uses_[output.value] = SIZE_MAX;
+    for (const InputUpdate& update : graph_.updates) {
       last_uses_[update.value] = SIZE_MAX;
-      allow_writes(update.input);
+      mark_updated(update.input);
     }
-    // An input's buffer has the input's own number.
+    // The buffer of input i has the index i.
     for (size_t i = 0; i < inputs.size(); ++i) {
-      define(graph_.inputs[i].value, add_buffer({Home::input, i}, *inputs[i]));
+      define(graph_.inputs[i].value, add_buffer({Region::input, i}, *inputs[i]));
     }
     for (const auto& [value, constant] : folded.constants) {
-      define(value, add_buffer({Home::constant, value}, constant.layout));
+      define(value, add_buffer({Region::constant, value}, constant.layout));
     }
-    for (size_t time = 0; time < graph_.nodes.size(); ++time) add_node(graph_.nodes[time], time);
-    for (const Named& output : graph_.outputs) add_output(output.value);
+    for (size_t node_index = 0; node_index < graph_.nodes.size(); ++node_index)
+      add_node(graph_.nodes[node_index], node_index);
+    for (const NamedValue& output : graph_.outputs) add_output(output.value);
     add_updates();
   }
 
   Schedule schedule;
 
  private:
-  void allow_writes(size_t input) {
+  void mark_updated(size_t input) {
     if (overlaps_itself(*inputs_[input])) {
       throw Error(Error::Kind::shape, "the input '" + graph_.inputs[input].name +
                                           "' is updated, but several of its elements share one "
@@ -94,19 +97,20 @@ class Scheduler {
     is_updated_[input] = true;
   }
 
-  const Layout& kept(Layout layout) { return layouts_.emplace_back(std::move(layout)); }
+  // Stores a layout, so that a `ValueLocation` may point to it.
+  const Layout& store_layout(Layout layout) { return layouts_.emplace_back(std::move(layout)); }
 
-  Location add_buffer(Schedule::Buffer buffer, const Layout& layout) {
+  ValueLocation add_buffer(Schedule::Buffer buffer, const Layout& layout) {
     schedule.buffers.push_back(buffer);
     needed_until_.push_back(0);
     return {schedule.buffers.size() - 1, 0, &layout};
   }
 
-  Location temporary(const Layout& layout) {
-    return add_buffer({Home::arena, 0, layout.bytes()}, layout);
+  ValueLocation add_temporary(const Layout& layout) {
+    return add_buffer({Region::arena, 0, layout.bytes()}, layout);
   }
 
-  void define(size_t value, Location location) {
+  void define(size_t value, ValueLocation location) {
     needed_until_[location.buffer] = std::max(needed_until_[location.buffer], last_uses_[value]);
     locations_[value] = location;
   }
@@ -120,7 +124,7 @@ class Scheduler {
     return add_signature({"copy", {from}, {to}, {}, options_.threads});
   }
 
-  Location copy(const Location& from, Location to) {
+  ValueLocation copy(const ValueLocation& from, ValueLocation to) {
     if (to.layout->numel() > 0) {
       schedule.calls.push_back({add_copy_signature(*from.layout, *to.layout),
                                 {{from.buffer, from.offset}, {to.buffer, to.offset}}});
@@ -128,33 +132,35 @@ class Scheduler {
     return to;
   }
 
-  bool fills_temporary(const Location& x) const {
+  // Whether `x` covers a whole arena buffer, which can then be reused for another value.
+  bool fills_temporary(const ValueLocation& x) const {
     const Schedule::Buffer& buffer = schedule.buffers[x.buffer];
-    return buffer.home == Home::arena && x.layout->is_dense() && x.layout->bytes() == buffer.bytes;
+    return buffer.region == Region::arena && x.layout->is_dense() &&
+           x.layout->bytes() == buffer.bytes;
   }
 
-  bool is_whole_input(const Location& x) const {
+  bool is_whole_input(const ValueLocation& x) const {
     return x.buffer < inputs_.size() && x.offset == 0 && *x.layout == *inputs_[x.buffer];
   }
 
-  void add_node(const Node& node, size_t time) {
+  void add_node(const Node& node, size_t node_index) {
     operands_.clear();
     results_.clear();
     for (const size_t value : node.inputs) operands_.push_back(locations_[value]);
     if (!node.overwrites.empty()) {
-      add_calls(take_over(node, time));
-    } else if (const Recipe& recipe = recipe_for(node); recipe.offset) {
+      add_calls(lower_in_place(node, node_index));
+    } else if (const LoweredNode& lowered = get_lowered(node); lowered.offset) {
       const auto [buffer, offset, layout] = operands_[0];
-      results_.push_back({buffer, offset + *recipe.offset, &recipe.outputs[0]});
+      results_.push_back({buffer, offset + *lowered.offset, &lowered.outputs[0]});
     } else {
-      for (const Layout& layout : recipe.outputs) results_.push_back(temporary(layout));
-      add_calls(recipe.pieces);
+      for (const Layout& layout : lowered.outputs) results_.push_back(add_temporary(layout));
+      add_calls(lowered.kernels);
     }
     for (size_t i = 0; i < results_.size(); ++i) define(node.outputs[i], results_[i]);
   }
 
-  void add_calls(const std::vector<Recipe::Piece>& pieces) {
-    for (const auto& [signature, inputs, outputs] : pieces) {
+  void add_calls(const std::vector<LoweredNode::LoweredKernel>& kernels) {
+    for (const auto& [signature, inputs, outputs] : kernels) {
       auto& operands = schedule.calls.emplace_back(signature).operands;
       operands.reserve(inputs.size() + outputs.size());
       for (const size_t i : inputs) operands.emplace_back(operands_[i].buffer, operands_[i].offset);
@@ -162,82 +168,90 @@ class Scheduler {
     }
   }
 
-  const Recipe& recipe_for(const Node& node) {
+  const LoweredNode& get_lowered(const Node& node) {
     key_.clear();
-    append_key(key_, node.kind);
-    for (const Location& x : operands_) append_key(key_, *x.layout);
-    const auto [entry, is_new] = recipes_.try_emplace(key_);
-    if (is_new) entry->second = make_recipe(checked_signature(node));
+    append_key(key_, node.equivalence_class);
+    for (const ValueLocation& x : operands_) append_key(key_, *x.layout);
+    const auto [entry, is_new] = lowered_nodes_.try_emplace(key_);
+    if (is_new) entry->second = lower(checked_signature(node));
     return entry->second;
   }
 
-  Recipe make_recipe(Signature s) {
-    if (!is_view(s.op)) return {.outputs = s.outputs, .pieces = pieces_of(std::move(s))};
+  LoweredNode lower(Signature s) {
+    if (!is_view(s.op)) return {.outputs = s.outputs, .kernels = lower_to_kernels(std::move(s))};
     if (const auto view = view_of(s)) return {{view->layout}, view->offset};
-    const Layout &x = s.inputs[0], flat = Layout::row_major(x.dtype, x.shape);
+    // This is a reshape that strides cannot express, so it copies.
+    const Layout& x = s.inputs[0];
+    const Layout flat = Layout::row_major(x.dtype, x.shape);
     return {.outputs = {Layout::row_major(x.dtype, s.outputs[0].shape)},
-            .pieces = {{add_copy_signature(x, flat), {0}, {0}}}};
+            .kernels = {{add_copy_signature(x, flat), {0}, {0}}}};
   }
 
-  std::vector<Recipe::Piece> pieces_of(Signature whole) {
-    // In place, what is left of a write of nothing is a copy of its operand to itself.
-    const std::string only = whole.in_place ? whole.op : "";
-    std::vector<Recipe::Piece> pieces;
-    for (auto& [signature, inputs, outputs] : without_empties(std::move(whole))) {
-      if (!only.empty() && signature.op != only) continue;
-      pieces.push_back(
+  std::vector<LoweredNode::LoweredKernel> lower_to_kernels(Signature node_signature) {
+    // An in-place write of an empty source lowers to a copy of the destination onto itself, which
+    // is dropped.
+    const std::string in_place_op = node_signature.in_place ? node_signature.op : "";
+    std::vector<LoweredNode::LoweredKernel> kernels;
+    for (auto& [signature, inputs, outputs] : lower_empty_inputs(std::move(node_signature))) {
+      if (!in_place_op.empty() && signature.op != in_place_op) continue;
+      kernels.push_back(
           {add_signature(std::move(signature)), std::move(inputs), std::move(outputs)});
     }
-    return pieces;
+    return kernels;
   }
 
   Signature checked_signature(const Node& node) const {
     Signature signature = sizes_.signature(graph_, node, options_.threads);
     signature.inputs.reserve(operands_.size());
-    for (const Location& x : operands_) signature.inputs.push_back(*x.layout);
-    if (!is_view(node.op)) check_work(signature);
+    for (const ValueLocation& x : operands_) signature.inputs.push_back(*x.layout);
+    if (!is_view(node.op)) check_dense_sizes(signature);
     check_node(signature, sizes_);
     return signature;
   }
 
-  // A broadcast operand takes no memory, and so could take any time. Attention exists to avoid
-  // storing anything of its mask's size.
-  void check_work(const Signature& s) const {
+  // A broadcast input takes no memory, so a file could use one to ask for endless work. Each tensor
+  // must therefore fit in memory as if it were dense, unless the op exists to avoid storing it, as
+  // attention does with its mask.
+  void check_dense_sizes(const Signature& s) const {
     for (const Layout& y : s.outputs) check_memory(y.bytes(), sizes_);
     const OpSchema* schema = find_schema(s.op);
     if (schema && schema->streams_inputs) return;
     for (const Layout& x : s.inputs) check_memory(x.bytes(), sizes_);
   }
 
-  // Puts each output where the operand that it overwrites is, or where a copy of that is.
-  std::vector<Recipe::Piece> take_over(const Node& node, size_t time) {
+  // Lowers a node that overwrites inputs. Each output takes over the memory of its input, or of a
+  // copy if that input is still needed or may not be written.
+  std::vector<LoweredNode::LoweredKernel> lower_in_place(const Node& node, size_t node_index) {
     Signature signature = checked_signature(node);
     std::map<size_t, int> readers;
-    for (const Location& x : operands_) ++readers[x.buffer];
+    for (const ValueLocation& x : operands_) ++readers[x.buffer];
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      const size_t place = node.overwrites[i];
-      Location& x = operands_[place];
-      if (!is_alike(*x.layout, signature.outputs[i])) {
-        throw sizes_.misfit(node.op + " overwrites an operand of another dtype or shape");
+      const size_t index = node.overwrites[i];
+      ValueLocation& x = operands_[index];
+      if (!has_same_type(*x.layout, signature.outputs[i])) {
+        throw sizes_.inconsistency_error(node.op + ": expected the overwritten input to be " +
+                                         tensors_text({signature.outputs[i]}) +
+                                         " like its output, got " + tensors_text({*x.layout}));
       }
-      const bool is_writable = is_whole_input(x) ? is_updated_[x.buffer] && !options_.inputs_overlap
+      const bool is_writable = is_whole_input(x) ? is_updated_[x.buffer] && !options_.inputs_alias
                                                  : x.offset == 0 && fills_temporary(x);
-      if (!is_writable || needed_until_[x.buffer] > time || readers[x.buffer] > 1) {
-        x = copy(x, temporary(kept(signature.outputs[i])));
+      if (!is_writable || needed_until_[x.buffer] > node_index || readers[x.buffer] > 1) {
+        x = copy(x, add_temporary(store_layout(signature.outputs[i])));
       }
-      signature.inputs[place] = signature.outputs[i] = *x.layout;
+      signature.inputs[index] = signature.outputs[i] = *x.layout;
       results_.push_back(x);
     }
     signature.in_place = true;
-    return pieces_of(std::move(signature));
+    return lower_to_kernels(std::move(signature));
   }
 
+  // Makes the value's buffer the output if it can, and otherwise copies the value.
   void add_output(size_t value) {
-    const Location& x = locations_[value];
+    const ValueLocation& x = locations_[value];
     Dims order = graph_.values[value].order;
     if (options_.row_major) std::iota(order.begin(), order.end(), 0);
-    const Layout& layout = kept(Layout::dense(x.layout->dtype, x.layout->shape, order));
-    const Schedule::Buffer buffer{Home::output, schedule.outputs.size(), layout.bytes()};
+    const Layout& layout = store_layout(Layout::dense(x.layout->dtype, x.layout->shape, order));
+    const Schedule::Buffer buffer{Region::output, schedule.outputs.size(), layout.bytes()};
     if (*x.layout == layout && fills_temporary(x)) {
       schedule.buffers[x.buffer] = buffer;
     } else {
@@ -247,18 +261,20 @@ class Scheduler {
     schedule.output_orders.push_back(std::move(order));
   }
 
-  // A value that another update could overwrite is first set aside.
+  // Writes the updates after everything else. A new value that lies in an input which another
+  // update could overwrite is first copied aside.
   void add_updates() {
-    std::vector<std::pair<Location, size_t>> writes;
+    std::vector<std::pair<ValueLocation, size_t>> writes;
     for (const auto& [input, value] : graph_.updates) {
-      Location x = locations_[value];
-      if (!is_alike(*x.layout, *inputs_[input])) {
-        throw sizes_.misfit("the input '" + graph_.inputs[input].name +
-                            "' is updated with a value of another dtype or shape");
+      ValueLocation x = locations_[value];
+      if (!has_same_type(*x.layout, *inputs_[input])) {
+        throw sizes_.inconsistency_error("the input '" + graph_.inputs[input].name + "' is " +
+                                         tensors_text({*inputs_[input]}) +
+                                         ", but is updated with " + tensors_text({*x.layout}));
       }
       if (x.buffer == input && is_whole_input(x)) continue;
-      if (x.buffer < inputs_.size() && (is_updated_[x.buffer] || options_.inputs_overlap)) {
-        x = copy(x, temporary(kept(sizes_.layout(graph_.values[value]))));
+      if (x.buffer < inputs_.size() && (is_updated_[x.buffer] || options_.inputs_alias)) {
+        x = copy(x, add_temporary(store_layout(sizes_.layout(graph_.values[value]))));
       }
       writes.emplace_back(x, input);
     }
@@ -266,25 +282,25 @@ class Scheduler {
   }
 
   const Graph& graph_;
-  const Sizes& sizes_;
+  const SizeEnvironment& sizes_;
   const std::span<const Layout* const> inputs_;
   const PlanOptions options_;
-  // By value.
-  std::vector<Location> locations_;
+  // By value index: where the value is, and the index of the last node that reads it.
+  std::vector<ValueLocation> locations_;
   std::vector<size_t> last_uses_;
-  // By buffer: the last node that reads any of the values so far defined in it.
+  // By buffer index: the last node that reads any of the values defined in the buffer so far.
   std::vector<size_t> needed_until_;
   std::vector<bool> is_updated_;
   std::deque<Layout> layouts_;
-  std::unordered_map<std::string, Recipe> recipes_;
-  // Of the current node.
+  std::unordered_map<std::string, LoweredNode> lowered_nodes_;
+  // Temporaries for the current node, kept to avoid allocations.
   std::string key_;
-  std::vector<Location> operands_, results_;
+  std::vector<ValueLocation> operands_, results_;
 };
 
 }  // namespace
 
-Schedule make_schedule(const FoldedGraph& graph, const Sizes& sizes,
+Schedule make_schedule(const FoldedGraph& graph, const SizeEnvironment& sizes,
                        std::span<const Layout* const> inputs, PlanOptions options) {
   return std::move(Scheduler(graph, sizes, inputs, options).schedule);
 }

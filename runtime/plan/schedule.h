@@ -1,36 +1,38 @@
+// The first stage of planning: validates each node for the given input layouts, and lowers it to
+// kernel calls.
 #pragma once
 
 #include "plan/plan.h"
 
 namespace tenon {
 
-// A checked graph as a list of kernel calls on buffers, which have no addresses yet. Views are
-// gone, and the copies that it needs are there.
+// A validated graph as a list of kernel calls on buffers that have no addresses yet. Views have
+// become offsets and strides, and any copies that are needed have become calls.
 struct Schedule {
   struct Buffer {
-    enum class Home { input, output, arena, constant };
+    enum class Region { input, output, arena, constant };
 
-    Home home;
-    // The place among the inputs or the outputs, or a constant's value.
+    Region region;
+    // The index among the graph's inputs or outputs, or a constant's value index.
     size_t index = 0;
-    // Of a buffer that a kernel makes.
+    // The size of an arena or output buffer.
     int64_t bytes = 0;
   };
-  struct Call {
-    // Its place among the signatures, which calls may share.
+  struct ScheduledCall {
+    // An index into `signatures`. Several calls may share one signature.
     size_t signature;
-    // The inputs, then the outputs, as a buffer and an offset in it.
+    // The inputs, then the outputs, each as a buffer index and a byte offset.
     std::vector<std::pair<size_t, int64_t>> operands;
   };
 
   std::vector<Buffer> buffers;
   std::vector<Signature> signatures;
-  std::vector<Call> calls;
+  std::vector<ScheduledCall> calls;
   std::vector<Layout> outputs;
   std::vector<Dims> output_orders;
 };
 
-Schedule make_schedule(const FoldedGraph& graph, const Sizes& sizes,
+Schedule make_schedule(const FoldedGraph& graph, const SizeEnvironment& sizes,
                        std::span<const Layout* const> inputs, PlanOptions options);
 
 }  // namespace tenon

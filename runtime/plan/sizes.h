@@ -1,3 +1,4 @@
+// Evaluates a graph's dynamic sizes for the inputs of one run.
 #pragma once
 
 #include <optional>
@@ -9,54 +10,58 @@
 
 namespace tenon {
 
-// Throws unless input `index` can have this layout, whatever the other inputs are.
+// Throws unless the graph input at `index` can have this layout, whatever the other inputs are.
 void check_input(const Graph& graph, size_t index, const Layout& layout);
 
-// The results of a graph's size program. A size is known once its symbols are, unless it overflows
-// or is divided by zero.
-class Sizes {
+// Binds a graph's symbols to integers, and holds the results of its size program. A size is known
+// once all of its symbols are bound, unless it overflows or is divided by zero.
+class SizeEnvironment {
  public:
-  // Enough for values and nodes that are fixed.
-  Sizes() = default;
-  // For a graph with no control nodes. Throws, saying what the model expects, unless the inputs
-  // suit it and its guards hold.
-  Sizes(const Graph& graph, std::span<const Layout* const> inputs);
+  // Binds no symbols, which is enough for values and nodes with static shapes.
+  SizeEnvironment() = default;
+  // For a graph without control nodes. Throws, saying what the model expects, unless the inputs
+  // match the graph and its guards hold.
+  SizeEnvironment(const Graph& graph, std::span<const Layout* const> inputs);
 
-  // Forgets all, and takes the symbols of the inputs from them. Throws unless they suit the graph.
-  void start(const Graph& graph, std::span<const Layout* const> inputs);
-  // Throws unless `value` has this shape. Its `data` symbols that are not known take their sizes.
+  // Clears every binding, and binds the inputs' symbols from their shapes. Throws unless the inputs
+  // match the graph.
+  void bind_inputs(const Graph& graph, std::span<const Layout* const> inputs);
+  // Throws unless `value` has the shape of `layout`. Binds any unbound `data` symbols in that
+  // shape.
   void match(const Value& value, const Layout& layout);
   size_t bound_count() const { return bound_.size(); }
-  // Forgets the symbols that were bound after the first `count`.
+  // Unbinds all but the first `count` symbols that were bound.
   void unbind(size_t count);
 
-  // Throws unless the guards hold: all of them, or those whose sizes are known.
+  // These throw unless the guards hold. The second skips guards whose sizes are not yet known.
   void check(const std::vector<Guard>& guards) const;
   void check_known(const std::vector<Guard>& guards) const;
 
-  bool is_known(Size size) const { return !size.is_computed || results_[size.number]; }
-  // Throws unless it is known.
-  int64_t operator()(Size size) const;
-  Dims operator()(const std::vector<Size>& sizes) const;
+  bool is_known(SymInt size) const { return !size.is_computed || results_[size.number]; }
+  // Evaluates a size, and throws unless it is known.
+  int64_t operator()(SymInt size) const;
+  Dims operator()(const std::vector<SymInt>& sizes) const;
 
-  // Dense, in the value's order.
+  // Returns the dense layout of a value, in the value's memory order.
   Layout layout(const Value& value) const;
-  // The node's op, outputs and attributes. The inputs are left to the caller.
+  // Returns a signature with the node's op, outputs and attributes. The caller adds the inputs.
   Signature signature(const Graph& graph, const Node& node, int threads) const;
 
-  // The error for a graph that does not hold together: the inputs' fault if sizes depend on them.
-  Error misfit(const std::string& fault) const;
+  // Returns the error for a graph whose shapes are inconsistent. It blames the inputs if any symbol
+  // is bound, and otherwise the file.
+  Error inconsistency_error(const std::string& problem) const;
 
  private:
-  std::optional<int64_t> evaluate(const Instruction& instruction) const;
-  void evaluate_from(size_t place);
-  [[noreturn]] void refuse_unequal(size_t input, int axis, int64_t size) const;
-  // Such as "batch = 2, width = 7".
-  std::string bindings() const;
+  std::optional<int64_t> evaluate(const SizeInstruction& instruction) const;
+  void evaluate_from(size_t index);
+  void bind(size_t symbol, int64_t size);
+  [[noreturn]] void fail_unequal_sizes(size_t input, int axis, int64_t size) const;
+  // Formats the bound symbols: "batch = 2, width = 7".
+  std::string bindings_text() const;
 
   const Graph* graph_ = nullptr;
   std::vector<std::optional<int64_t>> results_;
-  // The places of the symbols that are known, in the order in which they became so.
+  // The instruction indices of the bound symbols, in the order in which they were bound.
   std::vector<size_t> bound_;
 };
 

@@ -3,19 +3,20 @@
 #include <set>
 #include <span>
 
-#include "plan/checks.h"
+#include "plan/graph_validation.h"
 
 namespace tenon {
 namespace {
 
-using Op = Routine::Control::Op;
+using Op = StageSequence::ControlNode::Op;
 
-// Copies nodes into a stage, with what they need of the whole graph.
+// Copies nodes into a stage, with the values, constants and sizes that they need from the whole
+// graph.
 class StageBuilder {
  public:
-  explicit StageBuilder(const FoldedGraph& whole) : whole_(whole) {}
+  explicit StageBuilder(const FoldedGraph& source) : source_(source) {}
 
-  void add_input(const Named& input) {
+  void add_input(const NamedValue& input) {
     graph().inputs.push_back({input.name, define(input.value)});
     stage_.inputs.push_back(input.value);
   }
@@ -24,8 +25,9 @@ class StageBuilder {
     for (size_t& value : node.inputs) value = use(value);
     for (size_t& value : node.outputs) value = define(value);
     for (const auto& [name, attribute] : node.attributes) {
-      if (const auto* size = std::get_if<Size>(&attribute)) depend_on({size, 1});
-      if (const auto* sizes = std::get_if<std::vector<Size>>(&attribute)) depend_on(*sizes);
+      if (const auto* size = std::get_if<SymInt>(&attribute)) add_size_dependencies({size, 1});
+      if (const auto* sizes = std::get_if<std::vector<SymInt>>(&attribute))
+        add_size_dependencies(*sizes);
     }
     graph().nodes.push_back(std::move(node));
   }
@@ -36,12 +38,12 @@ class StageBuilder {
     stage_.outputs.push_back(slot);
   }
 
-  void add_update(const Update& update) {
+  void add_update(const InputUpdate& update) {
     graph().updates.push_back({update.input, use(update.value)});
   }
 
   Stage finish(size_t number) {
-    for (const int64_t place : sizes_) stage_.sizes.push_back({place, true});
+    for (const int64_t index : sizes_) stage_.sizes.push_back({index, true});
     stage_.number = number;
     return std::move(stage_);
   }
@@ -49,78 +51,83 @@ class StageBuilder {
  private:
   Graph& graph() { return stage_.folded.graph; }
 
-  void depend_on(std::span<const Size> sizes) {
-    for (const Size& size : sizes) {
+  void add_size_dependencies(std::span<const SymInt> sizes) {
+    for (const SymInt& size : sizes) {
       if (size.is_computed) sizes_.insert(size.number);
     }
   }
 
   size_t define(size_t value) {
-    depend_on(graph().values.emplace_back(whole_.graph.values[value]).shape);
-    return locals_[value] = graph().values.size() - 1;
+    add_size_dependencies(graph().values.emplace_back(source_.graph.values[value]).shape);
+    return local_indices_[value] = graph().values.size() - 1;
   }
 
+  // Returns the stage's index for a value. A value from outside becomes a constant or an input of
+  // the stage.
   size_t use(size_t value) {
-    if (locals_.contains(value)) return locals_[value];
-    if (const auto found = whole_.constants.find(value); found != whole_.constants.end()) {
+    if (local_indices_.contains(value)) return local_indices_[value];
+    if (const auto found = source_.constants.find(value); found != source_.constants.end()) {
       stage_.folded.constants.emplace(define(value), found->second);
     } else {
-      add_input({whole_.graph.values[value].name, value});
+      add_input({source_.graph.values[value].name, value});
     }
-    return locals_[value];
+    return local_indices_[value];
   }
 
-  const FoldedGraph& whole_;
+  const FoldedGraph& source_;
   Stage stage_;
-  std::map<size_t, size_t> locals_;
+  std::map<size_t, size_t> local_indices_;
   std::set<int64_t> sizes_;
 };
 
-class Cutter {
+class Partitioner {
  public:
-  explicit Cutter(const FoldedGraph& whole) : whole_(whole), uses_(count_uses(whole.graph)) {
-    const Graph& graph = whole.graph;
-    staged.slot_count = graph.values.size();
-    StageBuilder last(whole);
-    for (const Named& input : graph.inputs) last.add_input(input);
-    staged.main = cut(graph.nodes, graph.guards, last);
-    for (const Named& output : graph.outputs) last.add_output(output.value, output.value);
-    for (const Update& update : graph.updates) last.add_update(update);
-    staged.main.stages.push_back(last.finish(staged.stage_count++));
+  explicit Partitioner(const FoldedGraph& source)
+      : source_(source), uses_(count_uses(source.graph)) {
+    const Graph& graph = source.graph;
+    result.slot_count = graph.values.size();
+    StageBuilder last(source);
+    for (const NamedValue& input : graph.inputs) last.add_input(input);
+    result.main = partition(graph.nodes, graph.guards, last);
+    for (const NamedValue& output : graph.outputs) last.add_output(output.value, output.value);
+    for (const InputUpdate& update : graph.updates) last.add_update(update);
+    result.main.stages.push_back(last.finish(result.stage_count++));
   }
 
-  StagedGraph staged;
+  StagedGraph result;
 
  private:
-  // The nodes after the last control node go to `last`.
-  Routine cut(std::span<const Node> nodes, const std::vector<Guard>& guards, StageBuilder& last) {
-    Routine routine{.guards = guards};
+  // Splits `nodes` at the control nodes. The nodes after the last control node are added to `last`.
+  StageSequence partition(std::span<const Node> nodes, const std::vector<Guard>& guards,
+                          StageBuilder& last) {
+    StageSequence sequence{.guards = guards};
     auto start = nodes.begin();
     for (auto node = start; node != nodes.end(); ++node) {
       if (!is_control(node->op)) continue;
-      routine.stages.push_back(inner_stage({start, node}));
+      sequence.stages.push_back(build_inner_stage({start, node}));
       const Op op = node->op == "cond" ? Op::cond : node->op == "loop" ? Op::loop : Op::size;
-      Routine::Control control{op, node->inputs, node->outputs};
-      for (const Subgraph& graph : node->graphs) control.routines.push_back(subroutine(graph));
-      routine.controls.push_back(std::move(control));
+      StageSequence::ControlNode control{op, node->inputs, node->outputs};
+      for (const Subgraph& graph : node->graphs)
+        control.subgraphs.push_back(partition_subgraph(graph));
+      sequence.controls.push_back(std::move(control));
       start = node + 1;
     }
     for (; start != nodes.end(); ++start) last.add_node(*start);
-    return routine;
+    return sequence;
   }
 
-  Routine subroutine(const Subgraph& graph) {
-    StageBuilder last(whole_);
-    Routine routine = cut(graph.nodes, graph.guards, last);
-    routine.inputs = graph.inputs;
-    for (const size_t value : graph.outputs) last.add_output(value, staged.slot_count++);
-    routine.stages.push_back(last.finish(staged.stage_count++));
-    return routine;
+  StageSequence partition_subgraph(const Subgraph& graph) {
+    StageBuilder last(source_);
+    StageSequence sequence = partition(graph.nodes, graph.guards, last);
+    sequence.inputs = graph.inputs;
+    for (const size_t value : graph.outputs) last.add_output(value, result.slot_count++);
+    sequence.stages.push_back(last.finish(result.stage_count++));
+    return sequence;
   }
 
-  // Its outputs are the values that something later uses.
-  Stage inner_stage(std::span<const Node> nodes) {
-    StageBuilder stage(whole_);
+  // Builds a stage that precedes a control node. Its outputs are the values that later nodes use.
+  Stage build_inner_stage(std::span<const Node> nodes) {
+    StageBuilder stage(source_);
     for (const Node& node : nodes) {
       stage.add_node(node);
       for (const size_t value : node.inputs) --uses_[value];
@@ -130,15 +137,17 @@ class Cutter {
         if (uses_[value] > 0) stage.add_output(value, value);
       }
     }
-    return stage.finish(staged.stage_count++);
+    return stage.finish(result.stage_count++);
   }
 
-  const FoldedGraph& whole_;
+  const FoldedGraph& source_;
   std::vector<int64_t> uses_;
 };
 
 }  // namespace
 
-StagedGraph cut_into_stages(const FoldedGraph& graph) { return std::move(Cutter(graph).staged); }
+StagedGraph partition_into_stages(const FoldedGraph& graph) {
+  return std::move(Partitioner(graph).result);
+}
 
 }  // namespace tenon

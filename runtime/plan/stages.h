@@ -1,32 +1,34 @@
-// A graph with branches, loops or sizes from data is cut at those nodes. What lies between two of
-// them is a stage: an ordinary graph, which is planned once its sizes are known.
+// Partitions a graph at its control nodes: branches, loops and data-dependent sizes. The nodes
+// between two control nodes form a stage, an ordinary graph that is planned once its sizes are
+// known.
 #pragma once
 
-#include "plan/folding.h"
+#include "plan/constant_folding.h"
 
 namespace tenon {
 
-// Values that pass between stages lie in slots. Each value of the whole graph has the slot of its
-// own number, and each output of a subgraph has a further one.
+// Values pass between stages through slots. Each value of the whole graph has the slot with its own
+// index, and each output of a subgraph has an additional one.
 struct Stage {
-  // Its values are numbered afresh. Its sizes are still those of the whole graph.
+  // The stage's values are renumbered, but its sizes still refer to the whole graph's size program.
   FoldedGraph folded;
-  // Slots.
+  // The slots of the stage's inputs and outputs.
   std::vector<size_t> inputs, outputs;
-  // The computed sizes that its plan depends on.
-  std::vector<Size> sizes;
+  // The dynamic sizes on which the stage's plan depends.
+  std::vector<SymInt> sizes;
+  // The index of this stage among all the stages of the model.
   size_t number;
 };
 
-// The graph or a subgraph: a stage, a control node, a stage, and so on. The last stage makes the
-// outputs, so each of them is dense and has memory of its own.
-struct Routine {
-  struct Control {
+// The graph or one subgraph, as stages that alternate with control nodes. The last stage produces
+// the outputs, so each output is dense and has memory of its own.
+struct StageSequence {
+  struct ControlNode {
     enum class Op { cond, loop, size };
 
     Op op;
     std::vector<size_t> inputs, outputs;
-    std::vector<Routine> routines;
+    std::vector<StageSequence> subgraphs;
   };
 
   const std::vector<size_t>& outputs() const { return stages.back().outputs; }
@@ -34,16 +36,17 @@ struct Routine {
   std::vector<size_t> inputs;
   std::vector<Guard> guards;
   std::vector<Stage> stages;
-  std::vector<Control> controls;
+  std::vector<ControlNode> controls;
 };
 
 struct StagedGraph {
-  // The inputs of its last stage start with those of the graph, and that stage makes the updates.
-  Routine main;
+  // The inputs of the last stage of `main` begin with the graph's inputs, and that stage writes the
+  // updates.
+  StageSequence main;
   size_t slot_count = 0, stage_count = 0;
 };
 
-// Its ops must have been checked.
-StagedGraph cut_into_stages(const FoldedGraph& graph);
+// The graph must have passed `check_ops`.
+StagedGraph partition_into_stages(const FoldedGraph& graph);
 
 }  // namespace tenon

@@ -5,8 +5,9 @@
 namespace tenon {
 namespace {
 
-std::optional<View> reshaped(const Layout& x, Layout result) {
-  // Each run is a stretch of axes that could be walked as one: its size and its stride.
+std::optional<ViewLayout> reshape_view(const Layout& x, Layout result) {
+  // Merge adjacent axes that are contiguous with each other into runs, each with a size and a
+  // stride. The new axes must then split those runs evenly.
   std::vector<std::pair<int64_t, int64_t>> runs;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const int64_t size = x.shape[axis], stride = x.strides[axis];
@@ -17,19 +18,19 @@ std::optional<View> reshaped(const Layout& x, Layout result) {
       runs.emplace_back(size, stride);
     }
   }
-  int64_t left = 1, stride = 1;
+  int64_t remaining = 1, stride = 1;
   for (int axis = result.rank(); axis-- > 0;) {
     const int64_t size = result.shape[axis];
-    if (left == 1 && size > 1) {
-      std::tie(left, stride) = runs.back();
+    if (remaining == 1 && size > 1) {
+      std::tie(remaining, stride) = runs.back();
       runs.pop_back();
     }
-    if (left % size != 0) return std::nullopt;
+    if (remaining % size != 0) return std::nullopt;
     result.strides[axis] = stride;
-    left /= size;
+    remaining /= size;
     stride *= size;
   }
-  return View{result};
+  return ViewLayout{result};
 }
 
 }  // namespace
@@ -61,12 +62,12 @@ void check_view(const Signature& s) {
   }
 }
 
-std::optional<View> view_of(const Signature& s) {
+std::optional<ViewLayout> view_of(const Signature& s) {
   const Layout& x = s.inputs[0];
-  View view{s.outputs[0]};
+  ViewLayout view{s.outputs[0]};
   Dims& strides = view.layout.strides;
   if (view.layout.numel() == 0) return view;
-  if (s.op == "reshape") return reshaped(x, view.layout);
+  if (s.op == "reshape") return reshape_view(x, view.layout);
 
   if (s.op == "permute") {
     for (int axis = 0; axis < x.rank(); ++axis) strides[axis] = x.strides[s.dims("dims")[axis]];

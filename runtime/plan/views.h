@@ -1,3 +1,4 @@
+// Views run no kernel: the planner turns them into strides and an offset.
 #pragma once
 
 #include <optional>
@@ -6,9 +7,9 @@
 
 namespace tenon {
 
-struct View {
+struct ViewLayout {
   Layout layout;
-  // In bytes, from the operand's element zero.
+  // The offset in bytes from the input's element zero.
   int64_t offset = 0;
 };
 
@@ -17,7 +18,8 @@ bool is_view(std::string_view op);
 // The shape check of every view. Throws `ValidationError`.
 void check_view(const Signature& signature);
 
-// Where the output of a checked view lies. Nothing if it is a reshape that strides cannot express.
-std::optional<View> view_of(const Signature& signature);
+// Returns the layout and offset of a validated view's output, or nothing for a reshape that strides
+// cannot express.
+std::optional<ViewLayout> view_of(const Signature& signature);
 
 }  // namespace tenon

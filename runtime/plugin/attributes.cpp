@@ -4,41 +4,44 @@
 #include <span>
 
 #include "base/error.h"
+#include "kernel/validation.h"
 
 namespace tenon {
 namespace {
 
-[[noreturn]] void refuse(const std::string& name, const std::string& fault) {
-  throw Error(Error::Kind::argument, "the attribute '" + name + "' " + fault);
+[[noreturn]] void fail(const std::string& name, const std::string& problem) {
+  throw Error(Error::Kind::argument, "the attribute '" + name + "' " + problem);
 }
 
 template <class T>
-const T& as(const Attribute& value, const char* name, const char* kind) {
+const T& get_as(const Attribute& value, const char* name, const char* expected) {
   if (const T* held = std::get_if<T>(&value)) return *held;
-  refuse(name, std::string("is of another kind. Give ") + kind + ".");
+  fail(name, "has the wrong type: expected " + std::string(expected) + ", got " +
+                 attribute_text(value) + ". Give a value of that type.");
 }
 
 void assign(tenon_attribute& entry, Attribute& value) {
-  using Reals = std::vector<double>;
+  using Floats = std::vector<double>;
   switch (entry.kind) {
     case TENON_REAL:
-      if (const auto* whole = std::get_if<int64_t>(&value)) value = static_cast<double>(*whole);
-      entry.real = as<double>(value, entry.name, "a number");
+      if (const auto* integer = std::get_if<int64_t>(&value)) value = static_cast<double>(*integer);
+      entry.real = get_as<double>(value, entry.name, "a number");
       break;
     case TENON_TEXT:
-      entry.text = as<std::string>(value, entry.name, "a string").c_str();
+      entry.text = get_as<std::string>(value, entry.name, "a string").c_str();
       break;
     case TENON_INTEGERS:
-      entry.integers = as<Dims>(value, entry.name, "integers").data();
+      entry.integers = get_as<Dims>(value, entry.name, "integers").data();
       entry.count = std::ssize(std::get<Dims>(value));
       break;
     case TENON_REALS:
-      if (const auto* all = std::get_if<Dims>(&value)) value = Reals(all->begin(), all->end());
-      entry.reals = as<Reals>(value, entry.name, "numbers").data();
-      entry.count = std::ssize(std::get<Reals>(value));
+      if (const auto* integers = std::get_if<Dims>(&value))
+        value = Floats(integers->begin(), integers->end());
+      entry.reals = get_as<Floats>(value, entry.name, "numbers").data();
+      entry.count = std::ssize(std::get<Floats>(value));
       break;
     default:
-      entry.integer = as<int64_t>(value, entry.name, "an integer");
+      entry.integer = get_as<int64_t>(value, entry.name, "an integer");
   }
 }
 
@@ -48,12 +51,12 @@ AttributeTable::AttributeTable(const tenon_op& op, Attributes given)
     : entries(op.attributes, op.attributes + op.attribute_count), values_(std::move(given)) {
   for (auto& [name, value] : values_) {
     const auto entry = std::ranges::find(entries, name, &tenon_attribute::name);
-    if (entry == entries.end()) refuse(name, "is unknown to this plug-in. Upgrade the plug-in.");
+    if (entry == entries.end()) fail(name, "is unknown to this plug-in. Upgrade the plug-in.");
     assign(*entry, value);
   }
   for (tenon_attribute& entry : entries) {
     if (entry.required && !values_.contains(entry.name)) {
-      refuse(entry.name, "is missing, and has no default. Give it.");
+      fail(entry.name, "is missing, and has no default. Give a value for it.");
     }
     if (!entry.text) entry.text = "";
   }

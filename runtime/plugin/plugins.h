@@ -1,3 +1,4 @@
+// Loads plug-ins, and keeps the process-wide table of their ops.
 #pragma once
 
 #include <string>
@@ -9,8 +10,8 @@ struct tenon_op;
 
 namespace tenon {
 
-// An op of a loaded plug-in. It lives as long as the process, and the native registry has its
-// kernel under `name`. Unlike the others, that kernel takes empty operands.
+// An op of a loaded plug-in. It lives as long as the process, and the native registry finds its
+// kernel under `name`. Unlike built-in kernels, that kernel takes empty operands.
 struct PluginOp {
   std::string name;
   // The name of the plug-in that supplies it.
@@ -18,15 +19,17 @@ struct PluginOp {
   int version;
   const tenon_op* table;
 
-  // Throws `Error` unless the operands, attributes and outputs are what its shape rule gives.
+  // Throws `Error` unless the shape rule accepts the inputs and attributes, and gives these
+  // outputs.
   void check(const Signature& signature) const;
 };
 
-// Null unless a loaded plug-in has an op of that name.
+// Returns null unless a loaded plug-in has an op of this name.
 const PluginOp* find_plugin_op(std::string_view name);
 
-// Loads a plug-in unless it is loaded, and returns its ops. It adds all of them, or throws `Error`
-// and adds none. `taken` has names that no op may have, besides those that the runtime knows.
+// Loads a plug-in if it is not yet loaded, and returns its ops. Either all of the ops are added, or
+// none is and `Error` is thrown. `taken` lists names that the ops may not have, besides those of
+// the built-in ops.
 std::vector<const PluginOp*> load_plugin(const std::string& path,
                                          std::vector<std::string> taken = {});
 

@@ -23,12 +23,14 @@ class Layout:
 class TensorBase:
     version: int
     _layout: _Layout
-    # The node that made this tensor, and which of its outputs this is. None for a leaf.
+    # The autograd node that produced this tensor, and the output's index. It is None for a leaf.
     _edge: tuple[Node, int] | None
-    # For a view: what it looks into, and the call that made it, unless autograd did not see that.
+    # For a view: the tensor that it views, and the call that made it. The call is None if autograd
+    # did not record it.
     _parent: Tensor | None
     _origin: Call | None
-    # The version at which a view's edge was last worked out, and whether it has moved on since.
+    # The version at which a view's edge was last computed, and whether its memory has changed
+    # since.
     _seen_version: int
     _stale: int
     _requires_grad: bool
@@ -71,7 +73,7 @@ class PluginOp:
     version: int
     inputs: list[str]
     outputs: list[str]
-    # Each one's name, its kind in <tenon/plugin.h>, and its default or None.
+    # Each attribute's name, its kind in <tenon/plugin.h>, and its default or None.
     attributes: list[tuple[str, int, Any]]
     gradient: str | None
     gradient_inputs: list[str]
@@ -82,8 +84,8 @@ class PluginOp:
         inputs: Sequence[tuple[int, Sequence[int]]],
         attributes: dict[str, Any],
         sizes: dict[str, int],
-        least: Callable[[int, int], int],
-        most: Callable[[int, int], int],
+        sym_min: Callable[[int, int], int],
+        sym_max: Callable[[int, int], int],
     ) -> list[tuple[int, list[int]]]: ...
     def run(
         self,
@@ -107,8 +109,9 @@ class Route:
         results: Sequence[int],
     ) -> None: ...
 
-# A name, a dtype's code, and for each axis its size, its symbol's name or "?".
-_Port: TypeAlias = tuple[str, int, list[int | str]]
+# A model's input or output: its name, its dtype's code, and for each axis a size, the name of a
+# symbol, or "?" for another expression.
+_TensorInfo: TypeAlias = tuple[str, int, list[int | str]]
 
 class Model:
     def __init__(
@@ -117,9 +120,9 @@ class Model:
     @staticmethod
     def load(path: bytes, threads: int, use_onednn: bool) -> Model: ...
     @property
-    def inputs(self) -> list[_Port]: ...
+    def inputs(self) -> list[_TensorInfo]: ...
     @property
-    def outputs(self) -> list[_Port]: ...
+    def outputs(self) -> list[_TensorInfo]: ...
     def release(self) -> None: ...
 
 class Session:
@@ -160,6 +163,7 @@ def load_plugin(path: bytes, taken: Sequence[str]) -> list[PluginOp]: ...
 def kernel_names(backend: Backend) -> list[str]: ...
 def backend_facts(backend: Backend) -> dict[str, str]: ...
 def instruction_set() -> str: ...
+def count_usable_cpus(cpus: Sequence[int], root: str) -> int: ...
 def set_weight_cache_budget(size: int) -> None: ...
 def weight_cache_bytes() -> int: ...
 def clear_weight_cache() -> None: ...

@@ -1,4 +1,4 @@
-"""Compiles C and C++ against the installed package."""
+"""Compiles C and C++ programs against the installed package."""
 
 import os
 import shutil
@@ -15,12 +15,13 @@ STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{installed.HEADERS}"]
 
 
 def tool(name: str) -> str:
+    """The path of a program. The test is skipped or fails, as `unavailable` decides, without it."""
     folders = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     return shutil.which(name, path=folders) or unavailable(f"{name} is not installed")
 
 
 def run(name: str, *arguments: object) -> str:
-    """The output of a tool that must succeed."""
+    """Run a tool, assert that it succeeds, and return its standard output."""
     result = subprocess.run([tool(name), *map(str, arguments)], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout

@@ -1,4 +1,4 @@
-"""libtenon through ctypes."""
+"""Calls the C API in libtenon through ctypes."""
 
 import contextlib
 import ctypes
@@ -32,7 +32,7 @@ class DLTensor(ctypes.Structure):
 
     @classmethod
     def on(cls, array: np.ndarray) -> "DLTensor":
-        """Describes the memory of `array`, which must outlive its use."""
+        """Describe the memory of `array`, which must stay alive while the result is used."""
         sizes = c_int64 * array.ndim
         strides = sizes(*(step // array.itemsize for step in array.strides))
         dtype = _CODES[array.dtype.name.rstrip("0123456789")], 8 * array.itemsize, 1
@@ -44,7 +44,7 @@ class DLTensor(ctypes.Structure):
         return as_dtype(kind if kind == "bool" else f"{kind}{self.bits}").numpy
 
     def copy(self) -> np.ndarray:
-        """The elements, read as row-major."""
+        """Copy the elements, which must be row-major, into a NumPy array."""
         array = np.empty(self.shape[: self.ndim], self.dtype)
         if array.size:
             ctypes.memmove(array.ctypes.data, self.data + self.byte_offset, array.nbytes)
@@ -65,7 +65,7 @@ def library() -> ctypes.CDLL:
 
 
 def call(name: str, *arguments: object) -> None:
-    """Call `tenon_<name>`, and raise its failure. Strings and paths go as C strings."""
+    """Call `tenon_<name>`, and raise `CError` if it fails. Strings and paths become C strings."""
     given = [os.fsencode(x) if isinstance(x, str | os.PathLike) else x for x in arguments]
     if code := getattr(library(), f"tenon_{name}")(*given):
         raise CError(code, library().tenon_last_error().decode())
@@ -73,7 +73,7 @@ def call(name: str, *arguments: object) -> None:
 
 @contextlib.contextmanager
 def created(name: str, *arguments: object) -> Iterator[c_void_p]:
-    """What `config_create`, `model_load` or `session_create` makes, freed after the block."""
+    """Yield the handle from `config_create`, `model_load` or `session_create`, then free it."""
     handle = c_void_p()
     call(name, *arguments, byref(handle))
     try:
@@ -83,22 +83,25 @@ def created(name: str, *arguments: object) -> Iterator[c_void_p]:
 
 
 def ports(model: c_void_p, side: str) -> dict[str, DLTensor]:
-    """The spec of each "input" or "output"."""
-    count, name, found = c_int(), c_char_p(), {}
+    """The dtype and shape of each input or output, by name. `side` is "input" or "output"."""
+    count, name = c_int(), c_char_p()
+    specs = {}
     call(f"model_{side}_count", model, byref(count))
     for index in range(count.value):
-        call(f"model_{side}", model, index, byref(name), byref(spec := DLTensor()))
-        found[name.value.decode()] = spec
-    return found
+        spec = DLTensor()
+        call(f"model_{side}", model, index, byref(name), byref(spec))
+        specs[name.value.decode()] = spec
+    return specs
 
 
 def output(session: c_void_p, name: str) -> DLTensor:
-    call("session_output", session, name, byref(value := DLTensor()))
+    value = DLTensor()
+    call("session_output", session, name, byref(value))
     return value
 
 
 def run_from_c(path: str | os.PathLike, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Load a file, run it once on the arrays where they lie, and copy its outputs."""
+    """Load a file, run it once on the arrays without copying them, and copy its outputs."""
     arrays = {name: np.asarray(array) for name, array in inputs.items()}
     with created("model_load", path, None) as model, created("session_create", model) as session:
         for name, array in arrays.items():

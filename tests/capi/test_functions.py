@@ -1,3 +1,5 @@
+"""The functions of <tenon/tenon.h>, called through ctypes."""
+
 import os
 import subprocess
 import sys
@@ -28,7 +30,7 @@ def session(model):
         yield session
 
 
-def rows(count, seed=0):
+def random_rows(count, seed=0):
     return np.random.default_rng(seed).standard_normal((count, 3), np.float32)
 
 
@@ -38,7 +40,7 @@ def run(session, x):
     return output(session, "y").copy()
 
 
-def fails(code, message, name, *arguments):
+def assert_fails(code, message, name, *arguments):
     with pytest.raises(CError, match=message) as caught:
         call(name, *arguments)
     assert caught.value.code == code
@@ -50,7 +52,9 @@ def test_a_model_describes_itself(model):
         assert (found, spec.dtype, spec.shape[: spec.ndim]) == (name, np.float32, shape)
         call(f"model_{side}", model, 0, None, None)
         for index in (-1, 1):
-            fails(runner.ARGUMENT, f"index is {index}", f"model_{side}", model, index, None, None)
+            assert_fails(
+                runner.ARGUMENT, f"index is {index}", f"model_{side}", model, index, None, None
+            )
 
 
 def test_a_model_gives_its_metadata(tmp_path):
@@ -70,13 +74,13 @@ def test_a_model_gives_its_metadata(tmp_path):
 
 
 def test_inputs_may_have_any_strides(session, expect):
-    x = rows(8)
+    x = random_rows(8)
     for view in (x, x[::-2], x[:, ::-1], x[:3].T, np.broadcast_to(x[0], (5, 3)), x[:1], x[:0]):
         assert_allclose(run(session, view), expect(view), atol=1e-5)
 
 
-def test_an_input_is_borrowed_from_its_byte_offset(session, expect):
-    x = rows(3)
+def test_an_input_is_read_in_place_from_its_byte_offset(session, expect):
+    x = random_rows(3)
     value = DLTensor.on(x[:2])
     value.byte_offset, value.strides = 12, None
     call("session_set_input", session, "x", byref(value))
@@ -101,7 +105,7 @@ def test_outputs_are_row_major(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: dtype.name)
-def test_every_dtype_crosses(dtype, tmp_path):
+def test_every_dtype_passes_through_the_api(dtype, tmp_path):
     x = np.arange(6).reshape(2, 3).astype(dtype.numpy)
     tn.export(lambda x: x.T, tmp_path / "m.tenon", inputs={"x": tn.Spec((2, 3), dtype)})
     assert_array_equal(run_from_c(tmp_path / "m.tenon", {"x": x})["output_0"], x.T, strict=True)
@@ -122,31 +126,33 @@ def test_every_dtype_crosses(dtype, tmp_path):
         ({"shape": (c_int64 * 2)(2, 2)}, runner.SHAPE, r"batch, 3"),
         ({"ndim": 1}, runner.SHAPE, r"batch, 3"),
         ({"code": 0}, runner.DTYPE, "float32"),
-        ({"code": 5}, runner.DTYPE, "none of Tenon's"),
-        ({"lanes": 4}, runner.DTYPE, "none of Tenon's"),
+        ({"code": 5}, runner.DTYPE, "not one that Tenon supports"),
+        ({"lanes": 4}, runner.DTYPE, "not one that Tenon supports"),
     ],
 )
 def test_a_bad_tensor_is_refused_and_unsets_the_input(fields, code, message, session, expect):
-    run(session, x := rows(2))
+    run(session, x := random_rows(2))
     value = DLTensor.on(x)
     for name, field in fields.items():
         setattr(value, name, field)
-    fails(code, f"'x'.*{message}", "session_set_input", session, "x", byref(value))
-    fails(runner.ARGUMENT, "input 'x' is not set", "session_run", session)
-    fails(runner.ARGUMENT, "no outputs", "session_output", session, "y", byref(DLTensor()))
+    assert_fails(code, f"'x'.*{message}", "session_set_input", session, "x", byref(value))
+    assert_fails(runner.ARGUMENT, "input 'x' is not set", "session_run", session)
+    assert_fails(runner.ARGUMENT, "no outputs", "session_output", session, "y", byref(DLTensor()))
     assert_allclose(run(session, x), expect(x), atol=1e-5)
 
 
-def test_an_unknown_name_gets_the_known_ones(session):
-    fails(runner.ARGUMENT, r"image.*\bx\b", "session_set_input", session, "image", None)
-    fails(runner.ARGUMENT, r"logits.*\by\b", "session_output", session, "logits", byref(DLTensor()))
+def test_the_error_for_an_unknown_name_lists_the_known_ones(session):
+    assert_fails(runner.ARGUMENT, r"image.*\bx\b", "session_set_input", session, "image", None)
+    assert_fails(
+        runner.ARGUMENT, r"logits.*\by\b", "session_output", session, "logits", byref(DLTensor())
+    )
 
 
-def test_each_null_is_an_error(path, model, session):
-    x, handle, number = rows(1), byref(c_void_p()), byref(c_int())
+def test_each_null_argument_is_an_error(path, model, session):
+    x, handle, number = random_rows(1), byref(c_void_p()), byref(c_int())
     run(session, x)
-    # Each function's arguments, and the places of those that must not be NULL.
-    for name, arguments, places in [
+    # Each function's arguments, and the indices of the arguments that must not be NULL.
+    for name, arguments, required in [
         ("load_plugin", [path], [0]),
         ("config_create", [handle], [0]),
         ("config_set_threads", [None, 1], [0]),
@@ -163,9 +169,9 @@ def test_each_null_is_an_error(path, model, session):
         ("session_set_input", [session, "x", byref(DLTensor.on(x))], [0, 1, 2]),
         ("session_release_memory", [session], [0]),
     ]:
-        for place in places:
-            given = [*arguments[:place], None, *arguments[place + 1 :]]
-            fails(runner.ARGUMENT, "is NULL", name, *given)
+        for index in required:
+            given = [*arguments[:index], None, *arguments[index + 1 :]]
+            assert_fails(runner.ARGUMENT, "is NULL", name, *given)
     for name in ("config", "model", "session"):
         getattr(library(), f"tenon_{name}_free")(None)
 
@@ -173,11 +179,13 @@ def test_each_null_is_an_error(path, model, session):
 def test_a_bad_file_is_named_and_gives_no_model(path, tmp_path):
     (tmp_path / "short.tenon").write_bytes(path.read_bytes()[:-5])
     for name in ("short.tenon", "absent.tenon"):
-        fails(runner.MODEL_FILE, name, "model_load", tmp_path / name, None, byref(m := c_void_p(1)))
+        assert_fails(
+            runner.MODEL_FILE, name, "model_load", tmp_path / name, None, byref(m := c_void_p(1))
+        )
         assert m.value is None
 
 
-def test_a_fault_in_the_data_has_its_own_code(tmp_path):
+def test_an_index_out_of_range_is_a_run_error(tmp_path):
     table, inputs = tn.randn(4), {"i": tn.Spec((1,), tn.int64)}
     tn.export(lambda i: table[i], tmp_path / "m.tenon", inputs=inputs)
     with pytest.raises(CError, match="9") as caught:
@@ -185,12 +193,12 @@ def test_a_fault_in_the_data_has_its_own_code(tmp_path):
     assert caught.value.code == runner.RUN
 
 
-def test_a_session_outlives_its_model_and_its_memory(path, expect):
+def test_a_session_runs_after_its_model_is_freed_and_its_memory_released(path, expect):
     with created("model_load", path, None) as model:
         call("session_create", model, byref(session := c_void_p()))
-    run(session, x := rows(5))
+    run(session, x := random_rows(5))
     call("session_release_memory", session)
-    fails(runner.ARGUMENT, "no outputs", "session_output", session, "y", byref(DLTensor()))
+    assert_fails(runner.ARGUMENT, "no outputs", "session_output", session, "y", byref(DLTensor()))
     call("session_run", session)
     assert_allclose(output(session, "y").copy(), expect(x), atol=1e-5)
     library().tenon_session_free(session)
@@ -199,11 +207,11 @@ def test_a_session_outlives_its_model_and_its_memory(path, expect):
 def test_eight_threads_each_have_a_session_and_an_error(model, expect):
     def serve(index):
         with created("session_create", model) as session:
-            fails(
+            assert_fails(
                 runner.ARGUMENT, f"name{index}", "session_set_input", session, f"name{index}", None
             )
             for step in range(30):
-                x = rows(1 + index + step % 3, seed=step)
+                x = random_rows(1 + index + step % 3, seed=step)
                 assert_allclose(run(session, x), expect(x), atol=1e-5)
         return library().tenon_last_error().decode()
 
@@ -214,23 +222,27 @@ def test_eight_threads_each_have_a_session_and_an_error(model, expect):
 def test_a_config_overrides_the_environment(path, monkeypatch, expect):
     for variable in ("TENON_USE_ONEDNN", "TENON_THREADS"):
         monkeypatch.setenv(variable, "lots")
-        fails(runner.ARGUMENT, f"{variable} is 'lots'", "model_load", path, None, byref(c_void_p()))
+        assert_fails(
+            runner.ARGUMENT, f"{variable} is 'lots'", "model_load", path, None, byref(c_void_p())
+        )
     with created("config_create") as config:
         for threads in (0, 1025):
-            fails(runner.ARGUMENT, f"threads is {threads}", "config_set_threads", config, threads)
+            assert_fails(
+                runner.ARGUMENT, f"threads is {threads}", "config_set_threads", config, threads
+            )
         call("config_set_threads", config, 3)
         call("config_set_use_onednn", config, 0)
         with created("model_load", path, config) as model, created("session_create", model) as s:
             call("model_threads", model, byref(threads := c_int()))
             assert threads.value == 3
-            assert_allclose(run(s, rows(2)), expect(rows(2)), atol=1e-5)
+            assert_allclose(run(s, random_rows(2)), expect(random_rows(2)), atol=1e-5)
 
 
 @pytest.mark.parametrize(
     ("variables", "pinned"),
     [({}, False), ({}, True), ({"OMP_NUM_THREADS": "1,4"}, False), ({"TENON_THREADS": " 5"}, True)],
 )
-def test_the_default_thread_count_is_pythons(variables, pinned, path):
+def test_the_default_thread_count_is_the_same_in_c_and_python(variables, pinned, path):
     code = f"""
 import ctypes, os, sys
 if {pinned}: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])

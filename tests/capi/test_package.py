@@ -1,4 +1,4 @@
-"""The installed library, headers and CMake package, as a C or C++ program meets them."""
+"""The installed library, headers and CMake package, as a C or C++ program uses them."""
 
 import importlib.util
 import re
@@ -35,22 +35,22 @@ def programs(package, tmp_path_factory):
     return build_with_cmake(EXAMPLES / "c", tmp_path_factory.mktemp("programs"), package)
 
 
-def alone(*command):
+def run_isolated(*command):
     """Run a program with no environment, so that only its RPATH finds the libraries."""
     return subprocess.run(command, env={}, capture_output=True, text=True)
 
 
 def test_the_c_example(programs, path, expect):
-    printed = np.array(alone(programs / "predict", path).stdout.split(), float)
+    printed = np.array(run_isolated(programs / "predict", path).stdout.split(), float)
     assert_allclose(printed, expect(np.arange(1, 7).reshape(2, 3)).ravel(), atol=1e-5)
 
 
 def test_the_cpp_example(programs, path, expect):
-    lines = alone(programs / "serve", path).stdout.splitlines()
+    lines = run_isolated(programs / "serve", path).stdout.splitlines()
     assert lines[:2] == ["input x", "output y"]
     expected = expect(np.ones(3)).sum() * np.arange(1, 9)
     assert_allclose(np.array(lines[2:], float), expected, rtol=1e-4)
-    failed = alone(programs / "serve", "absent.tenon")
+    failed = run_isolated(programs / "serve", "absent.tenon")
     assert (failed.returncode, failed.stderr[:20]) == (1, "serve: absent.tenon:")
 
 
@@ -63,10 +63,10 @@ def test_the_example_plugin_goes_from_python_to_c(programs, package, tmp_path):
         "tn.export(cube, sys.argv[2], inputs={'x': tn.Spec(('n', 3), tn.float32)}, outputs=['y'])"
     )
     run(sys.executable, "-c", code, library, model := tmp_path / "cube.tenon")
-    assert alone(programs / "predict", model, library).stdout.split() == [
+    assert run_isolated(programs / "predict", model, library).stdout.split() == [
         str(n**3) for n in range(1, 7)
     ]
-    failed = alone(programs / "predict", model)
+    failed = run_isolated(programs / "predict", model)
     assert failed.returncode == 1
     assert all(word in failed.stderr for word in ("cube.tenon", "cubes", "tenon_load_plugin"))
 
@@ -91,12 +91,12 @@ def test_the_library_needs_no_python_and_finds_the_bundled_onednn(tmp_path, monk
 
 @pytest.mark.parametrize("order", [1, -1], ids=["tenon first", "dlpack first"])
 @pytest.mark.parametrize("is_on_path", [False, True])
-def test_the_headers_live_with_the_real_dlpack(order, is_on_path, tmp_path):
+def test_the_headers_compile_together_with_the_real_dlpack(order, is_on_path, tmp_path):
     torch = importlib.util.find_spec("torch")
     real = Path(torch.origin).parent / "include" / "ATen" / "dlpack.h"
     includes = ["#include <tenon/plugin.h>", f'#include "{real}"'][::order]
     uses = ["DLManagedTensorVersioned managed;", "char sized[sizeof(DLTensor) == 48 ? 1 : -1];"]
-    # Only the real header has this.
+    # Only the real header defines this constant.
     uses += ["int code = kDLFloat8_e5m2;"] * (is_on_path or order == -1)
     (source := tmp_path / "both.c").write_text("\n".join([*includes, *uses, ""]))
     flags = [*STRICT, "-fsyntax-only", *[f"-I{real.parents[1]}"] * is_on_path]
@@ -104,7 +104,7 @@ def test_the_headers_live_with_the_real_dlpack(order, is_on_path, tmp_path):
     assert run("c++", "-std=c++11", "-xc++", *flags, source) == ""
 
 
-def test_info_shows_where_they_are(capsys):
+def test_info_shows_the_paths_of_the_headers_and_the_library(capsys):
     assert main(["info"]) == 0
     facts = dict(re.findall(r"(?m)^(C.*?)  +(.*)", capsys.readouterr().out))
     for header in (ROOT / "include" / "tenon").iterdir():

@@ -25,7 +25,7 @@ def test_a_capsule_from_before_the_flags_is_writable_and_serves_once(dtype):
     capsule = torch.to_dlpack(theirs.T[1:])
     tn.from_dlpack(capsule).fill_(1)
     assert theirs.tolist() == [[0, 1, 1]] * 2
-    with pytest.raises(tn.TenonError, match="a capsule serves once"):
+    with pytest.raises(tn.TenonError, match="consumed only once"):
         tn.from_dlpack(capsule)
 
 

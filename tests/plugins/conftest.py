@@ -27,7 +27,7 @@ def samples(libraries):
 
 @pytest.fixture
 def variant(tmp_path):
-    """Builds variable.c under a plug-in name, with other macros."""
+    """A function that builds variable.c with a given plug-in name and other macros."""
 
     def build(name, **macros):
         flags = [f"-D{key}={value}" for key, value in {"NAME": f'"{name}"', **macros}.items()]

@@ -1,11 +1,11 @@
-/* Ops that between them use all of the plug-in interface. All take float64, except `drifts`. */
+/* These ops together exercise the whole plug-in interface. All take float64, except `drifts`. */
 #include <string.h>
 #include <tenon/plugin.h>
 
 #define IN(i) ((const double*)call->inputs[i].data)
 #define OUT(i) ((double*)call->outputs[i].data)
 
-static int matrices(tenon_rule* rule, int count) {
+static int check_matrices(tenon_rule* rule, int count) {
   for (int i = 0; i < count; ++i) {
     const tenon_shape* x = &rule->inputs[i];
     if (x->dtype.code != kDLFloat || x->dtype.bits != 64) {
@@ -17,7 +17,7 @@ static int matrices(tenon_rule* rule, int count) {
   return TENON_OK;
 }
 
-static int64_t count_of(const DLTensor* x) { return x->shape[0] * x->shape[1]; }
+static int64_t numel(const DLTensor* x) { return x->shape[0] * x->shape[1]; }
 
 /* stack_copies and add_copies are each other's gradient. */
 
@@ -25,7 +25,7 @@ static const tenon_attribute times = {.name = "times", .kind = TENON_INTEGER, .i
 
 static int stack_shape(tenon_rule* rule) {
   const tenon_size count = rule->constant(rule, rule->attributes[0].integer);
-  if (matrices(rule, 1) || rule->require_at_least(rule, count, rule->constant(rule, 1), "times")) {
+  if (check_matrices(rule, 1) || rule->require_at_least(rule, count, rule->constant(rule, 1), "times")) {
     return 1;
   }
   rule->outputs[0].sizes[0] = rule->multiply(rule, rule->inputs[0].sizes[0], count);
@@ -33,13 +33,13 @@ static int stack_shape(tenon_rule* rule) {
 }
 
 static int stack_copies(const tenon_call* call) {
-  const int64_t count = count_of(call->inputs);
-  for (int64_t i = 0; i < count_of(call->outputs); ++i) OUT(0)[i] = IN(0)[i % count];
+  const int64_t count = numel(call->inputs);
+  for (int64_t i = 0; i < numel(call->outputs); ++i) OUT(0)[i] = IN(0)[i % count];
   return TENON_OK;
 }
 
 static int add_shape(tenon_rule* rule) {
-  if (matrices(rule, 1)) return 1;
+  if (check_matrices(rule, 1)) return 1;
   const tenon_size count = rule->constant(rule, rule->attributes[0].integer);
   const tenon_size rows = rule->inputs[0].sizes[0], each = rule->floor_divide(rule, rows, count);
   rule->outputs[0].sizes[0] = each;
@@ -47,18 +47,18 @@ static int add_shape(tenon_rule* rule) {
 }
 
 static int add_copies(const tenon_call* call) {
-  const int64_t count = count_of(call->outputs);
+  const int64_t count = numel(call->outputs);
   memset(OUT(0), 0, (size_t)count * sizeof(double));
-  for (int64_t i = 0; i < count_of(call->inputs); ++i) OUT(0)[i % count] += IN(0)[i];
+  for (int64_t i = 0; i < numel(call->inputs); ++i) OUT(0)[i % count] += IN(0)[i];
   return TENON_OK;
 }
 
-/* The first `rows` + 1 rows, but never the last. */
+/* `head` returns the first `rows` + 1 rows of its input, but never the last row. */
 
 static const tenon_attribute rows = {.name = "rows", .kind = TENON_SIZE, .required = 1};
 
 static int head_shape(tenon_rule* rule) {
-  if (matrices(rule, 1)) return 1;
+  if (check_matrices(rule, 1)) return 1;
   const tenon_size one = rule->constant(rule, 1);
   const tenon_size kept = rule->minimum(rule, rule->add(rule, rule->attributes[0].size, one),
                                         rule->subtract(rule, rule->inputs[0].sizes[0], one));
@@ -67,19 +67,20 @@ static int head_shape(tenon_rule* rule) {
 }
 
 static int head(const tenon_call* call) {
-  memcpy(OUT(0), IN(0), (size_t)count_of(call->outputs) * sizeof(double));
+  memcpy(OUT(0), IN(0), (size_t)numel(call->outputs) * sizeof(double));
   return TENON_OK;
 }
 
-/* a times the transpose of b: once in scratch by rows, and once whole. It gives their mean. */
+/* `project` computes a @ b.T twice, in parallel into scratch and then in one call, and returns the
+ * mean of the two. */
 
 static int project_shape(tenon_rule* rule) {
-  if (matrices(rule, 2)) return 1;
+  if (check_matrices(rule, 2)) return 1;
   rule->outputs[0].sizes[1] = rule->inputs[1].sizes[0];
   return rule->require_equal(rule, rule->inputs[1].sizes[1], rule->inputs[0].sizes[1], "b's width");
 }
 
-static int64_t project_scratch(const tenon_call* call) { return count_of(call->outputs) * 8; }
+static int64_t project_scratch(const tenon_call* call) { return numel(call->outputs) * 8; }
 
 static int project_rows(const tenon_call* call, int64_t begin, int64_t end, double* result) {
   const int64_t columns = call->inputs[1].shape[0], depth = call->inputs[1].shape[1];
@@ -102,23 +103,23 @@ static int project(const tenon_call* call) {
   const int64_t count = call->inputs[0].shape[0];
   if (call->parallel_for(call, count, 1, project_range, (void*)call)) return 1;
   if (project_rows(call, 0, count, OUT(0))) return 1;
-  for (int64_t i = 0; i < count_of(call->outputs); ++i) {
+  for (int64_t i = 0; i < numel(call->outputs); ++i) {
     OUT(0)[i] = (OUT(0)[i] + ((const double*)call->scratch)[i]) / 2;
   }
   return TENON_OK;
 }
 
-/* Three results: whether x is negative, its magnitude, and 2 x. */
+/* `parts` has three outputs: whether x is negative, its magnitude, and 2 * x. */
 
 static int parts_shape(tenon_rule* rule) {
-  if (matrices(rule, 1)) return 1;
+  if (check_matrices(rule, 1)) return 1;
   rule->outputs[1] = rule->outputs[2] = rule->inputs[0];
   rule->outputs[0].dtype = (DLDataType){kDLInt, 32, 1};
   return TENON_OK;
 }
 
 static int parts(const tenon_call* call) {
-  for (int64_t i = 0; i < count_of(call->inputs); ++i) {
+  for (int64_t i = 0; i < numel(call->inputs); ++i) {
     ((int32_t*)call->outputs[0].data)[i] = IN(0)[i] < 0;
     OUT(1)[i] = IN(0)[i] < 0 ? -IN(0)[i] : IN(0)[i];
     OUT(2)[i] = 2 * IN(0)[i];
@@ -126,19 +127,19 @@ static int parts(const tenon_call* call) {
   return TENON_OK;
 }
 
-static int parts_gradient_shape(tenon_rule* rule) { return matrices(rule, 2); }
+static int parts_gradient_shape(tenon_rule* rule) { return check_matrices(rule, 2); }
 
 static int parts_gradient(const tenon_call* call) {
   const int32_t* negative = call->inputs[2].data;
-  for (int64_t i = 0; i < count_of(call->inputs); ++i) {
+  for (int64_t i = 0; i < numel(call->inputs); ++i) {
     OUT(0)[i] = (negative[i] ? -IN(0)[i] : IN(0)[i]) + 2 * IN(1)[i];
   }
   return TENON_OK;
 }
 
-/* x, which must not be negative. */
+/* `never_negative` copies x, and fails if an element is negative. */
 
-static int one_matrix(tenon_rule* rule) { return matrices(rule, 1); }
+static int one_matrix(tenon_rule* rule) { return check_matrices(rule, 1); }
 
 static void check_range(void* data, int64_t begin, int64_t end, int32_t worker) {
   const tenon_call* call = data;
@@ -150,11 +151,12 @@ static void check_range(void* data, int64_t begin, int64_t end, int32_t worker) 
 }
 
 static int positive(const tenon_call* call) {
-  call->parallel_for(call, count_of(call->inputs), 1, check_range, (void*)call);
+  call->parallel_for(call, numel(call->inputs), 1, check_range, (void*)call);
   return IN(0)[0] == 13 ? 13 : TENON_OK;
 }
 
-/* A float32 x, whose kernel wrongly adds `by`. */
+/* `drifts` copies a float32 x. Its kernel wrongly adds `by` to the first element, unlike its plain
+ * kernel. */
 
 static const tenon_attribute by = {.name = "by", .kind = TENON_REAL};
 
@@ -164,7 +166,7 @@ static int drifts_shape(tenon_rule* rule) {
 }
 
 static int plain_drifts(const tenon_call* call) {
-  memcpy(call->outputs[0].data, call->inputs[0].data, (size_t)count_of(call->inputs) * 4);
+  memcpy(call->outputs[0].data, call->inputs[0].data, (size_t)numel(call->inputs) * 4);
   return TENON_OK;
 }
 
@@ -174,7 +176,7 @@ static int drifts(const tenon_call* call) {
   return TENON_OK;
 }
 
-/* The length of `word`, then `counts`, then `weights`. */
+/* `echo` returns the length of `word`, followed by `counts` and `weights`. */
 
 static const int64_t counts[] = {4, 5};
 static const tenon_attribute listed[] = {

@@ -1,3 +1,5 @@
+"""Plug-ins' ops in eager code."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -59,13 +61,13 @@ def test_a_missing_gradient_is_an_error_and_not_zero(samples):
 
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize(("rows", "depth"), [(7, 5), (1, 1), (4, 0), (0, 3)])
-def test_the_host_lends_threads_scratch_and_matmul(samples, threads, rows, depth):
+def test_a_kernel_uses_the_hosts_threads_scratch_and_matmul(samples, threads, rows, depth):
     a, b = matrix(rows, depth), matrix(6, depth)
     with tn.flags(threads=threads):
         assert_allclose(samples.project(a, b).numpy(), a.numpy() @ b.numpy().T, strict=True)
 
 
-def test_attributes_of_each_kind(samples):
+def test_attributes_of_each_type(samples):
     x = tn.zeros(1, dtype=tn.int8)
     assert samples.echo(x).tolist() == [3, 4, 5]
     assert samples.echo(x, word="", counts=[7], weights=[0.5, 2]).tolist() == [0, 7, 0.5, 2]
@@ -77,7 +79,7 @@ def test_attributes_of_each_kind(samples):
         samples.head(matrix(2, 2))
 
 
-def test_a_rules_refusal_reaches_the_user(samples):
+def test_a_shape_rules_error_reaches_the_user(samples):
     with pytest.raises(tn.DTypeError, match="project: operand 1 is not float64"):
         samples.project(matrix(2, 2), tn.ones(2, 2))
     with pytest.raises(tn.ShapeError, match="project: it has 3 axes"):
@@ -101,7 +103,7 @@ def test_a_kernels_failure_reaches_the_user(samples):
             samples.never_negative(x)
 
 
-def test_verify_holds_a_kernel_to_its_plain_one(cubes, samples):
+def test_verify_compares_a_kernel_with_its_plain_kernel(cubes, samples):
     x = tn.ones(2, 2)
     with tn.verify():
         assert cubes.cube(x * 2).sum().item() == 32

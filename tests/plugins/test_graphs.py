@@ -1,4 +1,4 @@
-"""Added ops in compiled functions, in saved files, and from C."""
+"""Custom ops in compiled functions, in saved files, and from C."""
 
 import json
 import subprocess
@@ -22,7 +22,7 @@ def _loaded_in_c(libraries):
         call("load_plugin", path)
 
 
-def saved(function, folder, inputs=ROWS):
+def export_to(function, folder, inputs=ROWS):
     tn.export(function, folder / "m.tenon", inputs=inputs, outputs=["y"])
     return folder / "m.tenon"
 
@@ -31,7 +31,8 @@ def edit_graph(path, change):
     with safe_open(path, "np") as file:
         metadata, tensors = file.metadata(), {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
     for key in ("tenon.graph", "tenon.plain"):
-        change(graph := json.loads(metadata[key]))
+        graph = json.loads(metadata[key])
+        change(graph)
         metadata[key] = json.dumps(graph)
     save_file(tensors, path, metadata)
 
@@ -44,7 +45,7 @@ def test_one_file_serves_every_size_from_python_and_from_c(cubes, samples, tmp_p
         y = samples.project(samples.head(copies, rows=x.shape[0]), weight)
         return samples.parts(samples.add_copies(samples.stack_copies(y)))[1]
 
-    path, compiled = saved(function, tmp_path), tn.compile(function)
+    path, compiled = export_to(function, tmp_path), tn.compile(function)
     predictor = tn.inference.Predictor(path)
     for rows in (2, 5, 40):
         x = tn.randn(rows, 3, dtype=tn.float64)
@@ -61,47 +62,51 @@ def test_a_gradient_is_saved_like_any_graph(cubes, tmp_path):
         return tn.grad(cubes.cube(x, scale=2).sum(), [x])[0]
 
     x = np.arange(12.0).reshape(4, 3)
-    assert_allclose(run_from_c(saved(force, tmp_path), {"x": x})["y"], 6 * x**2)
+    assert_allclose(run_from_c(export_to(force, tmp_path), {"x": x})["y"], 6 * x**2)
 
 
 def test_a_kernel_gets_empty_operands_from_c(variant, tmp_path):
     call("load_plugin", library := variant("filler"))
-    path = saved(lambda x: tn.load_plugin(library).filler_first(x, fill=7), tmp_path)
+    path = export_to(lambda x: tn.load_plugin(library).filler_first(x, fill=7), tmp_path)
     assert run_from_c(path, {"x": np.zeros((0, 3))})["y"] == 7
 
 
 def test_a_kernels_message_reaches_c(samples, tmp_path):
-    path = saved(samples.never_negative, tmp_path)
+    path = export_to(samples.never_negative, tmp_path)
     with pytest.raises(CError, match=r"never_negative.*element 0 is -1") as caught:
         run_from_c(path, {"x": np.array([[-1.0, 0, 0]])})
     assert caught.value.code == RUN
 
 
-def test_a_file_from_before_an_attribute_gets_its_default(cubes, tmp_path):
-    path = saved(lambda x: cubes.cube(x, scale=5), tmp_path)
+def test_a_file_that_lacks_an_attribute_gets_its_default(cubes, tmp_path):
+    path = export_to(lambda x: cubes.cube(x, scale=5), tmp_path)
     edit_graph(path, lambda graph: graph["nodes"][0]["attributes"].pop("scale"))
     assert_allclose(run_from_c(path, {"x": np.full((2, 3), 2.0)})["y"], 8)
 
 
 @pytest.mark.parametrize(
-    ("change", "fault"),
+    ("change", "message"),
     [
         (lambda graph: graph["ops"].update(stack_copies=2), "stack_copies"),
         (lambda graph: graph["nodes"][0]["attributes"].update(times=9), r"float64 \(18, 3\)"),
-        (lambda graph: graph["nodes"][0]["attributes"].update(times="a"), "another kind"),
+        (
+            lambda graph: graph["nodes"][0]["attributes"].update(times="a"),
+            "expected an integer, got 'a'",
+        ),
         (lambda graph: graph["nodes"][0]["attributes"].update(other=1), "'other' is unknown"),
-        (lambda graph: graph["nodes"][0]["inputs"].append(0), "got 2 operands"),
+        (lambda graph: graph["nodes"][0]["inputs"].append(0), r"expected the inputs \(x\), got 2"),
     ],
 )
-def test_a_node_that_the_rule_disowns_never_runs(change, fault, samples, tmp_path):
-    edit_graph(path := saved(samples.stack_copies, tmp_path), change)
-    with pytest.raises(CError, match=fault):
+def test_a_node_that_the_shape_rule_rejects_never_runs(change, message, samples, tmp_path):
+    path = export_to(samples.stack_copies, tmp_path)
+    edit_graph(path, change)
+    with pytest.raises(CError, match=message):
         run_from_c(path, {"x": np.ones((2, 3))})
 
 
 def test_a_model_names_the_plugin_that_it_lacks(cubes, tmp_path):
     code = "import sys, tenon; tenon.inference.Predictor(sys.argv[1])"
-    command = [sys.executable, "-c", code, saved(cubes.cube, tmp_path)]
+    command = [sys.executable, "-c", code, export_to(cubes.cube, tmp_path)]
     message = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()[-1]
     assert all(word in message for word in ("PluginError", "cube", "cubes", "load_plugin"))
 
@@ -119,4 +124,4 @@ def test_a_python_op_compiles_but_is_not_exported(tmp_path):
         x = tn.randn(rows, 3)
         assert_allclose(compiled(x).numpy(), function(x).numpy())
     with pytest.raises(tn.TenonError, match=r"repeated.*Python"):
-        saved(function, tmp_path)
+        export_to(function, tmp_path)

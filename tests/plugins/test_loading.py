@@ -1,3 +1,5 @@
+"""Loading plug-ins, and refusing invalid ones, from Python and from C."""
+
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +12,8 @@ from tests.capi.runner import PLUGIN, CError, call
 from tools.derive import function_stubs, support_table
 
 
-def refusal(path):
-    """Why both Python and C refuse a file."""
+def load_error(path):
+    """Assert that Python and C refuse a library with the same message, and return it."""
     before = dict(TABLE)
     with pytest.raises(tn.PluginError, match=f"^{re.escape(str(path))}: ") as caught:
         tn.load_plugin(path)
@@ -48,29 +50,29 @@ def test_loading_twice_changes_nothing(cubes, libraries, monkeypatch):
 
 
 def test_another_abi_version_is_refused(variant):
-    assert "ABI version 7, but this Tenon takes version 1" in refusal(variant("future", ABI=7))
+    assert "ABI version 7, but this Tenon takes version 1" in load_error(variant("future", ABI=7))
 
 
 def test_a_library_with_no_entry_point_is_refused(variant):
-    message = refusal(variant("closed", ENTRY="other"))
+    message = load_error(variant("closed", ENTRY="other"))
     assert "no entry point tenon_plugin_entry" in message
     assert "takes version 1" in message
 
 
-def test_what_is_no_library_is_refused(tmp_path):
+def test_a_file_that_is_not_a_library_is_refused(tmp_path):
     (tmp_path / "notes.so").write_text("not a library")
-    assert "cannot be loaded" in refusal(tmp_path / "notes.so")
-    assert "no such file" in refusal(tmp_path / "absent.so")
+    assert "cannot be loaded" in load_error(tmp_path / "notes.so")
+    assert "no such file" in load_error(tmp_path / "absent.so")
     with pytest.raises(tn.ArgumentError, match="path"):
         tn.load_plugin(3)
 
 
-def test_two_plugins_with_one_op_name(variant):
+def test_two_plugins_cannot_share_an_op_name(variant):
     first = variant("early", SECOND='.name="contested"')
     ops = tn.load_plugin(first)
     call("load_plugin", first)
-    message = refusal(variant("late", SECOND='.name="contested"'))
-    assert f"contested has the name of one in the plug-in early, from {first}" in message
+    message = load_error(variant("late", SECOND='.name="contested"'))
+    assert f"contested has the name of an op in the plug-in early, from {first}" in message
     assert ops.contested(tn.zeros(1)).item() == 1
     # The refused plug-in's name, and its other op, are still free.
     assert tn.load_plugin(variant("late")).late_first(tn.zeros(1), fill=5).item() == 5
@@ -78,15 +80,15 @@ def test_two_plugins_with_one_op_name(variant):
 
 def test_a_copy_of_a_loaded_plugin_is_another_plugin(cubes, libraries, tmp_path):
     call("load_plugin", libraries["cubes"])
-    assert "in the plug-in cubes" in refusal(shutil.copy(libraries["cubes"], tmp_path))
+    assert "in the plug-in cubes" in load_error(shutil.copy(libraries["cubes"], tmp_path))
 
 
-def test_plugins_and_python_ops_keep_off_each_others_names(cubes, variant):
+def test_plugins_and_python_ops_cannot_share_a_name(cubes, variant):
     @tn.op
     def mine(x):
         return x
 
-    with pytest.raises(tn.PluginError, match="mine has the name of one that Tenon has"):
+    with pytest.raises(tn.PluginError, match="mine has the name of an op that Tenon has"):
         tn.load_plugin(variant("rival", SECOND='.name="mine"'))
     with pytest.raises(tn.ArgumentError, match="op named cube_gradient"):
 
@@ -96,26 +98,26 @@ def test_plugins_and_python_ops_keep_off_each_others_names(cubes, variant):
 
 
 @pytest.mark.parametrize(
-    ("fields", "fault"),
+    ("fields", "message"),
     [
-        ('.name="relu"', "relu has the name of one that Tenon has"),
-        ('.name="permute"', "permute has the name of one that Tenon has"),
+        ('.name="relu"', "relu has the name of an op that Tenon has"),
+        ('.name="permute"', "permute has the name of an op that Tenon has"),
         ('.name="bad_first"', "'bad_first' twice"),
-        ('.name="two words"', "no identifier"),
-        (".name=0", "no identifier"),
-        (".version=0", "version below 1"),
+        ('.name="two words"', "not a C identifier"),
+        (".name=0", "not a C identifier"),
+        (".version=0", "has version 0"),
         (".kernel=0", "lacks a shape rule or a kernel"),
         ('.outputs=""', "lacks its inputs or outputs"),
         ('.inputs="lambda"', "reserved name 'lambda'"),
-        (".attributes=0", "lacks the attributes"),
+        (".attributes=0", "no array of that many attributes"),
         ('.gradient="absent"', "absent, which the plug-in lacks"),
         ('.gradient="bad_first"', "one name for each input and output"),
         ('.gradient="bad_first","grad:x","x"', "reads 'grad:x'"),
         ('.gradient="bad_first","grad:y","y"', "gives 'y'"),
     ],
 )
-def test_a_faulty_table_is_refused(fields, fault, variant):
-    assert fault in refusal(variant("bad", SECOND=fields))
+def test_a_faulty_table_is_refused(fields, message, variant):
+    assert message in load_error(variant("bad", SECOND=fields))
 
 
 def test_threads_load_while_others_compute(cubes, variant):

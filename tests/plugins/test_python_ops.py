@@ -1,3 +1,5 @@
+"""Custom ops that are written in Python with `tn.op`."""
+
 import inspect
 
 import numpy as np
@@ -21,7 +23,7 @@ soft_shrink.gradient(lambda grad, output: tn.where(output != 0, grad, 0), None)
 
 
 @pytest.mark.parametrize("header", ["", "from __future__ import annotations"])
-def test_a_cell_may_declare_its_op_again(header):
+def test_a_notebook_cell_may_declare_its_op_again(header):
     declared = []
     for text in (DECLARATION, DECLARATION.replace("by: float = 1.0", "by: float = 2.0")):
         exec(header + text, names := {})
@@ -69,12 +71,12 @@ def test_the_function_reads_row_major_values_and_cannot_change_them():
     assert in_memory(y.to(tn.bfloat16)).dtype is tn.bfloat16
 
     @tn.op
-    def vandal(x):
+    def mutating(x):
         x += 1
         return x
 
     with pytest.raises(ValueError, match="read-only"):
-        vandal(tn.zeros(2))
+        mutating(tn.zeros(2))
 
 
 def test_indices_and_several_results():
@@ -83,11 +85,11 @@ def test_indices_and_several_results():
         return x[rows].max(axis=1) * scale, x[rows].argmax(axis=1)
 
     x = tn.tensor([[1.0, 5.0], [7.0, 2.0]], requires_grad=True)
-    values, places = row_best(x, tn.tensor([1, 1, 0]), scale=2)
+    values, indices = row_best(x, tn.tensor([1, 1, 0]), scale=2)
     assert (values.tolist(), values.requires_grad) == ([14, 14, 10], True)
-    assert (places.tolist(), places.requires_grad) == ([0, 0, 1], False)
+    assert (indices.tolist(), indices.requires_grad) == ([0, 0, 1], False)
     with pytest.raises(tn.ArgumentError, match="'scale' is a tensor"):
-        row_best(x, places, scale=x)
+        row_best(x, indices, scale=x)
 
 
 @pytest.mark.parametrize(

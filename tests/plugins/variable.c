@@ -1,4 +1,5 @@
-/* A plug-in of two ops that give `fill`. Macros change its table, for better or worse. */
+/* A plug-in with two ops that return `fill`. Tests change its table through macros, to valid and
+ * invalid values. */
 #include <tenon/plugin.h>
 
 #ifndef ABI

@@ -1,4 +1,4 @@
-"""Writes graphs and files by hand, as docs/format.md describes them, with no tracer."""
+"""Builds graphs and files by hand, as docs/format.md specifies them, without the tracer."""
 
 import copy
 import json
@@ -11,15 +11,15 @@ from tenon.core.dtypes import DTYPES
 from tenon.core.layout import dense
 from tenon.io.tensor_file import write_tensors
 
-_LISTS = "sizes guards values inputs constants nodes outputs updates"
+_LIST_KEYS = "sizes guards values inputs constants nodes outputs updates"
 NO_WINDOW = {"kernel": [], "stride": [], "padding": [], "dilation": [], "count_include_pad": 0}
 
 
 class Graph:
-    """A value is its number."""
+    """A graph's JSON under construction. Methods take and return values as their indices."""
 
     def __init__(self):
-        self.json = {"ops": {}, "plugins": {}, **{key: [] for key in _LISTS.split()}}
+        self.json = {"ops": {}, "plugins": {}, **{key: [] for key in _LIST_KEYS.split()}}
         self.tensors = {}
 
     def _add(self, key, item):
@@ -54,7 +54,7 @@ class Graph:
         self._add("nodes", node | keys)
 
     def op(self, op, inputs, shape=None, dtype=None, order=None, **attributes):
-        """A node of one output, which is by default like its first input."""
+        """Add a node with one output, which by default has its first input's dtype and shape."""
         first = self.json["values"][inputs[0]] if inputs else {"dtype": "float32"}
         shape = first["shape"] if shape is None else shape
         value = self.value(copy.deepcopy(shape), dtype or first["dtype"], order)
@@ -66,8 +66,8 @@ class Graph:
             self._add("outputs", {"name": f"out{len(self.json['outputs'])}", "value": value})
         return self
 
-    def update(self, place, value):
-        self._add("updates", {"input": place, "value": value})
+    def update(self, input_index, value):
+        self._add("updates", {"input": input_index, "value": value})
         return self
 
     def model(self, use_onednn=True):
@@ -80,16 +80,18 @@ class Graph:
         return run(self.session(), *inputs)
 
     def steps(self, *inputs):
+        """The names of the kernels that a run on these inputs calls, in order."""
         return [op for op, _, _ in self.session().steps(tensors(inputs))]
 
     def save(self, path, **metadata):
-        given = {"tenon.format": "1", "tenon.graph": json.dumps(self.json)} | metadata
+        all_metadata = {"tenon.format": "1", "tenon.graph": json.dumps(self.json)} | metadata
         with path.open("wb") as file:
-            write_tensors(file, self.tensors, given)
+            write_tensors(file, self.tensors, all_metadata)
         return path
 
 
 def floats(*shape, seed=0):
+    """A random float32 array that depends only on its shape and `seed`."""
     return np.random.default_rng([seed, *shape]).uniform(-1, 1, shape).astype(np.float32)
 
 
@@ -98,6 +100,7 @@ def tensors(arrays):
 
 
 def layout(code, shape, order):
+    """The callback with which a session makes the layouts of its outputs."""
     return dense(DTYPES[code], shape, order)
 
 
@@ -110,10 +113,12 @@ def load(path):
 
 
 def window(axes, stride=1, padding=0):
+    """The attributes of a sliding window over `axes` spatial axes."""
     return {"stride": [stride] * axes, "padding": [padding] * axes, "dilation": [1] * axes}
 
 
-def changed(document, path, value):
+def set_at_path(document, path, value):
+    """Replace the item of a JSON document that the keys in `path` lead to."""
     *parents, last = path
     for key in parents:
         document = document[key]
@@ -121,27 +126,28 @@ def changed(document, path, value):
 
 
 def parts(document, path=()):
-    """(path, value) of everything in a JSON document."""
+    """Yield the path and the value of every item in a JSON document, at any depth."""
     if isinstance(document, dict | list):
         for key, value in document.items() if isinstance(document, dict) else enumerate(document):
             yield (*path, key), value
             yield from parts(value, (*path, key))
 
 
-def mutant(document, chance):
+def mutate(document, rng):
+    """A copy of a graph's JSON with one item replaced at random."""
     document = copy.deepcopy(document)
-    # Most changes go where only an op's rule can notice them.
-    field = chance.choice(["attributes", "attributes", "shape", "inputs", "dtype", "op", None])
-    found = [(path, value) for path, value in parts(document) if not field or field in path]
-    path, old = chance.choice(found)
-    alike = [value for _, value in found if type(value) is type(old)]
-    choices = [chance.choice(alike), chance.choice(alike), chance.choice([None, [], {}, "", 0.5])]
+    # Most mutations keep the structure valid, so that only an op's schema or check can catch them.
+    field = rng.choice(["attributes", "attributes", "shape", "inputs", "dtype", "op", None])
+    candidates = [(path, value) for path, value in parts(document) if not field or field in path]
+    path, old = rng.choice(candidates)
+    same_type = [value for _, value in candidates if type(value) is type(old)]
+    choices = [rng.choice(same_type), rng.choice(same_type), rng.choice([None, [], {}, "", 0.5])]
     if isinstance(old, int):
-        extreme = chance.choice([-(2**63), 2**63 - 1, 2**64, 2**40, 2**31, -1, 0])
+        extreme = rng.choice([-(2**63), 2**63 - 1, 2**64, 2**40, 2**31, -1, 0])
         choices += [old - 1, old + 1, 2 * old, extreme]
     if isinstance(old, list):
         choices += [old[1:], old + old[-1:], old[::-1]]
     if field == "dtype":
         choices += ["float64", "bfloat16", "bool", "int8"]
-    changed(document, path, copy.deepcopy(chance.choice(choices)))
+    set_at_path(document, path, copy.deepcopy(rng.choice(choices)))
     return document

@@ -1,4 +1,4 @@
-"""Control nodes as docs/format.md describes them, in files that no tracer wrote."""
+"""Control nodes as docs/format.md specifies them, in graphs that are built by hand."""
 
 import copy
 import random
@@ -9,14 +9,15 @@ import pytest
 import tenon as tn
 from tenon import _runtime
 from tenon.inference import Predictor
-from tests.runtime.graphs import Graph, changed, floats, mutant, run
+from tests.runtime.graphs import Graph, floats, mutate, run, set_at_path
 
 
 def subgraph(g, inputs, build):
-    """Takes the nodes that `build` adds."""
+    """Call `build`, and move the nodes that it adds to `g` into a subgraph."""
     start = len(g.json["nodes"])
     outputs = build(*inputs)
-    nodes, g.json["nodes"][start:] = g.json["nodes"][start:], []
+    nodes = g.json["nodes"][start:]
+    del g.json["nodes"][start:]
     return {"inputs": inputs, "guards": [], "nodes": nodes, "outputs": outputs}
 
 
@@ -27,9 +28,10 @@ def control(g, op, inputs, outputs, *graphs):
 
 
 def doubling():
-    """Doubles `x` in each of `count` iterations, scans it, and gives a ramp or nothing."""
+    """A loop that doubles `x` `count` times and stacks the values, then a cond with an arange."""
     g = Graph()
-    n, rows, wanted, length = g.size("symbol", "n"), *(g.size("data", name) for name in "abc")
+    n = g.size("symbol", "n")
+    rows, arange_length, length = (g.size("data", name) for name in "abc")
     x, count = g.input("x", [n]), g.input("count", [], "int64")
     true = g.constant(np.array(True))
 
@@ -37,8 +39,8 @@ def doubling():
         return [true, g.op("add", [carried, carried], alpha=1), carried]
 
     def ramp():
-        g.op("size", [count], [wanted, 0], "bool")
-        return [g.op("arange", [], [wanted], start=0, step=1)]
+        g.op("size", [count], [arange_length, 0], "bool")
+        return [g.op("arange", [], [arange_length], start=0, step=1)]
 
     body = subgraph(g, [g.value([], "int64"), g.value([n])], double)
     results = control(g, "loop", [count, true, x], [g.value([n]), g.value([rows, n])], body)
@@ -56,12 +58,13 @@ def test_a_graph_written_by_hand_runs():
 
 
 def test_warm_iterations_allocate_nothing():
-    session, x, blocks = doubling().session(), floats(3), []
+    session, x = doubling().session(), floats(3)
+    blocks = []
     for count in 1000, 1000, 10, 1000:
         before = _runtime.blocks_allocated()
         run(session, x, np.int64(count))
         blocks.append(_runtime.blocks_allocated() - before)
-    # The two inputs and the three outputs.
+    # A warm run allocates only its two inputs and its three outputs.
     assert blocks[2:] == [5, 5]
 
 
@@ -81,46 +84,49 @@ LOOP, COND = ["nodes", 0], ["nodes", 1]
 
 
 @pytest.mark.parametrize(
-    ("path", "value", "text"),
+    ("path", "value", "message"),
     [
-        ([*LOOP, "inputs"], [1, 2], "cannot have those operands"),
-        ([*LOOP, "inputs", 0], 0, "cannot have those operands"),
-        ([*LOOP, "attributes"], {"dim": 0}, "cannot have those operands"),
+        ([*LOOP, "inputs"], [1, 2], "loop: expected an int64 count"),
+        ([*LOOP, "inputs", 0], 0, "loop: expected an int64 count"),
+        ([*LOOP, "attributes"], {"dim": 0}, "loop: expected an int64 count"),
         ([*LOOP, "overwrites"], [2, 1], "cannot overwrite"),
-        ([*LOOP, "graphs", 0, "outputs"], [2, 5], "cannot have those operands"),
+        ([*LOOP, "graphs", 0, "outputs"], [2, 5], "loop: expected an int64 count"),
         ([*LOOP, "graphs", 0, "outputs", 1], 6, "before it is defined"),
         ([*LOOP, "graphs", 0, "inputs", 1], 0, "defines a value again"),
         ([*COND, "graphs", 1, "outputs"], [5], "outside its subgraph"),
-        ([*COND, "graphs", 1, "outputs"], [1], "cannot have those operands"),
-        ([*COND, "op"], "add", "cannot have those operands"),
+        ([*COND, "graphs", 1, "outputs"], [1], "cond: expected a bool scalar"),
+        ([*COND, "op"], "add", "add: expected no subgraphs, got 2"),
         (["outputs", 0, "value"], 4, "outside its subgraph"),
         (["sizes", 0], ["data", "n"], "has a size that is an expression"),
         (["sizes", 1], ["data", "n"], "repeats 'n'"),
     ],
 )
-def test_a_damaged_file_is_refused_at_load(path, value, text, tmp_path):
+def test_a_damaged_file_is_refused_at_load(path, value, message, tmp_path):
     g = doubling()
-    changed(g.json, path, value)
-    with pytest.raises(tn.ModelFileError, match=rf"model\.tenon: .*{text}"):
+    set_at_path(g.json, path, value)
+    with pytest.raises(tn.ModelFileError, match=rf"model\.tenon: .*{message}"):
         Predictor(g.save(tmp_path / "model.tenon"))
 
 
 @pytest.mark.parametrize(
-    ("value", "shape", "text"),
+    ("value", "shape", "message"),
     [(4, [7], "'v4' would have"), (7, [2, 3], "'v7' would have"), (5, [{"size": 2}], "not yet")],
 )
-def test_shapes_that_a_run_contradicts_are_an_error(value, shape, text):
+def test_a_declared_shape_that_the_run_contradicts_is_an_error(value, shape, message):
     g = doubling()
     g.json["values"][value]["shape"] = shape
-    with pytest.raises(tn.ShapeError, match=text):
+    with pytest.raises(tn.ShapeError, match=message):
         g.run(floats(3), np.int64(4))
 
 
-def test_no_damage_crashes_the_runtime_or_the_interpreter(tmp_path):
-    g, chance, outcomes = doubling(), random.Random(0), set()
-    whole, inputs = copy.deepcopy(g.json), {"x": floats(3), "count": 4}
+def test_mutated_graphs_crash_neither_the_runtime_nor_the_interpreter(tmp_path):
+    g = doubling()
+    original = copy.deepcopy(g.json)
+    inputs = {"x": floats(3), "count": 4}
+    rng = random.Random(0)
+    outcomes = set()
     for _ in range(1000):
-        g.json = mutant(whole, chance)
+        g.json = mutate(original, rng)
         try:
             predictor = Predictor(g.save(tmp_path / "model.tenon"))
             results = predictor.run(inputs)

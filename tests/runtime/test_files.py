@@ -1,4 +1,4 @@
-"""A file is not trusted."""
+"""A model file is not trusted: a damaged one is refused with the cause, and never crashes."""
 
 import json
 import os
@@ -11,17 +11,18 @@ from numpy.testing import assert_array_equal
 
 import tenon as tn
 from tenon import _runtime
-from tests.runtime.graphs import NO_WINDOW, Graph, changed, floats, load, mutant, run, window
+from tests.runtime.graphs import NO_WINDOW, Graph, floats, load, mutate, run, set_at_path, window
 
 
 def small():
+    """A graph that computes `cumsum(x * [1, 2, 3])`, and also returns a bool constant."""
     g = Graph()
     g.constant(np.array([True, False]))
     x = g.op("mul", [g.input("x", [3]), g.constant(np.float32([1, 2, 3]))])
     return g.returns(g.op("cumsum", [x], dim=0), 0)
 
 
-def test_a_file_is_known_by_content_and_missing_attributes_take_their_frozen_defaults(tmp_path):
+def test_a_file_loads_under_any_name_and_missing_attributes_get_their_frozen_defaults(tmp_path):
     path = small().save(tmp_path / os.fsdecode(b"caf\xe9.onnx"))
     assert_array_equal(run(_runtime.Session(load(path)), np.ones(3, np.float32))[0], [1, 3, 6])
 
@@ -36,7 +37,7 @@ def with_header(text):
 
 
 @pytest.mark.parametrize(
-    ("change", "words"),
+    ("change", "message"),
     [
         (lambda data: b"", "the file is empty"),
         (lambda data: data[:5], "cut short"),
@@ -45,12 +46,15 @@ def with_header(text):
         (lambda data: data + b"\0", "its header accounts for"),
         (lambda data: data[:-1] + b"\2", "neither 0 nor 1"),
         (lambda data: data.replace(b'format":"1', b'format":"2'), r"format 2 is newer.*up to 1"),
-        (lambda data: data.replace(b'format":"1', b'format":"x'), "is not a version"),
+        (
+            lambda data: data.replace(b'format":"1', b'format":"x'),
+            "expected a version number, got .x",
+        ),
         (lambda data: data.replace(b"tenon.format", b"other.format"), "weights but no graph"),
         (lambda data: data.replace(b"[12,14]", b"[10,12]"), "overlap, or leave a gap"),
-        (lambda data: data.replace(b"[0,12]", b"[0,11]"), "too many or few bytes"),
-        (lambda data: data.replace(b'"F32"', b'"I32"'), "another dtype or shape"),
-        (lambda data: data.replace(b'"F32"', b'"U32"'), "not a dtype"),
+        (lambda data: data.replace(b"[0,12]", b"[0,11]"), "has 11 bytes, but .* need 12"),
+        (lambda data: data.replace(b'"F32"', b'"I32"'), r"to be float32 \(3,\), got int32"),
+        (lambda data: data.replace(b'"F32"', b'"U32"'), "a Tenon dtype, such as F32, got .U32"),
         (lambda data: with_header(b'{"a":' + b"[" * 100_000), "nested too deeply"),
         (lambda data: with_header(b'{"a":\xff}'), "not JSON"),
         (lambda data: pickle.dumps(list(range(99))), "a pickle"),
@@ -60,25 +64,25 @@ def with_header(text):
         (lambda data: b"some words, and no model", "not a Tenon model"),
     ],
 )
-def test_a_bad_file_is_named_with_the_cause(tmp_path, change, words):
+def test_the_error_for_a_bad_file_gives_its_name_and_the_cause(tmp_path, change, message):
     path = small().save(tmp_path / "m.tenon")
     path.write_bytes(change(path.read_bytes()))
-    with pytest.raises(tn.ModelFileError, match=rf"m\.tenon: .*{words}"):
+    with pytest.raises(tn.ModelFileError, match=rf"m\.tenon: .*{message}"):
         load(path)
 
 
-def test_what_is_not_a_file_is_refused(tmp_path):
+def test_a_folder_a_pipe_and_a_missing_path_are_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    for name, words in [("", "a folder"), ("pipe", "a pipe"), ("\udce9", "No such file")]:
-        with pytest.raises(tn.ModelFileError, match=words):
+    for name, message in [("", "a folder"), ("pipe", "a pipe"), ("\udce9", "No such file")]:
+        with pytest.raises(tn.ModelFileError, match=message):
             load(tmp_path / name)
 
 
 @pytest.mark.parametrize(
-    ("path", "value", "words"),
+    ("path", "value", "message"),
     [
         (["ops", "cumsum"], 2, r"version 2 of the op 'cumsum' is newer.*up to 1"),
-        (["ops", "frobnicate"], 1, "'frobnicate' is not one of this Tenon's"),
+        (["ops", "frobnicate"], 1, "'frobnicate', which this version of Tenon does not have"),
         (["ops"], {}, "has no entry in 'ops'"),
         (["nodes", 1, "graphs"], [{}], "has no 'inputs'"),
         (["nodes", 0, "inputs", 0], 4, "nodes/0/inputs/0 of its graph uses a value before"),
@@ -91,21 +95,21 @@ def test_what_is_not_a_file_is_refused(tmp_path):
         (["nodes", 1, "attributes", "twice"], 1, "an attribute named .* got 'twice'"),
         (["values", 4, "shape"], [4], r"output to be float32 \(3,\), got float32 \(4,\)"),
         (["values", 4, "shape"], [2**40], "this machine has"),
-        (["values", 4, "shape"], [2**62], "not one that a tensor can have"),
+        (["values", 4, "shape"], [2**62], r"at most 32 axes and 2\^40 elements"),
         (["values", 4, "order"], [1], "each axis once"),
         (["constants", 0, "tensor"], "other", "no tensor 'other'"),
         (["sizes"], [["symbol", "n"]], "no input has the size 'n'"),
         (["updates"], [{"input": 0, "value": 4}], "cannot update its inputs"),
     ],
 )
-def test_a_bad_graph_is_refused_before_it_runs(tmp_path, path, value, words):
+def test_a_bad_graph_is_refused_before_it_runs(tmp_path, path, value, message):
     g = small()
-    changed(g.json, path, value)
-    with pytest.raises(tn.ModelFileError, match=rf"m\.tenon: .*{words}"):
+    set_at_path(g.json, path, value)
+    with pytest.raises(tn.ModelFileError, match=rf"m\.tenon: .*{message}"):
         run(_runtime.Session(load(g.save(tmp_path / "m.tenon"))), floats(3))
 
 
-def test_a_node_that_trips_a_pass_is_blamed_on_the_file(tmp_path):
+def test_an_invalid_node_that_breaks_a_pass_is_reported_as_a_damaged_file(tmp_path):
     g = Graph()
     x, weight = g.input("x", [3, 3]), g.constant(floats(3, 3))
     path = g.returns(g.op("matmul", [x, weight, weight])).save(tmp_path / "m.tenon")
@@ -120,7 +124,7 @@ def test_a_file_cannot_hold_an_optimizer_step(tmp_path):
         load(g.save(tmp_path / "m.tenon"))
 
 
-def test_a_missing_plugin_is_named_with_how_to_load_it(tmp_path):
+def test_the_error_for_a_missing_plugin_says_how_to_load_it(tmp_path):
     g = small()
     g.op("environment", [1])
     g.json["plugins"]["environment"] = "absent"
@@ -157,21 +161,23 @@ def test_a_dilation_cannot_ask_for_a_huge_padded_image(tmp_path):
 
 
 def of_every_family():
-    """Each op's result is an output, so that a change to one node can leave a valid graph."""
+    """A graph with a node for each shape check.
+
+    Each node's result is an output, so that a change to one node can leave the graph valid.
+    """
     g = Graph()
     n = g.size("symbol", "n")
     g.guard(g.size("add", n, -1), "nonnegative", "n >= 1")
-    x, weight, bias = (
-        g.input("x", [n, 4, 6, 6]),
-        g.constant(floats(8, 2, 3, 3)),
-        g.constant(floats(8)),
-    )
+    x = g.input("x", [n, 4, 6, 6])
+    weight = g.constant(floats(8, 2, 3, 3))
+    bias = g.constant(floats(8))
     rows, index = g.constant(floats(8, 8)), g.constant(np.array([1, 0, 7]))
-    conv, last = {"groups": 2, **window(2, 2, 1)}, [0, 2, 3, 1]
+    conv = {"groups": 2, **window(2, 2, 1)}
+    channels_last = [0, 2, 3, 1]
     pool = NO_WINDOW | {"kernel": [3, 3], **window(2, 2, 1)}
     fused = {"activation": "relu6", "threshold": {"float": 6.0}}
     scaled = g.op("add", [weight, weight], alpha={"float": 0.5}, constant=True)
-    y = g.op("fused_conv", [x, scaled, bias], [n, 8, 3, 3], order=last, **conv, **fused)
+    y = g.op("fused_conv", [x, scaled, bias], [n, 8, 3, 3], order=channels_last, **conv, **fused)
     g.op("conv_transpose", [y, weight], [n, 4, 6, 6], **conv)
     g.op("conv_weight_gradient", [x, y], [8, 2, 3, 3], **conv)
     pooled = g.op("max_pool", [x], [n, 4, 3, 3], **pool)
@@ -181,7 +187,9 @@ def of_every_family():
     g.op("batch_norm", [y, bias, bias, bias, bias], eps={"float": 2.0})
     g.op("layer_norm", [rows, bias, bias], eps={"float": 1e-5})
     flat = g.op(
-        "reshape", [g.op("permute", [y], [n, 3, 3, 8], dims=last)], [g.size("mul", n, 9), 8]
+        "reshape",
+        [g.op("permute", [y], [n, 3, 3, 8], dims=channels_last)],
+        [g.size("mul", n, 9), 8],
     )
     g.op("fused_linear", [flat, rows, bias, flat], **fused)
     g.op("attention", [flat, rows, rows], scale={"float": 0.5})
@@ -204,20 +212,24 @@ def of_every_family():
 
 
 def test_a_mutated_file_runs_or_is_refused(tmp_path):
-    g, path, chance = of_every_family(), tmp_path / "m.tenon", random.Random(0)
-    data, x, ran = g.save(path).read_bytes(), floats(2, 4, 6, 6), 0
+    g = of_every_family()
+    path = tmp_path / "m.tenon"
+    data = g.save(path).read_bytes()
+    x = floats(2, 4, 6, 6)
+    rng = random.Random(0)
+    run_count = 0
     assert len(run(_runtime.Session(load(path)), x)) == len(g.json["nodes"])
-    for turn in range(600):
-        if turn % 6:
-            g.save(path, **{"tenon.graph": json.dumps(mutant(g.json, chance))})
+    for trial in range(600):
+        if trial % 6:
+            g.save(path, **{"tenon.graph": json.dumps(mutate(g.json, rng))})
         else:
-            place = chance.randrange(len(data))
-            path.write_bytes(data[:place] + chance.randbytes(1) + data[place + 1 :])
+            offset = rng.randrange(len(data))
+            path.write_bytes(data[:offset] + rng.randbytes(1) + data[offset + 1 :])
         try:
             session = _runtime.Session(load(path))
             outputs = run(session, x)
         except tn.TenonError:
             continue
         assert session.arena_bytes + sum(y.nbytes for y in outputs) < 1 << 20
-        ran += 1
-    assert 60 < ran < 400
+        run_count += 1
+    assert 60 < run_count < 400

@@ -1,4 +1,4 @@
-"""Views, sizes, constants, empty tensors and the arena."""
+"""The planner: views, dynamic sizes, constant folding, empty tensors and the arena."""
 
 import numpy as np
 import pytest
@@ -14,19 +14,19 @@ from tests.runtime.graphs import Graph, floats, layout, run, window
 def test_views_follow_any_strides(strides):
     g = Graph()
     x = g.input("x", [4, 3, 6])
-    turned = g.op("permute", [x], [6, 4, 3], dims=[2, 0, 1])
-    back = g.op("slice", [x], [4, 3, 3], dim=2, start=5, step=-2)
-    diagonal = g.op("diagonal", [back], [4, 3])
+    permuted = g.op("permute", [x], [6, 4, 3], dims=[2, 0, 1])
+    reversed_slice = g.op("slice", [x], [4, 3, 3], dim=2, start=5, step=-2)
+    diagonal = g.op("diagonal", [reversed_slice], [4, 3])
     wide = g.op("expand", [g.op("reshape", [diagonal], [4, 1, 3])], [2, 4, 5, 3])
-    g.returns(g.op("reshape", [turned], [8, 9]), back, g.op("neg", [wide]), x)
+    g.returns(g.op("reshape", [permuted], [8, 9]), reversed_slice, g.op("neg", [wide]), x)
 
     given = laid_out(floats(4, 3, 6), strides)
     a = given.numpy()
     spread = np.broadcast_to(a[..., ::-2].diagonal(0, 1, 2)[:, None], (2, 4, 5, 3))
     expected = [a.transpose(2, 0, 1).reshape(8, 9), a[..., ::-2], -spread, a]
-    for found, wanted in zip(g.run(given), expected, strict=True):
-        assert_array_equal(found, wanted)
-        assert not np.shares_memory(found, a)
+    for actual, reference in zip(g.run(given), expected, strict=True):
+        assert_array_equal(actual, reference)
+        assert not np.shares_memory(actual, a)
 
 
 def test_a_reshape_copies_only_where_strides_cannot_express_it():
@@ -36,7 +36,7 @@ def test_a_reshape_copies_only_where_strides_cannot_express_it():
     assert g.steps(tn.tensor(floats(4, 3)).T) == ["copy", "neg"]
 
 
-def test_outputs_are_in_their_order_or_row_major():
+def test_outputs_are_row_major_or_in_the_graphs_memory_order():
     g = Graph()
     y = g.op("neg", [g.input("x", [2, 3])], order=[1, 0])
     session, x = g.returns(y, y).session(), tn.tensor(floats(2, 3))
@@ -47,7 +47,8 @@ def test_outputs_are_in_their_order_or_row_major():
         assert not _runtime.overlaps(first, second)
 
 
-def halving():
+def dynamic_graph():
+    """A graph whose shapes and attributes are computed from the dynamic dimension `n`."""
     g = Graph()
     n = g.size("symbol", "n")
     half = g.size("floordiv", n, 2)
@@ -61,8 +62,8 @@ def halving():
     )
 
 
-def test_sizes_follow_the_inputs():
-    session = halving().session()
+def test_dynamic_sizes_are_computed_from_the_inputs():
+    session = dynamic_graph().session()
     for n in (2, 7, 4, 7):
         x, y = floats(n, 3), np.arange(n)
         tail, counted, filled = run(session, x, y)
@@ -72,13 +73,13 @@ def test_sizes_follow_the_inputs():
 
 
 def test_a_model_lists_its_inputs_and_outputs():
-    model = halving().model()
+    model = dynamic_graph().model()
     assert model.inputs == [("x", tn.float32.code, ["n", 3]), ("y", tn.int64.code, ["n"])]
     assert model.outputs[0] == ("out0", tn.float32.code, ["?", 3])
 
 
 @pytest.mark.parametrize(
-    ("inputs", "error", "words"),
+    ("inputs", "error", "message"),
     [
         ([floats(4, 3)], tn.ArgumentError, r"got 1 inputs.*\(x, y\)"),
         (
@@ -92,9 +93,9 @@ def test_a_model_lists_its_inputs_and_outputs():
         ([floats(1, 3), np.arange(1)], tn.ShapeError, "needs n >= 2, but n = 1"),
     ],
 )
-def test_a_wrong_input_is_told_what_the_model_expects(inputs, error, words):
-    session = halving().session()
-    with pytest.raises(error, match=words):
+def test_the_error_for_a_wrong_input_says_what_the_model_expects(inputs, error, message):
+    session = dynamic_graph().session()
+    with pytest.raises(error, match=message):
         run(session, *inputs)
     assert run(session, floats(4, 3), np.arange(4))[0].shape == (2, 3)
 
@@ -120,8 +121,8 @@ def test_a_kernel_error_names_its_op():
 
 def test_constant_nodes_run_at_load_and_free_what_they_read(tmp_path):
     g, weight = Graph(), floats(300, 200)
-    turned = g.op("permute", [g.constant(weight)], [200, 300], dims=[1, 0], constant=True)
-    flat = g.op("reshape", [turned], [60_000], constant=True)
+    permuted = g.op("permute", [g.constant(weight)], [200, 300], dims=[1, 0], constant=True)
+    flat = g.op("reshape", [permuted], [60_000], constant=True)
     doubled = g.op("add", [flat, flat], alpha=1, constant=True)
     g.constant(floats(500, 500))
     g.returns(g.op("mul", [g.input("x", []), doubled], [60_000]))
@@ -137,13 +138,13 @@ def test_empty_operands_give_what_the_reference_gives():
     g, bias = Graph(), floats(2)
     n = g.size("symbol", "n")
     x, y, index = g.input("x", [n, 2]), g.input("y", [3, 2]), g.input("index", [n], "int64")
-    turned = g.op("permute", [x], [2, n], dims=[1, 0])
+    permuted = g.op("permute", [x], [2, n], dims=[1, 0])
     images = g.op("reshape", [x], [n, 1, 2])
     g.returns(
         g.op("exp", [x]),
         *(g.op(op, [x], [1, 2], dims=[0]) for op in ("sum", "mean", "prod")),
-        g.op("matmul", [turned, x], [2, 2]),
-        g.op("linear", [turned, turned, g.constant(bias)], [2, 2]),
+        g.op("matmul", [permuted, x], [2, 2]),
+        g.op("linear", [permuted, permuted, g.constant(bias)], [2, 2]),
         g.op("conv_weight_gradient", [images, images], [1, 1, 1], groups=1, **window(1)),
         g.op("concat", [x, y, x], [g.size("add", g.size("mul", n, 2), 3), 2], dim=0),
         g.op("slice_scatter", [y, x], dim=0, start=0, step=1),
@@ -151,16 +152,16 @@ def test_empty_operands_give_what_the_reference_gives():
     )
     given = floats(3, 2)
     filled = [np.full((1, 2), value) for value in (0, np.nan, 1)]
-    products = [np.zeros((2, 2)), [bias, bias], np.zeros((1, 1, 1))]
-    expected = [np.zeros((0, 2)), *filled, *products, given, given, given]
-    for found, wanted in zip(g.run(floats(0, 2), given, np.arange(0)), expected, strict=True):
-        assert_array_equal(found, np.float32(wanted), strict=True)
+    matmuls = [np.zeros((2, 2)), [bias, bias], np.zeros((1, 1, 1))]
+    expected = [np.zeros((0, 2)), *filled, *matmuls, given, given, given]
+    for actual, reference in zip(g.run(floats(0, 2), given, np.arange(0)), expected, strict=True):
+        assert_array_equal(actual, np.float32(reference), strict=True)
 
 
-def test_an_empty_axis_has_no_extreme():
+def test_the_maximum_over_an_empty_axis_is_an_error():
     g = Graph()
     g.returns(g.op("amax", [g.input("x", [0, 2])], [1, 2], dims=[0]))
-    with pytest.raises(tn.ShapeError, match=r"amax: an operand of shape \(0, 2\) is empty"):
+    with pytest.raises(tn.ShapeError, match=r"amax: an input of shape \(0, 2\) is empty"):
         g.run(floats(0, 2))
 
 
@@ -177,7 +178,7 @@ def test_a_chain_needs_two_buffers():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_no_buffer_is_used_again_while_it_or_a_view_of_it_is_needed(seed):
+def test_a_buffer_is_not_reused_while_it_or_a_view_of_it_is_live(seed):
     random, g = np.random.default_rng(seed), Graph()
     known = {g.input("x", [300]): floats(300)}
     for _ in range(40):
@@ -195,5 +196,5 @@ def test_no_buffer_is_used_again_while_it_or_a_view_of_it_is_needed(seed):
             difference = g.op("sub", [tail, head], alpha=1, overwrites=overwrites)
             known[difference] = known[tail] - known[b][:count]
     chosen = [*(int(value) for value in random.choice(list(known), 3)), max(known)]
-    for found, value in zip(g.returns(*chosen).run(floats(300)), chosen, strict=True):
-        assert_allclose(found, known[value])
+    for actual, value in zip(g.returns(*chosen).run(floats(300)), chosen, strict=True):
+        assert_allclose(actual, known[value])

@@ -1,4 +1,4 @@
-"""Memory, caches and threads."""
+"""Sessions: allocation, the plan cache, threads and forks."""
 
 import os
 import subprocess
@@ -18,6 +18,7 @@ WEIGHT, BIAS = floats(16, 8, 3, 3), floats(16)
 
 
 def network():
+    """A convolution with ReLU, then a global average, on images of any size."""
     g = Graph()
     image = [g.size("symbol", "height"), g.size("symbol", "width")]
     operands = [g.input("x", [1, 8, *image]), g.constant(WEIGHT), g.constant(BIAS)]
@@ -27,6 +28,7 @@ def network():
 
 
 def expected(x):
+    """The result of `network` in float64, from eager ops."""
     y = tn.nn.functional.conv2d(*(tn.tensor(a).double() for a in (x, WEIGHT, BIAS)), padding=1)
     return y.relu().mean((2, 3), keepdim=True).numpy()
 
@@ -49,7 +51,7 @@ def test_onednn_can_be_switched_off():
         assert steps[0][:2] == ("fused_conv", backend)
 
 
-def test_a_nan_comes_through_a_fused_activation():
+def test_a_nan_propagates_through_a_fused_activation():
     x = floats(1, 8, 6, 20)
     x[0, 0, 0, 0] = np.nan
     assert np.isnan(network().run(x)[0]).all()
@@ -60,7 +62,7 @@ def test_threads_share_a_model_and_keep_their_outputs():
 
     def serve(width):
         session = _runtime.Session(model)
-        inputs = [floats(1, 8, 6, width + turn % 3, seed=turn) for turn in range(9)]
+        inputs = [floats(1, 8, 6, width + step % 3, seed=step) for step in range(9)]
         model.release()
         return [(x, run(session, x)[0]) for x in inputs]
 
@@ -74,22 +76,22 @@ def test_threads_share_a_model_and_keep_their_outputs():
 def test_a_forked_child_makes_new_plans():
     session, x = network().session(), floats(1, 8, 6, 9)
     run(session, floats(1, 8, 6, 20))
-    wanted = expected(x)
+    reference = expected(x)
     if (child := os.fork()) == 0:
         try:
-            os._exit(int(not np.allclose(run(session, x)[0], wanted, atol=1e-5)))
+            os._exit(int(not np.allclose(run(session, x)[0], reference, atol=1e-5)))
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
 
 
-SIZES = """
+VARYING_SIZES_SCRIPT = """
 from tests.runtime.test_sessions import *
 session = network().session()
-for turn in range(1801):
-    x = floats(1, 8, 6 + turn // 20, 6 + turn % 20)
+for step in range(1801):
+    x = floats(1, 8, 6 + step // 20, 6 + step % 20)
     (y,) = run(session, x)
-    if turn in (1300, 1800):
+    if step in (1300, 1800):
         assert_allclose(y, expected(x), atol=1e-5)
         print(int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE"))
 x[0, 0, 0, 0] = np.nan
@@ -99,5 +101,7 @@ assert np.isnan(run(session, x)[0]).all()
 
 def test_memory_levels_off_with_a_new_size_on_each_call():
     root = Path(__file__).parents[2]
-    early, late = map(int, subprocess.check_output([sys.executable, "-c", SIZES], cwd=root).split())
+    early, late = map(
+        int, subprocess.check_output([sys.executable, "-c", VARYING_SIZES_SCRIPT], cwd=root).split()
+    )
     assert late - early < 8 << 20

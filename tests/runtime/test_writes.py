@@ -1,4 +1,4 @@
-"""`overwrites` and `updates`."""
+"""In-index writes: a node's `overwrites` and a graph's `updates`."""
 
 import numpy as np
 import pytest
@@ -19,7 +19,7 @@ def test_a_dead_buffer_is_overwritten_and_a_live_one_is_copied():
         assert_array_equal(g.run(a), [abs(a), -a][: 1 + is_output])
 
 
-def test_an_operand_that_its_node_also_reads_otherwise_is_copied():
+def test_an_overwritten_input_is_copied_if_its_node_also_reads_a_view_of_it():
     g, a = Graph(), floats(40, 40)
     y = g.op("neg", [g.input("x", [40, 40])])
     g.returns(g.op("add", [y, g.op("permute", [y], dims=[1, 0])], alpha=1, overwrites=[0]))
@@ -36,7 +36,7 @@ def test_inputs_and_constants_are_not_overwritten():
 
 
 @pytest.mark.parametrize("strides", ["row-major", "transposed", "gaps", "reversed"])
-def test_an_updated_input_is_overwritten_where_it_lies(strides):
+def test_an_updated_input_is_written_in_place_whatever_its_strides(strides):
     g, x = Graph(), laid_out(floats(3, 4), strides)
     g.update(0, g.op("neg", [g.input("x", [3, 4])], overwrites=[0]))
     assert g.steps(x) == ["neg"]
@@ -46,7 +46,7 @@ def test_an_updated_input_is_overwritten_where_it_lies(strides):
     assert_array_equal(x.numpy(), -floats(3, 4))
 
 
-def test_updates_happen_at_once_and_after_the_outputs():
+def test_updates_are_simultaneous_and_follow_the_outputs():
     g, a, b = Graph(), floats(40, 40), floats(40, 40, seed=1)
     x, y, z = (g.input(name, [40, 40]) for name in "xyz")
     g.update(0, y).update(1, x).update(2, g.op("permute", [z], dims=[1, 0]))
@@ -55,7 +55,7 @@ def test_updates_happen_at_once_and_after_the_outputs():
     assert_array_equal([value.numpy() for value in inputs], [b, a, a.T])
 
 
-def test_an_input_that_shares_memory_with_an_updated_one_is_read_as_it_was():
+def test_an_input_that_aliases_an_updated_one_is_read_before_the_update():
     g, a = Graph(), floats(100)
     x, y = g.input("x", [99]), g.input("y", [99])
     g.update(0, g.op("neg", [x], overwrites=[0])).returns(g.op("exp", [y]))
@@ -82,8 +82,8 @@ def test_a_weight_that_changed_is_packed_again_even_within_a_run():
     session = g.returns(before, g.op("linear", [x, negated], [32, 48])).update(1, negated).session()
     state = tn.tensor(weight)
     for sign in (1, -1, 1):
-        product = sign * a @ weight.T
-        assert_allclose(run(session, a, state), [product, -product], atol=1e-5)
+        matmul = sign * a @ weight.T
+        assert_allclose(run(session, a, state), [matmul, -matmul], atol=1e-5)
 
 
 def test_an_optimizer_step_updates_its_rows_and_skips_an_empty_one():
@@ -92,11 +92,11 @@ def test_an_optimizer_step_updates_its_rows_and_skips_an_empty_one():
     shapes = [[7]] * 3 + [[0, 2]] * 3
     rows = [g.input(f"x{i}", shape) for i, shape in enumerate(shapes)]
     written = [1, 2, 4, 5]
-    results = [g.value(shapes[place]) for place in written]
-    switches = {"has_velocity": 1, "nesterov": 0, "maximize": 0}
-    g.node("sgd_update", [settings, *rows], results, overwrites=[2, 3, 5, 6], **switches)
-    for place, value in zip(written, results, strict=True):
-        g.update(place, value)
+    results = [g.value(shapes[index]) for index in written]
+    attributes = {"has_velocity": 1, "nesterov": 0, "maximize": 0}
+    g.node("sgd_update", [settings, *rows], results, overwrites=[2, 3, 5, 6], **attributes)
+    for index, value in zip(written, results, strict=True):
+        g.update(index, value)
     grad, value, velocity = (floats(7, seed=seed) for seed in range(3))
     inputs = [tn.tensor(x) for x in (grad, value, velocity, *[floats(0, 2)] * 3)]
     assert g.steps(*inputs) == ["sgd_update"]

@@ -7,15 +7,15 @@
 
 namespace tenon {
 
-// Selects kernels, and prepares only one for equal signatures.
-class Selector {
+// Selects the kernels of one plan, and prepares only one kernel for equal signatures.
+class KernelCache {
  public:
-  explicit Selector(bool use_onednn) : use_onednn_(use_onednn) {}
+  explicit KernelCache(bool use_onednn) : use_onednn_(use_onednn) {}
 
   // Throws if every backend declines.
-  std::shared_ptr<const Selection> operator()(Signature signature);
+  std::shared_ptr<const Selection> select(Signature signature);
 
-  // Roughly the memory of all that it has prepared.
+  // The approximate memory that the prepared kernels hold, in bytes.
   int64_t footprint() const { return footprint_; }
 
  private:

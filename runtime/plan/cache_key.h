@@ -1,3 +1,4 @@
+// Builds the byte strings by which plans and kernels are cached.
 #pragma once
 
 #include <ranges>
@@ -7,7 +8,7 @@
 
 namespace tenon {
 
-// Appends bytes that tell a value from every one of its type that is not equal to it.
+// Appends bytes to `key` that distinguish `value` from every unequal value of its type.
 template <class T>
 void append_key(std::string& key, const T& value) {
   if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {

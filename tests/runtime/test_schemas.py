@@ -1,4 +1,4 @@
-"""The runtime's rules take every call that eager code makes."""
+"""The op schemas and shape checks accept every call that eager code makes, and refuse others."""
 
 import pytest
 
@@ -17,14 +17,16 @@ def is_built_in(op):
     return isinstance(op, Primitive) and not isinstance(op, AddedOp)
 
 
-def test_every_kernel_has_a_rule():
+def test_every_built_in_op_has_a_schema():
     g = Graph()
     g.json["ops"] = {op.name: op.version for op in TABLE.values() if is_built_in(op)}
     assert len(g.json["ops"]) > 100
     assert g.model().outputs == []
 
 
-class Recorder:
+class CallRecorder:
+    """An interceptor that collects the distinct calls of built-in kernels."""
+
     depth = 0
 
     def __init__(self):
@@ -36,17 +38,17 @@ class Recorder:
         return proceed()
 
 
-def calls_of_the_samples():
-    """Forward and backward. An op's samples take its dtypes in turn."""
-    recorder = Recorder()
+def record_sample_calls():
+    """The kernel calls of every op's samples, forward and backward, cycling through the dtypes."""
+    recorder = CallRecorder()
     for op in OPS.values():
-        varies = not op.name.endswith("_") and getattr(op, "gradients", True)
-        for turn, sample in enumerate(op.options["samples"]):
+        is_differentiable = not op.name.endswith("_") and getattr(op, "gradients", True)
+        for index, sample in enumerate(op.options["samples"]):
             dtypes = [dtype for dtype in op.dtypes if suits(sample, dtype)]
-            for dtype in dtypes[-1:] if size_of(sample) > 1000 else dtypes[turn % 3 :: 3]:
+            for dtype in dtypes[-1:] if size_of(sample) > 1000 else dtypes[index % 3 :: 3]:
                 args, kwargs = arguments = tensors_of(arrays_of(op, sample, dtype))
                 for x in leaves(arguments, tn.Tensor):
-                    x.requires_grad_(bool(varies) and x.is_floating_point())
+                    x.requires_grad_(bool(is_differentiable) and x.is_floating_point())
                 with tn.flags(use_onednn=False, threads=1), intercepting(recorder):
                     for y in leaves(op(*args, **kwargs), tn.Tensor):
                         if y.requires_grad:
@@ -54,19 +56,19 @@ def calls_of_the_samples():
     return list(recorder.calls.values())
 
 
-def encoded(value):
+def encode_attribute(value):
     if isinstance(value, tuple) and any(type(item) is float for item in value):
-        return {"floats": [encoded(float(item))["float"] for item in value]}
+        return {"floats": [encode_attribute(float(item))["float"] for item in value]}
     return {"float": str(value) if value * 0 else value} if type(value) is float else value
 
 
-def graph_of(call):
+def single_node_graph(call):
     g = Graph()
     inputs = [g.input(f"x{i}", list(x.shape), x.dtype.name) for i, x in enumerate(call.inputs)]
     outputs = [g.value(list(y.shape), y.dtype.name) for y in call.outputs]
     unsaved = call.op.for_gradients
     attributes = {
-        name: encoded(value)
+        name: encode_attribute(value)
         for name, value in call.attributes.items()
         if value is not None and not isinstance(value, DType) and name not in unsaved
     }
@@ -78,10 +80,10 @@ def graph_of(call):
 
 
 def test_every_call_of_every_sample_is_accepted():
-    calls = calls_of_the_samples()
+    calls = record_sample_calls()
     assert len({call.op for call in calls}) > 100
     for call in calls:
-        session = _runtime.Session(graph_of(call).model(use_onednn=False))
+        session = _runtime.Session(single_node_graph(call).model(use_onednn=False))
         steps = session.steps([_runtime.allocate(x.compact()) for x in call.inputs])
         assert call.is_empty or [op for op, _, _ in steps] == [call.op.name]
 

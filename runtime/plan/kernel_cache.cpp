@@ -1,6 +1,6 @@
-#include "plan/selector.h"
+#include "plan/kernel_cache.h"
 
-#include "plan/keys.h"
+#include "plan/cache_key.h"
 
 namespace tenon {
 namespace {
@@ -17,7 +17,7 @@ std::string key_of(const Signature& s) {
 
 }  // namespace
 
-std::shared_ptr<const Selection> Selector::operator()(Signature signature) {
+std::shared_ptr<const Selection> KernelCache::select(Signature signature) {
   std::string key = key_of(signature);
   if (const auto found = selections_.find(key); found != selections_.end()) return found->second;
 
@@ -25,7 +25,8 @@ std::shared_ptr<const Selection> Selector::operator()(Signature signature) {
   const auto selection = std::make_shared<const Selection>(
       std::move(signature), std::span(kBackends).subspan(use_onednn_ ? 0 : 1));
   if (!selection->kernel) {
-    throw Error(Error::Kind::argument, selection->signature.op + ": no backend runs this: " +
+    throw Error(Error::Kind::argument, selection->signature.op + ": no backend can run it on " +
+                                           tensors_text(selection->signature.inputs) + ": " +
                                            selection->refusals.back().second +
                                            ". Change the model or its inputs.");
   }

@@ -1,3 +1,4 @@
+// Converts between DLPack's tensors and Tenon's layouts, for plug-ins and for the C API.
 #pragma once
 
 #include <tenon/dltensor.h>
@@ -10,11 +11,11 @@ DLDataType dlpack_type(DType dtype);
 // Throws `Error` for a type that Tenon lacks.
 DType from_dlpack(DLDataType type);
 
-// The result points into `layout`.
+// The result's shape and strides point into `layout`.
 DLTensor dlpack_tensor(const Layout& layout, void* data);
 
-// Reads a tensor that foreign code describes: sets `layout`, reusing its memory, and returns the
-// address of element zero. Throws `Error` unless a kernel could read that tensor.
+// Validates a tensor that foreign code describes, and throws `Error` unless a kernel could read it.
+// Sets `layout`, reusing its memory, and returns the address of element zero.
 void* read_tensor(const DLTensor* tensor, Layout& layout);
 
 // Throws `Error` for a negative size, or more elements than can be addressed.
