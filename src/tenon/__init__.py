@@ -6,6 +6,7 @@ from importlib.util import find_spec as _find_spec
 from math import e, inf, nan, pi
 
 from tenon import ops as _ops
+from tenon.autograd.backward import grad
 from tenon.autograd.modes import (
     enable_grad,
     inference_mode,
@@ -13,7 +14,6 @@ from tenon.autograd.modes import (
     no_grad,
     set_grad_enabled,
 )
-from tenon.autograd.passes import grad
 from tenon.core.absent import no_such_name as _no_such_name
 from tenon.core.conversion import (
     asarray,
@@ -26,6 +26,7 @@ from tenon.core.conversion import (
 )
 from tenon.core.device import Device as device
 from tenon.core.device import MemoryFormat as _MemoryFormat
+from tenon.core.device import gpu as _gpu
 from tenon.core.dtypes import DType as dtype
 from tenon.core.dtypes import (
     bfloat16,
@@ -66,6 +67,7 @@ from tenon.dispatch.verify import verify
 from tenon.importers.formats import FileFormat as _FileFormat
 from tenon.importers.registry import declare_front_end as _declare_front_end
 from tenon.ops import *  # noqa: F403
+from tenon.ops import control as _control
 from tenon.ops.custom import op
 from tenon.ops.generator import (
     Generator,
@@ -78,14 +80,41 @@ from tenon.ops.plugins import load_plugin
 
 __version__ = "0.1.0"
 
-half, float, double = float16, float32, float64
-short, int, long = int16, int32, int64
-as_tensor = asarray
-contiguous_format, channels_last = _MemoryFormat.contiguous_format, _MemoryFormat.channels_last
-channels_last_3d, preserve_format = _MemoryFormat.channels_last_3d, _MemoryFormat.preserve_format
+# PyTorch's other names for the dtypes.
+half = float16
+float = float32
+double = float64
+short = int16
+int = int32
+long = int64
 
-# These are imported when they are first used, each from the module beside it.
-_LAZY = {
+as_tensor = asarray
+
+contiguous_format = _MemoryFormat.contiguous_format
+channels_last = _MemoryFormat.channels_last
+channels_last_3d = _MemoryFormat.channels_last_3d
+preserve_format = _MemoryFormat.preserve_format
+
+
+# Two lower layers need a service of a higher one. They get it from here, and it is imported on
+# first use, so that `import tenon` stays quick.
+def _load_cuda_backend() -> _typing.Any:
+    from tenon.cuda.backend import load
+
+    return load()
+
+
+def _infer_scan_outputs(body: _typing.Any, carried: _typing.Any) -> _typing.Any:
+    from tenon.graph.tracer import scanned_by
+
+    return scanned_by(body, carried)
+
+
+_gpu.load_backend = _load_cuda_backend
+_control.infer_scan_outputs = _infer_scan_outputs
+
+# Functions and classes that are imported on first use, each with the module that defines it.
+_LAZY_NAMES = {
     "save": "io",
     "load": "io",
     "Spec": "graph.specs",
@@ -93,8 +122,7 @@ _LAZY = {
     "export": "io.model_file",
     "compile": "inference.compiled",
 }
-_PACKAGES = "autograd cuda distributed inference linalg md nn onnx optim testing utils vision"
-_LAZY |= dict.fromkeys(_PACKAGES.split(), "")
+_LAZY_PACKAGES = "autograd cuda distributed inference linalg md nn onnx optim testing utils vision"
 
 # `Predictor` and `tenon convert` lie below the front ends, and reach them through the registry.
 _declare_front_end(_FileFormat.ONNX, ".onnx", lambda: _importlib.import_module("tenon.onnx"))
@@ -122,10 +150,11 @@ if _typing.TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name not in _LAZY:
-            raise _no_such_name(__name__, name)
-        module = _importlib.import_module(f"tenon.{_LAZY[name] or name}")
-        return getattr(module, name) if _LAZY[name] else module
+        if name in _LAZY_NAMES:
+            return getattr(_importlib.import_module(f"tenon.{_LAZY_NAMES[name]}"), name)
+        if name in _LAZY_PACKAGES.split():
+            return _importlib.import_module(f"tenon.{name}")
+        raise _no_such_name(__name__, name)
 
     def __dir__():
         return [*__all__, "__version__"]
@@ -154,5 +183,5 @@ __all__ = [  # noqa: RUF022
 # fmt: on
 __all__ += _ops.__all__
 if not _find_spec("onnx"):
-    # `from tenon import *` and `help(tenon)` would otherwise fail for want of the extra.
+    # `from tenon import *` and `help(tenon)` would otherwise fail without the onnx extra.
     __all__.remove("onnx")

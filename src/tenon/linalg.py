@@ -1,4 +1,4 @@
-"""Norms and the cross product, as `torch.linalg` spells them. Tenon has no solvers."""
+"""Norms and the cross product, with the signatures of `torch.linalg`. There are no solvers."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 def vector_norm(
     x: Tensor, ord: float = 2, dim: int | Sequence[int] | None = None, keepdim: bool = False
 ) -> Tensor:
-    """The norm of the elements over some axes, by default all."""
+    """The vector norm over the dimensions `dim`, by default over all elements."""
     return ops.norm(x, ord, dim, keepdim)
 
 
@@ -33,7 +33,10 @@ def norm(
     dim: int | Sequence[int] | None = None,
     keepdim: bool = False,
 ) -> Tensor:
-    """The norm of vectors along one axis, or of matrices along two. By default, Euclid's of all."""
+    """The vector norm along one dimension, or the matrix norm along two.
+
+    By default it is the 2-norm of all elements.
+    """
     axes = wrap_axes(range(input.ndim) if dim is None else as_integers(dim), input.ndim)
     if ord is None or (ord == "fro" and len(axes) == 2):
         return ops.norm(input, 2, dim, keepdim)
@@ -44,7 +47,9 @@ def norm(
             f"linalg.norm: Tenon has no norm {ord!r} over {len(axes)} axes. Use a number for "
             "vectors, and 'fro', 1, -1, inf or -inf for matrices."
         )
-    summed, compared = axes if abs(ord) == 1 else axes[::-1]
-    sums = ops.norm(input, 1, summed, keepdim=True)
-    result = (ops.amax if ord > 0 else ops.amin)(sums, compared, keepdim=True)
+    # The 1-norms compare the sums of the columns, and the infinity norms those of the rows.
+    summed_axis, compared_axis = axes if abs(ord) == 1 else axes[::-1]
+    sums = ops.norm(input, 1, summed_axis, keepdim=True)
+    extremum = ops.amax if ord > 0 else ops.amin
+    result = extremum(sums, compared_axis, keepdim=True)
     return result if keepdim else result.squeeze(axes)

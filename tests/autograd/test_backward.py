@@ -1,3 +1,5 @@
+"""The backward pass: accumulation, higher derivatives, hooks, grad modes and memory."""
+
 import gc
 import math
 import threading
@@ -12,7 +14,7 @@ def leaf(*values):
     return tn.tensor(values, tn.float64, requires_grad=True)
 
 
-def test_gradients_add_up_over_uses_and_over_calls():
+def test_gradients_accumulate_over_uses_and_over_calls():
     x = leaf(1, 2)
     for times in (1, 2):
         (x * x + x).sum().backward()
@@ -34,22 +36,22 @@ def test_backward_with_create_graph_leaves_a_differentiable_grad():
     assert tn.grad(x.grad, x)[0].item() == 18
 
 
-def test_grad_with_respect_to_an_intermediate_runs_nothing_behind_it():
+def test_grad_with_respect_to_an_intermediate_does_not_run_earlier_nodes():
     x = leaf(1, 2)
     hidden = x.exp()
-    (of_hidden,) = tn.grad((hidden * hidden).sum(), [hidden])
-    assert of_hidden.equal(2 * hidden)
+    (hidden_grad,) = tn.grad((hidden * hidden).sum(), [hidden])
+    assert hidden_grad.equal(2 * hidden)
     hidden.sum().backward()
     assert x.grad.equal(hidden)
 
 
-def test_backward_into_some_inputs():
+def test_backward_with_inputs_fills_only_their_gradients():
     a, b = leaf(2), leaf(3)
     (a * b).backward(inputs=[a])
     assert (a.grad.item(), b.grad) == (3, None)
 
 
-def test_an_unused_input():
+def test_an_unused_input_is_an_error_unless_allowed():
     a, b = leaf(2), leaf(3)
     with pytest.raises(tn.AutogradError, match="do not depend on input 1"):
         tn.grad(a * 2, [a, b])
@@ -90,7 +92,8 @@ def test_a_grad_has_memory_of_its_own_and_its_leafs_dtype_and_strides():
 
 
 def test_a_gradient_that_the_user_holds_is_never_overwritten():
-    x, seen = leaf(1, 2), []
+    x = leaf(1, 2)
+    seen = []
     hidden = x * 1
     left, right = hidden + 0, hidden + 0
     left.register_hook(seen.append)
@@ -100,7 +103,7 @@ def test_a_gradient_that_the_user_holds_is_never_overwritten():
     assert x.grad.tolist() == [8, 8]
 
 
-def test_a_replay_follows_which_operands_need_gradients():
+def test_a_cached_call_respects_which_inputs_require_gradients():
     def attend(*needed):
         tn.manual_seed(1)
         inputs = [tn.randn(2, 3, 4, requires_grad=i in needed) for i in range(3)]
@@ -108,12 +111,13 @@ def test_a_replay_follows_which_operands_need_gradients():
         return [x.grad for x in inputs]
 
     together = attend(0, 1, 2)
-    for place in range(3):
-        tn.testing.assert_close(attend(place)[place], together[place])
+    for index in range(3):
+        tn.testing.assert_close(attend(index)[index], together[index])
 
 
 def test_hooks_see_the_whole_gradient_and_may_replace_it():
-    x, seen = leaf(1), []
+    x = leaf(1)
+    seen = []
     hidden = x * 2
     hidden.retain_grad()
     handle = hidden.register_hook(lambda grad: grad * 10)
@@ -133,8 +137,9 @@ def test_a_hook_that_returns_another_shape_is_an_error():
         x.sum().backward()
 
 
-def test_grad_modes_nest_decorate_and_belong_to_their_thread():
-    x, seen = leaf(1), []
+def test_grad_modes_nest_decorate_and_are_thread_local():
+    x = leaf(1)
+    seen = []
 
     @tn.no_grad()
     def steps():
@@ -177,9 +182,12 @@ def test_a_graph_100_000_ops_deep_neither_overflows_nor_leaks(step, run_backward
         gc.enable()
 
 
-def test_saved_tensors_are_freed_as_backward_passes_them():
-    x, size = tn.ones(1 << 18, requires_grad=True), 1 << 20
-    start, held = _runtime.pooled_bytes_in_use(), []
+def test_saved_tensors_are_freed_during_the_backward_pass():
+    x = tn.ones(1 << 18, requires_grad=True)
+    size = x.nbytes
+    start = _runtime.pooled_bytes_in_use()
+    # The memory in use at each hook, in multiples of the size of `x`.
+    held = []
     y = x
     for _ in range(20):
         y = y.tanh()
@@ -203,9 +211,9 @@ def test_gradcheck_finds_a_wrong_gradient():
         tn.autograd.gradcheck(tn.exp, tn.ones(1, requires_grad=True))
 
 
-def test_the_gradient_of_unbind_does_not_grow_with_the_square_of_the_length():
+def test_the_gradient_of_unbind_takes_less_than_quadratic_work():
     x = tn.zeros(256, requires_grad=True)
-    loss = tn.stack([row * place for place, row in enumerate(x.unbind())]).sum()
+    loss = tn.stack([row * index for index, row in enumerate(x.unbind())]).sum()
     with tn.profile() as profile:
         loss.backward()
     assert x.grad.tolist() == list(range(256))

@@ -1,3 +1,5 @@
+"""User-defined `Function` subclasses."""
+
 import gc
 import weakref
 
@@ -51,7 +53,7 @@ class Split(Function):
         return first * ctx.saved_tensors[0] + 2 * last
 
 
-def on_a_view(x):
+def exp_in_place_on_a_view(x):
     y = x * 1
     ExpInPlace.apply(y[1:].T)
     return y
@@ -63,7 +65,7 @@ def on_a_view(x):
         lambda x: Cube.apply(x, 2.0) + x,
         lambda x: Cube.apply(x, 2.0).mul_(x),
         lambda x: ExpInPlace.apply(x * 1),
-        on_a_view,
+        exp_in_place_on_a_view,
         Split.apply,
         lambda x: Split.apply(x)[3],
     ],
@@ -88,18 +90,18 @@ def test_a_changed_saved_tensor_names_the_function():
         y.sum().backward()
 
 
-def make(forward, backward):
+def make_function(forward, backward):
     return type("Custom", (Function,), {"forward": forward, "backward": backward})
 
 
 def test_a_write_that_was_not_declared_is_an_error():
     with pytest.raises(tn.AutogradError, match=r"Custom: .*mark_dirty"):
-        make(lambda ctx, x: x.mul_(2), None).apply(leaf(2) * 1)
+        make_function(lambda ctx, x: x.mul_(2), None).apply(leaf(2) * 1)
 
 
-def test_an_input_returned_as_it_is_keeps_its_own_history():
+def test_an_input_returned_unchanged_keeps_its_own_history():
     x = leaf(2)
-    y = make(lambda ctx, x: x, lambda ctx, grad: -grad).apply(x)
+    y = make_function(lambda ctx, x: x, lambda ctx, grad: -grad).apply(x)
     (y + 3 * x).sum().backward()
     assert x.is_leaf
     assert x.grad.tolist() == [2, 2]
@@ -114,12 +116,12 @@ def test_an_input_returned_as_it_is_keeps_its_own_history():
         (lambda ctx, g: g[:1], r"shape \(1,\) for an input"),
     ],
 )
-def test_a_backward_that_returns_the_wrong_things(backward, message):
+def test_a_backward_that_returns_the_wrong_count_or_shape_is_an_error(backward, message):
     with pytest.raises(tn.AutogradError, match=f"Custom: .*{message}"):
-        make(lambda ctx, x: x * 2, backward).apply(leaf(3)).sum().backward()
+        make_function(lambda ctx, x: x * 2, backward).apply(leaf(3)).sum().backward()
 
 
-def test_a_saved_output_makes_no_cycle():
+def test_a_saved_output_makes_no_reference_cycle():
     gc.disable()
     try:
         outputs = Split.apply(leaf(2))

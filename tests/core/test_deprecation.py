@@ -1,3 +1,5 @@
+"""The `deprecated` decorator."""
+
 import warnings
 
 from tenon.core.deprecation import deprecated

@@ -1,3 +1,5 @@
+"""A missing optional dependency gives an error that says how to install it."""
+
 import importlib.metadata
 import subprocess
 import sys
@@ -8,13 +10,13 @@ from tenon.core.extras import require
 
 
 def test_a_missing_extra_names_its_own_packages(monkeypatch):
-    lines = ["numpy>=2", 'a>=1.5; extra == "md"', "b ; extra == 'md'", 'c; extra == "mpi"']
-    monkeypatch.setattr(importlib.metadata, "requires", lambda name: lines)
+    requirements = ["numpy>=2", 'a>=1.5; extra == "md"', "b ; extra == 'md'", 'c; extra == "mpi"']
+    monkeypatch.setattr(importlib.metadata, "requires", lambda name: requirements)
     with pytest.raises(ImportError, match=r"This needs the md extra.*`pip install 'a>=1.5' b`, or"):
         require("tenon.nowhere", "md", "This")
 
 
-def test_without_the_extras_all_of_tenon_imports_and_each_use_names_a_command():
+def test_tenon_imports_without_extras_and_using_one_names_the_install_command():
     code = """if True:
         import sys
         sys.modules.update(dict.fromkeys(["onnx", "ase", "PIL", "huggingface_hub", "mpi4py"]))

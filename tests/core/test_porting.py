@@ -1,4 +1,4 @@
-"""Spellings that scripts written for PyTorch use, beside the ops."""
+"""Idioms of PyTorch scripts, other than the ops, work or get a helpful error."""
 
 import operator
 
@@ -22,14 +22,14 @@ def test_a_tensor_made_from_a_shape_has_memory_of_its_own():
         tn.Tensor(2, -1)
 
 
-def test_older_spellings():
+def test_legacy_method_names_work():
     x = tn.tensor([[1.5, 2.5]]).type(tn.long)
     assert x.tolist() == [[1, 2]]
     assert (tn.numel(x), x.nelement(), tn.is_floating_point(x)) == (2, 2, False)
 
 
 @pytest.mark.parametrize(
-    ("name", "ending"),
+    ("name", "pattern"),
     [
         ("LongTensor", r"tenon.tensor\(values, dtype\)"),
         ("cuda.manual_seed_all", "tenon.manual_seed"),
@@ -39,19 +39,19 @@ def test_older_spellings():
         ("nn.Nothing", "'Nothing'$"),
     ],
 )
-def test_an_absent_name_says_what_to_write(name, ending):
-    with pytest.raises(AttributeError, match=f"has no attribute .*{ending}"):
+def test_a_missing_name_suggests_a_replacement(name, pattern):
+    with pytest.raises(AttributeError, match=f"has no attribute .*{pattern}"):
         operator.attrgetter(name)(tn)
 
 
-def test_axis_and_keepdims_serve_beyond_the_ops():
+def test_functions_and_modules_accept_axis_and_keepdims():
     x = tn.tensor([[3.0, 4.0]])
     assert (x.size(axis=0), x.stride(axis=0)) == (1, 2)
     assert tn.linalg.norm(x, axis=1, keepdims=True).tolist() == [[5]]
     assert tn.nn.Softmax(axis=0)(x).tolist() == [[1, 1]]
 
 
-def test_other_names_for_an_operand():
+def test_arguments_accept_keyword_aliases():
     x = tn.tensor([[3.0, 4.0]])
     assert x.mm(mat2=x.T).add_(y=1).item() == 26
     assert [part.item() for part in x.split(split_size=1, dim=1)] == [3, 4]

@@ -1,3 +1,5 @@
+"""Creating, printing, copying and sharing tensors, and type promotion."""
+
 import copy
 import itertools
 import pickle
@@ -15,8 +17,8 @@ def torch_dtype(dtype):
 
 
 def test_python_data_takes_pytorchs_dtypes_and_arrays_keep_theirs():
-    given = [1.5, [1, 2], [True], [[1, 2.5]], [], np.zeros(2), np.float64(1), np.zeros(2, "int8")]
-    for data in given:
+    samples = [1.5, [1, 2], [True], [[1, 2.5]], [], np.zeros(2), np.float64(1), np.zeros(2, "int8")]
+    for data in samples:
         assert torch_dtype(tn.tensor(data).dtype) is torch.tensor(data).dtype
 
 
@@ -28,17 +30,19 @@ def test_tensor_copies_and_asarray_shares():
 
 
 @pytest.mark.parametrize("data", ["text", [[1], [1, 2]], [1j], [None], 2**70])
-def test_data_that_is_no_array_of_numbers_is_refused(data):
+def test_non_numeric_data_is_refused(data):
     with pytest.raises(tn.TenonError, match="tensor: "):
         tn.tensor(data)
 
 
-def test_promotion_is_pytorchs():
+def test_type_promotion_matches_pytorch():
     def operands(library, dtype_of):
         tensors = [library.ones(s, dtype=dtype_of(d)) for d in DTYPES for s in [(2,), ()]]
         return [*tensors, True, 2, 2.5]
 
-    ours, theirs = operands(tn, lambda dtype: dtype), operands(torch, torch_dtype)
+    ours = operands(tn, lambda dtype: dtype)
+    theirs = operands(torch, torch_dtype)
+    # The last three operands are Python numbers, which serve only on the right.
     for i, j in itertools.product(range(len(ours) - 3), range(len(ours))):
         for op in ("__add__", "__rmul__", "__truediv__", "__lt__"):
             expected = getattr(theirs[i], op)(theirs[j])
@@ -58,12 +62,12 @@ def test_a_number_that_the_dtype_cannot_hold_does_not_wrap_in_comparisons():
 
 
 @pytest.mark.parametrize("dtype", DTYPES[6:])
-def test_finfo_is_pytorchs(dtype):
+def test_finfo_matches_pytorch(dtype):
     for name, value in vars(tn.finfo(dtype)).items():
         assert value == getattr(torch.finfo(torch_dtype(dtype)), name)
 
 
-def test_repr():
+def test_repr_shows_values_dtype_and_gradient_state():
     x = tn.tensor([1.0, 2.5], requires_grad=True)
     assert repr(x) == "tensor([1.0000, 2.5000], requires_grad=True)"
     assert repr(x.sum() * 2) == "tensor(7., grad_fn=<mul>)"
@@ -124,11 +128,11 @@ def test_numpy_operands_give_tensors():
         assert (result.dtype, result.tolist()) == (tn.float32, [2, 2])
 
 
-def test_comparing_with_what_is_no_number_is_false():
+def test_a_tensor_is_not_equal_to_a_non_number():
     assert tn.ones(2) not in [None, "a"]
 
 
-def test_the_default_dtype_reaches_calls_that_were_made_before():
+def test_a_new_default_dtype_applies_to_cached_calls():
     assert (tn.zeros(2).dtype, (tn.arange(2) / 2).dtype) == (tn.float32, tn.float32)
     tn.set_default_dtype(tn.float64)
     try:

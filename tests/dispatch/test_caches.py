@@ -13,9 +13,10 @@ F = tn.nn.functional
 
 
 @needs_onednn
-def test_packed_weights_stay_within_the_budget_and_go_with_their_tensors():
+def test_packed_weights_stay_within_the_budget_and_are_freed_with_their_tensors():
     tn.empty_cache()
-    x, weights = tn.ones(1, 64, 14, 14), [tn.ones(64, 64, 3, 3) for _ in range(20)]
+    x = tn.ones(1, 64, 14, 14)
+    weights = [tn.ones(64, 64, 3, 3) for _ in range(20)]
     with tn.flags(cache_bytes=1 << 20):
         for weight in weights:
             for _ in range(3):
@@ -42,7 +43,7 @@ with tn.testing.backend("onednn"):
     assert late - early < 32 << 10
 
 
-def test_convolutions_are_right_once_onednn_has_made_all_the_code_that_it_keeps():
+def test_convolutions_are_correct_after_onednns_jit_cache_is_full():
     code = """
 import tenon as tn
 F = tn.nn.functional
@@ -59,14 +60,14 @@ with tn.testing.backend("onednn"):
                     y.backward(tn.randn_like(y))
 print("right")
 """
-    # The C library then overwrites what is freed, so that a later use of it shows.
+    # With this setting glibc overwrites freed memory, which exposes a use after free.
     result = run_python(code, MALLOC_PERTURB_="165")
     assert (result.returncode, result.stdout) == (0, "right\n"), result.stderr
 
 
 def test_calls_that_differ_in_one_attribute_do_not_share_a_kernel(backend):
     x = tn.full((4,), 9.0)
-    assert [F.relu6(x, top)[0].item() for top in (6, 2, 6.5, 6)] == [6, 2, 6.5, 6]
+    assert [F.relu6(x, threshold)[0].item() for threshold in (6, 2, 6.5, 6)] == [6, 2, 6.5, 6]
     assert [str(tn.full((), zero).item()) for zero in (0.0, -0.0, 0, False)] == [
         "0.0",
         "-0.0",

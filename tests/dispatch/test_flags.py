@@ -1,3 +1,5 @@
+"""Flags, environment variables, autocast, and sharing a process with PyTorch or a fork."""
+
 import os
 import subprocess
 import sys
@@ -18,7 +20,7 @@ def run_python(code, **environment):
     )
 
 
-PROBE = """
+PRINT_BACKEND_AND_THREADS = """
 import tenon as tn
 with tn.profile() as profile:
     tn.nn.functional.conv2d(tn.ones(1, 32, 28, 28), tn.ones(32, 32, 3, 3))
@@ -29,23 +31,24 @@ print(profile.events[-1].backend, tn.get_num_threads())
 @needs_onednn
 @pytest.mark.parametrize(("switch", "backend"), [("0", "native"), ("1", "onednn")])
 def test_the_environment_chooses_backend_and_threads(switch, backend):
-    result = run_python(PROBE, TENON_USE_ONEDNN=switch, TENON_THREADS="3")
+    result = run_python(PRINT_BACKEND_AND_THREADS, TENON_USE_ONEDNN=switch, TENON_THREADS="3")
     assert result.stdout.split() == [backend, "3"], result.stderr
 
 
 @pytest.mark.parametrize("name", ["TENON_USE_ONEDNN", "TENON_THREADS"])
-def test_a_bad_setting_is_named(name):
+def test_an_invalid_environment_variable_is_named_in_the_error(name):
     assert f"{name} is 'many'" in run_python("import tenon; tenon.ones(1)", **{name: "many"}).stderr
 
 
 def test_flags_hold_for_a_block_and_for_one_thread():
-    usual, seen = tn.get_num_threads(), []
-    with tn.flags(threads=usual + 1):
+    default = tn.get_num_threads()
+    seen = []
+    with tn.flags(threads=default + 1):
         thread = threading.Thread(target=lambda: seen.append(tn.get_num_threads()))
         thread.start()
         thread.join()
         seen.append(tn.get_num_threads())
-    assert [*seen, tn.get_num_threads()] == [usual, usual + 1, usual]
+    assert [*seen, tn.get_num_threads()] == [default, default + 1, default]
 
 
 @pytest.mark.parametrize("setting", [{"threads": 0}, {"cache_bytes": -1}, {"use_onednn": "no"}])
@@ -55,7 +58,7 @@ def test_bad_flags_are_refused(setting):
 
 
 @pytest.mark.parametrize("imports", ["torch, tenon", "tenon, torch"])
-def test_pytorch_lives_in_the_same_process(imports):
+def test_pytorch_and_tenon_keep_their_own_thread_counts_in_one_process(imports):
     code = f"""
 import {imports}
 torch.set_num_threads(1)
@@ -69,7 +72,7 @@ print(torch.get_num_threads(), tenon.get_num_threads())
     assert result.stdout.split() == ["1", "3"], result.stderr
 
 
-def test_a_forked_child_computes():
+def test_a_forked_child_can_run_threaded_kernels():
     code = """
 import os, tenon as tn
 def work():
@@ -85,7 +88,7 @@ os.wait()
     assert result.stdout.strip() == "144.0 (1,)", result.stderr
 
 
-def test_autocast_lowers_products_and_keeps_losses_and_weights_in_float32():
+def test_autocast_lowers_matmuls_and_keeps_losses_and_weights_in_float32():
     model = tn.nn.Sequential(
         tn.nn.Conv2d(3, 16, 3),
         tn.nn.BatchNorm2d(16),

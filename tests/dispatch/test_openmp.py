@@ -1,4 +1,4 @@
-"""oneDNN gives wrong numbers, or hangs, with fewer threads than its primitive was made for."""
+"""oneDNN gives wrong numbers, or hangs, if it gets fewer threads than a primitive expects."""
 
 import os
 import subprocess
@@ -10,7 +10,7 @@ import pytest
 from tests.capi.building import tool
 from tests.needs import needs_onednn
 
-WORK = """
+WORKLOAD = """
 import ctypes, tenon as tn
 F, openmp = tn.nn.functional, ctypes.CDLL("libgomp.so.1")
 
@@ -24,8 +24,8 @@ def work(batch=4):
 """
 
 
-def run(code, **variables):
-    command = [sys.executable, "-c", WORK + code]
+def run_workload(code, **variables):
+    command = [sys.executable, "-c", WORKLOAD + code]
     result = subprocess.run(
         command, env=os.environ | variables, capture_output=True, text=True, timeout=120
     )
@@ -38,8 +38,8 @@ def run(code, **variables):
     ("name", "value"),
     [("OMP_THREAD_LIMIT", "2"), ("OMP_DYNAMIC", "true"), ("OMP_MAX_ACTIVE_LEVELS", "0")],
 )
-def test_a_setting_that_shrinks_teams_changes_no_result(name, value):
-    output = run("work(); print(openmp.omp_get_dynamic())", **{name: value})
+def test_an_openmp_setting_that_limits_threads_does_not_change_results(name, value):
+    output = run_workload("work(); print(openmp.omp_get_dynamic())", **{name: value})
     assert output == ["onednn", str(int(name == "OMP_DYNAMIC"))]
 
 
@@ -54,10 +54,10 @@ work()
 openmp.GOMP_parallel(region, None, 2, 0)
 work(3)
 """
-    assert run(code) == ["onednn", "native", "onednn", "onednn"]
+    assert run_workload(code) == ["onednn", "native", "onednn", "onednn"]
 
 
-def test_a_onednn_for_another_threading_runtime_is_not_used(tmp_path):
+def test_a_onednn_built_for_another_threading_runtime_is_not_used(tmp_path):
     (tmp_path / "dnnl-config.cmake").write_text("set(DNNL_CPU_RUNTIME TBB)")
     (tmp_path / "dnnl-config-version.cmake").write_text("set(PACKAGE_VERSION 3.7)")
     script = Path(__file__).parents[2] / "cmake" / "onednn.cmake"

@@ -1,4 +1,4 @@
-"""Differentiable functions whose gradient the user writes."""
+"""`Function`: a differentiable operation whose backward pass the user writes."""
 
 from __future__ import annotations
 
@@ -16,19 +16,23 @@ from tenon.dispatch.tape import Node, is_recording
 
 
 class FunctionCtx:
-    """What `forward` leaves for `backward`. Anything but a tensor may be set as an attribute."""
+    """Carries values from `forward` to `backward`. Store non-tensor values as attributes."""
 
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self._saved: tuple[Tensor | None, ...] = ()
         self._dirty: tuple[Tensor, ...] = ()
-        self._constant: tuple[Tensor, ...] = ()
-        self._materializes = True
+        self._non_differentiable: tuple[Tensor, ...] = ()
+        self._materialize_grads = True
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
-        """Keep tensors as `saved_tensors`. Backward fails if one is changed in the meantime."""
-        if not all(isinstance(x, Tensor | None) for x in tensors):
-            raise ArgumentError("save_for_backward: takes tensors. Set other values on ctx.")
+        """Save tensors as `saved_tensors`. Changing one in place makes `backward` fail."""
+        for x in tensors:
+            if not isinstance(x, Tensor | None):
+                raise ArgumentError(
+                    f"save_for_backward: expected tensors, got a {type(x).__name__}. "
+                    "Store other values as attributes of ctx."
+                )
         self._saved = tensors
 
     @property
@@ -41,22 +45,26 @@ class FunctionCtx:
 
     def mark_non_differentiable(self, *tensors: Tensor) -> None:
         """Declare outputs that have no gradient."""
-        self._constant = tensors
+        self._non_differentiable = tensors
 
     def set_materialize_grads(self, value: bool) -> None:
         """Choose whether `backward` gets zeros, or None, for an output that was not used."""
-        self._materializes = value
+        self._materialize_grads = value
 
 
 class _FunctionNode(Node):
-    __slots__ = ("_layouts", "_places", "context", "function")
+    """The autograd node of one call of a `Function`."""
+
+    __slots__ = ("_layouts", "_saved_slots", "context", "function")
 
     def __init__(self, function: type[Function], context: FunctionCtx, args: Sequence[Any]) -> None:
         inputs = [x if isinstance(x, Tensor) else None for x in args]
         super().__init__(inputs)
-        self.function, self.context = function, context
+        self.function = function
+        self.context = context
         self._layouts: tuple[list[Layout | None], list[Layout | None]] = (_layouts_of(inputs), [])
-        self._places: list[int | None] = []
+        # The slot in `saved` of each argument of `save_for_backward`, or None for a None.
+        self._saved_slots: list[int | None] = []
 
     def name(self) -> str:
         return self.function.__name__
@@ -64,49 +72,56 @@ class _FunctionNode(Node):
     def layouts(self) -> tuple[Sequence[Layout | None], Sequence[Layout | None]]:
         return self._layouts
 
-    def take_over(self, outputs: Sequence[Any], differentiable: Sequence[bool]) -> None:
-        """Move the saved tensors out of the context, in a form that makes no cycle."""
+    def take_saved_tensors(self, outputs: Sequence[Any], differentiable: Sequence[bool]) -> None:
+        """Move the saved tensors from the context to this node. Outputs are saved detached.
+
+        An output refers to this node, so holding the output itself would make a cycle.
+        """
         self._layouts[1].extend(_layouts_of(outputs))
-        places = {id(x): -1 - index for index, x in enumerate(outputs) if differentiable[index]}
+        output_slots = {
+            id(x): -1 - index for index, x in enumerate(outputs) if differentiable[index]
+        }
         saved = self.saved = {}
-        for order, x in enumerate(self.context._saved):
-            place = places.get(id(x), order)
-            self._places.append(None if x is None else place)
+        for position, x in enumerate(self.context._saved):
+            slot = output_slots.get(id(x), position)
+            self._saved_slots.append(None if x is None else slot)
             if x is not None:
-                saved[place] = x.detach() if place < 0 else x, x.version
-        self.context._saved = self.context._dirty = self.context._constant = ()
+                saved[slot] = (x.detach() if slot < 0 else x), x.version
+        self.context._saved = self.context._dirty = self.context._non_differentiable = ()
 
     def backward(
         self, grads: Sequence[Tensor | None], wanted: Sequence[bool]
     ) -> Sequence[Tensor | None]:
-        context, saved = self.context, self.restore()
-        if context._materializes:
+        context = self.context
+        saved = self.restore()
+        if context._materialize_grads:
             grads = [
                 allocate(layout.compact().on(layout.device)).zero_()
                 if grad is None and layout
                 else grad
                 for grad, layout in zip(grads, self._layouts[1], strict=True)
             ]
-        context._saved = tuple(None if place is None else saved[place] for place in self._places)
+        context._saved = tuple(None if slot is None else saved[slot] for slot in self._saved_slots)
         try:
-            # The same gradient may be on its way elsewhere, and the user's code may write to it.
-            results = self.function.backward(
-                context, *(g if g is None else g.clone() for g in grads)
-            )
+            # Other nodes may receive the same gradient tensor, and the user's code may write to it.
+            copies = [None if grad is None else grad.clone() for grad in grads]
+            results = self.function.backward(context, *copies)
         finally:
             context._saved = ()
         results = results if isinstance(results, tuple) else (results,)
-        given, extra = results[: len(wanted)], results[len(wanted) :]
+        input_grads = results[: len(wanted)]
+        # As in PyTorch, surplus results are allowed if they are None.
+        surplus = results[len(wanted) :]
         if (
-            len(given) < len(wanted)
-            or any(x is not None for x in extra)
-            or not all(isinstance(x, Tensor | None) for x in given)
+            len(input_grads) < len(wanted)
+            or any(x is not None for x in surplus)
+            or not all(isinstance(x, Tensor | None) for x in input_grads)
         ):
             raise AutogradError(
                 f"{self.name()}: backward returned {len(results)} values for {len(wanted)} "
                 "arguments of forward. Return a tensor or None for each."
             )
-        return given
+        return input_grads
 
 
 def _layouts_of(values: Sequence[Any]) -> list[Layout | None]:
@@ -114,13 +129,14 @@ def _layouts_of(values: Sequence[Any]) -> list[Layout | None]:
 
 
 def _is_among(x: object, others: Sequence[object]) -> bool:
+    """`x in others`, by identity, since `==` on tensors is elementwise."""
     return any(x is other for other in others)
 
 
 class Function:
     """Subclass this with static `forward(ctx, *args)` and `backward(ctx, *grads)`; call `apply`.
 
-    A `backward` that is written in Tenon's ops has derivatives of its own.
+    If `backward` is written in Tenon's ops, it can be differentiated again.
     """
 
     @staticmethod
@@ -134,7 +150,8 @@ class Function:
     @classmethod
     def apply(cls, *args: Any) -> Any:
         tensors = [x for x in args if isinstance(x, Tensor)]
-        recording, versions = is_recording(tensors), [x.version for x in tensors]
+        recording = is_recording(tensors)
+        versions = [x.version for x in tensors]
         context = FunctionCtx(tuple(isinstance(x, Tensor) and x.requires_grad for x in args))
         node = _FunctionNode(cls, context, args) if recording else None
         with no_grad():
@@ -146,14 +163,15 @@ class Function:
         if node is None:
             return result
         outputs = list(result) if isinstance(result, tuple) else [result]
-        _settle_writes(node, tensors, versions, outputs)
-        _connect(node, tensors, outputs)
+        _check_in_place_writes(node, tensors, versions, outputs)
+        _attach_outputs(node, tensors, outputs)
         return tuple(outputs) if isinstance(result, tuple) else outputs[0]
 
 
-def _settle_writes(
+def _check_in_place_writes(
     node: _FunctionNode, inputs: list[Tensor], versions: list[int], outputs: list[Any]
 ) -> None:
+    """Check that `forward` declared each input that it changed. `versions` are from before it."""
     dirty = node.context._dirty
     if not all(_is_among(x, inputs) and _is_among(x, outputs) for x in dirty):
         raise AutogradError(
@@ -162,37 +180,41 @@ def _settle_writes(
         )
     for x, version in zip(inputs, versions, strict=True):
         if _is_among(x, dirty):
-            writes.check_history(x)
-            # It may have been written through NumPy, which counts no versions.
+            writes.check_autograd_allows_write(x)
+            # `forward` may have written through NumPy, which does not increase the version.
             _runtime.set_version(x, max(x.version, version + 1))
-        elif x.version != version and x._edge and not any(writes.affects(y, x) for y in dirty):
+        elif x.version != version and x._edge and not any(writes.may_affect(y, x) for y in dirty):
             raise AutogradError(
                 f"{node.name()}: forward changed an input in place, and gradients would miss that. "
                 "Give it to ctx.mark_dirty(), or change a clone()."
             )
 
 
-def _connect(node: _FunctionNode, inputs: list[Tensor], outputs: list[Any]) -> None:
-    """Make `outputs` the results of `node`. An entry that cannot take the place is replaced."""
-    dirty, constant = node.context._dirty, node.context._constant
+def _attach_outputs(node: _FunctionNode, inputs: list[Tensor], outputs: list[Any]) -> None:
+    """Make `node` the `grad_fn` of `outputs`, replacing each non-dirty output by an alias."""
+    dirty = node.context._dirty
+    non_differentiable = node.context._non_differentiable
     differentiable = [
-        isinstance(x, Tensor) and x.is_floating_point() and not _is_among(x, constant)
+        isinstance(x, Tensor) and x.is_floating_point() and not _is_among(x, non_differentiable)
         for x in outputs
     ]
-    # An input that is returned as it is stays an input where it was saved.
+    # If an input is returned unchanged and also saved, it is saved as the input, with its history.
     is_new = [not _is_among(x, inputs) or _is_among(x, dirty) for x in outputs]
-    node.take_over(outputs, [a and b for a, b in zip(differentiable, is_new, strict=True)])
+    node.take_saved_tensors(outputs, [a and b for a, b in zip(differentiable, is_new, strict=True)])
     for index, x in enumerate(list(outputs)):
         if not isinstance(x, Tensor):
             continue
         value = x.detach()
         if differentiable[index]:
-            value._edge, value._requires_grad = (node, index), True
+            value._edge = node, index
+            value._requires_grad = True
         if _is_among(x, dirty):
-            writes.rebase(x, value, builds_on_target=True)
+            writes.rebase_history(x, value, depends_on_target=True)
             continue
-        # Gradients could not follow a write to memory that an input or another output shares.
+        # Autograd could not track a write to memory that is shared with an input or another output.
+        # Marking the output as an untracked view makes such a write an error.
         others = (*inputs, *(y for y in outputs[:index] if isinstance(y, Tensor)))
-        if (owner := next((y for y in others if _runtime.overlaps(x, y)), None)) is not None:
+        owner = next((y for y in others if _runtime.overlaps(x, y)), None)
+        if owner is not None:
             _runtime.link(value, owner, None)
         outputs[index] = value

@@ -1,4 +1,4 @@
-"""Functions that see a tensor's gradient as backward passes it."""
+"""Gradient hooks on tensors: `register_hook` and `retain_grad`."""
 
 from __future__ import annotations
 
@@ -10,15 +10,17 @@ from tenon.core.errors import AutogradError
 from tenon.core.tensor import Tensor
 from tenon.dispatch.devices import check_same_device
 from tenon.dispatch.op import method
+from tenon.dispatch.tape import Node
 
 Hooks = dict[object, Callable[[Tensor], Any]]
 
 
 class RemovableHandle:
-    """Takes a hook off again, by `remove()` or at the end of a `with` block."""
+    """Removes a hook, when `remove()` is called or at the end of a `with` block."""
 
     def __init__(self, hooks: Hooks, hook: Callable[[Tensor], Any]) -> None:
-        self._hooks, self._key = hooks, object()
+        self._hooks = hooks
+        self._key = object()
         hooks[self._key] = hook
 
     def remove(self) -> None:
@@ -31,28 +33,28 @@ class RemovableHandle:
         self.remove()
 
 
-class Retainer:
-    """Stands among the hooks of a tensor that keeps its gradient though it is no leaf."""
+class RetainGradHook:
+    """A marker among the hooks of a non-leaf tensor, which tells the engine to store its `grad`."""
 
-    def __init__(self, x: Tensor) -> None:
-        self._tensor, self._edge = weakref.ref(x), x._edge and (weakref.ref(x._edge[0]), x._edge[1])
+    def __init__(self, x: Tensor, node: Node, index: int) -> None:
+        # The node holds its hooks, so strong references would make cycles.
+        self._tensor = weakref.ref(x)
+        self._node = weakref.ref(node)
+        self._index = index
 
     def __call__(self, grad: Tensor) -> None:
-        """The engine stores the gradient, once every other hook has seen it."""
+        """Do nothing. The engine stores the gradient after all the hooks have run."""
 
-    def tensor(self) -> Tensor | None:
-        """The tensor, unless it is gone or has been changed in place since."""
+    def get_tensor(self) -> Tensor | None:
+        """Return the tensor, or None if it was freed or has been changed in place."""
         x = self._tensor()
-        return (
-            x
-            if x is not None and self._edge and x._edge == (self._edge[0](), self._edge[1])
-            else None
-        )
+        return x if x is not None and x._edge == (self._node(), self._index) else None
 
 
 def _hooks_of(x: Tensor) -> Hooks:
+    """Return the hooks of `x`. A leaf keeps them itself, and any other tensor in its `grad_fn`."""
     if not x.requires_grad:
-        raise AutogradError("this tensor has no gradient to see. Call requires_grad_() first.")
+        raise AutogradError("this tensor does not require a gradient. Call requires_grad_() first.")
     if x._edge is None:
         x._hooks = {} if x._hooks is None else x._hooks
         return x._hooks
@@ -63,28 +65,33 @@ def _hooks_of(x: Tensor) -> Hooks:
 
 @method
 def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
-    """Call `hook` on the gradient of `x`. A tensor that it returns takes the gradient's place."""
+    """Call `hook` on the gradient of `x`. If it returns a tensor, that replaces the gradient."""
     return RemovableHandle(_hooks_of(x), hook)
 
 
 @method
 def retain_grad(x: Tensor) -> None:
-    """Make `backward` fill in `x.grad` though `x` is no leaf."""
+    """Make `backward` store `x.grad` even though `x` is not a leaf."""
     hooks = _hooks_of(x)
     if x._edge:
-        x._retains_grad, hooks[Retainer, id(x)] = True, Retainer(x)
+        x._retains_grad = True
+        hooks[RetainGradHook, id(x)] = RetainGradHook(x, *x._edge)
 
 
 def run_hooks(hooks: Hooks, grad: Tensor) -> Tensor:
+    """Pass `grad` through each hook in turn, and return the final gradient."""
     for hook in list(hooks.values()):
-        new = hook(grad)
-        if new is None:
+        replacement = hook(grad)
+        if replacement is None:
             continue
-        if not isinstance(new, Tensor) or (new.shape, new.dtype) != (grad.shape, grad.dtype):
+        if not isinstance(replacement, Tensor) or (replacement.shape, replacement.dtype) != (
+            grad.shape,
+            grad.dtype,
+        ):
             raise AutogradError(
-                f"a hook returned {new!r} for a gradient of {grad._layout}. "
+                f"a hook returned {replacement!r} for a gradient of {grad._layout}. "
                 "Return None, or a tensor of that dtype and shape."
             )
-        check_same_device(new._layout, grad._layout)
-        grad = new
+        check_same_device(replacement._layout, grad._layout)
+        grad = replacement
     return grad

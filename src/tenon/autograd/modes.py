@@ -1,4 +1,4 @@
-"""Whether this thread's ops are recorded for gradients."""
+"""Grad mode: `no_grad` and the other switches that turn autograd on or off for a thread."""
 
 import functools
 import inspect
@@ -11,38 +11,39 @@ from tenon import _runtime
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _Outer(threading.local):
-    """The modes to go back to as blocks end."""
+class _ModeStack(threading.local):
+    """The grad modes to restore as the enclosing `with` blocks end."""
 
     def __init__(self) -> None:
         self.modes: list[bool] = []
 
 
-_outer = _Outer()
+_stack = _ModeStack()
 
 
 class GradMode:
-    """A context manager and a decorator."""
+    """Sets the grad mode, as a context manager or as a decorator."""
 
     def __init__(self, enabled: bool) -> None:
         self._enabled = enabled
 
     def __enter__(self) -> None:
-        _outer.modes.append(_runtime.set_grad_enabled(self._enabled))
+        _stack.modes.append(_runtime.set_grad_enabled(self._enabled))
 
     def __exit__(self, *_: object) -> None:
-        _runtime.set_grad_enabled(_outer.modes.pop())
+        _runtime.set_grad_enabled(_stack.modes.pop())
 
     def __call__(self, function: F) -> F:
         mode = GradMode(self._enabled)
 
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def wrap_function(*args: Any, **kwargs: Any) -> Any:
             with mode:
                 return function(*args, **kwargs)
 
-        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            # The mode must not reach the caller while the generator waits.
-            generator, sent = function(*args, **kwargs), None
+        def wrap_generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            # The mode must not leak to the caller while the generator is suspended.
+            generator = function(*args, **kwargs)
+            sent = None
             try:
                 while True:
                     with mode:
@@ -54,7 +55,7 @@ class GradMode:
                 with mode:
                     generator.close()
 
-        wrapper = generate if inspect.isgeneratorfunction(function) else call
+        wrapper = wrap_generator if inspect.isgeneratorfunction(function) else wrap_function
         return cast(F, functools.wraps(function)(wrapper))
 
 
@@ -63,25 +64,26 @@ def no_grad() -> GradMode: ...
 @overload
 def no_grad(function: F, /) -> F: ...
 def no_grad(function: Any = None, /) -> Any:
-    """Within a block, or a decorated function, record nothing for gradients."""
+    """Disable gradient recording within a `with` block or a decorated function."""
     return GradMode(False) if function is None else GradMode(False)(function)
 
 
 def enable_grad() -> GradMode:
-    """Record for gradients again, inside `no_grad`."""
+    """Enable gradient recording again, for example inside `no_grad`."""
     return GradMode(True)
 
 
 def inference_mode(mode: bool = True) -> GradMode:
-    """The same as `no_grad`, if `mode` holds."""
+    """The same as `no_grad` if `mode` is true, and as `enable_grad` otherwise."""
     return GradMode(not mode)
 
 
 class set_grad_enabled(GradMode):
-    """Switch recording on or off from now on, or to the end of a `with` block."""
+    """Turn gradient recording on or off, for good or until the end of a `with` block."""
 
     def __init__(self, mode: bool) -> None:
         super().__init__(bool(mode))
+        # A plain call takes effect at once. `with` and decoration undo this before they start.
         self._previous = _runtime.set_grad_enabled(self._enabled)
 
     def __enter__(self) -> None:
@@ -94,5 +96,5 @@ class set_grad_enabled(GradMode):
 
 
 def is_grad_enabled() -> bool:
-    """Whether this thread's ops are recorded for gradients."""
+    """Whether autograd records the ops that this thread runs."""
     return _runtime.is_grad_enabled()

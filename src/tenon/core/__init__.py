@@ -1,1 +1,1 @@
-"""Tensors and what describes them. Nothing here computes."""
+"""The tensor class and its metadata: dtypes, devices, shapes and layouts. Nothing here computes."""

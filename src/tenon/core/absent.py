@@ -1,8 +1,9 @@
-"""What to write in place of PyTorch's names that Tenon lacks."""
+"""Error messages that say what to use in place of the PyTorch names that Tenon lacks."""
 
 import sys
 
 _DELETE = "Delete the line"
+# Each key lists, separated by spaces, the names that share a remedy.
 _REMEDIES = {
     "FloatTensor DoubleTensor HalfTensor LongTensor IntTensor ByteTensor BoolTensor": (
         "Use tenon.tensor(values, dtype) or tenon.zeros(size, dtype=dtype)"
@@ -14,8 +15,8 @@ _REMEDIES = {
     "hub": "Use tenon.vision.pretrained",
     "jit fx": "Use tenon.compile to run faster, and tenon.export to save",
     "profiler": "Use tenon.profile",
-    "random cuda.manual_seed cuda.manual_seed_all": "tenon.manual_seed serves every device",
-    "cuda.device_count cuda.set_device": "It uses one GPU, which CUDA_VISIBLE_DEVICES chooses",
+    "random cuda.manual_seed cuda.manual_seed_all": "Use tenon.manual_seed, for every device",
+    "cuda.device_count cuda.set_device": "Tenon uses one GPU. Choose it with CUDA_VISIBLE_DEVICES",
     "cuda.empty_cache": "Use tenon.empty_cache",
     "distributed.init_process_group distributed.destroy_process_group": (
         f"{_DELETE}, and start the script with mpirun"
@@ -29,18 +30,22 @@ _REMEDIES = {
 
 
 def no_such_name(module: str, name: str) -> AttributeError:
-    """The error for a public module's `__getattr__`."""
-    path, message = f"{module}.{name}", f"module '{module}' has no attribute '{name}'"
+    """Build the error for a public module's `__getattr__`, with a remedy if one is known."""
+    message = f"module '{module}' has no attribute '{name}'"
+    path = f"{module}.{name}".removeprefix("tenon.")
     for names, remedy in _REMEDIES.items():
-        if path.removeprefix("tenon.") in names.split():
+        if path in names.split():
             return AttributeError(f"{message}. {remedy}.")
     return AttributeError(message)
 
 
 def explain_absences(module: str) -> None:
-    """Give a module that `__getattr__`. A type checker would take a plain one for any name."""
+    """Give the calling module, named `module`, a `__getattr__` that raises `no_such_name`.
 
-    def explain(name: str) -> None:
+    If the module defined `__getattr__` itself, a type checker would accept any name in it.
+    """
+
+    def raise_missing(name: str) -> None:
         raise no_such_name(module, name)
 
-    vars(sys.modules[module])["__getattr__"] = explain
+    vars(sys.modules[module])["__getattr__"] = raise_missing

@@ -1,4 +1,4 @@
-"""Tensors as NumPy arrays and arrays as tensors, on the same memory."""
+"""Exchanging memory between tensors and NumPy arrays, directly or through DLPack."""
 
 from __future__ import annotations
 
@@ -16,18 +16,23 @@ from tenon.core.tracing import current
 if TYPE_CHECKING:
     from tenon.core.tensor import Tensor
 
-# An array or a NumPy scalar. NumPy's own stubs lose track of which after almost any call.
+# A NumPy array or scalar. It is `Any` because NumPy's stubs cannot tell which one a call returns.
 Array: TypeAlias = Any
 
-# The values of `Tensor._access`.
+# The values of `Tensor._access`. A copied view is the result of a `view` that had to copy, so
+# that a write to it would be lost.
 WRITABLE, READ_ONLY, COPIED_VIEW = range(3)
 
-_DLPACK_UNSIGNED, _DLPACK_BFLOAT = 1, 4
-DLPACK_CPU, DLPACK_CUDA = (1, 0), (2, 0)
+# DLPack's type codes.
+_DLPACK_UNSIGNED = 1
+_DLPACK_BFLOAT = 4
+# DLPack's devices, as (device type, device index).
+DLPACK_CPU = (1, 0)
+DLPACK_CUDA = (2, 0)
 
 
 def allocate(layout: Layout) -> Tensor:
-    """A tensor on the device of `layout`, whose values are yet to be written."""
+    """Allocate an uninitialised tensor on the device of `layout`."""
     return _runtime.allocate(layout) if layout.device is CPU else gpu.backend.allocate(layout)
 
 
@@ -37,9 +42,10 @@ def check_on_cpu(x: Tensor) -> None:
 
 
 def array_of(x: Tensor, writable: bool = False) -> Array:
-    """An array on the memory of `x`. While a writable one lives, `x` is never packed and cached.
+    """Return a NumPy array that shares the memory of `x`.
 
-    A tensor on the GPU gives a copy, and none that is writable.
+    While a writable array is alive, the weight cache keeps no packed copy of `x`. A tensor on the
+    GPU is copied instead, and asking for a writable array of it is an error.
     """
     layout = x._layout
     if tracer := current.tracer:
@@ -51,32 +57,35 @@ def array_of(x: Tensor, writable: bool = False) -> Array:
             check_on_cpu(x)
         _runtime.taint()
         return gpu.backend.read(x)
-    strides = [step * layout.dtype.itemsize for step in layout.strides]
-    loan = _runtime.Loan(x, writable)
-    return np.ndarray(layout.sizes, layout.dtype.numpy, loan, -layout.extent()[0], strides)
+    byte_strides = [stride * layout.dtype.itemsize for stride in layout.strides]
+    buffer = _runtime.Loan(x, writable)
+    # With negative strides, element zero is not at the start of the buffer.
+    offset = -layout.extent()[0]
+    return np.ndarray(layout.sizes, layout.dtype.numpy, buffer, offset, byte_strides)
 
 
 def tensor_on(array: Array) -> Tensor:
-    """A tensor on the memory of `array`, or on a copy if kernels could not read its bytes."""
+    """Wrap the memory of `array` in a tensor, or copy it if kernels could not read it as it is."""
     dtype = as_dtype(array.dtype)
-    # Kernels rely on a boolean being 0 or 1. Pillow's masks hold 255.
-    is_loose = array.dtype == np.bool_ and array.view(np.uint8).max(initial=0) > 1
-    if not array.dtype.isnative or not array.flags.aligned or array.size == 0 or is_loose:
+    # Kernels rely on a boolean being 0 or 1, but Pillow's masks hold 255.
+    has_other_bools = array.dtype == np.bool_ and array.view(np.uint8).max(initial=0) > 1
+    if not array.dtype.isnative or not array.flags.aligned or array.size == 0 or has_other_bools:
         return tensor_from(array, dtype)
-    strides = tuple(step // dtype.itemsize for step in array.strides)
+    strides = tuple(stride // dtype.itemsize for stride in array.strides)
     address = array.__array_interface__["data"][0]
     layout = strided(dtype, array.shape, strides)
     return _runtime.wrap(array, address, layout, array.flags.writeable)
 
 
 def tensor_from(array: Array, dtype: DType, device: Device = CPU) -> Tensor:
-    """A row-major copy of `array`."""
+    """Copy `array` into a new row-major tensor."""
     result = allocate(dense(dtype, array.shape).on(device))
     fill(result, array.view(np.uint8) != 0 if array.dtype == np.bool_ else array)
     return result
 
 
 def fill(x: Tensor, array: Array) -> None:
+    """Copy `array` into `x`, casting as needed. Neither autograd nor the version sees the write."""
     with np.errstate(all="ignore"):
         if x._layout.device is CPU:
             np.copyto(array_of(x, writable=True), array, casting="unsafe")
@@ -85,20 +94,25 @@ def fill(x: Tensor, array: Array) -> None:
 
 
 def export_dlpack(array: Array, **options: Any) -> object:
+    """Return a DLPack capsule for `array`. `options` are those of `__dlpack__`."""
     # PyTorch aborts on a negative stride.
-    if any(step < 0 for step in array.strides):
+    if any(stride < 0 for stride in array.strides):
         if options.get("copy") is False:
-            raise BufferError("A reversed view cannot be shared by DLPack. Use contiguous().")
+            raise BufferError(
+                "A tensor with a negative stride cannot be shared by DLPack without a copy. "
+                "Call contiguous() first."
+            )
         options["copy"] = True
     if array.dtype.name != "bfloat16":
         return array.__dlpack__(**options)
+    # NumPy cannot export bfloat16, so export the bits and correct the type code.
     capsule = array.view(np.uint16).__dlpack__(**options)
     _runtime.retag_dlpack(capsule, _DLPACK_UNSIGNED, _DLPACK_BFLOAT)
     return capsule
 
 
-class _Capsule:
-    """Hands NumPy a capsule that was already asked for."""
+class _CapsuleProvider:
+    """Passes an existing capsule to `np.from_dlpack`, which needs an object with `__dlpack__`."""
 
     def __init__(self, capsule: object) -> None:
         self.capsule = capsule
@@ -107,8 +121,8 @@ class _Capsule:
         return self.capsule
 
 
-class _Writable:
-    """Shows NumPy an array's memory as writable."""
+class _WritableInterface:
+    """Presents the memory of a read-only array to NumPy as writable."""
 
     def __init__(self, array: Array) -> None:
         self.array = array
@@ -116,6 +130,7 @@ class _Writable:
 
 
 def import_dlpack(source: Any) -> Array:
+    """Return an array that shares the memory of a DLPack capsule, or of an object that has one."""
     capsule = source
     if hasattr(source, "__dlpack__"):
         try:
@@ -126,13 +141,13 @@ def import_dlpack(source: Any) -> Array:
         is_read_only = _runtime.is_dlpack_read_only(capsule)
         # NumPy reads DLPack, but has no bfloat16.
         is_bfloat16 = _runtime.retag_dlpack(capsule, _DLPACK_BFLOAT, _DLPACK_UNSIGNED)
-        array = np.from_dlpack(_Capsule(capsule))
+        array = np.from_dlpack(_CapsuleProvider(capsule))
     except (BufferError, RuntimeError) as error:
         raise ArgumentError(
-            f"this {type(source).__name__} cannot be taken by DLPack: {str(error).rstrip('.')}. "
-            "Give an array on the CPU, of a dtype that Tenon has."
+            f"cannot import this {type(source).__name__} by DLPack: {str(error).rstrip('.')}. "
+            "Pass an array on the CPU, of a dtype that Tenon has."
         ) from None
-    # Only its flag makes a capsule read-only, but NumPy treats one with no flags so too.
+    # A capsule from before DLPack 1.0 has no flags and is writable, yet NumPy makes it read-only.
     if array.size and not is_read_only and not array.flags.writeable:
-        array = np.asarray(_Writable(array))
+        array = np.asarray(_WritableInterface(array))
     return array.view(as_dtype("bfloat16").numpy) if is_bfloat16 else array

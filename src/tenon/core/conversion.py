@@ -1,4 +1,4 @@
-"""Tensors from Python's and other libraries' data."""
+"""Creating tensors from Python data, NumPy arrays and other libraries' arrays."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def tensor(
     *,
     device: Device | str | None = None,
 ) -> Tensor:
-    """A copy of `data`. Python floats give float32, and arrays keep their dtype.
+    """Copy `data` into a new tensor. Python floats take the default dtype; arrays keep theirs.
 
     >>> tensor([[1, 2], [3, 4]])
     tensor([[1, 2],
@@ -33,8 +33,8 @@ def tensor(
     elif isinstance(data, Symbolic) and current.tracer:
         result = current.tracer.number(data).to(dtype or dtypes.dtype_of_number(data.hint))
     else:
-        array = _read(data)
-        if dtype is None and array.dtype == np.float64 and _is_plain(data):
+        array = _to_array(data)
+        if dtype is None and array.dtype == np.float64 and _holds_python_numbers(data):
             dtype = dtypes.get_default_dtype()
         result = tensor_from(array, as_dtype(dtype or array.dtype.name), as_device(device))
     return result.requires_grad_() if requires_grad else result
@@ -44,35 +44,38 @@ def _is_on_gpu(data: Any) -> bool:
     return hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] == DLPACK_CUDA[0]
 
 
-def _read(data: Any) -> Array:
+def _to_array(data: Any) -> Array:
     if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
         return import_dlpack(data)
     try:
         array = np.asarray(data)
     except ValueError:
-        raise ShapeError("tensor: the rows have different lengths. Pad them to one.") from None
+        raise ShapeError(
+            "tensor: the nested sequences have different lengths. Pad them to the same length."
+        ) from None
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise DTypeError(
-            f"tensor: the data holds {array.dtype} values. Give real numbers that fit 64 bits."
+            f"tensor: expected real numbers that fit in 64 bits, but the data holds {array.dtype} "
+            "values. Convert them to numbers first."
         )
     return array
 
 
-def _is_plain(data: Any) -> bool:
-    """Whether the first number in nested sequences is Python's own."""
+def _holds_python_numbers(data: Any) -> bool:
+    """Whether the first element of the nested sequences is a Python number, not a NumPy one."""
     while isinstance(data, list | tuple) and data:
         data = data[0]
     return type(data) in (float, int, bool, list, tuple, range)
 
 
 def asarray(data: Any, dtype: DType | None = None, *, device: Device | str | None = None) -> Tensor:
-    """`data` as a tensor, on the same memory if it is an array or a tensor of that dtype."""
+    """Convert `data` to a tensor. An array or tensor of the right dtype is shared, not copied."""
     if not isinstance(data, Tensor | np.ndarray) and _is_on_gpu(data):
         data = from_dlpack(data)
     if not isinstance(data, Tensor):
         if not hasattr(data, "__dlpack__"):
             return tensor(data, dtype, device=device)
-        array = _read(data)
+        array = _to_array(data)
         if dtype is not None and array.dtype != as_dtype(dtype).numpy:
             return tensor(array, dtype, device=device)
         data = tensor_on(array)
@@ -81,20 +84,25 @@ def asarray(data: Any, dtype: DType | None = None, *, device: Device | str | Non
 
 
 def from_numpy(array: Array) -> Tensor:
-    """A tensor on the memory of a NumPy array."""
+    """Return a tensor that shares the memory of a NumPy array."""
     if not isinstance(array, np.ndarray):
-        raise ArgumentError(f"from_numpy: got a {type(array).__name__}. Use tensor() for that.")
+        raise ArgumentError(
+            f"from_numpy: expected a NumPy array, got a {type(array).__name__}. Use tensor()."
+        )
     return tensor_on(array)
 
 
 def from_dlpack(source: Any) -> Tensor:
-    """A tensor on the memory of another library's array, or of a DLPack capsule."""
+    """Return a tensor that shares the memory of another library's array, or of a DLPack capsule."""
     if isinstance(source, Tensor):
         return source.detach()
     if not isinstance(source, np.ndarray) and _is_on_gpu(source):
         return gpu.backend.adopt(source)
     if not hasattr(source, "__dlpack__") and type(source).__name__ != "PyCapsule":
-        raise ArgumentError(f"from_dlpack: a {type(source).__name__} has no DLPack. Use tensor().")
+        raise ArgumentError(
+            "from_dlpack: expected a DLPack capsule or an object with __dlpack__, got a "
+            f"{type(source).__name__}. Use tensor()."
+        )
     return tensor_on(source if isinstance(source, np.ndarray) else import_dlpack(source))
 
 
@@ -104,10 +112,10 @@ def is_tensor(value: object) -> bool:
 
 
 def numel(input: Tensor) -> int:
-    """The number of elements."""
+    """The number of elements in `input`."""
     return input.numel()
 
 
 def is_floating_point(input: Tensor) -> bool:
-    """Whether the tensor's dtype is a floating one."""
+    """Whether `input` has a floating-point dtype."""
     return input.is_floating_point()

@@ -10,7 +10,7 @@ R = TypeVar("R")
 
 
 def deprecated(replacement: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Make a function warn, on its first call, that `replacement` has taken its place."""
+    """Return a decorator that makes a function warn, on its first call, to use `replacement`."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         warned = False

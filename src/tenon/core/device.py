@@ -1,9 +1,8 @@
-"""Devices and memory formats, as programs written for PyTorch name them."""
+"""Devices and memory formats, under PyTorch's names, and the interface of a GPU backend."""
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Protocol
@@ -21,28 +20,31 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, init=False)
 class Device:
-    """Where a tensor lives: on `"cpu"`, or on `"cuda"`, the first GPU that is visible."""
+    """Where a tensor lives: `"cpu"`, or `"cuda"` for the first visible GPU."""
 
     type: str
 
     def __init__(self, type: Device | str, index: int | None = None) -> None:
         name = str(type) if index is None else f"{type}:{index}"
-        kind = name.removesuffix(":0")
-        if kind not in ("cpu", "cuda"):
-            hint = ", and choose the GPU with CUDA_VISIBLE_DEVICES" * kind.startswith("cuda:")
-            raise DeviceError(f"Tenon has no device '{name}'. Use 'cpu' or 'cuda'{hint}.")
-        object.__setattr__(self, "type", kind)
+        device_type = name.removesuffix(":0")
+        if device_type not in ("cpu", "cuda"):
+            remedy = "Use 'cpu' or 'cuda'"
+            if device_type.startswith("cuda:"):
+                remedy += ", and choose the GPU with CUDA_VISIBLE_DEVICES"
+            raise DeviceError(f"Tenon has no device '{name}'. {remedy}.")
+        object.__setattr__(self, "type", device_type)
 
     def __str__(self) -> str:
         return self.type
 
 
-# Tensors have these very objects.
-CPU, CUDA = Device("cpu"), Device("cuda")
+# Every tensor's device is one of these two objects, so it can be compared with `is`.
+CPU = Device("cpu")
+CUDA = Device("cuda")
 
 
 class Backend(Protocol):
-    """All that Tenon asks of a device. The runtime never reads its memory."""
+    """What Tenon needs from a GPU backend. The C++ runtime never reads the GPU's memory."""
 
     def allocate(self, layout: Layout) -> Tensor: ...
     def read(self, x: Tensor) -> Array: ...
@@ -54,30 +56,38 @@ class Backend(Protocol):
     def release_memory(self) -> None: ...
 
 
-class _Gpu:
-    """Until its backend is loaded no tensor is on the GPU, and no op needs to look."""
+class _LazyGpuBackend:
+    """Loads the GPU backend on first use.
+
+    While `loaded` is None no tensor is on the GPU, so ops can skip their device checks.
+    """
 
     loaded: Backend | None = None
+    # The top-level package supplies this function, since `tenon.cuda` is a higher layer.
+    load_backend: Callable[[], Backend]
 
     @property
     def backend(self) -> Backend:
         if self.loaded is None:
-            self.loaded = importlib.import_module("tenon.cuda.backend").load()
+            self.loaded = self.load_backend()
         return self.loaded
 
 
-gpu = _Gpu()
+gpu = _LazyGpuBackend()
 
 
 def as_device(device: Device | str | None) -> Device:
-    """`CPU`, or `CUDA` if there is a GPU. None is the CPU, or within an op that op's device."""
+    """Convert `device` to `CPU` or `CUDA`. Asking for CUDA without a GPU raises `DeviceError`.
+
+    None means the CPU, except inside an op, where it means the device that the op runs on.
+    """
     if device is None:
         return _runtime.current_flags().device
     return CUDA if Device(device) == CUDA and gpu.backend else CPU
 
 
 class MemoryFormat(Enum):
-    """The order of a tensor's axes in memory."""
+    """The order of a tensor's dimensions in memory."""
 
     contiguous_format = 0
     channels_last = 1

@@ -1,4 +1,4 @@
-"""Element types, and how they combine."""
+"""The dtypes, their limits, and the promotion of two dtypes to one."""
 
 import builtins
 import functools
@@ -21,19 +21,19 @@ class DType:
         self.code = code
         self.itemsize = 2 if name == "bfloat16" else np.dtype(name).itemsize
         self.is_floating_point = "float" in name
-        # Booleans, then integers, then floats.
+        # The rank in type promotion: 0 for booleans, 1 for integers and 2 for floats.
         self.category = 2 if self.is_floating_point else int(name != "bool")
 
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
         if self.name == "bfloat16":
-            # This teaches NumPy the name. Some releases take a second to load.
+            # Importing ml_dtypes registers bfloat16 with NumPy. That can take a second.
             importlib.import_module("ml_dtypes")
         return np.dtype(self.name)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Lets NumPy take a Tenon dtype wherever it takes its own."""
+        """NumPy reads this attribute, and so accepts a Tenon dtype in place of its own."""
         return self.numpy
 
     def __repr__(self) -> str:
@@ -43,13 +43,15 @@ class DType:
         return as_dtype, (self.name,)
 
 
-# In the order of the runtime's `DType`.
+# The order must match the runtime's `DType` enum.
 _NAMES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"
 DTYPES = tuple(DType(name, code) for code, name in enumerate(_NAMES.split()))
 bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64 = DTYPES
 
+# The integers and bool.
 INTEGRAL = DTYPES[:6]
 INTEGERS = DTYPES[1:6]
+# Every dtype except bool.
 NUMBERS = DTYPES[1:]
 FLOATS = DTYPES[6:]
 HALVES = (float16, bfloat16)
@@ -59,12 +61,13 @@ _default = float32
 
 
 def as_dtype(value: Any) -> DType:
-    """The dtype that `value` names: Tenon's own, NumPy's, a Python type or a string."""
+    """Convert a Tenon dtype, a NumPy dtype, a Python type or a name to a Tenon dtype."""
     if isinstance(value, DType):
         return value
     try:
-        is_named = value is None or (isinstance(value, str) and value in _BY_NAME)
-        return _BY_NAME[value if is_named else np.dtype(value).name]
+        # NumPy would read None as float64, and may not know the name "bfloat16" yet.
+        bypass_numpy = value is None or (isinstance(value, str) and value in _BY_NAME)
+        return _BY_NAME[value if bypass_numpy else np.dtype(value).name]
     except (KeyError, TypeError, ValueError):
         names = ", ".join(dtype.name for dtype in DTYPES)
         raise DTypeError(f"Tenon has no dtype {value!s}. Convert to one of {names}.") from None
@@ -79,24 +82,28 @@ def set_default_dtype(dtype: DType) -> None:
     """Set the dtype that Python floats and new weights take."""
     global _default
     if dtype not in FLOATS:
-        raise DTypeError(f"set_default_dtype: {dtype} is not a floating dtype. Use one that is.")
+        raise DTypeError(
+            f"set_default_dtype: {dtype} is not a floating dtype. Use one such as tenon.float32."
+        )
     _default = dtype
     _runtime.forget_routes()
 
 
 def dtype_of_number(number: float) -> DType:
+    """The dtype that a Python number takes when it becomes a tensor."""
     if not isinstance(number, numbers.Integral):
         return _default
     return bool_ if isinstance(number, builtins.bool) else int64
 
 
 def widened(dtype: DType) -> DType:
-    """The dtype in which arithmetic on `dtype` is done."""
+    """The dtype in which arithmetic on `dtype` is done: float32 for the half types."""
     return float32 if dtype in HALVES else dtype
 
 
 def promote_types(a: DType, b: DType) -> DType:
-    """The narrowest dtype of the higher category that holds both `a` and `b`."""
+    """The dtype in which `a` and `b` are combined, by PyTorch's promotion rules."""
+    # Neither of uint8 and int8 holds the other, and nor does either of the half types.
     if a is not b and a.category == b.category and a.itemsize == b.itemsize:
         return float32 if a.is_floating_point else int16
     return max(a, b, key=lambda dtype: dtype.code)
@@ -109,6 +116,8 @@ def can_cast(source: DType, target: DType) -> builtins.bool:
 
 @dataclass(frozen=True)
 class FloatInfo:
+    """The limits of a floating dtype. `tiny` is its smallest positive normal number."""
+
     bits: int
     eps: float
     min: float
@@ -118,6 +127,8 @@ class FloatInfo:
 
 @dataclass(frozen=True)
 class IntegerInfo:
+    """The limits of an integer dtype."""
+
     bits: int
     min: int
     max: int
@@ -129,7 +140,8 @@ def finfo(dtype: DType | None = None) -> FloatInfo:
     if dtype not in FLOATS:
         raise DTypeError(f"finfo: {dtype.name} is not a floating dtype. Use iinfo().")
     if dtype is bfloat16:
-        return FloatInfo(16, 2.0**-7, -255 * 2.0**120, 255 * 2.0**120, 2.0**-126)
+        largest = 255 * 2.0**120
+        return FloatInfo(bits=16, eps=2.0**-7, min=-largest, max=largest, tiny=2.0**-126)
     info = np.finfo(dtype.numpy)
     return FloatInfo(info.bits, *map(float, (info.eps, info.min, info.max, info.tiny)))
 

@@ -1,10 +1,10 @@
-"""Every error derives from `TenonError` and from the built-in that a Python user would catch."""
+"""Tenon's exceptions. Each derives from `TenonError` and from the matching built-in exception."""
 
 
 class TenonError(RuntimeError):
-    """The base of Tenon's errors."""
+    """The base class of Tenon's exceptions."""
 
-    # The op that the user called, which leads the message.
+    # The name of the op that the user called. The message starts with it.
     op: str | None = None
 
     def __str__(self) -> str:
@@ -12,23 +12,23 @@ class TenonError(RuntimeError):
 
 
 class ArgumentError(TenonError, TypeError, ValueError):
-    """An argument has a type or a value that the function does not take."""
+    """An argument has a type or a value that the function does not accept."""
 
 
 class DeviceError(TenonError, ValueError):
-    """A device is not there, or tensors that must be on one device are not."""
+    """A device is unavailable, or an op's inputs are on different devices."""
 
 
 class ShapeError(TenonError, ValueError):
-    """Shapes do not agree, or do not suit the op."""
+    """The shapes of the inputs do not match each other, or are invalid for the op."""
 
 
 class IndexingError(ShapeError, IndexError):
-    """An index or an axis is out of range."""
+    """An index or a dimension is out of range."""
 
 
 class DTypeError(TenonError, TypeError):
-    """The op does not take this dtype."""
+    """The op does not support this dtype."""
 
 
 class DivisionError(TenonError, ZeroDivisionError):
@@ -44,7 +44,7 @@ class MismatchError(TenonError, AssertionError):
 
 
 class TraceError(TenonError, TypeError):
-    """A function cannot become a graph as it is written."""
+    """A function cannot be traced into a graph as it is written."""
 
 
 class ModelFileError(TenonError, ValueError, OSError):
@@ -55,10 +55,21 @@ class PluginError(TenonError, ImportError):
     """A plug-in cannot be loaded, or is needed and is not loaded."""
 
 
-def from_runtime(kind: int, message: str, op: object) -> TenonError:
-    """The error for a `tenon::Error` that the runtime threw."""
-    of_kernels = (IndexingError, DivisionError, TenonError)
-    of_models = (ModelFileError, ShapeError, DTypeError, ArgumentError, PluginError)
-    error = (*of_kernels, *of_models)[kind](message)
+# The order must match the runtime's `Error::Kind` enum.
+_RUNTIME_ERROR_TYPES = (
+    IndexingError,
+    DivisionError,
+    TenonError,
+    ModelFileError,
+    ShapeError,
+    DTypeError,
+    ArgumentError,
+    PluginError,
+)
+
+
+def from_runtime(code: int, message: str, op: object) -> TenonError:
+    """Build the Python exception for a `tenon::Error` that the runtime threw while running `op`."""
+    error = _RUNTIME_ERROR_TYPES[code](message)
     error.op = getattr(op, "name", None)
     return error

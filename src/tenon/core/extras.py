@@ -1,4 +1,4 @@
-"""The packages of Tenon's extras, which are imported only when they are needed."""
+"""Importing optional dependencies on first use, with an install command if they are missing."""
 
 import importlib
 import re
@@ -13,19 +13,26 @@ class MissingExtraError(TenonError, ImportError):
 
 
 def how_to_install(extra: str) -> str:
-    """A sentence with the command. Naming the packages needs no checkout, and builds nothing."""
+    """Return a sentence that gives the commands which install `extra`.
+
+    The first command names the packages themselves, so it needs no checkout and builds nothing.
+    """
     metadata = importlib.import_module("importlib.metadata")
     try:
-        lines = metadata.requires("tenon-dl") or ()
+        requirements = metadata.requires("tenon-dl") or ()
     except metadata.PackageNotFoundError:
-        lines = ()
-    packages = [x.partition(";")[0].strip() for x in lines if re.search(f"== .{extra}.$", x)]
-    directly = f"`pip install {shlex.join(packages)}`, or " if packages else ""
-    return f"""Run {directly}`pip install ".[{extra}]"` in Tenon's checkout."""
+        requirements = ()
+    packages = [
+        requirement.partition(";")[0].strip()
+        for requirement in requirements
+        if re.search(f"== .{extra}.$", requirement)
+    ]
+    direct_command = f"`pip install {shlex.join(packages)}`, or " if packages else ""
+    return f"""Run {direct_command}`pip install ".[{extra}]"` in Tenon's checkout."""
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import `module`, or say how to install it."""
+    """Import `module`, or raise an error which says that `purpose` needs `extra`."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -1,4 +1,7 @@
-"""What the build installs for C programs. In an editable install it is apart from the sources."""
+"""The paths of the C headers, the C library and the CMake package that the build installs.
+
+They lie beside the extension module, which in an editable install is not beside the sources.
+"""
 
 from pathlib import Path
 

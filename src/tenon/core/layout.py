@@ -21,15 +21,15 @@ from tenon.core.shapes import MAX_RANK, Shape, Size
 from tenon.core.symbols import hint
 from tenon.core.tracing import current
 
-_MOST_BYTES = 1 << 56
+_MAX_BYTES = 1 << 56
 
 
 class Layout(_runtime.Layout):
     """A dtype, a shape, and strides in elements. The stride of an axis of size 1 means nothing.
 
-    Get one from `strided` or `dense`. They give the same object for the same values, which lets
-    caches compare layouts by identity. In a trace each is a new object, and its `shape` may hold
-    symbols. `sizes` and the strides are then those of the example.
+    Create layouts with `strided` or `dense`. They intern their results, so that caches can compare
+    layouts by identity. During tracing every layout is a new object, and its `shape` may hold
+    symbolic sizes. `sizes` and the strides then hold the values of the example input.
     """
 
     device = CPU
@@ -42,11 +42,12 @@ class Layout(_runtime.Layout):
             raise ShapeError(f"the shape {shape} has a negative size. Use sizes of 0 or more.")
         if len(shape) > MAX_RANK:
             raise ShapeError(f"a tensor cannot have {len(shape)} axes. Use at most {MAX_RANK}.")
-        if math.prod(size or 1 for size in sizes) * dtype.itemsize > _MOST_BYTES:
+        if math.prod(size or 1 for size in sizes) * dtype.itemsize > _MAX_BYTES:
             raise MemoryError(f"A tensor of shape {shape} is too large to address.")
         super().__init__(dtype.code, sizes, strides)
         self.dtype = dtype
-        self.shape, self.sizes = Size(shape), sizes
+        self.shape = Size(shape)
+        self.sizes = sizes
         self.strides = strides
         self.rank = len(shape)
         self.numel = math.prod(shape)
@@ -55,10 +56,11 @@ class Layout(_runtime.Layout):
         return f"{self.dtype.name}{list(self.shape)}"
 
     def on(self, device: Device) -> "Layout":
-        """This layout in the memory of `device`. All else here gives layouts on the CPU."""
+        """Return this layout on `device`. Every other function here returns CPU layouts."""
         if device is self.device:
             return self
-        return (_interned if device is CPU else _on_gpu)(self.dtype, self.sizes, self.strides, None)
+        intern = _intern_on_cpu if device is CPU else _intern_on_gpu
+        return intern(self.dtype, self.sizes, self.strides, None)
 
     @property
     def nominal(self) -> "Layout":
@@ -80,23 +82,25 @@ class Layout(_runtime.Layout):
         return self.with_nominal(dense(self.dtype, self.shape, order))
 
     def has_order(self, order: Sequence[int] | None = None) -> bool:
-        """Whether this is dense with its axes in `order`, by default row-major."""
+        """Whether this layout is dense with its axes in `order`, by default row-major."""
         return 0 in self.sizes or self.matches(dense(self.dtype, self.sizes, order))
 
     def is_broadcast(self) -> bool:
-        return any(n > 1 and step == 0 for n, step in zip(self.sizes, self.strides, strict=True))
+        axes = zip(self.sizes, self.strides, strict=True)
+        return any(size > 1 and stride == 0 for size, stride in axes)
 
     def overlaps_itself(self) -> bool:
         """Whether two elements may share an address."""
-        reach = 1
-        for step, size in sorted(zip(map(abs, self.strides), self.sizes, strict=True)):
-            if size > 1 and step < reach and 0 not in self.sizes:
+        # The number of elements that the axes with smaller strides span.
+        span = 1
+        for stride, size in sorted(zip(map(abs, self.strides), self.sizes, strict=True)):
+            if size > 1 and stride < span and 0 not in self.sizes:
                 return True
-            reach += (size - 1) * step
+            span += (size - 1) * stride
         return False
 
     def compact(self, dtype: DType | None = None, shape: Sequence[int] | None = None) -> "Layout":
-        """A dense layout whose axes are in the same order as this one's, really and nominally."""
+        """Return a dense layout with this layout's memory order, both real and nominal."""
         order = None if self.is_broadcast() or self.has_order() else self.order()
         result = dense(dtype or self.dtype, self.shape if shape is None else shape, order)
         if self.nominal_strides is None:
@@ -108,41 +112,49 @@ class _GpuLayout(Layout):
     device = CUDA
 
 
-def _interning(kind: type[Layout]) -> Callable[[DType, Shape, Shape, Shape | None], Layout]:
-    """Gives the same object for as long as a tensor or a cache holds it, or it was used of late."""
+def _make_interner(
+    layout_class: type[Layout],
+) -> Callable[[DType, Shape, Shape, Shape | None], Layout]:
+    """Return a constructor that reuses an equal layout while it is alive or was recently used."""
     alive = weakref.WeakValueDictionary[tuple[DType, Shape, Shape, Shape | None], Layout]()
 
     @functools.lru_cache(maxsize=1024)
-    def interned(dtype: DType, shape: Shape, strides: Shape, nominal: Shape | None) -> Layout:
+    def intern(dtype: DType, shape: Shape, strides: Shape, nominal: Shape | None) -> Layout:
         key = dtype, shape, strides, nominal
         if layout := alive.get(key):
             return layout
-        layout = kind(dtype, shape, strides)
+        layout = layout_class(dtype, shape, strides)
         layout.nominal_strides = nominal
         return alive.setdefault(key, layout)
 
-    return interned
+    return intern
 
 
-_interned, _on_gpu = _interning(Layout), _interning(_GpuLayout)
+_intern_on_cpu = _make_interner(Layout)
+_intern_on_gpu = _make_interner(_GpuLayout)
 
 
 def strided(
     dtype: DType, shape: Shape, strides: Shape, nominal_strides: Shape | None = None
 ) -> Layout:
+    """Return the layout with these strides."""
     if tracer := current.tracer:
         layout = tracer.layout(dtype, shape, strides)
         layout.nominal_strides = nominal_strides
         return layout
-    return _interned(dtype, tuple(map(hint, shape)), strides, nominal_strides)
+    return _intern_on_cpu(dtype, tuple(map(hint, shape)), strides, nominal_strides)
 
 
 def dense(dtype: DType, shape: Sequence[int], order: Sequence[int] | None = None) -> Layout:
-    """`order` lists the axes from outermost in memory to innermost. The default is row-major."""
-    strides, step = [0] * len(shape), 1
+    """Return a layout without gaps, by default row-major.
+
+    `order` lists the axes from the outermost in memory to the innermost.
+    """
+    strides = [0] * len(shape)
+    stride = 1
     for axis in reversed(order or range(len(shape))):
-        strides[axis] = step
-        step *= max(hint(shape[axis]), 1)
+        strides[axis] = stride
+        stride *= max(hint(shape[axis]), 1)
     return strided(dtype, tuple(shape), tuple(strides))
 
 
@@ -151,22 +163,27 @@ def channels_last_order(rank: int) -> Shape:
 
 
 def reshaped(layout: Layout, shape: Shape) -> Layout | None:
-    """The layout that shows the same elements in `shape`, or None if no strides can."""
+    """Return the layout of a view of `layout` in `shape`, or None if that reshape needs a copy."""
     if layout.has_order():
         return dense(layout.dtype, shape)
-    # Each run is a stretch of axes that could be walked as one: its size and its stride.
+
+    # Merge neighbouring axes that one stride can step through. Each run is a (size, stride) pair.
     runs: list[tuple[int, int]] = []
-    for size, step in zip(layout.sizes, layout.strides, strict=True):
-        if size > 1 and runs and runs[-1][1] == size * step:
-            runs[-1] = (runs[-1][0] * size, step)
+    for size, stride in zip(layout.sizes, layout.strides, strict=True):
+        if size > 1 and runs and runs[-1][1] == size * stride:
+            runs[-1] = (runs[-1][0] * size, stride)
         elif size > 1:
-            runs.append((size, step))
-    strides, left, step = [], 1, 1
+            runs.append((size, stride))
+
+    # Split the runs into the new axes, innermost first. No new axis may straddle two runs.
+    strides = []
+    remaining = stride = 1
     for size in map(hint, reversed(shape)):
-        if left == 1 and size > 1:
-            left, step = runs.pop()
-        if left % size:
+        if remaining == 1 and size > 1:
+            remaining, stride = runs.pop()
+        if remaining % size:
             return None
-        strides.append(step)
-        left, step = left // size, step * size
+        strides.append(stride)
+        remaining //= size
+        stride *= size
     return strided(layout.dtype, shape, tuple(reversed(strides)))

@@ -1,4 +1,8 @@
-"""The op table adds `Tensor`'s methods as its ops are declared. `methods.pyi` lists them."""
+"""A base class of `Tensor` that exists for type checkers.
+
+Declaring an op adds its method to `Tensor` at run time. The generated stub `methods.pyi` lists
+those methods on this class.
+"""
 
 from tenon._runtime import TensorBase
 

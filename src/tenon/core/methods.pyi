@@ -793,7 +793,7 @@ class Methods(TensorBase):
     def reciprocal_(self) -> Tensor:
         """`reciprocal`, in place."""
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
-        """Call `hook` on the gradient of `x`. A tensor that it returns takes the gradient's place."""
+        """Call `hook` on the gradient of `x`. If it returns a tensor, that replaces the gradient."""
     def relu(self, inplace: builtins.bool = False) -> Tensor:
         """`x`, or 0 where it is negative. NaN stays NaN."""
     def relu6(self, threshold: builtins.float = 6.0, inplace: builtins.bool = False) -> Tensor:
@@ -823,7 +823,7 @@ class Methods(TensorBase):
     def reshape_as(self, other: Tensor) -> Tensor:
         """`reshape` to the shape of `other`."""
     def retain_grad(self) -> None:
-        """Make `backward` fill in `x.grad` though `x` is no leaf."""
+        """Make `backward` store `x.grad` even though `x` is not a leaf."""
     def roll(
         self,
         shifts: builtins.int | Sequence[builtins.int],

@@ -1,4 +1,4 @@
-"""Arithmetic on shapes and axes."""
+"""Helpers for shapes and axes: broadcasting, negative axes, and integer arguments."""
 
 import math
 from collections.abc import Sequence
@@ -31,15 +31,15 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
             if result[axis] != 1:
                 listed = " and ".join(str(tuple(shape)) for shape in shapes)
                 raise ShapeError(
-                    f"shapes {listed} do not broadcast. Counted from the last axis, "
-                    "sizes must be equal, or 1."
+                    f"shapes {listed} do not broadcast. Aligned at their last dimensions, "
+                    "each pair of sizes must be equal, or one of them must be 1."
                 )
             result[axis] = size
     return tuple(result)
 
 
 def wrap_axis(dim: int, rank: int) -> int:
-    """`dim` counted from the front. A tensor with no axes answers to 0 and -1."""
+    """Validate `dim` and make it non-negative. As in PyTorch, rank 0 accepts 0 and -1."""
     count = max(rank, 1)
     if not -count <= dim < count:
         raise IndexingError(
@@ -50,6 +50,7 @@ def wrap_axis(dim: int, rank: int) -> int:
 
 
 def wrap_axes(dims: Sequence[int], rank: int) -> Shape:
+    """Apply `wrap_axis` to each of `dims`, and refuse duplicates."""
     axes = tuple(wrap_axis(dim, rank) for dim in dims)
     if len(set(axes)) < len(axes):
         raise ShapeError(f"the axes {tuple(dims)} name one axis twice. List each once.")
@@ -57,11 +58,12 @@ def wrap_axes(dims: Sequence[int], rank: int) -> Shape:
 
 
 def replaced(shape: Sequence[int], dim: int, *sizes: int) -> Shape:
-    """`shape` with `sizes` in the place of axis `dim`."""
+    """Return `shape` with axis `dim` replaced by `sizes`, or removed if no size is given."""
     return (*shape[:dim], *sizes, *shape[dim + 1 :])
 
 
 def as_integer(value: Any) -> int:
+    """Convert `value` with `__index__`. A symbolic size is returned unchanged."""
     if isinstance(value, Symbol):
         return value  # type: ignore[return-value]
     try:
@@ -71,7 +73,7 @@ def as_integer(value: Any) -> int:
 
 
 def as_integers(value: Any) -> Shape:
-    """A tuple from one integer, from a sequence of them, or from `*args` holding either."""
+    """Convert an integer, a sequence of integers, or `*args` holding either, to a tuple."""
     if not isinstance(value, tuple | list | range) and not getattr(value, "ndim", 0):
         return (as_integer(value),)
     if len(value) == 1:
@@ -80,7 +82,7 @@ def as_integers(value: Any) -> Shape:
 
 
 def per_axis(value: int | Sequence[int], rank: int, name: str, least: int = 1) -> Shape:
-    """An option of a window, given once or for each of `rank` axes."""
+    """Expand an option such as `stride`, given once or per spatial axis, to `rank` integers."""
     values = as_integers(value)
     if len(values) not in (1, rank):
         raise ArgumentError(f"{name} is {value}. Give one integer, or {rank} of them.")

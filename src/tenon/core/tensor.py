@@ -1,4 +1,7 @@
-"""The tensor: what it is, and how it meets Python. Its arithmetic comes from the op table."""
+"""The `Tensor` class: its metadata, autograd state and Python protocols.
+
+Its arithmetic methods are added by the declarations in `tenon.ops`.
+"""
 
 from __future__ import annotations
 
@@ -34,22 +37,23 @@ if TYPE_CHECKING:
 
 
 class Tensor(Methods):
-    """A strided view of memory, with a place in the autograd graph. `tenon.tensor` makes one."""
+    """A multi-dimensional array that autograd can track. Create one with `tenon.tensor`."""
 
-    # Makes `array + tensor` a tensor.
+    # This makes NumPy defer to the tensor, so that `array + tensor` is a tensor.
     __array_priority__ = 1000
     _grad: Tensor | None = None
     _retains_grad = False
     _hooks: dict[object, Callable[[Tensor], Any]] | None = None
+    # For a leaf, creates the object that a backward pass notifies when the gradient is stored.
     _follower: Callable[[Pass], Follower] | None = None
-    # What this tensor was before its shape was changed in place. Older views look into that.
-    _former: Tensor | None = None
+    # This tensor as it was before an in-place reshape. Views taken earlier have that as parent.
+    _before_reshape: Tensor | None = None
     _marked_onednn = False
-    # Brings a view's place in the autograd graph up to date. The dispatch supplies it.
-    _refresh: ClassVar[Callable[[Tensor], None]]
+    # Rebuilds a view's autograd history after its memory was written. `tenon.dispatch` supplies it.
+    _refresh_history: ClassVar[Callable[[Tensor], None]]
 
     def __new__(cls, data: Any = (), *sizes: int) -> Self:
-        """A copy of `data` in the default dtype. As in PyTorch, integers are sizes, of zeros."""
+        """Copy `data` in the default dtype. Given integers, return zeros of that shape instead."""
         if sizes or isinstance(data, int | np.integer | Size):
             shape = as_integers((data, *sizes))
             if any(size < 0 for size in shape):
@@ -103,7 +107,9 @@ class Tensor(Methods):
 
     def _axis(self, dim: int) -> int:
         if self.ndim == 0:
-            raise errors.IndexingError(f"a tensor with no axes has no axis {dim}. Leave it out.")
+            raise errors.IndexingError(
+                f"a tensor with no axes has no axis {dim}. Omit the argument."
+            )
         return wrap_axis(dim, self.ndim)
 
     def dim(self) -> int:
@@ -133,7 +139,7 @@ class Tensor(Methods):
     @property
     def requires_grad(self) -> bool:
         if self._stale:
-            self._refresh()
+            self._refresh_history()
         return self._requires_grad
 
     @requires_grad.setter
@@ -151,13 +157,16 @@ class Tensor(Methods):
             if requires_grad:
                 _runtime.link(self, None, None)
         elif not requires_grad:
-            raise AutogradError("only a leaf can stop requiring a gradient. Use detach().")
+            raise AutogradError(
+                "only a leaf can stop requiring a gradient, and this tensor was computed by "
+                f"{self.grad_fn}. Use detach()."
+            )
         _runtime.taint()
         return self
 
     @property
     def grad_fn(self) -> Node | None:
-        """The node of the autograd graph that made this tensor."""
+        """The autograd node that produced this tensor, or None for a leaf."""
         return self._edge[0] if self.requires_grad and self._edge else None
 
     @property
@@ -166,7 +175,7 @@ class Tensor(Methods):
 
     @property
     def grad(self) -> Tensor | None:
-        """What `backward` has added up for this tensor."""
+        """The gradient that calls of `backward` have accumulated for this tensor, or None."""
         if tracer := current.tracer:
             tracer.touch_grad(self, reads=True)
         return self._grad
@@ -175,7 +184,10 @@ class Tensor(Methods):
     def grad(self, value: Tensor | None) -> None:
         if value is not None:
             if not isinstance(value, Tensor) or value.dtype is not self.dtype:
-                raise DTypeError(f"grad must be None or a tensor of {self.dtype.name}. Convert it.")
+                actual = value.dtype.name if isinstance(value, Tensor) else type(value).__name__
+                raise DTypeError(
+                    f"grad must be None or a tensor of {self.dtype.name}, got {actual}. Convert it."
+                )
             if value.shape != self.shape:
                 raise ShapeError(f"grad has shape {value.shape}. Give it the shape {self.shape}.")
             if value.device is not self.device:
@@ -185,7 +197,7 @@ class Tensor(Methods):
         self._grad = value
 
     def detach(self) -> Tensor:
-        """The same memory, outside the autograd graph."""
+        """Return a tensor that shares this memory but is outside the autograd graph."""
         result = _runtime.alias(self, Tensor)
         if tracer := current.tracer:
             tracer.track(self, result)
@@ -193,7 +205,8 @@ class Tensor(Methods):
 
     def detach_(self) -> Self:
         """Take this tensor out of the autograd graph."""
-        self._edge, self._requires_grad = None, False
+        self._edge = None
+        self._requires_grad = False
         _runtime.link(self, None, None)
         return self
 
@@ -204,8 +217,10 @@ class Tensor(Methods):
     @data.setter
     def data(self, value: Tensor) -> None:
         if not isinstance(value, Tensor) or (self.requires_grad and not value.is_floating_point()):
+            actual = value.dtype.name if isinstance(value, Tensor) else type(value).__name__
             raise DTypeError(
-                "data must be a tensor, and floating if it has a gradient. Convert it."
+                "data must be a tensor, and a floating one if a gradient is required, "
+                f"got {actual}. Convert it."
             )
         if self._base_id != value._base_id:
             _runtime.link(self, None, None)
@@ -213,10 +228,10 @@ class Tensor(Methods):
         if tracer := current.tracer:
             tracer.track(self)
 
-    # Values.
+    # Reading values.
 
     def numpy(self) -> Array:
-        """An array on the same memory. It is read-only if this tensor requires a gradient."""
+        """Return a NumPy array on the same memory, read-only if this tensor requires a gradient."""
         check_on_cpu(self)
         is_writable = self._access == WRITABLE and not self.requires_grad
         # If both ends of a linked copy could be written unseen, neither would be the newer one.
@@ -239,7 +254,7 @@ class Tensor(Methods):
         return array_of(self).tolist()
 
     def item(self) -> Any:
-        """The only element, as a Python number."""
+        """Return the only element as a Python number."""
         if self.numel() != 1:
             raise ShapeError(
                 f"a tensor of shape {self.shape} is not one number. "
@@ -258,7 +273,10 @@ class Tensor(Methods):
 
     def __index__(self) -> int:
         if self.dtype.is_floating_point or self.numel() != 1:
-            raise DTypeError("only a tensor of one integer can serve as an integer. Use int().")
+            raise DTypeError(
+                f"only a tensor of one integer can be used as an index, "
+                f"got {self._layout}. Use int()."
+            )
         return int(self.item())
 
     def __len__(self) -> int:
@@ -275,7 +293,7 @@ class Tensor(Methods):
     def __hash__(self) -> int:
         return id(self)
 
-    # Text and copies.
+    # Printing, pickling and copying.
 
     def __repr__(self) -> str:
         if current.tracer and not current.tracer.is_literal(self):
@@ -285,13 +303,17 @@ class Tensor(Methods):
         with np.errstate(invalid="ignore"):
             has_fractions = self.is_floating_point() and (values % 1 > 0).any()
         mode: Any = "fixed" if has_fractions else "maxprec"
-        parts = [np.array2string(values, None, 4, None, ", ", "tensor(", floatmode=mode)]
+        parts = [
+            np.array2string(values, precision=4, separator=", ", prefix="tensor(", floatmode=mode)
+        ]
         if self.numel() == 0 and self.ndim > 1:
             parts.append(f"size={self.shape}")
         if self.is_cuda:
             parts.append("device='cuda'")
-        implied = (dtypes.get_default_dtype(), dtypes.int64, dtypes.bool_)
-        if self.dtype not in implied[: 3 if self.numel() else 1]:
+        implied_dtypes = [dtypes.get_default_dtype()]
+        if self.numel():
+            implied_dtypes += [dtypes.int64, dtypes.bool_]
+        if self.dtype not in implied_dtypes:
             parts.append(f"dtype={self.dtype}")
         if self.requires_grad:
             parts.append(f"grad_fn={self.grad_fn}" if self.grad_fn else "requires_grad=True")
@@ -303,7 +325,11 @@ class Tensor(Methods):
 
     def _state(self) -> dict[str, Any]:
         """The attributes that a copy keeps: the user's own, and the gradient."""
-        return {k: v for k, v in vars(self).items() if k == "_grad" or not k.startswith("_")}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name == "_grad" or not name.startswith("_")
+        }
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = type(self), array_of(self).copy(), self.requires_grad, self.device.type
@@ -315,10 +341,10 @@ class Tensor(Methods):
         return result.requires_grad_(self.requires_grad)
 
 
-def rebuild(kind: type[Tensor], array: Array, requires_grad: bool, device: str = "cpu") -> Tensor:
-    """Pickles call this by name, so it must keep its name, its module and its arguments."""
+def rebuild(cls: type[Tensor], array: Array, requires_grad: bool, device: str = "cpu") -> Tensor:
+    """Unpickle a tensor. Pickles refer to this function, so never rename or move it."""
     values = tensor_from(array, dtypes.as_dtype(array.dtype), as_device(device))
-    return _runtime.alias(values, kind).requires_grad_(requires_grad)
+    return _runtime.alias(values, cls).requires_grad_(requires_grad)
 
 
 _runtime.set_types(Tensor, DType, errors.from_runtime)

@@ -1,1 +1,1 @@
-"""How a call of an op becomes a kernel, a view, and a node of the autograd graph."""
+"""Dispatch: how a call of an op becomes a kernel launch or a view, and an autograd node."""

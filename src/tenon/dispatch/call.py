@@ -1,4 +1,4 @@
-"""An op resolved for one signature, and the cache of such calls."""
+"""Resolved calls, and their cache. Resolving fixes an op's output layouts and its kernel."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from tenon.dispatch.flags import Flags, budget
 if TYPE_CHECKING:
     from tenon.dispatch.primitive import Primitive
 
-# Roughly what a call weighs in Python objects and in its kernel's tables.
+# An estimate of the memory that a cached call takes, in Python objects and its kernel's tables.
 _CALL_BYTES = 4096
 
 
 class Call:
-    """All that follows from an op, its operands' layouts, its attributes and the flags."""
+    """An op resolved for given input layouts, attributes and flags. It holds no tensors."""
 
     device = CPU
     # Whether the output is a linked copy of the input. See `tenon.core.layout`.
@@ -37,12 +37,16 @@ class Call:
         offset: int = 0,
         in_place: bool = False,
     ) -> None:
-        self.op, self.attributes, self.flags = op, attributes, flags
-        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
-        # For a view, the bytes from its operand's first element to its own.
+        self.op = op
+        self.attributes = attributes
+        self.flags = flags
+        self.inputs = tuple(inputs)
+        self.outputs = tuple(outputs)
+        # For a view, the distance in bytes from the input's first element to the output's.
         self.offset = offset
         self.in_place = in_place
         self.differentiable = op.gradients is not None and outputs[0].dtype.is_floating_point
+        # What autograd must save, as (input index, slot). See `tenon.dispatch.gradients`.
         self.saves = op.gradients.saves(len(inputs)) if op.gradients else ()
 
     @property
@@ -52,14 +56,15 @@ class Call:
 
     @functools.cached_property
     def is_empty(self) -> bool:
+        """Whether an empty tensor keeps the kernel from running."""
         if self.op.plugin:
-            # Its kernel takes empty operands.
+            # A plug-in's kernel accepts empty inputs.
             return all(layout.numel == 0 for layout in self.outputs)
         return any(layout.numel == 0 for layout in self.inputs + self.outputs)
 
     @functools.cached_property
     def selection(self) -> _runtime.Selection | None:
-        """The runtime's answer, or None where it is not asked."""
+        """The runtime's choice of a kernel, or None for a call that needs no kernel."""
         if self.op.is_view or self.flags.reference or self.is_empty:
             return None
         attributes = {
@@ -67,7 +72,9 @@ class Call:
             for name, value in self.attributes.items()
             if value is not None and not isinstance(value, DType)
         }
-        backends = list(_runtime.Backend)[0 if self.flags.use_onednn else 1 :]
+        backends = [_runtime.Backend.native]
+        if self.flags.use_onednn:
+            backends.insert(0, _runtime.Backend.onednn)
         selection = _runtime.Selection(
             self.op.name,
             self.inputs,
@@ -83,6 +90,7 @@ class Call:
 
     @property
     def kernel(self) -> _runtime.Selection | None:
+        """The selected kernel, or None if the call is a view or runs on the op's reference."""
         return self.selection or None
 
     @functools.cached_property
@@ -91,7 +99,7 @@ class Call:
 
     @functools.cached_property
     def reason(self) -> str:
-        """Why the backends that are preferred to `backend` do not run this call."""
+        """Why no backend of higher priority than `backend` runs this call."""
         if self.selection is None:
             return "reference=True" if self.flags.reference else "a tensor is empty"
         if self.backend == "reference":
@@ -104,7 +112,7 @@ class Call:
 
 
 class CallCache(dict[tuple[Any, ...], Call]):
-    """Calls by signature. It starts afresh when their kernels outgrow the budget."""
+    """Resolved calls by signature. The cache is emptied when their kernels exceed the budget."""
 
     size = 0
 
@@ -114,11 +122,13 @@ class CallCache(dict[tuple[Any, ...], Call]):
         return call
 
     def charge(self, size: int) -> None:
+        """Count `size` more bytes against the budget."""
         if self.size + size > budget.kernels:
             self.forget()
         self.size += size
 
     def forget(self) -> None:
+        """Empty this cache, and the runtime's dispatch cache, whose entries hold these calls."""
         self.clear()
         self.size = 0
         _runtime.forget_routes()
@@ -128,7 +138,7 @@ cache = CallCache()
 
 
 def empty_cache() -> None:
-    """Drop the cached kernels and packed weights, and give idle memory back to the system."""
+    """Drop the cached kernels and packed weights, and return unused memory to the system."""
     cache.forget()
     _runtime.clear_weight_cache()
     _runtime.release_idle_memory()

@@ -1,7 +1,7 @@
-"""Which device an op runs on, and moving tensors between devices.
+"""Choosing the device that an op runs on, and moving tensors between devices.
 
-A tensor's layout holds its device. So calls on the GPU have signatures of their own, and the CPU's
-routes never meet them.
+A tensor's device is part of its layout. So a GPU call has its own signature, and never matches a
+CPU entry of the dispatch cache.
 """
 
 from __future__ import annotations
@@ -32,12 +32,12 @@ def _any_on_gpu(values: Iterable[Any]) -> bool:
     return False
 
 
-def beside(*arguments: Any) -> contextlib.AbstractContextManager[None]:
-    """Within a block, make new tensors on the GPU if any of `arguments` is there."""
+def on_device_of(*arguments: Any) -> contextlib.AbstractContextManager[None]:
+    """Within this context, create new tensors on the GPU if any of `arguments` is on the GPU."""
     return placed(CUDA) if _any_on_gpu(arguments) else contextlib.nullcontext()
 
 
-def _mixed(on_gpu: Layout, on_cpu: Layout) -> DeviceError:
+def _device_mismatch_error(on_gpu: Layout, on_cpu: Layout) -> DeviceError:
     return DeviceError(
         f"one tensor, {on_gpu}, is on cuda, and another, {on_cpu}, is on the cpu. "
         "Move them to one device with to()."
@@ -46,10 +46,10 @@ def _mixed(on_gpu: Layout, on_cpu: Layout) -> DeviceError:
 
 def check_same_device(a: Layout, b: Layout) -> None:
     if a.device is not b.device:
-        raise _mixed(a, b) if a.device is CUDA else _mixed(b, a)
+        raise _device_mismatch_error(a, b) if a.device is CUDA else _device_mismatch_error(b, a)
 
 
-def _untraceable() -> TraceError:
+def _gpu_trace_error() -> TraceError:
     return TraceError(
         "a tensor is on cuda, and graphs run only on the CPU. Call the function without "
         "compiling it, or move the model and its inputs with cpu()."
@@ -58,26 +58,28 @@ def _untraceable() -> TraceError:
 
 def check_traceable(layouts: Iterable[Layout]) -> None:
     if any(x.device is CUDA for x in layouts):
-        raise _untraceable()
+        raise _gpu_trace_error()
 
 
-def place(call: Call) -> None:
-    """Give `call` to the GPU if its operands are there. One with no axes may stay on the CPU."""
+def assign_device(call: Call) -> None:
+    """Make `call` run on the GPU if its inputs are there. A rank-0 input may stay on the CPU."""
     operands = call.inputs[call.op.host_operands :]
     on_gpu = next((x for x in operands if x.device is CUDA), None)
     if on_gpu is None and (operands or call.flags.device is CPU):
         return
     if current.tracer:
-        raise _untraceable()
-    if on_gpu and (stray := next((x for x in operands if x.device is CPU and x.rank), None)):
-        raise _mixed(on_gpu, stray)
+        raise _gpu_trace_error()
+    on_cpu = next((x for x in operands if x.device is CPU and x.rank), None)
+    if on_gpu and on_cpu:
+        raise _device_mismatch_error(on_gpu, on_cpu)
     if not call.in_place:
         call.outputs = tuple(x.on(CUDA) for x in call.outputs)
-    call.device, call.selection = CUDA, None
+    call.device = CUDA
+    call.selection = None
 
 
-class _Move(Node):
-    """The engine takes each gradient to the device of its operand."""
+class _DeviceCopyNode(Node):
+    """The autograd node of a copy between devices. The engine itself moves the gradient back."""
 
     __slots__ = ("_layouts",)
 
@@ -98,7 +100,7 @@ class _Move(Node):
 
 
 def moved(x: Tensor, device: Device) -> Tensor:
-    """`x` if it is on `device`, or else a copy there, through which gradients flow."""
+    """Return `x` if it is on `device`, and otherwise a differentiable copy on `device`."""
     if x._layout.device is device:
         return x
     layout = x._layout.compact().on(device)
@@ -108,5 +110,6 @@ def moved(x: Tensor, device: Device) -> Tensor:
     result = allocate(layout)
     fill(result, array_of(x))
     if is_recording([x]):
-        result._edge, result._requires_grad = (_Move(x, result), 0), True
+        result._edge = _DeviceCopyNode(x, result), 0
+        result._requires_grad = True
     return result

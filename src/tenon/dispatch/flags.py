@@ -1,4 +1,7 @@
-"""The settings that choose a backend: for the process, or for one thread within a block."""
+"""The settings that steer dispatch: backend, thread count, autocast and cache budget.
+
+Each can be set for the process, or for one thread within a `with` block.
+"""
 
 import contextlib
 import dataclasses
@@ -12,43 +15,49 @@ from tenon.core.dtypes import HALVES, DType, bfloat16
 from tenon.core.errors import ArgumentError, DTypeError
 from tenon.core.host import is_tenon_command, usable_cpus
 
-_MOST_THREADS = 1024
+_MAX_THREADS = 1024
+_DEFAULT_CACHE_BYTES = 1 << 30
 
 
 @dataclasses.dataclass(frozen=True)
 class Flags:
+    """The settings in force for a call. They are part of its signature in every cache."""
+
     use_onednn: bool
+    # Runs every op on its reference implementation instead of a kernel.
     reference: bool
     threads: int
     autocast: DType | None = None
-    # Makes oneDNN take all that it can, even where a native kernel is faster.
+    # Uses oneDNN for every call that it supports, even where a native kernel is faster.
     ignore_cost: bool = False
-    # Where the op that is running makes its new tensors.
+    # The device on which the running op creates new tensors.
     device: Device = CPU
 
 
-class _Budget:
-    """The bytes that the process may keep in caches. An eighth is for kernels."""
+class _CacheBudget:
+    """The size limit of the caches: an eighth for kernels, and the rest for packed weights."""
 
     def set(self, size: int) -> None:
-        self.total, self.kernels = size, size // 8
+        self.total = size
+        self.kernels = size // 8
         _runtime.set_weight_cache_budget(size - self.kernels)
 
 
-budget = _Budget()
+budget = _CacheBudget()
 
-# The runtime tells flags apart by their address, so equal flags are one object, kept for good.
+# The runtime compares flags by address, so equal flags must be one object that is never freed.
 _interned: dict[Flags, Flags] = {}
 
 
-def _changed(base: Flags, changes: dict[str, Any]) -> Flags:
+def _replace_interned(base: Flags, changes: dict[str, Any]) -> Flags:
     result = dataclasses.replace(base, **changes)
     return _interned.setdefault(result, result)
 
 
 @contextlib.contextmanager
 def changed_flags(**changes: Any) -> Iterator[None]:
-    previous = _runtime.set_thread_flags(_changed(_runtime.current_flags(), changes))
+    """Within this context, override fields of `Flags` for this thread, without validation."""
+    previous = _runtime.set_thread_flags(_replace_interned(_runtime.current_flags(), changes))
     try:
         yield
     finally:
@@ -56,20 +65,22 @@ def changed_flags(**changes: Any) -> Iterator[None]:
 
 
 def placed(device: Device) -> contextlib.AbstractContextManager[None]:
-    """Within a block, make new tensors on `device`."""
-    is_there = _runtime.current_flags().device is device
-    return contextlib.nullcontext() if is_there else changed_flags(device=device)
+    """Within this context, create new tensors on `device`."""
+    is_current = _runtime.current_flags().device is device
+    return contextlib.nullcontext() if is_current else changed_flags(device=device)
 
 
-def _checked(
+def _validate_settings(
     use_onednn: bool | None, reference: bool | None, threads: int | None, cache_bytes: int | None
 ) -> dict[str, Any]:
-    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= _MOST_THREADS):
-        raise ArgumentError(f"threads is {threads!r}. Use an integer from 1 to {_MOST_THREADS}.")
+    """Validate the user's settings, and return the fields of `Flags` that they change."""
+    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= _MAX_THREADS):
+        raise ArgumentError(f"threads is {threads!r}. Use an integer from 1 to {_MAX_THREADS}.")
     if cache_bytes is not None and not (isinstance(cache_bytes, int) and 0 <= cache_bytes < 2**63):
         raise ArgumentError(f"cache_bytes is {cache_bytes!r}. Use an integer of 0 or more.")
-    if any(switch not in (None, False, True) for switch in (use_onednn, reference)):
-        raise ArgumentError("use_onednn and reference are switches. Use True or False.")
+    for name, switch in (("use_onednn", use_onednn), ("reference", reference)):
+        if switch not in (None, False, True):
+            raise ArgumentError(f"{name} is {switch!r}. Use True or False.")
     given = {"use_onednn": use_onednn, "reference": reference, "threads": threads}
     return {name: value for name, value in given.items() if value is not None}
 
@@ -82,11 +93,13 @@ def flags(
     threads: int | None = None,
     cache_bytes: int | None = None,
 ) -> Iterator[None]:
-    """Change settings within a block, for this thread. `cache_bytes` is the whole process's.
+    """Change settings for this thread within a `with` block.
 
-    `use_onednn=False` leaves every op to the native kernels, and `reference=True` to NumPy.
+    `use_onednn=False` runs every op on the native kernels, and `reference=True` on its NumPy
+    reference. `cache_bytes` applies to the whole process.
     """
-    changes, previous = _checked(use_onednn, reference, threads, cache_bytes), budget.total
+    changes = _validate_settings(use_onednn, reference, threads, cache_bytes)
+    previous_budget = budget.total
     if cache_bytes is not None:
         budget.set(cache_bytes)
     try:
@@ -94,7 +107,7 @@ def flags(
             yield
     finally:
         if cache_bytes is not None:
-            budget.set(previous)
+            budget.set(previous_budget)
 
 
 def set_flags(
@@ -105,10 +118,11 @@ def set_flags(
     cache_bytes: int | None = None,
 ) -> None:
     """Change the settings of `flags` for the whole process."""
-    changes = _checked(use_onednn, reference, threads, cache_bytes)
-    own = _runtime.set_thread_flags(None)
-    _runtime.set_process_flags(_changed(_runtime.current_flags(), changes))
-    _runtime.set_thread_flags(own and _changed(own, changes))
+    changes = _validate_settings(use_onednn, reference, threads, cache_bytes)
+    # Apply the changes to the process's flags, and also to this thread's override if it has one.
+    override = _runtime.set_thread_flags(None)
+    _runtime.set_process_flags(_replace_interned(_runtime.current_flags(), changes))
+    _runtime.set_thread_flags(override and _replace_interned(override, changes))
     if cache_bytes is not None:
         budget.set(cache_bytes)
 
@@ -126,7 +140,7 @@ def set_num_threads(threads: int) -> None:
 def autocast(
     device_type: DType | str = "cpu", dtype: DType | None = None, enabled: bool = True
 ) -> "contextlib._GeneratorContextManager[None]":
-    """Within a block, run float32 convolutions and products in bfloat16, and losses in float32.
+    """Within a `with` block, run convolutions and matmuls in bfloat16, and losses in float32.
 
     Write `autocast(tenon.bfloat16)`, or `autocast("cpu", dtype=tenon.bfloat16)` as in PyTorch.
     """
@@ -139,25 +153,26 @@ def autocast(
     return changed_flags(autocast=(dtype or bfloat16) if enabled else None)
 
 
-def _from_environment() -> Flags:
+def _read_environment() -> Flags:
     switch = os.environ.get("TENON_USE_ONEDNN", "").strip().lower() or "1"
-    on, off = ("1", "true", "on", "yes"), ("0", "false", "off", "no")
-    if switch not in on + off:
+    use_onednn = switch in ("1", "true", "on", "yes")
+    if not use_onednn and switch not in ("0", "false", "off", "no"):
         raise ArgumentError(f"TENON_USE_ONEDNN is '{switch}'. Set it to 0 or 1.")
     threads = os.environ.get("TENON_THREADS", "").strip()
-    if threads and not (threads.isdecimal() and 1 <= int(threads) <= _MOST_THREADS):
-        raise ArgumentError(f"TENON_THREADS is '{threads}'. Set it from 1 to {_MOST_THREADS}.")
-    # Launchers of many processes set OpenMP's variable, to keep them off each other's cores.
-    shared = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    limit = int(shared) if shared.isdecimal() and int(shared) else _MOST_THREADS
-    return Flags(switch in on, False, int(threads) if threads else min(usable_cpus(), limit))
+    if threads and not (threads.isdecimal() and 1 <= int(threads) <= _MAX_THREADS):
+        raise ArgumentError(f"TENON_THREADS is '{threads}'. Set it from 1 to {_MAX_THREADS}.")
+    # Multi-process launchers set OMP_NUM_THREADS so that their processes do not compete for cores.
+    omp_threads = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    limit = int(omp_threads) if omp_threads.isdecimal() and int(omp_threads) else _MAX_THREADS
+    thread_count = int(threads) if threads else min(usable_cpus(), limit)
+    return Flags(use_onednn=use_onednn, reference=False, threads=thread_count)
 
 
 try:
-    _runtime.set_process_flags(_changed(_from_environment(), {}))
+    _runtime.set_process_flags(_replace_interned(_read_environment(), {}))
 except ArgumentError as error:
-    # The package is imported before the command's own handling of errors can start.
+    # The `tenon` command imports this module before its own error handling is in place.
     if is_tenon_command():
         raise SystemExit(f"tenon: {error}") from None
     raise
-budget.set(1 << 30)
+budget.set(_DEFAULT_CACHE_BYTES)

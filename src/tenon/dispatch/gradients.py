@@ -1,8 +1,10 @@
-"""An op's gradient rules. What a rule saves follows from the names of its parameters.
+"""An op's gradient rules. The names of a rule's parameters decide which tensors are saved for it.
 
-`grad` is the incoming gradient, `output` is the op's result, and `call` is the resolved call. An op
-with several results also has `grads`, `output_1`, `output_2` and so on. Any other name is one of
-the op's operands or attributes.
+`grad` is the incoming gradient, `output` is the op's result, and `call` is the resolved call. For
+an op with several results there are also `grads`, `output_1`, `output_2` and so on. Any other name
+is one of the op's inputs or attributes.
+
+A saved tensor is identified by a *slot*: 0, 1, ... for the inputs, and -1, -2, ... for the outputs.
 """
 
 from __future__ import annotations
@@ -19,33 +21,34 @@ if TYPE_CHECKING:
 Rule = Callable[..., Any]
 
 
-def _names(rule: Rule | None) -> tuple[str, ...]:
+def _parameter_names(rule: Rule | None) -> tuple[str, ...]:
     return rule.__code__.co_varnames[: rule.__code__.co_argcount] if rule else ()
 
 
 class Gradients:
-    """A rule for each operand, None for one with no gradient, or one `joint` rule for them all."""
+    """One gradient rule per input, or one `joint` rule that returns the gradients of all inputs.
+
+    An input whose rule is None or missing has no gradient.
+    """
 
     def __init__(self, operands: Sequence[str], rules: Sequence[Rule | None], joint: bool) -> None:
-        rules = [*rules, *[None] * (len(operands) - len(rules))]
-        self.rules, self.joint = rules, joint
-        self._names = [_names(rule) for rule in rules]
-        self._places = {name: place for place, name in enumerate(operands)}
+        missing = [None] * (len(operands) - len(rules))
+        self.rules = [*rules, *missing]
+        self.joint = joint
+        self._parameter_names = [_parameter_names(rule) for rule in self.rules]
+        self._places = {name: slot for slot, name in enumerate(operands)}
 
     def saves(self, count: int) -> tuple[tuple[int, int], ...]:
-        """Pairs of an operand, and the place of a tensor that its gradient needs.
-
-        There are `count` operands. Places below zero are outputs: -1 is the first, -2 the second.
-        """
+        """For a call with `count` inputs, list (input index, slot that its gradient needs)."""
         pairs = []
-        for operand in range(count):
-            for name in self._names[0 if self.joint else operand]:
-                place = self._place(name)
-                if place is not None and place < count:
-                    pairs.append((operand, place))
+        for index in range(count):
+            for name in self._parameter_names[0 if self.joint else index]:
+                slot = self._find_slot(name)
+                if slot is not None and slot < count:
+                    pairs.append((index, slot))
         return tuple(pairs)
 
-    def _place(self, name: str) -> int | None:
+    def _find_slot(self, name: str) -> int | None:
         if name.startswith("output"):
             return -1 - int(name.removeprefix("output").lstrip("_") or 0)
         return self._places.get(name)
@@ -57,24 +60,26 @@ class Gradients:
         saved: dict[int, Tensor],
         wanted: Sequence[bool],
     ) -> Sequence[Tensor | None]:
-        known = {**call.attributes, "grad": grads[0], "grads": grads, "call": call}
+        """Run the rules, and return a gradient for each input that is `wanted`."""
+        named = {**call.attributes, "grad": grads[0], "grads": grads, "call": call}
 
-        def apply(index: int) -> Any:
+        def run_rule(index: int) -> Any:
             rule = self.rules[index]
-            return rule and rule(
-                *[
-                    known[name] if name in known else saved.get(self._place(name))  # type: ignore[arg-type]
-                    for name in self._names[index]
-                ]
-            )
+            if rule is None:
+                return None
+            arguments = [
+                named[name] if name in named else saved.get(self._find_slot(name))  # type: ignore[arg-type]
+                for name in self._parameter_names[index]
+            ]
+            return rule(*arguments)
 
         if self.joint:
-            results = apply(0)
+            results = run_rule(0)
             results = [results] if isinstance(results, Tensor | None) else list(results)
             if len(results) < len(wanted):
                 raise AutogradError(
                     f"{call.name}: its gradient rule gave {len(results)} of {len(wanted)} "
-                    "gradients. Return a tuple with a tensor or None for each operand."
+                    "gradients. Return a tuple with a tensor or None for each input."
                 )
             return results[: len(wanted)]
-        return [apply(index) if is_wanted else None for index, is_wanted in enumerate(wanted)]
+        return [run_rule(index) if is_wanted else None for index, is_wanted in enumerate(wanted)]

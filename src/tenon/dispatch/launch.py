@@ -1,4 +1,7 @@
-"""Runs one resolved call, past whatever watches this thread."""
+"""Launches the kernel of a resolved call, through this thread's interceptors.
+
+The profiler, `verify` and `override_kernel` are interceptors.
+"""
 
 from __future__ import annotations
 
@@ -16,16 +19,21 @@ from tenon.core.tracing import current
 from tenon.dispatch.call import Call
 
 if TYPE_CHECKING:
-    from tenon.dispatch.routes import Recording
+    from tenon.dispatch.routes import DispatchRecording
 
 
 class Outcome(NamedTuple):
+    """Which backend ran a call, and why no backend of higher priority did."""
+
     backend: str
     reason: str
 
 
 class Interceptor(Protocol):
-    """Wraps the running of kernels. One of greater `depth` is nearer to the kernel."""
+    """Wraps every kernel launch. It calls `proceed` to run the kernel.
+
+    Interceptors nest, and one with a greater `depth` is nearer to the kernel.
+    """
 
     depth: int
 
@@ -38,17 +46,19 @@ class Interceptor(Protocol):
     ) -> Outcome: ...
 
 
-class _ThreadState(threading.local):
+class _DispatchThreadState(threading.local):
     interceptors: tuple[Interceptor, ...] = ()
-    recording: Recording | None = None
+    recording: DispatchRecording | None = None
 
 
-state = _ThreadState()
+state = _DispatchThreadState()
 
 
 @contextlib.contextmanager
-def _intercepted_by(interceptors: tuple[Interceptor, ...]) -> Iterator[None]:
-    previous, state.interceptors = state.interceptors, interceptors
+def _set_interceptors(interceptors: tuple[Interceptor, ...]) -> Iterator[None]:
+    previous = state.interceptors
+    state.interceptors = interceptors
+    # While there is an interceptor, the runtime must bypass the dispatch cache.
     _runtime.intercept(len(interceptors) - len(previous))
     try:
         yield
@@ -58,21 +68,23 @@ def _intercepted_by(interceptors: tuple[Interceptor, ...]) -> Iterator[None]:
 
 
 def intercepting(interceptor: Interceptor) -> contextlib.AbstractContextManager[None]:
-    return _intercepted_by(
-        tuple(sorted((*state.interceptors, interceptor), key=lambda i: -i.depth))
-    )
+    """Within this context, add `interceptor` to this thread's interceptors."""
+    innermost_first = sorted((*state.interceptors, interceptor), key=lambda item: -item.depth)
+    return _set_interceptors(tuple(innermost_first))
 
 
 def unobserved() -> contextlib.AbstractContextManager[None]:
-    return _intercepted_by(())
+    """Within this context, run kernels without any interceptor."""
+    return _set_interceptors(())
 
 
-def _run(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Outcome:
+def _run_kernel(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Outcome:
     if call.device is not CPU:
         return gpu.backend.run(call, inputs, outputs)
     if kernel := call.kernel:
-        if refusal := kernel.run(inputs, outputs):
-            return Outcome("native", refusal)
+        # A oneDNN kernel may fall back to the native one at run time, and then says why.
+        if fallback_reason := kernel.run(inputs, outputs):
+            return Outcome("native", fallback_reason)
     elif any(layout.numel for layout in call.outputs):
         for output, array in zip(outputs, call.op.reference(call, inputs), strict=True):
             fill(output, array)
@@ -80,10 +92,13 @@ def _run(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Out
 
 
 def execute(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    """Fill `outputs`, by the call's kernel or else by the op's reference, unless it is traced."""
+    """Compute `outputs` with the call's kernel, or with the op's reference if there is no kernel.
+
+    During tracing the call is recorded instead, unless all of its inputs are literals.
+    """
     if current.tracer and current.tracer.record(call, inputs, outputs):
         return
-    proceed: Callable[[], Outcome] = functools.partial(_run, call, inputs, outputs)
+    proceed: Callable[[], Outcome] = functools.partial(_run_kernel, call, inputs, outputs)
     for interceptor in state.interceptors:
         proceed = functools.partial(interceptor, call, inputs, outputs, proceed)
     proceed()

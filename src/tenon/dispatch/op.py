@@ -1,10 +1,10 @@
-"""The op table, and what every op shares: arguments, `out=`, methods and in-place forms."""
+"""The op table, and what all ops share: argument binding, `out=`, methods and in-place forms."""
 
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, Unpack
 
 from tenon import _runtime
@@ -27,8 +27,8 @@ TABLE: dict[str, Op[Any]] = {}
 # Every method that was added to `Tensor`.
 METHODS: dict[str, Any] = {}
 
-# The default and the type of each argument that the table may add to an op.
-_EXTRAS = {
+# The default and annotation of each argument that an op may take beyond its function's own.
+_EXTRA_PARAMETERS = {
     "inplace": (False, "bool"),
     "out": (None, "Tensor | None"),
     "requires_grad": (False, "bool"),
@@ -37,26 +37,32 @@ _EXTRAS = {
 
 
 class Options(TypedDict, total=False):
-    """What any op's declaration may say."""
+    """The options that the declaration of any op may have."""
 
-    # The calls on which the conformance suite checks it, and the dtypes that its data may have.
+    # The calls on which the conformance suite tests the op.
     samples: Sequence[Sample]
+    # The dtypes that the op supports. The default is all of them.
     dtypes: Sequence[DType]
-    # Where it is offered. The default is both `tenon.name` and `Tensor.name`.
+    # Where the op is exposed: in `tenon`, on `Tensor`, or in `tenon.nn.functional`. The default is
+    # both `tenon` and `Tensor`.
     home: Literal["function", "method", "functional"]
     aliases: Sequence[str]
-    # Adds the method `name_`.
+    # Adds the in-place method, whose name ends in an underscore.
     in_place: bool
-    # It takes `inplace`, as PyTorch's activations do, after its other arguments.
+    # The op takes `inplace` after its other arguments, as PyTorch's activations do.
     takes_inplace: bool
-    # It makes a new leaf, and so takes `requires_grad` and `device`.
+    # The op is a factory function, and so takes `requires_grad` and `device`.
     creates: bool
-    # Whether autocast lowers its operands to the half type, or raises them to float32.
+    # Whether autocast casts the inputs to the half type or to float32.
     autocast: Literal["half", "full"]
 
 
-class _Learner(_runtime.Dispatcher):
-    """The runtime replays known calls of a dispatcher, and hands the others to these methods."""
+class _CachedDispatcher(_runtime.Dispatcher):
+    """A callable behind the dispatch cache.
+
+    The C++ base class replays a call whose signature is cached. It calls `_learn` for a new
+    signature, and `_call` for a call that cannot be cached.
+    """
 
     name: str
 
@@ -72,7 +78,7 @@ class _Learner(_runtime.Dispatcher):
                 return self._invoke(args, kwargs)
             if call := routes.shortcut(routes.signature(self, args, kwargs)):
                 return call.op.launch(call, [x for x in args if isinstance(x, Tensor)])
-            with devices.beside(*args, *kwargs.values()):
+            with devices.on_device_of(*args, *kwargs.values()):
                 return self._invoke(args, kwargs)
         except TenonError as error:
             if not isinstance(error, MismatchError):
@@ -86,26 +92,30 @@ class _Learner(_runtime.Dispatcher):
     ) -> tuple[Any, _runtime.Route | None]:
         run = functools.partial(self._call, args, kwargs)
         if gpu.loaded is None:
-            return routes.learn(operands, run)
-        all_differ = len(operands) == sum(isinstance(x, Tensor) for x in args)
-        key = routes.signature(self, args, kwargs) if all_differ else None
-        with devices.beside(*args, *kwargs.values()):
-            return routes.learn(operands, run, key)
+            return routes.run_and_record(operands, run)
+        # `operands` holds a repeated tensor once, and a GPU key cannot express the repetition.
+        are_distinct = len(operands) == sum(isinstance(x, Tensor) for x in args)
+        key = routes.signature(self, args, kwargs) if are_distinct else None
+        with devices.on_device_of(*args, *kwargs.values()):
+            return routes.run_and_record(operands, run, key)
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
 
-class Op(_Learner, Generic[R]):
-    """An entry of the table. As it stands it is a composite: its function calls other ops."""
+class Op(_CachedDispatcher, Generic[R]):
+    """An entry of the op table. This base class is a composite: its function calls other ops."""
 
     def __init__(self, function: Callable[..., Any], **options: Unpack[Options]) -> None:
         self.__name__ = self.__qualname__ = key = function.__name__
-        self.__doc__, self.__module__ = function.__doc__, function.__module__
+        self.__doc__ = function.__doc__
+        self.__module__ = function.__module__
         self.name = key.lstrip("_")
-        self.function, self.options = function, options
+        self.function = function
+        self.options = options
         self.parameters = Parameters(function)
         self.dtypes = options.get("dtypes", DTYPES)
+        # The public names of the op. A private op has none.
         self.names = () if key.startswith("_") else (key, *options.get("aliases", ()))
         self.home = options.get("home", "method" if key.endswith("_") else None)
         self.in_place = InPlace(self) if options.get("in_place") else None
@@ -122,13 +132,13 @@ class Op(_Learner, Generic[R]):
         def __call__(self, *args: Any, **kwargs: Any) -> R: ...
 
     @property
-    def __signature__(self) -> inspect.Signature:
-        """The function's own, with what the table adds."""
-        own, Parameter = self.parameters.signature, inspect.Parameter
+    def __signature__(self) -> Signature:
+        """The signature of the op's function, extended by `extras`."""
+        own = self.parameters.signature
         parameters = [p for p in own.parameters.values() if p.name not in self.extras]
         for name in self.extras:
             kind = Parameter.POSITIONAL_OR_KEYWORD if name == "inplace" else Parameter.KEYWORD_ONLY
-            default, annotation = _EXTRAS[name]
+            default, annotation = _EXTRA_PARAMETERS[name]
             parameters.append(Parameter(name, kind, default=default, annotation=annotation))
         return own.replace(parameters=parameters)
 
@@ -137,10 +147,10 @@ class Op(_Learner, Generic[R]):
 
     @functools.cached_property
     def extras(self) -> list[str]:
-        """The arguments that the table adds to those of the function."""
+        """The names of the arguments that the op takes beyond those of its function."""
         extras = ["inplace"] if self.options.get("takes_inplace") else []
-        gives_tensor = self.parameters.annotations["return"] in ("Tensor", "Array")
-        if gives_tensor and self.home != "method":
+        returns_tensor = self.parameters.annotations["return"] in ("Tensor", "Array")
+        if returns_tensor and self.home != "method":
             extras.append("out")
         return [*extras, "requires_grad", "device"] if self.options.get("creates") else extras
 
@@ -165,46 +175,54 @@ class Op(_Learner, Generic[R]):
         return result.requires_grad_() if extras.get("requires_grad") else result
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Match the arguments to the parameters, convert them, and apply autocast."""
         arguments = self.parameters.bind(args, kwargs)
-        half = _runtime.current_flags().autocast
-        if half and (policy := self.options.get("autocast")):
+        half_dtype = _runtime.current_flags().autocast
+        if half_dtype and (policy := self.options.get("autocast")):
             for name, x in arguments.items():
                 if isinstance(x, Tensor) and x.dtype in (*HALVES, float32):
-                    arguments[name] = x.to(half if policy == "half" else float32)
+                    arguments[name] = x.to(half_dtype if policy == "half" else float32)
         return arguments
 
     def apply(self, arguments: dict[str, Any]) -> Any:
+        """Run the op on bound arguments, and return a new result."""
         return self.parameters.call(arguments)
 
     def write(self, arguments: dict[str, Any], target: Tensor) -> Tensor:
-        """Compute, then assign. A function that has an `out` of its own writes there itself."""
+        """Run the op and store its result in `target`, for `out=` and for the in-place form.
+
+        A function that has its own `out` parameter writes to `target` directly.
+        """
         writes.check_writable(target)
         tensors = {name: x for name, x in arguments.items() if isinstance(x, Tensor)}
         if is_recording(list(tensors.values())):
             # The gradient may need what is about to be overwritten.
-            arguments |= {k: x.clone() for k, x in tensors.items() if writes.affects(target, x)}
+            for name, x in tensors.items():
+                if writes.may_affect(target, x):
+                    arguments[name] = x.clone()
         elif "out" in arguments:
             return as_tensor(self.apply(arguments | {"out": target}))
         result: Tensor = self.apply(arguments)
         if result is target:
             return target
-        writes.check_fits(target, result._layout, self.name)
+        writes.check_result_fits(target, result._layout, self.name)
         return target.copy_(result)
 
 
-class InPlace(_Learner):
-    """The form of an op that writes its result into its first operand."""
+class InPlace(_CachedDispatcher):
+    """The in-place form of an op, such as `add_`. It writes the result into the first input."""
 
     def __init__(self, op: Op[Any]) -> None:
-        self.op, self.name = op, f"{op.name}_"
-        self.__name__, self.__doc__ = self.name, f"`{op.name}`, in place."
+        self.op = op
+        self.name = self.__name__ = f"{op.name}_"
+        self.__doc__ = f"`{op.name}`, in place."
 
     if TYPE_CHECKING:
 
         def __call__(self, *args: Any, **kwargs: Any) -> Tensor: ...
 
     @property
-    def __signature__(self) -> inspect.Signature:
+    def __signature__(self) -> Signature:
         own = self.op.parameters.signature
         return own.replace(parameters=[p for p in own.parameters.values() if p.name != "out"])
 
@@ -213,11 +231,12 @@ class InPlace(_Learner):
 
 
 def composite(**options: Unpack[Options]) -> Callable[[Callable[..., R]], Op[R]]:
-    """Declare an op that is a function of other ops, which give it kernels and gradients."""
+    """Declare a composite op: a function of other ops, which supply its kernels and gradients."""
     return lambda function: Op(function, **options)
 
 
 def add_method(name: str, value: Any) -> None:
+    """Set an attribute on `Tensor`, and list it for the generated stubs."""
     METHODS[name] = value
     setattr(Tensor, name, value)
 

@@ -1,4 +1,4 @@
-"""Turns a primitive's arguments into tensors of the dtypes that its kernels expect."""
+"""Splits a primitive's arguments into inputs and attributes, and casts the inputs."""
 
 from __future__ import annotations
 
@@ -21,11 +21,14 @@ from tenon.dispatch.promotion import result_type
 if TYPE_CHECKING:
     from tenon.dispatch.primitive import Primitive
 
-# All of these promote to `result_type`. "arithmetic" also keeps a Python number in float32 beside
-# half data. "real" does that, and lifts integers to the default float. "comparison" moves to int64
-# for an integer that the data's dtype cannot hold, which would otherwise wrap around.
+# How an op combines inputs of different dtypes. Every mode starts from `result_type`:
+# - "plain" does nothing more.
+# - "arithmetic" keeps a Python number in float32 when the tensors have a half type.
+# - "real" does the same, and also converts integers to the default floating dtype.
+# - "comparison" uses int64 if a Python integer does not fit the dtype, where it would wrap around.
 Promotion = Literal["plain", "arithmetic", "real", "comparison"]
 
+# The role of an input, by the annotation of its parameter. Only "data" inputs are promoted.
 _ROLES = {
     "Array": "data",
     "Tensor": "data",
@@ -36,28 +39,33 @@ _ROLES = {
 
 
 def roles_of(annotations: dict[str, str]) -> dict[str, str]:
-    """The role of each parameter that is an operand. The others are attributes."""
-    kinds = {name: text.removesuffix(" | None") for name, text in annotations.items()}
-    return {k: _ROLES[kind] for k, kind in kinds.items() if kind in _ROLES and k != "return"}
+    """Return the role of each parameter that is a tensor input. The others are attributes."""
+    roles = {}
+    for name, annotation in annotations.items():
+        role = _ROLES.get(annotation.removesuffix(" | None"))
+        if role and name != "return":
+            roles[name] = role
+    return roles
 
 
 def prepare(op: Primitive[Any], arguments: dict[str, Any]) -> tuple[list[Tensor], dict[str, Any]]:
-    """The operands, and the attributes. An operand that is None is left out."""
-    given = [
-        (role, x)
-        for name, role in op.roles.items()
-        for x in (arguments[name] if name == op.parameters.variadic else [arguments[name]])
-        if x is not None
-    ]
+    """Return the converted inputs and the attributes. An input that is None is left out."""
+    inputs = []
+    for name, role in op.roles.items():
+        values = arguments[name] if name == op.parameters.variadic else [arguments[name]]
+        inputs += [(role, x) for x in values if x is not None]
     attributes = {name: value for name, value in arguments.items() if name not in op.roles}
     attributes |= {name: x.freeze() for name, x in attributes.items() if _must_freeze(name, x)}
-    data = [x for role, x in given if role == "data"]
+    data = [x for role, x in inputs if role == "data"]
     dtype = _common_dtype(op, data) if data else dtypes.int64
-    return [_converted(op, role, x, dtype) for role, x in given], attributes
+    return [_convert_input(op, role, x, dtype) for role, x in inputs], attributes
 
 
 def _must_freeze(name: str, value: Any) -> bool:
-    """A graph computes the attributes that are sizes. Any other number must be a plain one."""
+    """Whether a symbolic attribute must be fixed to its example value.
+
+    A graph can compute an attribute at run time only if the attribute is a size.
+    """
     is_size = isinstance(value, Symbol) and current.tracer and name not in ("alpha", "threshold")
     return isinstance(value, Symbolic) and not is_size
 
@@ -75,6 +83,7 @@ def _common_dtype(op: Primitive[Any], data: list[Any]) -> DType:
     if dtype in dtypes.INTEGERS[:-1]:
         limits = np.iinfo(dtype.numpy)
         if any(type(x) is int and not limits.min <= x <= limits.max for x in data):
+            # The dtype depends on the number's value, which is not part of the signature.
             _runtime.taint()
             dtype = dtypes.int64 if op.promotion == "comparison" else dtype
     if dtype not in op.dtypes:
@@ -83,14 +92,14 @@ def _common_dtype(op: Primitive[Any], data: list[Any]) -> DType:
     return dtype
 
 
-def _converted(op: Primitive[Any], role: str, x: Tensor | float, dtype: DType) -> Tensor:
+def _convert_input(op: Primitive[Any], role: str, x: Tensor | float, dtype: DType) -> Tensor:
     if not isinstance(x, Tensor):
         dtype = dtypes.widened(dtype) if op.promotion in ("arithmetic", "real") else dtype
         if isinstance(x, Symbolic) and current.tracer:
             return current.tracer.number(x).to(dtype)
         number = _runtime.scalar(hint(x), dense(dtype, ()))
         if state.recording:
-            state.recording.numbers.append(number)
+            state.recording.scalars.append(number)
         return number
     if role == "any":
         return x

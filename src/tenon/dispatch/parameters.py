@@ -1,10 +1,10 @@
-"""Checks and converts an op's arguments, as the annotations of its function say."""
+"""Validates and converts an op's arguments according to the annotations of its function."""
 
 import functools
 import inspect
 import numbers
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,19 +18,21 @@ from tenon.core.tensor import Tensor
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# What a composite's parameter may be. `Ints` arrives as a tuple, even if one integer was given.
+# Annotations for the parameters of any op.
 Operand: TypeAlias = Tensor | float
+# One integer or several. The function always receives a tuple.
 Ints: TypeAlias = Any
 # Numbers, nested lists of them, or an array.
 Data: TypeAlias = Any
 
-# The operands of a primitive, besides its data. A statistic is float32 beside half data.
+# Annotations for the inputs of a primitive that take no part in type promotion. A `Statistic`, such
+# as a norm's weight, is float32 when the data has a half type.
 Indices: TypeAlias = Array
 Mask: TypeAlias = Array
 Statistic: TypeAlias = Tensor
 
-# NumPy's and PyTorch's spellings, each with the names that an op here may have for it.
-_ALIASES = {
+# Keywords from NumPy and PyTorch, each with the parameter names that it may stand for.
+_KEYWORD_ALIASES = {
     "axis": ("dim", "dims"),
     "dim": ("axis", "dims"),
     "keepdims": ("keepdim",),
@@ -50,16 +52,16 @@ _AXIS_NAMES = frozenset({"axis", "dim", "dim0", "dim1", "dim2", "dims", "start_d
 
 
 def takes_axis(function: Callable[P, R]) -> Callable[P, R]:
-    """Let a function that is no op take `axis` and `keepdims`, as the ops do."""
+    """Make a plain function accept `axis` and `keepdims` for `dim` and `keepdim`, as ops do."""
 
     @functools.wraps(function)
-    def respelt(*args: P.args, **kwargs: P.kwargs) -> R:
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         for alias, name in (("axis", "dim"), ("keepdims", "keepdim")):
             if alias in kwargs and name not in kwargs:
                 kwargs[name] = kwargs.pop(alias)
         return function(*args, **kwargs)
 
-    return respelt
+    return wrapper
 
 
 def as_tensor(value: Any) -> Tensor:
@@ -67,11 +69,14 @@ def as_tensor(value: Any) -> Tensor:
         return value
     if isinstance(value, np.ndarray):
         return asarray(value)
-    kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
-    raise ArgumentError(f"expected a tensor, but got a {kind}. Convert it with tenon.tensor().")
+    type_name = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
+    raise ArgumentError(
+        f"expected a tensor, but got a {type_name}. Convert it with tenon.tensor()."
+    )
 
 
 def as_operand(value: Any) -> Operand:
+    """Convert `value` to a Python number if it is a scalar, and otherwise to a tensor."""
     if isinstance(value, np.generic):
         value = value.item()
     if type(value) is int and not -(2**63) <= value < 2**63:
@@ -89,7 +94,12 @@ def _as_number(value: Any) -> float:
 
 def _as_tensors(values: Any) -> list[Tensor]:
     if not isinstance(values, list | tuple) or not values:
-        raise ArgumentError("expected a list of tensors. Give a list or a tuple of at least one.")
+        actual = (
+            "an empty one" if isinstance(values, list | tuple) else f"a {type(values).__name__}"
+        )
+        raise ArgumentError(
+            f"expected a list of tensors, but got {actual}. Pass a list or tuple of at least one."
+        )
     return [as_tensor(value) for value in values]
 
 
@@ -116,8 +126,22 @@ def _convert(annotation: str, value: Any) -> Any:
     return converter(value) if converter else value
 
 
+class _SignatureInfo(NamedTuple):
+    """What binding needs from a signature, in a form that is quicker to use than `inspect`'s."""
+
+    positional: list[str]
+    # The name of the `*args` parameter, if there is one.
+    variadic: str | None
+    has_var_keywords: bool
+    defaults: dict[str, Any]
+
+
 class Parameters:
-    """The parameters of an op's function, whose module must postpone its annotations."""
+    """The parameters of an op's function.
+
+    Annotations are read as strings, so the function's module must import `annotations` from
+    `__future__`.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -128,36 +152,36 @@ class Parameters:
         return inspect.signature(self._function)
 
     @functools.cached_property
-    def _kinds(self) -> tuple[list[str], str | None, bool, dict[str, Any]]:
-        """The positional names, the name of `*args`, whether there is `**kwargs`, the defaults."""
-        every = self.signature.parameters.values()
-        named = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        return (
-            [p.name for p in named if p.kind is not p.KEYWORD_ONLY],
-            next((p.name for p in every if p.kind is p.VAR_POSITIONAL), None),
-            any(p.kind is p.VAR_KEYWORD for p in every),
-            {p.name: p.default for p in named},
+    def _info(self) -> _SignatureInfo:
+        parameters = self.signature.parameters.values()
+        named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        return _SignatureInfo(
+            positional=[p.name for p in named if p.kind is not p.KEYWORD_ONLY],
+            variadic=next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None),
+            has_var_keywords=any(p.kind is p.VAR_KEYWORD for p in parameters),
+            defaults={p.name: p.default for p in named},
         )
 
     @property
     def variadic(self) -> str | None:
-        return self._kinds[1]
+        return self._info.variadic
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """Every argument by name, converted. The entry for `*args` is a tuple."""
-        positional, variadic, takes_any, defaults = self._kinds
+        """Return every argument by name, converted. The entry for `*args` is a tuple."""
+        positional, variadic, has_var_keywords, defaults = self._info
         given = dict(zip(positional, args, strict=False))
         if variadic:
             given[variadic] = args[len(positional) :]
         elif len(args) > len(positional):
-            raise self._misuse(f"got {len(args)} arguments by position")
+            raise self._usage_error(f"got {len(args)} arguments by position")
         for name, value in kwargs.items():
             if name not in self.annotations:
-                name = next((n for n in _ALIASES.get(name, ()) if n in self.annotations), name)
+                candidates = _KEYWORD_ALIASES.get(name, ())
+                name = next((other for other in candidates if other in self.annotations), name)
             if name in given and (name != variadic or given[name]):
-                raise self._misuse(f"got '{name}' twice")
-            if name not in defaults and name != variadic and not takes_any:
-                raise self._misuse(f"has no argument '{name}'")
+                raise self._usage_error(f"got '{name}' twice")
+            if name not in defaults and name != variadic and not has_var_keywords:
+                raise self._usage_error(f"has no argument '{name}'")
             given[name] = (value,) if name == variadic else value
         for name, value in given.items():
             annotation = self.annotations.get(name, "")
@@ -176,16 +200,18 @@ class Parameters:
         arguments = defaults | given
         for name, value in arguments.items():
             if value is inspect.Parameter.empty:
-                raise self._misuse(f"needs the argument '{name}'")
+                raise self._usage_error(f"needs the argument '{name}'")
         return arguments
 
     def call(self, arguments: dict[str, Any]) -> Any:
-        """Call the function on what `bind` returned."""
-        positional, variadic = self._kinds[:2]
+        """Call the function with arguments that `bind` returned."""
+        positional, variadic = self._info[:2]
         if not variadic:
             return self._function(**arguments)
-        rest = dict(arguments)
-        return self._function(*[rest.pop(name) for name in positional], *rest.pop(variadic), **rest)
+        kwargs = dict(arguments)
+        args = [kwargs.pop(name) for name in positional]
+        args += kwargs.pop(variadic)
+        return self._function(*args, **kwargs)
 
-    def _misuse(self, fault: str) -> ArgumentError:
-        return ArgumentError(f"{fault}. It takes ({', '.join(self.signature.parameters)}).")
+    def _usage_error(self, problem: str) -> ArgumentError:
+        return ArgumentError(f"{problem}. It takes ({', '.join(self.signature.parameters)}).")

@@ -1,4 +1,4 @@
-"""Ops that the runtime knows: primitives, fused ops and views."""
+"""The ops that the runtime implements: primitives, fused ops and views."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from tenon.dispatch.tape import is_recording, record
 
 G = TypeVar("G", bound=Rule | None)
 
-# From the operands' layouts, and the attributes by name, to the layout of each output.
+# Infers an op's output layouts from its input layouts and, passed by keyword, its attributes.
 LayoutRule = Callable[..., Any]
 
 
@@ -98,7 +98,7 @@ class PrimitiveOptions(Options, total=False):
 
 
 class Primitive(Op[R]):
-    """An op with a native kernel. Its function is its reference, in NumPy."""
+    """An op with a native kernel. Its function is the reference implementation, in NumPy."""
 
     is_view = False
     is_groupable = False
@@ -106,6 +106,7 @@ class Primitive(Op[R]):
     # A saved graph names the version of each op, and the plug-in that supplies it, if any.
     version = 1
     plugin: str | None = None
+    # For a view, the function that writes a value of the view back into its parent.
     inverse: Callable[..., Tensor] | None = None
 
     def __init__(
@@ -114,7 +115,8 @@ class Primitive(Op[R]):
         super().__init__(function, **options)  # type: ignore[misc]
         self.rule = rule
         self.label = options.get("label", self.name)
-        self.promotion, self.terms = options.get("promotion"), options.get("terms")
+        self.promotion = options.get("promotion")
+        self.terms = options.get("terms")
         self.is_pointwise = options.get("pointwise", False)
         self.overwrites = "any" if self.is_pointwise else options.get("overwrites")
         takes_floats = dtypes.float32 in self.dtypes
@@ -153,33 +155,37 @@ class Primitive(Op[R]):
         }
 
     def gradient(self, first: G, *others: Rule | None) -> G:
-        """Give a gradient rule for each operand. See `tenon.dispatch.gradients`."""
+        """Register one gradient rule per input. See `tenon.dispatch.gradients`."""
         self.gradients = Gradients(list(self.roles), [first, *others], joint=False)
         return first
 
     def joint_gradient(self, rule: G) -> G:
-        """Give one rule that returns the gradients of all the operands."""
+        """Register one rule that returns the gradients of all inputs."""
         self.gradients = Gradients(list(self.roles), [rule], joint=True)
         return rule
 
     def resolve(
         self, inputs: Sequence[Tensor], attributes: dict[str, Any], target: Tensor | None = None
     ) -> Call:
-        layouts, flags = [x._layout for x in inputs], _runtime.current_flags()
-        into = target is not None and (target._layout, any(x is target for x in inputs))
-        # Equal attributes may differ in meaning: 1, 1.0 and True, or 0.0 and -0.0.
-        key = (self, repr(attributes), id(flags), into, *layouts)
+        """Find or create the resolved call for these inputs. It writes to `target`, if given."""
+        layouts = [x._layout for x in inputs]
+        flags = _runtime.current_flags()
+        target_layout = None if target is None else target._layout
+        in_place = target is not None and any(x is target for x in inputs)
+        # The key uses `repr`, since 1, 1.0 and True, or 0.0 and -0.0, are equal but not equivalent.
+        key = (self, repr(attributes), id(flags), target_layout, in_place, *layouts)
         if not current.tracer and (call := cache.get(key)):
             return call
-        if into:
-            call = Call(self, layouts, attributes, into[:1], flags, in_place=into[1])
+        if target_layout:
+            call = Call(self, layouts, attributes, [target_layout], flags, in_place=in_place)
         else:
             call = self.make_call(layouts, attributes)
         if gpu.loaded:
-            devices.place(call)
+            devices.assign_device(call)
         return call if current.tracer else cache.add(key, call)
 
     def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> Call:
+        """Infer the output layouts, and return a new, uncached call."""
         outputs = self.rule(*layouts, **attributes)
         outputs = outputs if isinstance(outputs, tuple) else (outputs,)
         return Call(self, layouts, attributes, outputs, _runtime.current_flags())
@@ -189,8 +195,10 @@ class Primitive(Op[R]):
         return self.launch(self.resolve(inputs, attributes), inputs)
 
     def launch(self, call: Call, inputs: Sequence[Tensor]) -> Any:
+        """Allocate the outputs, run the call, and record it for autograd."""
         recording = is_recording(inputs)
-        outputs = list(map(current.tracer.allocate if current.tracer else allocate, call.outputs))
+        allocate_output = current.tracer.allocate if current.tracer else allocate
+        outputs = [allocate_output(layout) for layout in call.outputs]
         execute(call, inputs, outputs)
         routes.note(call, inputs, outputs)
         if recording and call.differentiable:
@@ -201,14 +209,16 @@ class Primitive(Op[R]):
         writes.check_writable(target)
         inputs, attributes = operands.prepare(self, arguments)
         call = self.resolve(inputs, attributes)
-        writes.check_fits(target, call.outputs[0], self.name)
-        builds_on_target = any(x is target for x in inputs)
-        if recording := is_recording([*inputs, target]):
+        writes.check_result_fits(target, call.outputs[0], self.name)
+        depends_on_target = any(x is target for x in inputs)
+        recording = is_recording([*inputs, target])
+        if recording:
             _runtime.taint()
-            needed = {place for operand, place in call.saves if inputs[operand]._requires_grad}
+            # Copy each input that the gradient needs and that the write would destroy.
+            saved_slots = {slot for index, slot in call.saves if inputs[index]._requires_grad}
             inputs = [
-                x.clone() if place in needed and writes.affects(target, x) else x
-                for place, x in enumerate(inputs)
+                x.clone() if index in saved_slots and writes.may_affect(target, x) else x
+                for index, x in enumerate(inputs)
             ]
         if call.outputs[0].dtype is not target.dtype or not self._can_overwrite(inputs, target):
             return target.copy_(self.launch(self.resolve(inputs, attributes), inputs))
@@ -221,31 +231,33 @@ class Primitive(Op[R]):
             value = target.detach()
             if call.differentiable and any(x._requires_grad for x in inputs):
                 record(call, inputs, [value])
-            writes.rebase(target, value, builds_on_target)
+            writes.rebase_history(target, value, depends_on_target)
         return target
 
     def _can_overwrite(self, inputs: Sequence[Tensor], target: Tensor) -> bool:
-        allowed = {"any": len(inputs), "first": 1}.get(self.overwrites or "", 0)
+        """Whether the kernel can write straight to `target` without corrupting an input."""
+        overwritable_count = {"any": len(inputs), "first": 1}.get(self.overwrites or "", 0)
         return all(
-            place < allowed if x is target else not _runtime.overlaps(x, target)
-            for place, x in enumerate(inputs)
+            index < overwritable_count if x is target else not _runtime.overlaps(x, target)
+            for index, x in enumerate(inputs)
         )
 
     def reference(self, call: Call, inputs: Sequence[Tensor]) -> Sequence[Array]:
-        """The outputs as NumPy computes them, with every float as a float64."""
+        """Compute the outputs with the reference implementation, using float64 for all floats."""
         return self.evaluate([exact_values(x) for x in inputs], call.attributes)
 
     def expected(self, call: Call, arrays: Sequence[Array]) -> Sequence[Array] | None:
-        """What `verify` holds the kernel to, or None if there is nothing to compare it with."""
+        """Compute the outputs that `verify` expects, or return None if the op has no reference."""
         return self.evaluate(arrays, call.attributes)
 
     def evaluate(self, arrays: Sequence[Array], attributes: dict[str, Any]) -> Sequence[Array]:
+        """Run the reference implementation on NumPy arrays."""
         with np.errstate(all="ignore"):
             return [self.function(*arrays, **attributes)]
 
 
 def exact_values(x: Tensor) -> Array:
-    """A copy of `x`, as float64 if it is floating."""
+    """Copy `x` to a NumPy array, as float64 if `x` has a floating dtype."""
     with np.errstate(invalid="ignore"):
         return array_of(x).astype(np.float64 if x.is_floating_point() else x.dtype.numpy)
 
@@ -253,7 +265,8 @@ def exact_values(x: Tensor) -> Array:
 class Fused(Primitive[R]):
     """A composite that also has a kernel. Its function is its decomposition into other ops.
 
-    That is its reference. It is also what autograd records, unless the op has gradient rules.
+    The decomposition serves as the reference. If the op has no gradient rules, the decomposition
+    also runs in place of the kernel whenever autograd is recording.
     """
 
     def launch(self, call: Call, inputs: Sequence[Tensor]) -> Any:
@@ -274,7 +287,7 @@ class Fused(Primitive[R]):
 def evaluate_decomposition(
     function: Callable[..., Any], arrays: Sequence[Array], attributes: dict[str, Any]
 ) -> Sequence[Array]:
-    """Run a function of ops on their references."""
+    """Run `function` on NumPy arrays, with every op inside it using its reference."""
     with unobserved(), changed_flags(reference=True, autocast=None, device=CPU):
         inputs = [tensor_from(array, dtypes.as_dtype(array.dtype)) for array in arrays]
         result = function(*inputs, **attributes)
@@ -282,9 +295,9 @@ def evaluate_decomposition(
 
 
 class View(Primitive[Tensor]):
-    """An op that moves no data. Its rule gives a layout, and an offset in elements.
+    """An op that moves no data. Its layout rule returns a layout and an offset in elements.
 
-    The rule gives None where no strides can show the result, which is then a view of a copy.
+    The rule returns None if no strides can express the result. The op then views a contiguous copy.
     """
 
     is_view = True
@@ -293,7 +306,8 @@ class View(Primitive[Tensor]):
         (x,), attributes = operands.prepare(self, arguments)
         if self.rule(x._layout, **attributes) is None:
             x = x.clone(memory_format=MemoryFormat.contiguous_format)
-        call, recording = self.resolve([x], attributes), is_recording([x])
+        call = self.resolve([x], attributes)
+        recording = is_recording([x])
         result = _runtime.view(x, call.outputs[0], call.offset, call)
         routes.note(call, [x], [result])
         if current.tracer:
@@ -308,7 +322,10 @@ class View(Primitive[Tensor]):
         return Call(self, layouts, attributes, [layout], _runtime.current_flags(), offset=offset)
 
     def inverted_by(self, inverse: Callable[..., Tensor]) -> None:
-        """Give the function `(parent, value, **attributes)` that puts a view's value back."""
+        """Register `inverse(parent, value, **attributes)`, which serves writes through the view.
+
+        It returns a copy of `parent` in which the viewed region holds `value`.
+        """
         self.inverse = inverse
 
 
@@ -322,7 +339,7 @@ def primitive(
 def fused(
     rule: LayoutRule, **options: Unpack[PrimitiveOptions]
 ) -> Callable[[Callable[..., R]], Fused[R]]:
-    """Declare an op with a kernel from its decomposition."""
+    """Declare a fused op from its decomposition into other ops."""
     return lambda function: Fused(function, rule, **options)
 
 

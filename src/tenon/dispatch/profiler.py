@@ -1,4 +1,4 @@
-"""Which backend ran each kernel, why, and for how long."""
+"""The profiler. It records which backend ran each kernel, why, and how long the kernel took."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ from tenon.dispatch.launch import Outcome, intercepting
 
 @dataclass(frozen=True)
 class Event:
-    """One run of a kernel. `reason` says why no preferred backend ran it, if none did."""
+    """One kernel launch. `reason` says why no backend of higher priority ran it."""
 
     op: str
     backend: str
@@ -25,7 +25,7 @@ class Event:
     seconds: float
     # Seconds from the start of the profile.
     start: float
-    # The shapes of the operands.
+    # The shapes of the inputs.
     shapes: tuple[Shape, ...]
     # The backend's name for its implementation, if it has one.
     kernel: str
@@ -44,13 +44,16 @@ class Profile:
         total = sum(event.seconds for event in self.events)
         width = max([len("total"), *(len(event.op) for event in self.events)])
 
-        def row(op: str, backend: str, reason: str, times: list[float]) -> str:
-            figures = f"{len(times):5} {sum(times) * 1e3:9.3f} {sum(times) / (total or 1):6.1%}"
+        def format_row(op: str, backend: str, reason: str, times: list[float]) -> str:
+            share = sum(times) / (total or 1)
+            figures = f"{len(times):5} {sum(times) * 1e3:9.3f} {share:6.1%}"
             return f"{op:{width}}  {backend:9} {figures}  {reason}".rstrip()
 
-        rows = [row(*key, times) for key, times in sorted(groups.items(), key=lambda g: -sum(g[1]))]
+        slowest_first = sorted(groups, key=lambda key: -sum(groups[key]))
+        rows = [format_row(*key, groups[key]) for key in slowest_first]
         header = f"{'op':{width}}  backend   calls        ms  share  why not oneDNN"
-        return "\n".join([header, *rows, row("total", "", "", [e.seconds for e in self.events])])
+        footer = format_row("total", "", "", [event.seconds for event in self.events])
+        return "\n".join([header, *rows, footer])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a Chrome trace, which Perfetto and chrome://tracing open."""
@@ -76,11 +79,14 @@ class Profile:
             file.write(json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}).encode())
 
 
-class _Timer:
+class _KernelTimer:
+    """An interceptor that adds an `Event` to `events` for each kernel launch."""
+
     depth = 1
 
     def __init__(self, events: list[Event]) -> None:
-        self.events, self.origin = events, time.perf_counter()
+        self.events = events
+        self.start_time = time.perf_counter()
 
     def __call__(
         self,
@@ -89,23 +95,25 @@ class _Timer:
         outputs: Sequence[Tensor],
         proceed: Callable[[], Outcome],
     ) -> Outcome:
-        # Asking for the kernel prepares it, which is no part of its time.
-        note = call.kernel.note if call.kernel else ""
-        wait = gpu.backend.synchronize if call.device is CUDA else lambda: None
-        wait()
+        # The first access to `call.kernel` prepares the kernel, which must not be timed.
+        kernel_name = call.kernel.note if call.kernel else ""
+        synchronize = gpu.backend.synchronize if call.device is CUDA else lambda: None
+        synchronize()
         start = time.perf_counter()
         outcome = proceed()
-        wait()
+        synchronize()
         seconds = time.perf_counter() - start
         shapes = tuple(tuple(layout.shape) for layout in call.inputs)
-        note = note if outcome.backend == call.backend else ""
-        self.events.append(Event(call.name, *outcome, seconds, start - self.origin, shapes, note))
+        if outcome.backend != call.backend:
+            kernel_name = ""
+        event = Event(call.name, *outcome, seconds, start - self.start_time, shapes, kernel_name)
+        self.events.append(event)
         return outcome
 
 
 @contextlib.contextmanager
 def profile() -> Iterator[Profile]:
-    """Time every kernel that this thread runs within a block. Views run none."""
+    """Time every kernel that this thread runs within a `with` block. Views run no kernel."""
     result = Profile()
-    with intercepting(_Timer(result.events)):
+    with intercepting(_KernelTimer(result.events)):
         yield result

@@ -1,4 +1,4 @@
-"""The dtype in which mixed operands meet. The rules are PyTorch's."""
+"""Type promotion of tensors and Python numbers, by PyTorch's rules."""
 
 import functools
 
@@ -7,10 +7,10 @@ from tenon.core.tensor import Tensor
 
 
 def result_type(*operands: Tensor | float) -> DType:
-    """The dtype of arithmetic on `operands`.
+    """The dtype that arithmetic on `operands` returns.
 
-    Tensors with axes decide. A tensor with none, and then a Python number, counts only if it is of
-    a higher category: an integer beside booleans, or a float beside integers.
+    Tensors of rank 1 or more have priority, then rank-0 tensors, then Python numbers. An operand of
+    lower priority counts only if its category is higher: integer over bool, or float over integer.
     """
     tensors = [x for x in operands if isinstance(x, Tensor)]
     tiers = (

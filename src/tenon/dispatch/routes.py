@@ -1,10 +1,11 @@
-"""Learns what an op does for one signature, so that the runtime can replay it with no Python.
+"""Builds the entries of the dispatch cache, which lets the runtime replay an op without Python.
 
-The first call with a signature runs in Python while its kernels and views are noted. They become a
-route unless the op did something that its signature does not determine, such as reading a value.
+The first call with a given signature runs in Python, while its kernels and views are recorded. The
+recording becomes a cache entry (`_runtime.Route`) unless the op did something that its signature
+does not determine, such as reading a tensor's values.
 
-The runtime cannot launch the GPU's kernels. A call that is just one of those gets a shortcut, which
-Python replays.
+The runtime cannot launch GPU kernels. If a call consists of one GPU kernel, that resolved call is
+cached instead, and Python launches it directly.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,117 +20,152 @@ from tenon.core.tracing import current
 from tenon.dispatch.call import Call, cache
 from tenon.dispatch.launch import state
 
-Signature = tuple[Any, ...]
-_PLAIN = frozenset({int, bool, str, type(None), DType})
+GpuCallKey = tuple[Any, ...]
+# The types of the arguments, other than tensors, that a `GpuCallKey` can hold.
+_KEY_TYPES = frozenset({int, bool, str, type(None), DType})
 
 
 @dataclass
-class Step:
+class RecordedCall:
+    """One kernel or view that an op ran."""
+
     call: Call
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
+    # Whether the output is an existing tensor that the kernel overwrote.
     writes: bool
 
 
 @dataclass
-class Recording:
-    steps: list[Step] = field(default_factory=list)
-    # The tensors that Python numbers became, in order.
-    numbers: list[Tensor] = field(default_factory=list)
+class DispatchRecording:
+    """Everything that an op did during its first call with some signature."""
+
+    steps: list[RecordedCall] = field(default_factory=list)
+    # The rank-0 tensors that Python numbers were converted to, in order.
+    scalars: list[Tensor] = field(default_factory=list)
 
 
 def note(
     call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor], writes: bool = False
 ) -> None:
+    """Add a kernel or a view to this thread's recording, if one is in progress."""
     if state.recording:
-        state.recording.steps.append(Step(call, inputs, outputs, writes))
-        # An op with this many steps gets no route, and its values must not be kept alive.
+        state.recording.steps.append(RecordedCall(call, inputs, outputs, writes))
+        # An op with this many steps cannot be cached, so stop keeping its tensors alive.
         if len(state.recording.steps) > _runtime.MAX_ROUTE_VALUES:
             state.recording = None
             _runtime.taint()
 
 
-def signature(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Signature | None:
-    """The key of a call's shortcut, if it can have one."""
+def signature(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> GpuCallKey | None:
+    """Return the cache key of a GPU call, or None if an argument cannot be part of a key."""
     key = [op, id(_runtime.current_flags()), _runtime.is_grad_enabled(), tuple(kwargs)]
     for x in args:
         if isinstance(x, Tensor):
             key += x._layout, x.requires_grad
-        elif type(x) in _PLAIN:
+        elif type(x) in _KEY_TYPES:
             key += type(x), x
         else:
             return None
     for x in kwargs.values():
-        if type(x) not in _PLAIN:
+        if type(x) not in _KEY_TYPES:
             return None
         key += type(x), x
     return tuple(key)
 
 
-def shortcut(key: Signature | None) -> Call | None:
-    """The one call, on the tensors among the arguments, that gives the result."""
+def shortcut(key: GpuCallKey | None) -> Call | None:
+    """Look up the single GPU kernel that computes an op's result from its tensor arguments."""
     return cache.get(key) if key and not current.tracer else None
 
 
-def learn(
-    operands: list[Any], run: Callable[[], Any], key: Signature | None = None
+def run_and_record(
+    operands: list[Any], run: Callable[[], Any], gpu_key: GpuCallKey | None = None
 ) -> tuple[Any, _runtime.Route | None]:
-    """The result of `run`, and the route that makes it from `operands`, if there is one."""
-    recording = state.recording = Recording()
-    taints = _runtime.taint()
+    """Call `run`, and return its result with a cache entry that recomputes it from `operands`.
+
+    The entry is None if the call cannot be replayed.
+    """
+    recording = state.recording = DispatchRecording()
+    # `taint` increments a counter and returns its old value, so it also serves to read the counter.
+    count_before = _runtime.taint()
     _runtime.intercept(1)
     try:
         result = run()
     finally:
         _runtime.intercept(-1)
         state.recording = None
-    if _runtime.taint() != taints + 1:
+    if _runtime.taint() != count_before + 1:
         return result, None
-    if key and len(recording.steps) == 1 and _is_all(step := recording.steps[0], operands, result):
-        cache.add(key, step.call)
-    return result, _route(recording, operands, result)
+    if gpu_key and _is_single_gpu_kernel(recording, operands, result):
+        cache.add(gpu_key, recording.steps[0].call)
+    return result, _build_cache_entry(recording, operands, result)
 
 
-def _is_all(step: Step, operands: list[Any], result: Any) -> bool:
-    """Whether a kernel on the GPU made `result` from just `operands`."""
-    is_kernel = step.call.device is CUDA and not step.call.op.is_view and not step.writes
-    return is_kernel and list(map(id, [*step.inputs, *step.outputs])) == list(
-        map(id, [*operands, result])
-    )
+def _is_single_gpu_kernel(recording: DispatchRecording, operands: list[Any], result: Any) -> bool:
+    """Whether one GPU kernel took exactly `operands` and produced `result`."""
+    if len(recording.steps) != 1:
+        return False
+    (step,) = recording.steps
+    if step.call.device is not CUDA or step.call.op.is_view or step.writes:
+        return False
+    return [id(x) for x in (*step.inputs, *step.outputs)] == [id(x) for x in (*operands, result)]
 
 
-def _route(recording: Recording, operands: list[Any], result: Any) -> _runtime.Route | None:
-    steps, made = recording.steps, iter(recording.numbers)
-    given = [x if isinstance(x, Tensor) else next(made) for x in operands]
-    constants = list(made)
-    fresh = [x for step in steps if not step.writes for x in step.outputs]
-    places = {id(x): place for place, x in enumerate(given + constants + fresh)}
+def _can_replay(
+    steps: list[RecordedCall],
+    slots: dict[int, int],
+    constants: list[Tensor],
+    results: Sequence[Any],
+) -> bool:
+    """Whether the runtime can replay `steps`. `slots` numbers the tensors that it would hold."""
+    write_count = sum(step.writes for step in steps)
+    if write_count and len(steps) > 1:
+        return False
+    if len(slots) + write_count > _runtime.MAX_ROUTE_VALUES:
+        return False
+    for step in steps:
+        tensors = (*step.inputs, *step.outputs)
+        if len(tensors) > _runtime.MAX_ROUTE_VALUES or any(id(x) not in slots for x in tensors):
+            return False
+        if not step.call.kernel and not step.call.op.is_view:
+            return False
+    # Every replay shares the constants, so neither a constant nor a view of one may be returned.
+    constant_storages = {x._storage_id for x in constants}
+    return all(id(x) in slots and x._storage_id not in constant_storages for x in results)
+
+
+def _build_cache_entry(
+    recording: DispatchRecording, operands: list[Any], result: Any
+) -> _runtime.Route | None:
+    steps = recording.steps
+    # The first scalars came from numbers among the operands. The rest are the op's own constants.
+    scalars = iter(recording.scalars)
+    inputs = [x if isinstance(x, Tensor) else next(scalars) for x in operands]
+    constants = list(scalars)
+    computed = [x for step in steps if not step.writes for x in step.outputs]
+    slots = {id(x): slot for slot, x in enumerate(inputs + constants + computed)}
     results = result if type(result) is tuple and len(result) > 1 else (result,)
-
-    # A constant serves every replay, so neither it nor a view of it may reach the caller.
-    shared = {x._storage_id for x in constants}
-    writes = [step for step in steps if step.writes]
-    if (
-        len(places) + len(writes) > _runtime.MAX_ROUTE_VALUES
-        or any(len(s.inputs) + len(s.outputs) > _runtime.MAX_ROUTE_VALUES for s in steps)
-        or any(not step.call.kernel and not step.call.op.is_view for step in steps)
-        or any(id(x) not in places for step in steps for x in (*step.inputs, *step.outputs))
-        or any(id(x) not in places or x._storage_id in shared for x in results)
-        or (writes and len(steps) > 1)
-    ):
+    if not _can_replay(steps, slots, constants, results):
         return None
 
-    sources = [[places[id(x)] for x in step.inputs] for step in steps]
-    kept = [places[id(x)] for x in results]
-    last_use = {place: index for index, used in enumerate(sources) for place in used}
-    dropped = [
-        [place for place, last in last_use.items() if last == index and place not in kept]
-        for index in range(len(steps))
+    input_slots = [[slots[id(x)] for x in step.inputs] for step in steps]
+    result_slots = [slots[id(x)] for x in results]
+    last_use = {slot: index for index, used in enumerate(input_slots) for slot in used}
+    freed_slots: list[list[int]] = [[] for _ in steps]
+    for slot, index in last_use.items():
+        if slot not in result_slots:
+            freed_slots[index].append(slot)
+
+    scalar_layouts = [
+        None if operand is x else x._layout for operand, x in zip(operands, inputs, strict=True)
     ]
+    written_slot = slots[id(steps[0].outputs[0])] if steps and steps[0].writes else -1
+    calls = [step.call for step in steps]
     return _runtime.Route(
-        [None if x is y else y._layout for x, y in zip(operands, given, strict=True)],
+        scalar_layouts,
         constants,
-        list(zip([step.call for step in steps], sources, dropped, strict=True)),
-        places[id(writes[0].outputs[0])] if writes else -1,
-        kept,
+        list(zip(calls, input_slots, freed_slots, strict=True)),
+        written_slot,
+        result_slots,
     )

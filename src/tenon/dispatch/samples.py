@@ -1,4 +1,4 @@
-"""How an op declares the inputs on which it is tested."""
+"""The sample inputs that an op's declaration lists, on which the conformance suite tests it."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,9 +8,9 @@ from tenon.core.shapes import Shape
 
 @dataclass(frozen=True)
 class Values:
-    """Stands for a random tensor with elements in [low, high).
+    """Describes a random tensor with elements in [low, high).
 
-    Data takes each dtype under test, an index is int64 and a mask is bool.
+    The roles "data" and "ascending" take each dtype under test. An index is int64, and a mask bool.
     """
 
     shape: Shape
@@ -20,10 +20,11 @@ class Values:
 
 
 class Sample:
-    """The arguments of one call, with `Values` in the place of tensors."""
+    """The arguments of one call, with a `Values` for each tensor."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self.args, self.kwargs = args, kwargs
+        self.args = args
+        self.kwargs = kwargs
 
 
 def data(*shape: int, low: float = -3.0, high: float = 3.0) -> Values:
@@ -46,11 +47,12 @@ def mask(*shape: int) -> Values:
     return Values(shape, 0, 2, "mask")
 
 
-# Large enough to be split among threads, and no multiple of a vector's width.
+# A shape that is large enough to be split among threads, and is not a multiple of any SIMD width.
 LARGE = (3, 7, 57, 59)
 
 
 def unary(low: float = -3.0, high: float = 3.0, **kwargs: Any) -> list[Sample]:
+    """The standard samples of an elementwise op with one input."""
     shapes = [(), (0, 3), (5,), (2, 3, 4, 5), LARGE]
     return [Sample(Values(shape, low, high), **kwargs) for shape in shapes]
 
@@ -58,6 +60,7 @@ def unary(low: float = -3.0, high: float = 3.0, **kwargs: Any) -> list[Sample]:
 def binary(
     left: tuple[float, float] = (-3.0, 3.0), right: tuple[float, float] = (-3.0, 3.0)
 ) -> list[Sample]:
+    """The standard samples of an elementwise op with two inputs, given the range of each."""
     pairs = [
         ((), ()),
         ((2, 0), (1,)),

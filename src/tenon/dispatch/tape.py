@@ -1,4 +1,4 @@
-"""The autograd graph, as ops record it. `tenon.autograd` walks it."""
+"""The nodes of the autograd graph, and how ops record them. `tenon.autograd` runs them."""
 
 from __future__ import annotations
 
@@ -14,63 +14,74 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.call import Call
 from tenon.dispatch.flags import placed
 
-# Where a gradient goes: to an output of a node, to a leaf, or nowhere.
+# Where a gradient is sent: to (node, index of its output), to a leaf tensor, or nowhere.
 Edge: TypeAlias = "tuple[Node, int] | Tensor | None"
 
-_clock = itertools.count()
+_sequence_numbers = itertools.count()
 
 
 class Node:
-    """One step of the graph. A node is always younger than those that its edges lead to."""
+    """A node of the autograd graph: the `grad_fn` of the tensors that one operation produced."""
 
     __slots__ = ("__weakref__", "age", "edges", "hooks", "saved")
 
+    # For each input, where its gradient goes.
     edges: list[Edge]
-    # Each saved tensor with the version that it had, by place. None once backward has freed them.
+    # Each saved tensor and its version when saved, by slot: 0, 1, ... for inputs and -1, -2, ...
+    # for outputs. It is None once a backward pass has freed the tensors.
     saved: dict[int, tuple[Tensor, int]] | None
-    # Functions of the gradient, for each output that has any.
+    # The gradient hooks, by output index.
     hooks: dict[int, dict[object, Callable[[Tensor], Any]]] | None
+    # Increases in order of creation, so it is greater than that of every node in `edges`.
     age: int
 
     def __init__(self, inputs: Sequence[Tensor | None]) -> None:
         self.edges = [None if x is None else edge_of(x) for x in inputs]
-        self.saved, self.hooks, self.age = {}, None, next(_clock)
+        self.saved = {}
+        self.hooks = None
+        self.age = next(_sequence_numbers)
 
     def name(self) -> str:
         raise NotImplementedError
 
     def layouts(self) -> tuple[Sequence[Layout | None], Sequence[Layout | None]]:
-        """Those of the inputs, and those of the outputs."""
+        """Return the layouts of the inputs and the layouts of the outputs."""
         raise NotImplementedError
 
     def backward(
         self, grads: Sequence[Tensor | None], wanted: Sequence[bool]
     ) -> Sequence[Tensor | None]:
-        """The gradient of each input that is wanted. It may be broadcast, and of any dtype."""
+        """Compute the gradient of each wanted input from `grads`, the gradients of the outputs.
+
+        A result may have a broadcast shape and any dtype. The engine fits it to its input.
+        """
         raise NotImplementedError
 
     def restore(self) -> dict[int, Tensor]:
-        """The saved tensors. Those at places below zero are this node's outputs, from -1 down."""
+        """Return the saved tensors by slot, after checking that none was changed in place."""
         if self.saved is None:
             raise AutogradError(
                 f"{self.name()}: the values that its gradient needs were freed by an earlier "
                 "backward pass. Give that pass retain_graph=True."
             )
         tensors = {}
-        for place, (x, version) in self.saved.items():
+        for slot, (x, version) in self.saved.items():
             if x.version != version:
                 raise AutogradError(
                     f"{self.name()}: a tensor of shape {x.shape} that its gradient needs was "
                     f"changed in place (version {x.version}, saved at {version}). "
                     "Use the out-of-place form of the op that changed it, or clone() it first."
                 )
-            if place < 0 and _runtime.is_grad_enabled() and x.is_floating_point():
+            if slot < 0 and _runtime.is_grad_enabled() and x.is_floating_point():
+                # An output is saved without its history, which higher derivatives need.
                 x = x.detach()
-                x._edge, x._requires_grad = (self, -1 - place), True
-            tensors[place] = x
+                x._edge = self, -1 - slot
+                x._requires_grad = True
+            tensors[slot] = x
         return tensors
 
     def release(self) -> None:
+        """Free the saved tensors. A node that saved none can still run again."""
         if self.saved:
             self.saved = None
 
@@ -79,6 +90,8 @@ class Node:
 
 
 class OpNode(Node):
+    """The node of a primitive's call. It runs the op's gradient rules."""
+
     __slots__ = ("call",)
     call: Call
 
@@ -100,38 +113,47 @@ class OpNode(Node):
 
 
 def now() -> int:
-    """An age that is above that of every node so far."""
-    return next(_clock)
+    """Return a number greater than the `age` of every existing node."""
+    return next(_sequence_numbers)
 
 
 def edge_of(x: Tensor) -> Edge:
+    """Return where the gradient of `x` must be sent."""
     return (x._edge or x) if x._requires_grad else None
 
 
-_new, _alias = object.__new__, _runtime.alias
+# Module-level names spare `record` an attribute lookup.
+_new = object.__new__
+_alias = _runtime.alias
 
 
 def record(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    """Add a node for a call. Every differentiable op passes here, so nothing else is called."""
+    """Create the autograd node of a call, and make it the `grad_fn` of `outputs`.
+
+    Every differentiable op comes through here, so `Node.__init__` and `edge_of` are inlined.
+    """
     node = _new(OpNode)
-    node.call, node.hooks, node.age = call, None, next(_clock)
+    node.call = call
+    node.hooks = None
+    node.age = next(_sequence_numbers)
     edges = node.edges = []
     for x in inputs:
         edges.append((x._edge or x) if x._requires_grad else None)
     saved = node.saved = {}
-    for operand, place in call.saves:
-        if edges[operand] is not None:
+    for input_index, slot in call.saves:
+        if edges[input_index] is not None:
             # An output points to this node, so holding the output itself would make a cycle.
-            x = inputs[place] if place >= 0 else _alias(outputs[-1 - place], Tensor)
-            saved[place] = x, x.version
+            x = inputs[slot] if slot >= 0 else _alias(outputs[-1 - slot], Tensor)
+            saved[slot] = x, x.version
     index = 0
     for x in outputs:
-        x._edge, x._requires_grad = (node, index), True
+        x._edge = node, index
+        x._requires_grad = True
         index += 1  # noqa: SIM113
 
 
 def is_recording(inputs: Sequence[Tensor]) -> bool:
-    """Whether an op on `inputs` belongs in the graph."""
+    """Whether autograd must record an op on `inputs`."""
     return _runtime.is_grad_enabled() and any([x.requires_grad for x in inputs])
 
 

@@ -1,4 +1,4 @@
-"""Checks kernels against their references, on the data that they are really given."""
+"""`tenon.verify`: checks each kernel against its reference, on the inputs that it really gets."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ TOLERANCES = {
 
 
 def largest(array: Array) -> float:
-    """The greatest finite magnitude in an array."""
+    """The largest finite absolute value in `array`, or 0 if there is none."""
     magnitudes = np.abs(np.asarray(array, np.float64))
     return float(magnitudes.max(initial=0, where=np.isfinite(magnitudes)))
 
@@ -31,15 +31,17 @@ def largest(array: Array) -> float:
 def difference(
     actual: Array, expected: Array, dtype: DType, rtol: float | None = None, term: float = 0.0
 ) -> str | None:
-    """Describe the worst element of `actual`, a result of `dtype`, unless all are acceptable.
+    """Describe how `actual`, a result of `dtype`, differs from `expected`, or return None.
 
-    The error may be `rtol` times the largest expected value, or times `term` if that is larger.
+    The tolerance is `rtol` times the largest expected value. For a sum that may cancel, pass its
+    largest term as `term`, which is used instead if it is larger.
     """
     with np.errstate(all="ignore"):
         expected = np.broadcast_to(expected, actual.shape)
         rounded = expected.astype(dtype.numpy)
         if dtype.is_floating_point:
-            # What the dtype cannot hold is rightly infinite, and what is subnormal may be zero.
+            # A value beyond the dtype's range is correctly infinite. A subnormal may be
+            # flushed to zero, except in float16.
             rounded = rounded.astype(np.float64)
             limits = dtypes.finfo(dtype)
             tolerance = TOLERANCES[dtype] if rtol is None else rtol
@@ -48,17 +50,22 @@ def difference(
             agree = (actual == rounded) | (np.isnan(actual) & np.isnan(rounded))
             errors = np.where(agree, 0, np.nan_to_num(abs(actual - expected), nan=np.inf))
         else:
-            allowed, errors = 0.0, actual != rounded
-    if not (wrong := int(np.count_nonzero(errors > allowed))):
+            allowed = 0.0
+            errors = actual != rounded
+    wrong_count = int(np.count_nonzero(errors > allowed))
+    if not wrong_count:
         return None
     worst = tuple(map(int, np.unravel_index(np.argmax(errors), actual.shape)))
     return (
-        f"{wrong} of {actual.size} elements differ by more than {allowed:.3g}. The worst is at "
-        f"{worst}: {actual[worst].item()!r}, where the reference has {expected[worst].item()!r}."
+        f"{wrong_count} of {actual.size} elements differ by more than {allowed:.3g}. "
+        f"The worst is at {worst}: {actual[worst].item()!r}, "
+        f"where the reference has {expected[worst].item()!r}."
     )
 
 
-class _Verifier:
+class _KernelVerifier:
+    """An interceptor that compares each kernel's outputs with the op's reference."""
+
     depth = 0
 
     def __init__(self, rtol: float | None) -> None:
@@ -71,34 +78,37 @@ class _Verifier:
         outputs: Sequence[Tensor],
         proceed: Callable[[], Outcome],
     ) -> Outcome:
-        # These are copies, since the kernel may overwrite an operand.
+        # Copy the inputs first, since the kernel may overwrite one of them.
         arrays = [exact_values(x) for x in inputs]
         outcome = proceed()
-        if outcome.backend == "reference" or (expected := call.op.expected(call, arrays)) is None:
+        expected = None if outcome.backend == "reference" else call.op.expected(call, arrays)
+        if expected is None:
             return outcome
         with np.errstate(all="ignore"):
             terms = call.op.terms(*arrays, **call.attributes) if call.op.terms else 0.0
         for index, x in enumerate(outputs):
             term = terms[index] if isinstance(terms, tuple) else terms
-            if fault := difference(exact_values(x), expected[index], x.dtype, self.rtol, term):
+            mismatch = difference(exact_values(x), expected[index], x.dtype, self.rtol, term)
+            if mismatch:
                 operands = ", ".join(f"{y.dtype.name} {y.shape}" for y in call.inputs)
                 which = f"output {index}" if len(outputs) > 1 else "the output"
                 remedy = "use_onednn=False" if outcome.backend == "onednn" else "reference=True"
                 raise MismatchError(
-                    f"{call.name}: the {outcome.backend} kernel leaves its reference on operands "
-                    f"[{operands}] with attributes {call.attributes}. In {which}, of shape "
-                    f"{x.shape}, {fault} Run under tenon.flags({remedy}), and report this."
+                    f"{call.name}: the {outcome.backend} kernel's result differs from the "
+                    f"reference for inputs [{operands}] and attributes {call.attributes}. "
+                    f"In {which}, of shape {x.shape}, {mismatch} "
+                    f"Run under tenon.flags({remedy}), and report this bug."
                 )
         return outcome
 
 
 def verify(rtol: float | None = None) -> contextlib.AbstractContextManager[None]:
-    """Within a block, raise `MismatchError` at the first kernel that leaves its reference.
+    """Within a `with` block, raise `MismatchError` if a kernel differs from its reference.
 
-    The reference runs in float64 on the kernel's own inputs. NaNs and infinities must agree, and
-    the error may be `rtol` times the largest reference value, or the largest term of a sum that
-    cancels: by default 1e-4 in float32, 1e-11 in float64 and 2e-2 in the half types.
+    The reference runs in float64 on the kernel's own inputs. NaNs and infinities must agree. The
+    tolerance is `rtol` times the largest reference value, or times the largest term of a sum that
+    cancels. By default `rtol` is 1e-4 in float32, 1e-11 in float64 and 2e-2 in the half types.
     """
     if rtol is not None and not (isinstance(rtol, int | float) and rtol >= 0):
         raise ArgumentError(f"verify: rtol is {rtol!r}. Use a number of 0 or more.")
-    return intercepting(_Verifier(rtol))
+    return intercepting(_KernelVerifier(rtol))

@@ -1,4 +1,4 @@
-"""Writing into a tensor: when it is allowed, and what it means for views and for autograd."""
+"""In-place writes: when they are allowed, and how they change the autograd history of views."""
 
 from __future__ import annotations
 
@@ -17,26 +17,27 @@ from tenon.dispatch.tape import Node, edge_of, record
 
 
 def _parent_of(view: Tensor) -> Tensor | None:
-    """The tensor that `view` looks into, as it was when the view was made."""
-    parent, origin = view._parent, view._origin
+    """Return the tensor that `view` was taken from, with the shape that it had at that time."""
+    parent = view._parent
+    origin = view._origin
     while parent is not None and origin is not None and parent._layout is not origin.inputs[0]:
-        parent = parent._former
+        parent = parent._before_reshape
     return parent if parent is not None and parent._base_id == view._base_id else None
 
 
-def lineage(x: Tensor) -> list[Tensor]:
-    """The tensor that owns the memory of `x`, then each view on the way to `x`."""
-    line = [x]
-    while (parent := _parent_of(line[-1])) is not None:
-        line.append(parent)
-    return line[::-1]
+def _view_chain(x: Tensor) -> list[Tensor]:
+    """Return the base tensor of `x`, followed by each view on the way to `x` itself."""
+    chain = [x]
+    while (parent := _parent_of(chain[-1])) is not None:
+        chain.append(parent)
+    return chain[::-1]
 
 
-def refresh(view: Tensor) -> None:
-    """Hang a view on its parent's present place in the graph, after their memory was written."""
-    line = lineage(view)
-    line[0]._seen_version = view.version
-    for parent, child in itertools.pairwise(line):
+def refresh_view_history(view: Tensor) -> None:
+    """After an in-place write, reattach each view in the chain to its parent's new `grad_fn`."""
+    chain = _view_chain(view)
+    chain[0]._seen_version = view.version
+    for parent, child in itertools.pairwise(chain):
         child._seen_version = view.version
         if child._origin is None or not parent._requires_grad:
             continue
@@ -44,15 +45,16 @@ def refresh(view: Tensor) -> None:
             record(child._origin, (parent,), (child,))
 
 
-Tensor._refresh = refresh
+Tensor._refresh_history = refresh_view_history
 
 
-def affects(target: Tensor, x: Tensor) -> bool:
+def may_affect(target: Tensor, x: Tensor) -> bool:
     """Whether a write to `target` may change the values of `x`, or its version."""
     return x._storage_id == target._storage_id or _runtime.overlaps(x, target)
 
 
 def check_writable(target: Tensor) -> None:
+    """Raise an error unless `target` may be written in place."""
     if target._access == READ_ONLY:
         raise TenonError("the target's memory is read-only. Write to a clone() of it.")
     if target._access == COPIED_VIEW:
@@ -65,31 +67,32 @@ def check_writable(target: Tensor) -> None:
             "several elements of the target share one address, as after expand(). "
             "Write to a clone() of it."
         )
-    check_history(target)
+    check_autograd_allows_write(target)
 
 
-def check_history(target: Tensor) -> None:
-    """Refuse a change to `target` that autograd could not follow."""
+def check_autograd_allows_write(target: Tensor) -> None:
+    """Raise an error if autograd could not track an in-place change of `target`."""
     if not _runtime.is_grad_enabled():
         return
-    root, *views = lineage(target)
+    base, *views = _view_chain(target)
     if any(view._origin is None for view in views):
         raise AutogradError(
             "the target is a view made under no_grad() or by a custom Function, so gradients "
             "could not follow the change. Make the change under no_grad(), or on a clone()."
         )
-    if root._requires_grad and root._edge is None:
+    if base._requires_grad and base._edge is None:
         raise AutogradError(
             "a leaf that requires a gradient, or a view of one, cannot be changed in place. "
             "Make the change under no_grad(), or use the out-of-place op."
         )
-    if root._requires_grad and any(view._layout.is_broadcast() for view in views):
+    if base._requires_grad and any(view._layout.is_broadcast() for view in views):
         raise AutogradError(
             "gradients cannot follow a write through expand(). Write to a clone() instead."
         )
 
 
-def check_fits(target: Tensor, result: Layout, op: str) -> None:
+def check_result_fits(target: Tensor, result: Layout, op: str) -> None:
+    """Raise an error unless a result of this device, shape and dtype can be stored in `target`."""
     check_same_device(target._layout, result)
     if result.shape != target.shape:
         raise ShapeError(
@@ -103,9 +106,9 @@ def check_fits(target: Tensor, result: Layout, op: str) -> None:
         )
 
 
-def write_back(views: Sequence[Call], root: Tensor, value: Tensor) -> Tensor:
-    """A new tensor like `root`, with `value` in the part that the chain of `views` shows."""
-    parents = [root]
+def write_back(views: Sequence[Call], base: Tensor, value: Tensor) -> Tensor:
+    """Return a copy of `base` in which the region that `views` select is replaced by `value`."""
+    parents = [base]
     for call in views[:-1]:
         parents.append(call.op(parents[-1], **call.attributes))
     for call, parent in zip(reversed(views), reversed(parents), strict=False):
@@ -114,14 +117,15 @@ def write_back(views: Sequence[Call], root: Tensor, value: Tensor) -> Tensor:
     return value
 
 
-class Overwrite(Node):
-    """The graph's record that part of a tensor, or all of it, took a new value."""
+class _InPlaceWriteNode(Node):
+    """The autograd node of a write of `value` into the region of `base` that `views` select."""
 
     __slots__ = ("_layouts", "views")
 
-    def __init__(self, root: Tensor, views: Sequence[Call], value: Tensor) -> None:
-        super().__init__((root, value))
-        self.views, self._layouts = views, (root._layout, value._layout)
+    def __init__(self, base: Tensor, views: Sequence[Call], value: Tensor) -> None:
+        super().__init__((base, value))
+        self.views = views
+        self._layouts = base._layout, value._layout
 
     def name(self) -> str:
         return "overwrite"
@@ -132,46 +136,53 @@ class Overwrite(Node):
     def backward(
         self, grads: Sequence[Tensor | None], wanted: Sequence[bool]
     ) -> Sequence[Tensor | None]:
-        whole = part = grads[0]
-        assert whole is not None
-        assert part is not None
+        grad = grads[0]
+        assert grad is not None
+        value_grad = grad
         for call in self.views:
-            part = call.op(part, **call.attributes)
-        zeros = part.new_zeros(()).expand(part.shape)
-        return write_back(self.views, whole, zeros) if wanted[0] else None, part
+            value_grad = call.op(value_grad, **call.attributes)
+        # The old contents of the overwritten region have no effect on the result.
+        zeros = value_grad.new_zeros(()).expand(value_grad.shape)
+        base_grad = write_back(self.views, grad, zeros) if wanted[0] else None
+        return base_grad, value_grad
 
 
-def rebase(target: Tensor, value: Tensor, builds_on_target: bool) -> None:
-    """Tell the graph that `target` now holds `value`, which may have been computed from it."""
-    root, *views = lineage(target)
-    if not (root._requires_grad or value._requires_grad):
+def rebase_history(target: Tensor, value: Tensor, depends_on_target: bool) -> None:
+    """Update the autograd history of `target` and its base after `value` was written to it.
+
+    `depends_on_target` says that `value` was computed from the old contents of `target`.
+    """
+    base, *views = _view_chain(target)
+    if not (base._requires_grad or value._requires_grad):
         return
-    if builds_on_target and value._edge and not views:
-        root._edge = value._edge
+    if depends_on_target and value._edge and not views:
+        base._edge = value._edge
     else:
-        origins = [view._origin for view in views if view._origin]
-        root._edge = Overwrite(root, origins, value), 0
-    root._requires_grad = True
-    if root._retains_grad:
-        root.retain_grad()
+        view_calls = [view._origin for view in views if view._origin]
+        base._edge = _InPlaceWriteNode(base, view_calls, value), 0
+    base._requires_grad = True
+    if base._retains_grad:
+        base.retain_grad()
 
 
 def become(target: Tensor, view_of: Callable[[Tensor], Tensor]) -> Tensor:
     """Change the shape of `target` in place, to that of `view_of(target)`."""
-    check_history(target)
+    check_autograd_allows_write(target)
     is_leaf = target.requires_grad and target._edge is None
-    former = target.detach()
-    former._edge, former._requires_grad = target._edge, target._requires_grad
-    former._former = target._former
-    _runtime.link(former, target._parent, target._origin)
-    previous = _runtime.set_grad_enabled(True)
+    # `target` becomes a view of a new tensor object that stands for its old self.
+    old = target.detach()
+    old._edge = target._edge
+    old._requires_grad = target._requires_grad
+    old._before_reshape = target._before_reshape
+    _runtime.link(old, target._parent, target._origin)
+    was_grad_enabled = _runtime.set_grad_enabled(True)
     try:
-        new = view_of(former)
+        new = view_of(old)
     finally:
-        _runtime.set_grad_enabled(previous)
+        _runtime.set_grad_enabled(was_grad_enabled)
 
     version = target.version + 1
-    target._former = former if new._base_id == former._base_id else None
+    target._before_reshape = old if new._base_id == old._base_id else None
     _runtime.rebind(target, new)
     _runtime.set_version(target, version)
     if is_leaf:

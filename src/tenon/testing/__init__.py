@@ -1,4 +1,4 @@
-"""Tools for tests of code that uses Tenon."""
+"""Helpers for testing code that uses Tenon."""
 
 from tenon.testing.backends import backend, override_kernel
 from tenon.testing.closeness import assert_close

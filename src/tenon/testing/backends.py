@@ -1,4 +1,4 @@
-"""Steering which kernel runs."""
+"""Forcing a backend, and replacing a kernel, within a test."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -15,18 +15,21 @@ from tenon.dispatch.launch import Outcome, intercepting
 def backend(
     name: Literal["onednn", "native", "reference"],
 ) -> contextlib.AbstractContextManager[None]:
-    """Within a block, give a backend every op that it can run, even where another is faster."""
+    """Within a `with` block, use this backend for every op it supports, even if it is slower."""
     if name not in ("onednn", "native", "reference"):
         raise ArgumentError(f"there is no backend {name!r}. Use 'onednn', 'native' or 'reference'.")
     onednn = name == "onednn"
     return changed_flags(use_onednn=onednn, ignore_cost=onednn, reference=name == "reference")
 
 
-class _Override:
+class _KernelOverride:
+    """An interceptor that runs a NumPy function instead of one op's kernel."""
+
     depth = 2
 
     def __init__(self, op: str, kernel: Callable[..., Any]) -> None:
-        self.op, self.kernel = op, kernel
+        self.op = op
+        self.kernel = kernel
 
     def __call__(
         self,
@@ -44,8 +47,9 @@ class _Override:
 
 
 def override_kernel(op: str, kernel: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
-    """Within a block, run `kernel` in the place of the backends' for `op`, as a profile names it.
+    """Within a `with` block, run `kernel` instead of the backend's kernel for `op`.
 
-    It takes the operands as NumPy arrays and the attributes by name, and returns the output.
+    `op` is the name that a profile shows. `kernel` takes the inputs as NumPy arrays and the
+    attributes by keyword, and returns the output.
     """
-    return intercepting(_Override(op, kernel))
+    return intercepting(_KernelOverride(op, kernel))

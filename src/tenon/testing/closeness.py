@@ -1,4 +1,4 @@
-"""Comparing a result with what was expected."""
+"""Comparing a tensor with its expected value, within a tolerance."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from tenon.core.errors import MismatchError
 from tenon.core.tensor import Tensor
 from tenon.dispatch.primitive import exact_values
 
-# PyTorch's defaults, as (rtol, atol).
+# PyTorch's default tolerances, as (rtol, atol).
 _TOLERANCES = {
     dtypes.float16: (1e-3, 1e-5),
     dtypes.bfloat16: (1.6e-2, 1e-5),
@@ -29,16 +29,25 @@ def assert_close(
     check_dtype: bool = True,
 ) -> None:
     """Raise `MismatchError` unless every element is within `atol + rtol * abs(expected)`."""
-    a, b = asarray(actual), asarray(expected)
-    if a.shape != b.shape or (check_dtype and a.dtype is not b.dtype):
-        raise MismatchError(f"got {a._layout}, where {b._layout} was expected.")
-    usual = _TOLERANCES.get(a.dtype, (0, 0))
-    rtol, atol = usual[0] if rtol is None else rtol, usual[1] if atol is None else atol
-    x, y = exact_values(a), exact_values(b)
-    close = np.isclose(x, y, rtol, atol, equal_nan) if rtol or atol or equal_nan else x == y
-    if not np.all(close):
-        first = tuple(map(int, np.unravel_index(np.argmin(close), a.shape)))
+    actual = asarray(actual)
+    expected = asarray(expected)
+    if actual.shape != expected.shape or (check_dtype and actual.dtype is not expected.dtype):
+        raise MismatchError(f"got {actual._layout}, where {expected._layout} was expected.")
+
+    default_rtol, default_atol = _TOLERANCES.get(actual.dtype, (0, 0))
+    rtol = default_rtol if rtol is None else rtol
+    atol = default_atol if atol is None else atol
+    actual_values = exact_values(actual)
+    expected_values = exact_values(expected)
+    if rtol or atol or equal_nan:
+        is_close = np.isclose(actual_values, expected_values, rtol, atol, equal_nan)
+    else:
+        # `isclose` converts to float64, which cannot tell large integers apart.
+        is_close = actual_values == expected_values
+    if not np.all(is_close):
+        first = tuple(map(int, np.unravel_index(np.argmin(is_close), actual.shape)))
         raise MismatchError(
-            f"{np.count_nonzero(~close)} of {a.numel()} elements differ. The first is at {first}: "
-            f"{x[first]}, where {y[first]} was expected (rtol={rtol}, atol={atol})."
+            f"{np.count_nonzero(~is_close)} of {actual.numel()} elements differ. The first is at "
+            f"{first}: {actual_values[first]}, where {expected_values[first]} was expected "
+            f"(rtol={rtol}, atol={atol})."
         )

@@ -1,4 +1,4 @@
-"""Gradients through in-place ops and views are right, or backward fails and names the op."""
+"""Gradients through in-place ops and views are correct, or backward fails and names the op."""
 
 import functools
 import random
@@ -19,7 +19,7 @@ def test_a_weight_changed_before_backward_is_noticed():
         y.sum().backward()
 
 
-def test_a_change_to_what_was_not_saved_is_harmless():
+def test_changing_a_tensor_that_was_not_saved_is_harmless():
     x = tn.ones(2, requires_grad=True)
     hidden = x + 1
     y = hidden * 3
@@ -28,7 +28,7 @@ def test_a_change_to_what_was_not_saved_is_harmless():
     assert x.grad.tolist() == [3, 3]
 
 
-def test_a_plain_tensor_and_its_older_views_join_the_graph():
+def test_a_write_attaches_a_tensor_and_its_existing_views_to_the_graph():
     x, table = tn.ones(2, requires_grad=True), tn.zeros(2, 2)
     column = table[:, 0]
     table[1] = x * 3
@@ -45,7 +45,7 @@ def test_a_change_of_shape_in_place_keeps_gradients_and_older_views():
     assert x.grad.tolist() == [22, 22, 2, 3, 3, 3]
 
 
-def test_a_view_made_under_no_grad_is_not_written_outside_it():
+def test_a_view_made_under_no_grad_cannot_be_written_outside_it():
     y = tn.ones(3, requires_grad=True) * 2
     with tn.no_grad():
         view = y[1:]
@@ -81,6 +81,7 @@ WRITES = [
 
 
 def run_program(x, seed):
+    """Apply random views and in-place writes, and return every tensor involved."""
     choose = random.Random(seed)
     values = [x * 1, x.new_ones(3, 4)]
     for _ in range(12):
@@ -96,7 +97,8 @@ def run_program(x, seed):
 def test_random_programs_of_views_and_writes(block):
     for seed in range(50 * block, 50 * block + 50):
         array = np.random.default_rng(seed).normal(size=(3, 4))
-        x, program = tn.tensor(array, requires_grad=True), functools.partial(run_program, seed=seed)
+        x = tn.tensor(array, requires_grad=True)
+        program = functools.partial(run_program, seed=seed)
         for actual, expected in zip(program(x), program(torch.tensor(array)), strict=True):
             np.testing.assert_allclose(actual.numpy(), expected.numpy(), atol=1e-12)
         assert tn.autograd.gradcheck(program, x, rtol=1e-6, fast_mode=True)

@@ -1,4 +1,4 @@
-"""`profile` and `verify`."""
+"""`profile` reports each kernel, and `verify` catches a kernel that is wrong."""
 
 import json
 import math
@@ -12,13 +12,13 @@ from tests.needs import needs_onednn
 F = tn.nn.functional
 
 
-def layer(dtype=tn.float32):
+def conv_relu(dtype=tn.float32):
     return F.conv2d(tn.ones(1, 32, 28, 28, dtype=dtype), tn.ones(16, 32, 3, 3, dtype=dtype)).relu()
 
 
 def conv_event(**flags):
     with tn.flags(**flags), tn.profile() as profile:
-        layer()
+        conv_relu()
     return next(event for event in profile.events if event.op == "conv2d")
 
 
@@ -30,7 +30,7 @@ def test_the_profile_says_which_backend_ran_and_why():
     assert (off.backend, off.reason) == ("native", "oneDNN is switched off")
     assert (reference.backend, reference.reason) == ("reference", "reference=True")
     with tn.profile() as profile:
-        layer(tn.float64)
+        conv_relu(tn.float64)
     row = next(line for line in str(profile).splitlines() if line.startswith("conv2d"))
     assert row.split()[1:3] == ["native", "1"]
     assert "float64" in row
@@ -38,8 +38,8 @@ def test_the_profile_says_which_backend_ran_and_why():
 
 def test_the_profile_saves_a_chrome_trace(tmp_path):
     with tn.profile() as profile:
-        layer()
-    layer()
+        conv_relu()
+    conv_relu()
     profile.save(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [event["name"] for event in events] == ["full", "full", "conv2d", "relu"]
@@ -47,7 +47,9 @@ def test_the_profile_saves_a_chrome_trace(tmp_path):
     assert events[2]["ts"] + events[2]["dur"] <= events[3]["ts"]
 
 
-def off_by(error):
+def relu_with_error(error):
+    """Override `relu` with a kernel that adds `error` to one element."""
+
     def relu(x):
         x[0, 3, 2, 1] += error
         return np.maximum(x, 0)
@@ -56,8 +58,8 @@ def off_by(error):
 
 
 def test_verify_names_the_first_wrong_kernel_and_its_worst_element():
-    with off_by(1), tn.verify(), pytest.raises(tn.MismatchError) as caught:
-        layer().sum()
+    with relu_with_error(1), tn.verify(), pytest.raises(tn.MismatchError) as caught:
+        conv_relu().sum()
     assert str(caught.value).startswith("relu: ")
     for part in ("float32 (1, 16, 26, 26)", "(0, 3, 2, 1): 289.0", "the reference has 288.0"):
         assert part in str(caught.value)
@@ -75,17 +77,17 @@ def test_verify_names_the_first_wrong_kernel_and_its_worst_element():
 )
 def test_the_tolerance_is_relative_to_the_largest_value(error, rtol, passes):
     try:
-        with off_by(error), tn.verify(rtol):
-            layer()
+        with relu_with_error(error), tn.verify(rtol):
+            conv_relu()
     except tn.MismatchError:
         assert not passes
     else:
         assert passes
 
 
-def test_verify_notices_a_swallowed_nan_and_a_wrong_backward_kernel():
-    swallow = tn.testing.override_kernel("relu", lambda x: np.fmax(x, 0))
-    with swallow, tn.verify(), pytest.raises(tn.MismatchError, match="the reference has nan"):
+def test_verify_notices_a_dropped_nan_and_a_wrong_backward_kernel():
+    drop_nan = tn.testing.override_kernel("relu", lambda x: np.fmax(x, 0))
+    with drop_nan, tn.verify(), pytest.raises(tn.MismatchError, match="the reference has nan"):
         tn.tensor([1, math.nan]).relu_()
     y = tn.randn(9, requires_grad=True).tanh().sum()
     wrong = tn.testing.override_kernel("tanh_backward", lambda grad, y: grad)
