@@ -79,6 +79,8 @@ Kernel prepare_softmax(const Signature& signature) {
 
 Kernel prepare_add(const Signature& signature) {
   require(signature.number("alpha") == 1, "oneDNN's add takes no alpha");
+  // In place, the spot check would also have to copy the operand.
+  require_for_speed(signature, !signature.in_place, "the native kernel is as fast in place");
   const MemoryDesc data = flat_desc(signature.outputs[0]);
   const dnnl::binary::primitive_desc descriptor(engine(), binary_add, data, data, data,
                                                 make_attributes());

@@ -22,6 +22,11 @@ class BoundedSum {
  public:
   void add(double term) { add_partial(term, std::abs(term), 1); }
 
+  void add(const BoundedSum& other) {
+    max_partial_ = std::max(max_partial_, std::abs(value_) + other.max_partial_);
+    add_partial(other.value_, other.magnitude_, other.count_);
+  }
+
   // Adds the first `count` products of `a` and `b`, which have one dtype.
   void add_dot(StridedRange a, StridedRange b, int64_t count) {
     if (a.tensor.layout.dtype == DType::f32) return add_typed_dot<float>(a, b, count);

@@ -79,6 +79,30 @@ struct ConvolutionAxis {
   int64_t stride, padding, dilation;
 };
 
+// The samples of a weight's gradient. Each reads one channel of every pixel in the batch, which
+// costs two cache lines per pixel. So with many pixels there are fewer samples, and they move into
+// a few evenly spaced runs of 16 channels, where they share cache lines.
+std::vector<Dims> weight_gradient_samples(const Dims& shape, int64_t pixels) {
+  constexpr int64_t kMaxTerms = 300'000, kMinSamples = 8, kRunLength = 16;
+  const std::vector<Dims> all = sample_indices(shape);
+  const int64_t count = std::max(kMaxTerms / pixels, kMinSamples);
+  if (count >= std::ssize(all)) return all;
+
+  const int64_t runs = count / 4;
+  std::vector<Dims> kept;
+  for (int64_t i = 0; i < count; ++i) {
+    Dims& index = kept.emplace_back(all[i * (std::ssize(all) - 1) / (count - 1)]);
+    for (const int axis : {0, 1}) {
+      if (shape[axis] <= runs * kRunLength) continue;
+      const int64_t run = index[axis] * runs / shape[axis];
+      const int64_t last_run = (shape[axis] - 1) / kRunLength;
+      const int64_t start = run * last_run / (runs - 1) * kRunLength;
+      index[axis] = std::min(start + index[axis] % kRunLength, shape[axis] - 1);
+    }
+  }
+  return kept;
+}
+
 // The products that make up one element of a weight's gradient, within one image.
 struct GradientRows {
   GradientRows(const Signature& s, const Dims& index) {
@@ -182,31 +206,38 @@ Elements convolution_weight_gradient(const Signature& s, const Inputs& in) {
   const Layout &x = in[0].layout, &grad = in[1].layout;
   const int64_t x_step = s.dims("stride").back() * x.strides.back();
   const int64_t products = grad.numel() / grad.shape[1];
-  const std::vector<Dims> indices = sample_indices(s.outputs[0].shape);
-  Elements elements(indices.size());
-  const auto evaluate = [&](int64_t begin, int64_t end, int) {
-    std::vector<GradientRows> samples;
-    for (int64_t i = begin; i < end; ++i) samples.emplace_back(s, indices[i]);
+  const std::vector<Dims> indices = weight_gradient_samples(s.outputs[0].shape, products);
+  std::vector<GradientRows> samples;
+  for (const Dims& index : indices) samples.emplace_back(s, index);
+
+  const int64_t rows = products / grad.shape.back(), rows_per_image = rows / grad.shape[0];
+  const int64_t grain = ceil_div(kGrain, grad.shape.back() * std::ssize(samples));
+  std::vector<std::vector<BoundedSum>> partial_sums(s.threads);
+  parallel_for(s.threads, rows, grain, [&](int64_t begin, int64_t end, int worker) {
     std::vector<BoundedSum> sums(samples.size());
-    const size_t max_rows = products / grad.shape[0] / grad.shape.back();
-    for (int64_t image = 0; image < x.shape[0]; ++image) {
-      for (size_t row = 0; row < max_rows; ++row) {
-        for (size_t i = 0; i < samples.size(); ++i) {
-          if (row >= samples[i].starts.size()) continue;
-          const auto [x_row, grad_row] = samples[i].starts[row];
-          sums[i].add_dot({in[0], image * x.strides[0] + x_row, x_step},
-                          {in[1], image * grad.strides[0] + grad_row, grad.strides.back()},
-                          samples[i].length);
-        }
+    for (int64_t position = begin; position < end; ++position) {
+      const int64_t image = position / rows_per_image, row = position % rows_per_image;
+      for (size_t i = 0; i < samples.size(); ++i) {
+        if (row >= std::ssize(samples[i].starts)) continue;
+        const auto [x_row, grad_row] = samples[i].starts[row];
+        sums[i].add_dot({in[0], image * x.strides[0] + x_row, x_step},
+                        {in[1], image * grad.strides[0] + grad_row, grad.strides.back()},
+                        samples[i].length);
       }
     }
-    for (int64_t i = begin; i < end; ++i) {
-      elements[i] = element_of(sums[i - begin], s);
-      elements[i].products = products;
-      elements[i].offset = offset_of(s.outputs[0], indices[i]);
+    partial_sums[worker] = std::move(sums);
+  });
+
+  Elements elements;
+  for (size_t i = 0; i < samples.size(); ++i) {
+    BoundedSum total;
+    for (const std::vector<BoundedSum>& sums : partial_sums) {
+      if (!sums.empty()) total.add(sums[i]);
     }
-  };
-  parallel_for(s.threads, std::ssize(indices), ceil_div(kGrain, products), evaluate);
+    ExpectedElement& element = elements.emplace_back(element_of(total, s));
+    element.products = products;
+    element.offset = offset_of(s.outputs[0], indices[i]);
+  }
   return elements;
 }
 
