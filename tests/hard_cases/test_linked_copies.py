@@ -157,6 +157,13 @@ def test_a_write_through_a_reshape_invalidates_a_saved_tensor():
         y.sum().backward()
 
 
+def test_a_gradient_is_reshaped_like_its_leaf():
+    x = images(tn, requires_grad=True)
+    conv(tn, x.permute(0, 3, 1, 2)).sum().backward()
+    x.grad.reshape(-1).zero_()
+    assert not x.grad.any()
+
+
 def test_writes_through_numpy_reach_the_other_tensor():
     y = conv(tn, images(tn))
     rows = y.flatten(1)

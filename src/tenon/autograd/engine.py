@@ -234,6 +234,9 @@ def _accumulate_grad(x: Tensor, holder: list[Tensor]) -> None:
     if (earlier := x.grad) is not None:
         x._grad = earlier + grad if _runtime.is_grad_enabled() else earlier.add_(grad)
     elif is_reusable and grad._layout.matches(x._layout):
+        if grad._layout is not x._layout:
+            # The two layouts may still differ in their nominal strides.
+            grad = _runtime.view(grad, x._layout, 0, None)
         x._grad = grad.detach()
     else:
         x._grad = allocate(x._layout.compact().on(x.device)).copy_(grad)
