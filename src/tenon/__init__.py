@@ -67,7 +67,6 @@ from tenon.dispatch.verify import verify
 from tenon.importers.formats import FileFormat as _FileFormat
 from tenon.importers.registry import declare_front_end as _declare_front_end
 from tenon.ops import *  # noqa: F403
-from tenon.ops import control as _control
 from tenon.ops.custom import op
 from tenon.ops.generator import (
     Generator,
@@ -96,22 +95,14 @@ channels_last_3d = _MemoryFormat.channels_last_3d
 preserve_format = _MemoryFormat.preserve_format
 
 
-# Two lower layers need a service of a higher one. They get it from here, and it is imported on
-# first use, so that `import tenon` stays quick.
 def _load_cuda_backend() -> _typing.Any:
+    """Import the GPU backend on first use, on behalf of `tenon.core`, which is a lower layer."""
     from tenon.cuda.backend import load
 
     return load()
 
 
-def _infer_scan_outputs(body: _typing.Any, carried: _typing.Any) -> _typing.Any:
-    from tenon.graph.tracer import scanned_by
-
-    return scanned_by(body, carried)
-
-
 _gpu.load_backend = _load_cuda_backend
-_control.infer_scan_outputs = _infer_scan_outputs
 
 # Functions and classes that are imported on first use, each with the module that defines it.
 _LAZY_NAMES = {

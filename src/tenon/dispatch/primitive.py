@@ -122,9 +122,9 @@ class Primitive(Op[R]):
         takes_floats = dtypes.float32 in self.dtypes
         self.is_groupable = self.is_pointwise and takes_floats and options.get("groupable", True)
         self.rowwise_inputs = options.get("rowwise_inputs", ())
-        self.epilogue_of = options.get("epilogue_of")
+        self.epilogue_of: Primitive[Any] | None = options.get("epilogue_of")
         self.var_keywords = options.get("var_keywords")
-        self.choices = options.get("choices", {})
+        self.choices: Mapping[str, Sequence[str]] = options.get("choices", {})
         self.frozen_defaults = options.get("frozen_defaults", {})
         self.numpy_only = options.get("numpy_only", False)
         self.for_gradients = options.get("for_gradients", ())
