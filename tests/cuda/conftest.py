@@ -12,6 +12,7 @@ from tests.cuda import stand_in
 
 @pytest.fixture(autouse=True)
 def is_real(monkeypatch):
+    """Install the stand-in unless a real GPU was requested, and return whether the GPU is real."""
     if os.environ.get("TENON_TEST_GPU") == "1":
         tn.zeros(1, device="cuda")
         return True
@@ -25,6 +26,7 @@ def is_real(monkeypatch):
 
 @pytest.fixture
 def fake(is_real):
+    """The stand-in module. A test that uses this fixture is skipped on a real GPU."""
     if is_real:
-        pytest.skip("this test watches the stand-in")
+        pytest.skip("this test inspects the stand-in for CuPy")
     return stand_in

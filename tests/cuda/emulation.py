@@ -1,4 +1,4 @@
-"""Compiles CUDA source for the CPU, under `emulator.h`."""
+"""Compiles CUDA source for the CPU, with `emulator.h` standing in for the GPU."""
 
 import ctypes
 import functools
@@ -12,11 +12,15 @@ import numpy as np
 
 from tests.needs import unavailable
 
-FAULTS = [None, "the arguments do not suit the kernel", "a warp diverged at a shuffle"]
+ERRORS = [
+    None,
+    "the arguments do not match the kernel's parameters",
+    "a warp diverged at a shuffle",
+]
 
 
 @functools.cache
-def _library(source):
+def _compile_library(source):
     if not (compiler := shutil.which("g++")):
         unavailable("g++ is not installed")
     entries = (f"EMULATE({name})" for name in re.findall(r'"C" __global__ void (\w+)', source))
@@ -30,13 +34,14 @@ def _library(source):
 
 
 def launch(source, name, blocks, threads, arguments, first_block=0):
-    """The arguments are NumPy scalars, whose sizes must be those of the kernel's parameters."""
+    """Run a kernel on the CPU. The arguments are NumPy scalars of the parameters' sizes."""
     assert 0 < blocks < 2**31
     assert threads in range(32, 1025, 32)
     assert all(isinstance(x, np.generic) for x in arguments)
-    values, count = [np.array(x) for x in arguments], len(arguments)
+    values = [np.array(x) for x in arguments]
+    count = len(arguments)
     pointers = (ctypes.c_void_p * count)(*(x.ctypes.data for x in values))
     sizes = (ctypes.c_int * count)(*(x.itemsize for x in values))
-    run = getattr(_library(source), f"launch_{name}")
-    fault = FAULTS[run(first_block, blocks, threads, pointers, sizes, count)]
-    assert not fault, fault
+    run = getattr(_compile_library(source), f"launch_{name}")
+    error = ERRORS[run(first_block, blocks, threads, pointers, sizes, count)]
+    assert not error, error

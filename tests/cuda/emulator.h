@@ -22,8 +22,8 @@ struct Lane {
   jmp_buf context;
   bool is_done;
   int shuffles;
-  // A lane may be one shuffle ahead of those that have yet to read its last offer.
-  char offers[2][8];
+  // Double-buffered: a lane may be one shuffle ahead of the lanes that read its previous value.
+  char shuffle_values[2][8];
   alignas(16) char stack[1 << 16];
 } lanes[kWarp];
 
@@ -37,7 +37,7 @@ void yield() {
   if (!_setjmp(lanes[current].context)) _longjmp(scheduler, 1);
 }
 
-void live() {
+void lane_main() {
   for (;;) {
     yield();
     body();
@@ -49,7 +49,7 @@ void start_lane() {
   static ucontext_t context;
   getcontext(&context);
   context.uc_stack = {lanes[current].stack, 0, sizeof lanes[current].stack};
-  makecontext(&context, live, 0);
+  makecontext(&context, lane_main, 0);
   if (!_setjmp(scheduler)) setcontext(&context);
 }
 
@@ -73,15 +73,15 @@ template <class T>
 T exchange(unsigned mask, T value, int source) {
   if (mask != ~0u || source < 0 || source >= kWarp) fault = kDivergence, source = 0;
   const int turn = lanes[current].shuffles++ % 2;
-  std::memcpy(lanes[current].offers[turn], &value, sizeof value);
+  std::memcpy(lanes[current].shuffle_values[turn], &value, sizeof value);
   yield();
-  std::memcpy(&value, lanes[source].offers[turn], sizeof value);
+  std::memcpy(&value, lanes[source].shuffle_values[turn], sizeof value);
   return value;
 }
 
-template <auto kernel, class... Types, size_t... kPlaces>
-void call(void (*)(Types...), std::index_sequence<kPlaces...>) {
-  kernel(*static_cast<Types*>(arguments[kPlaces])...);
+template <auto kernel, class... Types, size_t... kIndices>
+void call(void (*)(Types...), std::index_sequence<kIndices...>) {
+  kernel(*static_cast<Types*>(arguments[kIndices])...);
 }
 
 template <auto kernel, class... Types>

@@ -1,4 +1,4 @@
-"""NVIDIA's run-time compiler, which CuPy uses too. It needs no GPU."""
+"""Bindings to NVRTC, NVIDIA's JIT compiler, which CuPy also uses. It needs no GPU."""
 
 import ctypes
 import functools
@@ -21,8 +21,8 @@ def _library():
     return ctypes.CDLL(compiler)
 
 
-def compiled(source, *options):
-    """The machine code, and the compiler's messages."""
+def compile_cubin(source, *options):
+    """Compile CUDA source, and return the machine code and the compiler's log."""
     nvrtc, program = _library(), ctypes.c_void_p()
 
     def fetch(name):
@@ -36,8 +36,8 @@ def compiled(source, *options):
         nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), None, 0, None, None) == 0
     )
     try:
-        words = (ctypes.c_char_p * len(options))(*(option.encode() for option in options))
-        status = nvrtc.nvrtcCompileProgram(program, len(options), words)
+        encoded = (ctypes.c_char_p * len(options))(*(option.encode() for option in options))
+        status = nvrtc.nvrtcCompileProgram(program, len(options), encoded)
         log = fetch("ProgramLog").decode()
         assert status == 0, log
         return fetch("CUBIN"), log

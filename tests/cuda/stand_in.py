@@ -1,7 +1,8 @@
-"""A strict stand-in for CuPy 14, on the CPU.
+"""A strict stand-in for CuPy 14 that runs on the CPU.
 
-It offers only what CuPy has. Its arrays refuse NumPy's, and its addresses crash whatever reads
-them from the host. Where CuPy's results differ from NumPy's, or are undefined, so are these.
+It offers only functions that CuPy has. Its arrays refuse to mix with NumPy arrays, and reading one
+of its addresses from the host crashes. Where CuPy's results differ from NumPy's or are undefined,
+the stand-in's results differ too.
 """
 
 import ctypes
@@ -17,13 +18,19 @@ from tests.cuda import emulation
 
 __version__ = "14.2.0"
 
-_FAR, _GUARD, _JUNK = 1 << 62, 256, 0xFF
-_live = weakref.WeakValueDictionary()
-# Each kernel's name and blocks, and the size of each array that came to the host.
-launches, downloads = [], []
+# Added to every host address to make a device address, which the host cannot read.
+_DEVICE_OFFSET = 1 << 62
+# Each allocation has a guard zone on both sides, to detect out-of-bounds writes.
+_GUARD_BYTES = 256
+_GUARD_VALUE = 0xFF
+_allocations = weakref.WeakValueDictionary()
+# The name and block count of each kernel launch.
+launches = []
+# The size of each array that was copied to the host.
+downloads = []
 
 
-def _bare(value):
+def _unwrap(value):
     if isinstance(value, ndarray):
         return value._values
     if isinstance(value, np.generic) or type(value) in (bool, int, float):
@@ -31,12 +38,12 @@ def _bare(value):
     raise TypeError(f"Unsupported type {type(value)}")
 
 
-def _key(key):
+def _unwrap_key(key):
     items = key if isinstance(key, tuple) else (key,)
-    return tuple(x if x is ... or isinstance(x, slice) else _bare(x) for x in items)
+    return tuple(x if x is ... or isinstance(x, slice) else _unwrap(x) for x in items)
 
 
-def _wrapped(values):
+def _wrap(values):
     result = object.__new__(ndarray)
     result._values = values = np.asarray(values)
     assert values.dtype.kind in "biuf", values.dtype
@@ -44,7 +51,7 @@ def _wrapped(values):
 
 
 def _cast(values, dtype):
-    """A GPU saturates a float that an integer cannot hold."""
+    """Convert as a GPU does: a float that the integer dtype cannot hold saturates."""
     if values.dtype.kind == "f" and np.dtype(dtype).kind in "iu" and np.dtype(dtype).itemsize < 8:
         values = np.clip(values.astype(np.float64), np.iinfo(dtype).min, np.iinfo(dtype).max)
     with np.errstate(all="ignore"):
@@ -55,7 +62,7 @@ class ndarray:
     def __init__(self, shape, dtype=float, memptr=None, strides=None, order="C"):
         memory = memptr.mem
         self._owner = memory
-        raw = (ctypes.c_char * memory.size).from_address(memory.ptr - _FAR)
+        raw = (ctypes.c_char * memory.size).from_address(memory.ptr - _DEVICE_OFFSET)
         raw.owner = memory
         self._values = np.ndarray(shape, dtype, raw, memptr.ptr - memory.ptr, strides)
 
@@ -66,7 +73,7 @@ class ndarray:
 
     @property
     def data(self):
-        return MemoryPointer(UnownedMemory(self._values.ctypes.data + _FAR, 0, self), 0)
+        return MemoryPointer(UnownedMemory(self._values.ctypes.data + _DEVICE_OFFSET, 0, self), 0)
 
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
@@ -88,16 +95,16 @@ class ndarray:
         return format(self.get(), specification)
 
     def __getitem__(self, key):
-        return _wrapped(self._values[_key(key)])
+        return _wrap(self._values[_unwrap_key(key)])
 
     def __setitem__(self, key, value):
-        assert not any(isinstance(x, np.ndarray) for x in _key(key)), (
+        assert not any(isinstance(x, np.ndarray) for x in _unwrap_key(key)), (
             "which write wins is undefined"
         )
-        self._values[_key(key)] = _bare(value)
+        self._values[_unwrap_key(key)] = _unwrap(value)
 
     def __iadd__(self, other):
-        self._values += _bare(other)
+        self._values += _unwrap(other)
         return self
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
@@ -111,44 +118,44 @@ class ndarray:
         return self._values.copy()
 
     def astype(self, dtype, order="K"):
-        return _wrapped(np.asarray(_cast(self._values, dtype), order=order))
+        return _wrap(np.asarray(_cast(self._values, dtype), order=order))
 
     def view(self, dtype):
         assert np.dtype(dtype).itemsize == self.dtype.itemsize
-        return _wrapped(self._values.view(dtype))
+        return _wrap(self._values.view(dtype))
 
     def take(self, indices, axis=None):
-        return _wrapped(self._values.take(_bare(indices), axis, mode="wrap"))
+        return _wrap(self._values.take(_unwrap(indices), axis, mode="wrap"))
 
     def argsort(self, axis=-1):
-        return _wrapped(self._values.argsort(axis, stable=True))
+        return _wrap(self._values.argsort(axis, stable=True))
 
     def sum(self, axis=None, dtype=None, *, keepdims=False):
-        return _wrapped(self._values.sum(axis, dtype, keepdims=keepdims))
+        return _wrap(self._values.sum(axis, dtype, keepdims=keepdims))
 
     def prod(self, axis=None, dtype=None, *, keepdims=False):
-        return _wrapped(self._values.prod(axis, dtype, keepdims=keepdims))
+        return _wrap(self._values.prod(axis, dtype, keepdims=keepdims))
 
     def max(self, axis=None, *, keepdims=False):
-        return _wrapped(self._values.max(axis, keepdims=keepdims))
+        return _wrap(self._values.max(axis, keepdims=keepdims))
 
     def min(self, axis=None, *, keepdims=False):
-        return _wrapped(self._values.min(axis, keepdims=keepdims))
+        return _wrap(self._values.min(axis, keepdims=keepdims))
 
     def all(self):
-        return _wrapped(self._values.all())
+        return _wrap(self._values.all())
 
     def copy(self):
-        return _wrapped(self._values.copy())
+        return _wrap(self._values.copy())
 
     def ravel(self):
-        return _wrapped(self._values.ravel())
+        return _wrap(self._values.ravel())
 
     def reshape(self, *shape):
-        return _wrapped(self._values.reshape(*shape))
+        return _wrap(self._values.reshape(*shape))
 
     def transpose(self, *axes):
-        return _wrapped(self._values.transpose(*axes))
+        return _wrap(self._values.transpose(*axes))
 
 
 class ufunc:
@@ -157,13 +164,13 @@ class ufunc:
 
     def __call__(self, *args):
         with np.errstate(all="ignore"):
-            return _wrapped(self._function(*map(_bare, args)))
+            return _wrap(self._function(*map(_unwrap, args)))
 
     def at(self, a, indices, b=None):
         assert self._function in (np.add, np.maximum)
         assert a.dtype.name in ("int32", "int64", "uint32", "uint64", "float32", "float64")
         with np.errstate(all="ignore"):
-            self._function.at(_bare(a), _bare(indices), _bare(b))
+            self._function.at(_unwrap(a), _unwrap(indices), _unwrap(b))
 
 
 def _floor_divide(a, b):
@@ -179,13 +186,13 @@ def _special(function):
 
 
 # CuPy's ufuncs that compute what NumPy's do, whether or not an op uses them.
-_ALIKE = """
+_SAME_AS_NUMPY = """
     add subtract multiply divide power negative absolute sign floor ceil trunc rint maximum minimum
     sqrt cbrt square exp exp2 expm1 log log2 log10 log1p logaddexp hypot copysign sin cos tan arcsin
     arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh equal not_equal less less_equal
     greater greater_equal bitwise_and bitwise_or bitwise_xor invert matmul
 """
-_UFUNCS = {name: ufunc(getattr(np, name)) for name in _ALIKE.split()} | {
+_UFUNCS = {name: ufunc(getattr(np, name)) for name in _SAME_AS_NUMPY.split()} | {
     "floor_divide": ufunc(_floor_divide),
     "remainder": ufunc(lambda a, b: a - _floor_divide(a, b) * b),
     "fmod": ufunc(lambda a, b: np.fmod(np.float64(a), b).astype(np.result_type(a, b))),
@@ -200,105 +207,106 @@ _OPERATORS = """
     rshift:right_shift eq:equal ne:not_equal lt:less le:less_equal gt:greater ge:greater_equal
     neg:negative invert:invert
 """
-for _place, (_operator, _name) in enumerate(pair.split(":") for pair in _OPERATORS.split()):
+for _index, (_operator, _name) in enumerate(pair.split(":") for pair in _OPERATORS.split()):
     setattr(ndarray, f"__{_operator}__", lambda *x, f=_UFUNCS[_name]: f(*x))
-    if _place < 13:
+    # The first 13 operators are the binary ones that have a reflected form.
+    if _index < 13:
         setattr(ndarray, f"__r{_operator}__", lambda a, b, f=_UFUNCS[_name]: f(b, a))
 
 FUNCTIONS = {}
 
 
-def _offered(function):
+def _register(function):
     FUNCTIONS[function.__name__] = function
     return function
 
 
-@_offered
+@_register
 def is_available():
     return True
 
 
-@_offered
+@_register
 def asarray(a):
     assert isinstance(a, np.ndarray)
-    return _wrapped(a.copy())
+    return _wrap(a.copy())
 
 
-@_offered
+@_register
 def from_dlpack(array):
     return array.__dlpack__().array
 
 
-@_offered
+@_register
 def zeros(shape, dtype=float):
-    return _wrapped(np.zeros(shape, dtype))
+    return _wrap(np.zeros(shape, dtype))
 
 
-@_offered
+@_register
 def empty(shape, dtype=float):
-    return _wrapped(np.full(shape, np.nan, dtype))
+    return _wrap(np.full(shape, np.nan, dtype))
 
 
-@_offered
+@_register
 def full(shape, fill_value, dtype=None):
-    return _wrapped(np.full(shape, _bare(fill_value), dtype))
+    return _wrap(np.full(shape, _unwrap(fill_value), dtype))
 
 
-@_offered
+@_register
 def full_like(a, fill_value):
     return full(a.shape, fill_value, a.dtype)
 
 
-@_offered
+@_register
 def arange(start, *, dtype=None):
-    return _wrapped(np.arange(operator.index(start), dtype=dtype))
+    return _wrap(np.arange(operator.index(start), dtype=dtype))
 
 
-@_offered
+@_register
 def copyto(dst, src, casting="same_kind"):
     assert np.can_cast(src.dtype, dst.dtype, casting)
-    assert not np.shares_memory(_bare(dst), _bare(src)) or dst.data.ptr == src.data.ptr
-    _bare(dst)[...] = _cast(_bare(src), dst.dtype)
+    assert not np.shares_memory(_unwrap(dst), _unwrap(src)) or dst.data.ptr == src.data.ptr
+    _unwrap(dst)[...] = _cast(_unwrap(src), dst.dtype)
 
 
-@_offered
+@_register
 def where(condition, x, y):
-    return _wrapped(np.where(condition._values, _bare(x), _bare(y)))
+    return _wrap(np.where(condition._values, _unwrap(x), _unwrap(y)))
 
 
-@_offered
+@_register
 def broadcast_to(array, shape):
-    return _wrapped(np.broadcast_to(_bare(array), shape))
+    return _wrap(np.broadcast_to(_unwrap(array), shape))
 
 
-@_offered
+@_register
 def concatenate(tup, axis=0):
-    return _wrapped(np.concatenate([_bare(x) for x in tup], axis))
+    return _wrap(np.concatenate([_unwrap(x) for x in tup], axis))
 
 
-@_offered
+@_register
 def stack(tup, axis=0):
-    return _wrapped(np.stack([_bare(x) for x in tup], axis))
+    return _wrap(np.stack([_unwrap(x) for x in tup], axis))
 
 
-@_offered
+@_register
 def cumsum(a, axis=None):
-    return _wrapped(np.cumsum(_bare(a), axis))
+    return _wrap(np.cumsum(_unwrap(a), axis))
 
 
-@_offered
+@_register
 def flatnonzero(a):
-    return _wrapped(np.flatnonzero(_bare(a)))
+    return _wrap(np.flatnonzero(_unwrap(a)))
 
 
-@_offered
+@_register
 def get_default_memory_pool():
     return SimpleNamespace(free_all_blocks=lambda: None)
 
 
 class UnownedMemory:
     def __init__(self, ptr, size, owner, device_id=-1):
-        assert ptr >= _FAR, "this is no address on the device"
+        assert ptr >= _DEVICE_OFFSET, "this is not a device address"
         self.ptr, self.size, self.owner = ptr, size, owner
 
 
@@ -310,8 +318,10 @@ class MemoryPointer:
 
 
 def alloc(size):
-    raw = np.full(size + 2 * _GUARD, _JUNK, np.uint8)
-    memory = _live[raw.ctypes.data] = UnownedMemory(raw.ctypes.data + _GUARD + _FAR, size, raw)
+    raw = np.full(size + 2 * _GUARD_BYTES, _GUARD_VALUE, np.uint8)
+    memory = _allocations[raw.ctypes.data] = UnownedMemory(
+        raw.ctypes.data + _GUARD_BYTES + _DEVICE_OFFSET, size, raw
+    )
     return MemoryPointer(memory, 0)
 
 
@@ -322,13 +332,17 @@ class RawKernel:
     def __call__(self, grid, block, args):
         assert type(grid) is type(block) is type(args) is tuple
         pointers = [int(x) for x in args if isinstance(x, np.uint64)]
-        assert all(x >= _FAR for x in pointers), "this is no address on the device"
-        near = [np.uint64(int(x) - _FAR) if isinstance(x, np.uint64) else x for x in args]
-        emulation.launch(self._code, self._name, *grid, *block, near)
+        assert all(x >= _DEVICE_OFFSET for x in pointers), "this is not a device address"
+        host_args = [
+            np.uint64(int(x) - _DEVICE_OFFSET) if isinstance(x, np.uint64) else x for x in args
+        ]
+        emulation.launch(self._code, self._name, *grid, *block, host_args)
         launches.append((self._name, *grid))
-        for memory in filter(None, (_live.get(x - _FAR - _GUARD) for x in pointers)):
-            guards = np.concatenate([memory.owner[:_GUARD], memory.owner[-_GUARD:]])
-            assert (guards == _JUNK).all(), "the kernel wrote out of bounds"
+        for memory in filter(
+            None, (_allocations.get(x - _DEVICE_OFFSET - _GUARD_BYTES) for x in pointers)
+        ):
+            guards = np.concatenate([memory.owner[:_GUARD_BYTES], memory.owner[-_GUARD_BYTES:]])
+            assert (guards == _GUARD_VALUE).all(), "the kernel wrote out of bounds"
 
 
 _H100 = {"MultiProcessorCount": 132}

@@ -1,6 +1,6 @@
-"""Every op's samples on the GPU, against the references on the CPU.
+"""Runs every op's samples on the GPU, and compares them with the references on the CPU.
 
-A real GPU gets every dtype in every layout. The stand-in gets them in turn.
+A real GPU runs every dtype in every layout. The stand-in rotates through the combinations.
 """
 
 import contextlib
@@ -32,35 +32,35 @@ from tests.conformance.test_gradients import DIFFERENTIABLE, as_function, cases_
 
 
 def on_gpu():
-    """Within a block, the suite's own helpers make their tensors on the GPU."""
+    """Return a context in which the conformance helpers create their tensors on the GPU."""
     return placed(tn.zeros((), device="cuda").device)
 
 
-def assert_alike(actual, expected, case):
+def assert_matches_cpu(actual, expected, case):
     for x, y in zip(actual, expected, strict=True):
         assert (x.device.type, x.dtype, x.shape) == ("cuda", y.dtype, y.shape), case
-        fault = difference(values_of(x.cpu()), values_of(y), x.dtype, term=1)
-        assert not fault, f"{case}: {fault}"
+        mismatch = difference(values_of(x.cpu()), values_of(y), x.dtype, term=1)
+        assert not mismatch, f"{case}: {mismatch}"
 
 
 def cases(op, is_real):
     layouts = LAYOUTS[: -1 if op.name.endswith("_") else None]
-    for turn, sample in enumerate(op.options["samples"]):
+    for index, sample in enumerate(op.options["samples"]):
         dtypes = [dtype for dtype in op.dtypes if suits(sample, dtype)]
         if is_real:
-            yield from itertools.product([turn], dtypes, layouts)
+            yield from itertools.product([index], dtypes, layouts)
         else:
-            is_cheap = size_of(sample) < 10_000 and turn < 4
-            dtypes = dtypes if is_cheap else dtypes[::-1][turn % 2 :][:1]
-            yield from ((turn, d, layouts[(turn + d.code) % len(layouts)]) for d in dtypes)
+            is_cheap = size_of(sample) < 10_000 and index < 4
+            dtypes = dtypes if is_cheap else dtypes[::-1][index % 2 :][:1]
+            yield from ((index, d, layouts[(index + d.code) % len(layouts)]) for d in dtypes)
 
 
 @pytest.mark.parametrize("name", OPS)
 def test_an_op_matches_its_reference(name, is_real):
     op = OPS[name]
-    for turn, dtype, layout in cases(op, is_real):
-        case = f"sample {turn} in {dtype.name}, {layout}"
-        arguments = arrays_of(op, op.options["samples"][turn], dtype)
+    for index, dtype, layout in cases(op, is_real):
+        case = f"sample {index} in {dtype.name}, {layout}"
+        arguments = arrays_of(op, op.options["samples"][index], dtype)
         args, kwargs = tensors_of(arguments, layout)
         expected = leaves(op(*args, **kwargs), tn.Tensor)
         with on_gpu():
@@ -81,7 +81,7 @@ def test_an_op_matches_its_reference(name, is_real):
         assert list(map(significant_strides, results)) == list(map(significant_strides, expected))
         # A composite rounds to half at each step, so only its kernels are checked.
         if dtype not in HALVES:
-            assert_alike(results, expected, case)
+            assert_matches_cpu(results, expected, case)
 
 
 @pytest.mark.parametrize("name", OPS)
@@ -96,17 +96,17 @@ def test_a_replay_gives_what_the_first_call_gave(name):
             args, kwargs = tensors_of(arrays_of(op, sample, dtype))
         results.append([x.cuda() for x in leaves(op(*args, **kwargs), tn.Tensor)])
     if "empty" not in name:
-        assert_alike(results[1], [x.cpu() for x in results[0]], name)
+        assert_matches_cpu(results[1], [x.cpu() for x in results[0]], name)
 
 
 @pytest.mark.parametrize("name", [name for name in DIFFERENTIABLE if name != "to"])
 def test_an_ops_gradients_match_those_on_the_cpu(name, is_real):
     op = OPS[name]
-    for turn, arguments in cases_of(op, tn.float32):
+    for index, arguments in cases_of(op, tn.float32):
         if not any(x.dtype.kind == "f" for x in leaves(arguments, np.ndarray)):
             continue
         expected = gradients(op, arguments, "row-major")
-        for layout in LAYOUTS[:-1] if is_real else [LAYOUTS[turn % 5]]:
+        for layout in LAYOUTS[:-1] if is_real else [LAYOUTS[index % 5]]:
             with on_gpu():
                 function, inputs = as_function(op, arguments, layout)
             outputs = [y for y in function(*inputs) if y.requires_grad]
@@ -114,7 +114,7 @@ def test_an_ops_gradients_match_those_on_the_cpu(name, is_real):
             seeds = [tn.tensor(random.uniform(-1, 1, y.shape)).to(y) for y in outputs]
             with tn.verify():
                 actual = tn.grad(outputs, inputs, seeds, materialize_grads=True) if outputs else []
-            assert_alike(actual, expected, f"sample {turn}, {layout}")
+            assert_matches_cpu(actual, expected, f"sample {index}, {layout}")
 
 
 EXTREMES = {
@@ -128,7 +128,7 @@ EXTREMES = {
 def test_a_kernel_treats_extreme_values_as_its_reference_does(name):
     op, random = OPS[name], np.random.default_rng(0)
     for sample, dtype in itertools.product(op.options["samples"], EXTREMES):
-        # What a NaN becomes as an integer is not defined.
+        # Casting NaN to an integer is undefined.
         casts = name == "_copy" and sample.args[1] is not None
         if dtype not in op.dtypes or not suits(sample, dtype) or casts or size_of(sample) > 20_000:
             continue
@@ -163,8 +163,8 @@ def test_a_users_op_goes_to_the_cpu_and_back():
 
 def test_only_users_ops_go_to_the_cpu():
     kernels = [op for op in TABLE.values() if isinstance(op, Primitive) and not op.is_view]
-    away = {
+    on_cpu = {
         op.name for op in kernels if way_of(op)[0] == "on the CPU" and not isinstance(op, AddedOp)
     }
-    # Only a pass makes this one, and graphs run on the CPU.
-    assert away == {"elementwise_group"}
+    # Only a graph pass creates this op, and graphs run on the CPU.
+    assert on_cpu == {"elementwise_group"}

@@ -1,4 +1,4 @@
-"""Moving tensors, and what is refused."""
+"""Moving tensors between devices, and the errors for mixing devices."""
 
 import copy
 import pickle
@@ -17,7 +17,7 @@ def on_gpu(*values):
     return tn.tensor(values, device="cuda")
 
 
-def test_a_tensor_moves_there_and_back():
+def test_a_tensor_moves_to_the_gpu_and_back():
     x = tn.arange(6.0).reshape(2, 3).T
     y = x.to("cuda")
     assert (y.device, y.is_cuda, x.is_cuda) == (tn.device("cuda:0"), True, False)
@@ -28,11 +28,11 @@ def test_a_tensor_moves_there_and_back():
     assert (x.to(y.double()).dtype, x.type_as(y).device) == (tn.float64, y.device)
 
 
-def test_new_tensors_follow_their_model():
+def test_new_tensors_take_the_device_of_their_source():
     x = on_gpu(1.0, 2.0)
-    made = [x.new_zeros(2), x.new_tensor([1]), tn.ones_like(x), tn.rand_like(x), tn.tensor(x)]
-    made += [copy.deepcopy(x), pickle.loads(pickle.dumps(x)), tn.asarray([1], device="cuda")]
-    assert all(y.is_cuda for y in made)
+    created = [x.new_zeros(2), x.new_tensor([1]), tn.ones_like(x), tn.rand_like(x), tn.tensor(x)]
+    created += [copy.deepcopy(x), pickle.loads(pickle.dumps(x)), tn.asarray([1], device="cuda")]
+    assert all(y.is_cuda for y in created)
     assert not any(y.is_cuda for y in (tn.zeros(2), tn.zeros_like(x, device="cpu")))
 
 
@@ -98,7 +98,7 @@ def test_calls_that_are_replayed_follow_their_arguments():
 )
 def test_mixing_devices_is_an_error_and_changes_nothing(mix):
     x, y = on_gpu(0.0, 1.0), tn.tensor([2.0, 3.0])
-    # The second call would take a route, if the first had left one.
+    # The second call would hit the dispatch cache, if the first had added an entry.
     for _ in range(2):
         with pytest.raises(tn.DeviceError, match=r"is on cuda.*is on the cpu.*to\(\)"):
             mix(x, y)
@@ -155,7 +155,7 @@ def test_cupy_shares_memory_through_dlpack():
     assert shared.is_cuda
 
 
-def test_a_second_gpu_is_chosen_from_outside():
+def test_a_second_gpu_must_be_selected_through_the_environment():
     with pytest.raises(tn.DeviceError, match="CUDA_VISIBLE_DEVICES"):
         tn.zeros(1).to("cuda:1")
 

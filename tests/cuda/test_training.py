@@ -12,7 +12,7 @@ from tenon.nn import functional as F
 from tests.distributed.launching import mpirun
 
 
-def convolutional():
+def convolutional_model():
     return nn.Sequential(
         nn.Conv2d(2, 4, 3, padding=1, bias=False),
         nn.BatchNorm2d(4),
@@ -26,16 +26,17 @@ def convolutional():
     )
 
 
-class Attending(nn.Module):
+class AttentionModel(nn.Module):
     def __init__(self):
         super().__init__()
-        self.places, self.norm = nn.Embedding(12, 6), nn.LayerNorm(6)
+        self.positions = nn.Embedding(12, 6)
+        self.norm = nn.LayerNorm(6)
         self.attention = nn.MultiheadAttention(6, 2, bias=False, batch_first=True)
-        self.memory = nn.LSTM(6, 3, batch_first=True)
+        self.lstm = nn.LSTM(6, 3, batch_first=True)
 
     def forward(self, x):
-        x = self.norm(x.flatten(1, 2) + self.places(tn.arange(12, device=x.device)))
-        return self.memory(F.gelu(self.attention(x, x, x, is_causal=True)[0])[:, -2:])[0].mean(1)
+        x = self.norm(x.flatten(1, 2) + self.positions(tn.arange(12, device=x.device)))
+        return self.lstm(F.gelu(self.attention(x, x, x, is_causal=True)[0])[:, -2:])[0].mean(1)
 
 
 OPTIMIZERS = {
@@ -57,15 +58,16 @@ def train(model, optimizer, steps):
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
-@pytest.mark.parametrize("build", [convolutional, Attending])
+@pytest.mark.parametrize("build", [convolutional_model, AttentionModel])
 def test_training_that_moves_to_the_gpu_reaches_the_weights_of_the_cpu(build, name):
     expected = build().double()
     model = copy.deepcopy(expected)
     train(expected, OPTIMIZERS[name](expected.parameters()), range(3))
 
-    train(model, first := OPTIMIZERS[name](model.parameters()), range(1))
+    cpu_optimizer = OPTIMIZERS[name](model.parameters())
+    train(model, cpu_optimizer, range(1))
     optimizer = OPTIMIZERS[name](model.to("cuda").parameters())
-    optimizer.load_state_dict(first.state_dict())
+    optimizer.load_state_dict(cpu_optimizer.state_dict())
     with tn.profile() as profile:
         train(model, optimizer, range(1, 3))
     assert not [event for event in profile.events if event.backend == "reference"]
@@ -76,7 +78,7 @@ def test_training_that_moves_to_the_gpu_reaches_the_weights_of_the_cpu(build, na
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_a_step_brings_no_tensor_to_the_host(fake, name):
-    model = convolutional().double().cuda()
+    model = convolutional_model().double().cuda()
     train(model, OPTIMIZERS[name](model.parameters()), range(2))
     assert set(fake.downloads) <= {1}
 
@@ -101,9 +103,9 @@ def test_the_conv_cumsum_loss_and_sgd_program_and_its_profile(is_real):
     assert [ops.count(op) for op in ("conv2d", "cumsum", "sgd_update")] == [1, 2, 1]
 
 
-def test_a_convolution_whose_patches_would_fill_the_memory_goes_in_runs(monkeypatch):
-    monkeypatch.setattr(convolution, "_MOST_PATCH_VALUES", 700)
-    monkeypatch.setattr(convolution, "_RUN", 7)
+def test_a_convolution_whose_patches_would_fill_the_memory_runs_in_chunks(monkeypatch):
+    monkeypatch.setattr(convolution, "_MAX_PATCH_VALUES", 700)
+    monkeypatch.setattr(convolution, "_SUM_CHUNK_ROWS", 7)
     conv = nn.Conv2d(2, 4, 3, groups=2, device="cuda")
     x = tn.randn(5, 2, 6, 6, device="cuda", requires_grad=True)
     with tn.verify(), tn.profile() as profile:

@@ -41,7 +41,7 @@ def test_indices_are_places_in_the_plane_and_unpooling_puts_maxima_back(way, cei
 
 
 def test_a_window_that_touches_no_data_is_an_error(way):
-    with pytest.raises(tn.ShapeError, match=r"max_pool1d: .* a window misses"):
+    with pytest.raises(tn.ShapeError, match=r"max_pool1d: .* covers only padding"):
         way(F.max_pool1d)(tn.ones(1, 1, 2), 2, 1, padding=1, dilation=3)
 
 

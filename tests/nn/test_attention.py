@@ -123,10 +123,13 @@ def test_attention_under_autocast_gives_the_half_type():
         (lambda layer, x: layer(x, x, x, tn.ones(KEYS, BATCH)), r"Expected the shape \(3, 5\)"),
         (lambda layer, x: layer(x, x, x, tn.ones(BATCH, KEYS).long()), r"int64.*bool\(\)"),
         (lambda _, x: SDPA[0](x, x[..., :4], x), "have shapes"),
-        (lambda _, x: SDPA[0](x, x.double(), x), "one floating dtype"),
+        (lambda _, x: SDPA[0](x, x.double(), x), "the same floating dtype"),
         (lambda _, x: SDPA[0](x, x, x, tn.ones(2, 1, 1, 1)), "attn_mask has shape"),
         (lambda _, x: SDPA[0](x, x, x, tn.ones(3, 3), is_causal=True), "is_causal"),
-        (lambda _, x: SDPA[0](x, x[:2], x[:2], enable_gqa=True), "cannot share 2 heads"),
+        (
+            lambda _, x: SDPA[0](x, x[:2], x[:2], enable_gqa=True),
+            "cannot share 2 key or value heads",
+        ),
     ],
 )
 def test_invalid_use_raises_a_clear_error(call, text):

@@ -117,27 +117,27 @@ def test_a_class_out_of_range_is_refused_even_after_a_good_call(loss, label):
 
 
 def test_a_target_that_broadcasts_the_input_gets_a_warning():
-    with pytest.warns(UserWarning, match="each prediction meets several targets"):
+    with pytest.warns(UserWarning, match="each prediction with several targets"):
         F.mse_loss(tn.ones(11, 1), tn.ones(11))
 
 
 @pytest.mark.parametrize(
     ("call", "text"),
     [
-        (lambda x, y: F.cross_entropy(x, y[:3]), r"Give class indices of shape \(7,\)"),
+        (lambda x, y: F.cross_entropy(x, y[:3]), r"needs class indices of shape \(7,\)"),
         (lambda x, y: F.cross_entropy(x, y.float()), r"long\(\)"),
         (lambda x, y: F.cross_entropy(x, x.long()), "holds probabilities"),
         (lambda x, y: F.cross_entropy(x, x, ignore_index=0), "ignore_index"),
-        (lambda x, y: F.cross_entropy(x, y, tn.ones(3)), "each of 4 classes"),
+        (lambda x, y: F.cross_entropy(x, y, tn.ones(3)), r"a weight of shape \(4,\)"),
         (lambda x, y: F.cross_entropy(x, y, label_smoothing=2), "label_smoothing is 2"),
         (lambda x, y: F.cross_entropy(x.long(), y), "does not take int64"),
-        (lambda x, y: F.cross_entropy(x[0, 0], y), "no axes"),
+        (lambda x, y: F.cross_entropy(x[0, 0], y), "0-dimensional"),
         (lambda x, y: F.nll_loss(x, y, reduction="avg"), "nll_loss: reduction is 'avg'"),
         (lambda x, y: nn.MSELoss(reduction="avg"), "MSELoss: reduction is 'avg'"),
         (lambda x, y: F.mse_loss(x, y), "do not broadcast"),
         (lambda x, y: F.huber_loss(x, x, delta=0), "delta is 0"),
         (lambda x, y: F.smooth_l1_loss(x, x, beta=-1), "beta is -1"),
-        (lambda x, y: F.binary_cross_entropy(x, x[0]), "one shape"),
+        (lambda x, y: F.binary_cross_entropy(x, x[0]), "must have the input's shape"),
         (lambda x, y: F.binary_cross_entropy_with_logits(x[0], x[0], x), "a weight has shape"),
     ],
 )

@@ -31,12 +31,12 @@ def test_the_rest_of_linalg_matches_pytorch():
     assert_agree(tn.linalg.cross, torch.linalg.cross, normal(3, 3), normal(3, 3, seed=1))
 
 
-def test_a_spectral_norm_is_refused_and_not_taken_for_another():
+def test_a_spectral_norm_is_refused_instead_of_computing_another_norm():
     with pytest.raises(tn.ArgumentError, match="no norm 2 over 2 axes"):
         tn.linalg.norm(tn.ones(2, 2), 2)
 
 
-def test_many_distances_do_not_cancel_far_from_the_origin():
+def test_a_large_cdist_stays_accurate_far_from_the_origin():
     assert_agree(tn.cdist, torch.cdist, normal(40, 3), normal(2, 30, 3))
     points = (normal(40, 3) + 1000).astype(np.float32)
     expected = np.linalg.norm(points[:, None].astype(float) - points, axis=-1)

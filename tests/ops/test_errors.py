@@ -27,7 +27,7 @@ MISTAKES = [
     ),
     (lambda: x.expand(4, 3), tn.ShapeError, "expand: .* does not broadcast"),
     (lambda: x.permute(0), tn.ShapeError, "permute: "),
-    (lambda: x[:0].max(), tn.ShapeError, "max: an empty axis"),
+    (lambda: x[:0].max(), tn.ShapeError, "max: an empty dimension"),
     (lambda: x.topk(4), tn.ShapeError, "topk: k is 4"),
     (lambda: x.gather(1, tn.tensor([[3]])), IndexError, "gather: index 3 is out of range"),
     (lambda: x.gather(1, tn.tensor([[0.0]])), tn.DTypeError, "gather: the indices are float32"),
@@ -49,7 +49,7 @@ MISTAKES = [
     (lambda: F.max_pool2d(images, 2, padding=2), ValueError, "max_pool2d: padding is"),
     (lambda: F.batch_norm(images, x[0, :2], x[0]), tn.ShapeError, "batch_norm: running_mean has"),
     (lambda: F.batch_norm(x[:1], None, None, training=True), tn.ShapeError, "batch_norm: .* one"),
-    (lambda: F.pad(x, (3, 0), "reflect"), tn.ShapeError, "pad: axis 1 of size 3 is too short"),
+    (lambda: F.pad(x, (3, 0), "reflect"), tn.ShapeError, "pad: dimension 1 of size 3 is too short"),
     (lambda: F.interpolate(images, 2, mode="linear"), tn.ShapeError, "interpolate: mode 'linear'"),
     (lambda: F.embedding(tn.tensor([2]), x), IndexError, "embedding: index 2 is out of range"),
     (lambda: F.one_hot(tn.tensor([-1]), 3), IndexError, "one_hot: index -1 is out of range"),
@@ -59,10 +59,13 @@ MISTAKES = [
 
 
 @pytest.mark.parametrize("reference", [False, True])
-@pytest.mark.parametrize(("mistake", "kind", "message"), MISTAKES)
-def test_a_mistake_gets_a_clear_error(mistake, kind, message, reference):
+@pytest.mark.parametrize(("mistake", "error_type", "message"), MISTAKES)
+def test_a_mistake_gets_a_clear_error(mistake, error_type, message, reference):
     for _ in range(2):
-        with tn.flags(reference=reference), pytest.raises(kind, match=f"^{message}") as caught:
+        with (
+            tn.flags(reference=reference),
+            pytest.raises(error_type, match=f"^{message}") as caught,
+        ):
             mistake()
         assert isinstance(caught.value, tn.TenonError)
         assert re.search(r"\. [A-Z].*\.$", str(caught.value)), "there is no remedy"

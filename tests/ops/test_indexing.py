@@ -8,14 +8,14 @@ import tenon as tn
 
 
 @st.composite
-def indexed(draw):
-    """A shape, and an index that mixes every kind of part."""
+def shapes_and_indices(draw):
+    """Draw a shape, and an index that mixes every type of index item."""
     shape = draw(arrays.array_shapes(min_dims=0, max_dims=4, min_side=1, max_side=4))
     parts, axis, length = [], 0, draw(st.integers(0, 3))
     kinds = ["integer", "slice", "new", "array", "column", "list", "mask", "ellipsis"]
     while axis < len(shape) and draw(st.integers(0, 7)):
         kind, size = draw(st.sampled_from(kinds)), shape[axis]
-        places = st.integers(-size, size - 1)
+        positions = st.integers(-size, size - 1)
         if kind == "new":
             parts.append(None)
             continue
@@ -28,10 +28,10 @@ def indexed(draw):
             parts.append(np.array(draw(st.permutations(flat.tolist()))).reshape(sizes))
             axis += len(sizes) - 1
         elif kind in ("integer", "slice"):
-            parts.append(draw(places if kind == "integer" else st.slices(size)))
+            parts.append(draw(positions if kind == "integer" else st.slices(size)))
         else:
             array = draw(
-                arrays.arrays("int64", (2, 1) if kind == "column" else length, elements=places)
+                arrays.arrays("int64", (2, 1) if kind == "column" else length, elements=positions)
             )
             parts.append(array.tolist() if kind == "list" else array)
         axis += 1
@@ -39,8 +39,8 @@ def indexed(draw):
 
 
 @settings(max_examples=600)
-@given(indexed(), st.booleans())
-def test_reads_and_writes_are_numpys(case, transposed):
+@given(shapes_and_indices(), st.booleans())
+def test_reads_and_writes_match_numpy(case, transposed):
     shape, index = case
     array = np.arange(np.prod(shape), dtype=np.float64).reshape(shape)
     x = tn.tensor(array.T).T if transposed else tn.tensor(array)
@@ -59,7 +59,7 @@ def test_reads_and_writes_are_numpys(case, transposed):
 
 
 @settings(max_examples=100)
-@given(indexed())
+@given(shapes_and_indices())
 def test_gradients_of_reads_and_writes(case):
     shape, index = case
     try:
@@ -94,7 +94,7 @@ def test_a_boolean_adds_an_axis():
         (3, "index 3 is out of range for dimension 0 of size 3"),
         ([0, -4], "index -4 is out of range"),
         (([0], [4]), "index 4 is out of range"),
-        ((0, 0, 0), "too many parts"),
+        ((0, 0, 0), "too many indices"),
         (1.0, "is not an index"),
         (tn.ones(3), "a tensor of float32 is not an index"),
         (tn.ones(2).bool(), r"mask of shape \(2,\)"),

@@ -1,11 +1,11 @@
-"""Operands that are narrower than the result, or empty, count in full."""
+"""Operands that are narrower than the result lose no precision, and empty ones get gradients."""
 
 import pytest
 
 import tenon as tn
 
 
-def test_three_operands_are_promoted_before_any_two_meet():
+def test_three_operands_are_promoted_before_any_arithmetic():
     zero, hundred = tn.zeros(1, dtype=tn.float64), tn.tensor([100], dtype=tn.int8)
     assert tn.addcmul(zero, hundred, hundred).item() == 10_000
     assert tn.addcdiv(zero, tn.ones(1).half(), tn.full((1,), 3).half()).item() == 1 / 3

@@ -10,7 +10,7 @@ from tenon.ops.generator import philox
 F = tn.nn.functional
 
 
-def test_philox_gives_its_authors_known_answers():
+def test_philox_matches_the_published_test_vectors():
     def words(counter, key):
         return philox([np.array([word], np.uint64) for word in counter], key)[0].tolist()
 
@@ -32,7 +32,7 @@ def test_a_seed_gives_the_same_numbers_on_any_backend_and_threads():
     assert numbers(threads=1) == numbers(threads=3) == numbers(reference=True)
 
 
-def test_repeated_calls_differ_and_a_state_brings_them_back():
+def test_repeated_calls_differ_and_restoring_the_state_repeats_them():
     state = tn.get_rng_state()
     draws = [tuple(tn.randn(4).tolist()) for _ in range(4)]
     assert len(set(draws)) == 4
@@ -40,7 +40,7 @@ def test_repeated_calls_differ_and_a_state_brings_them_back():
     assert tuple(tn.randn(4).tolist()) == draws[0]
 
 
-def test_a_generator_is_apart_from_the_default():
+def test_a_generator_is_independent_of_the_default_generator():
     state = tn.get_rng_state()
     a, b = (tn.rand(3, generator=tn.Generator().manual_seed(1)) for _ in range(2))
     assert a.equal(b)
@@ -84,7 +84,7 @@ def test_distributions_pass_the_kolmogorov_smirnov_test(draw, cdf):
 
 
 @pytest.mark.parametrize(
-    ("draw", "shares"),
+    ("draw", "frequencies"),
     [
         (lambda n: tn.randint(3, (n,)), [1 / 3] * 3),
         (lambda n: tn.randint(1, 3, size=(n,)), [0, 0.5, 0.5]),
@@ -95,10 +95,10 @@ def test_distributions_pass_the_kolmogorov_smirnov_test(draw, cdf):
         (lambda n: F.dropout(tn.full((n,), 1.5), 0.25), [0.25, 0, 0.75]),
     ],
 )
-def test_discrete_draws_have_their_shares(draw, shares):
+def test_discrete_draws_have_the_expected_frequencies(draw, frequencies):
     counts = np.bincount(draw(20_000).long().numpy())
-    np.testing.assert_allclose(counts / 20_000, shares, atol=0.012)
-    assert ((counts == 0) == (np.array(shares) == 0)).all()
+    np.testing.assert_allclose(counts / 20_000, frequencies, atol=0.012)
+    assert ((counts == 0) == (np.array(frequencies) == 0)).all()
 
 
 def test_randperm_is_a_permutation():
@@ -106,7 +106,7 @@ def test_randperm_is_a_permutation():
     assert order != sorted(order) == list(range(1000))
 
 
-def test_dropout_masks_gradients_alike_and_drops_whole_channels():
+def test_dropout_applies_its_mask_to_gradients_and_drops_whole_channels():
     x = tn.ones(8, 8, 3, 3, requires_grad=True)
     y = F.dropout2d(x)
     y.sum().backward()

@@ -15,7 +15,7 @@ from tenon.ops.reductions import Selected
 class Methods(TensorBase):
     @property
     def T(self) -> Tensor:
-        """This tensor with its axes in reverse order."""
+        """A view of this tensor with its dimensions in reverse order."""
     def __abs__(self) -> Tensor: ...
     def __add__(self, b: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor: ...
     def __and__(self, b: Tensor | builtins.float) -> Tensor: ...
@@ -67,33 +67,33 @@ class Methods(TensorBase):
     def __truediv__(self, b: Tensor | builtins.float) -> Tensor: ...
     def __xor__(self, b: Tensor | builtins.float) -> Tensor: ...
     def abs(self) -> Tensor:
-        """The magnitude of `x`."""
+        """Return the absolute value of each element."""
     def abs_(self) -> Tensor:
         """`abs`, in place."""
     def absolute(self) -> Tensor:
-        """The magnitude of `x`."""
+        """Return the absolute value of each element."""
     def absolute_(self) -> Tensor:
         """`abs`, in place."""
     def acos(self) -> Tensor:
-        """The inverse cosine."""
+        """Return the inverse cosine of each element, in radians. Outside [-1, 1] it is NaN."""
     def acos_(self) -> Tensor:
         """`acos`, in place."""
     def add(self, b: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor:
-        """`a + alpha * b`."""
+        """Return `a + alpha * b`, elementwise, with broadcasting and type promotion."""
     def add_(self, b: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor:
         """`add`, in place."""
     def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = 1) -> Tensor:
-        """`x + value * tensor1 / tensor2`."""
+        """Return `x + value * tensor1 / tensor2`, elementwise."""
     def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = 1) -> Tensor:
         """`addcdiv`, in place."""
     def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = 1) -> Tensor:
-        """`x + value * tensor1 * tensor2`."""
+        """Return `x + value * tensor1 * tensor2`, elementwise."""
     def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: builtins.float = 1) -> Tensor:
         """`addcmul`, in place."""
     def addmm(
         self, mat1: Tensor, mat2: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1
     ) -> Tensor:
-        """`beta * x + alpha * mat1 @ mat2`. With a `beta` of 0, `x` is not read."""
+        """Return `beta * x + alpha * (mat1 @ mat2)`. If `beta` is 0, `x` is ignored, even its NaNs."""
     def all(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
@@ -102,7 +102,7 @@ class Methods(TensorBase):
         axis: builtins.int | Sequence[builtins.int] | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
-        """Whether every element is nonzero, over some axes or all."""
+        """Return whether every element is nonzero, over `dim` or by default over all elements."""
     def allclose(
         self,
         b: Tensor,
@@ -110,7 +110,7 @@ class Methods(TensorBase):
         atol: builtins.float = 1e-08,
         equal_nan: builtins.bool = False,
     ) -> builtins.bool:
-        """Whether `isclose` holds everywhere."""
+        """Return whether `isclose` is True for every element."""
     def amax(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
@@ -119,7 +119,7 @@ class Methods(TensorBase):
         axis: builtins.int | Sequence[builtins.int] | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
-        """The greatest element over some axes, or NaN if there is one. Ties share the gradient."""
+        """Return the maximum over `dim`, or NaN if any element is NaN. Ties share the gradient."""
     def amin(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
@@ -128,7 +128,7 @@ class Methods(TensorBase):
         axis: builtins.int | Sequence[builtins.int] | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
-        """The least element over some axes, or NaN if there is one. Ties share the gradient."""
+        """Return the minimum over `dim`, or NaN if any element is NaN. Ties share the gradient."""
     def any(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
@@ -137,25 +137,25 @@ class Methods(TensorBase):
         axis: builtins.int | Sequence[builtins.int] | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
-        """Whether any element is nonzero, over some axes or all."""
+        """Return whether any element is nonzero, over `dim` or by default over all elements."""
     def arccos(self) -> Tensor:
-        """The inverse cosine."""
+        """Return the inverse cosine of each element, in radians. Outside [-1, 1] it is NaN."""
     def arccos_(self) -> Tensor:
         """`acos`, in place."""
     def arcsin(self) -> Tensor:
-        """The inverse sine."""
+        """Return the inverse sine of each element, in radians. Outside [-1, 1] it is NaN."""
     def arcsin_(self) -> Tensor:
         """`asin`, in place."""
     def arctan(self) -> Tensor:
-        """The inverse tangent."""
+        """Return the inverse tangent of each element, in radians."""
     def arctan2(self, b: Tensor | builtins.float) -> Tensor:
-        """The angle of the point (b, a)."""
+        """Return the inverse tangent of `a / b`, in the quadrant of the point (x=b, y=a)."""
     def arctan2_(self, b: Tensor | builtins.float) -> Tensor:
         """`atan2`, in place."""
     def arctan_(self) -> Tensor:
         """`atan`, in place."""
     def arctanh(self) -> Tensor:
-        """The inverse hyperbolic tangent."""
+        """Return the inverse hyperbolic tangent of each element."""
     def arctanh_(self) -> Tensor:
         """`atanh`, in place."""
     def argmax(
@@ -166,7 +166,7 @@ class Methods(TensorBase):
         axis: builtins.int | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
-        """The place of the first greatest element along an axis, or in `x` as if flat."""
+        """Return the index of the maximum along `dim`, or in the flattened `x` if `dim` is None."""
     def argmin(
         self,
         dim: builtins.int | None = None,
@@ -175,7 +175,7 @@ class Methods(TensorBase):
         axis: builtins.int | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
-        """The place of the first least element along an axis, or in `x` as if flat."""
+        """Return the index of the minimum along `dim`, or in the flattened `x` if `dim` is None."""
     def argsort(
         self,
         dim: builtins.int = -1,
@@ -184,21 +184,21 @@ class Methods(TensorBase):
         *,
         axis: builtins.int = -1,
     ) -> Tensor:
-        """The places along an axis that put `x` in order."""
+        """Return the indices that sort `x` along `dim`. The sort is always stable."""
     def asin(self) -> Tensor:
-        """The inverse sine."""
+        """Return the inverse sine of each element, in radians. Outside [-1, 1] it is NaN."""
     def asin_(self) -> Tensor:
         """`asin`, in place."""
     def atan(self) -> Tensor:
-        """The inverse tangent."""
+        """Return the inverse tangent of each element, in radians."""
     def atan2(self, b: Tensor | builtins.float) -> Tensor:
-        """The angle of the point (b, a)."""
+        """Return the inverse tangent of `a / b`, in the quadrant of the point (x=b, y=a)."""
     def atan2_(self, b: Tensor | builtins.float) -> Tensor:
         """`atan2`, in place."""
     def atan_(self) -> Tensor:
         """`atan`, in place."""
     def atanh(self) -> Tensor:
-        """The inverse hyperbolic tangent."""
+        """Return the inverse hyperbolic tangent of each element."""
     def atanh_(self) -> Tensor:
         """`atanh`, in place."""
     def backward(
@@ -210,93 +210,93 @@ class Methods(TensorBase):
     ) -> None:
         """Add the gradient of this tensor to the `grad` of every leaf that it depends on."""
     def bernoulli(self, *, generator: Generator | None = None) -> Tensor:
-        """1 with the probabilities `x`, and otherwise 0."""
+        """Return a tensor whose elements are 1 with the probabilities in `x`, and 0 otherwise."""
     def bernoulli_(
         self, p: Tensor | builtins.float = 0.5, *, generator: Generator | None = None
     ) -> Tensor:
-        """Fill with 1 at the probability `p`, and otherwise with 0."""
+        """Fill `x` in place with 1 with probability `p`, and with 0 otherwise."""
     def bfloat16(self) -> Tensor:
-        """This tensor as bfloat16."""
+        """Convert this tensor to bfloat16."""
     def bincount(self, weights: Tensor | None = None, minlength: builtins.int = 0) -> Tensor:
-        """For each integer from 0, how often the vector `x` has it, or the sum of its `weights`."""
+        """Count the occurrences of each value in a 1-D tensor of non-negative integers."""
     def bitwise_and(self, b: Tensor | builtins.float) -> Tensor:
-        """The bits that both have."""
+        """Return the bitwise AND of two integer or bool tensors."""
     def bitwise_and_(self, b: Tensor | builtins.float) -> Tensor:
         """`bitwise_and`, in place."""
     def bitwise_left_shift(self, b: Tensor | builtins.float) -> Tensor:
-        """`a` shifted up by `b` bits."""
+        """Shift each element of `a` left by `b` bits."""
     def bitwise_left_shift_(self, b: Tensor | builtins.float) -> Tensor:
         """`bitwise_left_shift`, in place."""
     def bitwise_not(self) -> Tensor:
-        """The bits that `x` lacks."""
+        """Return the bitwise NOT of an integer tensor, or the logical NOT of a bool tensor."""
     def bitwise_not_(self) -> Tensor:
         """`bitwise_not`, in place."""
     def bitwise_or(self, b: Tensor | builtins.float) -> Tensor:
-        """The bits that either has."""
+        """Return the bitwise OR of two integer or bool tensors."""
     def bitwise_or_(self, b: Tensor | builtins.float) -> Tensor:
         """`bitwise_or`, in place."""
     def bitwise_right_shift(self, b: Tensor | builtins.float) -> Tensor:
-        """`a` shifted down by `b` bits, keeping its sign."""
+        """Shift each element of `a` right by `b` bits. The shift is arithmetic: it keeps the sign."""
     def bitwise_right_shift_(self, b: Tensor | builtins.float) -> Tensor:
         """`bitwise_right_shift`, in place."""
     def bitwise_xor(self, b: Tensor | builtins.float) -> Tensor:
-        """The bits that exactly one has."""
+        """Return the bitwise XOR of two integer or bool tensors."""
     def bitwise_xor_(self, b: Tensor | builtins.float) -> Tensor:
         """`bitwise_xor`, in place."""
     def bmm(self, b: Tensor) -> Tensor:
-        """The products of two batches of matrices."""
+        """Multiply two batches of matrices, of shapes (B, N, K) and (B, K, M)."""
     def bool(self) -> Tensor:
-        """This tensor as bool."""
+        """Convert this tensor to bool."""
     def broadcast_to(self, size: builtins.int | Sequence[builtins.int]) -> Tensor:
-        """The same as `expand`."""
+        """Broadcast `x` to `size`, as a view. This is the same as `expand`."""
     def byte(self) -> Tensor:
-        """This tensor as uint8."""
+        """Convert this tensor to uint8."""
     def ceil(self) -> Tensor:
-        """`x` rounded up."""
+        """Round each element up to an integer value, keeping the dtype."""
     def ceil_(self) -> Tensor:
         """`ceil`, in place."""
     def char(self) -> Tensor:
-        """This tensor as int8."""
+        """Convert this tensor to int8."""
     def chunk(
         self, chunks: builtins.int, dim: builtins.int = 0, *, axis: builtins.int = 0
     ) -> tuple[Tensor, ...]:
-        """`split` into at most `chunks` pieces."""
+        """Split `x` along `dim` into at most `chunks` views of equal size. The last may be smaller."""
     def clamp(
         self, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None
     ) -> Tensor:
-        """`x` held within [min, max]. NaN stays NaN, and the gradient passes at the bounds."""
+        """Clamp each element to [min, max]. One of the bounds may be None."""
     def clamp_(
         self, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None
     ) -> Tensor:
         """`clamp`, in place."""
     def clamp_max(self, max: Tensor | builtins.float) -> Tensor:
-        """`clamp` from above."""
+        """Clamp each element to at most `max`. This is `clamp(x, max=max)`."""
     def clamp_max_(self, max: Tensor | builtins.float) -> Tensor:
         """`clamp_max`, in place."""
     def clamp_min(self, min: Tensor | builtins.float) -> Tensor:
-        """`clamp` from below."""
+        """Clamp each element to at least `min`. This is `clamp(x, min=min)`."""
     def clamp_min_(self, min: Tensor | builtins.float) -> Tensor:
         """`clamp_min`, in place."""
     def clip(
         self, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None
     ) -> Tensor:
-        """`x` held within [min, max]. NaN stays NaN, and the gradient passes at the bounds."""
+        """Clamp each element to [min, max]. One of the bounds may be None."""
     def clip_(
         self, min: Tensor | builtins.float | None = None, max: Tensor | builtins.float | None = None
     ) -> Tensor:
         """`clamp`, in place."""
     def clone(self, *, memory_format: MemoryFormat = ...) -> Tensor:
-        """A copy of `x`, through which gradients flow."""
+        """Return a copy of `x` with its own memory. Gradients flow through the copy."""
     def contiguous(self, memory_format: MemoryFormat = ...) -> Tensor:
-        """`x` itself if it is dense in that order, or else a copy that is."""
+        """Return `x` itself if it is contiguous in `memory_format`, or else a contiguous copy."""
     def copy_(self, source: Tensor | builtins.float, non_blocking: builtins.bool = False) -> Tensor:
-        """Write `source`, broadcast and converted, into `x`."""
+        """Copy `source` into `x`, broadcasting it and converting its dtype and device."""
     def cos(self) -> Tensor:
-        """The cosine."""
+        """Return the cosine of each element, which is in radians."""
     def cos_(self) -> Tensor:
         """`cos`, in place."""
     def cosh(self) -> Tensor:
-        """The hyperbolic cosine."""
+        """Return the hyperbolic cosine of each element."""
     def cosh_(self) -> Tensor:
         """`cosh`, in place."""
     def count_nonzero(
@@ -305,15 +305,15 @@ class Methods(TensorBase):
         *,
         axis: builtins.int | Sequence[builtins.int] | None = None,
     ) -> Tensor:
-        """The number of nonzero elements, over some axes or all."""
+        """Count the nonzero elements, over `dim` or by default over all elements."""
     def cpu(self) -> Tensor:
-        """This tensor if it is on the CPU, or else a copy there."""
+        """Return this tensor if it is on the CPU, or else a copy on the CPU."""
     def cross(
         self, b: Tensor, dim: builtins.int | None = None, *, axis: builtins.int | None = None
     ) -> Tensor:
-        """The cross product of the vectors along `dim`, by default the first axis of size 3."""
+        """Return the cross product along `dim`, which defaults to the first dimension of size 3."""
     def cuda(self, device: Device | str = "cuda", non_blocking: builtins.bool = False) -> Tensor:
-        """This tensor if it is on the GPU, or else a copy there."""
+        """Return this tensor if it is on the GPU, or else a copy on the GPU."""
     def cumprod(
         self,
         axis: builtins.int | None = None,
@@ -323,7 +323,7 @@ class Methods(TensorBase):
         reverse: builtins.bool = False,
         dim: builtins.int | None = None,
     ) -> Tensor:
-        """Running products, with the arguments of `cumsum`."""
+        """Return the cumulative product along `axis`. The arguments are those of `cumsum`."""
     def cumprod_(
         self,
         axis: builtins.int | None = None,
@@ -343,7 +343,7 @@ class Methods(TensorBase):
         reverse: builtins.bool = False,
         dim: builtins.int | None = None,
     ) -> Tensor:
-        """Running sums along `axis`, or of `x` as if flat. A tensor with no axes gives a vector."""
+        """Return the cumulative sum along `axis`, or of the flattened `x` if `axis` is None."""
     def cumsum_(
         self,
         axis: builtins.int | None = None,
@@ -355,11 +355,11 @@ class Methods(TensorBase):
     ) -> Tensor:
         """`cumsum`, in place."""
     def diag(self, diagonal: builtins.int = 0) -> Tensor:
-        """The matrix that has a vector on a diagonal, or a copy of a matrix's diagonal."""
+        """Build a matrix with a 1-D `x` on a diagonal, or copy a diagonal out of a 2-D `x`."""
     def diagonal(
         self, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1
     ) -> Tensor:
-        """A view of a diagonal of two axes, which becomes the last axis."""
+        """Return a view of a diagonal of `dim1` and `dim2`, which becomes the last dimension."""
     def diff(
         self,
         n: builtins.int = 1,
@@ -369,53 +369,53 @@ class Methods(TensorBase):
         *,
         axis: builtins.int = -1,
     ) -> Tensor:
-        """The differences of neighbours along an axis, taken `n` times."""
+        """Return the `n`-th forward difference along `dim`. The first is `x[i + 1] - x[i]`."""
     def div(self, b: Tensor | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
-        """`a / b`. With a `rounding_mode`, "floor" or "trunc", integers give integers."""
+        """Return `a / b`, elementwise. Integer operands give a floating result by default."""
     def div_(self, b: Tensor | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
         """`div`, in place."""
     def divide(self, b: Tensor | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
-        """`a / b`. With a `rounding_mode`, "floor" or "trunc", integers give integers."""
+        """Return `a / b`, elementwise. Integer operands give a floating result by default."""
     def divide_(self, b: Tensor | builtins.float, *, rounding_mode: str | None = None) -> Tensor:
         """`div`, in place."""
     def dot(self, b: Tensor) -> Tensor:
-        """The inner product of two vectors."""
+        """Return the dot product of two 1-D tensors."""
     def double(self) -> Tensor:
-        """This tensor as float64."""
+        """Convert this tensor to float64."""
     def elu_(self, alpha: builtins.float = 1.0) -> Tensor:
         """`elu`, in place."""
     def eq(self, b: Tensor | builtins.float) -> Tensor:
-        """Where `a` equals `b`."""
+        """Return a bool tensor that is True where `a == b`."""
     def eq_(self, b: Tensor | builtins.float) -> Tensor:
         """`eq`, in place."""
     def equal(self, b: Tensor) -> builtins.bool:
-        """Whether the two have the same shape and the same elements."""
+        """Return whether `a` and `b` have the same shape and equal elements."""
     def erf(self) -> Tensor:
-        """The error function."""
+        """Return the error function of each element."""
     def erf_(self) -> Tensor:
         """`erf`, in place."""
     def erfc(self) -> Tensor:
-        """`1 - erf(x)`, accurate for large `x`."""
+        """Return the complementary error function `1 - erf(x)`, computed accurately for large `x`."""
     def erfc_(self) -> Tensor:
         """`erfc`, in place."""
     def exp(self) -> Tensor:
-        """e to the power `x`."""
+        """Return e raised to the power of each element."""
     def exp_(self) -> Tensor:
         """`exp`, in place."""
     def expand(self, *size: builtins.int | Sequence[builtins.int]) -> Tensor:
-        """`x` broadcast to `size` with no copy. A size of -1 keeps that of `x`."""
+        """Broadcast `x` to `size` as a view, without copying. A size of -1 keeps that dimension."""
     def expand_as(self, other: Tensor) -> Tensor:
-        """`expand` to the shape of `other`."""
+        """Broadcast `x` to the shape of `other`, as a view."""
     def expm1(self) -> Tensor:
-        """`exp(x) - 1`, accurate near zero."""
+        """Return `exp(x) - 1`, computed accurately for `x` near zero."""
     def expm1_(self) -> Tensor:
         """`expm1`, in place."""
     def exponential_(
         self, lambd: builtins.float = 1.0, *, generator: Generator | None = None
     ) -> Tensor:
-        """Fill with numbers from the exponential distribution of the rate `lambd`."""
+        """Fill `x` in place with random numbers from the exponential distribution of rate `lambd`."""
     def fill_(self, value: Tensor | builtins.float) -> Tensor:
-        """Set every element to `value`."""
+        """Set every element of `x` to `value`, in place."""
     def flatten(
         self,
         start_dim: builtins.int = 0,
@@ -424,7 +424,7 @@ class Methods(TensorBase):
         start_axis: builtins.int = 0,
         stop_axis: builtins.int = -1,
     ) -> Tensor:
-        """`x` with the axes from `start_dim` to `end_dim` merged into one."""
+        """Merge the dimensions from `start_dim` to `end_dim`, inclusive, into one."""
     def flatten_(
         self,
         start_dim: builtins.int = 0,
@@ -433,45 +433,45 @@ class Methods(TensorBase):
         start_axis: builtins.int = 0,
         stop_axis: builtins.int = -1,
     ) -> Tensor:
-        """`flatten`, in place."""
+        """Apply `flatten` to `x` in place."""
     def flip(self, *dims: builtins.int | Sequence[builtins.int]) -> Tensor:
-        """A copy of `x` with some axes reversed."""
+        """Return a copy of `x` with the order of its elements reversed along `dims`."""
     def float(self) -> Tensor:
-        """This tensor as float32."""
+        """Convert this tensor to float32."""
     def floor(self) -> Tensor:
-        """`x` rounded down."""
+        """Round each element down to an integer value, keeping the dtype."""
     def floor_(self) -> Tensor:
         """`floor`, in place."""
     def floor_divide(self, b: Tensor | builtins.float) -> Tensor:
-        """`a / b`, rounded down."""
+        """Return `a / b` rounded toward negative infinity. Integer division by zero raises."""
     def floor_divide_(self, b: Tensor | builtins.float) -> Tensor:
         """`floor_divide`, in place."""
     def fmod(self, b: Tensor | builtins.float) -> Tensor:
-        """The remainder of `a / b`, with the sign of `a`."""
+        """Return the remainder of `a / b` with the sign of `a`, like C's `fmod`."""
     def fmod_(self, b: Tensor | builtins.float) -> Tensor:
         """`fmod`, in place."""
     def gather(self, dim: builtins.int, index: Tensor) -> Tensor:
-        """For each element of `index`, the element of `x` at that place along `dim`."""
+        """Gather elements along `dim`. For `dim=1`, `result[i][j] = x[i][index[i][j]]`."""
     def ge(self, b: Tensor | builtins.float) -> Tensor:
-        """Where `a` is at least `b`."""
+        """Return a bool tensor that is True where `a >= b`."""
     def ge_(self, b: Tensor | builtins.float) -> Tensor:
         """`ge`, in place."""
     def gelu_(self, approximate: str = "none") -> Tensor:
         """`gelu`, in place."""
     def greater(self, b: Tensor | builtins.float) -> Tensor:
-        """Where `a` is greater than `b`."""
+        """Return a bool tensor that is True where `a > b`."""
     def greater_(self, b: Tensor | builtins.float) -> Tensor:
         """`gt`, in place."""
     def greater_equal(self, b: Tensor | builtins.float) -> Tensor:
-        """Where `a` is at least `b`."""
+        """Return a bool tensor that is True where `a >= b`."""
     def greater_equal_(self, b: Tensor | builtins.float) -> Tensor:
         """`ge`, in place."""
     def gt(self, b: Tensor | builtins.float) -> Tensor:
-        """Where `a` is greater than `b`."""
+        """Return a bool tensor that is True where `a > b`."""
     def gt_(self, b: Tensor | builtins.float) -> Tensor:
         """`gt`, in place."""
     def half(self) -> Tensor:
-        """This tensor as float16."""
+        """Convert this tensor to float16."""
     def hardsigmoid_(self) -> Tensor:
         """`hardsigmoid`, in place."""
     def hardswish_(self) -> Tensor:
@@ -481,33 +481,33 @@ class Methods(TensorBase):
     def index_add(
         self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = 1
     ) -> Tensor:
-        """`x` with the slices of `alpha * source` added at the places `index` along `dim`."""
+        """Return a copy of `x` with the slices of `alpha * source` added at `index` along `dim`."""
     def index_add_(
         self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = 1
     ) -> Tensor:
         """`index_add`, in place."""
     def index_copy(self, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor:
-        """`x` with the slices of `source` at the places `index` along `dim`."""
+        """Return a copy of `x` with the slices of `source` written at `index` along `dim`."""
     def index_copy_(self, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor:
         """`index_copy`, in place."""
     def index_fill(
         self, dim: builtins.int, index: Tensor, value: Tensor | builtins.float
     ) -> Tensor:
-        """`x` with `value` in the slices at the places `index` along `dim`."""
+        """Return a copy of `x` with the slices at `index` along `dim` filled with `value`."""
     def index_fill_(
         self, dim: builtins.int, index: Tensor, value: Tensor | builtins.float
     ) -> Tensor:
         """`index_fill`, in place."""
     def index_select(self, dim: builtins.int, index: Tensor) -> Tensor:
-        """The slices of `x` at the places `index` along `dim`."""
+        """Return the slices of `x` along `dim` that the 1-D tensor `index` selects."""
     def int(self) -> Tensor:
-        """This tensor as int32."""
+        """Convert this tensor to int32."""
     @property
     def is_mkldnn(self) -> builtins.bool:
-        """Whether this came from `to_onednn`, or has its channels last, like a convolution."""
+        """Whether this tensor came from `to_onednn`, or is channels-last like a conv's result."""
     @property
     def is_onednn(self) -> builtins.bool:
-        """Whether this came from `to_onednn`, or has its channels last, like a convolution."""
+        """Whether this tensor came from `to_onednn`, or is channels-last like a conv's result."""
     def isclose(
         self,
         b: Tensor,
@@ -515,65 +515,65 @@ class Methods(TensorBase):
         atol: builtins.float = 1e-08,
         equal_nan: builtins.bool = False,
     ) -> Tensor:
-        """Where `a` lies within `atol + rtol * abs(b)` of `b`."""
+        """Return a bool tensor that is True where `abs(a - b) <= atol + rtol * abs(b)`."""
     def isfinite(self) -> Tensor:
-        """Where `x` is neither NaN nor infinite."""
+        """Return a bool tensor that is True where `x` is neither NaN nor infinite."""
     def isinf(self) -> Tensor:
-        """Where `x` is infinite."""
+        """Return a bool tensor that is True where `x` is positive or negative infinity."""
     def isnan(self) -> Tensor:
-        """Where `x` is NaN."""
+        """Return a bool tensor that is True where `x` is NaN."""
     def le(self, b: Tensor | builtins.float) -> Tensor:
-        """Where `a` is at most `b`."""
+        """Return a bool tensor that is True where `a <= b`."""
     def le_(self, b: Tensor | builtins.float) -> Tensor:
         """`le`, in place."""
     def leaky_relu_(self, negative_slope: builtins.float = 0.01) -> Tensor:
         """`leaky_relu`, in place."""
     def lerp(self, end: Tensor, weight: Tensor | builtins.float) -> Tensor:
-        """The point `weight` of the way from `x` to `end`."""
+        """Interpolate linearly from `x` to `end`: return `x + weight * (end - x)`."""
     def lerp_(self, end: Tensor, weight: Tensor | builtins.float) -> Tensor:
         """`lerp`, in place."""
     def less(self, b: Tensor | builtins.float) -> Tensor:
-        """Where `a` is less than `b`."""
+        """Return a bool tensor that is True where `a < b`."""
     def less_(self, b: Tensor | builtins.float) -> Tensor:
         """`lt`, in place."""
     def less_equal(self, b: Tensor | builtins.float) -> Tensor:
-        """Where `a` is at most `b`."""
+        """Return a bool tensor that is True where `a <= b`."""
     def less_equal_(self, b: Tensor | builtins.float) -> Tensor:
         """`le`, in place."""
     def log(self) -> Tensor:
-        """The natural logarithm."""
+        """Return the natural logarithm of each element. Zero gives -inf, and a negative gives NaN."""
     def log10(self) -> Tensor:
-        """The logarithm to base 10."""
+        """Return the base-10 logarithm of each element."""
     def log10_(self) -> Tensor:
         """`log10`, in place."""
     def log1p(self) -> Tensor:
-        """`log(1 + x)`, accurate near zero."""
+        """Return `log(1 + x)`, computed accurately for `x` near zero."""
     def log1p_(self) -> Tensor:
         """`log1p`, in place."""
     def log2(self) -> Tensor:
-        """The logarithm to base 2."""
+        """Return the base-2 logarithm of each element."""
     def log2_(self) -> Tensor:
         """`log2`, in place."""
     def log_(self) -> Tensor:
         """`log`, in place."""
     def log_softmax(self, dim: builtins.int, dtype: DType | None = None) -> Tensor:
-        """The logarithm of `softmax`, which does not underflow."""
+        """Return `log(softmax(x))` along `dim`, computed so that it does not underflow."""
     def logaddexp(self, b: Tensor) -> Tensor:
-        """`log(exp(a) + exp(b))`, which does not overflow."""
+        """Return `log(exp(a) + exp(b))`, computed so that large inputs do not overflow."""
     def logical_and(self, b: Tensor) -> Tensor:
-        """Where both are nonzero."""
+        """Return a bool tensor that is True where both `a` and `b` are nonzero."""
     def logical_and_(self, b: Tensor) -> Tensor:
         """`logical_and`, in place."""
     def logical_not(self) -> Tensor:
-        """Where `x` is zero."""
+        """Return a bool tensor that is True where `x` is zero."""
     def logical_not_(self) -> Tensor:
         """`logical_not`, in place."""
     def logical_or(self, b: Tensor) -> Tensor:
-        """Where either is nonzero."""
+        """Return a bool tensor that is True where `a` or `b` is nonzero."""
     def logical_or_(self, b: Tensor) -> Tensor:
         """`logical_or`, in place."""
     def logical_xor(self, b: Tensor) -> Tensor:
-        """Where exactly one is nonzero."""
+        """Return a bool tensor that is True where exactly one of `a` and `b` is nonzero."""
     def logical_xor_(self, b: Tensor) -> Tensor:
         """`logical_xor`, in place."""
     def logsigmoid_(self) -> Tensor:
@@ -585,24 +585,24 @@ class Methods(TensorBase):
         *,
         keepdims: builtins.bool = False,
     ) -> Tensor:
-        """`log(sum(exp(x)))`, which does not overflow."""
+        """Return `log(sum(exp(x)))` over `dim`, computed so that large inputs do not overflow."""
     def long(self) -> Tensor:
-        """This tensor as int64."""
+        """Convert this tensor to int64."""
     def lt(self, b: Tensor | builtins.float) -> Tensor:
-        """Where `a` is less than `b`."""
+        """Return a bool tensor that is True where `a < b`."""
     def lt_(self, b: Tensor | builtins.float) -> Tensor:
         """`lt`, in place."""
     @property
     def mT(self) -> Tensor:
-        """This tensor with its last two axes swapped."""
+        """A view of this tensor with its last two dimensions swapped."""
     def masked_fill(self, mask: Tensor, value: Tensor | builtins.float) -> Tensor:
-        """`x` with `value` where `mask` holds."""
+        """Return a copy of `x` with `value` wherever the broadcast `mask` is True."""
     def masked_fill_(self, mask: Tensor, value: Tensor | builtins.float) -> Tensor:
         """`masked_fill`, in place."""
     def masked_select(self, mask: Tensor) -> Tensor:
-        """A vector of the elements where `mask` holds."""
+        """Return a 1-D tensor of the elements of `x` where `mask` is True. The two broadcast."""
     def matmul(self, b: Tensor) -> Tensor:
-        """The matrix product of the last two axes. The others broadcast, and a vector may be either."""
+        """Multiply matrices in the last two dimensions, broadcasting the batch dimensions."""
     def max(
         self,
         dim: builtins.int | Tensor | None = None,
@@ -611,9 +611,9 @@ class Methods(TensorBase):
         axis: builtins.int | Tensor | None = None,
         keepdims: builtins.bool = False,
     ) -> Any:
-        """The greatest element; along `dim`, (values, indices); with a tensor, `maximum`."""
+        """Return the maximum of all elements, or with `dim` the (values, indices) along it."""
     def maximum(self, b: Tensor | builtins.float) -> Tensor:
-        """The greater of the two, or NaN if either is."""
+        """Return the elementwise maximum of `a` and `b`, which is NaN where either is NaN."""
     def maximum_(self, b: Tensor | builtins.float) -> Tensor:
         """`maximum`, in place."""
     def mean(
@@ -625,7 +625,7 @@ class Methods(TensorBase):
         axis: builtins.int | Sequence[builtins.int] | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
-        """The mean over some axes, by default all."""
+        """Return the mean over `dim`, by default over all elements. The mean of nothing is NaN."""
     def median(
         self,
         dim: builtins.int | None = None,
@@ -634,7 +634,7 @@ class Methods(TensorBase):
         axis: builtins.int | None = None,
         keepdims: builtins.bool = False,
     ) -> Any:
-        """The lower median, or NaN if there is one; along `dim`, (values, indices)."""
+        """Return the median of all elements, or with `dim` the (values, indices) along it."""
     def min(
         self,
         dim: builtins.int | Tensor | None = None,
@@ -643,29 +643,29 @@ class Methods(TensorBase):
         axis: builtins.int | Tensor | None = None,
         keepdims: builtins.bool = False,
     ) -> Any:
-        """The least element; along `dim`, (values, indices); with a tensor, `minimum`."""
+        """Return the minimum of all elements, or with `dim` the (values, indices) along it."""
     def minimum(self, b: Tensor | builtins.float) -> Tensor:
-        """The lesser of the two, or NaN if either is."""
+        """Return the elementwise minimum of `a` and `b`, which is NaN where either is NaN."""
     def minimum_(self, b: Tensor | builtins.float) -> Tensor:
         """`minimum`, in place."""
     def mish_(self) -> Tensor:
         """`mish`, in place."""
     def mm(self, b: Tensor) -> Tensor:
-        """The product of two matrices."""
+        """Multiply two matrices. Use `matmul` for batches or broadcasting."""
     def moveaxis(
         self,
         source: builtins.int | Sequence[builtins.int],
         destination: builtins.int | Sequence[builtins.int],
     ) -> Tensor:
-        """`x` with the axes `source` moved to the places `destination`."""
+        """Return a view with the dimensions `source` moved to the positions `destination`."""
     def movedim(
         self,
         source: builtins.int | Sequence[builtins.int],
         destination: builtins.int | Sequence[builtins.int],
     ) -> Tensor:
-        """`x` with the axes `source` moved to the places `destination`."""
+        """Return a view with the dimensions `source` moved to the positions `destination`."""
     def mul(self, b: Tensor | builtins.float) -> Tensor:
-        """`a * b`."""
+        """Return `a * b`, elementwise, with broadcasting and type promotion."""
     def mul_(self, b: Tensor | builtins.float) -> Tensor:
         """`mul`, in place."""
     def multinomial(
@@ -675,20 +675,20 @@ class Methods(TensorBase):
         *,
         generator: Generator | None = None,
     ) -> Tensor:
-        """Places along the last axis, drawn in proportion to the weights `x`."""
+        """Sample `num_samples` indices from each row of `x`, in proportion to its weights."""
     def multiply(self, b: Tensor | builtins.float) -> Tensor:
-        """`a * b`."""
+        """Return `a * b`, elementwise, with broadcasting and type promotion."""
     def multiply_(self, b: Tensor | builtins.float) -> Tensor:
         """`mul`, in place."""
     def mv(self, b: Tensor) -> Tensor:
-        """The product of a matrix and a vector."""
+        """Multiply the matrix `a` by the vector `b`."""
     def nan_to_num(
         self,
         nan: builtins.float = 0.0,
         posinf: builtins.float | None = None,
         neginf: builtins.float | None = None,
     ) -> Tensor:
-        """`x` with finite numbers for its NaNs and infinities: by default 0 and the dtype's limits."""
+        """Replace NaN with `nan`, infinity with `posinf`, and negative infinity with `neginf`."""
     def nan_to_num_(
         self,
         nan: builtins.float = 0.0,
@@ -697,17 +697,17 @@ class Methods(TensorBase):
     ) -> Tensor:
         """`nan_to_num`, in place."""
     def narrow(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
-        """A view of `length` places along an axis."""
+        """Return a view of the `length` slices along `dim` that begin at `start`."""
     def ne(self, b: Tensor | builtins.float) -> Tensor:
-        """Where `a` differs from `b`."""
+        """Return a bool tensor that is True where `a != b`."""
     def ne_(self, b: Tensor | builtins.float) -> Tensor:
         """`ne`, in place."""
     def neg(self) -> Tensor:
-        """`-x`."""
+        """Return `-x`, elementwise."""
     def neg_(self) -> Tensor:
         """`neg`, in place."""
     def negative(self) -> Tensor:
-        """`-x`."""
+        """Return `-x`, elementwise."""
     def negative_(self) -> Tensor:
         """`neg`, in place."""
     def new_empty(
@@ -717,7 +717,7 @@ class Methods(TensorBase):
         requires_grad: builtins.bool = False,
         device: Device | str | None = None,
     ) -> Tensor:
-        """`zeros`, by default in the dtype of `x`."""
+        """Return a tensor of zeros, by default with the dtype and device of `x`."""
     def new_full(
         self,
         size: builtins.int | Sequence[builtins.int],
@@ -727,7 +727,7 @@ class Methods(TensorBase):
         requires_grad: builtins.bool = False,
         device: Device | str | None = None,
     ) -> Tensor:
-        """`full`, by default in the dtype of `x`."""
+        """Return a tensor filled with `fill_value`, by default with the dtype and device of `x`."""
     def new_ones(
         self,
         *size: builtins.int | Sequence[builtins.int],
@@ -735,9 +735,9 @@ class Methods(TensorBase):
         requires_grad: builtins.bool = False,
         device: Device | str | None = None,
     ) -> Tensor:
-        """`ones`, by default in the dtype of `x`."""
+        """Return a tensor of ones, by default with the dtype and device of `x`."""
     def new_tensor(self, data: Any, dtype: DType | None = None) -> Tensor:
-        """`tensor`, by default in the dtype of `x`."""
+        """Return a tensor of `data` on the device of `x`, by default with the dtype of `x`."""
     def new_zeros(
         self,
         *size: builtins.int | Sequence[builtins.int],
@@ -745,9 +745,9 @@ class Methods(TensorBase):
         requires_grad: builtins.bool = False,
         device: Device | str | None = None,
     ) -> Tensor:
-        """`zeros`, by default in the dtype of `x`."""
+        """Return a tensor of zeros, by default with the dtype and device of `x`."""
     def nonzero(self, *, as_tuple: builtins.bool = False) -> Any:
-        """The places of the nonzero elements: a row for each, or with `as_tuple` a vector per axis."""
+        """Return the indices of the nonzero elements, as a tensor of shape (count, x.ndim)."""
     def norm(
         self,
         p: builtins.float | str = 2,
@@ -757,7 +757,7 @@ class Methods(TensorBase):
         axis: builtins.int | Sequence[builtins.int] | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
-        """The `p`-norm of the elements over some axes, by default all. "fro" is 2."""
+        """Return the vector `p`-norm over `dim`, by default over all elements. "fro" means `p=2`."""
     def normal_(
         self,
         mean: builtins.float = 0.0,
@@ -765,17 +765,17 @@ class Methods(TensorBase):
         *,
         generator: Generator | None = None,
     ) -> Tensor:
-        """Fill with numbers from a normal distribution."""
+        """Fill `x` in place with random numbers from a normal distribution."""
     def not_equal(self, b: Tensor | builtins.float) -> Tensor:
-        """Where `a` differs from `b`."""
+        """Return a bool tensor that is True where `a != b`."""
     def not_equal_(self, b: Tensor | builtins.float) -> Tensor:
         """`ne`, in place."""
     def outer(self, b: Tensor) -> Tensor:
-        """The outer product of two vectors."""
+        """Return the outer product of two 1-D tensors."""
     def permute(self, *dims: builtins.int | Sequence[builtins.int]) -> Tensor:
-        """`x` with its axes in the order `dims`."""
+        """Return a view with the dimensions in the order `dims`."""
     def pow(self, b: Tensor | builtins.float) -> Tensor:
-        """`a` to the power `b`. For integers, a negative power is rounded toward zero."""
+        """Raise `a` to the power `b`. For integers, a negative power is rounded toward zero."""
     def pow_(self, b: Tensor | builtins.float) -> Tensor:
         """`pow`, in place."""
     def prod(
@@ -787,15 +787,15 @@ class Methods(TensorBase):
         axis: builtins.int | Sequence[builtins.int] | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
-        """The product over some axes, by default all. Integers and booleans give int64."""
+        """Return the product over `dim`, by default of all elements. Integers and bools give int64."""
     def reciprocal(self) -> Tensor:
-        """`1 / x`."""
+        """Return `1 / x`, elementwise."""
     def reciprocal_(self) -> Tensor:
         """`reciprocal`, in place."""
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
         """Call `hook` on the gradient of `x`. If it returns a tensor, that replaces the gradient."""
     def relu(self, inplace: builtins.bool = False) -> Tensor:
-        """`x`, or 0 where it is negative. NaN stays NaN."""
+        """Return `max(x, 0)`, elementwise. NaN stays NaN."""
     def relu6(self, threshold: builtins.float = 6.0, inplace: builtins.bool = False) -> Tensor:
         """Clamp `x` to [0, threshold]. NaN stays NaN, and the gradient is 0 at both corners."""
     def relu6_(self, threshold: builtins.float = 6.0) -> Tensor:
@@ -803,11 +803,11 @@ class Methods(TensorBase):
     def relu_(self) -> Tensor:
         """`relu`, in place."""
     def remainder(self, b: Tensor | builtins.float) -> Tensor:
-        """The remainder of `a / b`, with the sign of `b`."""
+        """Return the remainder of `a / b` with the sign of `b`, like Python's `%`."""
     def remainder_(self, b: Tensor | builtins.float) -> Tensor:
         """`remainder`, in place."""
     def repeat(self, *repeats: builtins.int | Sequence[builtins.int]) -> Tensor:
-        """A new tensor that holds `x` so many times along each axis."""
+        """Return a new tensor that tiles `x` the given number of times along each dimension."""
     def repeat_interleave(
         self,
         repeats: Tensor | builtins.float,
@@ -815,13 +815,13 @@ class Methods(TensorBase):
         *,
         axis: builtins.int | None = None,
     ) -> Tensor:
-        """Each slice along `dim`, or each element, so many times in a row."""
+        """Repeat each slice along `dim` consecutively, or each element if `dim` is None."""
     def reshape(self, *shape: builtins.int | Sequence[builtins.int]) -> Tensor:
-        """The elements of `x` in another shape: a view if strides allow, or else a copy."""
+        """Return `x` with a new shape, as a view if its strides allow and else as a copy."""
     def reshape_(self, *shape: builtins.int | Sequence[builtins.int]) -> Tensor:
-        """`reshape`, in place. `x` moves to new memory if strides cannot express the shape."""
+        """Reshape `x` in place. It moves to new memory if its strides cannot express the shape."""
     def reshape_as(self, other: Tensor) -> Tensor:
-        """`reshape` to the shape of `other`."""
+        """Return `x.reshape(other.shape)`."""
     def retain_grad(self) -> None:
         """Make `backward` store `x.grad` even though `x` is not a leaf."""
     def roll(
@@ -829,13 +829,13 @@ class Methods(TensorBase):
         shifts: builtins.int | Sequence[builtins.int],
         dims: builtins.int | Sequence[builtins.int] | None = None,
     ) -> Tensor:
-        """`x` shifted around along some axes, or as if flat."""
+        """Shift the elements of `x` cyclically along `dims`, or in the flattened `x` by default."""
     def round(self, *, decimals: builtins.int = 0) -> Tensor:
-        """`x` rounded to the nearest, and half to even."""
+        """Round each element to `decimals` decimal places. Ties round to the even neighbour."""
     def round_(self, *, decimals: builtins.int = 0) -> Tensor:
         """`round`, in place."""
     def rsqrt(self) -> Tensor:
-        """`1 / sqrt(x)`."""
+        """Return `1 / sqrt(x)`, elementwise."""
     def rsqrt_(self) -> Tensor:
         """`rsqrt`, in place."""
     def scale(
@@ -844,7 +844,7 @@ class Methods(TensorBase):
         bias: builtins.float = 0.0,
         bias_after_scale: builtins.bool = True,
     ) -> Tensor:
-        """`x * scale + bias`, or else `(x + bias) * scale`. Whole numbers keep an integer dtype."""
+        """Return `x * scale + bias`, or `(x + bias) * scale` if `bias_after_scale` is False."""
     def scale_(
         self,
         scale: builtins.float = 1.0,
@@ -863,7 +863,7 @@ class Methods(TensorBase):
         overwrite: builtins.bool = True,
         axis: builtins.int | Tensor | None = None,
     ) -> Tensor:
-        """`x` with some elements, or some rows, replaced."""
+        """Return a copy of `x` with some elements, or some rows, replaced."""
     def scatter_(
         self,
         dim: builtins.int | Tensor | None = None,
@@ -877,35 +877,35 @@ class Methods(TensorBase):
     ) -> Tensor:
         """`scatter`, in place."""
     def scatter_add(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
-        """`scatter`, adding to the elements of `x`."""
+        """Return a copy of `x` with `src` added at `index` along `dim`. Repeated indices add up."""
     def scatter_add_(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
         """`scatter_add`, in place."""
     def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
-        """A view of one place along an axis, without that axis."""
+        """Return a view of the slice at `index` along `dim`, with that dimension removed."""
     def selu_(self) -> Tensor:
         """`selu`, in place."""
     def short(self) -> Tensor:
-        """This tensor as int16."""
+        """Convert this tensor to int16."""
     def sigmoid(self) -> Tensor:
-        """`1 / (1 + exp(-x))`."""
+        """Return the logistic function `1 / (1 + exp(-x))`, elementwise."""
     def sigmoid_(self) -> Tensor:
         """`sigmoid`, in place."""
     def sign(self) -> Tensor:
-        """-1, 0 or 1. NaN stays NaN."""
+        """Return the sign of each element as -1, 0 or 1. NaN stays NaN."""
     def sign_(self) -> Tensor:
         """`sign`, in place."""
     def silu_(self) -> Tensor:
         """`silu`, in place."""
     def sin(self) -> Tensor:
-        """The sine."""
+        """Return the sine of each element, which is in radians."""
     def sin_(self) -> Tensor:
         """`sin`, in place."""
     def sinh(self) -> Tensor:
-        """The hyperbolic sine."""
+        """Return the hyperbolic sine of each element."""
     def sinh_(self) -> Tensor:
         """`sinh`, in place."""
     def softmax(self, dim: builtins.int, dtype: DType | None = None) -> Tensor:
-        """`exp(x)`, scaled to a sum of 1 along an axis."""
+        """Return `exp(x) / sum(exp(x))` along `dim`. If `dtype` is given, `x` is cast to it first."""
     def softplus_(self, beta: builtins.float = 1.0, threshold: builtins.float = 20.0) -> Tensor:
         """`softplus`, in place."""
     def sort(
@@ -916,7 +916,7 @@ class Methods(TensorBase):
         *,
         axis: builtins.int = -1,
     ) -> Selected:
-        """`x` in order along an axis, as (values, indices)."""
+        """Sort `x` along `dim`, and return (values, indices). The sort is always stable."""
     def split(
         self,
         split_size_or_sections: builtins.int | Sequence[builtins.int],
@@ -924,13 +924,13 @@ class Methods(TensorBase):
         *,
         axis: builtins.int = 0,
     ) -> tuple[Tensor, ...]:
-        """Views of the pieces of an axis: all of one size but the last, or of the sizes given."""
+        """Split `x` along `dim` into views."""
     def sqrt(self) -> Tensor:
-        """The square root."""
+        """Return the square root of each element. A negative element gives NaN."""
     def sqrt_(self) -> Tensor:
         """`sqrt`, in place."""
     def square(self) -> Tensor:
-        """`x * x`."""
+        """Return `x * x`, elementwise."""
     def square_(self) -> Tensor:
         """`square`, in place."""
     def squeeze(
@@ -939,14 +939,14 @@ class Methods(TensorBase):
         *,
         axis: builtins.int | Sequence[builtins.int] | None = None,
     ) -> Tensor:
-        """`x` without its axes of size 1, or without those among `dim`."""
+        """Return a view without the dimensions of size 1, or without only those listed in `dim`."""
     def squeeze_(
         self,
         dim: builtins.int | Sequence[builtins.int] | None = None,
         *,
         axis: builtins.int | Sequence[builtins.int] | None = None,
     ) -> Tensor:
-        """`squeeze`, in place."""
+        """Apply `squeeze` to `x` in place."""
     def std(
         self,
         dim: builtins.int | Sequence[builtins.int] | builtins.bool | None = None,
@@ -957,13 +957,13 @@ class Methods(TensorBase):
         axis: builtins.int | Sequence[builtins.int] | builtins.bool | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
-        """The square root of `var`."""
+        """Return the standard deviation over `dim`. This is the square root of `var`."""
     def sub(self, b: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor:
-        """`a - alpha * b`."""
+        """Return `a - alpha * b`, elementwise, with broadcasting and type promotion."""
     def sub_(self, b: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor:
         """`sub`, in place."""
     def subtract(self, b: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor:
-        """`a - alpha * b`."""
+        """Return `a - alpha * b`, elementwise, with broadcasting and type promotion."""
     def subtract_(self, b: Tensor | builtins.float, alpha: builtins.float = 1) -> Tensor:
         """`sub`, in place."""
     def sum(
@@ -975,25 +975,25 @@ class Methods(TensorBase):
         axis: builtins.int | Sequence[builtins.int] | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
-        """The sum over some axes, by default all. Integers and booleans give int64."""
+        """Return the sum over `dim`, by default over all elements. Integers and bools give int64."""
     def swapaxes(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """`x` with two axes swapped."""
+        """Return a view with the dimensions `dim0` and `dim1` swapped."""
     def t(self) -> Tensor:
-        """The transpose of a matrix."""
+        """Return the transpose of a matrix as a view. A 0-D or 1-D tensor is unchanged."""
     def take(self, index: Tensor) -> Tensor:
-        """The elements at the places `index` of `x` as if flat."""
+        """Return the elements of the flattened `x` at `index`, in the shape of `index`."""
     def take_along_dim(self, indices: Tensor, dim: builtins.int) -> Tensor:
-        """`gather`, with `x` and `indices` broadcast along the other axes."""
+        """Gather elements along `dim`, broadcasting `x` and `indices` in the other dimensions."""
     def tan(self) -> Tensor:
-        """The tangent."""
+        """Return the tangent of each element, which is in radians."""
     def tan_(self) -> Tensor:
         """`tan`, in place."""
     def tanh(self) -> Tensor:
-        """The hyperbolic tangent."""
+        """Return the hyperbolic tangent of each element."""
     def tanh_(self) -> Tensor:
         """`tanh`, in place."""
     def tile(self, *dims: builtins.int | Sequence[builtins.int]) -> Tensor:
-        """`repeat`, where missing leading counts are 1."""
+        """Tile `x` like `repeat`, but treat missing counts for the leading dimensions as 1."""
     def to(
         self,
         *targets: Any,
@@ -1003,13 +1003,13 @@ class Methods(TensorBase):
         non_blocking: builtins.bool = False,
         memory_format: MemoryFormat = ...,
     ) -> Tensor:
-        """`x` in another dtype, device or memory format. A target is a dtype, a device or a tensor."""
+        """Convert `x` to another dtype, device or memory format."""
     def to_dense(self) -> Tensor:
-        """A row-major copy of a tensor that `is_onednn`. Any other is returned as it is."""
+        """Return a row-major copy if this tensor `is_onednn`, or else the tensor itself."""
     def to_mkldnn(self) -> Tensor:
-        """A copy in the memory order that oneDNN prefers, channels last. Every op takes it."""
+        """Return a copy in oneDNN's preferred memory order, channels-last. Every op accepts it."""
     def to_onednn(self) -> Tensor:
-        """A copy in the memory order that oneDNN prefers, channels last. Every op takes it."""
+        """Return a copy in oneDNN's preferred memory order, channels-last. Every op accepts it."""
     def topk(
         self,
         k: builtins.int,
@@ -1019,39 +1019,39 @@ class Methods(TensorBase):
         *,
         axis: builtins.int = -1,
     ) -> Selected:
-        """The `k` largest or smallest elements along an axis, in order, as (values, indices)."""
+        """Return the `k` largest or smallest elements along `dim`, sorted, as (values, indices)."""
     def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """`x` with two axes swapped."""
+        """Return a view with the dimensions `dim0` and `dim1` swapped."""
     def tril(self, diagonal: builtins.int = 0) -> Tensor:
-        """`x` with zeros above a diagonal of its last two axes."""
+        """Return the lower triangle of the last two dimensions, with zeros above it."""
     def tril_(self, diagonal: builtins.int = 0) -> Tensor:
         """`tril`, in place."""
     def triu(self, diagonal: builtins.int = 0) -> Tensor:
-        """`x` with zeros below a diagonal of its last two axes."""
+        """Return the upper triangle of the last two dimensions, with zeros below it."""
     def triu_(self, diagonal: builtins.int = 0) -> Tensor:
         """`triu`, in place."""
     def true_divide(
         self, b: Tensor | builtins.float, *, rounding_mode: str | None = None
     ) -> Tensor:
-        """`a / b`. With a `rounding_mode`, "floor" or "trunc", integers give integers."""
+        """Return `a / b`, elementwise. Integer operands give a floating result by default."""
     def true_divide_(
         self, b: Tensor | builtins.float, *, rounding_mode: str | None = None
     ) -> Tensor:
         """`div`, in place."""
     def trunc(self) -> Tensor:
-        """`x` rounded toward zero."""
+        """Round each element toward zero, keeping the dtype."""
     def trunc_(self) -> Tensor:
         """`trunc`, in place."""
     def type(self, dtype: DType, non_blocking: builtins.bool = False) -> Tensor:
-        """This tensor in `dtype`."""
+        """Convert this tensor to `dtype`."""
     def type_as(self, other: Tensor) -> Tensor:
-        """`x` in the dtype of `other`, and on its device."""
+        """Convert `x` to the dtype and the device of `other`."""
     def unbind(self, dim: builtins.int = 0, *, axis: builtins.int = 0) -> tuple[Tensor, ...]:
-        """A view of each place along an axis."""
+        """Return a view of each slice along `dim`, with that dimension removed."""
     def unflatten(self, dim: builtins.int, sizes: builtins.int | Sequence[builtins.int]) -> Tensor:
-        """`x` with one axis split into several."""
+        """Split the dimension `dim` into several with the given sizes, one of which may be -1."""
     def unfold(self, dimension: builtins.int, size: builtins.int, step: builtins.int) -> Tensor:
-        """A read-only copy of the windows along an axis, with their places on a new last axis."""
+        """Return the sliding windows of length `size` along `dimension`, which are `step` apart."""
     def uniform_(
         self,
         a: builtins.float = 0.0,
@@ -1059,18 +1059,18 @@ class Methods(TensorBase):
         *,
         generator: Generator | None = None,
     ) -> Tensor:
-        """Fill with numbers that are uniform between `a` and `b`."""
+        """Fill `x` in place with random numbers that are uniform between `a` and `b`."""
     def unique(
         self,
         sorted: builtins.bool = True,
         return_inverse: builtins.bool = False,
         return_counts: builtins.bool = False,
     ) -> Any:
-        """The distinct elements in order; if asked, each element's place in them, and their counts."""
+        """Return the distinct elements of `x` in ascending order, whatever `sorted` is."""
     def unsqueeze(self, dim: builtins.int) -> Tensor:
-        """`x` with a new axis of size 1."""
+        """Return a view with a new dimension of size 1 at `dim`."""
     def unsqueeze_(self, dim: builtins.int) -> Tensor:
-        """`unsqueeze`, in place."""
+        """Apply `unsqueeze` to `x` in place."""
     def var(
         self,
         dim: builtins.int | Sequence[builtins.int] | builtins.bool | None = None,
@@ -1081,12 +1081,12 @@ class Methods(TensorBase):
         axis: builtins.int | Sequence[builtins.int] | builtins.bool | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
-        """The variance. Its divisor is the count less `correction`, which is 1 if `unbiased`."""
+        """Return the variance over `dim`, by default over all elements."""
     def view(self, *shape: builtins.int | Sequence[builtins.int]) -> Tensor:
-        """`reshape`, except that writing to the result is an error where it had to be a copy."""
+        """Return `x` with a new shape, like `reshape`."""
     def view_as(self, other: Tensor) -> Tensor:
-        """`view` in the shape of `other`."""
+        """Return `x.view(other.shape)`."""
     def where(self, condition: Tensor, other: Tensor | builtins.float) -> Tensor:
-        """This tensor where `condition` holds, and `other` elsewhere."""
+        """Select elements from this tensor where `condition` is True, and from `other` elsewhere."""
     def zero_(self) -> Tensor:
-        """Set every element to zero."""
+        """Set every element of `x` to zero, in place."""

@@ -1,4 +1,4 @@
-"""Tensors on an NVIDIA GPU, through CuPy."""
+"""Support for tensors on an NVIDIA GPU, through CuPy."""
 
 from tenon.core.absent import explain_absences as _explain_absences
 from tenon.core.device import gpu
@@ -8,7 +8,7 @@ __all__ = ["is_available", "synchronize"]
 
 
 def is_available() -> bool:
-    """Whether tensors can live on a GPU: CuPy is installed, and it finds one."""
+    """Return whether tensors can live on a GPU, which needs CuPy and a GPU that CuPy finds."""
     try:
         return gpu.backend is not None
     except DeviceError:
@@ -16,7 +16,7 @@ def is_available() -> bool:
 
 
 def synchronize() -> None:
-    """Wait until the GPU has done all that was asked of it."""
+    """Wait until the GPU has finished all the work that was queued on it."""
     gpu.backend.synchronize()
 
 

@@ -1,4 +1,4 @@
-"""Runs a call on the GPU: by a kernel from here, or by the op's own reference or decomposition."""
+"""The CUDA backend. It runs an op with a GPU kernel, or with its reference or decomposition."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -13,14 +13,14 @@ from tenon.core.errors import DeviceError
 from tenon.core.extras import MissingExtraError, require
 from tenon.core.tensor import Tensor
 from tenon.cuda import convolution, kernels, memory, pooling
-from tenon.cuda.memory import cupy, store, values_of
+from tenon.cuda.memory import cupy, store, to_cupy
 from tenon.cuda.scan import scan
 from tenon.dispatch.call import Call
 from tenon.dispatch.flags import changed_flags
 from tenon.dispatch.launch import Outcome, unobserved
 from tenon.dispatch.primitive import Fused, Primitive
 from tenon.ops.added import AddedOp
-from tenon.ops.generator import uniform_by
+from tenon.ops.generator import philox_uniform
 from tenon.ops.updates import Update
 
 # Before 14.1, `cupy.add.at` refuses int64.
@@ -30,42 +30,44 @@ _KERNELS: dict[str, Callable[..., Array]] = kernels.KERNELS | convolution.KERNEL
 Runner = Callable[[Call, Sequence[Tensor], Sequence[Tensor]], None]
 
 
-def _by_kernel(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+def _run_array_function(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    """Run the op's CuPy kernel, or else its NumPy reference on CuPy arrays."""
     function = _KERNELS.get(call.op.name, call.op.function)
-    store(outputs[0], function(*map(values_of, inputs), **call.attributes))
+    store(outputs[0], function(*map(to_cupy, inputs), **call.attributes))
 
 
-def _by_scan(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+def _run_scan(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     scan(inputs[0], outputs[0], call.op.name == "cumprod", **call.attributes)
 
 
-def _by_philox(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    store(outputs[0], uniform_by(cupy.arange, array_of(inputs[0]), **call.attributes))
+def _run_philox(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    store(outputs[0], philox_uniform(cupy.arange, array_of(inputs[0]), **call.attributes))
 
 
-def _by_update(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    """A row at a time, so that the new values of only one parameter are held."""
+def _run_update(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    """Run an optimizer update one parameter at a time, which bounds the temporary memory."""
     assert isinstance(call.op, Update)
-    names, settings = call.op.row(**call.attributes), inputs[0].tolist()
+    names = call.op.row(**call.attributes)
+    settings = inputs[0].tolist()
     for start in range(1, len(inputs), len(names)):
         row = inputs[start : start + len(names)]
         values = [
-            x.item() if n == "step" else values_of(x) for n, x in zip(names, row, strict=True)
+            x.item() if name == "step" else to_cupy(x) for name, x in zip(names, row, strict=True)
         ]
-        for x, new in zip(
-            row[1:], call.op.function(settings, *values, **call.attributes), strict=True
-        ):
-            store(x, new)
+        new_values = call.op.function(settings, *values, **call.attributes)
+        for x, new_value in zip(row[1:], new_values, strict=True):
+            store(x, new_value)
 
 
-def _by_decomposition(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+def _run_decomposition(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     with unobserved(), no_grad(), changed_flags(autocast=None, device=CUDA):
         result = call.op.function(*(x.to(widened(x.dtype)) for x in inputs), **call.attributes)
-        for x, y in zip(outputs, result if isinstance(result, tuple) else [result], strict=True):
-            store(x, values_of(y))
+        results = result if isinstance(result, tuple) else [result]
+        for x, y in zip(outputs, results, strict=True):
+            store(x, to_cupy(y))
 
 
-def _on_cpu(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+def _run_on_cpu(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     with no_grad(), changed_flags(device=CPU):
         results = call.op.reference(call, [x.cpu() for x in inputs])
     for x, array in zip(outputs, results, strict=True):
@@ -74,40 +76,42 @@ def _on_cpu(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> 
 
 # Kernels that take tensors rather than arrays, each with its description in the support table.
 _TENSOR_KERNELS: dict[str, tuple[str, Runner]] = {
-    "cumsum": ("CUDA kernel", _by_scan),
-    "cumprod": ("CUDA kernel", _by_scan),
-    "uniform": ("reference", _by_philox),
+    "cumsum": ("CUDA kernel", _run_scan),
+    "cumprod": ("CUDA kernel", _run_scan),
+    "uniform": ("reference", _run_philox),
 }
 
 
 def way_of(op: Primitive[Any]) -> tuple[str, Runner]:
-    """How the GPU runs `op`: in the words of the support table, and as a function."""
+    """Return how the GPU runs `op`: a description for the support table, and the function."""
     if isinstance(op, AddedOp):
-        return "on the CPU", _on_cpu
+        return "on the CPU", _run_on_cpu
     if isinstance(op, Fused):
-        return "decomposition", _by_decomposition
+        return "decomposition", _run_decomposition
     if isinstance(op, Update):
-        return "reference", _by_update
+        return "reference", _run_update
     if op.name in _TENSOR_KERNELS:
         return _TENSOR_KERNELS[op.name]
     if op.name in _KERNELS:
-        return "array code", _by_kernel
-    return ("on the CPU", _on_cpu) if op.numpy_only else ("reference", _by_kernel)
+        return "array code", _run_array_function
+    return ("on the CPU", _run_on_cpu) if op.numpy_only else ("reference", _run_array_function)
 
 
-class _Cuda:
-    allocate, adopt = staticmethod(memory.allocate), staticmethod(memory.adopt)
-    read, write = staticmethod(memory.read), staticmethod(memory.write)
+class _CudaBackend:
+    allocate = staticmethod(memory.allocate)
+    adopt = staticmethod(memory.adopt)
+    read = staticmethod(memory.read)
+    write = staticmethod(memory.write)
     export = staticmethod(memory.export)
 
     def run(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Outcome:
         runner = way_of(call.op)[1]
         if call.flags.reference or call.is_empty:
             if any(layout.numel for layout in call.outputs):
-                _on_cpu(call, inputs, outputs)
+                _run_on_cpu(call, inputs, outputs)
             return Outcome("reference", call.reason)
         runner(call, inputs, outputs)
-        if runner is _on_cpu:
+        if runner is _run_on_cpu:
             return Outcome("reference", "it has no GPU kernel, so its operands went to the CPU")
         return Outcome("cuda", "")
 
@@ -119,16 +123,17 @@ class _Cuda:
 
 
 def load() -> Backend:
+    """Return the CUDA backend, or raise a `DeviceError` that says why it is unavailable."""
     try:
         library = require("cupy", "cuda", "It")
         version = tuple(map(int, re.findall(r"\d+", library.__version__)[:2]))
         if version < _MIN_CUPY_VERSION:
             required = ".".join(map(str, _MIN_CUPY_VERSION))
-            fault = f"CuPy is {library.__version__}. Upgrade it to {required} or later."
+            problem = f"Found CuPy {library.__version__}. Upgrade it to {required} or later."
         elif library.is_available():
-            return _Cuda()
+            return _CudaBackend()
         else:
-            fault = "CuPy finds no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use 'cpu'."
+            problem = "CuPy finds no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use 'cpu'."
     except MissingExtraError as error:
-        fault = str(error)
-    raise DeviceError(f"Tenon has no device 'cuda' here. {fault}")
+        problem = str(error)
+    raise DeviceError(f"Tenon has no device 'cuda' here. {problem}")

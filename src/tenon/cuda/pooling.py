@@ -1,4 +1,7 @@
-"""Pooling, one axis after another: a window is a box, so its maximum and its mean both factor."""
+"""Pooling on the GPU, one spatial dimension at a time.
+
+A window is a box, so both its maximum and its mean are separable.
+"""
 
 import functools
 import math
@@ -13,79 +16,88 @@ from tenon.cuda.memory import cupy
 from tenon.ops.windows import Windows
 
 
-class _Axis(NamedTuple):
-    """Tables have a row for each result, filled up with -1. The divisors are a vector."""
+class _AxisTables(NamedTuple):
+    """The lookup tables of one spatial dimension. Short rows are padded with -1."""
 
+    # For each window, the input indices that it covers.
     inputs: Array
+    # For each input index, the windows that cover it.
     windows: Array
+    # For each window, the divisor of its average.
     divisors: Array
 
 
-def _table(rows: Sequence[Sequence[int]]) -> Array:
+def _padded_table(rows: Sequence[Sequence[int]]) -> Array:
     width = max(map(len, rows))
-    return cupy.asarray(np.array([[*row, *[-1] * (width - len(row))] for row in rows], np.int64))
+    padded = [list(row) + [-1] * (width - len(row)) for row in rows]
+    return cupy.asarray(np.array(padded, np.int64))
 
 
 @functools.lru_cache(maxsize=256)
-def _axis(windows: Windows, axis: int, size: int, count: int) -> _Axis:
+def _axis_tables(windows: Windows, axis: int, size: int, count: int) -> _AxisTables:
     covered, divisors = zip(
         *(windows.window(axis, size, count, i) for i in range(count)), strict=True
     )
     covering: list[list[int]] = [[] for _ in range(size)]
-    for window, places in enumerate(covered):
-        for place in places:
-            covering[place].append(window)
-    return _Axis(_table(covered), _table(covering), cupy.asarray(np.array(divisors, np.float64)))
+    for window, indices in enumerate(covered):
+        for index in indices:
+            covering[index].append(window)
+    return _AxisTables(
+        _padded_table(covered),
+        _padded_table(covering),
+        cupy.asarray(np.array(divisors, np.float64)),
+    )
 
 
-def _axes(image: Shape, counts: Shape, windows: dict[str, Any]) -> Iterator[tuple[int, _Axis]]:
-    """From the last axis to the first."""
+def _tables_by_dim(
+    image: Shape, counts: Shape, windows: dict[str, Any]
+) -> Iterator[tuple[int, _AxisTables]]:
+    """Yield each spatial dimension with its tables, from the last dimension to the first."""
     for axis in reversed(range(len(image))):
-        yield axis + 2, _axis(Windows(**windows), axis, image[axis], counts[axis])
+        yield axis + 2, _axis_tables(Windows(**windows), axis, image[axis], counts[axis])
 
 
-def _along(array: Array, dim: int, x: Array) -> Array:
-    """`array`, to be broadcast in the place of axis `dim` of `x`."""
+def _align_to_dim(array: Array, dim: int, x: Array) -> Array:
+    """Append dimensions of size 1 to `array`, so that it broadcasts along `dim` of `x`."""
     return array.reshape(*array.shape, *[1] * (x.ndim - dim - 1))
 
 
-def _gathered(x: Array, table: Array, dim: int, filler: float) -> Array:
-    """`x` with the two axes of `table` for its axis `dim`."""
-    return cupy.where(_along(table, dim, x) < 0, x.dtype.type(filler), x.take(table, dim))
+def _gather_windows(x: Array, table: Array, dim: int, filler: float) -> Array:
+    """Replace `dim` of `x` with the two dimensions of `table`. An index of -1 gives `filler`."""
+    return cupy.where(_align_to_dim(table, dim, x) < 0, x.dtype.type(filler), x.take(table, dim))
 
 
 def _max_pool(x: Array, *, size: Shape, **windows: Any) -> Array:
-    for dim, axis in _axes(x.shape[2:], size, windows):
-        x = _gathered(x, axis.inputs, dim, -np.inf).max(dim + 1)
+    for dim, tables in _tables_by_dim(x.shape[2:], size, windows):
+        x = _gather_windows(x, tables.inputs, dim, -np.inf).max(dim + 1)
     return x
 
 
 def _max_pool_indices(x: Array, *, size: Shape, **windows: Any) -> Array:
-    beyond = math.prod(x.shape[2:])
-    places = cupy.broadcast_to(cupy.arange(beyond).reshape(x.shape[2:]), x.shape)
-    for dim, axis in _axes(x.shape[2:], size, windows):
-        values = _gathered(x, axis.inputs, dim, -np.inf)
-        places, peaks = (
-            _gathered(places, axis.inputs, dim, beyond),
-            values.max(dim + 1, keepdims=True),
-        )
-        last_nan = cupy.where(values != values, places, -1).max(dim + 1)
-        first_maximum = cupy.where(values == peaks, places, beyond).min(dim + 1)
-        places = cupy.where(last_nan < 0, first_maximum, last_nan)
-        x = peaks.reshape(places.shape)
-    return places
+    past_end = math.prod(x.shape[2:])
+    indices = cupy.broadcast_to(cupy.arange(past_end).reshape(x.shape[2:]), x.shape)
+    for dim, tables in _tables_by_dim(x.shape[2:], size, windows):
+        values = _gather_windows(x, tables.inputs, dim, -np.inf)
+        indices = _gather_windows(indices, tables.inputs, dim, past_end)
+        maxima = values.max(dim + 1, keepdims=True)
+        last_nan = cupy.where(values != values, indices, -1).max(dim + 1)
+        first_maximum = cupy.where(values == maxima, indices, past_end).min(dim + 1)
+        indices = cupy.where(last_nan < 0, first_maximum, last_nan)
+        x = maxima.reshape(indices.shape)
+    return indices
 
 
 def _avg_pool(x: Array, *, size: Shape, **windows: Any) -> Array:
-    for dim, axis in _axes(x.shape[2:], size, windows):
-        sums = _gathered(x, axis.inputs, dim, 0).sum(dim + 1, dtype=np.float64)
-        x = sums / _along(axis.divisors, dim, x)
+    for dim, tables in _tables_by_dim(x.shape[2:], size, windows):
+        sums = _gather_windows(x, tables.inputs, dim, 0).sum(dim + 1, dtype=np.float64)
+        x = sums / _align_to_dim(tables.divisors, dim, x)
     return x
 
 
 def _avg_pool_backward(x: Array, *, size: Shape, **windows: Any) -> Array:
-    for dim, axis in _axes(size, x.shape[2:], windows):
-        x = _gathered(x / _along(axis.divisors, dim, x), axis.windows, dim, 0).sum(dim + 1)
+    for dim, tables in _tables_by_dim(size, x.shape[2:], windows):
+        scaled = x / _align_to_dim(tables.divisors, dim, x)
+        x = _gather_windows(scaled, tables.windows, dim, 0).sum(dim + 1)
     return x
 
 

@@ -1,22 +1,23 @@
-// Running sums along the middle axis of a dense (outer, size, inner) array.
+// Cumulative sums or products along the middle dimension of a dense (outer, size, inner) array.
 //
-// The axis is cut into chunks, and a warp takes one chunk of a few lines. `total` sums each chunk,
-// and `scan` starts each chunk from the sums of those before it. No warp waits for another, and the
-// order of the additions is fixed.
+// Algorithm: reduce, then scan. The scanned dimension is cut into chunks, and each warp handles one
+// chunk of a few lines (a line is one pair of outer and inner indices). The `total` kernel sums
+// each chunk. The `scan` kernel then scans each chunk, starting from the totals of the chunks
+// before it. No warp waits for another, and the additions are done in a deterministic order.
 //
-// The host declares `Value`, the wider `Total`, and `kProduct`.
+// The host (scan.py) defines the element type `Value`, the accumulator type `Total` and `kProduct`.
 
 using Index = long long;
 
 constexpr int kLanes = 32;
-// How many loads a lane has in flight.
-constexpr int kAhead = 8;
+// The number of loads that each lane has in flight.
+constexpr int kUnroll = 8;
 constexpr Total kIdentity = kProduct ? 1 : 0;
 
 __device__ inline Total combine(Total a, Total b) { return kProduct ? a * b : a + b; }
 
-// A warp's lanes are (packs, steps, width): so many outer places, places along the axis, and inner
-// places. Neighbouring lanes so touch neighbouring elements, whatever the shape.
+// The elements that one thread handles. A warp's lanes form a (packs, steps, width) block of outer
+// indices, scan positions and inner indices, so memory accesses are coalesced for any shape.
 struct Lane {
   __device__ Lane(Index outer, Index size, Index inner, Index length, int width, int steps,
                   int exclusive, int reverse)
@@ -38,18 +39,18 @@ struct Lane {
     slot = (row * chunks + chunk) * inner + column;
   }
 
-  // Places count from where the scan starts. An exclusive scan is that of the elements one place
-  // back, so nothing is subtracted, and an infinity does no harm.
-  __device__ void load(const Value* x, Index start, Value (&values)[kAhead]) const {
+  // Positions count from the end at which the scan starts. An exclusive scan is an inclusive scan
+  // of the input shifted by one position. Nothing is subtracted, so an infinity causes no NaN.
+  __device__ void load(const Value* x, Index start, Value (&values)[kUnroll]) const {
 #pragma unroll
-    for (int i = 0; i < kAhead; ++i) {
-      const Index place = start + i * steps + step;
-      const bool is_there = is_active && place < end && place >= lag;
-      values[i] = is_there ? x[origin + (place - lag) * stride] : static_cast<Value>(kIdentity);
+    for (int i = 0; i < kUnroll; ++i) {
+      const Index position = start + i * steps + step;
+      const bool in_range = is_active && position < end && position >= lag;
+      values[i] = in_range ? x[origin + (position - lag) * stride] : static_cast<Value>(kIdentity);
     }
   }
 
-  // The combination of `value` over this lane and the earlier ones of its line.
+  // Returns `value` combined over this lane and the earlier lanes of the same line.
   __device__ Total prefix(Total value) const {
     for (int distance = 1; distance < steps; distance *= 2) {
       const Total earlier = __shfl_up_sync(0xffffffffu, value, distance * width);
@@ -58,14 +59,14 @@ struct Lane {
     return value;
   }
 
-  // What the last lane of this one's line holds.
+  // Returns the `value` held by the last lane of the same line.
   __device__ Total last(Total value) const {
     return steps > 1 ? __shfl_sync(0xffffffffu, value, last_lane) : value;
   }
 
   int width, steps, lag, step, last_lane;
   bool is_active;
-  // `slot` is the chunk's place in the (outer, chunks, inner) array of sums.
+  // `slot` is the chunk's offset in the (outer, chunks, inner) array of totals.
   Index chunk, first, end, origin, stride, slot;
 };
 
@@ -73,18 +74,18 @@ extern "C" __global__ void total(const Value* x, Total* sums, Index outer, Index
                                  Index length, int width, int steps, int exclusive, int reverse) {
   const Lane lane(outer, size, inner, length, width, steps, exclusive, reverse);
   Total sum = kIdentity;
-  for (Index start = lane.first; start < lane.end; start += kAhead * steps) {
-    Value values[kAhead];
+  for (Index start = lane.first; start < lane.end; start += kUnroll * steps) {
+    Value values[kUnroll];
     lane.load(x, start, values);
 #pragma unroll
-    for (int i = 0; i < kAhead; ++i) sum = combine(sum, values[i]);
+    for (int i = 0; i < kUnroll; ++i) sum = combine(sum, values[i]);
   }
   sum = lane.prefix(sum);
   if (lane.is_active && lane.step == steps - 1) sums[lane.slot] = sum;
 }
 
-// A chunk starts from the `window` sums before it: all of them, or one if the host has scanned
-// them. Unless the scan is exclusive, `y` may be `x`.
+// Each chunk starts from the `window` totals before it: all of them, or only one if the host has
+// already scanned the totals. `y` may alias `x` unless the scan is exclusive.
 extern "C" __global__ void scan(const Value* x, Value* y, const Total* sums, Index window,
                                 Index outer, Index size, Index inner, Index length, int width,
                                 int steps, int exclusive, int reverse) {
@@ -96,16 +97,16 @@ extern "C" __global__ void scan(const Value* x, Value* y, const Total* sums, Ind
     carry = combine(carry, sums[lane.slot - back * inner]);
   }
   carry = lane.last(lane.prefix(carry));
-  for (Index start = lane.first; start < lane.end; start += kAhead * steps) {
-    Value values[kAhead];
+  for (Index start = lane.first; start < lane.end; start += kUnroll * steps) {
+    Value values[kUnroll];
     lane.load(x, start, values);
 #pragma unroll
-    for (int i = 0; i < kAhead; ++i) {
+    for (int i = 0; i < kUnroll; ++i) {
       if (start + i * steps >= lane.end) break;
-      const Index place = start + i * steps + lane.step;
+      const Index position = start + i * steps + lane.step;
       const Total sum = combine(carry, lane.prefix(values[i]));
-      if (lane.is_active && place < lane.end) {
-        y[lane.origin + place * lane.stride] = static_cast<Value>(sum);
+      if (lane.is_active && position < lane.end) {
+        y[lane.origin + position * lane.stride] = static_cast<Value>(sum);
       }
       carry = lane.last(sum);
     }

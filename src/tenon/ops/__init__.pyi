@@ -210,58 +210,58 @@ __all__ = [
 ]
 
 def abs(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The magnitude of `x`."""
+    """Return the absolute value of each element."""
 
 def absolute(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The magnitude of `x`."""
+    """Return the absolute value of each element."""
 
 def acos(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The inverse cosine."""
+    """Return the inverse cosine of each element, in radians. Outside [-1, 1] it is NaN."""
 
 def adaptive_avg_pool1d(
     x: Tensor, output_size: int | Sequence[int | None], *, out: Tensor | None = None
 ) -> Tensor:
-    """Average pooling to a given size."""
+    """Apply average pooling with windows chosen to give `output_size`. None keeps a size."""
 
 def adaptive_avg_pool2d(
     x: Tensor, output_size: int | Sequence[int | None], *, out: Tensor | None = None
 ) -> Tensor:
-    """Average pooling to a given size."""
+    """Apply average pooling with windows chosen to give `output_size`. None keeps a size."""
 
 def adaptive_avg_pool3d(
     x: Tensor, output_size: int | Sequence[int | None], *, out: Tensor | None = None
 ) -> Tensor:
-    """Average pooling to a given size."""
+    """Apply average pooling with windows chosen to give `output_size`. None keeps a size."""
 
 def adaptive_max_pool1d(
     x: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False
 ) -> Any:
-    """Maximum pooling to a given size."""
+    """Apply max pooling with windows chosen to give `output_size`. None keeps a size."""
 
 def adaptive_max_pool2d(
     x: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False
 ) -> Any:
-    """Maximum pooling to a given size."""
+    """Apply max pooling with windows chosen to give `output_size`. None keeps a size."""
 
 def adaptive_max_pool3d(
     x: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False
 ) -> Any:
-    """Maximum pooling to a given size."""
+    """Apply max pooling with windows chosen to give `output_size`. None keeps a size."""
 
 def add(
     a: Tensor | float, b: Tensor | float, alpha: float = 1, *, out: Tensor | None = None
 ) -> Tensor:
-    """`a + alpha * b`."""
+    """Return `a + alpha * b`, elementwise, with broadcasting and type promotion."""
 
 def addcdiv(
     x: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1, out: Tensor | None = None
 ) -> Tensor:
-    """`x + value * tensor1 / tensor2`."""
+    """Return `x + value * tensor1 / tensor2`, elementwise."""
 
 def addcmul(
     x: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1, out: Tensor | None = None
 ) -> Tensor:
-    """`x + value * tensor1 * tensor2`."""
+    """Return `x + value * tensor1 * tensor2`, elementwise."""
 
 def addmm(
     x: Tensor,
@@ -272,7 +272,7 @@ def addmm(
     alpha: float = 1,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`beta * x + alpha * mat1 @ mat2`. With a `beta` of 0, `x` is not read."""
+    """Return `beta * x + alpha * (mat1 @ mat2)`. If `beta` is 0, `x` is ignored, even its NaNs."""
 
 def all(
     x: Tensor,
@@ -283,12 +283,12 @@ def all(
     axis: int | Sequence[int] | None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    """Whether every element is nonzero, over some axes or all."""
+    """Return whether every element is nonzero, over `dim` or by default over all elements."""
 
 def allclose(
     a: Tensor, b: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
 ) -> bool:
-    """Whether `isclose` holds everywhere."""
+    """Return whether `isclose` is True for every element."""
 
 def amax(
     x: Tensor,
@@ -299,7 +299,7 @@ def amax(
     axis: int | Sequence[int] | None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    """The greatest element over some axes, or NaN if there is one. Ties share the gradient."""
+    """Return the maximum over `dim`, or NaN if any element is NaN. Ties share the gradient."""
 
 def amin(
     x: Tensor,
@@ -310,7 +310,7 @@ def amin(
     axis: int | Sequence[int] | None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    """The least element over some axes, or NaN if there is one. Ties share the gradient."""
+    """Return the minimum over `dim`, or NaN if any element is NaN. Ties share the gradient."""
 
 def any(
     x: Tensor,
@@ -321,7 +321,7 @@ def any(
     axis: int | Sequence[int] | None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    """Whether any element is nonzero, over some axes or all."""
+    """Return whether any element is nonzero, over `dim` or by default over all elements."""
 
 def arange(
     start: float = 0,
@@ -333,22 +333,22 @@ def arange(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """The numbers from `start` up to `end`, which is left out. `arange(end)` starts at 0."""
+    """Return the numbers in [start, end) that are `step` apart. `arange(end)` starts at 0."""
 
 def arccos(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The inverse cosine."""
+    """Return the inverse cosine of each element, in radians. Outside [-1, 1] it is NaN."""
 
 def arcsin(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The inverse sine."""
+    """Return the inverse sine of each element, in radians. Outside [-1, 1] it is NaN."""
 
 def arctan(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The inverse tangent."""
+    """Return the inverse tangent of each element, in radians."""
 
 def arctan2(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The angle of the point (b, a)."""
+    """Return the inverse tangent of `a / b`, in the quadrant of the point (x=b, y=a)."""
 
 def arctanh(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The inverse hyperbolic tangent."""
+    """Return the inverse hyperbolic tangent of each element."""
 
 def argmax(
     x: Tensor,
@@ -359,7 +359,7 @@ def argmax(
     axis: int | None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    """The place of the first greatest element along an axis, or in `x` as if flat."""
+    """Return the index of the maximum along `dim`, or in the flattened `x` if `dim` is None."""
 
 def argmin(
     x: Tensor,
@@ -370,7 +370,7 @@ def argmin(
     axis: int | None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    """The place of the first least element along an axis, or in `x` as if flat."""
+    """Return the index of the minimum along `dim`, or in the flattened `x` if `dim` is None."""
 
 def argsort(
     x: Tensor,
@@ -381,19 +381,19 @@ def argsort(
     out: Tensor | None = None,
     axis: int = -1,
 ) -> Tensor:
-    """The places along an axis that put `x` in order."""
+    """Return the indices that sort `x` along `dim`. The sort is always stable."""
 
 def asin(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The inverse sine."""
+    """Return the inverse sine of each element, in radians. Outside [-1, 1] it is NaN."""
 
 def atan(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The inverse tangent."""
+    """Return the inverse tangent of each element, in radians."""
 
 def atan2(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The angle of the point (b, a)."""
+    """Return the inverse tangent of `a / b`, in the quadrant of the point (x=b, y=a)."""
 
 def atanh(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The inverse hyperbolic tangent."""
+    """Return the inverse hyperbolic tangent of each element."""
 
 def avg_pool1d(
     x: Tensor,
@@ -405,7 +405,7 @@ def avg_pool1d(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The mean of each window. The overhang that `ceil_mode` adds never counts as padding."""
+    """Return the mean of each sliding window."""
 
 def avg_pool2d(
     x: Tensor,
@@ -417,7 +417,7 @@ def avg_pool2d(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The mean of each window. The overhang that `ceil_mode` adds never counts as padding."""
+    """Return the mean of each sliding window."""
 
 def avg_pool3d(
     x: Tensor,
@@ -429,7 +429,7 @@ def avg_pool3d(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The mean of each window. The overhang that `ceil_mode` adds never counts as padding."""
+    """Return the mean of each sliding window."""
 
 def batch_norm(
     x: Tensor,
@@ -443,12 +443,12 @@ def batch_norm(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Normalise each channel: in `training` by the batch's statistics, which the running follow."""
+    """Normalise each channel over the batch and the spatial dimensions, then scale and shift."""
 
 def bernoulli(
     x: Tensor, *, generator: Generator | None = None, out: Tensor | None = None
 ) -> Tensor:
-    """1 with the probabilities `x`, and otherwise 0."""
+    """Return a tensor whose elements are 1 with the probabilities in `x`, and 0 otherwise."""
 
 def binary_cross_entropy(
     x: Tensor,
@@ -458,7 +458,7 @@ def binary_cross_entropy(
     reduction: str = "mean",
     out: Tensor | None = None,
 ) -> Tensor:
-    """The loss of probabilities, with logarithms cut off at -100. Outside [0, 1] it is NaN."""
+    """Return the binary cross-entropy between the probabilities `x` and `target`."""
 
 def binary_cross_entropy_with_logits(
     x: Tensor,
@@ -469,57 +469,57 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The loss of `sigmoid(x)`, exact for large logits. `pos_weight` scales the positive term."""
+    """Return the binary cross-entropy of `sigmoid(x)`, computed stably for large logits."""
 
 def bincount(
     x: Tensor, weights: Tensor | None = None, minlength: int = 0, *, out: Tensor | None = None
 ) -> Tensor:
-    """For each integer from 0, how often the vector `x` has it, or the sum of its `weights`."""
+    """Count the occurrences of each value in a 1-D tensor of non-negative integers."""
 
 def bitwise_and(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The bits that both have."""
+    """Return the bitwise AND of two integer or bool tensors."""
 
 def bitwise_left_shift(
     a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None
 ) -> Tensor:
-    """`a` shifted up by `b` bits."""
+    """Shift each element of `a` left by `b` bits."""
 
 def bitwise_not(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The bits that `x` lacks."""
+    """Return the bitwise NOT of an integer tensor, or the logical NOT of a bool tensor."""
 
 def bitwise_or(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The bits that either has."""
+    """Return the bitwise OR of two integer or bool tensors."""
 
 def bitwise_right_shift(
     a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None
 ) -> Tensor:
-    """`a` shifted down by `b` bits, keeping its sign."""
+    """Shift each element of `a` right by `b` bits. The shift is arithmetic: it keeps the sign."""
 
 def bitwise_xor(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The bits that exactly one has."""
+    """Return the bitwise XOR of two integer or bool tensors."""
 
 def bmm(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The products of two batches of matrices."""
+    """Multiply two batches of matrices, of shapes (B, N, K) and (B, K, M)."""
 
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
-    """Views of the tensors in the shape that they all broadcast to."""
+    """Return views of the tensors, all broadcast to their common shape."""
 
 def broadcast_to(x: Tensor, size: int | Sequence[int], *, out: Tensor | None = None) -> Tensor:
-    """The same as `expand`."""
+    """Broadcast `x` to `size`, as a view. This is the same as `expand`."""
 
 def cat(
     tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None, axis: int = 0
 ) -> Tensor:
-    """The tensors end to end along an axis."""
+    """Concatenate tensors along `dim`, promoting their dtypes."""
 
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, *, out: Tensor | None = None) -> Tensor:
-    """The distance, in the `p`-norm, from each row of `x1` to each row of `x2`."""
+    """Return the `p`-norm distance between each row of `x1` and each row of `x2`."""
 
 def ceil(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`x` rounded up."""
+    """Round each element up to an integer value, keeping the dtype."""
 
 def chunk(x: Tensor, chunks: int, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
-    """`split` into at most `chunks` pieces."""
+    """Split `x` along `dim` into at most `chunks` views of equal size. The last may be smaller."""
 
 def clamp(
     x: Tensor,
@@ -528,13 +528,13 @@ def clamp(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`x` held within [min, max]. NaN stays NaN, and the gradient passes at the bounds."""
+    """Clamp each element to [min, max]. One of the bounds may be None."""
 
 def clamp_max(x: Tensor, max: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`clamp` from above."""
+    """Clamp each element to at most `max`. This is `clamp(x, max=max)`."""
 
 def clamp_min(x: Tensor, min: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`clamp` from below."""
+    """Clamp each element to at least `min`. This is `clamp(x, min=min)`."""
 
 def clip(
     x: Tensor,
@@ -543,20 +543,20 @@ def clip(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`x` held within [min, max]. NaN stays NaN, and the gradient passes at the bounds."""
+    """Clamp each element to [min, max]. One of the bounds may be None."""
 
 def clone(x: Tensor, *, memory_format: MemoryFormat = ..., out: Tensor | None = None) -> Tensor:
-    """A copy of `x`, through which gradients flow."""
+    """Return a copy of `x` with its own memory. Gradients flow through the copy."""
 
 def concat(
     tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None, axis: int = 0
 ) -> Tensor:
-    """The tensors end to end along an axis."""
+    """Concatenate tensors along `dim`, promoting their dtypes."""
 
 def concatenate(
     tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None, axis: int = 0
 ) -> Tensor:
-    """The tensors end to end along an axis."""
+    """Concatenate tensors along `dim`, promoting their dtypes."""
 
 def conv1d(
     x: Tensor,
@@ -569,7 +569,7 @@ def conv1d(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Cross-correlate `x` with `weight`. The result has its channels last in memory."""
+    """Convolve `x` with `weight`. As in PyTorch, this is a cross-correlation."""
 
 def conv2d(
     x: Tensor,
@@ -582,7 +582,7 @@ def conv2d(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Cross-correlate `x` with `weight`. The result has its channels last in memory."""
+    """Convolve `x` with `weight`. As in PyTorch, this is a cross-correlation."""
 
 def conv3d(
     x: Tensor,
@@ -595,7 +595,7 @@ def conv3d(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Cross-correlate `x` with `weight`. The result has its channels last in memory."""
+    """Convolve `x` with `weight`. As in PyTorch, this is a cross-correlation."""
 
 def conv_transpose1d(
     x: Tensor,
@@ -609,7 +609,7 @@ def conv_transpose1d(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The adjoint of a convolution. `weight` is (inputs, outputs of a group, *kernel)."""
+    """Apply a transposed convolution, which is the adjoint of a convolution."""
 
 def conv_transpose2d(
     x: Tensor,
@@ -623,7 +623,7 @@ def conv_transpose2d(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The adjoint of a convolution. `weight` is (inputs, outputs of a group, *kernel)."""
+    """Apply a transposed convolution, which is the adjoint of a convolution."""
 
 def conv_transpose3d(
     x: Tensor,
@@ -637,13 +637,13 @@ def conv_transpose3d(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The adjoint of a convolution. `weight` is (inputs, outputs of a group, *kernel)."""
+    """Apply a transposed convolution, which is the adjoint of a convolution."""
 
 def cos(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The cosine."""
+    """Return the cosine of each element, which is in radians."""
 
 def cosh(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The hyperbolic cosine."""
+    """Return the hyperbolic cosine of each element."""
 
 def cosine_similarity(
     x1: Tensor,
@@ -654,7 +654,7 @@ def cosine_similarity(
     out: Tensor | None = None,
     axis: int = 1,
 ) -> Tensor:
-    """The cosine of the angle between vectors along `dim`. A norm counts as at least `eps`."""
+    """Return the cosine of the angle between vectors along `dim`. Norms are clamped to `eps`."""
 
 def count_nonzero(
     x: Tensor,
@@ -663,7 +663,7 @@ def count_nonzero(
     out: Tensor | None = None,
     axis: int | Sequence[int] | None = None,
 ) -> Tensor:
-    """The number of nonzero elements, over some axes or all."""
+    """Count the nonzero elements, over `dim` or by default over all elements."""
 
 def cross(
     a: Tensor,
@@ -673,7 +673,7 @@ def cross(
     out: Tensor | None = None,
     axis: int | None = None,
 ) -> Tensor:
-    """The cross product of the vectors along `dim`, by default the first axis of size 3."""
+    """Return the cross product along `dim`, which defaults to the first dimension of size 3."""
 
 def cross_entropy(
     x: Tensor,
@@ -685,7 +685,7 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The loss of logits, whose classes lie on axis 1, or on their only axis."""
+    """Return the cross-entropy loss between the logits `x` and `target`."""
 
 def cumprod(
     x: Tensor,
@@ -697,7 +697,7 @@ def cumprod(
     out: Tensor | None = None,
     dim: int | None = None,
 ) -> Tensor:
-    """Running products, with the arguments of `cumsum`."""
+    """Return the cumulative product along `axis`. The arguments are those of `cumsum`."""
 
 def cumsum(
     x: Tensor,
@@ -709,15 +709,15 @@ def cumsum(
     out: Tensor | None = None,
     dim: int | None = None,
 ) -> Tensor:
-    """Running sums along `axis`, or of `x` as if flat. A tensor with no axes gives a vector."""
+    """Return the cumulative sum along `axis`, or of the flattened `x` if `axis` is None."""
 
 def diag(x: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
-    """The matrix that has a vector on a diagonal, or a copy of a matrix's diagonal."""
+    """Build a matrix with a 1-D `x` on a diagonal, or copy a diagonal out of a 2-D `x`."""
 
 def diagonal(
     x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1, *, out: Tensor | None = None
 ) -> Tensor:
-    """A view of a diagonal of two axes, which becomes the last axis."""
+    """Return a view of a diagonal of `dim1` and `dim2`, which becomes the last dimension."""
 
 def diff(
     x: Tensor,
@@ -729,7 +729,7 @@ def diff(
     out: Tensor | None = None,
     axis: int = -1,
 ) -> Tensor:
-    """The differences of neighbours along an axis, taken `n` times."""
+    """Return the `n`-th forward difference along `dim`. The first is `x[i + 1] - x[i]`."""
 
 def div(
     a: Tensor | float,
@@ -738,7 +738,7 @@ def div(
     rounding_mode: str | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`a / b`. With a `rounding_mode`, "floor" or "trunc", integers give integers."""
+    """Return `a / b`, elementwise. Integer operands give a floating result by default."""
 
 def divide(
     a: Tensor | float,
@@ -747,10 +747,10 @@ def divide(
     rounding_mode: str | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`a / b`. With a `rounding_mode`, "floor" or "trunc", integers give integers."""
+    """Return `a / b`, elementwise. Integer operands give a floating result by default."""
 
 def dot(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The inner product of two vectors."""
+    """Return the dot product of two 1-D tensors."""
 
 def dropout(
     x: Tensor,
@@ -760,7 +760,7 @@ def dropout(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """In `training`, zero each element with the probability `p`, and scale the rest to make up."""
+    """Zero each element with probability `p`, and scale the others by `1 / (1 - p)`."""
 
 def dropout1d(
     x: Tensor,
@@ -770,7 +770,7 @@ def dropout1d(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`dropout` of whole channels."""
+    """Zero whole channels with probability `p`, and scale the others by `1 / (1 - p)`."""
 
 def dropout2d(
     x: Tensor,
@@ -780,7 +780,7 @@ def dropout2d(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`dropout` of whole channels."""
+    """Zero whole channels with probability `p`, and scale the others by `1 / (1 - p)`."""
 
 def dropout3d(
     x: Tensor,
@@ -790,20 +790,20 @@ def dropout3d(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`dropout` of whole channels."""
+    """Zero whole channels with probability `p`, and scale the others by `1 / (1 - p)`."""
 
 def einsum(equation: str, *operands: Tensor, out: Tensor | None = None) -> Tensor:
-    """Sums of products in Einstein's notation, taken from left to right."""
+    """Sum products of the operands' elements, as `equation` specifies in Einstein notation."""
 
 def elu(
     x: Tensor, alpha: float = 1.0, inplace: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
-    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    """Return `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
 
 def embedding(
     x: Tensor, weight: Tensor, padding_idx: int | None = None, *, out: Tensor | None = None
 ) -> Tensor:
-    """The rows `x` of `weight`. The row `padding_idx` gets no gradient."""
+    """Look up the rows of `weight` at the indices `x`. The row `padding_idx` gets no gradient."""
 
 def empty(
     *size: int | Sequence[int],
@@ -812,7 +812,7 @@ def empty(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """A tensor of zeros."""
+    """Return a tensor of the given size, filled with zeros."""
 
 def empty_like(
     x: Tensor,
@@ -823,25 +823,25 @@ def empty_like(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """Zeros in the shape of `x`."""
+    """Return a tensor of zeros with the shape and by default the dtype of `x`."""
 
 def eq(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """Where `a` equals `b`."""
+    """Return a bool tensor that is True where `a == b`."""
 
 def equal(a: Tensor, b: Tensor) -> bool:
-    """Whether the two have the same shape and the same elements."""
+    """Return whether `a` and `b` have the same shape and equal elements."""
 
 def erf(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The error function."""
+    """Return the error function of each element."""
 
 def erfc(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`1 - erf(x)`, accurate for large `x`."""
+    """Return the complementary error function `1 - erf(x)`, computed accurately for large `x`."""
 
 def exp(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """e to the power `x`."""
+    """Return e raised to the power of each element."""
 
 def expm1(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`exp(x) - 1`, accurate near zero."""
+    """Return `exp(x) - 1`, computed accurately for `x` near zero."""
 
 def eye(
     n: int,
@@ -852,7 +852,7 @@ def eye(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """A matrix with ones on its diagonal."""
+    """Return an `n` by `m` matrix with ones on its diagonal. `m` defaults to `n`."""
 
 def flatten(
     x: Tensor,
@@ -863,19 +863,19 @@ def flatten(
     start_axis: int = 0,
     stop_axis: int = -1,
 ) -> Tensor:
-    """`x` with the axes from `start_dim` to `end_dim` merged into one."""
+    """Merge the dimensions from `start_dim` to `end_dim`, inclusive, into one."""
 
 def flip(x: Tensor, *dims: int | Sequence[int], out: Tensor | None = None) -> Tensor:
-    """A copy of `x` with some axes reversed."""
+    """Return a copy of `x` with the order of its elements reversed along `dims`."""
 
 def floor(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`x` rounded down."""
+    """Round each element down to an integer value, keeping the dtype."""
 
 def floor_divide(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`a / b`, rounded down."""
+    """Return `a / b` rounded toward negative infinity. Integer division by zero raises."""
 
 def fmod(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The remainder of `a / b`, with the sign of `a`."""
+    """Return the remainder of `a / b` with the sign of `a`, like C's `fmod`."""
 
 def full(
     size: int | Sequence[int],
@@ -886,7 +886,7 @@ def full(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """A tensor whose elements are all `fill_value`."""
+    """Return a tensor filled with `fill_value`, whose type determines the default dtype."""
 
 def full_like(
     x: Tensor,
@@ -898,25 +898,25 @@ def full_like(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """`full`, with the shape, the memory order and by default the dtype of `x`."""
+    """Return a tensor filled with `fill_value`, with the shape and by default the dtype of `x`."""
 
 def gather(x: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """For each element of `index`, the element of `x` at that place along `dim`."""
+    """Gather elements along `dim`. For `dim=1`, `result[i][j] = x[i][index[i][j]]`."""
 
 def ge(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """Where `a` is at least `b`."""
+    """Return a bool tensor that is True where `a >= b`."""
 
 def gelu(x: Tensor, approximate: str = "none", *, out: Tensor | None = None) -> Tensor:
-    """`x` times the normal distribution's CDF at `x`, or with "tanh" an approximation of that."""
+    """Return `x * Phi(x)`, where `Phi` is the CDF of the standard normal distribution."""
 
 def glu(x: Tensor, dim: int = -1, *, out: Tensor | None = None, axis: int = -1) -> Tensor:
-    """The first half of an axis, gated by the sigmoid of the second."""
+    """Split `x` into halves `a` and `b` along `dim`, and return `a * sigmoid(b)`."""
 
 def greater(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """Where `a` is greater than `b`."""
+    """Return a bool tensor that is True where `a > b`."""
 
 def greater_equal(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """Where `a` is at least `b`."""
+    """Return a bool tensor that is True where `a >= b`."""
 
 def group_norm(
     x: Tensor,
@@ -927,16 +927,16 @@ def group_norm(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Normalise each group of channels of each sample."""
+    """Split each sample's channels into groups, normalise each group, then scale and shift."""
 
 def gt(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """Where `a` is greater than `b`."""
+    """Return a bool tensor that is True where `a > b`."""
 
 def hardsigmoid(x: Tensor, inplace: bool = False, *, out: Tensor | None = None) -> Tensor:
-    """`relu6(x + 3) / 6`."""
+    """Return `relu6(x + 3) / 6`, a piecewise linear approximation of the sigmoid."""
 
 def hardswish(x: Tensor, inplace: bool = False, *, out: Tensor | None = None) -> Tensor:
-    """`x * hardsigmoid(x)`."""
+    """Return `x * hardsigmoid(x)`, elementwise."""
 
 def hardtanh(
     x: Tensor,
@@ -946,10 +946,10 @@ def hardtanh(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Clamp `x`. The gradient is 0 at both corners."""
+    """Clamp `x` to [min_val, max_val]. The gradient is 0 at both bounds."""
 
 def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
-    """`cat` along the second axis, or of vectors along their only one."""
+    """Concatenate tensors along dimension 1, or along dimension 0 if they are 1-D."""
 
 def huber_loss(
     x: Tensor,
@@ -959,7 +959,7 @@ def huber_loss(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Half the squared error up to `delta`, and its tangent beyond."""
+    """Return the Huber loss, which is quadratic for errors below `delta` and linear above."""
 
 def index_add(
     x: Tensor,
@@ -970,20 +970,20 @@ def index_add(
     alpha: float = 1,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`x` with the slices of `alpha * source` added at the places `index` along `dim`."""
+    """Return a copy of `x` with the slices of `alpha * source` added at `index` along `dim`."""
 
 def index_copy(
     x: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
-    """`x` with the slices of `source` at the places `index` along `dim`."""
+    """Return a copy of `x` with the slices of `source` written at `index` along `dim`."""
 
 def index_fill(
     x: Tensor, dim: int, index: Tensor, value: Tensor | float, *, out: Tensor | None = None
 ) -> Tensor:
-    """`x` with `value` in the slices at the places `index` along `dim`."""
+    """Return a copy of `x` with the slices at `index` along `dim` filled with `value`."""
 
 def index_select(x: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The slices of `x` at the places `index` along `dim`."""
+    """Return the slices of `x` along `dim` that the 1-D tensor `index` selects."""
 
 def instance_norm(
     x: Tensor,
@@ -997,7 +997,7 @@ def instance_norm(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Normalise each channel of each sample."""
+    """Normalise each channel of each sample over its spatial dimensions, then scale and shift."""
 
 def interpolate(
     x: Tensor,
@@ -1009,7 +1009,7 @@ def interpolate(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Resize the axes after the channels."""
+    """Resize the spatial dimensions of a (batch, channels, *spatial) tensor."""
 
 def isclose(
     a: Tensor,
@@ -1020,16 +1020,16 @@ def isclose(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Where `a` lies within `atol + rtol * abs(b)` of `b`."""
+    """Return a bool tensor that is True where `abs(a - b) <= atol + rtol * abs(b)`."""
 
 def isfinite(x: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Where `x` is neither NaN nor infinite."""
+    """Return a bool tensor that is True where `x` is neither NaN nor infinite."""
 
 def isinf(x: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Where `x` is infinite."""
+    """Return a bool tensor that is True where `x` is positive or negative infinity."""
 
 def isnan(x: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Where `x` is NaN."""
+    """Return a bool tensor that is True where `x` is NaN."""
 
 def kl_div(
     x: Tensor,
@@ -1039,12 +1039,12 @@ def kl_div(
     log_target: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`target * (log(target) - x)`, which is 0 where `target` is."""
+    """Return the Kullback-Leibler loss `target * (log(target) - x)` of log-probabilities `x`."""
 
 def l1_loss(
     x: Tensor, target: Tensor, *, reduction: str = "mean", out: Tensor | None = None
 ) -> Tensor:
-    """The absolute error."""
+    """Return the absolute error `abs(x - target)`, reduced by `reduction`."""
 
 def layer_norm(
     x: Tensor,
@@ -1055,29 +1055,29 @@ def layer_norm(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Normalise over the last axes, whose sizes are `normalized_shape`."""
+    """Normalise over the last dimensions, which have `normalized_shape`, then scale and shift."""
 
 def le(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """Where `a` is at most `b`."""
+    """Return a bool tensor that is True where `a <= b`."""
 
 def leaky_relu(
     x: Tensor, negative_slope: float = 0.01, inplace: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
-    """`x`, scaled by `negative_slope` where it is not positive."""
+    """Return `x` where it is positive, and `negative_slope * x` elsewhere."""
 
 def lerp(x: Tensor, end: Tensor, weight: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The point `weight` of the way from `x` to `end`."""
+    """Interpolate linearly from `x` to `end`: return `x + weight * (end - x)`."""
 
 def less(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """Where `a` is less than `b`."""
+    """Return a bool tensor that is True where `a < b`."""
 
 def less_equal(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """Where `a` is at most `b`."""
+    """Return a bool tensor that is True where `a <= b`."""
 
 def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None
 ) -> Tensor:
-    """`x @ weight.T + bias`."""
+    """Return `x @ weight.T + bias`, where `weight` is (out_features, in_features)."""
 
 def linspace(
     start: float,
@@ -1089,42 +1089,42 @@ def linspace(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    """Return `steps` evenly spaced numbers from `start` to `end`, including both."""
 
 def log(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The natural logarithm."""
+    """Return the natural logarithm of each element. Zero gives -inf, and a negative gives NaN."""
 
 def log10(x: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The logarithm to base 10."""
+    """Return the base-10 logarithm of each element."""
 
 def log1p(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`log(1 + x)`, accurate near zero."""
+    """Return `log(1 + x)`, computed accurately for `x` near zero."""
 
 def log2(x: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The logarithm to base 2."""
+    """Return the base-2 logarithm of each element."""
 
 def log_softmax(
     x: Tensor, dim: int, dtype: DType | None = None, *, out: Tensor | None = None
 ) -> Tensor:
-    """The logarithm of `softmax`, which does not underflow."""
+    """Return `log(softmax(x))` along `dim`, computed so that it does not underflow."""
 
 def logaddexp(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`log(exp(a) + exp(b))`, which does not overflow."""
+    """Return `log(exp(a) + exp(b))`, computed so that large inputs do not overflow."""
 
 def logical_and(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Where both are nonzero."""
+    """Return a bool tensor that is True where both `a` and `b` are nonzero."""
 
 def logical_not(x: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Where `x` is zero."""
+    """Return a bool tensor that is True where `x` is zero."""
 
 def logical_or(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Where either is nonzero."""
+    """Return a bool tensor that is True where `a` or `b` is nonzero."""
 
 def logical_xor(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Where exactly one is nonzero."""
+    """Return a bool tensor that is True where exactly one of `a` and `b` is nonzero."""
 
 def logsigmoid(x: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`log(sigmoid(x))`, which does not overflow."""
+    """Return `log(sigmoid(x))`, computed so that large inputs do not overflow."""
 
 def logsumexp(
     x: Tensor,
@@ -1134,21 +1134,21 @@ def logsumexp(
     out: Tensor | None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    """`log(sum(exp(x)))`, which does not overflow."""
+    """Return `log(sum(exp(x)))` over `dim`, computed so that large inputs do not overflow."""
 
 def lt(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """Where `a` is less than `b`."""
+    """Return a bool tensor that is True where `a < b`."""
 
 def masked_fill(
     x: Tensor, mask: Tensor, value: Tensor | float, *, out: Tensor | None = None
 ) -> Tensor:
-    """`x` with `value` where `mask` holds."""
+    """Return a copy of `x` with `value` wherever the broadcast `mask` is True."""
 
 def masked_select(x: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """A vector of the elements where `mask` holds."""
+    """Return a 1-D tensor of the elements of `x` where `mask` is True. The two broadcast."""
 
 def matmul(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The matrix product of the last two axes. The others broadcast, and a vector may be either."""
+    """Multiply matrices in the last two dimensions, broadcasting the batch dimensions."""
 
 def max(
     x: Tensor,
@@ -1158,7 +1158,7 @@ def max(
     axis: int | Tensor | None = None,
     keepdims: bool = False,
 ) -> Any:
-    """The greatest element; along `dim`, (values, indices); with a tensor, `maximum`."""
+    """Return the maximum of all elements, or with `dim` the (values, indices) along it."""
 
 def max_pool1d(
     x: Tensor,
@@ -1169,7 +1169,7 @@ def max_pool1d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """The maximum of each window, or NaN. Indices are places in the flat input plane."""
+    """Return the maximum of each sliding window. A window that holds a NaN gives NaN."""
 
 def max_pool2d(
     x: Tensor,
@@ -1180,7 +1180,7 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """The maximum of each window, or NaN. Indices are places in the flat input plane."""
+    """Return the maximum of each sliding window. A window that holds a NaN gives NaN."""
 
 def max_pool3d(
     x: Tensor,
@@ -1191,7 +1191,7 @@ def max_pool3d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """The maximum of each window, or NaN. Indices are places in the flat input plane."""
+    """Return the maximum of each sliding window. A window that holds a NaN gives NaN."""
 
 def max_unpool1d(
     x: Tensor,
@@ -1203,7 +1203,7 @@ def max_unpool1d(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Zeros, with each maximum put back where the pooling found it."""
+    """Invert max pooling: put each value at its index in a tensor of zeros."""
 
 def max_unpool2d(
     x: Tensor,
@@ -1215,7 +1215,7 @@ def max_unpool2d(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Zeros, with each maximum put back where the pooling found it."""
+    """Invert max pooling: put each value at its index in a tensor of zeros."""
 
 def max_unpool3d(
     x: Tensor,
@@ -1227,10 +1227,10 @@ def max_unpool3d(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Zeros, with each maximum put back where the pooling found it."""
+    """Invert max pooling: put each value at its index in a tensor of zeros."""
 
 def maximum(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The greater of the two, or NaN if either is."""
+    """Return the elementwise maximum of `a` and `b`, which is NaN where either is NaN."""
 
 def mean(
     x: Tensor,
@@ -1242,7 +1242,7 @@ def mean(
     axis: int | Sequence[int] | None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    """The mean over some axes, by default all."""
+    """Return the mean over `dim`, by default over all elements. The mean of nothing is NaN."""
 
 def median(
     x: Tensor,
@@ -1252,10 +1252,10 @@ def median(
     axis: int | None = None,
     keepdims: bool = False,
 ) -> Any:
-    """The lower median, or NaN if there is one; along `dim`, (values, indices)."""
+    """Return the median of all elements, or with `dim` the (values, indices) along it."""
 
 def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str = "ij") -> tuple[Tensor, ...]:
-    """For each vector, a view that repeats it along the axes of the others."""
+    """Return coordinate grids: each 1-D tensor, broadcast along the dimensions of the others."""
 
 def min(
     x: Tensor,
@@ -1265,16 +1265,16 @@ def min(
     axis: int | Tensor | None = None,
     keepdims: bool = False,
 ) -> Any:
-    """The least element; along `dim`, (values, indices); with a tensor, `minimum`."""
+    """Return the minimum of all elements, or with `dim` the (values, indices) along it."""
 
 def minimum(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The lesser of the two, or NaN if either is."""
+    """Return the elementwise minimum of `a` and `b`, which is NaN where either is NaN."""
 
 def mish(x: Tensor, inplace: bool = False, *, out: Tensor | None = None) -> Tensor:
-    """`x * tanh(softplus(x))`."""
+    """Return `x * tanh(softplus(x))`, elementwise."""
 
 def mm(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The product of two matrices."""
+    """Multiply two matrices. Use `matmul` for batches or broadcasting."""
 
 def moveaxis(
     x: Tensor,
@@ -1283,7 +1283,7 @@ def moveaxis(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`x` with the axes `source` moved to the places `destination`."""
+    """Return a view with the dimensions `source` moved to the positions `destination`."""
 
 def movedim(
     x: Tensor,
@@ -1292,15 +1292,15 @@ def movedim(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`x` with the axes `source` moved to the places `destination`."""
+    """Return a view with the dimensions `source` moved to the positions `destination`."""
 
 def mse_loss(
     x: Tensor, target: Tensor, *, reduction: str = "mean", out: Tensor | None = None
 ) -> Tensor:
-    """The squared error. `reduction` is "mean", "sum" or "none", as for every loss."""
+    """Return the squared error `(x - target) ** 2`, reduced by `reduction`."""
 
 def mul(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`a * b`."""
+    """Return `a * b`, elementwise, with broadcasting and type promotion."""
 
 def multinomial(
     x: Tensor,
@@ -1310,13 +1310,13 @@ def multinomial(
     generator: Generator | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Places along the last axis, drawn in proportion to the weights `x`."""
+    """Sample `num_samples` indices from each row of `x`, in proportion to its weights."""
 
 def multiply(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`a * b`."""
+    """Return `a * b`, elementwise, with broadcasting and type promotion."""
 
 def mv(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The product of a matrix and a vector."""
+    """Multiply the matrix `a` by the vector `b`."""
 
 def nan_to_num(
     x: Tensor,
@@ -1326,19 +1326,19 @@ def nan_to_num(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`x` with finite numbers for its NaNs and infinities: by default 0 and the dtype's limits."""
+    """Replace NaN with `nan`, infinity with `posinf`, and negative infinity with `neginf`."""
 
 def narrow(x: Tensor, dim: int, start: int, length: int, *, out: Tensor | None = None) -> Tensor:
-    """A view of `length` places along an axis."""
+    """Return a view of the `length` slices along `dim` that begin at `start`."""
 
 def ne(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """Where `a` differs from `b`."""
+    """Return a bool tensor that is True where `a != b`."""
 
 def neg(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`-x`."""
+    """Return `-x`, elementwise."""
 
 def negative(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`-x`."""
+    """Return `-x`, elementwise."""
 
 def nll_loss(
     x: Tensor,
@@ -1349,10 +1349,10 @@ def nll_loss(
     reduction: str = "mean",
     out: Tensor | None = None,
 ) -> Tensor:
-    """`cross_entropy` of class indices, for an `x` that has been through `log_softmax`."""
+    """Return the negative log-likelihood loss of the log-probabilities `x`."""
 
 def nonzero(x: Tensor, *, as_tuple: bool = False) -> Any:
-    """The places of the nonzero elements: a row for each, or with `as_tuple` a vector per axis."""
+    """Return the indices of the nonzero elements, as a tensor of shape (count, x.ndim)."""
 
 def norm(
     x: Tensor,
@@ -1364,7 +1364,7 @@ def norm(
     axis: int | Sequence[int] | None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    """The `p`-norm of the elements over some axes, by default all. "fro" is 2."""
+    """Return the vector `p`-norm over `dim`, by default over all elements. "fro" means `p=2`."""
 
 def normal(
     mean: Tensor | float = 0.0,
@@ -1374,7 +1374,7 @@ def normal(
     generator: Generator | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Numbers from normal distributions. The shape is `size`, or that of `mean` and `std`."""
+    """Return random numbers from normal distributions with the given means and deviations."""
 
 def normalize(
     x: Tensor,
@@ -1385,13 +1385,13 @@ def normalize(
     out: Tensor | None = None,
     axis: int | Sequence[int] = 1,
 ) -> Tensor:
-    """Scale `x` to a `p`-norm of 1 along some axes."""
+    """Divide `x` by its `p`-norm along `dim`. The norm is clamped to at least `eps`."""
 
 def not_equal(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """Where `a` differs from `b`."""
+    """Return a bool tensor that is True where `a != b`."""
 
 def one_hot(x: Tensor, num_classes: int = -1, *, out: Tensor | None = None) -> Tensor:
-    """For each class in `x`, a row with a 1 at that place. By default the greatest is the last."""
+    """Return the int64 one-hot encoding of the class indices `x`, along a new last dimension."""
 
 def ones(
     *size: int | Sequence[int],
@@ -1400,7 +1400,7 @@ def ones(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """A tensor of ones."""
+    """Return a tensor of the given size, filled with ones."""
 
 def ones_like(
     x: Tensor,
@@ -1411,10 +1411,10 @@ def ones_like(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """Ones in the shape of `x`."""
+    """Return a tensor of ones with the shape and by default the dtype of `x`."""
 
 def outer(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The outer product of two vectors."""
+    """Return the outer product of two 1-D tensors."""
 
 def pad(
     x: Tensor,
@@ -1424,19 +1424,19 @@ def pad(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`x` with (before, after) places added to its last axis, then to the one before, and so on."""
+    """Pad `x`. `pad` holds (before, after) pairs, starting from the last dimension."""
 
 def permute(x: Tensor, *dims: int | Sequence[int], out: Tensor | None = None) -> Tensor:
-    """`x` with its axes in the order `dims`."""
+    """Return a view with the dimensions in the order `dims`."""
 
 def pixel_shuffle(x: Tensor, upscale_factor: int, *, out: Tensor | None = None) -> Tensor:
-    """Turn groups of channels into square blocks of pixels."""
+    """Rearrange (..., C * r * r, H, W) into (..., C, H * r, W * r), for `r = upscale_factor`."""
 
 def pow(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`a` to the power `b`. For integers, a negative power is rounded toward zero."""
+    """Raise `a` to the power `b`. For integers, a negative power is rounded toward zero."""
 
 def prelu(x: Tensor, weight: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`leaky_relu` with one slope, or with one for each channel."""
+    """Apply `leaky_relu` with the slopes in `weight`: a single slope, or one per channel."""
 
 def prod(
     x: Tensor,
@@ -1448,7 +1448,7 @@ def prod(
     axis: int | Sequence[int] | None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    """The product over some axes, by default all. Integers and booleans give int64."""
+    """Return the product over `dim`, by default of all elements. Integers and bools give int64."""
 
 def rand(
     *size: int | Sequence[int],
@@ -1458,7 +1458,7 @@ def rand(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """Numbers that are uniform in [0, 1)."""
+    """Return a tensor of random numbers that are uniform in [0, 1)."""
 
 def rand_like(
     x: Tensor,
@@ -1468,7 +1468,7 @@ def rand_like(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """`rand` in the shape of `x`."""
+    """Return uniform random numbers in [0, 1), with the shape and by default the dtype of `x`."""
 
 def randint(
     low: int = 0,
@@ -1481,7 +1481,7 @@ def randint(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """Integers that are uniform in [low, high). `randint(high, size)` starts at 0."""
+    """Return random integers that are uniform in [low, high). `randint(high, size)` starts at 0."""
 
 def randint_like(
     x: Tensor,
@@ -1493,7 +1493,7 @@ def randint_like(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """`randint` in the shape of `x`."""
+    """Return random integers in [low, high), with the shape and by default the dtype of `x`."""
 
 def randn(
     *size: int | Sequence[int],
@@ -1503,7 +1503,7 @@ def randn(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """Numbers from the standard normal distribution."""
+    """Return a tensor of random numbers from the standard normal distribution."""
 
 def randn_like(
     x: Tensor,
@@ -1513,7 +1513,7 @@ def randn_like(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """`randn` in the shape of `x`."""
+    """Return standard normal random numbers, with the shape and by default the dtype of `x`."""
 
 def randperm(
     n: int,
@@ -1524,13 +1524,13 @@ def randperm(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """The integers below `n`, in a random order."""
+    """Return a random permutation of the integers from 0 to `n - 1`."""
 
 def reciprocal(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`1 / x`."""
+    """Return `1 / x`, elementwise."""
 
 def relu(x: Tensor | float, inplace: bool = False, *, out: Tensor | None = None) -> Tensor:
-    """`x`, or 0 where it is negative. NaN stays NaN."""
+    """Return `max(x, 0)`, elementwise. NaN stays NaN."""
 
 def relu6(
     x: Tensor | float, threshold: float = 6.0, inplace: bool = False, *, out: Tensor | None = None
@@ -1538,7 +1538,7 @@ def relu6(
     """Clamp `x` to [0, threshold]. NaN stays NaN, and the gradient is 0 at both corners."""
 
 def remainder(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The remainder of `a / b`, with the sign of `b`."""
+    """Return the remainder of `a / b` with the sign of `b`, like Python's `%`."""
 
 def repeat_interleave(
     x: Tensor,
@@ -1548,10 +1548,10 @@ def repeat_interleave(
     out: Tensor | None = None,
     axis: int | None = None,
 ) -> Tensor:
-    """Each slice along `dim`, or each element, so many times in a row."""
+    """Repeat each slice along `dim` consecutively, or each element if `dim` is None."""
 
 def reshape(x: Tensor, *shape: int | Sequence[int], out: Tensor | None = None) -> Tensor:
-    """The elements of `x` in another shape: a view if strides allow, or else a copy."""
+    """Return `x` with a new shape, as a view if its strides allow and else as a copy."""
 
 def rms_norm(
     x: Tensor,
@@ -1561,7 +1561,7 @@ def rms_norm(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Scale the last axes to a root mean square of 1."""
+    """Divide by the root mean square over the last dimensions, then multiply by `weight`."""
 
 def roll(
     x: Tensor,
@@ -1570,13 +1570,13 @@ def roll(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`x` shifted around along some axes, or as if flat."""
+    """Shift the elements of `x` cyclically along `dims`, or in the flattened `x` by default."""
 
 def round(x: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
-    """`x` rounded to the nearest, and half to even."""
+    """Round each element to `decimals` decimal places. Ties round to the even neighbour."""
 
 def rsqrt(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`1 / sqrt(x)`."""
+    """Return `1 / sqrt(x)`, elementwise."""
 
 def scale(
     x: Tensor,
@@ -1586,7 +1586,7 @@ def scale(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`x * scale + bias`, or else `(x + bias) * scale`. Whole numbers keep an integer dtype."""
+    """Return `x * scale + bias`, or `(x + bias) * scale` if `bias_after_scale` is False."""
 
 def scaled_dot_product_attention(
     query: Tensor,
@@ -1600,7 +1600,7 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`softmax(query @ key.mT * scale + attn_mask) @ value`, with `scale = features**-0.5`."""
+    """Return `softmax(query @ key.mT * scale + attn_mask) @ value`."""
 
 def scatter(
     x: Tensor,
@@ -1614,38 +1614,38 @@ def scatter(
     out: Tensor | None = None,
     axis: int | Tensor | None = None,
 ) -> Tensor:
-    """`x` with some elements, or some rows, replaced."""
+    """Return a copy of `x` with some elements, or some rows, replaced."""
 
 def scatter_add(
     x: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
-    """`scatter`, adding to the elements of `x`."""
+    """Return a copy of `x` with `src` added at `index` along `dim`. Repeated indices add up."""
 
 def searchsorted(
     sorted_sequence: Tensor, values: Tensor, *, right: bool = False, out: Tensor | None = None
 ) -> Tensor:
-    """For each value, the first place where it could go in the ascending last axis, or the last."""
+    """Return the indices at which to insert `values` to keep `sorted_sequence` ascending."""
 
 def select(x: Tensor, dim: int, index: int, *, out: Tensor | None = None) -> Tensor:
-    """A view of one place along an axis, without that axis."""
+    """Return a view of the slice at `index` along `dim`, with that dimension removed."""
 
 def selu(x: Tensor, inplace: bool = False, *, out: Tensor | None = None) -> Tensor:
-    """The scaled `elu` that keeps a mean of 0 and a variance of 1."""
+    """Apply the scaled `elu` whose constants preserve a mean of 0 and a variance of 1."""
 
 def sigmoid(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`1 / (1 + exp(-x))`."""
+    """Return the logistic function `1 / (1 + exp(-x))`, elementwise."""
 
 def sign(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """-1, 0 or 1. NaN stays NaN."""
+    """Return the sign of each element as -1, 0 or 1. NaN stays NaN."""
 
 def silu(x: Tensor, inplace: bool = False, *, out: Tensor | None = None) -> Tensor:
-    """`x * sigmoid(x)`."""
+    """Return `x * sigmoid(x)`, elementwise. This activation is also known as swish."""
 
 def sin(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The sine."""
+    """Return the sine of each element, which is in radians."""
 
 def sinh(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The hyperbolic sine."""
+    """Return the hyperbolic sine of each element."""
 
 def smooth_l1_loss(
     x: Tensor,
@@ -1655,33 +1655,33 @@ def smooth_l1_loss(
     beta: float = 1.0,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The Huber loss over its threshold `beta`, which at 0 is the absolute error."""
+    """Return the Huber loss with `delta=beta`, divided by `beta`. For `beta=0` it is `l1_loss`."""
 
 def softmax(
     x: Tensor, dim: int, dtype: DType | None = None, *, out: Tensor | None = None
 ) -> Tensor:
-    """`exp(x)`, scaled to a sum of 1 along an axis."""
+    """Return `exp(x) / sum(exp(x))` along `dim`. If `dtype` is given, `x` is cast to it first."""
 
 def softplus(
     x: Tensor, beta: float = 1.0, threshold: float = 20.0, *, out: Tensor | None = None
 ) -> Tensor:
-    """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` passes `threshold`."""
+    """Return `log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x > threshold`."""
 
 def sort(
     x: Tensor, dim: int = -1, descending: bool = False, stable: bool = True, *, axis: int = -1
 ) -> Selected:
-    """`x` in order along an axis, as (values, indices)."""
+    """Sort `x` along `dim`, and return (values, indices). The sort is always stable."""
 
 def split(
     x: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0, *, axis: int = 0
 ) -> tuple[Tensor, ...]:
-    """Views of the pieces of an axis: all of one size but the last, or of the sizes given."""
+    """Split `x` along `dim` into views."""
 
 def sqrt(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The square root."""
+    """Return the square root of each element. A negative element gives NaN."""
 
 def square(x: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`x * x`."""
+    """Return `x * x`, elementwise."""
 
 def squeeze(
     x: Tensor,
@@ -1690,12 +1690,12 @@ def squeeze(
     out: Tensor | None = None,
     axis: int | Sequence[int] | None = None,
 ) -> Tensor:
-    """`x` without its axes of size 1, or without those among `dim`."""
+    """Return a view without the dimensions of size 1, or without only those listed in `dim`."""
 
 def stack(
     tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None, axis: int = 0
 ) -> Tensor:
-    """Tensors of one shape, joined along a new axis."""
+    """Stack tensors of the same shape along a new dimension `dim`."""
 
 def std(
     x: Tensor,
@@ -1708,17 +1708,17 @@ def std(
     axis: int | Sequence[int] | bool | None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    """The square root of `var`."""
+    """Return the standard deviation over `dim`. This is the square root of `var`."""
 
 def sub(
     a: Tensor | float, b: Tensor | float, alpha: float = 1, *, out: Tensor | None = None
 ) -> Tensor:
-    """`a - alpha * b`."""
+    """Return `a - alpha * b`, elementwise, with broadcasting and type promotion."""
 
 def subtract(
     a: Tensor | float, b: Tensor | float, alpha: float = 1, *, out: Tensor | None = None
 ) -> Tensor:
-    """`a - alpha * b`."""
+    """Return `a - alpha * b`, elementwise, with broadcasting and type promotion."""
 
 def sum(
     x: Tensor,
@@ -1730,42 +1730,42 @@ def sum(
     axis: int | Sequence[int] | None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    """The sum over some axes, by default all. Integers and booleans give int64."""
+    """Return the sum over `dim`, by default over all elements. Integers and bools give int64."""
 
 def swapaxes(x: Tensor, dim0: int, dim1: int, *, out: Tensor | None = None) -> Tensor:
-    """`x` with two axes swapped."""
+    """Return a view with the dimensions `dim0` and `dim1` swapped."""
 
 def t(x: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The transpose of a matrix."""
+    """Return the transpose of a matrix as a view. A 0-D or 1-D tensor is unchanged."""
 
 def take(x: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The elements at the places `index` of `x` as if flat."""
+    """Return the elements of the flattened `x` at `index`, in the shape of `index`."""
 
 def take_along_dim(x: Tensor, indices: Tensor, dim: int, *, out: Tensor | None = None) -> Tensor:
-    """`gather`, with `x` and `indices` broadcast along the other axes."""
+    """Gather elements along `dim`, broadcasting `x` and `indices` in the other dimensions."""
 
 def tan(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The tangent."""
+    """Return the tangent of each element, which is in radians."""
 
 def tanh(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """The hyperbolic tangent."""
+    """Return the hyperbolic tangent of each element."""
 
 def tile(x: Tensor, *dims: int | Sequence[int], out: Tensor | None = None) -> Tensor:
-    """`repeat`, where missing leading counts are 1."""
+    """Tile `x` like `repeat`, but treat missing counts for the leading dimensions as 1."""
 
 def topk(
     x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, *, axis: int = -1
 ) -> Selected:
-    """The `k` largest or smallest elements along an axis, in order, as (values, indices)."""
+    """Return the `k` largest or smallest elements along `dim`, sorted, as (values, indices)."""
 
 def transpose(x: Tensor, dim0: int, dim1: int, *, out: Tensor | None = None) -> Tensor:
-    """`x` with two axes swapped."""
+    """Return a view with the dimensions `dim0` and `dim1` swapped."""
 
 def tril(x: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
-    """`x` with zeros above a diagonal of its last two axes."""
+    """Return the lower triangle of the last two dimensions, with zeros above it."""
 
 def triu(x: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
-    """`x` with zeros below a diagonal of its last two axes."""
+    """Return the upper triangle of the last two dimensions, with zeros below it."""
 
 def true_divide(
     a: Tensor | float,
@@ -1774,26 +1774,26 @@ def true_divide(
     rounding_mode: str | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`a / b`. With a `rounding_mode`, "floor" or "trunc", integers give integers."""
+    """Return `a / b`, elementwise. Integer operands give a floating result by default."""
 
 def trunc(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`x` rounded toward zero."""
+    """Round each element toward zero, keeping the dtype."""
 
 def unbind(x: Tensor, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
-    """A view of each place along an axis."""
+    """Return a view of each slice along `dim`, with that dimension removed."""
 
 def unflatten(
     x: Tensor, dim: int, sizes: int | Sequence[int], *, out: Tensor | None = None
 ) -> Tensor:
-    """`x` with one axis split into several."""
+    """Split the dimension `dim` into several with the given sizes, one of which may be -1."""
 
 def unique(
     x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> Any:
-    """The distinct elements in order; if asked, each element's place in them, and their counts."""
+    """Return the distinct elements of `x` in ascending order, whatever `sorted` is."""
 
 def unsqueeze(x: Tensor, dim: int, *, out: Tensor | None = None) -> Tensor:
-    """`x` with a new axis of size 1."""
+    """Return a view with a new dimension of size 1 at `dim`."""
 
 def var(
     x: Tensor,
@@ -1806,10 +1806,10 @@ def var(
     axis: int | Sequence[int] | bool | None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    """The variance. Its divisor is the count less `correction`, which is 1 if `unbiased`."""
+    """Return the variance over `dim`, by default over all elements."""
 
 def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
-    """`cat` along the first axis, where a vector is a row."""
+    """Concatenate tensors along dimension 0, treating a 1-D tensor as a row."""
 
 def where(
     condition: Tensor,
@@ -1818,7 +1818,7 @@ def where(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`a` where `condition` holds and `b` elsewhere. Alone, it is `nonzero(as_tuple=True)`."""
+    """Select elements from `a` where `condition` is True, and from `b` elsewhere."""
 
 def zeros(
     *size: int | Sequence[int],
@@ -1827,7 +1827,7 @@ def zeros(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """A tensor of zeros."""
+    """Return a tensor of the given size, filled with zeros."""
 
 def zeros_like(
     x: Tensor,
@@ -1838,4 +1838,4 @@ def zeros_like(
     requires_grad: bool = False,
     device: Device | str | None = None,
 ) -> Tensor:
-    """Zeros in the shape of `x`."""
+    """Return a tensor of zeros with the shape and by default the dtype of `x`."""

@@ -43,7 +43,7 @@ _ACTIVATION: Options = {
 
 @primitive(elementwise, **_RECTIFIER)
 def relu(x: Array) -> Array:
-    """`x`, or 0 where it is negative. NaN stays NaN."""
+    """Return `max(x, 0)`, elementwise. NaN stays NaN."""
     return np.maximum(x, 0)
 
 
@@ -57,7 +57,10 @@ relu.gradient(lambda grad, output: _relu_backward(grad, output))
 
 def _relu6_rule(x: Layout, threshold: float) -> Layout:
     if not threshold >= 0 or type(threshold) is bool:
-        raise ArgumentError(f"threshold is {threshold}. Use 0 or more, and give inplace by name.")
+        raise ArgumentError(
+            f"threshold is {threshold}, but must be a number of 0 or more. Pass inplace as a "
+            "keyword argument if that is what you meant."
+        )
     return x.compact()
 
 
@@ -78,13 +81,13 @@ def _relu6_backward(grad: Tensor, y: Tensor, threshold: float = 6.0) -> Tensor:
 
 @relu6.gradient
 def _(grad: Tensor, output: Tensor, threshold: float) -> Tensor:
-    # The output holds the threshold as its dtype rounds it.
+    # A clamped output equals the threshold rounded to its dtype, so compare with that value.
     return _relu6_backward(grad, output, float(np.array(threshold).astype(output.dtype.numpy)))
 
 
 @primitive(elementwise, **real(-9, 9))
 def sigmoid(x: Array) -> Array:
-    """`1 / (1 + exp(-x))`."""
+    """Return the logistic function `1 / (1 + exp(-x))`, elementwise."""
     return 1 / (1 + np.exp(-x))
 
 
@@ -98,7 +101,7 @@ sigmoid.gradient(lambda grad, output: _sigmoid_backward(grad, output))
 
 @primitive(elementwise, **real())
 def tanh(x: Array) -> Array:
-    """The hyperbolic tangent."""
+    """Return the hyperbolic tangent of each element."""
     return np.tanh(x)
 
 
@@ -112,7 +115,7 @@ tanh.gradient(lambda grad, output: _tanh_backward(grad, output))
 
 @fused(elementwise, pointwise=True, **_ACTIVATION)
 def silu(x: Tensor) -> Tensor:
-    """`x * sigmoid(x)`."""
+    """Return `x * sigmoid(x)`, elementwise. This activation is also known as swish."""
     return x * sigmoid(x)
 
 
@@ -124,11 +127,15 @@ def _(grad: Tensor, x: Tensor) -> Tensor:
 
 def _gelu_rule(x: Layout, approximate: str) -> Layout:
     if approximate not in ("none", "tanh"):
-        raise ArgumentError(f"approximate is {approximate!r}. Use 'none' or 'tanh'.")
+        raise ArgumentError(
+            f"approximate is {approximate!r}, which is not supported. Use 'none' or 'tanh'."
+        )
     return x.compact()
 
 
-_GELU_SLOPE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
+# The tanh approximation is computed as a sigmoid, since (1 + tanh(z)) / 2 == sigmoid(2 * z).
+_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715
 
 
 def _gelu_gate(x: Tensor, approximate: str) -> Tensor:
@@ -148,7 +155,10 @@ def _gelu_gate(x: Tensor, approximate: str) -> Tensor:
     samples=[*unary(), *unary(approximate="tanh")],
 )
 def gelu(x: Tensor, approximate: str = "none") -> Tensor:
-    """`x` times the normal distribution's CDF at `x`, or with "tanh" an approximation of that."""
+    """Return `x * Phi(x)`, where `Phi` is the CDF of the standard normal distribution.
+
+    With `approximate="tanh"`, `Phi` is replaced by its tanh approximation.
+    """
     return x * _gelu_gate(x, approximate)
 
 
@@ -165,7 +175,7 @@ def _(grad: Tensor, x: Tensor, approximate: str) -> Tensor:
 
 @composite(**_ACTIVATION)
 def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
-    """`x`, scaled by `negative_slope` where it is not positive."""
+    """Return `x` where it is positive, and `negative_slope * x` elsewhere."""
     return _where(x > 0, x, x * negative_slope)
 
 
@@ -173,70 +183,74 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
     home="functional", dtypes=FLOATS, samples=[Sample(data(2, 3, 4), data(n)) for n in (1, 3)]
 )
 def prelu(x: Tensor, weight: Tensor) -> Tensor:
-    """`leaky_relu` with one slope, or with one for each channel."""
+    """Apply `leaky_relu` with the slopes in `weight`: a single slope, or one per channel."""
     if weight.ndim > 1 or weight.numel() not in (1, *x.shape[1:2]):
         raise ShapeError(
-            f"a weight of shape {weight.shape} does not suit an input of shape {x.shape}. "
-            "Give one slope, or one for each place of axis 1."
+            "expected a weight with one element, or one per channel (dimension 1), got shape "
+            f"{weight.shape} for an input of shape {x.shape}. Resize the weight."
         )
-    return _where(x > 0, x, x * weight.reshape([-1, *[1] * (x.ndim - 2)][: x.ndim]))
+    slope_shape = [-1, *[1] * (x.ndim - 2)][: x.ndim]
+    return _where(x > 0, x, x * weight.reshape(slope_shape))
 
 
 @composite(**_ACTIVATION)
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
-    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    """Return `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return _where(x > 0, x, alpha * expm1(x.clamp(max=0)))
 
 
 @composite(**_ACTIVATION)
 def selu(x: Tensor) -> Tensor:
-    """The scaled `elu` that keeps a mean of 0 and a variance of 1."""
+    """Apply the scaled `elu` whose constants preserve a mean of 0 and a variance of 1."""
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
 @composite(**_ACTIVATION | {"takes_inplace": False})
 def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
-    """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` passes `threshold`."""
+    """Return `log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x > threshold`."""
     return _where(x * beta > threshold, x, logsigmoid(x * -beta) / -beta)
 
 
 @composite(**_ACTIVATION | {"takes_inplace": False})
 def logsigmoid(x: Tensor) -> Tensor:
-    """`log(sigmoid(x))`, which does not overflow."""
+    """Return `log(sigmoid(x))`, computed so that large inputs do not overflow."""
     is_negative = x < 0
     return _where(is_negative, x, 0) - log1p(exp(_where(is_negative, x, -x)))
 
 
 @composite(**_ACTIVATION)
 def mish(x: Tensor) -> Tensor:
-    """`x * tanh(softplus(x))`."""
+    """Return `x * tanh(softplus(x))`, elementwise."""
     return x * tanh(softplus(x))
 
 
 @composite(**_ACTIVATION)
 def hardtanh(x: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
-    """Clamp `x`. The gradient is 0 at both corners."""
+    """Clamp `x` to [min_val, max_val]. The gradient is 0 at both bounds."""
     if min_val > max_val:
-        raise ArgumentError(f"min_val {min_val} is above max_val {max_val}. Swap them.")
+        raise ArgumentError(f"expected min_val <= max_val, got {min_val} and {max_val}. Swap them.")
     return _minimum(_maximum(x, min_val, 0), max_val, 0)
 
 
 @composite(**_ACTIVATION)
 def hardsigmoid(x: Tensor) -> Tensor:
-    """`relu6(x + 3) / 6`."""
+    """Return `relu6(x + 3) / 6`, a piecewise linear approximation of the sigmoid."""
     return relu6(x + 3) / 6
 
 
 @composite(**_ACTIVATION)
 def hardswish(x: Tensor) -> Tensor:
-    """`x * hardsigmoid(x)`."""
+    """Return `x * hardsigmoid(x)`, elementwise."""
     return x * hardsigmoid(x)
 
 
 @composite(home="functional", dtypes=FLOATS, samples=[Sample(data(3, 4)), Sample(data(2, 3), 0)])
 def glu(x: Tensor, dim: int = -1) -> Tensor:
-    """The first half of an axis, gated by the sigmoid of the second."""
+    """Split `x` into halves `a` and `b` along `dim`, and return `a * sigmoid(b)`."""
     if x.size(dim) % 2:
-        raise ShapeError(f"axis {dim} of the shape {x.shape} has no halves. Give it an even size.")
+        raise ShapeError(
+            f"expected an even size in dimension {dim}, got shape {x.shape}. Choose a dimension "
+            "that can be split in half."
+        )
     value, gate = x.chunk(2, dim)
     return value * sigmoid(gate)

@@ -1,4 +1,4 @@
-"""What the ops that users add, in Python or from plug-ins, have in common."""
+"""The base class of custom ops, which users write in Python or load from plug-ins."""
 
 from __future__ import annotations
 
@@ -19,27 +19,32 @@ from tenon.dispatch.tape import is_recording
 
 
 class AddedOp(Primitive[Any]):
-    """A user's op. Its key in the table is private, so nothing public is derived from it.
+    """A custom op. Its key in the op table is private, so no public function is derived from it.
 
-    Its operands arrive in their own dtypes, and its outputs are row-major.
+    Its operands keep their own dtypes (they are not promoted), and its outputs are row-major.
     """
 
     def __init__(
         self, name: str, parameters: Sequence[inspect.Parameter], rule: LayoutRule
     ) -> None:
-        def declared() -> None:
-            """Shows the table a name and a signature."""
+        def stub() -> None:
+            """Carries the op's name and signature, which the op table reads from a function."""
 
-        declared.__name__ = f"_{name}"
-        declared.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        declared.__annotations__ = {p.name: p.annotation for p in parameters} | {"return": "Array"}
-        super().__init__(declared, rule)
+        stub.__name__ = f"_{name}"
+        stub.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        stub.__annotations__ = {p.name: p.annotation for p in parameters} | {"return": "Array"}
+        super().__init__(stub, rule)
         self.__name__ = self.__qualname__ = self.name = self.label = name
         self.roles = dict.fromkeys(self.roles, "any")
-        self.gradients = Gradients(list(self.roles), [lambda: self._lack_gradient()], joint=True)
+        self.gradients = Gradients(
+            list(self.roles), [lambda: self._raise_missing_gradient()], joint=True
+        )
 
-    def _lack_gradient(self) -> None:
-        remedy = "Name one in the plug-in" if self.plugin else f"Give one with {self.name}.gradient"
+    def _raise_missing_gradient(self) -> None:
+        if self.plugin:
+            remedy = "Declare a gradient op in the plug-in"
+        else:
+            remedy = f"Give one with {self.name}.gradient"
         raise AutogradError(
             f"{self.name}: this op has no gradient. {remedy}, or detach() its input."
         )
@@ -52,20 +57,27 @@ class AddedOp(Primitive[Any]):
     def launch(self, call: Call, inputs: Sequence[Tensor]) -> Any:
         results = super().launch(call, inputs)
         if call.differentiable and not all(x.dtype.is_floating_point for x in call.outputs):
-            # The tape marks every output as requiring a gradient, and so would a replay.
+            # The tape marks every output as requiring a gradient, even an integer one. A replay
+            # from the dispatch cache would do the same, so this call must not be cached.
             _runtime.taint()
             if is_recording(inputs):
                 return tuple(x if x.is_floating_point() else x.detach() for x in results)
         return results
 
     def write(self, arguments: dict[str, Any], target: Tensor) -> Tensor:
-        if len(self.resolve(*operands.prepare(self, arguments)).outputs) > 1:
-            raise ArgumentError("out= takes one result, and this op has several. Leave it out.")
+        count = len(self.resolve(*operands.prepare(self, arguments)).outputs)
+        if count > 1:
+            raise ArgumentError(
+                f"out= takes one result, but this op has several ({count}). Omit out=."
+            )
         return Op.write(self, arguments, target)
 
 
-def taken_names(exempt: Callable[[Op[Any]], bool]) -> set[str]:
-    """The names that would make a graph or the table ambiguous, unless their op is `exempt`."""
+def reserved_op_names(exempt: Callable[[Op[Any]], bool]) -> set[str]:
+    """Return the names that a new op cannot take, leaving out those of `exempt` ops.
+
+    Reusing one of these names would make a graph or the op table ambiguous.
+    """
     return {
         op.name
         for key, op in TABLE.items()

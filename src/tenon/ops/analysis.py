@@ -1,4 +1,4 @@
-"""Roots, exponentials, logarithms and trigonometry. Integers give the default float."""
+"""Roots, exponentials, logarithms and trigonometry. Integer inputs give the default float dtype."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tenon.ops.rules import elementwise
 
 
 def real(low: float = -3.0, high: float = 3.0, *aliases: str) -> PrimitiveOptions:
-    """The options of a function of one real number, which is tested between `low` and `high`."""
+    """Return the declaration options of a floating unary op, tested on [low, high]."""
     return {
         "promotion": "real",
         "pointwise": True,
@@ -33,7 +33,7 @@ _POSITIVE = (0.25, 9.0)
 
 @primitive(elementwise, **real(*_POSITIVE))
 def sqrt(x: Array) -> Array:
-    """The square root."""
+    """Return the square root of each element. A negative element gives NaN."""
     return np.sqrt(x)
 
 
@@ -42,7 +42,7 @@ sqrt.gradient(lambda grad, output: grad / (2 * output))
 
 @primitive(elementwise, **real(*_POSITIVE))
 def rsqrt(x: Array) -> Array:
-    """`1 / sqrt(x)`."""
+    """Return `1 / sqrt(x)`, elementwise."""
     return 1 / np.sqrt(x)
 
 
@@ -51,7 +51,7 @@ rsqrt.gradient(lambda grad, output: -0.5 * grad * output**3)
 
 @primitive(elementwise, **real(*_POSITIVE))
 def reciprocal(x: Array) -> Array:
-    """`1 / x`."""
+    """Return `1 / x`, elementwise."""
     return 1 / x
 
 
@@ -60,7 +60,7 @@ reciprocal.gradient(lambda grad, output: -grad * (output * output))
 
 @primitive(elementwise, **real())
 def exp(x: Array) -> Array:
-    """e to the power `x`."""
+    """Return e raised to the power of each element."""
     return np.exp(x)
 
 
@@ -69,7 +69,7 @@ exp.gradient(lambda grad, output: grad * output)
 
 @primitive(elementwise, **real())
 def expm1(x: Array) -> Array:
-    """`exp(x) - 1`, accurate near zero."""
+    """Return `exp(x) - 1`, computed accurately for `x` near zero."""
     return np.expm1(x)
 
 
@@ -78,7 +78,7 @@ expm1.gradient(lambda grad, output: grad * (output + 1))
 
 @primitive(elementwise, **real(*_POSITIVE))
 def log(x: Array) -> Array:
-    """The natural logarithm."""
+    """Return the natural logarithm of each element. Zero gives -inf, and a negative gives NaN."""
     return np.log(x)
 
 
@@ -87,7 +87,7 @@ log.gradient(lambda grad, x: grad / x)
 
 @primitive(elementwise, **real(-0.5, 9))
 def log1p(x: Array) -> Array:
-    """`log(1 + x)`, accurate near zero."""
+    """Return `log(1 + x)`, computed accurately for `x` near zero."""
     return np.log1p(x)
 
 
@@ -95,39 +95,41 @@ log1p.gradient(lambda grad, x: grad / (x + 1))
 
 
 def _logarithm(x: Tensor, base: float) -> Tensor:
-    # Rounding once, from float64, makes the logarithms of the base's powers whole.
+    # Computing in float64 and rounding once gives exact integers for the powers of the base.
     return (log(x.double()) / math.log(base)).to(result_type(x, 1.0))
 
 
 @composite(in_place=True, dtypes=FLOATS, samples=unary(*_POSITIVE))
 def log2(x: Tensor) -> Tensor:
-    """The logarithm to base 2."""
+    """Return the base-2 logarithm of each element."""
     return _logarithm(x, 2)
 
 
 @composite(in_place=True, dtypes=FLOATS, samples=unary(*_POSITIVE))
 def log10(x: Tensor) -> Tensor:
-    """The logarithm to base 10."""
+    """Return the base-10 logarithm of each element."""
     return _logarithm(x, 10)
 
 
 @composite(dtypes=FLOATS, samples=binary()[:4])
 def logaddexp(a: Tensor, b: Tensor) -> Tensor:
-    """`log(exp(a) + exp(b))`, which does not overflow."""
-    is_first = a >= b
-    high, low = a.where(is_first, b), b.where(is_first, a)
-    return high + log1p(exp((low - high).masked_fill(high.isinf() & (a == b), 0)))
+    """Return `log(exp(a) + exp(b))`, computed so that large inputs do not overflow."""
+    a_is_larger = a >= b
+    high, low = a.where(a_is_larger, b), b.where(a_is_larger, a)
+    # The difference of two equal infinities would be NaN.
+    difference = (low - high).masked_fill(high.isinf() & (a == b), 0)
+    return high + log1p(exp(difference))
 
 
 @primitive(elementwise, **real())
 def sin(x: Array) -> Array:
-    """The sine."""
+    """Return the sine of each element, which is in radians."""
     return np.sin(x)
 
 
 @primitive(elementwise, **real())
 def cos(x: Array) -> Array:
-    """The cosine."""
+    """Return the cosine of each element, which is in radians."""
     return np.cos(x)
 
 
@@ -137,7 +139,7 @@ cos.gradient(lambda grad, x: -grad * sin(x))
 
 @primitive(elementwise, **real(-1.3, 1.3))
 def tan(x: Array) -> Array:
-    """The tangent."""
+    """Return the tangent of each element, which is in radians."""
     return np.tan(x)
 
 
@@ -146,13 +148,13 @@ tan.gradient(lambda grad, output: grad * (1 + output * output))
 
 @primitive(elementwise, **real(-0.9, 0.9, "arcsin"))
 def asin(x: Array) -> Array:
-    """The inverse sine."""
+    """Return the inverse sine of each element, in radians. Outside [-1, 1] it is NaN."""
     return np.arcsin(x)
 
 
 @primitive(elementwise, **real(-0.9, 0.9, "arccos"))
 def acos(x: Array) -> Array:
-    """The inverse cosine."""
+    """Return the inverse cosine of each element, in radians. Outside [-1, 1] it is NaN."""
     return np.arccos(x)
 
 
@@ -162,7 +164,7 @@ acos.gradient(lambda grad, x: -grad * rsqrt(1 - x * x))
 
 @primitive(elementwise, **real(-3, 3, "arctan"))
 def atan(x: Array) -> Array:
-    """The inverse tangent."""
+    """Return the inverse tangent of each element, in radians."""
     return np.arctan(x)
 
 
@@ -171,7 +173,7 @@ atan.gradient(lambda grad, x: grad / (1 + x * x))
 
 @primitive(elementwise, **real() | {"samples": binary(left=(0.5, 3)), "aliases": ["arctan2"]})
 def atan2(a: Array, b: Array) -> Array:
-    """The angle of the point (b, a)."""
+    """Return the inverse tangent of `a / b`, in the quadrant of the point (x=b, y=a)."""
     return np.arctan2(a, b)
 
 
@@ -189,13 +191,13 @@ atan2.gradient(
 
 @primitive(elementwise, **real())
 def sinh(x: Array) -> Array:
-    """The hyperbolic sine."""
+    """Return the hyperbolic sine of each element."""
     return np.sinh(x)
 
 
 @primitive(elementwise, **real())
 def cosh(x: Array) -> Array:
-    """The hyperbolic cosine."""
+    """Return the hyperbolic cosine of each element."""
     return np.cosh(x)
 
 
@@ -205,7 +207,7 @@ cosh.gradient(lambda grad, x: grad * sinh(x))
 
 @primitive(elementwise, **real(-0.9, 0.9, "arctanh"))
 def atanh(x: Array) -> Array:
-    """The inverse hyperbolic tangent."""
+    """Return the inverse hyperbolic tangent of each element."""
     return np.arctanh(x)
 
 
@@ -214,13 +216,13 @@ atanh.gradient(lambda grad, x: grad / (1 - x * x))
 
 @primitive(elementwise, **real())
 def erf(x: Array) -> Array:
-    """The error function."""
+    """Return the error function of each element."""
     return np.vectorize(math.erf, "d")(x)
 
 
 @primitive(elementwise, **real())
 def erfc(x: Array) -> Array:
-    """`1 - erf(x)`, accurate for large `x`."""
+    """Return the complementary error function `1 - erf(x)`, computed accurately for large `x`."""
     return np.vectorize(math.erfc, "d")(x)
 
 

@@ -25,25 +25,28 @@ _SUM: PrimitiveOptions = {
     "terms": largest_operand,
     "samples": [*binary(), Sample(data(5), 1), Sample(data(5), data(5), alpha=1)],
 }
-_DIVISIONS = [*binary(right=(1, 4)), Sample(data(5), 2)]
-_DIVISION: PrimitiveOptions = {**_BINARY, "dtypes": NUMBERS, "samples": _DIVISIONS}
+_DIVISION_SAMPLES = [*binary(right=(1, 4)), Sample(data(5), 2)]
+_DIVISION: PrimitiveOptions = {**_BINARY, "dtypes": NUMBERS, "samples": _DIVISION_SAMPLES}
 # These kernels divide one SIMD lane at a time, so a group would not make them faster.
 _ROUNDED_DIVISION: PrimitiveOptions = {**_DIVISION, "groupable": False}
 
 
-def _sum_rule(a: Layout, b: Layout, alpha: float) -> Layout:
+def _add_rule(a: Layout, b: Layout, alpha: float) -> Layout:
     if isinstance(alpha, float) and not a.dtype.is_floating_point:
-        raise DTypeError(f"alpha is {alpha}, but the operands are {a.dtype.name}. Give an integer.")
+        raise DTypeError(
+            f"alpha must be an integer for {a.dtype.name} operands, got {alpha}. Pass an integer, "
+            "or convert the operands with float()."
+        )
     return elementwise(a, b)
 
 
-def _scaled(x: Tensor, factor: float) -> Tensor:
+def _scale_by(x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else x * factor
 
 
-@primitive(_sum_rule, **_SUM)
+@primitive(_add_rule, **_SUM)
 def add(a: Array, b: Array, alpha: float = 1) -> Array:
-    """`a + alpha * b`.
+    """Return `a + alpha * b`, elementwise, with broadcasting and type promotion.
 
     >>> add(tensor([1, 2]), 0.5)
     tensor([1.5000, 2.5000])
@@ -51,21 +54,21 @@ def add(a: Array, b: Array, alpha: float = 1) -> Array:
     return a + np.array(alpha).astype(b.dtype) * b
 
 
-add.gradient(lambda grad: grad, lambda grad, alpha: _scaled(grad, alpha))
+add.gradient(lambda grad: grad, lambda grad, alpha: _scale_by(grad, alpha))
 
 
-@primitive(_sum_rule, **_SUM | {"dtypes": NUMBERS, "aliases": ["subtract"]})
+@primitive(_add_rule, **_SUM | {"dtypes": NUMBERS, "aliases": ["subtract"]})
 def sub(a: Array, b: Array, alpha: float = 1) -> Array:
-    """`a - alpha * b`."""
+    """Return `a - alpha * b`, elementwise, with broadcasting and type promotion."""
     return a - np.array(alpha).astype(b.dtype) * b
 
 
 sub.gradient(lambda grad: grad, lambda grad, alpha: grad * -alpha)
 
 
-@primitive(elementwise, **_BINARY | {"aliases": ["multiply"], "samples": _DIVISIONS})
+@primitive(elementwise, **_BINARY | {"aliases": ["multiply"], "samples": _DIVISION_SAMPLES})
 def mul(a: Array, b: Array) -> Array:
-    """`a * b`."""
+    """Return `a * b`, elementwise, with broadcasting and type promotion."""
     return a * b
 
 
@@ -80,7 +83,8 @@ def _div(a: Array, b: Array) -> Array:
 _div.gradient(lambda grad, b: grad / b, lambda grad, a, b: -grad * (a / b / b))
 
 
-def _divisor(b: Array) -> Array:
+def _check_divisor(b: Array) -> Array:
+    """Return `b`, or raise if it holds integers and one of them is zero."""
     if b.dtype.kind != "f" and not b.all():
         raise DivisionError("an integer was divided by zero. Remove the zeros from the divisor.")
     return b
@@ -88,28 +92,28 @@ def _divisor(b: Array) -> Array:
 
 @primitive(elementwise, **_ROUNDED_DIVISION)
 def floor_divide(a: Array, b: Array) -> Array:
-    """`a / b`, rounded down."""
-    return a // _divisor(b)
+    """Return `a / b` rounded toward negative infinity. Integer division by zero raises."""
+    return a // _check_divisor(b)
 
 
 @primitive(elementwise, **_ROUNDED_DIVISION | {"terms": largest_operand})
 def remainder(a: Array, b: Array) -> Array:
-    """The remainder of `a / b`, with the sign of `b`."""
-    return a % _divisor(b)
+    """Return the remainder of `a / b` with the sign of `b`, like Python's `%`."""
+    return a % _check_divisor(b)
 
 
 @primitive(elementwise, **_ROUNDED_DIVISION | {"terms": largest_operand})
 def fmod(a: Array, b: Array) -> Array:
-    """The remainder of `a / b`, with the sign of `a`."""
-    return np.fmod(a, _divisor(b))
+    """Return the remainder of `a / b` with the sign of `a`, like C's `fmod`."""
+    return np.fmod(a, _check_divisor(b))
 
 
-def _flat(grad: Tensor) -> Tensor:
-    """The gradient of a function that is constant between its jumps."""
+def _zero_gradient(grad: Tensor) -> Tensor:
+    """The gradient rule of a piecewise constant function."""
     return grad.new_zeros(()).expand(grad.shape)
 
 
-floor_divide.gradient(_flat, _flat)
+floor_divide.gradient(_zero_gradient, _zero_gradient)
 remainder.gradient(lambda grad: grad, lambda grad, a, b: -grad * floor_divide(a, b))
 fmod.gradient(lambda grad: grad, lambda grad, a, b: -grad * (a / b).trunc())
 
@@ -119,14 +123,18 @@ fmod.gradient(lambda grad: grad, lambda grad, a, b: -grad * (a / b).trunc())
     in_place=True,
     dtypes=NUMBERS,
     samples=[
-        *_DIVISIONS,
+        *_DIVISION_SAMPLES,
         *(Sample(data(9), positive(9), rounding_mode=mode) for mode in ("floor", "trunc")),
     ],
 )
 def div(
     a: Operand, b: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None
 ) -> Tensor:
-    """`a / b`. With a `rounding_mode`, "floor" or "trunc", integers give integers."""
+    """Return `a / b`, elementwise. Integer operands give a floating result by default.
+
+    `rounding_mode` may be "floor" (toward negative infinity) or "trunc" (toward zero). With either
+    mode, integer operands give an integer result.
+    """
     if rounding_mode is None:
         return _div(a, b, out=out)
     if rounding_mode == "floor":
@@ -152,10 +160,12 @@ def div(
     ],
 )
 def pow(a: Array, b: Array) -> Array:
-    """`a` to the power `b`. For integers, a negative power is rounded toward zero."""
+    """Raise `a` to the power `b`. For integers, a negative power is rounded toward zero."""
     if a.dtype.kind == "f":
         return np.sqrt(a) if b.ndim == 0 and b == 0.5 else a**b
-    return np.where(b < 0, (np.abs(a) == 1) * a ** (b % 2), a ** np.maximum(b, 0)).astype(a.dtype)
+    # Only 1 and -1 have negative powers that do not round to zero.
+    negative_power = (np.abs(a) == 1) * a ** (b % 2)
+    return np.where(b < 0, negative_power, a ** np.maximum(b, 0)).astype(a.dtype)
 
 
 pow.gradient(
@@ -166,7 +176,7 @@ pow.gradient(
 
 @primitive(elementwise, **_UNARY | {"aliases": ["negative"]})
 def neg(x: Array) -> Array:
-    """`-x`."""
+    """Return `-x`, elementwise."""
     return -x
 
 
@@ -175,7 +185,7 @@ neg.gradient(lambda grad: -grad)
 
 @primitive(elementwise, **_UNARY | {"aliases": ["absolute"]})
 def abs(x: Array) -> Array:
-    """The magnitude of `x`."""
+    """Return the absolute value of each element."""
     return np.abs(x)
 
 
@@ -184,25 +194,25 @@ abs.gradient(lambda grad, x: grad * x.sign())
 
 @primitive(elementwise, **_UNARY)
 def sign(x: Array) -> Array:
-    """-1, 0 or 1. NaN stays NaN."""
+    """Return the sign of each element as -1, 0 or 1. NaN stays NaN."""
     return np.sign(x)
 
 
 @primitive(elementwise, **_UNARY)
 def floor(x: Array) -> Array:
-    """`x` rounded down."""
+    """Round each element down to an integer value, keeping the dtype."""
     return np.floor(x)
 
 
 @primitive(elementwise, **_UNARY)
 def ceil(x: Array) -> Array:
-    """`x` rounded up."""
+    """Round each element up to an integer value, keeping the dtype."""
     return np.ceil(x)
 
 
 @primitive(elementwise, **_UNARY)
 def trunc(x: Array) -> Array:
-    """`x` rounded toward zero."""
+    """Round each element toward zero, keeping the dtype."""
     return np.trunc(x)
 
 
@@ -211,13 +221,13 @@ def _round(x: Array) -> Array:
     return np.round(x)
 
 
-for _step in (sign, floor, ceil, trunc, _round):
-    _step.gradient(_flat)
+for _op in (sign, floor, ceil, trunc, _round):
+    _op.gradient(_zero_gradient)
 
 
 @composite(in_place=True, dtypes=NUMBERS, samples=unary())
 def round(x: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
-    """`x` rounded to the nearest, and half to even.
+    """Round each element to `decimals` decimal places. Ties round to the even neighbour.
 
     >>> round(tensor([0.5, 1.5, 2.5]))
     tensor([0., 2., 2.])
@@ -225,12 +235,15 @@ def round(x: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
     if decimals == 0:
         return _round(x, out=out)
     if not x.is_floating_point():
-        raise DTypeError(f"decimals needs a floating dtype, not {x.dtype.name}. Use float().")
+        raise DTypeError(
+            f"decimals={decimals} needs a floating dtype, got {x.dtype.name}. Convert the input "
+            "with float()."
+        )
     rounded = _round(x.to(widened(x.dtype)) * 10.0**decimals) / 10.0**decimals
     return _copy(rounded, x.dtype, out=out)
 
 
-_EXTREME: PrimitiveOptions = {
+_MIN_MAX: PrimitiveOptions = {
     "promotion": "plain",
     "pointwise": True,
     "for_gradients": ["tie"],
@@ -238,38 +251,38 @@ _EXTREME: PrimitiveOptions = {
 }
 
 
-@primitive(elementwise, **_EXTREME)
+@primitive(elementwise, **_MIN_MAX)
 def _maximum(a: Array, b: Array, tie: float = 0.5) -> Array:
-    """`tie` is the share of the gradient that `a` takes where the two are equal."""
+    """The elementwise maximum. Where `a == b`, `a` gets the fraction `tie` of the gradient."""
     return np.maximum(a, b)
 
 
-@primitive(elementwise, **_EXTREME)
+@primitive(elementwise, **_MIN_MAX)
 def _minimum(a: Array, b: Array, tie: float = 0.5) -> Array:
     return np.minimum(a, b)
 
 
-def _share(grad: Tensor, a: Tensor, b: Tensor, tie: float) -> Tensor:
-    """The part of the gradient of a maximum that goes to `a`."""
+def _maximum_gradient(grad: Tensor, a: Tensor, b: Tensor, tie: float) -> Tensor:
+    """Return the part of the gradient of `maximum(a, b)` that goes to `a`."""
     return _where(a < b, 0, grad if tie == 1 else _where(a == b, grad * tie, grad))
 
 
-_maximum.gradient(_share, lambda grad, a, b, tie: _share(grad, b, a, 1 - tie))
+_maximum.gradient(_maximum_gradient, lambda grad, a, b, tie: _maximum_gradient(grad, b, a, 1 - tie))
 _minimum.gradient(
-    lambda grad, a, b, tie: _share(grad, b, a, tie),
-    lambda grad, a, b, tie: _share(grad, a, b, 1 - tie),
+    lambda grad, a, b, tie: _maximum_gradient(grad, b, a, tie),
+    lambda grad, a, b, tie: _maximum_gradient(grad, a, b, 1 - tie),
 )
 
 
 @composite(in_place=True, samples=binary())
 def maximum(a: Operand, b: Operand, *, out: Tensor | None = None) -> Tensor:
-    """The greater of the two, or NaN if either is."""
+    """Return the elementwise maximum of `a` and `b`, which is NaN where either is NaN."""
     return _maximum(a, b, out=out)
 
 
 @composite(in_place=True, samples=binary())
 def minimum(a: Operand, b: Operand, *, out: Tensor | None = None) -> Tensor:
-    """The lesser of the two, or NaN if either is."""
+    """Return the elementwise minimum of `a` and `b`, which is NaN where either is NaN."""
     return _minimum(a, b, out=out)
 
 
@@ -282,11 +295,15 @@ def minimum(a: Operand, b: Operand, *, out: Tensor | None = None) -> Tensor:
 def clamp(
     x: Tensor, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None
 ) -> Tensor:
-    """`x` held within [min, max]. NaN stays NaN, and the gradient passes at the bounds."""
+    """Clamp each element to [min, max]. One of the bounds may be None.
+
+    NaN stays NaN. An element that equals a bound still receives its gradient.
+    """
     if min is None and max is None:
-        raise ArgumentError("got no bound. Give min, max or both.")
+        raise ArgumentError("min and max are both None. Pass at least one bound.")
     if x.dtype in INTEGERS:
-        # A bound that the dtype cannot hold would wrap around.
+        # Clamp the bounds to the dtype's range, or they would wrap around. The middle one of the
+        # three sorted values is the clamped bound.
         limits = iinfo(x.dtype)
         min, max = (
             sorted([limits.min, n, limits.max])[1] if type(n) is int else n for n in (min, max)
@@ -298,19 +315,19 @@ def clamp(
 
 @composite(in_place=True, dtypes=NUMBERS, samples=unary(min=1))
 def clamp_min(x: Tensor, min: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`clamp` from below."""
+    """Clamp each element to at least `min`. This is `clamp(x, min=min)`."""
     return clamp(x, min, out=out)
 
 
 @composite(in_place=True, dtypes=NUMBERS, samples=unary(max=1))
 def clamp_max(x: Tensor, max: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`clamp` from above."""
+    """Clamp each element to at most `max`. This is `clamp(x, max=max)`."""
     return clamp(x, None, max, out=out)
 
 
 @fused(elementwise, **_UNARY)
 def square(x: Tensor) -> Tensor:
-    """`x * x`."""
+    """Return `x * x`, elementwise."""
     return x * x
 
 
@@ -330,32 +347,38 @@ square.gradient(lambda grad, x: _square_backward(grad, x))
 def scale(
     x: Tensor, scale: float = 1.0, bias: float = 0.0, bias_after_scale: bool = True
 ) -> Tensor:
-    """`x * scale + bias`, or else `(x + bias) * scale`. Whole numbers keep an integer dtype."""
+    """Return `x * scale + bias`, or `(x + bias) * scale` if `bias_after_scale` is False.
+
+    An integer tensor keeps its dtype if `scale` and `bias` both have integer values.
+    """
     if not x.is_floating_point() and scale % 1 == 0 and bias % 1 == 0:
         scale, bias = int(scale), int(bias)
     return x * scale + bias if bias_after_scale else (x + bias) * scale
 
 
-def _promoted(a: Tensor, b: Tensor, beside: Operand) -> tuple[Tensor, Tensor]:
-    """Two of three operands in the dtype of the result, so that no narrower one rounds or wraps."""
-    dtype = result_type(a, b, beside)
+def _promote_pair(a: Tensor, b: Tensor, third: Operand) -> tuple[Tensor, Tensor]:
+    """Convert `a` and `b` to the result dtype of all three operands.
+
+    An intermediate result in a narrower dtype could be rounded or wrap around.
+    """
+    dtype = result_type(a, b, third)
     return a.to(dtype), b.to(dtype)
 
 
 @composite(in_place=True, dtypes=FLOATS, samples=[Sample(data(5), data(2, 5), 0.25)])
 def lerp(x: Tensor, end: Tensor, weight: Operand) -> Tensor:
-    """The point `weight` of the way from `x` to `end`."""
-    x, end = _promoted(x, end, beside=weight)
+    """Interpolate linearly from `x` to `end`: return `x + weight * (end - x)`."""
+    x, end = _promote_pair(x, end, third=weight)
     return x + (end - x) * weight
 
 
 @composite(in_place=True, dtypes=NUMBERS, samples=[Sample(data(5), data(5), data(1), value=2)])
 def addcmul(x: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
-    """`x + value * tensor1 * tensor2`."""
-    return add(x, mul(*_promoted(tensor1, tensor2, beside=x)), value)
+    """Return `x + value * tensor1 * tensor2`, elementwise."""
+    return add(x, mul(*_promote_pair(tensor1, tensor2, third=x)), value)
 
 
 @composite(in_place=True, dtypes=FLOATS, samples=[Sample(data(5), data(5), positive(5), value=2)])
 def addcdiv(x: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
-    """`x + value * tensor1 / tensor2`."""
-    return add(x, div(*_promoted(tensor1, tensor2, beside=x)), value)
+    """Return `x + value * tensor1 / tensor2`, elementwise."""
+    return add(x, div(*_promote_pair(tensor1, tensor2, third=x)), value)

@@ -1,4 +1,4 @@
-"""Comparisons, logic, bits, and choosing between values."""
+"""Comparisons, logical and bitwise ops, and `where`."""
 
 from __future__ import annotations
 
@@ -29,97 +29,97 @@ _SHIFTS = binary(right=(0, 7))
 
 @primitive(predicate, **_COMPARISON)
 def eq(a: Array, b: Array) -> Array:
-    """Where `a` equals `b`."""
+    """Return a bool tensor that is True where `a == b`."""
     return a == b
 
 
 @primitive(predicate, **_COMPARISON | {"aliases": ["not_equal"]})
 def ne(a: Array, b: Array) -> Array:
-    """Where `a` differs from `b`."""
+    """Return a bool tensor that is True where `a != b`."""
     return a != b
 
 
 @primitive(predicate, **_COMPARISON | {"aliases": ["less"]})
 def lt(a: Array, b: Array) -> Array:
-    """Where `a` is less than `b`."""
+    """Return a bool tensor that is True where `a < b`."""
     return a < b
 
 
 @primitive(predicate, **_COMPARISON | {"aliases": ["less_equal"]})
 def le(a: Array, b: Array) -> Array:
-    """Where `a` is at most `b`."""
+    """Return a bool tensor that is True where `a <= b`."""
     return a <= b
 
 
 @primitive(predicate, **_COMPARISON | {"aliases": ["greater"]})
 def gt(a: Array, b: Array) -> Array:
-    """Where `a` is greater than `b`."""
+    """Return a bool tensor that is True where `a > b`."""
     return a > b
 
 
 @primitive(predicate, **_COMPARISON | {"aliases": ["greater_equal"]})
 def ge(a: Array, b: Array) -> Array:
-    """Where `a` is at least `b`."""
+    """Return a bool tensor that is True where `a >= b`."""
     return a >= b
 
 
 @primitive(elementwise, **_BITWISE | {"dtypes": INTEGRAL, "samples": binary()})
 def bitwise_and(a: Array, b: Array) -> Array:
-    """The bits that both have."""
+    """Return the bitwise AND of two integer or bool tensors."""
     return a & b
 
 
 @primitive(elementwise, **_BITWISE | {"dtypes": INTEGRAL, "samples": binary()})
 def bitwise_or(a: Array, b: Array) -> Array:
-    """The bits that either has."""
+    """Return the bitwise OR of two integer or bool tensors."""
     return a | b
 
 
 @primitive(elementwise, **_BITWISE | {"dtypes": INTEGRAL, "samples": binary()})
 def bitwise_xor(a: Array, b: Array) -> Array:
-    """The bits that exactly one has."""
+    """Return the bitwise XOR of two integer or bool tensors."""
     return a ^ b
 
 
 @primitive(elementwise, **_BITWISE | {"dtypes": INTEGRAL, "samples": unary()})
 def bitwise_not(x: Array) -> Array:
-    """The bits that `x` lacks."""
+    """Return the bitwise NOT of an integer tensor, or the logical NOT of a bool tensor."""
     return ~x
 
 
 @primitive(elementwise, **_BITWISE | {"dtypes": INTEGERS, "samples": _SHIFTS})
 def bitwise_left_shift(a: Array, b: Array) -> Array:
-    """`a` shifted up by `b` bits."""
+    """Shift each element of `a` left by `b` bits."""
     return a << b
 
 
 @primitive(elementwise, **_BITWISE | {"dtypes": INTEGERS, "samples": _SHIFTS})
 def bitwise_right_shift(a: Array, b: Array) -> Array:
-    """`a` shifted down by `b` bits, keeping its sign."""
+    """Shift each element of `a` right by `b` bits. The shift is arithmetic: it keeps the sign."""
     return a >> b
 
 
 @composite(in_place=True, samples=binary())
 def logical_and(a: Tensor, b: Tensor) -> Tensor:
-    """Where both are nonzero."""
+    """Return a bool tensor that is True where both `a` and `b` are nonzero."""
     return bitwise_and(a.bool(), b.bool())
 
 
 @composite(in_place=True, samples=binary())
 def logical_or(a: Tensor, b: Tensor) -> Tensor:
-    """Where either is nonzero."""
+    """Return a bool tensor that is True where `a` or `b` is nonzero."""
     return bitwise_or(a.bool(), b.bool())
 
 
 @composite(in_place=True, samples=binary())
 def logical_xor(a: Tensor, b: Tensor) -> Tensor:
-    """Where exactly one is nonzero."""
+    """Return a bool tensor that is True where exactly one of `a` and `b` is nonzero."""
     return bitwise_xor(a.bool(), b.bool())
 
 
 @composite(in_place=True, samples=unary())
 def logical_not(x: Tensor) -> Tensor:
-    """Where `x` is zero."""
+    """Return a bool tensor that is True where `x` is zero."""
     return eq(x, False)
 
 
@@ -142,16 +142,22 @@ _where.gradient(
 
 @composite(home="function", samples=[Sample(mask(2, 3), data(3), data(2, 1)), Sample(mask(2, 3))])
 def where(condition: Tensor, a: Operand | None = None, b: Operand | None = None) -> Tensor:
-    """`a` where `condition` holds and `b` elsewhere. Alone, it is `nonzero(as_tuple=True)`."""
+    """Select elements from `a` where `condition` is True, and from `b` elsewhere.
+
+    Without `a` and `b`, this is `condition.nonzero(as_tuple=True)`.
+    """
     if a is None and b is None:
         return condition.nonzero(as_tuple=True)  # type: ignore[no-any-return]
     if a is None or b is None:
-        raise ArgumentError("got one of the two values to choose from. Give both.")
+        raise ArgumentError(
+            f"expected both a and b or neither, got only {'b' if a is None else 'a'}. Pass both "
+            "values to select from."
+        )
     return _where(condition, a, b)
 
 
 def _where_method(x: Tensor, condition: Tensor, other: Operand) -> Tensor:
-    """This tensor where `condition` holds, and `other` elsewhere."""
+    """Select elements from this tensor where `condition` is True, and from `other` elsewhere."""
     return where(condition, x, other)
 
 
@@ -161,29 +167,32 @@ method(_where_method)
 
 @composite(in_place=True, samples=[Sample(data(2, 3), mask(3), 1)])
 def masked_fill(x: Tensor, mask: Tensor, value: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`x` with `value` where `mask` holds."""
+    """Return a copy of `x` with `value` wherever the broadcast `mask` is True."""
     broadcast_shapes(x.shape, mask.shape)
     if isinstance(value, Tensor) and value.ndim:
-        raise ShapeError(f"the value has shape {value.shape}. Give one number, or use where().")
+        raise ShapeError(
+            f"value must be a number or a 0-dimensional tensor, got shape {value.shape}. Use "
+            "where() to select from a tensor."
+        )
     fill = value.to(x.dtype) if isinstance(value, Tensor) else x.new_full((), value)
     return _where(mask, fill, x, out=out)
 
 
 @composite(samples=unary())
 def isnan(x: Tensor) -> Tensor:
-    """Where `x` is NaN."""
+    """Return a bool tensor that is True where `x` is NaN."""
     return ne(x, x)
 
 
 @composite(samples=unary())
 def isinf(x: Tensor) -> Tensor:
-    """Where `x` is infinite."""
+    """Return a bool tensor that is True where `x` is positive or negative infinity."""
     return eq(x.abs(), math.inf) if x.is_floating_point() else ne(x, x)
 
 
 @composite(samples=unary())
 def isfinite(x: Tensor) -> Tensor:
-    """Where `x` is neither NaN nor infinite."""
+    """Return a bool tensor that is True where `x` is neither NaN nor infinite."""
     return lt(x.abs(), math.inf) if x.is_floating_point() else eq(x, x)
 
 
@@ -191,12 +200,15 @@ def isfinite(x: Tensor) -> Tensor:
 def nan_to_num(
     x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
-    """`x` with finite numbers for its NaNs and infinities: by default 0 and the dtype's limits."""
+    """Replace NaN with `nan`, infinity with `posinf`, and negative infinity with `neginf`.
+
+    The infinities default to the largest and the most negative finite value of the dtype.
+    """
     if not x.is_floating_point():
         return x.clone()
-    top = finfo(x.dtype).max
-    finite = _where(eq(x, math.inf), top if posinf is None else posinf, x)
-    finite = _where(eq(x, -math.inf), -top if neginf is None else neginf, finite)
+    dtype_max = finfo(x.dtype).max
+    finite = _where(eq(x, math.inf), dtype_max if posinf is None else posinf, x)
+    finite = _where(eq(x, -math.inf), -dtype_max if neginf is None else neginf, finite)
     return _where(isnan(x), nan, finite)
 
 
@@ -204,7 +216,10 @@ def nan_to_num(
 def isclose(
     a: Tensor, b: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
-    """Where `a` lies within `atol + rtol * abs(b)` of `b`."""
+    """Return a bool tensor that is True where `abs(a - b) <= atol + rtol * abs(b)`.
+
+    An infinity is close only to itself. Two NaNs are close only with `equal_nan`.
+    """
     x, y = a.double(), b.double()
     distance = (x - y).abs()
     close = eq(a, b) | (isfinite(distance) & le(distance, atol + rtol * y.abs()))
@@ -215,11 +230,11 @@ def isclose(
 def allclose(
     a: Tensor, b: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
-    """Whether `isclose` holds everywhere."""
+    """Return whether `isclose` is True for every element."""
     return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
 @composite(samples=[Sample(data(9), data(9)), Sample(data(0), data(0)), Sample(data(1), data())])
 def equal(a: Tensor, b: Tensor) -> bool:
-    """Whether the two have the same shape and the same elements."""
+    """Return whether `a` and `b` have the same shape and equal elements."""
     return a.shape == b.shape and bool(eq(a, b).all())

@@ -1,4 +1,4 @@
-"""Branches, loops and sizes that depend on data. Outside a trace they are plain Python."""
+"""Control flow and sizes that depend on tensor data. Outside a trace these are plain Python."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ Tensors = tuple[Tensor, ...]
 Branch = Callable[[], Sequence[Tensor]]
 Body = Callable[[Tensor, Tensors], tuple[Tensor | None, Sequence[Tensor], Sequence[Tensor]]]
 
-_LARGEST_SIZE = 1 << 40
+_MAX_SIZE = 1 << 40
 
 
 def cond(predicate: Tensor, if_true: Branch, if_false: Branch) -> Tensors:
-    """The results of one branch. Those of the two agree in dtype and rank."""
+    """Return `if_true()` or `if_false()`. The branches' results must agree in dtype and rank."""
     if current.tracer and not current.tracer.is_literal(predicate):
         return current.tracer.cond(predicate, if_true, if_false)
     return tuple(if_true() if predicate else if_false())
@@ -31,39 +31,48 @@ def cond(predicate: Tensor, if_true: Branch, if_false: Branch) -> Tensors:
 def loop(
     body: Body, carried: Sequence[Tensor], count: int | Tensor | None, condition: Tensor | None
 ) -> tuple[Tensors, Tensors]:
-    """Repeat `go_on, carried, scanned = body(iteration, carried)`, at most `count` times.
+    """Repeat `condition, carried, scanned = body(iteration, carried)`, at most `count` times.
 
-    It starts if `condition` holds, and ends when `go_on` does not; None always holds. It gives the
-    last `carried`, whose sizes may change, and each scanned value along a new first axis.
+    The loop runs while `condition` is true; None counts as true. It returns the final `carried`
+    tensors, whose sizes may change between iterations, and each scanned output stacked along a new
+    first dimension.
     """
     if current.tracer:
         return current.tracer.loop(body, tuple(carried), count, condition)
-    finals, stacked = iterate(body, tuple(carried), count, condition)
+    final_carried, stacked = iterate(body, tuple(carried), count, condition)
     if stacked is None:
-        # Only a trace can tell what a body would give without running it.
-        rows = importlib.import_module("tenon.graph.tracer").scanned_by(body, finals)
-        stacked = tuple(zeros((0, *shape), dtype=dtype) for dtype, shape in rows)
-    return finals, stacked
+        # The body never ran, so trace it to learn the dtypes and shapes of its scanned outputs.
+        specs = importlib.import_module("tenon.graph.tracer").scanned_by(body, final_carried)
+        stacked = tuple(zeros((0, *shape), dtype=dtype) for dtype, shape in specs)
+    return final_carried, stacked
 
 
 def iterate(
     body: Body, carried: Tensors, count: int | Tensor | None, condition: Tensor | None
 ) -> tuple[Tensors, Tensors | None]:
-    """`loop` on real tensors. With no iteration there is nothing to stack."""
-    limit, rows = None if count is None else int(count), list[Sequence[Tensor]]()
+    """Run `loop` eagerly. The stacked outputs are None if the body never ran."""
+    limit = None if count is None else int(count)
+    rows: list[Sequence[Tensor]] = []
     while (limit is None or len(rows) < limit) and (condition is None or condition):
-        condition, following, scanned = body(full((), len(rows), dtype=int64), carried)
-        carried = tuple(following)
+        iteration = full((), len(rows), dtype=int64)
+        condition, next_carried, scanned = body(iteration, carried)
+        carried = tuple(next_carried)
         rows.append(scanned)
-    return carried, tuple(map(stack, zip(*rows, strict=True))) if rows else None
+    if not rows:
+        return carried, None
+    return carried, tuple(map(stack, zip(*rows, strict=True)))
 
 
 def size_from(x: Tensor, hint: int = ODD_SIZE) -> Any:
-    """The size that `x` holds. In a trace it is a fresh symbol, which is traced at `hint`."""
+    """Return the value of `x` as a size. In a trace this is a new symbol, traced as `hint`."""
     if x.dtype not in INTEGERS:
-        raise DTypeError(f"a size cannot be {x.dtype.name}. Convert it with long().")
+        raise DTypeError(f"a size must be an integer, got {x.dtype.name}. Convert it with long().")
     if current.tracer and not current.tracer.is_literal(x):
         return current.tracer.size_from(x, hint)
-    if not 0 <= (size := int(x)) <= _LARGEST_SIZE:
-        raise ShapeError(f"{size} cannot be a size. Give inputs that make it 0 to 2^40.")
+    size = int(x)
+    if not 0 <= size <= _MAX_SIZE:
+        raise ShapeError(
+            f"{size} cannot be a size, which must be from 0 to 2^40. Check the inputs from which "
+            "it is computed."
+        )
     return size

@@ -1,7 +1,8 @@
-"""Convolution, and its two adjoints. The three are each other's gradients.
+"""Convolution, transposed convolution, and the gradient of the weight.
 
-Each takes the spatial `size` of its result, and `padding` before each axis. What is needed after an
-axis follows from those. `training` rules out kernels that trade accuracy for speed.
+The gradients of each of these three primitives are the other two. Each takes the spatial `size` of
+its result, and the `padding` before each spatial dimension; the padding after it follows from
+those. `training` rules out the kernels that trade accuracy for speed.
 """
 
 from __future__ import annotations
@@ -44,36 +45,47 @@ _CONVOLUTION: PrimitiveOptions = {
 }
 
 
-class _Slide:
-    """For the references: a padded image, and the part of it that each tap of a kernel meets."""
+class _PaddedImage:
+    """A zero-padded image for the references, which convolve with one matmul per kernel tap.
 
-    def __init__(self, shape: Shape, kernel: Shape, steps: Shape, window: dict[str, Any]) -> None:
-        self.kernel, self.groups = kernel, window["groups"]
-        self.axes = list(zip(steps, window["stride"], window["dilation"], strict=True))
-        spans = list(zip(window["padding"], shape[2:], strict=True))
-        reach = [
-            (n - 1) * s + (k - 1) * d + 1 for k, (n, s, d) in zip(kernel, self.axes, strict=True)
+    A tap is one spatial position of the kernel. `positions` is the number of positions that the
+    kernel takes along each spatial dimension.
+    """
+
+    def __init__(
+        self, shape: Shape, kernel: Shape, positions: Shape, window: dict[str, Any]
+    ) -> None:
+        self.kernel = kernel
+        self.groups = window["groups"]
+        self.axes = list(zip(positions, window["stride"], window["dilation"], strict=True))
+        spans = [slice(pad, pad + n) for pad, n in zip(window["padding"], shape[2:], strict=True)]
+        padded_size = [
+            max(span.stop, (count - 1) * stride + (taps - 1) * dilation + 1)
+            for span, taps, (count, stride, dilation) in zip(spans, kernel, self.axes, strict=True)
         ]
-        inside: Any = (..., *(slice(before, before + n) for before, n in spans))
-        self.padded: Array = np.zeros((*shape[:2], *map(max, reach, map(sum, spans))))
-        self.image = self.padded[inside]
+        self.padded: Array = np.zeros((*shape[:2], *padded_size))
+        interior: Any = (..., *spans)
+        self.unpadded = self.padded[interior]
 
     def taps(self) -> Iterator[tuple[tuple[Any, ...], Array]]:
+        """Yield each tap's index in the weight, and a view of the pixels that it multiplies."""
         for tap in np.ndindex(self.kernel):
-            parts = zip(tap, self.axes, strict=True)
-            met = (slice(k * d, k * d + (n - 1) * s + 1, s) for k, (n, s, d) in parts)
-            yield (..., *tap), self.padded[(..., *met)]
+            pixels = (
+                slice(index * dilation, index * dilation + (count - 1) * stride + 1, stride)
+                for index, (count, stride, dilation) in zip(tap, self.axes, strict=True)
+            )
+            yield (..., *tap), self.padded[(..., *pixels)]
 
-    def grouped(self, x: Array) -> Array:
-        """Images as (images, groups, channels of a group, pixels)."""
+    def split_groups(self, x: Array) -> Array:
+        """Reshape images to (batch, groups, channels per group, pixels)."""
         return x.reshape(len(x), self.groups, x.shape[1] // self.groups, np.prod(x.shape[2:]))
 
-    def matrices(self, weight: Array) -> Array:
-        """One tap of a weight as (groups, outputs of a group, inputs of a group)."""
+    def weight_matrices(self, weight: Array) -> Array:
+        """Reshape one tap of a weight to (groups, outputs per group, inputs per group)."""
         return weight.reshape(self.groups, len(weight) // self.groups, weight.shape[1])
 
 
-def _with_bias(result: Array, bias: Array | None) -> Array:
+def _add_bias(result: Array, bias: Array | None) -> Array:
     return result if bias is None else result + bias.reshape(-1, *[1] * (result.ndim - 2))
 
 
@@ -82,48 +94,61 @@ def _conv_rule(x: Layout, weight: Layout, *_: Layout, size: Shape, **__: Any) ->
     return with_memory_format_of(result, x, weight)
 
 
-@primitive(_conv_rule, on_empty="bias", label="conv{}d", **_CONVOLUTION)
+@primitive(_conv_rule, **_CONVOLUTION | {"on_empty": "bias", "label": "conv{}d"})
 def _conv(
     x: Array, weight: Array, bias: Array | None = None, *, size: Shape, **window: Any
 ) -> Array:
-    slide = _Slide(x.shape, weight.shape[2:], size, window)
-    slide.image[...] = x
-    total = sum(slide.matrices(weight[tap]) @ slide.grouped(met) for tap, met in slide.taps())
-    return _with_bias(np.reshape(total, (len(x), len(weight), *size)), bias)
+    image = _PaddedImage(x.shape, weight.shape[2:], size, window)
+    image.unpadded[...] = x
+    total = sum(
+        image.weight_matrices(weight[tap]) @ image.split_groups(pixels)
+        for tap, pixels in image.taps()
+    )
+    return _add_bias(np.reshape(total, (len(x), len(weight), *size)), bias)
 
 
-def _transpose_rule(x: Layout, weight: Layout, *_: Layout, size: Shape, **window: Any) -> Layout:
+def _conv_transpose_rule(
+    x: Layout, weight: Layout, *_: Layout, size: Shape, **window: Any
+) -> Layout:
     result = channels_last(x.dtype, (x.shape[0], weight.shape[1] * window["groups"], *size))
     return with_memory_format_of(result, x, weight)
 
 
-@primitive(_transpose_rule, on_empty="bias", label="conv_transpose{}d", **_CONVOLUTION)
+@primitive(
+    _conv_transpose_rule, **_CONVOLUTION | {"on_empty": "bias", "label": "conv_transpose{}d"}
+)
 def _conv_transpose(
     x: Array, weight: Array, bias: Array | None = None, *, size: Shape, **window: Any
 ) -> Array:
     shape = (len(x), weight.shape[1] * window["groups"], *size)
-    slide = _Slide(shape, weight.shape[2:], x.shape[2:], window)
-    for tap, met in slide.taps():
-        met += (slide.matrices(weight[tap]).mT @ slide.grouped(x)).reshape(met.shape)
-    return _with_bias(slide.image, bias)
+    image = _PaddedImage(shape, weight.shape[2:], x.shape[2:], window)
+    for tap, pixels in image.taps():
+        pixels += (image.weight_matrices(weight[tap]).mT @ image.split_groups(x)).reshape(
+            pixels.shape
+        )
+    return _add_bias(image.unpadded, bias)
 
 
-def _weight_rule(x: Layout, grad: Layout, size: Shape, groups: int, **_: Any) -> Layout:
+def _weight_gradient_rule(x: Layout, grad: Layout, size: Shape, groups: int, **_: Any) -> Layout:
     return dense(x.dtype, (grad.shape[1], x.shape[1] // groups, *size))
 
 
-@primitive(_weight_rule, on_empty="zeros", label="conv{}d_weight_gradient", **_CONVOLUTION)
+@primitive(
+    _weight_gradient_rule,
+    **_CONVOLUTION | {"on_empty": "zeros", "label": "conv{}d_weight_gradient"},
+)
 def _conv_weight_gradient(x: Array, y: Array, *, size: Shape, **window: Any) -> Array:
-    slide = _Slide(x.shape, size, y.shape[2:], window)
-    slide.image[...] = x
+    image = _PaddedImage(x.shape, size, y.shape[2:], window)
+    image.unpadded[...] = x
     result = np.zeros((y.shape[1], x.shape[1] // window["groups"], *size))
-    for tap, met in slide.taps():
-        result[tap] = (slide.grouped(y) @ slide.grouped(met).mT).sum(0).reshape(result.shape[:2])
+    for tap, pixels in image.taps():
+        per_image = image.split_groups(y) @ image.split_groups(pixels).mT
+        result[tap] = per_image.sum(0).reshape(result.shape[:2])
     return result
 
 
-def _toward(call: Call, operand: int) -> dict[str, Any]:
-    """The attributes of the adjoint that gives the gradient of one operand of `call`."""
+def _adjoint_attributes(call: Call, operand: int) -> dict[str, Any]:
+    """Return the attributes of the convolution that computes the gradient of one operand."""
     return call.attributes | {"size": tuple(call.inputs[operand].shape[2:])}
 
 
@@ -132,68 +157,81 @@ def _bias_gradient(grad: Tensor) -> Tensor:
 
 
 _conv.gradient(
-    lambda grad, weight, call: _conv_transpose(grad, weight, **_toward(call, 0)),
-    lambda grad, x, call: _conv_weight_gradient(x, grad, **_toward(call, 1)),
+    lambda grad, weight, call: _conv_transpose(grad, weight, **_adjoint_attributes(call, 0)),
+    lambda grad, x, call: _conv_weight_gradient(x, grad, **_adjoint_attributes(call, 1)),
     _bias_gradient,
 )
 _conv_transpose.gradient(
-    lambda grad, weight, call: _conv(grad, weight, **_toward(call, 0)),
-    lambda grad, x, call: _conv_weight_gradient(grad, x, **_toward(call, 1)),
+    lambda grad, weight, call: _conv(grad, weight, **_adjoint_attributes(call, 0)),
+    lambda grad, x, call: _conv_weight_gradient(grad, x, **_adjoint_attributes(call, 1)),
     _bias_gradient,
 )
 _conv_weight_gradient.gradient(
-    lambda grad, y, call: _conv_transpose(y, grad, **_toward(call, 0)),
-    lambda grad, x, call: _conv(x, grad, **_toward(call, 1)),
+    lambda grad, y, call: _conv_transpose(y, grad, **_adjoint_attributes(call, 0)),
+    lambda grad, x, call: _conv(x, grad, **_adjoint_attributes(call, 1)),
 )
 
 
 def _check(
     rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: int, transposed: bool
 ) -> None:
+    """Validate the shapes and groups of a convolution with `rank` spatial dimensions."""
     if x.ndim != rank + 2 or weight.ndim != rank + 2 or 0 in x.shape[2:] + weight.shape[2:]:
         raise ShapeError(
-            f"got an input of shape {x.shape} and a weight of shape {weight.shape}. "
-            f"Give each {rank + 2} axes, the last {rank} of them not empty."
+            f"expected an input and a weight with {rank + 2} dimensions each, got shapes {x.shape} "
+            f"and {weight.shape}. Pass (batch, channels, *spatial), with {rank} non-empty spatial "
+            "dimensions in both."
         )
     if groups < 1 or len(weight) % groups:
         raise ArgumentError(
-            f"groups is {groups}. Use a divisor of the weight's size {len(weight)}."
+            f"groups is {groups}, but must be a positive divisor of {len(weight)}, the weight's "
+            "first dimension. Change groups or the weight."
         )
-    outputs, inputs = (len(weight), weight.shape[1] * groups)[:: -1 if transposed else 1]
-    if x.shape[1] != inputs:
+    if transposed:
+        in_channels, out_channels = len(weight), weight.shape[1] * groups
+    else:
+        in_channels, out_channels = weight.shape[1] * groups, len(weight)
+    if x.shape[1] != in_channels:
         raise ShapeError(
             f"the input of shape {x.shape} has {x.shape[1]} channels, but a weight of shape "
-            f"{weight.shape} with groups={groups} takes {inputs}. Put the channels on axis 1."
+            f"{weight.shape} with groups={groups} expects {in_channels}. Put the channels in "
+            "dimension 1, or use a weight that matches them."
         )
-    if bias is not None and bias.shape != (outputs,):
-        raise ShapeError(f"the bias has shape {bias.shape}. Give it shape ({outputs},).")
+    if bias is not None and bias.shape != (out_channels,):
+        raise ShapeError(
+            f"expected a bias of shape ({out_channels},), got {bias.shape}. Pass one element per "
+            "output channel."
+        )
 
 
-def _paddings(padding: Any, spans: list[int], stride: Shape) -> tuple[Shape, Shape]:
-    """The padding before each axis, and the total."""
+def _resolve_padding(padding: Any, spans: list[int], stride: Shape) -> tuple[Shape, Shape]:
+    """Return the padding before each spatial dimension, and the total padding of each."""
     if not isinstance(padding, str):
         before = per_axis(padding, len(spans), "padding", least=0)
         return before, tuple(2 * n for n in before)
     if padding not in ("valid", "same") or (padding == "same" and set(stride) != {1}):
-        raise ArgumentError(f"padding is {padding!r}. Use numbers, 'valid', or 'same' at stride 1.")
+        raise ArgumentError(
+            f"padding is {padding!r} with stride {stride}, which is not supported. Use integers, "
+            "'valid', or 'same' with a stride of 1."
+        )
     total = tuple(span - 1 if padding == "same" else 0 for span in spans)
     return tuple(n // 2 for n in total), total
 
 
-def _spans(weight: Tensor, dilation: Shape) -> list[int]:
+def _dilated_kernel_size(weight: Tensor, dilation: Shape) -> list[int]:
     return [(taps - 1) * step + 1 for taps, step in zip(weight.shape[2:], dilation, strict=True)]
 
 
-def _checked_size(size: list[int], x: Tensor, weight: Tensor) -> Shape:
+def _check_output_size(size: list[int], x: Tensor, weight: Tensor) -> Shape:
     if any(n < 1 for n in size):
         raise ShapeError(
-            f"an input of shape {x.shape} and a kernel of size {weight.shape[2:]} leave no output. "
-            "Change the padding, or give a larger input."
+            f"an input of shape {x.shape} and a kernel of size {weight.shape[2:]} leave no output: "
+            f"its size would be {tuple(size)}. Change the padding, or pass a larger input."
         )
     return tuple(size)
 
 
-def _options(*samples: Sample) -> Options:
+def _conv_options(*samples: Sample) -> Options:
     return {"home": "functional", "dtypes": FLOATS, "autocast": "half", "samples": samples}
 
 
@@ -201,7 +239,7 @@ def _declare_convolution(rank: int) -> None:
     image, kernel, ones = (5, 7, 9)[-rank:], (2, 3, 3)[-rank:], (1,) * rank
 
     @composite(
-        **_options(
+        **_conv_options(
             Sample(data(2, 3, *image), data(20, 3, *kernel), data(20), padding=1),
             Sample(data(2, 18, *image), data(35, 18, *kernel), data(35), 2, (0, 2, 1)[-rank:]),
             Sample(data(2, 40, *image), data(24, 40, *ones)),
@@ -222,17 +260,21 @@ def _declare_convolution(rank: int) -> None:
         dilation: Ints = 1,
         groups: int = 1,
     ) -> Tensor:
-        """Cross-correlate `x` with `weight`. The result has its channels last in memory."""
+        """Convolve `x` with `weight`. As in PyTorch, this is a cross-correlation.
+
+        `x` is (batch, in_channels, *spatial), with or without the batch, and `weight` is
+        (out_channels, in_channels / groups, *kernel). `padding` may also be "valid", or "same" with
+        a stride of 1. The result is channels-last in memory.
+        """
         if x.ndim == rank + 1:
             return conv(x.unsqueeze(0), weight, bias, stride, padding, dilation, groups).squeeze(0)
         _check(rank, x, weight, bias, groups, transposed=False)
         stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
-        spans = _spans(weight, dilation)
-        before, total = _paddings(padding, spans, stride)
+        spans = _dilated_kernel_size(weight, dilation)
+        before, total = _resolve_padding(padding, spans, stride)
         axes = zip(x.shape[2:], total, spans, stride, strict=True)
-        size = _checked_size(
-            [(n + pad - span) // step + 1 for n, pad, span, step in axes], x, weight
-        )
+        sizes = [(n + pad - span) // step + 1 for n, pad, span, step in axes]
+        size = _check_output_size(sizes, x, weight)
         return _conv(
             x,
             weight,
@@ -246,7 +288,7 @@ def _declare_convolution(rank: int) -> None:
         )
 
     @composite(
-        **_options(
+        **_conv_options(
             Sample(data(2, 18, *image), data(18, 20, *kernel), data(20), 2, 1, 1),
             Sample(data(1, 16, *image), data(16, 3, *kernel), groups=4, dilation=2),
             Sample(data(9, *image), data(9, 1, *ones), data(9), 3, groups=9),
@@ -263,7 +305,11 @@ def _declare_convolution(rank: int) -> None:
         groups: int = 1,
         dilation: Ints = 1,
     ) -> Tensor:
-        """The adjoint of a convolution. `weight` is (inputs, outputs of a group, *kernel)."""
+        """Apply a transposed convolution, which is the adjoint of a convolution.
+
+        `weight` is (in_channels, out_channels / groups, *kernel). `output_padding` enlarges the
+        output at the end of each spatial dimension.
+        """
         if x.ndim == rank + 1:
             options = stride, padding, output_padding, groups, dilation
             return conv_transpose(x.unsqueeze(0), weight, bias, *options).squeeze(0)
@@ -272,11 +318,14 @@ def _declare_convolution(rank: int) -> None:
         padding = per_axis(padding, rank, "padding", least=0)
         extra = per_axis(output_padding, rank, "output_padding", least=0)
         if any(n >= max(s, d) for n, s, d in zip(extra, stride, dilation, strict=True)):
-            raise ArgumentError(f"output_padding is {extra}. Keep it below the stride or dilation.")
-        axes = zip(x.shape[2:], stride, padding, _spans(weight, dilation), extra, strict=True)
-        size = _checked_size(
-            [(n - 1) * s - 2 * p + span + e for n, s, p, span, e in axes], x, weight
-        )
+            raise ArgumentError(
+                f"output_padding is {extra}, but must be smaller than the stride {stride} or the "
+                f"dilation {dilation}. Reduce it."
+            )
+        spans = _dilated_kernel_size(weight, dilation)
+        axes = zip(x.shape[2:], stride, padding, spans, extra, strict=True)
+        sizes = [(n - 1) * step - 2 * pad + span + added for n, step, pad, span, added in axes]
+        size = _check_output_size(sizes, x, weight)
         return _conv_transpose(
             x,
             weight,

@@ -52,7 +52,7 @@ _copy.inverse = lambda parent, value, dtype, order: value
 
 
 def linked_copy(x: Tensor, order: Shape | None = None) -> Tensor:
-    """A dense copy of `x` in `order`, by default row-major, that behaves as a view of `x`.
+    """Return a dense copy of `x` in `order` (default row-major) that behaves as a view of `x`.
 
     A write to either tensor reaches the other one, and autograd and the tracer see a view.
     """
@@ -87,7 +87,7 @@ def linked_copy(x: Tensor, order: Shape | None = None) -> Tensor:
 
 
 def independent_copy(x: Tensor, order: Shape | None = None) -> Tensor:
-    """A copy of `x` in `order`, by default row-major, whose only purpose is not to alias `x`.
+    """Return a copy of `x` in `order` (default row-major), made only so as not to alias `x`.
 
     A graph has values and no aliases, so a trace records no node for the copy.
     """
@@ -104,27 +104,35 @@ def independent_copy(x: Tensor, order: Shape | None = None) -> Tensor:
     return result
 
 
-def order_of(memory_format: MemoryFormat, rank: int) -> Shape | None:
+def memory_order(memory_format: MemoryFormat, rank: int) -> Shape | None:
+    """Return the order of dimensions for a memory format, or None to preserve the input's."""
     if not isinstance(memory_format, MemoryFormat):
-        raise ArgumentError(f"memory_format is {memory_format!r}. Use one like channels_last.")
-    needed = {MemoryFormat.channels_last: 4, MemoryFormat.channels_last_3d: 5}.get(memory_format)
-    if needed not in (None, rank):
-        raise ShapeError(f"{memory_format.name} needs {needed} axes, not {rank}. Use to_onednn().")
+        raise ArgumentError(
+            f"memory_format must be a tenon memory format, got {memory_format!r}. Use one such as "
+            "tenon.channels_last."
+        )
+    ranks = {MemoryFormat.channels_last: 4, MemoryFormat.channels_last_3d: 5}
+    required_rank = ranks.get(memory_format)
+    if required_rank not in (None, rank):
+        raise ShapeError(
+            f"{memory_format.name} needs {required_rank} dimensions, got {rank}. Use to_onednn(), "
+            "which puts the channels last for any number of dimensions."
+        )
     if memory_format is PRESERVE:
         return None
-    return channels_last_order(rank) if needed else tuple(range(rank))
+    return channels_last_order(rank) if required_rank else tuple(range(rank))
 
 
 @composite(samples=[Sample(data(2, 3, 4, 5))])
 def clone(x: Tensor, *, memory_format: MemoryFormat = PRESERVE) -> Tensor:
-    """A copy of `x`, through which gradients flow."""
-    return _copy(x, None, order_of(memory_format, x.ndim))
+    """Return a copy of `x` with its own memory. Gradients flow through the copy."""
+    return _copy(x, None, memory_order(memory_format, x.ndim))
 
 
 @composite(home="method", samples=[Sample(data(2, 3, 4, 5))])
 def contiguous(x: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_format) -> Tensor:
-    """`x` itself if it is dense in that order, or else a copy that is."""
-    order = order_of(memory_format, x.ndim)
+    """Return `x` itself if it is contiguous in `memory_format`, or else a contiguous copy."""
+    order = memory_order(memory_format, x.ndim)
     if order is None:
         return x
     if x._layout.nominal.has_order(order):
@@ -135,7 +143,7 @@ def contiguous(x: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_
 def destination(
     targets: Sequence[Any], dtype: DType | None, device: Device | str | None
 ) -> tuple[DType | None, Device | None]:
-    """What the arguments of `to` ask for."""
+    """Return the dtype and device that the arguments of `to` request. Either may be None."""
     for target in targets:
         if isinstance(target, Tensor):
             dtype, device = target.dtype, target.device
@@ -156,9 +164,13 @@ def to(
     non_blocking: bool = False,
     memory_format: MemoryFormat = PRESERVE,
 ) -> Tensor:
-    """`x` in another dtype, device or memory format. A target is a dtype, a device or a tensor."""
+    """Convert `x` to another dtype, device or memory format.
+
+    Each positional argument is a dtype, a device, or a tensor whose dtype and device to match. If
+    nothing changes, `x` itself is returned unless `copy` is set.
+    """
     dtype, device = destination(targets, dtype, device)
-    order = order_of(memory_format, x.ndim)
+    order = memory_order(memory_format, x.ndim)
     if device and device is not x.device:
         x, copy = moved(x, device), False
     if copy or dtype not in (None, x.dtype):
@@ -168,12 +180,12 @@ def to(
 
 @composite(home="method", samples=[Sample(data(2, 3), data(1))])
 def type_as(x: Tensor, other: Tensor) -> Tensor:
-    """`x` in the dtype of `other`, and on its device."""
+    """Convert `x` to the dtype and the device of `other`."""
     return to(x, other)
 
 
 def _type(x: Tensor, dtype: DType, non_blocking: bool = False) -> Tensor:
-    """This tensor in `dtype`."""
+    """Convert this tensor to `dtype`."""
     return to(x, dtype=dtype)
 
 
@@ -184,7 +196,8 @@ def _add_conversion(name: str, dtype: DType) -> None:
     def convert(x: Tensor) -> Tensor:
         return to(x, dtype)
 
-    convert.__name__, convert.__doc__ = name, f"This tensor as {dtype.name}."
+    convert.__name__ = name
+    convert.__doc__ = f"Convert this tensor to {dtype.name}."
     method(convert)
 
 
@@ -195,19 +208,19 @@ for _name, _dtype in zip(_CONVERSIONS.split(), dtypes.DTYPES, strict=True):
 
 @method
 def cpu(x: Tensor) -> Tensor:
-    """This tensor if it is on the CPU, or else a copy there."""
+    """Return this tensor if it is on the CPU, or else a copy on the CPU."""
     return moved(x, CPU)
 
 
 @method
 def cuda(x: Tensor, device: Device | str = "cuda", non_blocking: bool = False) -> Tensor:
-    """This tensor if it is on the GPU, or else a copy there."""
+    """Return this tensor if it is on the GPU, or else a copy on the GPU."""
     return to(x, device=device)
 
 
 @composite(samples=[Sample(data(2, 3), data(2, 3)), Sample(data(2, 3), data(3))])
 def copy_(x: Tensor, source: Operand, non_blocking: bool = False) -> Tensor:
-    """Write `source`, broadcast and converted, into `x`."""
+    """Copy `source` into `x`, broadcasting it and converting its dtype and device."""
     if not isinstance(source, Tensor):
         return x.fill_(source)
     source = moved(source, x.device)
@@ -216,21 +229,21 @@ def copy_(x: Tensor, source: Operand, non_blocking: bool = False) -> Tensor:
 
 @method
 def to_onednn(x: Tensor) -> Tensor:
-    """A copy in the memory order that oneDNN prefers, channels last. Every op takes it."""
+    """Return a copy in oneDNN's preferred memory order, channels-last. Every op accepts it."""
     result = _copy(x, None, channels_last_order(x.ndim))
     result._marked_onednn = True
     return result
 
 
 def is_onednn(x: Tensor) -> bool:
-    """Whether this came from `to_onednn`, or has its channels last, like a convolution."""
+    """Whether this tensor came from `to_onednn`, or is channels-last like a conv's result."""
     in_order = x._layout.has_order(channels_last_order(x.ndim))
     return in_order and (x._marked_onednn or not x._layout.has_order())
 
 
 @method
 def to_dense(x: Tensor) -> Tensor:
-    """A row-major copy of a tensor that `is_onednn`. Any other is returned as it is."""
+    """Return a row-major copy if this tensor `is_onednn`, or else the tensor itself."""
     if not is_onednn(x):
         return x
     # PyTorch returns `x` itself unless it came from `to_mkldnn`.

@@ -1,4 +1,4 @@
-"""Ops that count a tensor's elements, so that the sizes of their results depend on the data."""
+"""Ops whose output shapes depend on the values of their inputs."""
 
 from __future__ import annotations
 
@@ -26,31 +26,38 @@ from tenon.ops.joining import cat, stack
 
 @primitive(lambda x, count: dense(int64, (count,)), on_empty="index_error")
 def _nonzero(x: Mask, count: int) -> Array:
-    """The flat places of the `count` elements of `x` that hold."""
+    """Return the flat indices of the True elements of `x`, of which there are `count`."""
     return np.flatnonzero(x)
 
 
-def flat_places(x: Tensor) -> Tensor:
+def flat_nonzero(x: Tensor) -> Tensor:
+    """Return the indices of the nonzero elements in the flattened `x`."""
     return _nonzero(x.bool(), size_from(x.count_nonzero()))
 
 
 @composite(samples=[Sample(mask(*LARGE)), Sample(data(4, 3), as_tuple=True), Sample(mask())])
 def nonzero(x: Tensor, *, as_tuple: bool = False) -> Any:
-    """The places of the nonzero elements: a row for each, or with `as_tuple` a vector per axis."""
+    """Return the indices of the nonzero elements, as a tensor of shape (count, x.ndim).
+
+    With `as_tuple`, return one 1-D tensor of indices for each dimension instead.
+    """
     shape = x.shape or (1,)
-    rest, columns = flat_places(x), []
+    remaining = flat_nonzero(x)
+    columns = []
     for size in reversed(shape[1:]):
-        columns.append(rest % most(size, 1))
-        rest = rest // most(size, 1)
-    places = stack([rest, *reversed(columns)], 1)
-    return places.unbind(1) if as_tuple else places[:, : x.ndim]
+        columns.append(remaining % most(size, 1))
+        remaining = remaining // most(size, 1)
+    indices = stack([remaining, *reversed(columns)], 1)
+    return indices.unbind(1) if as_tuple else indices[:, : x.ndim]
 
 
 @composite(samples=[Sample(data(3, 4), mask(4))])
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
-    """A vector of the elements where `mask` holds."""
+    """Return a 1-D tensor of the elements of `x` where `mask` is True. The two broadcast."""
     shape = broadcast_shapes(x.shape, mask.shape)
-    return _take(x.expand(shape).flatten(), flat_places(_where(mask, True, False).expand(shape)), 0)
+    elements = x.expand(shape).flatten()
+    # `_where` rejects a mask that is not bool.
+    return _take(elements, flat_nonzero(_where(mask, True, False).expand(shape)), 0)
 
 
 @composite(
@@ -60,16 +67,23 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 def unique(
     x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> Any:
-    """The distinct elements in order; if asked, each element's place in them, and their counts."""
+    """Return the distinct elements of `x` in ascending order, whatever `sorted` is.
+
+    `return_inverse` adds the index of each element of `x` in that result, and `return_counts` adds
+    the number of occurrences of each distinct element.
+    """
     values, order = x.flatten().sort()
     is_first = (values != values.roll(1)) | (_arange(values.shape[0]) == 0)
-    firsts, ranks = flat_places(is_first), is_first.cumsum(0) - 1
-    results, zeros = [values.index_select(0, firsts)], ranks.new_zeros(ranks.shape)
+    first_indices = flat_nonzero(is_first)
+    # For each sorted element, the index of its value among the distinct values.
+    ranks = is_first.cumsum(0) - 1
+    results = [values.index_select(0, first_indices)]
+    zeros = ranks.new_zeros(ranks.shape)
     if return_inverse:
         results.append(zeros.index_copy(0, order, ranks).reshape(x.shape))
     if return_counts:
         counts = zeros.index_add(0, ranks, ranks.new_ones(ranks.shape))
-        results.append(counts.index_select(0, ranks.index_select(0, firsts)))
+        results.append(counts.index_select(0, ranks.index_select(0, first_indices)))
     return tuple(results) if return_inverse or return_counts else results[0]
 
 
@@ -78,11 +92,19 @@ def unique(
     samples=[Sample(indices(9, below=5)), Sample(indices(6, below=3), data(6), minlength=4)],
 )
 def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """For each integer from 0, how often the vector `x` has it, or the sum of its `weights`."""
+    """Count the occurrences of each value in a 1-D tensor of non-negative integers.
+
+    The result has at least `minlength` elements. With `weights`, each bin holds the sum of its
+    elements' weights instead of their count.
+    """
     if x.dtype not in INTEGERS:
-        raise DTypeError(f"does not count {x.dtype.name}. Convert it with long().")
-    if x.ndim != 1 or (weights is not None and weights.shape != x.shape):
-        raise ShapeError(f"x has shape {x.shape}. Give a vector, and any weights in its shape.")
+        raise DTypeError(f"expected an integer tensor, got {x.dtype.name}. Convert it with long().")
+    if x.ndim != 1:
+        raise ShapeError(f"expected a 1-D tensor, got shape {x.shape}. Use flatten().")
+    if weights is not None and weights.shape != x.shape:
+        raise ShapeError(
+            f"expected weights of shape {x.shape}, got {weights.shape}. Pass one per element."
+        )
     if minlength < 0:
         raise ArgumentError(f"minlength is {minlength}. Use 0 or more.")
     length = size_from(cat([x.long() + 1, x.new_full((1,), minlength, dtype=int64)]).amax())

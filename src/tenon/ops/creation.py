@@ -1,4 +1,4 @@
-"""New tensors of constants and of evenly spaced numbers."""
+"""Ops that create tensors: constants, ranges, and identity and triangular matrices."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from tenon.dispatch.op import composite, method
 from tenon.dispatch.parameters import Data, Ints, Operand
 from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import LARGE, Sample, data
-from tenon.ops.copying import PRESERVE, order_of
+from tenon.ops.copying import PRESERVE, memory_order
 
 _SIZES = [Sample(2, 3), Sample((0, 2)), Sample(4, dtype=dtypes.int32)]
 _LIKE = [Sample(data(2, 3, 4, 5)), Sample(data(3), dtype=dtypes.float64)]
@@ -36,30 +36,34 @@ def _full(shape: Shape, value: float, dtype: DType, order: Shape | None = None) 
     return np.full(shape, value)
 
 
-def _storable(value: float, dtype: DType) -> float:
+def _check_representable(value: float, dtype: DType) -> float:
+    """Return `value`, or raise if it is outside the range of an integer `dtype`."""
     if dtype in dtypes.INTEGERS and not (dtype is dtypes.int64 and isinstance(value, Symbol)):
         limits = dtypes.iinfo(dtype)
         if not limits.min <= value <= limits.max:
-            raise DTypeError(f"{dtype.name} cannot hold {value}. Use a wider or a floating dtype.")
+            raise DTypeError(
+                f"{dtype.name} cannot hold {value}, since its range is {limits.min} to "
+                f"{limits.max}. Use a wider or a floating dtype."
+            )
     return value
 
 
 @composite(home="function", creates=True, samples=[Sample((2, 3), 1.5), Sample((), 7)])
 def full(size: Ints, fill_value: float, *, dtype: DType | None = None) -> Tensor:
-    """A tensor whose elements are all `fill_value`."""
+    """Return a tensor filled with `fill_value`, whose type determines the default dtype."""
     dtype = dtype or dtype_of_number(fill_value)
-    return _full(size, _storable(fill_value, dtype), dtype)
+    return _full(size, _check_representable(fill_value, dtype), dtype)
 
 
 @composite(home="function", creates=True, aliases=["empty"], samples=_SIZES)
 def zeros(*size: Ints, dtype: DType | None = None) -> Tensor:
-    """A tensor of zeros."""
+    """Return a tensor of the given size, filled with zeros."""
     return full(size, 0.0, dtype=dtype)
 
 
 @composite(home="function", creates=True, samples=_SIZES)
 def ones(*size: Ints, dtype: DType | None = None) -> Tensor:
-    """A tensor of ones."""
+    """Return a tensor of the given size, filled with ones."""
     return full(size, 1.0, dtype=dtype)
 
 
@@ -71,18 +75,22 @@ def full_like(
     dtype: DType | None = None,
     memory_format: MemoryFormat = PRESERVE,
 ) -> Tensor:
-    """`full`, with the shape, the memory order and by default the dtype of `x`."""
-    dtype, order = dtype or x.dtype, order_of(memory_format, x.ndim)
+    """Return a tensor filled with `fill_value`, with the shape and by default the dtype of `x`.
+
+    By default the result also keeps the memory order of `x`.
+    """
+    dtype = dtype or x.dtype
+    order = memory_order(memory_format, x.ndim)
     if order is None and not x._layout.nominal.has_order():
         order = tuple(x._layout.nominal.compact().order())
-    return _full(x.shape, _storable(fill_value, dtype), dtype, order)
+    return _full(x.shape, _check_representable(fill_value, dtype), dtype, order)
 
 
 @composite(home="function", creates=True, aliases=["empty_like"], samples=_LIKE)
 def zeros_like(
     x: Tensor, *, dtype: DType | None = None, memory_format: MemoryFormat = PRESERVE
 ) -> Tensor:
-    """Zeros in the shape of `x`."""
+    """Return a tensor of zeros with the shape and by default the dtype of `x`."""
     return full_like(x, 0, dtype=dtype, memory_format=memory_format)
 
 
@@ -90,45 +98,45 @@ def zeros_like(
 def ones_like(
     x: Tensor, *, dtype: DType | None = None, memory_format: MemoryFormat = PRESERVE
 ) -> Tensor:
-    """Ones in the shape of `x`."""
+    """Return a tensor of ones with the shape and by default the dtype of `x`."""
     return full_like(x, 1, dtype=dtype, memory_format=memory_format)
 
 
 @composite(home="method", creates=True, samples=[Sample(data(3), (2, 2), 1)])
 def new_full(x: Tensor, size: Ints, fill_value: float, *, dtype: DType | None = None) -> Tensor:
-    """`full`, by default in the dtype of `x`."""
+    """Return a tensor filled with `fill_value`, by default with the dtype and device of `x`."""
     return full(size, fill_value, dtype=dtype or x.dtype)
 
 
 @composite(home="method", creates=True, aliases=["new_empty"], samples=_NEW)
 def new_zeros(x: Tensor, *size: Ints, dtype: DType | None = None) -> Tensor:
-    """`zeros`, by default in the dtype of `x`."""
+    """Return a tensor of zeros, by default with the dtype and device of `x`."""
     return zeros(size, dtype=dtype or x.dtype)
 
 
 @composite(home="method", creates=True, samples=_NEW)
 def new_ones(x: Tensor, *size: Ints, dtype: DType | None = None) -> Tensor:
-    """`ones`, by default in the dtype of `x`."""
+    """Return a tensor of ones, by default with the dtype and device of `x`."""
     return ones(size, dtype=dtype or x.dtype)
 
 
 @method
 def new_tensor(x: Tensor, data: Data, dtype: DType | None = None) -> Tensor:
-    """`tensor`, by default in the dtype of `x`."""
+    """Return a tensor of `data` on the device of `x`, by default with the dtype of `x`."""
     return tensor(data, dtype or x.dtype, device=x.device)
 
 
 @composite(samples=[Sample(data(2, 3), 1), Sample(data(2, 3), data())])
 def fill_(x: Tensor, value: Operand) -> Tensor:
-    """Set every element to `value`."""
+    """Set every element of `x` to `value`, in place."""
     if isinstance(value, Tensor):
         return x.copy_(value)
-    return _full(x.shape, _storable(value, x.dtype), x.dtype, out=x)
+    return _full(x.shape, _check_representable(value, x.dtype), x.dtype, out=x)
 
 
 @composite(samples=[Sample(data(2, 3))])
 def zero_(x: Tensor) -> Tensor:
-    """Set every element to zero."""
+    """Set every element of `x` to zero, in place."""
     return fill_(x, 0)
 
 
@@ -148,38 +156,51 @@ def _arange(count: int, start: float = 0, step: float = 1, dtype: DType = dtypes
 def arange(
     start: float = 0, end: float | None = None, step: float = 1, *, dtype: DType | None = None
 ) -> Tensor:
-    """The numbers from `start` up to `end`, which is left out. `arange(end)` starts at 0."""
+    """Return the numbers in [start, end) that are `step` apart. `arange(end)` starts at 0.
+
+    The default dtype is int64 if all three arguments are integers, and the default float otherwise.
+    """
     if end is None:
         start, end = 0, start
-    whole = all(isinstance(number, numbers.Integral) for number in (start, end, step))
-    if step == 0 or not (whole or math.isfinite(end - start + step)) or (end - start) * step < 0:
-        raise ArgumentError(f"steps of {step} never lead from {start} to {end}. Change the step.")
-    count = -((start - end) // step) if whole else math.ceil((end - start) / step)
-    return _arange(count, start, step, dtype or (dtypes.int64 if whole else get_default_dtype()))
+    is_integral = all(isinstance(number, numbers.Integral) for number in (start, end, step))
+    if (
+        step == 0
+        or not (is_integral or math.isfinite(end - start + step))
+        or (end - start) * step < 0
+    ):
+        raise ArgumentError(
+            f"steps of {step} never lead from {start} to {end}. Use finite bounds, and a nonzero "
+            "step with the sign of end - start."
+        )
+    count = -((start - end) // step) if is_integral else math.ceil((end - start) / step)
+    return _arange(
+        count, start, step, dtype or (dtypes.int64 if is_integral else get_default_dtype())
+    )
 
 
 @composite(home="function", creates=True, samples=[Sample(-1, 2, 7), Sample(3, 4, 1)])
 def linspace(start: float, end: float, steps: int, *, dtype: DType | None = None) -> Tensor:
-    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    """Return `steps` evenly spaced numbers from `start` to `end`, including both."""
     step = (end - start) / max(steps - 1, 1)
     # Counting the second half back from the end makes both ends exact.
-    rising, falling = (
-        _arange(steps, a, b, dtypes.float64) for a, b in [(start, step), (end, -step)]
-    )
-    values = rising.where(_arange(steps) * 2 < steps, falling.flip(0))
+    from_start = _arange(steps, start, step, dtypes.float64)
+    from_end = _arange(steps, end, -step, dtypes.float64)
+    values = from_start.where(_arange(steps) * 2 < steps, from_end.flip(0))
     return values.to(dtype or get_default_dtype())
 
 
 @composite(home="function", creates=True, samples=[Sample(3), Sample(2, 4, dtype=dtypes.int64)])
 def eye(n: int, m: int | None = None, *, dtype: DType | None = None) -> Tensor:
-    """A matrix with ones on its diagonal."""
-    ones = _arange(n).unsqueeze(1) == _arange(n if m is None else m)
-    return ones.to(dtype or get_default_dtype())
+    """Return an `n` by `m` matrix with ones on its diagonal. `m` defaults to `n`."""
+    is_diagonal = _arange(n).unsqueeze(1) == _arange(n if m is None else m)
+    return is_diagonal.to(dtype or get_default_dtype())
 
 
 def _offsets_from_diagonal(x: Tensor) -> Tensor:
     if x.ndim < 2:
-        raise ShapeError(f"the shape {x.shape} holds no matrix. Give at least two axes.")
+        raise ShapeError(
+            f"expected at least 2 dimensions, got shape {x.shape}. Add one with unsqueeze()."
+        )
     return _arange(x.shape[-1]) - _arange(x.shape[-2]).unsqueeze(1)
 
 
@@ -188,11 +209,17 @@ _TRIANGLES = [Sample(data(2, 3, 4)), Sample(data(4, 3), -1)]
 
 @composite(in_place=True, samples=_TRIANGLES)
 def tril(x: Tensor, diagonal: int = 0) -> Tensor:
-    """`x` with zeros above a diagonal of its last two axes."""
+    """Return the lower triangle of the last two dimensions, with zeros above it.
+
+    A positive `diagonal` moves the boundary above the main diagonal, and a negative one below.
+    """
     return x.where(_offsets_from_diagonal(x) <= diagonal, False)
 
 
 @composite(in_place=True, samples=_TRIANGLES)
 def triu(x: Tensor, diagonal: int = 0) -> Tensor:
-    """`x` with zeros below a diagonal of its last two axes."""
+    """Return the upper triangle of the last two dimensions, with zeros below it.
+
+    A positive `diagonal` moves the boundary above the main diagonal, and a negative one below.
+    """
     return x.where(_offsets_from_diagonal(x) >= diagonal, False)

@@ -1,4 +1,4 @@
-"""Ops that users write in NumPy."""
+"""`tenon.op`: custom ops that users write in NumPy."""
 
 from __future__ import annotations
 
@@ -24,47 +24,50 @@ from tenon.dispatch.gradients import Rule
 from tenon.dispatch.op import TABLE
 from tenon.dispatch.primitive import G
 from tenon.dispatch.promotion import result_type
-from tenon.ops.added import AddedOp, taken_names
+from tenon.ops.added import AddedOp, reserved_op_names
 
-_ARRAY = re.compile(r"\b(Array|ArrayLike|NDArray|ndarray|Tensor)\b")
-# The table gives these a meaning, in a call or in a gradient rule.
-_RESERVED = re.compile(r"out|grads?|call|output.*")
-_GIVEN_TO_RULES = re.compile(r"grads?|call|output(_\d+)?")
-
-
-def _normalized(parameter: inspect.Parameter) -> inspect.Parameter:
-    """`parameter` with the annotation that the table knows it by."""
-    given, default = parameter.annotation, parameter.default
-    text = given.__name__ if type(given) is type else str(given).strip("'\"")
-    is_bare = given is parameter.empty or given is Any or text == "Any"
-    if default is parameter.empty if is_bare else _ARRAY.search(text):
-        return parameter.replace(annotation="Array | None" if default is None else "Array")
-    is_number = text in ("int", "float", "bool")
-    return parameter.replace(
-        annotation=text + " | None" * (default is None) if is_number else "Any"
-    )
+_ARRAY_ANNOTATION = re.compile(r"\b(Array|ArrayLike|NDArray|ndarray|Tensor)\b")
+# These parameter names have a special meaning in a call or in a gradient rule.
+_RESERVED_NAMES = re.compile(r"out|grads?|call|output.*")
+_RULE_ARGUMENTS = re.compile(r"grads?|call|output(_\d+)?")
 
 
-def _frozen(name: str, value: Any) -> Any:
-    """An attribute that cannot change, since calls are cached by its value."""
+def _normalize_annotation(parameter: inspect.Parameter) -> inspect.Parameter:
+    """Replace the user's annotation of `parameter` with one that the op table understands."""
+    annotation = parameter.annotation
+    text = annotation.__name__ if type(annotation) is type else str(annotation).strip("'\"")
+    if annotation is parameter.empty or annotation is Any or text == "Any":
+        is_operand = parameter.default is parameter.empty
+    else:
+        is_operand = bool(_ARRAY_ANNOTATION.search(text))
+    optional = " | None" if parameter.default is None else ""
+    if is_operand:
+        return parameter.replace(annotation="Array" + optional)
+    if text in ("int", "float", "bool"):
+        return parameter.replace(annotation=text + optional)
+    return parameter.replace(annotation="Any")
+
+
+def _freeze_attribute(name: str, value: Any) -> Any:
+    """Return a snapshot of an attribute, since calls are cached by the attribute's value."""
     if isinstance(value, np.ndarray | Tensor):
         raise ArgumentError(
             f"argument '{name}' is a tensor, but is declared as an attribute. "
             "Annotate that parameter as np.ndarray."
         )
     if isinstance(value, list | tuple):
-        return tuple(_frozen(name, item) for item in value)
+        return tuple(_freeze_attribute(name, item) for item in value)
     return value.copy() if isinstance(value, dict | set) else value
 
 
-def _readable(x: Tensor) -> Array:
-    """Row-major, and in float32 for a half type."""
+def _to_numpy(x: Tensor) -> Array:
+    """Return `x` as a row-major NumPy array, in float32 if `x` is float16 or bfloat16."""
     dtype = widened(x.dtype) if x.is_floating_point() else x.dtype
     return np.asarray(array_of(x), dtype.numpy, order="C")
 
 
 class PythonOp(AddedOp):
-    """An op with no kernel: its NumPy function computes it."""
+    """A custom op that has no kernel and is computed by a NumPy function."""
 
     def __init__(
         self,
@@ -75,89 +78,101 @@ class PythonOp(AddedOp):
     ) -> None:
         name = getattr(function, "__name__", "")
         if not (callable(function) and name.isidentifier()):
-            raise ArgumentError(f"op: {function!r} has no name. Decorate a function made by def.")
-        self._own = inspect.signature(function)
-        parameters = [_normalized(p) for p in self._own.parameters.values()]
+            raise ArgumentError(
+                f"op: {function!r} has no name, which an op needs. Decorate a function made by def."
+            )
+        self._user_signature = inspect.signature(function)
+        parameters = [_normalize_annotation(p) for p in self._user_signature.parameters.values()]
         _check_declaration(name, parameters)
-        # A notebook's cell may run again. Those who hold the earlier op can still call it.
+        # Allow redefinition, as when a notebook cell runs again. The earlier op stays callable.
         TABLE.pop(f"_{name}", None)
-        super().__init__(name, parameters, self._layouts)
+        super().__init__(name, parameters, self._infer_layouts)
         self.__doc__, self.__module__ = function.__doc__, function.__module__
         self.function, self.dtypes = function, dtypes
         self._shape, self._dtype = shape, dtype
 
     def gradient(self, first: G, *others: Rule | None) -> G:
-        """Give a gradient rule, or None, for each operand.
+        """Register one gradient rule, or None, for each operand.
 
-        A rule's parameters say by name what it needs: `grad`, `output`, operands and attributes.
+        A rule receives its arguments by name. It may ask for `grad`, `output`, and any of the op's
+        operands and attributes.
         """
         if 1 + len(others) != len(self.roles):
             raise ArgumentError(
-                f"{self.name}.gradient: the operands are ({', '.join(self.roles)}). Give a rule or "
-                "None for each, or give joint_gradient one rule that returns them all."
+                f"{self.name}.gradient: expected {len(self.roles)} rules, for the operands "
+                f"({', '.join(self.roles)}), got {1 + len(others)}. Give a rule or None for each, "
+                "or give joint_gradient one rule that returns all the gradients."
             )
-        self._admit(first, *others)
+        self._check_rules(first, *others)
         return super().gradient(first, *others)
 
     def joint_gradient(self, rule: G) -> G:
-        """Give one rule that returns a tuple: a gradient, or None, for each operand."""
-        self._admit(rule)
+        """Register one rule that returns a tuple with a gradient, or None, for each operand."""
+        self._check_rules(rule)
         return super().joint_gradient(rule)
 
-    def _admit(self, *rules: Rule | None) -> None:
-        for name in (name for rule in rules if rule for name in inspect.signature(rule).parameters):
-            if name not in self._own.parameters and not _GIVEN_TO_RULES.fullmatch(name):
+    def _check_rules(self, *rules: Rule | None) -> None:
+        names = [name for rule in rules if rule for name in inspect.signature(rule).parameters]
+        for name in names:
+            if name not in self._user_signature.parameters and not _RULE_ARGUMENTS.fullmatch(name):
                 raise ArgumentError(
                     f"{self.name}: a gradient rule has the parameter '{name}', which is unknown. "
-                    f"Choose among grad, output, {', '.join(self._own.parameters)}."
+                    f"Choose among grad, output, {', '.join(self._user_signature.parameters)}."
                 )
-        # A call remembers what its gradient saves.
+        # Cached calls record which tensors the previous rules needed to save.
         cache.forget()
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        given = super().bind(args, kwargs)
-        present = [name for name in self.roles if given[name] is not None]
+        arguments = super().bind(args, kwargs)
+        present = [name for name in self.roles if arguments[name] is not None]
         if not present or present != list(self.roles)[: len(present)]:
             missing = next(name for name in self.roles if name not in present)
             raise ArgumentError(f"'{missing}' is None. Only the last operands may be left out.")
-        tensors = [given[name] for name in present if isinstance(given[name], Tensor)]
-        for name, x in given.items():
+        tensors = [arguments[name] for name in present if isinstance(arguments[name], Tensor)]
+        for name, x in arguments.items():
             if name not in self.roles:
-                given[name] = _frozen(name, x)
+                arguments[name] = _freeze_attribute(name, x)
             elif x is not None and not isinstance(x, Tensor):
                 x = x.freeze() if isinstance(x, Symbolic) else x
-                given[name] = tensor(x, dtype=result_type(*tensors, x))
-        return given
+                arguments[name] = tensor(x, dtype=result_type(*tensors, x))
+        return arguments
 
-    def _layouts(self, /, *inputs: Layout, **attributes: Any) -> tuple[Layout, ...]:
-        common = functools.reduce(promote_types, (x.dtype for x in inputs))
-        if common not in self.dtypes:
-            names = ", ".join(allowed.name for allowed in self.dtypes)
-            raise DTypeError(f"does not take {common.name}. Convert with to(), to one of {names}.")
-        shapes: Any = None
+    def _infer_shapes(self, inputs: Sequence[Layout], attributes: dict[str, Any]) -> Sequence[Any]:
+        """Return the shape of each result, from the user's shape rule or by broadcasting."""
         if self._shape is None:
-            shapes = broadcast_shapes(*(x.shape for x in inputs))
-        else:
-            named = inspect.signature(self._shape).parameters
-            takes_all = any(p.kind is p.VAR_KEYWORD for p in named.values())
-            wanted = {name: x for name, x in attributes.items() if takes_all or name in named}
-            shapes = self._shape(*inputs, **wanted)
+            return [broadcast_shapes(*(x.shape for x in inputs))]
+        parameters = inspect.signature(self._shape).parameters
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        requested = {name: x for name, x in attributes.items() if takes_all or name in parameters}
+        shapes = self._shape(*inputs, **requested)
         if not isinstance(shapes, list | tuple):
-            raise ArgumentError(f"the shape rule gave {shapes!r}. Return a tuple of sizes.")
-        if not (shapes and isinstance(shapes[0], list | tuple)):
-            shapes = [shapes]
-        given = self._dtype if isinstance(self._dtype, list) else [self._dtype] * len(shapes)
-        if len(given) != len(shapes):
             raise ArgumentError(
-                f"there are {len(given)} dtypes for {len(shapes)} shapes. Give one of each for "
-                "every result."
+                f"the shape rule gave {shapes!r} instead of a shape. Return a tuple of sizes."
             )
-        pairs = zip(given, shapes, strict=True)
-        return tuple(dense(dtype or common, as_integers(shape)) for dtype, shape in pairs)
+        has_several = shapes and isinstance(shapes[0], list | tuple)
+        return shapes if has_several else [shapes]
+
+    def _infer_layouts(self, /, *inputs: Layout, **attributes: Any) -> tuple[Layout, ...]:
+        promoted = functools.reduce(promote_types, (x.dtype for x in inputs))
+        if promoted not in self.dtypes:
+            names = ", ".join(allowed.name for allowed in self.dtypes)
+            raise DTypeError(
+                f"does not take {promoted.name}. Convert with to(), to one of {names}."
+            )
+        shapes = self._infer_shapes(inputs, attributes)
+        dtypes = self._dtype if isinstance(self._dtype, list) else [self._dtype] * len(shapes)
+        if len(dtypes) != len(shapes):
+            raise ArgumentError(
+                f"the op declares {len(dtypes)} dtypes for {len(shapes)} shapes. "
+                "Declare one dtype and one shape for each result."
+            )
+        pairs = zip(dtypes, shapes, strict=True)
+        return tuple(dense(dtype or promoted, as_integers(shape)) for dtype, shape in pairs)
 
     def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> Call:
         call = super().make_call(layouts, attributes)
-        call.selection, call.reason = None, "it is written in Python"
+        call.selection = None
+        call.reason = "it is written in Python"
         return call
 
     def evaluate(self, arrays: Sequence[Array], attributes: dict[str, Any]) -> Sequence[Array]:
@@ -167,10 +182,14 @@ class PythonOp(AddedOp):
         return [np.asarray(x) for x in (result if isinstance(result, tuple) else [result])]
 
     def reference(self, call: Call, inputs: Sequence[Tensor]) -> Sequence[Array]:
-        results = self.evaluate([_readable(x) for x in inputs], call.attributes)
+        results = self.evaluate([_to_numpy(x) for x in inputs], call.attributes)
         if any(x.dtype == object for x in results):
-            raise DTypeError("the function returned no array. Return one for each result.")
-        shapes, declared = [x.shape for x in results], [x.sizes for x in call.outputs]
+            raise DTypeError(
+                "the function returned no array of numbers for one of its results. Return a NumPy "
+                "array for each result, in a tuple if there are several."
+            )
+        shapes = [x.shape for x in results]
+        declared = [x.sizes for x in call.outputs]
         if shapes != declared:
             found, wanted = (" and ".join(map(str, side)) for side in (shapes, declared))
             raise ShapeError(
@@ -187,13 +206,16 @@ class PythonOp(AddedOp):
 
 
 def _check_declaration(name: str, parameters: Sequence[inspect.Parameter]) -> None:
-    taken = taken_names(exempt=lambda op: isinstance(op, PythonOp))
+    taken = reserved_op_names(exempt=lambda op: isinstance(op, PythonOp))
     if {name, name.lstrip("_")} & {*taken, *_runtime.kernel_names(_runtime.Backend.native)}:
         raise ArgumentError(f"op: Tenon or a plug-in has an op named {name}. Choose another name.")
     for p in parameters:
         if p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
-            raise ArgumentError(f"op: {name} takes '{p.name}' by no name. Give plain parameters.")
-        if _RESERVED.fullmatch(p.name):
+            raise ArgumentError(
+                f"op: the parameter '{p.name}' of {name} is {p.kind.description}, but each "
+                "parameter must be passable by name. Use plain parameters."
+            )
+        if _RESERVED_NAMES.fullmatch(p.name):
             raise ArgumentError(f"op: the parameter name '{p.name}' is reserved. Choose another.")
     if not any(p.annotation.startswith("Array") for p in parameters):
         raise ArgumentError(f"op: {name} has no operand. Annotate a parameter as np.ndarray.")
@@ -216,13 +238,17 @@ def op(
     dtype: DType | Sequence[DType | None] | None = None,
     dtypes: Sequence[DType] = FLOATS,
 ) -> Any:
-    """Declare an op from a NumPy function.
+    """Declare a custom op from a NumPy function.
 
-    Its operands are the parameters that are annotated as arrays, or that have neither annotation
-    nor default. The others are attributes. `shape` gets each operand's `.shape` and `.dtype`, and
-    the attributes that it names. It returns the result's shape, or a list of shapes for several
-    results; by default the operands broadcast. The operands' promoted dtype must be among `dtypes`,
-    and is the result's unless `dtype` gives another, or one for each result.
+    A parameter is an operand (a tensor) if it is annotated as an array, or if it has neither an
+    annotation nor a default. All other parameters are attributes.
+
+    `shape` is a function that returns the result's shape, or a list of shapes for several results.
+    It receives an object with `.shape` and `.dtype` for each operand, and any attributes that it
+    names. Without `shape`, the result has the broadcast shape of the operands.
+
+    The operands' promoted dtype must be one of `dtypes`. It is also the result's dtype, unless
+    `dtype` gives another dtype, or a list with one for each result.
 
     >>> @tn.op
     ... def third_power(x):
@@ -232,9 +258,13 @@ def op(
     tensor([1., 8.])
     """
     if shape is not None and not callable(shape):
-        raise ArgumentError(f"op: shape is {shape!r}. Give a function, such as lambda x: x.shape.")
+        raise ArgumentError(
+            f"op: shape must be a function, got {shape!r}. Pass one such as lambda x: x.shape."
+        )
     if not isinstance(dtypes, list | tuple):
-        raise ArgumentError(f"op: dtypes is {dtypes!r}. Give a list, such as [tenon.float32].")
+        raise ArgumentError(
+            f"op: dtypes must be a list, got {dtypes!r}. Pass one such as [tenon.float32]."
+        )
     allowed = tuple(map(as_dtype, dtypes))
     results: Any = None
     if isinstance(dtype, list | tuple):

@@ -1,4 +1,4 @@
-"""Einstein's notation, as sums, diagonals and matrix products."""
+"""`einsum`, lowered to diagonals, sums and matmuls."""
 
 from __future__ import annotations
 
@@ -15,65 +15,85 @@ from tenon.dispatch.samples import Sample, data
 from tenon.ops.products import matmul
 from tenon.ops.views import _reshape
 
-# A tensor, and a letter for each of its axes.
+# An operand, and its subscripts: one letter for each of its dimensions.
 _Term = tuple[Tensor, str]
+_SUBSCRIPTS = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 
 
-def _parsed(equation: str, operands: Sequence[Tensor]) -> tuple[list[_Term], str]:
-    """The terms and the result's letters, with a letter of its own for each axis of an ellipsis."""
+def _parse_equation(equation: str, operands: Sequence[Tensor]) -> tuple[list[_Term], str]:
+    """Return the terms and the output's subscripts, with each ellipsis expanded into letters."""
     left, arrow, right = equation.replace(" ", "").partition("->")
-    parts = left.split(",")
-    extras = [
-        x.ndim - len(part.replace("...", "")) for x, part in zip(operands, parts, strict=False)
+    subscripts = left.split(",")
+    ellipsis_ranks = [
+        x.ndim - len(part.replace("...", "")) for x, part in zip(operands, subscripts, strict=False)
     ]
-    hidden = "".join(chr(0x100 + axis) for axis in range(max(extras, default=0)))
+    # These letters are outside ASCII, so they cannot collide with the user's.
+    ellipsis = "".join(chr(0x100 + axis) for axis in range(max(ellipsis_ranks, default=0)))
     terms = [
-        (x, part.replace("...", hidden[len(hidden) - extra :]))
-        for x, part, extra in zip(operands, parts, extras, strict=False)
+        (x, part.replace("...", ellipsis[len(ellipsis) - rank :]))
+        for x, part, rank in zip(operands, subscripts, ellipsis_ranks, strict=False)
     ]
-    once = "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
-    result = right.replace("...", hidden) if arrow else hidden + once
-    if (
-        len(parts) != len(operands)
-        or not all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", part) for part in [*parts, right])
-        or any(x.ndim != len(letters) for x, letters in terms)
-        or len(set(result) & set(left + hidden)) != len(result)
-    ):
-        raise ArgumentError(
-            f"'{equation}' does not describe operands of shapes {[x.shape for x in operands]}. "
-            "Give a letter for each axis, and use each of them at most once in the result."
-        )
-    return terms, result
+    if arrow:
+        output = right.replace("...", ellipsis)
+    else:
+        output = ellipsis + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+
+    if len(subscripts) != len(operands):
+        remedy = f"Write subscripts for {len(operands)} operands, not {len(subscripts)}"
+    elif not all(re.fullmatch(_SUBSCRIPTS, part) for part in [*subscripts, right]):
+        remedy = "Use only letters and at most one '...' in each operand's subscripts"
+    elif any(x.ndim != len(letters) for x, letters in terms):
+        remedy = "Write one letter for each dimension of each operand"
+    elif len(set(output) & set(left + ellipsis)) != len(output):
+        remedy = "In the output, use only letters of the operands, each at most once"
+    else:
+        return terms, output
+    raise ArgumentError(
+        f"'{equation}' does not describe operands of shapes {[x.shape for x in operands]}. "
+        f"{remedy}."
+    )
 
 
-def _only(term: _Term, needed: str) -> _Term:
-    """Take the diagonal of each repeated letter, and sum over those that are not needed."""
+def _reduce_term(term: _Term, needed: str) -> _Term:
+    """Take the diagonal of each repeated letter, and sum over the letters not in `needed`."""
     x, letters = term
     while letter := next((c for c in letters if letters.count(c) > 1), None):
         first = letters.index(letter)
         second = letters.index(letter, first + 1)
         if x.shape[first] != x.shape[second]:
-            raise ShapeError(f"'{letter}' has two sizes in the shape {x.shape}. Make them equal.")
-        x, letters = x.diagonal(0, first, second), letters.replace(letter, "", 2) + letter
-    idle = [axis for axis, letter in enumerate(letters) if letter not in needed]
-    return x.sum(idle, dtype=x.dtype) if idle else x, "".join(c for c in letters if c in needed)
+            raise ShapeError(
+                f"the repeated subscript '{letter}' has two sizes, {x.shape[first]} and "
+                f"{x.shape[second]}, in the shape {x.shape}. Make them equal, or use two letters."
+            )
+        x = x.diagonal(0, first, second)
+        letters = letters.replace(letter, "", 2) + letter
+    summed_axes = [axis for axis, letter in enumerate(letters) if letter not in needed]
+    if summed_axes:
+        x = x.sum(summed_axes, dtype=x.dtype)
+    return x, "".join(c for c in letters if c in needed)
 
 
-def _contracted(first: _Term, second: _Term, needed: str) -> _Term:
-    (a, left), (b, right) = _only(first, needed + second[1]), _only(second, needed + first[1])
+def _contract(first: _Term, second: _Term, needed: str) -> _Term:
+    """Contract two terms with one batched matmul, keeping only the `needed` letters."""
+    a, left = _reduce_term(first, needed + second[1])
+    b, right = _reduce_term(second, needed + first[1])
     sizes = dict(zip(left, a.shape, strict=True))
     for letter, size in zip(right, b.shape, strict=True):
         (sizes[letter],) = broadcast_shapes([sizes.get(letter, 1)], [size])
     batch = [c for c in left if c in right and c in needed]
     inner = [c for c in left if c in right and c not in needed]
-    rows, columns = [c for c in left if c not in right], [c for c in right if c not in left]
+    rows = [c for c in left if c not in right]
+    columns = [c for c in right if c not in left]
 
-    def grouped(x: Tensor, letters: str, *groups: list[str]) -> Tensor:
+    def merge_groups(x: Tensor, letters: str, *groups: list[str]) -> Tensor:
+        """Return `x` with one dimension for each group of letters."""
         x = x.expand([sizes[c] for c in letters])
         x = x.permute([letters.index(c) for group in groups for c in group])
         return _reshape(x, tuple(math.prod(sizes[c] for c in group) for group in groups))
 
-    product = matmul(grouped(a, left, batch, rows, inner), grouped(b, right, batch, inner, columns))
+    a = merge_groups(a, left, batch, rows, inner)
+    b = merge_groups(b, right, batch, inner, columns)
+    product = matmul(a, b)
     letters = "".join(batch + rows + columns)
     return product.reshape([sizes[c] for c in letters]), letters
 
@@ -89,9 +109,13 @@ def _contracted(first: _Term, second: _Term, needed: str) -> _Term:
     ],
 )
 def einsum(equation: str, *operands: Tensor) -> Tensor:
-    """Sums of products in Einstein's notation, taken from left to right."""
-    (term, *others), result = _parsed(equation, operands)
-    for place, other in enumerate(others, 1):
-        term = _contracted(term, other, result + "".join(letters for _, letters in others[place:]))
-    x, letters = _only(term, result)
+    """Sum products of the operands' elements, as `equation` specifies in Einstein notation.
+
+    The operands are contracted from left to right; the order is not optimised.
+    """
+    (term, *others), result = _parse_equation(equation, operands)
+    for index, other in enumerate(others, 1):
+        later_letters = "".join(letters for _, letters in others[index:])
+        term = _contract(term, other, result + later_letters)
+    x, letters = _reduce_term(term, result)
     return x.permute([letters.index(letter) for letter in result])

@@ -1,4 +1,4 @@
-"""Ops that only passes make. Each is its parts, one after another, in one kernel."""
+"""Fused ops that only graph passes create. Each runs a sequence of ops in a single kernel."""
 
 from __future__ import annotations
 
@@ -24,31 +24,40 @@ from tenon.ops.normalization import (
     _backward_terms,
     _batch_norm_backward,
     _batch_norm_training,
-    _with_two_vectors,
+    _tensor_and_two_vectors,
 )
 from tenon.ops.probabilities import _softmax
 from tenon.ops.products import _linear, _matmul
 from tenon.ops.rules import elementwise, largest_product
 
-_ENDINGS = [("none", 0.0), ("relu", 0.0), ("relu6", 2.5)]
-# Only a product may end in these.
-_CURVES = [("tanh", 0.0), ("gelu", 0.0), ("gelu_tanh", 0.0)]
+# The activations that an epilogue can apply, each with the threshold that its samples use.
+_ACTIVATIONS = [("none", 0.0), ("relu", 0.0), ("relu6", 2.5)]
+# Only the fused linear op supports these activations.
+_LINEAR_ONLY_ACTIVATIONS = [("tanh", 0.0), ("gelu", 0.0), ("gelu_tanh", 0.0)]
 
 
-def _finished(y: Tensor, residual: Tensor | None, activation: str, threshold: float) -> Tensor:
-    y = y if residual is None else y + residual
-    if activation.startswith("gelu"):
-        return gelu(y, "tanh" if activation == "gelu_tanh" else "none")
+def _apply_epilogue(
+    y: Tensor, residual: Tensor | None, activation: str, threshold: float
+) -> Tensor:
+    """Add the residual, if there is one, and then apply the activation."""
+    if residual is not None:
+        y = y + residual
+    if activation == "none":
+        return y
+    if activation == "relu":
+        return relu(y)
     if activation == "relu6":
         return relu6(y, threshold)
-    return y if activation == "none" else relu(y) if activation == "relu" else y.tanh()
+    if activation.startswith("gelu"):
+        return gelu(y, "tanh" if activation == "gelu_tanh" else "none")
+    return y.tanh()
 
 
 @fused(
     _conv_rule,
     dtypes=FLOATS,
     epilogue_of=_conv,
-    choices={"activation": [name for name, _ in _ENDINGS]},
+    choices={"activation": [name for name, _ in _ACTIVATIONS]},
     var_keywords=ConvWindow,
     frozen_defaults={"training": False},
     label="conv{}d",
@@ -62,7 +71,7 @@ def _finished(y: Tensor, residual: Tensor | None, activation: str, threshold: fl
             **{"size": (9, 10), "stride": (1, 1), "padding": (1, 1), "dilation": (1, 1)},
             groups=groups,
         )
-        for activation, threshold in _ENDINGS
+        for activation, threshold in _ACTIVATIONS
         for inputs, groups in [(3, 1), (19, 1), (19, 19)]
     ],
 )
@@ -76,14 +85,17 @@ def _fused_conv(
     threshold: float,
     **window: Any,
 ) -> Tensor:
-    return _finished(_conv(x, weight, bias, **window), residual, activation, threshold)
+    """A convolution with an epilogue: `activation(conv(x, weight, bias) + residual)`."""
+    return _apply_epilogue(_conv(x, weight, bias, **window), residual, activation, threshold)
 
 
 def _bottleneck_rule(x: Layout, *operands: Layout, size: Shape, **_: Any) -> Layout:
     return _conv_rule(x, operands[4], size=size)
 
 
-def _bottleneck_sample(taps: int, group: int, channels: int, stride: int, endings: str) -> Sample:
+def _bottleneck_sample(
+    taps: int, group: int, channels: int, stride: int, activations: str
+) -> Sample:
     inputs, height, width = (3, 18, 33) if taps > 1 else (21, 9, 17)
     size = (8 // stride + 1, 16 // stride + 1)
     return Sample(
@@ -95,7 +107,7 @@ def _bottleneck_sample(taps: int, group: int, channels: int, stride: int, ending
         size=size,
         stride=(min(taps, 2),) * 2 + (stride,) * 2,
         padding=(taps // 2,) * 2 + (1, 1),
-        activation=endings,
+        activation=activations,
         parameters=(6.0, 2.5, 0.0),
     )
 
@@ -127,33 +139,37 @@ def _bottleneck(
     activation: str,
     parameters: Sequence[float],
 ) -> Tensor:
-    """A convolution of one group, a grouped one, and a pointwise one.
+    """A bottleneck block: an ungrouped convolution, a grouped one, and a pointwise (1x1) one.
 
-    `stride` and `padding` are those of the first two. Each layer has its name in `activation`, and
-    its threshold in `parameters`.
+    `stride` and `padding` hold the values of the first two convolutions, one after the other.
+    `activation` holds the three layers' activations, separated by commas, and `parameters` holds
+    their relu6 thresholds.
     """
-    ending = list(zip(activation.split(","), parameters, strict=True))
-    x = _finished(TABLE["conv2d"](x, first, first_bias, stride[:2], padding[:2]), None, *ending[0])
+    epilogues = list(zip(activation.split(","), parameters, strict=True))
+    x = TABLE["conv2d"](x, first, first_bias, stride[:2], padding[:2])
+    x = _apply_epilogue(x, None, *epilogues[0])
     window = {"stride": stride[2:], "padding": padding[2:], "dilation": (1, 1), "training": False}
-    x = _conv(
-        x, grouped, grouped_bias, size=size, groups=len(grouped) // grouped.shape[1], **window
-    )
-    x = TABLE["conv2d"](_finished(x, None, *ending[1]), last, last_bias)
-    return _finished(x, residual, *ending[2])
+    groups = len(grouped) // grouped.shape[1]
+    x = _conv(x, grouped, grouped_bias, size=size, groups=groups, **window)
+    x = _apply_epilogue(x, None, *epilogues[1])
+    x = TABLE["conv2d"](x, last, last_bias)
+    return _apply_epilogue(x, residual, *epilogues[2])
 
 
 @fused(
     lambda x, weight, *_, **__: dense(x.dtype, (x.shape[0], weight.shape[0])),
     dtypes=FLOATS,
     epilogue_of=_linear,
-    choices={"activation": [name for name, _ in _ENDINGS + _CURVES]},
+    choices={"activation": [name for name, _ in _ACTIVATIONS + _LINEAR_ONLY_ACTIVATIONS]},
     rowwise_inputs=("x", "residual"),
     label="linear",
     terms=largest_product,
     samples=[
-        Sample(data(rows, 45), data(35, 45), data(35), added, activation=name, threshold=threshold)
-        for name, threshold in _ENDINGS + _CURVES
-        for rows, added in [(3, None), (17, data(17, 35))]
+        Sample(
+            data(rows, 45), data(35, 45), data(35), residual, activation=name, threshold=threshold
+        )
+        for name, threshold in _ACTIVATIONS + _LINEAR_ONLY_ACTIVATIONS
+        for rows, residual in [(3, None), (17, data(17, 35))]
     ],
 )
 def _fused_linear(
@@ -165,24 +181,33 @@ def _fused_linear(
     activation: str,
     threshold: float,
 ) -> Tensor:
-    return _finished(_linear(x, weight, bias), residual, activation, threshold)
+    """A linear layer with an epilogue: `activation(linear(x, weight, bias) + residual)`."""
+    return _apply_epilogue(_linear(x, weight, bias), residual, activation, threshold)
 
 
-def _normalized_rule(x: Layout, weight: Layout, *_: Any, eps: float, **__: Any) -> Any:
-    return _with_two_vectors(x, weight, eps=eps)
+def _batch_norm_rule(x: Layout, weight: Layout, *_: Any, eps: float, **__: Any) -> Any:
+    return _tensor_and_two_vectors(x, weight, eps=eps)
 
 
 @fused(
-    _normalized_rule,
+    _batch_norm_rule,
     dtypes=FLOATS,
     choices={"activation": ("relu", "relu6")},
     on_empty="nan",
     label="batch_norm_training",
-    terms=lambda x, weight, *added, **_: (max(map(largest, added)), largest(x), 0.0),
+    terms=lambda x, weight, *addends, **_: (max(map(largest, addends)), largest(x), 0.0),
     samples=[
-        Sample(data(*shape), data(19), data(19), added, eps=1e-5, activation=name, threshold=top)
-        for name, top in _ENDINGS[1:]
-        for shape, added in [((10, 19, 4), None), ((3, 19, 7, 9), data(3, 19, 7, 9))]
+        Sample(
+            data(*shape),
+            data(19),
+            data(19),
+            residual,
+            eps=1e-5,
+            activation=name,
+            threshold=threshold,
+        )
+        for name, threshold in _ACTIVATIONS[1:]
+        for shape, residual in [((10, 19, 4), None), ((3, 19, 7, 9), data(3, 19, 7, 9))]
     ],
 )
 def _fused_batch_norm_training(
@@ -195,12 +220,13 @@ def _fused_batch_norm_training(
     activation: str,
     threshold: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
+    """Training-mode batch norm with an epilogue. It also returns the batch mean and variance."""
     y, mean, variance = _batch_norm_training(x, weight, bias, eps)
-    return _finished(y, residual, activation, threshold), mean, variance
+    return _apply_epilogue(y, residual, activation, threshold), mean, variance
 
 
 @fused(
-    lambda grad, *operands, **attributes: _normalized_rule(*operands, **attributes),
+    lambda grad, *operands, **attributes: _batch_norm_rule(*operands, **attributes),
     dtypes=FLOATS,
     choices={"activation": ("relu", "relu6")},
     on_empty="zeros",
@@ -213,7 +239,7 @@ def _fused_batch_norm_training(
             *(data(*shape), data(*shape), data(19), data(19), positive(19), data(*shape)),
             **{"eps": 1e-5, "activation": name, "threshold": threshold},
         )
-        for name, threshold in _ENDINGS[1:]
+        for name, threshold in _ACTIVATIONS[1:]
         for shape in [(40, 19), (3, 19, 7, 9)]
     ],
 )
@@ -229,13 +255,13 @@ def _fused_batch_norm_backward(
     activation: str,
     threshold: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`grad` is that of `y`, the activated result."""
+    """The backward of an activation and a batch norm. `y` is the activation's output."""
     grad = _relu_backward(grad, y) if activation == "relu" else _relu6_backward(grad, y, threshold)
     return _batch_norm_backward(grad, x, weight, mean, variance, eps)
 
 
 def attention_order(queries: Sequence[int]) -> Shape:
-    """The memory order of attention's result: that of the queries, with the features innermost."""
+    """Return the memory order of attention's result: that of the queries, features innermost."""
     last = len(queries) - 1
     return (*(axis for axis in queries if axis != last), last)
 
@@ -271,7 +297,11 @@ def _attention(
     mask_replaces: bool = False,
     zero_nans: bool = False,
 ) -> Tensor:
-    """The mask is added to the scores, or replaces them where it is not zero."""
+    """Fused attention: `softmax(q @ k.mT * scale + mask) @ v`.
+
+    With `mask_replaces`, the mask's nonzero elements replace the scores instead of being added.
+    With `zero_nans`, NaN attention weights become 0.
+    """
     scores = _matmul(q, k.mT) * scale
     if mask is not None:
         scores = where(mask != 0, mask, scores) if mask_replaces else scores + mask
@@ -283,9 +313,9 @@ OPERANDS_PER_STEP = 3
 
 
 def step_parameter(op: Primitive[Any], attributes: Mapping[str, Any]) -> float:
-    """The one attribute of a pointwise op, as the float that a group stores for its step.
+    """Encode a pointwise op's only attribute as the float that an elementwise group stores.
 
-    A string is stored as its index among the op's two `choices`. Without an attribute it is 0.
+    A string is stored as its index among the op's two `choices`. An op with no attribute gives 0.
     """
     for name in op.stored_attributes:
         value = attributes[name]
@@ -294,23 +324,24 @@ def step_parameter(op: Primitive[Any], attributes: Mapping[str, Any]) -> float:
 
 
 def _step_attributes(op: Primitive[Any], parameter: float) -> dict[str, Any]:
-    """The inverse of `step_parameter`."""
+    """Decode the float that `step_parameter` returned into the op's attributes."""
     return {
         name: op.choices[name][parameter != 0] if name in op.choices else parameter
         for name in op.stored_attributes
     }
 
 
-def _group_values(
+def _evaluate_group(
     inputs: tuple[Array, ...], steps: str, operands: Shape, parameters: Sequence[float]
 ) -> list[Array]:
+    """Run the steps of an elementwise group, and return its inputs and then each step's result."""
     values = list(inputs)
     for index, (name, parameter) in enumerate(zip(steps.split(","), parameters, strict=True)):
         op = TABLE.get(f"_{name}", TABLE.get(name))
         assert isinstance(op, Primitive)
         attributes = _step_attributes(op, parameter)
-        places = operands[index * OPERANDS_PER_STEP :][: len(op.roles)]
-        values += map(np.asarray, op.evaluate([values[place] for place in places], attributes))
+        value_indices = operands[index * OPERANDS_PER_STEP :][: len(op.roles)]
+        values += map(np.asarray, op.evaluate([values[i] for i in value_indices], attributes))
     return values
 
 
@@ -319,8 +350,9 @@ def _group_rule(*inputs: Layout, dtype: DType, **_: Any) -> Layout:
 
 
 def _group_terms(*inputs: Array, results: Shape, dtype: DType, **program: Any) -> float:
-    """Any sum along the way may cancel."""
-    values, names = _group_values(inputs, **program), program["steps"].split(",")
+    """Return the largest first operand of any add or sub step, since each of them may cancel."""
+    values = _evaluate_group(inputs, **program)
+    names = program["steps"].split(",")
     sums = [OPERANDS_PER_STEP * step for step, name in enumerate(names) if name in ("add", "sub")]
     return max((largest(values[program["operands"][first]]) for first in sums), default=0.0)
 
@@ -336,5 +368,10 @@ def _elementwise_group(
     results: Shape,
     dtype: DType,
 ) -> Array:
-    """Values are numbered inputs first, then steps. Each step has three places in `operands`."""
-    return _group_values(inputs, steps, operands, parameters)[results[0]]
+    """A chain of pointwise ops, evaluated in one pass over the data.
+
+    `steps` holds the ops' names, separated by commas. Values are numbered with the inputs first and
+    then the steps' results. `operands` holds three value numbers for each step, and `results` holds
+    the numbers of the outputs.
+    """
+    return _evaluate_group(inputs, steps, operands, parameters)[results[0]]

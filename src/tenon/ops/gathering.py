@@ -1,6 +1,6 @@
-"""Reading and writing elements at the places that an index tensor names.
+"""Gather and scatter: reading and writing the elements that an index tensor selects.
 
-Where an index repeats, the last write wins, and it alone has a gradient.
+Where an index repeats in a write, the last write wins, and only that one receives a gradient.
 """
 
 from __future__ import annotations
@@ -29,22 +29,24 @@ from tenon.ops.sorting import searchsorted
 from tenon.ops.views import _slice, zeros_of
 
 
-def _checked(index: Array, size: int, dim: int, wrap: bool = False) -> Array:
+def _check_bounds(index: Array, size: int, dim: int, wrap: bool = False) -> Array:
+    """Return `index`, or raise if it is out of range. With `wrap`, negative indices are valid."""
     lowest = -size if wrap else 0
-    if (stray := index[(index < lowest) | (index >= size)]).size:
+    out_of_range = index[(index < lowest) | (index >= size)]
+    if out_of_range.size:
         raise IndexingError(
-            f"index {stray[0]} is out of range for dimension {dim} of size {size}. "
+            f"index {out_of_range[0]} is out of range for dimension {dim} of size {size}. "
             f"Use an index from {lowest} to {size - 1}."
         )
     return index
 
 
-def _written(x: Array, places: tuple[Any, ...], source: Array, accumulate: bool) -> Array:
+def _write_at(x: Array, key: tuple[Any, ...], source: Array, accumulate: bool) -> Array:
     result = x.copy()
     if accumulate:
-        np.add.at(result, places, source)
+        np.add.at(result, key, source)
     else:
-        result[places] = source
+        result[key] = source
     return result
 
 
@@ -65,8 +67,8 @@ def _write_terms(x: Array, index: Array, source: Array, **_: Any) -> float:
     ],
 )
 def _take(x: Array, index: Indices, dim: int, wrap: bool = False) -> Array:
-    """Whole slices along `dim`. With `wrap`, a negative index counts from the end."""
-    return x.take(_checked(index, x.shape[dim], dim, wrap), dim)
+    """Select whole slices along `dim`. With `wrap`, a negative index counts from the end."""
+    return x.take(_check_bounds(index, x.shape[dim], dim, wrap), dim)
 
 
 @primitive(
@@ -83,8 +85,9 @@ def _take(x: Array, index: Indices, dim: int, wrap: bool = False) -> Array:
 def _put(
     x: Array, index: Indices, source: Array, dim: int, wrap: bool = False, accumulate: bool = False
 ) -> Array:
-    places = (slice(None),) * dim + (_checked(index, x.shape[dim], dim, wrap),)
-    return _written(x, places, source, accumulate)
+    """Return `x` with the slices of `source` written, or added, at `index` along `dim`."""
+    key = (slice(None),) * dim + (_check_bounds(index, x.shape[dim], dim, wrap),)
+    return _write_at(x, key, source, accumulate)
 
 
 @_take.gradient
@@ -92,7 +95,8 @@ def _(grad: Tensor, index: Tensor, call: Call, dim: int, wrap: bool) -> Tensor:
     return _put(zeros_of(call.inputs[0], grad), index, grad, dim, wrap, accumulate=True)
 
 
-def _along(vector: Tensor, dim: int, rank: int) -> Tensor:
+def _align_to_dim(vector: Tensor, dim: int, rank: int) -> Tensor:
+    """Reshape a vector to `rank` dimensions, so that it broadcasts along `dim`."""
     return vector.reshape(replaced([1] * rank, dim, vector.shape[0]))
 
 
@@ -102,9 +106,10 @@ def _put_source_gradient(
     taken = _take(grad, index, dim, wrap)
     if accumulate:
         return taken
-    turns = _arange(index.shape[0])
-    last = _put(turns.new_zeros(grad.shape[dim]), index, turns, 0, wrap)
-    return _where(_along(_take(last, index, 0, wrap) == turns, dim, grad.ndim), taken, 0)
+    write_order = _arange(index.shape[0])
+    last_write = _put(write_order.new_zeros(grad.shape[dim]), index, write_order, 0, wrap)
+    is_last_write = _take(last_write, index, 0, wrap) == write_order
+    return _where(_align_to_dim(is_last_write, dim, grad.ndim), taken, 0)
 
 
 _put.gradient(
@@ -116,18 +121,19 @@ _put.gradient(
 )
 
 
-def _check_index(x: Layout, index: Layout, dim: int) -> None:
-    fits = zip(replaced(index.shape, dim), replaced(x.shape, dim), strict=False)
-    if index.rank != x.rank or any(used > size for used, size in fits):
+def _check_index_shape(x: Layout, index: Layout, dim: int) -> None:
+    size_pairs = zip(replaced(index.shape, dim), replaced(x.shape, dim), strict=False)
+    if index.rank != x.rank or any(used > size for used, size in size_pairs):
         raise ShapeError(
-            f"an index of shape {index.shape} does not suit a tensor of shape {x.shape}. "
-            f"Give it as many axes, none of them longer except axis {dim}."
+            f"an index of shape {index.shape} does not match a tensor of shape {x.shape}. Pass an "
+            f"index with {x.rank} dimensions that is no larger than the tensor, except in "
+            f"dimension {dim}."
         )
 
 
-def _places(x: Array, index: Array, dim: int) -> tuple[Array, ...]:
+def _index_grid(x: Array, index: Array, dim: int) -> tuple[Array, ...]:
     grid: list[Array] = list(np.indices(index.shape, sparse=True))
-    grid[dim] = _checked(index, x.shape[dim], dim)
+    grid[dim] = _check_bounds(index, x.shape[dim], dim)
     return tuple(grid)
 
 
@@ -137,7 +143,7 @@ def _places(x: Array, index: Array, dim: int) -> tuple[Array, ...]:
     samples=[Sample(data(*LARGE), indices(3, 9, 57, 50, below=7), 1)],
 )
 def _gather(x: Array, index: Indices, dim: int) -> Array:
-    return x[_places(x, index, dim)]
+    return x[_index_grid(x, index, dim)]
 
 
 @primitive(
@@ -152,7 +158,7 @@ def _gather(x: Array, index: Indices, dim: int) -> Array:
     ],
 )
 def _scatter(x: Array, index: Indices, source: Array, dim: int, accumulate: bool = False) -> Array:
-    return _written(x, _places(x, index, dim), source, accumulate)
+    return _write_at(x, _index_grid(x, index, dim), source, accumulate)
 
 
 _gather.gradient(
@@ -164,9 +170,9 @@ def _scatter_source_gradient(grad: Tensor, index: Tensor, dim: int, accumulate: 
     gathered = _gather(grad, index, dim)
     if accumulate:
         return gathered
-    turns = _along(_arange(index.shape[dim]), dim, index.ndim).expand(index.shape)
-    last = _scatter(zeros_of(grad._layout, turns), index, turns, dim)
-    return _where(_gather(last, index, dim) == turns, gathered, 0)
+    write_order = _align_to_dim(_arange(index.shape[dim]), dim, index.ndim).expand(index.shape)
+    last_write = _scatter(zeros_of(grad._layout, write_order), index, write_order, dim)
+    return _where(_gather(last_write, index, dim) == write_order, gathered, 0)
 
 
 _scatter.gradient(
@@ -182,17 +188,20 @@ _scatter.gradient(
     samples=[Sample(data(3, 4), 1, indices(2, 6, below=4)), Sample(data(), 0, indices(below=1))]
 )
 def gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    """For each element of `index`, the element of `x` at that place along `dim`."""
+    """Gather elements along `dim`. For `dim=1`, `result[i][j] = x[i][index[i][j]]`.
+
+    The result has the shape of `index`. A negative or out-of-range index raises.
+    """
     dim = wrap_axis(dim, x.ndim)
     if x.ndim == 0 or index.ndim == 0:
         return gather(x.flatten(0, 0), dim, index.flatten(0, 0)).reshape(index.shape)
-    _check_index(x._layout, index._layout, dim)
+    _check_index_shape(x._layout, index._layout, dim)
     return _gather(x, index, dim)
 
 
 @composite(samples=[Sample(data(3, 4), indices(1, 6, below=4), 1)])
 def take_along_dim(x: Tensor, indices: Tensor, dim: int) -> Tensor:
-    """`gather`, with `x` and `indices` broadcast along the other axes."""
+    """Gather elements along `dim`, broadcasting `x` and `indices` in the other dimensions."""
     dim = wrap_axis(dim, x.ndim)
     shape = broadcast_shapes(replaced(x.shape, dim, 1), replaced(indices.shape, dim, 1))
     return gather(x.expand(replaced(shape, dim, -1)), dim, indices.expand(replaced(shape, dim, -1)))
@@ -202,22 +211,22 @@ def _scatter_elements(
     x: Tensor, dim: int, index: Tensor, source: Operand, accumulate: bool, out: Tensor | None
 ) -> Tensor:
     dim = x._axis(dim)
-    _check_index(x._layout, index._layout, dim)
+    _check_index_shape(x._layout, index._layout, dim)
     if not isinstance(source, Tensor):
         source = x.new_full((), source).expand(index.shape)
     if source.ndim != index.ndim or any(map(operator.lt, source.shape, index.shape)):
         raise ShapeError(
             f"a source of shape {source.shape} does not cover an index of shape {index.shape}. "
-            "Give it as many axes, none of them shorter."
+            f"Pass a source with {index.ndim} dimensions, each at least as large as the index's."
         )
     for axis, size in enumerate(index.shape):
         source = source if source.shape[axis] == size else _slice(source, axis, 0, size)
     return _scatter(x, index, source, dim, accumulate, out=out)
 
 
-def _vector(index: Tensor) -> Tensor:
+def _as_index_vector(index: Tensor) -> Tensor:
     if index.shape not in ((), (index.numel(),), (index.numel(), 1)):
-        raise ShapeError(f"the index has shape {index.shape}. Give a vector.")
+        raise ShapeError(f"expected a 1-D index, got shape {index.shape}. Use flatten().")
     return index if index.ndim == 1 else index.flatten()
 
 
@@ -229,8 +238,11 @@ def _put_slices(
     if index.ndim == 0 and source.shape == replaced(x.shape, dim):
         source = source.unsqueeze(dim)
     if source.shape != expected:
-        raise ShapeError(f"the new values have shape {source.shape}. Give them shape {expected}.")
-    return _put(x, _vector(index), source, dim, accumulate=accumulate, out=out)
+        raise ShapeError(
+            f"expected new values of shape {expected}, got {source.shape}. Pass one slice along "
+            f"dimension {dim} for each index."
+        )
+    return _put(x, _as_index_vector(index), source, dim, accumulate=accumulate, out=out)
 
 
 @composite(
@@ -253,10 +265,12 @@ def scatter(
     overwrite: bool = True,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`x` with some elements, or some rows, replaced.
+    """Return a copy of `x` with some elements, or some rows, replaced.
 
-    `scatter(x, dim, index, src)` is the inverse of `gather`. `scatter(x, index, updates,
-    overwrite=True)` replaces the rows `index`; without `overwrite`, by the sums of their updates.
+    PyTorch's form, `scatter(x, dim, index, src)`, is the inverse of `gather`: for `dim=1`,
+    `result[i][index[i][j]] = src[i][j]`. Paddle's form, `scatter(x, index, updates,
+    overwrite=True)`, replaces the rows at `index` with `updates`. With `overwrite=False`, each such
+    row becomes the sum of its updates.
 
     >>> scatter(zeros(3), tensor([1, 1, 2]), tensor([10.0, 20.0, 30.0]))
     tensor([ 0., 20., 30.])
@@ -265,9 +279,14 @@ def scatter(
         source = as_operand(value if src is None else src)
         return _scatter_elements(x, int(dim), as_tensor(index), source, False, out)
     if dim is not None:
-        index, updates = as_tensor(dim), index if updates is None else updates
+        # In Paddle's form, `dim`, `index` and `src` hold the index, the updates and `overwrite`.
+        updates = index if updates is None else updates
+        index = as_tensor(dim)
     if index is None or updates is None:
-        raise ArgumentError("lacks an argument. Give (dim, index, src), or (index, updates).")
+        raise ArgumentError(
+            f"the argument '{'index' if index is None else 'updates'}' is missing. Pass (dim, "
+            "index, src) or (index, updates)."
+        )
     if overwrite if src is None else src:
         return _put_slices(x, 0, index, updates, False, out)
     cleared = _put_slices(x, 0, index, zeros_of(updates._layout, x), False, None)
@@ -278,7 +297,7 @@ def scatter(
 def scatter_add(
     x: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
-    """`scatter`, adding to the elements of `x`."""
+    """Return a copy of `x` with `src` added at `index` along `dim`. Repeated indices add up."""
     return _scatter_elements(x, dim, index, src, True, out)
 
 
@@ -286,8 +305,8 @@ def scatter_add(
     samples=[Sample(data(3, 4), 1, indices(6, below=4)), Sample(data(3), 0, indices(0, below=1))]
 )
 def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    """The slices of `x` at the places `index` along `dim`."""
-    return _take(x, _vector(index), x._axis(dim))
+    """Return the slices of `x` along `dim` that the 1-D tensor `index` selects."""
+    return _take(x, _as_index_vector(index), x._axis(dim))
 
 
 @composite(in_place=True, samples=[Sample(data(2, 3), 1, indices(5, below=3), data(2, 5))])
@@ -300,7 +319,7 @@ def index_add(
     alpha: float = 1,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`x` with the slices of `alpha * source` added at the places `index` along `dim`."""
+    """Return a copy of `x` with the slices of `alpha * source` added at `index` along `dim`."""
     return _put_slices(x, dim, index, source if alpha == 1 else source * alpha, True, out)
 
 
@@ -310,21 +329,23 @@ def index_add(
 def index_copy(
     x: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
-    """`x` with the slices of `source` at the places `index` along `dim`."""
+    """Return a copy of `x` with the slices of `source` written at `index` along `dim`."""
     return _put_slices(x, dim, index, source, False, out)
 
 
 @composite(in_place=True, samples=[Sample(data(2, 5), 1, indices(3, below=5), 1)])
 def index_fill(x: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
-    """`x` with `value` in the slices at the places `index` along `dim`."""
-    dim, index = x._axis(dim), _vector(index)
-    none, marks = zeros(x.shape[dim], dtype=bool_), index.new_ones(index.shape, dtype=bool_)
-    return x.masked_fill(_along(_put(none, index, marks, 0, wrap=True), dim, x.ndim), value)
+    """Return a copy of `x` with the slices at `index` along `dim` filled with `value`."""
+    dim = x._axis(dim)
+    index = _as_index_vector(index)
+    all_false = zeros(x.shape[dim], dtype=bool_)
+    is_selected = _put(all_false, index, index.new_ones(index.shape, dtype=bool_), 0, wrap=True)
+    return x.masked_fill(_align_to_dim(is_selected, dim, x.ndim), value)
 
 
 @composite(samples=[Sample(data(3, 4), indices(2, 3, below=12))])
 def take(x: Tensor, index: Tensor) -> Tensor:
-    """The elements at the places `index` of `x` as if flat."""
+    """Return the elements of the flattened `x` at `index`, in the shape of `index`."""
     return _take(x.flatten(), index.flatten(), 0, wrap=True).reshape(index.shape)
 
 
@@ -336,16 +357,23 @@ def take(x: Tensor, index: Tensor) -> Tensor:
     ]
 )
 def repeat_interleave(x: Tensor, repeats: Operand, dim: int | None = None) -> Tensor:
-    """Each slice along `dim`, or each element, so many times in a row."""
+    """Repeat each slice along `dim` consecutively, or each element if `dim` is None.
+
+    `repeats` is one count for all slices, or a tensor with a count for each.
+    """
     x, dim = (x.flatten(), 0) if dim is None else (x, x._axis(dim))
     size = x.shape[dim]
     if isinstance(repeats, int | Symbol) and repeats >= 0:
         return _take(x, _arange(size * repeats) // most(repeats, 1), dim)
     counts = as_tensor(repeats) if isinstance(repeats, Tensor) else None
     if counts is None or counts.shape not in ((), (1,), (size,)) or (counts < 0).any():
-        raise ArgumentError(f"repeats must be a count of 0 or more, or {size} of them. Change it.")
+        raise ArgumentError(
+            f"repeats must be a non-negative integer or a 1-D tensor of {size} of them, got "
+            f"{repeats!r}. Pass one count, or one for each slice."
+        )
     ends = counts.expand(size).cumsum(0)
-    return _take(x, searchsorted(ends, _arange(int(ends[-1]) if size else 0), right=True), dim)
+    total = int(ends[-1]) if size else 0
+    return _take(x, searchsorted(ends, _arange(total), right=True), dim)
 
 
 @composite(
@@ -354,13 +382,16 @@ def repeat_interleave(x: Tensor, repeats: Operand, dim: int | None = None) -> Te
     samples=[Sample(indices(2, 3, below=5), data(5, 4)), Sample(indices(below=5), data(5, 4))],
 )
 def embedding(x: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
-    """The rows `x` of `weight`. The row `padding_idx` gets no gradient."""
+    """Look up the rows of `weight` at the indices `x`. The row `padding_idx` gets no gradient."""
     if weight.ndim != 2:
-        raise ShapeError(f"the weight has shape {weight.shape}. Give a matrix.")
+        raise ShapeError(
+            f"expected a 2-D weight, got shape {weight.shape}. Pass one of shape (num_embeddings, "
+            "embedding_dim)."
+        )
     rows = _take(weight, x.flatten(), 0).reshape(*x.shape, weight.shape[1])
     if padding_idx is None or not rows.requires_grad:
         return rows
-    _checked(np.array([padding_idx]), len(weight), 0, wrap=True)
+    _check_bounds(np.array([padding_idx]), len(weight), 0, wrap=True)
     return _where((x == padding_idx % len(weight)).unsqueeze(-1), rows.detach(), rows)
 
 
@@ -368,7 +399,10 @@ def embedding(x: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tens
     home="functional", samples=[Sample(indices(2, 3, below=5), 5), Sample(indices(9, below=3))]
 )
 def one_hot(x: Tensor, num_classes: int = -1) -> Tensor:
-    """For each class in `x`, a row with a 1 at that place. By default the greatest is the last."""
+    """Return the int64 one-hot encoding of the class indices `x`, along a new last dimension.
+
+    By default `num_classes` is the largest index plus one.
+    """
     count = int(x.max()) + 1 if num_classes == -1 else num_classes
     return _scatter_elements(
         zeros(*x.shape, count, dtype=int64), -1, x.unsqueeze(-1), 1, False, None

@@ -1,4 +1,7 @@
-"""Streams of random bits. A draw depends on the seed and on the number of draws before it alone."""
+"""The counter-based random number generator.
+
+The numbers of a draw depend only on the seed and on the number of draws before it.
+"""
 
 from __future__ import annotations
 
@@ -23,21 +26,21 @@ from tenon.dispatch.parameters import Indices
 from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import LARGE, Sample, indices
 
-_WORD = 0xFFFFFFFF
-_BITS = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24}
+_WORD_MASK = 0xFFFFFFFF
+_SIGNIFICAND_BITS = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24}
 
 
 def philox(counter: list[Array], key: list[int]) -> Array:
-    """Philox4x32-10 (Salmon and others, 2011), on words that are held in uint64."""
+    """Compute Philox4x32-10 (Salmon et al., 2011). Each 32-bit word is held in a uint64."""
     for _ in range(10):
         first, second = counter[0] * 0xD2511F53, counter[2] * 0xCD9E8D57
         counter = [
             (second >> 32) ^ counter[1] ^ key[0],
-            second & _WORD,
+            second & _WORD_MASK,
             (first >> 32) ^ counter[3] ^ key[1],
-            first & _WORD,
+            first & _WORD_MASK,
         ]
-        key = [(key[0] + 0x9E3779B9) & _WORD, (key[1] + 0xBB67AE85) & _WORD]
+        key = [(key[0] + 0x9E3779B9) & _WORD_MASK, (key[1] + 0xBB67AE85) & _WORD_MASK]
     return np.stack(counter, -1)
 
 
@@ -47,28 +50,36 @@ def philox(counter: list[Array], key: list[int]) -> Array:
     samples=[Sample(indices(2, below=2**62), LARGE, dtype) for dtype in FLOATS],
 )
 def _uniform(state: Indices, shape: Shape, dtype: DType) -> Array:
-    """Numbers in [0, 1), from a `state` that holds a seed and the number of the draw."""
-    return uniform_by(np.arange, state, shape, dtype)
+    """Return uniform numbers in [0, 1). `state` holds the seed and the index of the draw."""
+    return philox_uniform(np.arange, state, shape, dtype)
 
 
-def uniform_by(arange: Callable[..., Array], state: Array, shape: Shape, dtype: DType) -> Array:
-    """The reference of `_uniform`, in the arrays that `arange` makes."""
-    (seed, draw), count = state.astype(np.uint64).tolist(), math.prod(shape)
-    blocks = arange(-(-count // (4 if dtype in _BITS else 2)), dtype=np.uint64)
-    halves = [np.full_like(blocks, half) for half in (draw & _WORD, draw >> 32)]
-    words = philox([blocks & _WORD, blocks >> 32, *halves], [seed & _WORD, seed >> 32]).ravel()
-    if dtype in _BITS:
-        values = (words >> (32 - _BITS[dtype])) / 2 ** _BITS[dtype]
+def philox_uniform(arange: Callable[..., Array], state: Array, shape: Shape, dtype: DType) -> Array:
+    """The reference of `_uniform`. `arange` is NumPy's or CuPy's, and so selects the device."""
+    seed, draw_index = state.astype(np.uint64).tolist()
+    count = math.prod(shape)
+    # A block has four words, and a float64 needs two of them.
+    values_per_block = 4 if dtype in _SIGNIFICAND_BITS else 2
+    blocks = arange(-(-count // values_per_block), dtype=np.uint64)
+    counter = [
+        blocks & _WORD_MASK,
+        blocks >> 32,
+        np.full_like(blocks, draw_index & _WORD_MASK),
+        np.full_like(blocks, draw_index >> 32),
+    ]
+    words = philox(counter, [seed & _WORD_MASK, seed >> 32]).ravel()
+    if dtype in _SIGNIFICAND_BITS:
+        values = (words >> (32 - _SIGNIFICAND_BITS[dtype])) / 2 ** _SIGNIFICAND_BITS[dtype]
     else:
         values = ((words[::2] << 32 | words[1::2]) >> 11) / 2**53
     return values[:count].reshape(shape)
 
 
-def _state_of(seed: int, draws: int) -> Tensor:
+def _make_state(seed: int, draws: int) -> Tensor:
     return tensor_from(np.array([seed % 2**64, draws], np.uint64), dtypes.int64)
 
 
-_ONE_DRAW = _state_of(0, 1)
+_ONE_DRAW = _make_state(0, 1)
 _lock = threading.Lock()
 
 
@@ -81,52 +92,62 @@ os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Generator:
-    """A stream of random numbers. They do not depend on the number of threads or on the backend."""
+    """A random number generator. Its numbers do not depend on the thread count or the backend."""
 
     def __init__(self, device: Device | str = "cpu") -> None:
         as_device(device)
-        self._state = _state_of(0, 0)
+        self._state = _make_state(0, 0)
 
     def manual_seed(self, seed: int) -> Self:
-        """Start the stream that `seed` names."""
-        self._state.copy_(_state_of(as_integer(seed), 0))
+        """Restart the generator from `seed`, and return the generator."""
+        self._state.copy_(_make_state(as_integer(seed), 0))
         return self
 
     def seed(self) -> int:
-        """Start a stream that the operating system chooses, and return its seed."""
+        """Restart the generator from a seed that the operating system picks, and return it."""
         return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
 
     def initial_seed(self) -> int:
+        """Return the seed from which the generator started."""
         return int(self._state.tolist()[0]) % 2**64
 
     def get_state(self) -> Tensor:
+        """Return a copy of the state, an int64 tensor of the seed and the number of draws."""
         return self._state.clone()
 
     def set_state(self, state: Tensor) -> Self:
+        """Restore a state that `get_state` returned, and return the generator."""
         if (
             not isinstance(state, Tensor)
             or state._layout.shape != (2,)
             or state.dtype is not dtypes.int64
         ):
-            raise ArgumentError("this is no state of Tenon's generator. Give one from get_state().")
+            if isinstance(state, Tensor):
+                actual = f"a {state.dtype.name} tensor of shape {state.shape}"
+            else:
+                actual = type(state).__name__
+            raise ArgumentError(
+                f"a generator's state is an int64 tensor of shape (2,), got {actual}. "
+                "Pass a state from Tenon's get_state() or get_rng_state()."
+            )
         self._state.copy_(state)
         return self
 
 
 default_generator = Generator()
-default_generator._state = _state_of(int.from_bytes(os.urandom(8)), 0)
+default_generator._state = _make_state(int.from_bytes(os.urandom(8)), 0)
 
 
-class _Current(threading.local):
+class _ThreadState(threading.local):
     generator = default_generator
 
 
-_current = _Current()
+_current = _ThreadState()
 
 
 @contextlib.contextmanager
 def drawing_from(generator: Generator) -> Iterator[None]:
-    """Within a block, make `generator` this thread's default."""
+    """Make `generator` this thread's default generator inside a `with` block."""
     previous, _current.generator = _current.generator, generator
     try:
         yield
@@ -135,11 +156,16 @@ def drawing_from(generator: Generator) -> Iterator[None]:
 
 
 def draw(shape: Shape, dtype: DType, generator: Generator | None) -> Tensor:
-    """The next draw of `generator`: numbers in [0, 1)."""
+    """Return uniform numbers in [0, 1), and advance `generator` by one draw."""
     if not dtype.is_floating_point:
-        raise DTypeError(f"{dtype.name} is not a floating dtype. Use one that is, or randint().")
+        raise DTypeError(
+            f"expected a floating dtype, got {dtype.name}. Use randint() for integers."
+        )
     if not isinstance(generator, Generator | None):
-        raise ArgumentError(f"generator is {generator!r}. Give a tenon.Generator.")
+        raise ArgumentError(
+            f"generator must be a tenon.Generator, got {generator!r}. Create one with "
+            "tenon.Generator()."
+        )
     stream = (generator or _current.generator)._state
     with _lock:
         state = stream.clone()
@@ -148,20 +174,20 @@ def draw(shape: Shape, dtype: DType, generator: Generator | None) -> Tensor:
 
 
 def manual_seed(seed: int) -> Generator:
-    """Seed the default generator."""
+    """Seed the default generator, and return it."""
     return _current.generator.manual_seed(seed)
 
 
 def initial_seed() -> int:
-    """The seed of the default generator."""
+    """Return the seed of the default generator."""
     return _current.generator.initial_seed()
 
 
 def get_rng_state() -> Tensor:
-    """The state of the default generator."""
+    """Return the state of the default generator."""
     return _current.generator.get_state()
 
 
 def set_rng_state(state: Tensor) -> None:
-    """Put the default generator back to what `get_rng_state` returned."""
+    """Restore the default generator to a state that `get_rng_state` returned."""
     _current.generator.set_state(state)

@@ -1,4 +1,4 @@
-"""Joining, splitting and repeating tensors."""
+"""Concatenating, splitting, repeating and rearranging tensors."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ def _concat_rule(first: Layout, *others: Layout, dim: int) -> Layout:
     for x in others:
         if x.rank != first.rank or replaced(x.shape, dim) != replaced(first.shape, dim):
             raise ShapeError(
-                f"shapes {first.shape} and {x.shape} cannot be joined along axis {dim}. "
-                "Their other sizes must be equal."
+                f"shapes {first.shape} and {x.shape} cannot be joined along dimension {dim}. Pass "
+                "tensors whose sizes are equal in all other dimensions."
             )
     total = sum(x.shape[dim] for x in (first, *others))
     return with_memory_format_of(first.compact(shape=replaced(first.shape, dim, total)), first)
@@ -51,37 +51,44 @@ def _(grad: Tensor, call: Call, dim: int) -> Sequence[Tensor]:
     samples=[Sample([data(2, 3), data(2, 0), data(2, 1)], -1), Sample([data(0), data(2, 3)])],
 )
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """The tensors end to end along an axis."""
+    """Concatenate tensors along `dim`, promoting their dtypes.
+
+    Their sizes must be equal in all other dimensions, except that a tensor of shape (0,) is
+    accepted with any shape.
+    """
     dtype = functools.reduce(promote_types, (x.dtype for x in tensors))
     first = next((x for x in tensors if x.shape != (0,)), tensors[0])
     if first.ndim == 0:
-        raise ShapeError("a tensor with no axes cannot be joined along one. Use stack().")
+        raise ShapeError("0-dimensional tensors cannot be concatenated. Use stack().")
     dim = wrap_axis(dim, first.ndim)
-    # An empty vector joins anything, so that a loop can start from one.
+    # A tensor of shape (0,) is compatible with any shape, so that a loop can start from one.
     tensors = [x.reshape(replaced(first.shape, dim, 0)) if x.shape == (0,) else x for x in tensors]
     _concat_rule(*(x._layout for x in tensors), dim=dim)
-    filled = [x for x in tensors if x.shape[dim] or x.requires_grad] or tensors
-    return _concat(*(x.to(dtype) for x in filled), dim=dim)
+    operands = [x for x in tensors if x.shape[dim] or x.requires_grad] or tensors
+    return _concat(*(x.to(dtype) for x in operands), dim=dim)
 
 
 @composite(home="function", samples=[Sample([data(2, 3)] * 3, 1), Sample([data(), data()])])
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Tensors of one shape, joined along a new axis."""
+    """Stack tensors of the same shape along a new dimension `dim`."""
     if any(x.shape != tensors[0].shape for x in tensors):
         shapes = " and ".join(dict.fromkeys(str(x.shape) for x in tensors))
-        raise ShapeError(f"the shapes {shapes} differ. Pad the tensors to one shape, or use cat().")
+        raise ShapeError(
+            f"expected tensors of the same shape, got {shapes}. Pad them to one shape, or use "
+            "cat()."
+        )
     return cat([x.unsqueeze(dim) for x in tensors], dim)
 
 
 @composite(home="function", samples=[Sample([data(2, 3), data(2, 1)]), Sample([data(), data(2)])])
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
-    """`cat` along the second axis, or of vectors along their only one."""
+    """Concatenate tensors along dimension 1, or along dimension 0 if they are 1-D."""
     return cat([x if x.ndim else x.flatten() for x in tensors], int(tensors[0].ndim > 1))
 
 
 @composite(home="function", samples=[Sample([data(2, 3), data(3)])])
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
-    """`cat` along the first axis, where a vector is a row."""
+    """Concatenate tensors along dimension 0, treating a 1-D tensor as a row."""
     return cat([x if x.ndim > 1 else x.flatten().unsqueeze(0) for x in tensors])
 
 
@@ -89,59 +96,71 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
 def split(
     x: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
-    """Views of the pieces of an axis: all of one size but the last, or of the sizes given."""
-    total, sizes = x.size(dim), as_integers(split_size_or_sections)
+    """Split `x` along `dim` into views.
+
+    An integer gives the size of every piece but the last, which may be smaller. A list gives the
+    size of each piece.
+    """
+    total = x.size(dim)
+    sizes = as_integers(split_size_or_sections)
     if not isinstance(split_size_or_sections, list | tuple) and sizes[0] > 0:
         count = int(-(-total // sizes[0]) or 1)
         sizes = (*sizes * (count - 1), total - sizes[0] * (count - 1))
     if sum(sizes) != total or any(size < 0 for size in sizes):
         raise ShapeError(
-            f"axis {dim} of size {total} does not split into {sizes}. Give sizes that add up to it."
+            f"dimension {dim} of size {total} does not split into {sizes}. Pass non-negative sizes "
+            f"that add up to {total}, or one positive size."
         )
-    starts, dim = itertools.accumulate(sizes, initial=0), wrap_axis(dim, x.ndim)
+    starts = itertools.accumulate(sizes, initial=0)
+    dim = wrap_axis(dim, x.ndim)
     return tuple(_slice(x, dim, start, size) for start, size in zip(starts, sizes, strict=False))
 
 
 @composite(samples=[Sample(data(2, 7), 3, 1)])
 def chunk(x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-    """`split` into at most `chunks` pieces."""
+    """Split `x` along `dim` into at most `chunks` views of equal size. The last may be smaller."""
     if chunks < 1:
         raise ArgumentError(f"chunks is {chunks}. Use at least 1.")
-    return split(x, -(-x.size(dim) // chunks) or [0] * chunks, dim)
+    chunk_size = -(-x.size(dim) // chunks)
+    return split(x, chunk_size or [0] * chunks, dim)
 
 
 @composite(samples=[Sample(data(2, 3), 1)])
 def unbind(x: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
-    """A view of each place along an axis."""
+    """Return a view of each slice along `dim`, with that dimension removed."""
     size = int(x.size(dim))
     if size > 4 and x.requires_grad:
-        # Each view's gradient is as large as its parent. Halving keeps their sum from size squared.
+        # The gradient of each view is as large as the tensor that it views. Splitting in halves
+        # recursively keeps the backward pass from taking time quadratic in `size`.
         return tuple(row for half in chunk(x, 2, dim) for row in unbind(half, dim))
     return tuple(x.select(dim, index) for index in range(size))
 
 
 @composite(home="method", samples=[Sample(data(2, 3), 2, 1, 3), Sample(data(2), 1)])
 def repeat(x: Tensor, *repeats: Ints) -> Tensor:
-    """A new tensor that holds `x` so many times along each axis."""
+    """Return a new tensor that tiles `x` the given number of times along each dimension."""
     if len(repeats) < x.ndim or any(count < 0 for count in repeats):
         raise ShapeError(
-            f"repeats is {repeats}. Give a count of 0 or more for each of {x.ndim} axes."
+            f"repeats is {repeats}, but the shape {x.shape} needs at least {x.ndim} counts. Pass a "
+            "count of 0 or more for each dimension."
         )
-    pairs = list(zip(repeats, (1,) * (len(repeats) - x.ndim) + x.shape, strict=True))
-    spread = x.reshape([n for _, size in pairs for n in (1, size)])
-    spread = spread.expand([n for pair in pairs for n in pair]).clone()
-    return spread.reshape([count * size for count, size in pairs])
+    shape = (1,) * (len(repeats) - x.ndim) + x.shape
+    pairs = list(zip(repeats, shape, strict=True))
+    # Insert a dimension before each one, broadcast it to the count, and merge the two.
+    tiled = x.reshape([n for size in shape for n in (1, size)])
+    tiled = tiled.expand([n for pair in pairs for n in pair]).clone()
+    return tiled.reshape([count * size for count, size in pairs])
 
 
 @composite(samples=[Sample(data(2, 3), (2,))])
 def tile(x: Tensor, *dims: Ints) -> Tensor:
-    """`repeat`, where missing leading counts are 1."""
+    """Tile `x` like `repeat`, but treat missing counts for the leading dimensions as 1."""
     return repeat(x, (1,) * (x.ndim - len(dims)) + dims)
 
 
 @composite(samples=[Sample(data(2, 3, 4), (0, -1))])
 def flip(x: Tensor, *dims: Ints) -> Tensor:
-    """A copy of `x` with some axes reversed."""
+    """Return a copy of `x` with the order of its elements reversed along `dims`."""
     for dim in wrap_axes(dims, x.ndim)[: x.ndim]:
         x = _slice(x, dim, x.shape[dim] - 1, x.shape[dim], -1)
     return x.clone()
@@ -149,14 +168,17 @@ def flip(x: Tensor, *dims: Ints) -> Tensor:
 
 @composite(samples=[Sample(data(3, 4), 5), Sample(data(3, 4), (1, -1), (0, 1))])
 def roll(x: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
-    """`x` shifted around along some axes, or as if flat."""
+    """Shift the elements of `x` cyclically along `dims`, or in the flattened `x` by default."""
     if not dims:
         return roll(x.flatten(), shifts, 0).reshape(x.shape)
     if len(shifts) != len(dims):
-        raise ArgumentError(f"the shifts are {shifts} and the axes {dims}. Give a shift for each.")
+        raise ArgumentError(
+            f"expected as many shifts as dims, got shifts={shifts} and dims={dims}. Pass one shift "
+            "for each dimension."
+        )
     for shift, dim in zip(shifts, dims, strict=True):
-        moved = shift % (x.size(dim) or 1)
-        x = cat(split(x, [x.size(dim) - moved, moved], dim)[::-1], dim)
+        offset = shift % (x.size(dim) or 1)
+        x = cat(split(x, [x.size(dim) - offset, offset], dim)[::-1], dim)
     return x
 
 
@@ -164,24 +186,32 @@ def roll(x: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
     home="function", samples=[Sample(data(2), data(3), indexing=order) for order in ("ij", "xy")]
 )
 def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str = "ij") -> tuple[Tensor, ...]:
-    """For each vector, a view that repeats it along the axes of the others."""
+    """Return coordinate grids: each 1-D tensor, broadcast along the dimensions of the others.
+
+    With `indexing="xy"`, the first two dimensions are swapped.
+    """
     if indexing not in ("ij", "xy"):
         raise ArgumentError(f"indexing is {indexing!r}. Use 'ij' or 'xy'.")
     vectors = [x for item in tensors for x in ([item] if isinstance(item, Tensor) else item)]
     if any(x.ndim > 1 for x in vectors):
-        raise ShapeError("a tensor has more than one axis. Give vectors.")
-    shape, ones = [x.numel() for x in vectors], [1] * len(vectors)
+        raise ShapeError(
+            f"expected 1-D tensors, got shapes {[x.shape for x in vectors]}. Use flatten()."
+        )
+    shape = [x.numel() for x in vectors]
+    ones = [1] * len(vectors)
     grids = [x.reshape(replaced(ones, axis, -1)).expand(shape) for axis, x in enumerate(vectors)]
     return tuple(x.transpose(0, 1) if indexing == "xy" and x.ndim > 1 else x for x in grids)
 
 
 @composite(home="functional", samples=[Sample(data(2, 8, 2, 3), 2)])
 def pixel_shuffle(x: Tensor, upscale_factor: int) -> Tensor:
-    """Turn groups of channels into square blocks of pixels."""
+    """Rearrange (..., C * r * r, H, W) into (..., C, H * r, W * r), for `r = upscale_factor`."""
     r = upscale_factor
     if x.ndim < 3 or r < 1 or x.shape[-3] % r**2:
         raise ShapeError(
-            f"the shape {x.shape} has no channels in groups of {r}². Change the factor."
+            "expected a shape (..., C, H, W) with C divisible by the square of a positive "
+            f"upscale_factor, got shape {x.shape} and upscale_factor={r}. Change the factor or the "
+            "channels."
         )
     blocks = x.unflatten(-3, (x.shape[-3] // r**2, r, r)).movedim((-4, -3), (-3, -1))
     result = _reshape(blocks, (*blocks.shape[:-4], x.shape[-2] * r, x.shape[-1] * r))

@@ -1,4 +1,4 @@
-"""Losses. On half data they work in float32, and round once at the end."""
+"""Loss functions. For float16 and bfloat16 they compute in float32 and round once at the end."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from tenon.ops.probabilities import log_softmax
 _REDUCTIONS = ("mean", "sum", "none")
 
 
-def _declared(*samples: Sample) -> Options:
+def _loss_options(*samples: Sample) -> Options:
     return {"samples": samples, "dtypes": FLOATS, "home": "functional", "autocast": "full"}
 
 
@@ -29,19 +29,19 @@ def _each_reduction(*args: Any, **kwargs: Any) -> list[Sample]:
     return [Sample(*args, **kwargs, reduction=reduction) for reduction in _REDUCTIONS]
 
 
-def _chances(*shape: int) -> Values:
+def _probabilities(*shape: int) -> Values:
     return data(*shape, low=0.1, high=0.9)
 
 
-_REGRESSIONS = [*_each_reduction(data(3, 4), data(3, 4)), Sample(data(*LARGE), data(*LARGE))]
-_CLASSIFICATIONS = [
+_REGRESSION_SAMPLES = [*_each_reduction(data(3, 4), data(3, 4)), Sample(data(*LARGE), data(*LARGE))]
+_CLASSIFICATION_SAMPLES = [
     *_each_reduction(data(6, 5), indices(6, below=5)),
     *_each_reduction(data(2, 3, 4, 5), indices(2, 4, 5, below=3), ignore_index=1),
     Sample(data(5), indices(below=5)),
 ]
 
 
-def _reduced(losses: Tensor, reduction: str, dtype: DType) -> Tensor:
+def _apply_reduction(losses: Tensor, reduction: str, dtype: DType) -> Tensor:
     if reduction not in _REDUCTIONS:
         raise ArgumentError(f"reduction is {reduction!r}. Use 'mean', 'sum' or 'none'.")
     if reduction != "none":
@@ -50,88 +50,106 @@ def _reduced(losses: Tensor, reduction: str, dtype: DType) -> Tensor:
 
 
 def _widen(*operands: Tensor) -> tuple[DType, list[Tensor]]:
-    """The dtype of the result, and the operands in the dtype of the arithmetic."""
+    """Return the result's dtype, and the operands converted to the dtype to compute in."""
     dtype = result_type(*operands)
     if not dtype.is_floating_point:
-        raise DTypeError(f"does not take {dtype.name}. Convert with float().")
+        raise DTypeError(
+            f"does not take {dtype.name}, only floating dtypes. Convert the input with float()."
+        )
     return dtype, [x.to(widened(dtype)) for x in operands]
 
 
 # Regression.
 
 
-def _errors(x: Tensor, target: Tensor) -> tuple[DType, Tensor]:
+def _differences(x: Tensor, target: Tensor) -> tuple[DType, Tensor]:
     if broadcast_shapes(x.shape, target.shape) != x.shape:
         warnings.warn(
             f"A loss compares an input of shape {x.shape} with a target of shape {target.shape}, "
-            "so each prediction meets several targets. Give both one shape.",
+            "so broadcasting compares each prediction with several targets. "
+            "Reshape one to match the other.",
             stacklevel=1,
         )
     dtype, (x, target) = _widen(x, target)
     return dtype, x - target
 
 
-@composite(**_declared(*_REGRESSIONS))
+@composite(**_loss_options(*_REGRESSION_SAMPLES))
 def mse_loss(x: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
-    """The squared error. `reduction` is "mean", "sum" or "none", as for every loss."""
-    dtype, errors = _errors(x, target)
-    return _reduced(errors.square(), reduction, dtype)
+    """Return the squared error `(x - target) ** 2`, reduced by `reduction`.
+
+    As for every loss, `reduction` is "mean", "sum" or "none".
+    """
+    dtype, differences = _differences(x, target)
+    return _apply_reduction(differences.square(), reduction, dtype)
 
 
-@composite(**_declared(*_REGRESSIONS))
+@composite(**_loss_options(*_REGRESSION_SAMPLES))
 def l1_loss(x: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
-    """The absolute error."""
-    dtype, errors = _errors(x, target)
-    return _reduced(errors.abs(), reduction, dtype)
+    """Return the absolute error `abs(x - target)`, reduced by `reduction`."""
+    dtype, differences = _differences(x, target)
+    return _apply_reduction(differences.abs(), reduction, dtype)
 
 
-def _huber(errors: Tensor, delta: float) -> Tensor:
-    sizes = errors.abs()
-    return where(sizes < delta, errors.square() / 2, (sizes - delta / 2) * delta)
+def _huber(differences: Tensor, delta: float) -> Tensor:
+    magnitudes = differences.abs()
+    return where(magnitudes < delta, differences.square() / 2, (magnitudes - delta / 2) * delta)
 
 
-@composite(**_declared(*_REGRESSIONS, Sample(data(3, 4), data(3, 4), delta=2.5)))
+@composite(**_loss_options(*_REGRESSION_SAMPLES, Sample(data(3, 4), data(3, 4), delta=2.5)))
 def huber_loss(x: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0) -> Tensor:
-    """Half the squared error up to `delta`, and its tangent beyond."""
+    """Return the Huber loss, which is quadratic for errors below `delta` and linear above.
+
+    For `e = abs(x - target)` it is `e**2 / 2` if `e < delta`, and `delta * (e - delta / 2)`
+    otherwise.
+    """
     if not delta > 0:
         raise ArgumentError(f"delta is {delta}. Use a positive number.")
-    dtype, errors = _errors(x, target)
-    return _reduced(_huber(errors, delta), reduction, dtype)
+    dtype, differences = _differences(x, target)
+    return _apply_reduction(_huber(differences, delta), reduction, dtype)
 
 
-@composite(**_declared(*_REGRESSIONS, *(Sample(data(9), data(9), beta=b) for b in (0.0, 2.5))))
+@composite(
+    **_loss_options(*_REGRESSION_SAMPLES, *(Sample(data(9), data(9), beta=b) for b in (0.0, 2.5)))
+)
 def smooth_l1_loss(
     x: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
 ) -> Tensor:
-    """The Huber loss over its threshold `beta`, which at 0 is the absolute error."""
+    """Return the Huber loss with `delta=beta`, divided by `beta`. For `beta=0` it is `l1_loss`."""
     if not beta >= 0:
         raise ArgumentError(f"beta is {beta}. Use 0 or more.")
-    dtype, errors = _errors(x, target)
-    return _reduced(_huber(errors, beta) / beta if beta else errors.abs(), reduction, dtype)
+    dtype, differences = _differences(x, target)
+    return _apply_reduction(
+        _huber(differences, beta) / beta if beta else differences.abs(), reduction, dtype
+    )
 
 
-# One class among many.
+# Multi-class classification.
 
 
 def _class_axis(x: Tensor, weight: Tensor | None) -> int:
+    """Return the dimension of `x` that holds the classes, after validating `weight`."""
     if x.ndim == 0:
-        raise ShapeError("the input has no axes. Give (classes,) or (batch, classes, ...).")
+        raise ShapeError(
+            "the input is 0-dimensional. Pass shape (classes,) or (batch, classes, ...)."
+        )
     axis = min(x.ndim - 1, 1)
     if weight is not None and weight.shape != (x.shape[axis],):
         raise ShapeError(
-            f"the weight has shape {weight.shape}. Give one for each of {x.shape[axis]} classes."
+            f"expected a weight of shape ({x.shape[axis]},), got {weight.shape}. Pass one weight "
+            "for each class."
         )
     return axis
 
 
-def _class_totals(values: Tensor, weight: Tensor | None, axis: int) -> Tensor:
+def _weighted_class_sum(values: Tensor, weight: Tensor | None, axis: int) -> Tensor:
     if weight is not None:
         values = values * weight.to(values.dtype).reshape(-1, *[1] * (values.ndim - axis - 1))
     return values.sum(axis)
 
 
-def _surprise(
-    logs: Tensor,
+def _nll(
+    log_probs: Tensor,
     target: Tensor,
     weight: Tensor | None,
     ignore_index: int,
@@ -139,34 +157,42 @@ def _surprise(
     smoothing: float,
     dtype: DType,
 ) -> Tensor:
-    """The loss of the class indices `target`, from the logarithms of the probabilities."""
-    axis = _class_axis(logs, weight)
+    """Return the negative log-likelihood of the class indices `target`."""
+    axis = _class_axis(log_probs, weight)
     if target.dtype not in INTEGERS:
-        raise DTypeError(f"the class indices are {target.dtype.name}. Convert them with long().")
-    if target.shape != (shape := replaced(logs.shape, axis)):
-        raise ShapeError(
-            f"the target has shape {target.shape}, and the input {logs.shape}. "
-            f"Give class indices of shape {shape}."
+        raise DTypeError(
+            f"the class indices are {target.dtype.name}, but must be integers. Convert them with "
+            "long()."
         )
-    counts = target != ignore_index
-    target = where(counts, target, 0)
-    # Gathering refuses a class that is out of range, a negative one too.
-    gains = logs.gather(axis, target.unsqueeze(axis)).squeeze(axis)
+    shape = replaced(log_probs.shape, axis)
+    if target.shape != shape:
+        raise ShapeError(
+            f"the target has shape {target.shape}, but an input of shape {log_probs.shape} needs "
+            f"class indices of shape {shape}. Reshape the target."
+        )
+    is_counted = target != ignore_index
+    target = where(is_counted, target, 0)
+    # `gather` raises for a class index that is out of range or negative.
+    target_log_probs = log_probs.gather(axis, target.unsqueeze(axis)).squeeze(axis)
     if weight is None:
-        shares = counts.to(logs.dtype)
+        target_weights = is_counted.to(log_probs.dtype)
     else:
-        shares = weight.to(logs.dtype).gather(0, target.flatten()).reshape(shape) * counts
-        gains = gains * shares
+        target_weights = (
+            weight.to(log_probs.dtype).gather(0, target.flatten()).reshape(shape) * is_counted
+        )
+        target_log_probs = target_log_probs * target_weights
     if smoothing:
-        spread = _class_totals(logs, weight, axis) * (smoothing / logs.shape[axis])
-        gains = gains * (1 - smoothing) + spread
-    losses = where(counts, -gains, 0)
+        uniform_term = _weighted_class_sum(log_probs, weight, axis) * (
+            smoothing / log_probs.shape[axis]
+        )
+        target_log_probs = target_log_probs * (1 - smoothing) + uniform_term
+    losses = where(is_counted, -target_log_probs, 0)
     if reduction == "mean":
-        return (losses.sum() / shares.sum()).to(dtype)
-    return _reduced(losses, reduction, dtype)
+        return (losses.sum() / target_weights.sum()).to(dtype)
+    return _apply_reduction(losses, reduction, dtype)
 
 
-@composite(**_declared(*_CLASSIFICATIONS))
+@composite(**_loss_options(*_CLASSIFICATION_SAMPLES))
 def nll_loss(
     x: Tensor,
     target: Tensor,
@@ -175,16 +201,19 @@ def nll_loss(
     ignore_index: int = -100,
     reduction: str = "mean",
 ) -> Tensor:
-    """`cross_entropy` of class indices, for an `x` that has been through `log_softmax`."""
+    """Return the negative log-likelihood loss of the log-probabilities `x`.
+
+    This is `cross_entropy` with class indices, for an `x` that is the result of `log_softmax`.
+    """
     dtype, (x,) = _widen(x)
-    return _surprise(x, target, weight, ignore_index, reduction, 0.0, dtype)
+    return _nll(x, target, weight, ignore_index, reduction, 0.0, dtype)
 
 
 @composite(
-    **_declared(
-        *_CLASSIFICATIONS,
+    **_loss_options(
+        *_CLASSIFICATION_SAMPLES,
         *_each_reduction(data(6, 5), indices(6, below=5), ignore_index=2, label_smoothing=0.2),
-        *_each_reduction(data(2, 3, 4), _chances(2, 3, 4), positive(3), label_smoothing=0.1),
+        *_each_reduction(data(2, 3, 4), _probabilities(2, 3, 4), positive(3), label_smoothing=0.1),
     )
 )
 def cross_entropy(
@@ -196,60 +225,73 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """The loss of logits, whose classes lie on axis 1, or on their only axis.
+    """Return the cross-entropy loss between the logits `x` and `target`.
 
-    `target` holds class indices, or probabilities in the shape of `x`. With indices, the mean is
-    weighted by each target's `weight`, and leaves out the targets that equal `ignore_index`.
+    The classes are in dimension 1, or in dimension 0 of a 1-D input. `target` holds class indices,
+    or class probabilities with the shape of `x`. With indices, the mean is weighted by each
+    target's `weight`, and leaves out the targets that equal `ignore_index`.
     """
     if not 0 <= label_smoothing <= 1:
         raise ArgumentError(f"label_smoothing is {label_smoothing}. Use a number from 0 to 1.")
-    axis, (dtype, (x,)) = _class_axis(x, weight), _widen(x)
-    logs = log_softmax(x, axis)
+    axis = _class_axis(x, weight)
+    dtype, (x,) = _widen(x)
+    log_probs = log_softmax(x, axis)
     if target.shape != x.shape:
-        return _surprise(logs, target, weight, ignore_index, reduction, label_smoothing, dtype)
+        return _nll(log_probs, target, weight, ignore_index, reduction, label_smoothing, dtype)
     if not target.is_floating_point():
         raise DTypeError(
             f"the target has the input's shape, so it holds probabilities, but it is "
             f"{target.dtype.name}. Convert it with float(), or give class indices."
         )
     if ignore_index >= 0:
-        raise ArgumentError("ignore_index has no meaning for probabilities. Give class indices.")
+        raise ArgumentError(
+            f"ignore_index is {ignore_index}, but has no meaning for a target of probabilities. "
+            "Omit it, or pass class indices."
+        )
     target = target.to(x.dtype)
     if label_smoothing:
         target = target * (1 - label_smoothing) + label_smoothing / x.shape[axis]
-    return _reduced(-_class_totals(logs * target, weight, axis), reduction, dtype)
+    return _apply_reduction(
+        -_weighted_class_sum(log_probs * target, weight, axis), reduction, dtype
+    )
 
 
-# Yes or no, for each element.
+# Binary classification.
 
 
 def _check_binary(x: Tensor, target: Tensor, *weights: Tensor | None) -> None:
     if target.shape != x.shape:
         raise ShapeError(
-            f"the target has shape {target.shape}, and the input {x.shape}. Give both one shape."
+            f"the target has shape {target.shape}, but must have the input's shape {x.shape}. "
+            "Reshape one to match the other."
         )
     for weight in weights:
         if weight is not None and broadcast_shapes(weight.shape, x.shape) != x.shape:
             raise ShapeError(
-                f"a weight has shape {weight.shape}. Give one that broadcasts to {x.shape}."
+                f"a weight has shape {weight.shape}, which does not broadcast to the input's shape "
+                f"{x.shape}. Reshape the weight."
             )
 
 
-_LEAST_LOG = -100.0
+_MIN_LOG = -100.0
 # The gradient of the loss is `(x - target) / (x * (1 - x))`. PyTorch keeps the divisor above this.
 _MIN_VARIANCE = 1e-12
 
 
 @composite(
-    **_declared(
-        *_each_reduction(_chances(3, 4), _chances(3, 4)),
-        Sample(_chances(3, 4), _chances(3, 4), positive(4)),
+    **_loss_options(
+        *_each_reduction(_probabilities(3, 4), _probabilities(3, 4)),
+        Sample(_probabilities(3, 4), _probabilities(3, 4), positive(4)),
     )
 )
 def binary_cross_entropy(
     x: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
-    """The loss of probabilities, with logarithms cut off at -100. Outside [0, 1] it is NaN."""
+    """Return the binary cross-entropy between the probabilities `x` and `target`.
+
+    Each logarithm is clamped to at least -100, so the loss is finite at 0 and 1. An element of `x`
+    outside [0, 1] gives NaN.
+    """
     _check_binary(x, target, weight)
     dtype, (x, target) = _widen(x, target)
     saturated_term = None
@@ -260,19 +302,19 @@ def binary_cross_entropy(
         slope = where(is_saturated, (constant - target) / _MIN_VARIANCE, 0)
         saturated_term = (x - constant) * slope
         x = where(is_saturated, constant, x)
-    # The inner choice keeps an infinity out of the gradient of the logarithm.
-    yes = where(x == 0, _LEAST_LOG, where(x == 0, 1, x).log().clamp(min=_LEAST_LOG))
-    no = where(x == 1, _LEAST_LOG, where(x == 1, 0, -x).log1p())
-    losses = (target - 1) * no - target * yes
+    # The inner `where` keeps an infinity out of the gradient of the logarithm.
+    log_x = where(x == 0, _MIN_LOG, where(x == 0, 1, x).log().clamp(min=_MIN_LOG))
+    log_complement = where(x == 1, _MIN_LOG, where(x == 1, 0, -x).log1p())
+    losses = (target - 1) * log_complement - target * log_x
     if saturated_term is not None:
         losses = losses + saturated_term
-    return _reduced(losses if weight is None else losses * weight, reduction, dtype)
+    return _apply_reduction(losses if weight is None else losses * weight, reduction, dtype)
 
 
 @composite(
-    **_declared(
-        *_each_reduction(data(3, 4), _chances(3, 4)),
-        Sample(data(3, 4), _chances(3, 4), positive(3, 1), pos_weight=positive(4)),
+    **_loss_options(
+        *_each_reduction(data(3, 4), _probabilities(3, 4)),
+        Sample(data(3, 4), _probabilities(3, 4), positive(3, 1), pos_weight=positive(4)),
     )
 )
 def binary_cross_entropy_with_logits(
@@ -283,23 +325,26 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
-    """The loss of `sigmoid(x)`, exact for large logits. `pos_weight` scales the positive term."""
+    """Return the binary cross-entropy of `sigmoid(x)`, computed stably for large logits.
+
+    `pos_weight` scales the loss of the positive class.
+    """
     _check_binary(x, target, weight, pos_weight)
     dtype, (x, target) = _widen(x, target)
-    logs = logsigmoid(x)
+    log_probs = logsigmoid(x)
     if pos_weight is not None:
-        logs = logs * ((pos_weight.to(x.dtype) - 1) * target + 1)
-    losses = (1 - target) * x - logs
-    return _reduced(losses if weight is None else losses * weight, reduction, dtype)
+        log_probs = log_probs * ((pos_weight.to(x.dtype) - 1) * target + 1)
+    losses = (1 - target) * x - log_probs
+    return _apply_reduction(losses if weight is None else losses * weight, reduction, dtype)
 
 
 # Distances.
 
 
 @composite(
-    **_declared(
+    **_loss_options(
         *(
-            Sample(data(3, 4), _chances(3, 4), reduction=reduction, log_target=log_target)
+            Sample(data(3, 4), _probabilities(3, 4), reduction=reduction, log_target=log_target)
             for reduction in ("batchmean", "sum", "none")
             for log_target in (False, True)
         )
@@ -308,9 +353,10 @@ def binary_cross_entropy_with_logits(
 def kl_div(
     x: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
 ) -> Tensor:
-    """`target * (log(target) - x)`, which is 0 where `target` is.
+    """Return the Kullback-Leibler loss `target * (log(target) - x)` of log-probabilities `x`.
 
-    The divergence itself is `reduction="batchmean"`: the sum over the size of the first axis.
+    It is 0 where `target` is 0. The mathematical KL divergence is `reduction="batchmean"`, which
+    divides the sum by the size of dimension 0. With `log_target`, `target` holds logarithms too.
     """
     dtype, (x, target) = _widen(x, target)
     if log_target:
@@ -319,12 +365,14 @@ def kl_div(
         losses = target * (where(target == 0, 1, target).log() - x)
     if reduction == "batchmean":
         return (losses.sum() / math.prod(x.shape[:1])).to(dtype)
-    return _reduced(losses, reduction, dtype)
+    return _apply_reduction(losses, reduction, dtype)
 
 
-@composite(**_declared(Sample(data(3, 5), data(3, 5)), Sample(data(2, 1, 5), data(4, 5), dim=-1)))
+@composite(
+    **_loss_options(Sample(data(3, 5), data(3, 5)), Sample(data(2, 1, 5), data(4, 5), dim=-1))
+)
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    """The cosine of the angle between vectors along `dim`. A norm counts as at least `eps`."""
+    """Return the cosine of the angle between vectors along `dim`. Norms are clamped to `eps`."""
     shape = broadcast_shapes(x1.shape, x2.shape)
     dtype, vectors = _widen(x1.expand(shape), x2.expand(shape))
     a, b = (x / x.norm(2, dim, keepdim=True).clamp(min=eps) for x in vectors)

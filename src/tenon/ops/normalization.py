@@ -1,4 +1,7 @@
-"""Batch, layer, group, instance and RMS norm. All subtract the mean before they square."""
+"""Batch, layer, group, instance and RMS normalisation.
+
+Variances are computed by subtracting the mean before squaring, which avoids cancellation.
+"""
 
 from __future__ import annotations
 
@@ -24,14 +27,15 @@ from tenon.ops.views import _reshape
 
 
 def _per_channel(vector: Tensor, x: Tensor) -> Tensor:
+    """Reshape a vector so that it broadcasts along the channel dimension of `x`."""
     return vector.reshape(vector.shape[0], *[1] * (x.ndim - 2))
 
 
-def _other_axes(x: Tensor) -> Shape:
+def _non_channel_axes(x: Tensor) -> Shape:
     return (0, *range(2, x.ndim))
 
 
-def _standardized(x: Tensor, mean: Tensor, variance: Tensor, eps: float) -> Tensor:
+def _standardize(x: Tensor, mean: Tensor, variance: Tensor, eps: float) -> Tensor:
     return (x - _per_channel(mean, x)) * _per_channel((variance + eps).rsqrt(), x)
 
 
@@ -48,15 +52,15 @@ def _affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 def _batch_norm(
     x: Tensor, mean: Statistic, variance: Statistic, weight: Statistic, bias: Statistic, eps: float
 ) -> Tensor:
-    return _affine(_standardized(x, mean, variance, eps), weight, bias)
+    return _affine(_standardize(x, mean, variance, eps), weight, bias)
 
 
 def _weight_gradient(grad: Tensor, x: Tensor, mean: Tensor, variance: Tensor, eps: float) -> Tensor:
-    return (grad * _standardized(x, mean, variance, eps)).sum(_other_axes(x))
+    return (grad * _standardize(x, mean, variance, eps)).sum(_non_channel_axes(x))
 
 
 def _bias_gradient(grad: Tensor) -> Tensor:
-    return grad.sum(_other_axes(grad), dtype=widened(grad.dtype))
+    return grad.sum(_non_channel_axes(grad), dtype=widened(grad.dtype))
 
 
 _batch_norm.gradient(
@@ -72,16 +76,19 @@ _batch_norm.gradient(
 )
 
 
-def _with_two_vectors(x: Layout, vector: Layout, *_: Layout, eps: float) -> tuple[Layout, ...]:
+def _tensor_and_two_vectors(
+    x: Layout, vector: Layout, *_: Layout, eps: float
+) -> tuple[Layout, ...]:
+    """The layout rule of an op that returns a tensor like `x` and two vectors like `vector`."""
     return like_first_image(x), *[dense(vector.dtype, vector.shape)] * 2
 
 
 def _backward_rule(grad: Layout, x: Layout, *vectors: Layout, eps: float) -> tuple[Layout, ...]:
-    return _with_two_vectors(x, *vectors, eps=eps)
+    return _tensor_and_two_vectors(x, *vectors, eps=eps)
 
 
 @fused(
-    _with_two_vectors,
+    _tensor_and_two_vectors,
     dtypes=FLOATS,
     on_empty="nan",
     terms=lambda x, weight, bias, eps: (largest(bias), largest(x), 0.0),
@@ -90,13 +97,15 @@ def _backward_rule(grad: Layout, x: Layout, *vectors: Layout, eps: float) -> tup
 def _batch_norm_training(
     x: Tensor, weight: Statistic, bias: Statistic, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, and the mean and the biased variance of each channel."""
-    mean, variance = x.mean(_other_axes(x)), x.var(_other_axes(x), unbiased=False)
+    """Return the normalised tensor, and each channel's mean and biased variance."""
+    mean, variance = x.mean(_non_channel_axes(x)), x.var(_non_channel_axes(x), unbiased=False)
     return _batch_norm(x, mean, variance, weight, bias, eps), mean, variance
 
 
 def _backward_terms(grad: Array, weight: Array, variance: Array, eps: float) -> tuple[float, ...]:
-    return largest(grad) * largest(weight) * largest((variance + eps) ** -0.5), *[largest(grad)] * 2
+    """Return the largest term that is summed into the gradients of the input, weight and bias."""
+    max_grad = largest(grad)
+    return max_grad * largest(weight) * largest((variance + eps) ** -0.5), max_grad, max_grad
 
 
 @fused(
@@ -108,10 +117,11 @@ def _backward_terms(grad: Array, weight: Array, variance: Array, eps: float) -> 
 def _batch_norm_backward(
     grad: Tensor, x: Tensor, weight: Statistic, mean: Statistic, variance: Statistic, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    of_weight, of_bias = _weight_gradient(grad, x, mean, variance, eps), _bias_gradient(grad)
-    explained = _affine(_standardized(x, mean, variance, eps), of_weight, of_bias)
+    grad_weight = _weight_gradient(grad, x, mean, variance, eps)
+    grad_bias = _bias_gradient(grad)
+    projection = _affine(_standardize(x, mean, variance, eps), grad_weight, grad_bias)
     scale = _per_channel(weight * (variance + eps).rsqrt(), x)
-    return (grad - explained / _values_per_channel(x)) * scale, of_weight, of_bias
+    return (grad - projection / _values_per_channel(x)) * scale, grad_weight, grad_bias
 
 
 def _values_per_channel(x: Tensor) -> int:
@@ -127,41 +137,49 @@ def _(
     output_2: Tensor,
     eps: float,
 ) -> tuple[Tensor, ...]:
-    (grad, of_mean, of_variance), count = grads, _values_per_channel(x)
+    grad, grad_mean, grad_variance = grads
+    mean, variance = output_1, output_2
+    count = _values_per_channel(x)
     grad = x.new_zeros(x.shape) if grad is None else grad
-    of_x, of_weight, of_bias = _batch_norm_backward(grad, x, weight, output_1, output_2, eps)
-    # Only a derivative of this gradient reaches the statistics.
-    if of_mean is not None:
-        of_x = of_x + _per_channel(of_mean / count, x)
-    if of_variance is not None:
-        of_x = of_x + _per_channel(of_variance * (2 / count), x) * (x - _per_channel(output_1, x))
-    return of_x, of_weight, of_bias
+    grad_x, grad_weight, grad_bias = _batch_norm_backward(grad, x, weight, mean, variance, eps)
+    # The mean and the variance receive gradients only in a second-order backward pass.
+    if grad_mean is not None:
+        grad_x = grad_x + _per_channel(grad_mean / count, x)
+    if grad_variance is not None:
+        grad_x = grad_x + _per_channel(grad_variance * (2 / count), x) * (x - _per_channel(mean, x))
+    return grad_x, grad_weight, grad_bias
 
 
 def _check_vectors(x: Tensor, shape: Shape, **vectors: Tensor | None) -> None:
     for name, vector in vectors.items():
         if vector is not None and vector.shape != shape:
             raise ShapeError(
-                f"{name} has shape {vector.shape}, which does not suit an input of shape "
-                f"{x.shape}. Give it shape {shape}."
+                f"{name} has shape {vector.shape}, but an input of shape {x.shape} needs shape "
+                f"{shape}. Check the size that the layer was created with."
             )
 
 
 def _check_channels(x: Tensor, **vectors: Tensor | None) -> None:
     if x.ndim < 2:
-        raise ShapeError(f"the input has shape {x.shape}. Give it a batch axis, then channels.")
+        raise ShapeError(
+            f"expected an input with at least 2 dimensions, got shape {x.shape}. Pass (batch, "
+            "channels, ...)."
+        )
     _check_vectors(x, x.shape[1:2], **vectors)
 
 
-def _or_neutral(
+def _affine_or_identity(
     x: Tensor, size: int, weight: Tensor | None, bias: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    return x.new_ones(size) if weight is None else weight, x.new_zeros(
-        size
-    ) if bias is None else bias
+    """Return the weight and the bias, with ones for a missing weight and zeros for a bias."""
+    if weight is None:
+        weight = x.new_ones(size)
+    if bias is None:
+        bias = x.new_zeros(size)
+    return weight, bias
 
 
-def _follow(running: Tensor | None, batch: Tensor, momentum: float) -> None:
+def _update_running_stat(running: Tensor | None, batch: Tensor, momentum: float) -> None:
     if running is not None:
         running.detach().mul_(1 - momentum).add_(batch.detach(), alpha=momentum)
 
@@ -185,12 +203,19 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise each channel: in `training` by the batch's statistics, which the running follow."""
+    """Normalise each channel over the batch and the spatial dimensions, then scale and shift.
+
+    With `training`, the batch's statistics are used, and the running statistics are updated in
+    place by `momentum`. Otherwise the running statistics are used.
+    """
     _check_channels(x, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
-    weight, bias = _or_neutral(x, x.shape[1], weight, bias)
+    weight, bias = _affine_or_identity(x, x.shape[1], weight, bias)
     if not training:
         if running_mean is None or running_var is None:
-            raise ArgumentError("the running statistics are missing. Give both, or training=True.")
+            raise ArgumentError(
+                "the running statistics are missing, but training=False needs them. Pass both "
+                "running_mean and running_var, or training=True."
+            )
         return _batch_norm(x, running_mean, running_var, weight, bias, eps)
     count = _values_per_channel(x)
     if 0 < count < 2:
@@ -201,12 +226,13 @@ def batch_norm(
     if count == 0:
         return _affine(x, weight, bias).to(x.dtype)
     result, mean, variance = _batch_norm_training(x, weight, bias, eps)
-    _follow(running_mean, mean, momentum)
-    _follow(running_var, variance.detach() * (count / (count - 1)), momentum)
+    _update_running_stat(running_mean, mean, momentum)
+    _update_running_stat(running_var, variance.detach() * (count / (count - 1)), momentum)
     return result
 
 
-def _rows_standardized(x: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+def _standardize_rows(x: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    """Return `x` standardised over its last dimension, and the reciprocal standard deviation."""
     centred = x - x.mean(-1, keepdim=True)
     scale = (centred.square().mean(-1, keepdim=True) + eps).rsqrt()
     return centred * scale, scale
@@ -220,8 +246,8 @@ def _rows_standardized(x: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     samples=[Sample(data(*LARGE), data(59), data(59), 1e-5)],
 )
 def _layer_norm(x: Tensor, weight: Statistic, bias: Statistic, eps: float) -> Tensor:
-    """Over the last axis."""
-    return _rows_standardized(x, eps)[0] * weight + bias
+    """Layer norm over the last dimension."""
+    return _standardize_rows(x, eps)[0] * weight + bias
 
 
 @fused(
@@ -234,12 +260,15 @@ def _layer_norm(x: Tensor, weight: Statistic, bias: Statistic, eps: float) -> Te
 def _layer_norm_backward(
     grad: Tensor, x: Tensor, weight: Statistic, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    grad, rows = grad.to(weight.dtype), (math.prod(x.shape[:-1]), weight.shape[0])
-    (unit, scale), weighted = _rows_standardized(x.to(weight.dtype), eps), grad * weight
-    explained = weighted.mean(-1, keepdim=True) + unit * (weighted * unit).mean(-1, keepdim=True)
+    grad = grad.to(weight.dtype)
+    rows = (math.prod(x.shape[:-1]), weight.shape[0])
+    normalized, scale = _standardize_rows(x.to(weight.dtype), eps)
+    weighted = grad * weight
+    weighted_mean = weighted.mean(-1, keepdim=True)
+    projection = weighted_mean + normalized * (weighted * normalized).mean(-1, keepdim=True)
     return (
-        (weighted - explained) * scale,
-        _reshape(grad * unit, rows).sum(0),
+        (weighted - projection) * scale,
+        _reshape(grad * normalized, rows).sum(0),
         _reshape(grad, rows).sum(0),
     )
 
@@ -251,12 +280,12 @@ def _check_trailing(x: Tensor, shape: Shape, **vectors: Tensor | None) -> None:
     if not shape or x.shape[-len(shape) :] != shape:
         raise ShapeError(
             f"an input of shape {x.shape} does not end in normalized_shape {shape}. "
-            "Give the sizes of its last axes."
+            "Set it to the sizes of the input's last dimensions."
         )
     _check_vectors(x, shape, **vectors)
 
 
-def _flat(x: Tensor | None) -> Any:
+def _flatten_optional(x: Tensor | None) -> Any:
     return x if x is None or x.ndim == 1 else x.flatten()
 
 
@@ -274,9 +303,11 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise over the last axes, whose sizes are `normalized_shape`."""
+    """Normalise over the last dimensions, which have `normalized_shape`, then scale and shift."""
     _check_trailing(x, normalized_shape, weight=weight, bias=bias)
-    vectors = _or_neutral(x, math.prod(normalized_shape), _flat(weight), _flat(bias))
+    vectors = _affine_or_identity(
+        x, math.prod(normalized_shape), _flatten_optional(weight), _flatten_optional(bias)
+    )
     if len(normalized_shape) == 1:
         return _layer_norm(x, *vectors, eps)
     rows = _reshape(x, (*x.shape[: -len(normalized_shape)], math.prod(normalized_shape)))
@@ -291,13 +322,17 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise each group of channels of each sample."""
+    """Split each sample's channels into groups, normalise each group, then scale and shift."""
     _check_channels(x, weight=weight, bias=bias)
     if num_groups < 1 or x.shape[1] % num_groups:
-        raise ArgumentError(f"num_groups is {num_groups}. Use a divisor of {x.shape[1]} channels.")
+        raise ArgumentError(
+            f"num_groups is {num_groups}, but must be a positive divisor of the {x.shape[1]} "
+            "channels. Choose one that is."
+        )
     size = math.prod(x.shape[1:]) // num_groups
-    unit = _reshape(layer_norm(_reshape(x, (x.shape[0], num_groups, size)), size, eps=eps), x.shape)
-    return _affine(unit, *_or_neutral(x, x.shape[1], weight, bias)).to(x.dtype)
+    groups = _reshape(x, (x.shape[0], num_groups, size))
+    normalized = _reshape(layer_norm(groups, size, eps=eps), x.shape)
+    return _affine(normalized, *_affine_or_identity(x, x.shape[1], weight, bias)).to(x.dtype)
 
 
 @composite(
@@ -316,17 +351,23 @@ def instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise each channel of each sample."""
+    """Normalise each channel of each sample over its spatial dimensions, then scale and shift.
+
+    With `use_input_stats=False`, the running statistics are used instead.
+    """
     if not use_input_stats:
         return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
     _check_channels(x, running_mean=running_mean, running_var=running_var)
     if math.prod(x.shape[2:]) == 1:
-        raise ShapeError(f"a channel of the shape {x.shape} has one value. Give a larger input.")
+        raise ShapeError(
+            f"expected more than one spatial element per channel, got shape {x.shape}. Pass a "
+            "larger input."
+        )
     result = group_norm(x, x.shape[1], weight, bias, eps)
     if x.numel() and (running_mean is not None or running_var is not None):
         planes = x.detach().flatten(2)
-        _follow(running_mean, planes.mean((0, 2)), momentum)
-        _follow(running_var, planes.var(2).mean(0), momentum)
+        _update_running_stat(running_mean, planes.mean((0, 2)), momentum)
+        _update_running_stat(running_var, planes.var(2).mean(0), momentum)
     return result
 
 
@@ -334,16 +375,19 @@ def instance_norm(
 def rms_norm(
     x: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
-    """Scale the last axes to a root mean square of 1."""
+    """Divide by the root mean square over the last dimensions, then multiply by `weight`.
+
+    `eps` defaults to the machine epsilon of the dtype in which the op computes.
+    """
     _check_trailing(x, normalized_shape, weight=weight)
     wide = x.to(widened(x.dtype))
-    power = wide.square().mean(range(-len(normalized_shape), 0), keepdim=True)
-    unit = wide * (power + (finfo(wide.dtype).eps if eps is None else eps)).rsqrt()
-    return (unit if weight is None else unit * weight).to(x.dtype)
+    mean_square = wide.square().mean(range(-len(normalized_shape), 0), keepdim=True)
+    normalized = wide * (mean_square + (finfo(wide.dtype).eps if eps is None else eps)).rsqrt()
+    return (normalized if weight is None else normalized * weight).to(x.dtype)
 
 
 @composite(**functional(Sample(data(3, 4)), Sample(data(3, 4), 1, 0)))
 def normalize(x: Tensor, p: float = 2, dim: Ints = 1, eps: float = 1e-12) -> Tensor:
-    """Scale `x` to a `p`-norm of 1 along some axes."""
+    """Divide `x` by its `p`-norm along `dim`. The norm is clamped to at least `eps`."""
     wide = x.to(widened(x.dtype))
     return (wide / wide.norm(p, dim, keepdim=True).clamp(min=eps)).to(x.dtype)

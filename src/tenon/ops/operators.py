@@ -1,4 +1,4 @@
-"""Python's operators on tensors."""
+"""Binds Python's operators on tensors, such as `+`, `@` and `[]`, to their ops."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ import numpy as np
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import Op, add_method, method
 from tenon.dispatch.parameters import Operand
-from tenon.ops import arithmetic, comparison, indexing, products
+from tenon.ops import arithmetic, comparison, indexing
+from tenon.ops.products import matmul
 
 _BINARY: dict[str, Op[Tensor]] = {
     "add": arithmetic.add,
@@ -20,14 +21,14 @@ _BINARY: dict[str, Op[Tensor]] = {
     "floordiv": arithmetic.floor_divide,
     "mod": arithmetic.remainder,
     "pow": arithmetic.pow,
-    "matmul": products.matmul,
+    "matmul": matmul,
     "and": comparison.bitwise_and,
     "or": comparison.bitwise_or,
     "xor": comparison.bitwise_xor,
     "lshift": comparison.bitwise_left_shift,
     "rshift": comparison.bitwise_right_shift,
 }
-_OTHERS: dict[str, Op[Any]] = {
+_WITHOUT_REFLECTION: dict[str, Op[Any]] = {
     "lt": comparison.lt,
     "le": comparison.le,
     "gt": comparison.gt,
@@ -41,6 +42,8 @@ _OTHERS: dict[str, Op[Any]] = {
 
 
 def _add_binary(name: str, op: Op[Tensor]) -> None:
+    """Add an operator with its reflected form and, if the op has one, its in-place form."""
+
     def reflected(x: Tensor, other: Operand) -> Tensor:
         return op(other, x)
 
@@ -52,7 +55,7 @@ def _add_binary(name: str, op: Op[Tensor]) -> None:
 
 def _add_equality(name: str, op: Op[Tensor]) -> None:
     def compare(x: Tensor, other: Any) -> Tensor:
-        # `tensor == None` and `tensor in ["a"]` are questions, not mistakes.
+        # `tensor == None` and `tensor in ["a"]` must give False rather than raise.
         if not isinstance(other, Tensor | numbers.Real | np.ndarray | np.generic):
             return NotImplemented  # type: ignore[no-any-return]
         return op(x, other)
@@ -67,7 +70,7 @@ def __pos__(x: Tensor) -> Tensor:
 
 for _name, _op in _BINARY.items():
     _add_binary(_name, _op)
-for _name, _op in _OTHERS.items():
+for _name, _op in _WITHOUT_REFLECTION.items():
     add_method(f"__{_name}__", _op)
 _add_equality("eq", comparison.eq)
 _add_equality("ne", comparison.ne)

@@ -1,4 +1,4 @@
-"""Maximum and average pooling, with sliding or adaptive windows."""
+"""Max pooling and average pooling, with sliding or adaptive windows."""
 
 from __future__ import annotations
 
@@ -28,46 +28,46 @@ from tenon.ops.rules import (
     named_for_rank,
     with_memory_format_of,
 )
-from tenon.ops.windows import Windows, sliding
+from tenon.ops.windows import Windows, make_sliding_windows
 
 
-def _pooled(x: Layout, size: Shape, dtype: DType | None = None, **_: Any) -> Layout:
+def _pool_rule(x: Layout, size: Shape, dtype: DType | None = None, **_: Any) -> Layout:
     return with_memory_format_of(x.compact(dtype, (*x.shape[:2], *size)), x)
 
 
-def _planes(x: Array) -> Array:
+def _flatten_spatial(x: Array) -> Array:
     return x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
 
 
-def _gathered(x: Array, places: Array, filler: float) -> Array:
-    """(images, channels, windows, taps)"""
-    return np.where(places < 0, filler, _planes(x)[:, :, places])
+def _gather_windows(x: Array, indices: Array, filler: float) -> Array:
+    """Return the elements of each window, as (batch, channels, windows, elements per window)."""
+    return np.where(indices < 0, filler, _flatten_spatial(x)[:, :, indices])
 
 
-@primitive(_pooled, dtypes=FLOATS, var_keywords=Windows, label="max_pool{}d")
+@primitive(_pool_rule, dtypes=FLOATS, var_keywords=Windows, label="max_pool{}d")
 def _max_pool(x: Array, *, size: Shape, **windows: Any) -> Array:
-    places, _ = Windows(**windows).table(x.shape[2:], size)
-    return _gathered(x, places, -np.inf).max(-1).reshape(*x.shape[:2], *size)
+    indices, _ = Windows(**windows).table(x.shape[2:], size)
+    return _gather_windows(x, indices, -np.inf).max(-1).reshape(*x.shape[:2], *size)
 
 
 @primitive(
-    lambda x, size, **_: _pooled(x, size, int64),
+    lambda x, size, **_: _pool_rule(x, size, int64),
     dtypes=FLOATS,
     var_keywords=Windows,
     label="max_pool{}d_indices",
 )
 def _max_pool_indices(x: Array, *, size: Shape, **windows: Any) -> Array:
-    """The place in its plane of each window's first maximum, or of its last NaN."""
-    places, _ = Windows(**windows).table(x.shape[2:], size)
-    values = _gathered(x, places, -np.inf)
-    last_nan = np.where(np.isnan(values), places, -1).max(-1)
-    first_maximum = places[np.arange(len(places)), values.argmax(-1)]
+    """Return the index in the flattened image of each window's first maximum, or last NaN."""
+    indices, _ = Windows(**windows).table(x.shape[2:], size)
+    values = _gather_windows(x, indices, -np.inf)
+    last_nan = np.where(np.isnan(values), indices, -1).max(-1)
+    first_maximum = indices[np.arange(len(indices)), values.argmax(-1)]
     return np.where(last_nan < 0, first_maximum, last_nan).reshape(*x.shape[:2], *size)
 
 
-def _unpooled(values: Tensor, places: Tensor, size: Shape, accumulate: bool) -> Tensor:
+def _unpool(values: Tensor, indices: Tensor, size: Shape, accumulate: bool) -> Tensor:
     planes = values.new_zeros(()).expand(*values.shape[:2], math.prod(size))
-    return _scatter(planes, places.flatten(2), values.flatten(2), 2, accumulate).unflatten(2, size)
+    return _scatter(planes, indices.flatten(2), values.flatten(2), 2, accumulate).unflatten(2, size)
 
 
 @fused(
@@ -79,27 +79,30 @@ def _unpooled(values: Tensor, places: Tensor, size: Shape, accumulate: bool) -> 
     terms=largest_operand,
 )
 def _max_pool_backward(grad: Tensor, x: Tensor, **windows: Any) -> Tensor:
-    return _unpooled(grad, _max_pool_indices(x, **windows), x.shape[2:], accumulate=True)
+    return _unpool(grad, _max_pool_indices(x, **windows), x.shape[2:], accumulate=True)
 
 
 _max_pool.gradient(lambda grad, x, call: _max_pool_backward(grad, x, **call.attributes))
 
 
-@primitive(_pooled, dtypes=FLOATS, var_keywords=Windows, label="avg_pool{}d", terms=largest_operand)
+@primitive(
+    _pool_rule, dtypes=FLOATS, var_keywords=Windows, label="avg_pool{}d", terms=largest_operand
+)
 def _avg_pool(x: Array, *, size: Shape, **windows: Any) -> Array:
-    places, divisors = Windows(**windows).table(x.shape[2:], size)
-    return (_gathered(x, places, 0).sum(-1) / divisors).reshape(*x.shape[:2], *size)
+    indices, divisors = Windows(**windows).table(x.shape[2:], size)
+    return (_gather_windows(x, indices, 0).sum(-1) / divisors).reshape(*x.shape[:2], *size)
 
 
-def _spread_rule(grad: Layout, size: Shape, **_: Any) -> Layout:
-    # One pixel has no memory order to keep, and the convolutions below want their channels last.
+def _avg_pool_backward_rule(grad: Layout, size: Shape, **_: Any) -> Layout:
+    # A one-pixel gradient has no memory order to keep. The convolutions that come next in the
+    # backward pass prefer channels-last.
     if math.prod(grad.shape[2:]) == 1:
         return channels_last(grad.dtype, (*grad.shape[:2], *size)).with_nominal_order()
-    return _pooled(grad, size)
+    return _pool_rule(grad, size)
 
 
 @primitive(
-    _spread_rule,
+    _avg_pool_backward_rule,
     dtypes=FLOATS,
     var_keywords=Windows,
     on_empty="zeros",
@@ -107,38 +110,40 @@ def _spread_rule(grad: Layout, size: Shape, **_: Any) -> Layout:
     terms=largest_operand,
 )
 def _avg_pool_backward(y: Array, *, size: Shape, **windows: Any) -> Array:
-    places, divisors = Windows(**windows).table(size, y.shape[2:])
-    # The spare place at the end takes what belongs to no input.
+    indices, divisors = Windows(**windows).table(size, y.shape[2:])
+    # One extra element at the end absorbs the writes to the padding index, -1.
     result = np.zeros((*y.shape[:2], math.prod(size) + 1))
-    np.add.at(result.T, places, (_planes(y) / divisors).T[:, None])
+    np.add.at(result.T, indices, (_flatten_spatial(y) / divisors).T[:, None])
     return result[..., :-1].reshape(*y.shape[:2], *size)
 
 
-def _backward(call: Call) -> dict[str, Any]:
+def _adjoint_attributes(call: Call) -> dict[str, Any]:
     return call.attributes | {"size": tuple(call.inputs[0].shape[2:])}
 
 
-_avg_pool.gradient(lambda grad, call: _avg_pool_backward(grad, **_backward(call)))
-_avg_pool_backward.gradient(lambda grad, call: _avg_pool(grad, **_backward(call)))
+_avg_pool.gradient(lambda grad, call: _avg_pool_backward(grad, **_adjoint_attributes(call)))
+_avg_pool_backward.gradient(lambda grad, call: _avg_pool(grad, **_adjoint_attributes(call)))
 
 
 def _image_size(x: Tensor, rank: int) -> Shape:
     if x.ndim not in (rank + 1, rank + 2) or 0 in x.shape[-rank:]:
         raise ShapeError(
-            f"the input has shape {x.shape}. Give it channels and {rank} axes that are not empty, "
-            "with or without a batch axis."
+            f"expected an input with {rank + 1} or {rank + 2} dimensions, the last {rank} not "
+            f"empty, got shape {x.shape}. Pass (batch, channels, *spatial), with or without the "
+            "batch."
         )
     return x.shape[-rank:]
 
 
 def _pool(kernel: Any, x: Tensor, size: Shape, windows: Windows) -> Tensor:
+    """Run a pooling primitive on `x`, which may lack a batch dimension."""
     if x.ndim == len(size) + 1:
         return _pool(kernel, x.unsqueeze(0), size, windows).squeeze(0)
     result: Tensor = kernel(x, size=size, **windows._asdict())
     return result
 
 
-def _maxima(x: Tensor, size: Shape, windows: Windows, return_indices: bool) -> Any:
+def _run_max_pool(x: Tensor, size: Shape, windows: Windows, return_indices: bool) -> Any:
     values = _pool(_max_pool, x, size, windows)
     return (values, _pool(_max_pool_indices, x, size, windows)) if return_indices else values
 
@@ -154,15 +159,15 @@ def _declare_pooling(rank: int) -> None:
     image = (6, 7, 10)[-rank:]
     images = data(2, 19, *image)
     uneven = (2, 4, 5)[-rank:], (2, 3, 4)[-rank:], (0, 1, 2)[-rank:]
-    slides = [
+    sliding_samples = [
         Sample(images, 2),
         Sample(images, 3, 2, 1),
         Sample(data(3, *image), 1, 2, ceil_mode=True),
     ]
-    slides += [Sample(images, *uneven, ceil_mode=True), Sample(data(0, 3, *image), 2)]
+    sliding_samples += [Sample(images, *uneven, ceil_mode=True), Sample(data(0, 3, *image), 2)]
     adaptive = [Sample(images, 1), Sample(images, (3, 9, 4)[-rank:]), Sample(data(3, *image), 2)]
 
-    @composite(**functional(*slides, Sample(images, 3, 1, 1, 2, return_indices=True)))
+    @composite(**functional(*sliding_samples, Sample(images, 3, 1, 1, 2, return_indices=True)))
     @named_for_rank(rank)
     def max_pool(
         x: Tensor,
@@ -173,11 +178,16 @@ def _declare_pooling(rank: int) -> None:
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
-        """The maximum of each window, or NaN. Indices are places in the flat input plane."""
-        windows = sliding(rank, kernel_size, stride, padding, dilation)
-        return _maxima(x, windows.counts(_image_size(x, rank), ceil_mode), windows, return_indices)
+        """Return the maximum of each sliding window. A window that holds a NaN gives NaN.
 
-    @composite(**functional(*slides, Sample(images, *uneven, True, False)))
+        With `return_indices`, also return the index of each maximum in its flattened image.
+        """
+        windows = make_sliding_windows(rank, kernel_size, stride, padding, dilation)
+        return _run_max_pool(
+            x, windows.counts(_image_size(x, rank), ceil_mode), windows, return_indices
+        )
+
+    @composite(**functional(*sliding_samples, Sample(images, *uneven, True, False)))
     @named_for_rank(rank)
     def avg_pool(
         x: Tensor,
@@ -187,8 +197,12 @@ def _declare_pooling(rank: int) -> None:
         ceil_mode: bool = False,
         count_include_pad: bool = True,
     ) -> Tensor:
-        """The mean of each window. The overhang that `ceil_mode` adds never counts as padding."""
-        windows = sliding(rank, kernel_size, stride, padding, 1, count_include_pad)
+        """Return the mean of each sliding window.
+
+        `count_include_pad` counts the zero padding in the divisor. The overhang that `ceil_mode`
+        adds is never counted.
+        """
+        windows = make_sliding_windows(rank, kernel_size, stride, padding, 1, count_include_pad)
         return _pool(_avg_pool, x, windows.counts(_image_size(x, rank), ceil_mode), windows)
 
     @composite(**functional(*adaptive, Sample(images, 3, return_indices=True)))
@@ -196,13 +210,13 @@ def _declare_pooling(rank: int) -> None:
     def adaptive_max_pool(
         x: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False
     ) -> Any:
-        """Maximum pooling to a given size."""
-        return _maxima(x, _adaptive_size(x, rank, output_size), Windows(), return_indices)
+        """Apply max pooling with windows chosen to give `output_size`. None keeps a size."""
+        return _run_max_pool(x, _adaptive_size(x, rank, output_size), Windows(), return_indices)
 
     @composite(**functional(*adaptive))
     @named_for_rank(rank)
     def adaptive_avg_pool(x: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
-        """Average pooling to a given size."""
+        """Apply average pooling with windows chosen to give `output_size`. None keeps a size."""
         return _pool(_avg_pool, x, _adaptive_size(x, rank, output_size), Windows())
 
     pooled = (2, 3, *[2] * rank)
@@ -219,17 +233,26 @@ def _declare_pooling(rank: int) -> None:
         padding: Ints = 0,
         output_size: Ints | None = None,
     ) -> Tensor:
-        """Zeros, with each maximum put back where the pooling found it."""
-        counts, windows = _image_size(x, rank), sliding(rank, kernel_size, stride, padding, 1)
+        """Invert max pooling: put each value at its index in a tensor of zeros."""
+        counts = _image_size(x, rank)
+        windows = make_sliding_windows(rank, kernel_size, stride, padding, 1)
         if indices.shape != x.shape:
-            raise ShapeError(f"the indices have shape {indices.shape}. Give them shape {x.shape}.")
+            raise ShapeError(
+                f"the indices have shape {indices.shape}, but must have the input's shape "
+                f"{x.shape}. Pass those from max pooling with return_indices=True."
+            )
         if output_size and len(output_size) not in (rank, x.ndim):
-            raise ArgumentError(f"output_size is {output_size}. Give {rank} sizes, or a shape.")
+            raise ArgumentError(
+                f"output_size is {output_size}, but must have {rank} or {x.ndim} elements. Pass "
+                "the spatial sizes, or the whole shape."
+            )
         axes = zip(counts, windows.kernel, windows.stride, windows.padding, strict=True)
-        size = (output_size or tuple((n - 1) * s - 2 * p + k for n, k, s, p in axes))[-rank:]
+        if not output_size:
+            output_size = tuple((n - 1) * step - 2 * pad + taps for n, taps, step, pad in axes)
+        size = output_size[-rank:]
         if x.ndim == rank + 1:
-            return _unpooled(x.unsqueeze(0), indices.unsqueeze(0), size, False).squeeze(0)
-        return _unpooled(x, indices, size, accumulate=False)
+            return _unpool(x.unsqueeze(0), indices.unsqueeze(0), size, False).squeeze(0)
+        return _unpool(x, indices, size, accumulate=False)
 
 
 for _rank in (1, 2, 3):

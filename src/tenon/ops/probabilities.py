@@ -1,4 +1,4 @@
-"""Softmax and its logarithm."""
+"""Softmax and log-softmax."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from tenon.ops.rules import (
     like_second,
 )
 
-_FORWARD = [Sample(data(*LARGE, low=-20, high=20), dim) for dim in (1, 3)]
-_BACKWARD = [Sample(data(*LARGE), data(*LARGE, high=0), dim) for dim in (1, 3)]
+_FORWARD_SAMPLES = [Sample(data(*LARGE, low=-20, high=20), dim) for dim in (1, 3)]
+_BACKWARD_SAMPLES = [Sample(data(*LARGE), data(*LARGE, high=0), dim) for dim in (1, 3)]
 _SAMPLES = [
     Sample(data(3, 40), -1),
     Sample(data(2, 3, 4, 5), 1),
@@ -28,17 +28,17 @@ _SAMPLES = [
 ]
 
 
-def _shifted(x: Tensor, dim: int) -> Tensor:
+def _subtract_max(x: Tensor, dim: int) -> Tensor:
     return x - x.amax(dim, keepdim=True)
 
 
-@fused(like_first_nominally_contiguous, dtypes=FLOATS, samples=_FORWARD)
+@fused(like_first_nominally_contiguous, dtypes=FLOATS, samples=_FORWARD_SAMPLES)
 def _softmax(x: Tensor, dim: int) -> Tensor:
-    powers = _shifted(x, dim).exp()
-    return powers / powers.sum(dim, keepdim=True)
+    exponentials = _subtract_max(x, dim).exp()
+    return exponentials / exponentials.sum(dim, keepdim=True)
 
 
-@fused(like_second, dtypes=FLOATS, terms=largest_product, samples=_BACKWARD)
+@fused(like_second, dtypes=FLOATS, terms=largest_product, samples=_BACKWARD_SAMPLES)
 def _softmax_backward(grad: Tensor, y: Tensor, dim: int) -> Tensor:
     return y * (grad - (grad * y).sum(dim, keepdim=True))
 
@@ -46,14 +46,22 @@ def _softmax_backward(grad: Tensor, y: Tensor, dim: int) -> Tensor:
 _softmax.gradient(lambda grad, output, dim: _softmax_backward(grad, output, dim))
 
 
-@fused(like_first_nominally_contiguous, dtypes=FLOATS, terms=lambda x, dim: 1.0, samples=_FORWARD)
+@fused(
+    like_first_nominally_contiguous,
+    dtypes=FLOATS,
+    terms=lambda x, dim: 1.0,
+    samples=_FORWARD_SAMPLES,
+)
 def _log_softmax(x: Tensor, dim: int) -> Tensor:
-    shifted = _shifted(x, dim)
+    shifted = _subtract_max(x, dim)
     return shifted - shifted.exp().sum(dim, keepdim=True).log()
 
 
 @fused(
-    like_second, dtypes=FLOATS, terms=lambda grad, y, dim: largest_operand(grad), samples=_BACKWARD
+    like_second,
+    dtypes=FLOATS,
+    terms=lambda grad, y, dim: largest_operand(grad),
+    samples=_BACKWARD_SAMPLES,
 )
 def _log_softmax_backward(grad: Tensor, y: Tensor, dim: int) -> Tensor:
     return grad - y.exp() * grad.sum(dim, keepdim=True)
@@ -62,18 +70,18 @@ def _log_softmax_backward(grad: Tensor, y: Tensor, dim: int) -> Tensor:
 _log_softmax.gradient(lambda grad, output, dim: _log_softmax_backward(grad, output, dim))
 
 
-def _along(kernel: Callable[..., Tensor], x: Tensor, dim: int) -> Tensor:
+def _run_along_dim(kernel: Callable[..., Tensor], x: Tensor, dim: int) -> Tensor:
     dim = wrap_axis(dim, x.ndim)
     return kernel(x, dim) if x.ndim else kernel(x.flatten(), 0).reshape(())
 
 
 @composite(dtypes=FLOATS, samples=_SAMPLES)
 def softmax(x: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-    """`exp(x)`, scaled to a sum of 1 along an axis."""
-    return _along(_softmax, x.to(dtype), dim)
+    """Return `exp(x) / sum(exp(x))` along `dim`. If `dtype` is given, `x` is cast to it first."""
+    return _run_along_dim(_softmax, x.to(dtype), dim)
 
 
 @composite(dtypes=FLOATS, samples=_SAMPLES)
 def log_softmax(x: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-    """The logarithm of `softmax`, which does not underflow."""
-    return _along(_log_softmax, x.to(dtype), dim)
+    """Return `log(softmax(x))` along `dim`, computed so that it does not underflow."""
+    return _run_along_dim(_log_softmax, x.to(dtype), dim)

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix multiplication, and the ops that are built on it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.primitive import fused, primitive
 from tenon.dispatch.samples import Sample, data
-from tenon.ops.reductions import _root
+from tenon.ops.reductions import _safe_root
 from tenon.ops.rules import largest_product
 from tenon.ops.views import _reshape
 
@@ -41,7 +41,7 @@ def _matmul(a: Array, b: Array) -> Array:
 _matmul.gradient(lambda grad, b: _matmul(grad, b.mT), lambda grad, a: _matmul(a.mT, grad))
 
 
-def _rows(x: Tensor) -> Tensor:
+def _flatten_to_matrix(x: Tensor) -> Tensor:
     return x if x.ndim == 2 else _reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
@@ -60,7 +60,11 @@ _SHAPES = [
     dtypes=NUMBERS, autocast="half", samples=[Sample(data(*a), data(*b)) for a, b in _SHAPES]
 )
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """The matrix product of the last two axes. The others broadcast, and a vector may be either."""
+    """Multiply matrices in the last two dimensions, broadcasting the batch dimensions.
+
+    A 1-D operand is treated as a row if it comes first, and as a column if it comes second. That
+    added dimension is removed from the result.
+    """
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ShapeError(
             f"shapes {a.shape} and {b.shape} cannot be multiplied. "
@@ -73,60 +77,66 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if a.ndim == b.ndim:
         return _matmul(a, b)
     if b.ndim == 2:
-        return _matmul(_rows(a), b).reshape(*a.shape[:-1], b.shape[-1])
+        return _matmul(_flatten_to_matrix(a), b).reshape(*a.shape[:-1], b.shape[-1])
     rank = max(a.ndim, b.ndim)
     return _matmul(*(x.reshape((1,) * (rank - x.ndim) + x.shape) for x in (a, b)))
 
 
-def _of_rank(rank: int, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+def _require_rank(rank: int, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     if a.ndim != rank or b.ndim != rank:
-        raise ShapeError(f"shapes {a.shape} and {b.shape} are not of rank {rank}. Use matmul().")
+        raise ShapeError(
+            f"expected two {rank}-D tensors, got shapes {a.shape} and {b.shape}. Use matmul() for "
+            "other ranks."
+        )
     return a, b
 
 
 @composite(dtypes=NUMBERS, samples=[Sample(data(3, 4), data(4, 2))])
 def mm(a: Tensor, b: Tensor) -> Tensor:
-    """The product of two matrices."""
-    return matmul(*_of_rank(2, a, b))
+    """Multiply two matrices. Use `matmul` for batches or broadcasting."""
+    return matmul(*_require_rank(2, a, b))
 
 
 @composite(dtypes=NUMBERS, samples=[Sample(data(2, 3, 4), data(2, 4, 5))])
 def bmm(a: Tensor, b: Tensor) -> Tensor:
-    """The products of two batches of matrices."""
-    return matmul(*_of_rank(3, a, b))
+    """Multiply two batches of matrices, of shapes (B, N, K) and (B, K, M)."""
+    return matmul(*_require_rank(3, a, b))
 
 
 @composite(dtypes=NUMBERS, samples=[Sample(data(3, 4), data(4))])
 def mv(a: Tensor, b: Tensor) -> Tensor:
-    """The product of a matrix and a vector."""
+    """Multiply the matrix `a` by the vector `b`."""
     if (a.ndim, b.ndim) != (2, 1):
-        raise ShapeError(f"shapes {a.shape} and {b.shape} are no matrix and vector. Use matmul().")
+        raise ShapeError(
+            f"expected a matrix and a vector, got shapes {a.shape} and {b.shape}. Use matmul() for "
+            "other ranks."
+        )
     return matmul(a, b)
 
 
 @composite(dtypes=NUMBERS, samples=[Sample(data(9), data(9))])
 def dot(a: Tensor, b: Tensor) -> Tensor:
-    """The inner product of two vectors."""
-    return matmul(*_of_rank(1, a, b))
+    """Return the dot product of two 1-D tensors."""
+    return matmul(*_require_rank(1, a, b))
 
 
 @composite(dtypes=NUMBERS, samples=[Sample(data(3), data(4))])
 def outer(a: Tensor, b: Tensor) -> Tensor:
-    """The outer product of two vectors."""
-    a, b = _of_rank(1, a, b)
+    """Return the outer product of two 1-D tensors."""
+    a, b = _require_rank(1, a, b)
     return a.unsqueeze(1) * b
 
 
 @composite(dtypes=NUMBERS, samples=[Sample(data(4, 3), data(1, 3), -1), Sample(data(3), data(3))])
 def cross(a: Tensor, b: Tensor, dim: int | None = None) -> Tensor:
-    """The cross product of the vectors along `dim`, by default the first axis of size 3."""
+    """Return the cross product along `dim`, which defaults to the first dimension of size 3."""
     if dim is None:
-        # Unlike `==`, these comparisons guard a symbolic size.
+        # In a trace these comparisons record a guard on a symbolic size, which `== 3` would not.
         dim = next((axis for axis, size in enumerate(a.shape) if 2 < size < 4), -1)
     if a.ndim != b.ndim or a.size(dim) != 3 or b.size(dim) != 3:
         raise ShapeError(
-            f"shapes {a.shape} and {b.shape} do not suit. "
-            f"Give them as many axes, and a size of 3 on axis {dim}."
+            f"expected two tensors of the same rank with size 3 in dimension {dim}, got shapes "
+            f"{a.shape} and {b.shape}. Pass the dim that holds the vectors."
         )
     return a.roll(-1, dim) * b.roll(1, dim) - a.roll(1, dim) * b.roll(-1, dim)
 
@@ -137,17 +147,21 @@ def cross(a: Tensor, b: Tensor, dim: int | None = None) -> Tensor:
     samples=[Sample(data(2, 3, 4), data(5, 4)), Sample(data(3, 4), data(2, 4), 1)],
 )
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
-    """The distance, in the `p`-norm, from each row of `x1` to each row of `x2`."""
+    """Return the `p`-norm distance between each row of `x1` and each row of `x2`."""
     if x1.ndim < 2 or x2.ndim < 2 or x1.shape[-1] != x2.shape[-1]:
-        raise ShapeError(f"shapes {x1.shape} and {x2.shape} do not suit. Give rows of one length.")
+        raise ShapeError(
+            f"expected shapes (..., N, D) and (..., M, D), got {x1.shape} and {x2.shape}. Pass "
+            "rows of the same length."
+        )
     if not p >= 0:
         raise ArgumentError(f"p is {p}. Use 0 or more.")
     if p != 2 or x1.shape[-2] * x2.shape[-2] < 1024 or not x1.is_floating_point():
         return (x1.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1)
-    # A product needs no memory for each pair's difference. It cancels, and so is in float64.
+    # Expanding the square into a matmul avoids storing each pair's difference. The expansion
+    # suffers from cancellation, so it is computed in float64.
     a, b = x1.double(), x2.double().mT
     squares = a.square().sum(-1, True) + b.square().sum(-2, True) - 2 * matmul(a, b)
-    return _root(squares.relu(), 2).to(x1.dtype)
+    return _safe_root(squares.relu(), 2).to(x1.dtype)
 
 
 @composite(
@@ -156,7 +170,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
     samples=[Sample(data(2), data(3, 4), data(4, 2), beta=2, alpha=3)],
 )
 def addmm(x: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
-    """`beta * x + alpha * mat1 @ mat2`. With a `beta` of 0, `x` is not read."""
+    """Return `beta * x + alpha * (mat1 @ mat2)`. If `beta` is 0, `x` is ignored, even its NaNs."""
     return mm(mat1, mat2) * alpha if beta == 0 else (x * beta).add(mm(mat1, mat2), alpha=alpha)
 
 
@@ -191,15 +205,18 @@ _linear.gradient(
     ],
 )
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias`."""
+    """Return `x @ weight.T + bias`, where `weight` is (out_features, in_features)."""
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
         raise ShapeError(
-            f"an input of shape {x.shape} does not suit a weight of shape {weight.shape}. "
-            "The weight must be (outputs, inputs), and the input's last size must be inputs."
+            f"an input of shape {x.shape} does not match a weight of shape {weight.shape}. Pass an "
+            "input of shape (..., in_features) and a weight of shape (out_features, in_features)."
         )
     if bias is not None and bias.shape != weight.shape[:1]:
-        raise ShapeError(f"the bias has shape {bias.shape}. Give it shape {weight.shape[:1]}.")
+        raise ShapeError(
+            f"expected a bias of shape {weight.shape[:1]}, got {bias.shape}. Pass one element per "
+            "output feature."
+        )
     if not x.is_floating_point():
         return matmul(x, weight.mT) if bias is None else matmul(x, weight.mT) + bias
-    result = _linear(_rows(x), weight, bias)
+    result = _linear(_flatten_to_matrix(x), weight, bias)
     return result if x.ndim == 2 else result.reshape(*x.shape[:-1], weight.shape[0])

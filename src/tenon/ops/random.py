@@ -1,4 +1,4 @@
-"""Random tensors, and dropout. All are made from uniform numbers."""
+"""Random tensors and dropout. Every distribution is computed from uniform random numbers."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Ints, Operand
 from tenon.dispatch.promotion import result_type
-from tenon.ops.creation import _storable
+from tenon.ops.creation import _check_representable
 from tenon.ops.generator import Generator, draw
 from tenon.ops.rules import named_for_rank
 from tenon.ops.sorting import searchsorted
@@ -19,27 +19,29 @@ from tenon.ops.sorting import searchsorted
 
 @composite(home="function", creates=True)
 def rand(*size: Ints, generator: Generator | None = None, dtype: DType | None = None) -> Tensor:
-    """Numbers that are uniform in [0, 1)."""
+    """Return a tensor of random numbers that are uniform in [0, 1)."""
     return draw(size, dtype or get_default_dtype(), generator)
 
 
 @composite(home="function", creates=True)
 def randn(*size: Ints, generator: Generator | None = None, dtype: DType | None = None) -> Tensor:
-    """Numbers from the standard normal distribution."""
+    """Return a tensor of random numbers from the standard normal distribution."""
     dtype = dtype or get_default_dtype()
+    # This is the Box-Muller transform.
     radius = (1 - draw(size, widened(dtype), generator)).log_().mul_(-2).sqrt_()
-    return radius.mul_(draw(size, widened(dtype), generator).mul_(2 * math.pi).cos_()).to(dtype)
+    angle = draw(size, widened(dtype), generator).mul_(2 * math.pi)
+    return radius.mul_(angle.cos_()).to(dtype)
 
 
 @composite(home="function", creates=True)
 def rand_like(x: Tensor, *, dtype: DType | None = None) -> Tensor:
-    """`rand` in the shape of `x`."""
+    """Return uniform random numbers in [0, 1), with the shape and by default the dtype of `x`."""
     return rand(x.shape, dtype=dtype or x.dtype)
 
 
 @composite(home="function", creates=True)
 def randn_like(x: Tensor, *, dtype: DType | None = None) -> Tensor:
-    """`randn` in the shape of `x`."""
+    """Return standard normal random numbers, with the shape and by default the dtype of `x`."""
     return randn(x.shape, dtype=dtype or x.dtype)
 
 
@@ -52,13 +54,18 @@ def randint(
     generator: Generator | None = None,
     dtype: DType | None = None,
 ) -> Tensor:
-    """Integers that are uniform in [low, high). `randint(high, size)` starts at 0."""
+    """Return random integers that are uniform in [low, high). `randint(high, size)` starts at 0."""
     if high is None or size is None:
-        low, high, size = 0, low, size if high is None else as_integers(high)
+        # The call was `randint(high, size)`, so each argument arrived one position early.
+        size = size if high is None else as_integers(high)
+        low, high = 0, low
     if size is None or not isinstance(high, int) or not 0 < high - low < 2**63:
-        raise ArgumentError("needs a range that is not empty, and a size. Give (low, high, size).")
+        raise ArgumentError(
+            f"expected a size and integers with 0 < high - low < 2^63, got low={low}, high={high} "
+            f"and size={size}. Call randint(low, high, size) or randint(high, size)."
+        )
     for bound in (low, high - 1):
-        _storable(bound, dtype or int64)
+        _check_representable(bound, dtype or int64)
     if high - low <= 2**32:
         offsets = (draw(size, float64, generator) * (high - low)).long()
     else:
@@ -71,14 +78,14 @@ def randint(
 def randint_like(
     x: Tensor, low: int = 0, high: int | None = None, *, dtype: DType | None = None
 ) -> Tensor:
-    """`randint` in the shape of `x`."""
+    """Return random integers in [low, high), with the shape and by default the dtype of `x`."""
     bounds = (0, low) if high is None else (low, high)
     return randint(*bounds, x.shape, dtype=dtype or x.dtype)
 
 
 @composite(home="function", creates=True)
 def randperm(n: int, *, generator: Generator | None = None, dtype: DType | None = None) -> Tensor:
-    """The integers below `n`, in a random order."""
+    """Return a random permutation of the integers from 0 to `n - 1`."""
     return draw((n,), float64, generator).argsort().to(dtype)
 
 
@@ -90,21 +97,28 @@ def normal(
     *,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Numbers from normal distributions. The shape is `size`, or that of `mean` and `std`."""
-    if (std < 0).any() if isinstance(std, Tensor) else not std >= 0:
-        raise ArgumentError("std is negative. Use 0 or more.")
+    """Return random numbers from normal distributions with the given means and deviations.
+
+    The result's shape is that of `size`, `mean` and `std` broadcast together.
+    """
+    is_invalid = (std < 0).any() if isinstance(std, Tensor) else not std >= 0
+    if is_invalid:
+        smallest = std.min().item() if isinstance(std, Tensor) else std
+        raise ArgumentError(f"std must not be negative, got {smallest}. Use 0 or more.")
     shape = broadcast_shapes(size or (), *(x.shape for x in (mean, std) if isinstance(x, Tensor)))
     return randn(shape, generator=generator, dtype=result_type(mean, std, 1.0)) * std + mean
 
 
 def _check_probability(p: Operand) -> None:
-    if not (((p >= 0) & (p <= 1)).all() if isinstance(p, Tensor) else 0 <= p <= 1):
-        raise ArgumentError("a probability is outside [0, 1]. Keep it within.")
+    is_valid = ((p >= 0) & (p <= 1)).all() if isinstance(p, Tensor) else 0 <= p <= 1
+    if not is_valid:
+        actual = f"{p.min().item()} to {p.max().item()}" if isinstance(p, Tensor) else p
+        raise ArgumentError(f"a probability must be in [0, 1], got {actual}. Use that range.")
 
 
 @composite()
 def bernoulli(x: Tensor, *, generator: Generator | None = None) -> Tensor:
-    """1 with the probabilities `x`, and otherwise 0."""
+    """Return a tensor whose elements are 1 with the probabilities in `x`, and 0 otherwise."""
     _check_probability(x)
     return (draw(x.shape, widened(x.dtype), generator) < x).to(x.dtype)
 
@@ -113,21 +127,32 @@ def bernoulli(x: Tensor, *, generator: Generator | None = None) -> Tensor:
 def multinomial(
     x: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:
-    """Places along the last axis, drawn in proportion to the weights `x`."""
+    """Sample `num_samples` indices from each row of `x`, in proportion to its weights.
+
+    `x` is 1-D or 2-D. Its weights must be finite and non-negative, but need not sum to 1.
+    """
     if x.ndim not in (1, 2):
         raise ShapeError(
-            f"the weights have shape {x.shape}. Give a vector, or a row for each case."
+            f"expected 1-D or 2-D weights, got shape {x.shape}. Reshape them to one row per "
+            "distribution."
         )
-    weights, needed = x.detach().double(), 1 if replacement else num_samples
-    if (
-        not (weights.isfinite() & (weights >= 0)).all()
-        or (weights.count_nonzero(-1) < needed).any()
-    ):
+    weights = x.detach().double()
+    if not (weights.isfinite() & (weights >= 0)).all():
         raise ArgumentError(
-            f"the weights must be finite and not negative, with {needed} above zero."
+            "the weights must be finite and not negative, got values from "
+            f"{weights.min().item()} to {weights.max().item()}. Apply softmax() to logits."
+        )
+    needed = 1 if replacement else num_samples
+    positive_counts = weights.count_nonzero(-1)
+    if (positive_counts < needed).any():
+        remedy = "Pass a positive weight" if needed == 1 else "Draw fewer, or set replacement=True"
+        raise ArgumentError(
+            f"each row of weights needs {needed} above zero, but one has only "
+            f"{positive_counts.min().item()}. {remedy}."
         )
     if not replacement:
-        # Each place runs an exponential clock at its own rate, and the first to ring are drawn.
+        # Give each index an exponential waiting time with its weight as the rate. The indices with
+        # the shortest times are a sample without replacement.
         times = -(1 - draw(x.shape, float64, generator)).log() / weights
         return times.topk(num_samples, largest=False).indices
     totals = weights.cumsum(-1)
@@ -135,9 +160,13 @@ def multinomial(
     return searchsorted(totals, points, right=True)
 
 
-def _floating(x: Tensor) -> DType:
+def _compute_dtype(x: Tensor) -> DType:
+    """Return the dtype in which to draw numbers for `x`, which must be a floating tensor."""
     if not x.is_floating_point():
-        raise DTypeError(f"the tensor is {x.dtype.name}. Use a floating one, or randint().")
+        raise DTypeError(
+            f"expected a floating tensor, got {x.dtype.name}. Convert it with float(), or use "
+            "randint() for random integers."
+        )
     return widened(x.dtype)
 
 
@@ -145,61 +174,69 @@ def _floating(x: Tensor) -> DType:
 def uniform_(
     x: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
-    """Fill with numbers that are uniform between `a` and `b`."""
+    """Fill `x` in place with random numbers that are uniform between `a` and `b`."""
     if not a <= b:
-        raise ArgumentError(f"the range from {a} to {b} is empty. Give the lower bound first.")
-    return x.copy_(draw(x.shape, _floating(x), generator).mul_(b - a).add_(a))
+        raise ArgumentError(f"expected a <= b, got a={a} and b={b}. Pass the lower bound first.")
+    return x.copy_(draw(x.shape, _compute_dtype(x), generator).mul_(b - a).add_(a))
 
 
 @composite()
 def normal_(
     x: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
-    """Fill with numbers from a normal distribution."""
+    """Fill `x` in place with random numbers from a normal distribution."""
     if not std >= 0:
         raise ArgumentError(f"std is {std}. Use 0 or more.")
-    return x.copy_(randn(x.shape, generator=generator, dtype=_floating(x)).mul_(std).add_(mean))
+    return x.copy_(
+        randn(x.shape, generator=generator, dtype=_compute_dtype(x)).mul_(std).add_(mean)
+    )
 
 
 @composite()
 def exponential_(x: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
-    """Fill with numbers from the exponential distribution of the rate `lambd`."""
+    """Fill `x` in place with random numbers from the exponential distribution of rate `lambd`."""
     if not lambd > 0:
         raise ArgumentError(f"lambd is {lambd}. Use a positive number.")
-    _floating(x)
+    _compute_dtype(x)
     # In float32 one draw in 2^24 would be zero, and callers take logarithms of these.
     return x.copy_(draw(x.shape, float64, generator).neg_().log1p_().div_(-lambd))
 
 
 @composite()
 def bernoulli_(x: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
-    """Fill with 1 at the probability `p`, and otherwise with 0."""
+    """Fill `x` in place with 1 with probability `p`, and with 0 otherwise."""
     _check_probability(p)
     return x.copy_(rand(x.shape, generator=generator) < p)
 
 
-def _dropped(x: Tensor, shape: Shape, p: float, training: bool) -> Tensor:
+def _apply_dropout(x: Tensor, shape: Shape, p: float, training: bool) -> Tensor:
     _check_probability(p)
     if not training or p == 0:
         return x
-    kept = draw(shape, _floating(x), None) >= p
+    kept = draw(shape, _compute_dtype(x), None) >= p
     return x * (kept.to(x.dtype) * (1 / (1 - p) if p < 1 else 0.0))
 
 
 @composite(home="functional", takes_inplace=True)
 def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
-    """In `training`, zero each element with the probability `p`, and scale the rest to make up."""
-    return _dropped(x, x.shape, p, training)
+    """Zero each element with probability `p`, and scale the others by `1 / (1 - p)`.
+
+    If `training` is False or `p` is 0, `x` itself is returned.
+    """
+    return _apply_dropout(x, x.shape, p, training)
 
 
 def _declare_dropout(rank: int) -> None:
     @composite(home="functional", takes_inplace=True)
     @named_for_rank(rank)
     def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
-        """`dropout` of whole channels."""
+        """Zero whole channels with probability `p`, and scale the others by `1 / (1 - p)`."""
         if x.ndim not in (rank + 1, rank + 2):
-            raise ShapeError(f"the input has shape {x.shape}. Give channels and {rank} more axes.")
-        return _dropped(x, (*x.shape[:-rank], *[1] * rank), p, training)
+            raise ShapeError(
+                f"expected an input with {rank + 1} or {rank + 2} dimensions, got shape {x.shape}. "
+                "Pass (batch, channels, *spatial), with or without the batch."
+            )
+        return _apply_dropout(x, (*x.shape[:-rank], *[1] * rank), p, training)
 
 
 for _rank in (1, 2, 3):

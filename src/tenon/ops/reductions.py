@@ -1,4 +1,4 @@
-"""Sums, extremes and statistics over axes. Sums carry float64 or int64."""
+"""Reductions: sums, maxima, minima and statistics. Sums accumulate in float64 or int64."""
 
 from __future__ import annotations
 
@@ -26,59 +26,73 @@ from tenon.ops.comparison import _where
 from tenon.ops.rules import largest_operand
 
 _KERNEL_SAMPLES = [Sample(data(*LARGE), dims) for dims in [(0, 1, 2, 3), (0, 2, 3), (3,), (0,)]]
-_FILLED = [
+_NONEMPTY_SAMPLES = [
     Sample(data(2, 3, 4)),
     Sample(data(2, 3, 4), (0, -1)),
     Sample(data(2, 3, 4, 5), 1, keepdim=True),
     Sample(data(0, 3), 1),
 ]
-_SAMPLES = [*_FILLED, Sample(data()), Sample(data(), 0), Sample(data(2, 0), 1)]
-_ALONG_ONE = [Sample(data(3, 4)), Sample(data(2, 3, 4), 1), Sample(data(3, 4), -1, keepdim=True)]
-_WIDE = (dtypes.int64, *FLOATS)
+_SAMPLES = [*_NONEMPTY_SAMPLES, Sample(data()), Sample(data(), 0), Sample(data(2, 0), 1)]
+_ONE_DIM_SAMPLES = [
+    Sample(data(3, 4)),
+    Sample(data(2, 3, 4), 1),
+    Sample(data(3, 4), -1, keepdim=True),
+]
+_ACCUMULATION_DTYPES = (dtypes.int64, *FLOATS)
 
 
 class Selected(NamedTuple):
-    """Elements that were picked along an axis, and the places where they were."""
+    """The values that an op such as `max` or `sort` selected, and their indices."""
 
     values: Tensor
     indices: Tensor
 
 
-def _reduced(x: Layout, dims: Shape, dtype: DType | None = None) -> Layout:
+def _reduction_rule(x: Layout, dims: Shape, dtype: DType | None = None) -> Layout:
     shape = [1 if axis in dims else n for axis, n in enumerate(x.shape)]
     return x.compact(dtype, shape).with_nominal_order()
 
 
-def _extreme_rule(x: Layout, dims: Shape, dtype: DType | None = None) -> Layout:
+def _min_max_rule(x: Layout, dims: Shape, dtype: DType | None = None) -> Layout:
     if 0 in (x.shape[axis] for axis in dims):
-        raise ShapeError(f"an empty axis of the shape {x.shape} has no extreme. Reduce another.")
-    return _reduced(x, dims, dtype)
+        raise ShapeError(
+            f"an empty dimension has no maximum or minimum, got shape {x.shape} to reduce over "
+            f"dimensions {tuple(dims)}. Reduce over other dimensions, or check numel() first."
+        )
+    return _reduction_rule(x, dims, dtype)
 
 
-def _axes(x: Tensor, dim: Shape | None) -> Shape:
+def _reduced_axes(x: Tensor, dim: Shape | None) -> Shape:
+    """Return the sorted, non-negative dimensions to reduce. None or () means all of them."""
     return tuple(sorted(wrap_axes(dim, x.ndim)))[: x.ndim] if dim else tuple(range(x.ndim))
 
 
-def _count(x: Tensor | Layout, dims: Shape) -> int:
+def _reduced_count(x: Tensor | Layout, dims: Shape) -> int:
     return math.prod(x.shape[axis] for axis in dims)
 
 
 def _reduce(
     kernel: Callable[[Tensor, Shape], Tensor], x: Tensor, dim: Shape | None, keepdim: bool
 ) -> Tensor:
-    """Run `kernel`, which keeps the reduced axes, and drop them unless `keepdim`."""
-    axes = _axes(x, dim)
+    """Run `kernel`, which keeps the reduced dimensions, and then drop them unless `keepdim`."""
+    axes = _reduced_axes(x, dim)
     result = kernel(x, axes)
     return result if keepdim else result.squeeze(axes)
 
 
-def summable(x: Tensor, dtype: DType | None) -> Tensor:
-    """`x` cast to `dtype`, and then to int64 unless it is floating."""
+def to_accumulation_dtype(x: Tensor, dtype: DType | None) -> Tensor:
+    """Cast `x` to `dtype`, and then to int64 unless it is floating."""
     x = x.to(dtype)
     return x if x.is_floating_point() else x.long()
 
 
-@primitive(_reduced, dtypes=_WIDE, on_empty="zeros", terms=largest_operand, samples=_KERNEL_SAMPLES)
+@primitive(
+    _reduction_rule,
+    dtypes=_ACCUMULATION_DTYPES,
+    on_empty="zeros",
+    terms=largest_operand,
+    samples=_KERNEL_SAMPLES,
+)
 def _sum(x: Array, dims: Shape) -> Array:
     return x.sum(dims, keepdims=True)
 
@@ -90,31 +104,33 @@ _sum.gradient(lambda grad, call: grad.expand(call.inputs[0].shape))
 def sum(
     x: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    """The sum over some axes, by default all. Integers and booleans give int64."""
-    return _reduce(_sum, summable(x, dtype), dim, keepdim).to(dtype)
+    """Return the sum over `dim`, by default over all elements. Integers and bools give int64."""
+    return _reduce(_sum, to_accumulation_dtype(x, dtype), dim, keepdim).to(dtype)
 
 
-@primitive(_reduced, dtypes=FLOATS, on_empty="nan", terms=largest_operand, samples=_KERNEL_SAMPLES)
+@primitive(
+    _reduction_rule, dtypes=FLOATS, on_empty="nan", terms=largest_operand, samples=_KERNEL_SAMPLES
+)
 def _mean(x: Array, dims: Shape) -> Array:
-    return x.sum(dims, keepdims=True) / np.float64(_count(x, dims))
+    return x.sum(dims, keepdims=True) / np.float64(_reduced_count(x, dims))
 
 
 @_mean.gradient
 def _(grad: Tensor, call: Call, dims: Shape) -> Tensor:
-    return (grad / (_count(call.inputs[0], dims) or 1)).expand(call.inputs[0].shape)
+    return (grad / (_reduced_count(call.inputs[0], dims) or 1)).expand(call.inputs[0].shape)
 
 
 @composite(dtypes=FLOATS, samples=_SAMPLES)
 def mean(
     x: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    """The mean over some axes, by default all."""
+    """Return the mean over `dim`, by default over all elements. The mean of nothing is NaN."""
     return _reduce(_mean, x.to(dtype), dim, keepdim)
 
 
 @primitive(
-    _reduced,
-    dtypes=_WIDE,
+    _reduction_rule,
+    dtypes=_ACCUMULATION_DTYPES,
     on_empty="ones",
     samples=[Sample(data(*LARGE), (axis,)) for axis in (0, 1)],
 )
@@ -124,28 +140,29 @@ def _prod(x: Array, dims: Shape) -> Array:
 
 @_prod.gradient
 def _(grad: Tensor, x: Tensor, dims: Shape) -> Tensor:
-    # The product of the others, with no division, so that zeros do no harm.
-    ends = tuple(range(-len(dims), 0))
-    moved = x.movedim(dims, ends)
-    rows = moved.reshape(*moved.shape[: x.ndim - len(dims)], _count(x, dims))
+    # Each element's gradient is the product of the other elements. Two exclusive scans give that
+    # without a division, which would fail at zeros.
+    last_dims = tuple(range(-len(dims), 0))
+    moved = x.movedim(dims, last_dims)
+    rows = moved.reshape(*moved.shape[: x.ndim - len(dims)], _reduced_count(x, dims))
     others = rows.cumprod(-1, exclusive=True) * rows.cumprod(-1, exclusive=True, reverse=True)
-    return grad * others.reshape(moved.shape).movedim(ends, dims)
+    return grad * others.reshape(moved.shape).movedim(last_dims, dims)
 
 
-@composite(samples=[*_ALONG_ONE[1:], Sample(data(2, 2)), Sample(data(0))])
+@composite(samples=[*_ONE_DIM_SAMPLES[1:], Sample(data(2, 2)), Sample(data(0))])
 def prod(
     x: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    """The product over some axes, by default all. Integers and booleans give int64."""
-    return _reduce(_prod, summable(x, dtype), dim, keepdim).to(dtype)
+    """Return the product over `dim`, by default of all elements. Integers and bools give int64."""
+    return _reduce(_prod, to_accumulation_dtype(x, dtype), dim, keepdim).to(dtype)
 
 
-@primitive(_extreme_rule, samples=_KERNEL_SAMPLES)
+@primitive(_min_max_rule, samples=_KERNEL_SAMPLES)
 def _amax(x: Array, dims: Shape) -> Array:
     return x.max(dims, keepdims=True)
 
 
-@primitive(_extreme_rule, samples=_KERNEL_SAMPLES)
+@primitive(_min_max_rule, samples=_KERNEL_SAMPLES)
 def _amin(x: Array, dims: Shape) -> Array:
     return x.min(dims, keepdims=True)
 
@@ -157,75 +174,90 @@ def _(grad: Tensor, x: Tensor, output: Tensor, dims: Shape) -> Tensor:
     return _where(is_extreme, grad / sum(is_extreme, dims, keepdim=True), 0)
 
 
-@composite(samples=_FILLED)
+@composite(samples=_NONEMPTY_SAMPLES)
 def amax(x: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-    """The greatest element over some axes, or NaN if there is one. Ties share the gradient."""
+    """Return the maximum over `dim`, or NaN if any element is NaN. Ties share the gradient."""
     return _reduce(_amax, x, dim, keepdim)
 
 
-@composite(samples=_FILLED)
+@composite(samples=_NONEMPTY_SAMPLES)
 def amin(x: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-    """The least element over some axes, or NaN if there is one. Ties share the gradient."""
+    """Return the minimum over `dim`, or NaN if any element is NaN. Ties share the gradient."""
     return _reduce(_amin, x, dim, keepdim)
 
 
-def _place_rule(x: Layout, dim: int) -> Layout:
-    return _extreme_rule(x, (dim,), dtypes.int64)
+def _arg_rule(x: Layout, dim: int) -> Layout:
+    return _min_max_rule(x, (dim,), dtypes.int64)
 
 
-@primitive(_place_rule, samples=[Sample(data(*LARGE), dim) for dim in (1, 3)])
+@primitive(_arg_rule, samples=[Sample(data(*LARGE), dim) for dim in (1, 3)])
 def _argmax(x: Array, dim: int) -> Array:
     return x.argmax(dim, keepdims=True)
 
 
-@primitive(_place_rule, samples=[Sample(data(*LARGE), dim) for dim in (1, 3)])
+@primitive(_arg_rule, samples=[Sample(data(*LARGE), dim) for dim in (1, 3)])
 def _argmin(x: Array, dim: int) -> Array:
     return x.argmin(dim, keepdims=True)
 
 
-def _locate(kernel: Callable[..., Tensor], x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+def _arg_reduce(kernel: Callable[..., Tensor], x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     axis = wrap_axis(dim or 0, x.ndim)
     if dim is None or x.ndim == 0:
         return kernel(x.flatten(), 0).reshape([1] * x.ndim if keepdim else [])
     return kernel(x, axis) if keepdim else kernel(x, axis).squeeze(axis)
 
 
-@composite(dtypes=NUMBERS, samples=_ALONG_ONE)
+@composite(dtypes=NUMBERS, samples=_ONE_DIM_SAMPLES)
 def argmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The place of the first greatest element along an axis, or in `x` as if flat."""
-    return _locate(_argmax, x, dim, keepdim)
+    """Return the index of the maximum along `dim`, or in the flattened `x` if `dim` is None.
+
+    Ties give the first index.
+    """
+    return _arg_reduce(_argmax, x, dim, keepdim)
 
 
-@composite(dtypes=NUMBERS, samples=_ALONG_ONE)
+@composite(dtypes=NUMBERS, samples=_ONE_DIM_SAMPLES)
 def argmin(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The place of the first least element along an axis, or in `x` as if flat."""
-    return _locate(_argmin, x, dim, keepdim)
+    """Return the index of the minimum along `dim`, or in the flattened `x` if `dim` is None.
+
+    Ties give the first index.
+    """
+    return _arg_reduce(_argmin, x, dim, keepdim)
 
 
-def selected(x: Tensor, dim: int, places: Tensor, keepdim: bool) -> Selected:
-    both = (x.gather(dim, places), places)
-    return Selected(*(both if keepdim else (part.squeeze(dim) for part in both)))
+def gather_selected(x: Tensor, dim: int, indices: Tensor, keepdim: bool) -> Selected:
+    """Return the elements of `x` at `indices` along `dim`, together with the indices."""
+    values = x.gather(dim, indices)
+    if keepdim:
+        return Selected(values, indices)
+    return Selected(values.squeeze(dim), indices.squeeze(dim))
 
 
-@composite(samples=[*_ALONG_ONE, Sample(data(3), data(2, 3))])
+@composite(samples=[*_ONE_DIM_SAMPLES, Sample(data(3), data(2, 3))])
 def max(x: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
-    """The greatest element; along `dim`, (values, indices); with a tensor, `maximum`."""
+    """Return the maximum of all elements, or with `dim` the (values, indices) along it.
+
+    If the second argument is a tensor, this is the elementwise `maximum`.
+    """
     if dim is None or isinstance(dim, Tensor):
         return amax(x, None, keepdim) if dim is None else x.maximum(dim)
-    return selected(x, dim, argmax(x, dim, keepdim=True), keepdim)
+    return gather_selected(x, dim, argmax(x, dim, keepdim=True), keepdim)
 
 
-@composite(samples=[*_ALONG_ONE, Sample(data(3), data(2, 3))])
+@composite(samples=[*_ONE_DIM_SAMPLES, Sample(data(3), data(2, 3))])
 def min(x: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
-    """The least element; along `dim`, (values, indices); with a tensor, `minimum`."""
+    """Return the minimum of all elements, or with `dim` the (values, indices) along it.
+
+    If the second argument is a tensor, this is the elementwise `minimum`.
+    """
     if dim is None or isinstance(dim, Tensor):
         return amin(x, None, keepdim) if dim is None else x.minimum(dim)
-    return selected(x, dim, argmin(x, dim, keepdim=True), keepdim)
+    return gather_selected(x, dim, argmin(x, dim, keepdim=True), keepdim)
 
 
 @composite(samples=_SAMPLES)
 def any(x: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-    """Whether any element is nonzero, over some axes or all."""
+    """Return whether any element is nonzero, over `dim` or by default over all elements."""
     if dim == ():
         return x != 0
     return _reduce(_amax, x.bool(), dim, keepdim) if x.numel() else sum(x, dim, keepdim).bool()
@@ -233,34 +265,40 @@ def any(x: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
 
 @composite(samples=_SAMPLES)
 def all(x: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-    """Whether every element is nonzero, over some axes or all."""
+    """Return whether every element is nonzero, over `dim` or by default over all elements."""
     if dim == ():
         return x != 0
     return _reduce(_amin, x.bool(), dim, keepdim) if x.numel() else prod(x, dim, keepdim).bool()
 
 
-@composite(samples=_FILLED[:2])
+@composite(samples=_NONEMPTY_SAMPLES[:2])
 def count_nonzero(x: Tensor, dim: Ints | None = None) -> Tensor:
-    """The number of nonzero elements, over some axes or all."""
+    """Count the nonzero elements, over `dim` or by default over all elements."""
     return sum(x.bool(), dim)
 
 
-def _widened(x: Tensor) -> Tensor:
+def _to_compute_dtype(x: Tensor) -> Tensor:
     if not x.is_floating_point():
-        raise DTypeError(f"does not take {x.dtype.name}. Convert it with float().")
+        raise DTypeError(
+            f"does not take {x.dtype.name}, only floating dtypes. Convert the input with float()."
+        )
     return x.to(widened(x.dtype))
 
 
-def _root(x: Tensor, degree: float) -> Tensor:
-    """The root of a sum of powers, with a gradient of 0 where that sum is 0."""
+def _safe_root(x: Tensor, degree: float) -> Tensor:
+    """Return `x ** (1 / degree)`, with a gradient of 0 where `x` is 0."""
     is_zero = x == 0
     return _where(is_zero, 0 if degree > 0 else math.inf, _where(is_zero, 1, x) ** (1 / degree))
 
 
-_SPREADS = [*_FILLED[:3], Sample(data(3, 4), 1, correction=0), Sample(data(5), unbiased=False)]
+_VARIANCE_SAMPLES = [
+    *_NONEMPTY_SAMPLES[:3],
+    Sample(data(3, 4), 1, correction=0),
+    Sample(data(5), unbiased=False),
+]
 
 
-@composite(dtypes=FLOATS, samples=_SPREADS)
+@composite(dtypes=FLOATS, samples=_VARIANCE_SAMPLES)
 def var(
     x: Tensor,
     dim: int | Sequence[int] | bool | None = None,
@@ -269,18 +307,24 @@ def var(
     *,
     correction: float | None = None,
 ) -> Tensor:
-    """The variance. Its divisor is the count less `correction`, which is 1 if `unbiased`."""
+    """Return the variance over `dim`, by default over all elements.
+
+    The divisor is the number of elements minus `correction`, which defaults to 1 if `unbiased` and
+    to 0 otherwise.
+    """
     if isinstance(dim, bool):
         # PyTorch's other signature is `var(x, unbiased)`.
-        dim, unbiased = None, dim
-    wide, axes = _widened(x), _axes(x, None if dim is None else as_integers(dim))
-    divisor = _count(x, axes) - (unbiased if correction is None else correction)
+        unbiased = dim
+        dim = None
+    wide = _to_compute_dtype(x)
+    axes = _reduced_axes(x, None if dim is None else as_integers(dim))
+    divisor = _reduced_count(x, axes) - (unbiased if correction is None else correction)
     squares = sum((wide - _mean(wide, axes)).square(), axes, keepdim)
-    freedom: float = most(divisor, 0)
-    return (squares / freedom).to(x.dtype)
+    degrees_of_freedom: float = most(divisor, 0)
+    return (squares / degrees_of_freedom).to(x.dtype)
 
 
-@composite(dtypes=FLOATS, samples=_SPREADS)
+@composite(dtypes=FLOATS, samples=_VARIANCE_SAMPLES)
 def std(
     x: Tensor,
     dim: int | Sequence[int] | bool | None = None,
@@ -289,8 +333,10 @@ def std(
     *,
     correction: float | None = None,
 ) -> Tensor:
-    """The square root of `var`."""
-    return _root(var(_widened(x), dim, unbiased, keepdim, correction=correction), 2).to(x.dtype)
+    """Return the standard deviation over `dim`. This is the square root of `var`."""
+    return _safe_root(
+        var(_to_compute_dtype(x), dim, unbiased, keepdim, correction=correction), 2
+    ).to(x.dtype)
 
 
 @composite(
@@ -298,28 +344,29 @@ def std(
     samples=[Sample(data(3, 4), p, dim) for p in (0, 1, 2, 3, math.inf) for dim in (None, 1)],
 )
 def norm(x: Tensor, p: float | str = 2, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-    """The `p`-norm of the elements over some axes, by default all. "fro" is 2."""
+    """Return the vector `p`-norm over `dim`, by default over all elements. "fro" means `p=2`."""
     p = 2 if p == "fro" else p
     if not isinstance(p, int | float):
         raise ArgumentError(f"p is {p!r}. Use a number, or 'fro'.")
-    wide = _widened(x)
+    wide = _to_compute_dtype(x)
     if p == 0:
         result = sum(wide.sign().abs(), dim, keepdim)
     elif math.isinf(p):
         result = (amax if p > 0 else amin)(wide.abs(), dim, keepdim)
     elif p < 1:
         # The slope of such a power is infinite at 0, where PyTorch takes the gradient as 0.
-        result = _root(sum(_root(wide.abs(), 1 / p), dim, keepdim), p)
+        result = _safe_root(sum(_safe_root(wide.abs(), 1 / p), dim, keepdim), p)
     else:
-        result = _root(sum((wide if p == 2 else wide.abs()) ** p, dim, keepdim), p)
+        result = _safe_root(sum((wide if p == 2 else wide.abs()) ** p, dim, keepdim), p)
     return result.to(x.dtype)
 
 
-@composite(dtypes=FLOATS, samples=_FILLED[1:])
+@composite(dtypes=FLOATS, samples=_NONEMPTY_SAMPLES[1:])
 def logsumexp(x: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
-    """`log(sum(exp(x)))`, which does not overflow."""
+    """Return `log(sum(exp(x)))` over `dim`, computed so that large inputs do not overflow."""
     dtype = result_type(x, 1.0)
-    wide, axes = x.to(widened(dtype)), _axes(x, dim)
+    wide = x.to(widened(dtype))
+    axes = _reduced_axes(x, dim)
     shift = _amax(wide.detach(), axes).nan_to_num(0, 0, 0) if x.numel() else 0
     result = (_sum((wide - shift).exp(), axes).log() + shift).to(dtype)
     return result if keepdim else result.squeeze(axes)

@@ -1,4 +1,9 @@
-"""What many declarations share. Every backend returns the strides that a layout rule gives."""
+"""Layout rules, error scales and options that many op declarations share.
+
+A layout rule gives the dtype, shape and strides of an op's result, and every backend must return
+exactly those strides. An error scale (`terms`) gives the largest term that an op sums, which sets
+the tolerance when its result is compared with the reference.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,38 +20,43 @@ from tenon.dispatch.verify import largest
 
 def _broadcast(operands: tuple[Layout, ...], dtype: DType) -> Layout:
     shape = broadcast_shapes(*(x.shape for x in operands))
-    model = next(
-        (x for x in operands if x.sizes == tuple(map(hint, shape)) and not x.is_broadcast()), None
-    )
-    return model.compact(dtype) if model else dense(dtype, shape)
+    sizes = tuple(map(hint, shape))
+    for x in operands:
+        if x.sizes == sizes and not x.is_broadcast():
+            return x.compact(dtype)
+    return dense(dtype, shape)
 
 
 def elementwise(*operands: Layout, **_: Any) -> Layout:
-    """The broadcast shape, in the memory order of the first operand that has it."""
-    # A Python number beside half data is float32, and so the narrowest is the data's.
-    return _broadcast(operands, min((x.dtype for x in operands[-2:]), key=lambda d: d.itemsize))
+    """Return the broadcast shape, in the memory order of the first operand that has that shape."""
+    # A Python number that is combined with a half tensor arrives as float32, so the narrower of the
+    # last two operands' dtypes is the tensor's.
+    dtype = min((x.dtype for x in operands[-2:]), key=lambda dtype: dtype.itemsize)
+    return _broadcast(operands, dtype)
 
 
 def predicate(*operands: Layout) -> Layout:
+    """Return the layout of `elementwise`, but with the dtype bool."""
     return _broadcast(operands, bool_)
 
 
 def like_first(x: Layout, *_: Layout, **__: Any) -> Layout:
+    """Return a dense layout with the dtype, shape and memory order of the first operand."""
     return x.compact()
 
 
 def like_second(_: Layout, x: Layout, **__: Any) -> Layout:
-    """For a backward kernel: the layout of the saved value, whatever the gradient's."""
+    """Return a dense layout like the second operand, which a backward kernel has saved."""
     return x.compact()
 
 
 def like_first_nominally_contiguous(x: Layout, *_: Layout, **__: Any) -> Layout:
-    """The memory order of the first operand, for an op whose result is contiguous in PyTorch."""
+    """Return a layout like the first operand, for an op whose result is contiguous in PyTorch."""
     return x.compact().with_nominal_order()
 
 
 def like_first_image(x: Layout, *_: Layout, **__: Any) -> Layout:
-    """The memory order of the first operand, for an op that follows PyTorch's memory formats."""
+    """Return a layout like the first operand, for an op that follows PyTorch's memory formats."""
     return with_memory_format_of(x.compact(), x)
 
 
@@ -56,9 +66,10 @@ def _is_nominally_channels_last(x: Layout) -> bool:
 
 
 def with_memory_format_of(result: Layout, *operands: Layout) -> Layout:
-    """`result`, nominally channels-last if one of `operands` is so, and else nominally contiguous.
+    """Make `result` nominally channels-last if any operand is, and else nominally contiguous.
 
-    That is how PyTorch lays out the results of its convolutions, pools and batch norms.
+    A tensor's nominal strides are the ones that it would have in PyTorch. This is how PyTorch lays
+    out the results of its convolutions, pools and batch norms.
     """
     order = channels_last_order(result.rank)
     is_channels_last = result.rank in (4, 5) and any(map(_is_nominally_channels_last, operands))
@@ -70,22 +81,22 @@ def channels_last(dtype: DType, shape: Shape) -> Layout:
 
 
 def largest_operand(*operands: Array, **_: Any) -> float:
-    """The largest term of a sum of the operands' elements."""
+    """Return the largest magnitude in any operand: the error scale of a sum of their elements."""
     return max(map(largest, operands))
 
 
 def largest_product(a: Array, b: Array, *addends: Array, **_: Any) -> float:
-    """The largest term of a sum of products of `a` and `b`, and of `addends`."""
+    """Return a bound on the largest term in a sum of products of `a` and `b`, plus `addends`."""
     return max([largest(a) * largest(b), *map(largest, addends)])
 
 
 def functional(*samples: Sample) -> Options:
-    """The options of an op on floats that `nn.functional` alone offers."""
+    """Return the declaration options of a floating op that is only in `nn.functional`."""
     return {"home": "functional", "dtypes": FLOATS, "samples": samples}
 
 
 def named_for_rank(rank: int) -> Callable[[F], F]:
-    """Name a function for its number of spatial axes: `conv` becomes `conv2d`."""
+    """Append the number of spatial dimensions to a function's name: `conv` becomes `conv2d`."""
 
     def rename(function: F) -> F:
         function.__name__ += f"{rank}d"

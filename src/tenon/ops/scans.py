@@ -1,4 +1,4 @@
-"""Running sums and products along an axis, which carry float64 or int64, and differences."""
+"""Cumulative sums and products, which accumulate in float64 or int64, and `diff`."""
 
 from __future__ import annotations
 
@@ -17,12 +17,19 @@ from tenon.dispatch.op import composite
 from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import Sample, data
 from tenon.ops.joining import cat
-from tenon.ops.reductions import summable
+from tenon.ops.reductions import to_accumulation_dtype
 from tenon.ops.rules import largest_operand, like_first_nominally_contiguous
 
-_WIDE = (dtypes.int64, *FLOATS)
+_ACCUMULATION_DTYPES = (dtypes.int64, *FLOATS)
+# Each mode is (exclusive, reverse).
 _MODES = [(False, False), (True, False), (False, True), (True, True)]
-_FORMS = [((70_001,), 0), ((9_001, 7), 1), ((301, 217), 0), ((70_001, 1), 0), ((2, 5, 3), 1)]
+_SHAPES_AND_DIMS = [
+    ((70_001,), 0),
+    ((9_001, 7), 1),
+    ((301, 217), 0),
+    ((70_001, 1), 0),
+    ((2, 5, 3), 1),
+]
 _SAMPLES = [
     Sample(data(2, 5, 3), 1),
     Sample(data(2, 0), 1),
@@ -32,7 +39,7 @@ _SAMPLES = [
 ]
 
 
-def _running(ufunc: np.ufunc, x: Array, dim: int, exclusive: bool, reverse: bool) -> Array:
+def _accumulate(ufunc: np.ufunc, x: Array, dim: int, exclusive: bool, reverse: bool) -> Array:
     rows = np.moveaxis(x, dim, 0)[:: -1 if reverse else 1]
     if exclusive:
         rows = np.concatenate([np.full_like(rows[:1], ufunc.identity), rows[:-1]])
@@ -41,13 +48,15 @@ def _running(ufunc: np.ufunc, x: Array, dim: int, exclusive: bool, reverse: bool
 
 @primitive(
     like_first_nominally_contiguous,
-    dtypes=_WIDE,
+    dtypes=_ACCUMULATION_DTYPES,
     frozen_defaults={"exclusive": False, "reverse": False},
     terms=largest_operand,
-    samples=[Sample(data(*shape), dim, *mode) for shape, dim in _FORMS for mode in _MODES[::3]],
+    samples=[
+        Sample(data(*shape), dim, *mode) for shape, dim in _SHAPES_AND_DIMS for mode in _MODES[::3]
+    ],
 )
 def _cumsum(x: Array, dim: int, exclusive: bool = False, reverse: bool = False) -> Array:
-    return _running(np.add, x, dim, exclusive, reverse)
+    return _accumulate(np.add, x, dim, exclusive, reverse)
 
 
 _cumsum.gradient(lambda grad, dim, exclusive, reverse: _cumsum(grad, dim, exclusive, not reverse))
@@ -55,30 +64,35 @@ _cumsum.gradient(lambda grad, dim, exclusive, reverse: _cumsum(grad, dim, exclus
 
 @primitive(
     like_first_nominally_contiguous,
-    dtypes=_WIDE,
+    dtypes=_ACCUMULATION_DTYPES,
     frozen_defaults={"exclusive": False, "reverse": False},
-    samples=[Sample(data(*shape), dim, *mode) for shape, dim in _FORMS[1::3] for mode in _MODES],
+    samples=[
+        Sample(data(*shape), dim, *mode) for shape, dim in _SHAPES_AND_DIMS[1::3] for mode in _MODES
+    ],
 )
 def _cumprod(x: Array, dim: int, exclusive: bool = False, reverse: bool = False) -> Array:
-    return _running(np.multiply, x, dim, exclusive, reverse)
+    return _accumulate(np.multiply, x, dim, exclusive, reverse)
 
 
 @_cumprod.gradient
 def _(grad: Tensor, x: Tensor, dim: int, exclusive: bool, reverse: bool) -> Tensor:
     size = x.shape[dim]
 
-    def ahead(values: Tensor, distance: int) -> Tensor:
-        """Each place takes the value `distance` further along the scan, or zero."""
+    def shift_back(values: Tensor, distance: int) -> Tensor:
+        """Give each position the value `distance` further along the scan, or zero past the end."""
         distance = min(distance, size)
         parts = [values.narrow(dim, 0 if reverse else distance, size - distance)]
         parts.insert(not reverse, values.new_zeros(replaced(x.shape, dim, distance)))
         return cat(parts, dim)
 
-    # Solves tail[i] = grad[i] + x[i + 1] * tail[i + 1] by doubling. Dividing by x instead would
+    # Solve tail[i] = grad[i] + x[i + 1] * tail[i + 1] by doubling. Dividing by x instead would
     # fail at its zeros.
-    tail, factor = ahead(grad, 1) if exclusive else grad, ahead(x, 1)
-    for distance in (1 << level for level in range(max(size - 1, 0).bit_length())):
-        tail, factor = tail + factor * ahead(tail, distance), factor * ahead(factor, distance)
+    tail = shift_back(grad, 1) if exclusive else grad
+    factor = shift_back(x, 1)
+    for level in range(max(size - 1, 0).bit_length()):
+        distance = 1 << level
+        tail = tail + factor * shift_back(tail, distance)
+        factor = factor * shift_back(factor, distance)
     return tail * _cumprod(x, dim, True, reverse)
 
 
@@ -87,7 +101,7 @@ def _scan(
 ) -> Tensor:
     dim = wrap_axis(axis or 0, x.ndim)
     x = x.flatten() if axis is None or x.ndim == 0 else x
-    return kernel(summable(x, dtype), dim, *mode).to(dtype)
+    return kernel(to_accumulation_dtype(x, dtype), dim, *mode).to(dtype)
 
 
 @composite(in_place=True, samples=_SAMPLES)
@@ -99,10 +113,11 @@ def cumsum(
     exclusive: bool = False,
     reverse: bool = False,
 ) -> Tensor:
-    """Running sums along `axis`, or of `x` as if flat. A tensor with no axes gives a vector.
+    """Return the cumulative sum along `axis`, or of the flattened `x` if `axis` is None.
 
-    `x` is cast to `dtype` first. Without one, integers and booleans give int64. `exclusive` leaves
-    each element out of its own sum, and `reverse` starts from the end.
+    `x` is first cast to `dtype`. Without a dtype, integers and bools give int64. `exclusive` leaves
+    each element out of its own sum, and `reverse` starts from the end. A 0-dimensional tensor gives
+    a 1-D result.
 
     >>> cumsum(tensor([2, 3, 5]), exclusive=True, reverse=True)
     tensor([8, 5, 0])
@@ -119,7 +134,7 @@ def cumprod(
     exclusive: bool = False,
     reverse: bool = False,
 ) -> Tensor:
-    """Running products, with the arguments of `cumsum`."""
+    """Return the cumulative product along `axis`. The arguments are those of `cumsum`."""
     return _scan(_cumprod, x, axis, dtype, exclusive, reverse)
 
 
@@ -131,7 +146,10 @@ def diff(
     prepend: Tensor | None = None,
     append: Tensor | None = None,
 ) -> Tensor:
-    """The differences of neighbours along an axis, taken `n` times."""
+    """Return the `n`-th forward difference along `dim`. The first is `x[i + 1] - x[i]`.
+
+    `prepend` and `append` are concatenated to `x` first. For bools the difference is XOR.
+    """
     if n < 0:
         raise ArgumentError(f"n is {n}. Use 0 or more.")
     x = cat([part for part in (prepend, x, append) if part is not None] if n else [x], dim)

@@ -1,4 +1,4 @@
-"""Views that change a tensor's shape or the order of its axes."""
+"""View ops that change a tensor's shape or the order of its dimensions."""
 
 from __future__ import annotations
 
@@ -26,20 +26,20 @@ _SQUEEZES = [Sample(data(1, 3, 1)), Sample(data(1, 3, 1), -1), Sample(data(1, 3,
 _UNSQUEEZES = [Sample(data(2, 3), 1), Sample(data(), -1)]
 
 
-def _completed(shape: Shape, count: int) -> Shape:
-    """`shape` with its -1, if it has one, replaced so that it holds `count` elements."""
+def _infer_shape(shape: Shape, count: int) -> Shape:
+    """Replace a -1 in `shape` so that it holds `count` elements, and validate the result."""
     known = math.prod(size for size in shape if size != -1)
     result = tuple(count // known if size == -1 and known else size for size in shape)
     if shape.count(-1) > 1 or any(n < 0 for n in result) or math.prod(result) != count:
         raise ShapeError(
-            f"{count} elements cannot take the shape {shape}. "
-            "Give sizes whose product is that number; one of them may be -1."
+            f"{count} elements cannot take the shape {shape}. Pass sizes whose product is {count}; "
+            "at most one of them may be -1."
         )
     return result
 
 
 def _view_or_copy(x: Tensor, shape: Shape) -> Tensor:
-    """`x` in `shape`. The result aliases `x` exactly if it would in PyTorch."""
+    """Reshape `x`, so that the result aliases `x` exactly when it would in PyTorch."""
     layout = x._layout
     if layout.nominal_strides is None:
         return _reshape(x, shape)
@@ -50,7 +50,7 @@ def _view_or_copy(x: Tensor, shape: Shape) -> Tensor:
 
 
 def replay_view(call: Call, x: Tensor, attributes: dict[str, Any]) -> Tensor:
-    """Take a traced view again, of a tensor `x` whose strides may differ from the traced ones."""
+    """Apply a traced view op to a tensor `x` whose strides may differ from the traced ones."""
     if call.links_output:
         order = attributes["order"]
         return x if x._layout.has_order(order) else linked_copy(x, order)
@@ -62,14 +62,21 @@ def replay_view(call: Call, x: Tensor, attributes: dict[str, Any]) -> Tensor:
 
 @composite(samples=_RESHAPES)
 def reshape(x: Tensor, *shape: Ints) -> Tensor:
-    """The elements of `x` in another shape: a view if strides allow, or else a copy."""
-    return _view_or_copy(x, _completed(shape, x.numel()))
+    """Return `x` with a new shape, as a view if its strides allow and else as a copy.
+
+    One size may be -1, which is inferred from the number of elements.
+    """
+    return _view_or_copy(x, _infer_shape(shape, x.numel()))
 
 
 @composite(home="method", samples=_RESHAPES)
 def view(x: Tensor, *shape: Ints) -> Tensor:
-    """`reshape`, except that writing to the result is an error where it had to be a copy."""
-    shape = _completed(shape, x.numel())
+    """Return `x` with a new shape, like `reshape`.
+
+    Where the strides allow no view and PyTorch would raise, the result is a copy, and writing to
+    that copy raises.
+    """
+    shape = _infer_shape(shape, x.numel())
     if reshaped(x._layout, shape) is not None:
         return _reshape(x, shape)
     result = _view_or_copy(x, shape)
@@ -80,105 +87,113 @@ def view(x: Tensor, *shape: Ints) -> Tensor:
 
 @composite(home="method", samples=[Sample(data(2, 3), data(6))])
 def reshape_as(x: Tensor, other: Tensor) -> Tensor:
-    """`reshape` to the shape of `other`."""
+    """Return `x.reshape(other.shape)`."""
     return reshape(x, other.shape)
 
 
 @composite(home="method", samples=[Sample(data(2, 3), data(6))])
 def view_as(x: Tensor, other: Tensor) -> Tensor:
-    """`view` in the shape of `other`."""
+    """Return `x.view(other.shape)`."""
     return view(x, other.shape)
 
 
 @composite(samples=_FLATTENS)
 def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    """`x` with the axes from `start_dim` to `end_dim` merged into one."""
+    """Merge the dimensions from `start_dim` to `end_dim`, inclusive, into one."""
     first, last = wrap_axis(start_dim, x.ndim), wrap_axis(end_dim, x.ndim) + 1
     if first >= last:
-        raise ShapeError(f"axis {start_dim} comes after axis {end_dim}. Swap them.")
+        raise ShapeError(
+            f"start_dim {start_dim} comes after end_dim {end_dim} in the shape {x.shape}. Swap "
+            "them."
+        )
     return _view_or_copy(x, (*x.shape[:first], math.prod(x.shape[first:last]), *x.shape[last:]))
 
 
 @composite(samples=[Sample(data(2, 12), 1, (3, -1))])
 def unflatten(x: Tensor, dim: int, sizes: Ints) -> Tensor:
-    """`x` with one axis split into several."""
-    sizes = _completed(sizes, x.size(dim))
+    """Split the dimension `dim` into several with the given sizes, one of which may be -1."""
+    sizes = _infer_shape(sizes, x.size(dim))
     return _reshape(x, replaced(x.shape, wrap_axis(dim, x.ndim), *sizes))
 
 
 @composite(samples=_SQUEEZES)
 def squeeze(x: Tensor, dim: Ints | None = None) -> Tensor:
-    """`x` without its axes of size 1, or without those among `dim`."""
+    """Return a view without the dimensions of size 1, or without only those listed in `dim`."""
     axes = range(x.ndim) if dim is None else wrap_axes(dim, x.ndim)
-    # `n > 1` guards a symbolic size, which `n != 1` would not.
+    # In a trace `n > 1` records a guard on a symbolic size, which `n != 1` would not.
     return _reshape(x, tuple(n for i, n in enumerate(x.shape) if i not in axes or n > 1 or n < 1))
 
 
 @composite(samples=_UNSQUEEZES)
 def unsqueeze(x: Tensor, dim: int) -> Tensor:
-    """`x` with a new axis of size 1."""
+    """Return a view with a new dimension of size 1 at `dim`."""
     dim = wrap_axis(dim, x.ndim + 1)
     return _reshape(x, (*x.shape[:dim], 1, *x.shape[dim:]))
 
 
 @composite(samples=_RESHAPES)
 def reshape_(x: Tensor, *shape: Ints) -> Tensor:
-    """`reshape`, in place. `x` moves to new memory if strides cannot express the shape."""
+    """Reshape `x` in place. It moves to new memory if its strides cannot express the shape."""
     return become(x, lambda old: reshape(old, shape))
 
 
 @composite(samples=_FLATTENS)
 def flatten_(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    """`flatten`, in place."""
+    """Apply `flatten` to `x` in place."""
     return become(x, lambda old: flatten(old, start_dim, end_dim))
 
 
 @composite(samples=_SQUEEZES)
 def squeeze_(x: Tensor, dim: Ints | None = None) -> Tensor:
-    """`squeeze`, in place."""
+    """Apply `squeeze` to `x` in place."""
     return become(x, lambda old: squeeze(old, dim))
 
 
 @composite(samples=_UNSQUEEZES)
 def unsqueeze_(x: Tensor, dim: int) -> Tensor:
-    """`unsqueeze`, in place."""
+    """Apply `unsqueeze` to `x` in place."""
     return become(x, lambda old: unsqueeze(old, dim))
 
 
 @composite(samples=[Sample(data(2, 3, 4), (2, 0, -2))])
 def permute(x: Tensor, *dims: Ints) -> Tensor:
-    """`x` with its axes in the order `dims`."""
+    """Return a view with the dimensions in the order `dims`."""
     if len(dims) != x.ndim:
-        raise ShapeError(f"{dims} does not order the axes of the shape {x.shape}. List each once.")
+        raise ShapeError(
+            f"expected {x.ndim} dimensions for the shape {x.shape}, got {dims}. List each "
+            "dimension once."
+        )
     return _permute(x, wrap_axes(dims, x.ndim))
 
 
 @composite(aliases=["swapaxes"], samples=[Sample(data(2, 3, 4), 0, -1), Sample(data(), 0, 0)])
 def transpose(x: Tensor, dim0: int, dim1: int) -> Tensor:
-    """`x` with two axes swapped."""
+    """Return a view with the dimensions `dim0` and `dim1` swapped."""
     a, b = wrap_axis(dim0, x.ndim), wrap_axis(dim1, x.ndim)
     return _permute(x, tuple({a: b, b: a}.get(axis, axis) for axis in range(x.ndim)))
 
 
 @composite(samples=[Sample(data(2, 3)), Sample(data(3))])
 def t(x: Tensor) -> Tensor:
-    """The transpose of a matrix."""
+    """Return the transpose of a matrix as a view. A 0-D or 1-D tensor is unchanged."""
     if x.ndim > 2:
-        raise ShapeError(f"the shape {x.shape} is not a matrix's. Use transpose() or permute().")
+        raise ShapeError(
+            f"expected at most 2 dimensions, got shape {x.shape}. Use transpose() or permute()."
+        )
     return transpose(x, 0, -1)
 
 
-def _reversed_axes(x: Tensor) -> Tensor:
-    """This tensor with its axes in reverse order."""
+def _reverse_dims(x: Tensor) -> Tensor:
+    """A view of this tensor with its dimensions in reverse order."""
     return _permute(x, tuple(reversed(range(x.ndim))))
 
 
 def _matrix_transpose(x: Tensor) -> Tensor:
-    """This tensor with its last two axes swapped."""
+    """A view of this tensor with its last two dimensions swapped."""
     return transpose(x, -2, -1)
 
 
-add_method("T", property(_reversed_axes))
+add_method("T", property(_reverse_dims))
 add_method("mT", property(_matrix_transpose))
 
 
@@ -187,55 +202,64 @@ add_method("mT", property(_matrix_transpose))
     samples=[Sample(data(2, 3, 4), 0, -1), Sample(data(2, 3, 4), (0, 1), (2, 0))],
 )
 def movedim(x: Tensor, source: Ints, destination: Ints) -> Tensor:
-    """`x` with the axes `source` moved to the places `destination`."""
+    """Return a view with the dimensions `source` moved to the positions `destination`."""
     if len(source) != len(destination):
-        raise ShapeError(f"the axes {source} cannot go to {destination}. Give as many of each.")
+        raise ShapeError(
+            f"source {source} and destination {destination} differ in length. Pass one destination "
+            "for each source."
+        )
     moved = dict(zip(wrap_axes(destination, x.ndim), wrap_axes(source, x.ndim), strict=True))
     others = (axis for axis in range(x.ndim) if axis not in moved.values())
-    return _permute(x, tuple(moved[p] if p in moved else next(others) for p in range(x.ndim)))
+    return _permute(
+        x,
+        tuple(moved[position] if position in moved else next(others) for position in range(x.ndim)),
+    )
 
 
 @composite(home="method", samples=[Sample(data(3, 1), 2, -1, 4)])
 def expand(x: Tensor, *size: Ints) -> Tensor:
-    """`x` broadcast to `size` with no copy. A size of -1 keeps that of `x`."""
-    old = dict(enumerate(x.shape, len(size) - x.ndim))
-    return _expand(x, tuple(old.get(axis, n) if n == -1 else n for axis, n in enumerate(size)))
+    """Broadcast `x` to `size` as a view, without copying. A size of -1 keeps that dimension."""
+    old_sizes = dict(enumerate(x.shape, len(size) - x.ndim))
+    return _expand(
+        x, tuple(old_sizes.get(axis, n) if n == -1 else n for axis, n in enumerate(size))
+    )
 
 
 @composite(home="method", samples=[Sample(data(3, 1), data(2, 3, 4))])
 def expand_as(x: Tensor, other: Tensor) -> Tensor:
-    """`expand` to the shape of `other`."""
+    """Broadcast `x` to the shape of `other`, as a view."""
     return _expand(x, other.shape)
 
 
 @composite(samples=[Sample(data(3, 1), (2, 3, 4))])
 def broadcast_to(x: Tensor, size: Ints) -> Tensor:
-    """The same as `expand`."""
+    """Broadcast `x` to `size`, as a view. This is the same as `expand`."""
     return expand(x, size)
 
 
 @composite(home="function", samples=[Sample(data(3, 1), data(4))])
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
-    """Views of the tensors in the shape that they all broadcast to."""
+    """Return views of the tensors, all broadcast to their common shape."""
     shape = broadcast_shapes(*(x.shape for x in tensors))
     return tuple(_expand(x, shape) for x in tensors)
 
 
 @composite(samples=[Sample(data(3, 7), 1, 2, 4), Sample(data(5, 2), 0, -2, 2)])
 def narrow(x: Tensor, dim: int, start: int, length: int) -> Tensor:
-    """A view of `length` places along an axis."""
+    """Return a view of the `length` slices along `dim` that begin at `start`."""
     size = x.size(dim)
     first = start + size if start < 0 else start
     if first < 0 or length < 0 or first + length > size:
         raise IndexingError(
-            f"{length} places from {start} do not lie within axis {dim} of size {size}. Take fewer."
+            f"start={start} and length={length} do not fit dimension {dim} of size {size}. Choose "
+            "a range that lies within it."
         )
     return _slice(x, wrap_axis(dim, x.ndim), first, length)
 
 
 @composite(samples=[Sample(data(3, 7), 1, -2), Sample(data(5), 0, 0)])
 def select(x: Tensor, dim: int, index: int) -> Tensor:
-    """A view of one place along an axis, without that axis."""
+    """Return a view of the slice at `index` along `dim`, with that dimension removed."""
     size, dim = x.size(dim), wrap_axis(dim, x.ndim)
     if not -size <= index < size:
         raise IndexingError(
@@ -247,7 +271,10 @@ def select(x: Tensor, dim: int, index: int) -> Tensor:
 
 @composite(samples=[Sample(data(3, 4)), Sample(data(4, 2, 3), -1, 0, 2), Sample(data(2, 2), 3)])
 def diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    """A view of a diagonal of two axes, which becomes the last axis."""
+    """Return a view of a diagonal of `dim1` and `dim2`, which becomes the last dimension.
+
+    A positive `offset` selects a diagonal above the main one, and a negative `offset` one below.
+    """
     x = movedim(x, (dim1, dim2), (-2, -1))
     row, column = max(-offset, 0), max(offset, 0)
     size = most(least(x.shape[-2] - row, x.shape[-1] - column), 0)
@@ -256,9 +283,11 @@ def diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor
 
 @composite(samples=[Sample(data(3)), Sample(data(2), -1), Sample(data(3, 4), 1)])
 def diag(x: Tensor, diagonal: int = 0) -> Tensor:
-    """The matrix that has a vector on a diagonal, or a copy of a matrix's diagonal."""
+    """Build a matrix with a 1-D `x` on a diagonal, or copy a diagonal out of a 2-D `x`."""
     if x.ndim not in (1, 2):
-        raise ShapeError(f"the shape {x.shape} is no vector's or matrix's. Use diagonal().")
+        raise ShapeError(
+            f"expected a 1-D or 2-D tensor, got shape {x.shape}. Use diagonal() for other ranks."
+        )
     if x.ndim == 2:
         return x.diagonal(diagonal).clone()
     result = x.new_zeros([x.shape[0] + abs(diagonal)] * 2)

@@ -1,4 +1,4 @@
-"""Sorting and searching. Sorts are stable, and NaN counts as greater than every number."""
+"""Sorting and searching. Sorts are stable, and NaN sorts as greater than every number."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import LARGE, Sample, ascending, data
 from tenon.dispatch.tape import is_recording
 from tenon.ops.comparison import _where
-from tenon.ops.reductions import Selected, selected
+from tenon.ops.reductions import Selected, gather_selected
 
 _SORTS = [
     Sample(data(3, 9), stable=True),
@@ -39,39 +39,47 @@ def _argsort(x: Array, dim: int, descending: bool, count: int) -> Array:
     return order.take(np.arange(count), dim)
 
 
-def _first_in_order(x: Tensor, dim: int, descending: bool, count: int | None = None) -> Tensor:
-    dim, rows = wrap_axis(dim, x.ndim), x if x.ndim else x.flatten()
+def _sorted_indices(x: Tensor, dim: int, descending: bool, count: int | None = None) -> Tensor:
+    """Return the first `count` indices that sort `x` along `dim`, by default all of them."""
+    dim = wrap_axis(dim, x.ndim)
+    rows = x if x.ndim else x.flatten()
     if count is not None and not 0 <= count <= rows.shape[dim]:
-        raise ShapeError(f"k is {count}. Use from 0 to {rows.shape[dim]}, the size of axis {dim}.")
-    places = _argsort(rows, dim, descending, rows.shape[dim] if count is None else count)
-    return places if x.ndim else places.reshape(())
+        raise ShapeError(
+            f"k is {count}, but dimension {dim} has size {rows.shape[dim]}. Use a k from 0 to "
+            f"{rows.shape[dim]}."
+        )
+    indices = _argsort(rows, dim, descending, rows.shape[dim] if count is None else count)
+    return indices if x.ndim else indices.reshape(())
 
 
 @composite(samples=_SORTS)
 def argsort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
-    """The places along an axis that put `x` in order."""
-    return _first_in_order(x, dim, descending)
+    """Return the indices that sort `x` along `dim`. The sort is always stable."""
+    return _sorted_indices(x, dim, descending)
 
 
 @composite(samples=_SORTS)
 def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool = True) -> Selected:
-    """`x` in order along an axis, as (values, indices)."""
-    return selected(x, dim, _first_in_order(x, dim, descending), keepdim=True)
+    """Sort `x` along `dim`, and return (values, indices). The sort is always stable."""
+    return gather_selected(x, dim, _sorted_indices(x, dim, descending), keepdim=True)
 
 
 @composite(dtypes=NUMBERS, samples=[Sample(data(3, 9), 4), Sample(data(7, 2), 2, 0, largest=False)])
 def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Selected:
-    """The `k` largest or smallest elements along an axis, in order, as (values, indices).
+    """Return the `k` largest or smallest elements along `dim`, sorted, as (values, indices).
 
     >>> topk(tensor([3, 9, 4]), 2).indices
     tensor([1, 2])
     """
-    return selected(x, dim, _first_in_order(x, dim, largest, k), keepdim=True)
+    return gather_selected(x, dim, _sorted_indices(x, dim, largest, k), keepdim=True)
 
 
 @composite(dtypes=NUMBERS, samples=[Sample(data(3, 4)), Sample(data(5, 2), 0)])
 def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """The lower median, or NaN if there is one; along `dim`, (values, indices)."""
+    """Return the median of all elements, or with `dim` the (values, indices) along it.
+
+    Of two middle elements the lower is chosen. The result is NaN if any element is NaN.
+    """
     if dim is None:
         value = median(x.flatten(), 0).values
         if not is_recording([x]):
@@ -79,11 +87,15 @@ def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
         # Elements that tie for the median share its gradient, as they do in `amax`.
         return _where((x == value) | x.isnan(), x, -math.inf).amax()
     if x.ndim and not x.size(dim):
-        raise ShapeError(f"an empty axis of the shape {x.shape} has no median. Reduce another.")
-    order, is_nan = argsort(x, dim), x.isnan()
+        raise ShapeError(
+            f"an empty dimension has no median, got dimension {dim} of the shape {x.shape}. Reduce "
+            "over another dimension, or check numel() first."
+        )
+    order = argsort(x, dim)
+    is_nan = x.isnan()
     middle = order.narrow(dim, (x.size(dim) - 1) // 2, 1) if x.ndim else order
-    places = _where(is_nan.any(dim, True), is_nan.byte().argmax(dim, True), middle)
-    return selected(x, dim, places, keepdim)
+    indices = _where(is_nan.any(dim, True), is_nan.byte().argmax(dim, True), middle)
+    return gather_selected(x, dim, indices, keepdim)
 
 
 @composite(
@@ -92,17 +104,23 @@ def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     samples=[Sample(ascending(9), data(2, 4)), Sample(ascending(2, 5), data(2, 3), right=True)],
 )
 def searchsorted(sorted_sequence: Tensor, values: Tensor, *, right: bool = False) -> Tensor:
-    """For each value, the first place where it could go in the ascending last axis, or the last."""
+    """Return the indices at which to insert `values` to keep `sorted_sequence` ascending.
+
+    The search runs along the last dimension. Among equal elements it gives the first valid index,
+    or with `right` the last.
+    """
     size = sorted_sequence.size(-1)
     if sorted_sequence.ndim > 1 and sorted_sequence.shape[:-1] != values.shape[:-1]:
         raise ShapeError(
-            f"shapes {sorted_sequence.shape} and {values.shape} differ before their last axis. "
-            "Give one sequence, or one for each row of values."
+            f"sorted_sequence has shape {sorted_sequence.shape} and values has shape "
+            f"{values.shape}, which differ before the last dimension. Pass a 1-D sequence, or one "
+            "for each row of values."
         )
-    wanted = values if sorted_sequence.ndim > 1 else values.flatten()
-    places = wanted.new_zeros(wanted.shape, dtype=int64)
+    queries = values if sorted_sequence.ndim > 1 else values.flatten()
+    indices = queries.new_zeros(queries.shape, dtype=int64)
+    # This binary search decides one bit of each index per step, starting with the highest.
     for level in reversed(range(size.bit_length())):
-        further = (places + (1 << level)).clamp(max=size)
-        passed = sorted_sequence.gather(-1, further - 1)
-        places = _where(passed > wanted if right else passed >= wanted, places, further)
-    return places.reshape(values.shape)
+        candidates = (indices + (1 << level)).clamp(max=size)
+        previous = sorted_sequence.gather(-1, candidates - 1)
+        indices = _where(previous > queries if right else previous >= queries, indices, candidates)
+    return indices.reshape(values.shape)

@@ -1,7 +1,8 @@
-"""Optimizer steps: one op updates many parameters, and their state, in place.
+"""Fused optimizer steps: one op updates many parameters, and their state, in place.
 
-The operands are the settings, then a row for each parameter: its gradient, its value and its
-state. Settings are data and not attributes, so one kernel serves every rate.
+The first operand holds the hyperparameters (`settings`). One row of operands per parameter follows:
+its gradient, its value and its optimizer state. The hyperparameters are a tensor and not
+attributes, so a change of learning rate needs no new kernel.
 """
 
 from __future__ import annotations
@@ -27,21 +28,22 @@ from tenon.dispatch.writes import check_writable
 T = TypeVar("T")
 
 
-def _rows(operands: Sequence[T], width: int) -> list[Sequence[T]]:
+def _split_rows(operands: Sequence[T], width: int) -> list[Sequence[T]]:
     return [operands[start : start + width] for start in range(0, len(operands), width)]
 
 
 class Update(Primitive[None]):
-    """An op that overwrites each row but for its gradient. Autograd does not record it.
+    """An optimizer step, which overwrites every operand of each row except the gradient.
 
-    `row` gives, from the attributes, the names of a row's operands. All have the parameter's
-    shape, except "step", which is one number. No two rows may write the same memory.
+    Autograd does not record it. `row` maps the attributes to the names of a row's operands. Each
+    operand has the parameter's shape, except "step", which is a scalar. No two rows may write to
+    the same memory.
     """
 
     def __init__(self, row: Callable[..., Sequence[str]], function: Callable[..., Any]) -> None:
         super().__init__(
             function,
-            self._layouts,
+            self._infer_layouts,
             dtypes=FLOATS,
             terms=self._terms,
             host_operands=1,
@@ -52,13 +54,14 @@ class Update(Primitive[None]):
         self.row = row
 
     def written(self, operands: Sequence[T], attributes: dict[str, Any]) -> list[T]:
+        """Return the operands that the op overwrites, which are all but the gradients."""
         written = list(operands)
         del written[:: len(self.row(**attributes))]
         return written
 
-    def _layouts(self, _: Layout, *operands: Layout, **attributes: Any) -> tuple[Layout, ...]:
+    def _infer_layouts(self, _: Layout, *operands: Layout, **attributes: Any) -> tuple[Layout, ...]:
         names = self.row(**attributes)
-        for row in _rows(operands, len(names)):
+        for row in _split_rows(operands, len(names)):
             for name, layout in zip(names, row, strict=True):
                 shape = () if name == "step" else row[1].shape
                 if layout.shape != shape:
@@ -67,7 +70,10 @@ class Update(Primitive[None]):
                         f"{layout.shape}, not {shape}. Make a new optimizer after changing shapes."
                     )
                 if not layout.dtype.is_floating_point:
-                    raise DTypeError(f"a {name} is {layout.dtype.name}. Use a floating dtype.")
+                    raise DTypeError(
+                        f"a {name} is {layout.dtype.name}, but must be floating. Convert the model "
+                        "with float()."
+                    )
                 if name != "gradient" and layout.overlaps_itself():
                     raise ShapeError(
                         f"several elements of a {name} share one address, as after expand(). "
@@ -84,8 +90,9 @@ class Update(Primitive[None]):
         return call
 
     def run(self, settings: Tensor, operands: Sequence[Tensor], **attributes: Any) -> None:
-        """Call the op without converting each argument, of which a model has hundreds."""
-        inputs, outputs = [settings, *operands], self.written(operands, attributes)
+        """Run the op without converting each argument, since a model has hundreds of them."""
+        inputs = [settings, *operands]
+        outputs = self.written(operands, attributes)
         call = self.resolve(inputs, attributes)
         for x in outputs:
             if x._access != WRITABLE:
@@ -104,7 +111,7 @@ class Update(Primitive[None]):
 
 
 def update(row: Callable[..., Sequence[str]]) -> Callable[[Callable[..., Any]], Update]:
-    """Declare an update from its NumPy reference, which returns all the new values in a list."""
+    """Declare an optimizer step from its NumPy reference, which returns a list of new values."""
     return functools.partial(Update, row)
 
 
@@ -116,15 +123,15 @@ def _sgd_row(has_velocity: bool, **_: bool) -> Sequence[str]:
 def _sgd_update(
     settings: Array, *operands: Array, has_velocity: bool, nesterov: bool, maximize: bool
 ) -> list[Array]:
-    """A step of gradient descent, with or without momentum."""
-    rate, momentum, dampening, decay = settings
+    """Take one step of SGD, with or without momentum."""
+    lr, momentum, dampening, decay = settings
     results = []
-    for grad, value, *state in _rows(operands, len(_sgd_row(has_velocity))):
+    for grad, value, *state in _split_rows(operands, len(_sgd_row(has_velocity))):
         direction = (-grad if maximize else grad) + (decay * value if decay else 0)
         if has_velocity:
             velocity = state[0] = momentum * state[0] + (1 - dampening) * direction
             direction = direction + momentum * velocity if nesterov else velocity
-        results += [value - rate * direction, *state]
+        results += [value - lr * direction, *state]
     return results
 
 
@@ -137,18 +144,23 @@ def _adam_row(amsgrad: bool, **_: bool) -> Sequence[str]:
 def _adam_update(
     settings: Array, *operands: Array, amsgrad: bool, decoupled: bool, maximize: bool
 ) -> list[Array]:
-    """A step of Adam. A `decoupled` decay shrinks the value, and bypasses the moments."""
-    rate, beta1, beta2, epsilon, decay = settings
+    """Take one step of Adam. `decoupled` weight decay (AdamW) shrinks the parameter directly."""
+    lr, beta1, beta2, epsilon, decay = settings
     results = []
-    for grad, value, mean, square, *peak, step in _rows(operands, len(_adam_row(amsgrad))):
+    for grad, value, mean, square, *max_square, step in _split_rows(
+        operands, len(_adam_row(amsgrad))
+    ):
         grad = -grad if maximize else grad
         if decoupled:
-            value = value * (1 - rate * decay)
+            value = value * (1 - lr * decay)
         elif decay:
             grad = grad + decay * value
         mean = beta1 * mean + (1 - beta1) * grad
         square = beta2 * square + (1 - beta2) * grad**2
-        peak, step = [np.maximum(old, square) for old in peak], step + 1
-        spread = np.sqrt((peak[0] if amsgrad else square) / (1 - beta2**step)) + epsilon
-        results += [value - rate * mean / (1 - beta1**step) / spread, mean, square, *peak, step]
+        max_square = [np.maximum(old, square) for old in max_square]
+        step = step + 1
+        second_moment = max_square[0] if amsgrad else square
+        denominator = np.sqrt(second_moment / (1 - beta2**step)) + epsilon
+        value = value - lr * mean / (1 - beta1**step) / denominator
+        results += [value, mean, square, *max_square, step]
     return results

@@ -1,4 +1,7 @@
-"""The five ways to look at a tensor's memory. Every other view is made of these."""
+"""The five primitive views: reshape, permute, expand, slice and diagonal.
+
+Every other view op is composed of these.
+"""
 
 from __future__ import annotations
 
@@ -19,19 +22,21 @@ from tenon.dispatch.primitive import primitive, view
 from tenon.dispatch.samples import Sample, data
 from tenon.ops.rules import like_first
 
-Placed = tuple[Layout, int]
+LayoutAndOffset = tuple[Layout, int]
 
 
 def zeros_of(layout: Layout, like: Tensor) -> Tensor:
-    """Zeros in the shape of `layout` that take no memory."""
+    """Return zeros with the shape of `layout` and the dtype of `like`, without allocating them."""
     return like.new_zeros(()).expand(layout.shape)
 
 
-def _with_nominal_strides(rule: Callable[..., Placed | None]) -> Callable[..., Placed | None]:
-    """Extend the rule of a view, so that it also takes the same view of the nominal strides."""
+def _with_nominal_strides(
+    rule: Callable[..., LayoutAndOffset | None],
+) -> Callable[..., LayoutAndOffset | None]:
+    """Extend a view's layout rule, so that it applies the same view to the nominal strides."""
 
     @functools.wraps(rule)
-    def extended(x: Layout, *args: Any, **attributes: Any) -> Placed | None:
+    def extended(x: Layout, *args: Any, **attributes: Any) -> LayoutAndOffset | None:
         real = rule(x, *args, **attributes)
         if real is None or x.nominal_strides is None:
             return real
@@ -43,7 +48,7 @@ def _with_nominal_strides(rule: Callable[..., Placed | None]) -> Callable[..., P
 
 
 @_with_nominal_strides
-def _reshape_rule(x: Layout, shape: Shape) -> Placed | None:
+def _reshape_rule(x: Layout, shape: Shape) -> LayoutAndOffset | None:
     layout = reshaped(x, shape)
     return None if layout is None else (layout, 0)
 
@@ -58,7 +63,7 @@ _reshape.inverted_by(lambda parent, value, shape: _reshape(value, parent.shape))
 
 
 @_with_nominal_strides
-def _permute_rule(x: Layout, dims: Shape) -> Placed:
+def _permute_rule(x: Layout, dims: Shape) -> LayoutAndOffset:
     return strided(x.dtype, tuple(x.shape[d] for d in dims), tuple(x.strides[d] for d in dims)), 0
 
 
@@ -76,17 +81,17 @@ _permute.inverted_by(lambda parent, value, dims: unpermute(value, dims))
 
 
 @_with_nominal_strides
-def _expand_rule(x: Layout, shape: Shape) -> Placed:
+def _expand_rule(x: Layout, shape: Shape) -> LayoutAndOffset:
     added = len(shape) - x.rank
     if added < 0 or any(
         old not in (1, new) for old, new in zip(x.shape, shape[added:], strict=True)
     ):
         raise ShapeError(
-            f"the shape {x.shape} does not broadcast to {shape}. Counted from the last axis, "
-            "each size must be the new one, or 1."
+            f"the shape {x.shape} does not broadcast to {shape}. Counting from the last dimension, "
+            "each size must equal the new size or be 1."
         )
-    kept = (step * (size != 1) for size, step in zip(x.sizes, x.strides, strict=True))
-    return strided(x.dtype, shape, (*[0] * added, *kept)), 0
+    strides = (step * (size != 1) for size, step in zip(x.sizes, x.strides, strict=True))
+    return strided(x.dtype, shape, (*[0] * added, *strides)), 0
 
 
 @view(_expand_rule, samples=[Sample(data(3, 1), (2, 3, 4))])
@@ -94,13 +99,13 @@ def _expand(x: Array, shape: Shape) -> Array:
     return np.broadcast_to(x, shape)
 
 
-# The engine sums a gradient over the axes along which its operand was broadcast.
+# Autograd itself sums a gradient over the dimensions along which its operand was broadcast.
 _expand.gradient(lambda grad: grad)
 _expand.inverted_by(lambda parent, value, shape: _reshape(value, parent.shape))
 
 
 @_with_nominal_strides
-def _slice_rule(x: Layout, dim: int, start: int, size: int, step: int) -> Placed:
+def _slice_rule(x: Layout, dim: int, start: int, size: int, step: int) -> LayoutAndOffset:
     strides = replaced(x.strides, dim, x.strides[dim] * (hint(step) if hint(size) > 1 else 1))
     return strided(x.dtype, replaced(x.shape, dim, size), strides), start * x.strides[dim]
 
@@ -117,6 +122,7 @@ def _slice(x: Array, dim: int, start: int, size: int, step: int = 1) -> Array:
     samples=[Sample(data(3, 7), data(3, 3), 1, 1, 2), Sample(data(5, 2), data(2, 2), 0, 4, -3)],
 )
 def _slice_scatter(x: Array, source: Array, dim: int, start: int, step: int = 1) -> Array:
+    """Return a copy of `x` with `source` written into a strided slice along `dim`."""
     result = x.copy()
     result[(slice(None),) * dim + (start + step * np.arange(source.shape[dim]),)] = source
     return result
@@ -137,20 +143,21 @@ _slice_scatter.gradient(
 
 
 @_with_nominal_strides
-def _diagonal_rule(x: Layout) -> Placed:
+def _diagonal_rule(x: Layout) -> LayoutAndOffset:
     return strided(x.dtype, x.shape[:-1], (*x.strides[:-2], sum(x.strides[-2:]))), 0
 
 
 @view(_diagonal_rule, samples=[Sample(data(2, 3, 3))])
 def _diagonal(x: Array) -> Array:
-    """The diagonal of the last two axes, which have one size."""
+    """Return the diagonal of the last two dimensions, which have equal sizes."""
     return x.diagonal(0, -2, -1)
 
 
-def _with_diagonal(parent: Tensor | float, value: Tensor) -> Tensor:
-    places = value.new_ones(value.shape[-1]).bool().cumsum(0)
-    return value.unsqueeze(-1).where(places.unsqueeze(-1) == places, parent)
+def _replace_diagonal(parent: Tensor | float, value: Tensor) -> Tensor:
+    """Return `parent` with `value` on the diagonal of its last two dimensions."""
+    positions = value.new_ones(value.shape[-1]).bool().cumsum(0)
+    return value.unsqueeze(-1).where(positions.unsqueeze(-1) == positions, parent)
 
 
-_diagonal.gradient(lambda grad: _with_diagonal(0, grad))
-_diagonal.inverted_by(_with_diagonal)
+_diagonal.gradient(lambda grad: _replace_diagonal(0, grad))
+_diagonal.inverted_by(_replace_diagonal)

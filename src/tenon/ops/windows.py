@@ -1,4 +1,4 @@
-"""The windows of a pooling: one description for its shape, its reference and its gradient."""
+"""The geometry of pooling windows, shared by the shape rules, the references and the gradients."""
 
 from __future__ import annotations
 
@@ -13,7 +13,11 @@ from tenon.core.symbols import least
 
 
 class Windows(NamedTuple):
-    """An empty `kernel` means adaptive windows, which share an axis out as evenly as they can."""
+    """The attributes of a pooling op.
+
+    An empty `kernel` means adaptive pooling, whose windows divide each dimension as evenly as
+    possible.
+    """
 
     kernel: Shape = ()
     stride: Shape = ()
@@ -21,56 +25,60 @@ class Windows(NamedTuple):
     dilation: Shape = ()
     count_include_pad: bool = False
 
-    def window(self, axis: int, size: int, count: int, place: int) -> tuple[range, int]:
-        """The inputs that window `place` of `count` covers along an axis, and its divisor."""
+    def window(self, axis: int, size: int, count: int, index: int) -> tuple[range, int]:
+        """Return the input indices that one window covers along `axis`, and its divisor.
+
+        The window is number `index` of `count`, and the input has `size` elements along `axis`.
+        """
         if not self.kernel:
-            covered = range(place * size // count, -(-(place + 1) * size // count))
+            covered = range(index * size // count, -(-(index + 1) * size // count))
             return covered, len(covered)
-        padding, step = self.padding[axis], self.dilation[axis]
-        first = place * self.stride[axis] - padding
-        last = first + (self.kernel[axis] - 1) * step + 1
-        covered = range(first % step if first < 0 else first, min(last, size), step)
-        # What ceil_mode adds beyond the padding is never counted.
-        padded = range(first, min(last, size + padding), step)
+        padding, dilation = self.padding[axis], self.dilation[axis]
+        first = index * self.stride[axis] - padding
+        end = first + (self.kernel[axis] - 1) * dilation + 1
+        covered = range(first % dilation if first < 0 else first, min(end, size), dilation)
+        # The overhang that ceil_mode adds beyond the padding never counts toward the divisor.
+        padded = range(first, min(end, size + padding), dilation)
         return covered, len(padded if self.count_include_pad else covered)
 
     def counts(self, sizes: Shape, ceil_mode: bool) -> Shape:
-        """The number of windows along each axis."""
+        """Return the output size, which is the number of windows along each spatial dimension."""
         counts = []
         for axis, size in enumerate(sizes):
-            kernel, stride, padding, step = (option[axis] for option in self[:4])
-            room = size + 2 * padding - (kernel - 1) * step - 1
-            count = (room + (stride - 1) * ceil_mode) // stride + 1
+            kernel, stride, padding, dilation = (option[axis] for option in self[:4])
+            slack = size + 2 * padding - (kernel - 1) * dilation - 1
+            count = (slack + (stride - 1) * ceil_mode) // stride + 1
             # The last window must start before the padding at the end.
             count = least(count, (size + padding - 1) // stride + 1) if ceil_mode else count
-            # Only the gaps of a dilated window can straddle all of the data.
-            places = range(count) if step > 1 and padding else ()
-            if count < 1 or not all(self.window(axis, size, count, i)[0] for i in places):
+            # Only a dilated window can miss the input, when all of its taps fall in the padding.
+            to_check = range(count) if dilation > 1 and padding else ()
+            if count < 1 or not all(self.window(axis, size, count, i)[0] for i in to_check):
                 raise ShapeError(
-                    f"with kernel {self.kernel}, padding {self.padding} and dilation "
-                    f"{self.dilation}, a window misses an image of size {sizes} or does not fit. "
-                    "Use a smaller window, or a larger image."
+                    f"with kernel_size {self.kernel}, padding {self.padding} and dilation "
+                    f"{self.dilation}, a window does not fit an input of size {sizes} or covers "
+                    "only padding. Use a smaller window, or a larger input."
                 )
             counts.append(count)
         return tuple(counts)
 
     def table(self, sizes: Shape, counts: Shape) -> tuple[Array, Array]:
-        """For each window, its places in the flat plane, filled up with -1, and its divisor."""
-        places, divisors = np.zeros((1, 1), np.int64), np.ones(1)
+        """Return each window's indices in the flattened image, padded with -1, and its divisor."""
+        indices = np.zeros((1, 1), np.int64)
+        divisors = np.ones(1)
         for axis, (size, count) in enumerate(zip(sizes, counts, strict=True)):
-            rows, shares = zip(
+            rows, axis_divisors = zip(
                 *(self.window(axis, size, count, i) for i in range(count)), strict=True
             )
             width = max(map(len, rows))
             inner = np.array([[*row, *[-1] * (width - len(row))] for row in rows])[:, None]
-            outer = places[:, None, :, None]
-            places = np.where((outer < 0) | (inner < 0), -1, outer * size + inner)
-            places = places.reshape(len(outer) * count, -1)
-            divisors = np.outer(divisors, shares).ravel()
-        return places, divisors
+            outer = indices[:, None, :, None]
+            indices = np.where((outer < 0) | (inner < 0), -1, outer * size + inner)
+            indices = indices.reshape(len(outer) * count, -1)
+            divisors = np.outer(divisors, axis_divisors).ravel()
+        return indices, divisors
 
 
-def sliding(
+def make_sliding_windows(
     rank: int,
     kernel: Any,
     stride: Any,
@@ -78,6 +86,7 @@ def sliding(
     dilation: Any,
     count_include_pad: bool = False,
 ) -> Windows:
+    """Validate a pooling op's arguments, and expand each to one value per spatial dimension."""
     windows = Windows(
         per_axis(kernel, rank, "kernel_size"),
         per_axis(stride or kernel, rank, "stride"),
@@ -86,5 +95,8 @@ def sliding(
         count_include_pad,
     )
     if any(2 * pad > taps for pad, taps in zip(windows.padding, windows.kernel, strict=True)):
-        raise ArgumentError(f"padding is {windows.padding}. Use at most half of the kernel.")
+        raise ArgumentError(
+            f"padding is {windows.padding}, but must be at most half of kernel_size "
+            f"{windows.kernel}. Use less padding."
+        )
     return windows
