@@ -25,7 +25,8 @@ static const tenon_attribute times = {.name = "times", .kind = TENON_INTEGER, .i
 
 static int stack_shape(tenon_rule* rule) {
   const tenon_size count = rule->constant(rule, rule->attributes[0].integer);
-  if (check_matrices(rule, 1) || rule->require_at_least(rule, count, rule->constant(rule, 1), "times")) {
+  if (check_matrices(rule, 1) ||
+      rule->require_at_least(rule, count, rule->constant(rule, 1), "times")) {
     return 1;
   }
   rule->outputs[0].sizes[0] = rule->multiply(rule, rule->inputs[0].sizes[0], count);
