@@ -1,4 +1,4 @@
-"""Branches, loops and sizes from data give what plain NumPy does, by every route."""
+"""Branches, loops and sizes from data give what NumPy does, however they are run."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ import tenon as tn
 from tenon import Spec, nn
 from tenon.graph.verifier import verify_graph
 from tenon.inference import PASSES, Predictor
-from tenon.inference.checking import findings
+from tenon.inference.verify_model import verify_model
 from tenon.ops.control import cond, loop, size_from
 from tenon.passes import run_passes
 from tests.capi.runner import run_from_c
@@ -127,44 +127,44 @@ def assert_equal(actual, expected):
         np.testing.assert_allclose(x, y, rtol=1e-5, atol=1e-6)
 
 
-def exported(function, path, *specs):
-    tn.export(function, path, {f"x{place}": spec for place, spec in enumerate(specs)})
+def export_and_load(function, path, *specs):
+    tn.export(function, path, {f"x{index}": spec for index, spec in enumerate(specs)})
     return Predictor(path)
 
 
 @pytest.mark.parametrize("function", CASES)
-def test_every_route_gives_what_numpy_does(function, tmp_path):
+def test_every_way_of_running_matches_numpy(function, tmp_path):
     (specs, calls), path = CASES[function], tmp_path / "model.tenon"
-    predictor, fast = exported(function, path, *specs), tn.compile(function)
+    predictor, compiled = export_and_load(function, path, *specs), tn.compile(function)
     unoptimized = Predictor(path, disabled_passes=PASSES)
     for arguments in calls:
         expected = globals()[f"{function.__name__}_in_numpy"](*arguments)
-        named = {f"x{place}": np.asarray(x) for place, x in enumerate(arguments)}
+        named = {f"x{index}": np.asarray(x) for index, x in enumerate(arguments)}
         tensors = list(map(tn.tensor, arguments))
         assert_equal(function(*tensors), expected)
-        assert_equal(fast(*tensors), expected)
+        assert_equal(compiled(*tensors), expected)
         assert_equal(predictor.run(named).values(), expected)
         assert_equal(unoptimized.run(named).values(), expected)
         assert_equal(run_from_c(path, named).values(), expected)
         with tn.flags(reference=True):
             assert_equal(predictor.run(named).values(), expected)
-    named = {f"x{place}": np.asarray(x) for place, x in enumerate(calls[0])}
-    assert all(finding.passed for finding in findings(predictor, named))
+    named = {f"x{index}": np.asarray(x) for index, x in enumerate(calls[0])}
+    assert all(finding.passed for finding in verify_model(predictor, named))
     for _, graph in run_passes(tn.trace(function, *specs)):
         verify_graph(graph)
 
 
 def test_passes_reach_into_a_loop_and_its_constants_are_folded_outside():
-    fast = tn.compile(recurrence)
-    fast(tn.ones(2, 3))
-    (body,) = (graph for node in fast.graph.nodes for graph in node.graphs)
+    compiled = tn.compile(recurrence)
+    compiled(tn.ones(2, 3))
+    (body,) = (graph for node in compiled.graph.nodes for graph in node.graphs)
     names = [node.op.name for node in body.nodes]
     assert "fused_linear" in names
     assert not {"matmul", "permute", "mul"} & set(names)
-    assert "mul" in [node.op.name for node in fast.graph.nodes if node.constant]
-    with tn.profile() as seen:
-        fast(tn.ones(5, 3))
-    assert [event.op for event in seen.events].count("take") == 5
+    assert "mul" in [node.op.name for node in compiled.graph.nodes if node.constant]
+    with tn.profile() as profile:
+        compiled(tn.ones(5, 3))
+    assert [event.op for event in profile.events].count("take") == 5
 
 
 def test_a_compiled_loop_sees_its_weights_change():
@@ -174,9 +174,9 @@ def test_a_compiled_loop_sees_its_weights_change():
     def thrice(x):
         return loop(lambda _, c: (None, [layer(c[0])], []), [x], 3, None)[0][0]
 
-    fast, x = tn.compile(thrice), tn.randn(2, 3)
+    compiled, x = tn.compile(thrice), tn.randn(2, 3)
     for _ in range(2):
-        assert fast(x).allclose(layer(layer(layer(x))), atol=1e-5)
+        assert compiled(x).allclose(layer(layer(layer(x))), atol=1e-5)
         layer[1].running_mean += 1
         layer[0].weight.detach().mul_(2)
 
@@ -189,28 +189,28 @@ def test_a_guard_of_a_branch_holds_only_if_that_runs(tmp_path):
         return cond(flag, lambda: [x.select(0, 4) + y], lambda: [x + 1])
 
     specs = VECTOR, Spec(("m",)), Spec((), tn.bool)
-    predictor = exported(both, tmp_path / "model.tenon", *specs)
+    predictor = export_and_load(both, tmp_path / "model.tenon", *specs)
     inputs = {"x0": floats(2), "x1": floats(3)}
     assert_equal(predictor.run(inputs | {"x2": False}).values(), [floats(2) + 1])
     with pytest.raises(tn.ShapeError, match=r"needs n >= 5, but n = 2"):
         predictor.run(inputs | {"x2": True})
 
-    fast = tn.compile(function)
-    assert fast(tn.ones(4), tn.ones(4), tn.tensor(True))[0].tolist() == [2] * 4
-    assert fast(tn.ones(4), tn.ones(1), tn.tensor(True))[0].tolist() == [2] * 4
+    compiled = tn.compile(function)
+    assert compiled(tn.ones(4), tn.ones(4), tn.tensor(True))[0].tolist() == [2] * 4
+    assert compiled(tn.ones(4), tn.ones(1), tn.tensor(True))[0].tolist() == [2] * 4
 
 
-def test_sizes_from_data_that_were_taken_for_equal_are_checked():
-    fast = tn.compile(lambda x, y: x[x > 0] + y[y > 0])
+def test_sizes_from_data_that_the_trace_assumed_equal_are_checked():
+    compiled = tn.compile(lambda x, y: x[x > 0] + y[y > 0])
     x = tn.tensor([1.0, -1, 2, 3])
-    assert fast(x, x.flip(0)).tolist() == [4, 4, 4]
+    assert compiled(x, x.flip(0)).tolist() == [4, 4, 4]
     with pytest.raises(tn.ShapeError, match=r"needs size#. == size#."):
-        fast(x, x.abs())
+        compiled(x, x.abs())
 
 
 @pytest.mark.parametrize("count", [-1, 2**40 + 1, 2**39])
 def test_a_negative_or_huge_size_is_an_error(count, tmp_path):
-    predictor = exported(ramp, tmp_path / "model.tenon", NUMBER)
+    predictor = export_and_load(ramp, tmp_path / "model.tenon", NUMBER)
     with pytest.raises((tn.ShapeError, MemoryError), match=r"0 to 2\^40|MiB or more"):
         predictor.run({"x0": count})
     assert_equal(predictor.run({"x0": 2}).values(), ramp_in_numpy(2))
@@ -226,17 +226,17 @@ def test_rows_of_different_shapes_are_an_error():
             run(tn.tensor(2))
 
 
-def leaks(x):
+def leak_from_branch(x):
     made = []
     cond(x.sum() > 0, lambda: [made.append(x * 2) or x], lambda: [x])
     return made[0]
 
 
-def nests(x, depth=31):
-    return cond(x.sum() > 0, lambda: nests(x, depth - 1), lambda: [x]) if depth else [x + 1]
+def nest_branches(x, depth=31):
+    return cond(x.sum() > 0, lambda: nest_branches(x, depth - 1), lambda: [x]) if depth else [x + 1]
 
 
-def counts(x):
+def count_in_place(x):
     total = tn.zeros(())
     return loop(lambda *_: (None, [], [total.add_(1)]), [], 3, None)
 
@@ -244,22 +244,22 @@ def counts(x):
 @pytest.mark.parametrize(
     ("function", "text"),
     [
-        (leaks, "made inside a branch"),
-        (nests, "nested over 30 deep"),
-        (counts, "writes a tensor that was made outside"),
+        (leak_from_branch, "made inside a branch"),
+        (nest_branches, "nested over 30 deep"),
+        (count_in_place, "writes a tensor that was made outside"),
         (lambda x: loop(lambda *_: (None, [], [tn.rand(2)]), [], 3, None), "random numbers"),
         (lambda x: cond(x.any(), lambda: [x], lambda: [x.long()]), r"int64\[x_0\]"),
         (lambda x: loop(lambda _, c: (None, [c[0][None]], []), [x], 2, None), "dtype and rank"),
         (lambda x: x[x > 0].shape[0], "depends on data as a plain number"),
     ],
 )
-def test_what_a_graph_cannot_hold_is_refused(function, text):
+def test_control_flow_that_a_graph_cannot_hold_is_refused(function, text):
     with pytest.raises(tn.TraceError, match=text):
         tn.compile(function)(tn.ones(2))
 
 
 def test_the_deepest_nesting_fits_a_file(tmp_path):
-    predictor = exported(lambda x: nests(x, 30), tmp_path / "model.tenon", VECTOR)
+    predictor = export_and_load(lambda x: nest_branches(x, 30), tmp_path / "model.tenon", VECTOR)
     assert predictor.run({"x0": [1.0]})["output_0"] == [2]
 
 

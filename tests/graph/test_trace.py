@@ -1,3 +1,5 @@
+"""`tn.trace` builds a graph without changing anything, and explains what it cannot trace."""
+
 import re
 
 import pytest
@@ -21,7 +23,7 @@ def test_a_graph_prints_as_text_and_as_graphviz():
     assert dot.count("->") == 5
 
 
-def test_names_stay_text_in_graphviz():
+def test_names_are_escaped_in_graphviz():
     model = tn.nn.ModuleDict({'a"];<b>\\': tn.nn.Linear(1, 1)})
     model.forward = lambda x: next(model.children())(x)
     assert r'label="a\"];<b>\\.weight"' in tn.trace(model, tn.ones(1, 1)).dot()
@@ -70,7 +72,7 @@ def test_reading_a_traced_value_points_at_the_users_line(tool, function, text):
     assert (tn.ones(2) + 1).tolist() == [2, 2]
 
 
-def test_what_depends_on_no_traced_value_may_be_read_and_the_rest_printed(capsys):
+def test_a_literal_may_be_read_and_a_traced_tensor_printed(capsys):
     def function(x):
         print(x)
         return x * tn.arange(4).sum().item()
@@ -79,8 +81,8 @@ def test_what_depends_on_no_traced_value_may_be_read_and_the_rest_printed(capsys
     assert capsys.readouterr().out == "traced(float32[x_0])\n"
 
 
-def test_an_open_size_that_python_needs_points_at_the_users_line():
-    with pytest.raises(tn.TraceError, match=r"'batch' is open, but .*test_trace\.py:\d+"):
+def test_a_dynamic_dimension_that_python_needs_points_at_the_users_line():
+    with pytest.raises(tn.TraceError, match=r"'batch' is dynamic, but .*test_trace\.py:\d+"):
         tn.trace(lambda x: sum(x[i] for i in range(x.shape[0])), tn.Spec(("batch", 2)))
 
 

@@ -1,6 +1,9 @@
+"""A compiled function behaves as it does in eager mode."""
+
 import concurrent.futures
 import copy
 import pickle
+import re
 from math import nan
 
 import pytest
@@ -13,7 +16,7 @@ from tests.needs import needs_onednn
 F = nn.functional
 
 
-def network(dropout=0.0):
+def make_network(dropout=0.0):
     model = nn.Sequential(
         *(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(inplace=True), nn.MaxPool2d(2)),
         *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(dropout), nn.Linear(8, 4)),
@@ -22,30 +25,30 @@ def network(dropout=0.0):
     return model
 
 
-def counted(function):
+def compile_and_count_traces(function):
     calls = []
     return calls, tn.compile(lambda *args: calls.append(None) or function(*args))
 
 
 def test_one_trace_serves_every_batch_and_image_size():
     model = tn.vision.resnet18(num_classes=5).eval()
-    calls, fast = counted(model)
+    calls, compiled = compile_and_count_traces(model)
     with tn.no_grad():
         for shape in [(2, 3, 64, 64), (1, 3, 33, 70), (3, 3, 96, 40)]:
             x = tn.randn(shape)
-            assert_close(fast(x), model(x), rtol=1e-4, atol=1e-4)
+            assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-4)
     assert len(calls) == 1
 
 
 @needs_onednn
 def test_a_compiled_resnet_is_fused_convolutions_on_packed_weights():
-    fast, x = tn.compile(tn.vision.resnet18()).eval(), tn.randn(1, 3, 224, 224)
+    compiled, x = tn.compile(tn.vision.resnet18()).eval(), tn.randn(1, 3, 224, 224)
     tn.empty_cache()
     for _ in range(2):
-        fast(x)
+        compiled(x)
     assert _runtime.weight_cache_bytes() > 44e6
     with tn.profile() as profile:
-        fast(x)
+        compiled(x)
     assert [e.op for e in profile.events if e.op != "conv2d"] == [
         "max_pool2d",
         "avg_pool2d",
@@ -57,8 +60,10 @@ def test_a_compiled_resnet_is_fused_convolutions_on_packed_weights():
 
 
 def test_a_branch_on_a_size_is_traced_again():
-    calls, fast = counted(lambda x: x * 2 if x.shape[0] > 3 else x.squeeze() / x.shape[0])
-    assert [fast(tn.ones(n)).tolist() for n in (4, 5, 2, 1, 4)] == [
+    calls, compiled = compile_and_count_traces(
+        lambda x: x * 2 if x.shape[0] > 3 else x.squeeze() / x.shape[0]
+    )
+    assert [compiled(tn.ones(n)).tolist() for n in (4, 5, 2, 1, 4)] == [
         [2] * 4,
         [2] * 5,
         [0.5] * 2,
@@ -76,23 +81,23 @@ def test_a_number_written_through_a_mask_and_attention_at_any_length():
         y[y[..., 0] < 0] = 7
         return y
 
-    calls, fast = counted(function)
+    calls, compiled = compile_and_count_traces(function)
     for x in (tn.randn(2, 5, 4), tn.randn(1, 1, 4), tn.randn(4, 4, 4)):
-        assert_close(fast(x), function(x))
+        assert_close(compiled(x), function(x))
     assert len(calls) == 1
 
 
 def test_an_empty_batch():
-    fast = tn.compile(network().eval())
-    assert [fast(tn.ones(n, 3, 4, 4)).shape for n in (2, 0)] == [(2, 4), (0, 4)]
+    compiled = tn.compile(make_network().eval())
+    assert [compiled(tn.ones(n, 3, 4, 4)).shape for n in (2, 0)] == [(2, 4), (0, 4)]
 
 
 def test_nested_arguments_results_and_plain_values():
-    fast = tn.compile(
+    compiled = tn.compile(
         lambda d, k=1: {"y": [d["a"] * k, d["b"].max(0)], "n": d["a"].shape[0], "s": "x"}
     )
     for k, n in [(2, 3), (2, 4), (2.5, 4)]:
-        result = fast({"a": tn.ones(n).long(), "b": tn.arange(n).numpy()}, k=k)
+        result = compiled({"a": tn.ones(n).long(), "b": tn.arange(n).numpy()}, k=k)
         assert (result["y"][0].tolist(), result["n"], result["s"]) == ([k] * n, n, "x")
         assert result["y"][1].indices.item() == n - 1
 
@@ -106,7 +111,7 @@ def scale_through_numpy(model):
     [
         lambda model: model[0].weight.detach().mul_(2),
         lambda model: model[1].running_mean.add_(1),
-        lambda model: model.load_state_dict(network().state_dict()),
+        lambda model: model.load_state_dict(make_network().state_dict()),
         lambda model: setattr(model[0].weight, "data", tn.randn(8, 3, 3, 3)),
         lambda model: setattr(model[7], "bias", nn.Parameter(tn.ones(4))),
         lambda model: model.__setitem__(2, nn.Tanh()),
@@ -117,12 +122,12 @@ def scale_through_numpy(model):
     ],
 )
 def test_later_changes_to_the_model_are_seen(change):
-    model, x = network().eval(), tn.randn(2, 3, 8, 8)
-    fast = tn.compile(model)
-    before = [fast(x) for _ in range(3)][-1]
+    model, x = make_network().eval(), tn.randn(2, 3, 8, 8)
+    compiled = tn.compile(model)
+    before = [compiled(x) for _ in range(3)][-1]
     change(model)
-    assert not fast(x).allclose(before)
-    assert_close(fast(x), model(x))
+    assert not compiled(x).allclose(before)
+    assert_close(compiled(x), model(x))
 
 
 def test_writes_to_arguments_and_to_other_tensors_happen():
@@ -133,9 +138,9 @@ def test_writes_to_arguments_and_to_other_tensors_happen():
         total.add_(x[-2:])
         return x, x[0], x * 1
 
-    fast = tn.compile(function)
+    compiled = tn.compile(function)
     for calls, x in enumerate([tn.ones(3), tn.ones(8)[::2]], 1):
-        same, first, other = fast(x)
+        same, first, other = compiled(x)
         assert same is x
         first.fill_(7)
         assert (x[:3].tolist(), other[:3].tolist(), total.tolist()) == (
@@ -148,11 +153,11 @@ def test_writes_to_arguments_and_to_other_tensors_happen():
 @pytest.mark.parametrize("tracked", [False, True])
 def test_gradients_follow_a_write_to_an_argument(tracked):
     weight = nn.Parameter(tn.tensor([2.0, -3.0]))
-    fast = tn.compile(lambda x: x.mul_(weight).relu_().sum())
+    compiled = tn.compile(lambda x: x.mul_(weight).relu_().sum())
     for _ in range(2):
         start, weight.grad = tn.ones(2, requires_grad=tracked), None
         x = start * 5
-        (fast(x) + x.sum()).backward()
+        (compiled(x) + x.sum()).backward()
         assert (x.tolist(), weight.grad.tolist()) == ([10, 0], [10, 0])
         assert not tracked or start.grad.tolist() == [20, 0]
 
@@ -177,7 +182,7 @@ def test_a_tensor_from_outside_cannot_join_the_traced_graph():
 
 
 def test_a_compiled_module_is_a_module_with_the_same_state():
-    inner, x = network(), tn.randn(2, 3, 8, 8)
+    inner, x = make_network(), tn.randn(2, 3, 8, 8)
     outer = nn.Sequential(tn.compile(inner), nn.Tanh()).eval()
     assert not inner.training
     assert list(outer.state_dict()) == [f"0.{key}" for key in inner.state_dict()]
@@ -192,35 +197,35 @@ def test_a_compiled_module_is_a_module_with_the_same_state():
 
 
 def test_arguments_that_share_memory():
-    fast = tn.compile(lambda a, b: a.add_(1) + b)
-    assert fast(tn.zeros(2), tn.zeros(2)).tolist() == [1, 1]
+    compiled = tn.compile(lambda a, b: a.add_(1) + b)
+    assert compiled(tn.zeros(2), tn.zeros(2)).tolist() == [1, 1]
     x = tn.zeros(2)
-    assert fast(x, x).tolist() == [2, 2]
+    assert compiled(x, x).tolist() == [2, 2]
 
 
 def test_results_that_share_memory_still_do_and_later_calls_leave_them_alone():
-    fast = tn.compile(lambda x: ((y := x + 1), y[1:], tn.zeros(1)))
-    whole, part, zero = fast(tn.zeros(3))
+    compiled = tn.compile(lambda x: ((y := x + 1), y[1:], tn.zeros(1)))
+    whole, part, zero = compiled(tn.zeros(3))
     part += 1
     zero += 1
-    assert fast(tn.ones(3))[2].item() == 0
+    assert compiled(tn.ones(3))[2].item() == 0
     assert whole.tolist() == [1, 2, 2]
 
 
 def test_tensors_that_the_function_keeps_get_their_values():
     kept = []
-    fast = tn.compile(lambda x: kept.append(x * 2))
+    compiled = tn.compile(lambda x: kept.append(x * 2))
     for value in range(3):
-        fast(tn.full((2,), value))
+        compiled(tn.full((2,), value))
     assert [x.tolist() for x in kept] == [[0, 0], [2, 2], [4, 4]]
     with pytest.raises(tn.TraceError, match="keeps a tensor that has a gradient"):
-        fast(tn.ones(2, requires_grad=True))
+        compiled(tn.ones(2, requires_grad=True))
 
 
 def test_tracing_again_and_again_warns():
-    fast = tn.compile(lambda x, k: x * k)
+    compiled = tn.compile(lambda x, k: x * k)
     with pytest.warns(UserWarning, match="Pass numbers that change as tensors"):
-        assert [fast(tn.ones(()), k).item() for k in range(20)] == list(range(20))
+        assert [compiled(tn.ones(()), k).item() for k in range(20)] == list(range(20))
 
 
 OPTIMIZERS = [
@@ -233,7 +238,7 @@ OPTIMIZERS = [
 @pytest.mark.parametrize("scheduled_inside", [False, True])
 @pytest.mark.parametrize("make_optimizer", OPTIMIZERS)
 def test_a_training_step_equals_eager(make_optimizer, scheduled_inside):
-    start, runs = network(dropout=0.3).double(), []
+    start, runs = make_network(dropout=0.3).double(), []
     for compiles in (False, True):
         tn.manual_seed(1)
         model, calls, losses = copy.deepcopy(start), [], []
@@ -287,10 +292,10 @@ def test_a_compiled_step_follows_a_loaded_optimizer_state():
 
 def test_gradients_add_up_across_calls_unless_they_are_cleared():
     weight = nn.Parameter(tn.ones(2))
-    fast = tn.compile(lambda x: (weight * x).sum().backward())
+    compiled = tn.compile(lambda x: (weight * x).sum().backward())
     x = tn.full((2,), 3.0, requires_grad=True)
     for expected in (3, 6, 9, 3, 6):
-        fast(x)
+        compiled(x)
         assert weight.grad.tolist() == [expected] * 2
         weight.grad = None if expected == 9 else weight.grad
     assert x.grad.tolist() == [5, 5]
@@ -314,7 +319,7 @@ class Reversed(tn.autograd.Function):
 
 @pytest.mark.parametrize("training", [False, True])
 def test_backward_through_a_compiled_module(training):
-    start, runs = network(dropout=0.3).double().train(training), []
+    start, runs = make_network(dropout=0.3).double().train(training), []
     for wrap in (lambda f: f, tn.compile):
         tn.manual_seed(1)
         model, results = copy.deepcopy(start), []
@@ -340,7 +345,7 @@ def test_backward_through_a_compiled_function_notices_a_changed_input():
 
 
 @pytest.mark.parametrize("use_onednn", [False, True])
-def test_a_nan_pixel_or_weight_comes_out(use_onednn):
+def test_a_nan_in_a_pixel_or_a_weight_reaches_the_output(use_onednn):
     model = nn.Sequential(
         nn.Conv2d(3, 32, 3),
         nn.ReLU(),
@@ -349,13 +354,13 @@ def test_a_nan_pixel_or_weight_comes_out(use_onednn):
         nn.ReLU6(),
         nn.MaxPool2d(2),
     )
-    fast, x = tn.compile(model), tn.randn(1, 3, 64, 64)
+    compiled, x = tn.compile(model), tn.randn(1, 3, 64, 64)
     with tn.no_grad(), tn.flags(use_onednn=use_onednn):
         for poisoned in (x, model[3].weight):
-            assert not fast(x).isnan().any()
+            assert not compiled(x).isnan().any()
             poisoned[0, 1, 1, 1] = nan
-            assert fast(x).isnan().any()
-            assert fast(x).isnan().equal(model(x).isnan())
+            assert compiled(x).isnan().any()
+            assert compiled(x).isnan().equal(model(x).isnan())
             poisoned[0, 1, 1, 1] = 0
 
 
@@ -372,3 +377,27 @@ def test_autocast_methods_nesting_and_threads():
                 assert_close(y, F.linear(x, model.weight, model.bias).tanh())
     with tn.autocast(tn.bfloat16):
         assert a(inputs[3]).dtype is tn.bfloat16
+
+
+def write_then_look_up(x, first, second, third):
+    y = x.clone()
+    y[first] = 1.0
+    rows = F.embedding(second, y[:, None])
+    return rows + y[third]
+
+
+@pytest.mark.parametrize("reference", [False, True])
+@pytest.mark.parametrize(
+    ("faulty", "op", "line"),
+    [
+        (0, "setitem", "y[first] = 1.0"),
+        (1, "embedding", "rows = F."),
+        (2, "getitem", "return rows"),
+    ],
+)
+def test_an_error_names_the_users_op_and_line(faulty, op, line, reference):
+    indices = [tn.tensor([7 if index == faulty else 0]) for index in range(3)]
+    location = rf"\S+test_compile\.py:\d+ \(`{re.escape(line)}[^`]*`\)"
+    message = rf"^{op}: index 7 is out of range.* at {location}\.$"
+    with tn.flags(reference=reference), pytest.raises(IndexError, match=message):
+        tn.compile(write_then_look_up)(tn.ones(3), *indices)

@@ -1,3 +1,5 @@
+"""Exported files, as `Predictor` loads and runs them."""
+
 import concurrent.futures
 import json
 import threading
@@ -15,10 +17,10 @@ from tests.capi.runner import run_from_c
 
 F = nn.functional
 IMAGE = {"image": tn.Spec(("batch", 3, "height", "width"))}
-KEPT = Path(__file__).parent / "format_1"
+FORMAT_1_FILES = Path(__file__).parent / "format_1"
 
 
-def close(array, x):
+def assert_close_to(array, x):
     np.testing.assert_allclose(array, x.detach().numpy(), rtol=1e-4, atol=1e-4)
 
 
@@ -44,7 +46,7 @@ def test_a_file_runs_at_any_size_and_lists_its_weights(saved):
     assert (predictor.inputs, predictor.outputs) == (IMAGE, {"logits": tn.Spec(("batch", 4))})
     for shape in [(1, 3, 5, 5), (3, 3, 40, 17), (0, 3, 8, 8)]:
         inputs = images(*shape)
-        close(predictor.run(inputs)["logits"], model(tn.tensor(inputs["image"])))
+        assert_close_to(predictor.run(inputs)["logits"], model(tn.tensor(inputs["image"])))
     weights = safetensors.numpy.load_file(path)
     np.testing.assert_array_equal(weights["0.weight"], model[0].weight.numpy())
     assert sum(w.size for w in weights.values()) < 1.02 * sum(
@@ -52,7 +54,7 @@ def test_a_file_runs_at_any_size_and_lists_its_weights(saved):
     )
 
 
-def test_any_value_on_the_way_can_be_asked_for(saved):
+def test_any_intermediate_value_can_be_an_output(saved):
     model, path = saved
     inputs = images(2, 3, 8, 8)
     assert {"0", "1", "4"} <= set(Predictor(path).values)
@@ -60,13 +62,13 @@ def test_any_value_on_the_way_can_be_asked_for(saved):
     assert list(results) == ["1", "logits", "0"]
     for name, part in [("0", model[:1]), ("1", model[:2]), ("logits", model)]:
         assert results[name].flags.c_contiguous
-        close(results[name], part(tn.tensor(inputs["image"])))
+        assert_close_to(results[name], part(tn.tensor(inputs["image"])))
     with pytest.raises(tn.TenonError, match=r"no value 'logit'.*'logits'"):
         Predictor(path, outputs=["logit"])
 
 
 @pytest.mark.parametrize(
-    ("inputs", "kind", "message"),
+    ("inputs", "error_type", "message"),
     [
         ({"x": np.ones((1, 3, 8, 8), "f")}, ValueError, r"'image': float32\['batch', 3"),
         (np.ones((1, 3, 8, 8), "f"), TypeError, "got a ndarray"),
@@ -76,8 +78,8 @@ def test_any_value_on_the_way_can_be_asked_for(saved):
         ({"image": np.ones((1, 3, 4, 8), "f")}, tn.ShapeError, "height"),
     ],
 )
-def test_a_wrong_input_is_told_what_the_model_expects(saved, inputs, kind, message):
-    with pytest.raises(kind, match=message):
+def test_a_wrong_input_is_told_what_the_model_expects(saved, inputs, error_type, message):
+    with pytest.raises(error_type, match=message):
         Predictor(saved[1]).run(inputs)
 
 
@@ -135,7 +137,7 @@ def test_profile_and_verify_see_a_predictors_kernels(saved):
     with tn.profile() as profile, tn.verify():
         result = Predictor(saved[1], use_onednn=False).run(inputs)
     assert [e.backend for e in profile.events if e.op == "conv2d"] == ["native"] * 2
-    close(result["logits"], saved[0](tn.tensor(inputs["image"])))
+    assert_close_to(result["logits"], saved[0](tn.tensor(inputs["image"])))
 
 
 def test_gradients_export_and_outputs_take_a_dicts_keys(tmp_path):
@@ -149,18 +151,18 @@ def test_gradients_export_and_outputs_take_a_dicts_keys(tmp_path):
         np.testing.assert_equal(results, {"energy": (x**3).sum(), "force": -3 * x**2})
 
 
-def test_a_transformer_exports_with_an_open_length(tmp_path):
-    embedding, places = nn.Embedding(9, 16), tn.randn(50, 16)
+def test_a_transformer_exports_with_a_dynamic_length(tmp_path):
+    embedding, positions = nn.Embedding(9, 16), tn.randn(50, 16)
     layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
 
     def encode(tokens):
-        return layer(embedding(tokens) + places[: tokens.shape[1]])[:, 0]
+        return layer(embedding(tokens) + positions[: tokens.shape[1]])[:, 0]
 
     tn.export(encode, tmp_path / "m", {"tokens": tn.Spec(("batch", "length"), tn.int64)})
     predictor = Predictor(tmp_path / "m")
     for shape in [(1, 1), (3, 50), (2, 2)]:
         tokens = tn.randint(9, shape)
-        close(predictor.run({"tokens": tokens.tolist()})["output_0"], encode(tokens))
+        assert_close_to(predictor.run({"tokens": tokens.tolist()})["output_0"], encode(tokens))
     with pytest.raises(tn.ShapeError, match="length"):
         predictor.run({"tokens": np.zeros((1, 51), "int64")})
     with pytest.raises(IndexError, match="index 9 is out of range"):
@@ -178,7 +180,7 @@ def test_the_callers_inputs_are_never_written(tmp_path):
     ("function", "outputs", "message"),
     [
         (nn.BatchNorm1d(2), None, r"state \(.*running_mean.* Call eval\(\)"),
-        (lambda x: (x, 3), None, "what is no tensor"),
+        (lambda x: (x, 3), None, "output 1 is of type int"),
         (lambda x: (x, x), ["a"], "returns 2 tensors"),
     ],
 )
@@ -189,7 +191,7 @@ def test_a_refused_export_leaves_the_old_file(function, outputs, message, tmp_pa
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize("path", sorted(KEPT.glob("*.tenon")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(FORMAT_1_FILES.glob("*.tenon")), ids=lambda path: path.stem)
 def test_files_of_the_first_format_give_what_their_peers_gave(path):
     data = dict(np.load(path.with_suffix(".npz")))
     inputs = {name: data[name] for name in Predictor(path).inputs}
@@ -218,3 +220,19 @@ def test_exporting_under_an_onnx_name_warns_that_the_file_is_not_onnx(tmp_path):
     with pytest.warns(UserWarning, match=r"m\.ONNX is written in Tenon's own format, not as ONNX"):
         tn.export(tn.relu, tmp_path / "m.ONNX", {"x": tn.Spec((1,))})
     assert tn.inference.Predictor(tmp_path / "m.ONNX").run({"x": [2.0]})["output_0"] == [2]
+
+
+def test_a_predictor_with_chosen_outputs_does_not_read_its_file_again(tmp_path):
+    path = tmp_path / "m.tenon"
+    tn.export(lambda x: x.exp().sin(), path, {"x": tn.Spec((1,))})
+    predictor = Predictor(path, outputs=["exp_0"])
+    path.unlink()
+    assert predictor.values == ["exp_0", "sin_1"]
+
+
+def test_a_file_holds_simplified_guards_and_no_source_path(tmp_path):
+    path, table = tmp_path / "m.tenon", tn.ones(512)
+    tn.export(lambda x: x + table[: x.shape[0]], path, {"x": tn.Spec(("length",))})
+    with pytest.raises(tn.ShapeError, match="length <= 512, but length = 513"):
+        Predictor(path).run({"x": np.ones(513, "f")})
+    assert Path(__file__).name.encode() not in path.read_bytes()

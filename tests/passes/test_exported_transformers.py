@@ -1,4 +1,4 @@
-"""Exported files reach the fused kernels, so that each layer is seven of them."""
+"""Exported files reach the fused kernels, so that each transformer layer runs as seven kernels."""
 
 import numpy as np
 import pytest
@@ -14,14 +14,14 @@ OPTIMISED = """m (float[batch, length, 32] x, int32[batch, length] mask) => (flo
     mixed = MatMul(heads, outward)
     middle = com.microsoft.SkipLayerNormalization(mixed, x, gain, shift, bias)
     wide = MatMul(middle, up)
-    curved = com.microsoft.BiasGelu(wide, up_bias)
-    narrow = MatMul(curved, down)
+    activated = com.microsoft.BiasGelu(wide, up_bias)
+    narrow = MatMul(activated, down)
     y = com.microsoft.SkipLayerNormalization(narrow, middle, gain, shift, bias)
 }"""
 
 
 def kernels(path, inputs):
-    """Those of a warm run, which must agree with ONNX Runtime's."""
+    """Check the model's outputs against ONNX Runtime, and return the ops of a warm run."""
     predictor = tn.inference.Predictor(path)
     assert_agree(predictor.run(inputs), onnx_runtime(path)(inputs))
     for _ in range(2):
@@ -31,18 +31,18 @@ def kernels(path, inputs):
 
 
 def test_minilm():
-    shown = np.int64(np.arange(40) < [[40], [9]])
-    inputs = {"input_ids": 2000 * shown, "attention_mask": shown, "token_type_ids": 0 * shown}
-    found = kernels(from_hub("onnx/model.onnx"), inputs)
-    assert found[found.index("layer_norm") + 1 :] == 6 * LAYER
+    visible = np.int64(np.arange(40) < [[40], [9]])
+    inputs = {"input_ids": 2000 * visible, "attention_mask": visible, "token_type_ids": 0 * visible}
+    ops = kernels(from_hub("onnx/model.onnx"), inputs)
+    assert ops[ops.index("layer_norm") + 1 :] == 6 * LAYER
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_a_vision_transformer(dynamo, tmp_path):
     network, image = networks.VisionTransformer(24, 2), normal(2, 3, 48, 32)
     path = networks.export(network, tmp_path / "m.onnx", dynamo, torch.tensor(image), {0: "batch"})
-    found = kernels(path, {"x": image})
-    assert found[found.index("layer_norm") + 1 :] == [*LAYER, *LAYER, "linear"]
+    ops = kernels(path, {"x": image})
+    assert ops[ops.index("layer_norm") + 1 :] == [*LAYER, *LAYER, "linear"]
 
 
 def test_an_encoder_that_onnx_runtime_optimised(tmp_path):
@@ -50,6 +50,6 @@ def test_an_encoder_that_onnx_runtime_optimised(tmp_path):
     shapes |= {"packed_bias": (96,), "up_bias": (48,), "gain": (32,), "shift": (32,), "bias": (32,)}
     weights = {name: normal(*shape, seed=len(name)) / 4 for name, shape in shapes.items()}
     inputs = {"x": normal(2, 7, 32), "mask": np.int32(np.arange(7) < [[7], [4]])}
-    found = kernels(saved(parsed(OPTIMISED, **weights), tmp_path), inputs)
-    # The product zeroes a query whose keys are all hidden.
-    assert found[found.index("attention") :] == ["attention", "mul", *LAYER[2:]]
+    ops = kernels(saved(parsed(OPTIMISED, **weights), tmp_path), inputs)
+    # The `mul` zeroes the output of a query whose keys are all masked.
+    assert ops[ops.index("attention") :] == ["attention", "mul", *LAYER[2:]]

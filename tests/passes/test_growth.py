@@ -1,4 +1,4 @@
-"""Work grows in proportion to a graph. It is counted in calls, which no machine changes."""
+"""Compile time is linear in a graph's size. It is counted in Python calls, which are repeatable."""
 
 import cProfile
 import pstats
@@ -12,11 +12,11 @@ from tenon.ops.control import cond
 from tenon.passes import optimize
 
 
-def encoder(count):
+def make_encoder(count):
     return nn.Sequential(*(nn.TransformerEncoderLayer(4, 2, 4) for _ in range(count))).eval()
 
 
-def branches(count):
+def make_branches(count):
     weights = tn.randn(3 * count, 4, 4)
 
     def function(x):
@@ -27,7 +27,7 @@ def branches(count):
     return function
 
 
-def writes(count):
+def make_writes(count):
     def function(x):
         y = x.clone()
         for i in range(3 * count):
@@ -37,7 +37,7 @@ def writes(count):
     return function
 
 
-def views(count):
+def make_views(count):
     def function(x):
         for _ in range(10 * count):
             x = x.transpose(0, 2).unsqueeze(0)[0]
@@ -47,13 +47,13 @@ def views(count):
     return function
 
 
-def calls(function):
+def count_calls(function):
     with cProfile.Profile() as profile:
         tensors = {}
         decode(encode(optimize(tn.trace(function, tn.Spec((3, "n", 4)))), tensors), tensors)
     return pstats.Stats(profile).total_calls
 
 
-@pytest.mark.parametrize("model", [encoder, branches, writes, views])
+@pytest.mark.parametrize("model", [make_encoder, make_branches, make_writes, make_views])
 def test_ten_times_the_graph_is_ten_times_the_work(model):
-    assert calls(model(20)) < 11 * calls(model(2))
+    assert count_calls(model(20)) < 11 * count_calls(model(2))

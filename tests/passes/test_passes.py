@@ -13,7 +13,7 @@ F = nn.functional
 
 
 def kernels(function, *inputs):
-    """What runs at each call, once each pass's graph and the compiled function equal eager."""
+    """Check every pass and the compiled function against eager. Returns the ops of a warm run."""
     copies = [x.clone() for x in inputs]
     with tn.no_grad():
         expected = function(*inputs)
@@ -31,7 +31,7 @@ def kernels(function, *inputs):
     return [node.op.name for node in graph.nodes if not node.constant and not node.op.is_view]
 
 
-def norm(channels, dtype=tn.float32):
+def random_batch_norm(channels, dtype=tn.float32):
     layer = nn.BatchNorm2d(channels, dtype=dtype).eval()
     for x in (layer.weight, layer.bias, layer.running_mean, layer.running_var):
         nn.init.uniform_(x, 0.5, 2)
@@ -40,7 +40,7 @@ def norm(channels, dtype=tn.float32):
 
 @pytest.mark.parametrize("dtype", [tn.float32, tn.float64])
 def test_a_residual_block_is_one_kernel_and_leaves_its_residual_alone(dtype):
-    conv, bn = nn.Conv2d(8, 8, 3, padding=1, dtype=dtype), norm(8, dtype)
+    conv, bn = nn.Conv2d(8, 8, 3, padding=1, dtype=dtype), random_batch_norm(8, dtype)
     x, r = tn.randn(2, 2, 8, 5, 5, dtype=dtype)
     assert kernels(lambda x, r: (F.relu6(r + bn(conv(x)), 1.5), r * 2), x, r) == [
         "fused_conv",
@@ -64,13 +64,13 @@ def test_one_weight_feeds_two_batch_norms():
 
 
 def test_a_value_with_another_use_is_not_fused_away():
-    conv, bn, x = nn.Conv2d(4, 4, 1), norm(4), tn.randn(2, 4, 3, 3)
+    conv, bn, x = nn.Conv2d(4, 4, 1), random_batch_norm(4), tn.randn(2, 4, 3, 3)
     assert kernels(lambda x: ((y := conv(x)), bn(y)), x) == ["conv", "batch_norm"]
     assert kernels(lambda x: (y := conv(x)) + y, x) == ["conv", "add"]
     assert kernels(lambda x: (conv(x).relu(), conv(x)), x) == ["conv", "relu"]
 
 
-def test_what_an_epilogue_cannot_express_stays():
+def test_ops_that_an_epilogue_cannot_express_are_not_fused():
     conv, x = nn.Conv2d(4, 4, 1, bias=False), tn.randn(2, 4, 4, 4)
     channels, columns = tn.randn(4, 1, 1), tn.randn(4)
     assert kernels(lambda x: (conv(x) + channels).relu(), x) == ["fused_conv"]
@@ -78,21 +78,21 @@ def test_what_an_epilogue_cannot_express_stays():
     assert kernels(lambda x: conv(x).add(x, alpha=2), x) == ["conv", "add"]
     assert kernels(lambda x: conv(x).relu() + x, x) == ["fused_conv", "add"]
     assert kernels(lambda x: conv(x[:1]) + x, x) == ["conv", "add"]
-    assert kernels(lambda x, w: norm_of(F.conv2d(x, w)), x, tn.randn(4, 4, 1, 1)) == [
+    assert kernels(lambda x, w: FIXED_NORM(F.conv2d(x, w)), x, tn.randn(4, 4, 1, 1)) == [
         "conv",
         "batch_norm",
     ]
 
 
-norm_of = norm(4)
+FIXED_NORM = random_batch_norm(4)
 
 
-def test_a_product_takes_its_bias_residual_and_activation_through_reshapes():
+def test_a_matmul_fuses_its_bias_residual_and_activation_through_reshapes():
     weight, bias = tn.randn(6, 6), tn.randn(6)
     assert kernels(lambda x: (x @ weight + bias + x).relu(), tn.randn(2, 3, 6)) == ["fused_linear"]
 
 
-def test_dead_repeated_and_constant_work_goes():
+def test_dead_repeated_and_constant_work_is_removed():
     weight = tn.randn(3)
 
     def function(x):
@@ -104,10 +104,10 @@ def test_dead_repeated_and_constant_work_goes():
 
 def test_equal_weights_are_not_merged():
     a, b = tn.ones(1), tn.ones(1)
-    fast = tn.compile(lambda x: x * a - x * b)
-    assert fast(tn.ones(1)).item() == 0
+    compiled = tn.compile(lambda x: x * a - x * b)
+    assert compiled(tn.ones(1)).item() == 0
     a += 1
-    assert fast(tn.ones(1)).item() == 1
+    assert compiled(tn.ones(1)).item() == 1
 
 
 def test_elementwise_chains_are_grouped_if_they_round_alike():
@@ -123,7 +123,7 @@ def test_elementwise_chains_are_grouped_if_they_round_alike():
 
 
 @pytest.mark.parametrize("dtype", [tn.float32, tn.float64])
-def test_attention(dtype):
+def test_attention_is_fused_only_along_the_keys(dtype):
     q, k, v = tn.randn(3, 2, 100, 3, 8, dtype=dtype).transpose(2, 3)
     mask = tn.randn(2, 1, 1, 100, dtype=dtype)
     assert kernels(lambda q, k, v, m: (q @ k.mT / 3 + m).softmax(-1) @ v, q, k, v, mask) == [
@@ -134,12 +134,12 @@ def test_attention(dtype):
 
 
 def test_passes_are_listed_and_can_be_switched_off():
-    model, x = nn.Sequential(nn.Conv2d(4, 4, 1), norm(4)), tn.ones(1, 4, 2, 2)
+    model, x = nn.Sequential(nn.Conv2d(4, 4, 1), random_batch_norm(4)), tn.ones(1, 4, 2, 2)
     assert "fold_batch_norm" in tn.inference.PASSES
     for disabled in ([], ["fold_batch_norm"]):
-        fast = tn.compile(model, disabled_passes=disabled)
-        fast(x)
-        assert ("= batch_norm(" in str(fast.graph)) == bool(disabled)
+        compiled = tn.compile(model, disabled_passes=disabled)
+        compiled(x)
+        assert ("= batch_norm(" in str(compiled.graph)) == bool(disabled)
     with pytest.raises(tn.TenonError, match=r"no pass 'fold'.* fold_batch_norm"):
         tn.compile(model, disabled_passes=["fold"])
 

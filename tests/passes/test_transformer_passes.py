@@ -23,7 +23,7 @@ def variance(x, dim=-1):
     return (centred(x, dim) ** 2).mean(dim, keepdim=True)
 
 
-def as_tensorflow(x):
+def tensorflow_layer_norm(x):
     scale = (variance(x) + 1e-3).rsqrt() * WEIGHT
     return x * scale + (BIAS - x.mean(-1, keepdim=True) * scale)
 
@@ -36,7 +36,7 @@ def as_tensorflow(x):
         lambda x: (c := centred(x)) * (1 / (c * c).mean(2, keepdim=True).sqrt()) + BIAS,
         lambda x: centred(x) * (variance(x) + 0.1) ** -0.5,
         lambda x: F.layer_norm(x, [12]) * WEIGHT + BIAS,
-        as_tensorflow,
+        tensorflow_layer_norm,
     ],
 )
 def test_a_layer_norm_is_recognised(norm):
@@ -55,7 +55,7 @@ def test_a_layer_norm_is_recognised(norm):
         lambda x: centred(x) / (centred(x) ** 4).mean(-1, keepdim=True).sqrt(),
     ],
 )
-def test_what_is_nearly_a_layer_norm_stays(other):
+def test_a_near_miss_of_layer_norm_is_not_fused(other):
     assert "layer_norm" not in kernels(other, tn.randn(12, 12))
 
 
@@ -96,11 +96,11 @@ def test_a_gelu_is_recognised(gelu, dtype):
         lambda x, y: 0.5 * x * (1 + (x / math.sqrt(2)).tanh()),
     ],
 )
-def test_what_is_nearly_a_gelu_stays(other):
+def test_a_near_miss_of_gelu_is_not_fused(other):
     assert "gelu" not in str(optimize(tn.trace(other, *tn.randn(2, 9))))
 
 
-def test_products_of_any_rank_take_their_endings_and_share_their_input():
+def test_matmuls_of_any_rank_fuse_their_epilogues_and_merge():
     a, b, c = tn.randn(3, 1, 12, 12)
     x = tn.randn(2, 5, 12)
     assert kernels(lambda x: (x @ a + BIAS.reshape(1, 1, 12) + x).tanh(), x) == ["fused_linear"]
@@ -110,35 +110,37 @@ def test_products_of_any_rank_take_their_endings_and_share_their_input():
     assert kernels(lambda x: conv(x).tanh(), x) == ["conv", "tanh"]
 
 
-def test_merged_weights_are_seen_to_change():
+def test_a_change_to_a_merged_weight_is_seen():
     first, second, x = nn.Linear(40, 40), nn.Linear(40, 32), tn.randn(8, 40)
-    fast = tn.compile(lambda x: (first(x), second(x)))
+    compiled = tn.compile(lambda x: (first(x), second(x)))
     with tn.no_grad():
         for _ in range(3):
             second.weight.add_(1)
-            assert_close(fast(x)[1], second(x), rtol=1e-4, atol=1e-4)
+            assert_close(compiled(x)[1], second(x), rtol=1e-4, atol=1e-4)
 
 
-def guarded(weights):
+def zero_nans(weights):
     return tn.where(weights.isnan(), 0, weights)
 
 
-def by_groups(q, k, v, shown):
-    """Heads and batch as one axis, except where the mask is added."""
+def merge_batch_and_heads(q, k, v, visible):
+    """Attention with the batch and the heads as one dimension, except where the mask is added."""
     q, k, v = (x.flatten(0, 1) for x in (q, k, v))
-    scores = (q @ k.mT).unflatten(0, (2, 3)) + shown.log()
+    scores = (q @ k.mT).unflatten(0, (2, 3)) + visible.log()
     return (scores.flatten(0, 1).softmax(-1) @ v).unflatten(0, (2, 3))
 
 
 ATTENTIONS = {
     "padding": lambda q, k, v, m: (q @ k.mT / 3 + (1 - m) * -3.4e38).softmax(-1) @ v,
-    "both scaled": lambda q, k, v, m: guarded(((q * 0.6) @ (k.mT * 0.6) + m.log()).softmax(-1)) @ v,
+    "both scaled": lambda q, k, v, m: (
+        zero_nans(((q * 0.6) @ (k.mT * 0.6) + m.log()).softmax(-1)) @ v
+    ),
     "keys regrouped": lambda q, k, v, m: (
         (q @ (0.3 * k).flatten(0, 1).mT.unflatten(0, (2, 3)) + m.log()).softmax(-1) @ v
     ),
     "filled": lambda q, k, v, m: (q @ k.mT).masked_fill(m == 0, -1e9).softmax(-1) @ v,
     "chosen": lambda q, k, v, m: tn.where(m > 0, q @ k.mT, -math.inf).softmax(-1) @ v,
-    "by groups": by_groups,
+    "by groups": merge_batch_and_heads,
     "boolean": lambda q, k, v, m: F.scaled_dot_product_attention(q, k, v, m > 0),
     "additive": lambda q, k, v, m: F.scaled_dot_product_attention(q, k, v, m.log()),
     "causal": lambda q, k, v, m: F.scaled_dot_product_attention(q, k, v, is_causal=True),
@@ -149,19 +151,21 @@ ATTENTIONS = {
 def test_attention_is_recognised_and_keeps_special_values(name):
     function = ATTENTIONS[name]
     q, k, v = tn.randn(3, 2, 70, 3, 8).transpose(2, 3)
-    shown = tn.ones(2, 1, 1, 70)
-    shown[0, ..., 41:], shown[1, ..., :9] = 0, 0
-    found = kernels(function, q, k, v, shown)
+    visible = tn.ones(2, 1, 1, 70)
+    visible[0, ..., 41:], visible[1, ..., :9] = 0, 0
+    found = kernels(function, q, k, v, visible)
     assert found.count("attention") == 1
     assert not {"matmul", "softmax"} & set(found)
 
     # Special values in hidden keys and their values, in a query, and a sequence that is all hidden.
-    k[0, 0, 60, 0], v[0, 1, 69, 1], q[0, 2, 5, 2], shown[1] = math.nan, math.inf, math.inf, 0
-    expected = function(q, k, v, shown)
-    assert_close(tn.compile(function)(q, k, v, shown), expected, atol=1e-5, rtol=0, equal_nan=True)
+    k[0, 0, 60, 0], v[0, 1, 69, 1], q[0, 2, 5, 2], visible[1] = math.nan, math.inf, math.inf, 0
+    expected = function(q, k, v, visible)
+    assert_close(
+        tn.compile(function)(q, k, v, visible), expected, atol=1e-5, rtol=0, equal_nan=True
+    )
 
 
-def test_attention_whose_weights_are_needed_or_changed_stays():
+def test_attention_whose_weights_are_used_or_changed_is_not_fused():
     q, k, v = tn.randn(3, 6, 6)
     assert "attention" not in kernels(lambda q, k, v: ((p := (q @ k).softmax(1)), p @ v), q, k, v)
     assert "attention" not in kernels(lambda q, k, v: ((q @ k).softmax(1) * (k > 0)) @ v, q, k, v)
@@ -173,11 +177,11 @@ def test_attention_whose_weights_are_needed_or_changed_stays():
 @pytest.mark.parametrize("batch_first", [False, True])
 def test_an_encoder_layer_is_seven_kernels_and_copies_nothing(batch_first):
     layer = nn.TransformerEncoderLayer(32, 4, 64, activation="gelu", batch_first=batch_first).eval()
-    fast, x = tn.compile(layer), tn.randn(3, 7, 32)
+    compiled, x = tn.compile(layer), tn.randn(3, 7, 32)
     with tn.no_grad():
-        fast(x)
+        compiled(x)
         with tn.profile() as profile:
-            y = fast(x)
+            y = compiled(x)
         assert_close(y, layer(x), rtol=1e-4, atol=1e-5)
     assert " ".join(event.op for event in profile.events) == (
         "linear attention linear layer_norm linear linear layer_norm"
@@ -193,19 +197,19 @@ def test_a_layer_computes_only_the_tokens_that_are_read(tokens, batch_first):
     def function(x, hidden):
         return layer(x if batch_first else x.transpose(0, 1), src_key_padding_mask=hidden)[index]
 
-    fast = tn.compile(function)
+    compiled = tn.compile(function)
     for batch, length in [(3, 7), (2, 11)]:
         x, hidden = tn.randn(batch, length, 32), tn.rand(batch, length) < 0.3
         with tn.no_grad():
             expected = function(x, hidden)
-            assert_close(fast(x, hidden), expected, rtol=1e-4, atol=1e-5)
+            assert_close(compiled(x, hidden), expected, rtol=1e-4, atol=1e-5)
             with tn.profile() as profile:
-                fast(x, hidden)
+                compiled(x, hidden)
         rows = [event.shapes[0][0] for event in profile.events if event.op == "linear"]
         assert rows == [batch * length, *[expected.numel() // 32] * 3]
 
 
-def test_rows_are_not_narrowed_where_others_count():
+def test_a_slice_is_not_moved_if_other_rows_are_needed():
     layer, x = nn.Linear(12, 12), tn.randn(4, 5, 12)
     assert kernels(lambda x: ((y := layer(x))[:, 0], y[:, 1]), x) == ["linear"]
     assert kernels(lambda x: ((y := x.exp())[:, 0], y), x) == ["exp"]

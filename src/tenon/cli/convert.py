@@ -45,7 +45,7 @@ def _network(arguments: argparse.Namespace) -> str:
             "--precision and --tabulate."
         )
     conditions = convert(arguments.source, arguments.target, dict(arguments.size))
-    return f"for sizes where {', '.join(conditions)}" if conditions else "written"
+    return f"requires {', '.join(conditions)}" if conditions else "written"
 
 
 def run(arguments: argparse.Namespace) -> int:

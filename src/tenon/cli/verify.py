@@ -7,7 +7,7 @@ from tenon.cli import models
 from tenon.cli.terminal import plain
 from tenon.core.errors import ArgumentError
 from tenon.dispatch.flags import flags
-from tenon.inference.checking import Finding, findings
+from tenon.inference.verify_model import Finding, verify_model
 from tenon.md import files
 
 _FRAME_ARRAYS = ("coord", "box", "types", "fparam", "aparam")
@@ -29,7 +29,7 @@ def _verify_model(arguments: argparse.Namespace) -> Iterator[Finding]:
     inputs = models.inputs_for(predictor, arguments)
     source = arguments.inputs or "random values"
     print(plain(f"{arguments.model} on {source}, {models.described(inputs)}"))
-    return findings(predictor, inputs, arguments.rtol)
+    return verify_model(predictor, inputs, arguments.rtol)
 
 
 def _verify_potential(arguments: argparse.Namespace) -> Iterator[Finding]:

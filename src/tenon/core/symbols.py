@@ -1,7 +1,9 @@
-"""Sizes that a trace leaves open.
+"""Symbolic sizes, which stand for the dynamic dimensions of a trace.
 
-A `Symbol` acts as an integer. Whenever code asks it a question, it answers for the example that is
-being traced, and records a guard: the graph is right for all sizes that give the same answers.
+A `Symbol` acts as an integer. Its *hint* is its value in the example that is being traced. A
+comparison gives the answer for the hint and records a *guard*: the graph is valid for all sizes
+that give the same answers. Converting a symbol to a plain number *specialises* the graph to its
+hint.
 """
 
 from __future__ import annotations
@@ -16,17 +18,21 @@ from typing import Any, Literal
 import numpy as np
 
 from tenon.core.errors import TraceError
-from tenon.core.tracing import current, users_line
+from tenon.core.tracing import SourceLine, current, find_user_line
 
-# An example for a size that data decides. Ops would take it for any other size that it equalled.
+# The hint of a data-dependent size. It is unusual, because ops assume that two sizes with equal
+# hints are equal.
 ODD_SIZE = 1009
+# A higher power of a symbol is computed as a float instead of being multiplied out.
+_MAX_EXPONENT = 8
 
 
 @dataclass(frozen=True)
 class Atom:
-    """A `symbol` of the inputs, a size from `data`, or a `floordiv`, `min` or `max` of two sizes.
+    """A factor of a symbolic size that cannot be multiplied out. Its text identifies it.
 
-    Its text identifies it.
+    `kind` is `symbol` for a dimension of an input, and `data` for a data-dependent size. It is
+    `floordiv`, `min` or `max` for that function of the two `operands`.
     """
 
     text: str
@@ -41,143 +47,239 @@ class Atom:
         return hash(self.text)
 
 
+GuardTest = Literal["zero", "nonzero", "nonnegative"]
+
+
 @dataclass(frozen=True, eq=False)
 class Guard:
+    """The condition that `size` passes `test`."""
+
     size: Any
-    test: Literal["zero", "nonzero", "nonnegative"]
-    text: str
+    test: GuardTest
+    # The condition as messages print it. It is filled in when the graph is complete.
+    text: str = ""
+    # In a compiled function, the line that needs a condition on data-dependent sizes.
+    line: SourceLine | None = None
 
     def holds(self, values: Mapping[str, Any]) -> bool:
-        """Whether it does, or waits for a size from data."""
-        if isinstance(size := evaluate(self.size, values), Symbol):
+        """Whether the condition holds. It counts as true while a size in it is still unknown."""
+        size = evaluate(self.size, values)
+        if isinstance(size, Symbol):
             return True
         return bool({"zero": size == 0, "nonzero": size != 0, "nonnegative": size >= 0}[self.test])
 
 
+# Guards by the text of their size and by their test.
 Guards = dict[tuple[str, str], Guard]
 
 
-class Scope:
-    """The symbols of one trace, and what it has assumed of them."""
+class SymbolScope:
+    """The symbols of one trace, and what the trace has assumed about them."""
 
     def __init__(self) -> None:
-        self.is_open = True
-        # Whether a guard that fails brings a new trace, and not an error.
+        self.is_recording = True
+        # Whether a failed guard leads to a new trace, as in `compile`, or to an error.
         self.can_retrace = False
         self.guards: Guards = {}
-        # Those of each branch or loop that is being traced, which hold only if it runs.
-        self.inner_guards: list[Guards] = []
-        self.data: list[str] = []
-        # The symbols that turned out to be a number or another symbol, and the line that showed it.
-        self.known: dict[str, Any] = {}
-        self.causes: dict[str, str] = {}
+        # The guards of each branch or loop that is being traced. They apply only if it runs.
+        self.subgraph_guards: list[Guards] = []
+        self.data_symbol_names: list[str] = []
+        # The symbols that turned out to equal a number or another symbol, and the lines at fault.
+        self.replacements: dict[str, Any] = {}
+        self.replacement_causes: dict[str, SourceLine] = {}
 
     def symbol(self, name: str, hint: int, kind: str = "symbol") -> Any:
         return Symbol(self, {(Atom(name, kind, (), hint),): 1})
 
-    def from_data(self, hint: int) -> Any:
-        self.data.append(f"size#{len(self.data)}")
-        return self.symbol(self.data[-1], hint, "data")
+    def new_data_symbol(self, hint: int) -> Any:
+        name = f"size#{len(self.data_symbol_names)}"
+        self.data_symbol_names.append(name)
+        return self.symbol(name, hint, "data")
 
-    def resolved(self, size: Any) -> Any:
-        return evaluate(size, self.known) if self.known else size
+    def resolve(self, size: Any) -> Any:
+        """`size` with all replacements applied."""
+        return evaluate(size, self.replacements) if self.replacements else size
 
-    def assume(self, size: Symbol, test: Any, text: str, everywhere: bool = False) -> None:
-        if not self.is_open:
+    def assume(self, size: Symbol, test: GuardTest, is_global: bool = False) -> None:
+        """Record that `size` passes `test`.
+
+        In a branch or a loop this applies only if that runs, unless it `is_global`.
+        """
+        if not self.is_recording:
             return
-        if data_symbols(size) or (self.inner_guards and not (everywhere or self.can_retrace)):
-            guards = [self.guards, *self.inner_guards][-1]
-            guards.setdefault((repr(size), test), Guard(size, test, text))
-            return
-        names = sorted(atoms[0].text for atoms in size.terms if len(atoms) == 1)
-        plain = all(len(m) < 2 and all(a.kind == "symbol" for a in m) for m in size.terms)
-        if test == "zero" and plain and len(names) == 1:
-            self._learn(names[0], next(atoms[0].hint for atoms in size.terms if atoms))
-        elif (
-            test == "zero" and plain and len(names) == 2 and sorted(size.terms.values()) == [-1, 1]
-        ):
-            self._learn(names[1], self.symbol(names[0], next(iter(size.terms))[0].hint))
-        elif (repr(size), test) not in self.guards:
-            self.guards[repr(size), test] = Guard(size, test, text)
+        key = repr(size), test
+        is_local = self.subgraph_guards and not (is_global or self.can_retrace)
+        if is_local or data_symbols(size):
+            innermost = self.subgraph_guards[-1] if self.subgraph_guards else self.guards
+            line = find_user_line() if self.can_retrace else None
+            innermost.setdefault(key, Guard(size, test, line=line))
+        elif not (test == "zero" and self._solve(size)):
+            self.guards.setdefault(key, Guard(size, test))
 
-    def _learn(self, name: str, value: Any) -> None:
-        self.known = {old: evaluate(size, {name: value}) for old, size in self.known.items()}
-        self.known[name], self.causes[name] = value, users_line()
+    def _solve(self, size: Symbol) -> bool:
+        """Replace a symbol, if `size == 0` says that it equals a number or another symbol."""
+        terms = [term for term in size.terms if term]
+        if any(len(term) > 1 or term[0].kind != "symbol" for term in terms):
+            return False
+        atoms = sorted((term[0] for term in terms), key=lambda atom: atom.text)
+        if len(atoms) == 1:
+            self._replace(atoms[0].text, atoms[0].hint)
+            return True
+        if len(atoms) == 2 and sorted(size.terms.values()) == [-1, 1]:
+            self._replace(atoms[1].text, self.symbol(atoms[0].text, atoms[0].hint))
+            return True
+        return False
+
+    def _replace(self, name: str, value: Any) -> None:
+        self.replacements = {
+            other: evaluate(size, {name: value}) for other, size in self.replacements.items()
+        }
+        self.replacements[name] = value
+        self.replacement_causes[name] = find_user_line()
 
 
+# A polynomial: the coefficient of each product of atoms. The empty product is the constant term.
 Terms = dict[tuple[Atom, ...], int]
 
 
-def _terms(size: Any) -> Terms:
+def terms_of(size: Any) -> Terms:
     return size.terms if isinstance(size, Symbol) else {(): int(size)}
 
 
-def _polynomial(scope: Scope, terms: Terms) -> Any:
-    terms = {atoms: factor for atoms, factor in terms.items() if factor}
+def from_terms(scope: SymbolScope, terms: Terms) -> Any:
+    """The size with these terms. It is a plain integer if no atom is left."""
+    terms = {atoms: coefficient for atoms, coefficient in terms.items() if coefficient}
     return Symbol(scope, terms) if any(terms) else terms.get((), 0)
 
 
-def _is_whole(value: Any) -> bool:
+def _is_integer(value: Any) -> bool:
     return isinstance(value, int | Symbol | np.integer)
 
 
-def _at_least(size: Any, bound: int) -> bool:
-    """Whether `size >= bound` whatever the symbols are, from 1 up, or from 0 for those of data."""
-    terms = _terms(size).items()
-    rises = all(n > 0 and not any(a.operands for a in atoms) for atoms, n in terms if atoms)
-    return rises and sum(n for atoms, n in terms if all(a.kind != "data" for a in atoms)) >= bound
+def lower_bound(size: Any, min_dimension: int = 0) -> float:
+    """A number that `size` is never below, or minus infinity if none is known.
+
+    A dimension of an input counts as at least `min_dimension`, except inside a function.
+    """
+    bound: float = 0
+    for atoms, coefficient in terms_of(size).items():
+        if atoms and coefficient < 0:
+            return -math.inf
+        factors = [_lower_bound_of_atom(atom, min_dimension) for atom in atoms]
+        if len(factors) > 1 and min(factors) < 0:
+            return -math.inf
+        bound += coefficient * math.prod(factors)
+    return bound
+
+
+def _lower_bound_of_atom(atom: Atom, min_dimension: int) -> float:
+    if not atom.operands:
+        return 0 if atom.kind == "data" else min_dimension
+    a, b = map(lower_bound, atom.operands)
+    if atom.kind == "floordiv":
+        return 0 if a >= 0 and b >= 0 else -math.inf
+    return min(a, b) if atom.kind == "min" else max(a, b)
+
+
+def _is_always_at_least(size: Any, bound: int) -> bool:
+    """A trace assumes that its dynamic dimensions are at least 1."""
+    return lower_bound(size, min_dimension=1) >= bound
 
 
 def data_symbols(size: Any) -> set[str]:
-    """The names of the sizes from data in a size, or in a tuple of them."""
+    """The names of the data-dependent symbols in a size, or in a tuple of sizes."""
     if isinstance(size, tuple):
         return {name for item in size for name in data_symbols(item)}
-    atoms = [atom for atoms in size.terms for atom in atoms] if isinstance(size, Symbol) else ()
+    if not isinstance(size, Symbol):
+        return set()
+    atoms = [atom for term in size.terms for atom in term]
     names = {atom.text for atom in atoms if atom.kind == "data"}
     return names.union(*(data_symbols(atom.operands) for atom in atoms))
 
 
-def _atom(kind: str, a: Any, b: Any) -> Symbol:
-    left, right = (f"({x})" if " " in repr(x) else x for x in (a, b))
-    text = f"({left} // {right})" if kind == "floordiv" else f"{kind}({a}, {b})"
+def _scope_of(a: Any, b: Any) -> SymbolScope:
+    symbol: Symbol = a if isinstance(a, Symbol) else b
+    return symbol.scope
+
+
+def _make_atom(kind: str, a: Any, b: Any) -> Symbol:
+    if kind == "floordiv":
+        left, right = (f"({x})" if " " in repr(x) else x for x in (a, b))
+        text = f"({left} // {right})"
+    else:
+        text = f"{kind}({a}, {b})"
     atom = Atom(text, kind, (a, b), OPERATIONS[kind](hint(a), hint(b)))
-    return Symbol((a if isinstance(a, Symbol) else b).scope, {(atom,): 1})
+    return Symbol(_scope_of(a, b), {(atom,): 1})
+
+
+def _cancel(atoms: tuple[Atom, ...], divisor: tuple[Atom, ...]) -> tuple[Atom, ...] | None:
+    """A product of atoms divided by another, or None if that leaves a remainder."""
+    remaining = list(atoms)
+    for atom in divisor:
+        if atom not in remaining:
+            return None
+        remaining.remove(atom)
+    return tuple(remaining)
 
 
 def _floordiv(a: Any, b: Any) -> Any:
-    divisor = _terms(b)
-    if len(divisor) > 1:
-        return 1 if repr(a) == repr(b) else _atom("floordiv", a, b)
-    ((below, number),) = divisor.items()
-    whole: Terms = {}
-    rest: Terms = {}
-    for atoms, factor in _terms(a).items():
-        left = list(atoms)
-        divides = all(atom in left and not left.remove(atom) for atom in below)  # type: ignore[func-returns-value]
-        if divides and (factor % number == 0 or not atoms):
-            whole[tuple(left)], factor = divmod(factor, number)
-        rest[atoms] = factor
-    scope = (a if isinstance(a, Symbol) else b).scope
-    quotient, remainder = _polynomial(scope, whole), _polynomial(scope, rest)
+    """`a // b`. The terms of `a` that `b` divides exactly stay outside the `floordiv` atom."""
+    divisor_terms = terms_of(b)
+    if len(divisor_terms) > 1:
+        return 1 if repr(a) == repr(b) else _make_atom("floordiv", a, b)
+    ((divisor_atoms, divisor),) = divisor_terms.items()
+    quotient_terms: Terms = {}
+    remainder_terms: Terms = {}
+    for atoms, coefficient in terms_of(a).items():
+        cancelled = _cancel(atoms, divisor_atoms)
+        if cancelled is not None and (coefficient % divisor == 0 or not atoms):
+            quotient_terms[cancelled], remainder_terms[atoms] = divmod(coefficient, divisor)
+        else:
+            remainder_terms[atoms] = coefficient
+    quotient = from_terms(_scope_of(a, b), quotient_terms)
+    remainder = from_terms(_scope_of(a, b), remainder_terms)
     if isinstance(remainder, int) and (isinstance(b, int) or remainder == 0):
         return quotient
-    return quotient + _atom("floordiv", remainder, b)
+    return quotient + _simplify_division(remainder, b)
+
+
+def _simplify_division(a: Any, b: Any) -> Any:
+    """`a // b` as an atom, without a negated dividend and without a division inside it."""
+    if isinstance(b, Symbol) or b <= 0:
+        return _make_atom("floordiv", a, b)
+    constant = a.terms.get((), 0)
+    terms = [(atoms, coefficient) for atoms, coefficient in a.terms.items() if atoms]
+    if all(coefficient < 0 for _, coefficient in terms):
+        return -((b - 1 - a) // b)
+    (atom, *other_atoms), coefficient = terms[0]
+    if len(terms) == 1 and coefficient == 1 and not other_atoms and atom.kind == "floordiv":
+        dividend, divisor = atom.operands
+        if not isinstance(divisor, Symbol) and divisor > 0:
+            return (dividend + constant * divisor) // (divisor * b)
+    return _make_atom("floordiv", a, b)
 
 
 def least(a: Any, b: Any) -> Any:
-    """`min`, with no guard."""
-    if not isinstance(a - b, Symbol):
-        return b if a - b > 0 else a
-    return b if _at_least(a - b, 0) else a if _at_least(b - a, 0) else _atom("min", a, b)
+    """`min(a, b)` for sizes that may be symbolic. It records no guard."""
+    difference = a - b
+    if not isinstance(difference, Symbol):
+        return b if difference > 0 else a
+    if _is_always_at_least(difference, 0):
+        return b
+    return a if _is_always_at_least(-difference, 0) else _make_atom("min", a, b)
 
 
 def most(a: Any, b: Any) -> Any:
-    """`max`, with no guard."""
-    if not isinstance(a - b, Symbol):
-        return a if a - b > 0 else b
-    return a if _at_least(a - b, 0) else b if _at_least(b - a, 0) else _atom("max", a, b)
+    """`max(a, b)` for sizes that may be symbolic. It records no guard."""
+    difference = a - b
+    if not isinstance(difference, Symbol):
+        return a if difference > 0 else b
+    if _is_always_at_least(difference, 0):
+        return a
+    return b if _is_always_at_least(-difference, 0) else _make_atom("max", a, b)
 
 
+# The operations on sizes, by the names that a `.tenon` file gives them.
 OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
     "mul": operator.mul,
@@ -188,55 +290,79 @@ OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def hint(size: Any) -> Any:
-    """The value of a size in the example, with no guard."""
+    """The value of a size in the traced example. It records no guard."""
     return size.hint if isinstance(size, Symbolic) else size
 
 
+def same(a: Any, b: Any) -> bool:
+    """Whether two sizes or shapes are equal for all values of the symbols. It records no guard."""
+    return repr(a) == repr(b)
+
+
 def evaluate(size: Any, values: Mapping[str, Any]) -> Any:
-    """`size`, or a tuple of sizes, with `values` for the symbols that they name."""
+    """Substitute `values` for the symbols that they name, in a size or in a tuple of sizes."""
     if isinstance(size, tuple):
         return tuple(evaluate(item, values) for item in size)
     if not isinstance(size, Symbol):
         return size
 
-    def of(atom: Atom) -> Any:
+    def evaluate_atom(atom: Atom) -> Any:
         if atom.operands:
             return OPERATIONS[atom.kind](*evaluate(atom.operands, values))
         return values[atom.text] if atom.text in values else Symbol(size.scope, {(atom,): 1})
 
-    return sum(factor * math.prod(map(of, atoms)) for atoms, factor in size.terms.items())
+    return sum(
+        coefficient * math.prod(map(evaluate_atom, atoms))
+        for atoms, coefficient in size.terms.items()
+    )
 
 
-def _lazily(function: Callable[..., Any], reflected: bool = False) -> Callable[[Any, Any], Any]:
+def _float_operator(
+    function: Callable[..., Any], reflected: bool = False
+) -> Callable[[Any, Any], Any]:
+    """An operator method whose result is a `SymFloat`."""
+
     def method(self: Any, other: Any) -> Any:
         if not isinstance(other, numbers.Real):
             return NotImplemented
-        return Ratio(function, *((other, self) if reflected else (self, other)))
+        return SymFloat(function, other, self) if reflected else SymFloat(function, self, other)
 
     return method
 
 
-def _frozen(function: Callable[..., Any]) -> Callable[..., Any]:
+def _specializing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A method that applies `function` to the plain number."""
     return lambda self, *others: function(self.freeze(), *others)
 
 
 class Symbolic:
-    """A number that depends on symbols. Using it as a plain one freezes them at their hints."""
+    """A number that depends on symbols: the base of `Symbol` and `SymFloat`."""
 
     hint: Any
-    # Makes NumPy's scalars leave arithmetic to this class.
+    # This makes NumPy's scalars leave arithmetic to this class.
     __array_priority__ = 100
 
     def freeze(self) -> Any:
+        """Specialise the graph to the hint, and return the hint as a plain number."""
         raise NotImplementedError
 
-    __add__, __radd__ = _lazily(operator.add), _lazily(operator.add, True)
-    __sub__, __rsub__ = _lazily(operator.sub), _lazily(operator.sub, True)
-    __mul__, __rmul__ = _lazily(operator.mul), _lazily(operator.mul, True)
-    __pow__, __rpow__ = _lazily(operator.pow), _lazily(operator.pow, True)
-    __truediv__, __rtruediv__ = _lazily(operator.truediv), _lazily(operator.truediv, True)
-    __int__, __float__, __round__ = _frozen(int), _frozen(float), _frozen(round)
-    __floor__, __ceil__, __trunc__ = _frozen(math.floor), _frozen(math.ceil), _frozen(math.trunc)
+    __add__ = _float_operator(operator.add)
+    __radd__ = _float_operator(operator.add, reflected=True)
+    __sub__ = _float_operator(operator.sub)
+    __rsub__ = _float_operator(operator.sub, reflected=True)
+    __mul__ = _float_operator(operator.mul)
+    __rmul__ = _float_operator(operator.mul, reflected=True)
+    __pow__ = _float_operator(operator.pow)
+    __rpow__ = _float_operator(operator.pow, reflected=True)
+    __truediv__ = _float_operator(operator.truediv)
+    __rtruediv__ = _float_operator(operator.truediv, reflected=True)
+
+    __int__ = _specializing(int)
+    __float__ = _specializing(float)
+    __round__ = _specializing(round)
+    __floor__ = _specializing(math.floor)
+    __ceil__ = _specializing(math.ceil)
+    __trunc__ = _specializing(math.trunc)
 
     def __neg__(self) -> Any:
         return self * -1
@@ -251,79 +377,93 @@ class Symbolic:
         return type(self.hint), (self.freeze(),)
 
 
-class Ratio(Symbolic):
-    """A float made from sizes. As the operand of an op it is computed in the graph."""
+class SymFloat(Symbolic):
+    """A float that is computed from sizes. When an op takes it, the graph computes it."""
 
     def __init__(self, function: Callable[..., Any], a: Any, b: Any) -> None:
-        self.function, self.operands = function, (a, b)
+        self.function = function
+        self.operands = a, b
         self.hint = function(hint(a), hint(b))
 
     def freeze(self) -> Any:
         return self.function(*(x.freeze() if isinstance(x, Symbolic) else x for x in self.operands))
 
-    __lt__, __le__, __eq__ = _frozen(operator.lt), _frozen(operator.le), _frozen(operator.eq)
-    __gt__, __ge__, __hash__ = _frozen(operator.gt), _frozen(operator.ge), _frozen(hash)
-    __bool__, __abs__ = _frozen(bool), _frozen(abs)
-    __floordiv__, __mod__ = _frozen(operator.floordiv), _frozen(operator.mod)
+    __lt__ = _specializing(operator.lt)
+    __le__ = _specializing(operator.le)
+    __eq__ = _specializing(operator.eq)
+    __gt__ = _specializing(operator.gt)
+    __ge__ = _specializing(operator.ge)
+    __hash__ = _specializing(hash)
+    __bool__ = _specializing(bool)
+    __abs__ = _specializing(abs)
+    __floordiv__ = _specializing(operator.floordiv)
+    __mod__ = _specializing(operator.mod)
 
     def __repr__(self) -> str:
         return repr(self.hint)
 
 
 class Symbol(Symbolic):
-    """A polynomial in atoms, with integer factors."""
+    """A symbolic integer: a polynomial in atoms, with integer coefficients."""
 
-    def __init__(self, scope: Scope, terms: Terms) -> None:
-        self.scope, self.terms = scope, terms
-        self.hint = sum(n * math.prod(atom.hint for atom in atoms) for atoms, n in terms.items())
+    def __init__(self, scope: SymbolScope, terms: Terms) -> None:
+        self.scope = scope
+        self.terms = terms
+        self.hint = sum(
+            coefficient * math.prod(atom.hint for atom in atoms)
+            for atoms, coefficient in terms.items()
+        )
 
     def freeze(self) -> int:
-        if self.scope.is_open and data_symbols(self):
+        if self.scope.is_recording and data_symbols(self):
             raise TraceError(
-                f"{users_line()} needs a size that depends on data as a plain number. Use "
-                "x.shape[i] with no len(), loop or conversion, or do this outside the function."
+                f"{find_user_line()} needs a size that depends on data as a plain number. Use "
+                "x.shape[i] without len(), a loop or a conversion, or do this outside the function."
             )
-        if isinstance(gap := self.scope.resolved(self - self.hint), Symbol):
-            self.scope.assume(gap, "zero", f"{self} == {self.hint}", everywhere=True)
+        difference = self.scope.resolve(self - self.hint)
+        if isinstance(difference, Symbol):
+            self.scope.assume(difference, "zero", is_global=True)
         return int(self.hint)
 
-    __index__, bit_length = freeze, _frozen(int.bit_length)
+    __index__ = freeze
+    bit_length = _specializing(int.bit_length)
 
     def __add__(self, other: Any) -> Any:
-        if not _is_whole(other):
+        if not _is_integer(other):
             return Symbolic.__add__(self, other)
         terms = dict(self.terms)
-        for atoms, factor in _terms(other).items():
-            terms[atoms] = terms.get(atoms, 0) + factor
-        return _polynomial(self.scope, terms)
+        for atoms, coefficient in terms_of(other).items():
+            terms[atoms] = terms.get(atoms, 0) + coefficient
+        return from_terms(self.scope, terms)
 
     def __mul__(self, other: Any) -> Any:
-        if not _is_whole(other):
+        if not _is_integer(other):
             return Symbolic.__mul__(self, other)
         terms: Terms = {}
-        for left, a in self.terms.items():
-            for right, b in _terms(other).items():
-                atoms = tuple(sorted(left + right, key=lambda atom: atom.text))
-                terms[atoms] = terms.get(atoms, 0) + a * b
-        return _polynomial(self.scope, terms)
+        for left_atoms, left_coefficient in self.terms.items():
+            for right_atoms, right_coefficient in terms_of(other).items():
+                atoms = tuple(sorted(left_atoms + right_atoms, key=lambda atom: atom.text))
+                terms[atoms] = terms.get(atoms, 0) + left_coefficient * right_coefficient
+        return from_terms(self.scope, terms)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __sub__(self, other: Any) -> Any:
-        return self + -other if _is_whole(other) else Symbolic.__sub__(self, other)
+        return self + -other if _is_integer(other) else Symbolic.__sub__(self, other)
 
     def __rsub__(self, other: Any) -> Any:
         return -self + other
 
     def __pow__(self, other: Any) -> Any:
-        is_small = isinstance(other, int) and 0 <= other <= 8
+        is_small = isinstance(other, int) and 0 <= other <= _MAX_EXPONENT
         return math.prod([self] * other) if is_small else Symbolic.__pow__(self, other)
 
     def __floordiv__(self, other: Any) -> Any:
-        return _floordiv(self, other) if _is_whole(other) else self.freeze() // other
+        return _floordiv(self, other) if _is_integer(other) else self.freeze() // other
 
     def __rfloordiv__(self, other: Any) -> Any:
-        return _floordiv(other, self) if _is_whole(other) else other // self.freeze()
+        return _floordiv(other, self) if _is_integer(other) else other // self.freeze()
 
     def __mod__(self, other: Any) -> Any:
         return self - self // other * other
@@ -337,41 +477,44 @@ class Symbol(Symbolic):
     def __abs__(self) -> Any:
         return most(self, -self)
 
-    def _asks(self, other: Any, relation: str) -> Any:
-        """Whether `self == other` or `self >= other`, in the example and wherever guards hold."""
-        if not _is_whole(other):
+    def _compare(self, other: Any, relation: Literal["==", ">="]) -> Any:
+        """Evaluate `self == other` or `self >= other` for the hints, and guard the answer."""
+        if not _is_integer(other):
             if not isinstance(other, numbers.Real):
                 return NotImplemented
             return self.freeze() == other if relation == "==" else self.freeze() >= other
-        gap = self.scope.resolved(self - other)
-        answer = hint(gap) == 0 if relation == "==" else hint(gap) >= 0
-        if not isinstance(gap, Symbol) or _at_least(gap, relation == "==") or _at_least(-gap, 1):
+        difference = self.scope.resolve(self - other)
+        answer = hint(difference) == 0 if relation == "==" else hint(difference) >= 0
+        if (
+            not isinstance(difference, Symbol)
+            or _is_always_at_least(difference, 1 if relation == "==" else 0)
+            or _is_always_at_least(-difference, 1)
+        ):
             return answer
         if relation == ">=":
-            text = f"{self} {'>=' if answer else '<'} {other}"
-            self.scope.assume(gap if answer else -gap - 1, "nonnegative", text)
+            self.scope.assume(difference if answer else -difference - 1, "nonnegative")
         elif answer:
-            self.scope.assume(gap, "zero", f"{self} == {other}")
+            self.scope.assume(difference, "zero")
         elif not current.depth:
-            # Where sizes differ an op takes its general path, which is right for equal ones too.
-            self.scope.assume(gap, "nonzero", f"{self} != {other}")
+            # An op needs no guard here: its path for different sizes is right for equal ones too.
+            self.scope.assume(difference, "nonzero")
         return answer
 
     def __eq__(self, other: object) -> Any:
-        return self._asks(other, "==")
+        return self._compare(other, "==")
 
     def __ge__(self, other: Any) -> Any:
-        return self._asks(other, ">=")
+        return self._compare(other, ">=")
 
     def __lt__(self, other: Any) -> Any:
-        answer = self._asks(other, ">=")
+        answer = self._compare(other, ">=")
         return answer if answer is NotImplemented else not answer
 
     def __le__(self, other: Any) -> Any:
-        return self < other + 1 if _is_whole(other) else self.freeze() <= other
+        return self < other + 1 if _is_integer(other) else self.freeze() <= other
 
     def __gt__(self, other: Any) -> Any:
-        return self >= other + 1 if _is_whole(other) else self.freeze() > other
+        return self >= other + 1 if _is_integer(other) else self.freeze() > other
 
     def __bool__(self) -> bool:
         return self != 0
@@ -380,18 +523,16 @@ class Symbol(Symbolic):
         return hash(self.hint)
 
     def __repr__(self) -> str:
-        parts = [
-            " * ".join([str(n)] * (n != 1 or not atoms) + [atom.text for atom in atoms])
-            for atoms, n in self.terms.items()
-        ]
-        text = " + ".join(sorted(parts, key=lambda part: (part.lstrip("-").isdigit(), part)))
-        return text.replace("+ -", "- ")
+        """A canonical text: equal polynomials print alike, with the constant term last."""
+        parts = []
+        for atoms, coefficient in self.terms.items():
+            factors = [atom.text for atom in atoms]
+            if coefficient != 1 or not atoms:
+                factors.insert(0, str(coefficient))
+            parts.append(" * ".join(factors))
+        parts.sort(key=lambda part: (part.lstrip("-").isdigit(), part))
+        return " + ".join(parts).replace("+ -", "- ")
 
 
 numbers.Integral.register(Symbol)
-numbers.Real.register(Ratio)
-
-
-def same(a: Any, b: Any) -> bool:
-    """Whether two sizes or shapes are equal whatever the symbols are. It records no guard."""
-    return repr(a) == repr(b)
+numbers.Real.register(SymFloat)

@@ -1,4 +1,4 @@
-"""What the layers below the tracer tell it. `tenon.graph` supplies the tracer itself."""
+"""The state of the current trace, for the layers below the tracer in `tenon.graph.tracing`."""
 
 from __future__ import annotations
 
@@ -9,27 +9,27 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING, ParamSpec
+from typing import TYPE_CHECKING, NamedTuple, ParamSpec
 
 if TYPE_CHECKING:
-    from tenon.graph.tracer import Tracer
+    from tenon.graph.tracing.tracer import Tracer
 
 P = ParamSpec("P")
 
 PACKAGE_DIRECTORY = f"{Path(__file__).parent.parent}/"
 
 
-class _Current(threading.local):
+class _ThreadState(threading.local):
     tracer: Tracer | None = None
-    # How many ops, or backward passes, enclose the code that is being traced.
+    # The number of ops and gradient rules that are running, one inside the other.
     depth = 0
 
 
-current = _Current()
+current = _ThreadState()
 
 
 def at_every_call(function: Callable[P, None]) -> Callable[P, None]:
-    """Make a function of plain Python run at each call of a compiled one, not in its trace."""
+    """Decorate a function so that a compiled function runs it at each call, not while tracing."""
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> None:
@@ -40,11 +40,18 @@ def at_every_call(function: Callable[P, None]) -> Callable[P, None]:
     return wrapper
 
 
-def users_line() -> str:
-    """The innermost line outside Tenon that is running, with its text."""
+class SourceLine(NamedTuple):
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.file, self.number).strip()
+        return f"{self.file}:{self.number}" + (f" (`{text}`)" if text else "")
+
+
+def find_user_line() -> SourceLine:
+    """The innermost running line that is not in Tenon."""
     frame: FrameType = sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE_DIRECTORY):
         frame = frame.f_back
-    file, line = frame.f_code.co_filename, frame.f_lineno
-    text = linecache.getline(file, line).strip()
-    return f"{file}:{line}" + (f" (`{text}`)" if text else "")
+    return SourceLine(frame.f_code.co_filename, frame.f_lineno)

@@ -71,7 +71,7 @@ class _CachedDispatcher(_runtime.Dispatcher):
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if current.tracer and current.tracer.state.is_recording:
-            return current.tracer.state.call_unrecorded(self._call, args, kwargs)
+            return current.tracer.run_user_op(self.name, self._call, args, kwargs)
         current.depth += 1
         try:
             if gpu.loaded is None:

@@ -1,1 +1,1 @@
-"""Graphs of the table's ops: what they are, how a function becomes one, and what they mean."""
+"""The graph IR, with its interpreter, its JSON form, its verifier and the tracer that builds it."""

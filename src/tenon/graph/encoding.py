@@ -1,4 +1,4 @@
-"""Graphs as the JSON that files hold and the runtime reads. `docs/format.md` specifies it."""
+"""Converts graphs to and from the JSON that files hold. `docs/format.md` specifies that format."""
 
 from __future__ import annotations
 
@@ -11,78 +11,92 @@ from typing import Any
 
 from tenon.core.dtypes import as_dtype
 from tenon.core.errors import ModelFileError
-from tenon.core.symbols import OPERATIONS, Atom, Guard, Scope, Symbol
+from tenon.core.symbols import OPERATIONS, Atom, Guard, Symbol, SymbolScope
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import CONTROLS, Graph, Node, Value, control_node, primitive_named
 from tenon.ops.plugins import load_bundled
 from tenon.ops.updates import Update
 
+# A file stores no hints, so every decoded symbol gets this one.
+_DECODED_HINT = 224
 
-class _Sizes:
-    """The integer program of one graph."""
+# A reference to the result of an instruction of the size program, such as {"size": 3}.
+_SizeReference = dict[str, int]
+
+
+class _SizeProgram:
+    """The integer instructions that compute a graph's symbolic sizes at run time."""
 
     def __init__(self) -> None:
-        self.program: list[list[Any]] = []
-        self._places: dict[str, dict[str, int]] = {}
+        self.instructions: list[list[Any]] = []
+        self._references: dict[str, _SizeReference] = {}
 
-    def _instruction(self, *words: Any) -> dict[str, int]:
-        if (key := repr(words)) not in self._places:
-            self._places[key] = {"size": len(self.program)}
-            self.program.append(list(words))
-        return self._places[key]
-
-    def _atom(self, atom: Atom) -> dict[str, int]:
-        operands = map(self, atom.operands) if atom.operands else [atom.text]
-        return self._instruction(atom.kind, *operands)
-
-    def computed(self, size: Any) -> dict[str, int]:
-        return self(size) if isinstance(size, Symbol) else self._instruction("add", size, 0)
-
-    def __call__(self, size: Any) -> Any:
+    def encode(self, size: Any) -> Any:
+        """A plain size as a number, and a symbolic one as a reference."""
         if not isinstance(size, Symbol):
             return int(size)
-        product = functools.partial(functools.reduce, functools.partial(self._instruction, "mul"))
-        terms = [
-            product([*map(self._atom, atoms), *[factor] * (factor != 1 or not atoms)])
-            for atoms, factor in size.terms.items()
-        ]
-        return functools.reduce(functools.partial(self._instruction, "add"), terms)
+        terms = []
+        for atoms, coefficient in size.terms.items():
+            factors: list[Any] = [self._encode_atom(atom) for atom in atoms]
+            if coefficient != 1 or not atoms:
+                factors.append(coefficient)
+            terms.append(functools.reduce(functools.partial(self._emit, "mul"), factors))
+        return functools.reduce(functools.partial(self._emit, "add"), terms)
+
+    def encode_as_reference(self, size: Any) -> _SizeReference:
+        return self.encode(size) if isinstance(size, Symbol) else self._emit("add", size, 0)
+
+    def _encode_atom(self, atom: Atom) -> _SizeReference:
+        operands = map(self.encode, atom.operands) if atom.operands else [atom.text]
+        return self._emit(atom.kind, *operands)
+
+    def _emit(self, *instruction: Any) -> _SizeReference:
+        """Append an instruction, unless the program has it already."""
+        key = repr(instruction)
+        if key not in self._references:
+            self._references[key] = {"size": len(self.instructions)}
+            self.instructions.append(list(instruction))
+        return self._references[key]
 
 
-def _float(number: float) -> float | str:
+def _encode_float(number: float) -> float | str:
+    """JSON has no infinity and no NaN, so those are stored as strings."""
     return number if math.isfinite(number) else str(number)
 
 
-def _encoded_attribute(value: Any, size: _Sizes) -> Any:
+def _encode_attribute(value: Any, sizes: _SizeProgram) -> Any:
     if isinstance(value, tuple | list):
         if any(isinstance(item, float) for item in value):
-            return {"floats": [_float(float(item)) for item in value]}
-        return [size(item) for item in value]
+            return {"floats": [_encode_float(float(item)) for item in value]}
+        return [sizes.encode(item) for item in value]
     if isinstance(value, float):
-        return {"float": _float(value)}
-    return value if isinstance(value, str) else size(value)
+        return {"float": _encode_float(value)}
+    return value if isinstance(value, str) else sizes.encode(value)
 
 
-def _encoded_guards(graph: Graph, size: _Sizes) -> list[dict[str, Any]]:
-    return [{**size.computed(g.size), "is": g.test, "text": g.text} for g in graph.guards]
+def _encode_guards(graph: Graph, sizes: _SizeProgram) -> list[dict[str, Any]]:
+    return [
+        {**sizes.encode_as_reference(guard.size), "is": guard.test, "text": guard.text}
+        for guard in graph.guards
+    ]
 
 
-def _encoded_node(node: Node, places: Mapping[Value, int], size: _Sizes) -> dict[str, Any]:
+def _encode_node(node: Node, indices: Mapping[Value, int], sizes: _SizeProgram) -> dict[str, Any]:
     entry: dict[str, Any] = {
         "op": node.op.name,
-        "inputs": [places[value] for value in node.operands],
-        "outputs": [places[value] for value in node.outputs],
+        "inputs": [indices[value] for value in node.operands],
+        "outputs": [indices[value] for value in node.outputs],
         "attributes": {
-            name: _encoded_attribute(value, size) for name, value in node.stored_attributes.items()
+            name: _encode_attribute(value, sizes) for name, value in node.stored_attributes.items()
         },
     }
     if node.graphs:
         entry["graphs"] = [
             {
-                "inputs": [places[value] for value in graph.inputs],
-                "guards": _encoded_guards(graph, size),
-                "nodes": [_encoded_node(inner, places, size) for inner in graph.nodes],
-                "outputs": [places[value] for value in graph.results],
+                "inputs": [indices[value] for value in graph.inputs],
+                "guards": _encode_guards(graph, sizes),
+                "nodes": [_encode_node(inner, indices, sizes) for inner in graph.nodes],
+                "outputs": [indices[value] for value in graph.results],
             }
             for graph in node.graphs
         ]
@@ -95,36 +109,46 @@ def _encoded_node(node: Node, places: Mapping[Value, int], size: _Sizes) -> dict
     return entry
 
 
-def encode(graph: Graph, tensors: dict[str, Tensor]) -> str:
-    """The JSON text. The constants are added to `tensors`, unless they are there already."""
-    places, size = {value: place for place, value in enumerate(graph.all_values)}, _Sizes()
-    known, constants = {id(x): name for name, x in tensors.items()}, []
+def _encode_constants(
+    graph: Graph, indices: Mapping[Value, int], tensors: dict[str, Tensor]
+) -> list[dict[str, Any]]:
+    stored_names = {id(x): name for name, x in tensors.items()}
+    entries = []
     for value, x in graph.constants.items():
-        name = known.get(id(x), value.name)
+        name = stored_names.get(id(x), value.name)
+        # Find a free name. The safetensors format reserves "__metadata__".
         while tensors.setdefault(name, x) is not x or name == "__metadata__":
             name += "'"
-        constants.append({"value": places[value], "tensor": name})
+        entries.append({"value": indices[value], "tensor": name})
+    return entries
+
+
+def encode(graph: Graph, tensors: dict[str, Tensor]) -> str:
+    """The graph as JSON text. Its constants are added to `tensors`, unless they are there."""
+    indices = {value: index for index, value in enumerate(graph.all_values)}
+    sizes = _SizeProgram()
     ops = graph.ops
     document = {
         "ops": dict(sorted((op.name, op.version) for op in ops)),
         "plugins": dict(sorted((op.name, op.plugin) for op in ops if op.plugin)),
-        "sizes": size.program,
+        # This list grows while the entries below are encoded.
+        "sizes": sizes.instructions,
         "values": [
             {
-                "name": v.name,
-                "dtype": v.dtype.name,
-                "shape": [*map(size, v.shape)],
-                "order": v.order,
+                "name": value.name,
+                "dtype": value.dtype.name,
+                "shape": [sizes.encode(size) for size in value.shape],
+                "order": value.order,
             }
-            for v in places
+            for value in indices
         ],
-        "guards": _encoded_guards(graph, size),
-        "inputs": [{"name": value.name, "value": places[value]} for value in graph.inputs],
-        "constants": constants,
-        "nodes": [_encoded_node(node, places, size) for node in graph.nodes],
-        "outputs": [{"name": name, "value": places[v]} for name, v in graph.outputs.items()],
+        "guards": _encode_guards(graph, sizes),
+        "inputs": [{"name": value.name, "value": indices[value]} for value in graph.inputs],
+        "constants": _encode_constants(graph, indices, tensors),
+        "nodes": [_encode_node(node, indices, sizes) for node in graph.nodes],
+        "outputs": [{"name": name, "value": indices[v]} for name, v in graph.outputs.items()],
         "updates": [
-            {"input": graph.inputs.index(old), "value": places[new]}
+            {"input": graph.inputs.index(old), "value": indices[new]}
             for old, new in graph.updates.items()
         ],
     }
@@ -133,86 +157,93 @@ def encode(graph: Graph, tensors: dict[str, Tensor]) -> str:
 
 class _Decoder:
     def __init__(self, document: dict[str, Any]) -> None:
-        self.scope, self.sizes = Scope(), list[Any]()
-        self.scope.is_open = False
-        for kind, *operands in document["sizes"]:
-            if kind in ("symbol", "data"):
-                self.sizes.append(self.scope.symbol(operands[0], 224, kind))
+        scope = SymbolScope()
+        scope.is_recording = False
+        self.sizes: list[Any] = []
+        for operation, *operands in document["sizes"]:
+            if operation in ("symbol", "data"):
+                self.sizes.append(scope.symbol(operands[0], _DECODED_HINT, operation))
             else:
-                self.sizes.append(OPERATIONS[kind](*map(self.item, operands)))
-        # Nothing can change a file's constants.
-        fixed = {entry["value"] for entry in document["constants"]}
-        inputs = {entry["value"]: entry["name"] for entry in document["inputs"]}
+                self.sizes.append(OPERATIONS[operation](*map(self.decode_item, operands)))
+        constant_indices = {entry["value"] for entry in document["constants"]}
+        input_names = {entry["value"]: entry["name"] for entry in document["inputs"]}
         self.values = [
             Value(
-                inputs.get(i, v["name"]),
-                as_dtype(v["dtype"]),
-                self.item(v["shape"]),
-                tuple(v["order"]),
-                i in fixed,
+                input_names.get(index, entry["name"]),
+                as_dtype(entry["dtype"]),
+                self.decode_item(entry["shape"]),
+                tuple(entry["order"]),
+                # Nothing can change the constants of a file, so they all count as literals.
+                is_literal=index in constant_indices,
             )
-            for i, v in enumerate(document["values"])
+            for index, entry in enumerate(document["values"])
         ]
 
-    def item(self, entry: Any) -> Any:
+    def decode_item(self, entry: Any) -> Any:
+        """Decode a size, a shape or an attribute."""
         match entry:
-            case {"size": place}:
-                return self.sizes[place]
+            case {"size": index}:
+                return self.sizes[index]
             case {"float": number}:
                 return float(number)
             case {"floats": numbers}:
                 return tuple(map(float, numbers))
             case list():
-                return tuple(map(self.item, entry))
+                return tuple(map(self.decode_item, entry))
         return entry
 
-    def guards(self, entry: dict[str, Any]) -> list[Guard]:
-        return [Guard(self.sizes[g["size"]], g["is"], g["text"]) for g in entry["guards"]]
+    def decode_guards(self, entry: dict[str, Any]) -> list[Guard]:
+        return [
+            Guard(self.sizes[guard["size"]], guard["is"], guard["text"])
+            for guard in entry["guards"]
+        ]
 
-    def subgraph(self, entry: dict[str, Any]) -> Graph:
+    def decode_subgraph(self, entry: dict[str, Any]) -> Graph:
         return Graph(
-            [self.values[i] for i in entry["inputs"]],
-            {},
-            list(map(self.node, entry["nodes"])),
-            {str(place): self.values[i] for place, i in enumerate(entry["outputs"])},
-            guards=self.guards(entry),
+            inputs=[self.values[index] for index in entry["inputs"]],
+            constants={},
+            nodes=[self.decode_node(node) for node in entry["nodes"]],
+            outputs={str(i): self.values[index] for i, index in enumerate(entry["outputs"])},
+            guards=self.decode_guards(entry),
         )
 
-    def node(self, entry: dict[str, Any]) -> Node:
-        inputs, outputs = (tuple(self.values[i] for i in entry[k]) for k in ("inputs", "outputs"))
+    def decode_node(self, entry: dict[str, Any]) -> Node:
+        inputs = tuple(self.values[index] for index in entry["inputs"])
+        outputs = tuple(self.values[index] for index in entry["outputs"])
         if control := CONTROLS.get(entry["op"]):
-            graphs = list(map(self.subgraph, entry.get("graphs", ())))
+            graphs = [self.decode_subgraph(graph) for graph in entry.get("graphs", ())]
             return control_node(control, inputs, outputs, graphs)
-        if (op := primitive_named(entry["op"])) is None or isinstance(op, Update):
+        op = primitive_named(entry["op"])
+        if op is None or isinstance(op, Update):
             raise ModelFileError(
-                f"Tenon has no op '{entry['op']}'. Upgrade it, or load the plug-in."
+                f"Tenon has no op '{entry['op']}'. Upgrade Tenon, or load the plug-in that has it."
             )
-        # What a file leaves out is None, a default, or follows from the output.
+        # An attribute that the file omits follows from the output, has its default, or is None.
         shape = outputs[0].shape
         implied = {"dtype": outputs[0].dtype, "shape": shape, "count": math.prod(shape)}
-        attributes = {
-            p.name: implied.get(p.name, None if p.default is p.empty else p.default)
-            for p in op.parameters.signature.parameters.values()
-            if p.name not in op.roles and p.kind is not inspect.Parameter.VAR_KEYWORD
-        }
+        attributes = {}
+        for name, parameter in op.parameters.signature.parameters.items():
+            if name not in op.roles and parameter.kind is not inspect.Parameter.VAR_KEYWORD:
+                default = None if parameter.default is parameter.empty else parameter.default
+                attributes[name] = implied.get(name, default)
         attributes |= op.frozen_defaults
         if op.name == "slice":
             attributes["size"] = shape[entry["attributes"]["dim"]]
-        attributes |= {name: self.item(value) for name, value in entry["attributes"].items()}
-        return Node(op, inputs, outputs, attributes, bool(entry.get("constant")))
+        attributes |= {name: self.decode_item(item) for name, item in entry["attributes"].items()}
+        return Node(op, inputs, outputs, attributes, constant=bool(entry.get("constant")))
 
 
 def decode(text: str, tensors: Mapping[str, Tensor]) -> Graph:
-    """The runtime must have accepted `text` first, since kernels trust their attributes."""
+    """Decode a graph. The runtime must have validated `text`, because kernels trust attributes."""
     document = json.loads(text)
     for plugin in set(document.get("plugins", {}).values()):
         load_bundled(plugin)
     decoder = _Decoder(document)
     values = decoder.values
     return Graph(
-        [values[entry["value"]] for entry in document["inputs"]],
-        {values[entry["value"]]: tensors[entry["tensor"]] for entry in document["constants"]},
-        [decoder.node(entry) for entry in document["nodes"]],
-        {entry["name"]: values[entry["value"]] for entry in document["outputs"]},
-        guards=decoder.guards(document),
+        inputs=[values[entry["value"]] for entry in document["inputs"]],
+        constants={values[c["value"]]: tensors[c["tensor"]] for c in document["constants"]},
+        nodes=[decoder.decode_node(entry) for entry in document["nodes"]],
+        outputs={entry["name"]: values[entry["value"]] for entry in document["outputs"]},
+        guards=decoder.decode_guards(document),
     )

@@ -6,8 +6,8 @@ from typing import Any
 from tenon import _runtime
 from tenon.core.errors import ArgumentError, TraceError
 from tenon.graph.ir import Control, Graph
-from tenon.graph.outputs import Slot
-from tenon.graph.traces import Trace
+from tenon.graph.tracing.call import Trace
+from tenon.graph.tracing.outputs import Slot
 
 
 def has_kernel(op: Any) -> bool:

@@ -1,4 +1,7 @@
-"""What a graph means: its nodes as eager ops, where `profile` and `verify` see them."""
+"""Runs a graph node by node as eager ops, so that `profile` and `verify` see each kernel.
+
+This interpreter defines what a graph means. The C++ runtime must give the same results.
+"""
 
 from __future__ import annotations
 
@@ -14,25 +17,29 @@ from tenon.core.layout import dense
 from tenon.core.symbols import Symbol, data_symbols, evaluate, same
 from tenon.core.tensor import Tensor
 from tenon.dispatch.flags import changed_flags
-from tenon.graph.ir import COND, SIZE, Control, Graph, Node, Value
+from tenon.graph.ir import COND, SIZE, CallSite, Control, Graph, Node, Value
 from tenon.ops.control import Tensors, iterate, size_from
 from tenon.ops.updates import Update
 
-Watch = Callable[[Value, Tensor], None]
+# A function that is called with each value and its tensor, as soon as that is computed.
+ValueObserver = Callable[[Value, Tensor], None]
 
 
 def bind_sizes(graph: Graph, inputs: Sequence[Tensor]) -> dict[str, int]:
-    """The value of each symbol. Raises unless the graph is right for these inputs."""
+    """The value of each symbol for these inputs. Raises if the graph is not valid for them."""
     sizes: dict[str, int] = {}
     for value, x in zip(graph.inputs, inputs, strict=True):
-        fault = f"the input '{value.name}' is {x._layout}, but the model expects {value.type}"
+        problem = f"the input '{value.name}' is {x._layout}, but the model expects {value.type}"
         if x.dtype is not value.dtype:
-            raise DTypeError(f"{fault}. Convert it.")
-        for size, given in zip(value.shape, x.shape, strict=False):
-            if isinstance(size, Symbol) and sizes.setdefault(repr(size), given) != given:
-                raise ShapeError(f"{fault}, where {size} is {sizes[repr(size)]}. Make them agree.")
+            raise DTypeError(f"{problem}. Convert it to {value.dtype.name}.")
+        for size, actual in zip(value.shape, x.shape, strict=False):
+            if isinstance(size, Symbol) and sizes.setdefault(repr(size), actual) != actual:
+                raise ShapeError(
+                    f"{problem}, where {size} is {sizes[repr(size)]}. Give all dimensions that are "
+                    f"named {size} the same size."
+                )
         if len(value.shape) != x.ndim or evaluate(value.shape, sizes) != x.shape:
-            raise ShapeError(f"{fault}. Give it that shape.")
+            raise ShapeError(f"{problem}. Give it that shape.")
     _check_guards(graph, sizes)
     return sizes
 
@@ -40,26 +47,43 @@ def bind_sizes(graph: Graph, inputs: Sequence[Tensor]) -> dict[str, int]:
 def _check_guards(graph: Graph, sizes: Mapping[str, int]) -> None:
     for guard in graph.guards:
         if not guard.holds(sizes):
-            raise ShapeError(f"the model needs {guard.text}, but has {sizes}. Use other sizes.")
+            actual = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+            raise ShapeError(
+                f"the model needs {guard.text}, but {actual}. Give inputs for which that holds."
+            )
 
 
-def _match(values: Sequence[Value], tensors: Sequence[Tensor], sizes: dict[str, int]) -> None:
-    """Give the sizes from data that `values` bring in those of the tensors, and check the rest."""
+def _bind_data_sizes(
+    values: Sequence[Value], tensors: Sequence[Tensor], sizes: dict[str, int]
+) -> None:
+    """Read the data-dependent sizes of `values` from their tensors, and check the other sizes."""
     for value, x in zip(values, tensors, strict=True):
-        for size, given in zip(value.shape, x.shape, strict=True):
+        for size, actual in zip(value.shape, x.shape, strict=True):
             if data_symbols(size) == {repr(size)}:
-                sizes.setdefault(repr(size), given)
+                sizes.setdefault(repr(size), actual)
         if not same(evaluate(value.shape, sizes), tuple(x.shape)):
-            raise _wrong_about(value)
+            raise _type_mismatch(value, x)
 
 
-def _wrong_about(value: Value) -> ShapeError:
-    return ShapeError(f"the graph is wrong about '{value.name}'. Trace or export it again.")
+def _type_mismatch(value: Value, actual: Any) -> ShapeError:
+    return ShapeError(
+        f"the graph is wrong about '{value.name}': it declares {value.type}, but the value is "
+        f"{actual.dtype.name}{list(actual.shape)}. Trace or export the model again."
+    )
 
 
-def _vet(node: Node, operands: Sequence[Tensor], sizes: Mapping[str, int]) -> None:
-    """The runtime's check of a node. It makes that before a run, but only of the nodes that its
-    own run reaches, and rounding may lead this one down another branch.
+def blame_call_sites(error: TenonError, message: str, sites: Sequence[CallSite]) -> None:
+    """Make an error name the user's call, which is one of `sites`, instead of the graph's op."""
+    error.op = " or ".join(dict.fromkeys(site.op for site in sites))
+    lines = " or ".join(dict.fromkeys(str(site.line) for site in sites))
+    error.args = (f"{message} The compiled function made this call at {lines}.",)
+
+
+def _validate_node(node: Node, operands: Sequence[Tensor], sizes: Mapping[str, int]) -> None:
+    """Apply the runtime's check of a node.
+
+    The runtime checks only the nodes that its own run reaches. Different rounding may lead the
+    interpreter into another branch, whose nodes nothing has checked.
     """
     attributes = {
         name: int(value) if isinstance(value, bool) else evaluate(value, sizes)
@@ -70,22 +94,31 @@ def _vet(node: Node, operands: Sequence[Tensor], sizes: Mapping[str, int]) -> No
 
 
 def run_node(node: Node, operands: list[Tensor], sizes: Mapping[str, int]) -> Sequence[Tensor]:
+    """Run one node that is not control flow, and return its outputs."""
     op = node.op
     attributes = {name: evaluate(value, sizes) for name, value in node.attributes.items()}
     if isinstance(op, Update):
-        places = op.written(range(1, len(operands)), attributes)
-        for place in places:
-            operands[place] = operands[place].clone()
+        # An optimizer's update works in place, so it gets copies of what it writes.
+        written = op.written(range(1, len(operands)), attributes)
+        for index in written:
+            operands[index] = operands[index].clone()
         op.run(operands[0], operands[1:], **attributes)
-        return [operands[place] for place in places]
-    call = None if op.is_view else op.resolve(operands, attributes)
-    made: Sequence[Any] = call.outputs if call else [op(*operands, **attributes)]
-    if [(x.dtype, x.shape) for x in made] != [
-        (v.dtype, evaluate(v.shape, sizes)) for v in node.outputs
-    ]:
-        raise _wrong_about(node.output)
-    results = op.launch(call, operands) if call else tuple(made)
+        return [operands[index] for index in written]
+    if op.is_view:
+        view = op(*operands, **attributes)
+        _check_outputs(node, [view], sizes)
+        return [view]
+    call = op.resolve(operands, attributes)
+    _check_outputs(node, call.outputs, sizes)
+    results = op.launch(call, operands)
     return results if isinstance(results, tuple) else [results]
+
+
+def _check_outputs(node: Node, outputs: Sequence[Any], sizes: Mapping[str, int]) -> None:
+    """Raise unless these tensors or layouts have the types that the node declares."""
+    actual = [(x.dtype, x.shape) for x in outputs]
+    if actual != [(value.dtype, evaluate(value.shape, sizes)) for value in node.outputs]:
+        raise _type_mismatch(node.output, outputs[0])
 
 
 @dataclasses.dataclass
@@ -94,105 +127,118 @@ class _Frame:
 
     tensors: dict[Value, Tensor]
     sizes: dict[str, int]
-    watch: Watch | None
-    vets: bool
-    # The iterations of the loops around it, such as "[2][0]".
-    suffix: str = ""
+    observe: ValueObserver | None
+    validates_nodes: bool
+    # The iteration of each enclosing loop, such as "[2][0]". It is appended to values' names.
+    name_suffix: str = ""
 
     def run(self, graph: Graph) -> list[Tensor]:
-        tensors, results = self.tensors, set(graph.results)
+        results = set(graph.results)
         last_user = {value: node for node in graph.nodes for value in node.inputs}
         for node in graph.nodes:
-            made = self._control(graph, node) if isinstance(node.op, Control) else self._op(node)
-            tensors.update(zip(node.outputs, made, strict=True))
-            for value, x in zip(node.outputs, made, strict=True):
-                if self.watch:
-                    self.watch(dataclasses.replace(value, name=value.name + self.suffix), x)
+            is_control = isinstance(node.op, Control)
+            outputs = self._run_control(graph, node) if is_control else self._run_op(node)
+            for value, x in zip(node.outputs, outputs, strict=True):
+                self.tensors[value] = x
+                if self.observe:
+                    self.observe(dataclasses.replace(value, name=value.name + self.name_suffix), x)
             for value in {*node.inputs, *node.outputs} - results:
                 if last_user.get(value, node) is node:
-                    del tensors[value]
-        return [tensors[value] for value in graph.results]
+                    del self.tensors[value]
+        return [self.tensors[value] for value in graph.results]
 
-    def _op(self, node: Node) -> Sequence[Tensor]:
+    def _run_op(self, node: Node) -> Sequence[Tensor]:
         operands = [self.tensors[value] for value in node.inputs]
         try:
-            if self.vets:
-                _vet(node, operands, self.sizes)
+            if self.validates_nodes:
+                _validate_node(node, operands, self.sizes)
             return run_node(node, operands, self.sizes)
         except MismatchError as error:
-            raise MismatchError(f"{error} It computes '{node.output.name}{self.suffix}'.") from None
+            name = node.output.name + self.name_suffix
+            raise MismatchError(f"{error} It computes '{name}'.") from None
         except TenonError as error:
             error.op = error.op or node.op.name
+            if node.call_site:
+                blame_call_sites(error, error.args[0], [node.call_site])
             raise
 
-    def _control(self, graph: Graph, node: Node) -> Sequence[Tensor]:
-        first, *others = (self.tensors[value] for value in node.operands)
+    def _run_control(self, graph: Graph, node: Node) -> Sequence[Tensor]:
+        operands = [self.tensors[value] for value in node.operands]
         if node.op is SIZE:
-            made = [_runtime.allocate(dense(bool_, (size_from(first), 0)))]
+            # The output has no elements. Its shape carries the size.
+            outputs = [_runtime.allocate(dense(bool_, (size_from(operands[0]), 0)))]
         elif node.op is COND:
-            made = self._inner(node, node.graphs[0 if first else 1], [], "")
+            outputs = self._run_subgraph(node, node.graphs[0 if operands[0] else 1], [], "")
         else:
-            made = self._loop(node, first, others[0], tuple(others[1:]))
-        _match(node.outputs, made, self.sizes)
+            count, condition, *carried = operands
+            outputs = self._run_loop(node, count, condition, tuple(carried))
+        _bind_data_sizes(node.outputs, outputs, self.sizes)
         _check_guards(graph, self.sizes)
-        return made
+        return outputs
 
-    def _inner(self, node: Node, graph: Graph, inputs: list[Tensor], suffix: str) -> list[Tensor]:
+    def _run_subgraph(
+        self, node: Node, graph: Graph, inputs: list[Tensor], suffix: str
+    ) -> list[Tensor]:
         tensors = {value: self.tensors[value] for value in node.inputs}
         tensors.update(zip(graph.inputs, inputs, strict=True))
-        frame = _Frame(tensors, dict(self.sizes), self.watch, self.vets, self.suffix + suffix)
-        _match(graph.inputs, inputs, frame.sizes)
-        _check_guards(graph, frame.sizes)
+        sizes = dict(self.sizes)
+        _bind_data_sizes(graph.inputs, inputs, sizes)
+        _check_guards(graph, sizes)
+        frame = _Frame(
+            tensors, sizes, self.observe, self.validates_nodes, self.name_suffix + suffix
+        )
         return frame.run(graph)
 
-    def _loop(self, node: Node, count: Tensor, condition: Tensor, carried: Tensors) -> list[Tensor]:
-        def body(step: Tensor, given: Tensors) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-            go_on, *made = self._inner(node, node.graphs[0], [step, *given], f"[{int(step)}]")
-            return go_on, made[: len(given)], made[len(given) :]
+    def _run_loop(
+        self, node: Node, count: Tensor, condition: Tensor, carried: Tensors
+    ) -> list[Tensor]:
+        def body(iteration: Tensor, state: Tensors) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+            inputs, suffix = [iteration, *state], f"[{int(iteration)}]"
+            keep_going, *outputs = self._run_subgraph(node, node.graphs[0], inputs, suffix)
+            return keep_going, outputs[: len(state)], outputs[len(state) :]
 
-        def empty(value: Value) -> Tensor:
-            row = evaluate(value.shape[1:], self.sizes)
-            shape = [0, *(0 if isinstance(size, Symbol) else size for size in row)]
+        def empty_stack(value: Value) -> Tensor:
+            row_shape = evaluate(value.shape[1:], self.sizes)
+            shape = [0, *(0 if isinstance(size, Symbol) else size for size in row_shape)]
             return _runtime.allocate(dense(value.dtype, shape))
 
-        finals, stacked = iterate(body, carried, count, condition)
-        return [*finals, *(stacked or map(empty, node.outputs[len(finals) :]))]
+        final_state, stacks = iterate(body, carried, count, condition)
+        return [*final_state, *(stacks or map(empty_stack, node.outputs[len(final_state) :]))]
 
 
 @no_grad()
 def evaluate_graph(
-    graph: Graph, inputs: Sequence[Tensor], watch: Watch | None = None
+    graph: Graph, inputs: Sequence[Tensor], observe: ValueObserver | None = None
 ) -> dict[Value, Tensor]:
-    """The tensor of each result, which may be an input or a constant. No input is written.
+    """Compute the tensor of each result, without writing to any input.
 
-    `watch` is shown each value as it is made. In a loop, its name ends with the iteration.
+    A result may share memory with an input or a constant. `observe` sees each value as it is
+    computed. Inside a loop, the value's name ends with the iteration.
     """
     sizes = bind_sizes(graph, inputs)
     tensors = {**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))}
     has_control = any(isinstance(node.op, Control) for node in graph.nodes)
     with changed_flags(autocast=None):
-        results = _Frame(tensors, sizes, watch, has_control).run(graph)
+        results = _Frame(tensors, sizes, observe, validates_nodes=has_control).run(graph)
     return dict(zip(graph.results, results, strict=True))
 
 
 @no_grad()
 def run_graph(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """The outputs, each with memory of its own. The updates are written to the inputs."""
-    tensors = evaluate_graph(graph, inputs)
-    given = {x._storage_id for x in (*inputs, *graph.constants.values())}
+    """Return the outputs, each in memory of its own, and write the updates to the inputs."""
+    results = evaluate_graph(graph, inputs)
+    storages_in_use = {x._storage_id for x in (*inputs, *graph.constants.values())}
 
-    def owned(value: Value) -> Tensor:
-        x = tensors[value]
-        if x._storage_id in given or not x._layout.is_dense():
+    def unshare(value: Value) -> Tensor:
+        x = results[value]
+        if x._storage_id in storages_in_use or not x._layout.is_dense():
             return x.clone()
-        given.add(x._storage_id)
+        storages_in_use.add(x._storage_id)
         return x.detach()
 
-    outputs, news = (
-        list(map(owned, graph.outputs.values())),
-        list(map(owned, graph.updates.values())),
-    )
-    targets = dict(zip(graph.inputs, inputs, strict=True))
-    for old, new in zip(graph.updates, news, strict=True):
-        targets[old].detach().copy_(new)
+    outputs = [unshare(value) for value in graph.outputs.values()]
+    updates = {old: unshare(new) for old, new in graph.updates.items()}
+    input_tensors = dict(zip(graph.inputs, inputs, strict=True))
+    for old, x in updates.items():
+        input_tensors[old].detach().copy_(x)
     return outputs

@@ -1,30 +1,33 @@
-"""A graph is immutable, and each of its values has one definition. Nothing in it is written."""
+"""The graph IR. It is immutable and in SSA form: each value is defined once, and never written."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tenon.core.dtypes import DType
 from tenon.core.layout import Layout
 from tenon.core.shapes import Shape
 from tenon.core.symbols import Guard, Symbol, data_symbols, evaluate
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import SourceLine
 from tenon.dispatch.op import TABLE
 from tenon.dispatch.primitive import Primitive
+from tenon.graph.conditions import describe_guard
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """`order` lists the axes from outermost in memory to innermost. It affects only speed."""
+    """A tensor in a graph: an input, a constant, or the output of a node."""
 
     name: str
     dtype: DType
     shape: Shape
+    # The dimensions from outermost in memory to innermost. This affects only speed.
     order: Shape
-    # A constant that the traced function made itself, and that so never changes.
+    # A literal is a constant that the traced function created itself, so it can never change.
     is_literal: bool = False
 
     @staticmethod
@@ -38,39 +41,58 @@ class Value:
 
 
 def is_symbolic(sizes: Iterable[Any]) -> bool:
-    return any(is_symbolic(n) if isinstance(n, tuple) else isinstance(n, Symbol) for n in sizes)
+    """Whether any of these sizes, or of the tuples of sizes among them, is a symbol."""
+    return any(
+        is_symbolic(size) if isinstance(size, tuple) else isinstance(size, Symbol) for size in sizes
+    )
 
 
 class Control(Primitive[Any]):
-    """What the executor itself runs. It has no rule or kernel, and is not in the op table."""
+    """A control-flow op. The executor runs it itself, so it has no kernel and no table entry."""
 
     def __init__(self, name: str) -> None:
         self.name = self.label = name
-        self.overwrites, self.for_gradients = None, ()
+        self.overwrites = None
+        self.for_gradients = ()
 
 
-CONTROLS = {name: Control(name) for name in ("cond", "loop", "size")}
-COND, LOOP, SIZE = CONTROLS.values()
+COND = Control("cond")
+LOOP = Control("loop")
+SIZE = Control("size")
+CONTROLS = {op.name: op for op in (COND, LOOP, SIZE)}
 
 
 def primitive_named(name: str) -> Primitive[Any] | None:
-    found = (TABLE.get(key) for key in (f"_{name}", name))
-    return next((op for op in found if isinstance(op, Primitive)), None)
+    """Look up a primitive. The table lists it as `_name` if a public op has the plain name."""
+    candidates = (TABLE.get(key) for key in (f"_{name}", name))
+    return next((op for op in candidates if isinstance(op, Primitive)), None)
+
+
+class CallSite(NamedTuple):
+    """The op that the user called, such as `embedding` for a `take` node, and the calling line."""
+
+    op: str
+    line: SourceLine
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """One application of an op."""
+
     op: Primitive[Any]
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     attributes: Mapping[str, Any]
-    # It depends on constants alone, and runs only when they change.
+    # Whether the node depends only on constants, and so runs only when they change.
     constant: bool = False
     # A cond's branches, or a loop's body. `inputs` then ends with the values that they capture.
     graphs: tuple[Graph, ...] = ()
+    # Only a compiled function records this, for its errors. It is never stored in a file.
+    call_site: CallSite | None = None
 
     @property
     def operands(self) -> tuple[Value, ...]:
+        """The inputs, without the values that the subgraphs capture."""
         if not self.graphs:
             return self.inputs
         return self.inputs[: 1 + len(self.graphs[0].inputs)]
@@ -80,14 +102,18 @@ class Node:
         return self.outputs[0]
 
     @property
+    def _sizes(self) -> list[Any]:
+        """Everything in the node that may hold a symbol."""
+        return [*self.attributes.values(), *(value.shape for value in self.outputs)]
+
+    @property
     def is_symbolic(self) -> bool:
-        """Whether it may do something else at each run, though its inputs do not change."""
-        sizes = [*self.attributes.values(), *(value.shape for value in self.outputs)]
-        return isinstance(self.op, Control) or is_symbolic(sizes)
+        """Whether the node may give another result at each run, even for the same inputs."""
+        return isinstance(self.op, Control) or is_symbolic(self._sizes)
 
     @property
     def stored_attributes(self) -> dict[str, Any]:
-        """Those that a file holds and the runtime reads."""
+        """The attributes that a file holds and that the runtime reads."""
         return {
             name: value
             for name, value in self.attributes.items()
@@ -96,24 +122,23 @@ class Node:
 
     @property
     def data_symbols(self) -> set[str]:
-        """The sizes from data that it or its subgraphs need, or that it finds."""
-        sizes = [*self.attributes.values(), *(value.shape for value in self.outputs)]
-        sizes += [guard.size for graph in self.graphs for guard in graph.guards]
-        inner = (node.data_symbols for graph in self.graphs for node in graph.nodes)
-        return data_symbols(tuple(sizes)).union(*inner)
+        """The data-dependent symbols that the node or its subgraphs use or define."""
+        guard_sizes = [guard.size for graph in self.graphs for guard in graph.guards]
+        in_subgraphs = (node.data_symbols for graph in self.graphs for node in graph.nodes)
+        return data_symbols((*self._sizes, *guard_sizes)).union(*in_subgraphs)
 
-    def replace_inputs(self, new: Mapping[Value, Value]) -> Node:
-        """With other values for some of its inputs, in its subgraphs too."""
-        if not any(value in new for value in self.inputs):
+    def replace_inputs(self, replacements: Mapping[Value, Value]) -> Node:
+        """A node that reads other values in place of some inputs, in its subgraphs too."""
+        if not any(value in replacements for value in self.inputs):
             return self
         graphs = tuple(
             graph.replace(
-                nodes=[node.replace_inputs(new) for node in graph.nodes],
-                outputs={name: new.get(v, v) for name, v in graph.outputs.items()},
+                nodes=[node.replace_inputs(replacements) for node in graph.nodes],
+                outputs={name: replacements.get(v, v) for name, v in graph.outputs.items()},
             )
             for graph in self.graphs
         )
-        inputs = tuple(new.get(value, value) for value in self.inputs)
+        inputs = tuple(replacements.get(value, value) for value in self.inputs)
         return dataclasses.replace(self, inputs=inputs, graphs=graphs)
 
 
@@ -123,23 +148,24 @@ def control_node(
     outputs: Sequence[Value],
     graphs: Sequence[Graph] = (),
 ) -> Node:
+    """A control-flow node. The values that its subgraphs capture become further inputs."""
     captures = dict.fromkeys(value for graph in graphs for value in graph.captures)
     return Node(op, (*operands, *captures), tuple(outputs), {}, graphs=tuple(graphs))
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """What `tenon.trace` returns. Printing it gives text, and `dot()` gives Graphviz.
+    """A computation graph, as `tenon.trace` returns it. `print` shows it, and `dot()` draws it.
 
-    A subgraph has no constants. It uses the values and the symbols of the graphs around it.
+    A subgraph has no constants of its own. It uses the values and symbols of the graphs around it.
     """
 
     inputs: Sequence[Value]
-    # The tensors are shared with whoever owns them, who may change them between runs.
+    # The tensors are shared with their owners, who may change them between runs.
     constants: Mapping[Value, Tensor]
     nodes: Sequence[Node]
     outputs: Mapping[str, Value]
-    # For each input that the traced function wrote, what it holds afterwards.
+    # The final value of each input that the traced function changed in place.
     updates: Mapping[Value, Value] = field(default_factory=dict)
     guards: Sequence[Guard] = ()
 
@@ -148,20 +174,20 @@ class Graph:
 
     @property
     def results(self) -> list[Value]:
+        """The values that a run must compute: the outputs, and then the updates."""
         return [*self.outputs.values(), *self.updates.values()]
 
     @property
     def values(self) -> list[Value]:
+        """The values that this graph defines, without those of its subgraphs."""
         return [*self.inputs, *self.constants, *(v for node in self.nodes for v in node.outputs)]
 
     @property
     def captures(self) -> list[Value]:
-        """The values from outside that a subgraph uses."""
-        used, own = (
-            [*(v for node in self.nodes for v in node.inputs), *self.results],
-            {*self.values},
-        )
-        return [value for value in dict.fromkeys(used) if value not in own]
+        """The values of outer graphs that this subgraph uses."""
+        used = [value for node in self.nodes for value in node.inputs] + self.results
+        defined = set(self.values)
+        return [value for value in dict.fromkeys(used) if value not in defined]
 
     def walk(self) -> Iterator[Graph]:
         """This graph, and every subgraph within it."""
@@ -179,93 +205,114 @@ class Graph:
         return {node.op for graph in self.walk() for node in graph.nodes}
 
     def pruned(self, kept: Iterable[Value] = ()) -> Graph:
-        """Without the nodes and constants that neither the results nor `kept` depend on."""
-        needed, nodes = {*self.results, *kept}, []
-        # A control node is also needed for the sizes that it finds.
+        """The graph without the nodes and constants that neither a result nor `kept` needs."""
+        live_values = {*self.results, *kept}
+        # A control-flow node is also live if it defines a data-dependent size that is in use.
         has_control = any(isinstance(node.op, Control) for node in self.nodes)
-        sizes = data_symbols(tuple(guard.size for guard in self.guards))
+        live_sizes = data_symbols(tuple(guard.size for guard in self.guards))
+        live_nodes = []
         for node in reversed(self.nodes):
-            if not needed.isdisjoint(node.outputs) or (
-                isinstance(node.op, Control)
-                and sizes & data_symbols(tuple(value.shape for value in node.outputs))
-            ):
-                nodes.append(node)
-                needed.update(node.inputs)
-                sizes.update(node.data_symbols if has_control else ())
-        constants = {value: x for value, x in self.constants.items() if value in needed}
-        return self.replace(nodes=nodes[::-1], constants=constants)
+            is_live = not live_values.isdisjoint(node.outputs)
+            if not is_live and isinstance(node.op, Control):
+                output_shapes = tuple(value.shape for value in node.outputs)
+                is_live = not live_sizes.isdisjoint(data_symbols(output_shapes))
+            if is_live:
+                live_nodes.append(node)
+                live_values.update(node.inputs)
+                if has_control:
+                    live_sizes.update(node.data_symbols)
+        constants = {value: x for value, x in self.constants.items() if value in live_values}
+        return self.replace(nodes=live_nodes[::-1], constants=constants)
 
     def substituted(self, sizes: Mapping[str, Any], names: Mapping[Value, str] = {}) -> Graph:
-        """With `sizes` for the symbols that they name, and with some values renamed."""
-        new = {
-            v: dataclasses.replace(v, name=names.get(v, v.name), shape=evaluate(v.shape, sizes))
-            for v in self.all_values
+        """The graph with `sizes` in place of the symbols that they name, and with new `names`."""
+        new_values = {
+            value: dataclasses.replace(
+                value, name=names.get(value, value.name), shape=evaluate(value.shape, sizes)
+            )
+            for value in self.all_values
         }
-        return self._substituted(sizes, new)
+        return self._rebuild(sizes, new_values)
 
-    def _substituted(self, sizes: Mapping[str, Any], new: Mapping[Value, Value]) -> Graph:
+    def _rebuild(self, sizes: Mapping[str, Any], new_values: Mapping[Value, Value]) -> Graph:
         nodes = [
             dataclasses.replace(
                 node,
-                inputs=tuple(new[v] for v in node.inputs),
-                outputs=tuple(new[v] for v in node.outputs),
+                inputs=tuple(new_values[value] for value in node.inputs),
+                outputs=tuple(new_values[value] for value in node.outputs),
                 attributes={
                     name: evaluate(value, sizes) for name, value in node.attributes.items()
                 },
-                graphs=tuple(graph._substituted(sizes, new) for graph in node.graphs),
+                graphs=tuple(graph._rebuild(sizes, new_values) for graph in node.graphs),
             )
             for node in self.nodes
         ]
-        guards = [dataclasses.replace(g, size=evaluate(g.size, sizes)) for g in self.guards]
         return Graph(
-            [new[v] for v in self.inputs],
-            {new[v]: x for v, x in self.constants.items()},
+            [new_values[value] for value in self.inputs],
+            {new_values[value]: x for value, x in self.constants.items()},
             nodes,
-            {name: new[v] for name, v in self.outputs.items()},
-            {new[old]: new[v] for old, v in self.updates.items()},
-            [guard for guard in guards if isinstance(guard.size, Symbol) or not guard.holds({})],
+            {name: new_values[value] for name, value in self.outputs.items()},
+            {new_values[old]: new_values[new] for old, new in self.updates.items()},
+            _substitute_guards(self.guards, sizes),
         )
-
-    def _statement(self, node: Node) -> str:
-        settings = [f"{k}={v!r}" for k, v in node.attributes.items() if v is not None]
-        results = ", ".join(f"{v.name}: {v.type}" for v in node.outputs)
-        arguments = ", ".join([*(v.name for v in node.operands), *settings])
-        text = "\n".join([f"{results} = {_label(node)}({arguments})", *map(repr, node.graphs)])
-        text = text.replace("\n", "\n    ")
-        return f"{text}  # once" if node.constant else text
 
     def __repr__(self) -> str:
         lines = [
+            f"graph({', '.join(f'{value.name}: {value.type}' for value in self.inputs)}):",
             *(f"require {guard.text}" for guard in self.guards),
-            *(f"{v.name}: {v.type} = constant" for v in self.constants),
-            *map(self._statement, self.nodes),
+            *(f"{value.name}: {value.type} = constant" for value in self.constants),
+            *map(_format_node, self.nodes),
             *(f"{old.name} <- {new.name}" for old, new in self.updates.items()),
-            "return " + ", ".join(f"{name}={v.name}" for name, v in self.outputs.items()),
+            "return " + ", ".join(f"{name}={value.name}" for name, value in self.outputs.items()),
         ]
-        header = f"graph({', '.join(f'{v.name}: {v.type}' for v in self.inputs)}):"
-        return "\n  ".join([header, *lines])
+        return "\n  ".join(lines)
 
     def dot(self) -> str:
-        """The graph in Graphviz's language."""
+        """The graph in Graphviz's DOT language."""
+        # Each box has a label, a Graphviz shape, the values that it reads and those it defines.
         boxes: list[tuple[str, str, Sequence[Value], Sequence[Value]]] = [
-            *((v.name, "ellipse", (), [v]) for v in self.inputs),
-            *((v.name, "plain", (), [v]) for v in self.constants),
+            *((value.name, "ellipse", (), [value]) for value in self.inputs),
+            *((value.name, "plain", (), [value]) for value in self.constants),
             *((_label(node), "box", node.inputs, node.outputs) for node in self.nodes),
-            *((name, "ellipse", [v], ()) for name, v in self.outputs.items()),
-            *((f"new {old.name}", "ellipse", [v], ()) for old, v in self.updates.items()),
+            *((name, "ellipse", [value], ()) for name, value in self.outputs.items()),
+            *((f"new {old.name}", "ellipse", [new], ()) for old, new in self.updates.items()),
         ]
-        makers = {v: index for index, (*_, outputs) in enumerate(boxes) for v in outputs}
-        lines = []
+        producers = {value: index for index, (*_, outputs) in enumerate(boxes) for value in outputs}
+        lines = ["digraph tenon {"]
         for index, (label, shape, inputs, _) in enumerate(boxes):
-            lines.append(f"n{index} [label={_quoted(label)}, shape={shape}];")
-            lines += [f"n{makers[v]} -> n{index} [label={_quoted(v.type)}];" for v in inputs]
-        return "\n  ".join(["digraph tenon {", *lines]) + "\n}\n"
+            lines.append(f"n{index} [label={_quote(label)}, shape={shape}];")
+            for value in inputs:
+                lines.append(f"n{producers[value]} -> n{index} [label={_quote(value.type)}];")
+        return "\n  ".join(lines) + "\n}\n"
+
+
+def _substitute_guards(guards: Sequence[Guard], sizes: Mapping[str, Any]) -> list[Guard]:
+    """The guards with `sizes` substituted and with their texts, unless they are always true."""
+    result = []
+    for guard in guards:
+        new = dataclasses.replace(guard, size=evaluate(guard.size, sizes))
+        if isinstance(new.size, Symbol):
+            result.append(dataclasses.replace(new, text=describe_guard(new)))
+        elif not new.holds({}):
+            # The guard always fails, and only its original form can say why.
+            result.append(dataclasses.replace(new, text=guard.text or describe_guard(guard)))
+    return result
+
+
+def _format_node(node: Node) -> str:
+    attributes = [f"{k}={value!r}" for k, value in node.attributes.items() if value is not None]
+    outputs = ", ".join(f"{value.name}: {value.type}" for value in node.outputs)
+    arguments = ", ".join([*(value.name for value in node.operands), *attributes])
+    text = "\n".join([f"{outputs} = {_label(node)}({arguments})", *map(repr, node.graphs)])
+    text = text.replace("\n", "\n    ")
+    return f"{text}  # once" if node.constant else text
 
 
 def _label(node: Node) -> str:
+    """The name of a node's op, with its number of spatial dimensions if any, as in `conv2d`."""
     return node.op.label.format(len(node.inputs[0].shape) - 2 if node.inputs else 0)
 
 
-def _quoted(text: str) -> str:
+def _quote(text: str) -> str:
     escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
     return '"' + escaped.replace("\n", "\\n") + '"'

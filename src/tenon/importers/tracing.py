@@ -13,10 +13,10 @@ from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.dispatch.flags import changed_flags
 from tenon.dispatch.launch import unobserved
-from tenon.graph.dataflow import traced_by
 from tenon.graph.export import to_export_graph
 from tenon.graph.ir import Graph
-from tenon.graph.traces import Argument, trace_call
+from tenon.graph.tracing.call import Argument, trace_call
+from tenon.graph.tracing.dataflow import traced_by
 from tenon.importers.example_run import SizeExamples, use_size_examples
 from tenon.importers.model import ImportedModel
 from tenon.importers.values import EdgeValue

@@ -1,4 +1,4 @@
-"""Running graphs: compiled functions, and saved models."""
+"""Runs graphs: compiled functions, and saved or imported models."""
 
 from tenon.inference.predictor import Predictor
 from tenon.passes import PASSES as _PASSES

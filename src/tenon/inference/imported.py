@@ -16,7 +16,7 @@ from tenon.graph.interpreter import bind_sizes
 from tenon.graph.ir import Graph
 from tenon.importers.model import ImportedModel
 from tenon.importers.tracing import trace_declared_shapes, trace_for_inputs
-from tenon.inference.sources import Engine, Options
+from tenon.inference.engine import Engine, PredictorOptions
 
 # After this many traces for particular inputs, further sizes run node by node.
 _MAX_RETRACES = 8
@@ -32,8 +32,10 @@ def _is_valid_for(graph: Graph, inputs: list[Tensor]) -> bool:
         return False
 
 
-class ImportedSource:
-    def __init__(self, model: ImportedModel, options: Options) -> None:
+class ImportedEngines:
+    """The engines of an imported model. Inputs that none is valid for lead to a new trace."""
+
+    def __init__(self, model: ImportedModel, options: PredictorOptions) -> None:
         model.check_signature()
         self._model = model
         self._options = options
@@ -41,12 +43,14 @@ class ImportedSource:
         self.outputs = {name: info.spec for name, info in model.outputs.items()}
         self._engines: list[Engine] = []
         self._retraces = 0
-        # The sources for calls that give optional inputs, by the names of all their inputs.
-        self._variants: dict[tuple[str, ...], ImportedSource] = {}
+        # The engines for calls that give optional inputs, by the names of all their inputs.
+        self._variants: dict[tuple[str, ...], ImportedEngines] = {}
         self._lock = threading.Lock()
         # If this fails, the first inputs will show which sizes the model takes.
         with contextlib.suppress(TenonError, MemoryError):
-            engine = Engine.of(trace_declared_shapes(model, {}, _MAX_ATTEMPTS_AT_LOAD), options)
+            engine = Engine.from_graph(
+                trace_declared_shapes(model, {}, _MAX_ATTEMPTS_AT_LOAD), options
+            )
             self._engines = [engine]
             for name, info in model.outputs.items():
                 if info.shape is None:
@@ -55,7 +59,7 @@ class ImportedSource:
     def values(self) -> list[str]:
         return self._model.value_names
 
-    def with_inputs(self, names: Collection[str]) -> ImportedSource:
+    def with_inputs(self, names: Collection[str]) -> ImportedEngines:
         model = self._model.with_inputs(names)
         if model is self._model:
             return self
@@ -65,7 +69,7 @@ class ImportedSource:
                 if len(self._variants) == _MAX_VARIANTS:
                     oldest = next(iter(self._variants))
                     del self._variants[oldest]
-                self._variants[key] = ImportedSource(model, self._options)
+                self._variants[key] = ImportedEngines(model, self._options)
             return self._variants[key]
 
     def _find_engine(self, inputs: list[Tensor]) -> Engine | None:
@@ -87,7 +91,7 @@ class ImportedSource:
                 raise TraceError(f"{self._model.name} cannot become a graph: {error}") from None
             self._retraces += 1
             # Other threads read the list without the lock, so it is replaced and not changed.
-            self._engines = [*self._engines, Engine.of(graph, self._options)]
+            self._engines = [*self._engines, Engine.from_graph(graph, self._options)]
             return self._engines[-1]
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
@@ -114,7 +118,7 @@ class ImportedSource:
     def clone(self) -> Self:
         clone = copy.copy(self)
         clone._engines = [engine.clone() for engine in self._engines]
-        clone._variants = {key: source.clone() for key, source in list(self._variants.items())}
+        clone._variants = {key: other.clone() for key, other in list(self._variants.items())}
         return clone
 
     def release(self) -> None:

@@ -1,4 +1,4 @@
-"""Serving a saved model from Python."""
+"""`Predictor`, which serves a saved model from Python."""
 
 from __future__ import annotations
 
@@ -17,34 +17,49 @@ from tenon.core.errors import ArgumentError, DTypeError, ModelFileError
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import empty_cache
 from tenon.dispatch.flags import flags
+from tenon.graph.specs import Spec
 from tenon.importers.formats import SAFETENSORS_FORMATS, FileFormat, detect_format
 from tenon.importers.registry import find_reader
-from tenon.inference.imported import ImportedSource
-from tenon.inference.sources import Options, SavedModel, Source
+from tenon.inference.engine import Engine, PredictorOptions
+from tenon.inference.imported import ImportedEngines
+from tenon.inference.loading import load_engine
 from tenon.passes import validate_pass_names
 
 # The C++ runtime reads these formats, or else says best what is wrong with the file.
 _RUNTIME_FORMATS = (*SAFETENSORS_FORMATS, FileFormat.SPECIAL, FileFormat.UNKNOWN)
 
 
-def _open_source(path: str, options: Options) -> Source:
+def _open_model(path: str, options: PredictorOptions) -> Engine | ImportedEngines:
     try:
         file_format = detect_format(path)
     except OSError:
         # The runtime reports a file that cannot be read.
-        return SavedModel(path, options)
+        return load_engine(path, options)
     if read := find_reader(path, file_format):
-        return ImportedSource(read(path).with_outputs(options.outputs), options)
+        return ImportedEngines(read(path).with_outputs(options.outputs), options)
     if file_format not in _RUNTIME_FORMATS:
         raise ModelFileError(f"{path}: {file_format.mismatch('a model that Predictor can run')}")
-    return SavedModel(path, options)
+    return load_engine(path, options)
+
+
+def _to_input_tensor(name: str, value: Any, spec: Spec) -> Tensor:
+    """Arrays and tensors keep their dtype. Python numbers take the model's, if nothing is lost."""
+    try:
+        x = asarray(np.asarray(value) if isinstance(value, np.generic) else value)
+    except DTypeError as error:
+        raise DTypeError(f"the model expects '{name}' as {spec.dtype.name}: {error}") from None
+    is_python_data = isinstance(value, list | tuple | int | float)
+    if is_python_data and x.dtype.category <= spec.dtype.category:
+        return asarray(value, spec.dtype)
+    return x
 
 
 class Predictor:
     """Runs a `.tenon` or an ONNX file. Any number of threads may share one; a run releases the GIL.
 
-    `outputs` chooses what `run` returns, among the model's outputs and its `values`.
-    `disabled_passes` names some of `PASSES`. `threads` and `use_onednn` default to the flags.
+    `outputs` chooses what `run` returns, among the model's outputs and its intermediate `values`.
+    `disabled_passes` names passes of `PASSES` to skip. `threads` and `use_onednn` default to the
+    current `tenon.flags`.
     """
 
     def __init__(
@@ -56,59 +71,53 @@ class Predictor:
         outputs: Sequence[str] | None = None,
     ) -> None:
         with flags(threads=threads, use_onednn=use_onednn):
-            chosen = _runtime.current_flags()
-        options = Options(
-            chosen.threads, chosen.use_onednn, validate_pass_names(disabled_passes), outputs
+            resolved = _runtime.current_flags()
+        options = PredictorOptions(
+            resolved.threads, resolved.use_onednn, validate_pass_names(disabled_passes), outputs
         )
-        self._source = _open_source(os.fsdecode(path), options)
-        self.inputs, self.outputs = self._source.inputs, self._source.outputs
+        self._model = _open_model(os.fsdecode(path), options)
+        self.inputs = self._model.inputs
+        self.outputs = self._model.outputs
 
     @functools.cached_property
     def values(self) -> list[str]:
-        """The names of the values on the way. A module's result has the module's path."""
-        return self._source.values()
+        """The names of the intermediate values. A module's output is named by the module's path."""
+        return self._model.values()
 
-    def _bind(self, inputs: Mapping[str, Any]) -> tuple[Source, list[Tensor]]:
-        """The source that takes these inputs, and the inputs as tensors in its order."""
-        source = self._source
-        if isinstance(inputs, Mapping) and len(inputs) > len(self.inputs):
-            source = source.with_inputs(inputs)
-        if not isinstance(inputs, Mapping) or inputs.keys() != source.inputs.keys():
-            given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
+    def _bind_inputs(
+        self, inputs: Mapping[str, Any]
+    ) -> tuple[Engine | ImportedEngines, list[Tensor]]:
+        """The form of the model that takes these inputs, and the inputs as tensors in its order."""
+        model = self._model
+        is_mapping = isinstance(inputs, Mapping)
+        # Only an imported model can have optional inputs.
+        if is_mapping and len(inputs) > len(self.inputs) and isinstance(model, ImportedEngines):
+            model = model.with_inputs(inputs)
+        if not is_mapping or inputs.keys() != model.inputs.keys():
+            actual = list(inputs) if is_mapping else f"a {type(inputs).__name__}"
             expected = ", ".join(
-                f"'{k}': {s.dtype.name}{list(s.shape)}" for k, s in self.inputs.items()
+                f"'{name}': {spec.dtype.name}{list(spec.shape)}"
+                for name, spec in self.inputs.items()
             )
-            raise ArgumentError(f"run: got {given}. The model expects the inputs {{{expected}}}.")
-        tensors = []
-        for name, spec in source.inputs.items():
-            value = inputs[name]
-            try:
-                x = asarray(np.asarray(value) if isinstance(value, np.generic) else value)
-            except DTypeError as error:
-                raise DTypeError(
-                    f"the model expects '{name}' as {spec.dtype.name}: {error}"
-                ) from None
-            is_plain = isinstance(value, list | tuple | int | float)
-            tensors.append(
-                asarray(value, spec.dtype)
-                if is_plain and x.dtype.category <= spec.dtype.category
-                else x
-            )
-        return source, tensors
+            raise ArgumentError(f"run: got {actual}. The model expects the inputs {{{expected}}}.")
+        tensors = [
+            _to_input_tensor(name, inputs[name], spec) for name, spec in model.inputs.items()
+        ]
+        return model, tensors
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """New NumPy arrays, in the order of `outputs`. The inputs are not copied or changed."""
-        source, tensors = self._bind(inputs)
-        results = source.run(tensors)
+        """Run the model, and return new NumPy arrays. The inputs are neither copied nor changed."""
+        model, tensors = self._bind_inputs(inputs)
+        results = model.run(tensors)
         return {name: x.numpy() for name, x in zip(self.outputs, results, strict=True)}
 
     def clone(self) -> Predictor:
-        """A predictor with working memory of its own, which shares these weights."""
-        twin = copy.copy(self)
-        twin._source = self._source.clone()
-        return twin
+        """A predictor that shares these weights, and has working memory of its own."""
+        clone = copy.copy(self)
+        clone._model = self._model.clone()
+        return clone
 
     def release_memory(self) -> None:
-        """Give back the working memory, kernels and packed weights. The next run is slower."""
-        self._source.release()
+        """Free the working memory, the kernels and the packed weights. The next run is slower."""
+        self._model.release()
         empty_cache()

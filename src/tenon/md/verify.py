@@ -14,9 +14,8 @@ import numpy as np
 from tenon.core.arrays import Array
 from tenon.core.errors import MismatchError
 from tenon.dispatch.verify import verify
-from tenon.inference import checking
-from tenon.inference.checking import Finding
 from tenon.inference.predictor import Predictor
+from tenon.inference.verify_model import Finding, verify_model
 from tenon.md import files
 from tenon.md.config import PotentialConfig
 from tenon.md.frames import Frames
@@ -97,7 +96,7 @@ def _check_graph(
         if not files.is_tenon(path):
             path = os.path.join(folder, "potential.tenon")
             potential.save(path)
-        yield from checking.findings(Predictor(path), inputs, rtol)
+        yield from verify_model(Predictor(path), inputs, rtol)
 
 
 def _check_forces(potential: Potential, frames: Frames, rtol: float | None) -> Iterator[Finding]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tenon.core.dtypes import INTEGERS, int64
+from tenon.core.dtypes import INTEGERS, DType, int64
 from tenon.core.errors import DTypeError, ShapeError
+from tenon.core.shapes import Shape
 from tenon.core.symbols import ODD_SIZE
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
@@ -19,6 +19,17 @@ Branch = Callable[[], Sequence[Tensor]]
 Body = Callable[[Tensor, Tensors], tuple[Tensor | None, Sequence[Tensor], Sequence[Tensor]]]
 
 _MAX_SIZE = 1 << 40
+
+# A function that finds the dtype and the shape of each value that a body scans. That takes a trace,
+# so the tracer, which is a higher layer, registers the function.
+ScanInference = Callable[[Body, Tensors], list[tuple[DType, Shape]]]
+_infer_scanned_types: ScanInference | None = None
+
+
+def register_scan_inference(function: ScanInference) -> ScanInference:
+    global _infer_scanned_types
+    _infer_scanned_types = function
+    return function
 
 
 def cond(predicate: Tensor, if_true: Branch, if_false: Branch) -> Tensors:
@@ -42,7 +53,8 @@ def loop(
     final_carried, stacked = iterate(body, tuple(carried), count, condition)
     if stacked is None:
         # The body never ran, so trace it to learn the dtypes and shapes of its scanned outputs.
-        specs = importlib.import_module("tenon.graph.tracer").scanned_by(body, final_carried)
+        assert _infer_scanned_types, "import tenon.graph.tracing.tracer before running a loop"
+        specs = _infer_scanned_types(body, final_carried)
         stacked = tuple(zeros((0, *shape), dtype=dtype) for dtype, shape in specs)
     return final_carried, stacked
 

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from tenon.autograd.modes import no_grad
 from tenon.core.tensor import Tensor
 from tenon.dispatch.flags import changed_flags
-from tenon.graph.dataflow import traced_by
 from tenon.graph.ir import Control, Graph, Node, Value, is_symbolic, primitive_named
-from tenon.graph.tracer import Tracer
+from tenon.graph.tracing.dataflow import traced_by
+from tenon.graph.tracing.tracer import Tracer
 
 Key = TypeVar("Key")
 

@@ -133,8 +133,10 @@ def _is_instance(value: Any, classes: Any) -> bool:
 
 
 def _instance_dict(value: Any) -> Mapping[str, Any]:
+    """The `__dict__` of an object, or an empty dict. No `__getattr__` method runs."""
+    cls: Any = type(value)
     try:
-        namespace: Mapping[str, Any] = type(value).__getattribute__(value, "__dict__")
+        namespace: Mapping[str, Any] = cls.__getattribute__(value, "__dict__")
     except AttributeError:
         return {}
     return namespace

@@ -99,7 +99,7 @@ def squeeze(x: Tensor, axes: IntsInput | None = None) -> Tensor:
         size: Any = x.shape[axis]
         if data_symbols(size):
             # Its example need not be 1, as in a branch that runs only if it is. A run checks it.
-            size.scope.assume(size - 1, "zero", f"{size} == 1")
+            size.scope.assume(size - 1, "zero")
             x = _slice(x, axis, 0, 1)
     if any(x.shape[axis] != 1 for axis in dropped):
         raise ShapeError(

@@ -1,4 +1,4 @@
-"""A model of the runtime, which any number of threads may run at once."""
+"""Runs a model of the C++ runtime from any number of threads at once."""
 
 from collections.abc import Sequence
 
@@ -14,27 +14,31 @@ from tenon.graph.ir import Graph
 
 
 def needs_interpreter() -> bool:
-    """Whether this thread watches or steers its kernels, which only eager ops allow."""
+    """Whether this thread profiles, verifies or redirects kernels. Only eager ops allow that."""
     flags = _runtime.current_flags()
     return bool(state.interceptors) or flags.reference or flags.ignore_cost
 
 
-def _dense(dtype: int, shape: Sequence[int], order: Sequence[int]) -> Layout:
-    return dense(DTYPES[dtype], shape, order)
-
-
-def model_of(graph: Graph, threads: int, use_onednn: bool) -> _runtime.Model:
+def build_runtime_model(graph: Graph, threads: int, use_onednn: bool) -> _runtime.Model:
+    """Hand a graph to the C++ runtime. The model shares the memory of the graph's constants."""
     check_traceable(x._layout for x in graph.constants.values())
     tensors: dict[str, Tensor] = {}
     return _runtime.Model(encode(graph, tensors), tensors, threads, use_onednn)
 
 
-class Sessions:
+def _make_output_layout(dtype_code: int, shape: Sequence[int], order: Sequence[int]) -> Layout:
+    return dense(DTYPES[dtype_code], shape, order)
+
+
+class SessionPool:
+    """The sessions of one model. Each has its own working memory, and serves one run at a time."""
+
     def __init__(self, model: _runtime.Model) -> None:
         self.model = model
         self._idle: list[_runtime.Session] = []
 
     def run(self, inputs: list[Tensor], row_major: bool) -> list[Tensor]:
+        """Run the model. Unless `row_major`, each output has the memory order that is fastest."""
         if gpu.loaded:
             check_traceable(x._layout for x in inputs)
         try:
@@ -42,12 +46,12 @@ class Sessions:
         except IndexError:
             session = _runtime.Session(self.model)
         try:
-            return session.run(inputs, _dense, row_major)
+            return session.run(inputs, _make_output_layout, row_major)
         finally:
             self._idle.append(session)
 
-    def check(self, inputs: list[Tensor]) -> None:
-        """Raise unless every node of the model suits its op, given these inputs."""
+    def validate(self, inputs: list[Tensor]) -> None:
+        """Plan a run without running it. This raises if a node is not valid for these inputs."""
         _runtime.Session(self.model).steps(inputs)
 
     def release(self) -> None:

@@ -1,0 +1,302 @@
+"""Turns the op calls of a running function into nodes. Kernels run only on literals.
+
+Tensors share and overwrite memory, but a graph's values do not. So the tracer functionalises them:
+it knows each tensor as a chain of views on a `Memory`. Reading a tensor applies the chain to the
+memory's current value, and writing a tensor gives the memory a new value.
+
+A *literal* is a tensor that the function created from plain numbers. It has real data, which Python
+may read. A *capture* is a tensor that was there before the trace and is not an argument: usually a
+weight.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import mmap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tenon import _runtime
+from tenon.autograd.modes import no_grad
+from tenon.core import dtypes
+from tenon.core.dtypes import DType
+from tenon.core.errors import TraceError
+from tenon.core.layout import Layout, dense
+from tenon.core.shapes import Shape, Size
+from tenon.core.symbols import Guards, Symbol, Symbolic, SymbolScope, SymFloat
+from tenon.core.tensor import Tensor
+from tenon.core.tracing import current, find_user_line
+from tenon.dispatch.call import Call
+from tenon.dispatch.writes import write_back
+from tenon.graph.ir import CallSite, Node, Value, is_symbolic
+from tenon.ops.creation import _full
+
+# A placeholder with dynamic dimensions gets only address space from this many bytes on.
+_MIN_UNBACKED_BYTES = 1 << 28
+# Linux's MAP_NORESERVE, which Python names only from 3.13 on.
+_MAP_NORESERVE = 0x4000
+
+
+@dataclass(eq=False)
+class Memory:
+    """A block of memory that one or more tensors view."""
+
+    # The current value. It is None for a literal.
+    value: Value | None
+    # The real data of a literal, an input or a capture.
+    tensor: Tensor | None
+    # The value at the start of the trace, if the memory existed then.
+    initial: Value | None = None
+    is_read: bool = False
+    is_capture: bool = False
+
+
+@dataclass(eq=False)
+class ViewChain:
+    """How a tensor derives from a memory: it is all of it, or the view `call` of `parent`."""
+
+    memory: Memory
+    parent: ViewChain | None = None
+    call: Call | None = None
+    # Whether any view in the chain has a symbolic attribute.
+    is_symbolic: bool = False
+
+    @property
+    def views(self) -> tuple[Call, ...]:
+        """The view ops, from the whole memory to the tensor."""
+        calls = []
+        chain = self
+        while chain.parent and chain.call:
+            calls.append(chain.call)
+            chain = chain.parent
+        return tuple(reversed(calls))
+
+
+def _tensor_key(x: Tensor) -> tuple[int, int, int]:
+    return x._storage_id, x._address, id(x._layout)
+
+
+def _next_storage_id() -> int:
+    """Storage ids only grow, so any storage with a higher id is created after this call."""
+    return _runtime.allocate(dense(dtypes.bool_, ()))._storage_id
+
+
+@contextlib.contextmanager
+def traced_by(tracer: Any) -> Iterator[None]:
+    """Send this thread's op calls to `tracer` within the block. With None, they run eagerly."""
+    previous = current.tracer, current.depth
+    current.tracer = tracer
+    current.depth = 0
+    _runtime.intercept(1)
+    try:
+        yield
+    finally:
+        _runtime.intercept(-1)
+        current.tracer, current.depth = previous
+
+
+class Dataflow:
+    """The part of the tracer that maps tensors to values, and op calls to nodes."""
+
+    def __init__(self, prefix: str = "") -> None:
+        self.scope = SymbolScope()
+        self.nodes: list[Node] = []
+        self.literals: dict[Value, Tensor] = {}
+        self.captures: list[Memory] = []
+        # The user's call that new nodes are attributed to.
+        self._call_site: CallSite | None = None
+        self._name_prefix = prefix
+        self._name_counter = itertools.count()
+        self._chains: dict[tuple[int, int, int], ViewChain] = {}
+        # The ids of these layouts are in the keys of `_chains`, so they must stay alive.
+        self._layouts: list[Layout] = []
+        # The output of each view node, by its call and its input, so that none is emitted twice.
+        self._view_outputs: dict[tuple[Call, Value], Value] = {}
+        # The value of a chain for a given value of its memory. This saves walking the chain again.
+        self._chain_values: dict[tuple[ViewChain, Value], Value] = {}
+        self._first_storage_id = _next_storage_id()
+        # Inside a subgraph, the highest id of a storage that was created outside it.
+        self._last_outer_storage_id = -1
+        # The values of finished subgraphs, which nothing may use any more.
+        self._out_of_scope: set[Value] = set()
+
+    def layout(self, dtype: DType, shape: Shape, strides: Shape) -> Layout:
+        """A new layout, which may hold symbols. Layouts are not interned during a trace."""
+        self._layouts.append(Layout(dtype, tuple(shape), strides))
+        return self._layouts[-1]
+
+    def close(self) -> None:
+        """End the trace. Tensors that outlive it get plain shapes, and symbols record no guards."""
+        self.scope.is_recording = False
+        for layout in self._layouts:
+            layout.shape = Size(layout.sizes)
+            layout.numel = layout.shape.numel()
+
+    @contextlib.contextmanager
+    def subgraph(self, inputs: Sequence[Value]) -> Iterator[Guards]:
+        """Within this block, `nodes` and the yielded guards are those of a new subgraph."""
+        outer = self.nodes, self._last_outer_storage_id
+        self.nodes = []
+        self._last_outer_storage_id = _next_storage_id()
+        self.scope.subgraph_guards.append({})
+        try:
+            yield self.scope.subgraph_guards[-1]
+        finally:
+            self.scope.subgraph_guards.pop()
+            self._out_of_scope.update(inputs, *(node.outputs for node in self.nodes))
+            self._forget_views(self.nodes)
+            self.nodes, self._last_outer_storage_id = outer
+
+    def new_value(self, stem: str, layout: Layout) -> Value:
+        return Value.like(f"{self._name_prefix}{stem}_{next(self._name_counter)}", layout)
+
+    def bind(self, x: Tensor, value: Value, is_external: bool = False) -> Memory:
+        """Make `x` stand for `value`. The memory of an external tensor belongs to the caller."""
+        if is_external:
+            memory = Memory(value, _runtime.alias(x, Tensor), initial=value)
+        else:
+            memory = Memory(value, None)
+        self._chains[_tensor_key(x)] = ViewChain(memory)
+        self._layouts.append(x._layout)
+        return memory
+
+    @staticmethod
+    def allocate(layout: Layout) -> Tensor:
+        """Allocate a tensor for a trace.
+
+        The hints of dynamic dimensions can make a tensor larger than the machine's memory. Such a
+        tensor is never written, so it gets only address space.
+        """
+        size = layout.extent()[1]
+        if size < _MIN_UNBACKED_BYTES or not is_symbolic(layout.shape):
+            return _runtime.allocate(layout)
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+        return _runtime.wrap(pages, np.frombuffer(pages, np.uint8).ctypes.data, layout, True)
+
+    def placeholder(self, value: Value) -> Tensor:
+        """A tensor that stands for `value`, and has no meaningful data."""
+        x = self.allocate(dense(value.dtype, value.shape, value.order))
+        self.bind(x, value)
+        return x
+
+    def place_of(self, x: Tensor) -> ViewChain:
+        """The view chain of `x`. A tensor that is new to the tracer is a literal or a capture."""
+        key = _tensor_key(x)
+        if key not in self._chains:
+            if x._storage_id > self._first_storage_id:
+                self._chains[key] = ViewChain(Memory(None, _runtime.alias(x, Tensor)))
+                self._layouts.append(x._layout)
+            else:
+                memory = self.bind(x, self.new_value("tensor", x._layout), is_external=True)
+                memory.is_capture = True
+                self.captures.append(memory)
+        return self._chains[key]
+
+    def is_literal(self, x: Tensor) -> bool:
+        chain = self.place_of(x)
+        return chain.memory.value is None and not (chain.is_symbolic or is_symbolic(x.shape))
+
+    def check_readable(self, x: Tensor) -> None:
+        """Raise unless Python may read the elements of `x`."""
+        if not self.is_literal(x):
+            raise TraceError(
+                f"{find_user_line()} needs the values of a traced tensor, {x._layout}, which are "
+                "not known until the graph runs. Choose between values with where(), or do this "
+                "outside the traced function."
+            )
+
+    def read(self, x: Tensor) -> Value:
+        """The current value of `x`. View nodes are emitted as needed."""
+        chain = self.place_of(x)
+        base = self.read_memory(chain.memory)
+        unevaluated = []
+        while chain.parent and chain.call and (chain, base) not in self._chain_values:
+            unevaluated.append((chain, chain.call))
+            chain = chain.parent
+        value = self._chain_values.get((chain, base), base)
+        for chain, call in reversed(unevaluated):
+            if (call, value) not in self._view_outputs:
+                (self._view_outputs[call, value],) = self._emit(call, [value])
+            value = self._view_outputs[call, value]
+            self._chain_values[chain, base] = value
+        return value
+
+    def read_memory(self, memory: Memory) -> Value:
+        """The current value of a whole memory. For a literal, that is a snapshot of its data."""
+        memory.is_read = True
+        if memory.value in self._out_of_scope:
+            raise TraceError(
+                f"{find_user_line()} uses a tensor that was made inside a branch or a loop, which "
+                "may not have run. Return the tensor from there, or create it outside."
+            )
+        if memory.value is not None:
+            return memory.value
+        assert memory.tensor is not None
+        with traced_by(None):
+            snapshot = memory.tensor.clone()
+        value = dataclasses.replace(self.new_value("literal", snapshot._layout), is_literal=True)
+        self.literals[value] = snapshot
+        return value
+
+    def _write(self, x: Tensor, value: Value) -> None:
+        """Give `x` a new value. If `x` is a view, that value is scattered into its memory's."""
+        chain = self.place_of(x)
+        memory = chain.memory
+        if views := chain.views:
+            with no_grad():
+                base = self.placeholder(self.read_memory(memory))
+                value = self.read(write_back(views, base, self.placeholder(value)))
+        memory.value = value
+        if not memory.initial:
+            memory.tensor = None
+
+    def _emit(self, call: Call, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        outputs = tuple(self.new_value(call.name, layout) for layout in call.outputs)
+        node = Node(call.op, tuple(inputs), outputs, call.attributes, call_site=self._call_site)
+        self.nodes.append(node)
+        return outputs
+
+    def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
+        """Add a node for a kernel call. Returns False if it has only literals, and must run now."""
+        if any(x._storage_id <= self._last_outer_storage_id for x in outputs):
+            raise TraceError(
+                f"{find_user_line()}, in a branch or a loop, draws random numbers or writes a "
+                "tensor that was made outside it. Return the new value from there instead."
+            )
+        operands = [*inputs, *outputs]
+        if all(map(self.is_literal, operands)) and not is_symbolic(call.attributes.values()):
+            return False
+        output_values = self._emit(call, [self.read(x) for x in inputs])
+        for x, value in zip(outputs, output_values, strict=True):
+            self._write(x, value)
+        return True
+
+    def record_view(self, call: Call, parent: Tensor, view: Tensor) -> None:
+        """Note that `view` is a view of `parent`. No node is emitted until something reads it."""
+        chain = self.place_of(parent)
+        has_symbols = chain.is_symbolic or is_symbolic(call.attributes.values())
+        self._chains[_tensor_key(view)] = ViewChain(chain.memory, chain, call, has_symbols)
+
+    def truncate(self, node_count: int) -> None:
+        """Drop all nodes but the first `node_count`."""
+        self._forget_views(self.nodes[node_count:])
+        del self.nodes[node_count:]
+
+    def _forget_views(self, latest_nodes: Sequence[Node]) -> None:
+        """Remove the outputs of the most recently emitted nodes from the caches of views."""
+        outputs = {value for node in latest_nodes for value in node.outputs}
+        self._chain_values.clear()
+        while self._view_outputs and next(reversed(self._view_outputs.values())) in outputs:
+            self._view_outputs.popitem()
+
+    def number(self, number: Symbolic | float) -> Tensor:
+        """A 0-dimensional tensor in which the graph computes a number that depends on sizes."""
+        if isinstance(number, SymFloat):
+            result: Tensor = number.function(*(self.number(x).double() for x in number.operands))
+            return result
+        return _full((), number, dtypes.int64 if isinstance(number, Symbol) else dtypes.float64)

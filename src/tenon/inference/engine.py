@@ -1,0 +1,82 @@
+"""What `Predictor` runs: one graph, as a model of the C++ runtime."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from tenon import _runtime
+from tenon.core.dtypes import DTYPES
+from tenon.core.tensor import Tensor
+from tenon.dispatch.flags import changed_flags
+from tenon.graph.ir import Graph
+from tenon.graph.specs import Spec
+from tenon.inference.program import Program
+from tenon.inference.session_pool import SessionPool, build_runtime_model, needs_interpreter
+from tenon.passes import PASSES, optimize
+
+
+class PredictorOptions(NamedTuple):
+    threads: int
+    use_onednn: bool
+    disabled_passes: Collection[str]
+    outputs: Sequence[str] | None
+
+
+def _make_spec(dtype_code: int, shape: Sequence[int | str]) -> Spec:
+    """A `Spec` can name a dimension, but cannot hold an expression, so those become "varies"."""
+    sizes = [size if isinstance(size, int) or size.isidentifier() else "varies" for size in shape]
+    return Spec(sizes, DTYPES[dtype_code])
+
+
+class Engine:
+    """A model of the runtime, together with the Python graphs that it was made from.
+
+    `graphs` returns the graph before the passes and the graph after them. It is a function because
+    a normal run of a `.tenon` file needs neither, and decoding them is slow.
+    """
+
+    def __init__(
+        self,
+        model: _runtime.Model,
+        graphs: Callable[[], Sequence[Graph]],
+        options: PredictorOptions,
+    ) -> None:
+        self.sessions = SessionPool(model)
+        self.graphs = graphs
+        self.options = options
+        self.inputs = {name: _make_spec(dtype, shape) for name, dtype, shape in model.inputs}
+        self.outputs = {name: _make_spec(dtype, shape) for name, dtype, shape in model.outputs}
+
+    @staticmethod
+    def from_graph(plain: Graph, options: PredictorOptions) -> Engine:
+        optimized = optimize(plain, options.disabled_passes)
+        model = build_runtime_model(optimized, options.threads, options.use_onednn)
+        return Engine(model, lambda: (plain, optimized), options)
+
+    def values(self) -> list[str]:
+        plain = self.graphs()[0]
+        return [value.name for node in plain.nodes for value in node.outputs]
+
+    @functools.cached_property
+    def _interpreted_program(self) -> Program:
+        optimized = self.graphs()[1]
+        return Program(optimized, disabled_passes=PASSES)
+
+    def run(self, inputs: list[Tensor]) -> list[Tensor]:
+        if not needs_interpreter():
+            return self.sessions.run(inputs, row_major=True)
+        self.sessions.validate(inputs)
+        with changed_flags(threads=self.options.threads, use_onednn=self.options.use_onednn):
+            return [x.contiguous() for x in self._interpreted_program.run(inputs)]
+
+    def clone(self) -> Engine:
+        clone = copy.copy(self)
+        clone.sessions = SessionPool(self.sessions.model)
+        return clone
+
+    def release(self) -> None:
+        self.sessions.release()
+        vars(self).pop("_interpreted_program", None)

@@ -1,0 +1,181 @@
+"""The checks of `tenon verify`: finds the first kernel or pass that changes a model's results."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenon.core.arrays import array_of
+from tenon.core.dtypes import float32, float64
+from tenon.core.errors import MismatchError
+from tenon.core.tensor import Tensor
+from tenon.dispatch.flags import changed_flags
+from tenon.dispatch.primitive import exact_values
+from tenon.dispatch.profiler import profile
+from tenon.dispatch.verify import TOLERANCES, difference, largest, verify
+from tenon.graph.interpreter import ValueObserver, evaluate_graph
+from tenon.graph.ir import Graph, Value
+from tenon.inference.engine import Engine
+from tenon.inference.predictor import Predictor
+from tenon.inference.session_pool import SessionPool, build_runtime_model
+from tenon.passes import run_passes
+
+
+class Finding(NamedTuple):
+    """The outcome of one check."""
+
+    subject: str
+    passed: bool
+    detail: str
+
+
+def _max_relative_error(actual: Any, expected: Any) -> float:
+    """The largest error, as a fraction of the largest expected magnitude."""
+    with np.errstate(all="ignore"):
+        return largest(np.subtract(actual, expected, dtype=np.float64)) / (largest(expected) or 1)
+
+
+def _find_float32_dependents(graph: Graph) -> set[str]:
+    """The names of the values and outputs that are computed from a float32 value."""
+    names: set[str] = set()
+    for node in graph.nodes:
+        if any(value.dtype is float32 or value.name in names for value in node.inputs):
+            names.update(value.name for value in node.outputs)
+    return names | {name for name, value in graph.outputs.items() if value.name in names}
+
+
+class _ModelVerifier:
+    """Runs a model's graphs on one set of inputs, and compares each with the plain graph.
+
+    Values are matched by name, since a pass preserves the meaning of every name that it keeps.
+    """
+
+    def __init__(self, engine: Engine, inputs: list[Tensor], rtol: float | None) -> None:
+        self._engine = engine
+        self._inputs = inputs
+        self._rtol = rtol
+        self._plain, self._stored = engine.graphs()
+        # A float64 value that was computed from float32 is only as exact as float32.
+        self._float32_dependents = _find_float32_dependents(self._plain)
+        self._expected_values: dict[str, Tensor] = {}
+        self._expected_outputs: dict[str, Tensor] = {}
+        self._first_nan: str | None = None
+        self._max_error = 0.0
+        # What is being checked, and what to tell the user if that check fails.
+        self._subject = self._advice = ""
+
+    def run_checks(self) -> Iterator[Finding]:
+        options = self._engine.options
+        self._engine.sessions.validate(self._inputs)
+        plain_model = build_runtime_model(self._plain, options.threads, options.use_onednn)
+        SessionPool(plain_model).validate(self._inputs)
+        try:
+            yield self._check_plain_graph()
+            yield from self._check_passes()
+            yield from self._check_stored_graph()
+        except MismatchError as error:
+            yield Finding(self._subject, False, f"{error}{self._advice}")
+
+    def _begin(self, subject: str, advice: str = "") -> None:
+        self._subject, self._advice = subject, advice
+
+    def _pass_with(self, detail: str) -> Finding:
+        return Finding(self._subject, True, detail)
+
+    def _check_plain_graph(self) -> Finding:
+        self._begin("kernels of the plain graph")
+        self._expected_outputs, detail = self._check_kernels(self._plain, self._record_expected)
+        if self._first_nan is not None:
+            detail += f"; '{self._first_nan}' is the first value with a NaN, as in the reference"
+        return self._pass_with(detail)
+
+    def _check_passes(self) -> Iterator[Finding]:
+        previous = self._plain
+        for name, graph in run_passes(self._plain):
+            blame_pass = f"pass {name}", f" Run with disabled_passes=['{name}'], and report this."
+            self._begin(*blame_pass)
+            if repr(graph) == repr(previous):
+                yield self._pass_with("changes nothing")
+                continue
+            try:
+                detail = self._compare_outputs(self._evaluate(graph, self._compare_value))
+            except MismatchError:
+                # The fault may lie with a kernel that only this pass brings in.
+                self._begin(f"kernels after {name}")
+                self._check_kernels(graph)
+                self._begin(*blame_pass)
+                raise
+            yield self._pass_with(f"{len(previous.nodes)} to {len(graph.nodes)} nodes, {detail}")
+            previous = graph
+
+    def _check_stored_graph(self) -> Iterator[Finding]:
+        self._begin("kernels of the saved graph")
+        _, detail = self._check_kernels(self._stored)
+        yield self._pass_with(detail)
+
+        self._begin("the saved graph", " Export the model again.")
+        outputs = self._evaluate(self._stored, self._compare_value)
+        yield self._pass_with(self._compare_outputs(outputs))
+
+        self._begin("the runtime's plan", " Report this.")
+        results = self._engine.sessions.run(self._inputs, row_major=True)
+        outputs = dict(zip(self._engine.outputs, results, strict=True))
+        yield self._pass_with(self._compare_outputs(outputs))
+
+    def _evaluate(self, graph: Graph, observe: ValueObserver | None) -> dict[str, Tensor]:
+        options = self._engine.options
+        with changed_flags(threads=options.threads, use_onednn=options.use_onednn):
+            results = evaluate_graph(graph, self._inputs, observe)
+        return {name: results[value] for name, value in graph.outputs.items()}
+
+    def _check_kernels(
+        self, graph: Graph, observe: ValueObserver | None = None
+    ) -> tuple[dict[str, Tensor], str]:
+        """Compare each kernel with its reference. Returns the outputs, and a count by backend."""
+        with verify(self._rtol), profile() as profiled:
+            outputs = self._evaluate(graph, observe)
+        counts = Counter(event.backend for event in profiled.events)
+        summary = ", ".join(f"{count} on {backend}" for backend, count in counts.most_common())
+        return outputs, summary or "none"
+
+    def _record_expected(self, value: Value, x: Tensor) -> None:
+        self._expected_values[value.name] = x
+        if self._first_nan is None and x.is_floating_point() and np.isnan(array_of(x)).any():
+            self._first_nan = value.name
+
+    def _compare_value(self, value: Value, x: Tensor) -> None:
+        if value.name in self._expected_values:
+            self._compare(value.name, x, self._expected_values[value.name])
+
+    def _compare_outputs(self, outputs: Mapping[str, Tensor]) -> str:
+        """Compare a run's outputs, and describe the largest error since the previous run."""
+        for name, x in outputs.items():
+            self._compare(name, x, self._expected_outputs[name])
+        detail = f"largest change {self._max_error:.1e}"
+        self._max_error = 0.0
+        return detail
+
+    def _compare(self, name: str, actual: Tensor, expected: Tensor) -> None:
+        if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+            raise MismatchError(f"'{name}' is {actual._layout}, and should be {expected._layout}.")
+        rtol = self._rtol
+        if rtol is None and actual.dtype is float64 and name in self._float32_dependents:
+            rtol = TOLERANCES[float32]
+        actual_array, expected_array = exact_values(actual), exact_values(expected)
+        if mismatch := difference(actual_array, expected_array, actual.dtype, rtol):
+            raise MismatchError(
+                f"'{name}', {actual._layout}, is the first value to change: {mismatch}"
+            )
+        self._max_error = max(self._max_error, _max_relative_error(actual_array, expected_array))
+
+
+def verify_model(
+    predictor: Predictor, inputs: Mapping[str, Any], rtol: float | None = None
+) -> Iterator[Finding]:
+    """Check a model on the user's inputs. Yields one finding per check, until one fails."""
+    model, tensors = predictor._bind_inputs(inputs)
+    engine = model if isinstance(model, Engine) else model.engine_for(tensors)
+    yield from _ModelVerifier(engine, tensors, rtol).run_checks()
