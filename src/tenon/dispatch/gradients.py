@@ -36,7 +36,7 @@ class Gradients:
         self.rules = [*rules, *missing]
         self.joint = joint
         self._parameter_names = [_parameter_names(rule) for rule in self.rules]
-        self._places = {name: slot for slot, name in enumerate(operands)}
+        self._slots = {name: slot for slot, name in enumerate(operands)}
 
     def saves(self, count: int) -> tuple[tuple[int, int], ...]:
         """For a call with `count` inputs, list (input index, slot that its gradient needs)."""
@@ -51,7 +51,7 @@ class Gradients:
     def _find_slot(self, name: str) -> int | None:
         if name.startswith("output"):
             return -1 - int(name.removeprefix("output").lstrip("_") or 0)
-        return self._places.get(name)
+        return self._slots.get(name)
 
     def compute(
         self,

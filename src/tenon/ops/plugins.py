@@ -143,12 +143,12 @@ class _PluginGradients(Gradients):
         # ("-" for none).
         self._sources = entry.gradient_inputs
         self._targets = entry.gradient_outputs
-        self._places |= {name: -1 - index for index, name in enumerate(entry.outputs)}
+        self._slots |= {name: -1 - index for index, name in enumerate(entry.outputs)}
         self._grad_indices = {f"grad:{name}": index for index, name in enumerate(entry.outputs)}
 
     def saves(self, count: int) -> tuple[tuple[int, int], ...]:
-        needed = [self._places[name] for name in self._sources if name in self._places]
-        differentiable = [self._places[name] for name in self._targets if name != "-"]
+        needed = [self._slots[name] for name in self._sources if name in self._slots]
+        differentiable = [self._slots[name] for name in self._targets if name != "-"]
         return tuple((operand, index) for operand in differentiable for index in needed)
 
     def compute(
@@ -159,13 +159,13 @@ class _PluginGradients(Gradients):
         wanted: Sequence[bool],
     ) -> Sequence[Tensor | None]:
         def source(name: str) -> Tensor:
-            if name in self._places:
-                return saved[self._places[name]]
+            if name in self._slots:
+                return saved[self._slots[name]]
             index = self._grad_indices[name]
             grad, layout = grads[index], call.outputs[index]
             return zeros(layout.shape, dtype=layout.dtype) if grad is None else grad
 
-        if not any(wanted[self._places[name]] for name in self._targets if name != "-"):
+        if not any(wanted[self._slots[name]] for name in self._targets if name != "-"):
             return [None] * len(wanted)
         shared = {
             name: x for name, x in call.attributes.items() if name in self._op.attribute_types
