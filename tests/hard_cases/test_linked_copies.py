@@ -104,6 +104,24 @@ def test_a_compiled_function_writes_through_its_argument():
         assert_same([y, rows], [expected, expected_rows])
 
 
+def test_a_compiled_reshape_aliases_according_to_the_layout_of_each_call():
+    def clear_flattened(y):
+        y.reshape(-1).zero_()
+
+    compiled = tn.compile(clear_flattened)
+    for make in [
+        lambda library: images(library).transpose(2, 3),
+        lambda library: conv(library, images(library)),
+        lambda library: images(library)[..., :2],
+        lambda library: images(library).contiguous(memory_format=library.channels_last),
+        images,
+    ]:
+        y, expected = make(tn), make(torch)
+        compiled(y)
+        clear_flattened(expected)
+        assert_same([y], [expected])
+
+
 VIEWS = [
     lambda x: x.reshape(-1),
     lambda x: x.flatten(0, 1) if x.ndim > 1 else x,

@@ -69,6 +69,12 @@ class Layout(_runtime.Layout):
             return self
         return strided(self.dtype, self.shape, self.nominal_strides)
 
+    @functools.cached_property
+    def nominal_format(self) -> tuple[Shape, bool]:
+        """The nominal memory order, and whether it has no gaps. Both decide what aliases."""
+        nominal = self.nominal
+        return tuple(nominal.compact().order()), 0 in self.sizes or nominal.is_dense()
+
     def with_nominal(self, nominal: "Layout") -> "Layout":
         """This layout, with the strides of `nominal` as its nominal strides."""
         is_same = 0 in self.sizes or self.matches(nominal)

@@ -42,7 +42,9 @@ class _IdentityKey:
 def _cache_key(leaf: Any) -> Any:
     """What a trace may depend on in an argument, apart from a tensor's sizes."""
     if isinstance(leaf, Tensor):
-        return leaf._layout.dtype, leaf._layout.rank, leaf.requires_grad, leaf._edge is None
+        # A trace fixes which reshapes alias their input, and that depends on the memory format.
+        layout = leaf._layout
+        return layout.dtype, layout.nominal_format, leaf.requires_grad, leaf._edge is None
     if isinstance(leaf, int | float | str | np.generic | None):
         return type(leaf), repr(leaf)
     return _IdentityKey(leaf)
