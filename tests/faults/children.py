@@ -1,12 +1,12 @@
-"""Runs what may end its process, or must limit it, in a process of its own."""
+"""Runs a function in a forked process, for tests that kill the process or limit its resources."""
 
 import os
 import traceback
 import warnings
 
 
-def status_of(function):
-    """0 if it returns, 1 if it raises, or the negative of the signal that ends it."""
+def run_in_child(function):
+    """Gives 0 if the function returns, 1 if it raises, and minus the signal if one kills it."""
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         child = os.fork()
     if child == 0:

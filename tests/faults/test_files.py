@@ -1,4 +1,4 @@
-"""Models and checkpoints as people keep them: under any name, or not fetched at all."""
+"""Model and checkpoint files with unusual names, and Git LFS pointers in their place."""
 
 import json
 import shutil
@@ -12,7 +12,7 @@ from tenon.cli import main
 from tenon.inference import Predictor
 from tenon.md import Potential
 from tests.capi.runner import CError, run_from_c
-from tests.faults.test_saves import ONNX, command
+from tests.faults.test_saves import ONNX, run_command
 from tests.md.formats_cases import ANSWERS, content
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4d' * 32}\nsize 46807446\n"
@@ -25,19 +25,19 @@ def folder(tmp_path):
     return path
 
 
-def with_weights(path):
+def load_pretrained(path):
     (path.parent / "config.json").write_text(
         json.dumps({"architecture": "resnet18", "num_classes": 2})
     )
     return tn.vision.pretrained(path.parent)
 
 
-@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
 @pytest.mark.parametrize(
     ("name", "read"),
     [
         ("w.safetensors", tn.load),
-        ("model.safetensors", with_weights),
+        ("model.safetensors", load_pretrained),
         ("m.tenon", Predictor),
         ("m.tenon", lambda path: Predictor(path, outputs=["y"])),
         ("m.tenon", lambda path: run_from_c(path, {})),
@@ -47,8 +47,8 @@ def with_weights(path):
         ("p.pb", lambda path: tn.md.Calculator(path)),
     ],
 )
-def test_a_git_lfs_pointer_is_named(name, read, ending, folder):
-    (folder / name).write_text(POINTER, newline=ending)
+def test_a_git_lfs_pointer_is_named(name, read, newline, folder):
+    (folder / name).write_text(POINTER, newline=newline)
     with pytest.raises((tn.TenonError, CError), match=rf"{name}.*Git LFS pointer.*git lfs pull"):
         read(folder / name)
 
@@ -73,7 +73,7 @@ def test_each_command_names_a_git_lfs_pointer(line, name, folder, monkeypatch, c
     assert f"{name}: this is a Git LFS pointer" in capsys.readouterr().err
 
 
-def test_checkpoints_and_models_go_by_any_name(folder):
+def test_checkpoints_and_models_may_have_any_file_name(folder):
     tn.save({"x": tn.ones(2)}, path := folder / "poids légers.SAFETENSORS")
     assert tn.load(path)["x"].tolist() == [1, 1]
 
@@ -82,23 +82,21 @@ def test_checkpoints_and_models_go_by_any_name(folder):
         onnx.parser.parse_model(ONNX).SerializeToString()
     )
     assert tn.onnx.load(source)(tn.zeros(2)).tolist() == [1, 1]
-    command("convert", source, converted := folder / "à part.Tenon")
+    run_command("convert", source, converted := folder / "à part.Tenon")
     np.savez(folder / "x.npz", **X)
-    inputs, outputs = (
-        shutil.move(folder / "x.npz", folder / "entrée 1.NPZ"),
-        folder / "sortie é.NPZ",
-    )
+    inputs = shutil.move(folder / "x.npz", folder / "entrée 1.NPZ")
+    outputs = folder / "sortie é.NPZ"
     for model in (exported, source, converted):
         assert Predictor(model).run(X)["y"].tolist() == [1, 1]
-        command("run", model, inputs, "-o", outputs)
+        run_command("run", model, inputs, "-o", outputs)
         assert np.load(outputs)["y"].tolist() == [1, 1]
     assert run_from_c(converted, X)["y"].tolist() == [1, 1]
 
 
 @pytest.mark.parametrize(("suffix", "start"), [("TENON", b""), ("DP", b"\x89HDF"), ("YAML", b"")])
-def test_potentials_go_by_any_name(suffix, start, folder):
+def test_potentials_may_have_any_file_name(suffix, start, folder):
     (source := folder / "eau légère.PB").write_bytes(content("composite-activations.pb"))
-    command("convert", source, target := folder / f"à 300 K.{suffix}")
+    run_command("convert", source, target := folder / f"à 300 K.{suffix}")
     assert target.read_bytes().startswith(start)
     assert (b"tenon.graph" in target.read_bytes()) == (suffix == "TENON")
     frame = ANSWERS["coord"][None], ANSWERS["box"][None], ANSWERS["types"].clip(max=1)

@@ -1,4 +1,4 @@
-"""Ctrl-C ends a long run before its end, and the model runs again afterwards."""
+"""Ctrl-C interrupts a long run, and the model runs again afterwards."""
 
 import contextlib
 
@@ -19,28 +19,31 @@ def long_chain(x, index):
 
 
 def endless_loop(x, index):
-    """It goes on for as long as the index is not 0."""
-    go_on = index[0] != 0
-    return loop(lambda _, carried: (go_on, [carried[0] * 1], []), [x], None, go_on)[0][0][index]
+    """The loop never ends unless the index is 0."""
+    keep_going = index[0] != 0
+    return loop(lambda _, carried: (keep_going, [carried[0] * 1], []), [x], None, keep_going)[0][0][
+        index
+    ]
 
 
-def served(function, path):
+def run_with_predictor(function, path):
     tn.export(function, path, SPECS, ["y"])
     predictor = tn.inference.Predictor(path)
     return lambda *inputs: predictor.run(dict(zip(SPECS, inputs, strict=True)))["y"]
 
 
 @pytest.mark.parametrize("function", [long_chain, endless_loop])
-@pytest.mark.parametrize("way", ["eager", "compiled", "served"])
-def test_a_run_is_cut_short(function, way, press_ctrl_c, tmp_path):
-    run = tn.compile(function) if way == "compiled" else function
-    run = served(function, tmp_path / "m") if way == "served" else run
-    small, large = (tn.eye(2), tn.tensor([0])), (tn.eye(1000), tn.tensor([9999]))
+@pytest.mark.parametrize("mode", ["eager", "compiled", "predictor"])
+def test_ctrl_c_interrupts_a_run(function, mode, press_ctrl_c, tmp_path):
+    run = tn.compile(function) if mode == "compiled" else function
+    run = run_with_predictor(function, tmp_path / "m") if mode == "predictor" else run
+    small = tn.eye(2), tn.tensor([0])
+    large = tn.eye(1000), tn.tensor([9999])
     run(*small)
     press_ctrl_c()
     with pytest.raises(KeyboardInterrupt) as caught:
         run(*large)
-    # A run that came to its last op would be making an error of the index.
+    # A run that reached its last op would be interrupted while it raises an error for the index.
     assert "from_runtime" not in [entry.name for entry in caught.traceback]
     assert np.asarray(run(*small)).tolist() == [[1, 0]]
 
@@ -50,11 +53,11 @@ def test_ctrl_c_in_a_kernel_that_then_fails(press_ctrl_c):
     x.index_select(0, index)
     index[-1] = 4
 
-    def fail_for_ever():
+    def fail_repeatedly():
         while True:
             with contextlib.suppress(IndexError):
                 x.index_select(0, index)
 
     press_ctrl_c()
     with pytest.raises(KeyboardInterrupt):
-        fail_for_ever()
+        fail_repeatedly()

@@ -1,3 +1,5 @@
+"""`tenon.save` and `tenon.load`, against PyTorch's safetensors, and on damaged files."""
+
 import io
 import json
 import math
@@ -24,14 +26,14 @@ def path(tmp_path):
     return tmp_path / "weights.safetensors"
 
 
-def plain(value):
+def fingerprint(value):
     """Text that differs wherever two values differ in type, order or content."""
     if hasattr(value, "tolist"):
         return f"{str(value.dtype).split('.')[-1]}{tuple(value.shape)}{value.tolist()}"
     if isinstance(value, dict):
-        return repr({key: plain(item) for key, item in value.items()})
+        return repr({key: fingerprint(item) for key, item in value.items()})
     if isinstance(value, list | tuple):
-        return repr(type(value)(map(plain, value)))
+        return repr(type(value)(map(fingerprint, value)))
     return repr(value)
 
 
@@ -44,7 +46,7 @@ def weights(library):
     }
 
 
-def nested():
+def nested_checkpoint():
     return {
         "model": {"0.weight": tn.tensor([[1.5, -2.0]]), "0.bias": tn.tensor([3], tn.bfloat16)},
         "state": {0: {"step": tn.tensor(4.0)}, "0": {"step": tn.tensor(5.0)}},
@@ -54,20 +56,20 @@ def nested():
     }
 
 
-def container(header, values=b""):
+def safetensors_bytes(header, values=b""):
     text = header if isinstance(header, bytes) else json.dumps(header).encode()
     return len(text).to_bytes(8, "little") + text + values
 
 
-def entry(dtype="U8", shape=(2,), span=(0, 2)):
+def header_entry(dtype="U8", shape=(2,), span=(0, 2)):
     return {"dtype": dtype, "shape": shape, "data_offsets": span}
 
 
-def checkpoint(description):
-    return container({"__metadata__": {"tenon.checkpoint": json.dumps(description)}})
+def checkpoint_bytes(description):
+    return safetensors_bytes({"__metadata__": {"tenon.checkpoint": json.dumps(description)}})
 
 
-def written(save, value):
+def saved_bytes(save, value):
     file = io.BytesIO()
     save(value, file)
     return file.getvalue()
@@ -75,14 +77,14 @@ def written(save, value):
 
 def test_pytorch_reads_the_weights(path):
     tn.save(weights(tn), path)
-    assert plain(sorted(safetensors.torch.load_file(path).items())) == plain(
+    assert fingerprint(sorted(safetensors.torch.load_file(path).items())) == fingerprint(
         sorted(weights(torch).items())
     )
 
 
 def test_reads_pytorchs_weights(path):
     safetensors.torch.save_file(weights(torch), path, {"note": "any text"})
-    assert plain(sorted(tn.load(path).items())) == plain(sorted(weights(tn).items()))
+    assert fingerprint(sorted(tn.load(path).items())) == fingerprint(sorted(weights(tn).items()))
 
 
 def test_views_and_shared_tensors_are_saved_as_their_values(path):
@@ -98,31 +100,35 @@ def test_views_and_shared_tensors_are_saved_as_their_values(path):
         "onednn": x.to_onednn(),
     }
     tn.save(views, path)
-    assert plain(tn.load(path)) == plain(views)
-    assert plain(sorted(safetensors.torch.load_file(path).items())) == plain(sorted(views.items()))
+    assert fingerprint(tn.load(path)) == fingerprint(views)
+    assert fingerprint(sorted(safetensors.torch.load_file(path).items())) == fingerprint(
+        sorted(views.items())
+    )
 
 
 @pytest.mark.parametrize(
     "make",
-    [nested, dict, lambda: 3, lambda: tn.ones(2), lambda: {"__metadata__": tn.ones(1)}],
+    [nested_checkpoint, dict, lambda: 3, lambda: tn.ones(2), lambda: {"__metadata__": tn.ones(1)}],
 )
 def test_a_value_comes_back_with_its_types_and_order(path, make):
     tn.save(make(), path)
-    assert plain(tn.load(path)) == plain(make())
+    assert fingerprint(tn.load(path)) == fingerprint(make())
 
 
-def test_numpy_numbers_come_back_as_pythons(path):
+def test_numpy_numbers_come_back_as_python_numbers(path):
     tn.save({np.int64(1): [np.float32(0.5), np.float64("inf"), np.bool_(True)]}, path)
     assert repr(tn.load(path)) == "{1: [0.5, inf, True]}"
 
 
 def test_pytorch_finds_a_checkpoints_tensors_by_their_paths(path):
-    tn.save(nested(), path)
+    tn.save(nested_checkpoint(), path)
     assert safetensors.torch.load_file(path)["model.0.weight"].tolist() == [[1.5, -2.0]]
 
 
 def test_the_first_format_still_loads():
-    assert plain(tn.load(FORMAT_1, map_location="cpu", weights_only=True)) == plain(nested())
+    assert fingerprint(tn.load(FORMAT_1, map_location="cpu", weights_only=True)) == fingerprint(
+        nested_checkpoint()
+    )
 
 
 def test_loaded_tensors_own_pooled_memory(path):
@@ -148,7 +154,7 @@ def test_a_failed_write_leaves_the_old_file_whole(path):
     assert list(path.parent.iterdir()) == [path]
 
 
-def cycle():
+def cyclic_list():
     items = []
     items.append(items)
     return items
@@ -161,16 +167,16 @@ def cycle():
         (lambda: {"a": [0, np.ones(1)]}, r"obj\['a'\]\[1\] is a numpy.ndarray.*tenon.tensor"),
         (lambda: {"a": {1.5: 0}}, r"obj\['a'\] has the key 1.5"),
         (lambda: [{1}], r"obj\[0\] is a set"),
-        (cycle, "contains itself"),
+        (cyclic_list, "contains itself"),
     ],
 )
-def test_what_cannot_be_saved_is_named(path, make, message):
+def test_an_unsupported_value_is_named_with_its_path(path, make, message):
     with pytest.raises(TypeError, match=message):
         tn.save(make(), path)
     assert not list(path.parent.iterdir())
 
 
-def test_a_name_may_be_any_unicode_and_nothing_else(path):
+def test_a_name_must_be_valid_unicode(path):
     tn.save({"poids é 重 😀": tn.ones(1)}, path)
     with pytest.raises(tn.ModelFileError, match=r"surrogate.*a\\ud800"):
         tn.save({"a\ud800": tn.ones(1)}, path)
@@ -182,32 +188,34 @@ def test_swapped_arguments_are_refused(path):
         tn.save(str(path), {"x": tn.ones(1)})
 
 
-def test_a_missing_file_is_the_usual_error(path):
+def test_a_missing_file_raises_file_not_found(path):
     with pytest.raises(FileNotFoundError, match=path.name):
         tn.load(path)
 
 
 BAD_FILES = {
     "is empty": b"",
-    "zip archive.*save_file": written(torch.save, {"x": torch.ones(1)}),
+    "zip archive.*save_file": saved_bytes(torch.save, {"x": torch.ones(1)}),
     "is a pickle": pickle.dumps({"x": 1}),
     "Git LFS pointer.*git lfs pull": b"version https://git-lfs.github.com/spec/v1\nsize 9\n",
     "web page": b"<!DOCTYPE html><html></html>",
     "not a safetensors file": b'{"architecture": "resnet18"}',
-    "header is not JSON": container(b'{"x": \xff}'),
-    "is not JSON": container(b'{"x":' + b"[" * 100_000),
-    "one name twice": container(b'{"x": 1, "x": 2}'),
-    "metadata is not": container({"__metadata__": {"a": 1}}),
-    "'x' has no valid dtype": container({"x": entry(shape=[-2, -1])}, b"12"),
-    "'x' has the dtype F8_E4M3": container({"x": entry("F8_E4M3")}, b"12"),
-    "'x' has 2 bytes for F32": container({"x": entry("F32")}, b"12"),
-    "no tensor can have": container({"x": entry(shape=[0, 2**70], span=[0, 0])}),
-    "'y' does not start": container({"x": entry(), "y": entry(span=[1, 3])}, b"123"),
-    "cut short: it has": container({"x": entry(shape=[2**50], span=[0, 2**50])}),
-    "header accounts for": container({"x": entry()}, b"123"),
-    "neither 0 nor 1": container({"x": entry("BOOL")}, b"12"),
-    "structure cannot be read": checkpoint({"version": 1, "value": {"tensor": "absent"}}),
-    r"format 2 is newer than this Tenon reads \(up to 1\)": checkpoint({"version": 2}),
+    "header is not JSON": safetensors_bytes(b'{"x": \xff}'),
+    "is not JSON": safetensors_bytes(b'{"x":' + b"[" * 100_000),
+    "one name twice": safetensors_bytes(b'{"x": 1, "x": 2}'),
+    "metadata is not": safetensors_bytes({"__metadata__": {"a": 1}}),
+    "'x' has no valid dtype": safetensors_bytes({"x": header_entry(shape=[-2, -1])}, b"12"),
+    "'x' has the dtype F8_E4M3": safetensors_bytes({"x": header_entry("F8_E4M3")}, b"12"),
+    "'x' has 2 bytes for F32": safetensors_bytes({"x": header_entry("F32")}, b"12"),
+    "no tensor can have": safetensors_bytes({"x": header_entry(shape=[0, 2**70], span=[0, 0])}),
+    "'y' does not start": safetensors_bytes(
+        {"x": header_entry(), "y": header_entry(span=[1, 3])}, b"123"
+    ),
+    "cut short: it has": safetensors_bytes({"x": header_entry(shape=[2**50], span=[0, 2**50])}),
+    "header accounts for": safetensors_bytes({"x": header_entry()}, b"123"),
+    "neither 0 nor 1": safetensors_bytes({"x": header_entry("BOOL")}, b"12"),
+    "structure cannot be read": checkpoint_bytes({"version": 1, "value": {"tensor": "absent"}}),
+    r"format 2 is newer than this Tenon reads \(up to 1\)": checkpoint_bytes({"version": 2}),
 }
 
 
@@ -219,7 +227,7 @@ def test_a_bad_file_is_named_with_its_cause(path, message):
     assert str(caught.value).startswith(f"{path}: ")
 
 
-def test_a_file_cut_anywhere_says_so():
+def test_a_file_truncated_anywhere_is_reported_as_cut_short():
     whole = FORMAT_1.read_bytes()
     for size in range(1, len(whole)):
         with pytest.raises(tn.ModelFileError, match="cut short"):
@@ -227,10 +235,10 @@ def test_a_file_cut_anywhere_says_so():
 
 
 def test_a_damaged_header_raises_no_other_error():
-    draw, refused = random.Random(0), 0
+    rng, refused = random.Random(0), 0
     for _ in range(2000):
         content = bytearray(FORMAT_1.read_bytes())
-        content[draw.randrange(len(content))] = draw.choice(b'019-.e[]{}",:\\ \x00\xff')
+        content[rng.randrange(len(content))] = rng.choice(b'019-.e[]{}",:\\ \x00\xff')
         try:
             tn.load(io.BytesIO(content))
         except tn.ModelFileError:

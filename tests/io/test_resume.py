@@ -1,3 +1,5 @@
+"""Training that resumes from a checkpoint continues exactly as if it had not stopped."""
+
 import pytest
 
 import tenon as tn
@@ -7,16 +9,16 @@ from tenon.utils import data
 EPOCHS = 4
 
 
-class Jittered(data.TensorDataset):
+class NoisyDataset(data.TensorDataset):
     def __getitem__(self, index):
         image, label = super().__getitem__(index)
         return image + 0.1 * tn.randn_like(image), label
 
 
-def start(seed, name, options, workers):
+def set_up_training(seed, name, options, workers):
     generator = tn.Generator().manual_seed(0)
     images = tn.randn(20, 3, 6, 6, generator=generator)
-    loader = data.DataLoader(Jittered(images, tn.arange(20) % 4), 8, True, num_workers=workers)
+    loader = data.DataLoader(NoisyDataset(images, tn.arange(20) % 4), 8, True, num_workers=workers)
     tn.manual_seed(seed)
     model = nn.Sequential(
         nn.Conv2d(3, 16, 3),
@@ -44,28 +46,28 @@ def train(loader, epochs, model, optimizer, scheduler):
     return losses
 
 
-def save(parts, path):
-    states = {name: part.state_dict() for name, part in parts.items()}
+def save(components, path):
+    states = {name: component.state_dict() for name, component in components.items()}
     tn.save(states | {"rng": tn.get_rng_state()}, path)
     return path
 
 
 @pytest.mark.parametrize(("name", "options"), [("SGD", {"momentum": 0.9}), ("AdamW", {})])
-def test_a_resumed_run_equals_an_unbroken_one(tmp_path, name, options):
-    loader, parts = start(1, name, options, workers=0)
-    expected = train(loader, EPOCHS, **parts)
-    unbroken = save(parts, tmp_path / "unbroken")
+def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, name, options):
+    loader, components = set_up_training(1, name, options, workers=0)
+    expected = train(loader, EPOCHS, **components)
+    uninterrupted = save(components, tmp_path / "uninterrupted")
 
-    loader, parts = start(1, name, options, workers=1)
-    losses = train(loader, 1, **parts)
-    halfway = save(parts, tmp_path / "halfway")
+    loader, components = set_up_training(1, name, options, workers=1)
+    losses = train(loader, 1, **components)
+    halfway = save(components, tmp_path / "halfway")
 
-    loader, parts = start(2, name, options, workers=2)
+    loader, components = set_up_training(2, name, options, workers=2)
     checkpoint = tn.load(halfway)
-    for key, part in parts.items():
-        part.load_state_dict(checkpoint[key])
+    for key, component in components.items():
+        component.load_state_dict(checkpoint[key])
     tn.set_rng_state(checkpoint["rng"])
-    losses += train(loader, EPOCHS - 1, **parts)
+    losses += train(loader, EPOCHS - 1, **components)
 
     assert losses == expected
-    assert save(parts, tmp_path / "resumed").read_bytes() == unbroken.read_bytes()
+    assert save(components, tmp_path / "resumed").read_bytes() == uninterrupted.read_bytes()

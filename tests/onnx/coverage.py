@@ -10,11 +10,11 @@ from tests.onnx import node_cases
 from tests.onnx.node_cases import PASSED, RANDOM, REFUSED, ROUNDED
 
 PAGE = Path(__file__).parents[2] / "docs/onnx-ops.md"
-_TEXT = """\
+_TEMPLATE = """\
 <!-- Written by `python -m tests.onnx.coverage`. Do not edit. -->
 # ONNX ops
 
-What becomes of the node tests of onnx {version} in `tn.onnx.Backend`, at their own tolerances.
+The outcomes of the node tests of onnx {version} in `tn.onnx.Backend`, at their own tolerances.
 
 | Cases | In all | Passed | Refused at load | Random | Rounded |
 |---|---|---|---|---|---|
@@ -42,27 +42,31 @@ A case that spells an op out in other ops counts for that op.
 """
 
 
-def _op(case):
+def _op_name(case):
     node = case.model.graph.node[-1]
     return f"{node.domain}.{node.op_type}".lstrip(".")
 
 
 def page():
-    by_name, outcomes = {case.name: case for case in node_cases.cases()}, node_cases.outcomes()
-    every, plain, by_op = Counter(outcomes.values()), Counter(), defaultdict(Counter)
+    by_name = {case.name: case for case in node_cases.cases()}
+    outcomes = node_cases.outcomes()
+    all_counts = Counter(outcomes.values())
+    common_counts = Counter()
+    by_op = defaultdict(Counter)
     for name, case in by_name.items():
-        plain[outcomes[name]] += node_cases.is_plain(case)
-        by_op[_op(by_name.get(name.partition("_expanded")[0], case))][outcomes[name]] += 1
+        common_counts[outcomes[name]] += node_cases.has_common_types(case)
+        unexpanded = by_name.get(name.partition("_expanded")[0], case)
+        by_op[_op_name(unexpanded)][outcomes[name]] += 1
     totals = [
         [title, *(f"{n:,}" for n in (c.total(), c[PASSED], c[REFUSED], c[RANDOM], c[ROUNDED]))]
-        for title, c in (("Plain tensors, default domain", plain), ("All", every))
+        for title, c in (("Plain tensors, default domain", common_counts), ("All", all_counts))
     ]
     rows = [
         [f"`{op}`", *(str(n or "") for n in (c[PASSED], c[REFUSED], c[RANDOM] + c[ROUNDED]))]
         for op, c in sorted(by_op.items())
     ]
     tested = {node.op_type for case in by_name.values() for node in case.model.graph.node}
-    return _TEXT.format(
+    return _TEMPLATE.format(
         version=".".join(onnx.__version__.split(".")[:2]),
         totals="\n".join(f"| {' | '.join(cells)} |" for cells in totals),
         rows="\n".join(f"| {' | '.join(cells)} |" for cells in rows),

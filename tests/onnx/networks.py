@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 
-class _Block(nn.Module):
+class _EncoderBlock(nn.Module):
     def __init__(self, width, heads):
         super().__init__()
         self.heads = heads
@@ -25,14 +25,14 @@ class _Block(nn.Module):
 
 
 class VisionTransformer(nn.Module):
-    """Its positions are resized to the image, so that it takes any size."""
+    """Its position embeddings are resized to the image, so that it takes any size."""
 
     def __init__(self, width=96, depth=3, heads=3, classes=10):
         super().__init__()
         self.patches = nn.Conv2d(3, width, 16, 16)
         self.token = nn.Parameter(torch.randn(1, 1, width))
         self.positions = nn.Parameter(torch.randn(1, width, 14, 14))
-        self.blocks = nn.Sequential(*(_Block(width, heads) for _ in range(depth)))
+        self.blocks = nn.Sequential(*(_EncoderBlock(width, heads) for _ in range(depth)))
         self.norm, self.head = nn.LayerNorm(width, 1e-6), nn.Linear(width, classes)
 
     def forward(self, image):
@@ -43,7 +43,7 @@ class VisionTransformer(nn.Module):
 
 
 def export(module, path, dynamo, example, axes, name="x"):
-    """`axes` names the open axes of the one input."""
+    """`axes` names the dynamic dimensions of the one input."""
     shapes = ({axis: torch.export.Dim.DYNAMIC for axis in axes},)
     options = {"dynamic_shapes": shapes} if dynamo else {"dynamic_axes": {name: axes}}
     with warnings.catch_warnings():

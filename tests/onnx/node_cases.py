@@ -1,4 +1,4 @@
-"""ONNX's own tests of single ops, and what becomes of each in Tenon."""
+"""ONNX's own tests of single ops, and the outcome of each in Tenon."""
 
 import functools
 import re
@@ -11,11 +11,14 @@ from onnx.backend.test.runner import Runner
 import tenon as tn
 from tenon.onnx.element_types import DTYPES, STORAGE_DTYPES, type_name
 
-PASSED, REFUSED, RANDOM, ROUNDED = "passed", "refused", "random", "rounded"
+PASSED = "passed"
+REFUSED = "refused"
+RANDOM = "random"
+ROUNDED = "rounded"
 
-_PLAIN = {*DTYPES} - {*STORAGE_DTYPES} | {"uint16", "uint32", "uint64"}
-# The cases whose stored answers the spec does not fix. Each kind has a test of its own.
-_UNFIXED = {
+_COMMON_TYPES = {*DTYPES} - {*STORAGE_DTYPES} | {"uint16", "uint32", "uint64"}
+# The cases whose stored answers the spec does not determine. Each reason has a test of its own.
+_INDETERMINATE = {
     RANDOM: r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)",
     ROUNDED: r"test_(logsoftmax_small_log_probability_float(32|64).*_expanded(_ver18)?"
     r"|dft_inverse(_opset19)?)",
@@ -31,58 +34,62 @@ def cases():
         return sorted(collect_testcases(), key=lambda case: case.name)
 
 
-def elements(case):
-    ports = [*case.model.graph.input, *case.model.graph.output]
-    return {type_name(port.type.tensor_type.elem_type) for port in ports}
+def element_types(case):
+    infos = [*case.model.graph.input, *case.model.graph.output]
+    return {type_name(info.type.tensor_type.elem_type) for info in infos}
 
 
-def is_plain(case):
-    """Whether it has only the default domain, and tensors of booleans and the usual numbers."""
-    return elements(case) <= _PLAIN and not any(entry.domain for entry in case.model.opset_import)
+def has_common_types(case):
+    """Whether a case uses only the default domain, and tensors of booleans and usual numbers."""
+    return element_types(case) <= _COMMON_TYPES and not any(
+        entry.domain for entry in case.model.opset_import
+    )
 
 
-def unfixed(case):
-    return next((kind for kind, names in _UNFIXED.items() if re.fullmatch(names, case.name)), None)
+def indeterminate_reason(case):
+    return next(
+        (reason for reason, names in _INDETERMINATE.items() if re.fullmatch(names, case.name)), None
+    )
 
 
-def _array(x):
+def _to_array(x):
     if isinstance(x, onnx.TensorProto):
         return onnx.numpy_helper.to_array(x)
     return np.asarray(x) if isinstance(x, np.generic | int | float) else x
 
 
 def samples(case):
-    """Its inputs by name, each time with the outputs that it expects."""
-    names = [port.name for port in case.model.graph.input]
+    """A case's data sets, each as its inputs by name and its expected outputs."""
+    names = [info.name for info in case.model.graph.input]
     return [
-        (dict(zip(names, map(_array, inputs), strict=True)), list(map(_array, outputs)))
+        (dict(zip(names, map(_to_array, inputs), strict=True)), list(map(_to_array, outputs)))
         for inputs, outputs in case.data_sets
     ]
 
 
 def assert_as_expected(case, found, expected):
-    """ONNX's own comparison. It cannot take a sequence of scalars, so this opens sequences."""
+    """ONNX's own comparison. It cannot take a sequence of scalars, so sequences are unpacked."""
     for x, y in zip(found, expected, strict=True):
         assert isinstance(x, list) == isinstance(y, list)
         pair = (y, x) if isinstance(x, list) else ([y], [x])
         Runner.assert_similar_outputs(*pair, case.rtol, case.atol)
 
 
-def _outcome(case):
+def _run_case(case):
     try:
         prepared = tn.onnx.Backend.prepare(case.model)
     except tn.ModelFileError:
         return REFUSED
-    if unfixed(case) == RANDOM:
+    if indeterminate_reason(case) == RANDOM:
         return RANDOM
     try:
         for inputs, expected in samples(case):
             assert_as_expected(case, prepared.run(inputs), expected)
     except AssertionError as error:
-        return unfixed(case) or f"wrong: {error}"
+        return indeterminate_reason(case) or f"wrong: {error}"
     return PASSED
 
 
 @functools.cache
 def outcomes():
-    return {case.name: _outcome(case) for case in cases()}
+    return {case.name: _run_case(case) for case in cases()}

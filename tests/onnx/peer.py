@@ -24,18 +24,22 @@ def parsed(text, opset=17, **weights):
 
 
 def one_node(op, opset, inputs, shapes, outputs=1, **attributes):
-    """The inputs in `shapes` are the model's. The others are constants, or absent if None."""
+    """A model of one node. The inputs in `shapes` are the model's inputs.
+
+    The other inputs are initializers, or are left out if they are None.
+    """
     domain, _, op = op.rpartition(".")
-    names, results = ["" if x is None else n for n, x in inputs.items()], "yuvw"[:outputs]
-    ports = [
+    names = ["" if x is None else name for name, x in inputs.items()]
+    output_names = "yuvw"[:outputs]
+    input_infos = [
         helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(inputs[n].dtype), shape)
         for n, shape in shapes.items()
     ]
     graph = helper.make_graph(
-        [helper.make_node(op, names, list(results), domain=domain, **attributes)],
+        [helper.make_node(op, names, list(output_names), domain=domain, **attributes)],
         op,
-        ports,
-        [onnx.ValueInfoProto(name=name) for name in results],
+        input_infos,
+        [onnx.ValueInfoProto(name=name) for name in output_names],
         [numpy_helper.from_array(np.asarray(inputs[n]), n) for n in names if n and n not in shapes],
     )
     imports = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
@@ -48,7 +52,7 @@ def saved(model, folder, name="m.onnx", **options):
 
 
 def onnx_runtime(model):
-    """A function from a dict of inputs to a list of outputs."""
+    """ONNX Runtime as a function from a dict of inputs to a list of outputs."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -64,8 +68,9 @@ def all_runners(model, folder):
     module, predictor = tn.onnx.load(path), tn.inference.Predictor(path)
 
     def run_module(inputs):
-        results = module(**inputs)
-        return [x.detach().numpy() for x in (results if isinstance(results, tuple) else [results])]
+        outputs = module(**inputs)
+        outputs = outputs if isinstance(outputs, tuple) else [outputs]
+        return [x.detach().numpy() for x in outputs]
 
     return [
         run_module,

@@ -1,4 +1,4 @@
-"""Files as they arrive: with their data apart, renamed, damaged, or beyond Tenon."""
+"""ONNX files that have external data, are renamed or damaged, or use unsupported ops."""
 
 import os
 import subprocess
@@ -15,7 +15,7 @@ from tests.onnx.peer import assert_agree, normal, parsed, saved
 WEIGHT, X = normal(3, 4), normal(2, 3)
 
 
-def layer():
+def linear_model():
     return parsed("m (float[n, 3] x) => (float[n, 4] y) { y = MatMul(x, w) }", w=WEIGHT)
 
 
@@ -26,7 +26,7 @@ def assert_runs(path):
 
 @pytest.fixture
 def refused(capsys, tmp_path):
-    """Asserts that each way to open a file names it and the cause."""
+    """A check that every way to open a file fails, and names the file and the cause."""
 
     def check(path, cause):
         for open_ in (tn.inference.Predictor, tn.onnx.load):
@@ -44,14 +44,14 @@ def refused(capsys, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["M.ONNX", "no extension", "modèle 1.onnx", "m.tenon", "m.pb"])
-def test_a_model_is_known_by_its_content(name, tmp_path):
-    assert_runs(saved(layer(), tmp_path, name))
+def test_a_model_is_recognised_by_its_content(name, tmp_path):
+    assert_runs(saved(linear_model(), tmp_path, name))
     assert main(["convert", str(tmp_path / name), str(tmp_path / "out.tenon")]) == 0
     assert_agree(tn.inference.Predictor(tmp_path / "out.tenon").run({"x": X}), [X @ WEIGHT])
 
 
 def test_a_file_that_is_cut_short_anywhere_is_refused(tmp_path, refused):
-    model = layer()
+    model = linear_model()
     del model.opset_import[1:]
     content, path = model.SerializeToString(), tmp_path / "M.ONNX"
     for length in [*range(9), *range(9, len(content), 7), len(content) - 1]:
@@ -69,7 +69,7 @@ def test_a_file_that_is_cut_short_anywhere_is_refused(tmp_path, refused):
     ],
     ids=["pointer", "page", "archive", "tensor"],
 )
-def test_a_file_of_another_kind_is_refused(content, cause, tmp_path, refused):
+def test_a_file_of_another_format_is_refused(content, cause, tmp_path, refused):
     (tmp_path / "m.onnx").write_bytes(content)
     refused(tmp_path / "m.onnx", cause)
 
@@ -90,9 +90,9 @@ def test_a_changed_byte_gives_a_result_or_one_of_tenons_errors(tmp_path):
         y = Reshape(b, shape) }"""
     content, random = parsed(text, w=WEIGHT).SerializeToString(), np.random.default_rng(0)
     outcomes = set()
-    for place in range(len(content)):
+    for offset in range(len(content)):
         changed = bytearray(content)
-        changed[place] ^= 1 << random.integers(8)
+        changed[offset] ^= 1 << random.integers(8)
         (tmp_path / "m.onnx").write_bytes(changed)
         try:
             outcomes.add(type(tn.inference.Predictor(tmp_path / "m.onnx").run({"x": X})))
@@ -101,7 +101,7 @@ def test_a_changed_byte_gives_a_result_or_one_of_tenons_errors(tmp_path):
     assert outcomes >= {dict, tn.ModelFileError}
 
 
-def test_all_that_cannot_run_is_in_one_message(tmp_path, refused):
+def test_one_message_lists_every_unsupported_part(tmp_path, refused):
     model = parsed("""m (float[2] x, bool c, string[1] text) => (float[2] y, string[1] twice) {
         a = local.Mystery(x)
         b = local.Mystery(a)
@@ -146,13 +146,13 @@ def test_an_opset_whose_meaning_is_unknown_is_refused(opset):
     ],
     ids=["undefined", "cycle", "recursion"],
 )
-def test_a_graph_that_makes_no_sense_is_refused(body, cause, tmp_path, refused):
+def test_an_invalid_graph_is_refused(body, cause, tmp_path, refused):
     refused(saved(parsed(f"m (float[2] x) => (float[2] y) {body}"), tmp_path), cause)
 
 
-def with_data_at(location, folder, **entries):
-    """The layer, in a new folder. Its weight is in `location`, which is not written."""
-    model = layer()
+def model_with_external_data(location, folder, **entries):
+    """Saves the linear model in a new folder. Its weight is at `location`, which is not written."""
+    model = linear_model()
     (weight,) = model.graph.initializer
     weight.ClearField("raw_data")
     weight.data_location = weight.EXTERNAL
@@ -164,7 +164,9 @@ def with_data_at(location, folder, **entries):
 
 
 def test_external_data_as_onnx_saves_it(tmp_path, monkeypatch):
-    path = saved(layer(), tmp_path, save_as_external_data=True, location="w", size_threshold=0)
+    path = saved(
+        linear_model(), tmp_path, save_as_external_data=True, location="w", size_threshold=0
+    )
     assert_runs(path)
     monkeypatch.chdir(tmp_path)
     assert_runs("m.onnx")
@@ -173,14 +175,14 @@ def test_external_data_as_onnx_saves_it(tmp_path, monkeypatch):
 
 
 def test_external_data_at_an_offset_in_a_subfolder(tmp_path):
-    path = with_data_at("data/w", tmp_path / "model", offset=5)
+    path = model_with_external_data("data/w", tmp_path / "model", offset=5)
     (path.parent / "data").mkdir()
     (path.parent / "data/w").write_bytes(bytes(5) + WEIGHT.tobytes() + bytes(3))
     assert_runs(path)
 
 
 def test_external_data_as_a_hubs_cache_links_it(tmp_path):
-    with_data_at("m.data", tmp_path / "blobs").rename(tmp_path / "blobs/1")
+    model_with_external_data("m.data", tmp_path / "blobs").rename(tmp_path / "blobs/1")
     WEIGHT.tofile(tmp_path / "blobs/2")
     (tmp_path / "snapshot").mkdir()
     (tmp_path / "snapshot/m.onnx").symlink_to("../blobs/1")
@@ -194,7 +196,7 @@ def test_external_data_as_a_hubs_cache_links_it(tmp_path):
 def test_external_data_cannot_leave_the_folder(location, tmp_path, refused):
     (tmp_path / "model2").mkdir()
     WEIGHT.tofile(tmp_path / "model2/w")
-    path = with_data_at(location.format(tmp_path), tmp_path / "model")
+    path = model_with_external_data(location.format(tmp_path), tmp_path / "model")
     (path.parent / "data").mkdir()
     (path.parent / "link").symlink_to("../model2/w")
     (path.parent / "linked").symlink_to("../model2")
@@ -215,14 +217,14 @@ def test_external_data_cannot_leave_the_folder(location, tmp_path, refused):
     ],
     ids=["none", "pipe", "loop", "short", "length", "negative", "word", "pointer"],
 )
-def test_external_data_that_is_not_all_there(make, entries, cause, tmp_path, refused):
-    path = with_data_at("w", tmp_path / "model", **entries)
+def test_missing_or_truncated_external_data_is_refused(make, entries, cause, tmp_path, refused):
+    path = model_with_external_data("w", tmp_path / "model", **entries)
     make(path.parent / "w")
     refused(path, cause)
 
 
 def test_converting_never_replaces_the_models_data(tmp_path, capsys):
-    path = with_data_at("w", tmp_path / "model")
+    path = model_with_external_data("w", tmp_path / "model")
     WEIGHT.tofile(path.parent / "w")
     assert main(["convert", str(path), str(path.parent / "w")]) == 1
     assert "Choose another" in capsys.readouterr().err
@@ -230,7 +232,7 @@ def test_converting_never_replaces_the_models_data(tmp_path, capsys):
 
 
 def test_without_the_extra_the_install_command_is_named_and_converted_files_run(tmp_path):
-    assert main(["convert", str(saved(layer(), tmp_path)), str(tmp_path / "m.tenon")]) == 0
+    assert main(["convert", str(saved(linear_model(), tmp_path)), str(tmp_path / "m.tenon")]) == 0
     program = """
 import sys
 sys.modules["onnx"] = sys.modules["google"] = None

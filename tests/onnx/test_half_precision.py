@@ -76,3 +76,9 @@ def test_a_module_keeps_its_half_parameters_and_can_become_float32():
     module(tn.ones(2, 3).half()).sum().backward()
     assert_agree([module.w.grad.numpy()], [np.full((3, 4), 2, np.float16)])
     assert module.float()(tn.ones(2, 3)).dtype is tn.float32
+
+
+def test_an_op_of_a_float32_model_rounds_once_on_half_inputs():
+    module = tn.onnx.load(parsed("m (float[2] x) => (float[1] y) { y = ReduceL2(x) }"))
+    y = module(tn.tensor([300.0, 400.0]).half())
+    assert (y.dtype, y.tolist()) == (tn.float16, [500])

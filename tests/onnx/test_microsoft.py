@@ -6,21 +6,21 @@ import pytest
 import tenon as tn
 from tests.onnx.peer import assert_agree, normal, one_node, onnx_runtime, saved
 
-X, VECTOR, OTHER = normal(2, 5, 8), normal(8), normal(8, seed=1)
-MASK, IDS = (
-    np.int32([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]]),
-    np.int32([[3, 1, 4, 1, 5], [2, 6, 5, 0, 0]]),
-)
+X = normal(2, 5, 8)
+VECTOR = normal(8)
+OTHER = normal(8, seed=1)
+MASK = np.int32([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]])
+IDS = np.int32([[3, 1, 4, 1, 5], [2, 6, 5, 0, 0]])
 PACKED = {"x": X, "w": normal(8, 24) / 3, "b": normal(24)}
-APART = {"q": X, "k": normal(2, 5, 8, seed=1), "v": normal(2, 5, 12), "b": normal(28)}
+SEPARATE = {"q": X, "k": normal(2, 5, 8, seed=1), "v": normal(2, 5, 12), "b": normal(28)}
 SKIP = {"x": X, "skip": normal(2, 5, 8, seed=1), "gamma": VECTOR}
-TABLES = {"words": normal(7, 8), "places": normal(6, 8), "kinds": normal(2, 8)}
+TABLES = {"words": normal(7, 8), "positions": normal(6, 8), "segment_table": normal(2, 8)}
 EMBED = {"ids": IDS, "segments": IDS % 2, **TABLES, "gamma": VECTOR, "beta": OTHER, "mask": MASK}
 HEADS = {"num_heads": 2}
 
 
 def cross_attention(queries, keys):
-    return APART | {"q": normal(2, queries, 8), "k": normal(2, keys, 8, seed=1)}
+    return SEPARATE | {"q": normal(2, queries, 8), "k": normal(2, keys, 8, seed=1)}
 
 
 CASES = [
@@ -31,8 +31,8 @@ CASES = [
     ("Attention", PACKED | {"mask": np.int32(normal(2, 5, 5) > -1)}, HEADS),
     ("Attention", PACKED, HEADS | {"qkv_hidden_sizes": [6, 6, 12]}),
     ("Attention", PACKED | {"mask": None, "past": None, "bias": normal(1, 2, 5, 5)}, HEADS),
-    ("MultiHeadAttention", APART | {"mask": MASK, "bias": normal(2, 1, 5, 5)}, HEADS),
-    ("MultiHeadAttention", APART, HEADS | {"unidirectional": 1}),
+    ("MultiHeadAttention", SEPARATE | {"mask": MASK, "bias": normal(2, 1, 5, 5)}, HEADS),
+    ("MultiHeadAttention", SEPARATE, HEADS | {"unidirectional": 1}),
     *(
         ("MultiHeadAttention", cross_attention(*lengths) | mask, HEADS | {"unidirectional": 1})
         for lengths in [(3, 5), (1, 5), (2, 5), (7, 5)]
@@ -44,7 +44,7 @@ CASES = [
     ("EmbedLayerNormalization", EMBED, {"outputs": 3}),
     (
         "EmbedLayerNormalization",
-        EMBED | {"segments": None, "kinds": None, "at": IDS % 6},
+        EMBED | {"segments": None, "segment_table": None, "position_ids": IDS % 6},
         {"outputs": 2},
     ),
     ("Gelu", {"x": X}, {}),
@@ -56,7 +56,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("op", "inputs", "attributes"), CASES, ids=[case[0] for case in CASES])
-def test_an_op(op, inputs, attributes, tmp_path):
+def test_an_op_agrees_with_onnx_runtime(op, inputs, attributes, tmp_path):
     given = {name: x for name, x in inputs.items() if x is not None}
     shapes = {name: x.shape for name, x in given.items()}
     model = one_node(f"com.microsoft.{op}", 17, inputs, shapes, **attributes)

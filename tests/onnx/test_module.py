@@ -11,7 +11,7 @@ from tests.onnx import networks
 from tests.onnx.peer import assert_agree, normal, onnx_runtime, parsed
 
 
-class Mixed(torch.nn.Module):
+class ConvLstm(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.conv, self.norm = torch.nn.Conv2d(3, 4, 3, 2, 1), torch.nn.BatchNorm2d(4)
@@ -22,7 +22,7 @@ class Mixed(torch.nn.Module):
         return self.head(self.lstm(x.flatten(2).permute(2, 0, 1))[0].mean(0))
 
 
-def losses(library, module, x, labels, steps=4):
+def training_losses(library, module, x, labels, steps=4):
     optimizer, found = library.optim.SGD(module.parameters(), 0.05), []
     for _ in range(steps):
         optimizer.zero_grad()
@@ -34,19 +34,21 @@ def losses(library, module, x, labels, steps=4):
 
 
 @pytest.mark.parametrize(
-    "network", [Mixed, lambda: networks.VisionTransformer(12, 1)], ids=["mixed", "transformer"]
+    "network", [ConvLstm, lambda: networks.VisionTransformer(12, 1)], ids=["mixed", "transformer"]
 )
 def test_training_follows_pytorch_and_the_result_exports(network, tmp_path):
     torch.manual_seed(0)
     original, x, labels = network(), normal(3, 3, 32, 32), np.array([0, 2, 1])
-    # The exporter makes one weight of those that are equal.
+    # The exporter merges equal weights into one, so each is made different.
     for tensor in [*original.parameters(), *original.buffers()]:
         tensor.data += (torch.rand(tensor.shape) / 9).to(tensor.dtype)
     axes = {0: "batch", 2: "height", 3: "width"}
     path = networks.export(original, tmp_path / "m.onnx", False, torch.tensor(x), axes)
     module = tn.onnx.load(path).train()
-    expected = losses(torch, original, torch.tensor(x), torch.tensor(labels))
-    assert losses(tn, module, tn.tensor(x), tn.tensor(labels)) == pytest.approx(expected, rel=1e-4)
+    expected = training_losses(torch, original, torch.tensor(x), torch.tensor(labels))
+    assert training_losses(tn, module, tn.tensor(x), tn.tensor(labels)) == pytest.approx(
+        expected, rel=1e-4
+    )
 
     tn.export(module.eval(), tmp_path / "m.tenon", module.inputs, list(module.outputs))
     other = normal(2, 3, 48, 64)
@@ -54,7 +56,7 @@ def test_training_follows_pytorch_and_the_result_exports(network, tmp_path):
     assert_agree(found, [original(torch.tensor(other)).detach().numpy()])
 
 
-def layers():
+def gemm_and_batch_norm():
     text = """m (float[n, 9] x, float[n, 9] shift) => (float[n, 9] y, float[n, 9] hidden) {
         hidden = Gemm(x, "fc.weight", "fc.bias")
         normal = BatchNormalization(hidden, scale, training, mean, variance)
@@ -65,46 +67,54 @@ def layers():
     return parsed(text, **weights, **{"fc.weight": normal(9, 9), "two": np.array(2, "f")})
 
 
-def arrays(tensors):
+def to_arrays(tensors):
     return [x.detach().numpy() for x in tensors]
 
 
 def test_weights_keep_their_names_and_statistics_are_buffers():
-    module = tn.onnx.load(layers())
+    module = tn.onnx.load(gemm_and_batch_norm())
     assert dict(module.named_parameters()).keys() == {"fc.weight", "fc.bias", "scale", "training_"}
     assert dict(module.named_buffers()).keys() == {"mean", "variance"}
     assert module.inputs["x"] == tn.Spec(("n", 9), tn.float32)
 
 
 def test_inputs_go_in_order_or_by_name_and_any_value_can_be_an_output():
-    module, inputs = tn.onnx.load(layers()), {"x": normal(2, 9), "shift": normal(2, 9, seed=1)}
-    y, hidden = expected = onnx_runtime(layers())(inputs)
-    assert_agree(arrays(module(**inputs)), expected)
-    assert_agree(arrays(module(inputs["x"], shift=inputs["shift"])), expected)
-    assert_agree(arrays([tn.onnx.load(layers(), ["half"])(**inputs)]), [y - inputs["shift"]])
+    module, inputs = (
+        tn.onnx.load(gemm_and_batch_norm()),
+        {"x": normal(2, 9), "shift": normal(2, 9, seed=1)},
+    )
+    y, hidden = expected = onnx_runtime(gemm_and_batch_norm())(inputs)
+    assert_agree(to_arrays(module(**inputs)), expected)
+    assert_agree(to_arrays(module(inputs["x"], shift=inputs["shift"])), expected)
+    assert_agree(
+        to_arrays([tn.onnx.load(gemm_and_batch_norm(), ["half"])(**inputs)]), [y - inputs["shift"]]
+    )
     with pytest.raises(tn.ArgumentError, match=r"Give \['x', 'shift'\]"):
         module(hidden)
     with pytest.raises(tn.ArgumentError, match="hidden"):
-        tn.onnx.load(layers(), ["hiden"])
+        tn.onnx.load(gemm_and_batch_norm(), ["hiden"])
     with pytest.raises(tn.ShapeError, match="the Gemm node 'hidden'"):
         module(normal(2, 5), y)
 
 
 def test_a_copy_and_a_checkpoint_have_weights_of_their_own(tmp_path):
-    module, x = tn.onnx.load(layers()), normal(2, 9)
-    expected, twin = onnx_runtime(layers())({"x": x, "shift": x}), copy.deepcopy(module)
+    module, x = tn.onnx.load(gemm_and_batch_norm()), normal(2, 9)
+    expected, duplicate = (
+        onnx_runtime(gemm_and_batch_norm())({"x": x, "shift": x}),
+        copy.deepcopy(module),
+    )
     tn.save(module.state_dict(), tmp_path / "w.safetensors")
     with tn.no_grad():
         module.fc.weight.zero_()
-    assert_agree(arrays(twin(x, x)), expected)
+    assert_agree(to_arrays(duplicate(x, x)), expected)
     assert (module(x, x)[1] == module.fc.bias).all()
     module.load_state_dict(tn.load(tmp_path / "w.safetensors"))
-    assert_agree(arrays(module(x, x)), expected)
+    assert_agree(to_arrays(module(x, x)), expected)
 
 
 def test_a_compiled_step_trains_as_an_eager_one():
     def trained(wrap):
-        module = tn.onnx.load(layers())
+        module = tn.onnx.load(gemm_and_batch_norm())
         optimizer = tn.optim.SGD(module.parameters(), 0.01)
 
         @wrap
@@ -115,7 +125,7 @@ def test_a_compiled_step_trains_as_an_eager_one():
 
         for rows in (2, 2, 3, 5):
             step(tn.tensor(normal(rows, 9)))
-        return arrays(module.parameters())
+        return to_arrays(module.parameters())
 
     assert_agree(trained(tn.compile), trained(lambda step: step))
 

@@ -16,10 +16,10 @@ from tenon.onnx.op_table import MIN_OPSET, TABLE
 from tests.onnx import node_cases
 from tests.onnx.peer import assert_agree, normal, one_node, onnx_runtime
 
-# What an input was called while it was an attribute.
-_ONCE = {"constant_value": "value", "K": "k"}
-# ONNX Runtime leaves the spec in these, or takes a reduction that it does not know for none.
-_PEERS_FAULTS = re.compile(
+# Maps an input's name to the name that it had as an attribute.
+_FORMER_ATTRIBUTES = {"constant_value": "value", "K": "k"}
+# In these cases ONNX Runtime departs from the spec, or ignores a reduction that it does not know.
+_ONNX_RUNTIME_BUGS = re.compile(
     "averagepool_1d_dilations_same|mvn_zero_variance|sce_small_loss|scatter.*_mean"
     "|onehot_(negative_indices|out_of_range)"
 )
@@ -35,71 +35,75 @@ def versions():
     return found
 
 
-def rewritten(case, opset, schema):
-    """The case's model and inputs for an older schema. It need not be valid there."""
+def downgrade_case(case, opset, schema):
+    """The case's model and inputs for an older schema. The model need not be valid there."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     model.opset_import[0].version, (node,) = opset, model.graph.node
     given = node_cases.samples(case)[0][0]
     newest = onnx.defs.get_schema(node.op_type, case.model.opset_import[0].version)
     for formal, name in list(zip(newest.inputs, node.input, strict=False))[len(schema.inputs) :]:
-        attribute = schema.attributes.get(_ONCE.get(formal.name, formal.name))
+        attribute = schema.attributes.get(_FORMER_ATTRIBUTES.get(formal.name, formal.name))
         if attribute and name and np.size(given[name]):
             values = np.ravel(given.pop(name)).tolist()
             value = values if attribute.type.name.endswith("S") else values[0]
             node.attribute.append(helper.make_attribute(attribute.name, value))
         if attribute and name not in given:
             node.input.remove(name)
-    ports = [port for port in model.graph.input if port.name in given]
+    infos = [info for info in model.graph.input if info.name in given]
     model.graph.ClearField("input")
-    model.graph.input.extend(ports)
-    for port in model.graph.output:
-        port.type.tensor_type.ClearField("shape")
+    model.graph.input.extend(infos)
+    for info in model.graph.output:
+        info.type.tensor_type.ClearField("shape")
     return model, given
 
 
-def test_onnxs_cases_at_older_opsets():
-    compared, faults = set(), []
+def test_the_node_cases_agree_with_onnx_runtime_at_older_opsets():
+    compared, failures = set(), []
     for case in node_cases.cases():
         op, newest = case.model.graph.node[0].op_type, case.model.opset_import[0].version
-        is_single = len(case.model.graph.node) == 1 and node_cases.is_plain(case)
-        if not is_single or node_cases.unfixed(case) or _PEERS_FAULTS.search(case.name):
+        is_single = len(case.model.graph.node) == 1 and node_cases.has_common_types(case)
+        if (
+            not is_single
+            or node_cases.indeterminate_reason(case)
+            or _ONNX_RUNTIME_BUGS.search(case.name)
+        ):
             continue
         older = {opset: s for opset, s in versions().get(op, {}).items() if opset < newest}
         for opset, schema in older.items() if tn.onnx.Backend.is_compatible(case.model) else ():
-            model, inputs = rewritten(case, opset, schema)
+            model, inputs = downgrade_case(case, opset, schema)
             try:
                 expected = onnx_runtime(model)(inputs)
-            except Exception:  # It is not valid there. These errors have no base of their own.
+            except Exception:  # The model is invalid there. These errors share no base class.
                 continue
             try:
                 tolerance = 2e-3 if expected[0].dtype == np.float16 else 1e-5
                 assert_agree(tn.onnx.Backend.run_model(model, inputs), expected, tolerance)
                 compared.add((op, opset))
             except (AssertionError, tn.TenonError) as error:
-                faults.append(f"{case.name} at {opset}: {error}")
-    assert not faults, "\n".join(faults)
+                failures.append(f"{case.name} at {opset}: {error}")
+    assert not failures, "\n".join(failures)
     assert len(compared) > 300
 
 
 def test_every_versions_attributes_are_taken_with_the_specs_defaults():
-    faults = []
+    failures = []
     for op, opset, schema in (
         (n, *x) for n in TABLE.converters for x in versions().get(n, {}).items()
     ):
-        rule = TABLE.find(op, opset)
-        for name, attribute in schema.attributes.items() if rule else ():
-            parameter = rule.signature.parameters.get(name)
-            if name not in rule.annotations:
-                faults.append((op, opset, name))
+        converter = TABLE.find(op, opset)
+        for name, attribute in schema.attributes.items() if converter else ():
+            parameter = converter.signature.parameters.get(name)
+            if name not in converter.annotations:
+                failures.append((op, opset, name))
             elif attribute.default_value.name and parameter:
                 default = helper.get_attribute_value(attribute.default_value)
                 default = default.decode() if isinstance(default, bytes) else default
                 default = "linear" if default == "bilinear" else default
                 # With None, the function decides.
                 if parameter.default not in (None, pytest.approx(default)):
-                    faults.append((op, opset, name, parameter.default, default))
-    assert not faults
+                    failures.append((op, opset, name, parameter.default, default))
+    assert not failures
 
 
 @pytest.mark.parametrize(
@@ -129,7 +133,7 @@ def test_every_versions_attributes_are_taken_with_the_specs_defaults():
         ("SimplifiedLayerNormalization", 17, {"s": normal(6)}, {}),
     ],
 )
-def test_forms_that_onnxs_cases_lack(op, opset, constants, attributes):
+def test_forms_that_the_node_cases_lack_agree_with_onnx_runtime(op, opset, constants, attributes):
     inputs = {"x": normal(2, 4, 5, 6)}
     model = one_node(op, opset, inputs | constants, {"x": inputs["x"].shape}, **attributes)
     assert_agree(tn.onnx.Backend.run_model(model, inputs), onnx_runtime(model)(inputs), 1e-5)

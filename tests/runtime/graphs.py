@@ -9,7 +9,7 @@ import tenon as tn
 from tenon import _runtime
 from tenon.core.dtypes import DTYPES
 from tenon.core.layout import dense
-from tenon.io.tensor_file import write_tensors
+from tenon.io.safetensors import write_tensors
 
 _LIST_KEYS = "sizes guards values inputs constants nodes outputs updates"
 NO_WINDOW = {"kernel": [], "stride": [], "padding": [], "dilation": [], "count_include_pad": 0}

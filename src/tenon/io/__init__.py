@@ -1,4 +1,4 @@
-"""Files of weights and checkpoints."""
+"""Reading and writing weights, checkpoints and `.tenon` files."""
 
 from tenon.io.checkpoint import load, save
 

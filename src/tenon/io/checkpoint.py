@@ -11,12 +11,13 @@ from tenon.core.errors import ArgumentError, ModelFileError
 from tenon.core.files import replace_atomically
 from tenon.core.tensor import Tensor
 from tenon.dispatch.devices import moved
+from tenon.io.safetensors import METADATA_KEY, read_tensors, write_tensors
 from tenon.io.structure import flatten, unflatten
-from tenon.io.tensor_file import METADATA, read_tensors, write_tensors
 
 File: TypeAlias = str | os.PathLike[str] | BinaryIO
 
-_STRUCTURE = "tenon.checkpoint"
+# The key of the metadata that describes how a checkpoint's tensors are nested.
+_STRUCTURE_KEY = "tenon.checkpoint"
 
 
 def save(obj: Any, f: File) -> None:
@@ -24,39 +25,41 @@ def save(obj: Any, f: File) -> None:
 
     `f` is a path or a binary file. A path is replaced atomically: a failure leaves the old file.
     """
-    # Hugging Face's loaders ask for this mark of PyTorch's names and axis orders.
+    # Hugging Face's loaders require this entry, which declares PyTorch's names and axis orders.
     metadata = {"format": "pt"}
     if _is_state_dict(obj):
         tensors = obj
     else:
-        tensors, metadata[_STRUCTURE] = flatten(obj)
-    with _opened(f, "save") as file:
+        tensors, metadata[_STRUCTURE_KEY] = flatten(obj)
+    with _open_file(f, "save") as file:
         write_tensors(file, tensors, metadata)
 
 
 def load(f: File, map_location: Device | str | None = None, *, weights_only: bool = True) -> Any:
-    """Read what `save` wrote, or any safetensors file as a dict of tensors.
+    """Read a file that `save` wrote, or any safetensors file as a dict of tensors.
 
     It never runs code from the file, whatever `weights_only` is. The tensors are on the CPU, or on
     `map_location`.
     """
     device = as_device(map_location)
-    with _opened(f, "load") as file:
+    with _open_file(f, "load") as file:
         tensors, metadata = read_tensors(file)
         tensors = {name: moved(x, device) for name, x in tensors.items()}
-        return unflatten(tensors, metadata[_STRUCTURE]) if _STRUCTURE in metadata else tensors
+        return (
+            unflatten(tensors, metadata[_STRUCTURE_KEY]) if _STRUCTURE_KEY in metadata else tensors
+        )
 
 
 def _is_state_dict(obj: Any) -> bool:
     return isinstance(obj, Mapping) and all(
-        isinstance(name, str) and name != METADATA and isinstance(x, Tensor)
+        isinstance(name, str) and name != METADATA_KEY and isinstance(x, Tensor)
         for name, x in obj.items()
     )
 
 
 @contextlib.contextmanager
-def _opened(f: File, action: str) -> Iterator[BinaryIO]:
-    """The file to `action`. Its name leads the message of a `ModelFileError` from the block."""
+def _open_file(f: File, action: str) -> Iterator[BinaryIO]:
+    """Open `f` for the action "save" or "load", and add its name to any `ModelFileError`."""
     try:
         if isinstance(f, str | os.PathLike):
             name = os.fspath(f)
@@ -67,7 +70,7 @@ def _opened(f: File, action: str) -> Iterator[BinaryIO]:
             yield f
         else:
             raise ArgumentError(
-                f"{action}: the file is a {type(f).__name__}. Give a path, or a binary file."
+                f"{action}: the file is a {type(f).__name__}. Give a path or a binary file."
             )
     except ModelFileError as error:
         raise ModelFileError(f"{name}: {error}") from None

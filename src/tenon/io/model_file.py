@@ -12,11 +12,13 @@ from tenon.graph.encoding import encode
 from tenon.graph.export import to_export_graph
 from tenon.graph.ir import Graph
 from tenon.graph.specs import Spec, trace_specs
-from tenon.io.tensor_file import read_tensors, write_tensors
+from tenon.io.safetensors import read_tensors, write_tensors
 from tenon.passes import optimize
 
 FORMAT = 1
-OPTIMIZED, PLAIN = "tenon.graph", "tenon.plain"
+# The metadata keys of the graph after the passes, and of the graph before them.
+OPTIMIZED = "tenon.graph"
+PLAIN = "tenon.plain"
 
 
 def export(
@@ -31,7 +33,12 @@ def export(
     dict's keys, or else `output_0`, `output_1` and so on. The file is replaced atomically.
     """
     if not isinstance(inputs, Mapping) or not all(isinstance(name, str) for name in inputs):
-        raise ArgumentError("export: inputs is no dict of names. Give {'name': tenon.Spec(...)}.")
+        is_dict = isinstance(inputs, Mapping)
+        found = f"the keys {list(inputs)}" if is_dict else f"a {type(inputs).__name__}"
+        raise ArgumentError(
+            f"export: expected inputs to be a dict with names as its keys, got {found}. "
+            "Give {'name': tenon.Spec(...)}."
+        )
     trace = trace_specs(model, inputs)
     graph = to_export_graph(trace, len(inputs), outputs)
     if os.fsdecode(path).lower().endswith(".onnx"):
@@ -49,7 +56,7 @@ def write_model(
     metadata: Mapping[str, str] | None = None,
     tensors: Mapping[str, Tensor] | None = None,
 ) -> None:
-    """`tensors` are stored under their names, whether or not the graph uses them."""
+    """Write a graph and its optimised form. `tensors` are stored even if no graph uses them."""
     tensors = dict(tensors or {})
     metadata = {**(metadata or {}), "tenon.format": str(FORMAT), PLAIN: encode(graph, tensors)}
     metadata[OPTIMIZED] = encode(optimize(graph), tensors)
@@ -58,10 +65,11 @@ def write_model(
 
 
 def read_parts(path: str) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """A file's tensors and metadata. The runtime must have accepted the file first."""
+    """Read a file's tensors and metadata. The runtime must have accepted the file first."""
     try:
         with open(path, "rb") as file:
             tensors, metadata = read_tensors(file)
     except ModelFileError as error:
         raise ModelFileError(f"{path}: {error}") from None
+    # A file may leave out the plain graph. The optimised graph then stands in for it.
     return tensors, {PLAIN: metadata.get(OPTIMIZED, "")} | metadata

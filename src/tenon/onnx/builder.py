@@ -113,11 +113,10 @@ def _bind_converter(
             raise _UnsupportedNodeError(f"on {element_type}")
     if unsupported := converter.find_unsupported(node):
         raise _UnsupportedNodeError(unsupported)
+    function = element_types.round_once(converter.function, node.op)
     return BoundNode(
         node,
-        element_types.emulate_types(
-            converter.function, node.op, node.input_types, node.output_types
-        ),
+        element_types.emulate_types(function, node.op, node.input_types, node.output_types),
         converter.input_converters(node),
         converter.keywords(node),
         find_shape_rule(node),

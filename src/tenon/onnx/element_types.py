@@ -14,6 +14,7 @@ from tenon.core import dtypes
 from tenon.core.arrays import Array, tensor_from
 from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
+from tenon.importers.values import widen_half
 from tenon.ops.sorting import searchsorted
 
 _NATIVE_DTYPES = {dtype.name: dtype for dtype in dtypes.DTYPES}
@@ -54,6 +55,11 @@ _MAGNITUDE_OPS = _names("Div Mod Pow Abs Sign")
 _HALF_PRESERVING_OPS = _names("""
     Identity Shape Size Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Split Slice Gather
     GatherElements GatherND Compress Cast CastLike QuantizeLinear DequantizeLinear
+""")
+# These take several steps, each of which would round or overflow in a half type.
+_MULTI_STEP_OPS = _names("""
+    Atanh Selu Celu HardSigmoid Einsum LRN LpPool LpNormalization LogSoftmax ReduceL2
+    ReduceSumSquare ReduceLogSum ReduceLogSumExp GridSample DeformConv RoiAlign
 """)
 _SIGN_BIT = -(2**63)
 
@@ -110,6 +116,20 @@ def is_supported(op: str, element_type: str) -> bool:
 def computes_in_float32(op: str) -> bool:
     """Whether an op's float16 and bfloat16 inputs are widened, so that its outputs are float32."""
     return op not in _HALF_PRESERVING_OPS
+
+
+def round_once(function: Callable[..., Any], op: str) -> Callable[..., Any]:
+    """Wrap an op of several steps, so that it computes in float32 on half-precision inputs.
+
+    A float32 model gets such inputs under autocast, or as a module after `half()`.
+    """
+    if op not in _MULTI_STEP_OPS:
+        return function
+
+    def run(x: Tensor, *others: Any, **attributes: Any) -> Any:
+        return function(*widen_half([x, *others]), **attributes).to(x.dtype)
+
+    return run
 
 
 def emulate_types(
