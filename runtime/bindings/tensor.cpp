@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "bindings/bindings.h"
+#include "kernel/validation.h"
 
 namespace tenon {
 namespace {
@@ -115,6 +116,19 @@ void link_to_parent(nb::handle view, nb::handle parent, nb::handle origin) {
   const bool untracked =
       source.is_untracked() || (source.requires_grad && !thread_state().grad_enabled);
   link(fields(view.ptr()), parent, untracked ? nb::handle(Py_None) : origin);
+}
+
+// Throws unless a view at `offset` bytes lies within the memory that its parent spans. A cached
+// dispatch replays only views that passed this check with the same layouts.
+void check_view_bounds(const Layout& parent, const Layout& view, int64_t offset) {
+  if (view.numel() == 0) return;
+  const auto [parent_begin, parent_end] = parent.extent();
+  const auto [begin, end] = view.extent();
+  if (offset + begin >= parent_begin && offset + end <= parent_end) return;
+  throw Error(Error::Kind::index, "a view of shape " + shape_text(view.shape) + " at byte " +
+                                      std::to_string(offset) + " leaves its tensor of shape " +
+                                      shape_text(parent.shape) +
+                                      ". Use a range within the tensor.");
 }
 
 bool overlaps(const TensorObject& a, const TensorObject& b) {
@@ -233,7 +247,9 @@ void bind_tensor(nb::module_& module) {
   module.def(
       "view",
       [](nb::handle parent, nb::handle layout, int64_t offset, nb::handle origin) {
-        return make_view(parent, LayoutRef(layout), offset, origin);
+        const LayoutRef view(layout);
+        check_view_bounds(*tensor_of(parent).layout, *view.value, offset);
+        return make_view(parent, view, offset, origin);
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("alias", [](nb::handle source, nb::type_object type) {

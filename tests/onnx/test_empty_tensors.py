@@ -5,6 +5,8 @@ import re
 import numpy as np
 import pytest
 
+import tenon as tn
+from tenon.ops.views import _slice
 from tests.onnx.peer import all_runners, assert_agree, normal, onnx_runtime, parsed
 
 CONSTANTS = {
@@ -85,3 +87,12 @@ def test_a_filter_may_keep_no_row(name, tmp_path):
 @pytest.mark.parametrize("name", ANY_SIZE)
 def test_an_input_may_have_no_row(name, tmp_path):
     check(GIVEN, ANY_SIZE[name], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("shape", "start", "size", "step"),
+    [((0, 2), 0, 1, 1), ((3, 2), 2, 2, 1), ((3, 2), 1, 3, -1), ((3, 2), -1, 1, 1)],
+)
+def test_a_view_cannot_leave_its_tensor(shape, start, size, step):
+    with pytest.raises(IndexError):
+        _slice(tn.zeros(shape), 0, start, size, step)
