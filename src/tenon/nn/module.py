@@ -20,7 +20,7 @@ from tenon.core.tracing import current
 from tenon.nn import state
 from tenon.nn.hooks import Hook, Hooks
 from tenon.nn.parameter import Parameter
-from tenon.ops.copying import destination
+from tenon.ops.copying import parse_to_arguments
 
 T = TypeVar("T")
 
@@ -332,7 +332,7 @@ class Module:
         `dtype` applies only to floating-point tensors, and a channels-last `memory_format` only to
         tensors of the matching rank.
         """
-        dtype, device = destination(targets, dtype, device)
+        dtype, device = parse_to_arguments(targets, dtype, device)
         if dtype is not None and not dtypes.as_dtype(dtype).is_floating_point:
             raise DTypeError(f"to: a module's weights cannot be {dtype}. Use a floating dtype.")
 

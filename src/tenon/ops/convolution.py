@@ -172,7 +172,7 @@ _conv_weight_gradient.gradient(
 )
 
 
-def _check(
+def _check_conv_shapes(
     rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: int, transposed: bool
 ) -> None:
     """Validate the shapes and groups of a convolution with `rank` spatial dimensions."""
@@ -268,7 +268,7 @@ def _declare_convolution(rank: int) -> None:
         """
         if x.ndim == rank + 1:
             return conv(x.unsqueeze(0), weight, bias, stride, padding, dilation, groups).squeeze(0)
-        _check(rank, x, weight, bias, groups, transposed=False)
+        _check_conv_shapes(rank, x, weight, bias, groups, transposed=False)
         stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
         spans = _dilated_kernel_size(weight, dilation)
         before, total = _resolve_padding(padding, spans, stride)
@@ -313,7 +313,7 @@ def _declare_convolution(rank: int) -> None:
         if x.ndim == rank + 1:
             options = stride, padding, output_padding, groups, dilation
             return conv_transpose(x.unsqueeze(0), weight, bias, *options).squeeze(0)
-        _check(rank, x, weight, bias, groups, transposed=True)
+        _check_conv_shapes(rank, x, weight, bias, groups, transposed=True)
         stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
         padding = per_axis(padding, rank, "padding", least=0)
         extra = per_axis(output_padding, rank, "output_padding", least=0)

@@ -140,7 +140,7 @@ def contiguous(x: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_
     return independent_copy(x, order) if x._layout.has_order(order) else _copy(x, None, order)
 
 
-def destination(
+def parse_to_arguments(
     targets: Sequence[Any], dtype: DType | None, device: Device | str | None
 ) -> tuple[DType | None, Device | None]:
     """Return the dtype and device that the arguments of `to` request. Either may be None."""
@@ -169,7 +169,7 @@ def to(
     Each positional argument is a dtype, a device, or a tensor whose dtype and device to match. If
     nothing changes, `x` itself is returned unless `copy` is set.
     """
-    dtype, device = destination(targets, dtype, device)
+    dtype, device = parse_to_arguments(targets, dtype, device)
     order = memory_order(memory_format, x.ndim)
     if device and device is not x.device:
         x, copy = moved(x, device), False

@@ -39,7 +39,7 @@ def _parse_equation(equation: str, operands: Sequence[Tensor]) -> tuple[list[_Te
         output = ellipsis + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
 
     if len(subscripts) != len(operands):
-        remedy = f"Write subscripts for {len(operands)} operands, not {len(subscripts)}"
+        remedy = f"Write one group of subscripts for each operand; it has {len(subscripts)}"
     elif not all(re.fullmatch(_SUBSCRIPTS, part) for part in [*subscripts, right]):
         remedy = "Use only letters and at most one '...' in each operand's subscripts"
     elif any(x.ndim != len(letters) for x, letters in terms):

@@ -113,7 +113,9 @@ def _check_probability(p: Operand) -> None:
     is_valid = ((p >= 0) & (p <= 1)).all() if isinstance(p, Tensor) else 0 <= p <= 1
     if not is_valid:
         actual = f"{p.min().item()} to {p.max().item()}" if isinstance(p, Tensor) else p
-        raise ArgumentError(f"a probability must be in [0, 1], got {actual}. Use that range.")
+        raise ArgumentError(
+            f"a probability must be in [0, 1], got {actual}. Pass values from 0 to 1."
+        )
 
 
 @composite()

@@ -16,7 +16,7 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.tape import is_recording
 from tenon.importers.lowering.shapes import align_to_axis, pad_constant
 from tenon.importers.values import widen_half
-from tenon.ops.convolution import _check, _conv, _conv_transpose
+from tenon.ops.convolution import _check_conv_shapes, _conv, _conv_transpose
 from tenon.ops.creation import _arange
 from tenon.ops.pooling import _avg_pool, _max_pool
 from tenon.ops.views import _slice
@@ -119,7 +119,7 @@ def conv(
     group: int = 1,
     **window: Unpack[WindowAttributes],
 ) -> Tensor:
-    _check(x.ndim - 2, x, weight, bias, group, transposed=False)
+    _check_conv_shapes(x.ndim - 2, x, weight, bias, group, transposed=False)
     axes = window_axes(x.shape[2:], weight.shape[2:], window)
     # The kernels accept only this much more trailing padding than leading padding.
     if any(isinstance(a.pad_after, int) and a.pad_after > a.pad_before + a.kernel for a in axes):
@@ -141,7 +141,7 @@ def conv_transpose(
     **window: Unpack[WindowAttributes],
 ) -> Tensor:
     rank = x.ndim - 2
-    _check(rank, x, weight, bias, group, transposed=True)
+    _check_conv_shapes(rank, x, weight, bias, group, transposed=True)
     auto_pad = window.get("auto_pad", "")
     input_axes = window_axes(x.shape[2:], weight.shape[2:], window)
     extras = per_axis(output_padding, rank, "output_padding", least=0)
