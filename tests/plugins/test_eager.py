@@ -109,7 +109,7 @@ def test_verify_compares_a_kernel_with_its_plain_kernel(cubes, samples):
         assert cubes.cube(x * 2).sum().item() == 32
         assert samples.drifts(x).sum().item() == 4
         assert samples.stack_copies(x.double()).shape == (4, 2)
-        with pytest.raises(tn.MismatchError, match="drifts: the native kernel leaves"):
+        with pytest.raises(tn.MismatchError, match="drifts: the native kernel's result differs"):
             samples.drifts(x, by=1)
 
 
