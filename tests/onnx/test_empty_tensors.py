@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import tenon as tn
-from tenon.ops.views import _slice
+from tenon import _runtime
+from tenon.ops.views import _slice, _slice_scatter
 from tests.onnx.peer import all_runners, assert_agree, normal, onnx_runtime, parsed
 
 CONSTANTS = {
@@ -93,6 +94,14 @@ def test_an_input_may_have_no_row(name, tmp_path):
     ("shape", "start", "size", "step"),
     [((0, 2), 0, 1, 1), ((3, 2), 2, 2, 1), ((3, 2), 1, 3, -1), ((3, 2), -1, 1, 1)],
 )
-def test_a_view_cannot_leave_its_tensor(shape, start, size, step):
-    with pytest.raises(IndexError):
+def test_a_slice_cannot_leave_its_axis(shape, start, size, step):
+    with pytest.raises(IndexError, match="out of range for dimension 0"):
         _slice(tn.zeros(shape), 0, start, size, step)
+    with pytest.raises(IndexError, match="out of range for dimension 0"):
+        _slice_scatter(tn.zeros(shape), tn.ones(size, 2), 0, start, step)
+
+
+@pytest.mark.parametrize(("parent_size", "offset"), [(0, 0), (1, 0), (2, 4), (2, -4)])
+def test_the_runtime_refuses_a_view_outside_its_tensor(parent_size, offset):
+    with pytest.raises(IndexError, match="leaves its tensor"):
+        _runtime.view(tn.zeros(parent_size), tn.zeros(2)._layout, offset, None)

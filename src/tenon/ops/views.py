@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.core.errors import ShapeError
+from tenon.core.errors import IndexingError, ShapeError
 from tenon.core.layout import Layout, reshaped, strided
 from tenon.core.shapes import Shape, replaced
 from tenon.core.symbols import hint
@@ -105,7 +105,20 @@ _expand.inverted_by(lambda parent, value, shape: _reshape(value, parent.shape))
 
 
 @_with_nominal_strides
+def _check_slice_bounds(x: Layout, dim: int, start: int, size: int, step: int) -> None:
+    """Refuse a slice that leaves its axis. In a graph, the runtime checks each new size too."""
+    count, length = hint(size), x.sizes[dim]
+    first = hint(start)
+    last = first + (count - 1) * hint(step)
+    if count > 0 and not (0 <= first < length and 0 <= last < length):
+        raise IndexingError(
+            f"the indices {first} to {last} are out of range for dimension {dim} of size {length}. "
+            "Use a slice within the tensor."
+        )
+
+
 def _slice_rule(x: Layout, dim: int, start: int, size: int, step: int) -> LayoutAndOffset:
+    _check_slice_bounds(x, dim, start, size, step)
     strides = replaced(x.strides, dim, x.strides[dim] * (hint(step) if hint(size) > 1 else 1))
     return strided(x.dtype, replaced(x.shape, dim, size), strides), start * x.strides[dim]
 
@@ -115,8 +128,13 @@ def _slice(x: Array, dim: int, start: int, size: int, step: int = 1) -> Array:
     return x.take(start + step * np.arange(size), dim)
 
 
+def _slice_scatter_rule(x: Layout, source: Layout, dim: int, start: int, step: int) -> Layout:
+    _check_slice_bounds(x, dim, start, source.sizes[dim], step)
+    return like_first(x, source)
+
+
 @primitive(
-    like_first,
+    _slice_scatter_rule,
     overwrites="first",
     on_empty="first_input",
     samples=[Sample(data(3, 7), data(3, 3), 1, 1, 2), Sample(data(5, 2), data(2, 2), 0, 4, -3)],
