@@ -36,15 +36,19 @@ constexpr std::array<std::string_view, 10> kSafetensorsDTypes{"BOOL", "U8",  "I8
        ". Check its path and its permissions.");
 }
 
-// Says what a file that is not a Tenon model really is, judging by its first bytes.
+// Says what a file that is not a Tenon model really is, judging by its first bytes. This runs
+// without Python, so it repeats the commonest cases of tenon/importers/formats.py.
 [[noreturn]] void fail_wrong_format(std::string_view start) {
   constexpr const char* kDeepmdAdvice =
       "not a Tenon model. If it is DeePMD-kit's, run `tenon convert FILE MODEL.tenon`.";
   constexpr std::pair<std::string_view, const char*> kKnownFormats[]{
       {"PK\x03\x04",
-       "a zip archive, as torch.save() writes. Export the model with tenon.export()."},
-      {"\x80", "a pickle, which could run code. Export the model with tenon.export()."},
-      {"\x08", "an ONNX model, which the runtime does not read. Convert it to .tenon in Python."},
+       "a zip archive, as PyTorch writes. Export the model to ONNX, unless it is DeePMD-kit's, "
+       "and run `tenon convert FILE MODEL.tenon`."},
+      {"\x80",
+       "a pickle, which could run code. Export the model to ONNX, and run `tenon convert`."},
+      {"\x08",
+       "an ONNX model, which the runtime does not read. Run `tenon convert FILE MODEL.tenon`."},
       {"\n", kDeepmdAdvice},
       {"\x89HDF", kDeepmdAdvice},
       {"version https://git-lfs", "a Git LFS pointer, not the data. Run `git lfs pull`."},

@@ -53,6 +53,18 @@ def test_a_git_lfs_pointer_is_named(name, read, newline, folder):
         read(folder / name)
 
 
+def test_a_git_lfs_pointer_is_named_in_place_of_a_config_a_photo_or_inputs(folder):
+    for name in ("config.json", "cat.jpg", "x.npz"):
+        (folder / name).write_text(POINTER)
+    with pytest.raises(tn.ModelFileError, match=r"config\.json: this is a Git LFS pointer"):
+        tn.vision.pretrained(folder)
+    with pytest.raises(tn.TenonError, match=r"cat\.jpg: this is a Git LFS pointer"):
+        tn.vision.read_photo(folder / "cat.jpg")
+    tn.export(tn.exp, folder / "m.tenon", {"x": tn.Spec((2,))})
+    with pytest.raises(OSError, match=r"x\.npz: this is a Git LFS pointer"):
+        run_command("run", folder / "m.tenon", folder / "x.npz", "-o", folder / "y.npz")
+
+
 @pytest.mark.parametrize("name", ["m.tenon", "m.onnx", "m.pb"])
 @pytest.mark.parametrize(
     "line",

@@ -48,7 +48,7 @@ def test_a_default_is_a_constant_of_the_graph(tmp_path):
     old.ir_version = 3
     predictor = tn.inference.Predictor(saved(old, tmp_path))
     assert list(predictor.inputs) == ["x"]
-    source, tensors = predictor._bind(CALLS[0])
+    source, tensors = predictor._bind_inputs(CALLS[0])
     plain, _ = source.engine_for(tensors).graphs()
     assert "w" in [value.name for value in plain.constants]
 

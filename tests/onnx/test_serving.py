@@ -16,12 +16,12 @@ ATTENTION = """m (float[batch, length, 32] x) => (float[batch, length, 32] y) {
     q = MatMul(x, w)
     k = Transpose<perm = [0, 2, 1]>(x)
     scores = MatMul(q, k)
-    shares = Softmax(scores)
-    mixed = MatMul(shares, x)
+    weights = Softmax(scores)
+    mixed = MatMul(weights, x)
     y = LayerNormalization(mixed, scale) }"""
 
-# Each takes x, of shape (n, 3).
-COURSES = {
+# The bodies of models that take `x`, of shape (n, 3), and return `y`.
+DYNAMIC_BODIES = {
     "branch on data": """{
         total = ReduceSum<keepdims = 0>(x)
         zero = Constant<value = float {0}>()
@@ -52,8 +52,8 @@ COURSES = {
             out = Mul(new, row) }> }""",
     "sizes from data": """{
         positive = Relu(x)
-        places = NonZero(positive)
-        rows = Transpose(places)
+        indices = NonZero(positive)
+        rows = Transpose(indices)
         y = GatherND(x, rows) }""",
     "shape arithmetic": """{
         n = Shape<end = 1>(x)
@@ -77,15 +77,15 @@ def attention(tmp_path, monkeypatch):
     return onnx_runtime(saved(parsed(ATTENTION, w=normal(32, 32) / 32, scale=normal(32)), tmp_path))
 
 
-def course(body):
+def model_with_body(body):
     model = parsed(f"m (float[n, 3] x) => (float y) {body}")
     model.graph.output[0].type.tensor_type.ClearField("shape")
     return model
 
 
-@pytest.mark.parametrize("name", COURSES)
-def test_a_course_that_the_inputs_decide(name, tmp_path):
-    path, converted = saved(course(COURSES[name]), tmp_path), tmp_path / "m.tenon"
+@pytest.mark.parametrize("name", DYNAMIC_BODIES)
+def test_control_flow_and_sizes_that_depend_on_the_inputs(name, tmp_path):
+    path, converted = saved(model_with_body(DYNAMIC_BODIES[name]), tmp_path), tmp_path / "m.tenon"
     peer, predictor, module = onnx_runtime(path), tn.inference.Predictor(path), tn.onnx.load(path)
     assert main(["convert", str(path), str(converted)]) == main(["verify", str(path)]) == 0
     for x in (normal(4, 3), -normal(4, 3), normal(1, 3), normal(21, 3), -abs(normal(2, 3))):
@@ -100,17 +100,15 @@ def test_a_course_that_the_inputs_decide(name, tmp_path):
     [
         "{ rows = SplitToSequence(x) y = ConcatFromSequence<axis = 1>(rows) }",
         """{ top = ArgMax(x)
-             least = ReduceMin<keepdims = 0>(top)
-             axis = Sign(least)
+             smallest = ReduceMin<keepdims = 0>(top)
+             axis = Sign(smallest)
              y = CumSum(x, axis) }""",
     ],
     ids=["sequence", "axis"],
 )
-def test_a_model_that_no_one_graph_holds_still_runs(body, tmp_path):
-    peer, predictor = (
-        onnx_runtime(course(body)),
-        tn.inference.Predictor(saved(course(body), tmp_path)),
-    )
+def test_a_model_that_needs_more_than_one_graph_still_runs(body, tmp_path):
+    peer = onnx_runtime(model_with_body(body))
+    predictor = tn.inference.Predictor(saved(model_with_body(body), tmp_path))
     for rows in range(1, 14):
         assert_agree(predictor.run({"x": normal(rows, 3)}), peer({"x": normal(rows, 3)}))
 
@@ -173,14 +171,14 @@ def test_convert_fixes_the_sizes_that_it_is_given(attention, capsys):
 
 
 def test_convert_states_what_it_assumed_of_the_sizes(tmp_path, capsys):
-    path, converted = saved(course("{ y = Squeeze(x) }"), tmp_path), tmp_path / "m.tenon"
+    path, converted = saved(model_with_body("{ y = Squeeze(x) }"), tmp_path), tmp_path / "m.tenon"
     assert main(["convert", str(path), str(converted)]) == 0
     assert "requires n >= 2" in capsys.readouterr().out
     with pytest.raises(tn.ShapeError, match="n >= 2"):
         tn.inference.Predictor(converted).run({"x": normal(1, 3)})
 
 
-def test_a_model_that_takes_few_of_the_sizes_that_it_declares(tmp_path, capsys):
+def test_a_model_that_works_at_only_some_of_its_declared_sizes(tmp_path, capsys):
     model = parsed("m (float[n, c] x) => (float[n, 2] y) { y = MatMul(x, w) }", w=normal(3, 2))
     path, converted, x = saved(model, tmp_path), str(tmp_path / "m.tenon"), normal(4, 3)
     assert_agree(tn.inference.Predictor(path).run({"x": x}), [x @ normal(3, 2)])
@@ -216,7 +214,7 @@ for half in (shapes[::2], shapes[1::2]):
     assert final - halfway < 12 << 20
 
 
-def test_convert_leaves_open_a_size_that_an_input_holds(tmp_path):
+def test_convert_keeps_a_size_that_an_input_holds_dynamic(tmp_path):
     model = parsed("m (int32 size) => (float[n] y) { y = HannWindow(size) }")
     assert main(["convert", str(saved(model, tmp_path)), str(tmp_path / "m.tenon")]) == 0
     for size in (2, 10):

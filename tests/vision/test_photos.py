@@ -130,7 +130,7 @@ def test_damaged_exif_is_ignored(cat, tmp_path):
         (lambda path: None, "no such file"),
         (lambda path: path.mkdir(), "a folder"),
         (lambda path: path.touch(), "not a JPEG"),
-        (lambda path: path.write_text("<html>Not found</html>"), "not a JPEG"),
+        (lambda path: path.write_text("<html>Not found</html>"), "a web page"),
         (lambda path: path.write_bytes(needs.photo("rocket.jpg").read_bytes()[:9000]), "cut short"),
         (lambda path: path.write_bytes(needs.photo("coffee.png").read_bytes()[:9000]), "cut short"),
         (lambda path: path.write_bytes(encode_png(60_000, 60_000, 8, 2, [])), "too many pixels"),

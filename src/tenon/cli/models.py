@@ -8,6 +8,7 @@ import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.errors import ArgumentError
+from tenon.importers.formats import describe_failed_download
 from tenon.inference import PASSES, Predictor
 from tenon.ops.plugins import load_plugin
 
@@ -76,6 +77,8 @@ def read_arrays(path: str) -> dict[str, Array]:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 arrays = dict(archive)
         except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
+            if problem := describe_failed_download(path, "an .npz file"):
+                raise ArgumentError(f"{path}: {problem}") from None
             raise ArgumentError(
                 f"{path}: expected an .npz file of numeric arrays, but could not read it "
                 f"({error}). "

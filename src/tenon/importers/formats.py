@@ -147,6 +147,12 @@ def detect_format(source: str | os.PathLike[str] | BinaryIO) -> FileFormat:
         return _detect_content(file, 0)
 
 
+def describe_failed_download(path: str | os.PathLike[str], expected: str) -> str | None:
+    """The message for a file that is a Git LFS pointer or a web page, and None for any other."""
+    file_format = detect_format(path)
+    return file_format.mismatch(expected) if file_format in FAILED_DOWNLOADS else None
+
+
 def _detect_content(file: BinaryIO, start: int) -> FileFormat:
     head = file.read(_HEAD_BYTES)
     if not head:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tenon.core.errors import ModelFileError
+from tenon.importers.formats import describe_failed_download
 from tenon.vision.preprocessing import CROP_MODES, INTERPOLATIONS, Preprocessing
 
 _MAX_CLASSES = 1_000_000
@@ -89,7 +90,9 @@ class _ConfigFile:
         except OSError as error:
             raise ModelFileError(f"{path}: {error.strerror}. Check the path.") from None
         except (ValueError, RecursionError) as error:
-            raise ModelFileError(f"{path}: not valid JSON ({error}). Correct the file.") from None
+            problem = describe_failed_download(path, "a model's config")
+            problem = problem or f"not valid JSON ({error}). Correct the file."
+            raise ModelFileError(f"{path}: {problem}") from None
         if not isinstance(top, dict):
             raise ModelFileError(
                 f"{path}: not a model's config. Expected a JSON object in timm's format, got "

@@ -11,6 +11,7 @@ import numpy as np
 
 from tenon.core.errors import TenonError
 from tenon.core.extras import require
+from tenon.importers.formats import describe_failed_download
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -40,7 +41,9 @@ def read_photo(path: str | os.PathLike[str]) -> Image:
     except IsADirectoryError:
         problem = "this is a folder. Pass the path of a photo in it."
     except UnidentifiedImageError:
-        problem = "not a JPEG, PNG, WebP, GIF, BMP or TIFF image. Save the photo as one of those."
+        problem = describe_failed_download(name, "a photo") or (
+            "not a JPEG, PNG, WebP, GIF, BMP or TIFF image. Save the photo as one of those."
+        )
     except (Image.DecompressionBombError, MemoryError):
         problem = "the image has too many pixels to read safely. Scale it down."
     except Exception as error:  # Pillow's decoders raise many exception types.
