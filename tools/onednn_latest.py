@@ -40,6 +40,8 @@ def main() -> None:
     options = {
         "CMAKE_BUILD_TYPE": "Release",
         "TENON_INSTRUCTION_SETS": arguments.isas,
+        # A search path into the environment would make CMake warn about its second libgomp.
+        "CMAKE_BUILD_WITH_INSTALL_RPATH": "ON",
         "dnnl_DIR": libraries / "cmake" / "dnnl",
     }
     site = build_package(BUILD, options, *shlex.split(os.environ.get("CMAKE_ARGS", "")))
