@@ -1,4 +1,7 @@
-"""An in-place op or `out=` equals compute, then assign. A refused one changes nothing."""
+"""An in-place op or `out=` acts as if it computed the result and then assigned it.
+
+An op that raises leaves its target unchanged.
+"""
 
 import numpy as np
 import pytest
@@ -8,29 +11,31 @@ from hypothesis import strategies as st
 import tenon as tn
 
 
-def test_an_operand_may_overlap_the_target(way):
+def test_an_operand_may_overlap_the_target(runner):
     def add_transpose(x):
         x += x.T
 
     def add_neighbours(x):
         x[:, 1:] += x[:, :-1]
 
-    way(add_transpose)(x := tn.tensor([[1.0, 2], [3, 4]]))
+    x = tn.tensor([[1.0, 2], [3, 4]])
+    runner(add_transpose)(x)
     assert x.tolist() == [[2, 5], [5, 8]]
-    way(add_neighbours)(x := tn.arange(1.0, 9).reshape(2, 4))
+    x = tn.arange(1.0, 9).reshape(2, 4)
+    runner(add_neighbours)(x)
     assert x.tolist() == [[1, 3, 5, 7], [5, 11, 13, 15]]
 
 
-def test_a_replay_notices_an_overlap_that_the_first_call_lacked():
+def test_a_cached_dispatch_detects_an_overlap_that_the_first_call_did_not_have():
     tn.zeros(99).add_(tn.ones(99))
     x = tn.ones(100)
     x[1:].add_(x[:-1])
     assert x.tolist() == [1] + [2] * 99
 
 
-def test_two_tensors_on_one_array_overlap_too(way):
+def test_overlap_is_detected_between_two_tensors_that_wrap_one_array(runner):
     array = np.ones(100)
-    way(tn.Tensor.add_)(tn.asarray(array[1:]), tn.asarray(array[:-1]))
+    runner(tn.Tensor.add_)(tn.asarray(array[1:]), tn.asarray(array[:-1]))
     assert array.tolist() == [1] + [2] * 99
 
 
@@ -46,14 +51,14 @@ def test_out_may_overlap_the_operands_in_any_way(windows):
     assert x.tolist() == array.tolist()
 
 
-def test_matmul_into_its_own_operand(way):
+def test_matmul_into_its_own_operand(runner):
     a = tn.tensor([[1.0, 2], [3, 4]])
-    assert way(lambda a: tn.matmul(a, a, out=a))(a) is a
+    assert runner(lambda a: tn.matmul(a, a, out=a))(a) is a
     assert a.tolist() == [[7, 10], [15, 22]]
 
 
 @pytest.mark.parametrize(
-    ("target", "change", "kind", "message"),
+    ("target", "change", "error_type", "message"),
     [
         (tn.ones(1, 3), lambda x: x.add_(tn.ones(2, 3)), tn.ShapeError, r"add_: .* Use add\(\)"),
         (tn.ones(3).int(), lambda x: x.__iadd__(0.5), tn.DTypeError, "add_: the result is float32"),
@@ -79,13 +84,17 @@ def test_matmul_into_its_own_operand(way):
         (tn.ones(3, requires_grad=True), lambda x: x.unsqueeze_(0), tn.AutogradError, "a leaf"),
     ],
 )
-def test_a_refused_op_leaves_its_target_untouched(way, target, change, kind, message):
-    before, version = target.tolist(), target.version
-    with pytest.raises(kind, match=message or "zero"):
-        way(change)(target)
+def test_an_op_that_raises_leaves_its_target_untouched(runner, target, change, error_type, message):
+    before = target.tolist()
+    version = target.version
+    with pytest.raises(error_type, match=message or "zero"):
+        runner(change)(target)
     assert target.tolist() == before
-    # A graph that fails on its data may have made other writes by then, so it counts them all.
-    assert target.version == version or (way.mode != "eager" and kind.__module__ == "builtins")
+    # A graph that fails on bad data may already have made other writes, so it increments the
+    # version of every tensor that it writes.
+    assert target.version == version or (
+        runner.mode != "eager" and error_type.__module__ == "builtins"
+    )
 
 
 @pytest.mark.parametrize(
@@ -99,13 +108,14 @@ def test_a_refused_op_leaves_its_target_untouched(way, target, change, kind, mes
 )
 def test_a_change_of_shape_keeps_the_storage(change, shape):
     x = tn.arange(6).reshape(2, 1, 3)
-    address, version = x.data_ptr(), x.version
+    address = x.data_ptr()
+    version = x.version
     assert change(x) is x
     assert (x.shape, x.data_ptr(), x.version) == (shape, address, version + 1)
     assert x.flatten().tolist() == list(range(6))
 
 
-def test_reshape_moves_to_new_storage_where_strides_cannot():
+def test_reshape_moves_to_new_storage_where_no_view_is_possible():
     base = tn.arange(6).reshape(2, 3)
     x = base.T
     assert x.reshape_(6).add_(1).tolist() == [1, 4, 2, 5, 3, 6]
@@ -119,19 +129,25 @@ def test_views_share_the_version():
     assert (x.version, view.version, detached.version) == (1, 1, 1)
 
 
-@pytest.mark.parametrize("inside", [False, True])
-def test_a_saved_tensor_changed_through_a_view_names_the_op_that_saved_it(way, inside):
+@pytest.mark.parametrize("change_inside_graph", [False, True])
+def test_a_saved_tensor_changed_through_a_view_names_the_op_that_saved_it(
+    runner, change_inside_graph
+):
     def change(y):
         y[1:].mul_(2)
         return y
 
     x = tn.ones(3, requires_grad=True)
-    run = way(lambda x: change(x.exp())) if inside else lambda x: way(change)(x.exp())
+    run = (
+        runner(lambda x: change(x.exp()))
+        if change_inside_graph
+        else lambda x: runner(change)(x.exp())
+    )
     with pytest.raises(tn.AutogradError, match=r"^exp: .* changed in place"):
         run(x).sum().backward()
 
 
-def test_scale_clip_and_round():
+def test_scale_clip_and_round_in_place():
     assert tn.tensor([1.0, 2]).scale_(2, 1).tolist() == [3, 5]
     assert tn.tensor([1, 2]).scale_(2.0, 1.0, bias_after_scale=False).tolist() == [4, 6]
     assert tn.tensor([-1.0, 0.5, 2]).clip_(min=0, max=1).tolist() == [0, 0.5, 1]
@@ -143,16 +159,16 @@ def test_scale_clip_and_round():
     ("overwrite", "values", "gradient"),
     [(True, [7, 20, 30], [0, 2, 3]), (False, [7, 30, 30], [2, 2, 3])],
 )
-def test_scatter_of_rows_with_a_repeated_index(way, overwrite, values, gradient):
+def test_scatter_of_rows_with_a_repeated_index(runner, overwrite, values, gradient):
     start = tn.full((3,), 7.0, requires_grad=True)
     x, updates = start.clone(), tn.tensor([10.0, 20, 30], requires_grad=True)
-    way(tn.Tensor.scatter_)(x, tn.tensor([1, 1, 2]), updates, overwrite)
+    runner(tn.Tensor.scatter_)(x, tn.tensor([1, 1, 2]), updates, overwrite)
     assert x.tolist() == values
     x.backward(tn.tensor([1.0, 2, 3]))
     assert (updates.grad.tolist(), start.grad.tolist()) == (gradient, [1, 0, 0])
 
 
-def test_a_write_to_unfolded_windows_is_refused_and_not_lost():
+def test_a_write_to_unfolded_windows_raises_instead_of_being_lost():
     for _ in range(3):
         with pytest.raises(tn.TenonError, match="read-only"):
             tn.zeros(4).unfold(0, 2, 2)[0] = 1

@@ -80,12 +80,12 @@ def test_writes_reach_the_other_tensor_exactly_as_in_pytorch(producer, mode):
             assert_same(function(images(tn)), expected)
 
 
-def test_an_activation_runs_in_place_on_a_view(way):
+def test_an_activation_runs_in_place_on_a_view(runner):
     def program(library, x):
         y = conv(library, x)
         return y, library.nn.ReLU(inplace=True)(y.view(2, -1))
 
-    actual = way(lambda x: program(tn, x))(images(tn).float())
+    actual = runner(lambda x: program(tn, x))(images(tn).float())
     expected = program(torch, images(torch).float())
     assert_same(actual, expected)
     actual[1].add_(1)
