@@ -75,7 +75,8 @@ const char* find_weight_gradient_bug(const dnnl::primitive_desc& descriptor,
   }
 
   // The search for a block of rows never ends if a single row exceeds the cache.
-  if (name_contains(descriptor, "jit:avx512_core_amx") && has_bug_fixed_in(3, 6, 0)) {
+  if (name_starts_with(descriptor, "jit:") && name_contains(descriptor, "amx") &&
+      has_bug_fixed_in(3, 6, 0)) {
     return "oneDNN before 3.6 may hang in its older AMX weight gradient";
   }
   return nullptr;
@@ -103,7 +104,10 @@ const char* find_amx_forward_bug(const dnnl::primitive_desc& descriptor,
   if (name_contains(descriptor, "jit_1x1:") && has_bug_fixed_in(3, 3, 5)) {
     return "oneDNN before 3.3.5 mishandles the last pixels in its older AMX 1x1 convolution";
   }
-  if (!name_contains(descriptor, "brgconv:")) return nullptr;
+  // The general brgemm convolution has the second name from 3.5 on.
+  if (!name_contains(descriptor, "brgconv:") && !name_contains(descriptor, "brg_conv_fwd:")) {
+    return nullptr;
+  }
 
   // oneDNN folds a factor common to the kernel's width and its stride into the channels. The packed
   // weights keep the same layout under that change only if the channels fill whole tile rows.
