@@ -8,6 +8,7 @@ import cProfile
 import dataclasses
 import datetime
 import functools
+import io
 import itertools
 import logging
 import operator
@@ -199,6 +200,7 @@ def test_globals_closures_defaults_and_imports_are_followed(monkeypatch):
         lambda config: lambda reference=weakref.ref(config): reference().scale,  # noqa: B008
         lambda config: lambda: dataclasses.asdict(config)["scale"],
         lambda config: copy.copy(config) and (lambda: copy.deepcopy(config).scale),
+        lambda config: functools.partial(lambda array: array[0].scale, np.array([config])),
         lambda config: lambda: vars(config)["scale"],
         lambda config: lambda: config.__dict__["scale"],
     ],
@@ -216,9 +218,11 @@ def test_class_attributes_and_replaced_methods_are_followed():
             return self.scale
 
     class Derived(Base):
-        pass
+        def inherited_scale(self):
+            return super().scale
 
     model = Derived()
+    assert_follows(model.inherited_scale, lambda number: setattr(Base, "scale", number))
     assert_follows(model, lambda number: setattr(Base, "scale", number))
     assert_follows(model, lambda number: setattr(Derived, "scale", number))
     assert_follows(model, lambda number: setattr(Base, "forward", lambda self: number))
@@ -295,6 +299,11 @@ def counter_in_array():
     return lambda x: x * float(np.add(total, 1, out=total)[0])
 
 
+def counter_in_file():
+    file = io.StringIO("123456789" * 2)
+    return lambda x: x * int(file.read(1))
+
+
 def python_random():
     random.seed(0)
     return lambda x: x * random.uniform(0, 1)
@@ -318,6 +327,7 @@ def numpy_generator():
         counter_in_list,
         counter_in_iterator,
         counter_in_array,
+        counter_in_file,
         python_random,
         numpy_random,
         numpy_generator,
@@ -359,6 +369,51 @@ def test_a_cache_or_a_stored_size_costs_one_more_trace():
     assert len(runs) == 2
     compiled(tn.ones(5, 3))
     assert last.shape == (5, 3)
+
+
+class GrowingTable(nn.Module):
+    """Caches a table for the longest input so far, as rotary embeddings do."""
+
+    def __init__(self):
+        super().__init__()
+        self.length, self.first, self.masks = 0, None, {}
+
+    def forward(self, x):
+        length = x.shape[0]
+        if self.length < length:
+            self.length, self.table = length, tn.arange(length) * 2
+        self.first = self.first or length
+        if length not in self.masks:
+            self.masks[length] = tn.full((1,), 1 / length)
+        return (x + self.table[:length] + self.masks[length]) * self.first + self.length // length
+
+
+def test_a_size_that_the_function_stored_keeps_its_value():
+    eager, compiled = GrowingTable(), tn.compile(GrowingTable())
+    for length in (4, 4, 4, 6, 6, 6, 3, 3, 4, 9, 9, 6):
+        x = tn.ones(length)
+        assert compiled(x).tolist() == pytest.approx(eager(x).tolist())
+    assert (compiled.length, compiled.first, list(compiled.masks)) == (9, 4, [4, 6, 3, 9])
+
+
+def test_freezing_a_parameter_that_no_op_reads_is_followed():
+    layer = nn.Linear(2, 2)
+    count = tn.compile(lambda: sum(p.numel() for p in layer.parameters() if p.requires_grad))
+    assert count() == 6
+    layer.bias.requires_grad_(False)
+    assert count() == 4
+
+
+def test_writing_into_an_existing_array_is_refused():
+    total = np.zeros(2, np.float32)
+    with pytest.raises(tn.TraceError, match="into the NumPy array `total`"):
+        tn.compile(lambda x: tn.from_numpy(total).add_(x))(tn.ones(2))
+
+
+def test_storing_a_size_that_depends_on_data_is_refused():
+    config = Config()
+    with pytest.raises(tn.TraceError, match="stores a size that depends on data"):
+        tn.compile(lambda x: setattr(config, "scale", x[x > 0].shape[0]))(tn.ones(2))
 
 
 def test_a_function_is_compiled_again_once_its_state_settles():

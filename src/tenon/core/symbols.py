@@ -8,10 +8,11 @@ hint.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -87,6 +88,17 @@ class SymbolScope:
         # The symbols that turned out to equal a number or another symbol, and the lines at fault.
         self.replacements: dict[str, Any] = {}
         self.replacement_causes: dict[str, SourceLine] = {}
+        # The list that `collecting_symbols` is filling, if any.
+        self.created: list[Symbol] | None = None
+
+    @contextlib.contextmanager
+    def collecting_symbols(self, created: list[Symbol]) -> Iterator[None]:
+        """Append each symbol that is created within the block to `created`."""
+        self.created = created
+        try:
+            yield
+        finally:
+            self.created = None
 
     def symbol(self, name: str, hint: int, kind: str = "symbol") -> Any:
         return Symbol(self, {(Atom(name, kind, (), hint),): 1})
@@ -198,7 +210,7 @@ def data_symbols(size: Any) -> set[str]:
 
 
 def _scope_of(a: Any, b: Any) -> SymbolScope:
-    symbol: Symbol = a if isinstance(a, Symbol) else b
+    symbol: Symbol = a if type(a) is Symbol else b
     return symbol.scope
 
 
@@ -413,6 +425,17 @@ class Symbol(Symbolic):
             coefficient * math.prod(atom.hint for atom in atoms)
             for atoms, coefficient in terms.items()
         )
+        if scope.created is not None:
+            scope.created.append(self)
+
+    def expire(self) -> None:
+        """Become the constant `hint`, because the trace has ended.
+
+        The traced function may have stored this symbol, as a cache stores its length. A later trace
+        has a symbol of the same name, and must not take the two for equal.
+        """
+        self.terms = {(): self.hint}
+        self.__class__ = _ExpiredSymbol
 
     def freeze(self) -> int:
         if self.scope.is_recording and data_symbols(self):
@@ -532,6 +555,34 @@ class Symbol(Symbolic):
             parts.append(" * ".join(factors))
         parts.sort(key=lambda part: (part.lstrip("-").isdigit(), part))
         return " + ".join(parts).replace("+ -", "- ")
+
+
+def _on_hint(function: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[..., Any]:
+    """An operator method that computes with the hint as a plain integer."""
+    if reflected:
+        return lambda self, other: function(other, self.hint)
+    return lambda self, other: function(self.hint, other)
+
+
+class _ExpiredSymbol(Symbol):
+    """A symbol that has outlived its trace. It acts as a plain integer."""
+
+    __add__ = __radd__ = _on_hint(operator.add)
+    __mul__ = __rmul__ = _on_hint(operator.mul)
+    __sub__ = _on_hint(operator.sub)
+    __rsub__ = _on_hint(operator.sub, reflected=True)
+    __pow__ = _on_hint(operator.pow)
+    __rpow__ = _on_hint(operator.pow, reflected=True)
+    __truediv__ = _on_hint(operator.truediv)
+    __rtruediv__ = _on_hint(operator.truediv, reflected=True)
+    __floordiv__ = _on_hint(operator.floordiv)
+    __rfloordiv__ = _on_hint(operator.floordiv, reflected=True)
+    __eq__ = _on_hint(operator.eq)
+    __lt__ = _on_hint(operator.lt)
+    __le__ = _on_hint(operator.le)
+    __gt__ = _on_hint(operator.gt)
+    __ge__ = _on_hint(operator.ge)
+    __hash__ = Symbol.__hash__
 
 
 numbers.Integral.register(Symbol)

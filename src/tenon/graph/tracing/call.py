@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tenon.core.errors import TraceError
 from tenon.core.shapes import Shape
-from tenon.core.symbols import SymbolScope, evaluate
+from tenon.core.symbols import Symbol, SymbolScope, evaluate
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Value
 from tenon.graph.tracing import pytree
@@ -179,7 +180,18 @@ def _build_graph(tracer: Tracer, record: _CallRecord, written_captures: Sequence
     return forward.pruned() if record.backward else forward
 
 
+def _copy_symbols(leaf: Any, replacements: Mapping[str, Any]) -> Any:
+    """A leaf of the result, with new symbol objects that the traced function has never held."""
+    if not isinstance(leaf, Slot):
+        return evaluate(leaf, replacements)
+    views = tuple(map(copy.copy, leaf.views))
+    for view in views:
+        view.attributes = {k: evaluate(value, replacements) for k, value in view.attributes.items()}
+    return leaf._replace(views=views)
+
+
 def _build_trace(tracer: Tracer, record: _CallRecord, for_python: bool) -> Trace:
+    """The trace holds only copies of the call's symbols, because those expire afterwards."""
     tracer.check_captures_are_detached()
     side_effect = tracer.state.find_side_effect() if for_python else None
     leaked_tensors = tracer.find_leaked_tensors() if for_python else []
@@ -194,13 +206,14 @@ def _build_trace(tracer: Tracer, record: _CallRecord, for_python: bool) -> Trace
     graph = _build_graph(tracer, record, written_captures)
     fetches = [fetch for _, fetch in tracer.fetches]
     fetches += [memory.tensor.detach for memory in written_captures if memory.tensor is not None]
-    replacements = tracer.scope.replacements
+    scope = tracer.scope
+    scope.replacements = {name: evaluate(size, {}) for name, size in scope.replacements.items()}
     return Trace(
         graph=graph,
         scope=tracer.scope,
         fetches=fetches,
         structure=record.structure,
-        leaves=[x if isinstance(x, Slot) else evaluate(x, replacements) for x in record.leaves],
+        leaves=[_copy_symbols(leaf, scope.replacements) for leaf in record.leaves],
         grads=record.grads,
         leaked=leaked,
         side_effect=side_effect,
@@ -234,13 +247,18 @@ def trace_call(
     module = getattr(owner, "__self__", owner)
     if hasattr(module, "named_modules"):
         tracer.add_module(module)
-    recording = tracer.state.recording([owner, *other_arguments])
+    symbols: list[Symbol] = []
     with traced_by(tracer), contextlib.closing(tracer):
         try:
-            with recording if for_python else contextlib.nullcontext():
+            with contextlib.ExitStack() as stack:
+                stack.callback(tracer.restore_grads)
+                if for_python:
+                    stack.enter_context(tracer.scope.collecting_symbols(symbols))
+                    stack.enter_context(tracer.state.recording([owner, *other_arguments]))
                 record = _record_call(tracer, function, arguments, for_python)
             for callback in tracer.on_return:
                 callback()
+            return _build_trace(tracer, record, for_python)
         finally:
-            tracer.restore_grads()
-        return _build_trace(tracer, record, for_python)
+            for symbol in symbols:
+                symbol.expire()

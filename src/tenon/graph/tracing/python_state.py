@@ -40,8 +40,11 @@ from typing import Any
 import numpy as np
 
 from tenon.core.dtypes import DType
+from tenon.core.errors import TraceError
+from tenon.core.shapes import Size
+from tenon.core.symbols import Symbol, Symbolic, data_symbols
 from tenon.core.tensor import Tensor
-from tenon.core.tracing import PACKAGE_DIRECTORY
+from tenon.core.tracing import PACKAGE_DIRECTORY, find_user_line
 from tenon.graph.tracing.bytecode import Accessor, AccessPath, find_accesses
 from tenon.graph.tracing.guards import StateGuards
 
@@ -169,6 +172,17 @@ def _random_state_probe(value: Any) -> Callable[[], Any] | None:
     return None
 
 
+def _is_file_read(builtin: Any) -> bool:
+    return _is_instance(builtin.__self__, io.IOBase) and builtin.__name__.startswith("read")
+
+
+def _address_range(array: np.ndarray[Any, Any]) -> range:
+    spans = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    low = array.ctypes.data + sum(span for span in spans if span < 0)
+    high = array.ctypes.data + sum(span for span in spans if span > 0)
+    return range(low, high + array.itemsize)
+
+
 def _read_cell(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
@@ -206,7 +220,7 @@ class StateRecorder:
     def __init__(self) -> None:
         self.guards = StateGuards()
         self.is_recording = False
-        # The tensors whose properties the function read, such as a shape or `requires_grad`.
+        # The tensors whose properties the function may have read, such as `requires_grad`.
         self.inspected_tensors: dict[int, Tensor] = {}
         # Why no guard can tell whether the trace is valid for another call, if that is so.
         self._unguardable: str | None = None
@@ -227,6 +241,7 @@ class StateRecorder:
         # The length that each log had at first. A log is a list that the function only appends to.
         self._log_lengths: dict[int, int] = {}
         self._guarded_bytes = 0
+        self._array_addresses: list[tuple[range, str]] = []
 
     @contextlib.contextmanager
     def recording(self, roots: Iterable[Any]) -> Iterator[None]:
@@ -274,8 +289,23 @@ class StateRecorder:
         self._reach(owner)
         self._guard_attribute(owner, name)
 
+    def check_not_in_array(self, x: Tensor) -> None:
+        """Raise if `x`, which the graph writes, wraps an array that was there before the trace."""
+        for addresses, label in self._array_addresses:
+            if x._address in addresses:
+                raise TraceError(
+                    f"{find_user_line()} writes a traced value into the NumPy array {label}, which "
+                    "a graph cannot do. Call from_numpy() outside the function, and use that tensor."
+                )
+
     def find_side_effect(self) -> str | None:
         """Why a second call would not repeat the recorded one, or None if it would."""
+        stored = [value for values in self.guards.read_values() for value in values]
+        if any(data_symbols(value) for value in stored if type(value) in (Symbol, Size, tuple)):
+            raise TraceError(
+                "the function stores a size that depends on data in a Python object, but that size "
+                "is not known until the graph runs. Return the tensor, and take its size outside."
+            )
         if self._unguardable:
             return self._unguardable
         if any(probe() != state for probe, state in self._random_states):
@@ -315,6 +345,9 @@ class StateRecorder:
         is_getenv = code is os.getenv.__code__
         follows_globals = is_getenv or _classify_file(code.co_filename) is _Origin.USER
         variables = frame.f_locals
+        if follows_globals and "__class__" in code.co_freevars:
+            # `super()` reads the attributes of this class's bases.
+            self._escape(variables.get("__class__"), "a class")
         for path in accesses.paths:
             if not path.is_global:
                 value = variables.get(path.variable)
@@ -351,8 +384,8 @@ class StateRecorder:
             return
         elif callee in _CLOCKS or callee.__qualname__ in _DATE_METHODS:
             self._unguardable = f"it reads the clock with {callee.__qualname__}()"
-        elif callee is open:
-            self._unguardable = "it opens a file"
+        elif callee is open or _is_file_read(callee):
+            self._unguardable = "it opens or reads a file"
         elif callee is globals:
             self._escape(frame.f_globals, "a global variable")
         self._propagate()
@@ -481,8 +514,6 @@ class StateRecorder:
             return value
         self._guard_class_attribute(cls, name)
         self._escape(descriptor, label)
-        if issubclass(cls, Tensor):
-            self.inspected_tensors[id(owner)] = owner
         # A method or a property in Python has access paths of its own, which start at `self`.
         if not _is_analysed(descriptor.fget if type(descriptor) is property else descriptor):
             self._escape(owner, f"a {cls.__name__}")
@@ -511,7 +542,7 @@ class StateRecorder:
         if type(value) is str and value.isidentifier():
             # It may be the argument of a `getattr`.
             self._new_attribute_names.add(value)
-        if type(value) in _IMMUTABLE or _is_instance(value, np.generic | np.dtype):
+        if type(value) in _IMMUTABLE or _is_instance(value, np.generic | np.dtype | Symbolic):
             return
         self._reached[id(value)] = value
         if type(value) is types.FunctionType:
@@ -591,8 +622,12 @@ class StateRecorder:
         contents: Iterable[Any] = ()
         if _is_instance(value, _CONTAINERS):
             contents = self._guard_elements(value, label)
+        elif _is_instance(value, Tensor):
+            self.inspected_tensors[id(value)] = value
         elif _is_instance(value, _BUFFERS):
             self._guard_buffer(value, label)
+            if _is_instance(value, np.ndarray) and value.dtype == object:
+                contents = value.flat
         elif probe := _random_state_probe(value):
             self._random_states.append((probe, probe()))
         elif type(value) is contextvars.ContextVar:
@@ -633,6 +668,8 @@ class StateRecorder:
     def _guard_buffer(self, buffer: Any, label: str) -> None:
         if isinstance(buffer, np.memmap) and buffer.mode == "r":
             return
+        if isinstance(buffer, np.ndarray) and buffer.size:
+            self._array_addresses.append((_address_range(buffer), label))
         self._guarded_bytes += buffer.nbytes if hasattr(buffer, "nbytes") else len(bytes(buffer))
         if self._guarded_bytes > MAX_GUARDED_BYTES:
             self._unguardable = f"it reads more than {MAX_GUARDED_BYTES >> 20} MiB of NumPy arrays"

@@ -115,7 +115,11 @@ class Tracer(Dataflow):
 
     def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
         self.track(*inputs, *outputs)
-        return super().record(call, inputs, outputs)
+        is_recorded = super().record(call, inputs, outputs)
+        for x in outputs if is_recorded else ():
+            if not self.place_of(x).memory.initial:
+                self.state.check_not_in_array(x)
+        return is_recorded
 
     def record_view(self, call: Call, parent: Tensor, view: Tensor) -> None:
         super().record_view(call, parent, view)
