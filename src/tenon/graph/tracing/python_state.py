@@ -21,14 +21,9 @@ import array
 import collections
 import contextlib
 import contextvars
-import enum
-import functools
 import gc
 import io
-import operator
 import os
-import pickle
-import random
 import sys
 import time
 import types
@@ -44,31 +39,42 @@ from tenon.core.errors import TraceError
 from tenon.core.shapes import Size
 from tenon.core.symbols import Symbol, Symbolic, data_symbols
 from tenon.core.tensor import Tensor
-from tenon.core.tracing import PACKAGE_DIRECTORY, find_user_line
+from tenon.core.tracing import find_user_line
 from tenon.graph.tracing.bytecode import Accessor, AccessPath, find_accesses
+from tenon.graph.tracing.code_origin import (
+    CodeOrigin,
+    classify_file,
+    classify_function,
+    is_analysed,
+    is_user_module,
+    runs_for_user,
+)
 from tenon.graph.tracing.guards import StateGuards
+from tenon.graph.tracing.introspection import (
+    IMMUTABLE_TYPE_FLAG,
+    MISSING,
+    address_range,
+    class_attribute,
+    has_custom_lookup,
+    instance_dict,
+    is_file_read,
+    is_instance,
+    is_module,
+    list_attributes,
+    random_state_probe,
+    read_buffer,
+    read_cell,
+    read_slot,
+    unwrap,
+)
 
 # Beyond these limits, checking the guards at every call would cost more than a graph saves.
 MAX_GUARDED_VALUES = 200_000
 MAX_GUARDED_BYTES = 64 << 20
 
-_MISSING = object()
-_IMMUTABLE = (int, float, complex, str, bytes, range, types.NoneType, np.generic, np.dtype, DType)
+_IMMUTABLE = (int, float, complex, str, bytes, range, types.NoneType, DType)
 _CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 _BUFFERS = (np.ndarray, bytearray, array.array, memoryview)
-_WRAPPERS = (
-    partial,
-    property,
-    staticmethod,
-    classmethod,
-    operator.attrgetter,
-    types.MappingProxyType,
-    collections.abc.MappingView,
-    type(functools.cache(len)),
-)
-# Py_TPFLAGS_IMMUTABLETYPE: the attributes of such a class cannot be assigned.
-_IMMUTABLE_TYPE_FLAG = 1 << 8
-
 _CLOCKS = frozenset(
     getattr(time, name + suffix)
     for name in ("time", "monotonic", "perf_counter", "process_time", "thread_time")
@@ -76,135 +82,6 @@ _CLOCKS = frozenset(
 ) | {time.localtime, time.gmtime, time.strftime}
 _DATE_METHODS = ("datetime.now", "datetime.utcnow", "datetime.today", "date.today")
 _REFLECTION = (getattr, hasattr, setattr, delattr, vars)
-
-_STDLIB_DIRECTORY = os.path.dirname(os.__file__) + os.sep
-_NUMPY_DIRECTORY = os.path.dirname(np.__file__) + os.sep
-# These parts of the standard library keep private state that no result of the function depends on.
-_IGNORED_STDLIB = ("logging", "warnings", "_py_warnings", "threading", "importlib", "typing", "re")
-
-
-class _Origin(enum.Enum):
-    USER = enum.auto()
-    # It is analysed only when the user's code calls it, and its globals are left alone.
-    STDLIB = enum.auto()
-    IGNORED = enum.auto()
-
-
-@functools.cache
-def _classify_file(filename: str) -> _Origin:
-    if filename.startswith((PACKAGE_DIRECTORY, _NUMPY_DIRECTORY)):
-        return _Origin.IGNORED
-    for prefix in (_STDLIB_DIRECTORY, "<frozen "):
-        if filename.startswith(prefix) and "-packages" not in filename:
-            package = filename.removeprefix(prefix).split(os.sep)[0].split(".")[0].rstrip(">")
-            return _Origin.IGNORED if package in _IGNORED_STDLIB else _Origin.STDLIB
-    return _Origin.USER
-
-
-def _classify_function(function: Any) -> _Origin:
-    if type(function) is not types.FunctionType:
-        return _Origin.IGNORED
-    return _classify_file(function.__code__.co_filename)
-
-
-def _is_analysed(function: Any) -> bool:
-    return _classify_function(function) is not _Origin.IGNORED
-
-
-def _runs_for_user(frame: types.FrameType | None) -> bool:
-    """Whether a frame is the user's code, or library code that the user's code called."""
-    while frame:
-        filename = frame.f_code.co_filename
-        origin = _classify_file(filename)
-        # The methods that `dataclass` and `namedtuple` generate have this filename.
-        module = frame.f_globals.get("__name__", "") if filename == "<string>" else ""
-        if origin is not _Origin.STDLIB and not module.startswith(("tenon.", "namedtuple_")):
-            return origin is _Origin.USER
-        frame = frame.f_back
-    return False
-
-
-def _is_user_module(module: types.ModuleType) -> bool:
-    if module.__name__ in sys.builtin_module_names:
-        return False
-    return _classify_file(vars(module).get("__file__") or "") is _Origin.USER
-
-
-def _is_instance(value: Any, classes: Any) -> bool:
-    """Like `isinstance`, but a proxy that fakes its `__class__` runs no code and fools nothing."""
-    return issubclass(type(value), classes)
-
-
-def _instance_dict(value: Any) -> Mapping[str, Any]:
-    """The `__dict__` of an object, or an empty dict. No `__getattr__` method runs."""
-    cls: Any = type(value)
-    try:
-        namespace: Mapping[str, Any] = cls.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return {}
-    return namespace
-
-
-def _class_attribute(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), _MISSING)
-
-
-def _is_module(value: Any) -> bool:
-    """Whether `value` is an `nn.Module`, a class that this layer cannot import."""
-    return _class_attribute(type(value), "named_modules") is not _MISSING
-
-
-def _read_buffer(buffer: Any) -> tuple[Any, ...]:
-    if isinstance(buffer, np.ndarray):
-        return buffer.shape, buffer.dtype.str, buffer.tobytes()
-    return (bytes(buffer),)
-
-
-def _random_state_probe(value: Any) -> Callable[[], Any] | None:
-    """A function that returns the state of a random number generator. None for other objects."""
-    if _is_instance(value, random.Random) and not _is_instance(value, random.SystemRandom):
-        return partial(random.Random.getstate, value)
-    # Importing numpy.random is slow, and a program that has not done so has none of these.
-    if "numpy.random" in sys.modules and _is_instance(
-        value, np.random.RandomState | np.random.Generator | np.random.BitGenerator
-    ):
-        return partial(pickle.dumps, value)
-    return None
-
-
-def _is_file_read(builtin: Any) -> bool:
-    return _is_instance(builtin.__self__, io.IOBase) and builtin.__name__.startswith("read")
-
-
-def _address_range(array: np.ndarray[Any, Any]) -> range:
-    spans = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
-    low = array.ctypes.data + sum(span for span in spans if span < 0)
-    high = array.ctypes.data + sum(span for span in spans if span > 0)
-    return range(low, high + array.itemsize)
-
-
-def _read_cell(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return _MISSING
-
-
-def _read_slot(descriptor: Any, owner: Any) -> Any:
-    try:
-        return descriptor.__get__(owner)
-    except AttributeError:
-        return _MISSING
-
-
-def _unwrap(value: Any) -> list[Any]:
-    """What an object written in C holds, such as the function and the arguments of a partial."""
-    if type(value) in (types.MethodType, types.BuiltinMethodType):
-        is_bound = not _is_instance(value.__self__, types.ModuleType)
-        return [getattr(value, "__func__", None), value.__self__] if is_bound else []
-    if _is_instance(value, _WRAPPERS):
-        return [item for item in gc.get_referents(value) if not isinstance(item, type)]
-    return []
 
 
 def _describe(path: AccessPath, length: int) -> str:
@@ -295,7 +172,7 @@ class StateRecorder:
             if x._address in addresses:
                 raise TraceError(
                     f"{find_user_line()} writes a traced value into the NumPy array {label}, which "
-                    "a graph cannot do. Call from_numpy() outside the function, and use that tensor."
+                    "a graph cannot do. Call from_numpy() outside the function instead."
                 )
 
     def find_side_effect(self) -> str | None:
@@ -316,19 +193,18 @@ class StateRecorder:
     # The events of the profile hook.
 
     def _make_hook(self) -> Callable[[types.FrameType, str, Any], None]:
-        ignored, urandom = _Origin.IGNORED, os.urandom
+        ignored, urandom = CodeOrigin.IGNORED, os.urandom
 
         def hook(frame: types.FrameType, event: str, callee: Any) -> None:
             # Nearly all events come from Tenon's own code, and must cost little.
             if event == "call":
-                if _classify_file(frame.f_code.co_filename) is not ignored and _runs_for_user(
-                    frame
-                ):
+                is_ignored = classify_file(frame.f_code.co_filename) is ignored
+                if not is_ignored and runs_for_user(frame):
                     self._on_python_call(frame)
             elif event == "c_call":
                 if callee is urandom:
                     self._unguardable = "it draws random numbers from the operating system"
-                elif _classify_file(frame.f_code.co_filename) is not ignored:
+                elif classify_file(frame.f_code.co_filename) is not ignored:
                     self._on_builtin_call(frame, callee)
 
         return hook
@@ -343,7 +219,7 @@ class StateRecorder:
             self._new_attribute_names |= accesses.attribute_names
         # os.getenv is the one library function that reads the program's state from a global.
         is_getenv = code is os.getenv.__code__
-        follows_globals = is_getenv or _classify_file(code.co_filename) is _Origin.USER
+        follows_globals = is_getenv or classify_file(code.co_filename) is CodeOrigin.USER
         variables = frame.f_locals
         if follows_globals and "__class__" in code.co_freevars:
             # `super()` reads the attributes of this class's bases.
@@ -363,7 +239,7 @@ class StateRecorder:
     def _on_first_call(self, code: types.CodeType) -> None:
         """Guard the closures and the defaults of the functions that have this code."""
         is_generated = code.co_filename == "<string>" and code.co_name.startswith("__")
-        is_users = _classify_file(code.co_filename) is _Origin.USER and not is_generated
+        is_users = classify_file(code.co_filename) is CodeOrigin.USER and not is_generated
         has_closure = is_users and any(name != "__class__" for name in code.co_freevars)
         if has_closure and code not in self._functions and code not in self._nested_code:
             # A frame does not tell its function. This search is slow, and rarely needed.
@@ -377,14 +253,14 @@ class StateRecorder:
 
     def _on_builtin_call(self, frame: types.FrameType, callee: Any) -> None:
         if callee in _REFLECTION:
-            if _runs_for_user(frame) and find_accesses(frame.f_code).uses_reflection:
+            if runs_for_user(frame) and find_accesses(frame.f_code).uses_reflection:
                 for value in list(frame.f_locals.values()):
                     self._escape_all_attributes(value)
-        elif _classify_file(frame.f_code.co_filename) is not _Origin.USER:
+        elif classify_file(frame.f_code.co_filename) is not CodeOrigin.USER:
             return
         elif callee in _CLOCKS or callee.__qualname__ in _DATE_METHODS:
             self._unguardable = f"it reads the clock with {callee.__qualname__}()"
-        elif callee is open or _is_file_read(callee):
+        elif callee is open or is_file_read(callee):
             self._unguardable = "it opens or reads a file"
         elif callee is globals:
             self._escape(frame.f_globals, "a global variable")
@@ -419,10 +295,9 @@ class StateRecorder:
         if type(owner) in (list, tuple):
             elements = self._guard_elements(owner, label)
             if accessor.type == "item":
-                is_valid = type(accessor.key) is int and -len(elements) <= accessor.key < len(
-                    elements
-                )
-                elements = [elements[accessor.key]] if is_valid else []
+                index = accessor.key
+                is_valid = type(index) is int and -len(elements) <= index < len(elements)
+                elements = [elements[index]] if is_valid else []
             for element in elements:
                 self._reach(element)
             return elements
@@ -430,6 +305,7 @@ class StateRecorder:
         return [None]
 
     def _guard_once(self, owner: Any, key: Any, probe: Callable[[], Any], label: str) -> Any:
+        """Guard a link unless it has a guard, and return the value that it had at first."""
         if (id(owner), key) not in self._links:
             self._reached[id(owner)] = owner
             self._links[id(owner), key] = value = self.guards.add_value(probe, label)
@@ -438,14 +314,14 @@ class StateRecorder:
 
     def _guard_item(self, owner: Mapping[Any, Any], key: Any, label: str) -> Any:
         get = dict.get if isinstance(owner, dict) else type(owner).get
-        return self._guard_once(owner, ("item", key), partial(get, owner, key, _MISSING), label)
+        return self._guard_once(owner, ("item", key), partial(get, owner, key, MISSING), label)
 
     def _guard_elements(self, container: Any, label: str) -> list[Any]:
         """Guard what a container holds, and return it: for a dict, the keys and the values."""
         key = id(container), "elements"
         if key not in self._links:
             # The methods of the built-in base run no code of a subclass.
-            base: Any = next(base for base in _CONTAINERS if _is_instance(container, base))
+            base: Any = next(base for base in _CONTAINERS if is_instance(container, base))
             length = base.__len__(container)
             if self._log_lengths.get(id(container), length) != length:
                 self._unguardable = f"it changes {label}"
@@ -454,7 +330,7 @@ class StateRecorder:
             if base in (tuple, frozenset):
                 return list(base.__iter__(container))
             self.guards.add_value(partial(base.__len__, container), label)
-            if _is_instance(container, collections.OrderedDict):
+            if is_instance(container, collections.OrderedDict):
                 base = collections.OrderedDict
             readers = [base.keys, base.values] if issubclass(base, dict) else [base.__iter__]
             self._links[key] = []
@@ -471,10 +347,10 @@ class StateRecorder:
     def _guard_class_attribute(self, cls: type, name: str) -> Any:
         """Guard `name` in a class and in all its bases, and return what a lookup finds."""
         for base in cls.__mro__:
-            if not base.__flags__ & _IMMUTABLE_TYPE_FLAG:
-                probe = partial(vars(base).get, name, _MISSING)
+            if not base.__flags__ & IMMUTABLE_TYPE_FLAG:
+                probe = partial(vars(base).get, name, MISSING)
                 self._guard_once(base, ("class", name), probe, f"`{base.__name__}.{name}`")
-        return _class_attribute(cls, name)
+        return class_attribute(cls, name)
 
     def _guard_attribute(self, owner: Any, name: str) -> Any:
         """Guard an attribute, and return its value. That is None if code computes it."""
@@ -485,7 +361,7 @@ class StateRecorder:
                 return self._guard_item(vars(owner), name, label)
         if issubclass(cls, type):
             value = self._guard_class_attribute(owner, name)
-            if value is not _MISSING and not hasattr(type(value), "__get__"):
+            if value is not MISSING and not hasattr(type(value), "__get__"):
                 return value
             # A class method, or an attribute of the metaclass, may use the class in any way.
             self._escape(value, f"`{owner.__name__}.{name}`")
@@ -493,38 +369,36 @@ class StateRecorder:
             return None
 
         label = f"`{cls.__name__}.{name}`"
-        descriptor, namespace = _class_attribute(cls, name), _instance_dict(owner)
+        descriptor, namespace = class_attribute(cls, name), instance_dict(owner)
         is_slot = type(descriptor) is types.MemberDescriptorType
         is_stored = is_slot or (name in namespace and not hasattr(type(descriptor), "__set__"))
-        if is_stored and _is_module(owner) and name in namespace:
+        if is_stored and is_module(owner) and name in namespace:
             # All attributes of a module are guarded already.
             return self._links.get((id(namespace), ("item", name)))
-        has_custom_lookup = _class_attribute(cls, "__getattr__") is not _MISSING or _is_analysed(
-            _class_attribute(cls, "__getattribute__")
-        )
-        if (is_stored or not hasattr(type(descriptor), "__get__")) and not has_custom_lookup:
-            return self._guard_once(owner, name, partial(getattr, owner, name, _MISSING), label)
+        is_plain = is_stored or not hasattr(type(descriptor), "__get__")
+        if is_plain and not has_custom_lookup(cls):
+            # One `getattr` covers the instance and its classes, and runs no code of the user's.
+            return self._guard_once(owner, name, partial(getattr, owner, name, MISSING), label)
         if is_slot:
-            return self._guard_once(owner, name, partial(_read_slot, descriptor, owner), label)
+            return self._guard_once(owner, name, partial(read_slot, descriptor, owner), label)
 
-        value = _MISSING
-        if _class_attribute(cls, "__dict__") is not _MISSING and not _is_module(owner):
+        value = MISSING
+        if class_attribute(cls, "__dict__") is not MISSING and not is_module(owner):
             value = self._guard_item(namespace, name, label)
         if is_stored:
             return value
         self._guard_class_attribute(cls, name)
         self._escape(descriptor, label)
         # A method or a property in Python has access paths of its own, which start at `self`.
-        if not _is_analysed(descriptor.fget if type(descriptor) is property else descriptor):
+        if not is_analysed(descriptor.fget if type(descriptor) is property else descriptor):
             self._escape(owner, f"a {cls.__name__}")
         return None
 
     def _guard_function(self, function: types.FunctionType) -> None:
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            self._guard_once(cell, "contents", partial(_read_cell, cell), f"`{name}`")
-        if _classify_function(function) is not _Origin.USER:
+        cells = function.__closure__ or ()
+        for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
+            self._guard_once(cell, "contents", partial(read_cell, cell), f"`{name}`")
+        if classify_function(function) is not CodeOrigin.USER:
             return
         label = f"the definition of `{function.__name__}`"
         self._guard_once(function, "__code__", partial(getattr, function, "__code__"), label)
@@ -537,22 +411,23 @@ class StateRecorder:
 
     def _reach(self, value: Any) -> None:
         """Note that `value` was there before the trace."""
-        if id(value) in self._reached or value is _MISSING:
+        if id(value) in self._reached or value is MISSING:
             return
         if type(value) is str and value.isidentifier():
             # It may be the argument of a `getattr`.
             self._new_attribute_names.add(value)
-        if type(value) in _IMMUTABLE or _is_instance(value, np.generic | np.dtype | Symbolic):
+        if type(value) in _IMMUTABLE or is_instance(value, np.generic | np.dtype | Symbolic):
             return
         self._reached[id(value)] = value
         if type(value) is types.FunctionType:
             self._functions.setdefault(value.__code__, []).append(value)
             if value.__code__ in self._started_code:
                 self._guard_function(value)
-        elif _is_module(value):
+        elif is_module(value):
             self._guard_module(value)
 
     def _guard_module(self, module: Any) -> None:
+        """Guard every attribute and hook of an `nn.Module`, since Tenon's code may read any."""
         namespace, label = vars(module), f"an attribute of {type(module).__name__}"
         self._escape(module, label)
         if (id(namespace), "values") in self._links:
@@ -562,7 +437,7 @@ class StateRecorder:
         for name, value in zip(list(namespace), values, strict=True):
             self._links[id(namespace), ("item", name)] = value
             # A container may be a log that only other code uses. It waits for an access path.
-            if callable(value) or _is_instance(value, Tensor):
+            if callable(value) or is_instance(value, Tensor):
                 self._escape(value, f"`{type(module).__name__}.{name}`")
             elif type(value) is not str:
                 self._reach(value)
@@ -571,6 +446,7 @@ class StateRecorder:
             self._escape(hooks.after, f"a hook of {type(module).__name__}")
 
     def _escape(self, value: Any, label: str) -> None:
+        """Queue `value` for `_propagate`. Warnings call it by `label`."""
         if id(value) not in self._escaped:
             self._to_escape.append((value, label))
 
@@ -580,23 +456,15 @@ class StateRecorder:
             self._escape(sys.modules.get(full_name), f"`{full_name}`")
 
     def _escape_all_attributes(self, owner: Any) -> None:
+        """Guard an object that code may read by computed names, as `getattr` and `vars` allow."""
         if id(owner) not in self._reached or (id(owner), "all") in self._links:
             return
         self._links[id(owner), "all"] = None
-        if _is_instance(owner, types.ModuleType) and not _is_user_module(owner):
+        if is_instance(owner, types.ModuleType) and not is_user_module(owner):
             return
         self._escape(owner, f"a {type(owner).__name__}")
-        names = [name for name in self._list_attributes(owner) if not name.startswith("__")]
+        names = [name for name in list_attributes(owner) if not name.startswith("__")]
         self._escape_attributes(owner, names)
-
-    @staticmethod
-    def _list_attributes(owner: Any) -> set[str]:
-        """The names of an object's own attributes, and of those of its mutable classes."""
-        cls = owner if _is_instance(owner, type) else type(owner)
-        mutable_bases = [base for base in cls.__mro__ if not base.__flags__ & _IMMUTABLE_TYPE_FLAG]
-        if _is_instance(owner, Tensor):
-            return {name for name in vars(owner) if not name.startswith("_")}
-        return set(_instance_dict(owner)).union(*map(vars, mutable_bases))
 
     def _escape_attributes(self, owner: Any, names: Iterable[str]) -> None:
         for name in names:
@@ -610,7 +478,8 @@ class StateRecorder:
                 self._reach(value)
                 if id(value) in self._reached and id(value) not in self._escaped:
                     self._escaped[id(value)] = value
-                    self._guard_escaped(value, label)
+                    self._guard_contents(value, label)
+                    self._guard_named_attributes(value, label)
                 continue
             names = self._new_attribute_names - self._attribute_names
             self._new_attribute_names = set()
@@ -618,49 +487,51 @@ class StateRecorder:
             for owner, own_names in self._attribute_owners if names else ():
                 self._escape_attributes(owner, names & own_names)
 
-    def _guard_escaped(self, value: Any, label: str) -> None:
+    def _guard_contents(self, value: Any, label: str) -> None:
+        """Guard what an escaped object holds apart from its attributes, and let that escape."""
         contents: Iterable[Any] = ()
-        if _is_instance(value, _CONTAINERS):
+        if is_instance(value, _CONTAINERS):
             contents = self._guard_elements(value, label)
-        elif _is_instance(value, Tensor):
+        elif is_instance(value, Tensor):
             self.inspected_tensors[id(value)] = value
-        elif _is_instance(value, _BUFFERS):
+        elif is_instance(value, _BUFFERS):
             self._guard_buffer(value, label)
-            if _is_instance(value, np.ndarray) and value.dtype == object:
+            if is_instance(value, np.ndarray) and value.dtype == object:
                 contents = value.flat
-        elif probe := _random_state_probe(value):
+        elif probe := random_state_probe(value):
             self._random_states.append((probe, probe()))
         elif type(value) is contextvars.ContextVar:
-            contents = [self._guard_once(value, "value", partial(value.get, _MISSING), label)]
+            contents = [self._guard_once(value, "value", partial(value.get, MISSING), label)]
         elif type(value) is weakref.ref:
             contents = [value()]
         elif type(value) is types.FunctionType:
-            if _classify_function(value) is not _Origin.USER:
+            if classify_function(value) is not CodeOrigin.USER:
                 # A decorator such as `no_grad` holds the user's function in its closure.
-                contents = filter(callable, map(_read_cell, value.__closure__ or ()))
-        elif _is_instance(value, Iterator) and not _is_instance(value, io.IOBase):
-            if not _is_analysed(_class_attribute(type(value), "__next__")):
+                contents = filter(callable, map(read_cell, value.__closure__ or ()))
+        elif is_instance(value, Iterator) and not is_instance(value, io.IOBase):
+            if not is_analysed(class_attribute(type(value), "__next__")):
                 self._unguardable = f"it uses the iterator {label}"
-        elif type(value) is types.MethodType and _classify_function(value.__func__) is _Origin.USER:
+        elif (
+            type(value) is types.MethodType and classify_function(value.__func__) is CodeOrigin.USER
+        ):
             self._reach(value.__func__)
             self._reach(value.__self__)
         else:
-            contents = _unwrap(value)
+            contents = unwrap(value)
         for item in contents:
             self._escape(item, label)
 
-        names = self._list_attributes(value)
-        if (
-            type(value).__module__.startswith("tenon.")
-            and not _is_module(value)
-            and callable(value)
-        ):
+    def _guard_named_attributes(self, value: Any, label: str) -> None:
+        """Guard the attributes of an escaped object that the traced code names, now or later."""
+        names = list_attributes(value)
+        is_from_tenon = type(value).__module__.startswith("tenon.")
+        if is_from_tenon and callable(value) and not is_module(value):
             # An op or a compiled function keeps caches, which no result depends on.
             names &= {"__wrapped__"}
-        has_dict = _class_attribute(type(value), "__dict__") is not _MISSING
-        if has_dict and not (callable(value) or _is_instance(value, Tensor | types.ModuleType)):
+        has_dict = class_attribute(type(value), "__dict__") is not MISSING
+        if has_dict and not (callable(value) or is_instance(value, Tensor | types.ModuleType)):
             # This notices an attribute that did not exist when the code looked for it.
-            self.guards.add_value(_instance_dict(value).__len__, f"the attributes of {label}")
+            self.guards.add_value(instance_dict(value).__len__, f"the attributes of {label}")
         if names:
             self._attribute_owners.append((value, names))
             self._escape_attributes(value, names & self._attribute_names)
@@ -669,9 +540,9 @@ class StateRecorder:
         if isinstance(buffer, np.memmap) and buffer.mode == "r":
             return
         if isinstance(buffer, np.ndarray) and buffer.size:
-            self._array_addresses.append((_address_range(buffer), label))
+            self._array_addresses.append((address_range(buffer), label))
         self._guarded_bytes += buffer.nbytes if hasattr(buffer, "nbytes") else len(bytes(buffer))
         if self._guarded_bytes > MAX_GUARDED_BYTES:
             self._unguardable = f"it reads more than {MAX_GUARDED_BYTES >> 20} MiB of NumPy arrays"
         else:
-            self.guards.add_sequence(partial(_read_buffer, buffer), label)
+            self.guards.add_sequence(partial(read_buffer, buffer), label)
