@@ -533,6 +533,14 @@ def test_a_rate_that_the_step_changes_takes_effect_afterwards():
     assert [step() or weight.item() for _ in range(3)] == [-1, -1.5, -1.75]
 
 
+def test_gradients_accumulate_in_a_function_that_steps_a_scheduler():
+    weight = nn.Parameter(tn.zeros(1))
+    scheduler = tn.optim.lr_scheduler.ExponentialLR(tn.optim.SGD([weight], 1.0), 0.5)
+    accumulate = tn.compile(lambda: weight.sum().backward() or scheduler.step())
+    assert [accumulate() or weight.grad.item() for _ in range(3)] == [1, 2, 3]
+    assert scheduler.get_last_lr() == [0.125]
+
+
 def test_reading_the_rate_of_a_scheduler():
     optimizer = tn.optim.SGD([nn.Parameter(tn.zeros(1))], 1.0)
     scheduler = tn.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)

@@ -113,7 +113,6 @@ class Compiled:
         return traced.run(call, sizes)
 
     def _run_new_trace(self, traced: TracedCall, call: CallArguments) -> Any:
-        """Run a trace for the first time, and check that it missed no effect of a deferred call."""
         trace = traced.trace
         if trace.side_effect and traced.has_aliased_writes(call.tensors):
             # The usual remedy, an eager call, would repeat the side effect.
@@ -121,18 +120,7 @@ class Compiled:
                 "compile: the function writes to a tensor that shares memory with another one, "
                 f"and {trace.side_effect}. Pass a clone of that tensor, or do not compile."
             )
-        sizes = traced.bind_sizes(call.tensors)
-        if not trace.before and not trace.after:
-            return self._run(traced, sizes, call)
-        state = trace.guards.read_values()
-        result = self._run(traced, sizes, call)
-        if change := trace.guards.find_changed_value(state):
-            self._cache = [other for other in self._cache if other is not traced]
-            raise TraceError(
-                f"compile: the function steps a scheduler and also reads {change}, which that step "
-                "changes. Move either the step or the read outside the compiled function."
-            )
-        return result
+        return self._run(traced, traced.bind_sizes(call.tensors), call)
 
     def _trace_unless_in_vain(self, key: Any, call: CallArguments) -> TracedCall | None:
         """Trace the function, or return None if this call should run eagerly.

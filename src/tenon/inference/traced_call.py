@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tenon import _runtime
 from tenon.autograd.modes import no_grad
 from tenon.core.arrays import WRITABLE
-from tenon.core.errors import TenonError
+from tenon.core.errors import TenonError, TraceError
 from tenon.core.layout import Layout
 from tenon.core.symbols import evaluate
 from tenon.core.tensor import Tensor
@@ -71,6 +71,7 @@ class TracedCall:
         self._signature = trace.graph.replace(inputs=trace.graph.inputs[: len(call.tensors)])
         self._sizes_by_layouts: dict[tuple[Layout, ...], dict[str, int] | None] = {}
         self._captured_storages = {x._storage_id for x in trace.captured}
+        self._has_run = False
 
     def _call_on_placeholders(
         self, function: Callable[..., Any], call: CallArguments, placeholders: tuple[Tensor, ...]
@@ -157,8 +158,8 @@ class TracedCall:
 
     def _run_graph(self, tensors: list[Tensor], sizes: dict[str, int]) -> Any:
         trace = self.trace
-        for action in trace.before:
-            action()
+        if trace.before:
+            self._run_deferred(trace.before)
         inputs = tensors + [fetch() for fetch in trace.fetches]
         for index in trace.written:
             if index < len(tensors):
@@ -180,10 +181,23 @@ class TracedCall:
                 tensors[owner].backward(outputs[name])
         for x, name in trace.leaked:
             _fill_leaked_tensor(x, outputs[name])
-        for action in trace.after:
-            action()
+        if trace.after:
+            self._run_deferred(trace.after)
+        self._has_run = True
         leaves = (_rebuild_leaf(leaf, tensors, outputs, sizes) for leaf in trace.leaves)
         return pytree.unflatten(trace.structure, leaves)
+
+    def _run_deferred(self, actions: list[Callable[[], None]]) -> None:
+        """Make calls that the trace skipped. At first, check that it did not need their effects."""
+        guards = self.trace.guards
+        state = None if self._has_run else guards.read_values()
+        for action in actions:
+            action()
+        if state is not None and (change := guards.find_changed_value(state)):
+            raise TraceError(
+                f"compile: the function steps a scheduler and also reads {change}, which that step "
+                "changes. Move either the step or the read outside the compiled function."
+            )
 
 
 def _make_dynamic_arguments(function: Callable[..., Any], call: CallArguments) -> list[Argument]:
