@@ -27,7 +27,8 @@ void check_reduction(const Signature& s) {
   check(are_distinct_axes(s.dims("dims"), x.rank()), "dims to be distinct axes of the input");
   Dims shape = x.shape;
   for (const int64_t axis : s.dims("dims")) shape[axis] = 1;
-  check_tensor("the output", s.outputs[0], x.dtype, shape);
+  const bool gives_int64 = (s.op == "sum" || s.op == "prod") && !is_floating(x.dtype);
+  check_tensor("the output", s.outputs[0], gives_int64 ? DType::i64 : x.dtype, shape);
 }
 
 void add_kernels(Registry& registry) {
