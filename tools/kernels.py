@@ -1,4 +1,4 @@
-"""Runs the kernels' tests with each instruction set that this CPU has, on 1, 2 and 7 threads."""
+"""Run the kernel tests with each instruction set that this CPU has, on 1, 2 and 7 threads."""
 
 import argparse
 import itertools
@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-# Tenon's name for each, and oneDNN's.
+# Tenon's name for each instruction set, and oneDNN's name for the same limit.
 INSTRUCTION_SETS = {"baseline": "SSE41", "avx2": "AVX2", "avx512": "ALL"}
 THREADS = (1, 2, 7)
+QUICK_THREADS = (7, 2)
 TESTS = [
     "tests/conformance/test_backends.py",
     "tests/conformance/test_gradients.py",
@@ -20,14 +21,16 @@ TESTS = [
     "tests/optim/test_optimizers.py",
     "tests/md/test_ops.py",
 ]
-# It prints the instruction set if that has kernels.
+# This script prints the instruction set in use, or nothing if the build has no kernels for it.
 PROBE = """
 from tenon._runtime import Backend, instruction_set, kernel_names
-print(instruction_set() * ("exp" in kernel_names(Backend.native)))
+if "exp" in kernel_names(Backend.native):
+    print(instruction_set())
 """
 
 
-def settings(name: str, threads: int) -> dict[str, str]:
+def environment_for(name: str, threads: int) -> dict[str, str]:
+    """The environment variables that select an instruction set and a number of threads."""
     return os.environ | {
         "TENON_ISA": name,
         "ONEDNN_MAX_CPU_ISA": INSTRUCTION_SETS[name],
@@ -37,34 +40,42 @@ def settings(name: str, threads: int) -> dict[str, str]:
     }
 
 
-def can_run(name: str) -> bool:
-    """Whether both the CPU and the build have it."""
+def is_supported(name: str) -> bool:
+    """Whether both this CPU and this build support the instruction set."""
     command = [sys.executable, "-c", PROBE]
-    result = subprocess.run(command, env=settings(name, 1), capture_output=True, text=True)
+    result = subprocess.run(command, env=environment_for(name, 1), capture_output=True, text=True)
     return result.stdout.strip() == name
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.kernels", description=__doc__)
-    help = "a few random calls, with one count of threads for each instruction set"
-    parser.add_argument("--quick", action="store_true", help=help)
+    parser.add_argument(
+        "--quick",
+        action="store_true",
+        help="Run only a few random calls, with one thread count for each instruction set.",
+    )
     parser.add_argument(
         "--threads", type=int, nargs="+", default=THREADS, help="The thread counts of a full run."
     )
     arguments = parser.parse_args()
-    names = list(filter(can_run, INSTRUCTION_SETS))
-    pairs, tests, draws = list(itertools.product(names, arguments.threads)), TESTS, {}
+    names = list(filter(is_supported, INSTRUCTION_SETS))
     if arguments.quick:
-        pairs = list(zip(names, itertools.cycle(THREADS[:0:-1])))
-        tests, draws = ["tests/differential"], {"TENON_DRAWS": "15"}
+        runs = list(zip(names, itertools.cycle(QUICK_THREADS)))
+        tests = ["tests/differential"]
+        draws = {"TENON_DRAWS": "15"}
+    else:
+        runs = list(itertools.product(names, arguments.threads))
+        tests = TESTS
+        draws = {}
     failures = 0
-    for name, threads in pairs:
+    for name, threads in runs:
         print(f"{name}, threads={threads}", flush=True)
         command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]
-        failures += bool(subprocess.call(command, cwd=ROOT, env=settings(name, threads) | draws))
+        status = subprocess.call(command, cwd=ROOT, env=environment_for(name, threads) | draws)
+        failures += status != 0
     if missing := [name for name in INSTRUCTION_SETS if name not in names]:
-        print(f"Not run, since this CPU or this build lacks them: {', '.join(missing)}.")
-    return int(bool(failures) or not pairs)
+        print(f"Skipped, because this CPU or this build lacks them: {', '.join(missing)}.")
+    return int(bool(failures) or not runs)
 
 
 if __name__ == "__main__":

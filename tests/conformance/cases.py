@@ -1,4 +1,4 @@
-"""Turns the samples of the op table into arguments."""
+"""Turns the samples that ops declare in the op table into arguments for the conformance tests."""
 
 import math
 import re
@@ -57,6 +57,7 @@ def assert_onednn_ran(name, events, required):
 
 
 def walk(value, leaf):
+    """Apply `leaf` to every item of nested lists, tuples and dicts, and keep the nesting."""
     if isinstance(value, dict):
         return {key: walk(item, leaf) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -64,20 +65,24 @@ def walk(value, leaf):
     return leaf(value)
 
 
-def leaves(value, kind=object):
+def leaves(value, of_type=object):
+    """The items of nested lists, tuples and dicts that are instances of `of_type`."""
     found = []
     walk(value, found.append)
-    return [item for item in found if isinstance(item, kind)]
+    return [item for item in found if isinstance(item, of_type)]
 
 
 def size_of(sample):
-    return max(
-        (math.prod(v.shape) for v in leaves([sample.args, sample.kwargs], Values)), default=0
-    )
+    """The number of elements of the sample's largest tensor."""
+    tensors = leaves([sample.args, sample.kwargs], Values)
+    return max((math.prod(tensor.shape) for tensor in tensors), default=0)
 
 
 def suits(sample, dtype):
-    """Fractions make no sense as arguments beside integer data, nor numbers beside booleans."""
+    """Whether a sample can be run in `dtype`.
+
+    A fractional argument needs floating data. A sample without data is run once, as float64.
+    """
     numbers = leaves([sample.args, sample.kwargs], float)
     has_data = any(v.role == "data" for v in leaves([sample.args, sample.kwargs], Values))
     if not has_data:
@@ -85,7 +90,8 @@ def suits(sample, dtype):
     return dtype.is_floating_point or all(n % 1 == 0 for n in numbers)
 
 
-def _array(values, dtype, random):
+def _random_array(values, dtype, random):
+    """A random array that meets the description `values`."""
     shape = values.shape
     if values.role == "mask":
         return np.asarray(random.random(shape) < 0.5)
@@ -104,16 +110,20 @@ def _array(values, dtype, random):
 
 
 def arrays_of(op, sample, dtype):
-    """(args, kwargs) with NumPy arrays in the place of tensors."""
+    """The sample's (args, kwargs), with a seeded NumPy array for each tensor."""
     random = np.random.default_rng([zlib.crc32(op.name.encode()), dtype.code])
     return walk(
         (sample.args, sample.kwargs),
-        lambda value: _array(value, dtype, random) if isinstance(value, Values) else value,
+        lambda value: _random_array(value, dtype, random) if isinstance(value, Values) else value,
     )
 
 
 def laid_out(array, layout):
-    """A tensor with the values of `array`, unless it is "broadcast". The gaps hold 77."""
+    """A tensor with the values of `array`, in one of `LAYOUTS`.
+
+    "broadcast" repeats the first slice, and so changes the values. "gaps" puts 77 between the
+    elements, which shows in the result of a kernel that ignores strides.
+    """
     if array.ndim == 0 or layout == "row-major":
         return tn.tensor(array)
     if layout == "channels-last":
@@ -121,9 +131,8 @@ def laid_out(array, layout):
     if layout == "transposed":
         return tn.tensor(array.T).T
     if layout == "reversed":
-        return tn.tensor(array[::-1, ..., ::-1] if array.ndim > 1 else array[::-1])[
-            (slice(None, None, -1), ..., slice(None, None, -1))[: array.ndim + (array.ndim > 1)]
-        ]
+        reverse_end_axes = np.s_[::-1, ..., ::-1] if array.ndim > 1 else np.s_[::-1]
+        return tn.tensor(array[reverse_end_axes])[reverse_end_axes]
     if layout == "broadcast":
         return tn.tensor(array[:1]).expand(array.shape)
     wide = np.full((*array.shape[:-1], 2 * array.shape[-1] + 1), 77).astype(array.dtype)
@@ -132,8 +141,10 @@ def laid_out(array, layout):
 
 
 def tensors_of(arguments, layout="row-major"):
+    """Replace each NumPy array in nested arguments with a tensor in `layout`."""
     return walk(arguments, lambda x: laid_out(x, layout) if isinstance(x, np.ndarray) else x)
 
 
 def values_of(x):
+    """The values of a tensor, as a NumPy array of float64 or int64."""
     return x.detach().numpy().astype(np.float64 if x.is_floating_point() else np.int64)

@@ -1,4 +1,4 @@
-"""The references and the composites mean what PyTorch's ops of the same names mean."""
+"""Each op's reference or decomposition gives the result of PyTorch's op of the same name."""
 
 import numpy as np
 import pytest
@@ -18,12 +18,12 @@ from tests.conformance.cases import (
 )
 
 
-def _scan(name, neutral):
+def _scan(name, identity):
     def scan(x, axis=None, dtype=None, exclusive=False, reverse=False):
         x, axis = (x.flatten(), 0) if axis is None else (x, axis)
         x = x.flip(axis) if reverse else x
         if exclusive:
-            x = x.roll(1, axis).index_fill(axis, torch.tensor(0), neutral)
+            x = x.roll(1, axis).index_fill(axis, torch.tensor(0), identity)
         y = getattr(torch, name)(x, axis, dtype=dtype)
         return y.flip(axis) if reverse else y
 
@@ -46,12 +46,12 @@ def _scatter(x, *args, overwrite=True):
 
 
 def _topk(x, k, dim=-1, largest=True):
-    """PyTorch's own leaves the order of ties open."""
+    """PyTorch's `topk` does not specify the order of ties, so this uses a stable sort."""
     return [part.narrow(dim, 0, k) for part in x.sort(dim=dim, descending=largest, stable=True)]
 
 
-# Where PyTorch has no op of that name, or Tenon's takes more.
-TWINS = {
+# Equivalents for ops that PyTorch lacks, or that take more arguments in Tenon.
+PYTORCH_EQUIVALENTS = {
     "cumsum": _scan("cumsum", 0),
     "cumprod": _scan("cumprod", 1),
     "scale": _scale,
@@ -62,16 +62,19 @@ TWINS = {
     "add": lambda a, b, **options: (
         torch.add(a, b) if a.dtype is torch.bool else a.add(b, **options)
     ),
-    # PyTorch keeps uint8 here for the sake of old programs.
+    # For backward compatibility, PyTorch returns uint8 for a uint8 input.
     "any": lambda *args, **options: torch.any(*args, **options).bool(),
     "all": lambda *args, **options: torch.all(*args, **options).bool(),
 }
 
 
-def twin_of(op):
+def pytorch_equivalent(op):
+    """The PyTorch function that should give the same result as `op`."""
+    if op.name in PYTORCH_EQUIVALENTS:
+        return PYTORCH_EQUIVALENTS[op.name]
     homes = {"functional": [torch.nn.functional], "method": [torch.Tensor]}
-    owners = homes.get(op.home, [torch, torch.nn.functional])
-    return TWINS.get(op.name) or next(getattr(o, op.name) for o in owners if hasattr(o, op.name))
+    namespaces = homes.get(op.home, [torch, torch.nn.functional])
+    return next(getattr(space, op.name) for space in namespaces if hasattr(space, op.name))
 
 
 def to_torch(value):
@@ -85,16 +88,17 @@ PUBLIC = [name for name, op in OPS.items() if op.names]
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", PUBLIC)
-def test_values_shapes_and_dtypes(name):
-    op, compared = OPS[name], set()
+def test_values_shapes_and_dtypes_match_pytorch(name):
+    op = OPS[name]
+    compared = set()
     for dtype in (dtype for dtype in op.dtypes if dtype not in (tn.float16, tn.bfloat16)):
-        for turn, sample in enumerate(op.options["samples"]):
+        for index, sample in enumerate(op.options["samples"]):
             if not suits(sample, dtype) or (size_of(sample) > 10_000 and dtype is not tn.float64):
                 continue
             arguments = arrays_of(op, sample, dtype)
             args, kwargs = walk(arguments, to_torch)
             try:
-                expected = leaves(twin_of(op)(*args, **kwargs))
+                expected = leaves(pytorch_equivalent(op)(*args, **kwargs))
             except (RuntimeError, NotImplementedError):
                 if dtype.is_floating_point:
                     raise
@@ -104,7 +108,7 @@ def test_values_shapes_and_dtypes(name):
                 actual = leaves(op(*args, **kwargs))
             compared.add(dtype)
             for x, y in zip(actual, expected, strict=True):
-                case = f"sample {turn} in {dtype.name}"
+                case = f"sample {index} in {dtype.name}"
                 if not isinstance(y, torch.Tensor):
                     assert x == y, case
                     continue

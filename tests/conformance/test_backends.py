@@ -1,4 +1,4 @@
-"""Every op, on every backend, dtype and layout, against its reference."""
+"""Every op matches its reference on every backend, in every dtype and in every layout."""
 
 import numpy as np
 import pytest
@@ -27,7 +27,8 @@ from tests.needs import needs_onednn
 HALVES = (tn.float16, tn.bfloat16)
 
 
-def run(op, arguments, layout, backend):
+def run_verified(op, arguments, layout, backend):
+    """Run an op with each kernel verified, and return its tensors and its profile's events."""
     args, kwargs = tensors_of(arguments, layout)
     with tn.testing.backend(backend), tn.verify(), tn.profile() as profile:
         results = leaves(op(*args, **kwargs), tn.Tensor)
@@ -35,15 +36,21 @@ def run(op, arguments, layout, backend):
 
 
 def significant_strides(x):
+    """The strides that affect addresses: those of axes longer than 1."""
     return [step for step, size in zip(x.stride(), x.shape, strict=True) if size > 1 and x.numel()]
 
 
-def layouts_for(op, sample, dtype, turn):
-    """All of them in float32 and for small data. Otherwise the samples take them in turn."""
-    layouts = LAYOUTS[: -1 if op.name.endswith("_") else None]
+def layouts_for(op, sample, dtype, index):
+    """The layouts in which to run a sample.
+
+    float32 and small float64 or int64 samples run in all layouts. Any other runs in row-major and
+    in one more layout, which rotates with the sample and the dtype.
+    """
+    # An in-place op cannot write to the last layout, "broadcast".
+    layouts = LAYOUTS[:-1] if op.name.endswith("_") else LAYOUTS
     if dtype is tn.float32 or (dtype in (tn.float64, tn.int64) and size_of(sample) < 1000):
         return layouts
-    return ["row-major", layouts[1 + (turn + dtype.code) % (len(layouts) - 1)]]
+    return ["row-major", layouts[1 + (index + dtype.code) % (len(layouts) - 1)]]
 
 
 @pytest.mark.parametrize("name", OPS)
@@ -52,17 +59,17 @@ def test_kernels_match_the_reference(name):
     float32_events = []
     for dtype in op.dtypes:
         backends = ["native", "onednn"] if dtype in (tn.float32, *HALVES) else ["native"]
-        for turn, sample in enumerate(op.options["samples"]):
+        for index, sample in enumerate(op.options["samples"]):
             if not suits(sample, dtype):
                 continue
             arguments = arrays_of(op, sample, dtype)
-            plain, _ = run(op, arguments, "row-major", "reference")
-            for layout in layouts_for(op, sample, dtype, turn):
+            expected, _ = run_verified(op, arguments, "row-major", "reference")
+            for layout in layouts_for(op, sample, dtype, index):
                 strides = set()
                 for backend in backends:
-                    case = f"sample {turn} in {dtype.name}, {layout}, on {backend}"
+                    case = f"sample {index} in {dtype.name}, {layout}, on {backend}"
                     try:
-                        results, events = run(op, arguments, layout, backend)
+                        results, events = run_verified(op, arguments, layout, backend)
                     except Exception as error:
                         error.add_note(case)
                         raise
@@ -72,10 +79,11 @@ def test_kernels_match_the_reference(name):
                     if dtype is tn.float32:
                         float32_events += events
                     strides.add(repr(list(map(significant_strides, results))))
-                    # A composite rounds to half at each step, so only its kernels are checked.
+                    # A broadcast input has other values, and a composite rounds to half at each
+                    # step. In those cases only `verify` checks the kernels.
                     if layout == "broadcast" or dtype in HALVES:
                         continue
-                    for x, y in zip(results, plain, strict=True):
+                    for x, y in zip(results, expected, strict=True):
                         assert (x.dtype, x.shape) == (y.dtype, y.shape), case
                         assert not difference(values_of(x), values_of(y), x.dtype, term=1), case
                 assert len(strides) == 1, f"the backends' strides differ for {case}"
@@ -91,16 +99,17 @@ def test_every_onednn_kernel_is_required_to_run_for_some_op():
 
 
 @pytest.mark.parametrize("name", OPS)
-def test_a_replayed_call_equals_the_first(name):
+def test_a_call_from_the_dispatch_cache_equals_an_uncached_call(name):
     op = OPS[name]
     for dtype in {tn.float32, tn.float64, tn.int64} & set(op.dtypes):
         for sample in op.options["samples"]:
             if not suits(sample, dtype) or size_of(sample) > 10_000:
                 continue
             first = arrays_of(op, sample, dtype)
-            # The same signature with other values, which a replay must not have frozen.
+            # Another op's seed gives other values with the same signature. The dispatch cache
+            # must not have captured the first call's values.
             second = arrays_of(TABLE["_getitem"], sample, dtype)
-            expected, _ = run(op, second, "row-major", "native")
+            expected, _ = run_verified(op, second, "row-major", "native")
             with tn.testing.backend("native"):
                 for arguments in (first, second):
                     args, kwargs = tensors_of(arguments)
@@ -110,11 +119,11 @@ def test_a_replayed_call_equals_the_first(name):
 
 
 def test_every_primitive_has_a_native_kernel():
-    own = [op for op in TABLE.values() if not isinstance(op, AddedOp)]
-    declared = {op.name for op in own if isinstance(op, Primitive) and not op.is_view}
+    built_in = [op for op in TABLE.values() if not isinstance(op, AddedOp)]
+    declared = {op.name for op in built_in if isinstance(op, Primitive) and not op.is_view}
     assert declared <= set(_runtime.kernel_names(_runtime.Backend.native))
 
 
 def test_every_public_op_has_samples_unless_it_is_random():
-    bare = {op for op in TABLE.values() if op.names and not op.options.get("samples")}
-    assert {op.__module__ for op in bare} == {"tenon.ops.random"}
+    without_samples = {op for op in TABLE.values() if op.names and not op.options.get("samples")}
+    assert {op.__module__ for op in without_samples} == {"tenon.ops.random"}

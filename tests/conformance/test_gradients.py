@@ -1,4 +1,4 @@
-"""First and second derivatives of every op, and the kernels that they run."""
+"""The first and second derivatives of every op, and the backward kernels that compute them."""
 
 import numpy as np
 import pytest
@@ -45,13 +45,13 @@ def assert_compared(name, count):
 
 
 def as_function(op, arguments, layout="row-major"):
-    """The op as a function of its floating tensors, and those tensors."""
+    """Return the op as a function of its floating tensors, and those tensors as leaves."""
     arguments = tensors_of(arguments, layout)
     inputs = [x for x in leaves(arguments, tn.Tensor) if x.is_floating_point()]
 
     def function(*values):
-        given = dict(zip(map(id, inputs), values, strict=True))
-        args, kwargs = walk(arguments, lambda x: given.get(id(x), x))
+        replacements = dict(zip(map(id, inputs), values, strict=True))
+        args, kwargs = walk(arguments, lambda x: replacements.get(id(x), x))
         if op.name.endswith("_"):
             args = (args[0].clone(), *args[1:])
         return [y for y in leaves(op(*args, **kwargs), tn.Tensor) if y.is_floating_point()]
@@ -59,14 +59,14 @@ def as_function(op, arguments, layout="row-major"):
     return function, [x.detach().requires_grad_() for x in inputs]
 
 
-def shrunk(sample):
-    """A primitive's large sample, with small tensors where its other arguments allow."""
-    small = {57: 5, 59: 6, 50: 4, 70_001: 9, 9_001: 3, 301: 6, 217: 3}
+def shrink_sample(sample):
+    """A copy of a large sample with smaller sizes, so that gradient checks are quick."""
+    smaller_sizes = {57: 5, 59: 6, 50: 4, 70_001: 9, 9_001: 3, 301: 6, 217: 3}
     return type(sample)(
         *walk(
             sample.args,
             lambda v: (
-                Values(tuple(small.get(n, n) for n in v.shape), v.low, v.high, v.role)
+                Values(tuple(smaller_sizes.get(n, n) for n in v.shape), v.low, v.high, v.role)
                 if isinstance(v, Values)
                 else v
             ),
@@ -76,15 +76,19 @@ def shrunk(sample):
 
 
 def cases_of(op, dtype):
-    for turn, sample in enumerate(op.options["samples"]):
+    """Yield the index and the arguments of each of an op's samples that can run in `dtype`."""
+    for index, sample in enumerate(op.options["samples"]):
         if suits(sample, dtype) and op.name != "argsort":
-            yield turn, arrays_of(op, shrunk(sample) if size_of(sample) > 10_000 else sample, dtype)
+            yield (
+                index,
+                arrays_of(op, shrink_sample(sample) if size_of(sample) > 10_000 else sample, dtype),
+            )
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_derivatives_match_finite_differences(name):
     compared = 0
-    for turn, arguments in cases_of(OPS[name], tn.float64):
+    for index, arguments in cases_of(OPS[name], tn.float64):
         function, inputs = as_function(OPS[name], arguments)
         outputs = function(*inputs) if inputs else []
         if not outputs or any(y.dtype is not tn.float64 for y in outputs):
@@ -93,20 +97,25 @@ def test_derivatives_match_finite_differences(name):
             assert tn.autograd.gradcheck(function, inputs, rtol=1e-6, fast_mode=True)
             assert tn.autograd.gradgradcheck(function, inputs, rtol=1e-6, fast_mode=True)
         except Exception as error:
-            error.add_note(f"sample {turn}")
+            error.add_note(f"sample {index}")
             raise
         compared += any(y.requires_grad and y.numel() > 0 for y in outputs)
     assert_compared(name, compared)
 
 
 def gradients(op, arguments, layout):
+    """The gradients of an op's floating inputs, for seeded random output gradients."""
     function, inputs = as_function(op, arguments, layout)
     outputs = [y for y in function(*inputs) if y.requires_grad] if inputs else []
     if not outputs:
         return []
     random = np.random.default_rng(0)
-    seeds = [np.asarray(random.uniform(-1, 1, y.shape)).astype(y.dtype.numpy) for y in outputs]
-    return tn.grad(outputs, inputs, [laid_out(s, layout) for s in seeds], materialize_grads=True)
+    output_grads = [
+        np.asarray(random.uniform(-1, 1, y.shape)).astype(y.dtype.numpy) for y in outputs
+    ]
+    return tn.grad(
+        outputs, inputs, [laid_out(s, layout) for s in output_grads], materialize_grads=True
+    )
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
@@ -114,7 +123,7 @@ def test_gradients_agree_on_every_backend_and_layout(name):
     op = OPS[name]
     compared = 0
     events = []
-    for turn, arguments in cases_of(op, tn.float32):
+    for index, arguments in cases_of(op, tn.float32):
         with tn.testing.backend("reference"):
             expected = gradients(op, arguments, "row-major")
         for backend in ("onednn", "native") if expected else ():
@@ -124,8 +133,8 @@ def test_gradients_agree_on_every_backend_and_layout(name):
                 events += profile.events
                 compared += sum(x.numel() > 0 for x in actual)
                 for x, y in zip(actual, expected, strict=True):
-                    fault = difference(values_of(x), values_of(y), x.dtype, term=1)
-                    assert not fault, f"sample {turn}, {layout}, on {backend}"
+                    mismatch = difference(values_of(x), values_of(y), x.dtype, term=1)
+                    assert not mismatch, f"sample {index}, {layout}, on {backend}"
     assert_compared(name, compared)
     assert_onednn_ran(name, events, ONEDNN_BACKWARD)
 

@@ -1,11 +1,8 @@
-"""Every op traces with open sizes, and means the same compiled, and saved and loaded."""
+"""Every op traces with dynamic shapes, and gives the same results compiled and exported."""
 
 import numpy as np
 import pytest
-
-import tenon as tn
-from tenon.dispatch.verify import difference
-from tests.conformance.cases import (
+from tests.conformance.sample_functions import (
     OPS,
     arrays_of,
     leaves,
@@ -16,8 +13,11 @@ from tests.conformance.cases import (
     walk,
 )
 
-# The shapes or the results of these depend on values.
-READ_VALUES = {
+import tenon as tn
+from tenon.dispatch.verify import difference
+
+# These ops read their inputs' values in Python, so tracing them may fail.
+DATA_DEPENDENT = {
     "equal",
     "allclose",
     "one_hot",
@@ -25,15 +25,16 @@ READ_VALUES = {
 }
 
 
-def cases(op, dtype):
+def sample_functions(op, dtype):
+    """Yield each of an op's samples as a function of tensors, and those tensors."""
     for sample in op.options["samples"]:
         if suits(sample, dtype) and size_of(sample) < 20_000:
             arguments = tensors_of(arrays_of(op, sample, dtype))
             inputs = leaves(arguments, tn.Tensor)
 
             def function(*values, arguments=arguments, inputs=inputs):
-                given = dict(zip(map(id, inputs), values, strict=True))
-                args, kwargs = walk(arguments, lambda x: given.get(id(x), x))
+                replacements = dict(zip(map(id, inputs), values, strict=True))
+                args, kwargs = walk(arguments, lambda x: replacements.get(id(x), x))
                 if op.name.endswith("_"):
                     args = (args[0].clone(), *args[1:])
                 return leaves(op(*args, **kwargs))
@@ -42,15 +43,17 @@ def cases(op, dtype):
 
 
 def with_gradients(function):
-    def both(*inputs):
-        varied = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
-        outputs = function(*varied)
+    """Wrap `function` so that it also returns the gradients of a loss on its outputs."""
+
+    def forward_and_backward(*inputs):
+        trainable = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+        outputs = function(*trainable)
         losses = [y.sin().sum() for y in outputs if isinstance(y, tn.Tensor) and y.requires_grad]
-        varied = [x for x in varied if x.requires_grad]
-        gradients = tn.grad(losses, varied, materialize_grads=True) if losses else ()
+        trainable = [x for x in trainable if x.requires_grad]
+        gradients = tn.grad(losses, trainable, materialize_grads=True) if losses else ()
         return [*outputs, *gradients]
 
-    return both
+    return forward_and_backward
 
 
 def assert_same(actual, expected):
@@ -61,40 +64,46 @@ def assert_same(actual, expected):
 
 @pytest.mark.parametrize("name", OPS)
 def test_compiled_and_saved_ops_and_their_gradients(name, tmp_path):
-    op, path = OPS[name], tmp_path / "op.tenon"
+    op = OPS[name]
+    path = tmp_path / "op.tenon"
     for dtype in {tn.float64, tn.int32} & set(op.dtypes):
-        for plain, inputs in cases(op, dtype):
-            function = with_gradients(plain)
+        for forward, inputs in sample_functions(op, dtype):
+            function = with_gradients(forward)
             expected = function(*inputs)
             try:
                 assert_same(tn.compile(function)(*inputs), expected)
             except tn.TraceError:
-                assert name in READ_VALUES
+                assert name in DATA_DEPENDENT
                 continue
             if not all(map(tn.is_tensor, expected)):
                 continue
-            names = {f"x{place}": x for place, x in enumerate(inputs)}
+            names = {f"x{index}": x for index, x in enumerate(inputs)}
             tn.export(function, path, names)
             assert_same(tn.inference.Predictor(path).run(names).values(), expected)
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, op in OPS.items() if op.names and name not in READ_VALUES]
+    "name", [name for name, op in OPS.items() if op.names and name not in DATA_DEPENDENT]
 )
-def test_a_trace_is_right_at_every_size_that_it_admits(name):
-    op, random = OPS[name], np.random.default_rng(0)
-    for plain, inputs in cases(op, tn.float64 if tn.float64 in op.dtypes else tn.int32):
-        function = with_gradients(plain)
-        fast = tn.compile(function)
-        fast(*inputs)
-        # Each size in turn shrinks, wherever it stands.
+def test_a_compiled_op_matches_eager_at_smaller_sizes(name):
+    op = OPS[name]
+    random = np.random.default_rng(0)
+    for forward, inputs in sample_functions(
+        op, tn.float64 if tn.float64 in op.dtypes else tn.int32
+    ):
+        function = with_gradients(forward)
+        compiled = tn.compile(function)
+        compiled(*inputs)
+        # Shrink each distinct size in turn, on every axis of every input that has that size.
         for size in {n for x in inputs for n in x.shape if n > 1}:
-            for new in {1, int(random.integers(1, size))}:
-                cut = [x[tuple(slice(new if n == size else n) for n in x.shape)] for x in inputs]
+            for new_size in {1, int(random.integers(1, size))}:
+                sliced = [
+                    x[tuple(slice(new_size if n == size else n) for n in x.shape)] for x in inputs
+                ]
                 try:
-                    expected = function(*cut)
+                    expected = function(*sliced)
                 except tn.TenonError:
                     with pytest.raises(tn.TenonError):
-                        fast(*cut)
+                        compiled(*sliced)
                 else:
-                    assert_same(fast(*cut), expected)
+                    assert_same(compiled(*sliced), expected)

@@ -1,4 +1,4 @@
-"""Random calls give PyTorch's dtypes and shapes, and the values and gradients of its float64."""
+"""Random calls match PyTorch: its dtypes and shapes, and its values and gradients in float64."""
 
 import contextlib
 
@@ -14,32 +14,46 @@ from tests.differential.calls import FAMILIES, Constant
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def find(library, name):
-    owner, _, name = name.rpartition(".") if "." in name else (None, None, name)
-    return getattr({None: library, "F": library.nn.functional, "": library.Tensor}[owner], name)
+def find_function(library, name):
+    """Look up "name", "F.name" or the method ".name" in Tenon or PyTorch."""
+    if name.startswith("F."):
+        return getattr(library.nn.functional, name.removeprefix("F."))
+    if name.startswith("."):
+        return getattr(library.Tensor, name.removeprefix("."))
+    return getattr(library, name)
 
 
 class Operand:
-    """One array as a tensor of Tenon's, with random strides, and as PyTorch's."""
+    """One array in three forms.
 
-    def __init__(self, d, array):
+    `tenon` is a Tenon tensor with random strides, `torch_same` is a PyTorch tensor of the same
+    dtype, and `torch_wide` is a PyTorch tensor in float64 if the array is floating.
+    """
+
+    def __init__(self, draw, array):
         is_constant = isinstance(array, Constant)
         array = array.array if is_constant else array
-        # A batch norm writes its constants, which so cannot repeat.
-        array, x = (array, d.strided(array)) if is_constant else d.repeating(array)
-        self.varies = x.is_floating_point() and not is_constant
-        self.ours = x.detach().requires_grad_(self.varies)
-        self.same = torch.tensor(values_of(tn.tensor(array))).to(getattr(torch, x.dtype.name))
-        wide = self.same.to(torch.float64 if x.is_floating_point() else self.same.dtype, copy=True)
-        self.wide = wide.requires_grad_(self.varies)
+        # Batch norm updates its running statistics in place, so a constant cannot be broadcast.
+        if is_constant:
+            x = draw.with_random_strides(array)
+        else:
+            array, x = draw.maybe_broadcast(array)
+        self.requires_grad = x.is_floating_point() and not is_constant
+        self.tenon = x.detach().requires_grad_(self.requires_grad)
+        self.torch_same = torch.tensor(values_of(tn.tensor(array))).to(getattr(torch, x.dtype.name))
+        wide_dtype = torch.float64 if x.is_floating_point() else self.torch_same.dtype
+        wide = self.torch_same.to(wide_dtype, copy=True)
+        self.torch_wide = wide.requires_grad_(self.requires_grad)
 
     def __repr__(self):
-        return f"{self.ours.dtype.name}{list(self.ours.shape)} by {self.ours.stride()}"
+        return f"{self.tenon.dtype.name}{list(self.tenon.shape)} with strides {self.tenon.stride()}"
 
 
 def run(function, arguments, form):
+    """Call `function` with one form of each `Operand`, and return its results as a list."""
+
     def convert(x):
-        if isinstance(x, tn.dtype) and form != "ours":
+        if isinstance(x, tn.dtype) and form != "tenon":
             return getattr(torch, x.name)
         return getattr(x, form) if isinstance(x, Operand) else x
 
@@ -47,62 +61,74 @@ def run(function, arguments, form):
     return leaves(function(*args, **kwargs))
 
 
-def assert_near(x, expected, dtype, what):
-    assert x.shape == tuple(expected.shape), what
-    assert not difference(values_of(x), values_of(tn.tensor(expected.detach())), dtype, term=1), (
-        what
-    )
+def assert_near(x, expected, dtype, label):
+    assert x.shape == tuple(expected.shape), label
+    expected_values = values_of(tn.tensor(expected.detach()))
+    assert not difference(values_of(x), expected_values, dtype, term=1), label
 
 
-def compare(d, name, arguments):
-    """Whether PyTorch takes the call. If it does not, Tenon may, but must not fail otherwise."""
-    # Backward cannot reach into a compiled function whose sizes depend on data.
-    is_compiled = d.flag(0.1) and name != "masked_select"
-    function = tn.compile(find(tn, name)) if is_compiled else find(tn, name)
+def compare(draw, name, arguments):
+    """Compare one call with PyTorch, and return whether PyTorch accepts the call.
+
+    If PyTorch rejects it, Tenon may either accept it or raise a `TenonError`.
+    """
+    # A compiled function whose output shape depends on the data has no backward pass.
+    is_compiled = draw.flag(0.1) and name != "masked_select"
+    function = tn.compile(find_function(tn, name)) if is_compiled else find_function(tn, name)
     try:
-        same, wide = (run(find(torch, name), arguments, form) for form in ("same", "wide"))
+        same_outputs = run(find_function(torch, name), arguments, "torch_same")
+        wide_outputs = run(find_function(torch, name), arguments, "torch_wide")
     except (RuntimeError, ValueError, IndexError, TypeError):
         with contextlib.suppress(tn.TenonError):
-            run(function, arguments, "ours")
+            run(function, arguments, "tenon")
         return False
-    ours = run(function, arguments, "ours")
-    assert [f"torch.{y.dtype.name}" for y in ours] == [str(y.dtype) for y in same]
-    for y, narrow, expected in zip(ours, same, wide, strict=True):
+    actual_outputs = run(function, arguments, "tenon")
+    assert [f"torch.{y.dtype.name}" for y in actual_outputs] == [str(y.dtype) for y in same_outputs]
+    for y, narrow, expected in zip(actual_outputs, same_outputs, wide_outputs, strict=True):
         assert_near(y, expected if y.is_floating_point() else narrow, y.dtype, "the result")
 
-    inputs = [x for x in leaves(arguments, Operand) if x.varies]
-    pairs = [(y, z) for y, z in zip(ours, wide, strict=True) if z.requires_grad]
+    inputs = [x for x in leaves(arguments, Operand) if x.requires_grad]
+    pairs = [(y, z) for y, z in zip(actual_outputs, wide_outputs, strict=True) if z.requires_grad]
     if not pairs or name == "floor_divide":
         return True
-    ours, wide = zip(*pairs, strict=True)
-    seeds = [Operand(d, d.array(y.shape, y.dtype, -1, 1)) for y in ours]
+    actual_outputs, wide_outputs = zip(*pairs, strict=True)
+    output_grads = [Operand(draw, draw.array(y.shape, y.dtype, -1, 1)) for y in actual_outputs]
     actual = tn.grad(
-        ours, [x.ours for x in inputs], [s.ours for s in seeds], materialize_grads=True
+        actual_outputs,
+        [x.tenon for x in inputs],
+        [s.tenon for s in output_grads],
+        materialize_grads=True,
     )
-    wide_seeds = [s.wide.to(y.dtype) for s, y in zip(seeds, wide, strict=True)]
-    expected = torch.autograd.grad(wide, [x.wide for x in inputs], wide_seeds, allow_unused=True)
-    coarsest = max((x.dtype for x in (*ours, *actual)), key=lambda dtype: tn.finfo(dtype).eps)
-    for place, (x, a, b) in enumerate(zip(inputs, actual, expected, strict=True)):
-        assert a.dtype is x.ours.dtype
-        # Where there is no derivative, any answer is right.
+    wide_output_grads = [
+        s.torch_wide.to(y.dtype) for s, y in zip(output_grads, wide_outputs, strict=True)
+    ]
+    expected = torch.autograd.grad(
+        wide_outputs, [x.torch_wide for x in inputs], wide_output_grads, allow_unused=True
+    )
+    least_precise = max(
+        (x.dtype for x in (*actual_outputs, *actual)), key=lambda dtype: tn.finfo(dtype).eps
+    )
+    for index, (x, a, b) in enumerate(zip(inputs, actual, expected, strict=True)):
+        assert a.dtype is x.tenon.dtype
+        # Where the derivative does not exist, any value is acceptable.
         if b is not None and b.isfinite().all():
-            assert_near(a, b, coarsest, f"the gradient of operand {place}")
+            assert_near(a, b, least_precise, f"the gradient of operand {index}")
     return True
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_random_calls(family, for_draws):
-    def check(d):
-        name, *arguments = FAMILIES[family](d)
+    def check(draw):
+        name, *arguments = FAMILIES[family](draw)
         arguments = walk(
-            arguments, lambda x: Operand(d, x) if isinstance(x, np.ndarray | Constant) else x
+            arguments, lambda x: Operand(draw, x) if isinstance(x, np.ndarray | Constant) else x
         )
-        backend = d.choice(["onednn", "native", None])
+        backend = draw.choice(["onednn", "native", None])
         try:
             with tn.testing.backend(backend) if backend else tn.flags():
-                return compare(d, name, arguments)
+                return compare(draw, name, arguments)
         except Exception as error:
-            error.add_note(f"{name} of {arguments}, on {backend or 'the usual backend'}")
+            error.add_note(f"{name} of {arguments}, on {backend or 'the default backend'}")
             raise
 
     for_draws(check)

@@ -1,4 +1,4 @@
-"""The native convolutions on packed weights, alone and as a bottleneck, at sizes beyond a band."""
+"""The native convolutions on packed weights, alone and as bottlenecks, across several bands."""
 
 from math import inf, nan
 
@@ -13,6 +13,7 @@ F = nn.functional
 
 
 def run_natively(function, threads):
+    """Call `function` without oneDNN, and return its values and the names of its kernels."""
     with tn.no_grad(), tn.flags(use_onednn=False, threads=threads), tn.profile() as profile:
         return function().numpy(), [event.kernel for event in profile.events]
 
@@ -23,21 +24,32 @@ def assert_near(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5 * scale)
 
 
-def exact(x):
+def to_torch_float64(x):
     return torch.from_numpy(x.detach().double().numpy())
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_convolution_of_one_group_matches_pytorch(seed):
     random = np.random.default_rng(seed)
-    pick = lambda *choices: choices[random.integers(len(choices))]  # noqa: E731
-    kernel, inputs, outputs = pick((1, 1), (1, 1), (3, 2)), pick(3, 17, 600), pick(16, 29, 72, 200)
+
+    def pick(*choices):
+        return choices[random.integers(len(choices))]
+
+    kernel = pick((1, 1), (1, 1), (3, 2))
+    inputs = pick(3, 17, 600)
+    outputs = pick(16, 29, 72, 200)
     x = tn.randn(pick(1, 3), inputs, pick(5, 9, 30), pick(3, 7, 13))
-    weight, bias = tn.randn(outputs, inputs, *kernel), tn.randn(outputs)
+    weight = tn.randn(outputs, inputs, *kernel)
+    bias = tn.randn(outputs)
     window = pick(1, 2, (3, 1)), pick(0, 0, (1, 2)), pick(1, 2)
     y, kernels = run_natively(lambda: F.conv2d(x, weight, bias, *window), pick(1, 2, 3, 8))
     assert kernels == ["panels"]
-    assert_near(y, torch.conv2d(exact(x), exact(weight), exact(bias), *window))
+    assert_near(
+        y,
+        torch.conv2d(
+            to_torch_float64(x), to_torch_float64(weight), to_torch_float64(bias), *window
+        ),
+    )
 
 
 @pytest.mark.parametrize("width", [1, 2, 4, 8, 16, 32, 64])
@@ -47,26 +59,32 @@ def test_a_convolution_of_one_group_matches_pytorch(seed):
 )
 def test_narrow_groups_match_pytorch(width, shape, stride, padding, threads):
     groups = 3 if width > 8 else 11
-    x, weight = (
-        tn.randn(shape[0], groups * width, *shape[1:]),
-        tn.randn(groups * width, width, 3, 3),
-    )
+    x = tn.randn(shape[0], groups * width, *shape[1:])
+    weight = tn.randn(groups * width, width, 3, 3)
     y, kernels = run_natively(
         lambda: F.conv2d(x, weight, None, stride, padding, 1, groups), threads
     )
     assert kernels == ["bands"]
-    assert_near(y, torch.conv2d(exact(x), exact(weight), None, stride, padding, 1, groups))
+    assert_near(
+        y,
+        torch.conv2d(
+            to_torch_float64(x), to_torch_float64(weight), None, stride, padding, 1, groups
+        ),
+    )
 
 
-def block(library, x, first, grouped, last, bias, stride=1, padding=1):
-    functional, groups = library.nn.functional, grouped.shape[0] // grouped.shape[1]
+def bottleneck(library, x, first, grouped, last, bias, stride=1, padding=1):
+    """A bottleneck block in Tenon or PyTorch: a dense, a grouped and a pointwise convolution."""
+    functional = library.nn.functional
+    groups = grouped.shape[0] // grouped.shape[1]
     y = functional.relu6(functional.conv2d(x, first, bias, padding=first.shape[2] // 2))
     y = functional.conv2d(y, grouped, bias, stride, padding, groups=groups).relu()
     y = functional.conv2d(y, last)
     return y + x if (stride, padding) == (1, 1) else y
 
 
-def operands_of(shape, channels, width, taps=1):
+def bottleneck_operands(shape, channels, width, taps=1):
+    """A random input, the three weights of a bottleneck, and a bias."""
     weights = (channels, shape[1], taps, taps), (channels, width, 3, 3), (shape[1], channels, 1, 1)
     return [tn.randn(shape), *(tn.randn(size) / 4 for size in weights), tn.randn(channels)]
 
@@ -83,28 +101,31 @@ def operands_of(shape, channels, width, taps=1):
     ],
 )
 def test_a_bottleneck_matches_pytorch(shape, channels, width, taps, window, threads):
-    operands = operands_of(shape, channels, width, taps)
-    fast = tn.compile(lambda x: block(tn, x, *operands[1:], *window))
-    run_natively(lambda: fast(operands[0]), threads)
-    y, kernels = run_natively(lambda: fast(operands[0]), threads)
+    operands = bottleneck_operands(shape, channels, width, taps)
+    compiled = tn.compile(lambda x: bottleneck(tn, x, *operands[1:], *window))
+    run_natively(lambda: compiled(operands[0]), threads)
+    y, kernels = run_natively(lambda: compiled(operands[0]), threads)
     assert kernels == ["bands"]
-    assert_near(y, block(torch, *map(exact, operands), *window))
+    assert_near(y, bottleneck(torch, *map(to_torch_float64, operands), *window))
 
 
 @pytest.mark.parametrize("special", [nan, inf, -inf])
-@pytest.mark.parametrize("poisoned", range(4))
-def test_a_special_value_in_a_bottleneck_reaches_only_what_depends_on_it(special, poisoned):
-    operands = operands_of((2, 10, 6, 9), 20, 4)
-    operands[poisoned][1, 2, 0, 0] = special
+@pytest.mark.parametrize("operand_index", range(4))
+def test_a_nan_or_infinity_in_a_bottleneck_affects_only_the_results_that_depend_on_it(
+    special, operand_index
+):
+    operands = bottleneck_operands((2, 10, 6, 9), 20, 4)
+    operands[operand_index][1, 2, 0, 0] = special
     with tn.verify():
-        y = tn.compile(lambda *given: block(tn, *given))(*operands).numpy()
-    expected = block(torch, *map(exact, operands)).numpy()
+        y = tn.compile(lambda *given: bottleneck(tn, *given))(*operands).numpy()
+    expected = bottleneck(torch, *map(to_torch_float64, operands)).numpy()
     np.testing.assert_array_equal(np.isnan(y), np.isnan(expected))
     np.testing.assert_array_equal(np.isinf(y), np.isinf(expected))
 
 
 def test_a_denormal_weight_times_an_infinity_is_an_infinity():
-    x, weight = tn.ones(1, 8, 5, 5), tn.full((32, 8, 1, 1), 1e-40)
+    x = tn.ones(1, 8, 5, 5)
+    weight = tn.full((32, 8, 1, 1), 1e-40)
     x[0, 0, 0, 0] = inf
     y, kernels = run_natively(lambda: F.conv2d(x, weight), 2)
     assert kernels == ["panels"]
@@ -112,23 +133,24 @@ def test_a_denormal_weight_times_an_infinity_is_an_infinity():
     assert (tn.tensor(1e-40) * 2).item() > 0
 
 
-def test_a_bottleneck_is_left_apart_if_a_value_within_is_needed():
-    x, first, grouped, last, _ = operands_of((1, 8, 5, 5), 16, 1)
+def test_a_bottleneck_is_not_fused_if_an_intermediate_value_is_used():
+    x, first, grouped, last, _ = bottleneck_operands((1, 8, 5, 5), 16, 1)
 
-    def ops(keeps):
+    def op_names(returns_hidden):
         def function(x):
             hidden = F.conv2d(F.conv2d(x, first), grouped, groups=16)
-            return F.conv2d(hidden, last), hidden if keeps else None
+            return F.conv2d(hidden, last), hidden if returns_hidden else None
 
-        fast = tn.compile(function)
-        fast(x)
-        return [node.op.name for node in fast.graph.nodes if not node.constant]
+        compiled = tn.compile(function)
+        compiled(x)
+        return [node.op.name for node in compiled.graph.nodes if not node.constant]
 
-    assert (ops(False), ops(True)) == (["bottleneck"], ["conv"] * 3)
+    assert (op_names(False), op_names(True)) == (["bottleneck"], ["conv"] * 3)
 
 
-def test_an_exported_mobilenet_is_bottlenecks_at_any_size(tmp_path):
-    model, path = tn.vision.mobilenet_v2(num_classes=5).eval(), tmp_path / "m.tenon"
+def test_an_exported_mobilenet_runs_as_bottlenecks_at_any_size(tmp_path):
+    model = tn.vision.mobilenet_v2(num_classes=5).eval()
+    path = tmp_path / "m.tenon"
     model = model.features[:5]
     tn.export(model, path, {"x": tn.Spec(("batch", 3, "height", "width"))})
     predictor = tn.inference.Predictor(path)

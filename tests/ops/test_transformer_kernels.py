@@ -18,8 +18,10 @@ TOLERANCES = {tn.float32: 1e-5, tn.float64: 1e-13}
 @pytest.mark.parametrize("shape", [(5, 33, 70), (301, 810, 37), (20, 1600, 129)])
 def test_a_packed_layer_matches_numpy(shape, transposed, dtype):
     rows, inputs, outputs = shape
-    x, residual = tn.randn(rows, inputs, dtype=dtype), tn.randn(rows, outputs, dtype=dtype)
-    weight, bias = tn.randn(outputs, inputs, dtype=dtype) / 30, tn.randn(outputs, dtype=dtype)
+    x = tn.randn(rows, inputs, dtype=dtype)
+    residual = tn.randn(rows, outputs, dtype=dtype)
+    weight = tn.randn(outputs, inputs, dtype=dtype) / 30
+    bias = tn.randn(outputs, dtype=dtype)
     operands = x, weight.T.contiguous().T if transposed else weight, bias, residual
     a, w, b, r = (value.double().clone().numpy() for value in operands)
     for threads in (1, 3):
@@ -31,27 +33,31 @@ def test_a_packed_layer_matches_numpy(shape, transposed, dtype):
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
 def test_one_packed_weight_serves_every_number_of_rows(dtype):
-    x, weight = tn.randn(200, 256, dtype=dtype), tn.randn(256, 256, dtype=dtype)
+    x = tn.randn(200, 256, dtype=dtype)
+    weight = tn.randn(256, 256, dtype=dtype)
     tn.empty_cache()
-    whole = F.linear(x, weight)
+    all_rows = F.linear(x, weight)
     for rows in (5, 16, 17, 131):
-        assert tn.equal(F.linear(x[:rows], weight), whole[:rows])
+        assert tn.equal(F.linear(x[:rows], weight), all_rows[:rows])
     assert _runtime.weight_cache_bytes() == weight.numel() * dtype.itemsize
-    assert tn.equal(F.linear(x, weight.mul_(2)), whole * 2)
+    assert tn.equal(F.linear(x, weight.mul_(2)), all_rows * 2)
 
 
 @pytest.mark.parametrize("backend", ["native", "onednn"])
 @pytest.mark.parametrize("activation", ["tanh", "gelu", "gelu_tanh"])
 @pytest.mark.parametrize("special", [math.nan, math.inf, -math.inf, 1e30, -1e30])
-def test_a_layers_activation_keeps_special_values(special, activation, backend):
-    x, weight, bias = tn.randn(8, 64), tn.rand(64, 64), tn.randn(64)
+def test_a_fused_activation_handles_nan_infinity_and_huge_values(special, activation, backend):
+    x = tn.randn(8, 64)
+    weight = tn.rand(64, 64)
+    bias = tn.randn(64)
     x[3, 5] = special
     with tn.testing.backend(backend), tn.verify():
         y = _fused_linear(x, weight, bias, activation=activation, threshold=0.0)
     assert y[:3].isfinite().all()
 
 
-def attended(q, k, v, mask):
+def numpy_attention(q, k, v, mask):
+    """Attention with a scale of 1/4, in NumPy and in float64."""
     q, k, v, mask = (x.double().numpy() for x in (q, k, v, mask))
     scores = q @ k.swapaxes(-1, -2) / 4 + mask
     weights = np.exp(scores - scores.max(-1, keepdims=True))
@@ -60,7 +66,7 @@ def attended(q, k, v, mask):
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("shape", [(1, 300, 19, 8), (9, 1, 4, 70), (131, 300, 70, 33)])
-def test_attention_matches_numpy_under_a_window(shape, dtype):
+def test_attention_matches_numpy_with_a_sliding_window_mask(shape, dtype):
     queries, keys, features, outputs = shape
     sizes = (queries, features), (keys, features), (keys, outputs)
     q, k, v = (tn.randn(n, 2, width, dtype=dtype).transpose(0, 1) for n, width in sizes)
@@ -69,10 +75,14 @@ def test_attention_matches_numpy_under_a_window(shape, dtype):
     for threads in (1, 3):
         with tn.flags(threads=threads):
             y = _attention(q, k, v, mask, scale=0.25)
-        np.testing.assert_allclose(y.numpy(), attended(q, k, v, mask), 0, TOLERANCES[dtype])
+        np.testing.assert_allclose(y.numpy(), numpy_attention(q, k, v, mask), 0, TOLERANCES[dtype])
 
 
-def test_a_score_that_outweighs_its_mask_counts():
-    q, k, v, mask = tn.ones(80, 4), tn.zeros(20, 4), tn.randn(20, 4), tn.zeros(80, 20)
-    k[-1], mask[:, 10:] = 2e4, -1e4
+def test_a_masked_key_is_not_skipped_if_its_score_outweighs_the_mask():
+    q = tn.ones(80, 4)
+    k = tn.zeros(20, 4)
+    v = tn.randn(20, 4)
+    mask = tn.zeros(80, 20)
+    k[-1] = 2e4
+    mask[:, 10:] = -1e4
     assert tn.equal(_attention(q, k, v, mask, scale=0.25), v[-1].expand(80, 4))
