@@ -6,34 +6,37 @@
 namespace tenon {
 namespace {
 
-// The slides, each of stride 1 with its taps reversed, that make up the adjoint of `forward`.
-std::vector<Slide> adjoint(const Slide& forward) {
-  const int64_t stride = forward.stride, common = std::gcd(stride, forward.dilation);
-  std::vector<Slide> phases;
-  for (int64_t phase = 0; phase < std::min(stride, forward.inputs); ++phase) {
-    Slide slide{.inputs = forward.outputs,
-                .outputs = ceil_div(forward.inputs - phase, stride),
-                .taps = 0,
-                .dilation = forward.dilation / common,
-                .weight_step = -stride / common,
-                .first_output = phase,
-                .output_step = stride};
+// Splits the transpose of `forward` into phases. Each is a convolution with stride 1 whose taps are
+// reversed.
+std::vector<ConvAxis> transpose_into_phases(const ConvAxis& forward) {
+  const int64_t stride = forward.stride;
+  const int64_t gcd = std::gcd(stride, forward.dilation);
+  std::vector<ConvAxis> phases;
+  for (int64_t remainder = 0; remainder < std::min(stride, forward.inputs); ++remainder) {
+    ConvAxis conv_axis{.inputs = forward.outputs,
+                       .outputs = ceil_div(forward.inputs - remainder, stride),
+                       .taps = 0,
+                       .dilation = forward.dilation / gcd,
+                       .weight_step = -stride / gcd,
+                       .first_output = remainder,
+                       .output_step = stride};
     for (int64_t tap = 0; tap < forward.taps; ++tap) {
-      const int64_t distance = phase - forward.input(0, tap);
+      const int64_t distance = remainder - forward.input(0, tap);
       if (distance % stride != 0) continue;
-      ++slide.taps;
-      slide.first_weight = tap;
-      slide.start = distance / stride;
+      ++conv_axis.taps;
+      conv_axis.first_weight = tap;
+      conv_axis.start = distance / stride;
     }
-    phases.push_back(slide);
+    phases.push_back(conv_axis);
   }
   return phases;
 }
 
 }  // namespace
 
-Strides::Strides(const Layout& layout) : outer(layout.strides[0]), channel(layout.strides[1]) {
-  std::copy_backward(layout.strides.begin() + 2, layout.strides.end(), space.end());
+ConvStrides::ConvStrides(const Layout& layout)
+    : outer(layout.strides[0]), channel(layout.strides[1]) {
+  std::copy_backward(layout.strides.begin() + 2, layout.strides.end(), spatial.end());
 }
 
 ConvolutionGeometry::ConvolutionGeometry(const Signature& s)
@@ -47,33 +50,34 @@ ConvolutionGeometry::ConvolutionGeometry(const Signature& s)
       group_inputs(input.shape[1] / groups),
       group_outputs(output.shape[1] / groups),
       taps(weight.numel() / (weight.shape[0] * weight.shape[1])),
-      sweeps(1) {
+      phases(1) {
   for (int axis = 2; axis < input.rank(); ++axis) {
-    const Slide forward{.inputs = (transposed ? output : input).shape[axis],
-                        .outputs = (transposed ? input : output).shape[axis],
-                        .taps = weight.shape[axis],
-                        .start = -s.dims("padding")[axis - 2],
-                        .stride = s.dims("stride")[axis - 2],
-                        .dilation = s.dims("dilation")[axis - 2]};
-    const std::vector<Slide> slides = transposed ? adjoint(forward) : std::vector{forward};
-    for (Sweep sweep : std::exchange(sweeps, {})) {
-      for (const Slide& slide : slides) {
-        sweep[axis + 3 - input.rank()] = slide;
-        sweeps.push_back(sweep);
+    const ConvAxis forward{.inputs = (transposed ? output : input).shape[axis],
+                           .outputs = (transposed ? input : output).shape[axis],
+                           .taps = weight.shape[axis],
+                           .start = -s.dims("padding")[axis - 2],
+                           .stride = s.dims("stride")[axis - 2],
+                           .dilation = s.dims("dilation")[axis - 2]};
+    const std::vector<ConvAxis> axis_phases =
+        transposed ? transpose_into_phases(forward) : std::vector{forward};
+    for (ConvPhase phase : std::exchange(phases, {})) {
+      for (const ConvAxis& conv_axis : axis_phases) {
+        phase[axis + 3 - input.rank()] = conv_axis;
+        phases.push_back(phase);
       }
     }
   }
 }
 
-int64_t first_weight(const Sweep& sweep, const Strides& weight) {
+int64_t first_weight(const ConvPhase& phase, const ConvStrides& weight) {
   int64_t offset = 0;
-  for (int axis = 0; axis < 3; ++axis) offset += sweep[axis].first_weight * weight.space[axis];
+  for (int axis = 0; axis < 3; ++axis) offset += phase[axis].first_weight * weight.spatial[axis];
   return offset;
 }
 
-int64_t first_output(const Sweep& sweep, const Strides& output) {
+int64_t first_output(const ConvPhase& phase, const ConvStrides& output) {
   int64_t offset = 0;
-  for (int axis = 0; axis < 3; ++axis) offset += sweep[axis].first_output * output.space[axis];
+  for (int axis = 0; axis < 3; ++axis) offset += phase[axis].first_output * output.spatial[axis];
   return offset;
 }
 

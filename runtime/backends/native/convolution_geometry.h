@@ -1,3 +1,5 @@
+// The index arithmetic that all native convolution kernels share. Convolutions of rank 1 and 2 are
+// treated as rank 3 with leading axes of size 1. A "tap" is one position of the filter's window.
 #pragma once
 
 #include <array>
@@ -7,11 +9,12 @@
 
 namespace tenon {
 
-// How a filter slides along one axis. Output i is the sum over the taps t of weight t times input
-// `start + i * stride + t * dilation`, which is zero outside [0, inputs).
-struct Slide {
+// One spatial axis of a convolution. Output i is the sum over the taps t of weight t times the
+// input at `start + i * stride + t * dilation`. Inputs outside [0, inputs) are zero.
+struct ConvAxis {
   int64_t inputs = 1, outputs = 1, taps = 1, start = 0, stride = 1, dilation = 1;
-  // Where weight t and output i lie along this axis of their tensors.
+  // Along this axis, tap t is at `first_weight + t * weight_step` in the weight tensor, and output
+  // i is at `first_output + i * output_step` in the output tensor.
   int64_t first_weight = 0, weight_step = 1, first_output = 0, output_step = 1;
 
   int64_t input(int64_t output, int64_t tap) const {
@@ -20,18 +23,19 @@ struct Slide {
   bool contains(int64_t input) const { return input >= 0 && input < inputs; }
 };
 
-// Depth, height and width.
-using Sweep = std::array<Slide, 3>;
+// A forward convolution along depth, height and width that computes some or all of the outputs.
+using ConvPhase = std::array<ConvAxis, 3>;
 
-// The strides of an activation or a weight, as if it had three spatial axes.
-struct Strides {
-  explicit Strides(const Layout& layout);
+// The strides of an activation or a weight. `outer` and `channel` are those of axes 0 and 1.
+struct ConvStrides {
+  explicit ConvStrides(const Layout& layout);
 
   int64_t outer, channel;
-  std::array<int64_t, 3> space{};
+  std::array<int64_t, 3> spatial{};
 };
 
-// A convolution, its transpose or its weight gradient, as sweeps over the op's first input.
+// A convolution, a transposed convolution or a weight gradient, expressed as forward convolutions
+// over the op's first input.
 struct ConvolutionGeometry {
   explicit ConvolutionGeometry(const Signature& signature);
 
@@ -39,19 +43,20 @@ struct ConvolutionGeometry {
   int64_t output_channels() const { return groups * group_outputs; }
 
   bool transposed, weight_gradient;
-  // A weight gradient reads the second of these and writes the third.
+  // A weight gradient reads `input` and `output`, and writes `weight`.
   Layout input, output, weight;
   int64_t images, groups, group_inputs, group_outputs, taps;
-  // A transposed convolution has one for each remainder of an output's position by the stride,
-  // since those outputs meet the same taps. Some may have no tap. The other ops have one sweep.
-  std::vector<Sweep> sweeps;
+  // A strided transposed convolution is split into phases, one for each remainder of the output
+  // position modulo the stride, because the outputs of one phase all use the same taps. A phase may
+  // have no taps. The other ops have a single phase.
+  std::vector<ConvPhase> phases;
 };
 
-// The offsets of a sweep's first weight and first output.
-int64_t first_weight(const Sweep& sweep, const Strides& weight);
-int64_t first_output(const Sweep& sweep, const Strides& output);
+// The offsets of the first weight and of the first output that a phase uses.
+int64_t first_weight(const ConvPhase& phase, const ConvStrides& weight);
+int64_t first_output(const ConvPhase& phase, const ConvStrides& output);
 
-// `weight` laid out tap by tap, with its first axis innermost.
+// A dense layout of `weight` in the order (taps, axis 1, axis 0), with axis 0 innermost.
 Layout taps_first(const Layout& weight);
 
 }  // namespace tenon

@@ -6,8 +6,9 @@
 
 namespace tenon {
 
-// glibc's version of the C math function `name` that takes `arity` vectors of `lanes` lanes, or
-// null where the system has none. It is looked up at run time, so Tenon does not depend on it.
+// Returns glibc's SIMD version of the C math function `name` that takes `arity` vectors of `lanes`
+// lanes, or null if the system has none. The lookup happens at run time, so Tenon does not link
+// against libmvec.
 void* find_libmvec_function(const std::string& name, Isa isa, int lanes, int arity);
 
 }  // namespace tenon

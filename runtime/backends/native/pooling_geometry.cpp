@@ -9,7 +9,8 @@ PoolingGeometry::PoolingGeometry(const Signature& signature, const Dims& input, 
   windows_.fill({{0, 1, 1, 1}});
   const int rank = static_cast<int>(input.size()) - 2;
   for (int axis = 0; axis < rank; ++axis) {
-    const int64_t size = input[axis + 2], count = output[axis + 2];
+    const int64_t size = input[axis + 2];
+    const int64_t count = output[axis + 2];
     const int slot = 3 - rank + axis;
     sizes_[slot] = size;
     windows_[slot] = pooling_windows(signature, axis, size, count);
@@ -19,7 +20,7 @@ PoolingGeometry::PoolingGeometry(const Signature& signature, const Dims& input, 
     }
     input_plane *= size;
     output_plane *= count;
-    most_taps *= longest;
+    max_taps *= longest;
   }
 }
 

@@ -1,27 +1,29 @@
 #pragma once
 
-#include "backends/native/walk.h"
+#include "backends/native/strided_iterator.h"
 #include "kernel/signature.h"
 
 namespace tenon {
 
-// How a reduction reads its input, in the order of memory, and how threads share it.
+// The loop order of a reduction, which follows the input's memory order, and the division of its
+// work among threads. A "term" is an input element that contributes to an output.
 struct ReductionPlan {
-  // The most outputs that are accumulated at once.
+  // The maximum number of outputs that are accumulated at once.
   static constexpr int64_t kTile = 1024;
 
-  // `regroups` says whether the terms of one output may be taken in any order.
-  ReductionPlan(const Signature& signature, bool regroups);
+  // `may_reorder` says whether the terms of one output may be combined in any order.
+  ReductionPlan(const Signature& signature, bool may_reorder);
 
-  // Over the outputs, with offsets in the input and the output.
-  Walk kept;
-  // Over the terms of one output, with offsets in the input.
-  Walk reduced;
+  // Iterates over the outputs, with offsets in the input and in the output.
+  StridedIterator kept;
+  // Iterates over the terms of one output, with offsets in the input.
+  StridedIterator reduced;
   int threads;
-  // The fewest outputs that are worth a thread.
+  // The minimum number of outputs that is worth a thread.
   int64_t grain;
-  // Above 1, each thread takes a share of every output's terms, in place of a share of the outputs.
-  int shares = 1;
+  // If this is above 1, the terms of every output are split among this many threads. Otherwise the
+  // threads divide the outputs.
+  int splits = 1;
 };
 
 }  // namespace tenon

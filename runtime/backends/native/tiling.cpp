@@ -5,18 +5,19 @@
 namespace tenon {
 
 std::vector<SharedAxis> shared_axes(std::span<const Layout> operands) {
-  const Layout& leader = operands.front();
+  const Layout& first = operands.front();
   std::vector<SharedAxis> axes;
-  for (const int64_t index : leader.order()) {
-    SharedAxis axis{leader.shape[index], {}};
+  for (const int64_t index : first.order()) {
+    SharedAxis axis{first.shape[index], {}};
     if (axis.size == 1) continue;
     for (const Layout& operand : operands) {
-      const int64_t own = index - (leader.rank() - operand.rank());
-      axis.strides.push_back(own < 0 || operand.shape[own] == 1 ? 0 : operand.strides[own]);
+      const int64_t operand_axis = index - (first.rank() - operand.rank());
+      axis.strides.push_back(
+          operand_axis < 0 || operand.shape[operand_axis] == 1 ? 0 : operand.strides[operand_axis]);
     }
-    const auto continues = [&](int64_t inner, int64_t outer) { return inner * axis.size == outer; };
+    const auto can_merge = [&](int64_t inner, int64_t outer) { return inner * axis.size == outer; };
     if (!axes.empty() && std::equal(axis.strides.begin(), axis.strides.end(),
-                                    axes.back().strides.begin(), continues)) {
+                                    axes.back().strides.begin(), can_merge)) {
       axis.size *= axes.back().size;
       axes.pop_back();
     }
@@ -28,13 +29,14 @@ std::vector<SharedAxis> shared_axes(std::span<const Layout> operands) {
 
 Tiling::Tiling(const std::vector<SharedAxis>& axes, const Dims& extents) {
   for (size_t index = axes.size(); index-- > 0;) {
-    Cut cut{ceil_div(axes[index].size, extents[index]), uint64_t{1} << index, axes[index].strides};
-    for (int64_t& step : cut.steps) step *= extents[index];
-    count_ *= cut.count;
-    if (cut.count == 1) {
-      uncut_ |= cut.bit;
+    SplitAxis split{ceil_div(axes[index].size, extents[index]), uint64_t{1} << index,
+                    axes[index].strides};
+    for (int64_t& step : split.steps) step *= extents[index];
+    count_ *= split.count;
+    if (split.count == 1) {
+      unsplit_mask_ |= split.bit;
     } else {
-      cuts_.push_back(std::move(cut));
+      split_axes_.push_back(std::move(split));
     }
   }
 }

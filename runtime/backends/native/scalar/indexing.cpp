@@ -1,50 +1,61 @@
-// take and put are gather and scatter with an index that is broadcast along the other axes.
+// gather, scatter, take and put. take and put are gather and scatter with a 1-d index that is
+// broadcast along the other axes.
+//
+// All indices are checked before any element is moved. Where an index selects a contiguous slice,
+// the slice is moved as one block.
 #include <cstring>
 
-#include "backends/native/walk.h"
+#include "backends/native/strided_iterator.h"
 #include "kernel/registry.h"
 #include "kernel/staging.h"
 
 namespace tenon {
 namespace {
 
-// The operands of a walk: the tensor that is indexed, the index, and the one read or written whole.
+// The operands of the iterator: the tensor that is indexed, the index, and the values that are
+// gathered from it or scattered into it.
 enum { kTable, kIndex, kValues };
 
-class Indexing {
+class IndexingPlan {
  public:
-  Indexing(const Signature& s, const Layout& table, const Layout& values)
+  IndexingPlan(const Signature& s, const Layout& table, const Layout& values)
       : dim(s.integer("dim")),
         size(table.shape[dim]),
         stride(table.strides[dim]),
         threads(s.threads),
-        walk(axes(s.inputs[1], table, values)),
-        wraps_((s.op == "take" || s.op == "put") && s.flag("wrap")),
+        iterator(axes(s.inputs[1], table, values)),
+        allows_negative_((s.op == "take" || s.op == "put") && s.flag("wrap")),
         indices_(distinct_elements(s.inputs[1])) {}
 
+  // Throws if an index is out of range. Each distinct element of a broadcast index is read once.
   void check(const int64_t* index) const {
-    const int64_t lowest = wraps_ ? -size : 0, step = indices_.inner().strides[0];
-    indices_.runs(0, indices_.size(), [&](const Walk::Offsets& at, int64_t count) {
-      for (int64_t i = 0; i < count; ++i) {
-        const int64_t value = index[at[0] + i * step];
-        if (value < lowest || value >= size) refuse(value, lowest);
-      }
-    });
+    const int64_t min_index = allows_negative_ ? -size : 0;
+    const int64_t step = indices_.inner().strides[0];
+    indices_.for_each_run(0, indices_.size(),
+                          [&](const StridedIterator::Offsets& offsets, int64_t count) {
+                            for (int64_t i = 0; i < count; ++i) {
+                              const int64_t value = index[offsets[0] + i * step];
+                              if (value < min_index || value >= size)
+                                throw_out_of_range(value, min_index);
+                            }
+                          });
   }
 
   int64_t resolve(int64_t index) const { return index < 0 ? index + size : index; }
 
-  // Whether each run is one block of memory on both sides.
-  bool moves_slices() const { return walk.inner().strides == Walk::Offsets{1, 0, 1}; }
+  // Whether each index selects a run that is contiguous in both the table and the values.
+  bool moves_slices() const {
+    return iterator.inner().strides == StridedIterator::Offsets{1, 0, 1};
+  }
 
   const int64_t dim, size, stride;
   const int threads;
-  const Walk walk;
+  const StridedIterator iterator;
 
  private:
-  std::vector<Walk::Axis> axes(const Layout& index, const Layout& table,
-                               const Layout& values) const {
-    std::vector<Walk::Axis> result;
+  std::vector<StridedIterator::Axis> axes(const Layout& index, const Layout& table,
+                                          const Layout& values) const {
+    std::vector<StridedIterator::Axis> result;
     for (int axis = 0; axis < values.rank(); ++axis) {
       const int64_t index_stride = index.rank() == values.rank() ? index.strides[axis]
                                    : axis == dim                 ? index.strides[0]
@@ -56,100 +67,104 @@ class Indexing {
     return result;
   }
 
-  static Walk distinct_elements(const Layout& index) {
-    std::vector<Walk::Axis> axes;
+  static StridedIterator distinct_elements(const Layout& index) {
+    std::vector<StridedIterator::Axis> axes;
     for (const int64_t axis : index.order()) {
       if (index.strides[axis] != 0) axes.push_back({index.shape[axis], {index.strides[axis]}});
     }
-    return Walk(axes);
+    return StridedIterator(axes);
   }
 
-  [[noreturn]] void refuse(int64_t value, int64_t lowest) const {
+  [[noreturn]] void throw_out_of_range(int64_t value, int64_t min_index) const {
     throw Error(Error::Kind::index, "index " + std::to_string(value) +
                                         " is out of range for dimension " + std::to_string(dim) +
                                         " of size " + std::to_string(size) +
-                                        ". Use an index from " + std::to_string(lowest) + " to " +
-                                        std::to_string(size - 1) + ".");
+                                        ". Use an index from " + std::to_string(min_index) +
+                                        " to " + std::to_string(size - 1) + ".");
   }
 
-  const bool wraps_;
-  const Walk indices_;
+  const bool allows_negative_;
+  const StridedIterator indices_;
 };
 
 template <class T>
-void gather_range(const Indexing& plan, const Arguments& a, int64_t begin, int64_t end) {
-  const Walk::Offsets steps = plan.walk.inner().strides;
+void gather_range(const IndexingPlan& plan, const Arguments& a, int64_t begin, int64_t end) {
+  const StridedIterator::Offsets steps = plan.iterator.inner().strides;
   const bool slices = plan.moves_slices();
-  plan.walk.runs(begin, end, [&](const Walk::Offsets& at, int64_t count) {
-    const T* x = a.input<T>(0) + at[kTable];
-    const int64_t* index = a.input<int64_t>(1) + at[kIndex];
-    T* out = a.output<T>() + at[kValues];
-    if (slices) {
-      std::memcpy(out, x + plan.resolve(*index) * plan.stride, count * sizeof(T));
-      return;
-    }
-    for (int64_t i = 0; i < count; ++i) {
-      out[i * steps[kValues]] =
-          x[plan.resolve(index[i * steps[kIndex]]) * plan.stride + i * steps[kTable]];
-    }
-  });
+  plan.iterator.for_each_run(
+      begin, end, [&](const StridedIterator::Offsets& offsets, int64_t count) {
+        const T* x = a.input<T>(0) + offsets[kTable];
+        const int64_t* index = a.input<int64_t>(1) + offsets[kIndex];
+        T* out = a.output<T>() + offsets[kValues];
+        if (slices) {
+          std::memcpy(out, x + plan.resolve(*index) * plan.stride, count * sizeof(T));
+          return;
+        }
+        for (int64_t i = 0; i < count; ++i) {
+          out[i * steps[kValues]] =
+              x[plan.resolve(index[i * steps[kIndex]]) * plan.stride + i * steps[kTable]];
+        }
+      });
 }
 
 Kernel prepare_gather(const Signature& s) {
-  const Indexing plan(s, s.inputs[0], s.outputs[0]);
+  const IndexingPlan plan(s, s.inputs[0], s.outputs[0]);
   const auto range = visit(s.inputs[0].dtype, []<class T>() { return &gather_range<T>; });
   return {.run = [=](const Arguments& a) {
     plan.check(a.input<int64_t>(1));
-    parallel_for(plan.threads, plan.walk.size(), kGrain,
+    parallel_for(plan.threads, plan.iterator.size(), kGrain,
                  [&](int64_t begin, int64_t end, int) { range(plan, a, begin, end); });
   }};
 }
 
-// One thread's writes: those in [begin, end) of the walk, to slices that are `owner` modulo
-// `owners`.
-struct Share {
+// The writes of one thread: those in [begin, end) of the iteration whose slice index equals `owner`
+// modulo `owners`.
+struct ScatterTask {
   int64_t begin, end, owner, owners;
 };
 
 template <class T, bool kAccumulate>
-void scatter_share(const Indexing& plan, const Arguments& a, Share share) {
-  const Walk::Offsets steps = plan.walk.inner().strides;
+void run_scatter_task(const IndexingPlan& plan, const Arguments& a, ScatterTask task) {
+  const StridedIterator::Offsets steps = plan.iterator.inner().strides;
   const bool slices = plan.moves_slices();
   const auto write = [](T& target, T value) {
     if constexpr (kAccumulate) value = static_cast<T>(target + value);
     target = value;
   };
-  plan.walk.runs(share.begin, share.end, [&](const Walk::Offsets& at, int64_t count) {
-    T* out = a.output<T>() + at[kTable];
-    const int64_t* index = a.input<int64_t>(1) + at[kIndex];
-    const T* source = a.input<T>(2) + at[kValues];
-    if (slices) {
-      const int64_t slice = plan.resolve(*index);
-      if (share.owners > 1 && slice % share.owners != share.owner) return;
-      out += slice * plan.stride;
-      for (int64_t i = 0; i < count; ++i) write(out[i], source[i]);
-      return;
-    }
-    for (int64_t i = 0; i < count; ++i) {
-      write(out[plan.resolve(index[i * steps[kIndex]]) * plan.stride + i * steps[kTable]],
-            source[i * steps[kValues]]);
-    }
-  });
+  plan.iterator.for_each_run(
+      task.begin, task.end, [&](const StridedIterator::Offsets& offsets, int64_t count) {
+        T* out = a.output<T>() + offsets[kTable];
+        const int64_t* index = a.input<int64_t>(1) + offsets[kIndex];
+        const T* source = a.input<T>(2) + offsets[kValues];
+        if (slices) {
+          const int64_t slice = plan.resolve(*index);
+          if (task.owners > 1 && slice % task.owners != task.owner) return;
+          out += slice * plan.stride;
+          for (int64_t i = 0; i < count; ++i) write(out[i], source[i]);
+          return;
+        }
+        for (int64_t i = 0; i < count; ++i) {
+          write(out[plan.resolve(index[i * steps[kIndex]]) * plan.stride + i * steps[kTable]],
+                source[i * steps[kValues]]);
+        }
+      });
 }
 
-// All writes to one element are made by one thread, in the order of the index.
+// All writes to one element are made by one thread, in the order of the index, so the result is
+// deterministic. Threads divide the axes before `dim`, or the target slices if those axes are
+// short.
 Kernel prepare_typed_scatter(const Signature& s) {
   const Layout& source = s.inputs[2];
-  const Indexing plan(s, s.outputs[0], source);
+  const IndexingPlan plan(s, s.outputs[0], source);
   const auto scatter = visit(source.dtype, [&]<class T>() {
-    return s.flag("accumulate") ? &scatter_share<T, !is_half_v<T>> : &scatter_share<T, false>;
+    return s.flag("accumulate") ? &run_scatter_task<T, !is_half_v<T>> : &run_scatter_task<T, false>;
   });
   const int64_t total = source.numel();
-  const int64_t slabs = product({source.shape.begin(), source.shape.begin() + plan.dim});
-  const int64_t slab = total / slabs;
+  const int64_t outer_size = product({source.shape.begin(), source.shape.begin() + plan.dim});
+  const int64_t inner_size = total / outer_size;
   constexpr int64_t kOwnedSliceBytes = 128;
-  const bool by_owner = slabs < s.threads && plan.moves_slices() &&
-                        plan.walk.inner().size * item_size(source.dtype) >= kOwnedSliceBytes;
+  const bool by_owner = outer_size < s.threads && plan.moves_slices() &&
+                        plan.iterator.inner().size * item_size(source.dtype) >= kOwnedSliceBytes;
   const int owners = by_owner ? worker_count(s.threads, total, kGrain) : 1;
   const Kernel copy = copy_kernel(s.inputs[0], s.outputs[0], s.threads);
   return {.run = [=](const Arguments& a) {
@@ -160,22 +175,25 @@ Kernel prepare_typed_scatter(const Signature& s) {
         if (owner < owners) scatter(plan, a, {0, total, owner, owners});
       });
     }
-    parallel_for(plan.threads, slabs, ceil_div(kGrain, slab), [&](int64_t begin, int64_t end, int) {
-      scatter(plan, a, {begin * slab, end * slab, 0, 1});
-    });
+    parallel_for(plan.threads, outer_size, ceil_div(kGrain, inner_size),
+                 [&](int64_t begin, int64_t end, int) {
+                   scatter(plan, a, {begin * inner_size, end * inner_size, 0, 1});
+                 });
   }};
 }
 
 Kernel prepare_scatter(const Signature& s) {
-  const auto summable = [&](const Layout& layout) {
-    const bool half = layout.dtype == DType::f16 || layout.dtype == DType::bf16;
-    return half && s.flag("accumulate") ? Layout::row_major(DType::f32, layout.shape) : layout;
+  // Half types accumulate in float32.
+  const auto accumulation_layout = [&](const Layout& layout) {
+    const bool is_half = layout.dtype == DType::f16 || layout.dtype == DType::bf16;
+    return is_half && s.flag("accumulate") ? Layout::row_major(DType::f32, layout.shape) : layout;
   };
-  return staged(s, with_layouts(s, summable), prepare_typed_scatter);
+  return staged(s, with_layouts(s, accumulation_layout), prepare_typed_scatter);
 }
 
 void check_indexing(const Signature& s) {
-  const Layout &x = s.inputs[0], &index = s.inputs[1];
+  const Layout& x = s.inputs[0];
+  const Layout& index = s.inputs[1];
   const int64_t dim = checked_dim(s);
   check(index.dtype == DType::i64, "an int64 index");
   // `take` and `put` index whole slices, while `gather` and `scatter` index single elements.

@@ -1,4 +1,5 @@
-// Ops that only create or rearrange elements. Most are made of copies.
+// full, arange, concat and slice_scatter: ops that only create or rearrange elements. All but
+// arange are built from the strided copy kernel.
 #include "kernel/registry.h"
 #include "kernel/staging.h"
 
@@ -18,8 +19,10 @@ Kernel prepare_full(const Signature& s) {
 // `Number` is the type of the arithmetic, and `T` that of the output.
 template <class Number, class T>
 Kernel arange_kernel(const Signature& s) {
-  const auto start = s.number<Number>("start"), step = s.number<Number>("step");
-  const int64_t count = s.outputs[0].numel(), stride = s.outputs[0].strides[0];
+  const auto start = s.number<Number>("start");
+  const auto step = s.number<Number>("step");
+  const int64_t count = s.outputs[0].numel();
+  const int64_t stride = s.outputs[0].strides[0];
   return {[=, threads = s.threads](const Arguments& a) {
     parallel_for(threads, count, kGrain, [&](int64_t begin, int64_t end, int) {
       T* out = a.output<T>();
@@ -31,17 +34,17 @@ Kernel arange_kernel(const Signature& s) {
 }
 
 Kernel prepare_arange(const Signature& s) {
-  const bool is_whole = std::holds_alternative<int64_t>(s.attribute("start")) &&
-                        std::holds_alternative<int64_t>(s.attribute("step"));
+  const bool is_integer = std::holds_alternative<int64_t>(s.attribute("start")) &&
+                          std::holds_alternative<int64_t>(s.attribute("step"));
   return visit(s.outputs[0].dtype, [&]<class T>() {
-    return is_whole ? arange_kernel<int64_t, T>(s) : arange_kernel<double, T>(s);
+    return is_integer ? arange_kernel<int64_t, T>(s) : arange_kernel<double, T>(s);
   });
 }
 
-// The copy of one input into a slice of the output.
-class Placement {
+// Copies one input into a slice of the output along `dim`.
+class SliceCopy {
  public:
-  Placement(const Signature& s, size_t input, int64_t start, int64_t step) : input_(input) {
+  SliceCopy(const Signature& s, size_t input, int64_t start, int64_t step) : input_(input) {
     const int64_t dim = s.integer("dim");
     Layout slice = s.outputs[0];
     offset_ = start * slice.strides[dim] * item_size(slice.dtype);
@@ -61,22 +64,22 @@ class Placement {
 };
 
 Kernel prepare_concat(const Signature& s) {
-  std::vector<Placement> placements;
+  std::vector<SliceCopy> copies;
   int64_t start = 0;
   for (size_t input = 0; input < s.inputs.size(); ++input) {
-    placements.emplace_back(s, input, start, 1);
+    copies.emplace_back(s, input, start, 1);
     start += s.inputs[input].shape[s.integer("dim")];
   }
-  return {[placements = std::move(placements)](const Arguments& a) {
-    for (const Placement& place : placements) place(a);
+  return {[copies = std::move(copies)](const Arguments& a) {
+    for (const SliceCopy& copy : copies) copy(a);
   }};
 }
 
 Kernel prepare_slice_scatter(const Signature& s) {
-  const Placement keep(s, 0, 0, 1), replace(s, 1, s.integer("start"), s.integer("step"));
+  const SliceCopy copy_base(s, 0, 0, 1), copy_source(s, 1, s.integer("start"), s.integer("step"));
   return {[=](const Arguments& a) {
-    if (a.input(0) != a.output()) keep(a);
-    replace(a);
+    if (a.input(0) != a.output()) copy_base(a);
+    copy_source(a);
   }};
 }
 

@@ -1,78 +1,83 @@
+// argmax and argmin, as reducers for the driver in reduce.h.
+//
+// Each SIMD lane keeps its best value and the row in which it was found. Rows are searched in
+// blocks, so that a row number fits in an integer of the lane's width.
 #include "backends/native/vector/reduce.h"
 
 namespace tenon::TENON_ISA {
 namespace {
 
-// Finds the first NaN, or else the first extreme.
+// Finds the index of the first NaN or, if there is none, of the first maximum or minimum.
 template <class T, class Op>
-struct Search {
-  struct Carry {
+struct IndexReducer {
+  struct State {
     T value;
     int64_t index;
   };
   using Output = int64_t;
-  static constexpr Carry kIdentity{Op::template kIdentity<T>, std::numeric_limits<int64_t>::max()};
-  static constexpr bool kRegroups = true;
-  static constexpr int kStep = kLanes<T>;
+  static constexpr State kIdentity{Op::template kIdentity<T>, std::numeric_limits<int64_t>::max()};
+  static constexpr bool kMayReorder = true;
+  static constexpr int kVectorWidth = kLanes<T>;
 
-  Search(const Signature&) {}
+  IndexReducer(const Signature&) {}
 
-  static auto outranks(auto a, auto b) { return Op::beats(a, b) | ((a != a) & (b == b)); }
+  // Whether `a` is strictly better than `b`. A NaN is better than any number.
+  static auto is_better(auto a, auto b) { return Op::beats(a, b) | ((a != a) & (b == b)); }
 
-  static Carry merge(Carry a, Carry b) {
+  static State merge(State a, State b) {
     if (b.index < a.index) std::swap(a, b);
-    return outranks(b.value, a.value) ? b : a;
+    return is_better(b.value, a.value) ? b : a;
   }
 
-  static int64_t finish(Carry best) { return best.index; }
+  static int64_t finish(State best) { return best.index; }
 
-  // The winner of each lane among `rows` vectors, and the row that it came from.
+  // The best value of each lane among `rows` vectors, and the row in which it was found.
   static auto search_lanes(const T* x, int64_t rows, int64_t stride) {
     Vector<T> best = load(x);
     Vector<LaneInteger<T>> winner{};
     for (LaneInteger<T> row = 1; row < rows; ++row) {
       const Vector<T> value = load(x + row * stride);
-      const auto wins = outranks(value, best);
+      const auto wins = is_better(value, best);
       best = wins ? value : best;
       winner = wins ? splat(row) : winner;
     }
     return std::pair(best, winner);
   }
 
-  static Carry search_line(const T* x, int64_t size, int64_t stride, int64_t first) {
-    Carry best{x[0], first};
+  static State search_column(const T* x, int64_t size, int64_t stride, int64_t first) {
+    State best{x[0], first};
     int64_t i = 1;
-    if (stride == 1 && size >= 2 * kStep) {
-      const auto [values, rows] = search_lanes(x, size / kStep, kStep);
+    if (stride == 1 && size >= 2 * kVectorWidth) {
+      const auto [values, rows] = search_lanes(x, size / kVectorWidth, kVectorWidth);
       const T value = combine_lanes<Op, T>(values);
-      const auto places = ((values == value) | (values != values))
-                              ? rows * kStep + lane_numbers<T>()
-                              : splat(Minimum::kIdentity<LaneInteger<T>>);
-      best = {value, first + combine_lanes<Minimum, LaneInteger<T>>(places)};
-      i = size - size % kStep;
+      const auto indices = ((values == value) | (values != values))
+                               ? rows * kVectorWidth + lane_indices<T>()
+                               : splat(Minimum::kIdentity<LaneInteger<T>>);
+      best = {value, first + combine_lanes<Minimum, LaneInteger<T>>(indices)};
+      i = size - size % kVectorWidth;
     }
     for (; i < size; ++i) {
-      const bool wins = outranks(x[i * stride], best.value);
+      const bool wins = is_better(x[i * stride], best.value);
       best = {wins ? x[i * stride] : best.value, wins ? first + i : best.index};
     }
     return best;
   }
 
-  static void add(Carry* best, const T* x, Panel panel, int64_t first) {
-    const int64_t block = panel.row_stride == 1 ? 1 << 14 : 64;
-    for (int64_t i = 0; i < panel.rows; i += block) {
-      const int64_t rows = std::min(block, panel.rows - i);
-      const T* start = x + i * panel.row_stride;
+  static void add(State* best, const T* x, StridedMatrix matrix, int64_t first) {
+    const int64_t block = matrix.row_stride == 1 ? 1 << 14 : 64;
+    for (int64_t i = 0; i < matrix.rows; i += block) {
+      const int64_t rows = std::min(block, matrix.rows - i);
+      const T* start = x + i * matrix.row_stride;
       int64_t j = 0;
-      for (; panel.column_stride == 1 && j + kStep <= panel.columns; j += kStep) {
-        const auto [values, winners] = search_lanes(start + j, rows, panel.row_stride);
-        for (int lane = 0; lane < kStep; ++lane) {
+      for (; matrix.column_stride == 1 && j + kVectorWidth <= matrix.columns; j += kVectorWidth) {
+        const auto [values, winners] = search_lanes(start + j, rows, matrix.row_stride);
+        for (int lane = 0; lane < kVectorWidth; ++lane) {
           best[j + lane] = merge(best[j + lane], {values[lane], first + i + winners[lane]});
         }
       }
-      for (; j < panel.columns; ++j) {
-        best[j] = merge(best[j], search_line(start + j * panel.column_stride, rows,
-                                             panel.row_stride, first + i));
+      for (; j < matrix.columns; ++j) {
+        best[j] = merge(best[j], search_column(start + j * matrix.column_stride, rows,
+                                               matrix.row_stride, first + i));
       }
     }
   }
@@ -84,8 +89,8 @@ void check_argmax(const Signature& s) {
 }
 
 void add_kernels(Registry& registry) {
-  registry.add("argmax", prepare_reduction<Search, Maximum>, check_argmax);
-  registry.add("argmin", prepare_reduction<Search, Minimum>, check_argmax);
+  registry.add("argmax", prepare_reduction<IndexReducer, Maximum>, check_argmax);
+  registry.add("argmin", prepare_reduction<IndexReducer, Minimum>, check_argmax);
 }
 
 const KernelFile file(kIsa, add_kernels);

@@ -1,3 +1,9 @@
+// The inner loops of the strided copy. One of them is chosen from a block's strides:
+//
+// - Contiguous or broadcast rows are copied a vector at a time, with aligned stores.
+// - Two or three planes are interleaved into pixels, or split from them, as for RGB images.
+// - A transpose works on squares of up to 16x16 elements, shuffled in registers.
+// - Anything else is copied element by element.
 #include "backends/native/vector/block_move.h"
 
 #include <algorithm>
@@ -8,14 +14,14 @@
 namespace tenon::TENON_ISA {
 namespace {
 
-using Block = BlockMove::Block;
-using Loop = void (*)(const void*, void*, const Block&);
+using Extents = BlockMove::Extents;
+using MoveFunction = void (*)(const void*, void*, const Extents&);
 
-// Rows shorter than this are better walked down the columns.
+// If rows are shorter than this, the inner loop runs down the columns.
 constexpr int64_t kShortRow = 8;
 
 template <class T>
-void move_elements(const T* from, T* to, Block block) {
+void move_elements(const T* from, T* to, Extents block) {
   if (block.columns < kShortRow && block.rows > block.columns) {
     std::swap(block.rows, block.columns);
     std::swap(block.from.row, block.from.column);
@@ -29,11 +35,12 @@ void move_elements(const T* from, T* to, Block block) {
   }
 }
 
-// Rows of adjacent elements, or with `kFills` of one element repeated. The string instructions
-// that memcpy chooses are slower than this on some CPUs.
+// Copies contiguous rows, or with `kFills` fills each row with one element. On some CPUs this is
+// faster than the string instructions that memcpy chooses.
 template <class T, bool kFills>
-void move_rows(const T* from, T* to, Block block) {
-  const int64_t columns = block.columns, last = columns - kLanes<T>;
+void move_rows(const T* from, T* to, Extents block) {
+  const int64_t columns = block.columns;
+  const int64_t last = columns - kLanes<T>;
   for (int64_t row = 0; row < block.rows; ++row, from += block.from.row, to += block.to.row) {
     const auto first = splat(*from);
     if (last < 0) {
@@ -49,9 +56,9 @@ void move_rows(const T* from, T* to, Block block) {
   }
 }
 
-// From `kPlanes` separate planes to whole pixels.
+// Interleaves `kPlanes` separate planes into pixels.
 template <class T, int kPlanes>
-void interleave(const T* __restrict from, T* __restrict to, Block block) {
+void interleave(const T* __restrict from, T* __restrict to, Extents block) {
   for (int64_t i = 0; i < block.rows; ++i) {
     for (int plane = 0; plane < kPlanes; ++plane) {
       to[i * kPlanes + plane] = from[plane * block.from.column + i];
@@ -60,7 +67,7 @@ void interleave(const T* __restrict from, T* __restrict to, Block block) {
 }
 
 template <class T, int kPlanes>
-void deinterleave(const T* __restrict from, T* __restrict to, Block block) {
+void deinterleave(const T* __restrict from, T* __restrict to, Extents block) {
 #pragma omp simd
   for (int64_t i = 0; i < block.columns; ++i) {
     for (int plane = 0; plane < kPlanes; ++plane) {
@@ -69,7 +76,7 @@ void deinterleave(const T* __restrict from, T* __restrict to, Block block) {
   }
 }
 
-// Alternate lanes of `a` and `b`, starting from lane `kFirst` of each.
+// Interleaves the lanes of `a` and `b`, starting from lane `kFirst` of each.
 template <int kFirst, class V, int... kLane>
 V zip(V a, V b, std::integer_sequence<int, kLane...>) {
   return __builtin_shufflevector(a, b, (kFirst + kLane / 2 + kLane % 2 * sizeof...(kLane))...);
@@ -95,49 +102,51 @@ void transpose_square(const T* from, int64_t from_stride, T* to, int64_t to_stri
   for (int i = 0; i < N; ++i) store(to + i * to_stride, lines[i]);
 }
 
-// Covers the block with the largest squares that fit. Those at the edges overlap their neighbours.
+// Covers the block with the largest squares that fit. The squares at the edges overlap their
+// neighbours.
 template <class T, int N = std::min(kLanes<T>, 16)>
-void transpose(const T* from, T* to, Block block) {
+void transpose(const T* from, T* to, Extents block) {
   if (std::min(block.rows, block.columns) < N) {
     if constexpr (N * sizeof(T) > 16) return transpose<T, N / 2>(from, to, block);
     return move_elements(from, to, block);
   }
   for (int64_t i = 0; i < block.rows; i += N) {
     for (int64_t j = 0; j < block.columns; j += N) {
-      const int64_t row = std::min(i, block.rows - N), column = std::min(j, block.columns - N);
+      const int64_t row = std::min(i, block.rows - N);
+      const int64_t column = std::min(j, block.columns - N);
       transpose_square<T, N>(from + column * block.from.column + row, block.from.column,
                              to + row * block.to.row + column, block.to.row);
     }
   }
 }
 
-template <class T, void (*kLoop)(const T*, T*, Block)>
-void untyped(const void* from, void* to, const Block& block) {
+template <class T, void (*kLoop)(const T*, T*, Extents)>
+void type_erased(const void* from, void* to, const Extents& block) {
   kLoop(static_cast<const T*>(from), static_cast<T*>(to), block);
 }
 
 template <class T>
-Loop choose_loop(const Block& block) {
+MoveFunction choose_loop(const Extents& block) {
   const auto& [rows, columns, from, to] = block;
-  if (to.column != 1) return untyped<T, move_elements<T>>;
+  if (to.column != 1) return type_erased<T, move_elements<T>>;
   if (from.row == 1 && to.row == columns) {
-    if (columns == 2) return untyped<T, interleave<T, 2>>;
-    if (columns == 3) return untyped<T, interleave<T, 3>>;
+    if (columns == 2) return type_erased<T, interleave<T, 2>>;
+    if (columns == 3) return type_erased<T, interleave<T, 3>>;
   }
   if (from.row == 1 && from.column == rows) {
-    if (rows == 2) return untyped<T, deinterleave<T, 2>>;
-    if (rows == 3) return untyped<T, deinterleave<T, 3>>;
+    if (rows == 2) return type_erased<T, deinterleave<T, 2>>;
+    if (rows == 3) return type_erased<T, deinterleave<T, 3>>;
   }
   if (kIsa == Isa::avx512 || columns >= kLanes<T>) {
-    if (from.column == 1) return untyped<T, move_rows<T, false>>;
-    if (from.column == 0) return untyped<T, move_rows<T, true>>;
+    if (from.column == 1) return type_erased<T, move_rows<T, false>>;
+    if (from.column == 0) return type_erased<T, move_rows<T, true>>;
   }
-  return from.row == 1 ? untyped<T, transpose<T>> : untyped<T, move_elements<T>>;
+  return from.row == 1 ? type_erased<T, transpose<T>> : type_erased<T, move_elements<T>>;
 }
 
 }  // namespace
 
-BlockMove::BlockMove(int64_t item_size, const Block& largest)
+BlockMove::BlockMove(int64_t item_size, const Extents& largest)
     : from_(largest.from),
       to_(largest.to),
       loop_(item_size == 1   ? choose_loop<uint8_t>(largest)

@@ -1,4 +1,4 @@
-// Moves two-dimensional blocks of elements, bit for bit, between any strides.
+// Copies a 2-d block of elements, bit for bit, from any strides to any strides.
 #pragma once
 
 #include <cstdint>
@@ -11,13 +11,13 @@ struct BlockStrides {
 
 class BlockMove {
  public:
-  struct Block {
+  struct Extents {
     int64_t rows, columns;
     BlockStrides from, to;
   };
 
-  // Chooses the loop that suits blocks like `largest`.
-  BlockMove(int64_t item_size, const Block& largest);
+  // Chooses the fastest loop for blocks with the strides and the size of `largest`.
+  BlockMove(int64_t item_size, const Extents& largest);
 
   void operator()(const void* from, void* to, int64_t rows, int64_t columns) const {
     loop_(from, to, {rows, columns, from_, to_});
@@ -25,7 +25,7 @@ class BlockMove {
 
  private:
   BlockStrides from_, to_;
-  void (*loop_)(const void*, void*, const Block&);
+  void (*loop_)(const void*, void*, const Extents&);
 };
 
 }  // namespace tenon::TENON_ISA

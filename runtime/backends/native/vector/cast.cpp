@@ -1,3 +1,5 @@
+// The dtype conversion loops. The compiler vectorises them, except for float16, which uses the F16C
+// instructions.
 #include "backends/native/vector/cast.h"
 
 #include "backends/native/vector/simd.h"
@@ -5,7 +7,7 @@
 namespace tenon::TENON_ISA {
 namespace {
 
-// Compilers vectorise bytes better than bools.
+// Compilers vectorise loops over bytes better than loops over bools.
 template <class T>
 using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
 
@@ -34,17 +36,17 @@ void cast(const void* source, void* target, int64_t count) {
   }
 }
 
-// Half types meet all others through float, which spares a loop for each pair.
+// Half types convert to and from other types through float, which saves a loop for each pair.
 template <class From, class To>
 void cast_through_float(const void* from, void* to, int64_t count) {
   constexpr int64_t kChunk = 512;
-  float middle[kChunk];
+  float floats[kChunk];
   const Cast widen = find_cast(dtype_of<From>, DType::f32);
   const Cast narrow = find_cast(DType::f32, dtype_of<To>);
   for (int64_t i = 0; i < count; i += kChunk) {
     const int64_t length = count - i < kChunk ? count - i : kChunk;
-    widen(static_cast<const From*>(from) + i, middle, length);
-    narrow(middle, static_cast<To*>(to) + i, length);
+    widen(static_cast<const From*>(from) + i, floats, length);
+    narrow(floats, static_cast<To*>(to) + i, length);
   }
 }
 

@@ -4,7 +4,7 @@
 
 namespace tenon::TENON_ISA {
 
-// Converts `count` adjacent elements.
+// A function that converts `count` contiguous elements from one dtype to another.
 using Cast = void (*)(const void* from, void* to, int64_t count);
 
 Cast find_cast(DType from, DType to);

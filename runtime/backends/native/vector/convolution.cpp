@@ -1,3 +1,5 @@
+// Chooses the algorithm for each convolution op (see convolution.h), and stages the operands into
+// the layouts that it needs.
 #include "backends/native/vector/convolution.h"
 
 #include <cmath>
@@ -8,72 +10,76 @@
 namespace tenon::TENON_ISA {
 namespace {
 
+// Multiplying by zero gives NaN for an infinity or a NaN, and zero for any other value.
 template <class T>
 bool all_finite(const T* values, int64_t count) {
-  Vector<T> poison{};
-  for (int64_t i = 0; i < count; i += kLanes<T>) poison += load_up_to(values + i, count - i) * T{0};
-  return sum_lanes(poison) == 0;
+  Vector<T> nan_if_special{};
+  for (int64_t i = 0; i < count; i += kLanes<T>)
+    nan_if_special += load_up_to(values + i, count - i) * T{0};
+  return sum_lanes(nan_if_special) == 0;
 }
 
-// One output of a transposed convolution, from the taps that meet its input and no others.
+// Computes one output of a transposed convolution from only the taps that fall inside the input.
 template <class T>
-T sum_without_padding(const ConvolutionGeometry& g, const Sweep& sweep, const T* image,
+T sum_without_padding(const ConvolutionGeometry& g, const ConvPhase& phase, const T* image,
                       const T* weights, const std::array<int64_t, 3>& position, int64_t channel) {
-  const Strides input(g.input), weight(g.weight);
+  const ConvStrides input(g.input), weight(g.weight);
   const int64_t first = channel / g.group_outputs * g.group_inputs;
-  weights += first_weight(sweep, weight) + channel % g.group_outputs * weight.channel;
+  weights += first_weight(phase, weight) + channel % g.group_outputs * weight.channel;
   double total = 0;
-  for (int64_t tap = 0; tap < sweep[0].taps * sweep[1].taps * sweep[2].taps; ++tap) {
-    int64_t from = 0, by = 0;
+  for (int64_t tap = 0; tap < phase[0].taps * phase[1].taps * phase[2].taps; ++tap) {
+    int64_t input_offset = 0, weight_offset = 0;
     bool inside = true;
-    for (int64_t axis = 0, rest = tap; axis < 3; rest /= sweep[axis++].taps) {
-      const Slide& slide = sweep[axis];
-      const int64_t place = slide.input(position[axis], rest % slide.taps);
-      inside &= slide.contains(place);
-      from += place * input.space[axis];
-      by += rest % slide.taps * slide.weight_step * weight.space[axis];
+    for (int64_t axis = 0, remaining = tap; axis < 3; remaining /= phase[axis++].taps) {
+      const ConvAxis& conv_axis = phase[axis];
+      const int64_t input_index = conv_axis.input(position[axis], remaining % conv_axis.taps);
+      inside &= conv_axis.contains(input_index);
+      input_offset += input_index * input.spatial[axis];
+      weight_offset += remaining % conv_axis.taps * conv_axis.weight_step * weight.spatial[axis];
     }
     for (int64_t c = first; inside && c < first + g.group_inputs; ++c) {
-      total += image[from + c * input.channel] * weights[by + c * weight.outer];
+      total += image[input_offset + c * input.channel] * weights[weight_offset + c * weight.outer];
       if (std::isnan(total)) return static_cast<T>(total);
     }
   }
   return static_cast<T>(total);
 }
 
-// A transposed convolution has no padding, but its sweeps multiply zeros beyond the input's edges.
-// That shows only with a weight that is not finite, as NaNs, which are then worked out again.
+// A transposed convolution has no padding, but its phases multiply zeros beyond the edges of the
+// input. With an infinite or NaN weight, that gives spurious NaNs. This recomputes every NaN output
+// without those zeros.
 template <class T>
-void redo_nans(const ConvolutionGeometry& g, const Factors<T>& f) {
-  const Strides output(g.output);
-  for (const Sweep& sweep : g.sweeps) {
-    const int64_t pixels = g.images * sweep[0].outputs * sweep[1].outputs * sweep[2].outputs;
+void recompute_nans(const ConvolutionGeometry& g, const GemmOperands<T>& operands) {
+  const ConvStrides output(g.output);
+  for (const ConvPhase& phase : g.phases) {
+    const int64_t pixels = g.images * phase[0].outputs * phase[1].outputs * phase[2].outputs;
     for (int64_t pixel = 0; pixel < pixels; ++pixel) {
       std::array<int64_t, 3> position;
-      T* out = f.out + first_output(sweep, output);
+      T* out = operands.out + first_output(phase, output);
       int64_t image = pixel;
-      for (int axis = 2; axis >= 0; image /= sweep[axis--].outputs) {
-        position[axis] = image % sweep[axis].outputs;
-        out += position[axis] * sweep[axis].output_step * output.space[axis];
+      for (int axis = 2; axis >= 0; image /= phase[axis--].outputs) {
+        position[axis] = image % phase[axis].outputs;
+        out += position[axis] * phase[axis].output_step * output.spatial[axis];
       }
       out += image * output.outer;
-      const T* input = f.left + image * g.input.strides[0];
+      const T* input = operands.left + image * g.input.strides[0];
       for (int64_t c = 0; c < g.output_channels(); ++c) {
         if (!std::isnan(out[c])) continue;
-        out[c] = sum_without_padding(g, sweep, input, f.right, position, c);
-        if (f.bias) out[c] += f.bias[c];
+        out[c] = sum_without_padding(g, phase, input, operands.right, position, c);
+        if (operands.bias) out[c] += operands.bias[c];
       }
     }
   }
 }
 
-// The weight is dense.
-Kernel without_padding(const Signature& s, Kernel kernel) {
+// Wraps a transposed convolution so that it recomputes NaNs if a weight is not finite. The weight
+// must be dense.
+Kernel with_nan_repair(const Signature& s, Kernel kernel) {
   visit_floating(s.outputs[0].dtype, [&]<class T>() {
     kernel.run = [g = ConvolutionGeometry(s), count = s.inputs[1].numel(),
                   convolve = std::move(kernel.run)](const Arguments& a) {
       convolve(a);
-      if (!all_finite(a.input<T>(1), count)) redo_nans(g, Factors<T>::of(a));
+      if (!all_finite(a.input<T>(1), count)) recompute_nans(g, GemmOperands<T>::from_arguments(a));
     };
   });
   return kernel;
@@ -85,15 +91,15 @@ Layout channels_last(const Layout& layout) {
 
 Kernel prepare_convolution(const Signature& s) {
   const ConvolutionGeometry g(s);
-  Signature wanted = widened_factors(s, channels_last(s.outputs[0]));
+  Signature wanted = with_gemm_layouts(s, channels_last(s.outputs[0]));
   Layout& weight = g.weight_gradient ? wanted.outputs[0] : wanted.inputs[1];
   const Layout row_major_weight = Layout::row_major(weight.dtype, weight.shape);
 
-  if (suits_few_channels(g)) {
+  if (can_use_few_channels(g)) {
     weight = row_major_weight;
     return staged(s, wanted, convolve_few_channels);
   }
-  if (suits_panels(wanted)) return staged(s, wanted, convolve_by_panels);
+  if (can_use_panels(wanted)) return staged(s, wanted, convolve_by_panels);
   if (has_narrow_groups(wanted)) return staged(s, wanted, convolve_by_bands);
   const bool depthwise = g.group_inputs == 1 && g.group_outputs == 1;
   if (depthwise) {
@@ -105,9 +111,10 @@ Kernel prepare_convolution(const Signature& s) {
     weight = row_major_weight;
   }
   if (g.weight_gradient && depthwise) wanted.inputs[1] = channels_last(wanted.inputs[1]);
-  return staged(s, wanted, [&](const Signature& ready) {
-    const Kernel kernel = depthwise ? convolve_depthwise(ready) : convolve_by_gemm(ready);
-    return g.transposed ? without_padding(ready, kernel) : kernel;
+  return staged(s, wanted, [&](const Signature& staged_signature) {
+    const Kernel kernel =
+        depthwise ? convolve_depthwise(staged_signature) : convolve_by_gemm(staged_signature);
+    return g.transposed ? with_nan_repair(staged_signature, kernel) : kernel;
   });
 }
 
@@ -147,7 +154,8 @@ void check_convolution(const Signature& s) {
   const Dims& dilation = checked_window(s, "dilation", axes, 1);
   double padded_elements = static_cast<double>(image.shape[0] * image.shape[1]);
   for (int axis = 0; axis < axes; ++axis) {
-    const int64_t taps = weight.shape[axis + 2], count = result.shape[axis + 2];
+    const int64_t taps = weight.shape[axis + 2];
+    const int64_t count = result.shape[axis + 2];
     check(taps >= 1 && taps <= kMaxWindowExtent && count >= 1,
           "a kernel size from 1 to 2^30, and a result that is not empty");
     const int64_t span = (taps - 1) * dilation[axis] + 1;

@@ -1,5 +1,5 @@
-// The ways to convolve. Each takes float or double operands, a dense bias, and a channels-last
-// output and residual. A weight gradient may be written in the layout named here.
+// The native convolution algorithms. Each takes float or double operands, a contiguous bias, and a
+// channels-last output and residual. The comments name any further layouts that an algorithm needs.
 #pragma once
 
 #include "backends/native/convolution_geometry.h"
@@ -13,22 +13,22 @@ constexpr double kMaxPaddedElements = 0x1p48;
 // The shape check of a convolution, a transposed convolution or a weight gradient.
 void check_convolution(const Signature& s);
 
-// Any convolution, as a matrix product over patches that are read in place. A weight gradient is
+// Any convolution, as an implicit GEMM that reads the patches in place. A weight gradient must be
 // `taps_first`, or row-major if it has one tap.
 Kernel convolve_by_gemm(const Signature& s);
 
-// One channel to a group, vectorised over the channels. Activations are channels-last, and the
-// weight or its gradient is `taps_first`.
+// A convolution with one channel per group, vectorised over the channels. The activations must be
+// channels-last, and the weight or its gradient `taps_first`.
 Kernel convolve_depthwise(const Signature& s);
 
-// A few channels in all, vectorised along the width. It has no transposed form. The weight or its
-// gradient is row-major.
-bool suits_few_channels(const ConvolutionGeometry& geometry);
+// A convolution with at most four channels, vectorised along the width. It has no transposed form.
+// The weight or its gradient must be row-major.
+bool can_use_few_channels(const ConvolutionGeometry& geometry);
 Kernel convolve_few_channels(const Signature& s);
 
-// The forward convolution of float32 images, on packed weights: that of one group, and one that
-// `has_narrow_groups`.
-bool suits_panels(const Signature& s);
+// Forward 2-d convolutions in float32 on packed weights. "panels" handles one group, and "bands" a
+// signature for which `has_narrow_groups` holds.
+bool can_use_panels(const Signature& s);
 Kernel convolve_by_panels(const Signature& s);
 Kernel convolve_by_bands(const Signature& s);
 

@@ -1,4 +1,6 @@
-// Float32 convolutions over two axes whose weights are packed in panels of output channels.
+// The building blocks of 2-d float32 convolutions whose weights are packed in panels of filters
+// (output channels). convolution_panels.cpp has their micro-kernels, and convolution_bands.cpp runs
+// them.
 #pragma once
 
 #include "backends/native/convolution_geometry.h"
@@ -8,99 +10,104 @@
 namespace tenon::TENON_ISA {
 
 constexpr int kPanelVectors = kVectorRegisters / 8;
-constexpr int64_t kWidth = kLanes<float>, kPanel = kPanelVectors * kWidth;
+constexpr int64_t kFloatLanes = kLanes<float>;
+constexpr int64_t kPanelFilters = kPanelVectors * kFloatLanes;
 
-// A weight as panels of `kPanel` filters, the last one filled with zeros.
-class Panels {
+// A weight packed as panels of `kPanelFilters` filters. The last panel is padded with zeros.
+class PackedFilters {
  public:
   // Within a panel, the weight's other axes follow `order`, and the filters are innermost.
-  Panels(const Layout& weight, const Dims& order, Scratch& scratch, int threads);
+  PackedFilters(const Layout& weight, const Dims& order, Scratch& scratch, int threads);
 
-  // Packs input `place` through the weight cache.
-  PackedWeight operator()(const Arguments& arguments, size_t place) const;
+  // Packs input number `input_index`, or fetches its packed copy from the weight cache.
+  PackedWeight operator()(const Arguments& arguments, size_t input_index) const;
 
+  // The number of panels, and the number of elements in each.
   int64_t count, size;
 
  private:
-  int64_t whole_, filter_stride_;
+  int64_t full_panels_, filter_stride_;
   PackedForm form_;
-  Kernel copy_whole_, copy_rest_;
-  Scratch::Slot<std::byte> spare_;
+  Kernel copy_full_, copy_last_;
+  Scratch::Slot<std::byte> buffer_;
 };
 
-// What a layer reads and writes. The residual may be null, and is laid out as the output is.
-struct LayerData {
+// The pointers that a convolution reads and writes. The bias and the residual may be null. The
+// residual has the layout of the output.
+struct ConvOperands {
   const float *input, *panels, *bias, *residual;
   float* output;
 };
 
-// The offsets of some pixels' patches in the input, and of their results in the output.
-struct Places {
+// For each of `count` pixels, the offset of its patch in the input and of its result in the output.
+struct PixelOffsets {
   int64_t *sources, *targets;
   int64_t count;
-  // From a pixel's results of one panel to those of the next.
-  int64_t panel_step = kPanel;
-  // Whether the results overwrite memory that is in the cache already.
+  // The distance in the output between a pixel's results for consecutive panels.
+  int64_t panel_step = kPanelFilters;
+  // Whether the output is already in the cache, so that it need not be prefetched.
   bool is_cached = false;
 };
 
-struct Span {
+struct PanelRange {
   int64_t begin, end;
 };
 
-// A convolution of one group. It reads patches where they lie, so padding must be in memory.
-class DenseLayer {
+// A convolution with one group. It reads the patches in place, so any padding must be in memory.
+class DenseConv {
  public:
-  DenseLayer(const Layout& weight, const Strides& input, const Dims& dilation,
-             Activation<float> activation, Scratch& scratch, int threads);
+  DenseConv(const Layout& weight, const ConvStrides& input, const Dims& dilation,
+            ClampActivation<float> activation, Scratch& scratch, int threads);
 
-  // Computes a span of panels, the first of which goes to the targets. At the end it fetches the
-  // weights from the panel `next` on.
-  void operator()(const LayerData& data, const Places& places, Span span, int64_t next) const;
+  // Computes a range of panels. The results of the first panel are written at `offsets.targets`.
+  // Toward the end, it prefetches the weights from the panel `next` on.
+  void operator()(const ConvOperands& data, const PixelOffsets& offsets, PanelRange range,
+                  int64_t next) const;
 
-  // The most pixels whose patches stay in the cache while all the panels pass.
-  int64_t most_pixels() const;
+  // The maximum number of pixels whose patches stay in the L2 cache while all panels are applied.
+  int64_t max_pixels() const;
 
-  Panels panels;
+  PackedFilters panels;
 
  private:
   int64_t filters_;
-  // The offsets within a patch, in the order of a panel.
+  // The offsets of a patch's elements in the input, in the order of a panel.
   Dims patch_;
   bool is_contiguous_;
-  Activation<float> activation_;
+  ClampActivation<float> activation_;
 };
 
-// The offsets of the pixels of images, which are numbered row after row and image after image.
+// Computes the offsets of pixels, which are numbered in (image, row, column) order.
 struct PixelGrid {
   void fill(int64_t first, int64_t count, int64_t* offsets) const;
 
   int64_t height, width, image_step, row_step, pixel_step;
 };
 
-// A convolution that `has_narrow_groups`. It takes a block of channels at a time, from lines: a
-// line is one padded row of an image, as (panel of the block, pixel, channel of the panel).
-class GroupedLayer {
+// A 3x3 convolution for which `has_narrow_groups` holds. It computes one block of channels at a
+// time. Its input is a set of "lines". A line is one padded image row of a block, with the axes
+// (panel, pixel, channel within the panel).
+class GroupedConv {
  public:
-  GroupedLayer(const Layout& weight, const Slide& along_row, Activation<float> activation,
-               Scratch& scratch, int threads);
+  GroupedConv(const Layout& weight, const ConvAxis& width_axis, ClampActivation<float> activation,
+              Scratch& scratch, int threads);
 
-  // Computes `rows` rows of a block. Each has the offsets of three lines in `lines`. Output pixels
-  // follow each other `pitch` apart.
-  void operator()(const LayerData& data, const int64_t* lines, int64_t rows, int64_t block,
+  // Computes `rows` output rows of a block. `lines` has the offsets of three input lines for each
+  // row. Consecutive output pixels are `pitch` elements apart.
+  void operator()(const ConvOperands& data, const int64_t* lines, int64_t rows, int64_t block,
                   int64_t pitch) const;
 
-  Panels panels;
+  PackedFilters panels;
   int64_t channels, block_panels, blocks, line_pixels;
 
  private:
   struct Row;
   template <int kGroup, int kStride>
-  static void filter(const Row& row);
+  static void convolve_row(const Row& row);
 
   int64_t group_, outputs_;
-  Activation<float> activation_;
-  void (*filter_)(const Row&) = nullptr;
+  ClampActivation<float> activation_;
+  void (*convolve_row_)(const Row&) = nullptr;
 };
 
 }  // namespace tenon::TENON_ISA

@@ -1,4 +1,9 @@
-// Copies between any two layouts and dtypes, one two-dimensional block at a time.
+// Copies between any two layouts and dtypes.
+//
+// Axes are merged where possible. The innermost axis of the output and one other axis then form 2-d
+// blocks of at most `kBlockElements`, which fit in the L1 cache. The other axis is the one along
+// which the input is contiguous, if there is one, so that a transpose reads and writes whole cache
+// lines. Threads divide the blocks.
 #include <algorithm>
 #include <optional>
 
@@ -16,10 +21,11 @@ constexpr int64_t kBlockElements = 2048;
 // The side of the largest square that is transposed in registers.
 constexpr int64_t kSquare = 16;
 
-// Copies a block. A cast needs adjacent elements, so other strides pass through the stack.
+// Copies one block. A dtype conversion needs contiguous elements, so a strided block is gathered
+// into a buffer on the stack, or scattered from one.
 class BlockCopy {
  public:
-  BlockCopy(DType from, DType to, const BlockMove::Block& largest)
+  BlockCopy(DType from, DType to, const BlockMove::Extents& largest)
       : from_size_(item_size(from)), to_size_(item_size(to)) {
     const auto& [rows, columns, from_strides, to_strides] = largest;
     if (from == to) {
@@ -36,10 +42,10 @@ class BlockCopy {
     if (!is_packed(to_strides)) scatter_ = {to_size_, {rows, columns, packed, to_strides}};
   }
 
-  // Whether a block may be larger than the one that was planned for.
+  // Whether no stack buffer is used, so that a block may be larger than the planned one.
   bool is_unbounded() const { return !cast_ || (!gather_ && !scatter_); }
 
-  // The offsets count elements.
+  // The offsets are in elements, not in bytes.
   void operator()(const Arguments& arguments, int64_t from_offset, int64_t to_offset, int64_t rows,
                   int64_t columns) const {
     const std::byte* from = arguments.input(0) + from_offset * from_size_;
@@ -66,8 +72,9 @@ class BlockCopy {
   std::optional<BlockMove> gather_, scatter_;
 };
 
-// The outer axis that forms blocks with the innermost: the one that the source runs along, else
-// the next one, unless a longer one is needed to make a block worth its cost.
+// Chooses the axis that forms blocks with the innermost axis. It prefers the axis along which the
+// input is contiguous, then the second innermost. If the blocks would be tiny, it takes a longer
+// axis.
 size_t choose_row_axis(const std::vector<SharedAxis>& axes) {
   size_t chosen = axes.size() - 2;
   for (size_t axis = 0; axis < axes.size() - 1; ++axis) {
@@ -80,27 +87,29 @@ size_t choose_row_axis(const std::vector<SharedAxis>& axes) {
   return chosen;
 }
 
-// The whole axis, or as many whole squares as fit within `limit`.
+// The block size along an axis: the whole axis, or as many full squares as fit within `limit`.
 int64_t extent_within(int64_t size, int64_t limit) {
   return size <= limit ? size : limit < kSquare ? limit : limit / kSquare * kSquare;
 }
 
 Kernel prepare_copy(const Signature& s) {
   std::vector<SharedAxis> axes = shared_axes(std::array{s.outputs[0], s.inputs[0]});
-  const bool is_line = axes.size() == 1;
-  if (is_line) axes.insert(axes.begin(), {1, {0, 0}});
-  const size_t row_axis = choose_row_axis(axes), column_axis = axes.size() - 1;
-  const SharedAxis &down = axes[row_axis], &across = axes[column_axis];
-  const BlockStrides from{down.strides[kFrom], across.strides[kFrom]};
-  const BlockStrides to{down.strides[kTo], across.strides[kTo]};
+  const bool is_one_axis = axes.size() == 1;
+  if (is_one_axis) axes.insert(axes.begin(), {1, {0, 0}});
+  const size_t row_axis = choose_row_axis(axes);
+  const size_t column_axis = axes.size() - 1;
+  const SharedAxis& row_info = axes[row_axis];
+  const SharedAxis& column_info = axes[column_axis];
+  const BlockStrides from{row_info.strides[kFrom], column_info.strides[kFrom]};
+  const BlockStrides to{row_info.strides[kTo], column_info.strides[kTo]};
 
-  const int64_t least_rows = std::abs(from.column) > 1 ? std::min(down.size, 2 * kSquare) : 1;
-  const int64_t columns = extent_within(across.size, kBlockElements / least_rows);
-  const int64_t rows = extent_within(down.size, kBlockElements / columns);
+  const int64_t min_rows = std::abs(from.column) > 1 ? std::min(row_info.size, 2 * kSquare) : 1;
+  const int64_t columns = extent_within(column_info.size, kBlockElements / min_rows);
+  const int64_t rows = extent_within(row_info.size, kBlockElements / columns);
   const BlockCopy copy(s.inputs[0].dtype, s.outputs[0].dtype, {rows, columns, from, to});
 
-  if (is_line && copy.is_unbounded()) {
-    return {[=, size = across.size, threads = s.threads](const Arguments& a) {
+  if (is_one_axis && copy.is_unbounded()) {
+    return {[=, size = column_info.size, threads = s.threads](const Arguments& a) {
       if (size <= kGrain) return copy(a, 0, 0, 1, size);
       parallel_for(threads, size, kGrain, [&](int64_t begin, int64_t end, int) {
         copy(a, begin * from.column, begin * to.column, 1, end - begin);
@@ -114,16 +123,16 @@ Kernel prepare_copy(const Signature& s) {
   const Tiling tiling(axes, extents);
   if (tiling.count() == 1) return {[=](const Arguments& a) { copy(a, 0, 0, rows, columns); }};
 
-  const int64_t last_rows = last_extent(down.size, rows);
-  const int64_t last_columns = last_extent(across.size, columns);
+  const int64_t last_rows = last_extent(row_info.size, rows);
+  const int64_t last_columns = last_extent(column_info.size, columns);
   const int64_t grain = kGrain / (rows * columns);
   return {[=, threads = s.threads](const Arguments& a) {
     parallel_for(threads, tiling.count(), grain, [&](int64_t begin, int64_t end, int) {
       for (int64_t block = begin; block < end; ++block) {
         int64_t offsets[2];
-        const uint64_t last = tiling.locate(block, offsets);
-        copy(a, offsets[kFrom], offsets[kTo], last >> row_axis & 1 ? last_rows : rows,
-             last >> column_axis & 1 ? last_columns : columns);
+        const uint64_t last_mask = tiling.locate(block, offsets);
+        copy(a, offsets[kFrom], offsets[kTo], last_mask >> row_axis & 1 ? last_rows : rows,
+             last_mask >> column_axis & 1 ? last_columns : columns);
       }
     });
   }};

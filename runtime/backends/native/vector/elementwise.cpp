@@ -1,4 +1,5 @@
-// Turns elementwise ops, and groups of them, into programs.
+// Prepares the kernels of single elementwise ops and of fused groups of them, by turning each into
+// an `ElementwiseProgram`.
 #include <algorithm>
 #include <ranges>
 
@@ -20,7 +21,7 @@ bool contains_zero(const T* data, std::span<const SharedAxis> axes) {
   return false;
 }
 
-// Looks through an integer divisor before anything is written.
+// Wraps an integer division so that it checks the divisor for zeros before it writes anything.
 Kernel with_divisor_check(Kernel kernel, const Layout& divisor) {
   kernel.run = [divide = std::move(kernel.run), axes = shared_axes({&divisor, 1}),
                 item = item_size(divisor.dtype)](const Arguments& a) {
@@ -37,9 +38,9 @@ Kernel with_divisor_check(Kernel kernel, const Layout& divisor) {
   return kernel;
 }
 
-// A pointwise op has at most one attribute. A string counts as its index among the choices.
+// The scalar parameter that the op's loop takes. For gelu, 1 selects the tanh approximation.
 template <class T>
-T parameter_of(const Signature& s) {
+T read_parameter(const Signature& s) {
   const OpSchema* schema = find_schema(s.op);
   if (!schema || schema->attributes.empty()) return 0;
   const AttributeSchema& attribute = schema->attributes[0];
@@ -49,15 +50,15 @@ T parameter_of(const Signature& s) {
 
 Kernel prepare_op(const Signature& s) {
   const DType dtype = s.inputs.back().dtype;
-  // The float loops take bools as 0 and 1, and need half the room of the integer ones.
+  // Bools are computed as floats that are 0 or 1, which take half the space of int64.
   const bool is_logical =
       dtype == DType::b8 && s.op.starts_with("bitwise") && !s.op.ends_with("shift");
   const DType type = is_logical ? DType::f32 : widened(dtype);
-  Program::Step step{
-      ElementwiseLoop::find(s.op, type, parameter_of<double>(s), parameter_of<int64_t>(s))};
-  for (int i = 0; i < step.loop.arity; ++i) step.operands[i] = i;
+  ElementwiseProgram::Instruction instruction{
+      ElementwiseLoop::find(s.op, type, read_parameter<double>(s), read_parameter<int64_t>(s))};
+  for (int i = 0; i < instruction.loop.arity; ++i) instruction.operands[i] = i;
 
-  const Kernel kernel = program_kernel(s, {type, {step}, {std::ssize(s.inputs)}});
+  const Kernel kernel = program_kernel(s, {type, {instruction}, {std::ssize(s.inputs)}});
   const bool divides = s.op == "floor_divide" || s.op == "remainder" || s.op == "fmod";
   return divides && type == DType::i64 ? with_divisor_check(kernel, s.inputs[1]) : kernel;
 }
@@ -67,7 +68,8 @@ Kernel prepare_group(const Signature& s) {
     return std::any_of(layouts.begin(), layouts.end(),
                        [](const Layout& layout) { return layout.dtype == DType::f64; });
   };
-  Program program{has_double(s.inputs) || has_double(s.outputs) ? DType::f64 : DType::f32};
+  ElementwiseProgram program{has_double(s.inputs) || has_double(s.outputs) ? DType::f64
+                                                                           : DType::f32};
   const auto& parameters = std::get<std::vector<double>>(s.attribute("parameters"));
   const int64_t inputs = std::ssize(s.inputs);
 
@@ -75,15 +77,18 @@ Kernel prepare_group(const Signature& s) {
   for (size_t i = 0; i < parameters.size(); ++i) {
     const std::string_view name = names.substr(0, names.find(','));
     names.remove_prefix(std::min(name.size() + 1, names.size()));
-    Program::Step step{ElementwiseLoop::find(name, program.type, parameters[i], 0)};
-    std::copy_n(&s.dims("operands")[i * kMostOperands], step.loop.arity, step.operands.begin());
-    program.steps.push_back(step);
+    ElementwiseProgram::Instruction instruction{
+        ElementwiseLoop::find(name, program.type, parameters[i], 0)};
+    std::copy_n(&s.dims("operands")[i * kMaxOperands], instruction.loop.arity,
+                instruction.operands.begin());
+    program.instructions.push_back(instruction);
   }
 
   for (int64_t value : s.dims("results")) {
     if (value < inputs || std::count(program.results.begin(), program.results.end(), value)) {
-      program.steps.push_back({ElementwiseLoop::find("identity", program.type, 0, 0), {value}});
-      value = inputs + std::ssize(program.steps) - 1;
+      program.instructions.push_back(
+          {ElementwiseLoop::find("identity", program.type, 0, 0), {value}});
+      value = inputs + std::ssize(program.instructions) - 1;
     }
     program.results.push_back(value);
   }
@@ -127,10 +132,11 @@ void check_group(const Signature& s) {
         "inputs that broadcast to the outputs");
   for (const Layout& output : s.outputs) check(output.shape == shape, "outputs of one shape");
 
-  const Dims &operands = s.dims("operands"), &results = s.dims("results");
+  const Dims& operands = s.dims("operands");
+  const Dims& results = s.dims("results");
   const int64_t steps = std::ssize(std::get<std::vector<double>>(s.attribute("parameters")));
   auto names = std::string_view(s.text("steps")) | std::views::split(',');
-  check(std::ranges::distance(names) == steps && std::ssize(operands) == steps * kMostOperands,
+  check(std::ranges::distance(names) == steps && std::ssize(operands) == steps * kMaxOperands,
         "a name, a parameter and three operands for each step");
   int64_t value_count = std::ssize(s.inputs);
   const auto is_defined = [&](int64_t value) { return value >= 0 && value < value_count; };
@@ -138,7 +144,7 @@ void check_group(const Signature& s) {
   for (const auto& name : names) {
     const int64_t arity = checked_step_arity({name.begin(), name.end()});
     check(std::all_of(first, first + arity, is_defined), "steps that read only earlier values");
-    first += kMostOperands;
+    first += kMaxOperands;
     ++value_count;
   }
   check(results.size() == s.outputs.size() && std::ranges::all_of(results, is_defined),

@@ -1,3 +1,6 @@
+// The table of elementwise ops. Each entry is a lambda on SIMD vectors, from which a loop is
+// instantiated for float, double and int64, as the entry's traits allow. elementwise_program.cpp
+// handles strides, broadcasting and the other dtypes.
 #include "backends/native/vector/elementwise_loops.h"
 
 #include <algorithm>
@@ -11,47 +14,61 @@ namespace {
 
 using Loop = ElementwiseLoop;
 
+// Applies `function` to each vector. Masking the offset pins a uniform operand without a branch.
 template <class T, size_t... kOperand, class Function>
-[[gnu::always_inline]] inline void sweep(std::index_sequence<kOperand...>, const Streams& operands,
-                                         std::byte* out, int64_t bytes, Function function) {
+[[gnu::always_inline]] inline void map_vectors(std::index_sequence<kOperand...>,
+                                               const LoopOperands& operands, std::byte* out,
+                                               int64_t bytes, Function function) {
   const std::byte* const data[]{operands[kOperand].data...};
   const int64_t masks[]{operands[kOperand].is_uniform ? 0 : -1 ...};
-  for (int64_t at = 0; at < bytes; at += kVectorBytes) {
-    store(out + at,
-          function(load(reinterpret_cast<const T*>(data[kOperand] + (at & masks[kOperand])))...));
+  for (int64_t offset = 0; offset < bytes; offset += kVectorBytes) {
+    store(
+        out + offset,
+        function(load(reinterpret_cast<const T*>(data[kOperand] + (offset & masks[kOperand])))...));
   }
 }
 
-enum Traits { kFloats = 1, kIntegers = 2, kAll = 3, kCostly = 4, kParameter = 8, kLibrary = 16 };
+// The types that an op has loops for, and whether it is expensive, takes a scalar parameter, or
+// comes from libmvec.
+enum LoopTraits {
+  kFloats = 1,
+  kIntegers = 2,
+  kAll = 3,
+  kCostly = 4,
+  kParameter = 8,
+  kLibrary = 16
+};
 
 template <class T, int kArity, int kTraits, class Function>
-[[gnu::flatten]] void body(const Loop& loop, const Streams& operands, std::byte* out,
+[[gnu::flatten]] void body(const Loop& loop, const LoopOperands& operands, std::byte* out,
                            int64_t bytes) {
-  const Vector<T> parameter = splat<T>(std::is_integral_v<T> ? static_cast<T>(loop.whole_parameter)
-                                                             : static_cast<T>(loop.real_parameter));
-  sweep<T>(std::make_index_sequence<kArity>(), operands, out, bytes, [&](auto... x) -> Vector<T> {
-    if constexpr (kTraits & kParameter) {
-      return Function()(x..., parameter);
-    } else if constexpr (kTraits & kLibrary) {
-      if (!loop.routine) return each_lane(Function(), x...);
-      return reinterpret_cast<Vector<T> (*)(decltype(x)...)>(loop.routine)(x...);
-    } else {
-      return Function()(x...);
-    }
-  });
+  const Vector<T> parameter =
+      splat<T>(std::is_integral_v<T> ? static_cast<T>(loop.integer_parameter)
+                                     : static_cast<T>(loop.real_parameter));
+  map_vectors<T>(
+      std::make_index_sequence<kArity>(), operands, out, bytes, [&](auto... x) -> Vector<T> {
+        if constexpr (kTraits & kParameter) {
+          return Function()(x..., parameter);
+        } else if constexpr (kTraits & kLibrary) {
+          if (!loop.libmvec_function) return map_lanes(Function(), x...);
+          return reinterpret_cast<Vector<T> (*)(decltype(x)...)>(loop.libmvec_function)(x...);
+        } else {
+          return Function()(x...);
+        }
+      });
 }
 
-struct Entry {
+struct LoopEntry {
   std::string_view name;
   int arity, traits;
   Loop::Body f32, f64, i64;
 };
 
-// `Function` takes vectors, and then the parameter if it has one. With kLibrary it takes scalars,
-// and stands in for libmvec's function of the op's name.
+// Builds a table entry. `Function` takes vectors, followed by the parameter if the op has one. With
+// kLibrary it takes scalars, and is the fallback for the libmvec function of the op's name.
 template <int kArity, int kTraits, class Function>
-constexpr Entry op(std::string_view name, Function) {
-  Entry entry{name, kArity, kTraits};
+constexpr LoopEntry op(std::string_view name, Function) {
+  LoopEntry entry{name, kArity, kTraits};
   if constexpr (kTraits & kFloats) {
     entry.f32 = body<float, kArity, kTraits, Function>;
     entry.f64 = body<double, kArity, kTraits, Function>;
@@ -60,12 +77,13 @@ constexpr Entry op(std::string_view name, Function) {
   return entry;
 }
 
+// Converts a comparison mask to 1 or 0.
 template <class V>
-V truth(Bits<V> condition) {
+V mask_to_number(Bits<V> condition) {
   return condition ? constant<V>(1) : V{};
 }
 
-// Zero divisors reach the integer ops only as padding.
+// Integer divisors are checked beforehand, so a zero reaches these functions only as padding.
 constexpr auto truncated_remainder = []<class T>(T a, T b) -> T {
   if constexpr (std::is_integral_v<T>) {
     return b == 0 || b == -1 ? 0 : a % b;
@@ -75,20 +93,21 @@ constexpr auto truncated_remainder = []<class T>(T a, T b) -> T {
 };
 
 constexpr auto floored_remainder = []<class T>(T a, T b) -> T {
-  const T rest = truncated_remainder(a, b);
-  if (rest == 0) return b < 0 ? -T{} : T{};
-  return (rest < 0) != (b < 0) ? rest + b : rest;
+  const T remainder = truncated_remainder(a, b);
+  if (remainder == 0) return b < 0 ? -T{} : T{};
+  return (remainder < 0) != (b < 0) ? remainder + b : remainder;
 };
 
 constexpr auto floored_quotient = []<class T>(T a, T b) -> T {
-  const T rest = truncated_remainder(a, b);
-  const T borrow = rest != 0 && (rest < 0) != (b < 0);
+  const T remainder = truncated_remainder(a, b);
+  const T borrow = remainder != 0 && (remainder < 0) != (b < 0);
   if constexpr (std::is_integral_v<T>) {
     return b == 0 || b == -1 ? a * b : a / b - borrow;
   } else {
     if (b == 0) return a / b;
-    const T quotient = (a - rest) / b - borrow, below = std::floor(quotient);
-    return quotient == 0 ? std::copysign(T{}, a / b) : below + (quotient - below > T{0.5});
+    const T quotient = (a - remainder) / b - borrow;
+    const T floored = std::floor(quotient);
+    return quotient == 0 ? std::copysign(T{}, a / b) : floored + (quotient - floored > T{0.5});
   }
 };
 
@@ -100,11 +119,12 @@ constexpr auto integer_power = [](int64_t base, int64_t exponent) {
 
 constexpr auto real_power = [](auto base, auto exponent) { return std::pow(base, exponent); };
 
+// pow, with fast paths for common scalar exponents.
 template <class T>
-void power_body(const Loop& loop, const Streams& operands, std::byte* out, int64_t bytes) {
+void power_body(const Loop& loop, const LoopOperands& operands, std::byte* out, int64_t bytes) {
   const T exponent = operands[1].is_uniform ? *reinterpret_cast<const T*>(operands[1].data) : 0;
   const auto of_base = [&](auto function) {
-    sweep<T>(std::index_sequence<0>(), operands, out, bytes, function);
+    map_vectors<T>(std::index_sequence<0>(), operands, out, bytes, function);
   };
   if (exponent == 1) return of_base([](auto x) { return x; });
   if (exponent == 2) return of_base([](auto x) { return x * x; });
@@ -119,39 +139,40 @@ Bits<V> is_valid_shift(V count) {
   return (count & ~63) == 0;
 }
 
-constexpr int kMath = kFloats | kCostly, kLibm = kMath | kLibrary;
+constexpr int kMath = kFloats | kCostly;
+constexpr int kLibm = kMath | kLibrary;
 
 // clang-format off
-constexpr Entry kTable[]{
+constexpr LoopEntry kTable[]{
   op<1, kAll>("identity", [](auto x) { return x; }),
   op<1, kAll>("neg", [](auto x) { return -x; }),
   op<1, kAll>("abs", [](auto x) { return abs(x); }),
-  op<1, kAll>("sign", []<class V>(V x) { return x == x ? truth<V>(x > 0) - truth<V>(x < 0) : x; }),
+  op<1, kAll>("sign", []<class V>(V x) { return x == x ? mask_to_number<V>(x > 0) - mask_to_number<V>(x < 0) : x; }),
   op<1, kAll>("square", [](auto x) { return x * x; }),
   op<1, kAll>("floor", [](auto x) { return floor(x); }),
   op<1, kAll>("ceil", [](auto x) { return -floor(-x); }),
   op<1, kAll>("round", [](auto x) { return round(x); }),
   op<1, kAll>("trunc", [](auto x) { return x < 0 ? -floor(-x) : floor(x); }),
   op<1, kAll>("relu", []<class V>(V x) { return x < 0 ? V{} : x; }),
-  op<1, kAll | kParameter>("relu6", []<class V>(V x, V top) {
-    return at_most(x < 0 ? V{} : x, top[0]); }),
+  op<1, kAll | kParameter>("relu6", []<class V>(V x, V threshold) {
+    return clamp_max(x < 0 ? V{} : x, threshold[0]); }),
   op<2, kAll | kParameter>("add", [](auto a, auto b, auto alpha) { return a + alpha * b; }),
   op<2, kAll | kParameter>("sub", [](auto a, auto b, auto alpha) { return a - alpha * b; }),
   op<2, kAll>("mul", [](auto a, auto b) { return a * b; }),
   op<2, kFloats>("div", [](auto a, auto b) { return a / b; }),
-  op<2, kAll | kCostly>("floor_divide", [](auto... x) { return each_lane(floored_quotient, x...); }),
-  op<2, kAll | kCostly>("remainder", [](auto... x) { return each_lane(floored_remainder, x...); }),
-  op<2, kAll | kCostly>("fmod", [](auto... x) { return each_lane(truncated_remainder, x...); }),
-  op<2, kIntegers | kCostly>("pow", [](auto... x) { return each_lane(integer_power, x...); }),
+  op<2, kAll | kCostly>("floor_divide", [](auto... x) { return map_lanes(floored_quotient, x...); }),
+  op<2, kAll | kCostly>("remainder", [](auto... x) { return map_lanes(floored_remainder, x...); }),
+  op<2, kAll | kCostly>("fmod", [](auto... x) { return map_lanes(truncated_remainder, x...); }),
+  op<2, kIntegers | kCostly>("pow", [](auto... x) { return map_lanes(integer_power, x...); }),
   {"pow", 2, kLibm, power_body<float>, power_body<double>},
   op<2, kAll>("maximum", [](auto a, auto b) { return a != a ? a : a > b ? a : b; }),
   op<2, kAll>("minimum", [](auto a, auto b) { return a != a ? a : a < b ? a : b; }),
-  op<2, kAll>("eq", []<class V>(V a, V b) { return truth<V>(a == b); }),
-  op<2, kAll>("ne", []<class V>(V a, V b) { return truth<V>(a != b); }),
-  op<2, kAll>("lt", []<class V>(V a, V b) { return truth<V>(a < b); }),
-  op<2, kAll>("le", []<class V>(V a, V b) { return truth<V>(a <= b); }),
-  op<2, kAll>("gt", []<class V>(V a, V b) { return truth<V>(a > b); }),
-  op<2, kAll>("ge", []<class V>(V a, V b) { return truth<V>(a >= b); }),
+  op<2, kAll>("eq", []<class V>(V a, V b) { return mask_to_number<V>(a == b); }),
+  op<2, kAll>("ne", []<class V>(V a, V b) { return mask_to_number<V>(a != b); }),
+  op<2, kAll>("lt", []<class V>(V a, V b) { return mask_to_number<V>(a < b); }),
+  op<2, kAll>("le", []<class V>(V a, V b) { return mask_to_number<V>(a <= b); }),
+  op<2, kAll>("gt", []<class V>(V a, V b) { return mask_to_number<V>(a > b); }),
+  op<2, kAll>("ge", []<class V>(V a, V b) { return mask_to_number<V>(a >= b); }),
   op<3, kAll>("where", [](auto condition, auto a, auto b) { return condition != 0 ? a : b; }),
 
   op<2, kIntegers>("bitwise_and", [](auto a, auto b) { return a & b; }),
@@ -162,7 +183,7 @@ constexpr Entry kTable[]{
     return is_valid_shift(count) ? x << (count & 63) : V{}; }),
   op<2, kIntegers>("bitwise_right_shift", [](auto x, auto count) {
     return is_valid_shift(count) ? x >> (count & 63) : x >> 63; }),
-  // A float operand of a bitwise op is a bool.
+  // Bitwise ops on bools run as floats that are 0 or 1.
   op<2, kFloats>("bitwise_and", [](auto a, auto b) { return a * b; }),
   op<2, kFloats>("bitwise_or", [](auto a, auto b) { return a > b ? a : b; }),
   op<2, kFloats>("bitwise_xor", [](auto a, auto b) { return abs(a - b); }),
@@ -195,8 +216,8 @@ constexpr Entry kTable[]{
 
   op<2, kFloats>("square_backward", [](auto grad, auto x) { return 2 * grad * x; }),
   op<2, kFloats>("relu_backward", []<class V>(V grad, V y) { return y > 0 ? grad : V{}; }),
-  op<2, kFloats | kParameter>("relu6_backward", []<class V>(V grad, V y, V top) {
-    return y > 0 ? (y < top ? grad : V{}) : V{}; }),
+  op<2, kFloats | kParameter>("relu6_backward", []<class V>(V grad, V y, V threshold) {
+    return y > 0 ? (y < threshold ? grad : V{}) : V{}; }),
   op<2, kFloats>("sigmoid_backward", [](auto grad, auto y) { return grad * y * (1 - y); }),
   op<2, kFloats>("tanh_backward", [](auto grad, auto y) { return grad * (1 - y * y); }),
 };
@@ -206,7 +227,7 @@ constexpr Entry kTable[]{
 
 std::vector<std::string_view> elementwise_ops() {
   std::vector<std::string_view> names;
-  for (const Entry& entry : kTable) {
+  for (const LoopEntry& entry : kTable) {
     if (entry.name != "identity" && entry.name != "gelu_tanh") names.push_back(entry.name);
   }
   return names;
@@ -214,18 +235,19 @@ std::vector<std::string_view> elementwise_ops() {
 
 bool has_float_loop(std::string_view op) {
   return std::ranges::any_of(kTable,
-                             [&](const Entry& entry) { return entry.name == op && entry.f32; });
+                             [&](const LoopEntry& entry) { return entry.name == op && entry.f32; });
 }
 
-Loop Loop::find(std::string_view op, DType type, double real, int64_t whole) {
+Loop Loop::find(std::string_view op, DType type, double real, int64_t integer) {
   if (op == "gelu" && real != 0) op = "gelu_tanh";
-  for (const Entry& entry : kTable) {
+  for (const LoopEntry& entry : kTable) {
     const Body body = type == DType::f32 ? entry.f32 : type == DType::f64 ? entry.f64 : entry.i64;
     if (entry.name != op || !body) continue;
-    Loop loop{body, entry.arity, entry.traits & kCostly ? 4 : 1, real, whole, nullptr};
+    Loop loop{body, entry.arity, entry.traits & kCostly ? 4 : 1, real, integer, nullptr};
     if (entry.traits & kLibrary) {
-      loop.routine = find_libmvec_function(std::string(op) + (type == DType::f32 ? "f" : ""), kIsa,
-                                           kVectorBytes / item_size(type), entry.arity);
+      loop.libmvec_function =
+          find_libmvec_function(std::string(op) + (type == DType::f32 ? "f" : ""), kIsa,
+                                kVectorBytes / item_size(type), entry.arity);
     }
     return loop;
   }
@@ -233,21 +255,23 @@ Loop Loop::find(std::string_view op, DType type, double real, int64_t whole) {
                                          std::string(name_of(type)) + ".");
 }
 
-void Loop::operator()(const Streams& operands, std::byte* out, int64_t bytes) const {
-  const int64_t rest = bytes % kVectorBytes, whole = bytes - rest;
-  if (whole) body(*this, operands, out, whole);
-  if (!rest) return;
+void Loop::operator()(const LoopOperands& operands, std::byte* out, int64_t bytes) const {
+  const int64_t tail_bytes = bytes % kVectorBytes;
+  const int64_t full_bytes = bytes - tail_bytes;
+  if (full_bytes) body(*this, operands, out, full_bytes);
+  if (!tail_bytes) return;
 
   // The tail is padded to a vector, so that an element's result never depends on its position.
-  Vector<uint8_t> padded[kMostOperands], result;
-  Streams tails = operands;
+  Vector<uint8_t> padded[kMaxOperands], result;
+  LoopOperands tails = operands;
   for (int i = 0; i < arity; ++i) {
     if (operands[i].is_uniform) continue;
-    padded[i] = load_first(reinterpret_cast<const uint8_t*>(operands[i].data + whole), rest);
+    padded[i] =
+        load_first(reinterpret_cast<const uint8_t*>(operands[i].data + full_bytes), tail_bytes);
     tails[i].data = reinterpret_cast<const std::byte*>(&padded[i]);
   }
   body(*this, tails, reinterpret_cast<std::byte*>(&result), kVectorBytes);
-  store_first(reinterpret_cast<uint8_t*>(out + whole), result, rest);
+  store_first(reinterpret_cast<uint8_t*>(out + full_bytes), result, tail_bytes);
 }
 
 }  // namespace tenon::TENON_ISA

@@ -1,3 +1,12 @@
+// Runs a chain of elementwise ops without JIT compilation, by interpreting it one tile at a time.
+//
+// A tile is at most `kTileBytes` of each operand, so the intermediate values stay in the L1 cache,
+// and the cost of interpretation is spread over hundreds of elements. Each instruction runs one
+// precompiled loop from elementwise_loops.cpp over the whole tile. An operand that is strided,
+// broadcast, or of another dtype is copied through a tile buffer. Threads divide the tiles.
+//
+// A single op on contiguous operands of the compute type skips all this, and calls its loop
+// directly.
 #include "backends/native/vector/elementwise_program.h"
 
 #include <algorithm>
@@ -9,37 +18,41 @@
 namespace tenon::TENON_ISA {
 namespace {
 
-// Several tiles fit in the first-level cache.
+// Several tiles of this size fit in the L1 cache.
 constexpr int64_t kTileBytes = 4096;
 
-// Elements below which a second thread does not pay.
-int64_t grain_of(const Program& program) {
+// The minimum number of elements that is worth a thread.
+int64_t min_elements_per_thread(const ElementwiseProgram& program) {
   int64_t cost = 0;
-  for (const Program::Step& step : program.steps) cost += step.loop.cost;
+  for (const ElementwiseProgram::Instruction& instruction : program.instructions)
+    cost += instruction.loop.cost;
   return kGrain / std::min<int64_t>(cost, 8);
 }
 
-// One op on dense operands and scalars of its own type needs no tiles.
-Kernel direct_kernel(const Signature& s, const Program& program, const SharedAxis& axis) {
-  const Program::Step step = program.steps[0];
-  const int64_t item = item_size(program.type), bytes = axis.size * item;
-  const int64_t grain = grain_of(program) * item;
-  std::array<bool, kMostOperands> is_scalar{};
-  for (int i = 0; i < step.loop.arity; ++i) is_scalar[i] = axis.strides[1 + step.operands[i]] == 0;
+// The kernel for one op whose operands are contiguous or scalar, and all of the compute type.
+Kernel direct_kernel(const Signature& s, const ElementwiseProgram& program,
+                     const SharedAxis& axis) {
+  const ElementwiseProgram::Instruction instruction = program.instructions[0];
+  const int64_t item = item_size(program.type);
+  const int64_t bytes = axis.size * item;
+  const int64_t grain = min_elements_per_thread(program) * item;
+  std::array<bool, kMaxOperands> is_scalar{};
+  for (int i = 0; i < instruction.loop.arity; ++i)
+    is_scalar[i] = axis.strides[1 + instruction.operands[i]] == 0;
 
   const auto run_range = [=](const Arguments& a, int64_t begin, int64_t end) {
-    Vector<uint8_t> scalars[kMostOperands];
-    Streams streams{};
-    for (int i = 0; i < step.loop.arity; ++i) {
-      const std::byte* data = a.input(step.operands[i]);
+    Vector<uint8_t> scalars[kMaxOperands];
+    LoopOperands loop_operands{};
+    for (int i = 0; i < instruction.loop.arity; ++i) {
+      const std::byte* data = a.input(instruction.operands[i]);
       if (is_scalar[i] && item == 4)
-        store(&scalars[i], splat(*a.input<uint32_t>(step.operands[i])));
+        store(&scalars[i], splat(*a.input<uint32_t>(instruction.operands[i])));
       if (is_scalar[i] && item == 8)
-        store(&scalars[i], splat(*a.input<uint64_t>(step.operands[i])));
-      streams[i] = {is_scalar[i] ? reinterpret_cast<std::byte*>(&scalars[i]) : data + begin,
-                    is_scalar[i]};
+        store(&scalars[i], splat(*a.input<uint64_t>(instruction.operands[i])));
+      loop_operands[i] = {is_scalar[i] ? reinterpret_cast<std::byte*>(&scalars[i]) : data + begin,
+                          is_scalar[i]};
     }
-    step.loop(streams, a.output() + begin, end - begin);
+    instruction.loop(loop_operands, a.output() + begin, end - begin);
   };
   return {[=, threads = s.threads](const Arguments& a) {
     if (bytes <= grain) return run_range(a, 0, bytes);
@@ -50,12 +63,14 @@ Kernel direct_kernel(const Signature& s, const Program& program, const SharedAxi
   }};
 }
 
-// A tile holds the inner axes whole, and a part of the next one.
-Dims tile_extents(const std::vector<SharedAxis>& axes, int64_t room) {
+// The shape of a tile of at most `capacity` elements: some whole inner axes, and a part of the next
+// axis.
+Dims tile_extents(const std::vector<SharedAxis>& axes, int64_t capacity) {
   Dims extents(axes.size(), 1);
-  for (size_t axis = axes.size(); axis-- > 0; room /= extents[axis]) {
-    if (axes[axis].size > room) {
-      extents[axis] = room < kLanes<float> ? room : room / kLanes<float> * kLanes<float>;
+  for (size_t axis = axes.size(); axis-- > 0; capacity /= extents[axis]) {
+    if (axes[axis].size > capacity) {
+      extents[axis] =
+          capacity < kLanes<float> ? capacity : capacity / kLanes<float> * kLanes<float>;
       break;
     }
     extents[axis] = axes[axis].size;
@@ -63,27 +78,27 @@ Dims tile_extents(const std::vector<SharedAxis>& axes, int64_t room) {
   return extents;
 }
 
-// Runs every step on one tile after another. An operand that is not dense within a tile, or is
-// of another type, passes through a buffer.
-class Interpreter {
+// Runs all the instructions of a program on one tile after another.
+class TileInterpreter {
  public:
-  // The operands of `axes` are the outputs, then the inputs.
-  Interpreter(const Signature& s, const Program& program, const std::vector<SharedAxis>& axes,
-              Scratch& scratch)
+  // The strides in `axes` are those of the outputs, followed by those of the inputs.
+  TileInterpreter(const Signature& s, const ElementwiseProgram& program,
+                  const std::vector<SharedAxis>& axes, Scratch& scratch)
       : program_(program),
         extents_(tile_extents(axes, kTileBytes / item_size(program.type))),
         tiling_(axes, extents_),
         last_extents_(extents_) {
-    while (cut_axis_ + 1 < axes.size() && extents_[cut_axis_ + 1] != axes[cut_axis_ + 1].size)
-      ++cut_axis_;
-    last_extents_[cut_axis_] = last_extent(axes[cut_axis_].size, extents_[cut_axis_]);
+    while (split_axis_ + 1 < axes.size() && extents_[split_axis_ + 1] != axes[split_axis_ + 1].size)
+      ++split_axis_;
+    last_extents_[split_axis_] = last_extent(axes[split_axis_].size, extents_[split_axis_]);
     bytes_ = {product(extents_) * item_size(program.type),
               product(last_extents_) * item_size(program.type)};
 
-    for (const Layout& output : s.outputs) outputs_.push_back(port(axes, output.dtype, false));
-    for (const Layout& input : s.inputs) inputs_.push_back(port(axes, input.dtype, true));
-    // An output that is an input may be written only once no step is left to read it.
-    const int64_t last_value = std::ssize(inputs_) + std::ssize(program.steps) - 1;
+    for (const Layout& output : s.outputs)
+      outputs_.push_back(plan_access(axes, output.dtype, false));
+    for (const Layout& input : s.inputs) inputs_.push_back(plan_access(axes, input.dtype, true));
+    // An output that aliases an input may be written directly only by the last instruction.
+    const int64_t last_value = std::ssize(inputs_) + std::ssize(program.instructions) - 1;
     for (size_t i = 0; i < outputs_.size(); ++i) {
       if (s.in_place && program.results[i] != last_value) outputs_[i].is_direct = false;
     }
@@ -92,35 +107,36 @@ class Interpreter {
     buffer_bytes_ = round_up(bytes_[0], kAlignment);
     buffers_ = scratch.reserve(assign_buffers() * buffer_bytes_, workers);
     offsets_ = scratch.reserve<int64_t>(outputs_.size() + inputs_.size(), workers);
-    values_ = scratch.reserve<Stream>(last_value + 1, workers);
-    gathered_ = scratch.reserve<Gathered>(inputs_.size(), workers);
+    values_ = scratch.reserve<LoopOperand>(last_value + 1, workers);
+    buffered_ = scratch.reserve<BufferedTile>(inputs_.size(), workers);
   }
 
   int64_t tile_count() const { return tiling_.count(); }
-  int64_t grain() const { return grain_of(program_) / product(extents_); }
+  int64_t grain() const { return min_elements_per_thread(program_) / product(extents_); }
 
   void run(const Arguments& a, int64_t begin, int64_t end, int worker) const {
     const std::span offsets(offsets_(a, worker), outputs_.size() + inputs_.size());
-    Stream* values = values_(a, worker);
-    Gathered* gathered = gathered_(a, worker);
-    std::fill_n(gathered, inputs_.size(), Gathered{});
+    LoopOperand* values = values_(a, worker);
+    BufferedTile* buffered = buffered_(a, worker);
+    std::fill_n(buffered, inputs_.size(), BufferedTile{});
     const auto buffer = [&](int64_t index) { return buffers_(a, worker) + index * buffer_bytes_; };
     const auto output = [&](size_t i) { return a.output(i) + offsets[i] * outputs_[i].item_size; };
 
     for (int64_t tile = begin; tile < end; ++tile) {
-      const bool is_last = tiling_.locate(tile, offsets) >> cut_axis_ & 1;
+      const bool is_last = tiling_.locate(tile, offsets) >> split_axis_ & 1;
       for (size_t i = 0; i < inputs_.size(); ++i) {
-        const Port& input = inputs_[i];
-        const Gathered wanted{a.input(i) + offsets[outputs_.size() + i] * input.item_size, is_last};
+        const OperandAccess& input = inputs_[i];
+        const BufferedTile wanted{a.input(i) + offsets[outputs_.size() + i] * input.item_size,
+                                  is_last};
         values[i] = {input.is_direct ? wanted.source : buffer(input.buffer), input.is_uniform};
-        if (input.is_direct || gathered[i] == wanted) continue;
+        if (input.is_direct || buffered[i] == wanted) continue;
         run_on(input.copies[is_last], wanted.source, buffer(input.buffer));
-        gathered[i] = wanted;
+        buffered[i] = wanted;
       }
-      for (size_t i = 0; i < targets_.size(); ++i) {
-        const auto& [loop, operands] = program_.steps[i];
-        std::byte* out =
-            targets_[i].is_output ? output(targets_[i].index) : buffer(targets_[i].index);
+      for (size_t i = 0; i < destinations_.size(); ++i) {
+        const auto& [loop, operands] = program_.instructions[i];
+        std::byte* out = destinations_[i].is_output ? output(destinations_[i].index)
+                                                    : buffer(destinations_[i].index);
         loop({values[operands[0]], values[operands[1]], values[operands[2]]}, out, bytes_[is_last]);
         values[inputs_.size() + i] = {out, false};
       }
@@ -132,108 +148,114 @@ class Interpreter {
   }
 
  private:
-  // How a tile of an input or output is reached.
-  struct Port {
+  // How the tile of an input or an output is accessed: in place if `is_direct`, or through a
+  // buffer.
+  struct OperandAccess {
     int64_t item_size;
     bool is_direct, is_uniform;
-    // To or from a buffer: for a whole tile, and for the last one along the cut axis.
+    // The copies to or from the buffer: one for a full tile, and one for the last tile along the
+    // split axis.
     std::array<Kernel, 2> copies;
     int64_t buffer;
   };
-  // What an input's buffer holds. A broadcast input often needs the same again.
-  struct Gathered {
+  // The tile that an input's buffer holds. A broadcast input often needs the same tile again.
+  struct BufferedTile {
     const std::byte* source;
     bool is_last;
-    bool operator==(const Gathered&) const = default;
+    bool operator==(const BufferedTile&) const = default;
   };
-  // Where a step writes.
-  struct Target {
+  // The output or the buffer that an instruction writes.
+  struct Destination {
     bool is_output;
     int64_t index;
   };
 
-  // The port of the next operand.
-  Port port(const std::vector<SharedAxis>& axes, DType dtype, bool is_input) const {
-    Layout own{dtype, extents_, {}};
+  // Plans the access to the first operand that is not yet in `outputs_` or `inputs_`.
+  OperandAccess plan_access(const std::vector<SharedAxis>& axes, DType dtype, bool is_input) const {
+    Layout tile_layout{dtype, extents_, {}};
     for (const SharedAxis& axis : axes)
-      own.strides.push_back(axis.strides[outputs_.size() + inputs_.size()]);
-    Port port{item_size(dtype), own == Layout::row_major(program_.type, extents_),
-              is_input && own == Layout{dtype, extents_, Dims(axes.size())}};
-    port.is_direct &= !port.is_uniform;
-    if (is_input && port.is_direct) return port;
+      tile_layout.strides.push_back(axis.strides[outputs_.size() + inputs_.size()]);
+    OperandAccess access{item_size(dtype),
+                         tile_layout == Layout::row_major(program_.type, extents_),
+                         is_input && tile_layout == Layout{dtype, extents_, Dims(axes.size())}};
+    access.is_direct &= !access.is_uniform;
+    if (is_input && access.is_direct) return access;
 
     const Dims vector{kVectorBytes / item_size(program_.type)};
     for (const bool is_last : {false, true}) {
-      own.shape = is_last ? last_extents_ : extents_;
-      const Layout buffer = Layout::row_major(program_.type, port.is_uniform ? vector : own.shape);
-      port.copies[is_last] = is_input
-                                 ? copy_kernel(port.is_uniform ? Layout{dtype} : own, buffer, 1)
-                                 : copy_kernel(buffer, own, 1);
+      tile_layout.shape = is_last ? last_extents_ : extents_;
+      const Layout buffer =
+          Layout::row_major(program_.type, access.is_uniform ? vector : tile_layout.shape);
+      access.copies[is_last] =
+          is_input ? copy_kernel(access.is_uniform ? Layout{dtype} : tile_layout, buffer, 1)
+                   : copy_kernel(buffer, tile_layout, 1);
     }
-    return port;
+    return access;
   }
 
-  // Steps take over the buffers of values that are no longer needed. Returns the buffers' number.
+  // Assigns a buffer to each value, and reuses the buffers of dead values. Returns the number of
+  // buffers.
   int64_t assign_buffers() {
     int64_t count = 0;
-    for (Port& input : inputs_) input.buffer = input.is_direct ? -1 : count++;
+    for (OperandAccess& input : inputs_) input.buffer = input.is_direct ? -1 : count++;
 
-    const int64_t first = std::ssize(inputs_), steps = std::ssize(program_.steps);
-    Dims last_use(first + steps, -1), idle;
-    for (int64_t i = 0; i < steps; ++i) {
-      for (const int64_t value : program_.steps[i].operands) last_use[value] = i;
+    const int64_t first = std::ssize(inputs_);
+    const int64_t instructions = std::ssize(program_.instructions);
+    Dims last_use(first + instructions, -1), free_buffers;
+    for (int64_t i = 0; i < instructions; ++i) {
+      for (const int64_t value : program_.instructions[i].operands) last_use[value] = i;
     }
-    for (const int64_t value : program_.results) last_use[value] = steps;
+    for (const int64_t value : program_.results) last_use[value] = instructions;
 
-    for (int64_t i = 0; i < steps; ++i) {
-      for (const int64_t value : program_.steps[i].operands) {
+    for (int64_t i = 0; i < instructions; ++i) {
+      for (const int64_t value : program_.instructions[i].operands) {
         if (value < first || last_use[value] != i) continue;
-        idle.push_back(targets_[value - first].index);
+        free_buffers.push_back(destinations_[value - first].index);
         last_use[value] = -1;
       }
       const Dims& results = program_.results;
       const int64_t output = std::find(results.begin(), results.end(), first + i) - results.begin();
       if (output < std::ssize(results) && outputs_[output].is_direct) {
-        targets_.push_back({true, output});
+        destinations_.push_back({true, output});
         continue;
       }
-      if (idle.empty()) idle.push_back(count++);
-      targets_.push_back({false, idle.back()});
-      idle.pop_back();
+      if (free_buffers.empty()) free_buffers.push_back(count++);
+      destinations_.push_back({false, free_buffers.back()});
+      free_buffers.pop_back();
     }
     return count;
   }
 
-  Program program_;
+  ElementwiseProgram program_;
   Dims extents_;
   Tiling tiling_;
   Dims last_extents_;
-  size_t cut_axis_ = 0;
+  size_t split_axis_ = 0;
   std::array<int64_t, 2> bytes_;
   int64_t buffer_bytes_;
-  std::vector<Port> outputs_, inputs_;
-  std::vector<Target> targets_;
+  std::vector<OperandAccess> outputs_, inputs_;
+  std::vector<Destination> destinations_;
   Scratch::Slot<std::byte> buffers_;
   Scratch::Slot<int64_t> offsets_;
-  Scratch::Slot<Stream> values_;
-  Scratch::Slot<Gathered> gathered_;
+  Scratch::Slot<LoopOperand> values_;
+  Scratch::Slot<BufferedTile> buffered_;
 };
 
 }  // namespace
 
-Kernel program_kernel(const Signature& s, const Program& program) {
+Kernel program_kernel(const Signature& s, const ElementwiseProgram& program) {
   std::vector<Layout> operands = s.outputs;
   operands.insert(operands.end(), s.inputs.begin(), s.inputs.end());
   const std::vector<SharedAxis> axes = shared_axes(operands);
 
-  bool is_direct = program.steps.size() == 1 && axes.size() == 1;
+  bool is_direct = program.instructions.size() == 1 && axes.size() == 1;
   for (size_t i = 0; i < operands.size(); ++i) {
     is_direct &= operands[i].dtype == program.type && (axes[0].strides[i] & ~1) == 0;
   }
   if (is_direct) return direct_kernel(s, program, axes[0]);
 
   Kernel kernel;
-  Interpreter planned(s, program, axes, kernel.scratch);
+  TileInterpreter planned(s, program, axes, kernel.scratch);
   const int64_t grain = planned.grain();
   kernel.run = [grain, interpreter = std::move(planned), threads = s.threads](const Arguments& a) {
     parallel_for(

@@ -1,4 +1,4 @@
-// Runs a chain of elementwise ops in one pass over its operands.
+// Runs a fused chain of elementwise ops in one pass over its operands.
 #pragma once
 
 #include "backends/native/vector/elementwise_loops.h"
@@ -6,21 +6,23 @@
 
 namespace tenon::TENON_ISA {
 
-// Values are numbered inputs first, then steps.
-struct Program {
-  struct Step {
+// A chain of elementwise ops. Its values are numbered: first the inputs, then the result of each
+// instruction.
+struct ElementwiseProgram {
+  struct Instruction {
     ElementwiseLoop loop;
-    // Those beyond the loop's arity are zero.
-    std::array<int64_t, kMostOperands> operands;
+    // The numbers of the values that the loop reads. Entries beyond the loop's arity are zero.
+    std::array<int64_t, kMaxOperands> operands;
   };
 
-  // Every value is held in this type.
+  // The type in which every value is computed.
   DType type;
-  std::vector<Step> steps;
-  // The value of each output. Each is a step of its own.
+  std::vector<Instruction> instructions;
+  // The number of the value that each output receives. Each must be the result of a different
+  // instruction.
   Dims results;
 };
 
-Kernel program_kernel(const Signature& signature, const Program& program);
+Kernel program_kernel(const Signature& signature, const ElementwiseProgram& program);
 
 }  // namespace tenon::TENON_ISA

@@ -1,4 +1,5 @@
-// What products and convolutions do to their sums on the way out.
+// The operands and the epilogue (bias, residual, activation) that the GEMM and convolution kernels
+// share.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +10,7 @@
 
 namespace tenon::TENON_ISA {
 
-// As `load_first` and `store_first`, for a count that usually fills the vector or exceeds it.
+// As `load_first` and `store_first`, but `count` may exceed the vector's lanes, and usually does.
 template <class T>
 [[gnu::always_inline]] inline Vector<T> load_up_to(const T* from, int64_t count) {
   if constexpr (kIsa == Isa::avx512) return load_first(from, std::min<int64_t>(count, kLanes<T>));
@@ -27,11 +28,11 @@ template <class T>
   }
 }
 
-// No activation, relu or relu6, as the range that it clamps to. NaN passes through.
+// The identity, relu or relu6, as a clamp to [low, high]. A NaN passes through.
 template <class T>
-struct Activation {
-  Activation() = default;
-  explicit Activation(const Signature& s) {
+struct ClampActivation {
+  ClampActivation() = default;
+  explicit ClampActivation(const Signature& s) {
     if (!s.attributes.contains("activation") || !s.text("activation").starts_with("relu")) return;
     low = 0;
     if (s.text("activation") == "relu6") high = s.number<T>("threshold");
@@ -40,31 +41,35 @@ struct Activation {
   bool is_identity() const { return low < 0; }
   template <class V>
   V operator()(V value) const {
-    const V lowest = low - V{}, highest = high - V{};
+    const V lowest = low - V{};
+    const V highest = high - V{};
     value = value < lowest ? lowest : value;
     return value > highest ? highest : value;
   }
 
-  T low = -std::numeric_limits<T>::infinity(), high = std::numeric_limits<T>::infinity();
+  T low = -std::numeric_limits<T>::infinity();
+  T high = std::numeric_limits<T>::infinity();
 };
 
-// The data of out = activation(left * right + bias + residual). The last two may be null. The
-// residual is laid out as `out` is, and may be the same memory.
+// The pointers of out = activation(left * right + bias + residual). `bias` and `residual` may be
+// null. The residual has the layout of `out`, and may be the same memory.
 template <class T>
-struct Factors {
+struct GemmOperands {
   const T *left, *right;
   T* out;
-  const T *bias = nullptr, *residual = nullptr;
+  const T* bias = nullptr;
+  const T* residual = nullptr;
 
-  static Factors of(const Arguments& a) {
+  static GemmOperands from_arguments(const Arguments& a) {
     const auto optional = [&](size_t i) { return i < a.inputs.size() ? a.input<T>(i) : nullptr; };
     return {a.input<T>(0), a.input<T>(1), a.output<T>(), optional(2), optional(3)};
   }
 };
 
-// `s`, whose inputs are in the order of Factors, in its widened dtype and with a dense bias. The
-// output and the residual get the strides of `output`.
-inline Signature widened_factors(Signature s, const Layout& output) {
+// The signature that a GEMM or convolution kernel needs: all operands in the compute dtype, a
+// contiguous bias, and the strides of `output` for the output and the residual. The inputs are in
+// the order left, right, bias, residual.
+inline Signature with_gemm_layouts(Signature s, const Layout& output) {
   const DType dtype = widened(output.dtype);
   s.outputs[0] = {dtype, output.shape, output.strides};
   for (Layout& input : s.inputs) {

@@ -1,3 +1,12 @@
+// A linear layer on a pre-packed weight: out = activation(x * weight^T + bias + residual).
+//
+// Layout: the weight is packed as (depth block, panel, k, column), where a panel is `kPanelWidth`
+// output columns. It depends on neither the number of rows nor the number of threads. The rows of x
+// are read in place.
+//
+// Blocking: a block of rows of x stays in the L2 cache while each panel of a depth block is
+// multiplied by it, with the micro-kernel of gemm_tiles.h. The next panel is prefetched meanwhile.
+// tanh and GELU are applied to each panel's output while it is still in the cache.
 #include "backends/native/vector/gemm_packed.h"
 
 #include "backends/native/vector/gemm_packing.h"
@@ -7,17 +16,16 @@
 namespace tenon::TENON_ISA {
 namespace {
 
-// A block of rows stays in the second-level cache while the panels pass, beside the current panel
-// and the next, which is fetched meanwhile.
+// The L2 cache holds a block of rows of this size, the current panel, and the next panel.
 constexpr int64_t kRowBlockBytes = (kIsa == Isa::avx512 ? 384 : 208) << 10;
 constexpr int64_t kDepthBlock = kIsa == Isa::avx512 ? 384 : 768;
-// The longest sum that is carried in float.
-constexpr int64_t kLongestSum = 1 << 14;
-// Fewer vector multiplications are not worth a thread.
-constexpr int64_t kThreadCost = 8192;
+// The maximum depth that is accumulated in float.
+constexpr int64_t kMaxFloatDepth = 1 << 14;
+// The minimum number of vector multiplications that is worth a thread.
+constexpr int64_t kMinCostPerThread = 8192;
 
 template <class T, Vector<T> (*function)(Vector<T>)>
-void apply(T* values, int64_t rows, int64_t columns, int64_t pitch) {
+void apply_in_place(T* values, int64_t rows, int64_t columns, int64_t pitch) {
   for (T* row = values; rows-- > 0; row += pitch) {
     for (int64_t j = 0; j < columns; j += kLanes<T>) {
       store_up_to(row + j, function(load_up_to(row + j, columns - j)), columns - j);
@@ -28,18 +36,19 @@ void apply(T* values, int64_t rows, int64_t columns, int64_t pitch) {
 }  // namespace
 
 template <class T>
-Curve<T> curve_of(const Signature& s) {
+SmoothActivation<T> find_smooth_activation(const Signature& s) {
   const std::string name = s.attributes.contains("activation") ? s.text("activation") : "none";
-  if (name == "tanh") return apply<T, tanh>;
-  if (name == "gelu") return apply<T, gelu>;
-  return name == "gelu_tanh" ? apply<T, gelu_tanh> : Curve<T>();
+  if (name == "tanh") return apply_in_place<T, tanh>;
+  if (name == "gelu") return apply_in_place<T, gelu>;
+  return name == "gelu_tanh" ? apply_in_place<T, gelu_tanh> : SmoothActivation<T>();
 }
 
 template <class T>
-bool PackedGemm<T>::suits(const Signature& s) {
-  const Layout &x = s.inputs[0], &weight = s.inputs[1];
+bool PackedGemm<T>::is_worthwhile(const Signature& s) {
+  const Layout& x = s.inputs[0];
+  const Layout& weight = s.inputs[1];
   return x.shape[0] > 4 && x.strides[1] == 1 && weight.shape[0] >= kLanes<T> &&
-         weight.numel() >= 1024 && (sizeof(T) == 8 || weight.shape[1] <= kLongestSum);
+         weight.numel() >= 1024 && (sizeof(T) == 8 || weight.shape[1] <= kMaxFloatDepth);
 }
 
 template <class T>
@@ -48,13 +57,13 @@ PackedGemm<T>::PackedGemm(const Signature& s)
       columns_(s.inputs[1].shape[0]),
       depth_(s.inputs[1].shape[1]),
       panels_(ceil_div(columns_, kPanelWidth<T>)),
-      depth_block_(even_block(depth_, kDepthBlock, kLanes<T>)),
-      row_block_(even_block(rows_, kRowBlockBytes / sizeof(T) / depth_block_, kTileRows)),
+      depth_block_(balanced_block_size(depth_, kDepthBlock, kLanes<T>)),
+      row_block_(balanced_block_size(rows_, kRowBlockBytes / sizeof(T) / depth_block_, kTileRows)),
       x_(s.inputs[0]),
       weight_(s.inputs[1]),
       form_(weight_, "native", {}, panels_ * kPanelWidth<T> * depth_ * sizeof(T)),
       activation_(s),
-      curve_(curve_of<T>(s)),
+      smooth_activation_(find_smooth_activation<T>(s)),
       threads_(s.threads) {}
 
 template <class T>
@@ -79,56 +88,59 @@ void PackedGemm<T>::pack_weight(const T* weight, T* to) const {
 }
 
 template <class T>
-void PackedGemm<T>::multiply(const Factors<T>& f, int64_t row, int64_t first_panel,
+void PackedGemm<T>::multiply(const GemmOperands<T>& operands, int64_t row, int64_t first_panel,
                              int64_t end) const {
   const int64_t rows = std::min(row_block_, rows_ - row);
   PanelTile<T> tile{
-      .left_rows = {x_.strides[0]}, .out_rows = {columns_}, .ahead_depth = {kPanelWidth<T>}};
+      .left_rows = {x_.strides[0]}, .out_rows = {columns_}, .prefetch_depth = {kPanelWidth<T>}};
   for (int64_t k = 0; k < depth_; k += depth_block_) {
     const bool is_last = k + depth_block_ >= depth_;
-    const T* addend = k > 0 ? f.out : f.residual;
-    tile.left = f.left + tile.left_rows[row] + k;
+    const T* addend = k > 0 ? operands.out : operands.residual;
+    tile.left = operands.left + tile.left_rows[row] + k;
     tile.depth = std::min(depth_block_, depth_ - k);
     if (is_last) tile.activation = activation_;
     for (int64_t panel = first_panel; panel < end; ++panel) {
-      const int64_t column = panel * kPanelWidth<T>, place = row * columns_ + column;
-      tile.right = f.right + panel_offset(k, panel);
-      tile.ahead =
-          f.right + (panel + 1 < end ? panel_offset(k, panel + 1)
-                                     : panel_offset(is_last ? 0 : k + depth_block_, first_panel));
+      const int64_t column = panel * kPanelWidth<T>;
+      const int64_t out_offset = row * columns_ + column;
+      tile.right = operands.right + panel_offset(k, panel);
+      tile.prefetch = operands.right +
+                      (panel + 1 < end ? panel_offset(k, panel + 1)
+                                       : panel_offset(is_last ? 0 : k + depth_block_, first_panel));
       tile.columns = std::min(kPanelWidth<T>, columns_ - column);
-      tile.bias = f.bias && k == 0 ? f.bias + column : nullptr;
-      tile.addend = addend ? addend + place : nullptr;
-      tile.out = f.out + place;
+      tile.bias = operands.bias && k == 0 ? operands.bias + column : nullptr;
+      tile.addend = addend ? addend + out_offset : nullptr;
+      tile.out = operands.out + out_offset;
       multiply_panel(tile, rows);
-      if (is_last && curve_) curve_(tile.out, rows, tile.columns, columns_);
+      if (is_last && smooth_activation_) smooth_activation_(tile.out, rows, tile.columns, columns_);
     }
   }
 }
 
 template <class T>
-void PackedGemm<T>::operator()(const Arguments& a, std::byte* spare) const {
-  Factors<T> factors = Factors<T>::of(a);
+void PackedGemm<T>::operator()(const Arguments& a, std::byte* buffer) const {
+  GemmOperands<T> operands = GemmOperands<T>::from_arguments(a);
   const auto pack = [&](std::byte* to, WeightTraits&) {
     pack_weight(a.input<T>(1), reinterpret_cast<T*>(to));
   };
-  const PackedWeight packed = packed_weight(a.inputs[1], form_, spare, pack);
-  factors.right = reinterpret_cast<const T*>(packed.data);
+  const PackedWeight packed = packed_weight(a.inputs[1], form_, buffer, pack);
+  operands.right = reinterpret_cast<const T*>(packed.data);
 
-  // A task is one panel for one block of rows. Threads so share out the weight where rows are few.
+  // A task is one panel for one block of rows. If rows are few, the threads therefore divide the
+  // weight.
   const int64_t tasks = ceil_div(rows_, row_block_) * panels_;
-  const int64_t grain = ceil_div(kThreadCost, row_block_ * depth_ * kTileVectors);
+  const int64_t grain = ceil_div(kMinCostPerThread, row_block_ * depth_ * kTileVectors);
   parallel_for(threads_, tasks, grain, [&](int64_t task, int64_t end, int) {
     while (task < end) {
-      const int64_t first = task % panels_, count = std::min(panels_ - first, end - task);
-      multiply(factors, task / panels_ * row_block_, first, first + count);
+      const int64_t first = task % panels_;
+      const int64_t count = std::min(panels_ - first, end - task);
+      multiply(operands, task / panels_ * row_block_, first, first + count);
       task += count;
     }
   });
 }
 
-template Curve<float> curve_of(const Signature&);
-template Curve<double> curve_of(const Signature&);
+template SmoothActivation<float> find_smooth_activation(const Signature&);
+template SmoothActivation<double> find_smooth_activation(const Signature&);
 template class PackedGemm<float>;
 template class PackedGemm<double>;
 

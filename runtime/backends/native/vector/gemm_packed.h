@@ -1,3 +1,4 @@
+// A GEMM for linear layers that packs the weight once. gemm_packed.cpp describes the algorithm.
 #pragma once
 
 #include "backends/native/vector/epilogue.h"
@@ -5,40 +6,41 @@
 
 namespace tenon::TENON_ISA {
 
-// Applies an activation that is no clamp, in place, to rows that lie `pitch` apart.
+// Applies tanh or GELU in place, to rows that are `pitch` elements apart.
 template <class T>
-using Curve = void (*)(T* values, int64_t rows, int64_t columns, int64_t pitch);
+using SmoothActivation = void (*)(T* values, int64_t rows, int64_t columns, int64_t pitch);
 
-// Null unless the signature has such an activation.
+// The function for the signature's activation, or null if it has none or if it is a clamp.
 template <class T>
-Curve<T> curve_of(const Signature& s);
+SmoothActivation<T> find_smooth_activation(const Signature& s);
 
-// A linear layer in float or double, whose weight is packed through the weight cache. One packed
-// copy serves every number of rows and of threads, and neither changes a row's result.
+// A linear layer in float or double, whose packed weight is kept in the weight cache. One packed
+// copy serves any number of rows and of threads, and neither number changes a row's result.
 template <class T>
 class PackedGemm {
  public:
-  // Whether packing pays, even for a weight that changes at each run.
-  static bool suits(const Signature& s);
+  // Whether packing is worthwhile for this signature, even if the weight changes at every run.
+  static bool is_worthwhile(const Signature& s);
 
-  // The output and any residual are row-major, and any bias is dense.
+  // The output and any residual must be row-major, and any bias contiguous.
   explicit PackedGemm(const Signature& s);
 
   int64_t packed_bytes() const { return form_.bytes; }
-  // `spare` is room for a packed weight that the cache does not keep.
-  void operator()(const Arguments& arguments, std::byte* spare) const;
+  // `buffer` is scratch memory for the packed weight, in case the cache does not keep it.
+  void operator()(const Arguments& arguments, std::byte* buffer) const;
 
  private:
-  // Blocks of the depth follow each other, and each holds all panels.
+  // The offset in the packed weight of one panel of the depth block that starts at `k`.
   int64_t panel_offset(int64_t k, int64_t panel) const;
   void pack_weight(const T* weight, T* to) const;
-  void multiply(const Factors<T>& factors, int64_t row, int64_t first_panel, int64_t end) const;
+  void multiply(const GemmOperands<T>& operands, int64_t row, int64_t first_panel,
+                int64_t end) const;
 
   int64_t rows_, columns_, depth_, panels_, depth_block_, row_block_;
   Layout x_, weight_;
   PackedForm form_;
-  Activation<T> activation_;
-  Curve<T> curve_;
+  ClampActivation<T> activation_;
+  SmoothActivation<T> smooth_activation_;
   int threads_;
 };
 

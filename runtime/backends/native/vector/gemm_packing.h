@@ -1,3 +1,5 @@
+// Packs strided GEMM operands into contiguous panels. If the source is contiguous along the depth
+// instead of along the panel's width, squares of it are transposed in registers.
 #pragma once
 
 #include <array>
@@ -8,7 +10,8 @@
 
 namespace tenon::TENON_ISA {
 
-// Each round interleaves the first half of the rows with the second.
+// Transposes N vectors of N lanes. Each round interleaves the first half of the rows with the
+// second.
 template <class V, size_t N, int... Lane>
 inline void transpose_square(V (&rows)[N], std::integer_sequence<int, Lane...>) {
 #pragma GCC unroll 4
@@ -16,7 +19,8 @@ inline void transpose_square(V (&rows)[N], std::integer_sequence<int, Lane...>) 
     V mixed[N];
 #pragma GCC unroll 8
     for (size_t i = 0; i < N / 2; ++i) {
-      const V a = rows[i], b = rows[i + N / 2];
+      const V a = rows[i];
+      const V b = rows[i + N / 2];
       mixed[2 * i] = __builtin_shufflevector(a, b, (Lane / 2 + Lane % 2 * N)...);
       mixed[2 * i + 1] = __builtin_shufflevector(a, b, (N / 2 + Lane / 2 + Lane % 2 * N)...);
     }
@@ -27,29 +31,29 @@ inline void transpose_square(V (&rows)[N], std::integer_sequence<int, Lane...>) 
 
 using Offsets = std::span<const int64_t>;
 
-inline bool is_run(Offsets offsets) {
+inline bool is_consecutive(Offsets offsets) {
   int64_t gaps = 0;
   for (size_t i = 1; i < offsets.size(); ++i) gaps |= offsets[i] - offsets[i - 1] - 1;
   return gaps == 0;
 }
 
-// The offsets of elements that lie `step` apart.
+// The offsets 0, step, 2 * step, and so on.
 template <int64_t Count>
-constexpr std::array<int64_t, Count> spaced(int64_t step) {
+constexpr std::array<int64_t, Count> strided_offsets(int64_t step) {
   std::array<int64_t, Count> offsets;
   for (int64_t i = 0; i < Count; ++i) offsets[i] = i * step;
   return offsets;
 }
 
-// Fills one vector's width of a panel, whose elements lie apart.
+// Packs one vector's width of a panel whose columns are not contiguous in the source.
 template <class T>
-void pack_scattered(const T* from, Offsets across, Offsets depth, T* to, int64_t pitch) {
+void pack_scattered(const T* from, Offsets columns, Offsets depth, T* to, int64_t pitch) {
   constexpr size_t kCount = kLanes<T>;
-  // Spare lanes repeat the last one.
+  // Lanes beyond the last column repeat that column.
   const T* lanes[kCount];
-  for (size_t i = 0; i < kCount; ++i) lanes[i] = from + across[std::min(i, across.size() - 1)];
+  for (size_t i = 0; i < kCount; ++i) lanes[i] = from + columns[std::min(i, columns.size() - 1)];
   for (size_t k = 0; k < depth.size();) {
-    if (k + kCount <= depth.size() && is_run(depth.subspan(k, kCount))) {
+    if (k + kCount <= depth.size() && is_consecutive(depth.subspan(k, kCount))) {
       Vector<T> square[kCount];
 #pragma GCC unroll 16
       for (size_t i = 0; i < kCount; ++i) square[i] = load(lanes[i] + depth[k]);
@@ -65,12 +69,12 @@ void pack_scattered(const T* from, Offsets across, Offsets depth, T* to, int64_t
   }
 }
 
-// to[k * pitch + j] = from[depth[k] + across[j]], in whole vectors.
+// Sets to[k * pitch + j] = from[depth[k] + columns[j]]. It writes full vectors.
 template <class T>
-void pack(const T* from, Offsets across, Offsets depth, T* to, int64_t pitch) {
-  const int64_t width = std::ssize(across);
-  if (is_run(across)) {
-    from += across[0];
+void pack(const T* from, Offsets columns, Offsets depth, T* to, int64_t pitch) {
+  const int64_t width = std::ssize(columns);
+  if (is_consecutive(columns)) {
+    from += columns[0];
     for (const int64_t offset : depth) {
       int64_t j = 0;
       for (; j + kLanes<T> < width; j += kLanes<T>) store(to + j, load(from + offset + j));
@@ -78,28 +82,29 @@ void pack(const T* from, Offsets across, Offsets depth, T* to, int64_t pitch) {
       to += pitch;
     }
   } else if (width <= kLanes<T>) {
-    pack_scattered(from, across, depth, to, pitch);
+    pack_scattered(from, columns, depth, to, pitch);
   } else {
     for (int64_t j = 0; j < width; j += kLanes<T>) {
-      pack(from, across.subspan(j, std::min<int64_t>(kLanes<T>, width - j)), depth, to + j, pitch);
+      pack(from, columns.subspan(j, std::min<int64_t>(kLanes<T>, width - j)), depth, to + j, pitch);
     }
   }
 }
 
-struct Axis {
+struct MatrixAxis {
   int64_t size, step;
 };
 
 // As `pack`, for evenly spaced rows and columns.
 template <class T>
-void pack_matrix(const T* from, Axis rows, Axis columns, T* to, int64_t pitch) {
+void pack_matrix(const T* from, MatrixAxis rows, MatrixAxis columns, T* to, int64_t pitch) {
   constexpr int64_t kSide = 64;
-  const auto down = spaced<kSide>(rows.step), across = spaced<kSide>(columns.step);
+  const auto row_offsets = strided_offsets<kSide>(rows.step);
+  const auto column_offsets = strided_offsets<kSide>(columns.step);
   for (int64_t i = 0; i < rows.size; i += kSide) {
     for (int64_t j = 0; j < columns.size; j += kSide) {
       pack(from + i * rows.step + j * columns.step,
-           Offsets(across).first(std::min(kSide, columns.size - j)),
-           Offsets(down).first(std::min(kSide, rows.size - i)), to + i * pitch + j, pitch);
+           Offsets(column_offsets).first(std::min(kSide, columns.size - j)),
+           Offsets(row_offsets).first(std::min(kSide, rows.size - i)), to + i * pitch + j, pitch);
     }
   }
 }

@@ -1,5 +1,12 @@
-// The innermost loops of the matrix product. They find elements through tables of offsets or by
-// strides, so the same code reads packed panels, strided matrices and the patches of a convolution.
+// The GEMM micro-kernels.
+//
+// A micro-kernel holds a tile of up to `kTileRows` rows by `kTileVectors` vectors in registers: 6x4
+// vectors with AVX-512, and 6x2 otherwise. For each step along the depth, it loads one row of
+// `right`, broadcasts one element of each row of `left`, and does an FMA for each accumulator. The
+// epilogue is applied before the tile is stored.
+//
+// Elements are addressed through tables of offsets or through strides, so the same code reads
+// packed panels, strided matrices and the patches of a convolution.
 #pragma once
 
 #include <array>
@@ -14,7 +21,7 @@ constexpr int kTileVectors = kVectorRegisters / 8;
 template <class T>
 constexpr int64_t kPanelWidth = kTileVectors * kLanes<T>;
 
-// These stand for tables of evenly spaced offsets.
+// `Stride` and `FixedStride` act as tables of evenly spaced offsets.
 struct Stride {
   int64_t operator[](int64_t index) const { return index * step; }
 
@@ -26,30 +33,32 @@ struct FixedStride {
   int64_t operator[](int64_t index) const { return index * Step; }
 };
 
-// out[out_rows[i] + j] = activation(bias[j] + addend[out_rows[i] + j] + the sum over k of
-// left[left_rows[i] + left_depth[k]] * right[right_depth[k] + j]). `right` is read in whole
-// vectors.
+// The arguments of a micro-kernel, which computes
+//   sum = the sum over k of left[left_rows[i] + left_depth[k]] * right[right_depth[k] + j]
+//   out[out_rows[i] + j] = activation(sum + bias[j] + addend[out_rows[i] + j])
+// `bias` and `addend` may be null. `right` is read in full vectors, even beyond `columns`.
 template <class T, class Table = const int64_t*, class LeftDepth = Table, class RightDepth = Table>
-struct Tile {
+struct GemmTile {
   const T *left, *right, *bias, *addend;
   T* out;
   Table left_rows, out_rows;
   LeftDepth left_depth;
   RightDepth right_depth;
   int64_t depth, columns;
-  Activation<T> activation;
-  // With strides, every second step also fetches ahead[ahead_depth[k]] into the second-level cache.
-  const T* ahead;
-  Table ahead_depth;
+  ClampActivation<T> activation;
+  // If the tables are strides, every second step prefetches prefetch[prefetch_depth[k]] into the L2
+  // cache.
+  const T* prefetch;
+  Table prefetch_depth;
 };
 
-// Rows of adjacent elements times a packed panel.
+// A tile whose left rows are contiguous and whose right operand is a packed panel.
 template <class T>
-using PanelTile = Tile<T, Stride, FixedStride<1>, FixedStride<kPanelWidth<T>>>;
+using PanelTile = GemmTile<T, Stride, FixedStride<1>, FixedStride<kPanelWidth<T>>>;
 
-template <class T, int Rows, int Vectors, class Operands = Tile<T>>
+template <class T, int Rows, int Vectors, class Operands = GemmTile<T>>
 [[gnu::always_inline]] inline void multiply_tile(const Operands& tile) {
-  constexpr int kLast = Vectors - 1;
+  constexpr int kLastVector = Vectors - 1;
   const T* rows[Rows];
   Vector<T> sums[Rows][Vectors];
 #pragma GCC unroll 8
@@ -75,98 +84,109 @@ template <class T, int Rows, int Vectors, class Operands = Tile<T>>
     for (; k + 4 <= tile.depth; k += 4) {
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) {
-        if (i % 2 == 0) __builtin_prefetch(tile.ahead + tile.ahead_depth[k + i], 0, 2);
+        if (i % 2 == 0) __builtin_prefetch(tile.prefetch + tile.prefetch_depth[k + i], 0, 2);
         step(k + i);
       }
     }
   }
   for (; k < tile.depth; ++k) step(k);
 
-  const auto last = tile;  // A local copy, which the stores cannot alias.
-  const int64_t tail = last.columns - kLast * kLanes<T>;
+  const auto args = tile;  // A local copy, which the stores cannot alias.
+  const int64_t tail = args.columns - kLastVector * kLanes<T>;
   const auto read = [&](const T* from, int j) __attribute__((always_inline)) {
-    return j < kLast ? load(from + j * kLanes<T>) : load_up_to(from + j * kLanes<T>, tail);
+    return j < kLastVector ? load(from + j * kLanes<T>) : load_up_to(from + j * kLanes<T>, tail);
   };
   const auto for_each_sum = [&](auto body) __attribute__((always_inline)) {
 #pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i) {
-      const int64_t row = last.out_rows[i];
+      const int64_t row = args.out_rows[i];
 #pragma GCC unroll 8
       for (int j = 0; j < Vectors; ++j) body(sums[i][j], row, j);
     }
   };
-  if (last.bias) for_each_sum([&](auto& sum, int64_t, int j) { sum += read(last.bias, j); });
-  if (last.addend) {
-    for_each_sum([&](auto& sum, int64_t row, int j) { sum += read(last.addend + row, j); });
+  if (args.bias) for_each_sum([&](auto& sum, int64_t, int j) { sum += read(args.bias, j); });
+  if (args.addend) {
+    for_each_sum([&](auto& sum, int64_t row, int j) { sum += read(args.addend + row, j); });
   }
-  if (!last.activation.is_identity()) {
-    for_each_sum([&](auto& sum, int64_t, int) { sum = last.activation(sum); });
+  if (!args.activation.is_identity()) {
+    for_each_sum([&](auto& sum, int64_t, int) { sum = args.activation(sum); });
   }
   for_each_sum([&](auto& sum, int64_t row, int j) {
-    T* to = last.out + row + j * kLanes<T>;
-    j < kLast ? store(to, sum) : store_up_to(to, sum, tail);
+    T* to = args.out + row + j * kLanes<T>;
+    if (j < kLastVector) {
+      store(to, sum);
+    } else {
+      store_up_to(to, sum, tail);
+    }
   });
 }
 
-// Multiplies a tile of `rows` rows.
+// Runs the micro-kernel that is specialised for `rows` rows and for the tile's number of columns.
 template <class T>
-void multiply_tile(const Tile<T>& tile, int64_t rows) {
+void multiply_tile(const GemmTile<T>& tile, int64_t rows) {
   static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array{&multiply_tile<T, I / kTileVectors + 1, I % kTileVectors + 1>...};
   }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
-  kernels[(rows - 1) * kTileVectors + (tile.columns - 1) / kLanes<T>](tile);
+  const int64_t kernel = (rows - 1) * kTileVectors + (tile.columns - 1) / kLanes<T>;
+  kernels[kernel](tile);
 }
 
-// Multiplies the tiles numbered [first, end), of which the first starts `row` rows below `top`.
+// Multiplies the tiles numbered [first, end). Tile `first` starts `row` rows below `top`.
 template <class T, int Rows, int Vectors, class Operands>
 void multiply_tiles(const Operands& top, int64_t row, int64_t first, int64_t end) {
   Operands tile = top;
-  const auto descend = [&](int64_t rows, int64_t tiles) {
+  const auto advance = [&](int64_t rows, int64_t tiles) {
     tile.left += tile.left_rows[rows];
     tile.out += tile.out_rows[rows];
     if (tile.addend) tile.addend += tile.out_rows[rows];
-    tile.ahead += tile.ahead_depth[tile.depth * tiles];
+    tile.prefetch += tile.prefetch_depth[tile.depth * tiles];
   };
-  for (descend(row, first); first < end; ++first, descend(Rows, 1)) {
+  for (advance(row, first); first < end; ++first, advance(Rows, 1)) {
     multiply_tile<T, Rows, Vectors>(tile);
   }
 }
 
-// Multiplies any number of rows by one panel, in tiles of even heights: one or two rows left for
-// last would not keep the multipliers busy. Each tile fetches its share of `tile.ahead`.
+// Multiplies any number of rows by one panel. The tiles have nearly equal heights, because a last
+// tile of one or two rows would leave the FMA units idle. Each tile prefetches its share of
+// `tile.prefetch`.
 template <class T, class... Depths>
-inline void multiply_panel(Tile<T, Stride, Depths...> tile, int64_t rows) {
+inline void multiply_panel(GemmTile<T, Stride, Depths...> tile, int64_t rows) {
   static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array{
         &multiply_tiles<T, I / kTileVectors + 1, I % kTileVectors + 1, decltype(tile)>...};
   }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
-  const int64_t tiles = ceil_div(rows, kTileRows), height = rows / tiles, taller = rows % tiles;
+  const int64_t tiles = ceil_div(rows, kTileRows);
+  const int64_t height = rows / tiles;
+  const int64_t taller_tiles = rows % tiles;
   const int64_t kernel = (height - 1) * kTileVectors + (tile.columns - 1) / kLanes<T>;
-  tile.ahead_depth.step = std::min<int64_t>(ceil_div(tile.ahead_depth.step, tiles), 32 / sizeof(T));
-  if (taller) kernels[kernel + kTileVectors](tile, 0, 0, taller);
-  kernels[kernel](tile, taller * (height + 1), taller, tiles);
+  tile.prefetch_depth.step =
+      std::min<int64_t>(ceil_div(tile.prefetch_depth.step, tiles), 32 / sizeof(T));
+  if (taller_tiles) kernels[kernel + kTileVectors](tile, 0, 0, taller_tiles);
+  kernels[kernel](tile, taller_tiles * (height + 1), taller_tiles, tiles);
 }
 
-// The size of the fewest equal blocks, in whole units and of at most `limit`, that cover `size`.
-inline int64_t even_block(int64_t size, int64_t limit, int64_t unit = 1) {
+// The block size that covers `size` with the minimum number of equal blocks. It is a multiple of
+// `unit`, and at most `limit`.
+inline int64_t balanced_block_size(int64_t size, int64_t limit, int64_t unit = 1) {
   const int64_t units = std::max<int64_t>(ceil_div(size, unit), 1);
   return ceil_div(units, ceil_div(units, limit / unit)) * unit;
 }
 
-// The sum of the lanes, in a tree.
+// The sum of the lanes, added in a tree.
 template <class T, int N = kLanes<T>>
-inline T fold(Vector<T, N> value) {
+inline T sum_lanes_pairwise(Vector<T, N> value) {
   if constexpr (N == 2) {
     return value[0] + value[1];
   } else {
     const auto halves = std::bit_cast<std::array<std::array<T, N / 2>, 2>>(value);
-    return fold<T, N / 2>(load<T, N / 2>(halves[0].data()) + load<T, N / 2>(halves[1].data()));
+    return sum_lanes_pairwise<T, N / 2>(load<T, N / 2>(halves[0].data()) +
+                                        load<T, N / 2>(halves[1].data()));
   }
 }
 
 constexpr int kDots = 4;
 
-// The dot product of `shared` with each of `others`.
+// The dot products of `shared` with each of `others`. Sums over blocks are added in double.
 template <class T>
 inline std::array<double, kDots> dot_products(const T* shared,
                                               const std::array<const T*, kDots>& others,
@@ -186,7 +206,7 @@ inline std::array<double, kDots> dot_products(const T* shared,
       k = end;
     }
 #pragma GCC unroll 8
-    for (int i = 0; i < kDots; ++i) totals[i] += fold<T>(sums[i]);
+    for (int i = 0; i < kDots; ++i) totals[i] += sum_lanes_pairwise<T>(sums[i]);
   }
   return totals;
 }

@@ -1,19 +1,26 @@
-#include "backends/native/vector/line.h"
+// Layer norm over the last axis, and its gradients.
+//
+// The operands are row-major, and threads divide the rows. Each row is read in several passes while
+// it is in the cache: the mean, the variance about that mean, and the output. The backward pass
+// recomputes the statistics. It sums the gradients of the weight and the bias in T over 32 rows,
+// and then in a double for each thread.
+#include "backends/native/vector/axis_slice.h"
 #include "kernel/registry.h"
 #include "kernel/staging.h"
 
 namespace tenon::TENON_ISA {
 namespace {
 
-// Gives a row zero mean and unit variance. The mean is held as a distance from the first element,
-// which keeps its digits when the row lies far from zero.
+// Scales a row to zero mean and unit variance. The mean is stored relative to the first element, so
+// it keeps its precision if the row is far from zero.
 template <class T>
 class Normalizer {
  public:
   Normalizer(const T* x, int64_t length, double eps) : x_(x), origin_(x[0]) {
-    const auto line = Line<T>::row(length);
-    mean_ = line.sum([&](auto at) { return at(x) - origin_; })[0] / length;
-    double squares = line.sum([&](auto at) { return centered(at) * centered(at); })[0];
+    const auto slice = AxisSlice<T>::row(length);
+    mean_ = slice.sum([&](auto at) { return at(x) - origin_; })[0] / length;
+    double squares = slice.sum([&](auto at) { return centered(at) * centered(at); })[0];
+    // If the squares overflow in T, they are summed again in double.
     if (std::isinf(squares)) {
       squares = 0;
       for (int64_t i = 0; i < length; ++i) squares += std::pow(double{x[i] - origin_ - mean_}, 2);
@@ -31,8 +38,8 @@ class Normalizer {
   T origin_, mean_, scale_;
 };
 
-struct Rows {
-  explicit Rows(const Signature& s)
+struct LayerNormPlan {
+  explicit LayerNormPlan(const Signature& s)
       : length(s.inputs[0].shape.back()),
         count(s.inputs[0].numel() / length),
         grain(kGrain / 2 / length),
@@ -45,66 +52,69 @@ struct Rows {
 };
 
 template <class T>
-[[gnu::flatten]] void forward(const Arguments& a, Rows rows, int64_t begin, int64_t end) {
-  const T *weight = a.input<T>(1), *bias = a.input<T>(2);
+[[gnu::flatten]] void forward(const Arguments& a, LayerNormPlan plan, int64_t begin, int64_t end) {
+  const T* weight = a.input<T>(1);
+  const T* bias = a.input<T>(2);
   for (int64_t row = begin; row < end; ++row) {
-    const Normalizer normalized(a.input<T>(0) + row * rows.length, rows.length, rows.eps);
-    T* y = a.output<T>() + row * rows.length;
-    Line<T>::row(rows.length).each([&](auto at) {
+    const Normalizer normalized(a.input<T>(0) + row * plan.length, plan.length, plan.eps);
+    T* y = a.output<T>() + row * plan.length;
+    AxisSlice<T>::row(plan.length).for_each([&](auto at) {
       at.set(y, normalized(at) * at(weight) + at(bias));
     });
   }
 }
 
-// Writes dx, and adds these rows' share to `dweight` and `dbias`.
+// Writes dx for the rows [begin, end), and adds their contribution to `dweight` and `dbias`.
 template <class T>
-[[gnu::flatten]] void backward(const Arguments& a, Rows rows, int64_t begin, int64_t end,
+[[gnu::flatten]] void backward(const Arguments& a, LayerNormPlan plan, int64_t begin, int64_t end,
                                T* dweight, T* dbias) {
-  const auto line = Line<T>::row(rows.length);
+  const auto slice = AxisSlice<T>::row(plan.length);
   const T* weight = a.input<T>(2);
-  const T share = T{1} / rows.length;
+  const T inverse_length = T{1} / plan.length;
   for (int64_t row = begin; row < end; ++row) {
-    const Normalizer normalized(a.input<T>(1) + row * rows.length, rows.length, rows.eps);
-    const T* grad = a.input<T>(0) + row * rows.length;
-    T* dx = a.output<T>() + row * rows.length;
+    const Normalizer normalized(a.input<T>(1) + row * plan.length, plan.length, plan.eps);
+    const T* grad = a.input<T>(0) + row * plan.length;
+    T* dx = a.output<T>() + row * plan.length;
     const auto scaled = [&](auto at) { return at(grad) * at(weight); };
-    const auto mean = share * line.sum(scaled);
-    const auto slope = share * line.sum([&](auto at) { return scaled(at) * normalized(at); });
-    line.each([&](auto at) {
-      const auto incoming = at(grad), value = normalized(at);
+    const auto mean = inverse_length * slice.sum(scaled);
+    const auto slope =
+        inverse_length * slice.sum([&](auto at) { return scaled(at) * normalized(at); });
+    slice.for_each([&](auto at) {
+      const auto output_grad = at(grad);
+      const auto value = normalized(at);
       at.set(dx, (scaled(at) - mean - value * slope) * normalized.scale());
-      at.set(dweight, at(dweight) + incoming * value);
-      at.set(dbias, at(dbias) + incoming);
+      at.set(dweight, at(dweight) + output_grad * value);
+      at.set(dbias, at(dbias) + output_grad);
     });
   }
 }
 
 template <class T>
 Kernel forward_kernel(const Signature& s) {
-  return {[rows = Rows(s)](const Arguments& a) {
-    parallel_for(rows.threads, rows.count, rows.grain,
-                 [&](int64_t begin, int64_t end, int) { forward<T>(a, rows, begin, end); });
+  return {[plan = LayerNormPlan(s)](const Arguments& a) {
+    parallel_for(plan.threads, plan.count, plan.grain,
+                 [&](int64_t begin, int64_t end, int) { forward<T>(a, plan, begin, end); });
   }};
 }
 
 template <class T>
 Kernel backward_kernel(const Signature& s) {
   constexpr int64_t kBatch = 32;
-  const Rows rows(s);
-  const int workers = worker_count(rows.threads, rows.count, rows.grain);
-  // Each holds the weight's gradient, then the bias's.
-  const int64_t width = 2 * rows.length;
+  const LayerNormPlan plan(s);
+  const int workers = worker_count(plan.threads, plan.count, plan.grain);
+  // Each buffer holds the gradient of the weight, followed by the gradient of the bias.
+  const int64_t width = 2 * plan.length;
   Kernel kernel;
   const auto batches = kernel.scratch.reserve<T>(width, workers);
   const auto totals = kernel.scratch.reserve<double>(width, workers);
   kernel.run = [=](const Arguments& a) {
-    parallel_for(rows.threads, rows.count, rows.grain, [&](int64_t begin, int64_t end, int worker) {
+    parallel_for(plan.threads, plan.count, plan.grain, [&](int64_t begin, int64_t end, int worker) {
       T* batch = batches(a, worker);
       double* total = totals(a, worker);
       std::fill_n(total, width, 0);
       for (int64_t row = begin; row < end; row += kBatch) {
         std::fill_n(batch, width, 0);
-        backward(a, rows, row, std::min(row + kBatch, end), batch, batch + rows.length);
+        backward(a, plan, row, std::min(row + kBatch, end), batch, batch + plan.length);
         for (int64_t i = 0; i < width; ++i) total[i] += batch[i];
       }
     });
@@ -112,8 +122,8 @@ Kernel backward_kernel(const Signature& s) {
     for (int worker = 1; worker < workers; ++worker) {
       for (int64_t i = 0; i < width; ++i) total[i] += totals(a, worker)[i];
     }
-    std::copy_n(total, rows.length, a.output<T>(1));
-    std::copy_n(total + rows.length, rows.length, a.output<T>(2));
+    std::copy_n(total, plan.length, a.output<T>(1));
+    std::copy_n(total + plan.length, plan.length, a.output<T>(2));
   };
   return kernel;
 }

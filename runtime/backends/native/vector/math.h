@@ -1,4 +1,5 @@
-// Elementary functions of float and double vectors, good to about 2 ulp. The polynomials are
+// Elementary functions of float and double SIMD vectors, accurate to about 2 ulp. Each reduces its
+// argument to a small range and evaluates a polynomial, without branches. The polynomials are
 // weighted least-squares fits at Chebyshev nodes, and list their constant term first.
 #pragma once
 
@@ -13,10 +14,11 @@
 
 namespace tenon::TENON_ISA {
 
+// The element type of the vector type V.
 template <class V>
 using Lane = std::remove_cvref_t<decltype(V{}[0])>;
 
-// Signed integers as wide as the lanes of `V`.
+// A vector of signed integers that are as wide as the lanes of V.
 template <class V>
 using Bits = decltype(V{} < V{});
 
@@ -28,10 +30,14 @@ struct Approximations;
 
 template <>
 struct Approximations<float> {
-  // The first part of log 2 is short enough for its product with an exponent to be exact.
-  static constexpr float kLog2High = 0x1.62e4p-1f, kLog2Low = 1.42860677e-6f;
-  // Beyond these, a function has rounded to its limit.
-  static constexpr float kExpLowest = -104, kExpHighest = 89, kTanhHighest = 10, kErfHighest = 4;
+  // log(2) in two parts. The high part has so few bits that its product with an exponent is exact.
+  static constexpr float kLog2High = 0x1.62e4p-1f;
+  static constexpr float kLog2Low = 1.42860677e-6f;
+  // Beyond these arguments, each function rounds to its limit.
+  static constexpr float kExpMin = -104;
+  static constexpr float kExpMax = 89;
+  static constexpr float kTanhMax = 10;
+  static constexpr float kErfMax = 4;
   // (exp(r) - 1 - r) / r^2 for |r| <= log(2) / 2.
   static constexpr std::array<float, 5> kExp{0.5, 1.66665436e-1, 4.16663672e-2, 8.36653935e-3,
                                              1.39402591e-3};
@@ -45,9 +51,9 @@ struct Approximations<float> {
   static constexpr std::array<float, 7> kErfTail{-1.84960552,    -2.63896621,   -8.43126757e-1,
                                                  -4.14619432e-2, 9.81660523e-3, -1.7650675e-3,
                                                  1.67904428e-4};
-  // log2 of the normal distribution's tail beyond x, for x up to kTailHighest. It is fitted so that
-  // the tail, and x times that, are within 7e-8.
-  static constexpr float kTailHighest = 5.5;
+  // `kTail` is log2 of the normal distribution's tail probability beyond x, for x up to `kTailMax`.
+  // It is fitted so that the probability, and x times the probability, are accurate to 7e-8.
+  static constexpr float kTailMax = 5.5;
   static constexpr std::array<float, 8> kTail{-1,
                                               -1.15111169,
                                               -4.59136027e-1,
@@ -63,8 +69,12 @@ struct Approximations<float> {
 
 template <>
 struct Approximations<double> {
-  static constexpr double kLog2High = 0x1.62e42feep-1, kLog2Low = 0x1.a39ef35793c76p-33;
-  static constexpr double kExpLowest = -746, kExpHighest = 710, kTanhHighest = 20, kErfHighest = 6;
+  static constexpr double kLog2High = 0x1.62e42feep-1;
+  static constexpr double kLog2Low = 0x1.a39ef35793c76p-33;
+  static constexpr double kExpMin = -746;
+  static constexpr double kExpMax = 710;
+  static constexpr double kTanhMax = 20;
+  static constexpr double kErfMax = 6;
   static constexpr std::array kExp{
       5.0000000000000045e-1, 1.6666666666666676e-1, 4.1666666666582895e-2, 8.3333333333220037e-3,
       1.3888888929997896e-3, 1.9841269885292368e-4, 2.4801506824062537e-5, 2.7557244963061597e-6,
@@ -101,7 +111,7 @@ inline Bits<V> bits_of(V x) {
 
 // Applies a scalar function to each lane.
 template <class Function, class V, class... Others>
-inline V each_lane(Function function, V x, Others... others) {
+inline V map_lanes(Function function, V x, Others... others) {
   for (int lane = 0; lane < kLanes<Lane<V>>; ++lane) x[lane] = function(x[lane], others[lane]...);
   return x;
 }
@@ -128,20 +138,22 @@ inline V copysign(V magnitude, V sign) {
   return reinterpret_cast<V>(bits_of(abs(magnitude)) | (bits_of(sign) ^ bits_of(abs(sign))));
 }
 
-// NaN stays NaN.
+// The minimum of `x` and `limit`. A NaN propagates.
 template <class V>
-inline V at_most(V x, Lane<V> limit) {
+inline V clamp_max(V x, Lane<V> limit) {
   return x > limit ? splat(limit) : x;
 }
 
-// Halves go to the even neighbour.
+// Rounds to the nearest integer, with ties to even.
 template <class V>
 inline V round(V x) {
   if constexpr (std::is_integral_v<Lane<V>>) {
     return x;
   } else {
-    constexpr Lane<V> whole = int64_t{1} << kFractionBits<V>;
-    return abs(x) < whole ? copysign(abs(x) + whole - whole, x) : x;
+    constexpr Lane<V> first_without_fraction = int64_t{1} << kFractionBits<V>;
+    return abs(x) < first_without_fraction
+               ? copysign(abs(x) + first_without_fraction - first_without_fraction, x)
+               : x;
   }
 }
 
@@ -166,66 +178,69 @@ inline V power_of_two(Bits<V> n) {
   return reinterpret_cast<V>((n << kFractionBits<V>)+bits_of(constant<V>(1)));
 }
 
-// exp(x) as 2^exponent * (1 + fraction).
+// The range reduction of exp: exp(x) = 2^exponent * (1 + fraction).
 template <class V>
 struct SplitExp {
   Bits<V> exponent;
   V real_exponent, fraction;
 
   [[gnu::always_inline]] explicit SplitExp(V x) {
-    using Known = Approximations<Lane<V>>;
-    // A sum with this is rounded to an integer, which its low bits then hold.
+    using Constants = Approximations<Lane<V>>;
+    // Adding this constant rounds to an integer, and leaves that integer in the low bits.
     const V shift = constant<V>(int64_t{3} << (kFractionBits<V> - 1));
-    const V shifted = x * std::numbers::log2e_v<Lane<V>> + shift, n = shifted - shift;
-    const V r = x - n * Known::kLog2High - n * Known::kLog2Low;
+    const V shifted = x * std::numbers::log2e_v<Lane<V>> + shift;
+    const V n = shifted - shift;
+    const V r = x - n * Constants::kLog2High - n * Constants::kLog2Low;
     exponent = bits_of(shifted) - bits_of(shift);
     real_exponent = n;
-    fraction = r * r * polynomial(r, Known::kExp) + r;
+    fraction = r * r * polynomial(r, Constants::kExp) + r;
   }
 };
 
 template <class V>
 [[gnu::always_inline]] inline V exp(V x) {
-  using Known = Approximations<Lane<V>>;
-  // Below kExpLowest this holds nonsense, and zero is chosen in its place.
-  const SplitExp split(at_most(x, Known::kExpHighest));
+  using Constants = Approximations<Lane<V>>;
+  // Below kExpMin this is invalid, and zero is selected instead.
+  const SplitExp split(clamp_max(x, Constants::kExpMax));
 #if defined(__AVX512F__)
   if constexpr (std::is_same_v<Lane<V>, float>) {
-    const auto kept = _mm512_cmp_ps_mask(x, splat(Known::kExpLowest), _CMP_NLT_UQ);
-    return _mm512_maskz_scalef_ps(kept, 1 + split.fraction, split.real_exponent);
+    const auto in_range = _mm512_cmp_ps_mask(x, splat(Constants::kExpMin), _CMP_NLT_UQ);
+    return _mm512_maskz_scalef_ps(in_range, 1 + split.fraction, split.real_exponent);
   } else {
-    const auto kept = _mm512_cmp_pd_mask(x, splat(Known::kExpLowest), _CMP_NLT_UQ);
-    return _mm512_maskz_scalef_pd(kept, 1 + split.fraction, split.real_exponent);
+    const auto in_range = _mm512_cmp_pd_mask(x, splat(Constants::kExpMin), _CMP_NLT_UQ);
+    return _mm512_maskz_scalef_pd(in_range, 1 + split.fraction, split.real_exponent);
   }
 #else
-  // Two factors reach the denormals and infinity, which one cannot.
+  // 2^exponent is applied as two factors, because one could not reach denormals or infinity.
   const auto half = split.exponent >> 1;
   const V scale = power_of_two<V>(half);
   const V result = (split.fraction * scale + scale) * power_of_two<V>(split.exponent - half);
-  return x < Known::kExpLowest ? V{} : result;
+  return x < Constants::kExpMin ? V{} : result;
 #endif
 }
 
 template <class V>
 [[gnu::always_inline]] inline V log(V x) {
   using T = Lane<V>;
-  using Known = Approximations<T>;
+  using Constants = Approximations<T>;
   const auto is_denormal = x < std::numeric_limits<T>::min();
   const auto bits = bits_of(is_denormal ? x * T{0x1p60} : x);
   // x = 2^n * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
   const auto n = (bits - bits_of(constant<V>(std::numbers::sqrt2 / 2))) >> kFractionBits<V>;
   const V f = reinterpret_cast<V>(bits - (n << kFractionBits<V>)) - 1;
   const V exponent = __builtin_convertvector(is_denormal ? n - 60 : n, V);
-  const V s = f / (2 + f), square = s * s;
-  const V rest = s * (f - square * polynomial(square, Known::kLog)) - exponent * Known::kLog2Low;
-  const V finite = exponent * Known::kLog2High + (f - rest);
+  const V s = f / (2 + f);
+  const V square = s * s;
+  const V correction =
+      s * (f - square * polynomial(square, Constants::kLog)) - exponent * Constants::kLog2Low;
+  const V finite = exponent * Constants::kLog2High + (f - correction);
   const V invalid = x == 0 ? splat(-kInfinity<T>) : splat(std::numeric_limits<T>::quiet_NaN());
   return x > 0 ? (x < kInfinity<T> ? finite : x) : invalid;
 }
 
 template <class V>
 [[gnu::always_inline]] inline V tanh(V x) {
-  const SplitExp split(2 * at_most(abs(x), Approximations<Lane<V>>::kTanhHighest));
+  const SplitExp split(2 * clamp_max(abs(x), Approximations<Lane<V>>::kTanhMax));
   const V scale = power_of_two<V>(split.exponent);
   const V expm1 = split.fraction * scale + (scale - 1);
   return copysign(expm1 / (expm1 + 2), x);
@@ -239,30 +254,33 @@ template <class V>
 
 template <class V>
 [[gnu::always_inline]] inline V erf(V x) {
-  using Known = Approximations<Lane<V>>;
-  const V size = at_most(abs(x), Known::kErfHighest);
-  const V near = size * polynomial(size * size, Known::kErf) + size;
-  const SplitExp tail(polynomial(size - 1, Known::kErfTail));
+  using Constants = Approximations<Lane<V>>;
+  const V magnitude = clamp_max(abs(x), Constants::kErfMax);
+  const V near = magnitude * polynomial(magnitude * magnitude, Constants::kErf) + magnitude;
+  const SplitExp tail(polynomial(magnitude - 1, Constants::kErfTail));
   const V scale = power_of_two<V>(tail.exponent);
-  return copysign(size < 1 ? near : (1 - scale) - tail.fraction * scale, x);
+  return copysign(magnitude < 1 ? near : (1 - scale) - tail.fraction * scale, x);
 }
 
 template <class V>
 [[gnu::always_inline]] inline V gelu(V x) {
-  using Known = Approximations<Lane<V>>;
+  using Constants = Approximations<Lane<V>>;
   if constexpr (std::is_same_v<Lane<V>, float>) {
-    // Beyond kTailHighest this holds nonsense, and zero is chosen in its place.
-    const V size = abs(x), power = polynomial(size, Known::kTail), shifted = power + 0x1.8p23f;
-    const V fraction = polynomial(power - (shifted - 0x1.8p23f), Known::kExp2);
+    // Beyond kTailMax this is invalid, and zero is selected instead.
+    const V magnitude = abs(x);
+    const V power = polynomial(magnitude, Constants::kTail);
+    const V shifted = power + 0x1.8p23f;
+    const V fraction = polynomial(power - (shifted - 0x1.8p23f), Constants::kExp2);
     const V near = reinterpret_cast<V>(bits_of(fraction) + (bits_of(shifted) << kFractionBits<V>));
-    const V tail = size < Known::kTailHighest ? near : V{};
+    const V tail = magnitude < Constants::kTailMax ? near : V{};
     return x * (bits_of(x) < 0 ? tail : 1 - tail);
   } else {
     return 0.5 * x * (1 + erf(x * (std::numbers::sqrt2 / 2)));
   }
 }
 
-// (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
+// The tanh approximation of GELU. (1 + tanh(u)) / 2 is computed as sigmoid(2u), which does not
+// cancel.
 template <class V>
 [[gnu::always_inline]] inline V gelu_tanh(V x) {
   constexpr double slope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;

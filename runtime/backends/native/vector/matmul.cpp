@@ -1,3 +1,6 @@
+// matmul, linear and fused_linear. This file describes each op as a GEMM and chooses a kernel:
+// `PackedGemm` for a linear layer that repays packing, `Gemm` for other floating operands, and a
+// plain loop for integers.
 #include "backends/native/vector/gemm.h"
 #include "backends/native/vector/gemm_packed.h"
 #include "kernel/registry.h"
@@ -9,11 +12,12 @@ Contraction matmul_contraction(const Layout& a, const Layout& b, const Layout& o
   const auto stride = [](const Layout& layout, int axis) {
     return layout.shape[axis] == 1 ? 0 : layout.strides[axis];
   };
-  const int row = out.rank() - 2, column = row + 1;
-  std::vector<Loop> batch, rows;
+  const int row = out.rank() - 2;
+  const int column = row + 1;
+  std::vector<GemmLoop> batch, rows;
   for (int axis = 0; axis < row; ++axis) {
-    const Loop loop{out.shape[axis], {stride(a, axis), stride(b, axis), out.strides[axis]}};
-    // Products that share their right factor are one product with more rows.
+    const GemmLoop loop{out.shape[axis], {stride(a, axis), stride(b, axis), out.strides[axis]}};
+    // GEMMs that share their right operand are merged into one GEMM with more rows.
     (loop.strides[kRight] == 0 ? rows : batch).push_back(loop);
   }
   rows.push_back({out.shape[row], {a.strides[row], 0, out.strides[row]}});
@@ -29,18 +33,20 @@ Layout transposed(Layout layout) {
   return layout;
 }
 
-Kernel integer_product(const Contraction& c, int threads) {
-  const int64_t rows = c.rows.size(), columns = c.columns.size();
+Kernel integer_matmul_kernel(const Contraction& c, int threads) {
+  const int64_t rows = c.rows.size();
+  const int64_t columns = c.columns.size();
   const int64_t grain = ceil_div(kGrain, columns * c.depth.size());
   return {[=](const Arguments& a) {
     parallel_for(threads, c.batch.size() * rows, grain, [&](int64_t begin, int64_t end, int) {
-      const int64_t count = columns, step = c.columns.innermost().strides[kRight];
-      for (int64_t line = begin; line < end; ++line) {
-        const auto start = [&](Side side) {
-          return c.batch.offset(side, line / rows) + c.rows.offset(side, line % rows);
+      const int64_t count = columns;
+      const int64_t step = c.columns.innermost().strides[kRight];
+      for (int64_t flat_row = begin; flat_row < end; ++flat_row) {
+        const auto start = [&](GemmOperand operand) {
+          return c.batch.offset(operand, flat_row / rows) + c.rows.offset(operand, flat_row % rows);
         };
         const int64_t* left = a.input<int64_t>(0) + start(kLeft);
-        const int64_t* matrix = a.input<int64_t>(1) + c.batch.offset(kRight, line / rows);
+        const int64_t* matrix = a.input<int64_t>(1) + c.batch.offset(kRight, flat_row / rows);
         int64_t* out = a.output<int64_t>() + start(kOut);
         std::fill_n(out, count, 0);
         for (int64_t k = 0; k < c.depth.size(); ++k) {
@@ -53,53 +59,60 @@ Kernel integer_product(const Contraction& c, int threads) {
   }};
 }
 
-Kernel float_product(const Signature& s, const Contraction& contraction, bool swaps_factors) {
+Kernel float_matmul_kernel(const Signature& s, const Contraction& contraction,
+                           bool swaps_operands) {
   return visit_floating(s.outputs[0].dtype, [&]<class T>() {
     Kernel kernel;
-    const Gemm<T> gemm(contraction, Activation<T>(s), s.threads);
+    const Gemm<T> gemm(contraction, ClampActivation<T>(s), s.threads);
     const auto workspace = kernel.scratch.reserve<T>(gemm.workspace());
     kernel.run = [=](const Arguments& a) {
-      auto factors = Factors<T>::of(a);
-      if (swaps_factors) std::swap(factors.left, factors.right);
-      gemm(factors, workspace(a));
+      auto operands = GemmOperands<T>::from_arguments(a);
+      if (swaps_operands) std::swap(operands.left, operands.right);
+      gemm(operands, workspace(a));
     };
     return kernel;
   });
 }
 
 Kernel prepare_matmul(const Signature& s) {
-  const Layout &a = s.inputs[0], &b = s.inputs[1], &out = s.outputs[0];
-  if (!is_floating(out.dtype)) return integer_product(matmul_contraction(a, b, out), s.threads);
-  // A column-major matrix times a vector fills its lanes only as the transposed product.
+  const Layout& a = s.inputs[0];
+  const Layout& b = s.inputs[1];
+  const Layout& out = s.outputs[0];
+  if (!is_floating(out.dtype))
+    return integer_matmul_kernel(matmul_contraction(a, b, out), s.threads);
+  // A column-major matrix times a vector fills the SIMD lanes only if the GEMM is transposed.
   if (out.shape.back() == 1 && a.shape.end()[-2] > 1 && a.strides.end()[-2] == 1) {
-    return float_product(s, matmul_contraction(transposed(b), transposed(a), transposed(out)),
-                         true);
+    return float_matmul_kernel(s, matmul_contraction(transposed(b), transposed(a), transposed(out)),
+                               true);
   }
-  return float_product(s, matmul_contraction(a, b, out), false);
+  return float_matmul_kernel(s, matmul_contraction(a, b, out), false);
 }
 
 template <class T>
-Kernel packed_linear(const Signature& s) {
+Kernel packed_linear_kernel(const Signature& s) {
   Kernel kernel{.note = "packed"};
   const PackedGemm<T> gemm(s);
-  const auto spare = kernel.scratch.reserve(gemm.packed_bytes());
-  kernel.run = [=](const Arguments& a) { gemm(a, spare(a)); };
+  const auto buffer = kernel.scratch.reserve(gemm.packed_bytes());
+  kernel.run = [=](const Arguments& a) { gemm(a, buffer(a)); };
   return kernel;
 }
 
 Kernel prepare_linear(const Signature& s) {
-  const Layout &x = s.inputs[0], &weight = s.inputs[1];
+  const Layout& x = s.inputs[0];
+  const Layout& weight = s.inputs[1];
   return visit_floating(x.dtype, [&]<class T>() {
-    if (PackedGemm<T>::suits(s)) return packed_linear<T>(s);
-    const Loop rows{x.shape[0], {x.strides[0], 0, weight.shape[0]}};
-    const Loop columns{weight.shape[0], {0, weight.strides[0], 1}};
-    const Loop depth{weight.shape[1], {x.strides[1], weight.strides[1], 0}};
-    Kernel kernel = float_product(s, {{}, {rows}, {columns}, {depth}}, false);
-    if (const Curve<T> curve = curve_of<T>(s)) {
-      kernel.run = [=, threads = s.threads, product = std::move(kernel.run)](const Arguments& a) {
-        product(a);
+    if (PackedGemm<T>::is_worthwhile(s)) return packed_linear_kernel<T>(s);
+    const GemmLoop rows{x.shape[0], {x.strides[0], 0, weight.shape[0]}};
+    const GemmLoop columns{weight.shape[0], {0, weight.strides[0], 1}};
+    const GemmLoop depth{weight.shape[1], {x.strides[1], weight.strides[1], 0}};
+    Kernel kernel = float_matmul_kernel(s, {{}, {rows}, {columns}, {depth}}, false);
+    if (const SmoothActivation<T> smooth_activation = find_smooth_activation<T>(s)) {
+      kernel.run = [=, threads = s.threads, gemm = std::move(kernel.run)](const Arguments& a) {
+        gemm(a);
         parallel_for(threads, rows.size * columns.size, kGrain / 4,
-                     [&](int64_t i, int64_t end, int) { curve(a.output<T>() + i, 1, end - i, 0); });
+                     [&](int64_t i, int64_t end, int) {
+                       smooth_activation(a.output<T>() + i, 1, end - i, 0);
+                     });
       };
     }
     return kernel;
@@ -109,11 +122,12 @@ Kernel prepare_linear(const Signature& s) {
 template <Kernel (*prepare)(const Signature&)>
 Kernel with_row_major_output(const Signature& s) {
   const Layout& out = s.outputs[0];
-  return staged(s, widened_factors(s, Layout::row_major(out.dtype, out.shape)), prepare);
+  return staged(s, with_gemm_layouts(s, Layout::row_major(out.dtype, out.shape)), prepare);
 }
 
 void check_matmul(const Signature& s) {
-  const Layout &a = s.inputs[0], &b = s.inputs[1];
+  const Layout& a = s.inputs[0];
+  const Layout& b = s.inputs[1];
   check_same_dtype(s);
   check(a.rank() >= 2 && b.rank() >= 2, "inputs with at least two axes");
   Dims shape =
@@ -124,7 +138,8 @@ void check_matmul(const Signature& s) {
 }
 
 void check_linear(const Signature& s) {
-  const Layout &x = s.inputs[0], &weight = s.inputs[1];
+  const Layout& x = s.inputs[0];
+  const Layout& weight = s.inputs[1];
   check_same_dtype(s);
   check(x.rank() == 2 && weight.rank() == 2, "an input and a weight with two axes each");
   check(x.shape[1] == weight.shape[1], "an input with as many columns as the weight");

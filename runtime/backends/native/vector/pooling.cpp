@@ -1,4 +1,11 @@
-// Pooling on channels-last tensors, with vectors across the channels.
+// Max and average pooling, their gradients, and the indices of the maxima.
+//
+// Layout: the tensors are channels-last, and the SIMD lanes are channels. For each output pixel,
+// the indices of its window's pixels ("taps") are listed once and used for all channels.
+//
+// Threads: the forward pass divides the output pixels. The backward pass scatters into overlapping
+// windows, so it divides the images and the channels. It recomputes the position of each maximum
+// from the input. Global average pooling is a `mean`, and its gradient a broadcast.
 #include "backends/native/pooling_geometry.h"
 #include "backends/native/vector/accumulate.h"
 #include "kernel/registry.h"
@@ -7,50 +14,52 @@
 namespace tenon::TENON_ISA {
 namespace {
 
-// One output pixel's window, over `width` of the `channels` that each pixel has.
-struct Patch {
+// The window of one output pixel. The kernel processes `width` of the `channels` that each pixel
+// has.
+struct PoolWindow {
   std::span<const int64_t> taps;
   int64_t divisor, channels, width;
 };
 
-// The tap of each lane's first maximum, or of its last NaN.
+// For each lane, the number of the tap that holds the first maximum, or the last NaN.
 template <class T>
-[[gnu::always_inline]] inline auto winning_taps(const T* image, const Patch& patch, auto part) {
-  Vector<T> best = part.read(image + patch.taps[0] * patch.channels);
-  Vector<LaneInteger<T>> winner{};
-  for (LaneInteger<T> tap = 1; tap < std::ssize(patch.taps); ++tap) {
-    const Vector<T> value = part.read(image + patch.taps[tap] * patch.channels);
-    winner = value > best ? splat(tap) : winner;
-    winner = value != value ? splat(tap) : winner;
+[[gnu::always_inline]] inline auto argmax_taps(const T* image, const PoolWindow& window,
+                                               auto chunk) {
+  Vector<T> best = chunk.read(image + window.taps[0] * window.channels);
+  Vector<LaneInteger<T>> best_tap{};
+  for (LaneInteger<T> tap = 1; tap < std::ssize(window.taps); ++tap) {
+    const Vector<T> value = chunk.read(image + window.taps[tap] * window.channels);
+    best_tap = value > best ? splat(tap) : best_tap;
+    best_tap = value != value ? splat(tap) : best_tap;
     best = Maximum::apply(best, value);
   }
-  return winner;
+  return best_tap;
 }
 
 template <class T>
 struct MaxPool {
   using Output = T;
 
-  static void pool(const T* image, Patch patch, T* out) {
-    for_each_part<T>(patch.width, [&](auto part) {
+  static void forward(const T* image, PoolWindow window, T* out) {
+    for_each_chunk<T>(window.width, [&](auto chunk) {
       Vector<T> best = splat(Maximum::kIdentity<T>);
-      for (const int64_t tap : patch.taps) {
-        best = Maximum::apply(best, part.read(image + tap * patch.channels));
+      for (const int64_t tap : window.taps) {
+        best = Maximum::apply(best, chunk.read(image + tap * window.channels));
       }
-      part.write(out, best);
+      chunk.write(out, best);
     });
   }
 
   static constexpr bool kReadsInput = true;
 
-  static void spread(const T* grad, const T* image, Patch patch, T* dx) {
-    for_each_part<T>(patch.width, [&](auto part) {
-      const auto winner = winning_taps(image, patch, part);
-      const Vector<T> share = part.read(grad);
-      for (LaneInteger<T> tap = 0; tap < std::ssize(patch.taps); ++tap) {
-        T* pixel = dx + patch.taps[tap] * patch.channels;
-        const Vector<T> before = part.read(pixel);
-        part.write(pixel, winner == tap ? before + share : before);
+  static void backward(const T* grad, const T* image, PoolWindow window, T* dx) {
+    for_each_chunk<T>(window.width, [&](auto chunk) {
+      const auto best_tap = argmax_taps(image, window, chunk);
+      const Vector<T> gradient = chunk.read(grad);
+      for (LaneInteger<T> tap = 0; tap < std::ssize(window.taps); ++tap) {
+        T* pixel = dx + window.taps[tap] * window.channels;
+        const Vector<T> before = chunk.read(pixel);
+        chunk.write(pixel, best_tap == tap ? before + gradient : before);
       }
     });
   }
@@ -60,11 +69,11 @@ template <class T>
 struct MaxPoolIndices {
   using Output = int64_t;
 
-  static void pool(const T* image, Patch patch, int64_t* out) {
-    for_each_part<T>(patch.width, [&](auto part) {
-      const auto winner = winning_taps(image, patch, part);
-      for (int lane = 0; lane < part.count; ++lane)
-        out[part.start + lane] = patch.taps[winner[lane]];
+  static void forward(const T* image, PoolWindow window, int64_t* out) {
+    for_each_chunk<T>(window.width, [&](auto chunk) {
+      const auto best_tap = argmax_taps(image, window, chunk);
+      for (int lane = 0; lane < chunk.count; ++lane)
+        out[chunk.start + lane] = window.taps[best_tap[lane]];
     });
   }
 };
@@ -73,31 +82,31 @@ template <class T>
 struct AveragePool {
   using Output = T;
 
-  static void pool(const T* image, Patch patch, T* out) {
+  static void forward(const T* image, PoolWindow window, T* out) {
     constexpr size_t kPartialTaps = 16;
-    const double scale = 1.0 / patch.divisor;
-    for_each_part<T>(patch.width, [&](auto part) {
+    const double scale = 1.0 / window.divisor;
+    for_each_chunk<T>(window.width, [&](auto chunk) {
       Vector<double> totals[kHalves<T>] = {};
-      for (size_t first = 0; first < patch.taps.size(); first += kPartialTaps) {
+      for (size_t first = 0; first < window.taps.size(); first += kPartialTaps) {
         Vector<T> partial{};
-        for (size_t i = first; i < std::min(first + kPartialTaps, patch.taps.size()); ++i) {
-          partial += part.read(image + patch.taps[i] * patch.channels);
+        for (size_t i = first; i < std::min(first + kPartialTaps, window.taps.size()); ++i) {
+          partial += chunk.read(image + window.taps[i] * window.channels);
         }
         for (int half = 0; half < kHalves<T>; ++half) totals[half] += wide_half<T>(partial, half);
       }
       for (auto& total : totals) total *= scale;
-      part.write(out, join_halves<T>(totals));
+      chunk.write(out, join_halves<T>(totals));
     });
   }
 
   static constexpr bool kReadsInput = false;
 
-  static void spread(const T* grad, const T*, Patch patch, T* dx) {
-    for_each_part<T>(patch.width, [&](auto part) {
-      const Vector<T> share = part.read(grad) / static_cast<T>(patch.divisor);
-      for (const int64_t tap : patch.taps) {
-        T* pixel = dx + tap * patch.channels;
-        part.write(pixel, part.read(pixel) + share);
+  static void backward(const T* grad, const T*, PoolWindow window, T* dx) {
+    for_each_chunk<T>(window.width, [&](auto chunk) {
+      const Vector<T> gradient = chunk.read(grad) / static_cast<T>(window.divisor);
+      for (const int64_t tap : window.taps) {
+        T* pixel = dx + tap * window.channels;
+        chunk.write(pixel, chunk.read(pixel) + gradient);
       }
     });
   }
@@ -106,11 +115,12 @@ struct AveragePool {
 template <class T, class Pool>
 Kernel prepare_forward(const Signature& s) {
   const PoolingGeometry geometry(s, s.inputs[0].shape, s.outputs[0].shape);
-  const int64_t channels = geometry.channels, pixels = geometry.images * geometry.output_plane;
-  const int64_t grain = ceil_div(kGrain, round_up(channels, kLanes<T>) * geometry.most_taps);
+  const int64_t channels = geometry.channels;
+  const int64_t pixels = geometry.images * geometry.output_plane;
+  const int64_t grain = ceil_div(kGrain, round_up(channels, kLanes<T>) * geometry.max_taps);
   Kernel kernel;
   const auto buffers =
-      kernel.scratch.reserve<int64_t>(geometry.most_taps, worker_count(s.threads, pixels, grain));
+      kernel.scratch.reserve<int64_t>(geometry.max_taps, worker_count(s.threads, pixels, grain));
   kernel.run = [=, threads = s.threads](const Arguments& a) {
     parallel_for(threads, pixels, grain, [&](int64_t begin, int64_t end, int worker) {
       const int64_t image_size = geometry.input_plane * channels;
@@ -118,8 +128,8 @@ Kernel prepare_forward(const Signature& s) {
       auto pixel = geometry.pixel_at(begin % geometry.output_plane);
       for (int64_t i = begin; i < end; ++i) {
         const auto taps = geometry.taps(pixel, buffers(a, worker));
-        Pool::pool(image, {taps, geometry.divisor(pixel), channels, channels},
-                   a.output<typename Pool::Output>() + i * channels);
+        Pool::forward(image, {taps, geometry.divisor(pixel), channels, channels},
+                      a.output<typename Pool::Output>() + i * channels);
         if (geometry.advance(pixel)) image += image_size;
       }
     });
@@ -127,39 +137,43 @@ Kernel prepare_forward(const Signature& s) {
   return kernel;
 }
 
-// Windows overlap, so threads divide the images, and the channels where images are few.
+// Windows may overlap, so threads divide the images, and also the channels if images are few.
 template <class T, class Pool>
 Kernel prepare_backward(const Signature& s) {
   const PoolingGeometry geometry(s, s.outputs[0].shape, s.inputs[0].shape);
-  const int64_t channels = geometry.channels, line = kAlignment / sizeof(T);
-  const int64_t width = round_up(ceil_div(channels, ceil_div(s.threads, geometry.images)), line);
-  const int64_t slices = ceil_div(channels, width), units = geometry.images * slices;
+  const int64_t channels = geometry.channels;
+  const int64_t cache_line = kAlignment / sizeof(T);
+  const int64_t width =
+      round_up(ceil_div(channels, ceil_div(s.threads, geometry.images)), cache_line);
+  const int64_t slices = ceil_div(channels, width);
+  const int64_t tasks = geometry.images * slices;
   const int64_t grain = ceil_div(kGrain, geometry.input_plane * width);
   Kernel kernel;
   const auto buffers =
-      kernel.scratch.reserve<int64_t>(geometry.most_taps, worker_count(s.threads, units, grain));
+      kernel.scratch.reserve<int64_t>(geometry.max_taps, worker_count(s.threads, tasks, grain));
   kernel.run = [=, threads = s.threads](const Arguments& a) {
-    parallel_for(threads, units, grain, [&](int64_t begin, int64_t end, int worker) {
-      for (int64_t unit = begin; unit < end; ++unit) {
-        const int64_t image = unit / slices, first = unit % slices * width;
+    parallel_for(threads, tasks, grain, [&](int64_t begin, int64_t end, int worker) {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t image = task / slices;
+        const int64_t first = task % slices * width;
         const int64_t count = std::min(width, channels - first);
         const int64_t offset = image * geometry.input_plane * channels + first;
         const T* grad = a.input<T>(0) + image * geometry.output_plane * channels + first;
         const T* x = Pool::kReadsInput ? a.input<T>(1) + offset : nullptr;
         T* dx = a.output<T>() + offset;
-        // Pixels are cleared just before their first use, so that memory is crossed once.
+        // Each pixel is zeroed just before its first use, so that memory is traversed only once.
         int64_t cleared = 0;
         const auto clear_before = [&](int64_t position) {
           for (; cleared < position; ++cleared) {
-            for_each_part<T>(count,
-                             [&](auto part) { part.write(dx + cleared * channels, Vector<T>{}); });
+            for_each_chunk<T>(
+                count, [&](auto chunk) { chunk.write(dx + cleared * channels, Vector<T>{}); });
           }
         };
         PoolingGeometry::Pixel pixel{};
         do {
           const auto taps = geometry.taps(pixel, buffers(a, worker));
           clear_before(taps.back() + 1);
-          Pool::spread(grad, x, {taps, geometry.divisor(pixel), channels, count}, dx);
+          Pool::backward(grad, x, {taps, geometry.divisor(pixel), channels, count}, dx);
           grad += channels;
         } while (!geometry.advance(pixel));
         clear_before(geometry.input_plane);
@@ -195,9 +209,10 @@ Kernel prepare_avg_pool(const Signature& s) {
       .prepare({"mean", s.inputs, s.outputs, {{"dims", spatial}}, s.threads});
 }
 
-// The gradient of a global average is one value a plane, broadcast in any layout.
+// The gradient of global average pooling is one value for each plane, broadcast into any layout.
 Kernel prepare_avg_pool_backward(const Signature& signature) {
-  const Layout &grad = signature.inputs[0], &dx = signature.outputs[0];
+  const Layout& grad = signature.inputs[0];
+  const Layout& dx = signature.outputs[0];
   const PoolingGeometry geometry(signature, dx.shape, grad.shape);
   if (!geometry.is_global()) return prepare_pool<AveragePool, true>(signature);
   const Layout dense = Layout::row_major(widened(grad.dtype), grad.shape);
@@ -207,10 +222,11 @@ Kernel prepare_avg_pool_backward(const Signature& signature) {
     kernel.run = [slot, count = dense.numel(), plane = static_cast<T>(geometry.input_plane),
                   gather = copy_kernel(grad, dense, signature.threads),
                   broadcast = copy_kernel(dense, dx, signature.threads)](const Arguments& a) {
-      T* shares = slot(a);
-      run_on(gather, a.input(0), shares);
-      std::transform(shares, shares + count, shares, [plane](T share) { return share / plane; });
-      run_on(broadcast, shares, a.output());
+      T* gradients = slot(a);
+      run_on(gather, a.input(0), gradients);
+      std::transform(gradients, gradients + count, gradients,
+                     [plane](T gradient) { return gradient / plane; });
+      run_on(broadcast, gradients, a.output());
     };
   });
   return kernel;
@@ -229,8 +245,10 @@ bool windows_overlap_input(int64_t size, int64_t count, int64_t taps, int64_t st
 
 void check_pooling(const Signature& s) {
   const bool is_backward = s.op.ends_with("backward");
-  const Layout &x = s.inputs[0], &y = s.outputs[0];
-  const Layout &image = is_backward ? y : x, &result = is_backward ? x : y;
+  const Layout& x = s.inputs[0];
+  const Layout& y = s.outputs[0];
+  const Layout& image = is_backward ? y : x;
+  const Layout& result = is_backward ? x : y;
   check_images(image, result);
   check(x.shape[1] == y.shape[1], "as many channels in the output as in the input");
   check_tensor("the output", y, s.op == "max_pool_indices" ? DType::i64 : x.dtype, y.shape);
@@ -243,11 +261,12 @@ void check_pooling(const Signature& s) {
   const Dims& padding = checked_window(s, "padding", axes, 0);
   const Dims& dilation = checked_window(s, "dilation", axes, 1);
   for (int axis = 0; axis < axes; ++axis) {
-    const int64_t size = image.shape[axis + 2], count = result.shape[axis + 2];
-    const int64_t room = size + 2 * padding[axis] - (kernel[axis] - 1) * dilation[axis] - 1;
+    const int64_t size = image.shape[axis + 2];
+    const int64_t count = result.shape[axis + 2];
+    const int64_t slack = size + 2 * padding[axis] - (kernel[axis] - 1) * dilation[axis] - 1;
     check(2 * padding[axis] <= kernel[axis], "a padding of at most half the kernel size");
     // The count is rounded down, or with ceil_mode up.
-    check(count >= 1 && std::abs((count - 1) * stride[axis] - room) < stride[axis],
+    check(count >= 1 && std::abs((count - 1) * stride[axis] - slack) < stride[axis],
           "a result whose size follows from its window");
     check(windows_overlap_input(size, count, kernel[axis], stride[axis], padding[axis],
                                 dilation[axis]),

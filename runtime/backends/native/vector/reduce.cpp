@@ -1,23 +1,24 @@
+// sum, mean, prod, amax and amin. See reduce.h for the driver and accumulate.h for the inner loops.
 #include "backends/native/vector/reduce.h"
 
 namespace tenon::TENON_ISA {
 namespace {
 
 template <class T, class Op>
-struct Total {
-  using Carry = typename Accumulator<T, Op>::Carry;
+struct ValueReducer {
+  using State = typename Accumulator<T, Op>::State;
   using Output = T;
-  static constexpr Carry kIdentity = Accumulator<T, Op>::kIdentity;
-  static constexpr bool kRegroups = Op::kRegroups;
+  static constexpr State kIdentity = Accumulator<T, Op>::kIdentity;
+  static constexpr bool kMayReorder = Op::kMayReorder;
 
-  Total(const Signature& s)
+  ValueReducer(const Signature& s)
       : divisor(s.op == "mean" ? s.inputs[0].numel() / s.outputs[0].numel() : 1) {}
 
-  static void add(Carry* totals, const T* x, Panel panel, int64_t) {
-    Accumulator<T, Op>::add(totals, x, panel);
+  static void add(State* totals, const T* x, StridedMatrix matrix, int64_t) {
+    Accumulator<T, Op>::add(totals, x, matrix);
   }
-  static Carry merge(Carry a, Carry b) { return Op::apply(a, b); }
-  T finish(Carry total) const { return static_cast<T>(divisor == 1 ? total : total / divisor); }
+  static State merge(State a, State b) { return Op::apply(a, b); }
+  T finish(State total) const { return static_cast<T>(divisor == 1 ? total : total / divisor); }
 
   int64_t divisor;
 };
@@ -32,11 +33,11 @@ void check_reduction(const Signature& s) {
 }
 
 void add_kernels(Registry& registry) {
-  registry.add("sum", prepare_reduction<Total, Sum>, check_reduction);
-  registry.add("mean", prepare_reduction<Total, Sum>, check_reduction);
-  registry.add("prod", prepare_reduction<Total, Product>, check_reduction);
-  registry.add("amax", prepare_reduction<Total, Maximum>, check_reduction);
-  registry.add("amin", prepare_reduction<Total, Minimum>, check_reduction);
+  registry.add("sum", prepare_reduction<ValueReducer, Sum>, check_reduction);
+  registry.add("mean", prepare_reduction<ValueReducer, Sum>, check_reduction);
+  registry.add("prod", prepare_reduction<ValueReducer, Product>, check_reduction);
+  registry.add("amax", prepare_reduction<ValueReducer, Maximum>, check_reduction);
+  registry.add("amin", prepare_reduction<ValueReducer, Minimum>, check_reduction);
 }
 
 const KernelFile file(kIsa, add_kernels);

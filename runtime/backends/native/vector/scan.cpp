@@ -1,3 +1,14 @@
+// cumsum and cumprod. Floats are accumulated in double.
+//
+// The dense tensor is seen as (slabs, length, width), and is scanned along `length`. There are
+// three ways to divide the work:
+//
+// - Many short slabs are scanned end to end in registers.
+// - A few long slabs are scanned in one pass by all threads, which hand on the running total from
+//   block to block (a chained scan).
+// - Otherwise each task scans one tile of up to `kTile` columns of one slab.
+//
+// The inner loops are in scan_rows.h.
 #include <atomic>
 #include <thread>
 
@@ -8,12 +19,13 @@
 namespace tenon::TENON_ISA {
 namespace {
 
-// The most columns that are scanned at once.
+// The maximum number of columns that are scanned at once.
 constexpr int64_t kTile = 2048;
-// Elements that stay in a core's cache between being summed and being scanned.
-constexpr int64_t kBlock = 1 << 15;
+// The elements of a chained scan's block, which stays in the L2 cache between its sum and its scan.
+constexpr int64_t kChainBlock = 1 << 15;
 
-bool is_constant(const Layout& x) {
+// Whether `x` is one element, broadcast. The gradient of a sum is such a tensor.
+bool is_broadcast_scalar(const Layout& x) {
   return x.extent().second - x.extent().first == item_size(x.dtype);
 }
 
@@ -21,97 +33,108 @@ int64_t row_width(const Layout& out, int64_t dim) {
   return out.shape[dim] == 1 ? 1 : out.strides[dim];
 }
 
-// A dense tensor as slabs of `length` rows of `width` columns, each scanned from row to row. An
-// exclusive scan is an inclusive one of all rows but the last, written one row further on.
+// An exclusive scan is computed as an inclusive scan of all rows but the last, written one row
+// further on.
 template <class T, class Op>
 class Scan {
  public:
   explicit Scan(const Signature& s, Scratch& scratch)
       : length_(s.outputs[0].shape[s.integer("dim")]),
         width_(row_width(s.outputs[0], s.integer("dim"))),
-        slab_(length_ * width_),
-        slabs_(s.outputs[0].numel() / slab_),
+        slab_size_(length_ * width_),
+        slabs_(s.outputs[0].numel() / slab_size_),
         skipped_(s.flag("exclusive") ? width_ : 0),
         rows_(length_ - s.flag("exclusive")),
         reverse_(s.flag("reverse")),
-        constant_(is_constant(s.inputs[0])),
+        is_scalar_input_(is_broadcast_scalar(s.inputs[0])),
         threads_(s.threads),
         narrow_(width_, reverse_) {
-    const bool divides = slabs_ % threads_ == 0 || slabs_ >= 8 * threads_ ||
-                         (width_ >= kTile && slabs_ * width_ >= kTile / 2 * threads_);
-    chained_ = Op::kRegroups && !divides && width_ <= kTile && slab_ >= 4 * kBlock;
-    running_ = scratch.reserve<Carry>(chained_ ? width_ : 0);
+    const bool divides_evenly = slabs_ % threads_ == 0 || slabs_ >= 8 * threads_ ||
+                                (width_ >= kTile && slabs_ * width_ >= kTile / 2 * threads_);
+    chained_ =
+        Op::kMayReorder && !divides_evenly && width_ <= kTile && slab_size_ >= 4 * kChainBlock;
+    running_total_ = scratch.reserve<Carry>(chained_ ? width_ : 0);
   }
 
   void operator()(const Arguments& a) const {
-    const int64_t first = reverse_ ? slabs_ * slab_ - 1 : 0, step = reverse_ ? -1 : 1;
+    const int64_t first = reverse_ ? slabs_ * slab_size_ - 1 : 0;
+    const int64_t step = reverse_ ? -1 : 1;
     T repeated[kWideLanes];
     std::fill_n(repeated, kWideLanes, *a.input<T>(0));
-    const Cursor<T> at{constant_ ? repeated : a.input<T>(0) + first,
-                       a.output<T>() + first + skipped_ * step, constant_ ? 0 : step, step};
-    if (chained_) return scan_chained(at, running_(a));
-    if (kInRegisters && width_ < kWideLanes && slab_ < kTile) return scan_short_slabs(at);
-    scan_tiles(at);
+    const ScanCursor<T> cursor{is_scalar_input_ ? repeated : a.input<T>(0) + first,
+                               a.output<T>() + first + skipped_ * step, is_scalar_input_ ? 0 : step,
+                               step};
+    if (chained_) return scan_chained(cursor, running_total_(a));
+    if (kInRegisters && width_ < kWideLanes && slab_size_ < kTile) return scan_short_slabs(cursor);
+    scan_tiles(cursor);
   }
 
  private:
   using Carry = Wide<T>;
   static constexpr Carry kIdentity = Op::template kIdentity<Carry>;
-  // A vector's worth of floats cannot overflow a double, in whatever order they are multiplied.
-  static constexpr bool kInRegisters = Op::kRegroups || !std::is_same_v<T, double>;
+  // A scan within a vector reorders the terms. That is safe for a product of floats too: one vector
+  // of them cannot overflow a double, in any order.
+  static constexpr bool kInRegisters = Op::kMayReorder || !std::is_same_v<T, double>;
 
-  // Writes the row that an exclusive scan has before `at`.
-  void start_slab(Cursor<T> at, int64_t columns) const {
-    if (skipped_) std::fill_n(at.target(columns) - skipped_ * at.step, columns, T{kIdentity});
+  // For an exclusive scan, writes the identity into the row before `cursor`.
+  void start_slab(ScanCursor<T> cursor, int64_t columns) const {
+    if (skipped_)
+      std::fill_n(cursor.target(columns) - skipped_ * cursor.step, columns, T{kIdentity});
   }
 
-  // `carry` is in the order of memory, and is used up.
-  void scan_rows(Cursor<T> at, int64_t rows, int64_t columns, Carry* carry) const {
-    if (columns >= kWideLanes) return scan_wide_rows<Op>(at, rows, width_, columns, carry);
+  // `carry` has one entry for each column, in memory order, and is overwritten.
+  void scan_rows(ScanCursor<T> cursor, int64_t rows, int64_t columns, Carry* carry) const {
+    if (columns >= kWideLanes) return scan_wide_rows<Op>(cursor, rows, width_, columns, carry);
     if (kInRegisters && width_ == 1) {
-      return reverse_ ? scan_column<Op, -1>(at, rows, *carry)
-                      : scan_column<Op, 1>(at, rows, *carry);
+      return reverse_ ? scan_column<Op, -1>(cursor, rows, *carry)
+                      : scan_column<Op, 1>(cursor, rows, *carry);
     }
-    if (kInRegisters) return narrow_.run<Op>(at, rows * columns, carry);
+    if (kInRegisters) return narrow_.run<Op>(cursor, rows * columns, carry);
     for (int64_t j = 0; j < columns; ++j) {
       Carry total = carry[reverse_ ? columns - 1 - j : j];
       for (int64_t i = j; i < rows * columns; i += columns) {
-        *(at + i).out = total = Op::apply(total, *(at + i).x);
+        total = Op::apply(total, *(cursor + i).x);
+        *(cursor + i).out = total;
       }
     }
   }
 
   template <int kStep>
-  void scan_columns(Cursor<T> at, int64_t begin, int64_t end) const {
-    const int64_t rows = rows_, slab = slab_;
+  void scan_columns(ScanCursor<T> cursor, int64_t begin, int64_t end) const {
+    const int64_t rows = rows_;
+    const int64_t slab_size = slab_size_;
     const bool exclusive = skipped_;
-    for (at = at + begin * slab; begin < end; ++begin, at = at + slab) {
-      if (exclusive) at.out[-kStep] = T{kIdentity};
-      scan_column<Op, kStep>(at, rows, kIdentity);
+    for (cursor = cursor + begin * slab_size; begin < end; ++begin, cursor = cursor + slab_size) {
+      if (exclusive) cursor.out[-kStep] = T{kIdentity};
+      scan_column<Op, kStep>(cursor, rows, kIdentity);
     }
   }
 
-  void scan_short_slabs(Cursor<T> at) const {
-    parallel_for(threads_, slabs_, kGrain / slab_, [&](int64_t begin, int64_t end, int) {
-      // Without AVX-512's masks, scans that share a vector cost more than they save.
+  void scan_short_slabs(ScanCursor<T> cursor) const {
+    parallel_for(threads_, slabs_, kGrain / slab_size_, [&](int64_t begin, int64_t end, int) {
+      // Without AVX-512's masks, packing several scans into a vector costs more than it saves.
       if (width_ == 1 && kIsa != Isa::avx512) {
-        return reverse_ ? scan_columns<-1>(at, begin, end) : scan_columns<1>(at, begin, end);
+        return reverse_ ? scan_columns<-1>(cursor, begin, end)
+                        : scan_columns<1>(cursor, begin, end);
       }
-      start_slab(at + begin * slab_, width_);
-      narrow_.run_many<Op>(at + begin * slab_, (end - begin) * slab_ - skipped_, slab_, skipped_);
+      start_slab(cursor + begin * slab_size_, width_);
+      narrow_.run_many<Op>(cursor + begin * slab_size_, (end - begin) * slab_size_ - skipped_,
+                           slab_size_, skipped_);
     });
   }
 
-  void scan_tiles(Cursor<T> at) const {
-    const int64_t for_threads = std::min(ceil_div(threads_, slabs_), width_ / 64);
-    const int64_t tiles = round_up(ceil_div(width_, kTile), std::max<int64_t>(for_threads, 1));
-    const int64_t grain = ceil_div(kGrain * tiles, slab_);
+  void scan_tiles(ScanCursor<T> cursor) const {
+    const int64_t tiles_for_threads = std::min(ceil_div(threads_, slabs_), width_ / 64);
+    const int64_t tiles =
+        round_up(ceil_div(width_, kTile), std::max<int64_t>(tiles_for_threads, 1));
+    const int64_t grain = ceil_div(kGrain * tiles, slab_size_);
     parallel_for(threads_, slabs_ * tiles, grain, [&](int64_t begin, int64_t end, int) {
       alignas(kVectorBytes) Carry carry[kTile];
-      for (int64_t unit = begin; unit < end; ++unit) {
-        const int64_t tile = unit % tiles, first = width_ * tile / tiles;
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t tile = task % tiles;
+        const int64_t first = width_ * tile / tiles;
         const int64_t columns = width_ * (tile + 1) / tiles - first;
-        const Cursor<T> corner = at + (unit / tiles * slab_ + first);
+        const ScanCursor<T> corner = cursor + (task / tiles * slab_size_ + first);
         std::fill_n(carry, columns, kIdentity);
         start_slab(corner, columns);
         scan_rows(corner, rows_, columns, carry);
@@ -119,50 +142,53 @@ class Scan {
     });
   }
 
-  // Threads take blocks of rows in turn. Each sums its block, adds that to the running total once
-  // the previous block's is in, and scans the block from its cache. A block is only ever awaited
-  // while a running thread holds it, so this ends however few threads OpenMP grants.
-  void scan_chained(Cursor<T> at, Carry* running) const {
-    const int64_t block_rows = kBlock / width_, blocks = ceil_div(rows_, block_rows);
-    std::atomic<int64_t> taken = 0, summed = 0;
+  // Threads take blocks of rows in order. A thread sums its block, waits until the previous block
+  // has been added to the running total, adds its own sum, and then scans its block from the cache.
+  // A thread only waits for a block that a running thread holds, so the scan finishes however few
+  // threads OpenMP grants.
+  void scan_chained(ScanCursor<T> cursor, Carry* running_total) const {
+    const int64_t block_rows = kChainBlock / width_;
+    const int64_t blocks = ceil_div(rows_, block_rows);
+    std::atomic<int64_t> next_block = 0, summed_blocks = 0;
     parallel(threads_, [&](int) {
       alignas(kVectorBytes) Carry carry[kTile];
-      for (int64_t unit = taken++; unit < slabs_ * blocks; unit = taken++) {
-        const int64_t first = unit % blocks * block_rows,
-                      rows = std::min(block_rows, rows_ - first);
-        const Cursor<T> block = at + (unit / blocks * slab_ + first * width_);
-        std::fill_n(carry, width_, constant_ ? Carry{*at.x} * rows : 0);
-        if (!constant_) {
+      for (int64_t task = next_block++; task < slabs_ * blocks; task = next_block++) {
+        const int64_t first = task % blocks * block_rows;
+        const int64_t rows = std::min(block_rows, rows_ - first);
+        const ScanCursor<T> block = cursor + (task / blocks * slab_size_ + first * width_);
+        std::fill_n(carry, width_, is_scalar_input_ ? Carry{*cursor.x} * rows : 0);
+        if (!is_scalar_input_) {
           Accumulator<T, WideSum>::add(carry, block.source(rows * width_),
                                        {rows, width_, width_, 1});
         }
-        for (int spins = 0; summed.load(std::memory_order_acquire) != unit; ++spins) {
+        for (int spins = 0; summed_blocks.load(std::memory_order_acquire) != task; ++spins) {
           if (spins > 1 << 12) std::this_thread::yield();
         }
         for (int64_t j = 0; j < width_; ++j) {
-          const Carry before = first == 0 ? 0 : running[j];
-          running[j] = before + std::exchange(carry[j], before);
+          const Carry previous_total = first == 0 ? 0 : running_total[j];
+          running_total[j] = previous_total + std::exchange(carry[j], previous_total);
         }
-        summed.store(unit + 1, std::memory_order_release);
+        summed_blocks.store(task + 1, std::memory_order_release);
         if (first == 0) start_slab(block, width_);
         scan_rows(block, rows, width_, carry);
       }
     });
   }
 
-  int64_t length_, width_, slab_, slabs_, skipped_, rows_;
-  bool reverse_, constant_, chained_;
+  int64_t length_, width_, slab_size_, slabs_, skipped_, rows_;
+  bool reverse_, is_scalar_input_, chained_;
   int threads_;
   NarrowScan narrow_;
-  Scratch::Slot<Carry> running_;
+  Scratch::Slot<Carry> running_total_;
 };
 
 template <class Op>
 Kernel prepare_scan(const Signature& signature) {
-  const Layout &x = signature.inputs[0], &out = signature.outputs[0];
+  const Layout& x = signature.inputs[0];
+  const Layout& out = signature.outputs[0];
   const Layout dense = Layout::dense(widened(x.dtype), out.shape, out.order());
   Signature wanted = with_layouts(signature, [&](const Layout&) { return dense; });
-  if (x.dtype == dense.dtype && is_constant(x)) wanted.inputs[0] = x;
+  if (x.dtype == dense.dtype && is_broadcast_scalar(x)) wanted.inputs[0] = x;
   return staged(signature, wanted, [](const Signature& s) {
     Kernel kernel;
     visit_widened(s.inputs[0].dtype,

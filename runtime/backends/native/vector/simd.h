@@ -1,6 +1,9 @@
-// Vectors of the widest size that this translation unit is compiled for. Every file in this folder
-// is compiled once for each instruction set, and keeps all its code in namespace tenon::TENON_ISA.
-// Its only static initialiser is its KernelFile, since initialisers run on every CPU.
+// Portable SIMD vectors, built on the compiler's vector extensions, of the widest size that this
+// translation unit is compiled for.
+//
+// Every .cpp file in this folder is compiled once for each instruction set, and keeps all its code
+// in the namespace tenon::TENON_ISA. A file's only static initialiser may be its KernelFile,
+// because initialisers run on every CPU, including one that lacks the instruction set.
 #pragma once
 
 #include <cstdint>
@@ -29,9 +32,10 @@ struct VectorType {
 template <class T, int N = kLanes<T>>
 using Vector = typename VectorType<T, N>::type;
 
+// Broadcasts `value` to all lanes.
 template <class T, int N = kLanes<T>>
 inline Vector<T, N> splat(T value) {
-  return value - Vector<T, N>{};  // A sum would turn -0 into +0.
+  return value - Vector<T, N>{};  // Adding zero would turn -0 into +0.
 }
 
 template <class T, int N = kLanes<T>>
@@ -46,7 +50,7 @@ inline void store(T* to, V value) {
   std::memcpy(to, &value, sizeof value);
 }
 
-// The first `count` lanes from memory, and zeros. Nothing beyond them is read.
+// A masked load of the first `count` lanes. The other lanes are zero, and their memory is not read.
 template <class T>
 inline Vector<T> load_first(const T* from, int64_t count) {
 #if defined(__AVX512BW__)
@@ -59,6 +63,7 @@ inline Vector<T> load_first(const T* from, int64_t count) {
 #endif
 }
 
+// A masked store of the first `count` lanes.
 template <class T>
 inline void store_first(T* to, Vector<T> value, int64_t count) {
 #if defined(__AVX512BW__)

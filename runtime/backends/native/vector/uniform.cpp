@@ -1,5 +1,9 @@
-// Uniform numbers in [0, 1) from Philox4x32-10 (Salmon et al., 2011). Each depends on the seed, the
-// stream and its row-major position alone.
+// Uniform random numbers in [0, 1) from the counter-based generator Philox4x32-10 (Salmon et al.,
+// 2011).
+//
+// Each number depends only on the seed, the stream and its row-major index, and not on the number
+// of threads. Each SIMD lane computes one Philox block of four 32-bit words, which gives four
+// floats or two doubles.
 #include <algorithm>
 #include <array>
 
@@ -27,21 +31,21 @@ std::array<Words, 4> philox(Words block, uint64_t seed, uint64_t stream) {
   std::array<Words, 4> w{block, block >> 32, splat(stream), splat(stream >> 32)};
 #pragma GCC unroll 10
   for (uint64_t round = 0; round < 10; ++round) {
-    const Words first = widening_product(w[0], 0xd2511f53),
-                second = widening_product(w[2], 0xcd9e8d57);
+    const Words first = widening_product(w[0], 0xd2511f53);
+    const Words second = widening_product(w[2], 0xcd9e8d57);
     w = {second >> 32 ^ w[1] ^ (seed + round * 0x9e3779b9), second,
          first >> 32 ^ w[3] ^ ((seed >> 32) + round * 0xbb67ae85), first};
   }
   return w;
 }
 
-// Blocks are made in batches, so that their rounds overlap in the CPU.
+// Blocks are generated in batches, so that their rounds overlap in the CPU's pipeline.
 constexpr int kBatchBlocks = 32;
 
 template <class T>
 constexpr int kBatchSize = kBatchBlocks * 16 / sizeof(T);
 
-// Fills `out` with a batch of numbers that have `bits` random bits.
+// Fills `out` with batch number `batch`. Each number has `bits` random bits.
 template <class T>
 void fill_batch(const uint64_t* state, int64_t batch, int bits, T* out) {
   uint64_t words[4][kBatchBlocks];
@@ -69,16 +73,16 @@ template <class T>
 Kernel uniform_kernel(const Signature& s, int bits) {
   return {[bits, count = s.outputs[0].numel(), threads = s.threads](const Arguments& a) {
     constexpr int64_t size = kBatchSize<T>;
-    parallel_for(threads, ceil_div(count, size), kGrain / 4 / size,
-                 [&](int64_t begin, int64_t end, int) {
-                   for (int64_t batch = begin; batch < end; ++batch) {
-                     T last[size];
-                     T* out = a.output<T>() + batch * size;
-                     const int64_t left = count - batch * size;
-                     fill_batch(a.input<uint64_t>(0), batch, bits, left < size ? last : out);
-                     if (left < size) std::copy_n(last, left, out);
-                   }
-                 });
+    parallel_for(
+        threads, ceil_div(count, size), kGrain / 4 / size, [&](int64_t begin, int64_t end, int) {
+          for (int64_t batch = begin; batch < end; ++batch) {
+            T last_batch[size];
+            T* out = a.output<T>() + batch * size;
+            const int64_t remaining = count - batch * size;
+            fill_batch(a.input<uint64_t>(0), batch, bits, remaining < size ? last_batch : out);
+            if (remaining < size) std::copy_n(last_batch, remaining, out);
+          }
+        });
   }};
 }
 

@@ -1,38 +1,47 @@
-// Optimizer steps for many parameters at once. The inputs are the settings, in float64, then a row
-// for each parameter: its gradient, its value and its state. The outputs are the rows less their
-// gradients, and may be the inputs themselves.
+// Fused SGD and Adam steps for many parameters at once.
+//
+// The first input holds the hyperparameters, in float64. Then each parameter has a group of inputs:
+// its gradient, its value, and its optimizer state. The outputs are the same groups without the
+// gradients, and may be the same memory as the inputs.
+//
+// The parameters are treated as one long sequence of blocks of `kBlock` elements, which the threads
+// divide. Each element is read and written once.
 #include <algorithm>
 
-#include "backends/native/vector/lanes.h"
 #include "backends/native/vector/math.h"
+#include "backends/native/vector/simd_helpers.h"
 #include "kernel/registry.h"
 #include "kernel/staging.h"
 
 namespace tenon::TENON_ISA {
 namespace {
 
-// Threads divide a parameter between blocks, so no result depends on how many there are.
+// Threads split a parameter only between blocks, so no result depends on the number of threads.
 constexpr int64_t kBlock = 64;
 static_assert(kBlock % kLanes<float> == 0);
 
-// A stretch of one parameter's operands.
+// A range of elements of one parameter's group of operands.
 template <class T>
-struct Row {
+struct ParameterRange {
   const Operand *inputs, *outputs;
   int64_t first, count;
 
   const T* grad() const { return static_cast<const T*>(inputs[0].data) + first; }
-  const T* before(int index) const { return static_cast<const T*>(inputs[1 + index].data) + first; }
-  T* after(int index) const { return static_cast<T*>(outputs[index].data) + first; }
+  const T* old_state(int index) const {
+    return static_cast<const T*>(inputs[1 + index].data) + first;
+  }
+  T* new_state(int index) const { return static_cast<T*>(outputs[index].data) + first; }
 };
 
-// An average of zeros would otherwise come to rest on a subnormal, and slow every later step.
+// Flushes denormals to zero. A moving average of zeros would otherwise settle on a denormal, and
+// slow down every later step.
 template <class V>
-V flushed(V x) {
+V flush_denormals(V x) {
   return abs(x) < std::numeric_limits<Lane<V>>::min() ? V{} : x;
 }
 
-// Settings: rate, momentum, dampening, weight decay. State: the velocity, if there is momentum.
+// The hyperparameters are the learning rate, momentum, dampening and weight decay. The state is the
+// velocity, if there is momentum.
 struct Sgd {
   static constexpr bool kCountsSteps = false;
   bool has_velocity, nesterov, maximize;
@@ -45,27 +54,35 @@ struct Sgd {
   int outputs() const { return 1 + has_velocity; }
 
   template <class T>
-  [[gnu::flatten]] void operator()(const double* settings, Row<T> row) const {
-    const T rate = settings[0], momentum = settings[1], share = 1 - settings[2];
-    const T decay = settings[3], sign = maximize ? -1 : 1;
-    const T *grads = row.grad(), *values = row.before(0), *velocities = row.before(outputs() - 1);
-    T *new_values = row.after(0), *new_velocities = row.after(outputs() - 1);
-    for_each_part<T>(row.count, [=, *this](auto part) {
-      const auto value = part.read(values);
-      auto direction = sign * part.read(grads);
+  [[gnu::flatten]] void operator()(const double* hyperparameters, ParameterRange<T> range) const {
+    const T rate = hyperparameters[0];
+    const T momentum = hyperparameters[1];
+    const T undampened = 1 - hyperparameters[2];
+    const T decay = hyperparameters[3];
+    const T sign = maximize ? -1 : 1;
+    const T* grads = range.grad();
+    const T* values = range.old_state(0);
+    const T* velocities = range.old_state(outputs() - 1);
+    T* new_values = range.new_state(0);
+    T* new_velocities = range.new_state(outputs() - 1);
+    for_each_chunk<T>(range.count, [=, *this](auto chunk) {
+      const auto value = chunk.read(values);
+      auto direction = sign * chunk.read(grads);
       if (decay != 0) direction += decay * value;
       if (has_velocity) {
-        const auto velocity = flushed(momentum * part.read(velocities) + share * direction);
-        part.write(new_velocities, velocity);
+        const auto velocity =
+            flush_denormals(momentum * chunk.read(velocities) + undampened * direction);
+        chunk.write(new_velocities, velocity);
         direction = nesterov ? direction + momentum * velocity : velocity;
       }
-      part.write(new_values, value - rate * direction);
+      chunk.write(new_values, value - rate * direction);
     });
   }
 };
 
-// Settings: rate, both betas, epsilon, weight decay. State: the mean, the mean square, its peak
-// under AMSGrad, and the float32 count of steps.
+// The hyperparameters are the learning rate, both betas, epsilon and weight decay. The state is the
+// first moment, the second moment, the maximum second moment under AMSGrad, and the step count in
+// float32.
 struct Adam {
   static constexpr bool kCountsSteps = true;
   bool amsgrad, decoupled, maximize;
@@ -76,44 +93,53 @@ struct Adam {
   int outputs() const { return 4 + amsgrad; }
 
   template <class T>
-  [[gnu::flatten]] void operator()(const double* settings, Row<T> row) const {
-    const double step = *static_cast<const float*>(row.inputs[outputs()].data) + 1.0;
-    const T rate = settings[0] / (1 - std::pow(settings[1], step));
-    const T unbias = 1 / std::sqrt(1 - std::pow(settings[2], step));
-    const T beta1 = settings[1], share1 = 1 - settings[1];
-    const T beta2 = settings[2], share2 = 1 - settings[2];
-    const T epsilon = settings[3], sign = maximize ? -1 : 1;
-    const T decay = decoupled ? 0 : settings[4],
-            kept = decoupled ? 1 - settings[0] * settings[4] : 1;
-    const T *grads = row.grad(), *values = row.before(0), *means = row.before(1);
-    const T *squares = row.before(2), *peaks = row.before(2 + amsgrad);
-    T *new_values = row.after(0), *new_means = row.after(1);
-    T *new_squares = row.after(2), *new_peaks = row.after(2 + amsgrad);
-    for_each_part<T>(row.count, [=, *this](auto part) {
-      const auto value = part.read(values);
-      auto grad = sign * part.read(grads);
+  [[gnu::flatten]] void operator()(const double* hyperparameters, ParameterRange<T> range) const {
+    const double step = *static_cast<const float*>(range.inputs[outputs()].data) + 1.0;
+    const T rate = hyperparameters[0] / (1 - std::pow(hyperparameters[1], step));
+    const T bias_correction = 1 / std::sqrt(1 - std::pow(hyperparameters[2], step));
+    const T beta1 = hyperparameters[1];
+    const T one_minus_beta1 = 1 - hyperparameters[1];
+    const T beta2 = hyperparameters[2];
+    const T one_minus_beta2 = 1 - hyperparameters[2];
+    const T epsilon = hyperparameters[3];
+    const T sign = maximize ? -1 : 1;
+    const T decay = decoupled ? 0 : hyperparameters[4];
+    const T decay_factor = decoupled ? 1 - hyperparameters[0] * hyperparameters[4] : 1;
+    const T* grads = range.grad();
+    const T* values = range.old_state(0);
+    const T* means = range.old_state(1);
+    const T* squares = range.old_state(2);
+    const T* max_squares = range.old_state(2 + amsgrad);
+    T* new_values = range.new_state(0);
+    T* new_means = range.new_state(1);
+    T* new_squares = range.new_state(2);
+    T* new_max_squares = range.new_state(2 + amsgrad);
+    for_each_chunk<T>(range.count, [=, *this](auto chunk) {
+      const auto value = chunk.read(values);
+      auto grad = sign * chunk.read(grads);
       if (decay != 0) grad += decay * value;
-      const auto mean = flushed(beta1 * part.read(means) + share1 * grad);
-      auto square = flushed(beta2 * part.read(squares) + share2 * grad * grad);
-      part.write(new_means, mean);
-      part.write(new_squares, square);
+      const auto mean = flush_denormals(beta1 * chunk.read(means) + one_minus_beta1 * grad);
+      auto square = flush_denormals(beta2 * chunk.read(squares) + one_minus_beta2 * grad * grad);
+      chunk.write(new_means, mean);
+      chunk.write(new_squares, square);
       if (amsgrad) {
-        const auto peak = part.read(peaks);
-        square = (peak > square) | (peak != peak) ? peak : square;
-        part.write(new_peaks, square);
+        const auto max_square = chunk.read(max_squares);
+        square = (max_square > square) | (max_square != max_square) ? max_square : square;
+        chunk.write(new_max_squares, square);
       }
-      part.write(new_values, kept * value - rate * mean / (sqrt(square) * unbias + epsilon));
+      chunk.write(new_values,
+                  decay_factor * value - rate * mean / (sqrt(square) * bias_correction + epsilon));
     });
   }
 };
 
-// The operands of each row are dense, and alike in dtype and order.
-template <class Rule>
+// The operands of each parameter must be dense, with one dtype and one memory order.
+template <class Optimizer>
 Kernel dense_kernel(const Signature& s) {
-  const Rule rule(s);
-  const int width = rule.outputs();
+  const Optimizer optimizer(s);
+  const int width = optimizer.outputs();
   std::vector<DType> dtypes;
-  // Each parameter's elements, and the blocks before it.
+  // The number of elements of each parameter, and the number of blocks before it.
   Dims sizes, starts{0};
   for (size_t i = 0; i < s.outputs.size(); i += width) {
     dtypes.push_back(s.outputs[i].dtype);
@@ -127,50 +153,51 @@ Kernel dense_kernel(const Signature& s) {
         const int64_t first = std::max<int64_t>(begin - starts[i], 0) * kBlock;
         const int64_t last = std::min((end - starts[i]) * kBlock, sizes[i]);
         visit_floating(dtypes[i], [&]<class T>() {
-          rule(a.input<double>(0),
-               Row<T>{&a.inputs[1 + i * (width + 1)], &a.outputs[i * width], first, last - first});
+          optimizer(a.input<double>(0),
+                    ParameterRange<T>{&a.inputs[1 + i * (width + 1)], &a.outputs[i * width], first,
+                                      last - first});
         });
       }
     });
-    for (size_t row = 1; Rule::kCountsSteps && row <= sizes.size(); ++row) {
-      *a.output<float>(row * width - 1) = *a.input<float>(row * (width + 1)) + 1;
+    for (size_t parameter = 1; Optimizer::kCountsSteps && parameter <= sizes.size(); ++parameter) {
+      *a.output<float>(parameter * width - 1) = *a.input<float>(parameter * (width + 1)) + 1;
     }
   }};
 }
 
-// Every operand of a row follows its parameter's order of axes.
-template <class Rule>
+// Stages the operands of each parameter into the memory order of that parameter.
+template <class Optimizer>
 Kernel prepare(const Signature& s) {
-  const int width = Rule(s).outputs();
+  const int width = Optimizer(s).outputs();
   Signature wanted = s;
   wanted.inputs[0] = Layout::row_major(DType::f64, s.inputs[0].shape);
-  for (size_t row = 0; row * width < s.outputs.size(); ++row) {
-    const Layout& value = s.outputs[row * width];
-    const auto inputs = wanted.inputs.begin() + 1 + row * (width + 1);
+  for (size_t parameter = 0; parameter * width < s.outputs.size(); ++parameter) {
+    const Layout& value = s.outputs[parameter * width];
+    const auto inputs = wanted.inputs.begin() + 1 + parameter * (width + 1);
     std::fill_n(inputs, width + 1, Layout::dense(widened(value.dtype), value.shape, value.order()));
-    if (Rule::kCountsSteps) inputs[width] = Layout::row_major(DType::f32, {});
-    std::copy_n(inputs + 1, width, wanted.outputs.begin() + row * width);
+    if (Optimizer::kCountsSteps) inputs[width] = Layout::row_major(DType::f32, {});
+    std::copy_n(inputs + 1, width, wanted.outputs.begin() + parameter * width);
   }
-  return staged(s, wanted, dense_kernel<Rule>);
+  return staged(s, wanted, dense_kernel<Optimizer>);
 }
 
-// The inputs are the settings, then a row for each parameter: its gradient, its value and its
-// state. The outputs are the rows without their gradients.
+// The comment at the top of this file describes the operands.
 void check_update(const Signature& s) {
   const bool is_adam = s.op == "adam_update";
   const size_t width = is_adam ? 4 + s.flag("amsgrad") : 1 + s.flag("has_velocity");
-  const size_t rows = s.outputs.size() / width;
-  check(s.outputs.size() == rows * width && s.inputs.size() == 1 + rows * (width + 1),
+  const size_t parameters = s.outputs.size() / width;
+  check(s.outputs.size() == parameters * width && s.inputs.size() == 1 + parameters * (width + 1),
         "a gradient, a value and a whole state for each parameter");
   check_tensor("the settings", s.inputs[0], s.inputs[0].dtype, {is_adam ? 5 : 4});
-  for (size_t row = 0; row < rows; ++row) {
-    const Layout* inputs = &s.inputs[1 + row * (width + 1)];
+  for (size_t parameter = 0; parameter < parameters; ++parameter) {
+    const Layout* inputs = &s.inputs[1 + parameter * (width + 1)];
     for (size_t i = 0; i <= width; ++i) {
       const bool is_step_count = is_adam && i == width;
       const Dims shape = is_step_count ? Dims() : inputs[1].shape;
       check(is_floating(inputs[i].dtype) && inputs[i].shape == shape,
             "a gradient and a state that are floating, and of their parameter's shape");
-      if (i > 0) check_tensor("an output", s.outputs[row * width + i - 1], inputs[i].dtype, shape);
+      if (i > 0)
+        check_tensor("an output", s.outputs[parameter * width + i - 1], inputs[i].dtype, shape);
     }
   }
 }

@@ -1,4 +1,5 @@
-// Vectors that change their precision, or that a row's end cuts short.
+// SIMD helpers for converting between float and double vectors, and for the partial vector at the
+// end of a row.
 #pragma once
 
 #include <type_traits>
@@ -8,30 +9,32 @@
 
 namespace tenon::TENON_ISA {
 
-// The type in which long sums of T are carried.
+// The type in which long sums of T are accumulated.
 template <class T>
 using Wide = std::conditional_t<std::is_same_v<T, float>, double, T>;
 
 constexpr int kWideLanes = kLanes<double>;
 
-// The integer that is as large as T, so that a comparison of T can select it.
+// The integer type of the same size as T, so that a comparison of T vectors can select its lanes.
 template <class T>
 using LaneInteger = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
 
+// The vector {0, 1, 2, ...}.
 template <class T>
-inline Vector<LaneInteger<T>> lane_numbers() {
+inline Vector<LaneInteger<T>> lane_indices() {
   Vector<LaneInteger<T>> numbers{};
   for (int lane = 0; lane < kLanes<T>; ++lane) numbers[lane] = lane;
   return numbers;
 }
 
-// Half a vector of floats as a whole one of doubles. A whole vector stays as it is.
+// Converts half a vector of floats to a full vector of doubles. A full vector is returned
+// unchanged.
 template <class V>
 inline auto widen(V value) {
   if constexpr (sizeof value == kVectorBytes) {
     return value;
   } else {
-    // GCC splits the portable conversion into halves.
+    // GCC would compile the portable conversion to two half-width instructions.
 #if defined(__AVX512F__)
     return Vector<double>(_mm512_maskz_cvtps_pd(0xff, value));
 #elif defined(__AVX2__)
@@ -52,9 +55,9 @@ inline void store_narrow(T* to, Vector<Wide<T>> value) {
   store(to, __builtin_convertvector(value, Vector<T, kWideLanes>));
 }
 
-// Lanes [first, first + N) of a vector of T.
+// Extracts lanes [first, first + N) of a vector of T.
 template <class T, int N, class V>
-inline Vector<T, N> lanes_of(V value, int first) {
+inline Vector<T, N> extract_lanes(V value, int first) {
   return load<T, N>(reinterpret_cast<const T*>(&value) + first);
 }
 
@@ -64,9 +67,10 @@ constexpr int kHalves = kLanes<T> / kWideLanes;
 
 template <class T>
 inline Vector<double> wide_half(Vector<T> value, int half) {
-  return widen(lanes_of<T, kWideLanes>(value, half * kWideLanes));
+  return widen(extract_lanes<T, kWideLanes>(value, half * kWideLanes));
 }
 
+// Narrows `kHalves<T>` vectors of doubles to one vector of T.
 template <class T>
 inline Vector<T> join_halves(const Vector<double>* halves) {
   if constexpr (kHalves<T> == 1) {
@@ -80,30 +84,35 @@ inline Vector<T> join_halves(const Vector<double>* halves) {
   }
 }
 
-// A vector's place in a row. Only the last of a row may be partial.
-template <class T, bool kWhole>
-struct Part {
+// One vector of a row: `count` elements from `start`. Only the last chunk of a row may be partial.
+template <class T, bool kIsFull>
+struct VectorChunk {
   int64_t start, count;
 
   Vector<T> read(const T* row) const {
-    return kWhole ? load(row + start) : load_first(row + start, count);
+    return kIsFull ? load(row + start) : load_first(row + start, count);
   }
   void write(T* row, Vector<T> value) const {
-    kWhole ? store(row + start, value) : store_first(row + start, value, count);
+    if (kIsFull) {
+      store(row + start, value);
+    } else {
+      store_first(row + start, value, count);
+    }
   }
-  // `value` with zeros beyond the row's end.
-  Vector<T> trim(Vector<T> value) const {
-    if constexpr (kWhole) return value;
-    return lane_numbers<T>() < static_cast<LaneInteger<T>>(count) ? value : Vector<T>{};
+  // Returns `value` with zeros in the lanes beyond the end of the row.
+  Vector<T> zero_tail(Vector<T> value) const {
+    if constexpr (kIsFull) return value;
+    return lane_indices<T>() < static_cast<LaneInteger<T>>(count) ? value : Vector<T>{};
   }
 };
 
-// Calls `body(part)` for each vector of a row of `size` elements.
+// Calls `body(chunk)` for each vector of a row of `size` elements.
 template <class T, class Body>
-[[gnu::always_inline]] inline void for_each_part(int64_t size, const Body& body) {
+[[gnu::always_inline]] inline void for_each_chunk(int64_t size, const Body& body) {
   int64_t start = 0;
-  for (; start + kLanes<T> <= size; start += kLanes<T>) body(Part<T, true>{start, kLanes<T>});
-  if (start < size) body(Part<T, false>{start, size - start});
+  for (; start + kLanes<T> <= size; start += kLanes<T>)
+    body(VectorChunk<T, true>{start, kLanes<T>});
+  if (start < size) body(VectorChunk<T, false>{start, size - start});
 }
 
 }  // namespace tenon::TENON_ISA
