@@ -39,7 +39,7 @@ from tenon.core.errors import TraceError
 from tenon.core.shapes import Size
 from tenon.core.symbols import Symbol, Symbolic, data_symbols
 from tenon.core.tensor import Tensor
-from tenon.core.tracing import find_user_line
+from tenon.core.tracing import current, find_user_line
 from tenon.graph.tracing.bytecode import Accessor, AccessPath, find_accesses
 from tenon.graph.tracing.code_origin import (
     CodeOrigin,
@@ -411,7 +411,8 @@ class StateRecorder:
 
     def _reach(self, value: Any) -> None:
         """Note that `value` was there before the trace."""
-        if id(value) in self._reached or value is MISSING:
+        # `current` says whether a trace is running, which is no state of the program.
+        if id(value) in self._reached or value is MISSING or value is current:
             return
         if type(value) is str and value.isidentifier():
             # It may be the argument of a `getattr`.
