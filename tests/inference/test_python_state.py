@@ -26,7 +26,6 @@ import pytest
 
 import tenon as tn
 from tenon import nn
-from tenon.graph.tracing import python_state
 
 SCALE = 1
 
@@ -468,7 +467,7 @@ def test_state_that_the_function_does_not_read_causes_no_trace(caplog):
 
 @pytest.mark.parametrize("limit", ["MAX_GUARDED_VALUES", "MAX_GUARDED_BYTES"])
 def test_state_beyond_the_limits_is_read_in_every_call(limit, monkeypatch):
-    monkeypatch.setattr(python_state, limit, 100)
+    monkeypatch.setattr(f"tenon.graph.tracing.python_state.{limit}", 100)
     table = [np.zeros(1) for _ in range(200)]
     compiled, runs = compile_counted(lambda x: x * float(sum(table)[0]))
     for number in (0, 0, 3):
