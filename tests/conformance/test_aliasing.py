@@ -10,7 +10,7 @@ import torch
 import tenon as tn
 from tenon.dispatch.samples import Sample, Values
 from tests.conformance.cases import OPS, arrays_of, leaves, size_of, walk
-from tests.conformance.test_against_pytorch import PUBLIC, to_torch, twin_of
+from tests.conformance.test_against_pytorch import PUBLIC, pytorch_equivalent, to_torch
 
 # Tenon's `unfold` returns a read-only copy, and PyTorch has no `reshape_` or `flatten_`.
 DELIBERATE = {"unfold", "reshape_", "flatten_"}
@@ -85,7 +85,9 @@ def test_results_alias_inputs_as_in_pytorch(name):
             has_images = any(array.ndim == 4 for array in leaves(arguments, np.ndarray))
             for layout in LAYOUTS if has_images else ("contiguous", "transposed"):
                 try:
-                    torch_inputs, torch_results = call(torch, twin_of(op), arguments, layout)
+                    torch_inputs, torch_results = call(
+                        torch, pytorch_equivalent(op), arguments, layout
+                    )
                     inputs, results = call(tn, op, arguments, layout)
                 except (RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError):
                     continue

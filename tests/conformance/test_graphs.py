@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
-from tests.conformance.sample_functions import (
+
+import tenon as tn
+from tenon.dispatch.verify import difference
+from tests.conformance.cases import (
     OPS,
     arrays_of,
     leaves,
@@ -12,9 +15,6 @@ from tests.conformance.sample_functions import (
     values_of,
     walk,
 )
-
-import tenon as tn
-from tenon.dispatch.verify import difference
 
 # These ops read their inputs' values in Python, so tracing them may fail.
 DATA_DEPENDENT = {
