@@ -733,7 +733,7 @@ std::vector<OpSchema> make_schemas() {
      .version = 1,
      .inputs = {1, 1},
      .outputs = {1, 1},
-     .dtypes = dtype_set({DType::i64, DType::f16, DType::bf16, DType::f32, DType::f64}),
+     .dtypes = kAll,
      .data_input = 0,
      .attributes = {
        {.name = "dims", .type = AttributeType::integers}},
@@ -973,7 +973,7 @@ std::vector<OpSchema> make_schemas() {
      .version = 1,
      .inputs = {1, 1},
      .outputs = {1, 1},
-     .dtypes = dtype_set({DType::i64, DType::f16, DType::bf16, DType::f32, DType::f64}),
+     .dtypes = kAll,
      .data_input = 0,
      .attributes = {
        {.name = "dims", .type = AttributeType::integers}},

@@ -38,7 +38,6 @@ _ONE_DIM_SAMPLES = [
     Sample(data(2, 3, 4), 1),
     Sample(data(3, 4), -1, keepdim=True),
 ]
-_ACCUMULATION_DTYPES = (dtypes.int64, *FLOATS)
 
 
 class Selected(NamedTuple):
@@ -86,15 +85,29 @@ def to_accumulation_dtype(x: Tensor, dtype: DType | None) -> Tensor:
     return x if x.is_floating_point() else x.long()
 
 
-@primitive(
-    _reduction_rule,
-    dtypes=_ACCUMULATION_DTYPES,
-    on_empty="zeros",
-    terms=largest_operand,
-    samples=_KERNEL_SAMPLES,
-)
+def _total_rule(x: Layout, dims: Shape) -> Layout:
+    """The layout of a sum or a product, which is int64 for integers and booleans."""
+    return _reduction_rule(x, dims, None if x.dtype.is_floating_point else dtypes.int64)
+
+
+def _total_dtype(x: Array) -> type[np.generic]:
+    return np.float64 if x.dtype.kind == "f" else np.int64
+
+
+def _can_cast_after_sum(x: Tensor, dtype: DType | None) -> bool:
+    """Whether summing `x` in int64 and casting the result is as exact as casting `x` first.
+
+    That saves a copy of `x`, which may be eight times its size.
+    """
+    if dtype is None or dtype is dtypes.bool_ or x.is_floating_point():
+        return False
+    # Integers wrap alike in either order, and a float32 holds any 16-bit integer exactly.
+    return not dtype.is_floating_point or (x.dtype.itemsize <= 2 and dtype.itemsize >= 4)
+
+
+@primitive(_total_rule, on_empty="zeros", terms=largest_operand, samples=_KERNEL_SAMPLES)
 def _sum(x: Array, dims: Shape) -> Array:
-    return x.sum(dims, keepdims=True)
+    return x.sum(dims, _total_dtype(x), keepdims=True)
 
 
 _sum.gradient(lambda grad, call: grad.expand(call.inputs[0].shape))
@@ -105,7 +118,8 @@ def sum(
     x: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """Return the sum over `dim`, by default over all elements. Integers and bools give int64."""
-    return _reduce(_sum, to_accumulation_dtype(x, dtype), dim, keepdim).to(dtype)
+    terms = x if _can_cast_after_sum(x, dtype) else x.to(dtype)
+    return _reduce(_sum, terms, dim, keepdim).to(dtype)
 
 
 @primitive(
@@ -125,17 +139,14 @@ def mean(
     x: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """Return the mean over `dim`, by default over all elements. The mean of nothing is NaN."""
+    if dtype in FLOATS and _can_cast_after_sum(x, dtype):
+        return (sum(x, dim, keepdim).double() / _reduced_count(x, _reduced_axes(x, dim))).to(dtype)
     return _reduce(_mean, x.to(dtype), dim, keepdim)
 
 
-@primitive(
-    _reduction_rule,
-    dtypes=_ACCUMULATION_DTYPES,
-    on_empty="ones",
-    samples=[Sample(data(*LARGE), (axis,)) for axis in (0, 1)],
-)
+@primitive(_total_rule, on_empty="ones", samples=[Sample(data(*LARGE), (axis,)) for axis in (0, 1)])
 def _prod(x: Array, dims: Shape) -> Array:
-    return x.prod(dims, keepdims=True)
+    return x.prod(dims, _total_dtype(x), keepdims=True)
 
 
 @_prod.gradient
@@ -154,7 +165,7 @@ def prod(
     x: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """Return the product over `dim`, by default of all elements. Integers and bools give int64."""
-    return _reduce(_prod, to_accumulation_dtype(x, dtype), dim, keepdim).to(dtype)
+    return _reduce(_prod, x.to(dtype), dim, keepdim).to(dtype)
 
 
 @primitive(_min_max_rule, samples=_KERNEL_SAMPLES)
