@@ -1,9 +1,9 @@
 // Batch norm: inference, training, and the backward pass, the last two optionally fused with ReLU.
 //
 // Training and the backward pass read the data twice: a reduction gives each channel's sums, and an
-// elementwise pass applies per-channel coefficients. channels.h has both loops. The variance is
-// computed about the mean of each small block, and blocks are merged in double with Chan's formula,
-// so nothing cancels.
+// elementwise pass applies per-channel coefficients. channel_loops.h has both loops. The variance
+// is computed about the mean of each small block, and blocks are merged in double with Chan's
+// formula, so nothing cancels.
 #include <cmath>
 
 #include "backends/native/vector/channel_loops.h"
