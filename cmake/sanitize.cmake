@@ -3,7 +3,7 @@
 
 # tools/sanitize_batches.py gives each source its UNITY_GROUP.
 include("${PROJECT_BINARY_DIR}/batches.cmake" OPTIONAL)
-# Every kernel file declares `KernelFile file(backend, add_kernels)`, and those two names would
+# Every kernel file declares `KernelRegistration file(backend, add_kernels)`, and those two names would
 # collide in a unity build. These macros give them a suffix for each source file. A one-argument
 # `file(path)` is an ordinary variable, and keeps its name.
 set(unique_name_macros [[

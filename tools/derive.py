@@ -14,9 +14,9 @@ from typing import Any
 from tenon import _runtime
 from tenon.core import dtypes
 from tenon.core.files import replace_atomically
-from tenon.cuda.backend import way_of
-from tenon.dispatch.op import METHODS, TABLE, InPlace, Op
-from tenon.dispatch.primitive import Fused
+from tenon.cuda.backend import select_runner
+from tenon.dispatch.op import OP_TABLE, TENSOR_METHODS, InPlaceOp, Op
+from tenon.dispatch.primitive import FusedOp
 from tenon.nn import functional
 from tools import op_schemas
 from tools.public import parameters_of
@@ -85,7 +85,7 @@ def _stub_signature(entry: Any, in_class: bool) -> inspect.Signature:
     """The signature of a function or method in a stub, with its keyword aliases."""
     signature = inspect.signature(entry)
     parameters = [p for p in signature.parameters.values() if not in_class or p.name != "out"]
-    for alias, name in _KEYWORD_ALIASES if isinstance(entry, Op | InPlace) else ():
+    for alias, name in _KEYWORD_ALIASES if isinstance(entry, Op | InPlaceOp) else ():
         p = signature.parameters.get(name)
         if p and p.default is not p.empty:
             parameters.append(p.replace(name=alias, kind=p.KEYWORD_ONLY))
@@ -127,7 +127,9 @@ def _format_stub(path: str, lines: list[str]) -> str:
 
 
 def _public_functions() -> dict[str, Op[Any]]:
-    return dict(sorted((n, op) for op in TABLE.values() if op.home != "method" for n in op.names))
+    return dict(
+        sorted((n, op) for op in OP_TABLE.values() if op.home != "method" for n in op.names)
+    )
 
 
 def function_stubs() -> list[str]:
@@ -144,7 +146,9 @@ def functional_stubs() -> list[str]:
 
 
 def method_stubs() -> list[str]:
-    methods = (_stub_definition(name, METHODS[name], True) for name in sorted(METHODS))
+    methods = (
+        _stub_definition(name, TENSOR_METHODS[name], True) for name in sorted(TENSOR_METHODS)
+    )
     return ["class Methods(TensorBase):", *methods]
 
 
@@ -152,20 +156,20 @@ def _kernel_rows() -> Iterator[str]:
     onednn = _runtime.kernel_names(_runtime.Backend.onednn)
     for op in op_schemas.built_in_primitives():
         if not op.is_view:
-            kind = "fused" if isinstance(op, Fused) else "primitive"
+            kind = "fused" if isinstance(op, FusedOp) else "primitive"
             cells = [
                 f"`{op.name}`",
                 kind,
                 _DTYPE_GROUPS[tuple(op.dtypes)],
                 "yes" if op.name in onednn else "",
-                way_of(op)[0],
+                select_runner(op)[0],
             ]
             yield row(*cells)
 
 
 def _op_rows() -> Iterator[str]:
     homes = {None: "`tn`, method", "function": "`tn`", "method": "method", "functional": "`F`"}
-    for op in sorted((op for op in TABLE.values() if op.names), key=lambda op: op.name):
+    for op in sorted((op for op in OP_TABLE.values() if op.names), key=lambda op: op.name):
         parameters = [
             word for word in parameters_of(op) if word.partition("=")[0] not in _IMPLIED_PARAMETERS
         ]

@@ -3,10 +3,10 @@
 from typing import Any
 
 from tenon.core import dtypes
-from tenon.dispatch.op import TABLE
+from tenon.dispatch.op import OP_TABLE
 from tenon.dispatch.primitive import IMPLIED_ATTRIBUTES, Primitive
-from tenon.ops.added import AddedOp
-from tenon.ops.rules import predicate
+from tenon.ops.custom_base import CustomOp
+from tenon.ops.layout_rules import elementwise_bool
 
 PATH = "runtime/kernel/op_schemas.inc"
 
@@ -30,8 +30,8 @@ _NAMED_DTYPE_SETS = {
 
 def built_in_primitives() -> list[Primitive[Any]]:
     """The ops that the runtime itself implements, sorted by name."""
-    primitives = [op for op in TABLE.values() if isinstance(op, Primitive)]
-    return sorted((op for op in primitives if not isinstance(op, AddedOp)), key=lambda op: op.name)
+    primitives = [op for op in OP_TABLE.values() if isinstance(op, Primitive)]
+    return sorted((op for op in primitives if not isinstance(op, CustomOp)), key=lambda op: op.name)
 
 
 def _braced(items: Any) -> str:
@@ -99,7 +99,7 @@ def _schema(op: Primitive[Any]) -> str:
     flags = {
         "is_view": op.is_view,
         "is_pointwise": op.is_pointwise,
-        "returns_bool": op.rule is predicate,
+        "returns_bool": op.rule is elementwise_bool,
         "streams_inputs": options.get("streams_inputs"),
     }
     fields |= {name: "true" for name, is_set in flags.items() if is_set}

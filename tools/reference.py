@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 import tenon
-from tenon.dispatch.op import InPlace, Op
+from tenon.dispatch.op import InPlaceOp, Op
 from tools import public
 
 _NOTICE = "<!-- Derived from the source by `make derive`. Do not edit. -->"
@@ -39,7 +39,9 @@ def _join_usages(members: list[public.Name]) -> str:
 def _rows(entry: public.Name, members: list[public.Name]) -> Iterator[str]:
     """The table rows of a function or a class. A member with a docstring has its own row."""
     members = [
-        x for x in members if not isinstance(x.value, Op | InPlace) and _is_worth_listing(x, entry)
+        x
+        for x in members
+        if not isinstance(x.value, Op | InPlaceOp) and _is_worth_listing(x, entry)
     ]
     plain = _join_usages([member for member in members if not summary_of(member.value)])
     summary = f"{summary_of(entry.value)} {f'It has {plain}.' if plain else ''}"

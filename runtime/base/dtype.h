@@ -119,19 +119,19 @@ constexpr std::string_view name_of(DType dtype) {
 
 // Returns the compute type for `dtype`, in which kernels do their arithmetic: int64, float32 or
 // float64.
-constexpr DType widened(DType dtype) {
+constexpr DType compute_dtype(DType dtype) {
   return !is_floating(dtype) ? DType::i64 : dtype == DType::f64 ? DType::f64 : DType::f32;
 }
 
-// Calls `body` as `visit` does, but with the element type of `widened(dtype)`.
+// Calls `body` as `visit` does, but with the element type of `compute_dtype(dtype)`.
 template <class Body>
-constexpr auto visit_widened(DType dtype, Body&& body) {
+constexpr auto visit_compute_type(DType dtype, Body&& body) {
   if (!is_floating(dtype)) return body.template operator()<int64_t>();
   if (dtype == DType::f64) return body.template operator()<double>();
   return body.template operator()<float>();
 }
 
-// Calls `body` with float or double. This is `visit_widened` for ops that take only floats.
+// Calls `body` with float or double. This is `visit_compute_type` for ops that take only floats.
 template <class Body>
 constexpr auto visit_floating(DType dtype, Body&& body) {
   if (dtype == DType::f64) return body.template operator()<double>();

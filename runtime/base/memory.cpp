@@ -144,7 +144,7 @@ void trim_heaps() {
 
 }  // namespace
 
-Block::Block(int64_t bytes) : bytes_(bytes) {
+PooledBuffer::PooledBuffer(int64_t bytes) : bytes_(bytes) {
   if (bytes < 0 || bytes > int64_t{1} << 60) throw std::bad_alloc();
   start_ = allocate_bytes(bytes);
   if (!start_) throw std::bad_alloc();
@@ -152,7 +152,7 @@ Block::Block(int64_t bytes) : bytes_(bytes) {
   if (bytes >= kMinPooledBytes) pooled_bytes += round_up(bytes, kPageBytes);
 }
 
-Block::~Block() {
+PooledBuffer::~PooledBuffer() {
   if (bytes_ >= kMinPooledBytes) pooled_bytes -= round_up(bytes_, kPageBytes);
   if (kBypassPool || bytes_ < kMinPooledBytes) {
     std::free(start_);

@@ -12,13 +12,13 @@ constexpr int64_t kAlignment = 64;
 // Owns aligned memory from the process-wide pool. The pool coalesces and reuses freed buffers,
 // because faulting in fresh pages costs more than most of the kernels that fill them. The
 // constructor throws std::bad_alloc.
-class Block {
+class PooledBuffer {
  public:
-  Block() = default;
-  explicit Block(int64_t bytes);
-  ~Block();
-  Block(Block&& other) noexcept { *this = std::move(other); }
-  Block& operator=(Block&& other) noexcept {
+  PooledBuffer() = default;
+  explicit PooledBuffer(int64_t bytes);
+  ~PooledBuffer();
+  PooledBuffer(PooledBuffer&& other) noexcept { *this = std::move(other); }
+  PooledBuffer& operator=(PooledBuffer&& other) noexcept {
     std::swap(start_, other.start_);
     std::swap(bytes_, other.bytes_);
     return *this;

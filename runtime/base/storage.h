@@ -45,7 +45,7 @@ class Storage {
   }
 
  private:
-  Block block_;
+  PooledBuffer block_;
   std::shared_ptr<void> owner_;
 };
 

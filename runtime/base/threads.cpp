@@ -42,7 +42,7 @@ ForkSafeMutex::ForkSafeMutex() {
   fork_locks().mutexes.push_back(this);
 }
 
-void parallel(int workers, Callback<int> body) {
+void parallel(int workers, FunctionRef<int> body) {
   if (workers == 1) return body(0);
   std::exception_ptr failure;
 #pragma omp parallel num_threads(workers)
@@ -61,7 +61,8 @@ int worker_count(int threads, int64_t count, int64_t grain) {
   return static_cast<int>(std::clamp<int64_t>(count / std::max<int64_t>(grain, 1), 1, threads));
 }
 
-void parallel_for(int threads, int64_t count, int64_t grain, Callback<int64_t, int64_t, int> body) {
+void parallel_for(int threads, int64_t count, int64_t grain,
+                  FunctionRef<int64_t, int64_t, int> body) {
   if (count <= grain) return body(0, count, 0);
   const int workers = worker_count(threads, count, grain);
   // libgomp terminates the threads that a smaller team leaves out, so the team always has its full
@@ -71,10 +72,10 @@ void parallel_for(int threads, int64_t count, int64_t grain, Callback<int64_t, i
   });
 }
 
-ThreadScope::ThreadScope(int threads) : previous_(omp_get_max_threads()) {
+OmpThreadScope::OmpThreadScope(int threads) : previous_(omp_get_max_threads()) {
   omp_set_num_threads(threads);
 }
 
-ThreadScope::~ThreadScope() { omp_set_num_threads(previous_); }
+OmpThreadScope::~OmpThreadScope() { omp_set_num_threads(previous_); }
 
 }  // namespace tenon

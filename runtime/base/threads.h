@@ -9,11 +9,11 @@ namespace tenon {
 
 // A non-owning reference to a callable. Unlike std::function, it never allocates.
 template <class... Args>
-class Callback {
+class FunctionRef {
  public:
   template <class Body>
-    requires(!std::is_same_v<Body, Callback>)
-  Callback(const Body& body)
+    requires(!std::is_same_v<Body, FunctionRef>)
+  FunctionRef(const Body& body)
       : body_(&body),
         call_([](const void* body, Args... args) { (*static_cast<const Body*>(body))(args...); }) {}
 
@@ -25,27 +25,28 @@ class Callback {
 };
 
 // The number of elements of memory-bound work below which a second thread costs more than it saves.
-constexpr int64_t kGrain = 1 << 15;
+constexpr int64_t kGrainSize = 1 << 15;
 
 // Runs `body(worker)` for each worker in [0, workers), concurrently as far as OpenMP grants the
 // threads. An exception in any worker is rethrown in the caller.
-void parallel(int workers, Callback<int> body);
+void parallel(int workers, FunctionRef<int> body);
 
 // Splits [0, count) evenly into at most `threads` ranges of at least `grain` items, and runs
 // `body(begin, end, worker)` on each. The split depends only on the arguments, so it is
 // reproducible.
-void parallel_for(int threads, int64_t count, int64_t grain, Callback<int64_t, int64_t, int> body);
+void parallel_for(int threads, int64_t count, int64_t grain,
+                  FunctionRef<int64_t, int64_t, int> body);
 
 // Returns the number of ranges that `parallel_for` makes.
 int worker_count(int threads, int64_t count, int64_t grain);
 
 // Sets OpenMP's thread count for oneDNN while it lives, and then restores the count for other
 // libraries that share the OpenMP runtime.
-class ThreadScope {
+class OmpThreadScope {
  public:
-  explicit ThreadScope(int threads);
-  ~ThreadScope();
-  ThreadScope(const ThreadScope&) = delete;
+  explicit OmpThreadScope(int threads);
+  ~OmpThreadScope();
+  OmpThreadScope(const OmpThreadScope&) = delete;
 
  private:
   int previous_;

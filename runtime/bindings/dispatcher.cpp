@@ -9,7 +9,7 @@
 #include <cstring>
 #include <unordered_map>
 
-#include "bindings/route.h"
+#include "bindings/cache_entry.h"
 
 namespace tenon {
 namespace {
@@ -149,9 +149,9 @@ struct CacheSlot {
   // Keeps the op and the layouts alive, since their addresses are in the key and must not be
   // reused.
   nb::object kept_alive;
-  // Keeps `route` alive. That is null if the op must run in Python.
+  // Keeps `entry` alive. That is null if the op must run in Python.
   nb::object owner;
-  const Route* route;
+  const DispatchCacheEntry* entry;
 };
 
 struct StringHash : std::hash<std::string_view> {
@@ -164,7 +164,7 @@ DispatchCache& dispatch_cache() {
   return *entries;
 }
 
-void forget_routes() { DispatchCache().swap(dispatch_cache()); }
+void clear_dispatch_cache() { DispatchCache().swap(dispatch_cache()); }
 
 // Runs the op in Python, and caches what it recorded.
 nb::object run_and_cache(nb::handle op, const CallKey& key, nb::handle args, PyObject* kwargs) {
@@ -176,11 +176,12 @@ nb::object run_and_cache(nb::handle op, const CallKey& key, nb::handle args, PyO
   }
   const nb::object recorded =
       op.attr("_learn")(operands, args, kwargs ? nb::borrow(kwargs) : nb::dict());
-  const nb::object route = recorded[1];
-  if (dispatch_cache().size() >= kMaxCacheEntries) forget_routes();
+  const nb::object entry = recorded[1];
+  if (dispatch_cache().size() >= kMaxCacheEntries) clear_dispatch_cache();
   dispatch_cache().try_emplace(
       std::string(key.bytes()),
-      CacheSlot{kept_alive, route, route.is_none() ? nullptr : nb::cast<Route*>(route)});
+      CacheSlot{kept_alive, entry,
+                entry.is_none() ? nullptr : nb::cast<DispatchCacheEntry*>(entry)});
   return recorded[0];
 }
 
@@ -189,10 +190,10 @@ PyObject* dispatch_call(PyObject* op, PyObject* args, PyObject* kwargs) try {
     const auto found = dispatch_cache().find(key.bytes());
     if (found == dispatch_cache().end())
       return run_and_cache(op, key, args, kwargs).release().ptr();
-    if (const Route* route = found->second.route) {
+    if (const DispatchCacheEntry* entry = found->second.entry) {
       // Hold a reference, because another thread may clear the cache while a kernel runs.
       const nb::object owner = found->second.owner;
-      nb::object result = route->run(key.operands(), key.recording);
+      nb::object result = entry->run(key.operands(), key.recording);
       if (result.is_valid()) return result.release().ptr();
     }
   }
@@ -240,20 +241,20 @@ ReplayStep make_step(const StepFields& fields) {
 
 void bind_dispatcher(nb::module_& module) {
   module.attr("Dispatcher") = nb::steal(PyType_FromSpec(&specification));
-  module.attr("MAX_ROUTE_VALUES") = Route::kMaxValues;
-  module.def("forget_routes", forget_routes);
+  module.attr("MAX_CACHE_ENTRY_VALUES") = DispatchCacheEntry::kMaxValues;
+  module.def("clear_dispatch_cache", clear_dispatch_cache);
 
-  nb::class_<Route>(module, "Route")
+  nb::class_<DispatchCacheEntry>(module, "DispatchCacheEntry")
       .def("__init__",
-           [](Route* self, nb::list numbers, std::vector<nb::object> constants,
+           [](DispatchCacheEntry* self, nb::list numbers, std::vector<nb::object> constants,
               const std::vector<StepFields>& steps, int target, std::vector<int> results) {
-             Route route{{}, std::move(constants), {}, target, std::move(results)};
+             DispatchCacheEntry entry{{}, std::move(constants), {}, target, std::move(results)};
              for (const nb::handle layout : numbers) {
-               route.numbers.push_back(layout.is_none() ? std::nullopt
+               entry.numbers.push_back(layout.is_none() ? std::nullopt
                                                         : std::optional(LayoutRef(layout)));
              }
-             for (const StepFields& fields : steps) route.steps.push_back(make_step(fields));
-             new (self) Route(std::move(route));
+             for (const StepFields& fields : steps) entry.steps.push_back(make_step(fields));
+             new (self) DispatchCacheEntry(std::move(entry));
            });
 }
 

@@ -8,24 +8,25 @@ namespace {
 
 // Exposes the bytes that a tensor spans as a Python buffer. While a writable buffer exists, nothing
 // that is derived from the storage is cached.
-class Loan {
+class ExportedBuffer {
  public:
-  Loan(const TensorObject& tensor, bool writable) : storage_(tensor.storage), writable_(writable) {
+  ExportedBuffer(const TensorObject& tensor, bool writable)
+      : storage_(tensor.storage), writable_(writable) {
     pull_from_linked(*storage_);
     const auto [first, last] = tensor.layout->extent();
     bytes_ = {tensor.data + first, tensor.data + last};
     if (writable_) ++storage_->exports;
     ++thread_state().uncacheable_events;
   }
-  ~Loan() {
+  ~ExportedBuffer() {
     if (!writable_) return;
     ++storage_->unseen_writes;
     --storage_->exports;
   }
-  Loan(const Loan&) = delete;
+  ExportedBuffer(const ExportedBuffer&) = delete;
 
   static int get_buffer(PyObject* self, Py_buffer* view, int flags) {
-    const Loan& loan = *nb::inst_ptr<Loan>(self);
+    const ExportedBuffer& loan = *nb::inst_ptr<ExportedBuffer>(self);
     return PyBuffer_FillInfo(view, self, loan.bytes_.data(), std::ssize(loan.bytes_),
                              !loan.writable_, flags);
   }
@@ -75,10 +76,11 @@ struct DLPackCapsule {
 }  // namespace
 
 void bind_exchange(nb::module_& module) {
-  static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(Loan::get_buffer)}, {}};
-  nb::class_<Loan>(module, "Loan", nb::type_slots(slots))
-      .def("__init__", [](Loan* self, nb::handle tensor, bool writable) {
-        new (self) Loan(tensor_of(tensor), writable);
+  static PyType_Slot slots[] = {
+      {Py_bf_getbuffer, reinterpret_cast<void*>(ExportedBuffer::get_buffer)}, {}};
+  nb::class_<ExportedBuffer>(module, "ExportedBuffer", nb::type_slots(slots))
+      .def("__init__", [](ExportedBuffer* self, nb::handle tensor, bool writable) {
+        new (self) ExportedBuffer(tensor_of(tensor), writable);
       });
   module.def("retag_dlpack", [](nb::handle capsule, int from, int to) {
     DLDataType& type = DLPackCapsule(capsule).tensor->dtype;

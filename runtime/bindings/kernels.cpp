@@ -67,7 +67,7 @@ void bind_kernels(nb::module_& module) {
       .def_ro("backend", &Selection::backend)
       .def_ro("refusals", &Selection::refusals)
       .def_prop_ro("note", [](const Selection& self) { return self.kernel.note; })
-      .def_prop_ro("footprint", [](const Selection& self) { return self.kernel.footprint; })
+      .def_prop_ro("memory_bytes", [](const Selection& self) { return self.kernel.memory_bytes; })
       .def("run", [](const Selection& self, const std::vector<nb::handle>& inputs,
                      const std::vector<nb::handle>& outputs) {
         return run_kernel(self, operands_of(inputs, self.signature.inputs),

@@ -73,7 +73,7 @@ void destroy_link(StorageLink* link) {
 void transfer(LinkEnd& from, LinkEnd& to) {
   // A storage that owns no bytes is a trace's placeholder for a huge tensor, and holds no data.
   if (from.storage->bytes() > 0 && to.storage->bytes() > 0) {
-    run_on(copy_kernel(*from.layout, *to.layout, 1), from.data, to.data);
+    run_unary_kernel(make_copy_kernel(*from.layout, *to.layout, 1), from.data, to.data);
   }
   to.storage->version = from.storage->version.load();
   // A write by another library leaves the version alone, yet must invalidate packed weights.

@@ -29,7 +29,7 @@ void bind_state(nb::module_& module) {
     return std::exchange(thread_state().grad_enabled, enabled);
   });
   module.def("intercept", [](int change) { thread_state().intercepts += change; });
-  module.def("taint", [] { return thread_state().uncacheable_events++; });
+  module.def("mark_uncacheable", [] { return thread_state().uncacheable_events++; });
   module.def("current_flags", [] { return nb::borrow(current_flags()); });
   module.def("set_process_flags", [](nb::handle flags) { process_flags = flags.ptr(); });
   module.def(

@@ -104,7 +104,7 @@ void run(const PluginOp& op, const std::vector<nb::handle>& inputs,
              output_operands = read(outputs, signature.outputs);
   const nb::gil_scoped_release released;
   const Kernel kernel = plugin_kernel(*op.table, signature, plain);
-  const Block scratch(kernel.scratch.bytes());
+  const PooledBuffer scratch(kernel.scratch.bytes());
   kernel.run({input_operands, output_operands, scratch.data()});
 }
 

@@ -208,7 +208,7 @@ void ControlFlowRunner::reserve(ValueSlot& slot, int64_t bytes, int64_t kept) {
     // Leave room to spare, for a value that grows with each iteration.
     bytes = std::max(bytes, slot.block.bytes() * 9 / 8);
     check_memory(slot_bytes_ + bytes, sizes_);
-    Block larger(bytes);
+    PooledBuffer larger(bytes);
     if (kept) std::memcpy(larger.data(), slot.block.data(), kept);
     slot_bytes_ += bytes - slot.block.bytes();
     slot.block = std::move(larger);

@@ -30,7 +30,7 @@ class ControlFlowRunner {
 
     Layout layout;
     Operand operand;
-    Block block;
+    PooledBuffer block;
   };
   struct RecentPlan {
     std::string key;

@@ -31,9 +31,9 @@ std::shared_ptr<const Plan> PlanCache::add(std::string key, std::shared_ptr<cons
   if (const auto found = by_key_.find(key); found != by_key_.end()) return found->second->second;
   entries_.emplace_front(std::move(key), plan);
   by_key_.emplace(entries_.front().first, entries_.begin());
-  bytes_ += plan->footprint;
+  bytes_ += plan->memory_bytes;
   while (entries_.size() > (bytes_ > kBudgetBytes ? kMinPlans : kMaxPlans)) {
-    bytes_ -= entries_.back().second->footprint;
+    bytes_ -= entries_.back().second->memory_bytes;
     by_key_.erase(entries_.back().first);
     evicted.splice(evicted.end(), entries_, std::prev(entries_.end()));
   }

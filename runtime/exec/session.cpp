@@ -8,7 +8,7 @@
 namespace tenon {
 namespace {
 
-bool contains_any(const Block& block, std::span<const Operand> inputs) {
+bool contains_any(const PooledBuffer& block, std::span<const Operand> inputs) {
   return block.data() && std::ranges::any_of(inputs, [&](const Operand& input) {
            return input.data >= block.data() && input.data < block.data() + block.bytes();
          });
@@ -16,10 +16,10 @@ bool contains_any(const Block& block, std::span<const Operand> inputs) {
 
 // Makes a buffer at least this large, without keeping its contents. The old memory is freed first,
 // so that the pool can reuse it.
-void grow(Block& block, int64_t bytes) {
+void grow(PooledBuffer& block, int64_t bytes) {
   if (block.data() && block.bytes() >= bytes) return;
-  block = Block();
-  block = Block(bytes);
+  block = PooledBuffer();
+  block = PooledBuffer(bytes);
 }
 
 }  // namespace
@@ -97,8 +97,8 @@ void Session::execute(const Plan& plan, std::span<const Operand> inputs,
 void Session::release() {
   plan_ = nullptr;
   control_flow_ = nullptr;
-  arena_ = Block();
-  scratch_ = Block();
+  arena_ = PooledBuffer();
+  scratch_ = PooledBuffer();
   own_outputs_.clear();
 }
 

@@ -64,9 +64,9 @@ class Session {
   std::function<void()> poll_;
   // This is null unless the model has control nodes.
   std::unique_ptr<ControlFlowRunner> control_flow_;
-  Block arena_, scratch_;
+  PooledBuffer arena_, scratch_;
   // Each output has two buffers, so that one run's output can be the next run's input.
-  std::vector<std::pair<Block, Block>> own_outputs_;
+  std::vector<std::pair<PooledBuffer, PooledBuffer>> own_outputs_;
   std::vector<void*> outputs_;
   // Temporaries of a run, kept so that a warm run allocates nothing.
   std::vector<InputRange> input_ranges_;

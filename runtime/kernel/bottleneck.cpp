@@ -5,19 +5,19 @@
 
 namespace tenon {
 
-bool is_planar_float(const Signature& s) {
+bool is_float32_conv2d(const Signature& s) {
   return s.op.ends_with("conv") && s.inputs[0].rank() == 4 && s.inputs[0].dtype == DType::f32 &&
          !s.in_place;
 }
 
 bool has_narrow_groups(const Signature& s) {
   const int64_t width = s.inputs[1].shape[1];
-  return is_planar_float(s) && s.inputs[1].shape == Dims{s.inputs[0].shape[1], width, 3, 3} &&
+  return is_float32_conv2d(s) && s.inputs[1].shape == Dims{s.inputs[0].shape[1], width, 3, 3} &&
          width <= 64 && std::has_single_bit<uint64_t>(width) && s.dims("dilation") == Dims{1, 1} &&
          std::ranges::max(s.dims("stride")) <= 2;
 }
 
-Signature as_forward(Signature s) {
+Signature to_forward_convolution(Signature s) {
   Layout& weight = s.inputs[1];
   if (s.op != "conv_transpose" || weight.numel() != weight.shape[0] * weight.shape[1] ||
       s.integer("groups") > 1 || product(s.dims("stride")) > 1 ||

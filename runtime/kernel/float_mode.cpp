@@ -43,7 +43,7 @@ class InvalidOperationWatch {
 
   // Unlike `parallel`, this runs `body` exactly once on each thread, however few threads OpenMP
   // grants.
-  void run_on_each_thread(Callback<> body) const {
+  void run_on_each_thread(FunctionRef<> body) const {
     if (threads_ == 1) return body();
 #pragma omp parallel num_threads(threads_)
     body();
@@ -57,7 +57,7 @@ class InvalidOperationWatch {
 
 }  // namespace
 
-bool meets_invalid(int threads, bool flush_denormals, Callback<> body) {
+bool raises_invalid_operation(int threads, bool flush_denormals, FunctionRef<> body) {
   std::atomic<bool> raised = false;
   {
     const InvalidOperationWatch watch(threads, flush_denormals, raised);
@@ -66,13 +66,13 @@ bool meets_invalid(int threads, bool flush_denormals, Callback<> body) {
   return raised;
 }
 
-void without_denormals(int threads, Callback<> body) {
-  if (meets_invalid(threads, true, body)) body();
+void run_flushing_denormals(int threads, FunctionRef<> body) {
+  if (raises_invalid_operation(threads, true, body)) body();
 }
 
 #else
 
-void without_denormals(int, Callback<> body) { body(); }
+void run_flushing_denormals(int, FunctionRef<> body) { body(); }
 
 #endif
 

@@ -10,13 +10,13 @@ namespace tenon {
 // Runs `body`, and returns whether it raised the invalid-operation flag on the calling thread or on
 // its OpenMP team. With `flush_denormals`, denormals count as zero. Each thread's floating-point
 // mode and flags are restored afterwards.
-bool meets_invalid(int threads, bool flush_denormals, Callback<> body);
+bool raises_invalid_operation(int threads, bool flush_denormals, FunctionRef<> body);
 
 #endif
 
 // Runs `body` with denormals flushed to zero, since many CPUs are very slow on them. Flushing can
 // turn infinity times a denormal into NaN, so after an invalid operation `body` runs again without
 // it.
-void without_denormals(int threads, Callback<> body);
+void run_flushing_denormals(int threads, FunctionRef<> body);
 
 }  // namespace tenon

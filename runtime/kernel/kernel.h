@@ -22,14 +22,14 @@ struct Operand {
 };
 
 // The operands and scratch memory for one run of a kernel.
-struct Arguments {
+struct KernelArgs {
   std::span<const Operand> inputs;
   std::span<const Operand> outputs;
   std::byte* scratch = nullptr;
   // A kernel that cannot give the reference's result on this data, for example because of a NaN,
   // sets this to the reason. It must have left its inputs intact, because the native kernel then
   // runs the op instead.
-  mutable const char* refusal = nullptr;
+  mutable const char* fallback_reason = nullptr;
 
   template <class T = std::byte>
   const T* input(size_t index) const {
@@ -50,7 +50,7 @@ class Scratch {
   struct Slot {
     int64_t offset = 0, stride = 0;
 
-    T* operator()(const Arguments& arguments, int worker = 0) const {
+    T* operator()(const KernelArgs& arguments, int worker = 0) const {
       return reinterpret_cast<T*>(arguments.scratch + offset + worker * stride);
     }
   };
@@ -72,12 +72,12 @@ class Scratch {
 // What a backend prepares for a signature: the code to run, or the reason why it declines. A kernel
 // is immutable, and many threads may run it at once.
 struct Kernel {
-  std::function<void(const Arguments&)> run;
+  std::function<void(const KernelArgs&)> run;
   Scratch scratch;
   // The implementation's name for the profiler, or the reason for declining.
   std::string note;
   // The bytes that the kernel itself holds, such as JIT-compiled code.
-  int64_t footprint = 0;
+  int64_t memory_bytes = 0;
 
   explicit operator bool() const { return static_cast<bool>(run); }
 };

@@ -18,11 +18,11 @@ std::string_view name_of(Backend backend) {
   return backend == Backend::onednn ? "onednn" : "native";
 }
 
-KernelFile::KernelFile(Backend backend, void (*add)(Registry&)) {
+KernelRegistration::KernelRegistration(Backend backend, void (*add)(Registry&)) {
   registrations().emplace_back(backend, add);
 }
 
-KernelFile::KernelFile(Isa isa, void (*add)(Registry&)) {
+KernelRegistration::KernelRegistration(Isa isa, void (*add)(Registry&)) {
   if (isa == instruction_set()) registrations().emplace_back(Backend::native, add);
 }
 

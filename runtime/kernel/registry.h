@@ -38,9 +38,9 @@ class Registry {
 
 // Each kernel file defines one static object of this type. `add` runs when the registry is first
 // used, and only if the file was compiled for the instruction set in use.
-struct KernelFile {
-  KernelFile(Backend backend, void (*add)(Registry&));
-  KernelFile(Isa isa, void (*add)(Registry&));
+struct KernelRegistration {
+  KernelRegistration(Backend backend, void (*add)(Registry&));
+  KernelRegistration(Isa isa, void (*add)(Registry&));
 };
 
 }  // namespace tenon

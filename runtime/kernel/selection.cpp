@@ -6,10 +6,11 @@ namespace {
 const char* launch(const Kernel& kernel, std::span<const Operand> inputs,
                    std::span<const Operand> outputs, std::byte* scratch = nullptr) {
   const bool needs_scratch = !scratch && kernel.scratch.bytes() > 0;
-  const Block own_scratch = needs_scratch ? Block(kernel.scratch.bytes()) : Block();
-  const Arguments arguments{inputs, outputs, scratch ? scratch : own_scratch.data()};
+  const PooledBuffer own_scratch =
+      needs_scratch ? PooledBuffer(kernel.scratch.bytes()) : PooledBuffer();
+  const KernelArgs arguments{inputs, outputs, scratch ? scratch : own_scratch.data()};
   kernel.run(arguments);
-  return arguments.refusal;
+  return arguments.fallback_reason;
 }
 
 }  // namespace
@@ -24,19 +25,20 @@ Selection::Selection(Signature requested, std::span<const Backend> backends)
   }
 }
 
-Selection::~Selection() { note_freed(kSelectionBytes + kernel.footprint); }
+Selection::~Selection() { note_freed(kSelectionBytes + kernel.memory_bytes); }
 
 const char* Selection::run(std::span<const Operand> inputs, std::span<const Operand> outputs,
                            std::byte* scratch) const {
-  const char* refusal = launch(kernel, inputs, outputs, scratch);
-  if (!refusal) return nullptr;
+  const char* fallback_reason = launch(kernel, inputs, outputs, scratch);
+  if (!fallback_reason) return nullptr;
   std::call_once(fallback_prepared_,
                  [&] { fallback_kernel_ = Registry::of(Backend::native).prepare(signature); });
   if (!fallback_kernel_ || launch(fallback_kernel_, inputs, outputs)) {
     throw Error(Error::Kind::internal, std::string("no backend can run it on this data: ") +
-                                           refusal + ". This is a bug in Tenon: report it.");
+                                           fallback_reason +
+                                           ". This is a bug in Tenon: report it.");
   }
-  return refusal;
+  return fallback_reason;
 }
 
 }  // namespace tenon

@@ -13,7 +13,7 @@ struct StagedOperand {
 
 }  // namespace
 
-Kernel copy_kernel(const Layout& from, const Layout& to, int threads) {
+Kernel make_copy_kernel(const Layout& from, const Layout& to, int threads) {
   return Registry::of(Backend::native).prepare({"copy", {from}, {to}, {}, threads});
 }
 
@@ -23,7 +23,8 @@ Signature with_layouts(Signature signature, const std::function<Layout(const Lay
   return signature;
 }
 
-Kernel staged(const Signature& signature, const Signature& wanted, const KernelFactory& factory) {
+Kernel with_staging(const Signature& signature, const Signature& wanted,
+                    const KernelFactory& factory) {
   Kernel kernel = factory(wanted);
   if (!kernel || (signature.inputs == wanted.inputs && signature.outputs == wanted.outputs)) {
     return kernel;
@@ -36,25 +37,27 @@ Kernel staged(const Signature& signature, const Signature& wanted, const KernelF
     const Layout& from = is_input ? signature.inputs[i] : wanted.outputs[i - inputs];
     const Layout& to = is_input ? wanted.inputs[i] : signature.outputs[i - inputs];
     if (from == to) continue;
-    stages[i] = {copy_kernel(from, to, signature.threads),
+    stages[i] = {make_copy_kernel(from, to, signature.threads),
                  kernel.scratch.reserve((is_input ? to : from).extent().second)};
   }
 
   const auto operand_table = kernel.scratch.reserve<Operand>(std::ssize(stages));
-  kernel.run = [=, inner = std::move(kernel.run)](const Arguments& arguments) {
+  kernel.run = [=, inner = std::move(kernel.run)](const KernelArgs& arguments) {
     const std::span operands(operand_table(arguments), stages.size());
     for (size_t i = 0; i < stages.size(); ++i) {
       const Operand original = i < inputs ? arguments.inputs[i] : arguments.outputs[i - inputs];
       operands[i] = stages[i].copy ? Operand{stages[i].slot(arguments)} : original;
-      if (stages[i].copy && i < inputs) run_on(stages[i].copy, original.data, operands[i].data);
+      if (stages[i].copy && i < inputs)
+        run_unary_kernel(stages[i].copy, original.data, operands[i].data);
     }
-    const Arguments inner_arguments{operands.first(inputs), operands.subspan(inputs),
-                                    arguments.scratch};
+    const KernelArgs inner_arguments{operands.first(inputs), operands.subspan(inputs),
+                                     arguments.scratch};
     inner(inner_arguments);
-    arguments.refusal = inner_arguments.refusal;
-    if (arguments.refusal) return;
+    arguments.fallback_reason = inner_arguments.fallback_reason;
+    if (arguments.fallback_reason) return;
     for (size_t i = inputs; i < stages.size(); ++i) {
-      if (stages[i].copy) run_on(stages[i].copy, operands[i].data, arguments.output(i - inputs));
+      if (stages[i].copy)
+        run_unary_kernel(stages[i].copy, operands[i].data, arguments.output(i - inputs));
     }
   };
   return kernel;

@@ -119,7 +119,8 @@ void check_normalization(const Signature& s, size_t data_inputs, int axis) {
     check_tensor("the input", input, y.dtype, y.shape);
   }
   const auto check_vector = [&](const Layout& vector) {
-    check_tensor("each weight, bias and statistic", vector, widened(y.dtype), {y.shape[axis]});
+    check_tensor("each weight, bias and statistic", vector, compute_dtype(y.dtype),
+                 {y.shape[axis]});
   };
   std::ranges::for_each(std::span(s.inputs).subspan(data_inputs), check_vector);
   std::ranges::for_each(std::span(s.outputs).subspan(1), check_vector);

@@ -26,7 +26,7 @@ class WeightCache {
     bool worth_keeping = false;
   };
 
-  Lookup find(const Operand& weight, uint64_t revision, const PackedForm& form) {
+  Lookup find(const Operand& weight, uint64_t revision, const PackedFormat& form) {
     Lock lock(*this);
     const uint64_t storage = weight.storage->id;
     // A weight is worth caching if it is new, or has not changed since the last lookup.
@@ -45,7 +45,7 @@ class WeightCache {
     return {entry->packed, is_stable && form.bytes <= budget_};
   }
 
-  void insert_packed(const Operand& weight, uint64_t revision, const PackedForm& form,
+  void insert_packed(const Operand& weight, uint64_t revision, const PackedFormat& form,
                      PackedWeight packed) {
     Lock lock(*this);
     const auto entry = find_entry(weight, form);
@@ -90,7 +90,7 @@ class WeightCache {
     std::lock_guard<std::mutex> guard;
   };
 
-  EntryIterator find_entry(const Operand& weight, const PackedForm& form) {
+  EntryIterator find_entry(const Operand& weight, const PackedFormat& form) {
     const auto [first, last] = by_storage_.equal_range(weight.storage->id);
     const auto found = std::find_if(first, last, [&](const auto& pair) {
       return pair.second->address == weight.data && pair.second->form == form.key;
@@ -125,8 +125,8 @@ class WeightCache {
 
 }  // namespace
 
-PackedForm::PackedForm(const Layout& source, std::string_view packer, const Dims& order,
-                       int64_t bytes)
+PackedFormat::PackedFormat(const Layout& source, std::string_view packer, const Dims& order,
+                           int64_t bytes)
     : key(packer), bytes(bytes) {
   const Dims header{static_cast<int64_t>(source.dtype), source.rank(), bytes};
   for (const Dims* numbers : {&header, &source.shape, &source.strides, &order}) {
@@ -134,9 +134,9 @@ PackedForm::PackedForm(const Layout& source, std::string_view packer, const Dims
   }
 }
 
-PackedWeight packed_weight(const Operand& weight, const PackedForm& form, std::byte* scratch,
-                           Callback<std::byte*, WeightTraits&> pack) {
-  const auto pack_into = [&](std::byte* to, std::shared_ptr<const Block> owner) {
+PackedWeight get_packed_weight(const Operand& weight, const PackedFormat& form, std::byte* scratch,
+                               FunctionRef<std::byte*, WeightTraits&> pack) {
+  const auto pack_into = [&](std::byte* to, std::shared_ptr<const PooledBuffer> owner) {
     PackedWeight packed{to, {}, std::move(owner)};
     pack(to, packed.traits);
     return packed;
@@ -148,7 +148,7 @@ PackedWeight packed_weight(const Operand& weight, const PackedForm& form, std::b
   if (found.packed.owner) return std::move(found.packed);
   if (!found.worth_keeping) return pack_into(scratch, nullptr);
 
-  const auto block = std::make_shared<const Block>(form.bytes);
+  const auto block = std::make_shared<const PooledBuffer>(form.bytes);
   const PackedWeight packed = pack_into(block->data(), block);
   WeightCache::instance().insert_packed(weight, revision, form, packed);
   return packed;

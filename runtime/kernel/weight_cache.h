@@ -18,15 +18,15 @@ struct PackedWeight {
   const std::byte* data = nullptr;
   WeightTraits traits;
   // Keeps a cached copy alive while it is in use.
-  std::shared_ptr<const Block> owner;
+  std::shared_ptr<const PooledBuffer> owner;
 };
 
 // Identifies one way to pack weights of one layout. Kernels with equal keys share their packed
 // copies.
-struct PackedForm {
+struct PackedFormat {
   // `order` holds numbers that distinguish this packing from every other one with the same
   // `packer`.
-  PackedForm(const Layout& source, std::string_view packer, const Dims& order, int64_t bytes);
+  PackedFormat(const Layout& source, std::string_view packer, const Dims& order, int64_t bytes);
 
   std::string key;
   int64_t bytes;
@@ -36,8 +36,8 @@ struct PackedForm {
 // makes one, normally for the cache. The copy goes to `scratch` (of `form.bytes`) instead if the
 // weight is a temporary, is shared with another library, or has changed since the last call, as it
 // does at each training step.
-PackedWeight packed_weight(const Operand& weight, const PackedForm& form, std::byte* scratch,
-                           Callback<std::byte*, WeightTraits&> pack);
+PackedWeight get_packed_weight(const Operand& weight, const PackedFormat& form, std::byte* scratch,
+                               FunctionRef<std::byte*, WeightTraits&> pack);
 
 // When the cache exceeds its budget, the least recently used copies are evicted.
 void set_weight_cache_budget(int64_t bytes);

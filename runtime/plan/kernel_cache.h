@@ -16,7 +16,7 @@ class KernelCache {
   std::shared_ptr<const Selection> select(Signature signature);
 
   // The approximate memory that the prepared kernels hold, in bytes.
-  int64_t footprint() const { return footprint_; }
+  int64_t memory_bytes() const { return footprint_; }
 
  private:
   bool use_onednn_;

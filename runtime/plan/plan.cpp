@@ -76,9 +76,10 @@ void add_kernel_calls(Schedule& schedule, std::vector<Plan::OperandLocation> loc
       planned.operands.back().offset += offset;
     }
     plan.scratch_bytes = std::max(plan.scratch_bytes, planned.selection->kernel.scratch.bytes());
-    plan.footprint += sizeof planned + planned.operands.capacity() * sizeof(Plan::OperandLocation);
+    plan.memory_bytes +=
+        sizeof planned + planned.operands.capacity() * sizeof(Plan::OperandLocation);
   }
-  plan.footprint += kernels.footprint();
+  plan.memory_bytes += kernels.memory_bytes();
 }
 
 }  // namespace
@@ -96,7 +97,7 @@ Plan make_plan(const FoldedGraph& graph, const SizeEnvironment& sizes,
     plan.extents.push_back(layout->extent());
   }
   for (const InputUpdate& update : graph.graph.updates) plan.is_updated[update.input] = true;
-  plan.footprint = sizeof plan + kLayoutBytes * (plan.inputs.size() + plan.outputs.size());
+  plan.memory_bytes = sizeof plan + kLayoutBytes * (plan.inputs.size() + plan.outputs.size());
 
   std::vector<Plan::OperandLocation> locations = allocate_buffers(schedule, graph, sizes, plan);
   int64_t bytes = plan.arena_bytes;

@@ -48,7 +48,7 @@ struct Plan {
   std::vector<KernelCall> calls;
   int64_t arena_bytes = 0, scratch_bytes = 0;
   // The approximate memory that the plan and its kernels hold, in bytes.
-  int64_t footprint = 0;
+  int64_t memory_bytes = 0;
 };
 
 // Plans a graph that has no control nodes. It validates every node before it prepares any kernel.

@@ -80,7 +80,7 @@ Kernel row_major_kernel(const tenon_op& op, const Signature& signature, bool pla
   Kernel kernel{.note = "plug-in"};
   const auto scratch = kernel.scratch.reserve(bytes);
   const auto table = kernel.scratch.reserve<DLTensor>(std::ssize(prepared->tensors));
-  kernel.run = [=, function = plain ? op.plain_kernel : op.kernel](const Arguments& arguments) {
+  kernel.run = [=, function = plain ? op.plain_kernel : op.kernel](const KernelArgs& arguments) {
     DLTensor* next = table(arguments);
     std::ranges::copy(prepared->tensors, next);
     for (const auto& side : {arguments.inputs, arguments.outputs}) {
@@ -101,8 +101,8 @@ Kernel plugin_kernel(const tenon_op& op, const Signature& signature, bool plain)
   // An empty operand has no elements to copy, so it is passed as if it were row-major.
   const Signature given =
       with_layouts(signature, [](const Layout& x) { return x.numel() ? x : row_major(x); });
-  return staged(given, with_layouts(signature, row_major),
-                [&](const Signature& wanted) { return row_major_kernel(op, wanted, plain); });
+  return with_staging(given, with_layouts(signature, row_major),
+                      [&](const Signature& wanted) { return row_major_kernel(op, wanted, plain); });
 }
 
 }  // namespace tenon

@@ -25,7 +25,7 @@ class MatmulCache {
       return;
     }
     const Kernel& kernel = find_kernel();
-    if (kernel.scratch.bytes() > scratch_.bytes()) scratch_ = Block(kernel.scratch.bytes());
+    if (kernel.scratch.bytes() > scratch_.bytes()) scratch_ = PooledBuffer(kernel.scratch.bytes());
     kernel.run({{operands, 2}, {operands + 2, 1}, scratch_.data()});
   }
 
@@ -59,7 +59,7 @@ class MatmulCache {
 
   Signature signature_{"matmul", std::vector<Layout>(2), std::vector<Layout>(1)};
   std::deque<std::pair<Signature, Kernel>> kernels_;
-  Block scratch_;
+  PooledBuffer scratch_;
 };
 
 }  // namespace

@@ -7,14 +7,13 @@ from math import e, inf, nan, pi
 
 from tenon import ops as _ops
 from tenon.autograd.backward import grad
-from tenon.autograd.modes import (
+from tenon.autograd.grad_mode import (
     enable_grad,
     inference_mode,
     is_grad_enabled,
     no_grad,
     set_grad_enabled,
 )
-from tenon.core.absent import no_such_name as _no_such_name
 from tenon.core.conversion import (
     asarray,
     from_dlpack,
@@ -57,6 +56,7 @@ from tenon.core.errors import (
     TenonError,
     TraceError,
 )
+from tenon.core.missing_names import missing_name_error as _no_such_name
 from tenon.core.shapes import Size, broadcast_shapes
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import empty_cache

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 
 from tenon import ops
 from tenon.core.errors import ArgumentError
-from tenon.core.shapes import as_integers, wrap_axes
+from tenon.core.shapes import as_integers, normalize_axes
 from tenon.core.tensor import Tensor
-from tenon.dispatch.parameters import takes_axis
+from tenon.dispatch.parameters import accepts_numpy_keywords
 
 __all__ = ["cross", "norm", "vector_norm"]
 
 
-@takes_axis
+@accepts_numpy_keywords
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross product of the vectors along `dim`."""
     return ops.cross(input, other, dim)
 
 
-@takes_axis
+@accepts_numpy_keywords
 def vector_norm(
     x: Tensor, ord: float = 2, dim: int | Sequence[int] | None = None, keepdim: bool = False
 ) -> Tensor:
@@ -26,7 +26,7 @@ def vector_norm(
     return ops.norm(x, ord, dim, keepdim)
 
 
-@takes_axis
+@accepts_numpy_keywords
 def norm(
     input: Tensor,
     ord: float | str | None = None,
@@ -37,7 +37,7 @@ def norm(
 
     By default it is the 2-norm of all elements.
     """
-    axes = wrap_axes(range(input.ndim) if dim is None else as_integers(dim), input.ndim)
+    axes = normalize_axes(range(input.ndim) if dim is None else as_integers(dim), input.ndim)
     if ord is None or (ord == "fro" and len(axes) == 2):
         return ops.norm(input, 2, dim, keepdim)
     if len(axes) == 1 and not isinstance(ord, str):

@@ -10,7 +10,7 @@ from ctypes import POINTER, byref, c_char_p, c_int, c_int32, c_int64, c_void_p
 import numpy as np
 
 from tenon.core.dtypes import as_dtype
-from tenon.core.installed import LIBRARY
+from tenon.core.install_paths import LIBRARY
 
 ARGUMENT, SHAPE, DTYPE, MODEL_FILE, PLUGIN, RUN, MEMORY = range(1, 8)
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}

@@ -15,7 +15,7 @@ from tenon.core.dtypes import DTYPES
 from tests.capi import runner
 from tests.capi.building import ROOT
 from tests.capi.runner import CError, DLTensor, call, created, library, output, ports, run_from_c
-from tests.runtime.test_files import small
+from tests.runtime.test_files import small_graph
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_a_model_describes_itself(model):
 
 
 def test_a_model_gives_its_metadata(tmp_path):
-    path = small().save(tmp_path / "m.tenon", author="Zoë", note="")
+    path = small_graph().save(tmp_path / "m.tenon", author="Zoë", note="")
     with created("model_load", path, None) as model:
         for key, text in [("author", "Zoë".encode()), ("note", b""), ("absent", None)]:
             call("model_metadata", model, key, byref(value := c_char_p(b"unset")))

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import tenon as tn
 from tenon.cli import main
-from tenon.core import installed
+from tenon.core import install_paths
 from tests.capi.building import EXAMPLES, ROOT, STRICT, build_with_cmake, run
 
 HERE = Path(__file__).parent
@@ -22,12 +22,12 @@ HERE = Path(__file__).parent
 @pytest.fixture(scope="module")
 def package(tmp_path_factory):
     """The CMake package, in a copy of the installed files that has no Python beside it."""
-    source, root = installed.HEADERS.parent, tmp_path_factory.mktemp("moved")
+    source, root = install_paths.HEADERS.parent, tmp_path_factory.mktemp("moved")
     for name in ("include", "lib"):
         shutil.copytree(source / name, root / name)
     for library in source.glob("libdnnl*"):
         (root / library.name).symlink_to(library)
-    return root / installed.CMAKE_PACKAGE.relative_to(source)
+    return root / install_paths.CMAKE_PACKAGE.relative_to(source)
 
 
 @pytest.fixture(scope="module")
@@ -72,20 +72,22 @@ def test_the_example_plugin_goes_from_python_to_c(programs, package, tmp_path):
 
 
 def test_the_library_exports_what_its_header_declares_and_no_more():
-    header = (installed.HEADERS / "tenon" / "tenon.h").read_text()
+    header = (install_paths.HEADERS / "tenon" / "tenon.h").read_text()
     declared = set(re.findall(r"^TENON_EXPORT [^(]*?(\w+)\(", header, re.MULTILINE))
-    listed = run("nm", "--dynamic", "--defined-only", installed.LIBRARY)
+    listed = run("nm", "--dynamic", "--defined-only", install_paths.LIBRARY)
     exported = {line.split()[-1] for line in listed.splitlines()}
     assert exported == declared == set((HERE / "symbols.txt").read_text().split())
 
 
 def test_the_library_needs_no_python_and_finds_the_bundled_onednn(tmp_path, monkeypatch):
-    (tmp_path / "libdnnl.so.3").symlink_to(installed.LIBRARY)
+    (tmp_path / "libdnnl.so.3").symlink_to(install_paths.LIBRARY)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
-    found = dict(re.findall(r"(\S+) => (\S+)", run("ldd", installed.LIBRARY)))
+    found = dict(re.findall(r"(\S+) => (\S+)", run("ldd", install_paths.LIBRARY)))
     assert not [name for name, path in found.items() if "python" in name or path == "not"]
-    assert not re.search(r" _?Py", run("nm", "--dynamic", "--undefined-only", installed.LIBRARY))
-    for bundled in installed.HEADERS.parent.glob("libdnnl*"):
+    assert not re.search(
+        r" _?Py", run("nm", "--dynamic", "--undefined-only", install_paths.LIBRARY)
+    )
+    for bundled in install_paths.HEADERS.parent.glob("libdnnl*"):
         assert bundled.samefile(found[bundled.name])
 
 

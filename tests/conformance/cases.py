@@ -8,10 +8,10 @@ import numpy as np
 
 import tenon as tn
 from tenon import _runtime
-from tenon.dispatch.op import TABLE
-from tenon.dispatch.samples import Values
+from tenon.dispatch.op import OP_TABLE
+from tenon.dispatch.samples import RandomTensor
 
-OPS = {key: op for key, op in TABLE.items() if op.options.get("samples")}
+OPS = {key: op for key, op in OP_TABLE.items() if op.options.get("samples")}
 LAYOUTS = ("row-major", "channels-last", "transposed", "gaps", "reversed", "broadcast")
 
 # Each of oneDNN's kernels, and the ops whose float32 samples must reach it. oneDNN may decline any
@@ -56,35 +56,37 @@ def assert_onednn_ran(name, events, required):
     assert expected <= ran, f"oneDNN never ran {expected - ran}. It declined because {reasons}"
 
 
-def walk(value, leaf):
+def map_leaves(value, leaf):
     """Apply `leaf` to every item of nested lists, tuples and dicts, and keep the nesting."""
     if isinstance(value, dict):
-        return {key: walk(item, leaf) for key, item in value.items()}
+        return {key: map_leaves(item, leaf) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(walk(item, leaf) for item in value)
+        return (list if isinstance(value, list) else tuple)(
+            map_leaves(item, leaf) for item in value
+        )
     return leaf(value)
 
 
 def leaves(value, of_type=object):
     """The items of nested lists, tuples and dicts that are instances of `of_type`."""
     found = []
-    walk(value, found.append)
+    map_leaves(value, found.append)
     return [item for item in found if isinstance(item, of_type)]
 
 
-def size_of(sample):
+def largest_numel(sample):
     """The number of elements of the sample's largest tensor."""
-    tensors = leaves([sample.args, sample.kwargs], Values)
+    tensors = leaves([sample.args, sample.kwargs], RandomTensor)
     return max((math.prod(tensor.shape) for tensor in tensors), default=0)
 
 
-def suits(sample, dtype):
+def sample_fits_dtype(sample, dtype):
     """Whether a sample can be run in `dtype`.
 
     A fractional argument needs floating data. A sample without data is run once, as float64.
     """
     numbers = leaves([sample.args, sample.kwargs], float)
-    has_data = any(v.role == "data" for v in leaves([sample.args, sample.kwargs], Values))
+    has_data = any(v.role == "data" for v in leaves([sample.args, sample.kwargs], RandomTensor))
     if not has_data:
         return dtype is tn.float64
     return dtype.is_floating_point or all(n % 1 == 0 for n in numbers)
@@ -109,16 +111,18 @@ def _random_array(values, dtype, random):
     return (np.sort(array) if values.role == "ascending" else np.asarray(array)).astype(dtype.numpy)
 
 
-def arrays_of(op, sample, dtype):
+def sample_arrays(op, sample, dtype):
     """The sample's (args, kwargs), with a seeded NumPy array for each tensor."""
     random = np.random.default_rng([zlib.crc32(op.name.encode()), dtype.code])
-    return walk(
+    return map_leaves(
         (sample.args, sample.kwargs),
-        lambda value: _random_array(value, dtype, random) if isinstance(value, Values) else value,
+        lambda value: (
+            _random_array(value, dtype, random) if isinstance(value, RandomTensor) else value
+        ),
     )
 
 
-def laid_out(array, layout):
+def tensor_with_layout(array, layout):
     """A tensor with the values of `array`, in one of `LAYOUTS`.
 
     "broadcast" repeats the first slice, and so changes the values. "gaps" puts 77 between the
@@ -140,11 +144,13 @@ def laid_out(array, layout):
     return tn.tensor(wide)[..., 1::2]
 
 
-def tensors_of(arguments, layout="row-major"):
+def arrays_to_tensors(arguments, layout="row-major"):
     """Replace each NumPy array in nested arguments with a tensor in `layout`."""
-    return walk(arguments, lambda x: laid_out(x, layout) if isinstance(x, np.ndarray) else x)
+    return map_leaves(
+        arguments, lambda x: tensor_with_layout(x, layout) if isinstance(x, np.ndarray) else x
+    )
 
 
-def values_of(x):
+def to_wide_array(x):
     """The values of a tensor, as a NumPy array of float64 or int64."""
     return x.detach().numpy().astype(np.float64 if x.is_floating_point() else np.int64)

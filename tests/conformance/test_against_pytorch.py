@@ -5,16 +5,16 @@ import pytest
 import torch
 
 import tenon as tn
-from tenon.dispatch.verify import difference
+from tenon.dispatch.verify import describe_mismatch
 from tests.conformance.cases import (
     OPS,
-    arrays_of,
+    arrays_to_tensors,
+    largest_numel,
     leaves,
-    size_of,
-    suits,
-    tensors_of,
-    values_of,
-    walk,
+    map_leaves,
+    sample_arrays,
+    sample_fits_dtype,
+    to_wide_array,
 )
 
 
@@ -93,17 +93,19 @@ def test_values_shapes_and_dtypes_match_pytorch(name):
     compared = set()
     for dtype in (dtype for dtype in op.dtypes if dtype not in (tn.float16, tn.bfloat16)):
         for index, sample in enumerate(op.options["samples"]):
-            if not suits(sample, dtype) or (size_of(sample) > 10_000 and dtype is not tn.float64):
+            if not sample_fits_dtype(sample, dtype) or (
+                largest_numel(sample) > 10_000 and dtype is not tn.float64
+            ):
                 continue
-            arguments = arrays_of(op, sample, dtype)
-            args, kwargs = walk(arguments, to_torch)
+            arguments = sample_arrays(op, sample, dtype)
+            args, kwargs = map_leaves(arguments, to_torch)
             try:
                 expected = leaves(pytorch_equivalent(op)(*args, **kwargs))
             except (RuntimeError, NotImplementedError):
                 if dtype.is_floating_point:
                     raise
                 continue
-            args, kwargs = tensors_of(arguments)
+            args, kwargs = arrays_to_tensors(arguments)
             with tn.flags(reference=True):
                 actual = leaves(op(*args, **kwargs))
             compared.add(dtype)
@@ -114,5 +116,7 @@ def test_values_shapes_and_dtypes_match_pytorch(name):
                     continue
                 y = tn.tensor(y)
                 assert (x.dtype, x.shape) == (y.dtype, y.shape), case
-                assert not difference(values_of(x), values_of(y), x.dtype, term=1), case
+                assert not describe_mismatch(to_wide_array(x), to_wide_array(y), x.dtype, term=1), (
+                    case
+                )
     assert compared

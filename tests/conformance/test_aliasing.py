@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import tenon as tn
-from tenon.dispatch.samples import Sample, Values
-from tests.conformance.cases import OPS, arrays_of, leaves, size_of, walk
+from tenon.dispatch.samples import RandomTensor, Sample
+from tests.conformance.cases import OPS, largest_numel, leaves, map_leaves, sample_arrays
 from tests.conformance.test_against_pytorch import PUBLIC, pytorch_equivalent, to_torch
 
 # Tenon's `unfold` returns a read-only copy, and PyTorch has no `reshape_` or `flatten_`.
@@ -22,7 +22,7 @@ def degenerate_variants(sample):
 
     def with_ones_from(axis):
         def shrink(value):
-            if not isinstance(value, Values):
+            if not isinstance(value, RandomTensor):
                 return value
             shape = value.shape[:axis] + (1,) * len(value.shape[axis:])
             return dataclasses.replace(value, shape=shape)
@@ -35,7 +35,9 @@ def degenerate_variants(sample):
     shapes = [lambda value: value, with_ones_from(0), with_ones_from(2)]
     integers = [lambda value: value, with_integers(0), with_integers(1)]
     for change_shape, change_integer in itertools.product(shapes, integers):
-        args, kwargs = walk(walk((sample.args, sample.kwargs), change_shape), change_integer)
+        args, kwargs = map_leaves(
+            map_leaves((sample.args, sample.kwargs), change_shape), change_integer
+        )
         yield Sample(*args, **kwargs)
 
 
@@ -59,7 +61,7 @@ def call(library, function, arguments, layout):
             return in_layout(library, value, layout)
         return to_torch(value) if library is torch else value
 
-    args, kwargs = walk(arguments, convert)
+    args, kwargs = map_leaves(arguments, convert)
     results = leaves(function(*args, **kwargs), library.Tensor)
     return leaves([args, kwargs], library.Tensor), [y for y in results if y.numel()]
 
@@ -79,9 +81,11 @@ def test_results_alias_inputs_as_in_pytorch(name):
     op = OPS[name]
     dtype = tn.float64 if tn.float64 in op.dtypes else tn.int64
     compared = 0
-    for sample in [sample for sample in op.options["samples"] if size_of(sample) < 10_000][:4]:
+    for sample in [sample for sample in op.options["samples"] if largest_numel(sample) < 10_000][
+        :4
+    ]:
         for variant in degenerate_variants(sample):
-            arguments = arrays_of(op, variant, dtype)
+            arguments = sample_arrays(op, variant, dtype)
             has_images = any(array.ndim == 4 for array in leaves(arguments, np.ndarray))
             for layout in LAYOUTS if has_images else ("contiguous", "transposed"):
                 try:
@@ -96,7 +100,7 @@ def test_results_alias_inputs_as_in_pytorch(name):
                 assert sharing(tn, inputs, results) == expected, case
                 if layout == "convolved":
                     # Nominal strides decide whether a later `reshape` of the result aliases it.
-                    is_contiguous = [y._layout.nominal.has_order() for y in results]
+                    is_contiguous = [y._layout.nominal.is_dense_in_order() for y in results]
                     assert is_contiguous == [y.is_contiguous() for y in torch_results], case
                 compared += 1
     assert compared

@@ -5,31 +5,31 @@ import pytest
 
 import tenon as tn
 from tenon import _runtime
-from tenon.dispatch.op import TABLE
+from tenon.dispatch.op import OP_TABLE
 from tenon.dispatch.primitive import Primitive
-from tenon.dispatch.verify import difference
-from tenon.ops.added import AddedOp
+from tenon.dispatch.verify import describe_mismatch
+from tenon.ops.custom_base import CustomOp
 from tests.conformance.cases import (
     LAYOUTS,
     ONEDNN_BACKWARD,
     ONEDNN_FORWARD,
     OPS,
-    arrays_of,
+    arrays_to_tensors,
     assert_onednn_ran,
+    largest_numel,
     leaves,
-    size_of,
-    suits,
-    tensors_of,
-    values_of,
+    sample_arrays,
+    sample_fits_dtype,
+    to_wide_array,
 )
 from tests.needs import needs_onednn
 
-HALVES = (tn.float16, tn.bfloat16)
+HALF_DTYPES = (tn.float16, tn.bfloat16)
 
 
 def run_verified(op, arguments, layout, backend):
     """Run an op with each kernel verified, and return its tensors and its profile's events."""
-    args, kwargs = tensors_of(arguments, layout)
+    args, kwargs = arrays_to_tensors(arguments, layout)
     with tn.testing.backend(backend), tn.verify(), tn.profile() as profile:
         results = leaves(op(*args, **kwargs), tn.Tensor)
     return results, profile.events
@@ -48,7 +48,7 @@ def layouts_for(op, sample, dtype, index):
     """
     # An in-place op cannot write to the last layout, "broadcast".
     layouts = LAYOUTS[:-1] if op.name.endswith("_") else LAYOUTS
-    if dtype is tn.float32 or (dtype in (tn.float64, tn.int64) and size_of(sample) < 1000):
+    if dtype is tn.float32 or (dtype in (tn.float64, tn.int64) and largest_numel(sample) < 1000):
         return layouts
     return ["row-major", layouts[1 + (index + dtype.code) % (len(layouts) - 1)]]
 
@@ -58,11 +58,11 @@ def test_kernels_match_the_reference(name):
     op = OPS[name]
     float32_events = []
     for dtype in op.dtypes:
-        backends = ["native", "onednn"] if dtype in (tn.float32, *HALVES) else ["native"]
+        backends = ["native", "onednn"] if dtype in (tn.float32, *HALF_DTYPES) else ["native"]
         for index, sample in enumerate(op.options["samples"]):
-            if not suits(sample, dtype):
+            if not sample_fits_dtype(sample, dtype):
                 continue
-            arguments = arrays_of(op, sample, dtype)
+            arguments = sample_arrays(op, sample, dtype)
             expected, _ = run_verified(op, arguments, "row-major", "reference")
             for layout in layouts_for(op, sample, dtype, index):
                 strides = set()
@@ -81,11 +81,13 @@ def test_kernels_match_the_reference(name):
                     strides.add(repr(list(map(significant_strides, results))))
                     # A broadcast input has other values, and a composite rounds to half at each
                     # step. In those cases only `verify` checks the kernels.
-                    if layout == "broadcast" or dtype in HALVES:
+                    if layout == "broadcast" or dtype in HALF_DTYPES:
                         continue
                     for x, y in zip(results, expected, strict=True):
                         assert (x.dtype, x.shape) == (y.dtype, y.shape), case
-                        assert not difference(values_of(x), values_of(y), x.dtype, term=1), case
+                        assert not describe_mismatch(
+                            to_wide_array(x), to_wide_array(y), x.dtype, term=1
+                        ), case
                 assert len(strides) == 1, f"the backends' strides differ for {case}"
     assert_onednn_ran(name, float32_events, ONEDNN_FORWARD)
 
@@ -103,27 +105,27 @@ def test_a_call_from_the_dispatch_cache_equals_an_uncached_call(name):
     op = OPS[name]
     for dtype in {tn.float32, tn.float64, tn.int64} & set(op.dtypes):
         for sample in op.options["samples"]:
-            if not suits(sample, dtype) or size_of(sample) > 10_000:
+            if not sample_fits_dtype(sample, dtype) or largest_numel(sample) > 10_000:
                 continue
-            first = arrays_of(op, sample, dtype)
+            first = sample_arrays(op, sample, dtype)
             # Another op's seed gives other values with the same signature. The dispatch cache
             # must not have captured the first call's values.
-            second = arrays_of(TABLE["_getitem"], sample, dtype)
+            second = sample_arrays(OP_TABLE["_getitem"], sample, dtype)
             expected, _ = run_verified(op, second, "row-major", "native")
             with tn.testing.backend("native"):
                 for arguments in (first, second):
-                    args, kwargs = tensors_of(arguments)
+                    args, kwargs = arrays_to_tensors(arguments)
                     results = leaves(op(*args, **kwargs), tn.Tensor)
             for x, y in zip(results, expected, strict=True):
                 np.testing.assert_array_equal(x.numpy(), y.numpy(), strict=True)
 
 
 def test_every_primitive_has_a_native_kernel():
-    built_in = [op for op in TABLE.values() if not isinstance(op, AddedOp)]
+    built_in = [op for op in OP_TABLE.values() if not isinstance(op, CustomOp)]
     declared = {op.name for op in built_in if isinstance(op, Primitive) and not op.is_view}
     assert declared <= set(_runtime.kernel_names(_runtime.Backend.native))
 
 
 def test_every_public_op_has_samples_unless_it_is_random():
-    without_samples = {op for op in TABLE.values() if op.names and not op.options.get("samples")}
+    without_samples = {op for op in OP_TABLE.values() if op.names and not op.options.get("samples")}
     assert {op.__module__ for op in without_samples} == {"tenon.ops.random"}

@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 import tenon as tn
-from tests.conformance.cases import OPS, arrays_of, laid_out, leaves, size_of, suits, tensors_of
+from tests.conformance.cases import (
+    OPS,
+    arrays_to_tensors,
+    largest_numel,
+    leaves,
+    sample_arrays,
+    sample_fits_dtype,
+    tensor_with_layout,
+)
 from tests.conformance.test_gradients import as_function
 
 IN_PLACE = [name for name, op in OPS.items() if op.in_place and op.names]
@@ -14,9 +22,9 @@ def sample_calls(op, max_numel=10**6):
     """Yield the arguments of each of an op's samples, and the op's result for them."""
     dtype = tn.float64 if tn.float64 in op.dtypes else tn.int32
     for sample in op.options["samples"]:
-        if suits(sample, dtype) and size_of(sample) <= max_numel:
-            arguments = arrays_of(op, sample, dtype)
-            args, kwargs = tensors_of(arguments)
+        if sample_fits_dtype(sample, dtype) and largest_numel(sample) <= max_numel:
+            arguments = sample_arrays(op, sample, dtype)
+            args, kwargs = arrays_to_tensors(arguments)
             yield arguments, op(*args, **kwargs)
 
 
@@ -30,9 +38,9 @@ def test_out_receives_the_result(name):
     for arguments, expected in sample_calls(OPS[name]):
         if not isinstance(expected, tn.Tensor):
             continue
-        args, kwargs = tensors_of(arguments)
+        args, kwargs = arrays_to_tensors(arguments)
         for layout in ("row-major", "gaps", "transposed"):
-            out = laid_out(np.ones(expected.shape, expected.dtype.numpy), layout)
+            out = tensor_with_layout(np.ones(expected.shape, expected.dtype.numpy), layout)
             assert OPS[name](*args, **kwargs, out=out) is out
             np.testing.assert_allclose(out.numpy(), expected.numpy(), rtol=1e-12)
         with pytest.raises(tn.ShapeError, match=name):
@@ -47,7 +55,7 @@ def test_in_place_reuses_the_storage_and_increments_the_version(name):
             continue
         # The second call in each layout comes from the dispatch cache.
         for layout in ("row-major", "gaps", "reversed") * 2:
-            (x, *args), kwargs = tensors_of(arguments, layout)
+            (x, *args), kwargs = arrays_to_tensors(arguments, layout)
             address = x.data_ptr()
             version = x.version
             assert getattr(x, f"{name}_")(*args, **kwargs) is x

@@ -4,21 +4,21 @@ import numpy as np
 import pytest
 
 import tenon as tn
-from tenon.dispatch.samples import Values
-from tenon.dispatch.verify import difference
+from tenon.dispatch.samples import RandomTensor
+from tenon.dispatch.verify import describe_mismatch
 from tests.conformance.cases import (
     LAYOUTS,
     ONEDNN_BACKWARD,
     OPS,
-    arrays_of,
+    arrays_to_tensors,
     assert_onednn_ran,
-    laid_out,
+    largest_numel,
     leaves,
-    size_of,
-    suits,
-    tensors_of,
-    values_of,
-    walk,
+    map_leaves,
+    sample_arrays,
+    sample_fits_dtype,
+    tensor_with_layout,
+    to_wide_array,
 )
 
 DIFFERENTIABLE = [name for name, op in OPS.items() if tn.float64 in op.dtypes]
@@ -46,12 +46,12 @@ def assert_compared(name, count):
 
 def as_function(op, arguments, layout="row-major"):
     """Return the op as a function of its floating tensors, and those tensors as leaves."""
-    arguments = tensors_of(arguments, layout)
+    arguments = arrays_to_tensors(arguments, layout)
     inputs = [x for x in leaves(arguments, tn.Tensor) if x.is_floating_point()]
 
     def function(*values):
         replacements = dict(zip(map(id, inputs), values, strict=True))
-        args, kwargs = walk(arguments, lambda x: replacements.get(id(x), x))
+        args, kwargs = map_leaves(arguments, lambda x: replacements.get(id(x), x))
         if op.name.endswith("_"):
             args = (args[0].clone(), *args[1:])
         return [y for y in leaves(op(*args, **kwargs), tn.Tensor) if y.is_floating_point()]
@@ -63,11 +63,11 @@ def shrink_sample(sample):
     """A copy of a large sample with smaller sizes, so that gradient checks are quick."""
     smaller_sizes = {57: 5, 59: 6, 50: 4, 70_001: 9, 9_001: 3, 301: 6, 217: 3}
     return type(sample)(
-        *walk(
+        *map_leaves(
             sample.args,
             lambda v: (
-                Values(tuple(smaller_sizes.get(n, n) for n in v.shape), v.low, v.high, v.role)
-                if isinstance(v, Values)
+                RandomTensor(tuple(smaller_sizes.get(n, n) for n in v.shape), v.low, v.high, v.role)
+                if isinstance(v, RandomTensor)
                 else v
             ),
         ),
@@ -75,20 +75,22 @@ def shrink_sample(sample):
     )
 
 
-def cases_of(op, dtype):
+def gradient_cases(op, dtype):
     """Yield the index and the arguments of each of an op's samples that can run in `dtype`."""
     for index, sample in enumerate(op.options["samples"]):
-        if suits(sample, dtype) and op.name != "argsort":
+        if sample_fits_dtype(sample, dtype) and op.name != "argsort":
             yield (
                 index,
-                arrays_of(op, shrink_sample(sample) if size_of(sample) > 10_000 else sample, dtype),
+                sample_arrays(
+                    op, shrink_sample(sample) if largest_numel(sample) > 10_000 else sample, dtype
+                ),
             )
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_derivatives_match_finite_differences(name):
     compared = 0
-    for index, arguments in cases_of(OPS[name], tn.float64):
+    for index, arguments in gradient_cases(OPS[name], tn.float64):
         function, inputs = as_function(OPS[name], arguments)
         outputs = function(*inputs) if inputs else []
         if not outputs or any(y.dtype is not tn.float64 for y in outputs):
@@ -103,7 +105,7 @@ def test_derivatives_match_finite_differences(name):
     assert_compared(name, compared)
 
 
-def gradients(op, arguments, layout):
+def compute_gradients(op, arguments, layout):
     """The gradients of an op's floating inputs, for seeded random output gradients."""
     function, inputs = as_function(op, arguments, layout)
     outputs = [y for y in function(*inputs) if y.requires_grad] if inputs else []
@@ -114,7 +116,10 @@ def gradients(op, arguments, layout):
         np.asarray(random.uniform(-1, 1, y.shape)).astype(y.dtype.numpy) for y in outputs
     ]
     return tn.grad(
-        outputs, inputs, [laid_out(s, layout) for s in output_grads], materialize_grads=True
+        outputs,
+        inputs,
+        [tensor_with_layout(s, layout) for s in output_grads],
+        materialize_grads=True,
     )
 
 
@@ -123,17 +128,19 @@ def test_gradients_agree_on_every_backend_and_layout(name):
     op = OPS[name]
     compared = 0
     events = []
-    for index, arguments in cases_of(op, tn.float32):
+    for index, arguments in gradient_cases(op, tn.float32):
         with tn.testing.backend("reference"):
-            expected = gradients(op, arguments, "row-major")
+            expected = compute_gradients(op, arguments, "row-major")
         for backend in ("onednn", "native") if expected else ():
             for layout in LAYOUTS[:-1]:
                 with tn.testing.backend(backend), tn.verify(), tn.profile() as profile:
-                    actual = gradients(op, arguments, layout)
+                    actual = compute_gradients(op, arguments, layout)
                 events += profile.events
                 compared += sum(x.numel() > 0 for x in actual)
                 for x, y in zip(actual, expected, strict=True):
-                    mismatch = difference(values_of(x), values_of(y), x.dtype, term=1)
+                    mismatch = describe_mismatch(
+                        to_wide_array(x), to_wide_array(y), x.dtype, term=1
+                    )
                     assert not mismatch, f"sample {index}, {layout}, on {backend}"
     assert_compared(name, compared)
     assert_onednn_ran(name, events, ONEDNN_BACKWARD)
@@ -143,8 +150,8 @@ def test_gradients_agree_on_every_backend_and_layout(name):
 def test_backward_kernels_match_their_references_in_other_dtypes(dtype):
     for name in DIFFERENTIABLE:
         results = []
-        for _, arguments in cases_of(OPS[name], dtype):
+        for _, arguments in gradient_cases(OPS[name], dtype):
             with tn.testing.backend("onednn"), tn.verify():
-                results += gradients(OPS[name], arguments, "channels-last")
+                results += compute_gradients(OPS[name], arguments, "channels-last")
         assert all(x.dtype is dtype for x in results)
         assert_compared(name, len(results))

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 import tenon as tn
-from tenon.dispatch.verify import difference
+from tenon.dispatch.verify import describe_mismatch
 from tests.conformance.cases import (
     OPS,
-    arrays_of,
+    arrays_to_tensors,
+    largest_numel,
     leaves,
-    size_of,
-    suits,
-    tensors_of,
-    values_of,
-    walk,
+    map_leaves,
+    sample_arrays,
+    sample_fits_dtype,
+    to_wide_array,
 )
 
 # These ops read their inputs' values in Python, so tracing them may fail.
@@ -28,13 +28,13 @@ DATA_DEPENDENT = {
 def sample_functions(op, dtype):
     """Yield each of an op's samples as a function of tensors, and those tensors."""
     for sample in op.options["samples"]:
-        if suits(sample, dtype) and size_of(sample) < 20_000:
-            arguments = tensors_of(arrays_of(op, sample, dtype))
+        if sample_fits_dtype(sample, dtype) and largest_numel(sample) < 20_000:
+            arguments = arrays_to_tensors(sample_arrays(op, sample, dtype))
             inputs = leaves(arguments, tn.Tensor)
 
             def function(*values, arguments=arguments, inputs=inputs):
                 replacements = dict(zip(map(id, inputs), values, strict=True))
-                args, kwargs = walk(arguments, lambda x: replacements.get(id(x), x))
+                args, kwargs = map_leaves(arguments, lambda x: replacements.get(id(x), x))
                 if op.name.endswith("_"):
                     args = (args[0].clone(), *args[1:])
                 return leaves(op(*args, **kwargs))
@@ -59,7 +59,7 @@ def with_gradients(function):
 def assert_same(actual, expected):
     for x, y in zip(map(tn.asarray, actual), map(tn.asarray, expected), strict=True):
         assert (x.dtype, x.shape) == (y.dtype, y.shape)
-        assert not difference(values_of(x), values_of(y), x.dtype, term=1)
+        assert not describe_mismatch(to_wide_array(x), to_wide_array(y), x.dtype, term=1)
 
 
 @pytest.mark.parametrize("name", OPS)

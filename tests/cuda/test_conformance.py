@@ -10,47 +10,52 @@ import numpy as np
 import pytest
 
 import tenon as tn
-from tenon.cuda.backend import way_of
-from tenon.dispatch.flags import placed
-from tenon.dispatch.op import TABLE
+from tenon.cuda.backend import select_runner
+from tenon.dispatch.flags import default_device
+from tenon.dispatch.op import OP_TABLE
 from tenon.dispatch.primitive import Primitive
-from tenon.dispatch.samples import Values
-from tenon.dispatch.verify import difference
-from tenon.ops.added import AddedOp
+from tenon.dispatch.samples import RandomTensor
+from tenon.dispatch.verify import describe_mismatch
+from tenon.ops.custom_base import CustomOp
 from tests.conformance.cases import (
     LAYOUTS,
     OPS,
-    arrays_of,
+    arrays_to_tensors,
+    largest_numel,
     leaves,
-    size_of,
-    suits,
-    tensors_of,
-    values_of,
+    sample_arrays,
+    sample_fits_dtype,
+    to_wide_array,
 )
-from tests.conformance.test_backends import HALVES, significant_strides
-from tests.conformance.test_gradients import DIFFERENTIABLE, as_function, cases_of, gradients
+from tests.conformance.test_backends import HALF_DTYPES, significant_strides
+from tests.conformance.test_gradients import (
+    DIFFERENTIABLE,
+    as_function,
+    compute_gradients,
+    gradient_cases,
+)
 
 
 def on_gpu():
     """Return a context in which the conformance helpers create their tensors on the GPU."""
-    return placed(tn.zeros((), device="cuda").device)
+    return default_device(tn.zeros((), device="cuda").device)
 
 
 def assert_matches_cpu(actual, expected, case):
     for x, y in zip(actual, expected, strict=True):
         assert (x.device.type, x.dtype, x.shape) == ("cuda", y.dtype, y.shape), case
-        mismatch = difference(values_of(x.cpu()), values_of(y), x.dtype, term=1)
+        mismatch = describe_mismatch(to_wide_array(x.cpu()), to_wide_array(y), x.dtype, term=1)
         assert not mismatch, f"{case}: {mismatch}"
 
 
 def cases(op, is_real):
     layouts = LAYOUTS[: -1 if op.name.endswith("_") else None]
     for index, sample in enumerate(op.options["samples"]):
-        dtypes = [dtype for dtype in op.dtypes if suits(sample, dtype)]
+        dtypes = [dtype for dtype in op.dtypes if sample_fits_dtype(sample, dtype)]
         if is_real:
             yield from itertools.product([index], dtypes, layouts)
         else:
-            is_cheap = size_of(sample) < 10_000 and index < 4
+            is_cheap = largest_numel(sample) < 10_000 and index < 4
             dtypes = dtypes if is_cheap else dtypes[::-1][index % 2 :][:1]
             yield from ((index, d, layouts[(index + d.code) % len(layouts)]) for d in dtypes)
 
@@ -60,11 +65,11 @@ def test_an_op_matches_its_reference(name, is_real):
     op = OPS[name]
     for index, dtype, layout in cases(op, is_real):
         case = f"sample {index} in {dtype.name}, {layout}"
-        arguments = arrays_of(op, op.options["samples"][index], dtype)
-        args, kwargs = tensors_of(arguments, layout)
+        arguments = sample_arrays(op, op.options["samples"][index], dtype)
+        args, kwargs = arrays_to_tensors(arguments, layout)
         expected = leaves(op(*args, **kwargs), tn.Tensor)
         with on_gpu():
-            args, kwargs = tensors_of(arguments, layout)
+            args, kwargs = arrays_to_tensors(arguments, layout)
         creates = not leaves(arguments, np.ndarray)
         with (
             on_gpu() if creates else contextlib.nullcontext(),
@@ -80,20 +85,20 @@ def test_an_op_matches_its_reference(name, is_real):
         assert all(x.is_cuda for x in results), case
         assert list(map(significant_strides, results)) == list(map(significant_strides, expected))
         # A composite rounds to half at each step, so only its kernels are checked.
-        if dtype not in HALVES:
+        if dtype not in HALF_DTYPES:
             assert_matches_cpu(results, expected, case)
 
 
 @pytest.mark.parametrize("name", OPS)
 def test_a_replay_gives_what_the_first_call_gave(name):
     op = OPS[name]
-    sample = min(op.options["samples"], key=size_of)
-    dtype = [dtype for dtype in op.dtypes if suits(sample, dtype)][-1]
+    sample = min(op.options["samples"], key=largest_numel)
+    dtype = [dtype for dtype in op.dtypes if sample_fits_dtype(sample, dtype)][-1]
     results = []
     for _ in range(2):
         tn.manual_seed(0)
         with on_gpu():
-            args, kwargs = tensors_of(arrays_of(op, sample, dtype))
+            args, kwargs = arrays_to_tensors(sample_arrays(op, sample, dtype))
         results.append([x.cuda() for x in leaves(op(*args, **kwargs), tn.Tensor)])
     if "empty" not in name:
         assert_matches_cpu(results[1], [x.cpu() for x in results[0]], name)
@@ -102,10 +107,10 @@ def test_a_replay_gives_what_the_first_call_gave(name):
 @pytest.mark.parametrize("name", [name for name in DIFFERENTIABLE if name != "to"])
 def test_an_ops_gradients_match_those_on_the_cpu(name, is_real):
     op = OPS[name]
-    for index, arguments in cases_of(op, tn.float32):
+    for index, arguments in gradient_cases(op, tn.float32):
         if not any(x.dtype.kind == "f" for x in leaves(arguments, np.ndarray)):
             continue
-        expected = gradients(op, arguments, "row-major")
+        expected = compute_gradients(op, arguments, "row-major")
         for layout in LAYOUTS[:-1] if is_real else [LAYOUTS[index % 5]]:
             with on_gpu():
                 function, inputs = as_function(op, arguments, layout)
@@ -130,17 +135,22 @@ def test_a_kernel_treats_extreme_values_as_its_reference_does(name):
     for sample, dtype in itertools.product(op.options["samples"], EXTREMES):
         # Casting NaN to an integer is undefined.
         casts = name == "_copy" and sample.args[1] is not None
-        if dtype not in op.dtypes or not suits(sample, dtype) or casts or size_of(sample) > 20_000:
+        if (
+            dtype not in op.dtypes
+            or not sample_fits_dtype(sample, dtype)
+            or casts
+            or largest_numel(sample) > 20_000
+        ):
             continue
-        arguments = arrays_of(op, sample, dtype)
-        operands = leaves([sample.args, sample.kwargs], Values)
+        arguments = sample_arrays(op, sample, dtype)
+        operands = leaves([sample.args, sample.kwargs], RandomTensor)
         for values, x in zip(operands, leaves(arguments, np.ndarray), strict=True):
             if values.role == "data" and op.promotion:
                 x[...] = random.choice(EXTREMES[dtype], x.shape)
             elif values.role == "data" and x.size and dtype is tn.float32:
                 x.flat[random.integers(x.size)] = random.choice(EXTREMES[dtype][:3])
         with on_gpu():
-            args, kwargs = tensors_of(arguments)
+            args, kwargs = arrays_to_tensors(arguments)
         # A divisor of zero is an error on both devices.
         with tn.verify(), contextlib.suppress(ZeroDivisionError):
             op(*args, **kwargs)
@@ -162,9 +172,11 @@ def test_a_users_op_goes_to_the_cpu_and_back():
 
 
 def test_only_users_ops_go_to_the_cpu():
-    kernels = [op for op in TABLE.values() if isinstance(op, Primitive) and not op.is_view]
+    kernels = [op for op in OP_TABLE.values() if isinstance(op, Primitive) and not op.is_view]
     on_cpu = {
-        op.name for op in kernels if way_of(op)[0] == "on the CPU" and not isinstance(op, AddedOp)
+        op.name
+        for op in kernels
+        if select_runner(op)[0] == "on the CPU" and not isinstance(op, CustomOp)
     }
     # Only a graph pass creates this op, and graphs run on the CPU.
     assert on_cpu == {"elementwise_group"}

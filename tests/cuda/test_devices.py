@@ -10,7 +10,7 @@ import pytest
 
 import tenon as tn
 from tenon import nn
-from tenon.dispatch import routes
+from tenon.dispatch import dispatch_cache
 
 
 def on_gpu(*values):
@@ -77,7 +77,7 @@ def test_calls_that_are_replayed_follow_their_arguments():
         assert x.grad.tolist() == [2, 1]
         with tn.no_grad():
             assert not x.cumsum(0).requires_grad
-    assert routes.shortcut(routes.signature(tn.cumsum, (y, 0), {}))
+    assert dispatch_cache.find_gpu_call(dispatch_cache.gpu_call_key(tn.cumsum, (y, 0), {}))
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 import numpy as np
 
 import tenon as tn
-from tenon.dispatch.verify import difference
-from tests.conformance.cases import values_of
+from tenon.dispatch.verify import describe_mismatch
+from tests.conformance.cases import to_wide_array
 from tests.differential.draws import ALL_DTYPES, NUMBERS
 
 
@@ -23,12 +23,12 @@ def test_exclusive_and_reversed_scans_forward_and_backward(for_draws):
         x.requires_grad_(dtype.is_floating_point)
         axis = draw.axis(shape)
         y = tn.cumsum(x, axis, exclusive=exclusive, reverse=reverse)
-        pairs = [(y, scan(values_of(x), axis, exclusive, reverse))]
+        pairs = [(y, scan(to_wide_array(x), axis, exclusive, reverse))]
         if x.requires_grad:
             (x_grad,) = tn.grad(y, x, grad)
-            pairs.append((x_grad, scan(values_of(grad), axis, exclusive, not reverse)))
+            pairs.append((x_grad, scan(to_wide_array(grad), axis, exclusive, not reverse)))
         for actual, expected in pairs:
-            assert not difference(values_of(actual), expected, actual.dtype, term=1)
+            assert not describe_mismatch(to_wide_array(actual), expected, actual.dtype, term=1)
         return True
 
     for_draws(check)

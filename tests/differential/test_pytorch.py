@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import tenon as tn
-from tenon.dispatch.verify import difference
-from tests.conformance.cases import leaves, values_of, walk
+from tenon.dispatch.verify import describe_mismatch
+from tests.conformance.cases import leaves, map_leaves, to_wide_array
 from tests.differential.calls import FAMILIES, Constant
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -40,7 +40,9 @@ class Operand:
             array, x = draw.maybe_broadcast(array)
         self.requires_grad = x.is_floating_point() and not is_constant
         self.tenon = x.detach().requires_grad_(self.requires_grad)
-        self.torch_same = torch.tensor(values_of(tn.tensor(array))).to(getattr(torch, x.dtype.name))
+        self.torch_same = torch.tensor(to_wide_array(tn.tensor(array))).to(
+            getattr(torch, x.dtype.name)
+        )
         wide_dtype = torch.float64 if x.is_floating_point() else self.torch_same.dtype
         wide = self.torch_same.to(wide_dtype, copy=True)
         self.torch_wide = wide.requires_grad_(self.requires_grad)
@@ -57,14 +59,14 @@ def run(function, arguments, form):
             return getattr(torch, x.name)
         return getattr(x, form) if isinstance(x, Operand) else x
 
-    args, kwargs = walk(arguments, convert)
+    args, kwargs = map_leaves(arguments, convert)
     return leaves(function(*args, **kwargs))
 
 
 def assert_near(x, expected, dtype, label):
     assert x.shape == tuple(expected.shape), label
-    expected_values = values_of(tn.tensor(expected.detach()))
-    assert not difference(values_of(x), expected_values, dtype, term=1), label
+    expected_values = to_wide_array(tn.tensor(expected.detach()))
+    assert not describe_mismatch(to_wide_array(x), expected_values, dtype, term=1), label
 
 
 def compare(draw, name, arguments):
@@ -120,7 +122,7 @@ def compare(draw, name, arguments):
 def test_random_calls(family, for_draws):
     def check(draw):
         name, *arguments = FAMILIES[family](draw)
-        arguments = walk(
+        arguments = map_leaves(
             arguments, lambda x: Operand(draw, x) if isinstance(x, np.ndarray | Constant) else x
         )
         backend = draw.choice(["onednn", "native", None])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.capi.building import tool
+from tests.capi.building import find_program
 from tests.needs import needs_onednn
 
 WORKLOAD = """
@@ -61,6 +61,6 @@ def test_a_onednn_built_for_another_threading_runtime_is_not_used(tmp_path):
     (tmp_path / "dnnl-config.cmake").write_text("set(DNNL_CPU_RUNTIME TBB)")
     (tmp_path / "dnnl-config-version.cmake").write_text("set(PACKAGE_VERSION 3.7)")
     script = Path(__file__).parents[2] / "cmake" / "onednn.cmake"
-    command = [tool("cmake"), f"-Ddnnl_DIR={tmp_path}", "-P", script]
+    command = [find_program("cmake"), f"-Ddnnl_DIR={tmp_path}", "-P", script]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "is built for TBB" in " ".join(result.stderr.split())

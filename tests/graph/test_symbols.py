@@ -7,14 +7,14 @@ import random
 
 import pytest
 
-from tenon.core.symbols import Symbol, SymbolScope, evaluate, least, most
+from tenon.core.symbols import SymbolScope, SymInt, evaluate, sym_max, sym_min
 from tenon.graph.conditions import describe_guard
 
 OPERATIONS = [
     *[(operation, operation) for operation in (operator.add, operator.sub, operator.mul)],
     *[(operation, operation) for operation in (operator.floordiv, operator.mod)],
-    (least, min),
-    (most, max),
+    (sym_min, min),
+    (sym_max, max),
 ]
 RELATIONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
 
@@ -71,7 +71,7 @@ def test_exact_divisions_are_simplified():
 def test_a_size_that_python_converts_is_specialized(use):
     scope = SymbolScope()
     n = scope.symbol("n", 4)
-    assert isinstance(n, Symbol)
+    assert isinstance(n, SymInt)
     assert use(n) == use(4)
     assert scope.replacements == {"n": 4}
 
@@ -79,17 +79,17 @@ def test_a_size_that_python_converts_is_specialized(use):
 @pytest.mark.parametrize(
     ("condition", "text"),
     [
-        (lambda n, m: least(n, 512) == n, "n <= 512"),
-        (lambda n, m: most(n, 4) == n, "n >= 4"),
-        (lambda n, m: least(n, m) == n, "m >= n"),
-        (lambda n, m: least(n, m) >= 3, "n >= 3 and m >= 3"),
+        (lambda n, m: sym_min(n, 512) == n, "n <= 512"),
+        (lambda n, m: sym_max(n, 4) == n, "n >= 4"),
+        (lambda n, m: sym_min(n, m) == n, "m >= n"),
+        (lambda n, m: sym_min(n, m) >= 3, "n >= 3 and m >= 3"),
         (lambda n, m: n < m, "m > n"),
         (lambda n, m: 4 * n > 9, "n >= 3"),
         (lambda n, m: (n - 3) // 2 + 1 >= 1, "n >= 3"),
         (lambda n, m: n // 32 * 32 == n, "n % 32 == 0"),
         (lambda n, m: (n + 1) // 2 * 2 == n, "n % 2 == 0"),
         (lambda n, m: n // 2 // 2 * 4 == n, "n % 4 == 0"),
-        (lambda n, m: most(least(n + 2, 512) - 2, 0) == n, "n <= 510"),
+        (lambda n, m: sym_max(sym_min(n + 2, 512) - 2, 0) == n, "n <= 510"),
         (lambda n, m: n // 10 == 6, "n >= 60 and n <= 69"),
     ],
 )

@@ -6,7 +6,14 @@ import numpy as np
 import pytest
 
 import tenon as tn
-from tests.conformance.cases import OPS, arrays_of, size_of, suits, tensors_of, walk
+from tests.conformance.cases import (
+    OPS,
+    arrays_to_tensors,
+    largest_numel,
+    map_leaves,
+    sample_arrays,
+    sample_fits_dtype,
+)
 
 F = tn.nn.functional
 
@@ -84,7 +91,7 @@ def test_every_kernel_treats_special_values_as_its_reference_does(name):
     for sample in op.options["samples"]:
         # Casting a NaN to an integer is undefined.
         is_cast = name == "_copy" and sample.args[1] is not None
-        if not suits(sample, tn.float32) or size_of(sample) > 20_000 or is_cast:
+        if not sample_fits_dtype(sample, tn.float32) or largest_numel(sample) > 20_000 or is_cast:
             continue
         for special in (nan, inf, -inf):
 
@@ -93,9 +100,9 @@ def test_every_kernel_treats_special_values_as_its_reference_does(name):
                     x.flat[random.integers(x.size)] = special
                 return x
 
-            arguments = walk(arrays_of(op, sample, tn.float32), insert_special)
+            arguments = map_leaves(sample_arrays(op, sample, tn.float32), insert_special)
             for backend in ("onednn", "native"):
-                args, kwargs = tensors_of(arguments)
+                args, kwargs = arrays_to_tensors(arguments)
                 with tn.testing.backend(backend), tn.verify():
                     op(*args, **kwargs)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tenon.md import Potential
 from tenon.md.lammps.launch import prepare
-from tests.capi.building import tool
+from tests.capi.building import find_program
 from tests.md.reference import random_config
 
 TENON = [sys.executable, "-m", "tenon", "lammps"]
@@ -45,7 +45,7 @@ def start(folder, *flags, script=None, ranks=1, program=None, **variables):
 
     Without `program`, LAMMPS gets the environment of `tenon lammps`, but no new Python is started.
     """
-    launcher = [tool("mpirun"), "-n", str(ranks)] if ranks > 1 else []
+    launcher = [find_program("mpirun"), "-n", str(ranks)] if ranks > 1 else []
     environment = os.environ | SETTINGS | {name: str(value) for name, value in variables.items()}
     if not program:
         *program, environment = prepare(environment, [])

@@ -14,7 +14,7 @@ from tenon.cli import main
 from tenon.md.lammps import build
 from tenon.md.lammps.cache import cached_folder
 from tenon.md.lammps.launch import thread_settings
-from tests.capi.building import run, tool
+from tests.capi.building import find_program, run
 from tests.lammps.running import (
     BOX,
     COORD,
@@ -105,7 +105,7 @@ def test_the_command_execs_lammps_and_forwards_its_flags(tmp_path):
 def test_another_mpis_launcher_is_refused(tmp_path):
     status, output = start(tmp_path, program=TENON, OMPI_COMM_WORLD_SIZE=2)
     assert status == 1
-    assert f"Use {tool('mpirun')}" in output
+    assert f"Use {find_program('mpirun')}" in output
 
 
 @pytest.mark.parametrize(
@@ -160,7 +160,7 @@ def test_a_plugin_built_for_a_source_tree_runs_without_the_launcher(tmp_path, mo
 
     config = model(tmp_path / "model")
     model(tmp_path / "model.dp")
-    without_launcher = {"program": [tool("lmp")], "LAMMPS_PLUGIN_PATH": output}
+    without_launcher = {"program": [find_program("lmp")], "LAMMPS_PLUGIN_PATH": output}
     script = f"{SYSTEM}; pair_style deepmd model; pair_coeff * *; {ENERGY}; pair_style tenon "
     for words, remedy in {"model.dp": "model.dp", "model tabulate": "--tabulate model"}.items():
         status, text = start(tmp_path, script=script + words, **without_launcher)
@@ -185,7 +185,7 @@ def build_loader(folder, version, flag):
 )
 def test_a_plugin_for_another_lammps_refuses_to_load(tmp_path, version, flag, built_for):
     build_loader(tmp_path, version, flag)
-    without_launcher = {"program": [tool("lmp")], "LAMMPS_PLUGIN_PATH": tmp_path}
+    without_launcher = {"program": [find_program("lmp")], "LAMMPS_PLUGIN_PATH": tmp_path}
     status, output = start(tmp_path, script="pair_style tenon model", **without_launcher)
     assert status == 1
     assert built_for in output

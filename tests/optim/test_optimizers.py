@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tenon as tn
-from tenon.dispatch.call import cache
+from tenon.dispatch.call import call_cache
 
 SHAPES = [(), (1,), (7,), (0, 3), (5, 3, 3, 3), (300, 257)]
 CASES = [
@@ -127,10 +127,10 @@ def test_a_new_learning_rate_needs_no_new_kernel(name, options):
     x.grad = tn.ones(3)
     optimizer = getattr(tn.optim, name)([x], **options)
     optimizer.step()
-    calls = len(cache)
+    calls = len(call_cache)
     optimizer.param_groups[0]["lr"] = 0.123
     optimizer.step()
-    assert len(cache) == calls
+    assert len(call_cache) == calls
 
 
 @each_kernel

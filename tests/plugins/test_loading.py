@@ -7,17 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tenon as tn
-from tenon.dispatch.op import METHODS, TABLE
+from tenon.dispatch.op import OP_TABLE, TENSOR_METHODS
 from tests.capi.runner import PLUGIN, CError, call
 from tools.derive import function_stubs, support_table
 
 
 def load_error(path):
     """Assert that Python and C refuse a library with the same message, and return it."""
-    before = dict(TABLE)
+    before = dict(OP_TABLE)
     with pytest.raises(tn.PluginError, match=f"^{re.escape(str(path))}: ") as caught:
         tn.load_plugin(path)
-    assert before == TABLE
+    assert before == OP_TABLE
     with pytest.raises(CError) as from_c:
         call("load_plugin", path)
     assert (from_c.value.code, str(from_c.value)) == (PLUGIN, str(caught.value))
@@ -26,25 +26,25 @@ def load_error(path):
 
 def test_its_ops_are_primitives_that_name_their_plugin(samples):
     assert (samples.head.name, samples.head.plugin, samples.head.version) == ("head", "samples", 3)
-    assert samples.head in TABLE.values()
+    assert samples.head in OP_TABLE.values()
 
 
 def test_nothing_public_is_derived_from_added_ops(variant):
-    before = function_stubs(), support_table(), dict(METHODS), dir(tn)
+    before = function_stubs(), support_table(), dict(TENSOR_METHODS), dir(tn)
     tn.load_plugin(variant("quiet"))
 
     @tn.op
     def unlisted(x):
         return x
 
-    assert (function_stubs(), support_table(), METHODS, dir(tn)) == before
+    assert (function_stubs(), support_table(), TENSOR_METHODS, dir(tn)) == before
 
 
 def test_loading_twice_changes_nothing(cubes, libraries, monkeypatch):
-    before = dict(TABLE)
+    before = dict(OP_TABLE)
     monkeypatch.chdir(libraries["cubes"].parent)
     assert tn.load_plugin("libcubes.so") is cubes
-    assert before == TABLE
+    assert before == OP_TABLE
     for _ in range(2):
         call("load_plugin", libraries["cubes"])
 

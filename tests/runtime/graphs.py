@@ -8,7 +8,7 @@ import numpy as np
 import tenon as tn
 from tenon import _runtime
 from tenon.core.dtypes import DTYPES
-from tenon.core.layout import dense
+from tenon.core.layout import dense_layout
 from tenon.io.safetensors import write_tensors
 
 _LIST_KEYS = "sizes guards values inputs constants nodes outputs updates"
@@ -101,7 +101,7 @@ def tensors(arrays):
 
 def layout(code, shape, order):
     """The callback with which a session makes the layouts of its outputs."""
-    return dense(DTYPES[code], shape, order)
+    return dense_layout(DTYPES[code], shape, order)
 
 
 def run(session, *inputs):
@@ -125,12 +125,12 @@ def set_at_path(document, path, value):
     document[last] = value
 
 
-def parts(document, path=()):
+def walk_json(document, path=()):
     """Yield the path and the value of every item in a JSON document, at any depth."""
     if isinstance(document, dict | list):
         for key, value in document.items() if isinstance(document, dict) else enumerate(document):
             yield (*path, key), value
-            yield from parts(value, (*path, key))
+            yield from walk_json(value, (*path, key))
 
 
 def mutate(document, rng):
@@ -138,7 +138,9 @@ def mutate(document, rng):
     document = copy.deepcopy(document)
     # Most mutations keep the structure valid, so that only an op's schema or check can catch them.
     field = rng.choice(["attributes", "attributes", "shape", "inputs", "dtype", "op", None])
-    candidates = [(path, value) for path, value in parts(document) if not field or field in path]
+    candidates = [
+        (path, value) for path, value in walk_json(document) if not field or field in path
+    ]
     path, old = rng.choice(candidates)
     same_type = [value for _, value in candidates if type(value) is type(old)]
     choices = [rng.choice(same_type), rng.choice(same_type), rng.choice([None, [], {}, "", 0.5])]

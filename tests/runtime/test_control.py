@@ -27,7 +27,7 @@ def control(g, op, inputs, outputs, *graphs):
     return outputs
 
 
-def doubling():
+def doubling_graph():
     """A loop that doubles `x` `count` times and stacks the values, then a cond with an arange."""
     g = Graph()
     n = g.size("symbol", "n")
@@ -51,14 +51,14 @@ def doubling():
 
 def test_a_graph_written_by_hand_runs():
     x = floats(3)
-    final, stacked, ramp = doubling().run(x, np.int64(4))
+    final, stacked, ramp = doubling_graph().run(x, np.int64(4))
     np.testing.assert_array_equal(final, 16 * x)
     np.testing.assert_array_equal(stacked, np.outer([1, 2, 4, 8], x))
     assert ramp.tolist() == [0, 1, 2, 3]
 
 
 def test_warm_iterations_allocate_nothing():
-    session, x = doubling().session(), floats(3)
+    session, x = doubling_graph().session(), floats(3)
     blocks = []
     for count in 1000, 1000, 10, 1000:
         before = _runtime.blocks_allocated()
@@ -102,7 +102,7 @@ LOOP, COND = ["nodes", 0], ["nodes", 1]
     ],
 )
 def test_a_damaged_file_is_refused_at_load(path, value, message, tmp_path):
-    g = doubling()
+    g = doubling_graph()
     set_at_path(g.json, path, value)
     with pytest.raises(tn.ModelFileError, match=rf"model\.tenon: .*{message}"):
         Predictor(g.save(tmp_path / "model.tenon"))
@@ -113,14 +113,14 @@ def test_a_damaged_file_is_refused_at_load(path, value, message, tmp_path):
     [(4, [7], "'v4' would have"), (7, [2, 3], "'v7' would have"), (5, [{"size": 2}], "not yet")],
 )
 def test_a_declared_shape_that_the_run_contradicts_is_an_error(value, shape, message):
-    g = doubling()
+    g = doubling_graph()
     g.json["values"][value]["shape"] = shape
     with pytest.raises(tn.ShapeError, match=message):
         g.run(floats(3), np.int64(4))
 
 
 def test_mutated_graphs_crash_neither_the_runtime_nor_the_interpreter(tmp_path):
-    g = doubling()
+    g = doubling_graph()
     original = copy.deepcopy(g.json)
     inputs = {"x": floats(3), "count": 4}
     rng = random.Random(0)

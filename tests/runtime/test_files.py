@@ -14,7 +14,7 @@ from tenon import _runtime
 from tests.runtime.graphs import NO_WINDOW, Graph, floats, load, mutate, run, set_at_path, window
 
 
-def small():
+def small_graph():
     """A graph that computes `cumsum(x * [1, 2, 3])`, and also returns a bool constant."""
     g = Graph()
     g.constant(np.array([True, False]))
@@ -23,12 +23,14 @@ def small():
 
 
 def test_a_file_loads_under_any_name_and_missing_attributes_get_their_frozen_defaults(tmp_path):
-    path = small().save(tmp_path / os.fsdecode(b"caf\xe9.onnx"))
+    path = small_graph().save(tmp_path / os.fsdecode(b"caf\xe9.onnx"))
     assert_array_equal(run(_runtime.Session(load(path)), np.ones(3, np.float32))[0], [1, 3, 6])
 
 
 def test_an_input_keeps_its_name_when_python_reads_the_graph(tmp_path):
-    predictor = tn.inference.Predictor(small().save(tmp_path / "m"), disabled_passes=["simplify"])
+    predictor = tn.inference.Predictor(
+        small_graph().save(tmp_path / "m"), disabled_passes=["simplify"]
+    )
     assert predictor.run({"x": [1, 1, 1]})["out0"].tolist() == [1, 3, 6]
 
 
@@ -65,7 +67,7 @@ def with_header(text):
     ],
 )
 def test_the_error_for_a_bad_file_gives_its_name_and_the_cause(tmp_path, change, message):
-    path = small().save(tmp_path / "m.tenon")
+    path = small_graph().save(tmp_path / "m.tenon")
     path.write_bytes(change(path.read_bytes()))
     with pytest.raises(tn.ModelFileError, match=rf"m\.tenon: .*{message}"):
         load(path)
@@ -103,7 +105,7 @@ def test_a_folder_a_pipe_and_a_missing_path_are_refused(tmp_path):
     ],
 )
 def test_a_bad_graph_is_refused_before_it_runs(tmp_path, path, value, message):
-    g = small()
+    g = small_graph()
     set_at_path(g.json, path, value)
     with pytest.raises(tn.ModelFileError, match=rf"m\.tenon: .*{message}"):
         run(_runtime.Session(load(g.save(tmp_path / "m.tenon"))), floats(3))
@@ -118,14 +120,14 @@ def test_an_invalid_node_that_breaks_a_pass_is_reported_as_a_damaged_file(tmp_pa
 
 
 def test_a_file_cannot_hold_an_optimizer_step(tmp_path):
-    g = small()
+    g = small_graph()
     g.op("sgd_update", [1, 1, 1])
     with pytest.raises(tn.ModelFileError, match="cannot hold the op 'sgd_update'"):
         load(g.save(tmp_path / "m.tenon"))
 
 
 def test_the_error_for_a_missing_plugin_says_how_to_load_it(tmp_path):
-    g = small()
+    g = small_graph()
     g.op("environment", [1])
     g.json["plugins"]["environment"] = "absent"
     with pytest.raises(
@@ -160,7 +162,7 @@ def test_a_dilation_cannot_ask_for_a_huge_padded_image(tmp_path):
         run(_runtime.Session(load(g.returns(y).save(tmp_path / "m.tenon"))))
 
 
-def of_every_family():
+def graph_with_every_shape_check():
     """A graph with a node for each shape check.
 
     Each node's result is an output, so that a change to one node can leave the graph valid.
@@ -212,7 +214,7 @@ def of_every_family():
 
 
 def test_a_mutated_file_runs_or_is_refused(tmp_path):
-    g = of_every_family()
+    g = graph_with_every_shape_check()
     path = tmp_path / "m.tenon"
     data = g.save(path).read_bytes()
     x = floats(2, 4, 6, 6)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon as tn
 from tenon import _runtime
-from tests.conformance.cases import LAYOUTS, laid_out
+from tests.conformance.cases import LAYOUTS, tensor_with_layout
 from tests.runtime.graphs import Graph, floats, layout, run, window
 
 
@@ -20,7 +20,7 @@ def test_views_follow_any_strides(strides):
     wide = g.op("expand", [g.op("reshape", [diagonal], [4, 1, 3])], [2, 4, 5, 3])
     g.returns(g.op("reshape", [permuted], [8, 9]), reversed_slice, g.op("neg", [wide]), x)
 
-    given = laid_out(floats(4, 3, 6), strides)
+    given = tensor_with_layout(floats(4, 3, 6), strides)
     a = given.numpy()
     spread = np.broadcast_to(a[..., ::-2].diagonal(0, 1, 2)[:, None], (2, 4, 5, 3))
     expected = [a.transpose(2, 0, 1).reshape(8, 9), a[..., ::-2], -spread, a]

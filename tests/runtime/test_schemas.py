@@ -5,21 +5,28 @@ import pytest
 import tenon as tn
 from tenon import _runtime
 from tenon.core.dtypes import DType
-from tenon.dispatch.launch import intercepting
-from tenon.dispatch.op import TABLE
+from tenon.dispatch.launch import with_interceptor
+from tenon.dispatch.op import OP_TABLE
 from tenon.dispatch.primitive import Primitive
-from tenon.ops.added import AddedOp
-from tests.conformance.cases import OPS, arrays_of, leaves, size_of, suits, tensors_of
+from tenon.ops.custom_base import CustomOp
+from tests.conformance.cases import (
+    OPS,
+    arrays_to_tensors,
+    largest_numel,
+    leaves,
+    sample_arrays,
+    sample_fits_dtype,
+)
 from tests.runtime.graphs import Graph
 
 
 def is_built_in(op):
-    return isinstance(op, Primitive) and not isinstance(op, AddedOp)
+    return isinstance(op, Primitive) and not isinstance(op, CustomOp)
 
 
 def test_every_built_in_op_has_a_schema():
     g = Graph()
-    g.json["ops"] = {op.name: op.version for op in TABLE.values() if is_built_in(op)}
+    g.json["ops"] = {op.name: op.version for op in OP_TABLE.values() if is_built_in(op)}
     assert len(g.json["ops"]) > 100
     assert g.model().outputs == []
 
@@ -44,12 +51,12 @@ def record_sample_calls():
     for op in OPS.values():
         is_differentiable = not op.name.endswith("_") and getattr(op, "gradients", True)
         for index, sample in enumerate(op.options["samples"]):
-            dtypes = [dtype for dtype in op.dtypes if suits(sample, dtype)]
-            for dtype in dtypes[-1:] if size_of(sample) > 1000 else dtypes[index % 3 :: 3]:
-                args, kwargs = arguments = tensors_of(arrays_of(op, sample, dtype))
+            dtypes = [dtype for dtype in op.dtypes if sample_fits_dtype(sample, dtype)]
+            for dtype in dtypes[-1:] if largest_numel(sample) > 1000 else dtypes[index % 3 :: 3]:
+                args, kwargs = arguments = arrays_to_tensors(sample_arrays(op, sample, dtype))
                 for x in leaves(arguments, tn.Tensor):
                     x.requires_grad_(bool(is_differentiable) and x.is_floating_point())
-                with tn.flags(use_onednn=False, threads=1), intercepting(recorder):
+                with tn.flags(use_onednn=False, threads=1), with_interceptor(recorder):
                     for y in leaves(op(*args, **kwargs), tn.Tensor):
                         if y.requires_grad:
                             y.sum().backward(retain_graph=True)
@@ -84,7 +91,7 @@ def test_every_call_of_every_sample_is_accepted():
     assert len({call.op for call in calls}) > 100
     for call in calls:
         session = _runtime.Session(single_node_graph(call).model(use_onednn=False))
-        steps = session.steps([_runtime.allocate(x.compact()) for x in call.inputs])
+        steps = session.steps([_runtime.allocate(x.dense_like()) for x in call.inputs])
         assert call.is_empty or [op for op, _, _ in steps] == [call.op.name]
 
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon as tn
 from tenon import _runtime
-from tests.conformance.cases import laid_out
+from tests.conformance.cases import tensor_with_layout
 from tests.runtime.graphs import Graph, floats, run
 
 
@@ -37,7 +37,7 @@ def test_inputs_and_constants_are_not_overwritten():
 
 @pytest.mark.parametrize("strides", ["row-major", "transposed", "gaps", "reversed"])
 def test_an_updated_input_is_written_in_place_whatever_its_strides(strides):
-    g, x = Graph(), laid_out(floats(3, 4), strides)
+    g, x = Graph(), tensor_with_layout(floats(3, 4), strides)
     g.update(0, g.op("neg", [g.input("x", [3, 4])], overwrites=[0]))
     assert g.steps(x) == ["neg"]
     before = _runtime.revisions([x])

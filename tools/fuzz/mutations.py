@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from tenon.md.formats import graphdef
 from tests.md.formats_cases import repacked
-from tests.runtime.graphs import parts
+from tests.runtime.graphs import walk_json
 
 _WORDS = b"0 -1 1e999 .nan 99999999999 null true [] {} [[1]] x".split()
 _EXTREMES = [-(2**63), 2**63 - 1, 2**64, 2**40, 2**31, 2**20, -1, 0]
@@ -70,7 +70,7 @@ def pickle(archive):
 def _json_mutator(text):
     """Change one or two JSON values, usually to a value that the same key has elsewhere."""
     document, groups = json.loads(text), defaultdict(list)
-    for path, value in parts(document):
+    for path, value in walk_json(document):
         groups[next((key for key in path[::-1] if isinstance(key, str)), "")].append((path, value))
     groups = list(groups.values())
 

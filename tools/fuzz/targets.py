@@ -15,8 +15,8 @@ from tenon.md.formats import graphdef
 from tests.md.formats_cases import content
 from tests.md.reference import random_config
 from tests.runtime.graphs import floats
-from tests.runtime.test_control import doubling
-from tests.runtime.test_files import of_every_family
+from tests.runtime.test_control import doubling_graph
+from tests.runtime.test_files import graph_with_every_shape_check
 from tools.fuzz import mutations
 
 KEPT = Path(__file__).parents[2] / "tests" / "inference" / "format_1"
@@ -38,8 +38,8 @@ def _run(inputs, path, **options):
 
 
 def _models(scratch):
-    families = of_every_family().save(scratch).read_bytes(), {"x": floats(2, 4, 6, 6)}
-    loops = doubling().save(scratch).read_bytes(), {"x": floats(3), "count": 4}
+    families = graph_with_every_shape_check().save(scratch).read_bytes(), {"x": floats(2, 4, 6, 6)}
+    loops = doubling_graph().save(scratch).read_bytes(), {"x": floats(3), "count": 4}
     seeds = {"families": (*families, 170), "loops": (*loops, 120)}
     for name in ("convolutions", "transformer", "sizes_from_data"):
         path = KEPT / f"{name}.tenon"

@@ -33,14 +33,14 @@ PaddedInput::PaddedInput(const ConvolutionGeometry& g, Scratch& scratch, int thr
   shape.insert(shape.end(), size_.end() - (g.input.rank() - 2), size_.end());
   const Layout padded = Layout::channels_last(g.input.dtype, shape);
   strides_ = ConvStrides(padded);
-  copy_ = copy_kernel(g.input, {padded.dtype, g.input.shape, padded.strides}, threads);
+  copy_ = make_copy_kernel(g.input, {padded.dtype, g.input.shape, padded.strides}, threads);
   slot_ = scratch.reserve(padded.bytes());
 }
 
 void PaddedInput::clear_borders(std::byte* padded) const {
   const int64_t rows = images_ * size_[0] * size_[1];
   const int64_t row_bytes = size_[2] * pixel_bytes_;
-  const int64_t grain = ceil_div(16 * kGrain, row_bytes);
+  const int64_t grain = ceil_div(16 * kGrainSize, row_bytes);
   parallel_for(threads_, rows, grain, [&](int64_t first, int64_t last, int) {
     for (int64_t row = first; row < last; ++row) {
       const int64_t z = row / size_[1] % size_[0];
@@ -53,12 +53,12 @@ void PaddedInput::clear_borders(std::byte* padded) const {
   });
 }
 
-const void* PaddedInput::operator()(const Arguments& arguments) const {
+const void* PaddedInput::operator()(const KernelArgs& arguments) const {
   if (!copy_) return arguments.input(0);
   const int64_t first_pixel = (begin_[0] * size_[1] + begin_[1]) * size_[2] + begin_[2];
   std::byte* interior = slot_(arguments) + first_pixel * pixel_bytes_;
   clear_borders(slot_(arguments));
-  run_on(copy_, arguments.input(0), interior);
+  run_unary_kernel(copy_, arguments.input(0), interior);
   return interior;
 }
 

@@ -14,7 +14,7 @@ class PaddedInput {
 
   const ConvStrides& strides() const { return strides_; }
   // Pads the op's first input, and returns the address of the first element that is not padding.
-  const void* operator()(const Arguments& arguments) const;
+  const void* operator()(const KernelArgs& arguments) const;
 
  private:
   void clear_borders(std::byte* padded) const;

@@ -25,14 +25,14 @@ ReductionPlan::ReductionPlan(const Signature& signature, bool may_reorder)
     : kept(iterate_axes(signature, false)),
       reduced(iterate_axes(signature, true)),
       threads(signature.threads),
-      grain(ceil_div(kGrain, reduced.size())) {
+      grain(ceil_div(kGrainSize, reduced.size())) {
   // If the outputs are adjacent in the input, a thread with few of them would read short pieces.
   const int64_t min_outputs_per_thread =
       kept.inner().strides[0] == 1 ? std::min(kept.inner().size * 4, kTile) : 8;
   if (may_reorder && kept.size() < min_outputs_per_thread * threads) {
     constexpr int64_t kMinTermsPerThread = 16;
-    splits =
-        worker_count(threads, reduced.size(), std::max(kGrain / kept.size(), kMinTermsPerThread));
+    splits = worker_count(threads, reduced.size(),
+                          std::max(kGrainSize / kept.size(), kMinTermsPerThread));
   }
 }
 

@@ -53,7 +53,7 @@ Kernel prepare_batch_norm(const Signature& signature) {
                                                kAffine | Flags::use_global_stats),
                             {DNNL_ARG_SRC, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE, DNNL_ARG_SCALE,
                              DNNL_ARG_SHIFT, DNNL_ARG_DST});
-  kernel.run = [=](const Arguments& args) {
+  kernel.run = [=](const KernelArgs& args) {
     normalize(args, {args.input(0), args.input(1), args.input(2), args.input(3), args.input(4),
                      args.output()});
   };
@@ -69,14 +69,14 @@ Kernel prepare_batch_norm_training(const Signature& signature) {
       {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_SHIFT, DNNL_ARG_DST, DNNL_ARG_MEAN,
        DNNL_ARG_VARIANCE});
   const int64_t channels = signature.inputs[0].shape[1];
-  kernel.run = [=, eps = signature.number<float>("eps")](const Arguments& args) {
+  kernel.run = [=, eps = signature.number<float>("eps")](const KernelArgs& args) {
     float* mean = args.output<float>(1);
     float* variance = args.output<float>(2);
     normalize(args, {args.input(0), args.input(1), args.input(2), args.output(), mean, variance});
     for (int64_t c = 0; c < channels; ++c) {
       const float deviation = std::sqrt(variance[c] + eps);
       if (!std::isfinite(deviation) || std::abs(mean[c]) > kMaxStandardizedMean * deviation) {
-        args.refusal = "oneDNN's float32 sums are not accurate this far from zero";
+        args.fallback_reason = "oneDNN's float32 sums are not accurate this far from zero";
       }
     }
   };
@@ -95,7 +95,7 @@ Kernel prepare_batch_norm_backward(const Signature& signature) {
       kernel, descriptor,
       {DNNL_ARG_DIFF_DST, DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE,
        DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_SCALE, DNNL_ARG_DIFF_SHIFT});
-  kernel.run = [=](const Arguments& args) {
+  kernel.run = [=](const KernelArgs& args) {
     backward(args, {args.input(0), args.input(1), args.input(2), args.input(3), args.input(4),
                     args.output(0), args.output(1), args.output(2)});
   };
@@ -108,7 +108,7 @@ void add_kernels(Registry& registry) {
   offer(registry, "batch_norm_backward", batch_norm_layouts, prepare_batch_norm_backward);
 }
 
-const KernelFile file(Backend::onednn, add_kernels);
+const KernelRegistration file(Backend::onednn, add_kernels);
 
 }  // namespace
 }  // namespace tenon::onednn

@@ -162,7 +162,7 @@ bool may_be_faster_natively(const Signature& signature) {
 // in a layer with many channels.
 bool prefers_native_panels(const Signature& signature, int64_t min_inputs, int64_t min_outputs) {
   const Dims& weight = signature.inputs[1].shape;
-  if (!may_be_faster_natively(signature) || !is_planar_float(signature)) return false;
+  if (!may_be_faster_natively(signature) || !is_float32_conv2d(signature)) return false;
   if (weight[0] < min_outputs || weight[1] < min_inputs) return false;
   const int64_t gemm_depth = product(weight) / weight[0];
   const int64_t gemm_rows = signature.outputs[0].numel() / weight[0];
@@ -205,7 +205,7 @@ Kernel prepare_conv(const Signature& signature) {
 
 Kernel prepare_conv_transpose(const Signature& signature) {
   if (Kernel kernel = prepare_winograd(signature)) return kernel;
-  require_for_speed(signature, !prefers_native_panels(as_forward(signature), 16, 64),
+  require_for_speed(signature, !prefers_native_panels(to_forward_convolution(signature), 16, 64),
                     "the native kernel is faster on a layer this wide");
   ConvGeometry conv(signature, signature.outputs[0], signature.inputs[1], signature.inputs[0]);
   const MemoryDesc bias = bias_desc(signature);
@@ -271,11 +271,11 @@ Kernel prepare_conv_weight_gradient(const Signature& signature) {
   const MemoryDesc packed_desc = descriptor.diff_weights_desc();
   const Primitive unpack = Primitive::reorder(kernel, packed_desc, to_memory_desc(conv.weight));
   const auto packed = kernel.scratch.reserve(packed_desc.get_size());
-  kernel.run = [=, weight = conv.weight, threads = signature.threads](const Arguments& args) {
+  kernel.run = [=, weight = conv.weight, threads = signature.threads](const KernelArgs& args) {
     gradient(args, {args.input(0), args.input(1), packed(args)});
     unpack(args, {packed(args), args.output()});
     if (!std::isfinite(magnitude_range(args.output(), weight, threads).max)) {
-      args.refusal = "oneDNN would mishandle an infinite or NaN gradient at the border";
+      args.fallback_reason = "oneDNN would mishandle an infinite or NaN gradient at the border";
     }
   };
   return kernel;
@@ -288,7 +288,7 @@ void add_kernels(Registry& registry) {
   offer(registry, "conv_weight_gradient", weight_gradient_layouts, prepare_conv_weight_gradient);
 }
 
-const KernelFile file(Backend::onednn, add_kernels);
+const KernelRegistration file(Backend::onednn, add_kernels);
 
 }  // namespace
 }  // namespace tenon::onednn

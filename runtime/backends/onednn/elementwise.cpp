@@ -51,7 +51,7 @@ Kernel make_nan_guarded_kernel(const Signature& signature, const dnnl::primitive
   const NanGuard guard(signature);
   Kernel kernel;
   const Primitive primitive(kernel, descriptor, {DNNL_ARG_SRC, DNNL_ARG_DST});
-  kernel.run = [=](const Arguments& args) {
+  kernel.run = [=](const KernelArgs& args) {
     guard(args, [&] { primitive(args, {args.input(0), args.output()}); });
   };
   return kernel;
@@ -86,7 +86,7 @@ Kernel prepare_add(const Signature& signature) {
                                                 make_attributes());
   Kernel kernel;
   const Primitive add(kernel, descriptor, {DNNL_ARG_SRC_0, DNNL_ARG_SRC_1, DNNL_ARG_DST});
-  kernel.run = [=](const Arguments& args) {
+  kernel.run = [=](const KernelArgs& args) {
     // oneDNN allows the output to alias only its first input, so swap the inputs if needed.
     const size_t first = args.output() == args.input(1) ? 1 : 0;
     add(args, {args.input(first), args.input(1 - first), args.output()});
@@ -103,7 +103,7 @@ void add_kernels(Registry& registry) {
   offer(registry, "softmax", softmax_layouts, prepare_softmax);
 }
 
-const KernelFile file(Backend::onednn, add_kernels);
+const KernelRegistration file(Backend::onednn, add_kernels);
 
 }  // namespace
 }  // namespace tenon::onednn

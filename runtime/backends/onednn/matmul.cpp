@@ -69,7 +69,7 @@ Kernel prepare_matmul(const Signature& signature) {
   avoid_matmul_bugs(signature, descriptor);
   Kernel kernel;
   const Primitive matmul(kernel, descriptor, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
-  kernel.run = [=](const Arguments& args) {
+  kernel.run = [=](const KernelArgs& args) {
     matmul(args, {args.input(0), args.input(1), args.output()});
   };
   return kernel;
@@ -81,7 +81,7 @@ void add_kernels(Registry& registry) {
   offer(registry, "matmul", matmul_layouts, prepare_matmul);
 }
 
-const KernelFile file(Backend::onednn, add_kernels);
+const KernelRegistration file(Backend::onednn, add_kernels);
 
 }  // namespace
 }  // namespace tenon::onednn

@@ -72,9 +72,9 @@ class FixedTeamScope {
 // partitions its work when it creates a primitive, so with fewer threads it skips work or hangs.
 Kernel with_fixed_team(Kernel kernel, int threads) {
   if (!kernel || threads == 1) return kernel;
-  kernel.run = [run = std::move(kernel.run), threads](const Arguments& args) {
+  kernel.run = [run = std::move(kernel.run), threads](const KernelArgs& args) {
     if (available_threads(threads) < threads) {
-      args.refusal = "oneDNN cannot get its threads inside another OpenMP region";
+      args.fallback_reason = "oneDNN cannot get its threads inside another OpenMP region";
       return;
     }
     const FixedTeamScope fixed_team;
@@ -93,7 +93,7 @@ void set_up_library(Registry& registry) {
   registry.facts["bfloat16"] = has_bfloat16() ? "yes" : "no";
 }
 
-const KernelFile file(Backend::onednn, set_up_library);
+const KernelRegistration file(Backend::onednn, set_up_library);
 
 }  // namespace
 
@@ -105,11 +105,11 @@ void offer(Registry& registry, std::string op, Signature (*choose_layouts)(Signa
       Signature dense_signature = choose_layouts(signature);
       dense_signature.in_place = signature.in_place && dense_signature.outputs == signature.outputs;
       dense_signature.threads = available_threads(signature.threads);
-      const ThreadScope scope(dense_signature.threads);
+      const OmpThreadScope scope(dense_signature.threads);
       const auto prepare_checked = [&](const Signature& dense) {
         return prepare_spot_checked(dense, prepare);
       };
-      return with_fixed_team(staged(signature, dense_signature, prepare_checked),
+      return with_fixed_team(with_staging(signature, dense_signature, prepare_checked),
                              dense_signature.threads);
     } catch (const Declined& declined) {
       return decline(declined.reason);

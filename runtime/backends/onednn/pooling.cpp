@@ -114,12 +114,12 @@ auto make_max_pool(Kernel& kernel, const Signature& signature,
                    const dnnl::primitive_desc& descriptor, const Layout& maxima) {
   const Primitive pool(kernel, descriptor, {DNNL_ARG_SRC, DNNL_ARG_DST, DNNL_ARG_WORKSPACE});
   return [=, guard = NanGuard(signature), threads = signature.threads](
-             const Arguments& args, const void* x, void* y, void* indices) {
+             const KernelArgs& args, const void* x, void* y, void* indices) {
     guard(args, [&] { pool(args, {x, y, indices}); });
     // oneDNN's running maximum starts at the lowest finite number, so it returns that number for a
     // window that holds only -inf.
-    if (!args.refusal && magnitude_range(y, maxima, threads).max >= kMaxFinite) {
-      args.refusal = "oneDNN would lose an infinity in this data";
+    if (!args.fallback_reason && magnitude_range(y, maxima, threads).max >= kMaxFinite) {
+      args.fallback_reason = "oneDNN would lose an infinity in this data";
     }
   };
 }
@@ -136,7 +136,7 @@ Kernel prepare_max_pool(const Signature& signature) {
   Kernel kernel;
   const auto max_pool = make_max_pool(kernel, signature, geometry.forward(kInference, pooling_max),
                                       signature.outputs[0]);
-  kernel.run = [=](const Arguments& args) {
+  kernel.run = [=](const KernelArgs& args) {
     max_pool(args, args.input(0), args.output(), nullptr);
   };
   return kernel;
@@ -154,9 +154,9 @@ Kernel prepare_max_pool_backward(const Signature& signature) {
   const auto max_pool = make_max_pool(kernel, signature, forward, y);
   const auto maxima = kernel.scratch.reserve(y.bytes());
   const auto indices = kernel.scratch.reserve(forward.workspace_desc().get_size());
-  kernel.run = [=](const Arguments& args) {
+  kernel.run = [=](const KernelArgs& args) {
     max_pool(args, args.input(1), maxima(args), indices(args));
-    if (!args.refusal) scatter(args, {args.input(0), indices(args), args.output()});
+    if (!args.fallback_reason) scatter(args, {args.input(0), indices(args), args.output()});
   };
   return kernel;
 }
@@ -165,7 +165,7 @@ Kernel make_average_kernel(const dnnl::primitive_desc& descriptor, int input_arg
                            int output_arg_id) {
   Kernel kernel;
   const Primitive pool(kernel, descriptor, {input_arg_id, output_arg_id});
-  kernel.run = [=](const Arguments& args) { pool(args, {args.input(0), args.output()}); };
+  kernel.run = [=](const KernelArgs& args) { pool(args, {args.input(0), args.output()}); };
   return kernel;
 }
 
@@ -188,7 +188,7 @@ void add_kernels(Registry& registry) {
   offer(registry, "avg_pool_backward", backward_layouts, prepare_avg_pool_backward);
 }
 
-const KernelFile file(Backend::onednn, add_kernels);
+const KernelRegistration file(Backend::onednn, add_kernels);
 
 }  // namespace
 }  // namespace tenon::onednn

@@ -116,7 +116,7 @@ Primitive::Primitive(Kernel& kernel, const dnnl::primitive_desc_base& descriptor
   const bool is_reference = name.find("ref") != name.npos;
   require(is_reorder || !is_reference, "oneDNN has only its slow reference code for this");
   if (kernel.note.empty()) kernel.note = name;
-  kernel.footprint += estimate_resident_bytes(descriptor.get_kind());
+  kernel.memory_bytes += estimate_resident_bytes(descriptor.get_kind());
 
   state_->primitive = dnnl::primitive(descriptor.get());
   state_->scratchpad = kernel.scratch.reserve(padded_scratchpad_bytes(descriptor), workers);
@@ -135,7 +135,7 @@ Primitive Primitive::reorder(Kernel& kernel, const MemoryDesc& from, const Memor
   return {kernel, descriptor, {DNNL_ARG_FROM, DNNL_ARG_TO}};
 }
 
-void Primitive::operator()(const Arguments& arguments, std::initializer_list<const void*> pointers,
+void Primitive::operator()(const KernelArgs& arguments, std::initializer_list<const void*> pointers,
                            int worker) const {
   std::unique_ptr<ArgBinding> binding = state_->acquire_binding();
   for (size_t i = 0; i < state_->args.size(); ++i) {
@@ -146,7 +146,7 @@ void Primitive::operator()(const Arguments& arguments, std::initializer_list<con
         dnnl_memory_set_data_handle(binding->exec_args[i].memory, const_cast<void*>(pointer)));
   }
   if (state_->uses_gemm) ensure_signal_stacks(state_->threads);
-  const ThreadScope scope(state_->threads);
+  const OmpThreadScope scope(state_->threads);
   throw_if_failed(dnnl_primitive_execute(state_->primitive.get(), binding->stream.get(),
                                          static_cast<int>(binding->exec_args.size()),
                                          binding->exec_args.data()));

@@ -24,7 +24,7 @@ dnnl::primitive_attr make_attributes(const dnnl::post_ops& post_ops = {});
 // A oneDNN primitive that runs on raw pointers. Any number of threads may run it at once.
 class Primitive {
  public:
-  // Creates the primitive for the thread count of the enclosing `ThreadScope`, and declines if
+  // Creates the primitive for the thread count of the enclosing `OmpThreadScope`, and declines if
   // oneDNN has only a reference implementation.
   //
   // `arg_ids` gives the DNNL_ARG number of each pointer that a run receives. Arguments that the
@@ -37,7 +37,7 @@ class Primitive {
   // Creates a primitive that converts between memory formats. It runs on the pointers (from, to).
   static Primitive reorder(Kernel& kernel, const MemoryDesc& from, const MemoryDesc& to);
 
-  void operator()(const Arguments& arguments, std::initializer_list<const void*> pointers,
+  void operator()(const KernelArgs& arguments, std::initializer_list<const void*> pointers,
                   int worker = 0) const;
 
  private:

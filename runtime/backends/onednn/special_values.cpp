@@ -42,7 +42,7 @@ TENON_TARGET_CLONES MagnitudeBits scan(const void* data, DType dtype, int64_t be
 MagnitudeRange magnitude_range(const void* data, const Layout& layout, int threads) {
   MagnitudeBits total;
   std::mutex mutex;
-  parallel_for(threads, layout.numel(), kGrain, [&](int64_t begin, int64_t end, int) {
+  parallel_for(threads, layout.numel(), kGrainSize, [&](int64_t begin, int64_t end, int) {
     const MagnitudeBits part = scan(data, layout.dtype, begin, end);
     const std::lock_guard lock(mutex);
     total.min_minus_one = std::min(total.min_minus_one, part.min_minus_one);
@@ -56,18 +56,18 @@ NanGuard::NanGuard(const Signature& signature)
   require(!signature.in_place, "oneDNN would lose a NaN in place");
 }
 
-void NanGuard::operator()(const Arguments& arguments, Callback<> body,
+void NanGuard::operator()(const KernelArgs& arguments, FunctionRef<> body,
                           [[maybe_unused]] bool flush_denormals) const {
   bool found_nan = false;
 #if defined(__x86_64__)
-  found_nan = meets_invalid(threads_, flush_denormals, body);
+  found_nan = raises_invalid_operation(threads_, flush_denormals, body);
 #else
   for (size_t i = 0; i < inputs_.size() && !found_nan; ++i) {
     found_nan = !std::isfinite(magnitude_range(arguments.input(i), inputs_[i], threads_).max);
   }
   if (!found_nan) body();
 #endif
-  if (found_nan) arguments.refusal = "oneDNN would lose a NaN in this data";
+  if (found_nan) arguments.fallback_reason = "oneDNN would lose a NaN in this data";
 }
 
 }  // namespace tenon::onednn

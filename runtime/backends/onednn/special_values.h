@@ -26,7 +26,8 @@ class NanGuard {
 
   // Runs `body`, with denormals treated as zero if `flush_denormals` is set. Each thread's
   // floating-point mode and flags are restored afterwards.
-  void operator()(const Arguments& arguments, Callback<> body, bool flush_denormals = false) const;
+  void operator()(const KernelArgs& arguments, FunctionRef<> body,
+                  bool flush_denormals = false) const;
 
  private:
   std::vector<Layout> inputs_;

@@ -22,7 +22,7 @@ bool reads_residual(const Signature& signature) {
   return signature.inputs.size() > kResidual && !signature.in_place;
 }
 
-const void* optional_input(const Arguments& arguments, size_t index) {
+const void* optional_input(const KernelArgs& arguments, size_t index) {
   return index < arguments.inputs.size() ? arguments.input(index) : nullptr;
 }
 
@@ -49,29 +49,29 @@ class WeightPacker {
       const int64_t diagonal_stride =
           weight_.shape[1] * unpacked_.strides[1] + weight_.shape[2] * unpacked_.strides[2];
       to.strides.insert(to.strides.begin() + 1, diagonal_stride);
-      merge_copy_ = copy_kernel(from, to, threads);
+      merge_copy_ = make_copy_kernel(from, to, threads);
       merged_buffer_ = kernel.scratch.reserve(unpacked_.bytes());
     }
   }
 
-  PackedWeight operator()(const Arguments& arguments) const {
+  PackedWeight operator()(const KernelArgs& arguments) const {
     const Operand& weight = arguments.inputs[kWeight];
     const auto pack = [&](std::byte* to, WeightTraits& traits) {
       traits = scan_weight(weight.data, weight_, threads_);
       if (merge_copy_) {
         std::fill_n(merged_buffer_(arguments), unpacked_.bytes(), std::byte{});
-        run_on(merge_copy_, weight.data, merged_buffer_(arguments));
+        run_unary_kernel(merge_copy_, weight.data, merged_buffer_(arguments));
       }
       reorder_(arguments, {merge_copy_ ? merged_buffer_(arguments) : weight.data, to});
     };
-    return packed_weight(weight, format_, uncached_buffer_(arguments), pack);
+    return get_packed_weight(weight, format_, uncached_buffer_(arguments), pack);
   }
 
  private:
   Layout weight_;
   // The layout that the reorder reads. It differs from `weight_` only if groups are merged.
   Layout unpacked_;
-  PackedForm format_;
+  PackedFormat format_;
   Primitive reorder_;
   Kernel merge_copy_;
   // This holds the packed weight when the cache cannot.
@@ -86,8 +86,8 @@ std::string activation_of(const Signature& signature) {
   return signature.attributes.contains("activation") ? signature.text("activation") : "none";
 }
 
-PackedForm make_packed_format(const Layout& weight, const MemoryDesc& packed,
-                              std::string_view packer) {
+PackedFormat make_packed_format(const Layout& weight, const MemoryDesc& packed,
+                                std::string_view packer) {
   require(packed.get_format_kind() == dnnl::memory::format_kind::blocked,
           "oneDNN wants these weights in an opaque format");
   Dims format_key;
@@ -152,14 +152,14 @@ Kernel make_weighted_kernel(const Signature& signature, const WeightedOp& op) {
   const Primitive primitive(kernel, op.descriptor, arg_ids);
   const WeightPacker get_weight(kernel, op, signature.threads);
   kernel.run = [=, needs_finite = op.needs_finite_weights, has_merged_groups = op.merged_groups > 1,
-                input = signature.inputs[0], threads = signature.threads](const Arguments& args) {
+                input = signature.inputs[0], threads = signature.threads](const KernelArgs& args) {
     if (has_merged_groups && !std::isfinite(magnitude_range(args.input(0), input, threads).max)) {
-      args.refusal = "merged groups would pass an infinity or a NaN to each other";
+      args.fallback_reason = "merged groups would pass an infinity or a NaN to each other";
       return;
     }
     const PackedWeight packed = get_weight(args);
     if (needs_finite && packed.traits.non_finite) {
-      args.refusal = "oneDNN would mishandle an infinite or NaN weight at the border";
+      args.fallback_reason = "oneDNN would mishandle an infinite or NaN weight at the border";
       return;
     }
     const auto compute = [&] {

@@ -12,8 +12,8 @@ namespace tenon::onednn {
 std::string activation_of(const Signature& signature);
 
 // The weight cache's key for `weight` in the format `packed`. Declines a format that is opaque.
-PackedForm make_packed_format(const Layout& weight, const MemoryDesc& packed,
-                              std::string_view packer);
+PackedFormat make_packed_format(const Layout& weight, const MemoryDesc& packed,
+                                std::string_view packer);
 
 // Scans a weight for values that are not finite, and for denormals.
 WeightTraits scan_weight(const void* weight, const Layout& layout, int threads);

@@ -100,7 +100,7 @@ class TransformScratch {
     float* discarded;
   };
 
-  Buffers operator()(const Arguments& args, int worker) const {
+  Buffers operator()(const KernelArgs& args, int worker) const {
     float* temporary = memory_(args, worker);
     float* taps = temporary + kMaxPoints * width_;
     float* zeros = taps + kTaps * width_;
@@ -180,20 +180,20 @@ class WinogradConvolution {
             kernel.scratch.reserve<float>(block_tiles_ * tiling.points * tiling.outputs, workers_)),
         transform_scratch_(kernel.scratch, std::max(tiling.inputs, tiling.outputs), threads_),
         guard_(signature) {
-    kernel.footprint += std::ssize(filter_offsets_) * sizeof(int32_t);
+    kernel.memory_bytes += std::ssize(filter_offsets_) * sizeof(int32_t);
     kernel.note = "winograd" + std::to_string(tiling.m) + "+" + kernel.note;
     const std::string activation = activation_of(signature);
     if (activation != "none") low_ = 0;
     if (activation == "relu6") high_ = signature.number<float>("threshold");
   }
 
-  void operator()(const Arguments& args) const {
+  void operator()(const KernelArgs& args) const {
     const PackedWeight weight =
-        packed_weight(args.inputs[1], packed_format_, uncached_weight_(args),
-                      [&](std::byte* to, WeightTraits& traits) {
-                        traits = scan_weight(args.input(1), weight_, threads_);
-                        pack_weight(args, reinterpret_cast<float*>(to));
-                      });
+        get_packed_weight(args.inputs[1], packed_format_, uncached_weight_(args),
+                          [&](std::byte* to, WeightTraits& traits) {
+                            traits = scan_weight(args.input(1), weight_, threads_);
+                            pack_weight(args, reinterpret_cast<float*>(to));
+                          });
     std::atomic<bool> all_finite = true;
     const auto compute = [&] {
       parallel(workers_, [&](int worker) {
@@ -208,7 +208,7 @@ class WinogradConvolution {
     } else {
       compute();
     }
-    if (!all_finite) args.refusal = kNotFinite;
+    if (!all_finite) args.fallback_reason = kNotFinite;
   }
 
  private:
@@ -224,7 +224,7 @@ class WinogradConvolution {
 
   // The GEMMs of one block, as a 1x1 convolution with a group for each point.
   dnnl::primitive_desc make_gemm_descriptor() const {
-    const ThreadScope scope(threads_ / workers_);
+    const OmpThreadScope scope(threads_ / workers_);
     const auto block_desc = [&](int64_t channels) {
       return to_memory_desc(
           Layout::channels_last(DType::f32, {1, tiling_.points * channels, 1, block_tiles_}));
@@ -244,12 +244,12 @@ class WinogradConvolution {
   }
 
   Primitive make_gemm(Kernel& kernel) const {
-    const ThreadScope scope(threads_ / workers_);
+    const OmpThreadScope scope(threads_ / workers_);
     return {kernel, gemm_descriptor_, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}, workers_};
   }
 
   // Transforms the weight, and writes it in the format of the GEMM primitive.
-  void pack_weight(const Arguments& args, float* to) const {
+  void pack_weight(const KernelArgs& args, float* to) const {
     const int64_t size = std::ssize(filter_offsets_);
     // At stride 1, a transposed convolution is a convolution with the taps in reverse order.
     std::array<int64_t, kTaps> tap_offsets;
@@ -279,7 +279,7 @@ class WinogradConvolution {
   }
 
   // Computes the block that starts at tile `first`. Returns whether all its outputs are finite.
-  bool run_block(const Arguments& args, const std::byte* weight, int64_t first, int worker) const {
+  bool run_block(const KernelArgs& args, const std::byte* weight, int64_t first, int worker) const {
     const int m = tiling_.m;
     const int64_t inputs = tiling_.inputs;
     const int64_t outputs = tiling_.outputs;
@@ -336,7 +336,7 @@ class WinogradConvolution {
   dnnl::primitive_desc gemm_descriptor_;
   Primitive gemm_;
   std::vector<int32_t> filter_offsets_;
-  PackedForm packed_format_;
+  PackedFormat packed_format_;
   Scratch::Slot<std::byte> uncached_weight_;
   Scratch::Slot<float> transformed_inputs_, sums_;
   TransformScratch transform_scratch_;
@@ -364,7 +364,7 @@ class WinogradWeightGradient {
     kernel.note = "winograd2+sgemm";
   }
 
-  void operator()(const Arguments& args) const {
+  void operator()(const KernelArgs& args) const {
     for (int64_t first = 0; first < tiling_.count; first += block_tiles_) {
       accumulate_block(args, first);
     }
@@ -385,7 +385,7 @@ class WinogradWeightGradient {
         }
       }
     });
-    if (!all_finite) args.refusal = kNotFinite;
+    if (!all_finite) args.fallback_reason = kNotFinite;
   }
 
  private:
@@ -394,12 +394,12 @@ class WinogradWeightGradient {
   static constexpr int64_t kMatrixPadding = 80;
 
   // The vectors at `offset` in the matrices of all 4x4 points.
-  static TileGrid point_grid(const Scratch::Slot<float>& slot, const Arguments& args,
+  static TileGrid point_grid(const Scratch::Slot<float>& slot, const KernelArgs& args,
                              int64_t offset) {
     return strided_grid(slot(args) + offset, 4, slot.stride / sizeof(float));
   }
 
-  void accumulate_block(const Arguments& args, int64_t first) const {
+  void accumulate_block(const KernelArgs& args, int64_t first) const {
     const int64_t count = std::min(block_tiles_, tiling_.count - first);
     const int64_t inputs = tiling_.inputs;
     const int64_t outputs = tiling_.outputs;
@@ -420,7 +420,7 @@ class WinogradWeightGradient {
     // count.
     const int64_t parts = threads_ / std::gcd<int64_t>(threads_, tiling_.points);
     parallel_for(threads_, tiling_.points * parts, 1, [&](int64_t begin, int64_t end, int) {
-      const ThreadScope scope(1);
+      const OmpThreadScope scope(1);
       ensure_signal_stacks(1);
       for (int64_t task = begin; task < end; ++task) {
         const int64_t point = task / parts;

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tenon.autograd.engine import EdgeKey, Pass, key_of
-from tenon.autograd.modes import GradMode
+from tenon.autograd.engine import BackwardPass, EdgeKey, edge_key
+from tenon.autograd.grad_mode import GradMode
 from tenon.core.errors import ArgumentError, AutogradError, ShapeError
 from tenon.core.tensor import Tensor
-from tenon.dispatch.flags import changed_flags
+from tenon.dispatch.flags import override_flags
 from tenon.dispatch.op import method
 
 Tensors = Tensor | Iterable[Tensor]
@@ -70,10 +70,10 @@ def _run_backward(
             f"got {len(seeds)} gradients for {len(outputs)} outputs. Pass one for each output."
         )
     roots = [x._edge or x for x in outputs]
-    with GradMode(create_graph), changed_flags(autocast=None):
+    with GradMode(create_graph), override_flags(autocast=None):
         grads: list[Tensor | None] = list(map(_make_seed, outputs, seeds))
-        targets = {key_of(x._edge or x) for x in inputs} if inputs else None
-        backward_pass = Pass(roots, targets, stores)
+        targets = {edge_key(x._edge or x) for x in inputs} if inputs else None
+        backward_pass = BackwardPass(roots, targets, stores)
         for root in reversed(roots):
             backward_pass.send(root, grads)
         backward_pass.run(create_graph if retain_graph is None else retain_graph)
@@ -137,7 +137,7 @@ def grad(
     found = _run_backward(outputs, grad_outputs, inputs, retain_graph, create_graph, stores=False)
     results = []
     for index, x in enumerate(inputs):
-        result = found.get(key_of(x._edge or x))
+        result = found.get(edge_key(x._edge or x))
         if result is None and materialize_grads:
             result = x.new_zeros(x.shape)
         if result is None and not allow_unused:

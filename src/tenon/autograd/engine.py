@@ -19,18 +19,18 @@ from tenon.core.errors import AutogradError, MismatchError, TenonError
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
-from tenon.dispatch.devices import moved
-from tenon.dispatch.tape import Edge, Node
+from tenon.dispatch.placement import move_to_device
+from tenon.dispatch.tape import Edge, GradNode
 
 # An edge as a dictionary key: a leaf's id, or (node, output index). Tensors compare elementwise.
-EdgeKey = int | tuple[Node, int]
+EdgeKey = int | tuple[GradNode, int]
 
 
-def key_of(edge: tuple[Node, int] | Tensor) -> EdgeKey:
+def edge_key(edge: tuple[GradNode, int] | Tensor) -> EdgeKey:
     return edge if isinstance(edge, tuple) else id(edge)
 
 
-def _fit_to_input(grad: Tensor, layout: Layout, node: Node) -> Tensor:
+def _fit_to_input(grad: Tensor, layout: Layout, node: GradNode) -> Tensor:
     """Sum `grad` over the axes on which its input was broadcast, and match dtype and device."""
     shape = layout.shape
     if grad.shape != shape:
@@ -44,11 +44,11 @@ def _fit_to_input(grad: Tensor, layout: Layout, node: Node) -> Tensor:
         expanded = [axis for axis, size in enumerate(shape, added_rank) if size != grad.shape[axis]]
         grad = grad.sum([*range(added_rank), *expanded], keepdim=True).reshape(shape)
     if grad._layout.device is not layout.device:
-        grad = moved(grad, layout.device)
+        grad = move_to_device(grad, layout.device)
     return grad if grad.dtype is layout.dtype else grad.to(layout.dtype)
 
 
-class Follower(Protocol):
+class GradListener(Protocol):
     """Is notified as a backward pass stores the gradients of leaves.
 
     `DataParallel` uses this to average gradients while the pass still runs. A leaf's `_follower`
@@ -62,7 +62,7 @@ class Follower(Protocol):
         """Called at the end of the pass."""
 
 
-class Pass:
+class BackwardPass:
     """One backward pass. Seed each root with `send`, and then call `run`.
 
     With `targets`, only the nodes that lead to those edges run. If `stores`, gradients are
@@ -73,11 +73,11 @@ class Pass:
         self.targets = targets
         self.stores = stores
         # Whether the targets' own hooks run. They must not if another pass continues from there.
-        self.hooks_targets = True
+        self.runs_target_hooks = True
         self.found: dict[EdgeKey, Tensor] = {}
         # The sum of the gradients that have been sent along each edge so far.
         self._pending: dict[EdgeKey, Tensor] = {}
-        self._listeners: dict[Callable[[Pass], Follower], Follower] = {}
+        self._listeners: dict[Callable[[BackwardPass], GradListener], GradListener] = {}
         self._nodes = self._find_reachable(roots)
         # The nodes that have yet to run.
         self._active = (
@@ -88,18 +88,18 @@ class Pass:
         self._remaining = Counter(id(edge) for edge in edges if isinstance(edge, Tensor))
 
     @staticmethod
-    def _find_reachable(roots: Sequence[Edge]) -> list[Node]:
+    def _find_reachable(roots: Sequence[Edge]) -> list[GradNode]:
         """Return every node that can be reached from `roots`, oldest first."""
-        seen: set[Node] = set()
+        seen: set[GradNode] = set()
         edges = list(roots)
         while edges:
             edge = edges.pop()
             if type(edge) is tuple and edge[0] not in seen:
                 seen.add(edge[0])
                 edges += edge[0].edges
-        return sorted(seen, key=lambda node: node.age)
+        return sorted(seen, key=lambda node: node.sequence_number)
 
-    def _find_nodes_leading_to_targets(self) -> set[Node]:
+    def _find_nodes_leading_to_targets(self) -> set[GradNode]:
         # `_wants` reads `_active`, which is complete for all older nodes at each step.
         self._active = set()
         for node in self._nodes:
@@ -111,7 +111,7 @@ class Pass:
         """Whether this pass needs the gradient that goes along `edge`."""
         if edge is None or self.targets is None:
             return edge is not None
-        return key_of(edge) in self.targets or (type(edge) is tuple and edge[0] in self._active)
+        return edge_key(edge) in self.targets or (type(edge) is tuple and edge[0] in self._active)
 
     def awaits(self, leaf: Tensor) -> bool:
         """Whether this pass may still add to the gradient of `leaf`."""
@@ -121,7 +121,7 @@ class Pass:
         """Pop the last gradient of `grads`, and add it to the pending gradient of `edge`."""
         if edge is None or grads[-1] is None:
             grads.pop()
-        elif (key := key_of(edge)) not in self._pending:
+        elif (key := edge_key(edge)) not in self._pending:
             self._pending[key] = grads.pop()  # type: ignore[assignment]
         else:
             self._pending[key] = _add_gradients([self._pending.pop(key)], [grads.pop()])  # type: ignore[list-item]
@@ -132,13 +132,13 @@ class Pass:
 
     def _finish_leaf(self, leaf: Tensor, holder: list[Tensor]) -> None:
         """Run the hooks on the complete gradient of `leaf`, and then store or collect it."""
-        if leaf._hooks and self.hooks_targets:
+        if leaf._hooks and self.runs_target_hooks:
             holder.append(run_hooks(leaf._hooks, holder.pop()))
         if not self.stores:
             self.found[id(leaf)] = holder[0]
         elif leaf._requires_grad:
             _accumulate_grad(leaf, holder)
-            if make_listener := leaf._follower:
+            if make_listener := leaf._make_grad_listener:
                 if make_listener not in self._listeners:
                     self._listeners[make_listener] = make_listener(self)
                 self._listeners[make_listener].advance()
@@ -162,7 +162,7 @@ class Pass:
         for make_listener in list(self._listeners):
             self._listeners.pop(make_listener).finish()
 
-    def _run_node(self, node: Node, grads: list[Tensor | None]) -> list[Tensor | None]:
+    def _run_node(self, node: GradNode, grads: list[Tensor | None]) -> list[Tensor | None]:
         wanted = [self._wants(edge) for edge in node.edges]
         # Like the code of an op, gradient rules are right even if two different symbolic sizes turn
         # out equal. Raising the depth tells a tracer to record no guards for such comparisons.
@@ -182,12 +182,12 @@ class Pass:
         finally:
             current.depth -= 1
 
-    def _take_output_grad(self, node: Node, index: int) -> Tensor | None:
+    def _take_output_grad(self, node: GradNode, index: int) -> Tensor | None:
         """Remove the pending gradient of an output of `node`, and pass it through the hooks."""
         grad = self._pending.pop((node, index), None)
         if grad is None:
             return None
-        if not self.hooks_targets and self.targets and (node, index) in self.targets:
+        if not self.runs_target_hooks and self.targets and (node, index) in self.targets:
             self.found[node, index] = grad
             return None
         if node.hooks and (hooks := node.hooks.get(index)):
@@ -239,4 +239,4 @@ def _accumulate_grad(x: Tensor, holder: list[Tensor]) -> None:
             grad = _runtime.view(grad, x._layout, 0, None)
         x._grad = grad.detach()
     else:
-        x._grad = allocate(x._layout.compact().on(x.device)).copy_(grad)
+        x._grad = allocate(x._layout.dense_like().on(x.device)).copy_(grad)

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from tenon import _runtime
-from tenon.autograd.modes import no_grad
+from tenon.autograd.grad_mode import no_grad
 from tenon.core.arrays import allocate
 from tenon.core.errors import ArgumentError, AutogradError
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
-from tenon.dispatch import writes
-from tenon.dispatch.tape import Node, is_recording
+from tenon.dispatch import mutation
+from tenon.dispatch.tape import GradNode, needs_grad
 
 
 class FunctionCtx:
@@ -52,7 +52,7 @@ class FunctionCtx:
         self._materialize_grads = value
 
 
-class _FunctionNode(Node):
+class _FunctionNode(GradNode):
     """The autograd node of one call of a `Function`."""
 
     __slots__ = ("_layouts", "_saved_slots", "context", "function")
@@ -96,7 +96,7 @@ class _FunctionNode(Node):
         saved = self.restore()
         if context._materialize_grads:
             grads = [
-                allocate(layout.compact().on(layout.device)).zero_()
+                allocate(layout.dense_like().on(layout.device)).zero_()
                 if grad is None and layout
                 else grad
                 for grad, layout in zip(grads, self._layouts[1], strict=True)
@@ -150,7 +150,7 @@ class Function:
     @classmethod
     def apply(cls, *args: Any) -> Any:
         tensors = [x for x in args if isinstance(x, Tensor)]
-        recording = is_recording(tensors)
+        recording = needs_grad(tensors)
         versions = [x.version for x in tensors]
         context = FunctionCtx(tuple(isinstance(x, Tensor) and x.requires_grad for x in args))
         node = _FunctionNode(cls, context, args) if recording else None
@@ -180,10 +180,10 @@ def _check_in_place_writes(
         )
     for x, version in zip(inputs, versions, strict=True):
         if _is_among(x, dirty):
-            writes.check_autograd_allows_write(x)
+            mutation.check_autograd_allows_write(x)
             # `forward` may have written through NumPy, which does not increase the version.
             _runtime.set_version(x, max(x.version, version + 1))
-        elif x.version != version and x._edge and not any(writes.may_affect(y, x) for y in dirty):
+        elif x.version != version and x._edge and not any(mutation.may_affect(y, x) for y in dirty):
             raise AutogradError(
                 f"{node.name()}: forward changed an input in place, and gradients would miss that. "
                 "Give it to ctx.mark_dirty(), or change a clone()."
@@ -209,7 +209,7 @@ def _attach_outputs(node: _FunctionNode, inputs: list[Tensor], outputs: list[Any
             value._edge = node, index
             value._requires_grad = True
         if _is_among(x, dirty):
-            writes.rebase_history(x, value, depends_on_target=True)
+            mutation.rebase_history(x, value, depends_on_target=True)
             continue
         # Autograd could not track a write to memory that is shared with an input or another output.
         # Marking the output as an untracked view makes such a write an error.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenon.autograd.backward import grad
-from tenon.autograd.modes import enable_grad
+from tenon.autograd.grad_mode import enable_grad
 from tenon.core.arrays import Array
 from tenon.core.conversion import tensor
 from tenon.core.dtypes import float64

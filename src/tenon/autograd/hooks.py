@@ -8,9 +8,9 @@ from typing import Any
 
 from tenon.core.errors import AutogradError
 from tenon.core.tensor import Tensor
-from tenon.dispatch.devices import check_same_device
 from tenon.dispatch.op import method
-from tenon.dispatch.tape import Node
+from tenon.dispatch.placement import check_same_device
+from tenon.dispatch.tape import GradNode
 
 Hooks = dict[object, Callable[[Tensor], Any]]
 
@@ -36,7 +36,7 @@ class RemovableHandle:
 class RetainGradHook:
     """A marker among the hooks of a non-leaf tensor, which tells the engine to store its `grad`."""
 
-    def __init__(self, x: Tensor, node: Node, index: int) -> None:
+    def __init__(self, x: Tensor, node: GradNode, index: int) -> None:
         # The node holds its hooks, so strong references would make cycles.
         self._tensor = weakref.ref(x)
         self._node = weakref.ref(node)

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from tenon import __version__
 from tenon.cli import bench, classify, convert, info, lammps, md, run, verify
-from tenon.cli.terminal import complain
+from tenon.cli.terminal import print_error
 from tenon.core.errors import TenonError
 
 __all__ = ["main"]
@@ -53,9 +53,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return _SIGNAL_EXIT_BASE + signal.SIGPIPE
     except (TenonError, OSError) as error:
-        complain(str(error))
+        print_error(str(error))
     except MemoryError:
-        complain("out of memory. Close other programs, or use a smaller model.")
+        print_error("out of memory. Close other programs, or use a smaller model.")
     return 1
 
 

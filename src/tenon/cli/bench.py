@@ -6,14 +6,14 @@ import time
 import numpy as np
 
 from tenon.cli import models
-from tenon.cli.terminal import plain
+from tenon.cli.terminal import escape_controls
 from tenon.dispatch.profiler import profile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    models.add_model(parser)
-    models.add_passes(parser)
-    models.add_optional_inputs(parser)
+    models.add_model_arguments(parser)
+    models.add_pass_arguments(parser)
+    models.add_input_arguments(parser)
     parser.add_argument(
         "--seconds", type=float, default=2, help="Time the model for this long. The default is 2."
     )
@@ -21,9 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     start = time.perf_counter()
-    predictor = models.load(arguments)
+    predictor = models.load_predictor(arguments)
     load_seconds = time.perf_counter() - start
-    inputs = models.inputs_for(predictor, arguments)
+    inputs = models.load_inputs(predictor, arguments)
     times: list[float] = []
     while len(times) < 4 or sum(times[1:]) < arguments.seconds:
         start = time.perf_counter()
@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     fastest, median, p95 = np.percentile(warm, [0, 50, 95]) * 1e3
     runs_per_second = len(warm) / sum(warm)
     batch = next((array.shape[0] for array in inputs.values() if array.ndim > 1), 1)
-    print(plain(f"inputs        {models.described(inputs)}"))
+    print(escape_controls(f"inputs        {models.describe_arrays(inputs)}"))
     first_ms, load_ms = (load_seconds + first) * 1e3, load_seconds * 1e3
     print(f"first result  {first_ms:.1f} ms, including {load_ms:.1f} ms to load")
     print(f"latency       {median:.3f} ms median, {fastest:.3f} ms best, {p95:.3f} ms p95")
@@ -42,5 +42,5 @@ def run(arguments: argparse.Namespace) -> int:
     for _ in range(2):
         with profile() as by_op:
             predictor.run(inputs)
-    print("", *map(plain, str(by_op).splitlines()), sep="\n")
+    print("", *map(escape_controls, str(by_op).splitlines()), sep="\n")
     return 0

@@ -7,7 +7,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import tenon as tn
-from tenon.cli.terminal import complain, plain
+from tenon.cli.terminal import escape_controls, print_error
 from tenon.core.errors import ModelFileError
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             image = model.preprocess(photo)
         except tn.vision.PhotoError as error:
-            complain(str(error))
+            print_error(str(error))
             results.append({"photo": photo, "error": str(error)})
             continue
         results.append({"photo": photo, **_classify(model, image), "backends": backends})
@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(results, indent=2))
     elif failures < len(results):
-        print(f"{plain(arguments.model)}, threads: {tn.get_num_threads()}")
+        print(f"{escape_controls(arguments.model)}, threads: {tn.get_num_threads()}")
         for backend, calls in backends.items():
             print(f"  {backend:9} " + ", ".join(f"{op} x{count}" for op, count in calls.items()))
     return 1 if failures else 0
@@ -84,7 +84,7 @@ def _classify(model: "Classifier", image: tn.Tensor) -> dict[str, Any]:
 
 
 def _print_result(result: dict[str, Any]) -> None:
-    print(f"{plain(result['photo'])}  ({result['seconds'] * 1e3:.1f} ms)")
+    print(f"{escape_controls(result['photo'])}  ({result['seconds'] * 1e3:.1f} ms)")
     for prediction in result["top"]:
-        print(f"  {prediction['probability']:6.1%}  {plain(prediction['label'])}")
+        print(f"  {prediction['probability']:6.1%}  {escape_controls(prediction['label'])}")
     print(flush=True)

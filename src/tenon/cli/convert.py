@@ -4,7 +4,7 @@ import argparse
 import os
 
 from tenon.cli import models
-from tenon.cli.terminal import plain
+from tenon.cli.terminal import escape_controls
 from tenon.core.errors import ArgumentError, ModelFileError
 from tenon.importers.formats import FileFormat, detect_format
 from tenon.io.conversion import convert
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tabulate", action="store_true", help=help)
     help = "fix an open size of an ONNX model"
     parser.add_argument(
-        "--size", action="append", default=[], type=models.size, metavar="NAME=N", help=help
+        "--size", action="append", default=[], type=models.parse_size, metavar="NAME=N", help=help
     )
 
 
@@ -56,5 +56,5 @@ def run(arguments: argparse.Namespace) -> int:
     is_potential = files.is_potential(source) or (
         files.is_for_deepmd(source) and detect_format(source) is not FileFormat.ONNX
     )
-    print(plain(f"{target}: {(_potential if is_potential else _network)(arguments)}"))
+    print(escape_controls(f"{target}: {(_potential if is_potential else _network)(arguments)}"))
     return 0

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import tenon
 from tenon import _runtime
-from tenon.cli.terminal import plain
-from tenon.core import installed
+from tenon.cli.terminal import escape_controls
+from tenon.core import install_paths
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,13 +28,13 @@ def run(arguments: argparse.Namespace) -> int:
         "bfloat16": "on oneDNN" if onednn.get("bfloat16") == "yes" else "computed in float32",
         "threads": str(flags.threads),
         "package": str(Path(tenon.__file__).parent),
-        "C headers": str(installed.HEADERS),
-        "C library": str(installed.LIBRARY),
-        "CMake package": str(installed.CMAKE_PACKAGE),
+        "C headers": str(install_paths.HEADERS),
+        "C library": str(install_paths.LIBRARY),
+        "CMake package": str(install_paths.CMAKE_PACKAGE),
     }
     width = max(map(len, facts))
     for name, value in facts.items():
-        print(f"{name:{width}}  {plain(value)}")
+        print(f"{name:{width}}  {escape_controls(value)}")
     return 0
 
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from tenon.cli.terminal import plain
+from tenon.cli.terminal import escape_controls
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,7 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
     if options.build_plugin:
         plugin = build.build_plugin(options.build_plugin, options.output)
-        print(plain(f"Built {plugin}. Add its folder to LAMMPS_PLUGIN_PATH."))
+        print(escape_controls(f"Built {plugin}. Add its folder to LAMMPS_PLUGIN_PATH."))
     else:
         build.build_into(options.build_into)
     return 0

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import tenon as tn
-from tenon.cli.terminal import complain, plain
+from tenon.cli.terminal import escape_controls, print_error
 from tenon.core.errors import ArgumentError
 from tenon.core.files import replace_atomically
 
@@ -144,13 +144,13 @@ def _positive_number(text: str) -> float:
 
 def run(arguments: argparse.Namespace) -> int:
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: print_error(f"warning: {message}")
         arguments.action(arguments)
     return 0
 
 
 def _log(line: str) -> None:
-    print(plain(line), flush=True)
+    print(escape_controls(line), flush=True)
 
 
 def _train(arguments: argparse.Namespace) -> None:
@@ -224,7 +224,7 @@ def _test(arguments: argparse.Namespace) -> None:
     if len(comparisons) > 1:
         _print_errors(f"All {len(comparisons)} systems", evaluation.concatenate(comparisons))
     parity.draw_parity(
-        evaluation.concatenate(comparisons), plain(arguments.model.name), arguments.output
+        evaluation.concatenate(comparisons), escape_controls(arguments.model.name), arguments.output
     )
     _log(f"Wrote {arguments.output}.")
 
@@ -253,7 +253,7 @@ def _model_devi(arguments: argparse.Namespace) -> None:
             levels = arguments.relative, arguments.relative_v
             rows = model_deviations(potentials, system, *levels, arguments.atomic)
             for line in format_deviation_table(
-                plain(system.name), rows, arguments.frequency, arguments.atomic
+                escape_controls(system.name), rows, arguments.frequency, arguments.atomic
             ):
                 file.write(f"{line}\n".encode())
     _log(f"Wrote {arguments.output}, for {sum(system.frames for system in systems)} frames.")

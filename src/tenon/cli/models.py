@@ -17,14 +17,14 @@ _DEFAULT_BATCH = 1
 _DEFAULT_SIZE = 224
 
 
-def size(text: str) -> tuple[str, int]:
+def parse_size(text: str) -> tuple[str, int]:
     name, _, number = text.partition("=")
     if not number.isdecimal():
         raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, such as batch=8, got {text!r}")
     return name, int(number)
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="The model is a .tenon or ONNX file.")
     parser.add_argument(
         "--plugin",
@@ -42,12 +42,12 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-onednn", action="store_true", help="Use only Tenon's native kernels.")
 
 
-def add_passes(parser: argparse.ArgumentParser) -> None:
+def add_pass_arguments(parser: argparse.ArgumentParser) -> None:
     help = f"Skip this graph pass. The passes are {', '.join(PASSES)}."
     parser.add_argument("--disable-pass", action="append", default=[], metavar="NAME", help=help)
 
 
-def add_optional_inputs(parser: argparse.ArgumentParser) -> None:
+def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     help = "This file has an array for each input, by name. Without it, the inputs are random."
     parser.add_argument("inputs", nargs="?", metavar="INPUTS.npz", help=help)
     help = (
@@ -55,11 +55,11 @@ def add_optional_inputs(parser: argparse.ArgumentParser) -> None:
         f"The default is {_DEFAULT_BATCH} for a first axis, and {_DEFAULT_SIZE} for others."
     )
     parser.add_argument(
-        "--size", action="append", default=[], type=size, metavar="NAME=N", help=help
+        "--size", action="append", default=[], type=parse_size, metavar="NAME=N", help=help
     )
 
 
-def load(arguments: argparse.Namespace) -> Predictor:
+def load_predictor(arguments: argparse.Namespace) -> Predictor:
     for library in arguments.plugin:
         load_plugin(library)
     return Predictor(
@@ -87,7 +87,7 @@ def read_arrays(path: str) -> dict[str, Array]:
     return arrays
 
 
-def inputs_for(predictor: Predictor, arguments: argparse.Namespace) -> dict[str, Array]:
+def load_inputs(predictor: Predictor, arguments: argparse.Namespace) -> dict[str, Array]:
     """The arrays in the user's file, or random ones: normal floats, and integers 0 or 1."""
     sizes = dict(arguments.size)
     names = {n for spec in predictor.inputs.values() for n in spec.shape if isinstance(n, str)}
@@ -120,5 +120,5 @@ def inputs_for(predictor: Predictor, arguments: argparse.Namespace) -> dict[str,
     return arrays
 
 
-def described(arrays: dict[str, Array]) -> str:
+def describe_arrays(arrays: dict[str, Array]) -> str:
     return ", ".join(f"{name}: {array.dtype}{list(array.shape)}" for name, array in arrays.items())

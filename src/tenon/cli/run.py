@@ -7,14 +7,14 @@ import zipfile
 import numpy as np
 
 from tenon.cli import models
-from tenon.cli.terminal import plain
+from tenon.cli.terminal import escape_controls
 from tenon.core.errors import ArgumentError
 from tenon.core.files import replace_atomically
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    models.add_model(parser)
-    models.add_passes(parser)
+    models.add_model_arguments(parser)
+    models.add_pass_arguments(parser)
     parser.add_argument(
         "inputs", metavar="INPUTS.npz", help="This file has an array for each input, by name."
     )
@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
             f"{target}: the outputs would replace a file that is not an .npz. "
             "Give -o another name, or delete that file."
         )
-    outputs = models.load(arguments).run(models.read_arrays(arguments.inputs))
+    outputs = models.load_predictor(arguments).run(models.read_arrays(arguments.inputs))
     # The .npy format has no bfloat16, and float32 holds every bfloat16 value exactly.
     for name, array in outputs.items():
         if array.dtype.name == "bfloat16":
@@ -45,5 +45,5 @@ def run(arguments: argparse.Namespace) -> int:
         for name, array in outputs.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array)
-    print(plain(f"{target}: {models.described(outputs)}"))
+    print(escape_controls(f"{target}: {models.describe_arrays(outputs)}"))
     return 0

@@ -3,12 +3,12 @@
 import sys
 
 
-def plain(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Escape control characters, newlines included, so that a terminal cannot interpret them."""
     return "".join(
         character if character.isprintable() else ascii(character)[1:-1] for character in text
     )
 
 
-def complain(message: str) -> None:
-    print(f"tenon: {plain(message)}", file=sys.stderr)
+def print_error(message: str) -> None:
+    print(f"tenon: {escape_controls(message)}", file=sys.stderr)

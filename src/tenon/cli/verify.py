@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator
 
 from tenon.cli import models
-from tenon.cli.terminal import plain
+from tenon.cli.terminal import escape_controls
 from tenon.core.errors import ArgumentError
 from tenon.dispatch.flags import flags
 from tenon.inference.verify_model import Finding, verify_model
@@ -14,8 +14,8 @@ _FRAME_ARRAYS = ("coord", "box", "types", "fparam", "aparam")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    models.add_model(parser)
-    models.add_optional_inputs(parser)
+    models.add_model_arguments(parser)
+    models.add_input_arguments(parser)
     help = "Allow this error, relative to the largest value. The default in float32 is 1e-4."
     parser.add_argument("--rtol", type=float, help=help)
     parser.epilog = (
@@ -25,10 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _verify_model(arguments: argparse.Namespace) -> Iterator[Finding]:
-    predictor = models.load(arguments)
-    inputs = models.inputs_for(predictor, arguments)
+    predictor = models.load_predictor(arguments)
+    inputs = models.load_inputs(predictor, arguments)
     source = arguments.inputs or "random values"
-    print(plain(f"{arguments.model} on {source}, {models.described(inputs)}"))
+    print(escape_controls(f"{arguments.model} on {source}, {models.describe_arrays(inputs)}"))
     return verify_model(predictor, inputs, arguments.rtol)
 
 
@@ -52,7 +52,9 @@ def _verify_potential(arguments: argparse.Namespace) -> Iterator[Finding]:
                 f"{arguments.inputs}: it has no atoms. Give at least one frame of atoms."
             )
     source = arguments.inputs or "a random cell"
-    print(plain(f"{arguments.model}, {potential}, on {len(frames.types)} atoms of {source}"))
+    print(
+        escape_controls(f"{arguments.model}, {potential}, on {len(frames.types)} atoms of {source}")
+    )
     with flags(threads=arguments.threads, use_onednn=False if arguments.no_onednn else None):
         yield from verify_potential(potential, arguments.model, frames, arguments.rtol)
 
@@ -61,8 +63,8 @@ def run(arguments: argparse.Namespace) -> int:
     check = _verify_potential if files.is_potential(arguments.model) else _verify_model
     for subject, passed, detail in check(arguments):
         if not passed:
-            print(f"FAIL  {subject}\n\n{plain(detail)}")
+            print(f"FAIL  {subject}\n\n{escape_controls(detail)}")
             return 1
-        print(f"ok    {subject}: {plain(detail)}", flush=True)
+        print(f"ok    {subject}: {escape_controls(detail)}", flush=True)
     print("Every kernel agrees with its reference, and every pass with the original graph.")
     return 0

@@ -10,7 +10,7 @@ from tenon import _runtime
 from tenon.core.device import CPU, Device, gpu
 from tenon.core.dtypes import DType, as_dtype
 from tenon.core.errors import ArgumentError, DeviceError
-from tenon.core.layout import Layout, dense, strided
+from tenon.core.layout import Layout, dense_layout, strided_layout
 from tenon.core.tracing import current
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def check_on_cpu(x: Tensor) -> None:
         raise DeviceError("NumPy cannot see the memory of a tensor on cuda. Call cpu() first.")
 
 
-def array_of(x: Tensor, writable: bool = False) -> Array:
+def as_numpy(x: Tensor, writable: bool = False) -> Array:
     """Return a NumPy array that shares the memory of `x`.
 
     While a writable array is alive, the weight cache keeps no packed copy of `x`. A tensor on the
@@ -55,40 +55,40 @@ def array_of(x: Tensor, writable: bool = False) -> Array:
     if layout.device is not CPU:
         if writable:
             check_on_cpu(x)
-        _runtime.taint()
+        _runtime.mark_uncacheable()
         return gpu.backend.read(x)
     byte_strides = [stride * layout.dtype.itemsize for stride in layout.strides]
-    buffer = _runtime.Loan(x, writable)
+    buffer = _runtime.ExportedBuffer(x, writable)
     # With negative strides, element zero is not at the start of the buffer.
     offset = -layout.extent()[0]
     return np.ndarray(layout.sizes, layout.dtype.numpy, buffer, offset, byte_strides)
 
 
-def tensor_on(array: Array) -> Tensor:
+def wrap_array(array: Array) -> Tensor:
     """Wrap the memory of `array` in a tensor, or copy it if kernels could not read it as it is."""
     dtype = as_dtype(array.dtype)
     # Kernels rely on a boolean being 0 or 1, but Pillow's masks hold 255.
     has_other_bools = array.dtype == np.bool_ and array.view(np.uint8).max(initial=0) > 1
     if not array.dtype.isnative or not array.flags.aligned or array.size == 0 or has_other_bools:
-        return tensor_from(array, dtype)
+        return copy_to_tensor(array, dtype)
     strides = tuple(stride // dtype.itemsize for stride in array.strides)
     address = array.__array_interface__["data"][0]
-    layout = strided(dtype, array.shape, strides)
+    layout = strided_layout(dtype, array.shape, strides)
     return _runtime.wrap(array, address, layout, array.flags.writeable)
 
 
-def tensor_from(array: Array, dtype: DType, device: Device = CPU) -> Tensor:
+def copy_to_tensor(array: Array, dtype: DType, device: Device = CPU) -> Tensor:
     """Copy `array` into a new row-major tensor."""
-    result = allocate(dense(dtype, array.shape).on(device))
-    fill(result, array.view(np.uint8) != 0 if array.dtype == np.bool_ else array)
+    result = allocate(dense_layout(dtype, array.shape).on(device))
+    fill_from_array(result, array.view(np.uint8) != 0 if array.dtype == np.bool_ else array)
     return result
 
 
-def fill(x: Tensor, array: Array) -> None:
+def fill_from_array(x: Tensor, array: Array) -> None:
     """Copy `array` into `x`, casting as needed. Neither autograd nor the version sees the write."""
     with np.errstate(all="ignore"):
         if x._layout.device is CPU:
-            np.copyto(array_of(x, writable=True), array, casting="unsafe")
+            np.copyto(as_numpy(x, writable=True), array, casting="unsafe")
         elif x._layout.numel:
             gpu.backend.write(x, array)
 

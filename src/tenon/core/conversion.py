@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from tenon.core import dtypes
-from tenon.core.arrays import DLPACK_CUDA, Array, import_dlpack, tensor_from, tensor_on
+from tenon.core.arrays import DLPACK_CUDA, Array, copy_to_tensor, import_dlpack, wrap_array
 from tenon.core.device import Device, as_device, gpu
 from tenon.core.dtypes import DType, as_dtype
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
-from tenon.core.symbols import Symbolic
+from tenon.core.symbols import SymNumber
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 
@@ -30,13 +30,13 @@ def tensor(
     if isinstance(data, Tensor) or _is_on_gpu(data):
         source = from_dlpack(data)
         result = source.to(dtype or source.dtype, device, copy=True)
-    elif isinstance(data, Symbolic) and current.tracer:
+    elif isinstance(data, SymNumber) and current.tracer:
         result = current.tracer.number(data).to(dtype or dtypes.dtype_of_number(data.hint))
     else:
         array = _to_array(data)
         if dtype is None and array.dtype == np.float64 and _holds_python_numbers(data):
             dtype = dtypes.get_default_dtype()
-        result = tensor_from(array, as_dtype(dtype or array.dtype.name), as_device(device))
+        result = copy_to_tensor(array, as_dtype(dtype or array.dtype.name), as_device(device))
     return result.requires_grad_() if requires_grad else result
 
 
@@ -78,7 +78,7 @@ def asarray(data: Any, dtype: DType | None = None, *, device: Device | str | Non
         array = _to_array(data)
         if dtype is not None and array.dtype != as_dtype(dtype).numpy:
             return tensor(array, dtype, device=device)
-        data = tensor_on(array)
+        data = wrap_array(array)
     result: Tensor = data.to(dtype or data.dtype, device)
     return result
 
@@ -89,7 +89,7 @@ def from_numpy(array: Array) -> Tensor:
         raise ArgumentError(
             f"from_numpy: expected a NumPy array, got a {type(array).__name__}. Use tensor()."
         )
-    return tensor_on(array)
+    return wrap_array(array)
 
 
 def from_dlpack(source: Any) -> Tensor:
@@ -103,7 +103,7 @@ def from_dlpack(source: Any) -> Tensor:
             "from_dlpack: expected a DLPack capsule or an object with __dlpack__, got a "
             f"{type(source).__name__}. Use tensor()."
         )
-    return tensor_on(source if isinstance(source, np.ndarray) else import_dlpack(source))
+    return wrap_array(source if isinstance(source, np.ndarray) else import_dlpack(source))
 
 
 def is_tensor(value: object) -> bool:

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from tenon.core.arrays import Array
     from tenon.core.layout import Layout
     from tenon.core.tensor import Tensor
-    from tenon.dispatch.call import Call
-    from tenon.dispatch.launch import Outcome
+    from tenon.dispatch.call import ResolvedCall
+    from tenon.dispatch.launch import KernelOutcome
 
 
 @dataclass(frozen=True, init=False)
@@ -43,13 +43,15 @@ CPU = Device("cpu")
 CUDA = Device("cuda")
 
 
-class Backend(Protocol):
+class DeviceBackend(Protocol):
     """What Tenon needs from a GPU backend. The C++ runtime never reads the GPU's memory."""
 
     def allocate(self, layout: Layout) -> Tensor: ...
     def read(self, x: Tensor) -> Array: ...
     def write(self, x: Tensor, array: Array) -> None: ...
-    def run(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Outcome: ...
+    def run(
+        self, call: ResolvedCall, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> KernelOutcome: ...
     def export(self, x: Tensor, options: dict[str, Any]) -> object: ...
     def adopt(self, source: Any) -> Tensor: ...
     def synchronize(self) -> None: ...
@@ -62,12 +64,12 @@ class _LazyGpuBackend:
     While `loaded` is None no tensor is on the GPU, so ops can skip their device checks.
     """
 
-    loaded: Backend | None = None
+    loaded: DeviceBackend | None = None
     # The top-level package supplies this function, since `tenon.cuda` is a higher layer.
-    load_backend: Callable[[], Backend]
+    load_backend: Callable[[], DeviceBackend]
 
     @property
-    def backend(self) -> Backend:
+    def backend(self) -> DeviceBackend:
         if self.loaded is None:
             self.loaded = self.load_backend()
         return self.loaded

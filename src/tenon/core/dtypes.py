@@ -54,7 +54,7 @@ INTEGERS = DTYPES[1:6]
 # Every dtype except bool.
 NUMBERS = DTYPES[1:]
 FLOATS = DTYPES[6:]
-HALVES = (float16, bfloat16)
+HALF_DTYPES = (float16, bfloat16)
 
 _BY_NAME = {dtype.name: dtype for dtype in DTYPES}
 _default = float32
@@ -86,7 +86,7 @@ def set_default_dtype(dtype: DType) -> None:
             f"set_default_dtype: {dtype} is not a floating dtype. Use one such as tenon.float32."
         )
     _default = dtype
-    _runtime.forget_routes()
+    _runtime.clear_dispatch_cache()
 
 
 def dtype_of_number(number: float) -> DType:
@@ -96,9 +96,9 @@ def dtype_of_number(number: float) -> DType:
     return bool_ if isinstance(number, builtins.bool) else int64
 
 
-def widened(dtype: DType) -> DType:
+def compute_dtype(dtype: DType) -> DType:
     """The dtype in which arithmetic on `dtype` is done: float32 for the half types."""
-    return float32 if dtype in HALVES else dtype
+    return float32 if dtype in HALF_DTYPES else dtype
 
 
 def promote_types(a: DType, b: DType) -> DType:

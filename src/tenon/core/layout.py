@@ -27,8 +27,10 @@ _MAX_BYTES = 1 << 56
 class Layout(_runtime.Layout):
     """A dtype, a shape, and strides in elements. The stride of an axis of size 1 means nothing.
 
-    Create layouts with `strided` or `dense`. They intern their results, so that caches can compare
-    layouts by identity. During tracing every layout is a new object, and its `shape` may hold
+    Create layouts with `strided_layout` or `dense_layout`. They intern their results, so that
+    caches can compare layouts by identity.
+
+    During tracing every layout is a new object, and its `shape` may hold
     symbolic sizes. `sizes` and the strides then hold the values of the example input.
     """
 
@@ -67,13 +69,13 @@ class Layout(_runtime.Layout):
         """The layout that the tensor would have in PyTorch."""
         if self.nominal_strides is None:
             return self
-        return strided(self.dtype, self.shape, self.nominal_strides)
+        return strided_layout(self.dtype, self.shape, self.nominal_strides)
 
     @functools.cached_property
     def nominal_format(self) -> tuple[Shape, bool]:
         """The nominal memory order, and whether it has no gaps. Both decide what aliases."""
         nominal = self.nominal
-        return tuple(nominal.compact().order()), 0 in self.sizes or nominal.is_dense()
+        return tuple(nominal.dense_like().order()), 0 in self.sizes or nominal.is_dense()
 
     def with_nominal(self, nominal: "Layout") -> "Layout":
         """This layout, with the strides of `nominal` as its nominal strides."""
@@ -81,15 +83,15 @@ class Layout(_runtime.Layout):
         nominal_strides = None if is_same else nominal.strides
         if nominal_strides == self.nominal_strides:
             return self
-        return strided(self.dtype, self.shape, self.strides, nominal_strides)
+        return strided_layout(self.dtype, self.shape, self.strides, nominal_strides)
 
     def with_nominal_order(self, order: Sequence[int] | None = None) -> "Layout":
         """This layout, for a result that PyTorch makes dense in `order`, by default row-major."""
-        return self.with_nominal(dense(self.dtype, self.shape, order))
+        return self.with_nominal(dense_layout(self.dtype, self.shape, order))
 
-    def has_order(self, order: Sequence[int] | None = None) -> bool:
+    def is_dense_in_order(self, order: Sequence[int] | None = None) -> bool:
         """Whether this layout is dense with its axes in `order`, by default row-major."""
-        return 0 in self.sizes or self.matches(dense(self.dtype, self.sizes, order))
+        return 0 in self.sizes or self.matches(dense_layout(self.dtype, self.sizes, order))
 
     def is_broadcast(self) -> bool:
         axes = zip(self.sizes, self.strides, strict=True)
@@ -105,13 +107,15 @@ class Layout(_runtime.Layout):
             span += (size - 1) * stride
         return False
 
-    def compact(self, dtype: DType | None = None, shape: Sequence[int] | None = None) -> "Layout":
+    def dense_like(
+        self, dtype: DType | None = None, shape: Sequence[int] | None = None
+    ) -> "Layout":
         """Return a dense layout with this layout's memory order, both real and nominal."""
-        order = None if self.is_broadcast() or self.has_order() else self.order()
-        result = dense(dtype or self.dtype, self.shape if shape is None else shape, order)
+        order = None if self.is_broadcast() or self.is_dense_in_order() else self.order()
+        result = dense_layout(dtype or self.dtype, self.shape if shape is None else shape, order)
         if self.nominal_strides is None:
             return result
-        return result.with_nominal(self.nominal.compact(dtype, shape))
+        return result.with_nominal(self.nominal.dense_like(dtype, shape))
 
 
 class _GpuLayout(Layout):
@@ -140,7 +144,7 @@ _intern_on_cpu = _make_interner(Layout)
 _intern_on_gpu = _make_interner(_GpuLayout)
 
 
-def strided(
+def strided_layout(
     dtype: DType, shape: Shape, strides: Shape, nominal_strides: Shape | None = None
 ) -> Layout:
     """Return the layout with these strides."""
@@ -151,7 +155,7 @@ def strided(
     return _intern_on_cpu(dtype, tuple(map(hint, shape)), strides, nominal_strides)
 
 
-def dense(dtype: DType, shape: Sequence[int], order: Sequence[int] | None = None) -> Layout:
+def dense_layout(dtype: DType, shape: Sequence[int], order: Sequence[int] | None = None) -> Layout:
     """Return a layout without gaps, by default row-major.
 
     `order` lists the axes from the outermost in memory to the innermost.
@@ -161,17 +165,17 @@ def dense(dtype: DType, shape: Sequence[int], order: Sequence[int] | None = None
     for axis in reversed(order or range(len(shape))):
         strides[axis] = stride
         stride *= max(hint(shape[axis]), 1)
-    return strided(dtype, tuple(shape), tuple(strides))
+    return strided_layout(dtype, tuple(shape), tuple(strides))
 
 
 def channels_last_order(rank: int) -> Shape:
     return (0, *range(2, rank), 1) if rank > 2 else tuple(range(rank))
 
 
-def reshaped(layout: Layout, shape: Shape) -> Layout | None:
+def try_reshape(layout: Layout, shape: Shape) -> Layout | None:
     """Return the layout of a view of `layout` in `shape`, or None if that reshape needs a copy."""
-    if layout.has_order():
-        return dense(layout.dtype, shape)
+    if layout.is_dense_in_order():
+        return dense_layout(layout.dtype, shape)
 
     # Merge neighbouring axes that one stride can step through. Each run is a (size, stride) pair.
     runs: list[tuple[int, int]] = []
@@ -192,4 +196,4 @@ def reshaped(layout: Layout, shape: Shape) -> Layout | None:
         strides.append(stride)
         remaining //= size
         stride *= size
-    return strided(layout.dtype, shape, tuple(reversed(strides)))
+    return strided_layout(layout.dtype, shape, tuple(reversed(strides)))

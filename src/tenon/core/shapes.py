@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tenon.core.errors import ArgumentError, IndexingError, ShapeError
-from tenon.core.symbols import Symbol
+from tenon.core.symbols import SymInt
 
 Shape = tuple[int, ...]
 
@@ -38,7 +38,7 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
     return tuple(result)
 
 
-def wrap_axis(dim: int, rank: int) -> int:
+def normalize_axis(dim: int, rank: int) -> int:
     """Validate `dim` and make it non-negative. As in PyTorch, rank 0 accepts 0 and -1."""
     count = max(rank, 1)
     if not -count <= dim < count:
@@ -49,22 +49,22 @@ def wrap_axis(dim: int, rank: int) -> int:
     return dim % count
 
 
-def wrap_axes(dims: Sequence[int], rank: int) -> Shape:
-    """Apply `wrap_axis` to each of `dims`, and refuse duplicates."""
-    axes = tuple(wrap_axis(dim, rank) for dim in dims)
+def normalize_axes(dims: Sequence[int], rank: int) -> Shape:
+    """Apply `normalize_axis` to each of `dims`, and refuse duplicates."""
+    axes = tuple(normalize_axis(dim, rank) for dim in dims)
     if len(set(axes)) < len(axes):
         raise ShapeError(f"the axes {tuple(dims)} name one axis twice. List each once.")
     return axes
 
 
-def replaced(shape: Sequence[int], dim: int, *sizes: int) -> Shape:
+def replace_axis(shape: Sequence[int], dim: int, *sizes: int) -> Shape:
     """Return `shape` with axis `dim` replaced by `sizes`, or removed if no size is given."""
     return (*shape[:dim], *sizes, *shape[dim + 1 :])
 
 
 def as_integer(value: Any) -> int:
     """Convert `value` with `__index__`. A symbolic size is returned unchanged."""
-    if isinstance(value, Symbol):
+    if isinstance(value, SymInt):
         return value  # type: ignore[return-value]
     try:
         return int(value.__index__())
@@ -81,11 +81,11 @@ def as_integers(value: Any) -> Shape:
     return tuple(map(as_integer, value))
 
 
-def per_axis(value: int | Sequence[int], rank: int, name: str, least: int = 1) -> Shape:
+def expand_per_axis(value: int | Sequence[int], rank: int, name: str, minimum: int = 1) -> Shape:
     """Expand an option such as `stride`, given once or per spatial axis, to `rank` integers."""
     values = as_integers(value)
     if len(values) not in (1, rank):
         raise ArgumentError(f"{name} is {value}. Give one integer, or {rank} of them.")
-    if any(item < least for item in values):
-        raise ArgumentError(f"{name} is {value}. Use at least {least}.")
+    if any(item < minimum for item in values):
+        raise ArgumentError(f"{name} is {value}. Use at least {minimum}.")
     return values * (rank // len(values))

@@ -1,6 +1,6 @@
 """Symbolic sizes, which stand for the dynamic dimensions of a trace.
 
-A `Symbol` acts as an integer. Its *hint* is its value in the example that is being traced. A
+A `SymInt` acts as an integer. Its *hint* is its value in the example that is being traced. A
 comparison gives the answer for the hint and records a *guard*: the graph is valid for all sizes
 that give the same answers. Converting a symbol to a plain number *specialises* the graph to its
 hint.
@@ -23,7 +23,7 @@ from tenon.core.tracing import SourceLine, current, find_user_line
 
 # The hint of a data-dependent size. It is unusual, because ops assume that two sizes with equal
 # hints are equal.
-ODD_SIZE = 1009
+DATA_SIZE_HINT = 1009
 # A higher power of a symbol is computed as a float instead of being multiplied out.
 _MAX_EXPONENT = 8
 
@@ -65,7 +65,7 @@ class Guard:
     def holds(self, values: Mapping[str, Any]) -> bool:
         """Whether the condition holds. It counts as true while a size in it is still unknown."""
         size = evaluate(self.size, values)
-        if isinstance(size, Symbol):
+        if isinstance(size, SymInt):
             return True
         return bool({"zero": size == 0, "nonzero": size != 0, "nonnegative": size >= 0}[self.test])
 
@@ -89,10 +89,10 @@ class SymbolScope:
         self.replacements: dict[str, Any] = {}
         self.replacement_causes: dict[str, SourceLine] = {}
         # The list that `collecting_symbols` is filling, if any.
-        self.created: list[Symbol] | None = None
+        self.created: list[SymInt] | None = None
 
     @contextlib.contextmanager
-    def collecting_symbols(self, created: list[Symbol]) -> Iterator[None]:
+    def collecting_symbols(self, created: list[SymInt]) -> Iterator[None]:
         """Append each symbol that is created within the block to `created`."""
         self.created = created
         try:
@@ -101,7 +101,7 @@ class SymbolScope:
             self.created = None
 
     def symbol(self, name: str, hint: int, kind: str = "symbol") -> Any:
-        return Symbol(self, {(Atom(name, kind, (), hint),): 1})
+        return SymInt(self, {(Atom(name, kind, (), hint),): 1})
 
     def new_data_symbol(self, hint: int) -> Any:
         name = f"size#{len(self.data_symbol_names)}"
@@ -112,7 +112,7 @@ class SymbolScope:
         """`size` with all replacements applied."""
         return evaluate(size, self.replacements) if self.replacements else size
 
-    def assume(self, size: Symbol, test: GuardTest, is_global: bool = False) -> None:
+    def assume(self, size: SymInt, test: GuardTest, is_global: bool = False) -> None:
         """Record that `size` passes `test`.
 
         In a branch or a loop this applies only if that runs, unless it `is_global`.
@@ -128,7 +128,7 @@ class SymbolScope:
         elif not (test == "zero" and self._solve(size)):
             self.guards.setdefault(key, Guard(size, test))
 
-    def _solve(self, size: Symbol) -> bool:
+    def _solve(self, size: SymInt) -> bool:
         """Replace a symbol, if `size == 0` says that it equals a number or another symbol."""
         terms = [term for term in size.terms if term]
         if any(len(term) > 1 or term[0].kind != "symbol" for term in terms):
@@ -155,17 +155,17 @@ Terms = dict[tuple[Atom, ...], int]
 
 
 def terms_of(size: Any) -> Terms:
-    return size.terms if isinstance(size, Symbol) else {(): int(size)}
+    return size.terms if isinstance(size, SymInt) else {(): int(size)}
 
 
 def from_terms(scope: SymbolScope, terms: Terms) -> Any:
     """The size with these terms. It is a plain integer if no atom is left."""
     terms = {atoms: coefficient for atoms, coefficient in terms.items() if coefficient}
-    return Symbol(scope, terms) if any(terms) else terms.get((), 0)
+    return SymInt(scope, terms) if any(terms) else terms.get((), 0)
 
 
 def _is_integer(value: Any) -> bool:
-    return isinstance(value, int | Symbol | np.integer)
+    return isinstance(value, int | SymInt | np.integer)
 
 
 def lower_bound(size: Any, min_dimension: int = 0) -> float:
@@ -202,7 +202,7 @@ def data_symbols(size: Any) -> set[str]:
     """The names of the data-dependent symbols in a size, or in a tuple of sizes."""
     if isinstance(size, tuple):
         return {name for item in size for name in data_symbols(item)}
-    if not isinstance(size, Symbol):
+    if not isinstance(size, SymInt):
         return set()
     atoms = [atom for term in size.terms for atom in term]
     names = {atom.text for atom in atoms if atom.kind == "data"}
@@ -210,18 +210,18 @@ def data_symbols(size: Any) -> set[str]:
 
 
 def _scope_of(a: Any, b: Any) -> SymbolScope:
-    symbol: Symbol = a if type(a) is Symbol else b
+    symbol: SymInt = a if type(a) is SymInt else b
     return symbol.scope
 
 
-def _make_atom(kind: str, a: Any, b: Any) -> Symbol:
+def _make_atom(kind: str, a: Any, b: Any) -> SymInt:
     if kind == "floordiv":
         left, right = (f"({x})" if " " in repr(x) else x for x in (a, b))
         text = f"({left} // {right})"
     else:
         text = f"{kind}({a}, {b})"
     atom = Atom(text, kind, (a, b), OPERATIONS[kind](hint(a), hint(b)))
-    return Symbol(_scope_of(a, b), {(atom,): 1})
+    return SymInt(_scope_of(a, b), {(atom,): 1})
 
 
 def _cancel(atoms: tuple[Atom, ...], divisor: tuple[Atom, ...]) -> tuple[Atom, ...] | None:
@@ -257,7 +257,7 @@ def _floordiv(a: Any, b: Any) -> Any:
 
 def _simplify_division(a: Any, b: Any) -> Any:
     """`a // b` as an atom, without a negated dividend and without a division inside it."""
-    if isinstance(b, Symbol) or b <= 0:
+    if isinstance(b, SymInt) or b <= 0:
         return _make_atom("floordiv", a, b)
     constant = a.terms.get((), 0)
     terms = [(atoms, coefficient) for atoms, coefficient in a.terms.items() if atoms]
@@ -266,25 +266,25 @@ def _simplify_division(a: Any, b: Any) -> Any:
     (atom, *other_atoms), coefficient = terms[0]
     if len(terms) == 1 and coefficient == 1 and not other_atoms and atom.kind == "floordiv":
         dividend, divisor = atom.operands
-        if not isinstance(divisor, Symbol) and divisor > 0:
+        if not isinstance(divisor, SymInt) and divisor > 0:
             return (dividend + constant * divisor) // (divisor * b)
     return _make_atom("floordiv", a, b)
 
 
-def least(a: Any, b: Any) -> Any:
+def sym_min(a: Any, b: Any) -> Any:
     """`min(a, b)` for sizes that may be symbolic. It records no guard."""
     difference = a - b
-    if not isinstance(difference, Symbol):
+    if not isinstance(difference, SymInt):
         return b if difference > 0 else a
     if _is_always_at_least(difference, 0):
         return b
     return a if _is_always_at_least(-difference, 0) else _make_atom("min", a, b)
 
 
-def most(a: Any, b: Any) -> Any:
+def sym_max(a: Any, b: Any) -> Any:
     """`max(a, b)` for sizes that may be symbolic. It records no guard."""
     difference = a - b
-    if not isinstance(difference, Symbol):
+    if not isinstance(difference, SymInt):
         return a if difference > 0 else b
     if _is_always_at_least(difference, 0):
         return a
@@ -296,17 +296,17 @@ OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
     "mul": operator.mul,
     "floordiv": operator.floordiv,
-    "min": least,
-    "max": most,
+    "min": sym_min,
+    "max": sym_max,
 }
 
 
 def hint(size: Any) -> Any:
     """The value of a size in the traced example. It records no guard."""
-    return size.hint if isinstance(size, Symbolic) else size
+    return size.hint if isinstance(size, SymNumber) else size
 
 
-def same(a: Any, b: Any) -> bool:
+def statically_equal(a: Any, b: Any) -> bool:
     """Whether two sizes or shapes are equal for all values of the symbols. It records no guard."""
     return repr(a) == repr(b)
 
@@ -315,13 +315,13 @@ def evaluate(size: Any, values: Mapping[str, Any]) -> Any:
     """Substitute `values` for the symbols that they name, in a size or in a tuple of sizes."""
     if isinstance(size, tuple):
         return tuple(evaluate(item, values) for item in size)
-    if not isinstance(size, Symbol):
+    if not isinstance(size, SymInt):
         return size
 
     def evaluate_atom(atom: Atom) -> Any:
         if atom.operands:
             return OPERATIONS[atom.kind](*evaluate(atom.operands, values))
-        return values[atom.text] if atom.text in values else Symbol(size.scope, {(atom,): 1})
+        return values[atom.text] if atom.text in values else SymInt(size.scope, {(atom,): 1})
 
     return sum(
         coefficient * math.prod(map(evaluate_atom, atoms))
@@ -347,8 +347,8 @@ def _specializing(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *others: function(self.freeze(), *others)
 
 
-class Symbolic:
-    """A number that depends on symbols: the base of `Symbol` and `SymFloat`."""
+class SymNumber:
+    """A number that depends on symbols: the base of `SymInt` and `SymFloat`."""
 
     hint: Any
     # This makes NumPy's scalars leave arithmetic to this class.
@@ -389,7 +389,7 @@ class Symbolic:
         return type(self.hint), (self.freeze(),)
 
 
-class SymFloat(Symbolic):
+class SymFloat(SymNumber):
     """A float that is computed from sizes. When an op takes it, the graph computes it."""
 
     def __init__(self, function: Callable[..., Any], a: Any, b: Any) -> None:
@@ -398,7 +398,9 @@ class SymFloat(Symbolic):
         self.hint = function(hint(a), hint(b))
 
     def freeze(self) -> Any:
-        return self.function(*(x.freeze() if isinstance(x, Symbolic) else x for x in self.operands))
+        return self.function(
+            *(x.freeze() if isinstance(x, SymNumber) else x for x in self.operands)
+        )
 
     __lt__ = _specializing(operator.lt)
     __le__ = _specializing(operator.le)
@@ -415,7 +417,7 @@ class SymFloat(Symbolic):
         return repr(self.hint)
 
 
-class Symbol(Symbolic):
+class SymInt(SymNumber):
     """A symbolic integer: a polynomial in atoms, with integer coefficients."""
 
     def __init__(self, scope: SymbolScope, terms: Terms) -> None:
@@ -444,7 +446,7 @@ class Symbol(Symbolic):
                 "x.shape[i] without len(), a loop or a conversion, or do this outside the function."
             )
         difference = self.scope.resolve(self - self.hint)
-        if isinstance(difference, Symbol):
+        if isinstance(difference, SymInt):
             self.scope.assume(difference, "zero", is_global=True)
         return int(self.hint)
 
@@ -453,7 +455,7 @@ class Symbol(Symbolic):
 
     def __add__(self, other: Any) -> Any:
         if not _is_integer(other):
-            return Symbolic.__add__(self, other)
+            return SymNumber.__add__(self, other)
         terms = dict(self.terms)
         for atoms, coefficient in terms_of(other).items():
             terms[atoms] = terms.get(atoms, 0) + coefficient
@@ -461,7 +463,7 @@ class Symbol(Symbolic):
 
     def __mul__(self, other: Any) -> Any:
         if not _is_integer(other):
-            return Symbolic.__mul__(self, other)
+            return SymNumber.__mul__(self, other)
         terms: Terms = {}
         for left_atoms, left_coefficient in self.terms.items():
             for right_atoms, right_coefficient in terms_of(other).items():
@@ -473,14 +475,14 @@ class Symbol(Symbolic):
     __rmul__ = __mul__
 
     def __sub__(self, other: Any) -> Any:
-        return self + -other if _is_integer(other) else Symbolic.__sub__(self, other)
+        return self + -other if _is_integer(other) else SymNumber.__sub__(self, other)
 
     def __rsub__(self, other: Any) -> Any:
         return -self + other
 
     def __pow__(self, other: Any) -> Any:
         is_small = isinstance(other, int) and 0 <= other <= _MAX_EXPONENT
-        return math.prod([self] * other) if is_small else Symbolic.__pow__(self, other)
+        return math.prod([self] * other) if is_small else SymNumber.__pow__(self, other)
 
     def __floordiv__(self, other: Any) -> Any:
         return _floordiv(self, other) if _is_integer(other) else self.freeze() // other
@@ -498,7 +500,7 @@ class Symbol(Symbolic):
         return self // other, self % other
 
     def __abs__(self) -> Any:
-        return most(self, -self)
+        return sym_max(self, -self)
 
     def _compare(self, other: Any, relation: Literal["==", ">="]) -> Any:
         """Evaluate `self == other` or `self >= other` for the hints, and guard the answer."""
@@ -509,7 +511,7 @@ class Symbol(Symbolic):
         difference = self.scope.resolve(self - other)
         answer = hint(difference) == 0 if relation == "==" else hint(difference) >= 0
         if (
-            not isinstance(difference, Symbol)
+            not isinstance(difference, SymInt)
             or _is_always_at_least(difference, 1 if relation == "==" else 0)
             or _is_always_at_least(-difference, 1)
         ):
@@ -564,7 +566,7 @@ def _on_hint(function: Callable[[Any, Any], Any], reflected: bool = False) -> Ca
     return lambda self, other: function(self.hint, other)
 
 
-class _ExpiredSymbol(Symbol):
+class _ExpiredSymbol(SymInt):
     """A symbol that has outlived its trace. It acts as a plain integer."""
 
     __add__ = __radd__ = _on_hint(operator.add)
@@ -582,8 +584,8 @@ class _ExpiredSymbol(Symbol):
     __le__ = _on_hint(operator.le)
     __gt__ = _on_hint(operator.gt)
     __ge__ = _on_hint(operator.ge)
-    __hash__ = Symbol.__hash__
+    __hash__ = SymInt.__hash__
 
 
-numbers.Integral.register(Symbol)
+numbers.Integral.register(SymInt)
 numbers.Real.register(SymFloat)

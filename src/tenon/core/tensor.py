@@ -18,22 +18,22 @@ from tenon.core.arrays import (
     DLPACK_CUDA,
     WRITABLE,
     Array,
-    array_of,
+    as_numpy,
     check_on_cpu,
+    copy_to_tensor,
     export_dlpack,
-    tensor_from,
 )
 from tenon.core.device import CUDA, Device, MemoryFormat, as_device, gpu
 from tenon.core.dtypes import DType
 from tenon.core.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 from tenon.core.layout import channels_last_order
 from tenon.core.methods import Methods
-from tenon.core.shapes import Shape, Size, as_integers, wrap_axis
+from tenon.core.shapes import Shape, Size, as_integers, normalize_axis
 from tenon.core.tracing import current
 
 if TYPE_CHECKING:
-    from tenon.autograd.engine import Follower, Pass
-    from tenon.dispatch.tape import Node
+    from tenon.autograd.engine import BackwardPass, GradListener
+    from tenon.dispatch.tape import GradNode
 
 
 class Tensor(Methods):
@@ -45,7 +45,7 @@ class Tensor(Methods):
     _retains_grad = False
     _hooks: dict[object, Callable[[Tensor], Any]] | None = None
     # For a leaf, creates the object that a backward pass notifies when the gradient is stored.
-    _follower: Callable[[Pass], Follower] | None = None
+    _make_grad_listener: Callable[[BackwardPass], GradListener] | None = None
     # This tensor as it was before an in-place reshape. Views taken earlier have that as parent.
     _before_reshape: Tensor | None = None
     _marked_onednn = False
@@ -59,7 +59,7 @@ class Tensor(Methods):
             if any(size < 0 for size in shape):
                 raise ShapeError(f"Tensor: the shape is {shape}. Give sizes of 0 or more.")
             data = np.broadcast_to(0.0, shape)
-        return _runtime.alias(tensor_from(np.asarray(data), dtypes.get_default_dtype()), cls)
+        return _runtime.alias(copy_to_tensor(np.asarray(data), dtypes.get_default_dtype()), cls)
 
     @property
     def shape(self) -> Size:
@@ -93,7 +93,7 @@ class Tensor(Methods):
     def size(self, *, axis: int) -> int: ...
     def size(self, dim: int | None = None, *, axis: int | None = None) -> Size | int:
         dim = axis if dim is None else dim
-        return self.shape if dim is None else self.shape[self._axis(dim)]
+        return self.shape if dim is None else self.shape[self._normalize_dim(dim)]
 
     @overload
     def stride(self) -> Shape: ...
@@ -103,14 +103,16 @@ class Tensor(Methods):
     def stride(self, *, axis: int) -> int: ...
     def stride(self, dim: int | None = None, *, axis: int | None = None) -> Shape | int:
         dim = axis if dim is None else dim
-        return self._layout.strides if dim is None else self._layout.strides[self._axis(dim)]
+        return (
+            self._layout.strides if dim is None else self._layout.strides[self._normalize_dim(dim)]
+        )
 
-    def _axis(self, dim: int) -> int:
+    def _normalize_dim(self, dim: int) -> int:
         if self.ndim == 0:
             raise errors.IndexingError(
                 f"a tensor with no axes has no axis {dim}. Omit the argument."
             )
-        return wrap_axis(dim, self.ndim)
+        return normalize_axis(dim, self.ndim)
 
     def dim(self) -> int:
         return self._layout.rank
@@ -132,7 +134,7 @@ class Tensor(Methods):
 
     def is_contiguous(self, memory_format: MemoryFormat = MemoryFormat.contiguous_format) -> bool:
         row_major = memory_format is MemoryFormat.contiguous_format
-        return self._layout.has_order(None if row_major else channels_last_order(self.ndim))
+        return self._layout.is_dense_in_order(None if row_major else channels_last_order(self.ndim))
 
     # Autograd.
 
@@ -161,11 +163,11 @@ class Tensor(Methods):
                 "only a leaf can stop requiring a gradient, and this tensor was computed by "
                 f"{self.grad_fn}. Use detach()."
             )
-        _runtime.taint()
+        _runtime.mark_uncacheable()
         return self
 
     @property
-    def grad_fn(self) -> Node | None:
+    def grad_fn(self) -> GradNode | None:
         """The autograd node that produced this tensor, or None for a leaf."""
         return self._edge[0] if self.requires_grad and self._edge else None
 
@@ -177,7 +179,7 @@ class Tensor(Methods):
     def grad(self) -> Tensor | None:
         """The gradient that calls of `backward` have accumulated for this tensor, or None."""
         if tracer := current.tracer:
-            tracer.touch_grad(self, reads=True)
+            tracer.record_grad_access(self, reads=True)
         return self._grad
 
     @grad.setter
@@ -193,7 +195,7 @@ class Tensor(Methods):
             if value.device is not self.device:
                 raise errors.DeviceError(f"grad is on {value.device}. Move it to {self.device}.")
         if tracer := current.tracer:
-            tracer.touch_grad(self, reads=False)
+            tracer.record_grad_access(self, reads=False)
         self._grad = value
 
     def detach(self) -> Tensor:
@@ -235,7 +237,7 @@ class Tensor(Methods):
         check_on_cpu(self)
         is_writable = self._access == WRITABLE and not self.requires_grad
         # If both ends of a linked copy could be written unseen, neither would be the newer one.
-        return array_of(self, is_writable and not _runtime.is_exported_through_link(self))
+        return as_numpy(self, is_writable and not _runtime.is_exported_through_link(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype=dtype, copy=copy)
@@ -251,7 +253,7 @@ class Tensor(Methods):
         return DLPACK_CUDA if self.is_cuda else DLPACK_CPU
 
     def tolist(self) -> Any:
-        return array_of(self).tolist()
+        return as_numpy(self).tolist()
 
     def item(self) -> Any:
         """Return the only element as a Python number."""
@@ -260,7 +262,7 @@ class Tensor(Methods):
                 f"a tensor of shape {self.shape} is not one number. "
                 "Reduce it first, with sum(), any() or all() for instance."
             )
-        return array_of(self).item()
+        return as_numpy(self).item()
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -298,8 +300,8 @@ class Tensor(Methods):
     def __repr__(self) -> str:
         if current.tracer and not current.tracer.is_literal(self):
             return f"traced({self._layout})"
-        array = array_of(self)
-        values = array.astype(np.float32) if self.dtype in dtypes.HALVES else array
+        array = as_numpy(self)
+        values = array.astype(np.float32) if self.dtype in dtypes.HALF_DTYPES else array
         with np.errstate(invalid="ignore"):
             has_fractions = self.is_floating_point() and (values % 1 > 0).any()
         mode: Any = "fixed" if has_fractions else "maxprec"
@@ -332,7 +334,7 @@ class Tensor(Methods):
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = type(self), array_of(self).copy(), self.requires_grad, self.device.type
+        arguments = type(self), as_numpy(self).copy(), self.requires_grad, self.device.type
         return rebuild, arguments, self._state()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -343,7 +345,7 @@ class Tensor(Methods):
 
 def rebuild(cls: type[Tensor], array: Array, requires_grad: bool, device: str = "cpu") -> Tensor:
     """Unpickle a tensor. Pickles refer to this function, so never rename or move it."""
-    values = tensor_from(array, dtypes.as_dtype(array.dtype), as_device(device))
+    values = copy_to_tensor(array, dtypes.as_dtype(array.dtype), as_device(device))
     return _runtime.alias(values, cls).requires_grad_(requires_grad)
 
 

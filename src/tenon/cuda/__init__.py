@@ -1,8 +1,8 @@
 """Support for tensors on an NVIDIA GPU, through CuPy."""
 
-from tenon.core.absent import explain_absences as _explain_absences
 from tenon.core.device import gpu
 from tenon.core.errors import DeviceError
+from tenon.core.missing_names import add_missing_name_hints as _explain_absences
 
 __all__ = ["is_available", "synchronize"]
 

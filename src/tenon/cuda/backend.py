@@ -4,49 +4,51 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tenon.autograd.modes import no_grad
+from tenon.autograd.grad_mode import no_grad
 from tenon.core import arrays
-from tenon.core.arrays import Array, array_of
-from tenon.core.device import CPU, CUDA, Backend
-from tenon.core.dtypes import widened
+from tenon.core.arrays import Array, as_numpy
+from tenon.core.device import CPU, CUDA, DeviceBackend
+from tenon.core.dtypes import compute_dtype
 from tenon.core.errors import DeviceError
 from tenon.core.extras import MissingExtraError, require
 from tenon.core.tensor import Tensor
 from tenon.cuda import convolution, kernels, memory, pooling
 from tenon.cuda.memory import cupy, store, to_cupy
 from tenon.cuda.scan import scan
-from tenon.dispatch.call import Call
-from tenon.dispatch.flags import changed_flags
-from tenon.dispatch.launch import Outcome, unobserved
-from tenon.dispatch.primitive import Fused, Primitive
-from tenon.ops.added import AddedOp
+from tenon.dispatch.call import ResolvedCall
+from tenon.dispatch.flags import override_flags
+from tenon.dispatch.launch import KernelOutcome, without_interceptors
+from tenon.dispatch.primitive import FusedOp, Primitive
+from tenon.ops.custom_base import CustomOp
 from tenon.ops.generator import philox_uniform
-from tenon.ops.updates import Update
+from tenon.ops.optimizer_updates import OptimizerUpdate
 
 # Before 14.1, `cupy.add.at` refuses int64.
 _MIN_CUPY_VERSION = (14, 1)
 _KERNELS: dict[str, Callable[..., Array]] = kernels.KERNELS | convolution.KERNELS | pooling.KERNELS
 
-Runner = Callable[[Call, Sequence[Tensor], Sequence[Tensor]], None]
+Runner = Callable[[ResolvedCall, Sequence[Tensor], Sequence[Tensor]], None]
 
 
-def _run_array_function(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+def _run_array_function(
+    call: ResolvedCall, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> None:
     """Run the op's CuPy kernel, or else its NumPy reference on CuPy arrays."""
     function = _KERNELS.get(call.op.name, call.op.function)
     store(outputs[0], function(*map(to_cupy, inputs), **call.attributes))
 
 
-def _run_scan(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+def _run_scan(call: ResolvedCall, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     scan(inputs[0], outputs[0], call.op.name == "cumprod", **call.attributes)
 
 
-def _run_philox(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    store(outputs[0], philox_uniform(cupy.arange, array_of(inputs[0]), **call.attributes))
+def _run_philox(call: ResolvedCall, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    store(outputs[0], philox_uniform(cupy.arange, as_numpy(inputs[0]), **call.attributes))
 
 
-def _run_update(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+def _run_update(call: ResolvedCall, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     """Run an optimizer update one parameter at a time, which bounds the temporary memory."""
-    assert isinstance(call.op, Update)
+    assert isinstance(call.op, OptimizerUpdate)
     names = call.op.row(**call.attributes)
     settings = inputs[0].tolist()
     for start in range(1, len(inputs), len(names)):
@@ -59,19 +61,23 @@ def _run_update(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor])
             store(x, new_value)
 
 
-def _run_decomposition(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    with unobserved(), no_grad(), changed_flags(autocast=None, device=CUDA):
-        result = call.op.function(*(x.to(widened(x.dtype)) for x in inputs), **call.attributes)
+def _run_decomposition(
+    call: ResolvedCall, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> None:
+    with without_interceptors(), no_grad(), override_flags(autocast=None, device=CUDA):
+        result = call.op.function(
+            *(x.to(compute_dtype(x.dtype)) for x in inputs), **call.attributes
+        )
         results = result if isinstance(result, tuple) else [result]
         for x, y in zip(outputs, results, strict=True):
             store(x, to_cupy(y))
 
 
-def _run_on_cpu(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    with no_grad(), changed_flags(device=CPU):
+def _run_on_cpu(call: ResolvedCall, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    with no_grad(), override_flags(device=CPU):
         results = call.op.reference(call, [x.cpu() for x in inputs])
     for x, array in zip(outputs, results, strict=True):
-        arrays.fill(x, array)
+        arrays.fill_from_array(x, array)
 
 
 # Kernels that take tensors rather than arrays, each with its description in the support table.
@@ -82,13 +88,13 @@ _TENSOR_KERNELS: dict[str, tuple[str, Runner]] = {
 }
 
 
-def way_of(op: Primitive[Any]) -> tuple[str, Runner]:
+def select_runner(op: Primitive[Any]) -> tuple[str, Runner]:
     """Return how the GPU runs `op`: a description for the support table, and the function."""
-    if isinstance(op, AddedOp):
+    if isinstance(op, CustomOp):
         return "on the CPU", _run_on_cpu
-    if isinstance(op, Fused):
+    if isinstance(op, FusedOp):
         return "decomposition", _run_decomposition
-    if isinstance(op, Update):
+    if isinstance(op, OptimizerUpdate):
         return "reference", _run_update
     if op.name in _TENSOR_KERNELS:
         return _TENSOR_KERNELS[op.name]
@@ -104,16 +110,20 @@ class _CudaBackend:
     write = staticmethod(memory.write)
     export = staticmethod(memory.export)
 
-    def run(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Outcome:
-        runner = way_of(call.op)[1]
+    def run(
+        self, call: ResolvedCall, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> KernelOutcome:
+        runner = select_runner(call.op)[1]
         if call.flags.reference or call.is_empty:
             if any(layout.numel for layout in call.outputs):
                 _run_on_cpu(call, inputs, outputs)
-            return Outcome("reference", call.reason)
+            return KernelOutcome("reference", call.reason)
         runner(call, inputs, outputs)
         if runner is _run_on_cpu:
-            return Outcome("reference", "it has no GPU kernel, so its operands went to the CPU")
-        return Outcome("cuda", "")
+            return KernelOutcome(
+                "reference", "it has no GPU kernel, so its operands went to the CPU"
+            )
+        return KernelOutcome("cuda", "")
 
     def synchronize(self) -> None:
         cupy.cuda.runtime.deviceSynchronize()
@@ -122,7 +132,7 @@ class _CudaBackend:
         cupy.get_default_memory_pool().free_all_blocks()
 
 
-def load() -> Backend:
+def load() -> DeviceBackend:
     """Return the CUDA backend, or raise a `DeviceError` that says why it is unavailable."""
     try:
         library = require("cupy", "cuda", "It")

@@ -13,10 +13,10 @@ import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.dtypes import DType
-from tenon.core.shapes import Shape, replaced
+from tenon.core.shapes import Shape, replace_axis
 from tenon.cuda.memory import cupy
 from tenon.ops.arithmetic import _check_divisor
-from tenon.ops.gathering import _check_bounds
+from tenon.ops.gather_scatter import _check_bounds
 
 
 def _scalar_like(number: float, x: Array) -> Array:
@@ -81,7 +81,7 @@ def _reduce(name: str, x: Array, dims: Shape) -> Array:
 
 def _indices_along(shape: Shape, dim: int) -> Array:
     """Return `arange(shape[dim])`, shaped to broadcast along `dim`."""
-    return cupy.arange(shape[dim]).reshape(replaced([1] * len(shape), dim, -1))
+    return cupy.arange(shape[dim]).reshape(replace_axis([1] * len(shape), dim, -1))
 
 
 def _arg_extreme(name: str, x: Array, dim: int) -> Array:

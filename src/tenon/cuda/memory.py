@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tenon import _runtime
-from tenon.core.arrays import Array, array_of, fill
+from tenon.core.arrays import Array, as_numpy, fill_from_array
 from tenon.core.device import CUDA
 from tenon.core.dtypes import DType, as_dtype, bfloat16, float16
 from tenon.core.errors import DeviceError
-from tenon.core.layout import Layout, strided
+from tenon.core.layout import Layout, strided_layout
 from tenon.core.tensor import Tensor
 
 
@@ -63,7 +63,7 @@ def to_cupy(x: Tensor) -> Array:
     """
     if not x.is_cuda:
         dtype = np.float32 if x.dtype in (float16, bfloat16) else x.dtype.numpy
-        return cupy.full((), array_of(x).item(), dtype)
+        return cupy.full((), as_numpy(x).item(), dtype)
     if x.dtype is bfloat16:
         return (cupy_view(x).astype(np.uint32) << 16).view(np.float32)
     return cupy_view(x).astype(np.float32) if x.dtype is float16 else cupy_view(x)
@@ -72,9 +72,9 @@ def to_cupy(x: Tensor) -> Array:
 def store(x: Tensor, values: Array) -> None:
     """Write a kernel's result into `x`, broadcasting it and converting it to the dtype of `x`."""
     if not isinstance(values, cupy.ndarray):
-        return fill(x, values)
+        return fill_from_array(x, values)
     if not x.is_cuda:
-        return fill(x, values.get())
+        return fill_from_array(x, values.get())
     if x.dtype is bfloat16:
         bits = values.astype(np.float32).view(np.uint32)
         # Round half to even. NaN is set apart, since the carry could turn it into another value.
@@ -92,7 +92,7 @@ def read(x: Tensor) -> Array:
 
 def write(x: Tensor, array: Array) -> None:
     """Copy a NumPy array into a GPU tensor."""
-    _runtime.taint()
+    _runtime.mark_uncacheable()
     array = np.asarray(array).astype(x.dtype.numpy, order="C", copy=False)
     cupy.copyto(cupy_view(x), cupy.asarray(array.view(_storage_dtype(x.dtype))))
 
@@ -114,4 +114,4 @@ def adopt(source: Any) -> Tensor:
     array = cupy.from_dlpack(source)
     dtype = as_dtype(array.dtype)
     strides = tuple(step // dtype.itemsize for step in array.strides)
-    return _wrap_pointer(array.data, strided(dtype, array.shape, strides).on(CUDA))
+    return _wrap_pointer(array.data, strided_layout(dtype, array.shape, strides).on(CUDA))

@@ -13,7 +13,7 @@ import numpy as np
 from tenon.core.arrays import Array
 from tenon.core.shapes import Shape
 from tenon.cuda.memory import cupy
-from tenon.ops.windows import Windows
+from tenon.ops.pool_windows import Windows
 
 
 class _AxisTables(NamedTuple):

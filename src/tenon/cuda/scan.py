@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenon.core.device import CUDA
-from tenon.core.dtypes import DType, float32, float64, int64, widened
+from tenon.core.dtypes import DType, compute_dtype, float32, float64, int64
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
 from tenon.cuda.memory import allocate, cupy, store, to_cupy
@@ -116,7 +116,7 @@ def _launch(
 @functools.lru_cache(maxsize=1024)
 def _staging_layout(x: Layout, dim: int) -> tuple[Layout, tuple[int, int, int]]:
     """Return a dense layout like `x` that the kernels accept, and its (outer, size, inner)."""
-    layout = x.compact(widened(x.dtype)).on(CUDA)
+    layout = x.dense_like(compute_dtype(x.dtype)).on(CUDA)
     size = layout.sizes[dim]
     inner = layout.strides[dim] if size > 1 else 1
     return layout, (math.prod(layout.sizes) // (size * inner), size, inner)

@@ -10,7 +10,7 @@ from tenon import _runtime
 from tenon.core.device import CPU, gpu
 from tenon.core.dtypes import DType
 from tenon.core.layout import Layout
-from tenon.dispatch.flags import Flags, budget
+from tenon.dispatch.flags import Flags, cache_budget
 
 if TYPE_CHECKING:
     from tenon.dispatch.primitive import Primitive
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _CALL_BYTES = 4096
 
 
-class Call:
+class ResolvedCall:
     """An op resolved for given input layouts, attributes and flags. It holds no tensors."""
 
     device = CPU
@@ -85,7 +85,7 @@ class Call:
             self.flags.ignore_cost,
             backends,
         )
-        cache.charge(selection.footprint)
+        call_cache.charge(selection.memory_bytes)
         return selection
 
     @property
@@ -111,35 +111,35 @@ class Call:
         return "".join(reason for _, reason in self.selection.refusals)
 
 
-class CallCache(dict[tuple[Any, ...], Call]):
+class CallCache(dict[tuple[Any, ...], ResolvedCall]):
     """Resolved calls by signature. The cache is emptied when their kernels exceed the budget."""
 
     size = 0
 
-    def add(self, key: tuple[Any, ...], call: Call) -> Call:
+    def add(self, key: tuple[Any, ...], call: ResolvedCall) -> ResolvedCall:
         self.charge(_CALL_BYTES)
         self[key] = call
         return call
 
     def charge(self, size: int) -> None:
         """Count `size` more bytes against the budget."""
-        if self.size + size > budget.kernels:
-            self.forget()
+        if self.size + size > cache_budget.kernels:
+            self.invalidate()
         self.size += size
 
-    def forget(self) -> None:
+    def invalidate(self) -> None:
         """Empty this cache, and the runtime's dispatch cache, whose entries hold these calls."""
         self.clear()
         self.size = 0
-        _runtime.forget_routes()
+        _runtime.clear_dispatch_cache()
 
 
-cache = CallCache()
+call_cache = CallCache()
 
 
 def empty_cache() -> None:
     """Drop the cached kernels and packed weights, and return unused memory to the system."""
-    cache.forget()
+    call_cache.invalidate()
     _runtime.clear_weight_cache()
     _runtime.release_idle_memory()
     if gpu.loaded:

@@ -11,7 +11,7 @@ from typing import Any
 
 from tenon import _runtime
 from tenon.core.device import CPU, Device
-from tenon.core.dtypes import HALVES, DType, bfloat16
+from tenon.core.dtypes import HALF_DTYPES, DType, bfloat16
 from tenon.core.errors import ArgumentError, DTypeError
 from tenon.core.host import is_tenon_command, usable_cpus
 
@@ -43,7 +43,7 @@ class _CacheBudget:
         _runtime.set_weight_cache_budget(size - self.kernels)
 
 
-budget = _CacheBudget()
+cache_budget = _CacheBudget()
 
 # The runtime compares flags by address, so equal flags must be one object that is never freed.
 _interned: dict[Flags, Flags] = {}
@@ -55,7 +55,7 @@ def _replace_interned(base: Flags, changes: dict[str, Any]) -> Flags:
 
 
 @contextlib.contextmanager
-def changed_flags(**changes: Any) -> Iterator[None]:
+def override_flags(**changes: Any) -> Iterator[None]:
     """Within this context, override fields of `Flags` for this thread, without validation."""
     previous = _runtime.set_thread_flags(_replace_interned(_runtime.current_flags(), changes))
     try:
@@ -64,10 +64,10 @@ def changed_flags(**changes: Any) -> Iterator[None]:
         _runtime.set_thread_flags(previous)
 
 
-def placed(device: Device) -> contextlib.AbstractContextManager[None]:
+def default_device(device: Device) -> contextlib.AbstractContextManager[None]:
     """Within this context, create new tensors on `device`."""
     is_current = _runtime.current_flags().device is device
-    return contextlib.nullcontext() if is_current else changed_flags(device=device)
+    return contextlib.nullcontext() if is_current else override_flags(device=device)
 
 
 def _validate_settings(
@@ -99,15 +99,15 @@ def flags(
     reference. `cache_bytes` applies to the whole process.
     """
     changes = _validate_settings(use_onednn, reference, threads, cache_bytes)
-    previous_budget = budget.total
+    previous_budget = cache_budget.total
     if cache_bytes is not None:
-        budget.set(cache_bytes)
+        cache_budget.set(cache_bytes)
     try:
-        with changed_flags(**changes):
+        with override_flags(**changes):
             yield
     finally:
         if cache_bytes is not None:
-            budget.set(previous_budget)
+            cache_budget.set(previous_budget)
 
 
 def set_flags(
@@ -124,7 +124,7 @@ def set_flags(
     _runtime.set_process_flags(_replace_interned(_runtime.current_flags(), changes))
     _runtime.set_thread_flags(override and _replace_interned(override, changes))
     if cache_bytes is not None:
-        budget.set(cache_bytes)
+        cache_budget.set(cache_bytes)
 
 
 def get_num_threads() -> int:
@@ -148,9 +148,9 @@ def autocast(
         dtype = device_type
     elif device_type not in ("cpu", "cuda") and enabled:
         raise ArgumentError(f"autocast: Tenon has no device '{device_type}'. Use 'cpu' or 'cuda'.")
-    if enabled and (dtype or bfloat16) not in HALVES:
+    if enabled and (dtype or bfloat16) not in HALF_DTYPES:
         raise DTypeError(f"autocast: {dtype} is not a half type. Use tenon.bfloat16.")
-    return changed_flags(autocast=(dtype or bfloat16) if enabled else None)
+    return override_flags(autocast=(dtype or bfloat16) if enabled else None)
 
 
 def _read_environment() -> Flags:
@@ -175,4 +175,4 @@ except ArgumentError as error:
     if is_tenon_command():
         raise SystemExit(f"tenon: {error}") from None
     raise
-budget.set(_DEFAULT_CACHE_BYTES)
+cache_budget.set(_DEFAULT_CACHE_BYTES)

@@ -16,22 +16,24 @@ from tenon.core.errors import AutogradError
 from tenon.core.tensor import Tensor
 
 if TYPE_CHECKING:
-    from tenon.dispatch.call import Call
+    from tenon.dispatch.call import ResolvedCall
 
-Rule = Callable[..., Any]
+GradientRule = Callable[..., Any]
 
 
-def _parameter_names(rule: Rule | None) -> tuple[str, ...]:
+def _parameter_names(rule: GradientRule | None) -> tuple[str, ...]:
     return rule.__code__.co_varnames[: rule.__code__.co_argcount] if rule else ()
 
 
-class Gradients:
+class GradientRules:
     """One gradient rule per input, or one `joint` rule that returns the gradients of all inputs.
 
     An input whose rule is None or missing has no gradient.
     """
 
-    def __init__(self, operands: Sequence[str], rules: Sequence[Rule | None], joint: bool) -> None:
+    def __init__(
+        self, operands: Sequence[str], rules: Sequence[GradientRule | None], joint: bool
+    ) -> None:
         missing = [None] * (len(operands) - len(rules))
         self.rules = [*rules, *missing]
         self.joint = joint
@@ -55,7 +57,7 @@ class Gradients:
 
     def compute(
         self,
-        call: Call,
+        call: ResolvedCall,
         grads: Sequence[Tensor | None],
         saved: dict[int, Tensor],
         wanted: Sequence[bool],

@@ -12,17 +12,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from tenon import _runtime
-from tenon.core.arrays import fill
+from tenon.core.arrays import fill_from_array
 from tenon.core.device import CPU, gpu
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
-from tenon.dispatch.call import Call
+from tenon.dispatch.call import ResolvedCall
 
 if TYPE_CHECKING:
-    from tenon.dispatch.routes import DispatchRecording
+    from tenon.dispatch.dispatch_cache import DispatchRecording
 
 
-class Outcome(NamedTuple):
+class KernelOutcome(NamedTuple):
     """Which backend ran a call, and why no backend of higher priority did."""
 
     backend: str
@@ -39,11 +39,11 @@ class Interceptor(Protocol):
 
     def __call__(
         self,
-        call: Call,
+        call: ResolvedCall,
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
-        proceed: Callable[[], Outcome],
-    ) -> Outcome: ...
+        proceed: Callable[[], KernelOutcome],
+    ) -> KernelOutcome: ...
 
 
 class _DispatchThreadState(threading.local):
@@ -51,54 +51,58 @@ class _DispatchThreadState(threading.local):
     recording: DispatchRecording | None = None
 
 
-state = _DispatchThreadState()
+dispatch_state = _DispatchThreadState()
 
 
 @contextlib.contextmanager
 def _set_interceptors(interceptors: tuple[Interceptor, ...]) -> Iterator[None]:
-    previous = state.interceptors
-    state.interceptors = interceptors
+    previous = dispatch_state.interceptors
+    dispatch_state.interceptors = interceptors
     # While there is an interceptor, the runtime must bypass the dispatch cache.
     _runtime.intercept(len(interceptors) - len(previous))
     try:
         yield
     finally:
-        state.interceptors = previous
+        dispatch_state.interceptors = previous
         _runtime.intercept(len(previous) - len(interceptors))
 
 
-def intercepting(interceptor: Interceptor) -> contextlib.AbstractContextManager[None]:
+def with_interceptor(interceptor: Interceptor) -> contextlib.AbstractContextManager[None]:
     """Within this context, add `interceptor` to this thread's interceptors."""
-    innermost_first = sorted((*state.interceptors, interceptor), key=lambda item: -item.depth)
+    innermost_first = sorted(
+        (*dispatch_state.interceptors, interceptor), key=lambda item: -item.depth
+    )
     return _set_interceptors(tuple(innermost_first))
 
 
-def unobserved() -> contextlib.AbstractContextManager[None]:
+def without_interceptors() -> contextlib.AbstractContextManager[None]:
     """Within this context, run kernels without any interceptor."""
     return _set_interceptors(())
 
 
-def _run_kernel(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Outcome:
+def _run_kernel(
+    call: ResolvedCall, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> KernelOutcome:
     if call.device is not CPU:
         return gpu.backend.run(call, inputs, outputs)
     if kernel := call.kernel:
         # A oneDNN kernel may fall back to the native one at run time, and then says why.
         if fallback_reason := kernel.run(inputs, outputs):
-            return Outcome("native", fallback_reason)
+            return KernelOutcome("native", fallback_reason)
     elif any(layout.numel for layout in call.outputs):
         for output, array in zip(outputs, call.op.reference(call, inputs), strict=True):
-            fill(output, array)
-    return Outcome(call.backend, call.reason)
+            fill_from_array(output, array)
+    return KernelOutcome(call.backend, call.reason)
 
 
-def execute(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+def execute(call: ResolvedCall, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     """Compute `outputs` with the call's kernel, or with the op's reference if there is no kernel.
 
     During tracing the call is recorded instead, unless all of its inputs are literals.
     """
     if current.tracer and current.tracer.record(call, inputs, outputs):
         return
-    proceed: Callable[[], Outcome] = functools.partial(_run_kernel, call, inputs, outputs)
-    for interceptor in state.interceptors:
+    proceed: Callable[[], KernelOutcome] = functools.partial(_run_kernel, call, inputs, outputs)
+    for interceptor in dispatch_state.interceptors:
         proceed = functools.partial(interceptor, call, inputs, outputs, proceed)
     proceed()

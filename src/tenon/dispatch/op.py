@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, Unp
 
 from tenon import _runtime
 from tenon.core.device import as_device, gpu
-from tenon.core.dtypes import DTYPES, HALVES, DType, float32
+from tenon.core.dtypes import DTYPES, HALF_DTYPES, DType, float32
 from tenon.core.errors import ArgumentError, MismatchError, TenonError
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
-from tenon.dispatch import devices, routes, writes
-from tenon.dispatch.flags import placed
+from tenon.dispatch import dispatch_cache, mutation, placement
+from tenon.dispatch.flags import default_device
 from tenon.dispatch.parameters import Parameters, as_tensor
 from tenon.dispatch.samples import Sample
-from tenon.dispatch.tape import is_recording
+from tenon.dispatch.tape import needs_grad
 
 R = TypeVar("R", covariant=True)
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Every op, by the name of its function. A name that starts with an underscore is not public.
-TABLE: dict[str, Op[Any]] = {}
+OP_TABLE: dict[str, Op[Any]] = {}
 # Every method that was added to `Tensor`.
-METHODS: dict[str, Any] = {}
+TENSOR_METHODS: dict[str, Any] = {}
 
 # The default and annotation of each argument that an op may take beyond its function's own.
 _EXTRA_PARAMETERS = {
@@ -36,7 +36,7 @@ _EXTRA_PARAMETERS = {
 }
 
 
-class Options(TypedDict, total=False):
+class OpOptions(TypedDict, total=False):
     """The options that the declaration of any op may have."""
 
     # The calls on which the conformance suite tests the op.
@@ -76,9 +76,11 @@ class _CachedDispatcher(_runtime.Dispatcher):
         try:
             if gpu.loaded is None:
                 return self._invoke(args, kwargs)
-            if call := routes.shortcut(routes.signature(self, args, kwargs)):
+            if call := dispatch_cache.find_gpu_call(
+                dispatch_cache.gpu_call_key(self, args, kwargs)
+            ):
                 return call.op.launch(call, [x for x in args if isinstance(x, Tensor)])
-            with devices.on_device_of(*args, *kwargs.values()):
+            with placement.on_device_of(*args, *kwargs.values()):
                 return self._invoke(args, kwargs)
         except TenonError as error:
             if not isinstance(error, MismatchError):
@@ -89,15 +91,15 @@ class _CachedDispatcher(_runtime.Dispatcher):
 
     def _learn(
         self, operands: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Any, _runtime.Route | None]:
+    ) -> tuple[Any, _runtime.DispatchCacheEntry | None]:
         run = functools.partial(self._call, args, kwargs)
         if gpu.loaded is None:
-            return routes.run_and_record(operands, run)
+            return dispatch_cache.run_and_record(operands, run)
         # `operands` holds a repeated tensor once, and a GPU key cannot express the repetition.
         are_distinct = len(operands) == sum(isinstance(x, Tensor) for x in args)
-        key = routes.signature(self, args, kwargs) if are_distinct else None
-        with devices.on_device_of(*args, *kwargs.values()):
-            return routes.run_and_record(operands, run, key)
+        key = dispatch_cache.gpu_call_key(self, args, kwargs) if are_distinct else None
+        with placement.on_device_of(*args, *kwargs.values()):
+            return dispatch_cache.run_and_record(operands, run, key)
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -106,7 +108,7 @@ class _CachedDispatcher(_runtime.Dispatcher):
 class Op(_CachedDispatcher, Generic[R]):
     """An entry of the op table. This base class is a composite: its function calls other ops."""
 
-    def __init__(self, function: Callable[..., Any], **options: Unpack[Options]) -> None:
+    def __init__(self, function: Callable[..., Any], **options: Unpack[OpOptions]) -> None:
         self.__name__ = self.__qualname__ = key = function.__name__
         self.__doc__ = function.__doc__
         self.__module__ = function.__module__
@@ -118,8 +120,8 @@ class Op(_CachedDispatcher, Generic[R]):
         # The public names of the op. A private op has none.
         self.names = () if key.startswith("_") else (key, *options.get("aliases", ()))
         self.home = options.get("home", "method" if key.endswith("_") else None)
-        self.in_place = InPlace(self) if options.get("in_place") else None
-        if TABLE.setdefault(key, self) is not self:
+        self.in_place = InPlaceOp(self) if options.get("in_place") else None
+        if OP_TABLE.setdefault(key, self) is not self:
             raise ArgumentError(f"an op named {key} is declared already. Choose another name.")
         for name in self.names:
             if self.home in (None, "method"):
@@ -170,8 +172,8 @@ class Op(_CachedDispatcher, Generic[R]):
         if device is None:
             result = self.apply(arguments)
         else:
-            with placed(device):
-                result = devices.moved(self.apply(arguments), device)
+            with default_device(device):
+                result = placement.move_to_device(self.apply(arguments), device)
         return result.requires_grad_() if extras.get("requires_grad") else result
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -180,7 +182,7 @@ class Op(_CachedDispatcher, Generic[R]):
         half_dtype = _runtime.current_flags().autocast
         if half_dtype and (policy := self.options.get("autocast")):
             for name, x in arguments.items():
-                if isinstance(x, Tensor) and x.dtype in (*HALVES, float32):
+                if isinstance(x, Tensor) and x.dtype in (*HALF_DTYPES, float32):
                     arguments[name] = x.to(half_dtype if policy == "half" else float32)
         return arguments
 
@@ -193,23 +195,23 @@ class Op(_CachedDispatcher, Generic[R]):
 
         A function that has its own `out` parameter writes to `target` directly.
         """
-        writes.check_writable(target)
+        mutation.check_writable(target)
         tensors = {name: x for name, x in arguments.items() if isinstance(x, Tensor)}
-        if is_recording(list(tensors.values())):
+        if needs_grad(list(tensors.values())):
             # The gradient may need what is about to be overwritten.
             for name, x in tensors.items():
-                if writes.may_affect(target, x):
+                if mutation.may_affect(target, x):
                     arguments[name] = x.clone()
         elif "out" in arguments:
             return as_tensor(self.apply(arguments | {"out": target}))
         result: Tensor = self.apply(arguments)
         if result is target:
             return target
-        writes.check_result_fits(target, result._layout, self.name)
+        mutation.check_result_fits(target, result._layout, self.name)
         return target.copy_(result)
 
 
-class InPlace(_CachedDispatcher):
+class InPlaceOp(_CachedDispatcher):
     """The in-place form of an op, such as `add_`. It writes the result into the first input."""
 
     def __init__(self, op: Op[Any]) -> None:
@@ -230,14 +232,14 @@ class InPlace(_CachedDispatcher):
         return self.op.write(self.op.bind(args, kwargs), args[0])
 
 
-def composite(**options: Unpack[Options]) -> Callable[[Callable[..., R]], Op[R]]:
+def composite(**options: Unpack[OpOptions]) -> Callable[[Callable[..., R]], Op[R]]:
     """Declare a composite op: a function of other ops, which supply its kernels and gradients."""
     return lambda function: Op(function, **options)
 
 
 def add_method(name: str, value: Any) -> None:
     """Set an attribute on `Tensor`, and list it for the generated stubs."""
-    METHODS[name] = value
+    TENSOR_METHODS[name] = value
     setattr(Tensor, name, value)
 
 

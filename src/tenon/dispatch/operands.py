@@ -10,11 +10,11 @@ from tenon import _runtime
 from tenon.core import dtypes
 from tenon.core.dtypes import DType
 from tenon.core.errors import DTypeError
-from tenon.core.layout import dense
-from tenon.core.symbols import Symbol, Symbolic, hint
+from tenon.core.layout import dense_layout
+from tenon.core.symbols import SymInt, SymNumber, hint
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
-from tenon.dispatch.launch import state
+from tenon.dispatch.launch import dispatch_state
 from tenon.dispatch.parameters import as_tensor
 from tenon.dispatch.promotion import result_type
 
@@ -38,7 +38,7 @@ _ROLES = {
 }
 
 
-def roles_of(annotations: dict[str, str]) -> dict[str, str]:
+def input_roles(annotations: dict[str, str]) -> dict[str, str]:
     """Return the role of each parameter that is a tensor input. The others are attributes."""
     roles = {}
     for name, annotation in annotations.items():
@@ -48,7 +48,9 @@ def roles_of(annotations: dict[str, str]) -> dict[str, str]:
     return roles
 
 
-def prepare(op: Primitive[Any], arguments: dict[str, Any]) -> tuple[list[Tensor], dict[str, Any]]:
+def prepare_inputs(
+    op: Primitive[Any], arguments: dict[str, Any]
+) -> tuple[list[Tensor], dict[str, Any]]:
     """Return the converted inputs and the attributes. An input that is None is left out."""
     inputs = []
     for name, role in op.roles.items():
@@ -66,8 +68,8 @@ def _must_freeze(name: str, value: Any) -> bool:
 
     A graph can compute an attribute at run time only if the attribute is a size.
     """
-    is_size = isinstance(value, Symbol) and current.tracer and name not in ("alpha", "threshold")
-    return isinstance(value, Symbolic) and not is_size
+    is_size = isinstance(value, SymInt) and current.tracer and name not in ("alpha", "threshold")
+    return isinstance(value, SymNumber) and not is_size
 
 
 def _common_dtype(op: Primitive[Any], data: list[Any]) -> DType:
@@ -84,7 +86,7 @@ def _common_dtype(op: Primitive[Any], data: list[Any]) -> DType:
         limits = np.iinfo(dtype.numpy)
         if any(type(x) is int and not limits.min <= x <= limits.max for x in data):
             # The dtype depends on the number's value, which is not part of the signature.
-            _runtime.taint()
+            _runtime.mark_uncacheable()
             dtype = dtypes.int64 if op.promotion == "comparison" else dtype
     if dtype not in op.dtypes:
         names = ", ".join(allowed.name for allowed in op.dtypes)
@@ -94,12 +96,12 @@ def _common_dtype(op: Primitive[Any], data: list[Any]) -> DType:
 
 def _convert_input(op: Primitive[Any], role: str, x: Tensor | float, dtype: DType) -> Tensor:
     if not isinstance(x, Tensor):
-        dtype = dtypes.widened(dtype) if op.promotion in ("arithmetic", "real") else dtype
-        if isinstance(x, Symbolic) and current.tracer:
+        dtype = dtypes.compute_dtype(dtype) if op.promotion in ("arithmetic", "real") else dtype
+        if isinstance(x, SymNumber) and current.tracer:
             return current.tracer.number(x).to(dtype)
-        number = _runtime.scalar(hint(x), dense(dtype, ()))
-        if state.recording:
-            state.recording.scalars.append(number)
+        number = _runtime.scalar(hint(x), dense_layout(dtype, ()))
+        if dispatch_state.recording:
+            dispatch_state.recording.scalars.append(number)
         return number
     if role == "any":
         return x
@@ -112,5 +114,5 @@ def _convert_input(op: Primitive[Any], role: str, x: Tensor | float, dtype: DTyp
             raise DTypeError(f"the condition is {x.dtype.name}. Compare it, or use bool().")
         return x
     elif role == "statistic":
-        dtype = dtypes.widened(dtype)
+        dtype = dtypes.compute_dtype(dtype)
     return x if x.dtype is dtype else x.to(dtype)

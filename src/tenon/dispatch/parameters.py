@@ -51,7 +51,7 @@ _KEYWORD_ALIASES = {
 _AXIS_NAMES = frozenset({"axis", "dim", "dim0", "dim1", "dim2", "dims", "start_dim", "end_dim"})
 
 
-def takes_axis(function: Callable[P, R]) -> Callable[P, R]:
+def accepts_numpy_keywords(function: Callable[P, R]) -> Callable[P, R]:
     """Make a plain function accept `axis` and `keepdims` for `dim` and `keepdim`, as ops do."""
 
     @functools.wraps(function)

@@ -10,21 +10,21 @@ import numpy as np
 
 from tenon import _runtime
 from tenon.core import dtypes
-from tenon.core.arrays import Array, allocate, array_of, tensor_from
+from tenon.core.arrays import Array, allocate, as_numpy, copy_to_tensor
 from tenon.core.device import CPU, MemoryFormat, gpu
 from tenon.core.layout import Layout
 from tenon.core.symbols import hint
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
-from tenon.dispatch import devices, operands, routes, writes
-from tenon.dispatch.call import Call, cache
-from tenon.dispatch.flags import changed_flags
-from tenon.dispatch.gradients import Gradients, Rule
-from tenon.dispatch.launch import execute, unobserved
-from tenon.dispatch.op import Op, Options, R
-from tenon.dispatch.tape import is_recording, record
+from tenon.dispatch import dispatch_cache, mutation, operands, placement
+from tenon.dispatch.call import ResolvedCall, call_cache
+from tenon.dispatch.flags import override_flags
+from tenon.dispatch.gradients import GradientRule, GradientRules
+from tenon.dispatch.launch import execute, without_interceptors
+from tenon.dispatch.op import Op, OpOptions, R
+from tenon.dispatch.tape import needs_grad, record_node
 
-G = TypeVar("G", bound=Rule | None)
+G = TypeVar("G", bound=GradientRule | None)
 
 # Infers an op's output layouts from its input layouts and, passed by keyword, its attributes.
 LayoutRule = Callable[..., Any]
@@ -46,7 +46,7 @@ EmptyPolicy = Literal[
 IMPLIED_ATTRIBUTES = ("shape", "size", "count", "order")
 
 
-class PrimitiveOptions(Options, total=False):
+class PrimitiveOptions(OpOptions, total=False):
     """What the declaration of an op with a kernel may say, beyond its function's signature.
 
     `make derive` turns both into the runtime's `OpSchema`, which validates the nodes of a file.
@@ -129,8 +129,8 @@ class Primitive(Op[R]):
         self.numpy_only = options.get("numpy_only", False)
         self.for_gradients = options.get("for_gradients", ())
         self.host_operands = options.get("host_operands", 0)
-        self.gradients: Gradients | None = None
-        self.roles = operands.roles_of(self.parameters.annotations)
+        self.gradients: GradientRules | None = None
+        self.roles = operands.input_roles(self.parameters.annotations)
         if self.promotion:
             self._number_operands = len(self.roles)
         if self.in_place:
@@ -154,19 +154,19 @@ class Primitive(Op[R]):
             if name not in omitted and not annotation.startswith("DType")
         }
 
-    def gradient(self, first: G, *others: Rule | None) -> G:
+    def gradient(self, first: G, *others: GradientRule | None) -> G:
         """Register one gradient rule per input. See `tenon.dispatch.gradients`."""
-        self.gradients = Gradients(list(self.roles), [first, *others], joint=False)
+        self.gradients = GradientRules(list(self.roles), [first, *others], joint=False)
         return first
 
     def joint_gradient(self, rule: G) -> G:
         """Register one rule that returns the gradients of all inputs."""
-        self.gradients = Gradients(list(self.roles), [rule], joint=True)
+        self.gradients = GradientRules(list(self.roles), [rule], joint=True)
         return rule
 
     def resolve(
         self, inputs: Sequence[Tensor], attributes: dict[str, Any], target: Tensor | None = None
-    ) -> Call:
+    ) -> ResolvedCall:
         """Find or create the resolved call for these inputs. It writes to `target`, if given."""
         layouts = [x._layout for x in inputs]
         flags = _runtime.current_flags()
@@ -174,50 +174,52 @@ class Primitive(Op[R]):
         in_place = target is not None and any(x is target for x in inputs)
         # The key uses `repr`, since 1, 1.0 and True, or 0.0 and -0.0, are equal but not equivalent.
         key = (self, repr(attributes), id(flags), target_layout, in_place, *layouts)
-        if not current.tracer and (call := cache.get(key)):
+        if not current.tracer and (call := call_cache.get(key)):
             return call
         if target_layout:
-            call = Call(self, layouts, attributes, [target_layout], flags, in_place=in_place)
+            call = ResolvedCall(
+                self, layouts, attributes, [target_layout], flags, in_place=in_place
+            )
         else:
             call = self.make_call(layouts, attributes)
         if gpu.loaded:
-            devices.assign_device(call)
-        return call if current.tracer else cache.add(key, call)
+            placement.assign_device(call)
+        return call if current.tracer else call_cache.add(key, call)
 
-    def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> Call:
+    def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> ResolvedCall:
         """Infer the output layouts, and return a new, uncached call."""
         outputs = self.rule(*layouts, **attributes)
         outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-        return Call(self, layouts, attributes, outputs, _runtime.current_flags())
+        return ResolvedCall(self, layouts, attributes, outputs, _runtime.current_flags())
 
     def apply(self, arguments: dict[str, Any]) -> Any:
-        inputs, attributes = operands.prepare(self, arguments)
+        inputs, attributes = operands.prepare_inputs(self, arguments)
         return self.launch(self.resolve(inputs, attributes), inputs)
 
-    def launch(self, call: Call, inputs: Sequence[Tensor]) -> Any:
+    def launch(self, call: ResolvedCall, inputs: Sequence[Tensor]) -> Any:
         """Allocate the outputs, run the call, and record it for autograd."""
-        recording = is_recording(inputs)
+        recording = needs_grad(inputs)
         allocate_output = current.tracer.allocate if current.tracer else allocate
         outputs = [allocate_output(layout) for layout in call.outputs]
         execute(call, inputs, outputs)
-        routes.note(call, inputs, outputs)
+        dispatch_cache.record_step(call, inputs, outputs)
         if recording and call.differentiable:
-            record(call, inputs, outputs)
+            record_node(call, inputs, outputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def write(self, arguments: dict[str, Any], target: Tensor) -> Tensor:
-        writes.check_writable(target)
-        inputs, attributes = operands.prepare(self, arguments)
+        mutation.check_writable(target)
+        inputs, attributes = operands.prepare_inputs(self, arguments)
         call = self.resolve(inputs, attributes)
-        writes.check_result_fits(target, call.outputs[0], self.name)
+        mutation.check_result_fits(target, call.outputs[0], self.name)
         depends_on_target = any(x is target for x in inputs)
-        recording = is_recording([*inputs, target])
+        recording = needs_grad([*inputs, target])
         if recording:
-            _runtime.taint()
+            _runtime.mark_uncacheable()
             # Copy each input that the gradient needs and that the write would destroy.
             saved_slots = {slot for index, slot in call.saves if inputs[index]._requires_grad}
             inputs = [
-                x.clone() if index in saved_slots and writes.may_affect(target, x) else x
+                x.clone() if index in saved_slots and mutation.may_affect(target, x) else x
                 for index, x in enumerate(inputs)
             ]
         if call.outputs[0].dtype is not target.dtype or not self._can_overwrite(inputs, target):
@@ -225,13 +227,13 @@ class Primitive(Op[R]):
 
         call = self.resolve(inputs, attributes, target)
         execute(call, inputs, [target])
-        routes.note(call, inputs, [target], writes=True)
+        dispatch_cache.record_step(call, inputs, [target], writes=True)
         _runtime.set_version(target, target.version + 1)
         if recording:
             value = target.detach()
             if call.differentiable and any(x._requires_grad for x in inputs):
-                record(call, inputs, [value])
-            writes.rebase_history(target, value, depends_on_target)
+                record_node(call, inputs, [value])
+            mutation.rebase_history(target, value, depends_on_target)
         return target
 
     def _can_overwrite(self, inputs: Sequence[Tensor], target: Tensor) -> bool:
@@ -242,11 +244,11 @@ class Primitive(Op[R]):
             for index, x in enumerate(inputs)
         )
 
-    def reference(self, call: Call, inputs: Sequence[Tensor]) -> Sequence[Array]:
+    def reference(self, call: ResolvedCall, inputs: Sequence[Tensor]) -> Sequence[Array]:
         """Compute the outputs with the reference implementation, using float64 for all floats."""
-        return self.evaluate([exact_values(x) for x in inputs], call.attributes)
+        return self.evaluate([to_reference_array(x) for x in inputs], call.attributes)
 
-    def expected(self, call: Call, arrays: Sequence[Array]) -> Sequence[Array] | None:
+    def expected(self, call: ResolvedCall, arrays: Sequence[Array]) -> Sequence[Array] | None:
         """Compute the outputs that `verify` expects, or return None if the op has no reference."""
         return self.evaluate(arrays, call.attributes)
 
@@ -256,21 +258,21 @@ class Primitive(Op[R]):
             return [self.function(*arrays, **attributes)]
 
 
-def exact_values(x: Tensor) -> Array:
+def to_reference_array(x: Tensor) -> Array:
     """Copy `x` to a NumPy array, as float64 if `x` has a floating dtype."""
     with np.errstate(invalid="ignore"):
-        return array_of(x).astype(np.float64 if x.is_floating_point() else x.dtype.numpy)
+        return as_numpy(x).astype(np.float64 if x.is_floating_point() else x.dtype.numpy)
 
 
-class Fused(Primitive[R]):
+class FusedOp(Primitive[R]):
     """A composite that also has a kernel. Its function is its decomposition into other ops.
 
     The decomposition serves as the reference. If the op has no gradient rules, the decomposition
     also runs in place of the kernel whenever autograd is recording.
     """
 
-    def launch(self, call: Call, inputs: Sequence[Tensor]) -> Any:
-        if self.gradients or not is_recording(inputs):
+    def launch(self, call: ResolvedCall, inputs: Sequence[Tensor]) -> Any:
+        if self.gradients or not needs_grad(inputs):
             return super().launch(call, inputs)
         results = self._decompose(inputs, call.attributes)
         results = [x.to(layout.dtype) for x, layout in zip(results, call.outputs, strict=True)]
@@ -288,13 +290,13 @@ def evaluate_decomposition(
     function: Callable[..., Any], arrays: Sequence[Array], attributes: dict[str, Any]
 ) -> Sequence[Array]:
     """Run `function` on NumPy arrays, with every op inside it using its reference."""
-    with unobserved(), changed_flags(reference=True, autocast=None, device=CPU):
-        inputs = [tensor_from(array, dtypes.as_dtype(array.dtype)) for array in arrays]
+    with without_interceptors(), override_flags(reference=True, autocast=None, device=CPU):
+        inputs = [copy_to_tensor(array, dtypes.as_dtype(array.dtype)) for array in arrays]
         result = function(*inputs, **attributes)
-        return [array_of(x) for x in (result if isinstance(result, tuple) else [result])]
+        return [as_numpy(x) for x in (result if isinstance(result, tuple) else [result])]
 
 
-class View(Primitive[Tensor]):
+class ViewOp(Primitive[Tensor]):
     """An op that moves no data. Its layout rule returns a layout and an offset in elements.
 
     The rule returns None if no strides can express the result. The op then views a contiguous copy.
@@ -303,25 +305,27 @@ class View(Primitive[Tensor]):
     is_view = True
 
     def apply(self, arguments: dict[str, Any]) -> Tensor:
-        (x,), attributes = operands.prepare(self, arguments)
+        (x,), attributes = operands.prepare_inputs(self, arguments)
         if self.rule(x._layout, **attributes) is None:
             x = x.clone(memory_format=MemoryFormat.contiguous_format)
         call = self.resolve([x], attributes)
-        recording = is_recording([x])
+        recording = needs_grad([x])
         result = _runtime.view(x, call.outputs[0], call.offset, call)
-        routes.note(call, [x], [result])
+        dispatch_cache.record_step(call, [x], [result])
         if current.tracer:
             current.tracer.record_view(call, x, result)
         if recording:
-            record(call, [x], [result])
+            record_node(call, [x], [result])
         return result
 
-    def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> Call:
+    def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> ResolvedCall:
         layout, offset = self.rule(*layouts, **attributes)
         offset = 0 if 0 in layout.sizes else hint(offset) * layout.dtype.itemsize
-        return Call(self, layouts, attributes, [layout], _runtime.current_flags(), offset=offset)
+        return ResolvedCall(
+            self, layouts, attributes, [layout], _runtime.current_flags(), offset=offset
+        )
 
-    def inverted_by(self, inverse: Callable[..., Tensor]) -> None:
+    def set_inverse(self, inverse: Callable[..., Tensor]) -> None:
         """Register `inverse(parent, value, **attributes)`, which serves writes through the view.
 
         It returns a copy of `parent` in which the viewed region holds `value`.
@@ -338,11 +342,13 @@ def primitive(
 
 def fused(
     rule: LayoutRule, **options: Unpack[PrimitiveOptions]
-) -> Callable[[Callable[..., R]], Fused[R]]:
+) -> Callable[[Callable[..., R]], FusedOp[R]]:
     """Declare a fused op from its decomposition into other ops."""
-    return lambda function: Fused(function, rule, **options)
+    return lambda function: FusedOp(function, rule, **options)
 
 
-def view(rule: LayoutRule, **options: Unpack[Options]) -> Callable[[Callable[..., Array]], View]:
+def view(
+    rule: LayoutRule, **options: Unpack[OpOptions]
+) -> Callable[[Callable[..., Array]], ViewOp]:
     """Declare a view from its NumPy reference."""
-    return lambda function: View(function, rule, **options)
+    return lambda function: ViewOp(function, rule, **options)

@@ -11,8 +11,8 @@ from tenon.core.device import CUDA, gpu
 from tenon.core.files import replace_atomically
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call
-from tenon.dispatch.launch import Outcome, intercepting
+from tenon.dispatch.call import ResolvedCall
+from tenon.dispatch.launch import KernelOutcome, with_interceptor
 
 
 @dataclass(frozen=True)
@@ -90,11 +90,11 @@ class _KernelTimer:
 
     def __call__(
         self,
-        call: Call,
+        call: ResolvedCall,
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
-        proceed: Callable[[], Outcome],
-    ) -> Outcome:
+        proceed: Callable[[], KernelOutcome],
+    ) -> KernelOutcome:
         # The first access to `call.kernel` prepares the kernel, which must not be timed.
         kernel_name = call.kernel.note if call.kernel else ""
         synchronize = gpu.backend.synchronize if call.device is CUDA else lambda: None
@@ -115,5 +115,5 @@ class _KernelTimer:
 def profile() -> Iterator[Profile]:
     """Time every kernel that this thread runs within a `with` block. Views run no kernel."""
     result = Profile()
-    with intercepting(_KernelTimer(result.events)):
+    with with_interceptor(_KernelTimer(result.events)):
         yield result

@@ -11,19 +11,19 @@ from tenon.core.device import CPU
 from tenon.core.errors import AutogradError
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call
-from tenon.dispatch.flags import placed
+from tenon.dispatch.call import ResolvedCall
+from tenon.dispatch.flags import default_device
 
 # Where a gradient is sent: to (node, index of its output), to a leaf tensor, or nowhere.
-Edge: TypeAlias = "tuple[Node, int] | Tensor | None"
+Edge: TypeAlias = "tuple[GradNode, int] | Tensor | None"
 
 _sequence_numbers = itertools.count()
 
 
-class Node:
+class GradNode:
     """A node of the autograd graph: the `grad_fn` of the tensors that one operation produced."""
 
-    __slots__ = ("__weakref__", "age", "edges", "hooks", "saved")
+    __slots__ = ("__weakref__", "edges", "hooks", "saved", "sequence_number")
 
     # For each input, where its gradient goes.
     edges: list[Edge]
@@ -33,13 +33,13 @@ class Node:
     # The gradient hooks, by output index.
     hooks: dict[int, dict[object, Callable[[Tensor], Any]]] | None
     # Increases in order of creation, so it is greater than that of every node in `edges`.
-    age: int
+    sequence_number: int
 
     def __init__(self, inputs: Sequence[Tensor | None]) -> None:
-        self.edges = [None if x is None else edge_of(x) for x in inputs]
+        self.edges = [None if x is None else gradient_edge(x) for x in inputs]
         self.saved = {}
         self.hooks = None
-        self.age = next(_sequence_numbers)
+        self.sequence_number = next(_sequence_numbers)
 
     def name(self) -> str:
         raise NotImplementedError
@@ -89,11 +89,11 @@ class Node:
         return f"<{self.name()}>"
 
 
-class OpNode(Node):
+class OpNode(GradNode):
     """The node of a primitive's call. It runs the op's gradient rules."""
 
     __slots__ = ("call",)
-    call: Call
+    call: ResolvedCall
 
     def name(self) -> str:
         return self.call.name
@@ -108,34 +108,34 @@ class OpNode(Node):
         assert call.op.gradients
         if call.device is CPU:
             return call.op.gradients.compute(call, grads, self.restore(), wanted)
-        with placed(call.device):
+        with default_device(call.device):
             return call.op.gradients.compute(call, grads, self.restore(), wanted)
 
 
-def now() -> int:
+def next_sequence_number() -> int:
     """Return a number greater than the `age` of every existing node."""
     return next(_sequence_numbers)
 
 
-def edge_of(x: Tensor) -> Edge:
+def gradient_edge(x: Tensor) -> Edge:
     """Return where the gradient of `x` must be sent."""
     return (x._edge or x) if x._requires_grad else None
 
 
-# Module-level names spare `record` an attribute lookup.
+# Module-level names spare `record_node` an attribute lookup.
 _new = object.__new__
 _alias = _runtime.alias
 
 
-def record(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+def record_node(call: ResolvedCall, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     """Create the autograd node of a call, and make it the `grad_fn` of `outputs`.
 
-    Every differentiable op comes through here, so `Node.__init__` and `edge_of` are inlined.
+    This is a hot path, so `GradNode.__init__` and `gradient_edge` are inlined.
     """
     node = _new(OpNode)
     node.call = call
     node.hooks = None
-    node.age = next(_sequence_numbers)
+    node.sequence_number = next(_sequence_numbers)
     edges = node.edges = []
     for x in inputs:
         edges.append((x._edge or x) if x._requires_grad else None)
@@ -152,9 +152,9 @@ def record(call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> N
         index += 1  # noqa: SIM113
 
 
-def is_recording(inputs: Sequence[Tensor]) -> bool:
+def needs_grad(inputs: Sequence[Tensor]) -> bool:
     """Whether autograd must record an op on `inputs`."""
     return _runtime.is_grad_enabled() and any([x.requires_grad for x in inputs])
 
 
-_runtime.set_recorder(record)
+_runtime.set_recorder(record_node)

@@ -10,9 +10,9 @@ from tenon.core.arrays import Array
 from tenon.core.dtypes import DType
 from tenon.core.errors import ArgumentError, MismatchError
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call
-from tenon.dispatch.launch import Outcome, intercepting
-from tenon.dispatch.primitive import exact_values
+from tenon.dispatch.call import ResolvedCall
+from tenon.dispatch.launch import KernelOutcome, with_interceptor
+from tenon.dispatch.primitive import to_reference_array
 
 TOLERANCES = {
     dtypes.float16: 2e-2,
@@ -22,13 +22,13 @@ TOLERANCES = {
 }
 
 
-def largest(array: Array) -> float:
+def max_abs_finite(array: Array) -> float:
     """The largest finite absolute value in `array`, or 0 if there is none."""
     magnitudes = np.abs(np.asarray(array, np.float64))
     return float(magnitudes.max(initial=0, where=np.isfinite(magnitudes)))
 
 
-def difference(
+def describe_mismatch(
     actual: Array, expected: Array, dtype: DType, rtol: float | None = None, term: float = 0.0
 ) -> str | None:
     """Describe how `actual`, a result of `dtype`, differs from `expected`, or return None.
@@ -46,7 +46,7 @@ def difference(
             limits = dtypes.finfo(dtype)
             tolerance = TOLERANCES[dtype] if rtol is None else rtol
             floor = limits.tiny * (limits.eps if dtype is dtypes.float16 else 1)
-            allowed = max(tolerance * max(largest(expected), term), floor)
+            allowed = max(tolerance * max(max_abs_finite(expected), term), floor)
             agree = (actual == rounded) | (np.isnan(actual) & np.isnan(rounded))
             errors = np.where(agree, 0, np.nan_to_num(abs(actual - expected), nan=np.inf))
         else:
@@ -73,13 +73,13 @@ class _KernelVerifier:
 
     def __call__(
         self,
-        call: Call,
+        call: ResolvedCall,
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
-        proceed: Callable[[], Outcome],
-    ) -> Outcome:
+        proceed: Callable[[], KernelOutcome],
+    ) -> KernelOutcome:
         # Copy the inputs first, since the kernel may overwrite one of them.
-        arrays = [exact_values(x) for x in inputs]
+        arrays = [to_reference_array(x) for x in inputs]
         outcome = proceed()
         expected = None if outcome.backend == "reference" else call.op.expected(call, arrays)
         if expected is None:
@@ -88,7 +88,9 @@ class _KernelVerifier:
             terms = call.op.terms(*arrays, **call.attributes) if call.op.terms else 0.0
         for index, x in enumerate(outputs):
             term = terms[index] if isinstance(terms, tuple) else terms
-            mismatch = difference(exact_values(x), expected[index], x.dtype, self.rtol, term)
+            mismatch = describe_mismatch(
+                to_reference_array(x), expected[index], x.dtype, self.rtol, term
+            )
             if mismatch:
                 operands = ", ".join(f"{y.dtype.name} {y.shape}" for y in call.inputs)
                 which = f"output {index}" if len(outputs) > 1 else "the output"
@@ -111,4 +113,4 @@ def verify(rtol: float | None = None) -> contextlib.AbstractContextManager[None]
     """
     if rtol is not None and not (isinstance(rtol, int | float) and rtol >= 0):
         raise ArgumentError(f"verify: rtol is {rtol!r}. Use a number of 0 or more.")
-    return intercepting(_KernelVerifier(rtol))
+    return with_interceptor(_KernelVerifier(rtol))

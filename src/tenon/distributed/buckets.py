@@ -4,9 +4,9 @@ import zlib
 from collections.abc import Callable, Sequence
 
 from tenon import ops
-from tenon.autograd.modes import no_grad
+from tenon.autograd.grad_mode import no_grad
 from tenon.core.conversion import tensor
-from tenon.core.dtypes import widened
+from tenon.core.dtypes import compute_dtype
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.distributed import transfers
@@ -70,7 +70,7 @@ class GradientAverager:
         transfers.poll_transfers()
 
     def _send(self, bucket: list[Tensor]) -> None:
-        dtype = widened(bucket[0].dtype)
+        dtype = compute_dtype(bucket[0].dtype)
         has_grad = [x.grad is not None for x in bucket]
         parts = [
             ops.zeros(x.numel(), dtype=dtype)

@@ -6,14 +6,14 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from tenon.autograd.modes import no_grad
+from tenon.autograd.grad_mode import no_grad
 from tenon.core import dtypes
-from tenon.core.arrays import array_of
+from tenon.core.arrays import as_numpy
 from tenon.core.conversion import asarray
 from tenon.core.errors import ArgumentError, DTypeError, TraceError
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
-from tenon.dispatch.writes import check_writable
+from tenon.dispatch.mutation import check_writable
 from tenon.distributed.job import MpiJob, current_job, size
 from tenon.distributed.transfers import _all_reduce, new_token
 
@@ -59,7 +59,7 @@ def _reduce_tensor(x: Tensor, op: str) -> Tensor:
     action = f"all_reduce({op})"
     if not x.is_floating_point():
         return _run_all_reduce(x.long(), op, action)
-    x = x.to(dtypes.widened(x.dtype))
+    x = x.to(dtypes.compute_dtype(x.dtype))
     if op in ("sum", "mean"):
         return _run_all_reduce(x, "sum", action) / (size() if op == "mean" else 1)
     # MPI's max and min may drop a NaN.
@@ -114,7 +114,7 @@ def broadcast_values(job: MpiJob, tensors: Sequence[Tensor], src: int = 0) -> li
     ]
     if job.rank == src:
         for x, array in zip(tensors, arrays, strict=True):
-            array[...] = array_of(x)
+            array[...] = as_numpy(x)
     for start in range(0, len(message), _MAX_MESSAGE_BYTES):
         job.wait(job.comm.Ibcast(message[start : start + _MAX_MESSAGE_BYTES], src))
     return [asarray(array) for array in arrays]

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from tenon.autograd.engine import Follower, Pass
-from tenon.autograd.modes import no_grad
-from tenon.core.arrays import array_of, fill
+from tenon.autograd.engine import BackwardPass, GradListener
+from tenon.autograd.grad_mode import no_grad
+from tenon.core.arrays import as_numpy, fill_from_array
 from tenon.core.conversion import tensor
 from tenon.core.errors import ArgumentError
 from tenon.core.tensor import Tensor
@@ -67,9 +67,9 @@ class DataParallel(Module):
         """Have autograd notify this wrapper of each backward pass that reaches a parameter."""
         if size() > 1:
             for x in self.module.parameters():
-                x._follower = self._follow
+                x._make_grad_listener = self._follow
 
-    def _follow(self, backward_pass: Pass) -> Follower:
+    def _follow(self, backward_pass: BackwardPass) -> GradListener:
         if current.tracer:
             current.tracer.watch(lambda: [self.require_backward_grad_sync])
         return _GradientSync(self, backward_pass) if self.require_backward_grad_sync else _NoSync()
@@ -112,14 +112,14 @@ def _fetch_from_rank_0(tensors: list[Tensor], action: str) -> list[tuple[Tensor,
 def _copy_buffers(module: Module) -> None:
     if buffers := list(module.buffers()):
         for x, values in _fetch_from_rank_0(buffers, "the broadcast of buffers"):
-            # `fill` keeps the version counter, so backward can still use a saved buffer.
-            fill(x, array_of(values))
+            # `fill_from_array` keeps the version counter, so backward can still use a saved buffer.
+            fill_from_array(x, as_numpy(values))
 
 
 class _GradientSync:
     """Follows a backward pass: averages gradients as they become final, then copies buffers."""
 
-    def __init__(self, model: DataParallel, backward_pass: Pass) -> None:
+    def __init__(self, model: DataParallel, backward_pass: BackwardPass) -> None:
         trainable = [x for x in model.module.parameters() if x.requires_grad]
         buckets = make_buckets(trainable, model.bucket_cap_mb * 2**20)
         self._model = model

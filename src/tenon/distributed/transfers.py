@@ -7,13 +7,13 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tenon.core.arrays import Array, array_of
+from tenon.core.arrays import Array, as_numpy
 from tenon.core.conversion import tensor
-from tenon.core.layout import Layout, dense
+from tenon.core.layout import Layout, dense_layout
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
-from tenon.dispatch.call import Call
-from tenon.dispatch.op import TABLE
+from tenon.dispatch.call import ResolvedCall
+from tenon.dispatch.op import OP_TABLE
 from tenon.dispatch.primitive import LayoutRule, Primitive
 from tenon.distributed.job import MpiJob, current_job
 from tenon.ops import empty_like
@@ -28,16 +28,16 @@ class _MpiOp(Primitive[Any]):
 
     def __init__(self, rule: LayoutRule, function: Callable[..., Sequence[Array]]) -> None:
         super().__init__(function, rule)
-        del TABLE[function.__name__]
+        del OP_TABLE[function.__name__]
         self.roles = dict.fromkeys(self.roles, "any")
 
-    def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> Call:
+    def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> ResolvedCall:
         call = super().make_call(layouts, attributes)
         call.selection = None
         call.reason = "MPI runs it"
         return call
 
-    def reference(self, call: Call, inputs: Sequence[Tensor]) -> Sequence[Array]:
+    def reference(self, call: ResolvedCall, inputs: Sequence[Tensor]) -> Sequence[Array]:
         return self.function(*inputs, **call.attributes)  # type: ignore[no-any-return]
 
 
@@ -71,13 +71,13 @@ def new_token() -> Tensor:
     def fetch() -> Tensor:
         return tensor(next(_token_counter))
 
-    return current.tracer.fetched(fetch, "token") if current.tracer else fetch()
+    return current.tracer.add_fetched_input(fetch, "token") if current.tracer else fetch()
 
 
 def _start_all_reduce(x: Tensor, op: str) -> tuple[Any, Array, Array]:
     """Start a non-blocking all-reduce. Return its request, send buffer and receive buffer."""
     x = x.reshape(-1).contiguous()
-    send_buffer = array_of(x)
+    send_buffer = as_numpy(x)
     receive_buffer = empty_like(x).numpy()
     return (
         _require_job().comm.Iallreduce(
@@ -88,13 +88,13 @@ def _start_all_reduce(x: Tensor, op: str) -> tuple[Any, Array, Array]:
     )
 
 
-@_mpi_op(lambda token, x, **_: (token, dense(x.dtype, x.shape)))
+@_mpi_op(lambda token, x, **_: (token, dense_layout(x.dtype, x.shape)))
 def _all_reduce(token: Tensor, x: Tensor, op: str, action: str) -> Sequence[Array]:
     """Compute the sum, the maximum or the minimum of `x` over the ranks."""
     _require_job().announce(f"{action} of {x._layout}")()
     request, _, receive_buffer = _start_all_reduce(x, op)
     _require_job().wait(request)
-    return [array_of(token), receive_buffer.reshape(x.shape)]
+    return [as_numpy(token), receive_buffer.reshape(x.shape)]
 
 
 @_mpi_op(lambda token, bucket, action: token)
@@ -103,10 +103,10 @@ def _start_bucket(token: Tensor, bucket: Tensor, action: str) -> Sequence[Array]
     pending = _PendingReduction(_require_job().announce(action), *_start_all_reduce(bucket, "sum"))
     _pending_by_token.setdefault(int(token), []).append(pending)
     poll_transfers()
-    return [array_of(token)]
+    return [as_numpy(token)]
 
 
-@_mpi_op(lambda token, *buckets: tuple(dense(x.dtype, x.shape) for x in buckets))
+@_mpi_op(lambda token, *buckets: tuple(dense_layout(x.dtype, x.shape) for x in buckets))
 def _await_buckets(token: Tensor, *buckets: Tensor) -> Sequence[Array]:
     """Wait for the buckets that were started with this token, and return their sums."""
     for pending in _pending_by_token[int(token)]:

@@ -7,7 +7,7 @@ a Python expression that is true for exactly the sizes at which the guard holds.
 import math
 from typing import Any
 
-from tenon.core.symbols import Atom, Guard, GuardTest, Symbol, from_terms, lower_bound, terms_of
+from tenon.core.symbols import Atom, Guard, GuardTest, SymInt, from_terms, lower_bound, terms_of
 
 # Each `min` or `max` that is taken apart may double the length of the text.
 _MAX_SPLITS = 3
@@ -19,7 +19,7 @@ def describe_guard(guard: Guard) -> str:
 
 
 def _describe(size: Any, test: GuardTest, splits: int) -> str:
-    if not isinstance(size, Symbol):
+    if not isinstance(size, SymInt):
         return str(Guard(size, test).holds({}))
     if test == "nonnegative" and lower_bound(size) >= 0:
         return "True"
@@ -40,13 +40,13 @@ def _describe(size: Any, test: GuardTest, splits: int) -> str:
     return _describe_comparison(size, test)
 
 
-def _divide_by_common_factor(size: Symbol, test: GuardTest) -> Symbol:
+def _divide_by_common_factor(size: SymInt, test: GuardTest) -> SymInt:
     factor = math.gcd(*(coefficient for atoms, coefficient in size.terms.items() if atoms))
     # Rounding the constant term down keeps the meaning of an inequality between integers.
     if test != "nonnegative" and size.terms.get((), 0) % factor:
         return size
     terms = {atoms: coefficient // factor for atoms, coefficient in size.terms.items()}
-    result: Symbol = from_terms(size.scope, terms)
+    result: SymInt = from_terms(size.scope, terms)
     return result
 
 
@@ -74,8 +74,8 @@ def _describe_extremum(
     if not is_min:
         # max(a, b) is zero exactly when min(-a, -b) is.
         a, b = -a, -b
-    constant, other = (b, a) if isinstance(a, Symbol) else (a, b)
-    if isinstance(constant, Symbol):
+    constant, other = (b, a) if isinstance(a, SymInt) else (a, b)
+    if isinstance(constant, SymInt):
         return None
     if constant < 0:
         return str(test == "nonzero")
@@ -89,15 +89,15 @@ def _describe_division(
 ) -> str | None:
     """Describe a test of `rest + coefficient * (dividend // divisor)` without the division."""
     dividend, divisor = atom.operands
-    if isinstance(divisor, Symbol) or divisor <= 0:
+    if isinstance(divisor, SymInt) or divisor <= 0:
         return None
     if test != "nonnegative" and coefficient % divisor == 0:
         # divisor * (dividend // divisor) is dividend - dividend % divisor.
         multiple = coefficient // divisor
         constant = rest + multiple * dividend
-        if not isinstance(constant, Symbol) and constant % multiple == 0:
+        if not isinstance(constant, SymInt) and constant % multiple == 0:
             return _describe_remainder(dividend, divisor, constant // multiple, test)
-    if abs(coefficient) != 1 or (isinstance(rest, Symbol) and test != "nonnegative"):
+    if abs(coefficient) != 1 or (isinstance(rest, SymInt) and test != "nonnegative"):
         return None
     # The tested size is zero when the dividend is between these two bounds.
     low = -coefficient * rest * divisor
@@ -120,16 +120,16 @@ def _describe_remainder(dividend: Any, divisor: int, remainder: int, test: Guard
     return f"{text} % {divisor} {'==' if test == 'zero' else '!='} {(remainder - offset) % divisor}"
 
 
-def _describe_comparison(size: Symbol, test: GuardTest) -> str:
+def _describe_comparison(size: SymInt, test: GuardTest) -> str:
     """Put the positive terms on the left of the comparison, and the negative ones on the right."""
     constant = size.terms.get((), 0)
     left = from_terms(size.scope, {atoms: n for atoms, n in size.terms.items() if atoms and n > 0})
     right = left + constant - size
     relation = {"zero": "==", "nonzero": "!=", "nonnegative": ">="}[test]
-    if not isinstance(left, Symbol):
+    if not isinstance(left, SymInt):
         return f"{right} {relation.replace('>', '<')} {constant}"
-    if isinstance(right, Symbol) and constant > 0:
+    if isinstance(right, SymInt) and constant > 0:
         return f"{left + constant} {relation} {right}"
-    if isinstance(right, Symbol) and constant == -1 and test == "nonnegative":
+    if isinstance(right, SymInt) and constant == -1 and test == "nonnegative":
         return f"{left} > {right}"
     return f"{left} {relation} {right - constant}"

@@ -11,11 +11,11 @@ from typing import Any
 
 from tenon.core.dtypes import as_dtype
 from tenon.core.errors import ModelFileError
-from tenon.core.symbols import OPERATIONS, Atom, Guard, Symbol, SymbolScope
+from tenon.core.symbols import OPERATIONS, Atom, Guard, SymbolScope, SymInt
 from tenon.core.tensor import Tensor
-from tenon.graph.ir import CONTROLS, Graph, Node, Value, control_node, primitive_named
+from tenon.graph.ir import CONTROLS, Graph, Node, Value, control_node, find_primitive
+from tenon.ops.optimizer_updates import OptimizerUpdate
 from tenon.ops.plugins import load_bundled
-from tenon.ops.updates import Update
 
 # A file stores no hints, so every decoded symbol gets this one.
 _DECODED_HINT = 224
@@ -33,7 +33,7 @@ class _SizeProgram:
 
     def encode(self, size: Any) -> Any:
         """A plain size as a number, and a symbolic one as a reference."""
-        if not isinstance(size, Symbol):
+        if not isinstance(size, SymInt):
             return int(size)
         terms = []
         for atoms, coefficient in size.terms.items():
@@ -44,7 +44,7 @@ class _SizeProgram:
         return functools.reduce(functools.partial(self._emit, "add"), terms)
 
     def encode_as_reference(self, size: Any) -> _SizeReference:
-        return self.encode(size) if isinstance(size, Symbol) else self._emit("add", size, 0)
+        return self.encode(size) if isinstance(size, SymInt) else self._emit("add", size, 0)
 
     def _encode_atom(self, atom: Atom) -> _SizeReference:
         operands = map(self.encode, atom.operands) if atom.operands else [atom.text]
@@ -102,7 +102,7 @@ def _encode_node(node: Node, indices: Mapping[Value, int], sizes: _SizeProgram) 
         ]
     if node.constant:
         entry["constant"] = True
-    elif isinstance(node.op, Update):
+    elif isinstance(node.op, OptimizerUpdate):
         entry["overwrites"] = node.op.written(range(1, len(node.inputs)), dict(node.attributes))
     elif node.op.overwrites == "first":
         entry["overwrites"] = [0]
@@ -213,8 +213,8 @@ class _Decoder:
         if control := CONTROLS.get(entry["op"]):
             graphs = [self.decode_subgraph(graph) for graph in entry.get("graphs", ())]
             return control_node(control, inputs, outputs, graphs)
-        op = primitive_named(entry["op"])
-        if op is None or isinstance(op, Update):
+        op = find_primitive(entry["op"])
+        if op is None or isinstance(op, OptimizerUpdate):
             raise ModelFileError(
                 f"Tenon has no op '{entry['op']}'. Upgrade Tenon, or load the plug-in that has it."
             )

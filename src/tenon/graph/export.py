@@ -5,22 +5,22 @@ from typing import Any
 
 from tenon import _runtime
 from tenon.core.errors import ArgumentError, TraceError
-from tenon.graph.ir import Control, Graph
+from tenon.graph.ir import ControlFlowOp, Graph
 from tenon.graph.tracing.call import Trace
-from tenon.graph.tracing.outputs import Slot
+from tenon.graph.tracing.outputs import ResultSlot
 
 
 def has_kernel(op: Any) -> bool:
     """Whether the C++ runtime can run an op without Python."""
     kernels = _runtime.kernel_names(_runtime.Backend.native)
-    return bool(op.is_view or op.plugin or isinstance(op, Control) or op.name in kernels)
+    return bool(op.is_view or op.plugin or isinstance(op, ControlFlowOp) or op.name in kernels)
 
 
 def _check_returns_tensors(trace: Trace) -> None:
     if not trace.leaves:
         raise TraceError("export: the function returns nothing. Return at least one tensor.")
     for index, leaf in enumerate(trace.leaves):
-        if not isinstance(leaf, Slot):
+        if not isinstance(leaf, ResultSlot):
             found = "None" if leaf is None else f"of type {type(leaf).__name__}"
             raise TraceError(
                 f"export: output {index} is {found}. An exported function must return only tensors."
@@ -58,7 +58,7 @@ def to_export_graph(trace: Trace, input_count: int, output_names: Sequence[str] 
     if set(names) == set(keys):
         values = [values[keys.index(name)] for name in names]
     # A run never writes the caller's inputs, so the graph keeps no updates.
-    graph = graph.replace(outputs=dict(zip(names, values, strict=True)), updates={}).pruned()
+    graph = graph.replace(outputs=dict(zip(names, values, strict=True)), updates={}).prune()
     for op in graph.ops:
         if not has_kernel(op):
             raise TraceError(

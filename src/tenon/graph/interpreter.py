@@ -10,16 +10,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tenon import _runtime
-from tenon.autograd.modes import no_grad
+from tenon.autograd.grad_mode import no_grad
 from tenon.core.dtypes import bool_
 from tenon.core.errors import DTypeError, MismatchError, ShapeError, TenonError
-from tenon.core.layout import dense
-from tenon.core.symbols import Symbol, data_symbols, evaluate, same
+from tenon.core.layout import dense_layout
+from tenon.core.symbols import SymInt, data_symbols, evaluate, statically_equal
 from tenon.core.tensor import Tensor
-from tenon.dispatch.flags import changed_flags
-from tenon.graph.ir import COND, SIZE, CallSite, Control, Graph, Node, Value
-from tenon.ops.control import Tensors, iterate, size_from
-from tenon.ops.updates import Update
+from tenon.dispatch.flags import override_flags
+from tenon.graph.ir import COND, SIZE, CallSite, ControlFlowOp, Graph, Node, Value
+from tenon.ops.control import Tensors, run_loop_eagerly, size_from
+from tenon.ops.optimizer_updates import OptimizerUpdate
 
 # A function that is called with each value and its tensor, as soon as that is computed.
 ValueObserver = Callable[[Value, Tensor], None]
@@ -33,7 +33,7 @@ def bind_sizes(graph: Graph, inputs: Sequence[Tensor]) -> dict[str, int]:
         if x.dtype is not value.dtype:
             raise DTypeError(f"{problem}. Convert it to {value.dtype.name}.")
         for size, actual in zip(value.shape, x.shape, strict=False):
-            if isinstance(size, Symbol) and sizes.setdefault(repr(size), actual) != actual:
+            if isinstance(size, SymInt) and sizes.setdefault(repr(size), actual) != actual:
                 raise ShapeError(
                     f"{problem}, where {size} is {sizes[repr(size)]}. Give all dimensions that are "
                     f"named {size} the same size."
@@ -61,7 +61,7 @@ def _bind_data_sizes(
         for size, actual in zip(value.shape, x.shape, strict=True):
             if data_symbols(size) == {repr(size)}:
                 sizes.setdefault(repr(size), actual)
-        if not same(evaluate(value.shape, sizes), tuple(x.shape)):
+        if not statically_equal(evaluate(value.shape, sizes), tuple(x.shape)):
             raise _type_mismatch(value, x)
 
 
@@ -89,7 +89,7 @@ def _validate_node(node: Node, operands: Sequence[Tensor], sizes: Mapping[str, i
         name: int(value) if isinstance(value, bool) else evaluate(value, sizes)
         for name, value in node.stored_attributes.items()
     }
-    outputs = [dense(v.dtype, evaluate(v.shape, sizes), v.order) for v in node.outputs]
+    outputs = [dense_layout(v.dtype, evaluate(v.shape, sizes), v.order) for v in node.outputs]
     _runtime.check_call(node.op.name, [x._layout for x in operands], outputs, attributes)
 
 
@@ -97,7 +97,7 @@ def run_node(node: Node, operands: list[Tensor], sizes: Mapping[str, int]) -> Se
     """Run one node that is not control flow, and return its outputs."""
     op = node.op
     attributes = {name: evaluate(value, sizes) for name, value in node.attributes.items()}
-    if isinstance(op, Update):
+    if isinstance(op, OptimizerUpdate):
         # An optimizer's update works in place, so it gets copies of what it writes.
         written = op.written(range(1, len(operands)), attributes)
         for index in written:
@@ -136,7 +136,7 @@ class _Frame:
         results = set(graph.results)
         last_user = {value: node for node in graph.nodes for value in node.inputs}
         for node in graph.nodes:
-            is_control = isinstance(node.op, Control)
+            is_control = isinstance(node.op, ControlFlowOp)
             outputs = self._run_control(graph, node) if is_control else self._run_op(node)
             for value, x in zip(node.outputs, outputs, strict=True):
                 self.tensors[value] = x
@@ -166,7 +166,7 @@ class _Frame:
         operands = [self.tensors[value] for value in node.operands]
         if node.op is SIZE:
             # The output has no elements. Its shape carries the size.
-            outputs = [_runtime.allocate(dense(bool_, (size_from(operands[0]), 0)))]
+            outputs = [_runtime.allocate(dense_layout(bool_, (size_from(operands[0]), 0)))]
         elif node.op is COND:
             outputs = self._run_subgraph(node, node.graphs[0 if operands[0] else 1], [], "")
         else:
@@ -199,10 +199,10 @@ class _Frame:
 
         def empty_stack(value: Value) -> Tensor:
             row_shape = evaluate(value.shape[1:], self.sizes)
-            shape = [0, *(0 if isinstance(size, Symbol) else size for size in row_shape)]
-            return _runtime.allocate(dense(value.dtype, shape))
+            shape = [0, *(0 if isinstance(size, SymInt) else size for size in row_shape)]
+            return _runtime.allocate(dense_layout(value.dtype, shape))
 
-        final_state, stacks = iterate(body, carried, count, condition)
+        final_state, stacks = run_loop_eagerly(body, carried, count, condition)
         return [*final_state, *(stacks or map(empty_stack, node.outputs[len(final_state) :]))]
 
 
@@ -217,8 +217,8 @@ def evaluate_graph(
     """
     sizes = bind_sizes(graph, inputs)
     tensors = {**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))}
-    has_control = any(isinstance(node.op, Control) for node in graph.nodes)
-    with changed_flags(autocast=None):
+    has_control = any(isinstance(node.op, ControlFlowOp) for node in graph.nodes)
+    with override_flags(autocast=None):
         results = _Frame(tensors, sizes, observe, validates_nodes=has_control).run(graph)
     return dict(zip(graph.results, results, strict=True))
 

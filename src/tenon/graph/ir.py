@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from tenon.core.dtypes import DType
 from tenon.core.layout import Layout
 from tenon.core.shapes import Shape
-from tenon.core.symbols import Guard, Symbol, data_symbols, evaluate
+from tenon.core.symbols import Guard, SymInt, data_symbols, evaluate
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import SourceLine
-from tenon.dispatch.op import TABLE
+from tenon.dispatch.op import OP_TABLE
 from tenon.dispatch.primitive import Primitive
 from tenon.graph.conditions import describe_guard
 
@@ -43,11 +43,11 @@ class Value:
 def is_symbolic(sizes: Iterable[Any]) -> bool:
     """Whether any of these sizes, or of the tuples of sizes among them, is a symbol."""
     return any(
-        is_symbolic(size) if isinstance(size, tuple) else isinstance(size, Symbol) for size in sizes
+        is_symbolic(size) if isinstance(size, tuple) else isinstance(size, SymInt) for size in sizes
     )
 
 
-class Control(Primitive[Any]):
+class ControlFlowOp(Primitive[Any]):
     """A control-flow op. The executor runs it itself, so it has no kernel and no table entry."""
 
     def __init__(self, name: str) -> None:
@@ -56,15 +56,15 @@ class Control(Primitive[Any]):
         self.for_gradients = ()
 
 
-COND = Control("cond")
-LOOP = Control("loop")
-SIZE = Control("size")
+COND = ControlFlowOp("cond")
+LOOP = ControlFlowOp("loop")
+SIZE = ControlFlowOp("size")
 CONTROLS = {op.name: op for op in (COND, LOOP, SIZE)}
 
 
-def primitive_named(name: str) -> Primitive[Any] | None:
+def find_primitive(name: str) -> Primitive[Any] | None:
     """Look up a primitive. The table lists it as `_name` if a public op has the plain name."""
-    candidates = (TABLE.get(key) for key in (f"_{name}", name))
+    candidates = (OP_TABLE.get(key) for key in (f"_{name}", name))
     return next((op for op in candidates if isinstance(op, Primitive)), None)
 
 
@@ -109,7 +109,7 @@ class Node:
     @property
     def is_symbolic(self) -> bool:
         """Whether the node may give another result at each run, even for the same inputs."""
-        return isinstance(self.op, Control) or is_symbolic(self._sizes)
+        return isinstance(self.op, ControlFlowOp) or is_symbolic(self._sizes)
 
     @property
     def stored_attributes(self) -> dict[str, Any]:
@@ -204,16 +204,16 @@ class Graph:
     def ops(self) -> set[Primitive[Any]]:
         return {node.op for graph in self.walk() for node in graph.nodes}
 
-    def pruned(self, kept: Iterable[Value] = ()) -> Graph:
+    def prune(self, kept: Iterable[Value] = ()) -> Graph:
         """The graph without the nodes and constants that neither a result nor `kept` needs."""
         live_values = {*self.results, *kept}
         # A control-flow node is also live if it defines a data-dependent size that is in use.
-        has_control = any(isinstance(node.op, Control) for node in self.nodes)
+        has_control = any(isinstance(node.op, ControlFlowOp) for node in self.nodes)
         live_sizes = data_symbols(tuple(guard.size for guard in self.guards))
         live_nodes = []
         for node in reversed(self.nodes):
             is_live = not live_values.isdisjoint(node.outputs)
-            if not is_live and isinstance(node.op, Control):
+            if not is_live and isinstance(node.op, ControlFlowOp):
                 output_shapes = tuple(value.shape for value in node.outputs)
                 is_live = not live_sizes.isdisjoint(data_symbols(output_shapes))
             if is_live:
@@ -224,7 +224,7 @@ class Graph:
         constants = {value: x for value, x in self.constants.items() if value in live_values}
         return self.replace(nodes=live_nodes[::-1], constants=constants)
 
-    def substituted(self, sizes: Mapping[str, Any], names: Mapping[Value, str] = {}) -> Graph:
+    def substitute(self, sizes: Mapping[str, Any], names: Mapping[Value, str] = {}) -> Graph:
         """The graph with `sizes` in place of the symbols that they name, and with new `names`."""
         new_values = {
             value: dataclasses.replace(
@@ -291,7 +291,7 @@ def _substitute_guards(guards: Sequence[Guard], sizes: Mapping[str, Any]) -> lis
     result = []
     for guard in guards:
         new = dataclasses.replace(guard, size=evaluate(guard.size, sizes))
-        if isinstance(new.size, Symbol):
+        if isinstance(new.size, SymInt):
             result.append(dataclasses.replace(new, text=describe_guard(new)))
         elif not new.holds({}):
             # The guard always fails, and only its original form can say why.

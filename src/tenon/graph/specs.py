@@ -11,8 +11,8 @@ from tenon import _runtime
 from tenon.core import dtypes
 from tenon.core.dtypes import DType, as_dtype
 from tenon.core.errors import ArgumentError, ShapeError, TraceError
-from tenon.core.layout import dense
-from tenon.core.symbols import Symbol
+from tenon.core.layout import dense_layout
+from tenon.core.symbols import SymInt
 from tenon.core.tensor import Tensor
 from tenon.dispatch.parameters import as_tensor
 from tenon.graph.ir import Graph
@@ -64,7 +64,9 @@ def _make_arguments(
     arguments = []
     for name, spec in specs.items():
         shape = [hints[size] if isinstance(size, str) else size for size in spec.shape]
-        x = _runtime.allocate(dense(spec.dtype, shape)).requires_grad_(name in differentiable)
+        x = _runtime.allocate(dense_layout(spec.dtype, shape)).requires_grad_(
+            name in differentiable
+        )
         arguments.append(Argument(name, x, spec.shape))
     return arguments
 
@@ -104,7 +106,7 @@ def trace_specs(function: Callable[..., Any], inputs: Mapping[str, Spec | Tensor
 
 def _check_still_dynamic(result: Trace) -> None:
     for name, size in result.scope.replacements.items():
-        if not isinstance(size, Symbol):
+        if not isinstance(size, SymInt):
             raise TraceError(
                 f"the dimension '{name}' is dynamic, but {result.scope.replacement_causes[name]} "
                 "needs it as a plain number. Use x.shape[i] without a loop or a conversion, or "

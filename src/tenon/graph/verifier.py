@@ -1,9 +1,9 @@
 """Checks that a graph is well formed. The tests run this after every pass."""
 
 from tenon.core.errors import TenonError
-from tenon.core.layout import dense
+from tenon.core.layout import dense_layout
 from tenon.core.symbols import hint
-from tenon.graph.ir import Control, Graph, Node, Value
+from tenon.graph.ir import ControlFlowOp, Graph, Node, Value
 
 
 def _to_hints(sizes: object) -> object:
@@ -12,9 +12,9 @@ def _to_hints(sizes: object) -> object:
 
 def _has_valid_outputs(node: Node) -> bool:
     """Whether the outputs have the dtypes and shapes that the op infers, at the symbols' hints."""
-    if isinstance(node.op, Control):
+    if isinstance(node.op, ControlFlowOp):
         return all(set(graph.captures) <= set(node.inputs) for graph in node.graphs)
-    layouts = [dense(value.dtype, value.shape) for value in node.inputs]
+    layouts = [dense_layout(value.dtype, value.shape) for value in node.inputs]
     attributes = {name: _to_hints(value) for name, value in node.attributes.items()}
     inferred = [(x.dtype, x.sizes) for x in node.op.make_call(layouts, attributes).outputs]
     declared = [(value.dtype, _to_hints(value.shape)) for value in node.outputs]

@@ -13,7 +13,7 @@ from tenon.core.tracing import current
 from tenon.importers.shape_tensors import ShapeTensor, SymBool
 from tenon.importers.values import EdgeValue, is_readable, single, to_list, to_tensor
 from tenon.ops import control
-from tenon.ops.gathering import _take
+from tenon.ops.gather_scatter import _take
 
 # A trace unrolls a loop of up to this many iterations.
 _MAX_UNROLLED = 16

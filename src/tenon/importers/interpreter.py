@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tenon.core.arrays import Array, array_of, tensor_from
+from tenon.core.arrays import Array, as_numpy, copy_to_tensor
 from tenon.core.errors import ModelFileError, TenonError
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
@@ -30,13 +30,13 @@ class ImportedConstant:
     array: Array = field(init=False)
 
     def __post_init__(self) -> None:
-        self.array = array_of(self.tensor)
+        self.array = as_numpy(self.tensor)
 
     def resolve(self, weights: Weights) -> Tensor:
         """The tensor that this constant has in one run."""
         if self.role == "literal" and current.tracer:
             # Only a tensor that is made during the trace is a literal of the trace.
-            return tensor_from(self.array, self.tensor.dtype)
+            return copy_to_tensor(self.array, self.tensor.dtype)
         return weights.get(self, self.tensor)
 
 

@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 
 from tenon.core import dtypes
-from tenon.core.arrays import tensor_from
+from tenon.core.arrays import copy_to_tensor
 from tenon.core.dtypes import DType
-from tenon.core.symbols import Symbol, data_symbols, evaluate, least, most, same
+from tenon.core.symbols import SymInt, data_symbols, evaluate, statically_equal, sym_max, sym_min
 from tenon.core.tensor import Tensor
 from tenon.importers.shape_tensors import (
     ShapeTensor,
@@ -47,7 +47,7 @@ class _InexactError(Exception):
 
 
 def _to_integer(x: Any) -> Any:
-    if isinstance(x, int | Symbol):
+    if isinstance(x, int | SymInt):
         return x
     if not (isinstance(x, float) and x.is_integer() and abs(x) < _MAX_EXACT_FLOAT32):
         raise _InexactError
@@ -56,7 +56,7 @@ def _to_integer(x: Any) -> Any:
 
 def _is_at_least(size: Any, bound: int) -> bool:
     """Whether `size >= bound`. This may guard an input's dimension, but never a size from data."""
-    if data_symbols(size) and not same(most(size, bound), size):
+    if data_symbols(size) and not statically_equal(sym_max(size, bound), size):
         raise _InexactError
     return bool(size >= bound)
 
@@ -80,7 +80,7 @@ def _from_fraction(numerator: Any, denominator: Any) -> Any:
         raise _InexactError
     if isinstance(numerator, int) and isinstance(denominator, int):
         return float(np.float32(numerator / denominator))
-    return numerator if same(denominator, 1) else SymFraction(numerator, denominator)
+    return numerator if statically_equal(denominator, 1) else SymFraction(numerator, denominator)
 
 
 def _on_fractions(function: Callable[..., tuple[Any, Any]]) -> Callable[[Any, Any], Any]:
@@ -91,7 +91,7 @@ def _on_fractions(function: Callable[..., tuple[Any, Any]]) -> Callable[[Any, An
 def _floor(x: Any) -> Any:
     if isinstance(x, SymFraction):
         return x.numerator // x.denominator
-    return x if isinstance(x, Symbol) else x // 1
+    return x if isinstance(x, SymInt) else x // 1
 
 
 def _negate(x: Any) -> Any:
@@ -121,18 +121,18 @@ def _check_order_holds_at_zero(a: Any, b: Any) -> None:
     """Symbols are ordered on the assumption that inputs' dimensions are at least 1."""
     zeros = dict.fromkeys(symbol_names(a) | symbol_names(b), 0)
     with contextlib.suppress(ZeroDivisionError):
-        if evaluate(least(a, b), zeros) != min(evaluate((a, b), zeros)):
+        if evaluate(sym_min(a, b), zeros) != min(evaluate((a, b), zeros)):
             raise _InexactError
 
 
 def _min(a: Any, b: Any) -> Any:
     _check_order_holds_at_zero(a, b)
-    return least(a, b)
+    return sym_min(a, b)
 
 
 def _max(a: Any, b: Any) -> Any:
     _check_order_holds_at_zero(a, b)
-    return most(a, b)
+    return sym_max(a, b)
 
 
 def _where(condition: Any, a: Any, b: Any) -> Any:
@@ -144,7 +144,7 @@ def _where(condition: Any, a: Any, b: Any) -> Any:
 def _predicate(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if isinstance(a, SymFraction) or isinstance(b, SymFraction):
         raise _InexactError
-    is_symbolic = any(isinstance(x, Symbol | SymBool) for x in (a, b))
+    is_symbolic = any(isinstance(x, SymInt | SymBool) for x in (a, b))
     return SymBool(function, (a, b)) if is_symbolic else function(a, b)
 
 
@@ -245,7 +245,7 @@ def movement_rule(data_inputs: Container[int]) -> ShapeRule:
         operands = list(inputs)
         for index, x in enumerate(inputs):
             if index in data_inputs:
-                operands[index] = tensor_from(_element_indices(x) + len(elements), dtypes.int64)
+                operands[index] = copy_to_tensor(_element_indices(x) + len(elements), dtypes.int64)
                 elements += to_list(x)
             elif isinstance(x, ShapeTensor):
                 raise _InexactError

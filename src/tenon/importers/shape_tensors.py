@@ -14,13 +14,22 @@ from typing import Any
 import numpy as np
 
 from tenon.core import dtypes
-from tenon.core.arrays import tensor_from
+from tenon.core.arrays import copy_to_tensor
 from tenon.core.dtypes import DType
 from tenon.core.shapes import Shape
-from tenon.core.symbols import Atom, Symbol, data_symbols, evaluate, hint, least, most, same
+from tenon.core.symbols import (
+    Atom,
+    SymInt,
+    data_symbols,
+    evaluate,
+    hint,
+    statically_equal,
+    sym_max,
+    sym_min,
+)
 from tenon.core.tensor import Tensor
+from tenon.ops.concat_split import stack
 from tenon.ops.creation import full
-from tenon.ops.joining import stack
 
 
 @dataclass(frozen=True)
@@ -54,8 +63,8 @@ class SymBool:
         if nested:
             return any(x._is_data_dependent() for x in nested)
         difference = self.operands[0] - self.operands[1]
-        is_positive = same(least(difference, 1), 1)
-        is_negative = same(most(difference, -1), -1)
+        is_positive = statically_equal(sym_min(difference, 1), 1)
+        is_negative = statically_equal(sym_max(difference, -1), -1)
         return bool(data_symbols(difference)) and not (is_positive or is_negative)
 
     def _tests_for_empty(self) -> bool:
@@ -81,7 +90,7 @@ class SymBool:
 
 def symbol_names(element: Any) -> set[str]:
     """The names of all symbols in a size or in a `SymBool`."""
-    if isinstance(element, Symbol):
+    if isinstance(element, SymInt):
         parts = [atom for atoms in element.terms for atom in atoms]
     elif isinstance(element, Atom) and not element.operands:
         return {element.text}
@@ -107,9 +116,9 @@ class ShapeTensor:
 
 def make_shape_tensor(elements: Sequence[Any], shape: Shape, dtype: DType) -> ShapeTensor | Tensor:
     """A `ShapeTensor` if an element is symbolic, and otherwise a plain tensor."""
-    if any(isinstance(element, Symbol | SymFraction | SymBool) for element in elements):
+    if any(isinstance(element, SymInt | SymFraction | SymBool) for element in elements):
         return ShapeTensor(elements, shape, dtype)
-    return tensor_from(np.array(elements).reshape(shape), dtype)
+    return copy_to_tensor(np.array(elements).reshape(shape), dtype)
 
 
 def scalar_tensor(element: Any) -> Tensor:

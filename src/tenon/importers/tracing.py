@@ -6,17 +6,17 @@ import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from tenon.autograd.modes import no_grad
+from tenon.autograd.grad_mode import no_grad
 from tenon.core.dtypes import DType
 from tenon.core.errors import ShapeError, TenonError, TraceError
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
-from tenon.dispatch.flags import changed_flags
-from tenon.dispatch.launch import unobserved
+from tenon.dispatch.flags import override_flags
+from tenon.dispatch.launch import without_interceptors
 from tenon.graph.export import to_export_graph
 from tenon.graph.ir import Graph
 from tenon.graph.tracing.call import Argument, trace_call
-from tenon.graph.tracing.dataflow import traced_by
+from tenon.graph.tracing.dataflow import use_tracer
 from tenon.importers.example_run import SizeExamples, use_size_examples
 from tenon.importers.model import ImportedModel
 from tenon.importers.values import EdgeValue
@@ -45,7 +45,7 @@ def _restore_names(
         if name and name not in taken:
             taken.add(name)
             renames[value] = name
-    return graph.substituted({}, renames)
+    return graph.substitute({}, renames)
 
 
 def _trace(model: ImportedModel, arguments: Sequence[Argument], examples: SizeExamples) -> Graph:
@@ -57,7 +57,7 @@ def _trace(model: ImportedModel, arguments: Sequence[Argument], examples: SizeEx
             value_names.setdefault(current.tracer.read(x).name, name)
 
     def run_eagerly() -> None:
-        with traced_by(None):
+        with use_tracer(None):
             model.run([argument.tensor for argument in arguments])
 
     def run(*inputs: Tensor) -> list[EdgeValue]:
@@ -67,8 +67,8 @@ def _trace(model: ImportedModel, arguments: Sequence[Argument], examples: SizeEx
 
     with (
         no_grad(),
-        unobserved(),
-        changed_flags(autocast=None),
+        without_interceptors(),
+        override_flags(autocast=None),
         use_size_examples(examples, run_eagerly),
     ):
         trace = trace_call(run, arguments, run, for_python=False)

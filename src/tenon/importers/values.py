@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from tenon.core.arrays import array_of
+from tenon.core.arrays import as_numpy
 from tenon.core.errors import ShapeError, TraceError
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
@@ -60,7 +60,7 @@ def to_list(value: EdgeValue) -> list[Any]:
             "it to be constant. Make it a constant, or run the model without converting it."
         )
     if isinstance(value, Tensor):
-        return list(array_of(value).ravel().tolist())
+        return list(as_numpy(value).ravel().tolist())
     return list(value.elements if isinstance(value, ShapeTensor) else np.ravel(value).tolist())
 
 

@@ -59,7 +59,7 @@ class CompiledBackward:
         forward_inputs = [self._graph.inputs[index] for index in self._input_indices]
         seeds = self._graph.inputs[len(self.forward.inputs) :]
         graph = self._graph.replace(inputs=[*forward_inputs, *self._saved, *seeds])
-        return Program(graph.substituted(dict(sizes)), self._disabled_passes)
+        return Program(graph.substitute(dict(sizes)), self._disabled_passes)
 
     def attach(self, inputs: list[Tensor], outputs: dict[str, Tensor], sizes: SymbolValues) -> None:
         """Give the outputs of a forward run the `grad_fn` that runs the backward graph."""
@@ -89,12 +89,12 @@ def _remove_forward_nodes(forward: Graph, backward: Graph) -> tuple[Graph, list[
     """The backward graph without the forward kernels, and the values that it needs from them."""
     computed = {value for node in forward.nodes if not node.op.is_view for value in node.outputs}
     remaining_nodes = [node for node in backward.nodes if computed.isdisjoint(node.outputs)]
-    backward = backward.replace(nodes=remaining_nodes).pruned()
+    backward = backward.replace(nodes=remaining_nodes).prune()
     used = dict.fromkeys([*backward.results, *(v for node in backward.nodes for v in node.inputs)])
     return backward, [value for value in used if value in computed or value in forward.updates]
 
 
-class _CompiledNode(tape.Node):
+class _CompiledNode(tape.GradNode):
     """The `grad_fn` of one call of a compiled function."""
 
     __slots__ = ("_backward", "_layouts", "_operand_count", "_sizes")

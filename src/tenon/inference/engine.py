@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tenon import _runtime
 from tenon.core.dtypes import DTYPES
 from tenon.core.tensor import Tensor
-from tenon.dispatch.flags import changed_flags
+from tenon.dispatch.flags import override_flags
 from tenon.graph.ir import Graph
 from tenon.graph.specs import Spec
 from tenon.inference.program import Program
@@ -69,7 +69,7 @@ class Engine:
         if not needs_interpreter():
             return self.sessions.run(inputs, row_major=True)
         self.sessions.validate(inputs)
-        with changed_flags(threads=self.options.threads, use_onednn=self.options.use_onednn):
+        with override_flags(threads=self.options.threads, use_onednn=self.options.use_onednn):
             return [x.contiguous() for x in self._interpreted_program.run(inputs)]
 
     def clone(self) -> Engine:

@@ -8,10 +8,10 @@ import threading
 from collections.abc import Collection
 from typing import Self
 
-from tenon.autograd.modes import no_grad
+from tenon.autograd.grad_mode import no_grad
 from tenon.core.errors import ShapeError, TenonError, TraceError
 from tenon.core.tensor import Tensor
-from tenon.dispatch.flags import changed_flags
+from tenon.dispatch.flags import override_flags
 from tenon.graph.interpreter import bind_sizes
 from tenon.graph.ir import Graph
 from tenon.importers.model import ImportedModel
@@ -111,7 +111,7 @@ class ImportedEngines:
     def _run_node_by_node(self, inputs: list[Tensor]) -> list[Tensor]:
         """This is right for every size, and an error from it names the node."""
         threads, use_onednn = self._options.threads, self._options.use_onednn
-        with no_grad(), changed_flags(threads=threads, use_onednn=use_onednn, autocast=None):
+        with no_grad(), override_flags(threads=threads, use_onednn=use_onednn, autocast=None):
             outputs = dict(zip(self._model.graph.outputs, self._model.run(inputs), strict=True))
             return [x.clone().contiguous() for x in outputs.values()]
 

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from tenon import _runtime
 from tenon.core.errors import TenonError
 from tenon.core.tensor import Tensor
-from tenon.dispatch.launch import unobserved
+from tenon.dispatch.launch import without_interceptors
 from tenon.graph.export import has_kernel
 from tenon.graph.interpreter import blame_call_sites, evaluate_graph, run_graph
 from tenon.graph.ir import Graph, Value
@@ -31,11 +31,11 @@ def _split_prelude(graph: Graph) -> tuple[Graph, Graph]:
         for node in graph.nodes
         if folded.isdisjoint(node.outputs) or node.op.is_view
     ]
-    main = graph.replace(nodes=main_nodes).pruned()
+    main = graph.replace(nodes=main_nodes).prune()
     folded -= {value for node in main.nodes for value in node.outputs}
     used = dict.fromkeys([*graph.results, *(v for node in main.nodes for v in node.inputs)])
     outputs = {str(index): value for index, value in enumerate(used) if value in folded}
-    return Graph([], graph.constants, graph.nodes, outputs).pruned(), main
+    return Graph([], graph.constants, graph.nodes, outputs).prune(), main
 
 
 class Program:
@@ -83,7 +83,7 @@ class Program:
             self._folded = folded
         else:
             # The runtime's models hold these tensors, so they are updated in place.
-            with unobserved():
+            with without_interceptors():
                 for value, x in folded.items():
                     self._folded[value].copy_(x)
         self._revision = revision
@@ -97,7 +97,7 @@ class Program:
         # have effects that must not be repeated.
         if len(set(sites)) > 1 and not any(op.plugin for op in self._main.ops):
             try:
-                with unobserved(), contextlib.suppress(MemoryError):
+                with without_interceptors(), contextlib.suppress(MemoryError):
                     evaluate_graph(self._main, inputs)
             except TenonError as repeated:
                 if repeated.args[0].startswith(message):

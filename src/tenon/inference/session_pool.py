@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from tenon import _runtime
 from tenon.core.device import gpu
 from tenon.core.dtypes import DTYPES
-from tenon.core.layout import Layout, dense
+from tenon.core.layout import Layout, dense_layout
 from tenon.core.tensor import Tensor
-from tenon.dispatch.devices import check_traceable
-from tenon.dispatch.launch import state
+from tenon.dispatch.launch import dispatch_state
+from tenon.dispatch.placement import check_traceable
 from tenon.graph.encoding import encode
 from tenon.graph.ir import Graph
 
@@ -16,7 +16,7 @@ from tenon.graph.ir import Graph
 def needs_interpreter() -> bool:
     """Whether this thread profiles, verifies or redirects kernels. Only eager ops allow that."""
     flags = _runtime.current_flags()
-    return bool(state.interceptors) or flags.reference or flags.ignore_cost
+    return bool(dispatch_state.interceptors) or flags.reference or flags.ignore_cost
 
 
 def build_runtime_model(graph: Graph, threads: int, use_onednn: bool) -> _runtime.Model:
@@ -27,7 +27,7 @@ def build_runtime_model(graph: Graph, threads: int, use_onednn: bool) -> _runtim
 
 
 def _make_output_layout(dtype_code: int, shape: Sequence[int], order: Sequence[int]) -> Layout:
-    return dense(DTYPES[dtype_code], shape, order)
+    return dense_layout(DTYPES[dtype_code], shape, order)
 
 
 class SessionPool:

@@ -7,17 +7,17 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from tenon import _runtime
-from tenon.autograd.modes import no_grad
+from tenon.autograd.grad_mode import no_grad
 from tenon.core.arrays import WRITABLE
 from tenon.core.errors import TenonError, TraceError
 from tenon.core.layout import Layout
 from tenon.core.symbols import evaluate
 from tenon.core.tensor import Tensor
-from tenon.dispatch.writes import check_writable
+from tenon.dispatch.mutation import check_writable
 from tenon.graph.interpreter import bind_sizes, run_graph
 from tenon.graph.tracing import pytree
 from tenon.graph.tracing.call import Argument, argument_names, trace_call
-from tenon.graph.tracing.outputs import Slot
+from tenon.graph.tracing.outputs import ResultSlot
 from tenon.inference.compiled_backward import CompiledBackward
 from tenon.inference.program import Program
 from tenon.ops.shape import replay_view
@@ -226,7 +226,7 @@ def _rebuild_leaf(
     leaf: Any, arguments: list[Tensor], outputs: dict[str, Tensor], sizes: dict[str, int]
 ) -> Any:
     """One leaf of the function's result, after a run."""
-    if not isinstance(leaf, Slot):
+    if not isinstance(leaf, ResultSlot):
         return evaluate(leaf, sizes)
     if isinstance(leaf.source, str):
         x = outputs[leaf.source]

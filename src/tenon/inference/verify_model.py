@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenon.core.arrays import array_of
+from tenon.core.arrays import as_numpy
 from tenon.core.dtypes import float32, float64
 from tenon.core.errors import MismatchError
 from tenon.core.tensor import Tensor
-from tenon.dispatch.flags import changed_flags
-from tenon.dispatch.primitive import exact_values
+from tenon.dispatch.flags import override_flags
+from tenon.dispatch.primitive import to_reference_array
 from tenon.dispatch.profiler import profile
-from tenon.dispatch.verify import TOLERANCES, difference, largest, verify
+from tenon.dispatch.verify import TOLERANCES, describe_mismatch, max_abs_finite, verify
 from tenon.graph.interpreter import ValueObserver, evaluate_graph
 from tenon.graph.ir import Graph, Value
 from tenon.inference.engine import Engine
@@ -35,7 +35,9 @@ class Finding(NamedTuple):
 def _max_relative_error(actual: Any, expected: Any) -> float:
     """The largest error, as a fraction of the largest expected magnitude."""
     with np.errstate(all="ignore"):
-        return largest(np.subtract(actual, expected, dtype=np.float64)) / (largest(expected) or 1)
+        return max_abs_finite(np.subtract(actual, expected, dtype=np.float64)) / (
+            max_abs_finite(expected) or 1
+        )
 
 
 def _find_float32_dependents(graph: Graph) -> set[str]:
@@ -127,7 +129,7 @@ class _ModelVerifier:
 
     def _evaluate(self, graph: Graph, observe: ValueObserver | None) -> dict[str, Tensor]:
         options = self._engine.options
-        with changed_flags(threads=options.threads, use_onednn=options.use_onednn):
+        with override_flags(threads=options.threads, use_onednn=options.use_onednn):
             results = evaluate_graph(graph, self._inputs, observe)
         return {name: results[value] for name, value in graph.outputs.items()}
 
@@ -143,7 +145,7 @@ class _ModelVerifier:
 
     def _record_expected(self, value: Value, x: Tensor) -> None:
         self._expected_values[value.name] = x
-        if self._first_nan is None and x.is_floating_point() and np.isnan(array_of(x)).any():
+        if self._first_nan is None and x.is_floating_point() and np.isnan(as_numpy(x)).any():
             self._first_nan = value.name
 
     def _compare_value(self, value: Value, x: Tensor) -> None:
@@ -164,8 +166,8 @@ class _ModelVerifier:
         rtol = self._rtol
         if rtol is None and actual.dtype is float64 and name in self._float32_dependents:
             rtol = TOLERANCES[float32]
-        actual_array, expected_array = exact_values(actual), exact_values(expected)
-        if mismatch := difference(actual_array, expected_array, actual.dtype, rtol):
+        actual_array, expected_array = to_reference_array(actual), to_reference_array(expected)
+        if mismatch := describe_mismatch(actual_array, expected_array, actual.dtype, rtol):
             raise MismatchError(
                 f"'{name}', {actual._layout}, is the first value to change: {mismatch}"
             )

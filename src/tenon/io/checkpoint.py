@@ -10,7 +10,7 @@ from tenon.core.device import Device, as_device
 from tenon.core.errors import ArgumentError, ModelFileError
 from tenon.core.files import replace_atomically
 from tenon.core.tensor import Tensor
-from tenon.dispatch.devices import moved
+from tenon.dispatch.placement import move_to_device
 from tenon.io.safetensors import METADATA_KEY, read_tensors, write_tensors
 from tenon.io.structure import flatten, unflatten
 
@@ -44,7 +44,7 @@ def load(f: File, map_location: Device | str | None = None, *, weights_only: boo
     device = as_device(map_location)
     with _open_file(f, "load") as file:
         tensors, metadata = read_tensors(file)
-        tensors = {name: moved(x, device) for name, x in tensors.items()}
+        tensors = {name: move_to_device(x, device) for name, x in tensors.items()}
         return (
             unflatten(tensors, metadata[_STRUCTURE_KEY]) if _STRUCTURE_KEY in metadata else tensors
         )

@@ -14,9 +14,9 @@ import numpy as np
 
 from tenon import _runtime
 from tenon.core import dtypes
-from tenon.core.arrays import array_of
+from tenon.core.arrays import as_numpy
 from tenon.core.errors import ModelFileError, ShapeError
-from tenon.core.layout import Layout, dense
+from tenon.core.layout import Layout, dense_layout
 from tenon.core.tensor import Tensor
 from tenon.importers.formats import SAFETENSORS_FORMATS, FileFormat, detect_format
 
@@ -71,7 +71,7 @@ def write_tensors(file: BinaryIO, tensors: Mapping[str, Tensor], metadata: dict[
         )
     file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
     for name in names:
-        file.write(np.ravel(array_of(tensors[name])).view(np.uint8).data)
+        file.write(np.ravel(as_numpy(tensors[name])).view(np.uint8).data)
 
 
 def read_tensors(file: BinaryIO) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -154,7 +154,7 @@ def _parse_entry(name: str, fields: Any) -> _HeaderEntry:
                     f"'{name}' has {end - begin} bytes for {code} of shape {shape}"
                 )
             try:
-                return _HeaderEntry(begin, end, name, dense(_DTYPES_BY_CODE[code], shape))
+                return _HeaderEntry(begin, end, name, dense_layout(_DTYPES_BY_CODE[code], shape))
             except (ShapeError, MemoryError):
                 raise damaged_file_error(
                     f"'{name}' has the shape {shape}, which no tensor can have"
@@ -164,7 +164,7 @@ def _parse_entry(name: str, fields: Any) -> _HeaderEntry:
 
 def _read_tensor(file: Any, entry: _HeaderEntry) -> Tensor:
     x = _runtime.allocate(entry.layout)
-    raw = array_of(x, writable=True).reshape(-1).view(np.uint8)
+    raw = as_numpy(x, writable=True).reshape(-1).view(np.uint8)
     filled = 0
     while filled < raw.size:
         count = file.readinto(raw[filled:])

@@ -1,6 +1,6 @@
 """Modules, layers and losses, under PyTorch's names."""
 
-from tenon.core.absent import explain_absences as _explain_absences
+from tenon.core.missing_names import add_missing_name_hints as _explain_absences
 from tenon.nn import functional, init, utils
 from tenon.nn.activations import (
     ELU,

@@ -6,7 +6,7 @@ from typing import ClassVar
 from tenon import ops
 from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
-from tenon.dispatch.parameters import takes_axis
+from tenon.dispatch.parameters import accepts_numpy_keywords
 from tenon.nn import init
 from tenon.nn.builtin_module import BuiltinModule, DeviceLike
 from tenon.nn.parameter import Parameter
@@ -195,7 +195,7 @@ class PReLU(BuiltinModule):
 class GLU(BuiltinModule):
     """Splits the input along `dim` into halves `a` and `b`, and returns `a * sigmoid(b)`."""
 
-    @takes_axis
+    @accepts_numpy_keywords
     def __init__(self, dim: int = -1) -> None:
         super().__init__()
         self.dim = dim
@@ -207,7 +207,7 @@ class GLU(BuiltinModule):
 class _Softmax(BuiltinModule):
     _op: ClassVar[Callable[..., Tensor]]
 
-    @takes_axis
+    @accepts_numpy_keywords
     def __init__(self, dim: int | None = None) -> None:
         super().__init__()
         self.dim = dim

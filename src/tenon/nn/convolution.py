@@ -6,7 +6,7 @@ from typing import ClassVar
 from tenon import ops
 from tenon.core.dtypes import DType
 from tenon.core.errors import ShapeError
-from tenon.core.shapes import Shape, as_integers, per_axis
+from tenon.core.shapes import Shape, as_integers, expand_per_axis
 from tenon.core.tensor import Tensor
 from tenon.nn.builtin_module import DeviceLike, SpatialSize
 from tenon.nn.linear import WeightedModule
@@ -31,9 +31,9 @@ class _ConvBase(WeightedModule):
         super().__init__()
         self.in_channels = self._check_count("in_channels", in_channels)
         self.out_channels = self._check_count("out_channels", out_channels)
-        self.kernel_size = per_axis(kernel_size, self._rank, "kernel_size")
-        self.stride = per_axis(stride, self._rank, "stride")
-        self.dilation = per_axis(dilation, self._rank, "dilation")
+        self.kernel_size = expand_per_axis(kernel_size, self._rank, "kernel_size")
+        self.stride = expand_per_axis(stride, self._rank, "stride")
+        self.dilation = expand_per_axis(dilation, self._rank, "dilation")
         self.groups = self._check_count("groups", groups, minimum=1)
         self._check_divisible("groups", "in_channels", "out_channels")
 
@@ -76,7 +76,7 @@ class _Conv(_ConvBase):
         if isinstance(padding, str):
             self.padding = self._check_choice("padding", padding, ("same", "valid"))
         else:
-            self.padding = per_axis(padding, self._rank, "padding", least=0)
+            self.padding = expand_per_axis(padding, self._rank, "padding", minimum=0)
         if padding == "same" and max(self.stride) > 1:
             raise self._argument_error(
                 f"padding='same' needs a stride of 1, got {self.stride}. "
@@ -154,8 +154,10 @@ class _ConvTranspose(_ConvBase):
         dtype: DType | None = None,
     ) -> None:
         super().__init__(in_channels, out_channels, kernel_size, stride, dilation, groups)
-        self.padding = per_axis(padding, self._rank, "padding", least=0)
-        self.output_padding = per_axis(output_padding, self._rank, "output_padding", least=0)
+        self.padding = expand_per_axis(padding, self._rank, "padding", minimum=0)
+        self.output_padding = expand_per_axis(
+            output_padding, self._rank, "output_padding", minimum=0
+        )
         self.padding_mode = self._check_choice("padding_mode", padding_mode, ("zeros",))
         self._add_weights(in_channels, out_channels, bias, device, dtype)
 

@@ -1,7 +1,7 @@
 """The neural network ops as plain functions. The generated `functional.pyi` lists them."""
 
 from tenon import ops as _ops
-from tenon.dispatch.op import TABLE as _TABLE
+from tenon.dispatch.op import OP_TABLE as _TABLE
 
 # These ops are exported both here and from `tenon` itself.
 _TOP_LEVEL_NAMES = ("log_softmax", "relu", "relu6", "sigmoid", "softmax", "tanh")

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from tenon import ops
 from tenon.core.tensor import Tensor
-from tenon.dispatch.parameters import takes_axis
+from tenon.dispatch.parameters import accepts_numpy_keywords
 from tenon.nn.builtin_module import BuiltinModule
 
 
@@ -177,7 +177,7 @@ class KLDivLoss(_Loss):
 class CosineSimilarity(BuiltinModule):
     """Computes the cosine of the angle between `x1` and `x2` along `dim`."""
 
-    @takes_axis
+    @accepts_numpy_keywords
     def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
         super().__init__()
         self.dim = dim

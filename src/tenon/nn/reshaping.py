@@ -5,7 +5,7 @@ from typing import Any
 
 from tenon import ops
 from tenon.core.tensor import Tensor
-from tenon.dispatch.parameters import takes_axis
+from tenon.dispatch.parameters import accepts_numpy_keywords
 from tenon.nn.builtin_module import BuiltinModule, SpatialSize
 
 
@@ -34,7 +34,7 @@ class Flatten(BuiltinModule):
 class Unflatten(BuiltinModule):
     """Splits the dimension `dim` into several, whose sizes are `unflattened_size`."""
 
-    @takes_axis
+    @accepts_numpy_keywords
     def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
         super().__init__()
         self.dim = dim

@@ -7,7 +7,7 @@ from tenon.autograd import no_grad
 from tenon.core.conversion import asarray
 from tenon.core.errors import ArgumentError
 from tenon.core.tensor import Tensor
-from tenon.dispatch.writes import check_writable
+from tenon.dispatch.mutation import check_writable
 
 
 class IncompatibleKeys(NamedTuple):

@@ -10,7 +10,7 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from tenon.autograd.modes import no_grad
+from tenon.autograd.grad_mode import no_grad
 from tenon.core.errors import ArgumentError, DTypeError, ModelFileError
 from tenon.importers.model import ImportedModel
 from tenon.importers.values import EdgeValue

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from tenon.core import dtypes
-from tenon.core.arrays import Array, tensor_from
+from tenon.core.arrays import Array, copy_to_tensor
 from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
 from tenon.importers.values import widen_half
@@ -88,7 +88,7 @@ def tensor_from_array(array: Array, element_type: str) -> Tensor:
     dtype = DTYPES[element_type]
     if element_type in STORAGE_DTYPES:
         array = array.astype(dtype.numpy)
-    return tensor_from(array, dtype)
+    return copy_to_tensor(array, dtype)
 
 
 def integer_limits(element_type: str) -> tuple[int, int]:
@@ -175,7 +175,7 @@ def _round_to_small_float(x: Tensor, element_type: str, saturate: bool) -> Tenso
     """Round to the nearest value of an 8-bit or 4-bit float, with ties to even."""
     x = x.double()
     grid = _small_float_grid(element_type)
-    midpoints = tensor_from((grid[1:] + grid[:-1]) / 2, dtypes.float64)
+    midpoints = copy_to_tensor((grid[1:] + grid[:-1]) / 2, dtypes.float64)
     # The two indices differ only on a tie.
     lower = searchsorted(midpoints, x.abs(), right=False)
     upper = searchsorted(midpoints, x.abs(), right=True)
@@ -184,7 +184,7 @@ def _round_to_small_float(x: Tensor, element_type: str, saturate: bool) -> Tenso
         overflow = grid[-2]
     else:
         overflow = math.inf if element_type == "float8e5m2" else math.nan
-    table = tensor_from(np.append(grid[:-1], overflow), dtypes.float32)
+    table = copy_to_tensor(np.append(grid[:-1], overflow), dtypes.float32)
     magnitude = table.take(lower.where(lower % 2 == 0, upper))
     is_negative = (x < 0) | (1 / x < 0)  # The second test finds -0.0.
     signed = (-magnitude).where(is_negative, magnitude)

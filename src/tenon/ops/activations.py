@@ -7,37 +7,37 @@ import math
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.core.dtypes import FLOATS, NUMBERS, widened
+from tenon.core.dtypes import FLOATS, NUMBERS, compute_dtype
 from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
-from tenon.dispatch.op import Options, composite
+from tenon.dispatch.op import OpOptions, composite
 from tenon.dispatch.primitive import PrimitiveOptions, fused, primitive
-from tenon.dispatch.samples import LARGE, Sample, data, unary
-from tenon.ops.analysis import erf, exp, expm1, log1p, real
+from tenon.dispatch.samples import LARGE_SHAPE, Sample, data, unary_samples
 from tenon.ops.arithmetic import _maximum, _minimum
 from tenon.ops.comparison import _where
-from tenon.ops.rules import elementwise, largest_operand, like_second
+from tenon.ops.layout_rules import elementwise, largest_operand, like_second
+from tenon.ops.unary import erf, exp, expm1, log1p, real
 
 _RECTIFIER: PrimitiveOptions = {
     "pointwise": True,
     "in_place": True,
     "takes_inplace": True,
     "dtypes": NUMBERS,
-    "samples": unary(-3, 9),
+    "samples": unary_samples(-3, 9),
 }
 _BACKWARD: PrimitiveOptions = {
     "pointwise": True,
     "dtypes": FLOATS,
     "terms": largest_operand,
-    "samples": [Sample(data(*shape), data(*shape, high=9)) for shape in [(2, 5), LARGE]],
+    "samples": [Sample(data(*shape), data(*shape, high=9)) for shape in [(2, 5), LARGE_SHAPE]],
 }
-_ACTIVATION: Options = {
+_ACTIVATION: OpOptions = {
     "home": "functional",
     "in_place": True,
     "takes_inplace": True,
     "dtypes": FLOATS,
-    "samples": unary(-5, 5),
+    "samples": unary_samples(-5, 5),
 }
 
 
@@ -61,7 +61,7 @@ def _relu6_rule(x: Layout, threshold: float) -> Layout:
             f"threshold is {threshold}, but must be a number of 0 or more. Pass inplace as a "
             "keyword argument if that is what you meant."
         )
-    return x.compact()
+    return x.dense_like()
 
 
 @primitive(_relu6_rule, **_RECTIFIER)
@@ -130,7 +130,7 @@ def _gelu_rule(x: Layout, approximate: str) -> Layout:
         raise ArgumentError(
             f"approximate is {approximate!r}, which is not supported. Use 'none' or 'tanh'."
         )
-    return x.compact()
+    return x.dense_like()
 
 
 # The tanh approximation is computed as a sigmoid, since (1 + tanh(z)) / 2 == sigmoid(2 * z).
@@ -152,7 +152,7 @@ def _gelu_gate(x: Tensor, approximate: str) -> Tensor:
     dtypes=FLOATS,
     choices={"approximate": ("none", "tanh")},
     terms=largest_operand,
-    samples=[*unary(), *unary(approximate="tanh")],
+    samples=[*unary_samples(), *unary_samples(approximate="tanh")],
 )
 def gelu(x: Tensor, approximate: str = "none") -> Tensor:
     """Return `x * Phi(x)`, where `Phi` is the CDF of the standard normal distribution.
@@ -164,7 +164,7 @@ def gelu(x: Tensor, approximate: str = "none") -> Tensor:
 
 @gelu.gradient
 def _(grad: Tensor, x: Tensor, approximate: str) -> Tensor:
-    x = x.to(widened(x.dtype))
+    x = x.to(compute_dtype(x.dtype))
     gate = _gelu_gate(x, approximate)
     if approximate == "tanh":
         slope = _sigmoid_backward(_GELU_SLOPE * (1 + 3 * _GELU_CUBIC * x * x), gate)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.core.dtypes import FLOATS, INTEGERS, NUMBERS, iinfo, widened
+from tenon.core.dtypes import FLOATS, INTEGERS, NUMBERS, compute_dtype, iinfo
 from tenon.core.errors import ArgumentError, DivisionError, DTypeError
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
@@ -13,19 +13,26 @@ from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Operand
 from tenon.dispatch.primitive import PrimitiveOptions, fused, primitive
 from tenon.dispatch.promotion import result_type
-from tenon.dispatch.samples import LARGE, Sample, binary, data, positive, unary
+from tenon.dispatch.samples import (
+    LARGE_SHAPE,
+    Sample,
+    binary_samples,
+    data,
+    positive,
+    unary_samples,
+)
 from tenon.ops.comparison import _where
 from tenon.ops.copying import _copy
-from tenon.ops.rules import elementwise, largest_operand, like_second
+from tenon.ops.layout_rules import elementwise, largest_operand, like_second
 
 _BINARY: PrimitiveOptions = {"promotion": "arithmetic", "pointwise": True, "in_place": True}
-_UNARY: PrimitiveOptions = {**_BINARY, "dtypes": NUMBERS, "samples": unary()}
+_UNARY: PrimitiveOptions = {**_BINARY, "dtypes": NUMBERS, "samples": unary_samples()}
 _SUM: PrimitiveOptions = {
     **_BINARY,
     "terms": largest_operand,
-    "samples": [*binary(), Sample(data(5), 1), Sample(data(5), data(5), alpha=1)],
+    "samples": [*binary_samples(), Sample(data(5), 1), Sample(data(5), data(5), alpha=1)],
 }
-_DIVISION_SAMPLES = [*binary(right=(1, 4)), Sample(data(5), 2)]
+_DIVISION_SAMPLES = [*binary_samples(right=(1, 4)), Sample(data(5), 2)]
 _DIVISION: PrimitiveOptions = {**_BINARY, "dtypes": NUMBERS, "samples": _DIVISION_SAMPLES}
 # These kernels divide one SIMD lane at a time, so a group would not make them faster.
 _ROUNDED_DIVISION: PrimitiveOptions = {**_DIVISION, "groupable": False}
@@ -153,7 +160,7 @@ def div(
     in_place=True,
     dtypes=NUMBERS,
     samples=[
-        *binary((1, 3), (0, 3)),
+        *binary_samples((1, 3), (0, 3)),
         *(Sample(data(21), exponent) for exponent in (0, 2, 3)),
         Sample(positive(21), -0.5),
         Sample(2, data(21, low=0)),
@@ -225,7 +232,7 @@ for _op in (sign, floor, ceil, trunc, _round):
     _op.gradient(_zero_gradient)
 
 
-@composite(in_place=True, dtypes=NUMBERS, samples=unary())
+@composite(in_place=True, dtypes=NUMBERS, samples=unary_samples())
 def round(x: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
     """Round each element to `decimals` decimal places. Ties round to the even neighbour.
 
@@ -239,7 +246,7 @@ def round(x: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
             f"decimals={decimals} needs a floating dtype, got {x.dtype.name}. Convert the input "
             "with float()."
         )
-    rounded = _round(x.to(widened(x.dtype)) * 10.0**decimals) / 10.0**decimals
+    rounded = _round(x.to(compute_dtype(x.dtype)) * 10.0**decimals) / 10.0**decimals
     return _copy(rounded, x.dtype, out=out)
 
 
@@ -247,7 +254,7 @@ _MIN_MAX: PrimitiveOptions = {
     "promotion": "plain",
     "pointwise": True,
     "for_gradients": ["tie"],
-    "samples": binary(),
+    "samples": binary_samples(),
 }
 
 
@@ -274,13 +281,13 @@ _minimum.gradient(
 )
 
 
-@composite(in_place=True, samples=binary())
+@composite(in_place=True, samples=binary_samples())
 def maximum(a: Operand, b: Operand, *, out: Tensor | None = None) -> Tensor:
     """Return the elementwise maximum of `a` and `b`, which is NaN where either is NaN."""
     return _maximum(a, b, out=out)
 
 
-@composite(in_place=True, samples=binary())
+@composite(in_place=True, samples=binary_samples())
 def minimum(a: Operand, b: Operand, *, out: Tensor | None = None) -> Tensor:
     """Return the elementwise minimum of `a` and `b`, which is NaN where either is NaN."""
     return _minimum(a, b, out=out)
@@ -290,7 +297,7 @@ def minimum(a: Operand, b: Operand, *, out: Tensor | None = None) -> Tensor:
     aliases=["clip"],
     in_place=True,
     dtypes=NUMBERS,
-    samples=[*unary(min=1, max=2), Sample(data(9), max=1), Sample(data(2, 5), data(5))],
+    samples=[*unary_samples(min=1, max=2), Sample(data(9), max=1), Sample(data(2, 5), data(5))],
 )
 def clamp(
     x: Tensor, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None
@@ -313,13 +320,13 @@ def clamp(
     return _minimum(x if min is None else _maximum(x, min, 1), max, 1, out=out)
 
 
-@composite(in_place=True, dtypes=NUMBERS, samples=unary(min=1))
+@composite(in_place=True, dtypes=NUMBERS, samples=unary_samples(min=1))
 def clamp_min(x: Tensor, min: Operand, *, out: Tensor | None = None) -> Tensor:
     """Clamp each element to at least `min`. This is `clamp(x, min=min)`."""
     return clamp(x, min, out=out)
 
 
-@composite(in_place=True, dtypes=NUMBERS, samples=unary(max=1))
+@composite(in_place=True, dtypes=NUMBERS, samples=unary_samples(max=1))
 def clamp_max(x: Tensor, max: Operand, *, out: Tensor | None = None) -> Tensor:
     """Clamp each element to at most `max`. This is `clamp(x, max=max)`."""
     return clamp(x, None, max, out=out)
@@ -331,7 +338,12 @@ def square(x: Tensor) -> Tensor:
     return x * x
 
 
-@fused(like_second, dtypes=FLOATS, pointwise=True, samples=[Sample(data(*LARGE), data(*LARGE))])
+@fused(
+    like_second,
+    dtypes=FLOATS,
+    pointwise=True,
+    samples=[Sample(data(*LARGE_SHAPE), data(*LARGE_SHAPE))],
+)
 def _square_backward(grad: Tensor, x: Tensor) -> Tensor:
     return 2 * grad * x
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from tenon.core.dtypes import FLOATS, bool_, widened
+from tenon.core.dtypes import FLOATS, bool_, compute_dtype
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.shapes import broadcast_shapes
-from tenon.core.symbols import most
+from tenon.core.symbols import sym_max
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Operand
@@ -84,8 +84,8 @@ def scaled_dot_product_attention(
     if enable_gqa:
         key, value = (_repeat_heads(x, query.shape[-3]) for x in (key, value))
     if scale is None:
-        scale = most(query.shape[-1], 1) ** -0.5
-    q, k, v = (x.to(widened(x.dtype)) for x in (query, key, value))
+        scale = sym_max(query.shape[-1], 1) ** -0.5
+    q, k, v = (x.to(compute_dtype(x.dtype)) for x in (query, key, value))
     return (_attention_weights(q, k, attn_mask, dropout_p, scale) @ v).to(query.dtype)
 
 

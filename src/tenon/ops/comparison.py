@@ -14,74 +14,74 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite, method
 from tenon.dispatch.parameters import Mask, Operand
 from tenon.dispatch.primitive import PrimitiveOptions, primitive
-from tenon.dispatch.samples import LARGE, Sample, binary, data, mask, unary
-from tenon.ops.rules import elementwise, predicate
+from tenon.dispatch.samples import LARGE_SHAPE, Sample, binary_samples, data, mask, unary_samples
+from tenon.ops.layout_rules import elementwise, elementwise_bool
 
 _COMPARISON: PrimitiveOptions = {
     "promotion": "comparison",
     "pointwise": True,
     "in_place": True,
-    "samples": [*binary(), Sample(data(7), 1)],
+    "samples": [*binary_samples(), Sample(data(7), 1)],
 }
 _BITWISE: PrimitiveOptions = {"promotion": "plain", "pointwise": True, "in_place": True}
-_SHIFTS = binary(right=(0, 7))
+_SHIFTS = binary_samples(right=(0, 7))
 
 
-@primitive(predicate, **_COMPARISON)
+@primitive(elementwise_bool, **_COMPARISON)
 def eq(a: Array, b: Array) -> Array:
     """Return a bool tensor that is True where `a == b`."""
     return a == b
 
 
-@primitive(predicate, **_COMPARISON | {"aliases": ["not_equal"]})
+@primitive(elementwise_bool, **_COMPARISON | {"aliases": ["not_equal"]})
 def ne(a: Array, b: Array) -> Array:
     """Return a bool tensor that is True where `a != b`."""
     return a != b
 
 
-@primitive(predicate, **_COMPARISON | {"aliases": ["less"]})
+@primitive(elementwise_bool, **_COMPARISON | {"aliases": ["less"]})
 def lt(a: Array, b: Array) -> Array:
     """Return a bool tensor that is True where `a < b`."""
     return a < b
 
 
-@primitive(predicate, **_COMPARISON | {"aliases": ["less_equal"]})
+@primitive(elementwise_bool, **_COMPARISON | {"aliases": ["less_equal"]})
 def le(a: Array, b: Array) -> Array:
     """Return a bool tensor that is True where `a <= b`."""
     return a <= b
 
 
-@primitive(predicate, **_COMPARISON | {"aliases": ["greater"]})
+@primitive(elementwise_bool, **_COMPARISON | {"aliases": ["greater"]})
 def gt(a: Array, b: Array) -> Array:
     """Return a bool tensor that is True where `a > b`."""
     return a > b
 
 
-@primitive(predicate, **_COMPARISON | {"aliases": ["greater_equal"]})
+@primitive(elementwise_bool, **_COMPARISON | {"aliases": ["greater_equal"]})
 def ge(a: Array, b: Array) -> Array:
     """Return a bool tensor that is True where `a >= b`."""
     return a >= b
 
 
-@primitive(elementwise, **_BITWISE | {"dtypes": INTEGRAL, "samples": binary()})
+@primitive(elementwise, **_BITWISE | {"dtypes": INTEGRAL, "samples": binary_samples()})
 def bitwise_and(a: Array, b: Array) -> Array:
     """Return the bitwise AND of two integer or bool tensors."""
     return a & b
 
 
-@primitive(elementwise, **_BITWISE | {"dtypes": INTEGRAL, "samples": binary()})
+@primitive(elementwise, **_BITWISE | {"dtypes": INTEGRAL, "samples": binary_samples()})
 def bitwise_or(a: Array, b: Array) -> Array:
     """Return the bitwise OR of two integer or bool tensors."""
     return a | b
 
 
-@primitive(elementwise, **_BITWISE | {"dtypes": INTEGRAL, "samples": binary()})
+@primitive(elementwise, **_BITWISE | {"dtypes": INTEGRAL, "samples": binary_samples()})
 def bitwise_xor(a: Array, b: Array) -> Array:
     """Return the bitwise XOR of two integer or bool tensors."""
     return a ^ b
 
 
-@primitive(elementwise, **_BITWISE | {"dtypes": INTEGRAL, "samples": unary()})
+@primitive(elementwise, **_BITWISE | {"dtypes": INTEGRAL, "samples": unary_samples()})
 def bitwise_not(x: Array) -> Array:
     """Return the bitwise NOT of an integer tensor, or the logical NOT of a bool tensor."""
     return ~x
@@ -99,25 +99,25 @@ def bitwise_right_shift(a: Array, b: Array) -> Array:
     return a >> b
 
 
-@composite(in_place=True, samples=binary())
+@composite(in_place=True, samples=binary_samples())
 def logical_and(a: Tensor, b: Tensor) -> Tensor:
     """Return a bool tensor that is True where both `a` and `b` are nonzero."""
     return bitwise_and(a.bool(), b.bool())
 
 
-@composite(in_place=True, samples=binary())
+@composite(in_place=True, samples=binary_samples())
 def logical_or(a: Tensor, b: Tensor) -> Tensor:
     """Return a bool tensor that is True where `a` or `b` is nonzero."""
     return bitwise_or(a.bool(), b.bool())
 
 
-@composite(in_place=True, samples=binary())
+@composite(in_place=True, samples=binary_samples())
 def logical_xor(a: Tensor, b: Tensor) -> Tensor:
     """Return a bool tensor that is True where exactly one of `a` and `b` is nonzero."""
     return bitwise_xor(a.bool(), b.bool())
 
 
-@composite(in_place=True, samples=unary())
+@composite(in_place=True, samples=unary_samples())
 def logical_not(x: Tensor) -> Tensor:
     """Return a bool tensor that is True where `x` is zero."""
     return eq(x, False)
@@ -127,7 +127,10 @@ def logical_not(x: Tensor) -> Tensor:
     elementwise,
     promotion="plain",
     pointwise=True,
-    samples=[Sample(mask(*LARGE), data(*LARGE), data(59)), Sample(mask(2, 1), data(3), 1)],
+    samples=[
+        Sample(mask(*LARGE_SHAPE), data(*LARGE_SHAPE), data(59)),
+        Sample(mask(2, 1), data(3), 1),
+    ],
 )
 def _where(condition: Mask, a: Array, b: Array) -> Array:
     return np.where(condition, a, b)
@@ -178,25 +181,25 @@ def masked_fill(x: Tensor, mask: Tensor, value: Operand, *, out: Tensor | None =
     return _where(mask, fill, x, out=out)
 
 
-@composite(samples=unary())
+@composite(samples=unary_samples())
 def isnan(x: Tensor) -> Tensor:
     """Return a bool tensor that is True where `x` is NaN."""
     return ne(x, x)
 
 
-@composite(samples=unary())
+@composite(samples=unary_samples())
 def isinf(x: Tensor) -> Tensor:
     """Return a bool tensor that is True where `x` is positive or negative infinity."""
     return eq(x.abs(), math.inf) if x.is_floating_point() else ne(x, x)
 
 
-@composite(samples=unary())
+@composite(samples=unary_samples())
 def isfinite(x: Tensor) -> Tensor:
     """Return a bool tensor that is True where `x` is neither NaN nor infinite."""
     return lt(x.abs(), math.inf) if x.is_floating_point() else eq(x, x)
 
 
-@composite(dtypes=FLOATS, in_place=True, samples=unary())
+@composite(dtypes=FLOATS, in_place=True, samples=unary_samples())
 def nan_to_num(
     x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:

@@ -8,11 +8,11 @@ from typing import Any
 from tenon.core.dtypes import INTEGERS, DType, int64
 from tenon.core.errors import DTypeError, ShapeError
 from tenon.core.shapes import Shape
-from tenon.core.symbols import ODD_SIZE
+from tenon.core.symbols import DATA_SIZE_HINT
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
+from tenon.ops.concat_split import stack
 from tenon.ops.creation import full, zeros
-from tenon.ops.joining import stack
 
 Tensors = tuple[Tensor, ...]
 Branch = Callable[[], Sequence[Tensor]]
@@ -50,7 +50,7 @@ def loop(
     """
     if current.tracer:
         return current.tracer.loop(body, tuple(carried), count, condition)
-    final_carried, stacked = iterate(body, tuple(carried), count, condition)
+    final_carried, stacked = run_loop_eagerly(body, tuple(carried), count, condition)
     if stacked is None:
         # The body never ran, so trace it to learn the dtypes and shapes of its scanned outputs.
         assert _infer_scanned_types, "import tenon.graph.tracing.tracer before running a loop"
@@ -59,7 +59,7 @@ def loop(
     return final_carried, stacked
 
 
-def iterate(
+def run_loop_eagerly(
     body: Body, carried: Tensors, count: int | Tensor | None, condition: Tensor | None
 ) -> tuple[Tensors, Tensors | None]:
     """Run `loop` eagerly. The stacked outputs are None if the body never ran."""
@@ -75,7 +75,7 @@ def iterate(
     return carried, tuple(map(stack, zip(*rows, strict=True)))
 
 
-def size_from(x: Tensor, hint: int = ODD_SIZE) -> Any:
+def size_from(x: Tensor, hint: int = DATA_SIZE_HINT) -> Any:
     """Return the value of `x` as a size. In a trace this is a new symbol, traced as `hint`."""
     if x.dtype not in INTEGERS:
         raise DTypeError(f"a size must be an integer, got {x.dtype.name}. Convert it with long().")

@@ -15,16 +15,21 @@ import numpy as np
 from tenon.core.arrays import Array
 from tenon.core.dtypes import FLOATS
 from tenon.core.errors import ArgumentError, ShapeError
-from tenon.core.layout import Layout, dense
-from tenon.core.shapes import Shape, per_axis
+from tenon.core.layout import Layout, dense_layout
+from tenon.core.shapes import Shape, expand_per_axis
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call
-from tenon.dispatch.op import Options, composite
+from tenon.dispatch.call import ResolvedCall
+from tenon.dispatch.op import OpOptions, composite
 from tenon.dispatch.parameters import Ints
 from tenon.dispatch.primitive import PrimitiveOptions, primitive
 from tenon.dispatch.samples import Sample, data
-from tenon.dispatch.tape import is_recording
-from tenon.ops.rules import channels_last, largest_product, named_for_rank, with_memory_format_of
+from tenon.dispatch.tape import needs_grad
+from tenon.ops.layout_rules import (
+    channels_last,
+    largest_product,
+    named_for_rank,
+    with_memory_format_of,
+)
 
 
 class ConvWindow(TypedDict):
@@ -130,7 +135,7 @@ def _conv_transpose(
 
 
 def _weight_gradient_rule(x: Layout, grad: Layout, size: Shape, groups: int, **_: Any) -> Layout:
-    return dense(x.dtype, (grad.shape[1], x.shape[1] // groups, *size))
+    return dense_layout(x.dtype, (grad.shape[1], x.shape[1] // groups, *size))
 
 
 @primitive(
@@ -147,7 +152,7 @@ def _conv_weight_gradient(x: Array, y: Array, *, size: Shape, **window: Any) -> 
     return result
 
 
-def _adjoint_attributes(call: Call, operand: int) -> dict[str, Any]:
+def _adjoint_attributes(call: ResolvedCall, operand: int) -> dict[str, Any]:
     """Return the attributes of the convolution that computes the gradient of one operand."""
     return call.attributes | {"size": tuple(call.inputs[operand].shape[2:])}
 
@@ -207,7 +212,7 @@ def _check_conv_shapes(
 def _resolve_padding(padding: Any, spans: list[int], stride: Shape) -> tuple[Shape, Shape]:
     """Return the padding before each spatial dimension, and the total padding of each."""
     if not isinstance(padding, str):
-        before = per_axis(padding, len(spans), "padding", least=0)
+        before = expand_per_axis(padding, len(spans), "padding", minimum=0)
         return before, tuple(2 * n for n in before)
     if padding not in ("valid", "same") or (padding == "same" and set(stride) != {1}):
         raise ArgumentError(
@@ -231,7 +236,7 @@ def _check_output_size(size: list[int], x: Tensor, weight: Tensor) -> Shape:
     return tuple(size)
 
 
-def _conv_options(*samples: Sample) -> Options:
+def _conv_options(*samples: Sample) -> OpOptions:
     return {"home": "functional", "dtypes": FLOATS, "autocast": "half", "samples": samples}
 
 
@@ -269,7 +274,10 @@ def _declare_convolution(rank: int) -> None:
         if x.ndim == rank + 1:
             return conv(x.unsqueeze(0), weight, bias, stride, padding, dilation, groups).squeeze(0)
         _check_conv_shapes(rank, x, weight, bias, groups, transposed=False)
-        stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
+        stride, dilation = (
+            expand_per_axis(stride, rank, "stride"),
+            expand_per_axis(dilation, rank, "dilation"),
+        )
         spans = _dilated_kernel_size(weight, dilation)
         before, total = _resolve_padding(padding, spans, stride)
         axes = zip(x.shape[2:], total, spans, stride, strict=True)
@@ -284,7 +292,7 @@ def _declare_convolution(rank: int) -> None:
             padding=before,
             dilation=dilation,
             groups=groups,
-            training=is_recording([x, weight]),
+            training=needs_grad([x, weight]),
         )
 
     @composite(
@@ -314,9 +322,12 @@ def _declare_convolution(rank: int) -> None:
             options = stride, padding, output_padding, groups, dilation
             return conv_transpose(x.unsqueeze(0), weight, bias, *options).squeeze(0)
         _check_conv_shapes(rank, x, weight, bias, groups, transposed=True)
-        stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
-        padding = per_axis(padding, rank, "padding", least=0)
-        extra = per_axis(output_padding, rank, "output_padding", least=0)
+        stride, dilation = (
+            expand_per_axis(stride, rank, "stride"),
+            expand_per_axis(dilation, rank, "dilation"),
+        )
+        padding = expand_per_axis(padding, rank, "padding", minimum=0)
+        extra = expand_per_axis(output_padding, rank, "output_padding", minimum=0)
         if any(n >= max(s, d) for n, s, d in zip(extra, stride, dilation, strict=True)):
             raise ArgumentError(
                 f"output_padding is {extra}, but must be smaller than the stride {stride} or the "
@@ -335,7 +346,7 @@ def _declare_convolution(rank: int) -> None:
             padding=padding,
             dilation=dilation,
             groups=groups,
-            training=is_recording([x, weight]),
+            training=needs_grad([x, weight]),
         )
 
 

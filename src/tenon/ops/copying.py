@@ -13,32 +13,32 @@ from tenon.core.arrays import COPIED_VIEW, Array, allocate
 from tenon.core.device import CPU, Device, MemoryFormat, as_device
 from tenon.core.dtypes import DType, as_dtype
 from tenon.core.errors import ArgumentError, ShapeError
-from tenon.core.layout import Layout, channels_last_order, dense
+from tenon.core.layout import Layout, channels_last_order, dense_layout
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
-from tenon.dispatch import routes
-from tenon.dispatch.call import cache
-from tenon.dispatch.devices import moved
+from tenon.dispatch import dispatch_cache
+from tenon.dispatch.call import call_cache
 from tenon.dispatch.launch import execute
 from tenon.dispatch.op import add_method, composite, method
 from tenon.dispatch.parameters import Operand
+from tenon.dispatch.placement import move_to_device
 from tenon.dispatch.primitive import primitive
-from tenon.dispatch.samples import LARGE, Sample, data, positive
-from tenon.dispatch.tape import is_recording, record
+from tenon.dispatch.samples import LARGE_SHAPE, Sample, data, positive
+from tenon.dispatch.tape import needs_grad, record_node
 
 PRESERVE = MemoryFormat.preserve_format
 
 
 def _copy_rule(x: Layout, dtype: DType | None, order: Shape | None) -> Layout:
-    return x.compact(dtype) if order is None else dense(dtype or x.dtype, x.shape, order)
+    return x.dense_like(dtype) if order is None else dense_layout(dtype or x.dtype, x.shape, order)
 
 
 @primitive(
     _copy_rule,
     samples=[
-        Sample(data(*LARGE), None, (0, 2, 3, 1)),
-        Sample(data(*LARGE), None, (0, 1, 2, 3)),
+        Sample(data(*LARGE_SHAPE), None, (0, 2, 3, 1)),
+        Sample(data(*LARGE_SHAPE), None, (0, 1, 2, 3)),
         *(Sample(positive(5, 13), dtype) for dtype in dtypes.DTYPES),
     ],
 )
@@ -59,30 +59,30 @@ def linked_copy(x: Tensor, order: Shape | None = None) -> Tensor:
     order = order or tuple(range(x.ndim))
     tracer = current.tracer
     key = (linked_copy, order, id(_runtime.current_flags()), x._layout)
-    if tracer or (call := cache.get(key)) is None:
+    if tracer or (call := call_cache.get(key)) is None:
         call = _copy.make_call([x._layout], {"dtype": None, "order": order})
         call.outputs = (call.outputs[0].with_nominal(x._layout.nominal),)
         call.links_output = True
         if not tracer:
-            cache.add(key, call)
-    recording = is_recording([x])
+            call_cache.add(key, call)
+    recording = needs_grad([x])
     if tracer:
         result = tracer.allocate(call.outputs[0])
         _runtime.link_copy(result, x, call)
         tracer.record_view(call, x, result)
         # No kernel runs for a view, so a literal or an argument passes on its real values here.
-        if tracer.place_of(x).memory.tensor is not None:
+        if tracer.view_chain(x).memory.tensor is not None:
             _runtime.push_to_linked(x)
     else:
         result = allocate(call.outputs[0])
         execute(call, [x], [result])
         _runtime.link_copy(result, x, call)
-        routes.note(call, [x], [result])
+        dispatch_cache.record_step(call, [x], [result])
     if x._layout.is_broadcast():
         # Several elements of the copy stand for one element of `x`, so writes go only one way.
         _runtime.set_access(result, COPIED_VIEW)
     if recording:
-        record(call, [x], [result])
+        record_node(call, [x], [result])
     return result
 
 
@@ -99,8 +99,8 @@ def independent_copy(x: Tensor, order: Shape | None = None) -> Tensor:
     result = tracer.allocate(call.outputs[0])
     tracer.bind(result, tracer.read(x))
     tracer.track(x, result)
-    if is_recording([x]):
-        record(call, [x], [result])
+    if needs_grad([x]):
+        record_node(call, [x], [result])
     return result
 
 
@@ -135,9 +135,11 @@ def contiguous(x: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_
     order = memory_order(memory_format, x.ndim)
     if order is None:
         return x
-    if x._layout.nominal.has_order(order):
-        return x if x._layout.has_order(order) else linked_copy(x, order)
-    return independent_copy(x, order) if x._layout.has_order(order) else _copy(x, None, order)
+    if x._layout.nominal.is_dense_in_order(order):
+        return x if x._layout.is_dense_in_order(order) else linked_copy(x, order)
+    return (
+        independent_copy(x, order) if x._layout.is_dense_in_order(order) else _copy(x, None, order)
+    )
 
 
 def parse_to_arguments(
@@ -172,7 +174,7 @@ def to(
     dtype, device = parse_to_arguments(targets, dtype, device)
     order = memory_order(memory_format, x.ndim)
     if device and device is not x.device:
-        x, copy = moved(x, device), False
+        x, copy = move_to_device(x, device), False
     if copy or dtype not in (None, x.dtype):
         return _copy(x, dtype, order)
     return x if order is None else contiguous(x, memory_format)
@@ -209,7 +211,7 @@ for _name, _dtype in zip(_CONVERSIONS.split(), dtypes.DTYPES, strict=True):
 @method
 def cpu(x: Tensor) -> Tensor:
     """Return this tensor if it is on the CPU, or else a copy on the CPU."""
-    return moved(x, CPU)
+    return move_to_device(x, CPU)
 
 
 @method
@@ -223,7 +225,7 @@ def copy_(x: Tensor, source: Operand, non_blocking: bool = False) -> Tensor:
     """Copy `source` into `x`, broadcasting it and converting its dtype and device."""
     if not isinstance(source, Tensor):
         return x.fill_(source)
-    source = moved(source, x.device)
+    source = move_to_device(source, x.device)
     return _copy(source if source.shape == x.shape else source.expand(x.shape), x.dtype, out=x)
 
 
@@ -237,8 +239,8 @@ def to_onednn(x: Tensor) -> Tensor:
 
 def is_onednn(x: Tensor) -> bool:
     """Whether this tensor came from `to_onednn`, or is channels-last like a conv's result."""
-    in_order = x._layout.has_order(channels_last_order(x.ndim))
-    return in_order and (x._marked_onednn or not x._layout.has_order())
+    in_order = x._layout.is_dense_in_order(channels_last_order(x.ndim))
+    return in_order and (x._marked_onednn or not x._layout.is_dense_in_order())
 
 
 @method

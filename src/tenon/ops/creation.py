@@ -13,14 +13,14 @@ from tenon.core.conversion import tensor
 from tenon.core.device import MemoryFormat
 from tenon.core.dtypes import NUMBERS, DType, dtype_of_number, get_default_dtype
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
-from tenon.core.layout import dense
+from tenon.core.layout import dense_layout
 from tenon.core.shapes import Shape
-from tenon.core.symbols import Symbol
+from tenon.core.symbols import SymInt
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite, method
 from tenon.dispatch.parameters import Data, Ints, Operand
 from tenon.dispatch.primitive import primitive
-from tenon.dispatch.samples import LARGE, Sample, data
+from tenon.dispatch.samples import LARGE_SHAPE, Sample, data
 from tenon.ops.copying import PRESERVE, memory_order
 
 _SIZES = [Sample(2, 3), Sample((0, 2)), Sample(4, dtype=dtypes.int32)]
@@ -29,8 +29,8 @@ _NEW = [Sample(data(3), (2, 2))]
 
 
 @primitive(
-    lambda shape, value, dtype, order: dense(dtype, shape, order),
-    samples=[Sample(LARGE, 3, dtype) for dtype in dtypes.DTYPES],
+    lambda shape, value, dtype, order: dense_layout(dtype, shape, order),
+    samples=[Sample(LARGE_SHAPE, 3, dtype) for dtype in dtypes.DTYPES],
 )
 def _full(shape: Shape, value: float, dtype: DType, order: Shape | None = None) -> Array:
     return np.full(shape, value)
@@ -38,7 +38,7 @@ def _full(shape: Shape, value: float, dtype: DType, order: Shape | None = None) 
 
 def _check_representable(value: float, dtype: DType) -> float:
     """Return `value`, or raise if it is outside the range of an integer `dtype`."""
-    if dtype in dtypes.INTEGERS and not (dtype is dtypes.int64 and isinstance(value, Symbol)):
+    if dtype in dtypes.INTEGERS and not (dtype is dtypes.int64 and isinstance(value, SymInt)):
         limits = dtypes.iinfo(dtype)
         if not limits.min <= value <= limits.max:
             raise DTypeError(
@@ -81,8 +81,8 @@ def full_like(
     """
     dtype = dtype or x.dtype
     order = memory_order(memory_format, x.ndim)
-    if order is None and not x._layout.nominal.has_order():
-        order = tuple(x._layout.nominal.compact().order())
+    if order is None and not x._layout.nominal.is_dense_in_order():
+        order = tuple(x._layout.nominal.dense_like().order())
     return _full(x.shape, _check_representable(fill_value, dtype), dtype, order)
 
 
@@ -141,7 +141,7 @@ def zero_(x: Tensor) -> Tensor:
 
 
 @primitive(
-    lambda count, start, step, dtype: dense(dtype, (count,)),
+    lambda count, start, step, dtype: dense_layout(dtype, (count,)),
     samples=[*(Sample(30, 2, 3, d) for d in NUMBERS), Sample(70_001, -1.5, 0.1, dtypes.float32)],
 )
 def _arange(count: int, start: float = 0, step: float = 1, dtype: DType = dtypes.int64) -> Array:

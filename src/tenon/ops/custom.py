@@ -11,20 +11,20 @@ from typing import Any, overload
 import numpy as np
 
 from tenon import _runtime
-from tenon.core.arrays import Array, array_of
+from tenon.core.arrays import Array, as_numpy
 from tenon.core.conversion import tensor
-from tenon.core.dtypes import FLOATS, DType, as_dtype, promote_types, widened
+from tenon.core.dtypes import FLOATS, DType, as_dtype, compute_dtype, promote_types
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
-from tenon.core.layout import Layout, dense
+from tenon.core.layout import Layout, dense_layout
 from tenon.core.shapes import as_integers, broadcast_shapes
-from tenon.core.symbols import Symbolic
+from tenon.core.symbols import SymNumber
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call, cache
-from tenon.dispatch.gradients import Rule
-from tenon.dispatch.op import TABLE
+from tenon.dispatch.call import ResolvedCall, call_cache
+from tenon.dispatch.gradients import GradientRule
+from tenon.dispatch.op import OP_TABLE
 from tenon.dispatch.primitive import G
 from tenon.dispatch.promotion import result_type
-from tenon.ops.added import AddedOp, reserved_op_names
+from tenon.ops.custom_base import CustomOp, reserved_op_names
 
 _ARRAY_ANNOTATION = re.compile(r"\b(Array|ArrayLike|NDArray|ndarray|Tensor)\b")
 # These parameter names have a special meaning in a call or in a gradient rule.
@@ -62,11 +62,11 @@ def _freeze_attribute(name: str, value: Any) -> Any:
 
 def _to_numpy(x: Tensor) -> Array:
     """Return `x` as a row-major NumPy array, in float32 if `x` is float16 or bfloat16."""
-    dtype = widened(x.dtype) if x.is_floating_point() else x.dtype
-    return np.asarray(array_of(x), dtype.numpy, order="C")
+    dtype = compute_dtype(x.dtype) if x.is_floating_point() else x.dtype
+    return np.asarray(as_numpy(x), dtype.numpy, order="C")
 
 
-class PythonOp(AddedOp):
+class PythonOp(CustomOp):
     """A custom op that has no kernel and is computed by a NumPy function."""
 
     def __init__(
@@ -85,13 +85,13 @@ class PythonOp(AddedOp):
         parameters = [_normalize_annotation(p) for p in self._user_signature.parameters.values()]
         _check_declaration(name, parameters)
         # Allow redefinition, as when a notebook cell runs again. The earlier op stays callable.
-        TABLE.pop(f"_{name}", None)
+        OP_TABLE.pop(f"_{name}", None)
         super().__init__(name, parameters, self._infer_layouts)
         self.__doc__, self.__module__ = function.__doc__, function.__module__
         self.function, self.dtypes = function, dtypes
         self._shape, self._dtype = shape, dtype
 
-    def gradient(self, first: G, *others: Rule | None) -> G:
+    def gradient(self, first: G, *others: GradientRule | None) -> G:
         """Register one gradient rule, or None, for each operand.
 
         A rule receives its arguments by name. It may ask for `grad`, `output`, and any of the op's
@@ -111,7 +111,7 @@ class PythonOp(AddedOp):
         self._check_rules(rule)
         return super().joint_gradient(rule)
 
-    def _check_rules(self, *rules: Rule | None) -> None:
+    def _check_rules(self, *rules: GradientRule | None) -> None:
         names = [name for rule in rules if rule for name in inspect.signature(rule).parameters]
         for name in names:
             if name not in self._user_signature.parameters and not _RULE_ARGUMENTS.fullmatch(name):
@@ -120,7 +120,7 @@ class PythonOp(AddedOp):
                     f"Choose among grad, output, {', '.join(self._user_signature.parameters)}."
                 )
         # Cached calls record which tensors the previous rules needed to save.
-        cache.forget()
+        call_cache.invalidate()
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         arguments = super().bind(args, kwargs)
@@ -133,7 +133,7 @@ class PythonOp(AddedOp):
             if name not in self.roles:
                 arguments[name] = _freeze_attribute(name, x)
             elif x is not None and not isinstance(x, Tensor):
-                x = x.freeze() if isinstance(x, Symbolic) else x
+                x = x.freeze() if isinstance(x, SymNumber) else x
                 arguments[name] = tensor(x, dtype=result_type(*tensors, x))
         return arguments
 
@@ -167,9 +167,9 @@ class PythonOp(AddedOp):
                 "Declare one dtype and one shape for each result."
             )
         pairs = zip(dtypes, shapes, strict=True)
-        return tuple(dense(dtype or promoted, as_integers(shape)) for dtype, shape in pairs)
+        return tuple(dense_layout(dtype or promoted, as_integers(shape)) for dtype, shape in pairs)
 
-    def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> Call:
+    def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> ResolvedCall:
         call = super().make_call(layouts, attributes)
         call.selection = None
         call.reason = "it is written in Python"
@@ -181,7 +181,7 @@ class PythonOp(AddedOp):
             result = self.function(**operands, **attributes)
         return [np.asarray(x) for x in (result if isinstance(result, tuple) else [result])]
 
-    def reference(self, call: Call, inputs: Sequence[Tensor]) -> Sequence[Array]:
+    def reference(self, call: ResolvedCall, inputs: Sequence[Tensor]) -> Sequence[Array]:
         results = self.evaluate([_to_numpy(x) for x in inputs], call.attributes)
         if any(x.dtype == object for x in results):
             raise DTypeError(

@@ -9,26 +9,26 @@ import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.dtypes import FLOATS, DType
-from tenon.core.layout import Layout, dense
+from tenon.core.layout import Layout, dense_layout
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
-from tenon.dispatch.op import TABLE
+from tenon.dispatch.op import OP_TABLE
 from tenon.dispatch.parameters import Statistic
 from tenon.dispatch.primitive import Primitive, fused, primitive
 from tenon.dispatch.samples import Sample, data, positive
-from tenon.dispatch.verify import largest
+from tenon.dispatch.verify import max_abs_finite
 from tenon.ops.activations import _relu6_backward, _relu_backward, gelu, relu, relu6
 from tenon.ops.comparison import where
 from tenon.ops.convolution import ConvWindow, _conv, _conv_rule
+from tenon.ops.layout_rules import elementwise, largest_product
+from tenon.ops.matmul import _linear, _matmul
 from tenon.ops.normalization import (
     _backward_terms,
     _batch_norm_backward,
     _batch_norm_training,
     _tensor_and_two_vectors,
 )
-from tenon.ops.probabilities import _softmax
-from tenon.ops.products import _linear, _matmul
-from tenon.ops.rules import elementwise, largest_product
+from tenon.ops.softmax import _softmax
 
 # The activations that an epilogue can apply, each with the threshold that its samples use.
 _ACTIVATIONS = [("none", 0.0), ("relu", 0.0), ("relu6", 2.5)]
@@ -146,18 +146,18 @@ def _bottleneck(
     their relu6 thresholds.
     """
     epilogues = list(zip(activation.split(","), parameters, strict=True))
-    x = TABLE["conv2d"](x, first, first_bias, stride[:2], padding[:2])
+    x = OP_TABLE["conv2d"](x, first, first_bias, stride[:2], padding[:2])
     x = _apply_epilogue(x, None, *epilogues[0])
     window = {"stride": stride[2:], "padding": padding[2:], "dilation": (1, 1), "training": False}
     groups = len(grouped) // grouped.shape[1]
     x = _conv(x, grouped, grouped_bias, size=size, groups=groups, **window)
     x = _apply_epilogue(x, None, *epilogues[1])
-    x = TABLE["conv2d"](x, last, last_bias)
+    x = OP_TABLE["conv2d"](x, last, last_bias)
     return _apply_epilogue(x, residual, *epilogues[2])
 
 
 @fused(
-    lambda x, weight, *_, **__: dense(x.dtype, (x.shape[0], weight.shape[0])),
+    lambda x, weight, *_, **__: dense_layout(x.dtype, (x.shape[0], weight.shape[0])),
     dtypes=FLOATS,
     epilogue_of=_linear,
     choices={"activation": [name for name, _ in _ACTIVATIONS + _LINEAR_ONLY_ACTIVATIONS]},
@@ -195,7 +195,11 @@ def _batch_norm_rule(x: Layout, weight: Layout, *_: Any, eps: float, **__: Any) 
     choices={"activation": ("relu", "relu6")},
     on_empty="nan",
     label="batch_norm_training",
-    terms=lambda x, weight, *addends, **_: (max(map(largest, addends)), largest(x), 0.0),
+    terms=lambda x, weight, *addends, **_: (
+        max(map(max_abs_finite, addends)),
+        max_abs_finite(x),
+        0.0,
+    ),
     samples=[
         Sample(
             data(*shape),
@@ -268,7 +272,7 @@ def attention_order(queries: Sequence[int]) -> Shape:
 
 def _attention_rule(q: Layout, k: Layout, v: Layout, *_: Layout, **__: Any) -> Layout:
     order = None if q.is_broadcast() else attention_order(q.order())
-    return dense(q.dtype, (*q.shape[:-1], v.shape[-1]), order)
+    return dense_layout(q.dtype, (*q.shape[:-1], v.shape[-1]), order)
 
 
 @fused(
@@ -279,7 +283,7 @@ def _attention_rule(q: Layout, k: Layout, v: Layout, *_: Layout, **__: Any) -> L
     rowwise_inputs=("q", "mask"),
     streams_inputs=True,
     frozen_defaults={"mask_replaces": False, "zero_nans": False},
-    terms=lambda q, k, v, *_, **__: largest(v),
+    terms=lambda q, k, v, *_, **__: max_abs_finite(v),
     samples=[
         Sample(data(2, 3, 7, 8), data(2, 3, 9, 8), data(2, 3, 9, 5), scale=0.25),
         Sample(data(2, 1, 19), data(2, 9, 19), data(2, 9, 16), scale=0.25, zero_nans=True),
@@ -337,7 +341,7 @@ def _evaluate_group(
     """Run the steps of an elementwise group, and return its inputs and then each step's result."""
     values = list(inputs)
     for index, (name, parameter) in enumerate(zip(steps.split(","), parameters, strict=True)):
-        op = TABLE.get(f"_{name}", TABLE.get(name))
+        op = OP_TABLE.get(f"_{name}", OP_TABLE.get(name))
         assert isinstance(op, Primitive)
         attributes = _step_attributes(op, parameter)
         value_indices = operands[index * OPERANDS_PER_STEP :][: len(op.roles)]
@@ -346,7 +350,7 @@ def _evaluate_group(
 
 
 def _group_rule(*inputs: Layout, dtype: DType, **_: Any) -> Layout:
-    return elementwise(*inputs).compact(dtype)
+    return elementwise(*inputs).dense_like(dtype)
 
 
 def _group_terms(*inputs: Array, results: Shape, dtype: DType, **program: Any) -> float:
@@ -354,7 +358,7 @@ def _group_terms(*inputs: Array, results: Shape, dtype: DType, **program: Any) -
     values = _evaluate_group(inputs, **program)
     names = program["steps"].split(",")
     sums = [OPERANDS_PER_STEP * step for step, name in enumerate(names) if name in ("add", "sub")]
-    return max((largest(values[program["operands"][first]]) for first in sums), default=0.0)
+    return max((max_abs_finite(values[program["operands"][first]]) for first in sums), default=0.0)
 
 
 @primitive(

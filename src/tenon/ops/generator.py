@@ -15,16 +15,16 @@ from typing import Self
 import numpy as np
 
 from tenon.core import dtypes
-from tenon.core.arrays import Array, tensor_from
+from tenon.core.arrays import Array, copy_to_tensor
 from tenon.core.device import Device, as_device
 from tenon.core.dtypes import FLOATS, DType
 from tenon.core.errors import ArgumentError, DTypeError
-from tenon.core.layout import dense
+from tenon.core.layout import dense_layout
 from tenon.core.shapes import Shape, as_integer
 from tenon.core.tensor import Tensor
 from tenon.dispatch.parameters import Indices
 from tenon.dispatch.primitive import primitive
-from tenon.dispatch.samples import LARGE, Sample, indices
+from tenon.dispatch.samples import LARGE_SHAPE, Sample, indices
 
 _WORD_MASK = 0xFFFFFFFF
 _SIGNIFICAND_BITS = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24}
@@ -45,9 +45,9 @@ def philox(counter: list[Array], key: list[int]) -> Array:
 
 
 @primitive(
-    lambda state, shape, dtype: dense(dtype, shape),
+    lambda state, shape, dtype: dense_layout(dtype, shape),
     host_operands=1,
-    samples=[Sample(indices(2, below=2**62), LARGE, dtype) for dtype in FLOATS],
+    samples=[Sample(indices(2, below=2**62), LARGE_SHAPE, dtype) for dtype in FLOATS],
 )
 def _uniform(state: Indices, shape: Shape, dtype: DType) -> Array:
     """Return uniform numbers in [0, 1). `state` holds the seed and the index of the draw."""
@@ -76,7 +76,7 @@ def philox_uniform(arange: Callable[..., Array], state: Array, shape: Shape, dty
 
 
 def _make_state(seed: int, draws: int) -> Tensor:
-    return tensor_from(np.array([seed % 2**64, draws], np.uint64), dtypes.int64)
+    return copy_to_tensor(np.array([seed % 2**64, draws], np.uint64), dtypes.int64)
 
 
 _ONE_DRAW = _make_state(0, 1)
@@ -146,7 +146,7 @@ _current = _ThreadState()
 
 
 @contextlib.contextmanager
-def drawing_from(generator: Generator) -> Iterator[None]:
+def use_generator(generator: Generator) -> Iterator[None]:
     """Make `generator` this thread's default generator inside a `with` block."""
     previous, _current.generator = _current.generator, generator
     try:

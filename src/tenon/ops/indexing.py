@@ -11,14 +11,14 @@ import numpy as np
 from tenon.core.conversion import tensor
 from tenon.core.dtypes import bool_, int64, uint8
 from tenon.core.errors import IndexingError
-from tenon.core.shapes import Shape, as_integer, broadcast_shapes, replaced
-from tenon.core.symbols import Symbol, least, most, same
+from tenon.core.shapes import Shape, as_integer, broadcast_shapes, replace_axis
+from tenon.core.symbols import SymInt, statically_equal, sym_max, sym_min
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.dispatch.op import composite
-from tenon.ops.counting import flat_nonzero
 from tenon.ops.creation import _arange, full
-from tenon.ops.gathering import _put, _take
+from tenon.ops.data_dependent import flat_nonzero
+from tenon.ops.gather_scatter import _put, _take
 from tenon.ops.views import _slice
 
 
@@ -50,7 +50,7 @@ def _uint8_as_mask(index: Any) -> Any:
 
 def _normalize_item(item: Any) -> Any:
     """Convert an index item to None, `...`, a slice, an int, or an integer or bool tensor."""
-    if item is None or item is ... or type(item) in (int, slice, Symbol):
+    if item is None or item is ... or type(item) in (int, slice, SymInt):
         return item
     if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
         # An empty list has no dtype of its own, and counts as a list of integers.
@@ -83,14 +83,14 @@ def _apply_slice(x: Tensor, axis: int, item: slice) -> Tensor:
         if bound is None:
             return default
         bound = as_integer(bound)
-        return most(bound + size, low) if bound < 0 else least(bound, high)
+        return sym_max(bound + size, low) if bound < 0 else sym_min(bound, high)
 
     start = clamp_bound(item.start, low if step > 0 else high)
     stop = clamp_bound(item.stop, high if step > 0 else low)
-    count = most(-((start - stop) // step), 0)
-    if step == 1 and same(count, size):
+    count = sym_max(-((start - stop) // step), 0)
+    if step == 1 and statically_equal(count, size):
         return x
-    return _slice(x, axis, start, count, 1 if same(count, 1) else step)
+    return _slice(x, axis, start, count, 1 if statically_equal(count, 1) else step)
 
 
 def _resolve_index(x: Tensor, index: Any) -> Tensor | _AdvancedIndex:
@@ -110,7 +110,7 @@ def _resolve_index(x: Tensor, index: Any) -> Tensor | _AdvancedIndex:
     tensors: list[tuple[Tensor, range]] = []
     axis = 0
     for item in items:
-        if isinstance(item, int | Symbol):
+        if isinstance(item, int | SymInt):
             x = x.select(axis, as_integer(item))
             continue
         width = ellipsis_dims if item is ... else max(_dims_consumed(item), 1)
@@ -125,7 +125,7 @@ def _resolve_index(x: Tensor, index: Any) -> Tensor | _AdvancedIndex:
         return x
     # As in NumPy, an integer next to a tensor index is an advanced index too. If the advanced
     # indices are not adjacent, their dimensions move to the front of the result.
-    advanced = [i for i, item in enumerate(items) if isinstance(item, Tensor | int | Symbol)]
+    advanced = [i for i, item in enumerate(items) if isinstance(item, Tensor | int | SymInt)]
     are_adjacent = advanced[-1] - advanced[0] < len(advanced)
     _, first_axes = tensors[0]
     return _combine_indices(x, tensors, first_axes[0] if are_adjacent else 0)
@@ -169,7 +169,7 @@ def _getitem(x: Tensor, index: Any) -> Tensor:
 
 def _broadcast_value(value: Any, target: Tensor, shape: Shape) -> Tensor:
     """Convert an assigned value to a tensor of `shape`, with the dtype of `target`."""
-    if isinstance(value, int | float | Symbol):
+    if isinstance(value, int | float | SymInt):
         value = full((), value, dtype=target.dtype)
     source = value if isinstance(value, Tensor) else tensor(value, target.dtype)
     if source.ndim > len(shape):
@@ -195,8 +195,8 @@ def _setitem(x: Tensor, index: Any, value: Any) -> None:
         return
     merged = resolved.merged()
     axis = resolved.axis
-    source = _broadcast_value(value, x, replaced(merged.shape, axis, *resolved.shape))
-    source = source.reshape(replaced(merged.shape, axis, resolved.index.shape[0]))
+    source = _broadcast_value(value, x, replace_axis(merged.shape, axis, *resolved.shape))
+    source = source.reshape(replace_axis(merged.shape, axis, resolved.index.shape[0]))
     if merged._storage_id == x._storage_id:
         _put(merged, resolved.index, source, axis, wrap=True, out=merged)
     else:

@@ -6,22 +6,22 @@ import math
 import warnings
 from typing import Any
 
-from tenon.core.dtypes import FLOATS, INTEGERS, DType, widened
+from tenon.core.dtypes import FLOATS, INTEGERS, DType, compute_dtype
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
-from tenon.core.shapes import broadcast_shapes, replaced
+from tenon.core.shapes import broadcast_shapes, replace_axis
 from tenon.core.tensor import Tensor
-from tenon.dispatch.op import Options, composite
+from tenon.dispatch.op import OpOptions, composite
 from tenon.dispatch.promotion import result_type
-from tenon.dispatch.samples import LARGE, Sample, Values, data, indices, positive
-from tenon.dispatch.tape import is_recording
+from tenon.dispatch.samples import LARGE_SHAPE, RandomTensor, Sample, data, indices, positive
+from tenon.dispatch.tape import needs_grad
 from tenon.ops.activations import logsigmoid
 from tenon.ops.comparison import where
-from tenon.ops.probabilities import log_softmax
+from tenon.ops.softmax import log_softmax
 
 _REDUCTIONS = ("mean", "sum", "none")
 
 
-def _loss_options(*samples: Sample) -> Options:
+def _loss_options(*samples: Sample) -> OpOptions:
     return {"samples": samples, "dtypes": FLOATS, "home": "functional", "autocast": "full"}
 
 
@@ -29,11 +29,14 @@ def _each_reduction(*args: Any, **kwargs: Any) -> list[Sample]:
     return [Sample(*args, **kwargs, reduction=reduction) for reduction in _REDUCTIONS]
 
 
-def _probabilities(*shape: int) -> Values:
+def _probabilities(*shape: int) -> RandomTensor:
     return data(*shape, low=0.1, high=0.9)
 
 
-_REGRESSION_SAMPLES = [*_each_reduction(data(3, 4), data(3, 4)), Sample(data(*LARGE), data(*LARGE))]
+_REGRESSION_SAMPLES = [
+    *_each_reduction(data(3, 4), data(3, 4)),
+    Sample(data(*LARGE_SHAPE), data(*LARGE_SHAPE)),
+]
 _CLASSIFICATION_SAMPLES = [
     *_each_reduction(data(6, 5), indices(6, below=5)),
     *_each_reduction(data(2, 3, 4, 5), indices(2, 4, 5, below=3), ignore_index=1),
@@ -56,7 +59,7 @@ def _widen(*operands: Tensor) -> tuple[DType, list[Tensor]]:
         raise DTypeError(
             f"does not take {dtype.name}, only floating dtypes. Convert the input with float()."
         )
-    return dtype, [x.to(widened(dtype)) for x in operands]
+    return dtype, [x.to(compute_dtype(dtype)) for x in operands]
 
 
 # Regression.
@@ -164,7 +167,7 @@ def _nll(
             f"the class indices are {target.dtype.name}, but must be integers. Convert them with "
             "long()."
         )
-    shape = replaced(log_probs.shape, axis)
+    shape = replace_axis(log_probs.shape, axis)
     if target.shape != shape:
         raise ShapeError(
             f"the target has shape {target.shape}, but an input of shape {log_probs.shape} needs "
@@ -295,7 +298,7 @@ def binary_cross_entropy(
     _check_binary(x, target, weight)
     dtype, (x, target) = _widen(x, target)
     saturated_term = None
-    if is_recording([x]):
+    if needs_grad([x]):
         # Next to 0 and 1 the gradient comes from an extra term, whose value is zero.
         constant = x.detach()
         is_saturated = constant * (1 - constant) < _MIN_VARIANCE

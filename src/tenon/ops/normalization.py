@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.core.dtypes import FLOATS, finfo, widened
+from tenon.core.dtypes import FLOATS, compute_dtype, finfo
 from tenon.core.errors import ArgumentError, ShapeError
-from tenon.core.layout import Layout, dense
+from tenon.core.layout import Layout, dense_layout
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Ints, Statistic
 from tenon.dispatch.primitive import fused
-from tenon.dispatch.samples import LARGE, Sample, data, positive
-from tenon.dispatch.verify import largest
-from tenon.ops.rules import functional, like_first_image, like_first_nominally_contiguous
+from tenon.dispatch.samples import LARGE_SHAPE, Sample, data, positive
+from tenon.dispatch.verify import max_abs_finite
+from tenon.ops.layout_rules import functional, like_first_image, like_first_nominally_contiguous
 from tenon.ops.views import _reshape
 
 
@@ -46,8 +46,8 @@ def _affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 @fused(
     like_first_image,
     dtypes=FLOATS,
-    terms=lambda x, mean, variance, weight, bias, eps: largest(bias),
-    samples=[Sample(data(*LARGE), data(7), positive(7), data(7), data(7), 1e-5)],
+    terms=lambda x, mean, variance, weight, bias, eps: max_abs_finite(bias),
+    samples=[Sample(data(*LARGE_SHAPE), data(7), positive(7), data(7), data(7), 1e-5)],
 )
 def _batch_norm(
     x: Tensor, mean: Statistic, variance: Statistic, weight: Statistic, bias: Statistic, eps: float
@@ -60,7 +60,7 @@ def _weight_gradient(grad: Tensor, x: Tensor, mean: Tensor, variance: Tensor, ep
 
 
 def _bias_gradient(grad: Tensor) -> Tensor:
-    return grad.sum(_non_channel_axes(grad), dtype=widened(grad.dtype))
+    return grad.sum(_non_channel_axes(grad), dtype=compute_dtype(grad.dtype))
 
 
 _batch_norm.gradient(
@@ -80,7 +80,7 @@ def _tensor_and_two_vectors(
     x: Layout, vector: Layout, *_: Layout, eps: float
 ) -> tuple[Layout, ...]:
     """The layout rule of an op that returns a tensor like `x` and two vectors like `vector`."""
-    return like_first_image(x), *[dense(vector.dtype, vector.shape)] * 2
+    return like_first_image(x), *[dense_layout(vector.dtype, vector.shape)] * 2
 
 
 def _backward_rule(grad: Layout, x: Layout, *vectors: Layout, eps: float) -> tuple[Layout, ...]:
@@ -91,8 +91,8 @@ def _backward_rule(grad: Layout, x: Layout, *vectors: Layout, eps: float) -> tup
     _tensor_and_two_vectors,
     dtypes=FLOATS,
     on_empty="nan",
-    terms=lambda x, weight, bias, eps: (largest(bias), largest(x), 0.0),
-    samples=[Sample(data(*LARGE), data(7), data(7), 1e-5)],
+    terms=lambda x, weight, bias, eps: (max_abs_finite(bias), max_abs_finite(x), 0.0),
+    samples=[Sample(data(*LARGE_SHAPE), data(7), data(7), 1e-5)],
 )
 def _batch_norm_training(
     x: Tensor, weight: Statistic, bias: Statistic, eps: float
@@ -104,8 +104,12 @@ def _batch_norm_training(
 
 def _backward_terms(grad: Array, weight: Array, variance: Array, eps: float) -> tuple[float, ...]:
     """Return the largest term that is summed into the gradients of the input, weight and bias."""
-    max_grad = largest(grad)
-    return max_grad * largest(weight) * largest((variance + eps) ** -0.5), max_grad, max_grad
+    max_grad = max_abs_finite(grad)
+    return (
+        max_grad * max_abs_finite(weight) * max_abs_finite((variance + eps) ** -0.5),
+        max_grad,
+        max_grad,
+    )
 
 
 @fused(
@@ -242,8 +246,8 @@ def _standardize_rows(x: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     like_first_nominally_contiguous,
     dtypes=FLOATS,
     rowwise_inputs=("x",),
-    terms=lambda x, weight, bias, eps: largest(bias),
-    samples=[Sample(data(*LARGE), data(59), data(59), 1e-5)],
+    terms=lambda x, weight, bias, eps: max_abs_finite(bias),
+    samples=[Sample(data(*LARGE_SHAPE), data(59), data(59), 1e-5)],
 )
 def _layer_norm(x: Tensor, weight: Statistic, bias: Statistic, eps: float) -> Tensor:
     """Layer norm over the last dimension."""
@@ -255,7 +259,7 @@ def _layer_norm(x: Tensor, weight: Statistic, bias: Statistic, eps: float) -> Te
     dtypes=FLOATS,
     on_empty="zeros",
     terms=lambda grad, x, weight, eps: _backward_terms(grad, weight, np.var(x, -1), eps),
-    samples=[Sample(data(*LARGE), data(*LARGE), data(59), 1e-5)],
+    samples=[Sample(data(*LARGE_SHAPE), data(*LARGE_SHAPE), data(59), 1e-5)],
 )
 def _layer_norm_backward(
     grad: Tensor, x: Tensor, weight: Statistic, eps: float
@@ -380,7 +384,7 @@ def rms_norm(
     `eps` defaults to the machine epsilon of the dtype in which the op computes.
     """
     _check_trailing(x, normalized_shape, weight=weight)
-    wide = x.to(widened(x.dtype))
+    wide = x.to(compute_dtype(x.dtype))
     mean_square = wide.square().mean(range(-len(normalized_shape), 0), keepdim=True)
     normalized = wide * (mean_square + (finfo(wide.dtype).eps if eps is None else eps)).rsqrt()
     return (normalized if weight is None else normalized * weight).to(x.dtype)
@@ -389,5 +393,5 @@ def rms_norm(
 @composite(**functional(Sample(data(3, 4)), Sample(data(3, 4), 1, 0)))
 def normalize(x: Tensor, p: float = 2, dim: Ints = 1, eps: float = 1e-12) -> Tensor:
     """Divide `x` by its `p`-norm along `dim`. The norm is clamped to at least `eps`."""
-    wide = x.to(widened(x.dtype))
+    wide = x.to(compute_dtype(x.dtype))
     return (wide / wide.norm(p, dim, keepdim=True).clamp(min=eps)).to(x.dtype)

@@ -12,16 +12,16 @@ from types import SimpleNamespace
 from typing import Any
 
 from tenon import _runtime
-from tenon.core import dtypes, installed, symbols
-from tenon.core.arrays import Array, array_of, tensor_from, tensor_on
+from tenon.core import dtypes, install_paths, symbols
+from tenon.core.arrays import Array, as_numpy, copy_to_tensor, wrap_array
 from tenon.core.errors import ArgumentError, DTypeError, PluginError
-from tenon.core.layout import Layout, dense
+from tenon.core.layout import Layout, dense_layout
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call
-from tenon.dispatch.gradients import Gradients
-from tenon.dispatch.primitive import evaluate_decomposition, exact_values
+from tenon.dispatch.call import ResolvedCall
+from tenon.dispatch.gradients import GradientRules
+from tenon.dispatch.primitive import evaluate_decomposition, to_reference_array
 from tenon.ops import zeros
-from tenon.ops.added import AddedOp, reserved_op_names
+from tenon.ops.custom_base import CustomOp, reserved_op_names
 
 # The attribute types of the plug-in ABI, in the order of their codes.
 _INTEGER, _FLOAT, _STRING, _INTEGERS, _FLOATS, _SIZE = range(6)
@@ -58,7 +58,7 @@ def _convert_attribute(name: str, attribute_type: int, value: Any) -> Any:
     return operator.index(value) if attribute_type == _INTEGER else value
 
 
-class PluginOp(AddedOp):
+class PluginOp(CustomOp):
     """An op whose shape rule and kernel come from a plug-in.
 
     Its reference is the plug-in's plain (unoptimised) kernel.
@@ -100,8 +100,8 @@ class PluginOp(AddedOp):
             if attribute_type == _SIZE
         }
         specs = [(x.dtype.code, x.shape) for x in inputs]
-        outputs = self.entry.infer(specs, attributes, sizes, symbols.least, symbols.most)
-        return tuple(dense(dtypes.DTYPES[code], shape) for code, shape in outputs)
+        outputs = self.entry.infer(specs, attributes, sizes, symbols.sym_min, symbols.sym_max)
+        return tuple(dense_layout(dtypes.DTYPES[code], shape) for code, shape in outputs)
 
     def _run(
         self, inputs: Sequence[Tensor], attributes: dict[str, Any], plain: bool
@@ -110,12 +110,12 @@ class PluginOp(AddedOp):
         outputs = [_runtime.allocate(layout) for layout in layouts]
         if any(layout.numel for layout in layouts):
             self.entry.run(inputs, outputs, attributes, _runtime.current_flags().threads, plain)
-        return [array_of(x) for x in outputs]
+        return [as_numpy(x) for x in outputs]
 
     def evaluate(self, arrays: Sequence[Array], attributes: dict[str, Any]) -> Sequence[Array]:
-        return self._run([tensor_on(x) for x in arrays], attributes, self.entry.has_plain_kernel)
+        return self._run([wrap_array(x) for x in arrays], attributes, self.entry.has_plain_kernel)
 
-    def expected(self, call: Call, arrays: Sequence[Array]) -> Sequence[Array] | None:
+    def expected(self, call: ResolvedCall, arrays: Sequence[Array]) -> Sequence[Array] | None:
         if function := self.decomposition:
             return evaluate_decomposition(function, arrays, call.attributes)
         if not self.entry.has_plain_kernel:
@@ -124,15 +124,17 @@ class PluginOp(AddedOp):
             return self.evaluate(arrays, call.attributes)
         except DTypeError:
             # The op does not take float64, so run the plain kernel in the call's own dtypes.
-            inputs = [tensor_from(x, y.dtype) for x, y in zip(arrays, call.inputs, strict=True)]
+            inputs = [copy_to_tensor(x, y.dtype) for x, y in zip(arrays, call.inputs, strict=True)]
             return self._run(inputs, call.attributes, plain=True)
 
-    def reference(self, call: Call, inputs: Sequence[Tensor]) -> Sequence[Array]:
-        expected = call.flags.reference and self.expected(call, [exact_values(x) for x in inputs])
+    def reference(self, call: ResolvedCall, inputs: Sequence[Tensor]) -> Sequence[Array]:
+        expected = call.flags.reference and self.expected(
+            call, [to_reference_array(x) for x in inputs]
+        )
         return expected or self._run(inputs, call.attributes, plain=False)
 
 
-class _PluginGradients(Gradients):
+class _PluginGradients(GradientRules):
     """Computes an op's gradients by calling the gradient op that the plug-in declares for it."""
 
     def __init__(self, entry: _runtime.PluginOp, op: PluginOp) -> None:
@@ -153,7 +155,7 @@ class _PluginGradients(Gradients):
 
     def compute(
         self,
-        call: Call,
+        call: ResolvedCall,
         grads: Sequence[Tensor | None],
         saved: dict[int, Tensor],
         wanted: Sequence[bool],
@@ -206,5 +208,5 @@ def load_plugin(path: str | os.PathLike[str]) -> SimpleNamespace:
 
 def load_bundled(name: str) -> SimpleNamespace | None:
     """Load the plug-in `name` that ships with Tenon, or return None if there is none."""
-    path = installed.LIBRARY.with_name(f"libtenon_{name if name.isalpha() else ''}.so")
+    path = install_paths.LIBRARY.with_name(f"libtenon_{name if name.isalpha() else ''}.so")
     return load_plugin(path) if path.is_file() else None

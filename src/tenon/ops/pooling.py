@@ -12,15 +12,15 @@ from tenon.core.arrays import Array
 from tenon.core.dtypes import FLOATS, DType, int64
 from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.layout import Layout
-from tenon.core.shapes import Shape, per_axis
+from tenon.core.shapes import Shape, expand_per_axis
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call
+from tenon.dispatch.call import ResolvedCall
 from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Ints
 from tenon.dispatch.primitive import fused, primitive
 from tenon.dispatch.samples import Sample, data, indices
-from tenon.ops.gathering import _scatter
-from tenon.ops.rules import (
+from tenon.ops.gather_scatter import _scatter
+from tenon.ops.layout_rules import (
     channels_last,
     functional,
     largest_operand,
@@ -28,11 +28,11 @@ from tenon.ops.rules import (
     named_for_rank,
     with_memory_format_of,
 )
-from tenon.ops.windows import Windows, make_sliding_windows
+from tenon.ops.pool_windows import Windows, make_sliding_windows
 
 
 def _pool_rule(x: Layout, size: Shape, dtype: DType | None = None, **_: Any) -> Layout:
-    return with_memory_format_of(x.compact(dtype, (*x.shape[:2], *size)), x)
+    return with_memory_format_of(x.dense_like(dtype, (*x.shape[:2], *size)), x)
 
 
 def _flatten_spatial(x: Array) -> Array:
@@ -117,7 +117,7 @@ def _avg_pool_backward(y: Array, *, size: Shape, **windows: Any) -> Array:
     return result[..., :-1].reshape(*y.shape[:2], *size)
 
 
-def _adjoint_attributes(call: Call) -> dict[str, Any]:
+def _adjoint_attributes(call: ResolvedCall) -> dict[str, Any]:
     return call.attributes | {"size": tuple(call.inputs[0].shape[2:])}
 
 
@@ -152,7 +152,7 @@ def _adaptive_size(x: Tensor, rank: int, wanted: Any) -> Shape:
     sizes = _image_size(x, rank)
     if isinstance(wanted, list | tuple) and len(wanted) == rank:
         wanted = [old if new is None else new for old, new in zip(sizes, wanted, strict=True)]
-    return per_axis(wanted, rank, "output_size")
+    return expand_per_axis(wanted, rank, "output_size")
 
 
 def _declare_pooling(rank: int) -> None:

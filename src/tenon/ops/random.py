@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tenon.core.dtypes import DType, float64, get_default_dtype, int64, widened
+from tenon.core.dtypes import DType, compute_dtype, float64, get_default_dtype, int64
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.shapes import Shape, as_integers, broadcast_shapes
 from tenon.core.tensor import Tensor
@@ -13,7 +13,7 @@ from tenon.dispatch.parameters import Ints, Operand
 from tenon.dispatch.promotion import result_type
 from tenon.ops.creation import _check_representable
 from tenon.ops.generator import Generator, draw
-from tenon.ops.rules import named_for_rank
+from tenon.ops.layout_rules import named_for_rank
 from tenon.ops.sorting import searchsorted
 
 
@@ -28,8 +28,8 @@ def randn(*size: Ints, generator: Generator | None = None, dtype: DType | None =
     """Return a tensor of random numbers from the standard normal distribution."""
     dtype = dtype or get_default_dtype()
     # This is the Box-Muller transform.
-    radius = (1 - draw(size, widened(dtype), generator)).log_().mul_(-2).sqrt_()
-    angle = draw(size, widened(dtype), generator).mul_(2 * math.pi)
+    radius = (1 - draw(size, compute_dtype(dtype), generator)).log_().mul_(-2).sqrt_()
+    angle = draw(size, compute_dtype(dtype), generator).mul_(2 * math.pi)
     return radius.mul_(angle.cos_()).to(dtype)
 
 
@@ -122,7 +122,7 @@ def _check_probability(p: Operand) -> None:
 def bernoulli(x: Tensor, *, generator: Generator | None = None) -> Tensor:
     """Return a tensor whose elements are 1 with the probabilities in `x`, and 0 otherwise."""
     _check_probability(x)
-    return (draw(x.shape, widened(x.dtype), generator) < x).to(x.dtype)
+    return (draw(x.shape, compute_dtype(x.dtype), generator) < x).to(x.dtype)
 
 
 @composite()
@@ -169,7 +169,7 @@ def _compute_dtype(x: Tensor) -> DType:
             f"expected a floating tensor, got {x.dtype.name}. Convert it with float(), or use "
             "randint() for random integers."
         )
-    return widened(x.dtype)
+    return compute_dtype(x.dtype)
 
 
 @composite()

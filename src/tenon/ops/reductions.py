@@ -10,22 +10,24 @@ import numpy as np
 
 from tenon.core import dtypes
 from tenon.core.arrays import Array
-from tenon.core.dtypes import FLOATS, NUMBERS, DType, widened
+from tenon.core.dtypes import FLOATS, NUMBERS, DType, compute_dtype
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.layout import Layout
-from tenon.core.shapes import Shape, as_integers, wrap_axes, wrap_axis
-from tenon.core.symbols import most
+from tenon.core.shapes import Shape, as_integers, normalize_axes, normalize_axis
+from tenon.core.symbols import sym_max
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call
+from tenon.dispatch.call import ResolvedCall
 from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Ints
 from tenon.dispatch.primitive import primitive
 from tenon.dispatch.promotion import result_type
-from tenon.dispatch.samples import LARGE, Sample, data
+from tenon.dispatch.samples import LARGE_SHAPE, Sample, data
 from tenon.ops.comparison import _where
-from tenon.ops.rules import largest_operand
+from tenon.ops.layout_rules import largest_operand
 
-_KERNEL_SAMPLES = [Sample(data(*LARGE), dims) for dims in [(0, 1, 2, 3), (0, 2, 3), (3,), (0,)]]
+_KERNEL_SAMPLES = [
+    Sample(data(*LARGE_SHAPE), dims) for dims in [(0, 1, 2, 3), (0, 2, 3), (3,), (0,)]
+]
 _NONEMPTY_SAMPLES = [
     Sample(data(2, 3, 4)),
     Sample(data(2, 3, 4), (0, -1)),
@@ -49,7 +51,7 @@ class Selected(NamedTuple):
 
 def _reduction_rule(x: Layout, dims: Shape, dtype: DType | None = None) -> Layout:
     shape = [1 if axis in dims else n for axis, n in enumerate(x.shape)]
-    return x.compact(dtype, shape).with_nominal_order()
+    return x.dense_like(dtype, shape).with_nominal_order()
 
 
 def _min_max_rule(x: Layout, dims: Shape, dtype: DType | None = None) -> Layout:
@@ -63,7 +65,7 @@ def _min_max_rule(x: Layout, dims: Shape, dtype: DType | None = None) -> Layout:
 
 def _reduced_axes(x: Tensor, dim: Shape | None) -> Shape:
     """Return the sorted, non-negative dimensions to reduce. None or () means all of them."""
-    return tuple(sorted(wrap_axes(dim, x.ndim)))[: x.ndim] if dim else tuple(range(x.ndim))
+    return tuple(sorted(normalize_axes(dim, x.ndim)))[: x.ndim] if dim else tuple(range(x.ndim))
 
 
 def _reduced_count(x: Tensor | Layout, dims: Shape) -> int:
@@ -130,7 +132,7 @@ def _mean(x: Array, dims: Shape) -> Array:
 
 
 @_mean.gradient
-def _(grad: Tensor, call: Call, dims: Shape) -> Tensor:
+def _(grad: Tensor, call: ResolvedCall, dims: Shape) -> Tensor:
     return (grad / (_reduced_count(call.inputs[0], dims) or 1)).expand(call.inputs[0].shape)
 
 
@@ -144,7 +146,9 @@ def mean(
     return _reduce(_mean, x.to(dtype), dim, keepdim)
 
 
-@primitive(_total_rule, on_empty="ones", samples=[Sample(data(*LARGE), (axis,)) for axis in (0, 1)])
+@primitive(
+    _total_rule, on_empty="ones", samples=[Sample(data(*LARGE_SHAPE), (axis,)) for axis in (0, 1)]
+)
 def _prod(x: Array, dims: Shape) -> Array:
     return x.prod(dims, _total_dtype(x), keepdims=True)
 
@@ -201,18 +205,18 @@ def _arg_rule(x: Layout, dim: int) -> Layout:
     return _min_max_rule(x, (dim,), dtypes.int64)
 
 
-@primitive(_arg_rule, samples=[Sample(data(*LARGE), dim) for dim in (1, 3)])
+@primitive(_arg_rule, samples=[Sample(data(*LARGE_SHAPE), dim) for dim in (1, 3)])
 def _argmax(x: Array, dim: int) -> Array:
     return x.argmax(dim, keepdims=True)
 
 
-@primitive(_arg_rule, samples=[Sample(data(*LARGE), dim) for dim in (1, 3)])
+@primitive(_arg_rule, samples=[Sample(data(*LARGE_SHAPE), dim) for dim in (1, 3)])
 def _argmin(x: Array, dim: int) -> Array:
     return x.argmin(dim, keepdims=True)
 
 
 def _arg_reduce(kernel: Callable[..., Tensor], x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
-    axis = wrap_axis(dim or 0, x.ndim)
+    axis = normalize_axis(dim or 0, x.ndim)
     if dim is None or x.ndim == 0:
         return kernel(x.flatten(), 0).reshape([1] * x.ndim if keepdim else [])
     return kernel(x, axis) if keepdim else kernel(x, axis).squeeze(axis)
@@ -293,7 +297,7 @@ def _to_compute_dtype(x: Tensor) -> Tensor:
         raise DTypeError(
             f"does not take {x.dtype.name}, only floating dtypes. Convert the input with float()."
         )
-    return x.to(widened(x.dtype))
+    return x.to(compute_dtype(x.dtype))
 
 
 def _safe_root(x: Tensor, degree: float) -> Tensor:
@@ -331,7 +335,7 @@ def var(
     axes = _reduced_axes(x, None if dim is None else as_integers(dim))
     divisor = _reduced_count(x, axes) - (unbiased if correction is None else correction)
     squares = sum((wide - _mean(wide, axes)).square(), axes, keepdim)
-    degrees_of_freedom: float = most(divisor, 0)
+    degrees_of_freedom: float = sym_max(divisor, 0)
     return (squares / degrees_of_freedom).to(x.dtype)
 
 
@@ -376,7 +380,7 @@ def norm(x: Tensor, p: float | str = 2, dim: Ints | None = None, keepdim: bool =
 def logsumexp(x: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     """Return `log(sum(exp(x)))` over `dim`, computed so that large inputs do not overflow."""
     dtype = result_type(x, 1.0)
-    wide = x.to(widened(dtype))
+    wide = x.to(compute_dtype(dtype))
     axes = _reduced_axes(x, dim)
     shift = _amax(wide.detach(), axes).nan_to_num(0, 0, 0) if x.numel() else 0
     result = (_sum((wide - shift).exp(), axes).log() + shift).to(dtype)

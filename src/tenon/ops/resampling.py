@@ -7,19 +7,19 @@ from collections.abc import Sequence
 
 from tenon import _runtime
 from tenon.core.arrays import READ_ONLY
-from tenon.core.dtypes import FLOATS, float32, float64, widened
+from tenon.core.dtypes import FLOATS, compute_dtype, float32, float64
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
-from tenon.core.shapes import Shape, per_axis, replaced
-from tenon.core.symbols import most
+from tenon.core.shapes import Shape, expand_per_axis, replace_axis
+from tenon.core.symbols import sym_max
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Ints
 from tenon.dispatch.samples import Sample, data
 from tenon.ops.creation import _arange
-from tenon.ops.gathering import _take
+from tenon.ops.gather_scatter import _take
+from tenon.ops.pool_windows import Windows
 from tenon.ops.pooling import _avg_pool, _pool
 from tenon.ops.views import _slice, _slice_scatter
-from tenon.ops.windows import Windows
 
 _PAD_MODES = ("constant", "reflect", "replicate", "circular")
 
@@ -27,19 +27,19 @@ _PAD_MODES = ("constant", "reflect", "replicate", "circular")
 def _pad_dim(x: Tensor, dim: int, before: int, after: int, mode: str, value: float) -> Tensor:
     """Pad one dimension of `x`. A negative amount crops."""
     size = x.shape[dim]
-    cropped = most(-before, 0)
+    cropped = sym_max(-before, 0)
     total = before + size + after
-    kept = size - cropped - most(-after, 0)
+    kept = size - cropped - sym_max(-after, 0)
     limit = {"reflect": size - 1, "circular": size, "replicate": None if size else 0}.get(mode)
-    if kept < 0 or (limit is not None and most(before, after) > limit):
+    if kept < 0 or (limit is not None and sym_max(before, after) > limit):
         raise ShapeError(
             f"dimension {dim} of size {size} is too short for a {mode} padding of ({before}, "
             f"{after}). Pad by less: reflect allows size - 1 on each side and circular allows "
             "size, and negative padding cannot remove more than size."
         )
     if mode == "constant":
-        background = x.new_full((), value).expand(replaced(x.shape, dim, total))
-        return _slice_scatter(background, _slice(x, dim, cropped, kept), dim, most(before, 0))
+        background = x.new_full((), value).expand(replace_axis(x.shape, dim, total))
+        return _slice_scatter(background, _slice(x, dim, cropped, kept), dim, sym_max(before, 0))
     indices = _arange(total, -before)
     if mode == "reflect":
         indices = size - 1 - (size - 1 - indices.abs()).abs()
@@ -87,7 +87,7 @@ def unfold(x: Tensor, dimension: int, size: int, step: int) -> Tensor:
     The elements of each window form a new last dimension. Unlike PyTorch's, the result is a
     read-only copy and not a view.
     """
-    dim = x._axis(dimension)
+    dim = x._normalize_dim(dimension)
     if not 0 < size <= x.shape[dim] or step < 1:
         raise ShapeError(
             f"expected 1 <= size <= {x.shape[dim]} and step >= 1 for dimension {dim} of the shape "
@@ -120,12 +120,12 @@ def _resize_interpolated(
     """Resize one dimension by linear or cubic interpolation. `step` is input pixels per output."""
     last = x.shape[dim] - 1
     centres = _arange(size, 0, 1, float64)
-    centres = centres * (last / most(size - 1, 1)) if aligned else (centres + 0.5) * step - 0.5
+    centres = centres * (last / sym_max(size - 1, 1)) if aligned else (centres + 0.5) * step - 0.5
     centres = centres if cubic else centres.clamp(min=0)
     terms = []
     for offset in (-1, 0, 1, 2) if cubic else (0, 1):
         indices = centres.floor() + offset
-        distance = (centres - indices).abs().reshape(replaced([1] * x.ndim, dim, size))
+        distance = (centres - indices).abs().reshape(replace_axis([1] * x.ndim, dim, size))
         weight = _cubic_weight(distance) if cubic else 1 - distance
         terms.append(_take(x, indices.long().clamp(0, last), dim) * weight.to(x.dtype))
     return sum(terms[1:], terms[0])
@@ -147,7 +147,7 @@ def _output_size(sizes: Shape, size: Shape | None, factors: list[float] | None) 
             n * int(k) if k % 1 == 0 else math.floor(n * k)
             for n, k in zip(sizes, factors, strict=True)
         )
-    return per_axis(size or (), len(sizes), "the new size")
+    return expand_per_axis(size or (), len(sizes), "the new size")
 
 
 # The modes that interpolate between neighbours, each with its number of spatial dimensions.
@@ -202,7 +202,7 @@ def interpolate(
     target = _output_size(sizes, size, factors)
     if mode == "area":
         return _pool(_avg_pool, x, target, Windows())
-    result = x.to(widened(x.dtype)) if mode in _INTERPOLATING_MODES else x
+    result = x.to(compute_dtype(x.dtype)) if mode in _INTERPOLATING_MODES else x
     for dim, (old, new) in enumerate(zip(sizes, target, strict=True), 2):
         step = 1 / factors[dim - 2] if factors and not recompute_scale_factor else old / new
         if mode in _INTERPOLATING_MODES:

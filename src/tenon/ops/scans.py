@@ -10,15 +10,15 @@ from tenon.core import dtypes
 from tenon.core.arrays import Array
 from tenon.core.dtypes import FLOATS, DType
 from tenon.core.errors import ArgumentError
-from tenon.core.shapes import replaced, wrap_axis
-from tenon.core.symbols import most
+from tenon.core.shapes import normalize_axis, replace_axis
+from tenon.core.symbols import sym_max
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import Sample, data
-from tenon.ops.joining import cat
+from tenon.ops.concat_split import cat
+from tenon.ops.layout_rules import largest_operand, like_first_nominally_contiguous
 from tenon.ops.reductions import to_accumulation_dtype
-from tenon.ops.rules import largest_operand, like_first_nominally_contiguous
 
 _ACCUMULATION_DTYPES = (dtypes.int64, *FLOATS)
 # Each mode is (exclusive, reverse).
@@ -82,7 +82,7 @@ def _(grad: Tensor, x: Tensor, dim: int, exclusive: bool, reverse: bool) -> Tens
         """Give each position the value `distance` further along the scan, or zero past the end."""
         distance = min(distance, size)
         parts = [values.narrow(dim, 0 if reverse else distance, size - distance)]
-        parts.insert(not reverse, values.new_zeros(replaced(x.shape, dim, distance)))
+        parts.insert(not reverse, values.new_zeros(replace_axis(x.shape, dim, distance)))
         return cat(parts, dim)
 
     # Solve tail[i] = grad[i] + x[i + 1] * tail[i + 1] by doubling. Dividing by x instead would
@@ -99,7 +99,7 @@ def _(grad: Tensor, x: Tensor, dim: int, exclusive: bool, reverse: bool) -> Tens
 def _scan(
     kernel: Callable[..., Tensor], x: Tensor, axis: int | None, dtype: DType | None, *mode: bool
 ) -> Tensor:
-    dim = wrap_axis(axis or 0, x.ndim)
+    dim = normalize_axis(axis or 0, x.ndim)
     x = x.flatten() if axis is None or x.ndim == 0 else x
     return kernel(to_accumulation_dtype(x, dtype), dim, *mode).to(dtype)
 
@@ -154,7 +154,7 @@ def diff(
         raise ArgumentError(f"n is {n}. Use 0 or more.")
     x = cat([part for part in (prepend, x, append) if part is not None] if n else [x], dim)
     for _ in range(n):
-        size = most(x.size(dim) - 1, 0)
+        size = sym_max(x.size(dim) - 1, 0)
         later, earlier = x.narrow(dim, x.size(dim) - size, size), x.narrow(dim, 0, size)
         x = later != earlier if x.dtype is dtypes.bool_ else later - earlier
     return x

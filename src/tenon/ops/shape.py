@@ -8,15 +8,15 @@ from typing import Any
 from tenon import _runtime
 from tenon.core.arrays import COPIED_VIEW
 from tenon.core.errors import IndexingError, ShapeError
-from tenon.core.layout import reshaped
-from tenon.core.shapes import Shape, broadcast_shapes, replaced, wrap_axes, wrap_axis
-from tenon.core.symbols import least, most
+from tenon.core.layout import try_reshape
+from tenon.core.shapes import Shape, broadcast_shapes, normalize_axes, normalize_axis, replace_axis
+from tenon.core.symbols import sym_max, sym_min
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call
+from tenon.dispatch.call import ResolvedCall
+from tenon.dispatch.mutation import reshape_in_place
 from tenon.dispatch.op import add_method, composite
 from tenon.dispatch.parameters import Ints
 from tenon.dispatch.samples import Sample, data
-from tenon.dispatch.writes import become
 from tenon.ops.copying import independent_copy, linked_copy
 from tenon.ops.views import _diagonal, _expand, _permute, _reshape, _slice
 
@@ -43,17 +43,17 @@ def _view_or_copy(x: Tensor, shape: Shape) -> Tensor:
     layout = x._layout
     if layout.nominal_strides is None:
         return _reshape(x, shape)
-    strides_allow_view = reshaped(layout, shape) is not None
-    if reshaped(layout.nominal, shape) is not None:
+    strides_allow_view = try_reshape(layout, shape) is not None
+    if try_reshape(layout.nominal, shape) is not None:
         return _reshape(x if strides_allow_view else linked_copy(x), shape)
     return independent_copy(_reshape(x, shape)) if strides_allow_view else _reshape(x, shape)
 
 
-def replay_view(call: Call, x: Tensor, attributes: dict[str, Any]) -> Tensor:
+def replay_view(call: ResolvedCall, x: Tensor, attributes: dict[str, Any]) -> Tensor:
     """Apply a traced view op to a tensor `x` whose strides may differ from the traced ones."""
     if call.links_output:
         order = attributes["order"]
-        return x if x._layout.has_order(order) else linked_copy(x, order)
+        return x if x._layout.is_dense_in_order(order) else linked_copy(x, order)
     if call.op is _reshape:
         return _view_or_copy(x, attributes["shape"])
     result: Tensor = call.op(x, **attributes)
@@ -77,7 +77,7 @@ def view(x: Tensor, *shape: Ints) -> Tensor:
     that copy raises.
     """
     shape = _infer_shape(shape, x.numel())
-    if reshaped(x._layout, shape) is not None:
+    if try_reshape(x._layout, shape) is not None:
         return _reshape(x, shape)
     result = _view_or_copy(x, shape)
     if result._base_id != x._base_id:
@@ -100,7 +100,7 @@ def view_as(x: Tensor, other: Tensor) -> Tensor:
 @composite(samples=_FLATTENS)
 def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the dimensions from `start_dim` to `end_dim`, inclusive, into one."""
-    first, last = wrap_axis(start_dim, x.ndim), wrap_axis(end_dim, x.ndim) + 1
+    first, last = normalize_axis(start_dim, x.ndim), normalize_axis(end_dim, x.ndim) + 1
     if first >= last:
         raise ShapeError(
             f"start_dim {start_dim} comes after end_dim {end_dim} in the shape {x.shape}. Swap "
@@ -113,13 +113,13 @@ def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 def unflatten(x: Tensor, dim: int, sizes: Ints) -> Tensor:
     """Split the dimension `dim` into several with the given sizes, one of which may be -1."""
     sizes = _infer_shape(sizes, x.size(dim))
-    return _reshape(x, replaced(x.shape, wrap_axis(dim, x.ndim), *sizes))
+    return _reshape(x, replace_axis(x.shape, normalize_axis(dim, x.ndim), *sizes))
 
 
 @composite(samples=_SQUEEZES)
 def squeeze(x: Tensor, dim: Ints | None = None) -> Tensor:
     """Return a view without the dimensions of size 1, or without only those listed in `dim`."""
-    axes = range(x.ndim) if dim is None else wrap_axes(dim, x.ndim)
+    axes = range(x.ndim) if dim is None else normalize_axes(dim, x.ndim)
     # In a trace `n > 1` records a guard on a symbolic size, which `n != 1` would not.
     return _reshape(x, tuple(n for i, n in enumerate(x.shape) if i not in axes or n > 1 or n < 1))
 
@@ -127,32 +127,32 @@ def squeeze(x: Tensor, dim: Ints | None = None) -> Tensor:
 @composite(samples=_UNSQUEEZES)
 def unsqueeze(x: Tensor, dim: int) -> Tensor:
     """Return a view with a new dimension of size 1 at `dim`."""
-    dim = wrap_axis(dim, x.ndim + 1)
+    dim = normalize_axis(dim, x.ndim + 1)
     return _reshape(x, (*x.shape[:dim], 1, *x.shape[dim:]))
 
 
 @composite(samples=_RESHAPES)
 def reshape_(x: Tensor, *shape: Ints) -> Tensor:
     """Reshape `x` in place. It moves to new memory if its strides cannot express the shape."""
-    return become(x, lambda old: reshape(old, shape))
+    return reshape_in_place(x, lambda old: reshape(old, shape))
 
 
 @composite(samples=_FLATTENS)
 def flatten_(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Apply `flatten` to `x` in place."""
-    return become(x, lambda old: flatten(old, start_dim, end_dim))
+    return reshape_in_place(x, lambda old: flatten(old, start_dim, end_dim))
 
 
 @composite(samples=_SQUEEZES)
 def squeeze_(x: Tensor, dim: Ints | None = None) -> Tensor:
     """Apply `squeeze` to `x` in place."""
-    return become(x, lambda old: squeeze(old, dim))
+    return reshape_in_place(x, lambda old: squeeze(old, dim))
 
 
 @composite(samples=_UNSQUEEZES)
 def unsqueeze_(x: Tensor, dim: int) -> Tensor:
     """Apply `unsqueeze` to `x` in place."""
-    return become(x, lambda old: unsqueeze(old, dim))
+    return reshape_in_place(x, lambda old: unsqueeze(old, dim))
 
 
 @composite(samples=[Sample(data(2, 3, 4), (2, 0, -2))])
@@ -163,13 +163,13 @@ def permute(x: Tensor, *dims: Ints) -> Tensor:
             f"expected {x.ndim} dimensions for the shape {x.shape}, got {dims}. List each "
             "dimension once."
         )
-    return _permute(x, wrap_axes(dims, x.ndim))
+    return _permute(x, normalize_axes(dims, x.ndim))
 
 
 @composite(aliases=["swapaxes"], samples=[Sample(data(2, 3, 4), 0, -1), Sample(data(), 0, 0)])
 def transpose(x: Tensor, dim0: int, dim1: int) -> Tensor:
     """Return a view with the dimensions `dim0` and `dim1` swapped."""
-    a, b = wrap_axis(dim0, x.ndim), wrap_axis(dim1, x.ndim)
+    a, b = normalize_axis(dim0, x.ndim), normalize_axis(dim1, x.ndim)
     return _permute(x, tuple({a: b, b: a}.get(axis, axis) for axis in range(x.ndim)))
 
 
@@ -208,7 +208,9 @@ def movedim(x: Tensor, source: Ints, destination: Ints) -> Tensor:
             f"source {source} and destination {destination} differ in length. Pass one destination "
             "for each source."
         )
-    moved = dict(zip(wrap_axes(destination, x.ndim), wrap_axes(source, x.ndim), strict=True))
+    moved = dict(
+        zip(normalize_axes(destination, x.ndim), normalize_axes(source, x.ndim), strict=True)
+    )
     others = (axis for axis in range(x.ndim) if axis not in moved.values())
     return _permute(
         x,
@@ -254,19 +256,21 @@ def narrow(x: Tensor, dim: int, start: int, length: int) -> Tensor:
             f"start={start} and length={length} do not fit dimension {dim} of size {size}. Choose "
             "a range that lies within it."
         )
-    return _slice(x, wrap_axis(dim, x.ndim), first, length)
+    return _slice(x, normalize_axis(dim, x.ndim), first, length)
 
 
 @composite(samples=[Sample(data(3, 7), 1, -2), Sample(data(5), 0, 0)])
 def select(x: Tensor, dim: int, index: int) -> Tensor:
     """Return a view of the slice at `index` along `dim`, with that dimension removed."""
-    size, dim = x.size(dim), wrap_axis(dim, x.ndim)
+    size, dim = x.size(dim), normalize_axis(dim, x.ndim)
     if not -size <= index < size:
         raise IndexingError(
             f"index {index} is out of range for dimension {dim} of size {size}. "
             f"Use an index from {-size} to {size - 1}."
         )
-    return _reshape(_slice(x, dim, index + size if index < 0 else index, 1), replaced(x.shape, dim))
+    return _reshape(
+        _slice(x, dim, index + size if index < 0 else index, 1), replace_axis(x.shape, dim)
+    )
 
 
 @composite(samples=[Sample(data(3, 4)), Sample(data(4, 2, 3), -1, 0, 2), Sample(data(2, 2), 3)])
@@ -277,7 +281,7 @@ def diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor
     """
     x = movedim(x, (dim1, dim2), (-2, -1))
     row, column = max(-offset, 0), max(offset, 0)
-    size = most(least(x.shape[-2] - row, x.shape[-1] - column), 0)
+    size = sym_max(sym_min(x.shape[-2] - row, x.shape[-1] - column), 0)
     return _diagonal(_slice(_slice(x, x.ndim - 2, row, size), x.ndim - 1, column, size))
 
 

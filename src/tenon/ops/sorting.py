@@ -10,13 +10,13 @@ import numpy as np
 from tenon.core.arrays import Array
 from tenon.core.dtypes import NUMBERS, int64
 from tenon.core.errors import ShapeError
-from tenon.core.layout import dense
-from tenon.core.shapes import replaced, wrap_axis
+from tenon.core.layout import dense_layout
+from tenon.core.shapes import normalize_axis, replace_axis
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.primitive import primitive
-from tenon.dispatch.samples import LARGE, Sample, ascending, data
-from tenon.dispatch.tape import is_recording
+from tenon.dispatch.samples import LARGE_SHAPE, Sample, ascending, data
+from tenon.dispatch.tape import needs_grad
 from tenon.ops.comparison import _where
 from tenon.ops.reductions import Selected, gather_selected
 
@@ -28,8 +28,8 @@ _SORTS = [
 
 
 @primitive(
-    lambda x, dim, descending, count: dense(int64, replaced(x.shape, dim, count)),
-    samples=[Sample(data(*LARGE), 3, False, 59), Sample(data(*LARGE), 2, True, 5)],
+    lambda x, dim, descending, count: dense_layout(int64, replace_axis(x.shape, dim, count)),
+    samples=[Sample(data(*LARGE_SHAPE), 3, False, 59), Sample(data(*LARGE_SHAPE), 2, True, 5)],
 )
 def _argsort(x: Array, dim: int, descending: bool, count: int) -> Array:
     if descending:
@@ -41,7 +41,7 @@ def _argsort(x: Array, dim: int, descending: bool, count: int) -> Array:
 
 def _sorted_indices(x: Tensor, dim: int, descending: bool, count: int | None = None) -> Tensor:
     """Return the first `count` indices that sort `x` along `dim`, by default all of them."""
-    dim = wrap_axis(dim, x.ndim)
+    dim = normalize_axis(dim, x.ndim)
     rows = x if x.ndim else x.flatten()
     if count is not None and not 0 <= count <= rows.shape[dim]:
         raise ShapeError(
@@ -82,7 +82,7 @@ def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """
     if dim is None:
         value = median(x.flatten(), 0).values
-        if not is_recording([x]):
+        if not needs_grad([x]):
             return value
         # Elements that tie for the median share its gradient, as they do in `amax`.
         return _where((x == value) | x.isnan(), x, -math.inf).amax()

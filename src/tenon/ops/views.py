@@ -13,14 +13,14 @@ import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.errors import IndexingError, ShapeError
-from tenon.core.layout import Layout, reshaped, strided
-from tenon.core.shapes import Shape, replaced
+from tenon.core.layout import Layout, strided_layout, try_reshape
+from tenon.core.shapes import Shape, replace_axis
 from tenon.core.symbols import hint
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call
+from tenon.dispatch.call import ResolvedCall
 from tenon.dispatch.primitive import primitive, view
 from tenon.dispatch.samples import Sample, data
-from tenon.ops.rules import like_first
+from tenon.ops.layout_rules import like_first
 
 LayoutAndOffset = tuple[Layout, int]
 
@@ -49,7 +49,7 @@ def _with_nominal_strides(
 
 @_with_nominal_strides
 def _reshape_rule(x: Layout, shape: Shape) -> LayoutAndOffset | None:
-    layout = reshaped(x, shape)
+    layout = try_reshape(x, shape)
     return None if layout is None else (layout, 0)
 
 
@@ -59,12 +59,14 @@ def _reshape(x: Array, shape: Shape) -> Array:
 
 
 _reshape.gradient(lambda grad, call: _reshape(grad, call.inputs[0].shape))
-_reshape.inverted_by(lambda parent, value, shape: _reshape(value, parent.shape))
+_reshape.set_inverse(lambda parent, value, shape: _reshape(value, parent.shape))
 
 
 @_with_nominal_strides
 def _permute_rule(x: Layout, dims: Shape) -> LayoutAndOffset:
-    return strided(x.dtype, tuple(x.shape[d] for d in dims), tuple(x.strides[d] for d in dims)), 0
+    return strided_layout(
+        x.dtype, tuple(x.shape[d] for d in dims), tuple(x.strides[d] for d in dims)
+    ), 0
 
 
 @view(_permute_rule, samples=[Sample(data(2, 3, 4), (2, 0, 1))])
@@ -77,7 +79,7 @@ def unpermute(grad: Tensor, dims: Shape) -> Tensor:
     return _permute(grad, tuple(map(dims.index, range(len(dims)))))
 
 
-_permute.inverted_by(lambda parent, value, dims: unpermute(value, dims))
+_permute.set_inverse(lambda parent, value, dims: unpermute(value, dims))
 
 
 @_with_nominal_strides
@@ -91,7 +93,7 @@ def _expand_rule(x: Layout, shape: Shape) -> LayoutAndOffset:
             "each size must equal the new size or be 1."
         )
     strides = (step * (size != 1) for size, step in zip(x.sizes, x.strides, strict=True))
-    return strided(x.dtype, shape, (*[0] * added, *strides)), 0
+    return strided_layout(x.dtype, shape, (*[0] * added, *strides)), 0
 
 
 @view(_expand_rule, samples=[Sample(data(3, 1), (2, 3, 4))])
@@ -101,7 +103,7 @@ def _expand(x: Array, shape: Shape) -> Array:
 
 # Autograd itself sums a gradient over the dimensions along which its operand was broadcast.
 _expand.gradient(lambda grad: grad)
-_expand.inverted_by(lambda parent, value, shape: _reshape(value, parent.shape))
+_expand.set_inverse(lambda parent, value, shape: _reshape(value, parent.shape))
 
 
 @_with_nominal_strides
@@ -119,8 +121,10 @@ def _check_slice_bounds(x: Layout, dim: int, start: int, size: int, step: int) -
 
 def _slice_rule(x: Layout, dim: int, start: int, size: int, step: int) -> LayoutAndOffset:
     _check_slice_bounds(x, dim, start, size, step)
-    strides = replaced(x.strides, dim, x.strides[dim] * (hint(step) if hint(size) > 1 else 1))
-    return strided(x.dtype, replaced(x.shape, dim, size), strides), start * x.strides[dim]
+    strides = replace_axis(x.strides, dim, x.strides[dim] * (hint(step) if hint(size) > 1 else 1))
+    return strided_layout(x.dtype, replace_axis(x.shape, dim, size), strides), start * x.strides[
+        dim
+    ]
 
 
 @view(_slice_rule, samples=[Sample(data(3, 7), 1, 1, 3, 2), Sample(data(5, 2), 0, 4, 4, -1)])
@@ -147,11 +151,11 @@ def _slice_scatter(x: Array, source: Array, dim: int, start: int, step: int = 1)
 
 
 @_slice.gradient
-def _(grad: Tensor, call: Call, dim: int, start: int, step: int) -> Tensor:
+def _(grad: Tensor, call: ResolvedCall, dim: int, start: int, step: int) -> Tensor:
     return _slice_scatter(zeros_of(call.inputs[0], grad), grad, dim, start, step)
 
 
-_slice.inverted_by(
+_slice.set_inverse(
     lambda parent, value, dim, start, size, step: _slice_scatter(parent, value, dim, start, step)
 )
 _slice_scatter.gradient(
@@ -162,7 +166,7 @@ _slice_scatter.gradient(
 
 @_with_nominal_strides
 def _diagonal_rule(x: Layout) -> LayoutAndOffset:
-    return strided(x.dtype, x.shape[:-1], (*x.strides[:-2], sum(x.strides[-2:]))), 0
+    return strided_layout(x.dtype, x.shape[:-1], (*x.strides[:-2], sum(x.strides[-2:]))), 0
 
 
 @view(_diagonal_rule, samples=[Sample(data(2, 3, 3))])
@@ -178,4 +182,4 @@ def _replace_diagonal(parent: Tensor | float, value: Tensor) -> Tensor:
 
 
 _diagonal.gradient(lambda grad: _replace_diagonal(0, grad))
-_diagonal.inverted_by(_replace_diagonal)
+_diagonal.set_inverse(_replace_diagonal)

@@ -6,7 +6,7 @@ from typing import Any
 from tenon.core.conversion import tensor
 from tenon.core.dtypes import float32
 from tenon.core.tensor import Tensor
-from tenon.ops.updates import _adam_update
+from tenon.ops.optimizer_updates import _adam_update
 from tenon.optim.fused import FusedOptimizer, hyperparameter_tensor, new_accumulator
 from tenon.optim.optimizer import ParamGroup, Params
 

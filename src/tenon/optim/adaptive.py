@@ -8,7 +8,7 @@ from typing import Any
 
 from tenon.autograd import enable_grad, no_grad
 from tenon.core.conversion import tensor
-from tenon.core.dtypes import float32, widened
+from tenon.core.dtypes import compute_dtype, float32
 from tenon.core.tensor import Tensor
 from tenon.optim.fused import new_accumulator
 from tenon.optim.optimizer import Optimizer, ParamGroup, Params
@@ -30,7 +30,7 @@ class _UnfusedOptimizer(Optimizer):
             for group in self.param_groups:
                 for x in group["params"]:
                     if x.grad is not None:
-                        self._update(group, x, x.grad.to(widened(x.dtype)))
+                        self._update(group, x, x.grad.to(compute_dtype(x.dtype)))
         return loss
 
     def _update(self, group: ParamGroup, x: Tensor, grad: Tensor) -> None:

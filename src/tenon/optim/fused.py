@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tenon.autograd import enable_grad
-from tenon.core.arrays import tensor_from
-from tenon.core.dtypes import float64, widened
+from tenon.core.arrays import copy_to_tensor
+from tenon.core.dtypes import compute_dtype, float64
 from tenon.core.errors import TenonError
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
@@ -75,7 +75,7 @@ def hyperparameter_tensor(get_values: Callable[[], Sequence[float]]) -> Tensor:
         numbers = [float(value) for value in get_values()]
         for index, number in overrides.items():
             numbers[index] = number
-        return tensor_from(np.array(numbers), float64)
+        return copy_to_tensor(np.array(numbers), float64)
 
     if not current.tracer:
         return fetch()
@@ -87,9 +87,9 @@ def hyperparameter_tensor(get_values: Callable[[], Sequence[float]]) -> Tensor:
                 overrides[index] = float(old)
 
     current.tracer.on_return.append(find_overrides)
-    return current.tracer.fetched(fetch, "settings")
+    return current.tracer.add_fetched_input(fetch, "settings")
 
 
 def new_accumulator(x: Tensor) -> Tensor:
     """Zeros like `x`, in at least float32, since a half type would round small increments away."""
-    return zeros_like(x, dtype=widened(x.dtype))
+    return zeros_like(x, dtype=compute_dtype(x.dtype))

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
-from tenon.core.dtypes import HALVES
+from tenon.core.dtypes import HALF_DTYPES
 from tenon.core.errors import ArgumentError, ShapeError, TraceError
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
@@ -201,7 +201,7 @@ class Optimizer:
                     f"{value.shape}, not {x.shape}. Build the optimizer on the same model."
                 )
             return copy.deepcopy(value)
-        uses_parameter_dtype = value.is_floating_point() and x.dtype not in HALVES
+        uses_parameter_dtype = value.is_floating_point() and x.dtype not in HALF_DTYPES
         dtype = x.dtype if uses_parameter_dtype else value.dtype
         return empty_like(x, dtype=dtype).copy_(value.detach())
 

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from tenon.core.tensor import Tensor
-from tenon.ops.updates import _sgd_update
+from tenon.ops.optimizer_updates import _sgd_update
 from tenon.optim.fused import FusedOptimizer, hyperparameter_tensor, new_accumulator
 from tenon.optim.optimizer import ParamGroup, Params
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tenon.core.arrays import array_of
+from tenon.core.arrays import as_numpy
 from tenon.graph.ir import Graph, Node, Value
 from tenon.passes.rewriter import Rewriter, rewrite
 
@@ -21,7 +21,7 @@ def eliminate_common_subexpressions(graph: Graph) -> Graph:
     def merge_literals(rewriter: Rewriter) -> None:
         for value, x in graph.constants.items():
             if value.is_literal and x.numel() <= _MAX_LITERAL_SIZE:
-                key = value.type, array_of(x).tobytes()
+                key = value.type, as_numpy(x).tobytes()
                 (first,) = first_outputs.setdefault(key, (value,))
                 if first is not value:
                     rewriter.replace_uses(value, first)

@@ -5,4 +5,4 @@ from tenon.graph.ir import Graph
 
 def eliminate_dead_code(graph: Graph) -> Graph:
     """Drop the nodes and constants that no output or update depends on."""
-    return graph.pruned()
+    return graph.prune()

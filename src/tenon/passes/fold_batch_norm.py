@@ -1,6 +1,6 @@
 """Folds an inference batch norm into the weights of the layer before it."""
 
-from tenon.core.dtypes import HALVES
+from tenon.core.dtypes import HALF_DTYPES
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Node, Value
 from tenon.passes.rewriter import Rewriter, rewrite
@@ -26,9 +26,9 @@ def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
     x, weight, *bias = layer.inputs
     _, mean, variance, gamma, beta = node.inputs
     dtype = weight.dtype
-    if dtype in HALVES:
+    if dtype in HALF_DTYPES:
         weight, *bias = (_skip_cast(rewriter, value) for value in (weight, *bias))
-        if weight.dtype in HALVES:
+        if weight.dtype in HALF_DTYPES:
             return False
 
     def compute_scale(gamma: Tensor, variance: Tensor) -> Tensor:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from tenon.core.arrays import array_of
+from tenon.core.arrays import as_numpy
 from tenon.core.dtypes import bool_, float32, float64
 from tenon.core.shapes import Shape
-from tenon.core.symbols import same
+from tenon.core.symbols import statically_equal
 from tenon.graph.ir import Graph, Node, Value
 from tenon.ops.creation import full
 from tenon.ops.fusions import attention_order
@@ -61,9 +61,9 @@ def _fuse(rewriter: Rewriter, node: Node, is_graph_result: bool) -> object:
     softmax = softmax or rewriter.single_use_producer(weights, "softmax")
     if not softmax or softmax.attributes["dim"] != len(weights.shape) - 1:
         return False
-    if not all(same(x.shape[:-2], y.shape[:-2]) for x in node.inputs):
+    if not all(statically_equal(x.shape[:-2], y.shape[:-2]) for x in node.inputs):
         return False
-    if query_mask and not same(weights.shape, node.inputs[0].shape):
+    if query_mask and not statically_equal(weights.shape, node.inputs[0].shape):
         return False
     scores = _skip_batch_reshape(rewriter, softmax.inputs[0])
     match = _match_scores(rewriter, scores)
@@ -83,7 +83,7 @@ def _fuse(rewriter: Rewriter, node: Node, is_graph_result: bool) -> object:
     keeps_order = is_graph_result or len(order) != len(y.order)
     final = y if keeps_order else replace(y, order=order)
     result = Value(f"{y.name}.heads", y.dtype, (*batch, *y.shape[-2:]), order)
-    needs_reshape = not same(result.shape, y.shape)
+    needs_reshape = not statically_equal(result.shape, y.shape)
     result = rewriter.emit(
         "attention",
         inputs,
@@ -105,7 +105,7 @@ def _fuse(rewriter: Rewriter, node: Node, is_graph_result: bool) -> object:
 def _skip_batch_reshape(rewriter: Rewriter, value: Value) -> Value:
     """The input of a reshape that changes only the batch dimensions of `value`, or else `value`."""
     reshape = rewriter.single_use_producer(value, "reshape")
-    if reshape and same(reshape.inputs[0].shape[-2:], value.shape[-2:]):
+    if reshape and statically_equal(reshape.inputs[0].shape[-2:], value.shape[-2:]):
         return reshape.inputs[0]
     return value
 
@@ -115,7 +115,7 @@ def _reshape_batch(rewriter: Rewriter, x: Value, batch: Shape, name: str) -> Val
     shape = (*batch, *x.shape[-2:])
     reshape = rewriter.producer(x, "reshape")
     for candidate in (x, *(reshape.inputs if reshape else ())):
-        if same(candidate.shape, shape):
+        if statically_equal(candidate.shape, shape):
             return candidate
     reshaped = Value(name, x.dtype, shape, tuple(range(len(shape))))
     return rewriter.emit("reshape", [x], reshaped, shape=shape)
@@ -124,7 +124,7 @@ def _reshape_batch(rewriter: Rewriter, x: Value, batch: Shape, name: str) -> Val
 def _skip_copy(rewriter: Rewriter, x: Value) -> Value:
     copy = rewriter.producer(x, "copy")
     source = copy.inputs[0] if copy else x
-    return source if source.dtype is x.dtype and same(source.shape, x.shape) else x
+    return source if source.dtype is x.dtype and statically_equal(source.shape, x.shape) else x
 
 
 def _split_query_mask(rewriter: Rewriter, weights: Value) -> tuple[Value, Value | None]:
@@ -134,11 +134,15 @@ def _split_query_mask(rewriter: Rewriter, weights: Value) -> tuple[Value, Value 
         return weights, None
     for rest, factor in (mul.inputs, mul.inputs[::-1]):
         if factor.is_literal:
-            is_binary = set(array_of(rewriter.constants[factor]).flat) <= {0, 1}
+            is_binary = set(as_numpy(rewriter.constants[factor]).flat) <= {0, 1}
         else:
             cast = rewriter.producer(factor, "copy")
             is_binary = cast is not None and cast.inputs[0].dtype is bool_
-        if is_binary and same(factor.shape[-1:], (1,)) and same(rest.shape, weights.shape):
+        if (
+            is_binary
+            and statically_equal(factor.shape[-1:], (1,))
+            and statically_equal(rest.shape, weights.shape)
+        ):
             return rest, factor
     return weights, None
 
@@ -150,7 +154,7 @@ def _match_nan_safe_softmax(rewriter: Rewriter, weights: Value) -> Node | None:
         return None
     condition, _, p = where.inputs
     is_nan = rewriter.single_use_producer(condition, "ne")
-    if not is_nan or is_nan.inputs != (p, p) or not same(p.shape, weights.shape):
+    if not is_nan or is_nan.inputs != (p, p) or not statically_equal(p.shape, weights.shape):
         return None
     return rewriter.producer(p, "softmax") if rewriter.use_count(p) == 3 else None
 
@@ -176,7 +180,7 @@ def _split_scale(rewriter: Rewriter, value: Value) -> tuple[Value, float]:
     is_mul = node.op.name == "mul"
     for x, other in (node.inputs, node.inputs[::-1]) if is_mul else (node.inputs,):
         factor = get_scalar_literal(rewriter, other)
-        if factor and math.isfinite(factor) and same(x.shape, value.shape):
+        if factor and math.isfinite(factor) and statically_equal(x.shape, value.shape):
             x, scale = _split_scale(rewriter, x)
             return x, scale * factor if is_mul else scale / factor
     return value, 1.0
@@ -190,8 +194,8 @@ def _match_scores(rewriter: Rewriter, scores: Value) -> _ScoresMatch | None:
         matmul = rewriter.single_use_producer(raw_scores, "matmul")
         if (
             not matmul
-            or not same(masking.unmasked.shape, scores.shape)
-            or not all(same(x.shape[:-2], raw_scores.shape[:-2]) for x in matmul.inputs)
+            or not statically_equal(masking.unmasked.shape, scores.shape)
+            or not all(statically_equal(x.shape[:-2], raw_scores.shape[:-2]) for x in matmul.inputs)
         ):
             continue
         queries, query_scale = _split_scale(rewriter, matmul.inputs[0])

@@ -1,8 +1,8 @@
 """Fuses a training batch norm with the residual and the activation after it."""
 
 from tenon.core.dtypes import float32, float64
-from tenon.core.symbols import same
-from tenon.graph.ir import Graph, Node, Value, primitive_named
+from tenon.core.symbols import statically_equal
+from tenon.graph.ir import Graph, Node, Value, find_primitive
 from tenon.ops.fusions import _fused_batch_norm_backward, _fused_batch_norm_training
 from tenon.passes.rewriter import Rewriter, rewrite
 
@@ -50,7 +50,7 @@ def fuse_batch_norm(graph: Graph) -> Graph:
 
 
 def _have_same_type(a: Value, b: Value) -> bool:
-    return a.dtype is b.dtype and same(a.shape, b.shape)
+    return a.dtype is b.dtype and statically_equal(a.shape, b.shape)
 
 
 def _match_batch_norm(
@@ -75,7 +75,7 @@ def _match_batch_norm(
 def _make_fused(
     norm: Node, activation: Node, inputs: tuple[Value, ...], outputs: tuple[Value, ...]
 ) -> Node:
-    op = primitive_named(f"fused_{norm.op.name}")
+    op = find_primitive(f"fused_{norm.op.name}")
     assert op
     attributes = {
         **norm.attributes,

@@ -3,7 +3,7 @@
 from functools import partial
 
 from tenon.core.dtypes import float32
-from tenon.core.symbols import same
+from tenon.core.symbols import statically_equal
 from tenon.graph.ir import Graph, Node, is_symbolic
 from tenon.ops.creation import zeros
 from tenon.passes.rewriter import Rewriter, rewrite
@@ -75,7 +75,7 @@ def _is_ungrouped(layer: Node) -> bool:
     symmetric_size = tuple(
         (size + 2 * padding - kernel) // stride + 1 for size, padding, kernel, stride in axes
     )
-    return attributes["groups"] == 1 and same(symmetric_size, layer.output.shape[2:])
+    return attributes["groups"] == 1 and statically_equal(symmetric_size, layer.output.shape[2:])
 
 
 def _has_narrow_groups(layer: Node) -> bool:

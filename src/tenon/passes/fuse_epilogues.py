@@ -4,8 +4,8 @@ import dataclasses
 import math
 from typing import Any
 
-from tenon.core.symbols import same
-from tenon.dispatch.op import TABLE
+from tenon.core.symbols import statically_equal
+from tenon.dispatch.op import OP_TABLE
 from tenon.dispatch.primitive import Primitive
 from tenon.graph.ir import Graph, Node, Value, is_symbolic
 from tenon.ops.creation import zeros
@@ -14,7 +14,7 @@ from tenon.passes.rewriter import Rewriter, rewrite
 # The op that adds an epilogue to a layer, by the layer's name. A fused op is its own entry.
 _FUSED_OPS: dict[str, Primitive[Any]] = {
     layer.name: op
-    for op in TABLE.values()
+    for op in OP_TABLE.values()
     if isinstance(op, Primitive) and op.epilogue_of
     for layer in (op, op.epilogue_of)
 }
@@ -77,7 +77,7 @@ def _match_fusible_layer(rewriter: Rewriter, value: Value) -> Node | None:
     layer = rewriter.single_use_producer(value, *_FUSED_OPS)
     if reshape := rewriter.single_use_producer(value, "reshape"):
         layer = rewriter.single_use_producer(reshape.inputs[0], "linear", "fused_linear")
-        if layer and not same(layer.output.shape[-1:], value.shape[-1:]):
+        if layer and not statically_equal(layer.output.shape[-1:], value.shape[-1:]):
             return None
     if not layer or layer.attributes.get("activation", "none") != "none":
         return None
@@ -87,7 +87,7 @@ def _match_fusible_layer(rewriter: Rewriter, value: Value) -> Node | None:
 def _fuse_add(rewriter: Rewriter, x: Value, addend: Value, y: Value) -> object:
     """Fuse `y = x + addend` into the layer that produces `x`, as its bias or its residual."""
     layer = _match_fusible_layer(rewriter, x)
-    if not layer or addend.dtype is not y.dtype or not same(x.shape, y.shape):
+    if not layer or addend.dtype is not y.dtype or not statically_equal(x.shape, y.shape):
         return False
     has_bias, has_residual = len(layer.inputs) > 2, len(layer.inputs) > 3
     if has_residual:
@@ -95,12 +95,12 @@ def _fuse_add(rewriter: Rewriter, x: Value, addend: Value, y: Value) -> object:
     channels = layer.inputs[1].shape[0]
     bias_shape = (channels, *[1] * (len(layer.output.shape) - 2))
     bias_shape = (*[1] * (len(addend.shape) - len(bias_shape)), *bias_shape)
-    if not has_bias and same(addend.shape, bias_shape):
+    if not has_bias and statically_equal(addend.shape, bias_shape):
         bias = rewriter.emit_traced(f"{y.name}.bias", lambda b: b.flatten(), addend)
         return _emit(rewriter, layer, (*layer.inputs, bias), y)
-    if not same(addend.shape, y.shape):
+    if not statically_equal(addend.shape, y.shape):
         return False
-    if not same(addend.shape, layer.output.shape):
+    if not statically_equal(addend.shape, layer.output.shape):
         residual = dataclasses.replace(layer.output, name=f"{y.name}.residual")
         addend = rewriter.emit("reshape", [addend], residual, shape=residual.shape)
     return _emit(rewriter, layer, (*_ensure_bias(rewriter, layer.inputs, y), addend), y)
@@ -123,7 +123,7 @@ def _emit(
     op = _FUSED_OPS[layer.op.name].name
     attributes = {"activation": "none", "threshold": 0.0, **layer.attributes, **epilogue}
     inputs = _ensure_bias(rewriter, inputs, y)
-    if same(y.shape, layer.output.shape):
+    if statically_equal(y.shape, layer.output.shape):
         return rewriter.emit(op, inputs, y, **attributes)
     flat_output = dataclasses.replace(layer.output, name=f"{y.name}.rows")
     rewriter.emit(op, inputs, flat_output, **attributes)

@@ -3,7 +3,7 @@
 import math
 
 from tenon.core.dtypes import float32, float64
-from tenon.core.symbols import same
+from tenon.core.symbols import statically_equal
 from tenon.graph.ir import Graph, Node, Value
 from tenon.passes.polynomials import (
     Polynomial,
@@ -46,7 +46,7 @@ def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
         return False
     for x, gate in (longest_term, longest_term[::-1]):
         function = rewriter.single_use_producer(gate, "erf", "erfc", "tanh")
-        if not function or x.dtype is not y.dtype or not same(x.shape, y.shape):
+        if not function or x.dtype is not y.dtype or not statically_equal(x.shape, y.shape):
             continue
         expected_argument, expected_output = _gelu_polynomials(function.op.name, x, gate)
         if not polynomials_match(output, expected_output, y):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tenon.core.dtypes import float32, float64
-from tenon.core.symbols import same
+from tenon.core.symbols import statically_equal
 from tenon.graph.ir import Graph, Node, Value, is_symbolic
 from tenon.ops.creation import full
 from tenon.passes.polynomials import expand_node, expand_value, get_scalar_literal, monomial
@@ -55,7 +55,7 @@ def _match_mean(rewriter: Rewriter, mean: Value) -> Value | None:
         return None
     (x,) = node.inputs
     is_along_last = tuple(node.attributes["dims"]) == (len(x.shape) - 1,)
-    return x if is_along_last and same(mean.shape, (*x.shape[:-1], 1)) else None
+    return x if is_along_last and statically_equal(mean.shape, (*x.shape[:-1], 1)) else None
 
 
 def _match_rsqrt(rewriter: Rewriter, value: Value) -> Value | None:
@@ -101,7 +101,7 @@ def _match_variance(rewriter: Rewriter, variance: Value) -> _VarianceMatch | Non
 def _fuse_normalization(rewriter: Rewriter, centred: Value, variance: Value, y: Value) -> object:
     """Fuse `y = centred / sqrt(variance)` into a layer norm with a neutral weight and bias."""
     match = _match_variance(rewriter, variance)
-    if not match or match.centred is not centred or not same(centred.shape, y.shape):
+    if not match or match.centred is not centred or not statically_equal(centred.shape, y.shape):
         return False
     return _emit(rewriter, match.x, None, None, match.eps, y)
 
@@ -109,7 +109,7 @@ def _fuse_normalization(rewriter: Rewriter, centred: Value, variance: Value, y: 
 def _fuse_affine(rewriter: Rewriter, op: str, value: Value, vector: Value, y: Value) -> object:
     """Make `vector` the weight or the bias of the layer norm that produces `value`."""
     norm = rewriter.single_use_producer(value, "layer_norm")
-    if not norm or not same(value.shape, y.shape) or not _is_feature_vector(vector, y):
+    if not norm or not statically_equal(value.shape, y.shape) or not _is_feature_vector(vector, y):
         return False
     x, weight, bias = norm.inputs
 
@@ -140,7 +140,7 @@ def _fuse_tensorflow_form(rewriter: Rewriter, node: Node) -> object:
             continue
         expected = {(bias,): 1, monomial(match.x, scale): 1, monomial(match.mean, scale): -1}
         are_vectors = _is_feature_vector(weight, y) and _is_feature_vector(bias, y)
-        if terms == expected and are_vectors and same(match.x.shape, y.shape):
+        if terms == expected and are_vectors and statically_equal(match.x.shape, y.shape):
             return _emit(rewriter, match.x, weight, bias, match.eps, y)
     return False
 
@@ -148,7 +148,7 @@ def _fuse_tensorflow_form(rewriter: Rewriter, node: Node) -> object:
 def _is_feature_vector(value: Value, y: Value) -> bool:
     """Whether `value` has one element for each index of the last dimension of `y`."""
     expected_shape = (*[1] * (len(value.shape) - 1), y.shape[-1])
-    return value.dtype is y.dtype and same(value.shape, expected_shape)
+    return value.dtype is y.dtype and statically_equal(value.shape, expected_shape)
 
 
 def _emit(

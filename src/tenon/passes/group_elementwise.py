@@ -1,7 +1,7 @@
 """Fuses chains of elementwise ops."""
 
 from tenon.core.dtypes import DType, bool_, float32, float64
-from tenon.core.symbols import same
+from tenon.core.symbols import statically_equal
 from tenon.graph.ir import Graph, Node, Value
 from tenon.ops.fusions import OPERANDS_PER_STEP, step_parameter
 from tenon.passes.rewriter import Rewriter, rewrite
@@ -58,7 +58,7 @@ def _can_join(node: Node, group: list[Node], constants: set[Value]) -> bool:
     return (
         len(group) < _MAX_GROUP_SIZE
         and _group_dtype(node) is _group_dtype(last)
-        and same(node.output.shape, last.output.shape)
+        and statically_equal(node.output.shape, last.output.shape)
         and (node.output in constants) == (last.output in constants)
     )
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from tenon.graph.ir import Graph, Node, Value
-from tenon.ops.joining import cat
+from tenon.ops.concat_split import cat
 from tenon.passes.rewriter import Rewriter, rewrite
 
 

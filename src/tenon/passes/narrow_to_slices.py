@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tenon.core.shapes import Shape
-from tenon.core.symbols import same
+from tenon.core.symbols import statically_equal
 from tenon.graph.ir import Graph, Node, Value
 from tenon.passes.rewriter import Rewriter, rewrite
 
@@ -59,7 +59,7 @@ class _Slice(NamedTuple):
     inner: Shape = ()
 
     def equals(self, other: _Slice) -> bool:
-        return same(self._key(), other._key())
+        return statically_equal(self._key(), other._key())
 
     def _key(self) -> tuple[Any, ...]:
         return self.dim, self.length, self.attributes, math.prod(self.outer), math.prod(self.inner)
@@ -91,7 +91,9 @@ class _Slice(NamedTuple):
             range(len(leading), -1, -1), range(len(trailing) + 1), range(len(x.shape))
         ):
             sizes_around_dim = math.prod(x.shape[:dim]), math.prod(x.shape[dim + 1 :])
-            if same(sizes_around_dim, (math.prod(leading[:first]), math.prod(trailing[last:]))):
+            if statically_equal(
+                sizes_around_dim, (math.prod(leading[:first]), math.prod(trailing[last:]))
+            ):
                 return self._replace(dim=dim, outer=leading[first:], inner=trailing[:last])
         return None
 
@@ -155,9 +157,9 @@ def _move_above_elementwise(node: Node, output_slice: _Slice) -> _InputSlices:
     for index, x in enumerate(node.inputs):
         if len(x.shape) < from_end:
             continue
-        if same(x.shape[-from_end], output_size):
+        if statically_equal(x.shape[-from_end], output_size):
             input_slices[index] = output_slice._replace(dim=len(x.shape) - from_end)
-        elif not same(x.shape[-from_end], 1):
+        elif not statically_equal(x.shape[-from_end], 1):
             return {}
     return input_slices
 

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from tenon.autograd.modes import no_grad
+from tenon.autograd.grad_mode import no_grad
 from tenon.core.tensor import Tensor
-from tenon.dispatch.flags import changed_flags
-from tenon.graph.ir import Control, Graph, Node, Value, is_symbolic, primitive_named
-from tenon.graph.tracing.dataflow import traced_by
+from tenon.dispatch.flags import override_flags
+from tenon.graph.ir import ControlFlowOp, Graph, Node, Value, find_primitive, is_symbolic
+from tenon.graph.tracing.dataflow import use_tracer
 from tenon.graph.tracing.tracer import Tracer
 
 Key = TypeVar("Key")
@@ -60,7 +60,7 @@ class Rewriter:
 
     def emit(self, op: str, inputs: Sequence[Value], output: Value, **attributes: Any) -> Value:
         """Append a node of the op with this name."""
-        primitive = primitive_named(op)
+        primitive = find_primitive(op)
         assert primitive
         return self.add(Node(primitive, tuple(inputs), (output,), attributes))
 
@@ -68,7 +68,7 @@ class Rewriter:
         """Trace `function` on values with static shapes, and append its nodes."""
         assert not is_symbolic(value.shape for value in inputs)
         tracer = Tracer(prefix=f"{name}/")
-        with traced_by(tracer), no_grad(), changed_flags(autocast=None):
+        with use_tracer(tracer), no_grad(), override_flags(autocast=None):
             result = tracer.read(function(*map(tracer.placeholder, inputs)))
         self.constants |= tracer.literals
         self._constant_values.update(tracer.literals)
@@ -101,7 +101,7 @@ def rewrite(
         prepare(rewriter)
     for node in graph.nodes:
         node = node.replace_inputs(rewriter.replacements)
-        if isinstance(node.op, Control) or not rewrite_node(rewriter, node):
+        if isinstance(node.op, ControlFlowOp) or not rewrite_node(rewriter, node):
             rewriter.add(node)
     result = graph.replace(
         constants=rewriter.constants,
@@ -112,4 +112,4 @@ def rewrite(
     # Nodes that were dead before this pass stay. Only `eliminate_dead_code` drops those.
     used = {*graph.results, *(value for node in graph.nodes for value in node.inputs)}
     already_dead = [node.output for node in graph.nodes if used.isdisjoint(node.outputs)]
-    return result.pruned(kept=already_dead)
+    return result.prune(kept=already_dead)

@@ -1,6 +1,6 @@
 """Removes redundant copies and views."""
 
-from tenon.core.symbols import same
+from tenon.core.symbols import statically_equal
 from tenon.graph.ir import Graph, Node
 from tenon.passes.rewriter import Rewriter, rewrite
 
@@ -26,7 +26,7 @@ def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
             return _simplify_reshape(rewriter, node)
         case "expand":
             x, y = node.inputs[0], node.output
-            return same(x.shape, y.shape) and rewriter.replace_uses(y, x)
+            return statically_equal(x.shape, y.shape) and rewriter.replace_uses(y, x)
     return False
 
 
@@ -56,6 +56,6 @@ def _simplify_reshape(rewriter: Rewriter, node: Node) -> object:
             return rewriter.emit("reshape", [source], y, **node.attributes)
     if first := rewriter.producer(x, "reshape"):
         x = first.inputs[0]
-        if not same(x.shape, y.shape):
+        if not statically_equal(x.shape, y.shape):
             return rewriter.emit("reshape", [x], y, **node.attributes)
-    return same(x.shape, y.shape) and rewriter.replace_uses(y, x)
+    return statically_equal(x.shape, y.shape) and rewriter.replace_uses(y, x)

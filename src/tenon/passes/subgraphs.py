@@ -21,7 +21,7 @@ def apply_recursively(run_pass: Callable[[Graph], Graph], graph: Graph) -> Graph
             subgraphs = [outer.run_on_subgraph(run_pass, subgraph) for subgraph in node.graphs]
             node = control_node(node.op, node.operands, node.outputs, subgraphs)
         outer.add(node)
-    return run_pass(graph.replace(constants=outer.constants, nodes=outer.nodes).pruned())
+    return run_pass(graph.replace(constants=outer.constants, nodes=outer.nodes).prune())
 
 
 class _OuterGraph:
@@ -49,7 +49,7 @@ class _OuterGraph:
             constants=constants,
             nodes=[*constant_nodes, *subgraph.nodes],
         )
-        result = apply_recursively(run_pass, standalone.pruned())
+        result = apply_recursively(run_pass, standalone.prune())
         self.constants.update(result.constants)
         self._constant_values.update(result.constants)
         inner_nodes = []

@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from tenon.core.arrays import array_of, fill
+from tenon.core.arrays import as_numpy, fill_from_array
 from tenon.core.errors import ArgumentError
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call
-from tenon.dispatch.flags import changed_flags
-from tenon.dispatch.launch import Outcome, intercepting
+from tenon.dispatch.call import ResolvedCall
+from tenon.dispatch.flags import override_flags
+from tenon.dispatch.launch import KernelOutcome, with_interceptor
 
 
 def backend(
@@ -19,7 +19,7 @@ def backend(
     if name not in ("onednn", "native", "reference"):
         raise ArgumentError(f"there is no backend {name!r}. Use 'onednn', 'native' or 'reference'.")
     onednn = name == "onednn"
-    return changed_flags(use_onednn=onednn, ignore_cost=onednn, reference=name == "reference")
+    return override_flags(use_onednn=onednn, ignore_cost=onednn, reference=name == "reference")
 
 
 class _KernelOverride:
@@ -33,17 +33,17 @@ class _KernelOverride:
 
     def __call__(
         self,
-        call: Call,
+        call: ResolvedCall,
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
-        proceed: Callable[[], Outcome],
-    ) -> Outcome:
+        proceed: Callable[[], KernelOutcome],
+    ) -> KernelOutcome:
         if call.name != self.op or not call.kernel:
             return proceed()
-        results = self.kernel(*(array_of(x).copy() for x in inputs), **call.attributes)
+        results = self.kernel(*(as_numpy(x).copy() for x in inputs), **call.attributes)
         for x, array in zip(outputs, results if len(outputs) > 1 else [results], strict=True):
-            fill(x, array)
-        return Outcome(call.backend, call.reason)
+            fill_from_array(x, array)
+        return KernelOutcome(call.backend, call.reason)
 
 
 def override_kernel(op: str, kernel: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
@@ -52,4 +52,4 @@ def override_kernel(op: str, kernel: Callable[..., Any]) -> contextlib.AbstractC
     `op` is the name that a profile shows. `kernel` takes the inputs as NumPy arrays and the
     attributes by keyword, and returns the output.
     """
-    return intercepting(_KernelOverride(op, kernel))
+    return with_interceptor(_KernelOverride(op, kernel))

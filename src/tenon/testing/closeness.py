@@ -8,7 +8,7 @@ from tenon.core import dtypes
 from tenon.core.conversion import asarray
 from tenon.core.errors import MismatchError
 from tenon.core.tensor import Tensor
-from tenon.dispatch.primitive import exact_values
+from tenon.dispatch.primitive import to_reference_array
 
 # PyTorch's default tolerances, as (rtol, atol).
 _TOLERANCES = {
@@ -37,8 +37,8 @@ def assert_close(
     default_rtol, default_atol = _TOLERANCES.get(actual.dtype, (0, 0))
     rtol = default_rtol if rtol is None else rtol
     atol = default_atol if atol is None else atol
-    actual_values = exact_values(actual)
-    expected_values = exact_values(expected)
+    actual_values = to_reference_array(actual)
+    expected_values = to_reference_array(expected)
     if rtol or atol or equal_nan:
         is_close = np.isclose(actual_values, expected_values, rtol, atol, equal_nan)
     else:

@@ -94,12 +94,12 @@ Kernel prepare_argsort(const Signature& s) {
   const StridedIterator rows(axes);
   const auto read = visit(x.dtype, []<class T>() { return &read_entries<T>; });
   const uint64_t order_mask = s.flag("descending") ? ~uint64_t{0} : 0;
-  const int64_t grain = ceil_div(kGrain / 8, length);
+  const int64_t grain = ceil_div(kGrainSize / 8, length);
 
   Kernel kernel;
   const auto buffers =
       kernel.scratch.reserve<SortEntry>(2 * length, worker_count(s.threads, rows.size(), grain));
-  kernel.run = [=, threads = s.threads](const Arguments& a) {
+  kernel.run = [=, threads = s.threads](const KernelArgs& a) {
     parallel_for(threads, rows.size(), grain, [&](int64_t begin, int64_t end, int worker) {
       const std::span entries(buffers(a, worker), length),
           buffer(buffers(a, worker) + length, length);
@@ -125,7 +125,7 @@ void check_argsort(const Signature& s) {
 
 void add_kernels(Registry& registry) { registry.add("argsort", prepare_argsort, check_argsort); }
 
-const KernelFile file(Backend::native, add_kernels);
+const KernelRegistration file(Backend::native, add_kernels);
 
 }  // namespace
 }  // namespace tenon

@@ -88,7 +88,7 @@ class IndexingPlan {
 };
 
 template <class T>
-void gather_range(const IndexingPlan& plan, const Arguments& a, int64_t begin, int64_t end) {
+void gather_range(const IndexingPlan& plan, const KernelArgs& a, int64_t begin, int64_t end) {
   const StridedIterator::Offsets steps = plan.iterator.inner().strides;
   const bool slices = plan.moves_slices();
   plan.iterator.for_each_run(
@@ -110,9 +110,9 @@ void gather_range(const IndexingPlan& plan, const Arguments& a, int64_t begin, i
 Kernel prepare_gather(const Signature& s) {
   const IndexingPlan plan(s, s.inputs[0], s.outputs[0]);
   const auto range = visit(s.inputs[0].dtype, []<class T>() { return &gather_range<T>; });
-  return {.run = [=](const Arguments& a) {
+  return {.run = [=](const KernelArgs& a) {
     plan.check(a.input<int64_t>(1));
-    parallel_for(plan.threads, plan.iterator.size(), kGrain,
+    parallel_for(plan.threads, plan.iterator.size(), kGrainSize,
                  [&](int64_t begin, int64_t end, int) { range(plan, a, begin, end); });
   }};
 }
@@ -124,7 +124,7 @@ struct ScatterTask {
 };
 
 template <class T, bool kAccumulate>
-void run_scatter_task(const IndexingPlan& plan, const Arguments& a, ScatterTask task) {
+void run_scatter_task(const IndexingPlan& plan, const KernelArgs& a, ScatterTask task) {
   const StridedIterator::Offsets steps = plan.iterator.inner().strides;
   const bool slices = plan.moves_slices();
   const auto write = [](T& target, T value) {
@@ -165,17 +165,17 @@ Kernel prepare_typed_scatter(const Signature& s) {
   constexpr int64_t kOwnedSliceBytes = 128;
   const bool by_owner = outer_size < s.threads && plan.moves_slices() &&
                         plan.iterator.inner().size * item_size(source.dtype) >= kOwnedSliceBytes;
-  const int owners = by_owner ? worker_count(s.threads, total, kGrain) : 1;
-  const Kernel copy = copy_kernel(s.inputs[0], s.outputs[0], s.threads);
-  return {.run = [=](const Arguments& a) {
+  const int owners = by_owner ? worker_count(s.threads, total, kGrainSize) : 1;
+  const Kernel copy = make_copy_kernel(s.inputs[0], s.outputs[0], s.threads);
+  return {.run = [=](const KernelArgs& a) {
     plan.check(a.input<int64_t>(1));
-    if (a.input(0) != a.output()) run_on(copy, a.input(0), a.output());
+    if (a.input(0) != a.output()) run_unary_kernel(copy, a.input(0), a.output());
     if (owners > 1) {
       return parallel(plan.threads, [&](int owner) {
         if (owner < owners) scatter(plan, a, {0, total, owner, owners});
       });
     }
-    parallel_for(plan.threads, outer_size, ceil_div(kGrain, inner_size),
+    parallel_for(plan.threads, outer_size, ceil_div(kGrainSize, inner_size),
                  [&](int64_t begin, int64_t end, int) {
                    scatter(plan, a, {begin * inner_size, end * inner_size, 0, 1});
                  });
@@ -188,7 +188,7 @@ Kernel prepare_scatter(const Signature& s) {
     const bool is_half = layout.dtype == DType::f16 || layout.dtype == DType::bf16;
     return is_half && s.flag("accumulate") ? Layout::row_major(DType::f32, layout.shape) : layout;
   };
-  return staged(s, with_layouts(s, accumulation_layout), prepare_typed_scatter);
+  return with_staging(s, with_layouts(s, accumulation_layout), prepare_typed_scatter);
 }
 
 void check_indexing(const Signature& s) {
@@ -218,7 +218,7 @@ void add_kernels(Registry& registry) {
   registry.add("scatter", prepare_scatter, check_indexing);
 }
 
-const KernelFile file(Backend::native, add_kernels);
+const KernelRegistration file(Backend::native, add_kernels);
 
 }  // namespace
 }  // namespace tenon

@@ -8,10 +8,10 @@ namespace {
 
 Kernel prepare_full(const Signature& s) {
   const Layout& out = s.outputs[0];
-  const Kernel fill = copy_kernel({out.dtype}, out, s.threads);
+  const Kernel fill = make_copy_kernel({out.dtype}, out, s.threads);
   return visit(out.dtype, [&]<class T>() -> Kernel {
-    return {[=, value = s.number<T>("value")](const Arguments& a) {
-      run_on(fill, &value, a.output());
+    return {[=, value = s.number<T>("value")](const KernelArgs& a) {
+      run_unary_kernel(fill, &value, a.output());
     }};
   });
 }
@@ -23,8 +23,8 @@ Kernel arange_kernel(const Signature& s) {
   const auto step = s.number<Number>("step");
   const int64_t count = s.outputs[0].numel();
   const int64_t stride = s.outputs[0].strides[0];
-  return {[=, threads = s.threads](const Arguments& a) {
-    parallel_for(threads, count, kGrain, [&](int64_t begin, int64_t end, int) {
+  return {[=, threads = s.threads](const KernelArgs& a) {
+    parallel_for(threads, count, kGrainSize, [&](int64_t begin, int64_t end, int) {
       T* out = a.output<T>();
       for (int64_t i = begin; i < end; ++i) {
         out[i * stride] = convert<T>(start + static_cast<Number>(i) * step);
@@ -50,11 +50,11 @@ class SliceCopy {
     offset_ = start * slice.strides[dim] * item_size(slice.dtype);
     slice.shape[dim] = s.inputs[input].shape[dim];
     slice.strides[dim] *= step;
-    if (slice.numel() > 0) copy_ = copy_kernel(s.inputs[input], slice, s.threads);
+    if (slice.numel() > 0) copy_ = make_copy_kernel(s.inputs[input], slice, s.threads);
   }
 
-  void operator()(const Arguments& a) const {
-    if (copy_) run_on(copy_, a.input(input_), a.output() + offset_);
+  void operator()(const KernelArgs& a) const {
+    if (copy_) run_unary_kernel(copy_, a.input(input_), a.output() + offset_);
   }
 
  private:
@@ -70,14 +70,14 @@ Kernel prepare_concat(const Signature& s) {
     copies.emplace_back(s, input, start, 1);
     start += s.inputs[input].shape[s.integer("dim")];
   }
-  return {[copies = std::move(copies)](const Arguments& a) {
+  return {[copies = std::move(copies)](const KernelArgs& a) {
     for (const SliceCopy& copy : copies) copy(a);
   }};
 }
 
 Kernel prepare_slice_scatter(const Signature& s) {
   const SliceCopy copy_base(s, 0, 0, 1), copy_source(s, 1, s.integer("start"), s.integer("step"));
-  return {[=](const Arguments& a) {
+  return {[=](const KernelArgs& a) {
     if (a.input(0) != a.output()) copy_base(a);
     copy_source(a);
   }};
@@ -110,7 +110,7 @@ void add_kernels(Registry& registry) {
   registry.add("slice_scatter", prepare_slice_scatter, check_slice_scatter);
 }
 
-const KernelFile file(Backend::native, add_kernels);
+const KernelRegistration file(Backend::native, add_kernels);
 
 }  // namespace
 }  // namespace tenon

@@ -47,14 +47,14 @@ Kernel prepare_nonzero(const Signature& s) {
   const auto list = visit(x.dtype, []<class T>() { return &list_nonzero<T>; });
   const int64_t wanted = s.outputs[0].shape[0];
   const int64_t out_stride = s.outputs[0].strides[0];
-  const int workers = worker_count(s.threads, iterator.size(), kGrain);
+  const int workers = worker_count(s.threads, iterator.size(), kGrainSize);
 
   Kernel kernel;
   const auto counts = kernel.scratch.reserve<int64_t>(workers + 1);
-  kernel.run = [=, threads = s.threads](const Arguments& a) {
+  kernel.run = [=, threads = s.threads](const KernelArgs& a) {
     int64_t* found_before = counts(a);
     found_before[0] = 0;
-    parallel_for(threads, iterator.size(), kGrain, [&](int64_t begin, int64_t end, int worker) {
+    parallel_for(threads, iterator.size(), kGrainSize, [&](int64_t begin, int64_t end, int worker) {
       found_before[worker + 1] = count(iterator, a.input(0), begin, end);
     });
     std::partial_sum(found_before, found_before + workers + 1, found_before);
@@ -64,7 +64,7 @@ Kernel prepare_nonzero(const Signature& s) {
                                           " elements are not zero. Use a count from 0 to " + found +
                                           ".");
     }
-    parallel_for(threads, iterator.size(), kGrain, [&](int64_t begin, int64_t end, int worker) {
+    parallel_for(threads, iterator.size(), kGrainSize, [&](int64_t begin, int64_t end, int worker) {
       const int64_t first = std::min(found_before[worker], wanted);
       list(iterator, a.input(0), begin, end, a.output<int64_t>() + first * out_stride, out_stride,
            std::min(found_before[worker + 1], wanted) - first);
@@ -79,7 +79,7 @@ void check_nonzero(const Signature& s) {
 
 void add_kernels(Registry& registry) { registry.add("nonzero", prepare_nonzero, check_nonzero); }
 
-const KernelFile file(Backend::native, add_kernels);
+const KernelRegistration file(Backend::native, add_kernels);
 
 }  // namespace
 }  // namespace tenon

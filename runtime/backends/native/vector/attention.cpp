@@ -117,7 +117,7 @@ struct AttentionPlan {
 template <class T>
 class HeadWorker {
  public:
-  HeadWorker(const AttentionPlan<T>& plan, const Arguments& a, int worker, int64_t index)
+  HeadWorker(const AttentionPlan<T>& plan, const KernelArgs& a, int worker, int64_t index)
       : plan_(plan),
         query_panel_(plan.query(a, worker)),
         mask_panel_(plan.mask(a, worker)),
@@ -329,7 +329,7 @@ template <class T>
 Kernel attention_kernel(const Signature& s) {
   Kernel kernel;
   kernel.run = [plan = AttentionPlan<T>(s, kernel.scratch),
-                threads = s.threads](const Arguments& a) {
+                threads = s.threads](const KernelArgs& a) {
     parallel_for(threads, plan.tasks, plan.grain, [&](int64_t task, int64_t end, int worker) {
       while (task < end) {
         HeadWorker<T> head(plan, a, worker, task / plan.panels);
@@ -342,12 +342,13 @@ Kernel attention_kernel(const Signature& s) {
 }
 
 Kernel prepare(const Signature& s) {
-  const DType type = widened(s.outputs[0].dtype);
+  const DType type = compute_dtype(s.outputs[0].dtype);
   Signature wanted = with_layouts(
       s, [&](const Layout& x) { return x.dtype == type ? x : Layout::row_major(type, x.shape); });
   Layout& out = wanted.outputs[0];
   if (out.strides.back() != 1) out = Layout::row_major(type, out.shape);
-  return visit_floating(type, [&]<class T>() { return staged(s, wanted, attention_kernel<T>); });
+  return visit_floating(type,
+                        [&]<class T>() { return with_staging(s, wanted, attention_kernel<T>); });
 }
 
 void check_attention(const Signature& s) {
@@ -368,7 +369,7 @@ void check_attention(const Signature& s) {
 
 void add_kernels(Registry& registry) { registry.add("attention", prepare, check_attention); }
 
-const KernelFile file(kIsa, add_kernels);
+const KernelRegistration file(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

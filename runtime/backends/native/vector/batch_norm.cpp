@@ -154,7 +154,7 @@ void normalise(const ChannelLoops<T>& channels, std::array<T*, 3> table, const T
 struct Inference {
   template <class T>
   static void run(const ChannelLoops<T>& channels, const BatchNormOptions& options,
-                  const Arguments& a) {
+                  const KernelArgs& a) {
     const T* mean = a.input<T>(1);
     const T* variance = a.input<T>(2);
     const T* weight = a.input<T>(3);
@@ -169,7 +169,7 @@ struct Inference {
 struct Training {
   template <class T>
   static void run(const ChannelLoops<T>& channels, const BatchNormOptions& options,
-                  const Arguments& a) {
+                  const KernelArgs& a) {
     const T* x = a.input<T>(0);
     const T* weight = a.input<T>(1);
     const T* bias = a.input<T>(2);
@@ -202,7 +202,7 @@ struct Training {
 struct Backward {
   template <class T>
   static void run(const ChannelLoops<T>& channels, const BatchNormOptions& options,
-                  const Arguments& a) {
+                  const KernelArgs& a) {
     const OutputGradient<T> grad{a.input<T>(0), options.is_fused ? a.input<T>(5) : nullptr,
                                  T(options.threshold)};
     const T* x = a.input<T>(1);
@@ -232,15 +232,15 @@ struct Backward {
 template <class Pass>
 Kernel prepare_batch_norm(const Signature& signature) {
   const Layout& out = signature.outputs[0];
-  const Layout dense = Layout::dense(widened(out.dtype), out.shape, out.order());
+  const Layout dense = Layout::dense(compute_dtype(out.dtype), out.shape, out.order());
   const auto wanted = [&](const Layout& layout) {
     return layout.rank() > 1 ? dense : Layout::row_major(dense.dtype, layout.shape);
   };
-  return staged(signature, with_layouts(signature, wanted), [&](const Signature& s) {
+  return with_staging(signature, with_layouts(signature, wanted), [&](const Signature& s) {
     Kernel kernel;
     visit_floating(dense.dtype, [&]<class T>() {
       kernel.run = [channels = ChannelLoops<T>(dense, s.threads, kernel.scratch),
-                    options = BatchNormOptions(s)](const Arguments& a) {
+                    options = BatchNormOptions(s)](const KernelArgs& a) {
         Pass::run(channels, options, a);
       };
     });
@@ -271,7 +271,7 @@ void add_kernels(Registry& registry) {
   registry.add("fused_batch_norm_backward", prepare_batch_norm<Backward>, check_fused_batch_norm);
 }
 
-const KernelFile file(kIsa, add_kernels);
+const KernelRegistration file(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

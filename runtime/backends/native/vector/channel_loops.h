@@ -44,7 +44,7 @@ class ChannelLoops {
         padded_(round_up(width_, kLanes<T>)),
         unit_(by_planes_ ? 1 : width_),
         units_(ceil_div(size_, unit_)),
-        grain_(ceil_div(kGrain, unit_)),
+        grain_(ceil_div(kGrainSize, unit_)),
         threads_(threads),
         workers_(worker_count(threads, units_, grain_)),
         table_(scratch.reserve<T>(padded_, kMaxTableArrays)),
@@ -54,7 +54,7 @@ class ChannelLoops {
   // Builds a table from `values(channel)`, which returns an array of N. It overwrites the previous
   // table.
   template <size_t N>
-  Table<N> make_table(const Arguments& a, const auto& values) const {
+  Table<N> make_table(const KernelArgs& a, const auto& values) const {
     static_assert(N <= kMaxTableArrays);
     Table<N> table;
     for (size_t k = 0; k < N; ++k) table[k] = table_(a, k);
@@ -100,7 +100,7 @@ class ChannelLoops {
   // Reduces each channel to its sums. `statistic` has `piece`, which sums a piece of a plane,
   // `block`, which sums one vector of columns over a block of rows, and `merge`.
   template <class Statistic>
-  const PartialSums<>* reduce(const Arguments& a, const Statistic& statistic) const {
+  const PartialSums<>* reduce(const KernelArgs& a, const Statistic& statistic) const {
     parallel_for(threads_, units_, grain_, [&](int64_t begin, int64_t end, int worker) {
       PartialSums<>* channel_sums = channel_sums_(a, worker);
       std::fill_n(channel_sums, count, PartialSums<>{});

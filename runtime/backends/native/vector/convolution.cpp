@@ -77,7 +77,7 @@ void recompute_nans(const ConvolutionGeometry& g, const GemmOperands<T>& operand
 Kernel with_nan_repair(const Signature& s, Kernel kernel) {
   visit_floating(s.outputs[0].dtype, [&]<class T>() {
     kernel.run = [g = ConvolutionGeometry(s), count = s.inputs[1].numel(),
-                  convolve = std::move(kernel.run)](const Arguments& a) {
+                  convolve = std::move(kernel.run)](const KernelArgs& a) {
       convolve(a);
       if (!all_finite(a.input<T>(1), count)) recompute_nans(g, GemmOperands<T>::from_arguments(a));
     };
@@ -97,10 +97,10 @@ Kernel prepare_convolution(const Signature& s) {
 
   if (can_use_few_channels(g)) {
     weight = row_major_weight;
-    return staged(s, wanted, convolve_few_channels);
+    return with_staging(s, wanted, convolve_few_channels);
   }
-  if (can_use_panels(wanted)) return staged(s, wanted, convolve_by_panels);
-  if (has_narrow_groups(wanted)) return staged(s, wanted, convolve_by_bands);
+  if (can_use_panels(wanted)) return with_staging(s, wanted, convolve_by_panels);
+  if (has_narrow_groups(wanted)) return with_staging(s, wanted, convolve_by_bands);
   const bool depthwise = g.group_inputs == 1 && g.group_outputs == 1;
   if (depthwise) {
     wanted.inputs[0] = channels_last(wanted.inputs[0]);
@@ -111,7 +111,7 @@ Kernel prepare_convolution(const Signature& s) {
     weight = row_major_weight;
   }
   if (g.weight_gradient && depthwise) wanted.inputs[1] = channels_last(wanted.inputs[1]);
-  return staged(s, wanted, [&](const Signature& staged_signature) {
+  return with_staging(s, wanted, [&](const Signature& staged_signature) {
     const Kernel kernel =
         depthwise ? convolve_depthwise(staged_signature) : convolve_by_gemm(staged_signature);
     return g.transposed ? with_nan_repair(staged_signature, kernel) : kernel;
@@ -121,12 +121,12 @@ Kernel prepare_convolution(const Signature& s) {
 void add_kernels(Registry& registry) {
   for (const char* op : {"conv", "fused_conv", "conv_transpose", "conv_weight_gradient"}) {
     registry.add(
-        op, [](const Signature& s) { return prepare_convolution(as_forward(s)); },
+        op, [](const Signature& s) { return prepare_convolution(to_forward_convolution(s)); },
         check_convolution);
   }
 }
 
-const KernelFile file(kIsa, add_kernels);
+const KernelRegistration file(kIsa, add_kernels);
 
 }  // namespace
 

@@ -57,7 +57,7 @@ struct InputConv {
     first_patch_offset = height.start * x.spatial[1] + width.start * x.spatial[2];
   }
 
-  const float* input(const Arguments& a) const {
+  const float* input(const KernelArgs& a) const {
     return static_cast<const float*>(padded(a)) + first_patch_offset;
   }
 
@@ -111,7 +111,7 @@ class BandedConv {
   BandedConv(std::span<const Signature> layers, Scratch& scratch)
       : BandedConv(layers, layers[layers.size() / 2], scratch) {}
 
-  void operator()(const Arguments& a) const {
+  void operator()(const KernelArgs& a) const {
     // A grouped convolution on its own has the inputs x, weight, bias and residual.
     const size_t grouped_weight = first_ ? kGroupedWeight : 1;
     const auto optional = [&](size_t i) {
@@ -136,7 +136,7 @@ class BandedConv {
     const bool has_denormals =
         std::ranges::any_of(weights, [](auto& w) { return w.traits.denormal; });
     if (has_denormals) {
-      without_denormals(threads_, compute);
+      run_flushing_denormals(threads_, compute);
     } else {
       compute();
     }
@@ -144,7 +144,7 @@ class BandedConv {
 
  private:
   struct RunState {
-    const Arguments& arguments;
+    const KernelArgs& arguments;
     ConvOperands first, middle, last;
   };
 
@@ -224,7 +224,7 @@ class BandedConv {
 
   // Computes the output rows [begin, end), one band at a time, on one team of threads.
   void run_rows(const RunState& run, int64_t begin, int64_t end, int team) const {
-    const Arguments& a = run.arguments;
+    const KernelArgs& a = run.arguments;
     const int team_size = threads_ / teams_;
     for (int64_t row = begin; row < end; row += band_rows_) {
       const int64_t rows = std::min(band_rows_, end - row);
@@ -346,7 +346,7 @@ Kernel sequential_kernel(const std::array<Signature, 3>& layers) {
   const auto scratch = kernel.scratch.reserve(bytes);
   const std::array intermediates{kernel.scratch.reserve(layers[0].outputs[0].bytes()),
                                  kernel.scratch.reserve(layers[1].outputs[0].bytes())};
-  kernel.run = [=](const Arguments& a) {
+  kernel.run = [=](const KernelArgs& a) {
     const Operand values[]{a.inputs[0], {intermediates[0](a)}, {intermediates[1](a)}, a.outputs[0]};
     for (size_t i = 0; i < 3; ++i) {
       const Operand inputs[]{values[i], a.inputs[2 * i + 1], a.inputs[2 * i + 2], a.inputs.back()};
@@ -360,7 +360,7 @@ Kernel sequential_kernel(const std::array<Signature, 3>& layers) {
 
 Kernel prepare_bottleneck(const Signature& s) {
   Signature wanted = with_layouts(s, [](const Layout& x) {
-    return x.dtype == widened(x.dtype) ? x : Layout::dense(DType::f32, x.shape, x.order());
+    return x.dtype == compute_dtype(x.dtype) ? x : Layout::dense(DType::f32, x.shape, x.order());
   });
   wanted.inputs[0] = dense_input_layout(wanted.inputs[0]);
   wanted.outputs[0] = Layout::channels_last(wanted.outputs[0].dtype, s.outputs[0].shape);
@@ -368,7 +368,7 @@ Kernel prepare_bottleneck(const Signature& s) {
     wanted.inputs[bias].strides = {1};
   }
   if (s.inputs.size() > kResidual) wanted.inputs[kResidual] = wanted.outputs[0];
-  return staged(s, wanted, [](const Signature& staged_signature) {
+  return with_staging(s, wanted, [](const Signature& staged_signature) {
     const auto layers = bottleneck_layers(staged_signature);
     if (!has_narrow_groups(layers[1]) || !fits_float_sum(staged_signature.inputs[kFirstWeight]) ||
         !fits_float_sum(staged_signature.inputs[kLastWeight])) {
@@ -405,26 +405,26 @@ void add_kernels(Registry& registry) {
   registry.add("bottleneck", prepare_bottleneck, check_bottleneck);
 }
 
-const KernelFile file(kIsa, add_kernels);
+const KernelRegistration file(kIsa, add_kernels);
 
 }  // namespace
 
 bool can_use_panels(const Signature& s) {
   const Layout& weight = s.inputs[1];
-  return is_planar_float(s) && s.integer("groups") == 1 && weight.shape[0] >= kFloatLanes &&
+  return is_float32_conv2d(s) && s.integer("groups") == 1 && weight.shape[0] >= kFloatLanes &&
          fits_float_sum(weight);
 }
 
 Kernel convolve_by_panels(const Signature& signature) {
   Signature wanted = signature;
   wanted.inputs[0] = dense_input_layout(wanted.inputs[0]);
-  return staged(signature, wanted, [](const Signature& s) {
+  return with_staging(signature, wanted, [](const Signature& s) {
     Kernel kernel{.note = "panels"};
     const InputConv first(s, kernel.scratch);
     const auto tables = kernel.scratch.reserve<int64_t>(2 * first.layer.max_pixels(), s.threads);
     const int64_t filters = s.outputs[0].shape[1];
     const int64_t pixels = s.outputs[0].numel() / filters;
-    kernel.run = [=, threads = s.threads](const Arguments& a) {
+    kernel.run = [=, threads = s.threads](const KernelArgs& a) {
       const auto operands = GemmOperands<float>::from_arguments(a);
       const PackedWeight weight = first.layer.panels(a, 1);
       const ConvOperands data{first.input(a), as_floats(weight), operands.bias, operands.residual,
@@ -434,7 +434,7 @@ Kernel convolve_by_panels(const Signature& signature) {
                        [&](int worker) { return tables(a, worker); });
       };
       if (weight.traits.denormal) {
-        without_denormals(threads, compute);
+        run_flushing_denormals(threads, compute);
       } else {
         compute();
       }
@@ -446,7 +446,7 @@ Kernel convolve_by_panels(const Signature& signature) {
 Kernel convolve_by_bands(const Signature& signature) {
   Signature wanted = signature;
   wanted.inputs[0] = Layout::channels_last(DType::f32, wanted.inputs[0].shape);
-  return staged(signature, wanted, [](const Signature& s) {
+  return with_staging(signature, wanted, [](const Signature& s) {
     Kernel kernel{.note = "bands"};
     kernel.run = BandedConv({&s, 1}, kernel.scratch);
     return kernel;

@@ -199,7 +199,7 @@ class TileIterator {
 };
 
 int64_t segment_grain(const ConvolutionGeometry& g, int64_t segments) {
-  return ceil_div(4 * kGrain, std::max<int64_t>(g.output.numel() * g.taps / segments, 1));
+  return ceil_div(4 * kGrainSize, std::max<int64_t>(g.output.numel() * g.taps / segments, 1));
 }
 
 template <class T>
@@ -213,7 +213,7 @@ Kernel prepare_phases(const Signature& s, const ConvolutionGeometry& g) {
   const ClampActivation<T> activation(s);
   Kernel kernel;
   const auto sources = kernel.scratch.reserve<const T*>(g.taps * kTilePixels, s.threads);
-  kernel.run = [=, threads = s.threads](const Arguments& a) {
+  kernel.run = [=, threads = s.threads](const KernelArgs& a) {
     const auto operands = GemmOperands<T>::from_arguments(a);
     const auto convolve = [&]<class R, int Pixels>(const DepthwiseTile<T>& tile,
                                                    int64_t out_offset) {
@@ -247,7 +247,7 @@ Kernel prepare_weight_gradient(const Signature& s, const ConvolutionGeometry& g)
   const auto sources = kernel.scratch.reserve<const T*>(g.taps * kTilePixels, workers);
   const auto partial_sums = kernel.scratch.reserve<T>(size, workers);
   const auto totals = kernel.scratch.reserve<double>(size, workers);
-  kernel.run = [=, threads = s.threads, taps = g.taps](const Arguments& a) {
+  kernel.run = [=, threads = s.threads, taps = g.taps](const KernelArgs& a) {
     parallel_for(
         threads, iterator.segments(), grain, [&](int64_t segment, int64_t end, int worker) {
           T* sums = partial_sums(a, worker);

@@ -74,7 +74,7 @@ struct BlockGrid {
     row_blocks = ceil_div(height.outputs, kBlockRows);
     column_blocks = ceil_div(width.outputs, kBlockWidth);
     count = g.images * depth.outputs * row_blocks * column_blocks;
-    grain = ceil_div(4 * kGrain, std::max<int64_t>(g.output.numel() * g.taps / count, 1));
+    grain = ceil_div(4 * kGrainSize, std::max<int64_t>(g.output.numel() * g.taps / count, 1));
     output_pitch = round_up(std::min(width.outputs, kBlockWidth), 64) + 16;
     line_stride = output_pitch + round_up((width.taps - 1) * width.dilation / width.stride, 16);
     row_stride = width.stride * line_stride;
@@ -225,7 +225,7 @@ Kernel prepare_forward(const Signature& s, const ConvolutionGeometry& g) {
   const auto patches = kernel.scratch.reserve<T>(blocks.channels * blocks.channel_stride, workers);
   const auto planar = kernel.scratch.reserve<T>(filters * pitch, workers);
   const auto merged = kernel.scratch.reserve<T>(filters * pitch, workers);
-  kernel.run = [=, threads = s.threads](const Arguments& a) {
+  kernel.run = [=, threads = s.threads](const KernelArgs& a) {
     const auto operands = GemmOperands<T>::from_arguments(a);
     const bool has_no_epilogue = !operands.residual && activation.is_identity();
     parallel_for(threads, blocks.count, blocks.grain, [&](int64_t begin, int64_t end, int worker) {
@@ -274,7 +274,7 @@ Kernel prepare_weight_gradient(const Signature& s, const ConvolutionGeometry& g)
   const auto planar = kernel.scratch.reserve<T>(filters * pitch, workers);
   const auto partial_sums = kernel.scratch.reserve<T>(size * kLanes<T>, workers);
   const auto totals = kernel.scratch.reserve<double>(size, workers);
-  kernel.run = [=, threads = s.threads](const Arguments& a) {
+  kernel.run = [=, threads = s.threads](const KernelArgs& a) {
     parallel_for(threads, blocks.count, blocks.grain, [&](int64_t begin, int64_t end, int worker) {
       T* patch = patches(a, worker);
       T* lines = planar(a, worker);

@@ -78,7 +78,7 @@ Kernel prepare_phases(const Signature& s, const ConvolutionGeometry& g) {
     workspace_size = std::max(workspace_size, gemms.back().gemm.workspace());
   }
   const auto workspace = kernel.scratch.reserve<T>(workspace_size);
-  kernel.run = [=](const Arguments& a) {
+  kernel.run = [=](const KernelArgs& a) {
     const auto operands = GemmOperands<T>::from_arguments(a);
     const T* input = static_cast<const T*>(padded(a));
     for (const PhaseGemm& p : gemms) {
@@ -105,7 +105,7 @@ Kernel prepare_weight_gradient(const Signature& s, const ConvolutionGeometry& g)
   if (filters_are_rows) std::swap(contraction.rows, contraction.columns);
   const Gemm<T> gemm(contraction, {}, s.threads);
   const auto workspace = kernel.scratch.reserve<T>(gemm.workspace());
-  kernel.run = [=, first_input = loops.first_input](const Arguments& a) {
+  kernel.run = [=, first_input = loops.first_input](const KernelArgs& a) {
     auto pointers = GemmOperands<T>::from_arguments(a);
     pointers.left = static_cast<const T*>(padded(a)) + first_input;
     if (filters_are_rows) std::swap(pointers.left, pointers.right);

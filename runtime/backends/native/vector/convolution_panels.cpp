@@ -186,22 +186,22 @@ PackedFilters::PackedFilters(const Layout& weight, const Dims& order, Scratch& s
   from.shape.push_back(kPanelFilters);
   from.strides.push_back(filter_stride_);
   Layout to = Layout::row_major(DType::f32, from.shape);
-  if (full_panels_ > 0) copy_full_ = copy_kernel(from, to, threads);
+  if (full_panels_ > 0) copy_full_ = make_copy_kernel(from, to, threads);
   from.shape.front() = 1;
   from.shape.back() = weight.shape[0] % kPanelFilters;
   to.shape = from.shape;
-  if (full_panels_ < count) copy_last_ = copy_kernel(from, to, threads);
+  if (full_panels_ < count) copy_last_ = make_copy_kernel(from, to, threads);
 }
 
-PackedWeight PackedFilters::operator()(const Arguments& a, size_t input_index) const {
+PackedWeight PackedFilters::operator()(const KernelArgs& a, size_t input_index) const {
   const auto pack = [&](std::byte* bytes, WeightTraits& traits) {
     const float* weight = a.input<float>(input_index);
     auto* to = reinterpret_cast<float*>(bytes);
-    if (copy_full_) run_on(copy_full_, weight, to);
+    if (copy_full_) run_unary_kernel(copy_full_, weight, to);
     if (copy_last_) {
       std::fill_n(to + full_panels_ * size, size, 0.0f);
-      run_on(copy_last_, weight + full_panels_ * kPanelFilters * filter_stride_,
-             to + full_panels_ * size);
+      run_unary_kernel(copy_last_, weight + full_panels_ * kPanelFilters * filter_stride_,
+                       to + full_panels_ * size);
     }
     // Finds the smallest nonzero magnitude. Subtracting 1 makes a zero wrap to the maximum.
     uint32_t min_bits = UINT32_MAX;
@@ -210,7 +210,7 @@ PackedWeight PackedFilters::operator()(const Arguments& a, size_t input_index) c
     }
     traits.denormal = min_bits < std::bit_cast<uint32_t>(std::numeric_limits<float>::min()) - 1;
   };
-  return packed_weight(a.inputs[input_index], form_, buffer_(a), pack);
+  return get_packed_weight(a.inputs[input_index], form_, buffer_(a), pack);
 }
 
 DenseConv::DenseConv(const Layout& weight, const ConvStrides& input, const Dims& dilation,

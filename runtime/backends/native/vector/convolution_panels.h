@@ -20,14 +20,14 @@ class PackedFilters {
   PackedFilters(const Layout& weight, const Dims& order, Scratch& scratch, int threads);
 
   // Packs input number `input_index`, or fetches its packed copy from the weight cache.
-  PackedWeight operator()(const Arguments& arguments, size_t input_index) const;
+  PackedWeight operator()(const KernelArgs& arguments, size_t input_index) const;
 
   // The number of panels, and the number of elements in each.
   int64_t count, size;
 
  private:
   int64_t full_panels_, filter_stride_;
-  PackedForm form_;
+  PackedFormat form_;
   Kernel copy_full_, copy_last_;
   Scratch::Slot<std::byte> buffer_;
 };

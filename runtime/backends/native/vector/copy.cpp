@@ -46,7 +46,7 @@ class BlockCopy {
   bool is_unbounded() const { return !cast_ || (!gather_ && !scatter_); }
 
   // The offsets are in elements, not in bytes.
-  void operator()(const Arguments& arguments, int64_t from_offset, int64_t to_offset, int64_t rows,
+  void operator()(const KernelArgs& arguments, int64_t from_offset, int64_t to_offset, int64_t rows,
                   int64_t columns) const {
     const std::byte* from = arguments.input(0) + from_offset * from_size_;
     std::byte* to = arguments.output() + to_offset * to_size_;
@@ -109,9 +109,9 @@ Kernel prepare_copy(const Signature& s) {
   const BlockCopy copy(s.inputs[0].dtype, s.outputs[0].dtype, {rows, columns, from, to});
 
   if (is_one_axis && copy.is_unbounded()) {
-    return {[=, size = column_info.size, threads = s.threads](const Arguments& a) {
-      if (size <= kGrain) return copy(a, 0, 0, 1, size);
-      parallel_for(threads, size, kGrain, [&](int64_t begin, int64_t end, int) {
+    return {[=, size = column_info.size, threads = s.threads](const KernelArgs& a) {
+      if (size <= kGrainSize) return copy(a, 0, 0, 1, size);
+      parallel_for(threads, size, kGrainSize, [&](int64_t begin, int64_t end, int) {
         copy(a, begin * from.column, begin * to.column, 1, end - begin);
       });
     }};
@@ -121,12 +121,12 @@ Kernel prepare_copy(const Signature& s) {
   extents[row_axis] = rows;
   extents[column_axis] = columns;
   const Tiling tiling(axes, extents);
-  if (tiling.count() == 1) return {[=](const Arguments& a) { copy(a, 0, 0, rows, columns); }};
+  if (tiling.count() == 1) return {[=](const KernelArgs& a) { copy(a, 0, 0, rows, columns); }};
 
   const int64_t last_rows = last_extent(row_info.size, rows);
   const int64_t last_columns = last_extent(column_info.size, columns);
-  const int64_t grain = kGrain / (rows * columns);
-  return {[=, threads = s.threads](const Arguments& a) {
+  const int64_t grain = kGrainSize / (rows * columns);
+  return {[=, threads = s.threads](const KernelArgs& a) {
     parallel_for(threads, tiling.count(), grain, [&](int64_t begin, int64_t end, int) {
       for (int64_t block = begin; block < end; ++block) {
         int64_t offsets[2];
@@ -146,7 +146,7 @@ void check_copy(const Signature& s) {
 
 void add_kernels(Registry& registry) { registry.add("copy", prepare_copy, check_copy); }
 
-const KernelFile file(kIsa, add_kernels);
+const KernelRegistration file(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

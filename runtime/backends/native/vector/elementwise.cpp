@@ -24,7 +24,7 @@ bool contains_zero(const T* data, std::span<const SharedAxis> axes) {
 // Wraps an integer division so that it checks the divisor for zeros before it writes anything.
 Kernel with_divisor_check(Kernel kernel, const Layout& divisor) {
   kernel.run = [divide = std::move(kernel.run), axes = shared_axes({&divisor, 1}),
-                item = item_size(divisor.dtype)](const Arguments& a) {
+                item = item_size(divisor.dtype)](const KernelArgs& a) {
     if (item == 1   ? contains_zero(a.input<int8_t>(1), axes)
         : item == 2 ? contains_zero(a.input<int16_t>(1), axes)
         : item == 4 ? contains_zero(a.input<int32_t>(1), axes)
@@ -53,7 +53,7 @@ Kernel prepare_op(const Signature& s) {
   // Bools are computed as floats that are 0 or 1, which take half the space of int64.
   const bool is_logical =
       dtype == DType::b8 && s.op.starts_with("bitwise") && !s.op.ends_with("shift");
-  const DType type = is_logical ? DType::f32 : widened(dtype);
+  const DType type = is_logical ? DType::f32 : compute_dtype(dtype);
   ElementwiseProgram::Instruction instruction{
       ElementwiseLoop::find(s.op, type, read_parameter<double>(s), read_parameter<int64_t>(s))};
   for (int i = 0; i < instruction.loop.arity; ++i) instruction.operands[i] = i;
@@ -111,7 +111,7 @@ void check_pointwise(const Signature& s) {
   const auto data = std::span(s.inputs).subspan(*schema.data_input);
   const DType dtype = std::ranges::min(data, {}, [](auto& x) { return item_size(x.dtype); }).dtype;
   for (const Layout& x : data) {
-    check(x.dtype == dtype || (is_floating(dtype) && x.dtype == widened(dtype)),
+    check(x.dtype == dtype || (is_floating(dtype) && x.dtype == compute_dtype(dtype)),
           "inputs of one dtype");
   }
   check_tensor("the output", s.outputs[0], schema.returns_bool ? DType::b8 : dtype,
@@ -158,7 +158,7 @@ void add_kernels(Registry& registry) {
   registry.add("elementwise_group", prepare_group, check_group);
 }
 
-const KernelFile file(kIsa, add_kernels);
+const KernelRegistration file(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

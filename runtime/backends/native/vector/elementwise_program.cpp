@@ -26,7 +26,7 @@ int64_t min_elements_per_thread(const ElementwiseProgram& program) {
   int64_t cost = 0;
   for (const ElementwiseProgram::Instruction& instruction : program.instructions)
     cost += instruction.loop.cost;
-  return kGrain / std::min<int64_t>(cost, 8);
+  return kGrainSize / std::min<int64_t>(cost, 8);
 }
 
 // The kernel for one op whose operands are contiguous or scalar, and all of the compute type.
@@ -40,7 +40,7 @@ Kernel direct_kernel(const Signature& s, const ElementwiseProgram& program,
   for (int i = 0; i < instruction.loop.arity; ++i)
     is_scalar[i] = axis.strides[1 + instruction.operands[i]] == 0;
 
-  const auto run_range = [=](const Arguments& a, int64_t begin, int64_t end) {
+  const auto run_range = [=](const KernelArgs& a, int64_t begin, int64_t end) {
     Vector<uint8_t> scalars[kMaxOperands];
     LoopOperands loop_operands{};
     for (int i = 0; i < instruction.loop.arity; ++i) {
@@ -54,7 +54,7 @@ Kernel direct_kernel(const Signature& s, const ElementwiseProgram& program,
     }
     instruction.loop(loop_operands, a.output() + begin, end - begin);
   };
-  return {[=, threads = s.threads](const Arguments& a) {
+  return {[=, threads = s.threads](const KernelArgs& a) {
     if (bytes <= grain) return run_range(a, 0, bytes);
     parallel_for(threads, ceil_div(bytes, kAlignment), grain / kAlignment,
                  [&](int64_t begin, int64_t end, int) {
@@ -114,7 +114,7 @@ class TileInterpreter {
   int64_t tile_count() const { return tiling_.count(); }
   int64_t grain() const { return min_elements_per_thread(program_) / product(extents_); }
 
-  void run(const Arguments& a, int64_t begin, int64_t end, int worker) const {
+  void run(const KernelArgs& a, int64_t begin, int64_t end, int worker) const {
     const std::span offsets(offsets_(a, worker), outputs_.size() + inputs_.size());
     LoopOperand* values = values_(a, worker);
     BufferedTile* buffered = buffered_(a, worker);
@@ -130,7 +130,7 @@ class TileInterpreter {
                                   is_last};
         values[i] = {input.is_direct ? wanted.source : buffer(input.buffer), input.is_uniform};
         if (input.is_direct || buffered[i] == wanted) continue;
-        run_on(input.copies[is_last], wanted.source, buffer(input.buffer));
+        run_unary_kernel(input.copies[is_last], wanted.source, buffer(input.buffer));
         buffered[i] = wanted;
       }
       for (size_t i = 0; i < destinations_.size(); ++i) {
@@ -142,7 +142,7 @@ class TileInterpreter {
       }
       for (size_t i = 0; i < outputs_.size(); ++i) {
         if (outputs_[i].is_direct) continue;
-        run_on(outputs_[i].copies[is_last], values[program_.results[i]].data, output(i));
+        run_unary_kernel(outputs_[i].copies[is_last], values[program_.results[i]].data, output(i));
       }
     }
   }
@@ -187,8 +187,8 @@ class TileInterpreter {
       const Layout buffer =
           Layout::row_major(program_.type, access.is_uniform ? vector : tile_layout.shape);
       access.copies[is_last] =
-          is_input ? copy_kernel(access.is_uniform ? Layout{dtype} : tile_layout, buffer, 1)
-                   : copy_kernel(buffer, tile_layout, 1);
+          is_input ? make_copy_kernel(access.is_uniform ? Layout{dtype} : tile_layout, buffer, 1)
+                   : make_copy_kernel(buffer, tile_layout, 1);
     }
     return access;
   }
@@ -257,7 +257,7 @@ Kernel program_kernel(const Signature& s, const ElementwiseProgram& program) {
   Kernel kernel;
   TileInterpreter planned(s, program, axes, kernel.scratch);
   const int64_t grain = planned.grain();
-  kernel.run = [grain, interpreter = std::move(planned), threads = s.threads](const Arguments& a) {
+  kernel.run = [grain, interpreter = std::move(planned), threads = s.threads](const KernelArgs& a) {
     parallel_for(
         threads, interpreter.tile_count(), grain,
         [&](int64_t begin, int64_t end, int worker) { interpreter.run(a, begin, end, worker); });

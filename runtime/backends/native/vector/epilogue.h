@@ -60,7 +60,7 @@ struct GemmOperands {
   const T* bias = nullptr;
   const T* residual = nullptr;
 
-  static GemmOperands from_arguments(const Arguments& a) {
+  static GemmOperands from_arguments(const KernelArgs& a) {
     const auto optional = [&](size_t i) { return i < a.inputs.size() ? a.input<T>(i) : nullptr; };
     return {a.input<T>(0), a.input<T>(1), a.output<T>(), optional(2), optional(3)};
   }
@@ -70,7 +70,7 @@ struct GemmOperands {
 // contiguous bias, and the strides of `output` for the output and the residual. The inputs are in
 // the order left, right, bias, residual.
 inline Signature with_gemm_layouts(Signature s, const Layout& output) {
-  const DType dtype = widened(output.dtype);
+  const DType dtype = compute_dtype(output.dtype);
   s.outputs[0] = {dtype, output.shape, output.strides};
   for (Layout& input : s.inputs) {
     if (input.dtype != dtype) input = Layout::dense(dtype, input.shape, input.order());

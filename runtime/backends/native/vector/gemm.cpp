@@ -314,7 +314,7 @@ void Gemm<T>::add_partial_sums(const GemmOperands<T>& operands, const T* partial
   using WideVector = Vector<double, kLanes<T>>;
   const int64_t total_rows = contraction_.batch.size() * rows_;
   const int64_t part_size = outputs();
-  const int64_t grain = ceil_div(kGrain, columns_ * depth_parts_);
+  const int64_t grain = ceil_div(kGrainSize, columns_ * depth_parts_);
   parallel_for(threads_, total_rows, grain, [&](int64_t begin, int64_t end, int) {
     for (int64_t flat_row = begin; flat_row < end; ++flat_row) {
       const int64_t item = flat_row / rows_;

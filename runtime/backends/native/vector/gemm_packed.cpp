@@ -73,7 +73,7 @@ int64_t PackedGemm<T>::panel_offset(int64_t k, int64_t panel) const {
 
 template <class T>
 void PackedGemm<T>::pack_weight(const T* weight, T* to) const {
-  const int64_t grain = ceil_div(kGrain, depth_ * kPanelWidth<T>);
+  const int64_t grain = ceil_div(kGrainSize, depth_ * kPanelWidth<T>);
   parallel_for(threads_, panels_, grain, [&](int64_t panel, int64_t end, int) {
     for (; panel < end; ++panel) {
       const int64_t column = panel * kPanelWidth<T>;
@@ -117,12 +117,12 @@ void PackedGemm<T>::multiply(const GemmOperands<T>& operands, int64_t row, int64
 }
 
 template <class T>
-void PackedGemm<T>::operator()(const Arguments& a, std::byte* buffer) const {
+void PackedGemm<T>::operator()(const KernelArgs& a, std::byte* buffer) const {
   GemmOperands<T> operands = GemmOperands<T>::from_arguments(a);
   const auto pack = [&](std::byte* to, WeightTraits&) {
     pack_weight(a.input<T>(1), reinterpret_cast<T*>(to));
   };
-  const PackedWeight packed = packed_weight(a.inputs[1], form_, buffer, pack);
+  const PackedWeight packed = get_packed_weight(a.inputs[1], form_, buffer, pack);
   operands.right = reinterpret_cast<const T*>(packed.data);
 
   // A task is one panel for one block of rows. If rows are few, the threads therefore divide the

@@ -27,7 +27,7 @@ class PackedGemm {
 
   int64_t packed_bytes() const { return form_.bytes; }
   // `buffer` is scratch memory for the packed weight, in case the cache does not keep it.
-  void operator()(const Arguments& arguments, std::byte* buffer) const;
+  void operator()(const KernelArgs& arguments, std::byte* buffer) const;
 
  private:
   // The offset in the packed weight of one panel of the depth block that starts at `k`.
@@ -38,7 +38,7 @@ class PackedGemm {
 
   int64_t rows_, columns_, depth_, panels_, depth_block_, row_block_;
   Layout x_, weight_;
-  PackedForm form_;
+  PackedFormat form_;
   ClampActivation<T> activation_;
   SmoothActivation<T> smooth_activation_;
   int threads_;

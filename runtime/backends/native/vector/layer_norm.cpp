@@ -42,7 +42,7 @@ struct LayerNormPlan {
   explicit LayerNormPlan(const Signature& s)
       : length(s.inputs[0].shape.back()),
         count(s.inputs[0].numel() / length),
-        grain(kGrain / 2 / length),
+        grain(kGrainSize / 2 / length),
         eps(s.number("eps")),
         threads(s.threads) {}
 
@@ -52,7 +52,7 @@ struct LayerNormPlan {
 };
 
 template <class T>
-[[gnu::flatten]] void forward(const Arguments& a, LayerNormPlan plan, int64_t begin, int64_t end) {
+[[gnu::flatten]] void forward(const KernelArgs& a, LayerNormPlan plan, int64_t begin, int64_t end) {
   const T* weight = a.input<T>(1);
   const T* bias = a.input<T>(2);
   for (int64_t row = begin; row < end; ++row) {
@@ -66,7 +66,7 @@ template <class T>
 
 // Writes dx for the rows [begin, end), and adds their contribution to `dweight` and `dbias`.
 template <class T>
-[[gnu::flatten]] void backward(const Arguments& a, LayerNormPlan plan, int64_t begin, int64_t end,
+[[gnu::flatten]] void backward(const KernelArgs& a, LayerNormPlan plan, int64_t begin, int64_t end,
                                T* dweight, T* dbias) {
   const auto slice = AxisSlice<T>::row(plan.length);
   const T* weight = a.input<T>(2);
@@ -91,7 +91,7 @@ template <class T>
 
 template <class T>
 Kernel forward_kernel(const Signature& s) {
-  return {[plan = LayerNormPlan(s)](const Arguments& a) {
+  return {[plan = LayerNormPlan(s)](const KernelArgs& a) {
     parallel_for(plan.threads, plan.count, plan.grain,
                  [&](int64_t begin, int64_t end, int) { forward<T>(a, plan, begin, end); });
   }};
@@ -107,7 +107,7 @@ Kernel backward_kernel(const Signature& s) {
   Kernel kernel;
   const auto batches = kernel.scratch.reserve<T>(width, workers);
   const auto totals = kernel.scratch.reserve<double>(width, workers);
-  kernel.run = [=](const Arguments& a) {
+  kernel.run = [=](const KernelArgs& a) {
     parallel_for(plan.threads, plan.count, plan.grain, [&](int64_t begin, int64_t end, int worker) {
       T* batch = batches(a, worker);
       double* total = totals(a, worker);
@@ -129,11 +129,11 @@ Kernel backward_kernel(const Signature& s) {
 }
 
 Kernel prepare(const Signature& s) {
-  const DType type = widened(s.inputs[0].dtype);
+  const DType type = compute_dtype(s.inputs[0].dtype);
   const Signature wanted =
       with_layouts(s, [&](const Layout& layout) { return Layout::row_major(type, layout.shape); });
   return visit_floating(type, [&]<class T>() {
-    return staged(s, wanted, s.op == "layer_norm" ? forward_kernel<T> : backward_kernel<T>);
+    return with_staging(s, wanted, s.op == "layer_norm" ? forward_kernel<T> : backward_kernel<T>);
   });
 }
 
@@ -146,7 +146,7 @@ void add_kernels(Registry& registry) {
   registry.add("layer_norm_backward", prepare, check_layer_norm);
 }
 
-const KernelFile file(kIsa, add_kernels);
+const KernelRegistration file(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

@@ -36,8 +36,8 @@ Layout transposed(Layout layout) {
 Kernel integer_matmul_kernel(const Contraction& c, int threads) {
   const int64_t rows = c.rows.size();
   const int64_t columns = c.columns.size();
-  const int64_t grain = ceil_div(kGrain, columns * c.depth.size());
-  return {[=](const Arguments& a) {
+  const int64_t grain = ceil_div(kGrainSize, columns * c.depth.size());
+  return {[=](const KernelArgs& a) {
     parallel_for(threads, c.batch.size() * rows, grain, [&](int64_t begin, int64_t end, int) {
       const int64_t count = columns;
       const int64_t step = c.columns.innermost().strides[kRight];
@@ -65,7 +65,7 @@ Kernel float_matmul_kernel(const Signature& s, const Contraction& contraction,
     Kernel kernel;
     const Gemm<T> gemm(contraction, ClampActivation<T>(s), s.threads);
     const auto workspace = kernel.scratch.reserve<T>(gemm.workspace());
-    kernel.run = [=](const Arguments& a) {
+    kernel.run = [=](const KernelArgs& a) {
       auto operands = GemmOperands<T>::from_arguments(a);
       if (swaps_operands) std::swap(operands.left, operands.right);
       gemm(operands, workspace(a));
@@ -93,7 +93,7 @@ Kernel packed_linear_kernel(const Signature& s) {
   Kernel kernel{.note = "packed"};
   const PackedGemm<T> gemm(s);
   const auto buffer = kernel.scratch.reserve(gemm.packed_bytes());
-  kernel.run = [=](const Arguments& a) { gemm(a, buffer(a)); };
+  kernel.run = [=](const KernelArgs& a) { gemm(a, buffer(a)); };
   return kernel;
 }
 
@@ -107,9 +107,9 @@ Kernel prepare_linear(const Signature& s) {
     const GemmLoop depth{weight.shape[1], {x.strides[1], weight.strides[1], 0}};
     Kernel kernel = float_matmul_kernel(s, {{}, {rows}, {columns}, {depth}}, false);
     if (const SmoothActivation<T> smooth_activation = find_smooth_activation<T>(s)) {
-      kernel.run = [=, threads = s.threads, gemm = std::move(kernel.run)](const Arguments& a) {
+      kernel.run = [=, threads = s.threads, gemm = std::move(kernel.run)](const KernelArgs& a) {
         gemm(a);
-        parallel_for(threads, rows.size * columns.size, kGrain / 4,
+        parallel_for(threads, rows.size * columns.size, kGrainSize / 4,
                      [&](int64_t i, int64_t end, int) {
                        smooth_activation(a.output<T>() + i, 1, end - i, 0);
                      });
@@ -122,7 +122,7 @@ Kernel prepare_linear(const Signature& s) {
 template <Kernel (*prepare)(const Signature&)>
 Kernel with_row_major_output(const Signature& s) {
   const Layout& out = s.outputs[0];
-  return staged(s, with_gemm_layouts(s, Layout::row_major(out.dtype, out.shape)), prepare);
+  return with_staging(s, with_gemm_layouts(s, Layout::row_major(out.dtype, out.shape)), prepare);
 }
 
 void check_matmul(const Signature& s) {
@@ -153,7 +153,7 @@ void add_kernels(Registry& registry) {
   registry.add("fused_linear", with_row_major_output<prepare_linear>, check_linear);
 }
 
-const KernelFile file(kIsa, add_kernels);
+const KernelRegistration file(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

@@ -117,11 +117,11 @@ Kernel prepare_forward(const Signature& s) {
   const PoolingGeometry geometry(s, s.inputs[0].shape, s.outputs[0].shape);
   const int64_t channels = geometry.channels;
   const int64_t pixels = geometry.images * geometry.output_plane;
-  const int64_t grain = ceil_div(kGrain, round_up(channels, kLanes<T>) * geometry.max_taps);
+  const int64_t grain = ceil_div(kGrainSize, round_up(channels, kLanes<T>) * geometry.max_taps);
   Kernel kernel;
   const auto buffers =
       kernel.scratch.reserve<int64_t>(geometry.max_taps, worker_count(s.threads, pixels, grain));
-  kernel.run = [=, threads = s.threads](const Arguments& a) {
+  kernel.run = [=, threads = s.threads](const KernelArgs& a) {
     parallel_for(threads, pixels, grain, [&](int64_t begin, int64_t end, int worker) {
       const int64_t image_size = geometry.input_plane * channels;
       const T* image = a.input<T>(0) + begin / geometry.output_plane * image_size;
@@ -147,11 +147,11 @@ Kernel prepare_backward(const Signature& s) {
       round_up(ceil_div(channels, ceil_div(s.threads, geometry.images)), cache_line);
   const int64_t slices = ceil_div(channels, width);
   const int64_t tasks = geometry.images * slices;
-  const int64_t grain = ceil_div(kGrain, geometry.input_plane * width);
+  const int64_t grain = ceil_div(kGrainSize, geometry.input_plane * width);
   Kernel kernel;
   const auto buffers =
       kernel.scratch.reserve<int64_t>(geometry.max_taps, worker_count(s.threads, tasks, grain));
-  kernel.run = [=, threads = s.threads](const Arguments& a) {
+  kernel.run = [=, threads = s.threads](const KernelArgs& a) {
     parallel_for(threads, tasks, grain, [&](int64_t begin, int64_t end, int worker) {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t image = task / slices;
@@ -186,9 +186,9 @@ Kernel prepare_backward(const Signature& s) {
 template <template <class> class Pool, bool kBackward>
 Kernel prepare_pool(const Signature& signature) {
   const auto channels_last = [](const Layout& layout) {
-    return Layout::channels_last(widened(layout.dtype), layout.shape);
+    return Layout::channels_last(compute_dtype(layout.dtype), layout.shape);
   };
-  return staged(signature, with_layouts(signature, channels_last), [](const Signature& s) {
+  return with_staging(signature, with_layouts(signature, channels_last), [](const Signature& s) {
     return visit_floating(s.inputs[0].dtype, [&]<class T>() {
       if constexpr (kBackward) {
         return prepare_backward<T, Pool<T>>(s);
@@ -215,18 +215,18 @@ Kernel prepare_avg_pool_backward(const Signature& signature) {
   const Layout& dx = signature.outputs[0];
   const PoolingGeometry geometry(signature, dx.shape, grad.shape);
   if (!geometry.is_global()) return prepare_pool<AveragePool, true>(signature);
-  const Layout dense = Layout::row_major(widened(grad.dtype), grad.shape);
+  const Layout dense = Layout::row_major(compute_dtype(grad.dtype), grad.shape);
   Kernel kernel;
   visit_floating(dense.dtype, [&]<class T>() {
     const auto slot = kernel.scratch.reserve<T>(dense.numel());
     kernel.run = [slot, count = dense.numel(), plane = static_cast<T>(geometry.input_plane),
-                  gather = copy_kernel(grad, dense, signature.threads),
-                  broadcast = copy_kernel(dense, dx, signature.threads)](const Arguments& a) {
+                  gather = make_copy_kernel(grad, dense, signature.threads),
+                  broadcast = make_copy_kernel(dense, dx, signature.threads)](const KernelArgs& a) {
       T* gradients = slot(a);
-      run_on(gather, a.input(0), gradients);
+      run_unary_kernel(gather, a.input(0), gradients);
       std::transform(gradients, gradients + count, gradients,
                      [plane](T gradient) { return gradient / plane; });
-      run_on(broadcast, gradients, a.output());
+      run_unary_kernel(broadcast, gradients, a.output());
     };
   });
   return kernel;
@@ -282,7 +282,7 @@ void add_kernels(Registry& registry) {
   registry.add("avg_pool_backward", prepare_avg_pool_backward, check_pooling);
 }
 
-const KernelFile file(kIsa, add_kernels);
+const KernelRegistration file(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

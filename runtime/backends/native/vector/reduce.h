@@ -35,7 +35,7 @@ template <class Reducer, class T>
 [[gnu::noinline]] void add_widened(typename Reducer::State* totals, const std::byte* x,
                                    StridedMatrix matrix, int64_t first, Conversion input) {
   constexpr int64_t kBlockElements = 4 * ReductionPlan::kTile;
-  alignas(kVectorBytes) T gathered[kBlockElements], widened[kBlockElements];
+  alignas(kVectorBytes) T gathered[kBlockElements], compute_dtype[kBlockElements];
   // A block keeps the order that the matrix has in memory.
   const bool is_column_major =
       matrix.columns == 1 || std::abs(matrix.row_stride) < std::abs(matrix.column_stride);
@@ -63,10 +63,10 @@ template <class Reducer, class T>
         BlockMove(input.item_size, move)(source, gathered, move.rows, move.columns);
         source = gathered;
       }
-      input.cast(source, widened, rows * columns);
+      input.cast(source, compute_dtype, rows * columns);
       const StridedMatrix block = is_column_major ? StridedMatrix{rows, 1, columns, rows}
                                                   : StridedMatrix{rows, columns, columns, 1};
-      Reducer::add(totals + column, widened, block, first + row);
+      Reducer::add(totals + column, compute_dtype, block, first + row);
     }
   }
 }
@@ -105,7 +105,7 @@ template <class Reducer, class T>
 // Calls `body(input offset, output offset, flat index, count)` for each tile of the outputs [begin,
 // end).
 inline void for_each_tile(const ReductionPlan& plan, int64_t begin, int64_t end,
-                          Callback<int64_t, int64_t, int64_t, int64_t> body) {
+                          FunctionRef<int64_t, int64_t, int64_t, int64_t> body) {
   const StridedIterator::Offsets strides = plan.kept.inner().strides;
   int64_t position = begin;
   plan.kept.for_each_run(begin, end, [&](const StridedIterator::Offsets& offsets, int64_t count) {
@@ -132,7 +132,7 @@ Kernel prepare_reducer(const Signature& s, Reducer reducer) {
   Kernel kernel;
   const auto partials =
       kernel.scratch.reserve<State>(plan.splits > 1 ? plan.kept.size() : 0, plan.splits);
-  kernel.run = [=](const Arguments& a) {
+  kernel.run = [=](const KernelArgs& a) {
     const std::byte* x = a.input(0);
     auto* out = a.output<Output>();
     const int64_t terms = plan.reduced.size();
@@ -149,7 +149,7 @@ Kernel prepare_reducer(const Signature& s, Reducer reducer) {
             });
       });
     }
-    const int64_t grain = plan.splits > 1 ? kGrain / plan.splits : plan.grain;
+    const int64_t grain = plan.splits > 1 ? kGrainSize / plan.splits : plan.grain;
     parallel_for(plan.threads, outputs, grain, [&](int64_t begin, int64_t end, int) {
       for_each_tile(plan, begin, end,
                     [&](int64_t input_offset, int64_t output_offset, int64_t index, int64_t count) {
@@ -179,8 +179,8 @@ Kernel prepare_reducer(const Signature& s, Reducer reducer) {
 
 template <template <class, class> class Reducer, class Op>
 Kernel prepare_reduction(const Signature& s) {
-  return visit_widened(s.inputs[0].dtype,
-                       [&]<class T>() { return prepare_reducer<Reducer<T, Op>, T>(s, {s}); });
+  return visit_compute_type(s.inputs[0].dtype,
+                            [&]<class T>() { return prepare_reducer<Reducer<T, Op>, T>(s, {s}); });
 }
 
 }  // namespace tenon::TENON_ISA

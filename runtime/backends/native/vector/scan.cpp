@@ -56,7 +56,7 @@ class Scan {
     running_total_ = scratch.reserve<Carry>(chained_ ? width_ : 0);
   }
 
-  void operator()(const Arguments& a) const {
+  void operator()(const KernelArgs& a) const {
     const int64_t first = reverse_ ? slabs_ * slab_size_ - 1 : 0;
     const int64_t step = reverse_ ? -1 : 1;
     T repeated[kWideLanes];
@@ -111,7 +111,7 @@ class Scan {
   }
 
   void scan_short_slabs(ScanCursor<T> cursor) const {
-    parallel_for(threads_, slabs_, kGrain / slab_size_, [&](int64_t begin, int64_t end, int) {
+    parallel_for(threads_, slabs_, kGrainSize / slab_size_, [&](int64_t begin, int64_t end, int) {
       // Without AVX-512's masks, packing several scans into a vector costs more than it saves.
       if (width_ == 1 && kIsa != Isa::avx512) {
         return reverse_ ? scan_columns<-1>(cursor, begin, end)
@@ -127,7 +127,7 @@ class Scan {
     const int64_t tiles_for_threads = std::min(ceil_div(threads_, slabs_), width_ / 64);
     const int64_t tiles =
         round_up(ceil_div(width_, kTile), std::max<int64_t>(tiles_for_threads, 1));
-    const int64_t grain = ceil_div(kGrain * tiles, slab_size_);
+    const int64_t grain = ceil_div(kGrainSize * tiles, slab_size_);
     parallel_for(threads_, slabs_ * tiles, grain, [&](int64_t begin, int64_t end, int) {
       alignas(kVectorBytes) Carry carry[kTile];
       for (int64_t task = begin; task < end; ++task) {
@@ -186,13 +186,13 @@ template <class Op>
 Kernel prepare_scan(const Signature& signature) {
   const Layout& x = signature.inputs[0];
   const Layout& out = signature.outputs[0];
-  const Layout dense = Layout::dense(widened(x.dtype), out.shape, out.order());
+  const Layout dense = Layout::dense(compute_dtype(x.dtype), out.shape, out.order());
   Signature wanted = with_layouts(signature, [&](const Layout&) { return dense; });
   if (x.dtype == dense.dtype && is_broadcast_scalar(x)) wanted.inputs[0] = x;
-  return staged(signature, wanted, [](const Signature& s) {
+  return with_staging(signature, wanted, [](const Signature& s) {
     Kernel kernel;
-    visit_widened(s.inputs[0].dtype,
-                  [&]<class T>() { kernel.run = Scan<T, Op>(s, kernel.scratch); });
+    visit_compute_type(s.inputs[0].dtype,
+                       [&]<class T>() { kernel.run = Scan<T, Op>(s, kernel.scratch); });
     return kernel;
   });
 }
@@ -202,7 +202,7 @@ void add_kernels(Registry& registry) {
   registry.add("cumprod", prepare_scan<Product>, check_same_shape_along_dim);
 }
 
-const KernelFile file(kIsa, add_kernels);
+const KernelRegistration file(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

@@ -48,7 +48,7 @@ struct SoftmaxExtents {
 
 // A task is one row, or as many columns as a vector has lanes.
 template <class T, class Op>
-[[gnu::flatten]] void run_tasks(const Arguments& a, SoftmaxExtents extents, int64_t begin,
+[[gnu::flatten]] void run_tasks(const KernelArgs& a, SoftmaxExtents extents, int64_t begin,
                                 int64_t end) {
   const auto [length, inner] = extents;
   const T* first = a.input<T>(0);
@@ -76,8 +76,8 @@ Kernel dense_kernel(const Signature& s) {
   const int64_t length = out.rank() ? out.shape[s.integer("dim")] : 1;
   const int64_t inner = length == 1 ? out.numel() : out.strides[s.integer("dim")];
   const int64_t tasks = out.numel() / (length * inner) * ceil_div(inner, kLanes<T>);
-  const int64_t grain = kGrain / 4 / (out.numel() / tasks);
-  return {[=, threads = s.threads](const Arguments& a) {
+  const int64_t grain = kGrainSize / 4 / (out.numel() / tasks);
+  return {[=, threads = s.threads](const KernelArgs& a) {
     parallel_for(threads, tasks, grain, [&](int64_t begin, int64_t end, int) {
       run_tasks<T, Op>(a, {length, inner}, begin, end);
     });
@@ -104,9 +104,10 @@ Dims working_order(const Signature& s) {
 template <class Op>
 Kernel prepare(const Signature& s) {
   const Layout& out = s.outputs[0];
-  const Layout dense = Layout::dense(widened(out.dtype), out.shape, working_order(s));
+  const Layout dense = Layout::dense(compute_dtype(out.dtype), out.shape, working_order(s));
   return visit_floating(out.dtype, [&]<class T>() {
-    return staged(s, with_layouts(s, [&](const Layout&) { return dense; }), dense_kernel<T, Op>);
+    return with_staging(s, with_layouts(s, [&](const Layout&) { return dense; }),
+                        dense_kernel<T, Op>);
   });
 }
 
@@ -118,7 +119,7 @@ void add_kernels(Registry& registry) {
                check_same_shape_along_dim);
 }
 
-const KernelFile file(kIsa, add_kernels);
+const KernelRegistration file(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

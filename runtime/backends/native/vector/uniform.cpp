@@ -71,18 +71,19 @@ void fill_batch(const uint64_t* state, int64_t batch, int bits, T* out) {
 
 template <class T>
 Kernel uniform_kernel(const Signature& s, int bits) {
-  return {[bits, count = s.outputs[0].numel(), threads = s.threads](const Arguments& a) {
+  return {[bits, count = s.outputs[0].numel(), threads = s.threads](const KernelArgs& a) {
     constexpr int64_t size = kBatchSize<T>;
-    parallel_for(
-        threads, ceil_div(count, size), kGrain / 4 / size, [&](int64_t begin, int64_t end, int) {
-          for (int64_t batch = begin; batch < end; ++batch) {
-            T last_batch[size];
-            T* out = a.output<T>() + batch * size;
-            const int64_t remaining = count - batch * size;
-            fill_batch(a.input<uint64_t>(0), batch, bits, remaining < size ? last_batch : out);
-            if (remaining < size) std::copy_n(last_batch, remaining, out);
-          }
-        });
+    parallel_for(threads, ceil_div(count, size), kGrainSize / 4 / size,
+                 [&](int64_t begin, int64_t end, int) {
+                   for (int64_t batch = begin; batch < end; ++batch) {
+                     T last_batch[size];
+                     T* out = a.output<T>() + batch * size;
+                     const int64_t remaining = count - batch * size;
+                     fill_batch(a.input<uint64_t>(0), batch, bits,
+                                remaining < size ? last_batch : out);
+                     if (remaining < size) std::copy_n(last_batch, remaining, out);
+                   }
+                 });
   }};
 }
 
@@ -93,9 +94,9 @@ Kernel prepare_uniform(const Signature& s) {
                    : dtype == DType::f16 ? 11
                                          : 8;
   const Signature wanted = with_layouts(s, [](const Layout& layout) {
-    return Layout::row_major(widened(layout.dtype), layout.shape);
+    return Layout::row_major(compute_dtype(layout.dtype), layout.shape);
   });
-  return staged(s, wanted, [&](const Signature& dense) {
+  return with_staging(s, wanted, [&](const Signature& dense) {
     return visit_floating(dtype, [&]<class T>() { return uniform_kernel<T>(dense, bits); });
   });
 }
@@ -106,7 +107,7 @@ void check_uniform(const Signature& s) {
 
 void add_kernels(Registry& registry) { registry.add("uniform", prepare_uniform, check_uniform); }
 
-const KernelFile file(kIsa, add_kernels);
+const KernelRegistration file(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

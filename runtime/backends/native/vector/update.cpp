@@ -146,8 +146,8 @@ Kernel dense_kernel(const Signature& s) {
     sizes.push_back(s.outputs[i].numel());
     starts.push_back(starts.back() + ceil_div(sizes.back(), kBlock));
   }
-  return {[=, threads = s.threads](const Arguments& a) {
-    parallel_for(threads, starts.back(), kGrain / kBlock, [&](int64_t begin, int64_t end, int) {
+  return {[=, threads = s.threads](const KernelArgs& a) {
+    parallel_for(threads, starts.back(), kGrainSize / kBlock, [&](int64_t begin, int64_t end, int) {
       size_t i = std::upper_bound(starts.begin(), starts.end(), begin) - starts.begin() - 1;
       for (; starts[i] < end; ++i) {
         const int64_t first = std::max<int64_t>(begin - starts[i], 0) * kBlock;
@@ -174,11 +174,12 @@ Kernel prepare(const Signature& s) {
   for (size_t parameter = 0; parameter * width < s.outputs.size(); ++parameter) {
     const Layout& value = s.outputs[parameter * width];
     const auto inputs = wanted.inputs.begin() + 1 + parameter * (width + 1);
-    std::fill_n(inputs, width + 1, Layout::dense(widened(value.dtype), value.shape, value.order()));
+    std::fill_n(inputs, width + 1,
+                Layout::dense(compute_dtype(value.dtype), value.shape, value.order()));
     if (Optimizer::kCountsSteps) inputs[width] = Layout::row_major(DType::f32, {});
     std::copy_n(inputs + 1, width, wanted.outputs.begin() + parameter * width);
   }
-  return staged(s, wanted, dense_kernel<Optimizer>);
+  return with_staging(s, wanted, dense_kernel<Optimizer>);
 }
 
 // The comment at the top of this file describes the operands.
@@ -207,7 +208,7 @@ void add_kernels(Registry& registry) {
   registry.add("adam_update", prepare<Adam>, check_update);
 }
 
-const KernelFile file(kIsa, add_kernels);
+const KernelRegistration file(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

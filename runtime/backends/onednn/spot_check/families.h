@@ -59,7 +59,7 @@ Elements at_samples(const Signature& s, int64_t cost, const Reference& reference
       elements[i].offset = offset_of(s.outputs[0], indices[i]);
     }
   };
-  parallel_for(s.threads, std::ssize(indices), ceil_div(kGrain, cost), evaluate);
+  parallel_for(s.threads, std::ssize(indices), ceil_div(kGrainSize, cost), evaluate);
   return elements;
 }
 

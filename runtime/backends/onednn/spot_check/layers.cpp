@@ -211,7 +211,7 @@ Elements convolution_weight_gradient(const Signature& s, const Inputs& in) {
   for (const Dims& index : indices) samples.emplace_back(s, index);
 
   const int64_t rows = products / grad.shape.back(), rows_per_image = rows / grad.shape[0];
-  const int64_t grain = ceil_div(kGrain, grad.shape.back() * std::ssize(samples));
+  const int64_t grain = ceil_div(kGrainSize, grad.shape.back() * std::ssize(samples));
   std::vector<std::vector<BoundedSum>> partial_sums(s.threads);
   parallel_for(s.threads, rows, grain, [&](int64_t begin, int64_t end, int worker) {
     std::vector<BoundedSum> sums(samples.size());

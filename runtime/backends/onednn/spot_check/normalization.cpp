@@ -97,7 +97,7 @@ Elements batch_norm_backward(const Signature& s, const Inputs& in) {
 Elements softmax(const Signature& s, const Inputs& in) {
   const TensorView& x = in[0];
   const int64_t length = x.layout.shape[s.integer("dim")], rows = x.layout.numel() / length;
-  const int64_t max_rows = std::max<int64_t>(kGrain / 2 / length, 2);
+  const int64_t max_rows = std::max<int64_t>(kGrainSize / 2 / length, 2);
   const int64_t sampled_rows = std::min(rows, max_rows);
   int64_t current_row = -1;
   double maximum = 0;

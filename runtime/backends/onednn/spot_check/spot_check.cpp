@@ -108,14 +108,15 @@ class SpotCheck {
   bool is_finished() const { return attempts_left_.load(std::memory_order_acquire) <= 0; }
   bool has_failed() const { return has_failed_; }
 
-  void run_and_check(const std::function<void(const Arguments&)>& run, const Arguments& arguments) {
+  void run_and_check(const std::function<void(const KernelArgs&)>& run,
+                     const KernelArgs& arguments) {
     // A kernel that works in place destroys an input, which the reference and a rerun both need.
     const int64_t saved_bytes = signature_.in_place ? signature_.outputs[0].bytes() : 0;
-    const Block saved = saved_bytes ? Block(saved_bytes) : Block();
+    const PooledBuffer saved = saved_bytes ? PooledBuffer(saved_bytes) : PooledBuffer();
     if (saved_bytes) std::memcpy(saved.data(), arguments.output(), saved_bytes);
 
     run(arguments);
-    if (arguments.refusal) return;
+    if (arguments.fallback_reason) return;
 
     std::vector<TensorView> inputs;
     for (size_t i = 0; i < signature_.inputs.size(); ++i) {
@@ -132,7 +133,7 @@ class SpotCheck {
 
     const double actual = actual_value(*wrong, arguments);
     if (saved_bytes) std::memcpy(arguments.output(), saved.data(), saved_bytes);
-    arguments.refusal = kFailedCheck;
+    arguments.fallback_reason = kFailedCheck;
     has_failed_ = true;
     attempts_left_ = 0;
     if (failed_signatures().add(signature_)) {
@@ -141,14 +142,14 @@ class SpotCheck {
   }
 
  private:
-  double actual_value(const ExpectedElement& element, const Arguments& arguments) const {
+  double actual_value(const ExpectedElement& element, const KernelArgs& arguments) const {
     const TensorView output{arguments.output(element.output), signature_.outputs[element.output]};
     return output[element.offset];
   }
 
   const ExpectedElement* find_mismatch(const std::vector<ExpectedElement>& expected,
                                        const std::vector<TensorView>& inputs,
-                                       const Arguments& arguments) const {
+                                       const KernelArgs& arguments) const {
     std::optional<double> extra_error;
     for (const ExpectedElement& element : expected) {
       if (!element.is_comparable()) continue;
@@ -178,11 +179,11 @@ Kernel prepare_spot_checked(const Signature& signature, const KernelFactory& pre
   if (!kernel || !spot_check_enabled()) return kernel;
 
   const auto check = std::make_shared<SpotCheck>(signature, kernel.note);
-  kernel.run = [check, run = std::move(kernel.run)](const Arguments& arguments) {
+  kernel.run = [check, run = std::move(kernel.run)](const KernelArgs& arguments) {
     if (!check->is_finished()) {
       check->run_and_check(run, arguments);
     } else if (check->has_failed()) {
-      arguments.refusal = kFailedCheck;
+      arguments.fallback_reason = kFailedCheck;
     } else {
       run(arguments);
     }

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tenon.autograd.engine import Pass, key_of
-from tenon.autograd.modes import no_grad
+from tenon.autograd.engine import BackwardPass, edge_key
+from tenon.autograd.grad_mode import no_grad
 from tenon.core.errors import TenonError
 from tenon.core.symbols import data_symbols
 from tenon.core.tensor import Tensor
-from tenon.dispatch.flags import changed_flags
+from tenon.dispatch.flags import override_flags
 from tenon.graph.ir import Graph, Value
 from tenon.graph.tracing.tracer import Tracer
 
@@ -59,9 +59,9 @@ def trace_backward(
     edges = [x._edge or x for x in roots.values()]
     forward_node_count = len(tracer.nodes)
     try:
-        with no_grad(), changed_flags(autocast=None):
-            walk = Pass(edges, {key_of(x._edge or x) for _, x in targets}, stores=False)
-            walk.hooks_targets = False
+        with no_grad(), override_flags(autocast=None):
+            walk = BackwardPass(edges, {edge_key(x._edge or x) for _, x in targets}, stores=False)
+            walk.runs_target_hooks = False
             for edge, seed in zip(edges, seeds, strict=True):
                 walk.send(edge, [tracer.placeholder(seed)])
             walk.run(retain_graph=True)
@@ -70,7 +70,7 @@ def trace_backward(
         return make_failure(str(error))
     backward = BackwardTrace(list(roots), [], seeds=seeds)
     for target, x in targets:
-        if (grad := walk.found.pop(key_of(x._edge or x), None)) is not None:
+        if (grad := walk.found.pop(edge_key(x._edge or x), None)) is not None:
             backward.gradients[f"gradient_{len(backward.targets)}"] = tracer.read(grad)
             backward.targets.append(target)
     return backward

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 from tenon.core.errors import TraceError
 from tenon.core.shapes import Shape
-from tenon.core.symbols import Symbol, SymbolScope, evaluate
+from tenon.core.symbols import SymbolScope, SymInt, evaluate
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Value
 from tenon.graph.tracing import pytree
 from tenon.graph.tracing.backward import BackwardTrace, GradientTarget, trace_backward
-from tenon.graph.tracing.dataflow import Memory, traced_by
+from tenon.graph.tracing.dataflow import Memory, use_tracer
 from tenon.graph.tracing.guards import StateGuards
-from tenon.graph.tracing.outputs import GradOutputs, OutputCollector, Slot
+from tenon.graph.tracing.outputs import GradOutputs, OutputCollector, ResultSlot
 from tenon.graph.tracing.tracer import Tracer
 
 
@@ -40,7 +40,7 @@ class Trace:
     graph: Graph
     scope: SymbolScope
     fetches: list[Callable[[], Tensor]]
-    # The result, flattened. Each tensor is a `Slot`, and other leaves are as they were returned.
+    # The result, flattened. Each tensor is a `ResultSlot`, and other leaves are unchanged.
     structure: pytree.Structure
     leaves: list[Any]
     grads: GradOutputs
@@ -134,7 +134,7 @@ def _record_call(
     roots = {
         slot.source: x
         for slot, x in zip(leaves, results, strict=True)
-        if isinstance(slot, Slot) and isinstance(slot.source, str) and x.requires_grad
+        if isinstance(slot, ResultSlot) and isinstance(slot.source, str) and x.requires_grad
     }
     targets: list[tuple[GradientTarget, Tensor]] = [*differentiable.items()]
     targets += [(x, x) for x in tracer.captured_tensors.values() if x._requires_grad]
@@ -168,21 +168,19 @@ def _build_graph(tracer: Tracer, record: _CallRecord, written_captures: Sequence
     names = {
         value: name for value, name in tracer.suggest_names().items() if value not in arguments
     }
-    joint = joint.substituted(
-        tracer.scope.replacements, _make_unique_names(joint.all_values, names)
-    )
+    joint = joint.substitute(tracer.scope.replacements, _make_unique_names(joint.all_values, names))
     if backward.seeds:
         gradients = {name: joint.outputs[name] for name in backward.gradients}
-        backward.graph = joint.replace(outputs=gradients, updates={}).pruned()
+        backward.graph = joint.replace(outputs=gradients, updates={}).prune()
     forward = joint.replace(
         inputs=joint.inputs[: len(inputs)], outputs={name: joint.outputs[name] for name in outputs}
     )
-    return forward.pruned() if record.backward else forward
+    return forward.prune() if record.backward else forward
 
 
 def _copy_symbols(leaf: Any, replacements: Mapping[str, Any]) -> Any:
     """A leaf of the result, with new symbol objects that the traced function has never held."""
-    if not isinstance(leaf, Slot):
+    if not isinstance(leaf, ResultSlot):
         return evaluate(leaf, replacements)
     views = tuple(map(copy.copy, leaf.views))
     for view in views:
@@ -198,7 +196,7 @@ def _build_trace(tracer: Tracer, record: _CallRecord, for_python: bool) -> Trace
     leaked = []
     for x in leaked_tensors:
         # Literals and inputs have real data already.
-        memory = tracer.place_of(x).memory
+        memory = tracer.view_chain(x).memory
         if memory.value and not memory.initial:
             leaked.append((x, record.outputs.add("kept", x)))
     written_captures = [memory for memory in tracer.captures if memory.initial in record.updates]
@@ -247,8 +245,8 @@ def trace_call(
     module = getattr(owner, "__self__", owner)
     if hasattr(module, "named_modules"):
         tracer.add_module(module)
-    symbols: list[Symbol] = []
-    with traced_by(tracer), contextlib.closing(tracer):
+    symbols: list[SymInt] = []
+    with use_tracer(tracer), contextlib.closing(tracer):
         try:
             with contextlib.ExitStack() as stack:
                 stack.callback(tracer.restore_grads)

@@ -7,9 +7,9 @@ from typing import Any
 
 from tenon.core.dtypes import DType, bool_, int64
 from tenon.core.errors import AutogradError, TraceError
-from tenon.core.layout import Layout, dense
+from tenon.core.layout import Layout, dense_layout
 from tenon.core.shapes import Shape
-from tenon.core.symbols import ODD_SIZE, data_symbols, hint, most, same
+from tenon.core.symbols import DATA_SIZE_HINT, data_symbols, hint, statically_equal, sym_max
 from tenon.core.tensor import Tensor
 from tenon.dispatch import tape
 from tenon.graph.ir import COND, LOOP, SIZE, Graph, Node, Value, control_node
@@ -27,7 +27,7 @@ _MAX_EXPECTED_TRIPS = 1 << 20
 _HINT_MARGIN = 11
 
 
-class _NoGradientNode(tape.Node):
+class _NoGradientNode(tape.GradNode):
     """Stands for a traced branch or loop in the autograd graph, and raises in the backward pass."""
 
     __slots__ = ("_layouts", "_op")
@@ -67,7 +67,7 @@ def _emit(flow: Dataflow, node: Node, sources: Sequence[Tensor]) -> Tensors:
     """Add a control-flow node, whose outputs require a gradient if any of `sources` does."""
     flow.nodes.append(node)
     results = tuple(map(flow.placeholder, node.outputs))
-    if tape.is_recording(sources):
+    if tape.needs_grad(sources):
         grad_fn = _NoGradientNode(node.op.name, sources, results)
         for index, x in enumerate(results):
             if x.is_floating_point():
@@ -80,7 +80,7 @@ def _new_value_like(flow: Dataflow, stem: str, template: Value, shape: Sequence[
     """A value with the dtype and the memory order of `template`. Added dimensions come first."""
     added = len(shape) - len(template.shape)
     order = [*range(added), *(axis + added for axis in template.order)]
-    return flow.new_value(stem, dense(template.dtype, shape, order))
+    return flow.new_value(stem, dense_layout(template.dtype, shape, order))
 
 
 def _check_compatible(op: str, subject: str, a: Sequence[Value], b: Sequence[Value]) -> None:
@@ -92,7 +92,7 @@ def _check_compatible(op: str, subject: str, a: Sequence[Value], b: Sequence[Val
 
 
 def _are_equal(flow: Dataflow, a: Any, b: Any) -> bool:
-    return same(flow.scope.resolve(a), flow.scope.resolve(b))
+    return statically_equal(flow.scope.resolve(a), flow.scope.resolve(b))
 
 
 def _to_scalar(x: Any, dtype: DType) -> Tensor:
@@ -105,7 +105,7 @@ def trace_size(flow: Dataflow, x: Tensor, size_hint: int) -> Any:
     """A new symbol, whose value at run time is the integer in `x`."""
     size = flow.scope.new_data_symbol(size_hint)
     # The node's output has no elements. Its shape defines the symbol.
-    output = flow.new_value("size", dense(bool_, (size, 0)))
+    output = flow.new_value("size", dense_layout(bool_, (size, 0)))
     flow.nodes.append(control_node(SIZE, [flow.read(_to_scalar(x, int64))], [output]))
     return size
 
@@ -154,7 +154,7 @@ def _trace_body(
             _new_value_like(flow, "carried", value, shape)
             for value, shape in zip(initial, shapes, strict=True)
         ]
-        iteration = flow.new_value("iteration", dense(int64, ()))
+        iteration = flow.new_value("iteration", dense_layout(int64, ()))
         graph, results = _trace_subgraph(flow, flat_body, [iteration, *carried])
         changed = {
             (index, axis): size
@@ -192,9 +192,9 @@ def trace_loop(
 
     count_is_size = not isinstance(count, Tensor | None) and hint(count) < _MAX_EXPECTED_TRIPS
     if count_is_size and all(_is_always_true(flow, x) for x in (initial_condition, results[0])):
-        trip_count = most(count, 0)
+        trip_count = sym_max(count, 0)
     else:
-        trip_hint = hint(count) if count_is_size and hint(count) > 1 else ODD_SIZE
+        trip_hint = hint(count) if count_is_size and hint(count) > 1 else DATA_SIZE_HINT
         trip_count = flow.scope.new_data_symbol(trip_hint)
     outputs = [
         _new_value_like(flow, "final", value, to_outer_shape(value.shape))

@@ -22,17 +22,17 @@ from typing import Any
 import numpy as np
 
 from tenon import _runtime
-from tenon.autograd.modes import no_grad
+from tenon.autograd.grad_mode import no_grad
 from tenon.core import dtypes
 from tenon.core.dtypes import DType
 from tenon.core.errors import TraceError
-from tenon.core.layout import Layout, dense
+from tenon.core.layout import Layout, dense_layout
 from tenon.core.shapes import Shape, Size
-from tenon.core.symbols import Guards, Symbol, Symbolic, SymbolScope, SymFloat
+from tenon.core.symbols import Guards, SymbolScope, SymFloat, SymInt, SymNumber
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current, find_user_line
-from tenon.dispatch.call import Call
-from tenon.dispatch.writes import write_back
+from tenon.dispatch.call import ResolvedCall
+from tenon.dispatch.mutation import scatter_through_views
 from tenon.graph.ir import CallSite, Node, Value, is_symbolic
 from tenon.ops.creation import _full
 
@@ -62,12 +62,12 @@ class ViewChain:
 
     memory: Memory
     parent: ViewChain | None = None
-    call: Call | None = None
+    call: ResolvedCall | None = None
     # Whether any view in the chain has a symbolic attribute.
     is_symbolic: bool = False
 
     @property
-    def views(self) -> tuple[Call, ...]:
+    def views(self) -> tuple[ResolvedCall, ...]:
         """The view ops, from the whole memory to the tensor."""
         calls = []
         chain = self
@@ -83,11 +83,11 @@ def _tensor_key(x: Tensor) -> tuple[int, int, int]:
 
 def _next_storage_id() -> int:
     """Storage ids only grow, so any storage with a higher id is created after this call."""
-    return _runtime.allocate(dense(dtypes.bool_, ()))._storage_id
+    return _runtime.allocate(dense_layout(dtypes.bool_, ()))._storage_id
 
 
 @contextlib.contextmanager
-def traced_by(tracer: Any) -> Iterator[None]:
+def use_tracer(tracer: Any) -> Iterator[None]:
     """Send this thread's op calls to `tracer` within the block. With None, they run eagerly."""
     previous = current.tracer, current.depth
     current.tracer = tracer
@@ -116,7 +116,7 @@ class Dataflow:
         # The ids of these layouts are in the keys of `_chains`, so they must stay alive.
         self._layouts: list[Layout] = []
         # The output of each view node, by its call and its input, so that none is emitted twice.
-        self._view_outputs: dict[tuple[Call, Value], Value] = {}
+        self._view_outputs: dict[tuple[ResolvedCall, Value], Value] = {}
         # The value of a chain for a given value of its memory. This saves walking the chain again.
         self._chain_values: dict[tuple[ViewChain, Value], Value] = {}
         self._first_storage_id = _next_storage_id()
@@ -180,11 +180,11 @@ class Dataflow:
 
     def placeholder(self, value: Value) -> Tensor:
         """A tensor that stands for `value`, and has no meaningful data."""
-        x = self.allocate(dense(value.dtype, value.shape, value.order))
+        x = self.allocate(dense_layout(value.dtype, value.shape, value.order))
         self.bind(x, value)
         return x
 
-    def place_of(self, x: Tensor) -> ViewChain:
+    def view_chain(self, x: Tensor) -> ViewChain:
         """The view chain of `x`. A tensor that is new to the tracer is a literal or a capture."""
         key = _tensor_key(x)
         if key not in self._chains:
@@ -198,7 +198,7 @@ class Dataflow:
         return self._chains[key]
 
     def is_literal(self, x: Tensor) -> bool:
-        chain = self.place_of(x)
+        chain = self.view_chain(x)
         return chain.memory.value is None and not (chain.is_symbolic or is_symbolic(x.shape))
 
     def check_readable(self, x: Tensor) -> None:
@@ -212,7 +212,7 @@ class Dataflow:
 
     def read(self, x: Tensor) -> Value:
         """The current value of `x`. View nodes are emitted as needed."""
-        chain = self.place_of(x)
+        chain = self.view_chain(x)
         base = self.read_memory(chain.memory)
         unevaluated = []
         while chain.parent and chain.call and (chain, base) not in self._chain_values:
@@ -237,7 +237,7 @@ class Dataflow:
         if memory.value is not None:
             return memory.value
         assert memory.tensor is not None
-        with traced_by(None):
+        with use_tracer(None):
             snapshot = memory.tensor.clone()
         value = dataclasses.replace(self.new_value("literal", snapshot._layout), is_literal=True)
         self.literals[value] = snapshot
@@ -245,23 +245,25 @@ class Dataflow:
 
     def _write(self, x: Tensor, value: Value) -> None:
         """Give `x` a new value. If `x` is a view, that value is scattered into its memory's."""
-        chain = self.place_of(x)
+        chain = self.view_chain(x)
         memory = chain.memory
         if views := chain.views:
             with no_grad():
                 base = self.placeholder(self.read_memory(memory))
-                value = self.read(write_back(views, base, self.placeholder(value)))
+                value = self.read(scatter_through_views(views, base, self.placeholder(value)))
         memory.value = value
         if not memory.initial:
             memory.tensor = None
 
-    def _emit(self, call: Call, inputs: Sequence[Value]) -> tuple[Value, ...]:
+    def _emit(self, call: ResolvedCall, inputs: Sequence[Value]) -> tuple[Value, ...]:
         outputs = tuple(self.new_value(call.name, layout) for layout in call.outputs)
         node = Node(call.op, tuple(inputs), outputs, call.attributes, call_site=self._call_site)
         self.nodes.append(node)
         return outputs
 
-    def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
+    def record(
+        self, call: ResolvedCall, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> bool:
         """Add a node for a kernel call. Returns False if it has only literals, and must run now."""
         if any(x._storage_id <= self._last_outer_storage_id for x in outputs):
             raise TraceError(
@@ -276,9 +278,9 @@ class Dataflow:
             self._write(x, value)
         return True
 
-    def record_view(self, call: Call, parent: Tensor, view: Tensor) -> None:
+    def record_view(self, call: ResolvedCall, parent: Tensor, view: Tensor) -> None:
         """Note that `view` is a view of `parent`. No node is emitted until something reads it."""
-        chain = self.place_of(parent)
+        chain = self.view_chain(parent)
         has_symbols = chain.is_symbolic or is_symbolic(call.attributes.values())
         self._chains[_tensor_key(view)] = ViewChain(chain.memory, chain, call, has_symbols)
 
@@ -294,9 +296,9 @@ class Dataflow:
         while self._view_outputs and next(reversed(self._view_outputs.values())) in outputs:
             self._view_outputs.popitem()
 
-    def number(self, number: Symbolic | float) -> Tensor:
+    def number(self, number: SymNumber | float) -> Tensor:
         """A 0-dimensional tensor in which the graph computes a number that depends on sizes."""
         if isinstance(number, SymFloat):
             result: Tensor = number.function(*(self.number(x).double() for x in number.operands))
             return result
-        return _full((), number, dtypes.int64 if isinstance(number, Symbol) else dtypes.float64)
+        return _full((), number, dtypes.int64 if isinstance(number, SymInt) else dtypes.float64)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tenon.core.symbols import Symbolic, data_symbols
+from tenon.core.symbols import SymNumber, data_symbols
 from tenon.core.tensor import Tensor
 
 # Everything about a tensor that a graph depends on, apart from the values of its elements.
@@ -20,7 +20,7 @@ _tensor_metadata = operator.attrgetter(
 
 def _to_plain_number(value: Any) -> Any:
     """Replace a symbolic size that the function stored by its value, which the trace then needs."""
-    return value.freeze() if isinstance(value, Symbolic) and not data_symbols(value) else value
+    return value.freeze() if isinstance(value, SymNumber) and not data_symbols(value) else value
 
 
 def is_equivalent(a: Any, b: Any) -> bool:

@@ -9,7 +9,7 @@ from tenon.core.layout import Layout
 from tenon.core.shapes import Shape
 from tenon.core.symbols import SymFloat, data_symbols
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call
+from tenon.dispatch.call import ResolvedCall
 from tenon.graph.ir import Value
 from tenon.graph.tracing.dataflow import Memory
 from tenon.graph.tracing.tracer import Tracer
@@ -19,18 +19,18 @@ from tenon.graph.tracing.tracer import Tracer
 GradOutputs = list[tuple[Tensor | int, str | None]]
 
 
-class Slot(NamedTuple):
+class ResultSlot(NamedTuple):
     """How to rebuild a returned tensor after a run: by applying `views` to `source`."""
 
     # The name of an output, the index of an argument, or a captured tensor.
     source: str | int | Tensor
-    views: tuple[Call, ...] = ()
+    views: tuple[ResolvedCall, ...] = ()
     # For an output, the memory order that it would have in PyTorch. See `tenon.core.layout`.
     nominal_order: Shape | None = None
 
 
 def _nominal_order(layout: Layout) -> Shape | None:
-    return tuple(layout.nominal.compact().order()) if layout.rank > 1 else None
+    return tuple(layout.nominal.dense_like().order()) if layout.rank > 1 else None
 
 
 class OutputCollector:
@@ -52,35 +52,35 @@ class OutputCollector:
         return name
 
     def add_result(self, x: Any, results: Sequence[Any], arguments: dict[Memory, int]) -> Any:
-        """The `Slot` for `x`, which is one of `results`. Other values stand for themselves.
+        """The `ResultSlot` for `x`, which is one of `results`. Other values stand for themselves.
 
         `arguments` has the index of each argument that requires no gradient.
         """
         if not isinstance(x, Tensor):
             return x.freeze() if isinstance(x, SymFloat) or data_symbols(x) else x
-        chain = self._tracer.place_of(x)
+        chain = self._tracer.view_chain(x)
         memory, views = chain.memory, chain.views
         view_attributes = tuple(size for call in views for size in call.attributes.values())
         if not self._for_python or x.requires_grad or data_symbols(view_attributes):
             return self._add_own_output(x)
         if memory in arguments:
-            return Slot(arguments[memory], views)
+            return ResultSlot(arguments[memory], views)
         if memory.is_capture:
             assert memory.tensor is not None
-            return Slot(memory.tensor, views)
+            return ResultSlot(memory.tensor, views)
         aliases = [
             y
             for y in results
-            if isinstance(y, Tensor) and self._tracer.place_of(y).memory is memory
+            if isinstance(y, Tensor) and self._tracer.view_chain(y).memory is memory
         ]
         if len(aliases) == 1 or any(y.requires_grad for y in aliases):
             return self._add_own_output(x)
         name = f"shared_{id(memory)}"
         self.values[name] = self._tracer.read_memory(memory)
-        return Slot(name, views, _nominal_order(views[0].inputs[0] if views else x._layout))
+        return ResultSlot(name, views, _nominal_order(views[0].inputs[0] if views else x._layout))
 
-    def _add_own_output(self, x: Tensor) -> Slot:
-        return Slot(self.add("output", x), (), _nominal_order(x._layout))
+    def _add_own_output(self, x: Tensor) -> ResultSlot:
+        return ResultSlot(self.add("output", x), (), _nominal_order(x._layout))
 
     def add_grads(self, differentiable_arguments: dict[int, Tensor]) -> GradOutputs:
         """Add an output for each gradient that the call assigned or accumulated."""
@@ -88,7 +88,7 @@ class OutputCollector:
         for x, grad_before, is_read in self._tracer.grad_accesses.values():
             grad = x._grad
             # A gradient that is an input of the graph is updated in place, and needs no output.
-            is_input = grad is not None and self._tracer.place_of(grad).memory.initial
+            is_input = grad is not None and self._tracer.view_chain(grad).memory.initial
             if not (is_read and (is_input or grad is grad_before)):
                 grads.append((x, None if grad is None else self.add("grad", grad)))
         for index, x in differentiable_arguments.items():

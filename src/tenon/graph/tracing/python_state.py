@@ -37,7 +37,7 @@ import numpy as np
 from tenon.core.dtypes import DType
 from tenon.core.errors import TraceError
 from tenon.core.shapes import Size
-from tenon.core.symbols import Symbol, Symbolic, data_symbols
+from tenon.core.symbols import SymInt, SymNumber, data_symbols
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current, find_user_line
 from tenon.graph.tracing.bytecode import Accessor, AccessPath, find_accesses
@@ -178,7 +178,7 @@ class StateRecorder:
     def find_side_effect(self) -> str | None:
         """Why a second call would not repeat the recorded one, or None if it would."""
         stored = [value for values in self.guards.read_values() for value in values]
-        if any(data_symbols(value) for value in stored if type(value) in (Symbol, Size, tuple)):
+        if any(data_symbols(value) for value in stored if type(value) in (SymInt, Size, tuple)):
             raise TraceError(
                 "the function stores a size that depends on data in a Python object, but that size "
                 "is not known until the graph runs. Return the tensor, and take its size outside."
@@ -417,7 +417,7 @@ class StateRecorder:
         if type(value) is str and value.isidentifier():
             # It may be the argument of a `getattr`.
             self._new_attribute_names.add(value)
-        if type(value) in _IMMUTABLE or is_instance(value, np.generic | np.dtype | Symbolic):
+        if type(value) in _IMMUTABLE or is_instance(value, np.generic | np.dtype | SymNumber):
             return
         self._reached[id(value)] = value
         if type(value) is types.FunctionType:

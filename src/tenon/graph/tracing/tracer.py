@@ -10,20 +10,20 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tenon import _runtime
-from tenon.autograd.modes import no_grad
+from tenon.autograd.grad_mode import no_grad
 from tenon.core.dtypes import DType
 from tenon.core.errors import TraceError
-from tenon.core.layout import strided
+from tenon.core.layout import strided_layout
 from tenon.core.shapes import Shape
 from tenon.core.symbols import evaluate
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import find_user_line
 from tenon.dispatch import tape
-from tenon.dispatch.call import Call
-from tenon.dispatch.devices import check_traceable
+from tenon.dispatch.call import ResolvedCall
+from tenon.dispatch.placement import check_traceable
 from tenon.graph.ir import CallSite, Value
 from tenon.graph.tracing.control_flow import trace_cond, trace_loop, trace_size
-from tenon.graph.tracing.dataflow import Dataflow, Memory, traced_by
+from tenon.graph.tracing.dataflow import Dataflow, Memory, use_tracer
 from tenon.graph.tracing.guards import StateGuards
 from tenon.graph.tracing.python_state import StateRecorder
 from tenon.ops.control import Body, Tensors, register_scan_inference
@@ -66,12 +66,12 @@ class Tracer(Dataflow):
         self._modules: dict[int, Any] = {}
         self._module_outputs: list[tuple[Any, Value]] = []
         # Autograd nodes that are older than this were created before the trace.
-        self._start_time = tape.now()
+        self._start_time = tape.next_sequence_number()
 
     def add_input(self, x: Tensor, name: str, shape: Shape) -> tuple[Tensor, Memory]:
         """Add an input. Returns a leaf on the memory of `x`, whose `shape` may hold symbols."""
         check_traceable([x._layout])
-        layout = strided(x.dtype, shape, x.stride(), x._layout.nominal_strides)
+        layout = strided_layout(x.dtype, shape, x.stride(), x._layout.nominal_strides)
         placeholder = _runtime.view(x, layout, 0, None)
         _runtime.link(placeholder, None, None)
         placeholder._requires_grad = x.requires_grad
@@ -79,7 +79,7 @@ class Tracer(Dataflow):
         self.track(placeholder)
         return placeholder, memory
 
-    def fetched(self, fetch: Callable[[], Tensor], stem: str) -> Tensor:
+    def add_fetched_input(self, fetch: Callable[[], Tensor], stem: str) -> Tensor:
         """Add an input whose tensor comes from calling `fetch` before each run."""
         x = fetch()
         memory = self.bind(x, self.new_value(stem, x._layout), is_external=True)
@@ -105,29 +105,33 @@ class Tracer(Dataflow):
     def track(self, *tensors: Tensor) -> None:
         """Note that the function uses these tensor objects."""
         for x in tensors:
-            chain = self.place_of(x)
+            chain = self.view_chain(x)
             if not chain.memory.is_capture:
                 self._traced_tensors[id(x)] = x
-            elif not chain.parent and (x._edge is None or x._edge[0].age < self._start_time):
+            elif not chain.parent and (
+                x._edge is None or x._edge[0].sequence_number < self._start_time
+            ):
                 self.captured_tensors[id(x)] = x
                 if x._hooks is not None and self.scope.can_retrace:
                     self.state.add_object(x._hooks)
 
-    def record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
+    def record(
+        self, call: ResolvedCall, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> bool:
         self.track(*inputs, *outputs)
         is_recorded = super().record(call, inputs, outputs)
         for x in outputs if is_recorded else ():
-            if not self.place_of(x).memory.initial:
+            if not self.view_chain(x).memory.initial:
                 self.state.check_not_in_array(x)
         return is_recorded
 
-    def record_view(self, call: Call, parent: Tensor, view: Tensor) -> None:
+    def record_view(self, call: ResolvedCall, parent: Tensor, view: Tensor) -> None:
         super().record_view(call, parent, view)
         self.track(parent, view)
 
-    def touch_grad(self, x: Tensor, reads: bool) -> None:
+    def record_grad_access(self, x: Tensor, reads: bool) -> None:
         """Note an access to `x.grad`. A gradient from before the trace becomes an input if read."""
-        if id(x) in self.grad_accesses or not self.place_of(x).memory.is_capture:
+        if id(x) in self.grad_accesses or not self.view_chain(x).memory.is_capture:
             return
         grad = x._grad
         self.grad_accesses[id(x)] = GradAccess(x, grad, reads)
@@ -199,7 +203,7 @@ class Tracer(Dataflow):
         attached = [
             x
             for x in self.captured_tensors.values()
-            if x._edge and x._edge[0].age > self._start_time
+            if x._edge and x._edge[0].sequence_number > self._start_time
         ]
         for x in attached:
             x.detach_()
@@ -226,7 +230,7 @@ class Tracer(Dataflow):
         """The traced tensors that Python objects still hold, although the function has returned."""
 
         def list_live_tensors() -> list[Tensor]:
-            memories = ((x, self.place_of(x).memory) for x in list(self._traced_tensors.values()))
+            memories = ((x, self.view_chain(x).memory) for x in list(self._traced_tensors.values()))
             return [x for x, memory in memories if memory.value or memory.is_read]
 
         if list_live_tensors():
@@ -246,7 +250,7 @@ class Tracer(Dataflow):
 def _infer_scanned_types(body: Body, carried: Tensors) -> list[tuple[DType, Shape]]:
     """The dtype and the shape of each value that a loop's body scans, without running the body."""
     tracer = Tracer()
-    with traced_by(tracer), contextlib.closing(tracer):
+    with use_tracer(tracer), contextlib.closing(tracer):
         _, stacked = tracer.loop(body, carried, 0, None)
         data_sizes = dict.fromkeys(tracer.scope.data_symbol_names, 0)
         return [(x.dtype, evaluate(tuple(x.shape[1:]), data_sizes)) for x in stacked]

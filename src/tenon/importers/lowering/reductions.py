@@ -10,7 +10,7 @@ from typing import Any
 from tenon import ops
 from tenon.core import dtypes
 from tenon.core.shapes import MAX_RANK, Shape
-from tenon.core.symbols import Symbol, same
+from tenon.core.symbols import SymInt, statically_equal
 from tenon.core.tensor import Tensor
 from tenon.ops.views import _reshape, _slice_scatter
 
@@ -32,9 +32,9 @@ def reduce_or_fill(
     """
     result_shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     count = math.prod(x.shape[axis] for axis in axes)
-    if same(count, 0):
+    if statically_equal(count, 0):
         return x.new_full(result_shape, fill)
-    if not isinstance(count, Symbol) or x.ndim == MAX_RANK:
+    if not isinstance(count, SymInt) or x.ndim == MAX_RANK:
         return reduce(x, axes)
     sizes = [n + 1 - _is_positive(n) if axis in axes else n for axis, n in enumerate(x.shape)]
     batched = _reshape(x, (_is_positive(count), *sizes))

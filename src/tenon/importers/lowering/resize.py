@@ -9,15 +9,15 @@ from typing import Any, Literal, NamedTuple
 from tenon import ops
 from tenon.core.dtypes import float32, float64, iinfo
 from tenon.core.errors import ArgumentError
-from tenon.core.shapes import replaced, wrap_axes
-from tenon.core.symbols import same
+from tenon.core.shapes import normalize_axes, replace_axis
+from tenon.core.symbols import statically_equal
 from tenon.core.tensor import Tensor
 from tenon.importers.example_run import size_from_tensor
 from tenon.importers.lowering.shapes import align_to_axis
 from tenon.importers.shape_tensors import make_shape_tensor
 from tenon.importers.values import EdgeValue, is_from_data, to_list, to_sizes, to_tensor, widen_half
 from tenon.ops.creation import _arange
-from tenon.ops.gathering import _take
+from tenon.ops.gather_scatter import _take
 
 # Bounds on the relative error of a float32 input, and of a few steps of float64 arithmetic.
 _FLOAT32_ERROR = 2.0**-24
@@ -164,7 +164,7 @@ def _interpolate_axis(
     if antialias:
         # The number of taps may be dynamic, so they are gathered at once.
         taps = _take(x, inside.flatten(), dim).unflatten(dim, inside.shape)
-        return (taps * weights.reshape(replaced([1] * x.ndim, dim, *inside.shape))).sum(dim)
+        return (taps * weights.reshape(replace_axis([1] * x.ndim, dim, *inside.shape))).sum(dim)
     first, *others = (
         _take(x, tap_indices, dim) * align_to_axis(tap_weights, dim, x.ndim)
         for tap_indices, tap_weights in zip(inside.unbind(), weights.unbind(), strict=True)
@@ -207,12 +207,14 @@ def resize(
 
     The further rounding `by_direction` rounds up when an axis shrinks, and down otherwise.
     """
-    dims = wrap_axes(axes or range(x.ndim), x.ndim)
+    dims = normalize_axes(axes or range(x.ndim), x.ndim)
     transform = coordinate_transformation_mode
     crops = transform == "tf_crop_and_resize"
     if _is_given(sizes):
         resized = _axes_from_sizes(x, dims, sizes, keep_aspect_ratio_policy)
-        resized = [axis for axis in resized if crops or not same(axis.old_size, axis.new_size)]
+        resized = [
+            axis for axis in resized if crops or not statically_equal(axis.old_size, axis.new_size)
+        ]
     elif _is_given(scales):
         resized = _axes_from_scales(x, dims, scales, crops)
     else:

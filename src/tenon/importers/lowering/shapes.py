@@ -9,14 +9,14 @@ from typing import Any, Literal
 from tenon import ops
 from tenon.core import dtypes
 from tenon.core.errors import ShapeError
-from tenon.core.shapes import broadcast_shapes, replaced, wrap_axes
-from tenon.core.symbols import Symbol, data_symbols, least, most, same
+from tenon.core.shapes import broadcast_shapes, normalize_axes, replace_axis
+from tenon.core.symbols import SymInt, data_symbols, statically_equal, sym_max, sym_min
 from tenon.core.tensor import Tensor
 from tenon.importers.example_run import size_from_tensor
 from tenon.importers.shape_tensors import ShapeTensor, make_shape_tensor
 from tenon.importers.values import EdgeValue, IntsInput, is_from_data, to_list, to_sizes, to_tensor
 from tenon.ops.creation import _arange
-from tenon.ops.gathering import _take
+from tenon.ops.gather_scatter import _take
 from tenon.ops.views import _slice, _slice_scatter
 
 # Exporters write a slice bound of at least this magnitude for "to the end".
@@ -25,7 +25,7 @@ _UNBOUNDED = 2**31 - 1
 
 def align_to_axis(vector: Tensor, axis: int, rank: int) -> Tensor:
     """Reshape a vector so that it broadcasts along one axis of a tensor of that rank."""
-    return vector.reshape(replaced([1] * rank, axis, vector.numel()))
+    return vector.reshape(replace_axis([1] * rank, axis, vector.numel()))
 
 
 def _sizes_to_tensor(sizes: Sequence[Any]) -> Tensor:
@@ -42,8 +42,8 @@ def arange(start: EdgeValue, limit: EdgeValue, delta: EdgeValue) -> Tensor:
     dtype = start.dtype
     first, last, step = map(constant, (start, limit, delta))
     start, limit, delta = (to_tensor(x).reshape(()) for x in (start, limit, delta))
-    if all(isinstance(n, int | Symbol) for n in (first, last, step)):
-        count = most(-((first - last) // step), 0)
+    if all(isinstance(n, int | SymInt) for n in (first, last, step)):
+        count = sym_max(-((first - last) // step), 0)
         if isinstance(first, int) and isinstance(step, int):
             return _arange(count, first, step).to(dtype)
     elif dtype.is_floating_point:
@@ -65,8 +65,12 @@ def reshape(x: Tensor, shape: EdgeValue, *, allowzero: int = 0) -> Tensor:
         return x.reshape(to_sizes(new.where(new != -1, inferred)))
     sizes = to_sizes(shape)
     if not allowzero:
-        sizes = [x.shape[axis] if same(size, 0) else size for axis, size in enumerate(sizes)]
-    return x.reshape([_infer_size(x.shape, sizes) if same(size, -1) else size for size in sizes])
+        sizes = [
+            x.shape[axis] if statically_equal(size, 0) else size for axis, size in enumerate(sizes)
+        ]
+    return x.reshape(
+        [_infer_size(x.shape, sizes) if statically_equal(size, -1) else size for size in sizes]
+    )
 
 
 def _infer_size(old: Sequence[Any], new: Sequence[Any]) -> Any:
@@ -78,7 +82,11 @@ def _infer_size(old: Sequence[Any], new: Sequence[Any]) -> Any:
     # The -1 among the new sizes makes the divisor positive.
     divisor = -1
     for size in new:
-        matches = [i for i, n in enumerate(remaining) if isinstance(n, Symbol) and same(n, size)]
+        matches = [
+            i
+            for i, n in enumerate(remaining)
+            if isinstance(n, SymInt) and statically_equal(n, size)
+        ]
         if matches:
             del remaining[matches[0]]
         else:
@@ -94,7 +102,7 @@ def squeeze(x: Tensor, axes: IntsInput | None = None) -> Tensor:
     """Drop `axes`, each of which must have size 1. Without them, drop every axis of size 1."""
     if not axes:
         return x.squeeze()
-    dropped = wrap_axes(axes, x.ndim)
+    dropped = normalize_axes(axes, x.ndim)
     for axis in dropped:
         size: Any = x.shape[axis]
         if data_symbols(size):
@@ -111,7 +119,7 @@ def squeeze(x: Tensor, axes: IntsInput | None = None) -> Tensor:
 
 def unsqueeze(x: Tensor, axes: IntsInput) -> Tensor:
     rank = x.ndim + len(axes)
-    added = wrap_axes(axes, rank)
+    added = normalize_axes(axes, rank)
     old_sizes = iter(x.shape)
     return x.reshape([1 if axis in added else next(old_sizes) for axis in range(rank)])
 
@@ -128,28 +136,34 @@ def broadcast_with_shape(x: Tensor, shape: EdgeValue) -> Tensor:
 
 def _clamp_bound(bound: Any, size: Any, low: Any, high: Any) -> Any:
     """A slice's start or end, counted from the front and clamped to `low` and `high`."""
-    if isinstance(bound, int) and abs(bound) >= _UNBOUNDED and isinstance(size, Symbol):
+    if isinstance(bound, int) and abs(bound) >= _UNBOUNDED and isinstance(size, SymInt):
         return high if bound > 0 else low
-    if data_symbols(bound) and not same(most(bound, 0), bound):
+    if data_symbols(bound) and not statically_equal(sym_max(bound, 0), bound):
         # The sign is known only at run time, so it is computed instead of guarded.
-        is_negative = least(most(-bound, 0), 1)
-        return least(most(bound + is_negative * size, low), high)
-    return most(bound + size, low) if bound < 0 else least(bound, high)
+        is_negative = sym_min(sym_max(-bound, 0), 1)
+        return sym_min(sym_max(bound + is_negative * size, low), high)
+    return sym_max(bound + size, low) if bound < 0 else sym_min(bound, high)
 
 
 def _slice_axis(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Tensor:
     size = x.shape[axis]
     if step < 0:
         # On an empty axis, a start that is clamped up to 0 would still select an element.
-        start = least(_clamp_bound(start, size, 0, size - 1), size - 1)
+        start = sym_min(_clamp_bound(start, size, 0, size - 1), size - 1)
         end = _clamp_bound(end, size, -1, size - 1)
     else:
         start = _clamp_bound(start, size, 0, size)
         end = _clamp_bound(end, size, 0, size)
-    count = end if same((start, step), (0, 1)) else most(-((start - end) // step), 0)
-    if step == 1 and same(count, size):
+    count = end if statically_equal((start, step), (0, 1)) else sym_max(-((start - end) // step), 0)
+    if step == 1 and statically_equal(count, size):
         return x
-    return _slice(x, axis, 0 if same(count, 0) else start, count, 1 if same(count, 1) else step)
+    return _slice(
+        x,
+        axis,
+        0 if statically_equal(count, 0) else start,
+        count,
+        1 if statically_equal(count, 1) else step,
+    )
 
 
 def _slice_axis_by_data(x: Tensor, axis: int, start: Tensor, end: Tensor, step: Tensor) -> Tensor:
@@ -173,12 +187,12 @@ def slice_axes(
     if any(map(is_from_data, (starts, ends, steps))):
         starts, ends = to_tensor(starts), to_tensor(ends)
         steps = ops.ones_like(starts) if steps is None else to_tensor(steps)
-        for index, axis in enumerate(wrap_axes(axes or range(len(starts)), x.ndim)):
+        for index, axis in enumerate(normalize_axes(axes or range(len(starts)), x.ndim)):
             x = _slice_axis_by_data(x, axis, starts[index], ends[index], steps[index])
         return x
     starts, ends = to_list(starts), to_list(ends)
     steps = [1] * len(starts) if steps is None else map(int, to_list(steps))
-    sliced_axes = wrap_axes(axes or range(len(starts)), x.ndim)
+    sliced_axes = normalize_axes(axes or range(len(starts)), x.ndim)
     for axis, start, end, step in zip(sliced_axes, starts, ends, steps, strict=True):
         x = _slice_axis(x, axis, start, end, step)
     return x
@@ -189,13 +203,17 @@ def pad_constant(
 ) -> Tensor:
     """Pad one axis with a constant. A negative amount crops."""
     size = x.shape[axis]
-    offset = most(before, 0)
-    padded_size = offset + size + most(after, 0)
-    if not same(padded_size, size):
+    offset = sym_max(before, 0)
+    padded_size = offset + size + sym_max(after, 0)
+    if not statically_equal(padded_size, size):
         fill = value if isinstance(value, Tensor) else x.new_full((), value)
-        x = _slice_scatter(fill.expand(replaced(x.shape, axis, padded_size)), x, axis, offset)
+        x = _slice_scatter(fill.expand(replace_axis(x.shape, axis, padded_size)), x, axis, offset)
     final_size = before + size + after
-    return x if same(final_size, padded_size) else x.narrow(axis, most(-before, 0), final_size)
+    return (
+        x
+        if statically_equal(final_size, padded_size)
+        else x.narrow(axis, sym_max(-before, 0), final_size)
+    )
 
 
 def _pad_by_index(x: Tensor, axis: int, before: Any, after: Any, mode: str, fill: Any) -> Tensor:
@@ -228,7 +246,7 @@ def pad_axes(
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Tensor:
     """`pads` holds the amounts before each axis, and then the amounts after each."""
-    padded_axes = wrap_axes(range(x.ndim) if axes is None else axes, x.ndim)
+    padded_axes = normalize_axes(range(x.ndim) if axes is None else axes, x.ndim)
     if isinstance(value, Tensor | ShapeTensor) and all(value.shape):
         fill = to_tensor(value).reshape(())
     else:
@@ -236,7 +254,9 @@ def pad_axes(
     amounts = pads.unbind() if is_from_data(pads) else to_list(pads)
     befores, afters = amounts[: len(padded_axes)], amounts[len(padded_axes) :]
     for axis, before, after in zip(padded_axes, befores, afters, strict=True):
-        if isinstance(before, Tensor) or (mode != "constant" and not same((before, after), (0, 0))):
+        if isinstance(before, Tensor) or (
+            mode != "constant" and not statically_equal((before, after), (0, 0))
+        ):
             x = _pad_by_index(x, axis, before, after, mode, fill)
         else:
             x = pad_constant(x, axis, before, after, fill)

@@ -10,10 +10,10 @@ from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 from tenon import ops
 from tenon.core.errors import ArgumentError, ShapeError
-from tenon.core.shapes import Shape, per_axis
-from tenon.core.symbols import least, most, same
+from tenon.core.shapes import Shape, expand_per_axis
+from tenon.core.symbols import statically_equal, sym_max, sym_min
 from tenon.core.tensor import Tensor
-from tenon.dispatch.tape import is_recording
+from tenon.dispatch.tape import needs_grad
 from tenon.importers.lowering.shapes import align_to_axis, pad_constant
 from tenon.importers.values import widen_half
 from tenon.ops.convolution import _check_conv_shapes, _conv, _conv_transpose
@@ -52,7 +52,7 @@ class WindowAxis(NamedTuple):
         if ceil_mode:
             # The last window must start before the trailing padding.
             max_count = (self.size + self.pad_before - 1) // self.stride + 1
-            count = least((slack + self.stride - 1) // self.stride + 1, max_count)
+            count = sym_min((slack + self.stride - 1) // self.stride + 1, max_count)
         else:
             count = slack // self.stride + 1
         if count < 1:
@@ -77,15 +77,17 @@ def window_axes(
             f"kernel of {kernel} and an image of {sizes}. Check the rank of the input."
         )
     auto_pad = window.get("auto_pad", "")
-    pads = per_axis(0 if auto_pad == "VALID" else window.get("pads", 0), 2 * rank, "pads", least=0)
-    strides = per_axis(window.get("strides", 1), rank, "strides")
-    dilations = per_axis(window.get("dilations", 1), rank, "dilations")
-    kernel = per_axis(kernel, rank, "the kernel")
+    pads = expand_per_axis(
+        0 if auto_pad == "VALID" else window.get("pads", 0), 2 * rank, "pads", minimum=0
+    )
+    strides = expand_per_axis(window.get("strides", 1), rank, "strides")
+    dilations = expand_per_axis(window.get("dilations", 1), rank, "dilations")
+    kernel = expand_per_axis(kernel, rank, "the kernel")
     axes = list(map(WindowAxis, sizes, kernel, strides, dilations, pads[:rank], pads[rank:]))
     if not auto_pad.startswith("SAME"):
         return axes
     return [
-        axis.with_total_padding(most(axis.span - 1 - (axis.size - 1) % axis.stride, 0), auto_pad)
+        axis.with_total_padding(sym_max(axis.span - 1 - (axis.size - 1) % axis.stride, 0), auto_pad)
         for axis in axes
     ]
 
@@ -125,7 +127,7 @@ def conv(
     if any(isinstance(a.pad_after, int) and a.pad_after > a.pad_before + a.kernel for a in axes):
         x, axes = _apply_padding(x, axes, 0)
     size = tuple(axis.output_size() for axis in axes)
-    training = is_recording([x, weight])
+    training = needs_grad([x, weight])
     options = _kernel_options(axes)
     return _conv(x, weight, bias, size=size, **options, groups=group, training=training)
 
@@ -144,14 +146,14 @@ def conv_transpose(
     _check_conv_shapes(rank, x, weight, bias, group, transposed=True)
     auto_pad = window.get("auto_pad", "")
     input_axes = window_axes(x.shape[2:], weight.shape[2:], window)
-    extras = per_axis(output_padding, rank, "output_padding", least=0)
+    extras = expand_per_axis(output_padding, rank, "output_padding", minimum=0)
     uncropped_sizes = tuple((axis.size - 1) * axis.stride + axis.span for axis in input_axes)
     # These describe the output, from which the padding is cropped.
     axes = []
     for index, (axis, uncropped) in enumerate(zip(input_axes, uncropped_sizes, strict=True)):
         if output_shape or auto_pad.startswith("SAME"):
             size = output_shape[index - rank] if output_shape else axis.size * axis.stride
-            axis = axis.with_total_padding(most(uncropped + extras[index] - size, 0), auto_pad)
+            axis = axis.with_total_padding(sym_max(uncropped + extras[index] - size, 0), auto_pad)
         else:
             size = uncropped + extras[index] - axis.pad_before - axis.pad_after
         axes.append(axis._replace(size=size, pad_after=uncropped - axis.pad_before - size))
@@ -160,7 +162,7 @@ def conv_transpose(
         raise ShapeError(
             f"an input of shape {x.shape} would give an output of size {sizes}. Give a larger one."
         )
-    options = {**_kernel_options(axes), "groups": group, "training": is_recording([x, weight])}
+    options = {**_kernel_options(axes), "groups": group, "training": needs_grad([x, weight])}
     if all(-a.stride < a.pad_after <= a.pad_before + a.kernel for a in axes):
         return _conv_transpose(x, weight, bias, size=sizes, **options)
     y = _conv_transpose(x, weight, size=uncropped_sizes, **options | {"padding": (0,) * rank})
@@ -182,7 +184,7 @@ class PoolingWindow:
         self.kernel_volume = math.prod(self._kernel)
         self._is_dilated = any(axis.dilation > 1 for axis in self._axes)
         self._kernel_can_pad = not self._is_dilated and all(
-            same(axis.pad_before, axis.pad_after)
+            statically_equal(axis.pad_before, axis.pad_after)
             and isinstance(axis.pad_before, int)
             and 2 * axis.pad_before <= axis.kernel
             for axis in self._axes

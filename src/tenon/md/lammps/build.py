@@ -9,11 +9,11 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from tenon.core import installed
+from tenon.core import install_paths
 from tenon.core.errors import ArgumentError, TenonError
 from tenon.core.files import replace_atomically
 
-SOURCES = installed.LIBRARY.parent / "lammps"
+SOURCES = install_paths.LIBRARY.parent / "lammps"
 # LAMMPS loads PLUGIN, which checks that LAMMPS matches and then loads the pair style's library.
 PLUGIN = "tenonplugin.so"
 _PAIR_LIBRARY = "libtenon_lammps.so"
@@ -33,12 +33,12 @@ def compile_plugin(folder: Path, compiler: str, flags: Sequence[str], version: s
     common = [*command, "-std=c++17", "-O2", "-fPIC", "-shared", "-s", "-Wl,--as-needed"]
     # MPI's C++ bindings would link the loader to the MPI that it is compiled with, and the loader
     # would then mistake that MPI for the one that LAMMPS uses.
-    common += ["-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX", f"-I{installed.HEADERS}", *flags]
+    common += ["-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX", f"-I{install_paths.HEADERS}", *flags]
     loader = SOURCES / "loader.cpp"
     # The pair style is compiled as one translation unit, which takes half the time.
     others = [SOURCES / "registration.cpp", *sorted(SOURCES.glob("tenon_*.cpp"))]
     sources = [str(SOURCES / "pair_tenon.cpp"), *(f"-include{path}" for path in others)]
-    library = installed.LIBRARY
+    library = install_paths.LIBRARY
     link_flags = [str(library), "-Xlinker", "-rpath", "-Xlinker", str(library.parent)]
     _run([*common, *sources, *link_flags, "-o", folder / _PAIR_LIBRARY])
     _run([*common, f'-DTENON_LAMMPS_VERSION="{version}"', loader, "-ldl", "-o", folder / PLUGIN])

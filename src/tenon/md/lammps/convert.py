@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import tenon.md
-from tenon.core import installed
+from tenon.core import install_paths
 from tenon.core.errors import ModelFileError, TenonError
 from tenon.md.lammps.cache import cached_folder
 
@@ -30,7 +30,7 @@ def convert_cached(model: Path, precision: str | None, tabulate: bool) -> Path:
 
     # Two builds from a checkout can share a version number, so the key includes file times.
     installed_files = [
-        *installed.LIBRARY.parent.rglob("*.so"),
+        *install_paths.LIBRARY.parent.rglob("*.so"),
         *Path(__file__).parents[1].rglob("*.py"),
     ]
     build_id = (tenon.__version__, max(path.stat().st_mtime for path in installed_files))

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from tenon.core import installed
+from tenon.core import install_paths
 from tenon.core.errors import TenonError
 from tenon.core.extras import require
 from tenon.core.host import usable_cpus
@@ -70,9 +70,9 @@ def build_stock_plugin(package: Path) -> Path:
         flags = ["-DLAMMPS_SMALLBIG", *(f"-I{path}" for path in headers)]
         build.compile_plugin(folder, "c++", flags, banner[1].decode())
 
-    files = [*build.SOURCES.iterdir(), *installed.HEADERS.glob("tenon/*")]
+    files = [*build.SOURCES.iterdir(), *install_paths.HEADERS.glob("tenon/*")]
     versions = [importlib.metadata.version(name) for name in ("lammps", "mpich")]
-    key = (str(installed.LIBRARY), versions, [path.read_bytes() for path in sorted(files)])
+    key = (str(install_paths.LIBRARY), versions, [path.read_bytes() for path in sorted(files)])
     return cached_folder("lammps", key, make)
 
 

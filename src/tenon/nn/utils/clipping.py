@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tenon import ops
 from tenon.autograd import no_grad
-from tenon.core.dtypes import widened
+from tenon.core.dtypes import compute_dtype
 from tenon.core.errors import ArgumentError, AutogradError
 from tenon.core.tensor import Tensor
 
@@ -26,7 +26,7 @@ def clip_grad_norm_(
     if not grads:
         return ops.zeros(())
     with no_grad():
-        norms = [grad.to(widened(grad.dtype)).norm(order) for grad in grads]
+        norms = [grad.to(compute_dtype(grad.dtype)).norm(order) for grad in grads]
         total_norm = ops.stack(norms).norm(order)
         if error_if_nonfinite and not math.isfinite(total_norm.item()):
             raise AutogradError(

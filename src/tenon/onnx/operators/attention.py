@@ -8,7 +8,7 @@ from typing import Any, Literal
 from tenon import ops
 from tenon.core import dtypes
 from tenon.core.errors import ShapeError
-from tenon.core.symbols import same
+from tenon.core.symbols import statically_equal
 from tenon.core.tensor import Tensor
 from tenon.importers.lowering.shapes import pad_constant
 from tenon.importers.op_table import ImportedNode
@@ -74,7 +74,7 @@ def attention(
         mask = pad_constant(mask, mask.ndim - 1, 0, k.shape[2] - mask.shape[-1], hidden)
     for is_visible in conditions:
         mask = is_visible if mask is None else mask.where(is_visible, hidden)
-    is_grouped = not same(q.shape[1], k.shape[1])
+    is_grouped = not statically_equal(q.shape[1], k.shape[1])
     y = ops.scaled_dot_product_attention(
         q, k, v.to(q.dtype), mask, scale=scale, enable_gqa=is_grouped
     )

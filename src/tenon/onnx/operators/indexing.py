@@ -7,15 +7,15 @@ from typing import Any, Literal, TypeAlias
 
 from tenon import ops
 from tenon.core.errors import ShapeError
-from tenon.core.shapes import replaced, wrap_axis
-from tenon.core.symbols import Symbol
+from tenon.core.shapes import normalize_axis, replace_axis
+from tenon.core.symbols import SymInt
 from tenon.core.tensor import Tensor
 from tenon.importers.lowering.shapes import align_to_axis
 from tenon.importers.values import SizeInput, to_number
 from tenon.onnx.op_table import operator
 from tenon.ops import control
 from tenon.ops.creation import _arange
-from tenon.ops.gathering import _put, _take
+from tenon.ops.gather_scatter import _put, _take
 
 ScatterReduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 
@@ -35,12 +35,14 @@ def _wrap_and_check(indices: Tensor, size: int) -> Tensor:
 
 @operator("Gather")
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    axis = wrap_axis(axis, x.ndim)
+    axis = normalize_axis(axis, x.ndim)
     constant_index = to_number(indices)
     if constant_index is not None and not indices.ndim:
         return x.select(axis, int(constant_index))
     taken = _take(x, indices.flatten(), axis, wrap=True)
-    return taken if indices.ndim == 1 else taken.reshape(replaced(x.shape, axis, *indices.shape))
+    return (
+        taken if indices.ndim == 1 else taken.reshape(replace_axis(x.shape, axis, *indices.shape))
+    )
 
 
 @operator("GatherElements")
@@ -138,7 +140,7 @@ def tensor_scatter(
     axis: int = -2,
     mode: Literal["linear", "circular"] = "linear",
 ) -> Tensor:
-    axis = wrap_axis(axis, cache.ndim)
+    axis = normalize_axis(axis, cache.ndim)
     indices = align_to_axis(_arange(update.shape[axis]), axis, cache.ndim)
     if starts is not None:
         indices = indices + align_to_axis(starts, 0, cache.ndim)
@@ -149,12 +151,12 @@ def tensor_scatter(
 
 def _class_count(depth: Any) -> Any:
     """The depth of `OneHot` may be given as a float."""
-    return depth if isinstance(depth, Symbol) else int(depth)
+    return depth if isinstance(depth, SymInt) else int(depth)
 
 
 @operator("OneHot")
 def one_hot_v9(indices: Tensor, depth: SizeInput, values: Tensor, *, axis: int = -1) -> Tensor:
-    axis = wrap_axis(axis, indices.ndim + 1)
+    axis = normalize_axis(axis, indices.ndim + 1)
     classes = align_to_axis(_arange(_class_count(depth)), axis, indices.ndim + 1)
     return values[1].where(indices.long().unsqueeze(axis) == classes, values[0])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tenon import ops
 from tenon.core import dtypes
-from tenon.core.symbols import same
+from tenon.core.symbols import statically_equal
 from tenon.core.tensor import Tensor
 from tenon.onnx.op_table import operator
 from tenon.ops.creation import _arange
@@ -36,7 +36,7 @@ def gemm(
         a = a.mT
     weight = b if transB else b.T
     addend = c if beta else None
-    is_bias = addend is None or (beta == 1 and same(addend.shape, weight.shape[:1]))
+    is_bias = addend is None or (beta == 1 and statically_equal(addend.shape, weight.shape[:1]))
     if a.is_floating_point() and alpha == 1 and is_bias:
         return ops.linear(a, weight, addend)
     y = _scale(a @ weight.T, alpha)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tenon import ops
-from tenon.core.shapes import wrap_axis
-from tenon.core.symbols import same
+from tenon.core.shapes import normalize_axis
+from tenon.core.symbols import statically_equal
 from tenon.core.tensor import Tensor
 from tenon.importers.lowering.shapes import pad_constant
 from tenon.importers.op_table import ImportedNode
@@ -79,8 +79,10 @@ def layer_normalization(
     stash_type: int = 1,
     node: ImportedNode,
 ) -> Any:
-    shape = x.shape[wrap_axis(axis, x.ndim) :]
-    if same(scale.shape, shape) and (bias is None or same(bias.shape, shape)):
+    shape = x.shape[normalize_axis(axis, x.ndim) :]
+    if statically_equal(scale.shape, shape) and (
+        bias is None or statically_equal(bias.shape, shape)
+    ):
         y = ops.layer_norm(x, shape, scale, bias, epsilon)
     else:
         y = ops.layer_norm(x, shape, eps=epsilon) * scale
@@ -99,7 +101,7 @@ def layer_normalization(
 def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
-    shape = x.shape[wrap_axis(axis, x.ndim) :]
+    shape = x.shape[normalize_axis(axis, x.ndim) :]
     return ops.rms_norm(x, shape, eps=epsilon).to(scale.dtype) * scale
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Unpack
 
 from tenon.core import dtypes
-from tenon.core.shapes import wrap_axis
+from tenon.core.shapes import normalize_axis
 from tenon.core.tensor import Tensor
 from tenon.importers.lowering.reductions import reduce_max, reduce_min
 from tenon.importers.lowering.shapes import align_to_axis
@@ -28,7 +28,7 @@ def _broadcast_parameter(parameter: Tensor, x: Tensor, axis: int, block_size: in
     if block_size:
         return parameter.index_select(axis, _arange(x.shape[axis]) // block_size)
     return (
-        align_to_axis(parameter, wrap_axis(axis, x.ndim), x.ndim)
+        align_to_axis(parameter, normalize_axis(axis, x.ndim), x.ndim)
         if parameter.ndim == 1
         else parameter
     )

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from tenon import ops
-from tenon.core.shapes import Shape, wrap_axis
+from tenon.core.shapes import Shape, normalize_axis
 from tenon.core.tensor import Tensor
 from tenon.importers.lowering.reductions import reduce_max, reduce_min, reduce_or_fill
 from tenon.importers.lowering.shapes import align_to_axis, flatten_to_matrix
@@ -63,7 +63,9 @@ def _declare_reduction(name: str, function: Callable[[Tensor, Shape], Tensor]) -
         if not x.ndim or (noop_with_empty_axes and not axes):
             # Nothing is reduced, but the op's elementwise steps, such as a square, still apply.
             return reduce(x.unsqueeze(0), [0], keepdims=0)
-        reduced_axes = tuple(sorted({wrap_axis(axis, x.ndim) for axis in axes or range(x.ndim)}))
+        reduced_axes = tuple(
+            sorted({normalize_axis(axis, x.ndim) for axis in axes or range(x.ndim)})
+        )
         result = function(x, reduced_axes).to(x.dtype)
         return result if keepdims else result.squeeze(reduced_axes)
 
@@ -85,7 +87,7 @@ def _declare_scan(name: str, function: Callable[..., Tensor]) -> None:
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
-    axis = wrap_axis(axis, x.ndim)
+    axis = normalize_axis(axis, x.ndim)
     argmax = reduce_or_fill(lambda x, axes: x.argmax(axes[0], True), x, (axis,), 0)
     return (align_to_axis(_arange(x.shape[axis]), axis, x.ndim) == argmax).to(x.dtype)
 
@@ -97,7 +99,7 @@ def _log_softmax(x: Tensor, axis: int) -> Tensor:
     """
     if not x.numel():
         return x
-    shifted = x - reduce_max(x.detach(), (wrap_axis(axis, x.ndim),))
+    shifted = x - reduce_max(x.detach(), (normalize_axis(axis, x.ndim),))
     is_maximum = shifted == 0
     others = shifted.expm1().where(is_maximum, shifted.exp()).sum(axis, True)
     further_maxima = is_maximum.sum(axis, True) - 1

@@ -6,7 +6,7 @@ from typing import Any
 
 from tenon import ops
 from tenon.core.errors import IndexingError
-from tenon.core.shapes import wrap_axis
+from tenon.core.shapes import normalize_axis
 from tenon.core.tensor import Tensor
 from tenon.importers.control_flow import to_tensors
 from tenon.importers.interpreter import BoundSubgraph
@@ -73,7 +73,7 @@ def split_to_sequence(
         return list(x.split(1, axis) if keepdims else x.unbind(axis))
     sizes = to_sizes(split)
     is_chunk_size = not split.shape
-    return list(x.split(sizes[0] if is_chunk_size else sizes, wrap_axis(axis, x.ndim)))
+    return list(x.split(sizes[0] if is_chunk_size else sizes, normalize_axis(axis, x.ndim)))
 
 
 @operator("SequenceMap", max_outputs=None)

@@ -11,7 +11,7 @@ import numpy as np
 from tenon import ops
 from tenon.core import dtypes
 from tenon.core.arrays import Array
-from tenon.core.symbols import least
+from tenon.core.symbols import sym_min
 from tenon.core.tensor import Tensor
 from tenon.importers.lowering import shapes
 from tenon.importers.op_table import ImportedNode
@@ -92,7 +92,7 @@ def split(
         total = x.size(axis)
         count = num_outputs or len(node.outputs)
         chunk_size = -(-total // count)
-        starts = [least(chunk_size * index, total) for index in range(count)]
+        starts = [sym_min(chunk_size * index, total) for index in range(count)]
         split = [end - start for start, end in itertools.pairwise([*starts, total])]
     return x.split(split, axis)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tenon import ops
 from tenon.core.dtypes import float64
-from tenon.core.shapes import wrap_axis
+from tenon.core.shapes import normalize_axis
 from tenon.core.tensor import Tensor
 from tenon.importers.values import IntInput, SizeInput
 from tenon.onnx.element_types import dtype_from_code
@@ -37,7 +37,7 @@ def _multiply_by_dft_matrix(x: Tensor, length: Any, bins: Any, sign: int) -> Ten
 
 
 def _dft(x: Tensor, length: Any, axis: int, inverse: int, onesided: int) -> Tensor:
-    axis = wrap_axis(axis, x.ndim)
+    axis = normalize_axis(axis, x.ndim)
     y = x.movedim(axis, -2)
     is_inverse_real = bool(inverse and onesided)
     if length is None:

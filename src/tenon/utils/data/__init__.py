@@ -1,6 +1,6 @@
 """Datasets, samplers and the `DataLoader`, under PyTorch's names."""
 
-from tenon.core.absent import explain_absences as _explain_absences
+from tenon.core.missing_names import add_missing_name_hints as _explain_absences
 from tenon.utils.data.collate import default_collate
 from tenon.utils.data.datasets import (
     ConcatDataset,

@@ -7,9 +7,9 @@ from typing import Any
 
 from tenon import _runtime
 from tenon.core.conversion import tensor
-from tenon.dispatch.flags import changed_flags
+from tenon.dispatch.flags import override_flags
 from tenon.ops import randint
-from tenon.ops.generator import Generator, drawing_from
+from tenon.ops.generator import Generator, use_generator
 
 # The distance between the starts of two workers' random streams, in draws.
 _WORKER_STREAM_SPACING = 1 << 48
@@ -46,7 +46,7 @@ class EpochSettings:
         """Within a block, use the epoch's modes, and draw random numbers from `generator`."""
         was_grad_enabled = _runtime.set_grad_enabled(self._is_grad_enabled)
         try:
-            with changed_flags(**self._flags), drawing_from(generator):
+            with override_flags(**self._flags), use_generator(generator):
                 yield
         finally:
             _runtime.set_grad_enabled(was_grad_enabled)
@@ -54,11 +54,11 @@ class EpochSettings:
 
 def iterate_with_generator(source: Iterable[Any], generator: Generator) -> Iterator[Any]:
     """Yield the items of `source`, which draws from `generator` and not from the caller's."""
-    with drawing_from(generator):
+    with use_generator(generator):
         items = iter(source)
     while True:
         try:
-            with drawing_from(generator):
+            with use_generator(generator):
                 item = next(items)
         except StopIteration:
             return

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tenon.core.arrays import Array, tensor_on
+from tenon.core.arrays import Array, wrap_array
 from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
 
@@ -44,7 +44,7 @@ def _rebuild_tensor(
     data: Array, dtype: DType, shape: tuple[int, ...], axis_order: list[int]
 ) -> Tensor:
     dense = np.frombuffer(data, dtype.numpy).reshape(shape)
-    return tensor_on(dense.transpose(np.argsort(axis_order)))
+    return wrap_array(dense.transpose(np.argsort(axis_order)))
 
 
 class Mailbox:

@@ -9,22 +9,22 @@ import numpy as np
 from tenon.core.arrays import Array
 from tenon.core.dtypes import INTEGERS, NUMBERS, float32, float64, int64
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
-from tenon.core.layout import dense
+from tenon.core.layout import dense_layout
 from tenon.core.shapes import broadcast_shapes
-from tenon.core.symbols import most
+from tenon.core.symbols import sym_max
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Mask
 from tenon.dispatch.primitive import primitive
-from tenon.dispatch.samples import LARGE, Sample, data, indices, mask
+from tenon.dispatch.samples import LARGE_SHAPE, Sample, data, indices, mask
 from tenon.ops.comparison import _where
+from tenon.ops.concat_split import cat, stack
 from tenon.ops.control import size_from
 from tenon.ops.creation import _arange
-from tenon.ops.gathering import _take
-from tenon.ops.joining import cat, stack
+from tenon.ops.gather_scatter import _take
 
 
-@primitive(lambda x, count: dense(int64, (count,)), on_empty="index_error")
+@primitive(lambda x, count: dense_layout(int64, (count,)), on_empty="index_error")
 def _nonzero(x: Mask, count: int) -> Array:
     """Return the flat indices of the True elements of `x`, of which there are `count`."""
     return np.flatnonzero(x)
@@ -35,7 +35,7 @@ def flat_nonzero(x: Tensor) -> Tensor:
     return _nonzero(x.bool(), size_from(x.count_nonzero()))
 
 
-@composite(samples=[Sample(mask(*LARGE)), Sample(data(4, 3), as_tuple=True), Sample(mask())])
+@composite(samples=[Sample(mask(*LARGE_SHAPE)), Sample(data(4, 3), as_tuple=True), Sample(mask())])
 def nonzero(x: Tensor, *, as_tuple: bool = False) -> Any:
     """Return the indices of the nonzero elements, as a tensor of shape (count, x.ndim).
 
@@ -45,8 +45,8 @@ def nonzero(x: Tensor, *, as_tuple: bool = False) -> Any:
     remaining = flat_nonzero(x)
     columns = []
     for size in reversed(shape[1:]):
-        columns.append(remaining % most(size, 1))
-        remaining = remaining // most(size, 1)
+        columns.append(remaining % sym_max(size, 1))
+        remaining = remaining // sym_max(size, 1)
     indices = stack([remaining, *reversed(columns)], 1)
     return indices.unbind(1) if as_tuple else indices[:, : x.ndim]
 

@@ -19,11 +19,11 @@ from tenon.core.dtypes import FLOATS
 from tenon.core.errors import DTypeError, ShapeError
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call
+from tenon.dispatch.call import ResolvedCall
 from tenon.dispatch.launch import execute
+from tenon.dispatch.mutation import check_writable
 from tenon.dispatch.primitive import Primitive
-from tenon.dispatch.verify import largest
-from tenon.dispatch.writes import check_writable
+from tenon.dispatch.verify import max_abs_finite
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ def _split_rows(operands: Sequence[T], width: int) -> list[Sequence[T]]:
     return [operands[start : start + width] for start in range(0, len(operands), width)]
 
 
-class Update(Primitive[None]):
+class OptimizerUpdate(Primitive[None]):
     """An optimizer step, which overwrites every operand of each row except the gradient.
 
     Autograd does not record it. `row` maps the attributes to the names of a row's operands. Each
@@ -82,9 +82,9 @@ class Update(Primitive[None]):
         return tuple(self.written(operands, attributes))
 
     def _terms(self, _: Array, *operands: Array, **attributes: Any) -> tuple[float, ...]:
-        return tuple(map(largest, self.written(operands, attributes)))
+        return tuple(map(max_abs_finite, self.written(operands, attributes)))
 
-    def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> Call:
+    def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> ResolvedCall:
         call = super().make_call(layouts, attributes)
         call.in_place = True
         return call
@@ -97,7 +97,7 @@ class Update(Primitive[None]):
         for x in outputs:
             if x._access != WRITABLE:
                 check_writable(x)
-        _runtime.taint()
+        _runtime.mark_uncacheable()
         execute(call, inputs, outputs)
         set_version = _runtime.set_version
         for x in outputs:
@@ -110,9 +110,9 @@ class Update(Primitive[None]):
         return super().evaluate(arrays, attributes)[0]  # type: ignore[no-any-return]
 
 
-def update(row: Callable[..., Sequence[str]]) -> Callable[[Callable[..., Any]], Update]:
+def update(row: Callable[..., Sequence[str]]) -> Callable[[Callable[..., Any]], OptimizerUpdate]:
     """Declare an optimizer step from its NumPy reference, which returns a list of new values."""
-    return functools.partial(Update, row)
+    return functools.partial(OptimizerUpdate, row)
 
 
 def _sgd_row(has_velocity: bool, **_: bool) -> Sequence[str]:

@@ -12,7 +12,7 @@ from tenon.core.shapes import broadcast_shapes
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.samples import Sample, data
-from tenon.ops.products import matmul
+from tenon.ops.matmul import matmul
 from tenon.ops.views import _reshape
 
 # An operand, and its subscripts: one letter for each of its dimensions.

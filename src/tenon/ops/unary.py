@@ -12,8 +12,8 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.primitive import PrimitiveOptions, primitive
 from tenon.dispatch.promotion import result_type
-from tenon.dispatch.samples import binary, unary
-from tenon.ops.rules import elementwise
+from tenon.dispatch.samples import binary_samples, unary_samples
+from tenon.ops.layout_rules import elementwise
 
 
 def real(low: float = -3.0, high: float = 3.0, *aliases: str) -> PrimitiveOptions:
@@ -24,7 +24,7 @@ def real(low: float = -3.0, high: float = 3.0, *aliases: str) -> PrimitiveOption
         "in_place": True,
         "dtypes": FLOATS,
         "aliases": aliases,
-        "samples": unary(low, high),
+        "samples": unary_samples(low, high),
     }
 
 
@@ -99,19 +99,19 @@ def _logarithm(x: Tensor, base: float) -> Tensor:
     return (log(x.double()) / math.log(base)).to(result_type(x, 1.0))
 
 
-@composite(in_place=True, dtypes=FLOATS, samples=unary(*_POSITIVE))
+@composite(in_place=True, dtypes=FLOATS, samples=unary_samples(*_POSITIVE))
 def log2(x: Tensor) -> Tensor:
     """Return the base-2 logarithm of each element."""
     return _logarithm(x, 2)
 
 
-@composite(in_place=True, dtypes=FLOATS, samples=unary(*_POSITIVE))
+@composite(in_place=True, dtypes=FLOATS, samples=unary_samples(*_POSITIVE))
 def log10(x: Tensor) -> Tensor:
     """Return the base-10 logarithm of each element."""
     return _logarithm(x, 10)
 
 
-@composite(dtypes=FLOATS, samples=binary()[:4])
+@composite(dtypes=FLOATS, samples=binary_samples()[:4])
 def logaddexp(a: Tensor, b: Tensor) -> Tensor:
     """Return `log(exp(a) + exp(b))`, computed so that large inputs do not overflow."""
     a_is_larger = a >= b
@@ -171,7 +171,9 @@ def atan(x: Array) -> Array:
 atan.gradient(lambda grad, x: grad / (1 + x * x))
 
 
-@primitive(elementwise, **real() | {"samples": binary(left=(0.5, 3)), "aliases": ["arctan2"]})
+@primitive(
+    elementwise, **real() | {"samples": binary_samples(left=(0.5, 3)), "aliases": ["arctan2"]}
+)
 def atan2(a: Array, b: Array) -> Array:
     """Return the inverse tangent of `a / b`, in the quadrant of the point (x=b, y=a)."""
     return np.arctan2(a, b)

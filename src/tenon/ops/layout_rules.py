@@ -10,12 +10,12 @@ from typing import Any
 
 from tenon.core.arrays import Array
 from tenon.core.dtypes import FLOATS, DType, bool_
-from tenon.core.layout import Layout, channels_last_order, dense
+from tenon.core.layout import Layout, channels_last_order, dense_layout
 from tenon.core.shapes import Shape, broadcast_shapes
 from tenon.core.symbols import hint
-from tenon.dispatch.op import F, Options
+from tenon.dispatch.op import F, OpOptions
 from tenon.dispatch.samples import Sample
-from tenon.dispatch.verify import largest
+from tenon.dispatch.verify import max_abs_finite
 
 
 def _broadcast(operands: tuple[Layout, ...], dtype: DType) -> Layout:
@@ -23,8 +23,8 @@ def _broadcast(operands: tuple[Layout, ...], dtype: DType) -> Layout:
     sizes = tuple(map(hint, shape))
     for x in operands:
         if x.sizes == sizes and not x.is_broadcast():
-            return x.compact(dtype)
-    return dense(dtype, shape)
+            return x.dense_like(dtype)
+    return dense_layout(dtype, shape)
 
 
 def elementwise(*operands: Layout, **_: Any) -> Layout:
@@ -35,34 +35,36 @@ def elementwise(*operands: Layout, **_: Any) -> Layout:
     return _broadcast(operands, dtype)
 
 
-def predicate(*operands: Layout) -> Layout:
+def elementwise_bool(*operands: Layout) -> Layout:
     """Return the layout of `elementwise`, but with the dtype bool."""
     return _broadcast(operands, bool_)
 
 
 def like_first(x: Layout, *_: Layout, **__: Any) -> Layout:
     """Return a dense layout with the dtype, shape and memory order of the first operand."""
-    return x.compact()
+    return x.dense_like()
 
 
 def like_second(_: Layout, x: Layout, **__: Any) -> Layout:
     """Return a dense layout like the second operand, which a backward kernel has saved."""
-    return x.compact()
+    return x.dense_like()
 
 
 def like_first_nominally_contiguous(x: Layout, *_: Layout, **__: Any) -> Layout:
     """Return a layout like the first operand, for an op whose result is contiguous in PyTorch."""
-    return x.compact().with_nominal_order()
+    return x.dense_like().with_nominal_order()
 
 
 def like_first_image(x: Layout, *_: Layout, **__: Any) -> Layout:
     """Return a layout like the first operand, for an op that follows PyTorch's memory formats."""
-    return with_memory_format_of(x.compact(), x)
+    return with_memory_format_of(x.dense_like(), x)
 
 
 def _is_nominally_channels_last(x: Layout) -> bool:
-    nominal = x.nominal.compact()
-    return nominal.has_order(channels_last_order(x.rank)) and not nominal.has_order()
+    nominal = x.nominal.dense_like()
+    return (
+        nominal.is_dense_in_order(channels_last_order(x.rank)) and not nominal.is_dense_in_order()
+    )
 
 
 def with_memory_format_of(result: Layout, *operands: Layout) -> Layout:
@@ -77,20 +79,20 @@ def with_memory_format_of(result: Layout, *operands: Layout) -> Layout:
 
 
 def channels_last(dtype: DType, shape: Shape) -> Layout:
-    return dense(dtype, shape, channels_last_order(len(shape)))
+    return dense_layout(dtype, shape, channels_last_order(len(shape)))
 
 
 def largest_operand(*operands: Array, **_: Any) -> float:
     """Return the largest magnitude in any operand: the error scale of a sum of their elements."""
-    return max(map(largest, operands))
+    return max(map(max_abs_finite, operands))
 
 
 def largest_product(a: Array, b: Array, *addends: Array, **_: Any) -> float:
     """Return a bound on the largest term in a sum of products of `a` and `b`, plus `addends`."""
-    return max([largest(a) * largest(b), *map(largest, addends)])
+    return max([max_abs_finite(a) * max_abs_finite(b), *map(max_abs_finite, addends)])
 
 
-def functional(*samples: Sample) -> Options:
+def functional(*samples: Sample) -> OpOptions:
     """Return the declaration options of a floating op that is only in `nn.functional`."""
     return {"home": "functional", "dtypes": FLOATS, "samples": samples}
 

@@ -24,8 +24,9 @@ struct ReplayStep {
 };
 
 // The steps that an op ran for one signature, replayed without Python. The values are the op's
-// operands, then `constants`, then the steps' outputs. `tenon.dispatch.routes` records the steps.
-struct Route {
+// operands, then `constants`, then the steps' outputs. `tenon.dispatch.dispatch_cache` records the
+// steps.
+struct DispatchCacheEntry {
   static constexpr int kMaxValues = 48;
 
   // Returns the op's result, or a null object if these operands need a check that only Python

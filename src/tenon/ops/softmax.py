@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tenon.core.dtypes import FLOATS, DType, float64
-from tenon.core.shapes import wrap_axis
+from tenon.core.shapes import normalize_axis
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.primitive import fused
-from tenon.dispatch.samples import LARGE, Sample, data
-from tenon.ops.rules import (
+from tenon.dispatch.samples import LARGE_SHAPE, Sample, data
+from tenon.ops.layout_rules import (
     largest_operand,
     largest_product,
     like_first_nominally_contiguous,
     like_second,
 )
 
-_FORWARD_SAMPLES = [Sample(data(*LARGE, low=-20, high=20), dim) for dim in (1, 3)]
-_BACKWARD_SAMPLES = [Sample(data(*LARGE), data(*LARGE, high=0), dim) for dim in (1, 3)]
+_FORWARD_SAMPLES = [Sample(data(*LARGE_SHAPE, low=-20, high=20), dim) for dim in (1, 3)]
+_BACKWARD_SAMPLES = [Sample(data(*LARGE_SHAPE), data(*LARGE_SHAPE, high=0), dim) for dim in (1, 3)]
 _SAMPLES = [
     Sample(data(3, 40), -1),
     Sample(data(2, 3, 4, 5), 1),
@@ -71,7 +71,7 @@ _log_softmax.gradient(lambda grad, output, dim: _log_softmax_backward(grad, outp
 
 
 def _run_along_dim(kernel: Callable[..., Tensor], x: Tensor, dim: int) -> Tensor:
-    dim = wrap_axis(dim, x.ndim)
+    dim = normalize_axis(dim, x.ndim)
     return kernel(x, dim) if x.ndim else kernel(x.flatten(), 0).reshape(())
 
 

@@ -29,7 +29,7 @@ _REMEDIES = {
 }
 
 
-def no_such_name(module: str, name: str) -> AttributeError:
+def missing_name_error(module: str, name: str) -> AttributeError:
     """Build the error for a public module's `__getattr__`, with a remedy if one is known."""
     message = f"module '{module}' has no attribute '{name}'"
     path = f"{module}.{name}".removeprefix("tenon.")
@@ -39,13 +39,13 @@ def no_such_name(module: str, name: str) -> AttributeError:
     return AttributeError(message)
 
 
-def explain_absences(module: str) -> None:
-    """Give the calling module, named `module`, a `__getattr__` that raises `no_such_name`.
+def add_missing_name_hints(module: str) -> None:
+    """Give the calling module, named `module`, a `__getattr__` that raises `missing_name_error`.
 
     If the module defined `__getattr__` itself, a type checker would accept any name in it.
     """
 
     def raise_missing(name: str) -> None:
-        raise no_such_name(module, name)
+        raise missing_name_error(module, name)
 
     vars(sys.modules[module])["__getattr__"] = raise_missing

@@ -11,7 +11,7 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.op import Op, add_method, method
 from tenon.dispatch.parameters import Operand
 from tenon.ops import arithmetic, comparison, indexing
-from tenon.ops.products import matmul
+from tenon.ops.matmul import matmul
 
 _BINARY: dict[str, Op[Tensor]] = {
     "add": arithmetic.add,

@@ -1,7 +1,7 @@
 """Builds the entries of the dispatch cache, which lets the runtime replay an op without Python.
 
 The first call with a given signature runs in Python, while its kernels and views are recorded. The
-recording becomes a cache entry (`_runtime.Route`) unless the op did something that its signature
+recording becomes a `DispatchCacheEntry`, unless the op did something that its signature
 does not determine, such as reading a tensor's values.
 
 The runtime cannot launch GPU kernels. If a call consists of one GPU kernel, that resolved call is
@@ -17,8 +17,8 @@ from tenon.core.device import CUDA
 from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
-from tenon.dispatch.call import Call, cache
-from tenon.dispatch.launch import state
+from tenon.dispatch.call import ResolvedCall, call_cache
+from tenon.dispatch.launch import dispatch_state
 
 GpuCallKey = tuple[Any, ...]
 # The types of the arguments, other than tensors, that a `GpuCallKey` can hold.
@@ -29,7 +29,7 @@ _KEY_TYPES = frozenset({int, bool, str, type(None), DType})
 class RecordedCall:
     """One kernel or view that an op ran."""
 
-    call: Call
+    call: ResolvedCall
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     # Whether the output is an existing tensor that the kernel overwrote.
@@ -45,19 +45,19 @@ class DispatchRecording:
     scalars: list[Tensor] = field(default_factory=list)
 
 
-def note(
-    call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor], writes: bool = False
+def record_step(
+    call: ResolvedCall, inputs: Sequence[Tensor], outputs: Sequence[Tensor], writes: bool = False
 ) -> None:
     """Add a kernel or a view to this thread's recording, if one is in progress."""
-    if state.recording:
-        state.recording.steps.append(RecordedCall(call, inputs, outputs, writes))
+    if dispatch_state.recording:
+        dispatch_state.recording.steps.append(RecordedCall(call, inputs, outputs, writes))
         # An op with this many steps cannot be cached, so stop keeping its tensors alive.
-        if len(state.recording.steps) > _runtime.MAX_ROUTE_VALUES:
-            state.recording = None
-            _runtime.taint()
+        if len(dispatch_state.recording.steps) > _runtime.MAX_CACHE_ENTRY_VALUES:
+            dispatch_state.recording = None
+            _runtime.mark_uncacheable()
 
 
-def signature(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> GpuCallKey | None:
+def gpu_call_key(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> GpuCallKey | None:
     """Return the cache key of a GPU call, or None if an argument cannot be part of a key."""
     key = [op, id(_runtime.current_flags()), _runtime.is_grad_enabled(), tuple(kwargs)]
     for x in args:
@@ -74,31 +74,31 @@ def signature(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> GpuC
     return tuple(key)
 
 
-def shortcut(key: GpuCallKey | None) -> Call | None:
+def find_gpu_call(key: GpuCallKey | None) -> ResolvedCall | None:
     """Look up the single GPU kernel that computes an op's result from its tensor arguments."""
-    return cache.get(key) if key and not current.tracer else None
+    return call_cache.get(key) if key and not current.tracer else None
 
 
 def run_and_record(
     operands: list[Any], run: Callable[[], Any], gpu_key: GpuCallKey | None = None
-) -> tuple[Any, _runtime.Route | None]:
+) -> tuple[Any, _runtime.DispatchCacheEntry | None]:
     """Call `run`, and return its result with a cache entry that recomputes it from `operands`.
 
     The entry is None if the call cannot be replayed.
     """
-    recording = state.recording = DispatchRecording()
-    # `taint` increments a counter and returns its old value, so it also serves to read the counter.
-    count_before = _runtime.taint()
+    recording = dispatch_state.recording = DispatchRecording()
+    # This increments a counter and returns its old value, so it also serves to read the counter.
+    count_before = _runtime.mark_uncacheable()
     _runtime.intercept(1)
     try:
         result = run()
     finally:
         _runtime.intercept(-1)
-        state.recording = None
-    if _runtime.taint() != count_before + 1:
+        dispatch_state.recording = None
+    if _runtime.mark_uncacheable() != count_before + 1:
         return result, None
     if gpu_key and _is_single_gpu_kernel(recording, operands, result):
-        cache.add(gpu_key, recording.steps[0].call)
+        call_cache.add(gpu_key, recording.steps[0].call)
     return result, _build_cache_entry(recording, operands, result)
 
 
@@ -122,11 +122,13 @@ def _can_replay(
     write_count = sum(step.writes for step in steps)
     if write_count and len(steps) > 1:
         return False
-    if len(slots) + write_count > _runtime.MAX_ROUTE_VALUES:
+    if len(slots) + write_count > _runtime.MAX_CACHE_ENTRY_VALUES:
         return False
     for step in steps:
         tensors = (*step.inputs, *step.outputs)
-        if len(tensors) > _runtime.MAX_ROUTE_VALUES or any(id(x) not in slots for x in tensors):
+        if len(tensors) > _runtime.MAX_CACHE_ENTRY_VALUES or any(
+            id(x) not in slots for x in tensors
+        ):
             return False
         if not step.call.kernel and not step.call.op.is_view:
             return False
@@ -137,7 +139,7 @@ def _can_replay(
 
 def _build_cache_entry(
     recording: DispatchRecording, operands: list[Any], result: Any
-) -> _runtime.Route | None:
+) -> _runtime.DispatchCacheEntry | None:
     steps = recording.steps
     # The first scalars came from numbers among the operands. The rest are the op's own constants.
     scalars = iter(recording.scalars)
@@ -162,7 +164,7 @@ def _build_cache_entry(
     ]
     written_slot = slots[id(steps[0].outputs[0])] if steps and steps[0].writes else -1
     calls = [step.call for step in steps]
-    return _runtime.Route(
+    return _runtime.DispatchCacheEntry(
         scalar_layouts,
         constants,
         list(zip(calls, input_slots, freed_slots, strict=True)),

@@ -8,8 +8,8 @@ import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.errors import ArgumentError, ShapeError
-from tenon.core.shapes import Shape, per_axis
-from tenon.core.symbols import least
+from tenon.core.shapes import Shape, expand_per_axis
+from tenon.core.symbols import sym_min
 
 
 class Windows(NamedTuple):
@@ -49,7 +49,7 @@ class Windows(NamedTuple):
             slack = size + 2 * padding - (kernel - 1) * dilation - 1
             count = (slack + (stride - 1) * ceil_mode) // stride + 1
             # The last window must start before the padding at the end.
-            count = least(count, (size + padding - 1) // stride + 1) if ceil_mode else count
+            count = sym_min(count, (size + padding - 1) // stride + 1) if ceil_mode else count
             # Only a dilated window can miss the input, when all of its taps fall in the padding.
             to_check = range(count) if dilation > 1 and padding else ()
             if count < 1 or not all(self.window(axis, size, count, i)[0] for i in to_check):
@@ -88,10 +88,10 @@ def make_sliding_windows(
 ) -> Windows:
     """Validate a pooling op's arguments, and expand each to one value per spatial dimension."""
     windows = Windows(
-        per_axis(kernel, rank, "kernel_size"),
-        per_axis(stride or kernel, rank, "stride"),
-        per_axis(padding, rank, "padding", least=0),
-        per_axis(dilation, rank, "dilation"),
+        expand_per_axis(kernel, rank, "kernel_size"),
+        expand_per_axis(stride or kernel, rank, "stride"),
+        expand_per_axis(padding, rank, "padding", minimum=0),
+        expand_per_axis(dilation, rank, "dilation"),
         count_include_pad,
     )
     if any(2 * pad > taps for pad, taps in zip(windows.padding, windows.kernel, strict=True)):

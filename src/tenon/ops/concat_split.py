@@ -12,36 +12,40 @@ from tenon.core.arrays import Array
 from tenon.core.dtypes import promote_types
 from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.layout import Layout
-from tenon.core.shapes import as_integers, replaced, wrap_axes, wrap_axis
+from tenon.core.shapes import as_integers, normalize_axes, normalize_axis, replace_axis
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call
+from tenon.dispatch.call import ResolvedCall
 from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Ints
 from tenon.dispatch.primitive import primitive
-from tenon.dispatch.samples import LARGE, Sample, data
+from tenon.dispatch.samples import LARGE_SHAPE, Sample, data
 from tenon.ops.copying import independent_copy
-from tenon.ops.rules import with_memory_format_of
+from tenon.ops.layout_rules import with_memory_format_of
 from tenon.ops.views import _reshape, _slice
 
 
 def _concat_rule(first: Layout, *others: Layout, dim: int) -> Layout:
     for x in others:
-        if x.rank != first.rank or replaced(x.shape, dim) != replaced(first.shape, dim):
+        if x.rank != first.rank or replace_axis(x.shape, dim) != replace_axis(first.shape, dim):
             raise ShapeError(
                 f"shapes {first.shape} and {x.shape} cannot be joined along dimension {dim}. Pass "
                 "tensors whose sizes are equal in all other dimensions."
             )
     total = sum(x.shape[dim] for x in (first, *others))
-    return with_memory_format_of(first.compact(shape=replaced(first.shape, dim, total)), first)
+    return with_memory_format_of(
+        first.dense_like(shape=replace_axis(first.shape, dim, total)), first
+    )
 
 
-@primitive(_concat_rule, on_empty="skip", samples=[Sample(data(*LARGE), data(3, 2, 57, 59), dim=1)])
+@primitive(
+    _concat_rule, on_empty="skip", samples=[Sample(data(*LARGE_SHAPE), data(3, 2, 57, 59), dim=1)]
+)
 def _concat(*tensors: Array, dim: int) -> Array:
     return np.concatenate(tensors, dim)
 
 
 @_concat.joint_gradient
-def _(grad: Tensor, call: Call, dim: int) -> Sequence[Tensor]:
+def _(grad: Tensor, call: ResolvedCall, dim: int) -> Sequence[Tensor]:
     return split(grad, [x.shape[dim] for x in call.inputs], dim)
 
 
@@ -60,9 +64,11 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     first = next((x for x in tensors if x.shape != (0,)), tensors[0])
     if first.ndim == 0:
         raise ShapeError("0-dimensional tensors cannot be concatenated. Use stack().")
-    dim = wrap_axis(dim, first.ndim)
+    dim = normalize_axis(dim, first.ndim)
     # A tensor of shape (0,) is compatible with any shape, so that a loop can start from one.
-    tensors = [x.reshape(replaced(first.shape, dim, 0)) if x.shape == (0,) else x for x in tensors]
+    tensors = [
+        x.reshape(replace_axis(first.shape, dim, 0)) if x.shape == (0,) else x for x in tensors
+    ]
     _concat_rule(*(x._layout for x in tensors), dim=dim)
     operands = [x for x in tensors if x.shape[dim] or x.requires_grad] or tensors
     return _concat(*(x.to(dtype) for x in operands), dim=dim)
@@ -112,7 +118,7 @@ def split(
             f"that add up to {total}, or one positive size."
         )
     starts = itertools.accumulate(sizes, initial=0)
-    dim = wrap_axis(dim, x.ndim)
+    dim = normalize_axis(dim, x.ndim)
     return tuple(_slice(x, dim, start, size) for start, size in zip(starts, sizes, strict=False))
 
 
@@ -161,7 +167,7 @@ def tile(x: Tensor, *dims: Ints) -> Tensor:
 @composite(samples=[Sample(data(2, 3, 4), (0, -1))])
 def flip(x: Tensor, *dims: Ints) -> Tensor:
     """Return a copy of `x` with the order of its elements reversed along `dims`."""
-    for dim in wrap_axes(dims, x.ndim)[: x.ndim]:
+    for dim in normalize_axes(dims, x.ndim)[: x.ndim]:
         x = _slice(x, dim, x.shape[dim] - 1, x.shape[dim], -1)
     return x.clone()
 
@@ -199,7 +205,9 @@ def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str = "ij") -> tuple
         )
     shape = [x.numel() for x in vectors]
     ones = [1] * len(vectors)
-    grids = [x.reshape(replaced(ones, axis, -1)).expand(shape) for axis, x in enumerate(vectors)]
+    grids = [
+        x.reshape(replace_axis(ones, axis, -1)).expand(shape) for axis, x in enumerate(vectors)
+    ]
     return tuple(x.transpose(0, 1) if indexing == "xy" and x.ndim > 1 else x for x in grids)
 
 

@@ -7,19 +7,21 @@ import math
 from tenon.core.arrays import Array
 from tenon.core.dtypes import FLOATS, NUMBERS
 from tenon.core.errors import ArgumentError, ShapeError
-from tenon.core.layout import Layout, dense
+from tenon.core.layout import Layout, dense_layout
 from tenon.core.shapes import broadcast_shapes
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.primitive import fused, primitive
 from tenon.dispatch.samples import Sample, data
+from tenon.ops.layout_rules import largest_product
 from tenon.ops.reductions import _safe_root
-from tenon.ops.rules import largest_product
 from tenon.ops.views import _reshape
 
 
 def _matmul_rule(a: Layout, b: Layout) -> Layout:
-    return dense(a.dtype, (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+    return dense_layout(
+        a.dtype, (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    )
 
 
 @primitive(
@@ -175,7 +177,7 @@ def addmm(x: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: floa
 
 
 @fused(
-    lambda x, weight, bias=None: dense(x.dtype, (x.shape[0], weight.shape[0])),
+    lambda x, weight, bias=None: dense_layout(x.dtype, (x.shape[0], weight.shape[0])),
     dtypes=FLOATS,
     rowwise_inputs=("x",),
     on_empty="bias",

@@ -1,4 +1,4 @@
-#include "bindings/route.h"
+#include "bindings/cache_entry.h"
 
 #include <array>
 
@@ -27,7 +27,7 @@ class ValueStack {
   }
 
  private:
-  std::array<PyObject*, Route::kMaxValues> items_;
+  std::array<PyObject*, DispatchCacheEntry::kMaxValues> items_;
   int size_ = 0;
 };
 
@@ -47,7 +47,7 @@ void launch(const ReplayStep& step, ValueStack& values, int target) {
   // The union leaves the array uninitialized.
   union Operands {
     Operands() {}
-    Operand items[Route::kMaxValues];
+    Operand items[DispatchCacheEntry::kMaxValues];
   } operands;
   size_t count = 0;
   for (const int index : step.sources) operands.items[count++] = tensor_of(values[index]).operand();
@@ -78,7 +78,7 @@ void record(const ReplayStep& step, const ValueStack& values) {
 
 }  // namespace
 
-nb::object Route::run(std::span<PyObject* const> operands, bool recording) const {
+nb::object DispatchCacheEntry::run(std::span<PyObject* const> operands, bool recording) const {
   ValueStack values;
   for (size_t i = 0; i < operands.size(); ++i) {
     if (!numbers[i]) {

@@ -11,15 +11,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tenon import _runtime
-from tenon.core.arrays import allocate, array_of, fill
+from tenon.core.arrays import allocate, as_numpy, fill_from_array
 from tenon.core.device import CPU, CUDA, Device
 from tenon.core.errors import DeviceError, TraceError
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
-from tenon.dispatch.call import Call
-from tenon.dispatch.flags import placed
-from tenon.dispatch.tape import Node, is_recording
+from tenon.dispatch.call import ResolvedCall
+from tenon.dispatch.flags import default_device
+from tenon.dispatch.tape import GradNode, needs_grad
 
 
 def _any_on_gpu(values: Iterable[Any]) -> bool:
@@ -34,7 +34,7 @@ def _any_on_gpu(values: Iterable[Any]) -> bool:
 
 def on_device_of(*arguments: Any) -> contextlib.AbstractContextManager[None]:
     """Within this context, create new tensors on the GPU if any of `arguments` is on the GPU."""
-    return placed(CUDA) if _any_on_gpu(arguments) else contextlib.nullcontext()
+    return default_device(CUDA) if _any_on_gpu(arguments) else contextlib.nullcontext()
 
 
 def _device_mismatch_error(on_gpu: Layout, on_cpu: Layout) -> DeviceError:
@@ -61,7 +61,7 @@ def check_traceable(layouts: Iterable[Layout]) -> None:
         raise _gpu_trace_error()
 
 
-def assign_device(call: Call) -> None:
+def assign_device(call: ResolvedCall) -> None:
     """Make `call` run on the GPU if its inputs are there. A rank-0 input may stay on the CPU."""
     operands = call.inputs[call.op.host_operands :]
     on_gpu = next((x for x in operands if x.device is CUDA), None)
@@ -78,7 +78,7 @@ def assign_device(call: Call) -> None:
     call.selection = None
 
 
-class _DeviceCopyNode(Node):
+class _DeviceCopyNode(GradNode):
     """The autograd node of a copy between devices. The engine itself moves the gradient back."""
 
     __slots__ = ("_layouts",)
@@ -99,17 +99,17 @@ class _DeviceCopyNode(Node):
         return grads
 
 
-def moved(x: Tensor, device: Device) -> Tensor:
+def move_to_device(x: Tensor, device: Device) -> Tensor:
     """Return `x` if it is on `device`, and otherwise a differentiable copy on `device`."""
     if x._layout.device is device:
         return x
-    layout = x._layout.compact().on(device)
+    layout = x._layout.dense_like().on(device)
     if current.tracer:
         check_traceable([x._layout, layout])
-    _runtime.taint()
+    _runtime.mark_uncacheable()
     result = allocate(layout)
-    fill(result, array_of(x))
-    if is_recording([x]):
+    fill_from_array(result, as_numpy(x))
+    if needs_grad([x]):
         result._edge = _DeviceCopyNode(x, result), 0
         result._requires_grad = True
     return result

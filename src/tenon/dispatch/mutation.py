@@ -11,9 +11,9 @@ from tenon.core.dtypes import can_cast
 from tenon.core.errors import AutogradError, DTypeError, ShapeError, TenonError
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call
-from tenon.dispatch.devices import check_same_device
-from tenon.dispatch.tape import Node, edge_of, record
+from tenon.dispatch.call import ResolvedCall
+from tenon.dispatch.placement import check_same_device
+from tenon.dispatch.tape import GradNode, gradient_edge, record_node
 
 
 def _parent_of(view: Tensor) -> Tensor | None:
@@ -41,8 +41,8 @@ def refresh_view_history(view: Tensor) -> None:
         child._seen_version = view.version
         if child._origin is None or not parent._requires_grad:
             continue
-        if child._edge is None or child._edge[0].edges[0] is not edge_of(parent):
-            record(child._origin, (parent,), (child,))
+        if child._edge is None or child._edge[0].edges[0] is not gradient_edge(parent):
+            record_node(child._origin, (parent,), (child,))
 
 
 Tensor._refresh_history = refresh_view_history
@@ -106,7 +106,7 @@ def check_result_fits(target: Tensor, result: Layout, op: str) -> None:
         )
 
 
-def write_back(views: Sequence[Call], base: Tensor, value: Tensor) -> Tensor:
+def scatter_through_views(views: Sequence[ResolvedCall], base: Tensor, value: Tensor) -> Tensor:
     """Return a copy of `base` in which the region that `views` select is replaced by `value`."""
     parents = [base]
     for call in views[:-1]:
@@ -117,12 +117,12 @@ def write_back(views: Sequence[Call], base: Tensor, value: Tensor) -> Tensor:
     return value
 
 
-class _InPlaceWriteNode(Node):
+class _InPlaceWriteNode(GradNode):
     """The autograd node of a write of `value` into the region of `base` that `views` select."""
 
     __slots__ = ("_layouts", "views")
 
-    def __init__(self, base: Tensor, views: Sequence[Call], value: Tensor) -> None:
+    def __init__(self, base: Tensor, views: Sequence[ResolvedCall], value: Tensor) -> None:
         super().__init__((base, value))
         self.views = views
         self._layouts = base._layout, value._layout
@@ -143,7 +143,7 @@ class _InPlaceWriteNode(Node):
             value_grad = call.op(value_grad, **call.attributes)
         # The old contents of the overwritten region have no effect on the result.
         zeros = value_grad.new_zeros(()).expand(value_grad.shape)
-        base_grad = write_back(self.views, grad, zeros) if wanted[0] else None
+        base_grad = scatter_through_views(self.views, grad, zeros) if wanted[0] else None
         return base_grad, value_grad
 
 
@@ -165,7 +165,7 @@ def rebase_history(target: Tensor, value: Tensor, depends_on_target: bool) -> No
         base.retain_grad()
 
 
-def become(target: Tensor, view_of: Callable[[Tensor], Tensor]) -> Tensor:
+def reshape_in_place(target: Tensor, view_of: Callable[[Tensor], Tensor]) -> Tensor:
     """Change the shape of `target` in place, to that of `view_of(target)`."""
     check_autograd_allows_write(target)
     is_leaf = target.requires_grad and target._edge is None

@@ -11,14 +11,14 @@ from tenon.core.errors import ArgumentError, AutogradError
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
 from tenon.dispatch import operands
-from tenon.dispatch.call import Call
-from tenon.dispatch.gradients import Gradients
-from tenon.dispatch.op import TABLE, Op
+from tenon.dispatch.call import ResolvedCall
+from tenon.dispatch.gradients import GradientRules
+from tenon.dispatch.op import OP_TABLE, Op
 from tenon.dispatch.primitive import LayoutRule, Primitive
-from tenon.dispatch.tape import is_recording
+from tenon.dispatch.tape import needs_grad
 
 
-class AddedOp(Primitive[Any]):
+class CustomOp(Primitive[Any]):
     """A custom op. Its key in the op table is private, so no public function is derived from it.
 
     Its operands keep their own dtypes (they are not promoted), and its outputs are row-major.
@@ -36,7 +36,7 @@ class AddedOp(Primitive[Any]):
         super().__init__(stub, rule)
         self.__name__ = self.__qualname__ = self.name = self.label = name
         self.roles = dict.fromkeys(self.roles, "any")
-        self.gradients = Gradients(
+        self.gradients = GradientRules(
             list(self.roles), [lambda: self._raise_missing_gradient()], joint=True
         )
 
@@ -49,23 +49,23 @@ class AddedOp(Primitive[Any]):
             f"{self.name}: this op has no gradient. {remedy}, or detach() its input."
         )
 
-    def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> Call:
+    def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> ResolvedCall:
         call = super().make_call(layouts, attributes)
         call.differentiable = any(x.dtype.is_floating_point for x in call.outputs)
         return call
 
-    def launch(self, call: Call, inputs: Sequence[Tensor]) -> Any:
+    def launch(self, call: ResolvedCall, inputs: Sequence[Tensor]) -> Any:
         results = super().launch(call, inputs)
         if call.differentiable and not all(x.dtype.is_floating_point for x in call.outputs):
             # The tape marks every output as requiring a gradient, even an integer one. A replay
             # from the dispatch cache would do the same, so this call must not be cached.
-            _runtime.taint()
-            if is_recording(inputs):
+            _runtime.mark_uncacheable()
+            if needs_grad(inputs):
                 return tuple(x if x.is_floating_point() else x.detach() for x in results)
         return results
 
     def write(self, arguments: dict[str, Any], target: Tensor) -> Tensor:
-        count = len(self.resolve(*operands.prepare(self, arguments)).outputs)
+        count = len(self.resolve(*operands.prepare_inputs(self, arguments)).outputs)
         if count > 1:
             raise ArgumentError(
                 f"out= takes one result, but this op has several ({count}). Omit out=."
@@ -80,6 +80,6 @@ def reserved_op_names(exempt: Callable[[Op[Any]], bool]) -> set[str]:
     """
     return {
         op.name
-        for key, op in TABLE.items()
+        for key, op in OP_TABLE.items()
         if (isinstance(op, Primitive) or key.startswith("_")) and not exempt(op)
     }

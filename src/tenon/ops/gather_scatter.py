@@ -13,18 +13,18 @@ import numpy as np
 from tenon.core.arrays import Array
 from tenon.core.dtypes import FLOATS, bool_, int64
 from tenon.core.errors import ArgumentError, IndexingError, ShapeError
-from tenon.core.layout import Layout, dense
-from tenon.core.shapes import broadcast_shapes, replaced, wrap_axis
-from tenon.core.symbols import Symbol, most
+from tenon.core.layout import Layout, dense_layout
+from tenon.core.shapes import broadcast_shapes, normalize_axis, replace_axis
+from tenon.core.symbols import SymInt, sym_max
 from tenon.core.tensor import Tensor
-from tenon.dispatch.call import Call
+from tenon.dispatch.call import ResolvedCall
 from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Indices, Operand, as_operand, as_tensor
 from tenon.dispatch.primitive import primitive
-from tenon.dispatch.samples import LARGE, Sample, data, indices
+from tenon.dispatch.samples import LARGE_SHAPE, Sample, data, indices
 from tenon.ops.comparison import _where
 from tenon.ops.creation import _arange, zeros
-from tenon.ops.rules import largest_operand, like_first, with_memory_format_of
+from tenon.ops.layout_rules import largest_operand, like_first, with_memory_format_of
 from tenon.ops.sorting import searchsorted
 from tenon.ops.views import _slice, zeros_of
 
@@ -51,7 +51,7 @@ def _write_at(x: Array, key: tuple[Any, ...], source: Array, accumulate: bool) -
 
 
 def _take_rule(x: Layout, index: Layout, dim: int, wrap: bool) -> Layout:
-    return with_memory_format_of(x.compact(shape=replaced(x.shape, dim, index.numel)), x)
+    return with_memory_format_of(x.dense_like(shape=replace_axis(x.shape, dim, index.numel)), x)
 
 
 def _write_terms(x: Array, index: Array, source: Array, **_: Any) -> float:
@@ -62,7 +62,7 @@ def _write_terms(x: Array, index: Array, source: Array, **_: Any) -> float:
     _take_rule,
     on_empty="index_error",
     samples=[
-        Sample(data(*LARGE), indices(9, below=7), 1),
+        Sample(data(*LARGE_SHAPE), indices(9, below=7), 1),
         Sample(data(2, 5), indices(7, below=5), 1),
     ],
 )
@@ -78,7 +78,7 @@ def _take(x: Array, index: Indices, dim: int, wrap: bool = False) -> Array:
     terms=_write_terms,
     samples=[
         Sample(data(n, *rest), indices(9, below=n), data(9, *rest), 0, accumulate=accumulate)
-        for n, *rest in [LARGE, (4, 2)]
+        for n, *rest in [LARGE_SHAPE, (4, 2)]
         for accumulate in (False, True)
     ],
 )
@@ -91,13 +91,13 @@ def _put(
 
 
 @_take.gradient
-def _(grad: Tensor, index: Tensor, call: Call, dim: int, wrap: bool) -> Tensor:
+def _(grad: Tensor, index: Tensor, call: ResolvedCall, dim: int, wrap: bool) -> Tensor:
     return _put(zeros_of(call.inputs[0], grad), index, grad, dim, wrap, accumulate=True)
 
 
 def _align_to_dim(vector: Tensor, dim: int, rank: int) -> Tensor:
     """Reshape a vector to `rank` dimensions, so that it broadcasts along `dim`."""
-    return vector.reshape(replaced([1] * rank, dim, vector.shape[0]))
+    return vector.reshape(replace_axis([1] * rank, dim, vector.shape[0]))
 
 
 def _put_source_gradient(
@@ -122,7 +122,7 @@ _put.gradient(
 
 
 def _check_index_shape(x: Layout, index: Layout, dim: int) -> None:
-    size_pairs = zip(replaced(index.shape, dim), replaced(x.shape, dim), strict=False)
+    size_pairs = zip(replace_axis(index.shape, dim), replace_axis(x.shape, dim), strict=False)
     if index.rank != x.rank or any(used > size for used, size in size_pairs):
         raise ShapeError(
             f"an index of shape {index.shape} does not match a tensor of shape {x.shape}. Pass an "
@@ -138,9 +138,9 @@ def _index_grid(x: Array, index: Array, dim: int) -> tuple[Array, ...]:
 
 
 @primitive(
-    lambda x, index, dim: dense(x.dtype, index.shape),
+    lambda x, index, dim: dense_layout(x.dtype, index.shape),
     on_empty="index_error",
-    samples=[Sample(data(*LARGE), indices(3, 9, 57, 50, below=7), 1)],
+    samples=[Sample(data(*LARGE_SHAPE), indices(3, 9, 57, 50, below=7), 1)],
 )
 def _gather(x: Array, index: Indices, dim: int) -> Array:
     return x[_index_grid(x, index, dim)]
@@ -153,7 +153,7 @@ def _gather(x: Array, index: Indices, dim: int) -> Array:
     terms=_write_terms,
     samples=[
         Sample(data(*shape), indices(*used, below=shape[1]), data(*used), 1, accumulate)
-        for shape, used in [(LARGE, (3, 9, 57, 50)), ((3, 2), (2, 5))]
+        for shape, used in [(LARGE_SHAPE, (3, 9, 57, 50)), ((3, 2), (2, 5))]
         for accumulate in (False, True)
     ],
 )
@@ -192,7 +192,7 @@ def gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
 
     The result has the shape of `index`. A negative or out-of-range index raises.
     """
-    dim = wrap_axis(dim, x.ndim)
+    dim = normalize_axis(dim, x.ndim)
     if x.ndim == 0 or index.ndim == 0:
         return gather(x.flatten(0, 0), dim, index.flatten(0, 0)).reshape(index.shape)
     _check_index_shape(x._layout, index._layout, dim)
@@ -202,15 +202,17 @@ def gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
 @composite(samples=[Sample(data(3, 4), indices(1, 6, below=4), 1)])
 def take_along_dim(x: Tensor, indices: Tensor, dim: int) -> Tensor:
     """Gather elements along `dim`, broadcasting `x` and `indices` in the other dimensions."""
-    dim = wrap_axis(dim, x.ndim)
-    shape = broadcast_shapes(replaced(x.shape, dim, 1), replaced(indices.shape, dim, 1))
-    return gather(x.expand(replaced(shape, dim, -1)), dim, indices.expand(replaced(shape, dim, -1)))
+    dim = normalize_axis(dim, x.ndim)
+    shape = broadcast_shapes(replace_axis(x.shape, dim, 1), replace_axis(indices.shape, dim, 1))
+    return gather(
+        x.expand(replace_axis(shape, dim, -1)), dim, indices.expand(replace_axis(shape, dim, -1))
+    )
 
 
 def _scatter_elements(
     x: Tensor, dim: int, index: Tensor, source: Operand, accumulate: bool, out: Tensor | None
 ) -> Tensor:
-    dim = x._axis(dim)
+    dim = x._normalize_dim(dim)
     _check_index_shape(x._layout, index._layout, dim)
     if not isinstance(source, Tensor):
         source = x.new_full((), source).expand(index.shape)
@@ -233,9 +235,9 @@ def _as_index_vector(index: Tensor) -> Tensor:
 def _put_slices(
     x: Tensor, dim: int, index: Tensor, source: Tensor, accumulate: bool, out: Tensor | None
 ) -> Tensor:
-    dim = x._axis(dim)
-    expected = replaced(x.shape, dim, index.numel())
-    if index.ndim == 0 and source.shape == replaced(x.shape, dim):
+    dim = x._normalize_dim(dim)
+    expected = replace_axis(x.shape, dim, index.numel())
+    if index.ndim == 0 and source.shape == replace_axis(x.shape, dim):
         source = source.unsqueeze(dim)
     if source.shape != expected:
         raise ShapeError(
@@ -306,7 +308,7 @@ def scatter_add(
 )
 def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """Return the slices of `x` along `dim` that the 1-D tensor `index` selects."""
-    return _take(x, _as_index_vector(index), x._axis(dim))
+    return _take(x, _as_index_vector(index), x._normalize_dim(dim))
 
 
 @composite(in_place=True, samples=[Sample(data(2, 3), 1, indices(5, below=3), data(2, 5))])
@@ -336,7 +338,7 @@ def index_copy(
 @composite(in_place=True, samples=[Sample(data(2, 5), 1, indices(3, below=5), 1)])
 def index_fill(x: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """Return a copy of `x` with the slices at `index` along `dim` filled with `value`."""
-    dim = x._axis(dim)
+    dim = x._normalize_dim(dim)
     index = _as_index_vector(index)
     all_false = zeros(x.shape[dim], dtype=bool_)
     is_selected = _put(all_false, index, index.new_ones(index.shape, dtype=bool_), 0, wrap=True)
@@ -361,10 +363,10 @@ def repeat_interleave(x: Tensor, repeats: Operand, dim: int | None = None) -> Te
 
     `repeats` is one count for all slices, or a tensor with a count for each.
     """
-    x, dim = (x.flatten(), 0) if dim is None else (x, x._axis(dim))
+    x, dim = (x.flatten(), 0) if dim is None else (x, x._normalize_dim(dim))
     size = x.shape[dim]
-    if isinstance(repeats, int | Symbol) and repeats >= 0:
-        return _take(x, _arange(size * repeats) // most(repeats, 1), dim)
+    if isinstance(repeats, int | SymInt) and repeats >= 0:
+        return _take(x, _arange(size * repeats) // sym_max(repeats, 1), dim)
     counts = as_tensor(repeats) if isinstance(repeats, Tensor) else None
     if counts is None or counts.shape not in ((), (1,), (size,)) or (counts < 0).any():
         raise ArgumentError(
