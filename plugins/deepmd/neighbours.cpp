@@ -3,7 +3,7 @@
 //   coord (frames, atoms, 3), types (atoms), with -1 for a virtual atom
 //   box (frames, 9), or (frames, 0) without periodic boundaries
 //   vectors (frames, atoms, slots, 3)  from the atom to its neighbour, or zero for an empty slot
-//   index (frames, atoms, slots)       the atom of which the neighbour is an image, or -1
+//   index (frames, atoms, slots)       the neighbour's atom index (even for an image), or -1
 //   counts (frames, atoms, types)      the neighbours within the cutoff, including dropped ones
 //
 // This is a cell list. Atoms are binned into cells at least one cutoff wide, or one period wide if
@@ -197,8 +197,8 @@ class NeighbourSearch {
     }
   }
 
-  // Adds a neighbour. A full section is a max-heap, whose farthest neighbour gives way to a nearer
-  // one.
+  // Adds a neighbour. A full section is a max-heap, whose farthest neighbour is replaced by a
+  // nearer one.
   static void insert(const Neighbour& neighbour, std::span<Neighbour> section, int32_t& count) {
     if (count < std::ssize(section)) {
       section[count] = neighbour;

@@ -90,7 +90,7 @@ int setting(void* lmp, const char* name) {
   return call_host<int>("lammps_extract_setting", lmp, name);
 }
 
-// Loads and registers the pair style. Returns an empty string, or the reason for refusing.
+// Loads and registers the pair style. Returns an empty string, or the reason why it was not loaded.
 std::string load(void* lmp, void* handle, void* function) {
   const std::string built_for = describe(TENON_LAMMPS_VERSION, kBuildMpi, sizeof(LAMMPS_NS::bigint),
                                          sizeof(LAMMPS_NS::tagint));
@@ -113,11 +113,11 @@ std::string load(void* lmp, void* handle, void* function) {
 
 extern "C" __attribute__((visibility("default"))) void lammpsplugin_init(void* lmp, void* handle,
                                                                          void* function) {
-  const std::string refusal = load(lmp, handle, function);
-  if (refusal.empty() || setting(lmp, "world_rank") > 0) return;
+  const std::string load_error = load(lmp, handle, function);
+  if (load_error.empty() || setting(lmp, "world_rank") > 0) return;
   std::fprintf(
       stderr,
       "Tenon's plug-in refuses to load: %s. Build it for this LAMMPS with `tenon lammps "
       "--build-plugin SOURCE`, with CXX set to the MPI compiler that LAMMPS was built by.\n",
-      refusal.c_str());
+      load_error.c_str());
 }

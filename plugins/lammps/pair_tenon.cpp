@@ -26,8 +26,8 @@ using namespace tenon_lammps;
 namespace {
 
 const std::string kPrefix = "pair_style tenon: ";
-// Boltzmann's constant in `metal` units. Its value in other units, divided by this, is one eV
-// there.
+// Boltzmann's constant in `metal` units. Dividing its value in another unit style by this gives one
+// eV in that style.
 constexpr double kBoltzmann = 8.617343e-5;
 // The indices in a `Virial` of LAMMPS's components xx, yy, zz, xy, xz, yz, yx, zx and zy.
 constexpr int kCentroidOrder[] = {0, 4, 8, 3, 6, 7, 1, 2, 5};

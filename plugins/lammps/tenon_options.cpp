@@ -19,42 +19,43 @@ struct Clause {
   std::string keyword;
   Words values;
 
-  [[noreturn]] void refuse(const std::string& expected) const {
+  [[noreturn]] void throw_expected(const std::string& expected) const {
     std::string given;
     for (const std::string& value : values) given += " " + value;
     throw std::runtime_error(keyword + " takes " + expected + ", but the command has `" + keyword +
                              given + "`. Correct it.");
   }
   bool flag() const {
-    if (!values.empty()) refuse("no value");
+    if (!values.empty()) throw_expected("no value");
     return true;
   }
   std::string word(const std::string& expected) const {
-    if (values.size() != 1) refuse(expected);
+    if (values.size() != 1) throw_expected(expected);
     return values[0];
   }
   std::vector<double> numbers(const std::string& expected = "numbers") const {
     std::vector<double> parsed(values.size());
     for (size_t k = 0; k < parsed.size(); ++k) {
       std::istringstream text(values[k]);
-      if (!(text >> parsed[k]) || !text.eof()) refuse(expected);
+      if (!(text >> parsed[k]) || !text.eof()) throw_expected(expected);
     }
-    if (parsed.empty()) refuse(expected);
+    if (parsed.empty()) throw_expected(expected);
     return parsed;
   }
   double non_negative(const std::string& expected = "one number, 0 or more") const {
     const std::vector<double> parsed = numbers(expected);
-    if (parsed.size() != 1 || parsed[0] < 0) refuse(expected);
+    if (parsed.size() != 1 || parsed[0] < 0) throw_expected(expected);
     return parsed[0];
   }
   int64_t steps() const {
     const std::string expected = "one whole number, 0 or more";
     const double value = non_negative(expected);
-    if (value != std::floor(value) || value > 1e18) refuse(expected);
+    if (value != std::floor(value) || value > 1e18) throw_expected(expected);
     return static_cast<int64_t>(value);
   }
   std::string precision() const {
-    if (values != Words{"float32"} && values != Words{"float64"}) refuse("float32 or float64");
+    if (values != Words{"float32"} && values != Words{"float64"})
+      throw_expected("float32 or float64");
     return values[0];
   }
 };

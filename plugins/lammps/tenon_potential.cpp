@@ -183,8 +183,8 @@ void Potential::gather(const AtomView& atoms, int centre, int row) {
     const double* other = atoms.position[index];
     const Vector d{(other[0] - x) * scale, (other[1] - y) * scale, (other[2] - z) * scale};
     const double distance_squared = squared_norm(d);
-    // This is branchless, because about half of the list lies beyond the cutoff, unpredictably. A
-    // NaN is kept, to be reported below.
+    // This is branchless, because about half of the neighbours are beyond the cutoff,
+    // unpredictably. A NaN is kept, to be reported below.
     candidates_[count] = {d, distance_squared, index};
     count += !(distance_squared >= cutoff_squared);
   }

@@ -1,4 +1,4 @@
-// Parses the short texts in environment variables and in the kernel's files.
+// Parses the short texts in environment variables and in /proc and /sys.
 #pragma once
 
 #include <algorithm>

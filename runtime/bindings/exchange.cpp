@@ -26,9 +26,9 @@ class ExportedBuffer {
   ExportedBuffer(const ExportedBuffer&) = delete;
 
   static int get_buffer(PyObject* self, Py_buffer* view, int flags) {
-    const ExportedBuffer& loan = *nb::inst_ptr<ExportedBuffer>(self);
-    return PyBuffer_FillInfo(view, self, loan.bytes_.data(), std::ssize(loan.bytes_),
-                             !loan.writable_, flags);
+    const ExportedBuffer& exported = *nb::inst_ptr<ExportedBuffer>(self);
+    return PyBuffer_FillInfo(view, self, exported.bytes_.data(), std::ssize(exported.bytes_),
+                             !exported.writable_, flags);
   }
 
  private:

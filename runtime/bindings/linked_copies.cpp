@@ -60,7 +60,7 @@ std::span<StorageLink* const> links_of(const Storage& storage) {
 void destroy_link(StorageLink* link) {
   // A model may drop its last reference to a storage without the GIL.
   const nb::gil_scoped_acquire gil;
-  // What another library wrote to the copy must reach the source before the copy is freed.
+  // Another library's writes to the copy must reach the source before the copy is freed.
   if (link->copy.may_have_external_writes()) push_to_linked(*link->copy.storage);
   for (const Storage* storage : {link->source.storage.get(), link->copy.storage.get()}) {
     std::vector<StorageLink*>& links = link_table()[storage];

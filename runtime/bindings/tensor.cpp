@@ -118,7 +118,7 @@ void link_to_parent(nb::handle view, nb::handle parent, nb::handle origin) {
   link(fields(view.ptr()), parent, untracked ? nb::handle(Py_None) : origin);
 }
 
-// Throws unless a view at `offset` bytes lies within the memory that its parent spans. A cached
+// Throws unless a view at `offset` bytes stays within the memory that its parent spans. A cached
 // dispatch replays only views that passed this check with the same layouts.
 void check_view_bounds(const Layout& parent, const Layout& view, int64_t offset) {
   if (view.numel() == 0) return;

@@ -61,7 +61,7 @@ class ControlFlowRunner {
   SizeEnvironment sizes_;
   std::vector<ValueSlot> slots_;
   int64_t slot_bytes_ = 0;
-  // Each stage's most recent plan, which spares a lookup in the model's cache and its lock.
+  // Each stage's most recent plan, which avoids locking and searching the model's cache.
   std::vector<RecentPlan> recent_plans_;
   // The key, inputs and outputs of the stage that was planned last.
   std::string key_;

@@ -42,7 +42,7 @@ class Session {
   void release();
 
  private:
-  // It runs the stages before the last one through `execute`.
+  // This friend class calls `execute` to run the stages before the last one.
   friend class ControlFlowRunner;
 
   // The address range of an input.

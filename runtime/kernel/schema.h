@@ -16,7 +16,7 @@ enum class AttributeType { integer, number, string, integers, floats };
 // not contain an op that overwrites its `state`.
 enum class Overwrites { nothing, first_input, any_input, state };
 
-// What stands in for the kernel when an input is empty and an output is not. See
+// What runs instead of the kernel when an input is empty and an output is not. See
 // plan/empty_inputs.h.
 enum class OnEmpty { shape_error, index_error, zeros, ones, nan, bias, first_input, skip, run };
 

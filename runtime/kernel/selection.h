@@ -9,7 +9,7 @@ namespace tenon {
 // The approximate memory of a prepared kernel's tables, in addition to what the kernel reports.
 constexpr int64_t kSelectionBytes = 4096;
 
-// The kernel chosen for a signature: that of the first of the given backends that does not decline.
+// The kernel chosen for a signature. It comes from the first backend that does not decline.
 class Selection {
  public:
   Selection(Signature signature, std::span<const Backend> backends);
@@ -29,7 +29,7 @@ class Selection {
   std::vector<std::pair<Backend, std::string>> refusals;
 
  private:
-  // The native kernel, which is prepared when the chosen kernel first refuses some data.
+  // The native kernel, which is prepared when the chosen kernel first sets a `fallback_reason`.
   mutable std::once_flag fallback_prepared_;
   mutable Kernel fallback_kernel_;
 };

@@ -23,19 +23,19 @@ Signature with_layouts(Signature signature, const std::function<Layout(const Lay
   return signature;
 }
 
-Kernel with_staging(const Signature& signature, const Signature& wanted,
+Kernel with_staging(const Signature& signature, const Signature& required,
                     const KernelFactory& factory) {
-  Kernel kernel = factory(wanted);
-  if (!kernel || (signature.inputs == wanted.inputs && signature.outputs == wanted.outputs)) {
+  Kernel kernel = factory(required);
+  if (!kernel || (signature.inputs == required.inputs && signature.outputs == required.outputs)) {
     return kernel;
   }
 
-  const size_t inputs = signature.inputs.size();
-  std::vector<StagedOperand> stages(inputs + signature.outputs.size());
+  const size_t input_count = signature.inputs.size();
+  std::vector<StagedOperand> stages(input_count + signature.outputs.size());
   for (size_t i = 0; i < stages.size(); ++i) {
-    const bool is_input = i < inputs;
-    const Layout& from = is_input ? signature.inputs[i] : wanted.outputs[i - inputs];
-    const Layout& to = is_input ? wanted.inputs[i] : signature.outputs[i - inputs];
+    const bool is_input = i < input_count;
+    const Layout& from = is_input ? signature.inputs[i] : required.outputs[i - input_count];
+    const Layout& to = is_input ? required.inputs[i] : signature.outputs[i - input_count];
     if (from == to) continue;
     stages[i] = {make_copy_kernel(from, to, signature.threads),
                  kernel.scratch.reserve((is_input ? to : from).extent().second)};
@@ -45,19 +45,20 @@ Kernel with_staging(const Signature& signature, const Signature& wanted,
   kernel.run = [=, inner = std::move(kernel.run)](const KernelArgs& arguments) {
     const std::span operands(operand_table(arguments), stages.size());
     for (size_t i = 0; i < stages.size(); ++i) {
-      const Operand original = i < inputs ? arguments.inputs[i] : arguments.outputs[i - inputs];
+      const Operand original =
+          i < input_count ? arguments.inputs[i] : arguments.outputs[i - input_count];
       operands[i] = stages[i].copy ? Operand{stages[i].slot(arguments)} : original;
-      if (stages[i].copy && i < inputs)
+      if (stages[i].copy && i < input_count)
         run_unary_kernel(stages[i].copy, original.data, operands[i].data);
     }
-    const KernelArgs inner_arguments{operands.first(inputs), operands.subspan(inputs),
+    const KernelArgs inner_arguments{operands.first(input_count), operands.subspan(input_count),
                                      arguments.scratch};
     inner(inner_arguments);
     arguments.fallback_reason = inner_arguments.fallback_reason;
     if (arguments.fallback_reason) return;
-    for (size_t i = inputs; i < stages.size(); ++i) {
+    for (size_t i = input_count; i < stages.size(); ++i) {
       if (stages[i].copy)
-        run_unary_kernel(stages[i].copy, operands[i].data, arguments.output(i - inputs));
+        run_unary_kernel(stages[i].copy, operands[i].data, arguments.output(i - input_count));
     }
   };
   return kernel;

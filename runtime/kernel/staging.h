@@ -6,9 +6,9 @@
 
 namespace tenon {
 
-// Returns a kernel for `signature`, from a `factory` whose kernel needs the layouts in `wanted`. An
-// operand whose dtype or strides differ is copied through scratch. The others cost nothing.
-Kernel with_staging(const Signature& signature, const Signature& wanted,
+// Returns a kernel for `signature`, from a `factory` whose kernel needs the layouts in `required`.
+// An operand whose dtype or strides differ is copied through scratch. The others cost nothing.
+Kernel with_staging(const Signature& signature, const Signature& required,
                     const KernelFactory& factory);
 
 // Returns `signature` with each operand's layout replaced by `change(layout)`.

@@ -13,7 +13,7 @@ constexpr size_t kMaxEntries = 1 << 16;
 struct WeightEntry {
   uint64_t storage;
   const void* address;
-  std::string form;
+  std::string format;
   uint64_t revision;
   // This has no `owner` if the entry only remembers the revision.
   PackedWeight packed;
@@ -26,15 +26,15 @@ class WeightCache {
     bool worth_keeping = false;
   };
 
-  Lookup find(const Operand& weight, uint64_t revision, const PackedFormat& form) {
+  Lookup find(const Operand& weight, uint64_t revision, const PackedFormat& format) {
     Lock lock(*this);
     const uint64_t storage = weight.storage->id;
     // A weight is worth caching if it is new, or has not changed since the last lookup.
     bool is_stable = !by_storage_.contains(storage);
-    auto entry = find_entry(weight, form);
+    auto entry = find_entry(weight, format);
     if (entry == entries_.end()) {
       weight.storage->on_destroy = [](uint64_t id) { instance().erase_storage(id); };
-      entry = entries_.insert(entries_.begin(), {storage, weight.data, form.key, revision, {}});
+      entry = entries_.insert(entries_.begin(), {storage, weight.data, format.key, revision, {}});
       by_storage_.emplace(storage, entry);
       evict(lock);
     } else {
@@ -42,13 +42,13 @@ class WeightCache {
       is_stable = std::exchange(entry->revision, revision) == revision;
       if (!is_stable) drop_packed(*entry, lock);
     }
-    return {entry->packed, is_stable && form.bytes <= budget_};
+    return {entry->packed, is_stable && format.bytes <= budget_};
   }
 
-  void insert_packed(const Operand& weight, uint64_t revision, const PackedFormat& form,
+  void insert_packed(const Operand& weight, uint64_t revision, const PackedFormat& format,
                      PackedWeight packed) {
     Lock lock(*this);
-    const auto entry = find_entry(weight, form);
+    const auto entry = find_entry(weight, format);
     if (entry == entries_.end() || entry->revision != revision || entry->packed.owner) return;
     bytes_ += packed.owner->bytes();
     entry->packed = std::move(packed);
@@ -90,10 +90,10 @@ class WeightCache {
     std::lock_guard<std::mutex> guard;
   };
 
-  EntryIterator find_entry(const Operand& weight, const PackedFormat& form) {
+  EntryIterator find_entry(const Operand& weight, const PackedFormat& format) {
     const auto [first, last] = by_storage_.equal_range(weight.storage->id);
     const auto found = std::find_if(first, last, [&](const auto& pair) {
-      return pair.second->address == weight.data && pair.second->form == form.key;
+      return pair.second->address == weight.data && pair.second->format == format.key;
     });
     return found == last ? entries_.end() : found->second;
   }
@@ -134,8 +134,8 @@ PackedFormat::PackedFormat(const Layout& source, std::string_view packer, const 
   }
 }
 
-PackedWeight get_packed_weight(const Operand& weight, const PackedFormat& form, std::byte* scratch,
-                               FunctionRef<std::byte*, WeightTraits&> pack) {
+PackedWeight get_packed_weight(const Operand& weight, const PackedFormat& format,
+                               std::byte* scratch, FunctionRef<std::byte*, WeightTraits&> pack) {
   const auto pack_into = [&](std::byte* to, std::shared_ptr<const PooledBuffer> owner) {
     PackedWeight packed{to, {}, std::move(owner)};
     pack(to, packed.traits);
@@ -144,13 +144,13 @@ PackedWeight get_packed_weight(const Operand& weight, const PackedFormat& form, 
   if (!weight.storage || weight.storage->is_shared()) return pack_into(scratch, nullptr);
 
   const uint64_t revision = weight.storage->revision();
-  WeightCache::Lookup found = WeightCache::instance().find(weight, revision, form);
+  WeightCache::Lookup found = WeightCache::instance().find(weight, revision, format);
   if (found.packed.owner) return std::move(found.packed);
   if (!found.worth_keeping) return pack_into(scratch, nullptr);
 
-  const auto block = std::make_shared<const PooledBuffer>(form.bytes);
+  const auto block = std::make_shared<const PooledBuffer>(format.bytes);
   const PackedWeight packed = pack_into(block->data(), block);
-  WeightCache::instance().insert_packed(weight, revision, form, packed);
+  WeightCache::instance().insert_packed(weight, revision, format, packed);
   return packed;
 }
 

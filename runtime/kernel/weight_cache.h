@@ -32,12 +32,12 @@ struct PackedFormat {
   int64_t bytes;
 };
 
-// Returns `weight` packed as `form` describes. If the cache has no current copy, `pack(to, traits)`
-// makes one, normally for the cache. The copy goes to `scratch` (of `form.bytes`) instead if the
-// weight is a temporary, is shared with another library, or has changed since the last call, as it
-// does at each training step.
-PackedWeight get_packed_weight(const Operand& weight, const PackedFormat& form, std::byte* scratch,
-                               FunctionRef<std::byte*, WeightTraits&> pack);
+// Returns `weight` packed as `format` describes. If the cache has no current copy of it, then
+// `pack(to, traits)` makes one, normally for the cache. The copy goes to `scratch` (of
+// `format.bytes`) instead if the weight is a temporary, is shared with another library, or has
+// changed since the last call, as it does at each training step.
+PackedWeight get_packed_weight(const Operand& weight, const PackedFormat& format,
+                               std::byte* scratch, FunctionRef<std::byte*, WeightTraits&> pack);
 
 // When the cache exceeds its budget, the least recently used copies are evicted.
 void set_weight_cache_budget(int64_t bytes);

@@ -121,7 +121,7 @@ class ConstantFolder {
   const TensorSource& tensors_;
   const int threads_;
   const SizeEnvironment static_sizes_;
-  // Folding uses native kernels only: one run does not repay oneDNN's JIT compilation.
+  // Folding uses native kernels only: oneDNN's JIT compilation is too slow for a single run.
   KernelCache kernels_{false};
   int64_t budget_ = kBaseBudgetBytes;
   // By value: the remaining uses, the name of a tensor not yet read, and the tensor once it is

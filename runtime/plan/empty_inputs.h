@@ -1,5 +1,5 @@
-// Kernels take no empty tensors. This replaces a node that has one with kernels that do not, as the
-// op's `OnEmpty` policy says.
+// Kernels do not accept empty tensors. A node with an empty operand is therefore lowered to kernels
+// whose operands are not empty, according to the op's `OnEmpty` policy.
 #pragma once
 
 #include "kernel/signature.h"

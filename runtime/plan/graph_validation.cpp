@@ -167,7 +167,7 @@ void check_ops(const Graph& graph, Origin origin) {
 void check_node(Signature& signature, const SizeEnvironment& sizes) {
   const OpSchema* schema = find_schema(signature.op);
   if (!schema) {
-    // An op that exists only in Python has no kernel that a bad node could mislead.
+    // An op that exists only in Python has no C++ kernel, so it needs no shape check here.
     if (const PluginOp* op = find_plugin_op(signature.op)) op->check(signature);
     return;
   }

@@ -14,8 +14,8 @@ enum class Origin { process, file };
 bool is_control(std::string_view op);
 
 // Runs the checks that need no sizes. Throws unless this process has each op in the version that
-// the graph needs, a graph of this origin may make its writes, and each control node has the dtypes
-// and ranks that its op requires.
+// the graph needs, the graph's origin permits its in-place writes, and each control node has the
+// dtypes and ranks that its op requires.
 void check_ops(const Graph& graph, Origin origin);
 
 // Throws unless the inputs, outputs and attributes are valid for the op. Removes the attributes

@@ -67,10 +67,10 @@ void add_kernel_calls(Schedule& schedule, std::vector<Plan::OperandLocation> loc
   plan.calls.reserve(schedule.calls.size());
   for (const Schedule::ScheduledCall& call : schedule.calls) {
     Plan::KernelCall& planned = plan.calls.emplace_back(selections[call.signature]);
-    const size_t inputs = planned.selection->signature.inputs.size();
+    const size_t input_count = planned.selection->signature.inputs.size();
     planned.operands.reserve(call.operands.size());
     for (const auto& [buffer, offset] : call.operands) {
-      const bool is_output = planned.operands.size() >= inputs;
+      const bool is_output = planned.operands.size() >= input_count;
       if (is_output) locations[buffer].is_unchanged = false;
       planned.operands.push_back(locations[buffer]);
       planned.operands.back().offset += offset;

@@ -23,7 +23,8 @@ struct ValueLocation {
   const Layout* layout;
 };
 
-// How a validated node runs. Nodes with the same equivalence class and input layouts share one.
+// How a validated node runs. Nodes share a LoweredNode if they have the same op, attributes and
+// output types (`Node::equivalence_class`) and the same input layouts.
 struct LoweredNode {
   // One kernel: the index of its signature, and the indices of its operands among the node's.
   struct LoweredKernel {
@@ -32,8 +33,8 @@ struct LoweredNode {
   };
 
   std::vector<Layout> outputs;
-  // The byte offset of a view into its input. A view has no kernels.
-  std::optional<int64_t> offset;
+  // Set only for a view, which has no kernels: its byte offset into its input.
+  std::optional<int64_t> view_offset;
   std::vector<LoweredKernel> kernels;
 };
 
@@ -49,10 +50,11 @@ bool overlaps_itself(const Layout& layout) {
   return false;
 }
 
-bool has_same_type(const Layout& a, const Layout& b) {
+bool has_same_dtype_and_shape(const Layout& a, const Layout& b) {
   return a.dtype == b.dtype && a.shape == b.shape;
 }
 
+// Builds `schedule` in its constructor: first the nodes, then the outputs, then the input updates.
 class Scheduler {
  public:
   Scheduler(const FoldedGraph& folded, const SizeEnvironment& sizes,
@@ -63,10 +65,11 @@ class Scheduler {
         options_(options),
         locations_(graph_.values.size()),
         last_uses_(graph_.values.size()),
-        is_updated_(inputs.size()) {
+        is_input_updated_(inputs.size()) {
     for (size_t node_index = 0; node_index < graph_.nodes.size(); ++node_index) {
       for (const size_t value : graph_.nodes[node_index].inputs) last_uses_[value] = node_index;
     }
+    // Outputs and updates stay live past the last node.
     for (const NamedValue& output : graph_.outputs) last_uses_[output.value] = SIZE_MAX;
     for (const InputUpdate& update : graph_.updates) {
       last_uses_[update.value] = SIZE_MAX;
@@ -94,7 +97,7 @@ class Scheduler {
                                           "' is updated, but several of its elements share one "
                                           "address, as after expand(). Use a clone() of it.");
     }
-    is_updated_[input] = true;
+    is_input_updated_[input] = true;
   }
 
   // Stores a layout, so that a `ValueLocation` may point to it.
@@ -144,34 +147,35 @@ class Scheduler {
   }
 
   void add_node(const Node& node, size_t node_index) {
-    operands_.clear();
-    results_.clear();
-    for (const size_t value : node.inputs) operands_.push_back(locations_[value]);
+    node_inputs_.clear();
+    node_outputs_.clear();
+    for (const size_t value : node.inputs) node_inputs_.push_back(locations_[value]);
     if (!node.overwrites.empty()) {
       add_calls(lower_in_place(node, node_index));
-    } else if (const LoweredNode& lowered = get_lowered(node); lowered.offset) {
-      const auto [buffer, offset, layout] = operands_[0];
-      results_.push_back({buffer, offset + *lowered.offset, &lowered.outputs[0]});
+    } else if (const LoweredNode& lowered = get_lowered(node); lowered.view_offset) {
+      const auto [buffer, offset, layout] = node_inputs_[0];
+      node_outputs_.push_back({buffer, offset + *lowered.view_offset, &lowered.outputs[0]});
     } else {
-      for (const Layout& layout : lowered.outputs) results_.push_back(add_temporary(layout));
+      for (const Layout& layout : lowered.outputs) node_outputs_.push_back(add_temporary(layout));
       add_calls(lowered.kernels);
     }
-    for (size_t i = 0; i < results_.size(); ++i) define(node.outputs[i], results_[i]);
+    for (size_t i = 0; i < node_outputs_.size(); ++i) define(node.outputs[i], node_outputs_[i]);
   }
 
   void add_calls(const std::vector<LoweredNode::LoweredKernel>& kernels) {
     for (const auto& [signature, inputs, outputs] : kernels) {
       auto& operands = schedule.calls.emplace_back(signature).operands;
       operands.reserve(inputs.size() + outputs.size());
-      for (const size_t i : inputs) operands.emplace_back(operands_[i].buffer, operands_[i].offset);
-      for (const size_t i : outputs) operands.emplace_back(results_[i].buffer, 0);
+      for (const size_t i : inputs)
+        operands.emplace_back(node_inputs_[i].buffer, node_inputs_[i].offset);
+      for (const size_t i : outputs) operands.emplace_back(node_outputs_[i].buffer, 0);
     }
   }
 
   const LoweredNode& get_lowered(const Node& node) {
     key_.clear();
     append_key(key_, node.equivalence_class);
-    for (const ValueLocation& x : operands_) append_key(key_, *x.layout);
+    for (const ValueLocation& x : node_inputs_) append_key(key_, *x.layout);
     const auto [entry, is_new] = lowered_nodes_.try_emplace(key_);
     if (is_new) entry->second = lower(checked_signature(node));
     return entry->second;
@@ -202,16 +206,16 @@ class Scheduler {
 
   Signature checked_signature(const Node& node) const {
     Signature signature = sizes_.signature(graph_, node, options_.threads);
-    signature.inputs.reserve(operands_.size());
-    for (const ValueLocation& x : operands_) signature.inputs.push_back(*x.layout);
+    signature.inputs.reserve(node_inputs_.size());
+    for (const ValueLocation& x : node_inputs_) signature.inputs.push_back(*x.layout);
     if (!is_view(node.op)) check_dense_sizes(signature);
     check_node(signature, sizes_);
     return signature;
   }
 
-  // A broadcast input takes no memory, so a file could use one to ask for endless work. Each tensor
-  // must therefore fit in memory as if it were dense, unless the op exists to avoid storing it, as
-  // attention does with its mask.
+  // A broadcast input takes no memory, so a small model file could request an unbounded amount of
+  // work. Each tensor must therefore fit in memory as if it were dense, unless the op exists to
+  // avoid storing it, as attention does with its mask.
   void check_dense_sizes(const Signature& s) const {
     for (const Layout& y : s.outputs) check_memory(y.bytes(), sizes_);
     const OpSchema* schema = find_schema(s.op);
@@ -224,22 +228,23 @@ class Scheduler {
   std::vector<LoweredNode::LoweredKernel> lower_in_place(const Node& node, size_t node_index) {
     Signature signature = checked_signature(node);
     std::map<size_t, int> readers;
-    for (const ValueLocation& x : operands_) ++readers[x.buffer];
+    for (const ValueLocation& x : node_inputs_) ++readers[x.buffer];
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const size_t index = node.overwrites[i];
-      ValueLocation& x = operands_[index];
-      if (!has_same_type(*x.layout, signature.outputs[i])) {
+      ValueLocation& x = node_inputs_[index];
+      if (!has_same_dtype_and_shape(*x.layout, signature.outputs[i])) {
         throw sizes_.inconsistency_error(node.op + ": expected the overwritten input to be " +
                                          tensors_text({signature.outputs[i]}) +
                                          " like its output, got " + tensors_text({*x.layout}));
       }
-      const bool is_writable = is_whole_input(x) ? is_updated_[x.buffer] && !options_.inputs_alias
-                                                 : x.offset == 0 && fills_temporary(x);
+      const bool is_writable = is_whole_input(x)
+                                   ? is_input_updated_[x.buffer] && !options_.inputs_alias
+                                   : x.offset == 0 && fills_temporary(x);
       if (!is_writable || needed_until_[x.buffer] > node_index || readers[x.buffer] > 1) {
         x = copy(x, add_temporary(store_layout(signature.outputs[i])));
       }
       signature.inputs[index] = signature.outputs[i] = *x.layout;
-      results_.push_back(x);
+      node_outputs_.push_back(x);
     }
     signature.in_place = true;
     return lower_to_kernels(std::move(signature));
@@ -261,19 +266,19 @@ class Scheduler {
     schedule.output_orders.push_back(std::move(order));
   }
 
-  // Writes the updates after everything else. A new value that lies in an input which another
-  // update could overwrite is first copied aside.
+  // Writes the updates after everything else. If a new value is stored in an input that another
+  // update could overwrite, it is first copied to a temporary.
   void add_updates() {
     std::vector<std::pair<ValueLocation, size_t>> writes;
     for (const auto& [input, value] : graph_.updates) {
       ValueLocation x = locations_[value];
-      if (!has_same_type(*x.layout, *inputs_[input])) {
+      if (!has_same_dtype_and_shape(*x.layout, *inputs_[input])) {
         throw sizes_.inconsistency_error("the input '" + graph_.inputs[input].name + "' is " +
                                          tensors_text({*inputs_[input]}) +
                                          ", but is updated with " + tensors_text({*x.layout}));
       }
       if (x.buffer == input && is_whole_input(x)) continue;
-      if (x.buffer < inputs_.size() && (is_updated_[x.buffer] || options_.inputs_alias)) {
+      if (x.buffer < inputs_.size() && (is_input_updated_[x.buffer] || options_.inputs_alias)) {
         x = copy(x, add_temporary(store_layout(sizes_.layout(graph_.values[value]))));
       }
       writes.emplace_back(x, input);
@@ -290,12 +295,13 @@ class Scheduler {
   std::vector<size_t> last_uses_;
   // By buffer index: the last node that reads any of the values defined in the buffer so far.
   std::vector<size_t> needed_until_;
-  std::vector<bool> is_updated_;
+  // By input index: whether the graph updates that input.
+  std::vector<bool> is_input_updated_;
   std::deque<Layout> layouts_;
   std::unordered_map<std::string, LoweredNode> lowered_nodes_;
   // Temporaries for the current node, kept to avoid allocations.
   std::string key_;
-  std::vector<ValueLocation> operands_, results_;
+  std::vector<ValueLocation> node_inputs_, node_outputs_;
 };
 
 }  // namespace

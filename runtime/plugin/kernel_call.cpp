@@ -101,8 +101,9 @@ Kernel plugin_kernel(const tenon_op& op, const Signature& signature, bool plain)
   // An empty operand has no elements to copy, so it is passed as if it were row-major.
   const Signature given =
       with_layouts(signature, [](const Layout& x) { return x.numel() ? x : row_major(x); });
-  return with_staging(given, with_layouts(signature, row_major),
-                      [&](const Signature& wanted) { return row_major_kernel(op, wanted, plain); });
+  return with_staging(given, with_layouts(signature, row_major), [&](const Signature& required) {
+    return row_major_kernel(op, required, plain);
+  });
 }
 
 }  // namespace tenon

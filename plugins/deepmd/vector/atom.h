@@ -9,7 +9,7 @@ namespace deepmd {
 namespace {
 
 // One atom's slots for one neighbour type. The empty slots are identical, so only the first of them
-// is used, with the weight of them all.
+// is used, weighted by their number.
 struct SlotRange {
   SlotRange(const tenon_call* call, Integers sel, int64_t row, size_t type)
       : slots(sel[type]),
@@ -23,7 +23,7 @@ struct SlotRange {
     return slot < count ? unit_weight : (slots - count) * unit_weight;
   }
 
-  // The numbers of all, of filled and of used slots, and the index in env of the first slot.
+  // The total, filled and used slot counts, and the index in env of the first slot.
   int64_t slots, count, used, first;
   // The weight of one slot.
   double unit_weight;

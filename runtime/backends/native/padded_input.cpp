@@ -11,16 +11,16 @@ PaddedInput::PaddedInput(const ConvolutionGeometry& g, Scratch& scratch, int thr
     : strides_(g.input), images_(g.images), threads_(threads) {
   bool needs_padding = false;
   for (int axis = 0; axis < 3; ++axis) {
-    const int64_t inputs = g.phases[0][axis].inputs;
-    int64_t reach = inputs;
+    const int64_t input_size = g.phases[0][axis].inputs;
+    int64_t reach = input_size;
     for (const ConvPhase& phase : g.phases) {
       const ConvAxis& conv_axis = phase[axis];
       begin_[axis] = std::max(begin_[axis], -conv_axis.start);
       reach = std::max(reach, conv_axis.input(conv_axis.outputs - 1, conv_axis.taps - 1) + 1);
     }
-    end_[axis] = begin_[axis] + inputs;
+    end_[axis] = begin_[axis] + input_size;
     size_[axis] = begin_[axis] + reach;
-    needs_padding |= size_[axis] > inputs;
+    needs_padding |= size_[axis] > input_size;
   }
 
   // The pixels of a patch would evict each other from the cache at a power-of-two stride.

@@ -26,7 +26,7 @@ ReductionPlan::ReductionPlan(const Signature& signature, bool may_reorder)
       reduced(iterate_axes(signature, true)),
       threads(signature.threads),
       grain(ceil_div(kGrainSize, reduced.size())) {
-  // If the outputs are adjacent in the input, a thread with few of them would read short pieces.
+  // If the outputs are adjacent in the input, a thread with few outputs would read only short runs.
   const int64_t min_outputs_per_thread =
       kept.inner().strides[0] == 1 ? std::min(kept.inner().size * 4, kTile) : 8;
   if (may_reorder && kept.size() < min_outputs_per_thread * threads) {

@@ -42,8 +42,8 @@ struct EvenPositions {
   int64_t count, step;
 };
 
-// Whether every start has some offset that moves it onto real data, on an axis that has `padding`
-// positions of padding followed by `size` positions of data.
+// Whether, for every start, at least one `start + offset` falls on data and not on padding. The
+// axis has `padding` positions of padding, followed by `size` positions of data.
 bool all_reach_data(EvenPositions starts, EvenPositions offsets, int64_t padding, int64_t size) {
   for (int64_t i = 0; i < starts.count; ++i) {
     const int64_t start = i * starts.step - padding;
@@ -55,7 +55,7 @@ bool all_reach_data(EvenPositions starts, EvenPositions offsets, int64_t padding
 }
 
 // The convolution from `x` to `y`, in oneDNN's terms. A transposed convolution and a weight
-// gradient are described by the forward convolution of which they are the gradients.
+// gradient are both gradients of a forward convolution, so they use that convolution's geometry.
 struct ConvGeometry {
   ConvGeometry(const Signature& signature, const Layout& x, const Layout& kernel, const Layout& y)
       : src(to_memory_desc(x)),
@@ -147,40 +147,41 @@ Signature weight_gradient_layouts(Signature signature) {
   return signature;
 }
 
-bool is_named(const dnnl::primitive_desc& descriptor, std::string_view name) {
+bool is_implementation(const dnnl::primitive_desc& descriptor, std::string_view name) {
   return descriptor.impl_info_str() == name;
 }
 
-// Only with AVX2 can the native GEMM-based kernels win. With AVX-512, oneDNN runs at peak speed.
+// The native GEMM-based kernels can beat oneDNN only on AVX2. On AVX-512, it runs at peak speed.
 bool may_be_faster_natively(const Signature& signature) {
   return instruction_set() == Isa::avx2 && signature.inputs[0].dtype == DType::f32 &&
          signature.inputs[0].rank() == 4 && signature.integer("groups") == 1;
 }
 
-// Whether the native "panels" kernel is faster than oneDNN. That kernel also multiplies the
-// padding, of which a strided layer has little. It copies the input to pad it, which pays off only
-// in a layer with many channels.
-bool prefers_native_panels(const Signature& signature, int64_t min_inputs, int64_t min_outputs) {
-  const Dims& weight = signature.inputs[1].shape;
+// Whether the native kernel in convolution_panels.h is faster than oneDNN. That kernel spends
+// multiplications on the zero padding, but a strided layer reads little padding. It also copies the
+// input to pad it, which pays off only in a layer with many channels.
+bool prefers_native_panels(const Signature& signature, int64_t min_in_channels,
+                           int64_t min_out_channels) {
+  const Dims& weight_shape = signature.inputs[1].shape;
   if (!may_be_faster_natively(signature) || !is_float32_conv2d(signature)) return false;
-  if (weight[0] < min_outputs || weight[1] < min_inputs) return false;
-  const int64_t gemm_depth = product(weight) / weight[0];
-  const int64_t gemm_rows = signature.outputs[0].numel() / weight[0];
+  if (weight_shape[0] < min_out_channels || weight_shape[1] < min_in_channels) return false;
+  const int64_t gemm_depth = product(weight_shape) / weight_shape[0];
+  const int64_t gemm_rows = signature.outputs[0].numel() / weight_shape[0];
   if (gemm_depth > 8192 || gemm_rows < 20) return false;
-  const bool is_1x1 = weight[2] * weight[3] == 1;
-  const bool is_wide_and_strided = product(signature.dims("stride")) > 1 && weight[1] >= 256;
+  const bool is_1x1 = weight_shape[2] * weight_shape[3] == 1;
+  const bool is_wide_and_strided = product(signature.dims("stride")) > 1 && weight_shape[1] >= 256;
   return is_1x1 || is_wide_and_strided;
 }
 
 Kernel prepare_conv(const Signature& signature) {
   if (Kernel kernel = prepare_winograd(signature)) return kernel;
   // Only fused convolutions are handed to the native kernels for speed. Eager convolutions stay on
-  // oneDNN, which is the backend that their user expects.
+  // oneDNN, because users expect eager mode to run on it.
   if (signature.op == "fused_conv") {
     require_for_speed(signature, !has_narrow_groups(signature) || signature.inputs[1].shape[1] == 1,
                       "the native kernel is faster on narrow groups");
     require_for_speed(signature, !prefers_native_panels(signature, 64, 128),
-                      "the native kernel is faster on so wide a layer");
+                      "the native kernel is faster on a layer this wide");
   }
   ConvGeometry conv(signature, signature.inputs[0], signature.inputs[1], signature.outputs[0]);
   conv.merge_narrow_groups();
@@ -190,9 +191,9 @@ Kernel prepare_conv(const Signature& signature) {
   };
   auto descriptor = make_descriptor();
   // With AVX2, oneDNN's older 1x1 implementation is about 10% faster than its first choice.
-  if (is_named(descriptor, "brgconv_1x1:avx2")) {
+  if (is_implementation(descriptor, "brgconv_1x1:avx2")) {
     for (auto other = make_descriptor(); other.next_impl();) {
-      if (!is_named(other, "jit_1x1:avx2")) continue;
+      if (!is_implementation(other, "jit_1x1:avx2")) continue;
       descriptor = other;
       break;
     }
@@ -220,7 +221,7 @@ Kernel prepare_conv_transpose(const Signature& signature) {
         engine(), kDirect, conv.src, any_format_desc(merge_groups(conv.weight, conv.merged_groups)),
         conv.dst, conv.stride, conv.dilation_gaps, conv.padding_before, conv.padding_after, forward,
         make_attributes());
-    lock = {};
+    lock = {};  // Releases the lock.
     return make_weighted_kernel(signature, {.descriptor = avoid_convolution_bugs(descriptor),
                                             .weight = conv.weight,
                                             .needs_finite_weights = true,
@@ -238,7 +239,7 @@ Kernel prepare_conv_transpose(const Signature& signature) {
       engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::deconvolution_direct, conv.dst,
       any_format_desc(weight), bias, conv.src, conv.stride, conv.dilation_gaps, conv.padding_before,
       conv.padding_after, make_attributes());
-  lock = {};
+  lock = {};  // Releases the lock.
   return make_weighted_kernel(signature, {.descriptor = avoid_convolution_bugs(descriptor),
                                           .weight = weight,
                                           .needs_finite_weights = true});
@@ -246,17 +247,17 @@ Kernel prepare_conv_transpose(const Signature& signature) {
 
 Kernel prepare_conv_weight_gradient(const Signature& signature) {
   if (Kernel kernel = prepare_winograd(signature)) return kernel;
-  const Dims& weight = signature.outputs[0].shape;
-  const bool is_wide_1x1 =
-      product(weight) == weight[0] * weight[1] && std::min(weight[0], weight[1]) >= 256;
-  const bool is_strided = product(signature.dims("stride")) > 1 && weight[0] >= 32;
+  const Dims& weight_shape = signature.outputs[0].shape;
+  const bool is_wide_1x1 = product(weight_shape) == weight_shape[0] * weight_shape[1] &&
+                           std::min(weight_shape[0], weight_shape[1]) >= 256;
+  const bool is_strided = product(signature.dims("stride")) > 1 && weight_shape[0] >= 32;
   require_for_speed(signature, !may_be_faster_natively(signature) || !(is_wide_1x1 || is_strided),
                     "the native kernel is faster on a wide or strided layer");
   const ConvGeometry conv(signature, signature.inputs[0], signature.outputs[0],
                           signature.inputs[1]);
   require(!conv.has_empty_window, "oneDNN would lose a NaN whose window is all padding");
   require(!conv.has_unused_tap || conv.weight.dtype == DType::f32 || !workarounds_enabled(),
-          "oneDNN leaves a bfloat16 gradient unset where a weight meets only padding");
+          "oneDNN leaves a bfloat16 gradient unset where a kernel tap reads only padding");
   const auto forward = conv.forward();
   const dnnl::primitive_desc descriptor =
       avoid_convolution_bugs(dnnl::convolution_backward_weights::primitive_desc(

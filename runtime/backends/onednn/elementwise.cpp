@@ -46,7 +46,7 @@ MemoryDesc flat_desc(const Layout& layout) {
   return to_memory_desc(Layout::row_major(layout.dtype, {layout.numel()}));
 }
 
-// Wraps a unary primitive so that it falls back to the native kernel if it meets a NaN.
+// Wraps a unary primitive so that it falls back to the native kernel if an input is NaN.
 Kernel make_nan_guarded_kernel(const Signature& signature, const dnnl::primitive_desc& descriptor) {
   const NanGuard guard(signature);
   Kernel kernel;

@@ -14,7 +14,7 @@ bool fits_jit_leak_budget(const dnnl::primitive_desc& descriptor) {
   const std::string_view name = descriptor.impl_info_str();
   if (name.find("brg") == std::string_view::npos) return true;
 
-  // oneDNN shares identical code, so a shape that comes again costs nothing and keeps its kernel.
+  // oneDNN shares identical code, so a repeated shape costs nothing and keeps its kernel.
   Dims key = descriptor.get_strides();
   for (const Dims& part : {descriptor.src_desc().get_dims(), descriptor.diff_src_desc().get_dims(),
                            descriptor.weights_desc().get_dims(), descriptor.get_padding_l()}) {

@@ -83,7 +83,7 @@ const char* find_weight_gradient_bug(const dnnl::primitive_desc& descriptor,
 }
 
 // The brgemm deconvolution may take the filter one row at a time. With a stride, some of those rows
-// meet no input, and each of them then adds the bias. The last axis is never split in that way.
+// overlap no input, and each of them then adds the bias. The last axis is never split in that way.
 const char* find_deconvolution_bug(const dnnl::primitive_desc& descriptor,
                                    const ConvolutionProblem& problem) {
   const bool has_strided_rows = product(problem.stride) > problem.stride.back();

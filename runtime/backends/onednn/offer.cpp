@@ -36,7 +36,7 @@ void require_supported(const Layout& layout, bool ignore_cost) {
   const bool may_emulate_bfloat16 = ignore_cost && cpu_supports(dnnl::cpu_isa::avx512_core);
   require(layout.dtype != DType::bf16 || has_bfloat16() || may_emulate_bfloat16,
           "this CPU has no bfloat16 instructions");
-  // oneDNN accumulates a bfloat16 tensor in float32, so that size counts.
+  // oneDNN accumulates a bfloat16 tensor in float32, so the limit applies to its float32 size.
   require(layout.numel() <= kMaxTensorBytes / int64_t{sizeof(float)},
           "oneDNN cannot safely address a tensor of 2 GiB");
 }

@@ -15,7 +15,7 @@ struct MagnitudeRange {
 // Scans a dense float32 or bfloat16 tensor.
 MagnitudeRange magnitude_range(const void* data, const Layout& layout, int threads);
 
-// Runs oneDNN code that may turn a NaN into a number, and asks for the native kernel if it met one.
+// Runs oneDNN code that may turn a NaN into a number, and falls back to the native kernel on a NaN.
 //
 // On x86, a SIMD maximum or comparison raises the sticky invalid-operation flag on a NaN, so the
 // guard only has to read each thread's flag afterwards. On other CPUs it scans the inputs first.

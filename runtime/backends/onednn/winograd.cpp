@@ -63,18 +63,17 @@ struct WinogradTiling {
   // Estimates the run time, in units of one floating-point operation. Each weight must be fetched
   // from memory, and in training it must also be transformed at every step.
   double estimate_cost(bool training) const {
-    const double gemm_cost = 2.0 * inputs * outputs;
-    const double transform_cost = 24.0 * (inputs + outputs);
-    const double weight_cost = (training ? 100.0 : 24.0) * inputs * outputs;
+    const double gemm_cost = 2.0 * in_channels * out_channels;
+    const double transform_cost = 24.0 * (in_channels + out_channels);
+    const double weight_cost = (training ? 100.0 : 24.0) * in_channels * out_channels;
     return points * (count * (gemm_cost + transform_cost) + weight_cost);
   }
 
   Layout x, y;
   Dims padding;
   int m;
-  // The numbers of input and output channels.
-  int64_t inputs = x.shape[1];
-  int64_t outputs = y.shape[1];
+  int64_t in_channels = x.shape[1];
+  int64_t out_channels = y.shape[1];
   int64_t points = (m + 2) * (m + 2);
   int64_t tile_rows = ceil_div(y.shape[2], m);
   int64_t tile_columns = ceil_div(y.shape[3], m);
@@ -94,7 +93,7 @@ class TransformScratch {
     float* temporary;
     // One vector for each of a filter's taps.
     float* taps;
-    // A vector of zeros, which stands for the padding.
+    // A vector of zeros, which is read for pixels in the padding.
     float* zeros;
     // A vector that receives the outputs beyond the edge of the image.
     float* discarded;
@@ -174,11 +173,12 @@ class WinogradConvolution {
         packed_format_(make_packed_format(weight_, gemm_descriptor_.weights_desc(),
                                           signature.op + " by Winograd")),
         uncached_weight_(kernel.scratch.reserve(packed_format_.bytes)),
-        transformed_inputs_(
-            kernel.scratch.reserve<float>(block_tiles_ * tiling.points * tiling.inputs, workers_)),
-        sums_(
-            kernel.scratch.reserve<float>(block_tiles_ * tiling.points * tiling.outputs, workers_)),
-        transform_scratch_(kernel.scratch, std::max(tiling.inputs, tiling.outputs), threads_),
+        transformed_inputs_(kernel.scratch.reserve<float>(
+            block_tiles_ * tiling.points * tiling.in_channels, workers_)),
+        sums_(kernel.scratch.reserve<float>(block_tiles_ * tiling.points * tiling.out_channels,
+                                            workers_)),
+        transform_scratch_(kernel.scratch, std::max(tiling.in_channels, tiling.out_channels),
+                           threads_),
         guard_(signature) {
     kernel.memory_bytes += std::ssize(filter_offsets_) * sizeof(int32_t);
     kernel.note = "winograd" + std::to_string(tiling.m) + "+" + kernel.note;
@@ -218,7 +218,7 @@ class WinogradConvolution {
   // limits are for 4x4 tiles, and are scaled so that a block of 2x2 tiles takes as much memory.
   int64_t max_block_tiles() const {
     if (workers_ < threads_) return tiling_.count;
-    const int64_t channels = tiling_.inputs + tiling_.outputs;
+    const int64_t channels = tiling_.in_channels + tiling_.out_channels;
     return std::clamp<int64_t>(channels / 8, kMinBlockTiles, 128) * kMaxPoints / tiling_.points;
   }
 
@@ -229,14 +229,14 @@ class WinogradConvolution {
       return to_memory_desc(
           Layout::channels_last(DType::f32, {1, tiling_.points * channels, 1, block_tiles_}));
     };
-    const Dims weights{tiling_.points, tiling_.outputs, tiling_.inputs, 1, 1};
+    const Dims weights{tiling_.points, tiling_.out_channels, tiling_.in_channels, 1, 1};
     return avoid_convolution_bugs(dnnl::convolution_forward::primitive_desc{
         engine(),
         dnnl::prop_kind::forward_inference,
         dnnl::algorithm::convolution_direct,
-        block_desc(tiling_.inputs),
+        block_desc(tiling_.in_channels),
         any_format_desc(Layout::row_major(DType::f32, weights)),
-        block_desc(tiling_.outputs),
+        block_desc(tiling_.out_channels),
         {1, 1},
         {0, 0},
         {0, 0},
@@ -281,8 +281,8 @@ class WinogradConvolution {
   // Computes the block that starts at tile `first`. Returns whether all its outputs are finite.
   bool run_block(const KernelArgs& args, const std::byte* weight, int64_t first, int worker) const {
     const int m = tiling_.m;
-    const int64_t inputs = tiling_.inputs;
-    const int64_t outputs = tiling_.outputs;
+    const int64_t in_channels = tiling_.in_channels;
+    const int64_t out_channels = tiling_.out_channels;
     const int64_t points = tiling_.points;
     const int64_t count = std::min(block_tiles_, tiling_.count - first);
     float* transformed = transformed_inputs_(args, worker);
@@ -298,12 +298,12 @@ class WinogradConvolution {
     for_each_tile([&](int64_t tile, const TransformScratch::Buffers& buffers) {
       apply_transform(WinogradTransform::input, m,
                       tiling_.input_pixels(args.input<float>(0), first + tile, buffers.zeros),
-                      strided_grid(transformed + tile * points * inputs, m + 2, inputs), inputs,
-                      buffers.temporary);
+                      strided_grid(transformed + tile * points * in_channels, m + 2, in_channels),
+                      in_channels, buffers.temporary);
     });
     // The primitive always processes a full block, so clear the unused tiles of the last one.
-    std::fill(transformed + count * points * inputs, transformed + block_tiles_ * points * inputs,
-              0.0f);
+    std::fill(transformed + count * points * in_channels,
+              transformed + block_tiles_ * points * in_channels, 0.0f);
     gemm_(args, {transformed, weight, sums}, worker);
 
     std::atomic<bool> all_finite = true;
@@ -313,13 +313,13 @@ class WinogradConvolution {
       const TileGrid pixels =
           tiling_.output_pixels(args.output<float>(), first + tile, buffers.discarded);
       apply_transform(WinogradTransform::output, m,
-                      strided_grid(sums + tile * points * outputs, m + 2, outputs), pixels, outputs,
-                      buffers.temporary);
+                      strided_grid(sums + tile * points * out_channels, m + 2, out_channels),
+                      pixels, out_channels, buffers.temporary);
       for (float* pixel : std::span(pixels).first(m * m)) {
         if (pixel == buffers.discarded) continue;
         const float* pixel_residual =
             residual ? residual + (pixel - args.output<float>()) : nullptr;
-        if (!apply_winograd_epilogue(pixel, outputs, {bias, pixel_residual, low_, high_})) {
+        if (!apply_winograd_epilogue(pixel, out_channels, {bias, pixel_residual, low_, high_})) {
           all_finite = false;
         }
       }
@@ -355,12 +355,13 @@ class WinogradWeightGradient {
         threads_(signature.threads),
         block_tiles_(ceil_div(tiling.count, ceil_div(tiling.count, kMaxBlockTiles))),
         transformed_inputs_(kernel.scratch.reserve<float>(
-            block_tiles_ * tiling.inputs + kMatrixPadding, tiling.points)),
+            block_tiles_ * tiling.in_channels + kMatrixPadding, tiling.points)),
         transformed_grads_(kernel.scratch.reserve<float>(
-            block_tiles_ * tiling.outputs + kMatrixPadding, tiling.points)),
-        sums_(kernel.scratch.reserve<float>(tiling.outputs * tiling.inputs + kMatrixPadding,
-                                            tiling.points)),
-        transform_scratch_(kernel.scratch, std::max(tiling.inputs, tiling.outputs), threads_) {
+            block_tiles_ * tiling.out_channels + kMatrixPadding, tiling.points)),
+        sums_(kernel.scratch.reserve<float>(
+            tiling.out_channels * tiling.in_channels + kMatrixPadding, tiling.points)),
+        transform_scratch_(kernel.scratch, std::max(tiling.in_channels, tiling.out_channels),
+                           threads_) {
     kernel.note = "winograd2+sgemm";
   }
 
@@ -369,8 +370,8 @@ class WinogradWeightGradient {
       accumulate_block(args, first);
     }
     std::atomic<bool> all_finite = true;
-    const int64_t width = tiling_.inputs;
-    parallel_for(threads_, tiling_.outputs, 1, [&](int64_t begin, int64_t end, int worker) {
+    const int64_t width = tiling_.in_channels;
+    parallel_for(threads_, tiling_.out_channels, 1, [&](int64_t begin, int64_t end, int worker) {
       const TransformScratch::Buffers buffers = transform_scratch_(args, worker);
       for (int64_t output = begin; output < end; ++output) {
         apply_transform(WinogradTransform::weight_adjoint, 2,
@@ -401,18 +402,18 @@ class WinogradWeightGradient {
 
   void accumulate_block(const KernelArgs& args, int64_t first) const {
     const int64_t count = std::min(block_tiles_, tiling_.count - first);
-    const int64_t inputs = tiling_.inputs;
-    const int64_t outputs = tiling_.outputs;
+    const int64_t in_channels = tiling_.in_channels;
+    const int64_t out_channels = tiling_.out_channels;
     parallel_for(threads_, count, 1, [&](int64_t begin, int64_t end, int worker) {
       const TransformScratch::Buffers buffers = transform_scratch_(args, worker);
       for (int64_t tile = begin; tile < end; ++tile) {
         apply_transform(WinogradTransform::input, 2,
                         tiling_.input_pixels(args.input<float>(0), first + tile, buffers.zeros),
-                        point_grid(transformed_inputs_, args, tile * inputs), inputs,
+                        point_grid(transformed_inputs_, args, tile * in_channels), in_channels,
                         buffers.temporary);
         apply_transform(WinogradTransform::output_adjoint, 2,
                         tiling_.output_pixels(args.input<float>(1), first + tile, buffers.zeros),
-                        point_grid(transformed_grads_, args, tile * outputs), outputs,
+                        point_grid(transformed_grads_, args, tile * out_channels), out_channels,
                         buffers.temporary);
       }
     });
@@ -425,13 +426,13 @@ class WinogradWeightGradient {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t point = task / parts;
         const int64_t part = task % parts;
-        const int64_t row = part * outputs / parts;
-        const int64_t rows = (part + 1) * outputs / parts - row;
+        const int64_t row = part * out_channels / parts;
+        const int64_t rows = (part + 1) * out_channels / parts - row;
         const float beta = first > 0 ? 1 : 0;
-        const dnnl::status status =
-            dnnl::sgemm('T', 'N', rows, inputs, count, 1, transformed_grads_(args, point) + row,
-                        outputs, transformed_inputs_(args, point), inputs, beta,
-                        sums_(args, point) + row * inputs, inputs);
+        const dnnl::status status = dnnl::sgemm(
+            'T', 'N', rows, in_channels, count, 1, transformed_grads_(args, point) + row,
+            out_channels, transformed_inputs_(args, point), in_channels, beta,
+            sums_(args, point) + row * in_channels, in_channels);
         if (status != dnnl::status::success) throw std::bad_alloc();
       }
     });
@@ -475,7 +476,7 @@ Kernel prepare_winograd(const Signature& signature) {
   const double flops_per_filter = 2 * y.shape[0] * taps_along(0) * taps_along(1);
   const double fetch_cost_per_filter = kTaps * 24;
   const double direct_cost =
-      (flops_per_filter + fetch_cost_per_filter) * tiling.inputs * tiling.outputs;
+      (flops_per_filter + fetch_cost_per_filter) * tiling.in_channels * tiling.out_channels;
   if (tiling.estimate_cost(training) > 0.9 * direct_cost) return {};
 
   Kernel kernel;

@@ -54,17 +54,17 @@ class AxisSlice {
   // double.
   V sum(auto term) const {
     using WideVector = Vector<double, kLanes<T>>;
-    constexpr int64_t kBatch = 32;
+    constexpr int64_t kBatchVectors = 32;
     const auto batch_sum = [&](int64_t first) {
       V total{};
-      for_each(first, std::min(first + kBatch, vectors_),
+      for_each(first, std::min(first + kBatchVectors, vectors_),
                [&](auto at) { total += at.pad(term(at), 0); });
       return total;
     };
     V total = batch_sum(0);
-    if (vectors_ > kBatch) {
+    if (vectors_ > kBatchVectors) {
       WideVector wide = __builtin_convertvector(total, WideVector);
-      for (int64_t first = kBatch; first < vectors_; first += kBatch) {
+      for (int64_t first = kBatchVectors; first < vectors_; first += kBatchVectors) {
         wide += __builtin_convertvector(batch_sum(first), WideVector);
       }
       total = __builtin_convertvector(wide, V);

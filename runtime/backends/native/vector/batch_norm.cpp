@@ -233,10 +233,10 @@ template <class Pass>
 Kernel prepare_batch_norm(const Signature& signature) {
   const Layout& out = signature.outputs[0];
   const Layout dense = Layout::dense(compute_dtype(out.dtype), out.shape, out.order());
-  const auto wanted = [&](const Layout& layout) {
+  const auto required = [&](const Layout& layout) {
     return layout.rank() > 1 ? dense : Layout::row_major(dense.dtype, layout.shape);
   };
-  return with_staging(signature, with_layouts(signature, wanted), [&](const Signature& s) {
+  return with_staging(signature, with_layouts(signature, required), [&](const Signature& s) {
     Kernel kernel;
     visit_floating(dense.dtype, [&]<class T>() {
       kernel.run = [channels = ChannelLoops<T>(dense, s.threads, kernel.scratch),

@@ -39,12 +39,12 @@ void cast(const void* source, void* target, int64_t count) {
 // Half types convert to and from other types through float, which saves a loop for each pair.
 template <class From, class To>
 void cast_through_float(const void* from, void* to, int64_t count) {
-  constexpr int64_t kChunk = 512;
-  float floats[kChunk];
+  constexpr int64_t kChunkSize = 512;
+  float floats[kChunkSize];
   const Cast widen = find_cast(dtype_of<From>, DType::f32);
   const Cast narrow = find_cast(DType::f32, dtype_of<To>);
-  for (int64_t i = 0; i < count; i += kChunk) {
-    const int64_t length = count - i < kChunk ? count - i : kChunk;
+  for (int64_t i = 0; i < count; i += kChunkSize) {
+    const int64_t length = count - i < kChunkSize ? count - i : kChunkSize;
     widen(static_cast<const From*>(from) + i, floats, length);
     narrow(floats, static_cast<To*>(to) + i, length);
   }

@@ -106,7 +106,7 @@ class ChannelLoops {
       std::fill_n(channel_sums, count, PartialSums<>{});
       if (!by_planes_)
         return reduce_rows(statistic, begin, end, column_sums_(a, worker), channel_sums);
-      for_each_piece(begin, end, kPiece, [&](int64_t offset, int64_t size, int64_t channel) {
+      for_each_piece(begin, end, kPieceSize, [&](int64_t offset, int64_t size, int64_t channel) {
         Statistic::merge(channel_sums[channel], statistic.piece(offset, size, channel));
       });
     });
@@ -124,7 +124,7 @@ class ChannelLoops {
 
  private:
   static constexpr int kMaxTableArrays = 4;
-  static constexpr int64_t kPiece = 32 * kLanes<T>;
+  static constexpr int64_t kPieceSize = 32 * kLanes<T>;
 
   // The row width after several narrow rows are folded into one row of full vectors.
   int64_t folded_width(int64_t row) const {

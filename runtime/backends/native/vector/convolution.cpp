@@ -91,27 +91,27 @@ Layout channels_last(const Layout& layout) {
 
 Kernel prepare_convolution(const Signature& s) {
   const ConvolutionGeometry g(s);
-  Signature wanted = with_gemm_layouts(s, channels_last(s.outputs[0]));
-  Layout& weight = g.weight_gradient ? wanted.outputs[0] : wanted.inputs[1];
+  Signature required = with_gemm_layouts(s, channels_last(s.outputs[0]));
+  Layout& weight = g.weight_gradient ? required.outputs[0] : required.inputs[1];
   const Layout row_major_weight = Layout::row_major(weight.dtype, weight.shape);
 
   if (can_use_few_channels(g)) {
     weight = row_major_weight;
-    return with_staging(s, wanted, convolve_few_channels);
+    return with_staging(s, required, convolve_few_channels);
   }
-  if (can_use_panels(wanted)) return with_staging(s, wanted, convolve_by_panels);
-  if (has_narrow_groups(wanted)) return with_staging(s, wanted, convolve_by_bands);
+  if (can_use_panels(required)) return with_staging(s, required, convolve_by_panels);
+  if (has_narrow_groups(required)) return with_staging(s, required, convolve_by_bands);
   const bool depthwise = g.group_inputs == 1 && g.group_outputs == 1;
   if (depthwise) {
-    wanted.inputs[0] = channels_last(wanted.inputs[0]);
+    required.inputs[0] = channels_last(required.inputs[0]);
     weight = taps_first(weight);
   } else if (g.weight_gradient) {
     weight = g.taps == 1 ? row_major_weight : taps_first(weight);
   } else if (g.transposed && !weight.is_dense()) {
     weight = row_major_weight;
   }
-  if (g.weight_gradient && depthwise) wanted.inputs[1] = channels_last(wanted.inputs[1]);
-  return with_staging(s, wanted, [&](const Signature& staged_signature) {
+  if (g.weight_gradient && depthwise) required.inputs[1] = channels_last(required.inputs[1]);
+  return with_staging(s, required, [&](const Signature& staged_signature) {
     const Kernel kernel =
         depthwise ? convolve_depthwise(staged_signature) : convolve_by_gemm(staged_signature);
     return g.transposed ? with_nan_repair(staged_signature, kernel) : kernel;

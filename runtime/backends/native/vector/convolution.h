@@ -7,7 +7,7 @@
 
 namespace tenon::TENON_ISA {
 
-// Bounds the elements of a padded image, so that no offset into one overflows.
+// The maximum number of elements in a padded image, so that no offset overflows.
 constexpr double kMaxPaddedElements = 0x1p48;
 
 // The shape check of a convolution, a transposed convolution or a weight gradient.

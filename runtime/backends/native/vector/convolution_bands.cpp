@@ -9,8 +9,8 @@
 // The pointwise convolution then turns the band into output. The ring keeps the rows that
 // consecutive bands share, so none is computed twice by one thread.
 //
-// Threads divide the rows. If pixels are few, they work on one band together and divide the
-// channels.
+// Threads divide the rows. If there are few pixels, all threads work on one band together and
+// divide the channels.
 #include <optional>
 
 #include "backends/native/padded_input.h"
@@ -80,8 +80,8 @@ void run_dense_conv(const DenseConv& layer, const ConvOperands& data, const Pixe
   }
   // A task is one panel for one block of pixels. Tasks are ordered by (group of panels, block,
   // panel). If the blocks do not divide among the threads, each thread gets its own group.
-  const bool by_panel = blocks % threads != 0 && panels % threads == 0;
-  const int64_t group_size = by_panel ? panels / threads : panels;
+  const bool splits_by_panel = blocks % threads != 0 && panels % threads == 0;
+  const int64_t group_size = splits_by_panel ? panels / threads : panels;
   const int64_t grain = ceil_div(kMinCostPerThread * blocks, pixels * layer.panels.size);
   parallel_for(threads, blocks * panels, grain, [&](int64_t task, int64_t end, int worker) {
     while (task < end) {
@@ -114,7 +114,7 @@ class BandedConv {
   void operator()(const KernelArgs& a) const {
     // A grouped convolution on its own has the inputs x, weight, bias and residual.
     const size_t grouped_weight = first_ ? kGroupedWeight : 1;
-    const auto optional = [&](size_t i) {
+    const auto optional_input = [&](size_t i) {
       return i < a.inputs.size() ? a.input<float>(i) : nullptr;
     };
     const PackedWeight weights[]{first_ ? first_->layer.panels(a, kFirstWeight) : PackedWeight(),
@@ -122,10 +122,10 @@ class BandedConv {
                                  last_ ? last_->panels(a, kLastWeight) : PackedWeight()};
     const RunState run{a,
                        {first_ ? first_->input(a) : a.input<float>(0), as_floats(weights[0]),
-                        optional(kFirstWeight + 1)},
-                       {nullptr, as_floats(weights[1]), optional(grouped_weight + 1)},
-                       {nullptr, as_floats(weights[2]), optional(kLastWeight + 1),
-                        optional(last_ ? kResidual : 3), a.output<float>()}};
+                        optional_input(kFirstWeight + 1)},
+                       {nullptr, as_floats(weights[1]), optional_input(grouped_weight + 1)},
+                       {nullptr, as_floats(weights[2]), optional_input(kLastWeight + 1),
+                        optional_input(last_ ? kResidual : 3), a.output<float>()}};
     const auto compute = [&] {
       parallel(teams_, [&](int team) {
         const int64_t units = rows_ / rows_per_unit_;
@@ -159,17 +159,17 @@ class BandedConv {
         pitch_(round_up(grouped_.channels, 16) + (grouped_.channels % 256 ? 0 : 16)),
         threads_(s.threads) {
     int64_t work = s.inputs[1].numel();
-    int64_t weights = 0;
+    int64_t weight_count = 0;
     if (layers.size() > 1) {
       first_.emplace(layers[0], scratch);
       const Layout band = Layout::channels_last(DType::f32, {1, pitch_, 1, 1});
       last_.emplace(layers[2].inputs[1], ConvStrides(band), Dims{1, 1},
                     ClampActivation<float>(layers[2]), scratch, threads_);
-      weights = layers[0].inputs[1].numel() + layers[2].inputs[1].numel();
-      work += weights;
+      weight_count = layers[0].inputs[1].numel() + layers[2].inputs[1].numel();
+      work += weight_count;
     }
     if (rows_ * width_.outputs * work < kMinCostPerThread * threads_) threads_ = 1;
-    choose_bands(weights);
+    choose_bands(weight_count);
     const int64_t ring_size = (1 + ring_rows_ * (keeps_lines_ ? grouped_.blocks : 1)) * line_size_;
     rings_ = scratch.reserve<float>(ring_size, threads_);
     table_size_ = std::max(ring_rows_ * width_.inputs, last_ ? last_->max_pixels() : 0);
@@ -179,18 +179,18 @@ class BandedConv {
 
   // A band is as large as the cache allows. It is made larger if the weights are large, because
   // every band reads all of them.
-  void choose_bands(int64_t weights) {
+  void choose_bands(int64_t weight_count) {
     const int64_t width = width_.outputs;
     const int64_t height = height_.outputs;
     const int64_t images = rows_ / height;
-    const bool by_rows =
+    const bool splits_by_rows =
         rows_ * width >= kMinPixelsPerThread * threads_ || grouped_.blocks < threads_;
-    teams_ = by_rows ? threads_ : 1;
+    teams_ = splits_by_rows ? threads_ : 1;
     const int64_t row_bytes = (width + height_.stride * width_.inputs) * pitch_ * sizeof(float);
-    const int64_t min_pixels = weights * int64_t{sizeof(float)} > kBandBytes / 2 ? 196 : 56;
+    const int64_t min_pixels = weight_count * int64_t{sizeof(float)} > kBandBytes / 2 ? 196 : 56;
     band_rows_ = std::max(kBandBytes / row_bytes, ceil_div(min_pixels, width));
-    const bool divides_evenly = images % teams_ == 0 || images >= 8 * teams_;
-    keeps_lines_ = band_rows_ < height || !divides_evenly;
+    const bool images_balance_teams = images % teams_ == 0 || images >= 8 * teams_;
+    keeps_lines_ = band_rows_ < height || !images_balance_teams;
     rows_per_unit_ = keeps_lines_ ? 1 : height;
     const int64_t max_units = ceil_div(rows_ / rows_per_unit_, teams_);
     band_rows_ =
@@ -207,8 +207,8 @@ class BandedConv {
            std::clamp<int64_t>(height_.input(row % height_.outputs, tap), 0, height_.inputs);
   }
 
-  // Zeroes the first line of a ring, which stands for the rows above and below an image, and the
-  // left and right padding of the other lines. Nothing overwrites these zeros later.
+  // Zeroes the first line of a ring, which serves as the padding rows above and below an image, and
+  // the left and right padding of the other lines. Nothing overwrites these zeros later.
   void clear_padding(float* ring) const {
     std::fill_n(ring, line_size_, 0.0f);
     const int64_t step = grouped_.line_pixels * kPanelFilters;
@@ -308,8 +308,8 @@ class BandedConv {
   std::optional<InputConv> first_;
   GroupedConv grouped_;
   std::optional<DenseConv> last_;
-  // The output rows of all images, the output channels, the elements of a line, and the distance
-  // between the pixels of a band.
+  // The numbers of output rows in all images, of output channels and of elements in a line, and the
+  // distance between the pixels of a band.
   int64_t rows_, filters_, line_size_, pitch_;
   // Either each thread is a team with its own rows, or all threads form one team.
   int threads_, teams_;
@@ -318,7 +318,7 @@ class BandedConv {
   bool keeps_lines_;
   // Rows are divided among teams and bands in units of one row or of one image.
   int64_t rows_per_unit_, band_rows_;
-  // The lines of one ring, and the entries of one table of pixel offsets.
+  // The number of lines in one ring, and of entries in one table of pixel offsets.
   int64_t ring_rows_ = 1, table_size_;
   Scratch::Slot<float> rings_, bands_;
   Scratch::Slot<int64_t> tables_;
@@ -359,16 +359,16 @@ Kernel sequential_kernel(const std::array<Signature, 3>& layers) {
 }
 
 Kernel prepare_bottleneck(const Signature& s) {
-  Signature wanted = with_layouts(s, [](const Layout& x) {
+  Signature required = with_layouts(s, [](const Layout& x) {
     return x.dtype == compute_dtype(x.dtype) ? x : Layout::dense(DType::f32, x.shape, x.order());
   });
-  wanted.inputs[0] = dense_input_layout(wanted.inputs[0]);
-  wanted.outputs[0] = Layout::channels_last(wanted.outputs[0].dtype, s.outputs[0].shape);
+  required.inputs[0] = dense_input_layout(required.inputs[0]);
+  required.outputs[0] = Layout::channels_last(required.outputs[0].dtype, s.outputs[0].shape);
   for (const size_t bias : {kFirstWeight + 1, kGroupedWeight + 1, kLastWeight + 1}) {
-    wanted.inputs[bias].strides = {1};
+    required.inputs[bias].strides = {1};
   }
-  if (s.inputs.size() > kResidual) wanted.inputs[kResidual] = wanted.outputs[0];
-  return with_staging(s, wanted, [](const Signature& staged_signature) {
+  if (s.inputs.size() > kResidual) required.inputs[kResidual] = required.outputs[0];
+  return with_staging(s, required, [](const Signature& staged_signature) {
     const auto layers = bottleneck_layers(staged_signature);
     if (!has_narrow_groups(layers[1]) || !fits_float_sum(staged_signature.inputs[kFirstWeight]) ||
         !fits_float_sum(staged_signature.inputs[kLastWeight])) {
@@ -416,9 +416,9 @@ bool can_use_panels(const Signature& s) {
 }
 
 Kernel convolve_by_panels(const Signature& signature) {
-  Signature wanted = signature;
-  wanted.inputs[0] = dense_input_layout(wanted.inputs[0]);
-  return with_staging(signature, wanted, [](const Signature& s) {
+  Signature required = signature;
+  required.inputs[0] = dense_input_layout(required.inputs[0]);
+  return with_staging(signature, required, [](const Signature& s) {
     Kernel kernel{.note = "panels"};
     const InputConv first(s, kernel.scratch);
     const auto tables = kernel.scratch.reserve<int64_t>(2 * first.layer.max_pixels(), s.threads);
@@ -444,9 +444,9 @@ Kernel convolve_by_panels(const Signature& signature) {
 }
 
 Kernel convolve_by_bands(const Signature& signature) {
-  Signature wanted = signature;
-  wanted.inputs[0] = Layout::channels_last(DType::f32, wanted.inputs[0].shape);
-  return with_staging(signature, wanted, [](const Signature& s) {
+  Signature required = signature;
+  required.inputs[0] = Layout::channels_last(DType::f32, required.inputs[0].shape);
+  return with_staging(signature, required, [](const Signature& s) {
     Kernel kernel{.note = "bands"};
     kernel.run = BandedConv({&s, 1}, kernel.scratch);
     return kernel;

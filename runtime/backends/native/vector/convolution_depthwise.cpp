@@ -1,6 +1,6 @@
 // Depthwise convolution: forward, transposed, and the weight gradient.
 //
-// Layout: activations are channels-last and the weight is tap by tap, so the SIMD lanes are
+// Layout: activations are channels-last and the weight is (tap, channel), so the SIMD lanes are
 // channels. Padding is never copied. A table holds a pointer to each input pixel of a tile, and a
 // pixel outside the image points to a row of zeros.
 //

@@ -1,4 +1,4 @@
-// Convolution with at most four input and output channels, and its weight gradient. So few channels
+// Convolution with at most four input and output channels, and its weight gradient. The channels
 // cannot fill a vector, so the SIMD lanes are adjacent pixels of a row.
 //
 // Layout: the inputs of a block of outputs are gathered into a padded planar buffer, the "patch".

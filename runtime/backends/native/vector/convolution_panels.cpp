@@ -293,7 +293,7 @@ struct GroupedConv::Row {
   ClampActivation<float> activation;
 };
 
-// Adjacent outputs share the inputs that they load. A `kGroup` of 0 stands for any group that is at
+// Adjacent outputs share the inputs that they load. A `kGroup` of 0 means any group that is at
 // least a vector wide.
 template <int kGroup, int kStride>
 void GroupedConv::convolve_row(const Row& row) {

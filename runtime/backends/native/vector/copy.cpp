@@ -19,7 +19,7 @@ namespace {
 constexpr int kTo = 0, kFrom = 1;
 constexpr int64_t kBlockElements = 2048;
 // The side of the largest square that is transposed in registers.
-constexpr int64_t kSquare = 16;
+constexpr int64_t kSquareSide = 16;
 
 // Copies one block. A dtype conversion needs contiguous elements, so a strided block is gathered
 // into a buffer on the stack, or scattered from one.
@@ -89,7 +89,7 @@ size_t choose_row_axis(const std::vector<SharedAxis>& axes) {
 
 // The block size along an axis: the whole axis, or as many full squares as fit within `limit`.
 int64_t extent_within(int64_t size, int64_t limit) {
-  return size <= limit ? size : limit < kSquare ? limit : limit / kSquare * kSquare;
+  return size <= limit ? size : limit < kSquareSide ? limit : limit / kSquareSide * kSquareSide;
 }
 
 Kernel prepare_copy(const Signature& s) {
@@ -103,7 +103,7 @@ Kernel prepare_copy(const Signature& s) {
   const BlockStrides from{row_info.strides[kFrom], column_info.strides[kFrom]};
   const BlockStrides to{row_info.strides[kTo], column_info.strides[kTo]};
 
-  const int64_t min_rows = std::abs(from.column) > 1 ? std::min(row_info.size, 2 * kSquare) : 1;
+  const int64_t min_rows = std::abs(from.column) > 1 ? std::min(row_info.size, 2 * kSquareSide) : 1;
   const int64_t columns = extent_within(column_info.size, kBlockElements / min_rows);
   const int64_t rows = extent_within(row_info.size, kBlockElements / columns);
   const BlockCopy copy(s.inputs[0].dtype, s.outputs[0].dtype, {rows, columns, from, to});

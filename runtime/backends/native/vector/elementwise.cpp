@@ -71,7 +71,7 @@ Kernel prepare_group(const Signature& s) {
   ElementwiseProgram program{has_double(s.inputs) || has_double(s.outputs) ? DType::f64
                                                                            : DType::f32};
   const auto& parameters = std::get<std::vector<double>>(s.attribute("parameters"));
-  const int64_t inputs = std::ssize(s.inputs);
+  const int64_t input_count = std::ssize(s.inputs);
 
   std::string_view names = s.text("steps");
   for (size_t i = 0; i < parameters.size(); ++i) {
@@ -85,10 +85,10 @@ Kernel prepare_group(const Signature& s) {
   }
 
   for (int64_t value : s.dims("results")) {
-    if (value < inputs || std::count(program.results.begin(), program.results.end(), value)) {
+    if (value < input_count || std::count(program.results.begin(), program.results.end(), value)) {
       program.instructions.push_back(
           {ElementwiseLoop::find("identity", program.type, 0, 0), {value}});
-      value = inputs + std::ssize(program.instructions) - 1;
+      value = input_count + std::ssize(program.instructions) - 1;
     }
     program.results.push_back(value);
   }
@@ -107,7 +107,7 @@ void check_pointwise(const Signature& s) {
   for (const Layout& condition : std::span(s.inputs).first(*schema.data_input)) {
     check(condition.dtype == DType::b8, "a bool condition");
   }
-  // A Python number beside half data is float32, so the narrowest dtype is the data's.
+  // A Python scalar used with a half tensor is float32, so the tensor has the narrowest dtype.
   const auto data = std::span(s.inputs).subspan(*schema.data_input);
   const DType dtype = std::ranges::min(data, {}, [](auto& x) { return item_size(x.dtype); }).dtype;
   for (const Layout& x : data) {

@@ -14,7 +14,8 @@ namespace {
 
 using Loop = ElementwiseLoop;
 
-// Applies `function` to each vector. Masking the offset pins a uniform operand without a branch.
+// Applies `function` to each vector. A uniform operand's offset is masked to 0, which avoids a
+// branch.
 template <class T, size_t... kOperand, class Function>
 [[gnu::always_inline]] inline void map_vectors(std::index_sequence<kOperand...>,
                                                const LoopOperands& operands, std::byte* out,

@@ -126,12 +126,12 @@ class TileInterpreter {
       const bool is_last = tiling_.locate(tile, offsets) >> split_axis_ & 1;
       for (size_t i = 0; i < inputs_.size(); ++i) {
         const OperandAccess& input = inputs_[i];
-        const BufferedTile wanted{a.input(i) + offsets[outputs_.size() + i] * input.item_size,
-                                  is_last};
-        values[i] = {input.is_direct ? wanted.source : buffer(input.buffer), input.is_uniform};
-        if (input.is_direct || buffered[i] == wanted) continue;
-        run_unary_kernel(input.copies[is_last], wanted.source, buffer(input.buffer));
-        buffered[i] = wanted;
+        const BufferedTile needed_tile{a.input(i) + offsets[outputs_.size() + i] * input.item_size,
+                                       is_last};
+        values[i] = {input.is_direct ? needed_tile.source : buffer(input.buffer), input.is_uniform};
+        if (input.is_direct || buffered[i] == needed_tile) continue;
+        run_unary_kernel(input.copies[is_last], needed_tile.source, buffer(input.buffer));
+        buffered[i] = needed_tile;
       }
       for (size_t i = 0; i < destinations_.size(); ++i) {
         const auto& [loop, operands] = program_.instructions[i];

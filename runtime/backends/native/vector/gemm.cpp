@@ -1,7 +1,7 @@
 // A cache-blocked GEMM in the style of BLIS: out = activation(left * right + bias + residual).
 //
 // Layout: the operands are reached through tables of offsets (contraction.h), so they may have any
-// strides. An operand is packed into contiguous panels only if it is reused enough to repay the
+// strides. An operand is packed into contiguous panels only if it is reused enough to be worth the
 // copy.
 //
 // Blocking, from the outermost loop to the innermost:
@@ -122,7 +122,8 @@ class Gemm<T>::Worker {
       const Offsets out_rows = out_rows_(plan_.target_rows_, kOut, row, height);
       if (plan_.packs_left_) pack(operands.left, left_rows, left_depth, packed_left_, kRowBlock);
       for (int64_t i = 0, rows; i < height; i += rows) {
-        // A last tile of one or two rows would leave the FMA units idle, so the last two share.
+        // A last tile of one or two rows would leave the FMA units idle, so the last two tiles
+        // split their rows evenly.
         const int64_t remaining_rows = height - i;
         rows = remaining_rows <= kTileRows       ? remaining_rows
                : remaining_rows <= kTileRows + 2 ? remaining_rows / 2

@@ -125,8 +125,8 @@ void PackedGemm<T>::operator()(const KernelArgs& a, std::byte* buffer) const {
   const PackedWeight packed = get_packed_weight(a.inputs[1], form_, buffer, pack);
   operands.right = reinterpret_cast<const T*>(packed.data);
 
-  // A task is one panel for one block of rows. If rows are few, the threads therefore divide the
-  // weight.
+  // A task is one panel for one block of rows. If there are few rows, the threads therefore divide
+  // the weight.
   const int64_t tasks = ceil_div(rows_, row_block_) * panels_;
   const int64_t grain = ceil_div(kMinCostPerThread, row_block_ * depth_ * kTileVectors);
   parallel_for(threads_, tasks, grain, [&](int64_t task, int64_t end, int) {

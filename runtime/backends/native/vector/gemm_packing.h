@@ -97,14 +97,15 @@ struct MatrixAxis {
 // As `pack`, for evenly spaced rows and columns.
 template <class T>
 void pack_matrix(const T* from, MatrixAxis rows, MatrixAxis columns, T* to, int64_t pitch) {
-  constexpr int64_t kSide = 64;
-  const auto row_offsets = strided_offsets<kSide>(rows.step);
-  const auto column_offsets = strided_offsets<kSide>(columns.step);
-  for (int64_t i = 0; i < rows.size; i += kSide) {
-    for (int64_t j = 0; j < columns.size; j += kSide) {
+  constexpr int64_t kBlockSide = 64;
+  const auto row_offsets = strided_offsets<kBlockSide>(rows.step);
+  const auto column_offsets = strided_offsets<kBlockSide>(columns.step);
+  for (int64_t i = 0; i < rows.size; i += kBlockSide) {
+    for (int64_t j = 0; j < columns.size; j += kBlockSide) {
       pack(from + i * rows.step + j * columns.step,
-           Offsets(column_offsets).first(std::min(kSide, columns.size - j)),
-           Offsets(row_offsets).first(std::min(kSide, rows.size - i)), to + i * pitch + j, pitch);
+           Offsets(column_offsets).first(std::min(kBlockSide, columns.size - j)),
+           Offsets(row_offsets).first(std::min(kBlockSide, rows.size - i)), to + i * pitch + j,
+           pitch);
     }
   }
 }

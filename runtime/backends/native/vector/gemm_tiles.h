@@ -191,10 +191,10 @@ template <class T>
 inline std::array<double, kDots> dot_products(const T* shared,
                                               const std::array<const T*, kDots>& others,
                                               int64_t length) {
-  constexpr int64_t kBlock = 64 * kLanes<T>;
+  constexpr int64_t kBlockSize = 64 * kLanes<T>;
   std::array<double, kDots> totals{};
   for (int64_t k = 0; k < length;) {
-    const int64_t end = std::min(length, k + kBlock);
+    const int64_t end = std::min(length, k + kBlockSize);
     Vector<T> sums[kDots] = {};
     for (; k + kLanes<T> <= end; k += kLanes<T>) {
       for (int i = 0; i < kDots; ++i) sums[i] += load(shared + k) * load(others[i] + k);

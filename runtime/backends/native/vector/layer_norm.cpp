@@ -99,7 +99,7 @@ Kernel forward_kernel(const Signature& s) {
 
 template <class T>
 Kernel backward_kernel(const Signature& s) {
-  constexpr int64_t kBatch = 32;
+  constexpr int64_t kBatchRows = 32;
   const LayerNormPlan plan(s);
   const int workers = worker_count(plan.threads, plan.count, plan.grain);
   // Each buffer holds the gradient of the weight, followed by the gradient of the bias.
@@ -112,9 +112,9 @@ Kernel backward_kernel(const Signature& s) {
       T* batch = batches(a, worker);
       double* total = totals(a, worker);
       std::fill_n(total, width, 0);
-      for (int64_t row = begin; row < end; row += kBatch) {
+      for (int64_t row = begin; row < end; row += kBatchRows) {
         std::fill_n(batch, width, 0);
-        backward(a, plan, row, std::min(row + kBatch, end), batch, batch + plan.length);
+        backward(a, plan, row, std::min(row + kBatchRows, end), batch, batch + plan.length);
         for (int64_t i = 0; i < width; ++i) total[i] += batch[i];
       }
     });
@@ -130,10 +130,10 @@ Kernel backward_kernel(const Signature& s) {
 
 Kernel prepare(const Signature& s) {
   const DType type = compute_dtype(s.inputs[0].dtype);
-  const Signature wanted =
+  const Signature required =
       with_layouts(s, [&](const Layout& layout) { return Layout::row_major(type, layout.shape); });
   return visit_floating(type, [&]<class T>() {
-    return with_staging(s, wanted, s.op == "layer_norm" ? forward_kernel<T> : backward_kernel<T>);
+    return with_staging(s, required, s.op == "layer_norm" ? forward_kernel<T> : backward_kernel<T>);
   });
 }
 

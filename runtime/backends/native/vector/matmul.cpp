@@ -1,5 +1,5 @@
 // matmul, linear and fused_linear. This file describes each op as a GEMM and chooses a kernel:
-// `PackedGemm` for a linear layer that repays packing, `Gemm` for other floating operands, and a
+// `PackedGemm` for a linear layer that is worth packing, `Gemm` for other floating operands, and a
 // plain loop for integers.
 #include "backends/native/vector/gemm.h"
 #include "backends/native/vector/gemm_packed.h"

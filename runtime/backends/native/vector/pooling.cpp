@@ -137,7 +137,7 @@ Kernel prepare_forward(const Signature& s) {
   return kernel;
 }
 
-// Windows may overlap, so threads divide the images, and also the channels if images are few.
+// Windows may overlap, so threads divide the images, and also the channels for a small batch.
 template <class T, class Pool>
 Kernel prepare_backward(const Signature& s) {
   const PoolingGeometry geometry(s, s.outputs[0].shape, s.inputs[0].shape);
@@ -236,7 +236,7 @@ Kernel prepare_avg_pool_backward(const Signature& signature) {
 bool windows_overlap_input(int64_t size, int64_t count, int64_t taps, int64_t stride,
                            int64_t padding, int64_t dilation) {
   if ((count - 1) * stride - padding >= size) return false;
-  // Only a dilation beyond the size lets a window step over all of the input.
+  // A window can miss the whole input only if the dilation exceeds the input size.
   for (int64_t first = -padding; dilation > size && first < 0 && count-- > 0; first += stride) {
     if (first + round_up(-first, dilation) >= size) return false;
   }

@@ -1,9 +1,9 @@
 // The driver of sum, mean, prod, amax, amin, argmax and argmin.
 //
 // Outputs are computed in tiles of up to `ReductionPlan::kTile`, whose states stay in the L1 cache
-// while the input streams past in memory order. Threads divide the outputs. If outputs are few,
-// threads divide the terms instead, and their partial states are merged. Kernels compute in int64,
-// float or double, and other dtypes are converted a block at a time.
+// while the input streams past in memory order. Threads divide the outputs. If there are few
+// outputs, threads divide the terms instead, and their partial states are merged. Kernels compute
+// in int64, float or double, and other dtypes are converted a block at a time.
 //
 // A Reducer has these members:
 //
@@ -136,21 +136,22 @@ Kernel prepare_reducer(const Signature& s, Reducer reducer) {
     const std::byte* x = a.input(0);
     auto* out = a.output<Output>();
     const int64_t terms = plan.reduced.size();
-    const int64_t outputs = plan.kept.size();
+    const int64_t output_count = plan.kept.size();
     const int64_t out_stride = plan.kept.inner().strides[1];
     if (plan.splits > 1) {
       parallel(plan.threads, [&](int split) {
         if (split >= plan.splits) return;
-        for_each_tile(
-            plan, 0, outputs, [&](int64_t input_offset, int64_t, int64_t index, int64_t count) {
-              reduce_tile<Reducer, T>(
-                  plan, partials(a, split) + index, x + input_offset * input.item_size, input,
-                  count, terms * split / plan.splits, terms * (split + 1) / plan.splits);
-            });
+        for_each_tile(plan, 0, output_count,
+                      [&](int64_t input_offset, int64_t, int64_t index, int64_t count) {
+                        reduce_tile<Reducer, T>(plan, partials(a, split) + index,
+                                                x + input_offset * input.item_size, input, count,
+                                                terms * split / plan.splits,
+                                                terms * (split + 1) / plan.splits);
+                      });
       });
     }
     const int64_t grain = plan.splits > 1 ? kGrainSize / plan.splits : plan.grain;
-    parallel_for(plan.threads, outputs, grain, [&](int64_t begin, int64_t end, int) {
+    parallel_for(plan.threads, output_count, grain, [&](int64_t begin, int64_t end, int) {
       for_each_tile(plan, begin, end,
                     [&](int64_t input_offset, int64_t output_offset, int64_t index, int64_t count) {
                       alignas(kVectorBytes) State tile[ReductionPlan::kTile];

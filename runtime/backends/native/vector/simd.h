@@ -2,8 +2,9 @@
 // translation unit is compiled for.
 //
 // Every .cpp file in this folder is compiled once for each instruction set, and keeps all its code
-// in the namespace tenon::TENON_ISA. A file's only static initialiser may be its KernelFile,
-// because initialisers run on every CPU, including one that lacks the instruction set.
+// in the namespace tenon::TENON_ISA. A file's only static initialiser may be its
+// KernelRegistration, because initialisers run on every CPU, including one that lacks the
+// instruction set.
 #pragma once
 
 #include <cstdint>

@@ -61,7 +61,7 @@ inline Vector<T, N> extract_lanes(V value, int first) {
   return load<T, N>(reinterpret_cast<const T*>(&value) + first);
 }
 
-// The number of vectors of doubles that one of T widens to.
+// The number of vectors of doubles that one vector of T widens to.
 template <class T>
 constexpr int kHalves = kLanes<T> / kWideLanes;
 

@@ -93,10 +93,10 @@ Kernel prepare_uniform(const Signature& s) {
                    : dtype == DType::f32 ? 24
                    : dtype == DType::f16 ? 11
                                          : 8;
-  const Signature wanted = with_layouts(s, [](const Layout& layout) {
+  const Signature required = with_layouts(s, [](const Layout& layout) {
     return Layout::row_major(compute_dtype(layout.dtype), layout.shape);
   });
-  return with_staging(s, wanted, [&](const Signature& dense) {
+  return with_staging(s, required, [&](const Signature& dense) {
     return visit_floating(dtype, [&]<class T>() { return uniform_kernel<T>(dense, bits); });
   });
 }

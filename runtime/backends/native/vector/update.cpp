@@ -4,8 +4,8 @@
 // its gradient, its value, and its optimizer state. The outputs are the same groups without the
 // gradients, and may be the same memory as the inputs.
 //
-// The parameters are treated as one long sequence of blocks of `kBlock` elements, which the threads
-// divide. Each element is read and written once.
+// The parameters are treated as one long sequence of blocks of `kBlockSize` elements, which the
+// threads divide. Each element is read and written once.
 #include <algorithm>
 
 #include "backends/native/vector/math.h"
@@ -17,8 +17,8 @@ namespace tenon::TENON_ISA {
 namespace {
 
 // Threads split a parameter only between blocks, so no result depends on the number of threads.
-constexpr int64_t kBlock = 64;
-static_assert(kBlock % kLanes<float> == 0);
+constexpr int64_t kBlockSize = 64;
+static_assert(kBlockSize % kLanes<float> == 0);
 
 // A range of elements of one parameter's group of operands.
 template <class T>
@@ -51,7 +51,7 @@ struct Sgd {
         nesterov(s.flag("nesterov")),
         maximize(s.flag("maximize")) {}
 
-  int outputs() const { return 1 + has_velocity; }
+  int output_count() const { return 1 + has_velocity; }
 
   template <class T>
   [[gnu::flatten]] void operator()(const double* hyperparameters, ParameterRange<T> range) const {
@@ -62,9 +62,9 @@ struct Sgd {
     const T sign = maximize ? -1 : 1;
     const T* grads = range.grad();
     const T* values = range.old_state(0);
-    const T* velocities = range.old_state(outputs() - 1);
+    const T* velocities = range.old_state(output_count() - 1);
     T* new_values = range.new_state(0);
-    T* new_velocities = range.new_state(outputs() - 1);
+    T* new_velocities = range.new_state(output_count() - 1);
     for_each_chunk<T>(range.count, [=, *this](auto chunk) {
       const auto value = chunk.read(values);
       auto direction = sign * chunk.read(grads);
@@ -90,11 +90,11 @@ struct Adam {
   explicit Adam(const Signature& s)
       : amsgrad(s.flag("amsgrad")), decoupled(s.flag("decoupled")), maximize(s.flag("maximize")) {}
 
-  int outputs() const { return 4 + amsgrad; }
+  int output_count() const { return 4 + amsgrad; }
 
   template <class T>
   [[gnu::flatten]] void operator()(const double* hyperparameters, ParameterRange<T> range) const {
-    const double step = *static_cast<const float*>(range.inputs[outputs()].data) + 1.0;
+    const double step = *static_cast<const float*>(range.inputs[output_count()].data) + 1.0;
     const T rate = hyperparameters[0] / (1 - std::pow(hyperparameters[1], step));
     const T bias_correction = 1 / std::sqrt(1 - std::pow(hyperparameters[2], step));
     const T beta1 = hyperparameters[1];
@@ -137,30 +137,33 @@ struct Adam {
 template <class Optimizer>
 Kernel dense_kernel(const Signature& s) {
   const Optimizer optimizer(s);
-  const int width = optimizer.outputs();
+  // The number of outputs of each parameter. Its inputs are those and its gradient.
+  const int num_outputs = optimizer.output_count();
   std::vector<DType> dtypes;
   // The number of elements of each parameter, and the number of blocks before it.
   Dims sizes, starts{0};
-  for (size_t i = 0; i < s.outputs.size(); i += width) {
+  for (size_t i = 0; i < s.outputs.size(); i += num_outputs) {
     dtypes.push_back(s.outputs[i].dtype);
     sizes.push_back(s.outputs[i].numel());
-    starts.push_back(starts.back() + ceil_div(sizes.back(), kBlock));
+    starts.push_back(starts.back() + ceil_div(sizes.back(), kBlockSize));
   }
   return {[=, threads = s.threads](const KernelArgs& a) {
-    parallel_for(threads, starts.back(), kGrainSize / kBlock, [&](int64_t begin, int64_t end, int) {
-      size_t i = std::upper_bound(starts.begin(), starts.end(), begin) - starts.begin() - 1;
-      for (; starts[i] < end; ++i) {
-        const int64_t first = std::max<int64_t>(begin - starts[i], 0) * kBlock;
-        const int64_t last = std::min((end - starts[i]) * kBlock, sizes[i]);
-        visit_floating(dtypes[i], [&]<class T>() {
-          optimizer(a.input<double>(0),
-                    ParameterRange<T>{&a.inputs[1 + i * (width + 1)], &a.outputs[i * width], first,
-                                      last - first});
+    parallel_for(
+        threads, starts.back(), kGrainSize / kBlockSize, [&](int64_t begin, int64_t end, int) {
+          size_t i = std::upper_bound(starts.begin(), starts.end(), begin) - starts.begin() - 1;
+          for (; starts[i] < end; ++i) {
+            const int64_t first = std::max<int64_t>(begin - starts[i], 0) * kBlockSize;
+            const int64_t last = std::min((end - starts[i]) * kBlockSize, sizes[i]);
+            visit_floating(dtypes[i], [&]<class T>() {
+              optimizer(a.input<double>(0),
+                        ParameterRange<T>{&a.inputs[1 + i * (num_outputs + 1)],
+                                          &a.outputs[i * num_outputs], first, last - first});
+            });
+          }
         });
-      }
-    });
     for (size_t parameter = 1; Optimizer::kCountsSteps && parameter <= sizes.size(); ++parameter) {
-      *a.output<float>(parameter * width - 1) = *a.input<float>(parameter * (width + 1)) + 1;
+      *a.output<float>(parameter * num_outputs - 1) =
+          *a.input<float>(parameter * (num_outputs + 1)) + 1;
     }
   }};
 }
@@ -168,37 +171,39 @@ Kernel dense_kernel(const Signature& s) {
 // Stages the operands of each parameter into the memory order of that parameter.
 template <class Optimizer>
 Kernel prepare(const Signature& s) {
-  const int width = Optimizer(s).outputs();
-  Signature wanted = s;
-  wanted.inputs[0] = Layout::row_major(DType::f64, s.inputs[0].shape);
-  for (size_t parameter = 0; parameter * width < s.outputs.size(); ++parameter) {
-    const Layout& value = s.outputs[parameter * width];
-    const auto inputs = wanted.inputs.begin() + 1 + parameter * (width + 1);
-    std::fill_n(inputs, width + 1,
+  const int num_outputs = Optimizer(s).output_count();
+  Signature required = s;
+  required.inputs[0] = Layout::row_major(DType::f64, s.inputs[0].shape);
+  for (size_t parameter = 0; parameter * num_outputs < s.outputs.size(); ++parameter) {
+    const Layout& value = s.outputs[parameter * num_outputs];
+    const auto inputs = required.inputs.begin() + 1 + parameter * (num_outputs + 1);
+    std::fill_n(inputs, num_outputs + 1,
                 Layout::dense(compute_dtype(value.dtype), value.shape, value.order()));
-    if (Optimizer::kCountsSteps) inputs[width] = Layout::row_major(DType::f32, {});
-    std::copy_n(inputs + 1, width, wanted.outputs.begin() + parameter * width);
+    if (Optimizer::kCountsSteps) inputs[num_outputs] = Layout::row_major(DType::f32, {});
+    std::copy_n(inputs + 1, num_outputs, required.outputs.begin() + parameter * num_outputs);
   }
-  return with_staging(s, wanted, dense_kernel<Optimizer>);
+  return with_staging(s, required, dense_kernel<Optimizer>);
 }
 
 // The comment at the top of this file describes the operands.
 void check_update(const Signature& s) {
   const bool is_adam = s.op == "adam_update";
-  const size_t width = is_adam ? 4 + s.flag("amsgrad") : 1 + s.flag("has_velocity");
-  const size_t parameters = s.outputs.size() / width;
-  check(s.outputs.size() == parameters * width && s.inputs.size() == 1 + parameters * (width + 1),
+  const size_t num_outputs = is_adam ? 4 + s.flag("amsgrad") : 1 + s.flag("has_velocity");
+  const size_t parameters = s.outputs.size() / num_outputs;
+  check(s.outputs.size() == parameters * num_outputs &&
+            s.inputs.size() == 1 + parameters * (num_outputs + 1),
         "a gradient, a value and a whole state for each parameter");
   check_tensor("the settings", s.inputs[0], s.inputs[0].dtype, {is_adam ? 5 : 4});
   for (size_t parameter = 0; parameter < parameters; ++parameter) {
-    const Layout* inputs = &s.inputs[1 + parameter * (width + 1)];
-    for (size_t i = 0; i <= width; ++i) {
-      const bool is_step_count = is_adam && i == width;
+    const Layout* inputs = &s.inputs[1 + parameter * (num_outputs + 1)];
+    for (size_t i = 0; i <= num_outputs; ++i) {
+      const bool is_step_count = is_adam && i == num_outputs;
       const Dims shape = is_step_count ? Dims() : inputs[1].shape;
       check(is_floating(inputs[i].dtype) && inputs[i].shape == shape,
             "a gradient and a state that are floating, and of their parameter's shape");
       if (i > 0)
-        check_tensor("an output", s.outputs[parameter * width + i - 1], inputs[i].dtype, shape);
+        check_tensor("an output", s.outputs[parameter * num_outputs + i - 1], inputs[i].dtype,
+                     shape);
     }
   }
 }

@@ -9,10 +9,10 @@
 namespace tenon::onednn {
 
 constexpr double kFloat32Roundoff = 0x1p-24, kBFloat16Roundoff = 0x1p-8;
-// A kernel's intermediate values may be some hundred times larger than the sum of its terms.
+// A kernel's intermediate values may be a few hundred times larger than the sum of its terms.
 constexpr double kOverflowRisk = 1e-3 * FLT_MAX;
 
-// Elements of a tensor that lie `stride` apart, from `offset` on.
+// The elements of a tensor at `offset`, `offset + stride`, and so on.
 struct StridedRange {
   const TensorView& tensor;
   int64_t offset, stride;
@@ -27,7 +27,7 @@ class BoundedSum {
     add_partial(other.value_, other.magnitude_, other.count_);
   }
 
-  // Adds the first `count` products of `a` and `b`, which have one dtype.
+  // Adds the dot product of the first `count` elements of `a` and `b`, which have the same dtype.
   void add_dot(StridedRange a, StridedRange b, int64_t count) {
     if (a.tensor.layout.dtype == DType::f32) return add_typed_dot<float>(a, b, count);
     add_typed_dot<BFloat16>(a, b, count);
@@ -36,11 +36,11 @@ class BoundedSum {
   double value() const { return value_; }
   bool has_data() const { return magnitude_ > 0; }
 
-  // `dtype` is that of the kernel's output.
+  // Returns the error bound for a kernel whose output has this `dtype`.
   double tolerance(DType dtype) const {
     if (magnitude_ > kOverflowRisk) return INFINITY;
     const auto count = static_cast<double>(std::max<int64_t>(count_, 1));
-    // Independent rounding errors grow as the root of their number.
+    // Independent rounding errors grow as the square root of the number of terms.
     const double random = (32 + 4 * std::sqrt(count)) * magnitude_;
     // Equal terms are all rounded the same way, each by a share of the partial sum.
     const double systematic = count * max_partial_;
@@ -61,14 +61,14 @@ class BoundedSum {
 
   template <class T>
   void add_typed_dot(StridedRange a, StridedRange b, int64_t count) {
-    constexpr int64_t kChunk = 256;
+    constexpr int64_t kChunkSize = 256;
     const T* first = static_cast<const T*>(a.tensor.data) + a.offset;
     const T* second = static_cast<const T*>(b.tensor.data) + b.offset;
     const auto term = [&](int64_t i) {
       return convert<double>(first[i * a.stride]) * convert<double>(second[i * b.stride]);
     };
-    for (int64_t begin = 0; begin < count; begin += kChunk) {
-      const int64_t end = std::min(begin + kChunk, count);
+    for (int64_t begin = 0; begin < count; begin += kChunkSize) {
+      const int64_t end = std::min(begin + kChunkSize, count);
       double sum = 0, magnitude = 0;
       int64_t i = begin;
       // Four terms at a time, so that the additions need not wait for each other.

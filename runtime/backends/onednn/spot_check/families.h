@@ -48,7 +48,7 @@ inline ExpectedElement element_of(const BoundedSum& sum, const Signature& s) {
 }
 
 // Evaluates `reference(index)` at each sample of the first output. `cost` is about the number of
-// terms in one element, and decides whether threads pay.
+// terms in one element, and decides whether to use threads.
 template <class Reference>
 Elements at_samples(const Signature& s, int64_t cost, const Reference& reference) {
   const std::vector<Dims> indices = sample_indices(s.outputs[0].shape);

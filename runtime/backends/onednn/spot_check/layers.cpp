@@ -1,4 +1,4 @@
-// Single elements of matmuls, linear layers, convolutions and activations.
+// References for single elements of matmuls, linear layers, convolutions and activations.
 #include <numbers>
 
 #include "backends/onednn/spot_check/families.h"
@@ -32,15 +32,15 @@ ExpectedElement apply_activation(const Signature& s, std::string_view name, Expe
   return x;
 }
 
-// Adds the bias and the residual to a sum of `products` terms, and applies the activation.
+// Adds the bias and the residual to a sum of `term_count` terms, and applies the activation.
 ExpectedElement apply_epilogue(const Signature& s, const Inputs& in, const Dims& index,
-                               BoundedSum sum, int64_t products) {
+                               BoundedSum sum, int64_t term_count) {
   const bool has_data = sum.has_data();
   if (in.size() > 2) sum.add(in[2][index[1]]);
   if (in.size() > 3) sum.add(in[3][offset_of(in[3].layout, index)]);
   ExpectedElement element = apply_activation(s, activation_of(s), element_of(sum, s));
   element.has_data = has_data;
-  element.products = products;
+  element.term_count = term_count;
   return element;
 }
 
@@ -103,7 +103,7 @@ std::vector<Dims> weight_gradient_samples(const Dims& shape, int64_t pixels) {
   return kept;
 }
 
-// The products that make up one element of a weight's gradient, within one image.
+// The rows whose dot products add up to one element of a weight's gradient, within one image.
 struct GradientRows {
   GradientRows(const Signature& s, const Dims& index) {
     const Layout &x = s.inputs[0], &grad = s.inputs[1];
@@ -166,15 +166,15 @@ Elements linear(const Signature& s, const Inputs& in) {
   });
 }
 
-// Serves conv and conv_transpose, which differ in the pixels that a tap joins and in the order of
-// the weight's two channel axes.
+// The reference for conv and conv_transpose. They differ in which input pixel each tap reads, and
+// in the order of the weight's two channel axes.
 Elements convolution(const Signature& s, const Inputs& in) {
   const Layout &x = in[0].layout, &weight = in[1].layout;
   const bool is_transposed = s.op == "conv_transpose";
   const int64_t inputs_per_group = x.shape[1] / s.integer("groups");
   const int64_t outputs_per_group = s.outputs[0].shape[1] / s.integer("groups");
-  const int64_t products = weight.numel() / s.outputs[0].shape[1];
-  return at_samples(s, products, [&](const Dims& index) {
+  const int64_t term_count = weight.numel() / s.outputs[0].shape[1];
+  return at_samples(s, term_count, [&](const Dims& index) {
     const int64_t first_input = index[1] / outputs_per_group * inputs_per_group;
     const int64_t filter = is_transposed
                                ? plane_offset(weight, first_input, index[1] % outputs_per_group)
@@ -196,21 +196,21 @@ Elements convolution(const Signature& s, const Inputs& in) {
       sum.add_dot({in[0], pixel, x.strides[1]}, {in[1], tap, weight.strides[!is_transposed]},
                   inputs_per_group);
     }
-    return apply_epilogue(s, in, index, sum, products);
+    return apply_epilogue(s, in, index, sum, term_count);
   });
 }
 
-// Each element sums over the whole batch. So all samples take a row before any takes the next,
-// and the data comes from memory once.
+// Each element sums over the whole batch. Rows are the outer loop and samples the inner loop, so
+// that the data is read from memory only once.
 Elements convolution_weight_gradient(const Signature& s, const Inputs& in) {
   const Layout &x = in[0].layout, &grad = in[1].layout;
   const int64_t x_step = s.dims("stride").back() * x.strides.back();
-  const int64_t products = grad.numel() / grad.shape[1];
-  const std::vector<Dims> indices = weight_gradient_samples(s.outputs[0].shape, products);
+  const int64_t term_count = grad.numel() / grad.shape[1];
+  const std::vector<Dims> indices = weight_gradient_samples(s.outputs[0].shape, term_count);
   std::vector<GradientRows> samples;
   for (const Dims& index : indices) samples.emplace_back(s, index);
 
-  const int64_t rows = products / grad.shape.back(), rows_per_image = rows / grad.shape[0];
+  const int64_t rows = term_count / grad.shape.back(), rows_per_image = rows / grad.shape[0];
   const int64_t grain = ceil_div(kGrainSize, grad.shape.back() * std::ssize(samples));
   std::vector<std::vector<BoundedSum>> partial_sums(s.threads);
   parallel_for(s.threads, rows, grain, [&](int64_t begin, int64_t end, int worker) {
@@ -235,7 +235,7 @@ Elements convolution_weight_gradient(const Signature& s, const Inputs& in) {
       if (!sums.empty()) total.add(sums[i]);
     }
     ExpectedElement& element = elements.emplace_back(element_of(total, s));
-    element.products = products;
+    element.term_count = term_count;
     element.offset = offset_of(s.outputs[0], indices[i]);
   }
   return elements;

@@ -1,5 +1,5 @@
-// Single elements of batch norm and softmax. Batch norm's data is channels-last, so the values of
-// one channel lie a row of channels apart.
+// References for single elements of batch norm and softmax. Batch norm's data is channels-last, so
+// the stride between one channel's values is the number of channels.
 #include "backends/onednn/spot_check/families.h"
 
 namespace tenon::onednn::spot {

@@ -1,4 +1,4 @@
-// Single elements of max and average pooling, and of their gradients.
+// References for single elements of max and average pooling, and of their gradients.
 #include "backends/onednn/spot_check/families.h"
 #include "kernel/window.h"
 
@@ -34,7 +34,8 @@ class PoolingWindows {
     return result;
   }
 
-  // The indices of the outputs that read the image at `index`. oneDNN gets no dilated pooling.
+  // The indices of the outputs that read the image at `index`. Dilated pooling never runs on
+  // oneDNN.
   std::vector<Dims> readers(const Dims& index) const {
     std::vector<Dims> result{index};
     for (int axis = 2; axis < image_.rank(); ++axis) {

@@ -18,7 +18,7 @@ std::vector<Dims> spot::sample_indices(const Dims& shape) {
       const std::array choices{int64_t{0}, size - 1, static_cast<int64_t>(random()) % size};
       indices[i][axis] = choices[random() % choices.size()];
     }
-    // The others are a Latin hypercube: each equal part of each axis has one sample.
+    // The others are a Latin hypercube: each axis is cut into equal parts, with one sample in each.
     for (int64_t i = 0; i < kSpreadSamples; ++i) {
       const int64_t jitter = static_cast<int64_t>(random()) % size;
       int64_t& coordinate = indices[kEdgeSamples + i][axis];

@@ -14,7 +14,7 @@ struct TensorView {
   const void* data;
   const Layout& layout;
 
-  // The element that lies `offset` elements after the first.
+  // Reads the element at `offset`, which is counted in elements.
   double operator[](int64_t offset) const {
     if (layout.dtype == DType::f32) return static_cast<const float*>(data)[offset];
     return static_cast<float>(static_cast<const BFloat16*>(data)[offset]);
@@ -27,8 +27,8 @@ struct ExpectedElement {
   double tolerance = 0;
   // Whether any data went into the value, so that a wrong kernel would show.
   bool has_data = false;
-  // How many products of the first two inputs the value may add up, padding included.
-  int64_t products = 0;
+  // The maximum number of multiply-add terms in the value, padding included.
+  int64_t term_count = 0;
   size_t output = 0;
   int64_t offset = 0;
 

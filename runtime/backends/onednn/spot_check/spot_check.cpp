@@ -18,8 +18,8 @@ namespace tenon::onednn {
 namespace {
 
 constexpr const char* kFailedCheck = "oneDNN failed its spot check on this op and these shapes";
-// A run on zeros or NaNs proves nothing, and warm-up runs often are such. So the check is repeated
-// until a run is informative, but at most this many times.
+// A run on zeros or NaNs proves nothing, and warm-up runs often use such data. So the check is
+// repeated until a run is informative, but at most this many times.
 constexpr int kMaxAttempts = 8;
 
 // The signatures that have failed in this process. They outlive the caches of kernels.
@@ -61,21 +61,21 @@ FailedSignatures& failed_signatures() {
   return *failed;
 }
 
-// The greatest finite magnitude in a dense tensor.
+// The maximum finite magnitude in a dense tensor.
 double max_finite_magnitude(const TensorView& tensor) {
-  double greatest = 0;
+  double maximum = 0;
   for (int64_t i = 0, count = tensor.layout.numel(); i < count; ++i) {
     const double magnitude = std::abs(tensor[i]);
-    if (magnitude <= FLT_MAX) greatest = std::max(greatest, magnitude);
+    if (magnitude <= FLT_MAX) maximum = std::max(maximum, magnitude);
   }
-  return greatest;
+  return maximum;
 }
 
 // The error that one term of a convolution or a matmul may add, beyond what its own size explains.
 // Finding it takes a pass over the operands, so it is asked for only when an element looks wrong.
 double extra_error_per_term(const std::vector<TensorView>& inputs, bool uses_winograd) {
   const double max_a = max_finite_magnitude(inputs[0]), max_b = max_finite_magnitude(inputs[1]);
-  // Some kernels take a denormal factor as zero, however large the other factor is.
+  // Some kernels treat a denormal factor as zero, however large the other factor is.
   const double flushed = FLT_MIN * (max_a + max_b);
   // Winograd's method mixes a tile's pixels, so a large one adds rounding error to its neighbours.
   const double mixed = uses_winograd ? 1e-5 * max_a * max_b : 0;
@@ -155,12 +155,12 @@ class SpotCheck {
       if (!element.is_comparable()) continue;
       const double error = std::abs(actual_value(element, arguments) - element.value);
       if (error <= element.tolerance) continue;
-      if (!element.products) return &element;
+      if (!element.term_count) return &element;
       if (!extra_error) {
         extra_error = extra_error_per_term(inputs, implementation_.starts_with("winograd"));
       }
       // The error is NaN if the output is, and that is a mismatch.
-      if (!(error <= element.tolerance + element.products * *extra_error)) return &element;
+      if (!(error <= element.tolerance + element.term_count * *extra_error)) return &element;
     }
     return nullptr;
   }

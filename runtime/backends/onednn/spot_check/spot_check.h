@@ -1,8 +1,8 @@
 // Checks oneDNN's results instead of trusting them.
 //
 // The first time that a kernel runs, a few dozen of its output elements are recomputed in float64.
-// If one differs by more than rounding can explain, the native kernel runs in its place from then
-// on, and the user is warned once. Later runs of a kernel that passed read one flag.
+// If one differs by more than rounding can explain, the native kernel runs instead from then on,
+// and the user is warned once. Once a kernel has passed, the check costs one flag read per run.
 #pragma once
 
 #include "kernel/registry.h"
