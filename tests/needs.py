@@ -17,7 +17,7 @@ def unavailable(reason: str) -> NoReturn:
 
 
 def shared(name: str) -> Path:
-    """A file or a folder of the reference data that lies beside the checkout."""
+    """A file or a folder of the reference data that is beside the checkout."""
     path = Path(__file__).resolve().parents[2] / "shared" / name
     if not path.exists():
         unavailable(f"../shared/{name} is missing")

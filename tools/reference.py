@@ -74,7 +74,7 @@ def _is_worth_listing(member: public.Name, owner: public.Name) -> bool:
 def _api_page() -> Iterator[str]:
     names = list(public.exported_names())
     yield from (_NOTICE, "# Python API", "")
-    yield "These names and [the ops](ops.md) are [the whole public API](index.md#what-is-promised)."
+    yield "These names and [the ops](ops.md) are [the whole public API](index.md#compatibility)."
     yield from (
         "A name with no description behaves as in PyTorch. `help()` shows the full docstrings.",
         "",

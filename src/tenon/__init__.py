@@ -115,7 +115,7 @@ _LAZY_NAMES = {
 }
 _LAZY_PACKAGES = "autograd cuda distributed inference linalg md nn onnx optim testing utils vision"
 
-# `Predictor` and `tenon convert` lie below the front ends, and reach them through the registry.
+# `Predictor` and `tenon convert` must not import the front ends, so they use this registry.
 _declare_front_end(_FileFormat.ONNX, ".onnx", lambda: _importlib.import_module("tenon.onnx"))
 
 if _typing.TYPE_CHECKING:

@@ -61,7 +61,7 @@ def test_verify_names_a_wrong_kernel(model, capsys):
     with tn.testing.override_kernel("relu", np.abs):
         assert main(["verify", "m.tenon", "in.npz"]) == 1
     text = capsys.readouterr().out
-    assert "FAIL  kernels of the plain graph\n\nrelu: the " in text
+    assert "FAIL  kernels of the original graph\n\nrelu: the " in text
     assert "It computes '2'." in text
 
 

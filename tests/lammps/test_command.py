@@ -141,7 +141,7 @@ def test_a_cache_that_cannot_be_written_moves_to_a_private_folder(tmp_path, monk
     folder = cached_folder("thing", 1, id).parent
     assert (folder.parent, folder.stat().st_mode & 0o777) == (tmp_path, 0o700)
     folder.chmod(0o777)
-    with pytest.raises(TenonError, match="open to another user"):
+    with pytest.raises(TenonError, match="not private to this user"):
         cached_folder("thing", 1, id)
 
 

@@ -201,8 +201,8 @@ def test_monte_carlo_changes_types_between_neighbour_lists(tmp_path):
 
 def test_parameters_follow_their_computes(tmp_path):
     config = model(tmp_path / "model", numb_fparam=1, numb_aparam=2)
-    script = f"""{SYSTEM}; compute heat all temp; compute place all property/atom x z
-        pair_style tenon model fparam_from_compute heat aparam_from_compute place; pair_coeff * *
+    script = f"""{SYSTEM}; compute heat all temp; compute coords all property/atom x z
+        pair_style tenon model fparam_from_compute heat aparam_from_compute coords; pair_coeff * *
         velocity all create 0.5 1; {ENERGY}; velocity all scale 2; {ENERGY}"""
     expected = [
         atom_energies(config, COORD, BOX, TYPES, np.c_[[heat] * 16, COORD[:, ::2]]).sum()

@@ -49,8 +49,8 @@ def test_a_default_is_a_constant_of_the_graph(tmp_path):
     predictor = tn.inference.Predictor(saved(old, tmp_path))
     assert list(predictor.inputs) == ["x"]
     source, tensors = predictor._bind_inputs(CALLS[0])
-    plain, _ = source.engine_for(tensors).graphs()
-    assert "w" in [value.name for value in plain.constants]
+    original, _ = source.engine_for(tensors).graphs()
+    assert "w" in [value.name for value in original.constants]
 
 
 def test_a_wrong_optional_input_is_refused(tmp_path):

@@ -71,7 +71,7 @@ def test_an_import_is_found_however_it_is_spelled(source):
 def test_a_package_imports_only_lower_packages():
     layers = PACKAGES.split()
     package = ROOT / "src" / "tenon"
-    # The top-level module stands above every layer.
+    # The top-level module is above every layer.
     for path in set(package.rglob("*.py")) - {package / "__init__.py"}:
         own_layer = layers.index(path.relative_to(package).parts[0].removesuffix(".py"))
         for name in imported_names(path.read_text()):

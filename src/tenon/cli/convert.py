@@ -1,4 +1,4 @@
-"""Turn an ONNX or a DeePMD-kit model into a .tenon file, or a potential into DeePMD-kit's .dp."""
+"""Convert an ONNX or DeePMD-kit model to a .tenon file, or a potential to DeePMD-kit's .dp."""
 
 import argparse
 import os
@@ -12,19 +12,21 @@ from tenon.md import files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="IN", help=".onnx, .pb, .pth, .dp, .yaml or .tenon")
-    parser.add_argument("target", metavar="OUT", help=".tenon, or for a potential .dp or .yaml")
-    help = "that of a potential's nets (default: its own)"
+    help = "Read this .onnx, .pb, .pth, .dp, .yaml or .tenon file."
+    parser.add_argument("source", metavar="IN", help=help)
+    help = "Write this .tenon file. A potential can also be written as .dp or .yaml."
+    parser.add_argument("target", metavar="OUT", help=help)
+    help = "Run a potential's nets in this precision. The default is the model's own."
     parser.add_argument("--precision", choices=("float32", "float64"), help=help)
-    help = "put tables in place of a potential's embedding nets"
+    help = "Replace a potential's embedding nets with faster tables."
     parser.add_argument("--tabulate", action="store_true", help=help)
-    help = "fix an open size of an ONNX model"
+    help = "Fix the dynamic dimension NAME of an ONNX model at N."
     parser.add_argument(
         "--size", action="append", default=[], type=models.parse_size, metavar="NAME=N", help=help
     )
 
 
-def _potential(arguments: argparse.Namespace) -> str:
+def _convert_potential(arguments: argparse.Namespace) -> str:
     from tenon.md.potential import Potential
 
     if arguments.size:
@@ -36,13 +38,13 @@ def _potential(arguments: argparse.Namespace) -> str:
     return str(potential)
 
 
-def _network(arguments: argparse.Namespace) -> str:
+def _convert_network(arguments: argparse.Namespace) -> str:
     if detect_format(arguments.source) is FileFormat.TENON_MODEL:
         raise ModelFileError(f"{arguments.source}: this is a .tenon file already. Run it as it is.")
     if arguments.precision or arguments.tabulate or files.is_for_deepmd(arguments.target):
         raise ArgumentError(
-            f"{arguments.source}: this is no potential. Convert it to a .tenon file, without "
-            "--precision and --tabulate."
+            f"{arguments.source}: this is not a DeePMD potential. Convert it to a .tenon file, "
+            "without --precision and --tabulate."
         )
     conditions = convert(arguments.source, arguments.target, dict(arguments.size))
     return f"requires {', '.join(conditions)}" if conditions else "written"
@@ -56,5 +58,6 @@ def run(arguments: argparse.Namespace) -> int:
     is_potential = files.is_potential(source) or (
         files.is_for_deepmd(source) and detect_format(source) is not FileFormat.ONNX
     )
-    print(escape_controls(f"{target}: {(_potential if is_potential else _network)(arguments)}"))
+    summary = _convert_potential(arguments) if is_potential else _convert_network(arguments)
+    print(escape_controls(f"{target}: {summary}"))
     return 0

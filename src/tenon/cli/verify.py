@@ -1,4 +1,4 @@
-"""Check each kernel against its reference, and each graph pass against the unoptimised graph."""
+"""Check each kernel against its reference, and each graph pass against the original graph."""
 
 import argparse
 from collections.abc import Iterator

@@ -44,7 +44,7 @@ CUDA = Device("cuda")
 
 
 class DeviceBackend(Protocol):
-    """What Tenon needs from a GPU backend. The C++ runtime never reads the GPU's memory."""
+    """The interface of a GPU backend. The C++ runtime never reads the GPU's memory."""
 
     def allocate(self, layout: Layout) -> Tensor: ...
     def read(self, x: Tensor) -> Array: ...

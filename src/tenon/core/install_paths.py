@@ -1,6 +1,6 @@
 """The paths of the C headers, the C library and the CMake package that the build installs.
 
-They lie beside the extension module, which in an editable install is not beside the sources.
+They are beside the extension module, which in an editable install is not beside the sources.
 """
 
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Where a tensor's elements lie in memory, and where PyTorch would have put them.
+"""Where a tensor's elements are in memory, and where PyTorch would have put them.
 
 Tenon's kernels choose their own memory order: a convolution returns a channels-last tensor where
 PyTorch returns a contiguous one. Strides decide whether `reshape` and `contiguous` alias or copy,
@@ -73,7 +73,7 @@ class Layout(_runtime.Layout):
 
     @functools.cached_property
     def nominal_format(self) -> tuple[Shape, bool]:
-        """The nominal memory order, and whether it has no gaps. Both decide what aliases."""
+        """The nominal memory order, and whether it has no gaps. They decide if ops alias."""
         nominal = self.nominal
         return tuple(nominal.dense_like().order()), 0 in self.sizes or nominal.is_dense()
 

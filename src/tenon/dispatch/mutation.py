@@ -169,7 +169,7 @@ def reshape_in_place(target: Tensor, view_of: Callable[[Tensor], Tensor]) -> Ten
     """Change the shape of `target` in place, to that of `view_of(target)`."""
     check_autograd_allows_write(target)
     is_leaf = target.requires_grad and target._edge is None
-    # `target` becomes a view of a new tensor object that stands for its old self.
+    # `target` becomes a view of a new tensor object that holds its previous state.
     old = target.detach()
     old._edge = target._edge
     old._requires_grad = target._requires_grad

@@ -198,7 +198,7 @@ class Op(_CachedDispatcher, Generic[R]):
         mutation.check_writable(target)
         tensors = {name: x for name, x in arguments.items() if isinstance(x, Tensor)}
         if needs_grad(list(tensors.values())):
-            # The gradient may need what is about to be overwritten.
+            # The gradient may need the values that are about to be overwritten.
             for name, x in tensors.items():
                 if mutation.may_affect(target, x):
                     arguments[name] = x.clone()

@@ -127,7 +127,7 @@ def _convert(annotation: str, value: Any) -> Any:
 
 
 class _SignatureInfo(NamedTuple):
-    """What binding needs from a signature, in a form that is quicker to use than `inspect`'s."""
+    """The parts of a signature that argument binding needs. It is faster than `inspect`."""
 
     positional: list[str]
     # The name of the `*args` parameter, if there is one.

@@ -13,7 +13,7 @@ from tenon.core.dtypes import as_dtype
 from tenon.core.errors import ModelFileError
 from tenon.core.symbols import OPERATIONS, Atom, Guard, SymbolScope, SymInt
 from tenon.core.tensor import Tensor
-from tenon.graph.ir import CONTROLS, Graph, Node, Value, control_node, find_primitive
+from tenon.graph.ir import CONTROL_FLOW_OPS, Graph, Node, Value, control_flow_node, find_primitive
 from tenon.ops.optimizer_updates import OptimizerUpdate
 from tenon.ops.plugins import load_bundled
 
@@ -210,9 +210,9 @@ class _Decoder:
     def decode_node(self, entry: dict[str, Any]) -> Node:
         inputs = tuple(self.values[index] for index in entry["inputs"])
         outputs = tuple(self.values[index] for index in entry["outputs"])
-        if control := CONTROLS.get(entry["op"]):
+        if control_flow_op := CONTROL_FLOW_OPS.get(entry["op"]):
             graphs = [self.decode_subgraph(graph) for graph in entry.get("graphs", ())]
-            return control_node(control, inputs, outputs, graphs)
+            return control_flow_node(control_flow_op, inputs, outputs, graphs)
         op = find_primitive(entry["op"])
         if op is None or isinstance(op, OptimizerUpdate):
             raise ModelFileError(

@@ -98,7 +98,7 @@ def run_node(node: Node, operands: list[Tensor], sizes: Mapping[str, int]) -> Se
     op = node.op
     attributes = {name: evaluate(value, sizes) for name, value in node.attributes.items()}
     if isinstance(op, OptimizerUpdate):
-        # An optimizer's update works in place, so it gets copies of what it writes.
+        # An optimizer's update works in place, so it gets copies of the tensors it writes.
         written = op.written(range(1, len(operands)), attributes)
         for index in written:
             operands[index] = operands[index].clone()
@@ -217,9 +217,9 @@ def evaluate_graph(
     """
     sizes = bind_sizes(graph, inputs)
     tensors = {**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))}
-    has_control = any(isinstance(node.op, ControlFlowOp) for node in graph.nodes)
+    has_control_flow = any(isinstance(node.op, ControlFlowOp) for node in graph.nodes)
     with override_flags(autocast=None):
-        results = _Frame(tensors, sizes, observe, validates_nodes=has_control).run(graph)
+        results = _Frame(tensors, sizes, observe, validates_nodes=has_control_flow).run(graph)
     return dict(zip(graph.results, results, strict=True))
 
 

@@ -1,4 +1,4 @@
-"""The graph IR. It is immutable and in SSA form: each value is defined once, and never written."""
+"""The graph IR. It is immutable and in SSA form: each value is assigned exactly once."""
 
 from __future__ import annotations
 
@@ -59,11 +59,11 @@ class ControlFlowOp(Primitive[Any]):
 COND = ControlFlowOp("cond")
 LOOP = ControlFlowOp("loop")
 SIZE = ControlFlowOp("size")
-CONTROLS = {op.name: op for op in (COND, LOOP, SIZE)}
+CONTROL_FLOW_OPS = {op.name: op for op in (COND, LOOP, SIZE)}
 
 
 def find_primitive(name: str) -> Primitive[Any] | None:
-    """Look up a primitive. The table lists it as `_name` if a public op has the plain name."""
+    """Look up a primitive. Its key in the table is `_name` if a public op already uses `name`."""
     candidates = (OP_TABLE.get(key) for key in (f"_{name}", name))
     return next((op for op in candidates if isinstance(op, Primitive)), None)
 
@@ -108,7 +108,7 @@ class Node:
 
     @property
     def is_symbolic(self) -> bool:
-        """Whether the node may give another result at each run, even for the same inputs."""
+        """Whether the node is control flow, or has a symbolic size in an attribute or an output."""
         return isinstance(self.op, ControlFlowOp) or is_symbolic(self._sizes)
 
     @property
@@ -142,7 +142,7 @@ class Node:
         return dataclasses.replace(self, inputs=inputs, graphs=graphs)
 
 
-def control_node(
+def control_flow_node(
     op: Primitive[Any],
     operands: Sequence[Value],
     outputs: Sequence[Value],
@@ -208,7 +208,7 @@ class Graph:
         """The graph without the nodes and constants that neither a result nor `kept` needs."""
         live_values = {*self.results, *kept}
         # A control-flow node is also live if it defines a data-dependent size that is in use.
-        has_control = any(isinstance(node.op, ControlFlowOp) for node in self.nodes)
+        has_control_flow = any(isinstance(node.op, ControlFlowOp) for node in self.nodes)
         live_sizes = data_symbols(tuple(guard.size for guard in self.guards))
         live_nodes = []
         for node in reversed(self.nodes):
@@ -219,13 +219,13 @@ class Graph:
             if is_live:
                 live_nodes.append(node)
                 live_values.update(node.inputs)
-                if has_control:
+                if has_control_flow:
                     live_sizes.update(node.data_symbols)
         constants = {value: x for value, x in self.constants.items() if value in live_values}
         return self.replace(nodes=live_nodes[::-1], constants=constants)
 
     def substitute(self, sizes: Mapping[str, Any], names: Mapping[Value, str] = {}) -> Graph:
-        """The graph with `sizes` in place of the symbols that they name, and with new `names`."""
+        """A copy in which `sizes` replaces symbols, and `names` renames values."""
         new_values = {
             value: dataclasses.replace(
                 value, name=names.get(value, value.name), shape=evaluate(value.shape, sizes)
@@ -287,7 +287,7 @@ class Graph:
 
 
 def _substitute_guards(guards: Sequence[Guard], sizes: Mapping[str, Any]) -> list[Guard]:
-    """The guards with `sizes` substituted and with their texts, unless they are always true."""
+    """Substitute `sizes` into the guards, update their texts, and drop any that always hold."""
     result = []
     for guard in guards:
         new = dataclasses.replace(guard, size=evaluate(guard.size, sizes))

@@ -1,4 +1,4 @@
-"""What the front ends for other frameworks' models share. Nothing here needs an extra.
+"""Shared code of the model importers. Nothing here needs an extra.
 
 A front end, such as `tenon.onnx`, holds a file reader and a table of ops. Its reader turns a file
 into an `ImportedModel`, and it registers that reader for a `FileFormat`. `Predictor`,

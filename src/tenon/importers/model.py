@@ -1,4 +1,4 @@
-"""What a front end's reader returns: a graph with its inputs, its outputs and its weights."""
+"""An imported model: a graph with its inputs, its outputs and its weights."""
 
 from __future__ import annotations
 

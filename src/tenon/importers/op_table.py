@@ -76,7 +76,7 @@ class OpConverter:
         return [p for p in self.signature.parameters.values() if p.kind < p.KEYWORD_ONLY]
 
     def input_converters(self, node: ImportedNode) -> list[Converter | None]:
-        """For each input of the node, what brings it into the form that the function takes."""
+        """For each input of the node, a converter to the type that the function takes."""
         return [self._input_converter(index) for index in range(len(node.inputs))]
 
     def _input_converter(self, index: int) -> Converter | None:
@@ -130,7 +130,7 @@ class OpConverterTable:
         when: Callable[[ImportedNode], bool] | None = None,
         max_outputs: int | None = 1,
     ) -> Callable[[F], F]:
-        """Declare what some ops mean from the version `since` on, until a later declaration."""
+        """Register a converter for ops, from version `since` until the next registered version."""
 
         def declare(function: F) -> F:
             converter = OpConverter(function, since, when, max_outputs)

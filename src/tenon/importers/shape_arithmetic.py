@@ -62,7 +62,7 @@ def _is_at_least(size: Any, bound: int) -> bool:
 
 
 def _to_fraction(x: Any) -> tuple[Any, int]:
-    """A float as a size over a small power of two. Sums and products of those are not rounded."""
+    """Write a float as a size divided by a small power of two, so that arithmetic is exact."""
     if isinstance(x, SymFraction):
         numerator, denominator = x.numerator, x.denominator
     elif type(x) is float and math.isfinite(x):

@@ -40,7 +40,7 @@ class _IdentityKey:
 
 
 def _cache_key(leaf: Any) -> Any:
-    """What a trace may depend on in an argument, apart from a tensor's sizes."""
+    """The properties of an argument that a trace may depend on, except a tensor's sizes."""
     if isinstance(leaf, Tensor):
         # A trace fixes which reshapes alias their input, and that depends on the memory format.
         layout = leaf._layout

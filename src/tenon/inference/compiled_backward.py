@@ -126,7 +126,7 @@ class _CompiledNode(tape.GradNode):
             raise AutogradError(self._backward.trace.failure)
         if _runtime.is_grad_enabled():
             raise AutogradError(
-                "compiled: create_graph cannot reach into a compiled function. "
+                "compiled: create_graph is not supported through a compiled function. "
                 "Call tenon.grad() inside the function that you compile."
             )
         seeds = [

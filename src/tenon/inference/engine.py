@@ -1,4 +1,4 @@
-"""What `Predictor` runs: one graph, as a model of the C++ runtime."""
+"""The engine behind `Predictor`: one graph, loaded into the C++ runtime."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class PredictorOptions(NamedTuple):
 
 
 def _make_spec(dtype_code: int, shape: Sequence[int | str]) -> Spec:
-    """A `Spec` can name a dimension, but cannot hold an expression, so those become "varies"."""
+    """Build a `Spec`. It cannot hold an expression, so such a size is named "varies"."""
     sizes = [size if isinstance(size, int) or size.isidentifier() else "varies" for size in shape]
     return Spec(sizes, DTYPES[dtype_code])
 
@@ -51,14 +51,14 @@ class Engine:
         self.outputs = {name: _make_spec(dtype, shape) for name, dtype, shape in model.outputs}
 
     @staticmethod
-    def from_graph(plain: Graph, options: PredictorOptions) -> Engine:
-        optimized = optimize(plain, options.disabled_passes)
+    def from_graph(original: Graph, options: PredictorOptions) -> Engine:
+        optimized = optimize(original, options.disabled_passes)
         model = build_runtime_model(optimized, options.threads, options.use_onednn)
-        return Engine(model, lambda: (plain, optimized), options)
+        return Engine(model, lambda: (original, optimized), options)
 
     def values(self) -> list[str]:
-        plain = self.graphs()[0]
-        return [value.name for node in plain.nodes for value in node.outputs]
+        original = self.graphs()[0]
+        return [value.name for node in original.nodes for value in node.outputs]
 
     @functools.cached_property
     def _interpreted_program(self) -> Program:

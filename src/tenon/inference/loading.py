@@ -11,27 +11,28 @@ from tenon.graph.encoding import decode
 from tenon.graph.ir import Graph
 from tenon.importers.model import check_value_names
 from tenon.inference.engine import Engine, PredictorOptions
-from tenon.io.model_file import FORMAT, OPTIMIZED, PLAIN, read_parts
+from tenon.io.model_file import FORMAT, OPTIMIZED, ORIGINAL, read_parts
 
 
 def load_engine(path: str, options: PredictorOptions) -> Engine:
-    """The runtime loads the file by itself, unless the options need the passes to run again."""
+    """Load a file in the C++ runtime, or in Python if the options need the passes to run again."""
     if not options.disabled_passes and options.outputs is None:
         model = _load_runtime_model(path, options)
-        read_graphs = functools.partial(_GraphReader(path, options).read, PLAIN, OPTIMIZED)
+        read_graphs = functools.partial(_GraphReader(path, options).read, ORIGINAL, OPTIMIZED)
         return Engine(model, read_graphs, options)
     try:
-        (plain,) = _GraphReader(path, options).read(PLAIN)
+        (original,) = _GraphReader(path, options).read(ORIGINAL)
     except OSError:
-        # The runtime explains best what is wrong with a file, so let it raise if it can.
+        # The runtime has the clearest errors for a bad file, so let it raise first.
         _load_runtime_model(path, options)
         raise
     # The outputs come first in the list of names, and win over a value with the same name.
-    values = {**plain.outputs, **{value.name: value for value in plain.values}, **plain.outputs}
-    names = list(plain.outputs) if options.outputs is None else options.outputs
+    values_by_name = {value.name: value for value in original.values}
+    values = {**original.outputs, **values_by_name, **original.outputs}
+    names = list(original.outputs) if options.outputs is None else options.outputs
     outputs = {name: values[name] for name in check_value_names(path, names, list(values))}
     with _reporting_damage(path):
-        return Engine.from_graph(plain.replace(outputs=outputs), options)
+        return Engine.from_graph(original.replace(outputs=outputs), options)
 
 
 def _load_runtime_model(path: str, options: PredictorOptions) -> _runtime.Model:
@@ -73,6 +74,6 @@ class _GraphReader:
                 raise ValueError(f"its format is {metadata['tenon.format']!r}, not '{FORMAT}'")
             threads, use_onednn = self._options.threads, self._options.use_onednn
             for key in keys:
-                # The runtime validates the structure of what Python is about to decode.
+                # The runtime validates the graph's structure before Python decodes it.
                 _runtime.Model(metadata[key], tensors, threads, use_onednn)
             return [decode(metadata[key], tensors) for key in keys]

@@ -25,7 +25,7 @@ from tenon.inference.imported import ImportedEngines
 from tenon.inference.loading import load_engine
 from tenon.passes import validate_pass_names
 
-# The C++ runtime reads these formats, or else says best what is wrong with the file.
+# The C++ runtime reads these formats, and has the clearest errors for a bad file.
 _RUNTIME_FORMATS = (*SAFETENSORS_FORMATS, FileFormat.SPECIAL, FileFormat.UNKNOWN)
 
 

@@ -89,7 +89,7 @@ class Program:
         self._revision = revision
 
     def _blame_user_call(self, error: TenonError, inputs: list[Tensor]) -> None:
-        """Make an error of the runtime, which starts with a graph's op, name the user's call."""
+        """Rewrite a runtime error to name the user's call instead of the graph's op."""
         op_name, _, message = str(error).partition(": ")
         nodes = [node for graph in self._main.walk() for node in graph.nodes]
         sites = [node.call_site for node in nodes if node.op.name == op_name and node.call_site]

@@ -39,7 +39,7 @@ class CallArguments(NamedTuple):
 
 
 class TracedCall:
-    """A trace of a function, for the calls that have its `key` and pass its guards."""
+    """A trace of a function. A call can reuse it if the `key` matches and the guards hold."""
 
     def __init__(
         self,
@@ -49,9 +49,9 @@ class TracedCall:
         disabled_passes: Collection[str],
     ) -> None:
         self.key = key
-        # The arguments that change in place in a way that autograd must see. The graph changes
-        # copies of them, which are then copied back by an eager op.
-        self._copied_back: list[int] = []
+        # The arguments that the function modifies in place while autograd tracks them. The graph
+        # modifies clones, and an eager `copy_` writes those back so that autograd records it.
+        self._copy_back_indices: list[int] = []
         # Whether the traced result is a triple: the function's own result, the new values of those
         # arguments, and the changes to the containers among the arguments.
         self._changes_arguments = False
@@ -68,7 +68,8 @@ class TracedCall:
         self._graph = self._backward.forward if self._backward else trace.graph
         # A trace that runs only once is not worth optimising.
         self.program = Program(self._graph, disabled_passes) if trace.is_reusable else None
-        self._signature = trace.graph.replace(inputs=trace.graph.inputs[: len(call.tensors)])
+        # The graph with only the arguments as inputs. Their shapes determine the symbols.
+        self._argument_graph = trace.graph.replace(inputs=trace.graph.inputs[: len(call.tensors)])
         self._sizes_by_layouts: dict[tuple[Layout, ...], dict[str, int] | None] = {}
         self._captured_storages = {x._storage_id for x in trace.captured}
         self._has_run = False
@@ -76,8 +77,8 @@ class TracedCall:
     def _call_on_placeholders(
         self, function: Callable[..., Any], call: CallArguments, placeholders: tuple[Tensor, ...]
     ) -> Any:
-        # A placeholder is a leaf, and autograd forbids in-place ops on those. An argument that is
-        # not a leaf allows them, so it is passed as a clone.
+        # A placeholder is an autograd leaf, on which in-place ops are forbidden. They are allowed
+        # on a non-leaf argument, so for such an argument the function gets a clone.
         tensors = [
             placeholder if x.is_leaf else placeholder.clone()
             for x, placeholder in zip(call.tensors, placeholders, strict=True)
@@ -93,28 +94,29 @@ class TracedCall:
         result = function(*args, **kwargs)
 
         for index, x in enumerate(tensors):
-            concerns_autograd = x is not placeholders[index] or x._edge is not old_edges[index]
-            if x.version != old_versions[index] and concerns_autograd:
-                self._copied_back.append(index)
+            is_tracked_by_autograd = x is not placeholders[index] or x._edge is not old_edges[index]
+            if x.version != old_versions[index] and is_tracked_by_autograd:
+                self._copy_back_indices.append(index)
         container_changes = {
             index: changes
             for index, container in enumerate(containers)
             if (changes := pytree.find_changes(container, old_contents[index])) is not None
         }
-        self._changes_arguments = bool(self._copied_back or container_changes)
+        self._changes_arguments = bool(self._copy_back_indices or container_changes)
         if not self._changes_arguments:
             return result
-        return result, [tensors[index] for index in self._copied_back], container_changes
+        return result, [tensors[index] for index in self._copy_back_indices], container_changes
 
     def bind_sizes(self, tensors: list[Tensor]) -> dict[str, int]:
         """The value of each symbol for these arguments. Raises if a guard on sizes fails."""
-        sizes = bind_sizes(self._signature, tensors)
+        sizes = bind_sizes(self._argument_graph, tensors)
         replacements = self.trace.scope.replacements
         return sizes | {name: evaluate(size, sizes) for name, size in replacements.items()}
 
     def match_sizes(self, tensors: list[Tensor]) -> dict[str, int] | None:
         """The value of each symbol, or None if this trace is not valid for these shapes."""
         layouts = tuple([x._layout for x in tensors])
+        # None is a cached result too, so `...` marks a cache miss.
         if (cached := self._sizes_by_layouts.get(layouts, ...)) is not ...:
             return cached
         try:
@@ -130,25 +132,27 @@ class TracedCall:
         return sizes
 
     def has_aliased_writes(self, tensors: list[Tensor]) -> bool:
-        """Whether a write would reach a tensor that the graph treats as separate memory."""
-        if not self.trace.written and not self._copied_back:
+        """Whether arguments alias each other or a captured tensor, so that writes are unsafe."""
+        if not self.trace.written and not self._copy_back_indices:
             return False
         if any(x._storage_id in self._captured_storages for x in tensors):
             return True
         return any(
             _runtime.overlaps(tensors[index], other)
-            for index in (*self.trace.written, *self._copied_back)
+            for index in (*self.trace.written, *self._copy_back_indices)
             if index < len(tensors)
             for other in (*tensors[:index], *tensors[index + 1 :], *self.trace.captured)
         )
 
     def run(self, call: CallArguments, sizes: dict[str, int]) -> Any:
-        """Do all that the function would do for these arguments, and return its result."""
+        """Replay the trace on these arguments, with its side effects, and return its result."""
         if not self._changes_arguments:
             return self._run_graph(call.tensors, sizes)
-        tensors = [x.clone() if i in self._copied_back else x for i, x in enumerate(call.tensors)]
+        tensors = [
+            x.clone() if i in self._copy_back_indices else x for i, x in enumerate(call.tensors)
+        ]
         result, new_values, container_changes = self._run_graph(tensors, sizes)
-        for index, value in zip(self._copied_back, new_values, strict=True):
+        for index, value in zip(self._copy_back_indices, new_values, strict=True):
             call.tensors[index].copy_(value)
         if container_changes:
             containers = pytree.list_mutable_containers((call.args, call.kwargs))
@@ -188,12 +192,15 @@ class TracedCall:
         return pytree.unflatten(trace.structure, leaves)
 
     def _run_deferred(self, actions: list[Callable[[], None]]) -> None:
-        """Make calls that the trace skipped. At first, check that it did not need their effects."""
+        """Make the Python calls that tracing deferred, such as a scheduler step.
+
+        The first run also checks that these calls change no value that the function read.
+        """
         guards = self.trace.guards
-        state = None if self._has_run else guards.read_values()
+        old_values = None if self._has_run else guards.read_values()
         for action in actions:
             action()
-        if state is not None and (change := guards.find_changed_value(state)):
+        if old_values is not None and (change := guards.find_changed_value(old_values)):
             raise TraceError(
                 f"compile: the function steps a scheduler and also reads {change}, which that step "
                 "changes. Move either the step or the read outside the compiled function."
@@ -207,7 +214,7 @@ def _make_dynamic_arguments(function: Callable[..., Any], call: CallArguments) -
     names += [f"input_{index}" for index in range(len(names), count)]
     arguments = []
     for name, x in zip(names, call.tensors, strict=True):
-        # A size of 0 or 1 changes what ops do, so it stays fixed.
+        # A size of 0 or 1 changes how ops broadcast and lay out results, so it stays static.
         sizes = [f"{name}_{axis}" if size > 1 else size for axis, size in enumerate(x.shape)]
         arguments.append(Argument(name, x, sizes))
     return arguments

@@ -50,7 +50,7 @@ def _find_float32_dependents(graph: Graph) -> set[str]:
 
 
 class _ModelVerifier:
-    """Runs a model's graphs on one set of inputs, and compares each with the plain graph.
+    """Runs a model's graphs on one set of inputs, and compares each with the original graph.
 
     Values are matched by name, since a pass preserves the meaning of every name that it keeps.
     """
@@ -59,9 +59,9 @@ class _ModelVerifier:
         self._engine = engine
         self._inputs = inputs
         self._rtol = rtol
-        self._plain, self._stored = engine.graphs()
+        self._original, self._stored = engine.graphs()
         # A float64 value that was computed from float32 is only as exact as float32.
-        self._float32_dependents = _find_float32_dependents(self._plain)
+        self._float32_dependents = _find_float32_dependents(self._original)
         self._expected_values: dict[str, Tensor] = {}
         self._expected_outputs: dict[str, Tensor] = {}
         self._first_nan: str | None = None
@@ -72,10 +72,10 @@ class _ModelVerifier:
     def run_checks(self) -> Iterator[Finding]:
         options = self._engine.options
         self._engine.sessions.validate(self._inputs)
-        plain_model = build_runtime_model(self._plain, options.threads, options.use_onednn)
-        SessionPool(plain_model).validate(self._inputs)
+        original_model = build_runtime_model(self._original, options.threads, options.use_onednn)
+        SessionPool(original_model).validate(self._inputs)
         try:
-            yield self._check_plain_graph()
+            yield self._check_original_graph()
             yield from self._check_passes()
             yield from self._check_stored_graph()
         except MismatchError as error:
@@ -87,16 +87,16 @@ class _ModelVerifier:
     def _pass_with(self, detail: str) -> Finding:
         return Finding(self._subject, True, detail)
 
-    def _check_plain_graph(self) -> Finding:
-        self._begin("kernels of the plain graph")
-        self._expected_outputs, detail = self._check_kernels(self._plain, self._record_expected)
+    def _check_original_graph(self) -> Finding:
+        self._begin("kernels of the original graph")
+        self._expected_outputs, detail = self._check_kernels(self._original, self._record_expected)
         if self._first_nan is not None:
             detail += f"; '{self._first_nan}' is the first value with a NaN, as in the reference"
         return self._pass_with(detail)
 
     def _check_passes(self) -> Iterator[Finding]:
-        previous = self._plain
-        for name, graph in run_passes(self._plain):
+        previous = self._original
+        for name, graph in run_passes(self._original):
             blame_pass = f"pass {name}", f" Run with disabled_passes=['{name}'], and report this."
             self._begin(*blame_pass)
             if repr(graph) == repr(previous):
@@ -105,7 +105,7 @@ class _ModelVerifier:
             try:
                 detail = self._compare_outputs(self._evaluate(graph, self._compare_value))
             except MismatchError:
-                # The fault may lie with a kernel that only this pass brings in.
+                # The fault may be in a kernel that this pass introduces.
                 self._begin(f"kernels after {name}")
                 self._check_kernels(graph)
                 self._begin(*blame_pass)

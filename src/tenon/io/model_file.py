@@ -18,7 +18,7 @@ from tenon.passes import optimize
 FORMAT = 1
 # The metadata keys of the graph after the passes, and of the graph before them.
 OPTIMIZED = "tenon.graph"
-PLAIN = "tenon.plain"
+ORIGINAL = "tenon.plain"
 
 
 def export(
@@ -58,7 +58,7 @@ def write_model(
 ) -> None:
     """Write a graph and its optimised form. `tensors` are stored even if no graph uses them."""
     tensors = dict(tensors or {})
-    metadata = {**(metadata or {}), "tenon.format": str(FORMAT), PLAIN: encode(graph, tensors)}
+    metadata = {**(metadata or {}), "tenon.format": str(FORMAT), ORIGINAL: encode(graph, tensors)}
     metadata[OPTIMIZED] = encode(optimize(graph), tensors)
     with replace_atomically(path) as file:
         write_tensors(file, tensors, metadata)
@@ -71,5 +71,5 @@ def read_parts(path: str) -> tuple[dict[str, Tensor], dict[str, str]]:
             tensors, metadata = read_tensors(file)
     except ModelFileError as error:
         raise ModelFileError(f"{path}: {error}") from None
-    # A file may leave out the plain graph. The optimised graph then stands in for it.
-    return tensors, {PLAIN: metadata.get(OPTIMIZED, "")} | metadata
+    # A file may leave out the original graph. The optimised graph is then used instead.
+    return tensors, {ORIGINAL: metadata.get(OPTIMIZED, "")} | metadata

@@ -1,4 +1,4 @@
-"""Builds runnable graphs from ONNX's protobufs. One error lists all that Tenon cannot run."""
+"""Builds runnable graphs from ONNX's protobufs. One error lists everything unsupported."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _SCALAR_CONSTANTS = {"value_int": "int64", "value_float": "float32", "value_stri
 
 
 class _UnsupportedNodeError(Exception):
-    """Its text says what about the node is unsupported. It is empty if the op itself is."""
+    """A node is unsupported. The message gives the reason, and is empty for an unknown op."""
 
 
 def _mentioned_type_codes(graph: GraphProto) -> Iterator[int]:
@@ -45,7 +45,7 @@ def _mentioned_type_codes(graph: GraphProto) -> Iterator[int]:
 
 
 class _GraphContext:
-    """What a model's graph, or a function's body, shares with its subgraphs."""
+    """The state that a model's graph, or a function's body, shares with its subgraphs."""
 
     def __init__(
         self,

@@ -118,7 +118,7 @@ def _count_bytes(tensor: onnx.TensorProto) -> int:
 
 
 def _locate_external_data(location: str, model_path: str | None) -> Path:
-    """The path of a data file, which must lie in the model's folder."""
+    """The path of a data file, which must be in the model's folder."""
     if model_path is None:
         raise ModelFileError(
             f"the external data in {location!r} is not loaded. Give the model's path instead."
@@ -130,7 +130,7 @@ def _locate_external_data(location: str, model_path: str | None) -> Path:
     names_other_folder = os.path.isabs(location) or ".." in Path(location).parts
     if names_other_folder or not (path.is_relative_to(folder) or path.parent == link_target_folder):
         raise ModelFileError(
-            f"its external data, {location!r}, lies outside the model's folder. "
+            f"its external data, {location!r}, is outside the model's folder. "
             "Move the data beside the model, and save the model again."
         )
     if not path.is_file():

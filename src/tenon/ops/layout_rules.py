@@ -1,8 +1,10 @@
 """Layout rules, error scales and options that many op declarations share.
 
 A layout rule gives the dtype, shape and strides of an op's result, and every backend must return
-exactly those strides. An error scale (`terms`) gives the largest term that an op sums, which sets
-the tolerance when its result is compared with the reference.
+exactly those strides. An error scale (an op's `terms` option) gives the largest term that the op
+sums, which sets the tolerance when its result is compared with the reference.
+
+A tensor's *nominal* strides are the ones that it would have in PyTorch.
 """
 
 from collections.abc import Callable
@@ -20,6 +22,7 @@ from tenon.dispatch.verify import max_abs_finite
 
 def _broadcast(operands: tuple[Layout, ...], dtype: DType) -> Layout:
     shape = broadcast_shapes(*(x.shape for x in operands))
+    # Compare the sizes of the traced example, so that choosing a memory order adds no guard.
     sizes = tuple(map(hint, shape))
     for x in operands:
         if x.sizes == sizes and not x.is_broadcast():
@@ -46,7 +49,7 @@ def like_first(x: Layout, *_: Layout, **__: Any) -> Layout:
 
 
 def like_second(_: Layout, x: Layout, **__: Any) -> Layout:
-    """Return a dense layout like the second operand, which a backward kernel has saved."""
+    """Return a dense layout like the second operand: in a backward op, the saved tensor."""
     return x.dense_like()
 
 
@@ -55,7 +58,7 @@ def like_first_nominally_contiguous(x: Layout, *_: Layout, **__: Any) -> Layout:
     return x.dense_like().with_nominal_order()
 
 
-def like_first_image(x: Layout, *_: Layout, **__: Any) -> Layout:
+def like_first_with_memory_format(x: Layout, *_: Layout, **__: Any) -> Layout:
     """Return a layout like the first operand, for an op that follows PyTorch's memory formats."""
     return with_memory_format_of(x.dense_like(), x)
 
@@ -70,8 +73,7 @@ def _is_nominally_channels_last(x: Layout) -> bool:
 def with_memory_format_of(result: Layout, *operands: Layout) -> Layout:
     """Make `result` nominally channels-last if any operand is, and else nominally contiguous.
 
-    A tensor's nominal strides are the ones that it would have in PyTorch. This is how PyTorch lays
-    out the results of its convolutions, pools and batch norms.
+    This is how PyTorch lays out the results of its convolutions, pools and batch norms.
     """
     order = channels_last_order(result.rank)
     is_channels_last = result.rank in (4, 5) and any(map(_is_nominally_channels_last, operands))
@@ -93,7 +95,7 @@ def largest_product(a: Array, b: Array, *addends: Array, **_: Any) -> float:
 
 
 def functional(*samples: Sample) -> OpOptions:
-    """Return the declaration options of a floating op that is only in `nn.functional`."""
+    """Return the declaration options of a floating-point op in `nn.functional`."""
     return {"home": "functional", "dtypes": FLOATS, "samples": samples}
 
 

@@ -22,7 +22,11 @@ from tenon.dispatch.parameters import Ints, Statistic
 from tenon.dispatch.primitive import fused
 from tenon.dispatch.samples import LARGE_SHAPE, Sample, data, positive
 from tenon.dispatch.verify import max_abs_finite
-from tenon.ops.layout_rules import functional, like_first_image, like_first_nominally_contiguous
+from tenon.ops.layout_rules import (
+    functional,
+    like_first_nominally_contiguous,
+    like_first_with_memory_format,
+)
 from tenon.ops.views import _reshape
 
 
@@ -44,7 +48,7 @@ def _affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 @fused(
-    like_first_image,
+    like_first_with_memory_format,
     dtypes=FLOATS,
     terms=lambda x, mean, variance, weight, bias, eps: max_abs_finite(bias),
     samples=[Sample(data(*LARGE_SHAPE), data(7), positive(7), data(7), data(7), 1e-5)],
@@ -80,7 +84,7 @@ def _tensor_and_two_vectors(
     x: Layout, vector: Layout, *_: Layout, eps: float
 ) -> tuple[Layout, ...]:
     """The layout rule of an op that returns a tensor like `x` and two vectors like `vector`."""
-    return like_first_image(x), *[dense_layout(vector.dtype, vector.shape)] * 2
+    return like_first_with_memory_format(x), *[dense_layout(vector.dtype, vector.shape)] * 2
 
 
 def _backward_rule(grad: Layout, x: Layout, *vectors: Layout, eps: float) -> tuple[Layout, ...]:

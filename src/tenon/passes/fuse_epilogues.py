@@ -72,7 +72,7 @@ def _convert_to_linear(rewriter: Rewriter, matmul: Node) -> object:
 def _match_fusible_layer(rewriter: Rewriter, value: Value) -> Node | None:
     """The layer that produces `value`, if it has no activation yet.
 
-    A reshape of the batch dimensions may stand between a linear layer and `value`.
+    A reshape of the batch dimensions may come between a linear layer and `value`.
     """
     layer = rewriter.single_use_producer(value, *_FUSED_OPS)
     if reshape := rewriter.single_use_producer(value, "reshape"):

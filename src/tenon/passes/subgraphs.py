@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from tenon.core.tensor import Tensor
-from tenon.graph.ir import Graph, Node, Value, control_node
+from tenon.graph.ir import Graph, Node, Value, control_flow_node
 
 
 def apply_recursively(run_pass: Callable[[Graph], Graph], graph: Graph) -> Graph:
@@ -19,7 +19,7 @@ def apply_recursively(run_pass: Callable[[Graph], Graph], graph: Graph) -> Graph
     for node in graph.nodes:
         if node.graphs:
             subgraphs = [outer.run_on_subgraph(run_pass, subgraph) for subgraph in node.graphs]
-            node = control_node(node.op, node.operands, node.outputs, subgraphs)
+            node = control_flow_node(node.op, node.operands, node.outputs, subgraphs)
         outer.add(node)
     return run_pass(graph.replace(constants=outer.constants, nodes=outer.nodes).prune())
 

@@ -20,18 +20,18 @@ GradientTarget = int | Tensor
 
 @dataclass
 class BackwardTrace:
-    """How to differentiate a call."""
+    """The traced backward pass of a call."""
 
     # The names of the call's outputs that require a gradient.
     roots: list[str]
     # The target of each output of `graph`.
     targets: list[GradientTarget]
-    # Why there is no graph, if there is none.
+    # The reason that tracing failed, if `graph` is None.
     failure: str = ""
     # The tracer's values for the incoming gradient of each root, and for the resulting gradients.
     seeds: list[Value] = field(default_factory=list)
     gradients: dict[str, Value] = field(default_factory=dict)
-    # Its inputs are those of the call, and then the seeds.
+    # The backward graph. Its inputs are the call's inputs, followed by the seeds.
     graph: Graph | None = None
 
 
@@ -52,8 +52,8 @@ def trace_backward(
     has_dynamic_root = any(data_symbols(x.shape) for x in roots.values())
     if tracer.scope.data_symbol_names and (updates_tensors or has_dynamic_root):
         return make_failure(
-            "compiled: backward cannot reach into this function, because its sizes depend on data. "
-            "Call backward() inside the function that you compile."
+            "compiled: backward cannot run through this function, because its sizes depend on "
+            "data. Call backward() inside the function that you compile."
         )
     seeds = [tracer.new_value("seed", x._layout) for x in roots.values()]
     edges = [x._edge or x for x in roots.values()]

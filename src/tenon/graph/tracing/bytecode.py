@@ -225,6 +225,6 @@ def find_accesses(code: CodeType) -> CodeAccesses:
         constants = [item for c in code.co_consts for item in (c if type(c) is tuple else [c])]
         accesses.attribute_names.update(item for item in constants if isinstance(item, str))
     if any(each.opname == "STORE_ATTR" for each in dis.get_instructions(code)):
-        # After an assignment, a path may lead to another object than it did at the start.
+        # After an assignment, a path may lead to a different object than it did at the start.
         accesses.attribute_names.update(code.co_names)
     return accesses

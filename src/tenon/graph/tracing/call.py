@@ -34,7 +34,7 @@ class Argument(NamedTuple):
 
 @dataclass
 class Trace:
-    """A graph, and all else that is needed to repeat a call without running its Python."""
+    """A graph, and everything else that is needed to repeat a call without running its Python."""
 
     # Its inputs are the arguments, and then the tensors that `fetches` return.
     graph: Graph
@@ -88,7 +88,7 @@ def _make_unique_names(values: Iterable[Value], preferred: Mapping[Value, str]) 
 
 
 class _CallRecord(NamedTuple):
-    """What a call did. It holds no traced tensor, so any that is still alive has leaked."""
+    """The effects of a call. It holds no traced tensor, so one that is still alive has leaked."""
 
     arguments: list[Memory]
     outputs: OutputCollector

@@ -12,7 +12,7 @@ from tenon.core.shapes import Shape
 from tenon.core.symbols import DATA_SIZE_HINT, data_symbols, hint, statically_equal, sym_max
 from tenon.core.tensor import Tensor
 from tenon.dispatch import tape
-from tenon.graph.ir import COND, LOOP, SIZE, Graph, Node, Value, control_node
+from tenon.graph.ir import COND, LOOP, SIZE, Graph, Node, Value, control_flow_node
 from tenon.graph.tracing.dataflow import Dataflow
 from tenon.ops.control import Body, Branch, Tensors
 from tenon.ops.creation import full
@@ -106,7 +106,7 @@ def trace_size(flow: Dataflow, x: Tensor, size_hint: int) -> Any:
     size = flow.scope.new_data_symbol(size_hint)
     # The node's output has no elements. Its shape defines the symbol.
     output = flow.new_value("size", dense_layout(bool_, (size, 0)))
-    flow.nodes.append(control_node(SIZE, [flow.read(_to_scalar(x, int64))], [output]))
+    flow.nodes.append(control_flow_node(SIZE, [flow.read(_to_scalar(x, int64))], [output]))
     return size
 
 
@@ -126,7 +126,7 @@ def trace_cond(flow: Dataflow, predicate: Tensor, if_true: Branch, if_false: Bra
     ]
     if not outputs:
         return ()
-    node = control_node(COND, [condition], outputs, [true_graph, false_graph])
+    node = control_flow_node(COND, [condition], outputs, [true_graph, false_graph])
     return _emit(flow, node, [*true_results, *false_results])
 
 
@@ -206,5 +206,5 @@ def trace_loop(
     ]
     if not outputs:
         return (), ()
-    tensors = _emit(flow, control_node(LOOP, operands, outputs, [graph]), [*carried, *results])
+    tensors = _emit(flow, control_flow_node(LOOP, operands, outputs, [graph]), [*carried, *results])
     return tensors[: len(carried)], tensors[len(carried) :]

@@ -36,7 +36,7 @@ from tenon.dispatch.mutation import scatter_through_views
 from tenon.graph.ir import CallSite, Node, Value, is_symbolic
 from tenon.ops.creation import _full
 
-# A placeholder with dynamic dimensions gets only address space from this many bytes on.
+# A placeholder with dynamic dimensions of this size or more gets only address space.
 _MIN_UNBACKED_BYTES = 1 << 28
 # Linux's MAP_NORESERVE, which Python names only from 3.13 on.
 _MAP_NORESERVE = 0x4000
@@ -58,7 +58,7 @@ class Memory:
 
 @dataclass(eq=False)
 class ViewChain:
-    """How a tensor derives from a memory: it is all of it, or the view `call` of `parent`."""
+    """The origin of a tensor: either a whole `memory`, or the view `call` of `parent`."""
 
     memory: Memory
     parent: ViewChain | None = None
@@ -156,7 +156,7 @@ class Dataflow:
         return Value.like(f"{self._name_prefix}{stem}_{next(self._name_counter)}", layout)
 
     def bind(self, x: Tensor, value: Value, is_external: bool = False) -> Memory:
-        """Make `x` stand for `value`. The memory of an external tensor belongs to the caller."""
+        """Bind `x` to `value`. The memory of an external tensor belongs to the caller."""
         if is_external:
             memory = Memory(value, _runtime.alias(x, Tensor), initial=value)
         else:
@@ -179,7 +179,7 @@ class Dataflow:
         return _runtime.wrap(pages, np.frombuffer(pages, np.uint8).ctypes.data, layout, True)
 
     def placeholder(self, value: Value) -> Tensor:
-        """A tensor that stands for `value`, and has no meaningful data."""
+        """A tensor that represents `value`, and has no meaningful data."""
         x = self.allocate(dense_layout(value.dtype, value.shape, value.order))
         self.bind(x, value)
         return x

@@ -92,7 +92,7 @@ class StateGuards:
         self._metadata = list(map(_tensor_metadata, self._tensors))
 
     def read_values(self) -> list[Any]:
-        """The present result of every probe but those of tensors."""
+        """The current result of every probe, except the tensor probes."""
         return [[probe()] for probe in self._value_probes] + [
             list(probe()) for probe in self._sequence_probes
         ]

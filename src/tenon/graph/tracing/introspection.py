@@ -108,7 +108,7 @@ def read_slot(descriptor: Any, owner: Any) -> Any:
 
 
 def unwrap(value: Any) -> list[Any]:
-    """What an object written in C holds, such as the function and the arguments of a partial."""
+    """The objects that a C object references, such as the function and arguments of a partial."""
     if type(value) in (types.MethodType, types.BuiltinMethodType):
         is_bound = not is_instance(value.__self__, types.ModuleType)
         return [getattr(value, "__func__", None), value.__self__] if is_bound else []

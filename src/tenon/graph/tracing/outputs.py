@@ -52,7 +52,7 @@ class OutputCollector:
         return name
 
     def add_result(self, x: Any, results: Sequence[Any], arguments: dict[Memory, int]) -> Any:
-        """The `ResultSlot` for `x`, which is one of `results`. Other values stand for themselves.
+        """The `ResultSlot` for `x`, which is one of `results`. A non-tensor needs no slot.
 
         `arguments` has the index of each argument that requires no gradient.
         """

@@ -6,7 +6,7 @@ function can change anything, so a guard that fails at the end of the trace show
 
 Objects that were there before the trace are in one of two states:
 
-- A *reached* object lies on an access path. Only the links that paths take from it are guarded.
+- A *reached* object is on an access path. Only the links that paths take from it are guarded.
 - An *escaped* object went where paths cannot follow it. A container or an array is then guarded in
   full, and its elements escape. Any other object is guarded on each attribute whose name the traced
   code uses on a value of unknown origin.
@@ -115,7 +115,7 @@ class StateRecorder:
         self._started_code: set[types.CodeType] = set()
         self._nested_code: set[types.CodeType] = set()
         self._random_states: list[tuple[Callable[[], Any], Any]] = []
-        # The length that each log had at first. A log is a list that the function only appends to.
+        # The initial length of each log. A log is a list that the function only appends to.
         self._log_lengths: dict[int, int] = {}
         self._guarded_bytes = 0
         self._array_addresses: list[tuple[range, str]] = []
@@ -305,7 +305,7 @@ class StateRecorder:
         return [None]
 
     def _guard_once(self, owner: Any, key: Any, probe: Callable[[], Any], label: str) -> Any:
-        """Guard a link unless it has a guard, and return the value that it had at first."""
+        """Guard a link unless it has a guard, and return its initial value."""
         if (id(owner), key) not in self._links:
             self._reached[id(owner)] = owner
             self._links[id(owner), key] = value = self.guards.add_value(probe, label)
@@ -317,7 +317,7 @@ class StateRecorder:
         return self._guard_once(owner, ("item", key), partial(get, owner, key, MISSING), label)
 
     def _guard_elements(self, container: Any, label: str) -> list[Any]:
-        """Guard what a container holds, and return it: for a dict, the keys and the values."""
+        """Guard and return a container's contents: for a dict, the keys and the values."""
         key = id(container), "elements"
         if key not in self._links:
             # The methods of the built-in base run no code of a subclass.
@@ -411,7 +411,7 @@ class StateRecorder:
 
     def _reach(self, value: Any) -> None:
         """Note that `value` was there before the trace."""
-        # `current` says whether a trace is running, which is no state of the program.
+        # `current` says whether a trace is running, which is not part of the user's state.
         if id(value) in self._reached or value is MISSING or value is current:
             return
         if type(value) is str and value.isidentifier():
@@ -472,7 +472,7 @@ class StateRecorder:
             self._escape(self._guard_attribute(owner, name), f"`{type(owner).__name__}.{name}`")
 
     def _propagate(self) -> None:
-        """Guard all that the newly escaped objects and the new attribute names lead to."""
+        """Guard everything reachable from the newly escaped objects and new attribute names."""
         while (self._to_escape or self._new_attribute_names) and self._has_room(0):
             if self._to_escape:
                 value, label = self._to_escape.pop()
@@ -489,7 +489,7 @@ class StateRecorder:
                 self._escape_attributes(owner, names & own_names)
 
     def _guard_contents(self, value: Any, label: str) -> None:
-        """Guard what an escaped object holds apart from its attributes, and let that escape."""
+        """Guard an escaped object's contents other than attributes, and mark them as escaped."""
         contents: Iterable[Any] = ()
         if is_instance(value, _CONTAINERS):
             contents = self._guard_elements(value, label)

@@ -39,7 +39,7 @@ class GradAccess(NamedTuple):
 
 
 class Tracer(Dataflow):
-    """What `current.tracer` holds. Ops, modules and optimizers report to it as they run."""
+    """The active trace, in `current.tracer`. Ops, modules and optimizers report to it."""
 
     cond = trace_cond
     loop = trace_loop

@@ -41,13 +41,15 @@ def _map_arrays(tree: Any, convert: Callable[[Any], Any], is_variable: bool = Fa
 def load_hdf5(data: bytes) -> Any:
     """Parses a `.dp` file. The HDF5 library runs in a child process: see `hdf5_worker.py`."""
     require("h5py", "md", "Reading a .dp file")
-    variables = {
+    environment = {
         "PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path))),
+        # The value "::" stops HDF5 from loading any filter plug-in that a file asks for.
         "HDF5_PLUGIN_PRELOAD": "::",
+        # The worker does no linear algebra, so NumPy need not start a thread pool.
         "OPENBLAS_NUM_THREADS": "1",
     }
     command = [sys.executable, "-P", str(Path(__file__).with_name("hdf5_worker.py"))]
-    worker = subprocess.run(command, input=data, capture_output=True, env=os.environ | variables)
+    worker = subprocess.run(command, input=data, capture_output=True, env=os.environ | environment)
     if worker.returncode:
         error_lines = worker.stderr.decode(errors="replace").splitlines()
         raise ValueError(error_lines[-1] if error_lines else "the HDF5 library cannot read it")
@@ -98,6 +100,7 @@ def _check_yaml_size(yaml: Any, events: Any, max_nodes: int) -> None:
                     f"{_MAX_SCALAR_LENGTH}"
                 )
         elif isinstance(event, yaml.AliasEvent):
+            # An anchor without a size is undefined or recursive, so its alias exceeds the limit.
             num_nodes += anchor_sizes.get(event.anchor, max_nodes)
         elif isinstance(event, yaml.CollectionStartEvent):
             open_collections.append((event.anchor, num_nodes))

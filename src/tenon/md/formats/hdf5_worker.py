@@ -36,7 +36,7 @@ def _read_arrays(h5py: Any, data: bytes) -> dict[str, Any]:
             raise ValueError(f"{name} is a link, which Tenon does not follow")
         dataset = file[name]
         if dataset.is_virtual or dataset.external:
-            raise ValueError(f"{name} lies in another file, which Tenon does not open")
+            raise ValueError(f"{name} is stored in another file, which Tenon does not open")
         remaining_bytes -= dataset.nbytes
         if remaining_bytes < 0:
             raise ValueError("it claims far more data than it holds")

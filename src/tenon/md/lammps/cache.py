@@ -58,7 +58,7 @@ def _temporary_folder() -> Path:
     status = folder.lstat()
     if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o022:
         raise TenonError(
-            f"the cache cannot be written, and {folder} is open to another user. "
+            f"the cache cannot be written, and {folder} is not private to this user. "
             "Set XDG_CACHE_HOME to a folder of your own."
         )
     return folder

@@ -1,4 +1,4 @@
-"""The program that the pair style runs to convert a model to a `.tenon` file.
+"""The program that the LAMMPS pair style runs to convert a model to a `.tenon` file.
 
 It prints the path of the converted file. On failure it prints the error and exits with status 1.
 """
@@ -21,7 +21,7 @@ def convert_cached(model: Path, precision: str | None, tabulate: bool) -> Path:
     """Returns the path of the converted model in the cache, converting it on first use."""
     digest = _file_digest(model)
 
-    def make(folder: Path) -> None:
+    def convert_into(folder: Path) -> None:
         tenon.md.Potential.load(model, precision=precision, tabulate=tabulate).save(
             folder / _MODEL_NAME
         )
@@ -34,7 +34,8 @@ def convert_cached(model: Path, precision: str | None, tabulate: bool) -> Path:
         *Path(__file__).parents[1].rglob("*.py"),
     ]
     build_id = (tenon.__version__, max(path.stat().st_mtime for path in installed_files))
-    return cached_folder("model", (digest, precision, tabulate, build_id), make) / _MODEL_NAME
+    key = (digest, precision, tabulate, build_id)
+    return cached_folder("model", key, convert_into) / _MODEL_NAME
 
 
 def _file_digest(path: Path) -> str:
@@ -48,12 +49,12 @@ def main() -> int:
     parser.add_argument("--precision", help="Run the nets in float32 or float64.")
     parser.add_argument("--tabulate", action="store_true", help="Tabulate the embedding nets.")
     try:
-        reply = str(convert_cached(**vars(parser.parse_args())))
+        output = str(convert_cached(**vars(parser.parse_args())))
         status = 0
     except (TenonError, OSError) as error:
-        reply = str(error)
+        output = str(error)
         status = 1
-    sys.stdout.buffer.write(os.fsencode(reply))
+    sys.stdout.buffer.write(os.fsencode(output))
     return status
 
 

@@ -59,7 +59,7 @@ def prepare(environment: Mapping[str, str], keywords: Sequence[str]) -> tuple[Pa
 def build_stock_plugin(package: Path) -> Path:
     """Returns the plug-in's folder for the LAMMPS in `package`, compiling it on first use."""
 
-    def make(folder: Path) -> None:
+    def build_into(folder: Path) -> None:
         print("tenon: compiling the pair style (only once).", file=sys.stderr, flush=True)
         banner = re.search(rb"Parallel Simulator - (.+)", (package / "liblammps.so").read_bytes())
         if not banner:
@@ -73,7 +73,7 @@ def build_stock_plugin(package: Path) -> Path:
     files = [*build.SOURCES.iterdir(), *install_paths.HEADERS.glob("tenon/*")]
     versions = [importlib.metadata.version(name) for name in ("lammps", "mpich")]
     key = (str(install_paths.LIBRARY), versions, [path.read_bytes() for path in sorted(files)])
-    return cached_folder("lammps", key, make)
+    return cached_folder("lammps", key, build_into)
 
 
 def thread_settings(environment: Mapping[str, str], cores: int, share: float) -> dict[str, str]:

@@ -111,7 +111,7 @@ def find_sources(
 
 
 def _detect_data_format(file: Path) -> FileFormat:
-    """Returns the file's format, and refuses what a failed download leaves in its place."""
+    """Returns the file's format, and refuses a file left by a failed download."""
     file_format = detect_format(file)
     if file_format in FAILED_DOWNLOADS:
         raise InputError(f"{file} is {file_format.description}. {file_format.remedy}")
