@@ -28,7 +28,7 @@ void bind_state(nb::module_& module) {
     ++thread_state().uncacheable_events;
     return std::exchange(thread_state().grad_enabled, enabled);
   });
-  module.def("intercept", [](int change) { thread_state().intercepts += change; });
+  module.def("adjust_interceptor_count", [](int change) { thread_state().intercepts += change; });
   module.def("mark_uncacheable", [] { return thread_state().uncacheable_events++; });
   module.def("current_flags", [] { return nb::borrow(current_flags()); });
   module.def("set_process_flags", [](nb::handle flags) { process_flags = flags.ptr(); });

@@ -133,7 +133,8 @@ void SizeEnvironment::check(const std::vector<Guard>& guards) const {
 void SizeEnvironment::check_known(const std::vector<Guard>& guards) const {
   for (const Guard& guard : guards) {
     if (!is_known(guard.size) || guard_holds(guard.test, (*this)(guard.size))) continue;
-    throw Error(Error::Kind::shape, "the model needs " + guard.text + ", but " + bindings_text() +
+    throw Error(Error::Kind::shape, "the model requires " + guard.text + ", but " +
+                                        bindings_text() +
                                         ". Give inputs for which that holds, or trace the model "
                                         "with inputs like these.");
   }

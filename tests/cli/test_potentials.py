@@ -30,7 +30,7 @@ def test_convert_goes_both_ways(model, capsys):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("model.dp ./model.dp", "the model itself"),
+        ("model.dp ./model.dp", "the same file as IN"),
         ("absent.pb a.tenon", "absent.pb"),
         ("model.dp a.pb", "dp convert-backend"),
         ("model.dp a.dp --tabulate", "dp compress"),

@@ -192,7 +192,7 @@ def test_a_guard_of_a_branch_holds_only_if_that_runs(tmp_path):
     predictor = export_and_load(both, tmp_path / "model.tenon", *specs)
     inputs = {"x0": floats(2), "x1": floats(3)}
     assert_equal(predictor.run(inputs | {"x2": False}).values(), [floats(2) + 1])
-    with pytest.raises(tn.ShapeError, match=r"needs n >= 5, but n = 2"):
+    with pytest.raises(tn.ShapeError, match=r"requires n >= 5, but n = 2"):
         predictor.run(inputs | {"x2": True})
 
     compiled = tn.compile(function)

@@ -47,6 +47,8 @@ RESHAPES = [
     lambda y: y.detach().reshape(2, -1).detach(),
     lambda y: y[1].reshape(-1)[3:],
     lambda y: y[:, 1:].flatten(1),
+    lambda y: y[:1].reshape(-1),
+    lambda y: y[:, :, 1:].flatten(2),
     lambda y: y.transpose(2, 3).flatten(0, 1).transpose(1, 2).flatten(),
     lambda y: y.permute(0, 2, 3, 1).contiguous(),
     lambda y: y.permute(0, 2, 3, 1).reshape(2, -1),

@@ -173,7 +173,7 @@ def test_convert_fixes_the_sizes_that_it_is_given(attention, capsys):
 def test_convert_states_what_it_assumed_of_the_sizes(tmp_path, capsys):
     path, converted = saved(model_with_body("{ y = Squeeze(x) }"), tmp_path), tmp_path / "m.tenon"
     assert main(["convert", str(path), str(converted)]) == 0
-    assert "requires n >= 2" in capsys.readouterr().out
+    assert "must satisfy n >= 2" in capsys.readouterr().out
     with pytest.raises(tn.ShapeError, match="n >= 2"):
         tn.inference.Predictor(converted).run({"x": normal(1, 3)})
 

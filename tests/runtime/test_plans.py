@@ -90,7 +90,7 @@ def test_a_model_lists_its_inputs_and_outputs():
         ([floats(4), np.arange(4)], tn.ShapeError, r"'x' has shape \(4,\).*\(n, 3\).*2 axes"),
         ([floats(4, 5), np.arange(4)], tn.ShapeError, "axis 1 the size 3"),
         ([floats(4, 3), np.arange(5)], tn.ShapeError, "'n' is 4 in the input 'x', but 5"),
-        ([floats(1, 3), np.arange(1)], tn.ShapeError, "needs n >= 2, but n = 1"),
+        ([floats(1, 3), np.arange(1)], tn.ShapeError, "requires n >= 2, but n = 1"),
     ],
 )
 def test_the_error_for_a_wrong_input_says_what_the_model_expects(inputs, error, message):

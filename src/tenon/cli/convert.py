@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="IN", help=help)
     help = "Write this .tenon file. A potential can also be written as .dp or .yaml."
     parser.add_argument("target", metavar="OUT", help=help)
-    help = "Run a potential's nets in this precision. The default is the model's own."
+    help = "Run a DeePMD potential in this precision. The default is the model's own."
     parser.add_argument("--precision", choices=("float32", "float64"), help=help)
     help = "Replace a potential's embedding nets with faster tables."
     parser.add_argument("--tabulate", action="store_true", help=help)
@@ -31,7 +31,7 @@ def _convert_potential(arguments: argparse.Namespace) -> str:
 
     if arguments.size:
         raise ArgumentError("--size is for ONNX models. Leave it out.")
-    if arguments.tabulate and files.is_for_deepmd(arguments.target):
+    if arguments.tabulate and files.has_deepmd_suffix(arguments.target):
         raise ArgumentError("--tabulate is for .tenon files. In DeePMD-kit, run `dp compress`.")
     potential = Potential.load(arguments.source, arguments.precision, arguments.tabulate)
     potential.save(arguments.target)
@@ -41,22 +41,22 @@ def _convert_potential(arguments: argparse.Namespace) -> str:
 def _convert_network(arguments: argparse.Namespace) -> str:
     if detect_format(arguments.source) is FileFormat.TENON_MODEL:
         raise ModelFileError(f"{arguments.source}: this is a .tenon file already. Run it as it is.")
-    if arguments.precision or arguments.tabulate or files.is_for_deepmd(arguments.target):
+    if arguments.precision or arguments.tabulate or files.has_deepmd_suffix(arguments.target):
         raise ArgumentError(
             f"{arguments.source}: this is not a DeePMD potential. Convert it to a .tenon file, "
             "without --precision and --tabulate."
         )
     conditions = convert(arguments.source, arguments.target, dict(arguments.size))
-    return f"requires {', '.join(conditions)}" if conditions else "written"
+    return f"written; its inputs must satisfy {', '.join(conditions)}" if conditions else "written"
 
 
 def run(arguments: argparse.Namespace) -> int:
     source, target = arguments.source, arguments.target
-    os.stat(source)
+    os.stat(source)  # Raises FileNotFoundError for a missing input.
     if os.path.exists(target) and os.path.samefile(source, target):
-        raise ArgumentError(f"{target}: this is the model itself. Choose another name.")
+        raise ArgumentError(f"{target}: OUT is the same file as IN. Choose another output path.")
     is_potential = files.is_potential(source) or (
-        files.is_for_deepmd(source) and detect_format(source) is not FileFormat.ONNX
+        files.has_deepmd_suffix(source) and detect_format(source) is not FileFormat.ONNX
     )
     summary = _convert_potential(arguments) if is_potential else _convert_network(arguments)
     print(escape_controls(f"{target}: {summary}"))

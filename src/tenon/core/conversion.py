@@ -31,7 +31,9 @@ def tensor(
         source = from_dlpack(data)
         result = source.to(dtype or source.dtype, device, copy=True)
     elif isinstance(data, SymNumber) and current.tracer:
-        result = current.tracer.number(data).to(dtype or dtypes.dtype_of_number(data.hint))
+        result = current.tracer.scalar_to_tensor(data).to(
+            dtype or dtypes.dtype_of_number(data.hint)
+        )
     else:
         array = _to_array(data)
         if dtype is None and array.dtype == np.float64 and _holds_python_numbers(data):
@@ -97,7 +99,7 @@ def from_dlpack(source: Any) -> Tensor:
     if isinstance(source, Tensor):
         return source.detach()
     if not isinstance(source, np.ndarray) and _is_on_gpu(source):
-        return gpu.backend.adopt(source)
+        return gpu.backend.from_dlpack(source)
     if not hasattr(source, "__dlpack__") and type(source).__name__ != "PyCapsule":
         raise ArgumentError(
             "from_dlpack: expected a DLPack capsule or an object with __dlpack__, got a "

@@ -149,7 +149,7 @@ def strided_layout(
 ) -> Layout:
     """Return the layout with these strides."""
     if tracer := current.tracer:
-        layout = tracer.layout(dtype, shape, strides)
+        layout = tracer.new_layout(dtype, shape, strides)
         layout.nominal_strides = nominal_strides
         return layout
     return _intern_on_cpu(dtype, tuple(map(hint, shape)), strides, nominal_strides)

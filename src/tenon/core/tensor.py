@@ -246,7 +246,7 @@ class Tensor(Methods):
         if self.requires_grad:
             raise BufferError("A tensor that requires a gradient cannot be shared. Use detach().")
         if self.is_cuda:
-            return gpu.backend.export(self, options)
+            return gpu.backend.to_dlpack(self, options)
         return export_dlpack(self.numpy(), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -105,10 +105,10 @@ def select_runner(op: Primitive[Any]) -> tuple[str, Runner]:
 
 class _CudaBackend:
     allocate = staticmethod(memory.allocate)
-    adopt = staticmethod(memory.adopt)
+    from_dlpack = staticmethod(memory.from_dlpack)
     read = staticmethod(memory.read)
     write = staticmethod(memory.write)
-    export = staticmethod(memory.export)
+    to_dlpack = staticmethod(memory.to_dlpack)
 
     def run(
         self, call: ResolvedCall, inputs: Sequence[Tensor], outputs: Sequence[Tensor]

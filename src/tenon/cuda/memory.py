@@ -79,7 +79,7 @@ def store(x: Tensor, values: Array) -> None:
         bits = values.astype(np.float32).view(np.uint32)
         # Round half to even. NaN is set apart, since the carry could turn it into another value.
         values = cupy.where(values != values, 0x7FC0, (bits + (bits >> 16 & 1) + 0x7FFF) >> 16)
-    elif values.dtype.kind == "f" and x.dtype.category == 1:
+    elif values.dtype.kind == "f" and x.dtype.numpy.kind in "iu":
         # Go through int64: a direct cast to a narrow integer saturates on a GPU but wraps on a CPU.
         values = values.astype(np.int64)
     cupy.copyto(cupy_view(x), values, casting="unsafe")
@@ -97,7 +97,7 @@ def write(x: Tensor, array: Array) -> None:
     cupy.copyto(cupy_view(x), cupy.asarray(array.view(_storage_dtype(x.dtype))))
 
 
-def export(x: Tensor, options: dict[str, Any]) -> object:
+def to_dlpack(x: Tensor, options: dict[str, Any]) -> object:
     """Return a DLPack capsule for a GPU tensor."""
     if x.dtype is bfloat16 or any(step < 0 for step in x.stride()):
         raise BufferError(
@@ -109,7 +109,7 @@ def export(x: Tensor, options: dict[str, Any]) -> object:
     return array.__dlpack__(**options)
 
 
-def adopt(source: Any) -> Tensor:
+def from_dlpack(source: Any) -> Tensor:
     """Return a tensor that shares the memory of another library's GPU array, through DLPack."""
     array = cupy.from_dlpack(source)
     dtype = as_dtype(array.dtype)

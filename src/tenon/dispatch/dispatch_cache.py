@@ -89,11 +89,11 @@ def run_and_record(
     recording = dispatch_state.recording = DispatchRecording()
     # This increments a counter and returns its old value, so it also serves to read the counter.
     count_before = _runtime.mark_uncacheable()
-    _runtime.intercept(1)
+    _runtime.adjust_interceptor_count(1)
     try:
         result = run()
     finally:
-        _runtime.intercept(-1)
+        _runtime.adjust_interceptor_count(-1)
         dispatch_state.recording = None
     if _runtime.mark_uncacheable() != count_before + 1:
         return result, None

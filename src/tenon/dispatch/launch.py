@@ -59,12 +59,12 @@ def _set_interceptors(interceptors: tuple[Interceptor, ...]) -> Iterator[None]:
     previous = dispatch_state.interceptors
     dispatch_state.interceptors = interceptors
     # While there is an interceptor, the runtime must bypass the dispatch cache.
-    _runtime.intercept(len(interceptors) - len(previous))
+    _runtime.adjust_interceptor_count(len(interceptors) - len(previous))
     try:
         yield
     finally:
         dispatch_state.interceptors = previous
-        _runtime.intercept(len(previous) - len(interceptors))
+        _runtime.adjust_interceptor_count(len(previous) - len(interceptors))
 
 
 def with_interceptor(interceptor: Interceptor) -> contextlib.AbstractContextManager[None]:

@@ -112,8 +112,8 @@ def scatter_through_views(views: Sequence[ResolvedCall], base: Tensor, value: Te
     for call in views[:-1]:
         parents.append(call.op(parents[-1], **call.attributes))
     for call, parent in zip(reversed(views), reversed(parents), strict=False):
-        assert call.op.inverse
-        value = call.op.inverse(parent, value, **call.attributes)
+        assert call.op.scatter_rule
+        value = call.op.scatter_rule(parent, value, **call.attributes)
     return value
 
 

@@ -98,7 +98,7 @@ def _convert_input(op: Primitive[Any], role: str, x: Tensor | float, dtype: DTyp
     if not isinstance(x, Tensor):
         dtype = dtypes.compute_dtype(dtype) if op.promotion in ("arithmetic", "real") else dtype
         if isinstance(x, SymNumber) and current.tracer:
-            return current.tracer.number(x).to(dtype)
+            return current.tracer.scalar_to_tensor(x).to(dtype)
         number = _runtime.scalar(hint(x), dense_layout(dtype, ()))
         if dispatch_state.recording:
             dispatch_state.recording.scalars.append(number)

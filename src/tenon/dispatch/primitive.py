@@ -107,7 +107,7 @@ class Primitive(Op[R]):
     version = 1
     plugin: str | None = None
     # For a view, the function that writes a value of the view back into its parent.
-    inverse: Callable[..., Tensor] | None = None
+    scatter_rule: Callable[..., Tensor] | None = None
 
     def __init__(
         self, function: Callable[..., Any], rule: LayoutRule, **options: Unpack[PrimitiveOptions]
@@ -325,12 +325,12 @@ class ViewOp(Primitive[Tensor]):
             self, layouts, attributes, [layout], _runtime.current_flags(), offset=offset
         )
 
-    def set_inverse(self, inverse: Callable[..., Tensor]) -> None:
-        """Register `inverse(parent, value, **attributes)`, which serves writes through the view.
+    def set_scatter_rule(self, scatter_rule: Callable[..., Tensor]) -> None:
+        """Register `scatter_rule(parent, value, **attributes)`, for writes through the view.
 
         It returns a copy of `parent` in which the viewed region holds `value`.
         """
-        self.inverse = inverse
+        self.scatter_rule = scatter_rule
 
 
 def primitive(

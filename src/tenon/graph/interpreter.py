@@ -49,7 +49,7 @@ def _check_guards(graph: Graph, sizes: Mapping[str, int]) -> None:
         if not guard.holds(sizes):
             actual = ", ".join(f"{name} = {size}" for name, size in sizes.items())
             raise ShapeError(
-                f"the model needs {guard.text}, but {actual}. Give inputs for which that holds."
+                f"the model requires {guard.text}, but {actual}. Give inputs for which that holds."
             )
 
 

@@ -18,6 +18,6 @@ def is_potential(path: str | os.PathLike[str]) -> bool:
     return detect_format(path) is FileFormat.TENON_POTENTIAL or is_deepmd(path)
 
 
-def is_for_deepmd(path: str | os.PathLike[str]) -> bool:
+def has_deepmd_suffix(path: str | os.PathLike[str]) -> bool:
     """Returns whether the path has the suffix of one of DeePMD-kit's formats."""
     return Path(path).suffix.lower() in (".dp", ".yaml", ".yml", ".pb", ".pth")

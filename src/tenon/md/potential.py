@@ -110,7 +110,7 @@ class Potential:
         `.tenon` file.
         """
         config = self.config
-        if not files.is_for_deepmd(path):
+        if not files.has_deepmd_suffix(path):
             storage.write(path, self._network, config)
             return
         if config.embeddings:

@@ -26,7 +26,7 @@ from tenon.ops.comparison import _where
 from tenon.ops.creation import _arange, zeros
 from tenon.ops.layout_rules import largest_operand, like_first, with_memory_format_of
 from tenon.ops.sorting import searchsorted
-from tenon.ops.views import _slice, zeros_of
+from tenon.ops.views import _slice, expanded_zeros
 
 
 def _check_bounds(index: Array, size: int, dim: int, wrap: bool = False) -> Array:
@@ -92,7 +92,7 @@ def _put(
 
 @_take.gradient
 def _(grad: Tensor, index: Tensor, call: ResolvedCall, dim: int, wrap: bool) -> Tensor:
-    return _put(zeros_of(call.inputs[0], grad), index, grad, dim, wrap, accumulate=True)
+    return _put(expanded_zeros(call.inputs[0], grad), index, grad, dim, wrap, accumulate=True)
 
 
 def _align_to_dim(vector: Tensor, dim: int, rank: int) -> Tensor:
@@ -114,7 +114,9 @@ def _put_source_gradient(
 
 _put.gradient(
     lambda grad, index, call, accumulate: (
-        grad if accumulate else _put(grad, index, zeros_of(call.inputs[2], grad), **call.attributes)
+        grad
+        if accumulate
+        else _put(grad, index, expanded_zeros(call.inputs[2], grad), **call.attributes)
     ),
     None,
     _put_source_gradient,
@@ -162,7 +164,9 @@ def _scatter(x: Array, index: Indices, source: Array, dim: int, accumulate: bool
 
 
 _gather.gradient(
-    lambda grad, index, call, dim: _scatter(zeros_of(call.inputs[0], grad), index, grad, dim, True)
+    lambda grad, index, call, dim: _scatter(
+        expanded_zeros(call.inputs[0], grad), index, grad, dim, True
+    )
 )
 
 
@@ -171,13 +175,13 @@ def _scatter_source_gradient(grad: Tensor, index: Tensor, dim: int, accumulate: 
     if accumulate:
         return gathered
     write_order = _align_to_dim(_arange(index.shape[dim]), dim, index.ndim).expand(index.shape)
-    last_write = _scatter(zeros_of(grad._layout, write_order), index, write_order, dim)
+    last_write = _scatter(expanded_zeros(grad._layout, write_order), index, write_order, dim)
     return _where(_gather(last_write, index, dim) == write_order, gathered, 0)
 
 
 _scatter.gradient(
     lambda grad, index, call, dim, accumulate: (
-        grad if accumulate else _scatter(grad, index, zeros_of(call.inputs[2], grad), dim)
+        grad if accumulate else _scatter(grad, index, expanded_zeros(call.inputs[2], grad), dim)
     ),
     None,
     _scatter_source_gradient,
@@ -291,7 +295,7 @@ def scatter(
         )
     if overwrite if src is None else src:
         return _put_slices(x, 0, index, updates, False, out)
-    cleared = _put_slices(x, 0, index, zeros_of(updates._layout, x), False, None)
+    cleared = _put_slices(x, 0, index, expanded_zeros(updates._layout, x), False, None)
     return _put_slices(cleared, 0, index, updates, True, out)
 
 

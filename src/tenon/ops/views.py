@@ -25,7 +25,7 @@ from tenon.ops.layout_rules import like_first
 LayoutAndOffset = tuple[Layout, int]
 
 
-def zeros_of(layout: Layout, like: Tensor) -> Tensor:
+def expanded_zeros(layout: Layout, like: Tensor) -> Tensor:
     """Return zeros with the shape of `layout` and the dtype of `like`, without allocating them."""
     return like.new_zeros(()).expand(layout.shape)
 
@@ -33,7 +33,10 @@ def zeros_of(layout: Layout, like: Tensor) -> Tensor:
 def _with_nominal_strides(
     rule: Callable[..., LayoutAndOffset | None],
 ) -> Callable[..., LayoutAndOffset | None]:
-    """Extend a view's layout rule, so that it applies the same view to the nominal strides."""
+    """Extend a view's layout rule, so that it applies the same view to the nominal strides.
+
+    Those are the strides that the tensor would have in PyTorch.
+    """
 
     @functools.wraps(rule)
     def extended(x: Layout, *args: Any, **attributes: Any) -> LayoutAndOffset | None:
@@ -59,7 +62,7 @@ def _reshape(x: Array, shape: Shape) -> Array:
 
 
 _reshape.gradient(lambda grad, call: _reshape(grad, call.inputs[0].shape))
-_reshape.set_inverse(lambda parent, value, shape: _reshape(value, parent.shape))
+_reshape.set_scatter_rule(lambda parent, value, shape: _reshape(value, parent.shape))
 
 
 @_with_nominal_strides
@@ -79,7 +82,7 @@ def unpermute(grad: Tensor, dims: Shape) -> Tensor:
     return _permute(grad, tuple(map(dims.index, range(len(dims)))))
 
 
-_permute.set_inverse(lambda parent, value, dims: unpermute(value, dims))
+_permute.set_scatter_rule(lambda parent, value, dims: unpermute(value, dims))
 
 
 @_with_nominal_strides
@@ -103,10 +106,9 @@ def _expand(x: Array, shape: Shape) -> Array:
 
 # Autograd itself sums a gradient over the dimensions along which its operand was broadcast.
 _expand.gradient(lambda grad: grad)
-_expand.set_inverse(lambda parent, value, shape: _reshape(value, parent.shape))
+_expand.set_scatter_rule(lambda parent, value, shape: _reshape(value, parent.shape))
 
 
-@_with_nominal_strides
 def _check_slice_bounds(x: Layout, dim: int, start: int, size: int, step: int) -> None:
     """Refuse a slice that leaves its axis. In a graph, the runtime checks each new size too."""
     count, length = hint(size), x.sizes[dim]
@@ -119,12 +121,12 @@ def _check_slice_bounds(x: Layout, dim: int, start: int, size: int, step: int) -
         )
 
 
+@_with_nominal_strides
 def _slice_rule(x: Layout, dim: int, start: int, size: int, step: int) -> LayoutAndOffset:
     _check_slice_bounds(x, dim, start, size, step)
     strides = replace_axis(x.strides, dim, x.strides[dim] * (hint(step) if hint(size) > 1 else 1))
-    return strided_layout(x.dtype, replace_axis(x.shape, dim, size), strides), start * x.strides[
-        dim
-    ]
+    offset = start * x.strides[dim]
+    return strided_layout(x.dtype, replace_axis(x.shape, dim, size), strides), offset
 
 
 @view(_slice_rule, samples=[Sample(data(3, 7), 1, 1, 3, 2), Sample(data(5, 2), 0, 4, 4, -1)])
@@ -152,14 +154,16 @@ def _slice_scatter(x: Array, source: Array, dim: int, start: int, step: int = 1)
 
 @_slice.gradient
 def _(grad: Tensor, call: ResolvedCall, dim: int, start: int, step: int) -> Tensor:
-    return _slice_scatter(zeros_of(call.inputs[0], grad), grad, dim, start, step)
+    return _slice_scatter(expanded_zeros(call.inputs[0], grad), grad, dim, start, step)
 
 
-_slice.set_inverse(
+_slice.set_scatter_rule(
     lambda parent, value, dim, start, size, step: _slice_scatter(parent, value, dim, start, step)
 )
 _slice_scatter.gradient(
-    lambda grad, call: _slice_scatter(grad, zeros_of(call.inputs[1], grad), **call.attributes),
+    lambda grad, call: _slice_scatter(
+        grad, expanded_zeros(call.inputs[1], grad), **call.attributes
+    ),
     lambda grad, call, dim, start, step: _slice(grad, dim, start, call.inputs[1].shape[dim], step),
 )
 
@@ -177,9 +181,10 @@ def _diagonal(x: Array) -> Array:
 
 def _replace_diagonal(parent: Tensor | float, value: Tensor) -> Tensor:
     """Return `parent` with `value` on the diagonal of its last two dimensions."""
+    # The positions 1 to n, on the device of `value`.
     positions = value.new_ones(value.shape[-1]).bool().cumsum(0)
     return value.unsqueeze(-1).where(positions.unsqueeze(-1) == positions, parent)
 
 
 _diagonal.gradient(lambda grad: _replace_diagonal(0, grad))
-_diagonal.set_inverse(_replace_diagonal)
+_diagonal.set_scatter_rule(_replace_diagonal)

@@ -35,7 +35,7 @@ def fuse_attention(graph: Graph) -> Graph:
 
 
 class _Masking(NamedTuple):
-    """One way to read the scores as masked scores."""
+    """A candidate split of the softmax input into raw scores and a mask."""
 
     unmasked: Value
     # The additive mask. If there is a `fill`, it is the condition of a `where` instead.
@@ -80,17 +80,19 @@ def _fuse(rewriter: Rewriter, node: Node, is_graph_result: bool) -> object:
 
     # The output is in the memory order of the queries, so that joining the heads moves no data.
     order = attention_order(queries.order)
-    keeps_order = is_graph_result or len(order) != len(y.order)
-    final = y if keeps_order else replace(y, order=order)
+    must_keep_y_order = is_graph_result or len(order) != len(y.order)
+    final = y if must_keep_y_order else replace(y, order=order)
     result = Value(f"{y.name}.heads", y.dtype, (*batch, *y.shape[-2:]), order)
     needs_reshape = not statically_equal(result.shape, y.shape)
+    # The model replaces NaN weights with 0 if a `where` stands between the softmax and the matmul.
+    zero_nans = softmax.output is not weights
     result = rewriter.emit(
         "attention",
         inputs,
         result if query_mask or needs_reshape else final,
         scale=match.scale,
         mask_replaces=match.masking.fill is not None,
-        zero_nans=softmax.output is not weights,
+        zero_nans=zero_nans,
     )
     if needs_reshape:
         joined = replace(final, name=f"{y.name}.joined") if query_mask else final
@@ -156,6 +158,7 @@ def _match_nan_safe_softmax(rewriter: Rewriter, weights: Value) -> Node | None:
     is_nan = rewriter.single_use_producer(condition, "ne")
     if not is_nan or is_nan.inputs != (p, p) or not statically_equal(p.shape, weights.shape):
         return None
+    # `ne` reads p twice and `where` reads it once. Nothing else may read it.
     return rewriter.producer(p, "softmax") if rewriter.use_count(p) == 3 else None
 
 
@@ -168,6 +171,7 @@ def _list_maskings(rewriter: Rewriter, scores: Value) -> list[_Masking]:
     if where := rewriter.single_use_producer(scores, "where"):
         condition, a, b = where.inputs
         candidates = _Masking(a, condition, b), _Masking(b, condition, a, fills_where_true=True)
+        # The fill must be a literal other than 0, since the kernel reads 0 as "not masked".
         return [m for m in candidates if m.fill and get_scalar_literal(rewriter, m.fill)]
     return [_Masking(scores)]
 

@@ -1,6 +1,6 @@
-// Runs the float32 convolutions of convolution_panels.h: a dense convolution alone ("panels"), a
-// grouped 3x3 convolution alone, or a bottleneck of a dense, a grouped and a pointwise convolution
-// (both "bands").
+// Runs the float32 convolutions of convolution_panels.h: a dense (ungrouped) convolution alone
+// ("panels"), a grouped 3x3 convolution alone, or a bottleneck of a dense, a grouped and a
+// pointwise convolution (both "bands"). A panel is the packed weights of `kPanelFilters` filters.
 //
 // A bottleneck is computed depth-first, so its wide intermediate tensors never reach memory. The
 // output rows of all images are divided into bands of about `kBandBytes`, which fit in the L2
@@ -25,7 +25,13 @@ namespace tenon::TENON_ISA {
 namespace {
 
 // The maximum number of terms that are accumulated in float.
-constexpr int64_t kMaxFloatDepth = 1 << 14;
+constexpr int64_t kMaxFloatReductionSize = 1 << 14;
+// A block is not divided among threads below this many pixels.
+constexpr int64_t kMinBlockPixels = 20;
+// Each band reads all the weights, so a band has at least this many pixels. It has more if the
+// weights do not fit in the cache beside it.
+constexpr int64_t kMinBandPixels = 56;
+constexpr int64_t kMinBandPixelsForLargeWeights = 196;
 // The minimum number of multiplications that is worth a thread.
 constexpr int64_t kMinCostPerThread = 1 << 16;
 // If each thread would get fewer pixels than this, the threads divide the channels instead, so that
@@ -76,10 +82,10 @@ void run_dense_conv(const DenseConv& layer, const ConvOperands& data, const Pixe
   const int64_t panels = layer.panels.count;
   int64_t blocks = ceil_div(pixels, layer.max_pixels());
   if (pixels >= kMinPixelsPerThread * threads || (panels % threads && panels < 8 * threads)) {
-    blocks = std::min(round_up(blocks, threads), std::max(blocks, pixels / 20));
+    blocks = std::min(round_up(blocks, threads), std::max(blocks, pixels / kMinBlockPixels));
   }
-  // A task is one panel for one block of pixels. Tasks are ordered by (group of panels, block,
-  // panel). If the blocks do not divide among the threads, each thread gets its own group.
+  // A task is one panel for one block of pixels. Tasks are ordered by (range of panels, block,
+  // panel). If the blocks do not divide among the threads, each thread gets its own range.
   const bool splits_by_panel = blocks % threads != 0 && panels % threads == 0;
   const int64_t group_size = splits_by_panel ? panels / threads : panels;
   const int64_t grain = ceil_div(kMinCostPerThread * blocks, pixels * layer.panels.size);
@@ -187,7 +193,8 @@ class BandedConv {
         rows_ * width >= kMinPixelsPerThread * threads_ || grouped_.blocks < threads_;
     teams_ = splits_by_rows ? threads_ : 1;
     const int64_t row_bytes = (width + height_.stride * width_.inputs) * pitch_ * sizeof(float);
-    const int64_t min_pixels = weight_count * int64_t{sizeof(float)} > kBandBytes / 2 ? 196 : 56;
+    const bool has_large_weights = weight_count * int64_t{sizeof(float)} > kBandBytes / 2;
+    const int64_t min_pixels = has_large_weights ? kMinBandPixelsForLargeWeights : kMinBandPixels;
     band_rows_ = std::max(kBandBytes / row_bytes, ceil_div(min_pixels, width));
     const bool images_balance_teams = images % teams_ == 0 || images >= 8 * teams_;
     keeps_lines_ = band_rows_ < height || !images_balance_teams;
@@ -196,7 +203,7 @@ class BandedConv {
     band_rows_ =
         ceil_div(max_units, ceil_div(max_units, band_rows_ / rows_per_unit_)) * rows_per_unit_;
     for (int64_t row = 0; row < height; row += rows_per_unit_) {
-      ring_rows_ = std::max(ring_rows_, input_row(row + band_rows_ - 1, 3) - input_row(row, 0));
+      ring_rows_ = std::max(ring_rows_, input_rows_end(row + band_rows_ - 1) - input_row(row, 0));
     }
   }
 
@@ -206,6 +213,9 @@ class BandedConv {
     return row / height_.outputs * height_.inputs +
            std::clamp<int64_t>(height_.input(row % height_.outputs, tap), 0, height_.inputs);
   }
+
+  // The row after the last input row that the 3x3 kernel reads for the output row `row`.
+  int64_t input_rows_end(int64_t row) const { return input_row(row, 3); }
 
   // Zeroes the first line of a ring, which serves as the padding rows above and below an image, and
   // the left and right padding of the other lines. Nothing overwrites these zeros later.
@@ -250,8 +260,8 @@ class BandedConv {
   // `follows` another, the ring still holds the lines that they share.
   void convolve_band(const RunState& run, int64_t row, int64_t rows, bool follows, int64_t begin,
                      int64_t end, int worker) const {
-    const int64_t top = std::max(input_row(row, 0), follows ? input_row(row - 1, 3) : 0);
-    const int64_t bottom = input_row(row + rows - 1, 3);
+    const int64_t top = std::max(input_row(row, 0), follows ? input_rows_end(row - 1) : 0);
+    const int64_t bottom = input_rows_end(row + rows - 1);
     const int64_t width = width_.inputs;
     int64_t* table = tables_(run.arguments, worker);
     int64_t* lines = table + 2 * table_size_;
@@ -324,8 +334,8 @@ class BandedConv {
   Scratch::Slot<int64_t> tables_;
 };
 
-bool fits_float_sum(const Layout& weight) {
-  return weight.numel() / weight.shape[0] <= kMaxFloatDepth;
+bool can_accumulate_in_float(const Layout& weight) {
+  return weight.numel() / weight.shape[0] <= kMaxFloatReductionSize;
 }
 
 // The layout in which a dense convolution reads `x`: any layout if it has few channels, and
@@ -351,7 +361,8 @@ Kernel sequential_kernel(const std::array<Signature, 3>& layers) {
     for (size_t i = 0; i < 3; ++i) {
       const Operand inputs[]{values[i], a.inputs[2 * i + 1], a.inputs[2 * i + 2], a.inputs.back()};
       // Only the last convolution takes the residual, if there is one.
-      const size_t input_count = i < 2 ? 3 : a.inputs.size() - 4;
+      const bool has_residual = i == 2 && a.inputs.size() > kLastWeight + 2;
+      const size_t input_count = has_residual ? 4 : 3;
       parts[i].run({{inputs, input_count}, {values + i + 1, 1}, scratch(a)});
     }
   };
@@ -370,8 +381,9 @@ Kernel prepare_bottleneck(const Signature& s) {
   if (s.inputs.size() > kResidual) required.inputs[kResidual] = required.outputs[0];
   return with_staging(s, required, [](const Signature& staged_signature) {
     const auto layers = bottleneck_layers(staged_signature);
-    if (!has_narrow_groups(layers[1]) || !fits_float_sum(staged_signature.inputs[kFirstWeight]) ||
-        !fits_float_sum(staged_signature.inputs[kLastWeight])) {
+    if (!has_narrow_groups(layers[1]) ||
+        !can_accumulate_in_float(staged_signature.inputs[kFirstWeight]) ||
+        !can_accumulate_in_float(staged_signature.inputs[kLastWeight])) {
       return sequential_kernel(layers);
     }
     Kernel kernel{.note = "bands"};
@@ -381,15 +393,17 @@ Kernel prepare_bottleneck(const Signature& s) {
 }
 
 void check_bottleneck(const Signature& s) {
-  for (const size_t i : {0, 1, 3, 5}) {
+  for (const size_t i : {size_t{0}, kFirstWeight, kGroupedWeight, kLastWeight}) {
     check(s.inputs[i].rank() == 4, "an input and weights with two spatial axes");
   }
   check_images(s.inputs[0], s.outputs[0]);
   checked_window(s, "stride", 4, 1);
   checked_window(s, "padding", 4, 0);
-  check(std::get<std::vector<double>>(s.attribute("parameters")).size() == 3, "three parameters");
+  check(std::get<std::vector<double>>(s.attribute("parameters")).size() == 3,
+        "three relu6 thresholds in `parameters`");
   check(s.inputs[3].shape[1] > 0, "groups that are not empty");
-  check(s.inputs[5].shape[2] == 1 && s.inputs[5].shape[3] == 1, "a third layer of 1 x 1");
+  check(s.inputs[5].shape[2] == 1 && s.inputs[5].shape[3] == 1,
+        "a 1x1 kernel in the third convolution");
   auto layers = bottleneck_layers(s);
   double elements = 1;
   for (const int64_t size : layers[0].outputs[0].shape) elements *= static_cast<double>(size);
@@ -412,7 +426,7 @@ const KernelRegistration file(kIsa, add_kernels);
 bool can_use_panels(const Signature& s) {
   const Layout& weight = s.inputs[1];
   return is_float32_conv2d(s) && s.integer("groups") == 1 && weight.shape[0] >= kFloatLanes &&
-         fits_float_sum(weight);
+         can_accumulate_in_float(weight);
 }
 
 Kernel convolve_by_panels(const Signature& signature) {

@@ -3,8 +3,8 @@
 //
 // Layout: the inputs of a block of outputs are gathered into a padded planar buffer, the "patch".
 // Its axes are (channel, depth tap, input row, column modulo the stride, column / stride). Every
-// tap then reads contiguous elements, even with a stride. Outputs are computed as planar rows, and
-// then interleaved into the channels-last output.
+// tap then reads contiguous elements, even with a stride. A "line" is such a contiguous run of one
+// channel. Outputs are computed as lines too, and then interleaved into the channels-last output.
 //
 // Blocking: a task is a block of up to `kBlockRows` by `kBlockWidth` outputs. The inner loop holds
 // `kVectors` vectors for each filter in registers.
@@ -69,12 +69,13 @@ struct BlockGrid {
   };
 
   explicit BlockGrid(const ConvolutionGeometry& g)
-      : phase(g.phases[0]), input(g.input), output(g.output), channels(g.input_channels()) {
-    const auto& [depth, height, width] = phase;
+      : axes(g.phases[0]), input(g.input), output(g.output), channels(g.input_channels()) {
+    const auto& [depth, height, width] = axes;
     row_blocks = ceil_div(height.outputs, kBlockRows);
     column_blocks = ceil_div(width.outputs, kBlockWidth);
     count = g.images * depth.outputs * row_blocks * column_blocks;
     grain = ceil_div(4 * kGrainSize, std::max<int64_t>(g.output.numel() * g.taps / count, 1));
+    // The extra cache line keeps the lines of different filters out of the same cache sets.
     output_pitch = round_up(std::min(width.outputs, kBlockWidth), 64) + 16;
     line_stride = output_pitch + round_up((width.taps - 1) * width.dilation / width.stride, 16);
     row_stride = width.stride * line_stride;
@@ -83,13 +84,14 @@ struct BlockGrid {
   }
 
   int64_t input_rows(int64_t rows) const {
-    return phase[1].input(rows - 1, phase[1].taps - 1) - phase[1].start + 1;
+    const auto& height = axes[1];
+    return height.input(rows - 1, height.taps - 1) - height.start + 1;
   }
 
   // The offset in the patch of the input that each weight of a filter multiplies, in row-major
   // order.
   Dims tap_offsets(int64_t group_inputs) const {
-    const auto& [depth, height, width] = phase;
+    const auto& [depth, height, width] = axes;
     Dims offsets;
     for (int64_t slab = 0; slab < group_inputs * depth.taps; ++slab) {
       for (int64_t y = 0; y < height.taps; ++y) {
@@ -106,12 +108,12 @@ struct BlockGrid {
     const int64_t x = index % column_blocks * kBlockWidth;
     const int64_t y = index / column_blocks % row_blocks * kBlockRows;
     const int64_t slice = index / column_blocks / row_blocks;
-    return {slice / phase[0].outputs,
-            slice % phase[0].outputs,
+    return {slice / axes[0].outputs,
+            slice % axes[0].outputs,
             y,
             x,
-            std::min(kBlockRows, phase[1].outputs - y),
-            std::min(kBlockWidth, phase[2].outputs - x)};
+            std::min(kBlockRows, axes[1].outputs - y),
+            std::min(kBlockWidth, axes[2].outputs - x)};
   }
 
   int64_t output_offset(const OutputBlock& block, int64_t y) const {
@@ -122,7 +124,7 @@ struct BlockGrid {
   // Gathers the input rows that the block's output row `y` needs and that earlier rows did not.
   template <class T>
   void gather(const T* from, const OutputBlock& block, int64_t y, T* patch) const {
-    const auto& [depth, height, width] = phase;
+    const auto& [depth, height, width] = axes;
     for (int64_t remainder = 0; remainder < width.stride; ++remainder) {
       const int64_t x = width.input(block.x, 0) + remainder;
       const auto first_column_from = [&](int64_t position) {
@@ -151,7 +153,7 @@ struct BlockGrid {
     }
   }
 
-  ConvPhase phase;
+  ConvPhase axes;
   ConvStrides input, output;
   int64_t channels, row_blocks, column_blocks, count, grain;
   // The stride between the planar rows of the output, and the strides of the patch's axes.
@@ -169,13 +171,15 @@ void convolve_row(const T* patch, std::span<const int64_t> taps, const T* weight
     for (size_t k = 0; k < taps.size(); ++k) {
 #pragma GCC unroll 16
       for (int i = 0; i < Filters * kVectors; ++i) {
-        sums[i] += weights[i / kVectors * taps.size() + k] *
-                   load(patch + taps[k] + x + i % kVectors * kLanes<T>);
+        const int filter = i / kVectors, vector = i % kVectors;
+        sums[i] +=
+            weights[filter * taps.size() + k] * load(patch + taps[k] + x + vector * kLanes<T>);
       }
     }
 #pragma GCC unroll 16
     for (int i = 0; i < Filters * kVectors; ++i) {
-      store(lines + i / kVectors * pitch + x + i % kVectors * kLanes<T>, sums[i]);
+      const int filter = i / kVectors, vector = i % kVectors;
+      store(lines + filter * pitch + x + vector * kLanes<T>, sums[i]);
     }
   }
 }
@@ -185,7 +189,7 @@ template <class T, int Filters>
 void add_weight_gradient(const T* patch, std::span<const int64_t> taps, const T* lines,
                          int64_t pitch, int64_t width, T* totals) {
   // Several taps at once give the FMA units enough independent sums.
-  constexpr size_t kTaps = 12 / Filters < 4 ? 3 : 4;
+  constexpr size_t kTaps = Filters == 4 ? 3 : 4;
   for (size_t k = 0; k < taps.size(); k += kTaps) {
     const T* inputs[kTaps];
     for (size_t j = 0; j < kTaps; ++j) inputs[j] = patch + taps[std::min(k + j, taps.size() - 1)];
@@ -194,13 +198,15 @@ void add_weight_gradient(const T* patch, std::span<const int64_t> taps, const T*
     for (int64_t x = 0; x < full_width; x += kLanes<T>) {
 #pragma GCC unroll 16
       for (size_t i = 0; i < Filters * kTaps; ++i) {
-        sums[i] += load(inputs[i / Filters] + x) * load(lines + i % Filters * pitch + x);
+        const size_t tap = i / Filters, filter = i % Filters;
+        sums[i] += load(inputs[tap] + x) * load(lines + filter * pitch + x);
       }
     }
 #pragma GCC unroll 16
     for (size_t i = 0; i < Filters * kTaps; ++i) {
-      if (k + i / Filters >= taps.size()) break;
-      T* total = totals + (i % Filters * taps.size() + k + i / Filters) * kLanes<T>;
+      const size_t tap = k + i / Filters, filter = i % Filters;
+      if (tap >= taps.size()) break;
+      T* total = totals + (filter * taps.size() + tap) * kLanes<T>;
       store(total, load(total) + sums[i]);
     }
     for (size_t j = 0; j < kTaps && k + j < taps.size(); ++j) {
@@ -236,7 +242,7 @@ Kernel prepare_forward(const Signature& s, const ConvolutionGeometry& g) {
         const auto block = blocks[index];
         for (int64_t y = 0; y < block.rows; ++y) {
           blocks.gather(operands.left, block, y, patch);
-          const T* row = patch + y * blocks.phase[1].stride * blocks.row_stride;
+          const T* row = patch + y * blocks.axes[1].stride * blocks.row_stride;
           dispatch_channels(g.group_outputs, [&]<int Filters>() {
             for (int64_t i = 0; i < filters;
                  i += Filters, row += g.group_inputs * blocks.channel_stride) {
@@ -288,7 +294,7 @@ Kernel prepare_weight_gradient(const Signature& s, const ConvolutionGeometry& g)
           blocks.gather(a.input<T>(0), block, y, patch);
           split_channels(a.input<T>(1) + blocks.output_offset(block, y), blocks.output.channel,
                          blocks.output.spatial[2], filters, block.width, lines, pitch);
-          const T* row = patch + y * blocks.phase[1].stride * blocks.row_stride;
+          const T* row = patch + y * blocks.axes[1].stride * blocks.row_stride;
           dispatch_channels(g.group_outputs, [&]<int Filters>() {
             for (int64_t i = 0; i < filters;
                  i += Filters, row += g.group_inputs * blocks.channel_stride) {

@@ -123,12 +123,13 @@ class TileInterpreter {
     const auto output = [&](size_t i) { return a.output(i) + offsets[i] * outputs_[i].item_size; };
 
     for (int64_t tile = begin; tile < end; ++tile) {
-      const bool is_last = tiling_.locate(tile, offsets) >> split_axis_ & 1;
+      const auto last_tile_mask = tiling_.locate(tile, offsets);
+      const bool is_last = (last_tile_mask >> split_axis_) & 1;
       for (size_t i = 0; i < inputs_.size(); ++i) {
         const OperandAccess& input = inputs_[i];
         const BufferedTile needed_tile{a.input(i) + offsets[outputs_.size() + i] * input.item_size,
                                        is_last};
-        values[i] = {input.is_direct ? needed_tile.source : buffer(input.buffer), input.is_uniform};
+        values[i] = {input.is_direct ? needed_tile.source : buffer(input.buffer), input.is_scalar};
         if (input.is_direct || buffered[i] == needed_tile) continue;
         run_unary_kernel(input.copies[is_last], needed_tile.source, buffer(input.buffer));
         buffered[i] = needed_tile;
@@ -152,7 +153,7 @@ class TileInterpreter {
   // buffer.
   struct OperandAccess {
     int64_t item_size;
-    bool is_direct, is_uniform;
+    bool is_direct, is_scalar;
     // The copies to or from the buffer: one for a full tile, and one for the last tile along the
     // split axis.
     std::array<Kernel, 2> copies;
@@ -170,7 +171,7 @@ class TileInterpreter {
     int64_t index;
   };
 
-  // Plans the access to the first operand that is not yet in `outputs_` or `inputs_`.
+  // Plans the access to the next operand. Call it for each output and then each input, in order.
   OperandAccess plan_access(const std::vector<SharedAxis>& axes, DType dtype, bool is_input) const {
     Layout tile_layout{dtype, extents_, {}};
     for (const SharedAxis& axis : axes)
@@ -178,16 +179,16 @@ class TileInterpreter {
     OperandAccess access{item_size(dtype),
                          tile_layout == Layout::row_major(program_.type, extents_),
                          is_input && tile_layout == Layout{dtype, extents_, Dims(axes.size())}};
-    access.is_direct &= !access.is_uniform;
+    access.is_direct &= !access.is_scalar;
     if (is_input && access.is_direct) return access;
 
     const Dims vector{kVectorBytes / item_size(program_.type)};
     for (const bool is_last : {false, true}) {
       tile_layout.shape = is_last ? last_extents_ : extents_;
       const Layout buffer =
-          Layout::row_major(program_.type, access.is_uniform ? vector : tile_layout.shape);
+          Layout::row_major(program_.type, access.is_scalar ? vector : tile_layout.shape);
       access.copies[is_last] =
-          is_input ? make_copy_kernel(access.is_uniform ? Layout{dtype} : tile_layout, buffer, 1)
+          is_input ? make_copy_kernel(access.is_scalar ? Layout{dtype} : tile_layout, buffer, 1)
                    : make_copy_kernel(buffer, tile_layout, 1);
     }
     return access;
@@ -250,7 +251,8 @@ Kernel program_kernel(const Signature& s, const ElementwiseProgram& program) {
 
   bool is_direct = program.instructions.size() == 1 && axes.size() == 1;
   for (size_t i = 0; i < operands.size(); ++i) {
-    is_direct &= operands[i].dtype == program.type && (axes[0].strides[i] & ~1) == 0;
+    const int64_t stride = axes[0].strides[i];
+    is_direct &= operands[i].dtype == program.type && (stride == 0 || stride == 1);
   }
   if (is_direct) return direct_kernel(s, program, axes[0]);
 

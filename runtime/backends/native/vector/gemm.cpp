@@ -28,7 +28,7 @@ constexpr int64_t kDepthBlock = 320;
 constexpr int64_t kRightBlockBytes = (kIsa == Isa::avx512 ? 384 : 192) << 10;
 // The maximum depth that is accumulated in float. A longer sum is split, and its parts are added in
 // double.
-constexpr int64_t kMaxFloatDepth = 1 << 14;
+constexpr int64_t kMaxFloatReductionSize = 1 << 14;
 // The minimum work that is worth a thread. Costs are counted in vector multiplications.
 constexpr int64_t kMinCostPerThread = 8192;
 
@@ -216,7 +216,7 @@ void Gemm<T>::choose_parts() {
            rows * vectors * (depth_parts > 1 ? 24 : 4) + 64;
   };
   const int64_t min_depth_parts =
-      std::is_same_v<T, float> ? std::max<int64_t>(ceil_div(depth_, kMaxFloatDepth), 1) : 1;
+      std::is_same_v<T, float> ? std::max<int64_t>(ceil_div(depth_, kMaxFloatReductionSize), 1) : 1;
   const auto useful_threads = static_cast<int64_t>(
       std::clamp<double>(batch * task_cost(1, 1, 1) / kMinCostPerThread, 1, threads_));
   double best_cost = std::numeric_limits<double>::infinity();

@@ -20,7 +20,7 @@ namespace {
 constexpr int64_t kRowBlockBytes = (kIsa == Isa::avx512 ? 384 : 208) << 10;
 constexpr int64_t kDepthBlock = kIsa == Isa::avx512 ? 384 : 768;
 // The maximum depth that is accumulated in float.
-constexpr int64_t kMaxFloatDepth = 1 << 14;
+constexpr int64_t kMaxFloatReductionSize = 1 << 14;
 // The minimum number of vector multiplications that is worth a thread.
 constexpr int64_t kMinCostPerThread = 8192;
 
@@ -48,7 +48,7 @@ bool PackedGemm<T>::is_worthwhile(const Signature& s) {
   const Layout& x = s.inputs[0];
   const Layout& weight = s.inputs[1];
   return x.shape[0] > 4 && x.strides[1] == 1 && weight.shape[0] >= kLanes<T> &&
-         weight.numel() >= 1024 && (sizeof(T) == 8 || weight.shape[1] <= kMaxFloatDepth);
+         weight.numel() >= 1024 && (sizeof(T) == 8 || weight.shape[1] <= kMaxFloatReductionSize);
 }
 
 template <class T>

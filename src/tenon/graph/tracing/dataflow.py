@@ -36,7 +36,7 @@ from tenon.dispatch.mutation import scatter_through_views
 from tenon.graph.ir import CallSite, Node, Value, is_symbolic
 from tenon.ops.creation import _full
 
-# A placeholder with dynamic dimensions of this size or more gets only address space.
+# A placeholder with a dynamic shape and at least this many bytes gets only address space.
 _MIN_UNBACKED_BYTES = 1 << 28
 # Linux's MAP_NORESERVE, which Python names only from 3.13 on.
 _MAP_NORESERVE = 0x4000
@@ -92,11 +92,11 @@ def use_tracer(tracer: Any) -> Iterator[None]:
     previous = current.tracer, current.depth
     current.tracer = tracer
     current.depth = 0
-    _runtime.intercept(1)
+    _runtime.adjust_interceptor_count(1)
     try:
         yield
     finally:
-        _runtime.intercept(-1)
+        _runtime.adjust_interceptor_count(-1)
         current.tracer, current.depth = previous
 
 
@@ -125,7 +125,7 @@ class Dataflow:
         # The values of finished subgraphs, which nothing may use any more.
         self._out_of_scope: set[Value] = set()
 
-    def layout(self, dtype: DType, shape: Shape, strides: Shape) -> Layout:
+    def new_layout(self, dtype: DType, shape: Shape, strides: Shape) -> Layout:
         """A new layout, which may hold symbols. Layouts are not interned during a trace."""
         self._layouts.append(Layout(dtype, tuple(shape), strides))
         return self._layouts[-1]
@@ -169,8 +169,8 @@ class Dataflow:
     def allocate(layout: Layout) -> Tensor:
         """Allocate a tensor for a trace.
 
-        The hints of dynamic dimensions can make a tensor larger than the machine's memory. Such a
-        tensor is never written, so it gets only address space.
+        The example sizes of dynamic dimensions can make a tensor larger than the machine's memory.
+        Such a tensor is never written, so it gets only address space.
         """
         size = layout.extent()[1]
         if size < _MIN_UNBACKED_BYTES or not is_symbolic(layout.shape):
@@ -232,7 +232,8 @@ class Dataflow:
         if memory.value in self._out_of_scope:
             raise TraceError(
                 f"{find_user_line()} uses a tensor that was made inside a branch or a loop, which "
-                "may not have run. Return the tensor from there, or create it outside."
+                "may not have run. Return it as an output of the branch or the loop body, or "
+                "create it outside."
             )
         if memory.value is not None:
             return memory.value
@@ -244,7 +245,7 @@ class Dataflow:
         return value
 
     def _write(self, x: Tensor, value: Value) -> None:
-        """Give `x` a new value. If `x` is a view, that value is scattered into its memory's."""
+        """Give `x` a new value. If `x` is a view, scatter it into the value of its base."""
         chain = self.view_chain(x)
         memory = chain.memory
         if views := chain.views:
@@ -264,11 +265,15 @@ class Dataflow:
     def record(
         self, call: ResolvedCall, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
     ) -> bool:
-        """Add a node for a kernel call. Returns False if it has only literals, and must run now."""
+        """Add a node for a kernel call.
+
+        If every operand is a literal, add no node and return False, so the caller runs the kernel.
+        """
         if any(x._storage_id <= self._last_outer_storage_id for x in outputs):
             raise TraceError(
                 f"{find_user_line()}, in a branch or a loop, draws random numbers or writes a "
-                "tensor that was made outside it. Return the new value from there instead."
+                "tensor that was made outside it. Draw random numbers before the branch or the "
+                "loop, and return a new value as its output instead of writing it."
             )
         operands = [*inputs, *outputs]
         if all(map(self.is_literal, operands)) and not is_symbolic(call.attributes.values()):
@@ -296,9 +301,10 @@ class Dataflow:
         while self._view_outputs and next(reversed(self._view_outputs.values())) in outputs:
             self._view_outputs.popitem()
 
-    def number(self, number: SymNumber | float) -> Tensor:
+    def scalar_to_tensor(self, number: SymNumber | float) -> Tensor:
         """A 0-dimensional tensor in which the graph computes a number that depends on sizes."""
         if isinstance(number, SymFloat):
-            result: Tensor = number.function(*(self.number(x).double() for x in number.operands))
+            operands = [self.scalar_to_tensor(x).double() for x in number.operands]
+            result: Tensor = number.function(*operands)
             return result
         return _full((), number, dtypes.int64 if isinstance(number, SymInt) else dtypes.float64)

@@ -17,7 +17,7 @@ from tenon.onnx import element_types
 from tenon.onnx.element_types import type_name
 from tenon.onnx.op_table import operator
 
-# Tenon has each of these under its name in lower case.
+# For these ONNX ops, the Tenon op has the same name in lower case.
 _SAME_NAME = """
     Abs Acos Asin Atan Ceil Cos Cosh Erf Exp Expm1 Floor HardSwish IsNaN Log Log1p Mish Neg
     Reciprocal Round Sigmoid Sign Sin Sinh Softplus Sqrt Tan Tanh
@@ -136,6 +136,7 @@ def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> 
 def acosh(x: Tensor) -> Tensor:
     """`log(x) + log(1 + sqrt(1 - 1 / x**2))`, which does not overflow for a large `x`."""
     exact = x.double()
+    # For an infinite x, inf / inf is NaN, but the limit of the root is 1.
     root = ((exact - 1) / exact * ((exact + 1) / exact)).sqrt().nan_to_num(1)
     return (exact.log() + root.log1p()).where(exact >= 1, math.nan).to(x.dtype)
 
@@ -162,6 +163,7 @@ def clip(x: Tensor, min: EdgeValue = None, max: EdgeValue = None) -> Tensor:
     low, high = (n if isinstance(n, float | None) else to_tensor(n) for n in (min, max))
     threshold = to_number(high)
     if x.is_floating_point() and to_number(low) == 0 and threshold is not None and threshold >= 0:
+        # Tenon's relu6 takes any upper bound.
         return ops.relu6(x, float(threshold))
     return x if low is None and high is None else x.clamp(low, high)
 
