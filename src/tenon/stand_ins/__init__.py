@@ -1,0 +1,1 @@
+"""`tenon exec`: the programs and Python modules that stand in for other tools under it."""
