@@ -70,7 +70,7 @@ WRITERS = [
     # A ProgramDesc whose block has the index 0 and the parent -1.
     (FileFormat.PADDLE_PROGRAM, with_bytes(b"\n\r\x08\0\x10" + b"\xff" * 9 + b"\x01")),
     (FileFormat.PADDLE_PROGRAM, with_bytes(b'{"base_code":{"magic":"pir","version":1}}')),
-    (FileFormat.PADDLE_WEIGHTS, with_bytes(pickle.dumps({"StructuredToParameterName@@": {}}))),
+    (FileFormat.PADDLE_CHECKPOINT, with_bytes(pickle.dumps({"StructuredToParameterName@@": {}}))),
     (FileFormat.PICKLE, with_bytes(pickle.dumps([1]))),
     (FileFormat.NUMPY_ARRAY, with_stream(lambda file: np.save(file, np.ones(1)))),
     (FileFormat.NUMPY_ARCHIVE, with_stream(lambda file: np.savez(file, x=np.ones(1)))),
@@ -86,7 +86,7 @@ WRITERS = [
 ]
 # Each reader with the formats that it reads, or has its own message for.
 READERS = [
-    (tn.load, "TENON_MODEL SAFETENSORS EMPTY"),
+    (tn.load, "TENON_MODEL SAFETENSORS EMPTY TORCH_ZIP TORCH_LEGACY PADDLE_CHECKPOINT PICKLE"),
     (lambda path: tn.onnx.load(path), "ONNX"),
     (lambda path: tn.inference.Predictor(path), "TENON_MODEL SAFETENSORS ONNX"),
     (

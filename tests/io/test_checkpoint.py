@@ -1,9 +1,9 @@
 """`tenon.save` and `tenon.load`, against PyTorch's safetensors, and on damaged files."""
 
+import collections
 import io
 import json
 import math
-import pickle
 import random
 import subprocess
 import sys
@@ -69,12 +69,6 @@ def checkpoint_bytes(description):
     return safetensors_bytes({"__metadata__": {"tenon.checkpoint": json.dumps(description)}})
 
 
-def saved_bytes(save, value):
-    file = io.BytesIO()
-    save(value, file)
-    return file.getvalue()
-
-
 def test_pytorch_reads_the_weights(path):
     tn.save(weights(tn), path)
     assert fingerprint(sorted(safetensors.torch.load_file(path).items())) == fingerprint(
@@ -118,6 +112,33 @@ def test_a_value_comes_back_with_its_types_and_order(path, make):
 def test_numpy_numbers_come_back_as_python_numbers(path):
     tn.save({np.int64(1): [np.float32(0.5), np.float64("inf"), np.bool_(True)]}, path)
     assert repr(tn.load(path)) == "{1: [0.5, inf, True]}"
+
+
+def test_numpy_arrays_come_back_as_arrays(path):
+    grid = np.arange(6).reshape(2, 3)
+    arrays = [grid.T, grid.astype("u4").T, grid.astype(">f8"), np.array(1j), np.ones((0, 2), "u2")]
+    with path.open("wb") as file:
+        tn.save(arrays, file)
+        loaded = tn.load(path)
+    for actual, expected in zip(loaded, arrays, strict=True):
+        assert type(actual) is np.ndarray
+        assert (actual.dtype.name, actual.tolist()) == (expected.dtype.name, expected.tolist())
+
+
+def test_a_state_dict_keeps_its_modules_versions_and_its_plain_names(path):
+    state = collections.OrderedDict({"bn.weight": tn.ones(1)})
+    state._metadata = {"bn": {"version": 2}}
+    tn.save(state, path)
+    assert tn.load(path)._metadata == {"bn": {"version": 2}}
+    assert list(safetensors.torch.load_file(path)) == ["bn.weight"]
+
+
+def test_a_mapped_file_is_never_written(path):
+    tn.save(weights(tn), path)
+    mapped = tn.load(path, mmap=True)
+    assert fingerprint(mapped) == fingerprint(weights(tn))
+    assert mapped["float32"].zero_().sum().item() == 0
+    assert fingerprint(tn.load(path)) == fingerprint(weights(tn))
 
 
 def test_pytorch_finds_a_checkpoints_tensors_by_their_paths(path):
@@ -164,7 +185,7 @@ def cyclic_list():
     ("make", "message"),
     [
         (lambda: tn.nn.Linear(1, 1), r"obj is a tenon.*Linear.*Save its state_dict\(\)"),
-        (lambda: {"a": [0, np.ones(1)]}, r"obj\['a'\]\[1\] is a numpy.ndarray.*tenon.tensor"),
+        (lambda: {"a": [0, torch.ones(1)]}, r"obj\['a'\]\[1\] is a torch.Tensor.*tenon.tensor"),
         (lambda: {"a": {1.5: 0}}, r"obj\['a'\] has the key 1.5"),
         (lambda: [{1}], r"obj\[0\] is a set"),
         (cyclic_list, "contains itself"),
@@ -195,11 +216,10 @@ def test_a_missing_file_raises_file_not_found(path):
 
 BAD_FILES = {
     "is empty": b"",
-    "zip archive.*save_file": saved_bytes(torch.save, {"x": torch.ones(1)}),
-    "is a pickle": pickle.dumps({"x": 1}),
     "Git LFS pointer.*git lfs pull": b"version https://git-lfs.github.com/spec/v1\nsize 9\n",
     "web page": b"<!DOCTYPE html><html></html>",
-    "not a safetensors file": b'{"architecture": "resnet18"}',
+    "is a JSON document": b'{"architecture": "resnet18"}',
+    "not a safetensors file": b"some other kind of file",
     "header is not JSON": safetensors_bytes(b'{"x": \xff}'),
     "is not JSON": safetensors_bytes(b'{"x":' + b"[" * 100_000),
     "one name twice": safetensors_bytes(b'{"x": 1, "x": 2}'),
@@ -215,7 +235,7 @@ BAD_FILES = {
     "header accounts for": safetensors_bytes({"x": header_entry()}, b"123"),
     "neither 0 nor 1": safetensors_bytes({"x": header_entry("BOOL")}, b"12"),
     "structure cannot be read": checkpoint_bytes({"version": 1, "value": {"tensor": "absent"}}),
-    r"format 2 is newer than this Tenon reads \(up to 1\)": checkpoint_bytes({"version": 2}),
+    r"format 3 is newer than this Tenon reads \(up to 2\)": checkpoint_bytes({"version": 3}),
 }
 
 

@@ -206,3 +206,12 @@ def test_random_samplers_have_the_documented_distributions():
 def test_invalid_use_raises_a_clear_error(misuse, message):
     with pytest.raises(ValueError, match=message):
         misuse()
+
+
+@with_any_workers
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_another_librarys_tensors_become_tenons(workers, batch_size):
+    rows = torch.arange(6).reshape(2, 3).T.bfloat16()[:2]
+    samples = torch.utils.data.TensorDataset(rows)
+    loader = data.DataLoader(samples, batch_size, num_workers=workers)
+    assert tn.stack([x for (x,) in loader]).reshape(2, 2).equal(tn.from_dlpack(rows))

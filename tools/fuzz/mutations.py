@@ -1,6 +1,9 @@
 """Ways to corrupt a file. Each takes the file's bytes, and returns a function of a `Random`."""
 
+import itertools
 import json
+import pickle as pickling
+import pickletools
 import re
 from collections import defaultdict
 
@@ -63,8 +66,34 @@ def nodes(data):
 
 
 def pickle(archive):
-    """Corrupt the pickle inside a TorchScript archive."""
+    """Corrupt the pickle inside a zip archive of PyTorch's."""
     return lambda rng: repacked(archive, "/data.pkl", lambda x: _mutate_bytes(x, rng))
+
+
+def _mutate_opcodes(data, rng):
+    """Replace, drop or repeat whole opcodes, so that most mutants get past the parser."""
+    starts = [position for _, _, position in pickletools.genops(data)]
+    parts = [data[start:end] for start, end in itertools.pairwise([*starts, len(data)])]
+    for _ in range(rng.choice([1, 1, 1, 2, 4])):
+        index = rng.randrange(1, len(parts) - 1)
+        alike = [part for part in parts if part[:1] == parts[index][:1]]
+        literal = pickling.dumps(rng.choice([*_EXTREMES, *_ODD_VALUES, 1, 2, 5]), 2)[2:-1]
+        reference = b"h" + rng.randbytes(1)
+        choices = [*rng.choices(alike, k=4), literal, literal, rng.choice(parts), reference, b""]
+        parts[index] = rng.choice(choices)
+    return b"".join(parts)
+
+
+def opcodes(data):
+    """Corrupt the opcodes of a plain pickle, or of the pickle inside a zip archive."""
+    if not data.startswith(b"PK"):
+        return lambda rng: _mutate_opcodes(data, rng)
+    return lambda rng: repacked(data, "/data.pkl", lambda x: _mutate_opcodes(x, rng))
+
+
+def json_values(data):
+    mutate = _json_mutator(data)
+    return lambda rng: mutate(rng).encode()
 
 
 def _json_mutator(text):

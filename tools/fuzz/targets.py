@@ -20,6 +20,7 @@ from tests.runtime.test_files import graph_with_every_shape_check
 from tools.fuzz import mutations
 
 KEPT = Path(__file__).parents[2] / "tests" / "inference" / "format_1"
+FOREIGN = Path(__file__).parents[2] / "tests" / "io" / "foreign"
 TINY = dict(sel=(1, 2), neuron=(2,), axis_neuron=1, fitting_neuron=(2,), numb_fparam=1)
 
 
@@ -71,11 +72,44 @@ def _models(scratch):
 
 def _checkpoints(scratch):
     weights = {"w": tn.ones(2, 3), "flags": tn.ones(2).bool(), "none": tn.ones(0, 2).half()}
-    tn.save({"model": weights, "state": [(1, 0.5, None), {3: float("inf")}], "a": "b"}, scratch)
+    tn.save(
+        {"model": weights, "state": [(1, 0.5, None), {3: float("inf")}], "a": np.uint32([1])},
+        scratch,
+    )
     data, structure = scratch.read_bytes(), mutations.metadata("tenon.checkpoint")
     yield Target("checkpoint:bytes", 80, data, mutations.raw, tn.load)
     yield Target("checkpoint:header", 60, data, mutations.header, tn.load)
     yield Target("checkpoint:structure", 30, data, structure, tn.load)
+
+
+def _load_and_touch(path, **options):
+    """Load a checkpoint, and read the corners of each tensor, where a bad view would end."""
+    values = [tn.load(path, **options)]
+    for value in values:
+        if isinstance(value, tn.Tensor) and value.numel():
+            value[(0,) * value.ndim].item(), value[(-1,) * value.ndim].item()
+        elif isinstance(value, dict | list | tuple) and len(values) < 10_000:
+            values += value.values() if isinstance(value, dict) else value
+
+
+def _foreign_checkpoints(scratch):
+    mapped = functools.partial(_load_and_touch, mmap=True)
+    for name, share, mutation, read in [
+        ("torch_zip.pt:bytes", 20, mutations.raw, _load_and_touch),
+        ("torch_zip.pt:mapped", 10, mutations.raw, mapped),
+        ("torch_zip.pt:pickle", 10, mutations.pickle, _load_and_touch),
+        ("torch_zip.pt:opcodes", 30, mutations.opcodes, _load_and_touch),
+        ("torch_legacy.pt:bytes", 20, mutations.raw, _load_and_touch),
+        ("linear.pdparams:bytes", 10, mutations.raw, _load_and_touch),
+        ("nested.pdopt:opcodes", 20, mutations.opcodes, _load_and_touch),
+    ]:
+        data = (FOREIGN / name.partition(":")[0]).read_bytes()
+        yield Target(f"foreign-{name}", share, data, mutation, read)
+    tn.save({"a": tn.ones(1)}, scratch.with_name("1.safetensors"))
+    tn.save({"b": tn.ones(2)}, scratch.with_name("2.safetensors"))
+    index = b'{"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}'
+    yield Target("foreign-index:bytes", 3, index, mutations.raw, tn.load)
+    yield Target("foreign-index:values", 3, index, mutations.json_values, tn.load)
 
 
 def _potentials(scratch):
@@ -96,4 +130,5 @@ def _potentials(scratch):
 
 
 def targets(folder):
-    return [t for make in (_models, _checkpoints, _potentials) for t in make(folder / "original")]
+    makers = _models, _checkpoints, _foreign_checkpoints, _potentials
+    return [t for make in makers for t in make(folder / "original")]

@@ -14,9 +14,9 @@ _HEAD_BYTES = 4096
 _TAIL_BYTES = 1 << 16
 _MAX_HEADER_BYTES = 100_000_000
 
-_CONVERT_WEIGHTS = (
-    "Tenon reads no pickle, since one can run code. In PyTorch, write its tensors with "
-    "safetensors.torch.save_file(), or export the model with torch.onnx.export()."
+_LOAD_WEIGHTS = "Read it with tenon.load(), and pass the result to a module's load_state_dict()."
+_LOAD_OR_EXPORT = (
+    f"{_LOAD_WEIGHTS} To run the model without its code, export it with torch.onnx.export()."
 )
 _IF_POTENTIAL = (
     "If it is a DeePMD-kit potential, open it with tenon.md.Potential.load() or `tenon convert`."
@@ -29,16 +29,13 @@ class FileFormat(enum.Enum):
 
     TENON_MODEL = "a Tenon model", "Run it with tenon.inference.Predictor or `tenon run`."
     TENON_POTENTIAL = "a Tenon potential", "Open it with tenon.md.Potential.load()."
-    SAFETENSORS = (
-        "a safetensors file, which holds weights but no graph",
-        "Read it with tenon.load(), and pass the result to a module's load_state_dict().",
-    )
+    SAFETENSORS = "a safetensors file, which holds weights but no graph", _LOAD_WEIGHTS
     ONNX = (
         "an ONNX model",
         "Open it with tenon.inference.Predictor or tenon.onnx.load(), or run `tenon convert`.",
     )
-    TORCH_ZIP = "a zip archive that torch.save() wrote", _CONVERT_WEIGHTS
-    TORCH_LEGACY = "a pickle in the old format of torch.save()", _CONVERT_WEIGHTS
+    TORCH_ZIP = "a zip archive that torch.save() wrote", _LOAD_OR_EXPORT
+    TORCH_LEGACY = "a pickle in the old format of torch.save()", _LOAD_OR_EXPORT
     TORCHSCRIPT = (
         "a TorchScript archive",
         f"{_IF_POTENTIAL} Otherwise export the model with torch.onnx.export().",
@@ -57,13 +54,14 @@ class FileFormat(enum.Enum):
     DEEPMD_YAML = "a YAML document", _IF_POTENTIAL
     PADDLE_PROGRAM = "a Paddle model", _EXPORT_FROM_PADDLE
     PADDLE_WEIGHTS = "the weights of a Paddle model", _EXPORT_FROM_PADDLE
+    PADDLE_CHECKPOINT = "a state dict that paddle.save() wrote", _LOAD_WEIGHTS
     GGUF = "a GGUF model", "Download the model's safetensors or ONNX files instead."
     NUMPY_ARRAY = "a NumPy array", "Read it with numpy.load()."
     NUMPY_ARCHIVE = "a NumPy .npz archive", "Read it with numpy.load()."
     PICKLE = (
         "a pickle",
-        "Tenon reads no pickle, since one can run code. Load it with the program that wrote it, "
-        "and save it as safetensors or ONNX.",
+        "If it holds arrays and plain values, read it with tenon.load(). If it holds a model, "
+        "export that to ONNX with the program that wrote it.",
     )
     JSON = "a JSON document", "It holds no weights. Give the model file that comes with it."
     GIT_LFS_POINTER = "a Git LFS pointer", "Run `git lfs pull` to fetch the real file."
@@ -171,7 +169,7 @@ def _detect_content(file: BinaryIO, start: int) -> FileFormat:
     tail = file.read()
     if found is FileFormat.ZIP:
         return _classify_zip(head, tail)
-    return FileFormat.PADDLE_WEIGHTS if b"StructuredToParameterName@@" in tail else found
+    return FileFormat.PADDLE_CHECKPOINT if b"StructuredToParameterName@@" in tail else found
 
 
 def _classify_safetensors(header: bytes) -> FileFormat:

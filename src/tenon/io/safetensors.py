@@ -5,20 +5,18 @@ Values stream between the file and each tensor's own memory, so no second copy i
 
 import json
 import math
-import os
 from collections.abc import Mapping
-from io import BytesIO
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from tenon import _runtime
 from tenon.core import dtypes
 from tenon.core.arrays import as_numpy
 from tenon.core.errors import ModelFileError, ShapeError
 from tenon.core.layout import Layout, dense_layout
 from tenon.core.tensor import Tensor
 from tenon.importers.formats import SAFETENSORS_FORMATS, FileFormat, detect_format
+from tenon.io.tensor_reader import GET_IT_AGAIN, TensorReader, damaged_file_error, has_invalid_bools
 
 # The one key of the header that does not name a tensor.
 METADATA_KEY = "__metadata__"
@@ -29,8 +27,6 @@ _CODES_BY_DTYPE = {dtype: code for code, dtype in _DTYPES_BY_CODE.items()}
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000
 
-_GET_IT_AGAIN = "Download, copy or save it again."
-
 
 class _HeaderEntry(NamedTuple):
     """One tensor. Its data is the bytes from `begin` to `end`, counted from the header's end."""
@@ -39,10 +35,6 @@ class _HeaderEntry(NamedTuple):
     end: int
     name: str
     layout: Layout
-
-
-def damaged_file_error(problem: str) -> ModelFileError:
-    return ModelFileError(f"the file is damaged: {problem}. {_GET_IT_AGAIN}")
 
 
 def write_tensors(file: BinaryIO, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
@@ -74,14 +66,14 @@ def write_tensors(file: BinaryIO, tensors: Mapping[str, Tensor], metadata: dict[
         file.write(np.ravel(as_numpy(tensors[name])).view(np.uint8).data)
 
 
-def read_tensors(file: BinaryIO) -> tuple[dict[str, Tensor], dict[str, str]]:
+def read_tensors(
+    file: BinaryIO, use_mmap: bool = False
+) -> tuple[dict[str, Tensor], dict[str, str]]:
     """Read the tensors, in the header's order, and the metadata. The file is not trusted."""
-    if not file.seekable():
-        file = BytesIO(file.read())
-    start = file.tell()
-    size = file.seek(0, os.SEEK_END) - start
-    file.seek(start)
+    reader = TensorReader(file, use_mmap)
+    size = reader.size
     header = _read_header(file, size)
+    data_start = file.tell()
     metadata = header.pop(METADATA_KEY, None) or {}
     if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
         raise damaged_file_error("its metadata is not a table of strings")
@@ -95,22 +87,25 @@ def read_tensors(file: BinaryIO) -> tuple[dict[str, Tensor], dict[str, str]]:
                 f"but at byte {entry.begin}"
             )
         end = entry.end
-    expected_size = file.tell() - start + end
+    expected_size = data_start - reader.start + end
     if size < expected_size:
         raise ModelFileError(
-            f"the file is cut short: it has {size} bytes of {expected_size}. {_GET_IT_AGAIN}"
+            f"the file is cut short: it has {size} bytes of {expected_size}. {GET_IT_AGAIN}"
         )
     if size > expected_size:
         raise damaged_file_error(
             f"it has {size} bytes, and its header accounts for {expected_size}"
         )
-    tensors = {entry.name: _read_tensor(file, entry) for entry in entries}
+    tensors = {entry.name: reader.read(data_start + entry.begin, entry.layout) for entry in entries}
+    for name, x in tensors.items():
+        if has_invalid_bools(x):
+            raise damaged_file_error(f"'{name}' holds booleans that are neither 0 nor 1")
     return {name: tensors[name] for name in header}, metadata
 
 
 def _read_header(file: BinaryIO, size: int) -> dict[str, Any]:
     if size == 0:
-        raise ModelFileError(f"the file is empty. {_GET_IT_AGAIN}")
+        raise ModelFileError(f"the file is empty. {GET_IT_AGAIN}")
     start = file.tell()
     length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
     text = file.read(min(length, size)) if length <= _MAX_HEADER_BYTES else b""
@@ -124,7 +119,7 @@ def _read_header(file: BinaryIO, size: int) -> dict[str, Any]:
             "Give a file that tenon.save() or safetensors wrote."
         )
     if size < _LENGTH_BYTES + length:
-        raise ModelFileError(f"the file is cut short: it ends within its header. {_GET_IT_AGAIN}")
+        raise ModelFileError(f"the file is cut short: it ends within its header. {GET_IT_AGAIN}")
     try:
         header: dict[str, Any] = json.loads(text.decode(), object_pairs_hook=_reject_duplicate_keys)
     except (ValueError, RecursionError):
@@ -160,18 +155,3 @@ def _parse_entry(name: str, fields: Any) -> _HeaderEntry:
                     f"'{name}' has the shape {shape}, which no tensor can have"
                 ) from None
     raise damaged_file_error(f"'{name}' has no valid dtype, shape and data_offsets")
-
-
-def _read_tensor(file: Any, entry: _HeaderEntry) -> Tensor:
-    x = _runtime.allocate(entry.layout)
-    raw = as_numpy(x, writable=True).reshape(-1).view(np.uint8)
-    filled = 0
-    while filled < raw.size:
-        count = file.readinto(raw[filled:])
-        if not count:
-            raise damaged_file_error("it shrank while it was read")
-        filled += count
-    # Kernels rely on a boolean being 0 or 1.
-    if x.dtype is dtypes.bool_ and raw.max(initial=0) > 1:
-        raise damaged_file_error(f"'{entry.name}' holds booleans that are neither 0 nor 1")
-    return x

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 # Pillow supports many more formats, but runs an external program to decode some of them.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM")
 _WHITE_16_BIT = 65535
 
 
@@ -27,6 +28,11 @@ class PhotoError(TenonError, ValueError, OSError):
 
 def read_photo(path: str | os.PathLike[str]) -> Image:
     """Read a photo as an upright 8-bit RGB Pillow image. Transparent areas become white."""
+    return decode_photo(path, to_upright_rgb)
+
+
+def decode_photo(path: str | os.PathLike[str], convert: Callable[[Image], Image]) -> Image:
+    """Open a photo and return `convert(image)`, which must read its pixels."""
     require("PIL.Image", "vision", "reading a photo")
     from PIL import Image, UnidentifiedImageError
 
@@ -35,7 +41,7 @@ def read_photo(path: str | os.PathLike[str]) -> Image:
         with open(name, "rb") as file, warnings.catch_warnings():
             # Pillow warns about damaged metadata and large photos, but reads both correctly.
             warnings.filterwarnings("ignore", module="PIL")
-            return to_upright_rgb(Image.open(file, formats=_FORMATS))
+            return convert(Image.open(file, formats=_FORMATS))
     except FileNotFoundError:
         problem = "there is no such file. Check the path."
     except IsADirectoryError:

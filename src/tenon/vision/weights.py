@@ -41,7 +41,7 @@ def pretrained(name: str | os.PathLike[str]) -> Classifier:
     model.architecture = config.architecture
     model.preprocess = config.preprocessing
     model.is_multi_label = config.is_multi_label
-    model.labels = config.labels or _default_labels(config.num_classes)
+    model.labels = config.labels or default_labels(config.num_classes)
     model.eval()
     return model
 
@@ -89,7 +89,7 @@ def _load_weights(model: Classifier, path: Path, architecture: str) -> None:
     model.load_state_dict(weights)
 
 
-def _default_labels(num_classes: int) -> list[str]:
+def default_labels(num_classes: int) -> list[str]:
     """ImageNet's class names for 1000 classes, if they can be fetched, else "class 0" and so on."""
     if num_classes == _IMAGENET_CLASSES:
         with contextlib.suppress(ModelFileError, MissingExtraError):

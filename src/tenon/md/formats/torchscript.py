@@ -16,10 +16,10 @@ import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.errors import ModelFileError
+from tenon.importers.unpickle import PickledObject, unpickle
 from tenon.md.config import MAX_LAYERS, PotentialConfig
 from tenon.md.formats import common
 from tenon.md.formats.deserialize import ModelDict, deserialize
-from tenon.md.formats.unpickle import PickledObject, unpickle
 
 _DTYPES = {"DoubleStorage": "<f8", "FloatStorage": "<f4", "IntStorage": "<i4", "LongStorage": "<i8"}
 
@@ -90,7 +90,7 @@ class _TorchScriptArchive:
             )
         return ModelFileError(
             "expected a DeePMD-kit potential, got a PyTorch checkpoint of something else. To use "
-            "its weights in Tenon, save them as safetensors and read them with tn.load."
+            "its weights in Tenon, read them with tn.load."
         )
 
     def read_entry(self, name: str) -> bytes:

@@ -9,7 +9,6 @@ import numpy as np
 from tenon.core.conversion import asarray, tensor
 from tenon.core.dtypes import float64
 from tenon.core.errors import ArgumentError, ShapeError
-from tenon.core.tensor import Tensor
 from tenon.ops import stack
 
 _PADDING_REMEDY = "Resize them in the dataset, or pass a collate_fn that pads them."
@@ -18,8 +17,9 @@ _PADDING_REMEDY = "Resize them in the dataset, or pass a collate_fn that pads th
 def default_collate(batch: Sequence[Any]) -> Any:
     """Stack samples along a new first dimension, field by field.
 
-    Tensors, arrays and numbers become a tensor, which for Python floats is float64. Strings are
-    left unchanged. Dicts and named tuples keep their type, and other sequences become lists.
+    Numbers, and the tensors and arrays of any library that supports DLPack, become a tensor, which
+    for Python floats is float64. Strings are left unchanged. Dicts and named tuples keep their
+    type, and other sequences become lists.
     """
     if len(batch) == 0:
         raise ArgumentError("default_collate: the batch is empty. Pass at least one sample.")
@@ -28,9 +28,10 @@ def default_collate(batch: Sequence[Any]) -> Any:
         return batch
     if isinstance(first, int | float | np.generic):
         return tensor(batch, float64 if isinstance(first, float) else None)
-    if isinstance(first, Tensor | np.ndarray):
-        _check_all_equal("shapes", [tuple(np.shape(sample)) for sample in batch], _PADDING_REMEDY)
-        return stack([asarray(sample) for sample in batch])
+    if hasattr(first, "__dlpack__"):
+        tensors = [asarray(sample) for sample in batch]
+        _check_all_equal("shapes", [tuple(x.shape) for x in tensors], _PADDING_REMEDY)
+        return stack(tensors)
     if isinstance(first, Mapping):
         _check_all_equal(
             "keys", [set(sample) for sample in batch], "Give every sample the same keys."
@@ -50,9 +51,11 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
 
 def convert_sample(sample: Any) -> Any:
-    """Convert a sample's NumPy arrays and scalars to tensors, for a loader without batching."""
-    if isinstance(sample, np.ndarray | np.generic) and sample.dtype.kind not in "OSU":
-        return tensor(sample)
+    """Convert a sample's arrays and NumPy scalars to tensors, for a loader without batching."""
+    if isinstance(sample, np.ndarray | np.generic):
+        return sample if sample.dtype.kind in "OSU" else tensor(sample)
+    if hasattr(sample, "__dlpack__"):
+        return asarray(sample)
     if isinstance(sample, Mapping):
         return _rebuild_container(
             sample, {key: convert_sample(value) for key, value in sample.items()}

@@ -30,7 +30,9 @@ class DataLoader(Generic[T]):
     Each batch has its own generator for Tenon's random numbers, so they do not depend on
     `num_workers`. NumPy and `random` are seeded differently in each worker, as in PyTorch.
 
-    `pin_memory`, `multiprocessing_context` and `in_order` are accepted and have no effect.
+    `pin_memory` and `pin_memory_device` have no effect, as in PyTorch without an accelerator. The
+    workers are always forked and the batches are always in order, whatever
+    `multiprocessing_context` and `in_order` are.
     """
 
     # Persistent workers wait here between epochs.
@@ -54,6 +56,7 @@ class DataLoader(Generic[T]):
         *,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
+        pin_memory_device: str = "",
         in_order: bool = True,
     ) -> None:
         is_stream = isinstance(dataset, IterableDataset)
@@ -104,6 +107,7 @@ class DataLoader(Generic[T]):
         self.num_workers = num_workers
         self.worker_init_fn = worker_init_fn
         self.persistent_workers = persistent_workers
+        self.pin_memory = pin_memory
         self.timeout = timeout
         self.generator = generator
 
