@@ -1,6 +1,7 @@
 """Lists the public API: the names reachable through `__all__`, and the command line."""
 
 import argparse
+import enum
 import importlib
 import inspect
 import pkgutil
@@ -75,7 +76,10 @@ class Name(NamedTuple):
 
     @property
     def parameters(self) -> list[str] | None:
-        return None if self.path in _INTERNAL_CONSTRUCTORS else parameters_of(self.value)
+        # An enum's signature is that of Python's version.
+        if self.path in _INTERNAL_CONSTRUCTORS or isinstance(self.value, enum.EnumType):
+            return None
+        return parameters_of(self.value)
 
 
 def _default(value: Any) -> str:

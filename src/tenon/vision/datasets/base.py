@@ -19,8 +19,6 @@ class DatasetError(TenonError, ValueError, FileNotFoundError):
 class ImageDataset(Dataset[tuple[Any, Any]]):
     """Sample `i` is `(transform(image), target_transform(target))`."""
 
-    classes: list[str]
-
     def __init__(self, transform: OptionalTransform, target_transform: OptionalTransform) -> None:
         self.transform = transform
         self.target_transform = target_transform

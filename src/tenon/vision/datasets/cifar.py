@@ -44,6 +44,7 @@ class CIFAR10(ImageDataset):
     _key_prefix = ""
     data: Array
     targets: list[int]
+    classes: list[str]
     class_to_idx: dict[str, int]
 
     def __init__(

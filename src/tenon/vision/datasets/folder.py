@@ -30,6 +30,7 @@ class DatasetFolder(ImageDataset):
 
     samples: list[tuple[str, int]]
     targets: list[int]
+    classes: list[str]
     class_to_idx: dict[str, int]
 
     def __init__(

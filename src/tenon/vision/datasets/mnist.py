@@ -62,6 +62,7 @@ class MNIST(ImageDataset):
     )
     data: Tensor
     targets: Tensor
+    classes: list[str]
     class_to_idx: dict[str, int]
 
     def __init__(
