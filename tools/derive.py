@@ -32,7 +32,7 @@ from typing import Any
 
 from tenon._runtime import TensorBase
 from tenon.autograd.hooks import RemovableHandle
-from tenon.core.device import Device, MemoryFormat
+from tenon.core.device import Device, MemoryFormat, TensorLayout
 from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
 from tenon.ops.generator import Generator
@@ -57,7 +57,7 @@ _KEYWORD_ALIASES = [
     ("stop_axis", "end_dim"),
 ]
 # docs/ops.md explains these once, instead of listing them for each op.
-_IMPLIED_PARAMETERS = ("out", "requires_grad", "device")
+_IMPLIED_PARAMETERS = ("out", "requires_grad", "device", "layout", "pin_memory")
 _DTYPE_GROUPS = {
     dtypes.DTYPES: "all",
     dtypes.NUMBERS: "numbers",
@@ -189,7 +189,7 @@ def support_table() -> str:
             "",
             "`F` is `tn.nn.functional`. An op with an in-index form has it as the method `name_`.",
             "A function that gives one tensor also takes `out`, and one that makes a new tensor",
-            "takes `requires_grad` and `device`.",
+            "takes `requires_grad`, `device`, `layout` and `pin_memory`.",
             "",
             "| Op | Where | In index | What it gives |",
             "|---|---|---|---|",

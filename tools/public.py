@@ -23,6 +23,16 @@ _ATTRIBUTES = {
     "tenon.utils.data.Subset": "dataset indices",
     "tenon.utils.data.TensorDataset": "tensors",
 }
+# Public names that are in no `__all__`. They are aliases into a higher layer, or would hide a
+# common name after `from tenon import *`.
+_UNLISTED = (
+    "multiprocessing",
+    "nn.DataParallel",
+    "nn.parallel",
+    "random",
+    "utils.data.DistributedSampler",
+    "version",
+)
 # Members that only Tenon or another library uses, and classes that only Tenon constructs.
 _INTERNAL_MEMBERS = {"tenon.TenonError.op", "tenon.dtype.dtype"} | {
     f"tenon.md.Calculator.{name}" for name in ("calculate", "check_state", "implemented_properties")
@@ -138,9 +148,18 @@ def _exports(module: ModuleType) -> Iterator[Name]:
             yield from _exports(entry.value)
 
 
+def _unlisted_exports() -> Iterator[Name]:
+    for path in _UNLISTED:
+        owner, _, name = f"tenon.{path}".rpartition(".")
+        entry = Name(owner, name, getattr(importlib.import_module(owner), name))
+        yield entry
+        if isinstance(entry.value, ModuleType):
+            yield from _exports(entry.value)
+
+
 def exported_names() -> Iterator[Name]:
     """The exports of every public module. Each class is followed by its members."""
-    entries = [Name("tenon", "__version__"), *_exports(tenon)]
+    entries = [Name("tenon", "__version__"), *_exports(tenon), *_unlisted_exports()]
     for entry in entries:
         yield entry
         if isinstance(entry.value, type):

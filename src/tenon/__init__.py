@@ -14,6 +14,19 @@ from tenon.autograd.grad_mode import (
     no_grad,
     set_grad_enabled,
 )
+from tenon.compat import aliases as _aliases
+from tenon.compat.autocast import autocast, get_autocast_dtype, is_autocast_enabled
+from tenon.compat.internals import _assert  # noqa: F401
+from tenon.compat.random import seed
+from tenon.compat.settings import (
+    are_deterministic_algorithms_enabled,
+    get_default_device,
+    get_float32_matmul_precision,
+    set_default_device,
+    set_default_tensor_type,
+    set_float32_matmul_precision,
+    use_deterministic_algorithms,
+)
 from tenon.core.conversion import (
     asarray,
     from_dlpack,
@@ -25,6 +38,7 @@ from tenon.core.conversion import (
 )
 from tenon.core.device import Device as device
 from tenon.core.device import MemoryFormat as _MemoryFormat
+from tenon.core.device import TensorLayout as _TensorLayout
 from tenon.core.device import gpu as _gpu
 from tenon.core.dtypes import DType as dtype
 from tenon.core.dtypes import (
@@ -56,11 +70,23 @@ from tenon.core.errors import (
     TenonError,
     TraceError,
 )
-from tenon.core.missing_names import missing_name_error as _no_such_name
+from tenon.core.missing_names import find_lazy_attribute as _find_lazy_attribute
 from tenon.core.shapes import Size, broadcast_shapes
 from tenon.core.tensor import Tensor
+from tenon.core.tensor_types import (
+    BFloat16Tensor,
+    BoolTensor,
+    ByteTensor,
+    CharTensor,
+    DoubleTensor,
+    FloatTensor,
+    HalfTensor,
+    IntTensor,
+    LongTensor,
+    ShortTensor,
+)
 from tenon.dispatch.call import empty_cache
-from tenon.dispatch.flags import autocast, flags, get_num_threads, set_flags, set_num_threads
+from tenon.dispatch.flags import flags, get_num_threads, set_flags, set_num_threads
 from tenon.dispatch.profiler import profile
 from tenon.dispatch.promotion import result_type
 from tenon.dispatch.verify import verify
@@ -93,6 +119,7 @@ contiguous_format = _MemoryFormat.contiguous_format
 channels_last = _MemoryFormat.channels_last
 channels_last_3d = _MemoryFormat.channels_last_3d
 preserve_format = _MemoryFormat.preserve_format
+strided = _TensorLayout.strided
 
 
 def _load_cuda_backend() -> _typing.Any:
@@ -103,6 +130,7 @@ def _load_cuda_backend() -> _typing.Any:
 
 
 _gpu.load_backend = _load_cuda_backend
+_aliases.install()
 
 # Functions and classes that are imported on first use, each with the module that defines it.
 _LAZY_NAMES = {
@@ -119,6 +147,7 @@ _LAZY_PACKAGES = "autograd cuda distributed inference linalg md nn onnx optim te
 _declare_front_end(_FileFormat.ONNX, ".onnx", lambda: _importlib.import_module("tenon.onnx"))
 
 if _typing.TYPE_CHECKING:
+    from tenon.compat import accelerator, amp, backends, compiler, fx, jit, serialization
     from tenon.graph.specs import Spec, trace
     from tenon.inference.compiled import compile
     from tenon.io import load, save
@@ -145,7 +174,7 @@ else:
             return getattr(_importlib.import_module(f"tenon.{_LAZY_NAMES[name]}"), name)
         if name in _LAZY_PACKAGES.split():
             return _importlib.import_module(f"tenon.{name}")
-        raise _no_such_name(__name__, name)
+        return _find_lazy_attribute(__name__, name)
 
     def __dir__():
         return [*__all__, "__version__"]
@@ -170,6 +199,12 @@ __all__ = [  # noqa: RUF022
     "DeviceError", "TraceError", "ModelFileError", "PluginError",
     "autograd", "cuda", "distributed", "inference", "linalg", "md", "nn", "onnx", "optim",
     "testing", "utils", "vision",
+    "BoolTensor", "ByteTensor", "CharTensor", "ShortTensor", "IntTensor", "LongTensor",
+    "HalfTensor", "BFloat16Tensor", "FloatTensor", "DoubleTensor", "strided", "seed",
+    "get_autocast_dtype", "is_autocast_enabled", "get_default_device", "set_default_device",
+    "set_default_tensor_type", "get_float32_matmul_precision", "set_float32_matmul_precision",
+    "use_deterministic_algorithms", "are_deterministic_algorithms_enabled",
+    "accelerator", "amp", "backends", "compiler", "fx", "jit", "serialization",
 ]
 # fmt: on
 __all__ += _ops.__all__

@@ -219,3 +219,11 @@ def test_the_gradient_of_unbind_takes_less_than_quadratic_work():
     assert x.grad.tolist() == list(range(256))
     sizes = [event.shapes[0][0] for event in profile.events if event.op == "slice_scatter"]
     assert 256 <= sum(sizes) < 256 * 20
+
+
+def test_anomaly_detection_names_the_op_of_the_first_nan_gradient():
+    x = tn.zeros(2, requires_grad=True)
+    with tn.autograd.detect_anomaly(), pytest.raises(tn.AutogradError, match=r"^sqrt: .* NaN"):
+        ((x * 2).sqrt() * 0).sum().backward()
+    (x.sqrt() * 0).sum().backward()
+    assert x.grad.isnan().all()

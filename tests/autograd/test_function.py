@@ -147,3 +147,22 @@ def test_backward_may_run_another_backward():
                 return tn.grad(x.sin().exp(), x, grad)
 
     assert gradcheck(Recomputed.apply, leaf(3))
+
+
+def test_a_once_differentiable_backward_refuses_a_second_derivative():
+    class Square(tn.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        @tn.autograd.function.once_differentiable
+        def backward(ctx, grad):
+            return 2 * ctx.saved_tensors[0] * grad
+
+    x = tn.tensor(3.0, requires_grad=True)
+    (slope,) = tn.grad(Square.apply(x), x, create_graph=True, only_inputs=True)
+    assert slope.item() == 6
+    with pytest.raises(tn.AutogradError, match="once_differentiable"):
+        (slope + x).backward()

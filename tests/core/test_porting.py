@@ -31,11 +31,9 @@ def test_legacy_method_names_work():
 @pytest.mark.parametrize(
     ("name", "pattern"),
     [
-        ("LongTensor", r"tenon.tensor\(values, dtype\)"),
-        ("cuda.manual_seed_all", "tenon.manual_seed"),
-        ("distributed.init_process_group", "mpirun"),
-        ("nn.DataParallel", "tenon.distributed.DataParallel"),
-        ("utils.data.DistributedSampler", "tenon.distributed.DistributedSampler"),
+        ("jit.trace", "tenon.compile"),
+        ("profiler", "tenon.profile"),
+        ("distributed.new_group", "all the ranks"),
         ("nn.Nothing", "'Nothing'$"),
     ],
 )

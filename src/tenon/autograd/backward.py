@@ -119,7 +119,7 @@ def grad(
     grad_outputs: OutputGrads = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    *,
+    only_inputs: bool = True,
     allow_unused: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
@@ -133,6 +133,8 @@ def grad(
     >>> grad(slope, [x])
     (tensor(18.),)
     """
+    if not only_inputs:
+        raise ArgumentError("grad: only_inputs must be True. Use backward() to reach other leaves.")
     inputs = _as_tensor_list(inputs, "input")
     found = _run_backward(outputs, grad_outputs, inputs, retain_graph, create_graph, stores=False)
     results = []

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from tenon import _runtime
+from tenon.autograd import anomaly
 from tenon.autograd.hooks import RetainGradHook, run_hooks
 from tenon.core.arrays import allocate
 from tenon.core.errors import AutogradError, MismatchError, TenonError
@@ -154,6 +155,8 @@ class BackwardPass:
             results: list[Tensor | None] = [None] * len(inputs)
             if any(grad is not None for grad in grads):
                 results = self._run_node(node, grads)
+                if anomaly.mode.checks_nan:
+                    anomaly.check_gradients(node, results)
             del grads
             if not retain_graph:
                 node.release()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tenon import _runtime
@@ -166,6 +167,38 @@ class Function:
         _check_in_place_writes(node, tensors, versions, outputs)
         _attach_outputs(node, tensors, outputs)
         return tuple(outputs) if isinstance(result, tuple) else outputs[0]
+
+
+class _NotDifferentiable(Function):
+    """Passes on its first argument, with a gradient that is an error."""
+
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Any:
+        return args[0].clone()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        raise AutogradError(
+            "a backward that is marked once_differentiable was differentiated. Write it in "
+            "Tenon's ops, and remove the decorator."
+        )
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorate a `Function`'s `backward` that cannot itself be differentiated."""
+
+    @functools.wraps(backward)
+    def wrapper(ctx: Any, *grads: Any) -> Any:
+        with no_grad():
+            results = backward(ctx, *grads)
+        if not _runtime.is_grad_enabled():
+            return results
+        return tuple(
+            None if x is None else _NotDifferentiable.apply(x, *grads, *ctx.saved_tensors)
+            for x in (results if isinstance(results, tuple) else (results,))
+        )
+
+    return wrapper
 
 
 def _check_in_place_writes(

@@ -6,7 +6,7 @@ import numpy as np
 
 from tenon.core import dtypes
 from tenon.core.arrays import DLPACK_CUDA, Array, copy_to_tensor, import_dlpack, wrap_array
-from tenon.core.device import Device, as_device, gpu
+from tenon.core.device import Device, as_device, check_storage_options, gpu
 from tenon.core.dtypes import DType, as_dtype
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.symbols import SymNumber
@@ -20,6 +20,7 @@ def tensor(
     requires_grad: bool = False,
     *,
     device: Device | str | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Copy `data` into a new tensor. Python floats take the default dtype; arrays keep theirs.
 
@@ -27,6 +28,8 @@ def tensor(
     tensor([[1, 2],
             [3, 4]])
     """
+    if pin_memory:
+        check_storage_options(None, pin_memory)
     if isinstance(data, Tensor) or _is_on_gpu(data):
         source = from_dlpack(data)
         result = source.to(dtype or source.dtype, device, copy=True)

@@ -8,7 +8,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tenon import _runtime
-from tenon.core.errors import DeviceError
+from tenon.core.errors import ArgumentError, DeviceError
 
 if TYPE_CHECKING:
     from tenon.core.arrays import Array
@@ -24,7 +24,9 @@ class Device:
 
     type: str
 
-    def __init__(self, type: Device | str, index: int | None = None) -> None:
+    def __init__(self, type: Device | str | int, index: int | None = None) -> None:
+        if isinstance(type, int):
+            type, index = "cuda", type
         name = str(type) if index is None else f"{type}:{index}"
         device_type = name.removesuffix(":0")
         if device_type not in ("cpu", "cuda"):
@@ -34,8 +36,25 @@ class Device:
             raise DeviceError(f"Tenon has no device '{name}'. {remedy}.")
         object.__setattr__(self, "type", device_type)
 
+    @property
+    def index(self) -> int | None:
+        """0 for the GPU, and None for the CPU."""
+        return 0 if self.type == "cuda" else None
+
     def __str__(self) -> str:
         return self.type
+
+    def __enter__(self) -> Device:
+        """Make this the device of new tensors within a `with` block. Only the CPU can be."""
+        if self.type != "cpu":
+            raise DeviceError(
+                "new tensors are always on the CPU by default. Pass device='cuda' where you create "
+                "them, and move modules with cuda()."
+            )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
 
 
 # Every tensor's device is one of these two objects, so it can be compared with `is`.
@@ -78,7 +97,7 @@ class _LazyGpuBackend:
 gpu = _LazyGpuBackend()
 
 
-def as_device(device: Device | str | None) -> Device:
+def as_device(device: Device | str | int | None) -> Device:
     """Convert `device` to `CPU` or `CUDA`. Asking for CUDA without a GPU raises `DeviceError`.
 
     None means the CPU, except inside an op, where it means the device that the op runs on.
@@ -86,6 +105,20 @@ def as_device(device: Device | str | None) -> Device:
     if device is None:
         return _runtime.current_flags().device
     return CUDA if Device(device) == CUDA and gpu.backend else CPU
+
+
+class TensorLayout(Enum):
+    """How a tensor's elements are stored. Tenon has no sparse tensors, so there is one way."""
+
+    strided = 0
+
+
+def check_storage_options(layout: object, pin_memory: object) -> None:
+    """Refuse the values of a factory's `layout` and `pin_memory` that Tenon cannot provide."""
+    if layout not in (None, TensorLayout.strided):
+        raise ArgumentError(f"layout is {layout!r}. Tenon's tensors are all tenon.strided.")
+    if pin_memory:
+        raise DeviceError("Tenon has no page-locked memory. Omit pin_memory.")
 
 
 class MemoryFormat(Enum):

@@ -6,7 +6,7 @@ from typing import Any
 
 from tenon._runtime import TensorBase
 from tenon.autograd.hooks import RemovableHandle
-from tenon.core.device import Device, MemoryFormat
+from tenon.core.device import Device, MemoryFormat, TensorLayout
 from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
 from tenon.ops.generator import Generator
@@ -215,7 +215,7 @@ class Methods(TensorBase):
         self, p: Tensor | builtins.float = 0.5, *, generator: Generator | None = None
     ) -> Tensor:
         """Fill `x` in place with 1 with probability `p`, and with 0 otherwise."""
-    def bfloat16(self) -> Tensor:
+    def bfloat16(self, memory_format: MemoryFormat = ...) -> Tensor:
         """Convert this tensor to bfloat16."""
     def bincount(self, weights: Tensor | None = None, minlength: builtins.int = 0) -> Tensor:
         """Count the occurrences of each value in a 1-D tensor of non-negative integers."""
@@ -245,17 +245,17 @@ class Methods(TensorBase):
         """`bitwise_xor`, in place."""
     def bmm(self, b: Tensor) -> Tensor:
         """Multiply two batches of matrices, of shapes (B, N, K) and (B, K, M)."""
-    def bool(self) -> Tensor:
+    def bool(self, memory_format: MemoryFormat = ...) -> Tensor:
         """Convert this tensor to bool."""
     def broadcast_to(self, size: builtins.int | Sequence[builtins.int]) -> Tensor:
         """Broadcast `x` to `size`, as a view. This is the same as `expand`."""
-    def byte(self) -> Tensor:
+    def byte(self, memory_format: MemoryFormat = ...) -> Tensor:
         """Convert this tensor to uint8."""
     def ceil(self) -> Tensor:
         """Round each element up to an integer value, keeping the dtype."""
     def ceil_(self) -> Tensor:
         """`ceil`, in place."""
-    def char(self) -> Tensor:
+    def char(self, memory_format: MemoryFormat = ...) -> Tensor:
         """Convert this tensor to int8."""
     def chunk(
         self, chunks: builtins.int, dim: builtins.int = 0, *, axis: builtins.int = 0
@@ -312,7 +312,11 @@ class Methods(TensorBase):
         self, b: Tensor, dim: builtins.int | None = None, *, axis: builtins.int | None = None
     ) -> Tensor:
         """Return the cross product along `dim`, which defaults to the first dimension of size 3."""
-    def cuda(self, device: Device | str = "cuda", non_blocking: builtins.bool = False) -> Tensor:
+    def cuda(
+        self,
+        device: Device | str | builtins.int | None = "cuda",
+        non_blocking: builtins.bool = False,
+    ) -> Tensor:
         """Return this tensor if it is on the GPU, or else a copy on the GPU."""
     def cumprod(
         self,
@@ -380,7 +384,7 @@ class Methods(TensorBase):
         """`div`, in place."""
     def dot(self, b: Tensor) -> Tensor:
         """Return the dot product of two 1-D tensors."""
-    def double(self) -> Tensor:
+    def double(self, memory_format: MemoryFormat = ...) -> Tensor:
         """Convert this tensor to float64."""
     def elu_(self, alpha: builtins.float = 1.0) -> Tensor:
         """`elu`, in place."""
@@ -436,7 +440,7 @@ class Methods(TensorBase):
         """Apply `flatten` to `x` in place."""
     def flip(self, *dims: builtins.int | Sequence[builtins.int]) -> Tensor:
         """Return a copy of `x` with the order of its elements reversed along `dims`."""
-    def float(self) -> Tensor:
+    def float(self, memory_format: MemoryFormat = ...) -> Tensor:
         """Convert this tensor to float32."""
     def floor(self) -> Tensor:
         """Round each element down to an integer value, keeping the dtype."""
@@ -470,7 +474,7 @@ class Methods(TensorBase):
         """Return a bool tensor that is True where `a > b`."""
     def gt_(self, b: Tensor | builtins.float) -> Tensor:
         """`gt`, in place."""
-    def half(self) -> Tensor:
+    def half(self, memory_format: MemoryFormat = ...) -> Tensor:
         """Convert this tensor to float16."""
     def hardsigmoid_(self) -> Tensor:
         """`hardsigmoid`, in place."""
@@ -500,7 +504,7 @@ class Methods(TensorBase):
         """`index_fill`, in place."""
     def index_select(self, dim: builtins.int, index: Tensor) -> Tensor:
         """Return the slices of `x` along `dim` that the 1-D tensor `index` selects."""
-    def int(self) -> Tensor:
+    def int(self, memory_format: MemoryFormat = ...) -> Tensor:
         """Convert this tensor to int32."""
     @property
     def is_mkldnn(self) -> builtins.bool:
@@ -586,7 +590,7 @@ class Methods(TensorBase):
         keepdims: builtins.bool = False,
     ) -> Tensor:
         """Return `log(sum(exp(x)))` over `dim`, computed so that large inputs do not overflow."""
-    def long(self) -> Tensor:
+    def long(self, memory_format: MemoryFormat = ...) -> Tensor:
         """Convert this tensor to int64."""
     def lt(self, b: Tensor | builtins.float) -> Tensor:
         """Return a bool tensor that is True where `a < b`."""
@@ -710,12 +714,16 @@ class Methods(TensorBase):
         """Return `-x`, elementwise."""
     def negative_(self) -> Tensor:
         """`neg`, in place."""
+    def new(self, *data_or_sizes: Any) -> Tensor:
+        """Return a tensor of data, or of zeros of the given sizes, with the dtype and device of `x`."""
     def new_empty(
         self,
         *size: builtins.int | Sequence[builtins.int],
         dtype: DType | None = None,
         requires_grad: builtins.bool = False,
         device: Device | str | None = None,
+        layout: TensorLayout | None = None,
+        pin_memory: builtins.bool = False,
     ) -> Tensor:
         """Return a tensor of zeros, by default with the dtype and device of `x`."""
     def new_full(
@@ -726,6 +734,8 @@ class Methods(TensorBase):
         dtype: DType | None = None,
         requires_grad: builtins.bool = False,
         device: Device | str | None = None,
+        layout: TensorLayout | None = None,
+        pin_memory: builtins.bool = False,
     ) -> Tensor:
         """Return a tensor filled with `fill_value`, by default with the dtype and device of `x`."""
     def new_ones(
@@ -734,16 +744,27 @@ class Methods(TensorBase):
         dtype: DType | None = None,
         requires_grad: builtins.bool = False,
         device: Device | str | None = None,
+        layout: TensorLayout | None = None,
+        pin_memory: builtins.bool = False,
     ) -> Tensor:
         """Return a tensor of ones, by default with the dtype and device of `x`."""
-    def new_tensor(self, data: Any, dtype: DType | None = None) -> Tensor:
-        """Return a tensor of `data` on the device of `x`, by default with the dtype of `x`."""
+    def new_tensor(
+        self,
+        data: Any,
+        dtype: DType | None = None,
+        *,
+        device: Device | str | None = None,
+        requires_grad: builtins.bool = False,
+    ) -> Tensor:
+        """Return a tensor of `data`, by default with the dtype and device of `x`."""
     def new_zeros(
         self,
         *size: builtins.int | Sequence[builtins.int],
         dtype: DType | None = None,
         requires_grad: builtins.bool = False,
         device: Device | str | None = None,
+        layout: TensorLayout | None = None,
+        pin_memory: builtins.bool = False,
     ) -> Tensor:
         """Return a tensor of zeros, by default with the dtype and device of `x`."""
     def nonzero(self, *, as_tuple: builtins.bool = False) -> Any:
@@ -788,6 +809,14 @@ class Methods(TensorBase):
         keepdims: builtins.bool = False,
     ) -> Tensor:
         """Return the product over `dim`, by default of all elements. Integers and bools give int64."""
+    def random_(
+        self,
+        low: builtins.int = 0,
+        to: builtins.int | None = None,
+        *,
+        generator: Generator | None = None,
+    ) -> Tensor:
+        """Fill `x` in place with integers that are uniform in [low, to). `random_(to)` starts at 0."""
     def reciprocal(self) -> Tensor:
         """Return `1 / x`, elementwise."""
     def reciprocal_(self) -> Tensor:
@@ -884,7 +913,7 @@ class Methods(TensorBase):
         """Return a view of the slice at `index` along `dim`, with that dimension removed."""
     def selu_(self) -> Tensor:
         """`selu`, in place."""
-    def short(self) -> Tensor:
+    def short(self, memory_format: MemoryFormat = ...) -> Tensor:
         """Convert this tensor to int16."""
     def sigmoid(self) -> Tensor:
         """Return the logistic function `1 / (1 + exp(-x))`, elementwise."""
@@ -1042,8 +1071,8 @@ class Methods(TensorBase):
         """Round each element toward zero, keeping the dtype."""
     def trunc_(self) -> Tensor:
         """`trunc`, in place."""
-    def type(self, dtype: DType, non_blocking: builtins.bool = False) -> Tensor:
-        """Convert this tensor to `dtype`."""
+    def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
+        """Convert this tensor to a dtype, or to a class such as `LongTensor`."""
     def type_as(self, other: Tensor) -> Tensor:
         """Convert `x` to the dtype and the device of `other`."""
     def unbind(self, dim: builtins.int = 0, *, axis: builtins.int = 0) -> tuple[Tensor, ...]:

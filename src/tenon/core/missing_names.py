@@ -1,32 +1,25 @@
-"""Error messages that say what to use in place of the PyTorch names that Tenon lacks."""
+"""What a public module does for a name that it does not define: import it, or suggest a remedy."""
 
+import pkgutil
 import sys
+from typing import Any
 
-_DELETE = "Delete the line"
+_COMPILE_OR_EXPORT = "Use tenon.compile to run faster, and tenon.export to save"
 # Each key lists, separated by spaces, the names that share a remedy.
 _REMEDIES = {
-    "FloatTensor DoubleTensor HalfTensor LongTensor IntTensor ByteTensor BoolTensor": (
-        "Use tenon.tensor(values, dtype) or tenon.zeros(size, dtype=dtype)"
-    ),
-    "accelerator": "Use tenon.cuda.is_available()",
-    "amp cuda.amp": "Use tenon.autocast(tenon.bfloat16), which needs no GradScaler",
-    "backends": f"{_DELETE}, or see tenon.set_flags",
-    "use_deterministic_algorithms": _DELETE,
     "hub": "Use tenon.vision.pretrained",
-    "jit fx": "Use tenon.compile to run faster, and tenon.export to save",
-    "profiler": "Use tenon.profile",
-    "random cuda.manual_seed cuda.manual_seed_all": "Use tenon.manual_seed, for every device",
-    "cuda.device_count cuda.set_device": "Tenon uses one GPU. Choose it with CUDA_VISIBLE_DEVICES",
-    "cuda.empty_cache": "Use tenon.empty_cache",
-    "distributed.init_process_group distributed.destroy_process_group": (
-        f"{_DELETE}, and start the script with mpirun"
+    "jit.trace jit.freeze jit.optimize_for_inference jit.save fx.symbolic_trace": (
+        _COMPILE_OR_EXPORT
     ),
-    "distributed.get_rank distributed.get_world_size": "Use rank() and size()",
-    "nn.DataParallel nn.parallel": "Use tenon.distributed.DataParallel, under mpirun",
-    "utils.data.DistributedSampler utils.data.distributed": (
-        "Use tenon.distributed.DistributedSampler"
-    ),
+    "jit.load": "Export the model to ONNX in PyTorch, and use tenon.onnx.load",
+    "compiler.disable": "Call that function outside the one that you compile",
+    "profiler autograd.profiler": "Use tenon.profile",
+    "distributed.new_group": "Every collective runs on all the ranks",
 }
+
+# Maps the full path of an attribute that is imported on first use to its `module:name`. The
+# compatibility package, which is a higher layer, fills it.
+lazy_attributes: dict[str, str] = {}
 
 
 def missing_name_error(module: str, name: str) -> AttributeError:
@@ -39,13 +32,16 @@ def missing_name_error(module: str, name: str) -> AttributeError:
     return AttributeError(message)
 
 
+def find_lazy_attribute(module: str, name: str) -> Any:
+    """Import an entry of `lazy_attributes`, or raise `missing_name_error`."""
+    if source := lazy_attributes.get(f"{module}.{name}"):
+        return pkgutil.resolve_name(source)
+    raise missing_name_error(module, name)
+
+
 def add_missing_name_hints(module: str) -> None:
-    """Give the calling module, named `module`, a `__getattr__` that raises `missing_name_error`.
+    """Give the calling module, named `module`, a `__getattr__` that calls `find_lazy_attribute`.
 
     If the module defined `__getattr__` itself, a type checker would accept any name in it.
     """
-
-    def raise_missing(name: str) -> None:
-        raise missing_name_error(module, name)
-
-    vars(sys.modules[module])["__getattr__"] = raise_missing
+    vars(sys.modules[module])["__getattr__"] = lambda name: find_lazy_attribute(module, name)

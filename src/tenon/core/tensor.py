@@ -23,7 +23,7 @@ from tenon.core.arrays import (
     copy_to_tensor,
     export_dlpack,
 )
-from tenon.core.device import CUDA, Device, MemoryFormat, as_device, gpu
+from tenon.core.device import CPU, CUDA, Device, MemoryFormat, TensorLayout, as_device, gpu
 from tenon.core.dtypes import DType
 from tenon.core.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 from tenon.core.layout import channels_last_order
@@ -54,12 +54,8 @@ class Tensor(Methods):
 
     def __new__(cls, data: Any = (), *sizes: int) -> Self:
         """Copy `data` in the default dtype. Given integers, return zeros of that shape instead."""
-        if sizes or isinstance(data, int | np.integer | Size):
-            shape = as_integers((data, *sizes))
-            if any(size < 0 for size in shape):
-                raise ShapeError(f"Tensor: the shape is {shape}. Give sizes of 0 or more.")
-            data = np.broadcast_to(0.0, shape)
-        return _runtime.alias(copy_to_tensor(np.asarray(data), dtypes.get_default_dtype()), cls)
+        data = np.asarray(data) if isinstance(data, Tensor) else data
+        return _runtime.alias(from_data_or_sizes((data, *sizes), dtypes.get_default_dtype()), cls)
 
     @property
     def shape(self) -> Size:
@@ -80,6 +76,32 @@ class Tensor(Methods):
     @property
     def is_cuda(self) -> bool:
         return self._layout.device is CUDA
+
+    @property
+    def is_cpu(self) -> bool:
+        return self._layout.device is CPU
+
+    # These are PyTorch's tests for the devices and the kinds of tensor that Tenon does not have.
+    is_meta = is_mps = is_xpu = is_nested = is_quantized = is_sparse = False
+    layout = TensorLayout.strided
+
+    def is_complex(self) -> bool:
+        return False
+
+    def is_pinned(self) -> bool:
+        return False
+
+    def pin_memory(self) -> Self:
+        """Return this tensor. Tenon's copies to the GPU do not use page-locked memory."""
+        return self
+
+    def get_device(self) -> int:
+        """Return the index of the GPU, or -1 for the CPU."""
+        return 0 if self.is_cuda else -1
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
@@ -115,6 +137,9 @@ class Tensor(Methods):
         return normalize_axis(dim, self.ndim)
 
     def dim(self) -> int:
+        return self._layout.rank
+
+    def ndimension(self) -> int:
         return self._layout.rank
 
     def numel(self) -> int:
@@ -232,8 +257,13 @@ class Tensor(Methods):
 
     # Reading values.
 
-    def numpy(self) -> Array:
-        """Return a NumPy array on the same memory, read-only if this tensor requires a gradient."""
+    def numpy(self, *, force: bool = False) -> Array:
+        """Return a NumPy array on the same memory, read-only if this tensor requires a gradient.
+
+        With `force`, this is `detach().cpu().numpy()`.
+        """
+        if force:
+            return self.detach().cpu().numpy()
         check_on_cpu(self)
         is_writable = self._access == WRITABLE and not self.requires_grad
         # If both ends of a linked copy could be written unseen, neither would be the newer one.
@@ -341,6 +371,20 @@ class Tensor(Methods):
         result = memo[id(self)] = _runtime.alias(self.detach().clone(), type(self))
         vars(result).update(copy.deepcopy(self._state(), memo))
         return result.requires_grad_(self.requires_grad)
+
+
+def from_data_or_sizes(args: tuple[Any, ...], dtype: DType, device: Device = CPU) -> Tensor:
+    """Create a tensor as PyTorch's tensor classes do: a copy of data, or zeros of given sizes."""
+    data = args[0] if args else ()
+    if len(args) > 1 or isinstance(data, int | np.integer | Size):
+        shape = as_integers(args)
+        if any(size < 0 for size in shape):
+            raise ShapeError(f"Tensor: the shape is {shape}. Give sizes of 0 or more.")
+        data = np.broadcast_to(0.0, shape)
+    if isinstance(data, Tensor):
+        # A copy that is made by an op stays in the autograd graph, and in a trace.
+        return data.to(device, dtype, copy=True)
+    return copy_to_tensor(np.asarray(data), dtype, device)
 
 
 def rebuild(cls: type[Tensor], array: Array, requires_grad: bool, device: str = "cpu") -> Tensor:

@@ -8,7 +8,7 @@ from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, Unpack
 
 from tenon import _runtime
-from tenon.core.device import as_device, gpu
+from tenon.core.device import as_device, check_storage_options, gpu
 from tenon.core.dtypes import DTYPES, HALF_DTYPES, DType, float32
 from tenon.core.errors import ArgumentError, MismatchError, TenonError
 from tenon.core.tensor import Tensor
@@ -33,6 +33,8 @@ _EXTRA_PARAMETERS = {
     "out": (None, "Tensor | None"),
     "requires_grad": (False, "bool"),
     "device": (None, "Device | str | None"),
+    "layout": (None, "TensorLayout | None"),
+    "pin_memory": (False, "bool"),
 }
 
 
@@ -154,7 +156,9 @@ class Op(_CachedDispatcher, Generic[R]):
         returns_tensor = self.parameters.annotations["return"] in ("Tensor", "Array")
         if returns_tensor and self.home != "method":
             extras.append("out")
-        return [*extras, "requires_grad", "device"] if self.options.get("creates") else extras
+        if self.options.get("creates"):
+            extras += ["requires_grad", "device", "layout", "pin_memory"]
+        return extras
 
     def _invoke(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if "inplace" in self.extras and len(args) == len(self.parameters.signature.parameters) + 1:
@@ -163,6 +167,8 @@ class Op(_CachedDispatcher, Generic[R]):
             return self.apply(self.bind(args, kwargs))
         kwargs = dict(kwargs)
         extras = {name: kwargs.pop(name) for name in self.extras if name in kwargs}
+        if "layout" in extras or "pin_memory" in extras:
+            check_storage_options(extras.get("layout"), extras.get("pin_memory"))
         device = None if extras.get("device") is None else as_device(extras["device"])
         arguments = self.bind(args, kwargs)
         if extras.get("inplace"):

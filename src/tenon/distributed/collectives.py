@@ -1,8 +1,9 @@
 """Collective operations. Every rank must make the same calls in the same order."""
 
 import copy
+import enum
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,31 +11,58 @@ from tenon.autograd.grad_mode import no_grad
 from tenon.core import dtypes
 from tenon.core.arrays import as_numpy
 from tenon.core.conversion import asarray
-from tenon.core.errors import ArgumentError, DTypeError, TraceError
+from tenon.core.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.dispatch.mutation import check_writable
-from tenon.distributed.job import MpiJob, current_job, size
+from tenon.distributed.job import MpiJob, current_job, rank, size
+from tenon.distributed.process_group import ProcessGroup, check_group
 from tenon.distributed.transfers import _all_reduce, new_token
 
 T = TypeVar("T")
 
-_REDUCE_OPS = ("sum", "mean", "max", "min")
 # MPI's element counts are 32-bit integers, so a longer message is sent in pieces.
 _MAX_MESSAGE_BYTES = 1 << 30
 
 
+class ReduceOp(enum.StrEnum):
+    """PyTorch's names for the reductions, which equal the strings."""
+
+    SUM = "sum"
+    AVG = "mean"
+    MAX = "max"
+    MIN = "min"
+
+
+class Work:
+    """The result of a collective with `async_op=True`. It has always finished."""
+
+    def wait(self) -> bool:
+        return True
+
+    def is_completed(self) -> bool:
+        return True
+
+
 @no_grad()
-def all_reduce(x: T, op: Literal["sum", "mean", "max", "min"] = "sum") -> T:
+def all_reduce(
+    x: T, op: str = "sum", group: ProcessGroup | None = None, async_op: bool = False
+) -> T:
     """Reduce `x` over all ranks, and return it. A tensor or an array is changed in place.
 
-    Autograd does not record the reduction. If `x` is a Python number, so is the result.
+    Autograd does not record the reduction. If `x` is a Python number, so is the result. With
+    `async_op`, the result is an object with a `wait` method instead.
 
     >>> tn.distributed.all_reduce(tensor([1.0, 2.0]), "mean")
     tensor([1., 2.])
     """
-    if op not in _REDUCE_OPS:
-        raise ArgumentError(f"all_reduce: op is {op!r}. Use one of {', '.join(_REDUCE_OPS)}.")
+    check_group("all_reduce", group)
+    if op not in list(ReduceOp):
+        raise ArgumentError(f"all_reduce: op is {op!r}. Use one of {', '.join(ReduceOp)}.")
+    op = str(op)
+    if async_op:
+        all_reduce(x, op)
+        return Work()  # type: ignore[return-value]
     if isinstance(x, int | float | np.generic):
         job = _begin_collective("all_reduce", 0, f"({op}) of a number")
         numbers = np.array(job.comm.allgather(x) if job else [x])
@@ -52,6 +80,12 @@ def all_reduce(x: T, op: Literal["sum", "mean", "max", "min"] = "sum") -> T:
         if isinstance(x, np.ndarray) and not np.may_share_memory(x, target.numpy()):
             x[...] = target.numpy()
     return x
+
+
+def reduce(x: Tensor, dst: int, op: str = "sum", group: ProcessGroup | None = None) -> None:
+    """Reduce the tensor `x` over all ranks, in place on rank `dst` alone."""
+    _begin_collective("reduce", dst, f" to rank {dst}")
+    all_reduce(x if rank() == dst else x.detach().clone(), op, group)
 
 
 def _reduce_tensor(x: Tensor, op: str) -> Tensor:
@@ -85,12 +119,13 @@ def _begin_collective(name: str, root: int = 0, detail: str = "") -> MpiJob | No
     return job
 
 
-def broadcast(x: T, src: int = 0) -> T:
+def broadcast(x: T, src: int = 0, group: ProcessGroup | None = None) -> T:
     """Return rank `src`'s `x` on every rank. A tensor is overwritten; other values are pickled.
 
     >>> tn.distributed.broadcast({"step": 7})
     {'step': 7}
     """
+    check_group("broadcast", group)
     if not isinstance(x, Tensor):
         job = _begin_collective("broadcast", src, f" from rank {src} of an object")
         return job.comm.bcast(x, src) if job else x
@@ -100,6 +135,13 @@ def broadcast(x: T, src: int = 0) -> T:
             if job.rank != src:
                 x.copy_(values[0])
     return x
+
+
+def broadcast_object_list(
+    object_list: list[Any], src: int = 0, group: ProcessGroup | None = None
+) -> None:
+    """Replace the items of `object_list` by those on rank `src`."""
+    object_list[:] = broadcast(object_list, src, group)
 
 
 def broadcast_values(job: MpiJob, tensors: Sequence[Tensor], src: int = 0) -> list[Tensor]:
@@ -132,6 +174,38 @@ def gather(x: T, dst: int = 0) -> list[T] | None:
     return [copy.deepcopy(local)]
 
 
-def barrier() -> None:
+def all_gather_object(object_list: list[Any], obj: Any, group: ProcessGroup | None = None) -> None:
+    """Fill `object_list`, which has one item for each rank, with every rank's `obj`."""
+    check_group("all_gather", group)
+    if len(object_list) != size():
+        raise ArgumentError(
+            f"all_gather: the list has {len(object_list)} items. Give it {size()}, one per rank."
+        )
+    job = _begin_collective("all_gather")
+    object_list[:] = job.comm.allgather(obj) if job else [copy.deepcopy(obj)]
+
+
+@no_grad()
+def all_gather(
+    tensor_list: Sequence[Tensor],
+    tensor: Tensor,
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Copy each rank's `tensor` into the tensor of `tensor_list` that has the index of the rank."""
+    gathered = list(tensor_list)
+    all_gather_object(gathered, tensor.detach(), group)
+    for index, (target, values) in enumerate(zip(tensor_list, gathered, strict=True)):
+        if target.shape != values.shape:
+            raise ShapeError(
+                f"all_gather: rank {index} sent shape {values.shape}, but its tensor in the list "
+                f"has shape {target.shape}. Pad the tensors, or use all_gather_object."
+            )
+        target.copy_(values)
+    return Work() if async_op else None
+
+
+def barrier(group: ProcessGroup | None = None) -> None:
     """Wait until every rank has called `barrier`."""
+    check_group("barrier", group)
     _begin_collective("barrier")

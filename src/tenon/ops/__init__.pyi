@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tenon.core.device import Device, MemoryFormat
+from tenon.core.device import Device, MemoryFormat, TensorLayout
 from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
 from tenon.ops.generator import Generator
@@ -332,6 +332,8 @@ def arange(
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return the numbers in [start, end) that are `step` apart. `arange(end)` starts at 0."""
 
@@ -811,6 +813,8 @@ def empty(
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return a tensor of the given size, filled with zeros."""
 
@@ -822,6 +826,8 @@ def empty_like(
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return a tensor of zeros with the shape and by default the dtype of `x`."""
 
@@ -851,6 +857,8 @@ def eye(
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return an `n` by `m` matrix with ones on its diagonal. `m` defaults to `n`."""
 
@@ -885,6 +893,8 @@ def full(
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return a tensor filled with `fill_value`, whose type determines the default dtype."""
 
@@ -897,6 +907,8 @@ def full_like(
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return a tensor filled with `fill_value`, with the shape and by default the dtype of `x`."""
 
@@ -1088,6 +1100,8 @@ def linspace(
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return `steps` evenly spaced numbers from `start` to `end`, including both."""
 
@@ -1372,7 +1386,12 @@ def normal(
     size: int | Sequence[int] | None = None,
     *,
     generator: Generator | None = None,
+    dtype: DType | None = None,
     out: Tensor | None = None,
+    requires_grad: bool = False,
+    device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return random numbers from normal distributions with the given means and deviations."""
 
@@ -1399,6 +1418,8 @@ def ones(
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return a tensor of the given size, filled with ones."""
 
@@ -1410,6 +1431,8 @@ def ones_like(
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return a tensor of ones with the shape and by default the dtype of `x`."""
 
@@ -1457,16 +1480,22 @@ def rand(
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return a tensor of random numbers that are uniform in [0, 1)."""
 
 def rand_like(
     x: Tensor,
     *,
+    generator: Generator | None = None,
     dtype: DType | None = None,
+    memory_format: MemoryFormat = ...,
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return uniform random numbers in [0, 1), with the shape and by default the dtype of `x`."""
 
@@ -1480,6 +1509,8 @@ def randint(
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return random integers that are uniform in [low, high). `randint(high, size)` starts at 0."""
 
@@ -1492,6 +1523,8 @@ def randint_like(
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return random integers in [low, high), with the shape and by default the dtype of `x`."""
 
@@ -1502,16 +1535,22 @@ def randn(
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return a tensor of random numbers from the standard normal distribution."""
 
 def randn_like(
     x: Tensor,
     *,
+    generator: Generator | None = None,
     dtype: DType | None = None,
+    memory_format: MemoryFormat = ...,
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return standard normal random numbers, with the shape and by default the dtype of `x`."""
 
@@ -1523,6 +1562,8 @@ def randperm(
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return a random permutation of the integers from 0 to `n - 1`."""
 
@@ -1826,6 +1867,8 @@ def zeros(
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return a tensor of the given size, filled with zeros."""
 
@@ -1837,5 +1880,7 @@ def zeros_like(
     out: Tensor | None = None,
     requires_grad: bool = False,
     device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
 ) -> Tensor:
     """Return a tensor of zeros with the shape and by default the dtype of `x`."""

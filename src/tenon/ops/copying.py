@@ -16,6 +16,7 @@ from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.layout import Layout, channels_last_order, dense_layout
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
+from tenon.core.tensor_types import TensorType, as_tensor_type, type_name
 from tenon.core.tracing import current
 from tenon.dispatch import dispatch_cache
 from tenon.dispatch.call import call_cache
@@ -149,8 +150,8 @@ def parse_to_arguments(
     for target in targets:
         if isinstance(target, Tensor):
             dtype, device = target.dtype, target.device
-        elif isinstance(target, Device | str):
-            device = target
+        elif isinstance(target, Device | str) or type(target) is int:
+            device = Device(target)
         elif target is not None:
             dtype = as_dtype(target)
     return dtype, None if device is None else as_device(device)
@@ -186,8 +187,16 @@ def type_as(x: Tensor, other: Tensor) -> Tensor:
     return to(x, other)
 
 
-def _type(x: Tensor, dtype: DType, non_blocking: bool = False) -> Tensor:
-    """Convert this tensor to `dtype`."""
+def _type(x: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """Convert this tensor to a dtype, or to a class such as `LongTensor`.
+
+    With no argument, return PyTorch's name for the tensor's class.
+    """
+    if dtype is None:
+        return type_name(x)
+    if dtype is Tensor or isinstance(dtype, TensorType) or str(dtype).endswith("Tensor"):
+        tensor_type = as_tensor_type(dtype)
+        return to(x, tensor_type.dtype, tensor_type.device)
     return to(x, dtype=dtype)
 
 
@@ -195,8 +204,10 @@ add_method("type", _type)
 
 
 def _add_conversion(name: str, dtype: DType) -> None:
-    def convert(x: Tensor) -> Tensor:
-        return to(x, dtype)
+    def convert(x: Tensor, memory_format: MemoryFormat = PRESERVE) -> Tensor:
+        if memory_format is PRESERVE:
+            return to(x, dtype)
+        return to(x, dtype, memory_format=memory_format)
 
     convert.__name__ = name
     convert.__doc__ = f"Convert this tensor to {dtype.name}."
@@ -215,9 +226,11 @@ def cpu(x: Tensor) -> Tensor:
 
 
 @method
-def cuda(x: Tensor, device: Device | str = "cuda", non_blocking: bool = False) -> Tensor:
+def cuda(
+    x: Tensor, device: Device | str | int | None = "cuda", non_blocking: bool = False
+) -> Tensor:
     """Return this tensor if it is on the GPU, or else a copy on the GPU."""
-    return to(x, device=device)
+    return to(x, device="cuda" if device is None else device)
 
 
 @composite(samples=[Sample(data(2, 3), data(2, 3)), Sample(data(2, 3), data(3))])

@@ -10,13 +10,13 @@ import numpy as np
 from tenon.core import dtypes
 from tenon.core.arrays import Array
 from tenon.core.conversion import tensor
-from tenon.core.device import MemoryFormat
+from tenon.core.device import Device, MemoryFormat
 from tenon.core.dtypes import NUMBERS, DType, dtype_of_number, get_default_dtype
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.layout import dense_layout
 from tenon.core.shapes import Shape
 from tenon.core.symbols import SymInt
-from tenon.core.tensor import Tensor
+from tenon.core.tensor import Tensor, from_data_or_sizes
 from tenon.dispatch.op import composite, method
 from tenon.dispatch.parameters import Data, Ints, Operand
 from tenon.dispatch.primitive import primitive
@@ -121,9 +121,24 @@ def new_ones(x: Tensor, *size: Ints, dtype: DType | None = None) -> Tensor:
 
 
 @method
-def new_tensor(x: Tensor, data: Data, dtype: DType | None = None) -> Tensor:
-    """Return a tensor of `data` on the device of `x`, by default with the dtype of `x`."""
-    return tensor(data, dtype or x.dtype, device=x.device)
+def new_tensor(
+    x: Tensor,
+    data: Data,
+    dtype: DType | None = None,
+    *,
+    device: Device | str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return a tensor of `data`, by default with the dtype and device of `x`."""
+    return tensor(data, dtype or x.dtype, requires_grad, device=device or x.device)
+
+
+@method
+def new(x: Tensor, *data_or_sizes: Data) -> Tensor:
+    """Return a tensor of data, or of zeros of the given sizes, with the dtype and device of `x`."""
+    if data_or_sizes and all(isinstance(size, int | SymInt) for size in data_or_sizes):
+        return new_zeros(x, data_or_sizes)
+    return from_data_or_sizes(data_or_sizes, x.dtype, x.device)
 
 
 @composite(samples=[Sample(data(2, 3), 1), Sample(data(2, 3), data())])

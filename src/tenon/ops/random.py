@@ -4,13 +4,24 @@ from __future__ import annotations
 
 import math
 
-from tenon.core.dtypes import DType, compute_dtype, float64, get_default_dtype, int64
+from tenon.core.device import MemoryFormat
+from tenon.core.dtypes import (
+    DType,
+    bool_,
+    compute_dtype,
+    finfo,
+    float64,
+    get_default_dtype,
+    iinfo,
+    int64,
+)
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.shapes import Shape, as_integers, broadcast_shapes
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Ints, Operand
 from tenon.dispatch.promotion import result_type
+from tenon.ops.copying import PRESERVE
 from tenon.ops.creation import _check_representable
 from tenon.ops.generator import Generator, draw
 from tenon.ops.layout_rules import named_for_rank
@@ -34,15 +45,27 @@ def randn(*size: Ints, generator: Generator | None = None, dtype: DType | None =
 
 
 @composite(home="function", creates=True)
-def rand_like(x: Tensor, *, dtype: DType | None = None) -> Tensor:
+def rand_like(
+    x: Tensor,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    memory_format: MemoryFormat = PRESERVE,
+) -> Tensor:
     """Return uniform random numbers in [0, 1), with the shape and by default the dtype of `x`."""
-    return rand(x.shape, dtype=dtype or x.dtype)
+    return rand(x.shape, generator=generator, dtype=dtype or x.dtype).contiguous(memory_format)
 
 
 @composite(home="function", creates=True)
-def randn_like(x: Tensor, *, dtype: DType | None = None) -> Tensor:
+def randn_like(
+    x: Tensor,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    memory_format: MemoryFormat = PRESERVE,
+) -> Tensor:
     """Return standard normal random numbers, with the shape and by default the dtype of `x`."""
-    return randn(x.shape, dtype=dtype or x.dtype)
+    return randn(x.shape, generator=generator, dtype=dtype or x.dtype).contiguous(memory_format)
 
 
 @composite(home="function", creates=True)
@@ -89,13 +112,14 @@ def randperm(n: int, *, generator: Generator | None = None, dtype: DType | None 
     return draw((n,), float64, generator).argsort().to(dtype)
 
 
-@composite(home="function")
+@composite(home="function", creates=True)
 def normal(
     mean: Operand = 0.0,
     std: Operand = 1.0,
     size: Ints | None = None,
     *,
     generator: Generator | None = None,
+    dtype: DType | None = None,
 ) -> Tensor:
     """Return random numbers from normal distributions with the given means and deviations.
 
@@ -106,7 +130,8 @@ def normal(
         smallest = std.min().item() if isinstance(std, Tensor) else std
         raise ArgumentError(f"std must not be negative, got {smallest}. Use 0 or more.")
     shape = broadcast_shapes(size or (), *(x.shape for x in (mean, std) if isinstance(x, Tensor)))
-    return randn(shape, generator=generator, dtype=result_type(mean, std, 1.0)) * std + mean
+    noise = randn(shape, generator=generator, dtype=dtype or result_type(mean, std, 1.0))
+    return (noise * std + mean).to(dtype)
 
 
 def _check_probability(p: Operand) -> None:
@@ -202,6 +227,25 @@ def exponential_(x: Tensor, lambd: float = 1.0, *, generator: Generator | None =
     _compute_dtype(x)
     # In float32 one draw in 2^24 would be zero, and callers take logarithms of these.
     return x.copy_(draw(x.shape, float64, generator).neg_().log1p_().div_(-lambd))
+
+
+@composite()
+def random_(
+    x: Tensor, low: int = 0, to: int | None = None, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill `x` in place with integers that are uniform in [low, to). `random_(to)` starts at 0.
+
+    With no bound, they reach up to the largest integer that the dtype counts to without gaps.
+    """
+    if to is None and low:
+        low, to = 0, low
+    elif to is None and x.is_floating_point():
+        to = round(2 / finfo(x.dtype).eps) + 1
+    elif to is None:
+        to = 2 if x.dtype is bool_ else min(iinfo(x.dtype).max + 1, 2**63 - 1)
+    for bound in (low, to - 1):
+        _check_representable(bound, x.dtype)
+    return x.copy_(randint(low, to, x.shape, generator=generator))
 
 
 @composite()
