@@ -1,5 +1,6 @@
 """The rows of the benchmark table. To add a row, write a workload and list it here."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -52,6 +53,17 @@ def rows() -> Iterator[Row]:
     for title in ("ResNet-18", "ResNet-50", "MobileNetV2"):
         entrants = tenon_and_pytorch_layouts(workloads.training, network=NETWORKS[title], batch=16)
         yield Row(f"training step, {title}, batch 16", entrants, {PYTORCH: 1.2}, weigh_memory=True)
+
+    for layer, sizes in (("LSTM", (32, 128, 256, 512)), ("GRU", (128,))):
+        for hidden, batch in itertools.product(sizes, (1, 16)):
+            options = {"layer": layer, "hidden": hidden, "batch": batch}
+            entrants = tenon_and_pytorch(workloads.recurrent_training, **options)
+            yield Row(
+                f"training step, {layer} of {hidden}, batch {batch}", entrants, {PYTORCH: 1.2}
+            )
+    for layer in ("LSTMCell", "GRUCell"):
+        entrants = tenon_and_pytorch(workloads.cell_training, layer=layer)
+        yield Row(f"training step, loop over {layer}, float64", entrants, {PYTORCH: 1})
 
     copy = Entrant(COPY, "numpy", workloads.memory_copy, {"count": CUMSUM_ELEMENTS})
     for title, (shape, axis) in CUMSUM_SHAPES.items():

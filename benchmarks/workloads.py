@@ -78,6 +78,29 @@ def compiled_training(
     return step
 
 
+def recurrent_training(library: ModuleType, layer: str, hidden: int, batch: int) -> Timed:
+    """One layer over 200 time steps, with as many inputs as hidden units."""
+    model = getattr(library.nn, layer)(hidden, hidden)
+    x, targets = library.randn(200, batch, hidden), library.randn(200, batch, hidden)
+    optimizer = library.optim.SGD(model.parameters(), lr=1e-3)
+    return _sgd_step(optimizer, lambda: library.nn.functional.mse_loss(model(x)[0], targets))
+
+
+def cell_training(library: ModuleType, layer: str) -> Timed:
+    """A Python loop over a cell, for 200 time steps in float64."""
+    cell = getattr(library.nn, layer)(64, 64, dtype=library.float64)
+    steps = library.randn(200, 64, 64, dtype=library.float64).unbind()
+
+    def loss() -> Any:
+        state, outputs = None, []
+        for x in steps:
+            state = cell(x, state)
+            outputs.append(state[0] if isinstance(state, tuple) else state)
+        return library.stack(outputs).square().mean()
+
+    return _sgd_step(library.optim.SGD(cell.parameters(), lr=1e-3), loss)
+
+
 def small_op(library: ModuleType, autograd: bool) -> Timed:
     a, b = library.randn(8).requires_grad_(autograd), library.randn(8)
     return lambda: a + b

@@ -192,3 +192,32 @@ def test_a_recurrent_layer_on_sequences_of_several_lengths(op, gates, seed, tmp_
     inputs |= {"c": None, "peepholes": normal(directions, 9)} if op == "LSTM" else {}
     model = one_node(op, choose.one_of(7, 14, 22), inputs, shapes, 2 + (op == "LSTM"), **options)
     check_against_onnx_runtime(model, samples, tmp_path)
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize(
+    ("op", "gates", "options"),
+    [
+        ("RNN", 1, {}),
+        ("RNN", 1, {"activations": ["Relu"]}),
+        ("GRU", 3, {}),
+        ("GRU", 3, {"linear_before_reset": 1}),
+        ("LSTM", 4, {"activations": ["Sigmoid", "Tanh", "Tanh"]}),
+    ],
+)
+def test_a_usual_recurrent_layer_runs_on_a_fused_op(op, gates, options, direction, tmp_path):
+    directions = 1 + (direction == "bidirectional")
+    options = {name: x * directions if name == "activations" else x for name, x in options.items()}
+    samples = [
+        {"x": normal(time, len(n), 5), "lengths": np.int32(n), "h": normal(directions, len(n), 3)}
+        for time, n in [(4, [2, 4]), (1, [1]), (19, [7, 0, 18])]
+    ]
+    weights = {"w": (3 * gates, 5), "r": (3 * gates, 3), "b": (6 * gates,)}
+    inputs = {"x": None} | {name: normal(directions, *shape) / 2 for name, shape in weights.items()}
+    shapes = {"x": ["time", "batch", 5], "lengths": ["batch"], "h": [directions, "batch", 3]}
+    options |= {"direction": direction, "hidden_size": 3}
+    model = one_node(op, 14, inputs | samples[0], shapes, 2 + (op == "LSTM"), **options)
+    check_against_onnx_runtime(model, samples, tmp_path)
+    with tn.profile() as profile:
+        tn.onnx.load(model)(**samples[0])
+    assert [event.op for event in profile.events].count(op.lower()) == directions

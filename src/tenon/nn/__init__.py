@@ -94,7 +94,7 @@ from tenon.nn.pooling import (
     MaxUnpool2d,
     MaxUnpool3d,
 )
-from tenon.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell
+from tenon.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from tenon.nn.reshaping import Flatten, Identity, PixelShuffle, Unflatten, Upsample
 from tenon.nn.transformer import (
     Transformer,
@@ -182,6 +182,7 @@ __all__ = [
     "ParameterList",
     "PixelShuffle",
     "RMSNorm",
+    "RNNCell",
     "ReLU",
     "ReLU6",
     "ReflectionPad1d",

@@ -37,6 +37,7 @@ _MODULES = (
     "tenon.ops.fusions",
     "tenon.ops.optimizer_updates",
     "tenon.ops.attention",
+    "tenon.ops.recurrent",
     "tenon.ops.losses",
 )
 for _module in _MODULES:

@@ -1,7 +1,12 @@
-"""The recurrent layers. One matmul before the loop projects the inputs of all time steps."""
+"""The recurrent layers.
+
+A layer runs on a fused op, unless it has other activations than the usual ones, `clip`, peepholes
+or `input_forget`. Such a layer becomes a loop over the time steps.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias, TypedDict, Unpack
 
@@ -11,9 +16,12 @@ from tenon.importers.control_flow import run_loop, select_row
 from tenon.importers.op_table import ImportedNode
 from tenon.onnx.op_table import operator
 from tenon.onnx.operators.indexing import reverse_sequence
+from tenon.ops.recurrent import _gru_layer, _lstm_layer, _rnn_layer
 
 # Maps one step's projected input and the state to the next state, whose first item is the output.
 Cell: TypeAlias = Callable[..., list[Tensor]]
+# One of the layers of `tenon.ops.recurrent`, which runs one direction.
+FusedLayer: TypeAlias = Callable[..., Sequence[Tensor]]
 
 # Each activation with the defaults of its parameters: none, an alpha, or an alpha and a beta.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
@@ -69,54 +77,83 @@ def _activations(options: RecurrentAttributes, defaults: list[str]) -> Iterator[
         yield _GateActivation(function, parameters, options.get("clip"))
 
 
-def _run_direction(
-    cell: Cell, projected: Tensor, state: list[Tensor], lengths: Tensor | None
-) -> tuple[Tensor, list[Tensor]]:
+def _run_loop(
+    cell: Cell, projected: Tensor, state: list[Tensor], lengths: Tensor | None, is_backward: bool
+) -> Sequence[Tensor]:
     """The outputs of all steps, and the final state. Past a sequence's end the output is 0."""
 
+    def reorder(sequence: Tensor) -> Tensor:
+        if not is_backward:
+            return sequence
+        return sequence.flip(0) if lengths is None else reverse_sequence(sequence, lengths)
+
+    inputs = reorder(projected)
+
     def step(time: Tensor, old: Sequence[Tensor]) -> tuple[None, list[Tensor], list[Tensor]]:
-        new = cell(select_row(projected, time), *old)
+        new = cell(select_row(inputs, time), *old)
         if lengths is None:
             return None, new, new[:1]
         is_active = (time < lengths).unsqueeze(1)
         next_state = [x.where(is_active, before) for x, before in zip(new, old, strict=True)]
         return None, next_state, [new[0].where(is_active, 0)]
 
-    *state, outputs = run_loop(step, state, projected.shape[0])
-    if lengths is not None:
-        state = [x.where(lengths.unsqueeze(1) > 0, 0) for x in state]
-    return outputs, state
+    *state, outputs = run_loop(step, state, inputs.shape[0])
+    return reorder(outputs), *state
+
+
+def _has_only(activations: list[str], options: RecurrentAttributes) -> bool:
+    """Whether every direction has these activations, and clips nothing."""
+    names = [name.lower() for name in options.get("activations") or activations]
+    return names in (activations, 2 * activations) and not options.get("clip")
+
+
+def _with_gate_order(layer: FusedLayer, order: Sequence[int]) -> FusedLayer:
+    """Make `layer` take ONNX's weights. `order` has the index in ONNX of each of its own gates."""
+
+    def reorder(weight: Tensor | None) -> Tensor | None:
+        if weight is None:
+            return None
+        gates = weight.unflatten(0, (len(order), -1))
+        return ops.cat([gates[index] for index in order])
+
+    return lambda x, *operands: layer(x, *map(reorder, operands[:4]), *operands[4:])
 
 
 def _run_layer(
+    fused_layer: FusedLayer | None,
     make_cell: Callable[..., Cell],
     default_activations: list[str],
     operands: tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None],
     initial_state: Sequence[Tensor | None],
     options: RecurrentAttributes,
 ) -> tuple[Tensor, ...]:
-    """`make_cell` takes a direction's index, its recurrent weight and bias, and its activations."""
+    """Run each direction on `fused_layer`, or if that is None, on a cell from `make_cell`.
+
+    `make_cell` takes a direction's index, its recurrent weight and bias, and its activations.
+    """
     x, input_weight, recurrent_weight, bias, lengths = operands
     batch_first = options.get("layout")
     if batch_first:
         x = x.transpose(0, 1)
         initial_state = [h if h is None else h.transpose(0, 1) for h in initial_state]
 
-    def reverse(sequence: Tensor) -> Tensor:
-        return sequence.flip(0) if lengths is None else reverse_sequence(sequence, lengths)
-
     activations = _activations(options, default_activations)
     zeros = x.new_zeros(x.shape[1], recurrent_weight.shape[2])
     results = []
     for direction, is_backward in enumerate(_DIRECTIONS[options.get("direction", "forward")]):
-        input_bias, recurrent_bias = (None, None) if bias is None else bias[direction].chunk(2)
-        inputs = reverse(x) if is_backward else x
-        projected = ops.linear(inputs, input_weight[direction], input_bias)
-        own_activations = [next(activations) for _ in default_activations]
-        cell = make_cell(direction, recurrent_weight[direction], recurrent_bias, *own_activations)
+        weights = input_weight[direction], recurrent_weight[direction]
+        biases = (None, None) if bias is None else bias[direction].chunk(2)
         state = [zeros if h is None else h[direction] for h in initial_state]
-        outputs, state = _run_direction(cell, projected, state, lengths)
-        results.append([reverse(outputs) if is_backward else outputs, *state])
+        if fused_layer:
+            outputs, *state = fused_layer(x, *weights, *biases, *state, lengths, is_backward)
+        else:
+            own_activations = [next(activations) for _ in default_activations]
+            cell = make_cell(direction, weights[1], biases[1], *own_activations)
+            projected = ops.linear(x, weights[0], biases[0])
+            outputs, *state = _run_loop(cell, projected, state, lengths, is_backward)
+        if lengths is not None:
+            state = [h.where(lengths.unsqueeze(1) > 0, 0) for h in state]
+        results.append([outputs, *state])
     stacked = [ops.stack(by_direction, -3) for by_direction in zip(*results, strict=True)]
     return tuple(y.movedim(-2, 0) if batch_first else y for y in stacked)
 
@@ -136,8 +173,12 @@ def rnn(
     ) -> Cell:
         return lambda projected, h: [activation(projected + ops.linear(h, weight, bias))]
 
+    fused_layer = None
+    name = (options.get("activations") or ["tanh"])[0].lower()
+    if name in ("tanh", "relu") and _has_only([name], options):
+        fused_layer = functools.partial(_rnn_layer, nonlinearity=name)
     operands = x, input_weight, recurrent_weight, bias, lengths
-    return _run_layer(make_cell, ["tanh"], operands, [initial_h], options)
+    return _run_layer(fused_layer, make_cell, ["tanh"], operands, [initial_h], options)
 
 
 @operator("GRU", when=_has_known_activations, max_outputs=2)
@@ -177,8 +218,12 @@ def gru(
 
         return cell
 
+    activations, fused_layer = ["sigmoid", "tanh"], None
+    if _has_only(activations, options):
+        layer = functools.partial(_gru_layer, linear_before_reset=bool(linear_before_reset))
+        fused_layer = _with_gate_order(layer, (1, 0, 2))
     operands = x, input_weight, recurrent_weight, bias, lengths
-    return _run_layer(make_cell, ["sigmoid", "tanh"], operands, [initial_h], options)
+    return _run_layer(fused_layer, make_cell, activations, operands, [initial_h], options)
 
 
 @operator("LSTM", when=_has_known_activations, max_outputs=3)
@@ -218,6 +263,10 @@ def lstm(
 
         return cell
 
+    activations, fused_layer = ["sigmoid", "tanh", "tanh"], None
+    if _has_only(activations, options) and peepholes is None and not input_forget:
+        fused_layer = _with_gate_order(_lstm_layer, (0, 2, 3, 1))
     operands = x, input_weight, recurrent_weight, bias, lengths
-    activations = ["sigmoid", "tanh", "tanh"]
-    return _run_layer(make_cell, activations, operands, [initial_h, initial_c], options)
+    return _run_layer(
+        fused_layer, make_cell, activations, operands, [initial_h, initial_c], options
+    )
