@@ -15,13 +15,23 @@
 //   embed_weight_gradient   returns the gradient of the weights
 //   embed_second            differentiates embed_gradient with respect to the weights and grad
 //
-// `embed_table` and its gradient compute the same result from piecewise polynomials, which are
-// extrapolated linearly outside their range.
+// `embed_series` computes the same result from Tenon's own tables, which are piecewise power
+// series. It has the same three gradient ops, with the coefficients as the weights.
+//
+//   coefficients (count, 16, width)   of the powers 0 to 15 of u, which runs from -1 to 1 on a
+//   piece pieces (count, 3)                 neighbour type, lower bound, upper bound; sorted in
+//   that order transpose (count, width, 16)      the coefficients again, for embed_series_gradient
+//
+// A slot belongs to the last piece of its type that starts at or below env[0], or to the first
+// piece if none does. Beyond a piece's bounds, the value and the derivative are those at the bound.
+//
+// `embed_table` and its gradient compute the result from the tables of a compressed DeePMD-kit
+// model, which are extrapolated linearly outside their range.
 //
 //   table (types, intervals, 6, width)   the coefficients of the powers 0 to 5
 //   bounds (types, 6)                    lower, upper, limit, fine, coarse, number of intervals
 //
-// The rows of `kept` and of `table` are padded to a multiple of 64 bytes.
+// The width of `kept`, `coefficients`, `transpose` and `table` is padded to a multiple of 64 bytes.
 #include "embedding.h"
 
 #include <cstdlib>
@@ -106,6 +116,15 @@ struct CommonSizes {
   tenon_size rows, types, slots, four, width, padded;
 };
 
+void declare_outputs(const ShapeRule& rule, EmbedMode mode, DLDataType dtype, ShapeRule::Sizes env,
+                     ShapeRule::Sizes weights, ShapeRule::Sizes result) {
+  rule.output(0, dtype,
+              mode == EmbedMode::value      ? result
+              : mode == EmbedMode::gradient ? env
+                                            : weights);
+  if (mode == EmbedMode::second) rule.output(1, dtype, result);
+}
+
 template <EmbedMode mode>
 int net_shape(tenon_rule* raw_rule) {
   const ShapeRule rule(raw_rule);
@@ -127,11 +146,30 @@ int net_shape(tenon_rule* raw_rule) {
   if (mode == EmbedMode::gradient) rule.input(kKept, "kept", dtype, kept);
   if (mode == EmbedMode::value) rule.output(1, dtype, kept);
   if (mode == EmbedMode::second) rule.input(kDirection, "direction", dtype, env);
-  rule.output(0, dtype,
-              mode == EmbedMode::value      ? result
-              : mode == EmbedMode::gradient ? env
-                                            : weights);
-  if (mode == EmbedMode::second) rule.output(1, dtype, result);
+  declare_outputs(rule, mode, dtype, env, weights, result);
+  return TENON_OK;
+}
+
+bool check_width(const ShapeRule& rule, long long width) {
+  return rule.require(width > 0 && width <= kMaxWidth, "width is %lld. Use 1 to 2^16.", width);
+}
+
+template <EmbedMode mode>
+int series_shape(tenon_rule* raw_rule) {
+  const ShapeRule rule(raw_rule);
+  const int64_t columns = raw_rule->attributes[1].integer;
+  if (!check_width(rule, columns)) return TENON_ERROR_ARGUMENT;
+  const auto [dtype, rows, types, slots, four, width, padded] = CommonSizes(rule, columns);
+  const tenon_size count = rule.size(kPieces, 0), terms = rule(kTerms);
+  const ShapeRule::Sizes env{rows, slots, four}, result{rows, four, width};
+  const ShapeRule::Sizes coefficients{count, terms, padded};
+  rule.input(kPieces, "pieces", kFloat64, {count, rule(3)});
+  rule.input(kWeights, "coefficients", dtype, coefficients);
+  if (mode != EmbedMode::value) rule.input(kSeriesGrad, "grad", dtype, result);
+  if (mode == EmbedMode::gradient)
+    rule.input(kTranspose, "transpose", dtype, {count, padded, terms});
+  if (mode == EmbedMode::second) rule.input(kSeriesDirection, "direction", dtype, env);
+  declare_outputs(rule, mode, dtype, env, coefficients, result);
   return TENON_OK;
 }
 
@@ -139,10 +177,7 @@ template <EmbedMode mode>
 int table_shape(tenon_rule* raw_rule) {
   const ShapeRule rule(raw_rule);
   const int64_t columns = raw_rule->attributes[1].integer;
-  if (!rule.require(columns > 0 && columns <= kMaxWidth, "width is %lld. Use 1 to 2^16.",
-                    static_cast<long long>(columns))) {
-    return TENON_ERROR_ARGUMENT;
-  }
+  if (!check_width(rule, columns)) return TENON_ERROR_ARGUMENT;
   const auto [dtype, rows, types, slots, four, width, padded] = CommonSizes(rule, columns);
   const tenon_size intervals = rule.size(kTable, 1);
   raw_rule->require_at_least(raw_rule, intervals, rule(1), "the table's intervals");
@@ -161,19 +196,26 @@ constexpr tenon_attribute kNetAttributes[]{
 constexpr tenon_attribute kTableAttributes[]{required("sel", TENON_INTEGERS),
                                              required("width", TENON_INTEGER)};
 
+template <Kernel KernelTable::* kernel, EmbedMode mode>
+constexpr tenon_op with_kernel(tenon_op op) {
+  op.kernel = [](const tenon_call* call) { return (kernels->*kernel).run(call, mode); };
+  op.scratch_bytes = [](const tenon_call* call) {
+    return (kernels->*kernel).scratch_bytes(call, mode);
+  };
+  return op;
+}
+
 template <EmbedMode mode>
 constexpr tenon_op net_op(const char* name, const char* inputs, const char* outputs) {
-  const auto run = [](const tenon_call* call) { return kernels->run_nets(call, mode); };
-  const auto bytes = [](const tenon_call* call) { return kernels->net_scratch(call, mode); };
-  return {name, 1, inputs, outputs, kNetAttributes, 5, net_shape<mode>, run, nullptr, bytes};
+  return with_kernel<&KernelTable::nets, mode>(
+      {name, 1, inputs, outputs, kNetAttributes, 5, net_shape<mode>});
 }
 
 template <EmbedMode mode>
-int run_table(const tenon_call* call) {
-  return kernels->run_table(call, mode);
+constexpr tenon_op series_op(const char* name, const char* inputs, const char* outputs) {
+  return with_kernel<&KernelTable::series, mode>(
+      {name, 1, inputs, outputs, kTableAttributes, 2, series_shape<mode>});
 }
-
-int64_t table_scratch(const tenon_call* call) { return kernels->table_scratch(call); }
 
 constexpr tenon_op kOps[]{
     net_op<EmbedMode::value>("embed", "env counts weights", "result kept"),
@@ -182,11 +224,21 @@ constexpr tenon_op kOps[]{
                                        "of_weights"),
     net_op<EmbedMode::second>("embed_second", "env counts weights grad direction",
                               "of_weights of_grad"),
-    {"embed_table", 1, "env counts table bounds", "result", kTableAttributes, 2,
-     table_shape<EmbedMode::value>, run_table<EmbedMode::value>, nullptr, table_scratch,
-     "embed_table_gradient", "env counts table bounds grad:result", "env"},
-    {"embed_table_gradient", 1, "env counts table bounds grad", "of_env", kTableAttributes, 2,
-     table_shape<EmbedMode::gradient>, run_table<EmbedMode::gradient>, nullptr, table_scratch}};
+    series_op<EmbedMode::value>("embed_series", "env counts coefficients pieces", "result"),
+    series_op<EmbedMode::gradient>("embed_series_gradient",
+                                   "env counts coefficients pieces grad transpose", "of_env"),
+    series_op<EmbedMode::weight_gradient>("embed_series_weight_gradient",
+                                          "env counts coefficients pieces grad", "of_coefficients"),
+    series_op<EmbedMode::second>("embed_series_second",
+                                 "env counts coefficients pieces grad direction",
+                                 "of_coefficients of_grad"),
+    with_kernel<&KernelTable::table, EmbedMode::value>(
+        {"embed_table", 1, "env counts table bounds", "result", kTableAttributes, 2,
+         table_shape<EmbedMode::value>, nullptr, nullptr, nullptr, "embed_table_gradient",
+         "env counts table bounds grad:result", "env"}),
+    with_kernel<&KernelTable::table, EmbedMode::gradient>(
+        {"embed_table_gradient", 1, "env counts table bounds grad", "of_env", kTableAttributes, 2,
+         table_shape<EmbedMode::gradient>})};
 
 }  // namespace
 

@@ -12,11 +12,14 @@ enum class Activation { none, tanh, relu, relu6, softplus, sigmoid, gelu, silu }
 constexpr std::array<std::string_view, 8> kActivations{"none",     "tanh",    "relu", "relu6",
                                                        "softplus", "sigmoid", "gelu", "silu"};
 constexpr int kMaxLayers = 16;
-// Rows of `table` and `kept` are padded to this many bytes, a whole SIMD vector of any width.
+// Rows of `kept` and of coefficients are padded to this many bytes, a SIMD vector of any width.
 constexpr int kRowBytes = 64;
+// The number of terms in a piece of a series. It must equal NUM_TERMS in tenon/md/series.py.
+constexpr int kTerms = 16;
 
-// The indices of the inputs of the net ops, and of the table ops.
+// The indices of the inputs of the net ops, of the series ops, and of the table ops.
 enum { kEnv, kCounts, kWeights, kGrad, kDirection, kKept = kDirection };
+enum { kPieces = kWeights + 1, kSeriesGrad, kSeriesDirection, kTranspose = kSeriesDirection };
 enum { kTable = kWeights, kBounds, kTableGrad };
 
 struct NetAttributes {
@@ -44,15 +47,18 @@ struct NetAttributes {
   Activation activation;
 };
 
-// Which op a kernel runs: embed, embed_gradient, embed_weight_gradient or embed_second.
+// Which op a kernel runs: embed, embed_gradient, embed_weight_gradient or embed_second, or their
+// counterparts for series and tables.
 enum class EmbedMode { value, gradient, weight_gradient, second };
+
+struct Kernel {
+  int (*run)(const tenon_call* call, EmbedMode mode);
+  int64_t (*scratch_bytes)(const tenon_call* call, EmbedMode mode);
+};
 
 // The entry points of one instruction set's kernels.
 struct KernelTable {
-  int (*run_nets)(const tenon_call* call, EmbedMode mode);
-  int (*run_table)(const tenon_call* call, EmbedMode mode);
-  int64_t (*net_scratch)(const tenon_call* call, EmbedMode mode);
-  int64_t (*table_scratch)(const tenon_call* call);
+  Kernel nets, series, table;
 };
 
 // These are weak symbols: the address is null if that instruction set was not built.

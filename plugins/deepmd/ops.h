@@ -15,6 +15,5 @@ std::span<const tenon_op> neighbour_ops();
 std::span<const tenon_op> environment_ops();
 std::span<const tenon_op> force_ops();
 std::span<const tenon_op> embedding_ops();
-std::span<const tenon_op> moment_ops();
 
 }  // namespace deepmd

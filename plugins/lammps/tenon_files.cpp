@@ -70,22 +70,22 @@ std::string run_and_capture(std::vector<std::string> command) {
 std::optional<Potential> try_open(const std::string& file, const Options& options) {
   if (!is_tenon_file(file)) return {};
   Potential potential(file, file);
-  if (options.tabulate && !potential.is_tabulated) return {};
+  if (options.embedding == (potential.is_tabulated ? "exact" : "tabulate")) return {};
   if (!options.precision.empty() && options.precision != potential.precision) return {};
   return potential;
 }
 
 std::string convert(const std::string& file, const Options& options) {
   std::vector<std::string> flags;
-  if (options.tabulate) flags.push_back("--tabulate");
+  if (!options.embedding.empty()) flags.push_back("--" + options.embedding);
   if (!options.precision.empty()) flags.insert(flags.end(), {"--precision", options.precision});
 
   const char* converter = std::getenv("TENON_LAMMPS_CONVERTER");
   if (!converter || !*converter) {
     std::string command = "tenon convert";
     for (const std::string& flag : flags) command += " " + flag;
-    const char* problem = is_tenon_file(file) ? " lacks the tables or the precision asked for."
-                                              : " is not a .tenon file.";
+    const char* problem =
+        is_tenon_file(file) ? " was saved with other options." : " is not a .tenon file.";
     throw std::runtime_error(file + problem + " Run `" + command + " " + file +
                              " converted.tenon`, and name that file here.");
   }

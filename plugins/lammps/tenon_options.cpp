@@ -29,6 +29,7 @@ struct Clause {
     if (!values.empty()) throw_expected("no value");
     return true;
   }
+  std::string flag_name() const { return flag() ? keyword : ""; }
   std::string word(const std::string& expected) const {
     if (values.size() != 1) throw_expected(expected);
     return values[0];
@@ -63,7 +64,8 @@ struct Clause {
 using Arg = const Clause&;
 const std::map<std::string, void (*)(Options&, Arg)> kKeywords = {
     {"precision", [](Options& o, Arg c) { o.precision = c.precision(); }},
-    {"tabulate", [](Options& o, Arg c) { o.tabulate = c.flag(); }},
+    {"tabulate", [](Options& o, Arg c) { o.embedding = c.flag_name(); }},
+    {"exact", [](Options& o, Arg c) { o.embedding = c.flag_name(); }},
     {"fparam", [](Options& o, Arg c) { o.fparam = c.numbers(); }},
     {"aparam", [](Options& o, Arg c) { o.aparam = c.numbers(); }},
     {"fparam_from_compute", [](Options& o, Arg c) { o.fparam_from_compute = c.word("one ID"); }},

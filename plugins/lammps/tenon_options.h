@@ -12,7 +12,8 @@ namespace tenon_lammps {
 struct Options {
   std::vector<std::string> models;
   std::string precision;
-  bool tabulate = false;
+  // "tabulate", "exact", or empty for the model's default.
+  std::string embedding;
 
   std::vector<double> fparam, aparam;
   std::string fparam_from_compute, aparam_from_compute;

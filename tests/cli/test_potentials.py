@@ -45,6 +45,26 @@ def test_convert_refuses_and_writes_nothing(model, tmp_path, capsys, arguments, 
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.dp", "pointer.PB"]
 
 
+def test_a_converted_file_keeps_the_choice_of_tables_or_nets(model, capsys):
+    for source, target, flags, has_tables in (
+        ("model.dp", "a.tenon", [], True),
+        ("a.tenon", "b.tenon", ["--exact"], False),
+        ("b.tenon", "c.tenon", [], False),
+        ("c.tenon", "d.tenon", ["--tabulate"], True),
+        ("d.tenon", "e.dp", [], False),
+    ):
+        assert main(["convert", source, target, *flags]) == 0
+        assert ("tabulated" in capsys.readouterr().out) == has_tables
+
+
+def test_verify_finds_a_table_that_differs_from_its_net(model, capsys):
+    potential = tn.md.Potential.load("model.dp")
+    potential._network.compressed.series[1].coefficients[2, 1] += 1e-6
+    potential.save("a.tenon")
+    assert main(["verify", "a.tenon"]) == 1
+    assert "run its nets with --exact" in capsys.readouterr().out
+
+
 def test_verify_passes_a_potential_and_finds_a_faulty_kernel(model, capsys, monkeypatch):
     main(["convert", "model.dp", "a.tenon", "--tabulate", "--precision", "float32"])
     np.savez("frame.npz", **dict(zip(("coord", "box", "types"), cell(), strict=True)))

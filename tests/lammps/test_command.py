@@ -66,7 +66,10 @@ def test_keywords_choose_precision_and_tables_which_fall_back_to_the_net(tmp_pat
     output = lammps(tmp_path, "--precision", "float32", "--tabulate", script=script, program=TENON)
     assert "model: float64, tabulated" in output
     crowded = atom_energies(config, np.r_[COORD, close], BOX, [*TYPES, 0, 1]).sum()
-    assert energies(output) == pytest.approx([energy(config), crowded], abs=1e-8)
+    assert energies(output) == pytest.approx([energy(config), crowded], abs=1e-10)
+    output = lammps(tmp_path, "--exact", script=script, program=TENON)
+    assert "model: float64, cutoff" in output
+    assert energies(output) == pytest.approx([energy(config), crowded], abs=1e-10)
 
 
 def test_a_model_is_found_where_lammps_keeps_potentials(tmp_path):
@@ -162,7 +165,7 @@ def test_a_plugin_built_for_a_source_tree_runs_without_the_launcher(tmp_path, mo
     model(tmp_path / "model.dp")
     without_launcher = {"program": [find_program("lmp")], "LAMMPS_PLUGIN_PATH": output}
     script = f"{SYSTEM}; pair_style deepmd model; pair_coeff * *; {ENERGY}; pair_style tenon "
-    for words, remedy in {"model.dp": "model.dp", "model tabulate": "--tabulate model"}.items():
+    for words, remedy in {"model.dp": "model.dp", "model exact": "--exact model"}.items():
         status, text = start(tmp_path, script=script + words, **without_launcher)
         assert energies(text) == pytest.approx([energy(config)], abs=1e-11)
         assert status == 1

@@ -56,7 +56,7 @@ def test_water_has_deepmds_forces_exactly_and_from_tables(tmp_path):
     # The tolerances of a force and of an atom's energy.
     limits = {
         "": (1e-10, 1e-10),
-        "tabulate": (1e-8, 1e-8),
+        "exact": (1e-10, 1e-10),
         "tabulate precision float32": (1e-4, 1e-5),
     }
     for number, keywords in enumerate(limits):

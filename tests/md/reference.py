@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from tenon.md.config import MLP, DenseLayer, PotentialConfig
+from tenon.md.config import MLP, DenseLayer, EmbeddingTable, PotentialConfig
 
 ACTIVATIONS = {
     "none": lambda x: x,
@@ -168,4 +168,15 @@ def random_config(
         parameter_mean=rng.normal(size=parameters),
         parameter_scale=rng.uniform(0.5, 2, parameters),
         precision=precision,
+    )
+
+
+def random_tables(config):
+    """Returns tables like those of a compressed model, with values that are unlike its nets'."""
+    rng = np.random.default_rng(0)
+    return tuple(
+        EmbeddingTable(
+            -2, 4, 24, 0.5, 2, rng.normal(size=(22, 6, config.width)) / 4.0 ** np.arange(6)[:, None]
+        )
+        for _ in config.embeddings
     )

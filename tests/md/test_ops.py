@@ -1,5 +1,6 @@
 """The plug-in's kernels against their decompositions, brute force and finite differences."""
 
+import dataclasses
 import itertools
 import os
 import subprocess
@@ -9,11 +10,11 @@ import numpy as np
 import pytest
 
 import tenon as tn
-from tenon.md import geometry, tables
-from tenon.md.config import ACTIVATIONS
+from tenon.md import geometry
+from tenon.md.config import ACTIVATIONS, padded_width
 from tenon.md.network import PotentialNetwork
-from tenon.md.ops import plugin
-from tests.md.reference import images, random_config
+from tenon.md.ops import SERIES_OPS, plugin
+from tests.md.reference import images, random_config, random_tables
 
 SEL = (5, 0, 37)
 
@@ -102,11 +103,34 @@ def test_the_fused_embedding_matches_its_reference_in_training(
 @pytest.mark.parametrize(("neuron", "threads"), [(NETS[0], 1), ((2, 34), 2), (NETS[4], 7)])
 def test_tables_match_their_reference_within_and_beyond_their_range(precision, neuron, threads):
     config = random_config(0, sel=SEL, neuron=neuron, precision=precision)
+    config = dataclasses.replace(config, embeddings=(), tables=random_tables(config))
     vectors, counts = random_neighbours(tn.float64)
     vectors[3:, ::3] *= 0.1
     with tn.flags(threads=threads), tn.no_grad(), tn.verify(), tn.profile() as profile:
-        PotentialNetwork(tables.compress(config)).pair_gradients(0, vectors, counts, None)
+        PotentialNetwork(config).pair_gradients(0, vectors, counts, None)
     assert native_ops(profile) >= {"embed_table", "embed_table_gradient"}
+
+
+@pytest.mark.parametrize("dtype", [tn.float32, tn.float64])
+@pytest.mark.parametrize(("neuron", "threads"), [(NETS[0], 1), (NETS[3], 2), (NETS[4], 7)])
+def test_series_match_their_reference_within_and_beyond_their_range(dtype, neuron, threads):
+    rng, sel, width = np.random.default_rng(0), (5, 0, 9, 2), neuron[-1]
+    env, direction = tn.tensor(rng.uniform(-1.1, 1.1, (2, 30, sum(sel), 4)), dtype)
+    env[0, :3, 0] = tn.tensor([-1.0, 0.25, 1.0])
+    counts = tn.tensor(rng.integers(0, 10, (30, len(sel))), tn.int32)
+    counts[0] = 9
+    # The last type has no piece.
+    pieces = [[0, -1, 0.25], [0, 0.25, 0.5], [0, 0.5, 1], [1, 0, 1], [2, -0.99, 0.99]]
+    coefficients = tn.tensor(rng.normal(size=(5, 16, padded_width(width, dtype.name))), dtype)
+    inputs = env, counts, coefficients, tn.tensor(pieces, tn.float64)
+    attributes = {"sel": sel, "width": width}
+    with tn.flags(threads=threads), tn.verify(), tn.profile() as profile:
+        result, transpose = SERIES_OPS.forward(*inputs, **attributes)
+        SERIES_OPS.gradient(*inputs, result, transpose, **attributes)
+        SERIES_OPS.weight_gradient(*inputs, result, **attributes)
+        SERIES_OPS.second(*inputs, result, direction, **attributes)
+    suffixes = ("", "_gradient", "_weight_gradient", "_second")
+    assert native_ops(profile) >= {f"embed_series{suffix}" for suffix in suffixes}
 
 
 def test_verify_catches_a_faulty_kernel(monkeypatch):
@@ -186,3 +210,9 @@ def test_shape_rules_refuse_inputs_that_the_kernels_cannot_handle():
     for bad_table, width in ((table, 0), (table, 17), (table[:, :0], 2), (table[:, :, :5], 2)):
         with pytest.raises(tn.TenonError, match="embed_table"):
             plugin.embed_table(env, counts, bad_table, bounds, sel=[4], width=width)
+
+    series, pieces = tn.ones(3, 16, 16), tn.full((3, 3), np.nan).double()
+    assert plugin.embed_series(env, counts, series, pieces, sel=[4], width=2).shape == (2, 4, 2)
+    for bad_series, width in ((series, 0), (series, 17), (series[:2], 2), (series[:, :8], 2)):
+        with pytest.raises(tn.TenonError, match="embed_series"):
+            plugin.embed_series(env, counts, bad_series, pieces, sel=[4], width=width)

@@ -12,11 +12,11 @@ import safetensors.numpy
 import yaml
 
 import tenon as tn
-from tenon.md import Potential, tables
+from tenon.md import Potential
 from tenon.md.config import ACTIVATIONS
 from tenon.md.frames import make_frames
 from tests.capi.runner import run_from_c
-from tests.md.reference import atom_energies, random_config
+from tests.md.reference import atom_energies, random_config, random_tables
 from tests.needs import needs_onednn, shared
 
 assert_close = functools.partial(np.testing.assert_allclose, rtol=0)
@@ -41,11 +41,14 @@ def evaluate_case(potential, case):
     return potential.evaluate(case["coord"], case.get("box"), case["types"], **parameters)
 
 
+@pytest.mark.parametrize("exact", [False, True])
 @pytest.mark.parametrize(
-    "name", ["water.pb", "water.dp", "small/parameters.pb", "small/three-types.pb"]
+    "name",
+    ["water.pb", "water.dp", "small/parameters.pb", "small/three-types.pb", "trained/sodium.pb"],
 )
-def test_float64_gives_deepmd_kits_answers(name):
-    potential = Potential.load(shared(f"deepmd/{name}"))
+def test_float64_gives_deepmd_kits_answers(name, exact):
+    potential = Potential.load(shared(f"deepmd/{name}"), exact=exact)
+    assert ("tabulated" in repr(potential)) != exact
     for case in answers(name[:-3]):
         result = evaluate_case(potential, case)
         assert_close(result.energy, case["energy"], atol=1e-10 * len(case["types"]))
@@ -60,12 +63,9 @@ def test_float64_gives_deepmd_kits_answers(name):
         ("float32", False, True, 1e-5, 1e-4),
         ("float32", False, False, 1e-5, 1e-4),
         ("float32", True, True, 1e-5, 1e-4),
-        ("float64", True, True, 1e-10, 1e-8),
     ],
 )
-def test_float32_and_tables_stay_close_to_deepmd_kit(
-    name, precision, tabulate, use_onednn, energy, force
-):
+def test_float32_stays_close_to_deepmd_kit(name, precision, tabulate, use_onednn, energy, force):
     potential = Potential.load(shared(f"deepmd/{name}.pb"), precision, tabulate)
     for case in answers(name):
         with tn.flags(use_onednn=use_onednn):
@@ -226,55 +226,25 @@ def test_parameters_are_checked():
             potential.evaluate(*cell(), fparam=fparam)
 
 
-@pytest.mark.parametrize("offset", [1.0, 0.1])
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"neuron": (2, 120)},
-        {"neuron": (2, 120), "type_one_side": True, "numb_fparam": 1},
-        {"neuron": (20, 40), "activation": "none", "type_one_side": True},
-        {"neuron": (4,), "axis_neuron": 4, "fitting_neuron": (16, 16)},
-    ],
-)
-def test_tables_equal_the_nets_and_fall_back_to_them_for_very_near_atoms(options, offset):
-    config = random_config(2, sel=(20, 20), **options)
-    coord = with_value(COORD, 4, COORD[1] + [offset / 2, offset, 0])
-    given = {"fparam": [0.3]} if config.numb_fparam else {}
-    result = Potential(config, tabulate=True).evaluate(coord, BOX, TYPES, **given)
-    expected = Potential(config).evaluate(coord, BOX, TYPES, **given)
-    np.testing.assert_allclose(result.atom_energy, expected.atom_energy, rtol=1e-9, atol=1e-9)
-    np.testing.assert_allclose(result.force, expected.force, rtol=1e-9, atol=1e-8)
-
-
-def test_tables_are_narrower_than_their_nets_which_must_be_smooth():
-    assert tables.compress(random_config(2, neuron=(2, 120))).width < 100
-    with pytest.raises(tn.ArgumentError, match="not smooth"):
-        Potential(random_config(0, activation="relu"), tabulate=True)
-
-
 def test_a_compressed_potential_keeps_its_own_tables_and_its_nets(tmp_path, small):
-    wrong = tuple(
-        dataclasses.replace(table, coefficients=table.coefficients * 1.01)
-        for table in tables._fit_tables(small.config)
-    )
+    wrong = random_tables(small.config)
     Potential(dataclasses.replace(small.config, tables=wrong)).save(tmp_path / "p.tenon")
     alone = Potential(dataclasses.replace(small.config, tables=wrong, embeddings=()))
-    kept, retabulated = (
-        Potential.load(tmp_path / "p.tenon", tabulate=flag) for flag in (False, True)
-    )
+    kept = Potential.load(tmp_path / "p.tenon")
     assert_close(kept.evaluate(COORD, BOX, TYPES).force, alone.evaluate(COORD, BOX, TYPES).force)
-    assert_close(
-        retabulated.evaluate(COORD, BOX, TYPES).force,
-        small.evaluate(COORD, BOX, TYPES).force,
-        atol=1e-8,
-    )
+    expected = Potential(small.config, exact=True).evaluate(COORD, BOX, TYPES).force
+    for option in ("tabulate", "exact"):
+        potential = Potential.load(tmp_path / "p.tenon", **{option: True})
+        assert_close(potential.evaluate(COORD, BOX, TYPES).force, expected, atol=1e-10)
+    with pytest.raises(tn.ArgumentError, match="only tables"):
+        Potential(alone.config, exact=True)
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 @pytest.mark.parametrize("tabulate", [False, True])
 def test_a_saved_potential_loads_unchanged_and_runs_from_c(tmp_path, precision, tabulate):
     config = random_config(3, numb_fparam=1, resnet_dt=True, precision=precision)
-    potential = Potential(config, tabulate)
+    potential = Potential(config, tabulate, exact=not tabulate)
     potential.save(path := tmp_path / "my modèle.PB.bak")
     loaded = Potential.load(path)
     assert repr(loaded) == repr(potential)
@@ -291,7 +261,7 @@ def test_a_saved_potential_loads_unchanged_and_runs_from_c(tmp_path, precision, 
 
 def test_a_file_holds_each_weight_once(tmp_path):
     config = random_config(0, fitting_neuron=(300, 300))
-    Potential(config).save(tmp_path / "p.tenon")
+    Potential(config, exact=True).save(tmp_path / "p.tenon")
     weights = sum(layer.weight.nbytes for net in config.fittings for layer in net.layers)
     assert weights < (tmp_path / "p.tenon").stat().st_size < 1.2 * weights
 

@@ -1,5 +1,5 @@
-// The per-atom steps that the net and table kernels share: accumulating the (4, width) result over
-// an atom's slots, and computing the gradient of one slot's row of env.
+// The per-atom steps that the net, series and table kernels share: accumulating the (4, width)
+// result over an atom's slots, and computing the gradient of one slot's row of env.
 #pragma once
 
 #include "../embedding.h"
@@ -29,6 +29,26 @@ struct SlotRange {
   double unit_weight;
 };
 
+// Writes the gradient of one slot's row of env, given the gradient `grad` of the sum over slots of
+// outer(env, f(env[0])). `function(k)` returns the SIMD vectors of f and of its derivative at
+// column k. Column 0 of env is also the input of f, so it gets a second term by the chain rule.
+template <class T, class Function>
+[[gnu::always_inline]] inline void slot_gradient(const Matrix<T> grad, const T* env, T weight,
+                                                 Function function, T* to) {
+  Vector<T> direct[4] = {}, chained[4] = {};
+  for (int64_t k = 0; k < grad.stride; k += kLanes<T>) {
+    const std::array<Vector<T>, 2> y = function(k);
+    unroll<4>([&](int a) {
+      const Vector<T> grad_output = load(grad[a] + k);
+      direct[a] += grad_output * y[0];
+      chained[a] += grad_output * y[1];
+    });
+  }
+  direct[0] +=
+      (env[0] * chained[0] + env[1] * chained[1]) + (env[2] * chained[2] + env[3] * chained[3]);
+  unroll<4>([&](int a) { to[a] = weight * reduce_sum<T>(direct[a]); });
+}
+
 template <class T>
 struct AtomAccumulator {
   AtomAccumulator(ScratchAllocator& allocator, int64_t width)
@@ -48,26 +68,6 @@ struct AtomAccumulator {
       store(grad[a] + grad.stride - kLanes<T>, Vector<T>{});
       std::copy_n(from + a * width, width, grad[a]);
     }
-  }
-
-  // Writes the gradient of one slot's row of env. `embedding(k)` returns the SIMD vectors of the
-  // slot's embedding and of its derivative at column k. Column 0 of env is also the embedding's
-  // input, so it gets a second term by the chain rule.
-  template <class Embedding>
-  [[gnu::always_inline]] void gradient(const T* env, T weight, Embedding embedding, T* to) const {
-    const Matrix<T> local_grad = grad;
-    Vector<T> direct[4] = {}, chained[4] = {};
-    for (int64_t k = 0; k < local_grad.stride; k += kLanes<T>) {
-      const std::array<Vector<T>, 2> y = embedding(k);
-      unroll<4>([&](int a) {
-        const Vector<T> grad_output = load(local_grad[a] + k);
-        direct[a] += grad_output * y[0];
-        chained[a] += grad_output * y[1];
-      });
-    }
-    direct[0] +=
-        (env[0] * chained[0] + env[1] * chained[1]) + (env[2] * chained[2] + env[3] * chained[3]);
-    unroll<4>([&](int a) { to[a] = weight * reduce_sum<T>(direct[a]); });
   }
 
   int64_t width;

@@ -8,8 +8,7 @@
 // Layout. Matrices are row-major with one row for each slot, padded to whole SIMD vectors.
 //
 // Blocking. A thread takes a range of atoms. Neighbour types are the outer loop, so one net's
-// weights stay in cache for all those atoms. Slots run in blocks of at most kBlockSlots. Each
-// thread sums the weight gradients in its own scratch, and those sums are added up at the end.
+// weights stay in cache for all those atoms. Slots run in blocks of at most kBlockSlots.
 #pragma once
 
 #include "atom.h"
@@ -62,7 +61,8 @@ class NetWorker {
         __builtin_prefetch(kept + 4 * width + 2 * k);
         return std::array{load(kept + k), load(kept + width + k)};
       };
-      atom_.gradient(env + 4 * slot, section.weight(slot), embedding, result + 4 * slot);
+      slot_gradient<T>(atom_.grad, env + 4 * slot, section.weight(slot), embedding,
+                       result + 4 * slot);
     }
     std::fill(result + 4 * section.used, result + 4 * section.slots, 0);
   }
@@ -135,45 +135,6 @@ class NetWorker {
   // For each derivative order: the block's (slots, width) embeddings and (slots, 4) weighted env.
   MatrixByOrder<T> outputs_, weighted_;
 };
-
-// The size of one thread's scratch, which starts with its sums of the weight gradients.
-template <class T>
-struct NetScratch {
-  NetScratch(const tenon_call* call, EmbedMode mode) {
-    const int64_t* shape = call->inputs[kWeights].shape;
-    weights = mode >= EmbedMode::weight_gradient ? shape[0] * shape[1] : 0;
-    ScratchAllocator allocator;
-    allocator.take<T>(weights);
-    const NetWorker<T> worker(call, mode, allocator);
-    bytes = allocator.bytes();
-  }
-
-  int64_t weights, bytes;
-};
-
-template <class T>
-int run_nets(const tenon_call* call, EmbedMode mode) {
-  const NetScratch<T> per_thread(call, mode);
-  const auto thread_scratch = [&](int worker) {
-    return reinterpret_cast<T*>(static_cast<char*>(call->scratch) + worker * per_thread.bytes);
-  };
-  for (int worker = 0; worker < call->threads; ++worker) {
-    std::fill_n(thread_scratch(worker), per_thread.weights, 0);
-  }
-  const int status =
-      parallel(call, call->inputs[kEnv].shape[0], 1, [&](int64_t begin, int64_t end, int worker) {
-        ScratchAllocator allocator(thread_scratch(worker));
-        T* grad_weights = allocator.take<T>(per_thread.weights);
-        NetWorker<T>(call, mode, allocator)
-            .run(begin, end, per_thread.weights ? grad_weights : nullptr);
-      });
-  T* result = output<T>(call, 0);
-  std::fill_n(result, per_thread.weights, 0);
-  for (int worker = 0; worker < call->threads; ++worker) {
-    for (int64_t i = 0; i < per_thread.weights; ++i) result[i] += thread_scratch(worker)[i];
-  }
-  return status;
-}
 
 }  // namespace
 }  // namespace deepmd

@@ -97,19 +97,20 @@ class PolynomialTable {
 template <class T>
 class TableWorker {
  public:
-  TableWorker(const tenon_call* call, ScratchAllocator& allocator)
+  TableWorker(const tenon_call* call, EmbedMode mode, ScratchAllocator& allocator)
       : call_(call),
+        mode_(mode),
         sel_(integers(call->attributes[0])),
         stride_(call->inputs[kTable].shape[3]),
         atom_(allocator, call->attributes[1].integer),
         tangent_(allocator.take<T>(6 * stride_)) {}
 
-  void run(EmbedMode mode, int64_t begin, int64_t end) {
+  void run(int64_t begin, int64_t end, T* /*grad_weights*/) {
     for (size_t type = 0; type < sel_.size(); ++type) {
       const PolynomialTable<T> table(call_, type, tangent_);
       for (int64_t row = begin; row < end; ++row) {
         const SlotRange section(call_, sel_, row, type);
-        if (mode == EmbedMode::value) {
+        if (mode_ == EmbedMode::value) {
           forward(table, section);
           atom_.store_sums(output<T>(call_, 0) + row * 4 * atom_.width, type > 0);
         } else {
@@ -163,12 +164,14 @@ class TableWorker {
     for (int64_t slot = 0; slot < section.used; ++slot) {
       const Polynomials<T> polynomials = table.locate(env[4 * slot]);
       const auto embedding = [=](int64_t k) { return polynomials.evaluate(k, stride); };
-      atom_.gradient(env + 4 * slot, section.weight(slot), embedding, result + 4 * slot);
+      slot_gradient<T>(atom_.grad, env + 4 * slot, section.weight(slot), embedding,
+                       result + 4 * slot);
     }
     std::fill(result + 4 * section.used, result + 4 * section.slots, 0);
   }
 
   const tenon_call* call_;
+  EmbedMode mode_;
   Integers sel_;
   int64_t stride_;
   AtomAccumulator<T> atom_;
@@ -176,23 +179,6 @@ class TableWorker {
   Polynomials<T> batch_[kBatchSlots];
   T weighted_[kBatchSlots][4];
 };
-
-template <class T>
-int64_t table_scratch(const tenon_call* call) {
-  ScratchAllocator allocator;
-  const TableWorker<T> worker(call, allocator);
-  return allocator.bytes();
-}
-
-template <class T>
-int run_table(const tenon_call* call, EmbedMode mode) {
-  const int64_t bytes = table_scratch<T>(call);
-  return parallel(call, call->inputs[kEnv].shape[0], 2,
-                  [&](int64_t begin, int64_t end, int worker) {
-                    ScratchAllocator allocator(static_cast<char*>(call->scratch) + worker * bytes);
-                    TableWorker<T>(call, allocator).run(mode, begin, end);
-                  });
-}
 
 }  // namespace
 }  // namespace deepmd

@@ -18,8 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", metavar="OUT", help=help)
     help = "Run a DeePMD potential in this precision. The default is the model's own."
     parser.add_argument("--precision", choices=("float32", "float64"), help=help)
-    help = "Replace a potential's embedding nets with faster tables."
-    parser.add_argument("--tabulate", action="store_true", help=help)
+    embeddings = parser.add_mutually_exclusive_group()
+    help = "Replace a potential's embedding nets with faster tables, as is the default in float64."
+    embeddings.add_argument("--tabulate", action="store_true", help=help)
+    help = "Make a potential run its embedding nets instead of tables."
+    embeddings.add_argument("--exact", action="store_true", help=help)
     help = "Fix the dynamic dimension NAME of an ONNX model at N."
     parser.add_argument(
         "--size", action="append", default=[], type=models.parse_size, metavar="NAME=N", help=help
@@ -33,7 +36,11 @@ def _convert_potential(arguments: argparse.Namespace) -> str:
         raise ArgumentError("--size is for ONNX models. Leave it out.")
     if arguments.tabulate and files.has_deepmd_suffix(arguments.target):
         raise ArgumentError("--tabulate is for .tenon files. In DeePMD-kit, run `dp compress`.")
-    potential = Potential.load(arguments.source, arguments.precision, arguments.tabulate)
+    potential = Potential.load(
+        arguments.source, arguments.precision, arguments.tabulate, exact=arguments.exact
+    )
+    if files.has_deepmd_suffix(arguments.target) and potential.config.embeddings:
+        potential = Potential(potential.config, exact=True)
     potential.save(arguments.target)
     return str(potential)
 
@@ -41,10 +48,11 @@ def _convert_potential(arguments: argparse.Namespace) -> str:
 def _convert_network(arguments: argparse.Namespace) -> str:
     if detect_format(arguments.source) is FileFormat.TENON_MODEL:
         raise ModelFileError(f"{arguments.source}: this is a .tenon file already. Run it as it is.")
-    if arguments.precision or arguments.tabulate or files.has_deepmd_suffix(arguments.target):
+    has_options = arguments.precision or arguments.tabulate or arguments.exact
+    if has_options or files.has_deepmd_suffix(arguments.target):
         raise ArgumentError(
             f"{arguments.source}: this is not a DeePMD potential. Convert it to a .tenon file, "
-            "without --precision and --tabulate."
+            "without --precision, --tabulate and --exact."
         )
     conditions = convert(arguments.source, arguments.target, dict(arguments.size))
     return f"written; its inputs must satisfy {', '.join(conditions)}" if conditions else "written"

@@ -28,8 +28,14 @@ def _parser() -> argparse.ArgumentParser:
         choices=["float32", "float64"],
         help="Run the models' nets in this precision.",
     )
-    parser.add_argument(
-        "--tabulate", action="store_true", help="Replace the embedding nets with faster tables."
+    embeddings = parser.add_mutually_exclusive_group()
+    embeddings.add_argument(
+        "--tabulate",
+        action="store_true",
+        help="Replace the embedding nets with faster tables, as is the default in float64.",
+    )
+    embeddings.add_argument(
+        "--exact", action="store_true", help="Run the embedding nets instead of tables."
     )
     builds = parser.add_mutually_exclusive_group()
     builds.add_argument(
@@ -59,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     parser = _parser()
     options, flags = parser.parse_known_args(arguments.words)
-    keywords = ["tabulate"] if options.tabulate else []
+    keywords = [name for name in ("tabulate", "exact") if getattr(options, name)]
     keywords += ["precision", options.precision] if options.precision else []
     if not options.build_plugin and not options.build_into:
         launch.launch(flags, keywords)

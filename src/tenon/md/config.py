@@ -40,6 +40,12 @@ MAX_RCUT = 100.0
 _SIMD_BYTES = 64
 
 
+def padded_width(width: int, precision: str) -> int:
+    """Rounds a width up to whole SIMD vectors, which is how the kernels store embeddings."""
+    lanes = _SIMD_BYTES // np.dtype(precision).itemsize
+    return width + -width % lanes
+
+
 def _check(condition: object, expected: str, actual: object) -> None:
     if not condition:
         raise ArgumentError(
@@ -213,9 +219,7 @@ class PotentialConfig:
 
     @property
     def padded_width(self) -> int:
-        """`width`, rounded up to whole SIMD vectors, which is how the kernels store embeddings."""
-        lanes = _SIMD_BYTES // np.dtype(self.precision).itemsize
-        return self.width + -self.width % lanes
+        return padded_width(self.width, self.precision)
 
     def _check_nets(self, num_types: int, num_parameters: int) -> None:
         counts = {len(self.embeddings), len(self.tables)} - {0}

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,11 +18,22 @@ from tenon.core.arrays import Array
 from tenon.core.dtypes import DType, as_dtype
 from tenon.core.errors import ModelFileError
 from tenon.core.tensor import Tensor
-from tenon.md import references
-from tenon.md.config import MLP, DenseLayer, PotentialConfig
+from tenon.md import references, series
+from tenon.md.config import MLP, DenseLayer, PotentialConfig, padded_width
 from tenon.md.geometry import neighbour_list
-from tenon.md.ops import Embed, plugin
+from tenon.md.ops import NET_OPS, SERIES_OPS, Embed, plugin
 from tenon.md.tables import pack_tables
+from tenon.nn import functional as F
+
+_NON_SMOOTH_ACTIVATIONS = ("relu", "relu6")
+
+
+class EmbeddingSeries(NamedTuple):
+    """The series of one centre type's embedding nets, as `embed_series` takes them."""
+
+    coefficients: Tensor
+    pieces: Tensor
+    width: int
 
 
 def _to_numpy(x: Tensor) -> Array:
@@ -65,6 +76,14 @@ class _MLPModule(nn.Module):
             parts += [layer.weight.flatten(), layer.bias, timestep]
         return tn.cat(parts)
 
+    def embed_in_float64(self, x: Tensor) -> Tensor:
+        """Evaluates an embedding net in plain ops."""
+        for layer in self.layers:
+            timestep = None if layer.timestep is None else layer.timestep.double()
+            weights = layer.weight.double(), layer.bias.double(), timestep
+            x = references.dense_layer(x, *weights, layer.skip, self.activation)
+        return x
+
     def forward(self, x: Tensor) -> Tensor:
         """Evaluates a fitting net, without its last bias, which the caller adds in float64."""
         *hidden, last = self.layers
@@ -96,19 +115,20 @@ class PotentialNetwork(nn.Module):
     """Computes a potential's energies, forces and virials.
 
     The module's parameters are the nets' weights. Geometry and atomic energies are float64,
-    whatever the precision of the nets.
+    whatever the precision of the nets. `fittings` replaces the config's fitting nets.
     """
 
-    def __init__(self, config: PotentialConfig) -> None:
+    def __init__(self, config: PotentialConfig, fittings: Sequence[MLP] = ()) -> None:
         super().__init__()
         self._config = config
+        self.sel = config.sel
         self.dtype = dtype = as_dtype(config.precision)
         self.embeddings: Any = nn.ModuleList(
             _MLPModule(net, dtype, dtype) for net in config.embeddings
         )
         # The last bias is float64, since at hundreds of eV float32 resolves only 1e-5 eV.
         self.fittings: Any = nn.ModuleList(
-            _MLPModule(net, dtype, tn.float64) for net in config.fittings
+            _MLPModule(net, dtype, tn.float64) for net in fittings or config.fittings
         )
         self._embed_attributes = {
             "sel": config.sel,
@@ -121,6 +141,8 @@ class PotentialNetwork(nn.Module):
             (tn.tensor(table, dtype), tn.tensor(bounds))
             for table, bounds in (() if config.embeddings else pack_tables(config))
         ]
+        # If there are series, for all centre types or for each, they replace the embedding nets.
+        self.series: list[EmbeddingSeries] = []
         self._env_statistics = tn.tensor(config.env_mean, dtype), tn.tensor(config.env_std, dtype)
         self._parameter_statistics = (
             tn.tensor(config.parameter_mean),
@@ -133,6 +155,41 @@ class PotentialNetwork(nn.Module):
             embeddings=tuple(net.to_config() for net in self.embeddings),
             fittings=tuple(net.to_config() for net in self.fittings),
         )
+
+    @property
+    def has_smooth_embeddings(self) -> bool:
+        return self.embeddings[0].activation not in _NON_SMOOTH_ACTIVATIONS
+
+    def input_ranges(self, max_radial: Array) -> Array:
+        """Returns the lower and upper bound of each embedding net's input, of shape (nets, 2).
+
+        `max_radial` is the largest `switch(r) / r` for each centre type and neighbour type.
+        """
+        config = self._config
+        # The input is 0 for an excluded neighbour, and otherwise lies between the values for an
+        # empty slot and for the nearest neighbour. The margin of 1e-3 allows for rounding.
+        radial = np.stack([np.zeros_like(max_radial), max_radial])
+        ends = (radial - config.env_mean[..., 0]) / config.env_std[..., 0]
+        ends = ends.reshape(-1, len(self.embeddings))
+        return np.stack([ends.min(0, initial=0) - 1e-3, ends.max(0, initial=0) + 1e-3], 1)
+
+    def find_pieces(self, net: int, lower: float, upper: float, max_pieces: int) -> Array:
+        """Returns a row for each piece of a net's series: neighbour type, lower and upper bound."""
+        function = self.embeddings[net].embed_in_float64
+        tolerance = series.TOLERANCES[self._config.precision]
+        bounds = series.find_pieces(function, lower, upper, tolerance, max_pieces)
+        return np.insert(bounds, 0, net % len(self.sel), 1)
+
+    def interpolate(self, net: int, pieces: Tensor) -> Tensor:
+        """Returns the float64 Chebyshev coefficients of an embedding net on its pieces."""
+        return series.interpolate(self.embeddings[net].embed_in_float64, pieces[:, 1:])
+
+    def make_series(self, pieces: Tensor, chebyshev: Tensor) -> EmbeddingSeries:
+        """Converts the Chebyshev coefficients of one centre type's nets for `self.series`."""
+        width = chebyshev.shape[2]
+        padding = padded_width(width, self._config.precision) - width
+        coefficients = F.pad(series.to_powers(chebyshev).to(self.dtype), (0, padding))
+        return EmbeddingSeries(coefficients.contiguous(), pieces, width)
 
     def environment(self, atom_type: int, vectors: Tensor, counts: Tensor) -> Tensor:
         """Returns the normalised environment matrix of atoms of one type."""
@@ -152,19 +209,19 @@ class PotentialNetwork(nn.Module):
         return (mean.transpose(1, 2) @ mean[:, :, : self._config.axis_neuron]).flatten(1)
 
     def _embedding_mean(self, atom_type: int, env: Tensor, counts: Tensor) -> Tensor:
-        """Returns the mean over slots of `outer(env, embedding)`.
-
-        Training overrides this method.
-        """
+        """Returns the mean over slots of `outer(env, embedding)`."""
         nets = list(self.embeddings)
-        sel = self._config.sel
+        sel = self.sel
+        if self.series:
+            *inputs, width = self.series[atom_type % len(self.series)]
+            return Embed.apply(SERIES_OPS, {"sel": sel, "width": width}, env, counts, *inputs)  # type: ignore[no-any-return]
         if not nets:
             table = self.tables[atom_type % len(self.tables)]
             width = self._config.width
             return plugin.embed_table(env, counts, *table, sel=sel, width=width)  # type: ignore[no-any-return]
         first = atom_type * len(sel) if len(nets) > len(sel) else 0
         weights = tn.stack([net.flat_weights() for net in nets[first : first + len(sel)]])
-        return Embed.apply(env, counts, weights, self._embed_attributes)  # type: ignore[no-any-return]
+        return Embed.apply(NET_OPS, self._embed_attributes, env, counts, weights)  # type: ignore[no-any-return]
 
     def atom_energies(
         self, atom_type: int, vectors: Tensor, counts: Tensor, parameters: Tensor | None

@@ -1,8 +1,9 @@
-"""Loads the ops of `plugins/deepmd`, attaches their references, and differentiates `embed`."""
+"""Loads the ops of `plugins/deepmd`, attaches their references, and adds autograd to some."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from tenon.autograd.function import Function
 from tenon.core.errors import PluginError
@@ -17,8 +18,35 @@ for _name, _reference in REFERENCES.items():
     getattr(plugin, _name).decomposition = _reference
 
 
+class EmbeddingOps(NamedTuple):
+    """An embedding op and its three gradient ops. Their first inputs are env, counts and weights.
+
+    `forward` returns the result, and a tensor that `gradient` takes as its last input.
+    """
+
+    forward: Callable[..., tuple[Tensor, Tensor]]
+    gradient: Callable[..., Tensor]
+    weight_gradient: Callable[..., Tensor]
+    second: Callable[..., tuple[Tensor, Tensor]]
+
+
+def _series_forward(*inputs: Tensor, **attributes: Any) -> tuple[Tensor, Tensor]:
+    return plugin.embed_series(*inputs, **attributes), inputs[2].transpose(1, 2).contiguous()
+
+
+NET_OPS = EmbeddingOps(
+    plugin.embed, plugin.embed_gradient, plugin.embed_weight_gradient, plugin.embed_second
+)
+SERIES_OPS = EmbeddingOps(
+    _series_forward,
+    plugin.embed_series_gradient,
+    plugin.embed_series_weight_gradient,
+    plugin.embed_series_second,
+)
+
+
 class Embed(Function):
-    """The `embed` op with autograd.
+    """An embedding op with autograd. Its arguments are the `EmbeddingOps`, attributes and inputs.
 
     The gradients of `env` and of the weights are separate ops, so a traced graph contains only the
     one that it needs.
@@ -26,25 +54,26 @@ class Embed(Function):
 
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
-        *inputs, ctx.attributes = args
-        result, embeddings = plugin.embed(*inputs, **ctx.attributes)
-        ctx.save_for_backward(*inputs, embeddings)
+        ctx.ops, ctx.attributes, *inputs = args
+        result, kept = ctx.ops.forward(*inputs, **ctx.attributes)
+        ctx.save_for_backward(*inputs, kept)
         return result
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:
-        *saved, embeddings = ctx.saved_tensors
+        *saved, kept = ctx.saved_tensors
         inputs = (*saved, *grads)
-        needs_env, _, needs_weights, _ = ctx.needs_input_grad
-        grad_env = _EmbedGradient.apply(*inputs, embeddings, ctx.attributes) if needs_env else None
-        grad_weights = (
-            plugin.embed_weight_gradient(*inputs, **ctx.attributes) if needs_weights else None
-        )
-        return grad_env, None, grad_weights, None
+        needs_env, _, needs_weights, *others = ctx.needs_input_grad[2:]
+        grad_env = grad_weights = None
+        if needs_env:
+            grad_env = _EmbedGradient.apply(ctx.ops, ctx.attributes, *inputs, kept)
+        if needs_weights:
+            grad_weights = ctx.ops.weight_gradient(*inputs, **ctx.attributes)
+        return None, None, grad_env, None, grad_weights, *[None] * len(others)
 
 
 class _EmbedGradient(Function):
-    """The gradient of `embed` with respect to `env`.
+    """The gradient of an embedding op with respect to `env`.
 
     Training on forces differentiates it again, with respect to the weights and the incoming
     gradient. It has no derivative with respect to `env`, since training never moves the atoms.
@@ -52,11 +81,13 @@ class _EmbedGradient(Function):
 
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
-        *inputs, ctx.attributes = args
+        ctx.ops, ctx.attributes, *inputs = args
         ctx.save_for_backward(*inputs[:-1])
-        return plugin.embed_gradient(*inputs, **ctx.attributes)
+        return ctx.ops.gradient(*inputs, **ctx.attributes)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:
-        grad_weights, grad_grad = plugin.embed_second(*ctx.saved_tensors, *grads, **ctx.attributes)
-        return None, None, grad_weights, grad_grad, None, None
+        saved = ctx.saved_tensors
+        grad_weights, grad_grad = ctx.ops.second(*saved, *grads, **ctx.attributes)
+        _env, _counts, _weights, *others, _grad = saved
+        return None, None, None, None, grad_weights, *[None] * len(others), grad_grad, None

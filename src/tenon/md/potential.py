@@ -22,7 +22,7 @@ from tenon.md.frames import Frames, make_frames
 from tenon.md.geometry import NeighbourList, find_neighbours
 from tenon.md.network import PotentialNetwork
 from tenon.md.ops import plugin
-from tenon.md.tabulated import TabulatedNetwork
+from tenon.md.tabulated import TabulatedNetwork, with_new_tables, with_stored_tables
 
 # Each thread evaluates this many atoms at a time, so that their arrays stay in its cache.
 _TILE_ATOMS = 128
@@ -44,14 +44,44 @@ class Result:
 class Potential:
     """A DeePMD potential with the se_e2_a descriptor. Create one with `Potential.load`."""
 
-    def __init__(self, config: PotentialConfig, tabulate: bool = False) -> None:
-        self.config = config
-        self._has_tables = tabulate or bool(config.tables)
-        network = PotentialNetwork(config).requires_grad_(False)
-        self._network: PotentialNetwork | TabulatedNetwork = network
-        if self._has_tables and config.embeddings:
-            self._network = TabulatedNetwork(network, config)
+    def __init__(
+        self, config: PotentialConfig, tabulate: bool = False, exact: bool = False
+    ) -> None:
+        if exact and tabulate:
+            raise ArgumentError(
+                "Potential: exact selects the nets, and tabulate the tables. Give one."
+            )
+        if exact and not config.embeddings:
+            raise ArgumentError(
+                "Potential: exact needs the embedding nets, and this compressed model has only "
+                "tables. Leave exact out, or use the model from before `dp compress`."
+            )
+        self.config = dataclasses.replace(config, tables=()) if exact else config
+        self._requests_tables = tabulate
+        self._builds_tables = tabulate or (config.precision == "float64" and not exact)
         self._has_warned_about_sel = False
+
+    @functools.cached_property
+    def _network(self) -> PotentialNetwork | TabulatedNetwork:
+        config = self.config
+        network = PotentialNetwork(config).requires_grad_(False)
+        if config.tables:
+            return with_stored_tables(network, config) if config.embeddings else network
+        if not self._builds_tables:
+            return network
+        tabulated = with_new_tables(network, config)
+        if not tabulated and (self._requests_tables or network.has_smooth_embeddings):
+            warnings.warn(
+                f"the {config.embeddings[0].activation} embedding nets of this potential are not "
+                "smooth enough for tables, so it runs on the nets, which is slower.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        return tabulated or network
+
+    @property
+    def _has_tables(self) -> bool:
+        return bool(self.config.tables) or isinstance(self._network, TabulatedNetwork)
 
     @classmethod
     def load(
@@ -59,12 +89,15 @@ class Potential:
         path: str | os.PathLike[str],
         precision: str | DType | None = None,
         tabulate: bool = False,
+        *,
+        exact: bool = False,
     ) -> Potential:
         """Reads a `.pb`, `.pth`, `.dp`, `.yaml` or `.tenon` file, recognised by its content.
 
         `precision` is the dtype in which the nets run: float64, float32, or None for the file's
-        own. `tabulate` replaces the embedding nets with faster polynomial tables. A file that
-        already has tables runs on tables in any case.
+        own. In float64, tables that match the embedding nets to rounding error replace them.
+        `tabulate` asks for those tables in float32 too, and `exact` selects the nets. Without
+        either, a `.tenon` file runs as it was saved, and a compressed model on its own tables.
         """
         if not isinstance(path, str | os.PathLike):
             raise ArgumentError(
@@ -77,6 +110,7 @@ class Potential:
             )
         if files.is_tenon(path):
             stored, has_tables = storage.read(os.fspath(path))
+            exact = exact or not (tabulate or has_tables or stored.precision == "float32")
         else:
             stored, has_tables = formats.read(path), False
         # Tenon's own tables are faster than those of a compressed file.
@@ -84,7 +118,7 @@ class Potential:
         config = dataclasses.replace(
             stored, precision=dtype_name or stored.precision, tables=tables
         )
-        return cls(config, tabulate or has_tables)
+        return cls(config, tabulate or (has_tables and not exact), exact)
 
     def __repr__(self) -> str:
         config = self.config

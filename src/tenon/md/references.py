@@ -160,6 +160,36 @@ def embed_table(
     return _mean_over_slots(env, counts, tn.cat(sections, 1), sel)
 
 
+def _evaluate_series(x: Tensor, coefficients: Tensor, bounds: Tensor) -> Tensor:
+    """Evaluates a piecewise power series at `x`. `bounds` has a row for each piece."""
+    if not bounds.shape[0]:
+        return x * tn.zeros(coefficients.shape[2], dtype=x.dtype)
+    piece = (x.detach() >= bounds[1:, 0]).sum(-1)
+    lower, upper = bounds[piece].split(1, -1)
+    u = 2 * (x - lower) / (upper - lower) - 1
+    u = (u.detach().clamp(-1, 1) + (u - u.detach())).to(x.dtype)
+    value = tn.zeros_like(u)
+    for coefficient in reversed(coefficients.unbind(1)):
+        value = value * u + coefficient[piece]
+    return value
+
+
+def embed_series(
+    env: Tensor,
+    counts: Tensor,
+    coefficients: Tensor,
+    pieces: Tensor,
+    *,
+    sel: Sequence[int],
+    width: int,
+) -> Tensor:
+    sections = []
+    for atom_type, x in enumerate(env[..., :1].split(list(sel), 1)):
+        own = (pieces[:, 0] == atom_type).nonzero()[:, 0]
+        sections.append(_evaluate_series(x, coefficients[own, :, :width], pieces[own, 1:]))
+    return _mean_over_slots(env, counts, tn.cat(sections, 1), sel)
+
+
 def _scatter_to_neighbours(values: Tensor, index: Tensor) -> Tensor:
     """Adds each slot's values to the neighbour atom that fills the slot."""
     frames, atoms, _, width = values.shape
@@ -213,6 +243,11 @@ def embed_gradient(*inputs: Tensor, **attributes: Any) -> Any:
     return _backward_op(_embed_and_average, 0)(*inputs[:-1], **attributes)
 
 
+def embed_series_gradient(*inputs: Tensor, **attributes: Any) -> Any:
+    # The last input is the transpose of the coefficients.
+    return _backward_op(embed_series, 0)(*inputs[:-1], **attributes)
+
+
 REFERENCES: dict[str, Callable[..., Any]] = {
     "prod_env_mat": prod_env_mat,
     "prod_env_mat_gradient": _backward_op(prod_env_mat, 0),
@@ -221,6 +256,10 @@ REFERENCES: dict[str, Callable[..., Any]] = {
     "embed_gradient": embed_gradient,
     "embed_weight_gradient": _backward_op(_embed_and_average, 2),
     "embed_second": _backward_op(_backward_op(_embed_and_average, 0), 2, 3),
+    "embed_series": embed_series,
+    "embed_series_gradient": embed_series_gradient,
+    "embed_series_weight_gradient": _backward_op(embed_series, 2),
+    "embed_series_second": _backward_op(_backward_op(embed_series, 0), 2, 4),
     "embed_table": embed_table,
     "embed_table_gradient": _backward_op(embed_table, 0),
     "prod_force": prod_force,

@@ -110,7 +110,7 @@ def write(
         "sel": " ".join(map(str, config.sel)),
         "type_map": " ".join(config.type_map),
         "precision": config.precision,
-        "tabulated": int(bool(compressed.tables)),
+        "tabulated": int(bool(compressed.tables or compressed.series)),
         "se_e2_a": json.dumps(settings, default=np.generic.item),
     }
     metadata |= {key: getattr(config, field) for key, field in _METADATA_FIELDS.items()}

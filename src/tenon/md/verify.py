@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+import tenon as tn
 from tenon.core.arrays import Array
 from tenon.core.errors import MismatchError
 from tenon.dispatch.verify import verify
@@ -19,6 +20,7 @@ from tenon.inference.verify_model import Finding, verify_model
 from tenon.md import files
 from tenon.md.config import PotentialConfig
 from tenon.md.frames import Frames
+from tenon.md.network import PotentialNetwork
 from tenon.md.potential import Potential
 
 # The slow checks run on at most this many atoms (of each type, for the graph).
@@ -26,6 +28,11 @@ _MAX_CHECKED_ATOMS = 32
 # In Å.
 _FINITE_DIFFERENCE_STEP = 1e-4
 _ATOMS_PER_EDGE = 5
+# Tables are checked at this many distances, from this share of the cutoff up.
+_SWEEP_ROWS = 512
+_SWEEP_START = 0.1
+# The error allowed in a pair gradient, in eV/Å, or relative to the largest if that is above 1.
+_TABLE_TOLERANCES = {"float64": 1e-10, "float32": 1e-3}
 
 
 def random_frames(config: PotentialConfig) -> Frames:
@@ -96,7 +103,54 @@ def _check_graph(
         if not files.is_tenon(path):
             path = os.path.join(folder, "potential.tenon")
             potential.save(path)
-        yield from verify_model(Predictor(path), inputs, rtol)
+        predictor = Predictor(path)
+        yield from verify_model(predictor, inputs, rtol)
+        if potential._has_tables and potential.config.embeddings:
+            yield _check_tables(potential.config, predictor, rtol)
+
+
+def _sweep_inputs(config: PotentialConfig) -> dict[str, Array]:
+    """Returns one type's graph inputs, in which the neighbours go through all distances."""
+    rng = np.random.default_rng(0)
+    # The first slot of each neighbour type is filled, and each has the distances in its own order.
+    counts = np.tile(np.minimum(config.sel, 1), (_SWEEP_ROWS, 1))
+    distances = config.rcut * np.geomspace(_SWEEP_START, 1, _SWEEP_ROWS)
+    distances = rng.permuted(np.tile(distances[:, None], sum(config.sel)), axis=0)
+    directions = rng.normal(size=(*distances.shape, 3))
+    vectors = directions * (distances / np.linalg.norm(directions, axis=2))[..., None]
+    inputs = {"vectors": vectors, "counts": counts.astype(np.int32)}
+    if len(config.parameter_mean):
+        inputs["parameters"] = np.tile(config.parameter_mean, (_SWEEP_ROWS, 1))
+    return inputs
+
+
+def _check_tables(config: PotentialConfig, predictor: Predictor, rtol: float | None) -> Finding:
+    """Compares the pair gradients of a saved graph, which has tables, with those of the nets."""
+    nets = PotentialNetwork(dataclasses.replace(config, precision="float64")).requires_grad_(False)
+    sweep = _sweep_inputs(config)
+    vectors, counts, *parameters = map(tn.tensor, sweep.values())
+    atom_types = range(len(config.sel))
+    empty = {f"{name}_{atom_type}": x[:0] for atom_type in atom_types for name, x in sweep.items()}
+    errors = []
+    for atom_type in atom_types:
+        inputs = empty | {f"{name}_{atom_type}": x for name, x in sweep.items()}
+        actual = predictor.run(inputs)[f"gradient_{atom_type}"]
+        with tn.no_grad():
+            _, expected = nets.pair_gradients(atom_type, vectors, counts, *parameters or [None])
+        scale = max(expected.abs().max().item(), 1.0)
+        errors.append(np.abs(actual - expected.numpy()).max() / scale)
+    error = np.max(errors)
+    subject = "tables against the nets"
+    detail = f"from {_SWEEP_START * config.rcut:.2g} Å to the cutoff, the error is {error:.1e}"
+    # The accuracy of a table of equal intervals was chosen by whoever compressed the model.
+    graph, _ = predictor._model.graphs()  # type: ignore[union-attr]
+    if any(node.op.name.endswith("embed_table") for node in graph.nodes):
+        return Finding(subject, True, f"{detail}; the file came with these tables")
+    tolerance = _TABLE_TOLERANCES[config.precision] if rtol is None else rtol
+    if error <= tolerance:
+        return Finding(subject, True, detail)
+    remedy = "Convert the model again, or run its nets with --exact."
+    return Finding(subject, False, f"{detail}, and at most {tolerance:g} is expected. {remedy}")
 
 
 def _check_forces(potential: Potential, frames: Frames, rtol: float | None) -> Iterator[Finding]:
@@ -110,8 +164,8 @@ def _check_forces(potential: Potential, frames: Frames, rtol: float | None) -> I
     yield Finding("kernels from the atoms to the forces", True, "all agree")
 
     config = potential.config
-    tables = () if config.embeddings else config.tables
-    exact = Potential(dataclasses.replace(config, precision="float64", tables=tables))
+    has_nets = bool(config.embeddings)
+    exact = Potential(dataclasses.replace(config, precision="float64"), exact=has_nets)
     exact._has_warned_about_sel = True
     expected = exact._evaluate(frames).force
     direction = np.random.default_rng(0).normal(size=force.shape)

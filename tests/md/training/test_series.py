@@ -1,4 +1,4 @@
-"""Compares the Chebyshev series with the nets, and the `moments` op with its references."""
+"""Compares a training step on series with one on the nets."""
 
 import dataclasses
 
@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 
 import tenon as tn
 from tenon.md import formats
-from tenon.md.ops import plugin
 from tenon.md.training import series
 from tests.md.reference import random_config
 from tests.md.training.samples import SYSTEMS, random_arrays
@@ -16,24 +15,6 @@ from tests.needs import shared
 
 C = random_arrays(**SYSTEMS["c"])
 FRAMES = C["coord"][:2].reshape(2, -1, 3), C["box"][:2], np.array(SYSTEMS["c"]["types"], np.int32)
-
-
-@pytest.mark.parametrize(("dtype", "threads"), [(tn.float64, 1), (tn.float64, 7), (tn.float32, 2)])
-def test_the_moments_match_their_references(dtype, threads):
-    random, sel = np.random.default_rng(0), (5, 0, 9, 2)
-    env, direction = tn.tensor(random.uniform(-1, 1, (2, 30, sum(sel), 4)), dtype)
-    env[0, :3, 0] = tn.tensor([-1.0, 0.25, 1.0])
-    pieces = [[0, -1, 0.25], [0, 0.25, 0.5], [0, 0.5, 1], [1, 0, 1], [2, -0.99, 0.99]]
-    pieces = tn.tensor(pieces, tn.float64)
-    with tn.flags(threads=threads), tn.verify(), tn.profile() as profile:
-        moments = plugin.moments(env, pieces, sel=sel)
-        plugin.moments_gradient(env, pieces, moments, sel=sel)
-        plugin.moments_tangent(env, pieces, direction, sel=sel)
-    ran = {event.op for event in profile.events if event.backend == "native"}
-    assert ran >= {"moments", "moments_gradient", "moments_tangent"}
-    section = env.numpy()[:, 5:14].astype(np.float64)
-    terms = np.polynomial.chebyshev.chebvander(section[..., 0] / 0.99, 15)
-    assert_allclose(moments.numpy()[:, :, 4], section.transpose(0, 2, 1) @ terms / 16, atol=1e-4)
 
 
 def results(network, pieces, coord, box, types):

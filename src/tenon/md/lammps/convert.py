@@ -17,14 +17,12 @@ from tenon.md.lammps.cache import cached_folder
 _MODEL_NAME = "model.tenon"
 
 
-def convert_cached(model: Path, precision: str | None, tabulate: bool) -> Path:
+def convert_cached(model: Path, precision: str | None, tabulate: bool, exact: bool = False) -> Path:
     """Returns the path of the converted model in the cache, converting it on first use."""
     digest = _file_digest(model)
 
     def convert_into(folder: Path) -> None:
-        tenon.md.Potential.load(model, precision=precision, tabulate=tabulate).save(
-            folder / _MODEL_NAME
-        )
+        tenon.md.Potential.load(model, precision, tabulate, exact=exact).save(folder / _MODEL_NAME)
         if _file_digest(model) != digest:
             raise ModelFileError(f"{model}: the file changed during conversion. Run again.")
 
@@ -34,7 +32,7 @@ def convert_cached(model: Path, precision: str | None, tabulate: bool) -> Path:
         *Path(__file__).parents[1].rglob("*.py"),
     ]
     build_id = (tenon.__version__, max(path.stat().st_mtime for path in installed_files))
-    key = (digest, precision, tabulate, build_id)
+    key = (digest, precision, tabulate, exact, build_id)
     return cached_folder("model", key, convert_into) / _MODEL_NAME
 
 
@@ -48,6 +46,7 @@ def main() -> int:
     parser.add_argument("model", type=Path, help="The model file to convert.")
     parser.add_argument("--precision", help="Run the nets in float32 or float64.")
     parser.add_argument("--tabulate", action="store_true", help="Tabulate the embedding nets.")
+    parser.add_argument("--exact", action="store_true", help="Keep the embedding nets.")
     try:
         output = str(convert_cached(**vars(parser.parse_args())))
         status = 0
