@@ -10,7 +10,7 @@ MICROMAMBA ?= micromamba
 SOURCES := CMakeLists.txt $(shell find cmake include plugins runtime -type f)
 C_FILES := $(filter %.c %.cpp %.h %.hpp,$(SOURCES) $(shell find benchmarks examples tests -type f))
 
-.PHONY: help demo test sanitize onednn-latest sweep lint format derive docs bench gpu deepmd build clean
+.PHONY: help demo test sanitize onednn-latest sweep lint format derive docs bench gpu deepmd dpgen build clean
 
 help: ## List these tasks
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -57,6 +57,8 @@ gpu: .venv/with-test .venv/with-cuda ## On a GPU: check every op there, and time
 
 deepmd: build/deepmd/bin/dp ## Install DeePMD-kit, the peer of some tests and benchmarks
 
+dpgen: build/dpgen/bin/dpgen ## Install DP-GEN, which one test and one benchmark run
+
 build: .venv/built ## Compile the runtime, and install the checkout into .venv
 
 clean: ## Remove the environment and all build outputs
@@ -77,6 +79,11 @@ build/onednn-$(ONEDNN)/lib/libdnnl.so:
 build/deepmd/bin/dp:
 	$(PYTHON) -m venv build/deepmd
 	build/deepmd/bin/pip install --quiet --no-compile "deepmd-kit[cpu,lmp]==3.2.0"
+
+# DP-GEN has many dependencies that nothing else needs.
+build/dpgen/bin/dpgen:
+	$(PYTHON) -m venv build/dpgen
+	build/dpgen/bin/pip install --quiet --no-compile dpgen==0.14.0 dpdispatcher==1.1.0
 
 # $(call install,NAME) installs the requirements of an extra in pyproject.toml, or of the build.
 install = $(BIN)/python tools/requirements.py $(1) | \

@@ -25,6 +25,7 @@ nav:
       - Potentials: molecular-dynamics.md
       - LAMMPS: lammps.md
       - Training potentials: training-potentials.md
+      - DP-GEN: dp-gen.md
   - Existing programs: exec.md
   - Custom ops: custom-ops.md
   - Coming from:

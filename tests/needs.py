@@ -24,12 +24,21 @@ def shared(name: str) -> Path:
     return path
 
 
+def _own_python(name: str, title: str) -> Path:
+    path = Path(__file__).resolve().parents[1] / f"build/{name}/bin/python"
+    if not path.exists():
+        unavailable(f"{title} is not installed in build/{name}")
+    return path
+
+
 def deepmd_python() -> Path:
     """The interpreter of DeePMD-kit's own environment."""
-    path = Path(__file__).resolve().parents[1] / "build/deepmd/bin/python"
-    if not path.exists():
-        unavailable("DeePMD-kit is not installed in build/deepmd")
-    return path
+    return _own_python("deepmd", "DeePMD-kit")
+
+
+def dpgen_python() -> Path:
+    """The interpreter of DP-GEN's own environment."""
+    return _own_python("dpgen", "DP-GEN")
 
 
 def hub_model(name: str) -> Path:

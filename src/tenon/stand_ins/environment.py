@@ -33,7 +33,7 @@ def with_stand_ins(environment: Mapping[str, str]) -> dict[str, str]:
     folder = cached_folder("exec", files, write_files)
     paths = {
         "PATH": [str(folder / "bin"), environment.get("PATH", os.defpath)],
-        "PYTHONPATH": [str(folder / "python"), environment.get("PYTHONPATH")],
+        "PYTHONPATH": [str(folder / "python"), environment.get("PYTHONPATH", "")],
     }
     joined = {name: os.pathsep.join(filter(None, parts)) for name, parts in paths.items()}
     return {**environment, **joined}

@@ -16,7 +16,7 @@ class ModuleStandIn(NamedTuple):
 
 
 # Maps a program's name to the `tenon` command that it runs.
-PROGRAMS: dict[str, str] = {"lmp": "lammps"}
+PROGRAMS: dict[str, str] = {"dp": "dp", "lmp": "lammps"}
 
 # A parent package that is not installed, as `a` may be for `a.b`, is supplied as an empty one.
 MODULES: dict[str, ModuleStandIn] = {}

@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 
 from tenon.cli import main
@@ -22,16 +24,26 @@ def with_series(monkeypatch):
 
 
 @pytest.fixture
-def md(capsys):
-    """Runs `tenon md`, asserts that it exits with `status`, and returns what it printed."""
+def tenon(capsys):
+    """Runs `tenon`, asserts that it exits with `status`, and returns what it printed."""
 
     def run(*arguments, status=0):
         try:
-            actual = main(["md", *map(str, arguments)])
+            actual = main([*map(str, arguments)])
         except SystemExit as stop:
             actual = stop.code
         out, errors = capsys.readouterr()
         assert actual == status, out + errors
-        return errors if status in (1, 2) else out
+        return errors if status in (1, 2) or arguments[0] == "dp" else out
 
     return run
+
+
+@pytest.fixture
+def md(tenon):
+    return functools.partial(tenon, "md")
+
+
+@pytest.fixture
+def dp(tenon):
+    return functools.partial(tenon, "dp")

@@ -36,8 +36,7 @@ def parse_numbers(text):
     return [float(x) for x in re.findall(r"\d\.\d+e[-+]\d+", text)]
 
 
-def test_training_testing_and_deviation_give_deepmd_kits_figures(md):
-    start = shared("deepmd/small/parameters.pb")
+def write_input_of_curve(start):
     write_input(
         {
             "model": json.loads(start.with_suffix(".json").read_text()),
@@ -47,13 +46,27 @@ def test_training_testing_and_deviation_give_deepmd_kits_figures(md):
             "training.disp_freq": 5,
         }
     )
+
+
+def test_a_checkpoint_of_the_first_release_resumes_to_deepmd_kits_curve(md):
+    start = shared("deepmd/small/parameters.pb")
+    write_input_of_curve(start)
+    shutil.copy(Path(__file__).with_name("format_1.checkpoint"), "model.tenon.checkpoint")
+    assert "Resuming from step 2" in md("train", "input.json", "--init", start)
+    assert Path("lcurve.out").read_text() == CURVE
+
+
+def test_training_testing_and_deviation_give_deepmd_kits_figures(md):
+    start = shared("deepmd/small/parameters.pb")
+    write_input_of_curve(start)
     md("train", "input.json", "--init", start)
     assert Path("lcurve.out").read_text() == CURVE
 
     printed = md("test", "-m", "model.tenon", "-s", "data")
     theirs = [5.999991, 7.473141, 0.2735629, 0.3226874, 0.8020730, 1.006281, 1.020566, 1.319393]
     theirs += [4.354318e-2, 5.832373e-2, 2.975411e-3, 3.846627e-3]
-    assert parse_numbers(printed.partition("All 3 systems")[2]) == pytest.approx(theirs, rel=1e-6)
+    ours = parse_numbers(printed.partition("All 3 systems")[2].partition("weighted")[0])
+    assert ours == pytest.approx(theirs, rel=1e-6)
     assert Path("parity.png").read_bytes().startswith(b"\x89PNG")
 
     md("model-devi", "-m", "model.tenon", start, "-s", "data/a", "-f", 10)

@@ -121,7 +121,6 @@ OVERSIZED_NPY = b"\x93NUMPY\x01\x00\x46\x00" + (
     ("file", "content", "message"),
     [
         ("set.000/coord.npy", None, "set.000/coord.npy is missing"),
-        ("set.000/force.npy", None, r"has no force \(looked for set.\*/force.npy\)"),
         ("set.000/box.npy", None, "set.000/box.npy is missing.*nopbc"),
         ("type.raw", None, "type.raw is missing"),
         (

@@ -69,6 +69,13 @@ def test_the_layout_and_the_spellings_of_version_1():
     assert read(old) == read()
 
 
+def test_the_keys_of_deepmd_kit_3_0_have_their_later_meaning():
+    old = {"training.warmup_steps": 2, "training.opt_type": "AdamW", "training.weight_decay": 0.1}
+    new = {"learning_rate.warmup_steps": 2, "optimizer": {"type": "AdamW", "weight_decay": 0.1}}
+    assert read(old) == read(new) != read()
+    assert read({"training.opt_type": "Adam", "model.compress": {"model_file": "a.pb"}}) == read()
+
+
 def test_encodings_line_endings_comments_and_quoted_numbers_are_accepted():
     keys = input_dict({"_comment": "é", "model._comment1": [1], "learning_rate.stop_lr": 1e-5})
     clean, text = read({"learning_rate.stop_lr": 1e-5}), json.dumps(keys, indent=1)
@@ -98,7 +105,9 @@ def test_encodings_line_endings_comments_and_quoted_numbers_are_accepted():
         ({"model.pair_exclude_types": [[0, 1]]}, "pair_exclude_types is set"),
         ({"model.descriptor.env_protection": 0.1}, "env_protection is set"),
         ({"model.descriptor.precision": "float16"}, "precision is"),
-        ({"model.fitting_net.trainable": [True, False, True]}, "freezing single layers"),
+        ({"model.fitting_net.trainable": [True, False]}, "for the 3 layers"),
+        ({"training.opt_type": "LKF"}, 'training.opt_type is "LKF"'),
+        ({"training.warmup_steps": 2, "learning_rate.warmup_steps": 3}, "the same setting"),
         ({"loss.start_pref_ae": 1}, "loss.start_pref_ae is set"),
         ({"loss.use_huber": True}, "loss.use_huber is set"),
         ({"optimizer.type": "LKF"}, 'optimizer.type is "LKF"'),

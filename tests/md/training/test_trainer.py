@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from numpy.testing import assert_allclose
 import tenon as tn
 from tenon.core.tracing import current
 from tenon.md.training import trainer as trainer_module
+from tenon.md.training.errors import InputError
 from tenon.md.training.run import TrainingRun
 from tests.md.training.samples import write_input, write_system
 
@@ -101,6 +103,28 @@ def test_many_systems_share_a_few_graphs_and_the_rest_run_eagerly(monkeypatch):
         assert sum(traces) == expected
         weights.append(flat_weights(trainer.network))
     assert_allclose(*weights, atol=1e-8)
+
+
+def test_a_system_without_forces_trains_as_if_the_loss_had_no_force_term(capsys):
+    without_term, _ = make_trainer({"loss.start_pref_f": 0, "loss.limit_pref_f": 0})
+    Path("data/a/set.000/force.npy").unlink()
+    without_label, _ = make_trainer({})
+    assert "data/a has no force (looked for set.*/force.npy)" in capsys.readouterr().out
+    assert without_label.step(0) == pytest.approx(without_term.step(0), rel=1e-12)
+    assert_allclose(flat_weights(without_label.network), flat_weights(without_term.network))
+    for name in ("energy", "virial"):
+        Path(f"data/a/set.000/{name}.npy").unlink()
+    with pytest.raises(InputError, match="no label for any other term"):
+        make_trainer({})
+
+
+def test_adamw_shrinks_the_weights_by_the_rate_times_the_decay():
+    plain, _ = make_trainer({})
+    decayed, _ = make_trainer({"optimizer": {"type": "AdamW", "weight_decay": 0.5}})
+    start = flat_weights(plain.network)
+    plain.step(0), decayed.step(0)
+    difference = flat_weights(plain.network) - flat_weights(decayed.network)
+    assert_allclose(difference, 0.01 * 0.5 * start, atol=1e-9)
 
 
 @pytest.mark.parametrize("frozen", ["descriptor", "fitting_net"])

@@ -19,14 +19,19 @@ import numpy as np
 from tenon.core.conversion import tensor
 from tenon.core.errors import ModelFileError
 from tenon.core.tensor import Tensor
-from tenon.io.checkpoint import load, save
+from tenon.io.checkpoint import File, load, save
 from tenon.md.config import MLP, DenseLayer, PotentialConfig
 from tenon.md.training.data import System
 from tenon.md.training.settings import TrainingSettings
 
 _FORMAT = "tenon md train 1"
 # These settings may change when a run resumes. Systems are compared by content, not by path.
-_CHANGEABLE_SETTINGS = {"file", "disp_file", "disp_freq", "save_freq", "validation_data", "systems"}
+_CHANGEABLE_SETTINGS = {
+    *("file", "overridden", "systems", "validation_data"),
+    *("disp_file", "disp_freq", "save_freq", "save_ckpt", "max_ckpt_keep"),
+}
+# Older checkpoints lack these fields, so they are stored only when they are set.
+_OPTIONAL_FIELDS = {"weight_decay", "decoupled_weight_decay", "default_fparam"}
 # A checkpoint stores the model's classes, and some of their fields, under these names.
 _STORED_CLASS_NAMES: dict[type, str] = {
     PotentialConfig: "Description",
@@ -53,7 +58,7 @@ class TrainingCheckpoint:
 
     # The settings and data that determine the run's result, as text, by the setting's name.
     identity: dict[str, str]
-    # The digest of the model given with `--init`, or None.
+    # The digest of the model given with `--init` or `--finetune`, or None.
     origin: str | None
     seed: int
     steps: int
@@ -66,9 +71,11 @@ class TrainingCheckpoint:
     curve: str = ""
     # Whether the final model has been written.
     is_finished: bool = False
+    # Whether the architecture came from a pretrained model, so that the input file may lack it.
+    inherits_architecture: bool = False
 
-    def save(self, path: Path) -> None:
-        save({"format": _FORMAT, **vars(self), "model": _serialize(self.model)}, path)
+    def save(self, file: File) -> None:
+        save({"format": _FORMAT, **vars(self), "model": _serialize(self.model)}, file)
 
     @staticmethod
     def load(path: Path) -> TrainingCheckpoint:
@@ -79,16 +86,19 @@ class TrainingCheckpoint:
         except (AttributeError, KeyError, TypeError):
             pass
         raise ModelFileError(
-            f"{path}: expected a checkpoint of `tenon md train`, got a file with other contents. "
-            "Use the MODEL.checkpoint file that a run wrote, or move this file away to start a "
-            "new run."
+            f"{path}: expected a checkpoint of a training run, got a file with other contents. "
+            "Use the checkpoint that a run wrote, or move this file away to start a new run."
         )
 
 
 def _stored_fields(instance: Any) -> dict[str, Any]:
     """Returns a dataclass's fields under the keys that a checkpoint uses for them."""
     keys = _STORED_CONFIG_KEYS if isinstance(instance, PotentialConfig) else {}
-    return {keys.get(field, field): value for field, value in vars(instance).items()}
+    return {
+        keys.get(field, field): value
+        for field, value in vars(instance).items()
+        if field not in _OPTIONAL_FIELDS or value
+    }
 
 
 def _serialize(value: Any) -> Any:
@@ -115,7 +125,8 @@ def _deserialize(value: Any) -> Any:
 def _flatten_settings(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """Yields the dotted path and value of each setting that must not change on resuming."""
     if dataclasses.is_dataclass(value):
-        value = {name: x for name, x in vars(value).items() if name not in _CHANGEABLE_SETTINGS}
+        fields = _stored_fields(value)
+        value = {name: x for name, x in fields.items() if name not in _CHANGEABLE_SETTINGS}
     if isinstance(value, dict):
         for name, x in value.items():
             yield from _flatten_settings(x, f"{path}.{name}" if path else name)

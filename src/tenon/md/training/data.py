@@ -90,6 +90,7 @@ def label_shapes(atoms: int) -> dict[str, tuple[int, ...]]:
         "force": (atoms, 3),
         "virial": (9,),
         "atom_pref": (atoms,),
+        "atom_ener": (atoms,),
         "numb_copy": (),
     }
 

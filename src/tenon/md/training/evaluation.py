@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,9 +19,29 @@ UNITS = {
     "virial": "eV",
     "virial/atom": "eV",
     "stress": "eV/Å³",
+    "weighted force": "eV/Å",
+    "atom energy": "eV",
 }
 # Maps each quantity of `UNITS` that has labels to a (2, values) array: labels, then predictions.
+# The weighted force has a third row, with the weights.
 Comparisons = dict[str, Array]
+
+
+class SystemTest(NamedTuple):
+    system: System
+    comparisons: Comparisons
+    # These also have the energies, forces and virials that lack labels, beside zeros.
+    pairs: Comparisons
+
+
+class DeviationOptions(NamedTuple):
+    """The options of `dp model-devi`."""
+
+    frequency: int = 1
+    relative: float | None = None
+    relative_v: float | None = None
+    atomic: bool = False
+    real_error: bool = False
 
 
 def predict_chunks(potential: Potential, system: System) -> Iterator[dict[str, Array]]:
@@ -30,27 +51,32 @@ def predict_chunks(potential: Potential, system: System) -> Iterator[dict[str, A
     def predict(chunk: dict[str, Array]) -> dict[str, Array]:
         parameters = {name: chunk[name] for name in ("fparam", "aparam") if name in chunk}
         result = potential.evaluate(chunk["coord"], chunk.get("box"), types, **parameters)
-        return {name: getattr(result, name) for name in QUANTITIES}
+        return {name: getattr(result, name) for name in (*QUANTITIES, "atom_energy")}
 
     return system.map_chunks(predict)
 
 
-def compare_with_labels(potential: Potential, system: System) -> Comparisons:
+def compare_system(potential: Potential, system: System) -> SystemTest:
     """Pairs each of the system's labels with the potential's prediction."""
     chunks = list(predict_chunks(potential, system))
-    comparisons = {}
+    predicted = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+    labels = system.arrays
+    pairs = {}
     for name in QUANTITIES:
-        if name not in system.arrays:
-            continue
-        predicted = np.concatenate([chunk[name] for chunk in chunks])
-        both = np.stack([system.arrays[name], predicted])
-        comparisons[name] = both.reshape(2, -1)
+        label = labels.get(name, np.zeros_like(predicted[name]))
+        pairs[name] = np.stack([label, predicted[name]]).reshape(2, -1)
         if name != "force":
-            comparisons[f"{name}/atom"] = comparisons[name] / system.atoms
-        if name == "virial" and "box" in system.arrays:
-            cells = system.arrays["box"].astype(np.float64).reshape(-1, 3, 3)
-            comparisons["stress"] = (-both / abs(np.linalg.det(cells))[:, None]).reshape(2, -1)
-    return comparisons
+            pairs[f"{name}/atom"] = pairs[name] / system.atoms
+    comparisons = {name: x for name, x in pairs.items() if name.removesuffix("/atom") in labels}
+    if "virial" in labels and "box" in labels:
+        volumes = abs(np.linalg.det(labels["box"].astype(np.float64).reshape(-1, 3, 3)))
+        comparisons["stress"] = -pairs["virial"] / volumes.repeat(9)
+    if "force" in labels and "atom_pref" in labels and labels["atom_pref"].any():
+        comparisons["weighted force"] = np.vstack([pairs["force"], labels["atom_pref"].repeat(3)])
+    if "atom_ener" in labels:
+        both = np.stack([labels["atom_ener"], predicted["atom_energy"]])
+        comparisons["atom energy"] = both.reshape(2, -1)
+    return SystemTest(system, comparisons, pairs | comparisons)
 
 
 def concatenate(parts: Sequence[Comparisons]) -> Comparisons:
@@ -65,45 +91,52 @@ def concatenate(parts: Sequence[Comparisons]) -> Comparisons:
 def mae_and_rmse(pair: Array) -> tuple[float, float]:
     """Returns the mean absolute error and the root mean square error."""
     difference = pair[1] - pair[0]
-    return float(abs(difference).mean()), float(np.sqrt(np.square(difference).mean()))
+    weights = pair[2] if len(pair) > 2 else None
+    mean_square = np.average(np.square(difference), weights=weights)
+    return float(np.average(abs(difference), weights=weights)), float(np.sqrt(mean_square))
 
 
 def model_deviations(
-    potentials: Sequence[Potential],
-    system: System,
-    relative: float | None,
-    relative_v: float | None,
-    atomic: bool,
+    potentials: Sequence[Potential], system: System, options: DeviationOptions
 ) -> Iterator[Array]:
     """Yields a row of DeePMD-kit's model deviation table for each frame, without the step."""
-    for results in zip(
-        *(predict_chunks(potential, system) for potential in potentials), strict=True
-    ):
-        energy, force, virial = (np.stack([r[name] for r in results]) for name in QUANTITIES)
-        force_devi = np.linalg.norm(force.std(0), axis=-1)
-        if relative is not None:
-            force_devi /= np.linalg.norm(force.mean(0), axis=-1) + relative
-        virial_devi = virial.std(0) / system.atoms
-        if relative_v is not None:
-            virial_devi /= (
-                np.linalg.norm(virial.mean(0), axis=1)[:, None] / system.atoms + relative_v
-            )
+    predictions = (predict_chunks(potential, system) for potential in potentials)
+    for labels, *results in zip(system.map_chunks(dict), *predictions, strict=True):
+        # Each deviation is a root mean square distance from a centre: the label or the mean.
+        centres, deviations = {}, {}
+        for name in QUANTITIES:
+            values = np.stack([result[name] for result in results])
+            mean = values.mean(0)
+            centres[name] = labels.get(name, 0 * mean) if options.real_error else mean
+            deviations[name] = np.sqrt(np.square(values - centres[name]).mean(0))
+        force_devi = np.linalg.norm(deviations["force"], axis=-1)
+        if options.relative is not None:
+            force_devi /= np.linalg.norm(centres["force"], axis=-1) + options.relative
+        virial_devi = deviations["virial"] / system.atoms
+        if options.relative_v is not None:
+            magnitudes = np.linalg.norm(centres["virial"], axis=1, keepdims=True) / system.atoms
+            virial_devi /= magnitudes + options.relative_v
         columns = [virial_devi.max(1), virial_devi.min(1), np.linalg.norm(virial_devi, axis=1) / 3]
         columns += [force_devi.max(1), force_devi.min(1), force_devi.mean(1)]
-        columns.append(energy.std(0) / system.atoms)
-        if atomic:
+        columns.append(deviations["energy"] / system.atoms)
+        if options.atomic:
             columns.append(force_devi)
         yield from np.column_stack(columns)
 
 
+def comment_text(text: str) -> str:
+    """Replaces the characters that would end a table's comment line, or act on a terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
 def format_deviation_table(
-    title: str, rows: Iterable[Array], frequency: int, atomic: bool
+    title: str, rows: Iterable[Array], options: DeviationOptions
 ) -> Iterator[str]:
     names = [f"{statistic}_devi_{x}" for x in "vf" for statistic in ("max", "min", "avg")]
     names.append("devi_e")
-    if atomic:
+    if options.atomic:
         names.append("atm_devi_f(N)")
-    yield f"# {title}"
+    yield f"# {comment_text(title)}"
     yield f"# {'step':10}" + "".join(f"{name:19}" for name in names)
     for frame, row in enumerate(rows):
-        yield f"{frame * frequency:12d}" + "".join(f"{x:19.6e}" for x in row)
+        yield f"{frame * options.frequency:12d}" + "".join(f"{x:19.6e}" for x in row)

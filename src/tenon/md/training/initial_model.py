@@ -1,4 +1,4 @@
-"""Builds the model that training starts from: a new one, or the one given with `--init`."""
+"""Builds the model that training starts from: a new one, or an existing one."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import numpy as np
 from tenon.core.arrays import Array
 from tenon.md.config import MAX_NEIGHBOURS, MLP, DenseLayer, PotentialConfig
 from tenon.md.training import statistics
+from tenon.md.training.architecture import architecture_keys, excluded_pairs
 from tenon.md.training.batches import FrameSampler
 from tenon.md.training.data import System, common_type_map
 from tenon.md.training.errors import InputError
@@ -98,6 +99,15 @@ def new_model(
     )
 
 
+def check_has_nets(model: PotentialConfig) -> PotentialConfig:
+    if not model.embeddings:
+        raise InputError(
+            "the starting model is compressed, and has no embedding nets to train. Start from "
+            "the model from before compression."
+        )
+    return model
+
+
 def check_initial_model(
     settings: TrainingSettings, type_map: tuple[str, ...], initial: PotentialConfig
 ) -> PotentialConfig:
@@ -108,43 +118,30 @@ def check_initial_model(
     """
     model = settings.model
     num_types = len(type_map)
-    if not initial.embeddings:
-        raise InputError(
-            "the starting model is compressed, and has no embedding nets to train. Give --init "
-            "the model from before compression."
-        )
-    # For each key, the value in the settings and the value in the model.
-    pairs: dict[str, tuple[Any, Any]] = {
-        "type_map": (type_map, initial.type_map),
-        "descriptor.sel": (model.sel if isinstance(model.sel, tuple) else initial.sel, initial.sel),
-        # A frozen TensorFlow graph stores these two as float32.
-        "descriptor.rcut": (round(model.rcut, 5), round(initial.rcut, 5)),
-        "descriptor.rcut_smth": (round(model.rcut_smth, 5), round(initial.rcut_smth, 5)),
-        "descriptor.axis_neuron": (model.axis_neuron, initial.axis_neuron),
-        "descriptor.type_one_side": (
-            model.type_one_side,
-            len(initial.embeddings) == num_types if num_types > 1 else model.type_one_side,
-        ),
-        "descriptor.exclude_types": (
-            _excluded_pairs(_exclusion_matrix(model, num_types)),
-            _excluded_pairs(initial.excluded),
-        ),
-        "fitting_net.numb_fparam": (model.numb_fparam, initial.numb_fparam),
-        "fitting_net.numb_aparam": (model.numb_aparam, initial.numb_aparam),
-        "fitting_net.atom_ener": (_subtracts_vacuum(model, num_types), initial.subtracts_vacuum),
+    actual = architecture_keys(check_has_nets(initial))
+    expected: dict[str, dict[str, Any]] = {
+        "descriptor": {
+            **vars(model),
+            **vars(model.descriptor),
+            "sel": model.sel if isinstance(model.sel, tuple) else initial.sel,
+            "rcut": round(model.rcut, 5),
+            "rcut_smth": round(model.rcut_smth, 5),
+            "exclude_types": excluded_pairs(_exclusion_matrix(model, num_types)),
+            "type": "se_e2_a",
+        },
+        "fitting_net": {**vars(model), **vars(model.fitting_net)},
     }
-    for key, net_settings, net, hidden in (
-        ("descriptor", model.descriptor, initial.embeddings[0], initial.embeddings[0].layers),
-        ("fitting_net", model.fitting_net, initial.fittings[0], initial.fittings[0].layers[:-1]),
-    ):
-        pairs[f"{key}.neuron"] = net_settings.neuron, tuple(len(layer.bias) for layer in hidden)
-        pairs[f"{key}.activation_function"] = net_settings.activation_function, net.activation
-    for key, (expected, actual) in pairs.items():
-        if expected != actual:
+    # For each key, the value in the settings and the value in the model.
+    pairs: dict[str, tuple[Any, Any]] = {"type_map": (type_map, initial.type_map)}
+    for section, keys in actual.items():
+        pairs |= {f"{section}.{key}": (expected[section][key], x) for key, x in keys.items()}
+    pairs["fitting_net.atom_ener"] = _subtracts_vacuum(model, num_types), initial.subtracts_vacuum
+    for key, (in_file, in_model) in pairs.items():
+        if in_file != in_model:
             raise InputError(
-                f"{settings.file}: model.{key} gives {format_value(expected)}, and the starting "
-                "model has "
-                f"{format_value(actual)}. Make them agree."
+                f"{settings.file}: model.{key} gives {format_value(in_file)}, and the starting "
+                f"model has {format_value(in_model)}. Make them agree, or use --finetune, which "
+                "takes the architecture from the model."
             )
     return dataclasses.replace(initial, precision=_precision(model), tables=())
 
@@ -158,10 +155,6 @@ def _exclusion_matrix(model: ModelSettings, num_types: int) -> Array:
     for first, second in model.exclude_types:
         excluded[first, second] = excluded[second, first] = True
     return excluded
-
-
-def _excluded_pairs(excluded: Array) -> Any:
-    return np.argwhere(np.triu(excluded)).tolist()
 
 
 def _subtracts_vacuum(model: ModelSettings, num_types: int) -> tuple[bool, ...]:

@@ -115,6 +115,11 @@ class InputSection:
         self._unread = {str(key): value for key, value in keys.items() if str(key)[:1] != "_"}
         self._known: list[str] = []
         self._sections: list[InputSection] = []
+        # These values take the place of the file's, by the key's name.
+        self.inherited: dict[str, Any] = {}
+        self._overridden: list[str] = []
+        # The full name under which the file has each key that was moved here.
+        self._old_names: dict[str, str] = {}
 
     def is_set(self, key: str) -> bool:
         """Returns whether `key` is present and unread, and is not null, 0 or empty."""
@@ -122,7 +127,9 @@ class InputSection:
 
     def error(self, message: str) -> InputError:
         """Returns an error for `message`, which must start with a key of this section."""
-        return InputError(f"{self._file}: {self._prefix}{message}")
+        key, space, rest = message.partition(" ")
+        name = self._old_names.get(key, self._prefix + key)
+        return InputError(f"{self._file}: {name}{space}{rest}")
 
     def take(self, names: str, convert: Callable[[Any], T], default: Any = REQUIRED) -> T:
         """Reads and converts a key.
@@ -134,6 +141,13 @@ class InputSection:
         if len(given) > 1:
             raise self.error(f"{given[0]} and {given[1]} are the same setting. Keep one.")
         value = self._unread.pop(given[0]) if given else None
+        if (name := names.split()[0]) in self.inherited:
+            if value is not None:
+                with contextlib.suppress(ValueError):
+                    value = convert(value)
+                if value != self.inherited[name]:
+                    self._overridden.append(self._prefix + given[0])
+            return cast(T, self.inherited[name])
         if value is None and default is REQUIRED:
             for key in difflib.get_close_matches(names.split()[0], self._unread, 1, 0.75):
                 raise self._unknown_key_error(key)
@@ -150,6 +164,24 @@ class InputSection:
         keys: dict[Any, Any] = self.take(name, _mapping, REQUIRED if required else {})
         self._sections.append(InputSection(self._file, keys, f"{self._prefix}{name}."))
         return self._sections[-1]
+
+    def overridden(self) -> list[str]:
+        """Returns the keys, here and in subsections, whose value an inherited one has replaced."""
+        return self._overridden + [key for inner in self._sections for key in inner.overridden()]
+
+    def move_to(self, section: InputSection, **new_names: str) -> None:
+        """Moves keys that older input files have here to `section`, which has them today."""
+        for old, new in new_names.items():
+            self._known.append(old)
+            value = self._unread.pop(old, None)
+            if value is None:
+                continue
+            if section._unread.get(new) not in (None, value):
+                raise self.error(
+                    f"{old} and {section._prefix}{new} are the same setting. Keep the second."
+                )
+            section._unread[new] = value
+            section._old_names[new] = self._prefix + old
 
     def ignore(self, names: str) -> None:
         """Accepts keys that affect neither the model nor its training."""
@@ -181,7 +213,7 @@ class InputSection:
         return self.error(f"{key} is not a known key. {remedy}")
 
 
-def read_input_file(file: Path) -> InputSection:
+def parse_input_file(file: Path) -> dict[Any, Any]:
     """Returns the top level of a JSON or YAML file."""
     parse_errors: tuple[type[Exception], ...] = ValueError, RecursionError
     language = "JSON"
@@ -201,4 +233,4 @@ def read_input_file(file: Path) -> InputSection:
             f"{file}: this file holds {format_value(keys)}, expected sections such as model and "
             "training. Give a DeePMD-kit input file."
         )
-    return InputSection(file, keys)
+    return keys

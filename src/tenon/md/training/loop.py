@@ -14,12 +14,14 @@ from tenon import distributed
 from tenon.core.arrays import Array
 from tenon.core.errors import TenonError
 from tenon.core.extras import require
-from tenon.md.potential import Potential
 from tenon.md.training import curve
 from tenon.md.training.checkpoint import TrainingCheckpoint
+from tenon.md.training.deepmd_files import load_checkpoint, load_model
 from tenon.md.training.errors import DivergenceError, InputError
+from tenon.md.training.initial_model import check_has_nets
 from tenon.md.training.interrupts import deferred_signals
-from tenon.md.training.run import TrainingRun
+from tenon.md.training.outputs import RunOutput
+from tenon.md.training.run import TrainingOptions, TrainingRun
 from tenon.md.training.trainer import Trainer
 
 _PROGRESS_FORMATS = {
@@ -31,33 +33,20 @@ _PROGRESS_FORMATS = {
 _SIGNAL_EXIT_BASE = 128
 
 
-def checkpoint_path(output: Path) -> Path:
-    return output.with_name(f"{output.name}.checkpoint")
-
-
 def train(
-    file: Path,
-    output: Path,
-    log: Callable[[str], None],
-    *,
-    init: Path | None = None,
-    overwrite: bool = False,
-    data_format: str | None = None,
+    file: Path, output: RunOutput, log: Callable[[str], None], options: TrainingOptions
 ) -> None:
-    """Trains a model, or resumes from the checkpoint beside `output`.
-
-    Only rank 0 writes files and calls `log`.
-    """
+    """Trains a model, or continues a run. Only rank 0 writes files and calls `log`."""
     if distributed.rank():
         # Rank 0 sends the starting state, or None if it has failed and is reporting why.
         state = distributed.broadcast(None)
         if state is None:
             raise SystemExit(1)
-        run = TrainingRun(file, data_format)
+        run = _run_of(state, file, options)
     else:
         try:
-            run = TrainingRun(file, data_format)
-            state = _initial_state(run, output, init, overwrite, log)
+            run, state = _prepare(file, output, log, options)
+            output.start(run.settings, state)
         except (TenonError, OSError):
             distributed.broadcast(None)
             raise
@@ -66,45 +55,49 @@ def train(
         _TrainingLoop(run, state, output, log).run()
 
 
-def _initial_state(
-    run: TrainingRun, output: Path, init: Path | None, overwrite: bool, log: Callable[[str], None]
-) -> TrainingCheckpoint:
-    """Returns the checkpoint to resume from, or the state of a new run."""
-    path = checkpoint_path(output)
-    if output.is_dir():
-        raise InputError(f"{output} is a folder. For the output, name a .tenon, .dp or .yaml file.")
-    if not output.parent.is_dir():
-        raise InputError(
-            f"{output}: the folder {output.parent} does not exist. Create it, or name a .tenon, "
-            ".dp or .yaml file elsewhere."
-        )
-    if output.suffix.lower() in (".pb", ".pth"):
-        raise InputError(
-            f"{output}: Tenon does not write {output.suffix} files. For the output, name a "
-            ".tenon, .dp or .yaml file."
-        )
-    initial_model = None if init is None else Potential.load(init).config
-    if overwrite or not path.exists():
-        if output.exists() and not overwrite:
-            raise InputError(f"{output} exists. Choose another name, or add --overwrite.")
-        return run.initial_checkpoint(initial_model, log)
-    state = TrainingCheckpoint.load(path)
-    if changed := run.changes_since(state, initial_model):
-        raise InputError(
-            f"{path} is from a run that differs in {', '.join(changed)}. Undo the change to "
-            "resume, "
-            "choose another output, or add --overwrite to start again."
-        )
-    if state.is_finished and output.exists():
-        log(f"{output} is already trained. Add --overwrite to start again.")
-        return state
-    log(f"Resuming from step {state.step} of {path}.")
-    return dataclasses.replace(state, is_finished=False)
+def _run_of(state: TrainingCheckpoint, file: Path, options: TrainingOptions) -> TrainingRun:
+    pretrained = state.model if state.inherits_architecture else None
+    return TrainingRun(file, options.data_format, pretrained)
+
+
+def _prepare(
+    file: Path, output: RunOutput, log: Callable[[str], None], options: TrainingOptions
+) -> tuple[TrainingRun, TrainingCheckpoint]:
+    """Returns the run, and the state from which it resumes, restarts or starts."""
+    state = output.state_to_resume(options.restart)
+    model_path = options.init or options.finetune
+    initial_model = check_has_nets(load_model(model_path, output.backend)) if model_path else None
+    if state:
+        run = _run_of(state, file, options)
+        if changed := run.changes_since(state, initial_model):
+            raise InputError(
+                f"{output.checkpoint} is from a run that differs in {', '.join(changed)}. Undo "
+                f"the change to resume, use --restart {output.checkpoint} to continue with it, "
+                "choose another output, or add --overwrite to start again."
+            )
+        if state.is_finished:
+            log("The model is already trained. Add --overwrite to start again.")
+        else:
+            log(f"Resuming from step {state.step} of {output.checkpoint}.")
+        return run, state
+    if options.restart:
+        state = load_checkpoint(options.restart, output.backend)
+        run = _run_of(state, file, options)
+        state = run.restarted(state, log, options)
+        log(f"Resuming from step {state.step} of {options.restart}.")
+        return run, state
+    inherits = options.finetune or options.use_pretrain_script
+    run = TrainingRun(file, options.data_format, initial_model if inherits else None)
+    return run, run.initial_checkpoint(initial_model, log, options)
 
 
 class _TrainingLoop:
     def __init__(
-        self, run: TrainingRun, state: TrainingCheckpoint, output: Path, log: Callable[[str], None]
+        self,
+        run: TrainingRun,
+        state: TrainingCheckpoint,
+        output: RunOutput,
+        log: Callable[[str], None],
     ):
         self._settings = run.settings
         self._state = state
@@ -113,8 +106,9 @@ class _TrainingLoop:
         self._batches, self._validation_data = run.make_samplers(state.model.type_map, state.seed)
         self._steps = state.steps
         self._trainer = Trainer(run.settings, state.model, self._batches, self._steps)
-        if state.optimizer and state.drawn:
-            self._trainer.optimizer.load_state_dict(state.optimizer)
+        if state.optimizer:
+            self._trainer.load_optimizer(state.optimizer)
+        if state.drawn:
             self._batches.drawn = state.drawn
         self._is_root = distributed.rank() == 0
         self._first_step = state.step
@@ -144,12 +138,10 @@ class _TrainingLoop:
                     bar.close()
                     self._exit_on_signal(caught)
         if self._is_root:
-            Potential(self._state.model).save(self._output)
-            dataclasses.replace(self._state, is_finished=True).save(checkpoint_path(self._output))
-            self._log(f"Wrote {self._output}.")
+            self._log(self._output.finish(self._state))
 
     def _start_curve(self) -> None:
-        """Opens the learning curve. A new run also reports and saves step 0."""
+        """Opens the learning curve, and saves the starting state. A new run also reports it."""
         settings = self._settings
         text = self._state.curve
         header = curve.format_header(settings.loss.prefactors, self._validation_data is not None)
@@ -159,7 +151,7 @@ class _TrainingLoop:
             self._curve.add(header)
         if not text:
             self._report(0)
-            self._save(0)
+        self._save(self._first_step)
 
     def _report(self, step: int) -> None:
         errors: list[Array] = [self._trainer.errors(step, self._batches, 1)]
@@ -193,13 +185,13 @@ class _TrainingLoop:
                 drawn=self._batches.drawn,
                 curve=self._curve.text,
             )
-            self._state.save(checkpoint_path(self._output))
+            self._output.save(self._state)
 
     def _exit_on_signal(self, caught: int) -> NoReturn:
         if self._is_root:
             self._log(
-                f"Stopped, and saved step {self._state.step} in {checkpoint_path(self._output)}. "
-                "To resume, run the same command without --overwrite."
+                f"Stopped, and saved step {self._state.step} in {self._output.checkpoint}. "
+                f"To resume, {self._output.how_to_resume()}."
             )
         raise SystemExit(_SIGNAL_EXIT_BASE + caught)
 
@@ -208,6 +200,6 @@ class _TrainingLoop:
             raise SystemExit(1)
         raise DivergenceError(
             f"training diverged at step {step}: the loss or a weight is not finite. "
-            f"{checkpoint_path(self._output)} still holds step {self._state.step}. Lower start_lr, "
+            f"{self._output.checkpoint} still holds step {self._state.step}. Lower start_lr, "
             "and look in the data for atoms that overlap or labels in other units."
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import secrets
 from collections.abc import Callable, Iterator
@@ -11,7 +12,8 @@ import numpy as np
 
 from tenon import distributed
 from tenon.md.config import PotentialConfig
-from tenon.md.training import loss, statistics
+from tenon.md.training import bias, loss, statistics
+from tenon.md.training.architecture import with_types_first
 from tenon.md.training.batches import FrameSampler
 from tenon.md.training.checkpoint import TrainingCheckpoint, digest, run_identity
 from tenon.md.training.data import System, read_systems
@@ -22,12 +24,39 @@ from tenon.md.training.settings import DataSettings, read_settings
 _MAX_LISTED_SYSTEMS = 20
 
 
-class TrainingRun:
-    """The settings and systems of one input file."""
+@dataclasses.dataclass(frozen=True)
+class TrainingOptions:
+    """What the command line adds to the input file. At most one of the three paths is set."""
 
-    def __init__(self, file: Path, data_format: str | None = None) -> None:
-        settings = read_settings(file)
+    # A model or a checkpoint to start from, as it is.
+    init: Path | None = None
+    # A model or a checkpoint to start from, with the file's order of types and a new energy bias.
+    finetune: Path | None = None
+    # A checkpoint to continue from, with whatever settings and data the file now has.
+    restart: Path | None = None
+    # Whether the architecture of `init` replaces the file's, as that of `finetune` always does.
+    use_pretrain_script: bool = False
+    # Whether `finetune` gives only its descriptor, and the fitting nets start from random weights.
+    new_fitting_nets: bool = False
+    skip_neighbor_stat: bool = False
+    data_format: str | None = None
+
+
+_DEFAULT_OPTIONS = TrainingOptions()
+
+
+class TrainingRun:
+    """The settings and systems of one input file.
+
+    The architecture of a `pretrained` model replaces the one in the file.
+    """
+
+    def __init__(
+        self, file: Path, data_format: str | None = None, pretrained: PotentialConfig | None = None
+    ) -> None:
+        settings = read_settings(file, pretrained)
         self.settings = settings
+        self._inherits_architecture = pretrained is not None
         terms = settings.loss.prefactors
         model = settings.model
         labels = ["energy", "numb_copy", *(name for term in terms for name in loss.LABELS[term])]
@@ -38,15 +67,12 @@ class TrainingRun:
 
         self._systems = read(settings.training_data)
         self._validation_data = read(settings.validation_data) if settings.validation_data else []
-        # Virials and atomic weights are optional, unless the loss has no other terms.
-        required_terms = [term for term in terms if term in ("e", "f")] or list(terms)
         for system in self._systems:
-            for term in required_terms:
-                for name in set(loss.LABELS[term]) - set(system.arrays):
-                    raise InputError(
-                        f"system {system.describe_missing(name)}, which the loss needs. Add it, "
-                        f"or set loss.start_pref_{term} and limit_pref_{term} to 0."
-                    )
+            if not any(loss.is_labelled(term, _labels(system)) for term in terms):
+                raise InputError(
+                    f"system {_describe_missing(system, next(iter(terms)))}, and no label for any "
+                    "other term of the loss. Add labels, or leave the system out."
+                )
 
     def make_samplers(
         self, type_map: tuple[str, ...], seed: int
@@ -67,47 +93,123 @@ class TrainingRun:
         return training, make_sampler(self._validation_data, validation_settings, "validation_data")
 
     def initial_checkpoint(
-        self, initial_model: PotentialConfig | None, log: Callable[[str], None]
+        self,
+        initial_model: PotentialConfig | None,
+        log: Callable[[str], None],
+        options: TrainingOptions = _DEFAULT_OPTIONS,
     ) -> TrainingCheckpoint:
         """Returns the state at step 0, with a new model or with `initial_model`. Logs a summary."""
         settings = self.settings
         seed = secrets.randbits(63) if settings.seed is None else settings.seed
         type_map = resolve_type_map(settings, self._systems, initial_model)
         batches, validation = self.make_samplers(type_map, seed)
+        self._log_data(batches, validation, log)
+        needs_counts = not initial_model and not isinstance(settings.model.sel, tuple)
+        max_counts: list[int] = []
+        if needs_counts or not options.skip_neighbor_stat:
+            # Counting also finds invalid frames early, such as those with overlapping atoms.
+            counts = [
+                statistics.max_neighbours(system, settings.model.rcut, len(type_map))
+                for system in (*batches.systems, *(validation.systems if validation else ()))
+            ]
+            max_counts = np.max(counts[: len(batches.systems)], 0).tolist()
+        if not initial_model:
+            model = new_model(settings, type_map, batches, max_counts)
+        else:
+            model = self._adapted(initial_model, type_map, log)
+        if options.finetune:
+            model = self._with_new_bias(model, batches, options.new_fitting_nets, log)
+        if max_counts:
+            sel = list(model.sel)
+            log(f"sel is {sel}, for up to {max_counts} neighbours within {model.rcut:g} Å.")
+            if np.less(sel, max_counts).any():
+                log("Warning: sel leaves neighbours out, which makes the energy jump. Raise sel.")
+        return TrainingCheckpoint(
+            identity=run_identity(settings, self._systems),
+            origin=digest(initial_model) if initial_model else None,
+            seed=seed,
+            steps=self._num_steps(batches),
+            step=0,
+            model=model,
+            inherits_architecture=self._inherits_architecture,
+        )
+
+    def restarted(
+        self, state: TrainingCheckpoint, log: Callable[[str], None], options: TrainingOptions
+    ) -> TrainingCheckpoint:
+        """Returns `state` as the start of this run, whose settings and data may differ from its."""
+        changed = self.changes_since(state, None)
+        state = dataclasses.replace(state, is_finished=False)
+        if not changed:
+            return state
+        start = self.initial_checkpoint(state.model, log, options)
+        log(f"These have changed since the checkpoint: {', '.join(changed)}.")
+        has_same_weights = start.model.type_map == state.model.type_map and not any(
+            name.endswith(".trainable") for name in changed
+        )
+        if not has_same_weights:
+            log("Other weights are trained now, so Adam's running averages start again.")
+        has_same_batches = not any("training" in name for name in changed)
+        return dataclasses.replace(
+            state,
+            identity=start.identity,
+            steps=start.steps,
+            model=start.model,
+            seed=start.seed if "seed" in changed else state.seed,
+            optimizer=state.optimizer if has_same_weights else None,
+            drawn=state.drawn if has_same_batches else None,
+        )
+
+    def _log_data(
+        self, batches: FrameSampler, validation: FrameSampler | None, log: Callable[[str], None]
+    ) -> None:
         for line in (
             *_format_systems("training", batches),
             *_format_systems("validation", validation),
         ):
             log(line)
-        for term in settings.loss.prefactors:
-            lacking = [s for s in batches.systems if not loss.is_labelled(term, s.arrays)]
+        for term in self.settings.loss.prefactors:
+            lacking = [s for s in batches.systems if not loss.is_labelled(term, _labels(s))]
             if lacking:
-                missing = next(name for name in loss.LABELS[term] if name not in lacking[0].arrays)
                 log(
-                    f"Warning: {lacking[0].describe_missing(missing)}. {len(lacking)} of "
+                    f"Warning: {_describe_missing(lacking[0], term)}. {len(lacking)} of "
                     f"{len(batches.systems)} systems train without that term of the loss."
                 )
-        # Counting neighbours also finds invalid frames early, such as those with overlapping atoms.
-        counts = [
-            statistics.max_neighbours(system, settings.model.rcut, len(type_map))
-            for system in (*batches.systems, *(validation.systems if validation else ()))
-        ]
-        max_counts = np.max(counts[: len(batches.systems)], 0).tolist()
-        if initial_model:
-            model = check_initial_model(settings, type_map, initial_model)
-        else:
-            model = new_model(settings, type_map, batches, max_counts)
-        log(f"sel is {list(model.sel)}, for up to {max_counts} neighbours within {model.rcut:g} Å.")
-        if np.less(model.sel, max_counts).any():
-            log("Warning: sel leaves neighbours out, which makes the energy jump. Raise sel.")
-        steps = settings.numb_steps
-        if steps is None:
-            steps = math.ceil(
-                (settings.numb_epoch or 0) * batches.steps_per_epoch / distributed.size()
-            )
-        identity = run_identity(settings, self._systems)
-        origin = digest(initial_model) if initial_model else None
-        return TrainingCheckpoint(identity, origin, seed, steps, step=0, model=model)
+
+    def _adapted(
+        self, model: PotentialConfig, type_map: tuple[str, ...], log: Callable[[str], None]
+    ) -> PotentialConfig:
+        """Returns an existing model in the order of types and the precision of the settings."""
+        if self._inherits_architecture:
+            model = with_types_first(model, type_map)
+            log(f"The pretrained model gives the architecture. Its types are {' '.join(type_map)}.")
+            if self.settings.overridden:
+                log(f"Warning: its values replace those of {', '.join(self.settings.overridden)}.")
+        return check_initial_model(self.settings, type_map, model)
+
+    def _with_new_bias(
+        self,
+        model: PotentialConfig,
+        batches: FrameSampler,
+        new_fitting_nets: bool,
+        log: Callable[[str], None],
+    ) -> PotentialConfig:
+        if new_fitting_nets:
+            new = new_model(self.settings, model.type_map, batches, ())
+            return dataclasses.replace(model, fittings=new.fittings, energy_bias=new.energy_bias)
+        sample = statistics.sample_systems(batches, self.settings.model.data_stat_nbatch)
+        if not any("energy" in system.arrays for system in sample):
+            return model
+        fitted = bias.fit_bias(model, sample)
+        for line in bias.describe_change(model, fitted):
+            log(line)
+        return fitted
+
+    def _num_steps(self, batches: FrameSampler) -> int:
+        settings = self.settings
+        if settings.numb_steps is not None:
+            return settings.numb_steps
+        return math.ceil((settings.numb_epoch or 0) * batches.steps_per_epoch / distributed.size())
 
     def changes_since(
         self, state: TrainingCheckpoint, initial_model: PotentialConfig | None
@@ -117,8 +219,18 @@ class TrainingRun:
         changed = [name for name, text in identity.items() if state.identity.get(name) != text]
         changed += sorted(state.identity.keys() - identity.keys())
         if initial_model and digest(initial_model) != state.origin:
-            changed.append("--init")
+            changed.append("the model of --init or --finetune")
         return changed
+
+
+def _labels(system: System) -> set[str]:
+    """Returns the names of the arrays that some or all of the system's frames have."""
+    return {*system.arrays}
+
+
+def _describe_missing(system: System, term: str) -> str:
+    missing = next(name for name in loss.LABELS[term] if name not in _labels(system))
+    return system.describe_missing(missing)
 
 
 def _format_systems(title: str, batches: FrameSampler | None) -> Iterator[str]:

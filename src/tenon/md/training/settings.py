@@ -16,7 +16,9 @@ from tenon.md.config import (
     MAX_RCUT,
     MAX_WIDTH,
     PRECISIONS,
+    PotentialConfig,
 )
+from tenon.md.training.architecture import architecture_keys, with_types_first
 from tenon.md.training.input_parser import (
     InputSection,
     boolean,
@@ -25,13 +27,15 @@ from tenon.md.training.input_parser import (
     non_negative,
     number,
     one_of,
+    parse_input_file,
     positive,
-    read_input_file,
     text,
 )
 from tenon.md.training.schedule import LearningRateSchedule
 
 _MAX_BATCHES = 100_000
+_WARMUP_KEYS = ("warmup_steps", "warmup_ratio", "warmup_start_factor")
+_ADAM_KEYS = ("adam_beta1", "adam_beta2", "weight_decay")
 _DECIMAL = r"(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?"
 
 
@@ -41,7 +45,8 @@ class NetSettings:
     activation_function: str
     resnet_dt: bool
     precision: str
-    trainable: bool
+    # One flag for the whole net, or one for each layer if they differ.
+    trainable: bool | tuple[bool, ...]
     seed: int | None
 
 
@@ -88,6 +93,9 @@ class TrainingSettings:
     model: ModelSettings
     learning_rate: LearningRateSchedule
     adam_betas: tuple[float, float]
+    weight_decay: float
+    # Whether there is a weight decay, and it is AdamW's.
+    decoupled_weight_decay: bool
     loss: LossSettings
     training_data: DataSettings
     validation_data: DataSettings | None
@@ -97,12 +105,17 @@ class TrainingSettings:
     disp_file: str
     disp_freq: int
     save_freq: int
+    save_ckpt: str
+    max_ckpt_keep: int
+    # The keys whose values in the file were replaced by those of a pretrained model.
+    overridden: tuple[str, ...]
 
 
-def read_settings(file: Path) -> TrainingSettings:
-    top = read_input_file(file)
+def read_settings(file: Path, pretrained: PotentialConfig | None = None) -> TrainingSettings:
+    """Reads an input file. A `pretrained` model's architecture replaces the file's."""
+    top = InputSection(file, parse_input_file(file))
     top.refuse("nvnmd loss_dict")
-    model = _read_model(top.section("model"))
+    model = _read_model(top.section("model"), pretrained)
     training = top.section("training")
     validating = top.section("validating", required=False)
     validating.refuse("full_validation ema_full_validation", [False])
@@ -114,7 +127,7 @@ def read_settings(file: Path) -> TrainingSettings:
     training.refuse("enable_ema change_bias_after_training gradient_max_norm", [0])
     training.refuse("acc_freq", [1])
     training.ignore(
-        "save_ckpt load_ckpt save_dir max_ckpt_keep ckpt_keep_ratio ema_decay ema_ckpt_keep "
+        "load_ckpt save_dir ckpt_keep_ratio ema_decay ema_ckpt_keep "
         "stat_file stat_file_mode disp_training time_training disp_avg numb_test profiling "
         "profiling_file enable_profiler tensorboard tensorboard_log_dir tensorboard_freq "
         "zero_stage neighbor_graph_method enable_compile enable_tf32"
@@ -125,11 +138,23 @@ def read_settings(file: Path) -> TrainingSettings:
     is_version_1 = training.is_set("systems") and not training.is_set("training_data")
     has_validation = training.is_set("validation_data")
     validation = training.section("validation_data", required=False)
+    learning_rate = top.section("learning_rate", required=False)
+    optimizer = top.section("optimizer", required=False)
+    # DeePMD-kit 3.0 and 3.1 have these keys in `training`.
+    training.move_to(learning_rate, **{name: name for name in _WARMUP_KEYS})
+    training.move_to(optimizer, opt_type="type", **{name: name for name in _ADAM_KEYS})
+    is_adamw = optimizer.take("type", one_of("adam", "adamw"), "adam") == "adamw"
+    weight_decay = optimizer.take("weight_decay", non_negative, 0.0)
     settings = TrainingSettings(
         file=file,
         model=model,
-        learning_rate=_read_schedule(top.section("learning_rate", required=False)),
-        adam_betas=_read_adam_betas(top.section("optimizer", required=False)),
+        learning_rate=_read_schedule(learning_rate),
+        adam_betas=(
+            optimizer.take("adam_beta1", _parse_fraction, 0.9),
+            optimizer.take("adam_beta2", _parse_fraction, 0.999),
+        ),
+        weight_decay=weight_decay,
+        decoupled_weight_decay=is_adamw and weight_decay > 0,
         loss=_read_loss(top.section("loss", required=False)),
         training_data=_read_data(training if is_version_1 else training.section("training_data")),
         validation_data=_read_data(validation) if has_validation else None,
@@ -139,6 +164,9 @@ def read_settings(file: Path) -> TrainingSettings:
         disp_file=training.take("disp_file", text, "lcurve.out"),
         disp_freq=training.take("disp_freq", integer(1), 1000),
         save_freq=training.take("save_freq", integer(1), 1000),
+        save_ckpt=training.take("save_ckpt", _parse_prefix, "model.ckpt"),
+        max_ckpt_keep=training.take("max_ckpt_keep", integer(0), 5),
+        overridden=tuple(top.overridden()),
     )
     top.close()
     if (steps is None) == (epochs is None):
@@ -148,6 +176,18 @@ def read_settings(file: Path) -> TrainingSettings:
             "exactly one of them."
         )
     return settings
+
+
+def read_system_paths(file: Path, section: str) -> tuple[str, ...]:
+    """Returns the systems of `training_data` or `validation_data`, whatever the model is."""
+    training = InputSection(file, parse_input_file(file)).section("training")
+    return training.section(section).take("systems", _parse_paths)
+
+
+def _parse_prefix(value: Any) -> str:
+    if Path(text(value)).name in ("", ".."):
+        raise ValueError('the start of a file\'s name, such as "model.ckpt"')
+    return str(value)
 
 
 def _parse_seed(value: Any) -> int:
@@ -175,36 +215,57 @@ def _parse_type_pair(value: Any) -> tuple[int, ...]:
     return list_of(integer(0))(value)
 
 
-def _parse_trainable(value: Any) -> bool:
-    layers = set(list_of(boolean)(value)) if isinstance(value, list) else {boolean(value)}
-    if len(layers) != 1:
-        raise ValueError("true or false: Tenon does not implement freezing single layers")
-    return layers.pop()
+def _read_net(
+    section: InputSection, default_neuron: tuple[int, ...], precision: str, is_fitting: bool
+) -> NetSettings:
+    neuron = section.take("neuron n_neuron", list_of(integer(1, MAX_WIDTH)), default_neuron)
+    # A fitting net has an output layer after those in `neuron`.
+    num_layers = len(neuron) + is_fitting
 
+    def parse_trainable(value: Any) -> bool | tuple[bool, ...]:
+        flags = list_of(boolean)(value) if isinstance(value, list) else (boolean(value),)
+        if len(set(flags)) == 1:
+            return flags[0]
+        if len(flags) != num_layers:
+            last = ", of which the last is the output layer" if is_fitting else ""
+            raise ValueError(f"true, false, or a list of them for the {num_layers} layers{last}")
+        return flags
 
-def _read_net(section: InputSection, neuron: tuple[int, ...], resnet_dt: bool) -> NetSettings:
     activation = one_of(*ACTIVATIONS, linear="none", gelu_tf="gelu")
     return NetSettings(
-        neuron=section.take("neuron n_neuron", list_of(integer(1, MAX_WIDTH)), neuron),
+        neuron=neuron,
         activation_function=section.take("activation_function", activation, "tanh"),
-        resnet_dt=section.take("resnet_dt", boolean, resnet_dt),
-        precision=section.take("precision", one_of(*PRECISIONS, default="float64"), "float64"),
-        trainable=section.take("trainable", _parse_trainable, True),
+        resnet_dt=section.take("resnet_dt", boolean, is_fitting),
+        precision=section.take("precision", one_of(*PRECISIONS, default="float64"), precision),
+        trainable=section.take("trainable", parse_trainable, True),
         seed=section.optional("seed", _parse_seed),
     )
 
 
-def _read_model(section: InputSection) -> ModelSettings:
+def _read_model(section: InputSection, pretrained: PotentialConfig | None) -> ModelSettings:
     section.take("type", one_of("standard"), "")
-    section.refuse("type_embedding use_srtab modifier compress spin preset_out_bias model_dict")
+    section.refuse("type_embedding use_srtab modifier spin preset_out_bias model_dict")
     section.refuse("pair_exclude_types atom_exclude_types", [[]])
     section.refuse("bridging_method", ["None", "none"])
     section.ignore(
         "data_bias_nsample smin_alpha sw_rmin sw_rmax srtab_add_bias finetune_head "
-        "model_branch_alias info bridging_r_inner bridging_r_outer"
+        "compress model_branch_alias info bridging_r_inner bridging_r_outer"
     )
-    descriptor = section.section("descriptor")
-    fitting = section.section("fitting_net")
+    descriptor = section.section("descriptor", required=not pretrained)
+    fitting = section.section("fitting_net", required=not pretrained)
+    type_map = section.optional("type_map", _parse_type_map)
+    precision = pretrained.precision if pretrained else "float64"
+    if pretrained:
+        for name in set(type_map or ()) - set(pretrained.type_map):
+            raise section.error(
+                f"type_map has {name}, and the pretrained model has only "
+                f"{', '.join(pretrained.type_map)}. Use some or all of those, or train a new model."
+            )
+        reordered = with_types_first(pretrained, type_map or ())
+        type_map = reordered.type_map
+        inherited = architecture_keys(reordered)
+        descriptor.inherited = inherited["descriptor"]
+        fitting.inherited = inherited["fitting_net"]
     descriptor.take("type", one_of("se_e2_a", se_a="se_e2_a"))
     descriptor.refuse("env_protection", [0])
     fitting.take("type", one_of("ener"), "")
@@ -212,7 +273,7 @@ def _read_model(section: InputSection) -> ModelSettings:
     fitting.refuse("dim_case_embd use_aparam_as_mask", [0])
     energies = list_of(lambda value: None if value is None else number(value))
     model = ModelSettings(
-        type_map=section.optional("type_map", _parse_type_map),
+        type_map=type_map,
         sel=descriptor.take("sel", _parse_sel, 1.1),
         rcut=descriptor.take("rcut", positive, 6.0),
         rcut_smth=descriptor.take("rcut_smth", number, 0.5),
@@ -220,8 +281,8 @@ def _read_model(section: InputSection) -> ModelSettings:
         type_one_side=descriptor.take("type_one_side", boolean, False),
         exclude_types=descriptor.take("exclude_types", list_of(_parse_type_pair), ()),
         set_davg_zero=descriptor.take("set_davg_zero", boolean, False),
-        descriptor=_read_net(descriptor, (10, 20, 40), resnet_dt=False),
-        fitting_net=_read_net(fitting, (120, 120, 120), resnet_dt=True),
+        descriptor=_read_net(descriptor, (10, 20, 40), precision, is_fitting=False),
+        fitting_net=_read_net(fitting, (120, 120, 120), precision, is_fitting=True),
         numb_fparam=fitting.take("numb_fparam", integer(0, MAX_WIDTH), 0),
         numb_aparam=fitting.take("numb_aparam", integer(0, MAX_WIDTH), 0),
         atom_ener=fitting.take("atom_ener", energies, ()),
@@ -287,14 +348,6 @@ def _read_schedule(section: InputSection) -> LearningRateSchedule:
         warmup_ratio=section.take("warmup_ratio", _parse_fraction, 0.0),
         warmup_start_factor=section.take("warmup_start_factor", non_negative, 0.0),
         scale_by_worker=section.take("scale_by_worker", one_of("linear", "sqrt", "none"), "linear"),
-    )
-
-
-def _read_adam_betas(section: InputSection) -> tuple[float, float]:
-    section.take("type", one_of("adam"), "")
-    section.refuse("weight_decay", [0])
-    return section.take("adam_beta1", _parse_fraction, 0.9), section.take(
-        "adam_beta2", _parse_fraction, 0.999
     )
 
 

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.md.geometry import count_neighbours, environment_matrix
+from tenon.md.config import MAX_RCUT
+from tenon.md.geometry import count_neighbours, environment_matrix, find_neighbours
 from tenon.md.training.batches import FrameSampler
 from tenon.md.training.data import System
 from tenon.md.training.settings import ModelSettings
@@ -33,6 +34,21 @@ def max_neighbours(system: System, cutoff: float, num_types: int) -> Array:
         return np.asarray(counts.max((0, 1)))
 
     return np.asarray(np.max([*system.map_chunks(chunk_maximum)], 0))
+
+
+def min_distance(system: System, cutoff: float) -> float:
+    """Returns the smallest distance between two atoms, even if it is beyond `cutoff`."""
+
+    def chunk_minimum(chunk: dict[str, Array]) -> float:
+        # With one type and one slot, each atom keeps only its nearest neighbour.
+        found = find_neighbours(chunk["coord"], chunk.get("box"), 0 * system.types, cutoff, [1])
+        distances = np.linalg.norm(found.vectors.numpy(), axis=-1)
+        return float(distances[found.atoms.numpy() >= 0].min(initial=np.inf))
+
+    distance = min(system.map_chunks(chunk_minimum))
+    if np.isfinite(distance) or cutoff >= MAX_RCUT:
+        return distance
+    return min_distance(system, min(2 * cutoff, MAX_RCUT))
 
 
 def _power_sums(system: System, model: ModelSettings, sel: Sequence[int], excluded: Array) -> Array:

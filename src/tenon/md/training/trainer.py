@@ -27,6 +27,12 @@ _MAX_GRAPHS = 24
 _EPSILON = 1e-8
 
 
+def _set_trainable(nets: Any, trainable: bool | tuple[bool, ...]) -> None:
+    for net in nets:
+        for index, layer in enumerate(net.layers):
+            layer.requires_grad_(trainable if isinstance(trainable, bool) else trainable[index])
+
+
 class Trainer:
     """A network and its optimizer. `steps` is the number of steps in the whole run."""
 
@@ -34,10 +40,15 @@ class Trainer:
         self, settings: TrainingSettings, model: PotentialConfig, batches: FrameSampler, steps: int
     ):
         self.network = SeriesNetwork(model)
-        self.network.embeddings.requires_grad_(settings.model.descriptor.trainable)
-        self.network.fittings.requires_grad_(settings.model.fitting_net.trainable)
+        _set_trainable(self.network.embeddings, settings.model.descriptor.trainable)
+        _set_trainable(self.network.fittings, settings.model.fitting_net.trainable)
         self._trainable = [x for x in self.network.parameters() if x.requires_grad]
-        self.optimizer = Adam(self._trainable, betas=settings.adam_betas)
+        self._adam_options: dict[str, Any] = {
+            "betas": settings.adam_betas,
+            "weight_decay": settings.weight_decay,
+            "decoupled_weight_decay": settings.decoupled_weight_decay,
+        }
+        self.optimizer = Adam(self._trainable, **self._adam_options)
         self._settings = settings
         self._batches = batches
         self._steps = steps
@@ -49,6 +60,11 @@ class Trainer:
             probabilities[self._graph_key(system, size)] += probability
         most_common = sorted(probabilities, key=lambda key: -probabilities[key])[:_MAX_GRAPHS]
         self._graphs = {key: compiled(self._backward) for key in most_common}
+
+    def load_optimizer(self, saved: dict[str, Any]) -> None:
+        """Restores Adam's running averages. Its options stay those of the settings."""
+        self.optimizer.load_state_dict(saved)
+        self.optimizer.param_groups[0].update(self._adam_options)
 
     def _graph_key(self, system: System, frames: int) -> Any:
         """Returns a key that is equal for batches that can share a compiled graph.
