@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import ase
 import numpy as np
 import pytest
@@ -57,3 +60,31 @@ def test_an_unknown_element_is_named():
     atoms.symbols[0] = "Fe"
     with pytest.raises(tn.ArgumentError, match="no type 'Fe'"):
         atoms.get_forces()
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_used_calculator_can_be_copied(duplicate):
+    atoms, config, types = crystal()
+    potential = tn.md.Potential(config)
+    atoms.calc = tn.md.Calculator(potential, type_dict={"Si": 0, "C": 1}, label="run/first")
+    atoms.get_forces()
+    other = duplicate(atoms)
+    other.positions[0] += 0.1
+    expected = atom_energies(config, other.positions, other.cell, types).sum()
+    assert other.get_potential_energy() == pytest.approx(expected, abs=1e-8)
+    assert other.calc.label == "run/first"
+
+
+def test_the_virial_is_a_property():
+    atoms, *_ = crystal()
+    expected = -atoms.get_volume() * calculate_numerical_stress(atoms, voigt=False)
+    np.testing.assert_allclose(atoms.calc.get_property("virial", atoms), expected, atol=1e-6)
+
+
+def test_aparam_may_be_in_info_for_each_atom_or_for_all():
+    atoms, config, types = crystal(numb_aparam=1)
+    for aparam in (np.arange(8.0), [0.5]):
+        atoms.info["aparam"] = aparam
+        parameters = np.broadcast_to(aparam, 8)[:, None]
+        expected = atom_energies(config, atoms.positions, atoms.cell, types, parameters)
+        assert atoms.get_potential_energy() == pytest.approx(expected.sum(), abs=1e-10)

@@ -375,3 +375,12 @@ def test_layers_nets_and_tables_are_validated():
         MLP((layer, layer))
     with pytest.raises(ArgumentError, match=r"expected 110 intervals .* got 5"):
         EmbeddingTable(0, 1, 2, 0.01, 0.1, np.zeros((5, 6, 2)))
+
+
+@pytest.mark.parametrize("suffix", [".yaml", ".tenon"])
+def test_a_default_fparam_is_used_and_saved(suffix, tmp_path):
+    tn.md.Potential.load(shared("faults/default-fparam.yaml")).save(tmp_path / f"model{suffix}")
+    potential = tn.md.Potential.load(tmp_path / f"model{suffix}")
+    frame = [[0, 0, 0], [3.5, 0, 0]], None, [0, 0]
+    assert potential.evaluate(*frame).energy[0] == pytest.approx(0.48892911, abs=1e-8)
+    assert potential.evaluate(*frame, fparam=1).energy[0] != pytest.approx(0.48892911)

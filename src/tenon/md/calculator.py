@@ -11,9 +11,9 @@ import numpy as np
 from ase import Atoms
 from ase.calculators import calculator
 
-from tenon.core.arrays import Array
 from tenon.core.dtypes import DType
 from tenon.core.errors import ArgumentError
+from tenon.md.frames import periodic_box
 from tenon.md.potential import Potential
 
 # The indices of xx, yy, zz, yz, xz and xy in a flattened 3 x 3 matrix.
@@ -21,14 +21,15 @@ _VOIGT_ORDER = [0, 4, 8, 5, 2, 1]
 
 
 class Calculator(calculator.Calculator):
-    """An ASE calculator that computes energy, forces and stress.
+    """An ASE calculator that computes energy, forces, stress and the (3, 3) `virial`.
 
     `model` is a `Potential`, or a path for `Potential.load`. `type_dict` maps element symbols to
     type indices, for a potential whose types have other names. A potential with frame or atom
-    parameters reads them from `atoms.info["fparam"]` and `atoms.arrays["aparam"]`.
+    parameters reads them from `atoms.info["fparam"]` and from `atoms.arrays["aparam"]` or
+    `atoms.info["aparam"]`. `label`, `directory` and `atoms` are those of any ASE calculator.
     """
 
-    implemented_properties = ["energy", "free_energy", "energies", "forces", "stress"]  # noqa: RUF012
+    implemented_properties = ["energy", "free_energy", "energies", "forces", "stress", "virial"]  # noqa: RUF012
 
     def __init__(
         self,
@@ -36,8 +37,12 @@ class Calculator(calculator.Calculator):
         precision: str | DType | None = None,
         tabulate: bool = False,
         type_dict: Mapping[str, int] | None = None,
+        *,
+        label: str | None = None,
+        directory: str | os.PathLike[str] = ".",
+        atoms: Atoms | None = None,
     ) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__(label=label, directory=directory, atoms=atoms)  # type: ignore[no-untyped-call]
         if not isinstance(model, Potential):
             model = Potential.load(model, precision, tabulate)
         elif precision or tabulate:
@@ -53,33 +58,13 @@ class Calculator(calculator.Calculator):
 
     def _parameters(self, atoms: Atoms) -> dict[str, Any]:
         config = self.potential.config
-        aparam = atoms.arrays.get("aparam")
-        if aparam is not None:
-            aparam = np.reshape(aparam, (1, len(atoms), -1))
+        aparam = atoms.arrays.get("aparam", atoms.info.get("aparam"))
+        if aparam is not None and np.size(aparam) == len(atoms) * config.numb_aparam:
+            aparam = np.reshape(aparam, (1, len(atoms), config.numb_aparam))
         return {
             "fparam": atoms.info.get("fparam") if config.numb_fparam else None,
             "aparam": aparam if config.numb_aparam else None,
         }
-
-    def _box(self, atoms: Atoms) -> Array | None:
-        """Returns the cell.
-
-        A non-periodic axis is made so long that its images are out of range.
-        """
-        if not atoms.pbc.any():
-            return None
-        box: Array = atoms.cell.array * atoms.pbc[:, None]
-        # The last right singular vectors are perpendicular to all periodic lattice vectors.
-        random_normal = np.linalg.svd(box[atoms.pbc])[2][atoms.pbc.sum() :]
-        extents = (
-            np.ptp(atoms.positions @ random_normal.T, 0)
-            if len(atoms)
-            else np.zeros(len(random_normal))
-        )
-        box[~atoms.pbc] = random_normal * (
-            np.nan_to_num(extents)[:, None] + 2 * self.potential.cutoff
-        )
-        return box
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
         changes: list[str] = super().check_state(atoms, tol)  # type: ignore[no-untyped-call]
@@ -102,11 +87,18 @@ class Calculator(calculator.Calculator):
         system: Any = self.atoms
         self._last_parameters = copy.deepcopy(self._parameters(system))
         names = [self._type_names.get(name, name) for name in system.symbols]
+        vacuum = 2 * self.potential.cutoff
+        box = periodic_box(system.cell.array, system.pbc, system.positions, vacuum)
         result = self.potential.evaluate(
-            system.positions[None], self._box(system), names, **self._last_parameters
+            system.positions[None], box, names, **self._last_parameters
         )
+        virial = result.virial.reshape(3, 3)
         self.results = dict.fromkeys(["energy", "free_energy"], float(result.energy[0]))
-        self.results |= {"energies": result.atom_energy[0], "forces": result.force[0]}
+        self.results |= {
+            "energies": result.atom_energy[0],
+            "forces": result.force[0],
+            "virial": virial,
+        }
         if system.cell.rank == 3:
-            stress = -result.virial.reshape(3, 3) / system.get_volume()
+            stress = -virial / system.get_volume()
             self.results["stress"] = (stress + stress.T).flat[_VOIGT_ORDER] / 2

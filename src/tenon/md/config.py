@@ -178,6 +178,8 @@ class PotentialConfig:
     parameter_scale: Array
     precision: str = "float64"
     tables: tuple[EmbeddingTable, ...] = ()
+    # The frame parameters to use when the caller gives none. If it is empty, they are required.
+    default_fparam: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         num_types = len(self.sel)
@@ -209,6 +211,8 @@ class PotentialConfig:
         _check(min(counts) >= 0, "numb_fparam and numb_aparam of 0 or more", counts)
         _check_array("the parameters' mean", self.parameter_mean, sum(counts))
         _check_array("the parameters' scale", self.parameter_scale, sum(counts))
+        if self.default_fparam:
+            _check_array("default_fparam", self.default_fparam, self.numb_fparam)
         self._check_nets(num_types, sum(counts))
 
     @property

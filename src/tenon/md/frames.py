@@ -88,6 +88,24 @@ def _expand_parameters(name: str, given: Any, shape: tuple[int, ...]) -> Array:
     return np.broadcast_to(array, shape) if array.shape in broadcastable else array.reshape(shape)
 
 
+def periodic_box(cell: Array, pbc: Array, positions: Array, vacuum: float) -> Array | None:
+    """Returns a fully periodic (3, 3) box that stands for a cell with the boundaries `pbc`.
+
+    Along a non-periodic axis, a gap of `vacuum` separates the atoms from their images. Returns None
+    if no axis is periodic.
+    """
+    if not pbc.any():
+        return None
+    box: Array = cell * pbc[:, None]
+    if pbc.all():
+        return box
+    # The last right singular vectors are perpendicular to all periodic lattice vectors.
+    normals = np.linalg.svd(box[pbc])[2][pbc.sum() :]
+    extents = np.ptp(positions @ normals.T, 0) if len(positions) else np.zeros(len(normals))
+    box[~pbc] = normals * (np.nan_to_num(extents)[:, None] + vacuum)
+    return box
+
+
 def make_frames(
     config: PotentialConfig, coord: Any, box: Any, types: Any, fparam: Any, aparam: Any
 ) -> Frames:
@@ -103,6 +121,8 @@ def make_frames(
         box = _as_float64("box", box, [(frames, 9), (frames, 3, 3), (1, 9), (9,), (3, 3)])
         box = np.broadcast_to(box.reshape(-1, 9), (frames, 9))
     per_atom = _expand_parameters("aparam", aparam, (frames, atoms, config.numb_aparam))
+    if fparam is None and config.default_fparam:
+        fparam = config.default_fparam
     per_frame = _expand_parameters("fparam", fparam, (frames, config.numb_fparam))
     parameters = np.concatenate([per_frame[:, None].repeat(atoms, 1), per_atom], 2)
     return Frames(positions.reshape(frames, atoms, 3), box, atom_types, parameters)

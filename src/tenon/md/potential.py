@@ -120,6 +120,10 @@ class Potential:
         )
         return cls(config, tabulate or (has_tables and not exact), exact)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A compiled program cannot be pickled. The copy builds its own, and its tables, when used.
+        return {key: x for key, x in vars(self).items() if key not in ("_network", "_program")}
+
     def __repr__(self) -> str:
         config = self.config
         return (
@@ -160,7 +164,7 @@ class Potential:
         three lattice vectors as rows, or is None for a system that is not periodic. `types` gives
         each atom's name or its index in `type_map`. An atom of type -1 is virtual and has no
         effect. `fparam` has the shape (frames, count), and `aparam` the shape (frames, atoms,
-        count).
+        count). `fparam` may be left out if the model has a `default_fparam`.
         """
         return self._evaluate(make_frames(self.config, coord, box, types, fparam, aparam))
 

@@ -114,6 +114,8 @@ def write(
         "se_e2_a": json.dumps(settings, default=np.generic.item),
     }
     metadata |= {key: getattr(config, field) for key, field in _METADATA_FIELDS.items()}
+    if config.default_fparam:
+        metadata["default_fparam"] = " ".join(map(str, config.default_fparam))
     tensors: dict[str, Tensor] = dict(exact.named_parameters())
     tensors |= {key: tn.tensor(getattr(config, field)) for key, field in _TENSOR_FIELDS.items()}
     # Only the tables of a model that came compressed get names. Tables that Tenon built are stored
@@ -149,6 +151,7 @@ def _read_config(metadata: Mapping[str, str], arrays: Mapping[str, Array]) -> Po
             raise ValueError(f"expected integers for sel and axis_neuron, got {number!r:.60}")
     fields |= {field: int(metadata[f"md.{key}"]) for key, field in _METADATA_FIELDS.items()}
     fields |= {field: arrays[key] for key, field in _TENSOR_FIELDS.items()}
+    fields["default_fparam"] = tuple(map(float, metadata.get("md.default_fparam", "").split()))
     fields["excluded"] = fields["excluded"] != 0
     for group in _NET_GROUPS:
         fields[group] = tuple(

@@ -4,32 +4,45 @@ from __future__ import annotations
 
 import math
 import reprlib
+import struct
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.errors import ModelFileError
 from tenon.md.config import ACTIVATIONS, MAX_TYPES, MLP, PRECISIONS, DenseLayer, EmbeddingTable
+from tenon.md.formats.kinds import unsupported_kind
 
+# The readers raise these when a file does not follow its format.
+PARSE_ERRORS = (
+    ArithmeticError,
+    AttributeError,
+    BadZipFile,
+    EOFError,
+    LookupError,
+    NotImplementedError,
+    RecursionError,
+    TypeError,
+    ValueError,
+    struct.error,
+    zlib.error,
+)
 _SYNONYMS = {"gelu_tf": "gelu", "linear": "none"}
 # For each section of a model, the options that Tenon restricts, with the values that it implements.
 # An option that is absent, empty or zero is always accepted.
 _SUPPORTED: dict[str, dict[str, tuple[str, ...]]] = {
     "model": {
-        "type": ("standard", "ener"),
         "bridging_method": ("None", "none"),
-        "use_srtab": (),
-        "modifier": (),
-        "spin": (),
         "pair_exclude_types": (),
         "atom_exclude_types": (),
     },
-    "descriptor": {"type": ("se_e2_a", "se_a"), "env_protection": (), "spin": ()},
+    "descriptor": {"env_protection": (), "spin": ()},
     "fitting_net": {
-        "type": ("ener",),
         "exclude_types": (),
         "tot_ener_zero": (),
         "use_aparam_as_mask": (),
@@ -40,31 +53,36 @@ _SUPPORTED: dict[str, dict[str, tuple[str, ...]]] = {
 }
 
 
-def unsupported(what: str) -> ModelFileError:
-    """Returns the error for a model with a feature that Tenon does not implement."""
+def _not_implemented(subject: str) -> ModelFileError:
     return ModelFileError(
-        f"this model has {what}, which Tenon does not implement. "
+        f"{subject}, which Tenon does not implement. "
         "Tenon runs se_e2_a energy models; run this one in DeePMD-kit."
     )
+
+
+def unsupported(what: str) -> ModelFileError:
+    """Returns the error for a model with a feature that Tenon does not implement."""
+    return _not_implemented(f"this model has {what}")
 
 
 def unsupported_option(section: str, key: str, value: object) -> ModelFileError:
     return unsupported(f"{section} {key} = {reprlib.repr(value)}")
 
 
-def check_options(section: str, options: Mapping[str, Any]) -> None:
-    for key, supported in _SUPPORTED[section].items():
-        if options.get(key) and options[key] not in supported:
-            raise unsupported_option(section, key, options[key])
+def check_kind(model: Any) -> None:
+    """Refuses, by name, any kind of model but an se_e2_a energy model."""
+    if kind := unsupported_kind(model):
+        raise _not_implemented(f"this is {kind}")
 
 
 def check_settings(model: Mapping[str, Any]) -> None:
     """Refuses, by name, any unimplemented feature in the `model` section of a training input."""
-    check_options("model", model)
-    for section in ("descriptor", "fitting_net"):
-        check_options(section, model.get(section) or {})
-    if model.get("type_embedding") is not None:
-        raise unsupported("a type_embedding")
+    check_kind(model)
+    for section, supported_values in _SUPPORTED.items():
+        options = model if section == "model" else model.get(section) or {}
+        for key, supported in supported_values.items():
+            if options.get(key) and options[key] not in supported:
+                raise unsupported_option(section, key, options[key])
 
 
 class ReadBudget:

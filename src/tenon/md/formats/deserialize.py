@@ -30,7 +30,8 @@ _KNOWN_SECTIONS = {
         4,
         "type var_name ntypes dim_descrpt dim_out neuron resnet_dt numb_fparam numb_aparam rcond "
         "default_fparam trainable atom_ener activation_function precision layer_name nets type_map "
-        "embedding_width seed bias_atom_e fparam_avg fparam_inv_std aparam_avg aparam_inv_std",
+        "embedding_width seed bias_atom_e fparam_avg fparam_inv_std aparam_avg aparam_inv_std "
+        "default_fparam_tensor",
     ),
     "layer": (2, "bias use_timestep activation_function resnet precision trainable w b idt"),
 }
@@ -52,12 +53,13 @@ def _open_section(section: str, tree: ModelDict) -> ModelDict:
 def deserialize(tree: ModelDict) -> PotentialConfig:
     """Returns the potential in `tree`, or refuses a model that Tenon does not implement."""
     model = tree["model"]
+    # The settings have the names that the user wrote, and some features that `model` lacks.
+    common.check_kind(tree.get("model_def_script"))
+    common.check_kind(model)
     if "@class" not in model and "fitting" not in model:
         raise ModelFileError(
             "expected a model with weights, got a training input. Run `tenon md train` on it."
         )
-    settings = tree.get("model_def_script") or {}
-    common.check_options("model", {"modifier": settings.get("modifier")})
     common.check_settings({**model, "fitting_net": model.get("fitting")})
     model = _open_section("model", model)
     descriptor = _open_section("descriptor", model["descriptor"])
@@ -98,6 +100,7 @@ def deserialize(tree: ModelDict) -> PotentialConfig:
         numb_aparam=operator.index(fitting["numb_aparam"]),
         parameter_mean=_read_parameter_statistic(fitting, "avg"),
         parameter_scale=_read_parameter_statistic(fitting, "inv_std"),
+        default_fparam=_read_default_fparam(fitting),
         precision=max(precisions),
         tables=_read_tables(descriptor.get("compress"), excluded),
     )
@@ -141,6 +144,11 @@ def _read_parameter_statistic(fitting: ModelDict, statistic: str) -> Array:
     """Concatenates one statistic (`avg` or `inv_std`) of the frame and atom parameters."""
     names = [name for name in ("fparam", "aparam") if fitting[f"numb_{name}"]]
     return np.hstack([[], *(common.to_float64(fitting[f"{name}_{statistic}"]) for name in names)])
+
+
+def _read_default_fparam(fitting: ModelDict) -> tuple[float, ...]:
+    default = fitting.get("default_fparam")
+    return () if default is None or not fitting["numb_fparam"] else tuple(map(float, default))
 
 
 def _read_tables(compressed: ModelDict | None, excluded: Array) -> tuple[EmbeddingTable, ...]:

@@ -27,13 +27,16 @@ _TABLE_OPS = ("TabulateFusionSeA", "TabulateFusion")
 _ZERO_OPS = ("Fill", "ZerosLike")
 # The ops and name scopes that reveal an unsupported feature in a file without its settings.
 _FEATURE_MARKERS = {
+    "the modifier dipole_charge (DPLR)": ("modifier_attr",),
+    "spin": ("spin_attr",),
+    "the model type pairwise_dprc (DPRc)": ("DprcPairwiseIdx",),
     "the descriptor loc_frame": ("Descrpt",),
     "the descriptor se_e2_r": ("ProdEnvMatR", "DescrptSeR"),
-    "the descriptor se_atten": ("ProdEnvMatAMix",),
-    "a short-range table (use_srtab)": ("PairTab", "TabInter"),
+    "the descriptor se_atten (DPA-1)": ("ProdEnvMatAMix",),
+    "the descriptor se_a_mask": ("DescrptSeAMask",),
+    "the descriptor se_a_ef": ("DescrptSeAEf", "DescrptSeAEfPara", "DescrptSeAEfVert"),
+    "a short-range table such as ZBL (use_srtab)": ("PairTab", "TabInter"),
     "a type_embedding": ("t_typeebd", "type_embed_net"),
-    "a modifier": ("modifier_attr",),
-    "spin": ("spin_attr",),
 }
 
 
@@ -82,7 +85,7 @@ def _check_model_type(graph: LayerGraph) -> None:
         common.check_settings(settings.get("model", {}))
         if settings.get("training", {}).get("mixed_precision"):
             raise common.unsupported("mixed_precision")
-    common.check_options("fitting_net", {"type": graph.text("model_attr/model_type")})
+    common.check_kind({"fitting_net": {"type": graph.text("model_attr/model_type")}})
     seen = {node.op for node in graph.nodes.values()}
     seen |= {name.split("/")[0] for name in graph.nodes}
     for feature, markers in _FEATURE_MARKERS.items():

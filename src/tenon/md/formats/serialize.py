@@ -45,6 +45,8 @@ def serialize(config: PotentialConfig) -> dict[str, Any]:
         "atom_ener": atom_ener if any(config.subtracts_vacuum) else [],
         **_net_options(config.fittings, config.precision, is_fitting=True),
     }
+    if config.default_fparam:
+        fitting["default_fparam"] = list(config.default_fparam)
     model = {
         **_header("Model", 2),
         "type": "standard",
@@ -116,8 +118,8 @@ def _serialize_fitting(config: PotentialConfig, options: dict[str, Any]) -> dict
         variables[f"aparam_{name}"] = aparam if len(aparam) else None
     return {
         **_header("Fitting", 4),
-        **options,
         **dict.fromkeys(("default_fparam", "rcond", "layer_name", "spin")),
+        **options,
         **dict.fromkeys(("mixed_types", "tot_ener_zero", "use_aparam_as_mask"), False),
         "var_name": "energy",
         "ntypes": len(config.sel),

@@ -71,27 +71,8 @@ class _TorchScriptArchive:
         self.budget = common.ReadBudget(8 * len(data))
         self.folder = self.zip.namelist()[0].partition("/")[0]
         names = {name.partition("/")[2] for name in self.zip.namelist()}
-        if "data.pkl" not in names:
-            raise ModelFileError(
-                "expected a frozen PyTorch model, got a zip archive without data.pkl. If it is a "
-                ".pte or .pt2 file of DeePMD-kit, convert it to .dp with `dp convert-backend`."
-            )
-        if "constants.pkl" not in names:
-            raise self._checkpoint_error()
         if "byteorder" in names and self.read_entry("byteorder") != b"little":
             raise common.unsupported("big-endian weights")
-
-    def _checkpoint_error(self) -> ModelFileError:
-        # DeePMD-kit keeps the model's settings under this key in its training checkpoints.
-        if b"model_params" in self.read_entry("data.pkl"):
-            return ModelFileError(
-                "expected a frozen model, got a training checkpoint of DeePMD-kit. Freeze it "
-                "with `dp --pt freeze`."
-            )
-        return ModelFileError(
-            "expected a DeePMD-kit potential, got a PyTorch checkpoint of something else. To use "
-            "its weights in Tenon, read them with tn.load."
-        )
 
     def read_entry(self, name: str) -> bytes:
         info = self.zip.getinfo(f"{self.folder}/{name}")
@@ -159,6 +140,7 @@ class _TorchScriptArchive:
         return {
             **{key: self.read_tensor(fitting[key]) for key in arrays},
             **{key: fitting.get(key) for key in options.split()},
+            "default_fparam": fitting.get("default_fparam"),
             "atom_ener": [0.0 if each else None for each in subtracts],
             "nets": self.nets(fitting["filter_layers"]),
         }
