@@ -213,3 +213,25 @@ def test_the_ranks_share_each_epoch_and_numb_copy_repeats_frames():
     first, second = np.reshape(draws, (2, 8)).tolist()
     assert sorted(first) == sorted(second) == [0, 0, 2, 3, 4, 5, 6, 6]
     assert first != second
+
+
+def add_set_without(*names):
+    shutil.copytree("data/a/set.000", "data/a/set.001")
+    for name in names:
+        Path(f"data/a/set.001/{name}.npy").unlink()
+
+
+def test_a_label_of_only_some_sets_is_in_the_batches_of_those_sets():
+    add_set_without("virial")
+    (system,) = read("data/a")
+    assert "virial" not in system.arrays
+    np.testing.assert_equal(system.float64_arrays([2, 0])["virial"], A["virial"][[2, 0]])
+    assert set(system.float64_arrays([2, 3])) == {"coord", "box", "energy", "force"}
+    batches = system.group_by_labels(np.array([4, 0, 2, 5, 3, 1]), 3)
+    assert batches.tolist() == [4, 5, 3, 0, 2, 1]
+
+
+def test_a_default_fparam_stands_in_for_a_missing_file():
+    add_set_without("fparam")
+    (system,) = read("data/a", num_parameters=(2, 0), default_fparam=(0.25, 4))
+    assert system.arrays["fparam"].tolist() == [*A["fparam"].tolist(), *[[0.25, 4]] * 3]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -29,8 +29,10 @@ class System:
     # The arrays by their file's stem, with the frame as the first dimension. A system that is not
     # periodic has no `box`.
     arrays: dict[str, Array]
-    # The format in which dpdata read the system, or None for DeePMD-kit's own layouts.
+    # The format of the file that held the system, or None for DeePMD-kit's own layouts.
     data_format: str | None = None
+    # The labels that only some of the system's sets have. They are NaN in the other frames.
+    partial_labels: dict[str, Array] = field(default_factory=dict)
 
     @property
     def frames(self) -> int:
@@ -45,11 +47,31 @@ class System:
         return f"{self.name} has no {name} ({where_expected(name, self.data_format)})"
 
     def select_frames(self, frames: Array | slice) -> System:
-        arrays = {name: array[frames] for name, array in self.arrays.items()}
-        return replace(self, arrays=arrays)
+        """Returns a system of those frames. A partial label that all have joins `arrays`."""
+        arrays = {
+            name: array[frames] for name, array in (self.arrays | self.partial_labels).items()
+        }
+        partial = {
+            name: arrays.pop(name) for name in self.partial_labels if np.isnan(arrays[name]).any()
+        }
+        return replace(self, arrays=arrays, partial_labels=partial)
 
     def float64_arrays(self, frames: Array | slice) -> dict[str, Array]:
-        return {name: array[frames].astype(np.float64) for name, array in self.arrays.items()}
+        """Returns the arrays that all of `frames` have."""
+        arrays = self.select_frames(frames).arrays
+        return {name: array.astype(np.float64) for name, array in arrays.items()}
+
+    def group_by_labels(self, frames: Array, batch_size: int) -> Array:
+        """Reorders shuffled frame indices so that the frames of a batch have the same labels.
+
+        Only a batch at the boundary between two groups is mixed. The batches stay shuffled.
+        """
+        if not self.partial_labels:
+            return frames
+        frames = frames[: len(frames) // batch_size * batch_size]
+        first_values = [x.reshape(self.frames, -1)[frames, 0] for x in self.partial_labels.values()]
+        batches = np.lexsort(np.isnan(first_values)).reshape(-1, batch_size)
+        return frames[batches[np.argsort(batches[:, 0])].ravel()]
 
     def map_chunks(self, function: Callable[[dict[str, Array]], T]) -> Iterator[T]:
         """Applies `function` to the arrays of a few frames at a time."""
@@ -101,14 +123,19 @@ def read_systems(
     num_parameters: tuple[int, int] = (0, 0),
     base_folder: Path = Path(),
     data_format: str | None = None,
+    default_fparam: Sequence[float] = (),
 ) -> list[System]:
     """Reads the systems at or below `paths`, each with those of `labels` that it has.
 
     `num_parameters` is the model's `(numb_fparam, numb_aparam)`. A relative path that does not
-    exist in the working folder is looked up in `base_folder`.
+    exist in the working folder is looked up in `base_folder`. `default_fparam`, if the model has
+    one, stands in for a missing `fparam.npy`.
     """
-    sources = (source for path in paths for source in find_sources(path, base_folder, data_format))
-    return [_read_system(source, labels, *num_parameters) for source in sources]
+    return [
+        _read_system(source, labels, *num_parameters, default_fparam)
+        for path in paths
+        for source in find_sources(path, base_folder, data_format, labels)
+    ]
 
 
 def common_type_map(systems: Sequence[System]) -> tuple[str, ...] | None:
@@ -127,7 +154,11 @@ def common_type_map(systems: Sequence[System]) -> tuple[str, ...] | None:
 
 
 def _read_system(
-    source: SystemSource, labels: Collection[str], numb_fparam: int, numb_aparam: int
+    source: SystemSource,
+    labels: Collection[str],
+    numb_fparam: int,
+    numb_aparam: int,
+    default_fparam: Sequence[float],
 ) -> System:
     sets = sorted({file.partition("/")[0] for file in source.files if "/" in file})
     if not sets:
@@ -150,14 +181,18 @@ def _read_system(
         shapes["fparam"] = (numb_fparam,)
     if numb_aparam:
         shapes["aparam"] = (atoms, numb_aparam)
+    # The value of an array in the frames of a set that lacks its file.
+    fill_values: dict[str, Any] = {"fparam": default_fparam} if default_fparam else {}
     for label in labels:
         if any(f"{folder}/{label}.npy" in source.files for folder in sets):
             shapes[label] = label_shapes(atoms)[label]
-    parts = [_read_set(source, folder, shapes) for folder in sets]
+            fill_values[label] = 1 if label == "numb_copy" else np.float32("nan")
+    parts = [_read_set(source, folder, shapes, fill_values) for folder in sets]
     arrays = {name: np.concatenate([part[name] for part in parts]) for name in shapes}
     if not len(arrays["coord"]):
         raise source.error(f"{sets[0]}/coord.npy", "has no frames. Leave the system out.")
-    return System(source.name, types, names, arrays, source.data_format)
+    partial = {name: arrays.pop(name) for name in shapes if np.isnan(arrays[name]).any()}
+    return System(source.name, types, names, arrays, source.data_format, partial)
 
 
 def _read_types(source: SystemSource) -> tuple[Array, tuple[str, ...] | None]:
@@ -186,13 +221,19 @@ def _read_types(source: SystemSource) -> tuple[Array, tuple[str, ...] | None]:
 
 
 def _read_set(
-    source: SystemSource, folder: str, shapes: dict[str, tuple[int, ...]]
+    source: SystemSource,
+    folder: str,
+    shapes: dict[str, tuple[int, ...]],
+    fill_values: dict[str, Any],
 ) -> dict[str, Array]:
     """Reads the arrays of one `set.*` folder. `shapes` gives each array's shape for one frame."""
     arrays: dict[str, Array] = {}
     for name, shape in shapes.items():
         file = f"{folder}/{name}.npy"
         size = int(np.prod(shape))
+        if name in fill_values and file not in source.files:
+            arrays[name] = np.full((len(arrays["coord"]), *shape), fill_values[name])
+            continue
         if name == "box" and file not in source.files:
             raise source.error(
                 file,

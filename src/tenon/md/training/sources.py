@@ -1,11 +1,10 @@
-"""Finds systems and reads their files: in folders, in HDF5 files, and through dpdata."""
+"""Finds systems and reads their files: in folders, in HDF5 or xyz files, or through dpdata."""
 
 from __future__ import annotations
 
 import functools
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,10 +15,13 @@ from tenon.core.arrays import Array
 from tenon.core.extras import require
 from tenon.importers.formats import FAILED_DOWNLOADS, FileFormat, detect_format
 from tenon.md.training.errors import InputError
+from tenon.md.training.xyz import read_xyz
 
 # Deflate cannot compress by more than this, so an array that claims more is not really in its file.
 _MAX_COMPRESSION = 1100
-_FORMATS_BY_SUFFIX = {".xyz": "extxyz", ".extxyz": "extxyz"}
+_XYZ_SUFFIXES = (".xyz", ".extxyz", ".exyz")
+# The names that dpdata has for extended xyz.
+_XYZ_FORMATS = ("extxyz", "xyz", "quip/gap/xyz", "gpumd/xyz", "nequip/xyz", "mace/xyz")
 # The arrays that dpdata supplies, with its names for them.
 _DPDATA_NAMES = {"coord": "coords", "energy": "energies", "force": "forces", "virial": "virials"}
 _XYZ_LOCATIONS = {
@@ -30,7 +32,7 @@ _XYZ_LOCATIONS = {
 
 
 def where_expected(name: str, data_format: str | None) -> str:
-    """Says where the array `name` was looked for, in data of that dpdata format or of none."""
+    """Says where the array `name` was looked for, in data of that format or of none."""
     if data_format is None:
         return f"looked for set.*/{name}.npy"
     if name not in _DPDATA_NAMES:
@@ -48,11 +50,11 @@ class SystemSource:
     # Maps a path such as `set.000/coord.npy` to a function that reads it. A text file is read as an
     # array of its words.
     files: dict[str, Callable[[], Array]]
-    # The format in which dpdata read the system, or None for DeePMD-kit's own layouts.
+    # The format of the file that held the system, or None for DeePMD-kit's own layouts.
     data_format: str | None = None
 
     def error(self, file: str, problem: str) -> InputError:
-        # A system that dpdata read has no such file, so the message names the quantity.
+        # A system in another format has no such file, so the message names the quantity.
         subject = f"its {Path(file).stem} data" if self.data_format else file
         return InputError(f"system {self.name}: {subject} {problem}")
 
@@ -85,21 +87,22 @@ def _resolve_path(path: str, base_folder: Path) -> tuple[Path, str]:
 
 
 def find_sources(
-    path: str, base_folder: Path, data_format: str | None = None
+    path: str, base_folder: Path, data_format: str | None = None, labels: Collection[str] = ()
 ) -> Iterator[SystemSource]:
     """Yields the systems at or below `path`, sorted by name.
 
-    Read each system before taking the next, since an HDF5 file is open only meanwhile.
+    Read each system before taking the next, since an HDF5 file is open only meanwhile. `labels`
+    are those that the caller will read.
     """
     file, group = _resolve_path(path, base_folder)
     if file.is_dir() and (not data_format or any(file.rglob("set.*/coord.npy"))):
         sources = _find_in_folder(file)
     elif file.is_file() and _detect_data_format(file) is FileFormat.HDF5:
         sources = _find_in_hdf5(file, group)
+    elif data_format in _XYZ_FORMATS or (not data_format and file.suffix.lower() in _XYZ_SUFFIXES):
+        sources = _find_in_xyz(file, labels)
     else:
-        sources = _read_with_dpdata(
-            file, data_format or _FORMATS_BY_SUFFIX.get(file.suffix.lower(), "auto")
-        )
+        sources = _read_with_dpdata(file, data_format or "auto")
     source = None
     for source in sources:
         yield source
@@ -180,46 +183,37 @@ def _find_in_hdf5(file: Path, top: str) -> Iterator[SystemSource]:
         raise InputError(f"{file}: cannot be read ({error}). Check it, and its group.") from None
 
 
-def _read_xyz(dpdata: Any, file: Path) -> list[Any]:
-    """Groups the frames by formula, periodicity and the presence of a virial.
+def _source_of_arrays(
+    name: str, types: Array, type_map: Sequence[str], arrays: Mapping[str, Array], data_format: str
+) -> SystemSource:
+    files = {"type.raw": types.astype(str), "type_map.raw": type_map}
+    files |= {f"set.000/{stem}.npy": array for stem, array in arrays.items()}
+    if "box" not in arrays:
+        files["nopbc"] = ()
+    readers = {path: functools.partial(np.asarray, array) for path, array in files.items()}
+    return SystemSource(name, dict(readers), data_format)
 
-    dpdata alone would merge all frames of one formula, even if only some are periodic or have a
-    virial.
-    """
-    reader = dpdata.system.load_format("extxyz")
-    groups = defaultdict[Any, Any](dpdata.MultiSystems)
-    for part in reader.from_multi_systems(str(file)):
-        frame = dpdata.LabeledSystem().from_fmt_obj(reader, part)
-        frame.sort_atom_names()
-        groups[frame.nopbc, "virials" in frame.data].append(frame)
-    return [system for group in groups.values() for system in group]
+
+def _find_in_xyz(file: Path, labels: Collection[str]) -> Iterator[SystemSource]:
+    systems = read_xyz(file, labels)
+    if not systems:
+        raise InputError(f"system {file}: it has no frames. Leave it out.")
+    for formula, type_map, types, arrays in systems:
+        name = f"{file}#{formula}" if len(systems) > 1 else str(file)
+        yield _source_of_arrays(name, types, type_map, arrays, "extxyz")
 
 
 def _read_with_dpdata(file: Path, data_format: str) -> Iterator[SystemSource]:
     dpdata = require("dpdata", "md", f"Reading {file}")
     try:
-        if data_format == "extxyz":
-            systems = _read_xyz(dpdata, file)
-        else:
-            systems = [dpdata.LabeledSystem(str(file), fmt=data_format)]
+        system = dpdata.LabeledSystem(str(file), fmt=data_format)
     except Exception as error:
         raise InputError(
             f"system {file}: dpdata cannot read it as {data_format} ({error!r:.200}). "
             "Check the file, or name its format with --format."
         ) from None
-    if not systems:
-        raise InputError(f"system {file}: it has no frames. Leave it out.")
-    for system in systems:
-        arrays = {
-            "type.raw": system["atom_types"].astype(str),
-            "type_map.raw": system["atom_names"],
-        }
-        arrays |= {"nopbc": ()} if system.nopbc else {"set.000/box.npy": system["cells"]}
-        for name, dpdata_name in _DPDATA_NAMES.items():
-            if dpdata_name in system.data:
-                arrays[f"set.000/{name}.npy"] = system[dpdata_name]
-        yield SystemSource(
-            f"{file}#{system.formula}" if len(systems) > 1 else str(file),
-            {name: functools.partial(np.asarray, array) for name, array in arrays.items()},
-            data_format,
-        )
+    arrays = {name: system[key] for name, key in _DPDATA_NAMES.items() if key in system.data}
+    if not system.nopbc:
+        arrays["box"] = system["cells"]
+    types, type_map = system["atom_types"], system["atom_names"]
+    yield _source_of_arrays(str(file), types, type_map, arrays, data_format)
