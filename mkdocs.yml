@@ -26,6 +26,8 @@ nav:
       - LAMMPS: lammps.md
       - Training potentials: training-potentials.md
       - DP-GEN: dp-gen.md
+      - Extended xyz files: extended-xyz.md
+      - Scripts that import deepmd: deepmd-python.md
   - Existing programs: exec.md
   - Custom ops: custom-ops.md
   - Coming from:
