@@ -56,6 +56,10 @@ struct PairTenon::State {
   Compute* aparam_compute = nullptr;
   bool is_mapped = false;
   bool has_warned = false;
+  // The cutoff that a k-space solver reads, and whether the other sub-styles are being asked for
+  // it.
+  double coulomb_cutoff = 0;
+  bool is_asking_for_cutoff = false;
   std::vector<Virial> atom_virials;
   // Each model's forces, on a step whose deviation is written.
   std::vector<std::vector<double>> forces;
@@ -63,7 +67,9 @@ struct PairTenon::State {
 
 PairTenon::PairTenon(LAMMPS* lmp) : Pair(lmp), state_(std::make_unique<State>()) {
   single_enable = 0;
-  one_coeff = manybody_flag = no_virial_fdotr_compute = 1;
+  manybody_flag = no_virial_fdotr_compute = 1;
+  // As in DeePMD-kit, a k-space solver may add its long-range part to the model's energy.
+  ewaldflag = pppmflag = 1;
   centroidstressflag = CENTROID_AVAIL;
 }
 
@@ -127,7 +133,12 @@ void PairTenon::settings(int count, char** args) {
         "{} takes {} values of {}, but is given {}. Correct the keywords of pair_style.",
         first.name, expected, keyword, is_computed ? "a compute" : std::to_string(given)));
   };
-  check("fparam", options.fparam.size(), !options.fparam_from_compute.empty(), first.numb_fparam);
+  const bool computes_fparam = !options.fparam_from_compute.empty();
+  const auto has_default = [](const Potential& each) { return !each.default_fparam.empty(); };
+  if (computes_fparam || !options.fparam.empty() ||
+      !std::all_of(state_->potentials.begin(), state_->potentials.end(), has_default)) {
+    check("fparam", options.fparam.size(), computes_fparam, first.numb_fparam);
+  }
   check("aparam", options.aparam.size(), !options.aparam_from_compute.empty(), first.numb_aparam);
   for (const Potential& other : state_->potentials) {
     if (other.numb_fparam != first.numb_fparam || other.numb_aparam != first.numb_aparam) {
@@ -199,14 +210,42 @@ void PairTenon::set_pair_flags(const std::vector<std::string>& names) {
   }
 }
 
+void PairTenon::require_all_types(const char* range) {
+  int first = 0, last = 0;
+  utils::bounds(FLERR, range, 1, atom->ntypes, first, last, error);
+  if (first == 1 && last == atom->ntypes) return;
+  fail(fmt::format(
+      "pair_coeff must cover all {} atom types, but has the range {}. Use `pair_coeff * *`, with "
+      "NULL for a type that the model should ignore.",
+      atom->ntypes, range));
+}
+
+// Returns the elements of the atom types when pair_coeff names none: the model's own, in order.
+std::vector<std::string> PairTenon::default_elements() {
+  const Potential& first = state_->potentials[0];
+  std::vector<std::string> names = first.elements;
+  if (static_cast<int>(names.size()) <= atom->ntypes) return names;
+  names.resize(atom->ntypes);
+  std::string mapping;
+  for (int type = 1; type <= atom->ntypes; ++type) {
+    mapping += fmt::format("{}type {} is {}", type > 1 ? ", " : "", type, names[type - 1]);
+  }
+  if (comm->me == 0) {
+    error->warning(FLERR,
+                   kPrefix + fmt::format("pair_coeff names no elements, and {} has {} of "
+                                         "them for {} atom type(s), so {}. Name the "
+                                         "elements in pair_coeff to confirm or change that.",
+                                         first.name, first.elements.size(), atom->ntypes, mapping));
+  }
+  return names;
+}
+
 void PairTenon::coeff(int count, char** args) {
   require_model();
   const Potential& first = state_->potentials[0];
+  for (int k = 0; k < std::min(count, 2); ++k) require_all_types(args[k]);
   std::vector<std::string> names(args + std::min(count, 2), args + count);
-  if (names.empty()) {
-    names = first.elements;
-    names.resize(std::min<size_t>(names.size(), atom->ntypes));
-  }
+  if (names.empty()) names = default_elements();
   if (static_cast<int>(names.size()) < atom->ntypes && comm->me == 0) {
     error->warning(FLERR,
                    kPrefix + fmt::format("atom types above {} have no element, so {} ignores them. "
@@ -289,7 +328,7 @@ AtomView PairTenon::atoms() {
                   list->firstneigh,
                   NEIGHMASK,
                   force->angstrom,
-                  options.fparam.data(),
+                  options.fparam.empty() ? nullptr : options.fparam.data(),
                   options.aparam.data(),
                   0,
                   [this](int i) {
@@ -321,6 +360,8 @@ AtomView PairTenon::atoms() {
 void PairTenon::compute(int eflag, int vflag) {
   ev_init(eflag, vflag);
   const AtomView view = atoms();
+  const bool writes_deviation =
+      state_->deviation && update->ntimestep % state_->options.out_freq == 0 && !is_trial();
   Accumulator totals;
   totals.electronvolt = scale_[1][1] * force->boltz / kBoltzmann;
   totals.forces = atom->nlocal > 0 ? atom->f[0] : nullptr;
@@ -339,7 +380,20 @@ void PairTenon::compute(int eflag, int vflag) {
     if (vflag_atom) add_symmetric(atom_virial, vatom[i]);
     for (int k = 0; cvflag_atom && k < 9; ++k) cvatom[i][k] += atom_virial[kCentroidOrder[k]];
   }
-  if (state_->deviation && update->ntimestep % state_->options.out_freq == 0) write_deviation(view);
+  if (writes_deviation) write_deviation(view);
+}
+
+// Collective. Whether this step already has its deviation, and a Monte Carlo fix now evaluates a
+// trial move. Such a fix wants only the energy, so unlike the integrator it does not clear the
+// forces first. Under a hybrid style they tell nothing, since another sub-style may have run.
+bool PairTenon::is_trial() {
+  if (force->pair != this || !state_->deviation->repeats_step()) return false;
+  const double* forces = atom->nlocal > 0 ? atom->f[0] : nullptr;
+  int has_forces = std::any_of(forces, forces + 3 * static_cast<size_t>(atom->nlocal),
+                               [](double component) { return component != 0; });
+  int any_has_forces = 0;
+  MPI_Allreduce(&has_forces, &any_has_forces, 1, MPI_INT, MPI_MAX, world);
+  return any_has_forces;
 }
 
 void PairTenon::write_deviation(const AtomView& view) {
@@ -376,7 +430,23 @@ void PairTenon::unpack_reverse_comm(int count, int* indices, double* buffer) {
   }
 }
 
+// Returns the real-space cutoff for a k-space solver, or null if another sub-style of a hybrid
+// style has one. LAMMPS would refuse two different cutoffs.
+double* PairTenon::coulomb_cutoff() {
+  if (state_->is_asking_for_cutoff) return nullptr;
+  int dimensions = 0;
+  state_->is_asking_for_cutoff = true;
+  const bool has_other = force->pair->extract("cut_coul", dimensions);
+  state_->is_asking_for_cutoff = false;
+  state_->coulomb_cutoff = init_one(1, 1);
+  return has_other ? nullptr : &state_->coulomb_cutoff;
+}
+
 void* PairTenon::extract(const char* name, int& dimensions) {
+  if (std::strcmp(name, "cut_coul") == 0) {
+    dimensions = 0;
+    return coulomb_cutoff();
+  }
   dimensions = 2;
   return std::strcmp(name, "scale") == 0 ? scale_ : nullptr;
 }

@@ -50,9 +50,13 @@ class PairTenon : public Pair {
   void load(const std::string& file);
   void require_model();
   void allocate();
+  void require_all_types(const char* range);
+  std::vector<std::string> default_elements();
   void set_pair_flags(const std::vector<std::string>& names);
   Compute* find_compute(const std::string& id, bool per_atom, int size);
   tenon_lammps::AtomView atoms();
+  double* coulomb_cutoff();
+  bool is_trial();
   void write_deviation(const tenon_lammps::AtomView& atoms);
 
   struct State;

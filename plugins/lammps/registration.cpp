@@ -1,6 +1,9 @@
 // Registers the pair style, once loader.cpp has checked that LAMMPS matches the build.
 #include "force.h"
 #include "pair_tenon.h"
+#ifdef TENON_STOCK_LAMMPS
+#include "missing_package.h"
+#endif
 
 namespace {
 
@@ -19,6 +22,9 @@ extern "C" __attribute__((visibility("default"))) void tenon_lammps_register(voi
                                                                              void* handle,
                                                                              void* function) {
   const auto* lmp = static_cast<LAMMPS_NS::LAMMPS*>(host);
+#ifdef TENON_STOCK_LAMMPS
+  tenon_lammps::explain_missing_package_on_exit(host);
+#endif
   for (const char* name : {"tenon", "deepmd"}) {
     if (lmp->force->pair_map->count(name)) continue;
     Registration style{lmp->version, "pair", name, "DeePMD potentials", "Tenon", create, handle};

@@ -1,11 +1,15 @@
 #include "tenon_deviation.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <limits>
 #include <numeric>
+#include <set>
 
 #include "atom.h"
 #include "comm.h"
@@ -34,12 +38,22 @@ double deviation(const std::vector<Values>& models, size_t first, size_t size,
   return std::sqrt(variance) * (level ? unit / (std::sqrt(mean_squared) + *level) : 1);
 }
 
+// Records that this process writes to the file at `path`, and returns whether it did before.
+bool mark_written(const std::string& path) {
+  static std::set<std::string> written;
+  char* resolved = realpath(path.c_str(), nullptr);
+  const bool was_written = resolved && !written.insert(resolved).second;
+  std::free(resolved);
+  return was_written;
+}
+
 }  // namespace
 
 DeviationFile::DeviationFile(LAMMPS_NS::LAMMPS* lmp, Options options, bool appends)
     : Pointers(lmp), options_(std::move(options)) {
   if (comm->me != 0) return;
-  file_.reset(std::fopen(options_.out_file.c_str(), appends ? "a" : "w"));
+  file_.reset(std::fopen(options_.out_file.c_str(), "a"));
+  if (file_ && !mark_written(options_.out_file) && !appends) truncate(0);
   if (file_ && std::ftell(file_.get()) <= 0) {
     std::fprintf(file_.get(), "#%11s", "step");
     for (const char* quantity : {"v", "f"}) {
@@ -53,17 +67,30 @@ DeviationFile::DeviationFile(LAMMPS_NS::LAMMPS* lmp, Options options, bool appen
   flush();
 }
 
+bool DeviationFile::repeats_step() const {
+  return update->ntimestep == last_step_ && !update->setupflag;
+}
+
+// A pipe or a terminal cannot be truncated, and simply keeps what it has.
+void DeviationFile::truncate(long size) {
+  if (ftruncate(fileno(file_.get()), size) == 0) std::fseek(file_.get(), 0, SEEK_END);
+}
+
 void DeviationFile::write(const std::vector<std::vector<double>>& forces,
                           std::vector<Virial> virials, double electronvolt) {
   const double atoms = std::max<double>(atom->natoms, 1);
   const double force_unit = electronvolt / force->angstrom;
+
+  // DeePMD-kit converts the level of forces as if it were an energy.
+  std::optional<double> force_level = options_.relative;
+  if (force_level) *force_level /= force->angstrom;
 
   std::vector<double> local_values(atom->nlocal);
   // These are the maximum and the negated minimum, so that one MPI_MAX reduces both.
   double local[] = {0, -std::numeric_limits<double>::infinity()};
   double local_sum = 0;
   for (size_t i = 0; i < local_values.size(); ++i) {
-    local_values[i] = deviation(forces, 3 * i, 3, options_.relative, force_unit);
+    local_values[i] = deviation(forces, 3 * i, 3, force_level, force_unit);
     local[0] = std::max(local[0], local_values[i]);
     local[1] = std::max(local[1], -local_values[i]);
     local_sum += local_values[i];
@@ -93,7 +120,11 @@ void DeviationFile::write(const std::vector<std::vector<double>>& forces,
     const std::vector<double> all = gather(local_values);
     line.insert(line.end(), all.begin(), all.end());
   }
+  const bool replaces_line = repeats_step();
+  last_step_ = update->ntimestep;
   if (comm->me != 0) return;
+  if (replaces_line) truncate(last_line_offset_);
+  last_line_offset_ = std::ftell(file_.get());
   std::fprintf(file_.get(), "%12lld", static_cast<long long>(update->ntimestep));
   for (const double value : line) std::fprintf(file_.get(), " %18.6e", value);
   std::fputc('\n', file_.get());

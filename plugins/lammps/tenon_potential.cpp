@@ -71,6 +71,7 @@ Potential::Potential(const std::string& path, std::string file)
   cutoff = metadata_value(model_, "md.cutoff", 0.0);
   numb_fparam = metadata_value(model_, "md.frame_parameters", -1);
   numb_aparam = metadata_value(model_, "md.atom_parameters", -1);
+  default_fparam = metadata_list<double>(model_, "md.default_fparam");
   is_tabulated = metadata_value(model_, "md.tabulated", 0);
   sel_ = metadata_list<int>(model_, "md.sel");
 
@@ -86,6 +87,7 @@ Potential::Potential(const std::string& path, std::string file)
   for (const int count : {numb_fparam, numb_aparam}) {
     require(count >= 0 && count <= kMaxSlots);
   }
+  require(default_fparam.empty() || static_cast<int>(default_fparam.size()) == numb_fparam);
   for (const int count : sel_) {
     require(count >= 0 && count <= kMaxSlots - slots_);
     section_starts_.push_back(slots_);
@@ -215,7 +217,8 @@ void Potential::gather(const AtomView& atoms, int centre, int row) {
   }
 
   double* parameters = parameters_.data() + row * (numb_fparam + numb_aparam);
-  parameters = std::copy_n(atoms.fparam, numb_fparam, parameters);
+  parameters =
+      std::copy_n(atoms.fparam ? atoms.fparam : default_fparam.data(), numb_fparam, parameters);
   std::copy_n(atoms.aparam + centre * atoms.aparam_stride, numb_aparam, parameters);
 }
 

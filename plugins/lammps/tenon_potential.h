@@ -30,6 +30,7 @@ struct AtomView {
   int index_mask;
   // One Å in the caller's unit of length.
   double angstrom;
+  // Null selects each model's `default_fparam`.
   const double* fparam;
   // The parameters of atom i start at `aparam + i * aparam_stride`.
   const double* aparam;
@@ -67,6 +68,8 @@ class Potential {
   std::vector<std::string> elements;
   double cutoff;
   int numb_fparam, numb_aparam;
+  // Empty if the model has no default.
+  std::vector<double> default_fparam;
   bool is_tabulated;
   // Empty until an atom has more neighbours than `sel`. Then it describes the first such atom.
   std::string sel_warning;

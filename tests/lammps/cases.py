@@ -19,6 +19,8 @@ RECORD = Path(__file__).with_name("deepmd.json")
 ONE, TWO = "pair_style deepmd three-types.pb", "pair_style deepmd three-types.pb other.pb"
 NAMES, MOVE = "pair_coeff * * O H", "velocity all create 330 1 loop geom; fix move all"
 DEVIATE = "out_file ${case}.deviation out_freq 2"
+CHARGES = "fix q all property/atom q ghost yes; set type 1 charge -0.8; set type 2 charge 0.4"
+TO_NANOMETRES = "change_box all x scale 0.1 y scale 0.1 z scale 0.1 remap"
 # In these scripts `;` ends a line, and `RUN` stands for a run of a few steps.
 CASES = {
     "water": f"pair_style deepmd water.pb; {NAMES}; run 0",
@@ -45,6 +47,14 @@ CASES = {
     "real units, relative": f"{TWO} {DEVIATE} relative 0.2 relative_v 0.02; {NAMES}; run 0",
     "restart": f"{TWO} {DEVIATE}; {NAMES}; {MOVE} nve; run 1; write_restart state; clear; "
     f"read_restart state; {TWO} {DEVIATE}; {NAMES}; fix move all nve; WATCH; run 3",
+    "ranges of types": f"{ONE}; pair_coeff 1*2 1*2 O H; run 0",
+    # The solver depends on the cutoff, so this model has one that float32 holds exactly.
+    "pppm": f"{CHARGES}; pair_style deepmd parameters.pb fparam 1 2 aparam 3; {NAMES}; "
+    "kspace_style pppm 1e-4; run 0",
+    "overlay with pppm": f"{CHARGES}; pair_style hybrid/overlay deepmd three-types.pb zbl 1 2; "
+    "pair_coeff 1* *2 deepmd O H; pair_coeff * * zbl 2 2; kspace_style pppm 1e-4; run 0",
+    "nano units, relative": f"{TO_NANOMETRES}; {TWO} {DEVIATE} relative 0.2 relative_v 0.02; "
+    f"{NAMES}; run 0",
 }
 WATCH = (
     "compute energy all pe/atom; compute stress all centroid/stress/atom NULL pair; "
@@ -65,7 +75,7 @@ def prepare(folder):
     (folder / "other.pb").write_bytes(other)
     script = ""
     for number, (name, lines) in enumerate(CASES.items()):
-        units = "real" if name.startswith("real") else "metal"
+        units = name.split()[0] if " units" in name else "metal"
         script += f"clear; variable case string {number}; units {units}; atom_modify map yes; "
         script += f"read_data water.lmp; mass 1 16; mass 2 2; WATCH; {lines}; "
         script += f'print "{THERMO}" file {number}.thermo; '

@@ -13,7 +13,7 @@ from tenon import TenonError
 from tenon.cli import main
 from tenon.md.lammps import build
 from tenon.md.lammps.cache import cached_folder
-from tenon.md.lammps.launch import thread_settings
+from tenon.md.lammps.launch import prepare, thread_settings
 from tests.capi.building import find_program, run
 from tests.lammps.running import (
     BOX,
@@ -109,6 +109,25 @@ def test_another_mpis_launcher_is_refused(tmp_path):
     status, output = start(tmp_path, program=TENON, OMPI_COMM_WORLD_SIZE=2)
     assert status == 1
     assert f"Use {find_program('mpirun')}" in output
+
+
+def test_srun_is_refused_unless_it_connects_the_ranks():
+    for variables in ({}, {"PMIX_RANK": "1"}):
+        with pytest.raises(TenonError, match=r"started 4 ranks without .*srun --mpi=pmi2"):
+            prepare({"SLURM_STEP_NUM_TASKS": "4", **variables}, [])
+    # The last is `mpirun -n 1`, whose daemons srun has started.
+    for variables in ({"PMI_FD": "9"}, {"SLURM_STEP_NUM_TASKS": "1"}, {"PMI_SIZE": "1"}):
+        assert prepare({"SLURM_STEP_NUM_TASKS": "4", **variables}, [])[0].name == "lmp"
+
+
+@pytest.mark.parametrize(
+    ("line", "is_missing"),
+    [("fix bias all plumed plumedfile plumed.dat", True), ("fix plumed all nve oops", False)],
+)
+def test_a_missing_package_points_to_the_manual(tmp_path, line, is_missing):
+    status, output = start(tmp_path, script=f"clear; {SYSTEM}; {line}; run oops")
+    assert (status, output.count("docs/lammps.md")) == (1, is_missing)
+    assert ("lacks the package PLUMED" in output) == is_missing
 
 
 @pytest.mark.parametrize(

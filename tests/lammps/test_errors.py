@@ -10,6 +10,7 @@ BAD_SCRIPTS = {
     f"{STYLE}; create_atoms 1 single 9 1 1; group far id 17; velocity far set 1e300 0 0; "
     "timestep 1e300; neigh_modify every 9 check no; fix 1 far nve": "of atom 17 is not finite",
     "pair_style tenon model; pair_coeff * * O Xe": "model has no element Xe. Use O, H, or NULL",
+    "pair_style tenon model; pair_coeff 1 1 O H": "must cover all 2 atom types",
     "pair_style tenon absent.pb": "cannot open the model absent.pb: No such file",
     "pair_style tenon été.pb": "LAMMPS alters a name that is not ASCII",
     "pair_style tenon pointer.pb": "pointer.pb: this is a Git LFS pointer",

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 from tenon.md import Potential
 from tests.lammps import cases
 from tests.lammps.running import BOX, COORD, ENERGY, SYSTEM, TENON, TYPES, energies, lammps, model
-from tests.md.reference import atom_energies
+from tests.md.reference import atom_energies, random_config
 from tests.needs import shared
 
 RECORDED = json.loads(cases.RECORD.read_text())
@@ -221,3 +222,73 @@ def test_other_units_of_length_and_energy(tmp_path):
     result = Potential(config).evaluate(COORD[None], BOX[None], TYPES)
     expected = 160.21766 * np.array([result.energy[0], 10 * result.force[0, 0, 0]])
     assert energies(lammps(tmp_path, script=script)) == pytest.approx(expected, rel=1e-6)
+
+
+def test_each_model_falls_back_to_its_own_default_fparam(tmp_path):
+    config = random_config(0, numb_fparam=1)
+    for name, default in (("first", 0.25), ("second", 2.0)):
+        Potential(dataclasses.replace(config, default_fparam=(default,))).save(tmp_path / name)
+    script = SYSTEM
+    for keywords in ("", "fparam 1"):
+        script += f"pair_style tenon first second {keywords}; pair_coeff * *; {ENERGY}"
+    expected = [atom_energies(config, COORD, BOX, TYPES, np.full((16, 1), x)) for x in (0.25, 1)]
+    assert energies(lammps(tmp_path, script=script)) == pytest.approx(np.sum(expected, 1), abs=1e-9)
+    assert (np.loadtxt(tmp_path / "model_devi.out")[:, 4] > 0).tolist() == [True, False]
+
+
+def test_another_pair_style_command_appends_and_another_process_starts_again(tmp_path):
+    model(tmp_path / "model")
+    (tmp_path / "out").write_text("an earlier job's lines\n")
+    style = "pair_style tenon model model out_freq 2 out_file {}; pair_coeff * *; run 3; "
+    script = f"{SYSTEM}; {style.format('out')} pair_style none; {style.format('./out')}"
+    lammps(tmp_path, script=script)
+    assert np.loadtxt(tmp_path / "out")[:, 0].tolist() == [0, 2, 4, 6]
+    assert (tmp_path / "out").read_text().count("#") == 1
+
+
+@pytest.mark.parametrize(
+    ("hybrid", "moves", "ranks"),
+    [
+        (False, "fix swap all atom/swap 1 3 7 1e-9 ke no types 1 2; run 4", 2),
+        (True, "fix swap all atom/swap 1 3 7 1e-9 ke no types 1 2; run 4", 1),
+        (False, "minimize 0 0 4 100", 1),
+    ],
+)
+def test_the_deviation_has_one_line_a_step_for_the_accepted_frame(tmp_path, hybrid, moves, ranks):
+    potentials = [Potential(model(tmp_path / f"model{seed}", seed)) for seed in (0, 1)]
+    script = f"""{SYSTEM}; pair_style {"hybrid" * hybrid} tenon model0 model1 out_freq 1
+        pair_coeff * * {"tenon" * hybrid}; dump frames all custom 1 frames type x y z
+        dump_modify frames sort id header no format float %.15g; {moves}"""
+    lammps(tmp_path, script=script, ranks=ranks)
+    expected = []
+    for frame in np.loadtxt(tmp_path / "frames").reshape(-1, len(TYPES), 4):
+        types = frame[:, 0].astype(int) - 1
+        forces = [each.evaluate(frame[:, 1:], BOX, types).force[0] for each in potentials]
+        expected.append(np.linalg.norm(np.std(forces, 0), axis=1).mean())
+    table = np.loadtxt(tmp_path / "model_devi.out")
+    assert table[:, 0].tolist() == [0, 1, 2, 3, 4]
+    np.testing.assert_allclose(table[:, 6], expected, 1e-6)
+
+
+def test_a_bare_pair_coeff_prints_its_mapping_if_the_model_has_more_elements(tmp_path):
+    model(tmp_path / "two")
+    three = model(tmp_path / "three", sel=(9, 9, 9))
+    script = f"""{SYSTEM}; pair_style tenon two; pair_coeff * *
+        pair_style tenon three; pair_coeff * * O H; pair_coeff * *"""
+    output = lammps(tmp_path, script=script)
+    (warning,) = (line for line in output.splitlines() if line.startswith("WARNING"))
+    assert "three has 3 of them for 2 atom type(s)" in warning
+    assert "type 1 is {}, type 2 is {}.".format(*three.type_map) in warning
+
+
+def test_kspace_keeps_the_cutoff_of_a_coulomb_sub_style(tmp_path):
+    config = model(tmp_path / "model")
+    script = f"""{SYSTEM}; fix q all property/atom q ghost yes; set type 1 charge 1
+        set type 2 charge -1; kspace_style ewald 1e-4
+        pair_style coul/long 3; pair_coeff * *; {ENERGY}
+        pair_style hybrid/overlay tenon model coul/long 3; pair_coeff * * tenon
+        pair_coeff * * coul/long; {ENERGY}"""
+    coulomb, total = energies(lammps(tmp_path, script=script))
+    assert total - coulomb == pytest.approx(
+        atom_energies(config, COORD, BOX, TYPES).sum(), abs=1e-9
+    )

@@ -19,6 +19,10 @@ from tenon.md.lammps.cache import cached_folder
 
 # MPICH's launcher and Slurm give the number of ranks on this machine in these variables.
 _LOCAL_RANK_VARIABLES = ("MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE")
+# Launchers give the size of the whole job in these variables.
+_JOB_SIZE_VARIABLES = ("PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+# MPICH finds the other ranks through one of these, and runs alone without them.
+_PMI_VARIABLES = ("PMI_FD", "PMI_PORT")
 
 
 def launch(flags: Sequence[str], keywords: Sequence[str]) -> NoReturn:
@@ -34,11 +38,7 @@ def prepare(environment: Mapping[str, str], keywords: Sequence[str]) -> tuple[Pa
     """Returns the LAMMPS executable, and `environment` with the variables that it needs added."""
     package = Path(require("lammps", "md", "tenon lammps").__path__[0])
     libraries = _find_mpich_file("libmpi.so.12").parent
-    if environment.get("OMPI_COMM_WORLD_SIZE", "1") != "1":
-        raise TenonError(
-            "this LAMMPS needs MPICH's mpirun, and was started by Open MPI's, under which each "
-            f"rank would run alone. Use {_find_mpich_file('mpirun')}."
-        )
+    _check_launcher(environment)
 
     def append_path(name: str, folder: Path) -> str:
         return os.pathsep.join(filter(None, [environment.get(name), str(folder)]))
@@ -56,6 +56,22 @@ def prepare(environment: Mapping[str, str], keywords: Sequence[str]) -> tuple[Pa
     }
 
 
+def _check_launcher(environment: Mapping[str, str]) -> None:
+    """Refuses a launcher under which each rank would run the whole script, into the same files."""
+    if environment.get("OMPI_COMM_WORLD_SIZE", "1") != "1":
+        raise TenonError(
+            "this LAMMPS needs MPICH's mpirun, and was started by Open MPI's, under which each "
+            f"rank would run alone. Use {_find_mpich_file('mpirun')}."
+        )
+    size = next(filter(None, map(environment.get, _JOB_SIZE_VARIABLES)), "1")
+    if size != "1" and not any(map(environment.get, _PMI_VARIABLES)):
+        raise TenonError(
+            f"the launcher started {size} ranks without the PMI interface that this LAMMPS needs, "
+            "so each would run alone and write the same files. Use `srun --mpi=pmi2`, or "
+            f"{_find_mpich_file('mpirun')}."
+        )
+
+
 def build_stock_plugin(package: Path) -> Path:
     """Returns the plug-in's folder for the LAMMPS in `package`, compiling it on first use."""
 
@@ -67,7 +83,7 @@ def build_stock_plugin(package: Path) -> Path:
                 f"{package}: found no version string in liblammps.so. Reinstall the md extra."
             )
         headers = [package / "include" / "lammps", _find_mpich_file("mpi.h").parent]
-        flags = ["-DLAMMPS_SMALLBIG", *(f"-I{path}" for path in headers)]
+        flags = ["-DLAMMPS_SMALLBIG", "-DTENON_STOCK_LAMMPS", *(f"-I{path}" for path in headers)]
         build.compile_plugin(folder, "c++", flags, banner[1].decode())
 
     files = [*build.SOURCES.iterdir(), *install_paths.HEADERS.glob("tenon/*")]
