@@ -240,6 +240,13 @@ def nested(depth, copies=1):
     return value
 
 
+def chain_of_shared_lists():
+    lists = [[]]
+    for _ in range(100):
+        lists.append([lists[-1]])
+    return lists
+
+
 def with_cycle():
     value = {}
     value["self"] = value
@@ -261,6 +268,7 @@ REFUSED = {
     "impossible shape": lambda: view_of_four(0, (2**50, 2**50), (0, 0)),
     "neither 0 nor 1": lambda: torch.tensor([2], dtype=torch.uint8).view(torch.bool),
     "nested more than 100 deep": lambda: nested(101),
+    "more than 100 deep": chain_of_shared_lists,
     "more than 256 items": lambda: {nested(9, 2): 0},
     r"obj\['self'\] contains itself": with_cycle,
     "expands to more than 32 times": lambda: [Call(bytearray, x) for x in [bytes(1 << 20)] * 200],
@@ -273,6 +281,18 @@ def test_a_refusal_names_the_file_and_the_cause(path, message):
     with pytest.raises(tn.ModelFileError, match=message) as caught:
         tn.load(path)
     assert str(caught.value).startswith(f"{path}: ")
+
+
+def test_views_of_one_storage_work_as_the_weights_of_a_compiled_model():
+    flat = torch.linspace(-1, 1, 16)
+    state = {"weight": flat[4:].view(4, 3).T, "bias": flat[1:4]}
+    loaded = load(saved(state))
+    layer = tn.compile(lambda x: tn.nn.functional.linear(x, **loaded))
+    for _ in range(2):
+        expected = torch.nn.functional.linear(torch.ones(2, 4), **state)
+        np.testing.assert_allclose(layer(tn.ones(2, 4)).numpy(), expected, atol=1e-6)
+        state["weight"].mul_(2)
+        loaded["weight"].mul_(2)
 
 
 def test_a_shared_value_is_built_once():

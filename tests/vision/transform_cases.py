@@ -27,6 +27,7 @@ FOR_ALL = [
     "F.crop(x, -1, 8, 4, 6)",
     "F.rotate(F.crop(x, 0, 0, 8, 12), 90, expand=True)",
     "F.rotate(x, 33, M.BILINEAR, True, [2, 3], fill=1)",
+    "F.rotate(x, 50, M.BILINEAR, True, [5, 1])",
     "F.affine(x, 21, [1, -2], 1.3, [11, -6], M.BILINEAR)",
     "F.adjust_brightness(x, 1.3)",
     "F.adjust_contrast(x, 0.6)",

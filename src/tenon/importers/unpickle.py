@@ -50,6 +50,8 @@ def hashable(key: T) -> T:
     """Return `key` if it is small. Hashing a huge or deeply nested key can hang or crash Python."""
     parts: list[Any] = [key]
     for part in parts:
+        if isinstance(part, slice):
+            raise ValueError("a key of a dict or a set is a slice")
         if isinstance(part, tuple | frozenset):
             if len(parts) + len(part) > MAX_KEY_ITEMS:
                 raise ValueError(f"a key of a dict or a set has more than {MAX_KEY_ITEMS} items")

@@ -14,7 +14,7 @@ from tenon.core.errors import ModelFileError
 from tenon.core.tensor import Tensor
 from tenon.importers.unpickle import PickledObject, unpickle
 from tenon.io.map_location import Placement
-from tenon.io.pickled_values import ValueBuilder, as_sizes, printable, reporting_damage
+from tenon.io.pickled_values import ValueBuilder, as_sizes, reporting_damage
 from tenon.io.tensor_reader import TensorReader
 
 _NAME_TABLE_KEY = "StructuredToParameterName@@"
@@ -49,27 +49,28 @@ class _PaddleCheckpoint(ValueBuilder):
                 continue
             # Converted models have no table, and Paddle takes each of their arrays as a tensor.
             if value.dtype.name in _TENSOR_DTYPES if names is None else key in names:
-                root[key] = self._tensor(value, f"obj[{key!r}]")
+                self._path = [key]
+                root[key] = self._tensor(value)
         return root
 
     def _named_tensor(self, _: PickledObject, pair: Any) -> Tensor:
         _name, array = pair
-        return self._tensor(_array(array), self.path)
+        return self._tensor(_array(array))
 
     def _variable(self, node: PickledObject, *arguments: Any) -> Tensor:
         match arguments:
             case (str("data"), {"data": np.ndarray() as array}):
-                return self._tensor(array, self.path)
+                return self._tensor(array)
         raise ModelFileError(self.refusal("call of eval", node))
 
-    def _tensor(self, array: Array, path: str) -> Tensor:
+    def _tensor(self, array: Array) -> Tensor:
         self.spend(array.nbytes)
         # NumPy has no bfloat16, so Paddle saves its bits as uint16.
         if array.dtype == np.uint16:
             array = array.view(dtypes.bfloat16.numpy)
         if array.dtype.name not in _TENSOR_DTYPES:
             raise ModelFileError(
-                f"{printable(path)} has the dtype {array.dtype}, which Tenon lacks. Convert it "
+                f"{self.path} has the dtype {array.dtype}, which Tenon lacks. Convert it "
                 "before saving it."
             )
         return self._place(wrap_array(array), "cpu")

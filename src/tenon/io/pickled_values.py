@@ -11,7 +11,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -73,6 +73,14 @@ def is_size(value: Any) -> bool:
     return type(value) is int and 0 <= value < 1 << 56
 
 
+class _Built(NamedTuple):
+    """A node's value, kept so that shared values stay shared. Holding `node` reserves its id."""
+
+    node: Any
+    value: Any
+    depth: int
+
+
 class ValueBuilder:
     """Builds the value that a pickle describes. A reader adds its own `builders` and `constants`.
 
@@ -82,10 +90,9 @@ class ValueBuilder:
     def __init__(self, file_size: int, encoding: str = "utf-8") -> None:
         self._budget = MAX_EXPANSION * file_size + EXPANSION_ALLOWANCE
         self._encoding = encoding
-        # Maps a container's id to its result, so that shared values stay shared. It also holds the
-        # container, which keeps that id unique.
-        self._built: dict[int, tuple[Any, Any]] = {}
-        self._in_progress: set[int] = set()
+        # Both are keyed by a node's id. The second holds the depth found so far.
+        self._built: dict[int, _Built] = {}
+        self._in_progress: dict[int, int] = {}
         self._path: list[Any] = []
         self.constants: dict[str, Any] = _PLAIN_TYPES | {"numpy.ndarray": np.ndarray}
         self.builders: dict[str, Builder] = {
@@ -123,27 +130,35 @@ class ValueBuilder:
     def build(self, node: Any) -> Any:
         if not isinstance(node, PickledObject | list | tuple | dict | set | frozenset):
             return node
-        if id(node) in self._built:
-            return self._built[id(node)][1]
         if id(node) in self._in_progress:
             raise ModelFileError(f"{self.path} contains itself. Save it without the cycle.")
-        if len(self._in_progress) == MAX_DEPTH:
+        if id(node) not in self._built:
+            self._check_depth(1)
+            self._in_progress[id(node)] = 1
+            result = self._build_new(node)
+            self._built[id(node)] = _Built(node, result, self._in_progress.pop(id(node)))
+        built = self._built[id(node)]
+        # A shared value counts at its full depth. Freeing a very deep value can crash Python.
+        self._check_depth(built.depth)
+        if parent := next(reversed(self._in_progress), None):
+            self._in_progress[parent] = max(self._in_progress[parent], built.depth + 1)
+        return built.value
+
+    def _check_depth(self, depth: int) -> None:
+        if len(self._in_progress) + depth > MAX_DEPTH:
             raise ModelFileError(
                 f"its values are nested more than {MAX_DEPTH} deep, which is the limit. "
                 "Save a flatter structure."
             )
-        self._in_progress.add(id(node))
+
+    def _build_new(self, node: Any) -> Any:
         if isinstance(node, PickledObject):
-            result = self._build_object(node)
-        elif isinstance(node, dict):
-            result = {hashable(self.build(k)): self._build_item(k, v) for k, v in node.items()}
-        elif isinstance(node, list | tuple):
-            result = type(node)([self._build_item(*pair) for pair in enumerate(node)])
-        else:
-            result = type(node)([hashable(self.build(item)) for item in node])
-        self._in_progress.remove(id(node))
-        self._built[id(node)] = node, result
-        return result
+            return self._build_object(node)
+        if isinstance(node, dict):
+            return {hashable(self.build(k)): self._build_item(k, v) for k, v in node.items()}
+        if isinstance(node, list | tuple):
+            return type(node)([self._build_item(*pair) for pair in enumerate(node)])
+        return type(node)([hashable(self.build(item)) for item in node])
 
     def refusal(self, name: str, node: PickledObject) -> str:
         """The message for a name that has no builder."""

@@ -199,7 +199,7 @@ class _Checkpoint(ValueBuilder):
         _hooks: Any = None,
         state: Any = None,
     ) -> Tensor:
-        is_trained = x.is_floating_point() and requires_grad is True
+        is_trained = x.dtype in dtypes.FLOATS and requires_grad is True
         return self._with_attributes(Parameter(x, is_trained), state)
 
     def _with_attributes(self, x: Tensor, state: Any) -> Tensor:

@@ -13,13 +13,18 @@ def fetch(model: str, file: str, progress: bool = True) -> Path:
     """Return the path of a model's file in the hub's cache, downloading it only if it is absent."""
     require("huggingface_hub", "vision", f"downloading {model}")
     import huggingface_hub as hub
-    from huggingface_hub import constants, utils
+    from huggingface_hub import constants
+    from huggingface_hub.utils.tqdm import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
 
     was_disabled = constants.HF_HUB_DISABLE_TELEMETRY
     constants.HF_HUB_DISABLE_TELEMETRY = True
-    hides_progress = not progress and not utils.are_progress_bars_disabled()
+    hides_progress = not progress and not are_progress_bars_disabled()
     if hides_progress:
-        utils.disable_progress_bars()
+        disable_progress_bars()
     try:
         url = hub.hf_hub_url(model, file)
         cached = hub.try_to_load_from_cache(model, file)
@@ -33,7 +38,7 @@ def fetch(model: str, file: str, progress: bool = True) -> Path:
     finally:
         constants.HF_HUB_DISABLE_TELEMETRY = was_disabled
         if hides_progress:
-            utils.enable_progress_bars()
+            enable_progress_bars()
 
 
 def _describe_failure(error: Exception, file: str) -> str:

@@ -55,7 +55,8 @@ def _attributes(module: PickledObject, *classes: str) -> ModelDict:
     name = module.name.rpartition(".")[2]
     if name not in classes:
         raise common.unsupported(f"the module {name}")
-    return module.state
+    attributes: ModelDict = module.state
+    return attributes
 
 
 def _members(container: PickledObject) -> list[Any]:

@@ -96,7 +96,12 @@ class MNIST(ImageDataset):
         return len(self.data)
 
     def _read(self, index: Any) -> tuple[Any, int]:
-        return to_pil_image(self.data.numpy()[index]), int(self.targets[index])
+        return to_pil_image(_row(self.data, index)), int(_row(self.targets, index))
+
+
+def _row(values: Any, index: Any) -> Any:
+    """NumPy takes a new index much faster than a tensor does. Scripts may also assign a list."""
+    return (values.numpy() if isinstance(values, Tensor) else values)[int(index)]
 
 
 def _find_idx(folder: Path, name: str) -> Path | None:

@@ -31,7 +31,10 @@ from tenon.vision.transforms.images import (
 
 
 def normalize(
-    tensor: Tensor, mean: Sequence[float], std: Sequence[float], inplace: bool = False
+    tensor: Tensor,
+    mean: Sequence[float] | Tensor,
+    std: Sequence[float] | Tensor,
+    inplace: bool = False,
 ) -> Tensor:
     """Subtract `mean` from each channel of a float tensor, and divide it by `std`."""
     check_tensor("normalize", tensor)
@@ -41,7 +44,7 @@ def normalize(
             "ConvertImageDtype() first."
         )
     means, deviations = channel_values(mean, tensor), channel_values(std, tensor)
-    if not deviations.all():
+    if not (std.all() if isinstance(std, Tensor) else np.asarray(std).all()):
         raise ArgumentError(f"normalize: std is {std}, which holds a zero. Use nonzero values.")
     for name, values in (("mean", means), ("std", deviations)):
         if values.ndim == 3 and values.shape[0] not in (1, tensor.shape[-3]):

@@ -68,7 +68,7 @@ def resize(
 
 def _resized_size(height: int, width: int, size: Any, max_size: int | None) -> tuple[int, int]:
     first, second = as_pair("resize", "size", size)
-    if not all(isinstance(side, numbers.Integral) and side > 0 for side in (first, second)):
+    if not all(isinstance(side, numbers.Integral) and int(side) > 0 for side in (first, second)):
         raise ArgumentError(f"resize: size is {size!r}. Use positive integers.")
     is_exact = not isinstance(size, numbers.Integral) and len(size) == 2
     if max_size is not None and (is_exact or max_size <= first):
@@ -219,9 +219,9 @@ def rotate(
     matrix = _inverse_affine(center or (width / 2, height / 2), -angle, (0, 0), 1, (0, 0))
     size = np.array([width, height])
     if expand:
-        corners = np.array([[0, 0, width, width], [0, height, 0, height]]) - matrix[:, 2:]
+        corners = np.array([[0, 0, width, width], [0, height, 0, height], [1, 1, 1, 1]])
         # Rounding keeps the error of a right angle's cosine from adding a row.
-        moved = np.linalg.solve(matrix[:, :2], corners).round(4)
+        moved = (matrix @ corners).round(4)
         expanded = (np.ceil(moved.max(1)) - np.floor(moved.min(1))).astype(int)
         matrix[:, 2] -= matrix[:, :2] @ (expanded - size) / 2
         size = expanded

@@ -15,7 +15,6 @@ import numpy as np
 
 from tenon.core import dtypes
 from tenon.core.arrays import Array, as_numpy, copy_to_tensor
-from tenon.core.conversion import tensor
 from tenon.core.dtypes import DType, as_dtype
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.extras import require
@@ -65,7 +64,8 @@ def pillow_filter(mode: str) -> int:
 
 
 def pillow(module: str = "Image") -> Any:
-    return require(f"PIL.{module}", "vision", "working with Pillow images")
+    name = f"PIL.{module}"
+    return sys.modules.get(name) or require(name, "vision", "working with Pillow images")
 
 
 def is_pillow_image(value: object) -> bool:
@@ -174,7 +174,8 @@ def to_tensor(pic: Image | Array) -> Tensor:
     pixels = _channels_first("to_tensor", pic)
     if pixels.dtype != np.uint8:
         return _from_pixels(pixels)
-    return copy_to_tensor(pixels, dtypes.get_default_dtype()).div_(255)
+    dtype = dtypes.get_default_dtype()
+    return copy_to_tensor(np.divide(pixels, 255, dtype=dtypes.compute_dtype(dtype).numpy), dtype)
 
 
 def to_pil_image(pic: Tensor | Array, mode: str | None = None) -> Image:
@@ -243,6 +244,9 @@ def get_image_size(img: Image) -> list[int]:
 def channel_values(values: Any, like: Tensor) -> Tensor:
     """Numbers for each channel, as a tensor that broadcasts against the image `like`."""
     if not isinstance(values, Tensor):
-        values = tensor(values, like.dtype)
-    result: Tensor = values.to(like.dtype, like.device)
-    return result.reshape(-1, 1, 1) if result.ndim == 1 else result
+        values = np.asarray(values, np.float64)
+    if values.ndim == 1:
+        values = values.reshape(-1, 1, 1)
+    if isinstance(values, Tensor):
+        return values.to(like.dtype, like.device)
+    return copy_to_tensor(values, like.dtype, like.device)
