@@ -1,11 +1,11 @@
-"""`tenon.load` on the index of a sharded checkpoint, as Hugging Face's library writes it."""
+"""`tenon.load` on the index of a sharded checkpoint, in Hugging Face's layout."""
 
 import io
 import json
 
 import pytest
+import safetensors.torch
 import torch
-from huggingface_hub import save_torch_state_dict
 
 import tenon as tn
 
@@ -13,8 +13,12 @@ WEIGHTS = {name: torch.full((100,), float(n)) for n, name in enumerate("cab")}
 
 
 def write_shards(folder, is_safetensors=True):
-    save_torch_state_dict(WEIGHTS, folder, max_shard_size=800, safe_serialization=is_safetensors)
-    (index,) = folder.glob("*.index.json")
+    save = safetensors.torch.save_file if is_safetensors else torch.save
+    weight_map = {"c": "model-1-of-2", "a": "model-2-of-2", "b": "model-1-of-2"}
+    for shard in set(weight_map.values()):
+        save({key: x for key, x in WEIGHTS.items() if weight_map[key] == shard}, folder / shard)
+    index = folder / "model.index.json"
+    index.write_text(json.dumps({"metadata": {"total_size": 1200}, "weight_map": weight_map}))
     return index
 
 

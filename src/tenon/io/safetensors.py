@@ -115,8 +115,8 @@ def _read_header(file: BinaryIO, size: int) -> dict[str, Any]:
         if file_format not in (FileFormat.UNKNOWN, *SAFETENSORS_FORMATS):
             raise ModelFileError(file_format.mismatch("a safetensors file"))
         raise ModelFileError(
-            "this is not a safetensors file, or its start is damaged. "
-            "Give a file that tenon.save() or safetensors wrote."
+            "this is not a safetensors file or another format that Tenon knows, or its start is "
+            "damaged. Check the path. If it is right, get the file again."
         )
     if size < _LENGTH_BYTES + length:
         raise ModelFileError(f"the file is cut short: it ends within its header. {GET_IT_AGAIN}")

@@ -43,12 +43,11 @@ def _to_float_tensor(img: Any) -> Any:
 
 def find_weights(weights: Weights, progress: bool) -> Path:
     """The file in PyTorch's download cache if it is there, and otherwise the hub's copy."""
-    file_name: str
     file_name, hub_name = weights.value
     cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "torch")
     folder = Path(os.environ.get("TORCH_HOME", cache), "hub", "checkpoints").expanduser()
-    if (folder / file_name).is_file():
-        return folder / file_name
+    if (path := Path(folder, file_name)).is_file():
+        return path
     cause = "the model hub has no copy."
     if hub_name:
         try:
