@@ -92,6 +92,7 @@ from tenon.dispatch.promotion import result_type
 from tenon.dispatch.verify import verify
 from tenon.importers.formats import FileFormat as _FileFormat
 from tenon.importers.registry import declare_front_end as _declare_front_end
+from tenon.importers.registry import declare_writer as _declare_writer
 from tenon.ops import *  # noqa: F403
 from tenon.ops.custom import op
 from tenon.ops.generator import (
@@ -144,7 +145,8 @@ _LAZY_NAMES = {
 _LAZY_PACKAGES = "autograd cuda distributed inference linalg md nn onnx optim testing utils vision"
 
 # `Predictor` and `tenon convert` must not import the front ends, so they use this registry.
-_declare_front_end(_FileFormat.ONNX, ".onnx", lambda: _importlib.import_module("tenon.onnx"))
+_declare_front_end(_FileFormat.ONNX, ".onnx", lambda: _importlib.import_module("tenon.onnx").load)
+_declare_writer(_FileFormat.ONNX, lambda: _importlib.import_module("tenon.onnx")._WRITER)
 
 if _typing.TYPE_CHECKING:
     from tenon.compat import accelerator, amp, backends, compiler, fx, jit, serialization

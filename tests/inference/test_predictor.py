@@ -216,12 +216,6 @@ def test_a_file_from_before_an_op_gained_an_attribute_keeps_the_old_behaviour(tm
         assert result["output_0"].tolist() == [2, 5, 10]
 
 
-def test_exporting_under_an_onnx_name_warns_that_the_file_is_not_onnx(tmp_path):
-    with pytest.warns(UserWarning, match=r"m\.ONNX is written in Tenon's own format, not as ONNX"):
-        tn.export(tn.relu, tmp_path / "m.ONNX", {"x": tn.Spec((1,))})
-    assert tn.inference.Predictor(tmp_path / "m.ONNX").run({"x": [2.0]})["output_0"] == [2]
-
-
 def test_a_predictor_with_chosen_outputs_does_not_read_its_file_again(tmp_path):
     path = tmp_path / "m.tenon"
     tn.export(lambda x: x.exp().sin(), path, {"x": tn.Spec((1,))})

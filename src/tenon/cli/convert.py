@@ -1,4 +1,4 @@
-"""Convert an ONNX or DeePMD-kit model to a .tenon file, or a potential to DeePMD-kit's .dp."""
+"""Convert an ONNX or DeePMD-kit model to a .tenon file, or a .tenon file to .onnx or .dp."""
 
 import argparse
 import os
@@ -14,7 +14,7 @@ from tenon.md import files
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     help = "Read this .onnx, .pb, .pth, .dp, .yaml or .tenon file."
     parser.add_argument("source", metavar="IN", help=help)
-    help = "Write this .tenon file. A potential can also be written as .dp or .yaml."
+    help = "Write this .tenon or .onnx file. A potential is written as .tenon, .dp or .yaml."
     parser.add_argument("target", metavar="OUT", help=help)
     help = "Run a DeePMD potential in this precision. The default is the model's own."
     parser.add_argument("--precision", choices=("float32", "float64"), help=help)
@@ -23,15 +23,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     embeddings.add_argument("--tabulate", action="store_true", help=help)
     help = "Make a potential run its embedding nets instead of tables."
     embeddings.add_argument("--exact", action="store_true", help=help)
-    help = "Fix the dynamic dimension NAME of an ONNX model at N."
+    help = "Fix the dynamic dimension NAME at N. A potential has none."
     parser.add_argument(
         "--size", action="append", default=[], type=models.parse_size, metavar="NAME=N", help=help
     )
 
 
+def _is_onnx(path: str) -> bool:
+    return path.lower().endswith(".onnx")
+
+
 def _convert_potential(arguments: argparse.Namespace) -> str:
     from tenon.md.potential import Potential
 
+    if _is_onnx(arguments.target):
+        raise ArgumentError(
+            f"{arguments.source}: a DeePMD potential cannot be written as ONNX, which has no "
+            "neighbour lists. Write a .tenon, .dp or .yaml file."
+        )
     if arguments.size:
         raise ArgumentError("--size is for ONNX models. Leave it out.")
     if arguments.tabulate and files.has_deepmd_suffix(arguments.target):
@@ -46,8 +55,11 @@ def _convert_potential(arguments: argparse.Namespace) -> str:
 
 
 def _convert_network(arguments: argparse.Namespace) -> str:
-    if detect_format(arguments.source) is FileFormat.TENON_MODEL:
-        raise ModelFileError(f"{arguments.source}: this is a .tenon file already. Run it as it is.")
+    if detect_format(arguments.source) is FileFormat.TENON_MODEL and not _is_onnx(arguments.target):
+        raise ModelFileError(
+            f"{arguments.source}: this is a .tenon file already. Run it as it is, or give OUT the "
+            "suffix .onnx."
+        )
     has_options = arguments.precision or arguments.tabulate or arguments.exact
     if has_options or files.has_deepmd_suffix(arguments.target):
         raise ArgumentError(

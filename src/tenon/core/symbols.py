@@ -26,6 +26,8 @@ from tenon.core.tracing import SourceLine, current, find_user_line
 DATA_SIZE_HINT = 1009
 # A higher power of a symbol is computed as a float instead of being multiplied out.
 _MAX_EXPONENT = 8
+# A float whose numerator and denominator are at most this multiplies a size without rounding.
+_MAX_EXACT_FACTOR = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,10 @@ class SymbolScope:
         self.is_recording = True
         # Whether a failed guard leads to a new trace, as in `compile`, or to an error.
         self.can_retrace = False
+        # Whether the user has declared the dynamic dimensions, so that none may become fixed.
+        self.keeps_sizes_dynamic = False
+        # If so, the guards of the sizes that were converted to plain numbers, with their lines.
+        self.frozen_sizes: list[Guard] = []
         self.guards: Guards = {}
         # The guards of each branch or loop that is being traced. They apply only if it runs.
         self.subgraph_guards: list[Guards] = []
@@ -99,6 +105,20 @@ class SymbolScope:
             yield
         finally:
             self.created = None
+
+    @contextlib.contextmanager
+    def reopened(self) -> Iterator[Guards]:
+        """Yield the guards that the block records on the symbols of a trace that has ended."""
+        ended = self.is_recording, self.guards, self.replacements
+        self.is_recording, self.guards, self.replacements = True, {}, {}
+        self.subgraph_guards.append(self.guards)
+        try:
+            yield self.guards
+            for name, size in self.replacements.items():
+                self.guards[name, "zero"] = Guard(self.symbol(name, hint(size)) - size, "zero")
+        finally:
+            self.subgraph_guards.pop()
+            self.is_recording, self.guards, self.replacements = ended
 
     def symbol(self, name: str, hint: int, kind: str = "symbol") -> Any:
         return SymInt(self, {(Atom(name, kind, (), hint),): 1})
@@ -198,15 +218,23 @@ def _is_always_at_least(size: Any, bound: int) -> bool:
     return lower_bound(size, min_dimension=1) >= bound
 
 
-def data_symbols(size: Any) -> set[str]:
-    """The names of the data-dependent symbols in a size, or in a tuple of sizes."""
+def _leaf_atoms(size: Any) -> set[Atom]:
     if isinstance(size, tuple):
-        return {name for item in size for name in data_symbols(item)}
+        return {atom for item in size for atom in _leaf_atoms(item)}
     if not isinstance(size, SymInt):
         return set()
     atoms = [atom for term in size.terms for atom in term]
-    names = {atom.text for atom in atoms if atom.kind == "data"}
-    return names.union(*(data_symbols(atom.operands) for atom in atoms))
+    return {leaf for atom in atoms for leaf in _leaf_atoms(atom.operands) or [atom]}
+
+
+def symbol_names(size: Any) -> set[str]:
+    """The names of all symbols in a size, or in a tuple of sizes."""
+    return {atom.text for atom in _leaf_atoms(size)}
+
+
+def data_symbols(size: Any) -> set[str]:
+    """The names of the data-dependent symbols in a size, or in a tuple of sizes."""
+    return {atom.text for atom in _leaf_atoms(size) if atom.kind == "data"}
 
 
 def _scope_of(a: Any, b: Any) -> SymbolScope:
@@ -402,6 +430,40 @@ class SymFloat(SymNumber):
             *(x.freeze() if isinstance(x, SymNumber) else x for x in self.operands)
         )
 
+    def __floor__(self) -> Any:
+        return self._to_size(round_up=False)
+
+    def __ceil__(self) -> Any:
+        return self._to_size(round_up=True)
+
+    def _to_size(self, round_up: bool) -> Any:
+        """Round to an integer, which stays symbolic if the user has declared dynamic dimensions."""
+        tracer = current.tracer
+        rounded = math.ceil(self.hint) if round_up else math.floor(self.hint)
+        if tracer and tracer.scope.keeps_sizes_dynamic:
+            if fraction := self._as_fraction():
+                numerator, denominator = fraction
+                return (numerator + (denominator - 1) * round_up) // denominator
+            if rounded > 1:
+                x = tracer.scalar_to_tensor(self)
+                return tracer.size_from((x.ceil() if round_up else x.floor()).long(), rounded)
+        self.freeze()
+        return rounded
+
+    def _as_fraction(self) -> tuple[Any, int] | None:
+        """A numerator and a denominator, if rounding their ratio gives what rounding this does."""
+        size, number = self.operands
+        if self.function is operator.mul and isinstance(number, SymInt):
+            size, number = number, size
+        if not isinstance(size, SymInt) or type(number) not in (int, float):
+            return None
+        top, bottom = number.as_integer_ratio()
+        if not 0 < top <= _MAX_EXACT_FACTOR or bottom > _MAX_EXACT_FACTOR:
+            return None
+        if self.function is operator.mul:
+            return size * top, bottom
+        return (size * bottom, top) if self.function is operator.truediv else None
+
     __lt__ = _specializing(operator.lt)
     __le__ = _specializing(operator.le)
     __eq__ = _specializing(operator.eq)
@@ -448,6 +510,8 @@ class SymInt(SymNumber):
         difference = self.scope.resolve(self - self.hint)
         if isinstance(difference, SymInt):
             self.scope.assume(difference, "zero", is_global=True)
+            if self.scope.keeps_sizes_dynamic and self.scope.is_recording:
+                self.scope.frozen_sizes.append(Guard(difference, "zero", line=find_user_line()))
         return int(self.hint)
 
     __index__ = freeze

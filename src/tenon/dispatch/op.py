@@ -194,7 +194,10 @@ class Op(_CachedDispatcher, Generic[R]):
 
     def apply(self, arguments: dict[str, Any]) -> Any:
         """Run the op on bound arguments, and return a new result."""
-        return self.parameters.call(arguments)
+        result = self.parameters.call(arguments)
+        if current.tracer and current.tracer.on_composite:
+            current.tracer.on_composite(self, arguments, result)
+        return result
 
     def write(self, arguments: dict[str, Any], target: Tensor) -> Tensor:
         """Run the op and store its result in `target`, for `out=` and for the in-place form.

@@ -4,10 +4,23 @@ A trace records `min(length, 512) - length == 0`. A message should say `length <
 a Python expression that is true for exactly the sizes at which the guard holds.
 """
 
+import dataclasses
 import math
+from collections.abc import Iterable
 from typing import Any
 
-from tenon.core.symbols import Atom, Guard, GuardTest, SymInt, from_terms, lower_bound, terms_of
+from tenon.core.symbols import (
+    Atom,
+    Guard,
+    GuardTest,
+    SymInt,
+    data_symbols,
+    evaluate,
+    from_terms,
+    lower_bound,
+    symbol_names,
+    terms_of,
+)
 
 # Each `min` or `max` that is taken apart may double the length of the text.
 _MAX_SPLITS = 3
@@ -16,6 +29,25 @@ _MAX_SPLITS = 3
 def describe_guard(guard: Guard) -> str:
     text = _describe(guard.size, guard.test, _MAX_SPLITS)
     return f"{text} for {guard.line}" if guard.line else text
+
+
+def essential_guards(guards: Iterable[Guard]) -> list[Guard]:
+    """One guard for each distinct condition that inputs with at least one element can violate."""
+    by_text = {describe_guard(guard): guard for guard in guards}
+    return [
+        dataclasses.replace(guard, text=text)
+        for text, guard in by_text.items()
+        if not _holds_unless_empty(guard)
+    ]
+
+
+def _holds_unless_empty(guard: Guard) -> bool:
+    size = guard.size
+    if isinstance(size, SymInt):
+        # In terms of each dimension's excess over 1, which is any size from 0 on.
+        names = symbol_names(size) - data_symbols(size)
+        size = evaluate(size, {name: size.scope.symbol(name, 1) + 1 for name in names})
+    return _describe(size, guard.test, _MAX_SPLITS) == "True"
 
 
 def _describe(size: Any, test: GuardTest, splits: int) -> str:

@@ -1,11 +1,12 @@
 """Turns a trace into a self-contained graph, which a `.tenon` file can hold."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tenon import _runtime
 from tenon.core.errors import ArgumentError, TraceError
-from tenon.graph.ir import ControlFlowOp, Graph
+from tenon.graph.ir import ControlFlowOp, Graph, Node
 from tenon.graph.tracing.call import Trace
 from tenon.graph.tracing.outputs import ResultSlot
 
@@ -42,8 +43,35 @@ def _output_names(names: Sequence[str] | None, keys: Sequence[Any], count: int) 
     return names
 
 
-def to_export_graph(trace: Trace, input_count: int, output_names: Sequence[str] | None) -> Graph:
-    """The graph of a trace, with named outputs. It raises if a file cannot hold that graph."""
+def _check_has_kernel(op: Any) -> None:
+    if not has_kernel(op):
+        raise TraceError(
+            f"export: the op '{op.name}' exists only in Python, which a file cannot use. "
+            "Write it in Tenon's ops, or as a plug-in."
+        )
+
+
+def _use_inference_kernels(graph: Graph) -> Graph:
+    """Clear the attribute `training`, which a layer sets if its weights require a gradient."""
+
+    def for_inference(node: Node) -> Node:
+        cleared = {"training": False} if "training" in node.attributes else {}
+        graphs = tuple(map(_use_inference_kernels, node.graphs))
+        return dataclasses.replace(node, attributes={**node.attributes, **cleared}, graphs=graphs)
+
+    return graph.replace(nodes=list(map(for_inference, graph.nodes)))
+
+
+def to_export_graph(
+    trace: Trace,
+    input_count: int,
+    output_names: Sequence[str] | None,
+    check_op: Callable[[Any], object] = _check_has_kernel,
+) -> Graph:
+    """The graph of a trace, with named outputs. It raises if a file cannot hold that graph.
+
+    `check_op` raises for an op that the file's format lacks.
+    """
     graph = trace.graph
     state = [value.name for value in graph.inputs[input_count:]]
     if state:
@@ -59,10 +87,8 @@ def to_export_graph(trace: Trace, input_count: int, output_names: Sequence[str] 
         values = [values[keys.index(name)] for name in names]
     # A run never writes the caller's inputs, so the graph keeps no updates.
     graph = graph.replace(outputs=dict(zip(names, values, strict=True)), updates={}).prune()
-    for op in graph.ops:
-        if not has_kernel(op):
-            raise TraceError(
-                f"export: the op '{op.name}' exists only in Python, which a file cannot use. "
-                "Write it in Tenon's ops, or as a plug-in."
-            )
-    return graph
+    ops = graph.ops
+    for op in ops:
+        check_op(op)
+    trains_weights = any(op.name == "conv_weight_gradient" for op in ops)
+    return graph if trains_weights else _use_inference_kernels(graph)

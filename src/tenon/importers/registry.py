@@ -1,4 +1,4 @@
-"""The front ends, by the file format that each reads."""
+"""The front ends, by the file format that each reads or writes."""
 
 from __future__ import annotations
 
@@ -9,9 +9,16 @@ from typing import TYPE_CHECKING, NamedTuple
 from tenon.importers.formats import FileFormat
 
 if TYPE_CHECKING:
+    from tenon.graph.ir import Graph
     from tenon.importers.model import ImportedModel
 
 ModelReader = Callable[[str], "ImportedModel"]
+
+
+class ModelWriter(NamedTuple):
+    # Takes a function, its inputs and the names of its outputs, as `tenon.export` does.
+    trace: Callable[..., Graph]
+    write: Callable[[str | os.PathLike[str], Graph], None]
 
 
 class _LazyFrontEnd(NamedTuple):
@@ -21,6 +28,7 @@ class _LazyFrontEnd(NamedTuple):
 
 _LAZY_FRONT_ENDS: dict[FileFormat, _LazyFrontEnd] = {}
 _READERS: dict[FileFormat, ModelReader] = {}
+_WRITERS: dict[FileFormat, Callable[[], ModelWriter]] = {}
 
 
 def declare_front_end(file_format: FileFormat, suffix: str, load: Callable[[], object]) -> None:
@@ -31,6 +39,19 @@ def declare_front_end(file_format: FileFormat, suffix: str, load: Callable[[], o
 def register_reader(file_format: FileFormat, read: ModelReader) -> None:
     """A front end calls this when it is imported."""
     _READERS[file_format] = read
+
+
+def declare_writer(file_format: FileFormat, load: Callable[[], ModelWriter]) -> None:
+    """Announce that a declared front end also writes its format. `load` imports the writer."""
+    _WRITERS[file_format] = load
+
+
+def find_writer(path: str | os.PathLike[str]) -> ModelWriter | None:
+    """The writer for a path with this suffix. None means that the path gets Tenon's own format."""
+    for file_format, load in _WRITERS.items():
+        if os.fsdecode(path).lower().endswith(_LAZY_FRONT_ENDS[file_format].suffix):
+            return load()
+    return None
 
 
 def find_reader(path: str, file_format: FileFormat) -> ModelReader | None:

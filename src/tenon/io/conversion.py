@@ -1,28 +1,34 @@
-"""Converts another framework's model to a `.tenon` file, which runs without its front end."""
+"""Converts another framework's model to a `.tenon` file, and a `.tenon` file to ONNX."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping
 
+from tenon import _runtime
 from tenon.core.errors import ArgumentError, ModelFileError, ShapeError, TraceError
+from tenon.core.symbols import symbol_names
+from tenon.graph.conditions import essential_guards
+from tenon.graph.hints import with_valid_hints
 from tenon.graph.ir import Graph
-from tenon.importers.formats import detect_format
+from tenon.importers.formats import FileFormat, detect_format
 from tenon.importers.model import ImportedModel
-from tenon.importers.registry import find_reader
+from tenon.importers.registry import ModelWriter, find_reader, find_writer
 from tenon.importers.tracing import trace_declared_shapes
-from tenon.io.model_file import write_model
+from tenon.io.model_file import ORIGINAL, read_graphs, reporting_damage, write_model
 
 
-def _resolve_sizes(model: ImportedModel, sizes: Mapping[str, int]) -> dict[str, int]:
+def _resolve_sizes(
+    model_name: str, dimension_names: Mapping[str, str], sizes: Mapping[str, int]
+) -> dict[str, int]:
     """Key the user's sizes by the dimensions' identifiers. Their names in the file work too."""
-    identifiers = list(model.dimension_names.values())
+    identifiers = list(dimension_names.values())
     fixed = {}
     for name, size in sizes.items():
-        identifier = model.dimension_names.get(name, name)
+        identifier = dimension_names.get(name, name)
         if identifier not in identifiers or size < 0:
             raise ArgumentError(
-                f"{model.name}: expected a size of 0 or more for one of the dynamic dimensions "
+                f"{model_name}: expected a size of 0 or more for one of the dynamic dimensions "
                 f"{identifiers}, got {name}={size}."
             )
         fixed[identifier] = size
@@ -40,16 +46,41 @@ def _size_requirements(model: ImportedModel, graph: Graph, fixed: Mapping[str, i
     return list(dict.fromkeys(requirements))
 
 
+def _export_file(
+    path: str, target: str | os.PathLike[str], writer: ModelWriter, sizes: Mapping[str, int]
+) -> list[str]:
+    """Write the original graph of a `.tenon` file in another format."""
+    # The runtime has the clearest errors for a bad file, so it reads the file first.
+    _runtime.Model.load(os.fsencode(path), 1, False)
+    (graph,) = read_graphs(path, [ORIGINAL], 1, False, path)
+    names = sorted(symbol_names(tuple(value.shape for value in graph.inputs)))
+    fixed = _resolve_sizes(path, {name: name for name in names}, sizes)
+    with reporting_damage(path, TraceError, ArgumentError):
+        for guard in graph.guards:
+            if not guard.holds(fixed):
+                raise ArgumentError(
+                    f"{path}: the model needs {guard.text}, got {fixed}. Choose other sizes."
+                )
+        graph = with_valid_hints(graph.substitute(fixed))
+        writer.write(target, graph)
+    return [guard.text for guard in essential_guards(graph.guards)]
+
+
 def convert(
     source: str | os.PathLike[str], target: str | os.PathLike[str], sizes: Mapping[str, int] = {}
 ) -> list[str]:
     """Write `target` with the inputs and outputs of `source`. `sizes` fixes dynamic dimensions.
+
+    A `target` that ends in `.onnx` gets an ONNX model, and any other a `.tenon` file.
 
     It returns what the file requires of the other dimensions, such as `length <= 512`. Each run
     checks those requirements.
     """
     path = os.fsdecode(source)
     file_format = detect_format(path)
+    writer = find_writer(target)
+    if writer and file_format is FileFormat.TENON_MODEL:
+        return _export_file(path, target, writer, sizes)
     read = find_reader(path, file_format)
     if read is None:
         raise ModelFileError(f"{path}: {file_format.mismatch('a model to convert')}")
@@ -59,7 +90,7 @@ def convert(
             f"{os.fsdecode(target)}: this is one of the model's own files. Choose another name."
         )
     model.check_signature()
-    fixed = _resolve_sizes(model, sizes)
+    fixed = _resolve_sizes(model.name, model.dimension_names, sizes)
     try:
         graph = trace_declared_shapes(model, fixed)
     except TraceError as error:
@@ -68,5 +99,6 @@ def convert(
         dynamic = [name for name in model.dimension_names.values() if name not in fixed]
         remedy = f" Fix some of {dynamic} with --size NAME=N." if dynamic else ""
         raise ShapeError(f"{model.name} cannot be converted: {error}{remedy}") from None
-    write_model(target, graph)
+    write = writer.write if writer else write_model
+    write(target, graph)
     return _size_requirements(model, graph, fixed)

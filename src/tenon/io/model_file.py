@@ -1,17 +1,19 @@
 """`.tenon` files: safetensors whose metadata holds a graph. `docs/format.md` specifies them."""
 
+import contextlib
 import os
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tenon import _runtime
 from tenon.core.errors import ArgumentError, ModelFileError
 from tenon.core.files import replace_atomically
 from tenon.core.tensor import Tensor
-from tenon.graph.encoding import encode
+from tenon.graph.encoding import decode, encode
 from tenon.graph.export import to_export_graph
 from tenon.graph.ir import Graph
 from tenon.graph.specs import Spec, trace_specs
+from tenon.importers.registry import find_writer
 from tenon.io.safetensors import read_tensors, write_tensors
 from tenon.passes import optimize
 
@@ -29,6 +31,8 @@ def export(
 ) -> None:
     """Write a module or a function, with its weights, as one file that needs no Python to run.
 
+    A path that ends in `.onnx` gets an ONNX model, and any other path a `.tenon` file.
+
     `inputs` are passed in order. `outputs` names the results; by default they take a returned
     dict's keys, or else `output_0`, `output_1` and so on. The file is replaced atomically.
     """
@@ -39,15 +43,10 @@ def export(
             f"export: expected inputs to be a dict with names as its keys, got {found}. "
             "Give {'name': tenon.Spec(...)}."
         )
-    trace = trace_specs(model, inputs)
-    graph = to_export_graph(trace, len(inputs), outputs)
-    if os.fsdecode(path).lower().endswith(".onnx"):
-        warnings.warn(
-            f"export: {os.fsdecode(path)} is written in Tenon's own format, not as ONNX, so other "
-            "runtimes cannot open it. Give the file the suffix .tenon.",
-            stacklevel=2,
-        )
-    write_model(path, graph)
+    if writer := find_writer(path):
+        writer.write(path, writer.trace(model, inputs, outputs))
+    else:
+        write_model(path, to_export_graph(trace_specs(model, inputs), len(inputs), outputs))
 
 
 def write_model(
@@ -73,3 +72,31 @@ def read_parts(path: str) -> tuple[dict[str, Tensor], dict[str, str]]:
         raise ModelFileError(f"{path}: {error}") from None
     # A file may leave out the original graph. The optimised graph is then used instead.
     return tensors, {ORIGINAL: metadata.get(OPTIMIZED, "")} | metadata
+
+
+@contextlib.contextmanager
+def reporting_damage(path: str, *passed_on: type[Exception]) -> Iterator[None]:
+    """Blame the file for any failure, but those `passed_on`, while Python works on its graphs.
+
+    Nodes are not checked against their ops before the first run, so a damaged one can break a pass.
+    """
+    try:
+        yield
+    except passed_on:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ModelFileError(f"{path}: its graph is damaged ({error}). Export it again.") from None
+
+
+def read_graphs(
+    path: str, keys: Sequence[str], threads: int, use_onednn: bool, name: str
+) -> list[Graph]:
+    """Decode the graphs with these metadata keys. Errors call the file `name`."""
+    tensors, metadata = read_parts(path)
+    with reporting_damage(name):
+        if metadata["tenon.format"] != str(FORMAT):
+            raise ValueError(f"its format is {metadata['tenon.format']!r}, not '{FORMAT}'")
+        for key in keys:
+            # The runtime validates the graph's structure before Python decodes it.
+            _runtime.Model(metadata[key], tensors, threads, use_onednn)
+        return [decode(metadata[key], tensors) for key in keys]

@@ -231,16 +231,18 @@ def trace_call(
     owner: Any,
     for_python: bool,
     other_arguments: Sequence[Any] = (),
+    tracer: Tracer | None = None,
 ) -> Trace:
     """Trace `function` on placeholders for the arguments. No tensor's elements change.
 
-    `owner` is the callable that the user gave, which `function` may wrap.
+    `owner` is the callable that the user gave, which `function` may wrap. `tracer` is a new tracer
+    that the caller has configured.
 
     A trace `for_python` serves a compiled function: it has a backward graph, and guards on the
     Python state that `owner` and the non-tensor `other_arguments` lead to. In any other trace only
     the graph matters, and each returned tensor is an output.
     """
-    tracer = Tracer()
+    tracer = tracer or Tracer()
     tracer.scope.can_retrace = for_python
     module = getattr(owner, "__self__", owner)
     if hasattr(module, "named_modules"):

@@ -20,7 +20,7 @@ from tenon.ops.creation import full
 # Deeper nesting would exceed what the runtime's JSON parser accepts.
 _MAX_NESTING = 30
 # The trip count of a loop that has none.
-_NO_TRIP_LIMIT = (1 << 63) - 1
+NO_TRIP_LIMIT = (1 << 63) - 1
 # A larger trip count is taken for a mere limit, and not for the length of the stacked outputs.
 _MAX_EXPECTED_TRIPS = 1 << 20
 # This is added to the hint of a size that changes, to keep it away from 0, 1 and other small sizes.
@@ -177,7 +177,7 @@ def trace_loop(
     """Trace `tenon.ops.control.loop`. Returns the final carried values and the stacked ones."""
     if isinstance(count, Tensor) and flow.is_literal(count):
         count = int(count)
-    trip_limit = _to_scalar(_NO_TRIP_LIMIT if count is None else count, int64)
+    trip_limit = _to_scalar(NO_TRIP_LIMIT if count is None else count, int64)
     initial_condition = _to_scalar(True if condition is None else condition, bool_)
     operands = list(map(flow.read, (trip_limit, initial_condition, *carried)))
     outer_symbols = set(flow.scope.data_symbol_names)

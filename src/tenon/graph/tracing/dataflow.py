@@ -15,7 +15,7 @@ import contextlib
 import dataclasses
 import itertools
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,8 @@ from tenon.core.tensor import Tensor
 from tenon.core.tracing import current, find_user_line
 from tenon.dispatch.call import ResolvedCall
 from tenon.dispatch.mutation import scatter_through_views
+from tenon.dispatch.op import Op
+from tenon.dispatch.primitive import Primitive
 from tenon.graph.ir import CallSite, Node, Value, is_symbolic
 from tenon.ops.creation import _full
 
@@ -40,6 +42,9 @@ from tenon.ops.creation import _full
 _MIN_UNBACKED_BYTES = 1 << 28
 # Linux's MAP_NORESERVE, which Python names only from 3.13 on.
 _MAP_NORESERVE = 0x4000
+
+# A function that is called with each composite op that has run, its arguments and its result.
+CompositeHook = Callable[[Op[Any], dict[str, Any], Any], None]
 
 
 @dataclass(eq=False)
@@ -108,6 +113,7 @@ class Dataflow:
         self.nodes: list[Node] = []
         self.literals: dict[Value, Tensor] = {}
         self.captures: list[Memory] = []
+        self.on_composite: CompositeHook | None = None
         # The user's call that new nodes are attributed to.
         self._call_site: CallSite | None = None
         self._name_prefix = prefix
@@ -282,6 +288,19 @@ class Dataflow:
         for x, value in zip(outputs, output_values, strict=True):
             self._write(x, value)
         return True
+
+    def redefine(
+        self,
+        x: Tensor,
+        stem: str,
+        op: Primitive[Any],
+        inputs: Sequence[Tensor],
+        attributes: Mapping[str, Any],
+    ) -> None:
+        """Make `x` the output of a new node, which must compute the value that `x` has now."""
+        output = self.new_value(stem, x._layout)
+        self.nodes.append(Node(op, tuple(map(self.read, inputs)), (output,), attributes))
+        self.bind(x, output)
 
     def record_view(self, call: ResolvedCall, parent: Tensor, view: Tensor) -> None:
         """Note that `view` is a view of `parent`. No node is emitted until something reads it."""
