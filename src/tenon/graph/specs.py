@@ -82,9 +82,10 @@ def _intersect_bounds(specs: Iterable[Spec]) -> Bounds:
     """The bounds of each dimension, which several inputs may share."""
     bounds: dict[str, tuple[int, int | None]] = {}
     for spec in specs:
-        for name, bound in spec.bounds.items():
-            lows, highs = zip(bound, bounds.get(name, bound), strict=True)
-            bounds[name] = max(lows), min((n for n in highs if n is not None), default=None)
+        for name, (low, high) in spec.bounds.items():
+            other_low, other_high = bounds.get(name, (low, high))
+            highs = [size for size in (high, other_high) if size is not None]
+            bounds[name] = max(low, other_low), min(highs, default=None)
             if not _is_valid_range(bounds[name]):
                 raise ArgumentError(
                     f"the inputs give '{name}' bounds that no size meets. Make them overlap."

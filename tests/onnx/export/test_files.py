@@ -32,10 +32,10 @@ def test_a_size_that_violates_a_guard_is_an_error_at_every_run(load, path):
     spec = tn.Spec(("t",), bounds={"t": (2, 32)})
     tn.export(function, path, {"x": spec, "y": spec})
     run = load(path)
-    for _ in range(2):
-        assert [y.sum() for y in run([np.ones(4, "f")] * 2)] == [8, 1]
-        for x, y, text in [(34, 34, "t <= 32"), (5, 5, "t % 2 == 0"), (4, 6, r"y.shape\[0\]")]:
-            with pytest.raises(Exception, match=None if load is in_tenon else f"requires .*{text}"):
+    assert [y.sum() for y in run([np.ones(4, "f")] * 2)] == [8, 1]
+    for x, y, text in [(34, 34, "t <= 32"), (5, 5, "t % 2 == 0"), (4, 6, r"y.shape\[0\]")]:
+        for _ in range(2):
+            with pytest.raises(Exception, match=f"requires .*{text}"):
                 run([np.ones(x, "f"), np.ones(y, "f")])
 
 

@@ -155,7 +155,7 @@ class GraphBuilder:
         """
         guards = []
         for axis, size in enumerate(value.shape):
-            if repr(size) not in symbol_names(size):
+            if not isinstance(size, SymInt) or repr(size) not in symbol_names(size):
                 continue
             if repr(size) in self._symbols:
                 text = f"{name}.shape[{axis}]"
