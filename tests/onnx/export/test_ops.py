@@ -79,6 +79,19 @@ def test_an_op_and_its_gradients_match_in_onnx_runtime(name, path):
             assert_same(in_onnx_runtime(path)([x.numpy() for x in inputs]), run_all(*inputs))
 
 
+@pytest.mark.parametrize("name", ["_lstm_layer", "_gru_layer", "_rnn_layer"])
+def test_a_recurrent_op_matches_without_its_gradients(name, path):
+    for function, inputs in sample_functions(OPS[name], tn.float32):
+        tn.export(function, path, {f"x{index}": x for index, x in enumerate(inputs)})
+        assert_same(in_onnx_runtime(path)([x.numpy() for x in inputs]), function(*inputs))
+
+
+def test_the_gradient_of_a_recurrent_layer_needs_a_fixed_length(path):
+    layer = tn.nn.GRU(2, 3)
+    with pytest.raises(tn.TraceError, match=r"gru: its gradient .* fixed length"):
+        tn.export(gradient_of(lambda x: layer(x)[0]), path, {"x": tn.Spec(("t", 1, 2))})
+
+
 def gradient_of(function):
     return lambda x: with_gradients(lambda x: [function(x)])(x)
 

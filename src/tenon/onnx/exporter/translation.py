@@ -27,6 +27,7 @@ from tenon.graph.tracing.tracer import Tracer
 from tenon.onnx.exporter.builder import GraphBuilder, ModelState, value_info
 
 # Takes the translator, the node and the names of its inputs, and returns the names of its outputs.
+# An output that nothing reads may get an empty name.
 # The rule of a fused op may return None, to have the op's decomposition exported instead.
 RuleFunction = Callable[..., str | Sequence[str] | None]
 
@@ -101,6 +102,8 @@ class Translator(GraphBuilder):
         self.names: dict[Value, str] = parent.names if parent else {}
         # What the graph's decompositions have assumed about its sizes.
         self.guards: list[Guard] = []
+        # The names that the graph gives to the values that its nodes read, and to its results.
+        self.used: set[str] = set()
 
     def add_constants(self, constants: Mapping[Value, Tensor]) -> None:
         for value, x in constants.items():
@@ -116,6 +119,8 @@ class Translator(GraphBuilder):
 
     def translate(self, graph: Graph, guards: Sequence[Guard] = ()) -> list[str]:
         """Add the nodes of a graph whose inputs have names. Returns the names of its outputs."""
+        self.used = {value.name for node in graph.nodes for value in node.inputs}
+        self.used.update(value.name for value in graph.results)
         for node in graph.nodes:
             self.stem = node.output.name
             find_rule(node.op)
@@ -185,7 +190,7 @@ class Translator(GraphBuilder):
             names = self.decompose(node.op.function, wide_node)
         names = [names] if isinstance(names, str) else names
         return [
-            name if wide is value else self.cast(name, value.dtype)
+            name if wide is value or not name else self.cast(name, value.dtype)
             for name, wide, value in zip(names, outputs, node.outputs, strict=True)
         ]
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from tenon.core import dtypes
+from tenon.core.errors import TraceError
 from tenon.core.tensor import Tensor
-from tenon.graph.ir import Node
+from tenon.graph.ir import Node, is_symbolic
 from tenon.onnx.exporter.translation import Translator, rule
 from tenon.ops.concat_split import cat
 
@@ -15,7 +16,15 @@ _GATE_ORDERS = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2), "rnn": (0,)}
 
 
 @rule(*_GATE_ORDERS)
-def _recurrent_layer(graph: Translator, node: Node, x: str, *others: str) -> list[str]:
+def _recurrent_layer(graph: Translator, node: Node, x: str, *others: str) -> list[str] | None:
+    # ONNX's ops do not return the gates and the history, which the backward pass reads.
+    if any(value.name in graph.used for value in node.outputs[1:3]):
+        if is_symbolic(node.output.shape[:1]):
+            raise TraceError(
+                "its gradient can be exported to ONNX only for a fixed number of steps. Give the "
+                "sequence a fixed length in the Spec."
+            )
+        return None
     order = _GATE_ORDERS[node.op.name]
     state_count = 2 if node.op.name == "lstm" else 1
 
@@ -43,7 +52,6 @@ def _recurrent_layer(graph: Translator, node: Node, x: str, *others: str) -> lis
     output, *final_states = graph.emit_many(
         node.op.name.upper(), 1 + state_count, x, w, r, b, lengths, *states, **attributes
     )
-    # The gates and the history have no names. Only the backward ops read them.
     return [
         graph.emit("Squeeze", output, axes=(1,)),
         "",
