@@ -52,6 +52,11 @@ def _recurrent_layer(graph: Translator, node: Node, x: str, *others: str) -> lis
     output, *final_states = graph.emit_many(
         node.op.name.upper(), 1 + state_count, x, w, r, b, lengths, *states, **attributes
     )
+    if has_lengths:
+        # A sequence of length 0 keeps its initial state, where ONNX Runtime gives zeros.
+        is_empty = graph.emit("Unsqueeze", graph.emit("Less", others[-1], (1,)), axes=(1,))
+        pairs = zip(states, final_states, strict=True)
+        final_states = [graph.emit("Where", is_empty, first, last) for first, last in pairs]
     return [
         graph.emit("Squeeze", output, axes=(1,)),
         "",
