@@ -37,6 +37,7 @@ from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
 from tenon.ops.generator import Generator
 from tenon.ops.reductions import Selected
+from tenon.ops.solvers import SignAndLogDet
 """
 # The type that a stub gives for each annotation of an op's function.
 _STUB_TYPES = {
@@ -133,7 +134,7 @@ def _public_functions() -> dict[str, Op[Any]]:
 
 
 def function_stubs() -> list[str]:
-    exported = [name for name, op in _public_functions().items() if op.home != "functional"]
+    exported = [name for name, op in _public_functions().items() if op.home in (None, "function")]
     return [
         f"__all__ = {exported}",
         *(_stub_definition(*item, False) for item in _public_functions().items()),
@@ -169,6 +170,7 @@ def _kernel_rows() -> Iterator[str]:
 
 def _op_rows() -> Iterator[str]:
     homes = {None: "`tn`, method", "function": "`tn`", "method": "method", "functional": "`F`"}
+    homes["linalg"] = "`tn.linalg`"
     for op in sorted((op for op in OP_TABLE.values() if op.names), key=lambda op: op.name):
         parameters = [
             word for word in parameters_of(op) if word.partition("=")[0] not in _IMPLIED_PARAMETERS

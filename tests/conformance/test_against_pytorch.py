@@ -72,7 +72,11 @@ def pytorch_equivalent(op):
     """The PyTorch function that should give the same result as `op`."""
     if op.name in PYTORCH_EQUIVALENTS:
         return PYTORCH_EQUIVALENTS[op.name]
-    homes = {"functional": [torch.nn.functional], "method": [torch.Tensor]}
+    homes = {
+        "functional": [torch.nn.functional],
+        "method": [torch.Tensor],
+        "linalg": [torch.linalg],
+    }
     namespaces = homes.get(op.home, [torch, torch.nn.functional])
     return next(getattr(space, op.name) for space in namespaces if hasattr(space, op.name))
 

@@ -15,6 +15,15 @@ from tests.conformance.test_against_pytorch import PUBLIC, pytorch_equivalent, t
 # Tenon's `unfold` returns a read-only copy, and PyTorch has no `reshape_` or `flatten_`.
 DELIBERATE = {"unfold", "reshape_", "flatten_"}
 LAYOUTS = ("contiguous", "convolved", "channels-last", "transposed")
+# What either library raises when a variant of a sample is not a valid call.
+INVALID_CALL_ERRORS = (
+    RuntimeError,
+    IndexError,
+    ValueError,
+    TypeError,
+    ZeroDivisionError,
+    AssertionError,
+)
 
 
 def degenerate_variants(sample):
@@ -93,7 +102,7 @@ def test_results_alias_inputs_as_in_pytorch(name):
                         torch, pytorch_equivalent(op), arguments, layout
                     )
                     inputs, results = call(tn, op, arguments, layout)
-                except (RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError):
+                except INVALID_CALL_ERRORS:
                     continue
                 case = layout, variant.args, variant.kwargs
                 expected = sharing(torch, torch_inputs, torch_results)

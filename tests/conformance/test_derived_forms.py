@@ -43,7 +43,7 @@ def test_out_receives_the_result(name):
             out = tensor_with_layout(np.ones(expected.shape, expected.dtype.numpy), layout)
             assert OPS[name](*args, **kwargs, out=out) is out
             np.testing.assert_allclose(out.numpy(), expected.numpy(), rtol=1e-12)
-        with pytest.raises(tn.ShapeError, match=name):
+        with pytest.raises(tn.ShapeError, match=OPS[name].name):
             OPS[name](*args, **kwargs, out=expected.new_zeros(2, *expected.shape))
 
 

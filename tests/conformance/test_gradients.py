@@ -31,6 +31,7 @@ WITHOUT_GRADIENT = {
     *("logical_and", "logical_or", "logical_xor", "logical_not", "isnan", "isinf", "isfinite"),
     *("_argmax", "_argmin", "argmax", "argmin", "_argsort", "argsort", "searchsorted"),
     *("any", "all", "count_nonzero", "nonzero", "one_hot"),
+    *("argwhere", "bucketize", "isin", "histc", "logspace", "hann_window"),
 }
 
 

@@ -84,6 +84,21 @@ LAYERS = [
     case("Upsample", IMAGES, scale_factor=2),
     case("Upsample", IMAGES, (5, 11), mode="bilinear", align_corners=True),
     case("Upsample", SEQUENCES, scale_factor=1.5, mode="linear"),
+    case("Upsample", IMAGES, scale_factor=1.3, mode="bilinear", recompute_scale_factor=True),
+    case("UpsamplingNearest2d", IMAGES, scale_factor=2),
+    case("UpsamplingBilinear2d", IMAGES, (5, 11)),
+    case("PixelUnshuffle", (2, 3, 4, 6), 2),
+    case("Unfold", IMAGES, 3, padding=1, stride=2),
+    case("Unfold", IMAGES[1:], (2, 3), dilation=2),
+    case("Fold", SEQUENCES, (4, 4), 2),
+    case("Fold", SEQUENCES[1:], (4, 4), 2, padding=1, stride=2),
+    case("AvgPool2d", IMAGES, 3, 2, 1, True, True, 5),
+    case("AvgPool2d", IMAGES, 3, 2, 1, True, False, 5),
+    case("LocalResponseNorm", IMAGES, 3, alpha=0.1),
+    case("SyncBatchNorm", SEQUENCES, 4),
+    case("CELU", MATRIX, 0.5),
+    case("Threshold", MATRIX, 0.5, -2.0),
+    case("Softsign", MATRIX),
 ]
 
 

@@ -11,6 +11,7 @@ from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
 from tenon.ops.generator import Generator
 from tenon.ops.reductions import Selected
+from tenon.ops.solvers import SignAndLogDet
 
 class Methods(TensorBase):
     @property
@@ -185,6 +186,8 @@ class Methods(TensorBase):
         axis: builtins.int = -1,
     ) -> Tensor:
         """Return the indices that sort `x` along `dim`. The sort is always stable."""
+    def argwhere(self) -> Tensor:
+        """Return the indices of the nonzero elements, as `nonzero` does."""
     def asin(self) -> Tensor:
         """Return the inverse sine of each element, in radians. Outside [-1, 1] it is NaN."""
     def asin_(self) -> Tensor:
@@ -209,6 +212,10 @@ class Methods(TensorBase):
         inputs: Tensor | Iterable[Tensor] | None = None,
     ) -> None:
         """Add the gradient of this tensor to the `grad` of every leaf that it depends on."""
+    def baddbmm(
+        self, batch1: Tensor, batch2: Tensor, *, beta: builtins.float = 1, alpha: builtins.float = 1
+    ) -> Tensor:
+        """Return `beta * x + alpha * bmm(batch1, batch2)`. If `beta` is 0, `x` is ignored."""
     def bernoulli(self, *, generator: Generator | None = None) -> Tensor:
         """Return a tensor whose elements are 1 with the probabilities in `x`, and 0 otherwise."""
     def bernoulli_(
@@ -291,6 +298,10 @@ class Methods(TensorBase):
         """Return `x` itself if it is contiguous in `memory_format`, or else a contiguous copy."""
     def copy_(self, source: Tensor | builtins.float, non_blocking: builtins.bool = False) -> Tensor:
         """Copy `source` into `x`, broadcasting it and converting its dtype and device."""
+    def copysign(self, b: Tensor | builtins.float) -> Tensor:
+        """Return the magnitudes of `a` with the signs of `b`. A zero has a sign, and NaN has none."""
+    def copysign_(self, b: Tensor | builtins.float) -> Tensor:
+        """`copysign`, in place."""
     def cos(self) -> Tensor:
         """Return the cosine of each element, which is in radians."""
     def cos_(self) -> Tensor:
@@ -318,6 +329,10 @@ class Methods(TensorBase):
         non_blocking: builtins.bool = False,
     ) -> Tensor:
         """Return this tensor if it is on the GPU, or else a copy on the GPU."""
+    def cummax(self, dim: builtins.int) -> Selected:
+        """Return the running maximum along `dim`, as (values, indices). Ties give the last index."""
+    def cummin(self, dim: builtins.int) -> Selected:
+        """Return the running minimum along `dim`, as (values, indices). Ties give the last index."""
     def cumprod(
         self,
         axis: builtins.int | None = None,
@@ -358,8 +373,18 @@ class Methods(TensorBase):
         dim: builtins.int | None = None,
     ) -> Tensor:
         """`cumsum`, in place."""
+    def deg2rad(self) -> Tensor:
+        """Convert angles from degrees to radians."""
+    def deg2rad_(self) -> Tensor:
+        """`deg2rad`, in place."""
+    def det(self) -> Tensor:
+        """Return the determinant of each square matrix in the last two dimensions."""
     def diag(self, diagonal: builtins.int = 0) -> Tensor:
         """Build a matrix with a 1-D `x` on a diagonal, or copy a diagonal out of a 2-D `x`."""
+    def diag_embed(
+        self, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1
+    ) -> Tensor:
+        """Build matrices in `dim1` and `dim2`, with the last dimension of `x` on a diagonal."""
     def diagonal(
         self, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1
     ) -> Tensor:
@@ -402,8 +427,16 @@ class Methods(TensorBase):
         """Return the complementary error function `1 - erf(x)`, computed accurately for large `x`."""
     def erfc_(self) -> Tensor:
         """`erfc`, in place."""
+    def erfinv(self) -> Tensor:
+        """Return the inverse error function of each element. It is NaN outside [-1, 1]."""
+    def erfinv_(self) -> Tensor:
+        """`erfinv`, in place."""
     def exp(self) -> Tensor:
         """Return e raised to the power of each element."""
+    def exp2(self) -> Tensor:
+        """Return `2 ** x`, elementwise."""
+    def exp2_(self) -> Tensor:
+        """`exp2`, in place."""
     def exp_(self) -> Tensor:
         """`exp`, in place."""
     def expand(self, *size: builtins.int | Sequence[builtins.int]) -> Tensor:
@@ -420,6 +453,8 @@ class Methods(TensorBase):
         """Fill `x` in place with random numbers from the exponential distribution of rate `lambd`."""
     def fill_(self, value: Tensor | builtins.float) -> Tensor:
         """Set every element of `x` to `value`, in place."""
+    def fill_diagonal_(self, fill_value: builtins.float) -> Tensor:
+        """Set the main diagonal of a matrix to `fill_value`, in place."""
     def flatten(
         self,
         start_dim: builtins.int = 0,
@@ -482,6 +517,10 @@ class Methods(TensorBase):
         """`hardswish`, in place."""
     def hardtanh_(self, min_val: builtins.float = -1.0, max_val: builtins.float = 1.0) -> Tensor:
         """`hardtanh`, in place."""
+    def histc(
+        self, bins: builtins.int = 100, min: builtins.float = 0, max: builtins.float = 0
+    ) -> Tensor:
+        """Count the elements in each of `bins` equal intervals from `min` to `max`."""
     def index_add(
         self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: builtins.float = 1
     ) -> Tensor:
@@ -502,16 +541,29 @@ class Methods(TensorBase):
         self, dim: builtins.int, index: Tensor, value: Tensor | builtins.float
     ) -> Tensor:
         """`index_fill`, in place."""
+    def index_put(
+        self, indices: Sequence[Tensor], values: Tensor, accumulate: builtins.bool = False
+    ) -> Tensor:
+        """Return a copy of `x` after `x[indices] = values`. With `accumulate`, the values are added."""
+    def index_put_(
+        self, indices: Sequence[Tensor], values: Tensor, accumulate: builtins.bool = False
+    ) -> Tensor:
+        """`index_put`, in place."""
     def index_select(self, dim: builtins.int, index: Tensor) -> Tensor:
         """Return the slices of `x` along `dim` that the 1-D tensor `index` selects."""
     def int(self, memory_format: MemoryFormat = ...) -> Tensor:
         """Convert this tensor to int32."""
+    def inverse(self) -> Tensor:
+        """Return the inverse of each square matrix. A singular matrix is treated as in `solve`."""
     @property
     def is_mkldnn(self) -> builtins.bool:
         """Whether this tensor came from `to_onednn`, or is channels-last like a conv's result."""
     @property
     def is_onednn(self) -> builtins.bool:
         """Whether this tensor came from `to_onednn`, or is channels-last like a conv's result."""
+    @property
+    def is_sparse(self) -> builtins.bool:
+        """Whether this tensor came from `to_sparse`."""
     def isclose(
         self,
         b: Tensor,
@@ -544,6 +596,10 @@ class Methods(TensorBase):
         """Return a bool tensor that is True where `a <= b`."""
     def less_equal_(self, b: Tensor | builtins.float) -> Tensor:
         """`le`, in place."""
+    def lgamma(self) -> Tensor:
+        """Return the logarithm of the absolute value of the gamma function, elementwise."""
+    def lgamma_(self) -> Tensor:
+        """`lgamma`, in place."""
     def log(self) -> Tensor:
         """Return the natural logarithm of each element. Zero gives -inf, and a negative gives NaN."""
     def log10(self) -> Tensor:
@@ -560,10 +616,18 @@ class Methods(TensorBase):
         """`log2`, in place."""
     def log_(self) -> Tensor:
         """`log`, in place."""
-    def log_softmax(self, dim: builtins.int, dtype: DType | None = None) -> Tensor:
+    def log_softmax(
+        self,
+        dim: builtins.int | None = None,
+        dtype: DType | None = None,
+        *,
+        axis: builtins.int | None = None,
+    ) -> Tensor:
         """Return `log(softmax(x))` along `dim`, computed so that it does not underflow."""
     def logaddexp(self, b: Tensor) -> Tensor:
         """Return `log(exp(a) + exp(b))`, computed so that large inputs do not overflow."""
+    def logdet(self) -> Tensor:
+        """Return the logarithm of each matrix's determinant, or NaN if that is negative."""
     def logical_and(self, b: Tensor) -> Tensor:
         """Return a bool tensor that is True where both `a` and `b` are nonzero."""
     def logical_and_(self, b: Tensor) -> Tensor:
@@ -580,6 +644,10 @@ class Methods(TensorBase):
         """Return a bool tensor that is True where exactly one of `a` and `b` is nonzero."""
     def logical_xor_(self, b: Tensor) -> Tensor:
         """`logical_xor`, in place."""
+    def logit(self, eps: builtins.float | None = None) -> Tensor:
+        """Return `log(x / (1 - x))`, the inverse of `sigmoid`. `eps` clamps `x` to [eps, 1 - eps]."""
+    def logit_(self, eps: builtins.float | None = None) -> Tensor:
+        """`logit`, in place."""
     def logsigmoid_(self) -> Tensor:
         """`logsigmoid`, in place."""
     def logsumexp(
@@ -603,6 +671,10 @@ class Methods(TensorBase):
         """Return a copy of `x` with `value` wherever the broadcast `mask` is True."""
     def masked_fill_(self, mask: Tensor, value: Tensor | builtins.float) -> Tensor:
         """`masked_fill`, in place."""
+    def masked_scatter(self, mask: Tensor, source: Tensor) -> Tensor:
+        """Return a copy of `x` that has the elements of `source`, in order, where `mask` is True."""
+    def masked_scatter_(self, mask: Tensor, source: Tensor) -> Tensor:
+        """`masked_scatter`, in place."""
     def masked_select(self, mask: Tensor) -> Tensor:
         """Return a 1-D tensor of the elements of `x` where `mask` is True. The two broadcast."""
     def matmul(self, b: Tensor) -> Tensor:
@@ -700,8 +772,27 @@ class Methods(TensorBase):
         neginf: builtins.float | None = None,
     ) -> Tensor:
         """`nan_to_num`, in place."""
+    def nanmean(
+        self,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        axis: builtins.int | Sequence[builtins.int] | None = None,
+        keepdims: builtins.bool = False,
+    ) -> Tensor:
+        """Return the mean over `dim` of the elements that are not NaN."""
+    def nansum(
+        self,
+        dim: builtins.int | Sequence[builtins.int] | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        axis: builtins.int | Sequence[builtins.int] | None = None,
+        keepdims: builtins.bool = False,
+    ) -> Tensor:
+        """Return the sum over `dim` of the elements that are not NaN."""
     def narrow(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
         """Return a view of the `length` slices along `dim` that begin at `start`."""
+    def ndimension(self) -> builtins.int: ...
     def ne(self, b: Tensor | builtins.float) -> Tensor:
         """Return a bool tensor that is True where `a != b`."""
     def ne_(self, b: Tensor | builtins.float) -> Tensor:
@@ -771,10 +862,11 @@ class Methods(TensorBase):
         """Return the indices of the nonzero elements, as a tensor of shape (count, x.ndim)."""
     def norm(
         self,
-        p: builtins.float | str = 2,
+        p: builtins.float | str | None = 2,
         dim: builtins.int | Sequence[builtins.int] | None = None,
         keepdim: builtins.bool = False,
         *,
+        dtype: DType | None = None,
         axis: builtins.int | Sequence[builtins.int] | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
@@ -809,6 +901,21 @@ class Methods(TensorBase):
         keepdims: builtins.bool = False,
     ) -> Tensor:
         """Return the product over `dim`, by default of all elements. Integers and bools give int64."""
+    def quantile(
+        self,
+        q: Tensor | builtins.float,
+        dim: builtins.int | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        interpolation: str = "linear",
+        axis: builtins.int | None = None,
+        keepdims: builtins.bool = False,
+    ) -> Tensor:
+        """Return the quantiles `q` along `dim`, by default of all elements. Any NaN gives NaN."""
+    def rad2deg(self) -> Tensor:
+        """Convert angles from radians to degrees."""
+    def rad2deg_(self) -> Tensor:
+        """`rad2deg`, in place."""
     def random_(
         self,
         low: builtins.int = 0,
@@ -817,6 +924,8 @@ class Methods(TensorBase):
         generator: Generator | None = None,
     ) -> Tensor:
         """Fill `x` in place with integers that are uniform in [low, to). `random_(to)` starts at 0."""
+    def ravel(self) -> Tensor:
+        """Return the elements of `x` as a contiguous 1-D tensor, which is a view if `x` allows."""
     def reciprocal(self) -> Tensor:
         """Return `1 / x`, elementwise."""
     def reciprocal_(self) -> Tensor:
@@ -842,6 +951,7 @@ class Methods(TensorBase):
         repeats: Tensor | builtins.float,
         dim: builtins.int | None = None,
         *,
+        output_size: builtins.int | None = None,
         axis: builtins.int | None = None,
     ) -> Tensor:
         """Repeat each slice along `dim` consecutively, or each element if `dim` is None."""
@@ -859,6 +969,10 @@ class Methods(TensorBase):
         dims: builtins.int | Sequence[builtins.int] | None = None,
     ) -> Tensor:
         """Shift the elements of `x` cyclically along `dims`, or in the flattened `x` by default."""
+    def rot90(
+        self, k: builtins.int = 1, dims: builtins.int | Sequence[builtins.int] = ...
+    ) -> Tensor:
+        """Rotate `x` by `k` quarter turns, from the first of the two `dims` towards the second."""
     def round(self, *, decimals: builtins.int = 0) -> Tensor:
         """Round each element to `decimals` decimal places. Ties round to the even neighbour."""
     def round_(self, *, decimals: builtins.int = 0) -> Tensor:
@@ -909,6 +1023,26 @@ class Methods(TensorBase):
         """Return a copy of `x` with `src` added at `index` along `dim`. Repeated indices add up."""
     def scatter_add_(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
         """`scatter_add`, in place."""
+    def scatter_reduce(
+        self,
+        dim: builtins.int,
+        index: Tensor,
+        src: Tensor,
+        reduce: str,
+        *,
+        include_self: builtins.bool = True,
+    ) -> Tensor:
+        """Return a copy of `x` in which the elements of `src` are reduced at `index` along `dim`."""
+    def scatter_reduce_(
+        self,
+        dim: builtins.int,
+        index: Tensor,
+        src: Tensor,
+        reduce: str,
+        *,
+        include_self: builtins.bool = True,
+    ) -> Tensor:
+        """`scatter_reduce`, in place."""
     def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
         """Return a view of the slice at `index` along `dim`, with that dimension removed."""
     def selu_(self) -> Tensor:
@@ -929,11 +1063,23 @@ class Methods(TensorBase):
         """Return the sine of each element, which is in radians."""
     def sin_(self) -> Tensor:
         """`sin`, in place."""
+    def sinc(self) -> Tensor:
+        """Return `sin(pi * x) / (pi * x)`, elementwise, which is 1 at 0."""
+    def sinc_(self) -> Tensor:
+        """`sinc`, in place."""
     def sinh(self) -> Tensor:
         """Return the hyperbolic sine of each element."""
     def sinh_(self) -> Tensor:
         """`sinh`, in place."""
-    def softmax(self, dim: builtins.int, dtype: DType | None = None) -> Tensor:
+    def slogdet(self) -> SignAndLogDet:
+        """Return the sign of each matrix's determinant, and the logarithm of its absolute value."""
+    def softmax(
+        self,
+        dim: builtins.int | None = None,
+        dtype: DType | None = None,
+        *,
+        axis: builtins.int | None = None,
+    ) -> Tensor:
         """Return `exp(x) / sum(exp(x))` along `dim`. If `dtype` is given, `x` is cast to it first."""
     def softplus_(self, beta: builtins.float = 1.0, threshold: builtins.float = 20.0) -> Tensor:
         """`softplus`, in place."""
@@ -947,6 +1093,14 @@ class Methods(TensorBase):
     ) -> Selected:
         """Sort `x` along `dim`, and return (values, indices). The sort is always stable."""
     def split(
+        self,
+        split_size_or_sections: builtins.int | Sequence[builtins.int],
+        dim: builtins.int = 0,
+        *,
+        axis: builtins.int = 0,
+    ) -> tuple[Tensor, ...]:
+        """Split `x` along `dim` into views."""
+    def split_with_sizes(
         self,
         split_size_or_sections: builtins.int | Sequence[builtins.int],
         dim: builtins.int = 0,
@@ -1007,11 +1161,15 @@ class Methods(TensorBase):
         """Return the sum over `dim`, by default over all elements. Integers and bools give int64."""
     def swapaxes(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """Return a view with the dimensions `dim0` and `dim1` swapped."""
+    def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
+        """Return a view with the dimensions `dim0` and `dim1` swapped."""
     def t(self) -> Tensor:
         """Return the transpose of a matrix as a view. A 0-D or 1-D tensor is unchanged."""
     def take(self, index: Tensor) -> Tensor:
         """Return the elements of the flattened `x` at `index`, in the shape of `index`."""
-    def take_along_dim(self, indices: Tensor, dim: builtins.int) -> Tensor:
+    def take_along_dim(
+        self, indices: Tensor, dim: builtins.int | None = None, *, axis: builtins.int | None = None
+    ) -> Tensor:
         """Gather elements along `dim`, broadcasting `x` and `indices` in the other dimensions."""
     def tan(self) -> Tensor:
         """Return the tangent of each element, which is in radians."""
@@ -1021,6 +1179,14 @@ class Methods(TensorBase):
         """Return the hyperbolic tangent of each element."""
     def tanh_(self) -> Tensor:
         """`tanh`, in place."""
+    def tensor_split(
+        self,
+        indices_or_sections: builtins.int | Sequence[builtins.int] | Tensor,
+        dim: builtins.int = 0,
+        *,
+        axis: builtins.int = 0,
+    ) -> tuple[Tensor, ...]:
+        """Split `x` along `dim` into views: a given number of nearly equal ones, or at some indices."""
     def tile(self, *dims: builtins.int | Sequence[builtins.int]) -> Tensor:
         """Tile `x` like `repeat`, but treat missing counts for the leading dimensions as 1."""
     def to(
@@ -1039,6 +1205,8 @@ class Methods(TensorBase):
         """Return a copy in oneDNN's preferred memory order, channels-last. Every op accepts it."""
     def to_onednn(self) -> Tensor:
         """Return a copy in oneDNN's preferred memory order, channels-last. Every op accepts it."""
+    def to_sparse(self) -> Tensor:
+        """Return a copy that has `indices()` and `values()`. It still stores every element."""
     def topk(
         self,
         k: builtins.int,
@@ -1094,8 +1262,20 @@ class Methods(TensorBase):
         sorted: builtins.bool = True,
         return_inverse: builtins.bool = False,
         return_counts: builtins.bool = False,
+        dim: builtins.int | None = None,
+        *,
+        axis: builtins.int | None = None,
     ) -> Any:
         """Return the distinct elements of `x` in ascending order, whatever `sorted` is."""
+    def unique_consecutive(
+        self,
+        return_inverse: builtins.bool = False,
+        return_counts: builtins.bool = False,
+        dim: builtins.int | None = None,
+        *,
+        axis: builtins.int | None = None,
+    ) -> Any:
+        """Return one element of each run of equal elements. The options are those of `unique`."""
     def unsqueeze(self, dim: builtins.int) -> Tensor:
         """Return a view with a new dimension of size 1 at `dim`."""
     def unsqueeze_(self, dim: builtins.int) -> Tensor:
@@ -1117,5 +1297,9 @@ class Methods(TensorBase):
         """Return `x.view(other.shape)`."""
     def where(self, condition: Tensor, other: Tensor | builtins.float) -> Tensor:
         """Select elements from this tensor where `condition` is True, and from `other` elsewhere."""
+    def xlogy(self, b: Tensor | builtins.float) -> Tensor:
+        """Return `a * log(b)`, elementwise, which is 0 where `a` is 0 unless `b` is NaN."""
+    def xlogy_(self, b: Tensor | builtins.float) -> Tensor:
+        """`xlogy`, in place."""
     def zero_(self) -> Tensor:
         """Set every element of `x` to zero, in place."""

@@ -82,7 +82,7 @@ class Tensor(Methods):
         return self._layout.device is CPU
 
     # These are PyTorch's tests for the devices and the kinds of tensor that Tenon does not have.
-    is_meta = is_mps = is_xpu = is_nested = is_quantized = is_sparse = False
+    is_meta = is_mps = is_xpu = is_nested = is_quantized = False
     layout = TensorLayout.strided
 
     def is_complex(self) -> bool:

@@ -45,9 +45,11 @@ class OpOptions(TypedDict, total=False):
     samples: Sequence[Sample]
     # The dtypes that the op supports. The default is all of them.
     dtypes: Sequence[DType]
-    # Where the op is exposed: in `tenon`, on `Tensor`, or in `tenon.nn.functional`. The default is
-    # both `tenon` and `Tensor`.
-    home: Literal["function", "method", "functional"]
+    # Where the op is exposed: in `tenon`, on `Tensor`, in `tenon.nn.functional` or in
+    # `tenon.linalg`. The default is both `tenon` and `Tensor`.
+    home: Literal["function", "method", "functional", "linalg"]
+    # The public name, for an op that shares it with an op in another home.
+    name: str
     aliases: Sequence[str]
     # Adds the in-place method, whose name ends in an underscore.
     in_place: bool
@@ -114,13 +116,13 @@ class Op(_CachedDispatcher, Generic[R]):
         self.__name__ = self.__qualname__ = key = function.__name__
         self.__doc__ = function.__doc__
         self.__module__ = function.__module__
-        self.name = key.lstrip("_")
+        self.name = options.get("name", key.lstrip("_"))
         self.function = function
         self.options = options
         self.parameters = Parameters(function)
         self.dtypes = options.get("dtypes", DTYPES)
         # The public names of the op. A private op has none.
-        self.names = () if key.startswith("_") else (key, *options.get("aliases", ()))
+        self.names = () if key.startswith("_") else (self.name, *options.get("aliases", ()))
         self.home = options.get("home", "method" if key.endswith("_") else None)
         self.in_place = InPlaceOp(self) if options.get("in_place") else None
         if OP_TABLE.setdefault(key, self) is not self:

@@ -39,6 +39,7 @@ _KEYWORD_ALIASES = {
     "input": ("x", "a"),
     "other": ("b",),
     "y": ("b",),
+    "A": ("x",),
     "mat2": ("b",),
     "split_size": ("split_size_or_sections",),
     "exponent": ("b",),
@@ -60,6 +61,27 @@ def accepts_numpy_keywords(function: Callable[P, R]) -> Callable[P, R]:
             if alias in kwargs and name not in kwargs:
                 kwargs[name] = kwargs.pop(alias)
         return function(*args, **kwargs)
+
+    return wrapper
+
+
+def _translate_legacy_reduction(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Replace a loss's `size_average` and `reduce`, PyTorch's old arguments, with `reduction`."""
+    kwargs = dict(kwargs)
+    size_average, reduce = kwargs.pop("size_average", None), kwargs.pop("reduce", None)
+    if reduce is not None and not reduce:
+        kwargs["reduction"] = "none"
+    elif size_average is not None or reduce is not None:
+        kwargs["reduction"] = "mean" if size_average is None or size_average else "sum"
+    return kwargs
+
+
+def accepts_legacy_reduction(function: Callable[P, R]) -> Callable[P, R]:
+    """Make a plain function accept `size_average` and `reduce` for `reduction`, as ops do."""
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        return function(*args, **_translate_legacy_reduction(kwargs))
 
     return wrapper
 
@@ -174,6 +196,8 @@ class Parameters:
             given[variadic] = args[len(positional) :]
         elif len(args) > len(positional):
             raise self._usage_error(f"got {len(args)} arguments by position")
+        if "reduction" in defaults:
+            kwargs = _translate_legacy_reduction(kwargs)
         for name, value in kwargs.items():
             if name not in self.annotations:
                 candidates = _KEYWORD_ALIASES.get(name, ())

@@ -3,6 +3,7 @@
 from tenon.core.missing_names import add_missing_name_hints as _explain_absences
 from tenon.nn import functional, init, utils
 from tenon.nn.activations import (
+    CELU,
     ELU,
     GELU,
     GLU,
@@ -21,10 +22,12 @@ from tenon.nn.activations import (
     SiLU,
     Softmax,
     Softplus,
+    Softsign,
     Tanh,
+    Threshold,
 )
 from tenon.nn.attention import MultiheadAttention
-from tenon.nn.containers import ModuleDict, ModuleList, ParameterList, Sequential
+from tenon.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from tenon.nn.convolution import (
     Conv1d,
     Conv2d,
@@ -34,18 +37,24 @@ from tenon.nn.convolution import (
     ConvTranspose3d,
 )
 from tenon.nn.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
-from tenon.nn.linear import Embedding, Linear
+from tenon.nn.embeddings import Embedding, EmbeddingBag
+from tenon.nn.linear import Bilinear, Linear
 from tenon.nn.losses import (
     BCELoss,
     BCEWithLogitsLoss,
+    CosineEmbeddingLoss,
     CosineSimilarity,
     CrossEntropyLoss,
+    CTCLoss,
     HuberLoss,
     KLDivLoss,
     L1Loss,
+    MarginRankingLoss,
     MSELoss,
     NLLLoss,
+    PairwiseDistance,
     SmoothL1Loss,
+    TripletMarginLoss,
 )
 from tenon.nn.module import Module
 from tenon.nn.normalization import (
@@ -57,7 +66,9 @@ from tenon.nn.normalization import (
     InstanceNorm2d,
     InstanceNorm3d,
     LayerNorm,
+    LocalResponseNorm,
     RMSNorm,
+    SyncBatchNorm,
 )
 from tenon.nn.padding import (
     CircularPad1d,
@@ -76,7 +87,7 @@ from tenon.nn.padding import (
     ZeroPad2d,
     ZeroPad3d,
 )
-from tenon.nn.parameter import Parameter
+from tenon.nn.parameter import Buffer, Parameter
 from tenon.nn.pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -95,7 +106,18 @@ from tenon.nn.pooling import (
     MaxUnpool3d,
 )
 from tenon.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
-from tenon.nn.reshaping import Flatten, Identity, PixelShuffle, Unflatten, Upsample
+from tenon.nn.reshaping import (
+    Flatten,
+    Fold,
+    Identity,
+    PixelShuffle,
+    PixelUnshuffle,
+    Unflatten,
+    Unfold,
+    Upsample,
+    UpsamplingBilinear2d,
+    UpsamplingNearest2d,
+)
 from tenon.nn.transformer import (
     Transformer,
     TransformerDecoder,
@@ -105,6 +127,7 @@ from tenon.nn.transformer import (
 )
 
 __all__ = [
+    "CELU",
     "ELU",
     "GELU",
     "GLU",
@@ -126,6 +149,9 @@ __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "Bilinear",
+    "Buffer",
+    "CTCLoss",
     "CircularPad1d",
     "CircularPad2d",
     "CircularPad3d",
@@ -138,6 +164,7 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
+    "CosineEmbeddingLoss",
     "CosineSimilarity",
     "CrossEntropyLoss",
     "Dropout",
@@ -145,7 +172,9 @@ __all__ = [
     "Dropout2d",
     "Dropout3d",
     "Embedding",
+    "EmbeddingBag",
     "Flatten",
+    "Fold",
     "GRUCell",
     "GroupNorm",
     "Hardsigmoid",
@@ -162,9 +191,11 @@ __all__ = [
     "LayerNorm",
     "LeakyReLU",
     "Linear",
+    "LocalResponseNorm",
     "LogSigmoid",
     "LogSoftmax",
     "MSELoss",
+    "MarginRankingLoss",
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
@@ -178,9 +209,12 @@ __all__ = [
     "MultiheadAttention",
     "NLLLoss",
     "PReLU",
+    "PairwiseDistance",
     "Parameter",
+    "ParameterDict",
     "ParameterList",
     "PixelShuffle",
+    "PixelUnshuffle",
     "RMSNorm",
     "RNNCell",
     "ReLU",
@@ -197,14 +231,21 @@ __all__ = [
     "SmoothL1Loss",
     "Softmax",
     "Softplus",
+    "Softsign",
+    "SyncBatchNorm",
     "Tanh",
+    "Threshold",
     "Transformer",
     "TransformerDecoder",
     "TransformerDecoderLayer",
     "TransformerEncoder",
     "TransformerEncoderLayer",
+    "TripletMarginLoss",
     "Unflatten",
+    "Unfold",
     "Upsample",
+    "UpsamplingBilinear2d",
+    "UpsamplingNearest2d",
     "ZeroPad1d",
     "ZeroPad2d",
     "ZeroPad3d",

@@ -52,6 +52,12 @@ class Tanh(_Activation):
     _op = ops.tanh
 
 
+class Softsign(_Activation):
+    """Applies `x / (1 + abs(x))` elementwise."""
+
+    _op = ops.softsign
+
+
 class ReLU(_InPlaceActivation):
     """Applies the rectified linear unit, `max(x, 0)`, elementwise."""
 
@@ -116,6 +122,31 @@ class ELU(BuiltinModule):
 
     def forward(self, input: Tensor) -> Tensor:
         return ops.elu(input, self.alpha, inplace=self.inplace)
+
+
+class CELU(BuiltinModule):
+    """Applies `alpha * (exp(x / alpha) - 1)` to the negative elements, and keeps the others."""
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__()
+        self.alpha = alpha
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.celu(input, self.alpha, inplace=self.inplace)
+
+
+class Threshold(BuiltinModule):
+    """Replaces the elements that do not exceed `threshold` with `value`."""
+
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__()
+        self.threshold = threshold
+        self.value = value
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.threshold(input, self.threshold, self.value, inplace=self.inplace)
 
 
 class Hardtanh(BuiltinModule):
@@ -213,11 +244,7 @@ class _Softmax(BuiltinModule):
         self.dim = dim
 
     def forward(self, input: Tensor) -> Tensor:
-        dim = self.dim
-        if dim is None:
-            # PyTorch picks the channels, and takes an input of rank 1 or 3 to be unbatched.
-            dim = 0 if input.ndim in (0, 1, 3) else 1
-        return self._op(input, dim)
+        return self._op(input, self.dim)
 
 
 class Softmax(_Softmax):

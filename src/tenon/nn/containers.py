@@ -152,55 +152,81 @@ class ParameterList(_ListContainer[Tensor]):
         return "\n".join(f"({name}): {x._layout}" for name, x in self._items().items())
 
 
-_NamedModules = Mapping[str, Module] | Iterable[tuple[str, Module]]
+class _DictContainer(Module, Generic[T]):
+    """The dict interface of the containers. Each item is registered under its key as a name."""
 
-
-class ModuleDict(Module):
-    """Holds modules in a dict, and registers them so that `parameters()` and `to()` reach them."""
-
-    def __init__(self, modules: _NamedModules | None = None) -> None:
-        super().__init__()
-        self.update(() if modules is None else modules)
+    _role: ClassVar[Role] = Role.MODULE
 
     def __len__(self) -> int:
-        return len(self._modules)
+        return len(self._members(self._role))
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._modules)
+        return iter(self._members(self._role))
 
     def __contains__(self, key: str) -> bool:
-        return self._roles.get(key) is Role.MODULE
+        return self._roles.get(key) is self._role
 
-    def __getitem__(self, key: str) -> Module:
+    def __getitem__(self, key: str) -> T:
         if key not in self:
             raise KeyError(key)
-        module: Module = vars(self)[key]
-        return module
+        item: T = vars(self)[key]
+        return item
 
-    def __setitem__(self, key: str, module: Module) -> None:
-        self.add_module(key, module)
+    def __setitem__(self, key: str, item: T) -> None:
+        self._register(key, item, self._role)
 
     def __delitem__(self, key: str) -> None:
         self.pop(key)
 
     def keys(self) -> KeysView[str]:
-        return self._modules.keys()
+        return self._members(self._role).keys()
 
-    def values(self) -> ValuesView[Module]:
-        return self._modules.values()
+    def values(self) -> ValuesView[T]:
+        return self._members(self._role).values()
 
-    def items(self) -> ItemsView[str, Module]:
-        return self._modules.items()
+    def items(self) -> ItemsView[str, T]:
+        return self._members(self._role).items()
 
-    def update(self, modules: _NamedModules) -> None:
-        for key, module in dict(modules).items():
-            self[key] = module
+    def update(self, modules: Mapping[str, T] | Iterable[tuple[str, T]]) -> None:
+        for key, item in dict(modules).items():
+            self[key] = item
 
-    def pop(self, key: str) -> Module:
-        module = self[key]
+    def pop(self, key: str) -> T:
+        item = self[key]
         delattr(self, key)
-        return module
+        return item
 
     def clear(self) -> None:
         for key in self:
             del self[key]
+
+
+class ModuleDict(_DictContainer[Module]):
+    """Holds modules in a dict, and registers them so that `parameters()` and `to()` reach them."""
+
+    def __init__(
+        self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None
+    ) -> None:
+        super().__init__()
+        self.update(() if modules is None else modules)
+
+
+class ParameterDict(_DictContainer[Tensor]):
+    """Holds and registers parameters in a dict. A plain tensor is wrapped in a `Parameter`."""
+
+    _role = Role.PARAMETER
+
+    def __init__(
+        self, parameters: Mapping[str, Tensor] | Iterable[tuple[str, Tensor]] | None = None
+    ) -> None:
+        super().__init__()
+        if type(parameters) is dict:
+            # PyTorch sorts the keys of a plain dict, which decides the order of `parameters()`.
+            parameters = sorted(parameters.items())
+        self.update(() if parameters is None else parameters)
+
+    def __setitem__(self, key: str, item: Tensor) -> None:
+        super().__setitem__(key, item if isinstance(item, Parameter) else Parameter(item))
+
+    def extra_repr(self) -> str:
+        return "\n".join(f"({name}): {x._layout}" for name, x in self.items())

@@ -87,13 +87,15 @@ class _Conv(_ConvBase):
         self._add_weights(out_channels, in_channels, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """Convolve with the given weights. Subclasses written for PyTorch override or call this."""
         padding = self.padding
         if self.padding_mode != "zeros":
             input = ops.pad(input, self._explicit_padding(), self.padding_mode)
             padding = (0,)
-        return self._op(
-            input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups
-        )
+        return self._op(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def _explicit_padding(self) -> list[int]:
         """The padding in `pad`'s order: before and after each dimension, from the last one."""

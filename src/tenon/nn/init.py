@@ -8,7 +8,7 @@ from tenon import ops
 from tenon.autograd import no_grad
 from tenon.core.arrays import Array
 from tenon.core.conversion import from_numpy
-from tenon.core.dtypes import float64
+from tenon.core.dtypes import compute_dtype, float64
 from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.tensor import Tensor
 from tenon.ops.generator import Generator
@@ -95,6 +95,18 @@ def trunc_normal_(
     """Fill `tensor` from a normal distribution that is truncated to [a, b]."""
     if not (a < b and std > 0):
         raise ArgumentError(f"trunc_normal_: got a={a}, b={b}, std={std}. Use a < b and std > 0.")
+    if a < mean - std and mean + std < b and tensor.is_floating_point():
+        # Most normal numbers fall in the interval, so redrawing the others is the quickest way.
+        def draw(count: int) -> Array:
+            numbers = ops.randn(count, generator=generator, dtype=compute_dtype(tensor.dtype))
+            return numbers.mul_(std).add_(mean).numpy()
+
+        values = draw(tensor.numel())
+        outside = np.flatnonzero((values < a) | (values > b))
+        while outside.size:
+            values[outside] = redrawn = draw(outside.size)
+            outside = outside[(redrawn < a) | (redrawn > b)]
+        return _assign(tensor, from_numpy(values))
     # This is rejection sampling with a uniform proposal, which also works far out in a tail. The
     # proposal is cut off where the density has fallen to exp(-18) of its peak in the interval.
     peak = (min(max(mean, a), b) - mean) / std
@@ -227,6 +239,12 @@ def _compute_fans(tensor: Tensor) -> dict[str, int]:
     }
 
 
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    """Return a weight's fan-in and fan-out. Many models import this private name from PyTorch."""
+    fans = _compute_fans(tensor)
+    return fans["fan_in"], fans["fan_out"]
+
+
 def _xavier_std(tensor: Tensor, gain: float) -> float:
     return gain * math.sqrt(2 / max(sum(_compute_fans(tensor).values()), 1))
 
@@ -236,3 +254,14 @@ def _kaiming_std(tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> 
     if mode not in fans:
         raise ArgumentError(f"mode is {mode!r}. Use 'fan_in' or 'fan_out'.")
     return calculate_gain(nonlinearity, slope) / math.sqrt(max(fans[mode], 1))
+
+
+# PyTorch's old spellings, which older models still use.
+constant = constant_
+uniform = uniform_
+normal = normal_
+xavier_uniform = xavier_uniform_
+xavier_normal = xavier_normal_
+kaiming_uniform = kaiming_uniform_
+kaiming_normal = kaiming_normal_
+orthogonal = orthogonal_

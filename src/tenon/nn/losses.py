@@ -1,20 +1,22 @@
 """Loss modules. Each applies the corresponding function of `tenon.nn.functional`.
 
-PyTorch's deprecated `size_average` and `reduce` arguments are left out, so the arguments that
-follow them in PyTorch are keyword-only here.
+PyTorch's deprecated `size_average` and `reduce` are accepted only as keywords, so the arguments
+that follow them in PyTorch are keyword-only here.
 """
 
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from tenon import ops
 from tenon.core.tensor import Tensor
-from tenon.dispatch.parameters import accepts_numpy_keywords
+from tenon.dispatch.parameters import accepts_legacy_reduction, accepts_numpy_keywords
 from tenon.nn.builtin_module import BuiltinModule
 
 
 class _Loss(BuiltinModule):
     _reductions: ClassVar[tuple[str, ...]] = ("mean", "sum", "none")
 
+    @accepts_legacy_reduction
     def __init__(self, *, reduction: str = "mean") -> None:
         super().__init__()
         self.reduction = self._check_choice("reduction", reduction, self._reductions)
@@ -23,6 +25,7 @@ class _Loss(BuiltinModule):
 class _WeightedLoss(_Loss):
     weight: Tensor | None
 
+    @accepts_legacy_reduction
     def __init__(self, weight: Tensor | None = None, *, reduction: str = "mean") -> None:
         super().__init__(reduction=reduction)
         self.register_buffer("weight", weight)
@@ -54,6 +57,7 @@ class SmoothL1Loss(_Loss):
     For an absolute error `d`, it is `0.5 * d**2 / beta` below `beta`, and `d - 0.5 * beta` above.
     """
 
+    @accepts_legacy_reduction
     def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
         super().__init__(reduction=reduction)
         self.beta = beta
@@ -83,6 +87,7 @@ class NLLLoss(_WeightedLoss):
     `weight` holds a weight for each class. Targets equal to `ignore_index` are skipped.
     """
 
+    @accepts_legacy_reduction
     def __init__(
         self, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
     ) -> None:
@@ -103,6 +108,7 @@ class CrossEntropyLoss(_WeightedLoss):
     uniform distribution into the target.
     """
 
+    @accepts_legacy_reduction
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -141,6 +147,7 @@ class BCEWithLogitsLoss(_WeightedLoss):
 
     pos_weight: Tensor | None
 
+    @accepts_legacy_reduction
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -166,12 +173,97 @@ class KLDivLoss(_Loss):
 
     _reductions = (*_Loss._reductions, "batchmean")
 
+    @accepts_legacy_reduction
     def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
         super().__init__(reduction=reduction)
         self.log_target = log_target
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return ops.kl_div(input, target, reduction=self.reduction, log_target=self.log_target)
+
+
+class _PairLoss(_Loss):
+    _op: ClassVar[Callable[..., Tensor]]
+
+    @accepts_legacy_reduction
+    def __init__(self, margin: float = 0.0, *, reduction: str = "mean") -> None:
+        super().__init__(reduction=reduction)
+        self.margin = margin
+
+    def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
+        return self._op(input1, input2, target, self.margin, reduction=self.reduction)
+
+
+class MarginRankingLoss(_PairLoss):
+    """Computes `max(margin - target * (input1 - input2), 0)`, for a target of 1 or -1."""
+
+    _op = ops.margin_ranking_loss
+
+
+class CosineEmbeddingLoss(_PairLoss):
+    """Computes `1 - cosine` where the target is 1, and `max(cosine - margin, 0)` where it is -1."""
+
+    _op = ops.cosine_embedding_loss
+
+
+class TripletMarginLoss(_Loss):
+    """Penalises a negative that is not `margin` further from the anchor than the positive is."""
+
+    @accepts_legacy_reduction
+    def __init__(
+        self,
+        margin: float = 1.0,
+        p: float = 2.0,
+        eps: float = 1e-6,
+        swap: bool = False,
+        *,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(reduction=reduction)
+        self.margin = margin
+        self.p = p
+        self.eps = eps
+        self.swap = swap
+
+    def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        settings = self.margin, self.p, self.eps, self.swap
+        return ops.triplet_margin_loss(
+            anchor, positive, negative, *settings, reduction=self.reduction
+        )
+
+
+class CTCLoss(_Loss):
+    """Computes the connectionist temporal classification loss, as `functional.ctc_loss` does."""
+
+    def __init__(
+        self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False
+    ) -> None:
+        super().__init__(reduction=reduction)
+        self.blank = blank
+        self.zero_infinity = zero_infinity
+
+    def forward(
+        self,
+        log_probs: Tensor,
+        targets: Tensor,
+        input_lengths: Tensor | Sequence[int],
+        target_lengths: Tensor | Sequence[int],
+    ) -> Tensor:
+        settings = self.blank, self.reduction, self.zero_infinity
+        return ops.ctc_loss(log_probs, targets, input_lengths, target_lengths, *settings)
+
+
+class PairwiseDistance(BuiltinModule):
+    """Computes the `p`-norm of `x1 - x2 + eps` along the last dimension."""
+
+    def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
+        super().__init__()
+        self.p = p
+        self.eps = eps
+        self.keepdim = keepdim
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return ops.pairwise_distance(x1, x2, self.p, self.eps, self.keepdim)
 
 
 class CosineSimilarity(BuiltinModule):

@@ -5,8 +5,7 @@ from __future__ import annotations
 import enum
 import textwrap
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import MappingProxyType
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, ClassVar, Self, TypeVar
 
 from tenon.autograd import no_grad
@@ -19,7 +18,7 @@ from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.nn import state
 from tenon.nn.hooks import Hook, Hooks
-from tenon.nn.parameter import Parameter
+from tenon.nn.parameter import Buffer, Parameter
 from tenon.ops.copying import parse_to_arguments
 
 T = TypeVar("T")
@@ -39,6 +38,34 @@ _BUFFER_ROLES = (Role.BUFFER, Role.TRANSIENT)
 _RANKS_BY_FORMAT = {MemoryFormat.channels_last: (4,), MemoryFormat.channels_last_3d: (5,)}
 
 
+class _MemberView(MutableMapping[str, Any]):
+    """A module's direct members in some roles, as the dict in which PyTorch keeps them."""
+
+    def __init__(self, module: Module, *roles: Role) -> None:
+        self._module = module
+        self._roles = roles
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._module._members(*self._roles))
+
+    def __len__(self) -> int:
+        return len(self._module._members(*self._roles))
+
+    def __getitem__(self, name: str) -> Any:
+        if self._module._roles.get(name) not in self._roles:
+            raise KeyError(name)
+        return vars(self._module)[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        role = self._module._roles.get(name)
+        self._module._set_member(name, value, role if role in self._roles else self._roles[0])
+
+    def __delitem__(self, name: str) -> None:
+        if name not in self:
+            raise KeyError(name)
+        delattr(self._module, name)
+
+
 class Module:
     """The base class of all layers and models.
 
@@ -51,9 +78,13 @@ class Module:
     # The role of each member: a registered parameter, buffer or submodule. The members themselves
     # are ordinary attributes, so reading one needs no `__getattr__`.
     _roles: dict[str, Role]
-    _hooks: Hooks | None = None
+    _call_hooks: Hooks | None = None
+    # `state_dict` records this number, so that `_load_from_state_dict` can convert an older state.
+    _version = 1
     # The names of the buffers that a loaded state dict may lack.
     _optional_buffers: ClassVar[tuple[str, ...]] = ()
+    # The keys that a loaded state dict may have under an older name: the new name for each.
+    _old_keys: dict[str, str] = {}  # noqa: RUF012
     # The names of the parameters that oneDNN reads in channels-last format.
     _conv_weights: ClassVar[tuple[str, ...]] = ()
 
@@ -65,7 +96,7 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} has no forward(). Define one.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        hooks = self._hooks
+        hooks = self._call_hooks
         result = self.forward(*args, **kwargs) if hooks is None else hooks.run(self, args, kwargs)
         if current.tracer:
             current.tracer.record_module(self, result)
@@ -78,6 +109,8 @@ class Module:
             self._set_member(
                 name, value, Role.MODULE if isinstance(value, Module) else Role.PARAMETER
             )
+        elif isinstance(value, Buffer):
+            self._set_member(name, value, Role.BUFFER if value.persistent else Role.TRANSIENT)
         elif role := vars(self).get("_roles", {}).get(name):
             self._set_member(name, value, role)
         else:
@@ -98,6 +131,10 @@ class Module:
     def add_module(self, name: str, module: Module | None) -> None:
         """Register a submodule, as assigning it to the attribute `name` does."""
         self._register(name, module, Role.MODULE)
+
+    def register_module(self, name: str, module: Module | None) -> None:
+        """Do the same as `add_module`."""
+        self.add_module(name, module)
 
     def _register(self, name: str, value: Any, role: Role) -> None:
         owner = type(self).__name__
@@ -137,10 +174,19 @@ class Module:
             if role in roles and values[name] is not None
         }
 
+    # Programs written for PyTorch read and write these three dicts.
+
     @property
-    def _modules(self) -> Mapping[str, Module]:
-        """The direct submodules by name. Programs written for PyTorch read this attribute."""
-        return MappingProxyType(self._members(Role.MODULE))
+    def _modules(self) -> MutableMapping[str, Any]:
+        return _MemberView(self, Role.MODULE)
+
+    @property
+    def _parameters(self) -> MutableMapping[str, Any]:
+        return _MemberView(self, Role.PARAMETER)
+
+    @property
+    def _buffers(self) -> MutableMapping[str, Any]:
+        return _MemberView(self, *_BUFFER_ROLES)
 
     def __copy__(self) -> Self:
         result = object.__new__(type(self))
@@ -151,7 +197,7 @@ class Module:
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """Yield the name and the module of each direct submodule."""
-        return _deduplicate(self._modules.items())
+        return _deduplicate(self._members(Role.MODULE).items())
 
     def named_modules(
         self, *, prefix: str = "", remove_duplicate: bool = True
@@ -218,6 +264,31 @@ class Module:
             module = module._modules[name]
         return module
 
+    def set_submodule(self, target: str, module: Module) -> None:
+        """Put `module` at a dotted path, in place of the submodule that is there, if any."""
+        path, _, name = target.rpartition(".")
+        self.get_submodule(path).add_module(name, module)
+
+    def get_parameter(self, target: str) -> Parameter:
+        """Return the parameter at a dotted path, such as `"fc.weight"`."""
+        parameter: Parameter = self._get_tensor(target, Role.PARAMETER)
+        return parameter
+
+    def get_buffer(self, target: str) -> Tensor:
+        """Return the buffer at a dotted path, such as `"bn1.running_mean"`."""
+        buffer: Tensor = self._get_tensor(target, *_BUFFER_ROLES)
+        return buffer
+
+    def _get_tensor(self, target: str, *roles: Role) -> Any:
+        path, _, name = target.rpartition(".")
+        members = self.get_submodule(path)._members(*roles)
+        if name not in members:
+            noun = roles[0].value
+            raise AttributeError(
+                f"{type(self).__name__} has no {noun} '{target}'. named_{noun}s() lists them."
+            )
+        return members[name]
+
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call `fn` on every descendant, children before parents, and then on this module."""
         for child in self.children():
@@ -227,29 +298,64 @@ class Module:
 
     # Saving and loading.
 
-    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> OrderedDict[str, Tensor]:
-        """Return the parameters and persistent buffers by path, sharing the module's memory."""
-        own_tensors = self._members(Role.PARAMETER) | self._members(Role.BUFFER)
-        result = OrderedDict(
-            (prefix + name, x if keep_vars else x.detach()) for name, x in own_tensors.items()
-        )
-        for name, child in self._modules.items():
-            result.update(child.state_dict(prefix=f"{prefix}{name}.", keep_vars=keep_vars))
-        return result
+    def _saved_tensors(self, prefix: str) -> dict[str, Tensor]:
+        """This module's own parameters and persistent buffers, by their keys in a state dict."""
+        tensors = self._members(Role.PARAMETER) | self._members(Role.BUFFER)
+        return {prefix + name: x for name, x in tensors.items()}
+
+    def state_dict(
+        self,
+        destination: OrderedDict[str, Tensor] | None = None,
+        prefix: str = "",
+        keep_vars: bool = False,
+    ) -> OrderedDict[str, Tensor]:
+        """Return the parameters and persistent buffers by path, sharing the module's memory.
+
+        They are added to `destination` if it is given.
+        """
+        result: Any = OrderedDict() if destination is None else destination
+        metadata = {prefix[:-1]: {"version": self._version}}
+        for key, x in self._saved_tensors(prefix).items():
+            result[key] = x if keep_vars else x.detach()
+        for name, child in self._members(Role.MODULE).items():
+            child_state = child.state_dict(prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+            result.update(child_state)
+            metadata |= getattr(child_state, "_metadata", {})
+        if destination is None:
+            result._metadata = metadata
+        return result  # type: ignore[no-any-return]
 
     def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> state.IncompatibleKeys:
         """Copy tensors, or NumPy or PyTorch arrays, into the parameters and buffers.
 
-        If it raises, the module is unchanged. With `strict=False`, missing and unexpected keys are
-        returned and do not raise.
+        If it raises, the module is unchanged, but for what an override of `_load_from_state_dict`
+        did. With `strict=False`, missing and unexpected keys are returned and do not raise. With
+        `assign`, the module shares the memory of the given tensors, and takes their dtypes.
         """
-        owners = self.named_modules(remove_duplicate=False)
-        optional = {
-            _join_path(path, name) for path, owner in owners for name in owner._optional_buffers
-        }
-        return state.load(Module.state_dict(self), state_dict, optional, strict)
+        return state.load(self, state_dict, strict, assign)
+
+    def _has_own_loader(self) -> bool:
+        return type(self)._load_from_state_dict is not Module._load_from_state_dict
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Load this module's own tensors. As in PyTorch, an override may first rename old keys."""
+        loader = state.Loader(missing_keys, unexpected_keys, error_msgs)
+        loader.match(self, prefix, state_dict)
+        unexpected_keys += [
+            key for key in state.own_keys(self, prefix, state_dict) if key not in loader.pairs
+        ]
+        loader.write(local_metadata.get("assign_to_params_buffers", False))
 
     # Training.
 
@@ -290,8 +396,8 @@ class Module:
         With `with_kwargs`, the call is `hook(module, args, kwargs)`, and the hook may return a new
         `(args, kwargs)` pair.
         """
-        self._hooks = self._hooks or Hooks()
-        return self._hooks.add(hook, True, prepend, with_kwargs)
+        self._call_hooks = self._call_hooks or Hooks()
+        return self._call_hooks.add(hook, True, prepend, with_kwargs)
 
     def register_forward_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
@@ -300,8 +406,8 @@ class Module:
 
         With `with_kwargs`, the call is `hook(module, args, kwargs, output)`.
         """
-        self._hooks = self._hooks or Hooks()
-        return self._hooks.add(hook, False, prepend, with_kwargs)
+        self._call_hooks = self._call_hooks or Hooks()
+        return self._call_hooks.add(hook, False, prepend, with_kwargs)
 
     # Printing.
 
@@ -309,13 +415,16 @@ class Module:
         """Return the settings that `repr` shows. A subclass may override this."""
         return ""
 
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     def __repr__(self) -> str:
         lines = self.extra_repr().splitlines()
         lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
         body = "\n".join(lines)
         if self._modules or len(lines) > 1:
             body = f"\n{textwrap.indent(body, '  ')}\n"
-        return f"{type(self).__name__}({body})"
+        return f"{self._get_name()}({body})"
 
     # Conversions. Parameters keep their identity, so optimizers and tied weights are unaffected.
 
@@ -344,14 +453,19 @@ class Module:
                 x = x.to(memory_format=memory_format)
             return x
 
+        return self._apply(convert)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Convert each tensor with `fn`. As in PyTorch, an override may drop what it has cached."""
+        for child in self.children() if recurse else ():
+            child._apply(fn)
         with no_grad():
-            for parameter in self.parameters():
-                parameter.data = convert(parameter.detach())
+            for parameter in self._members(Role.PARAMETER).values():
+                parameter.data = fn(parameter.detach())
                 if parameter.grad is not None:
-                    parameter.grad = convert(parameter.grad)
-            for module in self.modules():
-                for name, buffer in module._members(*_BUFFER_ROLES).items():
-                    vars(module)[name] = convert(buffer)
+                    parameter.grad = fn(parameter.grad)
+            for name, buffer in self._members(*_BUFFER_ROLES).items():
+                vars(self)[name] = fn(buffer)
         return self
 
     def to_onednn(self) -> Self:
@@ -380,6 +494,10 @@ class Module:
     def cuda(self, device: Device | str = "cuda") -> Self:
         """Move the parameters and buffers to the GPU."""
         return self.to(device=device)
+
+    def type(self, dst_type: DType) -> Self:
+        """Convert all parameters and buffers to `dst_type`, including the integer ones."""
+        return self._apply(lambda x: x.type(dst_type))
 
     def half(self) -> Self:
         """Convert the floating-point parameters and buffers to float16."""

@@ -1,5 +1,6 @@
 """Normalisation modules, which standardise their input and then scale and shift it."""
 
+import copy
 from typing import ClassVar
 
 from tenon import ops
@@ -10,6 +11,7 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.parameters import as_tensor
 from tenon.nn import init
 from tenon.nn.builtin_module import BuiltinModule, DeviceLike, SpatialSize
+from tenon.nn.module import Module
 from tenon.nn.parameter import Parameter
 
 
@@ -40,7 +42,7 @@ class _NormWithRunningStats(_Norm):
     """
 
     _optional_buffers = ("num_batches_tracked",)
-    _ranks: ClassVar[tuple[int, int] | tuple[int]]
+    _ranks: ClassVar[tuple[int, ...]] = (2, 3, 4, 5)
     running_mean: Tensor | None
     running_var: Tensor | None
     num_batches_tracked: Tensor | None
@@ -148,6 +150,24 @@ class BatchNorm3d(_BatchNorm):
     """
 
     _ranks = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """A batch normalisation for inputs of any rank, which is PyTorch's in a single process.
+
+    It exchanges no statistics, so `distributed.DataParallel` refuses it in a job of several ranks.
+    """
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module) -> Module:
+        """Replace each batch norm in `module` with this class, keeping its tensors."""
+        for name, child in module.named_children():
+            module.add_module(name, cls.convert_sync_batchnorm(child))
+        if not isinstance(module, _BatchNorm):
+            return module
+        result = copy.copy(module)
+        result.__class__ = cls
+        return result
 
 
 class _InstanceNorm(_NormWithRunningStats):
@@ -289,3 +309,17 @@ class RMSNorm(_Norm):
 
     def forward(self, input: Tensor) -> Tensor:
         return ops.rms_norm(input, self.normalized_shape, self.weight, self.eps)
+
+
+class LocalResponseNorm(BuiltinModule):
+    """Divides by `(k + alpha * m) ** beta`, where `m` is the mean square of `size` channels."""
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size = self._check_count("size", size, minimum=1)
+        self.alpha = alpha
+        self.beta = beta
+        self.k = k
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.local_response_norm(input, self.size, self.alpha, self.beta, self.k)

@@ -60,14 +60,18 @@ class _AvgPool(_Pool):
         padding: SpatialSize = 0,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
+        divisor_override: int | None = None,
     ) -> None:
         super().__init__(kernel_size, stride, padding)
         self.ceil_mode = ceil_mode
         self.count_include_pad = count_include_pad
+        self.divisor_override = divisor_override
 
     def forward(self, input: Tensor) -> Any:
         window = self.kernel_size, self.stride, self.padding
-        return self._op(input, *window, self.ceil_mode, self.count_include_pad)
+        return self._op(
+            input, *window, self.ceil_mode, self.count_include_pad, self.divisor_override
+        )
 
 
 class _AdaptiveAvgPool(BuiltinModule):

@@ -55,6 +55,60 @@ class PixelShuffle(BuiltinModule):
         return ops.pixel_shuffle(input, self.upscale_factor)
 
 
+class PixelUnshuffle(BuiltinModule):
+    """Rearranges (..., C, H * r, W * r) to (..., C * r * r, H, W), for `r = downscale_factor`."""
+
+    def __init__(self, downscale_factor: int) -> None:
+        super().__init__()
+        self.downscale_factor = self._check_count("downscale_factor", downscale_factor, minimum=1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.pixel_unshuffle(input, self.downscale_factor)
+
+
+class Unfold(BuiltinModule):
+    """Cuts (N, C, H, W) images into sliding patches, as (N, C * kernel elements, patches)."""
+
+    def __init__(
+        self,
+        kernel_size: SpatialSize,
+        dilation: SpatialSize = 1,
+        padding: SpatialSize = 0,
+        stride: SpatialSize = 1,
+    ) -> None:
+        super().__init__()
+        self.kernel_size = kernel_size
+        self.dilation = dilation
+        self.padding = padding
+        self.stride = stride
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
+
+
+class Fold(BuiltinModule):
+    """Sums patches, laid out as `Unfold` gives them, into images of `output_size`."""
+
+    def __init__(
+        self,
+        output_size: SpatialSize,
+        kernel_size: SpatialSize,
+        dilation: SpatialSize = 1,
+        padding: SpatialSize = 0,
+        stride: SpatialSize = 1,
+    ) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.kernel_size = kernel_size
+        self.dilation = dilation
+        self.padding = padding
+        self.stride = stride
+
+    def forward(self, input: Tensor) -> Tensor:
+        window = self.kernel_size, self.dilation, self.padding, self.stride
+        return ops.fold(input, self.output_size, *window)
+
+
 class Upsample(BuiltinModule):
     """Resizes the spatial dimensions to `size` or by `scale_factor`, as `interpolate` does."""
 
@@ -64,6 +118,7 @@ class Upsample(BuiltinModule):
         scale_factor: float | Sequence[float] | None = None,
         mode: str = "nearest",
         align_corners: bool | None = None,
+        recompute_scale_factor: bool | None = None,
     ) -> None:
         super().__init__()
         if (size is None) == (scale_factor is None):
@@ -75,6 +130,32 @@ class Upsample(BuiltinModule):
         self.scale_factor = scale_factor
         self.mode = mode
         self.align_corners = align_corners
+        self.recompute_scale_factor = recompute_scale_factor
 
     def forward(self, input: Tensor) -> Tensor:
-        return ops.interpolate(input, self.size, self.scale_factor, self.mode, self.align_corners)
+        return ops.interpolate(
+            input,
+            self.size,
+            self.scale_factor,
+            self.mode,
+            self.align_corners,
+            self.recompute_scale_factor,
+        )
+
+
+class UpsamplingNearest2d(Upsample):
+    """Resizes images to `size` or by `scale_factor`, by taking the nearest pixels."""
+
+    def __init__(
+        self, size: SpatialSize | None = None, scale_factor: float | Sequence[float] | None = None
+    ) -> None:
+        super().__init__(size, scale_factor, "nearest")
+
+
+class UpsamplingBilinear2d(Upsample):
+    """Resizes images to `size` or by `scale_factor`, bilinearly and with aligned corners."""
+
+    def __init__(
+        self, size: SpatialSize | None = None, scale_factor: float | Sequence[float] | None = None
+    ) -> None:
+        super().__init__(size, scale_factor, "bilinear", align_corners=True)

@@ -1,13 +1,19 @@
 """Loads a state dict into a module's tensors. If any entry is invalid, nothing is changed."""
 
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tenon.autograd import no_grad
 from tenon.core.conversion import asarray
 from tenon.core.errors import ArgumentError
 from tenon.core.tensor import Tensor
 from tenon.dispatch.mutation import check_writable
+
+if TYPE_CHECKING:
+    from tenon.nn.module import Module
 
 
 class IncompatibleKeys(NamedTuple):
@@ -17,22 +23,97 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def load(
-    targets: Mapping[str, Tensor], state: Mapping[str, Any], optional: Collection[str], strict: bool
-) -> IncompatibleKeys:
-    """Copy `state` into `targets`. The keys in `optional` may be missing even if `strict`."""
+@dataclass
+class Loader:
+    """Pairs modules' tensors with the entries of a state dict, and notes what does not fit."""
+
+    missing: list[str]
+    unexpected: list[str]
+    problems: list[str]
+    # For each key that both have, the module's tensor and its new value, or None for a mismatch.
+    pairs: dict[str, tuple[Tensor, Tensor] | None] = field(default_factory=dict)
+
+    def match(self, module: Module, prefix: str, state: Mapping[str, Any]) -> None:
+        """Find the values of a module's own tensors."""
+        for key, target in module._saved_tensors(prefix).items():
+            if key not in state:
+                if key.removeprefix(prefix) not in module._optional_buffers:
+                    self.missing.append(key)
+                continue
+            value = _as_tensor(state[key])
+            mismatch = _describe_mismatch(key, value, target)
+            self.pairs[key] = None if mismatch else (target, value)
+            if mismatch:
+                self.problems.append(mismatch)
+
+    def write(self, assign: bool) -> None:
+        """Give the tensors their new values."""
+        pairs = [pair for pair in self.pairs.values() if pair]
+        target_storages = {target._storage_id for target, _ in pairs}
+        values = []
+        with no_grad():
+            for target, value in pairs:
+                if not assign:
+                    check_writable(target)
+                # The state may hold the module's own tensors under other keys, as in a swap.
+                values.append(value.clone() if value._storage_id in target_storages else value)
+            for (target, _), value in zip(pairs, values, strict=True):
+                if assign:
+                    target.data = value
+                else:
+                    target.copy_(value)
+
+
+def own_keys(module: Module, prefix: str, keys: Iterable[Any]) -> list[str]:
+    """The keys that start with a module's prefix, and do not belong to one of its submodules."""
+    children = tuple(f"{prefix}{name}." for name in module._modules)
+    return [
+        key for key in map(str, keys) if key.startswith(prefix) and not key.startswith(children)
+    ]
+
+
+def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
+    """Load `state` into a tree of modules."""
     if not isinstance(state, Mapping):
         raise ArgumentError(
             f"load_state_dict: got a {type(state).__name__}. "
             "Pass a dict of tensors, as state_dict() and tenon.load() return."
         )
-    keys = IncompatibleKeys(
-        [key for key in targets if key not in state and key not in optional],
-        [key for key in state if key not in targets],
-    )
-    values = {key: _as_tensor(state[key]) for key in targets if key in state}
-    mismatches = (_describe_mismatch(key, value, targets[key]) for key, value in values.items())
-    problems = [mismatch for mismatch in mismatches if mismatch]
+    metadata = getattr(state, "_metadata", {})
+    entries = dict(state)
+    loader = Loader([], [], [])
+    is_unchanged = True
+    for path, module in root.named_modules(remove_duplicate=False):
+        prefix = f"{path}." if path else ""
+        for old, new in module._old_keys.items():
+            if prefix + old in entries:
+                entries[prefix + new] = entries.pop(prefix + old)
+        if not module._has_own_loader():
+            loader.match(module, prefix, entries)
+            continue
+        is_unchanged = False
+        local_metadata = {**metadata.get(path, {}), "assign_to_params_buffers": assign}
+        module._load_from_state_dict(
+            entries,
+            prefix,
+            local_metadata,
+            True,
+            loader.missing,
+            loader.unexpected,
+            loader.problems,
+        )
+        for key in own_keys(module, prefix, entries):
+            del entries[key]
+    loader.unexpected += [key for key in entries if key not in loader.pairs]
+    keys = IncompatibleKeys(loader.missing, loader.unexpected)
+    _raise_problems(loader.problems, keys, strict, is_unchanged)
+    loader.write(assign)
+    return keys
+
+
+def _raise_problems(
+    problems: list[str], keys: IncompatibleKeys, strict: bool, is_unchanged: bool
+) -> None:
     if strict:
         for label, names in zip(("missing", "unexpected"), keys, strict=True):
             if names:
@@ -41,18 +122,9 @@ def load(
         remedy = "Build the module as it was when the state was saved"
         if strict and any(keys):
             remedy += ", or pass strict=False to skip missing and unexpected keys"
-        heading = "load_state_dict: the state does not fit the module, which is unchanged."
+        outcome = "is unchanged" if is_unchanged else "may be partly loaded"
+        heading = f"load_state_dict: the state does not fit the module, which {outcome}."
         raise ArgumentError("\n  ".join([heading, *problems]) + f"\n{remedy}.")
-
-    target_storages = {x._storage_id for x in targets.values()}
-    with no_grad():
-        for key, value in values.items():
-            check_writable(targets[key])
-            # The state may hold the module's own tensors under other keys, as in a swap.
-            values[key] = value.clone() if value._storage_id in target_storages else value
-        for key, value in values.items():
-            targets[key].copy_(value)
-    return keys
 
 
 def _as_tensor(value: Any) -> Any:

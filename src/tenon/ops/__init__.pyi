@@ -8,6 +8,7 @@ from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
 from tenon.ops.generator import Generator
 from tenon.ops.reductions import Selected
+from tenon.ops.solvers import SignAndLogDet
 
 __all__ = [
     "abs",
@@ -31,10 +32,14 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "argwhere",
     "asin",
     "atan",
     "atan2",
     "atanh",
+    "atleast_1d",
+    "atleast_2d",
+    "baddbmm",
     "bernoulli",
     "bincount",
     "bitwise_and",
@@ -46,6 +51,7 @@ __all__ = [
     "bmm",
     "broadcast_tensors",
     "broadcast_to",
+    "bucketize",
     "cat",
     "cdist",
     "ceil",
@@ -57,13 +63,19 @@ __all__ = [
     "clone",
     "concat",
     "concatenate",
+    "copysign",
     "cos",
     "cosh",
     "count_nonzero",
     "cross",
+    "cummax",
+    "cummin",
     "cumprod",
     "cumsum",
+    "deg2rad",
+    "det",
     "diag",
+    "diag_embed",
     "diagonal",
     "diff",
     "div",
@@ -76,7 +88,9 @@ __all__ = [
     "equal",
     "erf",
     "erfc",
+    "erfinv",
     "exp",
+    "exp2",
     "expm1",
     "eye",
     "flatten",
@@ -91,19 +105,25 @@ __all__ = [
     "greater",
     "greater_equal",
     "gt",
+    "hann_window",
+    "histc",
     "hstack",
     "index_add",
     "index_copy",
     "index_fill",
+    "index_put",
     "index_select",
+    "inverse",
     "isclose",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "le",
     "lerp",
     "less",
     "less_equal",
+    "lgamma",
     "linspace",
     "log",
     "log1p",
@@ -111,13 +131,17 @@ __all__ = [
     "log10",
     "log_softmax",
     "logaddexp",
+    "logdet",
     "logical_and",
     "logical_not",
     "logical_or",
     "logical_xor",
+    "logit",
+    "logspace",
     "logsumexp",
     "lt",
     "masked_fill",
+    "masked_scatter",
     "masked_select",
     "matmul",
     "max",
@@ -135,6 +159,8 @@ __all__ = [
     "multiply",
     "mv",
     "nan_to_num",
+    "nanmean",
+    "nansum",
     "narrow",
     "ne",
     "neg",
@@ -149,6 +175,8 @@ __all__ = [
     "permute",
     "pow",
     "prod",
+    "quantile",
+    "rad2deg",
     "rand",
     "rand_like",
     "randint",
@@ -156,6 +184,7 @@ __all__ = [
     "randn",
     "randn_like",
     "randperm",
+    "ravel",
     "reciprocal",
     "relu",
     "relu6",
@@ -163,34 +192,43 @@ __all__ = [
     "repeat_interleave",
     "reshape",
     "roll",
+    "rot90",
     "round",
     "rsqrt",
     "scale",
     "scatter",
     "scatter_add",
+    "scatter_reduce",
     "searchsorted",
     "select",
     "sigmoid",
     "sign",
     "sin",
+    "sinc",
     "sinh",
+    "slogdet",
     "softmax",
     "sort",
     "split",
+    "split_with_sizes",
     "sqrt",
     "square",
     "squeeze",
     "stack",
     "std",
+    "std_mean",
     "sub",
     "subtract",
     "sum",
     "swapaxes",
+    "swapdims",
     "t",
     "take",
     "take_along_dim",
     "tan",
     "tanh",
+    "tensor_split",
+    "tensordot",
     "tile",
     "topk",
     "transpose",
@@ -201,10 +239,13 @@ __all__ = [
     "unbind",
     "unflatten",
     "unique",
+    "unique_consecutive",
     "unsqueeze",
     "var",
+    "var_mean",
     "vstack",
     "where",
+    "xlogy",
     "zeros",
     "zeros_like",
 ]
@@ -273,6 +314,15 @@ def addmm(
     out: Tensor | None = None,
 ) -> Tensor:
     """Return `beta * x + alpha * (mat1 @ mat2)`. If `beta` is 0, `x` is ignored, even its NaNs."""
+
+def affine_grid(
+    theta: Tensor,
+    size: int | Sequence[int],
+    align_corners: bool | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Return the grid with which `grid_sample` applies the affine transforms `theta`."""
 
 def all(
     x: Tensor,
@@ -385,6 +435,9 @@ def argsort(
 ) -> Tensor:
     """Return the indices that sort `x` along `dim`. The sort is always stable."""
 
+def argwhere(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Return the indices of the nonzero elements, as `nonzero` does."""
+
 def asin(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return the inverse sine of each element, in radians. Outside [-1, 1] it is NaN."""
 
@@ -397,6 +450,12 @@ def atan2(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) ->
 def atanh(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return the inverse hyperbolic tangent of each element."""
 
+def atleast_1d(*tensors: Tensor) -> Any:
+    """Return each tensor with leading dimensions of size 1, up to rank 1."""
+
+def atleast_2d(*tensors: Tensor) -> Any:
+    """Return each tensor with leading dimensions of size 1, up to rank 2."""
+
 def avg_pool1d(
     x: Tensor,
     kernel_size: int | Sequence[int],
@@ -404,6 +463,7 @@ def avg_pool1d(
     padding: int | Sequence[int] = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
+    divisor_override: int | None = None,
     *,
     out: Tensor | None = None,
 ) -> Tensor:
@@ -416,6 +476,7 @@ def avg_pool2d(
     padding: int | Sequence[int] = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
+    divisor_override: int | None = None,
     *,
     out: Tensor | None = None,
 ) -> Tensor:
@@ -428,10 +489,22 @@ def avg_pool3d(
     padding: int | Sequence[int] = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
+    divisor_override: int | None = None,
     *,
     out: Tensor | None = None,
 ) -> Tensor:
     """Return the mean of each sliding window."""
+
+def baddbmm(
+    x: Tensor,
+    batch1: Tensor,
+    batch2: Tensor,
+    *,
+    beta: float = 1,
+    alpha: float = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Return `beta * x + alpha * bmm(batch1, batch2)`. If `beta` is 0, `x` is ignored."""
 
 def batch_norm(
     x: Tensor,
@@ -451,6 +524,16 @@ def bernoulli(
     x: Tensor, *, generator: Generator | None = None, out: Tensor | None = None
 ) -> Tensor:
     """Return a tensor whose elements are 1 with the probabilities in `x`, and 0 otherwise."""
+
+def bilinear(
+    input1: Tensor,
+    input2: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Return `input1 @ weight[i] @ input2 + bias[i]` for each output feature `i`."""
 
 def binary_cross_entropy(
     x: Tensor,
@@ -509,6 +592,16 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
 def broadcast_to(x: Tensor, size: int | Sequence[int], *, out: Tensor | None = None) -> Tensor:
     """Broadcast `x` to `size`, as a view. This is the same as `expand`."""
 
+def bucketize(
+    x: Tensor | float,
+    boundaries: Tensor,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Return the index of each element's bucket, for ascending 1-D `boundaries`."""
+
 def cat(
     tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None, axis: int = 0
 ) -> Tensor:
@@ -519,6 +612,11 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, *, out: Tensor | None = None) 
 
 def ceil(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Round each element up to an integer value, keeping the dtype."""
+
+def celu(
+    x: Tensor, alpha: float = 1.0, inplace: bool = False, *, out: Tensor | None = None
+) -> Tensor:
+    """Return `x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
 
 def chunk(x: Tensor, chunks: int, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
     """Split `x` along `dim` into at most `chunks` views of equal size. The last may be smaller."""
@@ -641,11 +739,25 @@ def conv_transpose3d(
 ) -> Tensor:
     """Apply a transposed convolution, which is the adjoint of a convolution."""
 
+def copysign(a: Tensor, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
+    """Return the magnitudes of `a` with the signs of `b`. A zero has a sign, and NaN has none."""
+
 def cos(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return the cosine of each element, which is in radians."""
 
 def cosh(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return the hyperbolic cosine of each element."""
+
+def cosine_embedding_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0.0,
+    *,
+    reduction: str = "mean",
+    out: Tensor | None = None,
+) -> Tensor:
+    """Return `1 - cosine` where `target` is 1, and `max(cosine - margin, 0)` where it is -1."""
 
 def cosine_similarity(
     x1: Tensor,
@@ -689,6 +801,25 @@ def cross_entropy(
 ) -> Tensor:
     """Return the cross-entropy loss between the logits `x` and `target`."""
 
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor | Sequence[int],
+    target_lengths: Tensor | Sequence[int],
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Return the CTC loss: minus the log-probability of all alignments of each target."""
+
+def cummax(x: Tensor, dim: int) -> Selected:
+    """Return the running maximum along `dim`, as (values, indices). Ties give the last index."""
+
+def cummin(x: Tensor, dim: int) -> Selected:
+    """Return the running minimum along `dim`, as (values, indices). Ties give the last index."""
+
 def cumprod(
     x: Tensor,
     axis: int | None = None,
@@ -713,8 +844,19 @@ def cumsum(
 ) -> Tensor:
     """Return the cumulative sum along `axis`, or of the flattened `x` if `axis` is None."""
 
+def deg2rad(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Convert angles from degrees to radians."""
+
+def det(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Return the determinant of each square matrix in the last two dimensions."""
+
 def diag(x: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Build a matrix with a 1-D `x` on a diagonal, or copy a diagonal out of a 2-D `x`."""
+
+def diag_embed(
+    x: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1, *, out: Tensor | None = None
+) -> Tensor:
+    """Build matrices in `dim1` and `dim2`, with the last dimension of `x` on a diagonal."""
 
 def diagonal(
     x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1, *, out: Tensor | None = None
@@ -803,9 +945,34 @@ def elu(
     """Return `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
 
 def embedding(
-    x: Tensor, weight: Tensor, padding_idx: int | None = None, *, out: Tensor | None = None
+    x: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Look up the rows of `weight` at the indices `x`. The row `padding_idx` gets no gradient."""
+
+def embedding_bag(
+    x: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Return the "sum", "mean" or "max" of the embeddings in each bag. An empty bag gives zeros."""
 
 def empty(
     *size: int | Sequence[int],
@@ -843,8 +1010,14 @@ def erf(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
 def erfc(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return the complementary error function `1 - erf(x)`, computed accurately for large `x`."""
 
+def erfinv(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Return the inverse error function of each element. It is NaN outside [-1, 1]."""
+
 def exp(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return e raised to the power of each element."""
+
+def exp2(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Return `2 ** x`, elementwise."""
 
 def expm1(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return `exp(x) - 1`, computed accurately for `x` near zero."""
@@ -884,6 +1057,18 @@ def floor_divide(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = N
 
 def fmod(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return the remainder of `a / b` with the sign of `a`, like C's `fmod`."""
+
+def fold(
+    x: Tensor,
+    output_size: int | Sequence[int],
+    kernel_size: int | Sequence[int],
+    dilation: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    stride: int | Sequence[int] = 1,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Sum patches, laid out as `unfold` gives them, into images of `output_size`."""
 
 def full(
     size: int | Sequence[int],
@@ -930,6 +1115,17 @@ def greater(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) 
 def greater_equal(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return a bool tensor that is True where `a >= b`."""
 
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Interpolate the images `x` at the points of `grid`, whose coordinates run from -1 to 1."""
+
 def group_norm(
     x: Tensor,
     num_groups: int,
@@ -943,6 +1139,30 @@ def group_norm(
 
 def gt(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return a bool tensor that is True where `a > b`."""
+
+def gumbel_softmax(
+    logits: Tensor,
+    tau: float = 1.0,
+    hard: bool = False,
+    *,
+    dim: int = -1,
+    out: Tensor | None = None,
+    axis: int = -1,
+) -> Tensor:
+    """Sample from the Gumbel-softmax distribution with the temperature `tau`."""
+
+def hann_window(
+    window_length: int,
+    periodic: bool = True,
+    *,
+    dtype: DType | None = None,
+    out: Tensor | None = None,
+    requires_grad: bool = False,
+    device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Return a Hann window. A `periodic` one omits the last point of a symmetric window."""
 
 def hardsigmoid(x: Tensor, inplace: bool = False, *, out: Tensor | None = None) -> Tensor:
     """Return `relu6(x + 3) / 6`, a piecewise linear approximation of the sigmoid."""
@@ -959,6 +1179,11 @@ def hardtanh(
     out: Tensor | None = None,
 ) -> Tensor:
     """Clamp `x` to [min_val, max_val]. The gradient is 0 at both bounds."""
+
+def histc(
+    x: Tensor, bins: int = 100, min: float = 0, max: float = 0, *, out: Tensor | None = None
+) -> Tensor:
+    """Count the elements in each of `bins` equal intervals from `min` to `max`."""
 
 def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Concatenate tensors along dimension 1, or along dimension 0 if they are 1-D."""
@@ -994,6 +1219,16 @@ def index_fill(
 ) -> Tensor:
     """Return a copy of `x` with the slices at `index` along `dim` filled with `value`."""
 
+def index_put(
+    x: Tensor,
+    indices: Sequence[Tensor],
+    values: Tensor,
+    accumulate: bool = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Return a copy of `x` after `x[indices] = values`. With `accumulate`, the values are added."""
+
 def index_select(x: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the slices of `x` along `dim` that the 1-D tensor `index` selects."""
 
@@ -1018,10 +1253,14 @@ def interpolate(
     mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
     *,
     out: Tensor | None = None,
 ) -> Tensor:
     """Resize the spatial dimensions of a (batch, channels, *spatial) tensor."""
+
+def inverse(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Return the inverse of each square matrix. A singular matrix is treated as in `solve`."""
 
 def isclose(
     a: Tensor,
@@ -1036,6 +1275,16 @@ def isclose(
 
 def isfinite(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return a bool tensor that is True where `x` is neither NaN nor infinite."""
+
+def isin(
+    elements: Tensor | float,
+    test_elements: Tensor | float,
+    *,
+    assume_unique: bool = False,
+    invert: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Return whether each of `elements` occurs in `test_elements`, or with `invert` does not."""
 
 def isinf(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return a bool tensor that is True where `x` is positive or negative infinity."""
@@ -1086,6 +1335,9 @@ def less(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> 
 def less_equal(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return a bool tensor that is True where `a <= b`."""
 
+def lgamma(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Return the logarithm of the absolute value of the gamma function, elementwise."""
+
 def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None
 ) -> Tensor:
@@ -1105,6 +1357,17 @@ def linspace(
 ) -> Tensor:
     """Return `steps` evenly spaced numbers from `start` to `end`, including both."""
 
+def local_response_norm(
+    x: Tensor,
+    size: int,
+    alpha: float = 0.0001,
+    beta: float = 0.75,
+    k: float = 1.0,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Divide `x` by `(k + alpha * m) ** beta`, where `m` is the mean square of `size` channels."""
+
 def log(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return the natural logarithm of each element. Zero gives -inf, and a negative gives NaN."""
 
@@ -1118,12 +1381,20 @@ def log2(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the base-2 logarithm of each element."""
 
 def log_softmax(
-    x: Tensor, dim: int, dtype: DType | None = None, *, out: Tensor | None = None
+    x: Tensor,
+    dim: int | None = None,
+    dtype: DType | None = None,
+    *,
+    out: Tensor | None = None,
+    axis: int | None = None,
 ) -> Tensor:
     """Return `log(softmax(x))` along `dim`, computed so that it does not underflow."""
 
 def logaddexp(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return `log(exp(a) + exp(b))`, computed so that large inputs do not overflow."""
+
+def logdet(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Return the logarithm of each matrix's determinant, or NaN if that is negative."""
 
 def logical_and(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return a bool tensor that is True where both `a` and `b` are nonzero."""
@@ -1137,8 +1408,26 @@ def logical_or(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
 def logical_xor(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return a bool tensor that is True where exactly one of `a` and `b` is nonzero."""
 
+def logit(x: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
+    """Return `log(x / (1 - x))`, the inverse of `sigmoid`. `eps` clamps `x` to [eps, 1 - eps]."""
+
 def logsigmoid(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return `log(sigmoid(x))`, computed so that large inputs do not overflow."""
+
+def logspace(
+    start: float,
+    end: float,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DType | None = None,
+    out: Tensor | None = None,
+    requires_grad: bool = False,
+    device: Device | str | None = None,
+    layout: TensorLayout | None = None,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Return `base` to the power of `steps` evenly spaced exponents from `start` to `end`."""
 
 def logsumexp(
     x: Tensor,
@@ -1153,10 +1442,24 @@ def logsumexp(
 def lt(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return a bool tensor that is True where `a < b`."""
 
+def margin_ranking_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0.0,
+    *,
+    reduction: str = "mean",
+    out: Tensor | None = None,
+) -> Tensor:
+    """Return `max(margin - target * (input1 - input2), 0)`, for a `target` of 1 or -1."""
+
 def masked_fill(
     x: Tensor, mask: Tensor, value: Tensor | float, *, out: Tensor | None = None
 ) -> Tensor:
     """Return a copy of `x` with `value` wherever the broadcast `mask` is True."""
+
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Return a copy of `x` that has the elements of `source`, in order, where `mask` is True."""
 
 def masked_select(x: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return a 1-D tensor of the elements of `x` where `mask` is True. The two broadcast."""
@@ -1268,7 +1571,9 @@ def median(
 ) -> Any:
     """Return the median of all elements, or with `dim` the (values, indices) along it."""
 
-def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str = "ij") -> tuple[Tensor, ...]:
+def meshgrid(
+    *tensors: Tensor | Sequence[Tensor], indexing: str | None = "ij"
+) -> tuple[Tensor, ...]:
     """Return coordinate grids: each 1-D tensor, broadcast along the dimensions of the others."""
 
 def min(
@@ -1316,6 +1621,35 @@ def mse_loss(
 def mul(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return `a * b`, elementwise, with broadcasting and type promotion."""
 
+def multi_head_attention_forward(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    embed_dim_to_check: int,
+    num_heads: int,
+    in_proj_weight: Tensor | None,
+    in_proj_bias: Tensor | None,
+    bias_k: Tensor | None,
+    bias_v: Tensor | None,
+    add_zero_attn: bool,
+    dropout_p: float,
+    out_proj_weight: Tensor,
+    out_proj_bias: Tensor | None,
+    training: bool = True,
+    key_padding_mask: Tensor | None = None,
+    need_weights: bool = True,
+    attn_mask: Tensor | None = None,
+    use_separate_proj_weight: bool = False,
+    q_proj_weight: Tensor | None = None,
+    k_proj_weight: Tensor | None = None,
+    v_proj_weight: Tensor | None = None,
+    static_k: Tensor | None = None,
+    static_v: Tensor | None = None,
+    average_attn_weights: bool = True,
+    is_causal: bool = False,
+) -> tuple[Tensor, Tensor | None]:
+    """Compute `nn.MultiheadAttention` with the given weights, on (length, batch, features) inputs."""
+
 def multinomial(
     x: Tensor,
     num_samples: int,
@@ -1341,6 +1675,28 @@ def nan_to_num(
     out: Tensor | None = None,
 ) -> Tensor:
     """Replace NaN with `nan`, infinity with `posinf`, and negative infinity with `neginf`."""
+
+def nanmean(
+    x: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """Return the mean over `dim` of the elements that are not NaN."""
+
+def nansum(
+    x: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """Return the sum over `dim` of the elements that are not NaN."""
 
 def narrow(x: Tensor, dim: int, start: int, length: int, *, out: Tensor | None = None) -> Tensor:
     """Return a view of the `length` slices along `dim` that begin at `start`."""
@@ -1370,10 +1726,11 @@ def nonzero(x: Tensor, *, as_tuple: bool = False) -> Any:
 
 def norm(
     x: Tensor,
-    p: float | str = 2,
+    p: float | str | None = 2,
     dim: int | Sequence[int] | None = None,
     keepdim: bool = False,
     *,
+    dtype: DType | None = None,
     out: Tensor | None = None,
     axis: int | Sequence[int] | None = None,
     keepdims: bool = False,
@@ -1449,11 +1806,26 @@ def pad(
 ) -> Tensor:
     """Pad `x`. `pad` holds (before, after) pairs, starting from the last dimension."""
 
+def pairwise_distance(
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    eps: float = 1e-06,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """Return the `p`-norm of `x1 - x2 + eps` along the last dimension."""
+
 def permute(x: Tensor, *dims: int | Sequence[int], out: Tensor | None = None) -> Tensor:
     """Return a view with the dimensions in the order `dims`."""
 
 def pixel_shuffle(x: Tensor, upscale_factor: int, *, out: Tensor | None = None) -> Tensor:
     """Rearrange (..., C * r * r, H, W) into (..., C, H * r, W * r), for `r = upscale_factor`."""
+
+def pixel_unshuffle(x: Tensor, downscale_factor: int, *, out: Tensor | None = None) -> Tensor:
+    """Rearrange (..., C, H * r, W * r) into (..., C * r * r, H, W), undoing `pixel_shuffle`."""
 
 def pow(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Raise `a` to the power `b`. For integers, a negative power is rounded toward zero."""
@@ -1472,6 +1844,22 @@ def prod(
     keepdims: bool = False,
 ) -> Tensor:
     """Return the product over `dim`, by default of all elements. Integers and bools give int64."""
+
+def quantile(
+    x: Tensor,
+    q: Tensor | float,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+    out: Tensor | None = None,
+    axis: int | None = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """Return the quantiles `q` along `dim`, by default of all elements. Any NaN gives NaN."""
+
+def rad2deg(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Convert angles from radians to degrees."""
 
 def rand(
     *size: int | Sequence[int],
@@ -1567,6 +1955,9 @@ def randperm(
 ) -> Tensor:
     """Return a random permutation of the integers from 0 to `n - 1`."""
 
+def ravel(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Return the elements of `x` as a contiguous 1-D tensor, which is a view if `x` allows."""
+
 def reciprocal(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return `1 / x`, elementwise."""
 
@@ -1586,6 +1977,7 @@ def repeat_interleave(
     repeats: Tensor | float,
     dim: int | None = None,
     *,
+    output_size: int | None = None,
     out: Tensor | None = None,
     axis: int | None = None,
 ) -> Tensor:
@@ -1612,6 +2004,11 @@ def roll(
     out: Tensor | None = None,
 ) -> Tensor:
     """Shift the elements of `x` cyclically along `dims`, or in the flattened `x` by default."""
+
+def rot90(
+    x: Tensor, k: int = 1, dims: int | Sequence[int] = ..., *, out: Tensor | None = None
+) -> Tensor:
+    """Rotate `x` by `k` quarter turns, from the first of the two `dims` towards the second."""
 
 def round(x: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
     """Round each element to `decimals` decimal places. Ties round to the even neighbour."""
@@ -1662,8 +2059,26 @@ def scatter_add(
 ) -> Tensor:
     """Return a copy of `x` with `src` added at `index` along `dim`. Repeated indices add up."""
 
+def scatter_reduce(
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Return a copy of `x` in which the elements of `src` are reduced at `index` along `dim`."""
+
 def searchsorted(
-    sorted_sequence: Tensor, values: Tensor, *, right: bool = False, out: Tensor | None = None
+    sorted_sequence: Tensor,
+    values: Tensor | float,
+    *,
+    right: bool = False,
+    side: str | None = None,
+    out_int32: bool = False,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Return the indices at which to insert `values` to keep `sorted_sequence` ascending."""
 
@@ -1685,8 +2100,14 @@ def silu(x: Tensor, inplace: bool = False, *, out: Tensor | None = None) -> Tens
 def sin(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return the sine of each element, which is in radians."""
 
+def sinc(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Return `sin(pi * x) / (pi * x)`, elementwise, which is 1 at 0."""
+
 def sinh(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return the hyperbolic sine of each element."""
+
+def slogdet(x: Tensor) -> SignAndLogDet:
+    """Return the sign of each matrix's determinant, and the logarithm of its absolute value."""
 
 def smooth_l1_loss(
     x: Tensor,
@@ -1699,7 +2120,12 @@ def smooth_l1_loss(
     """Return the Huber loss with `delta=beta`, divided by `beta`. For `beta=0` it is `l1_loss`."""
 
 def softmax(
-    x: Tensor, dim: int, dtype: DType | None = None, *, out: Tensor | None = None
+    x: Tensor,
+    dim: int | None = None,
+    dtype: DType | None = None,
+    *,
+    out: Tensor | None = None,
+    axis: int | None = None,
 ) -> Tensor:
     """Return `exp(x) / sum(exp(x))` along `dim`. If `dtype` is given, `x` is cast to it first."""
 
@@ -1708,12 +2134,34 @@ def softplus(
 ) -> Tensor:
     """Return `log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x > threshold`."""
 
+def softsign(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Return `x / (1 + abs(x))`, elementwise."""
+
+def solve(A: Tensor, B: Tensor, *, left: bool = True, out: Tensor | None = None) -> Tensor:
+    """Return `X` such that `A @ X = B`, or `X @ A = B` if `left` is False. `B` may hold vectors."""
+
+def solve_triangular(
+    A: Tensor,
+    B: Tensor,
+    *,
+    upper: bool,
+    left: bool = True,
+    unitriangular: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Solve `A @ X = B`, or `X @ A = B` if `left` is False, reading one triangle of `A`."""
+
 def sort(
     x: Tensor, dim: int = -1, descending: bool = False, stable: bool = True, *, axis: int = -1
 ) -> Selected:
     """Sort `x` along `dim`, and return (values, indices). The sort is always stable."""
 
 def split(
+    x: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0, *, axis: int = 0
+) -> tuple[Tensor, ...]:
+    """Split `x` along `dim` into views."""
+
+def split_with_sizes(
     x: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0, *, axis: int = 0
 ) -> tuple[Tensor, ...]:
     """Split `x` along `dim` into views."""
@@ -1751,6 +2199,18 @@ def std(
 ) -> Tensor:
     """Return the standard deviation over `dim`. This is the square root of `var`."""
 
+def std_mean(
+    x: Tensor,
+    dim: int | Sequence[int] | bool | None = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+    axis: int | Sequence[int] | bool | None = None,
+    keepdims: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Return the standard deviation and the mean. The arguments are those of `std`."""
+
 def sub(
     a: Tensor | float, b: Tensor | float, alpha: float = 1, *, out: Tensor | None = None
 ) -> Tensor:
@@ -1776,13 +2236,23 @@ def sum(
 def swapaxes(x: Tensor, dim0: int, dim1: int, *, out: Tensor | None = None) -> Tensor:
     """Return a view with the dimensions `dim0` and `dim1` swapped."""
 
+def swapdims(x: Tensor, dim0: int, dim1: int, *, out: Tensor | None = None) -> Tensor:
+    """Return a view with the dimensions `dim0` and `dim1` swapped."""
+
 def t(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the transpose of a matrix as a view. A 0-D or 1-D tensor is unchanged."""
 
 def take(x: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Return the elements of the flattened `x` at `index`, in the shape of `index`."""
 
-def take_along_dim(x: Tensor, indices: Tensor, dim: int, *, out: Tensor | None = None) -> Tensor:
+def take_along_dim(
+    x: Tensor,
+    indices: Tensor,
+    dim: int | None = None,
+    *,
+    out: Tensor | None = None,
+    axis: int | None = None,
+) -> Tensor:
     """Gather elements along `dim`, broadcasting `x` and `indices` in the other dimensions."""
 
 def tan(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
@@ -1790,6 +2260,21 @@ def tan(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
 
 def tanh(x: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """Return the hyperbolic tangent of each element."""
+
+def tensor_split(
+    x: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0, *, axis: int = 0
+) -> tuple[Tensor, ...]:
+    """Split `x` along `dim` into views: a given number of nearly equal ones, or at some indices."""
+
+def tensordot(
+    a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2, *, out: Tensor | None = None
+) -> Tensor:
+    """Sum the products of `a` and `b` over the last `dims` dimensions of `a` and the first of `b`."""
+
+def threshold(
+    x: Tensor, threshold: float, value: float, inplace: bool = False, *, out: Tensor | None = None
+) -> Tensor:
+    """Return `value` where `x <= threshold`, and `x` elsewhere."""
 
 def tile(x: Tensor, *dims: int | Sequence[int], out: Tensor | None = None) -> Tensor:
     """Tile `x` like `repeat`, but treat missing counts for the leading dimensions as 1."""
@@ -1804,6 +2289,20 @@ def transpose(x: Tensor, dim0: int, dim1: int, *, out: Tensor | None = None) -> 
 
 def tril(x: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Return the lower triangle of the last two dimensions, with zeros above it."""
+
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2.0,
+    eps: float = 1e-06,
+    swap: bool = False,
+    *,
+    reduction: str = "mean",
+    out: Tensor | None = None,
+) -> Tensor:
+    """Return `max(d(anchor, positive) - d(anchor, negative) + margin, 0)`, for the `p`-norm `d`."""
 
 def triu(x: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Return the upper triangle of the last two dimensions, with zeros below it."""
@@ -1828,10 +2327,37 @@ def unflatten(
 ) -> Tensor:
     """Split the dimension `dim` into several with the given sizes, one of which may be -1."""
 
+def unfold(
+    x: Tensor,
+    kernel_size: int | Sequence[int],
+    dilation: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    stride: int | Sequence[int] = 1,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Return the sliding patches of (N, C, H, W) images, as (N, C * kernel elements, patches)."""
+
 def unique(
-    x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+    x: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+    *,
+    axis: int | None = None,
 ) -> Any:
     """Return the distinct elements of `x` in ascending order, whatever `sorted` is."""
+
+def unique_consecutive(
+    x: Tensor,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+    *,
+    axis: int | None = None,
+) -> Any:
+    """Return one element of each run of equal elements. The options are those of `unique`."""
 
 def unsqueeze(x: Tensor, dim: int, *, out: Tensor | None = None) -> Tensor:
     """Return a view with a new dimension of size 1 at `dim`."""
@@ -1849,6 +2375,18 @@ def var(
 ) -> Tensor:
     """Return the variance over `dim`, by default over all elements."""
 
+def var_mean(
+    x: Tensor,
+    dim: int | Sequence[int] | bool | None = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+    axis: int | Sequence[int] | bool | None = None,
+    keepdims: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Return the variance and the mean. The arguments are those of `var`."""
+
 def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Concatenate tensors along dimension 0, treating a 1-D tensor as a row."""
 
@@ -1860,6 +2398,9 @@ def where(
     out: Tensor | None = None,
 ) -> Tensor:
     """Select elements from `a` where `condition` is True, and from `b` elsewhere."""
+
+def xlogy(a: Tensor | float, b: Tensor | float, *, out: Tensor | None = None) -> Tensor:
+    """Return `a * log(b)`, elementwise, which is 0 where `a` is 0 unless `b` is NaN."""
 
 def zeros(
     *size: int | Sequence[int],

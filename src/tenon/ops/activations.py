@@ -205,6 +205,28 @@ def selu(x: Tensor) -> Tensor:
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
+@composite(home="functional", dtypes=FLOATS, takes_inplace=True, samples=[Sample(data(2, 3), 0.5)])
+def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    """Return `x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+    if alpha == 0:
+        raise ArgumentError("alpha is 0. Use a nonzero number.")
+    return _where(x > 0, x, alpha * expm1(x.clamp(max=0) / alpha))
+
+
+@composite(home="functional", dtypes=FLOATS, samples=[Sample(data(2, 3))])
+def softsign(x: Tensor) -> Tensor:
+    """Return `x / (1 + abs(x))`, elementwise."""
+    return x / (1 + x.abs())
+
+
+@composite(
+    home="functional", dtypes=FLOATS, takes_inplace=True, samples=[Sample(data(2, 3), 0.5, -1)]
+)
+def threshold(x: Tensor, threshold: float, value: float) -> Tensor:
+    """Return `value` where `x <= threshold`, and `x` elsewhere."""
+    return _where(x <= threshold, value, x)
+
+
 @composite(**_ACTIVATION | {"takes_inplace": False})
 def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """Return `log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x > threshold`."""

@@ -13,6 +13,7 @@ from tenon.core.dtypes import promote_types
 from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.layout import Layout
 from tenon.core.shapes import as_integers, normalize_axes, normalize_axis, replace_axis
+from tenon.core.symbols import sym_min
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import ResolvedCall
 from tenon.dispatch.op import composite
@@ -98,7 +99,9 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
     return cat([x if x.ndim > 1 else x.flatten().unsqueeze(0) for x in tensors])
 
 
-@composite(samples=[Sample(data(7, 2), 3), Sample(data(2, 5), [1, 0, 4], 1)])
+@composite(
+    aliases=["split_with_sizes"], samples=[Sample(data(7, 2), 3), Sample(data(2, 5), [1, 0, 4], 1)]
+)
 def split(
     x: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
@@ -129,6 +132,24 @@ def chunk(x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
         raise ArgumentError(f"chunks is {chunks}. Use at least 1.")
     chunk_size = -(-x.size(dim) // chunks)
     return split(x, chunk_size or [0] * chunks, dim)
+
+
+@composite(samples=[Sample(data(2, 7), 3, 1), Sample(data(5), [1, -1, 9])])
+def tensor_split(
+    x: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0
+) -> tuple[Tensor, ...]:
+    """Split `x` along `dim` into views: a given number of nearly equal ones, or at some indices."""
+    dim = x._normalize_dim(dim)
+    cuts = as_integers(indices_or_sections)
+    if not isinstance(indices_or_sections, Sequence) and not getattr(
+        indices_or_sections, "ndim", 0
+    ):
+        if cuts[0] < 1:
+            raise ArgumentError(f"the number of sections is {cuts[0]}. Use at least 1.")
+        size, longer = x.shape[dim] // cuts[0], x.shape[dim] % cuts[0]
+        cuts = tuple(index * size + sym_min(index, longer) for index in range(1, cuts[0]))
+    leading = (slice(None),) * dim
+    return tuple(x[*leading, start:stop] for start, stop in itertools.pairwise((None, *cuts, None)))
 
 
 @composite(samples=[Sample(data(2, 3), 1)])
@@ -191,12 +212,14 @@ def roll(x: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
 @composite(
     home="function", samples=[Sample(data(2), data(3), indexing=order) for order in ("ij", "xy")]
 )
-def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str = "ij") -> tuple[Tensor, ...]:
+def meshgrid(
+    *tensors: Tensor | Sequence[Tensor], indexing: str | None = "ij"
+) -> tuple[Tensor, ...]:
     """Return coordinate grids: each 1-D tensor, broadcast along the dimensions of the others.
 
     With `indexing="xy"`, the first two dimensions are swapped.
     """
-    if indexing not in ("ij", "xy"):
+    if indexing not in ("ij", "xy", None):
         raise ArgumentError(f"indexing is {indexing!r}. Use 'ij' or 'xy'.")
     vectors = [x for item in tensors for x in ([item] if isinstance(item, Tensor) else item)]
     if any(x.ndim > 1 for x in vectors):
@@ -224,3 +247,28 @@ def pixel_shuffle(x: Tensor, upscale_factor: int) -> Tensor:
     blocks = x.unflatten(-3, (x.shape[-3] // r**2, r, r)).movedim((-4, -3), (-3, -1))
     result = _reshape(blocks, (*blocks.shape[:-4], x.shape[-2] * r, x.shape[-1] * r))
     return independent_copy(result) if result._storage_id == x._storage_id else result
+
+
+@composite(home="functional", samples=[Sample(data(2, 2, 4, 6), 2)])
+def pixel_unshuffle(x: Tensor, downscale_factor: int) -> Tensor:
+    """Rearrange (..., C, H * r, W * r) into (..., C * r * r, H, W), undoing `pixel_shuffle`."""
+    r = downscale_factor
+    if x.ndim < 3 or r < 1 or x.shape[-2] % r or x.shape[-1] % r:
+        raise ShapeError(
+            "expected a shape (..., C, H, W) with H and W divisible by a positive "
+            f"downscale_factor, got shape {x.shape} and downscale_factor={r}. Pad the image."
+        )
+    *batch, channels, height, width = x.shape
+    blocks = x.reshape(*batch, channels, height // r, r, width // r, r).movedim((-3, -1), (-4, -3))
+    result = _reshape(blocks, (*batch, channels * r * r, height // r, width // r))
+    return independent_copy(result) if result._storage_id == x._storage_id else result
+
+
+@composite(samples=[Sample(data(2, 3)), Sample(data(2, 3, 4), -2, (2, 0))])
+def rot90(x: Tensor, k: int = 1, dims: Ints = (0, 1)) -> Tensor:
+    """Rotate `x` by `k` quarter turns, from the first of the two `dims` towards the second."""
+    if len(dims) != 2:
+        raise ArgumentError(f"dims is {dims}. Pass the two dimensions of the plane to rotate.")
+    first, second = normalize_axes(dims, x.ndim)
+    flipped = flip(x, [(), (second,), (first, second), (first,)][k % 4])
+    return flipped.transpose(first, second) if k % 2 else flipped

@@ -204,6 +204,29 @@ def linspace(start: float, end: float, steps: int, *, dtype: DType | None = None
     return values.to(dtype or get_default_dtype())
 
 
+@composite(home="function", creates=True, samples=[Sample(-1, 2, 4), Sample(0, 3, 3, 2)])
+def logspace(
+    start: float, end: float, steps: int, base: float = 10.0, *, dtype: DType | None = None
+) -> Tensor:
+    """Return `base` to the power of `steps` evenly spaced exponents from `start` to `end`."""
+    powers = base ** linspace(start, end, steps, dtype=dtypes.float64)
+    return powers.to(dtype or get_default_dtype())
+
+
+@composite(home="function", creates=True, samples=[Sample(6), Sample(5, False), Sample(1)])
+def hann_window(window_length: int, periodic: bool = True, *, dtype: DType | None = None) -> Tensor:
+    """Return a Hann window. A `periodic` one omits the last point of a symmetric window."""
+    if window_length == 1:
+        return ones(1, dtype=dtype)
+    step = math.pi / max(window_length - (not periodic), 1)
+    return (
+        _arange(window_length, 0, step, dtypes.float64)
+        .sin()
+        .square()
+        .to(dtype or get_default_dtype())
+    )
+
+
 @composite(home="function", creates=True, samples=[Sample(3), Sample(2, 4, dtype=dtypes.int64)])
 def eye(n: int, m: int | None = None, *, dtype: DType | None = None) -> Tensor:
     """Return an `n` by `m` matrix with ones on its diagonal. `m` defaults to `n`."""
@@ -238,3 +261,12 @@ def triu(x: Tensor, diagonal: int = 0) -> Tensor:
     A positive `diagonal` moves the boundary above the main diagonal, and a negative one below.
     """
     return x.where(_offsets_from_diagonal(x) >= diagonal, False)
+
+
+@composite(samples=[Sample(data(4, 3), 2)])
+def fill_diagonal_(x: Tensor, fill_value: float) -> Tensor:
+    """Set the main diagonal of a matrix to `fill_value`, in place."""
+    if x.ndim != 2:
+        raise ShapeError(f"expected a matrix, got shape {x.shape}. Use diagonal().fill_().")
+    x.diagonal().fill_(fill_value)
+    return x

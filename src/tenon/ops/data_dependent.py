@@ -51,6 +51,13 @@ def nonzero(x: Tensor, *, as_tuple: bool = False) -> Any:
     return indices.unbind(1) if as_tuple else indices[:, : x.ndim]
 
 
+@composite(samples=[Sample(mask(3, 4))])
+def argwhere(x: Tensor) -> Tensor:
+    """Return the indices of the nonzero elements, as `nonzero` does."""
+    indices: Tensor = nonzero(x)
+    return indices
+
+
 @composite(samples=[Sample(data(3, 4), mask(4))])
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     """Return a 1-D tensor of the elements of `x` where `mask` is True. The two broadcast."""
@@ -65,22 +72,61 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     samples=[Sample(data(3, 4), return_inverse=True, return_counts=True), Sample(data(0))],
 )
 def unique(
-    x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+    x: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
 ) -> Any:
     """Return the distinct elements of `x` in ascending order, whatever `sorted` is.
 
     `return_inverse` adds the index of each element of `x` in that result, and `return_counts` adds
-    the number of occurrences of each distinct element.
+    the number of occurrences of each distinct element. With `dim`, whole slices along that
+    dimension are compared.
     """
-    values, order = x.flatten().sort()
-    is_first = (values != values.roll(1)) | (_arange(values.shape[0]) == 0)
+    if dim is None:
+        order = x.flatten().argsort()
+    else:
+        # Stable sorts by each element of the slices, from the last, give the lexicographic order.
+        order = _arange(x.size(dim))
+        for column in reversed(_as_rows(x, dim).unbind(1)):
+            order = order.take(column.take(order).argsort())
+    return _merge_runs(x, dim, order, return_inverse, return_counts)
+
+
+@composite(
+    samples=[Sample(indices(9, below=2), True, True), Sample(data(2, 3), dim=1)],
+)
+def unique_consecutive(
+    x: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    """Return one element of each run of equal elements. The options are those of `unique`."""
+    order = _arange(x.numel() if dim is None else x.size(dim))
+    return _merge_runs(x, dim, order, return_inverse, return_counts)
+
+
+def _as_rows(x: Tensor, dim: int) -> Tensor:
+    return x.movedim(dim, 0).unsqueeze(-1).flatten(1)
+
+
+def _merge_runs(
+    x: Tensor, dim: int | None, order: Tensor, return_inverse: bool, return_counts: bool
+) -> Any:
+    """Put the elements of `x`, or its slices along `dim`, in `order`, and merge equal runs."""
+    items, axis = (x.flatten(), 0) if dim is None else (x, dim)
+    items = items.index_select(axis, order)
+    differs = items != items.roll(1, axis)
+    if dim is not None:
+        differs = _as_rows(differs, dim).any(1)
+    is_first = differs | (_arange(order.shape[0]) == 0)
     first_indices = flat_nonzero(is_first)
-    # For each sorted element, the index of its value among the distinct values.
+    # For each ordered item, the index of its run.
     ranks = is_first.cumsum(0) - 1
-    results = [values.index_select(0, first_indices)]
+    results = [items.index_select(axis, first_indices)]
     zeros = ranks.new_zeros(ranks.shape)
     if return_inverse:
-        results.append(zeros.index_copy(0, order, ranks).reshape(x.shape))
+        inverse = zeros.index_copy(0, order, ranks)
+        results.append(inverse.reshape(x.shape) if dim is None else inverse)
     if return_counts:
         counts = zeros.index_add(0, ranks, ranks.new_ones(ranks.shape))
         results.append(counts.index_select(0, ranks.index_select(0, first_indices)))

@@ -11,18 +11,20 @@ from typing import Any
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.core.dtypes import FLOATS, bool_, int64
-from tenon.core.errors import ArgumentError, IndexingError, ShapeError
+from tenon.core.dtypes import bool_, int64
+from tenon.core.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from tenon.core.layout import Layout, dense_layout
 from tenon.core.shapes import broadcast_shapes, normalize_axis, replace_axis
 from tenon.core.symbols import SymInt, sym_max
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
 from tenon.dispatch.call import ResolvedCall
 from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Indices, Operand, as_operand, as_tensor
 from tenon.dispatch.primitive import primitive
-from tenon.dispatch.samples import LARGE_SHAPE, Sample, data, indices
+from tenon.dispatch.samples import LARGE_SHAPE, Sample, data, indices, mask
 from tenon.ops.comparison import _where
+from tenon.ops.concat_split import cat
 from tenon.ops.creation import _arange, zeros
 from tenon.ops.layout_rules import largest_operand, like_first, with_memory_format_of
 from tenon.ops.sorting import searchsorted
@@ -204,8 +206,13 @@ def gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 @composite(samples=[Sample(data(3, 4), indices(1, 6, below=4), 1)])
-def take_along_dim(x: Tensor, indices: Tensor, dim: int) -> Tensor:
-    """Gather elements along `dim`, broadcasting `x` and `indices` in the other dimensions."""
+def take_along_dim(x: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """Gather elements along `dim`, broadcasting `x` and `indices` in the other dimensions.
+
+    Without `dim`, both are flattened.
+    """
+    if dim is None:
+        return gather(x.flatten(), 0, indices.flatten())
     dim = normalize_axis(dim, x.ndim)
     shape = broadcast_shapes(replace_axis(x.shape, dim, 1), replace_axis(indices.shape, dim, 1))
     return gather(
@@ -213,10 +220,8 @@ def take_along_dim(x: Tensor, indices: Tensor, dim: int) -> Tensor:
     )
 
 
-def _scatter_elements(
-    x: Tensor, dim: int, index: Tensor, source: Operand, accumulate: bool, out: Tensor | None
-) -> Tensor:
-    dim = x._normalize_dim(dim)
+def fit_source(x: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
+    """Validate a scatter's arguments, and return the part of `source` that `index` covers."""
     _check_index_shape(x._layout, index._layout, dim)
     if not isinstance(source, Tensor):
         source = x.new_full((), source).expand(index.shape)
@@ -227,7 +232,14 @@ def _scatter_elements(
         )
     for axis, size in enumerate(index.shape):
         source = source if source.shape[axis] == size else _slice(source, axis, 0, size)
-    return _scatter(x, index, source, dim, accumulate, out=out)
+    return source
+
+
+def _scatter_elements(
+    x: Tensor, dim: int, index: Tensor, source: Operand, accumulate: bool, out: Tensor | None
+) -> Tensor:
+    dim = x._normalize_dim(dim)
+    return _scatter(x, index, fit_source(x, dim, index, source), dim, accumulate, out=out)
 
 
 def _as_index_vector(index: Tensor) -> Tensor:
@@ -355,6 +367,26 @@ def take(x: Tensor, index: Tensor) -> Tensor:
     return _take(x.flatten(), index.flatten(), 0, wrap=True).reshape(index.shape)
 
 
+@composite(in_place=True, samples=[Sample(data(2, 3), mask(3), data(2, 4))])
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """Return a copy of `x` that has the elements of `source`, in order, where `mask` is True."""
+    if mask.dtype is not bool_ or source.dtype is not x.dtype:
+        raise DTypeError(
+            f"expected a bool mask and a source of {x.dtype.name}, got {mask.dtype.name} and "
+            f"{source.dtype.name}. Convert them with to()."
+        )
+    mask = mask.expand(broadcast_shapes(x.shape, mask.shape))
+    counts = mask.flatten().cumsum(0)
+    if not current.tracer and mask.numel() > source.numel() and counts[-1] > source.numel():
+        raise ShapeError(
+            f"the mask selects {int(counts[-1])} elements, but the source has {source.numel()}. "
+            "Pass an element for each True."
+        )
+    # The positions before the first True have a count of 0, and read the extra element.
+    elements = cat([source.new_zeros(1), source.flatten()])
+    return _where(mask, _take(elements, counts, 0).reshape(mask.shape), x)
+
+
 @composite(
     samples=[
         Sample(data(2, 3), 2),
@@ -362,15 +394,27 @@ def take(x: Tensor, index: Tensor) -> Tensor:
         Sample(data(2, 3), indices(3, below=4), 1),
     ]
 )
-def repeat_interleave(x: Tensor, repeats: Operand, dim: int | None = None) -> Tensor:
+def repeat_interleave(
+    x: Tensor, repeats: Operand, dim: int | None = None, *, output_size: int | None = None
+) -> Tensor:
     """Repeat each slice along `dim` consecutively, or each element if `dim` is None.
 
-    `repeats` is one count for all slices, or a tensor with a count for each.
+    `repeats` is one count for all slices, or a tensor with a count for each. `output_size`, if
+    given, must be the size of the result along `dim`.
     """
     x, dim = (x.flatten(), 0) if dim is None else (x, x._normalize_dim(dim))
-    size = x.shape[dim]
+    index = _repeated_indices(x.shape[dim], repeats)
+    if output_size is not None and output_size != index.shape[0]:
+        raise ShapeError(
+            f"output_size is {output_size}, but the repeats add up to {index.shape[0]}. Omit it."
+        )
+    return _take(x, index, dim)
+
+
+def _repeated_indices(size: int, repeats: Operand) -> Tensor:
     if isinstance(repeats, int | SymInt) and repeats >= 0:
-        return _take(x, _arange(size * repeats) // sym_max(repeats, 1), dim)
+        divisor: int = sym_max(repeats, 1)
+        return _arange(size * repeats) // divisor
     counts = as_tensor(repeats) if isinstance(repeats, Tensor) else None
     if counts is None or counts.shape not in ((), (1,), (size,)) or (counts < 0).any():
         raise ArgumentError(
@@ -379,26 +423,7 @@ def repeat_interleave(x: Tensor, repeats: Operand, dim: int | None = None) -> Te
         )
     ends = counts.expand(size).cumsum(0)
     total = int(ends[-1]) if size else 0
-    return _take(x, searchsorted(ends, _arange(total), right=True), dim)
-
-
-@composite(
-    home="functional",
-    dtypes=FLOATS,
-    samples=[Sample(indices(2, 3, below=5), data(5, 4)), Sample(indices(below=5), data(5, 4))],
-)
-def embedding(x: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
-    """Look up the rows of `weight` at the indices `x`. The row `padding_idx` gets no gradient."""
-    if weight.ndim != 2:
-        raise ShapeError(
-            f"expected a 2-D weight, got shape {weight.shape}. Pass one of shape (num_embeddings, "
-            "embedding_dim)."
-        )
-    rows = _take(weight, x.flatten(), 0).reshape(*x.shape, weight.shape[1])
-    if padding_idx is None or not rows.requires_grad:
-        return rows
-    _check_bounds(np.array([padding_idx]), len(weight), 0, wrap=True)
-    return _where((x == padding_idx % len(weight)).unsqueeze(-1), rows.detach(), rows)
+    return searchsorted(ends, _arange(total), right=True)
 
 
 @composite(

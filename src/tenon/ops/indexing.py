@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from tenon.core.symbols import SymInt, statically_equal, sym_max, sym_min
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.dispatch.op import composite
+from tenon.dispatch.samples import Sample, data, indices
 from tenon.ops.creation import _arange, full
 from tenon.ops.data_dependent import flat_nonzero
 from tenon.ops.gather_scatter import _put, _take
@@ -189,17 +191,38 @@ def _setitem(x: Tensor, index: Any, value: Any) -> None:
         # `masked_fill_` avoids counting the True elements, which would be a data-dependent size.
         x.masked_fill_(index.reshape(*index.shape, *[1] * (x.ndim - index.ndim)), value)
         return
+    _write(x, index, value, accumulate=False)
+
+
+def _write(x: Tensor, index: Any, value: Any, accumulate: bool) -> None:
     resolved = _resolve_index(x, index)
     if isinstance(resolved, Tensor):
-        resolved.copy_(_broadcast_value(value, x, resolved.shape))
+        source = _broadcast_value(value, x, resolved.shape)
+        resolved.copy_(resolved + source if accumulate else source)
         return
     merged = resolved.merged()
     axis = resolved.axis
     source = _broadcast_value(value, x, replace_axis(merged.shape, axis, *resolved.shape))
     source = source.reshape(replace_axis(merged.shape, axis, resolved.index.shape[0]))
     if merged._storage_id == x._storage_id:
-        _put(merged, resolved.index, source, axis, wrap=True, out=merged)
+        _put(merged, resolved.index, source, axis, wrap=True, accumulate=accumulate, out=merged)
     else:
         # Merging the dimensions made a copy, so the result has to be copied back.
-        updated = _put(merged, resolved.index, source, axis, wrap=True)
+        updated = _put(merged, resolved.index, source, axis, wrap=True, accumulate=accumulate)
         resolved.view.copy_(updated.reshape(resolved.view.shape))
+
+
+@composite(
+    in_place=True,
+    samples=[Sample(data(3, 4), (indices(5, below=3), indices(5, below=4)), data(5), True)],
+)
+def index_put(
+    x: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """Return a copy of `x` after `x[indices] = values`. With `accumulate`, the values are added.
+
+    Unlike `x[indices] += values`, that adds every value of an index that repeats.
+    """
+    result = x.clone()
+    _write(result, tuple(indices), values, accumulate)
+    return result

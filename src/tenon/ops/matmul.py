@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from tenon.core.arrays import Array
 from tenon.core.dtypes import FLOATS, NUMBERS
 from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.layout import Layout, dense_layout
-from tenon.core.shapes import broadcast_shapes
+from tenon.core.shapes import as_integers, broadcast_shapes
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.primitive import fused, primitive
@@ -176,6 +177,46 @@ def addmm(x: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: floa
     return mm(mat1, mat2) * alpha if beta == 0 else (x * beta).add(mm(mat1, mat2), alpha=alpha)
 
 
+@composite(
+    dtypes=NUMBERS,
+    autocast="half",
+    samples=[Sample(data(3, 1), data(2, 3, 4), data(2, 4, 2), beta=2, alpha=3)],
+)
+def baddbmm(
+    x: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    """Return `beta * x + alpha * bmm(batch1, batch2)`. If `beta` is 0, `x` is ignored."""
+    product = bmm(batch1, batch2)
+    return product * alpha if beta == 0 else (x * beta).add(product, alpha=alpha)
+
+
+@composite(
+    home="function",
+    dtypes=NUMBERS,
+    autocast="half",
+    samples=[Sample(data(2, 3, 4), data(3, 4, 2)), Sample(data(2, 3), data(4, 2), ([0], [-1]))],
+)
+def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> Tensor:
+    """Sum the products of `a` and `b` over the last `dims` dimensions of `a` and the first of `b`.
+
+    `dims` may instead be two lists, of the dimensions of `a` and of `b` to sum over.
+    """
+    listed = dims if isinstance(dims, Sequence) else (range(-dims, 0), range(dims))
+    a_dims, b_dims = as_integers(listed[0]), as_integers(listed[1])
+    sizes, b_sizes = [a.size(dim) for dim in a_dims], [b.size(dim) for dim in b_dims]
+    if sizes != b_sizes:
+        raise ShapeError(
+            f"the dimensions to sum over have the sizes {sizes} and {b_sizes}. Pair dimensions of "
+            "equal sizes."
+        )
+    count = len(sizes)
+    a, b = a.movedim(a_dims, range(-count, 0)), b.movedim(b_dims, range(count))
+    rows, columns = a.shape[: a.ndim - count], b.shape[count:]
+    inner = math.prod(sizes)
+    product = mm(a.reshape(math.prod(rows), inner), b.reshape(inner, math.prod(columns)))
+    return product.reshape((*rows, *columns))
+
+
 @fused(
     lambda x, weight, bias=None: dense_layout(x.dtype, (x.shape[0], weight.shape[0])),
     dtypes=FLOATS,
@@ -222,3 +263,21 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return matmul(x, weight.mT) if bias is None else matmul(x, weight.mT) + bias
     result = _linear(_flatten_to_matrix(x), weight, bias)
     return result if x.ndim == 2 else result.reshape(*x.shape[:-1], weight.shape[0])
+
+
+@composite(
+    home="functional",
+    dtypes=FLOATS,
+    autocast="half",
+    samples=[Sample(data(2, 3), data(2, 4), data(5, 3, 4), data(5))],
+)
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return `input1 @ weight[i] @ input2 + bias[i]` for each output feature `i`."""
+    features = input1.shape[-1:] + input2.shape[-1:]
+    if weight.ndim != 3 or weight.shape[1:] != features or input1.shape[:-1] != input2.shape[:-1]:
+        raise ShapeError(
+            f"the inputs have shapes {input1.shape} and {input2.shape}, and the weight "
+            f"{weight.shape}. Pass shapes (..., in1), (..., in2) and (out, in1, in2)."
+        )
+    products = input1.unsqueeze(-1) * input2.unsqueeze(-2)
+    return linear(products.flatten(-2), weight.flatten(1), bias)

@@ -27,6 +27,7 @@ from tenon.ops.layout_rules import (
     like_first_nominally_contiguous,
     like_first_with_memory_format,
 )
+from tenon.ops.resampling import pad
 from tenon.ops.views import _reshape
 
 
@@ -399,3 +400,18 @@ def normalize(x: Tensor, p: float = 2, dim: Ints = 1, eps: float = 1e-12) -> Ten
     """Divide `x` by its `p`-norm along `dim`. The norm is clamped to at least `eps`."""
     wide = x.to(compute_dtype(x.dtype))
     return (wide / wide.norm(p, dim, keepdim=True).clamp(min=eps)).to(x.dtype)
+
+
+@composite(home="functional", dtypes=FLOATS, samples=[Sample(data(2, 5, 3), 4, 0.5)])
+def local_response_norm(
+    x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """Divide `x` by `(k + alpha * m) ** beta`, where `m` is the mean square of `size` channels."""
+    if x.ndim < 3 or size < 1:
+        raise ShapeError(
+            f"expected a shape (batch, channels, ...) and a positive size, got {x.shape} and "
+            f"size={size}. Add the missing dimensions with unsqueeze()."
+        )
+    squares = pad(x.square(), [0, 0] * (x.ndim - 2) + [size // 2, (size - 1) // 2])
+    windows = [squares.narrow(1, start, x.shape[1]) for start in range(size)]
+    return x / (k + alpha / size * sum(windows[1:], windows[0])) ** beta

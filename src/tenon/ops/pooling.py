@@ -19,6 +19,7 @@ from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Ints
 from tenon.dispatch.primitive import fused, primitive
 from tenon.dispatch.samples import Sample, data, indices
+from tenon.ops.creation import _arange
 from tenon.ops.gather_scatter import _scatter
 from tenon.ops.layout_rules import (
     channels_last,
@@ -196,14 +197,28 @@ def _declare_pooling(rank: int) -> None:
         padding: Ints = 0,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
+        divisor_override: int | None = None,
     ) -> Tensor:
         """Return the mean of each sliding window.
 
         `count_include_pad` counts the zero padding in the divisor. The overhang that `ceil_mode`
-        adds is never counted.
+        adds is never counted. `divisor_override` divides each window's sum by that number instead.
         """
         windows = make_sliding_windows(rank, kernel_size, stride, padding, 1, count_include_pad)
-        return _pool(_avg_pool, x, windows.counts(_image_size(x, rank), ceil_mode), windows)
+        sizes = _image_size(x, rank)
+        counts = windows.counts(sizes, ceil_mode)
+        means = _pool(_avg_pool, x, counts, windows)
+        if divisor_override is None:
+            return means
+        if not divisor_override:
+            raise ArgumentError("divisor_override is 0. Use a nonzero number, or None.")
+        axes = zip(sizes, counts, windows.kernel, windows.stride, windows.padding, strict=True)
+        for axis, (size, count, taps, step, pad) in enumerate(axes):
+            margin = pad if count_include_pad else 0
+            starts = _arange(count, -pad, step)
+            lengths = (starts + taps).clamp(max=size + margin) - starts.clamp(min=-margin)
+            means = means * lengths.reshape(count, *[1] * (rank - 1 - axis))
+        return means / divisor_override
 
     @composite(**functional(*adaptive, Sample(images, 3, return_indices=True)))
     @named_for_rank(rank)

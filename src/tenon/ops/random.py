@@ -255,6 +255,22 @@ def bernoulli_(x: Tensor, p: Operand = 0.5, *, generator: Generator | None = Non
     return x.copy_(rand(x.shape, generator=generator) < p)
 
 
+@composite(home="functional")
+def gumbel_softmax(
+    logits: Tensor, tau: float = 1.0, hard: bool = False, *, dim: int = -1
+) -> Tensor:
+    """Sample from the Gumbel-softmax distribution with the temperature `tau`.
+
+    With `hard`, the result is one-hot, but has the gradient of the soft sample.
+    """
+    noise = -exponential_(logits.new_zeros(logits.shape, dtype=_compute_dtype(logits))).log()
+    soft = ((logits + noise) / tau).softmax(dim).to(logits.dtype)
+    if not hard:
+        return soft
+    one_hot = soft.new_zeros(soft.shape).scatter(dim, soft.argmax(dim, keepdim=True), 1)
+    return one_hot + (soft - soft.detach())
+
+
 def _apply_dropout(x: Tensor, shape: Shape, p: float, training: bool) -> Tensor:
     _check_probability(p)
     if not training or p == 0:

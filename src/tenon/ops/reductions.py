@@ -358,9 +358,17 @@ def std(
     dtypes=FLOATS,
     samples=[Sample(data(3, 4), p, dim) for p in (0, 1, 2, 3, math.inf) for dim in (None, 1)],
 )
-def norm(x: Tensor, p: float | str = 2, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
+def norm(
+    x: Tensor,
+    p: float | str | None = 2,
+    dim: Ints | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
     """Return the vector `p`-norm over `dim`, by default over all elements. "fro" means `p=2`."""
-    p = 2 if p == "fro" else p
+    x = x.to(dtype)
+    p = 2 if p in ("fro", None) else p
     if not isinstance(p, int | float):
         raise ArgumentError(f"p is {p!r}. Use a number, or 'fro'.")
     wide = _to_compute_dtype(x)

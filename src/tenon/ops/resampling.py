@@ -107,11 +107,13 @@ def _resize_nearest(x: Tensor, dim: int, size: int, step: float, centred: bool) 
     return _take(x, indices.clamp(max=x.shape[dim] - 1), dim)
 
 
-def _cubic_weight(distance: Tensor) -> Tensor:
-    """Evaluate Keys' cubic convolution kernel with a = -0.75, for distances from 0 to 2."""
-    near = (1.25 * distance - 2.25) * distance * distance + 1
-    far = ((-0.75 * distance + 3.75) * distance - 6) * distance + 3
-    return near.where(distance <= 1, far)
+def interpolation_weight(distance: Tensor, cubic: float | None) -> Tensor:
+    """The triangle filter, or Keys' cubic filter with the coefficient `cubic`."""
+    if cubic is None:
+        return (1 - distance).clamp(min=0)
+    near = ((cubic + 2) * distance - (cubic + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * cubic
+    return near.where(distance <= 1, far.where(distance < 2, 0))
 
 
 def _resize_interpolated(
@@ -126,9 +128,24 @@ def _resize_interpolated(
     for offset in (-1, 0, 1, 2) if cubic else (0, 1):
         indices = centres.floor() + offset
         distance = (centres - indices).abs().reshape(replace_axis([1] * x.ndim, dim, size))
-        weight = _cubic_weight(distance) if cubic else 1 - distance
+        weight = interpolation_weight(distance, -0.75) if cubic else 1 - distance
         terms.append(_take(x, indices.long().clamp(0, last), dim) * weight.to(x.dtype))
     return sum(terms[1:], terms[0])
+
+
+def _resize_antialiased(
+    x: Tensor, dim: int, size: int, step: float, aligned: bool, cubic: bool
+) -> Tensor:
+    """Resize one dimension with Pillow's filters, which widen as the image shrinks."""
+    old_size = x.shape[dim]
+    if aligned:
+        step = (old_size - 1) / (size - 1) if size > 1 else 0.0
+    centres = (_arange(size, 0.5, 1, float64) * step).unsqueeze(1)
+    width = (centres.new_ones(()) * step).clamp(min=1)
+    distances = (_arange(old_size, 0.5, 1, float64) - centres).abs() / width
+    weights = interpolation_weight(distances, -0.5 if cubic else None)
+    weights = (weights / weights.sum(1, keepdim=True)).to(x.dtype)
+    return (x.movedim(dim, -1) @ weights.T).movedim(-1, dim)
 
 
 def _output_size(sizes: Shape, size: Shape | None, factors: list[float] | None) -> Shape:
@@ -166,6 +183,7 @@ _ANY_RANK_MODES = ("nearest", "nearest-exact", "area")
             for mode, rank in _INTERPOLATING_MODES.items()
             for size, factor, aligned in [(None, 1.7, False), (7, None, True), (2, None, None)]
         ),
+        Sample(data(1, 2, 9, 4), (3, 6), mode="bicubic", antialias=True),
     ],
 )
 def interpolate(
@@ -175,11 +193,13 @@ def interpolate(
     mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
 ) -> Tensor:
     """Resize the spatial dimensions of a (batch, channels, *spatial) tensor.
 
     Pass either `size` or `scale_factor`. `mode` is "nearest", "nearest-exact", "area", "linear",
     "bilinear", "bicubic" or "trilinear". `align_corners` applies only to the last four.
+    `antialias` filters an image that shrinks, as Pillow does, in "bilinear" and "bicubic" mode.
     """
     rank, sizes = x.ndim - 2, x.shape[2:]
     if mode not in (*_ANY_RANK_MODES, *_INTERPOLATING_MODES) or (
@@ -189,6 +209,8 @@ def interpolate(
             f"mode is {mode!r} with align_corners={align_corners}, which is not supported. Use one "
             f"of {(*_INTERPOLATING_MODES,)}, or without align_corners one of {_ANY_RANK_MODES}."
         )
+    if antialias and mode not in ("bilinear", "bicubic"):
+        raise ArgumentError(f"mode {mode!r} has no antialias. Use 'bilinear' or 'bicubic'.")
     if not 1 <= rank <= 3 or _INTERPOLATING_MODES.get(mode, rank) != rank or 0 in sizes:
         raise ShapeError(
             f"mode {mode!r} expects batch, channels and {_INTERPOLATING_MODES.get(mode, '1 to 3')} "
@@ -206,9 +228,8 @@ def interpolate(
     for dim, (old, new) in enumerate(zip(sizes, target, strict=True), 2):
         step = 1 / factors[dim - 2] if factors and not recompute_scale_factor else old / new
         if mode in _INTERPOLATING_MODES:
-            result = _resize_interpolated(
-                result, dim, new, step, bool(align_corners), mode == "bicubic"
-            )
+            resize = _resize_antialiased if antialias else _resize_interpolated
+            result = resize(result, dim, new, step, bool(align_corners), mode == "bicubic")
         else:
             result = _resize_nearest(result, dim, new, step, mode == "nearest-exact")
-    return result.to(x.dtype)
+    return (result.contiguous() if antialias else result).to(x.dtype)

@@ -1,14 +1,15 @@
-"""Cumulative sums and products, which accumulate in float64 or int64, and `diff`."""
+"""Cumulative sums, products and extrema, and `diff`. Scans accumulate in float64 or int64."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 
 import numpy as np
 
 from tenon.core import dtypes
 from tenon.core.arrays import Array
-from tenon.core.dtypes import FLOATS, DType
+from tenon.core.dtypes import FLOATS, NUMBERS, DType
 from tenon.core.errors import ArgumentError
 from tenon.core.shapes import normalize_axis, replace_axis
 from tenon.core.symbols import sym_max
@@ -17,8 +18,9 @@ from tenon.dispatch.op import composite
 from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import Sample, data
 from tenon.ops.concat_split import cat
+from tenon.ops.creation import _arange
 from tenon.ops.layout_rules import largest_operand, like_first_nominally_contiguous
-from tenon.ops.reductions import to_accumulation_dtype
+from tenon.ops.reductions import Selected, gather_selected, to_accumulation_dtype
 
 _ACCUMULATION_DTYPES = (dtypes.int64, *FLOATS)
 # Each mode is (exclusive, reverse).
@@ -158,3 +160,31 @@ def diff(
         later, earlier = x.narrow(dim, x.size(dim) - size, size), x.narrow(dim, 0, size)
         x = later != earlier if x.dtype is dtypes.bool_ else later - earlier
     return x
+
+
+def _running_extremum(x: Tensor, dim: int, beats: Callable[[Tensor, Tensor], Tensor]) -> Selected:
+    """Scan by doubling: each step compares a position with the one `distance` before it."""
+    dim = x._normalize_dim(dim)
+    size = int(x.shape[dim])
+    best = x.detach().movedim(dim, -1)
+    positions = _arange(size)
+    indices = positions.expand(best.shape).clone()
+    for level in range(max(size - 1, 0).bit_length()):
+        before = (positions - (1 << level)).clamp(min=0)
+        earlier = best.index_select(-1, before)
+        keeps_later = beats(best, earlier) | best.isnan()
+        best = best.where(keeps_later, earlier)
+        indices = indices.where(keeps_later, indices.index_select(-1, before))
+    return gather_selected(x, dim, indices.movedim(-1, dim).contiguous(), keepdim=True)
+
+
+@composite(dtypes=NUMBERS, samples=[Sample(data(2, 5), 1)])
+def cummax(x: Tensor, dim: int) -> Selected:
+    """Return the running maximum along `dim`, as (values, indices). Ties give the last index."""
+    return _running_extremum(x, dim, operator.ge)
+
+
+@composite(dtypes=NUMBERS, samples=[Sample(data(4, 2), 0)])
+def cummin(x: Tensor, dim: int) -> Selected:
+    """Return the running minimum along `dim`, as (values, indices). Ties give the last index."""
+    return _running_extremum(x, dim, operator.le)

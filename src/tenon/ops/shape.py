@@ -166,7 +166,9 @@ def permute(x: Tensor, *dims: Ints) -> Tensor:
     return _permute(x, normalize_axes(dims, x.ndim))
 
 
-@composite(aliases=["swapaxes"], samples=[Sample(data(2, 3, 4), 0, -1), Sample(data(), 0, 0)])
+@composite(
+    aliases=["swapaxes", "swapdims"], samples=[Sample(data(2, 3, 4), 0, -1), Sample(data(), 0, 0)]
+)
 def transpose(x: Tensor, dim0: int, dim1: int) -> Tensor:
     """Return a view with the dimensions `dim0` and `dim1` swapped."""
     a, b = normalize_axis(dim0, x.ndim), normalize_axis(dim1, x.ndim)
@@ -297,3 +299,35 @@ def diag(x: Tensor, diagonal: int = 0) -> Tensor:
     result = x.new_zeros([x.shape[0] + abs(diagonal)] * 2)
     result.diagonal(diagonal).copy_(x)
     return result
+
+
+@composite(samples=[Sample(data(2, 3)), Sample(data(2, 3), -1, 2, 0)])
+def diag_embed(x: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Build matrices in `dim1` and `dim2`, with the last dimension of `x` on a diagonal."""
+    size = x.size(-1) + abs(offset)
+    result = x.new_zeros(*x.shape[:-1], size, size)
+    result.diagonal(offset, -2, -1).copy_(x)
+    return movedim(result, (-2, -1), (dim1, dim2))
+
+
+@composite(samples=[Sample(data(2, 3))])
+def ravel(x: Tensor) -> Tensor:
+    """Return the elements of `x` as a contiguous 1-D tensor, which is a view if `x` allows."""
+    return x.contiguous().flatten()
+
+
+def _declare_atleast(rank: int) -> None:
+    def atleast(*tensors: Tensor) -> Any:
+        results = tuple(
+            x if x.ndim >= rank else x.reshape(*[1] * (rank - x.ndim), *x.shape) for x in tensors
+        )
+        return results[0] if len(results) == 1 else results
+
+    atleast.__name__ = f"atleast_{rank}d"
+    atleast.__doc__ = f"Return each tensor with leading dimensions of size 1, up to rank {rank}."
+    composite(home="function", samples=[Sample(data(), data(2), data(2, 3))])(atleast)
+
+
+_declare_atleast(1)
+_declare_atleast(2)
+add_method("ndimension", Tensor.dim)

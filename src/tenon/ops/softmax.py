@@ -70,18 +70,24 @@ def _log_softmax_backward(grad: Tensor, y: Tensor, dim: int) -> Tensor:
 _log_softmax.gradient(lambda grad, output, dim: _log_softmax_backward(grad, output, dim))
 
 
-def _run_along_dim(kernel: Callable[..., Tensor], x: Tensor, dim: int) -> Tensor:
+def _run_along_dim(kernel: Callable[..., Tensor], x: Tensor, dim: int | None) -> Tensor:
+    if dim is None:
+        # PyTorch picks the channels, and takes an input of rank 1 or 3 to be unbatched.
+        dim = 0 if x.ndim in (0, 1, 3) else 1
     dim = normalize_axis(dim, x.ndim)
     return kernel(x, dim) if x.ndim else kernel(x.flatten(), 0).reshape(())
 
 
 @composite(dtypes=FLOATS, samples=_SAMPLES)
-def softmax(x: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-    """Return `exp(x) / sum(exp(x))` along `dim`. If `dtype` is given, `x` is cast to it first."""
+def softmax(x: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
+    """Return `exp(x) / sum(exp(x))` along `dim`. If `dtype` is given, `x` is cast to it first.
+
+    The default `dim` is 0 for a rank of 0, 1 or 3, and otherwise 1.
+    """
     return _run_along_dim(_softmax, x.to(dtype), dim)
 
 
 @composite(dtypes=FLOATS, samples=_SAMPLES)
-def log_softmax(x: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+def log_softmax(x: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     """Return `log(softmax(x))` along `dim`, computed so that it does not underflow."""
     return _run_along_dim(_log_softmax, x.to(dtype), dim)

@@ -8,16 +8,19 @@ from typing import Any
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.core.dtypes import NUMBERS, int64
-from tenon.core.errors import ShapeError
+from tenon.core.dtypes import NUMBERS, int32, int64
+from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.layout import dense_layout
 from tenon.core.shapes import normalize_axis, replace_axis
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
+from tenon.dispatch.parameters import Operand
 from tenon.dispatch.primitive import primitive
+from tenon.dispatch.promotion import result_type
 from tenon.dispatch.samples import LARGE_SHAPE, Sample, ascending, data
 from tenon.dispatch.tape import needs_grad
 from tenon.ops.comparison import _where
+from tenon.ops.creation import full
 from tenon.ops.reductions import Selected, gather_selected
 
 _SORTS = [
@@ -103,12 +106,24 @@ def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     dtypes=NUMBERS,
     samples=[Sample(ascending(9), data(2, 4)), Sample(ascending(2, 5), data(2, 3), right=True)],
 )
-def searchsorted(sorted_sequence: Tensor, values: Tensor, *, right: bool = False) -> Tensor:
+def searchsorted(
+    sorted_sequence: Tensor,
+    values: Operand,
+    *,
+    right: bool = False,
+    side: str | None = None,
+    out_int32: bool = False,
+) -> Tensor:
     """Return the indices at which to insert `values` to keep `sorted_sequence` ascending.
 
     The search runs along the last dimension. Among equal elements it gives the first valid index,
-    or with `right` the last.
+    or with `right` (or `side="right"`) the last.
     """
+    if side not in (None, "left", "right") or (right and side == "left"):
+        raise ArgumentError(f"side is {side!r} and right is {right}. Pass 'left' or 'right' alone.")
+    right = right or side == "right"
+    if not isinstance(values, Tensor):
+        values = sorted_sequence.new_full((), values, dtype=result_type(sorted_sequence, values))
     size = sorted_sequence.size(-1)
     if sorted_sequence.ndim > 1 and sorted_sequence.shape[:-1] != values.shape[:-1]:
         raise ShapeError(
@@ -123,4 +138,39 @@ def searchsorted(sorted_sequence: Tensor, values: Tensor, *, right: bool = False
         candidates = (indices + (1 << level)).clamp(max=size)
         previous = sorted_sequence.gather(-1, candidates - 1)
         indices = _where(previous > queries if right else previous >= queries, indices, candidates)
-    return indices.reshape(values.shape)
+    return indices.reshape(values.shape).to(int32 if out_int32 else int64)
+
+
+@composite(home="function", dtypes=NUMBERS, samples=[Sample(data(2, 3), ascending(4), right=True)])
+def bucketize(
+    x: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
+    """Return the index of each element's bucket, for ascending 1-D `boundaries`.
+
+    An element that equals a boundary belongs to the lower bucket, or with `right` to the upper.
+    """
+    if boundaries.ndim != 1:
+        raise ShapeError(f"expected 1-D boundaries, got shape {boundaries.shape}. Use flatten().")
+    return searchsorted(boundaries, x, right=right, out_int32=out_int32)
+
+
+@composite(home="function", dtypes=NUMBERS, samples=[Sample(data(2, 3), data(4))])
+def isin(
+    elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False
+) -> Tensor:
+    """Return whether each of `elements` occurs in `test_elements`, or with `invert` does not.
+
+    The result is right for repeated elements too, so `assume_unique` changes nothing.
+    """
+    dtype = result_type(elements, test_elements)
+    queries, known = (
+        x.to(dtype) if isinstance(x, Tensor) else full((), x, dtype=dtype)
+        for x in (elements, test_elements)
+    )
+    if not known.numel():
+        return full(queries.shape, invert)
+    # NaN equals nothing, and would misdirect the search, so the largest number stands in for it.
+    known = known.flatten().sort().values
+    searchable = _where(known.isnan(), math.inf, known) if dtype.is_floating_point else known
+    nearest = known.take(searchsorted(searchable, queries).clamp(max=known.shape[0] - 1))
+    return nearest != queries if invert else nearest == queries

@@ -18,6 +18,7 @@ from tenon.importers.shape_tensors import make_shape_tensor
 from tenon.importers.values import EdgeValue, is_from_data, to_list, to_sizes, to_tensor, widen_half
 from tenon.ops.creation import _arange
 from tenon.ops.gather_scatter import _take
+from tenon.ops.resampling import interpolation_weight
 
 # Bounds on the relative error of a float32 input, and of a few steps of float64 arithmetic.
 _FLOAT32_ERROR = 2.0**-24
@@ -127,15 +128,6 @@ def _round_coordinates(coordinates: Tensor, mode: str, scale: Tensor) -> Tensor:
     if mode == "round_prefer_ceil":
         return (coordinates + 0.5).floor()
     return coordinates.floor() if mode == "floor" else coordinates.ceil()
-
-
-def interpolation_weight(distance: Tensor, cubic: float | None) -> Tensor:
-    """The triangle filter, or Keys' cubic filter with the coefficient `cubic`."""
-    if cubic is None:
-        return (1 - distance).clamp(min=0)
-    near = ((cubic + 2) * distance - (cubic + 3)) * distance * distance + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * cubic
-    return near.where(distance <= 1, far.where(distance < 2, 0))
 
 
 def _interpolate_axis(

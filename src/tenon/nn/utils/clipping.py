@@ -15,10 +15,12 @@ def clip_grad_norm_(
     max_norm: float,
     norm_type: float | str = 2.0,
     error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
 ) -> Tensor:
     """Scale the gradients in place so that their total norm is at most `max_norm`.
 
-    The norm treats all gradients as one vector. Return its value before clipping.
+    The norm treats all gradients as one vector. Return its value before clipping. `foreach`
+    chooses between two implementations in PyTorch, and has no effect on the result.
     """
     _check_limit("max_norm", max_norm)
     grads = _gradients(parameters)
@@ -39,7 +41,9 @@ def clip_grad_norm_(
     return total_norm
 
 
-def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+def clip_grad_value_(
+    parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None
+) -> None:
     """Clamp each element of the gradients to [-clip_value, clip_value]."""
     _check_limit("clip_value", clip_value)
     with no_grad():

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from tenon import ops
-from tenon.core import dtypes
 from tenon.core.symbols import statically_equal
 from tenon.core.tensor import Tensor
 from tenon.onnx.op_table import operator
-from tenon.ops.creation import _arange
 
 
 @operator("MatMul")
@@ -52,17 +50,4 @@ def einsum(*tensors: Tensor, equation: str) -> Tensor:
 
 @operator("Det")
 def det(x: Tensor) -> Tensor:
-    """Gaussian elimination with partial pivoting, in float64."""
-    minor = x.double()
-    determinant = x.new_ones(x.shape[:-2], dtype=dtypes.float64)
-    for size in range(int(x.shape[-1]), 0, -1):
-        pivot_index = minor[..., :1].abs().argmax(-2, True)
-        pivot_row = minor.take_along_dim(pivot_index, -2)
-        pivot = pivot_row[..., :1]
-        # Swapping the pivot's row with the first row changes the sign.
-        determinant = determinant * (-pivot).where(pivot_index != 0, pivot)[..., 0, 0]
-        is_pivot_row = _arange(size).unsqueeze(1) == pivot_index
-        other_rows = minor[..., :1, :].where(is_pivot_row, minor)[..., 1:, :]
-        factors = other_rows[..., :1] / pivot.where(pivot != 0, 1)
-        minor = other_rows[..., 1:] - factors * pivot_row[..., 1:]
-    return determinant.to(x.dtype)
+    return ops.det(x)
