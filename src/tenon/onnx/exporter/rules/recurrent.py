@@ -6,6 +6,7 @@ from typing import Any
 
 from tenon.core import dtypes
 from tenon.core.errors import TraceError
+from tenon.core.symbols import statically_equal
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import Node, is_symbolic
 from tenon.onnx.exporter.translation import Translator, rule
@@ -17,6 +18,9 @@ _GATE_ORDERS = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2), "rnn": (0,)}
 
 @rule(*_GATE_ORDERS)
 def _recurrent_layer(graph: Translator, node: Node, x: str, *others: str) -> list[str] | None:
+    # ONNX Runtime loses the initial state, or crashes, if there are no steps.
+    if statically_equal(node.output.shape[0], 0):
+        return None
     # ONNX's ops do not return the gates and the history, which the backward pass reads.
     if any(value.name in graph.used for value in node.outputs[1:3]):
         if is_symbolic(node.output.shape[:1]):
