@@ -68,6 +68,13 @@ def test_every_spelling_gives_the_same_frame(text):
     np.testing.assert_allclose(system.arrays["virial"], [VIRIAL])
 
 
+def test_a_models_predictions_are_not_taken_for_a_missing_label():
+    keys = f'{COLUMNS}:MACE_forces:R:3 energy=-7.5 MACE_energy=-7 MACE_stress="{STRESS}"'
+    (system,) = read(frame(f'Lattice="{CELL}" {keys}', ATOMS.replace("\n", " 9 9 9\n")))
+    assert set(system.arrays) == {"coord", "box", "energy", "force"}
+    assert (system.arrays["energy"].max(), system.arrays["force"].max()) == (-7.5, 0.3)
+
+
 def test_blank_lines_between_frames_lose_none():
     (system,) = read(f"{frame()}\n \n{frame()}")
     assert system.frames == 2

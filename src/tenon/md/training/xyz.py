@@ -251,18 +251,23 @@ class _LabelReader:
     def __init__(
         self, keys: Mapping[str, Any], columns: Mapping[str, Array], atoms: int, volume: float
     ) -> None:
-        self._keys = keys
         self._columns = columns
         self._atoms = atoms
         self._volume = volume
         force_tags = _tags(columns, "force")
         is_reference = _REFERENCE_TAGS & (force_tags | _tags(keys, "energy"))
         self._tags = _REFERENCE_TAGS if is_reference or not force_tags else force_tags
+        # Beside the labels there may be a model's predictions, such as `MACE_stress`.
+        other_tags = force_tags - self._tags
+        predictions = _tagged_pattern("virial", other_tags), _tagged_pattern("stress", other_tags)
+        self._keys = {
+            key: value
+            for key, value in keys.items()
+            if not re.fullmatch("|".join(predictions), key, re.IGNORECASE)
+        }
 
     def _pattern(self, label: str) -> str:
-        name = _LABEL_NAMES[label]
-        tags = map(re.escape, self._tags)
-        return "|".join(f"{tag}_{name}|{name}_{tag}" if tag else name for tag in tags)
+        return _tagged_pattern(label, self._tags)
 
     def energy(self) -> Array | None:
         key = _find_key(self._keys, self._pattern("energy"), "energy", *_OTHER_ENERGY_KEYS)
@@ -318,6 +323,12 @@ def _tags(values: Mapping[str, Any], label: str) -> set[str]:
     name = _LABEL_NAMES[label]
     matches = (re.fullmatch(f"{name}|(.+)_{name}|{name}_(.+)", key.lower()) for key in values)
     return {match[1] or match[2] or "" for match in matches if match}
+
+
+def _tagged_pattern(label: str, tags: Collection[str]) -> str:
+    """Returns a pattern for the keys of `label` that have one of the `tags`."""
+    name = _LABEL_NAMES[label]
+    return "|".join(f"{tag}_{name}|{name}_{tag}" if tag else name for tag in map(re.escape, tags))
 
 
 def _refuse_lookalike(values: Mapping[str, Any], pattern: str, name: str, *sizes: int) -> None:
