@@ -272,13 +272,15 @@ class _LabelReader:
     def energy(self) -> Array | None:
         key = _find_key(self._keys, self._pattern("energy"), "energy", *_OTHER_ENERGY_KEYS)
         if key is None:
-            return _refuse_lookalike(self._keys, "energ", "energy", 1)
+            _refuse_lookalike(self._keys, "energ", "energy", 1)
+            return None
         return np.asarray(_numbers(self._keys, key, 1)[0] * self._unit("energy"))
 
     def force(self) -> Array | None:
         key = _find_key(self._columns, self._pattern("force"))
         if key is None:
-            return _refuse_lookalike(self._columns, "force|frc|grad", "forces", 3 * self._atoms)
+            _refuse_lookalike(self._columns, "force|frc|grad", "forces", 3 * self._atoms)
+            return None
         return _numbers(self._columns, key, 3 * self._atoms).reshape(-1, 3) * self._unit("force")
 
     def virial(self) -> Array | None:
@@ -288,7 +290,8 @@ class _LabelReader:
         key = _find_key(self._keys, self._pattern("stress"))
         if key is None:
             _refuse_lookalike(self._keys, "virial", "virial", 6, 9)
-            return _refuse_lookalike(self._keys, "stress", "stress", 6, 9)
+            _refuse_lookalike(self._keys, "stress", "stress", 6, 9)
+            return None
         if not self._volume:
             return None
         stress = _numbers(self._keys, key, 9, 6) * self._unit("stress")
