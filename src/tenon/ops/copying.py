@@ -49,7 +49,7 @@ def _copy(x: Array, dtype: DType | None = None, order: Shape | None = None) -> A
 
 _copy.gradient(lambda grad: grad)
 # A linked copy is a step in a chain of views, and a write to it replaces the whole of its parent.
-_copy.inverse = lambda parent, value, dtype, order: value
+_copy.scatter_rule = lambda parent, value, dtype, order: value
 
 
 def linked_copy(x: Tensor, order: Shape | None = None) -> Tensor:

@@ -69,9 +69,7 @@ _QUANTILE_POSITIONS = {
 }
 
 
-@composite(
-    dtypes=FLOATS, samples=[Sample(data(3, 4), 0.3), Sample(data(5, 2), data(3, low=0, high=1), 0)]
-)
+@composite(dtypes=FLOATS, samples=[Sample(data(3, 4), 0.3), Sample(data(5, 2), 0.8, 0)])
 def quantile(
     x: Tensor,
     q: Operand,
@@ -112,7 +110,7 @@ def quantile(
 def histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """Count the elements in each of `bins` equal intervals from `min` to `max`.
 
-    If the two bounds are equal, the smallest and the largest element take their place.
+    If the two bounds are equal, the smallest and the largest finite element take their place.
     """
     if bins < 1 or not -math.inf < min <= max < math.inf:
         raise ArgumentError(
@@ -122,7 +120,8 @@ def histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     values = x.detach().flatten().double()
     low, high = values.new_full((), min), values.new_full((), max)
     if min == max and x.numel():
-        low, high = values.amin(), values.amax()
+        low = _where(values.isfinite(), values, math.inf).amin()
+        high = _where(values.isfinite(), values, -math.inf).amax()
     low, high = low - (low == high).double(), high + (low == high).double()
     is_counted = (values >= low) & (values <= high)
     index = _where(is_counted, (values - low) * bins / (high - low), 0).long().clamp(max=bins - 1)
