@@ -171,8 +171,9 @@ def test_one_saved_graph_serves_any_length_and_batch_from_c(name, is_packed, tmp
         def run(x, lengths):
             if not is_packed:
                 return layer(x)[0]
-            packed = library.nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False)
-            return library.nn.utils.rnn.pad_packed_sequence(layer(packed)[0])[0]
+            utils, total_length = library.nn.utils.rnn, x.shape[0] if name == "GRU" else None
+            packed = utils.pack_padded_sequence(x, lengths, enforce_sorted=False)
+            return utils.pad_packed_sequence(layer(packed)[0], total_length=total_length)[0]
 
         return run
 

@@ -29,14 +29,17 @@ class _Recurrent(BuiltinModule):
 
     _num_gates: ClassVar[int]
     _num_states: ClassVar[int] = 1
-    # The width to which an LSTM projects its hidden state, or 0.
-    proj_size = 0
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
         super().__init__()
         self.input_size = self._check_count("input_size", input_size)
         self.hidden_size = self._check_count("hidden_size", hidden_size, minimum=1)
         self.bias = bool(bias)
+
+    @property
+    def _output_size(self) -> int:
+        """The width of the hidden state, after any projection."""
+        return self.hidden_size
 
     def _run(
         self, x: Tensor, state: _State, suffix: str, lengths: Tensor | None, reverse: bool
@@ -52,12 +55,9 @@ class _Recurrent(BuiltinModule):
     ) -> None:
         rows = self._num_gates * self.hidden_size
         bias = (rows,) if self.bias else None
-        shapes = (rows, input_width), (rows, self.proj_size or self.hidden_size), bias, bias
+        shapes = (rows, input_width), (rows, self._output_size), bias, bias
         for name, shape in zip(_WEIGHTS, shapes, strict=True):
             self._add_parameter(name + suffix, shape, device, dtype)
-        if self.proj_size:
-            shape = self.proj_size, self.hidden_size
-            self._add_parameter(f"weight_hr{suffix}", shape, device, dtype)
 
     def reset_parameters(self) -> None:
         bound = self.hidden_size**-0.5
@@ -73,7 +73,7 @@ class _Recurrent(BuiltinModule):
 
     def _initial_state(self, x: Tensor, hx: Any, *sizes: int) -> _State:
         """Validate `hx` and return it as a list, or return zeros if it is None."""
-        widths = (self.proj_size or self.hidden_size, self.hidden_size)[: self._num_states]
+        widths = (self._output_size, self.hidden_size)[: self._num_states]
         expected = [(*sizes, width) for width in widths]
         if hx is None:
             return [x.new_zeros(shape) for shape in expected]
@@ -123,19 +123,7 @@ class _LSTMStep(_Recurrent):
     def _run(
         self, x: Tensor, state: _State, suffix: str, lengths: Tensor | None, reverse: bool
     ) -> _Results:
-        if not self.proj_size:
-            return _lstm_layer(x, *self._weights(suffix), *state, lengths, reverse)
-        # The op runs on the state before its projection, which is folded into the recurrent weight.
-        # The initial state is already projected, so it enters as more inputs of the first step.
-        weight_ih, weight_hh, *biases = self._weights(suffix)
-        weight_hr = getattr(self, f"weight_hr{suffix}")
-        first_time = ((x.shape[0] if lengths is None else lengths) - 1) if reverse else 0
-        is_first = ops.arange(x.shape[0], device=x.device).unsqueeze(1) == first_time
-        x = ops.cat([x, state[0].where(is_first.unsqueeze(2), 0)], 2)
-        weights = ops.cat([weight_ih, weight_hh], 1), weight_hh @ weight_hr
-        c = state[1]
-        output, h, c = _lstm_layer(x, *weights, *biases, ops.zeros_like(c), c, lengths, reverse)
-        return ops.linear(output, weight_hr), ops.linear(h, weight_hr), c
+        return _lstm_layer(x, *self._weights(suffix), *state, lengths, reverse)
 
 
 class _RecurrentCell(_Recurrent):
@@ -166,6 +154,9 @@ class _RecurrentCell(_Recurrent):
 class _RecurrentStack(_Recurrent):
     """A recurrent module that runs a stack of layers over a whole sequence."""
 
+    # The width to which an LSTM projects its hidden state, or 0.
+    proj_size = 0
+
     def __init__(
         self,
         input_size: int,
@@ -185,7 +176,7 @@ class _RecurrentStack(_Recurrent):
         self.bidirectional = bidirectional
         self.dropout = self._check_probability("dropout", dropout)
         self._directions = ["", "_reverse"] if bidirectional else [""]
-        output_width = (self.proj_size or hidden_size) * len(self._directions)
+        output_width = self._output_size * len(self._directions)
         for layer in range(num_layers):
             input_width = output_width if layer else input_size
             for direction in self._directions:
@@ -328,6 +319,35 @@ class LSTM(_LSTMStep, _RecurrentStack):
         self.proj_size = int(proj_size)
         options = num_layers, bias, batch_first, dropout, bidirectional
         super().__init__(input_size, hidden_size, *options, device=device, dtype=dtype)
+
+    @property
+    def _output_size(self) -> int:
+        return self.proj_size or self.hidden_size
+
+    def _add_weights(
+        self, suffix: str, input_width: int, device: DeviceLike, dtype: DType | None
+    ) -> None:
+        super()._add_weights(suffix, input_width, device, dtype)
+        if self.proj_size:
+            shape = self.proj_size, self.hidden_size
+            self._add_parameter(f"weight_hr{suffix}", shape, device, dtype)
+
+    def _run(
+        self, x: Tensor, state: _State, suffix: str, lengths: Tensor | None, reverse: bool
+    ) -> _Results:
+        if not self.proj_size:
+            return super()._run(x, state, suffix, lengths, reverse)
+        # The op runs on the state before its projection, which is folded into the recurrent weight.
+        # The initial state is already projected, so it enters as more inputs of the first step.
+        weight_ih, weight_hh, *biases = self._weights(suffix)
+        weight_hr = getattr(self, f"weight_hr{suffix}")
+        first_time = ((x.shape[0] if lengths is None else lengths) - 1) if reverse else 0
+        is_first = ops.arange(x.shape[0], device=x.device).unsqueeze(1) == first_time
+        x = ops.cat([x, state[0].where(is_first.unsqueeze(2), 0)], 2)
+        weights = ops.cat([weight_ih, weight_hh], 1), weight_hh @ weight_hr
+        c = state[1]
+        output, h, c = _lstm_layer(x, *weights, *biases, ops.zeros_like(c), c, lengths, reverse)
+        return ops.linear(output, weight_hr), ops.linear(h, weight_hr), c
 
 
 class RNNCell(_ElmanStep, _RecurrentCell):

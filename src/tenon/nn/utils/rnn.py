@@ -155,8 +155,8 @@ def pad_packed_sequence(
                 f"pad_packed_sequence: total_length is {total_length}. Use at least {longest}, the "
                 "length of the longest sequence."
             )
-        batch_sizes = ops.pad(sequence.batch_sizes, (0, total_length - longest))
-        sequence = sequence._replace(batch_sizes=batch_sizes)
+        extended = ops.cat([sequence.batch_sizes, sequence.batch_sizes.new_zeros(total_length)])
+        sequence = sequence._replace(batch_sizes=extended.narrow(0, 0, total_length))
     padded, lengths = pad_sorted(sequence, padding_value)
     if (order := sequence.unsorted_indices) is not None:
         padded, lengths = padded.index_select(1, order), lengths.index_select(0, order.cpu())
