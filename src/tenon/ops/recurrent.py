@@ -40,7 +40,7 @@ Tensors = Sequence[Tensor]
 # Maps a time and a state to the next state, and to the tensors that are collected for that time.
 Step = Callable[..., tuple[Tensors, Tensors]]
 
-_NONLINEARITIES = {"nonlinearity": ("tanh", "relu")}
+_RNN_CHOICES: PrimitiveOptions = {"choices": {"nonlinearity": ("tanh", "relu")}}
 
 
 def _unroll(
@@ -67,7 +67,7 @@ def _unroll(
 
 def _unroll_forward(
     step: Step, projected: Tensor, state: Tensors, history_size: int, lengths: Any, reverse: bool
-) -> Any:
+) -> tuple[Any, ...]:
     """Return a forward op's results. `step` takes one step's projected input, and the state."""
     inputs = projected.unbind()
     like_output = state[0].expand(projected.shape[0], -1, -1)
@@ -91,9 +91,14 @@ def _forward_rule(gate_count: int, state_count: int) -> LayoutRule:
         steps, batch, inputs = x.shape
         hidden = operands[1].shape[1]
         width = gate_count * hidden
-        expected = [("weight_ih", (width, inputs)), ("weight_hh", (width, hidden))]
-        expected += [("a bias", (width,))] * 2 + [("a state", (batch, hidden))] * state_count
-        for operand, (name, shape) in zip(operands, [*expected, ("lengths", (batch,))]):  # noqa: B905
+        expected = [
+            ("weight_ih", (width, inputs)),
+            ("weight_hh", (width, hidden)),
+            *[("a bias", (width,))] * 2,
+            *[("a state", (batch, hidden))] * state_count,
+            ("lengths", (batch,)),
+        ]
+        for operand, (name, shape) in zip(operands, expected, strict=False):
             if operand.shape != shape:
                 raise ShapeError(
                     f"{name} has shape {operand.shape}, but an input of shape {x.shape} and "
@@ -249,7 +254,7 @@ def _gru_backward(
     return stacks[0], stacks[1], state[0]
 
 
-@fused(_forward_rule(1, 1), choices=_NONLINEARITIES, **_FORWARD)
+@fused(_forward_rule(1, 1), **(_FORWARD | _RNN_CHOICES))
 def _rnn(
     x: Tensor,
     weight_ih: Tensor,
@@ -272,7 +277,7 @@ def _rnn(
     return _unroll_forward(step, linear(x, weight_ih, bias_ih), [h], 1, lengths, reverse)
 
 
-@fused(_backward_rule(1, 1), choices=_NONLINEARITIES, **_BACKWARD)
+@fused(_backward_rule(1, 1), **(_BACKWARD | _RNN_CHOICES))
 def _rnn_backward(
     gates: Tensor,
     history: Tensor,
