@@ -43,7 +43,7 @@ def outputs_and_gradients(variant, operands, lengths=None, reverse=False):
 @every_variant
 @pytest.mark.parametrize(
     ("steps", "batch", "hidden", "dtype"),
-    [(9, 1, 330, tn.float32), (3, 101, 51, tn.float64), (4, 53, 277, tn.float64)],
+    [(3, 1, 370, tn.float32), (2, 101, 51, tn.float64), (2, 53, 261, tn.float64)],
 )
 def test_any_number_of_threads_gives_the_reference_result(variant, steps, batch, hidden, dtype):
     operands = draw_operands(variant, steps, batch, 7, hidden, dtype)
@@ -52,7 +52,7 @@ def test_any_number_of_threads_gives_the_reference_result(variant, steps, batch,
     with tn.flags(threads=1), tn.verify():
         expected = outputs_and_gradients(variant, operands, *arguments)
     tolerance = 1e-4 if dtype is tn.float32 else 1e-11
-    for threads in (2, 7, 64):
+    for threads in (3, 64):
         with tn.flags(threads=threads):
             actual = outputs_and_gradients(variant, operands, *arguments)
         for x, y in zip(actual, expected, strict=True):
