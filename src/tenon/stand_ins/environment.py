@@ -16,6 +16,12 @@ from tenon.md.lammps.cache import cached_folder
 from tenon.stand_ins import table
 
 _IMPORT_HOOK = Path(__file__).with_name("import_hook.py")
+# A workflow often starts more jobs than there are cores. By default an idle OpenMP thread spins for
+# milliseconds, on a core that another job's thread is waiting for.
+_PROGRAM = """#!/bin/sh
+[ -n "$OMP_WAIT_POLICY$GOMP_SPINCOUNT" ] || export GOMP_SPINCOUNT=3000
+exec {} "$@"
+"""
 
 
 def with_stand_ins(environment: Mapping[str, str]) -> dict[str, str]:
@@ -55,5 +61,5 @@ def _stand_in_files() -> dict[str, bytes]:
     for program, command in table.PROGRAMS.items():
         # With -P, a file in the working folder cannot shadow a module that Tenon imports.
         words = shlex.join([sys.executable, "-P", "-m", "tenon", command])
-        files[f"bin/{program}"] = os.fsencode(f'#!/bin/sh\nexec {words} "$@"\n')
+        files[f"bin/{program}"] = os.fsencode(_PROGRAM.format(words))
     return files

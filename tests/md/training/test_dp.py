@@ -147,6 +147,21 @@ def test_test_prints_their_lines_and_writes_their_files(dp):
     assert len(np.loadtxt("out.s.out")) == 3
 
 
+def test_a_label_in_only_some_sets_counts_there_and_a_default_fparam_fills_in(dp):
+    Path("data/a/set.000/fparam.npy").unlink()
+    fitting = {"neuron": [6], "numb_fparam": 1, "default_fparam": [2.5]}
+    shutil.copytree("data/a", "partial")
+    shutil.copytree("partial/set.000", "partial/set.001", ignore=shutil.ignore_patterns("vir*"))
+    keys = {"model.fitting_net": fitting, "training.training_data.systems": "partial"}
+    write_input(keys | {"training.numb_steps": 2})
+    assert "WARNING" not in dp("train", "input.json")
+    assert load_model(Path()).default_fparam == (2.5,)
+    whole, partial = (dp("test", "-m", "model.ckpt", "-s", x) for x in ("data/a", "partial"))
+    errors = [re.findall(r"\w+ RMSE.*", printed) for printed in (whole, partial)]
+    assert errors[0] == errors[1]
+    assert "Virial RMSE" in partial
+
+
 def test_the_real_error_is_theirs(dp):
     model = shared("deepmd/small/parameters.pb")
     dp("model-devi", "-m", model, "-s", "data/a", "--real_error", "--relative", 0.5, "--atomic")

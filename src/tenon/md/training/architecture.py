@@ -51,6 +51,8 @@ def architecture_keys(model: PotentialConfig) -> dict[str, dict[str, Any]]:
         "atom_ener": atom_ener if any(model.subtracts_vacuum) else (),
         **net_keys(fitting, len(fitting.layers) - 1),
     }
+    if model.default_fparam:
+        fitting_net["default_fparam"] = model.default_fparam
     return {"descriptor": descriptor, "fitting_net": fitting_net}
 
 

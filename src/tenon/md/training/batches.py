@@ -80,7 +80,8 @@ class FrameSampler:
 
     def _shuffle(self, system: int, epoch: int) -> Array:
         rng = np.random.default_rng([self._seed, _SHUFFLE_STREAM, system, epoch])
-        return rng.permutation(self._frames[system])
+        frames = rng.permutation(self._frames[system])
+        return self.systems[system].group_by_labels(frames, self.sizes[system])
 
     def _error(self, message: str) -> InputError:
         return InputError(f"{self._location}.{message}")

@@ -36,7 +36,11 @@ def fit_bias(
     With `from_labels_alone` the nets' outputs count as zero, as they do for a new model. A type
     keeps its bias if no system has it, or if `atom_ener` fixed it.
     """
-    labelled = [s.with_type_map(model.type_map) for s in systems if "energy" in s.arrays]
+    labelled = [
+        system.labelled_frames("energy").with_type_map(model.type_map)
+        for system in systems
+        if "energy" in system.all_arrays
+    ]
     if not labelled:
         raise InputError(
             f"system {systems[0].describe_missing('energy')}, and no other system has energies. "

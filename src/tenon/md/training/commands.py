@@ -40,8 +40,11 @@ class DataSelection:
                 "the models must have the same (numb_fparam, numb_aparam), got "
                 f"{sorted(parameters)}. Compare models that take the same parameters."
             )
+        # A default stands in for a missing fparam.npy only if all the models agree on it.
+        defaults = {model.default_fparam for model in models}
+        fparam = defaults.pop() if len(defaults) == 1 else ()
         systems = read_systems(
-            self.paths, labels, parameters.pop(), self.base_folder, self.data_format
+            self.paths, labels, parameters.pop(), self.base_folder, self.data_format, fparam
         )
         for system in systems:
             if system.type_map is None and len({model.type_map for model in models}) > 1:
@@ -67,12 +70,12 @@ def compare_with_labels(
     labels = [*evaluation.QUANTITIES, "atom_pref", *(["atom_ener"] if atomic else [])]
     systems = data.read([potential.config], labels)
     for system in systems:
-        if system.arrays.keys().isdisjoint(evaluation.QUANTITIES):
+        if system.all_arrays.keys().isdisjoint(evaluation.QUANTITIES):
             raise ArgumentError(
                 f"system {system.describe_missing('energy')}, and no forces or virials either. "
                 "Test on labelled data."
             )
-        if atomic and "atom_ener" not in system.arrays:
+        if atomic and "atom_ener" not in system.all_arrays:
             raise ArgumentError(f"system {system.describe_missing('atom_ener')}. Leave out -a.")
     for system in systems:
         yield evaluation.compare_system(potential, system)
@@ -94,12 +97,13 @@ def write_model_deviations(
         lacking = [system for system in systems if name not in system.arrays]
         if lacking and name == "force":
             raise ArgumentError(
-                f"system {lacking[0].describe_missing(name)}. The real error needs labelled data."
+                f"system {lacking[0].describe_missing(name)}, in some or all of its frames. The "
+                "real error needs labelled data."
             )
         if lacking:
             log(
-                f"Warning: {lacking[0].describe_missing(name)}. For {len(lacking)} of "
-                f"{len(systems)} systems the {name}'s error is measured from 0, as in DeePMD-kit."
+                f"Warning: {len(lacking)} of {len(systems)} systems, such as {lacking[0].name}, "
+                f"have frames with no {name}. Its error is measured from 0 there, as in DeePMD-kit."
             )
     with replace_atomically(output) as file:
         for system in systems:

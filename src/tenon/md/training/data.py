@@ -42,18 +42,26 @@ class System:
     def atoms(self) -> int:
         return len(self.types)
 
+    @property
+    def all_arrays(self) -> dict[str, Array]:
+        return self.arrays | self.partial_labels
+
+    def labelled_frames(self, name: str) -> System:
+        """Returns a system of the frames that have the label `name`, which some must have."""
+        first_values = self.all_arrays[name].reshape(self.frames, -1)[:, 0]
+        return self.select_frames(np.flatnonzero(~np.isnan(first_values)))
+
     def describe_missing(self, name: str) -> str:
         """Says that the array `name` is missing, in the terms of the system's file format."""
         return f"{self.name} has no {name} ({where_expected(name, self.data_format)})"
 
     def select_frames(self, frames: Array | slice) -> System:
         """Returns a system of those frames. A partial label that all have joins `arrays`."""
-        arrays = {
-            name: array[frames] for name, array in (self.arrays | self.partial_labels).items()
-        }
+        arrays = {name: array[frames] for name, array in self.all_arrays.items()}
         partial = {
             name: arrays.pop(name) for name in self.partial_labels if np.isnan(arrays[name]).any()
         }
+        partial = {name: array for name, array in partial.items() if not np.isnan(array).all()}
         return replace(self, arrays=arrays, partial_labels=partial)
 
     def float64_arrays(self, frames: Array | slice) -> dict[str, Array]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -60,7 +61,7 @@ def compare_system(potential: Potential, system: System) -> SystemTest:
     """Pairs each of the system's labels with the potential's prediction."""
     chunks = list(predict_chunks(potential, system))
     predicted = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
-    labels = system.arrays
+    labels = system.all_arrays
     pairs = {}
     for name in QUANTITIES:
         label = labels.get(name, np.zeros_like(predicted[name]))
@@ -76,7 +77,12 @@ def compare_system(potential: Potential, system: System) -> SystemTest:
     if "atom_ener" in labels:
         both = np.stack([labels["atom_ener"], predicted["atom_energy"]])
         comparisons["atom energy"] = both.reshape(2, -1)
-    return SystemTest(system, comparisons, pairs | comparisons)
+    # A label that only some of the frames have is NaN in the others.
+    pairs = {
+        name: np.stack([np.nan_to_num(x[0]), x[1]]) for name, x in (pairs | comparisons).items()
+    }
+    labelled = {name: x[:, ~np.isnan(np.delete(x, 1, 0)).any(0)] for name, x in comparisons.items()}
+    return SystemTest(system, {name: x for name, x in labelled.items() if x.size}, pairs)
 
 
 def concatenate(parts: Sequence[Comparisons]) -> Comparisons:
@@ -101,7 +107,11 @@ def model_deviations(
 ) -> Iterator[Array]:
     """Yields a row of DeePMD-kit's model deviation table for each frame, without the step."""
     predictions = (predict_chunks(potential, system) for potential in potentials)
-    for labels, *results in zip(system.map_chunks(dict), *predictions, strict=True):
+    zero_filled = {name: np.nan_to_num(x) for name, x in system.all_arrays.items()}
+    label_chunks = dataclasses.replace(system, arrays=zero_filled, partial_labels={}).map_chunks(
+        dict
+    )
+    for labels, *results in zip(label_chunks, *predictions, strict=True):
         # Each deviation is a root mean square distance from a centre: the label or the mean.
         centres, deviations = {}, {}
         for name in QUANTITIES:

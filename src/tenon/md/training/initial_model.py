@@ -96,6 +96,7 @@ def new_model(
         parameter_mean=parameter_mean,
         parameter_scale=parameter_scale,
         precision=_precision(model),
+        default_fparam=model.default_fparam,
     )
 
 
@@ -136,6 +137,7 @@ def check_initial_model(
     for section, keys in actual.items():
         pairs |= {f"{section}.{key}": (expected[section][key], x) for key, x in keys.items()}
     pairs["fitting_net.atom_ener"] = _subtracts_vacuum(model, num_types), initial.subtracts_vacuum
+    pairs.pop("fitting_net.default_fparam", None)
     for key, (in_file, in_model) in pairs.items():
         if in_file != in_model:
             raise InputError(
@@ -143,7 +145,10 @@ def check_initial_model(
                 f"model has {format_value(in_model)}. Make them agree, or use --finetune, which "
                 "takes the architecture from the model."
             )
-    return dataclasses.replace(initial, precision=_precision(model), tables=())
+    default_fparam = model.default_fparam or initial.default_fparam
+    return dataclasses.replace(
+        initial, precision=_precision(model), default_fparam=default_fparam, tables=()
+    )
 
 
 def _precision(model: ModelSettings) -> str:

@@ -63,12 +63,13 @@ class TrainingRun:
         parameters = model.numb_fparam, model.numb_aparam
 
         def read(data_settings: DataSettings) -> list[System]:
-            return read_systems(data_settings.systems, labels, parameters, file.parent, data_format)
+            paths, fparam = data_settings.systems, model.default_fparam
+            return read_systems(paths, labels, parameters, file.parent, data_format, fparam)
 
         self._systems = read(settings.training_data)
         self._validation_data = read(settings.validation_data) if settings.validation_data else []
         for system in self._systems:
-            if not any(loss.is_labelled(term, _labels(system)) for term in terms):
+            if not any(loss.is_labelled(term, system.all_arrays) for term in terms):
                 raise InputError(
                     f"system {_describe_missing(system, next(iter(terms)))}, and no label for any "
                     "other term of the loss. Add labels, or leave the system out."
@@ -169,7 +170,7 @@ class TrainingRun:
         ):
             log(line)
         for term in self.settings.loss.prefactors:
-            lacking = [s for s in batches.systems if not loss.is_labelled(term, _labels(s))]
+            lacking = [s for s in batches.systems if not loss.is_labelled(term, s.all_arrays)]
             if lacking:
                 log(
                     f"Warning: {_describe_missing(lacking[0], term)}. {len(lacking)} of "
@@ -198,7 +199,7 @@ class TrainingRun:
             new = new_model(self.settings, model.type_map, batches, ())
             return dataclasses.replace(model, fittings=new.fittings, energy_bias=new.energy_bias)
         sample = statistics.sample_systems(batches, self.settings.model.data_stat_nbatch)
-        if not any("energy" in system.arrays for system in sample):
+        if not any("energy" in system.all_arrays for system in sample):
             return model
         fitted = bias.fit_bias(model, sample)
         for line in bias.describe_change(model, fitted):
@@ -223,13 +224,8 @@ class TrainingRun:
         return changed
 
 
-def _labels(system: System) -> set[str]:
-    """Returns the names of the arrays that some or all of the system's frames have."""
-    return {*system.arrays}
-
-
 def _describe_missing(system: System, term: str) -> str:
-    missing = next(name for name in loss.LABELS[term] if name not in _labels(system))
+    missing = next(name for name in loss.LABELS[term] if name not in system.all_arrays)
     return system.describe_missing(missing)
 
 

@@ -18,7 +18,9 @@ from tenon.md.config import (
     PRECISIONS,
     PotentialConfig,
 )
+from tenon.md.formats.kinds import unsupported_kind
 from tenon.md.training.architecture import architecture_keys, with_types_first
+from tenon.md.training.errors import InputError
 from tenon.md.training.input_parser import (
     InputSection,
     boolean,
@@ -65,6 +67,7 @@ class ModelSettings:
     fitting_net: NetSettings
     numb_fparam: int
     numb_aparam: int
+    default_fparam: tuple[float, ...]
     atom_ener: tuple[float | None, ...]
     rcond: float | None
     data_stat_nbatch: int
@@ -113,7 +116,13 @@ class TrainingSettings:
 
 def read_settings(file: Path, pretrained: PotentialConfig | None = None) -> TrainingSettings:
     """Reads an input file. A `pretrained` model's architecture replaces the file's."""
-    top = InputSection(file, parse_input_file(file))
+    keys = parse_input_file(file)
+    if kind := unsupported_kind(keys.get("model")):
+        raise InputError(
+            f"{file}: this input describes {kind}, which Tenon does not implement. Tenon trains "
+            "se_e2_a energy models; train this one with DeePMD-kit."
+        )
+    top = InputSection(file, keys)
     top.refuse("nvnmd loss_dict")
     model = _read_model(top.section("model"), pretrained)
     training = top.section("training")
@@ -269,7 +278,7 @@ def _read_model(section: InputSection, pretrained: PotentialConfig | None) -> Mo
     descriptor.take("type", one_of("se_e2_a", se_a="se_e2_a"))
     descriptor.refuse("env_protection", [0])
     fitting.take("type", one_of("ener"), "")
-    fitting.refuse("default_fparam layer_name")
+    fitting.refuse("layer_name")
     fitting.refuse("dim_case_embd use_aparam_as_mask", [0])
     energies = list_of(lambda value: None if value is None else number(value))
     model = ModelSettings(
@@ -285,6 +294,7 @@ def _read_model(section: InputSection, pretrained: PotentialConfig | None) -> Mo
         fitting_net=_read_net(fitting, (120, 120, 120), precision, is_fitting=True),
         numb_fparam=fitting.take("numb_fparam", integer(0, MAX_WIDTH), 0),
         numb_aparam=fitting.take("numb_aparam", integer(0, MAX_WIDTH), 0),
+        default_fparam=fitting.take("default_fparam", list_of(number), ()),
         atom_ener=fitting.take("atom_ener", energies, ()),
         rcond=fitting.optional("rcond", number),
         data_stat_nbatch=section.take("data_stat_nbatch", integer(1, _MAX_BATCHES), 10),
@@ -295,6 +305,11 @@ def _read_model(section: InputSection, pretrained: PotentialConfig | None) -> Mo
         raise descriptor.error(
             f"rcut is {model.rcut}. Use a length above rcut_smth ({model.rcut_smth}) and of at "
             f"most {MAX_RCUT:g} Å."
+        )
+    if len(model.default_fparam) not in (0, model.numb_fparam):
+        raise fitting.error(
+            f"default_fparam has {len(model.default_fparam)} values, and numb_fparam is "
+            f"{model.numb_fparam}. Make them agree."
         )
     width = model.descriptor.neuron[-1] if model.descriptor.neuron else 0
     if model.axis_neuron > width:

@@ -97,7 +97,7 @@ def energy_bias(sample: Sequence[System], model: ModelSettings, num_types: int) 
     atom_ener[: len(model.atom_ener)] = np.array(model.atom_ener, np.float64)
     free = np.isnan(atom_ener)
     bias = np.nan_to_num(atom_ener)
-    labelled = [system for system in sample if "energy" in system.arrays]
+    labelled = [s.labelled_frames("energy") for s in sample if "energy" in s.all_arrays]
     if labelled and free.any():
         counts = np.array([np.bincount(system.types, minlength=num_types) for system in labelled])
         energies = [system.arrays["energy"].mean(dtype=np.float64) for system in labelled]

@@ -167,9 +167,8 @@ class Trainer:
             total, squares = self.loss(*self.prepare_batch(step, system, frames))
             rmse = np.sqrt([total.item(), *squares.tolist()])
             rmse[1:] /= [system.atoms if term in loss.EXTENSIVE_TERMS else 1 for term in terms]
-            has_labels = np.array(
-                [True, *(loss.is_labelled(term, system.arrays) for term in terms)]
-            )
+            arrays = system.select_frames(frames).arrays
+            has_labels = np.array([True, *(loss.is_labelled(term, arrays) for term in terms)])
             sums[has_labels] += rmse[has_labels] * system.atoms
             weights[has_labels] += system.atoms
         return np.asarray(sums / np.where(weights, weights, np.nan))
