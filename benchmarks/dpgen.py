@@ -100,7 +100,7 @@ def write_campaign(
     machine = {
         "api_version": "1.0",
         "deepmd_version": "3.2.0",
-        "train": stage("dp", models // 2),
+        "train": stage("dp", -(-models // 2)),
         "model_devi": stage("lmp", 1),
         "fp": stage(label, 1),
     }
@@ -131,8 +131,9 @@ def _time_iteration(prefix: list[str], folder: Path) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=60, help="Train each model for this long.")
-    parser.add_argument("--md-steps", type=int, default=200, help="Run LAMMPS for this long.")
+    parser.add_argument("--models", type=int, default=2, help="Train this many models.")
+    parser.add_argument("--steps", type=int, default=80, help="Train each model for this long.")
+    parser.add_argument("--md-steps", type=int, default=100, help="Run LAMMPS for this long.")
     arguments = parser.parse_args()
     training = json.loads((WATER / "input.json").read_text())
     del training["training"]["validation_data"]
@@ -145,7 +146,7 @@ def main() -> None:
     subprocess.run([*prefixes["Tenon"], "lmp", "-h"], check=True, stdout=subprocess.DEVNULL)
     for name, prefix in prefixes.items():
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            write_campaign(Path(scratch), training, 4, arguments.md_steps)
+            write_campaign(Path(scratch), training, arguments.models, arguments.md_steps)
             seconds = _time_iteration(prefix, Path(scratch))
         print(name, *(f"{stage}: {x:.1f} s" for stage, x in seconds.items()), sep="  ", flush=True)
 

@@ -17,7 +17,8 @@ from tests.needs import dpgen_python, shared
 def test_an_iteration_trains_explores_selects_labels_and_retrains(tmp_path):
     dpgen_python()
     shared("deepmd")
-    write_campaign(tmp_path, input_dict({"model.descriptor.sel": [24, 48]}), models=2, md_steps=10)
+    training = input_dict({"model.descriptor.sel": [24, 48], "learning_rate.stop_lr": 1e-5})
+    write_campaign(tmp_path, training, models=2, md_steps=10)
     result = subprocess.run(
         [sys.executable, "-m", "tenon", "exec", *DPGEN],
         cwd=tmp_path,
