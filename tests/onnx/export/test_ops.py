@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tenon as tn
+import tenon.onnx.exporter.rules
 from tenon.dispatch.op import OP_TABLE
 from tenon.dispatch.primitive import FusedOp, Primitive
 from tenon.dispatch.verify import describe_mismatch
@@ -22,6 +23,7 @@ from tests.onnx.peer import normal
 PRIMITIVES = [
     op for op in OP_TABLE.values() if isinstance(op, Primitive) and not isinstance(op, CustomOp)
 ]
+WINDOW_MODULES = [f"tenon.ops.{name}" for name in ("convolution", "pooling", "resampling")]
 EXPORTED = [
     name for name, op in OPS.items() if name not in DATA_DEPENDENT and op.name not in REFUSALS
 ]
@@ -61,10 +63,13 @@ def assert_same(arrays, tensors):
 @pytest.mark.parametrize("name", EXPORTED)
 def test_an_op_and_its_gradients_match_in_onnx_runtime(name, path):
     op = OPS[name]
+    # Any other composite only repeats the primitives' rules, so one sample of it is enough.
+    has_own_rules = isinstance(op, Primitive) or op.__module__ in WINDOW_MODULES
     dtypes = {tn.float32, tn.int32, tn.bool} if isinstance(op, Primitive) else {tn.float32}
     for dtype in dtypes & set(op.dtypes) or op.dtypes[-1:]:
         functions, inputs = [], []
-        for function, tensors in sample_functions(op, dtype):
+        samples = list(sample_functions(op, dtype))
+        for function, tensors in samples if has_own_rules else samples[-1:]:
             # ONNX Runtime cannot return bfloat16 to NumPy.
             if all(tn.is_tensor(y) and y.dtype is not tn.bfloat16 for y in function(*tensors)):
                 indices = slice(len(inputs), len(inputs) + len(tensors))
