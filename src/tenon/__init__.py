@@ -142,7 +142,9 @@ _LAZY_NAMES = {
     "export": "io.model_file",
     "compile": "inference.compiled",
 }
-_LAZY_PACKAGES = "autograd cuda distributed inference linalg md nn onnx optim testing utils vision"
+_LAZY_PACKAGES = """
+    autograd cuda distributed distributions inference linalg md nn onnx optim testing utils vision
+"""
 
 # `Predictor` and `tenon convert` must not import the front ends, so they use this registry.
 _declare_front_end(_FileFormat.ONNX, ".onnx", lambda: _importlib.import_module("tenon.onnx").load)
@@ -159,6 +161,7 @@ if _typing.TYPE_CHECKING:
         autograd,
         cuda,
         distributed,
+        distributions,
         inference,
         linalg,
         md,
@@ -206,7 +209,7 @@ __all__ = [  # noqa: RUF022
     "get_autocast_dtype", "is_autocast_enabled", "get_default_device", "set_default_device",
     "set_default_tensor_type", "get_float32_matmul_precision", "set_float32_matmul_precision",
     "use_deterministic_algorithms", "are_deterministic_algorithms_enabled",
-    "accelerator", "amp", "backends", "compiler", "fx", "jit", "serialization",
+    "distributions", "accelerator", "amp", "backends", "compiler", "fx", "jit", "serialization",
 ]
 # fmt: on
 __all__ += _ops.__all__

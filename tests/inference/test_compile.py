@@ -401,3 +401,15 @@ def test_an_error_names_the_users_op_and_line(faulty, op, line, reference):
     message = rf"^{op}: index 7 is out of range.* at {location}\.$"
     with tn.flags(reference=reference), pytest.raises(IndexError, match=message):
         tn.compile(write_then_look_up)(tn.ones(3), *indices)
+
+
+def test_pytorchs_arguments_are_honoured_or_refused():
+    def is_compiled(x):
+        return x + tn.compiler.is_compiling()
+
+    decorator = tn.compile(mode="max-autotune", fullgraph=True, dynamic=True)
+    assert decorator(is_compiled)(tn.zeros(())).item() == 1
+    assert tn.compile(is_compiled, disable=True) is is_compiled
+    assert tn.compile(backend="eager")(is_compiled) is is_compiled
+    with pytest.raises(tn.ArgumentError, match="backend is 'tensorrt'"):
+        tn.compile(is_compiled, backend="tensorrt")

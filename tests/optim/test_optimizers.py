@@ -1,4 +1,5 @@
 import copy
+import inspect
 import pickle
 
 import numpy as np
@@ -76,6 +77,8 @@ def test_steps_match_pytorch(name, options, dtype, tolerance):
         ("RMSprop", {}),
         ("RMSprop", {"momentum": 0.5, "centered": True, "weight_decay": 0.1, "maximize": True}),
         ("Adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.5}),
+        ("RAdam", {"betas": (0.8, 0.9), "weight_decay": 0.1, "foreach": True}),
+        ("RAdam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
         ("Adadelta", {"rho": 0.7, "weight_decay": 0.1}),
     ],
     ids=str,
@@ -91,6 +94,25 @@ def test_unfused_optimizers_match_pytorch_across_a_resume(name, options):
         getattr(tn.optim, name)(params, eps=-1)
     with pytest.raises(tn.TraceError, match=f"{name}: .* outside the compiled"):
         tn.compile(resumed.step)()
+
+
+def test_radam_matches_pytorch_once_it_rectifies():
+    results = [train(lib, *build(lib, "RAdam", {}), range(14)) for lib in (tn, torch)]
+    assert_close(*results, 1e-10)
+
+
+@pytest.mark.parametrize(
+    "name", ["SGD", "Adam", "AdamW", "Adagrad", "Adadelta", "RMSprop", "RAdam"]
+)
+def test_pytorchs_defaults_are_accepted_and_a_differentiable_step_is_refused(name):
+    parameters = inspect.signature(getattr(torch.optim, name)).parameters
+    defaults = {key: parameter.default for key, parameter in list(parameters.items())[1:]}
+    params = [tn.ones(1, requires_grad=True)]
+    assert getattr(tn.optim, name)(params, **defaults).defaults.items() <= defaults.items() | {
+        ("decoupled_weight_decay", True)
+    }
+    with pytest.raises(tn.ArgumentError, match="differentiable must be False"):
+        getattr(tn.optim, name)(params, differentiable=True)
 
 
 @each_case

@@ -215,3 +215,10 @@ def test_another_librarys_tensors_become_tenons(workers, batch_size):
     samples = torch.utils.data.TensorDataset(rows)
     loader = data.DataLoader(samples, batch_size, num_workers=workers)
     assert tn.stack([x for (x,) in loader]).reshape(2, 2).equal(tn.from_dlpack(rows))
+
+
+def test_a_sampler_of_ten_billion_samples_starts_at_once():
+    data = tn.utils.data.TensorDataset(tn.arange(5))
+    sampler = tn.utils.data.RandomSampler(data, replacement=True, num_samples=10**10)
+    (batch,) = next(iter(tn.utils.data.DataLoader(data, batch_size=200, sampler=sampler)))
+    assert set(batch.tolist()) == set(range(5))

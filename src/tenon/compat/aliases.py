@@ -1,5 +1,6 @@
 """Makes PyTorch's module paths importable where Tenon keeps the code in another module."""
 
+import importlib
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from tenon.core.missing_names import find_lazy_attribute, lazy_attributes
+from tenon.core.missing_names import lazy_attributes, missing_name_error
 
 # Each public module path, and the module or `module:object` that holds its names. All are relative
 # to `tenon`.
@@ -24,6 +25,7 @@ _MODULES = {
     "backends.mps": "compat.backends:mps",
     "compiler": "compat.compiler",
     "cuda.amp": "compat.cuda_amp",
+    "distributions.utils": "distributions.distribution",
     "fx": "compat.fx",
     "jit": "compat.jit",
     "jit.annotations": "compat.jit:annotations",
@@ -46,6 +48,11 @@ _NN_MODULES = """
     normalization padding pixelshuffle pooling rnn sparse transformer upsampling utils
 """
 _MODULES |= {f"nn.modules.{name}": "compat.nn_modules" for name in _NN_MODULES.split()}
+_DISTRIBUTIONS = """
+    bernoulli beta categorical dirichlet exponential independent laplace log_normal normal
+    one_hot_categorical uniform
+"""
+_MODULES |= {f"distributions.{name}": "distributions" for name in _DISTRIBUTIONS.split()}
 # Classes that PyTorch exports from a package which, in Tenon, is in a lower layer than they are.
 _CLASSES = {
     "nn.DataParallel": "compat.parallel:DataParallel",
@@ -58,9 +65,9 @@ class _AliasModule(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         source = vars(self).get("__wrapped__")
-        if f"{self.__name__}.{name}" not in lazy_attributes and hasattr(source, name):
-            return getattr(source, name)
-        return find_lazy_attribute(self.__name__, name)
+        if not hasattr(source, name):
+            raise missing_name_error(self.__name__, name)
+        return getattr(source, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # The import system sets the special attributes and the submodules.
@@ -88,9 +95,13 @@ class _AliasImporter:
         return _AliasModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        source = pkgutil.resolve_name("tenon." + _MODULES[module.__name__.removeprefix("tenon.")])
+        alias = module.__name__.removeprefix("tenon.")
+        source = pkgutil.resolve_name(f"tenon.{_MODULES[alias]}")
         # The tracer reads `__file__` to tell Tenon's modules from the user's.
         vars(module).update(__wrapped__=source, __doc__=source.__doc__, __file__=__file__)
+        for path in _MODULES:
+            if path.rpartition(".")[0] == alias:
+                importlib.import_module(f"tenon.{path}")
 
 
 def install() -> None:

@@ -27,6 +27,9 @@ _MAX_CACHED_TRACES = 16
 _MAX_WASTED_TRACES = 3
 # The longest run of eager calls between two attempts to trace.
 _MAX_EAGER_CALLS = 1024
+# The values that PyTorch has for these arguments of `compile`.
+_BACKENDS = ("inductor", "eager", "aot_eager")
+_MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
 class _IdentityKey:
@@ -191,17 +194,36 @@ def _compiled(model: Any, disabled_passes: Collection[str]) -> Any:
     return _wrap_module(model, compiled) if hasattr(model, "named_modules") else compiled
 
 
-def compile(model: Callable[..., Any], *, disabled_passes: Collection[str] = ()) -> Any:
+def compile(
+    model: Callable[..., Any] | None = None,
+    *,
+    disabled_passes: Collection[str] = (),
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    backend: str = "inductor",
+    mode: str | None = None,
+    disable: bool = False,
+) -> Any:
     """A faster form of a module or a function, which may be a whole training step.
 
     The Python code is traced at the first call, and again when the graph is no longer valid: for
     instance, when Python state that it read has changed. Later changes to the weights are seen.
     Compiling a module gives a module, which shares all its state with the original.
 
+    Without `model`, the result is a decorator. With `disable`, or one of PyTorch's eager backends,
+    it is `model` itself. `fullgraph`, `dynamic` and `mode` tune PyTorch's compiler. Tenon's always
+    makes one graph, with dynamic sizes wherever the code allows them, and has one mode.
+
     >>> double = compile(lambda x: x + x)
     >>> double(ones(2)), double(ones(3))
     (tensor([2., 2.]), tensor([2., 2., 2.]))
     """
+    for name, value, choices in (("backend", backend, _BACKENDS), ("mode", mode, _MODES)):
+        if value not in choices:
+            raise ArgumentError(f"compile: {name} is {value!r}. Use one of {choices}.")
+    disable = disable or backend != "inductor"
+    if model is None:
+        return functools.partial(compile, disabled_passes=disabled_passes, disable=disable)
     if not callable(model):
         raise ArgumentError(f"compile: got a {type(model).__name__}. Give a module or a function.")
-    return _compiled(model, validate_pass_names(disabled_passes))
+    return model if disable else _compiled(model, validate_pass_names(disabled_passes))

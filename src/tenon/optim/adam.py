@@ -34,7 +34,10 @@ class Adam(FusedOptimizer):
         decoupled_weight_decay: bool = False,
         foreach: bool | None = None,
         fused: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
     ) -> None:
+        self._refuse_modes(capturable=capturable, differentiable=differentiable)
         defaults = {
             "lr": lr,
             "betas": betas,
@@ -48,9 +51,7 @@ class Adam(FusedOptimizer):
 
     def _check_options(self, group: ParamGroup) -> None:
         self._check_not_negative(group, "lr", "eps", "weight_decay")
-        betas = group["betas"]
-        if not isinstance(betas, tuple | list) or [0 <= beta < 1 for beta in betas] != [True, True]:
-            raise self._argument_error(f"betas is {betas}. Use two numbers, each in [0, 1).")
+        self._check_betas(group)
 
     def _update(self, group: ParamGroup, params: list[Tensor]) -> None:
         average_names = self._elementwise_state[: 3 if group["amsgrad"] else 2]
@@ -92,6 +93,9 @@ class AdamW(Adam):
         maximize: bool = False,
         foreach: bool | None = None,
         fused: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
     ) -> None:
+        self._refuse_modes(capturable=capturable, differentiable=differentiable)
         options = lr, betas, eps, weight_decay, amsgrad
         super().__init__(params, *options, maximize=maximize, decoupled_weight_decay=True)

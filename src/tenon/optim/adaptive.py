@@ -1,8 +1,10 @@
-"""Adagrad, Adadelta and RMSprop, which scale each element's step by its past gradients.
+"""Adagrad, Adadelta, RMSprop and RAdam, which scale each element's step by its past gradients.
 
 They are written in ordinary ops, and their `step` cannot run inside a compiled function.
+`foreach` and `fused` choose among PyTorch's implementations, and have no effect.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -37,7 +39,9 @@ class _UnfusedOptimizer(Optimizer):
         state = self.state[x]
         state["step"] = state.get("step", tensor(0, float32)) + 1
         grad = -grad if group["maximize"] else grad
-        if group["weight_decay"]:
+        if group.get("decoupled_weight_decay"):
+            x.mul_(1 - group["lr"] * group["weight_decay"])
+        elif group["weight_decay"]:
             grad = grad.add(x, alpha=group["weight_decay"])
         x.sub_(self._direction(group, x, grad), alpha=group["lr"])
 
@@ -68,7 +72,12 @@ class Adagrad(_UnfusedOptimizer):
         eps: float = 1e-10,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
     ) -> None:
+        self._refuse_modes(capturable=capturable, differentiable=differentiable)
         specific_defaults = {
             "lr_decay": lr_decay,
             "initial_accumulator_value": initial_accumulator_value,
@@ -102,7 +111,12 @@ class Adadelta(_UnfusedOptimizer):
         weight_decay: float = 0,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
     ) -> None:
+        self._refuse_modes(capturable=capturable, differentiable=differentiable)
         super().__init__(params, _common_defaults(lr, eps, weight_decay, maximize) | {"rho": rho})
 
     def _check_options(self, group: ParamGroup) -> None:
@@ -137,7 +151,12 @@ class RMSprop(_UnfusedOptimizer):
         centered: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
     ) -> None:
+        self._refuse_modes(capturable=capturable, differentiable=differentiable)
         specific_defaults = {"alpha": alpha, "momentum": momentum, "centered": centered}
         super().__init__(
             params, _common_defaults(lr, eps, weight_decay, maximize) | specific_defaults
@@ -152,6 +171,54 @@ class RMSprop(_UnfusedOptimizer):
         if not group["momentum"]:
             return direction
         return self._get_accumulator(x, "momentum_buffer").mul_(group["momentum"]).add_(direction)
+
+
+class RAdam(_UnfusedOptimizer):
+    """Rectified Adam (Liu et al., 2020), which needs no warm-up.
+
+    It scales Adam's step down while the average of the squared gradient is still noisy, and takes
+    plain momentum steps at the very start.
+    """
+
+    _elementwise_state = ("exp_avg", "exp_avg_sq")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        self._refuse_modes(capturable=capturable, differentiable=differentiable)
+        specific_defaults = {"betas": betas, "decoupled_weight_decay": decoupled_weight_decay}
+        super().__init__(
+            params, _common_defaults(lr, eps, weight_decay, maximize) | specific_defaults
+        )
+
+    def _check_options(self, group: ParamGroup) -> None:
+        self._check_not_negative(group, "lr", "eps", "weight_decay")
+        self._check_betas(group)
+
+    def _direction(self, group: ParamGroup, x: Tensor, grad: Tensor) -> Tensor:
+        beta1, beta2 = group["betas"]
+        step = float(self.state[x]["step"])
+        mean = self._get_accumulator(x, "exp_avg").lerp_(grad, 1 - beta1) / (1 - beta1**step)
+        squares = self._get_accumulator(x, "exp_avg_sq").lerp_(grad.square(), 1 - beta2)
+        # The number of gradients that `squares` effectively averages: in the limit, and by now.
+        limit = 2 / (1 - beta2) - 1
+        length = limit - 2 * step * beta2**step / (1 - beta2**step)
+        if length <= 5:
+            return mean
+        rectifier = (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)
+        scale = math.sqrt(rectifier * (1 - beta2**step))
+        return mean.div_(squares.sqrt() + group["eps"]).mul_(scale)
 
 
 def _common_defaults(lr: float, eps: float, weight_decay: float, maximize: bool) -> ParamGroup:

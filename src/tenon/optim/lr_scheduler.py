@@ -146,6 +146,10 @@ class LRScheduler:
         vars(self).update(copy.deepcopy(state))
 
 
+# The name that PyTorch had for this class before 2.0, which many schedulers still derive from.
+_LRScheduler = LRScheduler
+
+
 class LambdaLR(LRScheduler):
     """Sets the learning rate to its initial value times `lr_lambda(epoch)`.
 

@@ -118,6 +118,21 @@ class Optimizer:
             if isinstance(group[name], str | None) or not group[name] >= 0:
                 raise self._argument_error(f"{name} is {group[name]!r}. Use a number of 0 or more.")
 
+    def _refuse_modes(self, *, capturable: bool = False, differentiable: bool = False) -> None:
+        """Raise if one of PyTorch's modes of a step is on, since Tenon has neither."""
+        if capturable:
+            raise self._argument_error("Tenon has no CUDA graphs. Omit capturable.")
+        if differentiable:
+            raise self._argument_error(
+                "autograd does not record a step, so differentiable must be False. To "
+                "differentiate an update, write it with tenon.grad(create_graph=True)."
+            )
+
+    def _check_betas(self, group: ParamGroup) -> None:
+        betas = group["betas"]
+        if not isinstance(betas, tuple | list) or [0 <= beta < 1 for beta in betas] != [True, True]:
+            raise self._argument_error(f"betas is {betas}. Use two numbers, each in [0, 1).")
+
     def _argument_error(self, message: str) -> ArgumentError:
         return ArgumentError(f"{type(self).__name__}: {message}")
 

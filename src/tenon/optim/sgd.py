@@ -30,7 +30,9 @@ class SGD(FusedOptimizer):
         maximize: bool = False,
         foreach: bool | None = None,
         fused: bool | None = None,
+        differentiable: bool = False,
     ) -> None:
+        self._refuse_modes(differentiable=differentiable)
         defaults = {
             "lr": lr,
             "momentum": momentum,

@@ -1,5 +1,5 @@
-"""Utilities for training: datasets and data loading."""
+"""Utilities for training: datasets, data loading and activation checkpointing."""
 
-from tenon.utils import data
+from tenon.utils import checkpoint, data
 
-__all__ = ["data"]
+__all__ = ["checkpoint", "data"]

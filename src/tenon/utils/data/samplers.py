@@ -18,6 +18,8 @@ from tenon.ops.generator import Generator
 
 T = TypeVar("T", covariant=True)
 
+_MAX_INDICES_PER_DRAW = 1 << 24
+
 
 def check_count(owner: object, name: str, value: Any, minimum: int = 1) -> None:
     """Raise unless `value` is an integer of at least `minimum`. The error names `owner`'s class."""
@@ -45,6 +47,11 @@ class SequentialSampler(Sampler[int]):
 
     def __len__(self) -> int:
         return len(self.data_source)
+
+
+def _endless_indices(size: int, generator: Generator) -> Iterator[int]:
+    while True:
+        yield from randint(size, (4096,), generator=generator).tolist()
 
 
 class RandomSampler(Sampler[int]):
@@ -76,6 +83,11 @@ class RandomSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         size = len(self.data_source)
         count = self.num_samples
+        if self.replacement and count > _MAX_INDICES_PER_DRAW:
+            # Scripts ask for 10**10 samples to get an endless loader. A generator of its own keeps
+            # the order independent of what else is drawn during the epoch.
+            seed = int(randint(2**62, (), generator=self.generator))
+            return itertools.islice(_endless_indices(size, Generator().manual_seed(seed)), count)
         if self.replacement:
             return map(int, randint(0, size, (count,), generator=self.generator).tolist())
         permutations = [
