@@ -44,6 +44,7 @@ format: .venv/with-lint ## Format the Python and the C++
 derive: .venv/with-test ## Rewrite the stubs and the support table, and add to the API snapshot
 	$(BIN)/python -m tools.derive
 	$(BIN)/python -m tools.api
+	$(BIN)/python -m tools.absent
 
 docs: .venv/with-test ## Build the manual into build/manual
 	$(BIN)/mkdocs build --strict

@@ -17,6 +17,10 @@ assert dist.is_initialized() and dist.get_world_size(dist.group.WORLD) == 2
 model = DistributedDataParallel(torch.nn.Linear(1, 1), find_unused_parameters=True)
 model(torch.tensor([1.0 + 2 * rank])).backward()
 assert model.module.weight.grad.item() == 2
+try:
+    DistributedDataParallel(torch.nn.SyncBatchNorm(2))
+except torch.ArgumentError:
+    print("refused")
 
 total, largest = torch.tensor([rank + 1.0]), torch.tensor([5 - 4 * rank])
 dist.all_reduce(total, dist.ReduceOp.SUM, async_op=True).wait()
@@ -38,6 +42,7 @@ def test_a_ddp_script_runs_under_mpirun():
     job = mpirun(2, "-c", SCRIPT)
     assert job.returncode == 0, job.stderr
     assert job.stdout.count("done") == job.stdout.count("False") == 2
+    assert job.stdout.count("refused") == 2
 
 
 def test_a_process_that_expects_other_ranks_does_not_train_alone(monkeypatch):

@@ -1,6 +1,6 @@
 import pytest
 
-from tools import reference
+from tools import absent, reference
 from tools.api import breaks, current, promised
 from tools.derive import ROOT, derived_files
 
@@ -43,3 +43,9 @@ def test_what_counts_as_a_break(new, fault):
 def test_the_stubs_and_the_support_table_follow_the_op_table():
     for path, text in derived_files().items():
         assert (ROOT / path).read_text() == text, "Run `make derive`."
+
+
+def test_the_list_of_pytorchs_absent_names_is_current():
+    assert absent.PAGE.read_text() == absent.page(), "Run `make derive`."
+    assert "view_as_complex" in absent.absent_names("")
+    assert "Linear" not in absent.absent_names("nn")

@@ -15,6 +15,7 @@ from tenon.distributed.buckets import GradientAverager, fingerprint, make_bucket
 from tenon.distributed.collectives import broadcast_values
 from tenon.distributed.job import current_job, rank, size
 from tenon.nn.module import Module
+from tenon.nn.normalization import SyncBatchNorm
 from tenon.ops.generator import get_rng_state, set_rng_state
 
 # The distance between the starts of two ranks' random streams, in draws.
@@ -46,6 +47,11 @@ class DataParallel(Module):
         if not (isinstance(bucket_cap_mb, int | float) and bucket_cap_mb > 0):
             raise ArgumentError(
                 f"DataParallel: bucket_cap_mb is {bucket_cap_mb!r}. Use a number above 0."
+            )
+        if size() > 1 and any(isinstance(layer, SyncBatchNorm) for layer in module.modules()):
+            raise ArgumentError(
+                "DataParallel: Tenon's SyncBatchNorm does not exchange statistics between ranks. "
+                "Use plain batch norm, which normalises each rank's own batch."
             )
         self.module = module
         self.training = module.training

@@ -10,7 +10,27 @@ from tenon.core.dtypes import finfo
 from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.tensor import Tensor
 from tenon.distributions.distribution import Distribution, SampleShape, Value, broadcast_all
-from tenon.distributions.special import digamma, lgamma
+
+# The digamma function moves its argument up by this much, where its series is exact to 1e-15.
+_DIGAMMA_SHIFT = 10
+# The Bernoulli numbers B2, B4, ..., B14.
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
+
+
+def lgamma(x: Tensor) -> Tensor:
+    """`lgamma` in float64, since the formulas subtract large values of it from each other."""
+    return x.double().lgamma()
+
+
+def digamma(x: Tensor) -> Tensor:
+    """The derivative of `lgamma` at positive arguments, in float64, by Stirling's series."""
+    x = x.double()
+    z = x + _DIGAMMA_SHIFT
+    steps = x.unsqueeze(-1) + ops.arange(_DIGAMMA_SHIFT, device=x.device)
+    result = z.log() - 0.5 / z - steps.reciprocal().sum(-1)
+    for k, number in enumerate(_BERNOULLI, 1):
+        result = result - number / (2 * k) * z ** (-2 * k)
+    return result
 
 
 def _draw_log_gamma(concentration: Tensor) -> Tensor:
@@ -30,11 +50,6 @@ def _draw_log_gamma(concentration: Tensor) -> Tensor:
         is_accepted = ops.rand_like(d).log() < normal.square() / 2 + d * (1 - v + v.log())
         variates = ops.where(is_pending & is_accepted, d * v, variates)
     return variates.log() + (-ops.rand_like(d)).log1p() / concentration
-
-
-def _times_log(factor: Tensor, x: Tensor) -> Tensor:
-    """`factor * log(x)`, which is 0 where both are 0."""
-    return factor * ops.where((factor == 0) & (x == 0), 1.0, x).log()
 
 
 def log_beta(concentration: Tensor) -> Tensor:
@@ -80,7 +95,7 @@ class Gamma(Distribution):
     def log_prob(self, value: Tensor) -> Tensor:
         self._require("the value", value, "0 or more", lambda x: x >= 0)
         shape, rate, x = self.concentration.double(), self.rate.double(), value.double()
-        result = shape * rate.log() + _times_log(shape - 1, x) - rate * x - lgamma(shape)
+        result = shape * rate.log() + ops.xlogy(shape - 1, x) - rate * x - lgamma(shape)
         return result.to(self.rate.dtype)
 
     def entropy(self) -> Tensor:
@@ -123,7 +138,7 @@ class Dirichlet(Distribution):
             lambda x: (x >= 0) & ((x.sum(-1, keepdim=True) - 1).abs() < 1e-6),
         )
         weights = self.concentration.double()
-        result = _times_log(weights - 1, value.double()).sum(-1) - log_beta(weights)
+        result = ops.xlogy(weights - 1, value.double()).sum(-1) - log_beta(weights)
         return result.to(self.concentration.dtype)
 
     def entropy(self) -> Tensor:

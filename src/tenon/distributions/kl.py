@@ -10,9 +10,16 @@ from tenon.core.tensor import Tensor
 from tenon.distributions.continuous import Exponential, Laplace, LogNormal, Normal, Uniform
 from tenon.distributions.discrete import Bernoulli, Categorical, OneHotCategorical
 from tenon.distributions.distribution import Distribution, Independent, sum_last_dims
-from tenon.distributions.gamma import Beta, Dirichlet, Gamma, expected_log, log_beta
+from tenon.distributions.gamma import (
+    Beta,
+    Dirichlet,
+    Gamma,
+    digamma,
+    expected_log,
+    lgamma,
+    log_beta,
+)
 from tenon.distributions.multivariate_normal import MultivariateNormal
-from tenon.distributions.special import digamma, lgamma
 from tenon.nn import functional
 
 Rule = TypeVar("Rule", bound=Callable[[Any, Any], Tensor])
