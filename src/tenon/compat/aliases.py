@@ -1,6 +1,5 @@
 """Makes PyTorch's module paths importable where Tenon keeps the code in another module."""
 
-import importlib
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -8,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from tenon.core.missing_names import lazy_attributes, missing_name_error
+from tenon.core.missing_names import find_lazy_attribute, lazy_attributes, missing_name_error
 
 # Each public module path, and the module or `module:object` that holds its names. All are relative
 # to `tenon`.
@@ -101,7 +100,7 @@ class _AliasImporter:
         vars(module).update(__wrapped__=source, __doc__=source.__doc__, __file__=__file__)
         for path in _MODULES:
             if path.rpartition(".")[0] == alias:
-                importlib.import_module(f"tenon.{path}")
+                find_lazy_attribute(module.__name__, path.rpartition(".")[2])
 
 
 def install() -> None:

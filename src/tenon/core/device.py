@@ -26,7 +26,8 @@ class Device:
 
     def __init__(self, type: Device | str | int, index: int | None = None) -> None:
         if isinstance(type, int):
-            type, index = "cuda", type
+            index = type
+            type = "cuda"
         name = str(type) if index is None else f"{type}:{index}"
         device_type = name.removesuffix(":0")
         if device_type not in ("cpu", "cuda"):

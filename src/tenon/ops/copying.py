@@ -28,7 +28,7 @@ from tenon.dispatch.primitive import primitive
 from tenon.dispatch.samples import LARGE_SHAPE, Sample, data, positive
 from tenon.dispatch.tape import needs_grad, record_node
 
-PRESERVE = MemoryFormat.preserve_format
+PRESERVE: MemoryFormat = MemoryFormat.preserve_format
 
 
 def _copy_rule(x: Layout, dtype: DType | None, order: Shape | None) -> Layout:

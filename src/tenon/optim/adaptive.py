@@ -209,7 +209,7 @@ class RAdam(_UnfusedOptimizer):
     def _direction(self, group: ParamGroup, x: Tensor, grad: Tensor) -> Tensor:
         beta1, beta2 = group["betas"]
         step = float(self.state[x]["step"])
-        mean = self._get_accumulator(x, "exp_avg").lerp_(grad, 1 - beta1) / (1 - beta1**step)
+        mean = self._get_accumulator(x, "exp_avg").lerp_(grad, 1 - beta1).div(1 - beta1**step)
         squares = self._get_accumulator(x, "exp_avg_sq").lerp_(grad.square(), 1 - beta2)
         # The number of gradients that `squares` effectively averages: in the limit, and by now.
         limit = 2 / (1 - beta2) - 1
