@@ -180,6 +180,15 @@ def test_a_checkpoint_of_other_settings_or_data_is_refused(md, monkeypatch):
     assert "model.tenon.checkpoint" in md("train", "input.json", status=1)
 
 
+def test_a_restart_trains_a_finished_model_further(md):
+    write_input({"training.numb_steps": 0})
+    md("train", "input.json")
+    write_input({"training.numb_steps": 1})
+    assert "use --restart model.tenon.checkpoint" in md("train", "input.json", status=1)
+    assert "Wrote model.tenon" in md("train", "input.json", "--restart", "model.tenon.checkpoint")
+    assert TrainingCheckpoint.load(Path("model.tenon.checkpoint")).step == 1
+
+
 def test_finished_work_is_replaced_only_on_request(md):
     Path("lcurve.out").write_text("of another run")
     write_input({"training.numb_steps": 0})
