@@ -118,10 +118,9 @@ template <class T, int Bytes = kVectorBytes, class V>
     return value[0] + value[1];
   } else {
     typedef T Half __attribute__((vector_size(Bytes / 2)));
-    Half low, high;
-    std::memcpy(&low, &value, sizeof low);
-    std::memcpy(&high, reinterpret_cast<char*>(&value) + sizeof low, sizeof high);
-    return reduce_sum<T, Bytes / 2>(low + high);
+    return [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+      return reduce_sum<T, Bytes / 2>(Half{value[I]...} + Half{value[I + sizeof...(I)]...});
+    }(std::make_integer_sequence<int, sizeof(Half) / sizeof(T)>());
   }
 }
 

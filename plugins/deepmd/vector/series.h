@@ -68,17 +68,24 @@ struct Location {
   T u, scale;
 };
 
-// Finds the last piece that starts at or below x, or else the first. The search has no branch that
-// depends on x, and stays within `pieces` whatever their values.
+// Locates the inputs of `count` rows of env, each in the last piece that starts at or below it, or
+// else in the first. `scales` has each piece's du/dx. The binary search takes each step for all the
+// rows at once, which hides its latency. It stays within `pieces` whatever their values.
 template <class T>
-[[gnu::always_inline]] inline Location<T> locate(std::span<const Piece> pieces, T x) {
-  int64_t index = 0;
-  for (int64_t count = pieces.size(); count > 1; count -= count / 2) {
-    const int64_t middle = index + count / 2;
-    index = pieces[middle].lower <= x ? middle : index;
+[[gnu::noinline]] void locate(std::span<const Piece> pieces, const double* scales, const T* env,
+                              int64_t count, Location<T>* locations) {
+  for (int64_t row = 0; row < count; ++row) locations[row].piece = 0;
+  for (size_t remaining = pieces.size(); remaining > 1; remaining -= remaining / 2) {
+    for (int64_t row = 0; row < count; ++row) {
+      const int64_t first = locations[row].piece, middle = first + remaining / 2;
+      locations[row].piece = first + (middle - first) * (pieces[middle].lower <= env[4 * row]);
+    }
   }
-  const double scale = 2 / (pieces[index].upper - pieces[index].lower);
-  return {index, T(std::clamp((x - pieces[index].lower) * scale - 1, -1.0, 1.0)), T(scale)};
+  for (int64_t row = 0; row < count; ++row) {
+    const int64_t piece = locations[row].piece;
+    const double u = (env[4 * row] - pieces[piece].lower) * scales[piece] - 1;
+    locations[row] = {piece, T(std::clamp(u, -1.0, 1.0)), T(scales[piece])};
+  }
 }
 
 template <class T>
@@ -92,6 +99,7 @@ class SeriesWorker {
         stride_(call->inputs[kWeights].shape[2]),
         atom_(allocator, call->attributes[1].integer),
         moments_(allocator, 4 * all_pieces_.size(), kTerms),
+        scales_(allocator.take<double>(all_pieces_.size())),
         is_used_(allocator.take<bool>(all_pieces_.size())),
         used_(allocator.take<int64_t>(all_pieces_.size())),
         locations_(allocator.take<Location<T>>(std::ranges::max(sel_))) {}
@@ -103,6 +111,7 @@ class SeriesWorker {
     std::fill_n(is_used_, all_pieces_.size(), false);
     for (size_t type = 0; type < sel_.size(); ++type) {
       pieces_ = std::ranges::equal_range(all_pieces_, double(type), {}, &Piece::type);
+      std::ranges::transform(pieces_, scales_, [](Piece x) { return 2 / (x.upper - x.lower); });
       for (int64_t row = begin; row < end; ++row) {
         SlotRange section(call_, sel_, row, type);
         if (pieces_.empty()) section.used = 0;
@@ -134,14 +143,12 @@ class SeriesWorker {
 
   // Locates each slot, and lists the pieces that have one.
   void locate_slots(SlotRange section) {
-    const T* env = input<T>(call_, kEnv) + 4 * section.first;
-    const std::span<const Piece> pieces = pieces_;
-    for (int64_t slot = 0; slot < section.used; ++slot) {
-      const Location<T> location = locations_[slot] = locate(pieces, env[4 * slot]);
+    locate(pieces_, scales_, input<T>(call_, kEnv) + 4 * section.first, section.used, locations_);
+    for (const Location<T>& location : std::span(locations_, section.used)) {
       is_used_[location.piece] = true;
     }
     size_t count = 0;
-    for (size_t piece = 0; piece < pieces.size(); ++piece) {
+    for (size_t piece = 0; piece < pieces_.size(); ++piece) {
       used_[count] = piece;
       count += std::exchange(is_used_[piece], false);
     }
@@ -150,7 +157,7 @@ class SeriesWorker {
 
   // Computes the moments, or with `IsTangent` their derivative along the input `direction`.
   template <bool IsTangent>
-  void sum_moments(SlotRange section) const {
+  [[gnu::noinline]] void sum_moments(SlotRange section) const {
     for (const int64_t piece : used_pieces()) {
       unroll<4 * kTermVectors<T>>(
           [&](int i) { store(moments(piece).data + i * kLanes<T>, Vector<T>{}); });
@@ -192,7 +199,7 @@ class SeriesWorker {
   }
 
   // Here `moments_` holds the gradients of the moments.
-  void gradient(SlotRange section, const T* grad) const {
+  [[gnu::noinline]] void gradient(SlotRange section, const T* grad) const {
     T* transpose = const_cast<T*>(input<T>(call_, kTranspose));
     for (const int64_t piece : used_pieces()) {
       const Matrix<T> right(transpose + offset(piece), kTerms);
@@ -221,6 +228,7 @@ class SeriesWorker {
   AtomAccumulator<T> atom_;
   // Four rows for each piece of the current type.
   Matrix<T> moments_;
+  double* scales_;
   bool* is_used_;
   int64_t* used_;
   size_t used_count_ = 0;

@@ -17,8 +17,8 @@ from tenon.md.network import PotentialNetwork
 _MIN_DISTANCE = 0.65
 # A table that stops short of this share of the cutoff would leave most atoms to the nets.
 _MAX_UNCOVERED_SHARE = 0.5
-# For a net with 100 outputs, this many pieces take 2 MB.
-_MAX_PIECES = 150
+# Steep trained nets need under 100 pieces. With 100 outputs, a piece takes 13 kB.
+_MAX_PIECES = 512
 # The error that the low-rank basis may add to a value or a derivative, relative to the outputs.
 _RANK_TOLERANCES = {"float64": 1e-12, "float32": 1e-5}
 
