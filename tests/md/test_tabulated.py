@@ -52,6 +52,16 @@ def test_a_series_follows_a_steep_step_with_few_pieces(steepness, max_pieces):
     )
 
 
+def test_the_derivative_of_a_table_stays_exact_on_narrow_pieces():
+    bounds = np.array([[0.3, 0.3 + 1e-6], [0.5, 0.6]])
+    powers = series.to_powers(series.interpolate_slopes(tn.sin, tn.tensor(bounds))).numpy()[..., 0]
+    u = np.linspace(-1, 1, 41)
+    x = bounds[:, :1] + np.diff(bounds) * (u + 1) / 2
+    slopes = polynomial.polyval(u, polynomial.polyder(powers.T)) * 2 / np.diff(bounds)
+    np.testing.assert_allclose(polynomial.polyval(u, powers.T), np.sin(x), 0, 1e-15)
+    np.testing.assert_allclose(slopes, np.cos(x), 0, 1e-14)
+
+
 def test_the_pieces_stop_at_a_jump_and_at_their_limit():
     bounds = series.find_pieces(lambda x: (x > 0.3).double(), 0, 1, 1e-12, 100)
     assert bounds[-1, 1] == pytest.approx(0.3)
@@ -102,6 +112,11 @@ def test_steep_nets_get_small_tables():
     (table,) = potential._network.compressed.series
     assert table.coefficients.numpy().nbytes < 2e6
     assert_matches_the_nets(potential)
+
+
+def test_tables_can_be_built_in_inference_mode():
+    with tn.inference_mode():
+        assert_matches_the_nets(Potential(random_config(2, sel=(20, 20))))
 
 
 def test_a_steep_trained_model_gives_deepmd_kits_energy():

@@ -37,9 +37,9 @@ constexpr int kTileRows = 4;
 template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(T);
 
-template <class T>
+template <class T, int Bytes = kVectorBytes>
 struct Simd {
-  typedef T Vector __attribute__((vector_size(kVectorBytes)));
+  typedef T Vector __attribute__((vector_size(Bytes)));
 };
 
 template <class T>
@@ -117,10 +117,10 @@ template <class T, int Bytes = kVectorBytes, class V>
   if constexpr (Bytes == 2 * sizeof(T)) {
     return value[0] + value[1];
   } else {
-    typedef T Half __attribute__((vector_size(Bytes / 2)));
+    using Half = typename Simd<T, Bytes / 2>::Vector;
     return [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
       return reduce_sum<T, Bytes / 2>(Half{value[I]...} + Half{value[I + sizeof...(I)]...});
-    }(std::make_integer_sequence<int, sizeof(Half) / sizeof(T)>());
+    }(std::make_integer_sequence<int, Bytes / 2 / sizeof(T)>());
   }
 }
 

@@ -180,10 +180,6 @@ class PotentialNetwork(nn.Module):
         bounds = series.find_pieces(function, lower, upper, tolerance, max_pieces)
         return np.insert(bounds, 0, net % len(self.sel), 1)
 
-    def interpolate(self, net: int, pieces: Tensor) -> Tensor:
-        """Returns the float64 Chebyshev coefficients of an embedding net on its pieces."""
-        return series.interpolate(self.embeddings[net].embed_in_float64, pieces[:, 1:])
-
     def make_series(self, pieces: Tensor, chebyshev: Tensor) -> EmbeddingSeries:
         """Converts the Chebyshev coefficients of one centre type's nets for `self.series`."""
         width = chebyshev.shape[2]

@@ -11,6 +11,7 @@ from typing import Any
 
 import tenon as tn
 from tenon.core.tensor import Tensor
+from tenon.md.series import values_and_slopes
 from tenon.nn import functional as F
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -135,15 +136,10 @@ def _embed_and_average(env: Tensor, counts: Tensor, weights: Tensor, **attribute
     return _mean_over_slots(env, counts, embedded, attributes["sel"])
 
 
-@tn.enable_grad()
 def embed(env: Tensor, counts: Tensor, weights: Tensor, **attributes: Any) -> tuple[Tensor, Tensor]:
-    x = env[..., :1].detach().requires_grad_()
-    values = _embed_slots(x, weights, **attributes)
-    # The backward pass is linear in the incoming gradient, so differentiating it with respect to
-    # that gradient gives the derivative of each output.
-    grad_output = tn.zeros_like(values).requires_grad_()
-    (grad_x,) = tn.grad(values, [x], [grad_output], create_graph=True)
-    (slopes,) = tn.grad(grad_x.sum(), [grad_output])
+    values, slopes = values_and_slopes(
+        lambda x: _embed_slots(x, weights, **attributes), env[..., :1]
+    )
     is_used = _slot_multiplicity(counts, attributes["sel"]).unsqueeze(-1) > 0
     saved = tn.where(is_used, tn.stack([values, slopes], 2), 0.0)
     saved = F.pad(saved, (0, attributes["kept_width"] - values.shape[-1]))

@@ -3,9 +3,8 @@
 An embedding net is such a function. Tables at run time and the series of a training step both come
 from here. Nothing in this file depends on the descriptor.
 
-On each piece the series interpolates the function at Chebyshev nodes. The nodes include both ends,
-so the series is continuous. A trained net is steep over a small part of its range, so the pieces
-are halved only where they need to be.
+On each piece the series interpolates the function at Chebyshev nodes. A trained net is steep over a
+small part of its range, so the pieces are halved only where they need to be.
 """
 
 from __future__ import annotations
@@ -22,7 +21,7 @@ from tenon.core.tensor import Tensor
 # The number of terms on a piece. It must equal `kTerms` in plugins/deepmd/embedding.h.
 NUM_TERMS = 16
 # For each precision, a size of the last terms at which a series' error is that of rounding.
-TOLERANCES = {"float64": 1e-12, "float32": 1e-8}
+TOLERANCES = {"float64": 1e-13, "float32": 1e-8}
 # After this many halvings, a piece that has not converged holds a jump or a kink.
 _MAX_HALVINGS = 40
 _NODES = chebyshev.chebpts2(NUM_TERMS)
@@ -34,9 +33,16 @@ _CHEBYSHEV_TO_POWERS = np.stack(
     ],
     1,
 )
+# Gives the terms of degree 1 and up from the values of the derivative.
+_SLOPES_TO_CHEBYSHEV = chebyshev.chebint(_VALUES_TO_CHEBYSHEV)[1:NUM_TERMS]
 
 # Maps float64 inputs of shape (..., 1) to outputs of shape (..., width).
 ScalarFunction = Callable[[Tensor], Tensor]
+
+
+def _nodes(bounds: Tensor) -> Tensor:
+    lower, upper = bounds[:, :1], bounds[:, 1:]
+    return (lower + (upper - lower) * tn.tensor((1 + _NODES) / 2)).unsqueeze(-1)
 
 
 def interpolate(function: ScalarFunction, bounds: Tensor) -> Tensor:
@@ -45,9 +51,32 @@ def interpolate(function: ScalarFunction, bounds: Tensor) -> Tensor:
     `bounds` has a row for each piece, with its lower and upper bound. The result is differentiable
     with respect to the function's weights.
     """
-    lower, upper = bounds[:, :1], bounds[:, 1:]
-    nodes = lower + (upper - lower) * tn.tensor((1 + _NODES) / 2)
-    return tn.tensor(_VALUES_TO_CHEBYSHEV) @ function(nodes.unsqueeze(-1))
+    return tn.tensor(_VALUES_TO_CHEBYSHEV) @ function(_nodes(bounds))
+
+
+def interpolate_slopes(function: ScalarFunction, bounds: Tensor) -> Tensor:
+    """Like `interpolate`, but integrates the series of the derivative, and is not differentiable.
+
+    On a narrow piece, the derivative of an interpolant magnifies the rounding error of the values.
+    Forces come from the derivative, so tables use this form.
+    """
+    values, slopes = values_and_slopes(function, _nodes(bounds))
+    half_widths = (bounds[:, 1] - bounds[:, 0]).reshape(-1, 1, 1) / 2
+    constants = tn.tensor(_VALUES_TO_CHEBYSHEV[:1]) @ values
+    return tn.cat([constants, tn.tensor(_SLOPES_TO_CHEBYSHEV) @ slopes * half_widths], 1)
+
+
+@tn.enable_grad()
+def values_and_slopes(function: ScalarFunction, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the function's outputs at `x`, and the derivative of each."""
+    x = x.detach().requires_grad_()
+    values = function(x)
+    # The backward pass is linear in the incoming gradient, so differentiating it with respect to
+    # that gradient gives the derivative of each output.
+    grad_output = tn.zeros_like(values).requires_grad_()
+    (grad_x,) = tn.grad(values, [x], [grad_output], create_graph=True)
+    (slopes,) = tn.grad(grad_x.sum(), [grad_output])
+    return values.detach(), slopes
 
 
 def to_powers(coefficients: Tensor) -> Tensor:

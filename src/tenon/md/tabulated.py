@@ -85,7 +85,14 @@ def with_new_tables(exact: PotentialNetwork, config: PotentialConfig) -> Tabulat
     bases = []
     for nets in groups:
         group = tn.cat([pieces[net] for net in nets])
-        coefficients = tn.cat([exact.interpolate(net, pieces[net]) for net in nets])
+        coefficients = tn.cat(
+            [
+                series.interpolate_slopes(
+                    exact.embeddings[net].embed_in_float64, pieces[net][:, 1:]
+                )
+                for net in nets
+            ]
+        )
         if not is_full_width:
             bases.append(_find_basis(config, group.numpy(), coefficients.numpy()))
             coefficients = coefficients @ tn.tensor(bases[-1])

@@ -17,7 +17,7 @@ from tenon.core.arrays import Array
 from tenon.core.tensor import Tensor
 from tenon.md.geometry import environment_matrix
 from tenon.md.network import PotentialNetwork
-from tenon.md.series import NUM_TERMS
+from tenon.md.series import NUM_TERMS, interpolate
 
 # The cost model. These count the passes, forward and backward, that one training step makes through
 # a net at each neighbour, through a net at each node, and through the coefficients for each atom.
@@ -42,7 +42,12 @@ class SeriesNetwork(PotentialNetwork):
             for first in range(0, len(pieces), types):
                 nets = range(first, first + types)
                 group = tn.cat([pieces[net] for net in nets])
-                coefficients = tn.cat([self.interpolate(net, pieces[net]) for net in nets])
+                coefficients = tn.cat(
+                    [
+                        interpolate(self.embeddings[net].embed_in_float64, pieces[net][:, 1:])
+                        for net in nets
+                    ]
+                )
                 self.series.append(self.make_series(group, coefficients))
             return self.forward(*inputs)
         finally:
