@@ -154,8 +154,9 @@ def work(tabulated: bool, is_float64: bool, atoms: int = CELL_ATOMS) -> Work:
 def rows() -> Iterator[Row]:
     splits = [0, 1, *(n for n in (2, 4) if n < len(os.sched_getaffinity(0)))]
     for title, flags, compressed, speedup, sizes in (
-        ("exact", [], False, 5, (1, 3, 5)),
-        ("tabulated", ["--tabulate"], True, 5, (1, 3)),
+        ("default", [], False, 10, (1, 3, 5)),
+        ("default, against compressed", [], True, 5, (1, 3)),
+        ("exact", ["--exact"], False, 5, (1, 3)),
         ("tabulated, float32", ["--tabulate", "--precision", "float32"], False, 20, (1, 3)),
     ):
         for copies in sizes:
@@ -167,7 +168,7 @@ def rows() -> Iterator[Row]:
                 f"water in LAMMPS, {title}, {atoms:,} atoms, per atom",
                 entrants,
                 {DEEPMD: speedup},
-                weigh_memory=not flags,
+                weigh_memory=title == "default",
                 memory_share=0.25,
-                work=functools.partial(work, bool(flags), "float32" not in flags, atoms),
+                work=functools.partial(work, "--exact" not in flags, "float32" not in flags, atoms),
             )

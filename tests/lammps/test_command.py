@@ -11,6 +11,7 @@ import pytest
 
 from tenon import TenonError
 from tenon.cli import main
+from tenon.md import Potential
 from tenon.md.lammps import build
 from tenon.md.lammps.cache import cached_folder
 from tenon.md.lammps.launch import prepare, thread_settings
@@ -28,6 +29,7 @@ from tests.lammps.running import (
     start,
 )
 from tests.md.reference import atom_energies
+from tests.md.test_kept import EQUAL_INTERVALS
 
 HEADERS = Path(str(files("lammps"))) / "include" / "lammps"
 MPI_HEADERS = f"-I{Path(sys.prefix, 'include')}"
@@ -56,6 +58,14 @@ def test_a_model_is_converted_once_for_each_content(tmp_path):
         assert energies(output) == pytest.approx([energy(config)], abs=1e-11)
         counts.append(len(list(entries.glob("model-*"))))
     assert [count - counts[0] for count in counts] == [0, 1, 1, 2]
+
+
+def test_a_stored_file_with_tables_of_equal_intervals_runs(tmp_path):
+    script = f'{SYSTEM}; pair_style tenon "{EQUAL_INTERVALS}"; pair_coeff * *; {ENERGY}'
+    output = lammps(tmp_path, script=script)
+    assert "float64, tabulated" in output
+    expected = energy(Potential.load(EQUAL_INTERVALS).config)
+    assert energies(output) == pytest.approx([expected], abs=1e-8)
 
 
 def test_keywords_choose_precision_and_tables_which_fall_back_to_the_net(tmp_path):

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 from tenon.md import Potential
+from tenon.md.verify import random_frames, verify_potential
 
 KEPT = Path(__file__).parents[1] / "inference" / "format_1"
+# A potential that was saved with `tabulate` when Tenon's tables had equal intervals of degree 5.
+EQUAL_INTERVALS = Path(__file__).with_name("equal_intervals.tenon")
 
 
 @pytest.mark.parametrize("name", ["potential", "tabulated_potential"])
@@ -17,3 +20,12 @@ def test_energies_and_forces(name):
     result = potential.evaluate(data["coord"][None], data["box"][None], data["types"])
     np.testing.assert_allclose(result.atom_energy[0], data["atom_energy"], atol=1e-8)
     np.testing.assert_allclose(result.force[0], data["force"], atol=1e-7)
+
+
+def test_stored_tables_of_equal_intervals_still_match_their_nets():
+    potential = Potential.load(EQUAL_INTERVALS)
+    assert "tabulated" in repr(potential)
+    frames = random_frames(potential.config)
+    findings = list(verify_potential(potential, str(EQUAL_INTERVALS), frames, None))
+    assert [finding for finding in findings if not finding.passed] == []
+    assert "tables against the nets" in [finding.subject for finding in findings]

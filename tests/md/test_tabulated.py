@@ -130,7 +130,7 @@ def test_the_nets_serve_what_is_beyond_the_last_piece(monkeypatch):
     config = random_config(2, sel=(20, 20))
     whole = Potential(config)._network.compressed.series[0].pieces
     monkeypatch.setattr(tabulated, "_MAX_PIECES", 8)
-    monkeypatch.setattr(tabulated, "_MAX_UNCOVERED_SHARE", 1.0)
+    monkeypatch.setattr(tabulated, "_MAX_UNCOVERED_SHARE", 100.0)
     potential = Potential(config)
     assert potential._network.compressed.series[0].pieces.shape[0] == 16 < whole.shape[0]
     assert_matches_the_nets(potential)

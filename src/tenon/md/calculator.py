@@ -38,17 +38,18 @@ class Calculator(calculator.Calculator):
         tabulate: bool = False,
         type_dict: Mapping[str, int] | None = None,
         *,
+        exact: bool = False,
         label: str | None = None,
         directory: str | os.PathLike[str] = ".",
         atoms: Atoms | None = None,
     ) -> None:
         super().__init__(label=label, directory=directory, atoms=atoms)  # type: ignore[no-untyped-call]
         if not isinstance(model, Potential):
-            model = Potential.load(model, precision, tabulate)
-        elif precision or tabulate:
+            model = Potential.load(model, precision, tabulate, exact=exact)
+        elif precision or tabulate or exact:
             raise ArgumentError(
-                "Calculator: precision and tabulate apply when the model is a path, got a loaded "
-                f"Potential with precision={precision!r} and tabulate={tabulate!r}. Pass them to "
+                "Calculator: precision, tabulate and exact apply when the model is a path, got a "
+                f"loaded Potential with {precision=}, {tabulate=} and {exact=}. Pass them to "
                 "Potential.load instead."
             )
         self.potential = model

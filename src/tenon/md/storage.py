@@ -175,7 +175,7 @@ def read(path: str) -> tuple[PotentialConfig, bool]:
     if "md.interface" not in metadata:
         raise ModelFileError(
             f"{path}: expected a potential, got another kind of Tenon model. Run it with "
-            "tn.Predictor."
+            "tn.inference.Predictor."
         )
     if metadata["md.interface"] != _INTERFACE_VERSION:
         raise ModelFileError(
