@@ -25,7 +25,7 @@ def find_basis(rows: Array, axis_neuron: int, tolerance: float) -> Array:
     """
     width = rows.shape[1]
     _, singular_values, directions = np.linalg.svd(np.linalg.qr(rows, mode="r"))
-    rank = max(np.count_nonzero(singular_values > tolerance), axis_neuron)
+    rank = max(int(np.count_nonzero(singular_values > tolerance)), axis_neuron)
     basis = directions[: min(rank + -rank % _RANK_STEP, width)].T
     rotation, _ = np.linalg.qr(basis[:axis_neuron].T, mode="complete")
     return np.asarray(basis @ rotation)

@@ -128,7 +128,8 @@ def _check_tables(config: PotentialConfig, predictor: Predictor, rtol: float | N
     """Compares the pair gradients of a saved graph, which has tables, with those of the nets."""
     nets = PotentialNetwork(dataclasses.replace(config, precision="float64")).requires_grad_(False)
     sweep = _sweep_inputs(config)
-    vectors, counts, *parameters = map(tn.tensor, sweep.values())
+    vectors, counts = tn.tensor(sweep["vectors"]), tn.tensor(sweep["counts"])
+    parameters = tn.tensor(sweep["parameters"]) if "parameters" in sweep else None
     atom_types = range(len(config.sel))
     empty = {f"{name}_{atom_type}": x[:0] for atom_type in atom_types for name, x in sweep.items()}
     errors = []
@@ -136,7 +137,7 @@ def _check_tables(config: PotentialConfig, predictor: Predictor, rtol: float | N
         inputs = empty | {f"{name}_{atom_type}": x for name, x in sweep.items()}
         actual = predictor.run(inputs)[f"gradient_{atom_type}"]
         with tn.no_grad():
-            _, expected = nets.pair_gradients(atom_type, vectors, counts, *parameters or [None])
+            _, expected = nets.pair_gradients(atom_type, vectors, counts, parameters)
         scale = max(expected.abs().max().item(), 1.0)
         errors.append(np.abs(actual - expected.numpy()).max() / scale)
     error = np.max(errors)
