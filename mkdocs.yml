@@ -13,6 +13,7 @@ nav:
   - Inference:
       - Running models: deployment.md
       - ONNX models: onnx.md
+      - Paddle models: paddle.md
       - Compiling: graphs.md
       - From C and C++: c-api.md
       - Images: vision.md

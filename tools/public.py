@@ -63,7 +63,18 @@ RETURNED = {
         "The result of `load_state_dict`.",
         "missing_keys unexpected_keys",
     ),
-    "tenon.importers.module.ImportedModule": ("The result of `onnx.load`.", "inputs outputs"),
+    "tenon.importers.module.ImportedModule": (
+        "The result of `onnx.load` or `paddle.load`.",
+        "inputs outputs",
+    ),
+    "tenon.paddle.inference.Predictor": (
+        "The result of `paddle.create_predictor`.",
+        "get_input_names get_output_names get_input_handle get_output_handle run clone",
+    ),
+    "tenon.paddle.inference.TensorHandle": (
+        "An input or an output of a Paddle predictor.",
+        "name shape reshape copy_from_cpu copy_to_cpu",
+    ),
     "tenon.ops.custom.PythonOp": ("The result of `op`.", "gradient joint_gradient"),
     "tenon.ops.reductions.Selected": ("The result of `max`, `sort` and `topk`.", "values indices"),
     "tenon.vision.classifier.Classifier": (

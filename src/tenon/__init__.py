@@ -143,11 +143,18 @@ _LAZY_NAMES = {
     "compile": "inference.compiled",
 }
 _LAZY_PACKAGES = """
-    autograd cuda distributed distributions inference linalg md nn onnx optim testing utils vision
+    autograd cuda distributed distributions inference linalg md nn onnx optim paddle testing
+    utils vision
 """
 
 # `Predictor` and `tenon convert` must not import the front ends, so they use this registry.
 _declare_front_end(_FileFormat.ONNX, ".onnx", lambda: _importlib.import_module("tenon.onnx").load)
+_declare_front_end(
+    _FileFormat.PADDLE_PROGRAM,
+    ".pdmodel",
+    lambda: _importlib.import_module("tenon.paddle"),
+    folder_patterns=("*.pdmodel", "*.pdiparams", "__model__"),
+)
 _declare_writer(_FileFormat.ONNX, lambda: _importlib.import_module("tenon.onnx")._WRITER)
 
 if _typing.TYPE_CHECKING:
@@ -168,6 +175,7 @@ if _typing.TYPE_CHECKING:
         nn,
         onnx,
         optim,
+        paddle,
         testing,
         utils,
         vision,
@@ -203,7 +211,7 @@ __all__ = [  # noqa: RUF022
     "TenonError", "ArgumentError", "ShapeError", "DTypeError", "AutogradError", "MismatchError",
     "DeviceError", "TraceError", "ModelFileError", "PluginError",
     "autograd", "cuda", "distributed", "inference", "linalg", "md", "nn", "onnx", "optim",
-    "testing", "utils", "vision",
+    "paddle", "testing", "utils", "vision",
     "BoolTensor", "ByteTensor", "CharTensor", "ShortTensor", "IntTensor", "LongTensor",
     "HalfTensor", "BFloat16Tensor", "FloatTensor", "DoubleTensor", "strided", "seed",
     "get_autocast_dtype", "is_autocast_enabled", "get_default_device", "set_default_device",

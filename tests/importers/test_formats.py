@@ -88,7 +88,8 @@ WRITERS = [
 READERS = [
     (tn.load, "TENON_MODEL SAFETENSORS EMPTY TORCH_ZIP TORCH_LEGACY PADDLE_CHECKPOINT PICKLE"),
     (lambda path: tn.onnx.load(path), "ONNX"),
-    (lambda path: tn.inference.Predictor(path), "TENON_MODEL SAFETENSORS ONNX"),
+    (lambda path: tn.inference.Predictor(path), "TENON_MODEL SAFETENSORS ONNX PADDLE_PROGRAM"),
+    (lambda path: tn.paddle.load(path), "PADDLE_PROGRAM"),
     (
         lambda path: tn.md.Potential.load(path),
         "TENON_MODEL SAFETENSORS TORCH_ZIP TORCHSCRIPT GRAPHDEF HDF5",

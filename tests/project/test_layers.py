@@ -12,7 +12,8 @@ ROOT = Path(__file__).parents[2]
 # The layers of the Python package and of the runtime, lowest first.
 PACKAGES = """
     _runtime core dispatch ops autograd graph passes linalg nn importers io inference
-    optim distributions utils cuda distributed compat onnx vision md stand_ins testing cli __main__
+    optim distributions utils cuda distributed compat onnx paddle vision md stand_ins
+    testing cli __main__
 """
 FOLDERS = "base kernel backends plugin format plan exec capi bindings"
 IMPORT_FUNCTIONS = ("import_module", "__import__", "require", "find_spec")

@@ -14,6 +14,7 @@ from tenon.md import Potential, formats
 from tenon.md.formats import graphdef
 from tests.md.formats_cases import content
 from tests.md.reference import random_config
+from tests.paddle.saved_models import unpack_model
 from tests.runtime.graphs import floats
 from tests.runtime.test_control import doubling_graph
 from tests.runtime.test_files import graph_with_every_shape_check
@@ -129,6 +130,26 @@ def _potentials(scratch):
         yield Target(name, share, data, mutation, Potential.load)
 
 
+def _run_paddle(program, weights):
+    predictor = tn.paddle.create_predictor(tn.paddle.Config(program, weights))
+    return predictor.run([floats(1, 4, 6, 8)])
+
+
+def _paddle_models(scratch):
+    """The seeds have no loop, since a mutant of a loop may rightly never end."""
+    for name, label, share, mutation in [
+        ("norms.pdmodel", "bytes", 3, mutations.raw),
+        ("norms.json", "bytes", 3, mutations.raw),
+        ("norms.json", "values", 3, mutations.json_values),
+    ]:
+        program = unpack_model(name, scratch.parent)
+        weights = program.with_suffix(".pdiparams")
+        read = functools.partial(_run_paddle, weights=weights)
+        yield Target(f"paddle-{name}:{label}", share, program.read_bytes(), mutation, read)
+    read = functools.partial(_run_paddle, program)
+    yield Target("paddle-norms.pdiparams:bytes", 2, weights.read_bytes(), mutations.raw, read)
+
+
 def targets(folder):
-    makers = _models, _checkpoints, _foreign_checkpoints, _potentials
+    makers = _models, _checkpoints, _foreign_checkpoints, _paddle_models, _potentials
     return [t for make in makers for t in make(folder / "original")]

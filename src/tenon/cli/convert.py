@@ -1,4 +1,4 @@
-"""Convert an ONNX or DeePMD-kit model to a .tenon file, or a .tenon file to .onnx or .dp."""
+"""Convert an ONNX, Paddle or DeePMD-kit model to .tenon, or a .tenon file to .onnx or .dp."""
 
 import argparse
 import os
@@ -12,7 +12,7 @@ from tenon.md import files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    help = "Read this .onnx, .pb, .pth, .dp, .yaml or .tenon file."
+    help = "Read this .onnx, .pb, .pth, .dp, .yaml or .tenon file, or this Paddle model."
     parser.add_argument("source", metavar="IN", help=help)
     help = "Write this .tenon or .onnx file. A potential is written as .tenon, .dp or .yaml."
     parser.add_argument("target", metavar="OUT", help=help)
@@ -42,7 +42,7 @@ def _convert_potential(arguments: argparse.Namespace) -> str:
             "neighbour lists. Write a .tenon, .dp or .yaml file."
         )
     if arguments.size:
-        raise ArgumentError("--size is for ONNX models. Leave it out.")
+        raise ArgumentError("--size is for ONNX and Paddle models. Leave it out.")
     if arguments.tabulate and files.has_deepmd_suffix(arguments.target):
         raise ArgumentError("--tabulate is for .tenon files. In DeePMD-kit, run `dp compress`.")
     potential = Potential.load(

@@ -25,7 +25,7 @@ def parse_size(text: str) -> tuple[str, int]:
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="The model is a .tenon or ONNX file.")
+    parser.add_argument("model", metavar="MODEL", help="This is a .tenon, ONNX or Paddle model.")
     parser.add_argument(
         "--plugin",
         action="append",

@@ -48,6 +48,12 @@ def enter_node(node: object) -> None:
     _state.next_key = id(node), 0
 
 
+def skip_size() -> None:
+    """Count a size that needs no example, where an example run may have asked for one."""
+    node, count = _state.next_key
+    _state.next_key = node, count + 1
+
+
 def is_example_run() -> bool:
     return _state.examples is not None and not current.tracer
 

@@ -21,7 +21,6 @@ _LOAD_OR_EXPORT = (
 _IF_POTENTIAL = (
     "If it is a DeePMD-kit potential, open it with tenon.md.Potential.load() or `tenon convert`."
 )
-_EXPORT_FROM_PADDLE = "Convert the model to ONNX with paddle2onnx."
 
 
 class FileFormat(enum.Enum):
@@ -52,8 +51,11 @@ class FileFormat(enum.Enum):
     TFLITE = "a TensorFlow Lite model", "Convert it to ONNX with tf2onnx."
     HDF5 = "an HDF5 file", f"{_IF_POTENTIAL} If it is a Keras model, export it to ONNX."
     DEEPMD_YAML = "a YAML document", _IF_POTENTIAL
-    PADDLE_PROGRAM = "a Paddle model", _EXPORT_FROM_PADDLE
-    PADDLE_WEIGHTS = "the weights of a Paddle model", _EXPORT_FROM_PADDLE
+    PADDLE_PROGRAM = (
+        "a Paddle model",
+        "Open it with tenon.inference.Predictor or tenon.paddle.load(), or run `tenon convert`.",
+    )
+    PADDLE_WEIGHTS = "the weights of a Paddle model", "Give the .pdmodel or .json file beside it."
     PADDLE_CHECKPOINT = "a state dict that paddle.save() wrote", _LOAD_WEIGHTS
     GGUF = "a GGUF model", "Download the model's safetensors or ONNX files instead."
     NUMPY_ARRAY = "a NumPy array", "Read it with numpy.load()."

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tenon.importers.formats import FileFormat
@@ -24,6 +25,7 @@ class ModelWriter(NamedTuple):
 class _LazyFrontEnd(NamedTuple):
     suffix: str
     load: Callable[[], object]
+    folder_patterns: Sequence[str]
 
 
 _LAZY_FRONT_ENDS: dict[FileFormat, _LazyFrontEnd] = {}
@@ -31,9 +33,17 @@ _READERS: dict[FileFormat, ModelReader] = {}
 _WRITERS: dict[FileFormat, Callable[[], ModelWriter]] = {}
 
 
-def declare_front_end(file_format: FileFormat, suffix: str, load: Callable[[], object]) -> None:
-    """Announce a front end without importing it. `load` imports it when a file first needs it."""
-    _LAZY_FRONT_ENDS[file_format] = _LazyFrontEnd(suffix, load)
+def declare_front_end(
+    file_format: FileFormat,
+    suffix: str,
+    load: Callable[[], object],
+    folder_patterns: Sequence[str] = (),
+) -> None:
+    """Announce a front end without importing it. `load` imports it when a file first needs it.
+
+    A folder is one of its models if it holds a file that matches one of `folder_patterns`.
+    """
+    _LAZY_FRONT_ENDS[file_format] = _LazyFrontEnd(suffix, load, folder_patterns)
 
 
 def register_reader(file_format: FileFormat, read: ModelReader) -> None:
@@ -64,6 +74,10 @@ def find_reader(path: str, file_format: FileFormat) -> ModelReader | None:
         suffix = os.path.splitext(path)[1].lower()
         by_suffix = {lazy.suffix: key for key, lazy in _LAZY_FRONT_ENDS.items()}
         file_format = by_suffix.get(suffix, file_format)
+    if file_format is FileFormat.FOLDER:
+        for key, lazy in _LAZY_FRONT_ENDS.items():
+            if any(any(Path(path).glob(pattern)) for pattern in lazy.folder_patterns):
+                file_format = key
     if file_format not in _READERS and file_format in _LAZY_FRONT_ENDS:
         _LAZY_FRONT_ENDS[file_format].load()
     return _READERS.get(file_format)

@@ -104,6 +104,12 @@ def _divide_toward_zero(a: Any, b: Any) -> Any:
     return a // b if _is_at_least(a, 0) else -(-a // b)
 
 
+def _floor_divide(a: Any, b: Any) -> Any:
+    if not _is_at_least(b, 1):
+        raise _InexactError
+    return a // b
+
+
 def _modulo(a: Any, b: Any) -> Any:
     """The remainder of a nonnegative size, on whose sign all conventions agree."""
     if not _is_at_least(a, 0):
@@ -150,7 +156,7 @@ def _predicate(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
 
 _COMPARISONS = {
     name: functools.partial(_predicate, getattr(operator, name))
-    for name in ("eq", "lt", "le", "gt", "ge")
+    for name in ("eq", "ne", "lt", "le", "gt", "ge")
 }
 _ON_ANY_DTYPE: dict[str, Callable[..., Any]] = {
     **_COMPARISONS,
@@ -168,6 +174,7 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = _ON_ANY_DTYPE | {
     "sub": operator.sub,
     "mul": operator.mul,
     "div": _divide_toward_zero,
+    "floor_divide": _floor_divide,
     "mod": _modulo,
 }
 _ON_FLOATS: dict[str, Callable[..., Any]] = _ON_ANY_DTYPE | {

@@ -55,7 +55,7 @@ def _to_input_tensor(name: str, value: Any, spec: Spec) -> Tensor:
 
 
 class Predictor:
-    """Runs a `.tenon` or an ONNX file. Any number of threads may share one; a run releases the GIL.
+    """Runs a `.tenon`, ONNX or Paddle model. Threads may share one, and a run releases the GIL.
 
     `outputs` chooses what `run` returns, among the model's outputs and its intermediate `values`.
     `disabled_passes` names passes of `PASSES` to skip. `threads` and `use_onednn` default to the

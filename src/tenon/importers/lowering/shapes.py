@@ -145,7 +145,7 @@ def _clamp_bound(bound: Any, size: Any, low: Any, high: Any) -> Any:
     return sym_max(bound + size, low) if bound < 0 else sym_min(bound, high)
 
 
-def _slice_axis(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Tensor:
+def slice_axis(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Tensor:
     size = x.shape[axis]
     if step < 0:
         # On an empty axis, a start that is clamped up to 0 would still select an element.
@@ -166,7 +166,7 @@ def _slice_axis(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Tensor
     )
 
 
-def _slice_axis_by_data(x: Tensor, axis: int, start: Tensor, end: Tensor, step: Tensor) -> Tensor:
+def slice_axis_by_data(x: Tensor, axis: int, start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     size = x.shape[axis]
     is_reversed = (step < 0).long()
     start, end = ((bound + size).where(bound < 0, bound) for bound in (start.long(), end.long()))
@@ -188,13 +188,13 @@ def slice_axes(
         starts, ends = to_tensor(starts), to_tensor(ends)
         steps = ops.ones_like(starts) if steps is None else to_tensor(steps)
         for index, axis in enumerate(normalize_axes(axes or range(len(starts)), x.ndim)):
-            x = _slice_axis_by_data(x, axis, starts[index], ends[index], steps[index])
+            x = slice_axis_by_data(x, axis, starts[index], ends[index], steps[index])
         return x
     starts, ends = to_list(starts), to_list(ends)
     steps = [1] * len(starts) if steps is None else map(int, to_list(steps))
     sliced_axes = normalize_axes(axes or range(len(starts)), x.ndim)
     for axis, start, end, step in zip(sliced_axes, starts, ends, steps, strict=True):
-        x = _slice_axis(x, axis, start, end, step)
+        x = slice_axis(x, axis, start, end, step)
     return x
 
 

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from tenon import ops
 from tenon.core.tensor import Tensor
 from tenon.importers.example_run import size_from_tensor
+from tenon.importers.lowering.detection import select_boxes
 from tenon.onnx.op_table import operator
-from tenon.ops import control
 from tenon.ops.creation import _arange
-
-# A finite score that ranks a candidate of score -inf above the boxes that are not candidates.
-_LOWEST_SCORE = -3.4e38
 
 
 @operator("NonMaxSuppression")
@@ -27,7 +23,6 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Tensor:
-    """A loop in which each iteration selects the next box of every class of every image."""
     if max_boxes_per_class is None or not scores.numel():
         return _arange(0).reshape(0, 3)
     first, second = boxes.unsqueeze(1).chunk(2, -1)
@@ -37,30 +32,17 @@ def non_max_suppression(
     low, high = first.minimum(second), first.maximum(second)
     areas = (high - low).prod(-1)
 
-    def select_next(
-        iteration: Tensor, state: Sequence[Tensor]
-    ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        (is_candidate,) = state
-        ranked = scores.maximum(ops.full((), _LOWEST_SCORE)).where(is_candidate, -math.inf)
-        best = ranked.argmax(-1, True)
+    def overlaps(best: Tensor) -> Tensor:
         best_low, best_high = (x.take_along_dim(best.unsqueeze(-1), 2) for x in (low, high))
         intersection = (high.minimum(best_high) - low.maximum(best_low)).clamp(min=0).prod(-1)
         iou = intersection / (areas + areas.take_along_dim(best, 2) - intersection)
-        is_suppressed = iou > (0 if iou_threshold is None else iou_threshold.reshape(()))
-        remaining = is_candidate & ~is_suppressed & (_arange(scores.shape[2]) != best)
-        # A class that has run out of candidates selects -1.
-        selected = best.where(is_candidate.any(-1, True), -1).squeeze(-1)
-        return remaining.any(), [remaining], [selected]
+        return iou > (0 if iou_threshold is None else iou_threshold.reshape(()))
 
     if score_threshold is None:
         candidates = ~scores.isnan()
     else:
         candidates = scores > score_threshold.reshape(())
-    # Unlike `any`, a sum runs in a graph on a tensor that turns out to be empty.
-    has_candidates = candidates.sum() > 0
-    max_count = max_boxes_per_class.reshape(())
-    _, (selections,) = control.loop(select_next, [candidates], max_count, has_candidates)
-    selections = selections.permute(1, 2, 0)
+    selections = select_boxes(scores, candidates, max_boxes_per_class.reshape(()), overlaps)
     # Each row is an image, a class and an iteration.
     found = (selections >= 0).nonzero()
     box_indices = selections[found[:, 0], found[:, 1], found[:, 2]]
