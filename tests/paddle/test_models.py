@@ -9,22 +9,31 @@ import pytest
 import tenon as tn
 from tenon.cli import main
 from tenon.inference import Predictor
+from tenon.inference.imported import ImportedEngines
 from tests.paddle.saved_models import assert_matches, model_names, recorded_runs, unpack_model
 
 BOTH_FORMATS = pytest.mark.parametrize("name", ["norms.json", "norms.pdmodel"])
 
 
 @pytest.mark.parametrize("name", model_names())
-def test_a_model_gives_paddles_answers_as_a_module_and_as_a_converted_file(name, tmp_path):
+def test_a_model_gives_paddles_answers_as_a_module_and_as_a_graph(name, tmp_path, monkeypatch):
     program = unpack_model(name, tmp_path)
     module = tn.paddle.load(program)
-    assert main(["convert", str(program), str(tmp_path / "m.tenon")]) == 0
-    predictor = Predictor(tmp_path / "m.tenon")
+    monkeypatch.delattr(ImportedEngines, "_run_node_by_node")
+    predictor = Predictor(program)
     for inputs, answers in recorded_runs(name):
         with tn.no_grad():
             outputs = module(**inputs)
         outputs = outputs if isinstance(outputs, tuple) else [outputs]
         assert_matches(dict(zip(module.outputs, outputs, strict=True)), answers)
+        assert_matches(predictor.run(inputs), answers)
+
+
+@pytest.mark.parametrize("name", ["loop.json", "nms.pdmodel"])
+def test_a_converted_model_keeps_its_dynamic_dimensions(name, tmp_path):
+    assert main(["convert", str(unpack_model(name, tmp_path)), str(tmp_path / "m.tenon")]) == 0
+    predictor = Predictor(tmp_path / "m.tenon")
+    for inputs, answers in recorded_runs(name):
         assert_matches(predictor.run(inputs), answers)
 
 
