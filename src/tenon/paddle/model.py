@@ -153,8 +153,8 @@ def read_model(path: str | os.PathLike[str], weights_path: str | None = None) ->
         ValueError,
     ) as error:
         raise ModelFileError(
-            f"{name}: this Paddle program is damaged or cut short ({error}). Download or export "
-            "it again."
+            f"{name}: this Paddle program is damaged or cut short "
+            f"({type(error).__name__}: {error}). Download or export it again."
         ) from None
 
 
