@@ -248,7 +248,6 @@ import ctypes, os, sys
 if {pinned}: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 import tenon
 from tests.capi.runner import call, created
-from tests.runtime.test_files import small
 with created("model_load", sys.argv[1], None) as model:
     call("model_threads", model, ctypes.byref(threads := ctypes.c_int()))
 print(threads.value, tenon.get_num_threads())

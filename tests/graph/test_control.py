@@ -204,8 +204,16 @@ def test_sizes_from_data_that_the_trace_assumed_equal_are_checked():
     compiled = tn.compile(lambda x, y: x[x > 0] + y[y > 0])
     x = tn.tensor([1.0, -1, 2, 3])
     assert compiled(x, x.flip(0)).tolist() == [4, 4, 4]
-    with pytest.raises(tn.ShapeError, match=r"needs size#. == size#."):
+    with pytest.raises(tn.ShapeError, match=r"requires size#. == size#."):
         compiled(x, x.abs())
+
+
+@pytest.mark.parametrize("name", ["any", "all"])
+def test_any_and_all_accept_a_size_of_zero_from_data(name):
+    compiled = tn.compile(lambda x: getattr(x[x > 0] > 1, name)())
+    for values in ([2.0, -1, 3], [2.0, 0.5, -3], [0.5, -1, 0.5], [-2.0, -1, -3]):
+        x = np.array(values)
+        assert compiled(tn.tensor(x)).item() == getattr(np, name)(x[x > 0] > 1)
 
 
 @pytest.mark.parametrize("count", [-1, 2**40 + 1, 2**39])

@@ -238,7 +238,7 @@ import sys
 sys.modules["onnx"] = sys.modules["google"] = None
 import tenon as tn
 from tenon.cli import main
-for attempt in (lambda: tn.onnx, lambda: tn.inference.Predictor("m.onnx")):
+for attempt in (lambda: tn.onnx.load("m.onnx"), lambda: tn.inference.Predictor("m.onnx")):
     try:
         attempt()
     except ImportError as error:

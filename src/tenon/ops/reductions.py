@@ -14,7 +14,7 @@ from tenon.core.dtypes import FLOATS, NUMBERS, DType, compute_dtype
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.layout import Layout
 from tenon.core.shapes import Shape, as_integers, normalize_axes, normalize_axis
-from tenon.core.symbols import sym_max
+from tenon.core.symbols import SymInt, sym_max
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import ResolvedCall
 from tenon.dispatch.op import composite
@@ -270,12 +270,20 @@ def min(x: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> An
     return gather_selected(x, dim, argmin(x, dim, keepdim=True), keepdim)
 
 
+def _may_be_empty(x: Tensor) -> bool:
+    """Whether `x` is empty, or has a dynamic shape and so may be empty when its graph runs."""
+    count = x.numel()
+    return isinstance(count, SymInt) or count == 0
+
+
 @composite(samples=_SAMPLES)
 def any(x: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """Return whether any element is nonzero, over `dim` or by default over all elements."""
     if dim == ():
         return x != 0
-    return _reduce(_amax, x.bool(), dim, keepdim) if x.numel() else sum(x, dim, keepdim).bool()
+    if _may_be_empty(x):
+        return sum(x.bool(), dim, keepdim).bool()
+    return _reduce(_amax, x.bool(), dim, keepdim)
 
 
 @composite(samples=_SAMPLES)
@@ -283,7 +291,9 @@ def all(x: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """Return whether every element is nonzero, over `dim` or by default over all elements."""
     if dim == ():
         return x != 0
-    return _reduce(_amin, x.bool(), dim, keepdim) if x.numel() else prod(x, dim, keepdim).bool()
+    if _may_be_empty(x):
+        return prod(x.bool(), dim, keepdim).bool()
+    return _reduce(_amin, x.bool(), dim, keepdim)
 
 
 @composite(samples=_NONEMPTY_SAMPLES[:2])
