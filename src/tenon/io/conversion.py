@@ -59,7 +59,7 @@ def _export_file(
         for guard in graph.guards:
             if not guard.holds(fixed):
                 raise ArgumentError(
-                    f"{path}: the model needs {guard.text}, got {fixed}. Choose other sizes."
+                    f"{path}: the model requires {guard.text}, got {fixed}. Choose other sizes."
                 )
         graph = with_valid_hints(graph.substitute(fixed))
         writer.write(target, graph)

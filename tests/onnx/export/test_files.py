@@ -87,7 +87,7 @@ def test_the_command_converts_a_tenon_file(path, capsys):
     assert_runtimes_match(path, model, [normal(2, 2, 9)])
     assert onnx.load(path).graph.input[0].type.tensor_type.shape.dim[0].dim_value == 2
     assert main(["convert", source, str(path), "--size", "length=4"]) != 0
-    assert "needs length >= 5" in capsys.readouterr().err
+    assert "requires length >= 5" in capsys.readouterr().err
 
 
 def test_a_potential_is_not_written_under_an_onnx_name(path, capsys):
