@@ -88,6 +88,8 @@ class ImportedModel:
     half_values: Mapping[str, DType] = field(default_factory=dict)
     # The other files that the weights were read from.
     data_files: Collection[Path] = ()
+    # The strings that the model's author stored with it.
+    metadata: Mapping[str, str] = field(default_factory=dict)
     # The front end's own interface, which takes inputs and outputs that no tensor can represent.
     native_interface: str = "the framework that wrote it"
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tenon.importers.formats import FileFormat
 
@@ -13,13 +13,15 @@ if TYPE_CHECKING:
     from tenon.graph.ir import Graph
     from tenon.importers.model import ImportedModel
 
-ModelReader = Callable[[str], "ImportedModel"]
+# A reader takes a path. ONNX's also takes the bytes of a file.
+ModelReader = Callable[[Any], "ImportedModel"]
 
 
 class ModelWriter(NamedTuple):
     # Takes a function, its inputs and the names of its outputs, as `tenon.export` does.
     trace: Callable[..., Graph]
-    write: Callable[[str | os.PathLike[str], Graph], None]
+    # Takes a path, a graph and the metadata to store with it.
+    write: Callable[[str | os.PathLike[str], Graph, Mapping[str, str]], None]
 
 
 class _LazyFrontEnd(NamedTuple):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tenon import _runtime
 from tenon.core.dtypes import DTYPES
 from tenon.core.tensor import Tensor
-from tenon.dispatch.flags import override_flags
+from tenon.dispatch.flags import flags, override_flags
 from tenon.graph.ir import Graph
 from tenon.graph.specs import Spec
 from tenon.inference.program import Program
@@ -23,6 +23,13 @@ class PredictorOptions(NamedTuple):
     use_onednn: bool
     disabled_passes: Collection[str]
     outputs: Sequence[str] | None
+
+    @staticmethod
+    def from_flags(threads: int | None, use_onednn: bool | None = None) -> PredictorOptions:
+        """The default options. A setting that is None comes from the current `tenon.flags`."""
+        with flags(threads=threads, use_onednn=use_onednn):
+            resolved = _runtime.current_flags()
+        return PredictorOptions(resolved.threads, resolved.use_onednn, (), None)
 
 
 def _make_spec(dtype_code: int, shape: Sequence[int | str]) -> Spec:

@@ -41,6 +41,7 @@ class ImportedEngines:
         self._options = options
         self.inputs = {name: info.spec for name, info in model.inputs.items()}
         self.outputs = {name: info.spec for name, info in model.outputs.items()}
+        self.metadata = model.metadata
         self._engines: list[Engine] = []
         self._retraces = 0
         # The engines for calls that give optional inputs, by the names of all their inputs.

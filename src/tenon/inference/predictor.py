@@ -10,26 +10,30 @@ from typing import Any
 
 import numpy as np
 
-from tenon import _runtime
 from tenon.core.arrays import Array
 from tenon.core.conversion import asarray
 from tenon.core.errors import ArgumentError, DTypeError, ModelFileError
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import empty_cache
-from tenon.dispatch.flags import flags
 from tenon.graph.specs import Spec
 from tenon.importers.formats import SAFETENSORS_FORMATS, FileFormat, detect_format
 from tenon.importers.registry import find_reader
 from tenon.inference.engine import Engine, PredictorOptions
 from tenon.inference.imported import ImportedEngines
 from tenon.inference.loading import load_engine
+from tenon.inference.source import ModelSource
+from tenon.io.model_file import read_user_metadata
 from tenon.passes import validate_pass_names
 
 # The C++ runtime reads these formats, and has the clearest errors for a bad file.
 _RUNTIME_FORMATS = (*SAFETENSORS_FORMATS, FileFormat.SPECIAL, FileFormat.UNKNOWN)
 
 
-def _open_model(path: str, options: PredictorOptions) -> Engine | ImportedEngines:
+def _open_model(path: str | bytes, options: PredictorOptions) -> Engine | ImportedEngines:
+    if isinstance(path, bytes):
+        read_onnx = find_reader("", FileFormat.ONNX)
+        assert read_onnx is not None
+        return ImportedEngines(read_onnx(path).with_outputs(options.outputs), options)
     try:
         file_format = detect_format(path)
     except OSError:
@@ -54,30 +58,74 @@ def _to_input_tensor(name: str, value: Any, spec: Spec) -> Tensor:
     return x
 
 
+def bind_inputs(
+    model: Engine | ImportedEngines, inputs: Mapping[str, Any]
+) -> tuple[Engine | ImportedEngines, list[Tensor]]:
+    """The form of the model that takes these inputs, and the inputs as tensors in its order."""
+    required = model.inputs
+    is_mapping = isinstance(inputs, Mapping)
+    # Only an imported model can have optional inputs.
+    if is_mapping and len(inputs) > len(required) and isinstance(model, ImportedEngines):
+        model = model.with_inputs(inputs)
+    if not is_mapping or inputs.keys() != model.inputs.keys():
+        actual = list(inputs) if is_mapping else f"a {type(inputs).__name__}"
+        expected = ", ".join(
+            f"'{name}': {spec.dtype.name}{list(spec.shape)}" for name, spec in required.items()
+        )
+        raise ArgumentError(f"run: got {actual}. The model expects the inputs {{{expected}}}.")
+    tensors = [_to_input_tensor(name, inputs[name], spec) for name, spec in model.inputs.items()]
+    return model, tensors
+
+
 class Predictor:
     """Runs a `.tenon`, ONNX or Paddle model. Threads may share one, and a run releases the GIL.
 
     `outputs` chooses what `run` returns, among the model's outputs and its intermediate `values`.
     `disabled_passes` names passes of `PASSES` to skip. `threads` and `use_onednn` default to the
     current `tenon.flags`.
+
+    `path` may also be the bytes of an ONNX file. A pickled predictor holds its options and that
+    path or those bytes, and loads the model again when it is unpickled.
     """
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | bytes,
         threads: int | None = None,
         use_onednn: bool | None = None,
         disabled_passes: Collection[str] = (),
         outputs: Sequence[str] | None = None,
     ) -> None:
-        with flags(threads=threads, use_onednn=use_onednn):
-            resolved = _runtime.current_flags()
-        options = PredictorOptions(
-            resolved.threads, resolved.use_onednn, validate_pass_names(disabled_passes), outputs
+        options = PredictorOptions.from_flags(threads, use_onednn)._replace(
+            disabled_passes=validate_pass_names(disabled_passes), outputs=outputs
         )
-        self._model = _open_model(os.fsdecode(path), options)
+        self._load(ModelSource(path), options)
+
+    def _load(self, source: ModelSource, options: PredictorOptions) -> None:
+        self._source = source
+        self._options = options
+        self._model = _open_model(source.model, options)
         self.inputs = self._model.inputs
         self.outputs = self._model.outputs
+
+    def __getstate__(self) -> tuple[ModelSource, PredictorOptions]:
+        return self._source, self._options
+
+    def __setstate__(self, state: tuple[ModelSource, PredictorOptions]) -> None:
+        self._load(*state)
+
+    def __copy__(self) -> Predictor:
+        # By default a copy is made as a pickle is, which would load the model again.
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self))
+        return duplicate
+
+    @functools.cached_property
+    def metadata(self) -> dict[str, str]:
+        """The strings that were stored with the model, such as ONNX's `metadata_props`."""
+        if isinstance(self._model, ImportedEngines):
+            return dict(self._model.metadata)
+        return read_user_metadata(str(self._source.unchanged_path()))
 
     @functools.cached_property
     def values(self) -> list[str]:
@@ -87,23 +135,7 @@ class Predictor:
     def _bind_inputs(
         self, inputs: Mapping[str, Any]
     ) -> tuple[Engine | ImportedEngines, list[Tensor]]:
-        """The form of the model that takes these inputs, and the inputs as tensors in its order."""
-        model = self._model
-        is_mapping = isinstance(inputs, Mapping)
-        # Only an imported model can have optional inputs.
-        if is_mapping and len(inputs) > len(self.inputs) and isinstance(model, ImportedEngines):
-            model = model.with_inputs(inputs)
-        if not is_mapping or inputs.keys() != model.inputs.keys():
-            actual = list(inputs) if is_mapping else f"a {type(inputs).__name__}"
-            expected = ", ".join(
-                f"'{name}': {spec.dtype.name}{list(spec.shape)}"
-                for name, spec in self.inputs.items()
-            )
-            raise ArgumentError(f"run: got {actual}. The model expects the inputs {{{expected}}}.")
-        tensors = [
-            _to_input_tensor(name, inputs[name], spec) for name, spec in model.inputs.items()
-        ]
-        return model, tensors
+        return bind_inputs(self._model, inputs)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """Run the model, and return new NumPy arrays. The inputs are neither copied nor changed."""

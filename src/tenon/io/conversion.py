@@ -15,7 +15,14 @@ from tenon.importers.formats import FileFormat, detect_format
 from tenon.importers.model import ImportedModel
 from tenon.importers.registry import ModelWriter, find_reader, find_writer
 from tenon.importers.tracing import trace_declared_shapes
-from tenon.io.model_file import ORIGINAL, read_graphs, reporting_damage, write_model
+from tenon.io.model_file import (
+    ORIGINAL,
+    read_graphs,
+    read_user_metadata,
+    reporting_damage,
+    without_reserved_keys,
+    write_model,
+)
 
 
 def _resolve_sizes(
@@ -62,7 +69,7 @@ def _export_file(
                     f"{path}: the model requires {guard.text}, got {fixed}. Choose other sizes."
                 )
         graph = with_valid_hints(graph.substitute(fixed))
-        writer.write(target, graph)
+        writer.write(target, graph, without_reserved_keys(read_user_metadata(path)))
     return [guard.text for guard in essential_guards(graph.guards)]
 
 
@@ -100,5 +107,5 @@ def convert(
         remedy = f" Fix some of {dynamic} with --size NAME=N." if dynamic else ""
         raise ShapeError(f"{model.name} cannot be converted: {error}{remedy}") from None
     write = writer.write if writer else write_model
-    write(target, graph)
+    write(target, graph, without_reserved_keys(model.metadata))
     return _size_requirements(model, graph, fixed)

@@ -14,7 +14,7 @@ from tenon.graph.export import to_export_graph
 from tenon.graph.ir import Graph
 from tenon.graph.specs import Spec, trace_specs
 from tenon.importers.registry import find_writer
-from tenon.io.safetensors import read_tensors, write_tensors
+from tenon.io.safetensors import read_metadata, read_tensors, write_tensors
 from tenon.passes import optimize
 
 FORMAT = 1
@@ -44,7 +44,7 @@ def export(
             "Give {'name': tenon.Spec(...)}."
         )
     if writer := find_writer(path):
-        writer.write(path, writer.trace(model, inputs, outputs))
+        writer.write(path, writer.trace(model, inputs, outputs), {})
     else:
         write_model(path, to_export_graph(trace_specs(model, inputs), len(inputs), outputs))
 
@@ -61,6 +61,18 @@ def write_model(
     metadata[OPTIMIZED] = encode(optimize(graph), tensors)
     with replace_atomically(path) as file:
         write_tensors(file, tensors, metadata)
+
+
+def without_reserved_keys(metadata: Mapping[str, str]) -> dict[str, str]:
+    """Drop the entries that would describe the file's graphs, or mark it as a potential."""
+    return {key: text for key, text in metadata.items() if not key.startswith(("tenon.", "md."))}
+
+
+def read_user_metadata(path: str) -> dict[str, str]:
+    """The entries that `tenon_model_metadata` gives in C."""
+    with open(path, "rb") as file:
+        metadata = read_metadata(file)
+    return {key: text for key, text in metadata.items() if not key.startswith("tenon.")}
 
 
 def read_parts(path: str) -> tuple[dict[str, Tensor], dict[str, str]]:

@@ -74,9 +74,7 @@ def read_tensors(
     size = reader.size
     header = _read_header(file, size)
     data_start = file.tell()
-    metadata = header.pop(METADATA_KEY, None) or {}
-    if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
-        raise damaged_file_error("its metadata is not a table of strings")
+    metadata = _pop_metadata(header)
 
     entries = sorted(_parse_entry(name, fields) for name, fields in header.items())
     end = 0
@@ -101,6 +99,18 @@ def read_tensors(
         if has_invalid_bools(x):
             raise damaged_file_error(f"'{name}' holds booleans that are neither 0 nor 1")
     return {name: tensors[name] for name in header}, metadata
+
+
+def read_metadata(file: BinaryIO) -> dict[str, str]:
+    """Read the metadata, and none of the tensors."""
+    return _pop_metadata(_read_header(file, TensorReader(file, False).size))
+
+
+def _pop_metadata(header: dict[str, Any]) -> dict[str, str]:
+    metadata = header.pop(METADATA_KEY, None) or {}
+    if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
+        raise damaged_file_error("its metadata is not a table of strings")
+    return metadata
 
 
 def _read_header(file: BinaryIO, size: int) -> dict[str, Any]:

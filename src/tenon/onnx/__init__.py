@@ -6,11 +6,13 @@ import typing as _typing
 from tenon.core.extras import require as _require
 from tenon.core.tracing import current as _current
 
-__all__ = ["Backend", "export", "is_in_onnx_export", "load"]
+__all__ = ["Backend", "InferenceSession", "SessionOptions", "export", "is_in_onnx_export", "load"]
 
 # A script can import this package without the extra, because these are imported on first use.
 _LAZY_NAMES = {
     "Backend": "backend",
+    "InferenceSession": "session",
+    "SessionOptions": "session_options",
     "load": "model",
     "export": "exporter.pytorch_interface",
     "_WRITER": "exporter.model",
@@ -27,6 +29,8 @@ if _typing.TYPE_CHECKING:
     from tenon.onnx.backend import Backend
     from tenon.onnx.exporter.pytorch_interface import export
     from tenon.onnx.model import load
+    from tenon.onnx.session import InferenceSession
+    from tenon.onnx.session_options import SessionOptions
 else:
 
     def __getattr__(name):

@@ -16,11 +16,14 @@ from tenon.importers.interpreter import ImportedConstant, ImportedGraph
 from tenon.importers.model import DimensionNames, ImportedModel, ValueInfo
 from tenon.importers.module import ImportedModule
 from tenon.importers.registry import register_reader
+from tenon.inference.source import ModelSource
 from tenon.onnx.builder import OnnxGraphBuilder, find_half_values
 from tenon.onnx.element_types import DTYPES, type_name
 from tenon.onnx.functions import element_code
 from tenon.onnx.reader import TensorReader, read_proto
 
+# Errors use this name for a model that has no path.
+_IN_MEMORY = "the ONNX model"
 # Exporters write one of these for a dynamic dimension that has no name.
 _ANONYMOUS_DIMENSIONS = ("", "?", "*", "-1", "None")
 _LAYER_OPS = re.compile(r"Conv(Transpose)?|Gemm|MatMul|PRelu|RNN|GRU|LSTM|.*Normalization")
@@ -92,12 +95,33 @@ def _assign_roles(builder: OnnxGraphBuilder) -> list[ImportedConstant]:
     return [x for x in constants if x.role != "literal"]
 
 
-def read_model(source: str | os.PathLike[str] | onnx.ModelProto) -> ImportedModel:
-    path = None if isinstance(source, onnx.ModelProto) else os.fsdecode(source)
-    name = path or "the ONNX model"
+def load_proto(source: str | bytes) -> onnx.ModelProto:
+    try:
+        return read_proto(source)
+    except ModelFileError as error:
+        name = source if isinstance(source, str) else _IN_MEMORY
+        raise ModelFileError(f"{name}: {error}") from None
+    except ValueError as error:
+        raise ModelFileError(f"{source!r}: the path is invalid ({error}). Check it.") from None
+
+
+def read_model(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> ImportedModel:
+    if isinstance(source, onnx.ModelProto):
+        return import_proto(source, None)
+    model = ModelSource(source).model
+    return import_proto(load_proto(model), model if isinstance(model, str) else None)
+
+
+def _text(value: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def import_proto(proto: onnx.ModelProto, path: str | None) -> ImportedModel:
+    """Import a parsed model. Its external data is looked for beside `path`."""
+    name = path or _IN_MEMORY
     read_tensor = TensorReader(path)
     try:
-        proto = source if isinstance(source, onnx.ModelProto) else read_proto(name)
         builder = OnnxGraphBuilder(proto, read_tensor)
     except ModelFileError as error:
         raise ModelFileError(f"{name}: {error}") from None
@@ -120,6 +144,7 @@ def read_model(source: str | os.PathLike[str] | onnx.ModelProto) -> ImportedMode
         optional_inputs={info.name: _read_value_info(info, dimensions) for info in optional},
         half_values=find_half_values(graph),
         data_files=read_tensor.data_files,
+        metadata={_text(entry.key): _text(entry.value) for entry in proto.metadata_props},
         native_interface="tenon.onnx.Backend",
     )
 

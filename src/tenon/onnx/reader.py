@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import os
 import re
@@ -20,14 +21,15 @@ from tenon.onnx.element_types import type_name
 _MAX_SPARSE_ELEMENTS = 1 << 28
 
 
-def read_proto(path: str) -> onnx.ModelProto:
+def read_proto(source: str | bytes) -> onnx.ModelProto:
+    """Parse the file at a path, or the bytes of a file."""
     try:
-        file_format = detect_format(path)
+        file_format = detect_format(io.BytesIO(source) if isinstance(source, bytes) else source)
         # A pipe, such as a shell's process substitution, can be read only once.
         is_candidate = file_format in (FileFormat.ONNX, FileFormat.UNKNOWN, FileFormat.SPECIAL)
         if not is_candidate:
             raise ModelFileError(file_format.mismatch("an ONNX model"))
-        content = Path(path).read_bytes()
+        content = source if isinstance(source, bytes) else Path(source).read_bytes()
     except ModelFileError:
         raise
     except OSError as error:

@@ -11,12 +11,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tenon import _runtime
 from tenon.core.arrays import Array
 from tenon.core.conversion import asarray
 from tenon.core.errors import ArgumentError, DeviceError, ShapeError
 from tenon.core.tensor import Tensor
-from tenon.dispatch.flags import flags
 from tenon.importers.model import ImportedModel
 from tenon.inference.engine import PredictorOptions
 from tenon.inference.imported import ImportedEngines
@@ -144,9 +142,7 @@ class Config:
         return f"Tenon runs {self._program} with threads={threads}, use_onednn={use_onednn}."
 
     def _options(self) -> PredictorOptions:
-        with flags(threads=self._threads, use_onednn=self._use_onednn):
-            resolved = _runtime.current_flags()
-        return PredictorOptions(resolved.threads, resolved.use_onednn, (), None)
+        return PredictorOptions.from_flags(self._threads, self._use_onednn)
 
 
 class TensorHandle:

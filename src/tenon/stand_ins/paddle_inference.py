@@ -1,20 +1,13 @@
 """Stands in for `paddle.inference`."""
 
-import functools
-import sys
-
 from tenon.paddle.inference import Config, PrecisionType, Predictor
 from tenon.paddle.inference import TensorHandle as Tensor
+from tenon.stand_ins.notices import notify
 
 __all__ = ["Config", "PrecisionType", "Predictor", "Tensor", "create_predictor"]
 
 
-@functools.cache
-def _announce(path: str) -> None:
-    print(f"tenon exec: Tenon runs {path!r}.", file=sys.stderr)
-
-
 def create_predictor(config: Config) -> Predictor:
     predictor = Predictor(config)
-    _announce(config.prog_file())
+    notify(f"Tenon runs {config.prog_file()!r}.")
     return predictor

@@ -144,8 +144,10 @@ def build_model(graph: Graph, opset: int = DEFAULT_OPSET) -> OnnxModel:
     return OnnxModel(proto, weights)
 
 
-def _write_graph(path: str | os.PathLike[str], graph: Graph) -> None:
-    write_onnx(build_model(graph), path)
+def _write_graph(path: str | os.PathLike[str], graph: Graph, metadata: Mapping[str, str]) -> None:
+    model = build_model(graph)
+    helper.set_model_props(model.proto, dict(metadata))
+    write_onnx(model, path)
 
 
 _WRITER = ModelWriter(trace_for_onnx, _write_graph)

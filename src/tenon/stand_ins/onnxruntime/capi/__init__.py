@@ -1,0 +1,1 @@
+"""The part of `onnxruntime.capi` that programs import."""
