@@ -130,3 +130,14 @@ def test_a_changed_file_is_not_pickled_or_unpickled_but_copies_work(path):
         pickle.dumps(predictor)
     for duplicate in (predictor.clone(), copy.copy(predictor)):
         assert duplicate.run(PREDICTOR_FEED)["y"] == 16
+
+
+def test_a_random_model_runs_without_being_traced(monkeypatch):
+    monkeypatch.delattr("tenon.importers.tracing.trace_call")
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 21]>
+        noise (float[n] x) => (float[n] y) { y = RandomUniformLike<low = 2.0, high = 3.0>(x) }""")
+    session = tn.onnx.InferenceSession(model.SerializeToString())
+    first, second = (session.run(None, {"x": np.zeros(50, np.float32)})[0] for _ in range(2))
+    assert 2 <= first.min() < first.max() <= 3
+    assert not np.array_equal(first, second)

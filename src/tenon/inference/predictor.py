@@ -88,6 +88,9 @@ class Predictor:
     path or those bytes, and loads the model again when it is unpickled.
     """
 
+    inputs: dict[str, Spec]
+    outputs: dict[str, Spec]
+
     def __init__(
         self,
         path: str | os.PathLike[str] | bytes,
