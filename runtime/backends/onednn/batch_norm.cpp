@@ -108,7 +108,7 @@ void add_kernels(Registry& registry) {
   offer(registry, "batch_norm_backward", batch_norm_layouts, prepare_batch_norm_backward);
 }
 
-const KernelRegistration file(Backend::onednn, add_kernels);
+const KernelRegistration registration(Backend::onednn, add_kernels);
 
 }  // namespace
 }  // namespace tenon::onednn

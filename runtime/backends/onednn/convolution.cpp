@@ -289,7 +289,7 @@ void add_kernels(Registry& registry) {
   offer(registry, "conv_weight_gradient", weight_gradient_layouts, prepare_conv_weight_gradient);
 }
 
-const KernelRegistration file(Backend::onednn, add_kernels);
+const KernelRegistration registration(Backend::onednn, add_kernels);
 
 }  // namespace
 }  // namespace tenon::onednn

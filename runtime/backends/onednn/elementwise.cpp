@@ -103,7 +103,7 @@ void add_kernels(Registry& registry) {
   offer(registry, "softmax", softmax_layouts, prepare_softmax);
 }
 
-const KernelRegistration file(Backend::onednn, add_kernels);
+const KernelRegistration registration(Backend::onednn, add_kernels);
 
 }  // namespace
 }  // namespace tenon::onednn

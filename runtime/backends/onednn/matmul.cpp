@@ -81,7 +81,7 @@ void add_kernels(Registry& registry) {
   offer(registry, "matmul", matmul_layouts, prepare_matmul);
 }
 
-const KernelRegistration file(Backend::onednn, add_kernels);
+const KernelRegistration registration(Backend::onednn, add_kernels);
 
 }  // namespace
 }  // namespace tenon::onednn

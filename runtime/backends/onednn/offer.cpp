@@ -93,7 +93,7 @@ void set_up_library(Registry& registry) {
   registry.facts["bfloat16"] = has_bfloat16() ? "yes" : "no";
 }
 
-const KernelRegistration file(Backend::onednn, set_up_library);
+const KernelRegistration registration(Backend::onednn, set_up_library);
 
 }  // namespace
 

@@ -188,7 +188,7 @@ void add_kernels(Registry& registry) {
   offer(registry, "avg_pool_backward", backward_layouts, prepare_avg_pool_backward);
 }
 
-const KernelRegistration file(Backend::onednn, add_kernels);
+const KernelRegistration registration(Backend::onednn, add_kernels);
 
 }  // namespace
 }  // namespace tenon::onednn

@@ -125,7 +125,7 @@ void check_argsort(const Signature& s) {
 
 void add_kernels(Registry& registry) { registry.add("argsort", prepare_argsort, check_argsort); }
 
-const KernelRegistration file(Backend::native, add_kernels);
+const KernelRegistration registration(Backend::native, add_kernels);
 
 }  // namespace
 }  // namespace tenon

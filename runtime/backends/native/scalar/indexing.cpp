@@ -218,7 +218,7 @@ void add_kernels(Registry& registry) {
   registry.add("scatter", prepare_scatter, check_indexing);
 }
 
-const KernelRegistration file(Backend::native, add_kernels);
+const KernelRegistration registration(Backend::native, add_kernels);
 
 }  // namespace
 }  // namespace tenon

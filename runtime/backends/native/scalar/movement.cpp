@@ -110,7 +110,7 @@ void add_kernels(Registry& registry) {
   registry.add("slice_scatter", prepare_slice_scatter, check_slice_scatter);
 }
 
-const KernelRegistration file(Backend::native, add_kernels);
+const KernelRegistration registration(Backend::native, add_kernels);
 
 }  // namespace
 }  // namespace tenon

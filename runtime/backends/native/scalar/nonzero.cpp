@@ -79,7 +79,7 @@ void check_nonzero(const Signature& s) {
 
 void add_kernels(Registry& registry) { registry.add("nonzero", prepare_nonzero, check_nonzero); }
 
-const KernelRegistration file(Backend::native, add_kernels);
+const KernelRegistration registration(Backend::native, add_kernels);
 
 }  // namespace
 }  // namespace tenon

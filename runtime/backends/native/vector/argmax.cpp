@@ -93,7 +93,7 @@ void add_kernels(Registry& registry) {
   registry.add("argmin", prepare_reduction<IndexReducer, Minimum>, check_argmax);
 }
 
-const KernelRegistration file(kIsa, add_kernels);
+const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

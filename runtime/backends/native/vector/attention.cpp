@@ -381,7 +381,7 @@ void check_attention(const Signature& s) {
 
 void add_kernels(Registry& registry) { registry.add("attention", prepare, check_attention); }
 
-const KernelRegistration file(kIsa, add_kernels);
+const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

@@ -271,7 +271,7 @@ void add_kernels(Registry& registry) {
   registry.add("fused_batch_norm_backward", prepare_batch_norm<Backward>, check_fused_batch_norm);
 }
 
-const KernelRegistration file(kIsa, add_kernels);
+const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

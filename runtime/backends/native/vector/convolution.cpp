@@ -126,7 +126,7 @@ void add_kernels(Registry& registry) {
   }
 }
 
-const KernelRegistration file(kIsa, add_kernels);
+const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
 

@@ -419,7 +419,7 @@ void add_kernels(Registry& registry) {
   registry.add("bottleneck", prepare_bottleneck, check_bottleneck);
 }
 
-const KernelRegistration file(kIsa, add_kernels);
+const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
 

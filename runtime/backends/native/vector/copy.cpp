@@ -146,7 +146,7 @@ void check_copy(const Signature& s) {
 
 void add_kernels(Registry& registry) { registry.add("copy", prepare_copy, check_copy); }
 
-const KernelRegistration file(kIsa, add_kernels);
+const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

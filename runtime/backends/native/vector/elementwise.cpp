@@ -158,7 +158,7 @@ void add_kernels(Registry& registry) {
   registry.add("elementwise_group", prepare_group, check_group);
 }
 
-const KernelRegistration file(kIsa, add_kernels);
+const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

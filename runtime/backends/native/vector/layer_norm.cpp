@@ -146,7 +146,7 @@ void add_kernels(Registry& registry) {
   registry.add("layer_norm_backward", prepare, check_layer_norm);
 }
 
-const KernelRegistration file(kIsa, add_kernels);
+const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

@@ -153,7 +153,7 @@ void add_kernels(Registry& registry) {
   registry.add("fused_linear", with_row_major_output<prepare_linear>, check_linear);
 }
 
-const KernelRegistration file(kIsa, add_kernels);
+const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

@@ -282,7 +282,7 @@ void add_kernels(Registry& registry) {
   registry.add("avg_pool_backward", prepare_avg_pool_backward, check_pooling);
 }
 
-const KernelRegistration file(kIsa, add_kernels);
+const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

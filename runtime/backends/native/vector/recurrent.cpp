@@ -195,7 +195,7 @@ void add_kernels(Registry& registry) {
   for (const char* op : {"lstm", "gru", "rnn"}) registry.add(op, prepare, check_forward);
 }
 
-const KernelRegistration file(kIsa, add_kernels);
+const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

@@ -40,7 +40,7 @@ void add_kernels(Registry& registry) {
   registry.add("amin", prepare_reduction<ValueReducer, Minimum>, check_reduction);
 }
 
-const KernelRegistration file(kIsa, add_kernels);
+const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

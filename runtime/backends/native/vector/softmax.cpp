@@ -119,7 +119,7 @@ void add_kernels(Registry& registry) {
                check_same_shape_along_dim);
 }
 
-const KernelRegistration file(kIsa, add_kernels);
+const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

@@ -107,7 +107,7 @@ void check_uniform(const Signature& s) {
 
 void add_kernels(Registry& registry) { registry.add("uniform", prepare_uniform, check_uniform); }
 
-const KernelRegistration file(kIsa, add_kernels);
+const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA

@@ -213,7 +213,7 @@ void add_kernels(Registry& registry) {
   registry.add("adam_update", prepare<Adam>, check_update);
 }
 
-const KernelRegistration file(kIsa, add_kernels);
+const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
 }  // namespace tenon::TENON_ISA
