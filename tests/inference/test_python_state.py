@@ -8,6 +8,7 @@ import cProfile
 import dataclasses
 import datetime
 import functools
+import gc
 import io
 import itertools
 import logging
@@ -474,6 +475,33 @@ def test_state_beyond_the_limits_is_read_in_every_call(limit, monkeypatch):
         table[-1][0] = number
         assert compiled(tn.ones(())).item() == number
     assert len(runs) == 3
+
+
+def test_what_the_garbage_collector_runs_is_not_part_of_the_function():
+    times, traces = [], []
+
+    def function(x):
+        traces.append(None)
+        gc.collect(0)
+        return x * 2
+
+    def on_collection(phase, details):
+        times.append(time.perf_counter())
+
+    def read_clock_after_collection(x):
+        gc.collect(0)
+        return x * time.perf_counter()
+
+    compiled, clock = tn.compile(function), tn.compile(read_clock_after_collection)
+    gc.callbacks.append(on_collection)
+    try:
+        for _ in range(3):
+            compiled(tn.ones(1))
+        assert times
+        assert len(traces) == 1
+        assert clock(tn.ones(1).double()) < clock(tn.ones(1).double())
+    finally:
+        gc.callbacks.remove(on_collection)
 
 
 def test_a_profiler_goes_on_after_a_trace():

@@ -49,6 +49,7 @@ from tenon.graph.tracing.code_origin import (
     is_user_module,
     runs_for_user,
 )
+from tenon.graph.tracing.garbage_collection import suspend_during_collections
 from tenon.graph.tracing.guards import StateGuards
 from tenon.graph.tracing.introspection import (
     IMMUTABLE_TYPE_FLAG,
@@ -133,7 +134,8 @@ class StateRecorder:
         sys.setprofile(hook)
         self.is_recording = True
         try:
-            yield
+            with suspend_during_collections(hook):
+                yield
         finally:
             self.is_recording = False
             if sys.getprofile() is not hook:
