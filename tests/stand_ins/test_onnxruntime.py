@@ -9,6 +9,7 @@ from tenon.stand_ins.environment import with_stand_ins
 
 MODELS = {
     "negate.onnx": "(float[n] x) => (float[n] y) { y = Neg(x) }",
+    "scale.onnx": "(float[n] x) => (float[n] y) <float[1] w = {2}> { y = Mul(x, w) }",
     "strings.onnx": "(string[n] x) => (string[n] y) { y = StringConcat(x, x) }",
 }
 COMMON = """
@@ -71,6 +72,18 @@ def test_the_installed_onnx_runtime_takes_what_tenon_refuses(run):
     assert "ONNX Runtime runs 'strings.onnx', which Tenon refuses" in second
     assert "ONNX Runtime runs 'negate.onnx'" in third
     assert "io_binding" in third
+
+
+def test_weights_in_the_session_options_take_effect(run):
+    result = run("""
+import numpy as np, onnxruntime as ort
+weight = ort.OrtValue.ortvalue_from_numpy(np.float32([5]))
+options = ort.SessionOptions()
+options.add_initializer("w", weight)
+for each in options, ort.SessionOptions():
+    print(ort.InferenceSession("scale.onnx", each).run(None, {"x": np.float32([3])})[0][0])
+""")
+    assert result.stdout.split() == ["15.0", "6.0"], result.stderr
 
 
 def test_without_onnx_runtime_a_refusal_is_an_error(run):

@@ -7,11 +7,12 @@ import functools
 import os
 import sys
 import types
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tenon.onnx
-from tenon.core.errors import TenonError
+from tenon.core.errors import ArgumentError, TenonError
 from tenon.onnx.session_options import CPU_PROVIDER, SessionOptions
 from tenon.stand_ins.notices import notify
 
@@ -75,6 +76,28 @@ def _original_class() -> Any:
     return originals.get("InferenceSession")
 
 
+# ONNX Runtime's options that replace some of a model's weights. Tenon cannot read those weights.
+_options_with_weights: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _record_added_weights(options_class: type, name: str) -> None:
+    """Make a method of ONNX Runtime's options add its object to `_options_with_weights`."""
+    method = getattr(options_class, name)
+
+    def add_weights(options: Any, *args: Any, **kwargs: Any) -> Any:
+        _options_with_weights.add(options)
+        return method(options, *args, **kwargs)
+
+    setattr(options_class, name, add_weights)
+
+
+if _original_class():
+    _original_options = sys.modules["onnxruntime"].SessionOptions
+    for _name in dir(_original_options):
+        if _name.startswith(("add_initializer", "add_external_initializers")):
+            _record_added_weights(_original_options, _name)
+
+
 class InferenceSession:
     """A session of Tenon's, or of the installed ONNX Runtime for what Tenon refuses."""
 
@@ -93,6 +116,9 @@ class InferenceSession:
             opener = functools.partial(original, path_or_bytes, *args, **kwargs)
             self._open_original = functools.cache(opener)
         try:
+            options = args[0] if args else kwargs.get("sess_options")
+            if any(options is other for other in _options_with_weights):
+                raise ArgumentError("the session options add initializers.")
             self._session = tenon.onnx.InferenceSession(path_or_bytes, *args, **kwargs)
         except (TenonError, ImportError) as error:
             if self._open_original is None:
