@@ -3,14 +3,13 @@
 
 # tools/sanitize_batches.py gives each source its UNITY_GROUP.
 include("${PROJECT_BINARY_DIR}/batches.cmake" OPTIONAL)
-# Every kernel file declares `KernelRegistration file(backend, add_kernels)`, and those two names would
-# collide in a unity build. These macros give them a suffix for each source file. A one-argument
-# `file(path)` is an ordinary variable, and keeps its name.
+# Every kernel file declares `KernelRegistration registration(backend, add_kernels)`, and those two
+# names would collide in a unity build. These macros give them a suffix for each source file.
 set(unique_name_macros [[
 #define TENON_PASTE(name, id) name##id
 #define TENON_UNIQUE(name, id) TENON_PASTE(name, id)
 #define add_kernels TENON_UNIQUE(add_kernels, TENON_SOURCE)
-#define file(a, ...) TENON_UNIQUE(file, __VA_OPT__(TENON_SOURCE))(a __VA_OPT__(,) __VA_ARGS__)]])
+#define registration(...) TENON_UNIQUE(registration, TENON_SOURCE)(__VA_ARGS__)]])
 
 get_directory_property(targets BUILDSYSTEM_TARGETS)
 foreach(target IN LISTS targets)

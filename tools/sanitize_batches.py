@@ -11,7 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # cmake/sanitize.cmake renames these in each source, so they never collide.
-_RENAMED = {"add_kernels", "file"}
+_RENAMED = {"add_kernels", "registration"}
 # The folders whose sources are in a namespace or a target of their own.
 _SEPARATE_FOLDERS = {"vector", "onednn", "spot_check", "bindings", "capi", "deepmd"}
 

@@ -17,7 +17,7 @@ std::string alternatives(const std::vector<std::string>& words) {
   return text;
 }
 
-std::string quoted(std::string_view word) { return "'" + std::string(word) + "'"; }
+std::string in_quotes(std::string_view word) { return "'" + std::string(word) + "'"; }
 
 // Such as "1 output", "2 or 3 inputs" or "1 or more inputs".
 std::string arity_text(OpSchema::Arity arity, const std::string& noun) {
@@ -55,7 +55,7 @@ bool has_type(const Attribute& value, AttributeType type) {
 
 void check_attribute(const AttributeSchema& schema, const Attribute& value) {
   const auto refuse = [&](const std::string& expected) {
-    throw ValidationError{quoted(schema.name) + " to be " + expected, attribute_text(value)};
+    throw ValidationError{in_quotes(schema.name) + " to be " + expected, attribute_text(value)};
   };
   // In the order of `AttributeType`.
   constexpr const char* kTypeNames[]{"an integer", "a number", "a string", "a list of integers",
@@ -65,16 +65,17 @@ void check_attribute(const AttributeSchema& schema, const Attribute& value) {
     return;
   }
   std::vector<std::string> choices;
-  for (const std::string_view choice : schema.choices) choices.push_back(quoted(choice));
+  for (const std::string_view choice : schema.choices) choices.push_back(in_quotes(choice));
   refuse(alternatives(choices));
 }
 
 [[noreturn]] void refuse_unknown_attribute(const OpSchema& schema, const std::string& name) {
   std::vector<std::string> known;
   for (const AttributeSchema& attribute : schema.attributes)
-    known.push_back(quoted(attribute.name));
+    known.push_back(in_quotes(attribute.name));
   throw ValidationError{
-      known.empty() ? "no attributes" : "an attribute named " + alternatives(known), quoted(name)};
+      known.empty() ? "no attributes" : "an attribute named " + alternatives(known),
+      in_quotes(name)};
 }
 
 void check_attributes(const OpSchema& schema, const Signature& s) {
@@ -85,7 +86,7 @@ void check_attributes(const OpSchema& schema, const Signature& s) {
   }
   for (const AttributeSchema& attribute : schema.attributes) {
     if (s.attributes.contains(attribute.name)) continue;
-    throw ValidationError{"the attribute " + quoted(attribute.name), "a node without it"};
+    throw ValidationError{"the attribute " + in_quotes(attribute.name), "a node without it"};
   }
 }
 
