@@ -1,6 +1,6 @@
 // neighbour_list finds, for each atom, the nearest atoms of each type within the cutoff.
 //
-//   coord (frames, atoms, 3), types (atoms), with -1 for a virtual atom
+//   coord (frames, atoms, 3), types (atoms) or (frames, atoms), with -1 for a virtual atom
 //   box (frames, 9), or (frames, 0) without periodic boundaries
 //   vectors (frames, atoms, slots, 3)  from the atom to its neighbour, or zero for an empty slot
 //   index (frames, atoms, slots)       the neighbour's atom index (even for an image), or -1
@@ -11,9 +11,14 @@
 // costs nothing. Frames run one after another, and threads take at least 32 atoms each. An atom
 // scans the cells around its own. If a type has more neighbours than slots, a max-heap keeps the
 // nearest.
+//
+// With `sort`, each type's slots are filled nearest first. With `nearest_overall`, only the nearest
+// `slots` atoms of any type compete for the sections, so one type's excess can displace another's
+// neighbours, which its count then omits. Atoms at equal distances are ordered by their index.
 #include <array>
 #include <bit>
 #include <cmath>
+#include <tuple>
 
 #include "abi.h"
 #include "ops.h"
@@ -99,8 +104,8 @@ struct Neighbour {
   Point vector;
 
   bool operator<(const Neighbour& other) const {
-    return distance_squared != other.distance_squared ? distance_squared < other.distance_squared
-                                                      : index < other.index;
+    return std::tie(distance_squared, index, vector) <
+           std::tie(other.distance_squared, other.index, other.vector);
   }
 };
 
@@ -111,6 +116,8 @@ class NeighbourSearch {
       : call_(call),
         cutoff_(call->attributes[0].real),
         sel_(integers(call->attributes[1])),
+        sorts_(call->attributes[3].integer),
+        nearest_overall_(call->attributes[4].integer),
         num_atoms_(call->inputs[0].shape[1]),
         num_slots_(sum(sel_)),
         num_buckets_(std::bit_ceil<uint64_t>(num_atoms_ + 1)),
@@ -119,7 +126,7 @@ class NeighbourSearch {
         sorted_(allocator.take<BinnedAtom>(num_atoms_)),
         bucket_starts_(allocator.take<int64_t>(num_buckets_ + 1)),
         section_starts_(allocator.take<int64_t>(sel_.size())),
-        found_(allocator.take<Neighbour>(call->threads * num_slots_)) {}
+        found_(allocator.take<Neighbour>(call->threads * 2 * num_slots_)) {}
 
   int run(int64_t frame) {
     frame_ = frame;
@@ -137,7 +144,7 @@ class NeighbourSearch {
     if (const int status = bin_atoms()) return status;
     return parallel(call_, num_atoms_, 32, [&](int64_t begin, int64_t end, int worker) {
       for (int64_t i = begin; i < end; ++i) {
-        list_neighbours(unsorted_[i], found_ + worker * num_slots_);
+        list_neighbours(unsorted_[i], found_ + worker * 2 * num_slots_);
       }
     });
   }
@@ -152,8 +159,10 @@ class NeighbourSearch {
   // Validates the atoms and sorts them by bucket.
   int bin_atoms() {
     std::fill_n(bucket_starts_, num_buckets_ + 1, 0);
+    const int32_t* types = input<int32_t>(call_, 2);
+    if (call_->inputs[2].ndim == 2) types += frame_ * num_atoms_;
     for (int32_t i = 0; i < num_atoms_; ++i) {
-      BinnedAtom& atom = unsorted_[i] = {.index = i, .type = input<int32_t>(call_, 2)[i]};
+      BinnedAtom& atom = unsorted_[i] = {.index = i, .type = types[i]};
       if (atom.type == -1) continue;
       if (atom.type < 0 || atom.type >= std::ssize(sel_)) {
         return call_->fail(call_, "atom %d has type %d. Use 0 to %zu, or -1 for a virtual atom.", i,
@@ -211,12 +220,18 @@ class NeighbourSearch {
     count += count < INT32_MAX;
   }
 
-  // Writes one atom's rows of the outputs. `found` is this thread's buffer of slots.
+  // Writes one atom's rows of the outputs. `found` is this thread's buffer of twice the slots. Its
+  // second half holds the nearest atoms of any type.
   void list_neighbours(const BinnedAtom& atom, Neighbour* found) const {
     const int64_t row = frame_ * num_atoms_ + atom.index;
     int32_t* counts = output<int32_t>(call_, 2) + row * sel_.size();
     std::fill_n(counts, sel_.size(), 0);
     std::fill_n(found, num_slots_, Neighbour{.index = -1});
+    const auto section = [&](int64_t type) {
+      return std::span(found + section_starts_[type], sel_[type]);
+    };
+    const std::span nearest(found + num_slots_, num_slots_);
+    int32_t total = 0;
     const auto visit = [&](const Cell& cell, const Point& origin) {
       const int64_t bucket_index = bucket(cell);
       for (const BinnedAtom& other : std::span(sorted_ + bucket_starts_[bucket_index],
@@ -226,8 +241,9 @@ class NeighbourSearch {
         const double distance_squared = dot(vector, vector);
         if (distance_squared >= cutoff_ * cutoff_ || other.cell != cell) continue;
         if (distance_squared >= kMinDistance * kMinDistance) {
-          const std::span section(found + section_starts_[other.type], sel_[other.type]);
-          insert({distance_squared, other.index, vector}, section, counts[other.type]);
+          const Neighbour neighbour{distance_squared, other.index, vector};
+          insert(neighbour, section(other.type), counts[other.type]);
+          if (nearest_overall_) insert(neighbour, nearest, total);
         } else if (other.index > atom.index) {
           call_->fail(call_, "atoms %d and %d overlap. Remove one, or move it.", atom.index,
                       other.index);
@@ -235,6 +251,15 @@ class NeighbourSearch {
       }
     };
     if (atom.type >= 0) for_cells_around(atom.cell, atom.point, visit);
+    const bool displaces = total > num_slots_;
+    for (int64_t type = 0; (sorts_ || displaces) && type < std::ssize(sel_); ++type) {
+      const std::span filled = section(type).first(filled_slots(counts[type], sel_[type]));
+      std::sort(filled.begin(), filled.end());
+      if (!displaces) continue;
+      const auto displaced = std::upper_bound(filled.begin(), filled.end(), nearest.front());
+      if (displaced != filled.end()) counts[type] = displaced - filled.begin();
+      std::fill(displaced, filled.end(), Neighbour{.index = -1});
+    }
     for (int64_t slot = 0; slot < num_slots_; ++slot) {
       std::ranges::copy(found[slot].vector,
                         output<double>(call_, 0) + 3 * (row * num_slots_ + slot));
@@ -245,6 +270,7 @@ class NeighbourSearch {
   const tenon_call* call_;
   double cutoff_;
   Integers sel_;
+  bool sorts_, nearest_overall_;
   int64_t num_atoms_, num_slots_, num_buckets_, frame_ = 0;
   Lattice lattice_;
   BinnedAtom *unsorted_, *sorted_;
@@ -262,7 +288,11 @@ int shape(tenon_rule* raw_rule) {
   raw_rule->require_at_least(raw_rule, rule(INT32_MAX), atoms, "the maximum number of atoms");
   rule.input(0, "coord", kFloat64, {frames, atoms, rule(3)});
   rule.input(1, "box", kFloat64, {frames, rule(raw_rule->attributes[2].integer ? 9 : 0)});
-  rule.input(2, "types", kInt32, {atoms});
+  if (raw_rule->inputs[2].ndim == 2) {
+    rule.input(2, "types", kInt32, {frames, atoms});
+  } else {
+    rule.input(2, "types", kInt32, {atoms});
+  }
   rule.output(0, kFloat64, {frames, atoms, slots, rule(3)});
   rule.output(1, kInt32, {frames, atoms, slots});
   rule.output(2, kInt32, {frames, atoms, rule(std::ssize(sel))});
@@ -286,9 +316,11 @@ int64_t scratch_bytes(const tenon_call* call) {
 
 constexpr tenon_attribute kAttributes[]{required("cutoff", TENON_REAL),
                                         required("sel", TENON_INTEGERS),
-                                        required("periodic", TENON_INTEGER)};
-constexpr tenon_op kOps[]{{"neighbour_list", 1, "coord box types", "vectors index counts",
-                           kAttributes, 3, shape, kernel, nullptr, scratch_bytes}};
+                                        required("periodic", TENON_INTEGER),
+                                        {.name = "sort", .kind = TENON_INTEGER},
+                                        {.name = "nearest_overall", .kind = TENON_INTEGER}};
+constexpr tenon_op kOps[]{{"neighbour_list", 2, "coord box types", "vectors index counts",
+                           kAttributes, 5, shape, kernel, nullptr, scratch_bytes}};
 
 }  // namespace
 
