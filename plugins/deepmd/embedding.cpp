@@ -32,110 +32,17 @@
 //   bounds (types, 6)                    lower, upper, limit, fine, coarse, number of intervals
 //
 // The width of `kept`, `coefficients`, `transpose` and `table` is padded to a multiple of 64 bytes.
-#include "embedding.h"
-
-#include <cstdlib>
-
+#include "embedding_rules.h"
 #include "ops.h"
 
 namespace deepmd {
 namespace {
 
-const char* isa_variable() {
-  const char* value = std::getenv("TENON_ISA");
-  return value ? value : "";
-}
-
-// Returns the kernels of the widest instruction set that the CPU and TENON_ISA allow.
-const KernelTable* choose_kernels() {
-  [[maybe_unused]] const std::string_view max_isa = isa_variable();
-#if defined(__x86_64__)
-  if (max_isa != "baseline" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-      __builtin_cpu_supports("bmi2")) {
-    const bool has_avx512 = max_isa != "avx2" && __builtin_cpu_supports("avx512dq") &&
-                            __builtin_cpu_supports("avx512bw") &&
-                            __builtin_cpu_supports("avx512vl");
-    return has_avx512 ? &avx512_kernels : &avx2_kernels;
-  }
-#endif
-  return &baseline_kernels;
-}
-
-const KernelTable* const kernels = choose_kernels();
-
-constexpr int64_t kMaxWidth = 1 << 16;
-
-bool check_layers(const ShapeRule& rule, const NetAttributes& attributes) {
-  const auto& [sel, widths, skips, activation] = attributes;
-  const bool has_layers = !widths.empty() && widths.size() <= kMaxLayers;
-  if (!rule.require(has_layers && skips.size() == widths.size(),
-                    "got %zu widths and %zu skips. Give one of each for 1 to %d layers.",
-                    widths.size(), skips.size(), kMaxLayers)) {
-    return false;
-  }
-  long long inputs = 1;
-  for (size_t i = 0; i < widths.size(); ++i) {
-    const long long outputs = widths[i];
-    if (!rule.require(outputs >= 1 && outputs <= kMaxWidth,
-                      "layer %zu has the width %lld. Use 1 to 2^16.", i, outputs)) {
-      return false;
-    }
-    if (!rule.require(!skips[i] || outputs == inputs || outputs == 2 * inputs,
-                      "layer %zu has a skip connection from %lld inputs to %lld outputs. Keep or "
-                      "double the width, or remove the skip.",
-                      i, inputs, outputs)) {
-      return false;
-    }
-    inputs = outputs;
-  }
-  return true;
-}
-
-// The sizes that all the embedding ops share. The constructor also checks env and counts.
-struct CommonSizes {
-  CommonSizes(const ShapeRule& rule, int64_t columns)
-      : dtype(rule.float_dtype(kEnv)), rows(rule.size(kEnv, 0)) {
-    const Integers sel = rule.sel(0);
-    const int64_t lanes = 8 * kRowBytes / (dtype.bits == 32 ? 32 : 64);
-    types = rule(std::ssize(sel));
-    slots = rule(sum(sel));
-    four = rule(4);
-    width = rule(columns);
-    padded = rule((columns + lanes - 1) / lanes * lanes);
-    if (!kernels) {
-      rule.require(false,
-                   "this build has no kernels for this CPU with TENON_ISA='%s'. Rebuild Tenon for "
-                   "all instruction sets.",
-                   isa_variable());
-    }
-    rule.input(kEnv, "env", dtype, {rows, slots, four});
-    rule.input(kCounts, "counts", kInt32, {rows, types});
-  }
-
-  DLDataType dtype;
-  tenon_size rows, types, slots, four, width, padded;
-};
-
-void declare_outputs(const ShapeRule& rule, EmbedMode mode, DLDataType dtype, ShapeRule::Sizes env,
-                     ShapeRule::Sizes weights, ShapeRule::Sizes result) {
-  rule.output(0, dtype,
-              mode == EmbedMode::value      ? result
-              : mode == EmbedMode::gradient ? env
-                                            : weights);
-  if (mode == EmbedMode::second) rule.output(1, dtype, result);
-}
-
 template <EmbedMode mode>
 int net_shape(tenon_rule* raw_rule) {
   const ShapeRule rule(raw_rule);
   const NetAttributes attributes(raw_rule->attributes);
-  rule.require(
-      attributes.activation <= Activation::silu,
-      "the activation is %s. Use none, tanh, relu, relu6, softplus, sigmoid, gelu or silu.",
-      raw_rule->attributes[3].text);
-  if (!check_layers(rule, attributes)) {
-    return TENON_ERROR_ARGUMENT;
-  }
+  if (!check_net(rule, raw_rule->attributes)) return TENON_ERROR_ARGUMENT;
   const auto [dtype, rows, types, slots, four, width, padded] =
       CommonSizes(rule, attributes.width());
   const ShapeRule::Sizes env{rows, slots, four}, weights{types, rule(attributes.weights())};
@@ -148,10 +55,6 @@ int net_shape(tenon_rule* raw_rule) {
   if (mode == EmbedMode::second) rule.input(kDirection, "direction", dtype, env);
   declare_outputs(rule, mode, dtype, env, weights, result);
   return TENON_OK;
-}
-
-bool check_width(const ShapeRule& rule, long long width) {
-  return rule.require(width > 0 && width <= kMaxWidth, "width is %lld. Use 1 to 2^16.", width);
 }
 
 template <EmbedMode mode>
@@ -195,15 +98,6 @@ constexpr tenon_attribute kNetAttributes[]{
     required("kept_width", TENON_INTEGER)};
 constexpr tenon_attribute kTableAttributes[]{required("sel", TENON_INTEGERS),
                                              required("width", TENON_INTEGER)};
-
-template <Kernel KernelTable::* kernel, EmbedMode mode>
-constexpr tenon_op with_kernel(tenon_op op) {
-  op.kernel = [](const tenon_call* call) { return (kernels->*kernel).run(call, mode); };
-  op.scratch_bytes = [](const tenon_call* call) {
-    return (kernels->*kernel).scratch_bytes(call, mode);
-  };
-  return op;
-}
 
 template <EmbedMode mode>
 constexpr tenon_op net_op(const char* name, const char* inputs, const char* outputs) {

@@ -59,6 +59,7 @@ struct Kernel {
 // The entry points of one instruction set's kernels.
 struct KernelTable {
   Kernel nets, series, table;
+  Kernel angle_nets, angle_series, angle_table;
 };
 
 // These are weak symbols: the address is null if that instruction set was not built.

@@ -15,5 +15,7 @@ std::span<const tenon_op> neighbour_ops();
 std::span<const tenon_op> environment_ops();
 std::span<const tenon_op> force_ops();
 std::span<const tenon_op> embedding_ops();
+std::span<const tenon_op> angle_ops();
+std::span<const tenon_op> spline_ops();
 
 }  // namespace deepmd

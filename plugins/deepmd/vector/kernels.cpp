@@ -3,6 +3,7 @@
 //
 // Each thread runs a worker on a range of atoms. It sums the weights' gradients in its own scratch,
 // and those sums are added up at the end.
+#include "angles.h"
 #include "embed.h"
 #include "series.h"
 #include "table.h"
@@ -66,7 +67,8 @@ constexpr Kernel kKernel{
 
 }  // namespace
 
-constinit const KernelTable DEEPMD_KERNELS{kKernel<NetWorker>, kKernel<SeriesWorker>,
-                                           kKernel<TableWorker>};
+constinit const KernelTable DEEPMD_KERNELS{kKernel<NetWorker>,         kKernel<SeriesWorker>,
+                                           kKernel<TableWorker>,       kKernel<AngleNetWorker>,
+                                           kKernel<AngleSeriesWorker>, kKernel<AngleTableWorker>};
 
 }  // namespace deepmd

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from tenon.autograd.function import Function
 from tenon.core.errors import PluginError
 from tenon.core.tensor import Tensor
+from tenon.md.angle_references import ANGLE_REFERENCES
 from tenon.md.references import REFERENCES
 from tenon.ops.plugins import load_bundled
 
 plugin: Any = load_bundled("deepmd")
 if plugin is None:
     raise PluginError("this installation lacks libtenon_deepmd.so. Reinstall Tenon.")
-for _name, _reference in REFERENCES.items():
+for _name, _reference in (REFERENCES | ANGLE_REFERENCES).items():
     getattr(plugin, _name).decomposition = _reference
 
 

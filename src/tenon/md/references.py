@@ -209,6 +209,10 @@ def prod_virial(pairs: Tensor, index: Tensor, vectors: Tensor) -> Tensor:
     return -_scatter_to_neighbours((pairs.unsqueeze(-1) * vectors.unsqueeze(-2)).flatten(-2), index)
 
 
+def spline_interval(distances: Tensor, *, start: float, step: float, count: int) -> Tensor:
+    return ((distances - start) / step).clamp(max=count).int()
+
+
 def _backward_op(function: Callable[..., Tensor], *indices: int) -> Callable[..., Any]:
     """Returns the backward op of `function`.
 
@@ -258,6 +262,7 @@ REFERENCES: dict[str, Callable[..., Any]] = {
     "embed_series_second": _backward_op(_backward_op(embed_series, 0), 2, 4),
     "embed_table": embed_table,
     "embed_table_gradient": _backward_op(embed_table, 0),
+    "spline_interval": spline_interval,
     "prod_force": prod_force,
     "prod_force_gradient": prod_force_gradient,
     "prod_virial": prod_virial,
