@@ -1,72 +1,17 @@
 // prod_env_mat computes the normalised environment matrix of atoms of one type.
 //
 //   vectors (rows, slots, 3), counts (rows, types), mean and deviation (types, 4)
-//   env (rows, slots, 4)   ((s, s x / r, s y / r, s z / r) - mean) / deviation, s = switch(r) / r
+//   env (rows, slots, 4)   (row - mean) / deviation, with the row that neighbour_pair.h defines
 //
 // An empty slot has s = 0. A filled slot of an excluded type is zero after normalisation.
 //
 // Slots are independent, so the kernels are scalar loops, and threads take at least 8 rows each.
 // The gradient is written by hand. The second derivative runs the same code on dual numbers.
-#include <array>
-#include <cmath>
-
-#include "abi.h"
+#include "neighbour_pair.h"
 #include "ops.h"
 
 namespace deepmd {
 namespace {
-
-// A dual number: a value with its derivative in one direction (forward-mode differentiation).
-template <class T>
-struct Dual {
-  T value = 0, slope = 0;
-
-  Dual(T value = 0, T slope = 0) : value(value), slope(slope) {}
-
-  friend Dual operator+(Dual a, Dual b) { return {a.value + b.value, a.slope + b.slope}; }
-  friend Dual operator-(Dual a, Dual b) { return {a.value - b.value, a.slope - b.slope}; }
-  friend Dual operator*(Dual a, Dual b) {
-    return {a.value * b.value, a.value * b.slope + a.slope * b.value};
-  }
-  friend Dual operator/(Dual a, Dual b) {
-    return {a.value / b.value, (a.slope - a.value / b.value * b.slope) / b.value};
-  }
-  friend bool operator<(Dual a, Dual b) { return a.value < b.value; }
-  friend Dual sqrt(Dual a) { return {std::sqrt(a.value), a.slope / (2 * std::sqrt(a.value))}; }
-};
-
-// The geometry of one atom and one neighbour. N is a floating-point type or a Dual.
-template <class N>
-struct NeighbourPair {
-  std::array<N, 3> vector;
-  // These are 1 / r, s and ds/dr.
-  N inverse, s, slope;
-
-  // The switch function falls from 1 at `start` to 0 at `start + 1 / steepness`.
-  NeighbourPair(std::array<N, 3> x, N start, N steepness) : vector(x) {
-    using std::sqrt;
-    const N r = sqrt(x[0] * x[0] + x[1] * x[1] + x[2] * x[2]);
-    const N u = std::clamp((r - start) * steepness, N(0), N(1));
-    const N u_times_rest = u * (1 - u);
-    inverse = 1 / r;
-    s = (u * u * u * ((15 - 6 * u) * u - 10) + 1) * inverse;
-    slope = (-30 * u_times_rest * u_times_rest * steepness - s) * inverse;
-  }
-
-  std::array<N, 4> row() const {
-    const N q = s * inverse;
-    return {s, q * vector[0], q * vector[1], q * vector[2]};
-  }
-
-  // Returns the gradient with respect to the vector, given the gradient `d` of the row.
-  std::array<N, 3> gradient(const std::array<N, 4>& d) const {
-    const N q = s * inverse;
-    const N along = d[1] * vector[0] + d[2] * vector[1] + d[3] * vector[2];
-    const N radial = (d[0] * slope + along * (slope - q) * inverse) * inverse;
-    return {q * d[1] + radial * vector[0], q * d[2] + radial * vector[1],
-            q * d[3] + radial * vector[2]};
-  }
-};
 
 // One atom's slots for one neighbour type. The slots from `begin` to `filled_end` are filled.
 template <class T>
@@ -74,12 +19,12 @@ struct EnvSection {
   int64_t begin, filled_end, end;
   bool is_excluded;
   std::array<T, 4> mean, scale;
-  T start, steepness;
+  RadialFunction<T> radial;
   const T* vectors;
 
   NeighbourPair<T> pair(int64_t slot) const {
     const T* x = vectors + 3 * slot;
-    return {{x[0], x[1], x[2]}, start, steepness};
+    return {{x[0], x[1], x[2]}, radial};
   }
 
   std::array<T, 4> scaled(const T* row) const {
@@ -97,8 +42,7 @@ int for_sections(const tenon_call* call, Body body) {
   const Integers sel = integers(call->attributes[2]), excluded = integers(call->attributes[3]);
   return parallel(call, call->inputs[0].shape[0], 8, [&](int64_t begin, int64_t end, int) {
     EnvSection<T> section{.end = begin * sum(sel),
-                          .start = T(start),
-                          .steepness = T(1 / (cutoff - start)),
+                          .radial = {cutoff, start, call->attributes[4].real},
                           .vectors = input<T>(call, 0)};
     for (int64_t i = begin * sel.size(); i < end * std::ssize(sel); ++i) {
       const int64_t type = i % sel.size();
@@ -153,9 +97,8 @@ int second(const tenon_call* call) {
   T *grad_vectors = output<T>(call, 0), *grad_grad = output<T>(call, 1);
   return for_sections<T>(call, [=](const EnvSection<T> section) {
     for (int64_t slot = section.begin; slot < section.active_end(); ++slot) {
-      const T *x = section.vectors + 3 * slot, *v = direction + 3 * slot;
-      const NeighbourPair<Dual<T>> pair({{{x[0], v[0]}, {x[1], v[1]}, {x[2], v[2]}}}, section.start,
-                                        section.steepness);
+      const NeighbourPair<T, Dual<T>> pair(
+          moving_along(section.vectors + 3 * slot, direction + 3 * slot), section.radial);
       const auto d = section.scaled(grad + 4 * slot);
       const auto gradient = pair.gradient({d[0], d[1], d[2], d[3]});
       const auto row = pair.row();
@@ -171,10 +114,8 @@ template <int Order>
 int shape(tenon_rule* raw_rule) {
   const ShapeRule rule(raw_rule);
   const Integers sel = rule.sel(2);
-  const double cutoff = raw_rule->attributes[0].real;
-  const double start = raw_rule->attributes[1].real;
-  rule.require(start < cutoff, "smooth_start is %g. Use a distance below the cutoff, %g.", start,
-               cutoff);
+  const tenon_attribute* attributes = raw_rule->attributes;
+  check_radial_function(rule, attributes[0].real, attributes[1].real, attributes[4].real);
   rule.require(raw_rule->attributes[3].count == std::ssize(sel),
                "excluded has %lld entries. Give one for each of the %zu types.",
                static_cast<long long>(raw_rule->attributes[3].count), sel.size());
@@ -192,19 +133,21 @@ int shape(tenon_rule* raw_rule) {
   return TENON_OK;
 }
 
-constexpr tenon_attribute kAttributes[]{
-    required("cutoff", TENON_REAL), required("smooth_start", TENON_REAL),
-    required("sel", TENON_INTEGERS), required("excluded", TENON_INTEGERS)};
+constexpr tenon_attribute kAttributes[]{required("cutoff", TENON_REAL),
+                                        required("smooth_start", TENON_REAL),
+                                        required("sel", TENON_INTEGERS),
+                                        required("excluded", TENON_INTEGERS),
+                                        {.name = "protection", .kind = TENON_REAL, .real = 0}};
 
 constexpr tenon_op kOps[]{
-    {"prod_env_mat", 1, "vectors counts mean deviation", "env", kAttributes, 4, shape<0>,
+    {"prod_env_mat", 2, "vectors counts mean deviation", "env", kAttributes, 5, shape<0>,
      dispatch_dtype<forward<float>, forward<double>>, nullptr, nullptr, "prod_env_mat_gradient",
      "vectors counts mean deviation grad:env", "vectors"},
-    {"prod_env_mat_gradient", 1, "vectors counts mean deviation grad", "result", kAttributes, 4,
+    {"prod_env_mat_gradient", 2, "vectors counts mean deviation grad", "result", kAttributes, 5,
      shape<1>, dispatch_dtype<backward<float>, backward<double>>, nullptr, nullptr,
      "prod_env_mat_second", "vectors counts mean deviation grad grad:result", "vectors grad"},
-    {"prod_env_mat_second", 1, "vectors counts mean deviation grad direction", "of_vectors of_grad",
-     kAttributes, 4, shape<2>, dispatch_dtype<second<float>, second<double>>}};
+    {"prod_env_mat_second", 2, "vectors counts mean deviation grad direction", "of_vectors of_grad",
+     kAttributes, 5, shape<2>, dispatch_dtype<second<float>, second<double>>}};
 
 }  // namespace
 

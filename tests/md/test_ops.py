@@ -27,9 +27,9 @@ def random_neighbours(dtype, rows=7):
     return tn.tensor(vectors, dtype), tn.tensor(counts, tn.int32)
 
 
-def environment(dtype):
+def environment(dtype, **options):
     mean, deviation = tn.randn(3, 4).to(dtype), tn.rand(3, 4).to(dtype) + 0.5
-    options = {"cutoff": 4.0, "smooth_start": 1.0, "sel": SEL, "excluded": [1, 0, 0]}
+    options |= {"cutoff": 4.0, "smooth_start": 1.0, "sel": SEL, "excluded": [1, 0, 0]}
     vectors, counts = random_neighbours(dtype)
     return lambda x: plugin.prod_env_mat(x, counts, mean, deviation, **options), vectors
 
@@ -39,8 +39,9 @@ def native_ops(profile):
 
 
 @pytest.mark.parametrize("dtype", [tn.float32, tn.float64])
-def test_the_environment_and_its_derivatives_match_their_references(dtype):
-    function, vectors = environment(dtype)
+@pytest.mark.parametrize("options", [{}, {"protection": 0.3}])
+def test_the_environment_and_its_derivatives_match_their_references(dtype, options):
+    function, vectors = environment(dtype, **options)
     with tn.verify(), tn.profile() as profile:
         env = function(vectors.requires_grad_())
         (gradient,) = tn.grad(env.square().sum(), [vectors], create_graph=True)

@@ -62,13 +62,14 @@ def prod_env_mat(
     smooth_start: float,
     sel: Sequence[int],
     excluded: Sequence[int],
+    protection: float = 0.0,
 ) -> Tensor:
     is_filled = (_offset_from_first_empty(counts, sel) < 0).unsqueeze(-1)
     vectors = tn.where(is_filled, vectors, 1.0)
     r = vectors.square().sum(-1, keepdim=True).sqrt()
     u = ((r - smooth_start) / (cutoff - smooth_start)).clamp(0, 1)
-    s = tn.where(is_filled, (u**3 * (-6 * u**2 + 15 * u - 10) + 1) / r, 0.0)
-    rows = tn.cat([s, s * vectors / r], -1)
+    s = tn.where(is_filled, (u**3 * (-6 * u**2 + 15 * u - 10) + 1) / (r + protection), 0.0)
+    rows = tn.cat([s, s * vectors / (r + protection)], -1)
     env = (rows - _repeat_by_slot(mean, sel)) / _repeat_by_slot(deviation, sel)
     is_excluded = (_repeat_by_slot(tn.tensor(excluded), sel) != 0).unsqueeze(-1)
     return tn.where(is_filled & is_excluded, 0.0, env)
