@@ -59,7 +59,7 @@ def test_a_converted_file_keeps_the_choice_of_tables_or_nets(model, capsys):
 
 def test_verify_finds_a_table_that_differs_from_its_net(model, capsys):
     potential = tn.md.Potential.load("model.dp")
-    potential._network.compressed.series[1].coefficients[2, 1] += 1e-6
+    potential._network.fast.descriptor.embeddings.series[1].coefficients[2, 1] += 1e-6
     potential.save("a.tenon")
     assert main(["verify", "a.tenon"]) == 1
     assert "run its nets with --exact" in capsys.readouterr().out

@@ -70,7 +70,7 @@ def prepare(folder):
     for name in ("water.lmp", "water.pb", "small/three-types.pb", "small/parameters.pb"):
         shutil.copyfile(shared(f"deepmd/{name}"), folder / Path(name).name)
     model = folder / "three-types.pb"
-    weight = formats.read(model).fittings[0].layers[0].weight
+    weight = formats.read(model).fitting.nets[0].layers[0].weight
     other = model.read_bytes().replace(weight.tobytes(), (1.5 * weight).tobytes())
     (folder / "other.pb").write_bytes(other)
     script = ""

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 
 import numpy as np
@@ -227,7 +226,7 @@ def test_other_units_of_length_and_energy(tmp_path):
 def test_each_model_falls_back_to_its_own_default_fparam(tmp_path):
     config = random_config(0, numb_fparam=1)
     for name, default in (("first", 0.25), ("second", 2.0)):
-        Potential(dataclasses.replace(config, default_fparam=(default,))).save(tmp_path / name)
+        Potential(config.replace_fitting(default_fparam=(default,))).save(tmp_path / name)
     script = SYSTEM
     for keywords in ("", "fparam 1"):
         script += f"pair_style tenon first second {keywords}; pair_coeff * *; {ENERGY}"

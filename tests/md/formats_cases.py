@@ -29,9 +29,9 @@ def write_model_file(folder, data, name="model"):
 
 def energies(config):
     """Returns the reference implementation's atomic energies on the frame in `answers.npz`."""
-    types = np.minimum(ANSWERS["types"], len(config.sel) - 1)
-    fparam = np.tile(ANSWERS["fparam"][: config.numb_fparam], (len(types), 1))
-    parameters = np.hstack([fparam, ANSWERS["aparam"][:, : config.numb_aparam]])
+    types = np.minimum(ANSWERS["types"], len(config.descriptor.sel) - 1)
+    fparam = np.tile(ANSWERS["fparam"][: config.fitting.numb_fparam], (len(types), 1))
+    parameters = np.hstack([fparam, ANSWERS["aparam"][:, : config.fitting.numb_aparam]])
     return atom_energies(config, ANSWERS["coord"], ANSWERS["box"], types, parameters)
 
 

@@ -1,10 +1,12 @@
 """Evaluates a potential in plain NumPy, following the docstrings of `tenon.md.config`."""
 
+import dataclasses
 import itertools
 
 import numpy as np
 
-from tenon.md.config import MLP, DenseLayer, EmbeddingTable, PotentialConfig
+from tenon.md.config import MLP, DenseLayer, EmbeddingTable, FittingConfig, PotentialConfig
+from tenon.md.descriptors.se_e2_a.config import SeE2aConfig
 
 ACTIVATIONS = {
     "none": lambda x: x,
@@ -46,11 +48,11 @@ def look_up(table, x):
     return value + slope * (x - inside[:, None])
 
 
-def embed(config, centre, neighbour, x):
-    """Evaluates a pair's embedding net, or its table if the potential has no nets."""
-    choices, types = config.embeddings or config.tables, len(config.sel)
+def embed(descriptor, centre, neighbour, x):
+    """Evaluates a pair's embedding net, or its table if the descriptor has no nets."""
+    choices, types = descriptor.embeddings or descriptor.tables, len(descriptor.sel)
     choice = choices[neighbour if len(choices) == types else centre * types + neighbour]
-    return run_net(choice, x) if config.embeddings else look_up(choice, x)
+    return run_net(choice, x) if descriptor.embeddings else look_up(choice, x)
 
 
 def images(coord, box, rcut):
@@ -67,37 +69,37 @@ def images(coord, box, rcut):
 
 def atom_energies(config, coord, box, types, parameters=None):
     """Returns one frame's atomic energies. `parameters` is (atoms, numb_fparam + numb_aparam)."""
+    se_a, fitting = config.descriptor, config.fitting
     types = np.asarray(types)
-    all_images, coord = images(np.reshape(coord, (-1, 3)).astype(np.float64), box, config.rcut)
+    all_images, coord = images(np.reshape(coord, (-1, 3)).astype(np.float64), box, se_a.rcut)
     given = np.zeros(0) if parameters is None else parameters
-    extra = np.broadcast_to(given, (len(types), len(config.parameter_mean)))
-    extra = (extra - config.parameter_mean) * config.parameter_scale
+    extra = np.broadcast_to(given, (len(types), len(fitting.parameter_mean)))
+    extra = (extra - fitting.parameter_mean) * fitting.parameter_scale
     energies = np.zeros(len(types))
     for atom, centre in enumerate(types):
         if centre < 0:
             continue
         t = 0
-        for neighbour, slots in enumerate(config.sel):
+        for neighbour, slots in enumerate(se_a.sel):
             offsets = (all_images[:, types == neighbour] - coord[atom]).reshape(-1, 3)
             r = np.linalg.norm(offsets, axis=1)
-            within = np.flatnonzero((r > 0) & (r < config.rcut))
+            within = np.flatnonzero((r > 0) & (r < se_a.rcut))
             nearest = within[np.argsort(r[within], kind="stable")][:slots]
             offsets, r = offsets[nearest], r[nearest, None]
-            u = np.clip((r - config.rcut_smth) / (config.rcut - config.rcut_smth), 0, 1)
+            u = np.clip((r - se_a.rcut_smth) / (se_a.rcut - se_a.rcut_smth), 0, 1)
             s = (u**3 * (-6 * u**2 + 15 * u - 10) + 1) / r
             rows = np.zeros((slots, 4))
             rows[: len(r)] = np.hstack([s, s * offsets / r])
-            rows = (rows - config.env_mean[centre, neighbour]) / config.env_std[centre, neighbour]
-            if config.excluded[centre, neighbour]:
+            rows = (rows - se_a.env_mean[centre, neighbour]) / se_a.env_std[centre, neighbour]
+            if se_a.excluded[centre, neighbour]:
                 rows[: len(r)] = 0
-            t = t + rows.T @ embed(config, centre, neighbour, rows[:, :1]) / sum(config.sel)
-        descriptor = (t.T @ t[:, : config.axis_neuron]).ravel()
-        energy = run_net(config.fittings[centre], np.append(descriptor, extra[atom]), fitting=True)
-        if config.subtracts_vacuum[centre]:
-            energy -= run_net(
-                config.fittings[centre], np.append(0 * descriptor, extra[atom]), fitting=True
-            )
-        energies[atom] = energy[0] + config.energy_bias[centre]
+            t = t + rows.T @ embed(se_a, centre, neighbour, rows[:, :1]) / sum(se_a.sel)
+        descriptor = (t.T @ t[:, : se_a.axis_neuron]).ravel()
+        net = fitting.nets[centre]
+        energy = run_net(net, np.append(descriptor, extra[atom]), fitting=True)
+        if fitting.subtracts_vacuum[centre]:
+            energy -= run_net(net, np.append(0 * descriptor, extra[atom]), fitting=True)
+        energies[atom] = energy[0] + fitting.energy_bias[centre]
     return energies
 
 
@@ -147,8 +149,7 @@ def random_config(
     for a, b in exclude_types:
         excluded[a, b] = excluded[b, a] = True
     mean = rng.uniform(0.02, 0.1, (types, types, 1)) * [not set_davg_zero, 0, 0, 0]
-    return PotentialConfig(
-        type_map=tuple("O H C N F Na Mg Al Si P S Cl".split()[:types]),  # noqa: SIM905
+    descriptor = SeE2aConfig(
         rcut=rcut,
         rcut_smth=rcut_smth,
         sel=tuple(sel),
@@ -160,15 +161,22 @@ def random_config(
             MLP(tuple(layers(1, *neuron)), activation)
             for _ in range(types if type_one_side else types**2)
         ),
-        fittings=tuple(fitting() for _ in range(types)),
+    )
+    fitting_config = FittingConfig(
+        nets=tuple(fitting() for _ in range(types)),
         energy_bias=rng.normal(-5, 2, types),
         subtracts_vacuum=tuple(np.broadcast_to(atom_ener, types).tolist()),
         numb_fparam=numb_fparam,
         numb_aparam=numb_aparam,
         parameter_mean=rng.normal(size=parameters),
         parameter_scale=rng.uniform(0.5, 2, parameters),
-        precision=precision,
     )
+    type_map = tuple("O H C N F Na Mg Al Si P S Cl".split()[:types])  # noqa: SIM905
+    return PotentialConfig(type_map, descriptor, fitting_config, precision)
+
+
+def replace_descriptor(config, **changes):
+    return dataclasses.replace(config, descriptor=dataclasses.replace(config.descriptor, **changes))
 
 
 def random_tables(config):
@@ -176,7 +184,12 @@ def random_tables(config):
     rng = np.random.default_rng(0)
     return tuple(
         EmbeddingTable(
-            -2, 4, 24, 0.5, 2, rng.normal(size=(22, 6, config.width)) / 4.0 ** np.arange(6)[:, None]
+            -2,
+            4,
+            24,
+            0.5,
+            2,
+            rng.normal(size=(22, 6, config.descriptor.width)) / 4.0 ** np.arange(6)[:, None],
         )
-        for _ in config.embeddings
+        for _ in config.descriptor.embeddings
     )

@@ -21,7 +21,7 @@ from tenon.md import formats
 from tenon.md.config import MLP, DenseLayer, EmbeddingTable
 from tenon.md.formats import graphdef
 from tests.md.formats_cases import ANSWERS, MODELS, content, energies, repacked, write_model_file
-from tests.md.reference import atom_energies, random_config
+from tests.md.reference import atom_energies, random_config, replace_descriptor
 from tests.md.training.samples import write_input, write_systems
 from tests.needs import deepmd_python, shared
 
@@ -59,7 +59,7 @@ def test_a_shared_model_gives_its_atomic_energies(name):
             answers.get(f"{case}/{key}", [None])[0] for key in ("box", "fparam", "aparam")
         )
         parameters = None
-        if config.numb_fparam:
+        if config.fitting.numb_fparam:
             parameters = np.hstack([np.tile(given[0], (len(types), 1)), given[1]])
         actual = atom_energies(config, answers[f"{case}/coord"][0], box, types, parameters)
         np.testing.assert_allclose(actual, answers[f"{case}/atom_energy"][0], 0, 1e-12)
@@ -90,16 +90,16 @@ def test_each_backends_options_and_tables_give_deepmd_kits_energies(name, tmp_pa
     assert formats.is_deepmd(path)
     config = formats.read(path)
     assert config.precision == ("float32" if "float32" in name else "float64")
-    assert bool(config.tables) == ("compressed" in name)
-    if config.tables:
-        config = dataclasses.replace(config, embeddings=())
+    assert bool(config.descriptor.tables) == ("compressed" in name)
+    if config.descriptor.tables:
+        config = replace_descriptor(config, embeddings=())
     assert_close(energies(config), ANSWERS[name][:, 0], config.precision)
 
 
 def test_a_type_one_side_graph_gives_one_net_for_each_neighbour_type(tmp_path):
     config = formats.read(write_model_file(tmp_path, content("float32.pb")))
-    assert len(config.embeddings) == 2
-    assert config.excluded.tolist() == [[False, False], [False, True]]
+    assert len(config.descriptor.embeddings) == 2
+    assert config.descriptor.excluded.tolist() == [[False, False], [False, True]]
 
 
 def test_reading_imports_neither_framework(tmp_path):
@@ -169,20 +169,13 @@ def set_option(model, path, value):
 
 
 UNSUPPORTED_OPTIONS = [
-    ("descriptor.type", "se_atten"),
-    ("descriptor.type", "se_e2_r"),
-    ("descriptor.type", "hybrid"),
-    ("descriptor.env_protection", 0.01),
+    ("descriptor.type", "dpa2"),
+    ("descriptor.type", "se_e3_tebd"),
     ("fitting_net.type", "dipole"),
-    ("fitting_net.dim_case_embd", 2),
     ("fitting_net.use_aparam_as_mask", True),
     ("type", "linear_ener"),
-    ("type_embedding", {}),
     ("spin", {"use_spin": [True]}),
-    ("use_srtab", "zbl.txt"),
     ("modifier", {"type": "dipole_charge"}),
-    ("pair_exclude_types", [[0, 1]]),
-    ("atom_exclude_types", [0]),
 ]
 
 
@@ -331,9 +324,9 @@ def test_an_unwritable_model_is_refused_and_the_old_file_stays(tmp_path):
         "tables and no embedding": formats.read(
             write_model_file(tmp_path, content("compressed.pb"))
         ),
-        "one direction": dataclasses.replace(plain, excluded=np.tri(2, k=-1, dtype=bool)),
-        "differ between": dataclasses.replace(
-            plain, fittings=(plain.fittings[0], other.fittings[0])
+        "one direction": replace_descriptor(plain, excluded=np.tri(2, k=-1, dtype=bool)),
+        "differ between": plain.replace_fitting(
+            nets=(plain.fitting.nets[0], other.fitting.nets[0])
         ),
     }
     for message, config in cases.items():
@@ -363,8 +356,16 @@ def test_an_unwritable_model_is_refused_and_the_old_file_stays(tmp_path):
     ],
 )
 def test_a_config_is_validated(change, message):
+    config = random_config(0)
+    (field,) = change
+    if field in vars(config):
+        replace = dataclasses.replace
+    else:
+        replace = (
+            type(config).replace_fitting if field in vars(config.fitting) else replace_descriptor
+        )
     with pytest.raises(ArgumentError, match=message):
-        dataclasses.replace(random_config(0), **change)
+        replace(config, **change)
 
 
 def test_layers_nets_and_tables_are_validated():

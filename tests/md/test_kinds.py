@@ -11,16 +11,14 @@ import yaml
 from tenon.core.errors import ModelFileError
 from tenon.md import formats
 from tenon.md.formats.kinds import unsupported_kind
-from tests.needs import shared
 
 SE_A = {"descriptor": {"type": "se_e2_a"}}
 KINDS = {
-    "DPA-1": {"descriptor": {"type": "se_atten_v2"}, "type_embedding": {}},
     "DPA-2": {"model_dict": {"a": {"descriptor": "one"}}, "shared_dict": {"one": {"type": "dpa2"}}},
     "DPA-3.* and spin": {"descriptor": {"type": "dpa3"}, "spin": {"use_spin": [True]}},
     "DPA-4": {"type": "SeZM", "descriptor": {}},
-    r"hybrid \(se_e2_a \+ se_e3\)": {
-        "descriptor": {"type": "hybrid", "list": [{"type": "se_e2_a"}, {"type": "se_e3"}]}
+    "se_e3_tebd": {
+        "descriptor": {"type": "hybrid", "list": [{"type": "se_e2_a"}, {"type": "se_e3_tebd"}]}
     },
     "dipole": SE_A | {"fitting_net": {"type": "dipole"}, "atom_exclude_types": [1]},
     "polar": SE_A | {"fitting_net": {"type": "polar"}},
@@ -59,12 +57,6 @@ def test_a_supported_kind_gets_that_advice(tmp_path):
     for path in unfrozen_files(tmp_path, SE_A):
         with pytest.raises(ModelFileError, match=r"freeze`|convert-backend`|train`"):
             formats.read(path)
-
-
-@pytest.mark.parametrize("name", ["descriptors/attention.pb", "trained/metals.pth"])
-def test_a_frozen_dpa_1_model_is_called_that(name):
-    with pytest.raises(ModelFileError, match=r"se_atten \(DPA-1\), which Tenon does not implement"):
-        formats.read(shared(f"deepmd/{name}"))
 
 
 @pytest.mark.parametrize("model", [None, [], {"descriptor": 1, "type": 2, "models": [3]}, SE_A])

@@ -1,6 +1,5 @@
 """The plug-in's kernels against their decompositions, brute force and finite differences."""
 
-import dataclasses
 import itertools
 import os
 import subprocess
@@ -11,10 +10,11 @@ import pytest
 
 import tenon as tn
 from tenon.md import geometry
+from tenon.md.blocks import TypedBlock
 from tenon.md.config import ACTIVATIONS, padded_width
 from tenon.md.network import PotentialNetwork
 from tenon.md.ops import SERIES_OPS, plugin
-from tests.md.reference import images, random_config, random_tables
+from tests.md.reference import images, random_config, random_tables, replace_descriptor
 
 SEL = (5, 0, 37)
 
@@ -90,7 +90,9 @@ def test_the_fused_embedding_matches_its_reference_in_training(
     options = {"neuron": neuron, "activation": activation, "precision": precision}
     network = PotentialNetwork(random_config(0, sel=SEL, resnet_dt=True, **options))
     with tn.flags(threads=threads), tn.verify(), tn.profile() as profile:
-        energies, gradients = network.pair_gradients(1, *random_neighbours(tn.float64), None)
+        energies, gradients = network.pair_gradients(
+            TypedBlock(1, *random_neighbours(tn.float64)), None
+        )
         (energies.sum() + gradients.square().sum()).backward()
     assert native_ops(profile) >= {
         "embed",
@@ -104,11 +106,11 @@ def test_the_fused_embedding_matches_its_reference_in_training(
 @pytest.mark.parametrize(("neuron", "threads"), [(NETS[0], 1), ((2, 34), 2), (NETS[4], 7)])
 def test_tables_match_their_reference_within_and_beyond_their_range(precision, neuron, threads):
     config = random_config(0, sel=SEL, neuron=neuron, precision=precision)
-    config = dataclasses.replace(config, embeddings=(), tables=random_tables(config))
+    config = replace_descriptor(config, embeddings=(), tables=random_tables(config))
     vectors, counts = random_neighbours(tn.float64)
     vectors[3:, ::3] *= 0.1
     with tn.flags(threads=threads), tn.no_grad(), tn.verify(), tn.profile() as profile:
-        PotentialNetwork(config).pair_gradients(0, vectors, counts, None)
+        PotentialNetwork(config).pair_gradients(TypedBlock(0, vectors, counts), None)
     assert native_ops(profile) >= {"embed_table", "embed_table_gradient"}
 
 
@@ -140,7 +142,7 @@ def test_verify_catches_a_faulty_kernel(monkeypatch):
     monkeypatch.setattr(plugin.embed, "decomposition", wrong)
     with pytest.raises(tn.MismatchError, match="embed"), tn.verify():
         PotentialNetwork(random_config(0, sel=SEL)).pair_gradients(
-            0, *random_neighbours(tn.float64), None
+            TypedBlock(0, *random_neighbours(tn.float64)), None
         )
 
 

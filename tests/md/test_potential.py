@@ -1,6 +1,5 @@
 """Potentials against DeePMD-kit's answers, plain NumPy, finite differences and symmetry."""
 
-import dataclasses
 import functools
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +14,9 @@ import tenon as tn
 from tenon.md import Potential
 from tenon.md.config import ACTIVATIONS
 from tenon.md.frames import make_frames
+from tenon.md.interface import graph_inputs
 from tests.capi.runner import run_from_c
-from tests.md.reference import atom_energies, random_config, random_tables
+from tests.md.reference import atom_energies, random_config, random_tables, replace_descriptor
 from tests.needs import needs_onednn, shared
 
 assert_close = functools.partial(np.testing.assert_allclose, rtol=0)
@@ -109,12 +109,12 @@ OPTIONS = [
 @pytest.mark.filterwarnings("ignore:an atom has")
 def test_every_option_gives_the_reference_energy_and_its_derivatives(options):
     config = random_config(1, **options)
-    coord, box, types = cell(num_types=len(config.sel))
+    coord, box, types = cell(num_types=len(config.descriptor.sel))
     types[3] = -1
     rng = np.random.default_rng(0)
     given = {}
-    parameters = np.tile(rng.normal(size=len(config.parameter_mean)), (20, 1))
-    if config.numb_fparam:
+    parameters = np.tile(rng.normal(size=len(config.fitting.parameter_mean)), (20, 1))
+    if config.fitting.numb_fparam:
         parameters[:, 2] = rng.normal(size=20)
         given = {"fparam": parameters[0, :2], "aparam": parameters[:, 2:]}
     result = Potential(config).evaluate(coord, box, types, **given)
@@ -228,8 +228,8 @@ def test_parameters_are_checked():
 
 def test_a_compressed_potential_keeps_its_own_tables_and_its_nets(tmp_path, small):
     wrong = random_tables(small.config)
-    Potential(dataclasses.replace(small.config, tables=wrong)).save(tmp_path / "p.tenon")
-    alone = Potential(dataclasses.replace(small.config, tables=wrong, embeddings=()))
+    Potential(replace_descriptor(small.config, tables=wrong)).save(tmp_path / "p.tenon")
+    alone = Potential(replace_descriptor(small.config, tables=wrong, embeddings=()))
     kept = Potential.load(tmp_path / "p.tenon")
     assert_close(kept.evaluate(COORD, BOX, TYPES).force, alone.evaluate(COORD, BOX, TYPES).force)
     expected = Potential(small.config, exact=True).evaluate(COORD, BOX, TYPES).force
@@ -252,17 +252,17 @@ def test_a_saved_potential_loads_unchanged_and_runs_from_c(tmp_path, precision, 
     np.testing.assert_array_equal(loaded.evaluate(*cell(), fparam=[0.3]).force, result.force)
 
     frames = make_frames(config, *cell(), [0.3], None)
-    _, rows, inputs = next(
+    index, rows, tile = next(
         potential._tile_inputs(frames, *next(potential._neighbour_lists(frames)))
     )
-    outputs = run_from_c(path, inputs)
+    outputs = run_from_c(path, graph_inputs(config, index, tile))
     assert_close(outputs["energy_0"], result.atom_energy[0, rows], atol=1e-6)
 
 
 def test_a_file_holds_each_weight_once(tmp_path):
     config = random_config(0, fitting_neuron=(300, 300))
     Potential(config, exact=True).save(tmp_path / "p.tenon")
-    weights = sum(layer.weight.nbytes for net in config.fittings for layer in net.layers)
+    weights = sum(layer.weight.nbytes for net in config.fitting.nets for layer in net.layers)
     assert weights < (tmp_path / "p.tenon").stat().st_size < 1.2 * weights
 
 
@@ -275,7 +275,7 @@ def test_other_and_damaged_files_are_refused(tmp_path, small):
         metadata, tensors = file.metadata(), safetensors.numpy.load_file(path)
     settings = metadata["md.se_e2_a"]
     for change, message in (
-        ({"md.interface": "2"}, "newer"),
+        ({"md.interface": "3"}, "newer"),
         ({"md.se_e2_a": "[]"}, "damaged"),
         ({"md.se_e2_a": settings.replace('"axis": 3', '"axis": 0')}, "damaged"),
         ({"md.se_e2_a": settings.replace("[20, 20]", "[20.5, 20]")}, "damaged"),

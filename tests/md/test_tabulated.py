@@ -7,8 +7,10 @@ import pytest
 from numpy.polynomial import polynomial
 
 import tenon as tn
-from tenon.md import Potential, series, tabulated
-from tests.md.reference import atom_energies, random_config
+from tenon.md import Potential, series
+from tenon.md.descriptors import embeddings
+from tenon.md.descriptors.se_e2_a import module
+from tests.md.reference import atom_energies, random_config, replace_descriptor
 from tests.md.test_potential import BOX, cell
 from tests.needs import shared
 
@@ -18,11 +20,11 @@ COORD, _, TYPES = cell()
 def steepen(config, factor):
     """Returns the config with nets that rise `factor` times as steeply, at the same inputs."""
     nets = []
-    for net in config.embeddings:
+    for net in config.descriptor.embeddings:
         first, *others = net.layers
         first = dataclasses.replace(first, weight=factor * first.weight, bias=factor * first.bias)
         nets.append(dataclasses.replace(net, layers=(first, *others)))
-    return dataclasses.replace(config, embeddings=tuple(nets))
+    return replace_descriptor(config, embeddings=tuple(nets))
 
 
 def assert_matches_the_nets(potential, coord=COORD, types=TYPES, **parameters):
@@ -88,7 +90,7 @@ def test_tables_equal_the_nets_and_fall_back_to_them_for_very_near_atoms(options
     assert "tabulated" in repr(potential)
     coord = COORD.copy()
     coord[4] = COORD[1] + [offset / 2, offset, 0]
-    parameters = {"fparam": [0.3]} if potential.config.numb_fparam else {}
+    parameters = {"fparam": [0.3]} if potential.config.fitting.numb_fparam else {}
     assert_matches_the_nets(potential, coord, **parameters)
 
 
@@ -102,14 +104,16 @@ def test_five_types_with_a_net_for_each_pair_match_numpy():
 
 
 def test_tables_are_narrower_than_their_nets():
-    tables = Potential(random_config(2, sel=(20,), neuron=(2, 120)))._network.compressed.series
+    tables = Potential(
+        random_config(2, sel=(20,), neuron=(2, 120))
+    )._network.fast.descriptor.embeddings.series
     assert max(table.width for table in tables) < 100
 
 
 def test_steep_nets_get_small_tables():
     config = steepen(random_config(2, sel=(20, 20), neuron=(2, 120), type_one_side=True), 300)
     potential = Potential(config)
-    (table,) = potential._network.compressed.series
+    (table,) = potential._network.fast.descriptor.embeddings.series
     assert table.coefficients.numpy().nbytes < 2e6
     assert_matches_the_nets(potential)
 
@@ -128,11 +132,15 @@ def test_a_steep_trained_model_gives_deepmd_kits_energy():
 
 def test_the_nets_serve_what_is_beyond_the_last_piece(monkeypatch):
     config = random_config(2, sel=(20, 20))
-    whole = Potential(config)._network.compressed.series[0].pieces
-    monkeypatch.setattr(tabulated, "_MAX_PIECES", 8)
-    monkeypatch.setattr(tabulated, "_MAX_UNCOVERED_SHARE", 100.0)
+    whole = Potential(config)._network.fast.descriptor.embeddings.series[0].pieces
+    monkeypatch.setattr(embeddings, "_MAX_PIECES", 8)
+    monkeypatch.setattr(module, "MAX_UNCOVERED_SHARE", 100.0)
     potential = Potential(config)
-    assert potential._network.compressed.series[0].pieces.shape[0] == 16 < whole.shape[0]
+    assert (
+        potential._network.fast.descriptor.embeddings.series[0].pieces.shape[0]
+        == 16
+        < whole.shape[0]
+    )
     assert_matches_the_nets(potential)
 
 

@@ -48,7 +48,7 @@ def _convert_potential(arguments: argparse.Namespace) -> str:
     potential = Potential.load(
         arguments.source, arguments.precision, arguments.tabulate, exact=arguments.exact
     )
-    if files.has_deepmd_suffix(arguments.target) and potential.config.embeddings:
+    if files.has_deepmd_suffix(arguments.target) and potential.config.descriptor.has_nets:
         potential = Potential(potential.config, exact=True)
     potential.save(arguments.target)
     return str(potential)

@@ -260,7 +260,7 @@ def _compress(arguments: argparse.Namespace) -> None:
             ".pth or .tenon file, or compress with DeePMD-kit's own `dp compress`."
         )
     model = load_model(_input_model(arguments.input, arguments.backend), arguments.backend)
-    if model.embeddings:
+    if model.descriptor.has_nets:
         model = dataclasses.replace(model, tables=())
     _write_model(tn.md.Potential(model, tabulate=True), arguments.output, arguments)
 

@@ -58,13 +58,13 @@ class Calculator(calculator.Calculator):
         }
 
     def _parameters(self, atoms: Atoms) -> dict[str, Any]:
-        config = self.potential.config
+        fitting = self.potential.config.fitting
         aparam = atoms.arrays.get("aparam", atoms.info.get("aparam"))
-        if aparam is not None and np.size(aparam) == len(atoms) * config.numb_aparam:
-            aparam = np.reshape(aparam, (1, len(atoms), config.numb_aparam))
+        if aparam is not None and np.size(aparam) == len(atoms) * fitting.numb_aparam:
+            aparam = np.reshape(aparam, (1, len(atoms), fitting.numb_aparam))
         return {
-            "fparam": atoms.info.get("fparam") if config.numb_fparam else None,
-            "aparam": aparam if config.numb_aparam else None,
+            "fparam": atoms.info.get("fparam") if fitting.numb_fparam else None,
+            "aparam": aparam if fitting.numb_aparam else None,
         }
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:

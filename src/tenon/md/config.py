@@ -1,25 +1,21 @@
-"""The complete definition of an se_e2_a potential, as plain arrays.
+"""The complete definition of a potential, as plain arrays.
 
-Every file format is read into a `PotentialConfig` and written from one.
+Every file format is read into a `PotentialConfig` and written from one. A potential is a
+descriptor, which turns an atom's neighbours into a vector; a fitting net, which turns that vector
+into the atom's energy; and optional pair terms, which adjust that energy.
 
-An atom of type `c` has `sel[n]` slots for neighbours of type `n`, which are filled with the nearest
-atoms of that type within `rcut`. With `s = switch(r) / r`, a filled slot's row of the environment
-matrix is `(s, s x / r, s y / r, s z / r)`, and an empty slot's row is zero. Then:
-
-    R = (row - env_mean[c, n]) / env_std[c, n]     zero for a filled slot if excluded[c, n]
-    T = sum over slots of outer(R, embedding(R[0])) / sum(sel)                    (4, width)
-    D = T.T @ T[:, :axis_neuron]                   the descriptor:      (width, axis_neuron)
-    P = (parameters - parameter_mean) * parameter_scale
-    energy = fittings[c](D.ravel(), P) + energy_bias[c]
-
-Training checkpoints store the fields of these classes: see `training/checkpoint.py`.
+Arrays of real numbers are float64, whatever the precision in which the nets run.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -46,7 +42,7 @@ def padded_width(width: int, precision: str) -> int:
     return width + -width % lanes
 
 
-def _check(condition: object, expected: str, actual: object) -> None:
+def check(condition: object, expected: str, actual: object) -> None:
     if not condition:
         raise ArgumentError(
             f"the potential is not valid: expected {expected}, got {actual}. Convert or train it "
@@ -54,13 +50,53 @@ def _check(condition: object, expected: str, actual: object) -> None:
         )
 
 
-def _check_array(name: str, array: Array, *shape: int) -> None:
-    _check(np.shape(array) == shape, f"the shape {shape} for {name}", np.shape(array))
-    _check(np.isfinite(array).all(), f"finite values in {name}", "a NaN or an infinity")
+def check_array(name: str, array: Array, *shape: int) -> None:
+    check(np.shape(array) == shape, f"the shape {shape} for {name}", np.shape(array))
+    check(np.isfinite(array).all(), f"finite values in {name}", "a NaN or an infinity")
+
+
+def check_cutoffs(rcut: float, rcut_smth: float) -> None:
+    check(
+        math.isfinite(rcut_smth) and max(rcut_smth, 0) < rcut <= MAX_RCUT,
+        f"a positive cutoff with rcut_smth < rcut <= {MAX_RCUT:g} Å",
+        f"rcut_smth = {rcut_smth} and rcut = {rcut}",
+    )
+
+
+def check_sel(sel: Sequence[int]) -> None:
+    check(0 < len(sel) <= MAX_TYPES, f"1 to {MAX_TYPES} atom types", len(sel))
+    check(
+        min(sel) >= 0 and 0 < sum(sel) <= MAX_NEIGHBOURS,
+        f"a sel with no negative entry and a sum of 1 to {MAX_NEIGHBOURS}",
+        list(sel),
+    )
+
+
+def exclusion_matrix(pairs: Iterable[Sequence[int]], num_types: int) -> Array:
+    """Converts a list such as `exclude_types` to a symmetric (types, types) array of bool."""
+    excluded = np.zeros((num_types, num_types), bool)
+    for first, second in pairs:
+        is_known = 0 <= first < num_types and 0 <= second < num_types
+        check(is_known, f"excluded types of 0 to {num_types - 1}", [int(first), int(second)])
+        excluded[int(first), int(second)] = excluded[int(second), int(first)] = True
+    return excluded
+
+
+class Record:
+    """The base of the frozen dataclasses that `.tenon` files and training checkpoints store.
+
+    A field holds an array, a number, a string, a bool, None, a record, or a tuple of those. Files
+    name the class and its fields, so neither can be renamed, and a later field needs a default.
+    """
+
+    classes: ClassVar[dict[str, type[Record]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Record.classes[cls.__name__] = cls
 
 
 @dataclass(frozen=True)
-class DenseLayer:
+class DenseLayer(Record):
     """Computes `activation(x @ weight + bias) * timestep`, plus `x` if `skip` is set.
 
     A layer with a skip connection keeps its width, or doubles it and adds `x` to both halves.
@@ -75,19 +111,19 @@ class DenseLayer:
     def __post_init__(self) -> None:
         shape = np.shape(self.weight)
         is_matrix = len(shape) == 2 and 0 < min(shape) <= max(shape) <= MAX_WIDTH
-        _check(is_matrix, f"a weight matrix with sizes of 1 to {MAX_WIDTH}", f"the shape {shape}")
+        check(is_matrix, f"a weight matrix with sizes of 1 to {MAX_WIDTH}", f"the shape {shape}")
         inputs, outputs = shape
-        _check_array("a layer's weight", self.weight, inputs, outputs)
-        _check_array("a layer's bias", self.bias, outputs)
+        check_array("a layer's weight", self.weight, inputs, outputs)
+        check_array("a layer's bias", self.bias, outputs)
         if self.timestep is not None:
-            _check_array("a layer's timestep", self.timestep, outputs)
+            check_array("a layer's timestep", self.timestep, outputs)
         if self.skip:
             expected = f"{inputs} or {2 * inputs} outputs from a layer with a skip connection"
-            _check(outputs in (inputs, 2 * inputs), expected, outputs)
+            check(outputs in (inputs, 2 * inputs), expected, outputs)
 
 
 @dataclass(frozen=True)
-class MLP:
+class MLP(Record):
     """An embedding or fitting net. A fitting net's last layer has one output and no activation."""
 
     layers: tuple[DenseLayer, ...]
@@ -95,16 +131,16 @@ class MLP:
 
     def __post_init__(self) -> None:
         known = f"an activation among {', '.join(ACTIVATIONS)}"
-        _check(self.activation in ACTIVATIONS, known, repr(self.activation))
+        check(self.activation in ACTIVATIONS, known, repr(self.activation))
         depth = len(self.layers)
-        _check(0 < depth <= MAX_LAYERS, f"1 to {MAX_LAYERS} layers in a net", depth)
+        check(0 < depth <= MAX_LAYERS, f"1 to {MAX_LAYERS} layers in a net", depth)
         for previous, layer in itertools.pairwise(self.layers):
             expected = f"a layer to take the {len(previous.bias)} outputs of the layer before it"
-            _check(len(previous.bias) == len(layer.weight), expected, f"{len(layer.weight)} inputs")
+            check(len(previous.bias) == len(layer.weight), expected, f"{len(layer.weight)} inputs")
 
 
 @dataclass(frozen=True)
-class EmbeddingTable:
+class EmbeddingTable(Record):
     """An embedding net as piecewise polynomials of degree 5, as in a compressed DeePMD-kit model.
 
     Intervals are `fine` wide from `lower` to `upper`, and `coarse` wide from there to `limit`.
@@ -128,125 +164,228 @@ class EmbeddingTable:
     coefficients: Array
 
     def __post_init__(self) -> None:
-        _check_array("a table's range", (self.lower, self.limit, self.fine, self.coarse), 4)
-        _check(
+        check_array("a table's range", (self.lower, self.limit, self.fine, self.coarse), 4)
+        check(
             self.lower < self.upper <= self.limit and min(self.fine, self.coarse) > 0,
             "a table with increasing bounds and positive steps",
             f"the bounds {self.lower, self.upper, self.limit} and steps {self.fine, self.coarse}",
         )
         shape = np.shape(self.coefficients)
-        _check(len(shape) == 3 and 0 not in shape, "a table of shape (intervals, 6, width)", shape)
+        check(len(shape) == 3 and 0 not in shape, "a table of shape (intervals, 6, width)", shape)
         intervals, _, width = shape
-        _check_array("a table", self.coefficients, intervals, 6, width)
+        check_array("a table", self.coefficients, intervals, 6, width)
         needed = (self.upper - self.lower) / self.fine + (self.limit - self.upper) / self.coarse
-        _check(needed < intervals + 2, f"{needed:.0f} intervals for a table's range", intervals)
+        check(needed < intervals + 2, f"{needed:.0f} intervals for a table's range", intervals)
+
+
+class NeighbourLayout(NamedTuple):
+    """The neighbour list that a descriptor needs. `blocks.py` describes the two layouts."""
+
+    rcut: float
+    # The number of slots for each neighbour type, or with `mixed_types` one number for all types.
+    sel: tuple[int, ...]
+    mixed_types: bool = False
+    # Whether the filled slots of a section must be in the order of distance, nearest first.
+    is_sorted: bool = False
+
+
+class DescriptorConfig(Record, ABC):
+    """The hyperparameters, statistics and weights of one kind of descriptor."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The descriptor's `type`, as a user writes it in a training input."""
+
+    @property
+    @abstractmethod
+    def num_types(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def layout(self) -> NeighbourLayout: ...
+
+    @property
+    @abstractmethod
+    def output_size(self) -> int:
+        """The length of an atom's descriptor, with its type embedding if that is appended."""
+
+    @abstractmethod
+    def reorder_types(self, order: Sequence[int]) -> Self:
+        """Returns the descriptor whose type `i` is this one's type `order[i]`, a permutation."""
+
+    @property
+    def has_nets(self) -> bool:
+        """False for a compressed model that kept only its tables."""
+        return True
+
+    @property
+    def has_tables(self) -> bool:
+        """Whether the descriptor has tables from `dp compress`."""
+        return False
+
+    def without_tables(self) -> Self:
+        return self
+
+
+class PairTermConfig(Record, ABC):
+    """A term, such as a ZBL table, that adjusts atoms' energies from the distances to neighbours.
+
+    It sees the neighbour list of the potential's descriptor.
+    """
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def num_types(self) -> int: ...
+
+    @abstractmethod
+    def reorder_types(self, order: Sequence[int]) -> Self:
+        """Like `DescriptorConfig.reorder_types`."""
+
+
+def _no_values() -> Array:
+    return np.zeros(0)
 
 
 @dataclass(frozen=True)
-class PotentialConfig:
-    """The hyperparameters, statistics and weights of a potential.
+class FittingConfig(Record):
+    """The nets that give the energy of an atom of type `c` from its descriptor `D`.
 
-    Arrays are float64, whatever the `precision` in which the nets run.
+    P = (parameters - parameter_mean) * parameter_scale
+    energy = nets[c](D, P, case_embedding) + energy_bias[c]
     """
 
-    type_map: tuple[str, ...]
-    # The switch function falls from 1 at `rcut_smth` to 0 at `rcut`.
-    rcut: float
-    rcut_smth: float
-    sel: tuple[int, ...]
-    axis_neuron: int
-    # These normalise the environment matrix (DeePMD-kit's `davg` and `dstd`). Their shape is
-    # (types, types, 4), indexed by the centre atom's type and then the neighbour's.
-    env_mean: Array
-    env_std: Array
-    # Shape (types, types), of bool: the pairs in `exclude_types`.
-    excluded: Array
-    # There is one embedding net for each neighbour type (`type_one_side`), or one for each pair of
-    # types, at index `centre * types + neighbour`. A compressed model has `tables` instead of the
-    # nets or beside them, in either of these two arrangements.
-    embeddings: tuple[MLP, ...]
-    # There is one fitting net for each atom type.
-    fittings: tuple[MLP, ...]
+    # There is one net for each atom type, or one for all types (`mixed_types`).
+    nets: tuple[MLP, ...]
     # Shape (types,): the constant energy of an atom of each type.
     energy_bias: Array
-    # For each type, whether the fitting net's output at D = 0 is subtracted (`atom_ener`).
+    # For each type, whether the net's output at D = 0 is subtracted (`atom_ener`).
     subtracts_vacuum: tuple[bool, ...]
-    # After D, a fitting net takes the frame's parameters and then the atom's parameters.
-    numb_fparam: int
-    numb_aparam: int
-    parameter_mean: Array
-    parameter_scale: Array
-    precision: str = "float64"
-    tables: tuple[EmbeddingTable, ...] = ()
+    # After D, a net takes the frame's parameters and then the atom's parameters.
+    numb_fparam: int = 0
+    numb_aparam: int = 0
+    parameter_mean: Array = field(default_factory=_no_values)
+    parameter_scale: Array = field(default_factory=_no_values)
     # The frame parameters to use when the caller gives none. If it is empty, they are required.
     default_fparam: tuple[float, ...] = ()
+    # The constant last inputs that select one task of a model trained on several.
+    case_embedding: Array = field(default_factory=_no_values)
+    # The types whose energy is only their `energy_bias` (the fitting net's `exclude_types`).
+    excluded_types: tuple[int, ...] = ()
+    # The number of last elements of D that keep their values in a vacuum. TensorFlow's backend
+    # keeps the type embedding there.
+    num_kept_in_vacuum: int = 0
 
     def __post_init__(self) -> None:
-        num_types = len(self.sel)
-        _check(0 < num_types <= MAX_TYPES, f"1 to {MAX_TYPES} atom types", num_types)
-        _check(
+        num_types = len(self.subtracts_vacuum)
+        check_array("the energy bias", self.energy_bias, num_types)
+        check(len(self.nets) in (1, num_types), f"1 or {num_types} fitting nets", len(self.nets))
+        counts = self.numb_fparam, self.numb_aparam
+        check(min(counts) >= 0, "numb_fparam and numb_aparam of 0 or more", counts)
+        check_array("the parameters' mean", self.parameter_mean, sum(counts))
+        check_array("the parameters' scale", self.parameter_scale, sum(counts))
+        if self.default_fparam:
+            check_array("default_fparam", self.default_fparam, self.numb_fparam)
+        check_array("the case embedding", self.case_embedding, np.size(self.case_embedding))
+        _check_types("the fitting net's exclude_types", self.excluded_types, num_types)
+
+    @property
+    def num_parameters(self) -> int:
+        return self.numb_fparam + self.numb_aparam
+
+    def reorder_types(self, order: Sequence[int]) -> FittingConfig:
+        return dataclasses.replace(
+            self,
+            nets=tuple(self.nets[index] for index in order) if len(self.nets) > 1 else self.nets,
+            energy_bias=self.energy_bias[list(order)],
+            subtracts_vacuum=tuple(self.subtracts_vacuum[index] for index in order),
+            excluded_types=tuple(map(order.index, self.excluded_types)),
+        )
+
+
+def _check_types(name: str, types: Sequence[int], num_types: int) -> None:
+    is_known = all(0 <= atom_type < num_types for atom_type in types)
+    check(is_known, f"types of 0 to {num_types - 1} in {name}", list(types[:MAX_TYPES]))
+
+
+@dataclass(frozen=True)
+class PotentialConfig(Record):
+    """The hyperparameters, statistics and weights of a potential."""
+
+    type_map: tuple[str, ...]
+    descriptor: DescriptorConfig
+    fitting: FittingConfig
+    precision: str = "float64"
+    pair_terms: tuple[PairTermConfig, ...] = ()
+    # Atoms of these pairs of types do not see each other: their slots count as empty.
+    pair_exclude_types: tuple[tuple[int, ...], ...] = ()
+    # Atoms of these types have no energy of their own, but other atoms see them.
+    atom_exclude_types: tuple[int, ...] = ()
+    # Which neighbours keep their slots when there are too many. TensorFlow's backend keeps the
+    # nearest `sel[n]` of each type. PyTorch's first keeps the nearest `sum(sel)` of any type.
+    nearest_overall: bool = False
+
+    def __post_init__(self) -> None:
+        num_types = self.descriptor.num_types
+        check(0 < num_types <= MAX_TYPES, f"1 to {MAX_TYPES} atom types", num_types)
+        check(
             all(isinstance(name, str) and name for name in self.type_map)
             and len(set(self.type_map)) == len(self.type_map) == num_types,
-            f"{num_types} different names in type_map, one for each entry of sel",
+            f"{num_types} different names in type_map, one for each of the descriptor's types",
             list(self.type_map[:MAX_TYPES]),
         )
-        _check(
-            min(self.sel) >= 0 and 0 < sum(self.sel) <= MAX_NEIGHBOURS,
-            f"a sel with no negative entry and a sum of 1 to {MAX_NEIGHBOURS}",
-            list(self.sel),
+        check(self.precision in PRECISIONS, "float64 or float32 precision", repr(self.precision))
+        check_sel(self.layout.sel)
+        check_cutoffs(self.layout.rcut, 0.0)
+        for term in self.pair_terms:
+            check(term.num_types == num_types, f"a pair term for {num_types} types", term.num_types)
+        exclusion_matrix(self.pair_exclude_types, num_types)
+        _check_types("atom_exclude_types", self.atom_exclude_types, num_types)
+        fitting = self.fitting
+        check_array("the energy bias", fitting.energy_bias, num_types)
+        kept = fitting.num_kept_in_vacuum
+        check(
+            0 <= kept < self.descriptor.output_size, "a type embedding within the descriptor", kept
         )
-        _check(
-            math.isfinite(self.rcut_smth) and max(self.rcut_smth, 0) < self.rcut <= MAX_RCUT,
-            f"a positive cutoff with rcut_smth < rcut <= {MAX_RCUT:g} Å",
-            f"rcut_smth = {self.rcut_smth} and rcut = {self.rcut}",
-        )
-        _check(self.precision in PRECISIONS, "float64 or float32 precision", repr(self.precision))
-        _check_array("the environment's mean", self.env_mean, num_types, num_types, 4)
-        _check_array("the environment's standard deviation", self.env_std, num_types, num_types, 4)
-        _check(np.all(self.env_std), "nonzero standard deviations of the environment", "a zero")
-        _check_array("the excluded pairs", self.excluded, num_types, num_types)
-        _check_array("the energy bias", self.energy_bias, num_types)
-        _check_array("subtracts_vacuum", self.subtracts_vacuum, num_types)
-        counts = self.numb_fparam, self.numb_aparam
-        _check(min(counts) >= 0, "numb_fparam and numb_aparam of 0 or more", counts)
-        _check_array("the parameters' mean", self.parameter_mean, sum(counts))
-        _check_array("the parameters' scale", self.parameter_scale, sum(counts))
-        if self.default_fparam:
-            _check_array("default_fparam", self.default_fparam, self.numb_fparam)
-        self._check_nets(num_types, sum(counts))
-
-    @property
-    def width(self) -> int:
-        """The output width of an embedding net."""
-        descriptor_size = len(self.fittings[0].layers[0].weight) - len(self.parameter_mean)
-        return descriptor_size // self.axis_neuron
-
-    @property
-    def padded_width(self) -> int:
-        return padded_width(self.width, self.precision)
-
-    def _check_nets(self, num_types: int, num_parameters: int) -> None:
-        counts = {len(self.embeddings), len(self.tables)} - {0}
-        _check(
-            counts and counts <= {num_types, num_types**2},
-            f"an embedding for each type ({num_types}) or for each pair of types ({num_types**2})",
-            f"{len(self.embeddings)} nets and {len(self.tables)} tables",
-        )
-        _check(len(self.fittings) == num_types, f"{num_types} fitting nets", len(self.fittings))
-        widths = {len(net.layers[-1].bias) for net in self.embeddings}
-        widths |= {table.coefficients.shape[2] for table in self.tables}
-        _check(len(widths) == 1, "embeddings of one width", f"the widths {sorted(widths)}")
-        (width,) = widths
-        _check(0 < self.axis_neuron <= width, f"an axis_neuron of 1 to {width}", self.axis_neuron)
-        for net in self.embeddings:
-            inputs = len(net.layers[0].weight)
-            _check(inputs == 1, "1 input to an embedding net", inputs)
-        expected_inputs = width * self.axis_neuron + num_parameters
-        for net in self.fittings:
+        size = self.descriptor.output_size + fitting.num_parameters + len(fitting.case_embedding)
+        for net in fitting.nets:
             inputs = len(net.layers[0].weight)
             outputs = len(net.layers[-1].bias)
-            _check(
-                inputs == expected_inputs and outputs == 1,
-                f"a fitting net with {expected_inputs} inputs and 1 output",
+            check(
+                inputs == size and outputs == 1,
+                f"a fitting net with {size} inputs and 1 output",
                 f"{inputs} and {outputs}",
             )
+
+    @property
+    def num_types(self) -> int:
+        return len(self.type_map)
+
+    @property
+    def layout(self) -> NeighbourLayout:
+        return self.descriptor.layout
+
+    def replace_fitting(self, **changes: Any) -> PotentialConfig:
+        """Returns the potential with some fields of its fitting net changed."""
+        return dataclasses.replace(self, fitting=dataclasses.replace(self.fitting, **changes))
+
+    def without_tables(self) -> PotentialConfig:
+        return dataclasses.replace(self, descriptor=self.descriptor.without_tables())
+
+    def reorder_types(self, order: Sequence[int]) -> PotentialConfig:
+        """Returns the potential whose type `i` is this one's type `order[i]`, a permutation."""
+        return dataclasses.replace(
+            self,
+            type_map=tuple(self.type_map[index] for index in order),
+            descriptor=self.descriptor.reorder_types(order),
+            fitting=self.fitting.reorder_types(order),
+            pair_terms=tuple(term.reorder_types(order) for term in self.pair_terms),
+            pair_exclude_types=tuple(
+                tuple(map(order.index, pair)) for pair in self.pair_exclude_types
+            ),
+            atom_exclude_types=tuple(map(order.index, self.atom_exclude_types)),
+        )

@@ -25,7 +25,7 @@ class TenonDriver(Driver):
     def label(self, data: dict[str, Any]) -> dict[str, Any]:
         """Returns a system's data with energies, forces and virials. Types are matched by name."""
         config = self.potential.config
-        counts = {"fparam": config.numb_fparam, "aparam": config.numb_aparam}
+        counts = {"fparam": config.fitting.numb_fparam, "aparam": config.fitting.numb_aparam}
         result = self.potential.evaluate(
             data["coords"],
             None if data.get("nopbc") else data["cells"],

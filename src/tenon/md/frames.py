@@ -120,9 +120,9 @@ def make_frames(
     if box is not None:
         box = _as_float64("box", box, [(frames, 9), (frames, 3, 3), (1, 9), (9,), (3, 3)])
         box = np.broadcast_to(box.reshape(-1, 9), (frames, 9))
-    per_atom = _expand_parameters("aparam", aparam, (frames, atoms, config.numb_aparam))
-    if fparam is None and config.default_fparam:
-        fparam = config.default_fparam
-    per_frame = _expand_parameters("fparam", fparam, (frames, config.numb_fparam))
+    per_atom = _expand_parameters("aparam", aparam, (frames, atoms, config.fitting.numb_aparam))
+    if fparam is None and config.fitting.default_fparam:
+        fparam = config.fitting.default_fparam
+    per_frame = _expand_parameters("fparam", fparam, (frames, config.fitting.numb_fparam))
     parameters = np.concatenate([per_frame[:, None].repeat(atoms, 1), per_atom], 2)
     return Frames(positions.reshape(frames, atoms, 3), box, atom_types, parameters)

@@ -16,18 +16,18 @@ from tenon.core.arrays import Array
 from tenon.core.dtypes import DType
 from tenon.core.errors import ArgumentError
 from tenon.inference.program import Program
-from tenon.md import files, formats, storage
+from tenon.md import files, formats, geometry, interface, storage
+from tenon.md.accelerated import AcceleratedNetwork
 from tenon.md.config import PRECISIONS, PotentialConfig
 from tenon.md.frames import Frames, make_frames
-from tenon.md.geometry import NeighbourList, find_neighbours
-from tenon.md.network import PotentialNetwork
 from tenon.md.ops import plugin
-from tenon.md.tabulated import TabulatedNetwork, with_new_tables, with_stored_tables
 
 # Each thread evaluates this many atoms at a time, so that their arrays stay in its cache.
 _TILE_ATOMS = 128
 # Neighbour lists are built for this many atoms at a time, but always for at least one frame.
 _CHUNK_ATOMS = 4096
+
+Neighbours = geometry.NeighbourList | geometry.MixedNeighbourList
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Result:
 
 
 class Potential:
-    """A DeePMD potential with the se_e2_a descriptor. Create one with `Potential.load`."""
+    """A DeePMD potential. Create one with `Potential.load`."""
 
     def __init__(
         self, config: PotentialConfig, tabulate: bool = False, exact: bool = False
@@ -51,37 +51,23 @@ class Potential:
             raise ArgumentError(
                 "Potential: exact selects the nets, and tabulate the tables. Give one."
             )
-        if exact and not config.embeddings:
+        if exact and not config.descriptor.has_nets:
             raise ArgumentError(
                 "Potential: exact needs the embedding nets, and this compressed model has only "
                 "tables. Leave exact out, or use the model from before `dp compress`."
             )
-        self.config = dataclasses.replace(config, tables=()) if exact else config
+        self.config = config.without_tables() if exact else config
         self._requests_tables = tabulate
         self._builds_tables = tabulate or (config.precision == "float64" and not exact)
         self._has_warned_about_sel = False
 
     @functools.cached_property
-    def _network(self) -> PotentialNetwork | TabulatedNetwork:
-        config = self.config
-        network = PotentialNetwork(config).requires_grad_(False)
-        if config.tables:
-            return with_stored_tables(network, config) if config.embeddings else network
-        if not self._builds_tables:
-            return network
-        tabulated = with_new_tables(network, config)
-        if not tabulated and (self._requests_tables or network.has_smooth_embeddings):
-            warnings.warn(
-                f"the {config.embeddings[0].activation} embedding nets of this potential are not "
-                "smooth enough for tables, so it runs on the nets, which is slower.",
-                RuntimeWarning,
-                stacklevel=1,
-            )
-        return tabulated or network
+    def _network(self) -> AcceleratedNetwork:
+        return AcceleratedNetwork(self.config, self._builds_tables, self._requests_tables)
 
     @property
     def _has_tables(self) -> bool:
-        return bool(self.config.tables) or isinstance(self._network, TabulatedNetwork)
+        return self.config.descriptor.has_tables or self._network.is_tabulated
 
     @classmethod
     def load(
@@ -114,10 +100,9 @@ class Potential:
         else:
             stored, has_tables = formats.read(path), False
         # Tenon's own tables are faster than those of a compressed file.
-        tables = () if tabulate and stored.embeddings else stored.tables
-        config = dataclasses.replace(
-            stored, precision=dtype_name or stored.precision, tables=tables
-        )
+        if tabulate and stored.descriptor.has_nets:
+            stored = stored.without_tables()
+        config = dataclasses.replace(stored, precision=dtype_name or stored.precision)
         return cls(config, tabulate or (has_tables and not exact), exact)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -126,8 +111,10 @@ class Potential:
 
     def __repr__(self) -> str:
         config = self.config
+        parts: list[Any] = [config.descriptor, *config.pair_terms]
         return (
-            f"se_e2_a for {' '.join(config.type_map)} within {config.rcut:g} Å, "
+            f"{' with '.join(part.name for part in parts)} for {' '.join(config.type_map)} within "
+            f"{self.cutoff:g} Å, "
             f"{config.precision}{', tabulated' if self._has_tables else ''}"
         )
 
@@ -139,7 +126,7 @@ class Potential:
     @property
     def cutoff(self) -> float:
         """The cutoff radius (`rcut`), in Å."""
-        return self.config.rcut
+        return self.config.layout.rcut
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the potential atomically.
@@ -149,11 +136,9 @@ class Potential:
         """
         config = self.config
         if not files.has_deepmd_suffix(path):
-            storage.write(path, self._network, config)
+            storage.write(path, self._network)
             return
-        if config.embeddings:
-            config = dataclasses.replace(config, tables=())
-        formats.write(config, path)
+        formats.write(config.without_tables() if config.descriptor.has_nets else config, path)
 
     def evaluate(
         self, coord: Any, box: Any, types: Any, *, fparam: Any = None, aparam: Any = None
@@ -176,10 +161,11 @@ class Potential:
         for chunk, neighbours in self._neighbour_lists(frames):
             energies = energy[chunk].reshape(-1)
             gradients = np.zeros((len(energies), *neighbours.vectors.shape[2:]))
-            for atom_type, rows, inputs in self._tile_inputs(frames, chunk, neighbours):
+            for index, rows, tile in self._tile_inputs(frames, chunk, neighbours):
+                inputs = interface.graph_inputs(self.config, index, tile)
                 results = self._program.run([tn.asarray(x) for x in inputs.values()])
-                # The graph has two outputs for each type: the energies and their gradients.
-                energies[rows], gradients[rows] = results[2 * atom_type : 2 * atom_type + 2]
+                # Each set of inputs has two outputs: the energies and their gradients.
+                energies[rows], gradients[rows] = results[2 * index : 2 * index + 2]
             gradients = gradients.reshape(neighbours.vectors.shape)
             force[chunk] = plugin.prod_force(gradients, neighbours.atoms)
             virial[chunk] = plugin.prod_virial(gradients, neighbours.atoms, neighbours.vectors)
@@ -187,54 +173,65 @@ class Potential:
 
     @functools.cached_property
     def _program(self) -> Program:
-        return Program(storage.trace_graph(self._network, self.config), ())
+        return Program(interface.trace_graph(self._network, self.config), ())
 
-    def _neighbour_lists(self, frames: Frames) -> Iterator[tuple[slice, NeighbourList]]:
-        """Yields chunks of frames with their neighbour lists. Warns once if `sel` is too small."""
+    def _neighbour_lists(self, frames: Frames) -> Iterator[tuple[slice, Neighbours]]:
+        """Yields chunks of frames with their neighbour lists."""
         coord, box, types, _ = frames
         if not len(types):
             return
-        sel = self.config.sel
+        rcut, sel, mixed_types, is_sorted = self.config.layout
         chunk_frames = max(_CHUNK_ATOMS // len(types), 1)
         for first in range(0, len(coord), chunk_frames):
             chunk = slice(first, first + chunk_frames)
-            cell = None if box is None else box[chunk]
-            neighbours = find_neighbours(coord[chunk], cell, types, self.cutoff, sel, first)
-            max_counts = neighbours.counts.numpy().max((0, 1))
-            if (max_counts > sel).any() and not self._has_warned_about_sel:
-                self._has_warned_about_sel = True
-                atom_type = int(np.argmax(max_counts > sel))
-                warnings.warn(
-                    f"an atom has {max_counts[atom_type]} neighbours of type "
-                    f"{self.type_map[atom_type]}, and the potential's sel keeps the nearest "
-                    f"{sel[atom_type]}. Energy is then not conserved: check the density, or train "
-                    "with a larger sel.",
-                    RuntimeWarning,
-                    stacklevel=4,
+            atoms = coord[chunk], None if box is None else box[chunk], types
+            neighbours: Neighbours
+            if mixed_types:
+                neighbours = geometry.find_mixed_neighbours(
+                    *atoms, rcut, sel[0], first, sort=is_sorted
                 )
+            else:
+                options = {"sort": is_sorted, "nearest_overall": self.config.nearest_overall}
+                neighbours = geometry.find_neighbours(*atoms, rcut, sel, first, **options)
+            self._warn_once_if_sel_is_small(neighbours.counts.numpy().max((0, 1)))
             yield chunk, neighbours
 
-    def _tile_inputs(
-        self, frames: Frames, chunk: slice, neighbours: NeighbourList
-    ) -> Iterator[tuple[int, Array, dict[str, Array]]]:
-        """Splits a chunk into tiles of atoms of one type.
+    def _warn_once_if_sel_is_small(self, max_counts: Array) -> None:
+        _, sel, mixed_types, _ = self.config.layout
+        if self._has_warned_about_sel or (max_counts <= sel).all():
+            return
+        self._has_warned_about_sel = True
+        section = int(np.argmax(max_counts > sel))
+        of_type = "" if mixed_types else f" of type {self.type_map[section]}"
+        warnings.warn(
+            f"an atom has {max_counts[section]} neighbours{of_type}, and the potential's sel keeps "
+            f"the nearest {sel[section]}. Energy is then not conserved: check the density, or "
+            "train with a larger sel.",
+            RuntimeWarning,
+            stacklevel=5,
+        )
 
-        Yields the type, the atoms' rows in the chunk, and the graph's inputs. The inputs for all
-        other types are empty.
+    def _tile_inputs(
+        self, frames: Frames, chunk: slice, neighbours: Neighbours
+    ) -> Iterator[tuple[int, Array, dict[str, Array]]]:
+        """Splits the real atoms of a chunk into tiles, each for one set of the graph's inputs.
+
+        Yields the index of the set, the atoms' rows in the chunk, and the set's inputs.
         """
-        arrays = {"vectors": neighbours.vectors.numpy(), "counts": neighbours.counts.numpy()}
+        types = np.broadcast_to(frames.types, neighbours.counts.shape[:2])
+        arrays = {"vectors": neighbours.vectors.numpy()}
+        if isinstance(neighbours, geometry.MixedNeighbourList):
+            arrays |= {"neighbour_types": neighbours.types.numpy(), "atom_types": types}
+            groups = [types >= 0]
+        else:
+            arrays["counts"] = neighbours.counts.numpy()
+            groups = [types == atom_type for atom_type in range(len(self.type_map))]
         if frames.parameters.shape[2]:
             arrays["parameters"] = frames.parameters[chunk]
         arrays = {name: x.reshape(-1, *x.shape[2:]) for name, x in arrays.items()}
-        atom_types = range(len(self.type_map))
-        types = np.tile(frames.types, neighbours.counts.shape[0])
-        empty = {
-            f"{name}_{atom_type}": x[:0] for atom_type in atom_types for name, x in arrays.items()
-        }
         tile_size = _TILE_ATOMS * tn.get_num_threads()
-        for atom_type in atom_types:
-            indices = np.flatnonzero(types == atom_type)
-            for first in range(0, len(indices), tile_size):
-                rows = indices[first : first + tile_size]
-                tile = {f"{name}_{atom_type}": x[rows] for name, x in arrays.items()}
-                yield atom_type, rows, empty | tile
+        for index, is_member in enumerate(groups):
+            members = np.flatnonzero(is_member)
+            for first in range(0, len(members), tile_size):
+                rows = members[first : first + tile_size]
+                yield index, rows, {name: x[rows] for name, x in arrays.items()}

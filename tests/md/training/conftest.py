@@ -3,7 +3,7 @@ import functools
 import pytest
 
 from tenon.cli import main
-from tenon.md.training import series
+from tenon.md.descriptors import embeddings
 from tests.md.training.samples import write_systems
 
 
@@ -19,8 +19,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def with_series(monkeypatch):
     """Forces Chebyshev series even on batches that are too small to benefit from them."""
-    monkeypatch.setattr(series, "_PASSES_PER_NEIGHBOUR", 2000)
-    monkeypatch.setattr(series, "_OVERHEAD_PER_NET", 0)
+    monkeypatch.setattr(embeddings, "_PASSES_PER_NEIGHBOUR", 2000)
+    monkeypatch.setattr(embeddings, "_OVERHEAD_PER_NET", 0)
 
 
 @pytest.fixture

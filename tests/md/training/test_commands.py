@@ -233,7 +233,8 @@ def test_two_ranks_resume_a_run_and_reach_the_weights_of_the_joined_batch(md, mo
     assert job.stdout.count("Resuming") == job.stdout.count("Wrote") == 1
     assert np.loadtxt("curve")[:, 0].tolist() == list(range(6))
     for ours, theirs in zip(
-        *(load_config(x).embeddings for x in ("shared.tenon", "model.tenon")), strict=True
+        *(load_config(x).descriptor.embeddings for x in ("shared.tenon", "model.tenon")),
+        strict=True,
     ):
         assert_allclose(ours.layers[1].weight, theirs.layers[1].weight, rtol=0, atol=1e-10)
 

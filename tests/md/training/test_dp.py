@@ -80,7 +80,9 @@ def test_the_files_that_dpgen_copies_hold_the_whole_state(backend, dp, monkeypat
     dp(backend, "train", "input.json", "--init-model", "old/model.ckpt")
     assert load_checkpoint(Path()).step == 0
     assert digest(load_model(Path())) == digest(load_model(Path("old")))
-    assert json.loads(Path("out.json").read_text())["model"]["descriptor"]["sel"] == [*whole.sel]
+    assert json.loads(Path("out.json").read_text())["model"]["descriptor"]["sel"] == [
+        *whole.descriptor.sel
+    ]
 
 
 def test_a_restart_takes_more_steps_and_other_data_and_keeps_the_last_checkpoints(dp):
@@ -155,7 +157,7 @@ def test_a_label_in_only_some_sets_counts_there_and_a_default_fparam_fills_in(dp
     keys = {"model.fitting_net": fitting, "training.training_data.systems": "partial"}
     write_input(keys | {"training.numb_steps": 2})
     assert "WARNING" not in dp("train", "input.json")
-    assert load_model(Path()).default_fparam == (2.5,)
+    assert load_model(Path()).fitting.default_fparam == (2.5,)
     whole, partial = (dp("test", "-m", "model.ckpt", "-s", x) for x in ("data/a", "partial"))
     errors = [re.findall(r"\w+ RMSE.*", printed) for printed in (whole, partial)]
     assert errors[0] == errors[1]
@@ -192,7 +194,7 @@ def test_the_neighbour_statistics_are_theirs(flags, distance, counts, dp, md):
 def test_change_bias_recovers_a_shift_of_each_element(dp, md):
     write_input({"training.numb_steps": 0})
     dp("--pt", "train", "input.json")
-    before = load_model(Path()).energy_bias
+    before = load_model(Path()).fitting.energy_bias
     compositions = {"x": [0, 1, 1] * 3, "y": [0, 1] * 4}
     for name, types in compositions.items():
         write_system(f"new/{name}", types, 2)
@@ -201,13 +203,13 @@ def test_change_bias_recovers_a_shift_of_each_element(dp, md):
         np.save(f"new/{name}/set.000/energy", result.energy + np.bincount(types) @ [-400, 7])
     dp("--pt", "change-bias", "model.ckpt.pt", "-s", "new")
     assert_allclose(
-        load_checkpoint(Path("model.ckpt_updated.pt")).model.energy_bias - before, [-400, 7]
+        load_checkpoint(Path("model.ckpt_updated.pt")).model.fitting.energy_bias - before, [-400, 7]
     )
     md("change-bias", "model.ckpt", "-s", "new", "-m", "set")
     means = [np.load(f"new/{name}/set.000/energy.npy").mean() for name in compositions]
-    assert_allclose([[3, 6], [4, 4]] @ load_model(Path("updated.tenon")).energy_bias, means)
+    assert_allclose([[3, 6], [4, 4]] @ load_model(Path("updated.tenon")).fitting.energy_bias, means)
     dp("change-bias", "model.ckpt", "-b", "-93.5", "2", "-o", "given")
-    assert load_model(Path("given.pb")).energy_bias.tolist() == [-93.5, 2]
+    assert load_model(Path("given.pb")).fitting.energy_bias.tolist() == [-93.5, 2]
     assert "expected 2 biases" in dp("change-bias", "given", "-b", 1, status=1)
 
 

@@ -64,8 +64,11 @@ def test_only_the_trainable_layers_change_and_a_restart_needs_no_architecture(dp
     write_input({"model": model, "training.numb_steps": 0})
     dp("train", "input.json", "--finetune", "base", "--model-branch", "RANDOM")
     fresh = load_model(Path())
-    assert (fresh.embeddings[0].layers[1].weight == base.embeddings[0].layers[1].weight).all()
-    assert (fresh.fittings[0].layers[0].weight != base.fittings[0].layers[0].weight).all()
+    assert (
+        fresh.descriptor.embeddings[0].layers[1].weight
+        == base.descriptor.embeddings[0].layers[1].weight
+    ).all()
+    assert (fresh.fitting.nets[0].layers[0].weight != base.fitting.nets[0].layers[0].weight).all()
 
 
 def test_a_bias_that_tensorflow_keeps_in_the_last_layer_is_replaced_and_not_added_to(md):

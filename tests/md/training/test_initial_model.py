@@ -25,35 +25,37 @@ def test_the_statistics_are_deepmd_kits():
             "training.training_data": {"systems": ["data/a", "data/b"], "batch_size": [3, 2]},
         }
     )
-    assert model.sel == (8, 16, 0)
-    assert_allclose(model.env_mean[0, :, 0], [0.019251269624854433, 0, 0.019251269624854433])
-    assert not model.env_mean[..., 1:].any()
+    assert model.descriptor.sel == (8, 16, 0)
     assert_allclose(
-        model.env_std[:, 0],
+        model.descriptor.env_mean[0, :, 0], [0.019251269624854433, 0, 0.019251269624854433]
+    )
+    assert not model.descriptor.env_mean[..., 1:].any()
+    assert_allclose(
+        model.descriptor.env_std[:, 0],
         [
             [0.06692668770702104, *[0.040206935179568054] * 3],
             [0.07919181407389479, *[0.04903636681717601] * 3],
             [0.25] * 4,
         ],
     )
-    assert_allclose(model.energy_bias, [-2, -2.612020862852959, 0])
-    assert model.subtracts_vacuum == (True, False, False)
-    assert_allclose(model.parameter_mean, [2.7438092558187943, 1, 0.9849056274692425])
-    assert_allclose(model.parameter_scale, [0.7865070879394234, 100, 0.9670527792241799])
+    assert_allclose(model.fitting.energy_bias, [-2, -2.612020862852959, 0])
+    assert model.fitting.subtracts_vacuum == (True, False, False)
+    assert_allclose(model.fitting.parameter_mean, [2.7438092558187943, 1, 0.9849056274692425])
+    assert_allclose(model.fitting.parameter_scale, [0.7865070879394234, 100, 0.9670527792241799])
 
 
 def test_the_statistics_of_water_differ_from_deepmd_kits_only_by_their_sample():
     ours = TrainingRun(shared("deepmd/input.json")).initial_checkpoint(None, print).model
     theirs = formats.read(shared("deepmd/water.dp"))
-    assert_allclose(ours.env_mean, theirs.env_mean, rtol=1e-3)
-    assert_allclose(ours.env_std, theirs.env_std, rtol=1e-3)
-    assert_allclose(ours.energy_bias, theirs.energy_bias, atol=1e-3)
+    assert_allclose(ours.descriptor.env_mean, theirs.descriptor.env_mean, rtol=1e-3)
+    assert_allclose(ours.descriptor.env_std, theirs.descriptor.env_std, rtol=1e-3)
+    assert_allclose(ours.fitting.energy_bias, theirs.fitting.energy_bias, atol=1e-3)
 
 
 def test_the_layers_and_their_weights_start_as_deepmd_kits():
     keys = {"model.descriptor.neuron": [2, 5, 10, 10], "model.descriptor.resnet_dt": True}
     model = initial_model(keys | {"model.fitting_net.neuron": [30, 30, 60, 900]})
-    embedding, fitting = model.embeddings[0].layers, model.fittings[0].layers
+    embedding, fitting = model.descriptor.embeddings[0].layers, model.fitting.nets[0].layers
     assert [x.skip for x in embedding + fitting] == [1, 0, 1, 1, 0, 1, 0, 0, 0]
     assert all((x.timestep is not None) == x.skip for x in embedding + fitting)
     assert_allclose(embedding[3].timestep, 1, atol=0.005)
@@ -78,7 +80,7 @@ def test_a_seed_gives_the_weights_that_deepmd_kit_started_from(name):
     path = shared(f"deepmd/small/{name}.pb")
     ours = initial_model({"model": json.loads(path.with_suffix(".json").read_text())})
     theirs = formats.read(path)
-    nets = (model.embeddings + model.fittings for model in (ours, theirs))
+    nets = (model.descriptor.embeddings + model.fitting.nets for model in (ours, theirs))
     for one, other in zip(*nets, strict=True):
         for start, trained in zip(one.layers, other.layers, strict=True):
             # Training moved the weights by less than this. Other random draws would differ by about
@@ -89,8 +91,13 @@ def test_a_seed_gives_the_weights_that_deepmd_kit_started_from(name):
 
 def test_a_seed_fixes_the_weights_of_its_own_nets():
     one, other = (initial_model({"model.fitting_net.seed": None}) for _ in range(2))
-    assert np.array_equal(one.embeddings[3].layers[1].weight, other.embeddings[3].layers[1].weight)
-    assert not np.allclose(one.fittings[0].layers[0].weight, other.fittings[0].layers[0].weight)
+    assert np.array_equal(
+        one.descriptor.embeddings[3].layers[1].weight,
+        other.descriptor.embeddings[3].layers[1].weight,
+    )
+    assert not np.allclose(
+        one.fitting.nets[0].layers[0].weight, other.fitting.nets[0].layers[0].weight
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 
 import tenon as tn
 from tenon.md import formats
-from tenon.md.training import series
-from tests.md.reference import random_config
+from tenon.md.network import PotentialNetwork
+from tests.md.reference import random_config, replace_descriptor
 from tests.md.training.samples import SYSTEMS, random_arrays
 from tests.needs import shared
 
@@ -17,22 +17,27 @@ C = random_arrays(**SYSTEMS["c"])
 FRAMES = C["coord"][:2].reshape(2, -1, 3), C["box"][:2], np.array(SYSTEMS["c"]["types"], np.int32)
 
 
-def results(network, pieces, coord, box, types):
+def atoms(config, coord, box, types):
+    by_type = [tn.tensor(np.flatnonzero(types == index)) for index in range(config.num_types)]
+    return *map(tn.tensor, (coord, box, types)), by_type
+
+
+def choose_pieces(config, frames):
+    return PotentialNetwork(config).plan_batch(*atoms(config, *frames))
+
+
+def results(config, pieces, frames):
     """Returns the predictions, and each weight's gradient for a loss that uses all of them."""
-    atoms_by_type = [
-        tn.tensor(np.flatnonzero(types == atom_type)) for atom_type in range(len(network.fittings))
-    ]
-    network.zero_grad()
-    predicted = network.predict(pieces, *map(tn.tensor, (coord, box, types)), atoms_by_type)
+    network = PotentialNetwork(config)
+    predicted = network(*atoms(config, *frames), plan=pieces)
     sum(x.square().mean().log() for x in predicted).backward()
     return [x.detach().numpy() for x in (*predicted, *(x.grad for x in network.parameters()))]
 
 
 def assert_series_match(config, frames, tolerance):
-    network = series.SeriesNetwork(config)
-    pieces = network.choose_pieces(*frames)
+    pieces = choose_pieces(config, frames)
     assert pieces is not None
-    pairs = zip(results(network, pieces, *frames), results(network, None, *frames), strict=True)
+    pairs = zip(results(config, pieces, frames), results(config, None, frames), strict=True)
     for ours, exact in pairs:
         assert_allclose(ours, exact, 0, tolerance * np.abs(exact).max())
     return pieces
@@ -62,21 +67,24 @@ def test_the_series_match_the_nets(options, tolerance):
 @pytest.mark.usefixtures("with_series")
 def test_a_steep_net_and_a_close_pair_get_more_pieces():
     plain = random_config(0, sel=(12, 20), type_one_side=True)
-    first, *others = plain.embeddings[0].layers
+    first, *others = plain.descriptor.embeddings[0].layers
     layers = (dataclasses.replace(first, weight=30 * first.weight), *others)
-    steep = (dataclasses.replace(plain.embeddings[0], layers=layers), plain.embeddings[1])
+    steep = (
+        dataclasses.replace(plain.descriptor.embeddings[0], layers=layers),
+        plain.descriptor.embeddings[1],
+    )
     coord = FRAMES[0].copy()
     coord[0, 1] = coord[0, 0] + 0.02
     few = assert_series_match(plain, FRAMES, 1e-10)
-    config = dataclasses.replace(plain, embeddings=steep)
+    config = replace_descriptor(plain, embeddings=steep)
     many = assert_series_match(config, (coord, *FRAMES[1:]), 1e-9)
     assert all(a.shape[0] < b.shape[0] for a, b in zip(few, many, strict=True))
 
 
 def test_a_small_batch_runs_the_nets_directly():
-    assert series.SeriesNetwork(random_config(0)).choose_pieces(*FRAMES) is None
+    assert choose_pieces(random_config(0), FRAMES) is None
 
 
 @pytest.mark.usefixtures("with_series")
 def test_a_net_with_kinks_has_no_series():
-    assert series.SeriesNetwork(random_config(0, activation="relu")).choose_pieces(*FRAMES) is None
+    assert choose_pieces(random_config(0, activation="relu"), FRAMES) is None

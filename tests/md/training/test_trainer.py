@@ -131,7 +131,10 @@ def test_adamw_shrinks_the_weights_by_the_rate_times_the_decay():
 def test_weights_that_are_not_trainable_do_not_change(frozen):
     precisions = {f"model.{part}.precision": "float32" for part in ("descriptor", "fitting_net")}
     trainer, _ = make_trainer({f"model.{frozen}.trainable": False} | precisions)
-    parts = {"descriptor": trainer.network.embeddings, "fitting_net": trainer.network.fittings}
+    parts = {
+        "descriptor": trainer.network.descriptor.embeddings.nets,
+        "fitting_net": trainer.network.fitting.nets,
+    }
     before = {name: flat_weights(part) for name, part in parts.items()}
     losses = [trainer.step(number) for number in range(2)]
     assert losses[1] < losses[0]

@@ -16,6 +16,7 @@ import numpy as np
 from tenon.core.arrays import Array
 from tenon.core.errors import ModelFileError
 from tenon.md.config import ACTIVATIONS, MAX_TYPES, MLP, PRECISIONS, DenseLayer, EmbeddingTable
+from tenon.md.descriptors import FOLDERS
 from tenon.md.formats.kinds import unsupported_kind
 
 # The readers raise these when a file does not follow its format.
@@ -36,27 +37,17 @@ _SYNONYMS = {"gelu_tf": "gelu", "linear": "none"}
 # For each section of a model, the options that Tenon restricts, with the values that it implements.
 # An option that is absent, empty or zero is always accepted.
 _SUPPORTED: dict[str, dict[str, tuple[str, ...]]] = {
-    "model": {
-        "bridging_method": ("None", "none"),
-        "pair_exclude_types": (),
-        "atom_exclude_types": (),
-    },
-    "descriptor": {"env_protection": (), "spin": ()},
-    "fitting_net": {
-        "exclude_types": (),
-        "tot_ener_zero": (),
-        "use_aparam_as_mask": (),
-        "dim_case_embd": (),
-        "mixed_types": (),
-        "spin": (),
-    },
+    "model": {"bridging_method": ("None", "none")},
+    "descriptor": {"spin": ()},
+    "fitting_net": {"tot_ener_zero": (), "use_aparam_as_mask": (), "spin": ()},
 }
 
 
 def _not_implemented(subject: str) -> ModelFileError:
     return ModelFileError(
         f"{subject}, which Tenon does not implement. "
-        "Tenon runs se_e2_a energy models; run this one in DeePMD-kit."
+        f"Tenon runs energy models with the descriptors {', '.join(FOLDERS)}; run this one in "
+        "DeePMD-kit."
     )
 
 
@@ -70,7 +61,7 @@ def unsupported_option(section: str, key: str, value: object) -> ModelFileError:
 
 
 def check_kind(model: Any) -> None:
-    """Refuses, by name, any kind of model but an se_e2_a energy model."""
+    """Refuses, by name, any kind of model that Tenon does not implement."""
     if kind := unsupported_kind(model):
         raise _not_implemented(f"this is {kind}")
 

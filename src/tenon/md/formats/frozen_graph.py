@@ -15,7 +15,8 @@ import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.errors import ModelFileError
-from tenon.md.config import MLP, EmbeddingTable, PotentialConfig
+from tenon.md.config import MLP, EmbeddingTable, FittingConfig, PotentialConfig
+from tenon.md.descriptors.se_e2_a.config import SeE2aConfig
 from tenon.md.formats import common
 from tenon.md.formats.graph_nets import ADD_OPS, LayerGraph, expect
 from tenon.md.formats.graphdef import NodeDef, attribute
@@ -113,9 +114,7 @@ class _PotentialMatcher:
         types = range(len(self.sel))
         energies = [self.match_energy(output, centre) for centre in types]
         fittings, descriptors = zip(*map(self.match_fitting, energies, types), strict=True)
-        pairs = []
-        for descriptor in descriptors:
-            pairs.append([descriptor.embeddings.get(neighbour) for neighbour in types])
+        pairs = [[each.embeddings.get(neighbour) for neighbour in types] for each in descriptors]
         is_absent = np.array([[embedding is None for embedding in row] for row in pairs])
         excluded = ~self.type_mask | is_absent
         embeddings = common.fill_missing_embeddings(_merge_centres(pairs))
@@ -125,8 +124,7 @@ class _PotentialMatcher:
         start = np.float32(attribute(self.environment, "rcut_r_smth").f)
         span = np.float32(attribute(self.environment, "rcut_r").f) - start
         means, scales = zip(*self.parameters.values(), strict=True)
-        return PotentialConfig(
-            type_map=self.type_map,
+        descriptor = SeE2aConfig(
             rcut=float(start) + float(span),
             rcut_smth=float(start),
             sel=self.sel,
@@ -138,16 +136,18 @@ class _PotentialMatcher:
             env_std=common.slots_to_type_pairs("deviation", std, self.sel, 1.0),
             excluded=excluded,
             embeddings=() if is_compressed else embeddings,
-            fittings=fittings,
+            tables=embeddings if is_compressed else (),
+        )
+        fitting = FittingConfig(
+            nets=fittings,
             energy_bias=np.array([energy.constant for energy in energies]),
             subtracts_vacuum=tuple(len(energy.terms) == 2 for energy in energies),
             numb_fparam=len(means[0]),
             numb_aparam=len(means[1]),
             parameter_mean=np.concatenate(means),
             parameter_scale=np.concatenate(scales),
-            precision=max(self.graph.precisions),
-            tables=embeddings if is_compressed else (),
         )
+        return PotentialConfig(self.type_map, descriptor, fitting, max(self.graph.precisions))
 
     def match_energy(self, node: NodeDef, centre: int) -> _LinearCombination:
         """Evaluates `node` symbolically for a real (not virtual) atom of the type `centre`."""

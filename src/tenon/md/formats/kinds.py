@@ -6,12 +6,14 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tenon.md.descriptors import TYPE_NAMES
+
 _MAX_LISTED = 4
 _MAX_NAME_LENGTH = 40
 # For each section of a model, the values of its `type` that Tenon implements.
 _SUPPORTED_TYPES = {
     "model": ("standard", "ener"),
-    "descriptor": ("se_e2_a", "se_a"),
+    "descriptor": tuple(TYPE_NAMES),
     "fitting_net": ("ener",),
 }
 # Maps a pattern for a `type`, in any section, to the name that its paper and users give it.
@@ -36,7 +38,7 @@ _NESTED_KEYS = ("backbone_model", "qm_model", "qmmm_model", "models", "model_dic
 
 
 def unsupported_kind(model: Any) -> str | None:
-    """Describes `model`, as in "a model with spin", or returns None if it may be se_e2_a.
+    """Describes `model`, as in "a model with spin", or returns None if Tenon may run it.
 
     `model` is that section of a training input or of a `.dp` file. It may be malformed.
     """
@@ -76,11 +78,16 @@ def _features(model: Mapping[str, Any]) -> Iterator[str]:
 
 def _type_feature(section: str, options: Any) -> Iterator[str]:
     name = _mapping(options).get("type")
-    if not name or not isinstance(name, str) or name.lower() in _SUPPORTED_TYPES[section]:
+    if not name or not isinstance(name, str):
+        return
+    parts = options.get("list")
+    if name.lower() in _SUPPORTED_TYPES[section]:
+        for part in parts if isinstance(parts, list) else ():
+            yield from _type_feature(section, part)
         return
     title = {"model": "model type", "fitting_net": "fitting net"}.get(section, section)
     feature = f"the {title} {_describe_type(options)}"
-    if isinstance(parts := options.get("list"), list):
+    if isinstance(parts, list):
         feature += f" ({' + '.join(map(_describe_type, parts[:_MAX_LISTED]))})"
     yield feature
 

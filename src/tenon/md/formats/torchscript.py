@@ -19,7 +19,8 @@ from tenon.core.errors import ModelFileError
 from tenon.importers.unpickle import PickledObject, unpickle
 from tenon.md.config import MAX_LAYERS, PotentialConfig
 from tenon.md.formats import common
-from tenon.md.formats.deserialize import ModelDict, deserialize
+from tenon.md.formats.deserialize import deserialize
+from tenon.md.formats.nets import ModelDict
 
 _DTYPES = {"DoubleStorage": "<f8", "FloatStorage": "<f4", "IntStorage": "<i4", "LongStorage": "<i8"}
 
@@ -41,13 +42,13 @@ def read_torchscript(data: bytes) -> PotentialConfig:
     # The training settings are merged in, so that an unknown setting is refused.
     tree = {
         "type_map": atomic["type_map"],
-        "atom_exclude_types": atomic["atom_excl"] is not None,
-        "pair_exclude_types": atomic["pair_excl"] is not None,
+        "atom_exclude_types": atomic["atom_exclude_types"],
+        "pair_exclude_types": atomic["pair_exclude_types"],
         "descriptor": {**settings.get("descriptor", {}), **descriptor},
         "fitting": {**settings.get("fitting_net", {}), **archive.fitting(atomic["fitting_net"])},
         "out_bias": archive.read_tensor(atomic.get("out_bias")),
     }
-    return deserialize({"model": tree})
+    return deserialize({"model": tree, "backend": "PyTorch"})
 
 
 def _attributes(module: PickledObject, *classes: str) -> ModelDict:
@@ -141,6 +142,7 @@ class _TorchScriptArchive:
         return {
             **{key: self.read_tensor(fitting[key]) for key in arrays},
             **{key: fitting.get(key) for key in options.split()},
+            "case_embd": self.read_tensor(fitting.get("case_embd")),
             "default_fparam": fitting.get("default_fparam"),
             "atom_ener": [0.0 if each else None for each in subtracts],
             "nets": self.nets(fitting["filter_layers"]),

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.md.config import MLP, PotentialConfig
-
-T = TypeVar("T")
 
 
 def excluded_pairs(excluded: Array) -> tuple[tuple[int, ...], ...]:
@@ -27,32 +24,35 @@ def architecture_keys(model: PotentialConfig) -> dict[str, dict[str, Any]]:
             "activation_function": net.activation,
         }
 
-    embedding, fitting = model.embeddings[0], model.fittings[0]
+    se_e2_a: Any = model.descriptor
+    embedding, fitting = se_e2_a.embeddings[0], model.fitting.nets[0]
     atom_ener = tuple(
         float(energy) if is_fixed else None
-        for energy, is_fixed in zip(model.energy_bias, model.subtracts_vacuum, strict=True)
+        for energy, is_fixed in zip(
+            model.fitting.energy_bias, model.fitting.subtracts_vacuum, strict=True
+        )
     )
     descriptor = {
         "type": "se_e2_a",
-        "sel": model.sel,
+        "sel": se_e2_a.sel,
         # A frozen TensorFlow graph stores these two as float32.
-        "rcut": round(model.rcut, 5),
-        "rcut_smth": round(model.rcut_smth, 5),
-        "axis_neuron": model.axis_neuron,
-        "exclude_types": excluded_pairs(model.excluded),
+        "rcut": round(se_e2_a.rcut, 5),
+        "rcut_smth": round(se_e2_a.rcut_smth, 5),
+        "axis_neuron": se_e2_a.axis_neuron,
+        "exclude_types": excluded_pairs(se_e2_a.excluded),
         **net_keys(embedding, len(embedding.layers)),
     }
     # With one type, the two arrangements of the embedding nets are the same.
-    if len(model.sel) > 1:
-        descriptor["type_one_side"] = len(model.embeddings) == len(model.sel)
+    if len(se_e2_a.sel) > 1:
+        descriptor["type_one_side"] = len(se_e2_a.embeddings) == len(se_e2_a.sel)
     fitting_net = {
-        "numb_fparam": model.numb_fparam,
-        "numb_aparam": model.numb_aparam,
-        "atom_ener": atom_ener if any(model.subtracts_vacuum) else (),
+        "numb_fparam": model.fitting.numb_fparam,
+        "numb_aparam": model.fitting.numb_aparam,
+        "atom_ener": atom_ener if any(model.fitting.subtracts_vacuum) else (),
         **net_keys(fitting, len(fitting.layers) - 1),
     }
-    if model.default_fparam:
-        fitting_net["default_fparam"] = model.default_fparam
+    if model.fitting.default_fparam:
+        fitting_net["default_fparam"] = model.fitting.default_fparam
     return {"descriptor": descriptor, "fitting_net": fitting_net}
 
 
@@ -63,26 +63,4 @@ def with_types_first(model: PotentialConfig, names: Sequence[str]) -> PotentialC
     descriptor, even in a system without that type.
     """
     order = [model.type_map.index(name) for name in dict.fromkeys([*names, *model.type_map])]
-    pairs = np.ix_(order, order)
-
-    def by_type(values: Sequence[T]) -> tuple[T, ...]:
-        return tuple(values[index] for index in order)
-
-    if len(model.embeddings) == len(order):
-        embeddings = by_type(model.embeddings)
-    else:
-        indices = np.arange(len(model.embeddings)).reshape(len(order), len(order))[pairs]
-        embeddings = tuple(model.embeddings[index] for index in indices.ravel())
-    return dataclasses.replace(
-        model,
-        type_map=by_type(model.type_map),
-        sel=by_type(model.sel),
-        env_mean=model.env_mean[pairs],
-        env_std=model.env_std[pairs],
-        excluded=model.excluded[pairs],
-        embeddings=embeddings,
-        fittings=by_type(model.fittings),
-        energy_bias=model.energy_bias[order],
-        subtracts_vacuum=by_type(model.subtracts_vacuum),
-        tables=(),
-    )
+    return model.without_tables().reorder_types(order)

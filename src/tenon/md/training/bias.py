@@ -25,7 +25,7 @@ def set_bias(model: PotentialConfig, bias: Sequence[float] | Array) -> Potential
             f"expected {len(model.type_map)} biases, got {len(bias)}. Give one for each of the "
             f"model's types, in the order {' '.join(model.type_map)}."
         )
-    return dataclasses.replace(_with_explicit_bias(model), energy_bias=np.array(bias, np.float64))
+    return _with_explicit_bias(model).replace_fitting(energy_bias=np.array(bias, np.float64))
 
 
 def fit_bias(
@@ -47,9 +47,9 @@ def fit_bias(
             "Give labelled data to fit the energy bias."
         )
     model = _with_explicit_bias(model)
-    bias = model.energy_bias.copy()
+    bias = model.fitting.energy_bias.copy()
     counts = np.array([np.bincount(system.types, minlength=len(bias)) for system in labelled])
-    is_free = counts.any(0) & np.logical_not(model.subtracts_vacuum)
+    is_free = counts.any(0) & np.logical_not(model.fitting.subtracts_vacuum)
     if from_labels_alone:
         bias[is_free] = 0
         predicted = counts @ bias
@@ -61,11 +61,11 @@ def fit_bias(
     weights = np.sqrt([system.frames for system in labelled])
     residuals = weights * (labels - predicted)
     bias[is_free] += np.linalg.lstsq(weights[:, None] * counts[:, is_free], residuals)[0]
-    return dataclasses.replace(model, energy_bias=bias)
+    return model.replace_fitting(energy_bias=bias)
 
 
 def describe_change(old: PotentialConfig, new: PotentialConfig) -> Iterator[str]:
-    biases = _with_explicit_bias(old).energy_bias, new.energy_bias
+    biases = _with_explicit_bias(old).fitting.energy_bias, new.fitting.energy_bias
     for name, before, after in zip(new.type_map, *biases, strict=True):
         yield f"The energy bias of {name} goes from {before:.6f} to {after:.6f} eV."
 
@@ -77,12 +77,14 @@ def _mean_energy(potential: Potential, system: System) -> float:
 
 def _with_explicit_bias(model: PotentialConfig) -> PotentialConfig:
     """Moves the bias into `energy_bias` from the last layers, where TensorFlow models keep it."""
-    bias = model.energy_bias.copy()
-    fittings = list(model.fittings)
-    for atom_type, net in enumerate(model.fittings):
-        if not bias[atom_type] and not model.subtracts_vacuum[atom_type]:
+    if len(model.fitting.nets) < model.num_types:
+        return model
+    bias = model.fitting.energy_bias.copy()
+    fittings = list(model.fitting.nets)
+    for atom_type, net in enumerate(model.fitting.nets):
+        if not bias[atom_type] and not model.fitting.subtracts_vacuum[atom_type]:
             *hidden, last = net.layers
             bias[atom_type] = last.bias[0]
             layers = (*hidden, dataclasses.replace(last, bias=np.zeros(1)))
             fittings[atom_type] = dataclasses.replace(net, layers=layers)
-    return dataclasses.replace(model, energy_bias=bias, fittings=tuple(fittings))
+    return model.replace_fitting(energy_bias=bias, nets=tuple(fittings))

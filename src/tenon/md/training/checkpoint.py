@@ -16,15 +16,18 @@ from typing import Any
 
 import numpy as np
 
+from tenon.core.arrays import Array
 from tenon.core.conversion import tensor
 from tenon.core.errors import ModelFileError
 from tenon.core.tensor import Tensor
 from tenon.io.checkpoint import File, load, save
+from tenon.md import records
 from tenon.md.config import MLP, DenseLayer, PotentialConfig
+from tenon.md.descriptors.se_e2_a import flat
 from tenon.md.training.data import System
 from tenon.md.training.settings import TrainingSettings
 
-_FORMAT = "tenon md train 1"
+_FORMAT = "tenon md train 2"
 # These settings may change when a run resumes. Systems are compared by content, not by path.
 _CHANGEABLE_SETTINGS = {
     *("file", "overridden", "systems", "validation_data"),
@@ -32,24 +35,13 @@ _CHANGEABLE_SETTINGS = {
 }
 # Older checkpoints lack these fields, so they are stored only when they are set.
 _OPTIONAL_FIELDS = {"weight_decay", "decoupled_weight_decay", "default_fparam"}
-# A checkpoint stores the model's classes, and some of their fields, under these names.
-_STORED_CLASS_NAMES: dict[type, str] = {
-    PotentialConfig: "Description",
-    MLP: "Net",
-    DenseLayer: "Layer",
+# Format 1 holds the model as the flat record of an se_e2_a potential, with these classes.
+_FLAT_FORMAT = "tenon md train 1"
+_FLAT_CLASSES: dict[str, Any] = {
+    "Description": lambda **fields: flat.from_flat(fields),
+    "Net": MLP,
+    "Layer": DenseLayer,
 }
-_STORED_CONFIG_KEYS = {
-    "rcut": "cutoff",
-    "rcut_smth": "smooth_start",
-    "axis_neuron": "axis",
-    "env_mean": "mean",
-    "env_std": "deviation",
-    "energy_bias": "bias",
-    "numb_fparam": "frame_parameters",
-    "numb_aparam": "atom_parameters",
-}
-_CLASSES = {name: cls for cls, name in _STORED_CLASS_NAMES.items()}
-_CONFIG_FIELDS = {key: field for field, key in _STORED_CONFIG_KEYS.items()}
 
 
 @dataclass(frozen=True)
@@ -81,9 +73,9 @@ class TrainingCheckpoint:
     def load(path: Path) -> TrainingCheckpoint:
         stored = load(path)
         try:
-            if stored.pop("format") == _FORMAT:
-                return TrainingCheckpoint(**stored | {"model": _deserialize(stored["model"])})
-        except (AttributeError, KeyError, TypeError):
+            read = {_FORMAT: _deserialize, _FLAT_FORMAT: _deserialize_flat}[stored.pop("format")]
+            return TrainingCheckpoint(**stored | {"model": read(stored["model"])})
+        except (AttributeError, KeyError, TypeError, json.JSONDecodeError):
             pass
         raise ModelFileError(
             f"{path}: expected a checkpoint of a training run, got a file with other contents. "
@@ -93,32 +85,32 @@ class TrainingCheckpoint:
 
 def _stored_fields(instance: Any) -> dict[str, Any]:
     """Returns a dataclass's fields under the keys that a checkpoint uses for them."""
-    keys = _STORED_CONFIG_KEYS if isinstance(instance, PotentialConfig) else {}
+    if isinstance(instance, PotentialConfig) and (record := flat.to_flat(instance)):
+        return record
     return {
-        keys.get(field, field): value
+        field: value
         for field, value in vars(instance).items()
         if field not in _OPTIONAL_FIELDS or value
     }
 
 
-def _serialize(value: Any) -> Any:
-    """Converts a model to dictionaries, tuples and tensors."""
-    if dataclasses.is_dataclass(value):
-        fields = {key: _serialize(x) for key, x in _stored_fields(value).items()}
-        return {_STORED_CLASS_NAMES[type(value)]: fields}
-    if isinstance(value, tuple):
-        return tuple(map(_serialize, value))
-    return tensor(value) if isinstance(value, np.ndarray) else value
+def _serialize(model: PotentialConfig) -> dict[str, Any]:
+    arrays: dict[str, Array] = {}
+    tree = records.encode(model, arrays)
+    return {"tree": json.dumps(tree), "arrays": {name: tensor(x) for name, x in arrays.items()}}
 
 
-def _deserialize(value: Any) -> Any:
+def _deserialize(stored: dict[str, Any]) -> PotentialConfig:
+    arrays = {name: x.numpy() for name, x in stored["arrays"].items()}
+    return records.decode(json.loads(stored["tree"]), arrays)
+
+
+def _deserialize_flat(value: Any) -> Any:
     if isinstance(value, dict):
         class_name, fields = value.popitem()
-        cls = _CLASSES[class_name]
-        names = _CONFIG_FIELDS if cls is PotentialConfig else {}
-        return cls(**{names.get(key, key): _deserialize(x) for key, x in fields.items()})
+        return _FLAT_CLASSES[class_name](**{key: _deserialize_flat(x) for key, x in fields.items()})
     if isinstance(value, tuple):
-        return tuple(map(_deserialize, value))
+        return tuple(map(_deserialize_flat, value))
     return value.numpy() if isinstance(value, Tensor) else value
 
 

@@ -34,14 +34,16 @@ class DataSelection:
 
     def read(self, models: Sequence[PotentialConfig], labels: Collection[str]) -> list[System]:
         """Reads the systems, and checks that every model can evaluate them."""
-        parameters = {(model.numb_fparam, model.numb_aparam) for model in models} or {(0, 0)}
+        parameters = {
+            (model.fitting.numb_fparam, model.fitting.numb_aparam) for model in models
+        } or {(0, 0)}
         if len(parameters) > 1:
             raise ArgumentError(
                 "the models must have the same (numb_fparam, numb_aparam), got "
                 f"{sorted(parameters)}. Compare models that take the same parameters."
             )
         # A default stands in for a missing fparam.npy only if all the models agree on it.
-        defaults = {model.default_fparam for model in models}
+        defaults = {model.fitting.default_fparam for model in models}
         fparam = defaults.pop() if len(defaults) == 1 else ()
         systems = read_systems(
             self.paths, labels, parameters.pop(), self.base_folder, self.data_format, fparam

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.md.config import MAX_NEIGHBOURS, MLP, DenseLayer, PotentialConfig
+from tenon.md.config import MAX_NEIGHBOURS, MLP, DenseLayer, FittingConfig, PotentialConfig
+from tenon.md.descriptors.se_e2_a.config import SeE2aConfig
 from tenon.md.training import statistics
 from tenon.md.training.architecture import architecture_keys, excluded_pairs
 from tenon.md.training.batches import FrameSampler
@@ -78,8 +79,7 @@ def new_model(
     parameter_mean, parameter_scale = statistics.parameter_statistics(sample, model)
     inputs = model.descriptor.neuron[-1] * model.axis_neuron + len(parameter_mean)
     embeddings = num_types if model.type_one_side else num_types**2
-    return PotentialConfig(
-        type_map=type_map,
+    descriptor = SeE2aConfig(
         rcut=model.rcut,
         rcut_smth=model.rcut_smth,
         sel=sel,
@@ -88,20 +88,22 @@ def new_model(
         env_std=deviation,
         excluded=excluded,
         embeddings=_new_nets(settings, model.descriptor, embeddings, 1, is_fitting=False),
-        fittings=_new_nets(settings, model.fitting_net, num_types, inputs, is_fitting=True),
+    )
+    fitting = FittingConfig(
+        nets=_new_nets(settings, model.fitting_net, num_types, inputs, is_fitting=True),
         energy_bias=statistics.energy_bias(sample, model, num_types),
         subtracts_vacuum=_subtracts_vacuum(model, num_types),
         numb_fparam=model.numb_fparam,
         numb_aparam=model.numb_aparam,
         parameter_mean=parameter_mean,
         parameter_scale=parameter_scale,
-        precision=_precision(model),
         default_fparam=model.default_fparam,
     )
+    return PotentialConfig(type_map, descriptor, fitting, _precision(model))
 
 
 def check_has_nets(model: PotentialConfig) -> PotentialConfig:
-    if not model.embeddings:
+    if not model.descriptor.has_nets:
         raise InputError(
             "the starting model is compressed, and has no embedding nets to train. Start from "
             "the model from before compression."
@@ -124,7 +126,7 @@ def check_initial_model(
         "descriptor": {
             **vars(model),
             **vars(model.descriptor),
-            "sel": model.sel if isinstance(model.sel, tuple) else initial.sel,
+            "sel": model.sel if isinstance(model.sel, tuple) else initial.layout.sel,
             "rcut": round(model.rcut, 5),
             "rcut_smth": round(model.rcut_smth, 5),
             "exclude_types": excluded_pairs(_exclusion_matrix(model, num_types)),
@@ -136,7 +138,10 @@ def check_initial_model(
     pairs: dict[str, tuple[Any, Any]] = {"type_map": (type_map, initial.type_map)}
     for section, keys in actual.items():
         pairs |= {f"{section}.{key}": (expected[section][key], x) for key, x in keys.items()}
-    pairs["fitting_net.atom_ener"] = _subtracts_vacuum(model, num_types), initial.subtracts_vacuum
+    pairs["fitting_net.atom_ener"] = (
+        _subtracts_vacuum(model, num_types),
+        initial.fitting.subtracts_vacuum,
+    )
     pairs.pop("fitting_net.default_fparam", None)
     for key, (in_file, in_model) in pairs.items():
         if in_file != in_model:
@@ -145,10 +150,9 @@ def check_initial_model(
                 f"model has {format_value(in_model)}. Make them agree, or use --finetune, which "
                 "takes the architecture from the model."
             )
-    default_fparam = model.default_fparam or initial.default_fparam
-    return dataclasses.replace(
-        initial, precision=_precision(model), default_fparam=default_fparam, tables=()
-    )
+    default_fparam = model.default_fparam or initial.fitting.default_fparam
+    initial = initial.without_tables().replace_fitting(default_fparam=default_fparam)
+    return dataclasses.replace(initial, precision=_precision(model))
 
 
 def _precision(model: ModelSettings) -> str:

@@ -121,7 +121,7 @@ class TrainingRun:
         if options.finetune:
             model = self._with_new_bias(model, batches, options.new_fitting_nets, log)
         if max_counts:
-            sel = list(model.sel)
+            sel = list(model.layout.sel)
             log(f"sel is {sel}, for up to {max_counts} neighbours within {model.rcut:g} Å.")
             if np.less(sel, max_counts).any():
                 log("Warning: sel leaves neighbours out, which makes the energy jump. Raise sel.")
@@ -197,7 +197,7 @@ class TrainingRun:
     ) -> PotentialConfig:
         if new_fitting_nets:
             new = new_model(self.settings, model.type_map, batches, ())
-            return dataclasses.replace(model, fittings=new.fittings, energy_bias=new.energy_bias)
+            return model.replace_fitting(nets=new.fitting.nets, energy_bias=new.fitting.energy_bias)
         sample = statistics.sample_systems(batches, self.settings.model.data_stat_nbatch)
         if not any("energy" in system.all_arrays for system in sample):
             return model

@@ -15,10 +15,10 @@ from tenon.core.conversion import tensor
 from tenon.core.tensor import Tensor
 from tenon.inference.compiled import compile as compiled
 from tenon.md.config import PotentialConfig
+from tenon.md.network import PotentialNetwork
 from tenon.md.training import loss
 from tenon.md.training.batches import FrameSampler
 from tenon.md.training.data import System, label_shapes
-from tenon.md.training.series import SeriesNetwork
 from tenon.md.training.settings import TrainingSettings
 from tenon.optim import Adam
 
@@ -39,9 +39,9 @@ class Trainer:
     def __init__(
         self, settings: TrainingSettings, model: PotentialConfig, batches: FrameSampler, steps: int
     ):
-        self.network = SeriesNetwork(model)
-        _set_trainable(self.network.embeddings, settings.model.descriptor.trainable)
-        _set_trainable(self.network.fittings, settings.model.fitting_net.trainable)
+        self.network = PotentialNetwork(model)
+        _set_trainable(self.network.descriptor.embeddings.nets, settings.model.descriptor.trainable)
+        _set_trainable(self.network.fitting.nets, settings.model.fitting_net.trainable)
         self._trainable = [x for x in self.network.parameters() if x.requires_grad]
         self._adam_options: dict[str, Any] = {
             "betas": settings.adam_betas,
@@ -52,7 +52,7 @@ class Trainer:
         self._settings = settings
         self._batches = batches
         self._steps = steps
-        self._num_types = len(model.sel)
+        self._num_types = model.num_types
         probabilities: dict[Any, float] = defaultdict(float)
         for system, size, probability in zip(
             batches.systems, batches.sizes, batches.probabilities, strict=True
@@ -86,8 +86,7 @@ class Trainer:
             parameters.append(arrays["fparam"][:, None].repeat(system.atoms, 1))
         if "aparam" in arrays:
             parameters.append(arrays["aparam"])
-        inputs = (
-            self.network.choose_pieces(arrays["coord"], arrays.get("box"), system.types),
+        atoms = (
             tensor(arrays["coord"]),
             tensor(arrays["box"]) if "box" in arrays else None,
             tensor(system.types),
@@ -95,7 +94,11 @@ class Trainer:
                 tensor(np.flatnonzero(system.types == atom_type))
                 for atom_type in range(self._num_types)
             ),
+        )
+        inputs = (
+            *atoms,
             tensor(np.concatenate(parameters, -1)) if parameters else None,
+            self.network.plan_batch(*atoms),
         )
         # A missing label is replaced with zeros, so that the batch can use the same graph.
         shapes = label_shapes(system.atoms)
@@ -113,7 +116,7 @@ class Trainer:
 
     def loss(self, inputs: Any, labels: Any, prefactors: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the loss, and the mean square error of each of its terms."""
-        predicted = self.network.predict(*inputs)
+        predicted = self.network(*inputs)
         squares = ops.stack(loss.mean_squares(self._settings.loss, predicted, labels))
         return (squares * prefactors).sum(), squares
 

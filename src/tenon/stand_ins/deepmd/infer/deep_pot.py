@@ -65,8 +65,8 @@ class DeepPot:
         inputs = {
             "coord": coords.reshape(frames, atoms, 3),
             "box": _by_frame("cells", cells, frames, 9),
-            "fparam": _by_frame("fparam", fparam, frames, config.numb_fparam),
-            "aparam": _by_frame("aparam", aparam, frames, atoms, config.numb_aparam),
+            "fparam": _by_frame("fparam", fparam, frames, config.fitting.numb_fparam),
+            "aparam": _by_frame("aparam", aparam, frames, atoms, config.fitting.numb_aparam),
         }
         if mixed_type:
             types = _by_frame("atom_types", types, frames, atoms)
@@ -96,13 +96,13 @@ class DeepPot:
         return self.potential.cutoff
 
     def get_dim_fparam(self) -> int:
-        return self.potential.config.numb_fparam
+        return self.potential.config.fitting.numb_fparam
 
     def get_dim_aparam(self) -> int:
-        return self.potential.config.numb_aparam
+        return self.potential.config.fitting.numb_aparam
 
     def has_default_fparam(self) -> bool:
-        return bool(self.potential.config.default_fparam)
+        return bool(self.potential.config.fitting.default_fparam)
 
     def get_ntypes_spin(self) -> int:
         return 0

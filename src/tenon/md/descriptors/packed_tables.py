@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.md.config import EmbeddingTable, PotentialConfig
+from tenon.md.config import EmbeddingTable, padded_width
 
 
-def pack_tables(config: PotentialConfig) -> Iterator[tuple[Array, Array]]:
+def pack_tables(
+    tables: Sequence[EmbeddingTable], num_types: int, precision: str
+) -> Iterator[tuple[Array, Array]]:
     """Yields the `table` and `bounds` inputs of `embed_table`.
 
     There is one pair for all centre types, or one for each.
     """
-    tables = config.tables
-    num_types = len(config.sel)
     for first in range(0, len(tables), num_types):
         group = tables[first : first + num_types]
         intervals = max(len(table.coefficients) for table in group)
-        width = config.width
-        coefficients = np.zeros((num_types, intervals, 6, config.padded_width))
+        width = group[0].coefficients.shape[2]
+        coefficients = np.zeros((num_types, intervals, 6, padded_width(width, precision)))
         bounds = np.zeros((num_types, 6))
         for atom_type, table in enumerate(group):
             count = len(table.coefficients)

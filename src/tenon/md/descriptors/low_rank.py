@@ -6,12 +6,9 @@ them gives a shorter descriptor, which shrinks the fitting net's first layer, th
 
 from __future__ import annotations
 
-import dataclasses
-
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.md.config import MLP
 
 # A rank is a multiple of this. The SIMD kernels would gain nothing from a finer choice.
 _RANK_STEP = 8
@@ -31,14 +28,13 @@ def find_basis(rows: Array, axis_neuron: int, tolerance: float) -> Array:
     return np.asarray(basis @ rotation)
 
 
-def fold_basis(fitting: MLP, basis: Array, axis_neuron: int) -> MLP:
-    """Returns a fitting net that takes the descriptor of `embedding @ basis`."""
-    first = fitting.layers[0]
+def fold_basis(weight: Array, basis: Array, axis_neuron: int) -> Array:
+    """Adapts a fitting net's first matrix to the descriptor of `embedding @ basis`.
+
+    The first `width * axis_neuron` rows of `weight` are for the descriptor. The others are kept.
+    """
     width, rank = basis.shape
     inputs = width * axis_neuron
-    weight = basis.T @ first.weight[:inputs].reshape(width, -1)
-    weight = basis[:axis_neuron, :axis_neuron].T @ weight.reshape(rank, axis_neuron, -1)
-    weight = np.concatenate([weight.reshape(-1, len(first.bias)), first.weight[inputs:]])
-    return dataclasses.replace(
-        fitting, layers=(dataclasses.replace(first, weight=weight), *fitting.layers[1:])
-    )
+    folded = basis.T @ weight[:inputs].reshape(width, -1)
+    folded = basis[:axis_neuron, :axis_neuron].T @ folded.reshape(rank, axis_neuron, -1)
+    return np.concatenate([folded.reshape(-1, weight.shape[1]), weight[inputs:]])

@@ -1,0 +1,40 @@
+"""The table of the kinds of descriptor. Each kind is a folder whose `kind.py` defines `KIND`."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+from tenon.md.config import DescriptorConfig
+from tenon.md.descriptors.base import Descriptor, DescriptorKind, ReadContext, WriteContext
+
+# Maps each folder to the values of `type` that it implements, in lower case. The folders are
+# imported on demand, since a hybrid descriptor needs this table for its parts.
+FOLDERS = {
+    "se_e2_a": ("se_e2_a", "se_a"),
+}
+TYPE_NAMES = {name: folder for folder, names in FOLDERS.items() for name in names}
+
+
+def load_kind(folder: str) -> DescriptorKind:
+    kind: DescriptorKind = importlib.import_module(f"{__name__}.{folder}.kind").KIND
+    return kind
+
+
+def _kind_of(config: DescriptorConfig) -> DescriptorKind:
+    return next(kind for kind in map(load_kind, FOLDERS) if type(config) is kind.config)
+
+
+def build(config: DescriptorConfig, precision: str) -> Descriptor:
+    return _kind_of(config).module(config, precision)
+
+
+def read(tree: Mapping[str, Any], context: ReadContext) -> DescriptorConfig:
+    """Reads a descriptor of DeePMD-kit's serialised model. Its `type` must be in the table."""
+    return load_kind(TYPE_NAMES[tree.get("type", "se_e2_a").lower()]).read(tree, context)
+
+
+def write(config: DescriptorConfig, context: WriteContext) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the serialised descriptor, and its section of a training input."""
+    return _kind_of(config).write(config, context)
