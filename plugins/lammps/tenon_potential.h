@@ -1,8 +1,12 @@
 // Evaluates a potential's .tenon file on a neighbour list. This code does not depend on LAMMPS.
 //
-// The centre atoms of each type run in tiles. For each tile, `gather` copies the vectors to the
-// neighbours within the cutoff into the graph's slots, the graph gives each atom's energy and its
-// gradient for each slot, and `scatter` adds those gradients to the forces and the virial.
+// The centre atoms run in tiles. For each tile, `gather` copies the vectors to the neighbours
+// within the cutoff into the graph's slots, the graph gives each atom's energy and its gradient for
+// each slot, and `scatter` adds those gradients to the forces and the virial.
+//
+// A row's slots are divided into sections. In the layout by type, each type has a section, and its
+// own inputs and outputs for centre atoms of that type. The mixed layout has one section and one
+// set of inputs and outputs for all types, and passes the types to the graph.
 #pragma once
 
 #include <tenon/tenon.hpp>
@@ -60,7 +64,6 @@ class Potential {
   void map_types(const std::vector<std::string>& names);
   void evaluate(const AtomView& atoms, Accumulator& totals);
 
-  int type_count() const { return static_cast<int>(sel_.size()); }
   int threads() const { return model_.threads(); }
 
   std::string name, precision;
@@ -76,24 +79,37 @@ class Potential {
 
  private:
   struct Ports {
-    std::string vectors, counts, parameters, energy, gradient;
+    std::string vectors, counts, neighbour_types, atom_types, parameters, energy, gradient;
   };
   struct Candidate {
     Vector vector;
     double distance_squared;
-    int index;
+    int index, type;
   };
 
+  int section_count() const { return static_cast<int>(sel_.size()); }
+  // Returns the section of one of the model's types, or -1 for an ignored type.
+  int section_of(int type) const { return is_mixed_ && type > 0 ? 0 : type; }
+
+  void read_metadata();
+  void find_ports();
+  void require_intact(bool condition) const;
+  void run_tile(const AtomView& atoms, int section, const int* centres, int filled, int rows,
+                Accumulator& totals);
+  int find_candidates(const AtomView& atoms, int centre);
   void gather(const AtomView& atoms, int centre, int row);
-  void record_sel_warning(const AtomView& atoms, int centre, int type);
-  void set_rows(int type, int64_t rows);
+  int fill_slots(int row, int count);
+  void record_sel_warning(const AtomView& atoms, int centre, int section);
+  void set_rows(int section, int64_t rows);
   void scatter(const AtomView& atoms, int centre, int row, const Vector* gradients,
                Accumulator& totals);
 
   tenon::Model model_;
   tenon::Session session_;
   std::vector<Ports> ports_;
-  // For each neighbour type, its number of slots and the index of its first slot.
+  // The file's `md.mixed_types`, `md.sorted` and `md.nearest_overall`.
+  bool is_mixed_, is_sorted_, nearest_overall_;
+  // For each section, its number of slots and the index of its first slot.
   std::vector<int> sel_, section_starts_;
   int slots_ = 0, tile_rows_;
   // Maps each of the caller's types to the model's type, or to -1.
@@ -103,7 +119,7 @@ class Potential {
   std::vector<Candidate> candidates_;
   // One tile's inputs, and the atom in each of its slots.
   std::vector<Vector> vectors_;
-  std::vector<int32_t> counts_;
+  std::vector<int32_t> counts_, neighbour_types_, atom_types_;
   std::vector<double> parameters_;
   std::vector<int> slot_atoms_;
 };
