@@ -56,7 +56,7 @@ def embed_angles_series(
 
 def _evaluate_angle_table(x: Tensor, table: Tensor, bounds: Sequence[float]) -> Tensor:
     """Evaluates one `AngleTable` at `x`, as a table below `lower` and another from there up."""
-    lower, upper, limit, fine, coarse, first, last = bounds
+    lower, _, limit, _, coarse, first, last = bounds
     own = table[int(first) : int(last) + 1]
     middle = int((lower + limit) / coarse)
     below = references._evaluate_table(x, own, (-limit, limit, limit, coarse, coarse, len(own)))

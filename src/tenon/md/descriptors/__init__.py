@@ -13,6 +13,9 @@ from tenon.md.descriptors.base import Descriptor, DescriptorKind, ReadContext, W
 # imported on demand, since a hybrid descriptor needs this table for its parts.
 FOLDERS = {
     "se_e2_a": ("se_e2_a", "se_a"),
+    "se_e2_r": ("se_e2_r", "se_r"),
+    "se_e3": ("se_e3", "se_at", "se_a_3be", "se_t"),
+    "hybrid": ("hybrid",),
 }
 TYPE_NAMES = {name: folder for folder, names in FOLDERS.items() for name in names}
 

@@ -13,6 +13,7 @@ from tenon.md.config import FittingConfig, PotentialConfig
 from tenon.md.descriptors.base import ReadContext
 from tenon.md.formats import common, nets
 from tenon.md.formats.nets import ModelDict
+from tenon.md.pair_terms.short_range import serialized as zbl
 
 _MODEL_KEYS = (
     "type type_map descriptor fitting rcond preset_out_bias out_bias out_std pair_exclude_types "
@@ -32,6 +33,8 @@ def deserialize(tree: ModelDict) -> PotentialConfig:
     # The settings have the names that the user wrote, and some features that `model` lacks.
     common.check_kind(tree.get("model_def_script"))
     common.check_kind(model)
+    if model.get("type") == "zbl":
+        return zbl.read(model, lambda standard: deserialize({**tree, "model": standard}))
     if "@class" not in model and "fitting" not in model:
         raise ModelFileError(
             "expected a model with weights, got a training input. Run `tenon md train` on it."

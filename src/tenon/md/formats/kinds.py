@@ -12,7 +12,7 @@ _MAX_LISTED = 4
 _MAX_NAME_LENGTH = 40
 # For each section of a model, the values of its `type` that Tenon implements.
 _SUPPORTED_TYPES = {
-    "model": ("standard", "ener"),
+    "model": ("standard", "ener", "zbl"),
     "descriptor": tuple(TYPE_NAMES),
     "fitting_net": ("ener",),
 }
@@ -30,7 +30,6 @@ _COMMON_NAMES = {
 # Keys of a model that make it another kind of model, whatever their value.
 _FEATURE_KEYS = {
     "spin": "spin",
-    "use_srtab": "a short-range table such as ZBL (use_srtab)",
     "type_embedding": "a type_embedding",
 }
 # Keys of a model that hold other models, or a list or a dictionary of them.
@@ -48,6 +47,9 @@ def unsupported_kind(model: Any) -> str | None:
         nested = model.get(key)
         if key == "model_dict":
             nested = list(_mapping(nested).values())
+        elif model.get("type") == "zbl" and isinstance(nested, list):
+            # The second model is the table.
+            nested = nested[:1]
         for part in nested if isinstance(nested, list) else [nested]:
             features += _features(_mapping(part))
     # The tasks of a multi-task model refer by name to the sections that they share.

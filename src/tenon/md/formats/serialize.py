@@ -10,6 +10,7 @@ from tenon.md import descriptors
 from tenon.md.config import PotentialConfig
 from tenon.md.descriptors.base import WriteContext
 from tenon.md.formats import nets
+from tenon.md.pair_terms.short_range import serialized as zbl
 
 
 def serialize(config: PotentialConfig) -> dict[str, Any]:
@@ -46,6 +47,9 @@ def serialize(config: PotentialConfig) -> dict[str, Any]:
         "fitting_net": fitting_settings,
         **{key: types for key, types in exclusions.items() if types},
     }
+    if config.pair_terms:
+        model, table_settings = zbl.write(config, model)
+        settings |= table_settings
     tree = {"software": "deepmd-kit", "model": model, "model_def_script": settings}
     if config.nearest_overall:
         tree["backend"] = "PyTorch"

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from tenon.md.config import NeighbourLayout, PairTermConfig
 from tenon.md.pair_terms.base import PairTerm, PairTermKind
+from tenon.md.pair_terms.short_range.config import ShortRangeConfig
+from tenon.md.pair_terms.short_range.module import ShortRange
 
-KINDS: tuple[PairTermKind, ...] = ()
+KINDS = (PairTermKind(ShortRangeConfig, ShortRange),)
 
 
 def build(config: PairTermConfig, layout: NeighbourLayout) -> PairTerm:

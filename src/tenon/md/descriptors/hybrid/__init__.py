@@ -1,0 +1,1 @@
+"""The `hybrid` descriptor, which concatenates other descriptors."""

@@ -1,0 +1,1 @@
+"""The radial descriptor, `se_e2_r`."""

@@ -1,0 +1,1 @@
+"""The three-body descriptor, `se_e3`."""
