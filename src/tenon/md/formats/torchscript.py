@@ -42,8 +42,8 @@ def read_torchscript(data: bytes) -> PotentialConfig:
     # The training settings are merged in, so that an unknown setting is refused.
     tree = {
         "type_map": atomic["type_map"],
-        "atom_exclude_types": atomic["atom_exclude_types"],
-        "pair_exclude_types": atomic["pair_exclude_types"],
+        "atom_exclude_types": archive.masked(atomic["atom_excl"]).ravel().tolist(),
+        "pair_exclude_types": archive.masked(atomic["pair_excl"], len(atomic["type_map"])).tolist(),
         "descriptor": {**settings.get("descriptor", {}), **descriptor},
         "fitting": {**settings.get("fitting_net", {}), **archive.fitting(atomic["fitting_net"])},
         "out_bias": archive.read_tensor(atomic.get("out_bias")),
@@ -111,6 +111,15 @@ class _TorchScriptArchive:
         if min(offset, *shape, *strides, 0) < 0 or last_offset >= len(data):
             raise ValueError("a tensor reaches outside its storage")
         return np.ndarray(shape, dtype, data, offset, strides)
+
+    def masked(self, mask: PickledObject | None, num_types: int = 0) -> Array:
+        """Returns the types that a mask excludes, or the pairs of types if `num_types` is given."""
+        if mask is None:
+            return np.zeros(0, int)
+        is_kept = self.read_tensor(mask.state["type_mask"])
+        if num_types:
+            is_kept = is_kept.reshape(num_types + 1, -1)[:num_types, :num_types]
+        return np.argwhere(is_kept == 0)
 
     def descriptor(self, module: PickledObject) -> ModelDict:
         block = _attributes(module, "DescrptBlockSeA")

@@ -122,7 +122,7 @@ class TrainingRun:
             model = self._with_new_bias(model, batches, options.new_fitting_nets, log)
         if max_counts:
             sel = list(model.layout.sel)
-            log(f"sel is {sel}, for up to {max_counts} neighbours within {model.rcut:g} Å.")
+            log(f"sel is {sel}, for up to {max_counts} neighbours within {model.layout.rcut:g} Å.")
             if np.less(sel, max_counts).any():
                 log("Warning: sel leaves neighbours out, which makes the energy jump. Raise sel.")
         return TrainingCheckpoint(
