@@ -3,10 +3,8 @@
 import dataclasses
 import json
 import os
-import pickle
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import h5py
@@ -144,21 +142,6 @@ def test_other_files_are_not_taken_for_potentials(tmp_path):
 def test_the_error_for_a_wrong_file_says_what_it_is(data, message, tmp_path):
     with pytest.raises(ModelFileError, match=f"graph.pb: .*{message}"):
         formats.read(write_model_file(tmp_path, data, "graph.pb"))
-
-
-def test_only_a_checkpoint_of_deepmd_kit_is_told_to_be_frozen(tmp_path):
-    def write_checkpoint(state):
-        with zipfile.ZipFile(tmp_path / "model.ckpt.pt", "w") as archive:
-            archive.writestr("model.ckpt/data.pkl", pickle.dumps({"model": state}, 2))
-
-    write_checkpoint({"_extra_state": {"model_params": {}}})
-    for path in (tmp_path / "model.ckpt.pt", tmp_path):
-        with pytest.raises(ModelFileError, match=r"dp( --pt)? freeze"):
-            formats.read(path)
-    write_checkpoint({"fc.weight": None})
-    with pytest.raises(ModelFileError, match=r"PyTorch checkpoint .*tn\.load") as caught:
-        formats.read(tmp_path / "model.ckpt.pt")
-    assert "freeze" not in str(caught.value)
 
 
 def set_option(model, path, value):

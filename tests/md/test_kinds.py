@@ -54,8 +54,9 @@ def test_the_kind_comes_before_advice_to_freeze_convert_or_train(name, model, tm
 
 
 def test_a_supported_kind_gets_that_advice(tmp_path):
-    for path in unfrozen_files(tmp_path, SE_A):
-        with pytest.raises(ModelFileError, match=r"freeze`|convert-backend`|train`"):
+    *paths, _checkpoint = unfrozen_files(tmp_path, SE_A)
+    for path in paths:
+        with pytest.raises(ModelFileError, match=r"freeze`|convert-backend`|train`|ckpt\.pt\."):
             formats.read(path)
 
 

@@ -16,6 +16,7 @@ FOLDERS = {
     "se_e2_r": ("se_e2_r", "se_r"),
     "se_e3": ("se_e3", "se_at", "se_a_3be", "se_t"),
     "hybrid": ("hybrid",),
+    "se_atten": ("se_atten", "se_atten_v2", "dpa1"),
 }
 TYPE_NAMES = {name: folder for folder, names in FOLDERS.items() for name in names}
 

@@ -19,7 +19,7 @@ from tenon.md.formats import common, containers, unfrozen
 from tenon.md.formats.deserialize import deserialize
 from tenon.md.formats.frozen_graph import read_frozen_graph
 from tenon.md.formats.serialize import serialize
-from tenon.md.formats.torchscript import read_torchscript
+from tenon.md.formats.torch_models import read_checkpoint, read_torchscript
 
 __all__ = ["is_deepmd", "read", "write"]
 
@@ -29,9 +29,10 @@ _READERS: dict[FileFormat, Callable[[bytes], PotentialConfig]] = {
     FileFormat.GRAPHDEF: read_frozen_graph,
     FileFormat.GRAPHDEF_TEXT: lambda data: read_frozen_graph(data.decode("utf-8-sig")),
     FileFormat.TORCHSCRIPT: read_torchscript,
+    FileFormat.TORCH_ZIP: read_checkpoint,
 }
 # These are not frozen models, and `read` explains how to get one from them.
-_UNFROZEN_FORMATS = (FileFormat.TORCH_ZIP, FileFormat.TORCH_EXPORT)
+_UNFROZEN_FORMATS = (FileFormat.TORCH_EXPORT,)
 
 
 def is_deepmd(path: str | os.PathLike[str]) -> bool:
@@ -40,7 +41,7 @@ def is_deepmd(path: str | os.PathLike[str]) -> bool:
 
 
 def read(path: str | os.PathLike[str]) -> PotentialConfig:
-    """Reads a frozen `.pb` or `.pth`, a `.dp` or a `.yaml` file, recognised by its content."""
+    """Reads a `.pb`, `.pth`, `.ckpt.pt`, `.dp` or `.yaml` file, recognised by its content."""
     try:
         file_format = detect_format(path)
         reader = _READERS.get(file_format)

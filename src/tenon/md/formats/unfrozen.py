@@ -17,8 +17,9 @@ from typing import Any
 
 from tenon.core.errors import ModelFileError
 from tenon.importers.formats import FileFormat, detect_format
-from tenon.importers.unpickle import PickledObject, unpickle
+from tenon.importers.unpickle import unpickle
 from tenon.md.formats import common
+from tenon.md.formats.torch_archive import checkpoint_settings
 
 _MAX_SETTINGS_BYTES = 1 << 26
 # The files of a training folder or an exported model that hold its settings, most reliable first.
@@ -28,7 +29,6 @@ _ARCHIVES = (FileFormat.TORCH_ZIP, FileFormat.TORCH_EXPORT, FileFormat.ZIP)
 _PROTOBUFS = (FileFormat.UNKNOWN, FileFormat.ONNX)
 # One line of JSON, as the string constants of a protobuf hold it.
 _EMBEDDED_JSON = re.compile(rb'\{"[ -~]+')
-_CHECKPOINT_SETTINGS_PATH = ("model", "_extra_state", "model_params")
 
 
 def refusal(path: Path, file_format: FileFormat) -> ModelFileError:
@@ -42,16 +42,6 @@ def refusal(path: Path, file_format: FileFormat) -> ModelFileError:
 
 
 def _message(path: Path, file_format: FileFormat, is_deepmd: bool) -> str:
-    if file_format is FileFormat.TORCH_ZIP and is_deepmd:
-        return (
-            "expected a frozen model, got a training checkpoint of DeePMD-kit. Freeze it with "
-            "DeePMD-kit's `dp --pt freeze`."
-        )
-    if file_format is FileFormat.TORCH_ZIP:
-        return (
-            "expected a DeePMD-kit potential, got a PyTorch checkpoint of something else. To use "
-            "its weights in Tenon, read it with tn.load."
-        )
     if file_format in _PROTOBUFS and is_deepmd:
         return (
             "expected a frozen model, got a part of a TensorFlow checkpoint or SavedModel. Use "
@@ -60,7 +50,7 @@ def _message(path: Path, file_format: FileFormat, is_deepmd: bool) -> str:
     if file_format is FileFormat.UNKNOWN:
         return (
             "the content is in none of DeePMD-kit's model formats. "
-            "Give a frozen .pb or .pth file, or a .dp or .yaml file."
+            "Give a frozen .pb or .pth file, a .ckpt.pt checkpoint, or a .dp or .yaml file."
         )
     remedy = None
     if file_format is FileFormat.FOLDER:
@@ -76,7 +66,7 @@ def _folder_remedy(folder: Path) -> str:
     if (folder / "saved_model.pb").exists():
         return "It is a SavedModel: convert it to a .dp file with `dp convert-backend`."
     if any(folder.glob("*.ckpt*.pt")):
-        return "It holds training checkpoints: run `dp --pt freeze` in it."
+        return "It holds training checkpoints: give the path of one, such as model.ckpt.pt."
     if (folder / "checkpoint").exists():
         return "It holds training checkpoints: run `dp freeze` in it."
     return "Give the path of a .pb, .pth, .dp, .yaml or .tenon file."
@@ -106,9 +96,4 @@ def _find_in_archive(path: Path) -> Iterator[Any]:
             if entry.filename.endswith("model_def_script.json"):
                 yield json.loads(archive.read(entry))
             elif entry.filename.endswith("/data.pkl"):
-                value = unpickle(archive.read(entry))
-                for key in _CHECKPOINT_SETTINGS_PATH:
-                    entries = value.entries if isinstance(value, PickledObject) else value
-                    # Some checkpoints are the model's state alone, without the outer dictionary.
-                    value = entries.get(key, entries) if key == "model" else entries[key]
-                yield value
+                yield checkpoint_settings(unpickle(archive.read(entry)))
