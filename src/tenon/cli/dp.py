@@ -261,7 +261,7 @@ def _compress(arguments: argparse.Namespace) -> None:
         )
     model = load_model(_input_model(arguments.input, arguments.backend), arguments.backend)
     if model.descriptor.has_nets:
-        model = dataclasses.replace(model, tables=())
+        model = model.without_tables()
     _write_model(tn.md.Potential(model, tabulate=True), arguments.output, arguments)
 
 

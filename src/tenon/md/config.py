@@ -242,6 +242,11 @@ class PairTermConfig(Record, ABC):
     @abstractmethod
     def num_types(self) -> int: ...
 
+    @property
+    def min_distance(self) -> float:
+        """The distance below which the term is not defined."""
+        return 0.0
+
     @abstractmethod
     def reorder_types(self, order: Sequence[int]) -> Self:
         """Like `DescriptorConfig.reorder_types`."""

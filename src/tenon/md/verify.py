@@ -115,13 +115,19 @@ def _check_graph(
             yield _check_tables(potential.config, predictor, rtol)
 
 
+def _sweep_start(config: PotentialConfig) -> float:
+    # The margin allows for the rounding of the vectors' lengths.
+    limits = [1.001 * term.min_distance for term in config.pair_terms]
+    return max([_SWEEP_START * config.layout.rcut, *limits])
+
+
 def _sweep_inputs(config: PotentialConfig) -> dict[str, Array]:
     """Returns one set of graph inputs, in which the neighbours go through all distances."""
     rng = np.random.default_rng(0)
     rcut, sel, mixed_types, is_sorted = config.layout
     slots = sum(sel)
     # Each slot has the distances in its own order.
-    distances = rcut * np.geomspace(_SWEEP_START, 1, _SWEEP_ROWS)
+    distances = np.geomspace(_sweep_start(config), rcut, _SWEEP_ROWS)
     distances = rng.permuted(np.tile(distances[:, None], slots), axis=0)
     if mixed_types:
         types = rng.integers(config.num_types, size=(_SWEEP_ROWS, 1 + slots), dtype=np.int32)
@@ -157,7 +163,7 @@ def _check_tables(config: PotentialConfig, predictor: Predictor, rtol: float | N
             errors.append(np.abs(actual - expected.numpy()).max() / scale)
     error = np.max(errors)
     subject = "tables against the nets"
-    start = _SWEEP_START * config.layout.rcut
+    start = _sweep_start(config)
     detail = f"from {start:.2g} Å to the cutoff, the error is {error:.1e}"
     # The accuracy of a table of equal intervals was chosen by whoever compressed the model.
     graph, _ = predictor._model.graphs()  # type: ignore[union-attr]

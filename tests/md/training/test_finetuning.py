@@ -56,8 +56,12 @@ def test_only_the_trainable_layers_change_and_a_restart_needs_no_architecture(dp
     write_input({"model": model, "training.numb_steps": 3})
     dp("train", "input.json", "--restart", "model.ckpt")
     base, tuned = load_model(Path("base")), load_model(Path("model.ckpt-3"))
-    for name, group in (("descriptor", "embeddings"), ("fitting_net", "fittings")):
-        for old, new in zip(getattr(base, group), getattr(tuned, group), strict=True):
+    groups = {
+        "descriptor": (base.descriptor.embeddings, tuned.descriptor.embeddings),
+        "fitting_net": (base.fitting.nets, tuned.fitting.nets),
+    }
+    for name, nets in groups.items():
+        for old, new in zip(*nets, strict=True):
             layers = zip(old.layers, new.layers, strict=True)
             assert [(a.weight != b.weight).any() for a, b in layers] == flags[name]
 

@@ -64,10 +64,10 @@ def test_the_compiled_gradient_equals_finite_differences(changes, by_series, req
         request.getfixturevalue("with_series")
     trainer, batches = make_trainer(changes | {"learning_rate": {"start_lr": 1e-300}})
     trainer.step(0)
-    (pieces, *inputs), *rest = trainer.prepare_batch(0, batches.systems[0], np.arange(3))
+    (*inputs, pieces), *rest = trainer.prepare_batch(0, batches.systems[0], np.arange(3))
     assert (pieces is not None) == by_series
     # The finite differences always use the nets, never the series.
-    operands = (None, *inputs), *rest
+    operands = (*inputs, None), *rest
     random = np.random.default_rng(0)
     for name, x in trainer.network.named_parameters():
         direction, losses = tn.tensor(random.normal(size=x.shape)), []

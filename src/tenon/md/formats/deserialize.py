@@ -51,7 +51,8 @@ def deserialize(tree: ModelDict) -> PotentialConfig:
         precision=max(context.precisions),
         pair_exclude_types=tuple(map(_read_types, model.get("pair_exclude_types") or ())),
         atom_exclude_types=_read_types(model.get("atom_exclude_types")),
-        nearest_overall=str(tree.get("backend")).lower() == "pytorch",
+        # The other backends share the PyTorch backend's neighbour list.
+        nearest_overall=str(tree.get("backend") or "TensorFlow").lower() != "tensorflow",
     )
 
 

@@ -79,6 +79,10 @@ class ShortRangeConfig(PairTermConfig):
     def num_types(self) -> int:
         return len(self.energy_bias)
 
+    @property
+    def min_distance(self) -> float:
+        return self.start
+
     def reorder_types(self, order: Sequence[int]) -> Self:
         return dataclasses.replace(
             self,
