@@ -14,8 +14,9 @@ import numpy as np
 
 from tenon.core.errors import ModelFileError
 from tenon.importers.unpickle import PickledObject
+from tenon.md import descriptors
 from tenon.md.config import PotentialConfig
-from tenon.md.descriptors import TYPE_NAMES
+from tenon.md.descriptors.base import ReadContext
 from tenon.md.formats import common
 from tenon.md.formats.deserialize import deserialize
 from tenon.md.formats.nets import ModelDict
@@ -210,11 +211,16 @@ class _Converter:
     def pair_table(self, module: PickledObject, standard: ModelDict) -> ModelDict:
         _check_class(module, "PairTabAtomicModel")
         arrays = {key: self.tensor(module.state[key]).ravel() for key in ("tab_info", "tab_data")}
+        rcut, sel = module.state.get("rcut"), module.state.get("sel")
+        if not module.name:
+            # A checkpoint's table has the descriptor's neighbour list.
+            context = ReadContext(standard["type_map"], set())
+            rcut, sel, *_ = descriptors.read(standard["descriptor"], context).layout
         return {
             "type": "pairtab",
             "type_map": standard["type_map"],
-            "rcut": module.state.get("rcut"),
-            "sel": module.state.get("sel"),
+            "rcut": rcut,
+            "sel": sel,
             "out_bias": self.tensor(module.state.get("out_bias")),
             "tab": {"@variables": arrays},
         }
@@ -223,7 +229,7 @@ class _Converter:
         _check_class(module, *_DESCRIPTOR_TYPES)
         name = _DESCRIPTOR_TYPES.get(_class_name(module)) or settings.get("type", "se_e2_a")
         common.check_kind({"descriptor": {"type": name}})
-        kind = TYPE_NAMES[name.lower()]
+        kind = descriptors.TYPE_NAMES[name.lower()]
         if kind == "hybrid":
             parts = self.members(module.state["descrpt_list"])
             sections = settings.get("list") or [{}] * len(parts)
