@@ -12,6 +12,8 @@
 // embedding stays in cache.
 #pragma once
 
+#include <bit>
+
 #include "net.h"
 #include "series.h"
 #include "table.h"
@@ -133,12 +135,15 @@ class AngleSeries {
         mode_(mode),
         all_pieces_(input<Piece>(call, kPieces), call->inputs[kPieces].shape[0]),
         stride_(call->inputs[kWeights].shape[2]),
-        moments_(allocator, all_pieces_.size(), kTerms),
+        moments_(allocator, all_pieces_.size(), 2 * kTerms),
+        lowers_(allocator.take<double>(all_pieces_.size())),
         scales_(allocator.take<double>(all_pieces_.size())),
-        indices_(allocator.take<int64_t>(std::ranges::max(integers(call->attributes[0])))) {}
+        indices_(allocator.take<int64_t>(std::ranges::max(integers(call->attributes[0])))),
+        positions_(allocator.take<T>(std::ranges::max(integers(call->attributes[0])))) {}
 
   void start_pair(int64_t pair, T* grad_weights) {
     pieces_ = std::ranges::equal_range(all_pieces_, double(pair), {}, &Piece::type);
+    std::ranges::transform(pieces_, lowers_, &Piece::lower);
     std::ranges::transform(pieces_, scales_, [](Piece x) { return 2 / (x.upper - x.lower); });
     const int64_t offset = (pieces_.data() - all_pieces_.data()) * kTerms * stride_;
     coefficients_ = input<T>(call_, kWeights) + offset;
@@ -150,7 +155,7 @@ class AngleSeries {
   void finish_atom() {
     const int64_t end = mode_ == EmbedMode::gradient ? 0 : end_ * kTerms;
     for (int64_t term = begin_ * kTerms; term < end; ++term) {
-      const T moment = moments_.data[term];
+      const T moment = moments_[term / kTerms][term % kTerms];
       atom.add_scaled(atom.sums, moment, coefficients_ + term * stride_);
       if (grad_weights_) atom.add_scaled(grad_weights_ + term * stride_, moment, atom.grad);
     }
@@ -162,59 +167,73 @@ class AngleSeries {
     if (pieces_.empty()) return;
     locate(batch);
     for (int64_t k = 0; k < batch.size; ++k) {
-      const int64_t piece = indices_[k];
-      const Powers<T> powers(position(piece, batch.x[k]));
-      const T direct = batch.weights[0][k];
-      const T chained = NumOrders > 1 ? batch.weights[1][k] * T(scales_[piece]) : 0;
-      T* moments = moments_[piece];
-      unroll<kTermVectors<T>>([&](int i) {
-        Vector<T> term = direct * powers.values[i];
-        if constexpr (NumOrders > 1) term += chained * powers.slopes[i];
-        add(moments + i * kLanes<T>, term);
-      });
+      T* moments = moments_[indices_[k]];
+      if constexpr (NumOrders == 1) {
+        const auto [first, stride] = first_powers(positions_[k]);
+        Vector<T> terms = batch.weights[0][k] * first;
+        unroll<kTermVectors<T>>([&](int i) {
+          add(moments + i * kLanes<T>, terms);
+          terms *= stride;
+        });
+      } else {
+        const Powers<T> powers(positions_[k]);
+        const T direct = batch.weights[0][k];
+        const T chained = batch.weights[1][k] * T(scales_[indices_[k]]);
+        unroll<kTermVectors<T>>([&](int i) {
+          add(moments + i * kLanes<T>, direct * powers.values[i] + chained * powers.slopes[i]);
+        });
+      }
     }
   }
 
-  // Here `moments_` holds, for each piece, the series of grad . f.
+  // Here `moments_` holds, for each piece, the series of grad . f and then that of its derivative.
   [[gnu::noinline]] void differentiate(const AngleBatch<T> batch, T* slopes) {
     if (pieces_.empty()) return void(std::fill_n(slopes, batch.size, 0));
     locate(batch);
     for (int64_t k = 0; k < batch.size; ++k) {
-      const int64_t piece = indices_[k];
-      const Powers<T> powers(position(piece, batch.x[k]));
-      const T chained = batch.x[k] * T(scales_[piece]);
+      const T* series = moments_[indices_[k]];
+      const auto [first, stride] = first_powers(positions_[k]);
       Vector<T> total{};
-      unroll<kTermVectors<T>>([&](int i) {
-        const Vector<T> terms = powers.values[i] + chained * powers.slopes[i];
-        total += terms * load(moments_[piece] + i * kLanes<T>);
+      unroll<kTermVectors<T>>([&](int step) {
+        const T* terms = series + kTerms - (step + 1) * kLanes<T>;
+        total = total * stride + (load(terms) + batch.x[k] * load(terms + kTerms));
       });
-      slopes[k] = reduce_sum<T>(total);
+      slopes[k] = reduce_sum<T>(total * first);
     }
   }
 
   AngleAtom<T> atom;
 
  private:
-  T position(int64_t piece, T x) const {
-    return T(std::clamp((x - pieces_[piece].lower) * scales_[piece] - 1, -1.0, 1.0));
+  // Returns the powers of u from 0 up, one in each lane, and the next power in all lanes.
+  [[gnu::always_inline]] static std::array<Vector<T>, 2> first_powers(T u) {
+    const Vector<T> one = Vector<T>{} + 1;
+    Vector<T> powers = one, square = u * one;
+    unroll<std::bit_width(kLanes<T> - 1u)>([&](int bit) {
+      const Vector<T> digit = by_term<T>(0, [=](int k) { return k >> bit & 1; });
+      powers = digit != 0 ? powers * square : powers;
+      square *= square;
+    });
+    return {powers, square};
   }
 
-  // Returns the last piece that starts at or below x, or else the first.
-  int64_t find_piece(T x) const {
-    const auto above = std::ranges::upper_bound(pieces_.subspan(1), double(x), {}, &Piece::lower);
-    return above - pieces_.begin() - 1;
-  }
-
-  // Finds each input's piece. Most products are small, so a batch spans only a few pieces, and
-  // counting the bounds below each input is faster than a binary search.
+  // Finds each input's piece and its position there. The pieces are searched as in series.h.
   void locate(const AngleBatch<T> batch) {
-    const auto [min, max] = std::ranges::minmax(std::span(batch.x, batch.size));
-    const int64_t first = find_piece(min), last = std::max(find_piece(max), first);
+    const double* lowers = lowers_;
     int64_t* __restrict indices = indices_;
-    std::fill_n(indices, batch.size, first);
-    for (int64_t piece = first + 1; piece <= last; ++piece) {
-      const double lower = pieces_[piece].lower;
-      for (int64_t k = 0; k < batch.size; ++k) indices[k] += batch.x[k] >= lower;
+    std::fill_n(indices, batch.size, 0);
+    for (size_t remaining = pieces_.size(); remaining > 1; remaining -= remaining / 2) {
+      for (int64_t k = 0; k < batch.size; ++k) {
+        const int64_t middle = indices[k] + remaining / 2;
+        indices[k] = lowers[middle] <= batch.x[k] ? middle : indices[k];
+      }
+    }
+    int64_t first = indices[0], last = first;
+    for (int64_t k = 0; k < batch.size; ++k) {
+      const int64_t piece = indices[k];
+      first = std::min(first, piece);
+      last = std::max(last, piece);
+      positions_[k] = T(std::clamp((batch.x[k] - lowers[piece]) * scales_[piece] - 1, -1.0, 1.0));
     }
     if (begin_ == end_) begin_ = end_ = first;
     while (begin_ > first) start_piece(--begin_);
@@ -222,9 +241,12 @@ class AngleSeries {
   }
 
   void start_piece(int64_t piece) const {
-    for (int64_t term = piece * kTerms; term < (piece + 1) * kTerms; ++term) {
-      moments_.data[term] =
-          mode_ == EmbedMode::gradient ? atom.dot(coefficients_ + term * stride_) : 0;
+    T* series = moments_[piece];
+    std::fill_n(series, 2 * kTerms, 0);
+    if (mode_ != EmbedMode::gradient) return;
+    for (int term = 0; term < kTerms; ++term) {
+      series[term] = atom.dot(coefficients_ + (piece * kTerms + term) * stride_);
+      if (term > 0) series[kTerms + term - 1] = term * T(scales_[piece]) * series[term];
     }
   }
 
@@ -234,8 +256,11 @@ class AngleSeries {
   std::span<const Piece> all_pieces_, pieces_;
   int64_t stride_;
   Matrix<T> moments_;
-  double* scales_;
+  // Each piece's lower bound and du/dx.
+  double *lowers_, *scales_;
+  // For each input of a batch: its piece, and its u, which runs from -1 to 1 across the piece.
   int64_t* indices_;
+  T* positions_;
   const T* coefficients_ = nullptr;
   T* grad_weights_ = nullptr;
   // The range of pieces whose moments are in use for the current atom.

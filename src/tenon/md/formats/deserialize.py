@@ -34,7 +34,7 @@ def deserialize(tree: ModelDict) -> PotentialConfig:
     common.check_kind(tree.get("model_def_script"))
     common.check_kind(model)
     if model.get("type") == "zbl":
-        return zbl.read(model, lambda standard: deserialize({**tree, "model": standard}))
+        return zbl.read(tree, deserialize)
     if "@class" not in model and "fitting" not in model:
         raise ModelFileError(
             "expected a model with weights, got a training input. Run `tenon md train` on it."

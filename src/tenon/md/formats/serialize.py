@@ -15,6 +15,8 @@ from tenon.md.pair_terms.short_range import serialized as zbl
 
 def serialize(config: PotentialConfig) -> dict[str, Any]:
     """Returns the content of a `.dp` or `.yaml` file for the potential."""
+    if config.pair_terms:
+        return zbl.write(config, serialize)
     if not config.descriptor.has_nets:
         raise nets.cannot_store("a compressed model that has tables and no embedding nets")
     type_map = list(config.type_map)
@@ -47,9 +49,6 @@ def serialize(config: PotentialConfig) -> dict[str, Any]:
         "fitting_net": fitting_settings,
         **{key: types for key, types in exclusions.items() if types},
     }
-    if config.pair_terms:
-        model, table_settings = zbl.write(config, model)
-        settings |= table_settings
     tree = {"software": "deepmd-kit", "model": model, "model_def_script": settings}
     if config.nearest_overall:
         tree["backend"] = "PyTorch"
