@@ -234,7 +234,7 @@ def test_an_archive_with_a_setting_that_is_not_known_is_refused(tmp_path):
         ("layer_1_type_1/Softplus", "Elu", "activation_function made of Elu"),
         ("filter_type_0/truediv", "Pow", "filter_type_0/truediv"),
         ("sub_2", "Maximum", "sub_2"),
-        ("ProdEnvMatA", "DescrptSeR", "se_e2_r"),
+        ("ProdEnvMatA", "DescrptSeAMask", "se_a_mask"),
     ],
 )
 def test_a_graph_that_computes_something_else_is_refused(node, op, message, tmp_path):

@@ -13,6 +13,7 @@ from tenon.md.descriptors.base import Descriptor, DescriptorKind, ReadContext, W
 # imported on demand, since a hybrid descriptor needs this table for its parts.
 FOLDERS = {
     "se_e2_a": ("se_e2_a", "se_a"),
+    "se_a_ebd": ("se_a_ebd_v2", "se_a_tpe_v2"),
     "se_e2_r": ("se_e2_r", "se_r"),
     "se_e3": ("se_e3", "se_at", "se_a_3be", "se_t"),
     "hybrid": ("hybrid",),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -37,6 +37,29 @@ _NUMERIC_DTYPES = {
     3: ("<i4", "int_val"),
     9: ("<i8", "int64_val"),
 }
+# Maps each op to the one that stands for all its versions and synonyms.
+_CANONICAL_OPS = {
+    "AddV2": "Add",
+    "BiasAdd": "Add",
+    "BatchMatMulV2": "BatchMatMul",
+    "BatchMatMulV3": "BatchMatMul",
+    "DescrptNorot": "ProdEnvMatA",
+    "DescrptSeA": "ProdEnvMatA",
+    "DescrptSeR": "ProdEnvMatR",
+    "FusedBatchNormV3": "FusedBatchNorm",
+    "MatrixDiagV3": "MatrixDiag",
+    "SelectV2": "Select",
+    "TabInter": "PairTab",
+    "TabulateFusion": "TabulateFusionSeA",
+}
+
+
+class Node(NamedTuple):
+    """One output of a node of the graph. `op` is canonical: see `_CANONICAL_OPS`."""
+
+    name: str
+    op: str
+    port: int = 0
 
 
 def _protobuf(module: str) -> Any:
@@ -92,18 +115,32 @@ class FrozenGraph:
         self.nodes: dict[str, NodeDef] = {node.name: node for node in parse(data).node}
         self._budget = ReadBudget(len(data))
 
-    def producer(self, name: str) -> NodeDef:
+    def node(self, name: str) -> Node:
+        """Returns the output `name`, which is a node's name and may end in `:port`."""
+        name, _, port = name.partition(":")
+        op = self.nodes[name].op
+        return Node(name, _CANONICAL_OPS.get(op, op), int(port or 0))
+
+    def producer(self, name: str) -> Node:
         """Returns the node that computes the tensor `name`, skipping reshapes, casts and copies."""
         while True:
             self._budget.spend(0)
-            node = self.nodes[name.partition(":")[0]]
+            node = self.node(name)
             if node.op not in ("Identity", "IdentityN", "Reshape", "Cast"):
                 return node
-            name = node.input[0]
+            name = self.nodes[node.name].input[0]
 
-    def inputs(self, node: NodeDef) -> list[NodeDef]:
+    def inputs(self, node: Node) -> list[Node]:
         """Returns the producers of a node's data inputs. Control inputs start with `^`."""
-        return [self.producer(name) for name in node.input if not name.startswith("^")]
+        names = self.nodes[node.name].input
+        return [self.producer(name) for name in names if not name.startswith("^")]
+
+    def attribute(self, node: Node, key: str) -> Any:
+        return attribute(self.nodes[node.name], key)
+
+    def flags(self, node: Node) -> set[str]:
+        """Returns the names of the node's boolean attributes that are true."""
+        return {entry.key for entry in self.nodes[node.name].attr if entry.value.b}
 
     def text(self, name: str) -> str:
         """Returns a string constant, or "" if the graph has no node of that name."""
@@ -111,9 +148,9 @@ class FrozenGraph:
             return ""
         return b"".join(attribute(self.nodes[name], "value").tensor.string_val).decode()
 
-    def array(self, node: NodeDef) -> Array:
+    def array(self, node: Node) -> Array:
         """Returns the value of a numeric `Const` node."""
-        tensor = attribute(node, "value").tensor
+        tensor = self.attribute(node, "value").tensor
         if tensor.dtype not in _NUMERIC_DTYPES:
             raise unsupported(f"a precision other than float64 and float32, in {node.name}")
         dtype, field = _NUMERIC_DTYPES[tensor.dtype]

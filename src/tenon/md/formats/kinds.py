@@ -30,7 +30,6 @@ _COMMON_NAMES = {
 # Keys of a model that make it another kind of model, whatever their value.
 _FEATURE_KEYS = {
     "spin": "spin",
-    "type_embedding": "a type_embedding",
 }
 # Keys of a model that hold other models, or a list or a dictionary of them.
 _NESTED_KEYS = ("backbone_model", "qm_model", "qmmm_model", "models", "model_dict")

@@ -9,6 +9,7 @@ import numpy as np
 from tenon.md import descriptors
 from tenon.md.config import PotentialConfig
 from tenon.md.descriptors.base import WriteContext
+from tenon.md.descriptors.se_a_ebd.untied import without_appended_types
 from tenon.md.formats import nets
 from tenon.md.pair_terms.short_range import serialized as zbl
 
@@ -19,6 +20,7 @@ def serialize(config: PotentialConfig) -> dict[str, Any]:
         return zbl.write(config, serialize)
     if not config.descriptor.has_nets:
         raise nets.cannot_store("a compressed model that has tables and no embedding nets")
+    config = without_appended_types(config)
     type_map = list(config.type_map)
     context = WriteContext(type_map, config.precision)
     descriptor, descriptor_settings = descriptors.write(config.descriptor, context)
