@@ -139,7 +139,6 @@ OVERSIZED_NPY = b"\x93NUMPY\x01\x00\x46\x00" + (
         ("set.000/coord.npy", OVERSIZED_NPY, "coord.npy cannot be read"),
         ("set.000/coord.npy", b"", "coord.npy cannot be read"),
         ("set.000/coord.npy", b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
-        ("set.000/real_atom_types.npy", np.zeros((3, 18)), "real_atom_types.npy makes this mixed"),
         ("type.raw", b"O H H", "type.raw needs a whole number"),
         ("type.raw", b"0 1 2 " * 6, "type.raw has the type 2"),
         ("type.raw", b"0 1 1 " * 5, "coord.npy has the shape .* 15 atoms"),

@@ -75,6 +75,15 @@ def test_only_the_trainable_layers_change_and_a_restart_needs_no_architecture(dp
     assert (fresh.fitting.nets[0].layers[0].weight != base.fitting.nets[0].layers[0].weight).all()
 
 
+def test_change_bias_after_training_leaves_no_mean_error_in_the_energy(md):
+    write_input({"training.numb_steps": 1, "training.change_bias_after_training": True})
+    md("train", "input.json")
+    types = [0, 1, 1] * 6
+    arrays = random_arrays(types, 3)
+    result = tn.md.Potential.load("model.tenon").evaluate(arrays["coord"], arrays["box"], types)
+    assert_allclose(result.energy.mean(), arrays["energy"].mean())
+
+
 def test_a_bias_that_tensorflow_keeps_in_the_last_layer_is_replaced_and_not_added_to(md):
     source = shared("deepmd/water.pb")
     md("change-bias", source, "-b", -10, -20, "-o", "water.dp")

@@ -26,8 +26,10 @@ def test_the_defaults_are_deepmd_kits():
     }
     settings = read_text(json.dumps(keys))
     model, data = settings.model, settings.training_data
-    assert (model.sel, model.rcut, model.rcut_smth, model.axis_neuron) == (1.1, 6, 0.5, 4)
-    assert dataclasses.astuple(model.descriptor) == (
+    descriptor = model.descriptor
+    assert (descriptor.sel, descriptor.rcut, descriptor.rcut_smth) == (1.1, 6, 0.5)
+    assert (descriptor.axis_neuron, descriptor.env_protection) == (4, 0)
+    assert dataclasses.astuple(descriptor)[:6] == (
         (10, 20, 40),
         "tanh",
         False,
@@ -35,15 +37,10 @@ def test_the_defaults_are_deepmd_kits():
         True,
         None,
     )
-    assert dataclasses.astuple(model.fitting_net) == (
-        (120,) * 3,
-        "tanh",
-        True,
-        "float64",
-        True,
-        None,
-    )
-    assert (model.type_one_side, model.set_davg_zero, model.data_stat_nbatch) == (False, False, 10)
+    fitting_net = dataclasses.astuple(model.fitting_net)[:6]
+    assert fitting_net == ((120,) * 3, "tanh", True, "float64", True, None)
+    assert (descriptor.type_one_side, descriptor.set_davg_zero) == (False, False)
+    assert model.data_stat_nbatch == 10
     assert settings.loss.prefactors == {"e": (0.02, 1), "f": (1000, 1)}
     assert (data.batch_size, data.auto_prob, data.numb_btch) == ("auto", "prob_sys_size", 1)
     assert (settings.disp_file, settings.disp_freq, settings.save_freq) == (
@@ -98,12 +95,27 @@ def test_encodings_line_endings_comments_and_quoted_numbers_are_accepted():
         ({"learning_rates": {}}, "Did you mean learning_rate"),
         ({"training.stop_batch": 5}, "numb_steps and stop_batch are the same setting"),
         ({"training.numb_steps": None}, "numb_steps or numb_epoch"),
-        ({"model.descriptor.type": "se_atten"}, "describes .*se_atten"),
+        ({"model.descriptor.type": "dpa2"}, "describes .*DPA-2"),
         ({"model.fitting_net.type": "dipole"}, "describes .*dipole"),
-        ({"model.type_embedding": {}}, "type.embedding"),
-        ({"model.use_srtab": "table"}, "use_srtab"),
-        ({"model.pair_exclude_types": [[0, 1]]}, "pair_exclude_types is set"),
-        ({"model.descriptor.env_protection": 0.1}, "env_protection is set"),
+        (
+            {"model.descriptor": {"type": "se_e3"}, "model.type_embedding": {}},
+            "type is se_e3, and Tenon implements model.type_embedding only",
+        ),
+        ({"model.use_srtab": "table"}, "use_srtab is table, and there is no such file"),
+        ({"model.use_srtab": "input.json"}, "smin_alpha is missing"),
+        ({"model.pair_exclude_types": [0, 1]}, "a pair of types"),
+        ({"model.descriptor.env_protection": -1}, "env_protection is -1"),
+        ({"model.descriptor.type": "se_e2_r"}, "axis_neuron is not a known key"),
+        ({"model.descriptor.type": "se_atten", "model.descriptor.lmax": 2}, "lmax is set"),
+        (
+            {"model.descriptor.type": "se_atten_v2", "model.descriptor.tebd_input_mode": "concat"},
+            "always has a stripped",
+        ),
+        ({"model.descriptor": {"type": "hybrid", "list": []}}, "list has 0 items"),
+        (
+            {"model.descriptor": {"type": "hybrid", "list": [{"type": "se_r", "sel": 4}]}},
+            r"descriptor.list\[0\].sel is 4",
+        ),
         ({"model.descriptor.precision": "float16"}, "precision is"),
         ({"model.fitting_net.trainable": [True, False]}, "for the 3 layers"),
         ({"training.opt_type": "LKF"}, 'training.opt_type is "LKF"'),
@@ -111,13 +123,14 @@ def test_encodings_line_endings_comments_and_quoted_numbers_are_accepted():
         ({"loss.start_pref_ae": 1}, "loss.start_pref_ae is set"),
         ({"loss.use_huber": True}, "loss.use_huber is set"),
         ({"optimizer.type": "LKF"}, 'optimizer.type is "LKF"'),
-        ({"training.gradient_max_norm": 5}, "gradient_max_norm is set"),
-        ({"training.training_data.batch_size": "mixed:4"}, 'batch_size is "mixed:4"'),
+        ({"training.enable_ema": True}, "enable_ema is set"),
+        ({"training.training_data.batch_size": "mixed:4"}, '"mixed:4", which needs a DPA-1'),
         ({"training.training_data.batch_size": 0}, "whole number of 1 or more"),
         ({"model.descriptor.sel": 40}, "sel is 40"),
         ({"model.descriptor.rcut": float("nan")}, "rcut is NaN"),
         ({"model.descriptor.rcut_smth": 5}, "above rcut_smth"),
-        ({"model.descriptor.neuron": []}, "axis_neuron is 3, above"),
+        ({"model.descriptor.neuron": []}, "neuron gives the net 0 layers"),
+        ({"model.descriptor.neuron": [2]}, "axis_neuron is 3, above"),
         ({"model.descriptor.resnet_dt": "false"}, "Use true or false"),
         ({"learning_rate.stop_lr_ratio": 0.1}, "exclude each other"),
     ],

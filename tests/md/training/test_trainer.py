@@ -127,6 +127,17 @@ def test_adamw_shrinks_the_weights_by_the_rate_times_the_decay():
     assert_allclose(difference, 0.01 * 0.5 * start, atol=1e-9)
 
 
+def test_the_gradient_is_scaled_down_to_gradient_max_norm():
+    gradients = []
+    for changes in ({}, {"training.gradient_max_norm": 0.5}):
+        trainer, _ = make_trainer(changes)
+        trainer.step(0)
+        gradients.append(
+            np.concatenate([x.grad.numpy().ravel() for x in trainer.network.parameters()])
+        )
+    assert_allclose(gradients[1], 0.5 * gradients[0] / np.linalg.norm(gradients[0]), rtol=1e-6)
+
+
 @pytest.mark.parametrize("frozen", ["descriptor", "fitting_net"])
 def test_weights_that_are_not_trainable_do_not_change(frozen):
     precisions = {f"model.{part}.precision": "float32" for part in ("descriptor", "fitting_net")}

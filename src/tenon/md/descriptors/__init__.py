@@ -27,8 +27,12 @@ def load_kind(folder: str) -> DescriptorKind:
     return kind
 
 
+def folder_of(config: DescriptorConfig) -> str:
+    return next(folder for folder in FOLDERS if type(config) is load_kind(folder).config)
+
+
 def _kind_of(config: DescriptorConfig) -> DescriptorKind:
-    return next(kind for kind in map(load_kind, FOLDERS) if type(config) is kind.config)
+    return load_kind(folder_of(config))
 
 
 def build(config: DescriptorConfig, precision: str) -> Descriptor:

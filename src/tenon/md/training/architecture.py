@@ -2,58 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
-from tenon.core.arrays import Array
-from tenon.md.config import MLP, PotentialConfig
-
-
-def excluded_pairs(excluded: Array) -> tuple[tuple[int, ...], ...]:
-    return tuple(map(tuple, np.argwhere(np.triu(excluded)).tolist()))
+from tenon.md.config import PotentialConfig, exclusion_matrix
+from tenon.md.training.descriptor_settings import describe_descriptor, excluded_pairs
+from tenon.md.training.nets import describe_net
 
 
-def architecture_keys(model: PotentialConfig) -> dict[str, dict[str, Any]]:
-    """Returns the keys of `descriptor` and `fitting_net` that describe a model with its nets."""
-
-    def net_keys(net: MLP, num_hidden: int) -> dict[str, Any]:
-        return {
-            "neuron": tuple(len(layer.bias) for layer in net.layers[:num_hidden]),
-            "activation_function": net.activation,
-        }
-
-    se_e2_a: Any = model.descriptor
-    embedding, fitting = se_e2_a.embeddings[0], model.fitting.nets[0]
+def architecture_keys(model: PotentialConfig) -> dict[str, Any]:
+    """Returns the keys of the section `model` that describe a model with its nets."""
+    fitting = model.fitting
     atom_ener = tuple(
         float(energy) if is_fixed else None
-        for energy, is_fixed in zip(
-            model.fitting.energy_bias, model.fitting.subtracts_vacuum, strict=True
-        )
+        for energy, is_fixed in zip(fitting.energy_bias, fitting.subtracts_vacuum, strict=True)
     )
-    descriptor = {
-        "type": "se_e2_a",
-        "sel": se_e2_a.sel,
-        # A frozen TensorFlow graph stores these two as float32.
-        "rcut": round(se_e2_a.rcut, 5),
-        "rcut_smth": round(se_e2_a.rcut_smth, 5),
-        "axis_neuron": se_e2_a.axis_neuron,
-        "exclude_types": excluded_pairs(se_e2_a.excluded),
-        **net_keys(embedding, len(embedding.layers)),
-    }
-    # With one type, the two arrangements of the embedding nets are the same.
-    if len(se_e2_a.sel) > 1:
-        descriptor["type_one_side"] = len(se_e2_a.embeddings) == len(se_e2_a.sel)
     fitting_net = {
-        "numb_fparam": model.fitting.numb_fparam,
-        "numb_aparam": model.fitting.numb_aparam,
-        "atom_ener": atom_ener if any(model.fitting.subtracts_vacuum) else (),
-        **net_keys(fitting, len(fitting.layers) - 1),
+        "numb_fparam": fitting.numb_fparam,
+        "numb_aparam": fitting.numb_aparam,
+        "atom_ener": atom_ener if any(fitting.subtracts_vacuum) else (),
+        **describe_net(fitting.nets[0], is_fitting=True),
     }
-    if model.fitting.default_fparam:
-        fitting_net["default_fparam"] = model.fitting.default_fparam
-    return {"descriptor": descriptor, "fitting_net": fitting_net}
+    if fitting.default_fparam:
+        fitting_net["default_fparam"] = fitting.default_fparam
+    if len(fitting.case_embedding):
+        fitting_net["dim_case_embd"] = len(fitting.case_embedding)
+    descriptor = describe_descriptor(model.descriptor)
+    keys = {
+        "descriptor": descriptor,
+        "fitting_net": fitting_net,
+        **exclusion_keys(model.pair_exclude_types, model.atom_exclude_types, model.num_types),
+    }
+    if "type_embedding" in descriptor:
+        keys["type_embedding"] = descriptor.pop("type_embedding")
+    return keys
+
+
+def exclusion_keys(
+    pairs: Sequence[Sequence[int]], atoms: Sequence[int], num_types: int
+) -> dict[str, Any]:
+    """Returns the model's two exclusion lists, sorted and without repeats."""
+    return {
+        "pair_exclude_types": excluded_pairs(exclusion_matrix(pairs, num_types)),
+        "atom_exclude_types": tuple(sorted(set(atoms))),
+    }
+
+
+def find_differences(expected: Any, actual: Any, key: str) -> Iterator[tuple[str, Any, Any]]:
+    """Yields each key of `actual` whose value is not the expected one, with both values.
+
+    An expected value of None stands for any value.
+    """
+    if isinstance(actual, dict):
+        for name, value in actual.items():
+            yield from find_differences(expected.get(name), value, f"{key}.{name}")
+    elif isinstance(actual, list):
+        yield from find_differences(len(expected), len(actual), f"{key}'s length")
+        for index, values in enumerate(zip(expected, actual, strict=False)):
+            yield from find_differences(*values, f"{key}[{index}]")
+    elif isinstance(expected, float):
+        # A frozen TensorFlow graph stores some numbers as float32.
+        if not math.isclose(expected, actual, rel_tol=1e-5):
+            yield key, expected, actual
+    elif expected not in (None, actual):
+        yield key, expected, actual
 
 
 def with_types_first(model: PotentialConfig, names: Sequence[str]) -> PotentialConfig:

@@ -12,18 +12,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.md.training.data import System
+from tenon.md.training.data import System, merge_frames
 from tenon.md.training.errors import InputError
 from tenon.md.training.settings import DataSettings
 
 # Each use of random numbers mixes its own stream number into the seed.
 _SHUFFLE_STREAM, _STEP_STREAM, _SAMPLE_STREAM = range(3)
 _MAX_MEAN_COPIES = 10_000
+_MAX_JOINED_FRAMES = 10_000
 _DEFAULT_BATCH_ATOMS = 32
 
 
 class FrameSampler:
-    """Draws batches, each from one system. A system reshuffles its frames in each epoch."""
+    """Draws batches. A system reshuffles its frames in each epoch.
+
+    A batch comes from one system. With `mixed:N` it joins N draws of one frame each.
+    """
 
     def __init__(self, systems: Sequence[System], settings: DataSettings, location: str, seed: int):
         """`location` starts each error message: the input file, and the section of `settings`."""
@@ -37,6 +41,9 @@ class FrameSampler:
                 f"batch_size is {settings.batch_size}, which filters out every system: the "
                 f"smallest has {smallest} atoms. Raise the limit."
             )
+        self._num_joined = int(count) if batch_size == "mixed" else 1
+        if self._num_joined > 1:
+            self._check_joinable(settings.batch_size)
         self._frames = [self._frame_indices(system) for system in self.systems]
         requested = zip(self._batch_sizes(settings.batch_size), self._frames, strict=True)
         self.sizes = [min(size, len(frames)) for size, frames in requested]
@@ -50,7 +57,8 @@ class FrameSampler:
     def steps_per_epoch(self) -> int:
         """The number of steps in which every system is expected to supply all its batches."""
         drawn = self.probabilities > 0
-        return math.ceil(round(float(max(self.num_batches[drawn] / self.probabilities[drawn])), 6))
+        draws = float(max(self.num_batches[drawn] / self.probabilities[drawn]))
+        return math.ceil(round(draws / self._num_joined, 6))
 
     def frames(self, system: int, number: int) -> Array:
         """Returns the frame indices of batch `number` of a system."""
@@ -58,22 +66,40 @@ class FrameSampler:
         size = self.sizes[system]
         return self._order(system, epoch)[index * size : (index + 1) * size]
 
-    def draw(self, step: int, rank: int, ranks: int) -> tuple[int, Array]:
+    def draw(self, step: int, rank: int, ranks: int) -> tuple[System, Array]:
         """Returns the system and frame indices for one rank. Every rank counts all ranks' draws."""
         draws = []
         rng = np.random.default_rng([self._seed, _STEP_STREAM, step])
-        for system in self._choose_systems(rng, ranks):
+        for system in self._choose_systems(rng, ranks * self._num_joined):
             draws.append((system, self.drawn[system]))
             self.drawn[system] += 1
-        return draws[rank][0], self.frames(*draws[rank])
+        return self._join([(system, self.frames(system, n)) for system, n in draws[rank::ranks]])
 
-    def sample(self, step: int, count: int) -> list[tuple[int, Array]]:
+    def sample(self, step: int, count: int) -> list[tuple[System, Array]]:
         """Returns `count` batches for measuring errors, without affecting the training order."""
         rng = np.random.default_rng([self._seed, _SAMPLE_STREAM, step])
-        return [
+        draws = [
             (system, rng.choice(self._frames[system], self.sizes[system], replace=False))
-            for system in self._choose_systems(rng, count)
+            for system in self._choose_systems(rng, count * self._num_joined)
         ]
+        return [self._join(draws[first::count]) for first in range(count)]
+
+    def _join(self, draws: Sequence[tuple[int, Array]]) -> tuple[System, Array]:
+        if len(draws) == 1:
+            return self.systems[draws[0][0]], draws[0][1]
+        merged = merge_frames([self.systems[index].select_frames(x) for index, x in draws])
+        return merged, np.arange(merged.frames)
+
+    def _check_joinable(self, batch_size: object) -> None:
+        if self._num_joined > _MAX_JOINED_FRAMES:
+            raise self._error(
+                f"batch_size is {batch_size}. Join at most {_MAX_JOINED_FRAMES} frames."
+            )
+        if len({"box" in system.arrays for system in self.systems}) > 1:
+            raise self._error(
+                f"batch_size is {batch_size}, and only some of the systems are periodic, so their "
+                "frames cannot share a batch. Use a number."
+            )
 
     def _choose_systems(self, rng: np.random.Generator, count: int) -> list[int]:
         return [*map(int, rng.choice(len(self.systems), count, p=self.probabilities))]
@@ -110,6 +136,8 @@ class FrameSampler:
         if isinstance(batch_size, tuple):
             self._check_length("batch_size", batch_size)
             return batch_size
+        if batch_size.startswith("mixed"):
+            return [1] * len(self.systems)
         atoms = int(batch_size.partition(":")[2] or _DEFAULT_BATCH_ATOMS)
         # `auto` takes at least that many atoms; `max` and `filter` take at most that many.
         if batch_size.startswith("auto"):

@@ -12,10 +12,12 @@ import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.md.config import PotentialConfig
+from tenon.md.pair_terms.short_range.config import ShortRangeConfig
 from tenon.md.potential import Potential
 from tenon.md.training.data import System
 from tenon.md.training.errors import InputError
 from tenon.md.training.evaluation import predict_chunks
+from tenon.md.training.statistics import count_types
 
 
 def set_bias(model: PotentialConfig, bias: Sequence[float] | Array) -> PotentialConfig:
@@ -25,7 +27,18 @@ def set_bias(model: PotentialConfig, bias: Sequence[float] | Array) -> Potential
             f"expected {len(model.type_map)} biases, got {len(bias)}. Give one for each of the "
             f"model's types, in the order {' '.join(model.type_map)}."
         )
-    return _with_explicit_bias(model).replace_fitting(energy_bias=np.array(bias, np.float64))
+    model = with_explicit_bias(model)
+    new_bias = np.array(bias, np.float64)
+    # A short-range table with `srtab_add_bias` has its own copy of the bias.
+    pair_terms = tuple(
+        dataclasses.replace(
+            term, energy_bias=term.energy_bias - model.fitting.energy_bias + new_bias
+        )
+        if isinstance(term, ShortRangeConfig) and term.energy_bias.any()
+        else term
+        for term in model.pair_terms
+    )
+    return dataclasses.replace(model, pair_terms=pair_terms).replace_fitting(energy_bias=new_bias)
 
 
 def fit_bias(
@@ -46,36 +59,29 @@ def fit_bias(
             f"system {systems[0].describe_missing('energy')}, and no other system has energies. "
             "Give labelled data to fit the energy bias."
         )
-    model = _with_explicit_bias(model)
+    model = with_explicit_bias(model)
     bias = model.fitting.energy_bias.copy()
-    counts = np.array([np.bincount(system.types, minlength=len(bias)) for system in labelled])
+    counts = count_types(labelled, model.num_types, model.atom_exclude_types)
     is_free = counts.any(0) & np.logical_not(model.fitting.subtracts_vacuum)
     if from_labels_alone:
         bias[is_free] = 0
         predicted = counts @ bias
     else:
         potential = Potential(model)
-        predicted = np.array([_mean_energy(potential, system) for system in labelled])
-    labels = np.array([system.arrays["energy"].mean(dtype=np.float64) for system in labelled])
-    # With these weights, a fit to the systems' means equals a fit to all their frames.
-    weights = np.sqrt([system.frames for system in labelled])
-    residuals = weights * (labels - predicted)
-    bias[is_free] += np.linalg.lstsq(weights[:, None] * counts[:, is_free], residuals)[0]
-    return model.replace_fitting(energy_bias=bias)
+        chunks = (chunk for system in labelled for chunk in predict_chunks(potential, system))
+        predicted = np.concatenate([chunk["energy"] for chunk in chunks])
+    labels = np.concatenate([system.arrays["energy"] for system in labelled], dtype=np.float64)
+    bias[is_free] += np.linalg.lstsq(counts[:, is_free], labels - predicted)[0]
+    return set_bias(model, bias)
 
 
 def describe_change(old: PotentialConfig, new: PotentialConfig) -> Iterator[str]:
-    biases = _with_explicit_bias(old).fitting.energy_bias, new.fitting.energy_bias
+    biases = with_explicit_bias(old).fitting.energy_bias, new.fitting.energy_bias
     for name, before, after in zip(new.type_map, *biases, strict=True):
         yield f"The energy bias of {name} goes from {before:.6f} to {after:.6f} eV."
 
 
-def _mean_energy(potential: Potential, system: System) -> float:
-    energies = [chunk["energy"] for chunk in predict_chunks(potential, system)]
-    return float(np.concatenate(energies).mean())
-
-
-def _with_explicit_bias(model: PotentialConfig) -> PotentialConfig:
+def with_explicit_bias(model: PotentialConfig) -> PotentialConfig:
     """Moves the bias into `energy_bias` from the last layers, where TensorFlow models keep it."""
     if len(model.fitting.nets) < model.num_types:
         return model

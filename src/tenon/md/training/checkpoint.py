@@ -1,7 +1,7 @@
 """Training checkpoints: everything that a killed run needs to resume, in one file.
 
-A checkpoint stores the field names of `TrainingCheckpoint` and of the classes in `settings.py` and
-`schedule.py`. Renaming one of those fields would keep older runs from resuming.
+A checkpoint stores the field names of `TrainingCheckpoint` and of the classes of the
+settings. Renaming one of those fields would keep older runs from resuming.
 """
 
 from __future__ import annotations
@@ -30,13 +30,22 @@ from tenon.md.training.settings import TrainingSettings
 _FORMAT = "tenon md train 2"
 # These settings may change when a run resumes. Systems are compared by content, not by path.
 _CHANGEABLE_SETTINGS = {
-    *("file", "overridden", "systems", "validation_data"),
+    *("file", "location", "overridden", "systems", "use_srtab", "validation_data"),
     *("disp_file", "disp_freq", "save_freq", "save_ckpt", "max_ckpt_keep"),
 }
 # Older checkpoints lack these fields, so they are stored only when they are set.
-_OPTIONAL_FIELDS = {"weight_decay", "decoupled_weight_decay", "default_fparam"}
+_OPTIONAL_FIELDS = {
+    *("weight_decay", "decoupled_weight_decay", "gradient_max_norm", "change_bias_after_training"),
+    *("default_fparam", "env_protection", "pair_exclude_types", "atom_exclude_types"),
+    "short_range",
+}
 # Format 1 holds the model as the flat record of an se_e2_a potential, with these classes.
 _FLAT_FORMAT = "tenon md train 1"
+# Its identity has these keys of the descriptor directly under `model`.
+_FLAT_DESCRIPTOR_KEYS = (
+    *("sel", "rcut", "rcut_smth", "axis_neuron"),
+    *("type_one_side", "exclude_types", "set_davg_zero"),
+)
 _FLAT_CLASSES: dict[str, Any] = {
     "Description": lambda **fields: flat.from_flat(fields),
     "Net": MLP,
@@ -74,6 +83,8 @@ class TrainingCheckpoint:
         stored = load(path)
         try:
             read = {_FORMAT: _deserialize, _FLAT_FORMAT: _deserialize_flat}[stored.pop("format")]
+            if read is _deserialize_flat:
+                stored["identity"] = _upgrade_flat_identity(stored["identity"])
             return TrainingCheckpoint(**stored | {"model": read(stored["model"])})
         except (AttributeError, KeyError, TypeError, json.JSONDecodeError):
             pass
@@ -114,6 +125,12 @@ def _deserialize_flat(value: Any) -> Any:
     return value.numpy() if isinstance(value, Tensor) else value
 
 
+def _upgrade_flat_identity(identity: dict[str, str]) -> dict[str, str]:
+    new_names = {f"model.{key}": f"model.descriptor.{key}" for key in _FLAT_DESCRIPTOR_KEYS}
+    renamed = {new_names.get(name, name): text for name, text in identity.items()}
+    return renamed | {"model.descriptor.type": repr("se_e2_a")}
+
+
 def _flatten_settings(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """Yields the dotted path and value of each setting that must not change on resuming."""
     if dataclasses.is_dataclass(value):
@@ -122,6 +139,9 @@ def _flatten_settings(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for name, x in value.items():
             yield from _flatten_settings(x, f"{path}.{name}" if path else name)
+    elif isinstance(value, tuple) and any(map(dataclasses.is_dataclass, value)):
+        for index, x in enumerate(value):
+            yield from _flatten_settings(x, f"{path}[{index}]")
     else:
         yield path, value
 
@@ -149,4 +169,8 @@ def run_identity(settings: TrainingSettings, systems: Sequence[System]) -> dict[
         for system in systems
     ]
     identity["the training data"] = digest(contents)
+    if table := settings.model.short_range:
+        identity["the table of use_srtab"] = hashlib.sha256(
+            table.use_srtab.read_bytes()
+        ).hexdigest()
     return identity

@@ -128,10 +128,9 @@ def neighbour_statistics(
     names = tuple(type_map or dict.fromkeys(x for s in systems for x in s.type_map or ()))
     names = names or tuple(map(str, range(max(system.types.max() for system in systems) + 1)))
     systems = [system.with_type_map(names) for system in systems]
-    if mixed_types:
-        systems = [dataclasses.replace(system, types=0 * system.types) for system in systems]
-    num_types = 1 if mixed_types else len(names)
-    counts = [statistics.max_neighbours(system, cutoff, num_types) for system in systems]
+    counts = [
+        statistics.max_neighbours(system, cutoff, len(names), mixed_types) for system in systems
+    ]
     distance = min(statistics.min_distance(system, cutoff) for system in systems)
     return names, distance, np.max(counts, 0)
 

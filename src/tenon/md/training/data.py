@@ -1,4 +1,7 @@
-"""Reads and validates systems. A system is a set of frames of the same atoms, with labels."""
+"""Reads and validates systems. A system is a set of frames with labels.
+
+Its frames have the same atoms, or in a mixed-type system only the same number of atoms.
+"""
 
 from __future__ import annotations
 
@@ -18,12 +21,16 @@ from tenon.md.training.sources import SystemSource, find_sources, where_expected
 
 T = TypeVar("T")
 _CHUNK_ATOMS = 4096
+# A mixed-type system has this array in each set.
+_FRAME_TYPES = "real_atom_types"
+_PER_ATOM_ARRAYS = ("coord", "aparam", "force", "atom_pref", "atom_ener")
 
 
 @dataclass(frozen=True)
 class System:
     name: str
-    # Each atom's index in `type_map`, or in the model's type map if the system has none.
+    # Each atom's index in `type_map`, or in the model's type map if the system has none. A
+    # mixed-type system has a row for each frame, in which a virtual atom has the type -1.
     types: Array
     type_map: tuple[str, ...] | None
     # The arrays by their file's stem, with the frame as the first dimension. A system that is not
@@ -40,7 +47,28 @@ class System:
 
     @property
     def atoms(self) -> int:
-        return len(self.types)
+        """The number of atoms in a frame, with the virtual ones."""
+        return int(self.types.shape[-1])
+
+    @property
+    def is_mixed(self) -> bool:
+        return self.types.ndim == 2
+
+    @property
+    def frame_types(self) -> Array:
+        """The types, of shape (frames, atoms)."""
+        return np.broadcast_to(self.types, (self.frames, self.atoms))
+
+    @property
+    def real_atoms(self) -> Array:
+        """The number of atoms in each frame that are not virtual."""
+        return np.asarray((self.frame_types >= 0).sum(1))
+
+    def count_types(self, num_types: int) -> Array:
+        """Returns the (frames, types) numbers of atoms."""
+        rows = np.atleast_2d(self.types)
+        counts = [np.bincount(row[row >= 0], minlength=num_types) for row in rows]
+        return np.broadcast_to(counts, (self.frames, num_types))
 
     @property
     def all_arrays(self) -> dict[str, Array]:
@@ -62,7 +90,28 @@ class System:
             name: arrays.pop(name) for name in self.partial_labels if np.isnan(arrays[name]).any()
         }
         partial = {name: array for name, array in partial.items() if not np.isnan(array).all()}
-        return replace(self, arrays=arrays, partial_labels=partial)
+        types = self.types[frames] if self.is_mixed else self.types
+        return replace(self, types=types, arrays=arrays, partial_labels=partial)
+
+    def split_by_formula(self) -> list[System]:
+        """Returns systems whose frames have the same atoms, sorted by type, and no virtual ones."""
+        if not self.is_mixed:
+            return [self]
+        orders = np.argsort(self.types, axis=1, kind="stable")
+        sorted_types = np.take_along_axis(self.types, orders, 1)
+        formulas, frame_formulas = np.unique(sorted_types, axis=0, return_inverse=True)
+        systems = []
+        for number, types in enumerate(formulas):
+            frames = np.flatnonzero(frame_formulas.ravel() == number)
+            part = self.select_frames(frames)
+            atoms = np.arange(len(frames))[:, None], orders[frames][:, types >= 0]
+            arrays, partial = (
+                {name: x[atoms] if name in _PER_ATOM_ARRAYS else x for name, x in group.items()}
+                for group in (part.arrays, part.partial_labels)
+            )
+            name = f"{self.name}#{number}"
+            systems.append(System(name, types[types >= 0], self.type_map, arrays, None, partial))
+        return systems
 
     def float64_arrays(self, frames: Array | slice) -> dict[str, Array]:
         """Returns the arrays that all of `frames` have."""
@@ -82,11 +131,13 @@ class System:
         return frames[batches[np.argsort(batches[:, 0])].ravel()]
 
     def map_chunks(self, function: Callable[[dict[str, Array]], T]) -> Iterator[T]:
-        """Applies `function` to the arrays of a few frames at a time."""
+        """Applies `function` to the arrays and the `types` of a few frames at a time."""
         count = max(_CHUNK_ATOMS // self.atoms, 1)
         for first in range(0, self.frames, count):
+            frames = slice(first, first + count)
+            types = self.types[frames] if self.is_mixed else self.types
             try:
-                yield function(self.float64_arrays(slice(first, first + count)))
+                yield function(self.float64_arrays(frames) | {"types": types})
             except ArgumentError as error:
                 where = "its coordinates" if self.data_format else "coord.npy"
                 if first:
@@ -95,11 +146,13 @@ class System:
 
     def with_type_map(self, type_map: Sequence[str]) -> System:
         """Returns the system with its types renumbered to follow a model's `type_map`."""
-        mapping = np.zeros(self.types.max() + 1, np.int32)
-        for atom_type in np.unique(self.types):
+        # The last entry keeps a virtual atom's type of -1.
+        mapping = np.full(self.types.max() + 2, -1, np.int32)
+        for atom_type in np.unique(self.types[self.types >= 0]):
             if self.type_map is None and atom_type >= len(type_map):
+                file = f"{_FRAME_TYPES}.npy" if self.is_mixed else "type.raw"
                 raise InputError(
-                    f"system {self.name}: type.raw has the type {atom_type}, and the model's "
+                    f"system {self.name}: {file} has the type {atom_type}, and the model's "
                     f"types are 0 to {len(type_map) - 1}. Correct it, or add a type_map.raw."
                 )
             name = type_map[atom_type] if self.type_map is None else self.type_map[atom_type]
@@ -111,6 +164,26 @@ class System:
                 )
             mapping[atom_type] = type_map.index(name)
         return replace(self, types=mapping[self.types], type_map=tuple(type_map))
+
+
+def merge_frames(systems: Sequence[System]) -> System:
+    """Returns a mixed-type system of all the frames, with the arrays that all of them have."""
+    atoms = max(system.atoms for system in systems)
+
+    def padded(array: Array, value: int = 0) -> Array:
+        widths = [(0, 0)] * array.ndim
+        widths[1] = 0, atoms - array.shape[1]
+        return np.pad(array, widths, constant_values=value)
+
+    arrays = {}
+    for name in systems[0].arrays:
+        if all(name in system.arrays for system in systems):
+            parts = [system.arrays[name] for system in systems]
+            arrays[name] = np.concatenate(
+                [*map(padded, parts)] if name in _PER_ATOM_ARRAYS else parts
+            )
+    types = np.concatenate([padded(system.frame_types, -1) for system in systems])
+    return System(systems[0].name, types, systems[0].type_map, arrays)
 
 
 def label_shapes(atoms: int) -> dict[str, tuple[int, ...]]:
@@ -173,16 +246,12 @@ def _read_system(
         raise source.error(
             "set.000/coord.npy", "is missing. For text files, add --format deepmd/raw."
         )
-    if f"{sets[0]}/real_atom_types.npy" in source.files:
-        raise source.error(
-            f"{sets[0]}/real_atom_types.npy",
-            "makes this mixed-type data, which Tenon does not read. Split it by formula: "
-            'dpdata.MultiSystems().load_systems_from_file(FOLDER, fmt="deepmd/npy/mixed")'
-            ".to_deepmd_npy(OUT).",
-        )
     types, names = _read_types(source)
     atoms = len(types)
     shapes: dict[str, tuple[int, ...]] = {"coord": (atoms, 3)}
+    is_mixed = any(f"{folder}/{_FRAME_TYPES}.npy" in source.files for folder in sets)
+    if is_mixed:
+        shapes[_FRAME_TYPES] = (atoms,)
     if "nopbc" not in source.files:
         shapes["box"] = (9,)
     if numb_fparam:
@@ -196,11 +265,29 @@ def _read_system(
             shapes[label] = label_shapes(atoms)[label]
             fill_values[label] = 1 if label == "numb_copy" else np.float32("nan")
     parts = [_read_set(source, folder, shapes, fill_values) for folder in sets]
+    if is_mixed:
+        for folder, part in zip(sets, parts, strict=True):
+            _check_frame_types(source, folder, part[_FRAME_TYPES], names)
     arrays = {name: np.concatenate([part[name] for part in parts]) for name in shapes}
     if not len(arrays["coord"]):
         raise source.error(f"{sets[0]}/coord.npy", "has no frames. Leave the system out.")
-    partial = {name: arrays.pop(name) for name in shapes if np.isnan(arrays[name]).any()}
+    if is_mixed:
+        types = arrays.pop(_FRAME_TYPES).astype(np.int32)
+        # A virtual atom's labels are zeros, like its predictions, but a missing label stays NaN.
+        for name in arrays.keys() & {"force", "atom_pref", "atom_ener"}:
+            arrays[name][types < 0] *= 0
+    partial = {name: arrays.pop(name) for name in list(arrays) if np.isnan(arrays[name]).any()}
     return System(source.name, types, names, arrays, source.data_format, partial)
+
+
+def _check_frame_types(
+    source: SystemSource, folder: str, types: Array, names: Sequence[str] | None
+) -> None:
+    file = f"{folder}/{_FRAME_TYPES}.npy"
+    count = MAX_TYPES if names is None else len(names)
+    problem = f"has a type other than 0 to {count - 1}, or -1 for a virtual atom,"
+    _refuse_frames(source, file, ~np.isin(types, range(-1, count)), problem)
+    _refuse_frames(source, file, (types < 0).all(1), "has only virtual atoms")
 
 
 def _read_types(source: SystemSource) -> tuple[Array, tuple[str, ...] | None]:

@@ -98,11 +98,16 @@ def load_checkpoint(path: Path, backend: Backend = TENSORFLOW) -> TrainingCheckp
             "checkpoint's name, such as model.ckpt."
         )
     file_format = detect_format(file)
-    is_tensorflow = file.suffix == TENSORFLOW.state_suffix and file_format is FileFormat.UNKNOWN
-    if is_tensorflow or file_format is FileFormat.TORCH_ZIP:
+    if file_format is FileFormat.TORCH_ZIP:
         raise ModelFileError(
-            f"{file}: DeePMD-kit wrote this checkpoint, and Tenon reads only its frozen models. "
-            "Run DeePMD-kit's own `dp freeze` on it, and use that model, as with --init-frz-model."
+            f"{file}: DeePMD-kit wrote this checkpoint, and Tenon reads its model but not the "
+            "state of its run. Start from it with --init-model or --finetune, or run "
+            "`tenon convert`."
+        )
+    if file.suffix == TENSORFLOW.state_suffix and file_format is FileFormat.UNKNOWN:
+        raise ModelFileError(
+            f"{file}: DeePMD-kit wrote this TensorFlow checkpoint, which Tenon does not read. Run "
+            "DeePMD-kit's own `dp freeze` on it, and use that model, as with --init-frz-model."
         )
     return TrainingCheckpoint.load(file)
 
@@ -114,16 +119,18 @@ def is_checkpoint(path: Path) -> bool:
     return _state_file(path, TENSORFLOW) is not None
 
 
-def load_model(path: Path, backend: Backend = TENSORFLOW) -> PotentialConfig:
+def load_potential(path: Path, backend: Backend = TENSORFLOW) -> Potential:
     """Reads the model of a checkpoint, or a frozen model in any format."""
-    if is_checkpoint(path):
-        return load_checkpoint(path, backend).model
-    return Potential.load(path).config
+    if not is_checkpoint(path):
+        return Potential.load(path)
+    file = _state_file(path, backend)
+    if file and detect_format(file) is FileFormat.TORCH_ZIP:
+        return Potential.load(file)
+    return Potential(load_checkpoint(path, backend).model)
 
 
-def load_potential(path: Path) -> Potential:
-    """Like `load_model`, but a frozen model keeps its choice of tables."""
-    return Potential(load_checkpoint(path).model) if is_checkpoint(path) else Potential.load(path)
+def load_model(path: Path, backend: Backend = TENSORFLOW) -> PotentialConfig:
+    return load_potential(path, backend).config
 
 
 def save_in_tenon_format(potential: Potential, path: Path) -> None:

@@ -47,14 +47,25 @@ class DeviationOptions(NamedTuple):
 
 def predict_chunks(potential: Potential, system: System) -> Iterator[dict[str, Array]]:
     """Yields the potential's energies, forces and virials, for a few frames at a time."""
-    types = system.with_type_map(potential.config.type_map).types
+    names = (*QUANTITIES, "atom_energy")
+
+    def evaluate(chunk: dict[str, Array], types: Array, frames: Array | slice) -> dict[str, Array]:
+        parameters = {name: chunk[name][frames] for name in ("fparam", "aparam") if name in chunk}
+        box = chunk["box"][frames] if "box" in chunk else None
+        result = potential.evaluate(chunk["coord"][frames], box, types, **parameters)
+        return {name: getattr(result, name) for name in names}
 
     def predict(chunk: dict[str, Array]) -> dict[str, Array]:
-        parameters = {name: chunk[name] for name in ("fparam", "aparam") if name in chunk}
-        result = potential.evaluate(chunk["coord"], chunk.get("box"), types, **parameters)
-        return {name: getattr(result, name) for name in (*QUANTITIES, "atom_energy")}
+        if not system.is_mixed:
+            return evaluate(chunk, chunk["types"], slice(None))
+        # The frames that have the same types are evaluated together.
+        distinct, groups = np.unique(chunk["types"], axis=0, return_inverse=True)
+        groups = groups.ravel()
+        parts = [evaluate(chunk, types, groups == index) for index, types in enumerate(distinct)]
+        positions = np.argsort(np.argsort(groups, kind="stable"))
+        return {name: np.concatenate([part[name] for part in parts])[positions] for name in names}
 
-    return system.map_chunks(predict)
+    return system.with_type_map(potential.config.type_map).map_chunks(predict)
 
 
 def compare_system(potential: Potential, system: System) -> SystemTest:
@@ -67,7 +78,7 @@ def compare_system(potential: Potential, system: System) -> SystemTest:
         label = labels.get(name, np.zeros_like(predicted[name]))
         pairs[name] = np.stack([label, predicted[name]]).reshape(2, -1)
         if name != "force":
-            pairs[f"{name}/atom"] = pairs[name] / system.atoms
+            pairs[f"{name}/atom"] = pairs[name] / system.real_atoms.repeat(label[0].size)
     comparisons = {name: x for name, x in pairs.items() if name.removesuffix("/atom") in labels}
     if "virial" in labels and "box" in labels:
         volumes = abs(np.linalg.det(labels["box"].astype(np.float64).reshape(-1, 3, 3)))
@@ -81,6 +92,9 @@ def compare_system(potential: Potential, system: System) -> SystemTest:
     pairs = {
         name: np.stack([np.nan_to_num(x[0]), x[1]]) for name, x in (pairs | comparisons).items()
     }
+    is_real = system.frame_types.ravel() >= 0
+    for name in comparisons.keys() & {"force", "weighted force", "atom energy"}:
+        comparisons[name] = comparisons[name][:, is_real.repeat(1 if name == "atom energy" else 3)]
     labelled = {name: x[:, ~np.isnan(np.delete(x, 1, 0)).any(0)] for name, x in comparisons.items()}
     return SystemTest(system, {name: x for name, x in labelled.items() if x.size}, pairs)
 
@@ -119,16 +133,20 @@ def model_deviations(
             mean = values.mean(0)
             centres[name] = labels.get(name, 0 * mean) if options.real_error else mean
             deviations[name] = np.sqrt(np.square(values - centres[name]).mean(0))
+        is_real = np.broadcast_to(labels["types"] >= 0, labels["coord"].shape[:2])
+        atoms = is_real.sum(1, keepdims=True)
         force_devi = np.linalg.norm(deviations["force"], axis=-1)
         if options.relative is not None:
-            force_devi /= np.linalg.norm(centres["force"], axis=-1) + options.relative
-        virial_devi = deviations["virial"] / system.atoms
+            magnitudes = np.linalg.norm(centres["force"], axis=-1) + options.relative
+            force_devi /= np.where(is_real, magnitudes, 1)
+        virial_devi = deviations["virial"] / atoms
         if options.relative_v is not None:
-            magnitudes = np.linalg.norm(centres["virial"], axis=1, keepdims=True) / system.atoms
+            magnitudes = np.linalg.norm(centres["virial"], axis=1, keepdims=True) / atoms
             virial_devi /= magnitudes + options.relative_v
         columns = [virial_devi.max(1), virial_devi.min(1), np.linalg.norm(virial_devi, axis=1) / 3]
-        columns += [force_devi.max(1), force_devi.min(1), force_devi.mean(1)]
-        columns.append(deviations["energy"] / system.atoms)
+        columns += [force_devi.max(1), force_devi.min(1, where=is_real, initial=np.inf)]
+        columns.append(force_devi.mean(1, where=is_real))
+        columns.append(deviations["energy"] / atoms[:, 0])
         if options.atomic:
             columns.append(force_devi)
         yield from np.column_stack(columns)

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
-import secrets
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tenon.core.arrays import Array
-from tenon.md.config import MAX_NEIGHBOURS, MLP, DenseLayer, FittingConfig, PotentialConfig
-from tenon.md.descriptors.se_e2_a.config import SeE2aConfig
-from tenon.md.training import statistics
-from tenon.md.training.architecture import architecture_keys, excluded_pairs
-from tenon.md.training.batches import FrameSampler
+from tenon.md.config import FittingConfig, PotentialConfig
+from tenon.md.pair_terms.short_range.table_file import read_table
+from tenon.md.training import bias
+from tenon.md.training.architecture import architecture_keys, exclusion_keys, find_differences
 from tenon.md.training.data import System, common_type_map
+from tenon.md.training.descriptor_settings import describe_misfit
 from tenon.md.training.errors import InputError
 from tenon.md.training.input_parser import format_value
-from tenon.md.training.settings import ModelSettings, NetSettings, TrainingSettings
-from tenon.md.training.tf_random import random_normal
-
-_MAX_WEIGHTS = 1 << 30
+from tenon.md.training.settings import ModelSettings, TrainingSettings
+from tenon.md.training.statistics import DataStatistics
 
 
 def resolve_type_map(
@@ -30,76 +25,61 @@ def resolve_type_map(
 ) -> tuple[str, ...]:
     """Returns the model's type names, and checks the settings that list types against them."""
     model = settings.model
+    parts = model.descriptor.parts
     names = model.type_map or (initial.type_map if initial else common_type_map(systems))
     if names is None:
-        num_types = max(int(system.types.max()) + 1 for system in systems)
-        num_types = len(model.sel) if isinstance(model.sel, tuple) else num_types
+        lists = [x.sel for x in parts if isinstance(x.sel, tuple) and not x.mixed_types]
+        num_types = len(lists[0]) if lists else max(int(s.types.max()) + 1 for s in systems)
         names = tuple(map(str, range(num_types)))
-    mismatches: dict[str, Any] = {}
-    if isinstance(model.sel, tuple) and len(model.sel) != len(names):
-        mismatches["descriptor.sel"] = model.sel
-    if np.max(model.exclude_types, initial=0) >= len(names):
-        mismatches["descriptor.exclude_types"] = model.exclude_types
+    for part in parts:
+        part.check_types(names)
+    for key in ("pair_exclude_types", "atom_exclude_types"):
+        if np.max(getattr(model, key), initial=0) >= len(names):
+            misfit = describe_misfit(key, getattr(model, key), names)
+            raise InputError(f"{settings.file}: model.{misfit}")
     if len(model.atom_ener) > len(names):
-        mismatches["fitting_net.atom_ener"] = model.atom_ener
-    for key, value in mismatches.items():
-        raise InputError(
-            f"{settings.file}: model.{key} is {format_value(value)}, which does not fit the "
-            f"model's {len(names)} types ({', '.join(names)}). Correct it, or correct "
-            "model.type_map."
-        )
+        raise model.fitting_net.error(describe_misfit("atom_ener", model.atom_ener, names))
     return names
 
 
-def new_model(
-    settings: TrainingSettings,
-    type_map: tuple[str, ...],
-    batches: FrameSampler,
-    max_neighbours: Sequence[int],
-) -> PotentialConfig:
-    """Returns a model with random weights, and with statistics from the data.
-
-    `max_neighbours` holds, for each type, the most neighbours of that type that any atom has.
-    """
+def new_model(settings: TrainingSettings, data: DataStatistics) -> PotentialConfig:
+    """Returns a model with random weights, and with statistics from the data."""
     model = settings.model
-    num_types = len(type_map)
-    sample = statistics.sample_systems(batches, model.data_stat_nbatch)
-    if isinstance(model.sel, tuple):
-        sel = model.sel
-    else:
-        # `auto` scales the counts, and rounds them up to a multiple of 4.
-        sel = tuple((int(max_count * model.sel) + 3) // 4 * 4 for max_count in max_neighbours)
-    if not 0 < sum(sel) <= MAX_NEIGHBOURS:
-        raise InputError(
-            f"{settings.file}: model.descriptor.sel comes to {list(sel)}, expected a sum of 1 to "
-            f"{MAX_NEIGHBOURS}. Check sel and rcut, and that the coordinates are in Å."
-        )
-    excluded = _exclusion_matrix(model, num_types)
-    mean, deviation = statistics.environment_statistics(sample, model, sel, excluded)
-    parameter_mean, parameter_scale = statistics.parameter_statistics(sample, model)
-    inputs = model.descriptor.neuron[-1] * model.axis_neuron + len(parameter_mean)
-    embeddings = num_types if model.type_one_side else num_types**2
-    descriptor = SeE2aConfig(
-        rcut=model.rcut,
-        rcut_smth=model.rcut_smth,
-        sel=sel,
-        axis_neuron=model.axis_neuron,
-        env_mean=mean,
-        env_std=deviation,
-        excluded=excluded,
-        embeddings=_new_nets(settings, model.descriptor, embeddings, 1, is_fitting=False),
-    )
+    descriptor = model.descriptor.initialise(data)
+    parameter_mean, parameter_scale = data.parameters()
+    subtracts_vacuum = _subtracts_vacuum(model, data.num_types)
+    shares_net = any(part.has_type_embedding for part in model.descriptor.parts)
     fitting = FittingConfig(
-        nets=_new_nets(settings, model.fitting_net, num_types, inputs, is_fitting=True),
-        energy_bias=statistics.energy_bias(sample, model, num_types),
-        subtracts_vacuum=_subtracts_vacuum(model, num_types),
+        nets=model.fitting_net.new_fittings(
+            1 if shares_net else data.num_types, descriptor.output_size + len(parameter_mean)
+        ),
+        energy_bias=data.energy_bias(),
+        subtracts_vacuum=subtracts_vacuum,
         numb_fparam=model.numb_fparam,
         numb_aparam=model.numb_aparam,
         parameter_mean=parameter_mean,
         parameter_scale=parameter_scale,
         default_fparam=model.default_fparam,
+        num_kept_in_vacuum=_num_kept_in_vacuum(model) if any(subtracts_vacuum) else 0,
     )
-    return PotentialConfig(type_map, descriptor, fitting, _precision(model))
+    config = PotentialConfig(
+        type_map=tuple(data.type_map),
+        descriptor=descriptor,
+        fitting=fitting,
+        precision=_precision(model),
+        pair_exclude_types=model.pair_exclude_types,
+        atom_exclude_types=model.atom_exclude_types,
+    )
+    return _with_short_range_table(model, config)
+
+
+def with_new_fitting_nets(
+    model: ModelSettings, config: PotentialConfig, data: DataStatistics
+) -> PotentialConfig:
+    """Returns `config` with random weights in its fitting nets, and a new model's energy bias."""
+    old_nets = config.fitting.nets
+    nets = model.fitting_net.new_fittings(len(old_nets), len(old_nets[0].layers[0].weight))
+    return bias.set_bias(config, data.energy_bias()).replace_fitting(nets=nets)
 
 
 def check_has_nets(model: PotentialConfig) -> PotentialConfig:
@@ -117,53 +97,60 @@ def check_initial_model(
     """Checks that the settings describe the architecture of `initial`.
 
     Returns that model with its own weights, statistics and biases, in the precision that the
-    settings ask for.
+    settings ask for, and with their short-range table if they have one.
     """
     model = settings.model
     num_types = len(type_map)
-    actual = architecture_keys(check_has_nets(initial))
-    expected: dict[str, dict[str, Any]] = {
-        "descriptor": {
-            **vars(model),
-            **vars(model.descriptor),
-            "sel": model.sel if isinstance(model.sel, tuple) else initial.layout.sel,
-            "rcut": round(model.rcut, 5),
-            "rcut_smth": round(model.rcut_smth, 5),
-            "exclude_types": excluded_pairs(_exclusion_matrix(model, num_types)),
-            "type": "se_e2_a",
+    descriptor = model.descriptor.architecture(num_types)
+    actual = {"type_map": initial.type_map, **architecture_keys(check_has_nets(initial))}
+    actual["fitting_net"]["atom_ener"] = initial.fitting.subtracts_vacuum
+    expected: dict[str, Any] = {
+        "type_map": type_map,
+        "descriptor": descriptor,
+        "fitting_net": {
+            **vars(model.fitting_net),
+            "numb_fparam": model.numb_fparam,
+            "numb_aparam": model.numb_aparam,
+            "atom_ener": _subtracts_vacuum(model, num_types),
         },
-        "fitting_net": {**vars(model), **vars(model.fitting_net)},
+        **exclusion_keys(model.pair_exclude_types, model.atom_exclude_types, num_types),
     }
-    # For each key, the value in the settings and the value in the model.
-    pairs: dict[str, tuple[Any, Any]] = {"type_map": (type_map, initial.type_map)}
-    for section, keys in actual.items():
-        pairs |= {f"{section}.{key}": (expected[section][key], x) for key, x in keys.items()}
-    pairs["fitting_net.atom_ener"] = (
-        _subtracts_vacuum(model, num_types),
-        initial.fitting.subtracts_vacuum,
-    )
-    pairs.pop("fitting_net.default_fparam", None)
-    for key, (in_file, in_model) in pairs.items():
-        if in_file != in_model:
-            raise InputError(
-                f"{settings.file}: model.{key} gives {format_value(in_file)}, and the starting "
-                f"model has {format_value(in_model)}. Make them agree, or use --finetune, which "
-                "takes the architecture from the model."
-            )
+    if "type_embedding" in descriptor and "type_embedding" in actual:
+        expected["type_embedding"] = descriptor["type_embedding"]
+    else:
+        expected["type_embedding"] = "type_embedding" in descriptor
+        actual["type_embedding"] = "type_embedding" in actual
+    for key, in_file, in_model in find_differences(expected, actual, "model"):
+        raise InputError(
+            f"{settings.file}: {key} gives {format_value(in_file)}, and the starting model has "
+            f"{format_value(in_model)}. Make them agree, or use --finetune, which takes the "
+            "architecture from the model."
+        )
     default_fparam = model.default_fparam or initial.fitting.default_fparam
     initial = initial.without_tables().replace_fitting(default_fparam=default_fparam)
-    return dataclasses.replace(initial, precision=_precision(model))
+    initial = dataclasses.replace(initial, precision=_precision(model))
+    return _with_short_range_table(model, initial)
+
+
+def _with_short_range_table(model: ModelSettings, config: PotentialConfig) -> PotentialConfig:
+    table = model.short_range
+    if table is None:
+        return config
+    config = bias.with_explicit_bias(config)
+    term = read_table(
+        table.use_srtab,
+        config.num_types,
+        config.layout.rcut,
+        config.fitting.energy_bias * table.srtab_add_bias,
+        table.smin_alpha,
+        table.sw_rmin,
+        table.sw_rmax,
+    )
+    return dataclasses.replace(config, pair_terms=(term,))
 
 
 def _precision(model: ModelSettings) -> str:
-    return max(model.descriptor.precision, model.fitting_net.precision)
-
-
-def _exclusion_matrix(model: ModelSettings, num_types: int) -> Array:
-    excluded = np.zeros((num_types, num_types), bool)
-    for first, second in model.exclude_types:
-        excluded[first, second] = excluded[second, first] = True
-    return excluded
+    return max(net.precision for net in (*model.descriptor.parts, model.fitting_net))
 
 
 def _subtracts_vacuum(model: ModelSettings, num_types: int) -> tuple[bool, ...]:
@@ -171,44 +158,11 @@ def _subtracts_vacuum(model: ModelSettings, num_types: int) -> tuple[bool, ...]:
     return tuple((is_set + [False] * num_types)[:num_types])
 
 
-def _new_nets(
-    settings: TrainingSettings,
-    net_settings: NetSettings,
-    num_nets: int,
-    inputs: int,
-    is_fitting: bool,
-) -> tuple[MLP, ...]:
-    widths = (inputs, *net_settings.neuron, 1) if is_fitting else (inputs, *net_settings.neuron)
-    shapes = list(itertools.pairwise(widths))
-    num_weights = num_nets * sum(fan_in * fan_out for fan_in, fan_out in shapes)
-    if num_weights > _MAX_WEIGHTS:
-        section = "fitting_net" if is_fitting else "descriptor"
-        raise InputError(
-            f"{settings.file}: the nets of model.{section} would have {num_weights:,} weights, "
-            f"and the limit is {_MAX_WEIGHTS:,}. Lower the widths in neuron."
+def _num_kept_in_vacuum(model: ModelSettings) -> int:
+    *others, last = model.descriptor.parts
+    if any(part.tebd_size for part in others):
+        raise model.fitting_net.error(
+            "atom_ener needs the type embedding at the end of the descriptor. List only one DPA-1 "
+            "part in the hybrid descriptor, and list it last."
         )
-    first_seed = secrets.randbits(31) if net_settings.seed is None else net_settings.seed
-
-    def layer(net: int, index: int, fan_in: int, fan_out: int) -> DenseLayer:
-        # DeePMD-kit uses three seeds for each layer, and skips three before each embedding net.
-        seed = first_seed + 3 * (net * len(shapes) + index + (0 if is_fitting else net + 1))
-        weight = random_normal(seed, fan_in, fan_out) / (fan_in + fan_out) ** 0.5
-        if is_fitting:
-            skip = 0 < index < len(shapes) - 1 and fan_out == fan_in
-        else:
-            skip = fan_out in (fan_in, 2 * fan_in)
-        timestep = (0.1 if is_fitting else 1) + 0.001 * random_normal(seed + 2, fan_out)
-        return DenseLayer(
-            weight,
-            random_normal(seed + 1, fan_out),
-            timestep if skip and net_settings.resnet_dt else None,
-            skip,
-        )
-
-    return tuple(
-        MLP(
-            tuple(layer(net, index, *shape) for index, shape in enumerate(shapes)),
-            net_settings.activation_function,
-        )
-        for net in range(num_nets)
-    )
+    return last.tebd_size

@@ -15,6 +15,7 @@ from tenon.md.training.errors import InputError
 
 T = TypeVar("T")
 REQUIRED: Any = object()
+DECIMAL = r"(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?"
 
 
 # Each converter below returns its value, or raises a ValueError whose text is what was expected.
@@ -121,6 +122,15 @@ class InputSection:
         # The full name under which the file has each key that was moved here.
         self._old_names: dict[str, str] = {}
 
+    @property
+    def location(self) -> str:
+        """The file and this section, which a key's name follows in a message."""
+        return f"{self._file}: {self._prefix}"
+
+    def peek(self, key: str) -> Any:
+        """Returns the value of an unread key, or None."""
+        return self.inherited.get(key, self._unread.get(key))
+
     def is_set(self, key: str) -> bool:
         """Returns whether `key` is present and unread, and is not null, 0 or empty."""
         return bool(self._unread.get(key))
@@ -161,9 +171,32 @@ class InputSection:
         return self.take(names, convert, None)
 
     def section(self, name: str, required: bool = True) -> InputSection:
-        keys: dict[Any, Any] = self.take(name, _mapping, REQUIRED if required else {})
-        self._sections.append(InputSection(self._file, keys, f"{self._prefix}{name}."))
-        return self._sections[-1]
+        inherited = self.inherited.pop(name, {})
+        keys = self.take(name, _mapping, REQUIRED if required and not inherited else {})
+        return self._add_section(name, keys, inherited)
+
+    def sections(self, name: str, max_count: int) -> list[InputSection]:
+        """Reads a key that holds a list of sections."""
+        inherited = self.inherited.pop(name, [])
+        items = self.take(name, list_of(_mapping), () if inherited else REQUIRED)
+        if inherited and len(items) != len(inherited):
+            if items:
+                self._overridden.append(self._prefix + name)
+            items = ({},) * len(inherited)
+        if not 0 < len(items) <= max_count:
+            raise self.error(f"{name} has {len(items)} items. Give 1 to {max_count}.")
+        return [
+            self._add_section(f"{name}[{index}]", keys, inherited[index] if inherited else {})
+            for index, keys in enumerate(items)
+        ]
+
+    def _add_section(
+        self, name: str, keys: dict[Any, Any], inherited: dict[str, Any]
+    ) -> InputSection:
+        section = InputSection(self._file, keys, f"{self._prefix}{name}.")
+        section.inherited = inherited
+        self._sections.append(section)
+        return section
 
     def overridden(self) -> list[str]:
         """Returns the keys, here and in subsections, whose value an inherited one has replaced."""
@@ -192,7 +225,7 @@ class InputSection:
         """Refuses keys that Tenon does not implement, unless their value is one of `harmless`."""
         for name in names.split():
             value = self.optional(name, lambda value: value)
-            if value is not None and value not in harmless:
+            if value is not None and value not in harmless and name not in self.inherited:
                 raise self.error(
                     f"{name} is set to {format_value(value)}, and Tenon does not implement it. "
                     "Remove it, or train this model with DeePMD-kit."

@@ -99,6 +99,7 @@ class _TrainingLoop:
         output: RunOutput,
         log: Callable[[str], None],
     ):
+        self._run = run
         self._settings = run.settings
         self._state = state
         self._output = output
@@ -177,10 +178,13 @@ class _TrainingLoop:
         if not all(x.isfinite().all() for x in self._trainer.network.parameters()):
             self._raise_divergence(step)
         if self._is_root:
+            model = self._trainer.network.to_config()
+            if step == self._steps:
+                model = self._run.final_model(model, self._batches, self._log)
             self._state = dataclasses.replace(
                 self._state,
                 step=step,
-                model=self._trainer.network.to_config(),
+                model=model,
                 optimizer=self._trainer.optimizer.state_dict(),
                 drawn=self._batches.drawn,
                 curve=self._curve.text,

@@ -36,7 +36,11 @@ def prefactors(loss: LossSettings, lr_ratio: float, atoms: int, arrays: Collecti
 def mean_squares(
     loss: LossSettings, predicted: tuple[Tensor, Tensor, Tensor], labels: Mapping[str, Tensor]
 ) -> list[Tensor]:
-    """Returns the mean square error of each term."""
+    """Returns the mean square error of each term.
+
+    If frames have virtual atoms, `labels["padding"]` holds each frame's ratio of all atoms to real
+    ones. It scales the errors so that virtual atoms have no effect on the loss.
+    """
     energy, force, virial = predicted
 
     def squared_errors(term: str) -> Tensor:
@@ -47,4 +51,9 @@ def mean_squares(
             error = error / (labels["force"].square().sum(-1, True).sqrt() + loss.relative_f)
         return error.square() * labels["atom_pref"][..., None] if term == "pf" else error.square()
 
-    return [squared_errors(term).mean() for term in loss.prefactors]
+    def mean(errors: Tensor) -> Tensor:
+        if "padding" in labels:
+            errors = errors * labels["padding"].reshape(-1, *[1] * (errors.ndim - 1))
+        return errors.mean()
+
+    return [mean(squared_errors(term)) for term in loss.prefactors]

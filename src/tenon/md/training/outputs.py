@@ -6,8 +6,12 @@ import dataclasses
 import json
 from abc import ABC, abstractmethod
 from pathlib import Path
+from typing import Any
 
+from tenon.core.errors import TenonError
 from tenon.core.files import replace_atomically
+from tenon.md import files
+from tenon.md.formats.serialize import serialize
 from tenon.md.potential import Potential
 from tenon.md.training import deepmd_files
 from tenon.md.training.architecture import architecture_keys
@@ -17,6 +21,24 @@ from tenon.md.training.input_parser import parse_input_file
 from tenon.md.training.settings import TrainingSettings
 
 _MAX_SETTINGS_BYTES = 1 << 26
+_KEYS_OFF_BY_DEFAULT = ("env_protection", "pair_exclude_types", "atom_exclude_types")
+
+
+def _merge(given: Any, actual: Any) -> Any:
+    """Returns a part of the input file, with the values of `actual` in place of its own."""
+    if isinstance(actual, list):
+        has_same_length = isinstance(given, list) and len(given) == len(actual)
+        return list(map(_merge, given, actual)) if has_same_length else actual
+    if not isinstance(actual, dict):
+        return actual
+    aliases = {f"n_{key}" for key in actual} | {"smooth_type_embdding"}
+    kept = {key: value for key, value in (given or {}).items() if key not in aliases}
+    # A key that is off stays out, since not every backend of DeePMD-kit knows each key.
+    return kept | {
+        key: _merge(kept.get(key), value)
+        for key, value in actual.items()
+        if key in kept or key not in _KEYS_OFF_BY_DEFAULT or value
+    }
 
 
 class RunOutput(ABC):
@@ -82,6 +104,14 @@ class ModelOutput(RunOutput):
                 ".tenon, .dp or .yaml file."
             )
 
+    def start(self, settings: TrainingSettings, state: TrainingCheckpoint) -> None:
+        # DeePMD-kit's formats cannot hold every model, and the user should learn that at once.
+        if files.has_deepmd_suffix(self._model):
+            try:
+                serialize(state.model)
+            except TenonError as error:
+                raise InputError(f"{self._model}: {error}") from None
+
     def save(self, state: TrainingCheckpoint) -> None:
         state.save(self.checkpoint)
 
@@ -112,11 +142,8 @@ class DeepmdOutput(RunOutput):
     def _write_settings(self, input_file: Path, state: TrainingCheckpoint) -> None:
         """Writes the input file's keys, with the model's own `type_map`, `sel` and nets."""
         keys = parse_input_file(input_file)
-        keys["model"]["type_map"] = state.model.type_map
-        for name, values in architecture_keys(state.model).items():
-            section = keys["model"].get(name) or {}
-            aliases = {f"n_{key}" for key in values}
-            keys["model"][name] = {k: v for k, v in section.items() if k not in aliases} | values
+        actual = {"type_map": state.model.type_map, **architecture_keys(state.model)}
+        keys["model"] = _merge(keys["model"], actual)
         encoder = json.JSONEncoder(indent=4, default=str, skipkeys=True, check_circular=False)
         with replace_atomically(self._settings_file) as file:
             try:

@@ -18,8 +18,14 @@ from tenon.md.training.batches import FrameSampler
 from tenon.md.training.checkpoint import TrainingCheckpoint, digest, run_identity
 from tenon.md.training.data import System, read_systems
 from tenon.md.training.errors import InputError
-from tenon.md.training.initial_model import check_initial_model, new_model, resolve_type_map
+from tenon.md.training.initial_model import (
+    check_initial_model,
+    new_model,
+    resolve_type_map,
+    with_new_fitting_nets,
+)
 from tenon.md.training.settings import DataSettings, read_settings
+from tenon.md.training.statistics import DataStatistics
 
 _MAX_LISTED_SYSTEMS = 20
 
@@ -75,6 +81,11 @@ class TrainingRun:
                     "other term of the loss. Add labels, or leave the system out."
                 )
 
+    def _splits(self, systems: list[System]) -> bool:
+        """Returns whether some systems mix types, and the descriptor needs batches that do not."""
+        parts = self.settings.model.descriptor.parts
+        return any(s.is_mixed for s in systems) and not any(part.mixed_types for part in parts)
+
     def make_samplers(
         self, type_map: tuple[str, ...], seed: int
     ) -> tuple[FrameSampler, FrameSampler | None]:
@@ -85,6 +96,9 @@ class TrainingRun:
         ) -> FrameSampler:
             location = f"{self.settings.file}: training.{name}"
             renumbered = [system.with_type_map(type_map) for system in systems]
+            if self._splits(systems):
+                _check_no_keys_by_system(data_settings, location)
+                renumbered = [part for system in renumbered for part in system.split_by_formula()]
             return FrameSampler(renumbered, data_settings, location, seed)
 
         training = make_sampler(self._systems, self.settings.training_data, "training_data")
@@ -105,26 +119,25 @@ class TrainingRun:
         type_map = resolve_type_map(settings, self._systems, initial_model)
         batches, validation = self.make_samplers(type_map, seed)
         self._log_data(batches, validation, log)
-        needs_counts = not initial_model and not isinstance(settings.model.sel, tuple)
-        max_counts: list[int] = []
-        if needs_counts or not options.skip_neighbor_stat:
+        data = DataStatistics(settings.model, type_map, batches)
+        parts = settings.model.descriptor.parts
+        if not options.skip_neighbor_stat:
             # Counting also finds invalid frames early, such as those with overlapping atoms.
-            counts = [
-                statistics.max_neighbours(system, settings.model.rcut, len(type_map))
-                for system in (*batches.systems, *(validation.systems if validation else ()))
-            ]
-            max_counts = np.max(counts[: len(batches.systems)], 0).tolist()
-        if not initial_model:
-            model = new_model(settings, type_map, batches, max_counts)
-        else:
+            for part in parts:
+                data.max_neighbours(part.rcut, part.mixed_types)
+            for system in validation.systems if validation else ():
+                statistics.max_neighbours(system, max(x.rcut for x in parts), len(type_map), True)
+        if initial_model:
             model = self._adapted(initial_model, type_map, log)
-        if options.finetune:
-            model = self._with_new_bias(model, batches, options.new_fitting_nets, log)
-        if max_counts:
-            sel = list(model.layout.sel)
-            log(f"sel is {sel}, for up to {max_counts} neighbours within {model.layout.rcut:g} Å.")
-            if np.less(sel, max_counts).any():
-                log("Warning: sel leaves neighbours out, which makes the energy jump. Raise sel.")
+        else:
+            model = new_model(settings, data)
+        if options.finetune and options.new_fitting_nets:
+            model = with_new_fitting_nets(settings.model, model, data)
+        elif options.finetune:
+            model = _with_fitted_bias(model, data, log)
+        has_auto_sel = not initial_model and any(isinstance(x.sel, float) for x in parts)
+        if has_auto_sel or not options.skip_neighbor_stat:
+            _log_sel(model, data, log)
         return TrainingCheckpoint(
             identity=run_identity(settings, self._systems),
             origin=digest(initial_model) if initial_model else None,
@@ -146,7 +159,7 @@ class TrainingRun:
         start = self.initial_checkpoint(state.model, log, options)
         log(f"These have changed since the checkpoint: {', '.join(changed)}.")
         has_same_weights = start.model.type_map == state.model.type_map and not any(
-            name.endswith(".trainable") for name in changed
+            ".trainable" in name for name in changed
         )
         if not has_same_weights:
             log("Other weights are trained now, so Adam's running averages start again.")
@@ -164,6 +177,11 @@ class TrainingRun:
     def _log_data(
         self, batches: FrameSampler, validation: FrameSampler | None, log: Callable[[str], None]
     ) -> None:
+        if self._splits(self._systems):
+            log(
+                "The descriptor takes batches of one formula, so the mixed-type systems are split "
+                f"into {len(batches.systems)} systems."
+            )
         for line in (
             *_format_systems("training", batches),
             *_format_systems("validation", validation),
@@ -186,25 +204,18 @@ class TrainingRun:
             log(f"The pretrained model gives the architecture. Its types are {' '.join(type_map)}.")
             if self.settings.overridden:
                 log(f"Warning: its values replace those of {', '.join(self.settings.overridden)}.")
+        if model.pair_terms and not self.settings.model.short_range:
+            log("The starting model keeps its short-range table.")
         return check_initial_model(self.settings, type_map, model)
 
-    def _with_new_bias(
-        self,
-        model: PotentialConfig,
-        batches: FrameSampler,
-        new_fitting_nets: bool,
-        log: Callable[[str], None],
+    def final_model(
+        self, model: PotentialConfig, batches: FrameSampler, log: Callable[[str], None]
     ) -> PotentialConfig:
-        if new_fitting_nets:
-            new = new_model(self.settings, model.type_map, batches, ())
-            return model.replace_fitting(nets=new.fitting.nets, energy_bias=new.fitting.energy_bias)
-        sample = statistics.sample_systems(batches, self.settings.model.data_stat_nbatch)
-        if not any("energy" in system.all_arrays for system in sample):
+        """Returns the result of the run, given the model after the last step."""
+        if not self.settings.change_bias_after_training:
             return model
-        fitted = bias.fit_bias(model, sample)
-        for line in bias.describe_change(model, fitted):
-            log(line)
-        return fitted
+        data = DataStatistics(self.settings.model, model.type_map, batches)
+        return _with_fitted_bias(model, data, log)
 
     def _num_steps(self, batches: FrameSampler) -> int:
         settings = self.settings
@@ -222,6 +233,39 @@ class TrainingRun:
         if initial_model and digest(initial_model) != state.origin:
             changed.append("the model of --init or --finetune")
         return changed
+
+
+def _check_no_keys_by_system(settings: DataSettings, location: str) -> None:
+    by_system = {
+        "batch_size": isinstance(settings.batch_size, tuple),
+        "sys_probs": settings.sys_probs is not None,
+        "auto_prob": ";" in settings.auto_prob,
+    }
+    for key in filter(by_system.__getitem__, by_system):
+        raise InputError(
+            f"{location}.{key} refers to single systems, and this descriptor needs the mixed-type "
+            "systems split by formula. Use one setting for all systems, or a DPA-1 descriptor."
+        )
+
+
+def _with_fitted_bias(
+    model: PotentialConfig, data: DataStatistics, log: Callable[[str], None]
+) -> PotentialConfig:
+    if not any("energy" in system.all_arrays for system in data.sample):
+        return model
+    fitted = bias.fit_bias(model, data.sample)
+    for line in bias.describe_change(model, fitted):
+        log(line)
+    return fitted
+
+
+def _log_sel(model: PotentialConfig, data: DataStatistics, log: Callable[[str], None]) -> None:
+    for part in getattr(model.descriptor, "parts", [model.descriptor]):
+        rcut, sel, mixed_types, _ = part.layout
+        counts = data.max_neighbours(round(rcut, 5), mixed_types)
+        log(f"sel is {list(sel)}, for up to {counts} neighbours within {rcut:g} Å.")
+        if np.less(sel, counts).any():
+            log("Warning: sel leaves neighbours out, which makes the energy jump. Raise sel.")
 
 
 def _describe_missing(system: System, term: str) -> str:

@@ -10,18 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tenon.md.config import (
-    ACTIVATIONS,
-    MAX_NEIGHBOURS,
-    MAX_RCUT,
-    MAX_WIDTH,
-    PRECISIONS,
-    PotentialConfig,
-)
+from tenon.md.config import MAX_WIDTH, PotentialConfig
 from tenon.md.formats.kinds import unsupported_kind
 from tenon.md.training.architecture import architecture_keys, with_types_first
+from tenon.md.training.descriptor_settings import (
+    DescriptorSettings,
+    parse_type_pairs,
+    read_descriptor,
+)
 from tenon.md.training.errors import InputError
 from tenon.md.training.input_parser import (
+    DECIMAL,
     InputSection,
     boolean,
     integer,
@@ -33,37 +32,28 @@ from tenon.md.training.input_parser import (
     positive,
     text,
 )
+from tenon.md.training.nets import NetSettings, parse_seed, read_net
 from tenon.md.training.schedule import LearningRateSchedule
+from tenon.md.training.type_embedding import read_type_embedding
 
 _MAX_BATCHES = 100_000
 _WARMUP_KEYS = ("warmup_steps", "warmup_ratio", "warmup_start_factor")
 _ADAM_KEYS = ("adam_beta1", "adam_beta2", "weight_decay")
-_DECIMAL = r"(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?"
 
 
 @dataclass(frozen=True)
-class NetSettings:
-    neuron: tuple[int, ...]
-    activation_function: str
-    resnet_dt: bool
-    precision: str
-    # One flag for the whole net, or one for each layer if they differ.
-    trainable: bool | tuple[bool, ...]
-    seed: int | None
+class ShortRangeSettings:
+    use_srtab: Path
+    smin_alpha: float
+    sw_rmin: float
+    sw_rmax: float
+    srtab_add_bias: bool
 
 
 @dataclass(frozen=True)
 class ModelSettings:
     type_map: tuple[str, ...] | None
-    # The number of slots for each type, or for `auto` the factor on the largest neighbour count.
-    sel: tuple[int, ...] | float
-    rcut: float
-    rcut_smth: float
-    axis_neuron: int
-    type_one_side: bool
-    exclude_types: tuple[tuple[int, ...], ...]
-    set_davg_zero: bool
-    descriptor: NetSettings
+    descriptor: DescriptorSettings
     fitting_net: NetSettings
     numb_fparam: int
     numb_aparam: int
@@ -72,6 +62,9 @@ class ModelSettings:
     rcond: float | None
     data_stat_nbatch: int
     data_stat_protect: float
+    pair_exclude_types: tuple[tuple[int, ...], ...]
+    atom_exclude_types: tuple[int, ...]
+    short_range: ShortRangeSettings | None
 
 
 @dataclass(frozen=True)
@@ -99,6 +92,9 @@ class TrainingSettings:
     weight_decay: float
     # Whether there is a weight decay, and it is AdamW's.
     decoupled_weight_decay: bool
+    # The gradient is scaled down to at most this norm, unless it is 0.
+    gradient_max_norm: float
+    change_bias_after_training: bool
     loss: LossSettings
     training_data: DataSettings
     validation_data: DataSettings | None
@@ -119,12 +115,12 @@ def read_settings(file: Path, pretrained: PotentialConfig | None = None) -> Trai
     keys = parse_input_file(file)
     if kind := unsupported_kind(keys.get("model")):
         raise InputError(
-            f"{file}: this input describes {kind}, which Tenon does not implement. Tenon trains "
-            "se_e2_a energy models; train this one with DeePMD-kit."
+            f"{file}: this input describes {kind}, which Tenon does not implement. Train this "
+            "model with DeePMD-kit."
         )
     top = InputSection(file, keys)
     top.refuse("nvnmd loss_dict")
-    model = _read_model(top.section("model"), pretrained)
+    model = _read_model(top.section("model"), file.parent, pretrained)
     training = top.section("training")
     validating = top.section("validating", required=False)
     validating.refuse("full_validation ema_full_validation", [False])
@@ -133,7 +129,7 @@ def read_settings(file: Path, pretrained: PotentialConfig | None = None) -> Trai
         "full_val_start compiled_infer tf32_infer amp_infer"
     )
     training.refuse("mixed_precision model_prob data_dict num_epoch_dict")
-    training.refuse("enable_ema change_bias_after_training gradient_max_norm", [0])
+    training.refuse("enable_ema", [0])
     training.refuse("acc_freq", [1])
     training.ignore(
         "load_ckpt save_dir ckpt_keep_ratio ema_decay ema_ckpt_keep "
@@ -164,12 +160,14 @@ def read_settings(file: Path, pretrained: PotentialConfig | None = None) -> Trai
         ),
         weight_decay=weight_decay,
         decoupled_weight_decay=is_adamw and weight_decay > 0,
+        gradient_max_norm=training.take("gradient_max_norm", non_negative, 0.0),
+        change_bias_after_training=training.take("change_bias_after_training", boolean, False),
         loss=_read_loss(top.section("loss", required=False)),
         training_data=_read_data(training if is_version_1 else training.section("training_data")),
         validation_data=_read_data(validation) if has_validation else None,
         numb_steps=steps,
         numb_epoch=epochs,
-        seed=training.optional("seed", _parse_seed),
+        seed=training.optional("seed", parse_seed),
         disp_file=training.take("disp_file", text, "lcurve.out"),
         disp_freq=training.take("disp_freq", integer(1), 1000),
         save_freq=training.take("save_freq", integer(1), 1000),
@@ -178,6 +176,12 @@ def read_settings(file: Path, pretrained: PotentialConfig | None = None) -> Trai
         overridden=tuple(top.overridden()),
     )
     top.close()
+    for name in ("training_data", "validation_data"):
+        size = str(getattr(getattr(settings, name), "batch_size", ""))
+        if size.startswith("mixed") and not any(x.mixed_types for x in model.descriptor.parts):
+            raise training.error(
+                f'{name}.batch_size is "{size}", which needs a DPA-1 descriptor. Use a number.'
+            )
     if (steps is None) == (epochs is None):
         given = "neither" if steps is None else "both"
         raise training.error(
@@ -199,18 +203,6 @@ def _parse_prefix(value: Any) -> str:
     return str(value)
 
 
-def _parse_seed(value: Any) -> int:
-    return integer(0, 2**64)(value)
-
-
-def _parse_sel(value: Any) -> tuple[int, ...] | float:
-    if isinstance(value, list):
-        return list_of(integer(0, MAX_NEIGHBOURS))(value)
-    if not re.fullmatch(f"auto(:{_DECIMAL})?", str(value)):
-        raise ValueError('a list with a number for each type, "auto" or "auto:1.2"')
-    return positive(value.partition(":")[2] or 1.1)
-
-
 def _parse_type_map(value: Any) -> tuple[str, ...]:
     names = list_of(text)(value)
     if not names or len(set(names)) < len(names):
@@ -218,50 +210,38 @@ def _parse_type_map(value: Any) -> tuple[str, ...]:
     return names
 
 
-def _parse_type_pair(value: Any) -> tuple[int, ...]:
-    if not isinstance(value, list) or len(value) != 2:
-        raise ValueError("a pair of types")
-    return list_of(integer(0))(value)
-
-
-def _read_net(
-    section: InputSection, default_neuron: tuple[int, ...], precision: str, is_fitting: bool
-) -> NetSettings:
-    neuron = section.take("neuron n_neuron", list_of(integer(1, MAX_WIDTH)), default_neuron)
-    # A fitting net has an output layer after those in `neuron`.
-    num_layers = len(neuron) + is_fitting
-
-    def parse_trainable(value: Any) -> bool | tuple[bool, ...]:
-        flags = list_of(boolean)(value) if isinstance(value, list) else (boolean(value),)
-        if len(set(flags)) == 1:
-            return flags[0]
-        if len(flags) != num_layers:
-            last = ", of which the last is the output layer" if is_fitting else ""
-            raise ValueError(f"true, false, or a list of them for the {num_layers} layers{last}")
-        return flags
-
-    activation = one_of(*ACTIVATIONS, linear="none", gelu_tf="gelu")
-    return NetSettings(
-        neuron=neuron,
-        activation_function=section.take("activation_function", activation, "tanh"),
-        resnet_dt=section.take("resnet_dt", boolean, is_fitting),
-        precision=section.take("precision", one_of(*PRECISIONS, default="float64"), precision),
-        trainable=section.take("trainable", parse_trainable, True),
-        seed=section.optional("seed", _parse_seed),
+def _read_short_range(section: InputSection, folder: Path) -> ShortRangeSettings | None:
+    if not section.is_set("use_srtab"):
+        section.ignore("use_srtab smin_alpha sw_rmin sw_rmax srtab_add_bias")
+        return None
+    name = section.take("use_srtab", text)
+    path = next((path for path in (Path(name), folder / name) if path.is_file()), None)
+    if path is None:
+        raise section.error(f"use_srtab is {name}, and there is no such file. Check the path.")
+    table = ShortRangeSettings(
+        use_srtab=path,
+        smin_alpha=section.take("smin_alpha", positive),
+        sw_rmin=section.take("sw_rmin", non_negative),
+        sw_rmax=section.take("sw_rmax", positive),
+        srtab_add_bias=section.take("srtab_add_bias", boolean, True),
     )
+    if table.sw_rmax <= table.sw_rmin:
+        raise section.error(
+            f"sw_rmax is {table.sw_rmax}. Raise it above sw_rmin ({table.sw_rmin})."
+        )
+    return table
 
 
-def _read_model(section: InputSection, pretrained: PotentialConfig | None) -> ModelSettings:
+def _read_model(
+    section: InputSection, folder: Path, pretrained: PotentialConfig | None
+) -> ModelSettings:
     section.take("type", one_of("standard"), "")
-    section.refuse("type_embedding use_srtab modifier spin preset_out_bias model_dict")
-    section.refuse("pair_exclude_types atom_exclude_types", [[]])
+    section.refuse("modifier spin preset_out_bias model_dict")
     section.refuse("bridging_method", ["None", "none"])
     section.ignore(
-        "data_bias_nsample smin_alpha sw_rmin sw_rmax srtab_add_bias finetune_head "
-        "compress model_branch_alias info bridging_r_inner bridging_r_outer"
+        "data_bias_nsample finetune_head compress model_branch_alias info bridging_r_inner "
+        "bridging_r_outer"
     )
-    descriptor = section.section("descriptor", required=not pretrained)
-    fitting = section.section("fitting_net", required=not pretrained)
     type_map = section.optional("type_map", _parse_type_map)
     precision = pretrained.precision if pretrained else "float64"
     if pretrained:
@@ -272,26 +252,20 @@ def _read_model(section: InputSection, pretrained: PotentialConfig | None) -> Mo
             )
         reordered = with_types_first(pretrained, type_map or ())
         type_map = reordered.type_map
-        inherited = architecture_keys(reordered)
-        descriptor.inherited = inherited["descriptor"]
-        fitting.inherited = inherited["fitting_net"]
-    descriptor.take("type", one_of("se_e2_a", se_a="se_e2_a"))
-    descriptor.refuse("env_protection", [0])
+        section.inherited = architecture_keys(reordered)
+    has_type_embedding = section.peek("type_embedding") is not None
+    embedding_section = section.section("type_embedding", required=False)
+    descriptor = section.section("descriptor")
+    fitting = section.section("fitting_net")
+    embedding = read_type_embedding(embedding_section, precision) if has_type_embedding else None
     fitting.take("type", one_of("ener"), "")
     fitting.refuse("layer_name")
     fitting.refuse("dim_case_embd use_aparam_as_mask", [0])
     energies = list_of(lambda value: None if value is None else number(value))
     model = ModelSettings(
         type_map=type_map,
-        sel=descriptor.take("sel", _parse_sel, 1.1),
-        rcut=descriptor.take("rcut", positive, 6.0),
-        rcut_smth=descriptor.take("rcut_smth", number, 0.5),
-        axis_neuron=descriptor.take("axis_neuron n_axis_neuron", integer(1), 4),
-        type_one_side=descriptor.take("type_one_side", boolean, False),
-        exclude_types=descriptor.take("exclude_types", list_of(_parse_type_pair), ()),
-        set_davg_zero=descriptor.take("set_davg_zero", boolean, False),
-        descriptor=_read_net(descriptor, (10, 20, 40), precision, is_fitting=False),
-        fitting_net=_read_net(fitting, (120, 120, 120), precision, is_fitting=True),
+        descriptor=read_descriptor(descriptor, precision, embedding),
+        fitting_net=read_net(fitting, (120, 120, 120), precision, is_fitting=True),
         numb_fparam=fitting.take("numb_fparam", integer(0, MAX_WIDTH), 0),
         numb_aparam=fitting.take("numb_aparam", integer(0, MAX_WIDTH), 0),
         default_fparam=fitting.take("default_fparam", list_of(number), ()),
@@ -299,25 +273,17 @@ def _read_model(section: InputSection, pretrained: PotentialConfig | None) -> Mo
         rcond=fitting.optional("rcond", number),
         data_stat_nbatch=section.take("data_stat_nbatch", integer(1, _MAX_BATCHES), 10),
         data_stat_protect=section.take("data_stat_protect", positive, 0.01),
+        pair_exclude_types=section.take("pair_exclude_types", parse_type_pairs, ()),
+        atom_exclude_types=section.take("atom_exclude_types", list_of(integer(0)), ()),
+        short_range=_read_short_range(section, folder),
     )
     section.close()
-    if not model.rcut_smth < model.rcut <= MAX_RCUT:
-        raise descriptor.error(
-            f"rcut is {model.rcut}. Use a length above rcut_smth ({model.rcut_smth}) and of at "
-            f"most {MAX_RCUT:g} Å."
-        )
     if len(model.default_fparam) not in (0, model.numb_fparam):
         raise fitting.error(
             f"default_fparam has {len(model.default_fparam)} values, and numb_fparam is "
             f"{model.numb_fparam}. Make them agree."
         )
-    width = model.descriptor.neuron[-1] if model.descriptor.neuron else 0
-    if model.axis_neuron > width:
-        raise descriptor.error(
-            f"axis_neuron is {model.axis_neuron}, above the last width in neuron ({width}). Lower "
-            "it, or widen the last layer."
-        )
-    if not model.descriptor.trainable and not model.fitting_net.trainable:
+    if not model.fitting_net.trainable and not any(x.is_trainable for x in model.descriptor.parts):
         raise fitting.error("trainable is false, as is the descriptor's. Make one of them true.")
     return model
 
@@ -392,13 +358,15 @@ def _parse_batch_size(value: Any) -> int | str | tuple[int, ...]:
         return list_of(integer(1))(value)
     if not isinstance(value, str) or value.isdecimal():
         return integer(1)(value)
-    if not re.fullmatch(r"auto|(auto|max|filter):[1-9]\d{0,17}", value):
-        raise ValueError('a number, a list of numbers, "auto", "auto:N", "max:N" or "filter:N"')
+    if not re.fullmatch(r"auto|(auto|max|filter|mixed):[1-9]\d{0,17}", value):
+        raise ValueError(
+            'a number, a list of numbers, "auto", "auto:N", "max:N", "filter:N" or "mixed:N"'
+        )
     return value
 
 
 def _parse_auto_prob(value: Any) -> str:
-    block = rf";\d{{1,9}}:\d{{1,9}}:{_DECIMAL}"
+    block = rf";\d{{1,9}}:\d{{1,9}}:{DECIMAL}"
     style = "".join(text(value).split())
     if not re.fullmatch(f"prob_uniform|prob_sys_size({block})*", style):
         raise ValueError('"prob_uniform", "prob_sys_size" or "prob_sys_size;START:END:WEIGHT;..."')

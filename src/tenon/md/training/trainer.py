@@ -20,17 +20,12 @@ from tenon.md.training import loss
 from tenon.md.training.batches import FrameSampler
 from tenon.md.training.data import System, label_shapes
 from tenon.md.training.settings import TrainingSettings
+from tenon.nn.utils import clip_grad_norm_
 from tenon.optim import Adam
 
 # Each compiled graph holds its own buffers. Batches that need further graphs run eagerly.
 _MAX_GRAPHS = 24
 _EPSILON = 1e-8
-
-
-def _set_trainable(nets: Any, trainable: bool | tuple[bool, ...]) -> None:
-    for net in nets:
-        for index, layer in enumerate(net.layers):
-            layer.requires_grad_(trainable if isinstance(trainable, bool) else trainable[index])
 
 
 class Trainer:
@@ -40,8 +35,8 @@ class Trainer:
         self, settings: TrainingSettings, model: PotentialConfig, batches: FrameSampler, steps: int
     ):
         self.network = PotentialNetwork(model)
-        _set_trainable(self.network.descriptor.embeddings.nets, settings.model.descriptor.trainable)
-        _set_trainable(self.network.fitting.nets, settings.model.fitting_net.trainable)
+        settings.model.descriptor.freeze(self.network.descriptor)
+        settings.model.fitting_net.freeze_layers(self.network.fitting.nets)
         self._trainable = [x for x in self.network.parameters() if x.requires_grad]
         self._adam_options: dict[str, Any] = {
             "betas": settings.adam_betas,
@@ -53,6 +48,7 @@ class Trainer:
         self._batches = batches
         self._steps = steps
         self._num_types = model.num_types
+        self._mixed_types = model.layout.mixed_types
         probabilities: dict[Any, float] = defaultdict(float)
         for system, size, probability in zip(
             batches.systems, batches.sizes, batches.probabilities, strict=True
@@ -71,6 +67,8 @@ class Trainer:
 
         A graph's dimensions are dynamic, except for those of size 0 or 1.
         """
+        if self._mixed_types:
+            return frames > 1, "box" in system.arrays, system.atoms > 1, system.is_mixed
         counts = np.minimum(np.bincount(system.types, minlength=self._num_types), 2)
         return frames > 1, "box" in system.arrays, *counts.tolist()
 
@@ -86,14 +84,17 @@ class Trainer:
             parameters.append(arrays["fparam"][:, None].repeat(system.atoms, 1))
         if "aparam" in arrays:
             parameters.append(arrays["aparam"])
+        if self._mixed_types:
+            types = system.frame_types[frames]
+            atoms_by_type = []
+        else:
+            types = system.types
+            atoms_by_type = [np.flatnonzero(types == index) for index in range(self._num_types)]
         atoms = (
             tensor(arrays["coord"]),
             tensor(arrays["box"]) if "box" in arrays else None,
-            tensor(system.types),
-            tuple(
-                tensor(np.flatnonzero(system.types == atom_type))
-                for atom_type in range(self._num_types)
-            ),
+            tensor(types),
+            tuple(map(tensor, atoms_by_type)),
         )
         inputs = (
             *atoms,
@@ -107,6 +108,8 @@ class Trainer:
             for term in terms
             for name in loss.LABELS[term]
         }
+        if system.is_mixed:
+            labels["padding"] = tensor(system.atoms / (types >= 0).sum(1))
         lr_ratio = self.rate(step) / self._settings.learning_rate.start_lr
         return (
             inputs,
@@ -129,9 +132,12 @@ class Trainer:
     def step(self, step: int) -> float:
         """Runs training step `step`, counting from 0. Returns its loss, averaged over the ranks."""
         ranks = distributed.size()
-        system_index, frames = self._batches.draw(step, distributed.rank(), ranks)
-        system = self._batches.systems[system_index]
-        backward = self._graphs.get(self._graph_key(system, len(frames)), self._backward)
+        system, frames = self._batches.draw(step, distributed.rank(), ranks)
+        key = self._graph_key(system, len(frames))
+        # The mixed layout has so few keys that each gets a graph.
+        if self._mixed_types and key not in self._graphs:
+            self._graphs[key] = compiled(self._backward)
+        backward = self._graphs.get(key, self._backward)
         total = backward(*self.prepare_batch(step, system, frames))
         for x in self._trainable:
             # The nets of a type that is absent from the batch still move with their momentum.
@@ -139,6 +145,8 @@ class Trainer:
                 x.grad = ops.zeros_like(x)
         if ranks > 1:
             total = self._average_over_ranks(total)
+        if self._settings.gradient_max_norm:
+            clip_grad_norm_(self._trainable, self._settings.gradient_max_norm)
         # TensorFlow's Adam adds epsilon before the bias correction of the second moment.
         epsilon = _EPSILON / math.sqrt(1 - self._settings.adam_betas[1] ** (step + 1))
         rate = self.rate(step) * self._settings.learning_rate.scale(ranks)
@@ -157,6 +165,9 @@ class Trainer:
             x.grad = mean.reshape(x.shape).to(x.dtype)
         return total
 
+    def _mean_squares(self, predicted: Any, labels: Any) -> Array:
+        return ops.stack(loss.mean_squares(self._settings.loss, predicted, labels)).numpy()
+
     @no_grad()
     def errors(self, step: int, batches: FrameSampler, count: int) -> Array:
         """Returns the square root of the loss, and the RMSE of each term, over `count` batches.
@@ -164,12 +175,19 @@ class Trainer:
         Batches are weighted by their atom counts. A term is NaN if no batch has its labels.
         """
         terms = self._settings.loss.prefactors
+        is_extensive = [term in loss.EXTENSIVE_TERMS for term in terms]
         sums, weights = np.zeros((2, 1 + len(terms)))
-        for system_index, frames in batches.sample(step, count):
-            system = batches.systems[system_index]
-            total, squares = self.loss(*self.prepare_batch(step, system, frames))
-            rmse = np.sqrt([total.item(), *squares.tolist()])
-            rmse[1:] /= [system.atoms if term in loss.EXTENSIVE_TERMS else 1 for term in terms]
+        for system, frames in batches.sample(step, count):
+            inputs, labels, prefactors = self.prepare_batch(step, system, frames)
+            predicted = self.network(*inputs)
+            squares = self._mean_squares(predicted, labels)
+            total = squares @ prefactors.numpy()
+            if system.is_mixed:
+                # An error for each atom is divided by the number of real atoms before squaring.
+                labels["padding"] = labels["padding"].square()
+                squares = np.where(is_extensive, self._mean_squares(predicted, labels), squares)
+            rmse = np.sqrt([total, *squares])
+            rmse[1:] /= np.where(is_extensive, system.atoms, 1)
             arrays = system.select_frames(frames).arrays
             has_labels = np.array([True, *(loss.is_labelled(term, arrays) for term in terms)])
             sums[has_labels] += rmse[has_labels] * system.atoms
