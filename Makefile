@@ -10,7 +10,7 @@ MICROMAMBA ?= micromamba
 SOURCES := CMakeLists.txt $(shell find cmake include plugins runtime -type f)
 C_FILES := $(filter %.c %.cpp %.h %.hpp,$(SOURCES) $(shell find benchmarks examples tests -type f))
 
-.PHONY: help demo test sanitize onednn-latest sweep lint format derive docs bench gpu deepmd dpgen build clean
+.PHONY: help demo test sanitize onednn-latest sweep lint format derive docs bench gpu deepmd deepmd-torch dpgen build clean
 
 help: ## List these tasks
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -58,6 +58,8 @@ gpu: .venv/with-test .venv/with-cuda ## On a GPU: check every op there, and time
 
 deepmd: build/deepmd/bin/dp ## Install DeePMD-kit, the peer of some tests and benchmarks
 
+deepmd-torch: build/deepmd-torch/bin/dp ## Install DeePMD-kit's PyTorch backend, which the benchmarks then time too
+
 dpgen: build/dpgen/bin/dpgen ## Install DP-GEN, which one test and one benchmark run
 
 build: .venv/built ## Compile the runtime, and install the checkout into .venv
@@ -80,6 +82,12 @@ build/onednn-$(ONEDNN)/lib/libdnnl.so:
 build/deepmd/bin/dp:
 	$(PYTHON) -m venv build/deepmd
 	build/deepmd/bin/pip install --quiet --no-compile "deepmd-kit[cpu,lmp]==3.2.0"
+
+# Its pair style crashes without CUDA 12's runtime library, even on a CPU.
+build/deepmd-torch/bin/dp:
+	$(PYTHON) -m venv build/deepmd-torch
+	build/deepmd-torch/bin/pip install --quiet --no-compile "deepmd-kit[torch,lmp]==3.2.0" \
+	  nvidia-cuda-runtime-cu12
 
 # DP-GEN has many dependencies that nothing else needs.
 build/dpgen/bin/dpgen:

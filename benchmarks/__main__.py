@@ -5,19 +5,29 @@ import json
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from benchmarks import machine, report
-from benchmarks.harness import TENON, WorkerError, measure
+from benchmarks.harness import TENON, Row, WorkerError, measure
 from benchmarks.rows import rows
 from tenon import get_num_threads
+
+
+def _without_variants(row: Row, pattern: str) -> Row:
+    entrants = [
+        entrant
+        for entrant in row.entrants
+        if entrant.peer == TENON or not re.search(pattern, entrant.variant, re.IGNORECASE)
+    ]
+    return replace(row, entrants=entrants)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--only", default="", metavar="PATTERN", help="Run the rows whose names match this regex.")
+    add("--skip", metavar="PATTERN", help="Leave out the peers' variants that match this regex.")
     add("--threads", type=int, default=get_num_threads(), help="Give each library N threads.")
     add("--rounds", type=int, default=5, help="Time each library this many times.")
     add("--json", type=Path, metavar="FILE", help="Also write every round's time to this file.")
@@ -28,6 +38,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         chosen = [row for row in rows() if re.search(options.only, row.name, re.IGNORECASE)]
     except re.error as error:
         parser.error(f"--only is not a regular expression: {error}")
+    if options.skip:
+        try:
+            chosen = [_without_variants(row, options.skip) for row in chosen]
+        except re.error as error:
+            parser.error(f"--skip is not a regular expression: {error}")
     if not chosen:
         parser.error("--only matches none of the rows:\n" + "\n".join(row.name for row in rows()))
 

@@ -1,7 +1,6 @@
 """Water in LAMMPS, with Tenon and with DeePMD-kit. Times are per atom and per step."""
 
 import contextlib
-import fcntl
 import functools
 import itertools
 import math
@@ -14,45 +13,105 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
-from benchmarks.harness import ROOT, TENON, Entrant, Row, Work
+import numpy as np
+
+from benchmarks import md_models
+from benchmarks.harness import TENON, Entrant, Row, Work
+from benchmarks.md_models import BACKENDS, CELL_ATOMS, MODELS, SMALL_CELL_ATOMS
 from benchmarks.worker import resident_bytes
 
 DEEPMD = "DeePMD-kit"
-DEEPMD_PYTHON = ROOT / "build" / "deepmd" / "bin" / "python"
-WATER = ROOT.parent / "shared" / "deepmd"
-CELL_ATOMS = 192
 # The script rebuilds its neighbour lists every so many steps. If time allows, a measurement spans a
 # whole number of these periods.
 _REBUILD_PERIOD = 10
 _MIN_MEASURED_SECONDS = 0.5
+# The largest difference from DeePMD-kit's recorded forces, in eV/Å.
+_FORCE_TOLERANCES = {"float64": 1e-10, "float32": 1e-3}
+# These are the settings of the shared `in.lammps`.
+_SCRIPT = """
+units metal
+read_data cell.lmp
+replicate {copies} {copies} {copies}
+mass * 16
+{hydrogen_masses}
+pair_style deepmd "{file}"
+pair_coeff * * {elements}
+neighbor 2.0 bin
+neigh_modify every 10 delay 0 check no
+velocity all create 330.0 23456789
+timestep {timestep}
+fix 1 all nvt temp 330.0 330.0 0.5
+thermo_style custom step pe ke etotal temp press vol
+thermo 10
+run 0 post no
+write_dump all custom forces fx fy fz modify sort id header no format float %.17g
+run 0 pre no post no
+"""
+
+
+def _write_script(folder: Path, model: str, file: Path, cell_atoms: int, copies: int) -> None:
+    elements = MODELS[model][0]
+    coord, edge, types = md_models.cell(model, cell_atoms)
+    lines = ["water", f"{cell_atoms} atoms", f"{len(elements)} atom types"]
+    lines += [f"0 {edge!r} {axis}lo {axis}hi" for axis in "xyz"]
+    lines += ["", "Atoms # atomic", ""]
+    for index, (x, y, z) in enumerate(coord.tolist()):
+        lines.append(f"{index + 1} {types[index] + 1} {x!r} {y!r} {z!r}")
+    (folder / "cell.lmp").write_text("\n".join(lines) + "\n")
+    script = _SCRIPT.format(
+        copies=copies,
+        hydrogen_masses="\n".join(f"mass {n + 1} 2" for n in set(types[cell_atoms // 3 :])),
+        file=file,
+        elements=" ".join(elements),
+        # An untrained potential does not keep atoms apart, so its atoms barely move.
+        timestep=5e-4 if model == "water" else 1e-8,
+    )
+    (folder / "in.water").write_text(script)
 
 
 class Water:
-    """A running LAMMPS that has read the shared script. Each measurement runs more steps.
+    """A running LAMMPS whose first forces have been checked. Each measurement runs more steps.
 
     The times are LAMMPS's own. Its ranks spin while they wait, so they are stopped between
     measurements.
     """
 
-    def __init__(self, command: Sequence[str | Path], copies: int, threads: int) -> None:
+    def __init__(
+        self, command: Sequence[str | Path], model: str, file: Path, atoms: int, threads: int
+    ) -> None:
         cores = int(os.environ["TENON_THREADS"])
         threads = math.gcd(threads, cores)
         counts = ("TENON_THREADS", "OMP_NUM_THREADS", "DP_INTRA_OP_PARALLELISM_THREADS")
         settings = dict.fromkeys(counts, str(threads)) | {"DP_INTER_OP_PARALLELISM_THREADS": "1"}
-        flags = f"-nonbuf -log none -v copies {copies} -v steps 0".split()
-        self.process = subprocess.Popen(
-            [_program("mpirun"), "-n", str(cores // threads), *command, *flags],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            cwd=WATER,
-            env=os.environ | settings,
-        )
-        self.atoms = CELL_ATOMS * copies**3
+        cell_atoms = min(atoms, CELL_ATOMS)
+        copies = round((atoms / cell_atoms) ** (1 / 3))
+        launcher = [_program("mpirun"), "-n", str(cores // threads)]
+        with tempfile.TemporaryDirectory() as folder:
+            _write_script(Path(folder), model, file, cell_atoms, copies)
+            self.process = subprocess.Popen(
+                [*launcher, *command, "-nonbuf", "-log", "none"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                cwd=folder,
+                env=os.environ | settings,
+            )
+            # The script has two runs, and writes the forces between them.
+            self._loop_seconds("include in.water")
+            self._loop_seconds("")
+            forces = np.loadtxt(Path(folder, "forces")).reshape(-1, cell_atoms, 3)
+        self.force_error = abs(forces - md_models.recorded_forces(file, cell_atoms)).max()
+        tolerance = _FORCE_TOLERANCES["float32" if "float32" in command else "float64"]
+        if not self.force_error <= tolerance:
+            raise RuntimeError(
+                f"{file}: the forces differ from DeePMD-kit's by {self.force_error:.1e} eV/Å, "
+                f"expected at most {tolerance:g}."
+            )
+        self.atoms = atoms
         self.steps = 1
-        self._loop_seconds("include in.lammps")
         self.ranks = list(_descendant_ranks(self.process.pid))
         assert len(self.ranks) == cores // threads
         self._signal(signal.SIGSTOP)
@@ -100,40 +159,70 @@ def _descendant_ranks(ancestor: int) -> Iterator[int]:
                 yield from _descendant_ranks(process)
 
 
-def tenon_water(_: ModuleType, copies: int, threads: int, flags: Sequence[str] = ()) -> Water:
-    return Water([sys.executable, "-m", "tenon", "lammps", *flags], copies, threads)
+class Case(NamedTuple):
+    """A model, how each side runs it, the target speedup, and the numbers of atoms to time."""
+
+    title: str
+    model: str
+    speedup: float
+    sizes: Sequence[int]
+    flags: Sequence[str] = ()
+    # The sides that read the compressed file.
+    compressed: Sequence[str] = ()
+    weigh_memory: bool = False
 
 
-def deepmd_water(_: ModuleType, copies: int, threads: int, compressed: bool = False) -> Water:
-    model = _compressed_model() if compressed else WATER / "water.pb"
-    return Water([_program("lmp"), "-v", "model", f'"{model}"'], copies, threads)
+_SIZES = (SMALL_CELL_ATOMS, CELL_ATOMS, 27 * CELL_ATOMS)
+_FLOAT32 = ("--tabulate", "--precision", "float32")
+CASES = (
+    Case("default", "water", 10, (*_SIZES, 125 * CELL_ATOMS), weigh_memory=True),
+    Case("default, against compressed", "water", 5, _SIZES[1:], compressed=[DEEPMD]),
+    Case("exact", "water", 5, _SIZES[1:], ["--exact"]),
+    Case("tabulated, float32", "water", 20, _SIZES[1:], _FLOAT32),
+    Case("five elements", "five-elements", 5, _SIZES, compressed=[DEEPMD], weigh_memory=True),
+    Case("DPA-1 compressed", "dpa1", 5, _SIZES, compressed=[TENON, DEEPMD]),
+    # DeePMD-kit needs many gigabytes for attention on thousands of atoms.
+    Case("DPA-1 with attention", "dpa1-attention", 4, _SIZES[:2]),
+)
 
 
-def _compressed_model() -> Path:
-    model = ROOT / "build" / "water-compressed.pb"
-    with model.with_suffix(".lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not model.exists():
-            with tempfile.TemporaryDirectory(dir=model.parent) as scratch:
-                command = [_program("dp"), "compress", "-i", WATER / "water.pb", "-o", model.name]
-                subprocess.run(command, cwd=scratch, check=True)
-                Path(scratch, model.name).rename(model)
-    return model
+def tenon_water(
+    _: ModuleType,
+    model: str,
+    backend: str,
+    compressed: bool,
+    atoms: int,
+    threads: int,
+    flags: Sequence[str],
+) -> Water:
+    file = md_models.model_file(model, backend, compressed)
+    water = Water([sys.executable, "-m", "tenon", "lammps", *flags], model, file, atoms, threads)
+    name = file.relative_to(md_models.CACHE)
+    print(f"{name}, {atoms} atoms: forces within {water.force_error:.0e} eV/Å of DeePMD-kit's")
+    sys.stdout.flush()
+    return water
 
 
-def _entrants(copies: int, flags: list[str], compressed: bool, splits: list[int]) -> list[Entrant]:
-    """Returns both programs for each number of threads per rank in `splits`. 0 means one rank."""
-    entrants = []
+def deepmd_water(
+    _: ModuleType, model: str, backend: str, compressed: bool, atoms: int, threads: int
+) -> Water:
+    file = md_models.model_file(model, backend, compressed)
+    return Water([_program("lmp")], model, file, atoms, threads)
+
+
+def _entrants(case: Case, atoms: int, splits: list[int]) -> Iterator[Entrant]:
+    """Yields each program for each number of threads per rank in `splits`. 0 means one rank."""
     for threads in splits:
-        options = {"copies": copies, "threads": threads}
         split = {0: "one rank", 1: "a rank on each core"}.get(threads, f"{threads} threads a rank")
-        theirs = options | {"compressed": compressed}
-        variant = f"compressed, {split}" if compressed else split
-        entrants += [
-            Entrant(TENON, "tenon", tenon_water, options | {"flags": flags}, split),
-            Entrant(DEEPMD, "deepmd", deepmd_water, theirs, variant, str(DEEPMD_PYTHON)),
-        ]
-    return entrants
+        options = {"model": case.model, "atoms": atoms, "threads": threads}
+        ours = {"backend": "TensorFlow", "compressed": TENON in case.compressed}
+        yield Entrant(TENON, "tenon", tenon_water, options | ours | {"flags": case.flags}, split)
+        compressed = DEEPMD in case.compressed
+        for backend in md_models.installed_backends():
+            theirs = options | {"backend": backend, "compressed": compressed}
+            variant = f"{backend}, {'compressed, ' if compressed else ''}{split}"
+            python = str(BACKENDS[backend].python)
+            yield Entrant(DEEPMD, "deepmd", deepmd_water, theirs, variant, python)
 
 
 def work(tabulated: bool, is_float64: bool, atoms: int = CELL_ATOMS) -> Work:
@@ -153,22 +242,18 @@ def work(tabulated: bool, is_float64: bool, atoms: int = CELL_ATOMS) -> Work:
 
 def rows() -> Iterator[Row]:
     splits = [0, 1, *(n for n in (2, 4) if n < len(os.sched_getaffinity(0)))]
-    for title, flags, compressed, speedup, sizes in (
-        ("default", [], False, 10, (1, 3, 5)),
-        ("default, against compressed", [], True, 5, (1, 3)),
-        ("exact", ["--exact"], False, 5, (1, 3)),
-        ("tabulated, float32", ["--tabulate", "--precision", "float32"], False, 20, (1, 3)),
-    ):
-        for copies in sizes:
+    for case in CASES:
+        is_tabulated, is_float64 = "--exact" not in case.flags, "float32" not in case.flags
+        for atoms in case.sizes:
             # All entrants of a row are in memory at once, so the largest system gets only one
             # split.
-            entrants = _entrants(copies, flags, compressed, splits if copies < 5 else [1])
-            atoms = CELL_ATOMS * copies**3
+            entrants = list(_entrants(case, atoms, splits if atoms <= max(_SIZES) else [1]))
+            water_work = functools.partial(work, is_tabulated, is_float64, atoms)
             yield Row(
-                f"water in LAMMPS, {title}, {atoms:,} atoms, per atom",
+                f"water in LAMMPS, {case.title}, {atoms:,} atoms, per atom",
                 entrants,
-                {DEEPMD: speedup},
-                weigh_memory=title == "default",
+                {DEEPMD: case.speedup},
+                weigh_memory=case.weigh_memory,
                 memory_share=0.25,
-                work=functools.partial(work, "--exact" not in flags, "float32" not in flags, atoms),
+                work=water_work if case.model == "water" else None,
             )
