@@ -10,16 +10,24 @@
 namespace tenon_lammps {
 namespace {
 
-// Working memory grows with the rows of a tile. Each new row count needs a new execution plan, so
-// counts are rounded up to a multiple of kRowMultiple.
+// Working memory grows with the rows of a tile. With fewer, more time goes to reading the weights.
 constexpr int kTileRowsPerThread = 128;
-constexpr int kRowMultiple = 4;
+// The matmuls of a tile with fewer rows than this would not use packed weights, which is slower.
+constexpr int kMinTileRows = 5;
 // Atoms nearer than this, in Å, count as overlapping.
 constexpr double kMinDistance = 1e-6;
 constexpr int kMaxSlots = 1 << 16;
 constexpr DLDataType kFloat64{kDLFloat, 64, 1}, kInt32{kDLInt, 32, 1};
 
 int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+// Each new row count needs a new execution plan, and padding rows cost as much as atoms. So counts
+// are rounded up to five significant bits.
+int padded_rows(int rows) {
+  int step = 1;
+  while (rows > 32 * step) step *= 2;
+  return std::max(step * ceil_div(rows, step), kMinTileRows);
+}
 
 double squared_norm(const Vector& v) { return v[0] * v[0] + v[1] * v[1] + v[2] * v[2]; }
 
@@ -183,7 +191,7 @@ void Potential::evaluate(const AtomView& atoms, Accumulator& totals) {
     if (count == 0) continue;
     // Use as few tiles as possible, all of the same size.
     const int num_tiles = ceil_div(count, tile_rows_);
-    const int rows = kRowMultiple * ceil_div(ceil_div(count, num_tiles), kRowMultiple);
+    const int rows = std::min(padded_rows(ceil_div(count, num_tiles)), tile_rows_);
     set_rows(section, rows);
     for (int first = 0; first < count; first += rows) {
       run_tile(atoms, section, &centres_[first], std::min(rows, count - first), rows, totals);

@@ -50,7 +50,7 @@ class DeepPot:
         for name, value in kwargs.items():
             if value is not None:
                 raise ArgumentError(
-                    f"DeepPot.eval: an se_e2_a model takes no {name}. Leave that argument out."
+                    f"DeepPot.eval: the model takes no {name}. Leave that argument out."
                 )
         types = np.atleast_1d(atom_types)
         atoms = types.shape[-1] if mixed_type else types.size
