@@ -12,7 +12,7 @@ import pytest
 from tenon import TenonError
 from tenon.cli import main
 from tenon.md import Potential
-from tenon.md.lammps import build
+from tenon.md.lammps import build, convert
 from tenon.md.lammps.cache import cached_folder
 from tenon.md.lammps.launch import prepare, thread_settings
 from tests.capi.building import find_program, run
@@ -254,3 +254,11 @@ def test_a_missing_compiler_is_named(tmp_path):
     status, output = start(tmp_path, program=TENON, XDG_CACHE_HOME=tmp_path, CXX="absent++")
     assert status == 1
     assert "absent++ was not found" in output
+
+
+def test_a_warning_from_the_conversion_is_printed_on_every_run(tmp_path, monkeypatch, capfd):
+    model(tmp_path / "rough", activation="relu")
+    monkeypatch.setattr(sys, "argv", ["convert", "--tabulate", str(tmp_path / "rough")])
+    for _ in range(2):
+        assert convert.main() == 0
+        assert capfd.readouterr().err.count("rough: the relu embedding nets") == 1

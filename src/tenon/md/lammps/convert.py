@@ -1,12 +1,14 @@
 """The program that the LAMMPS pair style runs to convert a model to a `.tenon` file.
 
 It prints the path of the converted file. On failure it prints the error and exits with status 1.
+Warnings about the model go to standard error, on every run.
 """
 
 import argparse
 import hashlib
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import tenon.md
@@ -15,6 +17,7 @@ from tenon.core.errors import ModelFileError, TenonError
 from tenon.md.lammps.cache import cached_folder
 
 _MODEL_NAME = "model.tenon"
+_WARNINGS_NAME = "warnings.txt"
 
 
 def convert_cached(model: Path, precision: str | None, tabulate: bool, exact: bool = False) -> Path:
@@ -22,7 +25,11 @@ def convert_cached(model: Path, precision: str | None, tabulate: bool, exact: bo
     digest = _file_digest(model)
 
     def convert_into(folder: Path) -> None:
-        tenon.md.Potential.load(model, precision, tabulate, exact=exact).save(folder / _MODEL_NAME)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("default", RuntimeWarning)
+            potential = tenon.md.Potential.load(model, precision, tabulate, exact=exact)
+            potential.save(folder / _MODEL_NAME)
+        (folder / _WARNINGS_NAME).write_text("\n".join(str(x.message) for x in caught), "utf-8")
         if _file_digest(model) != digest:
             raise ModelFileError(f"{model}: the file changed during conversion. Run again.")
 
@@ -47,8 +54,12 @@ def main() -> int:
     parser.add_argument("--precision", help="Run the nets in float32 or float64.")
     parser.add_argument("--tabulate", action="store_true", help="Tabulate the embedding nets.")
     parser.add_argument("--exact", action="store_true", help="Keep the embedding nets.")
+    options = parser.parse_args()
     try:
-        output = str(convert_cached(**vars(parser.parse_args())))
+        converted = convert_cached(**vars(options))
+        for line in converted.with_name(_WARNINGS_NAME).read_text("utf-8").splitlines():
+            print(f"WARNING: pair_style tenon: {options.model}: {line}", file=sys.stderr)
+        output = str(converted)
         status = 0
     except (TenonError, OSError) as error:
         output = str(error)
