@@ -48,7 +48,10 @@ _DPA1 = {"type": "se_atten_v2", "sel": 120, "type_one_side": False, "attn": 128}
 # elements are water's atoms relabelled. Only `water` is trained; the others have taken one step.
 MODELS: dict[str, tuple[list[str], dict[str, Any]]] = {
     "water": (["O", "H"], {}),
-    "five-elements": (["O", "H", "S", "F", "Cl"], {"sel": [28, 32, 28, 32, 32], "type_one_side": False}),
+    "five-elements": (
+        ["O", "H", "S", "F", "Cl"],
+        {"sel": [28, 32, 28, 32, 32], "type_one_side": False},
+    ),
     "dpa1": (["O", "H"], _DPA1 | {"attn_layer": 0}),
     "dpa1-attention": (["O", "H"], _DPA1 | {"attn_layer": 2}),
 }

@@ -3,12 +3,14 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import ase
 import dpdata
 import numpy as np
 import pytest
 
 from tenon import ArgumentError, ShapeError
 from tenon.md import Potential
+from tenon.stand_ins.deepmd.calculator import DP
 from tenon.stand_ins.deepmd.infer import DeepPot, calc_model_devi
 from tenon.stand_ins.environment import with_stand_ins
 from tests.md.reference import atom_energies, random_config
@@ -137,3 +139,35 @@ def test_a_script_for_deepmd_kit_runs_under_tenon_exec(model):
     command = [sys.executable, "-c", SCRIPT, model]
     output = subprocess.check_output(command, env=with_stand_ins(os.environ), text=True)
     assert [*map(float, output.split())] == pytest.approx([energies()[0]] * 3, abs=1e-9)
+
+
+def test_dpa1_runs_frames_that_are_padded_with_virtual_atoms():
+    pot = DeepPot(shared("deepmd/descriptors/attention-pt.pth"))
+    known = np.load(shared("deepmd/descriptors/attention-pt.npz"))
+    cases = ("triclinic", "tiny")
+    atoms = len(known["triclinic/types"])
+    coord, force, types = np.zeros((2, atoms, 3)), np.zeros((2, atoms, 3)), np.full((2, atoms), -1)
+    for frame, case in enumerate(cases):
+        real = frame, slice(len(known[f"{case}/types"]))
+        types[real] = known[f"{case}/types"]
+        coord[real], force[real] = known[f"{case}/coord"][0], known[f"{case}/force"][0]
+    box, energy = ([known[f"{case}/{name}"][0] for case in cases] for name in ("box", "energy"))
+    results = pot.eval(coord, box, types, mixed_type=True)
+    np.testing.assert_allclose(results[0][:, 0], energy, 0, 1e-9)
+    np.testing.assert_allclose(results[1], force, 0, 1e-10)
+
+
+@pytest.mark.parametrize("name", ["stripped-pt.pth", "hybrid.pb"])
+def test_the_calculator_runs_other_descriptors(name):
+    path = shared(f"deepmd/descriptors/{name}")
+    known = np.load(path.with_suffix(".npz"))
+    calculator = DP(path)
+    atoms = ase.Atoms(
+        np.take(calculator.dp.get_type_map(), known["triclinic/types"]).tolist(),
+        known["triclinic/coord"][0],
+        cell=known["triclinic/box"][0].reshape(3, 3),
+        pbc=True,
+        calculator=calculator,
+    )
+    assert atoms.get_potential_energy() == pytest.approx(known["triclinic/energy"][0], abs=1e-9)
+    np.testing.assert_allclose(atoms.get_forces(), known["triclinic/force"][0], 0, 1e-10)
