@@ -12,9 +12,9 @@ namespace {
 // operand that is not a Dual is a constant.
 template <class T>
 struct Dual {
-  T value{}, slope{};
+  T value, slope;
 
-  Dual(T value = {}, T slope = {}) : value(value), slope(slope) {}
+  Dual(T value = T(), T slope = T()) : value(value), slope(slope) {}
 
   friend Dual operator+(Dual a, Dual b) { return {a.value + b.value, a.slope + b.slope}; }
   friend Dual operator-(Dual a, Dual b) { return {a.value - b.value, a.slope - b.slope}; }

@@ -61,23 +61,30 @@ inline bool check_net(const ShapeRule& rule, const tenon_attribute* attributes) 
   return true;
 }
 
+inline void check_kernels(const ShapeRule& rule) {
+  rule.require(kernels != nullptr,
+               "this build has no kernels for this CPU with TENON_ISA='%s'. Rebuild Tenon for all "
+               "instruction sets.",
+               isa_variable());
+}
+
+// Rounds a number of columns up to a multiple of kRowBytes.
+inline int64_t padded_width(int64_t columns, DLDataType dtype) {
+  const int64_t lanes = 8 * kRowBytes / (dtype.bits == 32 ? 32 : 64);
+  return (columns + lanes - 1) / lanes * lanes;
+}
+
 // The sizes that all the embedding ops share. The constructor also checks env and counts.
 struct CommonSizes {
   CommonSizes(const ShapeRule& rule, int64_t columns)
       : dtype(rule.float_dtype(kEnv)), rows(rule.size(kEnv, 0)) {
     const Integers sel = rule.sel(0);
-    const int64_t lanes = 8 * kRowBytes / (dtype.bits == 32 ? 32 : 64);
     types = rule(std::ssize(sel));
     slots = rule(sum(sel));
     four = rule(4);
     width = rule(columns);
-    padded = rule((columns + lanes - 1) / lanes * lanes);
-    if (!kernels) {
-      rule.require(false,
-                   "this build has no kernels for this CPU with TENON_ISA='%s'. Rebuild Tenon for "
-                   "all instruction sets.",
-                   isa_variable());
-    }
+    padded = rule(padded_width(columns, dtype));
+    check_kernels(rule);
     rule.input(kEnv, "env", dtype, {rows, slots, four});
     rule.input(kCounts, "counts", kInt32, {rows, types});
   }

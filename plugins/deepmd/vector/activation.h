@@ -15,11 +15,11 @@
 namespace deepmd {
 namespace {
 
-// Computes tanh in place, with an absolute error of at most two ulps of 1. With x = n log(2) / 2 +
-// r, exp(2 x) = 2^n (p + q r) / (p - q r), a Padé approximant that holds for |2 r| <= log(2) / 2.
-// Interleaving N vectors hides the latency of each step.
-template <class T, int N>
-[[gnu::always_inline]] inline void fast_tanh(Vector<T> (&x)[N]) {
+// Replaces each x with `finish(a, b)`, where a / b is exp(2 x), after clamping x to `limit`. With
+// x = n log(2) / 2 + r, exp(2 x) = 2^n (p + q r) / (p - q r), a Padé approximant that holds for
+// |2 r| <= log(2) / 2. Interleaving N vectors hides the latency of each step.
+template <class T, int N, class Finish>
+[[gnu::always_inline]] inline void with_exp_ratio(Vector<T> (&x)[N], T limit, Finish finish) {
   using V = Vector<T>;
   using Bits = decltype(V{} < V{});
   constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
@@ -29,7 +29,7 @@ template <class T, int N>
       (int64_t{3} << (kMantissaBits - 1)) + std::numeric_limits<T>::max_exponent - 1;
   V shifted[N], numerator[N], denominator[N];
   unroll<N>([&](int i) {
-    x[i] = clamp<T>(x[i], 20);
+    x[i] = clamp<T>(x[i], limit);
     shifted[i] = x[i] * T(2 * std::numbers::log2e) + kShift;
   });
   unroll<N>([&](int i) { x[i] -= (shifted[i] - kShift) * T(std::numbers::ln2 / 2); });
@@ -43,8 +43,23 @@ template <class T, int N>
   });
   unroll<N>([&](int i) {
     numerator[i] *= reinterpret_cast<V>(reinterpret_cast<Bits>(shifted[i]) << kMantissaBits);
-    x[i] = (numerator[i] - denominator[i]) / (numerator[i] + denominator[i]);
+    x[i] = finish(numerator[i], denominator[i]);
   });
+}
+
+// Computes tanh in place, with an absolute error of at most two ulps of 1.
+template <class T, int N>
+[[gnu::always_inline]] inline void fast_tanh(Vector<T> (&x)[N]) {
+  with_exp_ratio<T>(x, 20, [](Vector<T> a, Vector<T> b) { return (a - b) / (a + b); });
+}
+
+// Computes exp in place, for the terms of a softmax, of which the largest is 1. A result below
+// about 1e-23 becomes zero, which keeps later products from being subnormal.
+template <class T, int N>
+[[gnu::always_inline]] inline void exp_of_negative(Vector<T> (&x)[N]) {
+  unroll<N>([&](int i) { x[i] /= 2; });
+  with_exp_ratio<T>(x, 30,
+                    [](Vector<T> a, Vector<T> b) { return a < T(1e-20) ? Vector<T>{} : a / b; });
 }
 
 template <class T>

@@ -5,6 +5,9 @@
 // and those sums are added up at the end.
 #include "angles.h"
 #include "embed.h"
+#include "embed_attention.h"
+#include "gated_series.h"
+#include "gated_table.h"
 #include "series.h"
 #include "table.h"
 
@@ -67,8 +70,9 @@ constexpr Kernel kKernel{
 
 }  // namespace
 
-constinit const KernelTable DEEPMD_KERNELS{kKernel<NetWorker>,         kKernel<SeriesWorker>,
-                                           kKernel<TableWorker>,       kKernel<AngleNetWorker>,
-                                           kKernel<AngleSeriesWorker>, kKernel<AngleTableWorker>};
+constinit const KernelTable DEEPMD_KERNELS{
+    kKernel<NetWorker>,       kKernel<SeriesWorker>,      kKernel<TableWorker>,
+    kKernel<AngleNetWorker>,  kKernel<AngleSeriesWorker>, kKernel<AngleTableWorker>,
+    kKernel<AttentionWorker>, kKernel<GatedSeriesWorker>, kKernel<GatedTableWorker>};
 
 }  // namespace deepmd

@@ -86,6 +86,21 @@ void stream_zeros(T* to, int64_t count) {
   std::fill_n(to, count, 0);
 }
 
+// Copies with non-temporal stores, like `stream_zeros`.
+template <class T>
+void stream_copy(const T* from, int64_t count, T* to) {
+#if defined(__x86_64__)
+  if ((reinterpret_cast<uintptr_t>(to) | count * sizeof(T)) % 16 == 0) {
+    for (int64_t i = 0; i < count; i += 16 / sizeof(T)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + i),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i)));
+    }
+    return;
+  }
+#endif
+  std::copy_n(from, count, to);
+}
+
 inline void finish_streaming() {
 #if defined(__x86_64__)
   _mm_sfence();
@@ -163,6 +178,11 @@ struct Prefetcher {
   const char *next, *end;
 };
 
+// The columns of a tile of `left` outside this range are zero.
+struct DepthRange {
+  int64_t begin, end;
+};
+
 // Computes out = addend + left * right. An `addend` with a stride of 0 is a bias, and one without
 // data is zero. Rows are computed up to a multiple of kTileRows, and columns up to a whole vector.
 template <class T>
@@ -171,6 +191,8 @@ struct Gemm {
   StridedMatrix<T> left;
   Matrix<T> right, out, addend;
   Prefetcher* prefetcher = nullptr;
+  // If not null, this has a range for each tile of rows.
+  const DepthRange* ranges = nullptr;
 
   template <int Vectors>
   void panel(int64_t column) const {
@@ -187,10 +209,12 @@ struct Gemm {
       } else {
         unroll<kTileRows * Vectors>([&](int i) { accumulators[i] = Vector<T>{}; });
       }
-      const T *a = args.left.data + row * args.left.row_stride, *b = args.right.data + column;
+      const auto [begin, end] =
+          args.ranges ? args.ranges[row / kTileRows] : DepthRange{0, args.depth};
+      const T* a = args.left.data + row * args.left.row_stride + begin * args.left.column_stride;
+      const T* b = args.right[begin] + column;
 #pragma GCC unroll 2
-      for (int64_t k = 0; k < args.depth;
-           ++k, a += args.left.column_stride, b += args.right.stride) {
+      for (int64_t k = begin; k < end; ++k, a += args.left.column_stride, b += args.right.stride) {
         unroll<kTileRows * Vectors>([&](int i) {
           accumulators[i] +=
               a[i / Vectors * args.left.row_stride] * load(b + i % Vectors * kLanes<T>);

@@ -42,10 +42,10 @@ template <class T>
 class PolynomialTable {
  public:
   // `tangent` is scratch for the coefficients of one interval.
-  PolynomialTable(const tenon_call* call, int64_t type, T* tangent)
+  PolynomialTable(const tenon_call* call, int64_t type, T* tangent, int bounds_input = kBounds)
       : stride_(call->inputs[kTable].shape[3]), tangent_(tangent) {
     const int64_t intervals = call->inputs[kTable].shape[1];
-    const double* bounds = input<double>(call, kBounds) + 6 * type;
+    const double* bounds = input<double>(call, bounds_input) + 6 * type;
     const double fine = std::floor((bounds[1] - bounds[0]) / bounds[3]);
     segments_ = {{{bounds[0], bounds[3], 0}, {bounds[1], bounds[4], fine}}};
     limit_ = bounds[2];

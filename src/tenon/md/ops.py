@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,40 +10,55 @@ from tenon.autograd.function import Function
 from tenon.core.errors import PluginError
 from tenon.core.tensor import Tensor
 from tenon.md.angle_references import ANGLE_REFERENCES
+from tenon.md.mixed_references import MIXED_REFERENCES
 from tenon.md.references import REFERENCES
 from tenon.ops.plugins import load_bundled
 
 plugin: Any = load_bundled("deepmd")
 if plugin is None:
     raise PluginError("this installation lacks libtenon_deepmd.so. Reinstall Tenon.")
-for _name, _reference in (REFERENCES | ANGLE_REFERENCES).items():
+for _name, _reference in (REFERENCES | ANGLE_REFERENCES | MIXED_REFERENCES).items():
     getattr(plugin, _name).decomposition = _reference
 
 
 class EmbeddingOps(NamedTuple):
     """An embedding op and its three gradient ops. Their first inputs are env, counts and weights.
 
-    `forward` returns the result, and a tensor that `gradient` takes as its last input.
+    `forward` returns the result, and a tensor that `gradient` takes as its last input. An op that
+    serves only inference has no gradient of its weights.
     """
 
     forward: Callable[..., tuple[Tensor, Tensor]]
     gradient: Callable[..., Tensor]
-    weight_gradient: Callable[..., Tensor]
-    second: Callable[..., tuple[Tensor, Tensor]]
+    weight_gradient: Callable[..., Tensor] | None = None
+    second: Callable[..., tuple[Tensor, Tensor]] | None = None
+    # Whether the other two gradient ops also take that tensor, after the incoming gradient.
+    shares_kept: bool = False
 
 
-def _series_forward(*inputs: Tensor, **attributes: Any) -> tuple[Tensor, Tensor]:
-    return plugin.embed_series(*inputs, **attributes), inputs[2].transpose(1, 2).contiguous()
+def _series_forward(op: Any, *inputs: Tensor, **attributes: Any) -> tuple[Tensor, Tensor]:
+    return op(*inputs, **attributes), inputs[2].transpose(1, 2).contiguous()
 
 
 NET_OPS = EmbeddingOps(
     plugin.embed, plugin.embed_gradient, plugin.embed_weight_gradient, plugin.embed_second
 )
 SERIES_OPS = EmbeddingOps(
-    _series_forward,
+    functools.partial(_series_forward, plugin.embed_series),
     plugin.embed_series_gradient,
     plugin.embed_series_weight_gradient,
     plugin.embed_series_second,
+)
+GATED_SERIES_OPS = EmbeddingOps(
+    functools.partial(_series_forward, plugin.embed_gated_series),
+    plugin.embed_gated_series_gradient,
+)
+ATTENTION_OPS = EmbeddingOps(
+    plugin.embed_attention,
+    plugin.embed_attention_gradient,
+    plugin.embed_attention_weight_gradient,
+    plugin.embed_attention_second,
+    shares_kept=True,
 )
 
 
@@ -69,7 +85,8 @@ class Embed(Function):
         if needs_env:
             grad_env = _EmbedGradient.apply(ctx.ops, ctx.attributes, *inputs, kept)
         if needs_weights:
-            grad_weights = ctx.ops.weight_gradient(*inputs, **ctx.attributes)
+            shared = [kept] if ctx.ops.shares_kept else []
+            grad_weights = ctx.ops.weight_gradient(*inputs, *shared, **ctx.attributes)
         return None, None, grad_env, None, grad_weights, *[None] * len(others)
 
 
@@ -83,12 +100,13 @@ class _EmbedGradient(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
         ctx.ops, ctx.attributes, *inputs = args
-        ctx.save_for_backward(*inputs[:-1])
+        ctx.save_for_backward(*inputs)
         return ctx.ops.gradient(*inputs, **ctx.attributes)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:
-        saved = ctx.saved_tensors
-        grad_weights, grad_grad = ctx.ops.second(*saved, *grads, **ctx.attributes)
+        *saved, kept = ctx.saved_tensors
+        shared = [kept] if ctx.ops.shares_kept else []
+        grad_weights, grad_grad = ctx.ops.second(*saved, *shared, *grads, **ctx.attributes)
         _env, _counts, _weights, *others, _grad = saved
         return None, None, None, None, grad_weights, *[None] * len(others), grad_grad, None

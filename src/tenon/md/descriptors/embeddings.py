@@ -35,7 +35,7 @@ MIN_DISTANCE = 0.65
 # A table that stops short of this share of the cutoff would leave most atoms to the nets.
 MAX_UNCOVERED_SHARE = 0.5
 # Steep trained nets need under 100 pieces. With 100 outputs, a piece takes 13 kB.
-_MAX_PIECES = 512
+MAX_PIECES = 512
 # The error that the low-rank basis may add to a value or a derivative, relative to the outputs.
 _RANK_TOLERANCES = {"float64": 1e-12, "float32": 1e-5}
 
@@ -208,7 +208,7 @@ class Embeddings(nn.Module):
             return None
         pieces = []
         for net, (lower, upper) in enumerate(wanted):
-            found = self._find_pieces(net, lower, upper, _MAX_PIECES)
+            found = self._find_pieces(net, lower, upper, MAX_PIECES)
             if not len(found) or found[-1, 2] < needed[net, 1]:
                 return None
             pieces.append(tn.tensor(found))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from tenon.core.tensor import Tensor
 from tenon.md import references
 from tenon.md.blocks import MixedBlock
 from tenon.md.descriptors.base import Acceleration, Descriptor
+from tenon.md.descriptors.se_atten import accelerated, fused
 from tenon.md.descriptors.se_atten.config import LOGIT_SHIFT, AttentionLayer, SeAttenConfig
 from tenon.md.layers import DenseModule, MLPModule, to_numpy
 from tenon.nn import functional as F
@@ -81,6 +84,7 @@ class SeAttenModule(Descriptor):
         self.config = config
         self.dtype = dtype = as_dtype(precision)
         self.is_tabulated = config.embedding is None
+        self._is_fused = False
         self.type_embedding = MLPModule(config.type_embedding, dtype)
         if not config.use_tebd_bias:
             for layer in self.type_embedding.layers:
@@ -103,9 +107,19 @@ class SeAttenModule(Descriptor):
         )
 
     def accelerate(self, options: Acceleration) -> Descriptor | None:
-        if self.config.table is None or self.embedding is None:
-            return None
+        fast = accelerated.accelerate(self, options)
+        if fast is not None or self.config.table is None or self.embedding is None:
+            return fast
         return SeAttenModule(dataclasses.replace(self.to_config(), embedding=None), self.dtype.name)
+
+    @contextlib.contextmanager
+    def following_plan(self, plan: Any) -> Iterator[None]:
+        """Within this context, `forward` runs on the fused ops. They need no plan."""
+        self._is_fused = fused.can_fuse(self.config)
+        try:
+            yield
+        finally:
+            self._is_fused = False
 
     def type_vectors(self) -> Tensor:
         """Returns the embedding of each type, of shape (types, tebd_dim)."""
@@ -218,16 +232,28 @@ class SeAttenModule(Descriptor):
             factors = factors * (1 - tn.eye(factors.shape[1], dtype=self.dtype))
         return weights, logit_bias, factors
 
-    def forward(self, block: MixedBlock) -> Tensor:
+    def _mean_over_slots(self, block: MixedBlock, type_vectors: Tensor) -> Tensor:
+        """Returns T, of shape (rows, 4, width)."""
         config = self.config
         env = self.environment(block)
-        type_vectors = self.type_vectors()
         embedded = self._embed(env, type_vectors)
         if config.attention:
             shared = self._attention_inputs(env)
             for layer in self.attention:
                 embedded = layer(embedded, *shared)
-        mean = (env.matrix / config.sel[0]).to(self.dtype).transpose(1, 2) @ embedded
+        return (env.matrix / config.sel[0]).to(self.dtype).transpose(1, 2) @ embedded
+
+    def forward(self, block: MixedBlock) -> Tensor:
+        type_vectors = self.type_vectors()
+        if self._is_fused:
+            mean = fused.embed_with_net(self, block, type_vectors, fused.trainable_attention(self))
+        else:
+            mean = self._mean_over_slots(block, type_vectors)
+        return self.assemble(mean, block, type_vectors)
+
+    def assemble(self, mean: Tensor, block: MixedBlock, type_vectors: Tensor) -> Tensor:
+        """Returns the descriptors, given T."""
+        config = self.config
         descriptor = (mean.transpose(1, 2) @ mean[:, :, : config.axis_neuron]).flatten(1)
         if not config.concat_output_tebd:
             return descriptor

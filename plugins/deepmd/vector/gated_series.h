@@ -1,0 +1,231 @@
+// The kernels of embed_gated_series and its gradient.
+//
+// Algorithm. As in series.h, the slots are summed into (4, 16) moments for each piece, and one GEMM
+// for each piece turns those into the result. The embedding is f (1 + w gate), so there are two
+// sets of moments. The plain moments sum over all the atom's slots. The gated moments sum over the
+// slots of one neighbour type, weighted by w, and their result is multiplied by that pair's gate.
+//
+// Layout. That of series.h. A row of gates is padded like a row of coefficients.
+//
+// Blocking. A thread takes a range of atoms. An atom's slots run in order of their type.
+#pragma once
+
+#include "mixed_slots.h"
+#include "series.h"
+
+namespace deepmd {
+namespace {
+
+// A set of pieces, which is emptied in time proportional to its size.
+class PieceSet {
+ public:
+  PieceSet(ScratchAllocator& allocator, int64_t capacity)
+      : capacity_(capacity),
+        is_member_(allocator.take<bool>(capacity)),
+        members_(allocator.take<int64_t>(capacity + 1)) {}
+
+  void initialize() const { std::fill_n(is_member_, capacity_, false); }
+
+  void insert(int64_t piece) {
+    members_[size_] = piece;
+    size_ += !std::exchange(is_member_[piece], true);
+  }
+
+  void clear() {
+    for (const int64_t piece : members()) is_member_[piece] = false;
+    size_ = 0;
+  }
+
+  // Returns the pieces in the order of their insertion.
+  std::span<const int64_t> members() const { return {members_, size_}; }
+
+ private:
+  int64_t capacity_;
+  bool* is_member_;
+  int64_t* members_;
+  size_t size_ = 0;
+};
+
+template <class T>
+class GatedSeriesWorker {
+ public:
+  GatedSeriesWorker(const tenon_call* call, EmbedMode mode, ScratchAllocator& allocator)
+      : call_(call),
+        mode_(mode),
+        attributes_(call->attributes),
+        pieces_(input<Piece>(call, kGatedRanges), call->inputs[kGatedRanges].shape[0]),
+        stride_(call->inputs[kWeights].shape[2]),
+        used_(call, attributes_, allocator),
+        plain_(allocator, attributes_.width),
+        gated_(allocator, attributes_.width),
+        moments_(allocator, 8 * pieces_.size(), kTerms),
+        of_atom_(allocator, pieces_.size()),
+        of_pair_(allocator, pieces_.size()),
+        scales_(allocator.take<double>(pieces_.size())),
+        env_(allocator.take<T>(4 * used_.slots())),
+        locations_(allocator.take<Location<T>>(used_.slots())) {}
+
+  void run(int64_t begin, int64_t end, T* /*grad_weights*/) {
+    std::ranges::transform(pieces_, scales_, [](Piece x) { return 2 / (x.upper - x.lower); });
+    of_atom_.initialize();
+    of_pair_.initialize();
+    const int64_t result_size = 4 * attributes_.width, env_size = kMixedColumns * used_.slots();
+    for (int64_t row = begin; row < end; ++row) {
+      if (mode_ == EmbedMode::value) {
+        plain_.clear_sums();
+      } else {
+        plain_.load_grad(input<T>(call_, kGatedGrad) + row * result_size);
+        std::fill_n(output<T>(call_, 0) + row * env_size, env_size, 0);
+      }
+      of_atom_.clear();
+      for_pairs(used_.of_row(row), [&](std::span<const UsedSlot> slots) {
+        attributes_.gated ? run_pair<true>(slots) : run_pair<false>(slots);
+      });
+      if (mode_ != EmbedMode::value) continue;
+      for (const int64_t piece : of_atom_.members()) multiply(piece, false, plain_.sums);
+      plain_.store_sums(output<T>(call_, 0) + row * result_size, false);
+    }
+  }
+
+ private:
+  Matrix<T> moments(int64_t piece, bool is_gated) const {
+    return {moments_[8 * piece + 4 * is_gated], kTerms};
+  }
+
+  void multiply(int64_t piece, bool is_gated, Matrix<T> sums) const {
+    T* coefficients = const_cast<T*>(input<T>(call_, kWeights)) + piece * kTerms * stride_;
+    const Matrix<T> right(coefficients, stride_);
+    gemm<T>({4, kTerms, attributes_.width, moments(piece, is_gated), right, sums, sums});
+  }
+
+  // Sets a piece's moments to zero, or in the gradient op to their gradients.
+  void start_moments(int64_t piece, bool is_gated) const {
+    const Matrix<T> sums = moments(piece, is_gated);
+    if (mode_ == EmbedMode::value) {
+      return unroll<4 * kTermVectors<T>>(
+          [&](int i) { store(sums.data + i * kLanes<T>, Vector<T>{}); });
+    }
+    T* transpose = const_cast<T*>(input<T>(call_, kGatedTranspose)) + piece * kTerms * stride_;
+    const Matrix<T> right(transpose, kTerms);
+    gemm<T>({4, attributes_.width, kTerms, (is_gated ? gated_ : plain_).grad, right, sums});
+  }
+
+  // Locates the slots of one pair. Returns false if their series has no pieces.
+  bool locate_slots(std::span<const UsedSlot> slots) {
+    const double series = attributes_.gated ? 0 : slots[0].pair;
+    const std::span<const Piece> own = std::ranges::equal_range(pieces_, series, {}, &Piece::type);
+    if (own.empty()) return false;
+    const int64_t first = own.data() - pieces_.data();
+    for (size_t j = 0; j < slots.size(); ++j) {
+      env_[4 * j] = input<T>(call_, kEnv)[kMixedColumns * slots[j].index];
+    }
+    locate(own, scales_ + first, env_, slots.size(), locations_);
+    of_pair_.clear();
+    for (size_t j = 0; j < slots.size(); ++j) of_pair_.insert(locations_[j].piece += first);
+    return true;
+  }
+
+  // Calls `body(a, k, gate)` for each vector of a (4, width) matrix.
+  template <class Body>
+  void with_gate(int64_t pair, Body body) const {
+    const T* gate = input<T>(call_, kGates) + pair * stride_;
+    for (int64_t k = 0; k < attributes_.width; k += kLanes<T>) {
+      unroll<4>([&](int a) { body(a, k, load(gate + k)); });
+    }
+  }
+
+  template <bool IsGated>
+  void run_pair(std::span<const UsedSlot> slots) {
+    if (!locate_slots(slots)) return;
+    const size_t started = of_atom_.members().size();
+    for (const int64_t piece : of_pair_.members()) of_atom_.insert(piece);
+    for (const int64_t piece : of_atom_.members().subspan(started)) start_moments(piece, false);
+    if (IsGated && mode_ == EmbedMode::gradient) {
+      with_gate(slots[0].pair, [&](int a, int64_t k, Vector<T> gate) {
+        store(gated_.grad[a] + k, gate * load(plain_.grad[a] + k));
+      });
+    }
+    if constexpr (IsGated) {
+      for (const int64_t piece : of_pair_.members()) start_moments(piece, true);
+    }
+    if (mode_ == EmbedMode::gradient) return gradient<IsGated>(slots);
+    sum_moments<IsGated>(slots);
+    if constexpr (IsGated) {
+      gated_.clear_sums();
+      for (const int64_t piece : of_pair_.members()) multiply(piece, true, gated_.sums);
+      with_gate(slots[0].pair, [&](int a, int64_t k, Vector<T> gate) {
+        add(plain_.sums[a] + k, gate * load(gated_.sums[a] + k));
+      });
+    }
+  }
+
+  template <bool IsGated>
+  [[gnu::noinline]] void sum_moments(std::span<const UsedSlot> slots) const {
+    const T share = used_.share(slots[0]);
+    for (size_t j = 0; j < slots.size(); ++j) {
+      const T* env = input<T>(call_, kEnv) + kMixedColumns * slots[j].index;
+      const Powers<T> powers(locations_[j].u);
+      const Matrix<T> sums = moments(locations_[j].piece, false);
+      const T w = attributes_.smooth ? env[4] : 1;
+      unroll<4>([&](int a) {
+        const T plain = share * env[a], gated = plain * w;
+        unroll<kTermVectors<T>>([&](int i) {
+          add(sums[a] + i * kLanes<T>, plain * powers.values[i]);
+          if constexpr (IsGated) add(sums[4 + a] + i * kLanes<T>, gated * powers.values[i]);
+        });
+      });
+    }
+  }
+
+  template <bool IsGated>
+  [[gnu::noinline]] void gradient(std::span<const UsedSlot> slots) const {
+    const T share = used_.share(slots[0]);
+    for (size_t j = 0; j < slots.size(); ++j) {
+      const T* env = input<T>(call_, kEnv) + kMixedColumns * slots[j].index;
+      const auto [piece, u, scale] = locations_[j];
+      const Powers<T> powers(u);
+      const Matrix<T> grad = moments(piece, false);
+      const T w = attributes_.smooth ? env[4] : 1;
+      Vector<T> sums[kMixedColumns] = {}, chained{};
+      unroll<kTermVectors<T>>([&](int i) {
+        Vector<T> along{}, along_gated{};
+        unroll<4>([&](int a) {
+          Vector<T> grad_term = load(grad[a] + i * kLanes<T>);
+          if constexpr (IsGated) {
+            const Vector<T> grad_gated = load(grad[4 + a] + i * kLanes<T>);
+            grad_term += w * grad_gated;
+            along_gated += env[a] * grad_gated;
+          }
+          sums[a] += grad_term * powers.values[i];
+          along += env[a] * grad_term;
+        });
+        chained += along * powers.slopes[i];
+        sums[4] += along_gated * powers.values[i];
+      });
+      sums[0] += scale * chained;
+      T* to = output<T>(call_, 0) + kMixedColumns * slots[j].index;
+      unroll<4>([&](int a) { to[a] = share * reduce_sum<T>(sums[a]); });
+      if (IsGated && attributes_.smooth) to[4] = share * reduce_sum<T>(sums[4]);
+    }
+  }
+
+  const tenon_call* call_;
+  EmbedMode mode_;
+  GatedAttributes attributes_;
+  std::span<const Piece> pieces_;
+  int64_t stride_;
+  UsedSlots used_;
+  // The atom's result and its gradient, and their parts that one pair's gate multiplies.
+  AtomAccumulator<T> plain_, gated_;
+  // Eight rows for each piece: its plain moments, then its gated moments.
+  Matrix<T> moments_;
+  // The pieces that the atom has used so far, and those of the current pair.
+  PieceSet of_atom_, of_pair_;
+  double* scales_;
+  // The current pair's inputs, four elements apart as `locate` takes them.
+  T* env_;
+  Location<T>* locations_;
+};
+
+}  // namespace
+}  // namespace deepmd
