@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tenon.io.model_file import read_parts
 from tenon.md import Potential
 from tenon.md.verify import random_frames, verify_potential
 
@@ -29,3 +30,16 @@ def test_stored_tables_of_equal_intervals_still_match_their_nets():
     findings = list(verify_potential(potential, str(EQUAL_INTERVALS), frames, None))
     assert [finding for finding in findings if not finding.passed] == []
     assert "tables against the nets" in [finding.subject for finding in findings]
+
+
+def test_a_plain_se_e2_a_potential_is_still_written_in_format_1(tmp_path):
+    def contents(path):
+        tensors, metadata = read_parts(str(path))
+        settings = {key: text for key, text in metadata.items() if key.startswith("md.")}
+        return settings, {name: x.numpy() for name, x in tensors.items()}
+
+    Potential.load(KEPT / "potential.tenon").save(tmp_path / "again.tenon")
+    old_metadata, old_tensors = contents(KEPT / "potential.tenon")
+    metadata, tensors = contents(tmp_path / "again.tenon")
+    assert metadata == old_metadata
+    np.testing.assert_equal(tensors, old_tensors)
