@@ -1,5 +1,6 @@
 """Potentials saved in format 1 still give DeePMD-kit's results for their source models."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,9 @@ def test_a_plain_se_e2_a_potential_is_still_written_in_format_1(tmp_path):
     def contents(path):
         tensors, metadata = read_parts(str(path))
         settings = {key: text for key, text in metadata.items() if key.startswith("md.")}
-        return settings, {name: x.numpy() for name, x in tensors.items()}
+        # The others are constants of the graph, which Python does not read.
+        names = [name for name in tensors if not re.search(r"(literal|tensor)_\d+$", name)]
+        return settings, {name: tensors[name].numpy() for name in names}
 
     Potential.load(KEPT / "potential.tenon").save(tmp_path / "again.tenon")
     old_metadata, old_tensors = contents(KEPT / "potential.tenon")

@@ -74,16 +74,21 @@ def test_reordering_the_types_changes_no_result(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_model_is_written_with_deepmd_kits_settings_and_read_back(name, tmp_path):
-    config, theirs = model(name), model_tree(name)["model"]
+    config, theirs = model(name).replace_fitting(excluded_types=()), model_tree(name)["model"]
     ours = serialize(config)["model"]
     for key in ("pair_exclude_types", "atom_exclude_types"):
         assert ours[key] == theirs[key]
-    for key in ("mixed_types", "exclude_types", "dim_case_embd", "dim_descrpt"):
+    for key in ("mixed_types", "dim_case_embd", "dim_descrpt"):
         assert ours["fitting"][key] == theirs["fitting"][key]
     assert ours["fitting"]["nets"]["ndim"] == theirs["fitting"]["nets"]["ndim"]
     formats.write(config, tmp_path / "model.yaml")
     read_back = formats.read(tmp_path / "model.yaml")
     np.testing.assert_equal(dataclasses.asdict(read_back), dataclasses.asdict(config))
+
+
+def test_an_exclusion_that_deepmd_kit_would_drop_is_not_written():
+    with pytest.raises(tn.ModelFileError, match="fitting net's exclude_types"):
+        serialize(model("mixed"))
 
 
 @pytest.mark.parametrize(

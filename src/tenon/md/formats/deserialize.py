@@ -62,7 +62,11 @@ def _read_types(types: Array | None) -> tuple[int, ...]:
 
 def _read_fitting(model: ModelDict, num_types: int, precisions: set[str]) -> FittingConfig:
     fitting = nets.open_section("fitting_net", model["fitting"], 4, _FITTING_KEYS)
-    excluded_types = _read_types(fitting.get("exclude_types"))
+    # DeePMD-kit repeats the model's `atom_exclude_types` in the fitting net.
+    repeated = _read_types(model.get("atom_exclude_types"))
+    excluded_types = tuple(
+        x for x in _read_types(fitting.get("exclude_types")) if x not in repeated
+    )
     # The fitting net's `exclude_types` masks its own bias, and leaves the model's.
     bias = common.to_float64(fitting["bias_atom_e"]).ravel()[:num_types]
     bias[np.isin(np.arange(len(bias)), excluded_types)] = 0

@@ -18,7 +18,6 @@ _SUPPORTED_TYPES = {
 }
 # Maps a pattern for a `type`, in any section, to the name that its paper and users give it.
 _COMMON_NAMES = {
-    "se_atten.*|dpa1": "DPA-1",
     "dpa2": "DPA-2",
     "dpa3": "DPA-3",
     "(dpa4|sezm).*": "DPA-4",

@@ -29,8 +29,6 @@ def serialize(config: PotentialConfig) -> dict[str, Any]:
         "atom_exclude_types": [int(atom_type) for atom_type in config.atom_exclude_types],
         "pair_exclude_types": [[int(a), int(b)] for a, b in config.pair_exclude_types],
     }
-    # The fitting net's `exclude_types` masks its own bias, so the model holds that of those types.
-    out_bias = config.fitting.energy_bias - fitting["@variables"]["bias_atom_e"][:, 0]
     model = {
         **nets.header("Model", 2),
         "type": "standard",
@@ -41,7 +39,7 @@ def serialize(config: PotentialConfig) -> dict[str, Any]:
         "rcond": None,
         "preset_out_bias": None,
         "@variables": {
-            "out_bias": out_bias.reshape(1, -1, 1),
+            "out_bias": np.zeros((1, config.num_types, 1)),
             "out_std": np.ones((1, config.num_types, 1)),
         },
     }
@@ -61,6 +59,9 @@ def _write_fitting(config: PotentialConfig) -> tuple[dict[str, Any], dict[str, A
     """Returns the serialised fitting net, and its section of a training input."""
     fitting, num_types = config.fitting, config.num_types
     is_mixed = len(fitting.nets) < num_types or (config.layout.mixed_types and num_types == 1)
+    if fitting.excluded_types:
+        # On loading, DeePMD-kit replaces that list with `atom_exclude_types`.
+        raise nets.cannot_store("a fitting net's exclude_types other than atom_exclude_types")
     if fitting.num_kept_in_vacuum and any(fitting.subtracts_vacuum):
         raise nets.cannot_store("the TensorFlow backend's atom_ener with a type embedding")
     if is_mixed and len(set(fitting.subtracts_vacuum)) > 1:
@@ -78,9 +79,8 @@ def _write_fitting(config: PotentialConfig) -> tuple[dict[str, Any], dict[str, A
         settings["default_fparam"] = list(fitting.default_fparam)
     if len(fitting.case_embedding):
         settings["dim_case_embd"] = len(fitting.case_embedding)
-    is_excluded = np.isin(np.arange(num_types), fitting.excluded_types)
     variables = {
-        "bias_atom_e": np.where(is_excluded, 0.0, fitting.energy_bias).reshape(-1, 1),
+        "bias_atom_e": fitting.energy_bias.reshape(-1, 1),
         "case_embd": fitting.case_embedding if len(fitting.case_embedding) else None,
     }
     for name, values in (("avg", fitting.parameter_mean), ("inv_std", fitting.parameter_scale)):
@@ -100,7 +100,7 @@ def _write_fitting(config: PotentialConfig) -> tuple[dict[str, Any], dict[str, A
         "dim_out": 1,
         "dim_case_embd": len(fitting.case_embedding),
         "trainable": [True] * len(fitting.nets[0].layers),
-        "exclude_types": [int(atom_type) for atom_type in fitting.excluded_types],
+        "exclude_types": [],
         "nets": nets.write_collection(
             fitting.nets, ndim, num_types, config.precision, is_fitting=True
         ),
