@@ -52,7 +52,7 @@ class System:
 
     @property
     def is_mixed(self) -> bool:
-        return self.types.ndim == 2
+        return bool(self.types.ndim == 2)
 
     @property
     def frame_types(self) -> Array:

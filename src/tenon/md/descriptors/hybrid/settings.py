@@ -24,7 +24,7 @@ class HybridSettings(DescriptorSettings):
 
     @classmethod
     def read(cls, section: InputSection, context: SettingsContext) -> HybridSettings:
-        parts = []
+        parts: list[LocalSettings] = []
         for part_section in section.sections("list", MAX_PARTS):
             if str(part_section.peek("type")).lower() == "hybrid":
                 raise part_section.error(
