@@ -12,6 +12,7 @@ from tenon.md.training.checkpoint import digest
 from tenon.md.training.deepmd_files import load_model
 from tenon.md.training.errors import InputError
 from tenon.md.training.run import TrainingRun
+from tenon.md.training.trainer import Trainer
 from tests.md.training.samples import SYSTEMS, random_arrays, write_input
 from tests.md.training.test_trainer import make_trainer
 from tests.needs import shared
@@ -126,10 +127,13 @@ def test_se_e3_starts_from_the_weights_that_deepmd_kit_started_from():
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_the_compiled_gradient_equals_finite_differences(name):
+def test_the_step_is_traced_once_and_its_gradient_equals_finite_differences(name, monkeypatch):
+    calls, backward = [], Trainer._backward
+    monkeypatch.setattr(Trainer, "_backward", lambda *args: calls.append(1) or backward(*args))
     keys = model_keys(MODELS[name]) | {"learning_rate": {"start_lr": 1e-300}}
     trainer, batches = make_trainer(keys)
-    trainer.step(0)
+    trainer.step(0), trainer.step(0)
+    assert len(calls) == 1
     random = np.random.default_rng(0)
     weights = [x for x in trainer.network.parameters() if x.requires_grad]
     directions = [tn.tensor(random.normal(size=x.shape)) for x in weights]

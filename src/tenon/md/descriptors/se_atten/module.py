@@ -84,7 +84,9 @@ class SeAttenModule(Descriptor):
         self.config = config
         self.dtype = dtype = as_dtype(precision)
         self.is_tabulated = config.embedding is None
-        self._is_fused = False
+        # This holds the plan that is being followed. Rebinding an attribute during a step would
+        # keep the step from being compiled.
+        self._plans: list[Any] = []
         self.type_embedding = MLPModule(config.type_embedding, dtype)
         if not config.use_tebd_bias:
             for layer in self.type_embedding.layers:
@@ -115,11 +117,11 @@ class SeAttenModule(Descriptor):
     @contextlib.contextmanager
     def following_plan(self, plan: Any) -> Iterator[None]:
         """Within this context, `forward` runs on the fused ops. They need no plan."""
-        self._is_fused = fused.can_fuse(self.config)
+        self._plans.append(plan)
         try:
             yield
         finally:
-            self._is_fused = False
+            self._plans.pop()
 
     def type_vectors(self) -> Tensor:
         """Returns the embedding of each type, of shape (types, tebd_dim)."""
@@ -245,7 +247,7 @@ class SeAttenModule(Descriptor):
 
     def forward(self, block: MixedBlock) -> Tensor:
         type_vectors = self.type_vectors()
-        if self._is_fused:
+        if self._plans and fused.can_fuse(self.config):
             mean = fused.embed_with_net(self, block, type_vectors, fused.trainable_attention(self))
         else:
             mean = self._mean_over_slots(block, type_vectors)
