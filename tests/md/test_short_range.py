@@ -7,6 +7,8 @@ import pytest
 
 import tenon as tn
 from tenon.md import Potential
+from tenon.md.blocks import TypedBlock
+from tenon.md.pair_terms.short_range.module import ShortRange
 from tenon.md.pair_terms.short_range.table_file import read_table
 from tests.md.descriptor_cases import assert_close, read_model
 from tests.md.reference import atom_energies, random_config
@@ -51,6 +53,16 @@ def test_a_dimer_blends_the_table_with_the_net(potential, distance, weight):
     ahead, behind = potential.evaluate([coord * (1 + 1e-6), coord * (1 - 1e-6)], None, types).energy
     slope = (ahead - behind) / (2e-6 * distance)
     assert result.force[0, 0, 0] == pytest.approx(slope, rel=1e-6, abs=1e-8)
+
+
+@pytest.mark.parametrize("own_list", [{"rcut": 1.0}, {"sel": (14, 1)}])
+def test_a_term_with_its_own_list_ignores_the_farther_neighbour(potential, own_list):
+    term = dataclasses.replace(potential.config.pair_terms[0], **own_list)
+    vectors = np.zeros((1, 32, 3))
+    vectors[0, 14:16, 0] = 0.5, 1.2
+    block = TypedBlock(0, tn.tensor(vectors), tn.tensor([[0, 2]], tn.int32))
+    energy = ShortRange(term, potential.config.layout)(block, tn.zeros(1, dtype=tn.float64))
+    assert_close(energy.item(), 1.3 * np.exp(-1.1 * 0.5) / 0.7 / 2 - 3)
 
 
 def test_atoms_closer_than_the_table_are_an_error(potential):

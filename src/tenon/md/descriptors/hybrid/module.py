@@ -32,10 +32,9 @@ class Hybrid(Descriptor):
         self._config = config
         self._layout = config.layout
         self.precision = precision
-        self.parts: Any = nn.ModuleList(
-            parts or [descriptors.build(part, precision) for part in config.parts]
-        )
-        self.is_tabulated = any(part.is_tabulated for part in self.parts)
+        parts = parts or [descriptors.build(part, precision) for part in config.parts]
+        self.parts: Any = nn.ModuleList(parts)
+        self.is_tabulated = any(part.is_tabulated for part in parts)
         # The indices of the parts that are accelerated modules.
         self._accelerated: list[int] = []
 

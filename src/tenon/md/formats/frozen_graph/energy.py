@@ -149,16 +149,16 @@ class EnergyMatcher:
         )
         env = Environment(graph, graph.find_source(found["neighbours"], *ENVIRONMENT_OPS))
         layout = descriptor.config.layout
-        if (env.rcut, env.sel) != (layout.rcut, layout.sel):
-            raise common.unsupported(
-                "use_srtab on a hybrid descriptor whose first part has not the largest rcut and sel"
-            )
+        if env.is_mixed != layout.mixed_types:
+            raise common.unsupported("use_srtab on a hybrid with se_atten after another descriptor")
         term = from_spline(
             graph.vector(found["info"]),
             graph.vector(found["data"]),
             np.array([energy.constant for energy in energies]),
             *(graph.attribute(switch, key).f for key in ("alpha", "rmin", "rmax")),
         )
+        if (env.rcut, env.sel) != (layout.rcut, layout.sel):
+            term = replace(term, rcut=env.rcut, sel=env.sel)
         if not env.is_mixed:
             return term
         # The op takes a neighbour's type from its section of the list, and this list has only one.

@@ -22,7 +22,7 @@ from typing import Self
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.md.config import MAX_TYPES, PairTermConfig, check, check_array
+from tenon.md.config import MAX_TYPES, PairTermConfig, check, check_array, check_cutoffs, check_sel
 
 # The number of intervals times the number of ordered pairs of types. Each takes 32 bytes.
 MAX_SPLINE_PIECES = 1 << 25
@@ -41,6 +41,10 @@ class ShortRangeConfig(PairTermConfig):
     smin_alpha: float
     sw_rmin: float
     sw_rmax: float
+    # DeePMD-kit's TensorFlow backend uses the neighbours of a hybrid descriptor's first part. If
+    # that part has a smaller cutoff or fewer slots than the others, these are its own.
+    rcut: float | None = None
+    sel: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         numbers = self.start, self.step, self.smin_alpha, self.sw_rmin, self.sw_rmax
@@ -54,6 +58,10 @@ class ShortRangeConfig(PairTermConfig):
             "a positive sw_rmax above sw_rmin",
             f"sw_rmin = {self.sw_rmin} and sw_rmax = {self.sw_rmax}",
         )
+        if self.rcut is not None:
+            check_cutoffs(self.rcut, 0.0)
+        if self.sel:
+            check_sel(self.sel)
         shape = np.shape(self.coefficients)
         check(
             len(shape) == 4
@@ -88,4 +96,5 @@ class ShortRangeConfig(PairTermConfig):
             self,
             coefficients=self.coefficients[np.ix_(order, order)],
             energy_bias=self.energy_bias[list(order)],
+            sel=tuple(self.sel[index] for index in order) if len(self.sel) > 1 else self.sel,
         )

@@ -7,7 +7,7 @@ import numpy as np
 import tenon as tn
 from tenon.core.tensor import Tensor
 from tenon.md.blocks import Block, TypedBlock
-from tenon.md.config import NeighbourLayout
+from tenon.md.config import NeighbourLayout, check
 from tenon.md.ops import plugin
 from tenon.md.pair_terms.base import PairTerm
 from tenon.md.pair_terms.short_range.config import ShortRangeConfig
@@ -21,14 +21,26 @@ class ShortRange(PairTerm):
         padded = np.pad(config.coefficients, [(0, 0), (0, 0), (0, 1), (0, 0)])
         self._coefficients = tn.tensor(padded.reshape(-1, 4))
         self._energy_bias = tn.tensor(config.energy_bias)
-        # In the layout by type: each slot's type, and its position in that type's section.
-        self._slot_types = tn.tensor(np.arange(len(layout.sel)).repeat(layout.sel))
-        self._slot_positions = tn.tensor(np.concatenate([np.arange(size) for size in layout.sel]))
+        sel = config.sel or layout.sel
+        check(len(sel) == len(layout.sel), f"a pair term's sel like {layout.sel}", sel)
+        # Each slot's section, its position there, and whether the term has that many slots.
+        sections = np.arange(len(sel)).repeat(layout.sel)
+        positions = np.concatenate([np.arange(size) for size in layout.sel])
+        self._slot_types = tn.tensor(sections)
+        self._slot_positions = tn.tensor(positions)
+        self._is_kept = tn.tensor(positions < np.array(sel)[sections])
 
     def _is_filled(self, block: Block) -> Tensor:
+        """Returns which slots hold a neighbour that this term sees."""
         if isinstance(block, TypedBlock):
-            return self._slot_positions < block.counts.index_select(1, self._slot_types)
-        return block.neighbour_types >= 0
+            is_filled = self._slot_positions < block.counts.index_select(1, self._slot_types)
+        else:
+            is_filled = block.neighbour_types >= 0
+        if self._config.sel:
+            is_filled = is_filled & self._is_kept
+        if self._config.rcut is not None:
+            is_filled = is_filled & (block.vectors.detach().square().sum(2) <= self._config.rcut**2)
+        return is_filled
 
     def forward(self, block: Block, energies: Tensor) -> Tensor:
         # The soft minimum is at least the minimum, so the other atoms' weights are zero.

@@ -126,6 +126,8 @@ def write(
     rcut, sel, mixed_types, _ = config.layout
     if not mixed_types:
         raise nets.cannot_store("a use_srtab table unless the descriptor is or has an se_atten")
+    if term.rcut is not None or term.sel:
+        raise nets.cannot_store("a use_srtab table with fewer neighbours than the descriptor")
     # The table's bias becomes the outer one, which all backends add.
     net = config.replace_fitting(energy_bias=config.fitting.energy_bias - term.energy_bias)
     tree = serialize(dataclasses.replace(net, pair_terms=()))
