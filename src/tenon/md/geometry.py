@@ -1,4 +1,4 @@
-"""Neighbour lists and environment matrices, for any cell, in time linear in the atoms."""
+"""Neighbour lists for any cell, in time linear in the atoms."""
 
 from __future__ import annotations
 
@@ -175,26 +175,3 @@ def count_neighbours(
 ) -> Array:
     """Returns the (frames, atoms, types) numbers of neighbours within the cutoff."""
     return find_neighbours(coord, box, types, cutoff, [1] * type_count).counts.numpy()
-
-
-def environment_matrix(
-    coord: Array,
-    box: Array | None,
-    types: Array,
-    cutoff: float,
-    smooth_start: float,
-    sel: Sequence[int],
-) -> Array:
-    """Returns the environment matrix before normalisation, of shape (frames, atoms, slots, 4)."""
-    vectors, _, counts = find_neighbours(coord, box, types, cutoff, sel)
-    env = plugin.prod_env_mat(
-        vectors.flatten(0, 1),
-        counts.flatten(0, 1),
-        np.zeros((len(sel), 4)),
-        np.ones((len(sel), 4)),
-        cutoff=cutoff,
-        smooth_start=smooth_start,
-        sel=sel,
-        excluded=[0] * len(sel),
-    )
-    return np.asarray(env).reshape(*vectors.shape[:3], 4)
