@@ -14,6 +14,7 @@ from tenon.md import Potential, formats
 from tenon.md.formats import graphdef
 from tests.md.formats_cases import content
 from tests.md.reference import random_config
+from tests.md.torch_cases import files as torch_files
 from tests.paddle.saved_models import unpack_model
 from tests.runtime.graphs import floats
 from tests.runtime.test_control import doubling_graph
@@ -123,6 +124,8 @@ def _potentials(scratch):
         ("pb:text", 0.2, text, mutations.words),
         ("pth:bytes", 20, content("options.pth"), mutations.raw),
         ("pth:pickle", 30, content("compressed.pth"), mutations.pickle),
+        ("pth:dpa1", 10, torch_files("v2")["pth"], mutations.pickle),
+        ("pt:pickle", 10, torch_files("hybrid")["pt"], mutations.pickle),
         ("yaml:bytes", 20, path.read_bytes(), mutations.raw),
         ("yaml:words", 8, path.read_bytes(), mutations.words),
         ("dp:bytes", 0.3, content("compressed.dp"), mutations.raw),

@@ -20,7 +20,7 @@ from tenon.md.descriptors.base import ReadContext
 from tenon.md.formats import common
 from tenon.md.formats.deserialize import deserialize
 from tenon.md.formats.nets import ModelDict
-from tenon.md.formats.torch_archive import TorchArchive, checkpoint_settings
+from tenon.md.formats.torch_archive import TorchArchive, checkpoint_settings, state_dict
 
 _MAX_LISTED_HEADS = 40
 _DESCRIPTOR_TYPES = {
@@ -104,6 +104,11 @@ def read_checkpoint(data: bytes) -> PotentialConfig:
     if settings.get("model_dict"):
         raise _several_heads_error(settings)
     common.check_settings(settings)
+    if any("._module_networks." in name for name in state_dict(archive.root)):
+        raise ModelFileError(
+            "expected a checkpoint of `dp --pt train`, got one of `dp --pt-expt train`. Freeze it "
+            "in DeePMD-kit, and convert the result to a .dp file with `dp convert-backend`."
+        )
     model = archive.checkpoint_modules().state["model"].state["Default"]
     return _read(archive, model, settings)
 
@@ -265,6 +270,7 @@ class _Converter:
         layers = self.members(attention.state.get("attention_layers"))
         return {
             "sel": self.tensor(block.state["mean"]).shape[1],
+            "degree_gain_raw": self.tensor(block.state.get("adam_degree_gain_raw")),
             "tebd_input_mode": "concat" if gate is None else "strip",
             "embeddings_strip": gate and self.nets(gate, options["activation_function"]),
             "type_embedding": {
@@ -313,11 +319,6 @@ class _Converter:
         """`activation` and `resnet` apply to a checkpoint's layer, which has only tensors."""
         _check_class(module, "MLPLayer")
         state = module.state
-        if "matrix" not in state and "w" in state:
-            raise ModelFileError(
-                "DeePMD-kit's exportable PyTorch backend wrote this checkpoint. Run "
-                "`dp --pt-expt freeze`, and convert the result to .dp with `dp convert-backend`."
-            )
         return {
             "w": self.tensor(state["matrix"]),
             "b": self.tensor(state.get("bias")),

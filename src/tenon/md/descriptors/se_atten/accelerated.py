@@ -156,6 +156,8 @@ def _warn_without_tables(reason: str) -> None:
 def accelerate(module: SeAttenModule, options: Acceleration) -> Descriptor | None:
     """Returns the fastest form of the module that `options` allow, or None if there is none."""
     config = module.config
+    if config.lmax > 1 and not fused.can_fuse(config):
+        return None
     if config.table is not None and not config.attention:
         ((table, bounds),) = pack_tables([config.table], 1, module.dtype.name)
         return _Tabulated(module, plugin.embed_gated_table, tn.tensor(table, module.dtype), bounds)

@@ -25,6 +25,10 @@ and `j`:
     A[i, i] = 0                                    if `attn_mask`
     attention(G) = out_proj(A @ v)
 
+With an `lmax` above 1, each degree `l` from 2 to `lmax` adds `2 l + 1` columns to R when T is
+summed. They are `degree_gains[l - 2] * (r / p)**l * s / env_std[c, 0]` times the real spherical
+harmonics of the neighbour's direction, and zero in an inactive slot.
+
 DeePMD-kit's TensorFlow backend computes a slightly different function, which `tensorflow_form`
 selects. There `w = clip(1 - (1 - rcut_smth * s)**3, 0, 1)`, a vector is divided by a length of at
 least 1e-6 instead of 1e-12, and if `smooth` is set, all of an excluded R is `env_mean[c, 0]`.
@@ -56,6 +60,7 @@ from tenon.md.config import (
 )
 
 LOGIT_SHIFT = 20.0
+MAX_DEGREE = 4
 # Attention takes memory in proportion to the square of `sel`.
 MAX_ATTENDED_NEIGHBOURS = 2048
 
@@ -133,6 +138,8 @@ class SeAttenConfig(DescriptorConfig):
     masked_attention: bool = False
     # In DeePMD-kit 2, an excluded neighbour always has R = 0, and its slot stays active.
     excludes_rows_only: bool = False
+    # Shape (lmax - 1,), or None if `lmax` is 1.
+    degree_gains: Array | None = None
 
     def __post_init__(self) -> None:
         check_cutoffs(self.rcut, self.rcut_smth)
@@ -151,6 +158,9 @@ class SeAttenConfig(DescriptorConfig):
         check(math.isfinite(self.weight_radius), "a finite rcut_smth", self.weight_radius)
         empty = self.empty_slot_type
         check(-1 <= empty < num_types, f"a type of -1 to {num_types - 1} for empty slots", empty)
+        if self.degree_gains is not None:
+            check(1 < self.lmax <= MAX_DEGREE, f"an lmax of 2 to {MAX_DEGREE}", self.lmax)
+            check_array("the gains of the degrees", self.degree_gains, self.lmax - 1)
         self._check_embeddings()
         self._check_attention()
 
@@ -204,6 +214,10 @@ class SeAttenConfig(DescriptorConfig):
         if self.embedding is not None:
             return len(self.embedding.layers[-1].bias)
         return 0 if self.table is None else int(self.table.coefficients.shape[2])
+
+    @property
+    def lmax(self) -> int:
+        return 1 if self.degree_gains is None else 1 + int(np.size(self.degree_gains))
 
     @property
     def tebd_dim(self) -> int:

@@ -37,7 +37,9 @@ class AttentionWeights(NamedTuple):
 def can_fuse(config: SeAttenConfig) -> bool:
     """Returns whether `embed_attention` covers the config, and warns if it does not."""
     net = config.embedding
-    if net is None or (config.attention and config.table is not None):
+    if config.lmax > 1:
+        option = f"lmax = {config.lmax}"
+    elif net is None or (config.attention and config.table is not None):
         option = "attention after a compressed table"
     elif max(len(net.layers), len(config.attention)) > _MAX_LAYERS:
         option = f"more than {_MAX_LAYERS} layers"

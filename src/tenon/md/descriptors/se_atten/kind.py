@@ -26,7 +26,7 @@ _KEYS = (
     "temperature trainable_ln ln_eps smooth_type_embedding stripped_type_embedding type_one_side "
     "concat_output_tebd use_econf_tebd use_tebd_bias type_map precision embeddings "
     "embeddings_strip attention_layers env_mat type_embedding exclude_types env_protection "
-    "trainable seed compress lmax davg dstd smooth_type_embdding"
+    "trainable seed compress lmax degree_gain_raw davg dstd smooth_type_embdding"
 )
 _TYPE_EMBEDDING_KEYS = (
     "ntypes neuron resnet_dt precision activation_function trainable padding use_econf_tebd "
@@ -37,9 +37,7 @@ _DEFAULT_LN_EPS = 1e-5
 
 
 def read(tree: ModelDict, context: ReadContext) -> SeAttenConfig:
-    if tree.get("lmax", 1) != 1:
-        raise common.unsupported_option("descriptor", "lmax", tree["lmax"])
-    options = nets.open_section("descriptor", tree, 3, _KEYS)
+    options = nets.open_section("descriptor", tree, 4, _KEYS)
     nets.open_section("env_mat", options.get("env_mat", {}), 1, "rcut rcut_smth protection")
     is_v2 = options["type"].lower() == "se_atten_v2"
     has_gate = is_v2 or options["tebd_input_mode"] == "strip"
@@ -56,6 +54,8 @@ def read(tree: ModelDict, context: ReadContext) -> SeAttenConfig:
         _read_attention(layer, precisions)
         for layer in options["attention_layers"]["attention_layers"]
     )
+    if options.get("attn_layer", len(attention)) != len(attention):
+        raise ValueError(f"expected {options['attn_layer']} attention layers, got {len(attention)}")
     config = SeAttenConfig(
         rcut=float(options["rcut"]),
         rcut_smth=float(options["rcut_smth"]),
@@ -82,6 +82,7 @@ def read(tree: ModelDict, context: ReadContext) -> SeAttenConfig:
         use_tebd_bias=any(layer.bias.any() for layer in type_net.layers)
         or bool(options.get("use_tebd_bias")),
         trainable_ln=bool(options.get("trainable_ln", True)),
+        degree_gains=_read_degree_gains(options),
     )
     if not config.depends_on_empty_slot_type:
         return config
@@ -138,6 +139,11 @@ def _read_attn_scale(options: ModelDict, attention: tuple[AttentionLayer, ...]) 
     return float(np.float64(attn * float(options["scaling_factor"])) ** -0.5)
 
 
+def _read_degree_gains(options: ModelDict) -> Array | None:
+    lmax = options.get("lmax", 1)
+    return None if lmax == 1 else common.to_float64(options["degree_gain_raw"]).reshape(lmax - 1)
+
+
 def _read_table(compressed: ModelDict | None) -> EmbeddingTable | None:
     """A model with attention layers may have only its type embedding compressed, and no table."""
     arrays = (compressed or {}).get("@variables", {})
@@ -190,7 +196,7 @@ def write(config: SeAttenConfig, context: WriteContext) -> tuple[dict[str, Any],
         "trainable": True,
     }
     statistics = {"davg": config.env_mean, "dstd": config.env_std}
-    tree = {
+    tree: dict[str, Any] = {
         **nets.header("Descriptor", 2),
         **settings,
         "type": "dpa1",
@@ -210,6 +216,10 @@ def write(config: SeAttenConfig, context: WriteContext) -> tuple[dict[str, Any],
         tree["embeddings_strip"] = nets.write_collection(
             [config.gate], 0, config.num_types, precision
         )
+    if config.degree_gains is not None:
+        settings["lmax"] = config.lmax
+        tree |= {"@version": 4, "lmax": config.lmax}
+        tree["@variables"]["degree_gain_raw"] = config.degree_gains.astype(precision)
     if has_default_scale:
         del settings["temperature"]
     if config.name == "se_atten_v2":

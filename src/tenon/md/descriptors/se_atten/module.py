@@ -19,6 +19,7 @@ from tenon.md.blocks import MixedBlock
 from tenon.md.descriptors.base import Acceleration, Descriptor
 from tenon.md.descriptors.se_atten import accelerated, fused
 from tenon.md.descriptors.se_atten.config import LOGIT_SHIFT, AttentionLayer, SeAttenConfig
+from tenon.md.descriptors.se_atten.harmonics import spherical_harmonics
 from tenon.md.layers import DenseModule, MLPModule, to_numpy
 from tenon.nn import functional as F
 
@@ -98,6 +99,8 @@ class SeAttenModule(Descriptor):
         self.attention: Any = nn.ModuleList(
             _AttentionModule(layer, config, dtype) for layer in config.attention
         )
+        gains = config.degree_gains
+        self.degree_gains: Any = None if gains is None else nn.Parameter(tn.tensor(gains, dtype))
 
     def to_config(self) -> SeAttenConfig:
         return dataclasses.replace(
@@ -106,6 +109,7 @@ class SeAttenModule(Descriptor):
             embedding=self.embedding and self.embedding.to_config(),
             gate=self.gate and self.gate.to_config(),
             attention=tuple(layer.to_config() for layer in self.attention),
+            degree_gains=None if self.degree_gains is None else to_numpy(self.degree_gains),
         )
 
     def accelerate(self, options: Acceleration) -> Descriptor | None:
@@ -234,8 +238,22 @@ class SeAttenModule(Descriptor):
             factors = factors * (1 - tn.eye(factors.shape[1], dtype=self.dtype))
         return weights, logit_bias, factors
 
+    def _higher_degrees(self, block: MixedBlock, env: Environment) -> list[Tensor]:
+        """Returns the columns that each degree above 1 adds to R."""
+        config = self.config
+        offsets = tn.tensor(config.env_mean[:, :1] / config.env_std[:, :1])
+        offsets = F.embedding(block.atom_types.long().unsqueeze(1), offsets)
+        radial = (env.matrix[:, :, :1] + offsets) * env.active
+        vectors = tn.where(env.active > 0, block.vectors, 1.0)
+        r = vectors.square().sum(-1, keepdim=True).sqrt()
+        damping = r / (r + config.env_protection)
+        return [
+            spherical_harmonics(vectors / r, degree) * (radial * damping**degree * gain.double())
+            for degree, gain in enumerate(self.degree_gains.unbind(), 2)
+        ]
+
     def _mean_over_slots(self, block: MixedBlock, type_vectors: Tensor) -> Tensor:
-        """Returns T, of shape (rows, 4, width)."""
+        """Returns T, of shape (rows, (lmax + 1) ** 2, width)."""
         config = self.config
         env = self.environment(block)
         embedded = self._embed(env, type_vectors)
@@ -243,7 +261,10 @@ class SeAttenModule(Descriptor):
             shared = self._attention_inputs(env)
             for layer in self.attention:
                 embedded = layer(embedded, *shared)
-        return (env.matrix / config.sel[0]).to(self.dtype).transpose(1, 2) @ embedded
+        matrix = env.matrix
+        if config.lmax > 1:
+            matrix = tn.cat([matrix, *self._higher_degrees(block, env)], -1)
+        return (matrix / config.sel[0]).to(self.dtype).transpose(1, 2) @ embedded
 
     def forward(self, block: MixedBlock) -> Tensor:
         type_vectors = self.type_vectors()
