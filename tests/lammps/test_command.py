@@ -11,9 +11,9 @@ import pytest
 
 from tenon import TenonError
 from tenon.cli import main
+from tenon.core.cache import cached_folder
 from tenon.md import Potential
 from tenon.md.lammps import build, convert
-from tenon.md.lammps.cache import cached_folder
 from tenon.md.lammps.launch import prepare, thread_settings
 from tests.capi.building import find_program, run
 from tests.lammps.running import (

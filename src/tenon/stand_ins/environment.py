@@ -12,7 +12,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from tenon.md.lammps.cache import cached_folder
+from tenon.core.cache import cached_folder
 from tenon.stand_ins import table
 
 _IMPORT_HOOK = Path(__file__).with_name("import_hook.py")

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import tenon.md
 from tenon.core import install_paths
+from tenon.core.cache import cached_folder
 from tenon.core.errors import ModelFileError, TenonError
-from tenon.md.lammps.cache import cached_folder
 
 _MODEL_NAME = "model.tenon"
 _WARNINGS_NAME = "warnings.txt"

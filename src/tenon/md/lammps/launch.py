@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from tenon.core import install_paths
+from tenon.core.cache import cached_folder
 from tenon.core.errors import TenonError
 from tenon.core.extras import require
 from tenon.core.host import usable_cpus
 from tenon.md.lammps import build
-from tenon.md.lammps.cache import cached_folder
 
 # MPICH's launcher and Slurm give the number of ranks on this machine in these variables.
 _LOCAL_RANK_VARIABLES = ("MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE")
