@@ -38,6 +38,10 @@ TENON_EXPORT const char* tenon_last_error(void);
 /* Loads a plug-in, whose ops are then available to the models that are loaded afterwards. */
 TENON_EXPORT int tenon_load_plugin(const char* path);
 
+/* Restarts the process's random generator, which all models draw from. With the same seed, a model
+ * draws what it does after tenon.manual_seed() in Python. By default the system picks a seed. */
+TENON_EXPORT int tenon_manual_seed(uint64_t seed);
+
 /* A setting that a config leaves unset comes from the environment variables TENON_THREADS and
  * TENON_USE_ONEDNN, or else from the machine. */
 TENON_EXPORT int tenon_config_create(tenon_config** config);

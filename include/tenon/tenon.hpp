@@ -56,6 +56,7 @@ constexpr DLDataType dtype_of() {
 }  // namespace detail
 
 inline void load_plugin(const std::string& path) { detail::check(tenon_load_plugin(path.c_str())); }
+inline void manual_seed(uint64_t seed) { detail::check(tenon_manual_seed(seed)); }
 
 class Config {
  public:

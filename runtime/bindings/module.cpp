@@ -1,4 +1,5 @@
 // Defines the module `tenon._runtime`, its per-thread state, and the translation of errors.
+#include "base/generator.h"
 #include "base/warning.h"
 #include "bindings/bindings.h"
 
@@ -22,6 +23,11 @@ void warn_in_python(const std::string& message) {
   if (PyErr_WarnEx(PyExc_RuntimeWarning, message.c_str(), 1) < 0) throw nb::python_error();
 }
 
+// The caller keeps the tensor alive while the runtime uses it.
+GeneratorState* generator_state(nb::handle tensor) {
+  return tensor.is_none() ? nullptr : reinterpret_cast<GeneratorState*>(tensor_of(tensor).data);
+}
+
 void bind_state(nb::module_& module) {
   module.def("is_grad_enabled", [] { return thread_state().grad_enabled; });
   module.def("set_grad_enabled", [](bool enabled) {
@@ -41,6 +47,11 @@ void bind_state(nb::module_& module) {
         return previous ? nb::borrow(previous) : nb::none();
       },
       nb::arg().none());
+  module.def("set_process_generator",
+             [](nb::handle state) { set_process_generator(generator_state(state)); });
+  module.def(
+      "set_thread_generator",
+      [](nb::handle state) { set_thread_generator(generator_state(state)); }, nb::arg().none());
   module.def("set_types", [](nb::handle tensor, nb::handle dtype, nb::handle make_error) {
     hooks.tensor_type = tensor.inc_ref().ptr();
     hooks.dtype_type = dtype.inc_ref().ptr();

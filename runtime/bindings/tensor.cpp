@@ -244,6 +244,18 @@ void bind_tensor(nb::module_& module) {
     return make_tensor(std::move(storage), reinterpret_cast<std::byte*>(address), layout.ptr(),
                        LayoutRef(layout).value);
   });
+  module.def("placeholder", [](nb::handle region, nb::handle layout) {
+    // The tensor has a storage of its own, so it overlaps no other, but it borrows its addresses.
+    const TensorObject& borrowed = tensor_of(region);
+    const LayoutRef ref(layout);
+    const auto [first, last] = ref.value->extent();
+    if (first < 0 || last > borrowed.layout->extent().second) {
+      throw nb::value_error("a placeholder must fit in its region");
+    }
+    auto storage = std::make_shared<Storage>(std::shared_ptr<void>(borrowed.storage));
+    storage->exports = 0;
+    return make_tensor(std::move(storage), borrowed.data, layout.ptr(), ref.value);
+  });
   module.def(
       "view",
       [](nb::handle parent, nb::handle layout, int64_t offset, nb::handle origin) {

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "base/generator.h"
 #include "capi/defaults.h"
 #include "capi/status.h"
 #include "plugin/dlpack.h"
@@ -40,6 +41,10 @@ void describe_tensor(const std::vector<TensorInfo>& tensors, int index, const ch
 
 int tenon_load_plugin(const char* path) {
   return run_with_status([&] { load_plugin(require_non_null(path, "path")); });
+}
+
+int tenon_manual_seed(uint64_t seed) {
+  return run_with_status([&] { seed_generator(seed); });
 }
 
 int tenon_config_create(tenon_config** config) {

@@ -101,6 +101,8 @@ class Primitive(Op[R]):
     """An op with a native kernel. Its function is the reference implementation, in NumPy."""
 
     is_view = False
+    # Each call of a random op gives another result, so no pass may fold, hoist or merge it.
+    is_random = False
     is_groupable = False
     rowwise_inputs: Sequence[str] = ()
     # A saved graph names the version of each op, and the plug-in that supplies it, if any.

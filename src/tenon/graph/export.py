@@ -77,7 +77,8 @@ def to_export_graph(
     if state:
         raise TraceError(
             f"export: the function changes or relies on state ({', '.join(state[:3])}), and a file "
-            "has none. Call eval() on the model, draw no random numbers, and use tenon.grad()."
+            "has none. Call eval() on the model, use tenon.grad(), and neither seed a "
+            "generator nor pass one."
         )
     _check_returns_tensors(trace)
     keys = trace.structure[1] if trace.structure else ()

@@ -112,6 +112,11 @@ class Node:
         return isinstance(self.op, ControlFlowOp) or is_symbolic(self._sizes)
 
     @property
+    def is_foldable(self) -> bool:
+        """Whether the node has the same outputs in every run, provided that its inputs do."""
+        return not (self.op.is_random or self.is_symbolic)
+
+    @property
     def stored_attributes(self) -> dict[str, Any]:
         """The attributes that a file holds and that the runtime reads."""
         return {

@@ -90,8 +90,6 @@ class ImportedModel:
     data_files: Collection[Path] = ()
     # The strings that the model's author stored with it.
     metadata: Mapping[str, str] = field(default_factory=dict)
-    # The front end's ops that always draw random numbers.
-    random_ops: Collection[str] = ()
     # The front end's own interface, which takes inputs and outputs that no tensor can represent.
     native_interface: str = "the framework that wrote it"
 

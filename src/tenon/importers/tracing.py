@@ -25,10 +25,6 @@ from tenon.ops.creation import ones
 _MAX_EXAMPLE_ELEMENTS = 1 << 28
 # An example for a size from data, which a model's other sizes seldom equal.
 _UNUSUAL_SIZE = 13
-_DRAWS_RANDOM_NUMBERS = (
-    "it draws random numbers, and a graph has no random state. Export it in eval mode, "
-    "or run it without converting it."
-)
 
 
 def _restore_names(
@@ -54,9 +50,6 @@ def _restore_names(
 
 def _trace(model: ImportedModel, arguments: Sequence[Argument], examples: SizeExamples) -> Graph:
     """`examples` holds example values for the sizes from data, and gains the missing ones."""
-    # The trace would find this too, but only after seconds for a large model.
-    if any(bound.node.op in model.random_ops for bound in model.graph.schedule):
-        raise TraceError(_DRAWS_RANDOM_NUMBERS)
     value_names: dict[str, str] = {}
 
     def record_name(name: str, x: EdgeValue) -> None:
@@ -79,8 +72,6 @@ def _trace(model: ImportedModel, arguments: Sequence[Argument], examples: SizeEx
         use_size_examples(examples, run_eagerly),
     ):
         trace = trace_call(run, arguments, run, for_python=False)
-    if len(trace.graph.inputs) > len(arguments):
-        raise TraceError(_DRAWS_RANDOM_NUMBERS)
     graph = to_export_graph(trace, len(arguments), list(model.outputs))
     weight_names = {weight.tensor._storage_id: weight.name for weight in model.weights}
     return _restore_names(graph, value_names, weight_names)

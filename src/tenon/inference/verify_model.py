@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from tenon.graph.ir import Graph, Value
 from tenon.inference.engine import Engine
 from tenon.inference.predictor import Predictor
 from tenon.inference.session_pool import SessionPool, build_runtime_model
+from tenon.ops.generator import Generator, get_rng_state, use_generator
 from tenon.passes import run_passes
 
 
@@ -59,6 +61,7 @@ class _ModelVerifier:
         self._engine = engine
         self._inputs = inputs
         self._rtol = rtol
+        self._rng_state = get_rng_state()
         self._original, self._stored = engine.graphs()
         # A float64 value that was computed from float32 is only as exact as float32.
         self._float32_dependents = _find_float32_dependents(self._original)
@@ -123,13 +126,19 @@ class _ModelVerifier:
         yield self._pass_with(self._compare_outputs(outputs))
 
         self._begin("the runtime's plan", " Report this.")
-        results = self._engine.sessions.run(self._inputs, row_major=True)
+        with self._same_draws():
+            results = self._engine.sessions.run(self._inputs, row_major=True)
         outputs = dict(zip(self._engine.outputs, results, strict=True))
         yield self._pass_with(self._compare_outputs(outputs))
 
+    def _same_draws(self) -> AbstractContextManager[None]:
+        """Within this, every run of a random model draws the same numbers."""
+        return use_generator(Generator().set_state(self._rng_state))
+
     def _evaluate(self, graph: Graph, observe: ValueObserver | None) -> dict[str, Tensor]:
         options = self._engine.options
-        with override_flags(threads=options.threads, use_onednn=options.use_onednn):
+        flags = override_flags(threads=options.threads, use_onednn=options.use_onednn)
+        with flags, self._same_draws():
             results = evaluate_graph(graph, self._inputs, observe)
         return {name: results[value] for name, value in graph.outputs.items()}
 

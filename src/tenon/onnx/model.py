@@ -28,7 +28,6 @@ _IN_MEMORY = "the ONNX model"
 _ANONYMOUS_DIMENSIONS = ("", "?", "*", "-1", "None")
 _LAYER_OPS = re.compile(r"Conv(Transpose)?|Gemm|MatMul|PRelu|RNN|GRU|LSTM|.*Normalization")
 _QUANTIZED_OPS = re.compile(r"(De)?[qQ]uantizeLinear|QLinear.*")
-_RANDOM_OPS = "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
 # The ops whose last inputs must not be trained, each with the index of the first such input.
 _FIRST_FROZEN_INPUT = {"BatchNormalization": 3, "RotaryEmbedding": 1, "STFT": 1}
 # A constant with more elements than this is not a list of sizes, scales or options.
@@ -146,7 +145,6 @@ def import_proto(proto: onnx.ModelProto, path: str | None) -> ImportedModel:
         half_values=find_half_values(graph),
         data_files=read_tensor.data_files,
         metadata={_text(entry.key): _text(entry.value) for entry in proto.metadata_props},
-        random_ops=_RANDOM_OPS.split(),
         native_interface="tenon.onnx.Backend",
     )
 

@@ -6,24 +6,28 @@ The numbers of a draw depend only on the seed and on the number of draws before 
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
 
+from tenon import _runtime
 from tenon.core import dtypes
-from tenon.core.arrays import Array, copy_to_tensor
+from tenon.core.arrays import Array, as_numpy, copy_to_tensor
 from tenon.core.device import Device, as_device
 from tenon.core.dtypes import FLOATS, DType
 from tenon.core.errors import ArgumentError, DTypeError
 from tenon.core.layout import dense_layout
 from tenon.core.shapes import Shape, as_integer
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
+from tenon.dispatch.call import ResolvedCall
 from tenon.dispatch.parameters import Indices
-from tenon.dispatch.primitive import primitive
+from tenon.dispatch.primitive import Primitive, primitive
 from tenon.dispatch.samples import LARGE_SHAPE, Sample, indices
 
 _WORD_MASK = 0xFFFFFFFF
@@ -136,6 +140,7 @@ class Generator:
 
 default_generator = Generator()
 default_generator._state = _make_state(int.from_bytes(os.urandom(8)), 0)
+_runtime.set_process_generator(default_generator._state)
 
 
 class _ThreadState(threading.local):
@@ -149,10 +154,34 @@ _current = _ThreadState()
 def use_generator(generator: Generator) -> Iterator[None]:
     """Make `generator` this thread's default generator inside a `with` block."""
     previous, _current.generator = _current.generator, generator
+    _runtime.set_thread_generator(generator._state)
     try:
         yield
     finally:
         _current.generator = previous
+        _runtime.set_thread_generator(previous._state)
+
+
+def current_generator() -> Generator:
+    """This thread's default generator."""
+    return _current.generator
+
+
+class _RandomOp(Primitive[Tensor]):
+    is_random = True
+
+    def expected(self, call: ResolvedCall, arrays: Sequence[Array]) -> None:
+        """The kernel has advanced the generator, so the reference cannot repeat its result."""
+
+
+@functools.partial(_RandomOp, rule=lambda: dense_layout(dtypes.int64, (2,)))
+def _next_draw() -> Array:
+    """Return the state of the default generator, and advance it by one draw."""
+    with _lock:
+        stream = as_numpy(_current.generator._state, writable=True)
+        state = stream.copy()
+        stream[1] += 1
+    return state
 
 
 def draw(shape: Shape, dtype: DType, generator: Generator | None) -> Tensor:
@@ -166,6 +195,9 @@ def draw(shape: Shape, dtype: DType, generator: Generator | None) -> Tensor:
             f"generator must be a tenon.Generator, got {generator!r}. Create one with "
             "tenon.Generator()."
         )
+    if generator is None and current.tracer and not current.tracer.scope.can_retrace:
+        # A saved graph cannot capture a generator, so it asks the runtime for the default one.
+        return _uniform(_next_draw(), shape, dtype)
     stream = (generator or _current.generator)._state
     with _lock:
         state = stream.clone()

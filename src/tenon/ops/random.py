@@ -18,14 +18,20 @@ from tenon.core.dtypes import (
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
 from tenon.core.shapes import Shape, as_integers, broadcast_shapes
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
 from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Ints, Operand
 from tenon.dispatch.promotion import result_type
 from tenon.ops.copying import PRESERVE
 from tenon.ops.creation import _check_representable
-from tenon.ops.generator import Generator, draw
+from tenon.ops.generator import Generator, current_generator, draw
 from tenon.ops.layout_rules import named_for_rank
 from tenon.ops.sorting import searchsorted
+
+
+def _is_traced(x: Operand) -> bool:
+    """Whether the values of `x` are unknown until a graph runs, and so cannot be checked."""
+    return isinstance(x, Tensor) and bool(current.tracer and not current.tracer.is_literal(x))
 
 
 @composite(home="function", creates=True)
@@ -125,8 +131,7 @@ def normal(
 
     The result's shape is that of `size`, `mean` and `std` broadcast together.
     """
-    is_invalid = (std < 0).any() if isinstance(std, Tensor) else not std >= 0
-    if is_invalid:
+    if not _is_traced(std) and ((std < 0).any() if isinstance(std, Tensor) else not std >= 0):
         smallest = std.min().item() if isinstance(std, Tensor) else std
         raise ArgumentError(f"std must not be negative, got {smallest}. Use 0 or more.")
     shape = broadcast_shapes(size or (), *(x.shape for x in (mean, std) if isinstance(x, Tensor)))
@@ -135,6 +140,8 @@ def normal(
 
 
 def _check_probability(p: Operand) -> None:
+    if _is_traced(p):
+        return
     is_valid = ((p >= 0) & (p <= 1)).all() if isinstance(p, Tensor) else 0 <= p <= 1
     if not is_valid:
         actual = f"{p.min().item()} to {p.max().item()}" if isinstance(p, Tensor) else p
@@ -182,8 +189,13 @@ def multinomial(
         # the shortest times are a sample without replacement.
         times = -(1 - draw(x.shape, float64, generator)).log() / weights
         return times.topk(num_samples, largest=False).indices
+    return sample_with_replacement(weights, num_samples, generator)
+
+
+def sample_with_replacement(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
+    """Sample indices from each row of float64 weights, which are not checked."""
     totals = weights.cumsum(-1)
-    points = draw((*x.shape[:-1], num_samples), float64, generator) * totals[..., -1:]
+    points = draw((*weights.shape[:-1], count), float64, generator) * totals[..., -1:]
     return searchsorted(totals, points, right=True)
 
 
@@ -275,7 +287,9 @@ def _apply_dropout(x: Tensor, shape: Shape, p: float, training: bool) -> Tensor:
     _check_probability(p)
     if not training or p == 0:
         return x
-    kept = draw(shape, _compute_dtype(x), None) >= p
+    # Naming the generator makes it state of the function, so export refuses a model that was left
+    # in training mode.
+    kept = draw(shape, _compute_dtype(x), current_generator()) >= p
     return x * (kept.to(x.dtype) * (1 / (1 - p) if p < 1 else 0.0))
 
 

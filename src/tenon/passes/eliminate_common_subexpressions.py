@@ -14,7 +14,7 @@ def eliminate_common_subexpressions(graph: Graph) -> Graph:
     """Compute each expression once.
 
     Before: `b = exp(a)` and `c = exp(a)`. After: `b` replaces `c`. Equal literals are merged too.
-    Equal weights are not, because one of them may change later.
+    Equal weights are not, because one of them may change later, and neither are random draws.
     """
     first_outputs: dict[Any, tuple[Value, ...]] = {}
 
@@ -27,6 +27,8 @@ def eliminate_common_subexpressions(graph: Graph) -> Graph:
                     rewriter.replace_uses(value, first)
 
     def rewrite_node(rewriter: Rewriter, node: Node) -> bool:
+        if node.op.is_random:
+            return False
         output_types = tuple(value.type for value in node.outputs)
         key = node.op, node.inputs, repr(node.attributes), output_types
         earlier = first_outputs.setdefault(key, node.outputs)

@@ -16,5 +16,5 @@ def fold_constants(graph: Graph) -> Graph:
 
 
 def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
-    is_constant = all(map(rewriter.is_constant, node.inputs)) and not node.is_symbolic
+    is_constant = all(map(rewriter.is_constant, node.inputs)) and node.is_foldable
     return is_constant and rewriter.add(dataclasses.replace(node, constant=True))

@@ -19,7 +19,7 @@ def group_elementwise(graph: Graph) -> Graph:
     """
     constants = set(graph.constants)
     for node in graph.nodes:
-        if constants.issuperset(node.inputs):
+        if constants.issuperset(node.inputs) and not node.op.is_random:
             constants.update(node.outputs)
 
     # The members of each group, by the group's last node.

@@ -54,7 +54,7 @@ class Rewriter:
         """Append a node to the new graph, and return its first output."""
         self.nodes.append(node)
         self._producers.update(dict.fromkeys(node.outputs, node))
-        if self._constant_values.issuperset(node.inputs) and not node.is_symbolic:
+        if self._constant_values.issuperset(node.inputs) and node.is_foldable:
             self._constant_values.update(node.outputs)
         return node.output
 

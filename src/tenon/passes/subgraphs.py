@@ -61,7 +61,7 @@ class _OuterGraph:
         return subgraph.replace(nodes=inner_nodes, outputs=result.outputs)
 
     def _is_constant(self, node: Node) -> bool:
-        return self._constant_values.issuperset(node.inputs) and not node.is_symbolic
+        return self._constant_values.issuperset(node.inputs) and node.is_foldable
 
     def _find_constant_sources(
         self, values: Sequence[Value]

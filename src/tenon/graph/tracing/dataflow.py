@@ -282,7 +282,8 @@ class Dataflow:
                 "loop, and return a new value as its output instead of writing it."
             )
         operands = [*inputs, *outputs]
-        if all(map(self.is_literal, operands)) and not is_symbolic(call.attributes.values()):
+        is_variable = call.op.is_random or is_symbolic(call.attributes.values())
+        if not is_variable and all(map(self.is_literal, operands)):
             return False
         output_values = self._emit(call, [self.read(x) for x in inputs])
         for x, value in zip(outputs, output_values, strict=True):

@@ -50,7 +50,10 @@ class Rule(NamedTuple):
 RULES: dict[str, Rule] = {}
 # The ops that cannot be exported, each with the reason and the remedy.
 REFUSALS = {
-    "uniform": "it draws random numbers. Call eval() on the model, or pass them as an input.",
+    **dict.fromkeys(
+        ["next_draw", "uniform"],
+        "it draws random numbers. Call eval() on the model, or pass them as an input.",
+    ),
     **dict.fromkeys(
         ["sgd_update", "adam_update"],
         "it is an optimizer's step. Export the model's forward pass alone.",

@@ -11,6 +11,7 @@ from tenon.importers.op_table import ImportedNode
 from tenon.importers.values import EdgeValue, IntInput
 from tenon.onnx.element_types import dtype_from_code
 from tenon.onnx.op_table import operator
+from tenon.ops.random import sample_with_replacement
 
 
 @operator("Dropout", max_outputs=2)
@@ -73,4 +74,5 @@ def bernoulli(x: Tensor, *, dtype: int = 0, seed: float = 0) -> Tensor:
 
 @operator("Multinomial")
 def multinomial(x: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float = 0) -> Tensor:
-    return ops.multinomial(x.softmax(-1), sample_size, replacement=True).to(dtype_from_code(dtype))
+    weights = x.detach().softmax(-1).double()
+    return sample_with_replacement(weights, sample_size, None).to(dtype_from_code(dtype))
