@@ -1,10 +1,14 @@
 import gc
+import os
 import signal
 
 import pytest
 from hypothesis import settings
 
 import tenon as tn
+
+# No test may read or write the user's cache of converted models. Child processes inherit this.
+os.environ["TENON_MODEL_CACHE_MB"] = "0"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -52,7 +52,11 @@ class Layout(_runtime.Layout):
         self.sizes = sizes
         self.strides = strides
         self.rank = len(shape)
-        self.numel = math.prod(shape)
+
+    @functools.cached_property
+    def numel(self) -> int:
+        # Multiplying symbolic sizes out is slow, and most traced layouts never need it.
+        return math.prod(self.shape)
 
     def __repr__(self) -> str:
         return f"{self.dtype.name}{list(self.shape)}"

@@ -14,7 +14,7 @@ import numbers
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -30,8 +30,7 @@ _MAX_EXPONENT = 8
 _MAX_EXACT_FACTOR = 1 << 12
 
 
-@dataclass(frozen=True)
-class Atom:
+class Atom(str):
     """A factor of a symbolic size that cannot be multiplied out. Its text identifies it.
 
     `kind` is `symbol` for a dimension of an input, and `data` for a data-dependent size. It is
@@ -43,11 +42,14 @@ class Atom:
     operands: tuple[Any, ...]
     hint: int
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Atom) and self.text == other.text
+    def __new__(cls, text: str, kind: str, operands: tuple[Any, ...], hint: int) -> Self:
+        # As a string, an atom is hashed, compared and sorted without a call of Python code.
+        atom = super().__new__(cls, text)
+        atom.text, atom.kind, atom.operands, atom.hint = text, kind, operands, hint
+        return atom
 
-    def __hash__(self) -> int:
-        return hash(self.text)
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return self.text, self.kind, self.operands, self.hint
 
 
 GuardTest = Literal["zero", "nonzero", "nonnegative"]
@@ -180,12 +182,13 @@ def terms_of(size: Any) -> Terms:
 
 def from_terms(scope: SymbolScope, terms: Terms) -> Any:
     """The size with these terms. It is a plain integer if no atom is left."""
-    terms = {atoms: coefficient for atoms, coefficient in terms.items() if coefficient}
+    if 0 in terms.values():
+        terms = {atoms: coefficient for atoms, coefficient in terms.items() if coefficient}
     return SymInt(scope, terms) if any(terms) else terms.get((), 0)
 
 
 def _is_integer(value: Any) -> bool:
-    return isinstance(value, int | SymInt | np.integer)
+    return isinstance(value, (int, SymInt, np.integer))
 
 
 def lower_bound(size: Any, min_dimension: int = 0) -> float:
@@ -485,10 +488,12 @@ class SymInt(SymNumber):
     def __init__(self, scope: SymbolScope, terms: Terms) -> None:
         self.scope = scope
         self.terms = terms
-        self.hint = sum(
-            coefficient * math.prod(atom.hint for atom in atoms)
-            for atoms, coefficient in terms.items()
-        )
+        self.hint = 0
+        for atoms, product in terms.items():
+            for atom in atoms:
+                product *= atom.hint
+            self.hint += product
+        self._text: str | None = None
         if scope.created is not None:
             scope.created.append(self)
 
@@ -499,6 +504,7 @@ class SymInt(SymNumber):
         has a symbol of the same name, and must not take the two for equal.
         """
         self.terms = {(): self.hint}
+        self._text = None
         self.__class__ = _ExpiredSymbol
 
     def freeze(self) -> int:
@@ -528,10 +534,13 @@ class SymInt(SymNumber):
     def __mul__(self, other: Any) -> Any:
         if not _is_integer(other):
             return SymNumber.__mul__(self, other)
+        if type(other) is int:
+            scaled = {atoms: coefficient * other for atoms, coefficient in self.terms.items()}
+            return from_terms(self.scope, scaled)
         terms: Terms = {}
         for left_atoms, left_coefficient in self.terms.items():
             for right_atoms, right_coefficient in terms_of(other).items():
-                atoms = tuple(sorted(left_atoms + right_atoms, key=lambda atom: atom.text))
+                atoms = tuple(sorted(left_atoms + right_atoms))
                 terms[atoms] = terms.get(atoms, 0) + left_coefficient * right_coefficient
         return from_terms(self.scope, terms)
 
@@ -572,6 +581,8 @@ class SymInt(SymNumber):
             if not isinstance(other, numbers.Real):
                 return NotImplemented
             return self.freeze() == other if relation == "==" else self.freeze() >= other
+        if type(other) is SymInt and self.terms == other.terms:
+            return True
         difference = self.scope.resolve(self - other)
         answer = hint(difference) == 0 if relation == "==" else hint(difference) >= 0
         if (
@@ -613,6 +624,11 @@ class SymInt(SymNumber):
 
     def __repr__(self) -> str:
         """A canonical text: equal polynomials print alike, with the constant term last."""
+        if self._text is None:
+            self._text = self._format()
+        return self._text
+
+    def _format(self) -> str:
         parts = []
         for atoms, coefficient in self.terms.items():
             factors = [atom.text for atom in atoms]

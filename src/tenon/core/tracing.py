@@ -49,6 +49,14 @@ class SourceLine(NamedTuple):
         return f"{self.file}:{self.number}" + (f" (`{text}`)" if text else "")
 
 
+def user_stack_level() -> int:
+    """The `stacklevel` at which the caller's warning names the innermost line outside Tenon."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE_DIRECTORY):
+        frame, level = frame.f_back, level + 1
+    return level
+
+
 def find_user_line() -> SourceLine:
     """The innermost running line that is not in Tenon."""
     frame: FrameType = sys._getframe()

@@ -201,8 +201,10 @@ class Primitive(Op[R]):
     def launch(self, call: ResolvedCall, inputs: Sequence[Tensor]) -> Any:
         """Allocate the outputs, run the call, and record it for autograd."""
         recording = needs_grad(inputs)
-        allocate_output = current.tracer.allocate if current.tracer else allocate
-        outputs = [allocate_output(layout) for layout in call.outputs]
+        if current.tracer:
+            outputs = current.tracer.allocate_outputs(call, inputs)
+        else:
+            outputs = [allocate(layout) for layout in call.outputs]
         execute(call, inputs, outputs)
         dispatch_cache.record_step(call, inputs, outputs)
         if recording and call.differentiable:

@@ -30,11 +30,18 @@ class _SizeProgram:
     def __init__(self) -> None:
         self.instructions: list[list[Any]] = []
         self._references: dict[str, _SizeReference] = {}
+        self._encoded: dict[str, Any] = {}
 
     def encode(self, size: Any) -> Any:
         """A plain size as a number, and a symbolic one as a reference."""
         if not isinstance(size, SymInt):
             return int(size)
+        text = repr(size)
+        if text not in self._encoded:
+            self._encoded[text] = self._encode_terms(size)
+        return self._encoded[text]
+
+    def _encode_terms(self, size: SymInt) -> Any:
         terms = []
         for atoms, coefficient in size.terms.items():
             factors: list[Any] = [self._encode_atom(atom) for atom in atoms]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -42,9 +43,10 @@ class Value:
 
 def is_symbolic(sizes: Iterable[Any]) -> bool:
     """Whether any of these sizes, or of the tuples of sizes among them, is a symbol."""
-    return any(
-        is_symbolic(size) if isinstance(size, tuple) else isinstance(size, SymInt) for size in sizes
-    )
+    for size in sizes:
+        if isinstance(size, SymInt) or (isinstance(size, tuple) and is_symbolic(size)):
+            return True
+    return False
 
 
 class ControlFlowOp(Primitive[Any]):
@@ -106,7 +108,7 @@ class Node:
         """Everything in the node that may hold a symbol."""
         return [*self.attributes.values(), *(value.shape for value in self.outputs)]
 
-    @property
+    @functools.cached_property
     def is_symbolic(self) -> bool:
         """Whether the node is control flow, or has a symbolic size in an attribute or an output."""
         return isinstance(self.op, ControlFlowOp) or is_symbolic(self._sizes)
@@ -125,7 +127,7 @@ class Node:
             if not isinstance(value, DType | None) and name not in self.op.for_gradients
         }
 
-    @property
+    @functools.cached_property
     def data_symbols(self) -> set[str]:
         """The data-dependent symbols that the node or its subgraphs use or define."""
         guard_sizes = [guard.size for graph in self.graphs for guard in graph.guards]
@@ -134,7 +136,7 @@ class Node:
 
     def replace_inputs(self, replacements: Mapping[Value, Value]) -> Node:
         """A node that reads other values in place of some inputs, in its subgraphs too."""
-        if not any(value in replacements for value in self.inputs):
+        if replacements.keys().isdisjoint(self.inputs):
             return self
         graphs = tuple(
             graph.replace(
@@ -231,24 +233,23 @@ class Graph:
 
     def substitute(self, sizes: Mapping[str, Any], names: Mapping[Value, str] = {}) -> Graph:
         """A copy in which `sizes` replaces symbols, and `names` renames values."""
+        substitution = _Substitution(sizes)
         new_values = {
-            value: dataclasses.replace(
-                value, name=names.get(value, value.name), shape=evaluate(value.shape, sizes)
-            )
-            for value in self.all_values
+            v: Value(names.get(v, v.name), v.dtype, substitution(v.shape), v.order, v.is_literal)
+            for v in self.all_values
         }
-        return self._rebuild(sizes, new_values)
+        return self._rebuild(substitution, new_values)
 
-    def _rebuild(self, sizes: Mapping[str, Any], new_values: Mapping[Value, Value]) -> Graph:
+    def _rebuild(self, substitution: _Substitution, new_values: Mapping[Value, Value]) -> Graph:
         nodes = [
-            dataclasses.replace(
-                node,
-                inputs=tuple(new_values[value] for value in node.inputs),
-                outputs=tuple(new_values[value] for value in node.outputs),
-                attributes={
-                    name: evaluate(value, sizes) for name, value in node.attributes.items()
-                },
-                graphs=tuple(graph._rebuild(sizes, new_values) for graph in node.graphs),
+            Node(
+                node.op,
+                tuple(new_values[value] for value in node.inputs),
+                tuple(new_values[value] for value in node.outputs),
+                {name: substitution(value) for name, value in node.attributes.items()},
+                node.constant,
+                tuple(graph._rebuild(substitution, new_values) for graph in node.graphs),
+                node.call_site,
             )
             for node in self.nodes
         ]
@@ -258,7 +259,7 @@ class Graph:
             nodes,
             {name: new_values[value] for name, value in self.outputs.items()},
             {new_values[old]: new_values[new] for old, new in self.updates.items()},
-            _substitute_guards(self.guards, sizes),
+            _substitute_guards(self.guards, substitution.sizes),
         )
 
     def __repr__(self) -> str:
@@ -289,6 +290,24 @@ class Graph:
             for value in inputs:
                 lines.append(f"n{producers[value]} -> n{index} [label={_quote(value.type)}];")
         return "\n  ".join(lines) + "\n}\n"
+
+
+class _Substitution:
+    """Applies `evaluate`. A graph has few distinct sizes, and each is evaluated once."""
+
+    def __init__(self, sizes: Mapping[str, Any]) -> None:
+        self.sizes = sizes
+        self._results: dict[str, Any] = {}
+
+    def __call__(self, size: Any) -> Any:
+        if isinstance(size, tuple):
+            return tuple(map(self, size))
+        if not isinstance(size, SymInt):
+            return size
+        text = repr(size)
+        if text not in self._results:
+            self._results[text] = evaluate(size, self.sizes)
+        return self._results[text]
 
 
 def _substitute_guards(guards: Sequence[Guard], sizes: Mapping[str, Any]) -> list[Guard]:

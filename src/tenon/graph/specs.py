@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tenon import _runtime
 from tenon.core import dtypes
 from tenon.core.dtypes import DType, as_dtype
 from tenon.core.errors import ArgumentError, ShapeError, TraceError
@@ -94,14 +93,15 @@ def _intersect_bounds(specs: Iterable[Spec]) -> Bounds:
 
 
 def _make_arguments(
-    specs: Mapping[str, Spec], hints: Mapping[str, int], differentiable: Collection[str]
+    tracer: Tracer,
+    specs: Mapping[str, Spec],
+    hints: Mapping[str, int],
+    differentiable: Collection[str],
 ) -> list[Argument]:
     arguments = []
     for name, spec in specs.items():
         shape = [hints[size] if isinstance(size, str) else size for size in spec.shape]
-        x = _runtime.allocate(dense_layout(spec.dtype, shape)).requires_grad_(
-            name in differentiable
-        )
+        x = tracer.allocate(dense_layout(spec.dtype, shape)).requires_grad_(name in differentiable)
         arguments.append(Argument(name, x, spec.shape))
     return arguments
 
@@ -148,7 +148,7 @@ def trace_specs(
                 tracer.scope.assume(size - low, "nonnegative")
             if high is not None:
                 tracer.scope.assume(high - size, "nonnegative")
-        arguments = _make_arguments(specs, hints, differentiable)
+        arguments = _make_arguments(tracer, specs, hints, differentiable)
         result = trace_call(function, arguments, function, for_python=False, tracer=tracer)
         _check_still_dynamic(result, hints)
         return result

@@ -1,7 +1,7 @@
 """Sizes that come from data, such as the number of boxes that a detector keeps.
 
-A trace needs an example value for each such size. It gets realistic ones from an example run: one
-eager run of the model, which is made only if the trace meets such a size.
+A trace needs an example value for each such size. It first guesses them, since most models work
+with any. For a model that does not, it gets real ones from an example run: one eager run of it.
 """
 
 from __future__ import annotations
@@ -20,11 +20,14 @@ SizeExamples = dict[tuple[int, int], int]
 
 # The example for a size that the example run did not reach.
 _DEFAULT_EXAMPLE = 2
+# Guesses start here. They are odd and distinct, so that none equals another size by chance.
+_FIRST_GUESS = 211
 
 
 class _ExampleState(threading.local):
     examples: SizeExamples | None = None
     pending_run: Callable[[], None] | None = None
+    guesses = False
     next_key = (0, 0)
 
 
@@ -32,10 +35,16 @@ _state = _ExampleState()
 
 
 @contextlib.contextmanager
-def use_size_examples(examples: SizeExamples, run_eagerly: Callable[[], None]) -> Iterator[None]:
-    """Within this, a trace takes its examples from `examples`. `run_eagerly` adds missing ones."""
+def use_size_examples(
+    examples: SizeExamples, run_eagerly: Callable[[], None] | None
+) -> Iterator[None]:
+    """Within this, a trace takes its examples from `examples`.
+
+    `run_eagerly` adds the missing ones. If it is None, they are guessed.
+    """
     _state.examples = examples
     _state.pending_run = run_eagerly
+    _state.guesses = run_eagerly is None
     try:
         yield
     finally:
@@ -72,5 +81,7 @@ def size_from_tensor(x: Tensor) -> Any:
         _state.pending_run = None
         run_eagerly()
         _state.next_key = following_key
+    if _state.guesses and examples is not None:
+        examples.setdefault(key, _FIRST_GUESS + 2 * len(examples))
     example = (examples or {}).get(key, _DEFAULT_EXAMPLE)
     return control.size_from(x, max(example, 1))

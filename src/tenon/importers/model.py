@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 from tenon.core.dtypes import DType, float32
 from tenon.core.errors import ArgumentError, DTypeError, ModelFileError, ShapeError
@@ -15,6 +16,9 @@ from tenon.graph.specs import Spec
 from tenon.importers.interpreter import ImportedConstant, ImportedGraph, ValueObserver, Weights
 from tenon.importers.shape_tensors import ShapeTensor
 from tenon.importers.values import EdgeValue
+
+# Errors use this name for a model that has no path.
+IN_MEMORY_NAME = "the ONNX model"
 
 
 @dataclass(frozen=True)
@@ -71,36 +75,70 @@ def _round_to_half(value: EdgeValue, dtype: DType | None) -> EdgeValue:
     return value.to(dtype) if value is not None and value.dtype is float32 else value
 
 
-@dataclass(frozen=True, eq=False)
-class ImportedModel:
+class DataSpan(NamedTuple):
+    """A range of bytes that holds the elements of a tensor."""
+
+    # None stands for the model's main file.
+    path: Path | None
+    offset: int
+    length: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ModelInterface:
+    """What a caller can know about a model without its graph."""
+
     # The path of the file, or a phrase for a model in memory. Error messages start with it.
     name: str
-    graph: ImportedGraph
     inputs: Mapping[str, ValueInfo]
     outputs: Mapping[str, ValueInfo]
+    # The inputs that have a default. Each is a constant of the graph, unless a caller gives it.
+    optional_inputs: Mapping[str, ValueInfo] = field(default_factory=dict)
+    # The strings that the model's author stored with it.
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    # What the front end's own interface reports about the model, as values that JSON can hold.
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    def with_inputs(self, names: Collection[str]) -> Self:
+        """This model, with those of its optional inputs that are in `names` as further inputs."""
+        added = {name: info for name, info in self.optional_inputs.items() if name in names}
+        return dataclasses.replace(self, inputs={**self.inputs, **added}) if added else self
+
+    def check_inputs(self, inputs: Sequence[EdgeValue]) -> None:
+        """Refuse a tensor whose dtype, rank or fixed sizes differ from the declared ones."""
+        for (name, info), x in zip(self.inputs.items(), inputs, strict=True):
+            if not info.is_tensor:
+                continue
+            shape = x.shape if info.shape is None else info.shape
+            expected = f"{info.dtype.name}[{', '.join(map(str, shape))}]"
+            mismatch = f"the input {name!r} is {x._layout}, but the model expects {expected}"
+            if x.dtype is not info.dtype:
+                raise DTypeError(f"{mismatch}. Convert it to {info.dtype.name}.")
+            sizes = zip(shape, x.shape, strict=False)
+            has_wrong_size = any(isinstance(want, int) and want != got for want, got in sizes)
+            if len(shape) != x.ndim or has_wrong_size:
+                raise ShapeError(f"{mismatch}. Give it that shape.")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ImportedModel(ModelInterface):
+    graph: ImportedGraph
     # The constants that a module holds as parameters or buffers.
     weights: Sequence[ImportedConstant]
     # Maps the name in the file of each dynamic dimension of the inputs to its identifier.
     dimension_names: Mapping[str, str]
-    # The inputs that have a default. Each is a constant of the graph, unless a caller gives it.
-    optional_inputs: Mapping[str, ValueInfo] = field(default_factory=dict)
     # The values that are float16 or bfloat16 in the file, but may be computed in float32.
     half_values: Mapping[str, DType] = field(default_factory=dict)
-    # The other files that the weights were read from.
+    # The other files that the weights were read from, with no link resolved.
     data_files: Collection[Path] = ()
-    # The strings that the model's author stored with it.
-    metadata: Mapping[str, str] = field(default_factory=dict)
+    # Where the large tensors lie in the files. A cached graph reads its weights from there.
+    data_spans: Sequence[DataSpan] = ()
     # The front end's own interface, which takes inputs and outputs that no tensor can represent.
     native_interface: str = "the framework that wrote it"
 
     @property
     def value_names(self) -> list[str]:
         return [name for bound in self.graph.nodes for name in bound.node.outputs if name]
-
-    def with_inputs(self, names: Collection[str]) -> ImportedModel:
-        """This model, with those of its optional inputs that are in `names` as further inputs."""
-        added = {name: info for name, info in self.optional_inputs.items() if name in names}
-        return dataclasses.replace(self, inputs={**self.inputs, **added}) if added else self
 
     def with_input_count(self, count: int) -> ImportedModel:
         """This model for `count` inputs in order: the required ones, then the optional ones."""
@@ -130,21 +168,6 @@ class ImportedModel:
                     f"here. Run the model with {self.native_interface}, or export it with plain "
                     "tensors as its inputs and outputs."
                 )
-
-    def check_inputs(self, inputs: Sequence[EdgeValue]) -> None:
-        """Refuse a tensor whose dtype, rank or fixed sizes differ from the declared ones."""
-        for (name, info), x in zip(self.inputs.items(), inputs, strict=True):
-            if not info.is_tensor:
-                continue
-            shape = x.shape if info.shape is None else info.shape
-            expected = f"{info.dtype.name}[{', '.join(map(str, shape))}]"
-            mismatch = f"the input {name!r} is {x._layout}, but the model expects {expected}"
-            if x.dtype is not info.dtype:
-                raise DTypeError(f"{mismatch}. Convert it to {info.dtype.name}.")
-            sizes = zip(shape, x.shape, strict=False)
-            has_wrong_size = any(isinstance(want, int) and want != got for want, got in sizes)
-            if len(shape) != x.ndim or has_wrong_size:
-                raise ShapeError(f"{mismatch}. Give it that shape.")
 
     def run(
         self,

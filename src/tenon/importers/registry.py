@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tenon.importers.formats import FileFormat
 
@@ -13,8 +14,8 @@ if TYPE_CHECKING:
     from tenon.graph.ir import Graph
     from tenon.importers.model import ImportedModel
 
-# A reader takes a path. ONNX's also takes the bytes of a file.
-ModelReader = Callable[[Any], "ImportedModel"]
+# A reader takes a path. ONNX's also takes the bytes of a file, and Paddle's a path of weights too.
+ModelReader = Callable[..., "ImportedModel"]
 
 
 class ModelWriter(NamedTuple):
@@ -32,6 +33,7 @@ class _LazyFrontEnd(NamedTuple):
 
 _LAZY_FRONT_ENDS: dict[FileFormat, _LazyFrontEnd] = {}
 _READERS: dict[FileFormat, ModelReader] = {}
+_MAIN_FILE_FINDERS: dict[FileFormat, Callable[[Path], Path]] = {}
 _WRITERS: dict[FileFormat, Callable[[], ModelWriter]] = {}
 
 
@@ -48,9 +50,15 @@ def declare_front_end(
     _LAZY_FRONT_ENDS[file_format] = _LazyFrontEnd(suffix, load, folder_patterns)
 
 
-def register_reader(file_format: FileFormat, read: ModelReader) -> None:
-    """A front end calls this when it is imported."""
+def register_reader(
+    file_format: FileFormat, read: ModelReader, find_main_file: Callable[[Path], Path] = Path
+) -> None:
+    """A front end calls this when it is imported.
+
+    `find_main_file` gives the file that holds the graph, for a path that is not itself a file.
+    """
     _READERS[file_format] = read
+    _MAIN_FILE_FINDERS[file_format] = find_main_file
 
 
 def declare_writer(file_format: FileFormat, load: Callable[[], ModelWriter]) -> None:
@@ -66,8 +74,8 @@ def find_writer(path: str | os.PathLike[str]) -> ModelWriter | None:
     return None
 
 
-def find_reader(path: str, file_format: FileFormat) -> ModelReader | None:
-    """The reader of the front end for a file of this format, if there is one.
+def find_front_end(path: str, file_format: FileFormat) -> FileFormat | None:
+    """The format of the front end that reads a file of this format, if any. Nothing is imported.
 
     A file of unknown format goes by its suffix, so that a damaged model is refused by the reader
     that it was meant for.
@@ -80,6 +88,19 @@ def find_reader(path: str, file_format: FileFormat) -> ModelReader | None:
         for key, lazy in _LAZY_FRONT_ENDS.items():
             if any(any(Path(path).glob(pattern)) for pattern in lazy.folder_patterns):
                 file_format = key
-    if file_format not in _READERS and file_format in _LAZY_FRONT_ENDS:
-        _LAZY_FRONT_ENDS[file_format].load()
-    return _READERS.get(file_format)
+    return file_format if file_format in _LAZY_FRONT_ENDS else None
+
+
+def load_reader(front_end: FileFormat) -> ModelReader:
+    if front_end not in _READERS:
+        _LAZY_FRONT_ENDS[front_end].load()
+    return _READERS[front_end]
+
+
+def find_main_file(front_end: FileFormat, path: str) -> str | None:
+    """The regular file that holds the graph of the model at `path`, if there is one."""
+    if not os.path.isfile(path):
+        load_reader(front_end)
+        with contextlib.suppress(OSError, ValueError):
+            path = str(_MAIN_FILE_FINDERS[front_end](Path(path)))
+    return path if os.path.isfile(path) else None

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from tenon.autograd.grad_mode import no_grad
-from tenon.core.dtypes import DType
 from tenon.core.errors import ShapeError, TenonError, TraceError
+from tenon.core.layout import dense_layout
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.dispatch.flags import override_flags
 from tenon.dispatch.launch import without_interceptors
 from tenon.graph.export import to_export_graph
+from tenon.graph.interpreter import bind_sizes
 from tenon.graph.ir import Graph
 from tenon.graph.tracing.call import Argument, trace_call
 from tenon.graph.tracing.dataflow import use_tracer
+from tenon.graph.tracing.tracer import Tracer
 from tenon.importers.example_run import SizeExamples, use_size_examples
 from tenon.importers.model import ImportedModel
 from tenon.importers.values import EdgeValue
@@ -25,6 +30,13 @@ from tenon.ops.creation import ones
 _MAX_EXAMPLE_ELEMENTS = 1 << 28
 # An example for a size from data, which a model's other sizes seldom equal.
 _UNUSUAL_SIZE = 13
+_MAX_ATTEMPTS_WITHOUT_DATA = 4
+
+
+class _TracedInput(NamedTuple):
+    example_shape: Sequence[int]
+    # A string makes that dimension dynamic, and is the name of its symbol.
+    sizes: Sequence[int | str]
 
 
 def _restore_names(
@@ -48,8 +60,22 @@ def _restore_names(
     return graph.substitute({}, renames)
 
 
-def _trace(model: ImportedModel, arguments: Sequence[Argument], examples: SizeExamples) -> Graph:
-    """`examples` holds example values for the sizes from data, and gains the missing ones."""
+def _trace(
+    model: ImportedModel,
+    inputs: Sequence[_TracedInput],
+    examples: SizeExamples,
+    example_inputs: Callable[[], Sequence[Tensor]] | None,
+) -> Graph:
+    """Trace on shapes alone.
+
+    `examples` holds example values for the sizes from data, and gains the missing ones: from a run
+    on `example_inputs`, or else by guessing.
+    """
+    tracer = Tracer()
+    arguments = [
+        Argument(name, tracer.allocate(dense_layout(info.dtype, x.example_shape)), x.sizes)
+        for (name, info), x in zip(model.inputs.items(), inputs, strict=True)
+    ]
     value_names: dict[str, str] = {}
 
     def record_name(name: str, x: EdgeValue) -> None:
@@ -57,8 +83,9 @@ def _trace(model: ImportedModel, arguments: Sequence[Argument], examples: SizeEx
             value_names.setdefault(current.tracer.read(x).name, name)
 
     def run_eagerly() -> None:
+        assert example_inputs
         with use_tracer(None):
-            model.run([argument.tensor for argument in arguments])
+            model.run(example_inputs())
 
     def run(*inputs: Tensor) -> list[EdgeValue]:
         outputs = model.run(inputs, observe=record_name)
@@ -69,41 +96,67 @@ def _trace(model: ImportedModel, arguments: Sequence[Argument], examples: SizeEx
         no_grad(),
         without_interceptors(),
         override_flags(autocast=None),
-        use_size_examples(examples, run_eagerly),
+        use_size_examples(examples, run_eagerly if example_inputs else None),
     ):
-        trace = trace_call(run, arguments, run, for_python=False)
+        trace = trace_call(run, arguments, run, for_python=False, tracer=tracer)
     graph = to_export_graph(trace, len(arguments), list(model.outputs))
     weight_names = {weight.tensor._storage_id: weight.name for weight in model.weights}
     return _restore_names(graph, value_names, weight_names)
 
 
-def trace_for_inputs(model: ImportedModel, inputs: Sequence[Tensor]) -> Graph:
-    """A graph that is valid for these inputs. Their dimensions of size 0 or 1 are fixed in it."""
-    arguments: list[Argument] = []
-    # Dimensions of one name may differ in size, and then get separate symbols.
-    symbols: dict[tuple[int | str, int], str] = {}
-    for (name, info), x in zip(model.inputs.items(), inputs, strict=True):
-        declared_shape = info.shape or [f"size_{len(arguments)}_{axis}" for axis in range(x.ndim)]
-        sizes: list[int | str] = []
-        for declared, actual in zip(declared_shape, x.shape, strict=True):
-            if isinstance(declared, str) and actual > 1:
-                namesakes = sum(other == declared for other, _ in symbols)
-                sizes.append(symbols.setdefault((declared, actual), declared + "_" * namesakes))
-            else:
-                sizes.append(actual)
-        arguments.append(Argument(name, x.detach().clone().contiguous(), sizes))
-    return _trace(model, arguments, {})
-
-
-def _trace_on_dummy_data(model: ImportedModel, arguments: Sequence[Argument]) -> Graph:
-    """Dummy data often gives sizes of 0 or 1, which a trace would fix. This then tries others."""
+def _trace_with_example_run(
+    model: ImportedModel,
+    inputs: Sequence[_TracedInput],
+    example_inputs: Callable[[], Sequence[Tensor]],
+) -> Graph:
+    """An example often has sizes of 0 or 1, which a trace would fix. This then tries others."""
     examples: SizeExamples = {}
-    graph = _trace(model, arguments, examples)
+    graph = _trace(model, inputs, examples, example_inputs)
     if any(size < 2 for size in examples.values()):
         larger = {key: size if size > 1 else _UNUSUAL_SIZE for key, size in examples.items()}
         with contextlib.suppress(TenonError, MemoryError, OSError):
-            return _trace(model, arguments, larger)
+            return _trace(model, inputs, larger, None)
     return graph
+
+
+def _describe_inputs(
+    model: ImportedModel, inputs: Sequence[Tensor], generalize: bool
+) -> list[_TracedInput]:
+    """Dimensions of size 0 are fixed. So are those of size 1, unless this is to `generalize`."""
+    described: list[_TracedInput] = []
+    # Dimensions of one name may differ in size, and then get separate symbols.
+    symbols: dict[tuple[int | str, int], str] = {}
+    for info, x in zip(model.inputs.values(), inputs, strict=True):
+        declared_shape = info.shape or [f"size_{len(described)}_{axis}" for axis in range(x.ndim)]
+        sizes: list[int | str] = []
+        example_shape = []
+        for declared, actual in zip(declared_shape, x.shape, strict=True):
+            if isinstance(declared, str) and actual >= (1 if generalize else 2):
+                namesakes = sum(other == declared for other, _ in symbols)
+                sizes.append(symbols.setdefault((declared, actual), declared + "_" * namesakes))
+                position = list(symbols).index((declared, actual))
+                example_shape.append(actual if actual > 1 else 3 + 2 * position)
+            else:
+                sizes.append(actual)
+                example_shape.append(actual)
+        described.append(_TracedInput(example_shape, sizes))
+    return described
+
+
+def trace_for_inputs(
+    model: ImportedModel, inputs: Sequence[Tensor], generalize: bool = False
+) -> Graph:
+    """A graph that is valid for these inputs. Their dimensions of size 0 or 1 are fixed in it.
+
+    With `generalize`, it first tries for a graph in which those of size 1 are dynamic too.
+    """
+    if not generalize:
+        return _trace(model, _describe_inputs(model, inputs, False), {}, lambda: inputs)
+    with contextlib.suppress(TenonError, MemoryError, OSError, ZeroDivisionError):
+        graph = _trace(model, _describe_inputs(model, inputs, True), {}, None)
+        bind_sizes(graph, inputs)
+        return graph
+    return _trace_with_example_run(model, _describe_inputs(model, inputs, False), lambda: inputs)
 
 
 def _candidate_sizes(shapes: Sequence[Sequence[int | str]]) -> Iterator[dict[str, int]]:
@@ -138,41 +191,62 @@ def _candidate_sizes(shapes: Sequence[Sequence[int | str]]) -> Iterator[dict[str
         yield dict.fromkeys(first_axis, 7 * unit)
 
 
-def _dummy_argument(
-    name: str, dtype: DType, shape: Sequence[int | str], sizes: Mapping[str, int]
-) -> Argument:
-    example_shape = [sizes[size] if isinstance(size, str) else size for size in shape]
-    if math.prod(example_shape) > _MAX_EXAMPLE_ELEMENTS:
-        raise ShapeError(
-            f"an example of shape {example_shape} for the input {name!r} would have more than "
-            f"{_MAX_EXAMPLE_ELEMENTS} elements."
-        )
-    traced_shape = [
-        declared if example > 1 else example
-        for declared, example in zip(shape, example_shape, strict=True)
-    ]
-    return Argument(name, ones(example_shape, dtype=dtype), traced_shape)
-
-
-def trace_declared_shapes(
-    model: ImportedModel, fixed: Mapping[str, int], max_attempts: int | None = None
-) -> Graph:
-    """A graph for the shapes that the model declares. `fixed` sets some dynamic dimensions."""
-    shapes = {}
+def _declared_inputs(
+    model: ImportedModel, fixed: Mapping[str, int]
+) -> Iterator[list[_TracedInput]]:
+    """The inputs as the model declares them, for each choice of example sizes."""
+    shapes = []
     for name, info in model.inputs.items():
         if info.shape is None:
             raise TraceError(f"the input {name!r} declares no shape. Export the model with one.")
-        shapes[name] = [fixed.get(n, n) if isinstance(n, str) else n for n in info.shape]
-    candidates = _candidate_sizes(list(shapes.values()))
-    distinct = {frozenset(sizes.items()): sizes for sizes in candidates}
+        shapes.append([fixed.get(n, n) if isinstance(n, str) else n for n in info.shape])
+    for sizes in {frozenset(sizes.items()): sizes for sizes in _candidate_sizes(shapes)}.values():
+        yield [
+            _TracedInput(
+                [sizes[n] if isinstance(n, str) else n for n in shape],
+                [1 if isinstance(n, str) and sizes[n] == 1 else n for n in shape],
+            )
+            for shape in shapes
+        ]
+
+
+def _make_dummy_inputs(model: ImportedModel, inputs: Sequence[_TracedInput]) -> list[Tensor]:
+    tensors = []
+    for (name, info), x in zip(model.inputs.items(), inputs, strict=True):
+        if math.prod(x.example_shape) > _MAX_EXAMPLE_ELEMENTS:
+            raise ShapeError(
+                f"an example of shape {x.example_shape} for the input {name!r} would have more "
+                f"than {_MAX_EXAMPLE_ELEMENTS} elements."
+            )
+        tensors.append(ones(x.example_shape, dtype=info.dtype))
+    return tensors
+
+
+def trace_without_data(model: ImportedModel) -> Graph:
+    """A graph for the shapes that the model declares, if one can be had cheaply. No kernel runs."""
+    *earlier, last = itertools.islice(_declared_inputs(model, {}), _MAX_ATTEMPTS_WITHOUT_DATA)
+    for inputs in earlier:
+        with contextlib.suppress(ShapeError):
+            return _trace(model, inputs, {}, None)
+    return _trace(model, last, {}, None)
+
+
+def trace_declared_shapes(model: ImportedModel, fixed: Mapping[str, int]) -> Graph:
+    """A graph for the shapes that the model declares. `fixed` sets some dynamic dimensions.
+
+    The model runs, on dummy data, only if it refuses the guesses for its sizes from data.
+    """
     errors: list[TenonError] = []
-    for sizes in list(distinct.values())[:max_attempts]:
+    for inputs in _declared_inputs(model, fixed):
+        guesses: SizeExamples = {}
         try:
-            arguments = [
-                _dummy_argument(name, info.dtype, shapes[name], sizes)
-                for name, info in model.inputs.items()
-            ]
-            return _trace_on_dummy_data(model, arguments)
+            try:
+                return _trace(model, inputs, guesses, None)
+            except TenonError:
+                if not guesses:
+                    raise
+            dummies = functools.partial(_make_dummy_inputs, model, inputs)
+            return _trace_with_example_run(model, inputs, dummies)
         except ShapeError as error:
             errors.append(error)
     raise errors[0]

@@ -42,7 +42,8 @@ class Engine:
     """A model of the runtime, together with the Python graphs that it was made from.
 
     `graphs` returns the graph before the passes and the graph after them. It is a function because
-    a normal run of a `.tenon` file needs neither, and decoding them is slow.
+    a normal run of a `.tenon` file needs neither, and decoding them is slow. `signature` is the
+    graph's inputs and guards alone, which tell whether it is valid for given inputs.
     """
 
     def __init__(
@@ -50,7 +51,9 @@ class Engine:
         model: _runtime.Model,
         graphs: Callable[[], Sequence[Graph]],
         options: PredictorOptions,
+        signature: Graph | None = None,
     ) -> None:
+        self.signature = signature
         self.sessions = SessionPool(model)
         self.graphs = graphs
         self.options = options
@@ -61,7 +64,8 @@ class Engine:
     def from_graph(original: Graph, options: PredictorOptions) -> Engine:
         optimized = optimize(original, options.disabled_passes)
         model = build_runtime_model(optimized, options.threads, options.use_onednn)
-        return Engine(model, lambda: (original, optimized), options)
+        signature = Graph(original.inputs, {}, [], {}, guards=original.guards)
+        return Engine(model, lambda: (original, optimized), options, signature)
 
     def values(self) -> list[str]:
         original = self.graphs()[0]

@@ -4,96 +4,153 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
+import functools
+import os
 import threading
+import warnings
 from collections.abc import Collection
 from typing import Self
 
 from tenon.autograd.grad_mode import no_grad
 from tenon.core.errors import ShapeError, TenonError, TraceError
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import user_stack_level
 from tenon.dispatch.flags import override_flags
 from tenon.graph.interpreter import bind_sizes
 from tenon.graph.ir import Graph
-from tenon.importers.model import ImportedModel
-from tenon.importers.tracing import trace_declared_shapes, trace_for_inputs
+from tenon.importers.formats import FileFormat
+from tenon.importers.model import ImportedModel, ModelInterface
+from tenon.importers.registry import find_main_file, load_reader
+from tenon.importers.tracing import trace_for_inputs, trace_without_data
 from tenon.inference.engine import Engine, PredictorOptions
+from tenon.inference.model_cache import CachedModel, CacheEntry
 
 # After this many traces for particular inputs, further sizes run node by node.
 _MAX_RETRACES = 8
-_MAX_ATTEMPTS_AT_LOAD = 4
 # The number of combinations of optional inputs whose graphs are kept.
 _MAX_VARIANTS = 8
 
 
-def _is_valid_for(graph: Graph, inputs: list[Tensor]) -> bool:
+def _is_valid_for(signature: Graph | None, inputs: list[Tensor]) -> bool:
+    assert signature
     try:
-        return 0 not in bind_sizes(graph, inputs).values()
+        return 0 not in bind_sizes(signature, inputs).values()
     except (ShapeError, ZeroDivisionError):
         return False
+
+
+def open_imported(
+    source: str | bytes, front_end: FileFormat, options: PredictorOptions, weights_path: str = ""
+) -> ImportedEngines:
+    """Open a model of this front end, from the cache if it is there."""
+    extra_paths = [os.path.abspath(weights_path)] if weights_path else []
+
+    def read(source: str | bytes) -> ImportedModel:
+        model = load_reader(front_end)(source, *extra_paths).with_outputs(options.outputs)
+        model.check_signature()
+        return model
+
+    main_file = source if isinstance(source, bytes) else find_main_file(front_end, source)
+    settings = front_end.name, extra_paths, sorted(options.disabled_passes), options.outputs
+    cached = CachedModel(source, read, main_file, settings)
+    return ImportedEngines(cached, cached.interface, options)
 
 
 class ImportedEngines:
     """The engines of an imported model. Inputs that none is valid for lead to a new trace."""
 
-    def __init__(self, model: ImportedModel, options: PredictorOptions) -> None:
-        model.check_signature()
-        self._model = model
+    def __init__(
+        self, cached: CachedModel, interface: ModelInterface, options: PredictorOptions
+    ) -> None:
+        self.interface = interface
+        self.inputs = {name: info.spec for name, info in interface.inputs.items()}
+        self.outputs = {name: info.spec for name, info in interface.outputs.items()}
+        self._cached = cached
         self._options = options
-        self.inputs = {name: info.spec for name, info in model.inputs.items()}
-        self.outputs = {name: info.spec for name, info in model.outputs.items()}
-        self.metadata = model.metadata
+        self._variant = repr(interface.inputs)
+        self._unused_entries = [e for e in cached.entries if e.variant == self._variant]
         self._engines: list[Engine] = []
         self._retraces = 0
+        # Why the model cannot be traced, once that is known.
+        self._trace_error: str | None = None
+        self._has_warned = False
         # The engines for calls that give optional inputs, by the names of all their inputs.
         self._variants: dict[tuple[str, ...], ImportedEngines] = {}
         self._lock = threading.Lock()
-        # If this fails, the first inputs will show which sizes the model takes.
-        with contextlib.suppress(TenonError, MemoryError):
-            engine = Engine.from_graph(
-                trace_declared_shapes(model, {}, _MAX_ATTEMPTS_AT_LOAD), options
-            )
-            self._engines = [engine]
-            for name, info in model.outputs.items():
+        if engine := self._load_general_engine():
+            for name, info in interface.outputs.items():
                 if info.shape is None:
                     self.outputs[name] = engine.outputs[name]
+
+    @functools.cached_property
+    def _model(self) -> ImportedModel:
+        return dataclasses.replace(self._cached.model, inputs=self.interface.inputs)
+
+    def _load_general_engine(self) -> Engine | None:
+        """The engine for the declared shapes. Without it, the first inputs decide the sizes."""
+        if self._unused_entries:
+            entry = max(self._unused_entries, key=lambda entry: entry.is_general)
+            engine = self._add_from_cache(entry)
+            return engine if entry.is_general else None
+        with contextlib.suppress(TenonError, MemoryError):
+            return self._add_traced(trace_without_data(self._model), is_general=True)
+        return None
+
+    def _add_from_cache(self, entry: CacheEntry) -> Engine | None:
+        self._unused_entries = [other for other in self._unused_entries if other is not entry]
+        if engine := entry.load(self._options):
+            # Other threads read the list without the lock, so it is replaced and not changed.
+            self._engines = [*self._engines, engine]
+        return engine
+
+    def _add_traced(self, graph: Graph, is_general: bool) -> Engine:
+        engine = Engine.from_graph(graph, self._options)
+        self._engines = [*self._engines, engine]
+        self._cached.store(engine, self._variant, is_general)
+        return engine
 
     def values(self) -> list[str]:
         return self._model.value_names
 
+    def with_interface(self, interface: ModelInterface) -> ImportedEngines:
+        """The engines of the same model with other declared inputs."""
+        return ImportedEngines(self._cached, interface, self._options)
+
     def with_inputs(self, names: Collection[str]) -> ImportedEngines:
-        model = self._model.with_inputs(names)
-        if model is self._model:
+        interface = self.interface.with_inputs(names)
+        if interface is self.interface:
             return self
-        key = tuple(model.inputs)
+        key = tuple(interface.inputs)
         with self._lock:
             if key not in self._variants:
                 if len(self._variants) == _MAX_VARIANTS:
                     oldest = next(iter(self._variants))
                     del self._variants[oldest]
-                self._variants[key] = ImportedEngines(model, self._options)
+                self._variants[key] = self.with_interface(interface)
             return self._variants[key]
 
     def _find_engine(self, inputs: list[Tensor]) -> Engine | None:
-        for engine in self._engines:
-            if _is_valid_for(engine.graphs()[0], inputs):
-                return engine
-        return None
+        return next((e for e in self._engines if _is_valid_for(e.signature, inputs)), None)
 
     def engine_for(self, inputs: list[Tensor]) -> Engine:
         """An engine whose graph is valid for these inputs. It is traced if there is none."""
-        self._model.check_inputs(inputs)
+        self.interface.check_inputs(inputs)
         with self._lock:
             if engine := self._find_engine(inputs):
                 return engine
+            for entry in self._unused_entries:
+                is_valid = _is_valid_for(entry.signature, inputs)
+                if is_valid and (engine := self._add_from_cache(entry)):
+                    self._retraces += 1
+                    return engine
             try:
-                graph = trace_for_inputs(self._model, inputs)
+                graph = trace_for_inputs(self._model, inputs, generalize=not self._engines)
             except TraceError as error:
-                self._retraces = _MAX_RETRACES
-                raise TraceError(f"{self._model.name} cannot become a graph: {error}") from None
+                self._trace_error = str(error)
+                raise TraceError(f"{self.interface.name} cannot become a graph: {error}") from None
             self._retraces += 1
-            # Other threads read the list without the lock, so it is replaced and not changed.
-            self._engines = [*self._engines, Engine.from_graph(graph, self._options)]
-            return self._engines[-1]
+            return self._add_traced(graph, is_general=False)
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         engines = self._engines
@@ -102,12 +159,34 @@ class ImportedEngines:
         if len(engines) == 1 and all(x.numel() for x in inputs):
             with contextlib.suppress(TenonError):
                 return engines[0].run(inputs)
-        self._model.check_inputs(inputs)
-        with contextlib.suppress(ShapeError, TraceError):
-            engine = self._find_engine(inputs)
-            if engine or self._retraces < _MAX_RETRACES:
-                return (engine or self.engine_for(inputs)).run(inputs)
-        return self._run_node_by_node(inputs)
+        self.interface.check_inputs(inputs)
+        failure: TenonError | None = None
+        try:
+            if engine := self._find_engine(inputs):
+                return engine.run(inputs)
+            if self._retraces < _MAX_RETRACES and not self._trace_error:
+                return self.engine_for(inputs).run(inputs)
+        except (ShapeError, TraceError) as error:
+            failure = error
+        outputs = self._run_node_by_node(inputs)
+        self._warn_of_fallback(failure)
+        return outputs
+
+    def _warn_of_fallback(self, failure: TenonError | None) -> None:
+        if self._has_warned:
+            return
+        self._has_warned = True
+        if self._trace_error:
+            reason = f"it cannot become a graph: {self._trace_error}"
+        elif failure:
+            reason = f"its graph is not valid for these inputs: {failure}"
+        else:
+            reason = (
+                f"it needs another graph for each size, and has had {_MAX_RETRACES}. Pad the "
+                "inputs to fewer sizes."
+            )
+        message = f"{self.interface.name} runs node by node, which is slower, because {reason}"
+        warnings.warn(message, RuntimeWarning, stacklevel=user_stack_level())
 
     def _run_node_by_node(self, inputs: list[Tensor]) -> list[Tensor]:
         """This is right for every size, and an error from it names the node."""

@@ -17,9 +17,9 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.call import empty_cache
 from tenon.graph.specs import Spec
 from tenon.importers.formats import SAFETENSORS_FORMATS, FileFormat, detect_format
-from tenon.importers.registry import find_reader
+from tenon.importers.registry import find_front_end
 from tenon.inference.engine import Engine, PredictorOptions
-from tenon.inference.imported import ImportedEngines
+from tenon.inference.imported import ImportedEngines, open_imported
 from tenon.inference.loading import load_engine
 from tenon.inference.source import ModelSource
 from tenon.io.model_file import read_user_metadata
@@ -31,16 +31,14 @@ _RUNTIME_FORMATS = (*SAFETENSORS_FORMATS, FileFormat.SPECIAL, FileFormat.UNKNOWN
 
 def _open_model(path: str | bytes, options: PredictorOptions) -> Engine | ImportedEngines:
     if isinstance(path, bytes):
-        read_onnx = find_reader("", FileFormat.ONNX)
-        assert read_onnx is not None
-        return ImportedEngines(read_onnx(path).with_outputs(options.outputs), options)
+        return open_imported(path, FileFormat.ONNX, options)
     try:
         file_format = detect_format(path)
     except OSError:
         # The runtime reports a file that cannot be read.
         return load_engine(path, options)
-    if read := find_reader(path, file_format):
-        return ImportedEngines(read(path).with_outputs(options.outputs), options)
+    if front_end := find_front_end(path, file_format):
+        return open_imported(path, front_end, options)
     if file_format not in _RUNTIME_FORMATS:
         raise ModelFileError(f"{path}: {file_format.mismatch('a model that Predictor can run')}")
     return load_engine(path, options)
@@ -127,7 +125,7 @@ class Predictor:
     def metadata(self) -> dict[str, str]:
         """The strings that were stored with the model, such as ONNX's `metadata_props`."""
         if isinstance(self._model, ImportedEngines):
-            return dict(self._model.metadata)
+            return dict(self._model.interface.metadata)
         return read_user_metadata(str(self._source.unchanged_path()))
 
     @functools.cached_property

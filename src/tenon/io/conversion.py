@@ -13,7 +13,7 @@ from tenon.graph.hints import with_valid_hints
 from tenon.graph.ir import Graph
 from tenon.importers.formats import FileFormat, detect_format
 from tenon.importers.model import ImportedModel
-from tenon.importers.registry import ModelWriter, find_reader, find_writer
+from tenon.importers.registry import ModelWriter, find_front_end, find_writer, load_reader
 from tenon.importers.tracing import trace_declared_shapes
 from tenon.io.model_file import (
     ORIGINAL,
@@ -88,11 +88,11 @@ def convert(
     writer = find_writer(target)
     if writer and file_format is FileFormat.TENON_MODEL:
         return _export_file(path, target, writer, sizes)
-    read = find_reader(path, file_format)
-    if read is None:
+    front_end = find_front_end(path, file_format)
+    if front_end is None:
         raise ModelFileError(f"{path}: {file_format.mismatch('a model to convert')}")
-    model = read(path)
-    if os.path.realpath(target) in (os.path.realpath(path), *map(str, model.data_files)):
+    model = load_reader(front_end)(path)
+    if os.path.realpath(target) in map(os.path.realpath, (path, *model.data_files)):
         raise ArgumentError(
             f"{os.fsdecode(target)}: this is one of the model's own files. Choose another name."
         )

@@ -36,7 +36,9 @@ else:
     def __getattr__(name):
         if name not in _LAZY_NAMES:
             raise AttributeError(f"module 'tenon.onnx' has no attribute {name!r}")
-        _require("onnx", "onnx", "Reading or writing an ONNX model")
+        # These three import `onnx` only for a model that needs it.
+        if name not in ("InferenceSession", "SessionOptions", "load"):
+            _require("onnx", "onnx", "Reading or writing an ONNX model")
         return getattr(_importlib.import_module(f"tenon.onnx.{_LAZY_NAMES[name]}"), name)
 
     def __dir__():

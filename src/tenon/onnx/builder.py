@@ -8,8 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from tenon.core.dtypes import DType
 from tenon.core.errors import ModelFileError
@@ -19,6 +17,17 @@ from tenon.importers.values import EdgeValue
 from tenon.onnx import element_types, functions, operators  # noqa: F401
 from tenon.onnx.element_types import DTYPES, HALF_TYPES, type_name
 from tenon.onnx.op_table import MAX_OPSET, MIN_OPSET, TABLE, find_shape_rule
+from tenon.onnx.protos import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    attribute_value,
+    import_onnx,
+)
 from tenon.onnx.reader import TensorReader
 
 # Functions can call each other so that a small file expands without end.
@@ -94,11 +103,12 @@ def _is_known_version(op: str, opset: int) -> bool:
     nearest = min(max(opset, MIN_OPSET), MAX_OPSET)
     if nearest == opset:
         return True
+    onnx = import_onnx()
     if opset > onnx.defs.onnx_opset_version():
         return False
     try:
         version = onnx.defs.get_schema(op, opset).since_version
-        return version == onnx.defs.get_schema(op, nearest).since_version
+        return bool(version == onnx.defs.get_schema(op, nearest).since_version)
     except onnx.defs.SchemaError:
         return False
 
@@ -141,7 +151,7 @@ def find_half_values(graph: ImportedGraph) -> dict[str, DType]:
 class OnnxGraphBuilder:
     """Builds a model's graph as `main`, or raises `ModelFileError`."""
 
-    def __init__(self, model: onnx.ModelProto, read_tensor: TensorReader) -> None:
+    def __init__(self, model: ModelProto, read_tensor: TensorReader) -> None:
         self._read_tensor = read_tensor
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._node_count = 0
@@ -171,15 +181,16 @@ class OnnxGraphBuilder:
     def _build_constant(self, name: str, source: Any) -> ImportedConstant:
         """`source` is a tensor, a sparse tensor, or the attribute of a `Constant` node."""
         if isinstance(source, AttributeProto) and source.name in ("value", "sparse_value"):
-            source = onnx.helper.get_attribute_value(source)
-        if isinstance(source, onnx.TensorProto | onnx.SparseTensorProto):
-            values = source if isinstance(source, onnx.TensorProto) else source.values
+            source = attribute_value(source)
+        if isinstance(source, TensorProto | SparseTensorProto):
+            values = source if isinstance(source, TensorProto) else source.values
             element_type = type_name(values.data_type)
-            array = self._read_tensor(source)
+            if element_type in DTYPES:
+                return ImportedConstant(name, self._read_tensor(source))
         else:
             attribute_name = getattr(source, "name", "").removesuffix("s")
             element_type = _SCALAR_CONSTANTS.get(attribute_name, "an unknown type")
-            array = np.array(onnx.helper.get_attribute_value(source))
+            array = np.array(attribute_value(source))
         if element_type not in DTYPES:
             self._unsupported[f"a constant of {element_type}"] = 1
             # A placeholder lets the search for other unsupported parts go on.
@@ -214,7 +225,7 @@ class OnnxGraphBuilder:
             return self._build_constant(attribute.name, attribute.t).array
         if attribute.type == attribute.STRINGS:
             return [text.decode(errors="replace") for text in attribute.strings]
-        value = onnx.helper.get_attribute_value(attribute)
+        value = attribute_value(attribute)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def _build_node(self, proto: NodeProto, context: _GraphContext) -> BoundNode | None:

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from tenon.core import dtypes
 from tenon.core.arrays import Array, copy_to_tensor
 from tenon.core.dtypes import DType
 from tenon.core.tensor import Tensor
 from tenon.importers.values import widen_half
+from tenon.onnx.protos import TensorProto, import_onnx
 from tenon.ops.sorting import searchsorted
 
 _NATIVE_DTYPES = {dtype.name: dtype for dtype in dtypes.DTYPES}
@@ -65,8 +65,7 @@ _SIGN_BIT = -(2**63)
 
 _TENON_SPELLINGS = {"FLOAT": "float32", "DOUBLE": "float64"}
 _TYPE_NAMES = {
-    code: _TENON_SPELLINGS.get(name, name.lower())
-    for name, code in onnx.TensorProto.DataType.items()
+    code: _TENON_SPELLINGS.get(name, name.lower()) for name, code in TensorProto.DataType.items()
 }
 _TYPE_CODES = {name: code for code, name in _TYPE_NAMES.items()}
 
@@ -77,7 +76,10 @@ def type_name(code: int) -> str:
 
 
 def numpy_dtype(element_type: str) -> np.dtype[Any]:
-    return onnx.helper.tensor_dtype_to_np_dtype(_TYPE_CODES[element_type])
+    if is_native(element_type):
+        return DTYPES[element_type].numpy
+    dtype: np.dtype[Any] = import_onnx().helper.tensor_dtype_to_np_dtype(_TYPE_CODES[element_type])
+    return dtype
 
 
 def dtype_from_code(code: int) -> DType:

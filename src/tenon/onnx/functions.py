@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
-import onnx
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, helper
+from tenon.onnx.protos import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    OperatorSetIdProto,
+    TypeProto,
+    ValueInfoProto,
+    import_onnx,
+)
 
 ValueTypes = Mapping[str, TypeProto]
 
@@ -32,7 +39,7 @@ def normalize_domain(domain: str) -> str:
     return "" if domain == "ai.onnx" else domain
 
 
-def opsets_by_domain(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+def opsets_by_domain(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {normalize_domain(entry.domain): entry.version for entry in imports}
 
 
@@ -48,6 +55,7 @@ def element_code(value_type: TypeProto | None) -> int:
 
 def _without_weights(graph: GraphProto) -> GraphProto:
     """A copy of the graph in which the large initializers are inputs, and so cost no memory."""
+    helper = import_onnx().helper
     small = [
         x
         for x in graph.initializer
@@ -60,8 +68,13 @@ def _without_weights(graph: GraphProto) -> GraphProto:
         if x.name not in declared
     ]
     inputs = [*graph.input, *weights]
-    return helper.make_graph(
-        graph.node, "without weights", inputs, graph.output, small, value_info=graph.value_info
+    return GraphProto(
+        node=graph.node,
+        name="without weights",
+        input=inputs,
+        output=graph.output,
+        initializer=small,
+        value_info=graph.value_info,
     )
 
 
@@ -69,6 +82,8 @@ def infer_types(
     graph: GraphProto, opsets: Mapping[str, int], functions: Iterable[FunctionProto]
 ) -> ValueTypes:
     """The type of each value that ONNX can infer, in subgraphs too."""
+    onnx = import_onnx()
+    helper = onnx.helper
     # Inference refuses a model that uses a domain without importing it.
     used_domains = {node.domain: 1 for node in walk_nodes(graph)}
     imports = [helper.make_opsetid(*entry) for entry in {**used_domains, **opsets}.items()]
@@ -94,9 +109,9 @@ def _closest_version(versions: Sequence[int], opset: int) -> int:
 
 def find_standard_function(node: NodeProto, opset: int, types: ValueTypes) -> FunctionProto | None:
     """The function by which ONNX itself defines an op of the default domain, if there is one."""
+    onnx = import_onnx()
     try:
-        # The type stubs of the schema lack its methods for functions.
-        schema: Any = onnx.defs.get_schema(node.op_type, opset)
+        schema = onnx.defs.get_schema(node.op_type, opset)
     except onnx.defs.SchemaError:
         return None
     has_input_types = all(name in types for name in node.input if name)
@@ -124,12 +139,12 @@ def expand_call(function: FunctionProto, call: NodeProto, types: ValueTypes) -> 
     """The function's body, with the call's attributes and only the inputs and outputs it names."""
     attributes = {each.name: each for each in [*function.attribute_proto, *call.attribute]}
     inputs = [
-        onnx.ValueInfoProto(name=formal, type=types.get(actual))
+        ValueInfoProto(name=formal, type=types.get(actual))
         for formal, actual in zip(function.input, call.input, strict=False)
         if actual
     ]
     outputs = [
-        onnx.ValueInfoProto(name=formal)
+        ValueInfoProto(name=formal)
         for formal, actual in zip(function.output, call.output, strict=False)
         if actual
     ]

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import os
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-import onnx
 
 from tenon.core.dtypes import float32
 from tenon.core.errors import ModelFileError
 from tenon.importers.formats import FileFormat
 from tenon.importers.interpreter import ImportedConstant, ImportedGraph
-from tenon.importers.model import DimensionNames, ImportedModel, ValueInfo
+from tenon.importers.model import IN_MEMORY_NAME, DimensionNames, ImportedModel, ValueInfo
 from tenon.importers.module import ImportedModule
 from tenon.importers.registry import register_reader
 from tenon.inference.source import ModelSource
 from tenon.onnx.builder import OnnxGraphBuilder, find_half_values
 from tenon.onnx.element_types import DTYPES, type_name
 from tenon.onnx.functions import element_code
-from tenon.onnx.reader import TensorReader, read_proto
+from tenon.onnx.protos import ModelProto, TensorProto, ValueInfoProto
+from tenon.onnx.reader import TensorReader, open_model, read_proto
 
-# Errors use this name for a model that has no path.
-_IN_MEMORY = "the ONNX model"
 # Exporters write one of these for a dynamic dimension that has no name.
 _ANONYMOUS_DIMENSIONS = ("", "?", "*", "-1", "None")
 _LAYER_OPS = re.compile(r"Conv(Transpose)?|Gemm|MatMul|PRelu|RNN|GRU|LSTM|.*Normalization")
@@ -35,7 +36,7 @@ _MAX_LITERAL_FLOATS = 8
 _MAX_LITERAL_INTEGERS = 256
 
 
-def _read_value_info(info: onnx.ValueInfoProto, dimensions: DimensionNames) -> ValueInfo:
+def _read_value_info(info: ValueInfoProto, dimensions: DimensionNames) -> ValueInfo:
     tensor_type = info.type.tensor_type
     shape: list[int | str] = []
     for axis, dim in enumerate(tensor_type.shape.dim):
@@ -95,21 +96,21 @@ def _assign_roles(builder: OnnxGraphBuilder) -> list[ImportedConstant]:
     return [x for x in constants if x.role != "literal"]
 
 
-def load_proto(source: str | bytes) -> onnx.ModelProto:
-    try:
-        return read_proto(source)
-    except ModelFileError as error:
-        name = source if isinstance(source, str) else _IN_MEMORY
-        raise ModelFileError(f"{name}: {error}") from None
-    except ValueError as error:
-        raise ModelFileError(f"{source!r}: the path is invalid ({error}). Check it.") from None
-
-
-def read_model(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> ImportedModel:
-    if isinstance(source, onnx.ModelProto):
-        return import_proto(source, None)
+def read_model(source: str | os.PathLike[str] | bytes | ModelProto) -> ImportedModel:
+    if isinstance(source, ModelProto):
+        return _import_proto(source, TensorReader(None, io.BytesIO()), IN_MEMORY_NAME)
     model = ModelSource(source).model
-    return import_proto(load_proto(model), model if isinstance(model, str) else None)
+    path = model if isinstance(model, str) else None
+    name = IN_MEMORY_NAME if path is None else path
+    with contextlib.ExitStack() as stack:
+        try:
+            file = stack.enter_context(open_model(model))
+            proto = read_proto(file)
+        except ModelFileError as error:
+            raise ModelFileError(f"{name}: {error}") from None
+        except ValueError as error:
+            raise ModelFileError(f"{path!r}: the path is invalid ({error}). Check it.") from None
+        return _import_proto(proto, TensorReader(path, file), name)
 
 
 def _text(value: str | bytes) -> str:
@@ -117,10 +118,38 @@ def _text(value: str | bytes) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def import_proto(proto: onnx.ModelProto, path: str | None) -> ImportedModel:
-    """Import a parsed model. Its external data is looked for beside `path`."""
-    name = path or _IN_MEMORY
-    read_tensor = TensorReader(path)
+def _describe_value(info: ValueInfoProto) -> list[Any]:
+    """The fields of a `NodeArg`."""
+    tensor_type = info.type.tensor_type
+    types = TensorProto.DataType
+    code = tensor_type.elem_type if tensor_type.elem_type in types.values() else 0
+    shape = [
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else _text(dim.dim_param) or None
+        for dim in tensor_type.shape.dim
+    ]
+    return [info.name, f"tensor({types.Name(code).lower()})", shape]
+
+
+def _describe_model(proto: ModelProto) -> dict[str, Any]:
+    """What `InferenceSession` reports about a model."""
+    return {
+        "inputs": list(map(_describe_value, proto.graph.input)),
+        "outputs": list(map(_describe_value, proto.graph.output)),
+        "model": {
+            "producer_name": _text(proto.producer_name),
+            "graph_name": _text(proto.graph.name),
+            "domain": _text(proto.domain),
+            "description": _text(proto.doc_string),
+            "graph_description": _text(proto.graph.doc_string),
+            # ONNX Runtime reports the largest int64 for a model that has no version.
+            "version": proto.model_version if proto.HasField("model_version") else 2**63 - 1,
+        },
+    }
+
+
+def _import_proto(proto: ModelProto, read_tensor: TensorReader, name: str) -> ImportedModel:
     try:
         builder = OnnxGraphBuilder(proto, read_tensor)
     except ModelFileError as error:
@@ -135,22 +164,24 @@ def import_proto(proto: onnx.ModelProto, path: str | None) -> ImportedModel:
     # Only the dimensions of the required inputs can be fixed in a conversion.
     input_dimensions = dict(dimensions.identifiers)
     return ImportedModel(
-        name,
-        graph,
-        inputs,
+        name=name,
+        graph=graph,
+        inputs=inputs,
         outputs={info.name: _read_value_info(info, dimensions) for info in proto.graph.output},
         weights=_assign_roles(builder),
         dimension_names=input_dimensions,
         optional_inputs={info.name: _read_value_info(info, dimensions) for info in optional},
         half_values=find_half_values(graph),
         data_files=read_tensor.data_files,
+        data_spans=read_tensor.data_spans,
+        details=_describe_model(proto),
         metadata={_text(entry.key): _text(entry.value) for entry in proto.metadata_props},
         native_interface="tenon.onnx.Backend",
     )
 
 
 def load(
-    model: str | os.PathLike[str] | onnx.ModelProto, outputs: list[str] | None = None
+    model: str | os.PathLike[str] | ModelProto, outputs: list[str] | None = None
 ) -> ImportedModule:
     """A module that computes an ONNX model, and whose parameters are the model's weights.
 

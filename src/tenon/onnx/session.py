@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from tenon.core.arrays import Array
 from tenon.core.errors import ArgumentError
+from tenon.importers.formats import FileFormat
 from tenon.importers.model import ValueInfo
 from tenon.inference.engine import PredictorOptions
-from tenon.inference.imported import ImportedEngines
+from tenon.inference.imported import open_imported
 from tenon.inference.predictor import bind_inputs
 from tenon.inference.source import ModelSource
-from tenon.onnx.element_types import STORAGE_DTYPES, numpy_dtype
-from tenon.onnx.model import import_proto, load_proto
 from tenon.onnx.session_options import CPU_PROVIDER, Providers, SessionOptions, check_providers
 
 
@@ -42,42 +41,31 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-def _describe_value(info: onnx.ValueInfoProto) -> NodeArg:
-    tensor_type = info.type.tensor_type
-    element_type = onnx.TensorProto.DataType.Name(tensor_type.elem_type).lower()
-    shape = [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in tensor_type.shape.dim
-    ]
-    return NodeArg(info.name, f"tensor({element_type})", shape)
-
-
-def _describe_model(proto: onnx.ModelProto, metadata: Mapping[str, str]) -> ModelMetadata:
-    return ModelMetadata(
-        producer_name=proto.producer_name,
-        graph_name=proto.graph.name,
-        domain=proto.domain,
-        description=proto.doc_string,
-        graph_description=proto.graph.doc_string,
-        # ONNX Runtime reports the largest int64 for a model that has no version.
-        version=proto.model_version if proto.HasField("model_version") else 2**63 - 1,
-        custom_metadata_map=dict(metadata),
+def _emulated_dtype(info: ValueInfo) -> np.dtype[Any] | None:
+    """The NumPy dtype of a value whose type Tenon stores in another, and None for other values."""
+    if info.element_type in (info.dtype.name, "undefined"):
+        return None
+    # That module imports `onnx`, which a start from the cache otherwise avoids.
+    dtype: np.dtype[Any] = importlib.import_module("tenon.onnx.element_types").numpy_dtype(
+        info.element_type
     )
+    return dtype
 
 
 def _to_storage(value: Any, info: ValueInfo | None) -> Any:
     """Unwrap an `OrtValue`, and widen an array of a type that Tenon stores in another."""
     if type(value).__name__ == "OrtValue":
         value = value.numpy()
-    if info and info.element_type in STORAGE_DTYPES and isinstance(value, np.ndarray):
-        is_declared_type = value.dtype == numpy_dtype(info.element_type)
-        return value.astype(info.dtype.numpy) if is_declared_type else value
+    if info and isinstance(value, np.ndarray):
+        dtype = _emulated_dtype(info)
+        if dtype is not None and value.dtype == dtype:
+            return value.astype(info.dtype.numpy)
     return value
 
 
 def _from_storage(array: Array, info: ValueInfo) -> Array:
-    is_emulated = info.element_type in STORAGE_DTYPES
-    return array.astype(numpy_dtype(info.element_type)) if is_emulated else array
+    dtype = _emulated_dtype(info)
+    return array if dtype is None else array.astype(dtype)
 
 
 class InferenceSession:
@@ -113,12 +101,13 @@ class InferenceSession:
         # Optimum reads these two attributes of ONNX Runtime's sessions.
         self._model_path = source.model if isinstance(source.model, str) else None
         self._model_bytes = source.model if isinstance(source.model, bytes) else None
-        proto = load_proto(source.model)
-        self._model = import_proto(proto, self._model_path)
-        self._engines = ImportedEngines(self._model, options)
-        self._inputs = {info.name: _describe_value(info) for info in proto.graph.input}
-        self._outputs = [_describe_value(info) for info in proto.graph.output]
-        self._metadata = _describe_model(proto, self._model.metadata)
+        self._engines = open_imported(source.model, FileFormat.ONNX, options)
+        self._model = model = self._engines.interface
+        self._inputs = {fields[0]: NodeArg(*fields) for fields in model.details["inputs"]}
+        self._outputs = [NodeArg(*fields) for fields in model.details["outputs"]]
+        self._metadata = ModelMetadata(
+            **model.details["model"], custom_metadata_map=dict(model.metadata)
+        )
 
     def __getstate__(self) -> tuple[ModelSource, PredictorOptions]:
         return self._source, self._options
@@ -135,7 +124,7 @@ class InferenceSession:
     ) -> list[Array]:
         """Return the named outputs as new arrays, or all the outputs if no name is given."""
         model = self._model
-        names = output_names or model.graph.outputs
+        names = output_names or [output.name for output in self._outputs]
         if unknown := [name for name in names if name not in model.outputs]:
             raise ArgumentError(
                 f"run: the model has no output {unknown[0]!r}. Use a list of {list(model.outputs)}."

@@ -68,11 +68,12 @@ def linked_copy(x: Tensor, order: Shape | None = None) -> Tensor:
             call_cache.add(key, call)
     recording = needs_grad([x])
     if tracer:
-        result = tracer.allocate(call.outputs[0])
+        memory = tracer.view_chain(x).memory
+        result = (allocate if memory.value is None else tracer.allocate)(call.outputs[0])
         _runtime.link_copy(result, x, call)
         tracer.record_view(call, x, result)
         # No kernel runs for a view, so a literal or an argument passes on its real values here.
-        if tracer.view_chain(x).memory.tensor is not None:
+        if memory.tensor is not None:
             _runtime.push_to_linked(x)
     else:
         result = allocate(call.outputs[0])

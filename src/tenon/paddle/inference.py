@@ -15,10 +15,10 @@ from tenon.core.arrays import Array
 from tenon.core.conversion import asarray
 from tenon.core.errors import ArgumentError, DeviceError, ShapeError
 from tenon.core.tensor import Tensor
-from tenon.importers.model import ImportedModel
+from tenon.importers.formats import FileFormat
+from tenon.importers.model import ModelInterface
 from tenon.inference.engine import PredictorOptions
-from tenon.inference.imported import ImportedEngines
-from tenon.paddle.model import read_model
+from tenon.inference.imported import open_imported
 
 # Switches for Paddle's passes, executors, caches and logs, which change no result.
 _IGNORED_SWITCHES = """
@@ -184,7 +184,7 @@ class TensorHandle:
         return self._read().numpy().copy()
 
 
-def _without_fixed_sizes(model: ImportedModel) -> ImportedModel:
+def _without_fixed_sizes(model: ModelInterface) -> ModelInterface:
     inputs = {name: dataclasses.replace(info, shape=None) for name, info in model.inputs.items()}
     return dataclasses.replace(model, inputs=inputs)
 
@@ -195,15 +195,15 @@ class Predictor:
     def __init__(self, config: Config) -> None:
         if not config.prog_file():
             raise ArgumentError("create_predictor: the Config names no model. Call set_model().")
-        self._model = read_model(config.prog_file(), config.params_file())
-        self._options = config._options()
-        self._engines = ImportedEngines(self._model, self._options)
+        self._engines = open_imported(
+            config.prog_file(), FileFormat.PADDLE_PROGRAM, config._options(), config.params_file()
+        )
         self._make_handles()
 
     def _make_handles(self) -> None:
         self._inputs, self._outputs = (
             {name: TensorHandle(name, info.shape) for name, info in values.items()}
-            for values in (self._model.inputs, self._model.outputs)
+            for values in (self._engines.interface.inputs, self._engines.interface.outputs)
         )
 
     def get_input_names(self) -> list[str]:
@@ -230,11 +230,12 @@ class Predictor:
                 handle.copy_from_cpu(value)
         tensors = [handle._read() for handle in self._inputs.values()]
         try:
-            self._model.check_inputs(tensors)
+            self._engines.interface.check_inputs(tensors)
         except ShapeError:
             # Paddle does not enforce the declared sizes, and programs for OCR rely on that.
-            self._model = _without_fixed_sizes(self._model)
-            self._engines = ImportedEngines(self._model, self._options)
+            self._engines = self._engines.with_interface(
+                _without_fixed_sizes(self._engines.interface)
+            )
         outputs = self._engines.run(tensors)
         for handle, tensor in zip(self._outputs.values(), outputs, strict=True):
             handle._write(tensor)

@@ -10,7 +10,7 @@ from tenon.core.errors import ModelFileError
 from tenon.core.tensor import Tensor
 from tenon.importers.formats import FileFormat, detect_format
 from tenon.importers.interpreter import ImportedConstant, ImportedGraph
-from tenon.importers.model import DimensionNames, ImportedModel, ValueInfo
+from tenon.importers.model import DataSpan, DimensionNames, ImportedModel, ValueInfo
 from tenon.importers.module import ImportedModule
 from tenon.importers.registry import register_reader
 from tenon.paddle.builder import PaddleGraphBuilder, walk_ops
@@ -112,9 +112,12 @@ def _read_files(name: str, weights_path: str | None) -> ImportedModel:
         {Path(weights_path): [*program.weights]} if weights_path else _find_weights(path, program)
     )
     tensors: dict[str, Tensor] = {}
+    spans: list[DataSpan] = []
     for file, names in files.items():
         if names:
-            tensors |= read_weights(file, {name: program.weights[name] for name in names})
+            found, found_spans = read_weights(file, {name: program.weights[name] for name in names})
+            tensors |= found
+            spans += found_spans
     constants = _make_constants(program, tensors)
     graph = ImportedGraph(
         list(program.inputs), list(program.outputs), {x.name: x for x in constants}, nodes
@@ -123,13 +126,14 @@ def _read_files(name: str, weights_path: str | None) -> ImportedModel:
     inputs = _describe(program.inputs, dimensions)
     input_dimensions = dict(dimensions.identifiers)
     return ImportedModel(
-        name,
-        graph,
-        inputs,
+        name=name,
+        graph=graph,
+        inputs=inputs,
         outputs=_describe(program.outputs, dimensions),
         weights=[x for x in constants if x.role != "literal"],
         dimension_names=input_dimensions,
-        data_files={file.resolve() for file in (path, *files)},
+        data_files={path, *(file for file, names in files.items() if names)},
+        data_spans=spans,
     )
 
 
@@ -167,4 +171,4 @@ def load(path: str | os.PathLike[str], outputs: list[str] | None = None) -> Impo
     return ImportedModule(read_model(path).with_outputs(outputs)).eval()
 
 
-register_reader(FileFormat.PADDLE_PROGRAM, read_model)
+register_reader(FileFormat.PADDLE_PROGRAM, read_model, find_main_file=_find_program)

@@ -1,26 +1,12 @@
-"""Reads protobuf's wire format, so that a Paddle model needs no optional package."""
+"""Reads protobuf messages by field number, so that a Paddle model needs no optional package."""
 
 from __future__ import annotations
 
 import struct
 from typing import Any
 
+from tenon.importers.protobuf import read_fields, read_varint
 from tenon.paddle.program import TensorType, element_type_name
-
-_VARINT = 0
-_LENGTH_DELIMITED = 2
-# The size in bytes of each wire type that has a fixed one.
-_FIXED_SIZES = {1: 8, 5: 4}
-
-
-def _read_varint(data: bytes, offset: int) -> tuple[int, int]:
-    """The signed 64-bit integer at `offset`, and the offset after it."""
-    value = 0
-    for index, byte in enumerate(data[offset : offset + 10]):
-        value |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return (value + 2**63) % 2**64 - 2**63, offset + index + 1
-    raise ValueError("a number has no end")
 
 
 class Message:
@@ -28,22 +14,9 @@ class Message:
 
     def __init__(self, data: bytes) -> None:
         self._fields: dict[int, list[Any]] = {}
-        offset = 0
-        while offset < len(data):
-            key, offset = _read_varint(data, offset)
-            number, wire_type = divmod(key, 8)
-            value: int | bytes
-            if wire_type == _VARINT:
-                value, offset = _read_varint(data, offset)
-            else:
-                size = _FIXED_SIZES.get(wire_type, -1)
-                if wire_type == _LENGTH_DELIMITED:
-                    size, offset = _read_varint(data, offset)
-                if not 0 <= size <= len(data) - offset:
-                    raise ValueError("a field runs past the end of its message")
-                value = data[offset : offset + size]
-                offset += size
-            self._fields.setdefault(number, []).append(value)
+        for field in read_fields(data, 0, len(data)):
+            item = data[field.data_start : field.end] if field.value is None else field.value
+            self._fields.setdefault(field.number, []).append(item)
 
     def integers(self, number: int) -> list[int]:
         values = []
@@ -53,7 +26,7 @@ class Message:
                 continue
             offset = 0
             while offset < len(item):
-                value, offset = _read_varint(item, offset)
+                value, offset = read_varint(item, offset)
                 values.append(value)
         return values
 

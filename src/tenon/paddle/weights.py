@@ -14,6 +14,7 @@ from tenon.core.arrays import copy_to_tensor
 from tenon.core.errors import ModelFileError
 from tenon.core.tensor import Tensor
 from tenon.importers.formats import FileFormat, detect_format
+from tenon.importers.model import DataSpan
 from tenon.paddle.program import DTYPES, TensorType, Weight
 from tenon.paddle.protobuf import Message, read_tensor_type
 
@@ -57,7 +58,9 @@ class _WeightStream:
         return copy_to_tensor(array.reshape(found.shape), dtype)
 
 
-def read_weights(path: Path, weights: Mapping[str, Weight]) -> dict[str, Tensor]:
+def read_weights(
+    path: Path, weights: Mapping[str, Weight]
+) -> tuple[dict[str, Tensor], list[DataSpan]]:
     """Read a file that holds exactly these weights, in the order of their names."""
     if not path.exists():
         raise ModelFileError(
@@ -69,7 +72,7 @@ def read_weights(path: Path, weights: Mapping[str, Weight]) -> dict[str, Tensor]
         raise ModelFileError(
             f"{subject} are {file_format.description}, not a .pdiparams file. {file_format.remedy}"
         )
-    tensors = {}
+    tensors, spans = {}, []
     with path.open("rb") as file:
         stream = _WeightStream(file)
         for name in sorted(weights):
@@ -79,6 +82,8 @@ def read_weights(path: Path, weights: Mapping[str, Weight]) -> dict[str, Tensor]
                 raise ModelFileError(
                     f"{subject} cannot be read at {name!r}: {error}. {_REMEDY}"
                 ) from None
+            length = tensors[name].nbytes
+            spans.append(DataSpan(path, file.tell() - length, length))
     if stream.remaining:
         raise ModelFileError(f"{subject} hold more tensors than the program has. {_REMEDY}")
-    return tensors
+    return tensors, spans

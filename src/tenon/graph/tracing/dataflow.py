@@ -14,6 +14,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
+import math
 import mmap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -38,8 +39,9 @@ from tenon.dispatch.primitive import Primitive
 from tenon.graph.ir import CallSite, Node, Value, is_symbolic
 from tenon.ops.creation import _full
 
-# A placeholder with a dynamic shape and at least this many bytes gets only address space.
+# In a compiled function, a placeholder with a dynamic shape and this many bytes gets no memory.
 _MIN_UNBACKED_BYTES = 1 << 28
+_MIN_REGION_BYTES = 1 << 24
 # Linux's MAP_NORESERVE, which Python names only from 3.13 on.
 _MAP_NORESERVE = 0x4000
 
@@ -91,6 +93,13 @@ def _next_storage_id() -> int:
     return _runtime.allocate(dense_layout(dtypes.bool_, ()))._storage_id
 
 
+def _reserve_addresses(size: int) -> Tensor:
+    """A tensor of bytes that takes address space, but no memory while nothing writes it."""
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    address = np.frombuffer(pages, np.uint8).ctypes.data
+    return _runtime.wrap(pages, address, Layout(dtypes.uint8, (size,), (1,)), True)
+
+
 @contextlib.contextmanager
 def use_tracer(tracer: Any) -> Iterator[None]:
     """Send this thread's op calls to `tracer` within the block. With None, they run eagerly."""
@@ -125,6 +134,8 @@ class Dataflow:
         self._view_outputs: dict[tuple[ResolvedCall, Value], Value] = {}
         # The value of a chain for a given value of its memory. This saves walking the chain again.
         self._chain_values: dict[tuple[ViewChain, Value], Value] = {}
+        # The addresses that all placeholders borrow, so that a stray access to one is harmless.
+        self._region: Tensor | None = None
         self._first_storage_id = _next_storage_id()
         # Inside a subgraph, the highest id of a storage that was created outside it.
         self._last_outer_storage_id = -1
@@ -141,7 +152,7 @@ class Dataflow:
         self.scope.is_recording = False
         for layout in self._layouts:
             layout.shape = Size(layout.sizes)
-            layout.numel = layout.shape.numel()
+            layout.numel = math.prod(layout.sizes)
 
     @contextlib.contextmanager
     def subgraph(self, inputs: Sequence[Value]) -> Iterator[Guards]:
@@ -171,18 +182,31 @@ class Dataflow:
         self._layouts.append(x._layout)
         return memory
 
-    @staticmethod
-    def allocate(layout: Layout) -> Tensor:
-        """Allocate a tensor for a trace.
+    def allocate(self, layout: Layout) -> Tensor:
+        """A tensor whose elements the trace never computes. It has no memory of its own.
 
-        The example sizes of dynamic dimensions can make a tensor larger than the machine's memory.
-        Such a tensor is never written, so it gets only address space.
+        The exception is in a compiled function, which may keep the tensor in a Python object, for
+        the graph to fill. Even there, example sizes never ask for much memory.
         """
         size = layout.extent()[1]
-        if size < _MIN_UNBACKED_BYTES or not is_symbolic(layout.shape):
-            return _runtime.allocate(layout)
-        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-        return _runtime.wrap(pages, np.frombuffer(pages, np.uint8).ctypes.data, layout, True)
+        if self.scope.can_retrace:
+            if size < _MIN_UNBACKED_BYTES or not is_symbolic(layout.shape):
+                return _runtime.allocate(layout)
+            return _runtime.placeholder(_reserve_addresses(size), layout)
+        if self._region is None or size > self._region._layout.sizes[0]:
+            self._region = _reserve_addresses(max(size, _MIN_REGION_BYTES))
+        return _runtime.placeholder(self._region, layout)
+
+    def allocate_outputs(self, call: ResolvedCall, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The outputs of a call. They have memory only if its kernel is to run."""
+        shapes = (layout.shape for layout in call.outputs)
+        runs_now = self._runs_now(call, inputs) and not is_symbolic(shapes)
+        return list(map(_runtime.allocate if runs_now else self.allocate, call.outputs))
+
+    def _runs_now(self, call: ResolvedCall, operands: Sequence[Tensor]) -> bool:
+        if call.op.is_random or is_symbolic(call.attributes.values()):
+            return False
+        return all(map(self.is_literal, operands))
 
     def placeholder(self, value: Value) -> Tensor:
         """A tensor that represents `value`, and has no meaningful data."""
@@ -281,9 +305,7 @@ class Dataflow:
                 "tensor that was made outside it. Draw random numbers before the branch or the "
                 "loop, and return a new value as its output instead of writing it."
             )
-        operands = [*inputs, *outputs]
-        is_variable = call.op.is_random or is_symbolic(call.attributes.values())
-        if not is_variable and all(map(self.is_literal, operands)):
+        if self._runs_now(call, [*inputs, *outputs]):
             return False
         output_values = self._emit(call, [self.read(x) for x in inputs])
         for x, value in zip(outputs, output_values, strict=True):
