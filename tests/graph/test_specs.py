@@ -108,3 +108,14 @@ def test_a_volume_is_traced_in_limited_address_space():
     )
     graph = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert "float32[n, 8, d - 2, h - 2, w - 2]" in graph
+
+
+def test_a_trace_allocates_no_storage_for_what_it_does_not_compute():
+    def function(x):
+        y = (x @ x).relu().t().contiguous()
+        sizes.extend(each._storage_bytes for each in (x, y))
+        return y
+
+    sizes = []
+    tn.trace(function, tn.Spec((4096, 4096)))
+    assert sizes == [0, 0]

@@ -9,6 +9,8 @@ import pytest
 
 import tenon as tn
 from tenon.cli import main
+from tenon.core.tracing import current
+from tenon.importers.model import ImportedModel
 from tests.capi.runner import run_from_c
 from tests.onnx.peer import assert_agree, normal, onnx_runtime, parsed, saved
 
@@ -96,21 +98,61 @@ def test_control_flow_and_sizes_that_depend_on_the_inputs(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "body",
+    ("body", "reason"),
     [
-        "{ rows = SplitToSequence(x) y = ConcatFromSequence<axis = 1>(rows) }",
-        """{ top = ArgMax(x)
+        ("{ rows = SplitToSequence(x) y = ConcatFromSequence<axis = 1>(rows) }", "each size"),
+        (
+            """{ top = ArgMax(x)
              smallest = ReduceMin<keepdims = 0>(top)
              axis = Sign(smallest)
              y = CumSum(x, axis) }""",
+            "CumSum node 'y'.* computed from data",
+        ),
     ],
     ids=["sequence", "axis"],
 )
-def test_a_model_that_needs_more_than_one_graph_still_runs(body, tmp_path):
+def test_a_model_that_needs_more_than_one_graph_still_runs_and_warns_once(body, reason, tmp_path):
     peer = onnx_runtime(model_with_body(body))
     predictor = tn.inference.Predictor(saved(model_with_body(body), tmp_path))
-    for rows in range(1, 14):
-        assert_agree(predictor.run({"x": normal(rows, 3)}), peer({"x": normal(rows, 3)}))
+    with pytest.warns(RuntimeWarning, match=f"m.onnx runs node by node.*{reason}") as caught:  # noqa: PT031
+        for rows in range(1, 14):
+            assert_agree(predictor.run({"x": normal(rows, 3)}), peer({"x": normal(rows, 3)}))
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_loading_runs_no_layer_even_if_sizes_come_from_data(tmp_path, monkeypatch):
+    """A speech model predicts its length, and scales it by factors that no fraction equals."""
+    model = parsed(
+        """m (float[1, 1, n] x) => (float[1, 1, m] y) {
+            positive = Relu(x)
+            found = NonZero(positive)
+            indices = Gather(found, last)
+            kept = Gather<axis = 2>(x, indices)
+            long = Resize(kept, "", up)
+            short = Resize(long, "", down)
+            y = Add(kept, short) }""",
+        last=np.array(2),
+        up=np.float32([1, 1, 300]),
+        down=np.float32([1, 1, 1 / 300]),
+    )
+    run = ImportedModel.run
+
+    def run_traced(*args, **kwargs):
+        assert current.tracer
+        return run(*args, **kwargs)
+
+    monkeypatch.setattr(ImportedModel, "run", run_traced)
+    predictor = tn.inference.Predictor(saved(model, tmp_path))
+    for inputs in ({"x": normal(1, 1, 9)}, {"x": normal(1, 1, 40)}):
+        assert_agree(predictor.run(inputs), onnx_runtime(model)(inputs))
+
+
+def test_the_first_inputs_give_one_graph_for_all_batches(tmp_path, monkeypatch):
+    model = parsed("m (float[n, c] x) => (float[n, 2] y) { y = MatMul(x, w) }", w=normal(3, 2))
+    predictor = tn.inference.Predictor(saved(model, tmp_path))
+    predictor.run({"x": normal(1, 3)})
+    monkeypatch.delattr(ImportedModel, "run")
+    assert_agree(predictor.run({"x": normal(6, 3)}), [normal(6, 3) @ normal(3, 2)])
 
 
 def test_sizes_of_one_name_may_differ_and_broadcast(tmp_path):

@@ -132,8 +132,8 @@ def test_a_changed_file_is_not_pickled_or_unpickled_but_copies_work(path):
         assert duplicate.run(PREDICTOR_FEED)["y"] == 16
 
 
-def test_a_random_model_runs_without_being_traced(monkeypatch):
-    monkeypatch.delattr("tenon.importers.tracing.trace_call")
+def test_a_random_model_runs_as_a_graph(monkeypatch):
+    monkeypatch.delattr("tenon.inference.imported.ImportedEngines._run_node_by_node")
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 21]>
         noise (float[n] x) => (float[n] y) { y = RandomUniformLike<low = 2.0, high = 3.0>(x) }""")

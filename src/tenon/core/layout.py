@@ -40,11 +40,11 @@ class Layout(_runtime.Layout):
 
     def __init__(self, dtype: DType, shape: Shape, strides: Shape) -> None:
         sizes = tuple(map(hint, shape))
-        if any(size < 0 for size in sizes):
+        if sizes and min(sizes) < 0:
             raise ShapeError(f"the shape {shape} has a negative size. Use sizes of 0 or more.")
         if len(shape) > MAX_RANK:
             raise ShapeError(f"a tensor cannot have {len(shape)} axes. Use at most {MAX_RANK}.")
-        if math.prod(size or 1 for size in sizes) * dtype.itemsize > _MAX_BYTES:
+        if math.prod(filter(None, sizes)) * dtype.itemsize > _MAX_BYTES:
             raise MemoryError(f"A tensor of shape {shape} is too large to address.")
         super().__init__(dtype.code, sizes, strides)
         self.dtype = dtype
@@ -95,7 +95,13 @@ class Layout(_runtime.Layout):
 
     def is_dense_in_order(self, order: Sequence[int] | None = None) -> bool:
         """Whether this layout is dense with its axes in `order`, by default row-major."""
-        return 0 in self.sizes or self.matches(dense_layout(self.dtype, self.sizes, order))
+        expected_stride = 1
+        for axis in reversed(order or range(self.rank)):
+            size = self.sizes[axis]
+            if size != 1 and self.strides[axis] != expected_stride:
+                return 0 in self.sizes
+            expected_stride *= size
+        return True
 
     def is_broadcast(self) -> bool:
         axes = zip(self.sizes, self.strides, strict=True)

@@ -235,6 +235,11 @@ def symbol_names(size: Any) -> set[str]:
     return {atom.text for atom in _leaf_atoms(size)}
 
 
+def symbol_hints(size: Any) -> dict[str, int]:
+    """The hint of each symbol in a size, or in a tuple of sizes."""
+    return {atom.text: atom.hint for atom in _leaf_atoms(size)}
+
+
 def data_symbols(size: Any) -> set[str]:
     """The names of the data-dependent symbols in a size, or in a tuple of sizes."""
     return {atom.text for atom in _leaf_atoms(size) if atom.kind == "data"}
@@ -583,6 +588,9 @@ class SymInt(SymNumber):
             return self.freeze() == other if relation == "==" else self.freeze() >= other
         if type(other) is SymInt and self.terms == other.terms:
             return True
+        if relation == "==" and current.depth and self.hint != hint(other):
+            # An op needs no guard here: its path for different sizes is right for equal ones too.
+            return False
         difference = self.scope.resolve(self - other)
         answer = hint(difference) == 0 if relation == "==" else hint(difference) >= 0
         if (
@@ -593,11 +601,8 @@ class SymInt(SymNumber):
             return answer
         if relation == ">=":
             self.scope.assume(difference if answer else -difference - 1, "nonnegative")
-        elif answer:
-            self.scope.assume(difference, "zero")
-        elif not current.depth:
-            # An op needs no guard here: its path for different sizes is right for equal ones too.
-            self.scope.assume(difference, "nonzero")
+        else:
+            self.scope.assume(difference, "zero" if answer else "nonzero")
         return answer
 
     def __eq__(self, other: object) -> Any:

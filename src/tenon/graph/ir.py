@@ -226,7 +226,7 @@ class Graph:
             if is_live:
                 live_nodes.append(node)
                 live_values.update(node.inputs)
-                if has_control_flow:
+                if has_control_flow and node.is_symbolic:
                     live_sizes.update(node.data_symbols)
         constants = {value: x for value, x in self.constants.items() if value in live_values}
         return self.replace(nodes=live_nodes[::-1], constants=constants)

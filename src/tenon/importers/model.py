@@ -140,6 +140,10 @@ class ImportedModel(ModelInterface):
     def value_names(self) -> list[str]:
         return [name for bound in self.graph.nodes for name in bound.node.outputs if name]
 
+    def without_graph(self) -> ModelInterface:
+        names = [field.name for field in dataclasses.fields(ModelInterface)]
+        return ModelInterface(**{name: getattr(self, name) for name in names})
+
     def with_input_count(self, count: int) -> ImportedModel:
         """This model for `count` inputs in order: the required ones, then the optional ones."""
         extra = count - len(self.inputs)

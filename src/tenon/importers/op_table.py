@@ -13,7 +13,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar
 
 from tenon.core.tensor import Tensor
@@ -56,6 +56,8 @@ class OpConverter:
     when: Callable[[ImportedNode], bool] | None
     # None if there is no limit.
     max_outputs: int | None
+    # The numbers of inputs, each with the keywords, that are known to fit the signature.
+    _valid_calls: set[tuple[Any, ...]] = field(default_factory=set, compare=False)
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -112,10 +114,13 @@ class OpConverter:
                 return f"without its input {index}"
         if self.max_outputs is not None and len(node.outputs) > self.max_outputs:
             return f"with {len(node.outputs)} outputs"
-        try:
-            self.signature.bind(*node.inputs, **self.keywords(node))
-        except TypeError as error:
-            return f"as it is written ({error})"
+        call = len(node.inputs), *self.keywords(node)
+        if call not in self._valid_calls:
+            try:
+                self.signature.bind(*node.inputs, **self.keywords(node))
+            except TypeError as error:
+                return f"as it is written ({error})"
+            self._valid_calls.add(call)
         return None
 
 

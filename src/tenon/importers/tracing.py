@@ -31,6 +31,7 @@ _MAX_EXAMPLE_ELEMENTS = 1 << 28
 # An example for a size from data, which a model's other sizes seldom equal.
 _UNUSUAL_SIZE = 13
 _MAX_ATTEMPTS_WITHOUT_DATA = 4
+_SMALL_MODEL_NODES = 200
 
 
 class _TracedInput(NamedTuple):
@@ -65,11 +66,12 @@ def _trace(
     inputs: Sequence[_TracedInput],
     examples: SizeExamples,
     example_inputs: Callable[[], Sequence[Tensor]] | None,
+    on_value: Callable[[str], None] | None = None,
 ) -> Graph:
     """Trace on shapes alone.
 
     `examples` holds example values for the sizes from data, and gains the missing ones: from a run
-    on `example_inputs`, or else by guessing.
+    on `example_inputs`, or else by guessing. `on_value` gets the name of each traced value.
     """
     tracer = Tracer()
     arguments = [
@@ -79,6 +81,8 @@ def _trace(
     value_names: dict[str, str] = {}
 
     def record_name(name: str, x: EdgeValue) -> None:
+        if on_value:
+            on_value(name)
         if isinstance(x, Tensor) and current.tracer and not current.tracer.is_literal(x):
             value_names.setdefault(current.tracer.read(x).name, name)
 
@@ -134,8 +138,7 @@ def _describe_inputs(
             if isinstance(declared, str) and actual >= (1 if generalize else 2):
                 namesakes = sum(other == declared for other, _ in symbols)
                 sizes.append(symbols.setdefault((declared, actual), declared + "_" * namesakes))
-                position = list(symbols).index((declared, actual))
-                example_shape.append(actual if actual > 1 else 3 + 2 * position)
+                example_shape.append(actual if actual > 1 else 3 + 2 * len(example_shape))
             else:
                 sizes.append(actual)
                 example_shape.append(actual)
@@ -224,11 +227,17 @@ def _make_dummy_inputs(model: ImportedModel, inputs: Sequence[_TracedInput]) -> 
 
 def trace_without_data(model: ImportedModel) -> Graph:
     """A graph for the shapes that the model declares, if one can be had cheaply. No kernel runs."""
-    *earlier, last = itertools.islice(_declared_inputs(model, {}), _MAX_ATTEMPTS_WITHOUT_DATA)
-    for inputs in earlier:
-        with contextlib.suppress(ShapeError):
-            return _trace(model, inputs, {}, None)
-    return _trace(model, last, {}, None)
+    errors = []
+    traced_names: list[str] = []
+    for inputs in itertools.islice(_declared_inputs(model, {}), _MAX_ATTEMPTS_WITHOUT_DATA):
+        try:
+            return _trace(model, inputs, {}, None, traced_names.append)
+        except ShapeError as error:
+            errors.append(error)
+        # Inputs that disagree fail early. After a late failure, real inputs are the quicker guide.
+        if 2 * len(traced_names) > max(len(model.graph.schedule), _SMALL_MODEL_NODES):
+            break
+    raise errors[0]
 
 
 def trace_declared_shapes(model: ImportedModel, fixed: Mapping[str, int]) -> Graph:

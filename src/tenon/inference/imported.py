@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
-import functools
 import os
 import threading
 import warnings
@@ -13,12 +12,13 @@ from collections.abc import Collection
 from typing import Self
 
 from tenon.autograd.grad_mode import no_grad
-from tenon.core.errors import ShapeError, TenonError, TraceError
+from tenon.core.errors import ModelFileError, ShapeError, TenonError, TraceError
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import user_stack_level
 from tenon.dispatch.flags import override_flags
 from tenon.graph.interpreter import bind_sizes
 from tenon.graph.ir import Graph
+from tenon.graph.tracing.garbage_collection import pause_collections
 from tenon.importers.formats import FileFormat
 from tenon.importers.model import ImportedModel, ModelInterface
 from tenon.importers.registry import find_main_file, load_reader
@@ -40,6 +40,7 @@ def _is_valid_for(signature: Graph | None, inputs: list[Tensor]) -> bool:
         return False
 
 
+@pause_collections()
 def open_imported(
     source: str | bytes, front_end: FileFormat, options: PredictorOptions, weights_path: str = ""
 ) -> ImportedEngines:
@@ -83,7 +84,7 @@ class ImportedEngines:
                 if info.shape is None:
                     self.outputs[name] = engine.outputs[name]
 
-    @functools.cached_property
+    @property
     def _model(self) -> ImportedModel:
         return dataclasses.replace(self._cached.model, inputs=self.interface.inputs)
 
@@ -133,6 +134,7 @@ class ImportedEngines:
     def _find_engine(self, inputs: list[Tensor]) -> Engine | None:
         return next((e for e in self._engines if _is_valid_for(e.signature, inputs)), None)
 
+    @pause_collections()
     def engine_for(self, inputs: list[Tensor]) -> Engine:
         """An engine whose graph is valid for these inputs. It is traced if there is none."""
         self.interface.check_inputs(inputs)
@@ -168,7 +170,12 @@ class ImportedEngines:
                 return self.engine_for(inputs).run(inputs)
         except (ShapeError, TraceError) as error:
             failure = error
-        outputs = self._run_node_by_node(inputs)
+        try:
+            model = self._model
+        except ModelFileError as error:
+            # The file has changed, so no node can be named. The graph's own error says the most.
+            raise (failure or error) from None
+        outputs = self._run_node_by_node(model, inputs)
         self._warn_of_fallback(failure)
         return outputs
 
@@ -188,11 +195,11 @@ class ImportedEngines:
         message = f"{self.interface.name} runs node by node, which is slower, because {reason}"
         warnings.warn(message, RuntimeWarning, stacklevel=user_stack_level())
 
-    def _run_node_by_node(self, inputs: list[Tensor]) -> list[Tensor]:
+    def _run_node_by_node(self, model: ImportedModel, inputs: list[Tensor]) -> list[Tensor]:
         """This is right for every size, and an error from it names the node."""
         threads, use_onednn = self._options.threads, self._options.use_onednn
         with no_grad(), override_flags(threads=threads, use_onednn=use_onednn, autocast=None):
-            outputs = dict(zip(self._model.graph.outputs, self._model.run(inputs), strict=True))
+            outputs = dict(zip(model.graph.outputs, model.run(inputs), strict=True))
             return [x.clone().contiguous() for x in outputs.values()]
 
     def clone(self) -> Self:

@@ -53,9 +53,7 @@ def _limit_bytes() -> int:
 
 
 def _encode_interface(model: ModelInterface) -> str:
-    document = {
-        field.name: getattr(model, field.name) for field in dataclasses.fields(ModelInterface)
-    }
+    document = dict(vars(model))
     for table in _VALUE_TABLES:
         document[table] = {
             name: [info.element_type, info.dtype.name, info.shape, info.is_tensor]
@@ -99,7 +97,8 @@ class CacheEntry:
             self._files.fill(file, [(offset, x) for (offset, *_), x in located.items()])
         return tensors
 
-    def _read_graphs(self) -> list[Graph]:
+    def read_graphs(self) -> list[Graph]:
+        """The graph before the passes, and the graph after them."""
         tensors = self._read_tensors()
         return [decode(self._metadata[key], tensors) for key in ("original", "optimized")]
 
@@ -109,7 +108,7 @@ class CacheEntry:
             text, tensors = self._metadata["optimized"], self._read_tensors()
             model = _runtime.Model(text, tensors, options.threads, options.use_onednn)
             cache.mark_used(_FOLDER, self._name)
-            return Engine(model, functools.cache(self._read_graphs), options, self.signature)
+            return Engine(model, functools.cache(self.read_graphs), options, self.signature)
         return None
 
 
@@ -148,7 +147,8 @@ class CachedModel:
             self.interface = _decode_interface(self.entries[0].interface_text, name)
             self._data_files = list(self.entries[0].data_digests)
         else:
-            self.interface = self._model = self._read_first(source)
+            self._model = self._read_first(source)
+            self.interface = self._model.without_graph()
 
     def _make_key(self, main_file: str | bytes, settings: object) -> str:
         # A Paddle program finds its weights by its own name.
@@ -179,10 +179,10 @@ class CachedModel:
 
     @property
     def model(self) -> ImportedModel:
-        """The parsed model. After a start from the cache, this reads the files again."""
-        if self._model is None:
-            self._model = dataclasses.replace(self._read_again(), name=self.interface.name)
-        return self._model
+        """The parsed model. If it is not in memory, this reads the files again."""
+        model = self._model or dataclasses.replace(self._read_again(), name=self.interface.name)
+        self._model = model
+        return model
 
     def _read_again(self) -> ImportedModel:
         names = [MAIN_FILE, *self._data_files]
@@ -195,7 +195,10 @@ class CachedModel:
         raise self._files.changed_error(self._files.find_changed(names) or MAIN_FILE)
 
     def store(self, engine: Engine, variant: str, is_general: bool) -> None:
-        """Add an engine's graphs to the cache, if that is possible."""
+        """Add an engine's graphs to the cache, if that is possible.
+
+        The engine's runtime model is then the only holder of the weights, as on a later start.
+        """
         if self._key is None:
             return
         with contextlib.suppress(*_CACHE_ERRORS):
@@ -219,9 +222,17 @@ class CachedModel:
             "is_general": str(is_general),
             "data_digests": json.dumps({f: self._files.digest(f) for f in self._data_files}),
         }
-        metadata = {"interface": _encode_interface(self.model), "locations": json.dumps(locations)}
+        metadata = {
+            "interface": _encode_interface(self.interface),
+            "locations": json.dumps(locations),
+        }
         content = io.BytesIO()
         write_tensors(content, own_tensors, identity | metadata | graphs)
         self._files.check_unchanged()
         name = f"{self._key}-{cache.key_digest(identity)}"
         cache.write_entry(_FOLDER, name, content.getvalue(), self._limit)
+        self._files.hold_main_file()
+        engine.graphs = functools.cache(
+            CacheEntry(name, content.getvalue(), self._files).read_graphs
+        )
+        self._model = None

@@ -7,10 +7,11 @@ from tenon.core.device import gpu
 from tenon.core.dtypes import DTYPES
 from tenon.core.layout import Layout, dense_layout
 from tenon.core.tensor import Tensor
-from tenon.dispatch.launch import dispatch_state
+from tenon.dispatch.launch import dispatch_state, without_interceptors
 from tenon.dispatch.placement import check_traceable
 from tenon.graph.encoding import encode
 from tenon.graph.ir import Graph
+from tenon.ops.generator import Generator, get_rng_state, use_generator
 
 
 def needs_interpreter() -> bool:
@@ -52,7 +53,11 @@ class SessionPool:
 
     def validate(self, inputs: list[Tensor]) -> None:
         """Plan a run without running it. This raises if a node is not valid for these inputs."""
-        _runtime.Session(self.model).steps(inputs)
+        # Planning runs the stages before the last. Their random draws must not count.
+        with without_interceptors():
+            generator = Generator().set_state(get_rng_state())
+        with use_generator(generator):
+            _runtime.Session(self.model).steps(inputs)
 
     def release(self) -> None:
         self._idle.clear()

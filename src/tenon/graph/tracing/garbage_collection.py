@@ -1,8 +1,4 @@
-"""Hides the garbage collector's work from the profile hook that records a traced function.
-
-A collection can start at any allocation, and runs finalizers and `gc.callbacks` of unrelated
-libraries. If one of them read the clock or changed a dict, the trace would seem not to be reusable.
-"""
+"""Keeps the garbage collector from disturbing a trace, and from slowing it."""
 
 import contextlib
 import gc
@@ -12,8 +8,25 @@ from typing import Any
 
 
 @contextlib.contextmanager
+def pause_collections() -> Iterator[None]:
+    """Building a graph makes many objects that stay alive, which each collection would scan."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
 def suspend_during_collections(hook: Any) -> Iterator[None]:
-    """Within the block, remove the profile function `hook` while its thread collects garbage."""
+    """Within the block, remove the profile function `hook` while its thread collects garbage.
+
+    A collection can start at any allocation, and runs finalizers and `gc.callbacks` of unrelated
+    libraries. If one of them read the clock or changed a dict, the trace would seem not to be
+    reusable.
+    """
     is_suspended = False
 
     def suspend(phase: str, details: Any) -> None:
