@@ -21,8 +21,9 @@ from tenon.graph.ir import COND, SIZE, CallSite, ControlFlowOp, Graph, Node, Val
 from tenon.ops.control import Tensors, run_loop_eagerly, size_from
 from tenon.ops.optimizer_updates import OptimizerUpdate
 
-# A function that is called with each value and its tensor, as soon as that is computed.
-ValueObserver = Callable[[Value, Tensor], None]
+# A function that is called with each value and its tensor, as soon as that is computed. It may
+# return another tensor, which the later nodes then read instead.
+ValueObserver = Callable[[Value, Tensor], Tensor | None]
 
 
 def bind_sizes(graph: Graph, inputs: Sequence[Tensor]) -> dict[str, int]:
@@ -141,7 +142,9 @@ class _Frame:
             for value, x in zip(node.outputs, outputs, strict=True):
                 self.tensors[value] = x
                 if self.observe:
-                    self.observe(dataclasses.replace(value, name=value.name + self.name_suffix), x)
+                    named = dataclasses.replace(value, name=value.name + self.name_suffix)
+                    if (replacement := self.observe(named, x)) is not None:
+                        self.tensors[value] = replacement
             for value in {*node.inputs, *node.outputs} - results:
                 if last_user.get(value, node) is node:
                     del self.tensors[value]

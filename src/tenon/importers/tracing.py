@@ -133,7 +133,7 @@ def _describe_inputs(
     for info, x in zip(model.inputs.values(), inputs, strict=True):
         declared_shape = info.shape or [f"size_{len(described)}_{axis}" for axis in range(x.ndim)]
         sizes: list[int | str] = []
-        example_shape = []
+        example_shape: list[int] = []
         for declared, actual in zip(declared_shape, x.shape, strict=True):
             if isinstance(declared, str) and actual >= (1 if generalize else 2):
                 namesakes = sum(other == declared for other, _ in symbols)

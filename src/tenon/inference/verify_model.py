@@ -157,9 +157,12 @@ class _ModelVerifier:
         if self._first_nan is None and x.is_floating_point() and np.isnan(as_numpy(x)).any():
             self._first_nan = value.name
 
-    def _compare_value(self, value: Value, x: Tensor) -> None:
-        if value.name in self._expected_values:
-            self._compare(value.name, x, self._expected_values[value.name])
+    def _compare_value(self, value: Value, x: Tensor) -> Tensor | None:
+        """Later nodes read the expected value, so that they do not amplify its rounding error."""
+        expected = self._expected_values.get(value.name)
+        if expected is not None:
+            self._compare(value.name, x, expected)
+        return expected
 
     def _compare_outputs(self, outputs: Mapping[str, Tensor]) -> str:
         """Compare a run's outputs, and describe the largest error since the previous run."""

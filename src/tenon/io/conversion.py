@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from tenon import _runtime
 from tenon.core.errors import ArgumentError, ModelFileError, ShapeError, TraceError
-from tenon.core.symbols import symbol_names
+from tenon.core.symbols import data_symbols, symbol_names
 from tenon.graph.conditions import essential_guards
 from tenon.graph.hints import with_valid_hints
 from tenon.graph.ir import Graph
@@ -49,7 +50,7 @@ def _size_requirements(model: ImportedModel, graph: Graph, fixed: Mapping[str, i
         for declared, traced in zip(info.shape or (), value.shape, strict=True):
             if declared not in fixed and str(declared) != repr(traced):
                 requirements.append(f"{declared} == {traced}")
-    requirements += [guard.text for guard in graph.guards]
+    requirements += [guard.text for guard in graph.guards if not data_symbols(guard.size)]
     return list(dict.fromkeys(requirements))
 
 
@@ -92,7 +93,8 @@ def convert(
     if front_end is None:
         raise ModelFileError(f"{path}: {file_format.mismatch('a model to convert')}")
     model = load_reader(front_end)(path)
-    if os.path.realpath(target) in map(os.path.realpath, (path, *model.data_files)):
+    own_files = [os.path.realpath(file) for file in (Path(path), *model.data_files)]
+    if os.path.realpath(target) in own_files:
         raise ArgumentError(
             f"{os.fsdecode(target)}: this is one of the model's own files. Choose another name."
         )

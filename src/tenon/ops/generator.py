@@ -174,7 +174,7 @@ class _RandomOp(Primitive[Tensor]):
         """The kernel has advanced the generator, so the reference cannot repeat its result."""
 
 
-@functools.partial(_RandomOp, rule=lambda: dense_layout(dtypes.int64, (2,)))
+@functools.partial(_RandomOp, rule=lambda: dense_layout(dtypes.int64, (2,)), numpy_only=True)
 def _next_draw() -> Array:
     """Return the state of the default generator, and advance it by one draw."""
     with _lock:
