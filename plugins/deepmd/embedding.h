@@ -60,7 +60,7 @@ struct Kernel {
 struct KernelTable {
   Kernel nets, series, table;
   Kernel angle_nets, angle_series, angle_table;
-  Kernel attention, gated_series, gated_table;
+  Kernel attention, gated_series, gated_table, symmetric;
 };
 
 // These are weak symbols: the address is null if that instruction set was not built.

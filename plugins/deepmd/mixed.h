@@ -14,7 +14,13 @@ constexpr int kMixedColumns = 5;
 // The indices of the inputs. Each op's own inputs follow these.
 enum { kNeighbourTypes = kCounts, kAtomTypes = kWeights + 1, kFirstOwnInput };
 enum { kAttentionGrad = kFirstOwnInput, kAttentionKept, kAttentionDirection };
-enum { kGates = kFirstOwnInput, kGatedRanges, kGatedGrad, kGatedTranspose };
+enum {
+  kGatedPieces = kFirstOwnInput,
+  kGatedGrad,
+  kGatedDirection,
+  kGatedTranspose = kGatedDirection
+};
+enum { kGatedBounds = kFirstOwnInput, kTableGates, kGatedTableGrad };
 
 // Fails the call unless `type` is below `types`, and is not negative. Returns whether it is valid.
 inline bool check_type(const tenon_call* call, int32_t type, int64_t types) {

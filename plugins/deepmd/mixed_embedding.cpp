@@ -12,11 +12,17 @@
 // empty slot has the neighbour type `types`. If the op is `gated`, G = f(R[0]) (1 + w gate[pair]),
 // with one function f. Unless the op is `smooth`, that w is taken as 1.
 //
-// `embed_gated_series` takes f from series, as embed_series does. If it is not gated, each pair has
-// its own series, whose index is the first column of `pieces`, and `gates` has no rows.
+// `embed_gated_series` takes f from series, as embed_series does, and has the same gradient ops. If
+// it is not gated, each pair has its own series, whose index is the first column of `pieces`. If it
+// is smooth, it takes the w of an empty slot as 0.
+//
+//   weights (16 count + pairs, width)   the rows of the coefficients, then any gates
+//
 // `embed_gated_table` takes f from one table of a compressed model, as embed_table does.
 //
-//   gates (pairs, width), with the width padded to a multiple of 64 bytes
+//   gates (pairs, width)
+//
+// The width of those two inputs is padded to a multiple of 64 bytes.
 //
 // `embed_attention` runs the embedding net, and then `layers` attention layers, which may be none.
 // It has the same three gradient ops as `embed`. `weights` is one vector, which holds in order:
@@ -126,31 +132,46 @@ int attention_shape(tenon_rule* raw_rule) {
   return TENON_OK;
 }
 
-template <bool IsTable, EmbedMode mode>
-int gated_shape(tenon_rule* raw_rule) {
+template <EmbedMode mode>
+int series_shape(tenon_rule* raw_rule) {
   const ShapeRule rule(raw_rule);
   const GatedAttributes attributes(raw_rule->attributes);
   if (!check_width(rule, attributes.width) || !check_types(rule, attributes.types)) {
     return TENON_ERROR_ARGUMENT;
   }
   const auto [dtype, rows, slots, width, padded] = MixedSizes(rule, attributes.width);
+  const tenon_size count = rule.size(kGatedPieces, 0), terms = rule(kTerms);
+  const tenon_size gates = rule(attributes.gated ? attributes.pairs() : 0);
   const ShapeRule::Sizes env{rows, slots, rule(kMixedColumns)}, result{rows, rule(4), width};
-  rule.input(kGates, "gates", dtype, {rule(attributes.gated ? attributes.pairs() : 0), padded});
-  if constexpr (IsTable) {
-    const tenon_size intervals = rule.size(kTable, 1);
-    rule.require(attributes.gated, "gated is %d, and a table needs gates. Use 1.", 0);
-    raw_rule->require_at_least(raw_rule, intervals, rule(1), "the table's intervals");
-    rule.input(kTable, "table", dtype, {rule(1), intervals, rule(6), padded});
-    rule.input(kGatedRanges, "bounds", kFloat64, {rule(1), rule(6)});
-  } else {
-    const tenon_size count = rule.size(kGatedRanges, 0), terms = rule(kTerms);
-    rule.input(kGatedRanges, "pieces", kFloat64, {count, rule(3)});
-    rule.input(kWeights, "coefficients", dtype, {count, terms, padded});
-    if (mode == EmbedMode::gradient) {
-      rule.input(kGatedTranspose, "transpose", dtype, {count, padded, terms});
-    }
+  const ShapeRule::Sizes weights{
+      raw_rule->add(raw_rule, raw_rule->multiply(raw_rule, count, terms), gates), padded};
+  rule.input(kGatedPieces, "pieces", kFloat64, {count, rule(3)});
+  rule.input(kWeights, "weights", dtype, weights);
+  if (mode != EmbedMode::value) rule.input(kGatedGrad, "grad", dtype, result);
+  if (mode == EmbedMode::gradient) {
+    rule.input(kGatedTranspose, "transpose", dtype, {count, padded, terms});
   }
-  if (mode == EmbedMode::gradient) rule.input(kGatedGrad, "grad", dtype, result);
+  if (mode == EmbedMode::second) rule.input(kGatedDirection, "direction", dtype, env);
+  declare_outputs(rule, mode, dtype, env, weights, result);
+  return TENON_OK;
+}
+
+template <EmbedMode mode>
+int table_shape(tenon_rule* raw_rule) {
+  const ShapeRule rule(raw_rule);
+  const GatedAttributes attributes(raw_rule->attributes);
+  if (!check_width(rule, attributes.width) || !check_types(rule, attributes.types)) {
+    return TENON_ERROR_ARGUMENT;
+  }
+  rule.require(attributes.gated, "gated is %d, and a table needs gates. Use 1.", 0);
+  const auto [dtype, rows, slots, width, padded] = MixedSizes(rule, attributes.width);
+  const ShapeRule::Sizes env{rows, slots, rule(kMixedColumns)}, result{rows, rule(4), width};
+  const tenon_size intervals = rule.size(kTable, 1);
+  raw_rule->require_at_least(raw_rule, intervals, rule(1), "the table's intervals");
+  rule.input(kTable, "table", dtype, {rule(1), intervals, rule(6), padded});
+  rule.input(kGatedBounds, "bounds", kFloat64, {rule(1), rule(6)});
+  rule.input(kTableGates, "gates", dtype, {rule(attributes.pairs()), padded});
+  if (mode == EmbedMode::gradient) rule.input(kGatedTableGrad, "grad", dtype, result);
   rule.output(0, dtype, mode == EmbedMode::value ? result : env);
   return TENON_OK;
 }
@@ -177,19 +198,11 @@ constexpr tenon_op attention_op(const char* name, const char* inputs, const char
                                                      attention_shape<mode>});
 }
 
-template <bool IsTable, EmbedMode mode>
-constexpr tenon_op gated_op(const char* name, const char* inputs) {
-  constexpr auto kernel = IsTable ? &KernelTable::gated_table : &KernelTable::gated_series;
-  return with_kernel<kernel, mode>({name, 1, inputs, mode == EmbedMode::value ? "result" : "of_env",
-                                    kGatedAttributes, std::ssize(kGatedAttributes),
-                                    gated_shape<IsTable, mode>});
-}
-
-constexpr tenon_op with_gradient(tenon_op op, const char* name, const char* inputs) {
-  op.gradient = name;
-  op.gradient_inputs = inputs;
-  op.gradient_outputs = "env";
-  return op;
+template <EmbedMode mode>
+constexpr tenon_op series_op(const char* name, const char* inputs, const char* outputs) {
+  return with_kernel<&KernelTable::gated_series, mode>({name, 1, inputs, outputs, kGatedAttributes,
+                                                        std::ssize(kGatedAttributes),
+                                                        series_shape<mode>});
 }
 
 constexpr tenon_op kOps[]{
@@ -203,17 +216,26 @@ constexpr tenon_op kOps[]{
     attention_op<EmbedMode::second>("embed_attention_second",
                                     "env neighbour_types weights atom_types grad kept direction",
                                     "of_weights of_grad"),
-    gated_op<false, EmbedMode::value>("embed_gated_series",
-                                      "env neighbour_types coefficients atom_types gates pieces"),
-    gated_op<false, EmbedMode::gradient>(
-        "embed_gated_series_gradient",
-        "env neighbour_types coefficients atom_types gates pieces grad transpose"),
-    with_gradient(gated_op<true, EmbedMode::value>(
-                      "embed_gated_table", "env neighbour_types table atom_types gates bounds"),
-                  "embed_gated_table_gradient",
-                  "env neighbour_types table atom_types gates bounds grad:result"),
-    gated_op<true, EmbedMode::gradient>("embed_gated_table_gradient",
-                                        "env neighbour_types table atom_types gates bounds grad")};
+    series_op<EmbedMode::value>("embed_gated_series",
+                                "env neighbour_types weights atom_types pieces", "result"),
+    series_op<EmbedMode::gradient>("embed_gated_series_gradient",
+                                   "env neighbour_types weights atom_types pieces grad transpose",
+                                   "of_env"),
+    series_op<EmbedMode::weight_gradient>("embed_gated_series_weight_gradient",
+                                          "env neighbour_types weights atom_types pieces grad",
+                                          "of_weights"),
+    series_op<EmbedMode::second>("embed_gated_series_second",
+                                 "env neighbour_types weights atom_types pieces grad direction",
+                                 "of_weights of_grad"),
+    with_kernel<&KernelTable::gated_table, EmbedMode::value>(
+        {"embed_gated_table", 1, "env neighbour_types table atom_types bounds gates", "result",
+         kGatedAttributes, std::ssize(kGatedAttributes), table_shape<EmbedMode::value>, nullptr,
+         nullptr, nullptr, "embed_gated_table_gradient",
+         "env neighbour_types table atom_types bounds gates grad:result", "env"}),
+    with_kernel<&KernelTable::gated_table, EmbedMode::gradient>(
+        {"embed_gated_table_gradient", 1, "env neighbour_types table atom_types bounds gates grad",
+         "of_env", kGatedAttributes, std::ssize(kGatedAttributes),
+         table_shape<EmbedMode::gradient>})};
 
 }  // namespace
 

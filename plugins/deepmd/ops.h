@@ -19,5 +19,6 @@ std::span<const tenon_op> angle_ops();
 std::span<const tenon_op> spline_ops();
 std::span<const tenon_op> mixed_environment_ops();
 std::span<const tenon_op> mixed_embedding_ops();
+std::span<const tenon_op> symmetric_ops();
 
 }  // namespace deepmd

@@ -8,6 +8,7 @@ from tenon.md.config import padded_width
 from tenon.md.ops import GATED_SERIES_OPS, plugin
 
 TYPES, SLOTS = 3, 19
+SUFFIXES = ("", "_gradient", "_weight_gradient", "_second")
 DTYPES = pytest.mark.parametrize("dtype", [tn.float32, tn.float64], ids=str)
 ENV_OPTIONS = {"cutoff": 4.0, "smooth_start": 0.8, "protection": 0.0, "weight_radius": 0.9}
 ATTENTION_OPTIONS = {
@@ -119,8 +120,7 @@ def test_attention_and_its_gradients_match_their_references(dtype, threads, chan
         plugin.embed_attention_gradient(*inputs, grad, kept, **options)
         plugin.embed_attention_weight_gradient(*inputs, grad, kept, **options)
         plugin.embed_attention_second(*inputs, grad, kept, direction, **options)
-    suffixes = ("", "_gradient", "_weight_gradient", "_second")
-    assert native_ops(profile) >= {f"embed_attention{suffix}" for suffix in suffixes}
+    assert native_ops(profile) >= {f"embed_attention{suffix}" for suffix in SUFFIXES}
 
 
 def gated_inputs(dtype, width, rows=9, gated=1, smooth=1, one_side=0):
@@ -134,13 +134,13 @@ def gated_inputs(dtype, width, rows=9, gated=1, smooth=1, one_side=0):
     # The pair 1 has no series, and some inputs are beyond the ends.
     ranges = [(-1, 0.25), (0.25, 0.5), (0.5, 1)]
     pieces = [(pair, *bounds) for pair in range(pairs) if pair != 1 for bounds in ranges]
-    coefficients = tn.tensor(rng.normal(size=(len(pieces), 16, padded)), dtype)
+    weights = tn.cat([tn.tensor(rng.normal(size=(len(pieces) * 16, padded)), dtype), gates])
     table = tn.tensor(rng.normal(size=(1, 8, 6, padded)), dtype)
     bounds = tn.tensor([[-1, 0.5, 1, 0.25, 0.25, 8]], tn.float64)
     options = {"sel": (SLOTS,), "width": width, "types": TYPES}
     return (
-        (env, neighbour_types, coefficients, atom_types, gates, tn.tensor(pieces, tn.float64)),
-        (env, neighbour_types, table, atom_types, gates, bounds),
+        (env, neighbour_types, weights, atom_types, tn.tensor(pieces, tn.float64)),
+        (env, neighbour_types, table, atom_types, bounds, gates),
         options | {"gated": gated, "smooth": smooth, "one_side": one_side},
     )
 
@@ -152,10 +152,12 @@ def gated_inputs(dtype, width, rows=9, gated=1, smooth=1, one_side=0):
 )
 def test_series_and_tables_match_their_references(dtype, threads, width, changes):
     series, table, options = gated_inputs(dtype, width, **changes)
-    expected = {"embed_gated_series", "embed_gated_series_gradient"}
+    expected = {f"embed_gated_series{suffix}" for suffix in SUFFIXES}
     with tn.flags(threads=threads), tn.verify(), tn.profile() as profile:
         result, transpose = GATED_SERIES_OPS.forward(*series, **options)
         GATED_SERIES_OPS.gradient(*series, result, transpose, **options)
+        GATED_SERIES_OPS.weight_gradient(*series, result, **options)
+        GATED_SERIES_OPS.second(*series, result, tn.randn_like(series[0]), **options)
         if options["gated"]:
             plugin.embed_gated_table(table[0].requires_grad_(), *table[1:], **options).backward(
                 result
@@ -215,6 +217,7 @@ def test_shape_rules_refuse_inputs_that_the_kernels_cannot_handle():
 
 
 def test_damaged_ranges_cause_no_read_outside_a_table():
-    for op, (*inputs, ranges), options in all_calls()[1:]:
+    for op, inputs, options in all_calls()[1:]:
         for value in (np.nan, np.inf, -1e300, 0.0):
-            assert op(*inputs, tn.full_like(ranges, value), **options).shape == (9, 4, 5)
+            ranges = tn.full_like(inputs[4], value)
+            assert op(*inputs[:4], ranges, *inputs[5:], **options).shape == (9, 4, 5)

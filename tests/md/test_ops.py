@@ -136,6 +136,19 @@ def test_series_match_their_reference_within_and_beyond_their_range(dtype, neuro
     assert native_ops(profile) >= {f"embed_series{suffix}" for suffix in suffixes}
 
 
+@pytest.mark.parametrize("dtype", [tn.float32, tn.float64])
+@pytest.mark.parametrize(("width", "axis", "count"), [(1, 1, 0), (5, 5, 2), (37, 16, 0)])
+def test_the_symmetric_descriptor_matches_its_reference(dtype, width, axis, count):
+    mean, tail = tn.randn(19, 4, width).to(dtype).requires_grad_(), tn.randn(19, count).to(dtype)
+    with tn.flags(threads=2), tn.verify(), tn.profile() as profile:
+        result = plugin.symmetric_descriptor(mean, tail, width=width, axis_neuron=axis)
+        result.backward(tn.randn_like(result))
+    assert native_ops(profile) >= {"symmetric_descriptor", "symmetric_descriptor_gradient"}
+    for bad_width, bad_axis in ((width + 1, axis), (width, 0), (width, width + 1)):
+        with pytest.raises(tn.TenonError, match="symmetric_descriptor"):
+            plugin.symmetric_descriptor(mean, tail, width=bad_width, axis_neuron=bad_axis)
+
+
 def test_verify_catches_a_faulty_kernel(monkeypatch):
     original = plugin.embed.decomposition
     wrong = lambda *args, **kwargs: tuple(x * 1.001 for x in original(*args, **kwargs))  # noqa: E731

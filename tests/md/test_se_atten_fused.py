@@ -11,6 +11,7 @@ from tenon.md import Potential
 from tenon.md.accelerated import AcceleratedNetwork
 from tenon.md.blocks import MixedBlock
 from tenon.md.config import MLP, DenseLayer, EmbeddingTable, FittingConfig, PotentialConfig
+from tenon.md.descriptors.se_atten import pair_series
 from tenon.md.descriptors.se_atten.config import AttentionLayer, SeAttenConfig
 from tenon.md.network import PotentialNetwork
 from tenon.md.verify import random_frames, verify_potential
@@ -114,18 +115,30 @@ def test_series_and_attention_match_the_definition(options):
     assert "embed_attention" in run_fast(random_config(layers=2, **options))
 
 
+def loss_gradients(network):
+    energies, gradients = network.pair_gradients(random_block(), None)
+    return tn.grad(energies.square().sum() + gradients.square().sum(), [*network.parameters()])
+
+
 @pytest.mark.parametrize("options", VARIANTS)
-def test_the_gradients_of_a_loss_on_forces_match_the_definition(options):
-    network = PotentialNetwork(random_config(layers=2 * ("attn" not in options), **options))
+@pytest.mark.parametrize(("layers", "op"), [(0, "embed_gated_series"), (2, "embed_attention")])
+def test_the_gradients_of_a_loss_on_forces_match_the_definition(options, layers, op, monkeypatch):
+    # Otherwise the net is cheaper than series on so few atoms.
+    monkeypatch.setattr(pair_series, "_PASSES_PER_NEIGHBOUR", 1e6)
+    network = PotentialNetwork(random_config(layers=layers, **options))
+    expected = loss_gradients(network)
+    plan = network.descriptor.plan_batch([random_block()])
+    with network.descriptor.following_plan(plan), tn.profile() as profile:
+        assert_close(loss_gradients(network), expected, 1e-10)
+    assert f"{op}_second" in {event.op for event in profile.events}
 
-    def loss_gradients():
-        energies, gradients = network.pair_gradients(random_block(), None)
-        return tn.grad(energies.square().sum() + gradients.square().sum(), [*network.parameters()])
 
-    expected = loss_gradients()
-    with network.descriptor.following_plan(None), tn.profile() as profile:
-        assert_close(loss_gradients(), expected, 1e-10)
-    assert "embed_attention_second" in {event.op for event in profile.events}
+def test_a_small_batch_trains_on_the_fused_net():
+    network = PotentialNetwork(random_config())
+    expected = loss_gradients(network)
+    assert network.descriptor.plan_batch([random_block()]) is None
+    with network.descriptor.following_plan(None):
+        assert_close(loss_gradients(network), expected)
 
 
 @pytest.mark.parametrize("layers", [0, 1])
@@ -140,6 +153,20 @@ def test_a_compressed_model_runs_on_its_table():
     table = EmbeddingTable(-2, 4, 24, 0.5, 2, coefficients)
     descriptor = dataclasses.replace(config.descriptor, embedding=None, table=table)
     assert "embed_gated_table" in run_fast(dataclasses.replace(config, descriptor=descriptor))
+
+
+@pytest.mark.parametrize(("bump", "op"), [(0, "embed_gated_series"), (1e-9, "embed_gated_table")])
+def test_series_replace_a_stored_table_only_if_they_match_every_interval(bump, op):
+    # Each interval has the Taylor polynomial of sin(x + phase) at its start.
+    starts = -2 + np.arange(4096)[:, None, None] / 128
+    powers = np.arange(6)[:, None]
+    coefficients = np.sin(starts + np.arange(WIDTH) + powers * np.pi / 2)
+    coefficients /= np.maximum(powers, 1).cumprod(0)
+    coefficients[300, 0] += bump
+    config = random_config(smooth=True)
+    table = EmbeddingTable(-2, 14, 30, 1 / 128, 1 / 128, coefficients)
+    descriptor = dataclasses.replace(config.descriptor, embedding=None, table=table)
+    assert op in run_fast(dataclasses.replace(config, descriptor=descriptor))
 
 
 def test_the_fused_net_serves_where_there_are_no_tables():
@@ -163,11 +190,16 @@ def test_an_option_without_a_kernel_warns_and_runs_on_the_definition(options):
 
 
 @pytest.mark.parametrize("options", [{"smooth": True}, {"gated": False, "layers": 1}])
-def test_a_file_with_every_element_is_small_and_passes_verify(options, tmp_path):
-    path = str(tmp_path / "potential.tenon")
-    Potential(random_config(types=118, **options)).save(path)
+def test_a_file_with_every_element_stores_nothing_for_each_pair(options, tmp_path):
+    Potential(random_config(types=118, **options)).save(tmp_path / "potential.tenon")
     # One row of float64 for each pair of types would take 1.6 MB.
     assert (tmp_path / "potential.tenon").stat().st_size < 1_000_000
+
+
+@pytest.mark.parametrize("options", [{"smooth": True}, {"gated": False, "layers": 1}])
+def test_a_saved_file_passes_verify(options, tmp_path):
+    path = str(tmp_path / "potential.tenon")
+    Potential(random_config(**options)).save(path)
     potential = Potential.load(path)
     potential._has_warned_about_sel = True
     findings = verify_potential(potential, path, random_frames(potential.config), None)

@@ -133,7 +133,7 @@ def test_a_steep_trained_model_gives_deepmd_kits_energy():
 def test_the_nets_serve_what_is_beyond_the_last_piece(monkeypatch):
     config = random_config(2, sel=(20, 20))
     whole = Potential(config)._network.fast.descriptor.embeddings.series[0].pieces
-    monkeypatch.setattr(embeddings, "_MAX_PIECES", 8)
+    monkeypatch.setattr(embeddings, "MAX_PIECES", 8)
     monkeypatch.setattr(module, "MAX_UNCOVERED_SHARE", 100.0)
     potential = Potential(config)
     assert (

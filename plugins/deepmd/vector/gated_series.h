@@ -1,11 +1,11 @@
-// The kernels of embed_gated_series and its gradient.
+// The kernels of embed_gated_series and its gradients.
 //
 // Algorithm. As in series.h, the slots are summed into (4, 16) moments for each piece, and one GEMM
 // for each piece turns those into the result. The embedding is f (1 + w gate), so there are two
 // sets of moments. The plain moments sum over all the atom's slots. The gated moments sum over the
 // slots of one neighbour type, weighted by w, and their result is multiplied by that pair's gate.
 //
-// Layout. That of series.h. A row of gates is padded like a row of coefficients.
+// Layout. That of series.h. The rows of the gates follow those of the coefficients.
 //
 // Blocking. A thread takes a range of atoms. An atom's slots run in order of their type.
 #pragma once
@@ -53,8 +53,8 @@ class GatedSeriesWorker {
       : call_(call),
         mode_(mode),
         attributes_(call->attributes),
-        pieces_(input<Piece>(call, kGatedRanges), call->inputs[kGatedRanges].shape[0]),
-        stride_(call->inputs[kWeights].shape[2]),
+        pieces_(input<Piece>(call, kGatedPieces), call->inputs[kGatedPieces].shape[0]),
+        stride_(call->inputs[kWeights].shape[1]),
         used_(call, attributes_, allocator),
         plain_(allocator, attributes_.width),
         gated_(allocator, attributes_.width),
@@ -65,25 +65,29 @@ class GatedSeriesWorker {
         env_(allocator.take<T>(4 * used_.slots())),
         locations_(allocator.take<Location<T>>(used_.slots())) {}
 
-  void run(int64_t begin, int64_t end, T* /*grad_weights*/) {
+  // Runs the atoms from `begin` to `end`. `grad_weights`, if not null, receives this thread's sums.
+  void run(int64_t begin, int64_t end, T* grad_weights) {
+    grad_weights_ = grad_weights;
     std::ranges::transform(pieces_, scales_, [](Piece x) { return 2 / (x.upper - x.lower); });
     of_atom_.initialize();
     of_pair_.initialize();
     const int64_t result_size = 4 * attributes_.width, env_size = kMixedColumns * used_.slots();
     for (int64_t row = begin; row < end; ++row) {
-      if (mode_ == EmbedMode::value) {
-        plain_.clear_sums();
-      } else {
+      plain_.clear_sums();
+      if (mode_ != EmbedMode::value)
         plain_.load_grad(input<T>(call_, kGatedGrad) + row * result_size);
+      if (mode_ == EmbedMode::gradient)
         std::fill_n(output<T>(call_, 0) + row * env_size, env_size, 0);
-      }
       of_atom_.clear();
       for_pairs(used_.of_row(row), [&](std::span<const UsedSlot> slots) {
-        attributes_.gated ? run_pair<true>(slots) : run_pair<false>(slots);
+        const bool is_empty = input<int32_t>(call_, kNeighbourTypes)[slots[0].index] < 0;
+        const bool has_gate = attributes_.gated && !(attributes_.smooth && is_empty);
+        has_gate ? run_pair<true>(slots) : run_pair<false>(slots);
       });
-      if (mode_ != EmbedMode::value) continue;
-      for (const int64_t piece : of_atom_.members()) multiply(piece, false, plain_.sums);
-      plain_.store_sums(output<T>(call_, 0) + row * result_size, false);
+      if (grad_weights) add_coefficient_gradient(of_atom_, false);
+      if (mode_ != EmbedMode::value && mode_ != EmbedMode::second) continue;
+      multiply_moments(of_atom_, false);
+      plain_.store_sums(output<T>(call_, mode_ == EmbedMode::second) + row * result_size, false);
     }
   }
 
@@ -92,20 +96,35 @@ class GatedSeriesWorker {
     return {moments_[8 * piece + 4 * is_gated], kTerms};
   }
 
-  void multiply(int64_t piece, bool is_gated, Matrix<T> sums) const {
-    T* coefficients = const_cast<T*>(input<T>(call_, kWeights)) + piece * kTerms * stride_;
-    const Matrix<T> right(coefficients, stride_);
-    gemm<T>({4, kTerms, attributes_.width, moments(piece, is_gated), right, sums, sums});
+  // Returns the position in the weights of a piece's coefficients, or in their transpose.
+  int64_t offset(int64_t piece) const { return piece * kTerms * stride_; }
+  int64_t gate_offset(int64_t pair) const { return offset(pieces_.size()) + pair * stride_; }
+
+  void multiply_moments(const PieceSet& pieces, bool is_gated) const {
+    const Matrix<T> sums = (is_gated ? gated_ : plain_).sums;
+    for (const int64_t piece : pieces.members()) {
+      const Matrix<T> right(const_cast<T*>(input<T>(call_, kWeights)) + offset(piece), stride_);
+      gemm<T>({4, kTerms, attributes_.width, moments(piece, is_gated), right, sums, sums});
+    }
+  }
+
+  void add_coefficient_gradient(const PieceSet& pieces, bool is_gated) const {
+    const Matrix<T> grad = (is_gated ? gated_ : plain_).grad;
+    for (const int64_t piece : pieces.members()) {
+      const Matrix<T> sums(grad_weights_ + offset(piece), stride_);
+      gemm<T>(
+          {kTerms, 4, attributes_.width, transposed(moments(piece, is_gated)), grad, sums, sums});
+    }
   }
 
   // Sets a piece's moments to zero, or in the gradient op to their gradients.
   void start_moments(int64_t piece, bool is_gated) const {
     const Matrix<T> sums = moments(piece, is_gated);
-    if (mode_ == EmbedMode::value) {
+    if (mode_ != EmbedMode::gradient) {
       return unroll<4 * kTermVectors<T>>(
           [&](int i) { store(sums.data + i * kLanes<T>, Vector<T>{}); });
     }
-    T* transpose = const_cast<T*>(input<T>(call_, kGatedTranspose)) + piece * kTerms * stride_;
+    T* transpose = const_cast<T*>(input<T>(call_, kGatedTranspose)) + offset(piece);
     const Matrix<T> right(transpose, kTerms);
     gemm<T>({4, attributes_.width, kTerms, (is_gated ? gated_ : plain_).grad, right, sums});
   }
@@ -128,7 +147,7 @@ class GatedSeriesWorker {
   // Calls `body(a, k, gate)` for each vector of a (4, width) matrix.
   template <class Body>
   void with_gate(int64_t pair, Body body) const {
-    const T* gate = input<T>(call_, kGates) + pair * stride_;
+    const T* gate = input<T>(call_, kWeights) + gate_offset(pair);
     for (int64_t k = 0; k < attributes_.width; k += kLanes<T>) {
       unroll<4>([&](int a) { body(a, k, load(gate + k)); });
     }
@@ -140,7 +159,7 @@ class GatedSeriesWorker {
     const size_t started = of_atom_.members().size();
     for (const int64_t piece : of_pair_.members()) of_atom_.insert(piece);
     for (const int64_t piece : of_atom_.members().subspan(started)) start_moments(piece, false);
-    if (IsGated && mode_ == EmbedMode::gradient) {
+    if (IsGated && mode_ != EmbedMode::value) {
       with_gate(slots[0].pair, [&](int a, int64_t k, Vector<T> gate) {
         store(gated_.grad[a] + k, gate * load(plain_.grad[a] + k));
       });
@@ -149,30 +168,52 @@ class GatedSeriesWorker {
       for (const int64_t piece : of_pair_.members()) start_moments(piece, true);
     }
     if (mode_ == EmbedMode::gradient) return gradient<IsGated>(slots);
-    sum_moments<IsGated>(slots);
-    if constexpr (IsGated) {
-      gated_.clear_sums();
-      for (const int64_t piece : of_pair_.members()) multiply(piece, true, gated_.sums);
-      with_gate(slots[0].pair, [&](int a, int64_t k, Vector<T> gate) {
-        add(plain_.sums[a] + k, gate * load(gated_.sums[a] + k));
-      });
+    if (mode_ == EmbedMode::second) {
+      sum_moments<IsGated, true>(slots);
+    } else {
+      sum_moments<IsGated, false>(slots);
     }
+    if constexpr (IsGated) apply_gate(slots[0].pair);
   }
 
-  template <bool IsGated>
+  void apply_gate(int64_t pair) const {
+    gated_.clear_sums();
+    multiply_moments(of_pair_, true);
+    with_gate(pair, [&](int a, int64_t k, Vector<T> gate) {
+      add(plain_.sums[a] + k, gate * load(gated_.sums[a] + k));
+    });
+    if (!grad_weights_) return;
+    add_coefficient_gradient(of_pair_, true);
+    with_gate(pair, [&](int a, int64_t k, Vector<T>) {
+      add(grad_weights_ + gate_offset(pair) + k,
+          load(plain_.grad[a] + k) * load(gated_.sums[a] + k));
+    });
+  }
+
+  // Adds to the moments, or with `IsTangent` to their derivative along the input `direction`.
+  template <bool IsGated, bool IsTangent>
   [[gnu::noinline]] void sum_moments(std::span<const UsedSlot> slots) const {
     const T share = used_.share(slots[0]);
     for (size_t j = 0; j < slots.size(); ++j) {
-      const T* env = input<T>(call_, kEnv) + kMixedColumns * slots[j].index;
-      const Powers<T> powers(locations_[j].u);
-      const Matrix<T> sums = moments(locations_[j].piece, false);
-      const T w = attributes_.smooth ? env[4] : 1;
+      const int64_t position = kMixedColumns * slots[j].index;
+      const T* env = input<T>(call_, kEnv) + position;
+      const T* direction = IsTangent ? input<T>(call_, kGatedDirection) + position : env;
+      const auto [piece, u, scale] = locations_[j];
+      const Powers<T> powers(u);
+      const Matrix<T> sums = moments(piece, false);
+      const T w = attributes_.smooth ? env[4] : 1, w_slope = attributes_.smooth ? direction[4] : 0;
       unroll<4>([&](int a) {
-        const T plain = share * env[a], gated = plain * w;
-        unroll<kTermVectors<T>>([&](int i) {
-          add(sums[a] + i * kLanes<T>, plain * powers.values[i]);
-          if constexpr (IsGated) add(sums[4 + a] + i * kLanes<T>, gated * powers.values[i]);
-        });
+        const T direct = share * direction[a], chained = share * scale * direction[0] * env[a];
+        const T gated = IsTangent ? direct * w + share * env[a] * w_slope : direct * w;
+        const auto add_terms = [&](T* to, T of_values, T of_slopes) {
+          unroll<kTermVectors<T>>([&](int i) {
+            Vector<T> sum = load(to + i * kLanes<T>) + of_values * powers.values[i];
+            if constexpr (IsTangent) sum += of_slopes * powers.slopes[i];
+            store(to + i * kLanes<T>, sum);
+          });
+        };
+        add_terms(sums[a], direct, chained);
+        if constexpr (IsGated) add_terms(sums[4 + a], gated, chained * w);
       });
     }
   }
@@ -221,6 +262,7 @@ class GatedSeriesWorker {
   Matrix<T> moments_;
   // The pieces that the atom has used so far, and those of the current pair.
   PieceSet of_atom_, of_pair_;
+  T* grad_weights_ = nullptr;
   double* scales_;
   // The current pair's inputs, four elements apart as `locate` takes them.
   T* env_;

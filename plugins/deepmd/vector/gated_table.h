@@ -29,8 +29,8 @@ class GatedTableWorker {
 
   void run(int64_t begin, int64_t end, T* /*grad_weights*/) {
     // Two slots are located at a time, and each may need room for a tangent line.
-    const PolynomialTable<T> tables[]{{call_, 0, tangents_, kGatedRanges},
-                                      {call_, 0, tangents_ + 6 * stride_, kGatedRanges}};
+    const PolynomialTable<T> tables[]{{call_, 0, tangents_, kGatedBounds},
+                                      {call_, 0, tangents_ + 6 * stride_, kGatedBounds}};
     const int64_t result_size = 4 * attributes_.width, env_size = kMixedColumns * used_.slots();
     for (int64_t row = begin; row < end; ++row) {
       const std::span<const UsedSlot> slots = used_.of_row(row);
@@ -38,7 +38,7 @@ class GatedTableWorker {
       if (mode_ == EmbedMode::value) {
         atom_.clear_sums();
       } else {
-        atom_.load_grad(input<T>(call_, kGatedGrad) + row * result_size);
+        atom_.load_grad(input<T>(call_, kGatedTableGrad) + row * result_size);
         std::fill_n(output<T>(call_, 0) + row * env_size, env_size, 0);
       }
       Polynomials<T> next = tables[0].locate(env(slots[0])[0]);
@@ -69,7 +69,7 @@ class GatedTableWorker {
   }
 
   void forward(const UsedSlot& slot, Polynomials<T> polynomials, const T* next) const {
-    const T *row = env(slot), *gate = input<T>(call_, kGates) + slot.pair * stride_;
+    const T *row = env(slot), *gate = input<T>(call_, kTableGates) + slot.pair * stride_;
     const T share = used_.share(slot), w = attributes_.smooth ? row[4] : 1;
     const T weighted[]{share * row[0], share * row[1], share * row[2], share * row[3]};
     const Matrix<T> sums = atom_.sums;
@@ -81,7 +81,7 @@ class GatedTableWorker {
   }
 
   void gradient(const UsedSlot& slot, Polynomials<T> polynomials, const T* next) const {
-    const T *row = env(slot), *gates = input<T>(call_, kGates) + slot.pair * stride_;
+    const T *row = env(slot), *gates = input<T>(call_, kTableGates) + slot.pair * stride_;
     const T share = used_.share(slot), w = attributes_.smooth ? row[4] : 1;
     const Matrix<T> grad = atom_.grad;
     Vector<T> sums[kMixedColumns] = {}, chained{};

@@ -9,6 +9,7 @@
 #include "gated_series.h"
 #include "gated_table.h"
 #include "series.h"
+#include "symmetric.h"
 #include "table.h"
 
 namespace deepmd {
@@ -70,9 +71,10 @@ constexpr Kernel kKernel{
 
 }  // namespace
 
-constinit const KernelTable DEEPMD_KERNELS{
-    kKernel<NetWorker>,       kKernel<SeriesWorker>,      kKernel<TableWorker>,
-    kKernel<AngleNetWorker>,  kKernel<AngleSeriesWorker>, kKernel<AngleTableWorker>,
-    kKernel<AttentionWorker>, kKernel<GatedSeriesWorker>, kKernel<GatedTableWorker>};
+constinit const KernelTable DEEPMD_KERNELS{kKernel<NetWorker>,         kKernel<SeriesWorker>,
+                                           kKernel<TableWorker>,       kKernel<AngleNetWorker>,
+                                           kKernel<AngleSeriesWorker>, kKernel<AngleTableWorker>,
+                                           kKernel<AttentionWorker>,   kKernel<GatedSeriesWorker>,
+                                           kKernel<GatedTableWorker>,  kSymmetricKernel};
 
 }  // namespace deepmd

@@ -11,6 +11,7 @@ from typing import Any
 import tenon as tn
 from tenon.core.tensor import Tensor
 from tenon.md.references import _backward_op, _evaluate_series, _evaluate_table, dense_layer
+from tenon.md.series import NUM_TERMS
 from tenon.nn import functional as F
 
 _MASKED_LOGIT = -1e30
@@ -86,9 +87,8 @@ class _Slots:
 def embed_gated_series(
     env: Tensor,
     neighbour_types: Tensor,
-    coefficients: Tensor,
+    weights: Tensor,
     atom_types: Tensor,
-    gates: Tensor,
     pieces: Tensor,
     *,
     sel: Sequence[int],
@@ -97,6 +97,10 @@ def embed_gated_series(
     **pair_options: int,
 ) -> Tensor:
     slots = _Slots(env, neighbour_types, atom_types, **pair_options)
+    slots.w = tn.where(neighbour_types.unsqueeze(-1) < 0, 0.0, slots.w)
+    count = pieces.shape[0]
+    coefficients = weights[: count * NUM_TERMS].reshape(count, NUM_TERMS, weights.shape[1])
+    gates = weights[count * NUM_TERMS :]
 
     def evaluate(series: int) -> Tensor:
         own = (pieces[:, 0] == series).nonzero()[:, 0]
@@ -115,8 +119,8 @@ def embed_gated_table(
     neighbour_types: Tensor,
     table: Tensor,
     atom_types: Tensor,
-    gates: Tensor,
     bounds: Tensor,
+    gates: Tensor,
     *,
     sel: Sequence[int],
     width: int,
@@ -236,7 +240,9 @@ MIXED_REFERENCES: dict[str, Callable[..., Any]] = {
     "prod_env_mat_mixed_gradient": _backward_op(prod_env_mat_mixed, 0),
     "prod_env_mat_mixed_second": _backward_op(_backward_op(prod_env_mat_mixed, 0), 0, 6),
     "embed_gated_series": embed_gated_series,
-    "embed_gated_series_gradient": _ignoring_input(7, _backward_op(embed_gated_series, 0)),
+    "embed_gated_series_gradient": _ignoring_input(6, _backward_op(embed_gated_series, 0)),
+    "embed_gated_series_weight_gradient": _backward_op(embed_gated_series, 2),
+    "embed_gated_series_second": _backward_op(_backward_op(embed_gated_series, 0), 2, 5),
     "embed_gated_table": embed_gated_table,
     "embed_gated_table_gradient": _backward_op(embed_gated_table, 0),
     "embed_attention": embed_attention,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from tenon.core.tensor import Tensor
 from tenon.md.angle_references import ANGLE_REFERENCES
 from tenon.md.mixed_references import MIXED_REFERENCES
 from tenon.md.references import REFERENCES
+from tenon.md.series import NUM_TERMS
 from tenon.ops.plugins import load_bundled
 
 plugin: Any = load_bundled("deepmd")
@@ -24,34 +24,42 @@ for _name, _reference in (REFERENCES | ANGLE_REFERENCES | MIXED_REFERENCES).item
 class EmbeddingOps(NamedTuple):
     """An embedding op and its three gradient ops. Their first inputs are env, counts and weights.
 
-    `forward` returns the result, and a tensor that `gradient` takes as its last input. An op that
-    serves only inference has no gradient of its weights.
+    `forward` returns the result, and a tensor that `gradient` takes as its last input.
     """
 
     forward: Callable[..., tuple[Tensor, Tensor]]
     gradient: Callable[..., Tensor]
-    weight_gradient: Callable[..., Tensor] | None = None
-    second: Callable[..., tuple[Tensor, Tensor]] | None = None
+    weight_gradient: Callable[..., Tensor]
+    second: Callable[..., tuple[Tensor, Tensor]]
     # Whether the other two gradient ops also take that tensor, after the incoming gradient.
     shares_kept: bool = False
 
 
-def _series_forward(op: Any, *inputs: Tensor, **attributes: Any) -> tuple[Tensor, Tensor]:
-    return op(*inputs, **attributes), inputs[2].transpose(1, 2).contiguous()
+def _series_forward(*inputs: Tensor, **attributes: Any) -> tuple[Tensor, Tensor]:
+    return plugin.embed_series(*inputs, **attributes), inputs[2].transpose(1, 2).contiguous()
+
+
+def _gated_series_forward(*inputs: Tensor, **attributes: Any) -> tuple[Tensor, Tensor]:
+    weights, count = inputs[2], inputs[4].shape[0]
+    coefficients = weights.narrow(0, 0, count * NUM_TERMS).unflatten(0, (count, NUM_TERMS))
+    transpose = coefficients.transpose(1, 2).contiguous()
+    return plugin.embed_gated_series(*inputs, **attributes), transpose
 
 
 NET_OPS = EmbeddingOps(
     plugin.embed, plugin.embed_gradient, plugin.embed_weight_gradient, plugin.embed_second
 )
 SERIES_OPS = EmbeddingOps(
-    functools.partial(_series_forward, plugin.embed_series),
+    _series_forward,
     plugin.embed_series_gradient,
     plugin.embed_series_weight_gradient,
     plugin.embed_series_second,
 )
 GATED_SERIES_OPS = EmbeddingOps(
-    functools.partial(_series_forward, plugin.embed_gated_series),
+    _gated_series_forward,
     plugin.embed_gated_series_gradient,
+    plugin.embed_gated_series_weight_gradient,
+    plugin.embed_gated_series_second,
 )
 ATTENTION_OPS = EmbeddingOps(
     plugin.embed_attention,

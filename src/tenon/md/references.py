@@ -187,6 +187,11 @@ def embed_series(
     return _mean_over_slots(env, counts, tn.cat(sections, 1), sel)
 
 
+def symmetric_descriptor(mean: Tensor, tail: Tensor, *, width: int, axis_neuron: int) -> Tensor:
+    full = mean.transpose(1, 2) @ mean[:, :, :axis_neuron]
+    return tn.cat([*(full[:, k:, k] for k in range(axis_neuron)), tail], 1)
+
+
 def _scatter_to_neighbours(values: Tensor, index: Tensor) -> Tensor:
     """Adds each slot's values to the neighbour atom that fills the slot."""
     frames, atoms, _, width = values.shape
@@ -264,6 +269,8 @@ REFERENCES: dict[str, Callable[..., Any]] = {
     "embed_table": embed_table,
     "embed_table_gradient": _backward_op(embed_table, 0),
     "spline_interval": spline_interval,
+    "symmetric_descriptor": symmetric_descriptor,
+    "symmetric_descriptor_gradient": _backward_op(symmetric_descriptor, 0),
     "prod_force": prod_force,
     "prod_force_gradient": prod_force_gradient,
     "prod_virial": prod_virial,

@@ -139,7 +139,7 @@ class SeAEbd(Descriptor):
         mean: Tensor = untied.embeddings(block.atom_type, untied.environment(block), block.counts)
         if self._gates_empty_slots:
             mean = mean + self._regate_empty_slots(block)
-        descriptor = (mean.transpose(1, 2) @ mean[:, :, : config.axis_neuron]).flatten(1)
+        descriptor = untied.assemble(mean)
         if not config.concat_output_tebd:
             return descriptor
         vector = self._type_vector(block.atom_type)

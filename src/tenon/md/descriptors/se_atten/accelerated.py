@@ -1,12 +1,13 @@
 """The forms in which DPA-1 runs for inference: on a stored table, on series, or on its fused nets.
 
-Without attention, an embedding is a function of one scalar, which a series matches to rounding
-error. A gate leaves one such function for the whole model. Otherwise each pair of types has one.
+What depends on the pair of types is computed in `forward`. A file therefore stores only the nets
+that give it, and its graph evaluates them once, when it is loaded.
 """
 
 from __future__ import annotations
 
-import functools
+import dataclasses
+import math
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -17,35 +18,49 @@ from tenon.core.arrays import Array
 from tenon.core.tensor import Tensor
 from tenon.md import series
 from tenon.md.blocks import MixedBlock
-from tenon.md.config import padded_width
+from tenon.md.config import EmbeddingTable
+from tenon.md.descriptors import symmetric
 from tenon.md.descriptors.base import Acceleration, Descriptor
 from tenon.md.descriptors.embeddings import MAX_PIECES, MAX_UNCOVERED_SHARE, MIN_DISTANCE
 from tenon.md.descriptors.packed_tables import pack_tables
-from tenon.md.descriptors.se_atten import fused
+from tenon.md.descriptors.se_atten import fused, pair_series
 from tenon.md.descriptors.se_atten.config import SeAttenConfig
-from tenon.md.ops import GATED_SERIES_OPS, Embed, plugin
+from tenon.md.ops import plugin
 from tenon.nn import functional as F
 
 if TYPE_CHECKING:
     from tenon.md.descriptors.se_atten.module import SeAttenModule
 
-# A model without a gate gets a series for each pair of types only if it has at most this many
-# pairs, counting those with an empty slot. That is six types, or 41 with `type_one_side`.
-_MAX_SERIES = 42
+# With more pieces, series are no faster than the stored table that they match.
+_MAX_PIECES_OF_TABLE = 128
 
 
 class _Accelerated(Descriptor):
     def __init__(self, module: SeAttenModule) -> None:
         super().__init__()
         self.module = module
+        self.drops_duplicates = False
 
     def embed(self, block: MixedBlock, type_vectors: Tensor) -> Tensor:
         """Returns T, of shape (rows, 4, width)."""
         raise NotImplementedError
 
     def forward(self, block: MixedBlock) -> Tensor:
+        config = self.module.config
         type_vectors = self.module.type_vectors()
-        return self.module.assemble(self.embed(block, type_vectors), block, type_vectors)
+        mean = self.embed(block, type_vectors)
+        if not self.drops_duplicates:
+            return self.module.assemble(mean, block, type_vectors)
+        tail = F.embedding(block.atom_types.long(), type_vectors)
+        return symmetric.descriptor(
+            mean, config.axis_neuron, tail if config.concat_output_tebd else None
+        )
+
+    def fold_weight(self, atom_type: int | None, weight: Array) -> Array:
+        config = self.module.config
+        if not self.drops_duplicates:
+            return weight
+        return symmetric.fold_weight(weight, config.width, config.axis_neuron)
 
 
 class _OnNets(_Accelerated):
@@ -57,43 +72,47 @@ class _OnNets(_Accelerated):
         return fused.embed_with_net(self.module, block, type_vectors, self._attention)
 
 
-class _Tabulated(_Accelerated):
-    """Runs a gated op on its `coefficients` and their `ranges`."""
-
+class _OnTable(_Accelerated):
     is_tabulated = True
 
-    def __init__(self, module: SeAttenModule, op: Any, coefficients: Tensor, ranges: Array) -> None:
+    def __init__(self, module: SeAttenModule, table: EmbeddingTable) -> None:
         super().__init__(module)
-        self._op = op
-        self._attributes = fused.pair_attributes(module.config) | {"width": module.config.width}
-        self._coefficients = coefficients
-        self._ranges = tn.tensor(ranges, tn.float64)
+        ((coefficients, bounds),) = pack_tables([table], 1, module.dtype.name)
+        self._table = tn.tensor(coefficients, module.dtype)
+        self._bounds = tn.tensor(bounds)
 
     def embed(self, block: MixedBlock, type_vectors: Tensor) -> Tensor:
-        module = self.module
-        padded = self._coefficients.shape[-1]
-        # The gates are constants that a file does not store: it computes them when it is loaded.
-        if module.config.has_gate:
-            gates = F.pad(module.gates(type_vectors), (0, padded - module.config.width))
-        else:
-            gates = tn.zeros(0, padded, dtype=module.dtype)
-        env = fused.environment(module.config, module.dtype, block)
-        inputs = env, block.neighbour_types, self._coefficients, block.atom_types, gates
-        return self._op(*inputs, self._ranges, **self._attributes)  # type: ignore[no-any-return]
+        config = self.module.config
+        return plugin.embed_gated_table(  # type: ignore[no-any-return]
+            fused.environment(config, self.module.dtype, block),
+            block.neighbour_types,
+            self._table,
+            block.atom_types,
+            self._bounds,
+            F.pad(self.module.gates(type_vectors), (0, self._table.shape[-1] - config.width)),
+            width=config.width,
+            **fused.pair_attributes(config),
+        )
 
 
-def _series_op(*inputs: Tensor, **attributes: Any) -> Any:
-    return Embed.apply(GATED_SERIES_OPS, attributes, *inputs)
+class _OnSeries(_Accelerated):
+    is_tabulated = True
 
-
-class _OnSeries(_Tabulated):
-    def __init__(self, module: SeAttenModule, coefficients: Tensor, pieces: Array) -> None:
-        super().__init__(module, _series_op, coefficients, pieces)
-        # Each centre type is covered up to the lowest end of its series.
+    @tn.no_grad()
+    def __init__(self, module: SeAttenModule, pieces: Array, limit: float = math.inf) -> None:
+        super().__init__(module)
+        self._pieces = tn.tensor(pieces)
+        self._coefficients = pair_series.fit(
+            module, module.type_vectors(), self._pieces, series.interpolate_slopes
+        )
+        # Each centre type is covered up to the lowest end of its series, and at most to `limit`.
         ends = [pieces[pieces[:, 0] == index, 2].max() for index in np.unique(pieces[:, 0])]
         groups = np.reshape(ends, (-1, min(len(ends), module.config.num_types + 1)))
-        limits = np.broadcast_to(groups.min(1), module.config.num_types)
+        limits = np.broadcast_to(groups.min(1, initial=limit), module.config.num_types)
         self._limits = tn.tensor(limits.reshape(-1, 1).copy(), module.dtype)
+
+    def embed(self, block: MixedBlock, type_vectors: Tensor) -> Tensor:
+        return pair_series.embed(self.module, block, type_vectors, self._pieces, self._coefficients)
 
     def uncovered_rows(self, block: MixedBlock) -> Tensor:
         inputs = fused.environment(self.module.config, self.module.dtype, block)[..., 0]
@@ -108,41 +127,42 @@ def _input_ranges(config: SeAttenConfig, min_distance: float) -> Array:
     return np.stack([inputs.min(0) - 1e-3, inputs.max(0) + 1e-3], 1)
 
 
-def _embed_pair(net: Any, features: Tensor, x: Tensor) -> Tensor:
-    return net.embed_in_float64(tn.cat([x, features.expand(*x.shape[:-1], -1)], -1))  # type: ignore[no-any-return]
-
-
-@tn.no_grad()
-def _on_series(module: SeAttenModule) -> Descriptor | None:
+def _on_series(module: SeAttenModule) -> _Accelerated | None:
     """Builds the series, or returns None if they cannot match the embedding net."""
     config = module.config
-    net: Any = module.embedding
     # With a negative deviation, a near neighbour would leave a series at its lower end.
-    if not net.is_smooth or (config.env_std[:, 0] < 0).any():
+    if (config.env_std[:, 0] < 0).any():
         return None
-    functions: list[series.ScalarFunction] = [net.embed_in_float64]
-    if not config.has_gate:
-        features = module.pair_features(module.type_vectors()).double()
-        functions = [functools.partial(_embed_pair, net, row) for row in features]
     wanted = _input_ranges(config, MIN_DISTANCE)
     needed = _input_ranges(config, max(MAX_UNCOVERED_SHARE * config.rcut, MIN_DISTANCE))
-    is_shared = config.has_gate or config.type_one_side
-    precision = module.dtype.name
-    pieces = []
-    chebyshev = []
-    for index, function in enumerate(functions):
-        centres = slice(None) if is_shared else index // (config.num_types + 1)
-        lower, upper = wanted[centres].min(), wanted[centres].max()
-        bounds = series.find_pieces(
-            function, lower, upper, series.TOLERANCES[precision], MAX_PIECES
-        )
-        if not len(bounds) or bounds[-1, 1] < needed[centres].max():
-            return None
-        pieces.append(np.insert(bounds, 0, index, 1))
-        chebyshev.append(series.interpolate_slopes(function, tn.tensor(bounds)))
-    padding = padded_width(config.width, precision) - config.width
-    coefficients = F.pad(series.to_powers(tn.cat(chebyshev)).to(module.dtype), (0, padding))
-    return _OnSeries(module, coefficients.contiguous(), np.concatenate(pieces))
+    pieces = pair_series.find_pieces(module, wanted, needed[:, 1], MAX_PIECES)
+    return None if pieces is None else _OnSeries(module, pieces)
+
+
+def _on_series_of_table(module: SeAttenModule, table: EmbeddingTable) -> _Accelerated | None:
+    """Fits series to a stored table, or returns None if they cannot match it to rounding error.
+
+    A table takes megabytes, and series of a few pieces stay in cache.
+    """
+    config = module.config
+    needed = _input_ranges(config, MIN_DISTANCE)
+    if (config.env_std[:, 0] < 0).any() or needed.min() < table.lower:
+        return None
+    # Atoms beyond the series go to the original module. If that has nets, its results differ from
+    # the table's, so the series must cover the whole table. Otherwise the fine intervals are
+    # enough, since they cover the distances in the training data.
+    end = table.limit if config.embedding else min(needed.max(), table.limit)
+    required = end if config.embedding else min(end, table.upper)
+    if config.embedding:
+        module = type(module)(dataclasses.replace(config, embedding=None), module.dtype.name)
+    wanted = np.tile([needed.min(), end], (config.num_types, 1))
+    pieces = pair_series.find_pieces(
+        module, wanted, np.full(config.num_types, required), _MAX_PIECES_OF_TABLE
+    )
+    if pieces is None:
+        return None
+    limit = pair_series.match_table(module, table, pieces)
+    return _OnSeries(module, pieces, limit) if limit >= required else None
 
 
 def _warn_without_tables(reason: str) -> None:
@@ -153,16 +173,14 @@ def _warn_without_tables(reason: str) -> None:
     )
 
 
-def accelerate(module: SeAttenModule, options: Acceleration) -> Descriptor | None:
-    """Returns the fastest form of the module that `options` allow, or None if there is none."""
+def _fastest_form(module: SeAttenModule, options: Acceleration) -> _Accelerated | None:
     config = module.config
     if config.lmax > 1 and not fused.can_fuse(config):
         return None
     if config.table is not None and not config.attention:
-        ((table, bounds),) = pack_tables([config.table], 1, module.dtype.name)
-        return _Tabulated(module, plugin.embed_gated_table, tn.tensor(table, module.dtype), bounds)
-    num_pairs = (config.num_types + 1) * (1 if config.type_one_side else config.num_types)
-    if config.attention or (not config.has_gate and num_pairs > _MAX_SERIES):
+        refitted = _on_series_of_table(module, config.table) if options.builds_tables else None
+        return _OnTable(module, config.table) if refitted is None else refitted
+    if config.attention or pair_series.num_series(config) > pair_series.MAX_SERIES:
         if options.requests_tables:
             _warn_without_tables(
                 "has attention layers" if config.attention else "has many types and no gate"
@@ -175,3 +193,12 @@ def accelerate(module: SeAttenModule, options: Acceleration) -> Descriptor | Non
         if options.requests_tables or net.is_smooth:
             _warn_without_tables(f"has a {net.activation} embedding net that is not smooth enough")
     return _OnNets(module) if fused.can_fuse(config) else None
+
+
+def accelerate(module: SeAttenModule, options: Acceleration) -> Descriptor | None:
+    """Returns the fastest form of the module that `options` allow, or None if there is none."""
+    form = _fastest_form(module, options)
+    if form is not None:
+        # Beside attention the gain would be too small to pay for a second copy of the weights.
+        form.drops_duplicates = options.may_narrow and not module.config.attention
+    return form

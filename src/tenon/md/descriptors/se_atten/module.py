@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +14,10 @@ from tenon import nn
 from tenon.core.arrays import Array
 from tenon.core.dtypes import DType, as_dtype
 from tenon.core.tensor import Tensor
-from tenon.md import references
+from tenon.md import references, series
 from tenon.md.blocks import MixedBlock
 from tenon.md.descriptors.base import Acceleration, Descriptor
-from tenon.md.descriptors.se_atten import accelerated, fused
+from tenon.md.descriptors.se_atten import accelerated, fused, pair_series
 from tenon.md.descriptors.se_atten.config import LOGIT_SHIFT, AttentionLayer, SeAttenConfig
 from tenon.md.descriptors.se_atten.harmonics import spherical_harmonics
 from tenon.md.layers import DenseModule, MLPModule, to_numpy
@@ -118,9 +118,12 @@ class SeAttenModule(Descriptor):
             return fast
         return SeAttenModule(dataclasses.replace(self.to_config(), embedding=None), self.dtype.name)
 
+    def plan_batch(self, blocks: Sequence[MixedBlock]) -> Tensor | None:
+        return pair_series.choose_pieces(self, blocks)
+
     @contextlib.contextmanager
-    def following_plan(self, plan: Any) -> Iterator[None]:
-        """Within this context, `forward` runs on the fused ops. They need no plan."""
+    def following_plan(self, plan: Tensor | None) -> Iterator[None]:
+        """Within this context, `forward` runs on series with these pieces, or on the fused net."""
         self._plans.append(plan)
         try:
             yield
@@ -268,7 +271,11 @@ class SeAttenModule(Descriptor):
 
     def forward(self, block: MixedBlock) -> Tensor:
         type_vectors = self.type_vectors()
-        if self._plans and fused.can_fuse(self.config):
+        pieces = self._plans[-1] if self._plans else None
+        if pieces is not None:
+            coefficients = pair_series.fit(self, type_vectors, pieces, series.interpolate)
+            mean = pair_series.embed(self, block, type_vectors, pieces, coefficients)
+        elif self._plans and fused.can_fuse(self.config):
             mean = fused.embed_with_net(self, block, type_vectors, fused.trainable_attention(self))
         else:
             mean = self._mean_over_slots(block, type_vectors)

@@ -13,7 +13,7 @@ from tenon.core.arrays import Array
 from tenon.core.dtypes import as_dtype
 from tenon.core.tensor import Tensor
 from tenon.md.blocks import TypedBlock
-from tenon.md.descriptors import low_rank
+from tenon.md.descriptors import low_rank, symmetric
 from tenon.md.descriptors.base import Acceleration, Descriptor
 from tenon.md.descriptors.embeddings import MAX_UNCOVERED_SHARE, MIN_DISTANCE, Embeddings, Pieces
 from tenon.md.descriptors.se_e2_a.config import SeE2aConfig
@@ -55,7 +55,14 @@ class SeE2a(Descriptor):
         )
 
     def forward(self, block: TypedBlock) -> Tensor:
-        mean: Tensor = self.embeddings(block.atom_type, self.environment(block), block.counts)
+        return self.assemble(
+            self.embeddings(block.atom_type, self.environment(block), block.counts)
+        )
+
+    def assemble(self, mean: Tensor) -> Tensor:
+        """Returns the descriptors, given T, in the form that `fold_weight` expects."""
+        if self.embeddings.bases:
+            return symmetric.descriptor(mean, self._config.axis_neuron)
         return (mean.transpose(1, 2) @ mean[:, :, : self._config.axis_neuron]).flatten(1)
 
     def _input_ranges(self, *extremes: Array) -> Array:
@@ -91,7 +98,9 @@ class SeE2a(Descriptor):
         if not bases:
             return weight
         basis = bases[(atom_type or 0) % len(bases)]
-        return low_rank.fold_basis(weight, basis, self._config.axis_neuron)
+        axis_neuron = self._config.axis_neuron
+        narrowed = low_rank.fold_basis(weight, basis, axis_neuron)
+        return symmetric.fold_weight(narrowed, basis.shape[1], axis_neuron)
 
     def plan_batch(self, blocks: Sequence[TypedBlock]) -> Pieces | None:
         sel = self._config.sel
