@@ -67,7 +67,7 @@ class Potential:
 
     @property
     def _has_tables(self) -> bool:
-        return self.config.descriptor.has_tables or self._network.is_tabulated
+        return self._network.is_tabulated
 
     @classmethod
     def load(
@@ -78,7 +78,7 @@ class Potential:
         *,
         exact: bool = False,
     ) -> Potential:
-        """Reads a `.pb`, `.pth`, `.dp`, `.yaml` or `.tenon` file, recognised by its content.
+        """Reads a `.pb`, `.pth`, `.ckpt.pt`, `.dp`, `.yaml` or `.tenon` file, whatever its name.
 
         `precision` is the dtype in which the nets run: float64, float32, or None for the file's
         own. In float64, tables that match the embedding nets to rounding error replace them.
@@ -103,7 +103,10 @@ class Potential:
         if tabulate and stored.descriptor.has_nets:
             stored = stored.without_tables()
         config = dataclasses.replace(stored, precision=dtype_name or stored.precision)
-        return cls(config, tabulate or (has_tables and not exact), exact)
+        potential = cls(config, tabulate or (has_tables and not exact), exact)
+        # A part of a hybrid may have been saved without tables, which needs no warning.
+        potential._requests_tables = tabulate
+        return potential
 
     def __getstate__(self) -> dict[str, Any]:
         # A compiled program cannot be pickled. The copy builds its own, and its tables, when used.
