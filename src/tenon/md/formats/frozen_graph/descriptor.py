@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.md.config import DescriptorConfig
+from tenon.md.config import MAX_WIDTH, DescriptorConfig, check
 from tenon.md.descriptors.hybrid.config import HybridConfig
 from tenon.md.formats.frozen_graph import by_type
 from tenon.md.formats.frozen_graph.environment import ENVIRONMENT_OPS, Environment
@@ -68,6 +68,7 @@ def read_descriptor(
     found = [_read_part(Environment(graph, node), list(group), types) for node, group in groups]
     parts = [part for part, _ in found]
     sizes = [part.output_size for part in parts]
+    check(sum(sizes) <= MAX_WIDTH, f"a descriptor of at most {MAX_WIDTH} elements", sum(sizes))
     scales = np.repeat([scale for _, scale in found], sizes)
     sources = np.arange(sum(sizes))
     type_width = types.width if types else 0

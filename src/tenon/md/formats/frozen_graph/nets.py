@@ -52,7 +52,8 @@ class LayerGraph(PatternGraph):
         found = self.require(biased["matmul"] if biased else node, "MatMul(x, weight)")
         expect(found["weight"], "Const")
         weight = common.to_float64(self.array(found["weight"]), self.precisions)
-        bias = self.vector(biased["bias"]) if biased else np.zeros(weight.shape[-1])
+        expect(found["weight"], when=weight.ndim == 2 and weight.size > 0)
+        bias = self.vector(biased["bias"]) if biased else np.zeros(weight.shape[1])
         return DenseLayer(weight, bias), found["x"]
 
     def match_net(self, node: Node, is_fitting: bool = False) -> tuple[MLP, Node]:

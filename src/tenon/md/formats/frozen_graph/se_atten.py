@@ -1,7 +1,7 @@
 """Recognises the DPA-1 descriptor, in each of the forms that DeePMD-kit's releases gave it.
 
-The releases differ in their layer norm, in whether smooth weights reach the attention layers, and
-in whether an excluded neighbour takes part in them. A graph's stored settings say none of it.
+The releases differ in their layer norm, in what replaces an excluded neighbour's row, and in
+whether that neighbour takes part in attention. A graph's stored settings say none of it.
 """
 
 from __future__ import annotations
@@ -105,13 +105,13 @@ class _Matcher:
             **self.choose_form(has_attention=bool(layers)),
         )
 
-    def choose_form(self, has_attention: bool) -> dict[str, bool]:
+    def choose_form(self, has_attention: bool) -> dict[str, Any]:
         """Returns the fields that say how smoothing and exclusion work in this graph."""
         found = self.found
         fills_with_mean = found.get("fills_with_mean", False)
         smooth = "weight_radius" in found or fills_with_mean
-        if smooth and found.get("weighs_gate") is False:
-            raise common.unsupported("a smooth se_atten whose type embedding is not smooth")
+        if smooth and (found.get("weighs_gate") is False or found.get("masked_attention")):
+            raise common.unsupported("smooth_type_embedding in only one of gate and attention")
         deactivates = found.get("deactivates_excluded", fills_with_mean)
         # Smooth rows are filled with the mean, which makes no difference if that is zero.
         has_other_filler = smooth and not fills_with_mean and bool(self.env.mean[..., 0].any())
@@ -120,7 +120,6 @@ class _Matcher:
             raise common.unsupported("exclude_types in se_atten in a form that no release has")
         return {
             "smooth": smooth,
-            "masked_attention": smooth and found.get("masked_attention", False),
             # Without attention, a row of zeros adds nothing whether its slot is active or not.
             "excludes_rows_only": bool(rows_only and (has_attention or has_other_filler)),
         }
@@ -181,7 +180,7 @@ class _Matcher:
         uses = sum(node.op == "Mul" and base.name in node.input for node in nodes.values())
         if uses <= 2:
             raise common.unsupported(
-                "an early form of se_atten_v2 whose forces leave out the smoothing's derivative"
+                "se_atten_v2 from an early DeePMD-kit 2.2, whose forces omit part of the gradient"
             )
 
     def match_gate(self, node: Node) -> Gate:

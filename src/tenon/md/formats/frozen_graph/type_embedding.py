@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.md.config import MLP, EmbeddingTable
+from tenon.md.config import MAX_TYPES, MLP, EmbeddingTable
 from tenon.md.formats import common
 from tenon.md.formats.frozen_graph.nets import LayerGraph
 from tenon.md.formats.frozen_graph.patterns import expect
@@ -32,10 +32,13 @@ def check_centre_types(graph: LayerGraph, node: Node) -> None:
     node = graph.skip_ops(node, "Slice", "StridedSlice", "Minimum", "Maximum", "Tile")
     if node.op == "Placeholder":
         expect(node, when=node.name == "t_type")
-        return
-    # The atoms are sorted by type, so a graph may repeat each type as often as it occurs.
-    for atom_type, run in enumerate(graph.flatten_ops(node, "ConcatV2")):
-        graph.require(run, f"Tile({atom_type}, _)")
+    elif node.op == "ConcatV2":
+        # The atoms are sorted by type, so a graph may repeat each type as often as it occurs.
+        for atom_type, run in enumerate(graph.flatten_ops(node, "ConcatV2")):
+            graph.require(run, f"Tile({atom_type}, _)")
+    else:
+        # With a single type there is nothing to concatenate.
+        graph.require(node, "0")
 
 
 class TypeEmbedding:
@@ -52,6 +55,7 @@ class TypeEmbedding:
         if start.op == "Const":
             self.features = graph.vector(start).reshape(-1, size)
         else:
+            expect(start, when=size <= MAX_TYPES)
             graph.require(start, f"OneHot({list(range(size))}, {size}, 1.0, 0.0)")
             self.features = np.eye(size)
         self.num_types = len(self.features)
