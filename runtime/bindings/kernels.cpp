@@ -53,14 +53,17 @@ void bind_kernels(nb::module_& module) {
       .def("__init__",
            [](Selection* self, std::string op, std::vector<Layout> inputs,
               std::vector<Layout> outputs, const std::map<std::string, Attribute>& attributes,
-              int threads, bool in_place, bool ignore_cost, const std::vector<Backend>& backends) {
+              int threads, bool in_place, bool ignore_cost, const std::vector<Backend>& backends,
+              int last_dynamic_axis) {
              new (self) Selection({std::move(op),
                                    std::move(inputs),
                                    std::move(outputs),
                                    {attributes.begin(), attributes.end()},
                                    threads,
                                    in_place,
-                                   ignore_cost},
+                                   ignore_cost,
+                                   /*has_packed_weight=*/false,
+                                   last_dynamic_axis},
                                   backends);
            })
       .def("__bool__", [](const Selection& self) { return static_cast<bool>(self.kernel); })

@@ -181,15 +181,18 @@ class SessionObject {
   std::vector<void*> outputs_;
 };
 
-void make_model(Model* self, std::string_view graph,
-                const std::map<std::string, nb::handle>& tensors, int threads, bool use_onednn) {
+// With `takes_constants`, this empties `tensors`, so that the model can free each weight as it
+// packs it.
+void make_model(Model* self, std::string_view graph, nb::dict tensors, int threads, bool use_onednn,
+                bool expects_new_sizes, bool takes_constants) {
   std::map<std::string, Constant> constants;
-  for (const auto& [name, object] : tensors) {
+  for (const auto [name, object] : tensors) {
     const TensorObject& tensor = tensor_of(object);
-    constants[name] = {*tensor.layout, tensor.storage, tensor.data};
+    constants[nb::cast<std::string>(name)] = {*tensor.layout, tensor.storage, tensor.data};
   }
+  if (takes_constants) tensors.clear();
   const nb::gil_scoped_release released;
-  new (self) Model(graph, constants, {threads, use_onednn});
+  new (self) Model(graph, std::move(constants), {threads, use_onednn, expects_new_sizes});
 }
 
 std::unique_ptr<Model> load_model(const nb::bytes& path, int threads, bool use_onednn) {
@@ -223,7 +226,8 @@ std::optional<uint64_t> revisions(const nb::list& tensors) {
 void bind_model(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<Model>(module, "Model")
-      .def("__init__", make_model, "graph"_a, "constants"_a, "threads"_a, "use_onednn"_a)
+      .def("__init__", make_model, "graph"_a, "constants"_a, "threads"_a, "use_onednn"_a,
+           "expects_new_sizes"_a = false, "takes_constants"_a = false)
       .def_static("load", load_model, "path"_a, "threads"_a, "use_onednn"_a)
       .def_prop_ro("inputs", [](const Model& self) { return describe_tensors(self.inputs()); })
       .def_prop_ro("outputs", [](const Model& self) { return describe_tensors(self.outputs()); })

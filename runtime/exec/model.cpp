@@ -34,11 +34,11 @@ size_t index_of(std::string_view name, const std::vector<TensorInfo>& infos,
                                  : "Its " + role + "s are " + known + ". Use one of those."));
 }
 
-TensorSource in_memory_source(const std::map<std::string, Constant>& constants) {
+TensorSource in_memory_source(std::map<std::string, Constant>& constants) {
   const auto layout = [&constants](const std::string& name) {
     return constants.contains(name) ? &constants.at(name).layout : nullptr;
   };
-  return {layout, [&constants](const std::string& name) { return constants.at(name); }};
+  return {layout, [&constants](const std::string& name) { return std::move(constants.at(name)); }};
 }
 
 }  // namespace
@@ -60,8 +60,7 @@ Model::Model(std::string_view json, const TensorSource& tensors, ModelOptions op
   }
 }
 
-Model::Model(std::string_view json, const std::map<std::string, Constant>& constants,
-             ModelOptions options)
+Model::Model(std::string_view json, std::map<std::string, Constant> constants, ModelOptions options)
     : Model(json, in_memory_source(constants), options, "") {}
 
 std::unique_ptr<Model> Model::load(const std::string& path, ModelOptions options) {
@@ -109,8 +108,9 @@ std::shared_ptr<const Plan> Model::plan(const std::string& key, const FoldedGrap
                                         std::span<const Layout* const> inputs, bool row_major,
                                         bool inputs_alias) const {
   if (auto found = plans_.find(key)) return found;
-  const auto [threads, use_onednn] = options_;
-  Plan plan = make_plan(stage, sizes, inputs, {threads, use_onednn, row_major, inputs_alias});
+  const auto [threads, use_onednn, expects_new_sizes] = options_;
+  Plan plan = make_plan(stage, sizes, inputs,
+                        {threads, use_onednn, row_major, inputs_alias, expects_new_sizes});
   return plans_.add(key, std::make_shared<const Plan>(std::move(plan)));
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "exec/plan_cache.h"
+#include "kernel/weight_cache.h"
 #include "plan/stages.h"
 
 namespace tenon {
@@ -14,6 +15,9 @@ namespace tenon {
 struct ModelOptions {
   int threads = 1;
   bool use_onednn = true;
+  // Whether dynamic dimensions are likely to change from call to call. Layers that have them then
+  // get kernels that need no JIT compilation.
+  bool expects_new_sizes = true;
 };
 
 // The name, dtype and shape of a model's input or output.
@@ -32,10 +36,9 @@ struct TensorInfo {
 class Model {
  public:
   static std::unique_ptr<Model> load(const std::string& path, ModelOptions options);
-  // Takes a graph that this process made, which may update its inputs. The constants are shared,
-  // not copied.
-  Model(std::string_view json, const std::map<std::string, Constant>& constants,
-        ModelOptions options);
+  // Takes a graph that this process made, which may update its inputs. The constants are not
+  // copied, and one that nothing else holds is freed once it is folded or packed.
+  Model(std::string_view json, std::map<std::string, Constant> constants, ModelOptions options);
 
   const ModelOptions& options() const { return options_; }
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
@@ -63,6 +66,7 @@ class Model {
                                    const SizeEnvironment& sizes,
                                    std::span<const Layout* const> inputs, bool row_major,
                                    bool inputs_alias) const;
+  const WeightOwner& weight_owner() const { return weight_owner_; }
   // Drops the cached plans. Each session keeps the plan that it ran last.
   void release() const;
 
@@ -76,6 +80,7 @@ class Model {
   FoldedGraph folded_;
   std::unique_ptr<const StagedGraph> stages_;
   mutable PlanCache plans_;
+  WeightOwner weight_owner_;
 };
 
 }  // namespace tenon

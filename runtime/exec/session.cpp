@@ -83,9 +83,8 @@ void Session::execute(const Plan& plan, std::span<const Operand> inputs,
     if (poll_ && !plan.has_updates) poll_();
     operands_.clear();
     for (const auto& [base, offset, is_unchanged] : locations) {
-      const auto [data, storage] = bases_[base];
-      operands_.push_back(
-          {static_cast<std::byte*>(data) + offset, is_unchanged ? storage : nullptr});
+      operands_.push_back({static_cast<std::byte*>(bases_[base].data) + offset,
+                           is_unchanged ? bases_[base].storage : nullptr, &model_->weight_owner()});
     }
     const std::span<const Operand> operands = operands_;
     const size_t input_count = selection->signature.inputs.size();

@@ -12,6 +12,8 @@
 
 namespace tenon {
 
+class WeightOwner;
+
 // The data of one input or output. Its layout is in the kernel's signature.
 struct Operand {
   // The address of element zero.
@@ -19,6 +21,8 @@ struct Operand {
   // The storage that owns this memory, by which packed weights are cached. It is null for a
   // temporary.
   const Storage* storage = nullptr;
+  // The model that keeps the packed copies of this memory. It is null for an eager op.
+  const WeightOwner* owner = nullptr;
 };
 
 // The operands and scratch memory for one run of a kernel.

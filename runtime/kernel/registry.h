@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/cpu.h"
+#include "kernel/activation.h"
 #include "kernel/kernel.h"
 #include "kernel/validation.h"
 
@@ -30,6 +31,12 @@ class Registry {
   std::vector<std::string> ops() const;
   // Details that `tenon info` prints, such as a library's version.
   std::map<std::string, std::string> facts;
+
+  // SIMD routines of the native backend, for code that is compiled only once.
+  InPlaceActivation::Function (*find_activation)(std::string_view name, DType dtype) = nullptr;
+  // This returns null for a weight that is better left to other kernels.
+  std::shared_ptr<Storage> (*pack_linear_weight)(const Layout& layout, const void* weight,
+                                                 int threads) = nullptr;
 
  private:
   std::map<std::string, KernelFactory> factories_;

@@ -1,4 +1,5 @@
-// A process-wide LRU cache of weights that kernels have packed into their own layouts.
+// The weights that kernels have packed into their own layouts. A model owns the copies that its
+// layers make, whatever their size. Those of eager ops are in an LRU cache with a budget.
 #pragma once
 
 #include <memory>
@@ -32,6 +33,14 @@ struct PackedFormat {
   int64_t bytes;
 };
 
+// Keeps the packed copies of a model's weights until it is destroyed, or until the weights change.
+class WeightOwner {
+ public:
+  WeightOwner() = default;
+  WeightOwner(const WeightOwner&) = delete;
+  ~WeightOwner();
+};
+
 // Returns `weight` packed as `format` describes. If the cache has no current copy of it, then
 // `pack(to, traits)` makes one, normally for the cache. The copy goes to `scratch` (of
 // `format.bytes`) instead if the weight is a temporary, is shared with another library, or has
@@ -39,8 +48,9 @@ struct PackedFormat {
 PackedWeight get_packed_weight(const Operand& weight, const PackedFormat& format,
                                std::byte* scratch, FunctionRef<std::byte*, WeightTraits&> pack);
 
-// When the cache exceeds its budget, the least recently used copies are evicted.
+// When the copies that no model owns exceed the budget, the least recently used are evicted.
 void set_weight_cache_budget(int64_t bytes);
+// These two cover the copies that models own too.
 int64_t weight_cache_bytes();
 void clear_weight_cache();
 

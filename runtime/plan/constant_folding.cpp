@@ -9,6 +9,7 @@
 #include "plan/kernel_cache.h"
 #include "plan/plan.h"
 #include "plan/views.h"
+#include "plan/weight_packing.h"
 
 namespace tenon {
 namespace {
@@ -141,6 +142,7 @@ void assign_equivalence_classes(std::vector<Node>& nodes, const std::vector<Valu
     std::string key;
     append_key(key, node.op);
     append_key(key, node.attributes);
+    append_key(key, node.has_packed_weight);
     for (const size_t value : node.outputs) {
       append_key(key, values[value].dtype);
       append_key(key, values[value].shape);
@@ -162,9 +164,11 @@ FoldedGraph fold_constants(Graph graph, const TensorSource& tensors, int threads
   auto constants = folder.finish();
   graph.nodes = std::move(remaining);
   graph.constants.clear();
+  FoldedGraph folded{std::move(graph), std::move(constants)};
+  pack_linear_weights(folded, threads);
   std::map<std::string, size_t> classes;
-  assign_equivalence_classes(graph.nodes, graph.values, classes);
-  return {std::move(graph), std::move(constants)};
+  assign_equivalence_classes(folded.graph.nodes, folded.graph.values, classes);
+  return folded;
 }
 
 }  // namespace tenon

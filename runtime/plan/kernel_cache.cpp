@@ -11,6 +11,8 @@ std::string key_of(const Signature& s) {
   append_key(key, s.inputs);
   append_key(key, s.outputs);
   append_key(key, s.in_place);
+  append_key(key, s.has_packed_weight);
+  append_key(key, s.last_dynamic_axis);
   append_key(key, s.attributes);
   return key;
 }

@@ -17,6 +17,8 @@ struct PlanOptions {
   // Set if an updated input may alias another input. No input is then written before the end of the
   // run.
   bool inputs_alias = false;
+  // As in `ModelOptions`.
+  bool expects_new_sizes = false;
 };
 
 // The kernel calls that run a graph on inputs of given layouts, with the location of every operand.

@@ -210,7 +210,17 @@ class Scheduler {
     for (const ValueLocation& x : node_inputs_) signature.inputs.push_back(*x.layout);
     if (!is_view(node.op)) check_dense_sizes(signature);
     check_node(signature, sizes_);
+    signature.has_packed_weight = node.has_packed_weight;
+    if (options_.expects_new_sizes) signature.last_dynamic_axis = last_dynamic_axis(node);
     return signature;
+  }
+
+  int last_dynamic_axis(const Node& node) const {
+    if (node.outputs.empty()) return -1;
+    const std::vector<SymInt>& shape = graph_.values[node.outputs[0]].shape;
+    int axis = static_cast<int>(shape.size()) - 1;
+    while (axis >= 0 && !shape[axis].is_computed) --axis;
+    return axis;
   }
 
   // A broadcast input takes no memory, so a small model file could request an unbounded amount of

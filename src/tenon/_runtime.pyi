@@ -63,6 +63,7 @@ class Selection:
         in_place: bool,
         ignore_cost: bool,
         backends: Sequence[Backend],
+        last_dynamic_axis: int,
     ) -> None: ...
     def __bool__(self) -> bool: ...
     def run(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> str | None: ...
@@ -115,7 +116,13 @@ _TensorInfo: TypeAlias = tuple[str, int, list[int | str]]
 
 class Model:
     def __init__(
-        self, graph: str, constants: dict[str, Tensor], threads: int, use_onednn: bool
+        self,
+        graph: str,
+        constants: dict[str, Tensor],
+        threads: int,
+        use_onednn: bool,
+        expects_new_sizes: bool = False,
+        takes_constants: bool = False,
     ) -> None: ...
     @staticmethod
     def load(path: bytes, threads: int, use_onednn: bool) -> Model: ...

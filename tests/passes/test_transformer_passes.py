@@ -107,7 +107,7 @@ def test_matmuls_of_any_rank_fuse_their_epilogues_and_merge():
     assert kernels(lambda x: (x @ a[0] + BIAS, x @ b[0, :, :7] + WEIGHT[:7]), x) == ["linear"]
     assert kernels(lambda x: (x @ a, (x @ c).relu()), x) == ["linear", "fused_linear"]
     conv = nn.Conv1d(5, 5, 1)
-    assert kernels(lambda x: conv(x).tanh(), x) == ["conv", "tanh"]
+    assert kernels(lambda x: conv(x).sin(), x) == ["conv", "sin"]
 
 
 def test_a_change_to_a_merged_weight_is_seen():

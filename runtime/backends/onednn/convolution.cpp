@@ -173,8 +173,18 @@ bool prefers_native_panels(const Signature& signature, int64_t min_in_channels,
   return is_1x1 || is_wide_and_strided;
 }
 
+// The native kernels are about as fast as oneDNN on ungrouped and depthwise layers in one or two
+// dimensions, so those go without JIT compilation if their size is dynamic.
+void leave_dynamic_sizes_to_native(const Signature& signature) {
+  const Layout& x = signature.inputs[0];
+  const int64_t groups = signature.integer("groups");
+  const bool is_depthwise = groups == x.shape[1] && groups == signature.outputs[0].shape[1];
+  if (x.rank() <= 4 && (groups == 1 || is_depthwise)) require_recurring_size(signature);
+}
+
 Kernel prepare_conv(const Signature& signature) {
   if (Kernel kernel = prepare_winograd(signature)) return kernel;
+  leave_dynamic_sizes_to_native(signature);
   // Only fused convolutions are handed to the native kernels for speed. Eager convolutions stay on
   // oneDNN, because users expect eager mode to run on it.
   if (signature.op == "fused_conv") {
@@ -206,6 +216,7 @@ Kernel prepare_conv(const Signature& signature) {
 
 Kernel prepare_conv_transpose(const Signature& signature) {
   if (Kernel kernel = prepare_winograd(signature)) return kernel;
+  leave_dynamic_sizes_to_native(signature);
   require_for_speed(signature, !prefers_native_panels(to_forward_convolution(signature), 16, 64),
                     "the native kernel is faster on a layer this wide");
   ConvGeometry conv(signature, signature.outputs[0], signature.inputs[1], signature.inputs[0]);

@@ -24,6 +24,10 @@ void require(bool condition, const char* reason);
 // ignores cost, as it does when a test forces this backend.
 void require_for_speed(const Signature& signature, bool condition, const char* reason);
 
+// Declines a float32 op whose size is likely to differ at each call. Each new size would cost a JIT
+// compilation, which takes longer than most layers run.
+void require_recurring_size(const Signature& signature);
+
 // Declines a matmul so small that the native kernel finishes in less time than a call into oneDNN
 // takes. `depth` is the inner dimension.
 void require_large_matmul(const Signature& signature, int64_t depth);

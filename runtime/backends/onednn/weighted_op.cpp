@@ -82,10 +82,6 @@ class WeightPacker {
 
 }  // namespace
 
-std::string activation_of(const Signature& signature) {
-  return signature.attributes.contains("activation") ? signature.text("activation") : "none";
-}
-
 PackedFormat make_packed_format(const Layout& weight, const MemoryDesc& packed,
                                 std::string_view packer) {
   require(packed.get_format_kind() == dnnl::memory::format_kind::blocked,
@@ -135,6 +131,17 @@ dnnl::primitive_attr make_epilogue_attributes(const Signature& signature,
     post_ops.append_eltwise(dnnl::algorithm::eltwise_gelu_erf, 0, 0);
   } else if (activation == "gelu_tanh") {
     post_ops.append_eltwise(dnnl::algorithm::eltwise_gelu_tanh, 0, 0);
+  } else if (activation == "sigmoid") {
+    post_ops.append_eltwise(dnnl::algorithm::eltwise_logistic, 0, 0);
+  } else if (activation == "silu") {
+    post_ops.append_eltwise(dnnl::algorithm::eltwise_swish, 1, 0);
+  } else if (activation == "hardswish") {
+    post_ops.append_eltwise(dnnl::algorithm::eltwise_hardswish, 1.0f / 6, 0.5f);
+  } else if (activation == "leaky_relu") {
+    post_ops.append_eltwise(dnnl::algorithm::eltwise_relu, signature.number<float>("threshold"), 0);
+  }
+  if (const InPlaceActivation rest(signature); rest.scale != 1 || rest.shift != 0) {
+    post_ops.append_eltwise(dnnl::algorithm::eltwise_linear, rest.scale, rest.shift);
   }
   return make_attributes(post_ops);
 }

@@ -3,13 +3,10 @@
 #pragma once
 
 #include "backends/onednn/primitive.h"
+#include "kernel/activation.h"
 #include "kernel/weight_cache.h"
 
 namespace tenon::onednn {
-
-// The fused activation: "none", "relu" or "relu6", and for a linear layer also "tanh", "gelu" or
-// "gelu_tanh".
-std::string activation_of(const Signature& signature);
 
 // The weight cache's key for `weight` in the format `packed`. Declines a format that is opaque.
 PackedFormat make_packed_format(const Layout& weight, const MemoryDesc& packed,

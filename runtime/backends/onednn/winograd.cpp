@@ -179,11 +179,12 @@ class WinogradConvolution {
                                             workers_)),
         transform_scratch_(kernel.scratch, std::max(tiling.in_channels, tiling.out_channels),
                            threads_),
-        guard_(signature) {
+        guard_(signature),
+        activation_(signature) {
     kernel.memory_bytes += std::ssize(filter_offsets_) * sizeof(int32_t);
     kernel.note = "winograd" + std::to_string(tiling.m) + "+" + kernel.note;
     const std::string activation = activation_of(signature);
-    if (activation != "none") low_ = 0;
+    if (activation.starts_with("relu")) low_ = 0;
     if (activation == "relu6") high_ = signature.number<float>("threshold");
   }
 
@@ -322,6 +323,7 @@ class WinogradConvolution {
         if (!apply_winograd_epilogue(pixel, out_channels, {bias, pixel_residual, low_, high_})) {
           all_finite = false;
         }
+        activation_(pixel, 1, out_channels, 0);
       }
     });
     return all_finite;
@@ -341,6 +343,7 @@ class WinogradConvolution {
   Scratch::Slot<float> transformed_inputs_, sums_;
   TransformScratch transform_scratch_;
   NanGuard guard_;
+  InPlaceActivation activation_;
   // The bounds to which the activation clamps the output.
   float low_ = -std::numeric_limits<float>::infinity();
   float high_ = std::numeric_limits<float>::infinity();

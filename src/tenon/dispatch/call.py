@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,8 @@ class ResolvedCall:
     device = CPU
     # Whether the output is a linked copy of the input. See `tenon.core.layout`.
     links_output = False
+    # The last axis of the first output whose size is expected to differ between calls, or -1.
+    last_dynamic_axis = -1
 
     def __init__(
         self,
@@ -48,6 +51,20 @@ class ResolvedCall:
         self.differentiable = op.gradients is not None and outputs[0].dtype.is_floating_point
         # What autograd must save, as (input index, slot). See `tenon.dispatch.gradients`.
         self.saves = op.gradients.saves(len(inputs)) if op.gradients else ()
+
+    def with_dynamic_axis(self, axis: int) -> ResolvedCall:
+        """The same call, with the kernel that a model's plan would select for a dynamic size."""
+        if axis not in self._dynamic_variants:
+            variant = copy.copy(self)
+            for name in ("selection", "backend", "reason", "_dynamic_variants"):
+                vars(variant).pop(name, None)
+            variant.last_dynamic_axis = axis
+            self._dynamic_variants[axis] = variant
+        return self._dynamic_variants[axis]
+
+    @functools.cached_property
+    def _dynamic_variants(self) -> dict[int, ResolvedCall]:
+        return {}
 
     @property
     def name(self) -> str:
@@ -84,6 +101,7 @@ class ResolvedCall:
             self.in_place,
             self.flags.ignore_cost,
             backends,
+            self.last_dynamic_axis,
         )
         call_cache.charge(selection.memory_bytes)
         return selection

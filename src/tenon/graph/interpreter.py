@@ -5,8 +5,10 @@ This interpreter defines what a graph means. The C++ runtime must give the same 
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tenon import _runtime
@@ -94,6 +96,19 @@ def _validate_node(node: Node, operands: Sequence[Tensor], sizes: Mapping[str, i
     _runtime.check_call(node.op.name, [x._layout for x in operands], outputs, attributes)
 
 
+_expects_new_sizes = contextvars.ContextVar("expects_new_sizes", default=False)
+
+
+@contextlib.contextmanager
+def expecting_new_sizes() -> Iterator[None]:
+    """Within this context, nodes get the kernels that they have in a `Predictor`'s plan."""
+    token = _expects_new_sizes.set(True)
+    try:
+        yield
+    finally:
+        _expects_new_sizes.reset(token)
+
+
 def run_node(node: Node, operands: list[Tensor], sizes: Mapping[str, int]) -> Sequence[Tensor]:
     """Run one node that is not control flow, and return its outputs."""
     op = node.op
@@ -111,6 +126,9 @@ def run_node(node: Node, operands: list[Tensor], sizes: Mapping[str, int]) -> Se
         return [view]
     call = op.resolve(operands, attributes)
     _check_outputs(node, call.outputs, sizes)
+    if _expects_new_sizes.get():
+        axes = [axis for axis, size in enumerate(node.output.shape) if not isinstance(size, int)]
+        call = call.with_dynamic_axis(axes[-1]) if axes else call
     results = op.launch(call, operands)
     return results if isinstance(results, tuple) else [results]
 

@@ -11,6 +11,7 @@ from tenon import _runtime
 from tenon.core.dtypes import DTYPES
 from tenon.core.tensor import Tensor
 from tenon.dispatch.flags import flags, override_flags
+from tenon.graph.interpreter import expecting_new_sizes
 from tenon.graph.ir import Graph
 from tenon.graph.specs import Spec
 from tenon.inference.program import Program
@@ -63,7 +64,9 @@ class Engine:
     @staticmethod
     def from_graph(original: Graph, options: PredictorOptions) -> Engine:
         optimized = optimize(original, options.disabled_passes)
-        model = build_runtime_model(optimized, options.threads, options.use_onednn)
+        model = build_runtime_model(
+            optimized, options.threads, options.use_onednn, expects_new_sizes=True
+        )
         signature = Graph(original.inputs, {}, [], {}, guards=original.guards)
         return Engine(model, lambda: (original, optimized), options, signature)
 
@@ -80,7 +83,8 @@ class Engine:
         if not needs_interpreter():
             return self.sessions.run(inputs, row_major=True)
         self.sessions.validate(inputs)
-        with override_flags(threads=self.options.threads, use_onednn=self.options.use_onednn):
+        threads, use_onednn = self.options.threads, self.options.use_onednn
+        with override_flags(threads=threads, use_onednn=use_onednn), expecting_new_sizes():
             return [x.contiguous() for x in self._interpreted_program.run(inputs)]
 
     def clone(self) -> Engine:

@@ -106,7 +106,14 @@ class CacheEntry:
         """The engine of this graph, or None if it cannot be loaded."""
         with contextlib.suppress(*_CACHE_ERRORS):
             text, tensors = self._metadata["optimized"], self._read_tensors()
-            model = _runtime.Model(text, tensors, options.threads, options.use_onednn)
+            model = _runtime.Model(
+                text,
+                tensors,
+                options.threads,
+                options.use_onednn,
+                expects_new_sizes=True,
+                takes_constants=True,
+            )
             cache.mark_used(_FOLDER, self._name)
             return Engine(model, functools.cache(self.read_graphs), options, self.signature)
         return None

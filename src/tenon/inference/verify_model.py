@@ -17,7 +17,7 @@ from tenon.dispatch.flags import override_flags
 from tenon.dispatch.primitive import to_reference_array
 from tenon.dispatch.profiler import profile
 from tenon.dispatch.verify import TOLERANCES, describe_mismatch, max_abs_finite, verify
-from tenon.graph.interpreter import ValueObserver, evaluate_graph
+from tenon.graph.interpreter import ValueObserver, evaluate_graph, expecting_new_sizes
 from tenon.graph.ir import Graph, Value
 from tenon.inference.engine import Engine
 from tenon.inference.predictor import Predictor
@@ -138,7 +138,7 @@ class _ModelVerifier:
     def _evaluate(self, graph: Graph, observe: ValueObserver | None) -> dict[str, Tensor]:
         options = self._engine.options
         flags = override_flags(threads=options.threads, use_onednn=options.use_onednn)
-        with flags, self._same_draws():
+        with flags, self._same_draws(), expecting_new_sizes():
             results = evaluate_graph(graph, self._inputs, observe)
         return {name: results[value] for name, value in graph.outputs.items()}
 

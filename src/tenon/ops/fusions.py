@@ -17,7 +17,7 @@ from tenon.dispatch.parameters import Statistic
 from tenon.dispatch.primitive import Primitive, fused, primitive
 from tenon.dispatch.samples import Sample, data, positive
 from tenon.dispatch.verify import max_abs_finite
-from tenon.ops.activations import _relu6_backward, _relu_backward, gelu, relu, relu6
+from tenon.ops.activations import _relu6_backward, _relu_backward, gelu
 from tenon.ops.comparison import where
 from tenon.ops.convolution import ConvWindow, _conv, _conv_rule
 from tenon.ops.layout_rules import elementwise, largest_product
@@ -31,37 +31,51 @@ from tenon.ops.normalization import (
 from tenon.ops.softmax import _softmax
 
 # The activations that an epilogue can apply, each with the threshold that its samples use.
-_ACTIVATIONS = [("none", 0.0), ("relu", 0.0), ("relu6", 2.5)]
-# Only the fused linear op supports these activations.
-_LINEAR_ONLY_ACTIVATIONS = [("tanh", 0.0), ("gelu", 0.0), ("gelu_tanh", 0.0)]
+_ACTIVATIONS = {
+    **dict.fromkeys(["none", "relu", "tanh", "gelu", "gelu_tanh", "sigmoid", "silu"], 0.0),
+    **{"relu6": 2.5, "hardswish": 0.0, "leaky_relu": 0.2},
+}
+_CLAMPS = [("relu", 0.0), ("relu6", 2.5)]
+_NO_AFFINE = {"scale": 1, "shift": 0}
+_SAMPLE_AFFINES = {"relu": {"scale": -1.5, "shift": 0.5}, "hardswish": {"scale": 0.5, "shift": 2.0}}
 
 
 def _apply_epilogue(
-    y: Tensor, residual: Tensor | None, activation: str, threshold: float
+    y: Tensor,
+    residual: Tensor | None,
+    activation: str,
+    threshold: float,
+    scale: float = 1.0,
+    shift: float = 0.0,
 ) -> Tensor:
-    """Add the residual, if there is one, and then apply the activation."""
+    """Return `activation(y + residual) * scale + shift`.
+
+    `threshold` is the upper bound of relu6, or the slope of leaky_relu.
+    """
     if residual is not None:
         y = y + residual
-    if activation == "none":
-        return y
-    if activation == "relu":
-        return relu(y)
-    if activation == "relu6":
-        return relu6(y, threshold)
-    if activation.startswith("gelu"):
-        return gelu(y, "tanh" if activation == "gelu_tanh" else "none")
-    return y.tanh()
+    if activation in ("relu6", "leaky_relu"):
+        y = OP_TABLE[activation](y, threshold)
+    elif activation == "gelu_tanh":
+        y = gelu(y, "tanh")
+    elif activation != "none":
+        y = OP_TABLE[activation](y)
+    return y if (scale, shift) == (1, 0) else y * scale + shift
+
+
+def _epilogue_terms(*inputs: Any, scale: float = 1.0, shift: float = 0.0, **_: Any) -> float:
+    return max(largest_product(*inputs) * abs(scale), abs(shift))
 
 
 @fused(
     _conv_rule,
     dtypes=FLOATS,
     epilogue_of=_conv,
-    choices={"activation": [name for name, _ in _ACTIVATIONS]},
+    choices={"activation": list(_ACTIVATIONS)},
     var_keywords=ConvWindow,
-    frozen_defaults={"training": False},
+    frozen_defaults={"training": False, **_NO_AFFINE},
     label="conv{}d",
-    terms=largest_product,
+    terms=_epilogue_terms,
     samples=[
         Sample(
             *(data(2, inputs, 9, 10), data(inputs, inputs // groups, 3, 3), data(inputs)),
@@ -70,9 +84,11 @@ def _apply_epilogue(
             threshold=threshold,
             **{"size": (9, 10), "stride": (1, 1), "padding": (1, 1), "dilation": (1, 1)},
             groups=groups,
+            **affine,
         )
-        for activation, threshold in _ACTIVATIONS
-        for inputs, groups in [(3, 1), (19, 1), (19, 19)]
+        for activation, threshold in _ACTIVATIONS.items()
+        for affine in [_SAMPLE_AFFINES.get(activation, _NO_AFFINE)]
+        for inputs, groups in [(19, 1), (19, 19), (3, 1)][: 3 if "relu" in activation else 2]
     ],
 )
 def _fused_conv(
@@ -83,10 +99,13 @@ def _fused_conv(
     *,
     activation: str,
     threshold: float,
+    scale: float = 1.0,
+    shift: float = 0.0,
     **window: Any,
 ) -> Tensor:
-    """A convolution with an epilogue: `activation(conv(x, weight, bias) + residual)`."""
-    return _apply_epilogue(_conv(x, weight, bias, **window), residual, activation, threshold)
+    """A convolution with an epilogue: `activation(conv(x, ...) + residual) * scale + shift`."""
+    y = _conv(x, weight, bias, **window)
+    return _apply_epilogue(y, residual, activation, threshold, scale, shift)
 
 
 def _bottleneck_rule(x: Layout, *operands: Layout, size: Shape, **_: Any) -> Layout:
@@ -160,15 +179,19 @@ def _bottleneck(
     lambda x, weight, *_, **__: dense_layout(x.dtype, (x.shape[0], weight.shape[0])),
     dtypes=FLOATS,
     epilogue_of=_linear,
-    choices={"activation": [name for name, _ in _ACTIVATIONS + _LINEAR_ONLY_ACTIVATIONS]},
+    choices={"activation": list(_ACTIVATIONS)},
+    frozen_defaults=_NO_AFFINE,
     rowwise_inputs=("x", "residual"),
     label="linear",
-    terms=largest_product,
+    terms=_epilogue_terms,
     samples=[
         Sample(
-            data(rows, 45), data(35, 45), data(35), residual, activation=name, threshold=threshold
+            *(data(rows, 45), data(35, 45), data(35), residual),
+            activation=name,
+            threshold=threshold,
+            **_SAMPLE_AFFINES.get(name, _NO_AFFINE),
         )
-        for name, threshold in _ACTIVATIONS + _LINEAR_ONLY_ACTIVATIONS
+        for name, threshold in _ACTIVATIONS.items()
         for rows, residual in [(3, None), (17, data(17, 35))]
     ],
 )
@@ -180,9 +203,11 @@ def _fused_linear(
     *,
     activation: str,
     threshold: float,
+    scale: float = 1.0,
+    shift: float = 0.0,
 ) -> Tensor:
-    """A linear layer with an epilogue: `activation(linear(x, weight, bias) + residual)`."""
-    return _apply_epilogue(_linear(x, weight, bias), residual, activation, threshold)
+    """A linear layer with an epilogue: `activation(linear(x, ...) + residual) * scale + shift`."""
+    return _apply_epilogue(_linear(x, weight, bias), residual, activation, threshold, scale, shift)
 
 
 def _batch_norm_rule(x: Layout, weight: Layout, *_: Any, eps: float, **__: Any) -> Any:
@@ -210,7 +235,7 @@ def _batch_norm_rule(x: Layout, weight: Layout, *_: Any, eps: float, **__: Any) 
             activation=name,
             threshold=threshold,
         )
-        for name, threshold in _ACTIVATIONS[1:]
+        for name, threshold in _CLAMPS
         for shape, residual in [((10, 19, 4), None), ((3, 19, 7, 9), data(3, 19, 7, 9))]
     ],
 )
@@ -243,7 +268,7 @@ def _fused_batch_norm_training(
             *(data(*shape), data(*shape), data(19), data(19), positive(19), data(*shape)),
             **{"eps": 1e-5, "activation": name, "threshold": threshold},
         )
-        for name, threshold in _ACTIVATIONS[1:]
+        for name, threshold in _CLAMPS
         for shape in [(40, 19), (3, 19, 7, 9)]
     ],
 )

@@ -1,27 +1,93 @@
-"""Folds an inference batch norm into the weights of the layer before it."""
+"""Folds an inference batch norm, or a constant scale or shift, into the layer before it."""
+
+import math
 
 from tenon.core.dtypes import HALF_DTYPES
+from tenon.core.symbols import statically_equal
 from tenon.core.tensor import Tensor
-from tenon.graph.ir import Graph, Node, Value
+from tenon.graph.ir import Graph, Node, Value, is_symbolic
+from tenon.ops.creation import zeros
+from tenon.passes.activations import match_scalar_affine
 from tenon.passes.rewriter import Rewriter, rewrite
+
+_CONVOLUTIONS = ("conv", "conv_transpose")
 
 
 def fold_batch_norm(graph: Graph) -> Graph:
     """Move a batch norm with running statistics into the convolution or linear layer before it.
 
     Before: `batch_norm(conv(x, w), ...)`. After: `conv(x, w * scale, shift)`. The tensor `w` is not
-    changed. The pass must not fire if the layer's output has another use, if a weight or a
+    changed. A convolution likewise absorbs a scalar scale or shift, and a constant that is added to
+    each channel. The pass must not fire if the layer's output has another use, if a weight or a
     statistic is not constant, or if the weight is float16 or bfloat16, since scaling would round it
-    again. A weight that autocast converted is scaled before that conversion.
+    again. A weight that autocast converted is scaled by a batch norm before that conversion.
     """
     return rewrite(graph, _rewrite_node)
 
 
 def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
-    if node.op.name != "batch_norm":
+    if node.op.name == "batch_norm":
+        return _fold_batch_norm(rewriter, node)
+    if not any(rewriter.producer(x, *_CONVOLUTIONS) for x in node.inputs):
         return False
-    layer = rewriter.single_use_producer(node.inputs[0], "conv", "linear")
-    if not layer or not all(map(rewriter.is_constant, layer.inputs[1:] + node.inputs[1:])):
+    if affine := match_scalar_affine(rewriter, node):
+        return _fold_scalars(rewriter, *affine, node.output)
+    if node.op.name == "add" and node.attributes["alpha"] == 1:
+        return _fold_channel_shift(rewriter, node.inputs[0], node.inputs[1], node.output)
+    return False
+
+
+def _match_layer(rewriter: Rewriter, x: Value, y: Value, *ops: str) -> Node | None:
+    """The layer with constant weights that produces `x`, if `x` has one use and is like `y`."""
+    layer = rewriter.single_use_producer(x, *ops)
+    if not layer or not all(map(rewriter.is_constant, layer.inputs[1:])):
+        return None
+    return layer if statically_equal(x.shape, y.shape) and not is_symbolic([y.shape[1]]) else None
+
+
+def _match_convolution(rewriter: Rewriter, x: Value, y: Value) -> Node | None:
+    is_exact = x.dtype is y.dtype and y.dtype.is_floating_point and y.dtype not in HALF_DTYPES
+    return _match_layer(rewriter, x, y, *_CONVOLUTIONS) if is_exact else None
+
+
+def _fold_scalars(rewriter: Rewriter, x: Value, scale: float, shift: float, y: Value) -> object:
+    layer = _match_convolution(rewriter, x, y)
+    if not layer:
+        return False
+    image, weight, *bias = layer.inputs
+
+    def compute_bias(bias: Tensor | None = None) -> Tensor:
+        return (zeros(y.shape[1], dtype=y.dtype) if bias is None else bias * scale) + shift
+
+    if scale != 1:
+        weight = rewriter.emit_traced(f"{y.name}.weight", lambda w: w * scale, weight)
+    new_bias = rewriter.emit_traced(f"{y.name}.shift", compute_bias, *bias)
+    return rewriter.emit(layer.op.name, [image, weight, new_bias], y, **layer.attributes)
+
+
+def _fold_channel_shift(rewriter: Rewriter, x: Value, addend: Value, y: Value) -> object:
+    layer = _match_convolution(rewriter, x, y)
+    if not layer or not rewriter.is_constant(addend) or addend.dtype is not y.dtype:
+        return False
+    spatial_axes = len(y.shape) - 2
+    channel_shape = (y.shape[1], *[1] * spatial_axes)
+    if (
+        addend.shape[-len(channel_shape) :] != channel_shape
+        or math.prod(addend.shape) != y.shape[1]
+    ):
+        return False
+    image, weight, *bias = layer.inputs
+
+    def compute_bias(addend: Tensor, bias: Tensor | None = None) -> Tensor:
+        return addend.flatten() if bias is None else addend.flatten() + bias
+
+    new_bias = rewriter.emit_traced(f"{y.name}.shift", compute_bias, addend, *bias)
+    return rewriter.emit(layer.op.name, [image, weight, new_bias], y, **layer.attributes)
+
+
+def _fold_batch_norm(rewriter: Rewriter, node: Node) -> object:
+    layer = _match_layer(rewriter, node.inputs[0], node.output, *_CONVOLUTIONS, "linear")
+    if not layer or not all(map(rewriter.is_constant, node.inputs[1:])):
         return False
     x, weight, *bias = layer.inputs
     _, mean, variance, gamma, beta = node.inputs
@@ -36,7 +102,13 @@ def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
         return scale
 
     def scale_weight(weight: Tensor, scale: Tensor) -> Tensor:
-        return (weight * scale.reshape(-1, *[1] * (weight.ndim - 1))).to(dtype)
+        if layer.op.name != "conv_transpose":
+            return (weight * scale.reshape(-1, *[1] * (weight.ndim - 1))).to(dtype)
+        # The axes of this weight are the inputs, and then the outputs of one group.
+        groups = layer.attributes["groups"]
+        scale = scale.reshape(groups, 1, weight.shape[1], *[1] * (weight.ndim - 2))
+        by_group = weight.reshape(groups, weight.shape[0] // groups, *weight.shape[1:])
+        return (by_group * scale).flatten(0, 1).to(dtype)
 
     def compute_shift(
         scale: Tensor, mean: Tensor, beta: Tensor, bias: Tensor | float = 0

@@ -18,8 +18,8 @@ def fuse_bottlenecks(graph: Graph) -> Graph:
 
     Before: an ungrouped convolution, a 3 x 3 convolution with narrow groups, and a pointwise
     convolution. After: `bottleneck`. The pass must not fire if an intermediate value has another
-    use, as it does in training, if one of the first two layers has a residual, or in any dtype but
-    float32.
+    use, as it does in training, if one of the first two layers has a residual, if an epilogue is
+    more than relu or relu6, or in any dtype but float32.
     """
     return rewrite(graph, _rewrite_node)
 
@@ -35,6 +35,8 @@ def _rewrite_node(rewriter: Rewriter, last: Node) -> object:
     layers = first, grouped, last
     has_early_residual = len(first.inputs) > 3 or len(grouped.inputs) > 3
     if has_early_residual or not all(map(_is_static_and_undilated, layers)):
+        return False
+    if not all(map(_only_clamps, layers)):
         return False
     if not (_is_ungrouped(first) and _has_narrow_groups(grouped) and _is_pointwise(last)):
         return False
@@ -55,6 +57,12 @@ def _rewrite_node(rewriter: Rewriter, last: Node) -> object:
         activation=",".join(layer.attributes.get("activation", "none") for layer in layers),
         parameters=tuple(float(layer.attributes.get("threshold", 0)) for layer in layers),
     )
+
+
+def _only_clamps(layer: Node) -> bool:
+    attributes = layer.attributes
+    is_clamp = attributes.get("activation", "none") in ("none", "relu", "relu6")
+    return is_clamp and (attributes.get("scale", 1), attributes.get("shift", 0)) == (1, 0)
 
 
 def _is_static_and_undilated(layer: Node) -> bool:

@@ -4,11 +4,19 @@ import dataclasses
 import math
 from typing import Any
 
+from tenon.core.dtypes import HALF_DTYPES
 from tenon.core.symbols import statically_equal
 from tenon.dispatch.op import OP_TABLE
 from tenon.dispatch.primitive import Primitive
 from tenon.graph.ir import Graph, Node, Value, is_symbolic
 from tenon.ops.creation import zeros
+from tenon.passes.activations import (
+    Activation,
+    match_gated,
+    match_leaky_relu,
+    match_scalar_affine,
+    match_unary_op,
+)
 from tenon.passes.rewriter import Rewriter, rewrite
 
 # The op that adds an epilogue to a layer, by the layer's name. A fused op is its own entry.
@@ -18,15 +26,18 @@ _FUSED_OPS: dict[str, Primitive[Any]] = {
     if isinstance(op, Primitive) and op.epilogue_of
     for layer in (op, op.epilogue_of)
 }
+_NO_EPILOGUE: dict[str, Any] = {"activation": "none", "threshold": 0.0, "scale": 1.0, "shift": 0.0}
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
     """Let a convolution or a matmul add its bias and a residual, and apply an activation.
 
-    Before: `relu(conv(x, w) + r)`. After: `fused_conv(x, w, 0, r, activation="relu")`. Both ops
-    absorb relu and relu6, and a matmul also absorbs tanh and GELU. A matmul with a constant matrix
-    becomes `linear`, whose weights are packed. The pass must not fire if an intermediate value has
-    another use, if the sum has an `alpha`, or if it broadcasts in any way but as a bias.
+    Before: `relu(conv(x, w) + r)`. After: `fused_conv(x, w, 0, r, activation="relu")`. SiLU,
+    hard swish and leaky relu may be spelled out, and a scalar scale and shift may follow any
+    activation. A matmul with a constant matrix becomes `linear`, whose weights are packed. The pass
+    must not fire if an intermediate value has another use, if the sum has an `alpha`, or if it
+    broadcasts in any way but as a bias. In float16 and bfloat16, where each step rounds, only an
+    activation of one op is fused.
     """
     return rewrite(graph, _rewrite_node)
 
@@ -37,13 +48,13 @@ def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
         return False
     if name == "matmul" and rewriter.is_constant(node.inputs[1]):
         return _convert_to_linear(rewriter, node)
-    is_unary = node.op.is_pointwise and len(node.inputs) == 1
-    if is_unary and (layer := _match_fusible_layer(rewriter, node.inputs[0])):
-        activation = "gelu_tanh" if node.attributes.get("approximate") == "tanh" else name
-        if activation not in _FUSED_OPS[layer.op.name].choices["activation"]:
-            return False
-        threshold = float(node.attributes.get("threshold", 0))
-        return _emit(rewriter, layer, layer.inputs, y, activation=activation, threshold=threshold)
+    if activation := match_unary_op(node):
+        return _fuse_activation(rewriter, activation, y)
+    if y.dtype not in HALF_DTYPES:
+        if activation := match_leaky_relu(rewriter, node) or match_gated(rewriter, node):
+            return _fuse_activation(rewriter, activation, y)
+        if (affine := match_scalar_affine(rewriter, node)) and _fuse_affine(rewriter, *affine, y):
+            return True
     if name == "add" and node.attributes["alpha"] == 1:
         a, b = node.inputs
         return _fuse_add(rewriter, a, b, y) or _fuse_add(rewriter, b, a, y)
@@ -69,25 +80,52 @@ def _convert_to_linear(rewriter: Rewriter, matmul: Node) -> object:
     return rewriter.emit("reshape", [flat_output], y, shape=y.shape)
 
 
-def _match_fusible_layer(rewriter: Rewriter, value: Value) -> Node | None:
-    """The layer that produces `value`, if it has no activation yet.
+def _match_layer(rewriter: Rewriter, value: Value, y: Value, uses: int = 1) -> Node | None:
+    """The layer that produces `value`, if `value` is like `y` and has no more than `uses` uses.
 
     A reshape of the batch dimensions may come between a linear layer and `value`.
     """
-    layer = rewriter.single_use_producer(value, *_FUSED_OPS)
-    if reshape := rewriter.single_use_producer(value, "reshape"):
+    if rewriter.use_count(value) > uses or value.dtype is not y.dtype:
+        return None
+    layer = rewriter.producer(value, *_FUSED_OPS)
+    if reshape := rewriter.producer(value, "reshape"):
         layer = rewriter.single_use_producer(reshape.inputs[0], "linear", "fused_linear")
         if layer and not statically_equal(layer.output.shape[-1:], value.shape[-1:]):
             return None
-    if not layer or layer.attributes.get("activation", "none") != "none":
+    if not layer or not statically_equal(value.shape, y.shape):
         return None
     return None if is_symbolic(layer.inputs[1].shape) or rewriter.is_constant(value) else layer
 
 
+def _has_activation(layer: Node) -> bool:
+    return bool(layer.attributes.get("activation", "none") != "none")
+
+
+def _fuse_activation(rewriter: Rewriter, activation: Activation, y: Value) -> object:
+    x, name, uses, threshold, scale = activation
+    layer = _match_layer(rewriter, x, y, uses)
+    if not layer or _has_activation(layer):
+        return False
+    if name not in _FUSED_OPS[layer.op.name].choices["activation"]:
+        return False
+    epilogue = {"activation": name, "threshold": threshold, "scale": scale}
+    return _emit(rewriter, layer, layer.inputs, y, **epilogue)
+
+
+def _fuse_affine(rewriter: Rewriter, x: Value, scale: float, shift: float, y: Value) -> object:
+    """Fuse `y = x * scale + shift` into the layer whose activation produces `x`."""
+    layer = _match_layer(rewriter, x, y)
+    if not layer or not _has_activation(layer):
+        return False
+    shift += layer.attributes.get("shift", 0) * scale
+    scale *= layer.attributes.get("scale", 1)
+    return _emit(rewriter, layer, layer.inputs, y, scale=float(scale), shift=float(shift))
+
+
 def _fuse_add(rewriter: Rewriter, x: Value, addend: Value, y: Value) -> object:
     """Fuse `y = x + addend` into the layer that produces `x`, as its bias or its residual."""
-    layer = _match_fusible_layer(rewriter, x)
-    if not layer or addend.dtype is not y.dtype or not statically_equal(x.shape, y.shape):
+    layer = _match_layer(rewriter, x, y)
+    if not layer or _has_activation(layer) or addend.dtype is not y.dtype:
         return False
     has_bias, has_residual = len(layer.inputs) > 2, len(layer.inputs) > 3
     if has_residual:
@@ -121,7 +159,7 @@ def _emit(
     rewriter: Rewriter, layer: Node, inputs: tuple[Value, ...], y: Value, **epilogue: Any
 ) -> Value:
     op = _FUSED_OPS[layer.op.name].name
-    attributes = {"activation": "none", "threshold": 0.0, **layer.attributes, **epilogue}
+    attributes = _NO_EPILOGUE | dict(layer.attributes) | epilogue
     inputs = _ensure_bias(rewriter, inputs, y)
     if statically_equal(y.shape, layer.output.shape):
         return rewriter.emit(op, inputs, y, **attributes)

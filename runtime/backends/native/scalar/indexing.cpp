@@ -23,7 +23,7 @@ class IndexingPlan {
         size(table.shape[dim]),
         stride(table.strides[dim]),
         threads(s.threads),
-        iterator(axes(s.inputs[1], table, values)),
+        iterator(axes(s.inputs[1], table, values, s.op == "gather" || s.op == "take")),
         allows_negative_((s.op == "take" || s.op == "put") && s.flag("wrap")),
         indices_(distinct_elements(s.inputs[1])) {}
 
@@ -53,10 +53,13 @@ class IndexingPlan {
   const StridedIterator iterator;
 
  private:
+  // A gather follows the memory order of its output. A scatter's writes keep their logical order.
   std::vector<StridedIterator::Axis> axes(const Layout& index, const Layout& table,
-                                          const Layout& values) const {
+                                          const Layout& values, bool in_memory_order) const {
     std::vector<StridedIterator::Axis> result;
-    for (int axis = 0; axis < values.rank(); ++axis) {
+    const Dims order = values.order();
+    for (int position = 0; position < values.rank(); ++position) {
+      const int64_t axis = in_memory_order ? order[position] : position;
       const int64_t index_stride = index.rank() == values.rank() ? index.strides[axis]
                                    : axis == dim                 ? index.strides[0]
                                                                  : 0;

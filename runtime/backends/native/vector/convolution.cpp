@@ -89,6 +89,12 @@ Layout channels_last(const Layout& layout) {
   return Layout::channels_last(layout.dtype, layout.shape);
 }
 
+// Adds the rest of the epilogue to an algorithm that only clamps.
+template <Kernel (*convolve)(const Signature&)>
+Kernel then_activate(const Signature& s) {
+  return with_activation_pass(s, convolve(s));
+}
+
 Kernel prepare_convolution(const Signature& s) {
   const ConvolutionGeometry g(s);
   Signature required = with_gemm_layouts(s, channels_last(s.outputs[0]));
@@ -97,23 +103,28 @@ Kernel prepare_convolution(const Signature& s) {
 
   if (can_use_few_channels(g)) {
     weight = row_major_weight;
-    return with_staging(s, required, convolve_few_channels);
+    return with_staging(s, required, then_activate<convolve_few_channels>);
   }
-  if (can_use_panels(required)) return with_staging(s, required, convolve_by_panels);
-  if (has_narrow_groups(required)) return with_staging(s, required, convolve_by_bands);
+  if (g.transposed && !weight.is_dense()) weight = row_major_weight;
+  if (can_use_panels(required)) {
+    return with_staging(s, required, [&](const Signature& staged_signature) {
+      const Kernel kernel = convolve_by_panels(staged_signature);
+      return g.transposed ? with_nan_repair(staged_signature, kernel) : kernel;
+    });
+  }
+  if (has_narrow_groups(required))
+    return with_staging(s, required, then_activate<convolve_by_bands>);
   const bool depthwise = g.group_inputs == 1 && g.group_outputs == 1;
   if (depthwise) {
     required.inputs[0] = channels_last(required.inputs[0]);
     weight = taps_first(weight);
   } else if (g.weight_gradient) {
     weight = g.taps == 1 ? row_major_weight : taps_first(weight);
-  } else if (g.transposed && !weight.is_dense()) {
-    weight = row_major_weight;
   }
   if (g.weight_gradient && depthwise) required.inputs[1] = channels_last(required.inputs[1]);
   return with_staging(s, required, [&](const Signature& staged_signature) {
-    const Kernel kernel =
-        depthwise ? convolve_depthwise(staged_signature) : convolve_by_gemm(staged_signature);
+    const Kernel kernel = depthwise ? convolve_depthwise(staged_signature)
+                                    : then_activate<convolve_by_gemm>(staged_signature);
     return g.transposed ? with_nan_repair(staged_signature, kernel) : kernel;
   });
 }

@@ -26,8 +26,8 @@ Kernel convolve_depthwise(const Signature& s);
 bool can_use_few_channels(const ConvolutionGeometry& geometry);
 Kernel convolve_few_channels(const Signature& s);
 
-// Forward 2-d convolutions in float32 on packed weights. "panels" handles one group, and "bands" a
-// signature for which `has_narrow_groups` holds.
+// Convolutions in float32 on packed weights. "panels" handles one group in one or two dimensions,
+// forward or transposed, and "bands" a signature for which `has_narrow_groups` holds.
 bool can_use_panels(const Signature& s);
 Kernel convolve_by_panels(const Signature& s);
 Kernel convolve_by_bands(const Signature& s);

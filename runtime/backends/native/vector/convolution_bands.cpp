@@ -49,36 +49,63 @@ const float* as_floats(const PackedWeight& weight) {
   return reinterpret_cast<const float*>(weight.data);
 }
 
+// The weights that one phase uses, as (filters, inputs, height, width).
+Layout phase_weight(const ConvolutionGeometry& g, const ConvPhase& phase) {
+  const auto& [depth, height, width] = phase;
+  const ConvStrides weight(g.weight);
+  return {
+      DType::f32,
+      {g.group_outputs, g.group_inputs, height.taps, width.taps},
+      {g.transposed ? weight.channel : weight.outer, g.transposed ? weight.outer : weight.channel,
+       height.weight_step * weight.spatial[1], width.weight_step * weight.spatial[2]}};
+}
+
+// One phase of a dense convolution whose padded input has the strides `x`.
+struct PhaseConv {
+  PhaseConv(const Signature& s, const ConvolutionGeometry& g, const ConvPhase& phase,
+            const ConvStrides& x, Scratch& scratch)
+      : layer(phase_weight(g, phase), x, {phase[1].dilation, phase[2].dilation},
+              ClampActivation<float>(s), scratch, s.threads) {
+    const auto& [depth, height, width] = phase;
+    const ConvStrides y(g.output);
+    patches = {height.outputs, width.outputs, x.outer, height.stride * x.spatial[1],
+               width.stride * x.spatial[2]};
+    results = {height.outputs, width.outputs, y.outer, height.output_step * y.spatial[1],
+               width.output_step * g.group_outputs};
+    pixels = g.images * height.outputs * width.outputs;
+    input_offset = height.start * x.spatial[1] + width.start * x.spatial[2];
+    weight_offset = first_weight(phase, ConvStrides(g.weight));
+    output_offset = first_output(phase, y);
+  }
+
+  DenseConv layer;
+  PixelGrid patches, results;
+  int64_t pixels, input_offset, weight_offset, output_offset;
+};
+
 // A dense convolution of the op's first input, together with the padding of that input.
 struct InputConv {
   InputConv(const Signature& s, Scratch& scratch) : InputConv(s, ConvolutionGeometry(s), scratch) {}
   InputConv(const Signature& s, const ConvolutionGeometry& g, Scratch& scratch)
-      : padded(g, scratch, s.threads),
-        layer(g.weight, padded.strides(), s.dims("dilation"), ClampActivation<float>(s), scratch,
-              s.threads) {
-    const auto& [depth, height, width] = g.phases[0];
-    const ConvStrides& x = padded.strides();
-    patches = {height.outputs, width.outputs, x.outer, height.stride * x.spatial[1],
-               width.stride * x.spatial[2]};
-    first_patch_offset = height.start * x.spatial[1] + width.start * x.spatial[2];
+      : padded(g, scratch, s.threads) {
+    for (const ConvPhase& phase : g.phases)
+      phases.emplace_back(s, g, phase, padded.strides(), scratch);
   }
 
-  const float* input(const KernelArgs& a) const {
-    return static_cast<const float*>(padded(a)) + first_patch_offset;
-  }
+  const float* input(const KernelArgs& a) const { return static_cast<const float*>(padded(a)); }
 
   PaddedInput padded;
-  DenseConv layer;
-  PixelGrid patches;
-  int64_t first_patch_offset;
+  // Only a transposed convolution has more than one.
+  std::vector<PhaseConv> phases;
 };
 
-// Applies all the panels of a dense convolution to `pixels` pixels, in parallel. The results of
-// consecutive pixels are `pitch` elements apart. `tables(worker)` must return scratch memory for
-// twice the convolution's `max_pixels()` offsets.
+// Applies all the panels of a dense convolution to `pixels` pixels, in parallel. `tables(worker)`
+// must return scratch memory for twice the convolution's `max_pixels()` offsets. With an
+// `activation`, the results must be dense.
 template <class Tables>
 void run_dense_conv(const DenseConv& layer, const ConvOperands& data, const PixelGrid& patches,
-                    int64_t pixels, int64_t pitch, int threads, const Tables& tables) {
+                    const PixelGrid& results, int64_t pixels, int threads, const Tables& tables,
+                    const InPlaceActivation* activation = nullptr) {
   const int64_t panels = layer.panels.count;
   int64_t blocks = ceil_div(pixels, layer.max_pixels());
   if (pixels >= kMinPixelsPerThread * threads || (panels % threads && panels < 8 * threads)) {
@@ -99,10 +126,14 @@ void run_dense_conv(const DenseConv& layer, const ConvOperands& data, const Pixe
       const PixelOffsets offsets{tables(worker), tables(worker) + layer.max_pixels(),
                                  pixels * (block + 1) / blocks - start};
       patches.fill(start, offsets.count, offsets.sources);
-      for (int64_t i = 0; i < offsets.count; ++i) {
-        offsets.targets[i] = (start + i) * pitch + first * kPanelFilters;
-      }
+      results.fill(start, offsets.count, offsets.targets);
+      for (int64_t i = 0; i < offsets.count; ++i) offsets.targets[i] += first * kPanelFilters;
       layer(data, offsets, {first, first + count}, first);
+      if (activation && *activation) {
+        const int64_t pitch = results.pixel_step;
+        const int64_t filters = std::min(count * kPanelFilters, pitch - first * kPanelFilters);
+        (*activation)(data.output + offsets.targets[0], offsets.count, filters, pitch);
+      }
       task += count;
     }
   });
@@ -123,12 +154,12 @@ class BandedConv {
     const auto optional_input = [&](size_t i) {
       return i < a.inputs.size() ? a.input<float>(i) : nullptr;
     };
-    const PackedWeight weights[]{first_ ? first_->layer.panels(a, kFirstWeight) : PackedWeight(),
-                                 grouped_.panels(a, grouped_weight),
-                                 last_ ? last_->panels(a, kLastWeight) : PackedWeight()};
+    const PackedWeight weights[]{
+        first_ ? first_phase().layer.panels(a, kFirstWeight) : PackedWeight(),
+        grouped_.panels(a, grouped_weight), last_ ? last_->panels(a, kLastWeight) : PackedWeight()};
     const RunState run{a,
-                       {first_ ? first_->input(a) : a.input<float>(0), as_floats(weights[0]),
-                        optional_input(kFirstWeight + 1)},
+                       {first_ ? first_->input(a) + first_phase().input_offset : a.input<float>(0),
+                        as_floats(weights[0]), optional_input(kFirstWeight + 1)},
                        {nullptr, as_floats(weights[1]), optional_input(grouped_weight + 1)},
                        {nullptr, as_floats(weights[2]), optional_input(kLastWeight + 1),
                         optional_input(last_ ? kResidual : 3), a.output<float>()}};
@@ -182,6 +213,8 @@ class BandedConv {
     tables_ = scratch.reserve<int64_t>(2 * table_size_ + 3 * band_rows_, threads_);
     if (last_) bands_ = scratch.reserve<float>(band_rows_ * width_.outputs * pitch_, teams_);
   }
+
+  const PhaseConv& first_phase() const { return first_->phases[0]; }
 
   // A band is as large as the cache allows. It is made larger if the weights are large, because
   // every band reads all of them.
@@ -251,8 +284,8 @@ class BandedConv {
       if (!last_) continue;
       last.input = middle.output;
       const int64_t pixels = rows * width_.outputs;
-      run_dense_conv(*last_, last, {1, pixels, 0, 0, pitch_}, pixels, filters_, team_size,
-                     [&](int member) { return tables_(a, team + member); });
+      run_dense_conv(*last_, last, {1, pixels, 0, 0, pitch_}, {1, pixels, 0, 0, filters_}, pixels,
+                     team_size, [&](int member) { return tables_(a, team + member); });
     }
   }
 
@@ -271,7 +304,7 @@ class BandedConv {
       const int64_t start = y % ring_rows_ * line_size_ - width_.start * kPanelFilters;
       for (int64_t x = 0; x < width; ++x) *target++ = start + x * kPanelFilters;
     }
-    if (first_) first_->patches.fill(top * width, offsets.count, offsets.sources);
+    if (first_) first_phase().patches.fill(top * width, offsets.count, offsets.sources);
     // The line that each of the three taps of each row reads. Padding reads the line of zeros.
     for (int64_t i = 0; i < 3 * rows; ++i) {
       const bool inside = height_.contains(height_.input((row + i / 3) % height_.outputs, i % 3));
@@ -288,7 +321,7 @@ class BandedConv {
       if (!first_) {
         copy_panels(first.input + top * width * grouped_.channels, offsets, range, first.output);
       } else if (offsets.count > 0) {
-        first_->layer(first, offsets, range, block + 1 < end ? range.end : begin * count);
+        first_phase().layer(first, offsets, range, block + 1 < end ? range.end : begin * count);
       }
       grouped_(middle, lines, rows, block, last_ ? pitch_ : filters_);
       if (!keeps_lines_) continue;
@@ -410,7 +443,9 @@ void check_bottleneck(const Signature& s) {
   check(elements <= kMaxPaddedElements, "a first layer with at most 2^48 output elements");
   for (Signature& layer : layers) {
     layer.attributes.emplace("training", int64_t{0});
+    layer.attributes.insert({{"scale", 1.0}, {"shift", 0.0}});
     find_schema(layer.op)->validate(layer);
+    check(!InPlaceActivation(layer), "the activations none, relu or relu6");
     check_convolution(layer);
   }
 }
@@ -424,9 +459,14 @@ const KernelRegistration registration(kIsa, add_kernels);
 }  // namespace
 
 bool can_use_panels(const Signature& s) {
-  const Layout& weight = s.inputs[1];
-  return is_float32_conv2d(s) && s.integer("groups") == 1 && weight.shape[0] >= kFloatLanes &&
-         can_accumulate_in_float(weight);
+  const ConvolutionGeometry g(s);
+  // Each phase of a transposed convolution is a pass of its own, and must have weights.
+  constexpr size_t kMaxPhases = 64;
+  const auto has_taps = [](const ConvPhase& phase) { return phase[1].taps * phase[2].taps > 0; };
+  return g.input.dtype == DType::f32 && g.input.rank() <= 4 && !g.weight_gradient && !s.in_place &&
+         g.groups == 1 && (g.group_outputs >= kFloatLanes || g.transposed) &&
+         g.group_inputs * g.taps <= kMaxFloatReductionSize && g.phases.size() <= kMaxPhases &&
+         std::ranges::all_of(g.phases, has_taps);
 }
 
 Kernel convolve_by_panels(const Signature& signature) {
@@ -434,23 +474,29 @@ Kernel convolve_by_panels(const Signature& signature) {
   required.inputs[0] = dense_input_layout(required.inputs[0]);
   return with_staging(signature, required, [](const Signature& s) {
     Kernel kernel{.note = "panels"};
-    const InputConv first(s, kernel.scratch);
-    const auto tables = kernel.scratch.reserve<int64_t>(2 * first.layer.max_pixels(), s.threads);
-    const int64_t filters = s.outputs[0].shape[1];
-    const int64_t pixels = s.outputs[0].numel() / filters;
+    const InputConv conv(s, kernel.scratch);
+    int64_t max_pixels = 0;
+    for (const PhaseConv& phase : conv.phases)
+      max_pixels = std::max(max_pixels, phase.layer.max_pixels());
+    const auto tables = kernel.scratch.reserve<int64_t>(2 * max_pixels, s.threads);
+    const InPlaceActivation activation(s);
     kernel.run = [=, threads = s.threads](const KernelArgs& a) {
       const auto operands = GemmOperands<float>::from_arguments(a);
-      const PackedWeight weight = first.layer.panels(a, 1);
-      const ConvOperands data{first.input(a), as_floats(weight), operands.bias, operands.residual,
-                              operands.out};
-      const auto compute = [&] {
-        run_dense_conv(first.layer, data, first.patches, pixels, filters, threads,
-                       [&](int worker) { return tables(a, worker); });
-      };
-      if (weight.traits.denormal) {
-        run_flushing_denormals(threads, compute);
-      } else {
-        compute();
+      const float* input = conv.input(a);
+      for (const PhaseConv& phase : conv.phases) {
+        const PackedWeight weight = phase.layer.panels(a, 1, phase.weight_offset);
+        const ConvOperands data{input + phase.input_offset, as_floats(weight), operands.bias,
+                                operands.residual, operands.out + phase.output_offset};
+        const auto compute = [&] {
+          run_dense_conv(
+              phase.layer, data, phase.patches, phase.results, phase.pixels, threads,
+              [&](int worker) { return tables(a, worker); }, &activation);
+        };
+        if (weight.traits.denormal) {
+          run_flushing_denormals(threads, compute);
+        } else {
+          compute();
+        }
       }
     };
     return kernel;

@@ -6,11 +6,12 @@
 //
 // Blocking: a task is a segment of up to `kSegmentPixels` pixels of one output row. It is computed
 // in tiles of 7, 4 or 1 adjacent pixels, whose sums stay in registers. For a filter of width 3,
-// each input vector is loaded once and feeds up to three outputs.
+// 5 or 7, each input vector is loaded once and feeds that many outputs.
 //
 // The weight gradient is summed in T over about `kFlushPixels` pixels, then in a double for each
 // thread.
 #include "backends/native/vector/convolution.h"
+#include "kernel/activation.h"
 
 namespace tenon::TENON_ISA {
 namespace {
@@ -43,22 +44,24 @@ struct DepthwiseTile {
 template <class T, class R, int Pixels>
 void convolve_tile(const DepthwiseTile<T> tile, const GemmOperands<T> operands, int64_t out_offset,
                    const ClampActivation<T> activation) {
-  for (int64_t c = 0; c < tile.channels; c += kLanes<T>) {
-    const int64_t count = tile.channels - c;
+  const auto convolve_channels = [&](int64_t c, int64_t count) __attribute__((always_inline)) {
     Vector<T> sums[Pixels];
 #pragma GCC unroll 8
     for (auto& sum : sums) sum = operands.bias ? load_up_to(operands.bias + c, count) : Vector<T>{};
     for (int64_t run = 0; run < tile.runs; ++run) {
       Vector<T> weights[R::kTaps];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int tap = 0; tap < R::kTaps; ++tap) {
         weights[tap] =
             load_up_to(operands.right + tile.run_weights[run] + tap * tile.tap_step + c, count);
       }
-#pragma GCC unroll 16
+#pragma GCC unroll 32
       for (int i = 0; i < kSpan<R, Pixels>; ++i) {
-        const Vector<T> x = load_up_to(tile.sources[run * kSpan<R, Pixels> + i] + c, count);
-#pragma GCC unroll 4
+        Vector<T> x = load_up_to(tile.sources[run * kSpan<R, Pixels> + i] + c, count);
+#if defined(__x86_64__)
+        asm("" : "+v"(x));  // Without this, GCC reloads it for each use.
+#endif
+#pragma GCC unroll 8
         for (int tap = i % R::kStride; tap < R::kTaps; tap += R::kStride) {
           const int pixel = (i - tap) / R::kStride;
           if (pixel >= 0 && pixel < Pixels) sums[pixel] += x * weights[tap];
@@ -71,7 +74,11 @@ void convolve_tile(const DepthwiseTile<T> tile, const GemmOperands<T> operands, 
       if (operands.residual) sums[pixel] += load_up_to(operands.residual + offset, count);
       store_up_to(operands.out + offset, activation(sums[pixel]), count);
     }
-  }
+  };
+  // With a constant count, the loads of full vectors need neither a mask nor a branch.
+  int64_t c = 0;
+  for (; c + kLanes<T> <= tile.channels; c += kLanes<T>) convolve_channels(c, kLanes<T>);
+  if (c < tile.channels) convolve_channels(c, tile.channels - c);
 }
 
 // Adds a tile's contribution to the weight gradient in `totals`.
@@ -86,16 +93,16 @@ void add_weight_gradient(const DepthwiseTile<T> tile, const T* gradient, T* tota
     }
     for (int64_t run = 0; run < tile.runs; ++run) {
       Vector<T> sums[R::kTaps] = {};
-#pragma GCC unroll 16
+#pragma GCC unroll 32
       for (int i = 0; i < kSpan<R, Pixels>; ++i) {
         const Vector<T> x = load_up_to(tile.sources[run * kSpan<R, Pixels> + i] + c, count);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (int tap = i % R::kStride; tap < R::kTaps; tap += R::kStride) {
           const int pixel = (i - tap) / R::kStride;
           if (pixel >= 0 && pixel < Pixels) sums[tap] += x * grads[pixel];
         }
       }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int tap = 0; tap < R::kTaps; ++tap) {
         T* total = totals + tile.run_weights[run] + tap * tile.tap_step + c;
         store(total, load(total) + sums[tap]);
@@ -112,7 +119,11 @@ class TileIterator {
   TileIterator(const ConvolutionGeometry& g, const ConvPhase& phase, int64_t tap_pitch)
       : phase_(phase), input_(g.input), output_(g.output), channels_(g.groups) {
     const auto& [depth, height, width] = phase;
-    run_taps_ = width.taps == 3 && width.dilation == 1 && width.stride <= 2 ? 3 : 1;
+    // Longer runs are compiled only for the forward pass in float32, which serves inference.
+    const bool has_long_runs = std::is_same_v<T, float> && !g.weight_gradient;
+    const bool is_long = width.taps == 5 || (width.taps == 7 && width.stride == 1);
+    const bool has_runs = width.taps == 3 || (has_long_runs && is_long);
+    run_taps_ = has_runs && width.dilation == 1 && width.stride <= 2 ? width.taps : 1;
     segments_per_row_ = ceil_div(width.outputs, kSegmentPixels);
     segments_ = g.images * depth.outputs * height.outputs * segments_per_row_;
     Dims shape = g.weight.shape;
@@ -135,10 +146,16 @@ class TileIterator {
 
   // Calls `body.operator()<TapRun, Pixels>(tile, offset of its first output)` for each tile of a
   // segment.
-  template <class Body>
-  void operator()(int64_t segment, const T* input, const T* zeros, const T** sources,
-                  const Body& body) const {
+  template <bool kHasLongRuns, class Body>
+  void visit(int64_t segment, const T* input, const T* zeros, const T** sources,
+             const Body& body) const {
     if (run_taps_ == 1) return visit_segment<TapRun<1, 1>>(segment, input, zeros, sources, body);
+    if constexpr (kHasLongRuns) {
+      if (run_taps_ == 7) return visit_segment<TapRun<7, 1>>(segment, input, zeros, sources, body);
+      if (run_taps_ == 5 && phase_[2].stride == 1)
+        return visit_segment<TapRun<5, 1>>(segment, input, zeros, sources, body);
+      if (run_taps_ == 5) return visit_segment<TapRun<5, 2>>(segment, input, zeros, sources, body);
+    }
     if (phase_[2].stride == 1)
       return visit_segment<TapRun<3, 1>>(segment, input, zeros, sources, body);
     visit_segment<TapRun<3, 2>>(segment, input, zeros, sources, body);
@@ -211,6 +228,7 @@ Kernel prepare_phases(const Signature& s, const ConvolutionGeometry& g) {
   const int64_t grain = segment_grain(g, segments);
   const std::vector<T> zeros(g.groups);
   const ClampActivation<T> activation(s);
+  const InPlaceActivation in_place_activation(s);
   Kernel kernel;
   const auto sources = kernel.scratch.reserve<const T*>(g.taps * kTilePixels, s.threads);
   kernel.run = [=, threads = s.threads](const KernelArgs& a) {
@@ -218,13 +236,15 @@ Kernel prepare_phases(const Signature& s, const ConvolutionGeometry& g) {
     const auto convolve = [&]<class R, int Pixels>(const DepthwiseTile<T>& tile,
                                                    int64_t out_offset) {
       convolve_tile<T, R, Pixels>(tile, operands, out_offset, activation);
+      in_place_activation(operands.out + out_offset, Pixels, tile.channels, tile.pixel_step);
     };
     parallel_for(threads, segments, grain, [&](int64_t begin, int64_t end, int worker) {
       // The phases advance together, because they compute adjacent outputs from the same inputs.
       for (int64_t i = begin; i < end; ++i) {
         for (const TileIterator<T>& iterator : iterators) {
           if (i < iterator.segments())
-            iterator(i, operands.left, zeros.data(), sources(a, worker), convolve);
+            iterator.template visit<std::is_same_v<T, float>>(i, operands.left, zeros.data(),
+                                                              sources(a, worker), convolve);
         }
       }
     });
@@ -248,24 +268,25 @@ Kernel prepare_weight_gradient(const Signature& s, const ConvolutionGeometry& g)
   const auto partial_sums = kernel.scratch.reserve<T>(size, workers);
   const auto totals = kernel.scratch.reserve<double>(size, workers);
   kernel.run = [=, threads = s.threads, taps = g.taps](const KernelArgs& a) {
-    parallel_for(
-        threads, iterator.segments(), grain, [&](int64_t segment, int64_t end, int worker) {
-          T* sums = partial_sums(a, worker);
-          double* total = totals(a, worker);
-          const auto accumulate = [&]<class R, int Pixels>(const DepthwiseTile<T>& tile,
-                                                           int64_t out_offset) {
-            add_weight_gradient<T, R, Pixels>(tile, a.input<T>(1) + out_offset, sums);
-          };
-          std::fill_n(total, size, 0);
-          while (segment < end) {
-            std::fill_n(sums, size, 0);
-            for (const int64_t stop = std::min(end, segment + segments_per_flush); segment < stop;
-                 ++segment) {
-              iterator(segment, a.input<T>(0), zeros.data(), sources(a, worker), accumulate);
-            }
-            for (int64_t i = 0; i < size; ++i) total[i] += sums[i];
-          }
-        });
+    parallel_for(threads, iterator.segments(), grain,
+                 [&](int64_t segment, int64_t end, int worker) {
+                   T* sums = partial_sums(a, worker);
+                   double* total = totals(a, worker);
+                   const auto accumulate = [&]<class R, int Pixels>(const DepthwiseTile<T>& tile,
+                                                                    int64_t out_offset) {
+                     add_weight_gradient<T, R, Pixels>(tile, a.input<T>(1) + out_offset, sums);
+                   };
+                   std::fill_n(total, size, 0);
+                   while (segment < end) {
+                     std::fill_n(sums, size, 0);
+                     for (const int64_t stop = std::min(end, segment + segments_per_flush);
+                          segment < stop; ++segment) {
+                       iterator.template visit<false>(segment, a.input<T>(0), zeros.data(),
+                                                      sources(a, worker), accumulate);
+                     }
+                     for (int64_t i = 0; i < size; ++i) total[i] += sums[i];
+                   }
+                 });
     double* total = totals(a);
     for (int worker = 1; worker < workers; ++worker) {
       std::transform(total, total + size, totals(a, worker), total, std::plus<>());

@@ -193,9 +193,12 @@ PackedFilters::PackedFilters(const Layout& weight, const Dims& order, Scratch& s
   if (full_panels_ < count) copy_last_ = make_copy_kernel(from, to, threads);
 }
 
-PackedWeight PackedFilters::operator()(const KernelArgs& a, size_t input_index) const {
+PackedWeight PackedFilters::operator()(const KernelArgs& a, size_t input_index,
+                                       int64_t offset) const {
+  Operand source = a.inputs[input_index];
+  source.data = static_cast<float*>(source.data) + offset;
   const auto pack = [&](std::byte* bytes, WeightTraits& traits) {
-    const float* weight = a.input<float>(input_index);
+    const float* weight = static_cast<const float*>(source.data);
     auto* to = reinterpret_cast<float*>(bytes);
     if (copy_full_) run_unary_kernel(copy_full_, weight, to);
     if (copy_last_) {
@@ -210,7 +213,7 @@ PackedWeight PackedFilters::operator()(const KernelArgs& a, size_t input_index) 
     }
     traits.denormal = min_bits < std::bit_cast<uint32_t>(std::numeric_limits<float>::min()) - 1;
   };
-  return get_packed_weight(a.inputs[input_index], form_, buffer_(a), pack);
+  return get_packed_weight(source, form_, buffer_(a), pack);
 }
 
 DenseConv::DenseConv(const Layout& weight, const ConvStrides& input, const Dims& dilation,

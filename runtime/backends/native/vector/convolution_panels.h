@@ -19,8 +19,10 @@ class PackedFilters {
   // Within a panel, the weight's other axes follow `order`, and the filters are innermost.
   PackedFilters(const Layout& weight, const Dims& order, Scratch& scratch, int threads);
 
-  // Packs input number `input_index`, or fetches its packed copy from the weight cache.
-  PackedWeight operator()(const KernelArgs& arguments, size_t input_index) const;
+  // Packs input number `input_index`, or fetches its packed copy from the weight cache. The weight
+  // starts `offset` elements into that input.
+  PackedWeight operator()(const KernelArgs& arguments, size_t input_index,
+                          int64_t offset = 0) const;
 
   // The number of panels, and the number of elements in each.
   int64_t count, size;

@@ -6,12 +6,11 @@
 //
 // Blocking: a block of rows of x stays in the L2 cache while each panel of a depth block is
 // multiplied by it, with the micro-kernel of gemm_tiles.h. The next panel is prefetched meanwhile.
-// tanh and GELU are applied to each panel's output while it is still in the cache.
+// Other activations than clamps are applied to each panel's output while it is still in the cache.
 #include "backends/native/vector/gemm_packed.h"
 
 #include "backends/native/vector/gemm_packing.h"
 #include "backends/native/vector/gemm_tiles.h"
-#include "backends/native/vector/math.h"
 
 namespace tenon::TENON_ISA {
 namespace {
@@ -24,31 +23,18 @@ constexpr int64_t kMaxFloatReductionSize = 1 << 14;
 // The minimum number of vector multiplications that is worth a thread.
 constexpr int64_t kMinCostPerThread = 8192;
 
-template <class T, Vector<T> (*function)(Vector<T>)>
-void apply_in_place(T* values, int64_t rows, int64_t columns, int64_t pitch) {
-  for (T* row = values; rows-- > 0; row += pitch) {
-    for (int64_t j = 0; j < columns; j += kLanes<T>) {
-      store_up_to(row + j, function(load_up_to(row + j, columns - j)), columns - j);
-    }
-  }
-}
-
 }  // namespace
-
-template <class T>
-SmoothActivation<T> find_smooth_activation(const Signature& s) {
-  const std::string name = s.attributes.contains("activation") ? s.text("activation") : "none";
-  if (name == "tanh") return apply_in_place<T, tanh>;
-  if (name == "gelu") return apply_in_place<T, gelu>;
-  return name == "gelu_tanh" ? apply_in_place<T, gelu_tanh> : SmoothActivation<T>();
-}
 
 template <class T>
 bool PackedGemm<T>::is_worthwhile(const Signature& s) {
   const Layout& x = s.inputs[0];
-  const Layout& weight = s.inputs[1];
-  return x.shape[0] > 4 && x.strides[1] == 1 && weight.shape[0] >= kLanes<T> &&
-         weight.numel() >= 1024 && (sizeof(T) == 8 || weight.shape[1] <= kMaxFloatReductionSize);
+  return x.shape[0] > 4 && x.strides[1] == 1 && can_pack(s.inputs[1]);
+}
+
+template <class T>
+bool PackedGemm<T>::can_pack(const Layout& weight) {
+  return weight.shape[0] >= kLanes<T> && weight.numel() >= 1024 &&
+         (sizeof(T) == 8 || weight.shape[1] <= kMaxFloatReductionSize);
 }
 
 template <class T>
@@ -63,7 +49,8 @@ PackedGemm<T>::PackedGemm(const Signature& s)
       weight_(s.inputs[1]),
       form_(weight_, "native", {}, panels_ * kPanelWidth<T> * depth_ * sizeof(T)),
       activation_(s),
-      smooth_activation_(find_smooth_activation<T>(s)),
+      in_place_activation_(s),
+      is_weight_packed_(s.has_packed_weight),
       threads_(s.threads) {}
 
 template <class T>
@@ -111,7 +98,7 @@ void PackedGemm<T>::multiply(const GemmOperands<T>& operands, int64_t row, int64
       tile.addend = addend ? addend + out_offset : nullptr;
       tile.out = operands.out + out_offset;
       multiply_panel(tile, rows);
-      if (is_last && smooth_activation_) smooth_activation_(tile.out, rows, tile.columns, columns_);
+      if (is_last) in_place_activation_(tile.out, rows, tile.columns, columns_);
     }
   }
 }
@@ -122,7 +109,9 @@ void PackedGemm<T>::operator()(const KernelArgs& a, std::byte* buffer) const {
   const auto pack = [&](std::byte* to, WeightTraits&) {
     pack_weight(a.input<T>(1), reinterpret_cast<T*>(to));
   };
-  const PackedWeight packed = get_packed_weight(a.inputs[1], form_, buffer, pack);
+  const PackedWeight packed = is_weight_packed_
+                                  ? PackedWeight{a.input(1)}
+                                  : get_packed_weight(a.inputs[1], form_, buffer, pack);
   operands.right = reinterpret_cast<const T*>(packed.data);
 
   // A task is one panel for one block of rows. If there are few rows, the threads therefore divide
@@ -139,8 +128,6 @@ void PackedGemm<T>::operator()(const KernelArgs& a, std::byte* buffer) const {
   });
 }
 
-template SmoothActivation<float> find_smooth_activation(const Signature&);
-template SmoothActivation<double> find_smooth_activation(const Signature&);
 template class PackedGemm<float>;
 template class PackedGemm<double>;
 

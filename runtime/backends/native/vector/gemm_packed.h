@@ -2,17 +2,10 @@
 #pragma once
 
 #include "backends/native/vector/epilogue.h"
+#include "kernel/activation.h"
 #include "kernel/weight_cache.h"
 
 namespace tenon::TENON_ISA {
-
-// Applies tanh or GELU in place, to rows that are `pitch` elements apart.
-template <class T>
-using SmoothActivation = void (*)(T* values, int64_t rows, int64_t columns, int64_t pitch);
-
-// The function for the signature's activation, or null if it has none or if it is a clamp.
-template <class T>
-SmoothActivation<T> find_smooth_activation(const Signature& s);
 
 // A linear layer in float or double, whose packed weight is kept in the weight cache. One packed
 // copy serves any number of rows and of threads, and neither number changes a row's result.
@@ -21,18 +14,19 @@ class PackedGemm {
  public:
   // Whether packing is worthwhile for this signature, even if the weight changes at every run.
   static bool is_worthwhile(const Signature& s);
+  static bool can_pack(const Layout& weight);
 
   // The output and any residual must be row-major, and any bias contiguous.
   explicit PackedGemm(const Signature& s);
 
   int64_t packed_bytes() const { return form_.bytes; }
+  void pack_weight(const T* weight, T* to) const;
   // `buffer` is scratch memory for the packed weight, in case the cache does not keep it.
   void operator()(const KernelArgs& arguments, std::byte* buffer) const;
 
  private:
   // The offset in the packed weight of one panel of the depth block that starts at `k`.
   int64_t panel_offset(int64_t k, int64_t panel) const;
-  void pack_weight(const T* weight, T* to) const;
   void multiply(const GemmOperands<T>& operands, int64_t row, int64_t first_panel,
                 int64_t end) const;
 
@@ -40,7 +34,8 @@ class PackedGemm {
   Layout x_, weight_;
   PackedFormat form_;
   ClampActivation<T> activation_;
-  SmoothActivation<T> smooth_activation_;
+  InPlaceActivation in_place_activation_;
+  bool is_weight_packed_;
   int threads_;
 };
 

@@ -92,30 +92,40 @@ template <class T>
 Kernel packed_linear_kernel(const Signature& s) {
   Kernel kernel{.note = "packed"};
   const PackedGemm<T> gemm(s);
-  const auto buffer = kernel.scratch.reserve(gemm.packed_bytes());
+  const auto buffer = kernel.scratch.reserve(s.has_packed_weight ? 0 : gemm.packed_bytes());
   kernel.run = [=](const KernelArgs& a) { gemm(a, buffer(a)); };
   return kernel;
+}
+
+std::shared_ptr<Storage> pack_linear_weight(const Layout& layout, const void* weight, int threads) {
+  // oneDNN may be faster on a narrower layer, whose weight takes little memory anyway.
+  constexpr int64_t kMinFeatures = 256;
+  if (layout.rank() != 2 || std::ranges::min(layout.shape) < kMinFeatures) return nullptr;
+  if (layout.dtype != DType::f32 && layout.dtype != DType::f64) return nullptr;
+  return visit_floating(layout.dtype, [&]<class T>() -> std::shared_ptr<Storage> {
+    if (!PackedGemm<T>::can_pack(layout)) return nullptr;
+    const Layout row = Layout::row_major(layout.dtype, {1, layout.shape[1]});
+    const PackedGemm<T> gemm({.op = "linear", .inputs = {row, layout}, .threads = threads});
+    const auto packed = std::make_shared<Storage>(gemm.packed_bytes());
+    gemm.pack_weight(static_cast<const T*>(weight), reinterpret_cast<T*>(packed->data()));
+    return packed;
+  });
 }
 
 Kernel prepare_linear(const Signature& s) {
   const Layout& x = s.inputs[0];
   const Layout& weight = s.inputs[1];
   return visit_floating(x.dtype, [&]<class T>() {
-    if (PackedGemm<T>::is_worthwhile(s)) return packed_linear_kernel<T>(s);
+    if (s.has_packed_weight && x.strides[1] != 1) {
+      Signature required = s;
+      required.inputs[0] = Layout::row_major(x.dtype, x.shape);
+      return with_staging(s, required, packed_linear_kernel<T>);
+    }
+    if (s.has_packed_weight || PackedGemm<T>::is_worthwhile(s)) return packed_linear_kernel<T>(s);
     const GemmLoop rows{x.shape[0], {x.strides[0], 0, weight.shape[0]}};
     const GemmLoop columns{weight.shape[0], {0, weight.strides[0], 1}};
     const GemmLoop depth{weight.shape[1], {x.strides[1], weight.strides[1], 0}};
-    Kernel kernel = float_matmul_kernel(s, {{}, {rows}, {columns}, {depth}}, false);
-    if (const SmoothActivation<T> smooth_activation = find_smooth_activation<T>(s)) {
-      kernel.run = [=, threads = s.threads, gemm = std::move(kernel.run)](const KernelArgs& a) {
-        gemm(a);
-        parallel_for(threads, rows.size * columns.size, kGrainSize / 4,
-                     [&](int64_t i, int64_t end, int) {
-                       smooth_activation(a.output<T>() + i, 1, end - i, 0);
-                     });
-      };
-    }
-    return kernel;
+    return with_activation_pass(s, float_matmul_kernel(s, {{}, {rows}, {columns}, {depth}}, false));
   });
 }
 
@@ -151,6 +161,7 @@ void add_kernels(Registry& registry) {
   registry.add("matmul", with_row_major_output<prepare_matmul>, check_matmul);
   registry.add("linear", with_row_major_output<prepare_linear>, check_linear);
   registry.add("fused_linear", with_row_major_output<prepare_linear>, check_linear);
+  registry.pack_linear_weight = pack_linear_weight;
 }
 
 const KernelRegistration registration(kIsa, add_kernels);

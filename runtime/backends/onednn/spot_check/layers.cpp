@@ -12,6 +12,9 @@ double activate(const Signature& s, std::string_view name, double x) {
   if (name == "relu") return std::max(x, 0.0);
   if (name == "relu6") return std::min<double>(std::max(x, 0.0), s.number<float>("threshold"));
   if (name == "sigmoid") return 1 / (1 + std::exp(-x));
+  if (name == "silu") return x / (1 + std::exp(-x));
+  if (name == "hardswish") return x * std::clamp(x + 3, 0.0, 6.0) / 6;
+  if (name == "leaky_relu") return x > 0 ? x : x * s.number<float>("threshold");
   if (name == "tanh") return std::tanh(x);
   if (name == "gelu") return x / 2 * (1 + std::erf(x / sqrt2));
   if (name == "gelu_tanh") {
@@ -24,8 +27,9 @@ ExpectedElement apply_activation(const Signature& s, std::string_view name, Expe
   if (name == "none") return x;
   const double value = activate(s, name, x.value);
   const bool is_exact = name.starts_with("relu");
-  // No activation has a slope above 1.13.
-  x.tolerance *= 1.13;
+  // The maximum slope of hardswish is 1.5, and that of the other fixed activations at most 1.13.
+  const double slope = name == "leaky_relu" ? std::abs(s.number("threshold")) : 0;
+  x.tolerance *= name == "hardswish" ? 1.5 : std::max(1.13, slope);
   x.tolerance += is_exact ? 0 : kFormulaError * (1 + std::abs(value));
   if (name.starts_with("gelu")) x.tolerance += kFloat32Roundoff * 16 * std::abs(x.value);
   x.value = value;
@@ -39,8 +43,18 @@ ExpectedElement apply_epilogue(const Signature& s, const Inputs& in, const Dims&
   if (in.size() > 2) sum.add(in[2][index[1]]);
   if (in.size() > 3) sum.add(in[3][offset_of(in[3].layout, index)]);
   ExpectedElement element = apply_activation(s, activation_of(s), element_of(sum, s));
+  const InPlaceActivation affine(s);
+  if (affine.scale != 1 || affine.shift != 0) {
+    BoundedSum terms;
+    terms.add(element.value * affine.scale);
+    terms.add(affine.shift);
+    element.value = terms.value();
+    element.tolerance =
+        element.tolerance * std::abs(affine.scale) + terms.tolerance(s.outputs[0].dtype);
+  }
   element.has_data = has_data;
-  element.term_count = term_count;
+  // The scale magnifies the error of each term.
+  element.term_count = term_count * std::clamp(std::ceil(std::abs(affine.scale)), 1.0, 1e6);
   return element;
 }
 
