@@ -54,6 +54,8 @@ def read(tree: ModelDict, deserialize: Callable[[ModelDict], PotentialConfig]) -
     known = " ".join([_COMMON_KEYS, "models weights", *_SWITCH_KEYS, *_EXCLUSION_KEYS])
     outer = nets.open_section("model", tree["model"], 2, known)
     standard, pairtab = outer["models"]
+    if standard.get("type") == "zbl":
+        raise common.unsupported("a ZBL model inside another")
     if str(tree.get("backend")).lower() in _IGNORE_INNER_BIASES:
         standard, pairtab = ({**model, "@variables": {}} for model in (standard, pairtab))
     pairtab = nets.open_section("pairtab model", pairtab, 2, f"{_COMMON_KEYS} tab rcut sel")
