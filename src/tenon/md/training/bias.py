@@ -78,7 +78,8 @@ def fit_bias(
 def describe_change(old: PotentialConfig, new: PotentialConfig) -> Iterator[str]:
     biases = with_explicit_bias(old).fitting.energy_bias, new.fitting.energy_bias
     for name, before, after in zip(new.type_map, *biases, strict=True):
-        yield f"The energy bias of {name} goes from {before:.6f} to {after:.6f} eV."
+        if before != after:
+            yield f"The energy bias of {name} goes from {before:.6f} to {after:.6f} eV."
 
 
 def with_explicit_bias(model: PotentialConfig) -> PotentialConfig:
