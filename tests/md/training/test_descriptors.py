@@ -198,10 +198,11 @@ def test_another_starting_model_is_refused(changes, key):
 
 
 def test_only_the_trainable_parts_have_gradients():
-    parts = [RADIAL, DPA1 | {"trainable": False}]
+    parts = [RADIAL, DPA1 | {"trainable": False, "lmax": 3}]
     trainer, _ = make_trainer(model_keys({"descriptor": {"type": "hybrid", "list": parts}}))
     radial, dpa1 = trainer.network.descriptor.parts
     assert all(x.requires_grad for x in radial.parameters())
+    assert dpa1.degree_gains.shape == (2,)
     assert not any(x.requires_grad for x in dpa1.parameters())
 
 

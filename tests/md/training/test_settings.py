@@ -106,7 +106,7 @@ def test_encodings_line_endings_comments_and_quoted_numbers_are_accepted():
         ({"model.pair_exclude_types": [0, 1]}, "a pair of types"),
         ({"model.descriptor.env_protection": -1}, "env_protection is -1"),
         ({"model.descriptor.type": "se_e2_r"}, "axis_neuron is not a known key"),
-        ({"model.descriptor.type": "se_atten", "model.descriptor.lmax": 2}, "lmax is set"),
+        ({"model.descriptor.type": "se_atten", "model.descriptor.lmax": 5}, "lmax is 5"),
         (
             {"model.descriptor.type": "se_atten_v2", "model.descriptor.tebd_input_mode": "concat"},
             "always has a stripped",

@@ -21,7 +21,13 @@ from tenon.md.training.input_parser import parse_input_file
 from tenon.md.training.settings import TrainingSettings
 
 _MAX_SETTINGS_BYTES = 1 << 26
-_KEYS_OFF_BY_DEFAULT = ("env_protection", "pair_exclude_types", "atom_exclude_types")
+# Not every backend of DeePMD-kit accepts these keys, so they are not added with these values.
+_OMITTED_DEFAULTS = {
+    "env_protection": 0,
+    "lmax": 1,
+    "pair_exclude_types": (),
+    "atom_exclude_types": (),
+}
 
 
 def _merge(given: Any, actual: Any) -> Any:
@@ -33,11 +39,10 @@ def _merge(given: Any, actual: Any) -> Any:
         return actual
     aliases = {f"n_{key}" for key in actual} | {"smooth_type_embdding"}
     kept = {key: value for key, value in (given or {}).items() if key not in aliases}
-    # A key that is off stays out, since not every backend of DeePMD-kit knows each key.
     return kept | {
         key: _merge(kept.get(key), value)
         for key, value in actual.items()
-        if key in kept or key not in _KEYS_OFF_BY_DEFAULT or value
+        if key in kept or (key, value) not in _OMITTED_DEFAULTS.items()
     }
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from tenon.md.config import MAX_LAYERS, MAX_NEIGHBOURS, MAX_WIDTH, DenseLayer
 from tenon.md.descriptors.se_atten.config import (
     MAX_ATTENDED_NEIGHBOURS,
+    MAX_DEGREE,
     AttentionLayer,
     SeAttenConfig,
 )
@@ -28,9 +29,11 @@ from tenon.md.training.descriptor_settings import (
 from tenon.md.training.input_parser import InputSection, boolean, integer, number, one_of, positive
 from tenon.md.training.nets import describe_net, new_linear
 from tenon.md.training.statistics import DataStatistics
+from tenon.md.training.tf_random import random_normal
 from tenon.md.training.type_embedding import DEFAULT_WIDTH, TypeEmbeddingSettings
 
 _DEFAULT_LN_EPS = 1e-5
+_DEGREE_GAIN_STD = 0.1
 _SEEDS_PER_ATTENTION_LAYER = 5
 # The seeds of the default type embedding start this far after those of the descriptor's nets.
 _TYPE_EMBEDDING_SEED_OFFSET = 1000
@@ -39,6 +42,7 @@ _TYPE_EMBEDDING_SEED_OFFSET = 1000
 @dataclass(frozen=True)
 class SeAttenSettings(LocalSettings):
     axis_neuron: int
+    lmax: int
     type_one_side: bool
     tebd_input_mode: str
     smooth_type_embedding: bool
@@ -62,13 +66,13 @@ class SeAttenSettings(LocalSettings):
         mode, is_smooth = _read_variant(section, is_v2)
         name = "se_atten_v2" if mode == "strip" and is_smooth else "se_atten"
         shared = cls.read_shared_keys(section, name, context.precision, set_davg_zero=not is_v2)
-        section.refuse("lmax", [1])
         attn = section.take("attn", integer(1, MAX_WIDTH // 3), 128)
         scaling_factor = section.take("scaling_factor", positive, 1.0)
         temperature = None if scaling_factor == 1 else (attn * scaling_factor) ** -0.5
         return cls(
             **shared,
             axis_neuron=read_axis_neuron(section, shared["neuron"]),
+            lmax=section.take("lmax", integer(1, MAX_DEGREE), 1),
             type_one_side=section.take("type_one_side", boolean, False),
             tebd_input_mode=mode,
             smooth_type_embedding=is_smooth,
@@ -92,6 +96,7 @@ class SeAttenSettings(LocalSettings):
             **describe_environment(config),
             **describe_net(config.embedding),
             "axis_neuron": config.axis_neuron,
+            "lmax": config.lmax,
             "type_one_side": config.type_one_side,
             "concat_output_tebd": config.concat_output_tebd,
             "tebd_dim": config.tebd_dim,
@@ -142,6 +147,8 @@ class SeAttenSettings(LocalSettings):
         has_gate = self.tebd_input_mode == "strip"
         self.check_size(4 * self.attn * self.neuron[-1] * self.attn_layer, "attn")
         first_seed = self.seed_after(1 + has_gate)
+        gain_seed = first_seed + _SEEDS_PER_ATTENTION_LAYER * self.attn_layer
+        degree_gains = _DEGREE_GAIN_STD * random_normal(gain_seed, self.lmax - 1)
         config = SeAttenConfig(
             **self.environment_fields(data),
             axis_neuron=self.axis_neuron,
@@ -163,6 +170,7 @@ class SeAttenSettings(LocalSettings):
             ln_eps=self.ln_eps or _DEFAULT_LN_EPS,
             use_tebd_bias=self.type_embedding.use_tebd_bias,
             trainable_ln=self.trainable_ln,
+            degree_gains=degree_gains if self.lmax > 1 else None,
         )
         if not config.depends_on_empty_slot_type:
             return config
@@ -184,6 +192,8 @@ class SeAttenSettings(LocalSettings):
         self.freeze_layers(net for net in (module.embedding, module.gate) if net is not None)
         self.type_embedding.freeze_layers([module.type_embedding])
         module.attention.requires_grad_(bool(self.trainable))
+        if module.degree_gains is not None:
+            module.degree_gains.requires_grad_(bool(self.trainable))
         if not self.trainable_ln:
             for layer in module.attention:
                 layer.norm_weight.requires_grad_(False)
