@@ -10,17 +10,17 @@ import functools
 import reprlib
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.errors import ModelFileError
-from tenon.md import descriptors, pair_terms  # noqa: F401 (it defines records)
+from tenon.md import descriptors, pair_terms  # noqa: F401
 from tenon.md.config import PotentialConfig, Record
 
-_field_types = functools.cache(typing.get_type_hints)
+_field_types: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def encode(value: Any, arrays: dict[str, Array], name: str = "") -> Any:
@@ -40,7 +40,7 @@ def encode(value: Any, arrays: dict[str, Array], name: str = "") -> Any:
 
 def decode(tree: Any, arrays: Mapping[str, Array]) -> PotentialConfig:
     """Rebuilds a potential from what `encode` gave, and checks each field against its type."""
-    # Importing a kind defines its records.
+    # Importing a kind defines its records, as importing `pair_terms` did for the pair terms.
     for folder in descriptors.FOLDERS:
         descriptors.load_kind(folder)
     config = _decode(tree, arrays)

@@ -41,7 +41,7 @@ def reorder_embeddings(embeddings: Sequence[T], order: Sequence[int]) -> tuple[T
         return ()
     by_pair = np.arange(len(embeddings)).reshape(-1, len(order))[:, order]
     indices = by_pair[list(order)] if len(by_pair) > 1 else by_pair
-    return tuple(embeddings[index] for index in indices.ravel())
+    return tuple(embeddings[index] for index in indices.ravel().tolist())
 
 
 @dataclass(frozen=True)

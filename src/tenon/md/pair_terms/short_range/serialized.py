@@ -40,7 +40,7 @@ def from_spline(
     shape = round(table_types), round(table_types), round(intervals), 4
     num_types = len(energy_bias)
     coefficients = common.to_float64(tab_data).reshape(shape)[:num_types, :num_types, :, ::-1]
-    switch = map(float, (smin_alpha, sw_rmin, sw_rmax))
+    switch = float(smin_alpha), float(sw_rmin), float(sw_rmax)
     return ShortRangeConfig(start, step, coefficients.copy(), np.array(energy_bias), *switch)
 
 
