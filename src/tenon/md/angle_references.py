@@ -20,7 +20,7 @@ def _sum_over_pairs(
     """Computes the descriptor. `embed` takes the index of a pair of types, and that net's input."""
     u = env[..., 1:]
     sections = tn.where((u == 0).all(2, keepdim=True), 0.0, u).split(list(sel), 1)
-    copies = references._slot_multiplicity(counts, sel).to(env.dtype).split(list(sel), 1)
+    copies = references.slot_multiplicity(counts, sel).to(env.dtype).split(list(sel), 1)
     terms = []
     for pair, (a, b) in enumerate(itertools.combinations_with_replacement(range(len(sel)), 2)):
         if sel[a] and sel[b]:
@@ -49,7 +49,7 @@ def embed_angles_series(
 ) -> Tensor:
     def embed(pair: int, x: Tensor) -> Tensor:
         own = (pieces[:, 0] == pair).nonzero()[:, 0]
-        return references._evaluate_series(x, coefficients[own, :, :width], pieces[own, 1:])
+        return references.evaluate_series(x, coefficients[own, :, :width], pieces[own, 1:])
 
     return _sum_over_pairs(env, counts, sel, embed)
 
@@ -59,8 +59,8 @@ def _evaluate_angle_table(x: Tensor, table: Tensor, bounds: Sequence[float]) -> 
     lower, _, limit, _, coarse, first, last = bounds
     own = table[int(first) : int(last) + 1]
     middle = int((lower + limit) / coarse)
-    below = references._evaluate_table(x, own, (-limit, limit, limit, coarse, coarse, len(own)))
-    above = references._evaluate_table(x, own[middle:], (*bounds[:5], len(own) - middle))
+    below = references.evaluate_table(x, own, (-limit, limit, limit, coarse, coarse, len(own)))
+    above = references.evaluate_table(x, own[middle:], (*bounds[:5], len(own) - middle))
     return tn.where(x < lower, below, above)
 
 
@@ -75,12 +75,12 @@ def embed_angles_table(
 
 def _with_gradients(function: Callable[..., Tensor], grad: int) -> dict[str, Callable[..., Any]]:
     """Returns an op and its three gradient ops. `grad` is the index of their input of that name."""
-    gradient = references._backward_op(function, 0)
+    gradient = references.backward_op(function, 0)
     return {
         function.__name__: function,
         f"{function.__name__}_gradient": gradient,
-        f"{function.__name__}_weight_gradient": references._backward_op(function, 2),
-        f"{function.__name__}_second": references._backward_op(gradient, 2, grad),
+        f"{function.__name__}_weight_gradient": references.backward_op(function, 2),
+        f"{function.__name__}_second": references.backward_op(gradient, 2, grad),
     }
 
 
@@ -88,5 +88,5 @@ ANGLE_REFERENCES: dict[str, Callable[..., Any]] = {
     **_with_gradients(embed_angles, 3),
     **_with_gradients(embed_angles_series, 4),
     "embed_angles_table": embed_angles_table,
-    "embed_angles_table_gradient": references._backward_op(embed_angles_table, 0),
+    "embed_angles_table_gradient": references.backward_op(embed_angles_table, 0),
 }

@@ -10,7 +10,7 @@ from typing import Any
 
 import tenon as tn
 from tenon.core.tensor import Tensor
-from tenon.md.references import _backward_op, _evaluate_series, _evaluate_table, dense_layer
+from tenon.md.references import backward_op, dense_layer, evaluate_series, evaluate_table
 from tenon.md.series import NUM_TERMS
 from tenon.nn import functional as F
 
@@ -104,7 +104,7 @@ def embed_gated_series(
 
     def evaluate(series: int) -> Tensor:
         own = (pieces[:, 0] == series).nonzero()[:, 0]
-        return _evaluate_series(slots.x, coefficients[own, :, :width], pieces[own, 1:])
+        return evaluate_series(slots.x, coefficients[own, :, :width], pieces[own, 1:])
 
     if gated:
         return slots.mean(slots.gate(evaluate(0), gates))
@@ -128,7 +128,7 @@ def embed_gated_table(
     **pair_options: int,
 ) -> Tensor:
     slots = _Slots(env, neighbour_types, atom_types, **pair_options)
-    embedded = _evaluate_table(slots.x, table[0, ..., :width], bounds[0].tolist())
+    embedded = evaluate_table(slots.x, table[0, ..., :width], bounds[0].tolist())
     return slots.mean(slots.gate(embedded, gates))
 
 
@@ -225,7 +225,8 @@ def embed_attention(
 
 
 def _attention_result(*inputs: Tensor, **attributes: Any) -> Tensor:
-    return embed_attention(*inputs, **attributes | {"kept_width": 0})[0]
+    attributes["kept_width"] = 0
+    return embed_attention(*inputs, **attributes)[0]
 
 
 def _ignoring_input(index: int, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -237,18 +238,18 @@ def _ignoring_input(index: int, function: Callable[..., Any]) -> Callable[..., A
 
 MIXED_REFERENCES: dict[str, Callable[..., Any]] = {
     "prod_env_mat_mixed": prod_env_mat_mixed,
-    "prod_env_mat_mixed_gradient": _backward_op(prod_env_mat_mixed, 0),
-    "prod_env_mat_mixed_second": _backward_op(_backward_op(prod_env_mat_mixed, 0), 0, 6),
+    "prod_env_mat_mixed_gradient": backward_op(prod_env_mat_mixed, 0),
+    "prod_env_mat_mixed_second": backward_op(backward_op(prod_env_mat_mixed, 0), 0, 6),
     "embed_gated_series": embed_gated_series,
-    "embed_gated_series_gradient": _ignoring_input(6, _backward_op(embed_gated_series, 0)),
-    "embed_gated_series_weight_gradient": _backward_op(embed_gated_series, 2),
-    "embed_gated_series_second": _backward_op(_backward_op(embed_gated_series, 0), 2, 5),
+    "embed_gated_series_gradient": _ignoring_input(6, backward_op(embed_gated_series, 0)),
+    "embed_gated_series_weight_gradient": backward_op(embed_gated_series, 2),
+    "embed_gated_series_second": backward_op(backward_op(embed_gated_series, 0), 2, 5),
     "embed_gated_table": embed_gated_table,
-    "embed_gated_table_gradient": _backward_op(embed_gated_table, 0),
+    "embed_gated_table_gradient": backward_op(embed_gated_table, 0),
     "embed_attention": embed_attention,
-    "embed_attention_gradient": _ignoring_input(5, _backward_op(_attention_result, 0)),
-    "embed_attention_weight_gradient": _ignoring_input(5, _backward_op(_attention_result, 2)),
+    "embed_attention_gradient": _ignoring_input(5, backward_op(_attention_result, 0)),
+    "embed_attention_weight_gradient": _ignoring_input(5, backward_op(_attention_result, 2)),
     "embed_attention_second": _ignoring_input(
-        5, _backward_op(_backward_op(_attention_result, 0), 2, 4)
+        5, backward_op(backward_op(_attention_result, 0), 2, 4)
     ),
 }

@@ -87,7 +87,7 @@ def embedding_net(
     return x
 
 
-def _evaluate_table(x: Tensor, table: Tensor, bounds: Sequence[float]) -> Tensor:
+def evaluate_table(x: Tensor, table: Tensor, bounds: Sequence[float]) -> Tensor:
     """Evaluates one `EmbeddingTable` at `x`."""
     lower, upper, limit, fine, coarse, intervals = bounds
     clamped = x.detach().clamp(lower, limit)
@@ -118,7 +118,7 @@ def _embed_slots(
     return tn.cat(embedded, 1)
 
 
-def _slot_multiplicity(counts: Tensor, sel: Sequence[int]) -> Tensor:
+def slot_multiplicity(counts: Tensor, sel: Sequence[int]) -> Tensor:
     """Returns the number of slots that each slot counts for in the mean.
 
     The empty slots of a section are identical, so the first one counts for them all.
@@ -129,7 +129,7 @@ def _slot_multiplicity(counts: Tensor, sel: Sequence[int]) -> Tensor:
 
 
 def _mean_over_slots(env: Tensor, counts: Tensor, embedded: Tensor, sel: Sequence[int]) -> Tensor:
-    return (env * _slot_multiplicity(counts, sel)).transpose(1, 2) @ embedded / env.shape[1]
+    return (env * slot_multiplicity(counts, sel)).transpose(1, 2) @ embedded / env.shape[1]
 
 
 def _embed_and_average(env: Tensor, counts: Tensor, weights: Tensor, **attributes: Any) -> Tensor:
@@ -141,7 +141,7 @@ def embed(env: Tensor, counts: Tensor, weights: Tensor, **attributes: Any) -> tu
     values, slopes = values_and_slopes(
         lambda x: _embed_slots(x, weights, **attributes), env[..., :1]
     )
-    is_used = _slot_multiplicity(counts, attributes["sel"]).unsqueeze(-1) > 0
+    is_used = slot_multiplicity(counts, attributes["sel"]).unsqueeze(-1) > 0
     saved = tn.where(is_used, tn.stack([values, slopes], 2), 0.0)
     saved = F.pad(saved, (0, attributes["kept_width"] - values.shape[-1]))
     return _embed_and_average(env, counts, weights, **attributes), saved
@@ -151,13 +151,13 @@ def embed_table(
     env: Tensor, counts: Tensor, table: Tensor, bounds: Tensor, *, sel: Sequence[int], width: int
 ) -> Tensor:
     sections = [
-        _evaluate_table(x, table[atom_type, ..., :width], bounds[atom_type].tolist())
+        evaluate_table(x, table[atom_type, ..., :width], bounds[atom_type].tolist())
         for atom_type, x in enumerate(env[..., :1].split(list(sel), 1))
     ]
     return _mean_over_slots(env, counts, tn.cat(sections, 1), sel)
 
 
-def _evaluate_series(x: Tensor, coefficients: Tensor, bounds: Tensor) -> Tensor:
+def evaluate_series(x: Tensor, coefficients: Tensor, bounds: Tensor) -> Tensor:
     """Evaluates a piecewise power series at `x`. `bounds` has a row for each piece."""
     if not bounds.shape[0]:
         return x * tn.zeros(coefficients.shape[2], dtype=x.dtype)
@@ -183,7 +183,7 @@ def embed_series(
     sections = []
     for atom_type, x in enumerate(env[..., :1].split(list(sel), 1)):
         own = (pieces[:, 0] == atom_type).nonzero()[:, 0]
-        sections.append(_evaluate_series(x, coefficients[own, :, :width], pieces[own, 1:]))
+        sections.append(evaluate_series(x, coefficients[own, :, :width], pieces[own, 1:]))
     return _mean_over_slots(env, counts, tn.cat(sections, 1), sel)
 
 
@@ -219,7 +219,7 @@ def spline_interval(distances: Tensor, *, start: float, step: float, count: int)
     return ((distances - start) / step).clamp(max=count).int()
 
 
-def _backward_op(function: Callable[..., Tensor], *indices: int) -> Callable[..., Any]:
+def backward_op(function: Callable[..., Tensor], *indices: int) -> Callable[..., Any]:
     """Returns the backward op of `function`.
 
     That op takes the function's inputs and then the gradient of its output. It returns the
@@ -241,38 +241,38 @@ def _backward_op(function: Callable[..., Tensor], *indices: int) -> Callable[...
 
 def prod_force_gradient(grad: Tensor, index: Tensor) -> Tensor:
     pairs = tn.zeros(*index.shape, 3, dtype=grad.dtype)
-    return _backward_op(prod_force, 0)(pairs, index, grad)  # type: ignore[no-any-return]
+    return backward_op(prod_force, 0)(pairs, index, grad)  # type: ignore[no-any-return]
 
 
 def embed_gradient(*inputs: Tensor, **attributes: Any) -> Any:
     # The last input holds the saved embeddings, which the reference computes again.
-    return _backward_op(_embed_and_average, 0)(*inputs[:-1], **attributes)
+    return backward_op(_embed_and_average, 0)(*inputs[:-1], **attributes)
 
 
 def embed_series_gradient(*inputs: Tensor, **attributes: Any) -> Any:
     # The last input is the transpose of the coefficients.
-    return _backward_op(embed_series, 0)(*inputs[:-1], **attributes)
+    return backward_op(embed_series, 0)(*inputs[:-1], **attributes)
 
 
 REFERENCES: dict[str, Callable[..., Any]] = {
     "prod_env_mat": prod_env_mat,
-    "prod_env_mat_gradient": _backward_op(prod_env_mat, 0),
-    "prod_env_mat_second": _backward_op(_backward_op(prod_env_mat, 0), 0, 4),
+    "prod_env_mat_gradient": backward_op(prod_env_mat, 0),
+    "prod_env_mat_second": backward_op(backward_op(prod_env_mat, 0), 0, 4),
     "embed": embed,
     "embed_gradient": embed_gradient,
-    "embed_weight_gradient": _backward_op(_embed_and_average, 2),
-    "embed_second": _backward_op(_backward_op(_embed_and_average, 0), 2, 3),
+    "embed_weight_gradient": backward_op(_embed_and_average, 2),
+    "embed_second": backward_op(backward_op(_embed_and_average, 0), 2, 3),
     "embed_series": embed_series,
     "embed_series_gradient": embed_series_gradient,
-    "embed_series_weight_gradient": _backward_op(embed_series, 2),
-    "embed_series_second": _backward_op(_backward_op(embed_series, 0), 2, 4),
+    "embed_series_weight_gradient": backward_op(embed_series, 2),
+    "embed_series_second": backward_op(backward_op(embed_series, 0), 2, 4),
     "embed_table": embed_table,
-    "embed_table_gradient": _backward_op(embed_table, 0),
+    "embed_table_gradient": backward_op(embed_table, 0),
     "spline_interval": spline_interval,
     "symmetric_descriptor": symmetric_descriptor,
-    "symmetric_descriptor_gradient": _backward_op(symmetric_descriptor, 0),
+    "symmetric_descriptor_gradient": backward_op(symmetric_descriptor, 0),
     "prod_force": prod_force,
     "prod_force_gradient": prod_force_gradient,
     "prod_virial": prod_virial,
-    "prod_virial_gradient": _backward_op(prod_virial, 0, 2),
+    "prod_virial_gradient": backward_op(prod_virial, 0, 2),
 }

@@ -102,6 +102,11 @@ def trainable_attention(module: SeAttenModule) -> AttentionWeights:
     return AttentionWeights(parts, (attn, attn, attn * module.config.normalize))
 
 
+def _same_lengths(matrix: Array) -> Array:
+    """Returns a triangular matrix L, such that `x @ L` is as long as `x @ matrix` for every x."""
+    return np.asarray(np.linalg.qr(matrix.T, mode="r")).T
+
+
 def _rotate(layer: AttentionLayer, normalize: bool) -> tuple[list[Array], Array]:
     """Returns smaller and triangular matrices K, Q and L that give the same layer, and then V.
 
@@ -116,8 +121,8 @@ def _rotate(layer: AttentionLayer, normalize: bool) -> tuple[list[Array], Array]
     if not normalize:
         return [key, query[:, :rank], value[:, :0]], folded
     # The columns that only the query has count only towards its length.
-    query = np.hstack([query[:, :rank], np.linalg.qr(query[:, rank:].T, mode="r").T])
-    return [key, query, np.linalg.qr(value.T, mode="r").T], folded
+    query = np.hstack([query[:, :rank], _same_lengths(query[:, rank:])])
+    return [key, query, _same_lengths(value)], folded
 
 
 def rotated_attention(config: SeAttenConfig, dtype: DType) -> AttentionWeights:

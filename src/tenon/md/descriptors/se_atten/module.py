@@ -199,7 +199,7 @@ class SeAttenModule(Descriptor):
         table: Any = self.config.table
         bounds = table.lower, table.upper, table.limit, table.fine, table.coarse
         coefficients = tn.tensor(table.coefficients, self.dtype)
-        return references._evaluate_table(x, coefficients, (*bounds, len(table.coefficients)))
+        return references.evaluate_table(x, coefficients, (*bounds, len(table.coefficients)))
 
     def _embed(self, env: Environment, type_vectors: Tensor) -> Tensor:
         """Returns G before attention, of shape (rows, slots, width)."""

@@ -65,7 +65,7 @@ def _function(
         table: Any = module.config.table
         bounds = table.lower, table.upper, table.limit, table.fine, table.coarse
         coefficients = tn.tensor(table.coefficients)
-        return lambda x: references._evaluate_table(x, coefficients, (*bounds, len(coefficients)))
+        return lambda x: references.evaluate_table(x, coefficients, (*bounds, len(coefficients)))
     if module.config.has_gate:
         return net.embed_in_float64  # type: ignore[no-any-return]
     features = F.embedding(indices, module.pair_features(type_vectors)).double().unsqueeze(1)
