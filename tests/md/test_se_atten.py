@@ -124,6 +124,12 @@ def test_deepmd_gives_its_own_energies_for_the_written_models(tmp_path):
         np.testing.assert_allclose(found[f"{name}.dp"][:, 0], expected, 0, 1e-10)
 
 
+def test_writing_the_tensorflow_form_of_attention_warns(tmp_path):
+    config = replace_descriptor(read_model("concat"), tensorflow_form=True)
+    with pytest.warns(RuntimeWarning, match="neighbours very near rcut"):
+        formats.write(config, tmp_path / "model.dp")
+
+
 def test_a_model_that_depends_on_the_first_atom_warns(tmp_path):
     (tmp_path / "model.pth").write_bytes(files("concat-davg")["pth"])
     with pytest.warns(RuntimeWarning, match="for a first atom of type O"):

@@ -181,9 +181,7 @@ def test_the_fused_net_serves_where_there_are_no_tables():
             assert "embed_attention" in run_fast(random_config(**options), requests_tables=True)
 
 
-@pytest.mark.parametrize(
-    "options", [{"gated": False, "first": 5}, {"smooth": True, "masked_attention": True}]
-)
+@pytest.mark.parametrize("options", [{"gated": False, "first": 5}, {"degree_gains": np.ones(1)}])
 def test_an_option_without_a_kernel_warns_and_runs_on_the_definition(options):
     with pytest.warns(RuntimeWarning, match="no fused kernel"):
         assert "embed_attention" not in run_fast(random_config(layers=1, **options))

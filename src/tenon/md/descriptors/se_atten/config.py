@@ -134,8 +134,6 @@ class SeAttenConfig(DescriptorConfig):
     empty_slot_type: int = -1
     # TensorFlow rounds `rcut_smth` in the switch but not in `w`. If set, this is the exact value.
     weight_radius: float = 0.0
-    # In some graphs of DeePMD-kit 2.2, `smooth` affects only the gate, and not the attention.
-    masked_attention: bool = False
     # In DeePMD-kit 2, an excluded neighbour always has R = 0, and its slot stays active.
     excludes_rows_only: bool = False
     # Shape (lmax - 1,), or None if `lmax` is 1.
@@ -230,10 +228,6 @@ class SeAttenConfig(DescriptorConfig):
     @property
     def has_gate(self) -> bool:
         return self.gate is not None or self.gate_table is not None
-
-    @property
-    def has_smooth_attention(self) -> bool:
-        return self.smooth and not self.masked_attention
 
     @property
     def depends_on_empty_slot_type(self) -> bool:

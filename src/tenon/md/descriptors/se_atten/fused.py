@@ -45,8 +45,6 @@ def can_fuse(config: SeAttenConfig) -> bool:
         option = f"more than {_MAX_LAYERS} layers"
     elif net.layers[0].skip and not config.has_gate:
         option = "a skip connection around the first embedding layer"
-    elif config.attention and config.smooth and config.masked_attention:
-        option = "the se_atten_v2 of early releases, whose attention is not smooth"
     else:
         return True
     warnings.warn(

@@ -163,6 +163,14 @@ def write(config: SeAttenConfig, context: WriteContext) -> tuple[dict[str, Any],
         raise nets.cannot_store("this se_atten model's empty slots, with set_davg_zero = false")
     if config.attn_mask and config.attention:
         raise nets.cannot_store("attn_mask, which only the TensorFlow backend has")
+    if config.tensorflow_form and config.attention and config.attn_dotr:
+        warnings.warn(
+            "this se_atten model comes from the TensorFlow backend, whose attention treats "
+            "neighbours very near rcut differently from the others. The written file therefore "
+            "gives other forces where a pair is that close to rcut. A .tenon file keeps them.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     precision = context.precision
     type_embedding = _write_type_embedding(config, context)
     attn = len(config.attention[0].out_proj.weight) if config.attention else _DEFAULT_ATTN

@@ -68,7 +68,7 @@ class _AttentionModule(nn.Module):
         query, key, value = (x @ weight + bias for weight, bias in projections)
         if config.normalize:
             query, key, value = (_unit_length(y, config.min_length) for y in (query, key, value))
-        if config.has_smooth_attention:
+        if config.smooth:
             query, key = query * (weights * config.attn_scale), key * weights
         else:
             query = query * config.attn_scale
@@ -224,15 +224,14 @@ class SeAttenModule(Descriptor):
     def _attention_inputs(self, env: Environment) -> tuple[Tensor, Tensor, Tensor]:
         """Returns what all layers share: w, a bias for the logits, and factors for the softmax."""
         config = self.config
-        slot_weights = env.weights if config.has_smooth_attention else env.active
-        weights = slot_weights.to(self.dtype)
+        weights = env.weights.to(self.dtype)
         transposed = weights.transpose(1, 2)
-        if config.has_smooth_attention:
+        if config.smooth:
             # The softmax ignores the constant that the definition subtracts.
             logit_bias = (weights * LOGIT_SHIFT) @ transposed
         else:
             logit_bias = (1 - transposed) * _MASKED_LOGIT
-        directions = slot_weights
+        directions = env.weights
         if config.attn_dotr:
             directions = directions * _unit_length(env.matrix[:, :, 1:], config.min_length)
         directions = directions.to(self.dtype)
