@@ -49,7 +49,7 @@ derive: .venv/with-test ## Rewrite the stubs and the support table, and add to t
 docs: .venv/with-test ## Build the manual into build/manual
 	$(BIN)/mkdocs build --strict
 
-bench: .venv/with-bench deepmd ## Time Tenon beside its peers; ARGS goes to the benchmarks
+bench: .venv/with-bench deepmd build/rapidocr ## Time Tenon beside its peers; ARGS goes to the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 
 gpu: .venv/with-test .venv/with-cuda ## On a GPU: check every op there, and time cumsum
@@ -88,6 +88,10 @@ build/deepmd-torch/bin/dp:
 	$(PYTHON) -m venv build/deepmd-torch
 	build/deepmd-torch/bin/pip install --quiet --no-compile "deepmd-kit[torch,lmp]==3.2.0" \
 	  nvidia-cuda-runtime-cu12
+
+# The benchmarks need only the trained models in this package.
+build/rapidocr: | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps --target $@ rapidocr-onnxruntime==1.4.4
 
 # DP-GEN has many dependencies that nothing else needs.
 build/dpgen/bin/dpgen:

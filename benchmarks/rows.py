@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from benchmarks import distributed, engines, md, md_training, transformers, vision, workloads
+from benchmarks import (
+    applications,
+    distributed,
+    engines,
+    md,
+    md_training,
+    transformers,
+    vision,
+    workloads,
+)
 from benchmarks.harness import TENON, Entrant, Row
 from benchmarks.vision import NETWORKS
 
@@ -34,7 +43,7 @@ def tenon_and_pytorch_layouts(workload: Callable[..., Any], **options: Any) -> l
 
 
 def rows() -> Iterator[Row]:
-    for family in (vision, transformers, md, md_training, distributed):
+    for family in (vision, transformers, applications, md, md_training, distributed):
         yield from family.rows()
 
     for title, network in NETWORKS.items():
