@@ -12,6 +12,8 @@ namespace {
 
 // Working memory grows with the rows of a tile. With fewer, more time goes to reading the weights.
 constexpr int kTileRowsPerThread = 128;
+// A model with a large `sel` gets fewer rows, so that a tile's arrays stay near the cache's size.
+constexpr int kTileSlotsPerThread = 1 << 15;
 // The matmuls of a tile with fewer rows than this would not use packed weights, which is slower.
 constexpr int kMinTileRows = 5;
 // Atoms nearer than this, in Å, count as overlapping.
@@ -71,7 +73,8 @@ Potential::Potential(const std::string& path, std::string file)
     : name(std::move(file)), model_(path, model_config()), session_(model_) {
   read_metadata();
   find_ports();
-  tile_rows_ = kTileRowsPerThread * threads();
+  tile_rows_ =
+      threads() * std::clamp(kTileSlotsPerThread / slots_, kMinTileRows, kTileRowsPerThread);
   const size_t rows = tile_rows_;
   vectors_.resize(rows * slots_);
   slot_atoms_.resize(rows * slots_);
@@ -131,6 +134,7 @@ void Potential::read_metadata() {
     section_starts_.push_back(slots_);
     slots_ += count;
   }
+  require_intact(slots_ > 0);
 }
 
 // Names the graph's inputs and outputs, and checks that they are the ones the metadata describes.
