@@ -212,13 +212,15 @@ def deepmd_water(
 
 def _entrants(case: Case, atoms: int, splits: list[int]) -> Iterator[Entrant]:
     """Yields each program for each number of threads per rank in `splits`. 0 means one rank."""
+    # All entrants of a row are in memory at once, and each backend needs gigabytes for many atoms.
+    backends = md_models.installed_backends() if atoms <= CELL_ATOMS else ["TensorFlow"]
     for threads in splits:
         split = {0: "one rank", 1: "a rank on each core"}.get(threads, f"{threads} threads a rank")
         options = {"model": case.model, "atoms": atoms, "threads": threads}
         ours = {"backend": "TensorFlow", "compressed": TENON in case.compressed}
         yield Entrant(TENON, "tenon", tenon_water, options | ours | {"flags": case.flags}, split)
         compressed = DEEPMD in case.compressed
-        for backend in md_models.installed_backends():
+        for backend in backends:
             theirs = options | {"backend": backend, "compressed": compressed}
             variant = f"{backend}, {'compressed, ' if compressed else ''}{split}"
             python = str(BACKENDS[backend].python)
