@@ -102,13 +102,16 @@ def attention_inputs(dtype, rows=9, slots=SLOTS, **changes):
     ("threads", "changes"),
     [
         (1, {}),
-        (2, {"widths": (2, 17, 34), "skips": (1, 0, 1), "projections": (35, 41, 35), "slots": 70}),
-        (7, {"gated": 0, "smooth": 0, "shift": 0.0, "activation": "gelu", "hollow": 1}),
-        (3, {"normalize": 0, "angular": 0, "projections": (9, 9, 0), "one_side": 1, "layers": 3}),
+        (2, {"widths": (2, 17, 34), "skips": (1, 0, 1), "projections": (35, 41, 35), "slots": 53}),
+        (
+            7,
+            {"gated": 0, "smooth": 0, "shift": 0.0, "activation": "gelu", "hollow": 1, "layers": 1},
+        ),
+        (3, {"normalize": 0, "angular": 0, "projections": (9, 9, 0), "one_side": 1}),
         (2, {"min_length": 1.0, "shift": 20.0, "layers": 1, "activation": "softplus"}),
         (2, {"layers": 0, "smooth": 0, "widths": (1,), "skips": (1,), "activation": "relu"}),
-        (2, {"slots": 1}),
-        (2, {"kept_width": 0}),
+        (2, {"slots": 1, "layers": 1}),
+        (2, {"kept_width": 0, "layers": 3}),
     ],
 )
 def test_attention_and_its_gradients_match_their_references(dtype, threads, changes):
@@ -148,7 +151,7 @@ def gated_inputs(dtype, width, rows=9, gated=1, smooth=1, one_side=0):
 @DTYPES
 @pytest.mark.parametrize(
     ("threads", "width", "changes"),
-    [(1, 100, {}), (2, 5, {"smooth": 0, "one_side": 1}), (7, 17, {"gated": 0})],
+    [(1, 100, {}), (2, 5, {"smooth": 0}), (7, 17, {"gated": 0, "one_side": 1})],
 )
 def test_series_and_tables_match_their_references(dtype, threads, width, changes):
     series, table, options = gated_inputs(dtype, width, **changes)
