@@ -147,6 +147,16 @@ def test_loading_runs_no_layer_even_if_sizes_come_from_data(tmp_path, monkeypatc
         assert_agree(predictor.run(inputs), onnx_runtime(model)(inputs))
 
 
+def test_a_wrong_guess_for_a_size_from_data_is_traced_again(tmp_path, monkeypatch):
+    model = parsed("""m (float[1] x, int64[2] shape) => (float[n] y) {
+        filled = Expand(x, shape)
+        y = Squeeze(filled) }""")
+    predictor = tn.inference.Predictor(saved(model, tmp_path))
+    assert predictor.run({"x": [5.0], "shape": [1, 2]})["y"].tolist() == [5, 5]
+    monkeypatch.delattr(ImportedModel, "run")
+    assert predictor.run({"x": [7.0], "shape": [1, 3]})["y"].tolist() == [7, 7, 7]
+
+
 def test_the_first_inputs_give_one_graph_for_all_batches(tmp_path, monkeypatch):
     model = parsed("m (float[n, c] x) => (float[n, 2] y) { y = MatMul(x, w) }", w=normal(3, 2))
     predictor = tn.inference.Predictor(saved(model, tmp_path))

@@ -75,6 +75,7 @@ class ImportedEngines:
         self._retraces = 0
         # Why the model cannot be traced, once that is known.
         self._trace_error: str | None = None
+        self._has_retraced_on_data = False
         self._has_warned = False
         # The engines for calls that give optional inputs, by the names of all their inputs.
         self._variants: dict[tuple[str, ...], ImportedEngines] = {}
@@ -164,20 +165,38 @@ class ImportedEngines:
         self.interface.check_inputs(inputs)
         failure: TenonError | None = None
         try:
-            if engine := self._find_engine(inputs):
-                return engine.run(inputs)
-            if self._retraces < _MAX_RETRACES and not self._trace_error:
-                return self.engine_for(inputs).run(inputs)
+            can_trace = self._retraces < _MAX_RETRACES and not self._trace_error
+            if can_trace and not self._find_engine(inputs):
+                self.engine_for(inputs)
         except (ShapeError, TraceError) as error:
             failure = error
+        # Guards on sizes from data can fail only during a run.
+        for engine in self._engines:
+            if _is_valid_for(engine.signature, inputs):
+                try:
+                    return engine.run(inputs)
+                except ShapeError as error:
+                    failure = error
         try:
             model = self._model
         except ModelFileError as error:
             # The file has changed, so no node can be named. The graph's own error says the most.
             raise (failure or error) from None
         outputs = self._run_node_by_node(model, inputs)
-        self._warn_of_fallback(failure)
+        if not (self._find_engine(inputs) and self._retrace_on_data(model, inputs)):
+            self._warn_of_fallback(failure)
         return outputs
+
+    def _retrace_on_data(self, model: ImportedModel, inputs: list[Tensor]) -> bool:
+        """Try once for a graph that suits the real sizes from data, where the guessed ones fail."""
+        with self._lock, contextlib.suppress(TenonError):
+            if not self._has_retraced_on_data:
+                self._has_retraced_on_data = True
+                engine = Engine.from_graph(trace_for_inputs(model, inputs), self._options)
+                engine.sessions.validate(inputs)
+                self._engines = [*self._engines, engine]
+                return True
+        return False
 
     def _warn_of_fallback(self, failure: TenonError | None) -> None:
         if self._has_warned:
