@@ -36,6 +36,15 @@ def test_a_table_file_gives_the_splines_of_deepmd(name, distances, tmp_path):
     assert_close(term.coefficients, expected.coefficients, 1e-13)
 
 
+def test_a_table_may_be_saved_by_a_windows_editor(tmp_path):
+    path = write_table(tmp_path, np.linspace(0.2, 4, 39), 3)
+    expected = read_table(path, 2, 4.0, np.zeros(2), **SWITCH)
+    text = path.read_text().replace("\n", " # Å\n", 2) + "\n\n"
+    path.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    term = read_table(path, 2, 4.0, np.zeros(2), **SWITCH)
+    assert (term.coefficients == expected.coefficients).all()
+
+
 @pytest.fixture(scope="module")
 def potential(tmp_path_factory):
     path = write_table(tmp_path_factory.mktemp("table"), np.linspace(0.2, 4, 39), 3)

@@ -99,6 +99,12 @@ def test_importing_tenon_loads_no_optional_dependency():
     assert not {"PIL", "huggingface_hub", "torch", "safetensors", "ml_dtypes"} & set(loaded)
 
 
+def test_the_command_loads_neither_the_potentials_nor_their_plug_in():
+    code = "import sys, tenon.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {name for name in loaded if name.startswith("tenon.md.")} == {"tenon.md.files"}
+
+
 def test_the_importers_need_no_extra_and_load_no_front_end():
     code = (
         "import sys, tenon; print(*sys.modules)\n"

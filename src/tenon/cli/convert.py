@@ -4,7 +4,7 @@ import argparse
 import os
 
 from tenon.cli import models
-from tenon.cli.terminal import escape_controls
+from tenon.cli.terminal import escape_controls, plain_warnings
 from tenon.core.errors import ArgumentError, ModelFileError
 from tenon.importers.formats import FileFormat, detect_format
 from tenon.io.conversion import convert
@@ -70,6 +70,7 @@ def _convert_network(arguments: argparse.Namespace) -> str:
     return f"written; its inputs must satisfy {', '.join(conditions)}" if conditions else "written"
 
 
+@plain_warnings()
 def run(arguments: argparse.Namespace) -> int:
     source, target = arguments.source, arguments.target
     os.stat(source)  # Raises FileNotFoundError for a missing input.

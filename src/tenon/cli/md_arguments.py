@@ -5,12 +5,11 @@ from __future__ import annotations
 import argparse
 import contextlib
 import math
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tenon.cli.terminal import print_error
+from tenon.cli.terminal import plain_warnings
 
 if TYPE_CHECKING:
     from tenon.md.training.evaluation import DeviationOptions
@@ -27,8 +26,7 @@ def add_command(commands: Any, name: str, action: Action) -> argparse.ArgumentPa
 
 
 def run_action(arguments: argparse.Namespace) -> int:
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print_error(f"warning: {message}")
+    with plain_warnings():
         arguments.action(arguments)
     return 0
 

@@ -1,6 +1,9 @@
 """Safe printing of untrusted text, such as a file's name or contents."""
 
+import contextlib
 import sys
+import warnings
+from collections.abc import Iterator
 
 
 def escape_controls(text: str) -> str:
@@ -12,3 +15,11 @@ def escape_controls(text: str) -> str:
 
 def print_error(message: str) -> None:
     print(f"tenon: {escape_controls(message)}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Print each warning as one line, without the Python file and source line that raised it."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print_error(f"warning: {message}")
+        yield

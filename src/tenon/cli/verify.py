@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator
 
 from tenon.cli import models
-from tenon.cli.terminal import escape_controls
+from tenon.cli.terminal import escape_controls, plain_warnings
 from tenon.core.errors import ArgumentError
 from tenon.dispatch.flags import flags
 from tenon.inference.verify_model import Finding, verify_model
@@ -59,6 +59,7 @@ def _verify_potential(arguments: argparse.Namespace) -> Iterator[Finding]:
         yield from verify_potential(potential, arguments.model, frames, arguments.rtol)
 
 
+@plain_warnings()
 def run(arguments: argparse.Namespace) -> int:
     check = _verify_potential if files.is_potential(arguments.model) else _verify_model
     for subject, passed, detail in check(arguments):

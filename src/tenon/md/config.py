@@ -72,6 +72,18 @@ def check_sel(sel: Sequence[int]) -> None:
     )
 
 
+def check_environment(mean: Array, std: Array, excluded: Array, *shape: int) -> None:
+    """Checks the statistics of the environment matrix, whose first axis is the atom type."""
+    check_array("the environment's mean", mean, *shape)
+    check_array("the environment's standard deviation", std, *shape)
+    check(np.all(std), "nonzero standard deviations of the environment", "a zero")
+    check_array("the excluded pairs", excluded, shape[0], shape[0])
+
+
+def check_protection(env_protection: float) -> None:
+    check(0 <= env_protection < math.inf, "a finite env_protection of 0 or more", env_protection)
+
+
 def exclusion_matrix(pairs: Iterable[Sequence[int]], num_types: int) -> Array:
     """Converts a list such as `exclude_types` to a symmetric (types, types) array of bool."""
     excluded = np.zeros((num_types, num_types), bool)
@@ -226,6 +238,28 @@ class DescriptorConfig(Record, ABC):
 
     def without_tables(self) -> Self:
         return self
+
+
+@dataclass(frozen=True)
+class TypedDescriptorConfig(DescriptorConfig):
+    """A descriptor with a section of `sel[n]` slots for the neighbours of each type `n`."""
+
+    # The switch function falls from 1 at `rcut_smth` to 0 at `rcut`.
+    rcut: float
+    rcut_smth: float
+    sel: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        check_sel(self.sel)
+        check_cutoffs(self.rcut, self.rcut_smth)
+
+    @property
+    def num_types(self) -> int:
+        return len(self.sel)
+
+    @property
+    def layout(self) -> NeighbourLayout:
+        return NeighbourLayout(self.rcut, self.sel)
 
 
 class PairTermConfig(Record, ABC):

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from tenon.md.training.errors import InputError
+from tenon.md.training.input_parser import parse_input_file
 from tenon.md.training.settings import read_settings
 from tests.md.training.samples import input_dict, write_input
 
@@ -170,3 +171,13 @@ def test_text_that_is_not_an_input_file_is_refused(text):
 def test_the_learning_rate_follows_deepmd_kits_schedule(keys, steps, rates):
     schedule = read({"learning_rate": {"start_lr": 0.01, "stop_lr": 0.001, **keys}}).learning_rate
     assert {step: schedule.rate(step, steps) for step in rates} == pytest.approx(rates, rel=1e-12)
+
+
+@pytest.mark.parametrize("comment", ["// steps", "/* steps */", "# steps"])
+def test_a_comment_in_json_gets_a_remedy(comment, tmp_path):
+    file = tmp_path / "commented.json"
+    file.write_text('{\n"_note": "Å"\n}\n\n', encoding="utf-8-sig", newline="\r\n")
+    assert parse_input_file(file) == {"_note": "Å"}
+    file.write_text(f'{{\n"_note": "Å", {comment}\n"model": {{}}}}', encoding="utf-8-sig")
+    with pytest.raises(InputError, match=r"line 2 .* JSON has no comments.*_comment"):
+        parse_input_file(file)

@@ -15,6 +15,7 @@ from tenon.core.errors import ArgumentError, ModelFileError
 from tenon.core.files import replace_atomically
 from tenon.importers.formats import FileFormat, detect_format
 from tenon.md.config import PotentialConfig
+from tenon.md.files import is_deepmd
 from tenon.md.formats import common, containers, unfrozen
 from tenon.md.formats.deserialize import deserialize
 from tenon.md.formats.frozen_graph import read_frozen_graph
@@ -31,13 +32,6 @@ _READERS: dict[FileFormat, Callable[[bytes], PotentialConfig]] = {
     FileFormat.TORCHSCRIPT: read_torchscript,
     FileFormat.TORCH_ZIP: read_checkpoint,
 }
-# These are not frozen models, and `read` explains how to get one from them.
-_UNFROZEN_FORMATS = (FileFormat.TORCH_EXPORT,)
-
-
-def is_deepmd(path: str | os.PathLike[str]) -> bool:
-    """Returns whether the file starts like one of DeePMD-kit's model formats."""
-    return os.path.isfile(path) and detect_format(path) in (*_READERS, *_UNFROZEN_FORMATS)
 
 
 def read(path: str | os.PathLike[str]) -> PotentialConfig:

@@ -41,8 +41,8 @@ class FrameSampler:
                 f"batch_size is {settings.batch_size}, which filters out every system: the "
                 f"smallest has {smallest} atoms. Raise the limit."
             )
-        self._num_joined = int(count) if batch_size == "mixed" else 1
-        if self._num_joined > 1:
+        self.num_joined = int(count) if batch_size == "mixed" else 1
+        if self.num_joined > 1:
             self._check_joinable(settings.batch_size)
         self._frames = [self._frame_indices(system) for system in self.systems]
         requested = zip(self._batch_sizes(settings.batch_size), self._frames, strict=True)
@@ -58,7 +58,7 @@ class FrameSampler:
         """The number of steps in which every system is expected to supply all its batches."""
         drawn = self.probabilities > 0
         draws = float(max(self.num_batches[drawn] / self.probabilities[drawn]))
-        return math.ceil(round(draws / self._num_joined, 6))
+        return math.ceil(round(draws / self.num_joined, 6))
 
     def frames(self, system: int, number: int) -> Array:
         """Returns the frame indices of batch `number` of a system."""
@@ -70,7 +70,7 @@ class FrameSampler:
         """Returns the system and frame indices for one rank. Every rank counts all ranks' draws."""
         draws = []
         rng = np.random.default_rng([self._seed, _STEP_STREAM, step])
-        for system in self._choose_systems(rng, ranks * self._num_joined):
+        for system in self._choose_systems(rng, ranks * self.num_joined):
             draws.append((system, self.drawn[system]))
             self.drawn[system] += 1
         return self._join([(system, self.frames(system, n)) for system, n in draws[rank::ranks]])
@@ -80,7 +80,7 @@ class FrameSampler:
         rng = np.random.default_rng([self._seed, _SAMPLE_STREAM, step])
         draws = [
             (system, rng.choice(self._frames[system], self.sizes[system], replace=False))
-            for system in self._choose_systems(rng, count * self._num_joined)
+            for system in self._choose_systems(rng, count * self.num_joined)
         ]
         return [self._join(draws[first::count]) for first in range(count)]
 
@@ -91,7 +91,7 @@ class FrameSampler:
         return merged, np.arange(merged.frames)
 
     def _check_joinable(self, batch_size: object) -> None:
-        if self._num_joined > _MAX_JOINED_FRAMES:
+        if self.num_joined > _MAX_JOINED_FRAMES:
             raise self._error(
                 f"batch_size is {batch_size}. Join at most {_MAX_JOINED_FRAMES} frames."
             )

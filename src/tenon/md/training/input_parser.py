@@ -260,7 +260,10 @@ def parse_input_file(file: Path) -> dict[Any, Any]:
         keys = parse(file.read_bytes())
     except parse_errors as error:
         cause = " ".join(str(error).split())
-        raise InputError(f"{file}: this is not valid {language} ({cause}). Correct it.") from None
+        remedy = "Correct it."
+        if isinstance(error, json.JSONDecodeError) and error.doc.startswith(("/", "#"), error.pos):
+            remedy = 'JSON has no comments. Write this one as a key, as in "_comment": "text".'
+        raise InputError(f"{file}: this is not valid {language} ({cause}). {remedy}") from None
     if not isinstance(keys, dict):
         raise InputError(
             f"{file}: this file holds {format_value(keys)}, expected sections such as model and "

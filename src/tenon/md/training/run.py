@@ -282,3 +282,5 @@ def _format_systems(title: str, batches: FrameSampler | None) -> Iterator[str]:
             yield f"{system.atoms:8} {system.frames:8} {size:8} {probability:8.3f}  {system.name}"
         if len(rows) > _MAX_LISTED_SYSTEMS:
             yield f"{'':37}and {len(rows) - _MAX_LISTED_SYSTEMS} more"
+        if batches.num_joined > 1:
+            yield f"Each {title} batch joins {batches.num_joined} frames from any of these systems."

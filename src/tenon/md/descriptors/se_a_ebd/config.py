@@ -25,13 +25,11 @@ import numpy as np
 from tenon.core.arrays import Array
 from tenon.md.config import (
     MLP,
-    DescriptorConfig,
     EmbeddingTable,
-    NeighbourLayout,
+    TypedDescriptorConfig,
     check,
     check_array,
-    check_cutoffs,
-    check_sel,
+    check_environment,
 )
 
 # The nets or tables of each pair of types are made when the model loads.
@@ -39,11 +37,8 @@ MAX_TYPES = 32
 
 
 @dataclass(frozen=True)
-class SeAEbdConfig(DescriptorConfig):
+class SeAEbdConfig(TypedDescriptorConfig):
     # These are as in `SeE2aConfig`.
-    rcut: float
-    rcut_smth: float
-    sel: tuple[int, ...]
     axis_neuron: int
     env_mean: Array
     env_std: Array
@@ -61,15 +56,11 @@ class SeAEbdConfig(DescriptorConfig):
     gate_table: Array | None = None
 
     def __post_init__(self) -> None:
-        check_sel(self.sel)
-        check_cutoffs(self.rcut, self.rcut_smth)
+        super().__post_init__()
         num_types = self.num_types
         expected = f"at most {MAX_TYPES} types in se_e2_a with a type embedding"
         check(num_types <= MAX_TYPES, expected, num_types)
-        check_array("the environment's mean", self.env_mean, num_types, num_types, 4)
-        check_array("the environment's standard deviation", self.env_std, num_types, num_types, 4)
-        check(np.all(self.env_std), "nonzero standard deviations of the environment", "a zero")
-        check_array("the excluded pairs", self.excluded, num_types, num_types)
+        check_environment(self.env_mean, self.env_std, self.excluded, num_types, num_types, 4)
         num_features = len(self.type_embedding.layers[0].weight)
         check_array("the types' features", self.type_features, num_types, num_features)
         self._check_nets()
@@ -100,14 +91,6 @@ class SeAEbdConfig(DescriptorConfig):
     @property
     def name(self) -> str:
         return "se_a_ebd_v2" if self.has_gate else "se_e2_a with type_embedding"
-
-    @property
-    def num_types(self) -> int:
-        return len(self.sel)
-
-    @property
-    def layout(self) -> NeighbourLayout:
-        return NeighbourLayout(self.rcut, self.sel)
 
     @property
     def width(self) -> int:

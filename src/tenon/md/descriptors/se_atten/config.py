@@ -56,6 +56,8 @@ from tenon.md.config import (
     check,
     check_array,
     check_cutoffs,
+    check_environment,
+    check_protection,
     check_sel,
 )
 
@@ -146,13 +148,9 @@ class SeAttenConfig(DescriptorConfig):
         check(np.ndim(self.env_mean) == 2, "statistics for each type", np.shape(self.env_mean))
         num_types = self.num_types
         check(0 < num_types <= MAX_TYPES, f"1 to {MAX_TYPES} atom types", num_types)
-        check_array("the environment's mean", self.env_mean, num_types, 4)
-        check_array("the environment's standard deviation", self.env_std, num_types, 4)
-        check(np.all(self.env_std), "nonzero standard deviations of the environment", "a zero")
-        check_array("the excluded pairs", self.excluded, num_types, num_types)
+        check_environment(self.env_mean, self.env_std, self.excluded, num_types, 4)
         check(self.excluded.dtype == bool, "booleans for the excluded pairs", self.excluded.dtype)
-        protection = self.env_protection
-        check(0 <= protection < math.inf, "an env_protection of 0 or more", protection)
+        check_protection(self.env_protection)
         check(math.isfinite(self.weight_radius), "a finite rcut_smth", self.weight_radius)
         empty = self.empty_slot_type
         check(-1 <= empty < num_types, f"a type of -1 to {num_types - 1} for empty slots", empty)

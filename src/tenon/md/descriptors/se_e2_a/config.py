@@ -13,7 +13,6 @@ zero. Then:
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self, TypeVar
@@ -23,13 +22,11 @@ import numpy as np
 from tenon.core.arrays import Array
 from tenon.md.config import (
     MLP,
-    DescriptorConfig,
     EmbeddingTable,
-    NeighbourLayout,
+    TypedDescriptorConfig,
     check,
-    check_array,
-    check_cutoffs,
-    check_sel,
+    check_environment,
+    check_protection,
 )
 
 T = TypeVar("T")
@@ -45,11 +42,7 @@ def reorder_embeddings(embeddings: Sequence[T], order: Sequence[int]) -> tuple[T
 
 
 @dataclass(frozen=True)
-class SeE2aConfig(DescriptorConfig):
-    # The switch function falls from 1 at `rcut_smth` to 0 at `rcut`.
-    rcut: float
-    rcut_smth: float
-    sel: tuple[int, ...]
+class SeE2aConfig(TypedDescriptorConfig):
     axis_neuron: int
     # These normalise the environment matrix (DeePMD-kit's `davg` and `dstd`). Their shape is
     # (types, types, 4), indexed by the centre atom's type and then the neighbour's.
@@ -65,15 +58,10 @@ class SeE2aConfig(DescriptorConfig):
     env_protection: float = 0.0
 
     def __post_init__(self) -> None:
-        check_sel(self.sel)
-        check_cutoffs(self.rcut, self.rcut_smth)
-        protection = self.env_protection
-        check(0 <= protection < math.inf, "an env_protection of 0 or more", protection)
+        super().__post_init__()
+        check_protection(self.env_protection)
         num_types = len(self.sel)
-        check_array("the environment's mean", self.env_mean, num_types, num_types, 4)
-        check_array("the environment's standard deviation", self.env_std, num_types, num_types, 4)
-        check(np.all(self.env_std), "nonzero standard deviations of the environment", "a zero")
-        check_array("the excluded pairs", self.excluded, num_types, num_types)
+        check_environment(self.env_mean, self.env_std, self.excluded, num_types, num_types, 4)
         counts = {len(self.embeddings), len(self.tables)} - {0}
         check(
             counts and counts <= {num_types, num_types**2},
@@ -92,14 +80,6 @@ class SeE2aConfig(DescriptorConfig):
     @property
     def name(self) -> str:
         return "se_e2_a"
-
-    @property
-    def num_types(self) -> int:
-        return len(self.sel)
-
-    @property
-    def layout(self) -> NeighbourLayout:
-        return NeighbourLayout(self.rcut, self.sel)
 
     @property
     def width(self) -> int:

@@ -16,8 +16,8 @@ from tenon.md.blocks import TypedBlock
 from tenon.md.descriptors import low_rank, symmetric
 from tenon.md.descriptors.base import Acceleration, Descriptor
 from tenon.md.descriptors.embeddings import MAX_UNCOVERED_SHARE, MIN_DISTANCE, Embeddings, Pieces
+from tenon.md.descriptors.environment import typed_environment
 from tenon.md.descriptors.se_e2_a.config import SeE2aConfig
-from tenon.md.ops import plugin
 
 
 class SeE2a(Descriptor):
@@ -40,19 +40,7 @@ class SeE2a(Descriptor):
 
     def environment(self, block: TypedBlock) -> Tensor:
         """Returns the normalised environment matrix."""
-        config = self._config
-        # A graph without this attribute also runs on plug-ins that lack it.
-        protection = {"protection": config.env_protection} if config.env_protection else {}
-        return plugin.prod_env_mat(  # type: ignore[no-any-return]
-            block.vectors.to(self.dtype),
-            block.counts,
-            *(statistic[block.atom_type] for statistic in self._env_statistics),
-            cutoff=config.rcut,
-            smooth_start=config.rcut_smth,
-            sel=config.sel,
-            excluded=[int(flag) for flag in config.excluded[block.atom_type]],
-            **protection,
-        )
+        return typed_environment(block, self._config, *self._env_statistics)
 
     def forward(self, block: TypedBlock) -> Tensor:
         return self.assemble(

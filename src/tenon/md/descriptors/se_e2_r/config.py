@@ -19,19 +19,21 @@ from typing import Self
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.md.config import MLP, DescriptorConfig, EmbeddingTable, NeighbourLayout, check_array
+from tenon.md.config import (
+    MLP,
+    EmbeddingTable,
+    TypedDescriptorConfig,
+    check_array,
+)
 from tenon.md.descriptors.se_e2_a.config import SeE2aConfig
 
 SCALE = 1 / 5
 
 
 @dataclass(frozen=True)
-class SeE2RConfig(DescriptorConfig):
+class SeE2RConfig(TypedDescriptorConfig):
     """The fields are those of `SeE2aConfig`, with only the first column of the statistics."""
 
-    rcut: float
-    rcut_smth: float
-    sel: tuple[int, ...]
     # Shape (types, types), indexed by the centre atom's type and then the neighbour's.
     env_mean: Array
     env_std: Array
@@ -87,14 +89,6 @@ class SeE2RConfig(DescriptorConfig):
     @property
     def name(self) -> str:
         return "se_e2_r"
-
-    @property
-    def num_types(self) -> int:
-        return len(self.sel)
-
-    @property
-    def layout(self) -> NeighbourLayout:
-        return NeighbourLayout(self.rcut, self.sel)
 
     @property
     def output_size(self) -> int:

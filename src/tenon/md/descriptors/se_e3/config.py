@@ -23,13 +23,12 @@ import numpy as np
 from tenon.core.arrays import Array
 from tenon.md.config import (
     MLP,
-    DescriptorConfig,
-    NeighbourLayout,
     Record,
+    TypedDescriptorConfig,
     check,
     check_array,
-    check_cutoffs,
-    check_sel,
+    check_environment,
+    check_protection,
 )
 
 # The work for an atom grows with the square of this. Real models have under 200 slots.
@@ -78,10 +77,7 @@ class AngleTable(Record):
 
 
 @dataclass(frozen=True)
-class SeE3Config(DescriptorConfig):
-    rcut: float
-    rcut_smth: float
-    sel: tuple[int, ...]
+class SeE3Config(TypedDescriptorConfig):
     # Shape (types, types, 4), indexed by the centre atom's type and then the neighbour's. The
     # descriptor does not use column 0.
     env_mean: Array
@@ -95,17 +91,12 @@ class SeE3Config(DescriptorConfig):
     env_protection: float = 0.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         num_types = self.num_types
-        check_sel(self.sel)
         slots = sum(self.sel)
         check(slots <= MAX_SLOTS, f"at most {MAX_SLOTS} slots in the sel of se_e3", slots)
-        check_cutoffs(self.rcut, self.rcut_smth)
-        check_array("the environment's mean", self.env_mean, num_types, num_types, 4)
-        check_array("the environment's standard deviation", self.env_std, num_types, num_types, 4)
-        check(np.all(self.env_std), "nonzero standard deviations of the environment", "a zero")
-        check_array("the excluded pairs", self.excluded, num_types, num_types)
-        protection = self.env_protection
-        check(0 <= protection < np.inf, "a finite env_protection of 0 or more", protection)
+        check_environment(self.env_mean, self.env_std, self.excluded, num_types, num_types, 4)
+        check_protection(self.env_protection)
         num_pairs = len(type_pairs(num_types))
         check(
             {len(self.embeddings), len(self.tables)} - {0} == {num_pairs},
@@ -125,14 +116,6 @@ class SeE3Config(DescriptorConfig):
     @property
     def name(self) -> str:
         return "se_e3"
-
-    @property
-    def num_types(self) -> int:
-        return len(self.sel)
-
-    @property
-    def layout(self) -> NeighbourLayout:
-        return NeighbourLayout(self.rcut, self.sel)
 
     @property
     def output_size(self) -> int:

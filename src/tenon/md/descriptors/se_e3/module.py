@@ -17,6 +17,7 @@ from tenon.md.blocks import TypedBlock
 from tenon.md.config import padded_width
 from tenon.md.descriptors.base import Acceleration, Descriptor
 from tenon.md.descriptors.embeddings import MIN_DISTANCE, Embeddings, Pieces
+from tenon.md.descriptors.environment import typed_environment
 from tenon.md.descriptors.se_e3.config import AngleTable, SeE3Config, type_pairs
 from tenon.md.ops import Embed, EmbeddingOps, plugin
 
@@ -81,17 +82,7 @@ class SeE3(Descriptor):
         return dataclasses.replace(self._config, embeddings=self.embeddings.to_config())
 
     def _environment(self, block: TypedBlock) -> Tensor:
-        config = self._config
-        return plugin.prod_env_mat(  # type: ignore[no-any-return]
-            block.vectors.to(self.dtype),
-            block.counts,
-            *(statistic[block.atom_type] for statistic in self._env_statistics),
-            cutoff=config.rcut,
-            smooth_start=config.rcut_smth,
-            sel=config.sel,
-            excluded=[int(flag) for flag in config.excluded[block.atom_type]],
-            protection=config.env_protection,
-        )
+        return typed_environment(block, self._config, *self._env_statistics)
 
     def _squared_lengths(self, block: TypedBlock) -> Tensor:
         """Returns `u . u` for each slot. No product of two slots is larger than both of theirs."""

@@ -28,7 +28,7 @@ def _read_rows(path: str | os.PathLike[str], num_types: int) -> Array:
     if os.path.getsize(path) > _MAX_FILE_BYTES:
         raise ValueError(f"it is larger than {_MAX_FILE_BYTES >> 20} MiB. Use a longer step.")
     rows = []
-    with open(path, encoding="utf-8", errors="replace") as file:
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(file, 1):
             words = line.partition("#")[0].split()
             if not words:
