@@ -45,6 +45,14 @@ def test_convert_refuses_and_writes_nothing(model, tmp_path, capsys, arguments, 
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.dp", "pointer.PB"]
 
 
+@pytest.mark.filterwarnings("default::RuntimeWarning")
+def test_a_warning_is_one_line_without_python_source(model, capsys):
+    tn.md.Potential(random_config(0, activation="relu")).save("relu.dp")
+    assert main(["convert", "relu.dp", "a.tenon", "--tabulate"]) == 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("tenon: warning: ")
+
+
 def test_a_converted_file_keeps_the_choice_of_tables_or_nets(model, capsys):
     for source, target, flags, has_tables in (
         ("model.dp", "a.tenon", [], True),

@@ -243,11 +243,16 @@ def _train(arguments: argparse.Namespace) -> None:
 
 def _freeze(arguments: argparse.Namespace) -> None:
     """Write a checkpoint's model, in Tenon's format. The suffix .dp selects DeePMD-kit's."""
-    from tenon.md.training.deepmd_files import load_checkpoint
+    from tenon.md.training.deepmd_files import find_pytorch_checkpoint, load_checkpoint
 
-    state = load_checkpoint(arguments.checkpoint_folder, arguments.backend)
-    arguments.log(f"Freezing step {state.step} of {state.steps}.")
-    _write_model(tn.md.Potential(state.model), arguments.output, arguments)
+    if file := find_pytorch_checkpoint(arguments.checkpoint_folder, arguments.backend):
+        arguments.log(f"Freezing {file}, which DeePMD-kit wrote.")
+        potential = tn.md.Potential.load(file)
+    else:
+        state = load_checkpoint(arguments.checkpoint_folder, arguments.backend)
+        arguments.log(f"Freezing step {state.step} of {state.steps}.")
+        potential = tn.md.Potential(state.model)
+    _write_model(potential, arguments.output, arguments)
 
 
 def _compress(arguments: argparse.Namespace) -> None:

@@ -26,14 +26,25 @@ def is_deepmd(path: str | os.PathLike[str]) -> bool:
 
 
 def is_tenon(path: str | os.PathLike[str]) -> bool:
-    return os.path.isfile(path) and detect_format(path) in SAFETENSORS_FORMATS
+    is_safetensors = os.path.isfile(path) and detect_format(path) in SAFETENSORS_FORMATS
+    return is_safetensors and not is_training_checkpoint(path)
+
+
+def is_training_checkpoint(path: str | os.PathLike[str]) -> bool:
+    """Returns whether `tenon md train` or `tenon dp train` wrote the file as a checkpoint."""
+    if not os.path.isfile(path) or detect_format(path) is not FileFormat.SAFETENSORS:
+        return False
+    # The name of the format is the first entry in the header's metadata.
+    with open(path, "rb") as file:
+        return b'"tenon md train ' in file.read(256)
 
 
 def is_potential(path: str | os.PathLike[str]) -> bool:
     """Returns whether the file's content is a potential, in Tenon's format or in DeePMD-kit's."""
     if not os.path.isfile(path):
         return False
-    return detect_format(path) is FileFormat.TENON_POTENTIAL or is_deepmd(path)
+    is_saved_model = detect_format(path) is FileFormat.TENON_POTENTIAL
+    return is_saved_model or is_training_checkpoint(path) or is_deepmd(path)
 
 
 def has_deepmd_suffix(path: str | os.PathLike[str]) -> bool:

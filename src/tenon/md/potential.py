@@ -7,6 +7,7 @@ import functools
 import os
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -94,7 +95,12 @@ class Potential:
             raise ArgumentError(
                 f"Potential.load: precision is {precision!r}. Use 'float64', 'float32' or None."
             )
-        if files.is_tenon(path):
+        if files.is_training_checkpoint(path):
+            # Inference alone should not pay for importing the training code.
+            from tenon.md.training.checkpoint import TrainingCheckpoint
+
+            stored, has_tables = TrainingCheckpoint.load(Path(path)).model, False
+        elif files.is_tenon(path):
             stored, has_tables = storage.read(os.fspath(path))
             exact = exact or not (tabulate or has_tables or stored.precision == "float32")
         else:

@@ -93,6 +93,12 @@ def test_a_mixed_batch_joins_frames_of_several_systems():
     assert_allclose(joined.item(), np.average(losses, weights=batches.drawn))
 
 
+def test_the_log_gives_the_size_of_a_mixed_batch(dp):
+    data = {"training.training_data": {"systems": "plain", "batch_size": "mixed:5"}}
+    write_input(DPA1_KEYS | data | {"training.numb_steps": 0})
+    assert "Each training batch joins 5 frames" in dp("train", "input.json")
+
+
 def test_splitting_by_formula_keeps_each_atom_with_its_labels():
     (system,) = read_systems(["mixed"], ["force"])
     parts = system.with_type_map(["O", "H"]).split_by_formula()

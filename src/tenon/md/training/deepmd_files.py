@@ -119,12 +119,17 @@ def is_checkpoint(path: Path) -> bool:
     return _state_file(path, TENSORFLOW) is not None
 
 
+def find_pytorch_checkpoint(path: Path, backend: Backend) -> Path | None:
+    """Returns the checkpoint's file if DeePMD-kit's PyTorch backend wrote it, or else None."""
+    file = _state_file(path, backend)
+    return file if file and detect_format(file) is FileFormat.TORCH_ZIP else None
+
+
 def load_potential(path: Path, backend: Backend = TENSORFLOW) -> Potential:
     """Reads the model of a checkpoint, or a frozen model in any format."""
     if not is_checkpoint(path):
         return Potential.load(path)
-    file = _state_file(path, backend)
-    if file and detect_format(file) is FileFormat.TORCH_ZIP:
+    if file := find_pytorch_checkpoint(path, backend):
         return Potential.load(file)
     return Potential(load_checkpoint(path, backend).model)
 
