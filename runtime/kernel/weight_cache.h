@@ -50,7 +50,7 @@ PackedWeight get_packed_weight(const Operand& weight, const PackedFormat& format
 
 // When the copies that no model owns exceed the budget, the least recently used are evicted.
 void set_weight_cache_budget(int64_t bytes);
-// These two cover the copies that models own too.
+// The next two functions also count and free the packed weights that models own.
 int64_t weight_cache_bytes();
 void clear_weight_cache();
 

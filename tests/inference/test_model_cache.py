@@ -172,3 +172,13 @@ def test_a_file_that_changes_after_loading_gives_no_wrong_answer(tmp_path):
     assert overwritten.run({"x": X})["y"].shape == (3, 512)
     with pytest.raises(tn.ModelFileError, match="changed or went missing"):
         overwritten.run({"x": X[:0]})
+
+
+@pytest.mark.parametrize("change", [os.remove, lambda path: os.chmod(path, 0o400)])
+def test_a_model_can_be_profiled_after_its_file_is_deleted(change, tmp_path):
+    path, expected = write_layer(tmp_path)
+    predictors = Predictor(path), Predictor(path)
+    change(path)
+    for predictor in predictors:
+        with tn.profile():
+            assert_agree(predictor.run({"x": X}), expected)

@@ -230,3 +230,14 @@ def test_a_file_holds_simplified_guards_and_no_source_path(tmp_path):
     with pytest.raises(tn.ShapeError, match="length <= 512, but length = 513"):
         Predictor(path).run({"x": np.ones(513, "f")})
     assert Path(__file__).name.encode() not in path.read_bytes()
+
+
+def test_a_view_that_an_exported_function_caches_keeps_its_values(tmp_path):
+    features, cached = F.conv2d(tn.randn(1, 4, 5, 5), tn.randn(8, 4, 3, 3)), []
+
+    def function(x):
+        cached.append(features.flatten(1))
+        return x + cached[0].sum()
+
+    tn.export(function, tmp_path / "m.tenon", {"x": tn.Spec((1,))})
+    np.testing.assert_array_equal(cached[0].numpy(), features.numpy().reshape(1, -1))

@@ -85,3 +85,11 @@ def test_a_transposed_convolution_absorbs_a_bias_and_a_batch_norm(groups):
     conv = nn.ConvTranspose2d(4, 6, 2, stride=2, groups=groups, bias=False)
     bias, norm = tn.randn(1, 6, 1, 1), random_batch_norm(6)
     assert kernels(lambda x: norm(conv(x) + bias) / 3, tn.randn(2, 4, 5, 5)) == ["conv_transpose"]
+
+
+def test_rounding_by_a_large_shift_is_not_merged_away():
+    conv, x, large = nn.Conv2d(4, 4, 1), tn.randn(2, 4, 5, 5) * 5, 1.5 * 2**23
+    for layer in (conv, lambda x: conv(x).relu()):
+        with tn.no_grad():
+            rounded = tn.compile(lambda x, layer=layer: layer(x) + large - large)(x)
+        assert tn.equal(rounded, rounded.round())

@@ -112,8 +112,8 @@ def test_every_call_of_every_sample_is_accepted():
         (
             "fused_conv",
             ["float32"] * 3,
-            {"activation": "tanh"},
-            "expected 'activation' to be 'none', 'relu' or 'relu6', got 'tanh'",
+            {"activation": "sin"},
+            "expected 'activation' to be 'none', 'relu', .* or 'leaky_relu', got 'sin'",
         ),
     ],
 )

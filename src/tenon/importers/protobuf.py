@@ -34,7 +34,7 @@ def read_varint(data: bytes, offset: int) -> tuple[int, int]:
         value |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
             return (value + 2**63) % 2**64 - 2**63, offset + index + 1
-    raise ValueError("a number has no end")
+    raise ValueError("a varint is truncated")
 
 
 def read_fields(data: Sliceable, start: int, end: int) -> Iterator[Field]:

@@ -113,7 +113,7 @@ def _trace_with_example_run(
     inputs: Sequence[_TracedInput],
     example_inputs: Callable[[], Sequence[Tensor]],
 ) -> Graph:
-    """An example often has sizes of 0 or 1, which a trace would fix. This then tries others."""
+    """Trace again on other example sizes if a size of 0 or 1 would become fixed in the graph."""
     examples: SizeExamples = {}
     graph = _trace(model, inputs, examples, example_inputs)
     if any(size < 2 for size in examples.values()):

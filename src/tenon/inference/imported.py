@@ -208,8 +208,8 @@ class ImportedEngines:
             reason = f"its graph is not valid for these inputs: {failure}"
         else:
             reason = (
-                f"it needs another graph for each size, and has had {_MAX_RETRACES}. Pad the "
-                "inputs to fewer sizes."
+                f"it needs another graph for each size, and already has {_MAX_RETRACES} graphs. "
+                "Pad the inputs to fewer sizes."
             )
         message = f"{self.interface.name} runs node by node, which is slower, because {reason}"
         warnings.warn(message, RuntimeWarning, stacklevel=user_stack_level())

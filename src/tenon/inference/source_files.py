@@ -34,7 +34,7 @@ def _bytes_of(x: Tensor, writable: bool = False) -> Array:
     return np.ravel(as_numpy(x, writable)).view(np.uint8)
 
 
-def _holds(file: Any, offset: int, data: Array) -> bool:
+def _file_matches(file: Any, offset: int, data: Array) -> bool:
     """Whether the file has these bytes at this offset."""
     file.seek(offset)
     chunks = (data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES))
@@ -84,10 +84,17 @@ class SourceFiles:
                 raise self.changed_error(name)
             self._check_version(name, status)
 
+    def _is_main_unchanged(self) -> bool:
+        path = self._path(MAIN_FILE)
+        return path.is_file() and _version(path.stat()) == self._versions[MAIN_FILE]
+
     @contextlib.contextmanager
     def _open(self, name: str) -> Iterator[Any]:
         if isinstance(self._main, bytes):
             yield io.BytesIO(self._main)
+            return
+        if name == MAIN_FILE and self._descriptor is not None and not self._is_main_unchanged():
+            yield io.BytesIO(self.main_content())
             return
         # Opening a pipe would wait for a writer.
         if not self._path(name).is_file():
@@ -147,7 +154,7 @@ class SourceFiles:
                     file.seek(offset)
                     candidates = unlocated[length, file.read(min(length, _HEAD_BYTES))]
                     for key, data in list(candidates.items()):
-                        if _holds(file, offset, data):
+                        if _file_matches(file, offset, data):
                             locations[key] = name, offset
                             del candidates[key]
         return locations

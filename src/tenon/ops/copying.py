@@ -69,7 +69,7 @@ def linked_copy(x: Tensor, order: Shape | None = None) -> Tensor:
     recording = needs_grad([x])
     if tracer:
         memory = tracer.view_chain(x).memory
-        result = (allocate if memory.value is None else tracer.allocate)(call.outputs[0])
+        result = (tracer.allocate if memory.tensor is None else allocate)(call.outputs[0])
         _runtime.link_copy(result, x, call)
         tracer.record_view(call, x, result)
         # No kernel runs for a view, so a literal or an argument passes on its real values here.

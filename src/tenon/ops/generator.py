@@ -195,8 +195,9 @@ def draw(shape: Shape, dtype: DType, generator: Generator | None) -> Tensor:
             f"generator must be a tenon.Generator, got {generator!r}. Create one with "
             "tenon.Generator()."
         )
-    if generator is None and current.tracer and not current.tracer.scope.can_retrace:
+    if generator is None and not (current.tracer and current.tracer.scope.can_retrace):
         # A saved graph cannot capture a generator, so it asks the runtime for the default one.
+        # Eager code does too, so that it never gets the same draw as a graph on another thread.
         return _uniform(_next_draw(), shape, dtype)
     stream = (generator or _current.generator)._state
     with _lock:

@@ -12,6 +12,9 @@ from tenon.passes.polynomials import (
 )
 from tenon.passes.rewriter import Rewriter
 
+# Adding and then subtracting a large number rounds a value, which merging the two would undo.
+_MAX_SHIFT = 256
+
 
 class Activation(NamedTuple):
     """The function `name(x) * scale`. Its ops use `x` a total of `uses` times."""
@@ -54,7 +57,7 @@ def match_gated(rewriter: Rewriter, node: Node) -> Activation | None:
     if not output or len(output) != 1:
         return None
     ((factors, scale),) = output.items()
-    if len(factors) != 2 or not _is_ordinary(scale):
+    if len(factors) != 2 or not _is_safe_scale(scale):
         return None
     for x, gate in (factors, factors[::-1]):
         sigmoid = rewriter.single_use_producer(gate, "sigmoid")
@@ -75,12 +78,12 @@ def match_scalar_affine(rewriter: Rewriter, node: Node) -> tuple[Value, float, f
     polynomial = expand_node(rewriter, node, depth=1) or {}
     shift = polynomial.get((), 0.0)
     terms = [term for term in polynomial if term]
-    if len(terms) != 1 or len(terms[0]) != 1 or not _is_ordinary(polynomial[terms[0]]):
+    if len(terms) != 1 or len(terms[0]) != 1 or not _is_safe_scale(polynomial[terms[0]]):
         return None
-    return (terms[0][0], polynomial[terms[0]], shift) if math.isfinite(shift) else None
+    return (terms[0][0], polynomial[terms[0]], shift) if abs(shift) <= _MAX_SHIFT else None
 
 
-def _is_ordinary(factor: float) -> bool:
+def _is_safe_scale(factor: float) -> bool:
     """Whether a factor can be combined with others without an overflow or underflow in float32."""
     return 1e-6 < abs(factor) < 1e6
 
@@ -94,4 +97,4 @@ def _match_clamp_from_zero(rewriter: Rewriter, value: Value) -> tuple[Value, flo
         floor = rewriter.single_use_producer(ceiling.inputs[0], "maximum")
         if floor and get_scalar_literal(rewriter, floor.inputs[1]) == 0:
             upper = get_scalar_literal(rewriter, ceiling.inputs[1])
-    return (floor.inputs[0], upper) if floor and upper and _is_ordinary(max(upper, 0)) else None
+    return (floor.inputs[0], upper) if floor and upper and _is_safe_scale(max(upper, 0)) else None

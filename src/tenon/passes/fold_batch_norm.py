@@ -38,7 +38,7 @@ def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
 
 
 def _match_layer(rewriter: Rewriter, x: Value, y: Value, *ops: str) -> Node | None:
-    """The layer with constant weights that produces `x`, if `x` has one use and is like `y`."""
+    """The layer with constant weights that produces `x`, if `x` has one use and `y`'s shape."""
     layer = rewriter.single_use_producer(x, *ops)
     if not layer or not all(map(rewriter.is_constant, layer.inputs[1:])):
         return None

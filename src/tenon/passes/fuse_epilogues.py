@@ -81,7 +81,7 @@ def _convert_to_linear(rewriter: Rewriter, matmul: Node) -> object:
 
 
 def _match_layer(rewriter: Rewriter, value: Value, y: Value, uses: int = 1) -> Node | None:
-    """The layer that produces `value`, if `value` is like `y` and has no more than `uses` uses.
+    """The layer that produces `value`, which must have `y`'s dtype and shape, and `uses` uses.
 
     A reshape of the batch dimensions may come between a linear layer and `value`.
     """

@@ -9,9 +9,14 @@ from typing import Any
 
 @contextlib.contextmanager
 def pause_collections() -> Iterator[None]:
-    """Building a graph makes many objects that stay alive, which each collection would scan."""
+    """Turn the garbage collector off within the block.
+
+    Building a graph makes many objects that stay alive, which each collection would scan.
+    """
     was_enabled = gc.isenabled()
-    gc.disable()
+    # If another thread has turned it off, only that thread turns it on again.
+    if was_enabled:
+        gc.disable()
     try:
         yield
     finally:
