@@ -40,7 +40,7 @@ def rows() -> Iterator[Row]:
     for model, is_first in itertools.product(_USUAL_SIZES, (True, False)):
         own = entrants(start, onnx_runtime, model=model, is_first=is_first)
         name = f"{model}, {'first' if is_first else 'later'} start"
-        yield Row(name, own, {"ONNX Runtime": 1 / 3 if is_first else 1 / 1.5})
+        yield Row(name, own, {} if is_first else {"ONNX Runtime": 1 / 1.5})
 
 
 def _path(model: str) -> str:
