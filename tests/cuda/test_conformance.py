@@ -178,5 +178,6 @@ def test_only_users_ops_go_to_the_cpu():
         for op in kernels
         if select_runner(op)[0] == "on the CPU" and not isinstance(op, CustomOp)
     }
-    # Only a graph pass creates this op, and graphs run on the CPU.
-    assert on_cpu == {"elementwise_group"}
+    # Only a graph pass creates the first op, and graphs run on the CPU. The second reads the
+    # default generator, whose state is on the CPU.
+    assert on_cpu == {"elementwise_group", "next_draw"}

@@ -12,7 +12,6 @@ import tenon as tn
 from tenon.inference import PASSES, Predictor
 from tenon.md import Potential, formats
 from tenon.md.formats import graphdef
-from tests.md import test_layouts as layouts
 from tests.md.formats_cases import content
 from tests.md.reference import random_config
 from tests.md.torch_cases import files as torch_files
@@ -71,7 +70,8 @@ def _models(scratch):
     settings = mutations.metadata("md.se_e2_a")
     yield Target("potential.tenon:settings", 10, potential, settings, Potential.load)
     yield Target("potential.tenon:tensors", 5, potential, mutations.header, Potential.load)
-    Potential(layouts.model("mixed")).save(scratch)
+    scratch.write_bytes(torch_files("v2")["pth"])
+    Potential.load(scratch).save(scratch)
     mixed, model = scratch.read_bytes(), mutations.metadata("md.model")
     yield Target("mixed.tenon:model", 10, mixed, model, Potential.load)
     yield Target("mixed.tenon:tensors", 5, mixed, mutations.header, Potential.load)
