@@ -504,6 +504,29 @@ def test_what_the_garbage_collector_runs_is_not_part_of_the_function():
         gc.callbacks.remove(on_collection)
 
 
+@pytest.mark.parametrize("threshold", [1, 2, 3, 5])
+def test_a_collection_at_the_start_or_end_of_a_trace_is_not_part_of_it(threshold):
+    traces = []
+
+    def function(x):
+        traces.append(None)
+        return x * 2
+
+    def on_collection(phase, details):
+        time.perf_counter()
+
+    compiled, thresholds = tn.compile(function), gc.get_threshold()
+    gc.callbacks.append(on_collection)
+    gc.set_threshold(threshold, 10**6, 10**6)
+    try:
+        for _ in range(3):
+            compiled(tn.ones(1))
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(on_collection)
+    assert len(traces) == 1
+
+
 def test_a_profiler_goes_on_after_a_trace():
     with cProfile.Profile() as profile:
         tn.compile(tn.relu)(tn.ones(1))

@@ -131,21 +131,22 @@ class StateRecorder:
         self._propagate()
         previous: Any = sys.getprofile()
         hook = self._make_hook()
-        sys.setprofile(hook)
-        self.is_recording = True
-        try:
-            with suspend_during_collections(hook):
+        # This encloses the hook's whole life, since a collection can start at any allocation.
+        with suspend_during_collections(hook):
+            sys.setprofile(hook)
+            self.is_recording = True
+            try:
                 yield
-        finally:
-            self.is_recording = False
-            if sys.getprofile() is not hook:
-                self._unguardable = "it starts a profiler"
-            elif previous is None or callable(previous):
-                sys.setprofile(previous)
-            else:
-                # Python 3.11's cProfile is not a callable, and must install itself.
-                sys.setprofile(None)
-                previous.enable()
+            finally:
+                self.is_recording = False
+                if sys.getprofile() is not hook:
+                    self._unguardable = "it starts a profiler"
+                elif previous is None or callable(previous):
+                    sys.setprofile(previous)
+                else:
+                    # Python 3.11's cProfile is not a callable, and must install itself.
+                    sys.setprofile(None)
+                    previous.enable()
 
     def call_unrecorded(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call an op without the hook, which would triple its time. An op reads no Python state."""
