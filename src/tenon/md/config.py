@@ -55,6 +55,14 @@ def check_array(name: str, array: Array, *shape: int) -> None:
     check(np.isfinite(array).all(), f"finite values in {name}", "a NaN or an infinity")
 
 
+def check_coefficients(coefficients: Array) -> None:
+    """Checks the polynomial coefficients of a compressed model's table."""
+    shape = np.shape(coefficients)
+    check(len(shape) == 3 and 0 not in shape, "a table of shape (intervals, 6, width)", shape)
+    intervals, _, width = shape
+    check_array("a table", coefficients, intervals, 6, width)
+
+
 def check_cutoffs(rcut: float, rcut_smth: float) -> None:
     check(
         math.isfinite(rcut_smth) and max(rcut_smth, 0) < rcut <= MAX_RCUT,
@@ -182,10 +190,8 @@ class EmbeddingTable(Record):
             "a table with increasing bounds and positive steps",
             f"the bounds {self.lower, self.upper, self.limit} and steps {self.fine, self.coarse}",
         )
-        shape = np.shape(self.coefficients)
-        check(len(shape) == 3 and 0 not in shape, "a table of shape (intervals, 6, width)", shape)
-        intervals, _, width = shape
-        check_array("a table", self.coefficients, intervals, 6, width)
+        check_coefficients(self.coefficients)
+        intervals = len(self.coefficients)
         needed = (self.upper - self.lower) / self.fine + (self.limit - self.upper) / self.coarse
         check(needed < intervals + 2, f"{needed:.0f} intervals for a table's range", intervals)
 

@@ -84,11 +84,10 @@ def _epilogue_terms(*inputs: Any, scale: float = 1.0, shift: float = 0.0, **_: A
             threshold=threshold,
             **{"size": (9, 10), "stride": (1, 1), "padding": (1, 1), "dilation": (1, 1)},
             groups=groups,
-            **affine,
+            **_SAMPLE_AFFINES.get(activation, _NO_AFFINE),
         )
         for activation, threshold in _ACTIVATIONS.items()
-        for affine in [_SAMPLE_AFFINES.get(activation, _NO_AFFINE)]
-        for inputs, groups in [(19, 1), (19, 19), (3, 1)][: 3 if "relu" in activation else 2]
+        for inputs, groups in [(3, 1), (19, 1), (19, 19)]
     ],
 )
 def _fused_conv(

@@ -31,13 +31,14 @@ from tenon.md.config import (
     check_array,
     check_environment,
 )
+from tenon.md.descriptors.config_mixins import TypeEmbeddingMixin
 
 # The nets or tables of each pair of types are made when the model loads.
 MAX_TYPES = 32
 
 
 @dataclass(frozen=True)
-class SeAEbdConfig(TypedDescriptorConfig):
+class SeAEbdConfig(TypeEmbeddingMixin, TypedDescriptorConfig):
     # These are as in `SeE2aConfig`.
     axis_neuron: int
     env_mean: Array
@@ -93,25 +94,6 @@ class SeAEbdConfig(TypedDescriptorConfig):
         return "se_a_ebd_v2" if self.has_gate else "se_e2_a with type_embedding"
 
     @property
-    def width(self) -> int:
-        """The output width of the embedding net."""
-        if self.embedding is not None:
-            return len(self.embedding.layers[-1].bias)
-        return 0 if self.table is None else int(self.table.coefficients.shape[2])
-
-    @property
-    def tebd_dim(self) -> int:
-        return len(self.type_embedding.layers[-1].bias)
-
-    @property
-    def output_size(self) -> int:
-        return self.width * self.axis_neuron + self.tebd_dim * self.concat_output_tebd
-
-    @property
-    def has_gate(self) -> bool:
-        return self.gate is not None or self.gate_table is not None
-
-    @property
     def types_shift_bias(self) -> bool:
         """Whether the types only add to the first layer's bias, as if each pair had a net."""
         return self.embedding is not None and not (self.gate or self.embedding.layers[0].skip)
@@ -119,10 +101,6 @@ class SeAEbdConfig(TypedDescriptorConfig):
     @property
     def has_nets(self) -> bool:
         return self.embedding is not None
-
-    @property
-    def has_tables(self) -> bool:
-        return self.table is not None
 
     def reorder_types(self, order: Sequence[int]) -> Self:
         pairs = np.ix_(order, order)

@@ -60,6 +60,7 @@ from tenon.md.config import (
     check_protection,
     check_sel,
 )
+from tenon.md.descriptors.config_mixins import TypeEmbeddingMixin
 
 LOGIT_SHIFT = 20.0
 MAX_DEGREE = 4
@@ -94,7 +95,7 @@ class AttentionLayer(Record):
 
 
 @dataclass(frozen=True)
-class SeAttenConfig(DescriptorConfig):
+class SeAttenConfig(TypeEmbeddingMixin, DescriptorConfig):
     """The hyperparameters, statistics and weights of a DPA-1 descriptor."""
 
     rcut: float
@@ -205,27 +206,8 @@ class SeAttenConfig(DescriptorConfig):
         return len(self.env_mean)
 
     @property
-    def width(self) -> int:
-        """The output width of the embedding net."""
-        if self.embedding is not None:
-            return len(self.embedding.layers[-1].bias)
-        return 0 if self.table is None else int(self.table.coefficients.shape[2])
-
-    @property
     def lmax(self) -> int:
         return 1 if self.degree_gains is None else 1 + int(np.size(self.degree_gains))
-
-    @property
-    def tebd_dim(self) -> int:
-        return len(self.type_embedding.layers[-1].bias)
-
-    @property
-    def output_size(self) -> int:
-        return self.width * self.axis_neuron + self.tebd_dim * self.concat_output_tebd
-
-    @property
-    def has_gate(self) -> bool:
-        return self.gate is not None or self.gate_table is not None
 
     @property
     def depends_on_empty_slot_type(self) -> bool:
@@ -239,10 +221,6 @@ class SeAttenConfig(DescriptorConfig):
     @property
     def has_nets(self) -> bool:
         return self.embedding is not None and (self.gate is not None or self.gate_table is None)
-
-    @property
-    def has_tables(self) -> bool:
-        return self.table is not None
 
     def without_tables(self) -> SeAttenConfig:
         gate_table = self.gate_table if self.gate is None else None

@@ -28,6 +28,7 @@ from tenon.md.config import (
     check_environment,
     check_protection,
 )
+from tenon.md.descriptors.config_mixins import ScalarEmbeddingsMixin
 
 T = TypeVar("T")
 
@@ -42,7 +43,7 @@ def reorder_embeddings(embeddings: Sequence[T], order: Sequence[int]) -> tuple[T
 
 
 @dataclass(frozen=True)
-class SeE2aConfig(TypedDescriptorConfig):
+class SeE2aConfig(ScalarEmbeddingsMixin, TypedDescriptorConfig):
     axis_neuron: int
     # These normalise the environment matrix (DeePMD-kit's `davg` and `dstd`). Their shape is
     # (types, types, 4), indexed by the centre atom's type and then the neighbour's.
@@ -68,40 +69,17 @@ class SeE2aConfig(TypedDescriptorConfig):
             f"an embedding for each type ({num_types}) or for each pair of types ({num_types**2})",
             f"{len(self.embeddings)} nets and {len(self.tables)} tables",
         )
-        widths = {len(net.layers[-1].bias) for net in self.embeddings}
-        widths |= {table.coefficients.shape[2] for table in self.tables}
-        check(len(widths) == 1, "embeddings of one width", f"the widths {sorted(widths)}")
-        (width,) = widths
+        self._check_embedding_shapes()
+        width = self.width
         check(0 < self.axis_neuron <= width, f"an axis_neuron of 1 to {width}", self.axis_neuron)
-        for net in self.embeddings:
-            inputs = len(net.layers[0].weight)
-            check(inputs == 1, "1 input to an embedding net", inputs)
 
     @property
     def name(self) -> str:
         return "se_e2_a"
 
     @property
-    def width(self) -> int:
-        """The output width of an embedding net."""
-        if self.embeddings:
-            return len(self.embeddings[0].layers[-1].bias)
-        return int(self.tables[0].coefficients.shape[2])
-
-    @property
     def output_size(self) -> int:
         return self.width * self.axis_neuron
-
-    @property
-    def has_nets(self) -> bool:
-        return bool(self.embeddings)
-
-    @property
-    def has_tables(self) -> bool:
-        return bool(self.tables)
-
-    def without_tables(self) -> Self:
-        return dataclasses.replace(self, tables=())
 
     def reorder_types(self, order: Sequence[int]) -> Self:
         pairs = np.ix_(order, order)

@@ -11,7 +11,6 @@ DeePMD-kit's TensorFlow backend leaves the slots of an excluded type out of the 
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -25,13 +24,14 @@ from tenon.md.config import (
     TypedDescriptorConfig,
     check_array,
 )
+from tenon.md.descriptors.config_mixins import ScalarEmbeddingsMixin
 from tenon.md.descriptors.se_e2_a.config import SeE2aConfig
 
 SCALE = 1 / 5
 
 
 @dataclass(frozen=True)
-class SeE2RConfig(TypedDescriptorConfig):
+class SeE2RConfig(ScalarEmbeddingsMixin, TypedDescriptorConfig):
     """The fields are those of `SeE2aConfig`, with only the first column of the statistics."""
 
     # Shape (types, types), indexed by the centre atom's type and then the neighbour's.
@@ -92,18 +92,7 @@ class SeE2RConfig(TypedDescriptorConfig):
 
     @property
     def output_size(self) -> int:
-        return self.to_se_e2_a().width
-
-    @property
-    def has_nets(self) -> bool:
-        return bool(self.embeddings)
-
-    @property
-    def has_tables(self) -> bool:
-        return bool(self.tables)
-
-    def without_tables(self) -> Self:
-        return dataclasses.replace(self, tables=())
+        return self.width
 
     def reorder_types(self, order: Sequence[int]) -> Self:
         return self.from_se_e2_a(self.to_se_e2_a().reorder_types(order), self.tensorflow_form)

@@ -27,9 +27,11 @@ from tenon.md.config import (
     TypedDescriptorConfig,
     check,
     check_array,
+    check_coefficients,
     check_environment,
     check_protection,
 )
+from tenon.md.descriptors.config_mixins import ScalarEmbeddingsMixin
 
 # The work for an atom grows with the square of this. Real models have under 200 slots.
 MAX_SLOTS = 2048
@@ -63,10 +65,8 @@ class AngleTable(Record):
             "a table with increasing bounds and positive steps",
             f"the bounds {self.bounds[:3]} and steps {self.bounds[3:]}",
         )
-        shape = np.shape(self.coefficients)
-        check(len(shape) == 3 and 0 not in shape, "a table of shape (intervals, 6, width)", shape)
-        intervals, _, width = shape
-        check_array("a table", self.coefficients, intervals, 6, width)
+        check_coefficients(self.coefficients)
+        intervals = len(self.coefficients)
         inner = self.upper - self.lower
         needed = inner / self.fine + (2 * self.limit - inner) / self.coarse
         check(needed < intervals + 3, f"{needed:.0f} intervals for a table's range", intervals)
@@ -77,7 +77,7 @@ class AngleTable(Record):
 
 
 @dataclass(frozen=True)
-class SeE3Config(TypedDescriptorConfig):
+class SeE3Config(ScalarEmbeddingsMixin, TypedDescriptorConfig):
     # Shape (types, types, 4), indexed by the centre atom's type and then the neighbour's. The
     # descriptor does not use column 0.
     env_mean: Array
@@ -103,15 +103,7 @@ class SeE3Config(TypedDescriptorConfig):
             f"an embedding for each unordered pair of types ({num_pairs})",
             f"{len(self.embeddings)} nets and {len(self.tables)} tables",
         )
-        check(len(self._widths) == 1, "embeddings of one width", f"the widths {self._widths}")
-        for net in self.embeddings:
-            inputs = len(net.layers[0].weight)
-            check(inputs == 1, "1 input to an embedding net", inputs)
-
-    @property
-    def _widths(self) -> list[int]:
-        widths = {len(net.layers[-1].bias) for net in self.embeddings}
-        return sorted(widths | {table.coefficients.shape[2] for table in self.tables})
+        self._check_embedding_shapes()
 
     @property
     def name(self) -> str:
@@ -119,18 +111,7 @@ class SeE3Config(TypedDescriptorConfig):
 
     @property
     def output_size(self) -> int:
-        return self._widths[0]
-
-    @property
-    def has_nets(self) -> bool:
-        return bool(self.embeddings)
-
-    @property
-    def has_tables(self) -> bool:
-        return bool(self.tables)
-
-    def without_tables(self) -> Self:
-        return dataclasses.replace(self, tables=())
+        return self.width
 
     def reorder_types(self, order: Sequence[int]) -> Self:
         pairs = type_pairs(self.num_types)
