@@ -32,7 +32,7 @@ class Registry {
   // Details that `tenon info` prints, such as a library's version.
   std::map<std::string, std::string> facts;
 
-  // SIMD routines of the native backend, for code that is compiled only once.
+  // The native backend's SIMD routines, for callers that are not compiled for each instruction set.
   InPlaceActivation::Function (*find_activation)(std::string_view name, DType dtype) = nullptr;
   // This returns null for a weight that is better left to other kernels.
   std::shared_ptr<Storage> (*pack_linear_weight)(const Layout& layout, const void* weight,

@@ -5,7 +5,7 @@
 // sets of moments. The plain moments sum over all the atom's slots. The gated moments sum over the
 // slots of one neighbour type, weighted by w, and their result is multiplied by that pair's gate.
 //
-// Layout. That of series.h. The rows of the gates follow those of the coefficients.
+// Layout. As in series.h. The rows of the gates follow those of the coefficients.
 //
 // Blocking. A thread takes a range of atoms. An atom's slots run in order of their type.
 #pragma once

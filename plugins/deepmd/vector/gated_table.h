@@ -3,7 +3,7 @@
 // Algorithm. As in table.h, Horner's rule evaluates one interval's polynomials for each slot. The
 // values are multiplied by 1 + w gate, and go straight into the atom's sums.
 //
-// Layout. That of table.h. A row of gates is padded like a row of coefficients.
+// Layout. As in table.h. A row of gates is padded like a row of coefficients.
 //
 // Blocking. A thread takes a range of atoms. The table is larger than the L2 cache, so each slot
 // reads its interval from start to end, and meanwhile prefetches that of the next slot.

@@ -126,7 +126,7 @@ def _trace_with_example_run(
 def _describe_inputs(
     model: ImportedModel, inputs: Sequence[Tensor], generalize: bool
 ) -> list[_TracedInput]:
-    """Dimensions of size 0 are fixed. So are those of size 1, unless this is to `generalize`."""
+    """The shapes to trace. A size of 0 is static, and so is a size of 1 unless `generalize`."""
     described: list[_TracedInput] = []
     # Dimensions of one name may differ in size, and then get separate symbols.
     symbols: dict[tuple[int | str, int], str] = {}

@@ -132,7 +132,7 @@ class _ModelVerifier:
         yield self._pass_with(self._compare_outputs(outputs))
 
     def _same_draws(self) -> AbstractContextManager[None]:
-        """Within this, every run of a random model draws the same numbers."""
+        """Within this context, every run of a random model draws the same numbers."""
         return use_generator(Generator().set_state(self._rng_state))
 
     def _evaluate(self, graph: Graph, observe: ValueObserver | None) -> dict[str, Tensor]:

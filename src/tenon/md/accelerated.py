@@ -1,4 +1,4 @@
-"""Runs a potential on its descriptor's fast form, and on the nets for the atoms that it leaves."""
+"""Runs a potential on its descriptor's fast form, with the nets as a fallback for some atoms."""
 
 from __future__ import annotations
 

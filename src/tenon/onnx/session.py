@@ -45,7 +45,7 @@ def _emulated_dtype(info: ValueInfo) -> np.dtype[Any] | None:
     """The NumPy dtype of a value whose type Tenon stores in another, and None for other values."""
     if info.element_type in (info.dtype.name, "undefined"):
         return None
-    # That module imports `onnx`, which a start from the cache otherwise avoids.
+    # `element_types` loads ONNX's protobuf messages, which a cached model does not otherwise need.
     dtype: np.dtype[Any] = importlib.import_module("tenon.onnx.element_types").numpy_dtype(
         info.element_type
     )

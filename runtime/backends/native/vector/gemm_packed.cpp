@@ -6,7 +6,7 @@
 //
 // Blocking: a block of rows of x stays in the L2 cache while each panel of a depth block is
 // multiplied by it, with the micro-kernel of gemm_tiles.h. The next panel is prefetched meanwhile.
-// Other activations than clamps are applied to each panel's output while it is still in the cache.
+// An `InPlaceActivation` is applied to each panel's output while that is still in the cache.
 #include "backends/native/vector/gemm_packed.h"
 
 #include "backends/native/vector/gemm_packing.h"

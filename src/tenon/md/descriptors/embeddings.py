@@ -32,7 +32,7 @@ from tenon.nn import functional as F
 
 # A table covers neighbours down to this distance, in Å. The shortest bond, that of H2, is 0.74 Å.
 MIN_DISTANCE = 0.65
-# A table that stops short of this share of the cutoff would leave most atoms to the nets.
+# A table that stops short of this fraction of the cutoff would leave most atoms to the nets.
 MAX_UNCOVERED_SHARE = 0.5
 # Steep trained nets need under 100 pieces. With 100 outputs, a piece takes 13 kB.
 MAX_PIECES = 512

@@ -149,9 +149,9 @@ class LocalSettings(NetSettings, DescriptorSettings):
         """Checks the keys that list types against the model's types."""
         has_list = isinstance(self.sel, tuple) and not self.mixed_types
         if has_list and np.size(self.sel) != len(type_map):
-            raise self.error(describe_misfit("sel", self.sel, type_map))
+            raise self.error(describe_type_mismatch("sel", self.sel, type_map))
         if np.max(self.exclude_types, initial=0) >= len(type_map):
-            raise self.error(describe_misfit("exclude_types", self.exclude_types, type_map))
+            raise self.error(describe_type_mismatch("exclude_types", self.exclude_types, type_map))
 
     def architecture(self, num_types: int) -> dict[str, Any]:
         return vars(self) | {
@@ -246,7 +246,7 @@ def describe_sides(config: Any) -> dict[str, Any]:
     return {"type_one_side": len(config.embeddings) == config.num_types}
 
 
-def describe_misfit(key: str, value: Any, type_map: Sequence[str]) -> str:
+def describe_type_mismatch(key: str, value: Any, type_map: Sequence[str]) -> str:
     return (
         f"{key} is {format_value(value)}, which does not fit the model's {len(type_map)} types "
         f"({', '.join(type_map)}). Correct it, or correct model.type_map."

@@ -13,7 +13,7 @@ from tenon.md.pair_terms.short_range.table_file import read_table
 from tenon.md.training import bias
 from tenon.md.training.architecture import architecture_keys, exclusion_keys, find_differences
 from tenon.md.training.data import System, common_type_map
-from tenon.md.training.descriptor_settings import describe_misfit
+from tenon.md.training.descriptor_settings import describe_type_mismatch
 from tenon.md.training.errors import InputError
 from tenon.md.training.input_parser import format_value
 from tenon.md.training.settings import ModelSettings, TrainingSettings
@@ -35,10 +35,10 @@ def resolve_type_map(
         part.check_types(names)
     for key in ("pair_exclude_types", "atom_exclude_types"):
         if np.max(getattr(model, key), initial=0) >= len(names):
-            misfit = describe_misfit(key, getattr(model, key), names)
+            misfit = describe_type_mismatch(key, getattr(model, key), names)
             raise InputError(f"{settings.file}: model.{misfit}")
     if len(model.atom_ener) > len(names):
-        raise model.fitting_net.error(describe_misfit("atom_ener", model.atom_ener, names))
+        raise model.fitting_net.error(describe_type_mismatch("atom_ener", model.atom_ener, names))
     return names
 
 

@@ -23,7 +23,7 @@ from tenon.md.descriptors.hybrid.config import HybridConfig
 
 
 class Hybrid(Descriptor):
-    """`parts` replaces the modules of the config's parts."""
+    """Concatenates several descriptors. `parts` may supply their modules, already built."""
 
     def __init__(
         self, config: HybridConfig, precision: str, parts: Sequence[Descriptor] = ()

@@ -70,7 +70,7 @@ class _TiedEmbeddings(Embeddings):
 
 
 class SeAEbd(Descriptor):
-    """`untied` is an accelerated form of the se_e2_a descriptor that this one runs as."""
+    """se_e2_a with a type embedding. It runs on an se_e2_a module, which `untied` may supply."""
 
     def __init__(self, config: SeAEbdConfig, precision: str, untied: SeE2a | None = None) -> None:
         super().__init__()

@@ -76,7 +76,7 @@ def _check_net(name: str, net: MLP, inputs: int, outputs: int) -> None:
 
 @dataclass(frozen=True)
 class AttentionLayer(Record):
-    """One layer of single-head self-attention over an atom's neighbours. Nothing is activated."""
+    """One layer of single-head self-attention over an atom's neighbours, with no activation."""
 
     # The outputs are the query, the key and the value, side by side.
     in_proj: DenseLayer

@@ -78,7 +78,10 @@ class _AttentionModule(nn.Module):
 
 
 class SeAttenModule(Descriptor):
-    """The reference for DPA-1. It uses a compressed model's table only if there is no net."""
+    """The reference implementation of DPA-1, in plain ops.
+
+    It runs on a compressed model's table only if the model has no embedding net.
+    """
 
     def __init__(self, config: SeAttenConfig, precision: str) -> None:
         super().__init__()

@@ -21,7 +21,7 @@ from tenon.md.descriptors.se_e2_a.config import SeE2aConfig
 
 
 class SeE2a(Descriptor):
-    """`embeddings` replaces those of the config."""
+    """The se_e2_a descriptor. If `embeddings` is given, it replaces the config's nets."""
 
     def __init__(
         self, config: SeE2aConfig, precision: str, embeddings: Embeddings | None = None

@@ -22,7 +22,7 @@ from tenon.md.descriptors.se_e2_r.config import SCALE, SeE2RConfig
 
 
 class SeE2R(Descriptor):
-    """`radial` replaces the se_e2_a module that holds the config's embeddings."""
+    """The se_e2_r descriptor. Its nets are in an se_e2_a module, which `radial` may supply."""
 
     def __init__(self, config: SeE2RConfig, precision: str, radial: SeE2a | None = None) -> None:
         super().__init__()

@@ -28,10 +28,10 @@ _TYPES_PORT = 4
 _FILLED_PORT = 5
 
 _LAYER_NORMS = (
-    # DeePMD-kit's own.
+    # DeePMD-kit's own layer norm.
     "Add(Mul(RealDiv(Sub(x, (mean := Mean(x, _))), "
     "Sqrt(Add(Mean(Square(Sub(x, mean)), _), eps))), weight), bias)",
-    # That of Keras, in float64 and in float32.
+    # Keras's layer norm, in float64 and in float32.
     "Add(Mul(x, (scale := Mul(Rsqrt(Add(Mean(SquaredDifference(x, StopGradient("
     "(mean := Mean(x, _)))), _), eps)), weight))), Sub(bias, Mul(mean, scale)))",
     "Add(Mul((fused := FusedBatchNorm(x, Fill(_, 1.0), Fill(_, 0.0), ...)), weight), bias)",

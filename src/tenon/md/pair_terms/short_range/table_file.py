@@ -16,7 +16,8 @@ from tenon.core.errors import ArgumentError
 from tenon.md.pair_terms.short_range.config import MAX_SPLINE_PIECES, ShortRangeConfig
 
 _MAX_FILE_BYTES = 1 << 29
-# The share of a step by which a distance may be off its place, as rounded decimals are.
+# The file's distances are rounded decimals, so each may miss the even grid by this fraction of a
+# step.
 _STEP_TOLERANCE = 0.01
 
 
