@@ -161,7 +161,7 @@ def _kernel_rows() -> Iterator[str]:
             cells = [
                 f"`{op.name}`",
                 kind,
-                _DTYPE_GROUPS[tuple(op.dtypes)],
+                _DTYPE_GROUPS.get(tuple(op.dtypes)) or ", ".join(x.name for x in op.dtypes),
                 "yes" if op.name in onednn else "",
                 select_runner(op)[0],
             ]

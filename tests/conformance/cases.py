@@ -83,11 +83,14 @@ def largest_numel(sample):
 def sample_fits_dtype(sample, dtype):
     """Whether a sample can be run in `dtype`.
 
-    A fractional argument needs floating data. A sample without data is run once, as float64.
+    A fractional argument needs floating data, unless the sample fixes some dtypes itself. A sample
+    without data is run once, as float64.
     """
     numbers = leaves([sample.args, sample.kwargs], float)
-    has_data = any(v.role == "data" for v in leaves([sample.args, sample.kwargs], RandomTensor))
-    if not has_data:
+    tensors = leaves([sample.args, sample.kwargs], RandomTensor)
+    if any(tensor.dtype for tensor in tensors):
+        return True
+    if not any(tensor.role == "data" for tensor in tensors):
         return dtype is tn.float64
     return dtype.is_floating_point or all(n % 1 == 0 for n in numbers)
 
@@ -101,13 +104,15 @@ def _random_array(values, dtype, random):
         return np.asarray(random.integers(0, values.high, shape))
     if values.role == "distinct index":
         return np.resize(random.permutation(values.high), shape)
+    dtype = values.dtype or dtype
     if dtype is tn.bool:
         array = random.random(shape) < (0.5 if values.low <= 0 else 1)
     elif dtype.is_floating_point:
         array = random.uniform(values.low, values.high, shape)
     else:
         low = math.ceil(max(values.low, 0) if dtype is tn.uint8 else values.low)
-        array = random.integers(low, max(math.ceil(values.high), low + 1), shape)
+        high = min(math.ceil(values.high), tn.iinfo(dtype).max + 1)
+        array = random.integers(low, max(high, low + 1), shape)
     return (np.sort(array) if values.role == "ascending" else np.asarray(array)).astype(dtype.numpy)
 
 

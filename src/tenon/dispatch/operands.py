@@ -35,6 +35,7 @@ _ROLES = {
     "Indices": "index",
     "Mask": "mask",
     "Statistic": "statistic",
+    "AnyTensor": "any",
 }
 
 

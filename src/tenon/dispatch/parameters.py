@@ -26,10 +26,12 @@ Ints: TypeAlias = Any
 Data: TypeAlias = Any
 
 # Annotations for the inputs of a primitive that take no part in type promotion. A `Statistic`, such
-# as a norm's weight, is float32 when the data has a half type.
+# as a norm's weight, is float32 when the data has a half type. An `AnyTensor`, such as a zero
+# point, keeps its dtype, which the op's layout rule must check.
 Indices: TypeAlias = Array
 Mask: TypeAlias = Array
 Statistic: TypeAlias = Tensor
+AnyTensor: TypeAlias = Tensor
 
 # Keywords from NumPy and PyTorch, each with the parameter names that it may stand for.
 _KEYWORD_ALIASES = {
@@ -130,6 +132,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "Indices": as_tensor,
     "Mask": as_tensor,
     "Statistic": as_tensor,
+    "AnyTensor": as_tensor,
     "Array": as_operand,
     "Operand": as_operand,
     "Sequence[Tensor]": _as_tensors,

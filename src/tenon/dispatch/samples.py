@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tenon.core.dtypes import DType, float32, iinfo
 from tenon.core.shapes import Shape
 
 
@@ -10,13 +11,15 @@ from tenon.core.shapes import Shape
 class RandomTensor:
     """Describes a random tensor with elements in [low, high).
 
-    The roles "data" and "ascending" take each dtype under test. An index is int64, and a mask bool.
+    The roles "data" and "ascending" take each dtype under test, unless `dtype` is set. An index is
+    int64, and a mask bool.
     """
 
     shape: Shape
     low: float
     high: float
     role: Literal["data", "ascending", "index", "distinct index", "mask"] = "data"
+    dtype: DType | None = None
 
 
 class Sample:
@@ -45,6 +48,18 @@ def indices(*shape: int, below: int, distinct: bool = False) -> RandomTensor:
 
 def mask(*shape: int) -> RandomTensor:
     return RandomTensor(shape, 0, 2, "mask")
+
+
+def floats(*shape: int, low: float = -3.0, high: float = 3.0) -> RandomTensor:
+    """A tensor that is float32 whatever the dtype under test."""
+    return RandomTensor(shape, low, high, dtype=float32)
+
+
+def full_range(*shape: int, dtype: DType | None = None) -> RandomTensor:
+    """Integers over the whole range of `dtype`, or of the 8-bit dtype under test."""
+    if dtype is None:
+        return RandomTensor(shape, -128, 256)
+    return RandomTensor(shape, iinfo(dtype).min, iinfo(dtype).max + 1, dtype=dtype)
 
 
 # A shape that is large enough to be split among threads, and is not a multiple of any SIMD width.

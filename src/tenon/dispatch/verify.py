@@ -63,6 +63,13 @@ def describe_mismatch(
     )
 
 
+def _undo_rounding_flips(actual: Array, expected: Array) -> Array:
+    """Replace the integers that are 1 off with the expected ones, unless they are over 2%."""
+    flips = abs(actual.astype(np.int64) - expected) == 1
+    are_rare = np.count_nonzero(flips) <= 2 + actual.size // 50
+    return np.where(flips & are_rare, expected, actual)
+
+
 class _KernelVerifier:
     """An interceptor that compares each kernel's outputs with the op's reference."""
 
@@ -88,9 +95,10 @@ class _KernelVerifier:
             terms = call.op.terms(*arrays, **call.attributes) if call.op.terms else 0.0
         for index, x in enumerate(outputs):
             term = terms[index] if isinstance(terms, tuple) else terms
-            mismatch = describe_mismatch(
-                to_reference_array(x), expected[index], x.dtype, self.rtol, term
-            )
+            actual = to_reference_array(x)
+            if call.op.options.get("requantizes") and not x.is_floating_point():
+                actual = _undo_rounding_flips(actual, expected[index])
+            mismatch = describe_mismatch(actual, expected[index], x.dtype, self.rtol, term)
             if mismatch:
                 operands = ", ".join(f"{y.dtype.name} {y.shape}" for y in call.inputs)
                 which = f"output {index}" if len(outputs) > 1 else "the output"

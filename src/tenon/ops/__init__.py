@@ -43,6 +43,8 @@ _MODULES = (
     "tenon.ops.patches",
     "tenon.ops.random",
     "tenon.ops.fusions",
+    "tenon.ops.quantization",
+    "tenon.ops.quantized_linear",
     "tenon.ops.optimizer_updates",
     "tenon.ops.attention",
     "tenon.ops.recurrent",
