@@ -28,7 +28,8 @@ class FunctionRef {
 constexpr int64_t kGrainSize = 1 << 15;
 
 // Runs `body(worker)` for each worker in [0, workers), concurrently as far as OpenMP grants the
-// threads. An exception in any worker is rethrown in the caller.
+// threads. Each worker has the caller's floating-point mode, and the caller gets its exceptions and
+// its invalid-operation flag. Prefer `parallel_for`, which keeps OpenMP's team at one size.
 void parallel(int workers, FunctionRef<int> body);
 
 // Splits [0, count) evenly into at most `threads` ranges of at least `grain` items, and runs

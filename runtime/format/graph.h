@@ -72,7 +72,7 @@ struct Node {
   // Nodes that differ only in their inputs, as those of repeated layers do, have the same class.
   // The scheduler validates and lowers one node for each class and input layout.
   size_t equivalence_class = 0;
-  // Set for a linear layer whose weight was packed when the model loaded.
+  // Set for a layer whose weight was packed when the model loaded.
   bool has_packed_weight = false;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 #include "base/cpu.h"
@@ -16,6 +17,15 @@ namespace tenon {
 enum class Backend { onednn, native };
 
 std::string_view name_of(Backend backend);
+
+// How a model packs an op's weight (input 1) when it loads, so that it keeps only the packed copy.
+// The op's native kernel must then accept every valid signature that `has_packed_weight`.
+struct WeightPacking {
+  // `layer` has the op, its attributes of static size, and the weight as its only input. Only the
+  // types of those attributes have been validated.
+  bool (*accepts)(const Signature& layer);
+  std::shared_ptr<Storage> (*pack)(const Layout& layout, const void* weight, int threads);
+};
 
 // The kernel factories of one backend, by op name.
 class Registry {
@@ -34,9 +44,12 @@ class Registry {
 
   // The native backend's SIMD routines, for callers that are not compiled for each instruction set.
   InPlaceActivation::Function (*find_activation)(std::string_view name, DType dtype) = nullptr;
-  // This returns null for a weight that is better left to other kernels.
-  std::shared_ptr<Storage> (*pack_linear_weight)(const Layout& layout, const void* weight,
-                                                 int threads) = nullptr;
+
+  // What the planner knows about native kernels, by op name.
+  std::map<std::string, WeightPacking, std::less<>> weight_packings;
+  // The ops whose results may be placed in a slice of a concatenation, so that their kernels must
+  // accept such an output, and the ops that read such a slice about as fast as a dense tensor.
+  std::set<std::string, std::less<>> slice_writers, slice_readers;
 
  private:
   std::map<std::string, KernelFactory> factories_;

@@ -38,21 +38,6 @@ void check_arity(const OpSchema& schema, const Signature& s) {
       std::to_string(s.inputs.size()) + " and " + std::to_string(s.outputs.size())};
 }
 
-bool has_type(const Attribute& value, AttributeType type) {
-  switch (type) {
-    case AttributeType::integer:
-      return std::holds_alternative<int64_t>(value);
-    case AttributeType::number:
-      return std::holds_alternative<int64_t>(value) || std::holds_alternative<double>(value);
-    case AttributeType::string:
-      return std::holds_alternative<std::string>(value);
-    case AttributeType::integers:
-      return std::holds_alternative<Dims>(value);
-    default:
-      return std::holds_alternative<std::vector<double>>(value);
-  }
-}
-
 void check_attribute(const AttributeSchema& schema, const Attribute& value) {
   const auto refuse = [&](const std::string& expected) {
     throw ValidationError{in_quotes(schema.name) + " to be " + expected, attribute_text(value)};
@@ -60,7 +45,7 @@ void check_attribute(const AttributeSchema& schema, const Attribute& value) {
   // In the order of `AttributeType`.
   constexpr const char* kTypeNames[]{"an integer", "a number", "a string", "a list of integers",
                                      "a list of floats"};
-  if (!has_type(value, schema.type)) refuse(kTypeNames[static_cast<int>(schema.type)]);
+  if (!schema.has_type(value)) refuse(kTypeNames[static_cast<int>(schema.type)]);
   if (schema.choices.empty() || std::ranges::count(schema.choices, std::get<std::string>(value))) {
     return;
   }
@@ -102,6 +87,21 @@ void check_dtype(const OpSchema& schema, const Signature& s) {
 }
 
 }  // namespace
+
+bool AttributeSchema::has_type(const Attribute& value) const {
+  switch (type) {
+    case AttributeType::integer:
+      return std::holds_alternative<int64_t>(value);
+    case AttributeType::number:
+      return std::holds_alternative<int64_t>(value) || std::holds_alternative<double>(value);
+    case AttributeType::string:
+      return std::holds_alternative<std::string>(value);
+    case AttributeType::integers:
+      return std::holds_alternative<Dims>(value);
+    default:
+      return std::holds_alternative<std::vector<double>>(value);
+  }
+}
 
 void OpSchema::validate(Signature& signature) const {
   for (const char* implied : kImpliedAttributes) signature.attributes.erase(implied);

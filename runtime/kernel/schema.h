@@ -38,6 +38,8 @@ struct AttributeSchema {
   std::vector<std::string_view> choices;
   // The value for files that were written before the op had this attribute.
   std::optional<int64_t> frozen_default;
+
+  bool has_type(const Attribute& value) const;
 };
 
 struct OpSchema {

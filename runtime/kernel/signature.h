@@ -23,8 +23,8 @@ struct Signature {
   bool in_place = false;
   // For tests: a backend must offer its kernel even where a later backend is known to be faster.
   bool ignore_cost = false;
-  // Whether input 1 of a linear layer holds the result of `Registry::pack_linear_weight`. Its
-  // layout still describes the original weight.
+  // Whether input 1 holds the result of the op's `WeightPacking`. Its layout still describes the
+  // original weight.
   bool has_packed_weight = false;
   // The last axis of the first output whose size is expected to differ between calls, or -1.
   int last_dynamic_axis = -1;

@@ -165,7 +165,7 @@ FoldedGraph fold_constants(Graph graph, const TensorSource& tensors, int threads
   graph.nodes = std::move(remaining);
   graph.constants.clear();
   FoldedGraph folded{std::move(graph), std::move(constants)};
-  pack_linear_weights(folded, threads);
+  pack_weights(folded, threads);
   std::map<std::string, size_t> classes;
   assign_equivalence_classes(folded.graph.nodes, folded.graph.values, classes);
   return folded;

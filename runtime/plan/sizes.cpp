@@ -1,5 +1,7 @@
 #include "plan/sizes.h"
 
+#include <algorithm>
+
 #include "format/json.h"
 #include "format/limits.h"
 
@@ -46,6 +48,12 @@ void check_input(const Graph& graph, size_t index, const Layout& layout) {
                ", or export the model with that axis dynamic.");
   }
   if (!is_valid_shape(layout.shape)) fail_shape(std::string("Give it ") + kValidShapeRule + ".");
+}
+
+bool is_dynamic(const Node::Attribute& attribute) {
+  if (const auto* size = std::get_if<SymInt>(&attribute)) return size->is_computed;
+  const auto* sizes = std::get_if<std::vector<SymInt>>(&attribute);
+  return sizes && std::ranges::any_of(*sizes, &SymInt::is_computed);
 }
 
 SizeEnvironment::SizeEnvironment(const Graph& graph, std::span<const Layout* const> inputs) {
@@ -181,6 +189,17 @@ Dims SizeEnvironment::operator()(const std::vector<SymInt>& sizes) const {
   return result;
 }
 
+Attribute SizeEnvironment::resolve(const Node::Attribute& attribute) const {
+  const auto evaluate_sizes = [&](const auto& held) -> Attribute {
+    if constexpr (requires { (*this)(held); }) {
+      return (*this)(held);
+    } else {
+      return held;
+    }
+  };
+  return std::visit(evaluate_sizes, attribute);
+}
+
 Layout SizeEnvironment::layout(const Value& value) const {
   const Dims shape = (*this)(value.shape);
   if (!is_valid_shape(shape)) {
@@ -193,15 +212,8 @@ Layout SizeEnvironment::layout(const Value& value) const {
 Signature SizeEnvironment::signature(const Graph& graph, const Node& node, int threads) const {
   Signature result{.op = node.op, .threads = threads};
   for (const size_t value : node.outputs) result.outputs.push_back(layout(graph.values[value]));
-  const auto resolve = [&](const auto& attribute) -> Attribute {
-    if constexpr (requires { (*this)(attribute); }) {
-      return (*this)(attribute);
-    } else {
-      return attribute;
-    }
-  };
   for (const auto& [name, attribute] : node.attributes) {
-    result.attributes.emplace(name, std::visit(resolve, attribute));
+    result.attributes.emplace(name, resolve(attribute));
   }
   return result;
 }

@@ -13,6 +13,9 @@ namespace tenon {
 // Throws unless the graph input at `index` can have this layout, whatever the other inputs are.
 void check_input(const Graph& graph, size_t index, const Layout& layout);
 
+// Whether an attribute depends on a dynamic size.
+bool is_dynamic(const Node::Attribute& attribute);
+
 // Binds a graph's symbols to integers, and holds the results of its size program. A size is known
 // once all of its symbols are bound, unless it overflows or is divided by zero.
 class SizeEnvironment {
@@ -41,6 +44,7 @@ class SizeEnvironment {
   // Evaluates a size, and throws unless it is known.
   int64_t operator()(SymInt size) const;
   Dims operator()(const std::vector<SymInt>& sizes) const;
+  Attribute resolve(const Node::Attribute& attribute) const;
 
   // Returns the dense layout of a value, in the value's memory order.
   Layout layout(const Value& value) const;

@@ -1,12 +1,12 @@
-// Packs the weights of wide linear layers when a model loads, so that it keeps one copy of each.
+// Packs the weights of wide layers when a model loads, so that it keeps one copy of each.
 #pragma once
 
 #include "plan/constant_folding.h"
 
 namespace tenon {
 
-// Replaces a weight's memory with its packed form if only linear layers read it and nothing outside
-// the graph shares it. Those layers get `Node::has_packed_weight`.
-void pack_linear_weights(FoldedGraph& folded, int threads);
+// Replaces a weight's memory with its packed form if all of its readers have one `WeightPacking`
+// and nothing outside the graph shares it. Those layers get `Node::has_packed_weight`.
+void pack_weights(FoldedGraph& folded, int threads);
 
 }  // namespace tenon

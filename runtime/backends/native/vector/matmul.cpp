@@ -97,13 +97,17 @@ Kernel packed_linear_kernel(const Signature& s) {
   return kernel;
 }
 
-std::shared_ptr<Storage> pack_linear_weight(const Layout& layout, const void* weight, int threads) {
+bool is_wide_layer(const Signature& layer) {
   // oneDNN may be faster on a narrower layer, whose weight takes little memory anyway.
   constexpr int64_t kMinFeatures = 256;
-  if (layout.rank() != 2 || std::ranges::min(layout.shape) < kMinFeatures) return nullptr;
-  if (layout.dtype != DType::f32 && layout.dtype != DType::f64) return nullptr;
-  return visit_floating(layout.dtype, [&]<class T>() -> std::shared_ptr<Storage> {
-    if (!PackedGemm<T>::can_pack(layout)) return nullptr;
+  const Layout& weight = layer.inputs[0];
+  if (weight.rank() != 2 || std::ranges::min(weight.shape) < kMinFeatures) return false;
+  if (weight.dtype != DType::f32 && weight.dtype != DType::f64) return false;
+  return visit_floating(weight.dtype, [&]<class T>() { return PackedGemm<T>::can_pack(weight); });
+}
+
+std::shared_ptr<Storage> pack_linear_weight(const Layout& layout, const void* weight, int threads) {
+  return visit_floating(layout.dtype, [&]<class T>() {
     const Layout row = Layout::row_major(layout.dtype, {1, layout.shape[1]});
     const PackedGemm<T> gemm({.op = "linear", .inputs = {row, layout}, .threads = threads});
     const auto packed = std::make_shared<Storage>(gemm.packed_bytes());
@@ -159,9 +163,10 @@ void check_linear(const Signature& s) {
 
 void add_kernels(Registry& registry) {
   registry.add("matmul", with_row_major_output<prepare_matmul>, check_matmul);
-  registry.add("linear", with_row_major_output<prepare_linear>, check_linear);
-  registry.add("fused_linear", with_row_major_output<prepare_linear>, check_linear);
-  registry.pack_linear_weight = pack_linear_weight;
+  for (const char* op : {"linear", "fused_linear"}) {
+    registry.add(op, with_row_major_output<prepare_linear>, check_linear);
+    registry.weight_packings[op] = {is_wide_layer, pack_linear_weight};
+  }
 }
 
 const KernelRegistration registration(kIsa, add_kernels);
