@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
 project(tenon LANGUAGES C CXX)
 
+option(TENON_PYTHON "Build the Python extension module as well as libtenon" ON)
 option(TENON_ONEDNN "Build the oneDNN backend if oneDNN is found" ON)
 option(TENON_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 set(TENON_INSTRUCTION_SETS "baseline;avx2;avx512" CACHE STRING
@@ -12,8 +13,10 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(nanobind CONFIG REQUIRED)
+if(TENON_PYTHON)
+  set(python_components Development.Module ${SKBUILD_SABI_COMPONENT})
+endif()
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter ${python_components})
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(tenon_options INTERFACE)
@@ -54,19 +57,19 @@ target_link_libraries(tenon_runtime PUBLIC tenon_options)
 precompile_headers(tenon_runtime)
 include(cmake/json.cmake)
 
-# The Python extension module.
-glob_runtime_sources(bindings bindings)
-nanobind_add_module(_runtime NOMINSIZE NB_DOMAIN tenon)
-# The bindings are an object library because CMake links a target's own sources last, and the SIMD
-# kernels must come last (see add_instruction_set).
-add_library(tenon_bindings OBJECT ${bindings})
-target_link_libraries(tenon_bindings PRIVATE tenon_runtime nanobind-static)
-target_compile_definitions(tenon_bindings PRIVATE NB_DOMAIN=tenon)
-target_link_libraries(_runtime PRIVATE tenon_bindings tenon_runtime tenon_options)
-set_target_properties(_runtime PROPERTIES INSTALL_RPATH "$ORIGIN")
-install(TARGETS _runtime LIBRARY DESTINATION tenon)
-
 include(cmake/libtenon.cmake)
+if(TENON_PYTHON)
+  include(cmake/python.cmake)
+endif()
+
+# Links a library of kernels into libtenon and into the Python extension module.
+function(link_kernels library)
+  target_link_libraries(tenon PRIVATE ${library})
+  if(TENON_PYTHON)
+    target_link_libraries(_runtime PRIVATE ${library})
+  endif()
+endfunction()
+
 include(cmake/lammps.cmake)
 include(cmake/deepmd.cmake)
 
@@ -89,8 +92,7 @@ function(add_instruction_set name)
   target_compile_options(tenon_${name} PRIVATE ${ARGN})
   target_link_libraries(tenon_${name} PRIVATE tenon_options)
   precompile_headers(tenon_${name} ${intrinsics})
-  target_link_libraries(_runtime PRIVATE tenon_${name})
-  target_link_libraries(tenon PRIVATE tenon_${name})
+  link_kernels(tenon_${name})
   add_deepmd_kernels(${name} ${ARGN})
 endfunction()
 

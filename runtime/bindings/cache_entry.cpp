@@ -21,7 +21,7 @@ class ValueStack {
     nb::object result = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(count)));
     if (!result.is_valid()) throw nb::python_error();
     for (size_t i = 0; i < count; ++i) {
-      PyTuple_SET_ITEM(result.ptr(), i, Py_NewRef(items_[index(i)]));
+      PyTuple_SetItem(result.ptr(), i, Py_NewRef(items_[index(i)]));
     }
     return result;
   }

@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "bindings/cache_entry.h"
+#include "bindings/stable_abi.h"
 
 namespace tenon {
 namespace {
@@ -33,8 +34,9 @@ class CallKey {
     add(op);
     add(current_flags());
     const int numbers = reinterpret_cast<DispatcherObject*>(op)->number_operands;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(args); ++i) {
-      if (!add_argument(PyTuple_GET_ITEM(args, i), i < numbers)) return false;
+    int index = 0;
+    for (const nb::handle argument : nb::borrow<nb::tuple>(args)) {
+      if (!add_argument(argument.ptr(), index++ < numbers)) return false;
     }
     PyObject *name, *value;
     for (Py_ssize_t position = 0; kwargs && PyDict_Next(kwargs, &position, &name, &value);) {
@@ -102,7 +104,7 @@ class CallKey {
     }
     if (PyFloat_CheckExact(value)) {
       add(Tag::real);
-      add(PyFloat_AS_DOUBLE(value));
+      add(PyFloat_AsDouble(value));
       return true;
     }
     if (value == Py_None || value == Py_Ellipsis || PyBool_Check(value) ||
@@ -112,28 +114,34 @@ class CallKey {
     }
     if (PyTuple_Check(value) || PyList_CheckExact(value)) {
       add(Tag::sequence);
-      add(PySequence_Fast_GET_SIZE(value) * 2 + PyList_CheckExact(value));
-      for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(value); ++i) {
-        if (!add_argument(PySequence_Fast_GET_ITEM(value, i), false)) return false;
+      const bool is_list = PyList_CheckExact(value);
+      add(Py_SIZE(value) * 2 + is_list);
+      for (Py_ssize_t i = 0; i < Py_SIZE(value); ++i) {
+        PyObject* item = is_list ? PyList_GetItem(value, i) : PyTuple_GetItem(value, i);
+        if (!add_argument(item, false)) return false;
       }
       return true;
     }
     if (PySlice_Check(value)) {
-      const auto* slice = reinterpret_cast<PySliceObject*>(value);
       add(Tag::slice);
-      return add_argument(slice->start, false) && add_argument(slice->stop, false) &&
-             add_argument(slice->step, false);
+      const auto [start, stop, step] = slice_fields(value);
+      return add_argument(start, false) && add_argument(stop, false) && add_argument(step, false);
     }
-    return PyUnicode_CheckExact(value) && PyUnicode_IS_ASCII(value) && add_text(value);
+    return PyUnicode_CheckExact(value) && add_text(value);
   }
 
   bool add_text(PyObject* text) {
-    const Py_ssize_t length = PyUnicode_GET_LENGTH(text);
+    Py_ssize_t length = 0;
+    const char* bytes = PyUnicode_AsUTF8AndSize(text, &length);
+    if (!bytes) {
+      PyErr_Clear();
+      return false;
+    }
     add(Tag::text);
     add(length);
     for (Py_ssize_t start = 0; start < length; start += 8) {
       uint64_t word = 0;
-      std::memcpy(&word, PyUnicode_1BYTE_DATA(text) + start, std::min<size_t>(8, length - start));
+      std::memcpy(&word, bytes + start, std::min<size_t>(8, length - start));
       add(word);
     }
     return true;
@@ -206,7 +214,7 @@ PyObject* dispatch_call(PyObject* op, PyObject* args, PyObject* kwargs) try {
 }
 
 PyObject* bind_as_method(PyObject* op, PyObject* tensor, PyObject*) {
-  return tensor && is_tensor(tensor) ? PyMethod_New(op, tensor) : Py_NewRef(op);
+  return tensor && is_tensor(tensor) ? bound_method(op, tensor) : Py_NewRef(op);
 }
 
 PyMemberDef members[] = {{"_number_operands", T_INT, offsetof(DispatcherObject, number_operands)},

@@ -18,7 +18,7 @@ TensorObject& fields(PyObject* self) { return *reinterpret_cast<TensorObject*>(s
 nb::object make_tensor(std::shared_ptr<Storage> storage, std::byte* data, PyObject* layout_object,
                        const Layout* layout, nb::handle type = hooks.tensor_type) {
   auto* python_type = reinterpret_cast<PyTypeObject*>(type.ptr());
-  PyObject* self = python_type->tp_alloc(python_type, 0);
+  PyObject* self = PyType_GenericAlloc(python_type, 0);
   if (!self) throw nb::python_error();
   TensorObject& tensor = fields(self);
   new (&tensor.storage) std::shared_ptr<Storage>(std::move(storage));
@@ -49,7 +49,7 @@ void deallocate(PyObject* self) {
   clear(self);
   fields(self).storage.~shared_ptr();
   Py_DECREF(fields(self).layout_object);
-  type->tp_free(self);
+  PyObject_GC_Del(self);
   Py_DECREF(type);
 }
 
@@ -104,9 +104,14 @@ PyType_Spec specification{"tenon._runtime.TensorBase", sizeof(TensorObject), 0,
                               Py_TPFLAGS_DISALLOW_INSTANTIATION,
                           slots};
 
+// Stores a new reference to `value`, which may be null, and then releases the field's old one.
+void assign(PyObject*& field, PyObject* value) {
+  Py_XDECREF(std::exchange(field, Py_XNewRef(value)));
+}
+
 void link(TensorObject& view, nb::handle parent, nb::handle origin) {
-  Py_XSETREF(view.parent, parent.is_none() ? nullptr : Py_NewRef(parent.ptr()));
-  Py_XSETREF(view.origin, Py_NewRef(origin.ptr()));
+  assign(view.parent, parent.is_none() ? nullptr : parent.ptr());
+  assign(view.origin, origin.ptr());
   view.seen_version = view.storage->version;
 }
 
@@ -164,7 +169,7 @@ bool is_tensor(nb::handle object) {
 TensorObject& tensor_of(nb::handle object) {
   if (!is_tensor(object)) {
     const std::string message =
-        std::string("expected a Tensor, got ") + Py_TYPE(object.ptr())->tp_name;
+        std::string("expected a Tensor, got ") + nb::inst_name(object).c_str();
     throw nb::type_error(message.c_str());
   }
   return fields(object.ptr());
@@ -267,8 +272,8 @@ void bind_tensor(nb::module_& module) {
   module.def("alias", [](nb::handle source, nb::type_object type) {
     const TensorObject& from = tensor_of(source);
     if (!PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(type.ptr()), base_type)) {
-      const std::string message = std::string("expected a subclass of Tensor, got ") +
-                                  reinterpret_cast<PyTypeObject*>(type.ptr())->tp_name;
+      const std::string message =
+          std::string("expected a subclass of Tensor, got ") + nb::type_name(type).c_str();
       throw nb::type_error(message.c_str());
     }
     return make_tensor(from.storage, from.data, from.layout_object, from.layout, type);
@@ -284,7 +289,7 @@ void bind_tensor(nb::module_& module) {
     to.storage = from.storage;
     to.data = from.data;
     to.layout = from.layout;
-    Py_SETREF(to.layout_object, Py_NewRef(from.layout_object));
+    assign(to.layout_object, from.layout_object);
     ++thread_state().uncacheable_events;
   });
   module.def("set_version", [](nb::handle tensor, uint64_t version) {
