@@ -1,0 +1,361 @@
+// The 8-bit GEMM.
+//
+// Layout: the weight is packed as int8, in panels of `kPanelColumns` columns. The last panel is
+// only as many vectors wide as it needs. A panel holds each column's sum, each column's sum of
+// w[2i] * w[2i + 1], and then the elements as (quad, column, 4), where a quad is four steps of
+// depth.
+//
+// With VNNI, x is uint8 and is read in place if possible. One instruction multiplies a broadcast
+// quad of x by a vector of quads of the weight.
+//
+// Without it, the 8-bit multiplication would saturate, so x is widened to 16 bits. The tile then
+// uses Winograd's inner product, which needs half as many multiplications:
+//   x0 w0 + x1 w1 = (x0 + w1) (x1 + w0) - x0 x1 - w0 w1
+// The last two terms are summed once for each row and once for each column.
+//
+// Blocking: a block of rows of x stays in the L2 cache while each panel is multiplied by it, over
+// the whole depth, and the next panel is prefetched. The sums of a few tiles at a time go through a
+// small buffer to the epilogue. Partial sums may wrap around, which leaves the result exact.
+#include "backends/native/vector/integer_gemm.h"
+
+#include <array>
+
+#include "backends/native/vector/gemm_tiles.h"
+#include "backends/native/vector/simd_helpers.h"
+
+namespace tenon::TENON_ISA {
+namespace {
+
+constexpr int kQuadLanes = kLanes<int32_t>;
+constexpr int64_t kPanelColumns = IntegerGemm::kPanelColumns;
+constexpr int64_t kHeaderBytesPerColumn = 2 * sizeof(int32_t);
+template <bool kVnni>
+constexpr int kIntegerTileRows = kVnni ? 6 : 4;
+// The rows whose sums go to the epilogue together. It is a multiple of both heights of a tile.
+constexpr int64_t kStripRows = kIsa == Isa::avx512 ? 24 : 48;
+constexpr int64_t kMaxBlockRows = 192;
+constexpr int64_t kIntegerBlockBytes = (kIsa == Isa::avx512 ? 384 : 200) << 10;
+
+int64_t bytes_per_column(int64_t depth) { return kHeaderBytesPerColumn + round_up(depth, 4); }
+
+// The bytes of a row of x in the workspace. A widened row has two planes of this size, one of the
+// even and one of the odd elements. An odd number of vectors spreads the rows over the cache's
+// sets.
+int64_t plane_bytes(int64_t depth) { return (ceil_div(depth, kVectorBytes) | 1) * kVectorBytes; }
+
+// The value of a uint8 or int8 zero point, after its tensor has been shifted to uint8.
+int32_t as_unsigned(uint8_t zero_point, bool is_signed) {
+  return is_signed ? zero_point ^ 0x80 : zero_point;
+}
+
+// The rows of x as the tiles read them.
+struct PreparedRows {
+  const uint8_t* data;
+  int64_t pitch;
+  // For each row: what its sums start from, and the sum of x - x_zero.
+  int32_t *initial, *totals;
+};
+
+// Calls `body(offset, bytes, is_valid)` for each vector of a row, after shifting it to uint8.
+// `is_valid` has 0xff in the bytes that belong to the row. Memory up to `limit` may be read.
+template <class Body>
+[[gnu::always_inline]] inline void for_each_vector(const uint8_t* row, int64_t depth,
+                                                   const uint8_t* limit, Quads flip,
+                                                   Quads is_in_tail, const Body& body) {
+  int64_t k = 0;
+  for (; k + kVectorBytes <= depth; k += kVectorBytes)
+    body(k, load_quads(row + k) ^ flip, ~Quads{});
+  if (k == depth) return;
+  const bool is_readable = limit - row >= k + kVectorBytes;
+  const Quads tail = is_readable ? load_quads(row + k) : Quads(load_first(row + k, depth - k));
+  body(k, tail ^ flip, is_in_tail);
+}
+
+template <bool kVnni>
+PreparedRows prepare_rows(const IntegerRows x, int64_t depth, bool needs_totals,
+                          std::byte* workspace) {
+  const int64_t plane = plane_bytes(depth);
+  const int64_t pitch = kVnni ? plane : 2 * plane;
+  auto* const copy = reinterpret_cast<uint8_t*>(workspace);
+  auto* const initial = reinterpret_cast<int32_t*>(copy + x.count * pitch);
+  int32_t* const totals = initial + x.count;
+  const bool is_in_place = kVnni && !x.is_signed && depth % 4 == 0;
+  const PreparedRows rows{is_in_place ? x.data : copy, is_in_place ? x.pitch : pitch, initial,
+                          totals};
+  if (is_in_place && !needs_totals) return rows;
+
+  const auto flip = Quads(splat<uint8_t>(x.is_signed ? 0x80 : 0));
+  uint8_t tail_mask[kVectorBytes] = {};
+  std::fill_n(tail_mask, depth % kVectorBytes, 0xff);
+  const Quads is_in_tail = load_quads(tail_mask);
+  const uint8_t* limit = x.data + (x.count - 1) * x.pitch + depth;
+  for (int64_t i = 0; i < x.count; ++i) {
+    const auto zero = Quads(splat<uint8_t>(as_unsigned(x.zero_points[i], x.is_signed)));
+    uint8_t* to = copy + i * pitch;
+    Quads products{}, total{};
+    for_each_vector(x.data + i * x.pitch, depth, limit, flip, is_in_tail,
+                    [&](int64_t k, Quads bytes, Quads is_valid) {
+                      bytes = (bytes & is_valid) | (zero & ~is_valid);
+                      const Shorts even = even_unsigned(bytes) - even_unsigned(zero);
+                      const Shorts odd = odd_unsigned(bytes) - even_unsigned(zero);
+                      if (needs_totals) total += dot_pairs(even + odd, splat<int16_t>(1));
+                      if constexpr (kVnni) {
+                        store(to + k, bytes);
+                      } else {
+                        store(to + k, even);
+                        store(to + plane + k, odd);
+                        products -= dot_pairs(even, odd);
+                      }
+                    });
+    if (!kVnni) initial[i] = sum_quads(products);
+    if (needs_totals) totals[i] = sum_quads(total);
+  }
+  return rows;
+}
+
+// The arguments of the tiles of one strip of rows and one panel.
+struct IntegerTile {
+  const uint8_t* x;
+  int64_t pitch, quads;
+  const std::byte* weight;
+  // The sums start from `column_initial`, plus `row_initial` if x is widened.
+  const int32_t *row_initial, *column_initial;
+  int32_t* sums;
+  // Each quad prefetches one address, and then advances it.
+  const std::byte* prefetch;
+  int64_t prefetch_step;
+};
+
+// Multiplies `count` tiles, one below the other, and advances `tile` past them.
+template <bool kVnni, int kRows, int kVectors>
+void multiply_integer_tiles(IntegerTile& tile, int64_t count) {
+  const int64_t pitch = tile.pitch;
+  const int64_t prefetch_step = tile.prefetch_step;
+  const std::byte* prefetch = tile.prefetch;
+  for (; count > 0; --count) {
+    Quads sums[kRows][kVectors];
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+      for (int j = 0; j < kVectors; ++j) {
+        sums[i][j] = load(tile.column_initial + j * kQuadLanes);
+        if constexpr (!kVnni) sums[i][j] += tile.row_initial[i];
+      }
+    }
+    const std::byte* weight = tile.weight;
+    const uint8_t* x = tile.x;
+    const uint8_t* const end = x + 4 * tile.quads;
+    do {
+      __builtin_prefetch(prefetch, 0, 2);
+      prefetch += prefetch_step;
+      if constexpr (kVnni) {
+        Quads w[kVectors];
+#pragma GCC unroll 4
+        for (int j = 0; j < kVectors; ++j) w[j] = load_quads(weight + j * kVectorBytes);
+#pragma GCC unroll 8
+        for (int i = 0; i < kRows; ++i) {
+          const Quads quad = splat_quad(x + i * pitch);
+#pragma GCC unroll 4
+          for (int j = 0; j < kVectors; ++j) add_dot_quads(sums[i][j], quad, w[j]);
+        }
+      } else {
+        Shorts w_even[kVectors], w_odd[kVectors];
+#pragma GCC unroll 4
+        for (int j = 0; j < kVectors; ++j) {
+          // A load from one byte earlier saves a shift. The header precedes the first quad.
+          w_even[j] = odd_signed(load_quads(weight + j * kVectorBytes - 1));
+          w_odd[j] = odd_signed(load_quads(weight + j * kVectorBytes));
+        }
+#pragma GCC unroll 8
+        for (int i = 0; i < kRows; ++i) {
+          const auto x_even = Shorts(splat_quad(x + i * pitch));
+          const auto x_odd = Shorts(splat_quad(x + i * pitch + pitch / 2));
+#pragma GCC unroll 4
+          for (int j = 0; j < kVectors; ++j) {
+            sums[i][j] += dot_pairs(x_even + w_odd[j], x_odd + w_even[j]);
+            pin(sums[i][j]);
+          }
+        }
+      }
+      weight += kVectors * kVectorBytes;
+      x += 4;
+    } while (x != end);
+
+    int32_t* const to = tile.sums;
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+      for (int j = 0; j < kVectors; ++j) store(to + i * kPanelColumns + j * kQuadLanes, sums[i][j]);
+    }
+    tile.x += kRows * pitch;
+    tile.row_initial += kRows;
+    tile.sums += kRows * kPanelColumns;
+  }
+  tile.prefetch = prefetch;
+}
+
+template <bool kVnni>
+void multiply_strip(IntegerTile& tile, int64_t rows, int64_t vectors) {
+  constexpr int kRows = kIntegerTileRows<kVnni>;
+  constexpr int kVectors = kIntegerPanelVectors;
+  static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
+    return std::array{&multiply_integer_tiles<kVnni, I / kVectors + 1, I % kVectors + 1>...};
+  }(std::make_integer_sequence<int, kRows * kVectors>());
+  const auto kernel = [&](int64_t height) {
+    return kernels[(height - 1) * kVectors + vectors - 1];
+  };
+  if (rows >= kRows) kernel(kRows)(tile, rows / kRows);
+  if (rows % kRows) kernel(rows % kRows)(tile, 1);
+}
+
+// sums[i][j] -= row_factor(i) * column_factors[j]
+template <class RowFactor>
+void subtract_outer_product(int32_t* sums, int64_t rows, const RowFactor& row_factor,
+                            const int32_t* column_factors, int64_t vectors) {
+  for (int64_t i = 0; i < rows; ++i, sums += kPanelColumns) {
+    const Quads factor = splat<int32_t>(row_factor(i));
+    for (int64_t j = 0; j < vectors * kQuadLanes; j += kQuadLanes) {
+      store(sums + j, load(sums + j) - factor * load(column_factors + j));
+    }
+  }
+}
+
+template <bool kVnni>
+void multiply_block(const IntegerRows& x, const IntegerWeight& weight, int64_t depth, int64_t first,
+                    int64_t end, const IntegerEpilogue& epilogue, std::byte* workspace) {
+  // The zero point of a packed column, which is int8.
+  const auto weight_zero = [&](int64_t column) {
+    return as_unsigned(weight.zero_points[column], weight.is_signed) - 128;
+  };
+  const auto x_zero = [&](int64_t row) { return as_unsigned(x.zero_points[row], x.is_signed); };
+  const int64_t zero_count = weight.zero_points.step ? end - first : 1;
+  const uint8_t* zeros = weight.zero_points.from(first).data;
+  const uint8_t symmetric = weight.is_signed ? 0 : 128;
+  uint8_t differences = 0;
+  for (int64_t j = 0; j < zero_count; ++j) differences |= zeros[j] ^ symmetric;
+  const bool has_weight_zeros = differences != 0;
+  const bool has_row_zeros = kVnni && x.zero_points.step != 0;
+
+  const PreparedRows rows = prepare_rows<kVnni>(x, depth, has_weight_zeros, workspace);
+  alignas(kVectorBytes) int32_t sums[kStripRows * kPanelColumns];
+  alignas(kVectorBytes) int32_t column_initial[kPanelColumns];
+  alignas(kVectorBytes) int32_t weight_zeros[kPanelColumns] = {};
+  const int64_t tiles = ceil_div(x.count, kIntegerTileRows<kVnni>);
+  IntegerTile tile{.pitch = rows.pitch,
+                   .quads = ceil_div(depth, 4),
+                   .column_initial = column_initial,
+                   .prefetch_step = ceil_div(4 * kPanelColumns, tiles)};
+  for (int64_t column = first; column < end; column += kPanelColumns) {
+    const int64_t columns = std::min(kPanelColumns, end - column);
+    const int64_t vectors = ceil_div(columns, kQuadLanes);
+    const int64_t width = vectors * kQuadLanes;
+    const std::byte* panel = weight.packed + column * bytes_per_column(depth);
+    const auto* column_sums = reinterpret_cast<const int32_t*>(panel);
+    for (int64_t j = 0; j < width; j += kQuadLanes) {
+      const Quads term = kVnni ? load(column_sums + j) * (has_row_zeros ? 0 : x_zero(0))
+                               : load(column_sums + width + j);
+      store(column_initial + j, -term);
+    }
+    for (int64_t j = 0; has_weight_zeros && j < columns; ++j) {
+      weight_zeros[j] = weight_zero(column + j);
+    }
+    tile.weight = panel + width * kHeaderBytesPerColumn;
+    tile.prefetch = panel + width * bytes_per_column(depth);
+    tile.x = rows.data;
+    tile.row_initial = rows.initial;
+    for (int64_t row = 0; row < x.count; row += kStripRows) {
+      const int64_t count = std::min(kStripRows, x.count - row);
+      tile.sums = sums;
+      multiply_strip<kVnni>(tile, count, vectors);
+      if (has_row_zeros) {
+        const auto zero = [&](int64_t i) { return x_zero(row + i); };
+        subtract_outer_product(sums, count, zero, column_sums, vectors);
+      }
+      if (has_weight_zeros) {
+        const auto total = [&](int64_t i) { return rows.totals[row + i]; };
+        subtract_outer_product(sums, count, total, weight_zeros, vectors);
+      }
+      epilogue(sums, row, count, column, columns);
+    }
+  }
+}
+
+// Fills in the header of a panel from its elements.
+void write_panel_header(std::byte* panel, int64_t width, int64_t quads) {
+  auto* header = reinterpret_cast<int32_t*>(panel);
+  for (int64_t j = 0; j < width; j += kQuadLanes) {
+    Quads sums{}, products{};
+    for (int64_t quad = 0; quad < quads; ++quad) {
+      const Quads w = load(header + (2 + quad) * width + j);
+      sums += dot_pairs(even_signed(w) + odd_signed(w), splat<int16_t>(1));
+      products += dot_pairs(even_signed(w), odd_signed(w));
+    }
+    store(header + j, sums);
+    store(header + width + j, products);
+  }
+}
+
+}  // namespace
+
+IntegerGemm::IntegerGemm(int64_t columns, int64_t depth) : columns_(columns), depth_(depth) {}
+
+int64_t IntegerGemm::packed_bytes() const {
+  return round_up(columns_, kQuadLanes) * bytes_per_column(depth_);
+}
+
+void IntegerGemm::pack(const uint8_t* weight, int64_t column_stride, int64_t depth_stride,
+                       bool is_signed, std::byte* packed, int64_t first, int64_t end) const {
+  const uint8_t flip = is_signed ? 0 : 0x80;
+  const int64_t depth = depth_;
+  for (int64_t column = first; column < end; column += kPanelColumns) {
+    const int64_t columns = std::min(kPanelColumns, columns_ - column);
+    const int64_t width = round_up(columns, kQuadLanes);
+    std::byte* panel = packed + column * bytes_per_column(depth);
+    auto* quads = reinterpret_cast<uint8_t*>(panel + width * kHeaderBytesPerColumn);
+    for (int64_t k = 0; k < depth; k += 4, quads += 4 * width) {
+      const uint8_t* from = weight + column * column_stride + k * depth_stride;
+      const auto copy = [&](auto count) {
+        for (int64_t j = 0; j < columns; ++j) {
+          for (int64_t i = 0; i < count; ++i) {
+            quads[4 * j + i] = from[j * column_stride + i * depth_stride] ^ flip;
+          }
+        }
+      };
+      if (columns < width || k + 4 > depth) {
+        std::fill_n(quads, 4 * width, 0);
+        copy(std::min<int64_t>(4, depth - k));
+      } else {
+        copy(std::integral_constant<int64_t, 4>());
+      }
+    }
+    write_panel_header(panel, width, ceil_div(depth, 4));
+  }
+}
+
+int64_t IntegerGemm::block_rows(int64_t rows) const {
+  const int64_t unit = has_vnni() ? kIntegerTileRows<true> : kIntegerTileRows<false>;
+  const int64_t row_bytes = plane_bytes(depth_) * (has_vnni() ? 1 : 2);
+  const int64_t limit = std::clamp(kIntegerBlockBytes / row_bytes, kStripRows / 2, kMaxBlockRows);
+  return std::min(rows, balanced_block_size(rows, limit, unit));
+}
+
+int64_t IntegerGemm::workspace_bytes(int64_t block_rows) const {
+  return block_rows * (2 * plane_bytes(depth_) + 2 * sizeof(int32_t));
+}
+
+int64_t IntegerGemm::grain(int64_t block_rows) const {
+  // A few rows cost as much as a tile, since they wait for the weight. The epilogue costs about as
+  // much as 32 steps of depth.
+  constexpr int64_t kMinProductsPerThread = 16'384 * kQuadLanes;
+  const int64_t products = std::max<int64_t>(block_rows, 4) * (depth_ + 32) * kPanelColumns;
+  return ceil_div(kMinProductsPerThread, products);
+}
+
+void IntegerGemm::multiply(const IntegerRows& x, const IntegerWeight& weight, int64_t first,
+                           int64_t end, const IntegerEpilogue& epilogue,
+                           std::byte* workspace) const {
+  const auto multiply = has_vnni() ? multiply_block<true> : multiply_block<false>;
+  multiply(x, weight, depth_, first, std::min(end, columns_), epilogue, workspace);
+}
+
+}  // namespace tenon::TENON_ISA

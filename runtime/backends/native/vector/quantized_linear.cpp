@@ -1,0 +1,175 @@
+// integer_linear, quantized_linear and requantized_linear, on `IntegerGemm`.
+//
+// A task is one panel of the weight for one block of rows. If there are few rows, the threads
+// therefore divide the weight.
+#include "backends/native/vector/integer_gemm.h"
+#include "kernel/registry.h"
+#include "kernel/weight_cache.h"
+
+namespace tenon::TENON_ISA {
+namespace {
+
+// The inputs. Each op has the first few, and may have a residual after them.
+enum LinearInput {
+  kX,
+  kWeight,
+  kXZero,
+  kWeightZero,
+  kXScale,
+  kWeightScale,
+  kBias,
+  kYScale,
+  kYZero
+};
+
+size_t residual_index(const Signature& s) {
+  return s.op == "requantized_linear" ? kYZero + 1 : kBias + 1;
+}
+
+void pack_integer_weight(const Layout& layout, const uint8_t* weight, std::byte* to, int threads) {
+  constexpr int64_t kPanel = IntegerGemm::kPanelColumns;
+  const int64_t columns = layout.shape[0];
+  const IntegerGemm gemm(columns, layout.shape[1]);
+  const int64_t grain = ceil_div(kGrainSize, kPanel * layout.shape[1]);
+  parallel_for(threads, ceil_div(columns, kPanel), grain, [&](int64_t begin, int64_t end, int) {
+    gemm.pack(weight, layout.strides[0], layout.strides[1], layout.dtype == DType::i8, to,
+              begin * kPanel, std::min(end * kPanel, columns));
+  });
+}
+
+class QuantizedLinear {
+ public:
+  QuantizedLinear(const Signature& s, Scratch& scratch)
+      : s_(s),
+        gemm_(s.inputs[kWeight].shape[0], s.inputs[kWeight].shape[1]),
+        activation_(s),
+        format_(s.inputs[kWeight], "integer", {}, gemm_.packed_bytes()),
+        residual_(residual_index(s)),
+        block_rows_(gemm_.block_rows(s.outputs[0].shape[0])),
+        panels_(ceil_div(s.outputs[0].shape[1], IntegerGemm::kPanelColumns)),
+        tasks_(ceil_div(s.outputs[0].shape[0], block_rows_) * panels_),
+        workers_(worker_count(s.threads, tasks_, gemm_.grain(block_rows_))),
+        packed_(scratch.reserve(s.has_packed_weight ? 0 : format_.bytes)),
+        workspace_(scratch.reserve(gemm_.workspace_bytes(block_rows_), workers_)) {}
+
+  void operator()(const KernelArgs& a) const {
+    const auto pack = [&](std::byte* to, WeightTraits&) {
+      pack_integer_weight(s_.inputs[kWeight], a.input<uint8_t>(kWeight), to, s_.threads);
+    };
+    const PackedWeight packed =
+        s_.has_packed_weight ? PackedWeight{a.input(kWeight)}
+                             : get_packed_weight(a.inputs[kWeight], format_, packed_(a), pack);
+    const IntegerWeight weight{packed.data, s_.inputs[kWeight].dtype == DType::i8,
+                               parameter<uint8_t>(a, kWeightZero)};
+    parallel_for(workers_, tasks_, 1, [&](int64_t task, int64_t end, int worker) {
+      while (task < end) {
+        const int64_t first = task % panels_;
+        const int64_t count = std::min(panels_ - first, end - task);
+        const int64_t row = task / panels_ * block_rows_;
+        gemm_.multiply(rows(a, row), weight, first * IntegerGemm::kPanelColumns,
+                       (first + count) * IntegerGemm::kPanelColumns, epilogue(a, row),
+                       workspace_(a, worker));
+        task += count;
+      }
+    });
+  }
+
+ private:
+  template <class T>
+  PerIndex<T> parameter(const KernelArgs& a, LinearInput input) const {
+    return {a.input<T>(input), s_.inputs[input].numel() > 1};
+  }
+
+  IntegerRows rows(const KernelArgs& a, int64_t row) const {
+    const Layout& x = s_.inputs[kX];
+    return {a.input<uint8_t>(kX) + row * x.shape[1], std::min(block_rows_, x.shape[0] - row),
+            x.shape[1], x.dtype == DType::i8, parameter<uint8_t>(a, kXZero).from(row)};
+  }
+
+  IntegerEpilogue epilogue(const KernelArgs& a, int64_t row) const {
+    const DType dtype = s_.outputs[0].dtype;
+    const int64_t pitch = s_.outputs[0].shape[1];
+    IntegerEpilogue result{.out = {a.output() + row * pitch * item_size(dtype), dtype, pitch}};
+    if (dtype == DType::i32) return result;
+    result.row_scales = parameter<float>(a, kXScale).from(row);
+    result.column_scales = parameter<float>(a, kWeightScale);
+    result.bias = a.input<float>(kBias);
+    result.activation = &activation_;
+    if (a.inputs.size() > residual_) {
+      result.residual = {a.input<float>(residual_) + row * pitch, DType::f32, pitch};
+    }
+    if (dtype != DType::f32) {
+      result.out.scale = *a.input<float>(kYScale);
+      result.out.zero_point = *a.input<uint8_t>(kYZero);
+    }
+    return result;
+  }
+
+  Signature s_;
+  IntegerGemm gemm_;
+  LayerActivation activation_;
+  PackedFormat format_;
+  size_t residual_;
+  int64_t block_rows_, panels_, tasks_;
+  int workers_;
+  Scratch::Slot<std::byte> packed_, workspace_;
+};
+
+Kernel prepare_quantized_linear(const Signature& given) {
+  Signature required = with_layouts(
+      given, [](const Layout& layout) { return Layout::row_major(layout.dtype, layout.shape); });
+  required.inputs[kWeight] = given.inputs[kWeight];
+  return with_staging(given, required, [](const Signature& s) {
+    Kernel kernel{.note = has_vnni() ? "vnni" : "widened"};
+    kernel.run = QuantizedLinear(s, kernel.scratch);
+    return kernel;
+  });
+}
+
+bool is_8bit(DType dtype) { return dtype == DType::u8 || dtype == DType::i8; }
+
+// Checks a scale or a zero point, which is a scalar or has an element for each row of `owner`.
+void check_row_parameter(const char* name, const Layout& parameter, DType dtype,
+                         const Layout& owner) {
+  check_tensor(name, parameter, dtype, parameter.rank() == 0 ? Dims{} : Dims{owner.shape[0]});
+}
+
+void check_quantized_linear(const Signature& s) {
+  const Layout& x = s.inputs[kX];
+  const Layout& weight = s.inputs[kWeight];
+  check(x.rank() == 2 && weight.rank() == 2, "an input and a weight with two axes each");
+  check(x.shape[1] == weight.shape[1], "an input with as many columns as the weight");
+  check(x.shape[1] <= kMaxIntegerDepth, "at most 32768 input features");
+  check(is_8bit(weight.dtype), "a weight of uint8 or int8");
+  check_row_parameter("the input's zero point", s.inputs[kXZero], x.dtype, x);
+  check_row_parameter("the weight's zero point", s.inputs[kWeightZero], weight.dtype, weight);
+  const Dims shape{x.shape[0], weight.shape[0]};
+  if (s.op == "integer_linear") return check_tensor("the output", s.outputs[0], DType::i32, shape);
+
+  check_row_parameter("the input's scale", s.inputs[kXScale], DType::f32, x);
+  check_row_parameter("the weight's scale", s.inputs[kWeightScale], DType::f32, weight);
+  check_tensor("the bias", s.inputs[kBias], DType::f32, {weight.shape[0]});
+  if (s.inputs.size() > residual_index(s)) {
+    check_tensor("the residual", s.inputs.back(), DType::f32, shape);
+  }
+  DType dtype = DType::f32;
+  if (s.op == "requantized_linear") {
+    dtype = s.inputs[kYZero].dtype;
+    check(is_8bit(dtype) && s.inputs[kYZero].rank() == 0,
+          "an 8-bit scalar as the output's zero point");
+    check_tensor("the output's scale", s.inputs[kYScale], DType::f32, {});
+  }
+  check_tensor("the output", s.outputs[0], dtype, shape);
+}
+
+void add_kernels(Registry& registry) {
+  for (const char* op : {"integer_linear", "quantized_linear", "requantized_linear"}) {
+    registry.add(op, prepare_quantized_linear, check_quantized_linear);
+  }
+  registry.facts["vnni"] = has_vnni() ? "yes" : "no";
+}
+
+const KernelRegistration registration(kIsa, add_kernels);
+
+}  // namespace
+}  // namespace tenon::TENON_ISA
