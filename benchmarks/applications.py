@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.engines import FOLDER
 from benchmarks.harness import ROOT, TENON, Entrant, Row
-from benchmarks.transformers import PEERS, Inputs, runner
+from benchmarks.transformers import FAMILIES_MEAN, PEERS, Inputs, first_output, runner
 from benchmarks.workloads import Timed
 
 DETECTOR, RECOGNISER, PIPER = "OCR detector", "OCR recogniser", "Piper"
@@ -33,7 +33,8 @@ def rows() -> Iterator[Row]:
     for model in _USUAL_SIZES:
         own = entrants(one_size, PEERS, model=model)
         targets = dict.fromkeys(PEERS, 1.0)
-        yield Row(f"{model}, one size", own, targets, weigh_memory=True, memory_share=1.25)
+        name = f"{model}, one size"
+        yield Row(name, own, targets, weigh_memory=True, memory_share=1.25, mean=FAMILIES_MEAN)
     for model in (RECOGNISER, PIPER):
         own = entrants(new_sizes, onnx_runtime, model=model)
         yield Row(f"{model}, two new sizes", own, {"ONNX Runtime": 1.2})
@@ -65,10 +66,6 @@ def _inputs(model: str, size: int) -> Inputs:
     }
 
 
-def _first_output(outputs: Any) -> np.ndarray:
-    return outputs[0] if isinstance(outputs, list) else next(iter(outputs.values()))
-
-
 def _fresh_run(library: str, model: str, path: str, *output: str) -> list[str]:
     """The command for a process that loads a model, runs it once, and may save its output."""
     return [sys.executable, "-m", __name__, library, model, path, *output]
@@ -83,7 +80,7 @@ def one_size(library: ModuleType, model: str) -> Timed:
         subprocess.run(_fresh_run("onnxruntime", model, path, file.name), check=True)
         expected = np.load(file.name)
     tolerance = _TOLERANCE * np.abs(expected).max()
-    np.testing.assert_allclose(_first_output(run(inputs)), expected, rtol=0, atol=tolerance)
+    np.testing.assert_allclose(first_output(run(inputs)), expected, rtol=0, atol=tolerance)
     return lambda: run(inputs)
 
 
@@ -116,7 +113,7 @@ def _run_once(library: str, model: str, path: str, output: str | None = None) ->
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     outputs = runner(__import__(library), path)(_inputs(model, _USUAL_SIZES[model]))
     if output:
-        np.save(output, _first_output(outputs))
+        np.save(output, first_output(outputs))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from typing import Any
 
 from benchmarks import (
     applications,
+    architectures,
     distributed,
     engines,
     md,
@@ -43,7 +44,7 @@ def tenon_and_pytorch_layouts(workload: Callable[..., Any], **options: Any) -> l
 
 
 def rows() -> Iterator[Row]:
-    for family in (vision, transformers, applications, md, md_training, distributed):
+    for family in (vision, transformers, applications, architectures, md, md_training, distributed):
         yield from family.rows()
 
     for title, network in NETWORKS.items():

@@ -19,6 +19,8 @@ from benchmarks.workloads import Timed
 
 Inputs = dict[str, np.ndarray]
 PEERS = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino"}
+# The geometric mean over networks of many families, and its target.
+FAMILIES_MEAN = ("many families", 1.3)
 VISION_TRANSFORMER = FOLDER / "vit_b_16.onnx"
 VISION_ROW, NEW_LENGTHS_ROW = "ViT-B/16, batch 1", "MiniLM, two new lengths"
 SENTENCES = {f"MiniLM, length {length}": [length] for length in (16, 128, 512)} | {
@@ -40,7 +42,8 @@ def rows() -> Iterator[Row]:
 
     targets = dict.fromkeys(PEERS, 1.1)
     for name, lengths in SENTENCES.items():
-        yield row(name, entrants(sentences, lengths=lengths), targets)
+        mean = FAMILIES_MEAN if lengths == [128] else None
+        yield row(name, entrants(sentences, lengths=lengths), targets, mean=mean)
     yield row(NEW_LENGTHS_ROW, entrants(new_lengths), {"ONNX Runtime": 1}, weigh_memory=True)
     yield row(VISION_ROW, entrants(image), targets)
 
@@ -87,6 +90,10 @@ def runner(library: ModuleType, path: str) -> Callable[[Inputs], object]:
     }
     request = library.Core().compile_model(path, "CPU", settings).create_infer_request()
     return lambda inputs: request.infer(inputs, share_inputs=True)
+
+
+def first_output(outputs: Any) -> np.ndarray:
+    return outputs[0] if isinstance(outputs, list) else next(iter(outputs.values()))
 
 
 def _minilm(library: ModuleType) -> Callable[[Inputs], object]:
