@@ -94,6 +94,7 @@ void set_up_library(Registry& registry) {
   registry.facts["version"] = std::to_string(version.major) + "." + std::to_string(version.minor) +
                               "." + std::to_string(version.patch);
   registry.facts["bfloat16"] = has_bfloat16() ? "yes" : "no";
+  registry.facts["amx"] = cpu_supports(dnnl::cpu_isa::avx512_core_amx) ? "yes" : "no";
 }
 
 const KernelRegistration registration(Backend::onednn, set_up_library);

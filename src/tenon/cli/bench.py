@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from tenon.cli import models
-from tenon.cli.terminal import escape_controls
+from tenon.cli.terminal import escape_controls, plain_warnings
 from tenon.dispatch.profiler import profile
 
 
@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@plain_warnings()
 def run(arguments: argparse.Namespace) -> int:
     start = time.perf_counter()
     predictor = models.load_predictor(arguments)

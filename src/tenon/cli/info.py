@@ -1,7 +1,6 @@
 """Show the CPU, the instruction set and threads in use, and the paths of the C library."""
 
 import argparse
-import contextlib
 import platform
 from pathlib import Path
 
@@ -9,6 +8,8 @@ import tenon
 from tenon import _runtime
 from tenon.cli.terminal import escape_controls
 from tenon.core import install_paths
+from tenon.core.host import cpu_fact
+from tenon.inference.precision import why_bfloat16_is_slower
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,13 +20,14 @@ def run(arguments: argparse.Namespace) -> int:
     flags = _runtime.current_flags()
     onednn = _runtime.backend_facts(_runtime.Backend.onednn)
     version = onednn.get("version", "not built")
+    reason = why_bfloat16_is_slower(flags.use_onednn)
     facts = {
         "Tenon": tenon.__version__,
         "Python": platform.python_version(),
-        "CPU": _cpu_name(),
+        "CPU": cpu_fact("model name") or platform.machine(),
         "instruction set": _runtime.instruction_set(),
         "oneDNN": version if flags.use_onednn or not onednn else f"{version}, switched off",
-        "bfloat16": "on oneDNN" if onednn.get("bfloat16") == "yes" else "computed in float32",
+        "bfloat16": f"slower than float32: {reason}" if reason else "faster than float32",
         "threads": str(flags.threads),
         "package": str(Path(tenon.__file__).parent),
         "C headers": str(install_paths.HEADERS),
@@ -36,11 +38,3 @@ def run(arguments: argparse.Namespace) -> int:
     for name, value in facts.items():
         print(f"{name:{width}}  {escape_controls(value)}")
     return 0
-
-
-def _cpu_name() -> str:
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.machine()

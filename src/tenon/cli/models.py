@@ -40,6 +40,8 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         help="Use N threads. The default is all available cores.",
     )
     parser.add_argument("--no-onednn", action="store_true", help="Use only Tenon's native kernels.")
+    help = "Run convolutions and linear layers in bfloat16. `tenon info` says if that is faster."
+    parser.add_argument("--precision", choices=["bfloat16"], help=help)
 
 
 def add_pass_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,6 +70,7 @@ def load_predictor(arguments: argparse.Namespace) -> Predictor:
         False if arguments.no_onednn else None,
         getattr(arguments, "disable_pass", ()),
         getattr(arguments, "value", None),
+        arguments.precision,
     )
 
 

@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 
 from tenon.cli import models
-from tenon.cli.terminal import escape_controls
+from tenon.cli.terminal import escape_controls, plain_warnings
 from tenon.core.errors import ArgumentError
 from tenon.core.files import replace_atomically
 
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--value", action="append", metavar="NAME", help=help)
 
 
+@plain_warnings()
 def run(arguments: argparse.Namespace) -> int:
     target = arguments.output
     if os.path.realpath(target) in map(os.path.realpath, (arguments.model, arguments.inputs)):

@@ -37,6 +37,10 @@ def _verify_potential(arguments: argparse.Namespace) -> Iterator[Finding]:
     from tenon.md.potential import Potential
     from tenon.md.verify import random_frames, verify_potential
 
+    if arguments.precision:
+        raise ArgumentError(
+            f"{arguments.model}: a DeePMD potential cannot run in bfloat16. Leave out --precision."
+        )
     potential = Potential.load(arguments.model)
     frames = random_frames(potential.config)
     if arguments.inputs:

@@ -1,5 +1,6 @@
-"""Facts about this process: how many CPUs it may use, and how it was started."""
+"""Facts about this process: its CPU, how many cores it may use, and how it was started."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -13,6 +14,15 @@ def usable_cpus(root: Path = Path("/")) -> int:
     The runtime counts them, as it does for the C API. `root` is the folder that holds proc and sys.
     """
     return _runtime.count_usable_cpus(list(os.sched_getaffinity(0)), str(root))
+
+
+def cpu_fact(name: str) -> str | None:
+    """A field of /proc/cpuinfo, such as "model name", if the file has it."""
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        for line in lines:
+            if line.startswith(name):
+                return line.partition(":")[2].strip()
+    return None
 
 
 def is_tenon_command() -> bool:

@@ -14,6 +14,7 @@ from tenon.dispatch.flags import flags, override_flags
 from tenon.graph.interpreter import expecting_new_sizes
 from tenon.graph.ir import Graph
 from tenon.graph.specs import Spec
+from tenon.inference.precision import in_mixed_precision
 from tenon.inference.program import Program
 from tenon.inference.session_pool import SessionPool, build_runtime_model, needs_interpreter
 from tenon.passes import PASSES, optimize
@@ -24,6 +25,7 @@ class PredictorOptions(NamedTuple):
     use_onednn: bool
     disabled_passes: Collection[str]
     outputs: Sequence[str] | None
+    precision: str | None = None
 
     @staticmethod
     def from_flags(threads: int | None, use_onednn: bool | None = None) -> PredictorOptions:
@@ -37,6 +39,10 @@ def _make_spec(dtype_code: int, shape: Sequence[int | str]) -> Spec:
     """Build a `Spec`. It cannot hold an expression, so such a size is named "varies"."""
     sizes = [size if isinstance(size, int) or size.isidentifier() else "varies" for size in shape]
     return Spec(sizes, DTYPES[dtype_code])
+
+
+def _value_names(graph: Graph) -> list[str]:
+    return [value.name for node in graph.nodes for value in node.outputs]
 
 
 class Engine:
@@ -58,21 +64,27 @@ class Engine:
         self.sessions = SessionPool(model)
         self.graphs = graphs
         self.options = options
+        # Mixed precision fuses values away, and a user may still ask for them by these names.
+        self._value_names: list[str] = []
         self.inputs = {name: _make_spec(dtype, shape) for name, dtype, shape in model.inputs}
         self.outputs = {name: _make_spec(dtype, shape) for name, dtype, shape in model.outputs}
 
     @staticmethod
     def from_graph(original: Graph, options: PredictorOptions) -> Engine:
+        value_names = _value_names(original)
+        if options.precision:
+            original = in_mixed_precision(original, options.disabled_passes)
         optimized = optimize(original, options.disabled_passes)
         model = build_runtime_model(
             optimized, options.threads, options.use_onednn, expects_new_sizes=True
         )
         signature = Graph(original.inputs, {}, [], {}, guards=original.guards)
-        return Engine(model, lambda: (original, optimized), options, signature)
+        engine = Engine(model, lambda: (original, optimized), options, signature)
+        engine._value_names = value_names
+        return engine
 
     def values(self) -> list[str]:
-        original = self.graphs()[0]
-        return [value.name for node in original.nodes for value in node.outputs]
+        return self._value_names or _value_names(self.graphs()[0])
 
     @functools.cached_property
     def _interpreted_program(self) -> Program:

@@ -54,7 +54,7 @@ def open_imported(
 
     main_file = source if isinstance(source, bytes) else find_main_file(front_end, source)
     settings = front_end.name, extra_paths, sorted(options.disabled_passes), options.outputs
-    cached = CachedModel(source, read, main_file, settings)
+    cached = CachedModel(source, read, main_file, (*settings, options.precision))
     return ImportedEngines(cached, cached.interface, options)
 
 
@@ -211,7 +211,8 @@ class ImportedEngines:
                 f"it needs another graph for each size, and already has {_MAX_RETRACES} graphs. "
                 "Pad the inputs to fewer sizes."
             )
-        message = f"{self.interface.name} runs node by node, which is slower, because {reason}"
+        how = "node by node and not in bfloat16" if self._options.precision else "node by node"
+        message = f"{self.interface.name} runs {how}, which is slower, because {reason}"
         warnings.warn(message, RuntimeWarning, stacklevel=user_stack_level())
 
     def _run_node_by_node(self, model: ImportedModel, inputs: list[Tensor]) -> list[Tensor]:

@@ -13,7 +13,7 @@ from tenon.io.model_file import OPTIMIZED, ORIGINAL, read_graphs, reporting_dama
 
 def load_engine(path: str, options: PredictorOptions) -> Engine:
     """Load a file in the C++ runtime, or in Python if the options need the passes to run again."""
-    if not options.disabled_passes and options.outputs is None:
+    if not options.disabled_passes and options.outputs is None and not options.precision:
         model = _load_runtime_model(path, options)
         read_both = functools.partial(_GraphReader(path, options).read, ORIGINAL, OPTIMIZED)
         return Engine(model, read_both, options)

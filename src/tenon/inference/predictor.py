@@ -21,6 +21,7 @@ from tenon.importers.registry import find_front_end
 from tenon.inference.engine import Engine, PredictorOptions
 from tenon.inference.imported import ImportedEngines, open_imported
 from tenon.inference.loading import load_engine
+from tenon.inference.precision import resolve_precision
 from tenon.inference.source import ModelSource
 from tenon.io.model_file import read_user_metadata
 from tenon.passes import validate_pass_names
@@ -80,7 +81,8 @@ class Predictor:
 
     `outputs` chooses what `run` returns, among the model's outputs and its intermediate `values`.
     `disabled_passes` names passes of `PASSES` to skip. `threads` and `use_onednn` default to the
-    current `tenon.flags`.
+    current `tenon.flags`. `precision="bfloat16"` runs convolutions and linear layers in bfloat16,
+    and None runs the model as it is stored.
 
     `path` may also be the bytes of an ONNX file. A pickled predictor holds its options and that
     path or those bytes, and loads the model again when it is unpickled.
@@ -96,9 +98,13 @@ class Predictor:
         use_onednn: bool | None = None,
         disabled_passes: Collection[str] = (),
         outputs: Sequence[str] | None = None,
+        precision: str | None = None,
     ) -> None:
-        options = PredictorOptions.from_flags(threads, use_onednn)._replace(
-            disabled_passes=validate_pass_names(disabled_passes), outputs=outputs
+        options = PredictorOptions.from_flags(threads, use_onednn)
+        options = options._replace(
+            disabled_passes=validate_pass_names(disabled_passes),
+            outputs=outputs,
+            precision=resolve_precision(precision, options.use_onednn),
         )
         self._load(ModelSource(path), options)
 

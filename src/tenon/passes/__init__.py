@@ -53,6 +53,12 @@ def validate_pass_names(names: Collection[str]) -> frozenset[str]:
     return unique
 
 
+def passes_after(name: str) -> list[str]:
+    """The names of the passes that run after this one."""
+    names = list(PASSES)
+    return names[names.index(name) + 1 :]
+
+
 def run_passes(graph: Graph, disabled: Collection[str] = ()) -> Iterator[tuple[str, Graph]]:
     """Run the enabled passes one by one, and yield the name and the result of each."""
     for name, run_pass in PASSES.items():
