@@ -1,0 +1,159 @@
+// linear_4bit, on `Gemm4Bit`.
+//
+// A task is one panel of the weight for one block of rows. Each thread prepares the rows that its
+// tasks need, so a call has no barrier in it.
+#include "backends/native/vector/gemm_4bit.h"
+#include "kernel/registry.h"
+#include "kernel/weight_cache.h"
+
+namespace tenon::TENON_ISA {
+namespace {
+
+enum Input4Bit { kRowsInput, kNibbles, kScales, kZeroPoints, kBiasInput, kResidualInput };
+
+// The minimum number of products that is worth a thread.
+constexpr int64_t kMinNibbleProducts = 8192 * kLanes<int8_t>;
+
+// An input that the kernel reads in its packed form: the nibbles, the scales or the zero points.
+class PackedInput {
+ public:
+  PackedInput(const Signature& s, Input4Bit index, Scratch& scratch)
+      : index_(index),
+        layout_(s.inputs[index]),
+        is_ready_(layout_.rank() == 0 || (index == kNibbles && s.has_packed_weight)),
+        format_(layout_, "4bit", {}, is_ready_ ? 0 : Gemm4Bit::packed_bytes(layout_)),
+        buffer_(scratch.reserve(format_.bytes)),
+        threads_(s.threads) {}
+
+  PackedWeight operator()(const KernelArgs& a) const {
+    if (is_ready_) return {a.input(index_)};
+    return get_packed_weight(a.inputs[index_], format_, buffer_(a),
+                             [&](std::byte* to, WeightTraits&) {
+                               Gemm4Bit::pack(layout_, a.input(index_), to, threads_);
+                             });
+  }
+
+ private:
+  Input4Bit index_;
+  Layout layout_;
+  bool is_ready_;
+  PackedFormat format_;
+  Scratch::Slot<std::byte> buffer_;
+  int threads_;
+};
+
+class Linear4Bit {
+ public:
+  Linear4Bit(const Signature& s, Scratch& scratch)
+      : rows_(s.outputs[0].shape[0]),
+        columns_(s.outputs[0].shape[1]),
+        depth_(s.inputs[kRowsInput].shape[1]),
+        gemm_(s.inputs[kNibbles], depth_, s.flag("quantize_input")),
+        activation_(s),
+        nibbles_(s, kNibbles, scratch),
+        scales_(s, kScales, scratch),
+        zero_points_(s, kZeroPoints, scratch),
+        has_float_zero_points_(s.inputs[kZeroPoints].dtype == DType::f32),
+        has_one_zero_point_(s.inputs[kZeroPoints].rank() == 0),
+        block_rows_(gemm_.block_rows(rows_)),
+        panels_(ceil_div(columns_, Gemm4Bit::kPanelColumns)),
+        tasks_(ceil_div(rows_, block_rows_) * panels_),
+        workers_(worker_count(s.threads, tasks_, grain())),
+        workspace_(scratch.reserve(block_rows_ * gemm_.row_bytes(), workers_)) {}
+
+  void operator()(const KernelArgs& a) const {
+    const PackedWeight nibbles = nibbles_(a), scales = scales_(a), zero_points = zero_points_(a);
+    const Weight4Bit weight = describe_weight(nibbles.data, scales.data, zero_points.data);
+    const bool has_residual = a.inputs.size() > kResidualInput;
+    parallel_for(workers_, tasks_, 1, [&](int64_t task, int64_t end, int worker) {
+      std::byte* x = workspace_(a, worker);
+      while (task < end) {
+        const int64_t first = task % panels_;
+        const int64_t count = std::min(panels_ - first, end - task);
+        const int64_t row = task / panels_ * block_rows_;
+        const int64_t rows = std::min(block_rows_, rows_ - row);
+        for (int64_t i = 0; i < rows; ++i) {
+          gemm_.prepare_row(a.input<float>(kRowsInput) + (row + i) * depth_,
+                            x + i * gemm_.row_bytes());
+        }
+        const Output4Bit output{
+            a.output<float>() + row * columns_, a.input<float>(kBiasInput),
+            has_residual ? a.input<float>(kResidualInput) + row * columns_ : nullptr, &activation_};
+        gemm_.multiply(x, rows, weight, first, first + count, output);
+        task += count;
+      }
+    });
+  }
+
+ private:
+  // A few rows cost as much as a tile, since they wait for the weight.
+  int64_t grain() const {
+    const int64_t products = std::max<int64_t>(block_rows_, 4) * depth_ * Gemm4Bit::kPanelColumns;
+    return ceil_div(kMinNibbleProducts, products);
+  }
+
+  Weight4Bit describe_weight(const std::byte* nibbles, const std::byte* scales,
+                             const std::byte* zero_points) const {
+    Weight4Bit weight{nibbles, reinterpret_cast<const float*>(scales)};
+    const auto* floats = reinterpret_cast<const float*>(zero_points);
+    const auto* bytes = reinterpret_cast<const uint8_t*>(zero_points);
+    if (has_one_zero_point_) {
+      weight.zero_point = has_float_zero_points_ ? *floats : *bytes;
+    } else if (has_float_zero_points_) {
+      weight.float_zero_points = floats;
+    } else {
+      weight.byte_zero_points = bytes;
+    }
+    return weight;
+  }
+
+  int64_t rows_, columns_, depth_;
+  Gemm4Bit gemm_;
+  LayerActivation activation_;
+  PackedInput nibbles_, scales_, zero_points_;
+  bool has_float_zero_points_, has_one_zero_point_;
+  int64_t block_rows_, panels_, tasks_;
+  int workers_;
+  Scratch::Slot<std::byte> workspace_;
+};
+
+Kernel prepare_linear_4bit(const Signature& given) {
+  Signature required = with_layouts(
+      given, [](const Layout& layout) { return Layout::row_major(layout.dtype, layout.shape); });
+  return with_staging(given, required, [](const Signature& s) {
+    Kernel kernel{.note = !s.flag("quantize_input") ? "float" : has_vnni() ? "vnni" : "int16"};
+    kernel.run = Linear4Bit(s, kernel.scratch);
+    return kernel;
+  });
+}
+
+void check_linear_4bit(const Signature& s) {
+  const Layout& x = s.inputs[kRowsInput];
+  const Layout& weight = s.inputs[kNibbles];
+  const Layout& zero_points = s.inputs[kZeroPoints];
+  check(x.rank() == 2 && weight.rank() == 3, "an input with two axes and a weight with three");
+  check(Gemm4Bit::has_valid_blocks(weight),
+        "a uint8 weight in blocks of 16, 32, 64, 128 or 256 nibbles");
+  const int64_t columns = weight.shape[0];
+  const Dims blocks{columns, ceil_div(x.shape[1], 2 * weight.shape[2])};
+  check(weight.shape[1] == blocks[1], "as many blocks as cover a row of the input");
+  check_tensor("the scale", s.inputs[kScales], DType::f32, blocks);
+  check_tensor("the zero point", zero_points,
+               zero_points.dtype == DType::f32 ? DType::f32 : DType::u8,
+               zero_points.rank() == 0 ? Dims{} : blocks);
+  check_tensor("the bias", s.inputs[kBiasInput], DType::f32, {columns});
+  const Dims shape{x.shape[0], columns};
+  if (s.inputs.size() > kResidualInput) {
+    check_tensor("the residual", s.inputs[kResidualInput], DType::f32, shape);
+  }
+  check_tensor("the output", s.outputs[0], DType::f32, shape);
+}
+
+void add_kernels(Registry& registry) {
+  registry.add("linear_4bit", prepare_linear_4bit, check_linear_4bit);
+}
+
+const KernelRegistration registration(kIsa, add_kernels);
+
+}  // namespace
+}  // namespace tenon::TENON_ISA
