@@ -7,6 +7,9 @@
 
 namespace tenon {
 
+// Checks the shapes and the window attributes of a pooling from `image` to `result`.
+void check_pooling_windows(const Signature& s, const Layout& image, const Layout& result);
+
 // The windows of a pooling op from the shape `input` to the shape `output`. Ranks 1 and 2 are
 // treated as rank 3. A "plane" is all the pixels of one channel, and a "tap" is one pixel of a
 // window.

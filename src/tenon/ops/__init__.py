@@ -45,6 +45,8 @@ _MODULES = (
     "tenon.ops.fusions",
     "tenon.ops.quantization",
     "tenon.ops.quantized_linear",
+    "tenon.ops.quantized_conv",
+    "tenon.ops.quantized_activations",
     "tenon.ops.optimizer_updates",
     "tenon.ops.attention",
     "tenon.ops.recurrent",

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.core.dtypes import FLOATS, DType, int64
+from tenon.core.dtypes import FLOATS, DType, int8, int64, uint8
 from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.layout import Layout
 from tenon.core.shapes import Shape, expand_per_axis
@@ -45,7 +45,7 @@ def _gather_windows(x: Array, indices: Array, filler: float) -> Array:
     return np.where(indices < 0, filler, _flatten_spatial(x)[:, :, indices])
 
 
-@primitive(_pool_rule, dtypes=FLOATS, var_keywords=Windows, label="max_pool{}d")
+@primitive(_pool_rule, dtypes=[*FLOATS, uint8, int8], var_keywords=Windows, label="max_pool{}d")
 def _max_pool(x: Array, *, size: Shape, **windows: Any) -> Array:
     indices, _ = Windows(**windows).table(x.shape[2:], size)
     return _gather_windows(x, indices, -np.inf).max(-1).reshape(*x.shape[:2], *size)

@@ -38,6 +38,10 @@ class Rewriter:
         node = self._producers.get(value)
         return node if node and node.op.name in ops else None
 
+    def any_producer(self, value: Value) -> Node | None:
+        """The node that produces `value`, or None for an input or a constant."""
+        return self._producers.get(value)
+
     def single_use_producer(self, value: Value, *ops: str) -> Node | None:
         """Like `producer`, but None if `value` has several uses and so cannot be fused away."""
         return self.producer(value, *ops) if self._use_counts[value] <= 1 else None

@@ -199,6 +199,15 @@ Kernel prepare_pool(const Signature& signature) {
   });
 }
 
+Kernel prepare_max_pool(const Signature& signature) {
+  if (is_floating(signature.inputs[0].dtype)) return prepare_pool<MaxPool, false>(signature);
+  const auto channels_last = [](const Layout& x) { return Layout::channels_last(x.dtype, x.shape); };
+  return with_staging(signature, with_layouts(signature, channels_last), [](const Signature& s) {
+    return s.inputs[0].dtype == DType::u8 ? prepare_forward<uint8_t, MaxPool<uint8_t>>(s)
+                                          : prepare_forward<int8_t, MaxPool<int8_t>>(s);
+  });
+}
+
 Kernel prepare_avg_pool(const Signature& s) {
   if (!PoolingGeometry(s, s.inputs[0].shape, s.outputs[0].shape).is_global()) {
     return prepare_pool<AveragePool, false>(s);
@@ -232,50 +241,19 @@ Kernel prepare_avg_pool_backward(const Signature& signature) {
   return kernel;
 }
 
-// Whether each of the `count` windows along an axis covers at least one element of the input.
-bool windows_overlap_input(int64_t size, int64_t count, int64_t taps, int64_t stride,
-                           int64_t padding, int64_t dilation) {
-  if ((count - 1) * stride - padding >= size) return false;
-  // A window can miss the whole input only if the dilation exceeds the input size.
-  for (int64_t first = -padding; dilation > size && first < 0 && count-- > 0; first += stride) {
-    if (first + round_up(-first, dilation) >= size) return false;
-  }
-  return padding <= (taps - 1) * dilation;
-}
-
 void check_pooling(const Signature& s) {
   const bool is_backward = s.op.ends_with("backward");
   const Layout& x = s.inputs[0];
   const Layout& y = s.outputs[0];
   const Layout& image = is_backward ? y : x;
   const Layout& result = is_backward ? x : y;
-  check_images(image, result);
-  check(x.shape[1] == y.shape[1], "as many channels in the output as in the input");
+  check_pooling_windows(s, image, result);
   check_tensor("the output", y, s.op == "max_pool_indices" ? DType::i64 : x.dtype, y.shape);
   if (s.inputs.size() > 1) check_tensor("the forward input", s.inputs[1], y.dtype, y.shape);
-
-  // Adaptive pooling has no window.
-  const int axes = s.dims("kernel").empty() ? 0 : image.rank() - 2;
-  const Dims& kernel = checked_window(s, "kernel", axes, 1);
-  const Dims& stride = checked_window(s, "stride", axes, 1);
-  const Dims& padding = checked_window(s, "padding", axes, 0);
-  const Dims& dilation = checked_window(s, "dilation", axes, 1);
-  for (int axis = 0; axis < axes; ++axis) {
-    const int64_t size = image.shape[axis + 2];
-    const int64_t count = result.shape[axis + 2];
-    const int64_t slack = size + 2 * padding[axis] - (kernel[axis] - 1) * dilation[axis] - 1;
-    check(2 * padding[axis] <= kernel[axis], "a padding of at most half the kernel size");
-    // The count is rounded down, or with ceil_mode up.
-    check(count >= 1 && std::abs((count - 1) * stride[axis] - slack) < stride[axis],
-          "a result whose size follows from its window");
-    check(windows_overlap_input(size, count, kernel[axis], stride[axis], padding[axis],
-                                dilation[axis]),
-          "windows that each cover some of the input");
-  }
 }
 
 void add_kernels(Registry& registry) {
-  registry.add("max_pool", prepare_pool<MaxPool, false>, check_pooling);
+  registry.add("max_pool", prepare_max_pool, check_pooling);
   registry.add("max_pool_indices", prepare_pool<MaxPoolIndices, false>, check_pooling);
   registry.add("max_pool_backward", prepare_pool<MaxPool, true>, check_pooling);
   registry.add("avg_pool", prepare_avg_pool, check_pooling);

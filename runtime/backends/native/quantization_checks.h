@@ -1,0 +1,21 @@
+// The parts of shape checks that the ops on 8-bit tensors share.
+#pragma once
+
+#include "kernel/validation.h"
+
+namespace tenon {
+
+inline void check_bytes(const char* name, const Layout& tensor) {
+  if (tensor.dtype == DType::u8 || tensor.dtype == DType::i8) return;
+  throw ValidationError{std::string(name) + " to be uint8 or int8", tensors_text({tensor})};
+}
+
+// Checks an 8-bit tensor, and its scalar scale and zero point, which are the inputs from `first`.
+inline void check_quantized(const Signature& s, const char* name, const Layout& tensor,
+                            size_t first) {
+  check_bytes(name, tensor);
+  check_tensor("a scale", s.inputs[first], DType::f32, {});
+  check_tensor("a zero point", s.inputs[first + 1], tensor.dtype, {});
+}
+
+}  // namespace tenon
