@@ -17,6 +17,8 @@ from tenon.passes.fuse_bottlenecks import fuse_bottlenecks
 from tenon.passes.fuse_epilogues import fuse_epilogues
 from tenon.passes.fuse_gelu import fuse_gelu
 from tenon.passes.fuse_layer_norm import fuse_layer_norm
+from tenon.passes.fuse_quantized_layers import fuse_quantized_layers
+from tenon.passes.fuse_requantization import fuse_requantization
 from tenon.passes.group_elementwise import group_elementwise
 from tenon.passes.merge_products import merge_products
 from tenon.passes.narrow_to_slices import narrow_to_slices
@@ -36,6 +38,8 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
         fuse_gelu,
         fuse_attention,
         fuse_epilogues,
+        fuse_quantized_layers,
+        fuse_requantization,
         fuse_bottlenecks,
         narrow_to_slices,
         merge_products,

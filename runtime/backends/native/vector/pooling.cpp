@@ -201,7 +201,9 @@ Kernel prepare_pool(const Signature& signature) {
 
 Kernel prepare_max_pool(const Signature& signature) {
   if (is_floating(signature.inputs[0].dtype)) return prepare_pool<MaxPool, false>(signature);
-  const auto channels_last = [](const Layout& x) { return Layout::channels_last(x.dtype, x.shape); };
+  const auto channels_last = [](const Layout& x) {
+    return Layout::channels_last(x.dtype, x.shape);
+  };
   return with_staging(signature, with_layouts(signature, channels_last), [](const Signature& s) {
     return s.inputs[0].dtype == DType::u8 ? prepare_forward<uint8_t, MaxPool<uint8_t>>(s)
                                           : prepare_forward<int8_t, MaxPool<int8_t>>(s);

@@ -53,8 +53,8 @@ void dequantize_run(const uint8_t* x, float* y, int64_t count, RunParameters<uin
 void dequantize_int32_run(const int32_t* x, float* y, int64_t count, RunParameters<int32_t> p,
                           DType) {
   for (int64_t i = 0; i < count; ++i) {
-    y[i] = static_cast<float>(x[i] - p.zero_point[i * p.zero_point_step]) *
-           p.scale[i * p.scale_step];
+    y[i] =
+        static_cast<float>(x[i] - p.zero_point[i * p.zero_point_step]) * p.scale[i * p.scale_step];
   }
 }
 
