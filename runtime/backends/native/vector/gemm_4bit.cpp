@@ -46,7 +46,9 @@ constexpr int64_t group_bytes(int64_t group_size, bool is_quantized) {
 // The arguments of the tiles of one panel.
 struct NibbleTile {
   const std::byte* x;
-  int64_t pitch, blocks, groups_per_block;
+  int64_t pitch, groups;
+  // A block has 2 ** `block_shift` groups.
+  int block_shift;
   Weight4Bit weight;
   Output4Bit output;
   int64_t out_pitch, columns;
@@ -61,73 +63,79 @@ template <int kRows, class Body>
   }
 }
 
-// Calls `add(i, j, sum)` with the sum of a group's products, for each vector of a tile.
-template <Arithmetic kArithmetic, int kRows, int kWords, class Add>
-[[gnu::always_inline]] inline void multiply_group(const std::byte* x, int64_t pitch,
-                                                  const std::byte* nibbles, const Add& add) {
-  using Sum = std::conditional_t<kArithmetic == Arithmetic::floats, Vector<float>, Quads>;
-  Sum sums[kRows][kNibbleVectors];
-  for_each_sum<kRows>([&](int i, int j) { sums[i][j] = Sum{}; });
-  const auto multiply_word = [&](int word) __attribute__((always_inline)) {
-    const std::byte* words = nibbles + word * kNibbleVectors * kVectorBytes;
-    for (int line = 0; line < kNibbleVectors * kVectorBytes; line += 64) {
-      __builtin_prefetch(words + line + kPrefetchBytes);
-    }
-    if constexpr (kArithmetic == Arithmetic::floats) {
-      Quads w[kNibbleVectors];
-#pragma GCC unroll 8
-      for (int k = 0; k < kWordElements; ++k) {
-        Vector<float> factors[kNibbleVectors];
-        for_each_sum<1>([&](int, int j) {
-          if (k == 0) w[j] = load_quads(words + j * kVectorBytes);
-          if (k == 4) w[j] >>= 16;
-          factors[j] = __builtin_convertvector(w[j] & (15 << k % 4 * 4), Vector<float>);
-        });
-        for_each_sum<kRows>([&](int i, int j) {
-          const auto* row = reinterpret_cast<const float*>(x + i * pitch);
-          sums[i][j] += row[word * kWordElements + k] * factors[j];
-          pin(sums[i][j]);
-        });
-      }
-    } else {
-#pragma GCC unroll 2
-      for (int half = 0; half < 2; ++half) {
-        Quads w[kNibbleVectors];
-        for_each_sum<1>([&](int, int j) {
-          w[j] = (load_quads(words + j * kVectorBytes) >> 4 * half) & 0x0f0f0f0f;
-        });
-        for_each_sum<kRows>([&](int i, int j) {
-          const Quads quad = splat_quad(x + i * pitch + word * kWordElements + 4 * half);
-          if constexpr (kArithmetic == Arithmetic::vnni) {
-            add_dot_quads(sums[i][j], w[j], quad);
-          } else {
-            sums[i][j] = Quads(Shorts(sums[i][j]) + dot_byte_pairs(w[j], quad));
-          }
-          pin(sums[i][j]);
-        });
-      }
-    }
-  };
-  if constexpr (kArithmetic == Arithmetic::floats) {
-#pragma GCC unroll 1
-    for (int word = 0; word < kWords; ++word) multiply_word(word);
-  } else {
-#pragma GCC unroll 4
-    for (int word = 0; word < kWords; ++word) multiply_word(word);
-  }
-  for_each_sum<kRows>([&](int i, int j) {
-    if constexpr (kArithmetic == Arithmetic::shorts) {
-      sums[i][j] = dot_pairs(Shorts(sums[i][j]), splat<int16_t>(1));
-    }
-    add(i, j, __builtin_convertvector(sums[i][j], Vector<float>));
-  });
+// Makes the compiler keep an array in memory, and finish with it before the code that follows.
+[[gnu::always_inline]] inline void keep_in_memory(void* array) {
+  asm volatile("" : : "r"(array) : "memory");
 }
 
-[[gnu::always_inline]] inline Vector<float> load_zero_points(const Weight4Bit& weight,
-                                                             int64_t offset) {
-  if (weight.float_zero_points) return load(weight.float_zero_points + offset);
-  if (!weight.byte_zero_points) return splat(weight.zero_point);
-  return __builtin_convertvector(load_bytes(weight.byte_zero_points + offset), Vector<float>);
+[[gnu::always_inline]] inline Quads load_word(const std::byte* nibbles, int word, int j) {
+  const std::byte* from = nibbles + (word * kNibbleVectors + j) * kVectorBytes;
+  if (j * kVectorBytes % 64 == 0) __builtin_prefetch(from + kPrefetchBytes);
+  return load_quads(from);
+}
+
+template <int kRows>
+using TileSums = Vector<float>[kRows][kNibbleVectors];
+
+// The next two functions sum the products of one group.
+template <int kRows, int kWords>
+[[gnu::always_inline]] inline void multiply_floats(const std::byte* x, int64_t pitch,
+                                                   const std::byte* nibbles,
+                                                   TileSums<kRows>& sums) {
+  Quads words[kNibbleVectors];
+#pragma GCC unroll 32
+  for (int k = 0; k < kWords * kWordElements; ++k) {
+    Vector<float> w[kNibbleVectors];
+    for_each_sum<1>([&](int, int j) {
+      if (k % 8 == 0) words[j] = load_word(nibbles, k / 8, j);
+      if (k % 8 == 4) words[j] >>= 16;
+      w[j] = __builtin_convertvector(words[j] & (15 << k % 4 * 4), Vector<float>);
+    });
+    for_each_sum<kRows>([&](int i, int j) {
+      const float factor = reinterpret_cast<const float*>(x + i * pitch)[k];
+      Vector<float> sum = k == 0 ? factor * w[j] : factor * w[j] + sums[i][j];
+      pin(sum);
+      sums[i][j] = sum;
+    });
+  }
+}
+
+template <bool kVnni, int kRows, int kWords>
+[[gnu::always_inline]] inline void multiply_bytes(const std::byte* x, int64_t pitch,
+                                                  const std::byte* nibbles,
+                                                  TileSums<kRows>& results) {
+  std::conditional_t<kVnni, Quads, Shorts> sums[kRows][kNibbleVectors];
+  Quads words[kNibbleVectors];
+#pragma GCC unroll 8
+  for (int half = 0; half < 2 * kWords; ++half) {
+    Quads w[kNibbleVectors];
+    for_each_sum<1>([&](int, int j) {
+      words[j] = half % 2 ? words[j] >> 4 : load_word(nibbles, half / 2, j);
+      w[j] = words[j] & 0x0f0f0f0f;
+    });
+    for_each_sum<kRows>([&](int i, int j) {
+      const Quads quad = splat_quad(x + i * pitch + 4 * half);
+      if constexpr (kVnni) {
+        Quads sum = half == 0 ? Quads{} : sums[i][j];
+        add_dot_quads(sum, w[j], quad);
+        pin(sum);
+        sums[i][j] = sum;
+      } else {
+        Shorts sum = dot_byte_pairs(w[j], quad);
+        if (half > 0) sum += sums[i][j];
+        pin(sum);
+        sums[i][j] = sum;
+      }
+    });
+  }
+  for_each_sum<kRows>([&](int i, int j) {
+    if constexpr (kVnni) {
+      results[i][j] = __builtin_convertvector(sums[i][j], Vector<float>);
+    } else {
+      const Quads sum = dot_pairs(sums[i][j], splat<int16_t>(1));
+      results[i][j] = __builtin_convertvector(sum, Vector<float>);
+    }
+  });
 }
 
 template <Arithmetic kArithmetic, int kRows, int kWords>
@@ -136,30 +144,42 @@ template <Arithmetic kArithmetic, int kRows, int kWords>
   constexpr int64_t kGroupBytes = group_bytes(kWords * kWordElements, kIsQuantized);
   const int64_t pitch = tile.pitch;
   const std::byte* x = tile.x + row * pitch;
-  const std::byte* nibbles = tile.weight.nibbles;
-  // The registers belong to a group's sums, so the totals stay in memory.
-  Vector<float> totals[kRows][kNibbleVectors];
+  const Weight4Bit& weight = tile.weight;
+  const std::byte* nibbles = weight.nibbles;
+  // The registers belong to a group's sums.
+  TileSums<kRows> totals;
+  Vector<float> zero_points[kNibbleVectors];
   for_each_sum<kRows>([&](int i, int j) { totals[i][j] = Vector<float>{}; });
-  asm("" : : "r"(totals) : "memory");
-  for (int64_t block = 0; block < tile.blocks; ++block) {
-    const int64_t offset = block * Gemm4Bit::kPanelColumns;
-    __builtin_prefetch(tile.weight.scales + offset + kPrefetchBytes / 16);
-    for (int64_t group = 0; group < tile.groups_per_block; ++group) {
-      Vector<float> scales[kNibbleVectors], zero_points[kNibbleVectors];
-      const auto add = [&](int i, int j, Vector<float> sum) {
-        if (i == 0) {
-          scales[j] = load(tile.weight.scales + offset + j * kFloatLanes);
-          zero_points[j] = load_zero_points(tile.weight, offset + j * kFloatLanes);
-        }
-        const GroupTerms terms =
-            reinterpret_cast<const GroupTerms*>(x + i * pitch + kGroupBytes)[-1];
-        if constexpr (kIsQuantized) sum *= terms.scale;
-        totals[i][j] += (sum - zero_points[j] * terms.sum) * scales[j];
-      };
-      multiply_group<kArithmetic, kRows, kWords>(x, pitch, nibbles, add);
-      x += kGroupBytes;
-      nibbles += kWords * kNibbleVectors * kVectorBytes;
+  for_each_sum<1>([&](int, int j) { zero_points[j] = splat(weight.zero_point); });
+  for (int64_t group = 0; group < tile.groups; ++group) {
+    const int64_t offset = (group >> tile.block_shift) * Gemm4Bit::kPanelColumns;
+    __builtin_prefetch(weight.scales + offset + kPrefetchBytes / 16);
+    if (weight.byte_zero_points) {
+      for_each_sum<1>([&](int, int j) {
+        const Quads integers = load_bytes(weight.byte_zero_points + offset + j * kFloatLanes);
+        zero_points[j] = __builtin_convertvector(integers, Vector<float>);
+      });
+    } else if (weight.float_zero_points) {
+      std::memcpy(zero_points, weight.float_zero_points + offset, sizeof zero_points);
     }
+    TileSums<kRows> sums;
+    if constexpr (kIsQuantized) {
+      multiply_bytes<kArithmetic == Arithmetic::vnni, kRows, kWords>(x, pitch, nibbles, sums);
+    } else {
+      multiply_floats<kRows, kWords>(x, pitch, nibbles, sums);
+    }
+    x += kGroupBytes;
+    nibbles += kWords * kNibbleVectors * kVectorBytes;
+    keep_in_memory(totals);
+    keep_in_memory(zero_points);
+    Vector<float> scales[kNibbleVectors];
+    for_each_sum<1>(
+        [&](int, int j) { scales[j] = load(weight.scales + offset + j * kFloatLanes); });
+    for_each_sum<kRows>([&](int i, int j) {
+      const GroupTerms& terms = reinterpret_cast<const GroupTerms*>(x + i * pitch)[-1];
+      const Vector<float> sum = kIsQuantized ? sums[i][j] * terms.scale : sums[i][j];
+      totals[i][j] += (sum - zero_points[j] * terms.sum) * scales[j];
+    });
   }
 
   const Output4Bit output = tile.output;
@@ -339,7 +359,8 @@ void Gemm4Bit::multiply(const std::byte* x, int64_t rows, const Weight4Bit& weig
   const auto advance = [](auto* pointer, int64_t count) {
     return pointer ? pointer + count : nullptr;
   };
-  NibbleTile tile{x, row_bytes_, blocks_, block_size_ / group_size_, weight, output, columns_};
+  const int shift = std::countr_zero<uint64_t>(block_size_ / group_size_);
+  NibbleTile tile{x, row_bytes_, blocks_ << shift, shift, weight, output, columns_};
   for (int64_t panel = first; panel < end; ++panel) {
     const int64_t column = panel * kPanelColumns;
     const int64_t block = column * blocks_;
