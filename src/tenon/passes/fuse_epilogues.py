@@ -27,6 +27,10 @@ _FUSED_OPS: dict[str, Primitive[Any]] = {
     for layer in (op, op.epilogue_of)
 }
 _NO_EPILOGUE: dict[str, Any] = {"activation": "none", "threshold": 0.0, "scale": 1.0, "shift": 0.0}
+# The index of the bias of each quantised layer. Such a layer always has a bias, takes an epilogue
+# itself, and has no scale and shift.
+_QUANTIZED_BIAS = {"quantized_linear": 6, "quantized_conv": 6, "linear_4bit": 4}
+_LINEAR_LAYERS = ("linear", "fused_linear", "quantized_linear", "linear_4bit")
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
@@ -37,7 +41,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
     activation. A matmul with a constant matrix becomes `linear`, whose weights are packed. The pass
     must not fire if an intermediate value has another use, if the sum has an `alpha`, or if it
     broadcasts in any way but as a bias. In float16 and bfloat16, where each step rounds, only an
-    activation of one op is fused.
+    activation of one op is fused. A quantised layer with a float result takes an epilogue too.
     """
     return rewrite(graph, _rewrite_node)
 
@@ -87,9 +91,9 @@ def _match_layer(rewriter: Rewriter, value: Value, y: Value, uses: int = 1) -> N
     """
     if rewriter.use_count(value) > uses or value.dtype is not y.dtype:
         return None
-    layer = rewriter.producer(value, *_FUSED_OPS)
+    layer = rewriter.producer(value, *_FUSED_OPS, *_QUANTIZED_BIAS)
     if reshape := rewriter.producer(value, "reshape"):
-        layer = rewriter.single_use_producer(reshape.inputs[0], "linear", "fused_linear")
+        layer = rewriter.single_use_producer(reshape.inputs[0], *_LINEAR_LAYERS)
         if layer and not statically_equal(layer.output.shape[-1:], value.shape[-1:]):
             return None
     if not layer or not statically_equal(value.shape, y.shape):
@@ -106,16 +110,20 @@ def _fuse_activation(rewriter: Rewriter, activation: Activation, y: Value) -> ob
     layer = _match_layer(rewriter, x, y, uses)
     if not layer or _has_activation(layer):
         return False
-    if name not in _FUSED_OPS[layer.op.name].choices["activation"]:
+    if name not in _FUSED_OPS.get(layer.op.name, layer.op).choices["activation"]:
         return False
-    epilogue = {"activation": name, "threshold": threshold, "scale": scale}
+    epilogue = {"activation": name, "threshold": threshold}
+    if scale != 1:
+        if layer.op.name in _QUANTIZED_BIAS:
+            return False
+        epilogue["scale"] = scale
     return _emit(rewriter, layer, layer.inputs, y, **epilogue)
 
 
 def _fuse_affine(rewriter: Rewriter, x: Value, scale: float, shift: float, y: Value) -> object:
     """Fuse `y = x * scale + shift` into the layer whose activation produces `x`."""
     layer = _match_layer(rewriter, x, y)
-    if not layer or not _has_activation(layer):
+    if not layer or not _has_activation(layer) or layer.op.name in _QUANTIZED_BIAS:
         return False
     shift += layer.attributes.get("shift", 0) * scale
     scale *= layer.attributes.get("scale", 1)
@@ -127,7 +135,8 @@ def _fuse_add(rewriter: Rewriter, x: Value, addend: Value, y: Value) -> object:
     layer = _match_layer(rewriter, x, y)
     if not layer or _has_activation(layer) or addend.dtype is not y.dtype:
         return False
-    has_bias, has_residual = len(layer.inputs) > 2, len(layer.inputs) > 3
+    bias_index = _QUANTIZED_BIAS.get(layer.op.name, 2)
+    has_bias, has_residual = len(layer.inputs) > bias_index, len(layer.inputs) > bias_index + 1
     if has_residual:
         return False
     channels = layer.inputs[1].shape[0]
@@ -136,6 +145,13 @@ def _fuse_add(rewriter: Rewriter, x: Value, addend: Value, y: Value) -> object:
     if not has_bias and statically_equal(addend.shape, bias_shape):
         bias = rewriter.emit_traced(f"{y.name}.bias", lambda b: b.flatten(), addend)
         return _emit(rewriter, layer, (*layer.inputs, bias), y)
+    is_constant_bias = statically_equal(addend.shape, bias_shape) and rewriter.is_constant(addend)
+    if layer.op.name in _QUANTIZED_BIAS and is_constant_bias:
+        *operands, bias = layer.inputs
+        bias = rewriter.emit_traced(
+            f"{y.name}.total_bias", lambda a, b: a + b.flatten(), bias, addend
+        )
+        return _emit(rewriter, layer, (*operands, bias), y)
     if not statically_equal(addend.shape, y.shape):
         return False
     if not statically_equal(addend.shape, layer.output.shape):
@@ -158,8 +174,9 @@ def _ensure_bias(rewriter: Rewriter, inputs: tuple[Value, ...], y: Value) -> tup
 def _emit(
     rewriter: Rewriter, layer: Node, inputs: tuple[Value, ...], y: Value, **epilogue: Any
 ) -> Value:
-    op = _FUSED_OPS[layer.op.name].name
-    attributes = _NO_EPILOGUE | dict(layer.attributes) | epilogue
+    op, attributes = layer.op.name, dict(layer.attributes) | epilogue
+    if op not in _QUANTIZED_BIAS:
+        op, attributes = _FUSED_OPS[op].name, _NO_EPILOGUE | attributes
     inputs = _ensure_bias(rewriter, inputs, y)
     if statically_equal(y.shape, layer.output.shape):
         return rewriter.emit(op, inputs, y, **attributes)

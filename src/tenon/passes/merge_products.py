@@ -1,10 +1,15 @@
 """Merges linear layers that have the same input into one matmul."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 
+from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Node, Value
 from tenon.ops.concat_split import cat
 from tenon.passes.rewriter import Rewriter, rewrite
+
+# The layers that can merge, each with the number of its inputs up to the bias.
+_MAX_INPUTS = {"linear": 3, "fused_linear": 3, "quantized_linear": 7, "linear_4bit": 5}
 
 
 def merge_products(graph: Graph) -> Graph:
@@ -12,15 +17,15 @@ def merge_products(graph: Graph) -> Graph:
 
     Before: `q = linear(x, a)` and `k = linear(x, b)`. After: two slices of `linear(x, cat(a, b))`.
     The pass must not fire if a layer has a residual or an activation, if a weight or a bias is not
-    constant, or if a weight has another use, because it would then be in memory twice.
+    constant, or if a weight has another use, because it would then be in memory twice. Quantised
+    layers merge too, if their dtypes and blocks agree.
     """
     analysis = Rewriter(graph)
-    # Layers can merge if they have the same input, and either all have a bias or none has.
-    siblings: dict[tuple[Value, int], list[Node]] = defaultdict(list)
+    siblings: dict[Hashable, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         analysis.add(node)
         if _is_mergeable(analysis, node):
-            siblings[node.inputs[0], len(node.inputs)].append(node)
+            siblings[_merge_key(node)].append(node)
     groups = {layers[0].output: layers for layers in siblings.values() if len(layers) > 1}
     merged_outputs = {layer.output for layers in groups.values() for layer in layers}
     if not merged_outputs:
@@ -37,32 +42,58 @@ def merge_products(graph: Graph) -> Graph:
 
 
 def _is_mergeable(analysis: Rewriter, node: Node) -> bool:
-    if node.op.name not in ("linear", "fused_linear") or len(node.inputs) > 3:
+    if len(node.inputs) > _MAX_INPUTS.get(node.op.name, -1):
         return False
     x, weight, *_ = node.inputs
     transpose = analysis.producer(weight, "permute")
     weight_values = [weight, *transpose.inputs] if transpose else [weight]
+    parameters = [value for i, value in enumerate(node.inputs) if not _is_shared(node, i)]
     return (
         node.attributes.get("activation", "none") == "none"
         and not analysis.is_constant(x)
-        and all(map(analysis.is_constant, node.inputs[1:]))
+        and all(map(analysis.is_constant, parameters))
         and all(analysis.use_count(value) == 1 for value in weight_values)
     )
 
 
+def _is_shared(layer: Node, index: int) -> bool:
+    """Whether merged layers must have the same input here. The other inputs are concatenated."""
+    if layer.op.name == "quantized_linear":
+        return index in (0, 2, 4)
+    # One zero point for all blocks would grow to one for each block.
+    return index == 0 or (layer.op.name == "linear_4bit" and not layer.inputs[index].shape)
+
+
+def _merge_key(layer: Node) -> Hashable:
+    """Layers can merge if their keys are equal."""
+    inputs = tuple(
+        value if _is_shared(layer, index) else (value.dtype, value.shape[1:])
+        for index, value in enumerate(layer.inputs)
+    )
+    return inputs, layer.attributes.get("quantize_input")
+
+
 def _emit(rewriter: Rewriter, layers: list[Node]) -> None:
-    x, y = layers[0].inputs[0], layers[0].output
-    # The weights of all layers, and then their biases if they have any.
-    parameters = zip(*(layer.inputs[1:] for layer in layers), strict=True)
-    merged_parameters = [
-        rewriter.emit_traced(f"{y.name}.merged_{role}", lambda *parts: cat(parts), *values)
-        for role, values in zip(["weight", "bias"], parameters, strict=False)
+    first, y = layers[0], layers[0].output
+    widths = [layer.output.shape[1] for layer in layers]
+
+    def concatenate(*parts: Tensor) -> Tensor:
+        return cat([x if x.ndim else x.expand(n) for x, n in zip(parts, widths, strict=True)])
+
+    inputs = [
+        values[0]
+        if _is_shared(first, index)
+        else rewriter.emit_traced(f"{y.name}.merged_{role}", concatenate, *values)
+        for index, (role, *values) in enumerate(
+            zip(first.op.roles, *(layer.inputs for layer in layers), strict=False)
+        )
     ]
-    width = merged_parameters[0].shape[0]
-    merged = Value(f"{y.name}.merged", y.dtype, (y.shape[0], width), (0, 1))
-    rewriter.emit("linear", [x, *merged_parameters], merged)
+    merged = Value(f"{y.name}.merged", y.dtype, (y.shape[0], sum(widths)), (0, 1))
+    if first.op.name == "fused_linear":
+        rewriter.emit("linear", inputs, merged)
+    else:
+        rewriter.emit(first.op.name, inputs, merged, **first.attributes)
     start = 0
-    for layer in layers:
-        size = layer.output.shape[1]
+    for layer, size in zip(layers, widths, strict=True):
         rewriter.emit("slice", [merged], layer.output, dim=1, start=start, size=size, step=1)
         start += size

@@ -149,7 +149,20 @@ void check_linear_4bit(const Signature& s) {
   check_tensor("the output", s.outputs[0], DType::f32, shape);
 }
 
+bool can_pack_nibbles(const Signature& layer) {
+  const Layout& weight = layer.inputs[0];
+  return Gemm4Bit::has_valid_blocks(weight) && weight.numel() > 0 &&
+         weight == Layout::row_major(weight.dtype, weight.shape);
+}
+
+std::shared_ptr<Storage> pack_nibbles(const Layout& layout, const void* weight, int threads) {
+  const auto packed = std::make_shared<Storage>(Gemm4Bit::packed_bytes(layout));
+  Gemm4Bit::pack(layout, static_cast<const std::byte*>(weight), packed->data(), threads);
+  return packed;
+}
+
 void add_kernels(Registry& registry) {
+  registry.weight_packings["linear_4bit"] = {can_pack_nibbles, pack_nibbles};
   registry.add("linear_4bit", prepare_linear_4bit, check_linear_4bit);
 }
 

@@ -162,9 +162,23 @@ void check_quantized_linear(const Signature& s) {
   check_tensor("the output", s.outputs[0], dtype, shape);
 }
 
+bool can_pack_integer_weight(const Signature& layer) {
+  const Layout& weight = layer.inputs[0];
+  return is_8bit(weight.dtype) && weight.rank() == 2 && weight.numel() > 0;
+}
+
+std::shared_ptr<Storage> pack_integer_storage(const Layout& layout, const void* weight,
+                                              int threads) {
+  const auto packed =
+      std::make_shared<Storage>(IntegerGemm(layout.shape[0], layout.shape[1]).packed_bytes());
+  pack_integer_weight(layout, static_cast<const uint8_t*>(weight), packed->data(), threads);
+  return packed;
+}
+
 void add_kernels(Registry& registry) {
   for (const char* op : {"integer_linear", "quantized_linear", "requantized_linear"}) {
     registry.add(op, prepare_quantized_linear, check_quantized_linear);
+    registry.weight_packings[op] = {can_pack_integer_weight, pack_integer_storage};
   }
   registry.facts["vnni"] = has_vnni() ? "yes" : "no";
 }
