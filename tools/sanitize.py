@@ -18,6 +18,7 @@ TESTS = [
     "tests/capi/test_functions.py",
     "tests/plugins",
     "tests/differential",
+    "tests/ops/test_quantized_linear.py",
     "tests/md/test_ops.py",
 ]
 # The other readers are written in Python, and some set RLIMIT_AS, which breaks the sanitizer.

@@ -21,7 +21,7 @@ MAX_SECONDS_PER_CASE = 300
 # A fresh process now and then returns the memory of cached kernels.
 CASES_PER_PROCESS = 200
 # Settings that select kernels, and so belong in the command that reproduces a failure.
-KERNEL_SETTINGS = ("TENON_ISA", "ONEDNN_MAX_CPU_ISA")
+KERNEL_SETTINGS = ("TENON_ISA", "TENON_VNNI", "ONEDNN_MAX_CPU_ISA")
 # Profiles name many ops that only prepare operands. The summary lists the ops with these words.
 SWEPT_OPS = ("conv", "bottleneck", "matmul", "linear", "pool", "norm", "softmax", "attention")
 

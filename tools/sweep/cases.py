@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 import tenon as tn
+from tools.sweep import quantized
 from tools.sweep.problems import ACTIVATIONS, FAMILIES, Operand, Problem
 from tools.sweep.sizes import Sampler
 
@@ -79,7 +80,8 @@ def _to_tenon(values: torch.Tensor, dtype: str, order: tuple[int, ...] | None = 
 
 
 def _evaluate(expression: str, library, operands):
-    return eval(expression, {"lib": library, "F": library.nn.functional}, operands)
+    names = {"lib": library, "F": library.nn.functional, "quantized": quantized}
+    return eval(expression, names, operands)
 
 
 def _run_pytorch(case: Case, operands, generator: torch.Generator):

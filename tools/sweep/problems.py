@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from tenon.ops.quantized_linear import MAX_INPUT_FEATURES
 from tools.sweep.sizes import MAX_CHANNELS, MAX_ELEMENTS, MAX_INNER, MAX_MULTIPLY_ADDS, Sampler
 
 
@@ -30,8 +31,8 @@ class Operand(NamedTuple):
 class Problem:
     """An expression that Tenon and PyTorch can both evaluate, and its operands.
 
-    The expression may name the operands, `F` for `nn.functional`, and `lib` for the library. As
-    text, it is also the description of a failure.
+    The expression may name the operands, `F` for `nn.functional`, `lib` for the library, and the
+    module `quantized`. As text, it is also the description of a failure.
     """
 
     expression: str
@@ -299,6 +300,49 @@ def linear(draw: Sampler) -> Problem:
     return problem
 
 
+def _quantized_layer(
+    draw: Sampler, name: str, operands: dict[str, Operand], option: object, depth: int
+) -> Problem:
+    rows, outputs = operands["x"].shape[0], operands["w"].shape[0]
+    operands["b"] = Operand((outputs,))
+    expression = f"quantized.{name}(lib, {', '.join(operands)}, {option})"
+    problem = Problem(expression, operands, rows * depth * outputs, rows * outputs)
+    if draw.chance(0.5):
+        _add_epilogue(draw, problem, Operand((rows, outputs)), tuple(ACTIVATIONS))
+    problem.dtypes, problem.backward_chance = ("float32",), 0
+    return problem
+
+
+def linear_8bit(draw: Sampler) -> Problem | None:
+    rows, inputs, outputs = _gemm_sizes(draw)
+    per_row, per_output = draw.pick((), (rows,)), draw.pick((), (outputs,))
+    operands = {
+        "x": _matrices(draw, (rows, inputs)),
+        "w": _matrices(draw, (outputs, inputs)),
+        "x_zero": Operand(per_row),
+        "w_zero": Operand(per_output, draw.pick(0, 1)),
+        "x_scale": Operand(per_row, 0.01),
+        # Zero points far from the middle make all products of a sum have one sign.
+        "w_scale": Operand(per_output, 0.01 / inputs),
+    }
+    dtypes = draw.pick("uint8", "int8"), draw.pick("uint8", "int8")
+    problem = _quantized_layer(draw, "linear_8bit", operands, dtypes, inputs)
+    return problem if inputs <= MAX_INPUT_FEATURES else None
+
+
+def linear_4bit(draw: Sampler) -> Problem:
+    rows, inputs, outputs = _gemm_sizes(draw)
+    block_size = draw.pick(16, 32, 32, 64, 128, 256)
+    blocks = (outputs, -(-inputs // block_size))
+    operands = {
+        "x": _matrices(draw, (rows, inputs)),
+        "w": Operand((*blocks, block_size // 2)),
+        "scale": Operand(blocks, inputs**-0.5 / 8),
+        "zero": Operand(draw.pick((), blocks)),
+    }
+    return _quantized_layer(draw, "linear_4bit", operands, draw.chance(0.6), blocks[1] * block_size)
+
+
 def pooling(draw: Sampler) -> Problem | None:
     rank = draw.pick(1, 2, 2, 3)
     name = f"{draw.pick('max', 'avg')}_pool{rank}d"
@@ -403,6 +447,8 @@ FAMILIES: dict[str, tuple[Callable[[Sampler], Problem | None], int]] = {
     "conv_bottleneck": (bottleneck, 1),
     "matmul": (matmul, 4),
     "linear": (linear, 2),
+    "linear_8bit": (linear_8bit, 1),
+    "linear_4bit": (linear_4bit, 1),
     "pooling": (pooling, 2),
     "batch_norm": (batch_norm, 1),
     "layer_norm": (layer_norm, 1),
