@@ -951,6 +951,8 @@ std::vector<OpSchema> make_schemas() {
      .attributes = {
        {.name = "activation", .type = AttributeType::string, .choices = {"none", "relu", "tanh", "gelu", "gelu_tanh", "sigmoid", "silu", "relu6", "hardswish", "leaky_relu"}},
        {.name = "threshold", .type = AttributeType::number},
+       {.name = "scale", .type = AttributeType::number},
+       {.name = "shift", .type = AttributeType::number},
        {.name = "stride", .type = AttributeType::integers},
        {.name = "padding", .type = AttributeType::integers},
        {.name = "dilation", .type = AttributeType::integers},

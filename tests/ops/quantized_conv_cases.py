@@ -67,7 +67,10 @@ def draw_operands(layer, x_dtype, weight_dtype, values):
     """The input, the weight and their zero points. The extreme ones give the largest sums."""
     random = np.random.default_rng(layer.shape)
     weight_shape = (layer.outputs, layer.shape[1] // layer.groups, *layer.kernel)
-    x, weight = full_range(random, layer.shape, x_dtype), full_range(random, weight_shape, weight_dtype)
+    x, weight = (
+        full_range(random, layer.shape, x_dtype),
+        full_range(random, weight_shape, weight_dtype),
+    )
     x_zero = full_range(random, (), x_dtype)
     weight_zero = np.array(0, weight_dtype)
     if values == "zero points":

@@ -1,10 +1,10 @@
-"""Layers between `dequantize` and `quantize` run on integers, and give the results of the floats."""
+"""Layers between `dequantize` and `quantize` run on integers, with the results of the floats."""
 
 import numpy as np
 import pytest
 
 import tenon as tn
-from tenon.nn import functional as F  # noqa: N812
+from tenon.nn import functional as F
 from tenon.ops.quantization import _dequantize, _quantize
 
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from tenon.core.dtypes import DType, float32, iinfo, int8, int32, uint8
 from tenon.core.errors import DTypeError, ShapeError
 from tenon.core.layout import Layout, dense_layout
+from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
 from tenon.dispatch.parameters import AnyTensor
 from tenon.dispatch.primitive import fused
@@ -24,6 +25,13 @@ def check_dtype(name: str, x: Layout, allowed: Sequence[DType]) -> None:
     if x.dtype not in allowed:
         expected = " or ".join(dtype.name for dtype in allowed)
         raise DTypeError(f"expected {name} to be {expected}, got {x.dtype.name}. Use to().")
+
+
+def check_operand(name: str, x: Layout, dtypes: tuple[DType, ...], *shapes: Shape) -> None:
+    check_dtype(name, x, dtypes)
+    if x.shape not in shapes:
+        expected = " or ".join(map(str, shapes))
+        raise ShapeError(f"expected {name} to have the shape {expected}, got {x.shape}.")
 
 
 def sample_scales(*shape: int) -> RandomTensor:

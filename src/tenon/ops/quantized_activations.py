@@ -20,8 +20,14 @@ from tenon.dispatch.samples import LARGE_SHAPE, RandomTensor, Sample, full_range
 from tenon.ops.fusions import _apply_epilogue
 from tenon.ops.pool_windows import Windows
 from tenon.ops.pooling import _avg_pool, _pool_rule
-from tenon.ops.quantization import BYTES, _dequantize, _quantize, check_dtype, sample_scales
-from tenon.ops.quantized_linear import _check as check_operand
+from tenon.ops.quantization import (
+    BYTES,
+    _dequantize,
+    _quantize,
+    check_dtype,
+    check_operand,
+    sample_scales,
+)
 
 
 def _check_parameters(name: str, scale: Layout, zero_point: Layout, *dtypes: DType) -> None:

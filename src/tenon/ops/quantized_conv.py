@@ -22,8 +22,15 @@ from tenon.dispatch.samples import RandomTensor, Sample, floats, full_range
 from tenon.dispatch.verify import max_abs_finite
 from tenon.ops.convolution import _conv, _conv_rule
 from tenon.ops.fusions import _ACTIVATIONS, _apply_epilogue
-from tenon.ops.quantization import BYTES, _dequantize, _quantize, check_dtype, sample_scales
-from tenon.ops.quantized_linear import MAX_INPUT_FEATURES, _check as check_operand
+from tenon.ops.quantization import (
+    BYTES,
+    _dequantize,
+    _quantize,
+    check_dtype,
+    check_operand,
+    sample_scales,
+)
+from tenon.ops.quantized_linear import MAX_INPUT_FEATURES
 
 
 class QuantizedWindow(TypedDict):
@@ -141,6 +148,7 @@ def _largest_addend(*inputs: Array, **_: Any) -> float:
 
 
 _SAMPLE_RESIDUALS = [None, uint8, float32, int8]
+_SAMPLE_EPILOGUES = {"relu6": {"threshold": 2}, "hardswish": {"scale": -2, "shift": 1}}
 
 
 @fused(
@@ -201,7 +209,7 @@ def _requantized_rule(*inputs: Layout, size: Shape, **_: Any) -> Layout:
             *(index, sample_scales(), full_range(dtype=BYTES[index % 2])),
             activation=name,
             residual=_SAMPLE_RESIDUALS[index % 4],
-            **({"threshold": 2} if name == "relu6" else {}),
+            **_SAMPLE_EPILOGUES.get(name, {}),
         )
         for index, name in enumerate(["relu", "relu6", "none", "relu", "silu", "none", "hardswish"])
     ],
@@ -223,9 +231,11 @@ def _requantized_conv(
     size: Shape,
     activation: str = "none",
     threshold: float = 0.0,
+    scale: float = 1.0,
+    shift: float = 0.0,
     **window: Any,
 ) -> Tensor:
-    """`quantized_conv`, whose result is quantised with `y_scale` and `y_zero_point`."""
+    """Quantise `quantized_conv(...) * scale + shift` with `y_scale` and `y_zero_point`."""
     y = _quantized_conv.function(
         *(x, weight, x_zero_point, weight_zero_point, x_scale, weight_scale, bias),
         *(residual, residual_scale, residual_zero_point),
@@ -234,4 +244,4 @@ def _requantized_conv(
         threshold=threshold,
         **window,
     )
-    return _quantize(y.float(), y_scale.float(), y_zero_point)
+    return _quantize((y * scale + shift).float(), y_scale.float(), y_zero_point)

@@ -24,6 +24,7 @@ from tenon.ops.quantization import (
     BYTES,
     _quantize,
     check_dtype,
+    check_operand,
     round_and_saturate,
     sample_scales,
 )
@@ -35,17 +36,10 @@ BLOCK_SIZES = (16, 32, 64, 128, 256)
 _EPILOGUE: PrimitiveOptions = {"choices": {"activation": list(_ACTIVATIONS)}}
 
 
-def _check(name: str, x: Layout, dtypes: tuple[DType, ...], *shapes: Shape) -> None:
-    check_dtype(name, x, dtypes)
-    if x.shape not in shapes:
-        expected = " or ".join(map(str, shapes))
-        raise ShapeError(f"expected {name} to have the shape {expected}, got {x.shape}.")
-
-
 def _check_addends(shape: Shape, bias: Layout, residual: Layout | None) -> None:
-    _check("bias", bias, (float32,), shape[1:])
+    check_operand("bias", bias, (float32,), shape[1:])
     if residual is not None:
-        _check("residual", residual, (float32,), shape)
+        check_operand("residual", residual, (float32,), shape)
 
 
 def _integer_rule(x: Layout, weight: Layout, x_zero: Layout, weight_zero: Layout) -> Layout:
@@ -60,8 +54,8 @@ def _integer_rule(x: Layout, weight: Layout, x_zero: Layout, weight_zero: Layout
             "sum may overflow int32. Keep this layer in float."
         )
     check_dtype("weight", weight, BYTES)
-    _check("x_zero_point", x_zero, (x.dtype,), (), x.shape[:1])
-    _check("weight_zero_point", weight_zero, (weight.dtype,), (), weight.shape[:1])
+    check_operand("x_zero_point", x_zero, (x.dtype,), (), x.shape[:1])
+    check_operand("weight_zero_point", weight_zero, (weight.dtype,), (), weight.shape[:1])
     return dense_layout(int32, (x.shape[0], weight.shape[0]))
 
 
@@ -95,8 +89,8 @@ def _integer_linear(
 def _quantized_rule(*inputs: Layout, **_: Any) -> Layout:
     shape = _integer_rule(*inputs[:4]).shape
     x_scale, weight_scale, bias, *residual = inputs[4:]
-    _check("x_scale", x_scale, (float32,), (), shape[:1])
-    _check("weight_scale", weight_scale, (float32,), (), shape[1:])
+    check_operand("x_scale", x_scale, (float32,), (), shape[:1])
+    check_operand("weight_scale", weight_scale, (float32,), (), shape[1:])
     _check_addends(shape, bias, residual[0] if residual else None)
     return dense_layout(float32, shape)
 
@@ -148,8 +142,8 @@ def _quantized_linear(
 
 def _requantized_rule(*inputs: Layout, **_: Any) -> Layout:
     y_scale, y_zero_point = inputs[7:9]
-    _check("y_scale", y_scale, (float32,), ())
-    _check("y_zero_point", y_zero_point, BYTES, ())
+    check_operand("y_scale", y_scale, (float32,), ())
+    check_operand("y_zero_point", y_zero_point, BYTES, ())
     return dense_layout(y_zero_point.dtype, _quantized_rule(*inputs[:7], *inputs[9:]).shape)
 
 
@@ -227,9 +221,9 @@ def _linear_4bit_rule(
         )
     outputs, block_size = weight.shape[0], 2 * weight.shape[2]
     blocks = (x.shape[1] + block_size - 1) // block_size
-    _check("weight", weight, (uint8,), (outputs, blocks, block_size // 2))
-    _check("scale", scale, (float32,), (outputs, blocks))
-    _check("zero_point", zero_point, (uint8, float32), (), (outputs, blocks))
+    check_operand("weight", weight, (uint8,), (outputs, blocks, block_size // 2))
+    check_operand("scale", scale, (float32,), (outputs, blocks))
+    check_operand("zero_point", zero_point, (uint8, float32), (), (outputs, blocks))
     _check_addends((x.shape[0], outputs), bias, residual)
     return dense_layout(float32, (x.shape[0], outputs))
 

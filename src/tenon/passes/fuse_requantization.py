@@ -8,6 +8,7 @@ from tenon.core.symbols import statically_equal
 from tenon.graph.ir import Graph, Node, Value, is_symbolic
 from tenon.ops.creation import arange
 from tenon.ops.pool_windows import Windows
+from tenon.passes.activations import match_scalar_affine
 from tenon.passes.quantized_values import (
     SEARCH_BUDGET,
     Quantization,
@@ -78,11 +79,17 @@ class _Requantizer:
         return source.integers if source and is_same else None
 
     def _fuse_layer(self, x: Value, y: Value) -> Value | None:
-        layer = self._rewriter.producer(x, *_REQUANTIZED_OPS)
-        if not layer:
+        x, scale, shift = _skip_scalar_affine(self._rewriter, x)
+        layer = self._rewriter.single_use_producer(x, *_REQUANTIZED_OPS)
+        if not layer or not statically_equal(x.shape, y.shape):
+            return None
+        attributes = dict(layer.attributes)
+        if layer.op.name == "quantized_conv":
+            attributes |= {"scale": scale, "shift": shift}
+        elif (scale, shift) != (1, 0):
             return None
         inputs = [*layer.inputs[:_LAYER_INPUTS], *self._quantization, *layer.inputs[_LAYER_INPUTS:]]
-        return self._rewriter.emit(_REQUANTIZED_OPS[layer.op.name], inputs, y, **layer.attributes)
+        return self._rewriter.emit(_REQUANTIZED_OPS[layer.op.name], inputs, y, **attributes)
 
     def _fuse_add(self, x: Value, y: Value) -> Value | None:
         rewriter = self._rewriter
@@ -174,8 +181,19 @@ class _Requantizer:
         return self._rewriter.emit("quantize", [x, *self._quantization], y)
 
 
+def _skip_scalar_affine(rewriter: Rewriter, y: Value) -> tuple[Value, float, float]:
+    """The `x`, `scale` and `shift` of `y = x * scale + shift`, where `x` may be `y` itself."""
+    scale, shift = 1.0, 0.0
+    for _ in range(2):
+        node = rewriter.single_use_producer(y, "add", "sub", "mul", "div")
+        if not node or not (affine := match_scalar_affine(rewriter, node)):
+            break
+        y, scale, shift = affine[0], affine[1] * scale, affine[2] * scale + shift
+    return y, scale, shift
+
+
 def _match_elementwise_function(rewriter: Rewriter, x: Value) -> list[Node] | None:
-    """The nodes that compute `x` from one `dequantize` and scalar constants, with that one first."""
+    """The nodes that compute `x` from one `dequantize`, which is first, and scalar constants."""
     steps: list[Node] = []
 
     def visit(value: Value, depth: int) -> bool:

@@ -13,7 +13,8 @@ from tenon.passes.rewriter import Rewriter
 
 # Ops that only move or select the elements of their inputs, and so commute with quantisation.
 # `max_pool` does too, if the scale is positive.
-MOVEMENT_OPS = ("reshape", "permute", "slice", "expand", "copy", "cat", "slice_scatter", "max_pool")
+_VIEWS = ("reshape", "permute", "slice", "expand")
+_MOVEMENT_OPS = (*_VIEWS, "copy", "concat", "slice_scatter", "max_pool")
 # Bounds the search through movement ops. A node's inputs share what is left of it.
 SEARCH_BUDGET = 32
 
@@ -56,7 +57,7 @@ def as_integers(value: Value, name: str, dtype: DType) -> Value:
 
 
 def match_movement(rewriter: Rewriter, value: Value) -> Node | None:
-    node = rewriter.producer(value, *MOVEMENT_OPS)
+    node = rewriter.producer(value, *_MOVEMENT_OPS)
     return node if node and all(x.dtype is float32 for x in (*node.inputs, value)) else None
 
 
@@ -150,9 +151,11 @@ def _match_constant(
             return None
         scale = rewriter.emit_traced(f"{name}.scale", Tensor.mul, scale, node.inputs[1])
         return QuantizedValue(integers, Quantization(scale, zero_point))
-    if node.op.name == "reshape" and not matched.quantization.is_per_tensor:
-        if _without_ones(source.shape) != _without_ones(value.shape):
-            return None
+    regroups = node.op.name == "reshape" and _without_ones(source.shape) != _without_ones(
+        value.shape
+    )
+    if regroups and not matched.quantization.is_per_tensor:
+        return None
 
     def move_parameter(x: Tensor) -> Tensor:
         x = x.reshape((1,) * (len(source.shape) - x.ndim) + tuple(x.shape))
