@@ -46,7 +46,7 @@ def test_kernels_match_float64_at_real_sizes():
     ran = set(re.findall(r"^(\S+) +(native|onednn) ", result.stdout, re.MULTILINE))
     on_both = ["conv2d", "conv_transpose2d", "conv2d_weight_gradient", "matmul", "linear"]
     on_native = ["bottleneck", "attention", "softmax", "layer_norm", "batch_norm_backward"]
-    on_native += ["quantized_linear", "linear_4bit"]
+    on_native += ["quantized_conv2d", "quantized_linear", "linear_4bit"]
     assert ran >= {(op, "native") for op in on_both + on_native}
     if _runtime.kernel_names(_runtime.Backend.onednn):
         assert ran >= {(op, "onednn") for op in on_both}

@@ -343,6 +343,36 @@ def linear_4bit(draw: Sampler) -> Problem:
     return _quantized_layer(draw, "linear_4bit", operands, draw.chance(0.6), blocks[1] * block_size)
 
 
+def convolution_8bit(draw: Sampler) -> Problem | None:
+    rank = draw.pick(1, 2, 2, 2, 3)
+    grouping = draw.pick("dense", "dense", "grouped", "depthwise")
+    groups, inputs, outputs = _group_sizes(draw, grouping)
+    window = _window(draw, rank)
+    batch, image = draw.batch(), draw.image(rank)
+    size = window.output_size(image)
+    depth = inputs * math.prod(window.kernel)
+    if min(size) < 1 or groups * max(inputs, outputs) > MAX_CHANNELS or depth > MAX_INPUT_FEATURES:
+        return None
+    per_output = draw.pick((), (groups * outputs, *[1] * (rank + 1)))
+    operands = {
+        "x": _image(draw, (batch, groups * inputs, *image)),
+        "w": Operand((groups * outputs, inputs, *window.kernel)),
+        "x_zero": Operand(()),
+        "w_zero": Operand(per_output, draw.pick(0, 1), mean=1),
+        "w_scale": Operand(per_output, 0.01 / depth),
+        "b": Operand((groups * outputs,)),
+    }
+    dtypes = draw.pick("uint8", "int8"), draw.pick("uint8", "int8")
+    options = f"{window.stride}, {window.padding}, {window.dilation}, {groups}"
+    expression = f"quantized.conv_8bit(lib, {', '.join(operands)}, {dtypes}, {options})"
+    shape = (batch, groups * outputs, *size)
+    unfolded = batch * math.prod(size) * groups * depth
+    problem = Problem(expression, operands, unfolded * max(outputs, 16), math.prod(shape))
+    _add_epilogue(draw, problem, _image(draw, shape), tuple(ACTIVATIONS))
+    problem.dtypes, problem.backward_chance = ("float32",), 0
+    return problem
+
+
 def pooling(draw: Sampler) -> Problem | None:
     rank = draw.pick(1, 2, 2, 3)
     name = f"{draw.pick('max', 'avg')}_pool{rank}d"
@@ -445,6 +475,7 @@ FAMILIES: dict[str, tuple[Callable[[Sampler], Problem | None], int]] = {
     "conv_winograd": (winograd, 1),
     "conv_transpose": (transposed_convolution, 4),
     "conv_bottleneck": (bottleneck, 1),
+    "conv_8bit": (convolution_8bit, 2),
     "matmul": (matmul, 4),
     "linear": (linear, 2),
     "linear_8bit": (linear_8bit, 1),

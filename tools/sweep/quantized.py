@@ -1,4 +1,4 @@
-"""Quantised linear layers as functions of float operands, in Tenon and in PyTorch's float64.
+"""Quantised layers as functions of float operands, in Tenon and in PyTorch's float64.
 
 The sweep draws only floats, so each function first rounds some of its operands to integers.
 """
@@ -6,6 +6,7 @@ The sweep draws only floats, so each function first rounds some of its operands 
 import torch
 
 import tenon as tn
+from tenon.ops.quantization import _dequantize
 from tenon.ops.quantized_linear import _linear_4bit, _quantized_linear
 
 
@@ -22,6 +23,20 @@ def linear_8bit(lib, x, w, x_zero, w_zero, x_scale, w_scale, b, dtypes: tuple[st
         return _quantized_linear(x, w, x_zero, w_zero, x_scale, w_scale, b)
     rows = (x - x_zero[..., None]) * x_scale[..., None]
     return rows @ ((w - w_zero[..., None]) * w_scale[..., None]).T + b
+
+
+def conv_8bit(lib, x, w, x_zero, w_zero, w_scale, b, dtypes: tuple[str, str], *options):
+    """A float convolution of dequantised operands, which compiles to an 8-bit one."""
+
+    def dequantize(values, scale, zero_point, dtype):
+        integers, zero_point = _integers(lib, values, dtype), _integers(lib, zero_point, dtype)
+        if lib is tn:
+            return _dequantize(integers, scale, zero_point)
+        return (integers - zero_point) * scale
+
+    x = dequantize(x, lib.full((), 1 / 64), x_zero, dtypes[0])
+    w = dequantize(w, w_scale, w_zero, dtypes[1])
+    return getattr(lib.nn.functional, f"conv{x.ndim - 2}d")(x, w, b, *options)
 
 
 def linear_4bit(lib, x, w, scale, zero, b, quantize_input: bool):
