@@ -12,6 +12,7 @@ from benchmarks import (
     engines,
     md,
     md_training,
+    quantized,
     transformers,
     vision,
     workloads,
@@ -44,7 +45,8 @@ def tenon_and_pytorch_layouts(workload: Callable[..., Any], **options: Any) -> l
 
 
 def rows() -> Iterator[Row]:
-    for family in (vision, transformers, applications, architectures, md, md_training, distributed):
+    inference = vision, transformers, applications, architectures, quantized
+    for family in (*inference, md, md_training, distributed):
         yield from family.rows()
 
     for title, network in NETWORKS.items():
