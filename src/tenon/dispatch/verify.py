@@ -63,7 +63,7 @@ def describe_mismatch(
     )
 
 
-def _undo_rounding_flips(actual: Array, expected: Array) -> Array:
+def undo_rounding_flips(actual: Array, expected: Array) -> Array:
     """Replace the integers that are 1 off with the expected ones, unless they are over 2%."""
     flips = abs(actual.astype(np.int64) - expected) == 1
     are_rare = np.count_nonzero(flips) <= 2 + actual.size // 50
@@ -97,7 +97,7 @@ class _KernelVerifier:
             term = terms[index] if isinstance(terms, tuple) else terms
             actual = to_reference_array(x)
             if call.op.options.get("requantizes") and not x.is_floating_point():
-                actual = _undo_rounding_flips(actual, expected[index])
+                actual = undo_rounding_flips(actual, expected[index])
             mismatch = describe_mismatch(actual, expected[index], x.dtype, self.rtol, term)
             if mismatch:
                 operands = ", ".join(f"{y.dtype.name} {y.shape}" for y in call.inputs)

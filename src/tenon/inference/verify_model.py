@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +21,13 @@ from tenon.graph.interpreter import ValueObserver, evaluate_graph, expecting_new
 from tenon.graph.ir import Graph, Value
 from tenon.inference.engine import Engine
 from tenon.inference.predictor import Predictor
+from tenon.inference.rounding_flips import RoundingFlips
 from tenon.inference.session_pool import SessionPool, build_runtime_model
 from tenon.ops.generator import Generator, get_rng_state, use_generator
 from tenon.passes import run_passes
+
+# An output may differ by this many times the change that provoked rounding flips cause.
+_FLIP_MARGIN = 3
 
 
 class Finding(NamedTuple):
@@ -40,6 +44,12 @@ def _max_relative_error(actual: Any, expected: Any) -> float:
         return max_abs_finite(np.subtract(actual, expected, dtype=np.float64)) / (
             max_abs_finite(expected) or 1
         )
+
+
+def _max_relative_change(outputs: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> float:
+    """The largest relative error among the outputs that have their expected shapes."""
+    pairs = [(x, expected[name]) for name, x in outputs.items() if x.shape == expected[name].shape]
+    return max((_max_relative_error(*map(to_reference_array, pair)) for pair in pairs), default=0)
 
 
 def _find_float32_dependents(graph: Graph) -> set[str]:
@@ -65,6 +75,8 @@ class _ModelVerifier:
         self._original, self._stored = engine.graphs()
         # A float64 value that was computed from float32 is only as exact as float32.
         self._float32_dependents = _find_float32_dependents(self._original)
+        self._flips = RoundingFlips(self._original, TOLERANCES[float32] if rtol is None else rtol)
+        self._flip_count = 0
         self._expected_values: dict[str, Tensor] = {}
         self._expected_outputs: dict[str, Tensor] = {}
         self._first_nan: str | None = None
@@ -129,9 +141,39 @@ class _ModelVerifier:
         with self._same_draws():
             results = self._engine.sessions.run(self._inputs, row_major=True)
         outputs = dict(zip(self._engine.outputs, results, strict=True))
-        yield self._pass_with(self._compare_outputs(outputs))
+        try:
+            detail = self._compare_outputs(outputs)
+        except MismatchError:
+            if not self._flips.are_possible:
+                raise
+            detail = self._compare_after_flips(outputs)
+        yield self._pass_with(detail)
 
-    def _same_draws(self) -> AbstractContextManager[None]:
+    def _compare_after_flips(self, outputs: Mapping[str, Tensor]) -> str:
+        """Compare the outputs of a run in which nothing kept a rounding flip from spreading.
+
+        The saved graph has passed its checks, so its own outputs are right too. Failing those, the
+        outputs may differ about as much as they do when flips are provoked.
+        """
+        change = _max_relative_change(outputs, self._expected_outputs)
+        detail = f"rounding flips change the outputs by {change:.1e}"
+        original_outputs = self._expected_outputs
+        self._expected_outputs = self._evaluate(self._stored, None)
+        with contextlib.suppress(MismatchError):
+            self._compare_outputs(outputs)
+            return f"as the saved graph; {detail}"
+        provoked = self._evaluate(self._original, self._flips.provoke())
+        for name, x in outputs.items():
+            expected = original_outputs[name]
+            allowed = _FLIP_MARGIN * _max_relative_change({name: provoked[name]}, original_outputs)
+            if (
+                x.shape != expected.shape
+                or _max_relative_change({name: x}, original_outputs) > allowed
+            ):
+                self._compare(name, x, expected)
+        return detail
+
+    def _same_draws(self) -> contextlib.AbstractContextManager[None]:
         """Within this context, every run of a random model draws the same numbers."""
         return use_generator(Generator().set_state(self._rng_state))
 
@@ -169,7 +211,9 @@ class _ModelVerifier:
         for name, x in outputs.items():
             self._compare(name, x, self._expected_outputs[name])
         detail = f"largest change {self._max_error:.1e}"
-        self._max_error = 0.0
+        if self._flip_count:
+            detail += f", {self._flip_count} rounding flips"
+        self._max_error, self._flip_count = 0.0, 0
         return detail
 
     def _compare(self, name: str, actual: Tensor, expected: Tensor) -> None:
@@ -179,6 +223,10 @@ class _ModelVerifier:
         if rtol is None and actual.dtype is float64 and name in self._float32_dependents:
             rtol = TOLERANCES[float32]
         actual_array, expected_array = to_reference_array(actual), to_reference_array(expected)
+        unflipped = self._flips.undo(name, actual_array, expected_array, self._expected_values)
+        if unflipped is not actual_array:
+            self._flip_count += int(np.count_nonzero(unflipped != actual_array))
+            actual_array = unflipped
         if mismatch := describe_mismatch(actual_array, expected_array, actual.dtype, rtol):
             raise MismatchError(
                 f"'{name}', {actual._layout}, is the first value to change: {mismatch}"

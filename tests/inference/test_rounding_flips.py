@@ -1,0 +1,127 @@
+"""`tenon verify` allows the rounding flips of a quantised model, and nothing larger."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import tenon as tn
+from tenon.inference.session_pool import SessionPool
+from tenon.inference.verify_model import verify_model
+from tenon.passes import PASSES
+from tenon.passes.rewriter import rewrite
+from tests.onnx.peer import normal, parsed, saved
+
+WEIGHT = np.random.default_rng(0).integers(-128, 128, (64, 64), np.int8)
+
+
+def layer(x, y):
+    return f"""
+        {x}_q, {x}_scale, {x}_zero = DynamicQuantizeLinear({x})
+        {y}_sums = MatMulInteger({x}_q, weight, {x}_zero)
+        {y}_floats = Cast<to = 1>({y}_sums)
+        {y}_factor = Mul({x}_scale, scale)
+        {y} = Mul({y}_floats, {y}_factor)
+    """
+
+
+DYNAMIC = f"""g (float[n, 64] x) => (float[n, 64] y) <float scale = {{0.002}}> {{
+    a = Tanh(x) {layer("a", "b")} c = Tanh(b) {layer("c", "y")}
+}}"""
+STATIC = """g (float[n, 64] x) => (float[n, 64] y)
+    <float scale = {0.002}, float step = {0.03}, uint8 zero = {128}> {
+    a = QuantizeLinear(x, step, zero)
+    b = DequantizeLinear(a, step, zero)
+    floats = DequantizeLinear(weight, scale)
+    c = MatMul(b, floats)
+    d = QuantizeLinear(c, step, zero)
+    y = DequantizeLinear(d, step, zero)
+}"""
+
+
+def verify(text, folder, rows=300):
+    predictor = tn.inference.Predictor(saved(parsed(text, weight=WEIGHT), folder))
+    return list(verify_model(predictor, {"x": normal(rows, 64)}))
+
+
+def scale_operand(monkeypatch, name, op, index, factor):
+    """Make the pass `name` multiply an operand of each `op` by `factor`."""
+
+    def rewrite_node(rewriter, node):
+        if node.op.name != op:
+            return False
+        inputs = list(node.inputs)
+        inputs[index] = rewriter.emit_traced(
+            f"{node.output.name}.fault", lambda x: x * factor, inputs[index]
+        )
+        return rewriter.add(dataclasses.replace(node, inputs=tuple(inputs)))
+
+    sound = PASSES[name]
+    monkeypatch.setitem(PASSES, name, lambda graph: rewrite(sound(graph), rewrite_node))
+
+
+def test_flips_within_the_tolerance_pass(tmp_path, monkeypatch):
+    scale_operand(monkeypatch, "group_elementwise", "requantized_linear", 5, 1 + 2e-5)
+    findings = verify(STATIC, tmp_path)
+    assert all(finding.passed for finding in findings)
+    assert "rounding flips" in findings[-2].detail
+    assert "rounding flips change the outputs" in findings[-1].detail
+
+
+def test_any_number_of_ties_may_flip(tmp_path, monkeypatch):
+    halves = """g (float[n, 64] x) => (uint8[n, 64] y) <float two = {2}> {
+        e = Round(x)
+        y = QuantizeLinear(e, two)
+    }"""
+    scale_operand(monkeypatch, "simplify", "quantize", 1, 1 - 1e-6)
+    findings = {finding.subject: finding for finding in verify(halves, tmp_path)}
+    assert all(finding.passed for finding in findings.values())
+    assert int(findings["pass simplify"].detail.split()[-3]) > 300 * 64 / 10
+
+
+@pytest.mark.parametrize(
+    ("text", "op"), [(DYNAMIC, "quantized_linear"), (STATIC, "requantized_linear")]
+)
+def test_a_scale_that_is_wrong_by_half_a_percent_fails(text, op, tmp_path, monkeypatch):
+    scale_operand(monkeypatch, "group_elementwise", op, 5, 1.005)
+    assert verify(text, tmp_path, 20)[-1][:2] == ("pass group_elementwise", False)
+
+
+def saturating_sums(x, weight, x_zero_point, weight_zero_point):
+    """The sums of a kernel that adds pairs of products in 16 bits."""
+    products = x.astype(np.int32)[:, None] * weight
+    pairs = (products[..., 0::2] + products[..., 1::2]).clip(-(2**15), 2**15 - 1)
+    return (pairs.sum(-1) - x_zero_point * weight.sum(1)).astype(np.int32)
+
+
+def saturating_layer(*operands, **_):
+    x_scale, weight_scale, bias, y_scale, y_zero_point = operands[4:]
+    y = saturating_sums(*operands[:4]) * x_scale * weight_scale + bias
+    return (np.round(y / y_scale) + y_zero_point).clip(0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("text", "op", "kernel"),
+    [
+        (DYNAMIC, "integer_linear", saturating_sums),
+        (STATIC, "requantized_linear", saturating_layer),
+    ],
+)
+def test_a_saturated_sum_fails(text, op, kernel, tmp_path):
+    with tn.testing.override_kernel(op, kernel):
+        _, passed, detail = verify(text, tmp_path, 20)[-1]
+    assert not passed
+    assert detail.startswith(f"{op}: the ")
+
+
+@pytest.mark.parametrize(("error", "passes"), [(1e-6, True), (0.1, False)])
+def test_the_plan_may_differ_only_as_flips_make_it(error, passes, tmp_path, monkeypatch):
+    def run(self, inputs, sound=SessionPool.run, **options):
+        return sound(
+            self, [x + error * tn.tensor(normal(*x.shape, seed=1)) for x in inputs], **options
+        )
+
+    monkeypatch.setattr(SessionPool, "run", run)
+    subject, passed, detail = verify(DYNAMIC, tmp_path)[-1]
+    assert (subject, passed) == ("the runtime's plan", passes)
+    assert ("rounding flips change" in detail) == passes
