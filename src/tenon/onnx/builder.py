@@ -15,6 +15,7 @@ from tenon.importers.interpreter import BoundNode, BoundSubgraph, ImportedConsta
 from tenon.importers.op_table import ImportedNode, OpConverter
 from tenon.importers.values import EdgeValue
 from tenon.onnx import element_types, functions, operators  # noqa: F401
+from tenon.onnx.blocked_weights import pack_blocked_weights
 from tenon.onnx.element_types import DTYPES, HALF_TYPES, type_name
 from tenon.onnx.op_table import MAX_OPSET, MIN_OPSET, TABLE, find_shape_rule
 from tenon.onnx.protos import (
@@ -207,7 +208,7 @@ class OnnxGraphBuilder:
                 self._unsupported[f"{info.name!r}, which holds {element_type}"] = 1
         inputs = [info.name for info in proto.input if info.name not in constants]
         nodes = []
-        for node in proto.node:
+        for node in pack_blocked_weights(proto, constants):
             if node.op_type == "Constant" and len(node.attribute) == len(node.output) == 1:
                 constant = self._build_constant(node.output[0], node.attribute[0])
                 constants[constant.name] = constant

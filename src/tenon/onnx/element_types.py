@@ -40,6 +40,7 @@ _TYPE_AGNOSTIC_OPS = _names("""
     Identity Constant ConstantOfShape Shape Size Reshape Flatten Squeeze Unsqueeze Transpose Expand
     Tile Concat Split Slice Pad Gather GatherElements GatherND Compress Where If Loop Scan
     Cast CastLike QuantizeLinear DequantizeLinear BitShift Equal
+    com.microsoft.QuantizeLinear com.microsoft.DequantizeLinear com.microsoft.GatherBlockQuantized
 """)
 # These are right on unsigned integers once their results wrap around.
 _MODULAR_OPS = _names("""

@@ -28,7 +28,9 @@ from tenon.onnx.reader import TensorReader, open_model, read_proto
 # Exporters write one of these for a dynamic dimension that has no name.
 _ANONYMOUS_DIMENSIONS = ("", "?", "*", "-1", "None")
 _LAYER_OPS = re.compile(r"Conv(Transpose)?|Gemm|MatMul|PRelu|RNN|GRU|LSTM|.*Normalization")
-_QUANTIZED_OPS = re.compile(r"(De)?[qQ]uantizeLinear|QLinear.*")
+_QUANTIZED_OPS = re.compile(
+    r"(com\.microsoft\.)?(Q[A-Z].*|.*[qQ]uantize.*|MatMul(Integer|NBits|Bnb).*)"
+)
 # The ops whose last inputs must not be trained, each with the index of the first such input.
 _FIRST_FROZEN_INPUT = {"BatchNormalization": 3, "RotaryEmbedding": 1, "STFT": 1}
 # A constant with more elements than this is not a list of sizes, scales or options.
@@ -64,8 +66,12 @@ def _classify_uses(graphs: Sequence[ImportedGraph]) -> tuple[set[str], set[str]]
         layers = [node for node in nodes if _LAYER_OPS.fullmatch(node.op)]
         layer_inputs.update(name for node in layers for name in node.inputs)
         layer_outputs = {name for node in layers for name in node.outputs}
+        quantizers = [node for node in nodes if node.op == "DynamicQuantizeLinear"]
+        dynamic_scales = {name for node in quantizers for name in node.outputs[1:]}
         for node in nodes:
-            if node.op == "Add" and layer_outputs.intersection(node.inputs):
+            if dynamic_scales.intersection(node.inputs) and node.op == "Mul":
+                frozen.update(node.inputs)
+            elif node.op == "Add" and layer_outputs.intersection(node.inputs):
                 layer_inputs.update(node.inputs)
             elif _QUANTIZED_OPS.fullmatch(node.op):
                 frozen.update(node.inputs[1:])

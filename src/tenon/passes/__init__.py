@@ -16,6 +16,7 @@ from tenon.passes.fuse_batch_norm import fuse_batch_norm
 from tenon.passes.fuse_bottlenecks import fuse_bottlenecks
 from tenon.passes.fuse_epilogues import fuse_epilogues
 from tenon.passes.fuse_gelu import fuse_gelu
+from tenon.passes.fuse_integer_ops import fuse_integer_ops
 from tenon.passes.fuse_layer_norm import fuse_layer_norm
 from tenon.passes.fuse_quantized_layers import fuse_quantized_layers
 from tenon.passes.fuse_requantization import fuse_requantization
@@ -32,6 +33,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
         eliminate_dead_code,
         simplify,
         eliminate_common_subexpressions,
+        fuse_integer_ops,
         fold_batch_norm,
         fuse_batch_norm,
         fuse_layer_norm,

@@ -113,6 +113,26 @@ def _apply_padding(
     ]
 
 
+def conv_geometry(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    group: int,
+    window: WindowAttributes,
+    pad_value: Tensor | None = None,
+) -> tuple[Tensor, dict[str, Any]]:
+    """The input and the attributes for a convolution kernel. `pad_value` replaces a padding of 0."""
+    _check_conv_shapes(x.ndim - 2, x, weight, bias, group, transposed=False)
+    axes = window_axes(x.shape[2:], weight.shape[2:], window)
+    # The kernels accept only this much more trailing padding than leading padding.
+    if any(isinstance(a.pad_after, int) and a.pad_after > a.pad_before + a.kernel for a in axes):
+        # Integers wrap around, so the sum undoes the difference.
+        x, axes = _apply_padding(x if pad_value is None else x - pad_value, axes, 0)
+        x = x if pad_value is None else x + pad_value
+    size = tuple(axis.output_size() for axis in axes)
+    return x, {"size": size, **_kernel_options(axes), "groups": group}
+
+
 def conv(
     x: Tensor,
     weight: Tensor,
@@ -121,15 +141,8 @@ def conv(
     group: int = 1,
     **window: Unpack[WindowAttributes],
 ) -> Tensor:
-    _check_conv_shapes(x.ndim - 2, x, weight, bias, group, transposed=False)
-    axes = window_axes(x.shape[2:], weight.shape[2:], window)
-    # The kernels accept only this much more trailing padding than leading padding.
-    if any(isinstance(a.pad_after, int) and a.pad_after > a.pad_before + a.kernel for a in axes):
-        x, axes = _apply_padding(x, axes, 0)
-    size = tuple(axis.output_size() for axis in axes)
-    training = needs_grad([x, weight])
-    options = _kernel_options(axes)
-    return _conv(x, weight, bias, size=size, **options, groups=group, training=training)
+    x, geometry = conv_geometry(x, weight, bias, group, window)
+    return _conv(x, weight, bias, **geometry, training=needs_grad([x, weight]))
 
 
 def conv_transpose(

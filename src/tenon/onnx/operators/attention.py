@@ -227,18 +227,3 @@ def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
 @operator("com.microsoft.QuickGelu")
 def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
     return ops.silu(x) if alpha == 1 else x * (x * alpha).sigmoid()
-
-
-@operator("com.microsoft.FusedMatMul")
-def fused_matmul(
-    a: Tensor,
-    b: Tensor,
-    *,
-    alpha: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
-    transBatchA: Literal[0] = 0,
-    transBatchB: Literal[0] = 0,
-) -> Tensor:
-    y = (a.mT if transA and a.ndim > 1 else a) @ (b.mT if transB and b.ndim > 1 else b)
-    return y if alpha == 1 else y * alpha

@@ -22,6 +22,10 @@ from tenon.ops.recurrent import _gru_layer, _lstm_layer, _rnn_layer
 Cell: TypeAlias = Callable[..., list[Tensor]]
 # One of the layers of `tenon.ops.recurrent`, which runs one direction.
 FusedLayer: TypeAlias = Callable[..., Sequence[Tensor]]
+# Multiplies a tensor by the weight of a direction, given by its index, and adds a bias.
+Projection: TypeAlias = Callable[[Tensor, int, Tensor | None], Tensor]
+# The input, the input weight, the recurrent weight, the bias and the lengths of the sequences.
+Operands: TypeAlias = tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None]
 
 # Each activation with the defaults of its parameters: none, an alpha, or an alpha and a beta.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
@@ -63,7 +67,7 @@ class _GateActivation(NamedTuple):
         return self.function(x, *self.parameters)
 
 
-def _has_known_activations(node: ImportedNode) -> bool:
+def has_known_activations(node: ImportedNode) -> bool:
     return all(name.lower() in _ACTIVATIONS for name in node.attributes.get("activations", ()))
 
 
@@ -119,13 +123,18 @@ def _with_gate_order(layer: FusedLayer, order: Sequence[int]) -> FusedLayer:
     return lambda x, *operands: layer(x, *map(reorder, operands[:4]), *operands[4:])
 
 
+def _projection(weight: Tensor) -> Projection:
+    return lambda x, direction, bias: ops.linear(x, weight[direction], bias)
+
+
 def _run_layer(
     fused_layer: FusedLayer | None,
     make_cell: Callable[..., Cell],
     default_activations: list[str],
-    operands: tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None],
+    operands: Operands,
     initial_state: Sequence[Tensor | None],
     options: RecurrentAttributes,
+    project_input: Projection | None = None,
 ) -> tuple[Tensor, ...]:
     """Run each direction on `fused_layer`, or if that is None, on a cell from `make_cell`.
 
@@ -149,7 +158,7 @@ def _run_layer(
         else:
             own_activations = [next(activations) for _ in default_activations]
             cell = make_cell(direction, weights[1], biases[1], *own_activations)
-            projected = ops.linear(x, weights[0], biases[0])
+            projected = (project_input or _projection(input_weight))(x, direction, biases[0])
             outputs, *state = _run_loop(cell, projected, state, lengths, is_backward)
         if lengths is not None:
             state = [h.where(lengths.unsqueeze(1) > 0, 0) for h in state]
@@ -158,7 +167,7 @@ def _run_layer(
     return tuple(y.movedim(-2, 0) if batch_first else y for y in stacked)
 
 
-@operator("RNN", when=_has_known_activations, max_outputs=2)
+@operator("RNN", when=has_known_activations, max_outputs=2)
 def rnn(
     x: Tensor,
     input_weight: Tensor,
@@ -181,7 +190,7 @@ def rnn(
     return _run_layer(fused_layer, make_cell, ["tanh"], operands, [initial_h], options)
 
 
-@operator("GRU", when=_has_known_activations, max_outputs=2)
+@operator("GRU", when=has_known_activations, max_outputs=2)
 def gru(
     x: Tensor,
     input_weight: Tensor,
@@ -226,20 +235,17 @@ def gru(
     return _run_layer(fused_layer, make_cell, activations, operands, [initial_h], options)
 
 
-@operator("LSTM", when=_has_known_activations, max_outputs=3)
-def lstm(
-    x: Tensor,
-    input_weight: Tensor,
-    recurrent_weight: Tensor,
-    bias: Tensor | None = None,
-    lengths: Tensor | None = None,
-    initial_h: Tensor | None = None,
-    initial_c: Tensor | None = None,
-    peepholes: Tensor | None = None,
-    *,
-    input_forget: int = 0,
-    **options: Unpack[RecurrentAttributes],
+def run_lstm(
+    operands: Operands,
+    initial_state: Sequence[Tensor | None],
+    peepholes: Tensor | None,
+    input_forget: int,
+    options: RecurrentAttributes,
+    projections: tuple[Projection, Projection] | None = None,
 ) -> tuple[Tensor, ...]:
+    """`projections` replace the products with the input weight and with the recurrent weight."""
+    project_input, project_state = projections or map(_projection, operands[1:3])
+
     def make_cell(
         direction: int,
         weight: Tensor,
@@ -254,7 +260,7 @@ def lstm(
             return gate_activation(logits)
 
         def cell(projected: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-            logits = projected + ops.linear(h, weight, bias)
+            logits = projected + project_state(h, direction, bias)
             input_logits, output_logits, forget_logits, candidate = logits.chunk(4, 1)
             input_gate = gate(input_logits, c, 0)
             forget_gate = 1 - input_gate if input_forget else gate(forget_logits, c, 2)
@@ -264,9 +270,26 @@ def lstm(
         return cell
 
     activations, fused_layer = ["sigmoid", "tanh", "tanh"], None
-    if _has_only(activations, options) and peepholes is None and not input_forget:
+    if _has_only(activations, options) and peepholes is None and not (input_forget or projections):
         fused_layer = _with_gate_order(_lstm_layer, (0, 2, 3, 1))
-    operands = x, input_weight, recurrent_weight, bias, lengths
     return _run_layer(
-        fused_layer, make_cell, activations, operands, [initial_h, initial_c], options
+        fused_layer, make_cell, activations, operands, initial_state, options, project_input
     )
+
+
+@operator("LSTM", when=has_known_activations, max_outputs=3)
+def lstm(
+    x: Tensor,
+    input_weight: Tensor,
+    recurrent_weight: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    initial_c: Tensor | None = None,
+    peepholes: Tensor | None = None,
+    *,
+    input_forget: int = 0,
+    **options: Unpack[RecurrentAttributes],
+) -> tuple[Tensor, ...]:
+    operands = x, input_weight, recurrent_weight, bias, lengths
+    return run_lstm(operands, [initial_h, initial_c], peepholes, input_forget, options)

@@ -7,6 +7,7 @@ from tenon.onnx.exporter.rules import (  # noqa: F401
     indexing,
     layers,
     pooling,
+    quantization,
     recurrent,
     reductions,
     shapes,

@@ -56,12 +56,19 @@ def _axes(node: Node) -> list[tuple[Any, ...]]:
     return list(zip(*sizes, spans, window["stride"], window["padding"], strict=True))
 
 
+def conv_attributes(node: Node) -> dict[str, Any] | None:
+    """The attributes of ONNX's `Conv`, or None if the padding depends on the input's size."""
+    after = [find_end_padding(*axis) for axis in _axes(node)]
+    if None in after:
+        return None
+    return {"pads": [*node.attributes["padding"], *after], **_onnx_attributes(node)}
+
+
 @rule("conv", widen=LAYER_DTYPES)
 def _convolution(graph: Translator, node: Node, x: str, *parameters: str) -> str:
+    if attributes := conv_attributes(node):
+        return graph.emit("Conv", x, *parameters, **attributes)
     axes, before = _axes(node), node.attributes["padding"]
-    after = [find_end_padding(*axis) for axis in axes]
-    if None not in after:
-        return graph.emit("Conv", x, *parameters, pads=[*before, *after], **_onnx_attributes(node))
     after = [(count - 1) * step + span - length - pad for length, count, span, step, pad in axes]
     padded = graph.emit("Pad", x, pads=(0, 0, *before, 0, 0, *after))
     return graph.emit("Conv", padded, *parameters, **_onnx_attributes(node))
