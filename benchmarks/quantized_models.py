@@ -54,12 +54,13 @@ def _rename_mobilenet(weights: dict[str, Any], model: Any) -> dict[str, Any]:
     layers = ["conv_stem", "bn1"]
     layers += [f"{blocks[0]}.{layer}" for layer in ("conv_dw", "bn1", "conv_pw", "bn2")]
     for block in blocks[1:]:
-        layers += [f"{block}.{layer}" for layer in ["conv_pw", "bn1", "conv_dw", "bn2", "conv_pwl", "bn3"]]
+        names = "conv_pw", "bn1", "conv_dw", "bn2", "conv_pwl", "bn3"
+        layers += [f"{block}.{name}" for name in names]
     layers += ["conv_head", "bn2", "classifier"]
     own_layers = [name for name, module in model.named_modules() if hasattr(module, "weight")]
-    names = dict(zip(layers, own_layers, strict=True))
+    renamed = dict(zip(layers, own_layers, strict=True))
     parts = {key: key.rpartition(".") for key in weights}
-    return {f"{names[layer]}.{field}": weights[key] for key, (layer, _, field) in parts.items()}
+    return {f"{renamed[layer]}.{field}": weights[key] for key, (layer, _, field) in parts.items()}
 
 
 def _export_classifier(network: str, path: Path) -> None:

@@ -205,7 +205,7 @@ def assert_agree_but_for_ties(found, expected):
         if y.dtype.itemsize == 1:
             assert (x.dtype, x.shape) == (y.dtype, y.shape)
             steps = abs(x.astype(int) - y)
-            assert steps.max() <= 1 and steps.sum() <= 1
+            assert steps.sum() <= 1
         else:
             assert_agree([x], [y], 1e-5)
 

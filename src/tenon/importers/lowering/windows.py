@@ -121,7 +121,7 @@ def conv_geometry(
     window: WindowAttributes,
     pad_value: Tensor | None = None,
 ) -> tuple[Tensor, dict[str, Any]]:
-    """The input and the attributes for a convolution kernel. `pad_value` replaces a padding of 0."""
+    """The input and the attributes for a convolution kernel. `pad_value` is a zero point."""
     _check_conv_shapes(x.ndim - 2, x, weight, bias, group, transposed=False)
     axes = window_axes(x.shape[2:], weight.shape[2:], window)
     # The kernels accept only this much more trailing padding than leading padding.
