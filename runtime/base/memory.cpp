@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <map>
@@ -30,12 +31,56 @@ constexpr bool kBypassPool = true;
 constexpr bool kBypassPool = false;
 #endif
 
+// A few buffers that were just freed, which are reused without a lock. The outputs of a warm run
+// have the sizes of earlier ones, and so come from here.
+class SpareBuffers {
+ public:
+  bool try_add(std::byte* start, int64_t bytes) {
+    if (bytes / kPageBytes > kPageCountMask) return false;
+    const uintptr_t entry = reinterpret_cast<uintptr_t>(start) | bytes / kPageBytes;
+    for (std::atomic<uintptr_t>& slot : slots_) {
+      uintptr_t empty = 0;
+      if (slot.load() == empty && slot.compare_exchange_strong(empty, entry)) return true;
+    }
+    return false;
+  }
+
+  // Returns null if there is no buffer of exactly this size.
+  std::byte* take(int64_t bytes) {
+    for (std::atomic<uintptr_t>& slot : slots_) {
+      uintptr_t entry = slot.load();
+      if (size_of(entry) == bytes && slot.compare_exchange_strong(entry, 0)) return start_of(entry);
+    }
+    return nullptr;
+  }
+
+  void take_all(FunctionRef<std::byte*, int64_t> receive) {
+    for (std::atomic<uintptr_t>& slot : slots_) {
+      const uintptr_t entry = slot.load() ? slot.exchange(0) : 0;
+      if (entry) receive(start_of(entry), size_of(entry));
+    }
+  }
+
+ private:
+  // A buffer starts on a page, so the low bits of its address can hold its number of pages.
+  static constexpr int64_t kPageCountMask = kPageBytes - 1;
+
+  static int64_t size_of(uintptr_t entry) { return (entry & kPageCountMask) * kPageBytes; }
+  static std::byte* start_of(uintptr_t entry) {
+    return reinterpret_cast<std::byte*>(entry & ~kPageCountMask);
+  }
+
+  std::array<std::atomic<uintptr_t>, 8> slots_{};
+};
+
 // A best-fit allocator over a few large memory mappings, called segments. A gap is a free range of
 // a segment. Adjacent gaps are coalesced, but never across segments.
 class BufferPool {
  public:
   std::byte* allocate(int64_t bytes) {
+    if (std::byte* start = spares_.take(bytes)) return start;
     const std::lock_guard lock(mutex_);
+    reclaim_spares();
     auto fit = by_size_.lower_bound({bytes, nullptr});
     if (fit == by_size_.end()) {
       unmap_idle_segments(0);
@@ -49,7 +94,25 @@ class BufferPool {
   }
 
   void free_range(std::byte* start, int64_t bytes) {
+    if (spares_.try_add(start, bytes)) return;
     const std::lock_guard lock(mutex_);
+    reclaim_spares();
+    coalesce(start, bytes);
+  }
+
+  void release_idle_pages() {
+    const std::lock_guard lock(mutex_);
+    reclaim_spares();
+    unmap_idle_segments(0);
+    for (const auto& [start, size] : gaps_) madvise(start, size, MADV_DONTNEED);
+  }
+
+ private:
+  void reclaim_spares() {
+    spares_.take_all([&](std::byte* start, int64_t bytes) { coalesce(start, bytes); });
+  }
+
+  void coalesce(std::byte* start, int64_t bytes) {
     if (auto next = gaps_.find(start + bytes);
         next != gaps_.end() && !segments_.contains(next->first)) {
       bytes += next->second;
@@ -67,13 +130,6 @@ class BufferPool {
     if (bytes >= kSegmentBytes) unmap_idle_segments(idle_limit_);
   }
 
-  void release_idle_pages() {
-    const std::lock_guard lock(mutex_);
-    unmap_idle_segments(0);
-    for (const auto& [start, size] : gaps_) madvise(start, size, MADV_DONTNEED);
-  }
-
- private:
   void add_gap(std::byte* start, int64_t size) {
     gaps_.emplace(start, size);
     by_size_.emplace(size, start);
@@ -112,6 +168,7 @@ class BufferPool {
     });
   }
 
+  SpareBuffers spares_;
   ForkSafeMutex mutex_;
   std::map<std::byte*, int64_t> segments_, gaps_;
   std::set<std::pair<int64_t, std::byte*>> by_size_;

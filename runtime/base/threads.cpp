@@ -3,8 +3,6 @@
 #include <omp.h>
 #include <pthread.h>
 
-#include <algorithm>
-#include <exception>
 #include <vector>
 
 namespace tenon {
@@ -40,36 +38,6 @@ void after_fork() {
 ForkSafeMutex::ForkSafeMutex() {
   const std::lock_guard lock(fork_locks().guard);
   fork_locks().mutexes.push_back(this);
-}
-
-void parallel(int workers, FunctionRef<int> body) {
-  if (workers == 1) return body(0);
-  std::exception_ptr failure;
-#pragma omp parallel num_threads(workers)
-  try {
-    for (int worker = omp_get_thread_num(); worker < workers; worker += omp_get_num_threads()) {
-      body(worker);
-    }
-  } catch (...) {
-#pragma omp critical(tenon_failure)
-    failure = std::current_exception();
-  }
-  if (failure) std::rethrow_exception(failure);
-}
-
-int worker_count(int threads, int64_t count, int64_t grain) {
-  return static_cast<int>(std::clamp<int64_t>(count / std::max<int64_t>(grain, 1), 1, threads));
-}
-
-void parallel_for(int threads, int64_t count, int64_t grain,
-                  FunctionRef<int64_t, int64_t, int> body) {
-  if (count <= grain) return body(0, count, 0);
-  const int workers = worker_count(threads, count, grain);
-  // libgomp terminates the threads that a smaller team leaves out, so the team always has its full
-  // size.
-  parallel(workers == 1 ? 1 : threads, [&](int worker) {
-    if (worker < workers) body(count * worker / workers, count * (worker + 1) / workers, worker);
-  });
 }
 
 OmpThreadScope::OmpThreadScope(int threads) : previous_(omp_get_max_threads()) {

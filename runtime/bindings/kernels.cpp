@@ -9,6 +9,7 @@
 #include "base/host.h"
 #include "bindings/bindings.h"
 #include "kernel/weight_cache.h"
+#include "plan/sizes.h"
 
 namespace tenon {
 namespace {
@@ -54,7 +55,7 @@ void bind_kernels(nb::module_& module) {
            [](Selection* self, std::string op, std::vector<Layout> inputs,
               std::vector<Layout> outputs, const std::map<std::string, Attribute>& attributes,
               int threads, bool in_place, bool ignore_cost, const std::vector<Backend>& backends,
-              int last_dynamic_axis) {
+              const std::pair<std::vector<bool>, std::vector<bool>>& dynamic_axes) {
              new (self) Selection({std::move(op),
                                    std::move(inputs),
                                    std::move(outputs),
@@ -63,7 +64,7 @@ void bind_kernels(nb::module_& module) {
                                    in_place,
                                    ignore_cost,
                                    /*has_packed_weight=*/false,
-                                   last_dynamic_axis},
+                                   last_dynamic_axis(dynamic_axes.first, dynamic_axes.second)},
                                   backends);
            })
       .def("__bool__", [](const Selection& self) { return static_cast<bool>(self.kernel); })

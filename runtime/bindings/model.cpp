@@ -9,6 +9,7 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <chrono>
 
@@ -34,13 +35,15 @@ nb::list describe_tensors(const std::vector<TensorInfo>& infos) {
 }
 
 // Runs Python's signal handlers periodically, so that Ctrl-C interrupts a long run.
-class SignalPoll {
+class SignalPoll final : public Poll {
  public:
   // Delays the next check, so that a short run never waits for the GIL.
   void restart() { next_ = Clock::now() + std::chrono::milliseconds(100); }
 
-  void operator()() {
-    if (Clock::now() < next_) return;
+  // Python runs signal handlers only on the main thread, so no other waits for the GIL.
+  bool is_due() const override { return Clock::now() >= next_ && gettid() == getpid(); }
+
+  void run() override {
     const nb::gil_scoped_acquire gil;
     restart();
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
@@ -55,8 +58,7 @@ class SignalPoll {
 // Adapts a `Session` to Python: inputs and outputs are tensors, and a run releases the GIL.
 class SessionObject {
  public:
-  explicit SessionObject(std::shared_ptr<Model> model)
-      : session_(std::move(model), std::ref(poll_)) {}
+  explicit SessionObject(std::shared_ptr<Model> model) : session_(std::move(model), &poll_) {}
 
   nb::list run(const nb::list& inputs, nb::handle dense, bool row_major) {
     const BusyGuard guard(*this);
@@ -88,7 +90,8 @@ class SessionObject {
     const BusyGuard guard(*this);
     prepare(inputs, session_.plan() && session_.plan()->row_major);
     nb::list result;
-    for (const auto& [selection, operands] : session_.plan()->calls) {
+    for (const Plan::KernelCall& call : session_.plan()->calls) {
+      const auto& selection = call.selection;
       result.append(nb::make_tuple(selection->signature.op, name_of(selection->backend),
                                    selection->kernel.note));
     }
@@ -184,7 +187,7 @@ class SessionObject {
 // With `takes_constants`, this empties `tensors`, so that the model can free each weight as it
 // packs it.
 void make_model(Model* self, std::string_view graph, nb::dict tensors, int threads, bool use_onednn,
-                bool expects_new_sizes, bool takes_constants) {
+                bool takes_constants) {
   std::map<std::string, Constant> constants;
   for (const auto [name, object] : tensors) {
     const TensorObject& tensor = tensor_of(object);
@@ -192,7 +195,7 @@ void make_model(Model* self, std::string_view graph, nb::dict tensors, int threa
   }
   if (takes_constants) tensors.clear();
   const nb::gil_scoped_release released;
-  new (self) Model(graph, std::move(constants), {threads, use_onednn, expects_new_sizes});
+  new (self) Model(graph, std::move(constants), {threads, use_onednn});
 }
 
 std::unique_ptr<Model> load_model(const nb::bytes& path, int threads, bool use_onednn) {
@@ -227,7 +230,7 @@ void bind_model(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<Model>(module, "Model")
       .def("__init__", make_model, "graph"_a, "constants"_a, "threads"_a, "use_onednn"_a,
-           "expects_new_sizes"_a = false, "takes_constants"_a = false)
+           "takes_constants"_a = false)
       .def_static("load", load_model, "path"_a, "threads"_a, "use_onednn"_a)
       .def_prop_ro("inputs", [](const Model& self) { return describe_tensors(self.inputs()); })
       .def_prop_ro("outputs", [](const Model& self) { return describe_tensors(self.outputs()); })

@@ -25,7 +25,7 @@ ControlFlowRunner::ControlFlowRunner(Session& session)
       graph_(model_.folded().graph),
       main_(model_.stages()->main),
       slots_(model_.stages()->slot_count),
-      recent_plans_(model_.stages()->stage_count) {
+      planners_(model_.stages()->stage_count, Planner(model_)) {
   for (const auto& [value, constant] : model_.folded().constants) {
     slots_[value] = {constant.layout, {constant.data, constant.storage.get()}};
   }
@@ -42,12 +42,12 @@ void ControlFlowRunner::run_to_last_stage(std::span<const Layout* const> layouts
   run_all_but_last(main_);
 }
 
-const std::shared_ptr<const Plan>& ControlFlowRunner::last_plan(bool row_major, bool inputs_alias) {
+std::shared_ptr<const Plan> ControlFlowRunner::last_plan(bool row_major, bool inputs_alias) {
   return plan_for(main_.stages.back(), row_major, inputs_alias);
 }
 
-const std::shared_ptr<const Plan>& ControlFlowRunner::plan_for(const Stage& stage, bool row_major,
-                                                               bool inputs_alias) {
+std::shared_ptr<const Plan> ControlFlowRunner::plan_for(const Stage& stage, bool row_major,
+                                                        bool inputs_alias) {
   key_ = {row_major, inputs_alias};
   append_key(key_, stage.number);
   for (const SymInt size : stage.sizes) append_key(key_, sizes_(size));
@@ -57,13 +57,9 @@ const std::shared_ptr<const Plan>& ControlFlowRunner::plan_for(const Stage& stag
     append_key(key_, *layouts_.emplace_back(&slots_[slot].layout));
     operands_.push_back(slots_[slot].operand);
   }
-  auto& [key, plan] = recent_plans_[stage.number];
-  if (key != key_) {
-    auto found = model_.plan(key_, stage.folded, sizes_, layouts_, row_major, inputs_alias);
-    key = key_;
-    plan = std::move(found);
-  }
-  return plan;
+  Planner& planner = planners_[stage.number];
+  if (auto found = planner.find(key_)) return found;
+  return planner.make(key_, stage.folded, sizes_, layouts_, row_major, inputs_alias);
 }
 
 void ControlFlowRunner::run_all_but_last(const StageSequence& sequence) {
@@ -93,16 +89,16 @@ void ControlFlowRunner::run_sequence(const StageSequence& sequence) {
 
 void ControlFlowRunner::run_stage(const Stage& stage) {
   if (stage.outputs.empty()) return;
-  const Plan& plan = *plan_for(stage);
+  const std::shared_ptr<const Plan> plan = plan_for(stage);
   outputs_.clear();
   for (size_t i = 0; i < stage.outputs.size(); ++i) {
     ValueSlot& slot = slots_[stage.outputs[i]];
-    slot.layout = plan.outputs[i];
+    slot.layout = plan->outputs[i];
     reserve(slot, slot.layout.bytes());
     outputs_.push_back(slot.operand.data);
   }
-  check_memory(slot_bytes_ + plan.arena_bytes + plan.scratch_bytes, sizes_);
-  session_.execute(plan, operands_, outputs_);
+  check_memory(slot_bytes_ + plan->arena_bytes + plan->scratch_bytes, sizes_);
+  session_.execute(*plan, operands_, outputs_);
 }
 
 void ControlFlowRunner::run_cond(const StageSequence::ControlNode& node) {
@@ -132,7 +128,7 @@ void ControlFlowRunner::run_loop(const StageSequence::ControlNode& node) {
   int64_t iteration = 0;
   for (size_t condition = node.inputs[1]; iteration < count && read_bool(condition);
        condition = body.outputs()[0]) {
-    if (session_.poll_) session_.poll_();
+    if (session_.is_poll_due()) session_.poll_->run();
     *static_cast<int64_t*>(counter.operand.data) = iteration;
     run_sequence(body);
     for (size_t i = 0; i < carried; ++i) {

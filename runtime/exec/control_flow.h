@@ -15,7 +15,7 @@ class ControlFlowRunner {
   // Runs everything that comes before the model's last stage.
   void run_to_last_stage(std::span<const Layout* const> layouts, std::span<const Operand> inputs);
   // These two functions require that `run_to_last_stage` succeeded.
-  const std::shared_ptr<const Plan>& last_plan(bool row_major, bool inputs_alias);
+  std::shared_ptr<const Plan> last_plan(bool row_major, bool inputs_alias);
   std::span<const Operand> last_inputs() const { return operands_; }
 
  private:
@@ -32,13 +32,9 @@ class ControlFlowRunner {
     Operand operand;
     PooledBuffer block;
   };
-  struct RecentPlan {
-    std::string key;
-    std::shared_ptr<const Plan> plan;
-  };
 
-  const std::shared_ptr<const Plan>& plan_for(const Stage& stage, bool row_major = false,
-                                              bool inputs_alias = false);
+  std::shared_ptr<const Plan> plan_for(const Stage& stage, bool row_major = false,
+                                       bool inputs_alias = false);
   void run_all_but_last(const StageSequence& sequence);
   void run_sequence(const StageSequence& sequence);
   void run_stage(const Stage& stage);
@@ -61,8 +57,8 @@ class ControlFlowRunner {
   SizeEnvironment sizes_;
   std::vector<ValueSlot> slots_;
   int64_t slot_bytes_ = 0;
-  // Each stage's most recent plan, which avoids locking and searching the model's cache.
-  std::vector<RecentPlan> recent_plans_;
+  // By stage number.
+  std::vector<Planner> planners_;
   // The key, inputs and outputs of the stage that was planned last.
   std::string key_;
   std::vector<const Layout*> layouts_;

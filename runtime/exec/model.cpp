@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "format/model_file.h"
-#include "plan/cache_key.h"
 #include "plan/graph_validation.h"
 
 namespace tenon {
@@ -92,26 +91,6 @@ size_t Model::output_index(std::string_view name) const {
 
 void Model::check_input(size_t index, const Layout& layout) const {
   tenon::check_input(folded_.graph, index, layout);
-}
-
-std::shared_ptr<const Plan> Model::plan(std::span<const Layout* const> inputs, bool row_major,
-                                        bool inputs_alias) const {
-  std::string key{row_major, inputs_alias};
-  for (const Layout* layout : inputs) append_key(key, *layout);
-  if (auto found = plans_.find(key)) return found;
-  return plan(key, folded(), SizeEnvironment(folded().graph, inputs), inputs, row_major,
-              inputs_alias);
-}
-
-std::shared_ptr<const Plan> Model::plan(const std::string& key, const FoldedGraph& stage,
-                                        const SizeEnvironment& sizes,
-                                        std::span<const Layout* const> inputs, bool row_major,
-                                        bool inputs_alias) const {
-  if (auto found = plans_.find(key)) return found;
-  const auto [threads, use_onednn, expects_new_sizes] = options_;
-  Plan plan = make_plan(stage, sizes, inputs,
-                        {threads, use_onednn, row_major, inputs_alias, expects_new_sizes});
-  return plans_.add(key, std::make_shared<const Plan>(std::move(plan)));
 }
 
 void Model::release() const { plans_.clear(); }

@@ -15,9 +15,6 @@ namespace tenon {
 struct ModelOptions {
   int threads = 1;
   bool use_onednn = true;
-  // Whether dynamic dimensions are likely to change from call to call. Layers that have them then
-  // get kernels that need no JIT compilation.
-  bool expects_new_sizes = true;
 };
 
 // The name, dtype and shape of a model's input or output.
@@ -56,16 +53,7 @@ class Model {
   const FoldedGraph& folded() const { return folded_; }
   // Returns null unless the graph has control nodes.
   const StagedGraph* stages() const { return stages_.get(); }
-  // Returns the plan for inputs of these layouts, and makes it if it is not cached. The graph must
-  // have no control nodes.
-  std::shared_ptr<const Plan> plan(std::span<const Layout* const> inputs, bool row_major,
-                                   bool inputs_alias = false) const;
-  // Returns the plan of one stage. `key` must identify the stage, its sizes and the other
-  // arguments.
-  std::shared_ptr<const Plan> plan(const std::string& key, const FoldedGraph& stage,
-                                   const SizeEnvironment& sizes,
-                                   std::span<const Layout* const> inputs, bool row_major,
-                                   bool inputs_alias) const;
+  PlanCache& plans() const { return plans_; }
   const WeightOwner& weight_owner() const { return weight_owner_; }
   // Drops the cached plans. Each session keeps the plan that it ran last.
   void release() const;

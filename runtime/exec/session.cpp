@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "base/team.h"
 #include "exec/control_flow.h"
-#include "plan/plan.h"
+#include "plan/cache_key.h"
 
 namespace tenon {
 namespace {
@@ -24,8 +25,8 @@ void grow(PooledBuffer& block, int64_t bytes) {
 
 }  // namespace
 
-Session::Session(std::shared_ptr<const Model> model, std::function<void()> poll)
-    : model_(std::move(model)), poll_(std::move(poll)) {}
+Session::Session(std::shared_ptr<const Model> model, Poll* poll)
+    : model_(std::move(model)), poll_(poll), planner_(*model_) {}
 
 Session::~Session() = default;
 
@@ -46,7 +47,7 @@ void Session::prepare(std::span<const Layout* const> layouts, std::span<const Op
       control_flow_->run_to_last_stage(layouts, inputs);
       plan_ = control_flow_->last_plan(row_major, false);
     } else {
-      plan_ = model_->plan(layouts, row_major);
+      plan_ = plan_for(layouts, row_major, false);
     }
   } catch (const Error& error) {
     if (error.kind != Error::Kind::model_file || model_->path().empty()) throw;
@@ -78,23 +79,56 @@ void Session::execute(const Plan& plan, std::span<const Operand> inputs,
   for (void* output : outputs) bases_.push_back({output});
   bases_.push_back({arena_.data()});
   bases_.insert(bases_.end(), plan.constants.begin(), plan.constants.end());
-  for (const auto& [selection, locations] : plan.calls) {
+  const int64_t loops_before = parallel_loop_count();
+  for (std::span calls = plan.calls; !calls.empty();) {
     // A plan that updates its inputs runs to its end, so that no training step is left half done.
-    if (poll_ && !plan.has_updates) poll_();
-    operands_.clear();
-    for (const auto& [base, offset, is_unchanged] : locations) {
-      operands_.push_back({static_cast<std::byte*>(bases_[base].data) + offset,
-                           is_unchanged ? bases_[base].storage : nullptr, &model_->weight_owner()});
+    if (!plan.has_updates && is_poll_due()) poll_->run();
+    // A run wakes no thread before one of its kernels has had enough work to need one.
+    const bool wants_team = parallel_loop_count() > loops_before && calls.size() > 1;
+    if (wants_team && calls[0].can_join_team && calls[1].can_join_team) {
+      calls = calls.subspan(run_calls_in_team(calls, !plan.has_updates));
+    } else {
+      run_call(calls[0]);
+      calls = calls.subspan(1);
     }
-    const std::span<const Operand> operands = operands_;
-    const size_t input_count = selection->signature.inputs.size();
-    run_selection(*selection, operands.first(input_count), operands.subspan(input_count),
-                  scratch_.data());
   }
+}
+
+size_t Session::run_calls_in_team(std::span<const Plan::KernelCall> calls, bool may_poll) {
+  size_t count = 0;
+  run_with_team(model_->options().threads, [&] {
+    do {
+      run_call(calls[count++]);
+    } while (count < calls.size() && calls[count].can_join_team && !(may_poll && is_poll_due()));
+  });
+  return count;
+}
+
+void Session::run_call(const Plan::KernelCall& call) {
+  operands_.clear();
+  for (const auto& [base, offset, is_unchanged] : call.operands) {
+    operands_.push_back({static_cast<std::byte*>(bases_[base].data) + offset,
+                         is_unchanged ? bases_[base].storage : nullptr, &model_->weight_owner()});
+  }
+  const std::span<const Operand> operands = operands_;
+  const size_t input_count = call.selection->signature.inputs.size();
+  run_selection(*call.selection, operands.first(input_count), operands.subspan(input_count),
+                scratch_.data());
+}
+
+std::shared_ptr<const Plan> Session::plan_for(std::span<const Layout* const> inputs, bool row_major,
+                                              bool inputs_alias) {
+  key_ = {row_major, inputs_alias};
+  for (const Layout* layout : inputs) append_key(key_, *layout);
+  if (auto found = planner_.find(key_)) return found;
+  const FoldedGraph& folded = model_->folded();
+  const SizeEnvironment sizes(folded.graph, inputs);
+  return planner_.make(key_, folded, sizes, inputs, row_major, inputs_alias);
 }
 
 void Session::release() {
   plan_ = nullptr;
+  planner_.clear();
   control_flow_ = nullptr;
   arena_ = PooledBuffer();
   scratch_ = PooledBuffer();
@@ -105,7 +139,7 @@ std::shared_ptr<const Plan> Session::plan_for_aliased_inputs() {
   if (control_flow_) return control_flow_->last_plan(plan_->row_major, true);
   std::vector<const Layout*> layouts;
   for (const Layout& layout : plan_->inputs) layouts.push_back(&layout);
-  return model_->plan(layouts, plan_->row_major, true);
+  return plan_for(layouts, plan_->row_major, true);
 }
 
 bool Session::updates_overlap(std::span<const Operand> inputs) {

@@ -1,20 +1,27 @@
 #pragma once
 
-#include <functional>
-
-#include "exec/model.h"
+#include "exec/planner.h"
 
 namespace tenon {
 
 class ControlFlowRunner;
 
+// Lets a session's owner interrupt a run, between kernels and between the iterations of a loop.
+class Poll {
+ public:
+  virtual bool is_due() const = 0;
+  // This may run any code, and may throw to cancel the run.
+  virtual void run() = 0;
+
+ protected:
+  ~Poll() = default;
+};
+
 // Runs a model, and owns the memory that a run needs: the arena, the scratch and the outputs. Only
 // one thread at a time may use a session.
 class Session {
  public:
-  // `poll` is called between kernels and between the iterations of a loop. It may throw to cancel
-  // the run.
-  explicit Session(std::shared_ptr<const Model> model, std::function<void()> poll = {});
+  explicit Session(std::shared_ptr<const Model> model, Poll* poll = nullptr);
   ~Session();
 
   const Model& model() const { return *model_; }
@@ -51,8 +58,15 @@ class Session {
     bool is_updated;
   };
 
+  bool is_poll_due() const { return poll_ && poll_->is_due(); }
   // Calls a plan's kernels in order.
   void execute(const Plan& plan, std::span<const Operand> inputs, std::span<void* const> outputs);
+  void run_call(const Plan::KernelCall& call);
+  // Runs `calls` in one team, up to one that cannot join it or to a poll. Returns how many it ran.
+  size_t run_calls_in_team(std::span<const Plan::KernelCall> calls, bool may_poll);
+  // The model must have no control nodes.
+  std::shared_ptr<const Plan> plan_for(std::span<const Layout* const> inputs, bool row_major,
+                                       bool inputs_alias);
   // Returns the variant of the plan for when an input that it writes aliases another input.
   std::shared_ptr<const Plan> plan_for_aliased_inputs();
   // Whether an input that the plan writes may share memory with another.
@@ -61,7 +75,8 @@ class Session {
 
   std::shared_ptr<const Model> model_;
   std::shared_ptr<const Plan> plan_;
-  std::function<void()> poll_;
+  Poll* poll_;
+  Planner planner_;
   // This is null unless the model has control nodes.
   std::unique_ptr<ControlFlowRunner> control_flow_;
   PooledBuffer arena_, scratch_;
@@ -69,6 +84,7 @@ class Session {
   std::vector<std::pair<PooledBuffer, PooledBuffer>> own_outputs_;
   std::vector<void*> outputs_;
   // Temporaries of a run, kept so that a warm run allocates nothing.
+  std::string key_;
   std::vector<InputRange> input_ranges_;
   std::vector<Operand> bases_, operands_;
 };

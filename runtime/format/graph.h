@@ -72,6 +72,10 @@ struct Node {
   // Nodes that differ only in their inputs, as those of repeated layers do, have the same class.
   // The scheduler validates and lowers one node for each class and input layout.
   size_t equivalence_class = 0;
+  // The dynamic sizes in the node's outputs and attributes.
+  std::vector<SymInt> dynamic_sizes;
+  // As in `Signature`.
+  int last_dynamic_axis = -1;
   // Set for a layer whose weight was packed when the model loaded.
   bool has_packed_weight = false;
 };

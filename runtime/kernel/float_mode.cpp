@@ -4,76 +4,111 @@
 #include <optional>
 #include <utility>
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
+#include "base/float_state.h"
 
 namespace tenon {
+namespace {
+
+// Clears the calling thread's invalid-operation flag and adds to its mode, until it is destroyed.
+class FloatModeScope {
+ public:
+  explicit FloatModeScope(unsigned mode) {
+    temporary_float_mode |= mode & ~saved_state_;
+    set_float_state((saved_state_ & ~kInvalidOperation) | mode);
+  }
+
+  ~FloatModeScope() {
+    temporary_float_mode = saved_temporary_mode_;
+    set_float_state(saved_state_);
+  }
+
+  bool has_raised_invalid() const { return float_state() & kInvalidOperation; }
+
+ private:
+  const unsigned saved_state_ = float_state(), saved_temporary_mode_ = temporary_float_mode;
+};
 
 #if defined(__x86_64__)
 
-namespace {
+// Unlike `parallel`, this runs `body` exactly once on each thread, in that thread's own state.
+void run_on_each_thread(int threads, FunctionRef<> body) {
+#pragma omp parallel num_threads(threads)
+  body();
+}
 
-// While it lives, watches the calling thread and its OpenMP team for invalid operations. The
-// destructor sets `raised` if there was one.
-class InvalidOperationWatch {
+// Clears the invalid-operation flag on every thread, and returns whether any had it.
+bool take_invalid_flags(int threads) {
+  std::atomic<bool> raised = false;
+  run_on_each_thread(threads, [&] {
+    if (!(float_state() & kInvalidOperation)) return;
+    raised = true;
+    set_float_state(float_state() & ~kInvalidOperation);
+  });
+  return raised;
+}
+
+// While it lives, the calling thread and its OpenMP workers flush denormals. The destructor sets
+// `raised` if any of them had an invalid operation.
+class TeamFlushScope {
  public:
-  InvalidOperationWatch(int threads, bool flush_denormals, std::atomic<bool>& raised)
-      : threads_(threads), raised_(raised) {
-    const unsigned mode = (caller_mode_ & ~kInvalid) | (flush_denormals ? kFlushDenormals : 0);
-    run_on_each_thread([&] {
-      saved_mode_ = _mm_getcsr();
-      _mm_setcsr(mode);
+  TeamFlushScope(int threads, std::atomic<bool>& raised) : threads_(threads), raised_(raised) {
+    run_on_each_thread(threads_, [&] {
+      saved_state_ = float_state();
+      set_float_state((caller_state_ & ~kInvalidOperation) | kFlushDenormals);
     });
   }
 
-  ~InvalidOperationWatch() {
-    run_on_each_thread([&] {
-      if (_mm_getcsr() & kInvalid) raised_ = true;
-      // A worker that OpenMP started in the meantime has no saved mode. It inherited the watched
-      // mode, and gets the caller's.
-      _mm_setcsr(std::exchange(saved_mode_, std::nullopt).value_or(caller_mode_));
+  ~TeamFlushScope() {
+    run_on_each_thread(threads_, [&] {
+      if (float_state() & kInvalidOperation) raised_ = true;
+      // A worker that OpenMP started in the meantime has no saved state. It inherited the flushing
+      // mode, and gets the caller's own.
+      set_float_state(std::exchange(saved_state_, std::nullopt).value_or(caller_state_));
     });
   }
 
  private:
-  // Bits of the MXCSR register.
-  static constexpr unsigned kInvalid = 0x0001;
-  static constexpr unsigned kFlushDenormals = 0x8040;
-
-  // Unlike `parallel`, this runs `body` exactly once on each thread, however few threads OpenMP
-  // grants.
-  void run_on_each_thread(FunctionRef<> body) const {
-    if (threads_ == 1) return body();
-#pragma omp parallel num_threads(threads_)
-    body();
-  }
-
-  static inline thread_local std::optional<unsigned> saved_mode_;
-  const unsigned caller_mode_ = _mm_getcsr();
+  static inline thread_local std::optional<unsigned> saved_state_;
+  const unsigned caller_state_ = float_state();
   const int threads_;
   std::atomic<bool>& raised_;
 };
 
+#endif
+
 }  // namespace
 
+#if defined(__x86_64__)
+
 bool raises_invalid_operation(int threads, bool flush_denormals, FunctionRef<> body) {
-  std::atomic<bool> raised = false;
-  {
-    const InvalidOperationWatch watch(threads, flush_denormals, raised);
-    body();
+  if (flush_denormals && threads > 1) {
+    std::atomic<bool> raised = false;
+    {
+      const TeamFlushScope scope(threads, raised);
+      body();
+    }
+    return raised;
   }
-  return raised;
+  const FloatModeScope scope(flush_denormals ? kFlushDenormals : 0);
+  body();
+  if (threads == 1) return scope.has_raised_invalid();
+  // The workers' flags are nearly always clear, so no region clears them beforehand. One that is
+  // set may be left from earlier work, which a second run tells.
+  if (!take_invalid_flags(threads)) return false;
+  body();
+  return take_invalid_flags(threads);
 }
-
-void run_flushing_denormals(int threads, FunctionRef<> body) {
-  if (raises_invalid_operation(threads, true, body)) body();
-}
-
-#else
-
-void run_flushing_denormals(int, FunctionRef<> body) { body(); }
 
 #endif
+
+// `parallel` passes the mode on to its workers, so the number of threads does not matter.
+void run_flushing_denormals(int, FunctionRef<> body) {
+  {
+    const FloatModeScope scope(kFlushDenormals);
+    body();
+    if (!scope.has_raised_invalid()) return;
+  }
+  body();
+}
 
 }  // namespace tenon

@@ -8,8 +8,8 @@ namespace tenon {
 #if defined(__x86_64__)
 
 // Runs `body`, and returns whether it raised the invalid-operation flag on the calling thread or on
-// its OpenMP team. With `flush_denormals`, denormals count as zero. Each thread's floating-point
-// mode and flags are restored afterwards.
+// its OpenMP team. With `flush_denormals`, denormals count as zero. Each thread gets its
+// mode back afterwards. `body` may run twice.
 bool raises_invalid_operation(int threads, bool flush_denormals, FunctionRef<> body);
 
 #endif

@@ -135,12 +135,35 @@ class ConstantFolder {
   std::map<std::string, Constant> shared_;
 };
 
+void note_dynamic_sizes(Node& node, const std::vector<Value>& values) {
+  const auto add = [&](std::span<const SymInt> sizes) {
+    for (const SymInt size : sizes) {
+      if (size.is_computed) node.dynamic_sizes.push_back(size);
+    }
+  };
+  for (const size_t value : node.outputs) add(values[value].shape);
+  for (const auto& [name, attribute] : node.attributes) {
+    if (const auto* size = std::get_if<SymInt>(&attribute)) add({size, 1});
+    if (const auto* sizes = std::get_if<std::vector<SymInt>>(&attribute)) add(*sizes);
+  }
+  const auto dynamic_axes = [&](const std::vector<size_t>& operands) {
+    std::vector<bool> result;
+    if (operands.empty()) return result;
+    for (const SymInt size : values[operands[0]].shape) result.push_back(size.is_computed);
+    return result;
+  };
+  node.last_dynamic_axis = last_dynamic_axis(dynamic_axes(node.inputs), dynamic_axes(node.outputs));
+}
+
 // Gives the same class to nodes whose op, attributes and output types are equal.
 void assign_equivalence_classes(std::vector<Node>& nodes, const std::vector<Value>& values,
                                 std::map<std::string, size_t>& classes) {
   for (Node& node : nodes) {
+    note_dynamic_sizes(node, values);
     std::string key;
     append_key(key, node.op);
+    append_key(key, node.overwrites);
+    append_key(key, node.last_dynamic_axis);
     append_key(key, node.attributes);
     append_key(key, node.has_packed_weight);
     for (const size_t value : node.outputs) {

@@ -32,7 +32,6 @@ std::shared_ptr<const Selection> KernelCache::select(Signature signature) {
                                            selection->refusals.back().second +
                                            ". Change the model or its inputs.");
   }
-  footprint_ += kSelectionBytes + selection->kernel.memory_bytes + 2 * std::ssize(key);
   return selections_[std::move(key)] = selection;
 }
 

@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <unordered_set>
 
+#include "kernel/schema.h"
 #include "plan/arena.h"
 #include "plan/kernel_cache.h"
 #include "plan/schedule.h"
@@ -60,13 +62,17 @@ std::vector<Plan::OperandLocation> allocate_buffers(const Schedule& schedule,
 void add_kernel_calls(Schedule& schedule, std::vector<Plan::OperandLocation> locations,
                       PlanOptions options, Plan& plan) {
   KernelCache kernels(options.use_onednn);
-  std::vector<std::shared_ptr<const Selection>> selections;
-  for (Signature& signature : schedule.signatures) {
-    selections.push_back(kernels.select(std::move(signature)));
-  }
+  std::unordered_set<const Selection*> counted;
   plan.calls.reserve(schedule.calls.size());
   for (const Schedule::ScheduledCall& call : schedule.calls) {
-    Plan::KernelCall& planned = plan.calls.emplace_back(selections[call.signature]);
+    std::shared_ptr<const Selection>& selection = call.kernel->selection;
+    if (!selection) selection = kernels.select(std::move(call.kernel->signature));
+    // A kernel counts in each plan that shares it, since any one of them may outlive the others.
+    if (counted.insert(selection.get()).second)
+      plan.memory_bytes += kSelectionBytes + selection->kernel.memory_bytes;
+    Plan::KernelCall& planned = plan.calls.emplace_back(selection);
+    planned.can_join_team =
+        selection->backend == Backend::native && find_schema(selection->signature.op);
     const size_t input_count = planned.selection->signature.inputs.size();
     planned.operands.reserve(call.operands.size());
     for (const auto& [buffer, offset] : call.operands) {
@@ -79,14 +85,14 @@ void add_kernel_calls(Schedule& schedule, std::vector<Plan::OperandLocation> loc
     plan.memory_bytes +=
         sizeof planned + planned.operands.capacity() * sizeof(Plan::OperandLocation);
   }
-  plan.memory_bytes += kernels.memory_bytes();
 }
 
 }  // namespace
 
 Plan make_plan(const FoldedGraph& graph, const SizeEnvironment& sizes,
-               std::span<const Layout* const> inputs, PlanOptions options) {
-  Schedule schedule = make_schedule(graph, sizes, inputs, options);
+               std::span<const Layout* const> inputs, PlanOptions options,
+               LoweredNodeCache& lowered_nodes) try {
+  Schedule schedule = make_schedule(graph, sizes, inputs, options, lowered_nodes);
   Plan plan{.outputs = schedule.outputs,
             .output_orders = schedule.output_orders,
             .row_major = options.row_major,
@@ -107,7 +113,12 @@ Plan make_plan(const FoldedGraph& graph, const SizeEnvironment& sizes,
   }
   add_kernel_calls(schedule, std::move(locations), options, plan);
   check_memory(bytes + plan.scratch_bytes, sizes);
+  lowered_nodes.drop_unused();
   return plan;
+} catch (...) {
+  // A kernel that failed to prepare has lost its signature.
+  lowered_nodes.clear();
+  throw;
 }
 
 void check_memory(int64_t bytes, const SizeEnvironment& sizes) {

@@ -5,6 +5,7 @@
 
 #include "kernel/selection.h"
 #include "plan/constant_folding.h"
+#include "plan/lowered_node.h"
 #include "plan/sizes.h"
 
 namespace tenon {
@@ -17,8 +18,6 @@ struct PlanOptions {
   // Set if an updated input may alias another input. No input is then written before the end of the
   // run.
   bool inputs_alias = false;
-  // As in `ModelOptions`.
-  bool expects_new_sizes = false;
 };
 
 // The kernel calls that run a graph on inputs of given layouts, with the location of every operand.
@@ -36,6 +35,8 @@ struct Plan {
     std::shared_ptr<const Selection> selection;
     // The inputs, then the outputs.
     std::vector<OperandLocation> operands;
+    // Whether the kernel is known to use OpenMP only through `parallel`. See base/team.h.
+    bool can_join_team;
   };
 
   std::vector<Layout> inputs, outputs;
@@ -54,8 +55,10 @@ struct Plan {
 };
 
 // Plans a graph that has no control nodes. It validates every node before it prepares any kernel.
+// `lowered_nodes` must serve only this graph, with one `threads` and one `use_onednn`.
 Plan make_plan(const FoldedGraph& graph, const SizeEnvironment& sizes,
-               std::span<const Layout* const> inputs, PlanOptions options);
+               std::span<const Layout* const> inputs, PlanOptions options,
+               LoweredNodeCache& lowered_nodes);
 
 // Throws if the machine has less physical memory than `bytes`.
 void check_memory(int64_t bytes, const SizeEnvironment& sizes);

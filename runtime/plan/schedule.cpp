@@ -7,6 +7,7 @@
 
 #include "kernel/schema.h"
 #include "plan/cache_key.h"
+#include "plan/concat_placement.h"
 #include "plan/empty_inputs.h"
 #include "plan/graph_validation.h"
 #include "plan/views.h"
@@ -16,26 +17,14 @@ namespace {
 
 using Region = Schedule::Buffer::Region;
 
+// The equivalence class of the copies that the scheduler adds. No node has it.
+constexpr size_t kCopyClass = SIZE_MAX;
+
 // Where a value is stored. `layout` points to memory that lasts as long as the scheduler.
 struct ValueLocation {
   size_t buffer;
   int64_t offset;
   const Layout* layout;
-};
-
-// How a validated node runs. Nodes share a LoweredNode if they have the same op, attributes and
-// output types (`Node::equivalence_class`) and the same input layouts.
-struct LoweredNode {
-  // One kernel: the index of its signature, and the indices of its operands among the node's.
-  struct LoweredKernel {
-    size_t signature;
-    std::vector<size_t> inputs, outputs;
-  };
-
-  std::vector<Layout> outputs;
-  // Set only for a view, which has no kernels: its byte offset into its input.
-  std::optional<int64_t> view_offset;
-  std::vector<LoweredKernel> kernels;
 };
 
 // Whether two elements may have the same address, as they do after `expand`.
@@ -58,11 +47,14 @@ bool has_same_dtype_and_shape(const Layout& a, const Layout& b) {
 class Scheduler {
  public:
   Scheduler(const FoldedGraph& folded, const SizeEnvironment& sizes,
-            std::span<const Layout* const> inputs, PlanOptions options)
+            std::span<const Layout* const> inputs, PlanOptions options,
+            LoweredNodeCache& lowered_nodes)
       : graph_(folded.graph),
         sizes_(sizes),
         inputs_(inputs),
         options_(options),
+        lowered_nodes_(lowered_nodes),
+        placements_(place_concatenations(graph_, sizes)),
         locations_(graph_.values.size()),
         last_uses_(graph_.values.size()),
         is_input_updated_(inputs.size()) {
@@ -118,20 +110,30 @@ class Scheduler {
     locations_[value] = location;
   }
 
-  size_t add_signature(Signature signature) {
-    schedule.signatures.push_back(std::move(signature));
-    return schedule.signatures.size() - 1;
+  // Returns the memory for a node's output: a slice of a concatenation, or else a new buffer.
+  ValueLocation add_result(size_t value, const Layout& layout) {
+    const auto found = placements_.find(value);
+    if (found == placements_.end()) return add_temporary(layout);
+    const auto& [root, offset, slice] = found->second;
+    if (!root_buffers_.contains(root))
+      root_buffers_[root] = add_temporary(placements_.at(root).layout).buffer;
+    return {root_buffers_[root], offset, &slice};
   }
 
-  size_t add_copy_signature(const Layout& from, const Layout& to) {
-    return add_signature({"copy", {from}, {to}, {}, options_.threads});
+  LoweredNode::LoweredKernel lower_copy(const Layout& from, const Layout& to) const {
+    return {{"copy", {from}, {to}, {}, options_.threads}, {0}, {0}};
   }
 
   ValueLocation copy(const ValueLocation& from, ValueLocation to) {
-    if (to.layout->numel() > 0) {
-      schedule.calls.push_back({add_copy_signature(*from.layout, *to.layout),
-                                {{from.buffer, from.offset}, {to.buffer, to.offset}}});
-    }
+    if (to.layout->numel() == 0) return to;
+    key_.clear();
+    append_key(key_, kCopyClass);
+    append_key(key_, *from.layout);
+    append_key(key_, *to.layout);
+    LoweredNode& lowered = lowered_nodes_.get(
+        key_, [&] { return LoweredNode{.kernels = {lower_copy(*from.layout, *to.layout)}}; });
+    schedule.calls.push_back(
+        {&lowered.kernels[0], {{from.buffer, from.offset}, {to.buffer, to.offset}}});
     return to;
   }
 
@@ -150,58 +152,87 @@ class Scheduler {
     node_inputs_.clear();
     node_outputs_.clear();
     for (const size_t value : node.inputs) node_inputs_.push_back(locations_[value]);
-    if (!node.overwrites.empty()) {
-      add_calls(lower_in_place(node, node_index));
-    } else if (const LoweredNode& lowered = get_lowered(node); lowered.view_offset) {
+    if (!node.overwrites.empty()) take_over_inputs(node, node_index);
+    LoweredNode& lowered = get_lowered(node);
+    if (lowered.view_offset) {
       const auto [buffer, offset, layout] = node_inputs_[0];
       node_outputs_.push_back({buffer, offset + *lowered.view_offset, &lowered.outputs[0]});
     } else {
-      for (const Layout& layout : lowered.outputs) node_outputs_.push_back(add_temporary(layout));
-      add_calls(lowered.kernels);
+      for (size_t i = node_outputs_.size(); i < node.outputs.size(); ++i)
+        node_outputs_.push_back(add_result(node.outputs[i], lowered.outputs[i]));
+      if (node.op == "concat" && placements_.contains(node.outputs[0])) {
+        complete_concatenation(node);
+      } else {
+        add_calls(lowered.kernels);
+      }
     }
     for (size_t i = 0; i < node_outputs_.size(); ++i) define(node.outputs[i], node_outputs_[i]);
   }
 
-  void add_calls(const std::vector<LoweredNode::LoweredKernel>& kernels) {
-    for (const auto& [signature, inputs, outputs] : kernels) {
-      auto& operands = schedule.calls.emplace_back(signature).operands;
-      operands.reserve(inputs.size() + outputs.size());
-      for (const size_t i : inputs)
+  void add_calls(std::vector<LoweredNode::LoweredKernel>& kernels) {
+    for (LoweredNode::LoweredKernel& kernel : kernels) {
+      auto& operands = schedule.calls.emplace_back(&kernel).operands;
+      operands.reserve(kernel.inputs.size() + kernel.outputs.size());
+      for (const size_t i : kernel.inputs)
         operands.emplace_back(node_inputs_[i].buffer, node_inputs_[i].offset);
-      for (const size_t i : outputs) operands.emplace_back(node_outputs_[i].buffer, 0);
+      for (const size_t i : kernel.outputs)
+        operands.emplace_back(node_outputs_[i].buffer, node_outputs_[i].offset);
     }
   }
 
-  const LoweredNode& get_lowered(const Node& node) {
+  // Copies the inputs that are not yet in their slices of the result.
+  void complete_concatenation(const Node& node) {
+    const int64_t dim = sizes_(std::get<SymInt>(node.attributes.at("dim")));
+    int64_t start = 0;
+    for (const ValueLocation& x : node_inputs_) {
+      auto [root, offset, slice] =
+          slice_of(placements_.at(node.outputs[0]), dim, start, x.layout->shape[dim]);
+      start += x.layout->shape[dim];
+      const size_t buffer = node_outputs_[0].buffer;
+      if (x.buffer == buffer && x.offset == offset && *x.layout == slice) continue;
+      copy(x, {buffer, offset, &store_layout(std::move(slice))});
+    }
+  }
+
+  // Nodes share a LoweredNode if they have the same class, dynamic sizes and operand layouts.
+  LoweredNode& get_lowered(const Node& node) {
     key_.clear();
     append_key(key_, node.equivalence_class);
+    for (const SymInt size : node.dynamic_sizes) append_key(key_, sizes_(size));
+    append_key(key_, node_inputs_.size());
     for (const ValueLocation& x : node_inputs_) append_key(key_, *x.layout);
-    const auto [entry, is_new] = lowered_nodes_.try_emplace(key_);
-    if (is_new) entry->second = lower(checked_signature(node));
-    return entry->second;
+    for (const size_t value : node.outputs) {
+      const auto found = placements_.find(value);
+      append_key(key_, found != placements_.end());
+      if (found != placements_.end()) append_key(key_, found->second.layout);
+    }
+    return lowered_nodes_.get(key_, [&] { return lower(node); });
   }
 
-  LoweredNode lower(Signature s) {
-    if (!is_view(s.op)) return {.outputs = s.outputs, .kernels = lower_to_kernels(std::move(s))};
-    if (const auto view = view_of(s)) return {{view->layout}, view->offset};
+  LoweredNode lower(const Node& node) const {
+    Signature s = checked_signature(node);
+    if (is_view(s.op)) return lower_view(s);
+    s.in_place = !node.overwrites.empty();
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (s.in_place) s.outputs[i] = s.inputs[node.overwrites[i]];
+      const auto found = placements_.find(node.outputs[i]);
+      if (found != placements_.end()) s.outputs[i] = found->second.layout;
+    }
+    LoweredNode lowered{.outputs = s.outputs};
+    for (auto& [signature, inputs, outputs] : lower_empty_inputs(std::move(s))) {
+      // An in-place write of an empty source lowers to a copy of the destination onto itself.
+      if (!node.overwrites.empty() && signature.op != node.op) continue;
+      lowered.kernels.push_back({std::move(signature), std::move(inputs), std::move(outputs)});
+    }
+    return lowered;
+  }
+
+  LoweredNode lower_view(const Signature& s) const {
+    if (auto view = view_of(s)) return {{std::move(view->layout)}, view->offset};
     // This is a reshape that strides cannot express, so it copies.
     const Layout& x = s.inputs[0];
-    const Layout flat = Layout::row_major(x.dtype, x.shape);
     return {.outputs = {Layout::row_major(x.dtype, s.outputs[0].shape)},
-            .kernels = {{add_copy_signature(x, flat), {0}, {0}}}};
-  }
-
-  std::vector<LoweredNode::LoweredKernel> lower_to_kernels(Signature node_signature) {
-    // An in-place write of an empty source lowers to a copy of the destination onto itself, which
-    // is dropped.
-    const std::string in_place_op = node_signature.in_place ? node_signature.op : "";
-    std::vector<LoweredNode::LoweredKernel> kernels;
-    for (auto& [signature, inputs, outputs] : lower_empty_inputs(std::move(node_signature))) {
-      if (!in_place_op.empty() && signature.op != in_place_op) continue;
-      kernels.push_back(
-          {add_signature(std::move(signature)), std::move(inputs), std::move(outputs)});
-    }
-    return kernels;
+            .kernels = {lower_copy(x, Layout::row_major(x.dtype, x.shape))}};
   }
 
   Signature checked_signature(const Node& node) const {
@@ -211,16 +242,8 @@ class Scheduler {
     if (!is_view(node.op)) check_dense_sizes(signature);
     check_node(signature, sizes_);
     signature.has_packed_weight = node.has_packed_weight;
-    if (options_.expects_new_sizes) signature.last_dynamic_axis = last_dynamic_axis(node);
+    signature.last_dynamic_axis = node.last_dynamic_axis;
     return signature;
-  }
-
-  int last_dynamic_axis(const Node& node) const {
-    if (node.outputs.empty()) return -1;
-    const std::vector<SymInt>& shape = graph_.values[node.outputs[0]].shape;
-    int axis = static_cast<int>(shape.size()) - 1;
-    while (axis >= 0 && !shape[axis].is_computed) --axis;
-    return axis;
   }
 
   // A broadcast input takes no memory, so a small model file could request an unbounded amount of
@@ -233,31 +256,27 @@ class Scheduler {
     for (const Layout& x : s.inputs) check_memory(x.bytes(), sizes_);
   }
 
-  // Lowers a node that overwrites inputs. Each output takes over the memory of its input, or of a
-  // copy if that input is still needed or may not be written.
-  std::vector<LoweredNode::LoweredKernel> lower_in_place(const Node& node, size_t node_index) {
-    Signature signature = checked_signature(node);
+  // Gives each output of a node that overwrites inputs the memory of its input, or of a copy if
+  // that input is still needed or may not be written.
+  void take_over_inputs(const Node& node, size_t node_index) {
     std::map<size_t, int> readers;
     for (const ValueLocation& x : node_inputs_) ++readers[x.buffer];
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      const size_t index = node.overwrites[i];
-      ValueLocation& x = node_inputs_[index];
-      if (!has_same_dtype_and_shape(*x.layout, signature.outputs[i])) {
+      ValueLocation& x = node_inputs_[node.overwrites[i]];
+      Layout output = sizes_.layout(graph_.values[node.outputs[i]]);
+      if (!has_same_dtype_and_shape(*x.layout, output)) {
         throw sizes_.inconsistency_error(node.op + ": expected the overwritten input to be " +
-                                         tensors_text({signature.outputs[i]}) +
-                                         " like its output, got " + tensors_text({*x.layout}));
+                                         tensors_text({output}) + " like its output, got " +
+                                         tensors_text({*x.layout}));
       }
       const bool is_writable = is_whole_input(x)
                                    ? is_input_updated_[x.buffer] && !options_.inputs_alias
                                    : x.offset == 0 && fills_temporary(x);
       if (!is_writable || needed_until_[x.buffer] > node_index || readers[x.buffer] > 1) {
-        x = copy(x, add_temporary(store_layout(signature.outputs[i])));
+        x = copy(x, add_temporary(store_layout(std::move(output))));
       }
-      signature.inputs[index] = signature.outputs[i] = *x.layout;
       node_outputs_.push_back(x);
     }
-    signature.in_place = true;
-    return lower_to_kernels(std::move(signature));
   }
 
   // Makes the value's buffer the output if it can, and otherwise copies the value.
@@ -300,6 +319,10 @@ class Scheduler {
   const SizeEnvironment& sizes_;
   const std::span<const Layout* const> inputs_;
   const PlanOptions options_;
+  LoweredNodeCache& lowered_nodes_;
+  const Placements placements_;
+  // The buffer of each `Placement::root` that is in use.
+  std::unordered_map<size_t, size_t> root_buffers_;
   // By value index: where the value is, and the index of the last node that reads it.
   std::vector<ValueLocation> locations_;
   std::vector<size_t> last_uses_;
@@ -308,7 +331,6 @@ class Scheduler {
   // By input index: whether the graph updates that input.
   std::vector<bool> is_input_updated_;
   std::deque<Layout> layouts_;
-  std::unordered_map<std::string, LoweredNode> lowered_nodes_;
   // Temporaries for the current node, kept to avoid allocations.
   std::string key_;
   std::vector<ValueLocation> node_inputs_, node_outputs_;
@@ -317,8 +339,9 @@ class Scheduler {
 }  // namespace
 
 Schedule make_schedule(const FoldedGraph& graph, const SizeEnvironment& sizes,
-                       std::span<const Layout* const> inputs, PlanOptions options) {
-  return std::move(Scheduler(graph, sizes, inputs, options).schedule);
+                       std::span<const Layout* const> inputs, PlanOptions options,
+                       LoweredNodeCache& lowered_nodes) {
+  return std::move(Scheduler(graph, sizes, inputs, options, lowered_nodes).schedule);
 }
 
 }  // namespace tenon

@@ -19,20 +19,20 @@ struct Schedule {
     int64_t bytes = 0;
   };
   struct ScheduledCall {
-    // An index into `signatures`. Several calls may share one signature.
-    size_t signature;
+    // This is in the `LoweredNodeCache`. Several calls may share one kernel.
+    LoweredNode::LoweredKernel* kernel;
     // The inputs, then the outputs, each as a buffer index and a byte offset.
     std::vector<std::pair<size_t, int64_t>> operands;
   };
 
   std::vector<Buffer> buffers;
-  std::vector<Signature> signatures;
   std::vector<ScheduledCall> calls;
   std::vector<Layout> outputs;
   std::vector<Dims> output_orders;
 };
 
 Schedule make_schedule(const FoldedGraph& graph, const SizeEnvironment& sizes,
-                       std::span<const Layout* const> inputs, PlanOptions options);
+                       std::span<const Layout* const> inputs, PlanOptions options,
+                       LoweredNodeCache& lowered_nodes);
 
 }  // namespace tenon

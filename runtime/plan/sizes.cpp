@@ -56,6 +56,15 @@ bool is_dynamic(const Node::Attribute& attribute) {
   return sizes && std::ranges::any_of(*sizes, &SymInt::is_computed);
 }
 
+int last_dynamic_axis(const std::vector<bool>& input, const std::vector<bool>& output) {
+  int axis = static_cast<int>(std::max(input.size(), output.size())) - 1;
+  const auto is_set = [&](const std::vector<bool>& axes) {
+    return axis < std::ssize(axes) && axes[axis];
+  };
+  while (axis >= 0 && !is_set(input) && !is_set(output)) --axis;
+  return axis;
+}
+
 SizeEnvironment::SizeEnvironment(const Graph& graph, std::span<const Layout* const> inputs) {
   bind_inputs(graph, inputs);
   check(graph.guards);

@@ -16,6 +16,10 @@ void check_input(const Graph& graph, size_t index, const Layout& layout);
 // Whether an attribute depends on a dynamic size.
 bool is_dynamic(const Node::Attribute& attribute);
 
+// Returns a node's `Signature::last_dynamic_axis`, given which axes of its first input and its
+// first output are dynamic. The input counts because a global pooling's output is static.
+int last_dynamic_axis(const std::vector<bool>& input, const std::vector<bool>& output);
+
 // Binds a graph's symbols to integers, and holds the results of its size program. A size is known
 // once all of its symbols are bound, unless it overflows or is divided by zero.
 class SizeEnvironment {

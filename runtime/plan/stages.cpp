@@ -24,11 +24,7 @@ class StageBuilder {
   void add_node(Node node) {
     for (size_t& value : node.inputs) value = use(value);
     for (size_t& value : node.outputs) value = define(value);
-    for (const auto& [name, attribute] : node.attributes) {
-      if (const auto* size = std::get_if<SymInt>(&attribute)) add_size_dependencies({size, 1});
-      if (const auto* sizes = std::get_if<std::vector<SymInt>>(&attribute))
-        add_size_dependencies(*sizes);
-    }
+    add_size_dependencies(node.dynamic_sizes);
     graph().nodes.push_back(std::move(node));
   }
 

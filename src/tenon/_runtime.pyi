@@ -63,7 +63,7 @@ class Selection:
         in_place: bool,
         ignore_cost: bool,
         backends: Sequence[Backend],
-        last_dynamic_axis: int,
+        dynamic_axes: tuple[Sequence[bool], Sequence[bool]],
     ) -> None: ...
     def __bool__(self) -> bool: ...
     def run(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> str | None: ...
@@ -121,7 +121,6 @@ class Model:
         constants: dict[str, Tensor],
         threads: int,
         use_onednn: bool,
-        expects_new_sizes: bool = False,
         takes_constants: bool = False,
     ) -> None: ...
     @staticmethod

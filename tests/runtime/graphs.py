@@ -70,8 +70,8 @@ class Graph:
         self._add("updates", {"input": input_index, "value": value})
         return self
 
-    def model(self, use_onednn=True):
-        return _runtime.Model(json.dumps(self.json), self.tensors, 1, use_onednn)
+    def model(self, use_onednn=True, threads=1):
+        return _runtime.Model(json.dumps(self.json), self.tensors, threads, use_onednn)
 
     def session(self):
         return _runtime.Session(self.model())

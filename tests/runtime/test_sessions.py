@@ -17,10 +17,10 @@ from tests.runtime.graphs import NO_WINDOW, Graph, floats, layout, run, window
 WEIGHT, BIAS = floats(16, 8, 3, 3), floats(16)
 
 
-def network():
-    """A convolution with ReLU, then a global average, on images of any size."""
+def network(image=None):
+    """A convolution with ReLU, then a global average, by default on images of any size."""
     g = Graph()
-    image = [g.size("symbol", "height"), g.size("symbol", "width")]
+    image = image or [g.size("symbol", "height"), g.size("symbol", "width")]
     operands = [g.input("x", [1, 8, *image]), g.constant(WEIGHT), g.constant(BIAS)]
     fused = {"groups": 1, "activation": "relu", "threshold": 6, **window(2, padding=1)}
     y = g.op("fused_conv", operands, [1, 16, *image], order=[0, 2, 3, 1], **fused)
@@ -47,8 +47,24 @@ def test_onednn_can_be_switched_off():
         pytest.skip("this build has no oneDNN")
     x = tn.tensor(floats(1, 8, 6, 20))
     for use_onednn, backend in [(True, "onednn"), (False, "native")]:
-        steps = _runtime.Session(network().model(use_onednn)).steps([x])
+        steps = _runtime.Session(network([6, 20]).model(use_onednn)).steps([x])
         assert steps[0][:2] == ("fused_conv", backend)
+
+
+def test_a_plan_that_reuses_nodes_gives_the_bits_of_a_first_plan():
+    g = Graph()
+    rows, columns = g.size("symbol", "rows"), g.size("symbol", "columns")
+    x, y = g.input("x", [rows, 40]), g.input("y", [columns, 40])
+    hidden = g.op("linear", [x, g.constant(floats(40, 40))])
+    # Only an attribute of this node depends on a size.
+    last = g.op("slice", [hidden], [1, 40], dim=0, start=g.size("add", rows, -1), step=1)
+    # This node's input is static, and its output is not.
+    repeated = g.op("neg", [g.op("expand", [last], [columns, 40])])
+    g.returns(g.op("linear", [hidden, g.op("mul", [repeated, y])], [rows, columns]))
+    session = g.session()
+    for sizes in np.random.default_rng(0).integers(1, 7, (60, 2)):
+        inputs = [floats(size, 40) for size in sizes]
+        assert run(session, *inputs)[0].tobytes() == g.run(*inputs)[0].tobytes()
 
 
 def test_a_nan_propagates_through_a_fused_activation():

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 # An estimate of the memory that a cached call takes, in Python objects and its kernel's tables.
 _CALL_BYTES = 4096
 
+# Whether each axis of a call's first input, and of its first output, is dynamic.
+DynamicAxes = tuple[tuple[bool, ...], tuple[bool, ...]]
+
 
 class ResolvedCall:
     """An op resolved for given input layouts, attributes and flags. It holds no tensors."""
@@ -26,8 +29,7 @@ class ResolvedCall:
     device = CPU
     # Whether the output is a linked copy of the input. See `tenon.core.layout`.
     links_output = False
-    # The last axis of the first output whose size is expected to differ between calls, or -1.
-    last_dynamic_axis = -1
+    dynamic_axes: DynamicAxes = (), ()
 
     def __init__(
         self,
@@ -52,18 +54,20 @@ class ResolvedCall:
         # What autograd must save, as (input index, slot). See `tenon.dispatch.gradients`.
         self.saves = op.gradients.saves(len(inputs)) if op.gradients else ()
 
-    def with_dynamic_axis(self, axis: int) -> ResolvedCall:
-        """The same call, with the kernel that a model's plan would select for a dynamic size."""
-        if axis not in self._dynamic_variants:
+    def with_dynamic_axes(self, axes: DynamicAxes) -> ResolvedCall:
+        """The same call, with the kernel that a model's plan would select for dynamic sizes."""
+        if not any(map(any, axes)):
+            return self
+        if axes not in self._dynamic_variants:
             variant = copy.copy(self)
             for name in ("selection", "backend", "reason", "_dynamic_variants"):
                 vars(variant).pop(name, None)
-            variant.last_dynamic_axis = axis
-            self._dynamic_variants[axis] = variant
-        return self._dynamic_variants[axis]
+            variant.dynamic_axes = axes
+            self._dynamic_variants[axes] = variant
+        return self._dynamic_variants[axes]
 
     @functools.cached_property
-    def _dynamic_variants(self) -> dict[int, ResolvedCall]:
+    def _dynamic_variants(self) -> dict[DynamicAxes, ResolvedCall]:
         return {}
 
     @property
@@ -101,7 +105,7 @@ class ResolvedCall:
             self.in_place,
             self.flags.ignore_cost,
             backends,
-            self.last_dynamic_axis,
+            self.dynamic_axes,
         )
         call_cache.charge(selection.memory_bytes)
         return selection

@@ -101,12 +101,17 @@ _expects_new_sizes = contextvars.ContextVar("expects_new_sizes", default=False)
 
 @contextlib.contextmanager
 def expecting_new_sizes() -> Iterator[None]:
-    """Within this context, nodes get the kernels that they have in a `Predictor`'s plan."""
+    """Within this context, nodes get the kernels that they have in a plan of the runtime."""
     token = _expects_new_sizes.set(True)
     try:
         yield
     finally:
         _expects_new_sizes.reset(token)
+
+
+def _dynamic_axes(values: Sequence[Value]) -> tuple[bool, ...]:
+    """Whether each axis of the first value is dynamic."""
+    return tuple(not isinstance(size, int) for value in values[:1] for size in value.shape)
 
 
 def run_node(node: Node, operands: list[Tensor], sizes: Mapping[str, int]) -> Sequence[Tensor]:
@@ -127,8 +132,7 @@ def run_node(node: Node, operands: list[Tensor], sizes: Mapping[str, int]) -> Se
     call = op.resolve(operands, attributes)
     _check_outputs(node, call.outputs, sizes)
     if _expects_new_sizes.get():
-        axes = [axis for axis, size in enumerate(node.output.shape) if not isinstance(size, int)]
-        call = call.with_dynamic_axis(axes[-1]) if axes else call
+        call = call.with_dynamic_axes((_dynamic_axes(node.inputs), _dynamic_axes(node.outputs)))
     results = op.launch(call, operands)
     return results if isinstance(results, tuple) else [results]
 

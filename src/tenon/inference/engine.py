@@ -11,7 +11,6 @@ from tenon import _runtime
 from tenon.core.dtypes import DTYPES
 from tenon.core.tensor import Tensor
 from tenon.dispatch.flags import flags, override_flags
-from tenon.graph.interpreter import expecting_new_sizes
 from tenon.graph.ir import Graph
 from tenon.graph.specs import Spec
 from tenon.inference.precision import in_mixed_precision
@@ -75,9 +74,7 @@ class Engine:
         if options.precision:
             original = in_mixed_precision(original, options.disabled_passes)
         optimized = optimize(original, options.disabled_passes)
-        model = build_runtime_model(
-            optimized, options.threads, options.use_onednn, expects_new_sizes=True
-        )
+        model = build_runtime_model(optimized, options.threads, options.use_onednn)
         signature = Graph(original.inputs, {}, [], {}, guards=original.guards)
         engine = Engine(model, lambda: (original, optimized), options, signature)
         engine._value_names = value_names
@@ -96,7 +93,7 @@ class Engine:
             return self.sessions.run(inputs, row_major=True)
         self.sessions.validate(inputs)
         threads, use_onednn = self.options.threads, self.options.use_onednn
-        with override_flags(threads=threads, use_onednn=use_onednn), expecting_new_sizes():
+        with override_flags(threads=threads, use_onednn=use_onednn):
             return [x.contiguous() for x in self._interpreted_program.run(inputs)]
 
     def clone(self) -> Engine:

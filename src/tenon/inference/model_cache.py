@@ -111,7 +111,6 @@ class CacheEntry:
                 tensors,
                 options.threads,
                 options.use_onednn,
-                expects_new_sizes=True,
                 takes_constants=True,
             )
             cache.mark_used(_FOLDER, self._name)

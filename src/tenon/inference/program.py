@@ -9,7 +9,7 @@ from tenon.core.errors import TenonError
 from tenon.core.tensor import Tensor
 from tenon.dispatch.launch import without_interceptors
 from tenon.graph.export import has_kernel
-from tenon.graph.interpreter import blame_call_sites, evaluate_graph, run_graph
+from tenon.graph.interpreter import blame_call_sites, evaluate_graph, expecting_new_sizes, run_graph
 from tenon.graph.ir import Graph, Value
 from tenon.inference.session_pool import SessionPool, build_runtime_model, needs_interpreter
 from tenon.passes import optimize
@@ -58,7 +58,8 @@ class Program:
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         self._update_folded_constants()
         if not self._has_kernels or needs_interpreter():
-            return run_graph(self._main, inputs)
+            with expecting_new_sizes():
+                return run_graph(self._main, inputs)
         try:
             return self.sessions().run(inputs, row_major=False)
         except TenonError as error:

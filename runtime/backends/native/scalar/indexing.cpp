@@ -174,8 +174,8 @@ Kernel prepare_typed_scatter(const Signature& s) {
     plan.check(a.input<int64_t>(1));
     if (a.input(0) != a.output()) run_unary_kernel(copy, a.input(0), a.output());
     if (owners > 1) {
-      return parallel(plan.threads, [&](int owner) {
-        if (owner < owners) scatter(plan, a, {0, total, owner, owners});
+      return parallel_for(plan.threads, owners, 1, [&](int64_t, int64_t, int owner) {
+        scatter(plan, a, {0, total, owner, owners});
       });
     }
     parallel_for(plan.threads, outer_size, ceil_div(kGrainSize, inner_size),

@@ -107,6 +107,8 @@ void add_kernels(Registry& registry) {
   registry.add("full", prepare_full, check_full);
   registry.add("arange", prepare_arange, check_arange);
   registry.add("concat", prepare_concat, check_concat);
+  registry.slice_writers.insert("concat");
+  registry.slice_readers.insert("concat");
   registry.add("slice_scatter", prepare_slice_scatter, check_slice_scatter);
 }
 

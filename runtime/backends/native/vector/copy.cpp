@@ -144,7 +144,11 @@ void check_copy(const Signature& s) {
         "an input that broadcasts to the output");
 }
 
-void add_kernels(Registry& registry) { registry.add("copy", prepare_copy, check_copy); }
+void add_kernels(Registry& registry) {
+  registry.add("copy", prepare_copy, check_copy);
+  registry.slice_writers.insert("copy");
+  registry.slice_readers.insert("copy");
+}
 
 const KernelRegistration registration(kIsa, add_kernels);
 

@@ -152,10 +152,14 @@ void check_group(const Signature& s) {
 }
 
 void add_kernels(Registry& registry) {
-  for (const std::string_view op : elementwise_ops()) {
-    registry.add(std::string(op), prepare_op, check_pointwise);
-  }
-  registry.add("elementwise_group", prepare_group, check_group);
+  const auto add = [&](const std::string& op, KernelFactory prepare, ShapeCheck check) {
+    registry.add(op, std::move(prepare), check);
+    registry.slice_writers.insert(op);
+    registry.slice_readers.insert(op);
+  };
+  for (const std::string_view op : elementwise_ops())
+    add(std::string(op), prepare_op, check_pointwise);
+  add("elementwise_group", prepare_group, check_group);
 }
 
 const KernelRegistration registration(kIsa, add_kernels);

@@ -157,7 +157,7 @@ class Scan {
     const int64_t block_rows = kChainBlockSize / width_;
     const int64_t blocks = ceil_div(rows_, block_rows);
     std::atomic<int64_t> next_block = 0, summed_blocks = 0;
-    parallel(threads_, [&](int) {
+    parallel_for(threads_, slabs_ * blocks, 1, [&](int64_t, int64_t, int) {
       alignas(kVectorBytes) Carry carry[kTileColumns];
       for (int64_t task = next_block++; task < slabs_ * blocks; task = next_block++) {
         const int64_t first = task % blocks * block_rows;
