@@ -178,7 +178,8 @@ template <Arithmetic kArithmetic, int kRows, int kWords>
     for_each_sum<kRows>([&](int i, int j) {
       const GroupTerms& terms = reinterpret_cast<const GroupTerms*>(x + i * pitch)[-1];
       const Vector<float> sum = kIsQuantized ? sums[i][j] * terms.scale : sums[i][j];
-      totals[i][j] += (sum - zero_points[j] * terms.sum) * scales[j];
+      const Vector<float> centered = fused_multiply_add(zero_points[j], splat(-terms.sum), sum);
+      totals[i][j] = fused_multiply_add(centered, scales[j], totals[i][j]);
     });
   }
 

@@ -53,7 +53,8 @@ template <int kVectors, class Write>
       for (int j = 0; j < kVectors; ++j) {
         const Quads sums = load(tile.sums + i * kSumPitch + j * kFloatLanes);
         const Vector<float> scale = row_scales.step ? scales[j] * row_scales[i] : scales[j];
-        values[j] = __builtin_convertvector(sums, Vector<float>) * scale + biases[j];
+        values[j] =
+            fused_multiply_add(__builtin_convertvector(sums, Vector<float>), scale, biases[j]);
         add_residual(values[j], i, j);
       }
       write(i, values);
@@ -65,14 +66,16 @@ template <int kVectors, class Write>
   } else if (e.residual.dtype == DType::f32) {
     const float* residual = tile.origin<const float>(e.residual);
     run([&](Vector<float>& value, int64_t i, int j) {
-      value += load_up_to(residual + i * pitch + j * kFloatLanes, count(j)) * factor;
+      const Vector<float> addend = load_up_to(residual + i * pitch + j * kFloatLanes, count(j));
+      value = fused_multiply_add(addend, splat(factor), value);
     });
   } else {
     const uint8_t* residual = tile.origin<const uint8_t>(e.residual);
     const ByteLoader load_centered(zero_point_of(e.residual));
     const float scale = e.residual.scale * factor;
     run([&](Vector<float>& value, int64_t i, int j) {
-      value += load_centered(residual + i * pitch + j * kFloatLanes, count(j)) * scale;
+      const Vector<float> addend = load_centered(residual + i * pitch + j * kFloatLanes, count(j));
+      value = fused_multiply_add(addend, splat(scale), value);
     });
   }
 }
