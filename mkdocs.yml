@@ -12,6 +12,7 @@ nav:
   - Home: index.md
   - Inference:
       - Running models: deployment.md
+      - Quantisation: quantization.md
       - ONNX models: onnx.md
       - Paddle models: paddle.md
       - Compiling: graphs.md

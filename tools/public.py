@@ -53,6 +53,14 @@ RETURNED = {
         "One of a profile's `events`.",
         "op backend reason seconds start shapes kernel",
     ),
+    "tenon.inference.quantization.report.QuantizationReport": (
+        "The result of `inference.quantize`.",
+        "sizes seconds errors layers",
+    ),
+    "tenon.inference.quantization.report.LayerReport": (
+        "One of a quantisation report's `layers`.",
+        "name kind form error avoided_error",
+    ),
     "tenon.graph.ir.Graph": ("The result of `trace`.", "dot"),
     "tenon.inference.compiled.Compiled": ("The result of `compile` on a function.", "graph"),
     "tenon.md.potential.Result": (

@@ -12,13 +12,13 @@ import sys
 from collections.abc import Sequence
 
 from tenon import __version__
-from tenon.cli import bench, classify, convert, dp, exec, info, lammps, md, run, verify
+from tenon.cli import bench, classify, convert, dp, exec, info, lammps, md, quantize, run, verify
 from tenon.cli.terminal import print_error
 from tenon.core.errors import TenonError
 
 __all__ = ["main"]
 
-_COMMANDS = (info, classify, run, verify, bench, convert, md, dp, lammps, exec)
+_COMMANDS = (info, classify, run, verify, bench, convert, quantize, md, dp, lammps, exec)
 # By convention, a process that a signal ended exits with this plus the signal's number.
 _SIGNAL_EXIT_BASE = 128
 

@@ -1,15 +1,13 @@
-"""Options and helpers that `run`, `bench`, `verify` and `convert` share."""
+"""Options and helpers that `run`, `bench`, `verify`, `convert` and `quantize` share."""
 
 import argparse
-import zipfile
-import zlib
 
 import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.errors import ArgumentError
-from tenon.importers.formats import describe_failed_download
 from tenon.inference import PASSES, Predictor
+from tenon.io.npz import read_arrays
 from tenon.ops.plugins import load_plugin
 
 # The sizes that random inputs have along a dynamic first axis, and along any other dynamic axis.
@@ -24,7 +22,7 @@ def parse_size(text: str) -> tuple[str, int]:
     return name, int(number)
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="This is a .tenon, ONNX or Paddle model.")
     parser.add_argument(
         "--plugin",
@@ -39,6 +37,10 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="Use N threads. The default is all available cores.",
     )
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    add_loading_arguments(parser)
     parser.add_argument("--no-onednn", action="store_true", help="Use only Tenon's native kernels.")
     help = "Run convolutions and linear layers in bfloat16. `tenon info` says if that is faster."
     parser.add_argument("--precision", choices=["bfloat16"], help=help)
@@ -72,22 +74,6 @@ def load_predictor(arguments: argparse.Namespace) -> Predictor:
         getattr(arguments, "value", None),
         arguments.precision,
     )
-
-
-def read_arrays(path: str) -> dict[str, Array]:
-    with open(path, "rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                arrays = dict(archive)
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
-            if problem := describe_failed_download(path, "an .npz file"):
-                raise ArgumentError(f"{path}: {problem}") from None
-            raise ArgumentError(
-                f"{path}: expected an .npz file of numeric arrays, but could not read it "
-                f"({error}). "
-                "Write it with numpy.savez(path, name=array)."
-            ) from None
-    return arrays
 
 
 def load_inputs(predictor: Predictor, arguments: argparse.Namespace) -> dict[str, Array]:

@@ -10,6 +10,7 @@ from tenon.cli import models
 from tenon.cli.terminal import escape_controls, plain_warnings
 from tenon.core.errors import ArgumentError
 from tenon.core.files import replace_atomically
+from tenon.io.npz import read_arrays
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
             f"{target}: the outputs would replace a file that is not an .npz. "
             "Give -o another name, or delete that file."
         )
-    outputs = models.load_predictor(arguments).run(models.read_arrays(arguments.inputs))
+    outputs = models.load_predictor(arguments).run(read_arrays(arguments.inputs))
     # The .npy format has no bfloat16, and float32 holds every bfloat16 value exactly.
     for name, array in outputs.items():
         if array.dtype.name == "bfloat16":

@@ -8,6 +8,7 @@ from tenon.cli.terminal import escape_controls, plain_warnings
 from tenon.core.errors import ArgumentError
 from tenon.dispatch.flags import flags
 from tenon.inference.verify_model import Finding, verify_model
+from tenon.io.npz import read_arrays
 from tenon.md import files
 
 _FRAME_ARRAYS = ("coord", "box", "types", "fparam", "aparam")
@@ -44,7 +45,7 @@ def _verify_potential(arguments: argparse.Namespace) -> Iterator[Finding]:
     potential = Potential.load(arguments.model)
     frames = random_frames(potential.config)
     if arguments.inputs:
-        arrays = models.read_arrays(arguments.inputs)
+        arrays = read_arrays(arguments.inputs)
         if not arrays.keys() >= {"coord", "types"}:
             raise ArgumentError(
                 f"{arguments.inputs}: expected the arrays coord and types, got {list(arrays)}. "

@@ -46,7 +46,7 @@ def in_mixed_precision(graph: Graph, disabled_passes: Collection[str]) -> Graph:
     The fusions come first, because most of them match only float32. Batch norm is thereby folded
     into the weights before those are rounded.
     """
-    fused = optimize(graph, {*disabled_passes, *passes_after("fuse_epilogues")})
+    fused = optimize(graph, {*disabled_passes, *passes_after("fuse_requantization")})
     converted = apply_recursively(to_bfloat16, fused)
     if not any(value.dtype is bfloat16 for value in converted.all_values):
         _warn(

@@ -30,7 +30,7 @@ from tenon.passes import validate_pass_names
 _RUNTIME_FORMATS = (*SAFETENSORS_FORMATS, FileFormat.SPECIAL, FileFormat.UNKNOWN)
 
 
-def _open_model(path: str | bytes, options: PredictorOptions) -> Engine | ImportedEngines:
+def open_model(path: str | bytes, options: PredictorOptions) -> Engine | ImportedEngines:
     if isinstance(path, bytes):
         return open_imported(path, FileFormat.ONNX, options)
     try:
@@ -111,7 +111,7 @@ class Predictor:
     def _load(self, source: ModelSource, options: PredictorOptions) -> None:
         self._source = source
         self._options = options
-        self._model = _open_model(source.model, options)
+        self._model = open_model(source.model, options)
         self.inputs = self._model.inputs
         self.outputs = self._model.outputs
 

@@ -43,7 +43,7 @@ def _resolve_sizes(
     return fixed
 
 
-def _size_requirements(model: ImportedModel, graph: Graph, fixed: Mapping[str, int]) -> list[str]:
+def size_requirements(model: ImportedModel, graph: Graph, fixed: Mapping[str, int]) -> list[str]:
     """The graph's guards, after the dimensions that the trace fixed or found to be equal."""
     requirements = []
     for info, value in zip(model.inputs.values(), graph.inputs, strict=True):
@@ -52,6 +52,20 @@ def _size_requirements(model: ImportedModel, graph: Graph, fixed: Mapping[str, i
                 requirements.append(f"{declared} == {traced}")
     requirements += [guard.text for guard in graph.guards if not data_symbols(guard.size)]
     return list(dict.fromkeys(requirements))
+
+
+def trace_for_file(model: ImportedModel, sizes: Mapping[str, int]) -> tuple[Graph, list[str]]:
+    """The one graph that a file of this model holds, and what it requires of the inputs' sizes."""
+    fixed = _resolve_sizes(model.name, model.dimension_names, sizes)
+    try:
+        graph = trace_declared_shapes(model, fixed)
+    except TraceError as error:
+        raise TraceError(f"{model.name} cannot be converted: {error}") from None
+    except ShapeError as error:
+        dynamic = [name for name in model.dimension_names.values() if name not in fixed]
+        remedy = f" Fix some of {dynamic} with `tenon convert --size NAME=N`." if dynamic else ""
+        raise ShapeError(f"{model.name} cannot be converted: {error}{remedy}") from None
+    return graph, size_requirements(model, graph, fixed)
 
 
 def _export_file(
@@ -99,15 +113,7 @@ def convert(
             f"{os.fsdecode(target)}: this is one of the model's own files. Choose another name."
         )
     model.check_signature()
-    fixed = _resolve_sizes(model.name, model.dimension_names, sizes)
-    try:
-        graph = trace_declared_shapes(model, fixed)
-    except TraceError as error:
-        raise TraceError(f"{model.name} cannot be converted: {error}") from None
-    except ShapeError as error:
-        dynamic = [name for name in model.dimension_names.values() if name not in fixed]
-        remedy = f" Fix some of {dynamic} with --size NAME=N." if dynamic else ""
-        raise ShapeError(f"{model.name} cannot be converted: {error}{remedy}") from None
+    graph, requirements = trace_for_file(model, sizes)
     write = writer.write if writer else write_model
     write(target, graph, without_reserved_keys(model.metadata))
-    return _size_requirements(model, graph, fixed)
+    return requirements
