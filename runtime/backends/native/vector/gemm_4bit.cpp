@@ -35,8 +35,8 @@ constexpr int64_t kPrefetchBytes = 2048;
 
 // This follows the elements of each group of a prepared row.
 struct GroupTerms {
-  // `sum` is that of the elements times `scale`.
-  float scale, sum;
+  // The sum is that of the elements times `scale`.
+  float scale, negated_sum;
 };
 
 constexpr int64_t group_bytes(int64_t group_size, bool is_quantized) {
@@ -178,7 +178,7 @@ template <Arithmetic kArithmetic, int kRows, int kWords>
     for_each_sum<kRows>([&](int i, int j) {
       const GroupTerms& terms = reinterpret_cast<const GroupTerms*>(x + i * pitch)[-1];
       const Vector<float> sum = kIsQuantized ? sums[i][j] * terms.scale : sums[i][j];
-      const Vector<float> centered = fused_multiply_add(zero_points[j], splat(-terms.sum), sum);
+      const Vector<float> centered = fused_multiply_add(zero_points[j], splat(terms.negated_sum), sum);
       totals[i][j] = fused_multiply_add(centered, scales[j], totals[i][j]);
     });
   }
@@ -234,7 +234,7 @@ void copy_group(const float* x, std::byte* to) {
     sum += load(x + k);
     store(to + k * sizeof(float), load(x + k) * factors);
   }
-  store(to + kSize * sizeof(float), GroupTerms{1, reduce_lanes(sum, std::plus())});
+  store(to + kSize * sizeof(float), GroupTerms{1, -reduce_lanes(sum, std::plus())});
 }
 
 // Returns the largest magnitude, or NaN if there is one. Magnitudes are ordered as their bits are.
@@ -263,7 +263,7 @@ void quantize_group(const float* x, float scale, const ByteRounder& rounder, std
     for (int lane = 0; lane < kVectors * kFloatLanes / 4; ++lane) ones[lane] = 0x01010101;
     total += dot_pairs(dot_byte_pairs(ones, Quads(bytes)), splat<int16_t>(1));
   }
-  store(to + kSize, GroupTerms{scale, static_cast<float>(sum_quads(total)) * scale});
+  store(to + kSize, GroupTerms{scale, static_cast<float>(-sum_quads(total)) * scale});
 }
 
 template <int kGroupSize>
