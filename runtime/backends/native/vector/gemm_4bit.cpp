@@ -16,7 +16,6 @@
 
 #include <array>
 
-#include "backends/native/vector/bytes.h"
 #include "backends/native/vector/gemm_tiles.h"
 
 namespace tenon::TENON_ISA {
@@ -26,6 +25,8 @@ enum class Arithmetic { floats, shorts, vnni };
 
 constexpr int kNibbleVectors = Gemm4Bit::kPanelColumns / kFloatLanes;
 constexpr int kNibbleTileRows = kVectorRegisters / 4;
+// More rows of floats than this go to gemm_4bit_expanded.cpp.
+constexpr int kMaxFloatRows = 4;
 constexpr int64_t kWordElements = 8;
 constexpr int64_t kMaxGroupSize = 32;
 constexpr int64_t kMaxBlockSize = 256;
@@ -151,16 +152,13 @@ template <Arithmetic kArithmetic, int kRows, int kWords>
   Vector<float> zero_points[kNibbleVectors];
   for_each_sum<kRows>([&](int i, int j) { totals[i][j] = Vector<float>{}; });
   for_each_sum<1>([&](int, int j) { zero_points[j] = splat(weight.zero_point); });
+  const bool has_block_zero_points = weight.has_block_zero_points();
   for (int64_t group = 0; group < tile.groups; ++group) {
     const int64_t offset = (group >> tile.block_shift) * Gemm4Bit::kPanelColumns;
     __builtin_prefetch(weight.scales + offset + kPrefetchBytes / 16);
-    if (weight.byte_zero_points) {
-      for_each_sum<1>([&](int, int j) {
-        const Quads integers = load_bytes(weight.byte_zero_points + offset + j * kFloatLanes);
-        zero_points[j] = __builtin_convertvector(integers, Vector<float>);
-      });
-    } else if (weight.float_zero_points) {
-      std::memcpy(zero_points, weight.float_zero_points + offset, sizeof zero_points);
+    if (has_block_zero_points) {
+      for_each_sum<1>(
+          [&](int, int j) { zero_points[j] = weight.zero_points(offset + j * kFloatLanes); });
     }
     TileSums<kRows> sums;
     if constexpr (kIsQuantized) {
@@ -178,7 +176,8 @@ template <Arithmetic kArithmetic, int kRows, int kWords>
     for_each_sum<kRows>([&](int i, int j) {
       const GroupTerms& terms = reinterpret_cast<const GroupTerms*>(x + i * pitch)[-1];
       const Vector<float> sum = kIsQuantized ? sums[i][j] * terms.scale : sums[i][j];
-      const Vector<float> centered = fused_multiply_add(zero_points[j], splat(terms.negated_sum), sum);
+      const Vector<float> centered =
+          fused_multiply_add(zero_points[j], splat(terms.negated_sum), sum);
       totals[i][j] = fused_multiply_add(centered, scales[j], totals[i][j]);
     });
   }
@@ -206,7 +205,7 @@ void multiply_nibble_panel(const NibbleTile& tile, int64_t row, int64_t rows) {
 
 template <int kWords>
 auto find_panel_kernel(bool quantizes_input) {
-  if (!quantizes_input) return multiply_nibble_panel<Arithmetic::floats, kWords>;
+  if (!quantizes_input) return multiply_nibble_panel<Arithmetic::floats, kWords, kMaxFloatRows>;
   return has_vnni() ? multiply_nibble_panel<Arithmetic::vnni, kWords>
                     : multiply_nibble_panel<Arithmetic::shorts, kWords>;
 }
@@ -330,38 +329,50 @@ void Gemm4Bit::pack(const Layout& layout, const std::byte* from, std::byte* to, 
   pack_columns<1>(from, columns, bytes, to, threads);
 }
 
-Gemm4Bit::Gemm4Bit(const Layout& weight, int64_t depth, bool quantizes_input)
+Gemm4Bit::Gemm4Bit(const Layout& weight, int64_t rows, int64_t depth, bool quantizes_input)
     : columns_(weight.shape[0]),
       depth_(depth),
       blocks_(weight.shape[1]),
       block_size_(2 * weight.shape[2]),
       quantizes_input_(quantizes_input),
+      expands_weight_(!quantizes_input && rows > kMaxFloatRows),
       group_size_(std::min(block_size_, kMaxGroupSize)) {
   const int64_t bytes =
       blocks_ * block_size_ / group_size_ * group_bytes(group_size_, quantizes_input);
   // An odd number of cache lines spreads the rows over the cache's sets.
   row_bytes_ = (ceil_div(bytes, 64) | 1) * 64;
+  const int64_t cached_bytes = expands_weight_ ? kExpandedDepth * sizeof(float) : row_bytes_;
+  const int64_t limit = std::clamp<int64_t>(kNibbleBlockBytes / cached_bytes, 16, 192);
+  block_rows_ = std::min(rows, balanced_block_size(rows, limit, kNibbleTileRows));
 }
 
-int64_t Gemm4Bit::block_rows(int64_t rows) const {
-  const int64_t limit = std::clamp<int64_t>(kNibbleBlockBytes / row_bytes_, 16, 128);
-  return std::min(rows, balanced_block_size(rows, limit, kNibbleTileRows));
+int64_t Gemm4Bit::workspace_bytes() const {
+  return expands_weight_ ? kExpandedDepth * kPanelColumns * sizeof(float)
+                         : block_rows_ * row_bytes_;
 }
 
-void Gemm4Bit::prepare_row(const float* x, std::byte* to) const {
-  const auto prepare = group_size_ == 16 ? prepare_groups<16> : prepare_groups<32>;
-  prepare(x, depth_, block_size_, quantizes_input_, to);
+const char* Gemm4Bit::method() const {
+  if (quantizes_input_) return has_vnni() ? "vnni" : "int16";
+  return expands_weight_ ? "expanded" : "float";
 }
 
-void Gemm4Bit::multiply(const std::byte* x, int64_t rows, const Weight4Bit& weight, int64_t first,
-                        int64_t end, const Output4Bit& output) const {
+void Gemm4Bit::multiply(const float* x, int64_t rows, const Weight4Bit& weight, int64_t first,
+                        int64_t end, const Output4Bit& output, std::byte* workspace) const {
+  if (expands_weight_) {
+    return multiply_expanded(x, rows, weight, first, end, output,
+                             reinterpret_cast<float*>(workspace));
+  }
+  const auto prepare_row = group_size_ == 16 ? prepare_groups<16> : prepare_groups<32>;
+  for (int64_t i = 0; i < rows; ++i) {
+    prepare_row(x + i * depth_, depth_, block_size_, quantizes_input_, workspace + i * row_bytes_);
+  }
   const auto kernel = group_size_ == 16 ? find_panel_kernel<2>(quantizes_input_)
                                         : find_panel_kernel<4>(quantizes_input_);
   const auto advance = [](auto* pointer, int64_t count) {
     return pointer ? pointer + count : nullptr;
   };
   const int shift = std::countr_zero<uint64_t>(block_size_ / group_size_);
-  NibbleTile tile{x, row_bytes_, blocks_ << shift, shift, weight, output, columns_};
+  NibbleTile tile{workspace, row_bytes_, blocks_ << shift, shift, weight, output, columns_};
   for (int64_t panel = first; panel < end; ++panel) {
     const int64_t column = panel * kPanelColumns;
     const int64_t block = column * blocks_;

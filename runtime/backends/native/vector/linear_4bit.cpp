@@ -48,38 +48,36 @@ class Linear4Bit {
       : rows_(s.outputs[0].shape[0]),
         columns_(s.outputs[0].shape[1]),
         depth_(s.inputs[kRowsInput].shape[1]),
-        gemm_(s.inputs[kNibbles], depth_, s.flag("quantize_input")),
+        gemm_(s.inputs[kNibbles], rows_, depth_, s.flag("quantize_input")),
         activation_(s),
         nibbles_(s, kNibbles, scratch),
         scales_(s, kScales, scratch),
         zero_points_(s, kZeroPoints, scratch),
         has_float_zero_points_(s.inputs[kZeroPoints].dtype == DType::f32),
         has_one_zero_point_(s.inputs[kZeroPoints].rank() == 0),
-        block_rows_(gemm_.block_rows(rows_)),
+        block_rows_(gemm_.block_rows()),
         panels_(ceil_div(columns_, Gemm4Bit::kPanelColumns)),
         tasks_(ceil_div(rows_, block_rows_) * panels_),
         workers_(worker_count(s.threads, tasks_, grain())),
-        workspace_(scratch.reserve(block_rows_ * gemm_.row_bytes(), workers_)) {}
+        workspace_(scratch.reserve(gemm_.workspace_bytes(), workers_)) {}
+
+  const char* method() const { return gemm_.method(); }
 
   void operator()(const KernelArgs& a) const {
     const PackedWeight nibbles = nibbles_(a), scales = scales_(a), zero_points = zero_points_(a);
     const Weight4Bit weight = describe_weight(nibbles.data, scales.data, zero_points.data);
     const bool has_residual = a.inputs.size() > kResidualInput;
     parallel_for(workers_, tasks_, 1, [&](int64_t task, int64_t end, int worker) {
-      std::byte* x = workspace_(a, worker);
       while (task < end) {
         const int64_t first = task % panels_;
         const int64_t count = std::min(panels_ - first, end - task);
         const int64_t row = task / panels_ * block_rows_;
         const int64_t rows = std::min(block_rows_, rows_ - row);
-        for (int64_t i = 0; i < rows; ++i) {
-          gemm_.prepare_row(a.input<float>(kRowsInput) + (row + i) * depth_,
-                            x + i * gemm_.row_bytes());
-        }
         const Output4Bit output{
             a.output<float>() + row * columns_, a.input<float>(kBiasInput),
             has_residual ? a.input<float>(kResidualInput) + row * columns_ : nullptr, &activation_};
-        gemm_.multiply(x, rows, weight, first, first + count, output);
+        gemm_.multiply(a.input<float>(kRowsInput) + row * depth_, rows, weight, first,
+                       first + count, output, workspace_(a, worker));
         task += count;
       }
     });
@@ -118,11 +116,13 @@ class Linear4Bit {
 };
 
 Kernel prepare_linear_4bit(const Signature& given) {
-  Signature required = with_layouts(
+  const Signature required = with_layouts(
       given, [](const Layout& layout) { return Layout::row_major(layout.dtype, layout.shape); });
   return with_staging(given, required, [](const Signature& s) {
-    Kernel kernel{.note = !s.flag("quantize_input") ? "float" : has_vnni() ? "vnni" : "int16"};
-    kernel.run = Linear4Bit(s, kernel.scratch);
+    Kernel kernel;
+    const Linear4Bit linear(s, kernel.scratch);
+    kernel.note = linear.method();
+    kernel.run = linear;
     return kernel;
   });
 }
