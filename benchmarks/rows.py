@@ -10,6 +10,7 @@ from benchmarks import (
     architectures,
     distributed,
     engines,
+    large_models,
     md,
     md_training,
     quantized,
@@ -46,7 +47,7 @@ def tenon_and_pytorch_layouts(workload: Callable[..., Any], **options: Any) -> l
 
 def rows() -> Iterator[Row]:
     inference = vision, transformers, applications, architectures, quantized
-    for family in (*inference, md, md_training, distributed):
+    for family in (*inference, large_models, md, md_training, distributed):
         yield from family.rows()
 
     for title, network in NETWORKS.items():

@@ -62,37 +62,39 @@ class ConcatPlacer {
     if (!placements.contains(result) && place_over_inputs(concat, dim)) return;
 
     const auto outer = placements.find(result);
-    const Placement whole = outer != placements.end()
-                                ? outer->second
-                                : Placement{result, 0, sizes_.layout(graph_.values[result])};
+    const Placement whole = outer != placements.end() ? outer->second : whole_of(result);
     bool holds_input = false;
     int64_t start = 0;
     for (size_t i = 0; i < concat.inputs.size(); ++i) {
       const size_t value = split_source(std::span(concat.inputs).subspan(i), dim);
       holds_input |= try_place(value, slice_of(whole, dim, start, size_along(value, dim)), dim);
-      start += size_along(concat.inputs[i], dim);
+      const int64_t size = size_along(concat.inputs[i], dim);
+      slices_.emplace(concat.inputs[i], slice_of(whole, dim, start, size));
+      start += size;
     }
     if (holds_input) placements.emplace(result, whole);
   }
 
-  // If a later concatenation has put all the inputs side by side, as in a DenseNet, the result is
-  // the slice that spans them.
+  // If a later concatenation has all the inputs side by side, as in a DenseNet, the result is the
+  // slice that spans them.
   bool place_over_inputs(const Node& concat, int64_t dim) {
-    if (concat.inputs.empty() || !placements.contains(concat.inputs[0])) return false;
-    Placement first = placements.at(concat.inputs[0]);
-    first.layout.strides = sizes_.layout(graph_.values[first.root]).strides;
+    if (concat.inputs.empty() || !slices_.contains(concat.inputs[0])) return false;
+    const Placement& first = slices_.at(concat.inputs[0]);
+    if (dim >= first.layout.rank()) return false;
     int64_t start = 0;
     for (const size_t value : concat.inputs) {
-      const Placement expected = slice_of(first, dim, start, size_along(value, dim));
-      const auto found = placements.find(value);
-      if (found == placements.end() || found->second.root != expected.root ||
-          found->second.offset != expected.offset || found->second.layout != expected.layout) {
+      const auto found = slices_.find(value);
+      const int64_t size = size_along(value, dim);
+      if (found == slices_.end() || found->second != slice_of(first, dim, start, size))
         return false;
-      }
-      start += size_along(value, dim);
+      start += size;
     }
-    return try_place(concat.outputs[0], slice_of(first, dim, 0, start), dim);
+    if (!try_place(concat.outputs[0], slice_of(first, dim, 0, start), dim)) return false;
+    placements.emplace(first.root, whole_of(first.root));
+    return true;
   }
+
+  Placement whole_of(size_t root) const { return {root, 0, sizes_.layout(graph_.values[root])}; }
 
   // If `inputs` begin with all the parts of one split along `dim`, in order, returns the value that
   // was split. Otherwise returns the first input.
@@ -143,6 +145,8 @@ class ConcatPlacer {
   // By value index. An input or a constant has no producer.
   std::vector<const Node*> producers_;
   std::vector<bool> needs_dense_, needs_own_buffer_;
+  // The slice of each value in the last concatenation that reads it, even if it is copied there.
+  Placements slices_;
 };
 
 }  // namespace

@@ -14,6 +14,8 @@ struct Placement {
   size_t root;
   int64_t offset;
   Layout layout;
+
+  bool operator==(const Placement&) const = default;
 };
 
 // By value index.

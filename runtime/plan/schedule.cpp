@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <numeric>
+#include <set>
 #include <unordered_map>
 
 #include "kernel/schema.h"
@@ -60,6 +61,7 @@ class Scheduler {
         is_input_updated_(inputs.size()) {
     for (size_t node_index = 0; node_index < graph_.nodes.size(); ++node_index) {
       for (const size_t value : graph_.nodes[node_index].inputs) last_uses_[value] = node_index;
+      for (const size_t value : graph_.nodes[node_index].outputs) last_uses_[value] = node_index;
     }
     // Outputs and updates stay live past the last node.
     for (const NamedValue& output : graph_.outputs) last_uses_[output.value] = SIZE_MAX;
@@ -115,8 +117,10 @@ class Scheduler {
     const auto found = placements_.find(value);
     if (found == placements_.end()) return add_temporary(layout);
     const auto& [root, offset, slice] = found->second;
-    if (!root_buffers_.contains(root))
+    if (!root_buffers_.contains(root)) {
       root_buffers_[root] = add_temporary(placements_.at(root).layout).buffer;
+      needed_until_.back() = last_uses_[root];
+    }
     return {root_buffers_[root], offset, &slice};
   }
 
@@ -184,12 +188,14 @@ class Scheduler {
   void complete_concatenation(const Node& node) {
     const int64_t dim = sizes_(std::get<SymInt>(node.attributes.at("dim")));
     int64_t start = 0;
-    for (const ValueLocation& x : node_inputs_) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const ValueLocation& x = node_inputs_[i];
       auto [root, offset, slice] =
           slice_of(placements_.at(node.outputs[0]), dim, start, x.layout->shape[dim]);
       start += x.layout->shape[dim];
       const size_t buffer = node_outputs_[0].buffer;
       if (x.buffer == buffer && x.offset == offset && *x.layout == slice) continue;
+      if (!copied_inputs_.emplace(node.inputs[i], buffer, offset).second) continue;
       copy(x, {buffer, offset, &store_layout(std::move(slice))});
     }
   }
@@ -323,6 +329,8 @@ class Scheduler {
   const Placements placements_;
   // The buffer of each `Placement::root` that is in use.
   std::unordered_map<size_t, size_t> root_buffers_;
+  // Each value that a concatenation has copied, with the buffer and the offset of that copy.
+  std::set<std::tuple<size_t, size_t, int64_t>> copied_inputs_;
   // By value index: where the value is, and the index of the last node that reads it.
   std::vector<ValueLocation> locations_;
   std::vector<size_t> last_uses_;

@@ -58,6 +58,16 @@ def test_the_concatenations_of_a_dense_block_share_one_buffer(is_nested):
     assert_array_equal(g.run(floats(*SHAPE))[0], -expected)
 
 
+def test_an_input_that_several_concatenations_share_is_copied_once():
+    g = Graph()
+    features = [g.input(name, SHAPE) for name in "abc"]
+    g.returns(*(g.op("neg", [concat(g, features[:count])]) for count in (2, 3)))
+    arrays = [floats(*SHAPE, seed=seed) for seed in range(3)]
+    assert g.steps(*arrays) == ["copy", "copy", "neg", "copy", "neg"]
+    for count, result in enumerate(g.run(*arrays), 2):
+        assert_array_equal(result, -np.concatenate(arrays[:count], 1))
+
+
 def test_a_value_that_is_split_and_joined_again_is_written_in_place():
     g = Graph()
     y = g.op("neg", [g.input("x", SHAPE)], order=CHANNELS_LAST)
@@ -68,8 +78,7 @@ def test_a_value_that_is_split_and_joined_again_is_written_in_place():
     assert_array_equal(g.run(a)[0], np.concatenate([a, -abs(a)], 1))
 
 
-@pytest.mark.parametrize("seed", range(150))
-def test_random_graphs_of_concatenations_agree_with_numpy(seed):
+def check_random_graph(seed):
     rng, g = random.Random(seed), Graph()
     shape = [rng.choice([1, 2]), 16, rng.choice([1, 3]), 2]
     orders = rng.choice([[None], [CHANNELS_LAST], [None, CHANNELS_LAST]])
@@ -87,6 +96,7 @@ def test_random_graphs_of_concatenations_agree_with_numpy(seed):
             parts = [part(g, x, dim, 0, half), part(g, x, dim, half, a.shape[dim] - half)]
             arrays |= zip(parts, np.split(a, [half], dim), strict=True)
         elif action == "overwrite":
+            x = rng.choice([x, part(g, x, 0, 0, len(a))])
             arrays[g.op("neg", [x], order=order, overwrites=[0])] = -a
         elif a.size < 4000:
             other_sizes = np.delete(a.shape, dim).tolist()
@@ -95,9 +105,16 @@ def test_random_graphs_of_concatenations_agree_with_numpy(seed):
             ]
             inputs = fitting[-rng.randint(1, 4) :]
             if rng.random() < 0.3:
+                inputs = fitting[: rng.randint(1, 4)]
+            elif rng.random() < 0.3:
                 inputs = rng.choices(fitting, k=3)
             arrays[concat(g, inputs, dim, order)] = np.concatenate([arrays[v] for v in inputs], dim)
     outputs = [*rng.sample(list(arrays), 2), list(arrays)[-1]]
     results = run(g.returns(*outputs).session(), floats(*shape))
     for value, result in zip(outputs, results, strict=True):
         assert_array_equal(result, arrays[value])
+
+
+def test_random_graphs_of_concatenations_agree_with_numpy():
+    for seed in range(200):
+        check_random_graph(seed)
