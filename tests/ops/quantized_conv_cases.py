@@ -33,6 +33,7 @@ LAYERS = {
     "padded pointwise": Layer((1, 6, 4, 4), 5, (1, 1), 1, 1),
     "dense": Layer((2, 64, 13, 15), 72, (3, 3), 1, 1),
     "dense without padding": Layer((1, 34, 19, 22), 35, (3, 3)),
+    "dense with wide padding": Layer((1, 70, 8, 57), 33, (3, 3), 1, 3),
     "deep": Layer((1, 520, 3, 4), 70, (3, 3), 1, 1),
     "dilated": Layer((1, 10, 11, 12), 17, (3, 2), 1, 4, 3),
     "1-d": Layer((2, 20, 300), 33, (5,), 3, 2),

@@ -86,7 +86,8 @@ class ByteRounder {
   static constexpr int kMaxVectors = 4;
 
   // The floats are first clamped to the range between `bound` and `other_bound`.
-  explicit ByteRounder(ZeroPoint zero_point, float bound = -INFINITY, float other_bound = INFINITY) {
+  explicit ByteRounder(ZeroPoint zero_point, float bound = -INFINITY,
+                       float other_bound = INFINITY) {
     const float lowest = -zero_point.value, highest = 255 - zero_point.value;
     const auto limit = [&](float x) { return x > lowest ? std::min(x, highest) : lowest; };
     const float low = std::nearbyint(std::min(limit(bound), limit(other_bound)));
@@ -134,6 +135,19 @@ class ByteRounder {
     }
   }
 
+  // Stores the results as `kRows` rows of equal length, which are `pitch` bytes apart.
+  template <int kRows, int N>
+  [[gnu::always_inline]] void write_rows(uint8_t* to, int64_t pitch,
+                                         const Vector<float> (&values)[N]) const {
+    constexpr int kRowBytes = N / kRows * kFloatLanes;
+    const Vector<uint8_t> bytes = (*this)(values);
+#pragma GCC unroll 4
+    for (int row = 0; row < kRows; ++row) {
+      std::memcpy(to + row * pitch, reinterpret_cast<const uint8_t*>(&bytes) + row * kRowBytes,
+                  kRowBytes);
+    }
+  }
+
  private:
 #if defined(__AVX2__)
   // NaN and very negative floats convert to INT32_MIN, which saturates to 0. The instructions pack
@@ -150,7 +164,8 @@ class ByteRounder {
         __builtin_shufflevector(q, q, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
 #else
     const auto words = [&](int i) {
-      const __m256i pair = _mm256_packs_epi32(_mm256_cvtps_epi32(x[i]), _mm256_cvtps_epi32(x[i + 1]));
+      const __m256i pair =
+          _mm256_packs_epi32(_mm256_cvtps_epi32(x[i]), _mm256_cvtps_epi32(x[i + 1]));
       return _mm256_adds_epi16(pair, reinterpret_cast<__m256i>(zero_point_));
     };
     const auto q = reinterpret_cast<Vector<int32_t>>(_mm256_packus_epi16(words(0), words(2)));

@@ -27,10 +27,11 @@ ZeroPoint zero_point_of(const QuantizedMatrix<Pointer>& matrix) {
   return {matrix.dtype, static_cast<uint8_t>(matrix.zero_point)};
 }
 
-// Calls `write(i, values)` with each row's values before the activation, times `factor`.
-template <int kVectors, class Write>
-[[gnu::always_inline]] inline void for_each_row(const IntegerEpilogue& e, const SumTile tile,
-                                                float factor, const Write& write) {
+// Calls `write_rows(compute)` once. `compute(i, values)` stores the values of row `i` before the
+// activation, times `factor`.
+template <int kVectors, class WriteRows>
+[[gnu::always_inline]] inline void with_row_values(const IntegerEpilogue& e, const SumTile tile,
+                                                   float factor, const WriteRows& write_rows) {
   const auto count = [&](int j) {
     return j + 1 < kVectors ? kFloatLanes : tile.columns - j * kFloatLanes;
   };
@@ -47,8 +48,7 @@ template <int kVectors, class Write>
         e.bias ? load_up_to(e.bias + tile.column + start, count(j)) * factor : Vector<float>{};
   }
   const auto run = [&](const auto& add_residual) __attribute__((always_inline)) {
-    for (int64_t i = 0; i < tile.rows; ++i) {
-      Vector<float> values[kVectors];
+    write_rows([&](int64_t i, Vector<float>* values) __attribute__((always_inline)) {
 #pragma GCC unroll 4
       for (int j = 0; j < kVectors; ++j) {
         const Quads sums = load(tile.sums + i * kSumPitch + j * kFloatLanes);
@@ -57,8 +57,7 @@ template <int kVectors, class Write>
             fused_multiply_add(__builtin_convertvector(sums, Vector<float>), scale, biases[j]);
         add_residual(values[j], i, j);
       }
-      write(i, values);
-    }
+    });
   };
   const int64_t pitch = e.residual.pitch;
   if (!e.residual.data) {
@@ -85,11 +84,15 @@ void write_floats(const IntegerEpilogue& e, const SumTile& tile, float* out, int
   const ClampActivation<float> clamp = e.activation->clamp;
   const bool is_clamped = !clamp.is_identity();
   const int64_t tail = tile.columns - (kVectors - 1) * kFloatLanes;
-  for_each_row<kVectors>(e, tile, 1, [&](int64_t i, auto& values) __attribute__((always_inline)) {
+  with_row_values<kVectors>(e, tile, 1, [&](const auto& compute) __attribute__((always_inline)) {
+    for (int64_t i = 0, rows = tile.rows; i < rows; ++i) {
+      Vector<float> values[kVectors];
+      compute(i, values);
 #pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) {
-      store_up_to(out + i * pitch + j * kFloatLanes, is_clamped ? clamp(values[j]) : values[j],
-                  j + 1 < kVectors ? kFloatLanes : tail);
+      for (int j = 0; j < kVectors; ++j) {
+        store_up_to(out + i * pitch + j * kFloatLanes, is_clamped ? clamp(values[j]) : values[j],
+                    j + 1 < kVectors ? kFloatLanes : tail);
+      }
     }
   });
   e.activation->in_place(out, tile.rows, tile.columns, pitch);
@@ -100,21 +103,34 @@ void write_bytes(const IntegerEpilogue& e, const SumTile& tile) {
   const float factor = 1 / e.out.scale;
   const ClampActivation<float>& clamp = e.activation->clamp;
   const ByteRounder rounder(zero_point_of(e.out), clamp.low * factor, clamp.high * factor);
-  const auto write = [&, out = tile.origin<uint8_t>(e.out), pitch = e.out.pitch,
-                      columns = tile.columns](int64_t i, auto& values) {
-    rounder.write(out + i * pitch, values, columns);
+  const auto write_rows = [&](const auto& compute) __attribute__((always_inline)) {
+    // Narrow rows share the instructions that pack a vector of bytes.
+    constexpr int kRows = ByteRounder::kMaxVectors / kVectors;
+    constexpr int kRowBytes = kVectors * kFloatLanes;
+    uint8_t* const out = tile.origin<uint8_t>(e.out);
+    const int64_t pitch = e.out.pitch, rows = tile.rows, columns = tile.columns;
+    int64_t i = 0;
+    for (; columns == kRowBytes && i + kRows <= rows; i += kRows) {
+      Vector<float> values[kRows * kVectors];
+#pragma GCC unroll 4
+      for (int r = 0; r < kRows; ++r) compute(i + r, values + r * kVectors);
+      rounder.write_rows<kRows>(out + i * pitch, pitch, values);
+    }
+    for (; i < rows; ++i) {
+      Vector<float> values[kVectors];
+      compute(i, values);
+      rounder.write(out + i * pitch, values, columns);
+    }
   };
-  if (!e.activation->in_place) return for_each_row<kVectors>(e, tile, factor, write);
+  if (!e.activation->in_place) return with_row_values<kVectors>(e, tile, factor, write_rows);
 
   auto* floats = reinterpret_cast<float*>(tile.sums);
   write_floats<kVectors>(e, tile, floats, kSumPitch);
-  for (int64_t i = 0; i < tile.rows; ++i) {
-    Vector<float> values[kVectors];
+  write_rows([&](int64_t i, Vector<float>* values) {
     for (int j = 0; j < kVectors; ++j) {
       values[j] = load(floats + i * kSumPitch + j * kFloatLanes) * factor;
     }
-    write(i, values);
-  }
+  });
 }
 
 template <int kVectors>

@@ -18,30 +18,23 @@
 // small buffer to the epilogue. Partial sums may wrap around, which leaves the result exact.
 #include "backends/native/vector/integer_gemm.h"
 
-#include <array>
-
 #include "backends/native/vector/gemm_tiles.h"
+#include "backends/native/vector/integer_tiles.h"
 #include "backends/native/vector/simd_helpers.h"
 
 namespace tenon::TENON_ISA {
 namespace {
 
-constexpr int kQuadLanes = kLanes<int32_t>;
 constexpr int64_t kPanelColumns = IntegerGemm::kPanelColumns;
 constexpr int64_t kHeaderBytesPerColumn = 2 * sizeof(int32_t);
-template <bool kVnni>
-constexpr int kIntegerTileRows = kVnni ? 6 : 4;
 // The rows whose sums go to the epilogue together. It is a multiple of both heights of a tile.
 constexpr int64_t kStripRows = kIsa == Isa::avx512 ? 24 : 48;
 constexpr int64_t kMaxBlockRows = 192;
+// For this many rows, widening a panel once is cheaper than widening it in every tile.
+constexpr int64_t kMinRowsToWiden = 32;
 constexpr int64_t kIntegerBlockBytes = (kIsa == Isa::avx512 ? 384 : 200) << 10;
 
 int64_t bytes_per_column(int64_t depth) { return kHeaderBytesPerColumn + round_up(depth, 4); }
-
-// The bytes of a row of x in the workspace. A widened row has two planes of this size, one of the
-// even and one of the odd elements. An odd number of vectors spreads the rows over the cache's
-// sets.
-int64_t plane_bytes(int64_t depth) { return (ceil_div(depth, kVectorBytes) | 1) * kVectorBytes; }
 
 // The value of a uint8 or int8 zero point, after its tensor has been shifted to uint8.
 int32_t as_unsigned(uint8_t zero_point, bool is_signed) {
@@ -113,101 +106,6 @@ PreparedRows prepare_rows(const IntegerRows x, int64_t depth, bool needs_totals,
   return rows;
 }
 
-// The arguments of the tiles of one strip of rows and one panel.
-struct IntegerTile {
-  const uint8_t* x;
-  int64_t pitch, quads;
-  const std::byte* weight;
-  // The sums start from `column_initial`, plus `row_initial` if x is widened.
-  const int32_t *row_initial, *column_initial;
-  int32_t* sums;
-  // Each quad prefetches one address, and then advances it.
-  const std::byte* prefetch;
-  int64_t prefetch_step;
-};
-
-// Multiplies `count` tiles, one below the other, and advances `tile` past them.
-template <bool kVnni, int kRows, int kVectors>
-void multiply_integer_tiles(IntegerTile& tile, int64_t count) {
-  const int64_t pitch = tile.pitch;
-  const int64_t prefetch_step = tile.prefetch_step;
-  const std::byte* prefetch = tile.prefetch;
-  for (; count > 0; --count) {
-    Quads sums[kRows][kVectors];
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) {
-#pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j) {
-        sums[i][j] = load(tile.column_initial + j * kQuadLanes);
-        if constexpr (!kVnni) sums[i][j] += tile.row_initial[i];
-      }
-    }
-    const std::byte* weight = tile.weight;
-    const uint8_t* x = tile.x;
-    const uint8_t* const end = x + 4 * tile.quads;
-    do {
-      __builtin_prefetch(prefetch, 0, 2);
-      prefetch += prefetch_step;
-      if constexpr (kVnni) {
-        Quads w[kVectors];
-#pragma GCC unroll 4
-        for (int j = 0; j < kVectors; ++j) w[j] = load_quads(weight + j * kVectorBytes);
-#pragma GCC unroll 8
-        for (int i = 0; i < kRows; ++i) {
-          const Quads quad = splat_quad(x + i * pitch);
-#pragma GCC unroll 4
-          for (int j = 0; j < kVectors; ++j) add_dot_quads(sums[i][j], quad, w[j]);
-        }
-      } else {
-        Shorts w_even[kVectors], w_odd[kVectors];
-#pragma GCC unroll 4
-        for (int j = 0; j < kVectors; ++j) {
-          // A load from one byte earlier saves a shift. The header precedes the first quad.
-          w_even[j] = odd_signed(load_quads(weight + j * kVectorBytes - 1));
-          w_odd[j] = odd_signed(load_quads(weight + j * kVectorBytes));
-        }
-#pragma GCC unroll 8
-        for (int i = 0; i < kRows; ++i) {
-          const auto x_even = Shorts(splat_quad(x + i * pitch));
-          const auto x_odd = Shorts(splat_quad(x + i * pitch + pitch / 2));
-#pragma GCC unroll 4
-          for (int j = 0; j < kVectors; ++j) {
-            sums[i][j] += dot_pairs(x_even + w_odd[j], x_odd + w_even[j]);
-            pin(sums[i][j]);
-          }
-        }
-      }
-      weight += kVectors * kVectorBytes;
-      x += 4;
-    } while (x != end);
-
-    int32_t* const to = tile.sums;
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) {
-#pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j) store(to + i * kPanelColumns + j * kQuadLanes, sums[i][j]);
-    }
-    tile.x += kRows * pitch;
-    tile.row_initial += kRows;
-    tile.sums += kRows * kPanelColumns;
-  }
-  tile.prefetch = prefetch;
-}
-
-template <bool kVnni>
-void multiply_strip(IntegerTile& tile, int64_t rows, int64_t vectors) {
-  constexpr int kRows = kIntegerTileRows<kVnni>;
-  constexpr int kVectors = kIntegerPanelVectors;
-  static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
-    return std::array{&multiply_integer_tiles<kVnni, I / kVectors + 1, I % kVectors + 1>...};
-  }(std::make_integer_sequence<int, kRows * kVectors>());
-  const auto kernel = [&](int64_t height) {
-    return kernels[(height - 1) * kVectors + vectors - 1];
-  };
-  if (rows >= kRows) kernel(kRows)(tile, rows / kRows);
-  if (rows % kRows) kernel(rows % kRows)(tile, 1);
-}
-
 // sums[i][j] -= row_factor(i) * column_factors[j]
 template <class RowFactor>
 void subtract_outer_product(int32_t* sums, int64_t rows, const RowFactor& row_factor,
@@ -220,9 +118,21 @@ void subtract_outer_product(int32_t* sums, int64_t rows, const RowFactor& row_fa
   }
 }
 
-template <bool kVnni>
+int64_t widened_panel_bytes(int64_t depth) { return 2 * round_up(depth, 4) * kPanelColumns; }
+
+// Converts `count` vectors of quads for `TileMethod::widened_weight`.
+void widen_panel(const std::byte* from, int64_t count, std::byte* to) {
+  for (; count > 0; --count, from += kVectorBytes, to += 2 * kVectorBytes) {
+    const Quads quads = load_quads(from);
+    store(to, even_signed(quads));
+    store(to + kVectorBytes, odd_signed(quads));
+  }
+}
+
+template <TileMethod kMethod>
 void multiply_block(const IntegerRows& x, const IntegerWeight& weight, int64_t depth, int64_t first,
                     int64_t end, const IntegerEpilogue& epilogue, std::byte* workspace) {
+  constexpr bool kVnni = kMethod == TileMethod::vnni;
   // The zero point of a packed column, which is int8.
   const auto weight_zero = [&](int64_t column) {
     return as_unsigned(weight.zero_points[column], weight.is_signed) - 128;
@@ -236,7 +146,8 @@ void multiply_block(const IntegerRows& x, const IntegerWeight& weight, int64_t d
   const bool has_weight_zeros = differences != 0;
   const bool has_row_zeros = kVnni && x.zero_points.step != 0;
 
-  const PreparedRows rows = prepare_rows<kVnni>(x, depth, has_weight_zeros, workspace);
+  const PreparedRows rows =
+      prepare_rows<kVnni>(x, depth, has_weight_zeros, workspace + widened_panel_bytes(depth));
   alignas(kVectorBytes) int32_t sums[kStripRows * kPanelColumns];
   alignas(kVectorBytes) int32_t column_initial[kPanelColumns];
   alignas(kVectorBytes) int32_t weight_zeros[kPanelColumns] = {};
@@ -260,13 +171,17 @@ void multiply_block(const IntegerRows& x, const IntegerWeight& weight, int64_t d
       weight_zeros[j] = weight_zero(column + j);
     }
     tile.weight = panel + width * kHeaderBytesPerColumn;
+    if constexpr (kMethod == TileMethod::widened_weight) {
+      widen_panel(tile.weight, tile.quads * vectors, workspace);
+      tile.weight = workspace;
+    }
     tile.prefetch = panel + width * bytes_per_column(depth);
     tile.x = rows.data;
     tile.row_initial = rows.initial;
     for (int64_t row = 0; row < x.count; row += kStripRows) {
       const int64_t count = std::min(kStripRows, x.count - row);
       tile.sums = sums;
-      multiply_strip<kVnni>(tile, count, vectors);
+      multiply_strip<kMethod>(tile, count, vectors);
       if (has_row_zeros) {
         const auto zero = [&](int64_t i) { return x_zero(row + i); };
         subtract_outer_product(sums, count, zero, column_sums, vectors);
@@ -340,7 +255,7 @@ int64_t IntegerGemm::block_rows(int64_t rows) const {
 }
 
 int64_t IntegerGemm::workspace_bytes(int64_t block_rows) const {
-  return block_rows * (2 * plane_bytes(depth_) + 2 * sizeof(int32_t));
+  return widened_panel_bytes(depth_) + block_rows * (2 * plane_bytes(depth_) + 2 * sizeof(int32_t));
 }
 
 int64_t IntegerGemm::grain(int64_t block_rows) const {
@@ -354,7 +269,9 @@ int64_t IntegerGemm::grain(int64_t block_rows) const {
 void IntegerGemm::multiply(const IntegerRows& x, const IntegerWeight& weight, int64_t first,
                            int64_t end, const IntegerEpilogue& epilogue,
                            std::byte* workspace) const {
-  const auto multiply = has_vnni() ? multiply_block<true> : multiply_block<false>;
+  const auto multiply = has_vnni()                  ? multiply_block<TileMethod::vnni>
+                        : x.count < kMinRowsToWiden ? multiply_block<TileMethod::byte_weight>
+                                                    : multiply_block<TileMethod::widened_weight>;
   multiply(x, weight, depth_, first, std::min(end, columns_), epilogue, workspace);
 }
 

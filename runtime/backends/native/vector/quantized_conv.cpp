@@ -18,9 +18,11 @@ Kernel prepare_quantized_conv(const Signature& s) {
                              : Layout::row_major(layout.dtype, layout.shape);
   });
   required.inputs[ConvInput::kWeight] = s.inputs[ConvInput::kWeight];
-  const bool is_depthwise = can_use_quantized_depthwise(ConvolutionGeometry(s));
-  return with_staging(s, required,
-                      is_depthwise ? convolve_quantized_depthwise : convolve_quantized_by_gemm);
+  if (can_use_quantized_depthwise(ConvolutionGeometry(s)))
+    return with_staging(s, required, convolve_quantized_depthwise);
+  if (can_use_quantized_winograd(s, s.inputs[ConvInput::kWeight]) && !s.has_packed_weight)
+    return with_staging(s, required, convolve_quantized_by_winograd);
+  return with_staging(s, required, convolve_quantized_by_gemm);
 }
 
 // Checks a scale or a zero point of the weight, which is a scalar or has one for each channel.
@@ -70,24 +72,34 @@ void check_quantized_conv(const Signature& s) {
   check_quantized(s, "the output", y, ConvInput::kYScale);
 }
 
-bool is_ungrouped_layer(const Signature& layer) {
+// Whether only the GEMM reads this layer's weight, and as a single matrix.
+bool can_pack_conv_weight(const Signature& layer) {
   const Layout& weight = layer.inputs[0];
   const bool is_valid = (weight.dtype == DType::u8 || weight.dtype == DType::i8) &&
                         weight.rank() > 2 && weight.numel() > 0 &&
                         weight.numel() / weight.shape[0] <= kMaxIntegerDepth;
-  return is_valid && layer.attributes.contains("groups") && layer.integer("groups") == 1;
+  return is_valid && layer.attributes.contains("groups") && layer.integer("groups") == 1 &&
+         !can_use_quantized_winograd(layer, weight);
 }
 
 void add_kernels(Registry& registry) {
   for (const char* op : {"integer_conv", "quantized_conv", "requantized_conv"}) {
     registry.add(op, prepare_quantized_conv, check_quantized_conv);
-    registry.weight_packings[op] = {is_ungrouped_layer, pack_quantized_conv_weight};
+    registry.weight_packings[op] = {can_pack_conv_weight, pack_quantized_conv_weight};
   }
 }
 
 const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
+
+void prefer_if_symmetric(const Signature& s, std::function<void(const KernelArgs&)> run,
+                         Kernel& kernel) {
+  kernel.run = [operands = QuantizedConvOperands(s), symmetric = std::move(run),
+                general = std::move(kernel.run)](const KernelArgs& a) {
+    (operands.has_symmetric_weight(a) ? symmetric : general)(a);
+  };
+}
 
 QuantizedConvOperands::QuantizedConvOperands(const Signature& s)
     : x_dtype(s.inputs[kX].dtype),

@@ -37,11 +37,20 @@ class QuantizedConvOperands {
   int64_t channels_, weight_zero_step_, weight_scale_step_;
 };
 
+// Makes `kernel` call `run` instead whenever `has_symmetric_weight` holds.
+void prefer_if_symmetric(const Signature& s, std::function<void(const KernelArgs&)> run,
+                         Kernel& kernel);
+
 // Any convolution, as a GEMM on blocks of gathered windows.
 Kernel convolve_quantized_by_gemm(const Signature& s);
 // Packs the weight of a convolution with one group, for a signature that `has_packed_weight`.
 std::shared_ptr<Storage> pack_quantized_conv_weight(const Layout& layout, const void* weight,
                                                     int threads);
+
+// A 3x3 convolution by Winograd's method, or by the GEMM if the weight has zero points or the image
+// is small. `layer` needs only the attributes.
+bool can_use_quantized_winograd(const Signature& layer, const Layout& weight);
+Kernel convolve_quantized_by_winograd(const Signature& s);
 
 // A convolution in one or two dimensions with one input and one output channel in each group.
 bool can_use_quantized_depthwise(const ConvolutionGeometry& geometry);

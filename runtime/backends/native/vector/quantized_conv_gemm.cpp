@@ -7,9 +7,10 @@
 // Groups: each is a GEMM of its own. Groups that are narrower than a vector are merged into one
 // with a block-diagonal weight, unless the weight has zero points.
 //
-// Threads divide the pixels and the panels of the weight, in the way that repeats the least work.
+// Threads divide the pixels and the panels of the weight.
 #include "backends/native/vector/integer_gemm.h"
 #include "backends/native/vector/quantized_conv.h"
+#include "backends/native/work_grid.h"
 #include "kernel/weight_cache.h"
 
 namespace tenon::TENON_ISA {
@@ -196,11 +197,11 @@ class QuantizedConvGemm {
         gather_(g, packer_.inputs, pitch_),
         is_pointwise_(std::ranges::all_of(g.phases[0], is_identity)),
         has_packed_weight_(s.has_packed_weight),
-        pixels_(g.output.numel() / g.output_channels()),
-        threads_(s.threads) {
-    divide_work();
-    const int workers = row_parts_ * panel_parts_;
-    block_rows_ = packer_.gemm.block_rows(ceil_div(pixels_, row_parts_));
+        threads_(s.threads),
+        grid_(g.output.numel() / g.output_channels(), packer_.sets, packer_.panels,
+              4 * packer_.gemm.grain(4), s.threads),
+        block_rows_(packer_.gemm.block_rows(grid_.max_rows())) {
+    const int workers = grid_.workers();
     packed_ = scratch.reserve(has_packed_weight_ ? 0 : format_.bytes);
     rows_ = scratch.reserve<uint8_t>(is_pointwise_ ? 0 : block_rows_ * pitch_, workers);
     workspace_ = scratch.reserve(packer_.gemm.workspace_bytes(block_rows_), workers);
@@ -213,14 +214,10 @@ class QuantizedConvGemm {
     const PackedWeight packed =
         has_packed_weight_ ? PackedWeight{a.input(Input::kWeight)}
                            : get_packed_weight(a.inputs[Input::kWeight], format_, packed_(a), pack);
-    parallel_for(threads_, row_parts_ * panel_parts_, 1, [&](int64_t part, int64_t, int worker) {
-      const auto row_bound = [&](int64_t i) { return pixels_ * i / row_parts_; };
-      const auto panel_bound = [&](int64_t i) { return all_panels() * i / panel_parts_; };
-      const int64_t row_part = part / panel_parts_, panel_part = part % panel_parts_;
-      const int64_t end = row_bound(row_part + 1);
-      for (int64_t row = row_bound(row_part); row < end; row += block_rows_) {
-        multiply(a, packed.data, row, std::min(block_rows_, end - row), panel_bound(panel_part),
-                 panel_bound(panel_part + 1), worker);
+    grid_.run([&](WorkGrid::Range pixels, WorkGrid::Range panels, int worker) {
+      for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel += block_rows_) {
+        const int64_t count = std::min(block_rows_, pixels.end - pixel);
+        multiply(a, packed.data, pixel, count, panels.begin, panels.end, worker);
       }
     });
   }
@@ -230,30 +227,6 @@ class QuantizedConvGemm {
 
   static bool is_identity(const ConvAxis& axis) {
     return axis.taps == 1 && axis.start == 0 && axis.stride == 1 && axis.outputs == axis.inputs;
-  }
-
-  int64_t all_panels() const { return packer_.sets * packer_.panels; }
-
-  // Chooses the grid of parts in which the largest part costs least. Gathering a row costs about
-  // as much as multiplying it by a few columns, and loading a column as much as a few rows.
-  void divide_work() {
-    constexpr int64_t kGatherColumns = IntegerGemm::kPanelColumns;
-    constexpr int64_t kLoadRows = 12;
-    const int workers = worker_count(threads_, pixels_ * all_panels(),
-                                     std::max(packer_.gemm.grain(4) * 4, int64_t{1}));
-    double min_cost = INFINITY;
-    for (int64_t parts = 1; parts <= std::min<int64_t>(workers, all_panels()); ++parts) {
-      const int64_t row_parts = std::min(workers / parts, pixels_);
-      const int64_t panels = ceil_div(all_panels(), parts);
-      const double rows = ceil_div(pixels_, row_parts);
-      const double columns = panels * IntegerGemm::kPanelColumns;
-      const double gathers = ceil_div(panels, packer_.panels);
-      const double cost = (rows + kLoadRows) * columns + rows * gathers * kGatherColumns;
-      if (cost >= min_cost) continue;
-      min_cost = cost;
-      row_parts_ = row_parts;
-      panel_parts_ = parts;
-    }
   }
 
   // Computes the panels [panel, end), which are numbered across the sets, for a block of pixels.
@@ -290,9 +263,9 @@ class QuantizedConvGemm {
   int64_t pitch_;
   WindowGatherer gather_;
   bool is_pointwise_, has_packed_weight_;
-  int64_t pixels_;
   int threads_;
-  int64_t row_parts_ = 1, panel_parts_ = 1, block_rows_;
+  WorkGrid grid_;
+  int64_t block_rows_;
   Scratch::Slot<std::byte> packed_, workspace_;
   Scratch::Slot<uint8_t> rows_;
 };
@@ -318,13 +291,9 @@ std::shared_ptr<Storage> pack_quantized_conv_weight(const Layout& layout, const 
 Kernel convolve_quantized_by_gemm(const Signature& s) {
   const ConvolutionGeometry g(s);
   Kernel kernel{.note = has_vnni() ? "vnni" : "widened"};
-  const QuantizedConvGemm separate(s, g, 1, kernel.scratch);
-  kernel.run = separate;
+  kernel.run = QuantizedConvGemm(s, g, 1, kernel.scratch);
   if (const int64_t groups = groups_to_merge(g); groups > 1) {
-    kernel.run = [separate, merged = QuantizedConvGemm(s, g, groups, kernel.scratch),
-                  operands = QuantizedConvOperands(s)](const KernelArgs& a) {
-      (operands.has_symmetric_weight(a) ? merged : separate)(a);
-    };
+    prefer_if_symmetric(s, QuantizedConvGemm(s, g, groups, kernel.scratch), kernel);
   }
   return kernel;
 }
