@@ -28,10 +28,11 @@ namespace {
 constexpr int64_t kPanelColumns = IntegerGemm::kPanelColumns;
 constexpr int64_t kHeaderBytesPerColumn = 2 * sizeof(int32_t);
 // The rows whose sums go to the epilogue together. It is a multiple of both heights of a tile.
-constexpr int64_t kStripRows = kIsa == Isa::avx512 ? 24 : 48;
-constexpr int64_t kMaxBlockRows = 192;
+constexpr int64_t kStripRows = kIsa == Isa::avx512 ? 24 : 120;
+constexpr int64_t kMinBlockRows = 24;
+constexpr int64_t kMaxBlockRows = 240;
 // For this many rows, widening a panel once is cheaper than widening it in every tile.
-constexpr int64_t kMinRowsToWiden = 32;
+constexpr int64_t kMinRowsToWiden = 64;
 constexpr int64_t kIntegerBlockBytes = (kIsa == Isa::avx512 ? 384 : 200) << 10;
 
 int64_t bytes_per_column(int64_t depth) { return kHeaderBytesPerColumn + round_up(depth, 4); }
@@ -82,8 +83,10 @@ PreparedRows prepare_rows(const IntegerRows x, int64_t depth, bool needs_totals,
   std::fill_n(tail_mask, depth % kVectorBytes, 0xff);
   const Quads is_in_tail = load_quads(tail_mask);
   const uint8_t* limit = x.data + (x.count - 1) * x.pitch + depth;
+  Quads zero{};
   for (int64_t i = 0; i < x.count; ++i) {
-    const auto zero = Quads(splat<uint8_t>(as_unsigned(x.zero_points[i], x.is_signed)));
+    if (i == 0 || x.zero_points.step)
+      zero = Quads(splat<uint8_t>(as_unsigned(x.zero_points[i], x.is_signed)));
     uint8_t* to = copy + i * pitch;
     Quads products{}, total{};
     for_each_vector(x.data + i * x.pitch, depth, limit, flip, is_in_tail,
@@ -250,7 +253,7 @@ void IntegerGemm::pack(const uint8_t* weight, int64_t column_stride, int64_t dep
 int64_t IntegerGemm::block_rows(int64_t rows) const {
   const int64_t unit = has_vnni() ? kIntegerTileRows<true> : kIntegerTileRows<false>;
   const int64_t row_bytes = plane_bytes(depth_) * (has_vnni() ? 1 : 2);
-  const int64_t limit = std::clamp(kIntegerBlockBytes / row_bytes, kStripRows / 2, kMaxBlockRows);
+  const int64_t limit = std::clamp(kIntegerBlockBytes / row_bytes, kMinBlockRows, kMaxBlockRows);
   return std::min(rows, balanced_block_size(rows, limit, unit));
 }
 

@@ -86,10 +86,19 @@ void multiply_integer_tiles(IntegerTile& tile, int64_t count) {
         for (int i = 0; i < kRows; ++i) {
           const auto x_even = Shorts(splat_quad(x + i * pitch));
           const auto x_odd = Shorts(splat_quad(x + i * pitch + pitch / 2));
-#pragma GCC unroll 4
-          for (int j = 0; j < kVectors; ++j) {
-            sums[i][j] += dot_pairs(x_even + w_odd[j], x_odd + w_even[j]);
-            pin(sums[i][j]);
+          // Two vectors go through each step together, so that no instruction waits for the last.
+#pragma GCC unroll 2
+          for (int j = 0; j < kVectors; j += 2) {
+            const int k = std::min(j + 1, kVectors - 1);
+            Shorts terms[]{x_even + w_odd[j], x_odd + w_even[j], x_even + w_odd[k],
+                           x_odd + w_even[k]};
+            pin(terms[0]), pin(terms[1]);
+            if (k > j) pin(terms[2]), pin(terms[3]);
+            Quads products[]{dot_pairs(terms[0], terms[1]), dot_pairs(terms[2], terms[3])};
+            pin(products[0]);
+            if (k > j) pin(products[1]);
+            pin(sums[i][j] += products[0]);
+            if (k > j) pin(sums[i][k] += products[1]);
           }
         }
       }
