@@ -7,7 +7,8 @@ import pytest
 
 import tenon as tn
 from tenon import _runtime
-from tenon.ops.fusions import _attention, _fused_linear
+from tenon.ops.attention import _attention
+from tenon.ops.fusions import _fused_linear
 
 F = tn.nn.functional
 TOLERANCES = {tn.float32: 1e-5, tn.float64: 1e-13}
@@ -86,3 +87,96 @@ def test_a_masked_key_is_not_skipped_if_its_score_outweighs_the_mask():
     k[-1] = 2e4
     mask[:, 10:] = -1e4
     assert tn.equal(_attention(q, k, v, mask, scale=0.25), v[-1].expand(80, 4))
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("is_masked", [False, True])
+@pytest.mark.parametrize(
+    ("queries", "keys", "features"), [(1, 300, 32), (2, 129, 19), (70, 70, 16), (133, 290, 24)]
+)
+def test_causal_grouped_attention_matches_numpy(queries, keys, features, is_masked, dtype):
+    q = tn.randn(2, 6, queries, features, dtype=dtype)
+    k, v = tn.randn(2, 2, 2, keys + 3, features, dtype=dtype)[..., :keys, :]
+    # Left padding, which hides every key that the first queries of a prompt can see.
+    padding = tn.where(tn.arange(keys) < tn.tensor([[0], [20]]), -1e4 * is_masked, 0).to(dtype)
+    mask = padding[:, None, None].expand(2, 6, queries, keys)
+    offset = keys - queries
+    causal = tn.where(tn.arange(keys) <= tn.arange(queries)[:, None] + offset, 0, -math.inf)
+    expected = numpy_attention(q, *(x.repeat_interleave(3, 1) for x in (k, v)), mask + causal)
+    options = {"scale": 0.25, "is_causal": True, "causal_offset": offset}
+    results = []
+    for threads in (1, 3):
+        with tn.flags(threads=threads):
+            results.append(_attention(q, k, v, mask if is_masked else None, **options))
+    assert tn.equal(*results)
+    # Adding -1e4 rounds the scores of the padded queries.
+    rows = slice(20 if is_masked and not offset else 0, None)
+    np.testing.assert_allclose(results[0][:, :, rows], expected[:, :, rows], 0, TOLERANCES[dtype])
+    np.testing.assert_allclose(results[0], expected, 0, 1e3 * TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("queries", [1, 40])
+@pytest.mark.parametrize("zero_nans", [False, True])
+@pytest.mark.parametrize("special", [math.nan, math.inf, -math.inf])
+def test_attention_propagates_special_values_as_its_reference_does(special, zero_nans, queries):
+    q, k, v = tn.randn(5, queries, 8), tn.randn(5, 140, 8), tn.randn(5, 140, 8)
+    mask = tn.zeros(5, queries, 140)
+    q[0, 0, 1] = k[1, 3, 2] = k[2, 139, 2] = v[3, 139, 2] = special
+    mask[4, :, :128] = special
+    mask[2, 0] = -math.inf
+    with tn.verify():
+        for offset in (-1, 20, 200):
+            options = {"is_causal": True, "causal_offset": offset, "zero_nans": zero_nans}
+            y = _attention(q, k, v, mask, scale=0.25, **options)
+            assert not y[3, :, 2].isfinite().any()
+
+
+def test_eager_attention_uses_the_kernel_unless_it_needs_a_gradient():
+    q, k = tn.randn(2, 9, 4, 8).transpose(1, 2), tn.randn(2, 2, 9, 8)
+    with tn.profile() as profile:
+        y = F.scaled_dot_product_attention(q, k, k, is_causal=True, enable_gqa=True)
+    assert [event.op for event in profile.events] == ["attention"]
+    trained = F.scaled_dot_product_attention(
+        q.detach().requires_grad_(), k, k, is_causal=True, enable_gqa=True
+    )
+    tn.testing.assert_close(y.view(2, -1), trained.detach().view(2, -1))
+
+
+class TiedHead(tn.nn.Module):
+    """An embedding, a layer that does not fill its last panel, and an output layer."""
+
+    def __init__(self, is_bfloat16, tie):
+        super().__init__()
+        rounded = (lambda x: x.bfloat16().float()) if is_bfloat16 else (lambda x: x)
+        self.table = tn.nn.Parameter(rounded(tn.randn(333, 800) / 30))
+        self.bias = tn.nn.Parameter(tn.randn(333))
+        other = self.table.detach().T.contiguous()
+        other[-1, -1] *= -1 if tie == "differs" else 1
+        self.head = None if tie == "shared" else tn.nn.Parameter(other)
+
+    def forward(self, ids):
+        x = F.embedding(ids, self.table)
+        head = self.table.T if self.head is None else self.head
+        return x, (x @ head + self.bias).relu()
+
+
+@pytest.mark.parametrize("tie", ["shared", "equal", "differs"])
+@pytest.mark.parametrize("is_bfloat16", [False, True])
+def test_a_model_keeps_one_lossless_copy_of_a_tied_weight(is_bfloat16, tie, tmp_path):
+    model = TiedHead(is_bfloat16, tie)
+    tn.export(model, tmp_path / "m.tenon", {"ids": tn.Spec(("rows",), tn.int64)})
+    ids = tn.tensor([332, 0, 17, 8, 320, 31, 63, 64, 200, 5, 329])
+    with tn.no_grad(), tn.flags(use_onednn=False):
+        expected = model(ids)
+    head = (model.table.T if model.head is None else model.head).detach().double()
+    exact = (expected[0].double() @ head + model.bias.detach()).relu()
+    before = _runtime.pooled_bytes_in_use()
+    predictor = tn.inference.Predictor(tmp_path / "m.tenon", threads=3)
+    copies = (_runtime.pooled_bytes_in_use() - before) / model.table.nbytes
+    assert copies < (0.5 if is_bfloat16 else 1) + (tie == "differs") + 0.3
+    all_rows = list(predictor.run({"ids": ids}).values())
+    np.testing.assert_array_equal(all_rows[0], expected[0])
+    np.testing.assert_allclose(all_rows[1], exact, 0, 1e-5)
+    for rows in range(1, 8):
+        for x, y in zip(predictor.run({"ids": ids[:rows]}).values(), all_rows, strict=True):
+            np.testing.assert_array_equal(x, y[:rows])

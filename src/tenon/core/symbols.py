@@ -89,6 +89,8 @@ class SymbolScope:
         self.keeps_sizes_dynamic = False
         # If so, the guards of the sizes that were converted to plain numbers, with their lines.
         self.frozen_sizes: list[Guard] = []
+        # The dynamic dimensions that may be 0. The trace assumes that the others are at least 1.
+        self.may_be_zero: frozenset[str] = frozenset()
         self.guards: Guards = {}
         # The guards of each branch or loop that is being traced. They apply only if it runs.
         self.subgraph_guards: list[Guards] = []
@@ -155,7 +157,8 @@ class SymbolScope:
         terms = [term for term in size.terms if term]
         if any(len(term) > 1 or term[0].kind != "symbol" for term in terms):
             return False
-        atoms = sorted((term[0] for term in terms), key=lambda atom: atom.text)
+        # The first symbol stays, so it is one that is at least 1 if there is any.
+        atoms = sorted((term[0] for term in terms), key=lambda a: (a in self.may_be_zero, a.text))
         if len(atoms) == 1:
             self._replace(atoms[0].text, atoms[0].hint)
             return True
@@ -194,13 +197,15 @@ def _is_integer(value: Any) -> bool:
 def lower_bound(size: Any, min_dimension: int = 0) -> float:
     """A number that `size` is never below, or minus infinity if none is known.
 
-    A dimension of an input counts as at least `min_dimension`, except inside a function.
+    A dimension of an input counts as at least `min_dimension`, except inside a function, and except
+    for those that its scope allows to be 0.
     """
+    may_be_zero = size.scope.may_be_zero if isinstance(size, SymInt) else ()
     bound: float = 0
     for atoms, coefficient in terms_of(size).items():
         if atoms and coefficient < 0:
             return -math.inf
-        factors = [_lower_bound_of_atom(atom, min_dimension) for atom in atoms]
+        factors = [_lower_bound_of_atom(a, 0 if a in may_be_zero else min_dimension) for a in atoms]
         if len(factors) > 1 and min(factors) < 0:
             return -math.inf
         bound += coefficient * math.prod(factors)

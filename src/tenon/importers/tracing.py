@@ -40,6 +40,14 @@ class _TracedInput(NamedTuple):
     sizes: Sequence[int | str]
 
 
+def is_past_length(dimension: int | str) -> bool:
+    """Whether a dimension's name marks the length of a decoder's cache, which starts at 0.
+
+    A graph is traced so that it is valid for 0 in such a dimension. Any other one is at least 1.
+    """
+    return isinstance(dimension, str) and not {"past", "cache"}.isdisjoint(dimension.split("_"))
+
+
 def _restore_names(
     graph: Graph, value_names: Mapping[str, str], weight_names: Mapping[int, str]
 ) -> Graph:
@@ -74,6 +82,8 @@ def _trace(
     on `example_inputs`, or else by guessing. `on_value` gets the name of each traced value.
     """
     tracer = Tracer()
+    dimensions = (size for x in inputs for size in x.sizes)
+    tracer.scope.may_be_zero = frozenset(map(str, filter(is_past_length, dimensions)))
     arguments = [
         Argument(name, tracer.allocate(dense_layout(info.dtype, x.example_shape)), x.sizes)
         for (name, info), x in zip(model.inputs.items(), inputs, strict=True)
@@ -135,7 +145,8 @@ def _describe_inputs(
         sizes: list[int | str] = []
         example_shape: list[int] = []
         for declared, actual in zip(declared_shape, x.shape, strict=True):
-            if isinstance(declared, str) and actual >= (1 if generalize else 2):
+            min_size = 2 if not generalize else 0 if is_past_length(declared) else 1
+            if isinstance(declared, str) and actual >= min_size:
                 namesakes = sum(other == declared for other, _ in symbols)
                 sizes.append(symbols.setdefault((declared, actual), declared + "_" * namesakes))
                 example_shape.append(actual if actual > 1 else 3 + 2 * len(example_shape))

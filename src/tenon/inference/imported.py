@@ -8,7 +8,7 @@ import dataclasses
 import os
 import threading
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Self
 
 from tenon.autograd.grad_mode import no_grad
@@ -22,7 +22,7 @@ from tenon.graph.tracing.garbage_collection import pause_collections
 from tenon.importers.formats import FileFormat
 from tenon.importers.model import ImportedModel, ModelInterface
 from tenon.importers.registry import find_main_file, load_reader
-from tenon.importers.tracing import trace_for_inputs, trace_without_data
+from tenon.importers.tracing import is_past_length, trace_for_inputs, trace_without_data
 from tenon.inference.engine import Engine, PredictorOptions
 from tenon.inference.model_cache import CachedModel, CacheEntry
 
@@ -35,7 +35,8 @@ _MAX_VARIANTS = 8
 def _is_valid_for(signature: Graph | None, inputs: list[Tensor]) -> bool:
     assert signature
     try:
-        return 0 not in bind_sizes(signature, inputs).values()
+        sizes = bind_sizes(signature, inputs)
+        return all(size or is_past_length(name) for name, size in sizes.items())
     except (ShapeError, ZeroDivisionError):
         return False
 
@@ -96,7 +97,7 @@ class ImportedEngines:
             engine = self._add_from_cache(entry)
             return engine if entry.is_general else None
         with contextlib.suppress(TenonError, MemoryError):
-            return self._add_traced(trace_without_data(self._model), is_general=True)
+            return self._add_traced(lambda: trace_without_data(self._model), is_general=True)
         return None
 
     def _add_from_cache(self, entry: CacheEntry) -> Engine | None:
@@ -106,10 +107,14 @@ class ImportedEngines:
             self._engines = [*self._engines, engine]
         return engine
 
-    def _add_traced(self, graph: Graph, is_general: bool) -> Engine:
-        engine = Engine.from_graph(graph, self._options)
+    def _add_traced(self, trace: Callable[[], Graph], is_general: bool) -> Engine:
+        engine = Engine.from_graph(trace(), self._options)
+        if entry := self._cached.store(engine, self._variant, is_general):
+            # This engine shares its weights with its graphs. One from the cache owns them, and so
+            # keeps only their packed forms. Freeing this one first halves the peak memory.
+            del engine
+            engine = entry.load(self._options) or Engine.from_graph(trace(), self._options)
         self._engines = [*self._engines, engine]
-        self._cached.store(engine, self._variant, is_general)
         return engine
 
     def values(self) -> list[str]:
@@ -147,18 +152,21 @@ class ImportedEngines:
                 if is_valid and (engine := self._add_from_cache(entry)):
                     self._retraces += 1
                     return engine
+            generalize = not self._engines
             try:
-                graph = trace_for_inputs(self._model, inputs, generalize=not self._engines)
+                engine = self._add_traced(
+                    lambda: trace_for_inputs(self._model, inputs, generalize), is_general=False
+                )
             except TraceError as error:
                 self._trace_error = str(error)
                 raise TraceError(f"{self.interface.name} cannot become a graph: {error}") from None
             self._retraces += 1
-            return self._add_traced(graph, is_general=False)
+            return engine
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         engines = self._engines
         # The runtime checks its inputs faster than Python can. But it accepts 0 for a dynamic
-        # dimension, which the trace took to be at least 1.
+        # dimension, which the trace may have taken to be at least 1.
         if len(engines) == 1 and all(x.numel() for x in inputs):
             with contextlib.suppress(TenonError):
                 return engines[0].run(inputs)

@@ -200,17 +200,14 @@ class CachedModel:
             return self._read(self._files.main_content())
         raise self._files.changed_error(self._files.find_changed(names) or MAIN_FILE)
 
-    def store(self, engine: Engine, variant: str, is_general: bool) -> None:
-        """Add an engine's graphs to the cache, if that is possible.
+    def store(self, engine: Engine, variant: str, is_general: bool) -> CacheEntry | None:
+        """Add an engine's graphs to the cache, if that is possible, and free the parsed model."""
+        if self._key is not None:
+            with contextlib.suppress(*_CACHE_ERRORS):
+                return self._store(engine, variant, is_general)
+        return None
 
-        The engine's runtime model is then the only holder of the weights, as on a later start.
-        """
-        if self._key is None:
-            return
-        with contextlib.suppress(*_CACHE_ERRORS):
-            self._store(engine, variant, is_general)
-
-    def _store(self, engine: Engine, variant: str, is_general: bool) -> None:
+    def _store(self, engine: Engine, variant: str, is_general: bool) -> CacheEntry | None:
         assert engine.signature
         tensors: dict[str, Tensor] = {}
         original, optimized = engine.graphs()
@@ -221,7 +218,7 @@ class CachedModel:
         }
         own_tensors = {name: x for name, x in tensors.items() if name not in locations}
         if sum(x.nbytes for x in own_tensors.values()) > self._limit:
-            return
+            return None
         identity = {
             "variant": variant,
             "signature": encode(engine.signature, {}),
@@ -236,9 +233,9 @@ class CachedModel:
         write_tensors(content, own_tensors, identity | metadata | graphs)
         self._files.check_unchanged()
         name = f"{self._key}-{cache.key_digest(identity)}"
-        cache.write_entry(_FOLDER, name, content.getvalue(), self._limit)
+        # An entry that cannot be written still serves this process.
+        with contextlib.suppress(OSError):
+            cache.write_entry(_FOLDER, name, content.getvalue(), self._limit)
         self._files.hold_main_file()
-        engine.graphs = functools.cache(
-            CacheEntry(name, content.getvalue(), self._files).read_graphs
-        )
         self._model = None
+        return CacheEntry(name, content.getvalue(), self._files)

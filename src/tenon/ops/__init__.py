@@ -49,6 +49,7 @@ _MODULES = (
     "tenon.ops.quantized_activations",
     "tenon.ops.optimizer_updates",
     "tenon.ops.attention",
+    "tenon.ops.decoding",
     "tenon.ops.recurrent",
     "tenon.ops.multi_head_attention",
     "tenon.ops.losses",

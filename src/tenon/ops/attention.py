@@ -3,20 +3,120 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 from tenon.core.dtypes import FLOATS, bool_, compute_dtype
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
-from tenon.core.shapes import broadcast_shapes
-from tenon.core.symbols import sym_max
+from tenon.core.layout import Layout, dense_layout
+from tenon.core.shapes import Shape, broadcast_shapes
+from tenon.core.symbols import SymNumber, statically_equal, sym_max
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import composite
 from tenon.dispatch.parameters import Operand
+from tenon.dispatch.primitive import fused
 from tenon.dispatch.samples import Sample, data, mask
+from tenon.dispatch.tape import needs_grad
+from tenon.dispatch.verify import max_abs_finite
 from tenon.ops.comparison import where
-from tenon.ops.creation import arange
+from tenon.ops.creation import _arange
+from tenon.ops.matmul import _matmul
 from tenon.ops.random import dropout
+from tenon.ops.softmax import _softmax
 
 _QKV = data(2, 4, 3, 8), data(2, 4, 5, 8), data(2, 4, 5, 6)
+_GROUPED = data(2, 2, 5, 8), data(2, 2, 5, 6)
+
+
+def attention_order(queries: Sequence[int]) -> Shape:
+    """Return the memory order of attention's result: that of the queries, features innermost."""
+    last = len(queries) - 1
+    return (*(axis for axis in queries if axis != last), last)
+
+
+def attention_layout(q: Layout, features: int) -> Layout:
+    """Return the layout of a result that has this many features for each query."""
+    order = None if q.is_broadcast() else attention_order(q.order())
+    return dense_layout(q.dtype, (*q.shape[:-1], features), order).with_nominal_order()
+
+
+def _attention_rule(q: Layout, k: Layout, v: Layout, *_: Layout, **__: Any) -> Layout:
+    return attention_layout(q, v.shape[-1])
+
+
+@fused(
+    _attention_rule,
+    dtypes=FLOATS,
+    on_empty="zeros",
+    on_empty_input="v",
+    rowwise_inputs=("q", "mask"),
+    streams_inputs=True,
+    frozen_defaults={
+        "mask_replaces": False,
+        "zero_nans": False,
+        "is_causal": False,
+        "causal_offset": 0,
+    },
+    terms=lambda q, k, v, *_, **__: max_abs_finite(v),
+    samples=[
+        Sample(data(2, 3, 7, 8), data(2, 3, 9, 8), data(2, 3, 9, 5), scale=0.25),
+        Sample(data(2, 1, 19), data(2, 9, 19), data(2, 9, 16), scale=0.25, zero_nans=True),
+        Sample(data(70, 8), data(150, 8), data(150, 20), data(70, 150), scale=0.25),
+        Sample(data(5, 3), data(4, 3), data(4, 2), data(5, 4), scale=2.0, mask_replaces=True),
+        Sample(data(2, 4, 2, 8), *_GROUPED, scale=0.25, is_causal=True, causal_offset=3),
+        Sample(data(2, 4, 9, 8), *_GROUPED, data(2, 4, 9, 5), scale=0.25, is_causal=True),
+    ],
+)
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    *,
+    scale: float,
+    mask_replaces: bool = False,
+    zero_nans: bool = False,
+    is_causal: bool = False,
+    causal_offset: int = 0,
+) -> Tensor:
+    """Fused attention: `softmax(q @ k.mT * scale + mask) @ v`.
+
+    If `k` and `v` have fewer heads (dimension -3) than `q`, consecutive heads of `q` share each.
+    With `mask_replaces`, the mask's nonzero elements replace the scores instead of being added.
+    With `zero_nans`, NaN attention weights become 0. With `is_causal`, query i sees only the keys
+    up to i + `causal_offset`.
+    """
+    if q.ndim > 2 and not statically_equal(q.shape[-3], k.shape[-3]):
+        k, v = repeat_heads(k, q.shape[-3]), repeat_heads(v, q.shape[-3])
+    scores = _matmul(q, k.mT) * scale
+    if mask is not None:
+        scores = where(mask != 0, mask, scores) if mask_replaces else scores + mask
+    if is_causal:
+        scores = where(causal_mask(q.shape[-2], k.shape[-2], causal_offset), scores, -math.inf)
+    weights = _softmax(scores, q.ndim - 1)
+    return _matmul(where(weights.isnan(), 0, weights) if zero_nans else weights, v)
+
+
+def causal_mask(queries: int, keys: int, offset: Any = 0) -> Tensor:
+    """Return the mask that is true where a key's index is at most its query's plus `offset`."""
+    return _arange(keys) <= _arange(queries).unsqueeze(1) + offset
+
+
+def _unmask_empty_rows(attn_mask: Tensor, scores_shape: Shape) -> tuple[Tensor, Tensor]:
+    """Return the mask with its fully masked rows unmasked, and which rows have a visible key.
+
+    A fully masked row would give NaN, so it is unmasked for the softmax and zeroed afterwards.
+    """
+    if broadcast_shapes(attn_mask.shape, scores_shape) != scores_shape:
+        raise ShapeError(
+            f"attn_mask has shape {attn_mask.shape}, which does not broadcast to the scores' shape "
+            f"{scores_shape}. Pass a mask of shape (..., queries, keys)."
+        )
+    if attn_mask.dtype is bool_:
+        has_visible_key = attn_mask.any(-1, keepdim=True)
+        return attn_mask | ~has_visible_key, has_visible_key
+    has_visible_key = (attn_mask != -math.inf).any(-1, keepdim=True)
+    return where(has_visible_key, attn_mask, 0), has_visible_key
 
 
 @composite()
@@ -27,18 +127,11 @@ def _attention_weights(
     scores = (query * scale) @ key.transpose(-2, -1)
     if attn_mask is None:
         return dropout(scores.softmax(-1), dropout_p)
-    if broadcast_shapes(attn_mask.shape, scores.shape) != scores.shape:
-        raise ShapeError(
-            f"attn_mask has shape {attn_mask.shape}, which does not broadcast to the scores' shape "
-            f"{scores.shape}. Pass a mask of shape (..., queries, keys)."
-        )
-    # A fully masked row would give NaN, so it is unmasked for the softmax and zeroed afterwards.
+    attn_mask, has_visible_key = _unmask_empty_rows(attn_mask, scores.shape)
     if attn_mask.dtype is bool_:
-        has_visible_key = attn_mask.any(-1, keepdim=True)
-        scores = where(attn_mask | ~has_visible_key, scores, -math.inf)
+        scores = where(attn_mask, scores, -math.inf)
     else:
-        has_visible_key = (attn_mask != -math.inf).any(-1, keepdim=True)
-        scores = scores + where(has_visible_key, attn_mask, 0).to(scores.dtype)
+        scores = scores + attn_mask.to(scores.dtype)
     return dropout(scores.softmax(-1) * has_visible_key, dropout_p)
 
 
@@ -49,7 +142,7 @@ def _attention_weights(
         Sample(*_QKV, is_causal=True),
         Sample(*_QKV, mask(2, 1, 3, 5)),
         Sample(*_QKV, data(3, 5)),
-        Sample(_QKV[0], data(2, 2, 5, 8), data(2, 2, 5, 6), enable_gqa=True),
+        Sample(_QKV[0], *_GROUPED, enable_gqa=True),
     ],
     dtypes=FLOATS,
     home="functional",
@@ -73,20 +166,66 @@ def scaled_dot_product_attention(
     (grouped-query attention), each head of `key` and `value` is shared by consecutive heads of
     `query`.
     """
+    if is_causal and attn_mask is not None:
+        raise ArgumentError(
+            "got both is_causal=True and an attn_mask. Pass only one, or add the causal mask to "
+            "attn_mask."
+        )
+    offset = 0 if is_causal else None
+    return attend(query, key, value, attn_mask, scale, offset, enable_gqa, dropout_p)
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None,
+    scale: Any,
+    causal_offset: int | None = None,
+    enable_gqa: bool = False,
+    dropout_p: float = 0.0,
+) -> Tensor:
+    """`scaled_dot_product_attention`, in which query i sees the keys up to i + `causal_offset`.
+
+    That offset must not be negative, and must be None if there is a mask.
+    """
     _check_inputs(query, key, value, attn_mask, enable_gqa)
-    if is_causal:
-        if attn_mask is not None:
-            raise ArgumentError(
-                "got both is_causal=True and an attn_mask. Pass only one, or add the causal mask "
-                "to attn_mask."
-            )
-        attn_mask = arange(key.shape[-2]) <= arange(query.shape[-2]).unsqueeze(1)
-    if enable_gqa:
-        key, value = (_repeat_heads(x, query.shape[-3]) for x in (key, value))
     if scale is None:
         scale = sym_max(query.shape[-1], 1) ** -0.5
     q, k, v = (x.to(compute_dtype(x.dtype)) for x in (query, key, value))
+    if enable_gqa:
+        _check_head_counts(q.shape[-3], k.shape[-3], v.shape[-3])
+    inputs = [q, k, v] if attn_mask is None else [q, k, v, attn_mask]
+    is_inference = not dropout_p and not needs_grad(inputs)
+    if is_inference and not isinstance(scale, SymNumber) and _fits_kernel(q, k, v, enable_gqa):
+        return _attend_with_kernel(q, k, v, attn_mask, scale, causal_offset).to(query.dtype)
+    if causal_offset is not None:
+        attn_mask = causal_mask(q.shape[-2], k.shape[-2], causal_offset)
+    if enable_gqa:
+        k, v = repeat_heads(k, q.shape[-3]), repeat_heads(v, q.shape[-3])
     return (_attention_weights(q, k, attn_mask, dropout_p, scale) @ v).to(query.dtype)
+
+
+def _fits_kernel(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> bool:
+    """Whether no input is empty, and none is broadcast against another."""
+    end = -3 if enable_gqa else -2
+    is_empty = 0 in (*q._layout.sizes, *v._layout.sizes)
+    return not is_empty and k.shape[:-2] == v.shape[:-2] and q.shape[:end] == k.shape[:end]
+
+
+def _attend_with_kernel(
+    q: Tensor, k: Tensor, v: Tensor, attn_mask: Tensor | None, scale: float, offset: int | None
+) -> Tensor:
+    if offset is not None:
+        return _attention(q, k, v, scale=scale, is_causal=True, causal_offset=offset)
+    if attn_mask is None:
+        return _attention(q, k, v, scale=scale)
+    scores_shape = (*q.shape[:-1], k.shape[-2])
+    attn_mask, has_visible_key = _unmask_empty_rows(attn_mask, scores_shape)
+    is_bool = attn_mask.dtype is bool_
+    bias = where(attn_mask, q.new_zeros(()), -math.inf) if is_bool else attn_mask.to(q.dtype)
+    y = _attention(q, k, v, bias.expand(scores_shape), scale=scale, mask_replaces=is_bool)
+    return y * has_visible_key
 
 
 def _check_inputs(
@@ -115,13 +254,17 @@ def _check_inputs(
         )
 
 
-def _repeat_heads(x: Tensor, query_heads: int) -> Tensor:
+def _check_head_counts(query_heads: int, *shared_heads: int) -> None:
+    for heads in shared_heads:
+        if not heads or query_heads % heads:
+            raise ShapeError(
+                f"{query_heads} query heads cannot share {heads} key or value heads evenly. "
+                "Make the number of query heads a multiple of the other."
+            )
+
+
+def repeat_heads(x: Tensor, query_heads: int) -> Tensor:
     """Repeat each head of a key or value tensor, so that it has as many heads as the query."""
     *batch, heads, length, features = x.shape
-    if not heads or query_heads % heads:
-        raise ShapeError(
-            f"{query_heads} query heads cannot share {heads} key or value heads evenly. "
-            "Make the number of query heads a multiple of the other."
-        )
     repeated = x.unsqueeze(-3).expand(*batch, heads, query_heads // heads, length, features)
     return repeated.flatten(-4, -3)

@@ -18,17 +18,15 @@ from tenon.dispatch.primitive import Primitive, fused, primitive
 from tenon.dispatch.samples import Sample, data, positive
 from tenon.dispatch.verify import max_abs_finite
 from tenon.ops.activations import _relu6_backward, _relu_backward, gelu
-from tenon.ops.comparison import where
 from tenon.ops.convolution import ConvWindow, _conv, _conv_rule
 from tenon.ops.layout_rules import elementwise, largest_product
-from tenon.ops.matmul import _linear, _matmul
+from tenon.ops.matmul import _linear
 from tenon.ops.normalization import (
     _backward_terms,
     _batch_norm_backward,
     _batch_norm_training,
     _tensor_and_two_vectors,
 )
-from tenon.ops.softmax import _softmax
 
 # The activations that an epilogue can apply, each with the threshold that its samples use.
 _ACTIVATIONS = {
@@ -286,55 +284,6 @@ def _fused_batch_norm_backward(
     """The backward of an activation and a batch norm. `y` is the activation's output."""
     grad = _relu_backward(grad, y) if activation == "relu" else _relu6_backward(grad, y, threshold)
     return _batch_norm_backward(grad, x, weight, mean, variance, eps)
-
-
-def attention_order(queries: Sequence[int]) -> Shape:
-    """Return the memory order of attention's result: that of the queries, features innermost."""
-    last = len(queries) - 1
-    return (*(axis for axis in queries if axis != last), last)
-
-
-def _attention_rule(q: Layout, k: Layout, v: Layout, *_: Layout, **__: Any) -> Layout:
-    order = None if q.is_broadcast() else attention_order(q.order())
-    return dense_layout(q.dtype, (*q.shape[:-1], v.shape[-1]), order)
-
-
-@fused(
-    _attention_rule,
-    dtypes=FLOATS,
-    on_empty="zeros",
-    on_empty_input="v",
-    rowwise_inputs=("q", "mask"),
-    streams_inputs=True,
-    frozen_defaults={"mask_replaces": False, "zero_nans": False},
-    terms=lambda q, k, v, *_, **__: max_abs_finite(v),
-    samples=[
-        Sample(data(2, 3, 7, 8), data(2, 3, 9, 8), data(2, 3, 9, 5), scale=0.25),
-        Sample(data(2, 1, 19), data(2, 9, 19), data(2, 9, 16), scale=0.25, zero_nans=True),
-        Sample(data(70, 8), data(150, 8), data(150, 20), data(70, 150), scale=0.25),
-        Sample(data(5, 3), data(4, 3), data(4, 2), data(5, 4), scale=2.0, mask_replaces=True),
-    ],
-)
-def _attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    mask: Tensor | None = None,
-    *,
-    scale: float,
-    mask_replaces: bool = False,
-    zero_nans: bool = False,
-) -> Tensor:
-    """Fused attention: `softmax(q @ k.mT * scale + mask) @ v`.
-
-    With `mask_replaces`, the mask's nonzero elements replace the scores instead of being added.
-    With `zero_nans`, NaN attention weights become 0.
-    """
-    scores = _matmul(q, k.mT) * scale
-    if mask is not None:
-        scores = where(mask != 0, mask, scores) if mask_replaces else scores + mask
-    weights = _softmax(scores, q.ndim - 1)
-    return _matmul(where(weights.isnan(), 0, weights) if zero_nans else weights, v)
 
 
 OPERANDS_PER_STEP = 3

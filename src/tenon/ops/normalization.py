@@ -380,6 +380,18 @@ def instance_norm(
     return result
 
 
+@fused(
+    lambda x, weight, eps: dense_layout(x.dtype, x.shape),
+    dtypes=FLOATS,
+    rowwise_inputs=("x",),
+    samples=[Sample(data(*LARGE_SHAPE), data(59), 1e-5)],
+)
+def _rms_norm(x: Tensor, weight: Statistic, eps: float) -> Tensor:
+    """RMS norm over the last dimension."""
+    wide = x.to(weight.dtype)
+    return wide * (wide.square().mean(-1, keepdim=True) + eps).rsqrt() * weight
+
+
 @composite(**functional(Sample(data(2, 3, 4), [4], data(4), 1e-3), Sample(data(2, 3, 4), (3, 4))))
 def rms_norm(
     x: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None
@@ -389,10 +401,14 @@ def rms_norm(
     `eps` defaults to the machine epsilon of the dtype in which the op computes.
     """
     _check_trailing(x, normalized_shape, weight=weight)
-    wide = x.to(compute_dtype(x.dtype))
-    mean_square = wide.square().mean(range(-len(normalized_shape), 0), keepdim=True)
-    normalized = wide * (mean_square + (finfo(wide.dtype).eps if eps is None else eps)).rsqrt()
-    return (normalized if weight is None else normalized * weight).to(x.dtype)
+    dtype = compute_dtype(x.dtype)
+    size = math.prod(normalized_shape)
+    vector = x.new_ones(size, dtype=dtype) if weight is None else weight.flatten().to(dtype)
+    eps = finfo(dtype).eps if eps is None else eps
+    if len(normalized_shape) == 1:
+        return _rms_norm(x, vector, eps)
+    rows = _reshape(x, (*x.shape[: -len(normalized_shape)], size))
+    return _reshape(_rms_norm(rows, vector, eps), x.shape)
 
 
 @composite(**functional(Sample(data(3, 4)), Sample(data(3, 4), 1, 0)))

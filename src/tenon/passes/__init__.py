@@ -20,6 +20,8 @@ from tenon.passes.fuse_integer_ops import fuse_integer_ops
 from tenon.passes.fuse_layer_norm import fuse_layer_norm
 from tenon.passes.fuse_quantized_layers import fuse_quantized_layers
 from tenon.passes.fuse_requantization import fuse_requantization
+from tenon.passes.fuse_rms_norm import fuse_rms_norm
+from tenon.passes.fuse_rotary_embedding import fuse_rotary_embedding
 from tenon.passes.group_elementwise import group_elementwise
 from tenon.passes.merge_products import merge_products
 from tenon.passes.narrow_to_slices import narrow_to_slices
@@ -37,6 +39,8 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
         fold_batch_norm,
         fuse_batch_norm,
         fuse_layer_norm,
+        fuse_rms_norm,
+        fuse_rotary_embedding,
         fuse_gelu,
         fuse_attention,
         fuse_epilogues,

@@ -1,6 +1,7 @@
 """Fuses scaled dot-product attention that is spelled out in matmuls and a softmax."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -10,8 +11,8 @@ from tenon.core.dtypes import bool_, float32, float64
 from tenon.core.shapes import Shape
 from tenon.core.symbols import statically_equal
 from tenon.graph.ir import Graph, Node, Value
+from tenon.ops.attention import attention_order
 from tenon.ops.creation import full
-from tenon.ops.fusions import attention_order
 from tenon.passes.polynomials import get_scalar_literal
 from tenon.passes.rewriter import Rewriter, rewrite
 
@@ -25,10 +26,16 @@ def fuse_attention(graph: Graph) -> Graph:
     in a scalar. The attention weights may have their NaNs set to zero, or be multiplied by a 0 or a
     1 for each query. The pass must not fire if the scores or the weights have another use, if the
     softmax is not along the keys, or if `q`, `k` and `v` broadcast against each other.
+
+    If `k` and `v` repeat each of their heads, as in grouped-query attention, the kernel reads the
+    heads that they repeat.
     """
     graph_results = set(graph.results)
 
     def rewrite_node(rewriter: Rewriter, node: Node) -> object:
+        if node.op.name == "attention":
+            inputs = _skip_repeated_heads(rewriter, node.inputs, node.output.name)
+            return rewriter.add(replace(node, inputs=tuple(inputs)))
         return _fuse(rewriter, node, node.output in graph_results)
 
     return rewrite(graph, rewrite_node)
@@ -88,11 +95,13 @@ def _fuse(rewriter: Rewriter, node: Node, is_graph_result: bool) -> object:
     zero_nans = softmax.output is not weights
     result = rewriter.emit(
         "attention",
-        inputs,
+        _skip_repeated_heads(rewriter, inputs, y.name),
         result if query_mask or needs_reshape else final,
         scale=match.scale,
         mask_replaces=match.masking.fill is not None,
         zero_nans=zero_nans,
+        is_causal=False,
+        causal_offset=0,
     )
     if needs_reshape:
         joined = replace(final, name=f"{y.name}.joined") if query_mask else final
@@ -127,6 +136,38 @@ def _skip_copy(rewriter: Rewriter, x: Value) -> Value:
     copy = rewriter.producer(x, "copy")
     source = copy.inputs[0] if copy else x
     return source if source.dtype is x.dtype and statically_equal(source.shape, x.shape) else x
+
+
+def _skip_repeated_heads(rewriter: Rewriter, inputs: Sequence[Value], name: str) -> Sequence[Value]:
+    """The inputs of `attention`, with each head of the keys and of the values only once."""
+    queries, keys, values, *mask = inputs
+    unique_keys = _match_repeated_heads(rewriter, keys)
+    unique_values = _match_repeated_heads(rewriter, values)
+    if not unique_keys or not unique_values:
+        return inputs
+    if not statically_equal(unique_keys.shape[:-2], unique_values.shape[:-2]):
+        return inputs
+    batch = unique_keys.shape[: len(keys.shape) - 2]
+    keys = _reshape_batch(rewriter, unique_keys, batch, f"{name}.shared_keys")
+    values = _reshape_batch(rewriter, unique_values, batch, f"{name}.shared_values")
+    return [queries, keys, values, *mask]
+
+
+def _match_repeated_heads(rewriter: Rewriter, x: Value) -> Value | None:
+    """The tensor of shape (..., heads, 1, keys, features) whose heads `x` repeats.
+
+    If `x` repeats a single head, the tensor may have the shape (..., 1, keys, features).
+    """
+    reshape = rewriter.producer(x, "reshape")
+    expand = rewriter.producer(_skip_copy(rewriter, reshape.inputs[0] if reshape else x), "expand")
+    if not expand or len(x.shape) < 3:
+        return None
+    (source,) = expand.inputs
+    heads = expand.output.shape[len(x.shape) - 3 : -2]
+    if len(heads) not in (1, 2) or not statically_equal(math.prod(heads), x.shape[-3]):
+        return None
+    expected = (*x.shape[:-3], *heads[:-1], 1, *x.shape[-2:])
+    return source if statically_equal(tuple(source.shape), expected) else None
 
 
 def _split_query_mask(rewriter: Rewriter, weights: Value) -> tuple[Value, Value | None]:

@@ -167,7 +167,8 @@ def _move_above_elementwise(node: Node, output_slice: _Slice) -> _InputSlices:
 def _move_above_rowwise(node: Node, output_slice: _Slice) -> _InputSlices:
     """Slice the inputs of an op that computes each row of its output independently."""
     inputs = dict(zip(node.op.roles, node.inputs, strict=False))
-    rowwise = node.op.rowwise_inputs
+    # In causal attention, a row's result depends on its index.
+    rowwise = () if node.attributes.get("is_causal") else node.op.rowwise_inputs
     from_end = len(node.output.shape) - output_slice.dim
     # A batch dimension works like the row dimension, unless the other inputs are batched too.
     others_are_batched = any(len(x.shape) > 2 for name, x in inputs.items() if name not in rowwise)

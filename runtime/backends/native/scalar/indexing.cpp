@@ -5,6 +5,7 @@
 // the slice is moved as one block.
 #include <cstring>
 
+#include "backends/native/packed_weight.h"
 #include "backends/native/strided_iterator.h"
 #include "kernel/registry.h"
 #include "kernel/staging.h"
@@ -110,8 +111,30 @@ void gather_range(const IndexingPlan& plan, const KernelArgs& a, int64_t begin, 
       });
 }
 
+// Takes rows of an embedding table that a model keeps only as the packed weight of a linear layer.
+template <class T>
+Kernel take_packed_rows(const Signature& s, const IndexingPlan& plan) {
+  return {.run = [=, out = s.outputs[0], step = s.inputs[1].strides[0]](const KernelArgs& a) {
+    const int64_t* index = a.input<int64_t>(1);
+    plan.check(index);
+    const PackedWeightHeader& table = PackedWeightHeader::of(a.input(0));
+    // Each element is in another cache line.
+    const int64_t grain = kGrainSize / 16 / out.shape[1];
+    parallel_for(plan.threads, out.shape[0], grain, [&](int64_t row, int64_t end, int) {
+      for (; row < end; ++row) {
+        table.read_row(plan.resolve(index[row * step]), a.output<T>() + row * out.strides[0],
+                       out.strides[1]);
+      }
+    });
+  }};
+}
+
 Kernel prepare_gather(const Signature& s) {
   const IndexingPlan plan(s, s.inputs[0], s.outputs[0]);
+  if (s.has_packed_weight) {
+    return s.inputs[0].dtype == DType::f32 ? take_packed_rows<float>(s, plan)
+                                           : take_packed_rows<double>(s, plan);
+  }
   const auto range = visit(s.inputs[0].dtype, []<class T>() { return &gather_range<T>; });
   return {.run = [=](const KernelArgs& a) {
     plan.check(a.input<int64_t>(1));

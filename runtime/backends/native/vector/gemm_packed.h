@@ -1,7 +1,8 @@
 // A GEMM for linear layers that packs the weight once. gemm_packed.cpp describes the algorithm.
 #pragma once
 
-#include "backends/native/vector/epilogue.h"
+#include "backends/native/packed_weight.h"
+#include "backends/native/vector/gemm_tiles.h"
 #include "kernel/activation.h"
 #include "kernel/weight_cache.h"
 
@@ -19,18 +20,25 @@ class PackedGemm {
   // The output and any residual must be row-major, and any bias contiguous.
   explicit PackedGemm(const Signature& s);
 
-  int64_t packed_bytes() const { return form_.bytes; }
-  void pack_weight(const T* weight, T* to) const;
-  // `buffer` is scratch memory for the packed weight, in case the cache does not keep it.
-  void operator()(const KernelArgs& arguments, std::byte* buffer) const;
+  // Packs a dense weight for a model, which then frees the original.
+  static std::shared_ptr<Storage> pack_for_model(const Layout& layout, const T* weight,
+                                                 int threads);
+
+  int64_t scratch_bytes() const;
+  void operator()(const KernelArgs& arguments, std::byte* scratch) const;
 
  private:
-  // The offset in the packed weight of one panel of the depth block that starts at `k`.
-  int64_t panel_offset(int64_t k, int64_t panel) const;
-  void multiply(const GemmOperands<T>& operands, int64_t row, int64_t first_panel,
-                int64_t end) const;
+  // `Stored` is T, or uint16_t for the upper halves of floats.
+  template <class Stored>
+  void pack_weight(const T* weight, Stored* to) const;
+  template <class Stored>
+  void run(const GemmOperands<T>& operands, const Stored* weight, T* buffers) const;
+  template <class Stored>
+  void multiply(const GemmOperands<T>& operands, const Stored* weight, int64_t row,
+                int64_t first_panel, int64_t end, T* buffer) const;
 
   int64_t rows_, columns_, depth_, panels_, depth_block_, row_block_;
+  PackedWeightHeader header_;
   Layout x_, weight_;
   PackedFormat form_;
   ClampActivation<T> activation_;

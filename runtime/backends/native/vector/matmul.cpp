@@ -92,7 +92,7 @@ template <class T>
 Kernel packed_linear_kernel(const Signature& s) {
   Kernel kernel{.note = "packed"};
   const PackedGemm<T> gemm(s);
-  const auto buffer = kernel.scratch.reserve(s.has_packed_weight ? 0 : gemm.packed_bytes());
+  const auto buffer = kernel.scratch.reserve(gemm.scratch_bytes());
   kernel.run = [=](const KernelArgs& a) { gemm(a, buffer(a)); };
   return kernel;
 }
@@ -108,11 +108,7 @@ bool is_wide_layer(const Signature& layer) {
 
 std::shared_ptr<Storage> pack_linear_weight(const Layout& layout, const void* weight, int threads) {
   return visit_floating(layout.dtype, [&]<class T>() {
-    const Layout row = Layout::row_major(layout.dtype, {1, layout.shape[1]});
-    const PackedGemm<T> gemm({.op = "linear", .inputs = {row, layout}, .threads = threads});
-    const auto packed = std::make_shared<Storage>(gemm.packed_bytes());
-    gemm.pack_weight(static_cast<const T*>(weight), reinterpret_cast<T*>(packed->data()));
-    return packed;
+    return PackedGemm<T>::pack_for_model(layout, static_cast<const T*>(weight), threads);
   });
 }
 

@@ -5,6 +5,7 @@ from tenon.onnx.operators import (  # noqa: F401
     block_quantized,
     control_flow,
     convolution,
+    decoding,
     detection,
     elementwise,
     fused,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from tenon import ops
@@ -13,15 +14,16 @@ from tenon.core.tensor import Tensor
 from tenon.importers.lowering.shapes import pad_constant
 from tenon.importers.op_table import ImportedNode
 from tenon.onnx.op_table import operator
+from tenon.ops.attention import attend
 from tenon.ops.creation import _arange
 
 
-def _split_heads(x: Tensor, count: int) -> Tensor:
+def split_heads(x: Tensor, count: int) -> Tensor:
     """From (batch, length, width) to (batch, heads, length, head width), unless it is so."""
     return x if x.ndim == 4 else x.unflatten(2, (count, -1)).transpose(1, 2)
 
 
-def _merge_heads(x: Tensor) -> Tensor:
+def merge_heads(x: Tensor) -> Tensor:
     return x.transpose(1, 2).flatten(2)
 
 
@@ -50,15 +52,19 @@ def attention(
     softmax_precision: int = 0,
     qk_matmul_output_mode: int = 0,
 ) -> tuple[Tensor, ...]:
-    q = _split_heads(query, q_num_heads)
-    k = _split_heads(key, kv_num_heads)
-    v = _split_heads(value, kv_num_heads)
+    q = split_heads(query, q_num_heads)
+    k = split_heads(key, kv_num_heads)
+    v = split_heads(value, kv_num_heads)
     # The position of the first query among the keys.
     offset: Any = 0 if lengths is None else lengths.reshape(-1, 1, 1, 1) - q.shape[2]
     if past_key is not None and past_value is not None:
         k = ops.cat([past_key, k], 2)
         v = ops.cat([past_value, v], 2)
         offset = past_key.shape[2]
+    is_grouped = not statically_equal(q.shape[1], k.shape[1])
+    if is_causal and mask is None and lengths is None and left_window_size < 0:
+        y = attend(q, k, v.to(q.dtype), None, scale, offset, is_grouped)
+        return y if query.ndim == 4 else merge_heads(y), k, v
     key_positions = _arange(k.shape[2])
     query_positions = _arange(q.shape[2]).unsqueeze(1) + offset
 
@@ -74,11 +80,10 @@ def attention(
         mask = pad_constant(mask, mask.ndim - 1, 0, k.shape[2] - mask.shape[-1], hidden)
     for is_visible in conditions:
         mask = is_visible if mask is None else mask.where(is_visible, hidden)
-    is_grouped = not statically_equal(q.shape[1], k.shape[1])
     y = ops.scaled_dot_product_attention(
         q, k, v.to(q.dtype), mask, scale=scale, enable_gqa=is_grouped
     )
-    return y if query.ndim == 4 else _merge_heads(y), k, v
+    return y if query.ndim == 4 else merge_heads(y), k, v
 
 
 def _visible_keys(mask: Tensor, batch: int, keys: int) -> Tensor:
@@ -98,14 +103,22 @@ def _visible_keys(mask: Tensor, batch: int, keys: int) -> Tensor:
 
 def _microsoft_attention(
     qkv: list[Tensor],
+    past: Sequence[Tensor],
     mask: Tensor | None,
     bias: Tensor | None,
     heads: int,
     scale: float,
     mask_filter_value: float,
     is_causal: int,
-) -> Tensor:
-    q, k, v = (_split_heads(x, heads) for x in qkv)
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The output, and all the keys and values. `past` holds the earlier ones, or is empty."""
+    q, k, v = (split_heads(x, heads) for x in qkv)
+    is_self_attention = statically_equal(q.shape[2], k.shape[2])
+    offset = past[0].shape[2] if past else 0
+    if past:
+        k, v = ops.cat([past[0], k], 2), ops.cat([past[1], v], 2)
+    if is_causal and is_self_attention and mask is None and bias is None:
+        return merge_heads(attend(q, k, v, None, scale or None, offset)), k, v
     if mask is not None:
         is_visible = _visible_keys(mask, q.shape[0], k.shape[2])
         penalty = q.new_zeros(()).where(is_visible, mask_filter_value)
@@ -114,20 +127,21 @@ def _microsoft_attention(
         # ONNX Runtime defines these ops. It aligns the first query with the first key, and lets
         # the last query see every key, which matters if there are more keys than queries.
         queries = _arange(q.shape[2]).unsqueeze(1)
-        is_visible = (_arange(k.shape[2]) <= queries) | (queries == q.shape[2] - 1)
+        is_visible = (_arange(k.shape[2]) <= queries + offset) | (queries == q.shape[2] - 1)
         bias = is_visible if bias is None else bias.where(is_visible, -math.inf)
-    return _merge_heads(ops.scaled_dot_product_attention(q, k, v, bias, scale=scale or None))
+    return merge_heads(ops.scaled_dot_product_attention(q, k, v, bias, scale=scale or None)), k, v
 
 
-@operator("com.microsoft.Attention")
+@operator("com.microsoft.Attention", max_outputs=2)
 def packed_attention(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
     mask: Tensor | None = None,
-    past: None = None,
+    past: Tensor | None = None,
     attention_bias: Tensor | None = None,
     *,
+    node: ImportedNode,
     num_heads: int,
     qkv_hidden_sizes: list[int] | None = None,
     scale: float = 0.0,
@@ -135,13 +149,15 @@ def packed_attention(
     unidirectional: int = 0,
     do_rotary: Literal[0] = 0,
     past_present_share_buffer: Literal[0] = 0,
-) -> Tensor:
+) -> tuple[Tensor, ...]:
     qkv = ops.linear(x, weight.T, bias).split(qkv_hidden_sizes or weight.shape[1] // 3, -1)
     options = num_heads, scale, mask_filter_value, unidirectional
-    return _microsoft_attention(list(qkv), mask, attention_bias, *options)
+    halves = () if past is None else past.unbind(0)
+    y, k, v = _microsoft_attention(list(qkv), halves, mask, attention_bias, *options)
+    return (y, ops.stack([k, v])) if node.has_output(1) else (y,)
 
 
-@operator("com.microsoft.MultiHeadAttention")
+@operator("com.microsoft.MultiHeadAttention", max_outputs=3)
 def multi_head_attention(
     query: Tensor,
     key: Tensor,
@@ -149,12 +165,16 @@ def multi_head_attention(
     bias: Tensor | None = None,
     mask: Tensor | None = None,
     attention_bias: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    past_sequence_length: None = None,
+    cache_indirection: None = None,
     *,
     num_heads: int,
     scale: float = 0.0,
     mask_filter_value: float = -10000.0,
     unidirectional: int = 0,
-) -> Tensor:
+) -> tuple[Tensor, ...]:
     qkv = [query, key, value]
     if bias is not None:
         width = query.shape[2]
@@ -162,7 +182,8 @@ def multi_head_attention(
         # Keys and values that are already split into heads have their bias already.
         qkv = [x + own_bias if x.ndim == 3 else x for x, own_bias in zip(qkv, biases, strict=True)]
     options = num_heads, scale, mask_filter_value, unidirectional
-    return _microsoft_attention(qkv, mask, attention_bias, *options)
+    past = () if past_key is None or past_value is None else (past_key, past_value)
+    return _microsoft_attention(qkv, past, mask, attention_bias, *options)
 
 
 def _has_no_statistics(node: ImportedNode) -> bool:

@@ -102,6 +102,8 @@ def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
     shape = x.shape[normalize_axis(axis, x.ndim) :]
+    if x.dtype is scale.dtype and scale.shape == shape:
+        return ops.rms_norm(x, shape, scale, epsilon)
     return ops.rms_norm(x, shape, eps=epsilon).to(scale.dtype) * scale
 
 
