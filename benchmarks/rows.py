@@ -8,6 +8,7 @@ from typing import Any
 from benchmarks import (
     applications,
     architectures,
+    decoders,
     distributed,
     engines,
     large_models,
@@ -46,7 +47,7 @@ def tenon_and_pytorch_layouts(workload: Callable[..., Any], **options: Any) -> l
 
 
 def rows() -> Iterator[Row]:
-    inference = vision, transformers, applications, architectures, quantized
+    inference = vision, transformers, applications, architectures, decoders, quantized
     for family in (*inference, large_models, md, md_training, distributed):
         yield from family.rows()
 

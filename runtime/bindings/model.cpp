@@ -34,6 +34,14 @@ nb::list describe_tensors(const std::vector<TensorInfo>& infos) {
   return result;
 }
 
+nb::list describe_extensions(const Model& model) {
+  nb::list result;
+  for (const auto& [output, input, axis] : model.folded().extensions) {
+    result.append(nb::make_tuple(output, input, axis));
+  }
+  return result;
+}
+
 // Runs Python's signal handlers periodically, so that Ctrl-C interrupts a long run.
 class SignalPoll final : public Poll {
  public:
@@ -60,19 +68,30 @@ class SessionObject {
  public:
   explicit SessionObject(std::shared_ptr<Model> model) : session_(std::move(model), &poll_) {}
 
-  nb::list run(const nb::list& inputs, nb::handle dense, bool row_major) {
+  // With a `cache_capacity`, an output that extends an input in place is returned as its shape.
+  nb::list run(const nb::list& inputs, nb::handle dense, bool row_major, int64_t cache_capacity) {
     const BusyGuard guard(*this);
     poll_.restart();
-    prepare(inputs, row_major);
+    prepare(inputs, row_major, cache_capacity);
     const Plan& plan = *session_.plan();
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (plan.is_updated[i]) check_writable(i);
     }
     nb::list outputs;
-    outputs_.clear();
-    for (const LayoutRef& layout : output_layouts(dense)) {
-      const nb::object output = allocate(layout);
-      outputs_.push_back(tensor_of(output).data);
+    outputs_.assign(plan.outputs.size(), nullptr);
+    if (cache_capacity > 0) {
+      for (const auto& [output, input, axis] : session_.model().folded().extensions) {
+        outputs_[output] = inputs_[input].data;
+      }
+    }
+    const std::vector<LayoutRef>& layouts = output_layouts(dense);
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      if (outputs_[i]) {
+        outputs.append(nb::cast(plan.outputs[i].shape));
+        continue;
+      }
+      const nb::object output = allocate(layouts[i]);
+      outputs_[i] = tensor_of(output).data;
       outputs.append(output);
     }
     try {
@@ -124,7 +143,7 @@ class SessionObject {
     SessionObject& session;
   };
 
-  void prepare(const nb::list& inputs, bool row_major) {
+  void prepare(const nb::list& inputs, bool row_major, int64_t cache_capacity = 0) {
     layouts_.clear();
     inputs_.clear();
     for (const nb::handle input : inputs) {
@@ -134,9 +153,9 @@ class SessionObject {
       layouts_.push_back(tensor.layout);
       inputs_.push_back(tensor.operand());
     }
-    if (session_.is_prepared(layouts_, row_major)) return;
+    if (session_.is_prepared(layouts_, row_major, cache_capacity)) return;
     const nb::gil_scoped_release released;
-    session_.prepare(layouts_, inputs_, row_major);
+    session_.prepare(layouts_, inputs_, row_major, cache_capacity);
   }
 
   void check_writable(size_t input) const {
@@ -161,7 +180,13 @@ class SessionObject {
     std::erase_if(output_layouts_, [](const auto& entry) { return entry.first.expired(); });
     std::vector<LayoutRef> layouts;
     for (size_t i = 0; i < plan->outputs.size(); ++i) {
-      const Layout& layout = plan->outputs[i];
+      const Layout& output = plan->outputs[i];
+      const Layout layout = Layout::dense(output.dtype, output.shape, plan->output_orders[i]);
+      // A decoder has many outputs of one layout, and a new plan for each token.
+      if (i > 0 && *layouts.back().value == layout) {
+        layouts.push_back(layouts.back());
+        continue;
+      }
       layouts.emplace_back(dense(static_cast<int>(layout.dtype), nb::tuple(nb::cast(layout.shape)),
                                  nb::tuple(nb::cast(plan->output_orders[i]))));
       if (*layouts.back().value != layout) {
@@ -234,11 +259,12 @@ void bind_model(nb::module_& module) {
       .def_static("load", load_model, "path"_a, "threads"_a, "use_onednn"_a)
       .def_prop_ro("inputs", [](const Model& self) { return describe_tensors(self.inputs()); })
       .def_prop_ro("outputs", [](const Model& self) { return describe_tensors(self.outputs()); })
+      .def_prop_ro("extensions", describe_extensions)
       .def("release", &Model::release);
 
   nb::class_<SessionObject>(module, "Session")
       .def(nb::init<std::shared_ptr<Model>>(), "model"_a)
-      .def("run", &SessionObject::run, "inputs"_a, "dense"_a, "row_major"_a)
+      .def("run", &SessionObject::run, "inputs"_a, "dense"_a, "row_major"_a, "cache_capacity"_a = 0)
       .def("steps", &SessionObject::steps, "inputs"_a)
       .def("release", &SessionObject::release)
       .def_prop_ro("arena_bytes", &SessionObject::arena_bytes);

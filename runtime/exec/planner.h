@@ -16,7 +16,7 @@ class Planner {
   std::shared_ptr<const Plan> make(const std::string& key, const FoldedGraph& graph,
                                    const SizeEnvironment& sizes,
                                    std::span<const Layout* const> inputs, bool row_major,
-                                   bool inputs_alias);
+                                   bool inputs_alias, int64_t cache_capacity = 0);
   void clear();
 
  private:

@@ -30,15 +30,16 @@ Session::Session(std::shared_ptr<const Model> model, Poll* poll)
 
 Session::~Session() = default;
 
-bool Session::is_prepared(std::span<const Layout* const> inputs, bool row_major) const {
+bool Session::is_prepared(std::span<const Layout* const> inputs, bool row_major,
+                          int64_t cache_capacity) const {
   const auto same = [](const Layout* given, const Layout& planned) { return *given == planned; };
   return plan_ && !control_flow_ && plan_->row_major == row_major &&
-         std::ranges::equal(inputs, plan_->inputs, same);
+         plan_->cache_capacity == cache_capacity && std::ranges::equal(inputs, plan_->inputs, same);
 }
 
 void Session::prepare(std::span<const Layout* const> layouts, std::span<const Operand> inputs,
-                      bool row_major) {
-  if (is_prepared(layouts, row_major)) return;
+                      bool row_major, int64_t cache_capacity) {
+  if (is_prepared(layouts, row_major, cache_capacity)) return;
   plan_ = nullptr;
   if (model_->stages() && !control_flow_)
     control_flow_ = std::make_unique<ControlFlowRunner>(*this);
@@ -47,7 +48,7 @@ void Session::prepare(std::span<const Layout* const> layouts, std::span<const Op
       control_flow_->run_to_last_stage(layouts, inputs);
       plan_ = control_flow_->last_plan(row_major, false);
     } else {
-      plan_ = plan_for(layouts, row_major, false);
+      plan_ = plan_for(layouts, row_major, false, cache_capacity);
     }
   } catch (const Error& error) {
     if (error.kind != Error::Kind::model_file || model_->path().empty()) throw;
@@ -117,13 +118,14 @@ void Session::run_call(const Plan::KernelCall& call) {
 }
 
 std::shared_ptr<const Plan> Session::plan_for(std::span<const Layout* const> inputs, bool row_major,
-                                              bool inputs_alias) {
+                                              bool inputs_alias, int64_t cache_capacity) {
   key_ = {row_major, inputs_alias};
+  append_key(key_, cache_capacity);
   for (const Layout* layout : inputs) append_key(key_, *layout);
   if (auto found = planner_.find(key_)) return found;
   const FoldedGraph& folded = model_->folded();
   const SizeEnvironment sizes(folded.graph, inputs);
-  return planner_.make(key_, folded, sizes, inputs, row_major, inputs_alias);
+  return planner_.make(key_, folded, sizes, inputs, row_major, inputs_alias, cache_capacity);
 }
 
 void Session::release() {

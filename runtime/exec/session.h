@@ -29,10 +29,11 @@ class Session {
   // Gets the plan for inputs of these layouts, which may have any strides. Nothing is allocated if
   // the layouts are those of the last call. Outputs are dense: row-major, or else in the graph's
   // memory order. If the data decides their shapes, this runs the model up to its last control
-  // node.
+  // node. `PlanOptions` describes `cache_capacity`.
   void prepare(std::span<const Layout* const> layouts, std::span<const Operand> inputs,
-               bool row_major = true);
-  bool is_prepared(std::span<const Layout* const> inputs, bool row_major) const;
+               bool row_major = true, int64_t cache_capacity = 0);
+  bool is_prepared(std::span<const Layout* const> inputs, bool row_major,
+                   int64_t cache_capacity = 0) const;
   // The next three functions require that the last `prepare` succeeded.
   const std::vector<Layout>& output_layouts() const;
   const std::shared_ptr<const Plan>& plan() const { return plan_; }
@@ -66,7 +67,7 @@ class Session {
   size_t run_calls_in_team(std::span<const Plan::KernelCall> calls, bool may_poll);
   // The model must have no control nodes.
   std::shared_ptr<const Plan> plan_for(std::span<const Layout* const> inputs, bool row_major,
-                                       bool inputs_alias);
+                                       bool inputs_alias, int64_t cache_capacity = 0);
   // Returns the variant of the plan for when an input that it writes aliases another input.
   std::shared_ptr<const Plan> plan_for_aliased_inputs();
   // Whether an input that the plan writes may share memory with another.

@@ -189,6 +189,7 @@ FoldedGraph fold_constants(Graph graph, const TensorSource& tensors, int threads
   graph.constants.clear();
   FoldedGraph folded{std::move(graph), std::move(constants)};
   pack_weights(folded, threads);
+  folded.extensions = find_extensions(folded.graph);
   std::map<std::string, size_t> classes;
   assign_equivalence_classes(folded.graph.nodes, folded.graph.values, classes);
   return folded;

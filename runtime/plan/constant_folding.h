@@ -5,6 +5,7 @@
 
 #include "format/constant.h"
 #include "format/graph.h"
+#include "plan/extensions.h"
 
 namespace tenon {
 
@@ -15,6 +16,7 @@ struct FoldedGraph {
   Graph graph;
   // The tensors of the constant values that are still needed, by value index.
   std::map<size_t, Constant> constants;
+  std::vector<Extension> extensions;
 };
 
 // Supplies the tensors that a graph's constants name, from a file or from memory.

@@ -96,6 +96,7 @@ Plan make_plan(const FoldedGraph& graph, const SizeEnvironment& sizes,
   Plan plan{.outputs = schedule.outputs,
             .output_orders = schedule.output_orders,
             .row_major = options.row_major,
+            .cache_capacity = options.cache_capacity,
             .is_updated = std::vector<bool>(inputs.size()),
             .has_updates = !graph.graph.updates.empty()};
   for (const Layout* layout : inputs) {

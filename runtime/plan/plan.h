@@ -18,6 +18,9 @@ struct PlanOptions {
   // Set if an updated input may alias another input. No input is then written before the end of the
   // run.
   bool inputs_alias = false;
+  // If this is positive, the input of each `Extension` is the start of a row-major tensor with this
+  // many rows. Its output is a longer part of that tensor, and so has no memory of its own.
+  int64_t cache_capacity = 0;
 };
 
 // The kernel calls that run a graph on inputs of given layouts, with the location of every operand.
@@ -42,6 +45,7 @@ struct Plan {
   std::vector<Layout> inputs, outputs;
   std::vector<Dims> output_orders;
   bool row_major;
+  int64_t cache_capacity;
   // For each input: the byte range that it spans, and whether the plan writes it.
   std::vector<std::pair<int64_t, int64_t>> extents;
   std::vector<bool> is_updated;

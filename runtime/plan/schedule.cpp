@@ -73,6 +73,9 @@ class Scheduler {
     for (size_t i = 0; i < inputs.size(); ++i) {
       define(graph_.inputs[i].value, add_buffer({Region::input, i}, *inputs[i]));
     }
+    if (options.cache_capacity > 0) {
+      for (const Extension& extension : folded.extensions) extend_in_place(extension);
+    }
     for (const auto& [value, constant] : folded.constants) {
       define(value, add_buffer({Region::constant, value}, constant.layout));
     }
@@ -92,6 +95,26 @@ class Scheduler {
                                           "address, as after expand(). Use a clone() of it.");
     }
     is_input_updated_[input] = true;
+  }
+
+  // Places an output in the memory of the input that it extends.
+  void extend_in_place(const Extension& extension) {
+    const auto [output, input, axis] = extension;
+    const size_t value = graph_.outputs[output].value;
+    const Layout& past = *inputs_[input];
+    const Dims full_shape = with_size(past.shape, axis, options_.cache_capacity);
+    Layout layout = sizes_.layout(graph_.values[value]);
+    layout.strides = Layout::row_major(past.dtype, full_shape).strides;
+    if (layout.shape[axis] > options_.cache_capacity ||
+        past !=
+            Layout{layout.dtype, with_size(layout.shape, axis, past.shape[axis]), layout.strides}) {
+      throw Error(Error::Kind::shape, "the input '" + graph_.inputs[input].name +
+                                          "' has no room for " + tensors_text({layout}) +
+                                          ". Give it a larger capacity.");
+    }
+    std::erase_if(placements_, [&](const auto& entry) { return entry.second.root == value; });
+    placements_[value] = {value, 0, std::move(layout)};
+    root_buffers_[value] = input;
   }
 
   // Stores a layout, so that a `ValueLocation` may point to it.
@@ -290,6 +313,12 @@ class Scheduler {
     const ValueLocation& x = locations_[value];
     Dims order = graph_.values[value].order;
     if (options_.row_major) std::iota(order.begin(), order.end(), 0);
+    if (x.buffer < inputs_.size() && root_buffers_.contains(value)) {
+      // It extends an input in place.
+      schedule.outputs.push_back(*x.layout);
+      schedule.output_orders.push_back(std::move(order));
+      return;
+    }
     const Layout& layout = store_layout(Layout::dense(x.layout->dtype, x.layout->shape, order));
     const Schedule::Buffer buffer{Region::output, schedule.outputs.size(), layout.bytes()};
     if (*x.layout == layout && fills_temporary(x)) {
@@ -326,7 +355,7 @@ class Scheduler {
   const std::span<const Layout* const> inputs_;
   const PlanOptions options_;
   LoweredNodeCache& lowered_nodes_;
-  const Placements placements_;
+  Placements placements_;
   // The buffer of each `Placement::root` that is in use.
   std::unordered_map<size_t, size_t> root_buffers_;
   // Each value that a concatenation has copied, with the buffer and the offset of that copy.

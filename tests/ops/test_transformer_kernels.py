@@ -116,9 +116,9 @@ def test_causal_grouped_attention_matches_numpy(queries, keys, features, is_mask
 
 
 @pytest.mark.parametrize("queries", [1, 40])
-@pytest.mark.parametrize("zero_nans", [False, True])
+@pytest.mark.parametrize("zeros", [{}, {"zero_nans": True}, {"zero_masked_rows": True}])
 @pytest.mark.parametrize("special", [math.nan, math.inf, -math.inf])
-def test_attention_propagates_special_values_as_its_reference_does(special, zero_nans, queries):
+def test_attention_propagates_special_values_as_its_reference_does(special, zeros, queries):
     q, k, v = tn.randn(5, queries, 8), tn.randn(5, 140, 8), tn.randn(5, 140, 8)
     mask = tn.zeros(5, queries, 140)
     q[0, 0, 1] = k[1, 3, 2] = k[2, 139, 2] = v[3, 139, 2] = special
@@ -126,7 +126,7 @@ def test_attention_propagates_special_values_as_its_reference_does(special, zero
     mask[2, 0] = -math.inf
     with tn.verify():
         for offset in (-1, 20, 200):
-            options = {"is_causal": True, "causal_offset": offset, "zero_nans": zero_nans}
+            options = {"is_causal": True, "causal_offset": offset, **zeros}
             y = _attention(q, k, v, mask, scale=0.25, **options)
             assert not y[3, :, 2].isfinite().any()
 

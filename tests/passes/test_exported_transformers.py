@@ -52,4 +52,4 @@ def test_an_encoder_that_onnx_runtime_optimised(tmp_path):
     inputs = {"x": normal(2, 7, 32), "mask": np.int32(np.arange(7) < [[7], [4]])}
     ops = kernels(saved(parsed(OPTIMISED, **weights), tmp_path), inputs)
     # The `mul` zeroes the output of a query whose keys are all masked.
-    assert ops[ops.index("attention") :] == ["attention", "mul", *LAYER[2:]]
+    assert ops[ops.index("attention") :] == ["attention", *LAYER[2:]]

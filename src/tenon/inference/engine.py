@@ -13,6 +13,7 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.flags import flags, override_flags
 from tenon.graph.ir import Graph
 from tenon.graph.specs import Spec
+from tenon.inference.kv_cache import KVCache
 from tenon.inference.precision import in_mixed_precision
 from tenon.inference.program import Program
 from tenon.inference.session_pool import SessionPool, build_runtime_model, needs_interpreter
@@ -61,6 +62,7 @@ class Engine:
     ) -> None:
         self.signature = signature
         self.sessions = SessionPool(model)
+        self._kv_cache = KVCache(model) if model.extensions else None
         self.graphs = graphs
         self.options = options
         # Mixed precision fuses values away, and a user may still ask for them by these names.
@@ -90,6 +92,8 @@ class Engine:
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         if not needs_interpreter():
+            if self._kv_cache:
+                return self._kv_cache.run(self.sessions, inputs)
             return self.sessions.run(inputs, row_major=True)
         self.sessions.validate(inputs)
         threads, use_onednn = self.options.threads, self.options.use_onednn

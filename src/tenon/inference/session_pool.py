@@ -38,8 +38,11 @@ class SessionPool:
         self.model = model
         self._idle: list[_runtime.Session] = []
 
-    def run(self, inputs: list[Tensor], row_major: bool) -> list[Tensor]:
-        """Run the model. Unless `row_major`, each output has the memory order that is fastest."""
+    def run(self, inputs: list[Tensor], row_major: bool, cache_capacity: int = 0) -> list[Tensor]:
+        """Run the model. Unless `row_major`, each output has the memory order that is fastest.
+
+        `cache_capacity` is for `KVCache` alone, whose inputs have that many rows of memory.
+        """
         if gpu.loaded:
             check_traceable(x._layout for x in inputs)
         try:
@@ -47,7 +50,7 @@ class SessionPool:
         except IndexError:
             session = _runtime.Session(self.model)
         try:
-            return session.run(inputs, _make_output_layout, row_major)
+            return session.run(inputs, _make_output_layout, row_major, cache_capacity)
         finally:
             self._idle.append(session)
 

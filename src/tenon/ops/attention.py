@@ -56,6 +56,7 @@ def _attention_rule(q: Layout, k: Layout, v: Layout, *_: Layout, **__: Any) -> L
         "zero_nans": False,
         "is_causal": False,
         "causal_offset": 0,
+        "zero_masked_rows": False,
     },
     terms=lambda q, k, v, *_, **__: max_abs_finite(v),
     samples=[
@@ -78,13 +79,15 @@ def _attention(
     zero_nans: bool = False,
     is_causal: bool = False,
     causal_offset: int = 0,
+    zero_masked_rows: bool = False,
 ) -> Tensor:
     """Fused attention: `softmax(q @ k.mT * scale + mask) @ v`.
 
     If `k` and `v` have fewer heads (dimension -3) than `q`, consecutive heads of `q` share each.
     With `mask_replaces`, the mask's nonzero elements replace the scores instead of being added.
     With `zero_nans`, NaN attention weights become 0. With `is_causal`, query i sees only the keys
-    up to i + `causal_offset`.
+    up to i + `causal_offset`. With `zero_masked_rows`, a query whose mask is minus infinity for
+    every key has weights of 0.
     """
     if q.ndim > 2 and not statically_equal(q.shape[-3], k.shape[-3]):
         k, v = repeat_heads(k, q.shape[-3]), repeat_heads(v, q.shape[-3])
@@ -94,6 +97,8 @@ def _attention(
     if is_causal:
         scores = where(causal_mask(q.shape[-2], k.shape[-2], causal_offset), scores, -math.inf)
     weights = _softmax(scores, q.ndim - 1)
+    if zero_masked_rows and mask is not None:
+        weights = where((mask == -math.inf).all(-1, keepdim=True), 0, weights)
     return _matmul(where(weights.isnan(), 0, weights) if zero_nans else weights, v)
 
 
@@ -102,21 +107,12 @@ def causal_mask(queries: int, keys: int, offset: Any = 0) -> Tensor:
     return _arange(keys) <= _arange(queries).unsqueeze(1) + offset
 
 
-def _unmask_empty_rows(attn_mask: Tensor, scores_shape: Shape) -> tuple[Tensor, Tensor]:
-    """Return the mask with its fully masked rows unmasked, and which rows have a visible key.
-
-    A fully masked row would give NaN, so it is unmasked for the softmax and zeroed afterwards.
-    """
+def _check_mask_shape(attn_mask: Tensor, scores_shape: Shape) -> None:
     if broadcast_shapes(attn_mask.shape, scores_shape) != scores_shape:
         raise ShapeError(
             f"attn_mask has shape {attn_mask.shape}, which does not broadcast to the scores' shape "
             f"{scores_shape}. Pass a mask of shape (..., queries, keys)."
         )
-    if attn_mask.dtype is bool_:
-        has_visible_key = attn_mask.any(-1, keepdim=True)
-        return attn_mask | ~has_visible_key, has_visible_key
-    has_visible_key = (attn_mask != -math.inf).any(-1, keepdim=True)
-    return where(has_visible_key, attn_mask, 0), has_visible_key
 
 
 @composite()
@@ -127,11 +123,14 @@ def _attention_weights(
     scores = (query * scale) @ key.transpose(-2, -1)
     if attn_mask is None:
         return dropout(scores.softmax(-1), dropout_p)
-    attn_mask, has_visible_key = _unmask_empty_rows(attn_mask, scores.shape)
+    _check_mask_shape(attn_mask, scores.shape)
+    # A fully masked row would give NaN, so it is unmasked for the softmax and zeroed afterwards.
     if attn_mask.dtype is bool_:
-        scores = where(attn_mask, scores, -math.inf)
+        has_visible_key = attn_mask.any(-1, keepdim=True)
+        scores = where(attn_mask | ~has_visible_key, scores, -math.inf)
     else:
-        scores = scores + attn_mask.to(scores.dtype)
+        has_visible_key = (attn_mask != -math.inf).any(-1, keepdim=True)
+        scores = scores + where(has_visible_key, attn_mask, 0).to(scores.dtype)
     return dropout(scores.softmax(-1) * has_visible_key, dropout_p)
 
 
@@ -221,11 +220,11 @@ def _attend_with_kernel(
     if attn_mask is None:
         return _attention(q, k, v, scale=scale)
     scores_shape = (*q.shape[:-1], k.shape[-2])
-    attn_mask, has_visible_key = _unmask_empty_rows(attn_mask, scores_shape)
+    _check_mask_shape(attn_mask, scores_shape)
     is_bool = attn_mask.dtype is bool_
     bias = where(attn_mask, q.new_zeros(()), -math.inf) if is_bool else attn_mask.to(q.dtype)
-    y = _attention(q, k, v, bias.expand(scores_shape), scale=scale, mask_replaces=is_bool)
-    return y * has_visible_key
+    bias = bias.expand(scores_shape)
+    return _attention(q, k, v, bias, scale=scale, mask_replaces=is_bool, zero_masked_rows=True)
 
 
 def _check_inputs(

@@ -102,6 +102,7 @@ def _fuse(rewriter: Rewriter, node: Node, is_graph_result: bool) -> object:
         zero_nans=zero_nans,
         is_causal=False,
         causal_offset=0,
+        zero_masked_rows=False,
     )
     if needs_reshape:
         joined = replace(final, name=f"{y.name}.joined") if query_mask else final

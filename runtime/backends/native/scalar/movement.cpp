@@ -50,20 +50,16 @@ class SliceCopy {
     offset_ = start * slice.strides[dim] * item_size(slice.dtype);
     slice.shape[dim] = s.inputs[input].shape[dim];
     slice.strides[dim] *= step;
-    has_output_strides_ = s.inputs[input] == slice;
     if (slice.numel() > 0) copy_ = make_copy_kernel(s.inputs[input], slice, s.threads);
   }
 
   void operator()(const KernelArgs& a) const {
-    // An input is already in place if the output extends it, as a decoder's cache does.
-    const bool is_in_place = has_output_strides_ && a.input(input_) == a.output() + offset_;
-    if (copy_ && !is_in_place) run_unary_kernel(copy_, a.input(input_), a.output() + offset_);
+    if (copy_) run_unary_kernel(copy_, a.input(input_), a.output() + offset_);
   }
 
  private:
   size_t input_;
   int64_t offset_;
-  bool has_output_strides_;
   Kernel copy_;
 };
 

@@ -6,6 +6,22 @@
 
 namespace tenon::TENON_ISA {
 
+// One head of an operand: its last two axes.
+template <class T>
+struct HeadMatrix {
+  T* data;
+  int64_t row_step, column_step;
+
+  static HeadMatrix of_head(const Layout& x, const Operand& operand, int64_t head) {
+    T* data = static_cast<T*>(operand.data);
+    for (int axis = x.rank() - 3; axis >= 0; head /= x.shape[axis--]) {
+      data += head % x.shape[axis] * x.strides[axis];
+    }
+    return {data, x.strides.end()[-2], x.strides.back()};
+  }
+  T* row(int64_t index) const { return data + index * row_step; }
+};
+
 // The sizes and options of softmax(q * k^T * scale + mask) * v. All axes but the last two are
 // flattened into one index, which is called the head.
 template <class T>
@@ -27,11 +43,22 @@ struct AttentionProblem {
         scale(s.number<T>("scale")),
         is_masked(inputs.size() > kMask),
         mask_replaces(s.flag("mask_replaces")),
-        zero_nans(s.flag("zero_nans")) {}
+        zero_nans(s.flag("zero_nans")),
+        zero_masked_rows(s.flag("zero_masked_rows")) {}
 
   // The number of leading keys that causality lets this query see.
   int64_t visible_keys(int64_t query) const {
     return std::clamp<int64_t>(query + causal_offset + 1, 0, num_keys);
+  }
+
+  // Whether a query whose softmax is NaN gets weights of zero instead.
+  bool has_zero_weights(const KernelArgs& a, int64_t head, int64_t query) const {
+    if (zero_nans || !zero_masked_rows || !is_masked) return zero_nans;
+    const auto masks = HeadMatrix<T>::of_head(inputs[kMask], a.inputs[kMask], head);
+    for (int64_t key = 0; key < num_keys; ++key) {
+      if (masks.row(query)[key * masks.column_step] != -kInfinity<T>) return false;
+    }
+    return true;
   }
 
   std::vector<Layout> inputs;
@@ -44,24 +71,7 @@ struct AttentionProblem {
   int64_t causal_offset;
   T scale;
   // With `mask_replaces`, nonzero mask elements replace the scores instead of being added to them.
-  // With `zero_nans`, NaN softmax weights become 0.
-  bool is_masked, mask_replaces, zero_nans;
-};
-
-// One head of an operand: its last two axes.
-template <class T>
-struct HeadMatrix {
-  T* data;
-  int64_t row_step, column_step;
-
-  static HeadMatrix of_head(const Layout& x, const Operand& operand, int64_t head) {
-    T* data = static_cast<T*>(operand.data);
-    for (int axis = x.rank() - 3; axis >= 0; head /= x.shape[axis--]) {
-      data += head % x.shape[axis] * x.strides[axis];
-    }
-    return {data, x.strides.end()[-2], x.strides.back()};
-  }
-  T* row(int64_t index) const { return data + index * row_step; }
+  bool is_masked, mask_replaces, zero_nans, zero_masked_rows;
 };
 
 // exp(x) for x <= 0. A result that would be denormal is flushed to zero.

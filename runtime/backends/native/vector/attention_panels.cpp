@@ -128,7 +128,7 @@ class GroupWorker {
       mask_and_find_max([](V score, const T* mask) { return score + load(mask); });
     }
     out_ = HeadMatrix<T>::of_head(plan_.output, arguments_.outputs[0], head);
-    compute_output(out_.row(first_query_));
+    compute_output(head);
   }
 
  private:
@@ -269,7 +269,8 @@ class GroupWorker {
 
   // Computes the softmax and multiplies it by the values. A NaN or an infinite maximum needs no
   // special case, because it reaches the output through the total.
-  void compute_output(T* out) {
+  void compute_output(int64_t head) {
+    T* out = out_.row(first_query_);
     T totals[kWidth]{};
     for (int64_t key = key_begin_; key < key_end_; key += kKeyBlock) {
       const int64_t key_count = std::min(kKeyBlock, key_end_ - key);
@@ -277,7 +278,8 @@ class GroupWorker {
       add_values(key, key_count, 0, query_count_, out);
     }
     for (int64_t lane = 0; lane < query_count_; ++lane, out += out_.row_step) {
-      if (plan_.zero_nans && std::isnan(totals[lane])) {
+      if (std::isnan(totals[lane]) &&
+          plan_.has_zero_weights(arguments_, head, first_query_ + lane)) {
         // Zero weights are still multiplied by the values, so that a NaN or an infinity there
         // propagates.
         for (int64_t key = key_begin_; key < key_end_; ++key) scores_[key * kWidth + lane] = 0;

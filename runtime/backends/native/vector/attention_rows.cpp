@@ -217,9 +217,11 @@ class RowAttention : AttentionProblem<T> {
         store(sums + i, load(part + i) * factor + (block ? load(sums + i) : V{}));
       }
     }
-    const auto outputs = HeadMatrix<T>::of_head(this->output, a.outputs[0], head_of(group, row));
-    T* const out = outputs.row(row % this->num_queries);
-    if (this->zero_nans && std::isnan(total)) return weigh_by_zero(input(a, kValue, group), out);
+    const int64_t head = head_of(group, row), query = row % this->num_queries;
+    T* const out = HeadMatrix<T>::of_head(this->output, a.outputs[0], head).row(query);
+    if (std::isnan(total) && this->has_zero_weights(a, head, query)) {
+      return weigh_by_zero(input(a, kValue, group), out);
+    }
     const T scale = 1 / total;
     for (int64_t i = 0; i < this->value_dim; ++i) out[i] = sums[i] * scale;
   }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any, Literal
 
 from tenon import ops
@@ -103,22 +102,18 @@ def _visible_keys(mask: Tensor, batch: int, keys: int) -> Tensor:
 
 def _microsoft_attention(
     qkv: list[Tensor],
-    past: Sequence[Tensor],
+    offset: int,
     mask: Tensor | None,
     bias: Tensor | None,
-    heads: int,
     scale: float,
     mask_filter_value: float,
     is_causal: int,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The output, and all the keys and values. `past` holds the earlier ones, or is empty."""
-    q, k, v = (split_heads(x, heads) for x in qkv)
-    is_self_attention = statically_equal(q.shape[2], k.shape[2])
-    offset = past[0].shape[2] if past else 0
-    if past:
-        k, v = ops.cat([past[0], k], 2), ops.cat([past[1], v], 2)
+) -> Tensor:
+    """The heads of `qkv` are split. Its first `offset` keys and values are past ones."""
+    q, k, v = qkv
+    is_self_attention = statically_equal(offset + q.shape[2], k.shape[2])
     if is_causal and is_self_attention and mask is None and bias is None:
-        return merge_heads(attend(q, k, v, None, scale or None, offset)), k, v
+        return merge_heads(attend(q, k, v, None, scale or None, offset))
     if mask is not None:
         is_visible = _visible_keys(mask, q.shape[0], k.shape[2])
         penalty = q.new_zeros(()).where(is_visible, mask_filter_value)
@@ -129,7 +124,7 @@ def _microsoft_attention(
         queries = _arange(q.shape[2]).unsqueeze(1)
         is_visible = (_arange(k.shape[2]) <= queries + offset) | (queries == q.shape[2] - 1)
         bias = is_visible if bias is None else bias.where(is_visible, -math.inf)
-    return merge_heads(ops.scaled_dot_product_attention(q, k, v, bias, scale=scale or None)), k, v
+    return merge_heads(ops.scaled_dot_product_attention(q, k, v, bias, scale=scale or None))
 
 
 @operator("com.microsoft.Attention", max_outputs=2)
@@ -151,10 +146,15 @@ def packed_attention(
     past_present_share_buffer: Literal[0] = 0,
 ) -> tuple[Tensor, ...]:
     qkv = ops.linear(x, weight.T, bias).split(qkv_hidden_sizes or weight.shape[1] // 3, -1)
-    options = num_heads, scale, mask_filter_value, unidirectional
-    halves = () if past is None else past.unbind(0)
-    y, k, v = _microsoft_attention(list(qkv), halves, mask, attention_bias, *options)
-    return (y, ops.stack([k, v])) if node.has_output(1) else (y,)
+    q, k, v = (split_heads(x, num_heads) for x in qkv)
+    options = mask, attention_bias, scale, mask_filter_value, unidirectional
+    if past is None and not node.has_output(1):
+        return (_microsoft_attention([q, k, v], 0, *options),)
+    present = ops.stack([k, v])
+    if past is not None:
+        present = ops.cat([past, present], 3)
+    offset = 0 if past is None else past.shape[3]
+    return _microsoft_attention([q, *present.unbind(0)], offset, *options), present
 
 
 @operator("com.microsoft.MultiHeadAttention", max_outputs=3)
@@ -181,9 +181,13 @@ def multi_head_attention(
         biases = bias.split([width, width, bias.shape[0] - 2 * width])
         # Keys and values that are already split into heads have their bias already.
         qkv = [x + own_bias if x.ndim == 3 else x for x, own_bias in zip(qkv, biases, strict=True)]
-    options = num_heads, scale, mask_filter_value, unidirectional
-    past = () if past_key is None or past_value is None else (past_key, past_value)
-    return _microsoft_attention(qkv, past, mask, attention_bias, *options)
+    q, k, v = (split_heads(x, num_heads) for x in qkv)
+    offset = 0
+    if past_key is not None and past_value is not None:
+        k, v = ops.cat([past_key, k], 2), ops.cat([past_value, v], 2)
+        offset = past_key.shape[2]
+    options = mask, attention_bias, scale, mask_filter_value, unidirectional
+    return _microsoft_attention([q, k, v], offset, *options), k, v
 
 
 def _has_no_statistics(node: ImportedNode) -> bool:
