@@ -8,6 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
+from benchmarks import decoders
 from benchmarks.harness import TENON, Entrant, Row
 from benchmarks.quantized_models import MINILM, download, model_file, photo
 from benchmarks.transformers import PEERS, Inputs, first_output, runner, tokens
@@ -20,14 +21,13 @@ _FILES = {
     "4-bit MiniLM, length 128": "minilm-4bit",
     "QDQ ResNet-50": "resnet50-qdq",
     "QDQ MobileNetV2": "mobilenet_v2-qdq",
+    "4-bit SmolLM2, a prompt of 32 and 16 tokens": "smollm2-4bit",
 }
 # ONNX Runtime's own format. Tenon runs it with the same kernels, so it is not in the mean.
 _OPERATOR_FILES = {
     "QOperator ResNet-50": "resnet50-qoperator",
     "QOperator MobileNetV2": "mobilenet_v2-qoperator",
 }
-# The largest 1 - cosine between Tenon's output and ONNX Runtime's. Rounding flips cause it.
-_MAX_FILE_DISTANCE = 0.01
 # The largest 1 - cosine between an embedding of `tenon quantize` and that of float32.
 _MAX_EMBEDDING_DISTANCE = 0.005
 _SENTENCES = [
@@ -40,9 +40,10 @@ _SENTENCES = [
 
 def rows() -> Iterator[Row]:
     def row(title: str, name: str, peers: dict[str, str], mean: tuple[str, float] | None) -> Row:
+        workload = generate if name.startswith("smollm2") else infer
         libraries = {TENON: "tenon", **peers}
         entrants = [
-            Entrant(peer, module, infer, {"name": name}) for peer, module in libraries.items()
+            Entrant(peer, module, workload, {"name": name}) for peer, module in libraries.items()
         ]
         return Row(f"quantised, {title}", entrants, dict.fromkeys(peers, 1.0), mean=mean)
 
@@ -71,17 +72,32 @@ def exact_output(path: str, inputs: Inputs) -> np.ndarray:
     return first_output(session.run(None, inputs))
 
 
-def infer(library: ModuleType, name: str) -> Timed:
-    """Only Tenon must match, since a peer may saturate. Each engine's distance is printed."""
-    is_stock = name == "minilm-int8"
-    path = download(MINILM, "onnx/model_quantized.onnx") if is_stock else model_file(name)
-    inputs = tokens([128]) if name.startswith("minilm") else photo("chelsea.png")
-    run = runner(library, path)
-    distance = cosine_distance(first_output(run(inputs)), exact_output(path, inputs))
+def compare_outputs(library: ModuleType, output: np.ndarray, name: str, inputs: Inputs) -> None:
+    """Tenon's output must be nearer to the file's exact output than the float32 model's is.
+
+    Rounding flips keep any two engines from agreeing closely. A peer may also saturate, so its
+    distance is only printed.
+    """
+    exact = exact_output(model_file(name), inputs)
+    distance = cosine_distance(output, exact)
     print(f"{name}, {library.__name__}: 1 - cosine is {distance:.1e}", file=sys.stderr)
     if library.__name__ == "tenon":
-        np.testing.assert_array_less(distance, _MAX_FILE_DISTANCE)
+        floats = exact_output(model_file(f"{name.partition('-')[0]}-float32"), inputs)
+        np.testing.assert_array_less(distance, cosine_distance(floats, exact))
+
+
+def infer(library: ModuleType, name: str) -> Timed:
+    inputs = tokens([128]) if name.startswith("minilm") else photo("chelsea.png")
+    run = runner(library, model_file(name))
+    compare_outputs(library, first_output(run(inputs)), name, inputs)
     return lambda: run(inputs)
+
+
+def generate(library: ModuleType, name: str) -> Timed:
+    """The logits of a prompt are compared, since one rounding flip may change a token."""
+    inputs = decoders.prompt_inputs(32)
+    compare_outputs(library, first_output(runner(library, model_file(name))(inputs)), name, inputs)
+    return decoders.generate(library, 32, 16, path=model_file(name), compares_tokens=False)
 
 
 def _sentence_inputs(text: str) -> Inputs:
@@ -94,7 +110,7 @@ def _sentence_inputs(text: str) -> Inputs:
 
 
 def embed(tenon: ModuleType, is_quantized: bool) -> Timed:
-    path = download(MINILM, "onnx/model.onnx")
+    path = model_file("minilm-float32")
     run = runner(tenon, path)
     if is_quantized:
         with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,7 @@
 """Makes the quantised ONNX files of the benchmarks, with ONNX Runtime's quantisers.
 
-`python -m benchmarks.quantized_models NAME` writes `NAME.onnx` to the benchmarks' folder.
+`python -m benchmarks.quantized_models NAME` writes `NAME.onnx` to the benchmarks' folder. A name
+is a network and a format, such as `resnet50-qdq`, `mobilenet_v2-qoperator` or `minilm-4bit`.
 """
 
 import fcntl
@@ -14,9 +15,11 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import decoders
 from benchmarks.engines import FOLDER
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
+_MINILM_FILES = {"minilm-float32": "onnx/model.onnx", "minilm-int8": "onnx/model_quantized.onnx"}
 _TRAINED_WEIGHTS = {
     "resnet50": "timm/resnet50.a1_in1k",
     "mobilenet_v2": "timm/mobilenetv2_100.ra_in1k",
@@ -33,6 +36,10 @@ def download(repository: str, file: str) -> str:
 
 def model_file(name: str) -> str:
     """The path of a model. A child process makes it, to keep the quantisers out of this one."""
+    if name in _MINILM_FILES:
+        return download(MINILM, _MINILM_FILES[name])
+    if name == "smollm2-float32":
+        return decoders.model_path()
     path = FOLDER / f"{name}.onnx"
     if not path.exists():
         subprocess.run([sys.executable, "-m", __spec__.name, name], check=True)
@@ -109,12 +116,12 @@ def _quantize_to_4_bits(source: str, path: Path) -> None:
 
 def _make(name: str, path: Path) -> None:
     network, _, variant = name.partition("-")
-    if variant == "4bit":
-        _quantize_to_4_bits(download(MINILM, "onnx/model.onnx"), path)
-    elif variant == "trained":
+    if variant == "float32":
         _export_classifier(network, path)
+    elif variant == "4bit":
+        _quantize_to_4_bits(model_file(f"{network}-float32"), path)
     else:
-        _quantize_classifier(model_file(f"{network}-trained"), path, variant)
+        _quantize_classifier(model_file(f"{network}-float32"), path, variant)
 
 
 def main(name: str) -> None:

@@ -8,6 +8,7 @@ import pytest
 import tenon as tn
 from tenon.inference.session_pool import SessionPool
 from tenon.inference.verify_model import verify_model
+from tenon.ops.quantized_activations import _quantized_avg_pool
 from tenon.passes import PASSES
 from tenon.passes.rewriter import rewrite
 from tests.onnx.peer import normal, parsed, saved
@@ -77,6 +78,22 @@ def test_any_number_of_ties_may_flip(tmp_path, monkeypatch):
     findings = {finding.subject: finding for finding in verify(halves, tmp_path)}
     assert all(finding.passed for finding in findings.values())
     assert int(findings["pass simplify"].detail.split()[-3]) > 300 * 64 / 10
+
+
+def test_a_kernel_may_round_every_tie_the_other_way():
+    x = tn.tensor(WEIGHT.reshape(1, 1, 64, 64))
+    parameters = [tn.tensor(1.0), x.new_zeros(())] * 2
+    window = {"kernel": (2, 2), "stride": (2, 2), "padding": (0, 0), "dilation": (1, 1)}
+    means = WEIGHT.reshape(1, 1, 32, 2, 32, 2).mean((3, 5))
+
+    def verify_pool(result):
+        kernel = tn.testing.override_kernel("quantized_avg_pool", lambda *_, **__: np.int8(result))
+        with kernel, tn.verify():
+            _quantized_avg_pool(x, *parameters, size=(32, 32), count_include_pad=True, **window)
+
+    verify_pool(np.floor(means + 0.5))
+    with pytest.raises(tn.MismatchError, match="quantized_avg_pool"):
+        verify_pool(np.floor(means + 0.75))
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,8 @@ class PrimitiveOptions(OpOptions, total=False):
     label: str
     # For sums that may cancel: maps the reference's arguments to each output's largest term.
     terms: Callable[..., Any]
-    # The output is an inexact float rounded to an integer, so it may be 1 off the reference's.
+    # The output is an inexact float, divided by the input `y_scale` and rounded to an integer. So
+    # it may be 1 off the reference's.
     requantizes: bool
 
     # A class whose annotations name and type the attributes that the function takes as `**kwargs`.

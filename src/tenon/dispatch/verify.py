@@ -20,6 +20,8 @@ TOLERANCES = {
     dtypes.float32: 1e-4,
     dtypes.float64: 1e-11,
 }
+# A float that is within this fraction of a half-integer may be rounded either way.
+_TIE_WIDTH = 1e-4
 
 
 def max_abs_finite(array: Array) -> float:
@@ -70,6 +72,23 @@ def undo_rounding_flips(actual: Array, expected: Array) -> Array:
     return np.where(flips & are_rare, expected, actual)
 
 
+def _undo_ties(
+    call: ResolvedCall, arrays: Sequence[Array], actual: Array, expected: Array
+) -> Array:
+    """Replace the integers that the reference gives too if the output's scale changes slightly.
+
+    Ties can be common, as in the mean of four integers, so any number of them may flip.
+    """
+    if np.array_equal(undo_rounding_flips(actual, expected), expected):
+        return expected
+    index = list(call.op.roles).index("y_scale")
+    for factor in (1 - _TIE_WIDTH, 1 + _TIE_WIDTH):
+        operands = [*arrays[:index], np.asarray(arrays[index] * factor), *arrays[index + 1 :]]
+        (nearby,) = call.op.evaluate(operands, call.attributes)
+        actual = np.where(actual == nearby, expected, actual)
+    return undo_rounding_flips(actual, expected)
+
+
 class _KernelVerifier:
     """An interceptor that compares each kernel's outputs with the op's reference."""
 
@@ -97,7 +116,7 @@ class _KernelVerifier:
             term = terms[index] if isinstance(terms, tuple) else terms
             actual = to_reference_array(x)
             if call.op.options.get("requantizes") and not x.is_floating_point():
-                actual = undo_rounding_flips(actual, expected[index])
+                actual = _undo_ties(call, arrays, actual, expected[index])
             mismatch = describe_mismatch(actual, expected[index], x.dtype, self.rtol, term)
             if mismatch:
                 operands = ", ".join(f"{y.dtype.name} {y.shape}" for y in call.inputs)

@@ -85,7 +85,10 @@ def quantize_linear(
         return element_types.cast(shifted, "", element_type, bool(saturate))
     low, high = element_types.integer_limits(element_type)
     exact: Tensor = ratio.double() if high >= 1 << 24 else widen_half(ratio)
-    return (exact.round() + zero_point).clamp(low, high).to(element_types.DTYPES[element_type])
+    shifted = exact.round() + zero_point
+    # NaN gives the lowest value, as it does in 8 bits.
+    saturated = shifted.where(shifted >= low, low).clamp(max=high)
+    return saturated.to(element_types.DTYPES[element_type])
 
 
 @operator("DequantizeLinear", "com.microsoft.DequantizeLinear")
