@@ -71,6 +71,20 @@ def _export(folder: str) -> None:
         output.rename(folder)
 
 
+def random_prompt(length: int) -> tuple[np.ndarray, Inputs]:
+    """The token ids of a prompt, and an empty past."""
+    empty = np.zeros((1, _KEY_HEADS, 0, _HEAD_SIZE), np.float32)
+    ids = np.random.default_rng(length).integers(100, 9000, (1, length))
+    return ids, dict.fromkeys(_PAST_NAMES, empty)
+
+
+def step_inputs(ids: np.ndarray, past: Inputs) -> Inputs:
+    start = past[_PAST_NAMES[0]].shape[2]
+    positions = np.arange(start + ids.shape[1])[None]
+    mask = np.ones_like(positions)
+    return {"input_ids": ids, "attention_mask": mask, "position_ids": positions[:, start:], **past}
+
+
 class _Decoder:
     """Greedy decoding. Each run gets the keys and values that the previous one returned."""
 
@@ -79,21 +93,12 @@ class _Decoder:
 
     def step(self, ids: np.ndarray, past: Inputs) -> tuple[np.ndarray, Inputs]:
         """The token that follows `ids`, and the new past."""
-        start = past[_PAST_NAMES[0]].shape[2]
-        positions = np.arange(start + ids.shape[1])[None]
-        inputs = {
-            "input_ids": ids,
-            "attention_mask": np.ones_like(positions),
-            "position_ids": positions[:, start:],
-        }
-        outputs: Any = self._run(inputs | past)
+        outputs: Any = self._run(step_inputs(ids, past))
         logits, *presents = outputs if isinstance(outputs, list) else outputs.values()
         return logits[:, -1:].argmax(-1), dict(zip(_PAST_NAMES, presents, strict=True))
 
     def read_prompt(self, length: int) -> tuple[np.ndarray, Inputs]:
-        ids = np.random.default_rng(length).integers(100, 9000, (1, length))
-        empty = np.zeros((1, _KEY_HEADS, 0, _HEAD_SIZE), np.float32)
-        return self.step(ids, dict.fromkeys(_PAST_NAMES, empty))
+        return self.step(*random_prompt(length))
 
     def generate(self, token: np.ndarray, past: Inputs, count: int) -> list[int]:
         tokens = [token.item()]

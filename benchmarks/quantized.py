@@ -95,7 +95,7 @@ def infer(library: ModuleType, name: str) -> Timed:
 
 def generate(library: ModuleType, name: str) -> Timed:
     """The logits of a prompt are compared, since one rounding flip may change a token."""
-    inputs = decoders.prompt_inputs(32)
+    inputs = decoders.step_inputs(*decoders.random_prompt(32))
     compare_outputs(library, first_output(runner(library, model_file(name))(inputs)), name, inputs)
     return decoders.generate(library, 32, 16, path=model_file(name), compares_tokens=False)
 

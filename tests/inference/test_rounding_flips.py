@@ -87,8 +87,10 @@ def test_a_kernel_may_round_every_tie_the_other_way():
     means = WEIGHT.reshape(1, 1, 32, 2, 32, 2).mean((3, 5))
 
     def verify_pool(result):
-        kernel = tn.testing.override_kernel("quantized_avg_pool", lambda *_, **__: np.int8(result))
-        with kernel, tn.verify():
+        def kernel(*_, **__):
+            return result.astype(np.int8)
+
+        with tn.testing.override_kernel("quantized_avg_pool2d", kernel), tn.verify():
             _quantized_avg_pool(x, *parameters, size=(32, 32), count_include_pad=True, **window)
 
     verify_pool(np.floor(means + 0.5))

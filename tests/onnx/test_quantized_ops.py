@@ -133,6 +133,11 @@ MICROSOFT_CASES = [
         {"hidden_size": 3, "direction": "bidirectional", "outputs": 3},
     ),
     ("QAttention", ATTENTION, {"num_heads": 2}),
+    (
+        "QAttention",
+        ATTENTION | {"mask": None, "b_zero": None, "past": normal(2, 2, 2, 3, 4)},
+        {"num_heads": 2, "unidirectional": 1, "outputs": 2},
+    ),
     ("QEmbedLayerNormalization", EMBED, {"outputs": 2}),
     (
         "QuantizeLinear",

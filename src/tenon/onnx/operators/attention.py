@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from tenon import ops
@@ -127,6 +128,20 @@ def _microsoft_attention(
     return merge_heads(ops.scaled_dot_product_attention(q, k, v, bias, scale=scale or None))
 
 
+def attend_with_stacked_past(
+    qkv: Sequence[Tensor], past: Tensor | None, heads: int, node: ImportedNode, *options: Any
+) -> tuple[Tensor, ...]:
+    """The outputs of a node whose past and present each hold both the keys and the values."""
+    q, k, v = (split_heads(x, heads) for x in qkv)
+    if past is None and not node.has_output(1):
+        return (_microsoft_attention([q, k, v], 0, *options),)
+    present = ops.stack([k, v])
+    if past is not None:
+        present = ops.cat([past, present], 3)
+    offset = 0 if past is None else past.shape[3]
+    return _microsoft_attention([q, *present.unbind(0)], offset, *options), present
+
+
 @operator("com.microsoft.Attention", max_outputs=2)
 def packed_attention(
     x: Tensor,
@@ -146,15 +161,8 @@ def packed_attention(
     past_present_share_buffer: Literal[0] = 0,
 ) -> tuple[Tensor, ...]:
     qkv = ops.linear(x, weight.T, bias).split(qkv_hidden_sizes or weight.shape[1] // 3, -1)
-    q, k, v = (split_heads(x, num_heads) for x in qkv)
     options = mask, attention_bias, scale, mask_filter_value, unidirectional
-    if past is None and not node.has_output(1):
-        return (_microsoft_attention([q, k, v], 0, *options),)
-    present = ops.stack([k, v])
-    if past is not None:
-        present = ops.cat([past, present], 3)
-    offset = 0 if past is None else past.shape[3]
-    return _microsoft_attention([q, *present.unbind(0)], offset, *options), present
+    return attend_with_stacked_past(qkv, past, num_heads, node, *options)
 
 
 @operator("com.microsoft.MultiHeadAttention", max_outputs=3)

@@ -6,9 +6,10 @@ from typing import Literal, Unpack
 
 from tenon import ops
 from tenon.core.tensor import Tensor
+from tenon.importers.op_table import ImportedNode
 from tenon.onnx.op_table import operator
 from tenon.onnx.operators import recurrent
-from tenon.onnx.operators.attention import _microsoft_attention
+from tenon.onnx.operators.attention import attend_with_stacked_past
 from tenon.onnx.operators.indexing import gather
 from tenon.onnx.operators.quantization import dequantize
 from tenon.onnx.operators.quantized_matmul import Quantized, quantized_matmul
@@ -51,7 +52,7 @@ def dynamic_quantize_lstm(
     return recurrent.run_lstm(operands, state, peepholes, input_forget, options, projections)
 
 
-@operator("com.microsoft.QAttention")
+@operator("com.microsoft.QAttention", max_outputs=2)
 def quantized_attention(
     x: Tensor,
     weight: Tensor,
@@ -61,19 +62,20 @@ def quantized_attention(
     mask: Tensor | None = None,
     x_zero_point: Tensor | None = None,
     weight_zero_point: Tensor | None = None,
-    past: None = None,
+    past: Tensor | None = None,
     *,
+    node: ImportedNode,
     num_heads: int,
     scale: float = 0.0,
     mask_filter_value: float = -10000.0,
     unidirectional: int = 0,
     do_rotary: Literal[0] = 0,
     past_present_share_buffer: Literal[0] = 0,
-) -> Tensor:
+) -> tuple[Tensor, ...]:
     matrix = Quantized(weight, weight_scale, weight_zero_point)
     qkv = quantized_matmul(Quantized(x, x_scale, x_zero_point), matrix, bias).chunk(3, -1)
-    options = num_heads, scale, mask_filter_value, unidirectional
-    return _microsoft_attention(list(qkv), mask, None, *options)
+    options = mask, None, scale, mask_filter_value, unidirectional
+    return attend_with_stacked_past(qkv, past, num_heads, node, *options)
 
 
 @operator("com.microsoft.QEmbedLayerNormalization", max_outputs=2)
