@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -32,6 +31,8 @@ _MAX_EXAMPLE_ELEMENTS = 1 << 28
 _UNUSUAL_SIZE = 13
 _MAX_ATTEMPTS_WITHOUT_DATA = 4
 _SMALL_MODEL_NODES = 200
+# What a trace may raise for example sizes that do not suit the model.
+_TRACE_FAILURES = (TenonError, MemoryError, OSError, ZeroDivisionError)
 
 
 class _TracedInput(NamedTuple):
@@ -118,21 +119,6 @@ def _trace(
     return _restore_names(graph, value_names, weight_names)
 
 
-def _trace_with_example_run(
-    model: ImportedModel,
-    inputs: Sequence[_TracedInput],
-    example_inputs: Callable[[], Sequence[Tensor]],
-) -> Graph:
-    """Trace again on other example sizes if a size of 0 or 1 would become fixed in the graph."""
-    examples: SizeExamples = {}
-    graph = _trace(model, inputs, examples, example_inputs)
-    if any(size < 2 for size in examples.values()):
-        larger = {key: size if size > 1 else _UNUSUAL_SIZE for key, size in examples.items()}
-        with contextlib.suppress(TenonError, MemoryError, OSError):
-            return _trace(model, inputs, larger, None)
-    return graph
-
-
 def _describe_inputs(
     model: ImportedModel, inputs: Sequence[Tensor], generalize: bool
 ) -> list[_TracedInput]:
@@ -164,13 +150,12 @@ def trace_for_inputs(
 
     With `generalize`, it first tries for a graph in which those of size 1 are dynamic too.
     """
-    if not generalize:
-        return _trace(model, _describe_inputs(model, inputs, False), {}, lambda: inputs)
-    with contextlib.suppress(TenonError, MemoryError, OSError, ZeroDivisionError):
-        graph = _trace(model, _describe_inputs(model, inputs, True), {}, None)
-        bind_sizes(graph, inputs)
-        return graph
-    return _trace_with_example_run(model, _describe_inputs(model, inputs, False), lambda: inputs)
+    if generalize:
+        with contextlib.suppress(*_TRACE_FAILURES):
+            graph = _trace(model, _describe_inputs(model, inputs, True), {}, None)
+            bind_sizes(graph, inputs)
+            return graph
+    return _trace(model, _describe_inputs(model, inputs, False), {}, lambda: inputs)
 
 
 def _candidate_sizes(shapes: Sequence[Sequence[int | str]]) -> Iterator[dict[str, int]]:
@@ -251,22 +236,30 @@ def trace_without_data(model: ImportedModel) -> Graph:
     raise errors[0]
 
 
-def trace_declared_shapes(model: ImportedModel, fixed: Mapping[str, int]) -> Graph:
-    """A graph for the shapes that the model declares. `fixed` sets some dynamic dimensions.
+def _trace_for_any_data(model: ImportedModel, inputs: Sequence[_TracedInput]) -> Graph:
+    """Guess the sizes from data. If the model refuses the guesses, run it on dummy data."""
+    examples: SizeExamples = {}
+    try:
+        return _trace(model, inputs, examples, None)
+    except TenonError:
+        if not examples:
+            raise
+    examples.clear()
+    graph = _trace(model, inputs, examples, lambda: _make_dummy_inputs(model, inputs))
+    # An example of 0 or 1 has become fixed in the graph.
+    if any(size < 2 for size in examples.values()):
+        larger = {key: size if size > 1 else _UNUSUAL_SIZE for key, size in examples.items()}
+        with contextlib.suppress(*_TRACE_FAILURES):
+            return _trace(model, inputs, larger, None)
+    return graph
 
-    The model runs, on dummy data, only if it refuses the guesses for its sizes from data.
-    """
-    errors: list[TenonError] = []
+
+def trace_declared_shapes(model: ImportedModel, fixed: Mapping[str, int]) -> Graph:
+    """A graph for the shapes that the model declares. `fixed` sets some dynamic dimensions."""
+    errors = []
     for inputs in _declared_inputs(model, fixed):
-        guesses: SizeExamples = {}
         try:
-            try:
-                return _trace(model, inputs, guesses, None)
-            except TenonError:
-                if not guesses:
-                    raise
-            dummies = functools.partial(_make_dummy_inputs, model, inputs)
-            return _trace_with_example_run(model, inputs, dummies)
+            return _trace_for_any_data(model, inputs)
         except ShapeError as error:
             errors.append(error)
     raise errors[0]

@@ -76,7 +76,6 @@ class ImportedEngines:
         self._retraces = 0
         # Why the model cannot be traced, once that is known.
         self._trace_error: str | None = None
-        self._has_retraced_on_data = False
         self._has_warned = False
         # The engines for calls that give optional inputs, by the names of all their inputs.
         self._variants: dict[tuple[str, ...], ImportedEngines] = {}
@@ -137,16 +136,14 @@ class ImportedEngines:
                 self._variants[key] = self.with_interface(interface)
             return self._variants[key]
 
-    def _find_engine(self, inputs: list[Tensor]) -> Engine | None:
-        return next((e for e in self._engines if _is_valid_for(e.signature, inputs)), None)
-
     @pause_collections()
-    def engine_for(self, inputs: list[Tensor]) -> Engine:
-        """An engine whose graph is valid for these inputs. It is traced if there is none."""
+    def engine_for(self, inputs: list[Tensor], refused: Collection[Engine] = ()) -> Engine:
+        """An engine, other than the `refused` ones, for these inputs. It is traced if need be."""
         self.interface.check_inputs(inputs)
         with self._lock:
-            if engine := self._find_engine(inputs):
-                return engine
+            for known in self._engines:
+                if known not in refused and _is_valid_for(known.signature, inputs):
+                    return known
             for entry in self._unused_entries:
                 is_valid = _is_valid_for(entry.signature, inputs)
                 if is_valid and (engine := self._add_from_cache(entry)):
@@ -164,47 +161,38 @@ class ImportedEngines:
             return engine
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
+        """Run on an existing graph, or else on one more graph, or else node by node."""
+        failure: TenonError | None = None
+        candidates = self._find_candidates(inputs)
+        for engine in candidates:
+            try:
+                return engine.run(inputs)
+            except TenonError as error:
+                self.interface.check_inputs(inputs)
+                # Only a guard that fails, perhaps on a size from data, calls for another graph.
+                if not isinstance(error, ShapeError):
+                    raise
+                failure = error
+        if self._retraces < _MAX_RETRACES and not self._trace_error:
+            try:
+                return self.engine_for(inputs, refused=candidates).run(inputs)
+            except (ShapeError, TraceError) as error:
+                failure = error
+            except ModelFileError as error:
+                # The file has changed, so the graph's own error says the most.
+                raise (failure or error) from None
+        outputs = self._run_node_by_node(inputs)
+        self._warn_of_fallback(failure)
+        return outputs
+
+    def _find_candidates(self, inputs: list[Tensor]) -> list[Engine]:
         engines = self._engines
         # The runtime checks its inputs faster than Python can. But it accepts 0 for a dynamic
         # dimension, which the trace may have taken to be at least 1.
         if len(engines) == 1 and all(x.numel() for x in inputs):
-            with contextlib.suppress(TenonError):
-                return engines[0].run(inputs)
+            return engines
         self.interface.check_inputs(inputs)
-        failure: TenonError | None = None
-        try:
-            can_trace = self._retraces < _MAX_RETRACES and not self._trace_error
-            if can_trace and not self._find_engine(inputs):
-                self.engine_for(inputs)
-        except (ShapeError, TraceError) as error:
-            failure = error
-        # Guards on sizes from data can fail only during a run.
-        for engine in self._engines:
-            if _is_valid_for(engine.signature, inputs):
-                try:
-                    return engine.run(inputs)
-                except ShapeError as error:
-                    failure = error
-        try:
-            model = self._model
-        except ModelFileError as error:
-            # The file has changed, so no node can be named. The graph's own error says the most.
-            raise (failure or error) from None
-        outputs = self._run_node_by_node(model, inputs)
-        if not (self._find_engine(inputs) and self._retrace_on_data(model, inputs)):
-            self._warn_of_fallback(failure)
-        return outputs
-
-    def _retrace_on_data(self, model: ImportedModel, inputs: list[Tensor]) -> bool:
-        """Try once for a graph that suits the real sizes from data, where the guessed ones fail."""
-        with self._lock, contextlib.suppress(TenonError):
-            if not self._has_retraced_on_data:
-                self._has_retraced_on_data = True
-                engine = Engine.from_graph(trace_for_inputs(model, inputs), self._options)
-                engine.sessions.validate(inputs)
-                self._engines = [*self._engines, engine]
-                return True
-        return False
+        return [engine for engine in engines if _is_valid_for(engine.signature, inputs)]
 
     def _warn_of_fallback(self, failure: TenonError | None) -> None:
         if self._has_warned:
@@ -212,7 +200,7 @@ class ImportedEngines:
         self._has_warned = True
         if self._trace_error:
             reason = f"it cannot become a graph: {self._trace_error}"
-        elif failure:
+        elif failure and self._retraces < _MAX_RETRACES:
             reason = f"its graph is not valid for these inputs: {failure}"
         else:
             reason = (
@@ -223,8 +211,9 @@ class ImportedEngines:
         message = f"{self.interface.name} runs {how}, which is slower, because {reason}"
         warnings.warn(message, RuntimeWarning, stacklevel=user_stack_level())
 
-    def _run_node_by_node(self, model: ImportedModel, inputs: list[Tensor]) -> list[Tensor]:
+    def _run_node_by_node(self, inputs: list[Tensor]) -> list[Tensor]:
         """This is right for every size, and an error from it names the node."""
+        model = self._model
         threads, use_onednn = self._options.threads, self._options.use_onednn
         with no_grad(), override_flags(threads=threads, use_onednn=use_onednn, autocast=None):
             outputs = dict(zip(model.graph.outputs, model.run(inputs), strict=True))
