@@ -6,7 +6,7 @@
 //
 // Blocking, from the outermost loop to the innermost:
 //
-// - A block of columns, so that the block of `right` fits in the L2 cache (`kRightBlockBytes`).
+// - A block of columns, so that the block of `right` fits in the L2 cache.
 // - A block of up to `kDepthBlock` along the depth. Later blocks add to the output.
 // - A block of `kRowBlock` rows, which is the unit in which `left` is packed.
 // - A tile of up to 6 rows by one panel of columns, which the micro-kernel in gemm_tiles.h holds in
@@ -18,14 +18,13 @@
 
 #include "backends/native/vector/gemm_packing.h"
 #include "backends/native/vector/gemm_tiles.h"
+#include "base/caches.h"
 
 namespace tenon::TENON_ISA {
 namespace {
 
 constexpr int64_t kRowBlock = 48;
 constexpr int64_t kDepthBlock = 320;
-// A block of the right matrix stays in the L2 cache while all the rows are multiplied by it.
-constexpr int64_t kRightBlockBytes = (kIsa == Isa::avx512 ? 384 : 192) << 10;
 // The maximum depth that is accumulated in float. A longer sum is split, and its parts are added in
 // double.
 constexpr int64_t kMaxFloatReductionSize = 1 << 14;
@@ -257,8 +256,10 @@ void Gemm<T>::choose_blocks() {
   // Each long row that is read in place is a stream, and the hardware prefetcher tracks only a few.
   depth_block_ = balanced_block_size(depth, !packs_right_ && right_pitch > 2048 ? 16 : kDepthBlock);
   panel_width_ = balanced_block_size(columns, kPanelWidth<T>, kLanes<T>);
+  // A block of the right matrix stays in the L2 cache while all the rows are multiplied by it.
+  const int64_t block_bytes = l2_cache_bytes() * 3 / 8;
   column_block_ =
-      balanced_block_size(columns, kRightBlockBytes / sizeof(T) / depth_block_, panel_width_);
+      balanced_block_size(columns, block_bytes / sizeof(T) / depth_block_, panel_width_);
 
   const int64_t width =
       (packs_left_ ? kRowBlock : 0) + (packs_right_ ? column_block_ : panel_width_);

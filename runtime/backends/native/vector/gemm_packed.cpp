@@ -12,17 +12,19 @@
 
 #include "backends/native/vector/gemm_few_rows.h"
 #include "backends/native/vector/gemm_packing.h"
+#include "base/caches.h"
 
 namespace tenon::TENON_ISA {
 namespace {
 
-// The L2 cache holds a block of rows of this size, the current panel, and the next panel.
-constexpr int64_t kRowBlockBytes = (kIsa == Isa::avx512 ? 384 : 208) << 10;
 constexpr int64_t kDepthBlock = kIsa == Isa::avx512 ? 384 : 768;
 // The maximum depth that is accumulated in float.
 constexpr int64_t kMaxFloatReductionSize = 1 << 14;
 // The minimum number of vector multiplications that is worth a thread.
 constexpr int64_t kMinCostPerThread = 8192;
+
+// The L2 cache holds a block of rows of this size, the current panel, and the next panel.
+int64_t row_block_bytes() { return l2_cache_bytes() * 13 / 32; }
 
 bool are_bfloat16(const float* x, int64_t count) {
   constexpr int64_t kBlockSize = 1024;
@@ -82,7 +84,8 @@ PackedGemm<T>::PackedGemm(const Signature& s)
       depth_(s.inputs[1].shape[1]),
       panels_(ceil_div(columns_, kPanelWidth<T>)),
       depth_block_(balanced_block_size(depth_, kDepthBlock, kLanes<T>)),
-      row_block_(balanced_block_size(rows_, kRowBlockBytes / sizeof(T) / depth_block_, kTileRows)),
+      row_block_(
+          balanced_block_size(rows_, row_block_bytes() / sizeof(T) / depth_block_, kTileRows)),
       header_{depth_, depth_block_, panels_, kPanelWidth<T>},
       x_(s.inputs[0]),
       weight_(s.inputs[1]),

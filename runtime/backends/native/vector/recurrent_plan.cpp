@@ -15,13 +15,13 @@
 
 #include "backends/native/vector/gemm_packing.h"
 #include "backends/native/vector/gemm_tiles.h"
+#include "base/caches.h"
 #include "kernel/validation.h"
 
 namespace tenon::TENON_ISA {
 namespace {
 
 constexpr int64_t kRowBlock = 48;
-constexpr int64_t kMaxSharedWeightBytes = (kIsa == Isa::avx512 ? 512 : 256) << 10;
 // Costs are counted in vector multiplications. These are the minimum work that is worth a thread,
 // the cost of one gate's activation, and the cost of loading a vector of the weight.
 constexpr int64_t kMinCostPerThread = 16384;
@@ -91,7 +91,7 @@ RecurrentPlan<T>::RecurrentPlan(const RecurrentShape& shape, Pass pass, int thre
     return per_vector * shape.gates * vectors_ / blocks_;
   };
   splits_batch_ =
-      shape.batch > 1 && shape.width() * shape.hidden * int64_t{sizeof(T)} <= kMaxSharedWeightBytes;
+      shape.batch > 1 && shape.width() * shape.hidden * int64_t{sizeof(T)} <= l2_cache_bytes() / 2;
   if (splits_batch_) {
     const int64_t cost_per_row = block_cost(kLoadCost) / kLoadCost * blocks_;
     row_parts_ = 1;
