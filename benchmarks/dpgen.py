@@ -1,6 +1,6 @@
 """Times one iteration of DP-GEN on water, under `tenon exec` and with DeePMD-kit.
 
-Run `python -m benchmarks.dpgen` after `make deepmd dpgen`. The shared water model stands in for
+Run `python -m benchmarks.dpgen` after `make deepmd dpgen`. A classical force field stands in for
 DFT, and labels the selected frames in the same way on both sides.
 """
 
@@ -17,8 +17,10 @@ from typing import Any
 
 import numpy as np
 
-ROOT = Path(__file__).parents[1]
-WATER = ROOT.parent / "shared" / "deepmd"
+from benchmarks import water
+from benchmarks.harness import ROOT
+from benchmarks.md_models import training_input
+
 # This is `dpgen run`, except that it checks on its jobs every 0.2 seconds instead of every 30.
 DPGEN = [
     str(ROOT / "build/dpgen/bin/python"),
@@ -29,20 +31,6 @@ DPGEN = [
     "dpgen.main.main()",
     *("run", "param.json", "machine.json"),
 ]
-_LABEL_SCRIPT = """
-import shutil, sys
-from pathlib import Path
-import numpy as np
-import tenon as tn
-
-system = Path(shutil.copytree("frame", "labelled", dirs_exist_ok=True))
-names = np.array((system / "type_map.raw").read_text().split())
-types = names[np.loadtxt(system / "type.raw", int)]
-coord, box = (np.load(system / f"set.000/{name}.npy") for name in ("coord", "box"))
-result = tn.md.Potential.load(sys.argv[1]).evaluate(coord, box, types)
-np.save(system / "set.000/energy.npy", result.energy)
-np.save(system / "set.000/force.npy", result.force.reshape(len(coord), -1))
-"""
 # The line of record.dpgen that ends each stage of the first iteration.
 _STAGE_ENDS = {"start": "0 0", "training": "0 2", "exploration": "0 5", "labelling": "0 8"}
 
@@ -51,20 +39,17 @@ def write_campaign(
     folder: Path, training: dict[str, Any], models: int, md_steps: int, iterations: int = 1
 ) -> None:
     """Writes DP-GEN's two input files, for two jobs at a time with one thread each."""
-    system = WATER / "data/data_0"
-    types = np.loadtxt(system / "type.raw", int)
-    coord, box = (np.load(system / f"set.000/{x}.npy")[0].reshape(-1, 3) for x in ("coord", "box"))
+    system = water.system()
     with (folder / "POSCAR").open("w") as file:
-        np.savetxt(file, box, header="water\n1.0", comments="")
-        counts = " ".join(map(str, np.bincount(types)))
-        np.savetxt(file, coord[np.argsort(types)], header=f"O H\n{counts}\nCartesian", comments="")
-    (folder / "label.py").write_text(_LABEL_SCRIPT)
+        np.savetxt(file, water.EDGE * np.eye(3), header="water\n1.0", comments="")
+        header = "O H\n{} {}\nCartesian".format(*np.bincount(water.TYPES))
+        np.savetxt(file, water.frames(system)[0], header=header, comments="")
     job = {"sys_idx": [0], "temps": [300, 330], "ensemble": "nvt", "nsteps": md_steps}
     param = {
         "type_map": ["O", "H"],
         "mass_map": [16, 2],
-        "init_data_prefix": str(WATER / "data"),
-        "init_data_sys": ["data_0"],
+        "init_data_prefix": str(system.parent),
+        "init_data_sys": [system.name],
         "sys_configs": [[str(folder / "POSCAR")]],
         "numb_models": models,
         "default_training_param": training,
@@ -96,7 +81,7 @@ def write_campaign(
             "resources": {"group_size": group_size, "envs": dict.fromkeys(threads.split(), "1")},
         }
 
-    label = shlex.join([sys.executable, str(folder / "label.py"), str(WATER / "water.pb")])
+    label = shlex.join([sys.executable, "-P", water.__file__, "frame", "labelled"])
     machine = {
         "api_version": "1.0",
         "deepmd_version": "3.2.0",
@@ -135,9 +120,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=80, help="Train each model for this long.")
     parser.add_argument("--md-steps", type=int, default=100, help="Run LAMMPS for this long.")
     arguments = parser.parse_args()
-    training = json.loads((WATER / "input.json").read_text())
-    del training["training"]["validation_data"]
-    training["training"]["numb_steps"] = arguments.steps
+    training = training_input("water", arguments.steps)
     prefixes = {
         "Tenon": [sys.executable, "-m", "tenon", "exec"],
         "DeePMD-kit": ["env", f"PATH={ROOT / 'build/deepmd/bin'}:{os.environ['PATH']}"],

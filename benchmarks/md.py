@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import md_models
+from benchmarks import md_models, water
 from benchmarks.harness import TENON, Entrant, Row, Work
 from benchmarks.md_models import BACKENDS, CELL_ATOMS, MODELS, SMALL_CELL_ATOMS
 from benchmarks.worker import resident_bytes
@@ -29,7 +29,7 @@ _REBUILD_PERIOD = 10
 _MIN_MEASURED_SECONDS = 0.5
 # The largest difference from DeePMD-kit's recorded forces, in eV/Å.
 _FORCE_TOLERANCES = {"float64": 1e-10, "float32": 1e-3}
-# These are the settings of the shared `in.lammps`.
+# The potentials have learnt too little to keep atoms apart, so the time step is tiny.
 _SCRIPT = """
 units metal
 read_data cell.lmp
@@ -41,7 +41,7 @@ pair_coeff * * {elements}
 neighbor 2.0 bin
 neigh_modify every 10 delay 0 check no
 velocity all create 330.0 23456789
-timestep {timestep}
+timestep 1e-8
 fix 1 all nvt temp 330.0 330.0 0.5
 thermo_style custom step pe ke etotal temp press vol
 thermo 10
@@ -54,19 +54,12 @@ run 0 pre no post no
 def _write_script(folder: Path, model: str, file: Path, cell_atoms: int, copies: int) -> None:
     elements = MODELS[model][0]
     coord, edge, types = md_models.cell(model, cell_atoms)
-    lines = ["water", f"{cell_atoms} atoms", f"{len(elements)} atom types"]
-    lines += [f"0 {edge!r} {axis}lo {axis}hi" for axis in "xyz"]
-    lines += ["", "Atoms # atomic", ""]
-    for index, (x, y, z) in enumerate(coord.tolist()):
-        lines.append(f"{index + 1} {types[index] + 1} {x!r} {y!r} {z!r}")
-    (folder / "cell.lmp").write_text("\n".join(lines) + "\n")
+    (folder / "cell.lmp").write_text(water.lammps_data(coord, edge, types, len(elements)))
     script = _SCRIPT.format(
         copies=copies,
         hydrogen_masses="\n".join(f"mass {n + 1} 2" for n in set(types[cell_atoms // 3 :])),
         file=file,
         elements=" ".join(elements),
-        # An untrained potential does not keep atoms apart, so its atoms barely move.
-        timestep=5e-4 if model == "water" else 1e-8,
     )
     (folder / "in.water").write_text(script)
 
@@ -196,11 +189,11 @@ def tenon_water(
     flags: Sequence[str],
 ) -> Water:
     file = md_models.model_file(model, backend, compressed)
-    water = Water([sys.executable, "-m", "tenon", "lammps", *flags], model, file, atoms, threads)
+    run = Water([sys.executable, "-m", "tenon", "lammps", *flags], model, file, atoms, threads)
     name = file.relative_to(md_models.CACHE)
-    print(f"{name}, {atoms} atoms: forces within {water.force_error:.0e} eV/Å of DeePMD-kit's")
+    print(f"{name}, {atoms} atoms: forces within {run.force_error:.0e} eV/Å of DeePMD-kit's")
     sys.stdout.flush()
-    return water
+    return run
 
 
 def deepmd_water(
@@ -233,7 +226,7 @@ def work(tabulated: bool, is_float64: bool, atoms: int = CELL_ATOMS) -> Work:
         sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
         for widths in ((1, 25, 50, 100), (1600, 240, 240, 240, 1))
     )
-    neighbours = 89
+    neighbours = 87
     # These count the multiply-adds for one neighbour.
     sums = 12 * 100
     polynomials = 9 * 100

@@ -1,13 +1,14 @@
 """The potentials and cells of the molecular dynamics rows. DeePMD-kit makes the potentials.
 
-`python -m benchmarks.md_models` makes them all, into `build/md-models`. Otherwise each is made when
-a row first needs it.
+`python -m benchmarks.md_models` makes them all, into `build/benchmarks/md`. Otherwise each is made
+when a row first needs it.
 """
 
 import contextlib
 import fcntl
 import itertools
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,13 +17,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks import water
 from benchmarks.harness import ROOT
 
-WATER = ROOT.parent / "shared" / "deepmd"
-CACHE = ROOT / "build" / "md-models"
-CELL_ATOMS = 192
+CACHE = ROOT / "build" / "benchmarks" / "md"
+CELL_ATOMS = len(water.TYPES)
 SMALL_CELL_ATOMS = 24
-_TRAINING_FRAMES = 10
+# Training makes the embedding nets steeper, and so their tables larger.
+_WATER_TRAINING_STEPS = 1000
 
 
 class Backend(NamedTuple):
@@ -79,12 +81,10 @@ def _relabel(model: str, types: np.ndarray) -> np.ndarray:
 
 
 def cell(model: str, atoms: int) -> Cell:
-    """The shared cell of 64 water molecules, or one of eight at the same density."""
-    path = WATER / "water.lmp"
-    edge = float(path.read_text().splitlines()[3].split()[1])
+    """The cell of 64 water molecules, or one of eight at the same density."""
+    edge = water.EDGE
     if atoms == CELL_ATOMS:
-        table = np.loadtxt(path, skiprows=10)
-        return Cell(table[:, 2:], edge, _relabel(model, table[:, 1].astype(int) - 1))
+        return Cell(water.frames(water.system())[0], edge, _relabel(model, water.TYPES))
     # The molecules sit near the sites of a lattice. Each points its hydrogens at two neighbours.
     sites = np.array(list(itertools.product((0.5, 1.5), repeat=3))) * edge / 4
     bonds = np.array([[0, 0, 0], [0.95, -0.12, 0], [-0.12, 0.95, 0]])
@@ -93,29 +93,29 @@ def cell(model: str, atoms: int) -> Cell:
     return Cell(coord, edge / 2, _relabel(model, np.repeat([0, 1, 1], len(sites))))
 
 
-def write_input(model: str, folder: Path) -> Path:
-    """Writes the model's training input into `folder`, with any data that it alone needs."""
-    keys = json.loads((WATER / "input.json").read_text())
-    elements, descriptor = MODELS[model]
-    keys["model"]["type_map"] = elements
-    keys["model"]["descriptor"] |= descriptor
-    for name in ("training_data", "validation_data"):
-        data = keys["training"][name]
-        systems = [WATER / path for path in data["systems"]]
-        if model != "water":
-            systems = [_copy_frames(model, systems[0], folder / name)]
-        data["systems"] = [str(system) for system in systems]
+def training_input(model: str, steps: int) -> dict[str, Any]:
+    """The input of `dp train`, without its data. `water` has the sizes of DeePMD-kit's example."""
+    elements, changes = MODELS[model]
+    descriptor = {"type": "se_e2_a", "sel": [46, 92], "rcut": 6.0, "rcut_smth": 0.5, "seed": 1}
+    descriptor |= {"neuron": [25, 50, 100], "axis_neuron": 16, "type_one_side": True}
+    fitting = {"neuron": [240, 240, 240], "seed": 1}
+    return {
+        "model": {"type_map": elements, "descriptor": descriptor | changes, "fitting_net": fitting},
+        "learning_rate": {"type": "exp", "start_lr": 1e-3, "stop_lr": 1e-5, "decay_steps": 100},
+        "loss": {"type": "ener"},
+        "training": {"numb_steps": steps, "seed": 1, "training_data": {"batch_size": 1}},
+    }
+
+
+def write_input(model: str, folder: Path, steps: int = 5000) -> Path:
+    """Writes the model's training input and its data into `folder`."""
+    system = shutil.copytree(water.system(), folder / "data")
+    np.savetxt(system / "type.raw", _relabel(model, water.TYPES), "%d")
+    (system / "type_map.raw").write_text("\n".join(MODELS[model][0]))
+    keys = training_input(model, steps)
+    keys["training"]["training_data"]["systems"] = [str(system)]
     (folder / "input.json").write_text(json.dumps(keys))
     return folder / "input.json"
-
-
-def _copy_frames(model: str, source: Path, system: Path) -> Path:
-    (system / "set.000").mkdir(parents=True)
-    for path in (source / "set.000").iterdir():
-        np.save(system / "set.000" / path.name, np.load(path)[:_TRAINING_FRAMES])
-    np.savetxt(system / "type.raw", _relabel(model, np.loadtxt(source / "type.raw", int)), "%d")
-    (system / "type_map.raw").write_text("\n".join(MODELS[model][0]))
-    return system
 
 
 def model_file(model: str, backend: str, compressed: bool) -> Path:
@@ -155,17 +155,8 @@ def _make(model: str, backend: str) -> None:
         if backend == "TensorFlow":
             sys.modules["tensorflow"].compat.v1.reset_default_graph()
 
-    if model != "water":
-        settings = write_input(model, Path.cwd())
-        keys = json.loads(settings.read_text())
-        keys["training"] |= {"numb_steps": 1, "disp_training": False}
-        settings.write_text(json.dumps(keys))
-        dp("train", settings)
-        dp("freeze", "-o", plain)
-    elif backend == "TensorFlow":
-        plain.write_bytes((WATER / "water.pb").read_bytes())
-    else:
-        dp("convert-backend", WATER / "water.dp", plain)
+    dp("train", write_input(model, Path.cwd(), _WATER_TRAINING_STEPS if model == "water" else 1))
+    dp("freeze", "-o", plain)
     files = [plain]
     if not MODELS[model][1].get("attn_layer"):
         dp("compress", "-i", plain, "-o", compressed)

@@ -7,22 +7,24 @@ import sys
 import numpy as np
 
 import tenon as tn
+from benchmarks import water
 from benchmarks.dpgen import DPGEN, write_campaign
 from tenon.md.training.checkpoint import digest
 from tenon.md.training.deepmd_files import load_checkpoint, load_model
 from tests.md.training.samples import input_dict
-from tests.needs import dpgen_python, shared
+from tests.needs import dpgen_python
 
 
 def test_an_iteration_trains_explores_selects_labels_and_retrains(tmp_path):
     dpgen_python()
-    shared("deepmd")
     training = input_dict({"model.descriptor.sel": [24, 48], "learning_rate.stop_lr": 1e-5})
     write_campaign(tmp_path, training, models=2, md_steps=10)
+    # DP-GEN writes to the home folder. The usual cache spares compiling the pair style again.
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     result = subprocess.run(
         [sys.executable, "-m", "tenon", "exec", *DPGEN],
         cwd=tmp_path,
-        env=os.environ | {"HOME": str(tmp_path)},
+        env=os.environ | {"HOME": str(tmp_path), "XDG_CACHE_HOME": cache},
         capture_output=True,
         text=True,
     )
@@ -31,7 +33,7 @@ def test_an_iteration_trains_explores_selects_labels_and_retrains(tmp_path):
 
     # LAMMPS ran both compressed models: its first deviation is that of the starting frame.
     models = [tn.md.Potential.load(first / f"00.train/graph.00{index}.pb") for index in range(2)]
-    system = shared("deepmd/data/data_0")
+    system = water.system()
     frame = [np.load(system / f"set.000/{name}.npy")[:1] for name in ("coord", "box")]
     forces = [
         model.evaluate(*frame, np.loadtxt(system / "type.raw", int)).force for model in models
