@@ -17,8 +17,14 @@ def unavailable(reason: str) -> NoReturn:
 
 
 def shared(name: str) -> Path:
-    """A file or a folder of the reference data that is beside the checkout."""
-    path = Path(__file__).resolve().parents[2] / "shared" / name
+    """Other projects' potentials and data, from a folder `shared` beside the checkout.
+
+    A clone need not have that folder, even in CI. If it is there, it must be complete.
+    """
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip("there is no ../shared, with other projects' potentials")
+    path = folder / name
     if not path.exists():
         unavailable(f"../shared/{name} is missing")
     return path
@@ -27,7 +33,7 @@ def shared(name: str) -> Path:
 def _own_python(name: str, title: str) -> Path:
     path = Path(__file__).resolve().parents[1] / f"build/{name}/bin/python"
     if not path.exists():
-        unavailable(f"{title} is not installed in build/{name}")
+        unavailable(f"{title} is not installed. Run `make {name}`")
     return path
 
 
@@ -39,6 +45,14 @@ def deepmd_python() -> Path:
 def dpgen_python() -> Path:
     """The interpreter of DP-GEN's own environment."""
     return _own_python("dpgen", "DP-GEN")
+
+
+def applications() -> Path:
+    """The folder of the packages that `benchmarks/programs.py` uses."""
+    path = Path(__file__).resolve().parents[1] / "build/apps"
+    if not path.exists():
+        unavailable("RapidOCR and the other applications are not installed. Run `make apps`")
+    return path
 
 
 def hub_model(name: str) -> Path:

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from tenon.md import formats
-from tests.needs import shared
+from tests.md.trained_cases import trained
 
 RECORD = Path(__file__).with_name("deepmd.json")
 ONE, TWO = "pair_style deepmd three-types.pb", "pair_style deepmd three-types.pb other.pb"
@@ -48,11 +48,12 @@ CASES = {
     "restart": f"{TWO} {DEVIATE}; {NAMES}; {MOVE} nve; run 1; write_restart state; clear; "
     f"read_restart state; {TWO} {DEVIATE}; {NAMES}; fix move all nve; WATCH; run 3",
     "ranges of types": f"{ONE}; pair_coeff 1*2 1*2 O H; run 0",
-    # The solver depends on the cutoff, so this model has one that float32 holds exactly.
+    # The solver depends on the cutoff, so these two use a model whose cutoff is exact in float32.
     "pppm": f"{CHARGES}; pair_style deepmd parameters.pb fparam 1 2 aparam 3; {NAMES}; "
     "kspace_style pppm 1e-4; run 0",
-    "overlay with pppm": f"{CHARGES}; pair_style hybrid/overlay deepmd three-types.pb zbl 1 2; "
-    "pair_coeff 1* *2 deepmd O H; pair_coeff * * zbl 2 2; kspace_style pppm 1e-4; run 0",
+    "overlay with pppm": f"{CHARGES}; pair_style hybrid/overlay deepmd parameters.pb fparam 1 2 "
+    "aparam 3 zbl 1 2; pair_coeff 1* *2 deepmd O H; pair_coeff * * zbl 2 2; "
+    "kspace_style pppm 1e-4; run 0",
     "nano units, relative": f"{TO_NANOMETRES}; {TWO} {DEVIATE} relative 0.2 relative_v 0.02; "
     f"{NAMES}; run 0",
 }
@@ -67,8 +68,8 @@ THERMO = " ".join(f"$({name}:%.12g)" for name in ["pe", "vol", "pxx", "pzz", "px
 
 def prepare(folder):
     """Writes the script `in.cases` and the files that it reads."""
-    for name in ("water.lmp", "water.pb", "small/three-types.pb", "small/parameters.pb"):
-        shutil.copyfile(shared(f"deepmd/{name}"), folder / Path(name).name)
+    for name in ("water.lmp", "water.pb", "three-types.pb", "parameters.pb"):
+        shutil.copyfile(trained(name), folder / name)
     model = folder / "three-types.pb"
     weight = formats.read(model).fitting.nets[0].layers[0].weight
     other = model.read_bytes().replace(weight.tobytes(), (1.5 * weight).tobytes())
@@ -77,7 +78,8 @@ def prepare(folder):
     for number, (name, lines) in enumerate(CASES.items()):
         units = name.split()[0] if " units" in name else "metal"
         script += f"clear; variable case string {number}; units {units}; atom_modify map yes; "
-        script += f"read_data water.lmp; mass 1 16; mass 2 2; WATCH; {lines}; "
+        script += "read_data water.lmp; change_box all triclinic; mass 1 16; mass 2 2; "
+        script += f"WATCH; {lines}; "
         script += f'print "{THERMO}" file {number}.thermo; '
     script = script.replace("WATCH", WATCH).replace("RUN", "run 4").replace("; ", "\n")
     (folder / "in.cases").write_text(script)

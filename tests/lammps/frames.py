@@ -1,7 +1,7 @@
 """Evaluates frames in LAMMPS, and compares them with DeePMD-kit's recorded answers.
 
 `python -m tests.lammps.frames MODEL...` does so on 1 to 4 ranks, for models that have their answers
-beside them in an `.npz` file, as those of `../shared/deepmd` do.
+beside them in an `.npz` file, as those of `tests/md/trained_models` do.
 """
 
 import sys

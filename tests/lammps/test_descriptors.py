@@ -3,7 +3,7 @@
 import pytest
 
 from tests.lammps import frames
-from tests.needs import shared
+from tests.md.trained_cases import trained
 
 MODELS = ["attention.pb", "attention-pt.pth", "stripped.pb", "stripped-pt.pth", "hybrid.pb"]
 
@@ -11,7 +11,7 @@ MODELS = ["attention.pb", "attention-pt.pth", "stripped.pb", "stripped-pt.pth", 
 @pytest.fixture(scope="module")
 def converted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("descriptors")
-    return folder, [frames.convert(shared(f"deepmd/descriptors/{name}"), folder) for name in MODELS]
+    return folder, [frames.convert(trained(f"{name}"), folder) for name in MODELS]
 
 
 @pytest.mark.parametrize(("ranks", "cases"), [(1, ["tiny", "open"]), (4, ["triclinic"])])

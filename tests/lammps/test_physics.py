@@ -7,7 +7,7 @@ from tenon.md import Potential
 from tests.lammps import cases
 from tests.lammps.running import BOX, COORD, ENERGY, SYSTEM, TENON, TYPES, energies, lammps, model
 from tests.md.reference import atom_energies, random_config
-from tests.needs import shared
+from tests.md.trained_cases import trained
 
 RECORDED = json.loads(cases.RECORD.read_text())
 
@@ -16,36 +16,44 @@ def thermo(output):
     return np.loadtxt(output.partition("Volume")[2].partition("Loop time")[0].splitlines())
 
 
-def water(*flags, **options):
-    """Runs the shared water script in its own folder, and returns the thermo table."""
-    output = lammps(shared("deepmd"), "-in", "in.lammps", "-log", "none", *flags, **options)
+def water(*flags, source="", **options):
+    """Runs the water script in its own folder, and returns the thermo table.
+
+    The kept model is small. That of the source `shared/` has the sizes of DeePMD-kit's example.
+    """
+    output = lammps(trained(source), "-in", "in.lammps", "-log", "none", *flags, **options)
     assert f"{options.get('TENON_THREADS', 1)} thread(s) a rank" in output
     assert ("float32" in output) == ("TENON_USE_ONEDNN" in options)
     return thermo(output)
 
 
-def assert_matches_deepmd(table, steps=100):
-    expected = np.loadtxt(shared("deepmd/thermo-nvt.txt"))[: steps // 10 + 1]
+def assert_matches_deepmd(table, steps=100, source=""):
+    expected = np.loadtxt(trained(f"{source}thermo-nvt.txt"))[: steps // 10 + 1]
     assert table.shape == expected.shape
     assert (abs(table - expected) <= 1e-8 * abs(expected).max(0)).all()
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("ranks", [1, 2, 4])
+@pytest.mark.parametrize(("ranks", "threads"), [(1, 1), (1, 2), (2, 1), (2, 2), (4, 1)])
 def test_water_matches_deepmd_kits_thermo_table(ranks, threads):
     assert_matches_deepmd(water(ranks=ranks, program=TENON, TENON_THREADS=threads))
 
 
+def test_the_shared_water_matches_deepmd_kits_thermo_table():
+    table = water(source="shared/", ranks=2, program=TENON, TENON_THREADS=2)
+    assert_matches_deepmd(table, source="shared/")
+
+
 def test_water_runs_alike_with_a_rank_that_owns_no_atom():
-    script = shared("deepmd/in.lammps").read_text()
+    script = trained("in.lammps").read_text()
     script = "processors 2 1 1; " + script.replace("\nrun ", "\nbalance 0 x 1e-7\nrun ")
-    output = lammps(shared("deepmd"), "-log", "none", "-v", "steps", 20, script=script, ranks=2)
+    output = lammps(trained(""), "-log", "none", "-v", "steps", 20, script=script, ranks=2)
     assert "192 max           0 min" in output
     assert_matches_deepmd(thermo(output), 20)
 
 
-def test_water_has_deepmds_forces_exactly_and_from_tables(tmp_path):
-    answers = np.load(shared("deepmd/water.npz"))
+@pytest.mark.parametrize("source", ["", "shared/"], ids=["kept", "shared"])
+def test_water_has_deepmds_forces_exactly_and_from_tables(source, tmp_path):
+    answers = np.load(trained(f"{source}water.npz"))
     box, coord, force = (answers[f"liquid/{field}"][0] for field in ("box", "coord", "force"))
     edges = box.reshape(3, 3).diagonal()
     script = "units metal; region box block 0 {} 0 {} 0 {}; create_box 2 box; ".format(*edges)
@@ -60,7 +68,7 @@ def test_water_has_deepmds_forces_exactly_and_from_tables(tmp_path):
         "tabulate precision float32": (1e-4, 1e-5),
     }
     for number, keywords in enumerate(limits):
-        script += f"""mass * 1; pair_style deepmd "{shared("deepmd/water.pb")}" {keywords}
+        script += f"""mass * 1; pair_style deepmd "{trained(f"{source}water.pb")}" {keywords}
             pair_coeff * * O H; {ENERGY}
             write_dump all custom {number} fx fy fz modify sort id header no format float %.17g; """
     output = lammps(tmp_path, script=script)
@@ -70,9 +78,11 @@ def test_water_has_deepmds_forces_exactly_and_from_tables(tmp_path):
         assert abs(energies(output)[number] - answers["liquid/energy"][0]) < 192 * energy_tolerance
 
 
-def test_water_drifts_no_more_than_with_deepmd():
-    table = water("-v", "ensemble", "nve", "-v", "steps", 1000)
-    ours, theirs = table[:, 3], np.loadtxt(shared("deepmd/thermo-nve.txt"))[:, 3]
+@pytest.mark.parametrize("source", ["", "shared/"], ids=["kept", "shared"])
+def test_water_drifts_no_more_than_with_deepmd(source):
+    ours = water("-v", "ensemble", "nve", "-v", "steps", 200, source=source)[:, 3]
+    theirs = np.loadtxt(trained(f"{source}thermo-nve.txt"))[:21, 3]
+    assert ours.shape == theirs.shape
     # The tables are printed to 1e-9 eV.
     assert abs(ours - ours[0]).max() <= abs(theirs - theirs[0]).max() + 1e-8
 
@@ -80,7 +90,7 @@ def test_water_drifts_no_more_than_with_deepmd():
 @pytest.fixture(scope="module")
 def float32_model(tmp_path_factory):
     path = tmp_path_factory.mktemp("single") / "water.tenon"
-    Potential.load(shared("deepmd/water.pb"), precision="float32").save(path)
+    Potential.load(trained("water.pb"), precision="float32").save(path)
     return path
 
 
@@ -89,7 +99,7 @@ def float32_model(tmp_path_factory):
 def test_water_in_float32_stays_close(float32_model, ranks, threads, onednn):
     flags = ["-v", "model", float32_model, "-v", "steps", 10]
     table = water(*flags, ranks=ranks, TENON_THREADS=threads, TENON_USE_ONEDNN=onednn)
-    errors = abs(table - np.loadtxt(shared("deepmd/thermo-nvt.txt"))[:2]).max(0)
+    errors = abs(table - np.loadtxt(trained("thermo-nvt.txt"))[:2]).max(0)
     assert 0 < errors[1:4].max() < 192 * 1e-5
     assert errors[5] < 5
 

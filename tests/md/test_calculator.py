@@ -8,8 +8,8 @@ from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_s
 
 import tenon as tn
 from tests.md.reference import atom_energies, random_config
-from tests.md.test_potential import answers, cell
-from tests.needs import shared
+from tests.md.test_potential import cell
+from tests.md.trained_cases import answers, trained
 
 
 def crystal(pbc=True, **options):
@@ -24,7 +24,7 @@ def test_water_has_deepmd_kits_energy_forces_and_stress():
     (case,) = answers("water")
     names, box = np.array(["O", "H"])[case["types"]], case["box"][0].reshape(3, 3)
     atoms = ase.Atoms(names, case["coord"][0], cell=box, pbc=True)
-    atoms.calc = tn.md.Calculator(shared("deepmd/water.pb"))
+    atoms.calc = tn.md.Calculator(trained("water.pb"))
     assert atoms.get_potential_energy() == pytest.approx(case["energy"][0], rel=0, abs=1e-8)
     np.testing.assert_allclose(atoms.get_forces(), case["force"][0], rtol=0, atol=1e-10)
     virial = -atoms.get_stress(voigt=False).ravel() * atoms.get_volume()

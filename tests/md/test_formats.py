@@ -13,14 +13,13 @@ import pytest
 import yaml
 
 import tenon as tn
-from tenon.cli import main
 from tenon.core.errors import ArgumentError, ModelFileError
 from tenon.md import formats
 from tenon.md.config import MLP, DenseLayer, EmbeddingTable
 from tenon.md.formats import graphdef
 from tests.md.formats_cases import ANSWERS, MODELS, content, energies, repacked, write_model_file
 from tests.md.reference import atom_energies, random_config, replace_descriptor
-from tests.md.training.samples import write_input, write_systems
+from tests.md.trained_cases import E2_A_MODELS, trained
 from tests.needs import deepmd_python, shared
 
 ROUND_TRIP_OPTIONS = {
@@ -45,11 +44,9 @@ def assert_close(actual, expected, precision="float64"):
     np.testing.assert_allclose(actual, expected, 0, tolerance * np.abs(expected).max())
 
 
-@pytest.mark.parametrize(
-    "name", ["water.pb", "water.dp", "small/parameters.pb", "small/three-types.pb"]
-)
-def test_a_shared_model_gives_its_atomic_energies(name):
-    path = shared(f"deepmd/{name}")
+@pytest.mark.parametrize("name", E2_A_MODELS)
+def test_a_trained_model_gives_its_atomic_energies(name):
+    path = trained(name)
     config, answers = formats.read(path), np.load(path.with_suffix(".npz"))
     for case in {key.split("/")[0] for key in answers}:
         types = answers[f"{case}/types"]
@@ -268,9 +265,6 @@ def test_a_written_model_is_read_back_unchanged(name, tmp_path):
 def test_deepmd_kit_evaluates_written_models(tmp_path, monkeypatch):
     python = deepmd_python()
     monkeypatch.chdir(tmp_path)
-    write_systems()
-    assert main(["md", "train", str(write_input({"model.descriptor.sel": [24, 24]}))]) == 0
-    assert main(["convert", "model.tenon", "trained.dp"]) == 0
     generated = {
         name.lower(): random_config(1, **options) for name, options in ROUND_TRIP_OPTIONS.items()
     }
@@ -280,7 +274,7 @@ def test_deepmd_kit_evaluates_written_models(tmp_path, monkeypatch):
     }
     for name, config in (generated | imported).items():
         formats.write(config, tmp_path / name)
-    models = [*generated, *imported, "options.pb.dp:again.pb", "trained.dp:trained.pb"]
+    models = [*generated, *imported, "options.pb.dp:again.pb"]
     script = Path(__file__).with_name("formats_peer.py")
     threads = {f"DP_{kind}_OP_PARALLELISM_THREADS": "1" for kind in ("INTRA", "INTER")}
     command = [python, script, MODELS / "answers.npz", "found.npz", *models]
@@ -292,12 +286,6 @@ def test_deepmd_kit_evaluates_written_models(tmp_path, monkeypatch):
     for name in imported:
         assert_close(results[name][:, 0], ANSWERS[name.removesuffix(".dp")][:, 0])
     np.testing.assert_allclose(results["again.pb"], ANSWERS["options.pb"], 0, 1e-10)
-    frame = ANSWERS["coord"][None], ANSWERS["box"][None], np.minimum(ANSWERS["types"], 1)
-    ours = tn.md.Potential.load("model.tenon").evaluate(*frame)
-    assert np.abs(ours.force).max() > 0.01
-    np.testing.assert_allclose(
-        results["trained.pb"], np.c_[ours.atom_energy[0], ours.force[0]], 0, 1e-10
-    )
 
 
 def test_an_unwritable_model_is_refused_and_the_old_file_stays(tmp_path):
@@ -363,6 +351,16 @@ def test_layers_nets_and_tables_are_validated():
 
 @pytest.mark.parametrize("suffix", [".yaml", ".tenon"])
 def test_a_default_fparam_is_used_and_saved(suffix, tmp_path):
+    config = formats.read(trained("parameters.pb")).replace_fitting(default_fparam=(3.5, 1.0))
+    tn.md.Potential(config).save(tmp_path / f"model{suffix}")
+    potential = tn.md.Potential.load(tmp_path / f"model{suffix}")
+    frame = [[0, 0, 0], [3.5, 0, 0]], None, [0, 0]
+    expected = atom_energies(config, *frame, np.tile([3.5, 1, 2], (2, 1))).sum()
+    assert potential.evaluate(*frame, aparam=2).energy[0] == pytest.approx(expected, abs=1e-10)
+
+
+@pytest.mark.parametrize("suffix", [".yaml", ".tenon"])
+def test_a_default_fparam_gives_deepmd_kits_energy(suffix, tmp_path):
     tn.md.Potential.load(shared("faults/default-fparam.yaml")).save(tmp_path / f"model{suffix}")
     potential = tn.md.Potential.load(tmp_path / f"model{suffix}")
     frame = [[0, 0, 0], [3.5, 0, 0]], None, [0, 0]

@@ -10,7 +10,7 @@ from tenon.md import Potential, formats
 from tenon.md.formats import graphdef
 from tests.md.formats_cases import write_model_file
 from tests.md.frozen_graph_cases import ANSWERS, NAMES, assert_close, content, evaluate, read_model
-from tests.needs import shared
+from tests.md.trained_cases import trained
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(sel|set_davg_zero|slower)")
 
@@ -23,10 +23,11 @@ def test_a_graph_gives_deepmds_energies_and_forces(name):
         assert_close(evaluate(potential, frame), ANSWERS[f"{frame}/{name}"], tolerance)
 
 
+@pytest.mark.parametrize("folder", ["", "shared/descriptors/"], ids=["kept", "shared"])
 @pytest.mark.parametrize("name", ["attention", "stripped", "hybrid"])
-def test_a_trained_graph_gives_deepmds_forces(name):
-    answers = np.load(shared(f"deepmd/descriptors/{name}.npz"))
-    potential = Potential.load(shared(f"deepmd/descriptors/{name}.pb"))
+def test_a_trained_graph_gives_deepmds_forces(name, folder):
+    answers = np.load(trained(f"{folder}{name}.npz"))
+    potential = Potential.load(trained(f"{folder}{name}.pb"))
     result = potential.evaluate(*(answers[f"triclinic/{key}"] for key in ("coord", "box", "types")))
     assert_close(result.force, answers["triclinic/force"])
 

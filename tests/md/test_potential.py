@@ -17,6 +17,7 @@ from tenon.md.frames import make_frames
 from tenon.md.interface import graph_inputs
 from tests.capi.runner import run_from_c
 from tests.md.reference import atom_energies, random_config, random_tables, replace_descriptor
+from tests.md.trained_cases import E2_A_MODELS, answers, trained
 from tests.needs import needs_onednn, shared
 
 assert_close = functools.partial(np.testing.assert_allclose, rtol=0)
@@ -29,13 +30,6 @@ def cell(atoms=20, num_types=2, seed=0):
     return (sites + rng.uniform(0, 0.5, sites.shape)) / 3 @ BOX, BOX, np.arange(atoms) % num_types
 
 
-def answers(name):
-    cases = {}
-    for key, array in np.load(shared(f"deepmd/{name}.npz")).items():
-        cases.setdefault(key.split("/")[0], {})[key.split("/")[1]] = array
-    return cases.values()
-
-
 def evaluate_case(potential, case):
     parameters = {name: case.get(name) for name in ("fparam", "aparam")}
     return potential.evaluate(case["coord"], case.get("box"), case["types"], **parameters)
@@ -44,10 +38,10 @@ def evaluate_case(potential, case):
 @pytest.mark.parametrize("exact", [False, True])
 @pytest.mark.parametrize(
     "name",
-    ["water.pb", "water.dp", "small/parameters.pb", "small/three-types.pb", "trained/sodium.pb"],
+    [*E2_A_MODELS, "shared/trained/sodium.pb"],
 )
 def test_float64_gives_deepmd_kits_answers(name, exact):
-    potential = Potential.load(shared(f"deepmd/{name}"), exact=exact)
+    potential = Potential.load(trained(name), exact=exact)
     assert ("tabulated" in repr(potential)) != exact
     for case in answers(name[:-3]):
         result = evaluate_case(potential, case)
@@ -56,7 +50,7 @@ def test_float64_gives_deepmd_kits_answers(name, exact):
             assert_close(getattr(result, field), case[field], atol=1e-10)
 
 
-@pytest.mark.parametrize("name", ["water", "small/parameters", "small/three-types"])
+@pytest.mark.parametrize("name", ["water", "parameters", "three-types", "shared/water"])
 @pytest.mark.parametrize(
     ("precision", "tabulate", "use_onednn", "energy", "force"),
     [
@@ -66,7 +60,7 @@ def test_float64_gives_deepmd_kits_answers(name, exact):
     ],
 )
 def test_float32_stays_close_to_deepmd_kit(name, precision, tabulate, use_onednn, energy, force):
-    potential = Potential.load(shared(f"deepmd/{name}.pb"), precision, tabulate)
+    potential = Potential.load(trained(f"{name}.pb"), precision, tabulate)
     for case in answers(name):
         with tn.flags(use_onednn=use_onednn):
             result = evaluate_case(potential, case)
@@ -87,7 +81,7 @@ def test_models_of_the_pytorch_backend_give_its_results(suffix):
 
 @needs_onednn
 def test_the_fitting_nets_run_on_onednn_in_float32():
-    potential = Potential.load(shared("deepmd/water.pb"), "float32")
+    potential = Potential.load(trained("water.pb"), "float32")
     with tn.profile() as profile:
         evaluate_case(potential, next(iter(answers("water"))))
     assert "onednn" in {event.backend for event in profile.events if "linear" in event.op}

@@ -15,7 +15,8 @@ from tenon.md import Potential, descriptors, formats
 from tenon.md.blocks import MixedBlock
 from tenon.md.electron_configurations import electron_configurations
 from tests.md.torch_cases import NAMES, answers, assert_matches, files, read_model
-from tests.needs import deepmd_python, shared
+from tests.md.trained_cases import trained
+from tests.needs import deepmd_python
 
 PLAIN = [name for name in NAMES if name not in ("hybrid", "zbl") and "compressed" not in name]
 
@@ -36,13 +37,15 @@ def random_block(rows=3, slots=20):
 @pytest.mark.parametrize(
     ("name", "tolerance"),
     [
-        ("descriptors/attention-pt", 1e-10),
-        ("descriptors/stripped-pt", 1e-10),
-        ("trained/metals", 5e-5),
+        ("attention-pt", 1e-10),
+        ("stripped-pt", 1e-10),
+        ("shared/descriptors/attention-pt", 1e-10),
+        ("shared/descriptors/stripped-pt", 1e-10),
+        ("shared/trained/metals", 5e-5),
     ],
 )
 def test_a_trained_model_matches_deepmd(name, tolerance):
-    path = shared(f"deepmd/{name}.pth")
+    path = trained(f"{name}.pth")
     assert_matches(Potential.load(path), dict(np.load(path.with_suffix(".npz"))), tolerance)
 
 

@@ -14,8 +14,7 @@ from tenon.stand_ins.deepmd.calculator import DP
 from tenon.stand_ins.deepmd.infer import DeepPot, calc_model_devi
 from tenon.stand_ins.environment import with_stand_ins
 from tests.md.reference import atom_energies, random_config
-from tests.md.test_potential import answers
-from tests.needs import shared
+from tests.md.trained_cases import answers, trained
 
 COORD = np.random.RandomState(0).uniform(0, 5, (2, 6, 3))
 BOX = np.tile(9 * np.eye(3).ravel(), (2, 1))
@@ -35,8 +34,8 @@ def energies(types=(TYPES, TYPES)):
 
 
 def test_eval_gives_deepmd_kits_results_in_its_shapes():
-    pot = DeepPot(shared("deepmd/small/parameters.pb"))
-    for case in answers("small/parameters"):
+    pot = DeepPot(trained("parameters.pb"))
+    for case in answers("parameters"):
         frames, atoms, _ = case["coord"].shape
         inputs = case["coord"].ravel(), case.get("box"), case["types"].tolist()
         results = pot.eval(*inputs, True, case["fparam"].ravel(), case["aparam"].ravel())
@@ -64,31 +63,13 @@ def test_bad_arguments_are_named(model):
 
 # DeePMD-kit 3.2.0 gave this table for the call in the test below.
 DEVIATIONS = [
-    [
-        0,
-        9.389393e-01,
-        1.764416e-01,
-        4.740448e-01,
-        8.503464e00,
-        4.611124e-02,
-        2.938967e00,
-        7.495839e01,
-    ],
-    [
-        10,
-        1.432912e-01,
-        4.000693e-02,
-        8.075190e-02,
-        5.407996e-01,
-        1.423430e-01,
-        3.044106e-01,
-        7.579278e01,
-    ],
+    [0, 0.7632344, 0.1428729, 0.3684391, 6.637646, 1.528351e-2, 2.226458, 76.35571],
+    [10, 7.372010e-2, 1.301812e-2, 5.040247e-2, 0.3136241, 6.798601e-2, 0.1616882, 76.91479],
 ]
 
 
 def test_the_deviation_and_its_file_are_deepmd_kits(tmp_path):
-    models = [DeepPot(shared(f"deepmd/{name}.pb")) for name in ("small/three-types", "water")]
+    models = [DeepPot(trained(f"{name}.pb")) for name in ("three-types", "water")]
     table = calc_model_devi(COORD, BOX, TYPES, models, tmp_path / "out", 10)
     np.testing.assert_allclose(table, DEVIATIONS, 1e-6)
     np.testing.assert_allclose(np.loadtxt(tmp_path / "out"), DEVIATIONS, 1e-6)
@@ -142,8 +123,8 @@ def test_a_script_for_deepmd_kit_runs_under_tenon_exec(model):
 
 
 def test_dpa1_runs_frames_that_are_padded_with_virtual_atoms():
-    pot = DeepPot(shared("deepmd/descriptors/attention-pt.pth"))
-    known = np.load(shared("deepmd/descriptors/attention-pt.npz"))
+    pot = DeepPot(trained("attention-pt.pth"))
+    known = np.load(trained("attention-pt.npz"))
     cases = ("triclinic", "tiny")
     atoms = len(known["triclinic/types"])
     coord, force, types = np.zeros((2, atoms, 3)), np.zeros((2, atoms, 3)), np.full((2, atoms), -1)
@@ -159,7 +140,7 @@ def test_dpa1_runs_frames_that_are_padded_with_virtual_atoms():
 
 @pytest.mark.parametrize("name", ["stripped-pt.pth", "hybrid.pb"])
 def test_the_calculator_runs_other_descriptors(name):
-    path = shared(f"deepmd/descriptors/{name}")
+    path = trained(f"{name}")
     known = np.load(path.with_suffix(".npz"))
     calculator = DP(path)
     atoms = ase.Atoms(

@@ -13,14 +13,29 @@ import tenon as tn
 from tenon.md.training.checkpoint import TrainingCheckpoint, digest
 from tenon.md.training.trainer import Trainer
 from tests.distributed.launching import mpirun
+from tests.md.trained_cases import trained
 from tests.md.training.samples import SYSTEMS, random_arrays, write_input
-from tests.needs import shared
 
 ALL = {"training.training_data": {"systems": "data", "batch_size": 2}, "training.save_freq": 2}
-CURVE = """\
+CURVE_HEADER = """\
 # step       rmse_val    rmse_trn    rmse_e_val  rmse_e_trn    rmse_f_val  rmse_f_trn    \
 rmse_v_val  rmse_v_trn   rmse_pf_val rmse_pf_trn   lr      \n\
 # If there is no available reference data, rmse_*_{val,trn} will print nan
+"""
+CURVE = """\
+      0      3.26e+01    2.97e+01      1.87e+00    1.00e+00      1.03e+00    9.40e-01           \
+nan    7.85e-02      6.45e-01    6.59e-01    1.0e-02
+      5      1.40e+01    1.24e+01      1.75e+00    9.22e-01      1.03e+00    9.35e-01           \
+nan    8.81e-02      6.49e-01    6.53e-01    1.6e-03
+"""
+# The model of `format_1.checkpoint`, and DeePMD-kit's curve from the weights that it started with.
+FORMAT_1_MODEL = {
+    "type_map": ["O", "H"],
+    "descriptor": {"type": "se_e2_a", "sel": [50, 50], "rcut": 5.0, "rcut_smth": 0.5, "seed": 1}
+    | {"neuron": [4, 8, 16], "axis_neuron": 3, "type_one_side": True, "exclude_types": [[1, 1]]},
+    "fitting_net": {"neuron": [12, 12], "seed": 1, "numb_fparam": 2, "numb_aparam": 1},
+}
+FORMAT_1_CURVE = """\
       0      3.26e+01    3.00e+01      4.01e-01    4.05e-01      1.03e+00    9.49e-01           \
 nan    7.81e-02      6.47e-01    6.66e-01    1.0e-02
       5      1.31e+01    1.20e+01      3.05e-01    3.19e-01      1.03e+00    9.41e-01           \
@@ -36,10 +51,10 @@ def parse_numbers(text):
     return [float(x) for x in re.findall(r"\d\.\d+e[-+]\d+", text)]
 
 
-def write_input_of_curve(start):
+def write_input_of_curve(model):
     write_input(
         {
-            "model": json.loads(start.with_suffix(".json").read_text()),
+            "model": model,
             "loss.start_pref_pf": 2,
             "loss.limit_pref_pf": 1,
             "training.validation_data": {"systems": ["data/b"], "batch_size": 2},
@@ -48,37 +63,38 @@ def write_input_of_curve(start):
     )
 
 
-def test_a_checkpoint_of_the_first_release_resumes_to_deepmd_kits_curve(md):
-    start = shared("deepmd/small/parameters.pb")
-    write_input_of_curve(start)
+@pytest.mark.parametrize("repeats_init", [False, True])
+def test_a_checkpoint_of_the_first_release_resumes_to_deepmd_kits_curve(repeats_init, md):
+    flags = ["--init", trained("shared/small/parameters.pb")] if repeats_init else []
+    write_input_of_curve(FORMAT_1_MODEL)
     shutil.copy(Path(__file__).with_name("format_1.checkpoint"), "model.tenon.checkpoint")
-    assert "Resuming from step 2" in md("train", "input.json", "--init", start)
-    assert Path("lcurve.out").read_text() == CURVE
+    assert "Resuming from step 2" in md("train", "input.json", *flags)
+    assert Path("lcurve.out").read_text() == CURVE_HEADER + FORMAT_1_CURVE
 
 
 def test_training_testing_and_deviation_give_deepmd_kits_figures(md):
-    start = shared("deepmd/small/parameters.pb")
-    write_input_of_curve(start)
+    start = trained("parameters.pb")
+    write_input_of_curve(json.loads(start.with_suffix(".json").read_text()))
     md("train", "input.json", "--init", start)
-    assert Path("lcurve.out").read_text() == CURVE
+    assert Path("lcurve.out").read_text() == CURVE_HEADER + CURVE
 
     printed = md("test", "-m", "model.tenon", "-s", "data")
-    theirs = [5.999991, 7.473141, 0.2735629, 0.3226874, 0.8020730, 1.006281, 1.020566, 1.319393]
-    theirs += [4.354318e-2, 5.832373e-2, 2.975411e-3, 3.846627e-3]
+    theirs = [22.13269, 22.58800, 1.080677, 1.122830, 0.8044306, 1.009941, 1.664892, 2.392710]
+    theirs += [6.817590e-2, 9.563387e-2, 4.853912e-3, 6.975832e-3]
     ours = parse_numbers(printed.partition("All 3 systems")[2].partition("weighted")[0])
-    assert ours == pytest.approx(theirs, rel=1e-6)
+    # TensorFlow's Adam keeps the powers of its betas in float32, which changes a step by 2e-5.
+    assert ours == pytest.approx(theirs, rel=2e-6)
     assert Path("parity.png").read_bytes().startswith(b"\x89PNG")
 
     md("model-devi", "-m", "model.tenon", start, "-s", "data/a", "-f", 10)
     title, columns, *rows = Path("model_devi.out").read_text().splitlines()
     names = "step max_devi_v min_devi_v avg_devi_v max_devi_f min_devi_f avg_devi_f devi_e"
     assert (title, columns.split()[1:], len(rows)) == ("# data/a", names.split(), 3)
-    theirs = [20, 1.252593e-2, 8.144179e-5, 5.052042e-3, 7.836939e-2, 3.082642e-3, 2.159406e-2]
-    # TensorFlow's Adam keeps the powers of its betas in float32, which changes a step by 2e-5.
-    assert_allclose(np.loadtxt(rows)[2], [*theirs, 7.877445e-2], rtol=2e-5)
+    theirs = [20, 0.1026858, 1.222046e-4, 3.863943e-2, 9.342310e-2, 3.360181e-2, 6.208155e-2]
+    assert_allclose(np.loadtxt(rows)[2], [*theirs, 3.960546e-2], rtol=2e-5)
 
     md("model-devi", "-m", "model.tenon", start, "-s", "data/b", "--relative", 0.5, "--atomic")
-    theirs = [4.734291e-2, 5.123323e-3, 2.958862e-2, 7.916900e-2, 1.691842e-2, 3.873400e-2]
+    theirs = [0.1090463, 1.579492e-2, 5.207448e-2, 5.623272e-2, 7.444698e-2, 4.934374e-2]
     assert_allclose(np.loadtxt("model_devi.out")[1, 4:10], theirs, rtol=2e-5)
 
     plain = np.loadtxt("model_devi.out")

@@ -13,9 +13,9 @@ from tenon.md.training.deepmd_files import load_model
 from tenon.md.training.errors import InputError
 from tenon.md.training.run import TrainingRun
 from tenon.md.training.trainer import Trainer
+from tests.md.trained_cases import trained
 from tests.md.training.samples import SYSTEMS, random_arrays, write_input
 from tests.md.training.test_trainer import make_trainer
-from tests.needs import shared
 
 RADIAL = {"type": "se_e2_r", "rcut": 4.0, "neuron": [4, 8], "seed": 1000}
 SE_E2_A = RADIAL | {"type": "se_e2_a", "axis_neuron": 3}
@@ -116,7 +116,7 @@ def test_a_type_embedding_gives_se_e2_a_one_embedding_net_and_one_fitting_net():
 
 
 def test_se_e3_starts_from_the_weights_that_deepmd_kit_started_from():
-    path = shared("deepmd/descriptors/hybrid.pb")
+    path = trained("hybrid.pb")
     run = TrainingRun(write_input({"model": json.loads(path.with_suffix(".json").read_text())}))
     models = run.initial_checkpoint(None, print).model, load_model(path)
     for ours, theirs in zip(
@@ -177,7 +177,7 @@ def test_a_checkpoint_restarts_starts_a_new_run_and_is_fine_tuned(name, dp, monk
 
 @pytest.mark.parametrize("name", ["attention.pb", "stripped.pb", "attention-pt.pth", "hybrid.pb"])
 def test_a_model_of_deepmd_kits_is_the_one_that_its_input_describes(name):
-    path = shared(f"deepmd/descriptors/{name}")
+    path = trained(f"{name}")
     run = TrainingRun(write_input({"model": json.loads(path.with_suffix(".json").read_text())}))
     theirs = load_model(path)
     assert digest(run.initial_checkpoint(theirs, print).model) == digest(theirs)

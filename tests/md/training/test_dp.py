@@ -14,8 +14,9 @@ import tenon as tn
 from tenon.md.training.checkpoint import digest
 from tenon.md.training.deepmd_files import load_checkpoint, load_model
 from tenon.md.training.trainer import Trainer
+from tests.md.trained_cases import trained
 from tests.md.training.samples import SYSTEMS, random_arrays, write_input, write_system
-from tests.needs import deepmd_python, shared
+from tests.needs import deepmd_python
 
 # These are the files that DP-GEN copies from one iteration to the next.
 COPIED = {
@@ -26,20 +27,20 @@ THEIR_TEST = """\
 # ---------------output of dp test---------------
 # testing system : data/a
 # number of test data : 3
-Energy MAE         : 5.676027e+00 eV
-Energy RMSE        : 7.286553e+00 eV
-Energy MAE/Natoms  : 3.153348e-01 eV
-Energy RMSE/Natoms : 4.048085e-01 eV
-Force  MAE         : 7.660338e-01 eV/Å
-Force  RMSE        : 9.485187e-01 eV/Å
-Force weighted MAE : 7.838743e-01 eV/Å
-Force weighted RMSE: 9.723689e-01 eV/Å
-Virial MAE         : 1.036480e+00 eV
-Virial RMSE        : 1.405561e+00 eV
-Virial MAE/Natoms  : 5.758220e-02 eV
-Virial RMSE/Natoms : 7.808673e-02 eV
-Stress MAE         : 3.021806e-03 eV/Å³
-Stress RMSE        : 4.097846e-03 eV/Å³
+Energy MAE         : 1.805414e+01 eV
+Energy RMSE        : 1.805545e+01 eV
+Energy MAE/Natoms  : 1.003008e+00 eV
+Energy RMSE/Natoms : 1.003080e+00 eV
+Force  MAE         : 7.552570e-01 eV/Å
+Force  RMSE        : 9.397799e-01 eV/Å
+Force weighted MAE : 7.691451e-01 eV/Å
+Force weighted RMSE: 9.618720e-01 eV/Å
+Virial MAE         : 1.024351e+00 eV
+Virial RMSE        : 1.412483e+00 eV
+Virial MAE/Natoms  : 5.690839e-02 eV
+Virial RMSE/Natoms : 7.847126e-02 eV
+Stress MAE         : 2.986446e-03 eV/Å³
+Stress RMSE        : 4.118025e-03 eV/Å³
 # -----------------------------------------------
 # ----------weighted average of errors-----------
 # number of systems : 1
@@ -125,17 +126,17 @@ def test_a_checkpoint_of_deepmd_kits_own_is_refused_with_the_way_forward(dp):
 
 
 def test_test_prints_their_lines_and_writes_their_files(dp):
-    model = shared("deepmd/small/parameters.pb")
+    model = trained("parameters.pb")
     printed = dp("test", "-m", model.with_suffix(""), "-s", "data/a", "-d", "out")
     lines = [re.sub(r"^\[.*\] TENON INFO +| $", "", line) for line in printed.splitlines()]
     assert "\n".join(lines).startswith(THEIR_TEST)
     for suffix, title, rmse in [
-        ("e", ": data_e pred_e", 7.286553),
-        ("e_peratom", ": data_e pred_e", 0.4048085),
-        ("f", ": data_fx data_fy data_fz pred_fx pred_fy pred_fz", 0.9485187),
-        ("v", ": data_vxx data_vxy", 1.405561),
-        ("v_peratom", ": data_vxx data_vxy", 7.808673e-2),
-        ("s", " (eV/Å³): data_sxx data_sxy", 4.097846e-3),
+        ("e", ": data_e pred_e", 18.05545),
+        ("e_peratom", ": data_e pred_e", 1.003080),
+        ("f", ": data_fx data_fy data_fz pred_fx pred_fy pred_fz", 0.9397799),
+        ("v", ": data_vxx data_vxy", 1.412483),
+        ("v_peratom", ": data_vxx data_vxy", 7.847126e-2),
+        ("s", " (eV/Å³): data_sxx data_sxy", 4.118025e-3),
     ]:
         assert Path(f"out.{suffix}.out").read_text().startswith(f"# data/a{title}")
         labels, predicted = np.hsplit(np.loadtxt(f"out.{suffix}.out"), 2)
@@ -165,13 +166,13 @@ def test_a_label_in_only_some_sets_counts_there_and_a_default_fparam_fills_in(dp
 
 
 def test_the_real_error_is_theirs(dp):
-    model = shared("deepmd/small/parameters.pb")
+    model = trained("parameters.pb")
     dp("model-devi", "-m", model, "-s", "data/a", "--real_error", "--relative", 0.5, "--atomic")
-    theirs = [2, 1.066481e-1, 6.630123e-4, 4.424653e-2, 0.8278454, 0.6330283, 0.7483320]
-    theirs += [5.549631e-2, 0.8128152, 0.8192831]
+    theirs = [2, 9.084446e-2, 3.483536e-3, 4.002108e-2, 0.8304234, 0.6253283, 0.7485748]
+    theirs += [1.020052, 0.8002515, 0.8094619]
     assert_allclose(np.loadtxt("model_devi.out")[2, :10], theirs, rtol=1e-6)
     assert "measured from 0" in dp("model-devi", "-m", model, "-s", "data/b", "--real_error")
-    theirs = [1, 2.761723e-2, 2.540774e-3, 1.032463e-2, 2.484746, 0.4633149, 1.444723, 0.5199672]
+    theirs = [1, 2.105906e-2, 1.828229e-4, 1.248026e-2, 2.395782, 0.4979892, 1.430153, 1.899226]
     assert_allclose(np.loadtxt("model_devi.out")[1], theirs, rtol=1e-6)
 
 

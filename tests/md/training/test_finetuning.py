@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 
 import tenon as tn
 from tenon.md.training.deepmd_files import load_model
+from tests.md.trained_cases import answers, trained
 from tests.md.training.samples import random_arrays, write_input, write_system
-from tests.needs import shared
 
 
 def write_labelled(folder, potential, names, types, shifts):
@@ -23,7 +23,7 @@ def write_labelled(folder, potential, names, types, shifts):
 @pytest.mark.filterwarnings("ignore:an atom has")
 @pytest.mark.parametrize("order", [[2, 0, 1], [2, 1]])
 def test_other_types_and_energies_leave_the_pretrained_forces_as_they_are(order, md):
-    source = shared("deepmd/small/three-types.pb")
+    source = trained("three-types.pb")
     pretrained = tn.md.Potential.load(source)
     names = [pretrained.type_map[index] for index in order]
     shifts = [-300, 5, 40][: len(names)]
@@ -85,10 +85,9 @@ def test_change_bias_after_training_leaves_no_mean_error_in_the_energy(md):
 
 
 def test_a_bias_that_tensorflow_keeps_in_the_last_layer_is_replaced_and_not_added_to(md):
-    source = shared("deepmd/water.pb")
+    source = trained("water.pb")
     md("change-bias", source, "-b", -10, -20, "-o", "water.dp")
-    data = shared("deepmd/data/data_0")
-    frame = [np.load(data / f"set.000/{name}.npy")[:1] for name in ("coord", "box")]
-    types = np.loadtxt(data / "type.raw", int)
+    (case,) = answers("water")
+    frame, types = (case["coord"], case["box"]), case["types"]
     energies = tn.md.Potential.load("water.dp").evaluate(*frame, types).atom_energy[0]
     assert_allclose(energies, np.array([-10, -20])[types], atol=3)

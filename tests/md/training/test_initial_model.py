@@ -8,6 +8,7 @@ from tenon.md import formats
 from tenon.md.training.errors import InputError
 from tenon.md.training.run import TrainingRun
 from tenon.md.training.tf_random import random_normal
+from tests.md.trained_cases import trained
 from tests.md.training.samples import write_input
 from tests.needs import shared
 
@@ -77,16 +78,15 @@ def test_a_seed_gives_tensorflows_numbers(seed, expected):
 
 @pytest.mark.parametrize("name", ["parameters", "three-types"])
 def test_a_seed_gives_the_weights_that_deepmd_kit_started_from(name):
-    path = shared(f"deepmd/small/{name}.pb")
+    path = trained(f"{name}.pb")
     ours = initial_model({"model": json.loads(path.with_suffix(".json").read_text())})
     theirs = formats.read(path)
     nets = (model.descriptor.embeddings + model.fitting.nets for model in (ours, theirs))
     for one, other in zip(*nets, strict=True):
-        for start, trained in zip(one.layers, other.layers, strict=True):
-            # Training moved the weights by less than this. Other random draws would differ by about
-            # 1.
-            assert_allclose(start.weight, trained.weight, atol=0.1)
-            assert_allclose(start.bias, trained.bias, atol=0.1)
+        for start, end in zip(one.layers, other.layers, strict=True):
+            # Training moved the weights by less than this. Other draws would differ by about 1.
+            assert_allclose(start.weight, end.weight, atol=0.1)
+            assert_allclose(start.bias, end.bias, atol=0.1)
 
 
 def test_a_seed_fixes_the_weights_of_its_own_nets():

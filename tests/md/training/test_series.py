@@ -10,8 +10,8 @@ import tenon as tn
 from tenon.md import formats
 from tenon.md.network import PotentialNetwork
 from tests.md.reference import random_config, replace_descriptor
+from tests.md.trained_cases import answers, trained
 from tests.md.training.samples import SYSTEMS, random_arrays
-from tests.needs import shared
 
 C = random_arrays(**SYSTEMS["c"])
 FRAMES = C["coord"][:2].reshape(2, -1, 3), C["box"][:2], np.array(SYSTEMS["c"]["types"], np.int32)
@@ -43,12 +43,13 @@ def assert_series_match(config, frames, tolerance):
     return pieces
 
 
-def test_the_series_of_a_trained_model_match_its_nets_to_rounding():
-    folder = shared("deepmd/data/data_3")
-    coord, box = (np.load(folder / f"set.000/{name}.npy")[:1] for name in ("coord", "box"))
-    types = np.loadtxt(folder / "type.raw", np.int32)
-    frames = coord.reshape(1, -1, 3).astype(np.float64), box.astype(np.float64), types
-    assert_series_match(formats.read(shared("deepmd/water.dp")), frames, 1e-11)
+@pytest.mark.parametrize("name", ["water", "shared/water"])
+def test_the_series_of_a_trained_model_match_its_nets_to_rounding(name, request):
+    if name == "water":
+        request.getfixturevalue("with_series")
+    (case,) = answers(name)
+    frames = case["coord"][:1], case["box"][:1], case["types"].astype(np.int32)
+    assert_series_match(formats.read(trained(f"{name}.dp")), frames, 1e-11)
 
 
 @pytest.mark.usefixtures("with_series")
