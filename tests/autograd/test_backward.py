@@ -3,6 +3,7 @@
 import gc
 import math
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -162,24 +163,31 @@ def test_grad_modes_nest_decorate_and_are_thread_local():
 
 @pytest.mark.parametrize("step", [lambda x: x.sin(), lambda x: x[:], lambda x: x.add_(0)])
 @pytest.mark.parametrize("run_backward", [False, True])
-def test_a_graph_100_000_ops_deep_neither_overflows_nor_leaks(step, run_backward):
-    x = leaf(0)
-    y = step(x * 1)
-    del y
-    gc.collect()
-    gc.disable()
-    try:
+def test_a_deep_graph_neither_overflows_nor_leaks(step, run_backward):
+    def run_chain():
+        x = leaf(0)
+        y = step(x * 1)
+        del y
+        gc.collect()
         memory, objects = _runtime.pooled_bytes_in_use(), len(gc.get_objects())
         y = x * 1
-        for _ in range(100_000):
+        for _ in range(10_000):
             y = step(y)
         if run_backward:
             assert tn.grad(y, x)[0].item() == 1
         del y
         assert len(gc.get_objects()) < objects + 1000
         assert _runtime.pooled_bytes_in_use() <= memory + 4096
+
+    # This stack has 26 bytes for each op, so any recursion over the graph overflows it.
+    usual_size = threading.stack_size(256 << 10)
+    gc.disable()
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(run_chain).result()
     finally:
         gc.enable()
+        threading.stack_size(usual_size)
 
 
 def test_saved_tensors_are_freed_during_the_backward_pass():

@@ -56,6 +56,11 @@ def assert_onednn_ran(name, events, required):
     assert expected <= ran, f"oneDNN never ran {expected - ran}. It declined because {reasons}"
 
 
+def ran_only_native(events):
+    """Whether oneDNN took no op of a run, so that the native backend would only repeat the run."""
+    return all(event.backend != "onednn" for event in events)
+
+
 def map_leaves(value, leaf):
     """Apply `leaf` to every item of nested lists, tuples and dicts, and keep the nesting."""
     if isinstance(value, dict):

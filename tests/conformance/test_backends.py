@@ -18,6 +18,7 @@ from tests.conformance.cases import (
     assert_onednn_ran,
     largest_numel,
     leaves,
+    ran_only_native,
     sample_arrays,
     sample_fits_dtype,
     to_wide_array,
@@ -58,7 +59,7 @@ def test_kernels_match_the_reference(name):
     op = OPS[name]
     float32_events = []
     for dtype in op.dtypes:
-        backends = ["native", "onednn"] if dtype in (tn.float32, *HALF_DTYPES) else ["native"]
+        backends = ["onednn", "native"] if dtype in (tn.float32, *HALF_DTYPES) else ["native"]
         for index, sample in enumerate(op.options["samples"]):
             if not sample_fits_dtype(sample, dtype):
                 continue
@@ -81,13 +82,14 @@ def test_kernels_match_the_reference(name):
                     strides.add(repr(list(map(significant_strides, results))))
                     # A broadcast input has other values, and a composite rounds to half at each
                     # step. In those cases only `verify` checks the kernels.
-                    if layout == "broadcast" or dtype in HALF_DTYPES:
-                        continue
-                    for x, y in zip(results, expected, strict=True):
-                        assert (x.dtype, x.shape) == (y.dtype, y.shape), case
-                        assert not describe_mismatch(
-                            to_wide_array(x), to_wide_array(y), x.dtype, term=1
-                        ), case
+                    if layout != "broadcast" and dtype not in HALF_DTYPES:
+                        for x, y in zip(results, expected, strict=True):
+                            assert (x.dtype, x.shape) == (y.dtype, y.shape), case
+                            assert not describe_mismatch(
+                                to_wide_array(x), to_wide_array(y), x.dtype, term=1
+                            ), case
+                    if ran_only_native(events):
+                        break
                 assert len(strides) == 1, f"the backends' strides differ for {case}"
     assert_onednn_ran(name, float32_events, ONEDNN_FORWARD)
 

@@ -15,6 +15,7 @@ from tests.conformance.cases import (
     largest_numel,
     leaves,
     map_leaves,
+    ran_only_native,
     sample_arrays,
     sample_fits_dtype,
     tensor_with_layout,
@@ -132,8 +133,8 @@ def test_gradients_agree_on_every_backend_and_layout(name):
     for index, arguments in gradient_cases(op, tn.float32):
         with tn.testing.backend("reference"):
             expected = compute_gradients(op, arguments, "row-major")
-        for backend in ("onednn", "native") if expected else ():
-            for layout in LAYOUTS[:-1]:
+        for layout in LAYOUTS[:-1] if expected else ():
+            for backend in ("onednn", "native"):
                 with tn.testing.backend(backend), tn.verify(), tn.profile() as profile:
                     actual = compute_gradients(op, arguments, layout)
                 events += profile.events
@@ -143,6 +144,8 @@ def test_gradients_agree_on_every_backend_and_layout(name):
                         to_wide_array(x), to_wide_array(y), x.dtype, term=1
                     )
                     assert not mismatch, f"sample {index}, {layout}, on {backend}"
+                if ran_only_native(profile.events):
+                    break
     assert_compared(name, compared)
     assert_onednn_ran(name, events, ONEDNN_BACKWARD)
 

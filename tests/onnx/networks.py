@@ -5,6 +5,8 @@ import warnings
 import torch
 from torch import nn
 
+from benchmarks.torch_networks import InvertedResidual, ResidualBlock
+
 
 class _EncoderBlock(nn.Module):
     def __init__(self, width, heads):
@@ -40,6 +42,26 @@ class VisionTransformer(nn.Module):
         x = x + nn.functional.interpolate(self.positions, x.shape[2:], mode="bicubic")
         x = torch.cat([self.token.expand(x.shape[0], -1, -1), x.flatten(2).transpose(1, 2)], 1)
         return self.head(self.norm(self.blocks(x))[:, 0])
+
+
+def drop_repeated_blocks(module):
+    """Remove the blocks that keep their input's shape, except the first of them."""
+    found = []
+
+    def record(block, inputs, output):
+        if inputs[0].shape == output.shape:
+            found.append(block)
+
+    blocks = [x for x in module.modules() if isinstance(x, ResidualBlock | InvertedResidual)]
+    hooks = [block.register_forward_hook(record) for block in blocks]
+    with torch.no_grad():
+        module(torch.zeros(2, 3, 64, 64))
+    for hook in hooks:
+        hook.remove()
+    for parent in list(module.modules()):
+        for name, child in list(parent.named_children()):
+            if child in found[1:]:
+                setattr(parent, name, nn.Identity())
 
 
 def export(module, path, dynamo, example, axes, name="x"):

@@ -66,6 +66,9 @@ def test_minilm_as_onnx_runtime_optimises_it(tmp_path):
 def test_pytorchs_exporters(network, dynamo, tmp_path):
     torch.manual_seed(0)
     module, example = network(), torch.randn(2, 3, 64, 96)
+    if dynamo:
+        # This exporter is slow, and the repeated blocks add no kind of node.
+        networks.drop_repeated_blocks(module)
     # With its initial batch-norm statistics, a network's output hardly depends on its input.
     for layer in module.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
