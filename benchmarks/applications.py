@@ -17,7 +17,7 @@ from benchmarks.transformers import FAMILIES_MEAN, PEERS, Inputs, first_output, 
 from benchmarks.workloads import Timed
 
 DETECTOR, RECOGNISER, PIPER = "OCR detector", "OCR recogniser", "Piper"
-_OCR_FOLDER = ROOT / "build/rapidocr/rapidocr_onnxruntime/models"
+_OCR_FOLDER = ROOT / "build/apps/rapidocr_onnxruntime/models"
 # The width of the image, or the number of phonemes, in the rows that repeat one size.
 _USUAL_SIZES = {DETECTOR: 640, RECOGNISER: 320, PIPER: 60}
 # The error that an output may have, as a fraction of ONNX Runtime's largest output.

@@ -10,10 +10,12 @@ from benchmarks import (
     architectures,
     decoders,
     distributed,
+    end_to_end,
     engines,
     large_models,
     md,
     md_training,
+    paddle_models,
     quantized,
     transformers,
     vision,
@@ -48,7 +50,8 @@ def tenon_and_pytorch_layouts(workload: Callable[..., Any], **options: Any) -> l
 
 def rows() -> Iterator[Row]:
     inference = vision, transformers, applications, architectures, decoders, quantized
-    for family in (*inference, large_models, md, md_training, distributed):
+    inference += large_models, paddle_models, end_to_end
+    for family in (*inference, md, md_training, distributed):
         yield from family.rows()
 
     for title, network in NETWORKS.items():
