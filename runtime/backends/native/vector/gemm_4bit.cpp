@@ -17,6 +17,7 @@
 #include <array>
 
 #include "backends/native/vector/gemm_tiles.h"
+#include "base/caches.h"
 
 namespace tenon::TENON_ISA {
 namespace {
@@ -30,7 +31,6 @@ constexpr int kMaxFloatRows = 4;
 constexpr int64_t kWordElements = 8;
 constexpr int64_t kMaxGroupSize = 32;
 constexpr int64_t kMaxBlockSize = 256;
-constexpr int64_t kNibbleBlockBytes = (kIsa == Isa::avx512 ? 384 : 200) << 10;
 // A tile prefetches the weight this far ahead.
 constexpr int64_t kPrefetchBytes = 2048;
 
@@ -342,7 +342,7 @@ Gemm4Bit::Gemm4Bit(const Layout& weight, int64_t rows, int64_t depth, bool quant
   // An odd number of cache lines spreads the rows over the cache's sets.
   row_bytes_ = (ceil_div(bytes, 64) | 1) * 64;
   const int64_t cached_bytes = expands_weight_ ? kExpandedDepth * sizeof(float) : row_bytes_;
-  const int64_t limit = std::clamp<int64_t>(kNibbleBlockBytes / cached_bytes, 16, 192);
+  const int64_t limit = std::clamp<int64_t>(l2_cache_bytes() * 13 / 32 / cached_bytes, 16, 192);
   block_rows_ = std::min(rows, balanced_block_size(rows, limit, kNibbleTileRows));
 }
 

@@ -21,6 +21,7 @@
 #include "backends/native/vector/gemm_tiles.h"
 #include "backends/native/vector/integer_tiles.h"
 #include "backends/native/vector/simd_helpers.h"
+#include "base/caches.h"
 
 namespace tenon::TENON_ISA {
 namespace {
@@ -33,7 +34,6 @@ constexpr int64_t kMinBlockRows = 24;
 constexpr int64_t kMaxBlockRows = 240;
 // For this many rows, widening a panel once is cheaper than widening it in every tile.
 constexpr int64_t kMinRowsToWiden = 64;
-constexpr int64_t kIntegerBlockBytes = (kIsa == Isa::avx512 ? 384 : 200) << 10;
 
 int64_t bytes_per_column(int64_t depth) { return kHeaderBytesPerColumn + round_up(depth, 4); }
 
@@ -253,7 +253,8 @@ void IntegerGemm::pack(const uint8_t* weight, int64_t column_stride, int64_t dep
 int64_t IntegerGemm::block_rows(int64_t rows) const {
   const int64_t unit = has_vnni() ? kIntegerTileRows<true> : kIntegerTileRows<false>;
   const int64_t row_bytes = plane_bytes(depth_) * (has_vnni() ? 1 : 2);
-  const int64_t limit = std::clamp(kIntegerBlockBytes / row_bytes, kMinBlockRows, kMaxBlockRows);
+  const int64_t limit =
+      std::clamp(l2_cache_bytes() * 13 / 32 / row_bytes, kMinBlockRows, kMaxBlockRows);
   return std::min(rows, balanced_block_size(rows, limit, unit));
 }
 

@@ -1,8 +1,6 @@
 // linear_4bit, on `Gemm4Bit`.
-//
-// A task is one panel of the weight for one block of rows. Each thread prepares the rows that its
-// tasks need, so a call has no barrier in it.
 #include "backends/native/vector/gemm_4bit.h"
+#include "backends/native/work_grid.h"
 #include "kernel/registry.h"
 #include "kernel/weight_cache.h"
 
@@ -45,21 +43,17 @@ class PackedInput {
 class Linear4Bit {
  public:
   Linear4Bit(const Signature& s, Scratch& scratch)
-      : rows_(s.outputs[0].shape[0]),
-        columns_(s.outputs[0].shape[1]),
+      : columns_(s.outputs[0].shape[1]),
         depth_(s.inputs[kRowsInput].shape[1]),
-        gemm_(s.inputs[kNibbles], rows_, depth_, s.flag("quantize_input")),
+        grid_(make_grid(s.outputs[0].shape[0], s.threads)),
+        gemm_(s.inputs[kNibbles], grid_.max_rows(), depth_, s.flag("quantize_input")),
         activation_(s),
         nibbles_(s, kNibbles, scratch),
         scales_(s, kScales, scratch),
         zero_points_(s, kZeroPoints, scratch),
         has_float_zero_points_(s.inputs[kZeroPoints].dtype == DType::f32),
         has_one_zero_point_(s.inputs[kZeroPoints].rank() == 0),
-        block_rows_(gemm_.block_rows()),
-        panels_(ceil_div(columns_, Gemm4Bit::kPanelColumns)),
-        tasks_(ceil_div(rows_, block_rows_) * panels_),
-        workers_(worker_count(s.threads, tasks_, grain())),
-        workspace_(scratch.reserve(gemm_.workspace_bytes(), workers_)) {}
+        workspace_(scratch.reserve(gemm_.workspace_bytes(), grid_.workers())) {}
 
   const char* method() const { return gemm_.method(); }
 
@@ -67,27 +61,24 @@ class Linear4Bit {
     const PackedWeight nibbles = nibbles_(a), scales = scales_(a), zero_points = zero_points_(a);
     const Weight4Bit weight = describe_weight(nibbles.data, scales.data, zero_points.data);
     const bool has_residual = a.inputs.size() > kResidualInput;
-    parallel_for(workers_, tasks_, 1, [&](int64_t task, int64_t end, int worker) {
-      while (task < end) {
-        const int64_t first = task % panels_;
-        const int64_t count = std::min(panels_ - first, end - task);
-        const int64_t row = task / panels_ * block_rows_;
-        const int64_t rows = std::min(block_rows_, rows_ - row);
+    grid_.run([&](WorkGrid::Range part, WorkGrid::Range panels, int worker) {
+      for (int64_t row = part.begin; row < part.end; row += gemm_.block_rows()) {
+        const int64_t rows = std::min(gemm_.block_rows(), part.end - row);
         const Output4Bit output{
             a.output<float>() + row * columns_, a.input<float>(kBiasInput),
             has_residual ? a.input<float>(kResidualInput) + row * columns_ : nullptr, &activation_};
-        gemm_.multiply(a.input<float>(kRowsInput) + row * depth_, rows, weight, first,
-                       first + count, output, workspace_(a, worker));
-        task += count;
+        gemm_.multiply(a.input<float>(kRowsInput) + row * depth_, rows, weight, panels.begin,
+                       panels.end, output, workspace_(a, worker));
       }
     });
   }
 
  private:
-  // A few rows cost as much as a tile, since they wait for the weight.
-  int64_t grain() const {
-    const int64_t products = std::max<int64_t>(block_rows_, 4) * depth_ * Gemm4Bit::kPanelColumns;
-    return ceil_div(kMinNibbleProducts, products);
+  WorkGrid make_grid(int64_t rows, int threads) const {
+    // A few rows cost as much as four, since they wait for the weight.
+    const int64_t products = ceil_div(4, rows) * depth_ * Gemm4Bit::kPanelColumns;
+    const int64_t panels = ceil_div(columns_, Gemm4Bit::kPanelColumns);
+    return {rows, 1, panels, ceil_div(kMinNibbleProducts, products), threads};
   }
 
   Weight4Bit describe_weight(const std::byte* nibbles, const std::byte* scales,
@@ -105,13 +96,12 @@ class Linear4Bit {
     return weight;
   }
 
-  int64_t rows_, columns_, depth_;
+  int64_t columns_, depth_;
+  WorkGrid grid_;
   Gemm4Bit gemm_;
   LayerActivation activation_;
   PackedInput nibbles_, scales_, zero_points_;
   bool has_float_zero_points_, has_one_zero_point_;
-  int64_t block_rows_, panels_, tasks_;
-  int workers_;
   Scratch::Slot<std::byte> workspace_;
 };
 

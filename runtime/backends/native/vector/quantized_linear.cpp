@@ -1,8 +1,6 @@
 // integer_linear, quantized_linear and requantized_linear, on `IntegerGemm`.
-//
-// A task is one panel of the weight for one block of rows. If there are few rows, the threads
-// therefore divide the weight.
 #include "backends/native/vector/integer_gemm.h"
+#include "backends/native/work_grid.h"
 #include "kernel/registry.h"
 #include "kernel/weight_cache.h"
 
@@ -45,12 +43,10 @@ class QuantizedLinear {
         activation_(s),
         format_(s.inputs[kWeight], "integer", {}, gemm_.packed_bytes()),
         residual_(residual_index(s)),
-        block_rows_(gemm_.block_rows(s.outputs[0].shape[0])),
-        panels_(ceil_div(s.outputs[0].shape[1], IntegerGemm::kPanelColumns)),
-        tasks_(ceil_div(s.outputs[0].shape[0], block_rows_) * panels_),
-        workers_(worker_count(s.threads, tasks_, gemm_.grain(block_rows_))),
+        grid_(make_grid(s)),
+        block_rows_(gemm_.block_rows(grid_.max_rows())),
         packed_(scratch.reserve(s.has_packed_weight ? 0 : format_.bytes)),
-        workspace_(scratch.reserve(gemm_.workspace_bytes(block_rows_), workers_)) {}
+        workspace_(scratch.reserve(gemm_.workspace_bytes(block_rows_), grid_.workers())) {}
 
   void operator()(const KernelArgs& a) const {
     const auto pack = [&](std::byte* to, WeightTraits&) {
@@ -61,29 +57,33 @@ class QuantizedLinear {
                              : get_packed_weight(a.inputs[kWeight], format_, packed_(a), pack);
     const IntegerWeight weight{packed.data, s_.inputs[kWeight].dtype == DType::i8,
                                parameter<uint8_t>(a, kWeightZero)};
-    parallel_for(workers_, tasks_, 1, [&](int64_t task, int64_t end, int worker) {
-      while (task < end) {
-        const int64_t first = task % panels_;
-        const int64_t count = std::min(panels_ - first, end - task);
-        const int64_t row = task / panels_ * block_rows_;
-        gemm_.multiply(rows(a, row), weight, first * IntegerGemm::kPanelColumns,
-                       (first + count) * IntegerGemm::kPanelColumns, epilogue(a, row),
+    grid_.run([&](WorkGrid::Range part, WorkGrid::Range panels, int worker) {
+      for (int64_t row = part.begin; row < part.end; row += block_rows_) {
+        gemm_.multiply(rows(a, row, std::min(block_rows_, part.end - row)), weight,
+                       panels.begin * IntegerGemm::kPanelColumns,
+                       panels.end * IntegerGemm::kPanelColumns, epilogue(a, row),
                        workspace_(a, worker));
-        task += count;
       }
     });
   }
 
  private:
+  WorkGrid make_grid(const Signature& s) const {
+    const int64_t rows = s.outputs[0].shape[0];
+    const int64_t panels = ceil_div(s.outputs[0].shape[1], IntegerGemm::kPanelColumns);
+    const int64_t tile_rows = std::min<int64_t>(rows, 4);
+    return {rows, 1, panels, gemm_.grain(tile_rows) * tile_rows, s.threads};
+  }
+
   template <class T>
   PerIndex<T> parameter(const KernelArgs& a, LinearInput input) const {
     return {a.input<T>(input), s_.inputs[input].numel() > 1};
   }
 
-  IntegerRows rows(const KernelArgs& a, int64_t row) const {
+  IntegerRows rows(const KernelArgs& a, int64_t row, int64_t count) const {
     const Layout& x = s_.inputs[kX];
-    return {a.input<uint8_t>(kX) + row * x.shape[1], std::min(block_rows_, x.shape[0] - row),
-            x.shape[1], x.dtype == DType::i8, parameter<uint8_t>(a, kXZero).from(row)};
+    return {a.input<uint8_t>(kX) + row * x.shape[1], count, x.shape[1], x.dtype == DType::i8,
+            parameter<uint8_t>(a, kXZero).from(row)};
   }
 
   IntegerEpilogue epilogue(const KernelArgs& a, int64_t row) const {
@@ -110,8 +110,8 @@ class QuantizedLinear {
   LayerActivation activation_;
   PackedFormat format_;
   size_t residual_;
-  int64_t block_rows_, panels_, tasks_;
-  int workers_;
+  WorkGrid grid_;
+  int64_t block_rows_;
   Scratch::Slot<std::byte> packed_, workspace_;
 };
 
