@@ -40,6 +40,7 @@ def test_info_follows_the_flags(capsys):
         facts = info(capsys)
     assert facts["threads"] == "3"
     assert facts["instruction set"] in ("baseline", "avx2", "avx512")
+    assert facts["VNNI"] in ("yes", "no")
     assert facts["oneDNN"].endswith(("switched off", "not built"))
     assert facts["package"] == os.path.dirname(tn.__file__)
 

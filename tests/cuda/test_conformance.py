@@ -147,7 +147,7 @@ def test_a_kernel_treats_extreme_values_as_its_reference_does(name):
         for values, x in zip(operands, leaves(arguments, np.ndarray), strict=True):
             if values.role == "data" and op.promotion:
                 x[...] = random.choice(EXTREMES[dtype], x.shape)
-            elif values.role == "data" and x.size and dtype is tn.float32:
+            elif values.role == "data" and x.size and x.dtype == np.float32 and dtype is tn.float32:
                 x.flat[random.integers(x.size)] = random.choice(EXTREMES[dtype][:3])
         with on_gpu():
             args, kwargs = arrays_to_tensors(arguments)

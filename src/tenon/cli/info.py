@@ -26,6 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
         "Python": platform.python_version(),
         "CPU": cpu_fact("model name") or platform.machine(),
         "instruction set": _runtime.instruction_set(),
+        "VNNI": _runtime.backend_facts(_runtime.Backend.native).get("vnni", "no"),
         "oneDNN": version if flags.use_onednn or not onednn else f"{version}, switched off",
         "bfloat16": f"slower than float32: {reason}" if reason else "faster than float32",
         "threads": str(flags.threads),
