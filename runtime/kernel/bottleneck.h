@@ -1,8 +1,8 @@
-// Classifies convolutions for the backends, and splits the op `bottleneck` into its three layers: a
-// convolution with one group, a grouped convolution, and a pointwise convolution.
+// Classifies convolutions for the backends, and splits the op `bottleneck` into its layers: a
+// grouped convolution, with an ungrouped one before it, a pointwise one after it, or both.
 #pragma once
 
-#include <array>
+#include <vector>
 
 #include "kernel/signature.h"
 
@@ -11,16 +11,21 @@ namespace tenon {
 // Whether this is a forward 2-D convolution in float32 that does not run in place.
 bool is_float32_conv2d(const Signature& convolution);
 
-// Whether `is_float32_conv2d` holds, the kernel is 3 x 3 with no dilation and a stride of 1 or 2,
-// and each group has as many output as input channels: a power of two, up to 64.
+// Whether `is_float32_conv2d` holds, there is no dilation, the stride is 1 or 2, and each group has
+// as many output as input channels: a power of two, up to 64. The kernel must be 3 x 3, or for
+// groups of one channel 5 x 5 or 7 x 7.
 bool has_narrow_groups(const Signature& convolution);
 
 // Rewrites a transposed 1 x 1 convolution of stride 1 as a forward convolution, by swapping the
 // weight's channel axes. Any other signature is returned unchanged.
 Signature to_forward_convolution(Signature convolution);
 
-// Returns the three layers as signatures of `fused_conv`. The inputs' ranks and the attributes must
-// have been validated.
-std::array<Signature, 3> bottleneck_layers(const Signature& bottleneck);
+// The number of layers, and the index of the grouped one.
+size_t count_layers(const Signature& bottleneck);
+size_t grouped_layer(const Signature& bottleneck);
+
+// Returns the layers as signatures of `fused_conv`. The inputs' ranks and the attributes must have
+// been validated.
+std::vector<Signature> bottleneck_layers(const Signature& bottleneck);
 
 }  // namespace tenon

@@ -25,6 +25,7 @@ ONEDNN_FORWARD = {
     "conv": _CONVOLUTIONS,
     "conv_transpose": _TRANSPOSED_CONVOLUTIONS,
     "fused_conv": ("_fused_conv",),
+    "fused_conv_transpose": ("_fused_conv_transpose",),
     "matmul": ("matmul", "_matmul"),
     "linear": ("linear", "_linear"),
     "fused_linear": ("_fused_linear",),

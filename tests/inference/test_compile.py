@@ -56,7 +56,7 @@ def test_a_compiled_resnet_is_fused_convolutions_on_packed_weights():
     ]
     layers = [e for e in profile.events if e.op == "conv2d"]
     assert len(layers) == 20
-    assert all(e.backend == "onednn" or e.kernel == "panels" for e in layers)
+    assert all(e.backend == "onednn" or e.kernel.startswith(("panels", "winograd")) for e in layers)
 
 
 def test_a_branch_on_a_size_is_traced_again():

@@ -71,7 +71,7 @@ def test_a_weight_with_another_use_stays_as_it_is(tmp_path):
 
 @needs_onednn
 def test_a_dynamic_width_selects_native_kernels_and_a_dynamic_batch_does_not(tmp_path):
-    conv = nn.Conv2d(16, 16, 3)
+    conv = nn.Conv2d(16, 16, 1)
     x = tn.randn(1, 16, 20, 20)
     for shape, expected in [(("n", 16, 20, 20), "onednn"), ((1, 16, 20, "w"), "native")]:
         tn.export(conv, tmp_path / "m.tenon", {"x": tn.Spec(shape)})
@@ -100,8 +100,9 @@ def test_native_convolutions_match_pytorch(op, image, weight, options, threads):
     expected = getattr(torch.nn.functional, op)(
         *(torch.tensor(array).double() for array in arrays), **options
     )
-    inputs = [tn.tensor(array) for array in arrays]
+    # Recording gradients rules out Winograd's method, which has tests of its own.
+    inputs = [tn.tensor(array, requires_grad=True) for array in arrays]
     with tn.flags(use_onednn=False, threads=threads):
         for _ in range(3):
-            actual = getattr(F, op)(*inputs, **options)
+            actual = getattr(F, op)(*inputs, **options).detach()
             np.testing.assert_allclose(actual.numpy(), expected.numpy(), atol=1e-4)

@@ -30,7 +30,7 @@ def test_winograd_matches_the_reference_forward_and_backward(shape, outputs, pad
     x = tn.randn(shape, requires_grad=True)
     bias = tn.randn(outputs)
     weight = tn.randn(shape[1], outputs, 3, 3).transpose(0, 1).requires_grad_()
-    with tn.flags(threads=threads):
+    with tn.flags(threads=threads), tn.testing.backend("onednn"):
         with tn.no_grad():
             for _ in range(3):
                 (kernel,) = verified_conv_kernels(
@@ -53,9 +53,10 @@ def test_winograd_matches_the_reference_forward_and_backward(shape, outputs, pad
 def test_narrow_groups_match_the_reference(inputs, outputs, stride):
     x = tn.randn(2, 16 * inputs, 9, 11, requires_grad=True)
     weight = tn.randn(16 * outputs, inputs, 3, 3)
-    kernels = verified_conv_kernels(
-        lambda: F.conv2d(x, weight, None, stride, 1, 1, 16).sum().backward()
-    )
+    with tn.testing.backend("onednn"):
+        kernels = verified_conv_kernels(
+            lambda: F.conv2d(x, weight, None, stride, 1, 1, 16).sum().backward()
+        )
     assert len(kernels) == 2
     # Whether oneDNN has a SIMD kernel for a group that is not square depends on the CPU.
     if inputs == outputs and HAS_SIMD_KERNELS:
@@ -74,7 +75,7 @@ def test_a_nan_or_infinity_affects_only_the_results_that_depend_on_it(
         tn.randn(2, 64, 16, 16),
     ]
     operands[operand_index][1, 2, 0, 1] = special
-    with tn.verify():
+    with tn.verify(), tn.testing.backend("onednn"):
         F.conv2d(x, weight, padding=1, groups=groups)
         y = F.conv2d(x.requires_grad_(), weight.requires_grad_(), padding=1, groups=groups)
         y.backward(grad)

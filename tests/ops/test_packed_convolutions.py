@@ -8,6 +8,7 @@ import torch
 
 import tenon as tn
 from tenon import nn
+from tests.needs import needs_onednn
 
 F = nn.functional
 
@@ -43,7 +44,7 @@ def test_a_convolution_of_one_group_matches_pytorch(seed):
     bias = tn.randn(outputs)
     window = pick(1, 2, (3, 1)), pick(0, 0, (1, 2)), pick(1, 2)
     y, kernels = run_natively(lambda: F.conv2d(x, weight, bias, *window), pick(1, 2, 3, 8))
-    assert kernels == ["panels"]
+    assert kernels == ["panels"] or (kernel == (3, 2) and kernels[0].startswith("winograd"))
     assert_near(
         y,
         torch.conv2d(
@@ -145,7 +146,7 @@ def test_a_bottleneck_is_not_fused_if_an_intermediate_value_is_used():
         compiled(x)
         return [node.op.name for node in compiled.graph.nodes if not node.constant]
 
-    assert (op_names(False), op_names(True)) == (["bottleneck"], ["conv"] * 3)
+    assert (op_names(False), op_names(True)) == (["bottleneck"], ["bottleneck", "conv"])
 
 
 def test_an_exported_mobilenet_runs_as_bottlenecks_at_any_size(tmp_path):
@@ -161,3 +162,23 @@ def test_an_exported_mobilenet_runs_as_bottlenecks_at_any_size(tmp_path):
     with tn.profile() as profile:
         predictor.run({"x": x})
     assert [e.op for e in profile.events if "conv" in e.op or e.kernel] == ["bottleneck"] * 4
+
+
+@needs_onednn
+@pytest.mark.parametrize(
+    ("weight_shape", "groups"), [((64, 4, 3, 3), 16), ((256, 64, 1, 1), 1), ((64, 64, 3, 3), 1)]
+)
+def test_eager_mode_chooses_the_kernel_that_a_graph_does(weight_shape, groups, tmp_path):
+    x, weight, bias = tn.randn(1, 64, 28, 28), tn.randn(weight_shape), tn.randn(weight_shape[0])
+
+    def layer(x):
+        return F.conv2d(x, weight, bias, groups=groups).relu()
+
+    tn.export(layer, tmp_path / "m.tenon", {"x": tn.Spec(x.shape)})
+    predictor = tn.inference.Predictor(tmp_path / "m.tenon")
+    with tn.profile() as profile:
+        layer(x)
+        predictor.run({"x": x.numpy()})
+    choices = [(event.backend, event.kernel) for event in profile.events if event.op == "conv2d"]
+    assert choices == [choices[0]] * 2
+    assert groups == 1 or choices[0] == ("native", "bands")

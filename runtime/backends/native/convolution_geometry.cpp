@@ -40,7 +40,7 @@ ConvStrides::ConvStrides(const Layout& layout)
 }
 
 ConvolutionGeometry::ConvolutionGeometry(const Signature& s)
-    : transposed(s.op == "conv_transpose"),
+    : transposed(s.op.ends_with("conv_transpose")),
       weight_gradient(s.op == "conv_weight_gradient"),
       input(s.inputs[0]),
       output(weight_gradient ? s.inputs[1] : s.outputs[0]),
@@ -79,6 +79,11 @@ int64_t first_output(const ConvPhase& phase, const ConvStrides& output) {
   int64_t offset = 0;
   for (int axis = 0; axis < 3; ++axis) offset += phase[axis].first_output * output.spatial[axis];
   return offset;
+}
+
+Layout with_dense_pixels(const Layout& images) {
+  const bool is_dense = images.shape[1] > 1 && images.strides[1] == 1;
+  return is_dense ? images : Layout::channels_last(images.dtype, images.shape);
 }
 
 Layout taps_first(const Layout& weight) {

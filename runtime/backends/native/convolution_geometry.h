@@ -56,6 +56,10 @@ struct ConvolutionGeometry {
 int64_t first_weight(const ConvPhase& phase, const ConvStrides& weight);
 int64_t first_output(const ConvPhase& phase, const ConvStrides& output);
 
+// Returns `images` if each pixel's channels are contiguous, as in a slice of the channels of a
+// channels-last tensor, and otherwise the channels-last layout.
+Layout with_dense_pixels(const Layout& images);
+
 // A dense layout of `weight` in the order (taps, axis 1, axis 0), with axis 0 innermost.
 Layout taps_first(const Layout& weight);
 

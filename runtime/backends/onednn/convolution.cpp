@@ -8,7 +8,6 @@
 #include "backends/onednn/switches.h"
 #include "backends/onednn/weighted_op.h"
 #include "backends/onednn/winograd.h"
-#include "kernel/bottleneck.h"
 
 namespace tenon::onednn {
 namespace {
@@ -63,10 +62,6 @@ struct ConvGeometry {
         weight(split_groups(kernel, signature.integer("groups"))),
         stride(signature.dims("stride")),
         padding_before(signature.dims("padding")) {
-    const bool has_few_channels = std::max(x.shape[1], y.shape[1]) <= 4;
-    const bool is_large_image = pixels_per_image(x) >= 64 * 64;
-    require_for_speed(signature, !(has_few_channels && is_large_image),
-                      "the native kernel is faster on large images with so few channels");
     for (size_t axis = 0; axis < stride.size(); ++axis) {
       const int64_t size = x.shape[axis + 2];
       const int64_t dilation = signature.dims("dilation")[axis];
@@ -151,48 +146,8 @@ bool is_implementation(const dnnl::primitive_desc& descriptor, std::string_view 
   return descriptor.impl_info_str() == name;
 }
 
-// The native GEMM-based kernels can beat oneDNN only on AVX2. On AVX-512, it runs at peak speed.
-bool may_be_faster_natively(const Signature& signature) {
-  return instruction_set() == Isa::avx2 && signature.inputs[0].dtype == DType::f32 &&
-         signature.inputs[0].rank() == 4 && signature.integer("groups") == 1;
-}
-
-// Whether the native kernel in convolution_panels.h is faster than oneDNN. That kernel spends
-// multiplications on the zero padding, but a strided layer reads little padding. It also copies the
-// input to pad it, which pays off only in a layer with many channels.
-bool prefers_native_panels(const Signature& signature, int64_t min_in_channels,
-                           int64_t min_out_channels) {
-  const Dims& weight_shape = signature.inputs[1].shape;
-  if (!may_be_faster_natively(signature) || !is_float32_conv2d(signature)) return false;
-  if (weight_shape[0] < min_out_channels || weight_shape[1] < min_in_channels) return false;
-  const int64_t gemm_depth = product(weight_shape) / weight_shape[0];
-  const int64_t gemm_rows = signature.outputs[0].numel() / weight_shape[0];
-  if (gemm_depth > 8192 || gemm_rows < 20) return false;
-  const bool is_1x1 = weight_shape[2] * weight_shape[3] == 1;
-  const bool is_wide_and_strided = product(signature.dims("stride")) > 1 && weight_shape[1] >= 256;
-  return is_1x1 || is_wide_and_strided;
-}
-
-// The native kernels are about as fast as oneDNN on ungrouped and depthwise layers in one or two
-// dimensions, so those go without JIT compilation if their size is dynamic.
-void leave_dynamic_sizes_to_native(const Signature& signature) {
-  const Layout& x = signature.inputs[0];
-  const int64_t groups = signature.integer("groups");
-  const bool is_depthwise = groups == x.shape[1] && groups == signature.outputs[0].shape[1];
-  if (x.rank() <= 4 && (groups == 1 || is_depthwise)) require_recurring_size(signature);
-}
-
 Kernel prepare_conv(const Signature& signature) {
   if (Kernel kernel = prepare_winograd(signature)) return kernel;
-  leave_dynamic_sizes_to_native(signature);
-  // Only fused convolutions are handed to the native kernels for speed. Eager convolutions stay on
-  // oneDNN, because users expect eager mode to run on it.
-  if (signature.op == "fused_conv") {
-    require_for_speed(signature, !has_narrow_groups(signature) || signature.inputs[1].shape[1] == 1,
-                      "the native kernel is faster on narrow groups");
-    require_for_speed(signature, !prefers_native_panels(signature, 64, 128),
-                      "the native kernel is faster on a layer this wide");
-  }
   ConvGeometry conv(signature, signature.inputs[0], signature.inputs[1], signature.outputs[0]);
   conv.merge_narrow_groups();
   const auto make_descriptor = [&] {
@@ -216,9 +171,6 @@ Kernel prepare_conv(const Signature& signature) {
 
 Kernel prepare_conv_transpose(const Signature& signature) {
   if (Kernel kernel = prepare_winograd(signature)) return kernel;
-  leave_dynamic_sizes_to_native(signature);
-  require_for_speed(signature, !prefers_native_panels(to_forward_convolution(signature), 16, 64),
-                    "the native kernel is faster on a layer this wide");
   ConvGeometry conv(signature, signature.outputs[0], signature.inputs[1], signature.inputs[0]);
   const MemoryDesc bias = bias_desc(signature);
   if (bias.is_zero()) {
@@ -249,7 +201,7 @@ Kernel prepare_conv_transpose(const Signature& signature) {
   const dnnl::deconvolution_forward::primitive_desc descriptor(
       engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::deconvolution_direct, conv.dst,
       any_format_desc(weight), bias, conv.src, conv.stride, conv.dilation_gaps, conv.padding_before,
-      conv.padding_after, make_attributes());
+      conv.padding_after, make_epilogue_attributes(signature, conv.src));
   lock = {};  // Releases the lock.
   return make_weighted_kernel(signature, {.descriptor = avoid_convolution_bugs(descriptor),
                                           .weight = weight,
@@ -258,12 +210,6 @@ Kernel prepare_conv_transpose(const Signature& signature) {
 
 Kernel prepare_conv_weight_gradient(const Signature& signature) {
   if (Kernel kernel = prepare_winograd(signature)) return kernel;
-  const Dims& weight_shape = signature.outputs[0].shape;
-  const bool is_wide_1x1 = product(weight_shape) == weight_shape[0] * weight_shape[1] &&
-                           std::min(weight_shape[0], weight_shape[1]) >= 256;
-  const bool is_strided = product(signature.dims("stride")) > 1 && weight_shape[0] >= 32;
-  require_for_speed(signature, !may_be_faster_natively(signature) || !(is_wide_1x1 || is_strided),
-                    "the native kernel is faster on a wide or strided layer");
   const ConvGeometry conv(signature, signature.inputs[0], signature.outputs[0],
                           signature.inputs[1]);
   require(!conv.has_empty_window, "oneDNN would lose a NaN whose window is all padding");
@@ -294,10 +240,12 @@ Kernel prepare_conv_weight_gradient(const Signature& signature) {
 }
 
 void add_kernels(Registry& registry) {
-  offer(registry, "conv", conv_layouts, prepare_conv);
-  offer(registry, "fused_conv", conv_layouts, prepare_conv);
-  offer(registry, "conv_transpose", conv_layouts, prepare_conv_transpose);
-  offer(registry, "conv_weight_gradient", weight_gradient_layouts, prepare_conv_weight_gradient);
+  offer(registry, "conv", conv_layouts, prepare_conv, convolution_saving);
+  offer(registry, "fused_conv", conv_layouts, prepare_conv, convolution_saving);
+  offer(registry, "conv_transpose", conv_layouts, prepare_conv_transpose, convolution_saving);
+  offer(registry, "fused_conv_transpose", conv_layouts, prepare_conv_transpose, convolution_saving);
+  offer(registry, "conv_weight_gradient", weight_gradient_layouts, prepare_conv_weight_gradient,
+        weight_gradient_saving);
 }
 
 const KernelRegistration registration(Backend::onednn, add_kernels);

@@ -43,8 +43,6 @@ void require_supported(const Layout& layout, bool ignore_cost) {
 
 void require_supported(const Signature& signature) {
   require(!signature.has_packed_weight, "the model has packed this weight for the native kernel");
-  // A convolution decides for itself, after it has considered Winograd's method.
-  if (signature.op.find("conv") == std::string::npos) require_recurring_size(signature);
   for (const Layout& layout : signature.inputs) require_supported(layout, signature.ignore_cost);
   for (const Layout& layout : signature.outputs) require_supported(layout, signature.ignore_cost);
   for (const auto& [name, value] : signature.attributes) {
@@ -102,10 +100,11 @@ const KernelRegistration registration(Backend::onednn, set_up_library);
 }  // namespace
 
 void offer(Registry& registry, std::string op, Signature (*choose_layouts)(Signature),
-           KernelFactory prepare) {
+           KernelFactory prepare, SavingEstimate estimate_saving) {
   registry.add(std::move(op), [=](const Signature& signature) {
     try {
       require_supported(signature);
+      require_saving(signature, estimate_saving(signature));
       Signature dense_signature = choose_layouts(signature);
       dense_signature.in_place = signature.in_place && dense_signature.outputs == signature.outputs;
       dense_signature.threads = available_threads(signature.threads);
@@ -130,14 +129,6 @@ void require(bool condition, const char* reason) {
 
 void require_for_speed(const Signature& signature, bool condition, const char* reason) {
   require(condition || signature.ignore_cost, reason);
-}
-
-void require_recurring_size(const Signature& signature) {
-  // The batch size alone takes few values, but the rows of a linear layer count the tokens too.
-  const int first_varied_axis = signature.op.ends_with("linear") ? 0 : 1;
-  const bool recurs = signature.last_dynamic_axis < first_varied_axis;
-  require_for_speed(signature, recurs || signature.inputs[0].dtype == DType::bf16,
-                    "the native kernel takes a dynamic size without JIT compilation");
 }
 
 void require_large_matmul(const Signature& signature, int64_t depth) {

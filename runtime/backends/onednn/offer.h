@@ -3,6 +3,7 @@
 
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include "backends/onednn/cost.h"
 #include "kernel/registry.h"
 #include "kernel/staging.h"
 
@@ -15,7 +16,7 @@ namespace tenon::onednn {
 // scratch memory. Either function may decline the op, by calling `require` or by letting oneDNN
 // throw. The op needs an entry in spot_check/reference.cpp, against which its first run is checked.
 void offer(Registry& registry, std::string op, Signature (*choose_layouts)(Signature),
-           KernelFactory prepare);
+           KernelFactory prepare, SavingEstimate estimate_saving = default_saving);
 
 // Declines with `reason` unless `condition` holds.
 void require(bool condition, const char* reason);
@@ -23,10 +24,6 @@ void require(bool condition, const char* reason);
 // Like `require`, for a condition that is only about speed. It does not apply if the signature
 // ignores cost, as it does when a test forces this backend.
 void require_for_speed(const Signature& signature, bool condition, const char* reason);
-
-// Declines a float32 op whose size is likely to differ at each call. Each new size would cost a JIT
-// compilation, which takes longer than most layers run.
-void require_recurring_size(const Signature& signature);
 
 // Declines a matmul so small that the native kernel finishes in less time than a call into oneDNN
 // takes. `depth` is the inner dimension.

@@ -160,7 +160,7 @@ class WinogradConvolution {
   WinogradConvolution(Kernel& kernel, const Signature& signature, const WinogradTiling& tiling)
       : tiling_(tiling),
         weight_(signature.inputs[1]),
-        is_transposed_(signature.op == "conv_transpose"),
+        is_transposed_(signature.op.ends_with("conv_transpose")),
         threads_(signature.threads),
         workers_(tiling.count >= kMinBlockTiles * threads_ ? threads_ : 1),
         block_count_(round_up(ceil_div(tiling.count, max_block_tiles()), workers_)),
@@ -448,9 +448,13 @@ class WinogradWeightGradient {
   TransformScratch transform_scratch_;
 };
 
-}  // namespace
+bool is_training(const Signature& signature) {
+  return signature.op == "conv_weight_gradient" ||
+         (signature.attributes.contains("training") && signature.flag("training"));
+}
 
-Kernel prepare_winograd(const Signature& signature) {
+// Returns nothing if the method does not apply, or if the direct convolution is faster.
+std::optional<WinogradTiling> choose_tiling(const Signature& signature) {
   const bool is_weight_gradient = signature.op == "conv_weight_gradient";
   const Layout& x = signature.inputs[0];
   const Layout& y = is_weight_gradient ? signature.inputs[1] : signature.outputs[0];
@@ -463,11 +467,10 @@ Kernel prepare_winograd(const Signature& signature) {
 
   Dims padding = signature.dims("padding");
   if (std::max(padding[0], padding[1]) > 2) return {};
-  if (signature.op == "conv_transpose") padding = {2 - padding[0], 2 - padding[1]};
+  if (signature.op.ends_with("conv_transpose")) padding = {2 - padding[0], 2 - padding[1]};
 
   // 4x4 tiles lose about one decimal digit of accuracy, which is too much for training.
-  const bool training = is_weight_gradient ||
-                        (signature.attributes.contains("training") && signature.flag("training"));
+  const bool training = is_training(signature);
   const WinogradTiling small(x, y, padding, 2);
   const WinogradTiling large(x, y, padding, 4);
   const WinogradTiling& tiling =
@@ -481,12 +484,25 @@ Kernel prepare_winograd(const Signature& signature) {
   const double direct_cost =
       (flops_per_filter + fetch_cost_per_filter) * tiling.in_channels * tiling.out_channels;
   if (tiling.estimate_cost(training) > 0.9 * direct_cost) return {};
+  return tiling;
+}
 
+}  // namespace
+
+std::optional<double> estimate_winograd_cost(const Signature& signature) {
+  const auto tiling = choose_tiling(signature);
+  if (!tiling) return {};
+  return tiling->estimate_cost(is_training(signature)) / 2;
+}
+
+Kernel prepare_winograd(const Signature& signature) {
+  const auto tiling = choose_tiling(signature);
+  if (!tiling) return {};
   Kernel kernel;
-  if (is_weight_gradient) {
-    kernel.run = WinogradWeightGradient(kernel, signature, tiling);
+  if (signature.op == "conv_weight_gradient") {
+    kernel.run = WinogradWeightGradient(kernel, signature, *tiling);
   } else {
-    kernel.run = WinogradConvolution(kernel, signature, tiling);
+    kernel.run = WinogradConvolution(kernel, signature, *tiling);
   }
   return kernel;
 }

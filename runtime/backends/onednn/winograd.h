@@ -20,12 +20,17 @@
 // accumulates over blocks of at most 256 tiles.
 #pragma once
 
+#include <optional>
+
 #include "backends/onednn/offer.h"
 
 namespace tenon::onednn {
 
-// Prepares conv, fused_conv, conv_transpose or conv_weight_gradient on channels-last images.
+// Prepares a convolution, a transposed convolution or a weight gradient on channels-last images.
 // Returns an empty kernel if the method does not apply, or if the direct convolution is faster.
 Kernel prepare_winograd(const Signature& signature);
+
+// The estimated time of that kernel in multiply-adds, if there is one.
+std::optional<double> estimate_winograd_cost(const Signature& signature);
 
 }  // namespace tenon::onednn

@@ -13,13 +13,20 @@ from tenon.core.layout import Layout, dense_layout
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import OP_TABLE
-from tenon.dispatch.parameters import Statistic
+from tenon.dispatch.parameters import Indices, Statistic
 from tenon.dispatch.primitive import Primitive, fused, primitive
-from tenon.dispatch.samples import Sample, data, positive
+from tenon.dispatch.samples import Sample, data, indices, positive
 from tenon.dispatch.verify import max_abs_finite
 from tenon.ops.activations import _relu6_backward, _relu_backward, gelu
-from tenon.ops.convolution import ConvWindow, _conv, _conv_rule
-from tenon.ops.layout_rules import elementwise, largest_product
+from tenon.ops.convolution import (
+    ConvWindow,
+    _conv,
+    _conv_rule,
+    _conv_transpose,
+    _conv_transpose_rule,
+)
+from tenon.ops.gather_scatter import _take
+from tenon.ops.layout_rules import elementwise, largest_product, with_memory_format_of
 from tenon.ops.matmul import _linear
 from tenon.ops.normalization import (
     _backward_terms,
@@ -105,8 +112,51 @@ def _fused_conv(
     return _apply_epilogue(y, residual, activation, threshold, scale, shift)
 
 
+@fused(
+    _conv_transpose_rule,
+    dtypes=FLOATS,
+    epilogue_of=_conv_transpose,
+    choices={"activation": list(_ACTIVATIONS)},
+    var_keywords=ConvWindow,
+    label="conv_transpose{}d",
+    terms=_epilogue_terms,
+    samples=[
+        Sample(
+            *(data(2, 18, 4, 5), data(18, outputs // groups, 3, 2), data(outputs)),
+            data(2, outputs, 7, 10) if activation != "relu6" else None,
+            activation=activation,
+            threshold=_ACTIVATIONS[activation],
+            **{"size": (7, 10), "stride": (2, 2), "padding": (1, 0), "dilation": (1, 1)},
+            groups=groups,
+            training=False,
+            **_SAMPLE_AFFINES.get(activation, _NO_AFFINE),
+        )
+        for activation, outputs, groups in [
+            *[("relu", 2, 1), ("relu6", 19, 1), ("silu", 19, 1)],
+            *[("hardswish", 6, 2), ("leaky_relu", 18, 18)],
+        ]
+    ],
+)
+def _fused_conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    residual: Tensor | None = None,
+    *,
+    activation: str,
+    threshold: float,
+    scale: float = 1.0,
+    shift: float = 0.0,
+    **window: Any,
+) -> Tensor:
+    """A transposed convolution with the epilogue of `_fused_conv`."""
+    y = _conv_transpose(x, weight, bias, **window)
+    return _apply_epilogue(y, residual, activation, threshold, scale, shift)
+
+
 def _bottleneck_rule(x: Layout, *operands: Layout, size: Shape, **_: Any) -> Layout:
-    return _conv_rule(x, operands[4], size=size)
+    last_weight = operands[len(operands) // 2 * 2 - 2]
+    return _conv_rule(x, last_weight, size=size)
 
 
 def _bottleneck_sample(
@@ -119,12 +169,28 @@ def _bottleneck_sample(
         *(data(channels, inputs, taps, taps, low=-0.5, high=0.5), data(channels)),
         *(data(channels, group, 3, 3, low=-0.5, high=0.5), data(channels)),
         *(data(21, channels, 1, 1), data(21)),
-        data(2, 21, *size) if stride == 1 else None,
+        *([data(2, 21, *size)] if stride == 1 else []),
         size=size,
         stride=(min(taps, 2),) * 2 + (stride,) * 2,
         padding=(taps // 2,) * 2 + (1, 1),
         activation=activations,
         parameters=(6.0, 2.5, 0.0),
+    )
+
+
+def _two_layer_sample(first: Shape, second: Shape, stride: Shape, activations: str) -> Sample:
+    """The two weights have these shapes, and the input has 19 channels."""
+    size = (8 // max(stride) + 1, 16 // max(stride) + 1)
+    return Sample(
+        data(2, 19, 9, 17),
+        *(data(*first, low=-0.5, high=0.5), data(first[0])),
+        *(data(*second, low=-0.5, high=0.5), data(second[0])),
+        *([data(2, second[0], *size)] if max(stride) == 1 else []),
+        size=size,
+        stride=stride,
+        padding=tuple(taps // 2 for taps in (*first[2:], *second[2:])),
+        activation=activations,
+        parameters=(0.1, 0.2, 0.5, -1.5, 2.0, 0.25),
     )
 
 
@@ -136,40 +202,47 @@ def _bottleneck_sample(
         _bottleneck_sample(1, 1, 72, 2, "relu6,none,none"),
         _bottleneck_sample(1, 4, 36, 1, "relu,relu,relu"),
         _bottleneck_sample(1, 3, 6, 1, "relu,relu,none"),
-        _bottleneck_sample(1, 32, 96, 2, "none,relu6,relu"),
+        _bottleneck_sample(1, 32, 96, 2, "none,silu,hardswish"),
+        _two_layer_sample((40, 19, 1, 1), (40, 1, 5, 5), (1, 1, 2, 2), "silu,leaky_relu"),
+        _two_layer_sample((19, 1, 3, 3), (24, 19, 1, 1), (1, 1, 1, 1), "hardswish,relu"),
     ],
 )
 def _bottleneck(
     x: Tensor,
     first: Tensor,
     first_bias: Tensor,
-    grouped: Tensor,
-    grouped_bias: Tensor,
-    last: Tensor,
-    last_bias: Tensor,
-    residual: Tensor | None = None,
-    *,
+    second: Tensor,
+    *others: Tensor,
     size: Shape,
     stride: Shape,
     padding: Shape,
     activation: str,
     parameters: Sequence[float],
 ) -> Tensor:
-    """A bottleneck block: an ungrouped convolution, a grouped one, and a pointwise (1x1) one.
+    """A grouped convolution with an ungrouped one before it, a pointwise one after it, or both.
 
-    `stride` and `padding` hold the values of the first two convolutions, one after the other.
-    `activation` holds the three layers' activations, separated by commas, and `parameters` holds
-    their relu6 thresholds.
+    After `x` come each layer's weight and bias, and then any residual. `stride` and `padding` hold
+    the values of the first two layers, one after the other. `activation` holds the layers'
+    activations, separated by commas. `parameters` holds the thresholds of their epilogues, and then
+    optionally the scales and then the shifts.
     """
-    epilogues = list(zip(activation.split(","), parameters, strict=True))
-    x = OP_TABLE["conv2d"](x, first, first_bias, stride[:2], padding[:2])
-    x = _apply_epilogue(x, None, *epilogues[0])
-    window = {"stride": stride[2:], "padding": padding[2:], "dilation": (1, 1), "training": False}
-    groups = len(grouped) // grouped.shape[1]
-    x = _conv(x, grouped, grouped_bias, size=size, groups=groups, **window)
-    x = _apply_epilogue(x, None, *epilogues[1])
-    x = OP_TABLE["conv2d"](x, last, last_bias)
-    return _apply_epilogue(x, residual, *epilogues[2])
+    operands = [first, first_bias, second, *others]
+    residual = operands.pop() if len(operands) % 2 else None
+    count = len(operands) // 2
+    grouped = 0 if count == 2 and first.shape[1] < x.shape[1] else 1
+    for i, name in enumerate(activation.split(",")):
+        weight, bias = operands[2 * i : 2 * i + 2]
+        axes = slice(2 * i, 2 * i + 2)
+        window = {"stride": (*stride, 1, 1)[axes], "padding": (*padding, 0, 0)[axes]}
+        if i == grouped:
+            groups = len(weight) // weight.shape[1]
+            x = _conv(
+                x, weight, bias, size=size, groups=groups, dilation=(1, 1), training=False, **window
+            )
+        else:
+            x = OP_TABLE["conv2d"](x, weight, bias, **window)
+        x = _apply_epilogue(x, residual if i == count - 1 else None, name, *parameters[i::count])
+    return x
 
 
 @fused(
@@ -205,6 +278,44 @@ def _fused_linear(
 ) -> Tensor:
     """A linear layer with an epilogue: `activation(linear(x, ...) + residual) * scale + shift`."""
     return _apply_epilogue(_linear(x, weight, bias), residual, activation, threshold, scale, shift)
+
+
+def _resize_rule(x: Layout, rows: Layout, columns: Layout, *_: Layout) -> Layout:
+    shape = (*x.shape[:2], rows.shape[1], columns.shape[1])
+    return with_memory_format_of(x.dense_like(shape=shape), x)
+
+
+@fused(
+    _resize_rule,
+    dtypes=FLOATS,
+    on_empty="index_error",
+    terms=lambda x, *_: max_abs_finite(x),
+    samples=[
+        Sample(
+            *(data(2, channels, 4, 11), indices(taps, 7, below=4), indices(taps, 9, below=11)),
+            *([data(taps, size, low=-1, high=1) for size in (7, 9)] if taps > 1 else []),
+        )
+        for taps in (1, 2, 4)
+        for channels in (1, 19)
+    ],
+)
+def _resize(
+    x: Tensor,
+    rows: Indices,
+    columns: Indices,
+    row_weights: Tensor | None = None,
+    column_weights: Tensor | None = None,
+) -> Tensor:
+    """Resize images. Output row i is the sum over t of input row `rows[t, i]` times its weight.
+
+    The columns are then resampled likewise. Without weights, each table has only one row.
+    """
+    for dim, table, weights in ((2, rows, row_weights), (3, columns, column_weights)):
+        taps = _take(x, table.flatten(), dim).unflatten(dim, table.shape)
+        if weights is not None:
+            taps = taps * (weights.unsqueeze(2) if dim == 2 else weights)
+        x = taps.squeeze(dim) if weights is None else taps.sum(dim)
+    return x
 
 
 def _batch_norm_rule(x: Layout, weight: Layout, *_: Any, eps: float, **__: Any) -> Any:

@@ -10,7 +10,9 @@ from tenon.graph.ir import Graph
 from tenon.passes.eliminate_common_subexpressions import eliminate_common_subexpressions
 from tenon.passes.eliminate_dead_code import eliminate_dead_code
 from tenon.passes.fold_batch_norm import fold_batch_norm
+from tenon.passes.fold_channel_gates import fold_channel_gates
 from tenon.passes.fold_constants import fold_constants
+from tenon.passes.fold_padding import fold_padding
 from tenon.passes.fuse_attention import fuse_attention
 from tenon.passes.fuse_batch_norm import fuse_batch_norm
 from tenon.passes.fuse_bottlenecks import fuse_bottlenecks
@@ -20,6 +22,7 @@ from tenon.passes.fuse_integer_ops import fuse_integer_ops
 from tenon.passes.fuse_layer_norm import fuse_layer_norm
 from tenon.passes.fuse_quantized_layers import fuse_quantized_layers
 from tenon.passes.fuse_requantization import fuse_requantization
+from tenon.passes.fuse_resize import fuse_resize
 from tenon.passes.fuse_rms_norm import fuse_rms_norm
 from tenon.passes.fuse_rotary_embedding import fuse_rotary_embedding
 from tenon.passes.group_elementwise import group_elementwise
@@ -36,6 +39,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
         simplify,
         eliminate_common_subexpressions,
         fuse_integer_ops,
+        fold_padding,
         fold_batch_norm,
         fuse_batch_norm,
         fuse_layer_norm,
@@ -47,6 +51,8 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
         fuse_quantized_layers,
         fuse_requantization,
         fuse_bottlenecks,
+        fold_channel_gates,
+        fuse_resize,
         narrow_to_slices,
         merge_products,
         group_elementwise,

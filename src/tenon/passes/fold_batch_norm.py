@@ -1,13 +1,12 @@
 """Folds an inference batch norm, or a constant scale or shift, into the layer before it."""
 
-import math
-
 from tenon.core.dtypes import HALF_DTYPES
 from tenon.core.symbols import statically_equal
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Node, Value, is_symbolic
 from tenon.ops.creation import zeros
 from tenon.passes.activations import match_scalar_affine
+from tenon.passes.channel_affine import fold_channel_affine, scale_filters
 from tenon.passes.rewriter import Rewriter, rewrite
 
 _CONVOLUTIONS = ("conv", "conv_transpose")
@@ -17,7 +16,7 @@ def fold_batch_norm(graph: Graph) -> Graph:
     """Move a batch norm with running statistics into the convolution or linear layer before it.
 
     Before: `batch_norm(conv(x, w), ...)`. After: `conv(x, w * scale, shift)`. The tensor `w` is not
-    changed. A convolution likewise absorbs a scalar scale or shift, and a constant that is added to
+    changed. A convolution likewise absorbs a constant scale or shift, whether a scalar or one for
     each channel. The pass must not fire if the layer's output has another use, if a weight or a
     statistic is not constant, or if the weight is float16 or bfloat16, since scaling would round it
     again. A weight that autocast converted is scaled by a batch norm before that conversion.
@@ -32,8 +31,14 @@ def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
         return False
     if affine := match_scalar_affine(rewriter, node):
         return _fold_scalars(rewriter, *affine, node.output)
-    if node.op.name == "add" and node.attributes["alpha"] == 1:
-        return _fold_channel_shift(rewriter, node.inputs[0], node.inputs[1], node.output)
+    if node.op.name not in ("add", "mul") or node.attributes.get("alpha", 1) != 1:
+        return False
+    for x, operand in (node.inputs, node.inputs[::-1]):
+        layer = _match_convolution(rewriter, x, node.output)
+        if not layer or not rewriter.is_constant(operand):
+            continue
+        if inputs := fold_channel_affine(rewriter, layer, node, operand):
+            return rewriter.emit(layer.op.name, inputs, node.output, **layer.attributes)
     return False
 
 
@@ -65,26 +70,6 @@ def _fold_scalars(rewriter: Rewriter, x: Value, scale: float, shift: float, y: V
     return rewriter.emit(layer.op.name, [image, weight, new_bias], y, **layer.attributes)
 
 
-def _fold_channel_shift(rewriter: Rewriter, x: Value, addend: Value, y: Value) -> object:
-    layer = _match_convolution(rewriter, x, y)
-    if not layer or not rewriter.is_constant(addend) or addend.dtype is not y.dtype:
-        return False
-    spatial_axes = len(y.shape) - 2
-    channel_shape = (y.shape[1], *[1] * spatial_axes)
-    if (
-        addend.shape[-len(channel_shape) :] != channel_shape
-        or math.prod(addend.shape) != y.shape[1]
-    ):
-        return False
-    image, weight, *bias = layer.inputs
-
-    def compute_bias(addend: Tensor, bias: Tensor | None = None) -> Tensor:
-        return addend.flatten() if bias is None else addend.flatten() + bias
-
-    new_bias = rewriter.emit_traced(f"{y.name}.shift", compute_bias, addend, *bias)
-    return rewriter.emit(layer.op.name, [image, weight, new_bias], y, **layer.attributes)
-
-
 def _fold_batch_norm(rewriter: Rewriter, node: Node) -> object:
     layer = _match_layer(rewriter, node.inputs[0], node.output, *_CONVOLUTIONS, "linear")
     if not layer or not all(map(rewriter.is_constant, node.inputs[1:])):
@@ -102,13 +87,7 @@ def _fold_batch_norm(rewriter: Rewriter, node: Node) -> object:
         return scale
 
     def scale_weight(weight: Tensor, scale: Tensor) -> Tensor:
-        if layer.op.name != "conv_transpose":
-            return (weight * scale.reshape(-1, *[1] * (weight.ndim - 1))).to(dtype)
-        # The axes of this weight are the inputs, and then the outputs of one group.
-        groups = layer.attributes["groups"]
-        scale = scale.reshape(groups, 1, weight.shape[1], *[1] * (weight.ndim - 2))
-        by_group = weight.reshape(groups, weight.shape[0] // groups, *weight.shape[1:])
-        return (by_group * scale).flatten(0, 1).to(dtype)
+        return scale_filters(layer, weight, scale).to(dtype)
 
     def compute_shift(
         scale: Tensor, mean: Tensor, beta: Tensor, bias: Tensor | float = 0

@@ -1,68 +1,75 @@
-"""Fuses the three convolutions of a MobileNet or ResNeXt block."""
+"""Fuses a depthwise or grouped convolution with the ungrouped ones around it."""
 
+from collections.abc import Callable
 from functools import partial
 
 from tenon.core.dtypes import float32
-from tenon.core.symbols import statically_equal
-from tenon.graph.ir import Graph, Node, is_symbolic
+from tenon.graph.ir import Graph, Node, Value, is_symbolic
 from tenon.ops.creation import zeros
+from tenon.passes.fold_padding import has_symmetric_padding
 from tenon.passes.rewriter import Rewriter, rewrite
 
 _CONVOLUTIONS = ("conv", "fused_conv")
 # The numbers of channels in one group that the kernel supports.
 _GROUP_WIDTHS = (1, 2, 4, 8, 16, 32, 64)
+# The kernel sizes that it supports if a group is one channel. Wider groups need 3 x 3.
+_DEPTHWISE_KERNELS = ([3, 3], [5, 5], [7, 7])
+# With more channels, a first layer that is not pointwise is faster alone, by Winograd's method.
+_MAX_STEM_CHANNELS = 4
 
 
 def fuse_bottlenecks(graph: Graph) -> Graph:
-    """Run a bottleneck block as one op, so that its intermediate values stay in cache.
+    """Run a block of convolutions as one op, so that its intermediate values stay in cache.
 
-    Before: an ungrouped convolution, a 3 x 3 convolution with narrow groups, and a pointwise
-    convolution. After: `bottleneck`. The pass must not fire if an intermediate value has another
-    use, as it does in training, if one of the first two layers has a residual, if an epilogue is
-    more than relu or relu6, or in any dtype but float32.
+    Before: an ungrouped convolution, one with narrow groups, and a pointwise convolution, as in
+    MobileNet and ResNeXt. After: `bottleneck`. Where there are not all three, the first two or the
+    last two are fused. The pass must not fire if an intermediate value has another use, as it does
+    in training, if any layer but the last has a residual, or in any dtype but float32.
     """
-    return rewrite(graph, _rewrite_node)
+    graph = rewrite(graph, partial(_fuse, [_is_first_layer, _has_narrow_groups, _is_pointwise]))
+    graph = rewrite(graph, partial(_fuse, [_is_first_layer, _has_narrow_groups]))
+    return rewrite(graph, partial(_fuse, [_has_narrow_groups, _is_pointwise]))
 
 
-def _rewrite_node(rewriter: Rewriter, last: Node) -> object:
+def _fuse(pattern: list[Callable[[Node], bool]], rewriter: Rewriter, last: Node) -> object:
     y = last.output
     if last.op.name not in _CONVOLUTIONS or y.dtype is not float32 or len(y.shape) != 4:
         return False
-    grouped = rewriter.single_use_producer(last.inputs[0], *_CONVOLUTIONS)
-    first = grouped and rewriter.single_use_producer(grouped.inputs[0], *_CONVOLUTIONS)
-    if not first or not grouped or rewriter.is_constant(first.output):
+    layers = [last]
+    while len(layers) < len(pattern):
+        layer = rewriter.single_use_producer(layers[0].inputs[0], *_CONVOLUTIONS)
+        if not layer or len(layer.inputs) > 3 or rewriter.is_constant(layer.output):
+            return False
+        layers.insert(0, layer)
+    if not all(map(_is_static_and_undilated, layers)):
         return False
-    layers = first, grouped, last
-    has_early_residual = len(first.inputs) > 3 or len(grouped.inputs) > 3
-    if has_early_residual or not all(map(_is_static_and_undilated, layers)):
-        return False
-    if not all(map(_only_clamps, layers)):
-        return False
-    if not (_is_ungrouped(first) and _has_narrow_groups(grouped) and _is_pointwise(last)):
-        return False
-    inputs = [first.inputs[0]]
+    matches = all(is_match(layer) for is_match, layer in zip(pattern, layers, strict=True))
+    return matches and _emit(rewriter, layers, y)
+
+
+def _emit(rewriter: Rewriter, layers: list[Node], y: Value) -> Value:
+    inputs = [layers[0].inputs[0]]
     for index, layer in enumerate(layers):
         weight, *bias_and_residual = layer.inputs[1:]
         if not bias_and_residual:
             make_bias = partial(zeros, weight.shape[0], dtype=float32)
             bias_and_residual = [rewriter.emit_traced(f"{y.name}.bias_{index}", make_bias)]
         inputs += [weight, *bias_and_residual]
+    first, second = (layer.attributes for layer in layers[:2])
     return rewriter.emit(
         "bottleneck",
         inputs,
         y,
         size=y.shape[2:],
-        stride=(*first.attributes["stride"], *grouped.attributes["stride"]),
-        padding=(*first.attributes["padding"], *grouped.attributes["padding"]),
+        stride=(*first["stride"], *second["stride"]),
+        padding=(*first["padding"], *second["padding"]),
         activation=",".join(layer.attributes.get("activation", "none") for layer in layers),
-        parameters=tuple(float(layer.attributes.get("threshold", 0)) for layer in layers),
+        parameters=tuple(
+            float(layer.attributes.get(name, default))
+            for name, default in (("threshold", 0), ("scale", 1), ("shift", 0))
+            for layer in layers
+        ),
     )
-
-
-def _only_clamps(layer: Node) -> bool:
-    attributes = layer.attributes
-    is_clamp = attributes.get("activation", "none") in ("none", "relu", "relu6")
-    return is_clamp and (attributes.get("scale", 1), attributes.get("shift", 0)) == (1, 0)
 
 
 def _is_static_and_undilated(layer: Node) -> bool:
@@ -73,17 +80,11 @@ def _is_static_and_undilated(layer: Node) -> bool:
     return 0 not in weight_shape and tuple(dilation) == (1, 1)
 
 
-def _is_ungrouped(layer: Node) -> bool:
-    """Whether a convolution has one group, and symmetric padding."""
-    x, weight, *_ = layer.inputs
-    attributes = layer.attributes
-    axes = zip(
-        x.shape[2:], attributes["padding"], weight.shape[2:], attributes["stride"], strict=True
-    )
-    symmetric_size = tuple(
-        (size + 2 * padding - kernel) // stride + 1 for size, padding, kernel, stride in axes
-    )
-    return attributes["groups"] == 1 and statically_equal(symmetric_size, layer.output.shape[2:])
+def _is_first_layer(layer: Node) -> bool:
+    _, channels, *kernel_size = layer.inputs[1].shape
+    if channels > _MAX_STEM_CHANNELS and kernel_size != [1, 1]:
+        return False
+    return layer.attributes["groups"] == 1 and has_symmetric_padding(layer)
 
 
 def _has_narrow_groups(layer: Node) -> bool:
@@ -93,7 +94,7 @@ def _has_narrow_groups(layer: Node) -> bool:
         groups > 1
         and out_channels == groups * group_width
         and group_width in _GROUP_WIDTHS
-        and kernel_size == [3, 3]
+        and kernel_size in (_DEPTHWISE_KERNELS if group_width == 1 else [[3, 3]])
         and max(layer.attributes["stride"]) <= 2
     )
 
@@ -103,5 +104,5 @@ def _is_pointwise(layer: Node) -> bool:
         tuple(layer.inputs[1].shape[2:]) == (1, 1)
         and tuple(layer.attributes["stride"]) == (1, 1)
         and tuple(layer.attributes["padding"]) == (0, 0)
-        and _is_ungrouped(layer)
+        and _is_first_layer(layer)
     )

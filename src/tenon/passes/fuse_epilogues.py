@@ -17,6 +17,7 @@ from tenon.passes.activations import (
     match_scalar_affine,
     match_unary_op,
 )
+from tenon.passes.channel_affine import QUANTIZED_BIAS, bias_index, fold_channel_affine
 from tenon.passes.rewriter import Rewriter, rewrite
 
 # The op that adds an epilogue to a layer, by the layer's name. A fused op is its own entry.
@@ -27,9 +28,6 @@ _FUSED_OPS: dict[str, Primitive[Any]] = {
     for layer in (op, op.epilogue_of)
 }
 _NO_EPILOGUE: dict[str, Any] = {"activation": "none", "threshold": 0.0, "scale": 1.0, "shift": 0.0}
-# The index of the bias of each quantised layer. Such a layer always has a bias, takes an epilogue
-# itself, and has no scale and shift.
-_QUANTIZED_BIAS = {"quantized_linear": 6, "quantized_conv": 6, "linear_4bit": 4}
 _LINEAR_LAYERS = ("linear", "fused_linear", "quantized_linear", "linear_4bit")
 
 
@@ -38,10 +36,11 @@ def fuse_epilogues(graph: Graph) -> Graph:
 
     Before: `relu(conv(x, w) + r)`. After: `fused_conv(x, w, 0, r, activation="relu")`. SiLU,
     hard swish and leaky relu may be spelled out, and a scalar scale and shift may follow any
-    activation. A matmul with a constant matrix becomes `linear`, whose weights are packed. The pass
-    must not fire if an intermediate value has another use, if the sum has an `alpha`, or if it
-    broadcasts in any way but as a bias. In float16 and bfloat16, where each step rounds, only an
-    activation of one op is fused. A quantised layer with a float result takes an epilogue too.
+    activation. A constant scale for each channel is folded into the weight. A matmul with a
+    constant matrix becomes `linear`, whose weights are packed. The pass must not fire if an
+    intermediate value has another use, if the sum has an `alpha`, or if it broadcasts in any way
+    but as a bias. In float16 and bfloat16, where each step rounds, only an activation of one op is
+    fused. A quantised layer with a float result takes an epilogue too.
     """
     return rewrite(graph, _rewrite_node)
 
@@ -59,9 +58,9 @@ def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
             return _fuse_activation(rewriter, activation, y)
         if (affine := match_scalar_affine(rewriter, node)) and _fuse_affine(rewriter, *affine, y):
             return True
-    if name == "add" and node.attributes["alpha"] == 1:
+    if name in ("add", "mul") and node.attributes.get("alpha", 1) == 1:
         a, b = node.inputs
-        return _fuse_add(rewriter, a, b, y) or _fuse_add(rewriter, b, a, y)
+        return _fuse_operand(rewriter, node, a, b) or _fuse_operand(rewriter, node, b, a)
     return False
 
 
@@ -91,7 +90,7 @@ def _match_layer(rewriter: Rewriter, value: Value, y: Value, uses: int = 1) -> N
     """
     if rewriter.use_count(value) > uses or value.dtype is not y.dtype:
         return None
-    layer = rewriter.producer(value, *_FUSED_OPS, *_QUANTIZED_BIAS)
+    layer = rewriter.producer(value, *_FUSED_OPS, *QUANTIZED_BIAS)
     if reshape := rewriter.producer(value, "reshape"):
         layer = rewriter.single_use_producer(reshape.inputs[0], *_LINEAR_LAYERS)
         if layer and not statically_equal(layer.output.shape[-1:], value.shape[-1:]):
@@ -114,7 +113,7 @@ def _fuse_activation(rewriter: Rewriter, activation: Activation, y: Value) -> ob
         return False
     epilogue = {"activation": name, "threshold": threshold}
     if scale != 1:
-        if layer.op.name in _QUANTIZED_BIAS:
+        if layer.op.name in QUANTIZED_BIAS:
             return False
         epilogue["scale"] = scale
     return _emit(rewriter, layer, layer.inputs, y, **epilogue)
@@ -123,51 +122,42 @@ def _fuse_activation(rewriter: Rewriter, activation: Activation, y: Value) -> ob
 def _fuse_affine(rewriter: Rewriter, x: Value, scale: float, shift: float, y: Value) -> object:
     """Fuse `y = x * scale + shift` into the layer whose activation produces `x`."""
     layer = _match_layer(rewriter, x, y)
-    if not layer or not _has_activation(layer) or layer.op.name in _QUANTIZED_BIAS:
+    if not layer or not _has_activation(layer) or layer.op.name in QUANTIZED_BIAS:
         return False
     shift += layer.attributes.get("shift", 0) * scale
     scale *= layer.attributes.get("scale", 1)
     return _emit(rewriter, layer, layer.inputs, y, scale=float(scale), shift=float(shift))
 
 
-def _fuse_add(rewriter: Rewriter, x: Value, addend: Value, y: Value) -> object:
-    """Fuse `y = x + addend` into the layer that produces `x`, as its bias or its residual."""
+def _fuse_operand(rewriter: Rewriter, node: Node, x: Value, operand: Value) -> object:
+    """Fuse `x + operand` or `x * operand` into the layer that produces `x`."""
+    y = node.output
     layer = _match_layer(rewriter, x, y)
-    if not layer or _has_activation(layer) or addend.dtype is not y.dtype:
+    if not layer or _has_activation(layer) or operand.dtype is not y.dtype:
         return False
-    bias_index = _QUANTIZED_BIAS.get(layer.op.name, 2)
-    has_bias, has_residual = len(layer.inputs) > bias_index, len(layer.inputs) > bias_index + 1
-    if has_residual:
-        return False
-    channels = layer.inputs[1].shape[0]
-    bias_shape = (channels, *[1] * (len(layer.output.shape) - 2))
-    bias_shape = (*[1] * (len(addend.shape) - len(bias_shape)), *bias_shape)
-    if not has_bias and statically_equal(addend.shape, bias_shape):
-        bias = rewriter.emit_traced(f"{y.name}.bias", lambda b: b.flatten(), addend)
-        return _emit(rewriter, layer, (*layer.inputs, bias), y)
-    is_constant_bias = statically_equal(addend.shape, bias_shape) and rewriter.is_constant(addend)
-    if layer.op.name in _QUANTIZED_BIAS and is_constant_bias:
-        *operands, bias = layer.inputs
-        bias = rewriter.emit_traced(
-            f"{y.name}.total_bias", lambda a, b: a + b.flatten(), bias, addend
-        )
-        return _emit(rewriter, layer, (*operands, bias), y)
-    if not statically_equal(addend.shape, y.shape):
+    if inputs := fold_channel_affine(rewriter, layer, node, operand):
+        return _emit(rewriter, layer, inputs, y)
+    return node.op.name == "add" and _fuse_residual(rewriter, layer, operand, y)
+
+
+def _fuse_residual(rewriter: Rewriter, layer: Node, addend: Value, y: Value) -> object:
+    has_residual = len(layer.inputs) > bias_index(layer) + 1
+    if has_residual or not statically_equal(addend.shape, y.shape):
         return False
     if not statically_equal(addend.shape, layer.output.shape):
         residual = dataclasses.replace(layer.output, name=f"{y.name}.residual")
         addend = rewriter.emit("reshape", [addend], residual, shape=residual.shape)
-    return _emit(rewriter, layer, (*_ensure_bias(rewriter, layer.inputs, y), addend), y)
+    return _emit(rewriter, layer, (*_ensure_bias(rewriter, layer, layer.inputs, y), addend), y)
 
 
-def _ensure_bias(rewriter: Rewriter, inputs: tuple[Value, ...], y: Value) -> tuple[Value, ...]:
+def _ensure_bias(
+    rewriter: Rewriter, layer: Node, inputs: tuple[Value, ...], y: Value
+) -> tuple[Value, ...]:
     """A layer's inputs, with a bias of zeros if it has none. A fused op always takes one."""
     if len(inputs) > 2:
         return inputs
-    weight = inputs[1]
-    bias = rewriter.emit_traced(
-        f"{y.name}.bias", lambda: zeros(weight.shape[0], dtype=weight.dtype)
-    )
+    channels = layer.output.shape[1]
+    bias = rewriter.emit_traced(f"{y.name}.bias", lambda: zeros(channels, dtype=y.dtype))
     return *inputs, bias
 
 
@@ -175,9 +165,9 @@ def _emit(
     rewriter: Rewriter, layer: Node, inputs: tuple[Value, ...], y: Value, **epilogue: Any
 ) -> Value:
     op, attributes = layer.op.name, dict(layer.attributes) | epilogue
-    if op not in _QUANTIZED_BIAS:
+    if op not in QUANTIZED_BIAS:
         op, attributes = _FUSED_OPS[op].name, _NO_EPILOGUE | attributes
-    inputs = _ensure_bias(rewriter, inputs, y)
+    inputs = _ensure_bias(rewriter, layer, inputs, y)
     if statically_equal(y.shape, layer.output.shape):
         return rewriter.emit(op, inputs, y, **attributes)
     flat_output = dataclasses.replace(layer.output, name=f"{y.name}.rows")

@@ -3,7 +3,10 @@
 #include "backends/native/vector/convolution.h"
 
 #include <cmath>
+#include <numeric>
 
+#include "backends/native/convolution_cost.h"
+#include "backends/native/vector/convolution_dense.h"
 #include "kernel/bottleneck.h"
 #include "kernel/registry.h"
 
@@ -49,7 +52,8 @@ T sum_without_padding(const ConvolutionGeometry& g, const ConvPhase& phase, cons
 // input. With an infinite or NaN weight, that gives spurious NaNs. This recomputes every NaN output
 // without those zeros.
 template <class T>
-void recompute_nans(const ConvolutionGeometry& g, const GemmOperands<T>& operands) {
+void recompute_nans(const ConvolutionGeometry& g, const GemmOperands<T>& operands,
+                    const ClampActivation<T>& clamp, const InPlaceActivation& activation) {
   const ConvStrides output(g.output);
   for (const ConvPhase& phase : g.phases) {
     const int64_t pixels = g.images * phase[0].outputs * phase[1].outputs * phase[2].outputs;
@@ -67,19 +71,27 @@ void recompute_nans(const ConvolutionGeometry& g, const GemmOperands<T>& operand
         if (!std::isnan(out[c])) continue;
         out[c] = sum_without_padding(g, phase, input, operands.right, position, c);
         if (operands.bias) out[c] += operands.bias[c];
+        if (operands.residual) out[c] += operands.residual[out + c - operands.out];
+        out[c] = clamp(out[c]);
+        activation(out + c, 1, 1, 0);
       }
     }
   }
 }
 
-// Wraps a transposed convolution so that it recomputes NaNs if a weight is not finite. The weight
-// must be dense.
-Kernel with_nan_repair(const Signature& s, Kernel kernel) {
+// Prepares an algorithm. If the convolution is transposed, its weight must be dense, and the kernel
+// recomputes NaNs when a weight is not finite.
+template <Kernel (*convolve)(const Signature&)>
+Kernel with_nan_repair(const Signature& s) {
+  Kernel kernel = convolve(s);
+  if (!s.op.ends_with("conv_transpose")) return kernel;
   visit_floating(s.outputs[0].dtype, [&]<class T>() {
     kernel.run = [g = ConvolutionGeometry(s), count = s.inputs[1].numel(),
-                  convolve = std::move(kernel.run)](const KernelArgs& a) {
-      convolve(a);
-      if (!all_finite(a.input<T>(1), count)) recompute_nans(g, GemmOperands<T>::from_arguments(a));
+                  clamp = ClampActivation<T>(s), activation = InPlaceActivation(s),
+                  run = std::move(kernel.run)](const KernelArgs& a) {
+      run(a);
+      if (all_finite(a.input<T>(1), count)) return;
+      recompute_nans(g, GemmOperands<T>::from_arguments(a), clamp, activation);
     };
   });
   return kernel;
@@ -95,6 +107,22 @@ Kernel then_activate(const Signature& s) {
   return with_activation_pass(s, convolve(s));
 }
 
+// Lets the output be a slice of the channels of a channels-last tensor, as in a concatenation. A
+// residual needs the same strides, so it rules that out.
+void allow_sliced_output(const Signature& s, Signature& required) {
+  if (s.inputs.size() > 3 || s.outputs[0].dtype != required.outputs[0].dtype) return;
+  required.outputs[0] = with_dense_pixels(s.outputs[0]);
+}
+
+// The layout of a weight in the order (filter, taps, input channel).
+Layout inputs_innermost(const Layout& weight, bool transposed) {
+  Dims order(weight.rank());
+  std::iota(order.begin(), order.end(), 1);
+  order.front() = transposed ? 1 : 0;
+  order.back() = transposed ? 0 : 1;
+  return Layout::dense(weight.dtype, weight.shape, order);
+}
+
 Kernel prepare_convolution(const Signature& s) {
   const ConvolutionGeometry g(s);
   Signature required = with_gemm_layouts(s, channels_last(s.outputs[0]));
@@ -106,14 +134,24 @@ Kernel prepare_convolution(const Signature& s) {
     return with_staging(s, required, then_activate<convolve_few_channels>);
   }
   if (g.transposed && !weight.is_dense()) weight = row_major_weight;
-  if (can_use_panels(required)) {
-    return with_staging(s, required, [&](const Signature& staged_signature) {
-      const Kernel kernel = convolve_by_panels(staged_signature);
-      return g.transposed ? with_nan_repair(staged_signature, kernel) : kernel;
-    });
+  const ConvolutionGeometry staged(required);
+  if (has_few_filters(staged) && !s.in_place) {
+    required.inputs[0] = with_dense_pixels(required.inputs[0]);
+    weight = inputs_innermost(weight, g.transposed);
+    return with_staging(s, required, with_nan_repair<convolve_few_filters>);
   }
-  if (has_narrow_groups(required))
-    return with_staging(s, required, then_activate<convolve_by_bands>);
+  if (runs_on_panels(required, staged)) {
+    allow_sliced_output(s, required);
+    if (const auto winograd = choose_winograd(required, staged)) {
+      required.inputs[0] = with_dense_pixels(required.inputs[0]);
+      return with_staging(s, required, [&](const Signature& dense) {
+        return convolve_by_winograd(dense, winograd->form, with_nan_repair<convolve_by_panels>);
+      });
+    }
+    required.inputs[0] = dense_input_layout(required.inputs[0]);
+    return with_staging(s, required, with_nan_repair<convolve_by_panels>);
+  }
+  if (has_narrow_groups(required)) return with_staging(s, required, convolve_by_bands);
   const bool depthwise = g.group_inputs == 1 && g.group_outputs == 1;
   if (depthwise) {
     required.inputs[0] = channels_last(required.inputs[0]);
@@ -122,18 +160,20 @@ Kernel prepare_convolution(const Signature& s) {
     weight = g.taps == 1 ? row_major_weight : taps_first(weight);
   }
   if (g.weight_gradient && depthwise) required.inputs[1] = channels_last(required.inputs[1]);
-  return with_staging(s, required, [&](const Signature& staged_signature) {
-    const Kernel kernel = depthwise ? convolve_depthwise(staged_signature)
-                                    : then_activate<convolve_by_gemm>(staged_signature);
-    return g.transposed ? with_nan_repair(staged_signature, kernel) : kernel;
-  });
+  return with_staging(s, required,
+                      depthwise ? with_nan_repair<convolve_depthwise>
+                                : with_nan_repair<then_activate<convolve_by_gemm>>);
 }
 
 void add_kernels(Registry& registry) {
-  for (const char* op : {"conv", "fused_conv", "conv_transpose", "conv_weight_gradient"}) {
+  for (const char* op :
+       {"conv", "fused_conv", "conv_transpose", "fused_conv_transpose", "conv_weight_gradient"}) {
     registry.add(
         op, [](const Signature& s) { return prepare_convolution(to_forward_convolution(s)); },
         check_convolution);
+  }
+  for (auto* ops : {&registry.slice_writers, &registry.slice_readers}) {
+    ops->insert({"conv", "fused_conv", "conv_transpose", "fused_conv_transpose"});
   }
 }
 
@@ -143,7 +183,7 @@ const KernelRegistration registration(kIsa, add_kernels);
 
 // All three ops relate the same three tensors: the image, weight and result of the forward op.
 void check_convolution(const Signature& s) {
-  const bool is_transposed = s.op == "conv_transpose";
+  const bool is_transposed = s.op.ends_with("conv_transpose");
   const bool is_weight_gradient = s.op == "conv_weight_gradient";
   const Layout& image = is_transposed ? s.outputs[0] : s.inputs[0];
   const Layout& result = is_transposed        ? s.inputs[0]

@@ -26,10 +26,18 @@ Kernel convolve_depthwise(const Signature& s);
 bool can_use_few_channels(const ConvolutionGeometry& geometry);
 Kernel convolve_few_channels(const Signature& s);
 
-// Convolutions in float32 on packed weights. "panels" handles one group in one or two dimensions,
-// forward or transposed, and "bands" a signature for which `has_narrow_groups` holds.
-bool can_use_panels(const Signature& s);
+// A signature for which `has_few_filters` holds. The input's channels must be contiguous, and the
+// weight must be dense with its input channels innermost.
+Kernel convolve_few_filters(const Signature& s);
+
+// Signatures for which `runs_on_panels` holds. The channels of the output must be contiguous, and
+// so must those of the input, except that "panels" reads any layout. `form` is an index into
+// `kWinogradForms`, and `prepare_direct` makes the kernel that runs if a result is not finite.
 Kernel convolve_by_panels(const Signature& s);
+Kernel convolve_by_winograd(const Signature& s, size_t form,
+                            Kernel (*prepare_direct)(const Signature&));
+
+// A signature for which `has_narrow_groups` holds.
 Kernel convolve_by_bands(const Signature& s);
 
 }  // namespace tenon::TENON_ISA

@@ -1,6 +1,5 @@
-// Runs the float32 convolutions of convolution_panels.h: a dense (ungrouped) convolution alone
-// ("panels"), a grouped 3x3 convolution alone, or a bottleneck of a dense, a grouped and a
-// pointwise convolution (both "bands"). A panel is the packed weights of `kPanelFilters` filters.
+// Runs a grouped convolution of convolution_panels.h in float32, alone or in a "bottleneck": after
+// a dense (ungrouped) convolution, before a pointwise one, or between the two.
 //
 // A bottleneck is computed depth-first, so its wide intermediate tensors never reach memory. The
 // output rows of all images are divided into bands of about `kBandBytes`, which fit in the L2
@@ -13,156 +12,51 @@
 // divide the channels.
 #include <optional>
 
-#include "backends/native/padded_input.h"
+#include "backends/native/convolution_cost.h"
 #include "backends/native/vector/convolution.h"
-#include "backends/native/vector/convolution_panels.h"
+#include "backends/native/vector/convolution_dense.h"
 #include "kernel/bottleneck.h"
-#include "kernel/float_mode.h"
 #include "kernel/registry.h"
 #include "kernel/schema.h"
 
 namespace tenon::TENON_ISA {
 namespace {
 
-// The maximum number of terms that are accumulated in float.
-constexpr int64_t kMaxFloatReductionSize = 1 << 14;
-// A block is not divided among threads below this many pixels.
-constexpr int64_t kMinBlockPixels = 20;
 // Each band reads all the weights, so a band has at least this many pixels. It has more if the
 // weights do not fit in the cache beside it.
 constexpr int64_t kMinBandPixels = 56;
 constexpr int64_t kMinBandPixelsForLargeWeights = 196;
-// The minimum number of multiplications that is worth a thread.
-constexpr int64_t kMinCostPerThread = 1 << 16;
-// If each thread would get fewer pixels than this, the threads divide the channels instead, so that
-// each reads only a part of the weights.
-constexpr int64_t kMinPixelsPerThread = 300;
 constexpr int64_t kBandBytes = (kIsa == Isa::avx512 ? 512 : 256) << 10;
 
-// The inputs of a bottleneck. Each weight is followed by its bias.
-constexpr size_t kFirstWeight = 1;
-constexpr size_t kGroupedWeight = 3;
-constexpr size_t kLastWeight = 5;
-constexpr size_t kResidual = 7;
+// The index of a layer's weight among the op's inputs. Its bias is the next input.
+constexpr size_t weight_input(size_t layer) { return 2 * layer + 1; }
 
-const float* as_floats(const PackedWeight& weight) {
-  return reinterpret_cast<const float*>(weight.data);
-}
-
-// The weights that one phase uses, as (filters, inputs, height, width).
-Layout phase_weight(const ConvolutionGeometry& g, const ConvPhase& phase) {
-  const auto& [depth, height, width] = phase;
-  const ConvStrides weight(g.weight);
-  return {
-      DType::f32,
-      {g.group_outputs, g.group_inputs, height.taps, width.taps},
-      {g.transposed ? weight.channel : weight.outer, g.transposed ? weight.outer : weight.channel,
-       height.weight_step * weight.spatial[1], width.weight_step * weight.spatial[2]}};
-}
-
-// One phase of a dense convolution whose padded input has the strides `x`.
-struct PhaseConv {
-  PhaseConv(const Signature& s, const ConvolutionGeometry& g, const ConvPhase& phase,
-            const ConvStrides& x, Scratch& scratch)
-      : layer(phase_weight(g, phase), x, {phase[1].dilation, phase[2].dilation},
-              ClampActivation<float>(s), scratch, s.threads) {
-    const auto& [depth, height, width] = phase;
-    const ConvStrides y(g.output);
-    patches = {height.outputs, width.outputs, x.outer, height.stride * x.spatial[1],
-               width.stride * x.spatial[2]};
-    results = {height.outputs, width.outputs, y.outer, height.output_step * y.spatial[1],
-               width.output_step * g.group_outputs};
-    pixels = g.images * height.outputs * width.outputs;
-    input_offset = height.start * x.spatial[1] + width.start * x.spatial[2];
-    weight_offset = first_weight(phase, ConvStrides(g.weight));
-    output_offset = first_output(phase, y);
-  }
-
-  DenseConv layer;
-  PixelGrid patches, results;
-  int64_t pixels, input_offset, weight_offset, output_offset;
-};
-
-// A dense convolution of the op's first input, together with the padding of that input.
-struct InputConv {
-  InputConv(const Signature& s, Scratch& scratch) : InputConv(s, ConvolutionGeometry(s), scratch) {}
-  InputConv(const Signature& s, const ConvolutionGeometry& g, Scratch& scratch)
-      : padded(g, scratch, s.threads) {
-    for (const ConvPhase& phase : g.phases)
-      phases.emplace_back(s, g, phase, padded.strides(), scratch);
-  }
-
-  const float* input(const KernelArgs& a) const { return static_cast<const float*>(padded(a)); }
-
-  PaddedInput padded;
-  // Only a transposed convolution has more than one.
-  std::vector<PhaseConv> phases;
-};
-
-// Applies all the panels of a dense convolution to `pixels` pixels, in parallel. `tables(worker)`
-// must return scratch memory for twice the convolution's `max_pixels()` offsets. With an
-// `activation`, the results must be dense.
-template <class Tables>
-void run_dense_conv(const DenseConv& layer, const ConvOperands& data, const PixelGrid& patches,
-                    const PixelGrid& results, int64_t pixels, int threads, const Tables& tables,
-                    const InPlaceActivation* activation = nullptr) {
-  const int64_t panels = layer.panels.count;
-  int64_t blocks = ceil_div(pixels, layer.max_pixels());
-  if (pixels >= kMinPixelsPerThread * threads || (panels % threads && panels < 8 * threads)) {
-    blocks = std::min(round_up(blocks, threads), std::max(blocks, pixels / kMinBlockPixels));
-  }
-  // A task is one panel for one block of pixels. Tasks are ordered by (range of panels, block,
-  // panel). If the blocks do not divide among the threads, each thread gets its own range.
-  const bool splits_by_panel = blocks % threads != 0 && panels % threads == 0;
-  const int64_t group_size = splits_by_panel ? panels / threads : panels;
-  const int64_t grain = ceil_div(kMinCostPerThread * blocks, pixels * layer.panels.size);
-  parallel_for(threads, blocks * panels, grain, [&](int64_t task, int64_t end, int worker) {
-    while (task < end) {
-      const int64_t block = task / group_size % blocks;
-      const int64_t start = pixels * block / blocks;
-      const int64_t group = task / group_size / blocks;
-      const int64_t first = group * group_size + task % group_size;
-      const int64_t count = std::min(group_size - task % group_size, end - task);
-      const PixelOffsets offsets{tables(worker), tables(worker) + layer.max_pixels(),
-                                 pixels * (block + 1) / blocks - start};
-      patches.fill(start, offsets.count, offsets.sources);
-      results.fill(start, offsets.count, offsets.targets);
-      for (int64_t i = 0; i < offsets.count; ++i) offsets.targets[i] += first * kPanelFilters;
-      layer(data, offsets, {first, first + count}, first);
-      if (activation && *activation) {
-        const int64_t pitch = results.pixel_step;
-        const int64_t filters = std::min(count * kPanelFilters, pitch - first * kPanelFilters);
-        (*activation)(data.output + offsets.targets[0], offsets.count, filters, pitch);
-      }
-      task += count;
-    }
-  });
-}
-
-// A grouped convolution, alone or between two dense ones. Rows are numbered consecutively through
-// all the images. The grouped convolution's input exists only as a ring of lines, and in a
-// bottleneck its output exists only as one band.
+// A grouped convolution and the dense ones around it. Rows are numbered consecutively through all
+// the images. The grouped convolution's input exists only as a ring of lines, and if a layer
+// follows it, its output exists only as one band.
 class BandedConv {
  public:
-  // `layers` are the signatures of fused convolutions: either the grouped one, or all three.
-  BandedConv(std::span<const Signature> layers, Scratch& scratch)
-      : BandedConv(layers, layers[layers.size() / 2], scratch) {}
+  // `layers` are the signatures of convolutions, of which number `grouped` is the grouped one.
+  BandedConv(std::span<const Signature> layers, size_t grouped, Scratch& scratch)
+      : BandedConv(layers, grouped, layers[grouped], scratch) {}
 
   void operator()(const KernelArgs& a) const {
-    // A grouped convolution on its own has the inputs x, weight, bias and residual.
-    const size_t grouped_weight = first_ ? kGroupedWeight : 1;
+    const size_t grouped = first_ ? 1 : 0;
+    const size_t layers = activations_.size();
     const auto optional_input = [&](size_t i) {
       return i < a.inputs.size() ? a.input<float>(i) : nullptr;
     };
+    const auto bias = [&](size_t layer) { return optional_input(weight_input(layer) + 1); };
     const PackedWeight weights[]{
-        first_ ? first_phase().layer.panels(a, kFirstWeight) : PackedWeight(),
-        grouped_.panels(a, grouped_weight), last_ ? last_->panels(a, kLastWeight) : PackedWeight()};
+        first_ ? first_phase().layer.panels(a, weight_input(0)) : PackedWeight(),
+        grouped_.panels(a, weight_input(grouped)),
+        last_ ? last_->panels(a, weight_input(layers - 1)) : PackedWeight()};
     const RunState run{a,
                        {first_ ? first_->input(a) + first_phase().input_offset : a.input<float>(0),
-                        as_floats(weights[0]), optional_input(kFirstWeight + 1)},
-                       {nullptr, as_floats(weights[1]), optional_input(grouped_weight + 1)},
-                       {nullptr, as_floats(weights[2]), optional_input(kLastWeight + 1),
-                        optional_input(last_ ? kResidual : 3), a.output<float>()}};
+                        as_floats(weights[0]), bias(0)},
+                       {nullptr, as_floats(weights[1]), bias(grouped)},
+                       {nullptr, as_floats(weights[2]), bias(layers - 1),
+                        optional_input(weight_input(layers)), a.output<float>()}};
     const auto compute = [&] {
       parallel(teams_, [&](int team) {
         const int64_t units = rows_ / rows_per_unit_;
@@ -170,13 +64,7 @@ class BandedConv {
                  units * (team + 1) / teams_ * rows_per_unit_, team);
       });
     };
-    const bool has_denormals =
-        std::ranges::any_of(weights, [](auto& w) { return w.traits.denormal; });
-    if (has_denormals) {
-      run_flushing_denormals(threads_, compute);
-    } else {
-      compute();
-    }
+    run_on_weights(weights, threads_, compute);
   }
 
  private:
@@ -185,32 +73,33 @@ class BandedConv {
     ConvOperands first, middle, last;
   };
 
-  BandedConv(std::span<const Signature> layers, const Signature& s, Scratch& scratch)
+  BandedConv(std::span<const Signature> layers, size_t grouped, const Signature& s,
+             Scratch& scratch)
       : height_(ConvolutionGeometry(s).phases[0][1]),
         width_(ConvolutionGeometry(s).phases[0][2]),
         grouped_(s.inputs[1], width_, ClampActivation<float>(s), scratch, s.threads),
+        activations_(layers.begin(), layers.end()),
         rows_(s.inputs[0].shape[0] * height_.outputs),
         filters_(layers.back().outputs[0].shape[1]),
         line_size_(grouped_.block_panels * grouped_.line_pixels * kPanelFilters),
         // The pixels of a tile would evict each other from the cache at a power-of-two pitch.
         pitch_(round_up(grouped_.channels, 16) + (grouped_.channels % 256 ? 0 : 16)),
         threads_(s.threads) {
-    int64_t work = s.inputs[1].numel();
-    int64_t weight_count = 0;
-    if (layers.size() > 1) {
-      first_.emplace(layers[0], scratch);
+    if (grouped > 0) first_.emplace(layers[0], scratch);
+    if (grouped + 1 < layers.size()) {
       const Layout band = Layout::channels_last(DType::f32, {1, pitch_, 1, 1});
-      last_.emplace(layers[2].inputs[1], ConvStrides(band), Dims{1, 1},
-                    ClampActivation<float>(layers[2]), scratch, threads_);
-      weight_count = layers[0].inputs[1].numel() + layers[2].inputs[1].numel();
-      work += weight_count;
+      last_.emplace(layers.back().inputs[1], ConvStrides(band), Dims{1, 1},
+                    ClampActivation<float>(layers.back()), scratch, threads_);
     }
+    int64_t work = 0;
+    for (const Signature& layer : layers) work += layer.inputs[1].numel();
+    const int64_t weight_count = work - s.inputs[1].numel();
     if (rows_ * width_.outputs * work < kMinCostPerThread * threads_) threads_ = 1;
     choose_bands(weight_count);
     const int64_t ring_size = (1 + ring_rows_ * (keeps_lines_ ? grouped_.blocks : 1)) * line_size_;
     rings_ = scratch.reserve<float>(ring_size, threads_);
     table_size_ = std::max(ring_rows_ * width_.inputs, last_ ? last_->max_pixels() : 0);
-    tables_ = scratch.reserve<int64_t>(2 * table_size_ + 3 * band_rows_, threads_);
+    tables_ = scratch.reserve<int64_t>(2 * table_size_ + grouped_.taps * band_rows_, threads_);
     if (last_) bands_ = scratch.reserve<float>(band_rows_ * width_.outputs * pitch_, teams_);
   }
 
@@ -247,8 +136,8 @@ class BandedConv {
            std::clamp<int64_t>(height_.input(row % height_.outputs, tap), 0, height_.inputs);
   }
 
-  // The row after the last input row that the 3x3 kernel reads for the output row `row`.
-  int64_t input_rows_end(int64_t row) const { return input_row(row, 3); }
+  // The row after the last input row that the kernel reads for the output row `row`.
+  int64_t input_rows_end(int64_t row) const { return input_row(row, grouped_.taps); }
 
   // Zeroes the first line of a ring, which serves as the padding rows above and below an image, and
   // the left and right padding of the other lines. Nothing overwrites these zeros later.
@@ -284,8 +173,9 @@ class BandedConv {
       if (!last_) continue;
       last.input = middle.output;
       const int64_t pixels = rows * width_.outputs;
-      run_dense_conv(*last_, last, {1, pixels, 0, 0, pitch_}, {1, pixels, 0, 0, filters_}, pixels,
-                     team_size, [&](int member) { return tables_(a, team + member); });
+      const PixelMap map{{1, pixels, 0, 0, pitch_}, {1, pixels, 0, 0, filters_}, 0, pixels};
+      run_dense_conv(*last_, last, map, activations_.back(), team_size, tables_(a, team),
+                     tables_.stride / sizeof(int64_t));
     }
   }
 
@@ -304,11 +194,14 @@ class BandedConv {
       const int64_t start = y % ring_rows_ * line_size_ - width_.start * kPanelFilters;
       for (int64_t x = 0; x < width; ++x) *target++ = start + x * kPanelFilters;
     }
-    if (first_) first_phase().patches.fill(top * width, offsets.count, offsets.sources);
-    // The line that each of the three taps of each row reads. Padding reads the line of zeros.
-    for (int64_t i = 0; i < 3 * rows; ++i) {
-      const bool inside = height_.contains(height_.input((row + i / 3) % height_.outputs, i % 3));
-      lines[i] = inside ? input_row(row + i / 3, i % 3) % ring_rows_ * line_size_ : -line_size_;
+    if (first_) first_phase().map.patches.fill(top * width, offsets.count, offsets.sources);
+    // The line that each tap of each row reads. Padding reads the line of zeros.
+    const int64_t taps = grouped_.taps;
+    for (int64_t y = row, *line = lines; y < row + rows; ++y) {
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const bool inside = height_.contains(height_.input(y % height_.outputs, tap));
+        *line++ = inside ? input_row(y, tap) % ring_rows_ * line_size_ : -line_size_;
+      }
     }
 
     ConvOperands first = run.first;
@@ -322,13 +215,30 @@ class BandedConv {
         copy_panels(first.input + top * width * grouped_.channels, offsets, range, first.output);
       } else if (offsets.count > 0) {
         first_phase().layer(first, offsets, range, block + 1 < end ? range.end : begin * count);
+        if (activations_[0]) activate_lines(offsets, range, first.output);
       }
-      grouped_(middle, lines, rows, block, last_ ? pitch_ : filters_);
+      const int64_t pitch = last_ ? pitch_ : filters_;
+      grouped_(middle, lines, rows, block, pitch);
+      const int64_t channel = range.begin * kPanelFilters;
+      activations_[first_ ? 1 : 0](middle.output + channel, rows * width_.outputs,
+                                   std::min(count * kPanelFilters, grouped_.channels - channel),
+                                   pitch);
       if (!keeps_lines_) continue;
       first.output += ring_rows_ * line_size_;
       middle.input = first.output;
       // The next block has its own ring, but shares the line of zeros.
-      for (int64_t i = 0; i < 3 * rows; ++i) lines[i] -= lines[i] < 0 ? ring_rows_ * line_size_ : 0;
+      for (int64_t i = 0; i < taps * rows; ++i)
+        lines[i] -= lines[i] < 0 ? ring_rows_ * line_size_ : 0;
+    }
+  }
+
+  // Applies the first layer's activation to the lines that it has just written.
+  void activate_lines(const PixelOffsets& offsets, PanelRange range, float* ring) const {
+    for (int64_t panel = range.begin; panel < range.end; ++panel, ring += offsets.panel_step) {
+      const int64_t count = std::min(kPanelFilters, grouped_.channels - panel * kPanelFilters);
+      for (int64_t i = 0; i < offsets.count; i += width_.inputs) {
+        activations_[0](ring + offsets.targets[i], width_.inputs, count, kPanelFilters);
+      }
     }
   }
 
@@ -351,6 +261,7 @@ class BandedConv {
   std::optional<InputConv> first_;
   GroupedConv grouped_;
   std::optional<DenseConv> last_;
+  std::vector<InPlaceActivation> activations_;
   // The numbers of output rows in all images, of output channels and of elements in a line, and the
   // distance between the pixels of a band.
   int64_t rows_, filters_, line_size_, pitch_;
@@ -367,85 +278,90 @@ class BandedConv {
   Scratch::Slot<int64_t> tables_;
 };
 
-bool can_accumulate_in_float(const Layout& weight) {
+bool can_accumulate_in_float(const Signature& layer) {
+  const Layout& weight = layer.inputs[1];
   return weight.numel() / weight.shape[0] <= kMaxFloatReductionSize;
 }
 
-// The layout in which a dense convolution reads `x`: any layout if it has few channels, and
-// otherwise channels-last.
-Layout dense_input_layout(const Layout& x) {
-  return x.shape[1] <= 4 ? x : Layout::channels_last(x.dtype, x.shape);
-}
-
-// The fallback for any bottleneck: three kernels in sequence, with full tensors between them.
-Kernel sequential_kernel(const std::array<Signature, 3>& layers) {
+// The fallback for any bottleneck: its layers' kernels in sequence, with full tensors between them.
+Kernel sequential_kernel(const std::vector<Signature>& layers) {
   Kernel kernel;
-  std::array<Kernel, 3> parts;
+  std::vector<Kernel> parts;
   int64_t bytes = 0;
-  for (int i = 0; i < 3; ++i) {
-    parts[i] = Registry::of(Backend::native).prepare(layers[i]);
-    bytes = std::max(bytes, parts[i].scratch.bytes());
+  for (const Signature& layer : layers) {
+    parts.push_back(Registry::of(Backend::native).prepare(layer));
+    bytes = std::max(bytes, parts.back().scratch.bytes());
   }
   const auto scratch = kernel.scratch.reserve(bytes);
-  const std::array intermediates{kernel.scratch.reserve(layers[0].outputs[0].bytes()),
-                                 kernel.scratch.reserve(layers[1].outputs[0].bytes())};
+  std::vector<Scratch::Slot<std::byte>> intermediates;
+  for (const Signature& layer : std::span(layers).subspan(1)) {
+    intermediates.push_back(kernel.scratch.reserve(layer.inputs[0].bytes()));
+  }
   kernel.run = [=](const KernelArgs& a) {
-    const Operand values[]{a.inputs[0], {intermediates[0](a)}, {intermediates[1](a)}, a.outputs[0]};
-    for (size_t i = 0; i < 3; ++i) {
-      const Operand inputs[]{values[i], a.inputs[2 * i + 1], a.inputs[2 * i + 2], a.inputs.back()};
+    Operand input = a.inputs[0];
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const bool is_last = i == parts.size() - 1;
+      const Operand output = is_last ? a.outputs[0] : Operand{intermediates[i](a)};
+      const Operand inputs[]{input, a.inputs[weight_input(i)], a.inputs[weight_input(i) + 1],
+                             a.inputs.back()};
       // Only the last convolution takes the residual, if there is one.
-      const bool has_residual = i == 2 && a.inputs.size() > kLastWeight + 2;
-      const size_t input_count = has_residual ? 4 : 3;
-      parts[i].run({{inputs, input_count}, {values + i + 1, 1}, scratch(a)});
+      const bool has_residual = is_last && a.inputs.size() > weight_input(parts.size());
+      parts[i].run({{inputs, has_residual ? size_t{4} : size_t{3}}, {&output, 1}, scratch(a)});
+      input = output;
     }
   };
   return kernel;
 }
 
 Kernel prepare_bottleneck(const Signature& s) {
+  const size_t count = count_layers(s);
+  const size_t grouped = grouped_layer(s);
   Signature required = with_layouts(s, [](const Layout& x) {
     return x.dtype == compute_dtype(x.dtype) ? x : Layout::dense(DType::f32, x.shape, x.order());
   });
-  required.inputs[0] = dense_input_layout(required.inputs[0]);
+  Layout& x = required.inputs[0];
+  x = grouped > 0 ? dense_input_layout(x) : Layout::channels_last(x.dtype, x.shape);
   required.outputs[0] = Layout::channels_last(required.outputs[0].dtype, s.outputs[0].shape);
-  for (const size_t bias : {kFirstWeight + 1, kGroupedWeight + 1, kLastWeight + 1}) {
-    required.inputs[bias].strides = {1};
-  }
-  if (s.inputs.size() > kResidual) required.inputs[kResidual] = required.outputs[0];
-  return with_staging(s, required, [](const Signature& staged_signature) {
+  for (size_t i = 0; i < count; ++i) required.inputs[weight_input(i) + 1].strides = {1};
+  if (s.inputs.size() > weight_input(count)) required.inputs.back() = required.outputs[0];
+  return with_staging(s, required, [&](const Signature& staged_signature) {
     const auto layers = bottleneck_layers(staged_signature);
-    if (!has_narrow_groups(layers[1]) ||
-        !can_accumulate_in_float(staged_signature.inputs[kFirstWeight]) ||
-        !can_accumulate_in_float(staged_signature.inputs[kLastWeight])) {
+    if (!has_narrow_groups(layers[grouped]) ||
+        !std::ranges::all_of(layers, can_accumulate_in_float)) {
       return sequential_kernel(layers);
     }
     Kernel kernel{.note = "bands"};
-    kernel.run = BandedConv(layers, kernel.scratch);
+    kernel.run = BandedConv(layers, grouped, kernel.scratch);
     return kernel;
   });
 }
 
 void check_bottleneck(const Signature& s) {
-  for (const size_t i : {size_t{0}, kFirstWeight, kGroupedWeight, kLastWeight}) {
-    check(s.inputs[i].rank() == 4, "an input and weights with two spatial axes");
+  const size_t count = count_layers(s);
+  check(count == 2 || count == 3, "two or three layers");
+  check(s.inputs[0].rank() == 4, "an input and weights with two spatial axes");
+  for (size_t i = 0; i < count; ++i) {
+    check(s.inputs[weight_input(i)].rank() == 4, "an input and weights with two spatial axes");
   }
   check_images(s.inputs[0], s.outputs[0]);
   checked_window(s, "stride", 4, 1);
   checked_window(s, "padding", 4, 0);
-  check(std::get<std::vector<double>>(s.attribute("parameters")).size() == 3,
-        "three relu6 thresholds in `parameters`");
-  check(s.inputs[3].shape[1] > 0, "groups that are not empty");
-  check(s.inputs[5].shape[2] == 1 && s.inputs[5].shape[3] == 1,
-        "a 1x1 kernel in the third convolution");
+  const size_t parameters = std::get<std::vector<double>>(s.attribute("parameters")).size();
+  check(parameters == count || parameters == 3 * count, "one or three `parameters` for each layer");
+  const size_t grouped = grouped_layer(s);
+  check(s.inputs[weight_input(grouped)].shape[1] > 0, "groups that are not empty");
   auto layers = bottleneck_layers(s);
+  if (grouped + 1 < count) {
+    const Signature& last = layers.back();
+    check(last.inputs[1].shape[2] == 1 && last.inputs[1].shape[3] == 1 &&
+              last.dims("stride") == Dims{1, 1} && last.dims("padding") == Dims{0, 0},
+          "a pointwise convolution after the grouped one");
+  }
   double elements = 1;
   for (const int64_t size : layers[0].outputs[0].shape) elements *= static_cast<double>(size);
   check(elements <= kMaxPaddedElements, "a first layer with at most 2^48 output elements");
   for (Signature& layer : layers) {
-    layer.attributes.emplace("training", int64_t{0});
-    layer.attributes.insert({{"scale", 1.0}, {"shift", 0.0}});
     find_schema(layer.op)->validate(layer);
-    check(!InPlaceActivation(layer), "the activations none, relu or relu6");
     check_convolution(layer);
   }
 }
@@ -458,57 +374,12 @@ const KernelRegistration registration(kIsa, add_kernels);
 
 }  // namespace
 
-bool can_use_panels(const Signature& s) {
-  const ConvolutionGeometry g(s);
-  // Each phase of a transposed convolution is a pass of its own, and must have weights.
-  constexpr size_t kMaxPhases = 64;
-  const auto has_taps = [](const ConvPhase& phase) { return phase[1].taps * phase[2].taps > 0; };
-  return g.input.dtype == DType::f32 && g.input.rank() <= 4 && !g.weight_gradient && !s.in_place &&
-         g.groups == 1 && (g.group_outputs >= kFloatLanes || g.transposed) &&
-         g.group_inputs * g.taps <= kMaxFloatReductionSize && g.phases.size() <= kMaxPhases &&
-         std::ranges::all_of(g.phases, has_taps);
-}
-
-Kernel convolve_by_panels(const Signature& signature) {
-  Signature required = signature;
-  required.inputs[0] = dense_input_layout(required.inputs[0]);
-  return with_staging(signature, required, [](const Signature& s) {
-    Kernel kernel{.note = "panels"};
-    const InputConv conv(s, kernel.scratch);
-    int64_t max_pixels = 0;
-    for (const PhaseConv& phase : conv.phases)
-      max_pixels = std::max(max_pixels, phase.layer.max_pixels());
-    const auto tables = kernel.scratch.reserve<int64_t>(2 * max_pixels, s.threads);
-    const InPlaceActivation activation(s);
-    kernel.run = [=, threads = s.threads](const KernelArgs& a) {
-      const auto operands = GemmOperands<float>::from_arguments(a);
-      const float* input = conv.input(a);
-      for (const PhaseConv& phase : conv.phases) {
-        const PackedWeight weight = phase.layer.panels(a, 1, phase.weight_offset);
-        const ConvOperands data{input + phase.input_offset, as_floats(weight), operands.bias,
-                                operands.residual, operands.out + phase.output_offset};
-        const auto compute = [&] {
-          run_dense_conv(
-              phase.layer, data, phase.patches, phase.results, phase.pixels, threads,
-              [&](int worker) { return tables(a, worker); }, &activation);
-        };
-        if (weight.traits.denormal) {
-          run_flushing_denormals(threads, compute);
-        } else {
-          compute();
-        }
-      }
-    };
-    return kernel;
-  });
-}
-
 Kernel convolve_by_bands(const Signature& signature) {
   Signature required = signature;
   required.inputs[0] = Layout::channels_last(DType::f32, required.inputs[0].shape);
   return with_staging(signature, required, [](const Signature& s) {
     Kernel kernel{.note = "bands"};
-    kernel.run = BandedConv({&s, 1}, kernel.scratch);
+    kernel.run = BandedConv({&s, 1}, 0, kernel.scratch);
     return kernel;
   });
 }

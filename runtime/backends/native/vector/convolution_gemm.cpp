@@ -83,7 +83,7 @@ Kernel prepare_phases(const Signature& s, const ConvolutionGeometry& g) {
     const T* input = static_cast<const T*>(padded(a));
     for (const PhaseGemm& p : gemms) {
       p.gemm({input + p.input, operands.right + p.weight, operands.out + p.output, operands.bias,
-              operands.residual},
+              operands.residual ? operands.residual + p.output : nullptr},
              workspace(a));
     }
   };

@@ -9,7 +9,7 @@
 // which stays in the L2 cache, and prefetches its share of the next group.
 //
 // `GroupedConv` holds 7 adjacent pixels of one vector of channels in registers, and loads each
-// input once for the three taps of a filter row. Groups narrower than a vector are handled by
+// input once for all the taps of a filter row. Groups narrower than a vector are handled by
 // shuffling each input to all the lanes of its group.
 #include "backends/native/vector/convolution_panels.h"
 
@@ -24,6 +24,7 @@ using Floats = Vector<float>;
 
 constexpr int kTilePixels = 6;
 constexpr int kRunPixels = 7;
+constexpr int kMaxGroupedTaps = 7;
 constexpr int kUnroll = 4;
 constexpr int64_t kCacheLineFloats = kAlignment / sizeof(float);
 // The L2 cache holds one group of panels and the patches of one block of pixels.
@@ -93,6 +94,10 @@ template <int kPixels, int kVectors, bool kContiguous>
 #pragma GCC unroll 4
           for (int j = 0; j < kVectors; ++j) {
             sums[i][j] += patches[i][offset] * load(weights + j * kFloatLanes);
+#if defined(__x86_64__)
+            // Without this, GCC moves FMAs across the unrolled steps, and spills accumulators.
+            asm volatile("" : "+v"(sums[i][j]));
+#endif
           }
         }
         weights += kPanelFilters;
@@ -289,7 +294,7 @@ void PixelGrid::fill(int64_t first, int64_t count, int64_t* offsets) const {
 // One output row of one vector of channels. `lines` point to the first input that these channels
 // read.
 struct GroupedConv::Row {
-  const float *lines[3], *weights, *residual;
+  const float *lines[kMaxGroupedTaps], *weights, *residual;
   float* output;
   int64_t group, panel_step, pixels, pitch, channels;
   Floats bias;
@@ -298,7 +303,7 @@ struct GroupedConv::Row {
 
 // Adjacent outputs share the inputs that they load. A `kGroup` of 0 means any group that is at
 // least a vector wide.
-template <int kGroup, int kStride>
+template <int kGroup, int kTaps, int kStride>
 void GroupedConv::convolve_row(const Row& row) {
   for (int64_t x = 0; x < row.pixels; x += kRunPixels) {
     Floats sums[kRunPixels];
@@ -306,24 +311,24 @@ void GroupedConv::convolve_row(const Row& row) {
     for (Floats& sum : sums) sum = row.bias;
     const float* weights = row.weights;
     const auto add = [&](auto input_at) __attribute__((always_inline)) {
-      const Floats taps[]{load(weights), load(weights + kPanelFilters),
-                          load(weights + 2 * kPanelFilters)};
-      weights += 3 * kPanelFilters;
-#pragma GCC unroll 16
-      for (int i = 0; i < (kRunPixels - 1) * kStride + 3; ++i) {
+      Floats taps[kTaps];
+#pragma GCC unroll 8
+      for (int tap = 0; tap < kTaps; ++tap) taps[tap] = load(weights + tap * kPanelFilters);
+      weights += kTaps * kPanelFilters;
+#pragma GCC unroll 32
+      for (int i = 0; i < (kRunPixels - 1) * kStride + kTaps; ++i) {
         Floats input = input_at(i * kPanelFilters);
 #if defined(__x86_64__)
         asm("" : "+v"(input));  // Without this, GCC reloads it for each use.
 #endif
-#pragma GCC unroll 4
-        for (int tap = i % kStride; tap < 3; tap += kStride) {
+#pragma GCC unroll 8
+        for (int tap = i % kStride; tap < kTaps; tap += kStride) {
           const int pixel = (i - tap) / kStride;
           if (pixel >= 0 && pixel < kRunPixels) sums[pixel] += input * taps[tap];
         }
       }
     };
-#pragma GCC unroll 3
-    for (const float* line : row.lines) {
+    const auto add_line = [&](const float* line) __attribute__((always_inline)) {
       line += x * kStride * kPanelFilters;
       if constexpr (kGroup == 0) {
         for (int64_t first = 0; first < row.group; first += kPanelFilters, line += row.panel_step) {
@@ -340,6 +345,13 @@ void GroupedConv::convolve_row(const Row& row) {
            ...);
         }(std::make_integer_sequence<int, kGroup>());
       }
+    };
+    if constexpr (kTaps == 3) {
+#pragma GCC unroll 3
+      for (int y = 0; y < kTaps; ++y) add_line(row.lines[y]);
+    } else {
+#pragma GCC unroll 1
+      for (int y = 0; y < kTaps; ++y) add_line(row.lines[y]);
     }
     const int64_t pitch = row.pitch;
     const int64_t pixels = row.pixels - x;
@@ -366,23 +378,28 @@ void GroupedConv::convolve_row(const Row& row) {
 GroupedConv::GroupedConv(const Layout& weight, const ConvAxis& width_axis,
                          ClampActivation<float> activation, Scratch& scratch, int threads)
     : panels(weight, {2, 1, 3}, scratch, threads),
+      taps(weight.shape[2]),
       channels(weight.shape[0]),
       block_panels(ceil_div(weight.shape[1], kPanelFilters)),
       blocks(panels.count / block_panels),
-      line_pixels(std::max(width_axis.inputs - width_axis.start,
-                           (round_up(width_axis.outputs, kRunPixels) - 1) * width_axis.stride + 3)),
+      line_pixels(
+          std::max(width_axis.inputs - width_axis.start,
+                   (round_up(width_axis.outputs, kRunPixels) - 1) * width_axis.stride + taps)),
       group_(weight.shape[1]),
       outputs_(width_axis.outputs),
       activation_(activation) {
-  const auto choose = [&]<int kGroup>() {
+  const auto choose = [&]<int kGroup, int kTaps = 3>() {
     if constexpr (kGroup < kFloatLanes) {
-      if (kGroup > 0 && kGroup != group_) return;
-      convolve_row_ = width_axis.stride == 1 ? convolve_row<kGroup, 1> : convolve_row<kGroup, 2>;
+      if ((kGroup > 0 && kGroup != group_) || kTaps != taps) return;
+      convolve_row_ =
+          width_axis.stride == 1 ? convolve_row<kGroup, kTaps, 1> : convolve_row<kGroup, kTaps, 2>;
     }
   };
   [&]<int... kGroup>(std::integer_sequence<int, kGroup...>) {
     (choose.operator()<kGroup>(), ...);
   }(std::integer_sequence<int, 0, 1, 2, 4, 8>());
+  choose.operator()<1, 5>();
+  choose.operator()<1, 7>();
 }
 
 void GroupedConv::operator()(const ConvOperands& data, const int64_t* lines, int64_t rows,
@@ -399,7 +416,8 @@ void GroupedConv::operator()(const ConvOperands& data, const int64_t* lines, int
       // A block is one group if groups are wider than a panel, and otherwise one panel.
       const int64_t source = c & -group_;
       const int64_t offset = y * outputs_ * pitch + first + c;
-      for (int tap = 0; tap < 3; ++tap) row.lines[tap] = data.input + lines[3 * y + tap] + source;
+      for (int tap = 0; tap < taps; ++tap)
+        row.lines[tap] = data.input + lines[taps * y + tap] + source;
       row.weights = data.panels + (first + c) / kPanelFilters * panels.size + c % kPanelFilters;
       row.channels = count - c;
       row.bias = data.bias ? load_up_to(data.bias + first + c, row.channels) : Floats{};

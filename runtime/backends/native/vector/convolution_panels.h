@@ -1,6 +1,6 @@
 // The building blocks of 2-d float32 convolutions whose weights are packed in panels of filters
-// (output channels). convolution_panels.cpp has their micro-kernels, and convolution_bands.cpp runs
-// them.
+// (output channels). convolution_panels.cpp has their micro-kernels, and convolution_dense.cpp,
+// convolution_winograd.cpp and convolution_bands.cpp run them.
 #pragma once
 
 #include "backends/native/convolution_geometry.h"
@@ -68,6 +68,7 @@ class DenseConv {
 
   // The maximum number of pixels whose patches stay in the L2 cache while all panels are applied.
   int64_t max_pixels() const;
+  int64_t filters() const { return filters_; }
 
   PackedFilters panels;
 
@@ -86,7 +87,7 @@ struct PixelGrid {
   int64_t height, width, image_step, row_step, pixel_step;
 };
 
-// A 3x3 convolution for which `has_narrow_groups` holds. It computes one block of channels at a
+// A convolution for which `has_narrow_groups` holds. It computes one block of channels at a
 // time. Its input is a set of "lines". A line is one padded image row of a block, with the axes
 // (panel, pixel, channel within the panel).
 class GroupedConv {
@@ -94,17 +95,17 @@ class GroupedConv {
   GroupedConv(const Layout& weight, const ConvAxis& width_axis, ClampActivation<float> activation,
               Scratch& scratch, int threads);
 
-  // Computes `rows` output rows of a block. `lines` has the offsets of three input lines for each
+  // Computes `rows` output rows of a block. `lines` has the offsets of `taps` input lines for each
   // row. Consecutive output pixels are `pitch` elements apart.
   void operator()(const ConvOperands& data, const int64_t* lines, int64_t rows, int64_t block,
                   int64_t pitch) const;
 
   PackedFilters panels;
-  int64_t channels, block_panels, blocks, line_pixels;
+  int64_t taps, channels, block_panels, blocks, line_pixels;
 
  private:
   struct Row;
-  template <int kGroup, int kStride>
+  template <int kGroup, int kTaps, int kStride>
   static void convolve_row(const Row& row);
 
   int64_t group_, outputs_;

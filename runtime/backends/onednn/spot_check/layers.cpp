@@ -184,7 +184,7 @@ Elements linear(const Signature& s, const Inputs& in) {
 // in the order of the weight's two channel axes.
 Elements convolution(const Signature& s, const Inputs& in) {
   const Layout &x = in[0].layout, &weight = in[1].layout;
-  const bool is_transposed = s.op == "conv_transpose";
+  const bool is_transposed = s.op.ends_with("conv_transpose");
   const int64_t inputs_per_group = x.shape[1] / s.integer("groups");
   const int64_t outputs_per_group = s.outputs[0].shape[1] / s.integer("groups");
   const int64_t term_count = weight.numel() / s.outputs[0].shape[1];

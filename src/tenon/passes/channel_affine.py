@@ -1,0 +1,67 @@
+"""Folds a shift or a scale for each output channel into a layer's bias and weight."""
+
+from tenon.core.dtypes import HALF_DTYPES
+from tenon.core.symbols import statically_equal
+from tenon.core.tensor import Tensor
+from tenon.graph.ir import Node, Value, is_symbolic
+from tenon.passes.rewriter import Rewriter
+
+# The index of the bias of each quantised layer. Such a layer always has a bias, takes an epilogue
+# itself, and has no scale and shift.
+QUANTIZED_BIAS = {"quantized_linear": 6, "quantized_conv": 6, "linear_4bit": 4}
+
+
+def bias_index(layer: Node) -> int:
+    """The position of a layer's bias among its inputs. Only a residual follows it."""
+    return QUANTIZED_BIAS.get(layer.op.name, 2)
+
+
+def fold_channel_affine(
+    rewriter: Rewriter, layer: Node, node: Node, operand: Value
+) -> tuple[Value, ...] | None:
+    """The inputs with which `layer` gives the result of `node`, or None if there are none.
+
+    `node` adds `operand` to the layer's output, or multiplies that by `operand`. The layer must
+    have no activation.
+    """
+    y = node.output
+    x, weight, *quantization = layer.inputs[: bias_index(layer)]
+    bias = layer.inputs[bias_index(layer) :]
+    if len(bias) > 1 or operand.dtype is not y.dtype or not _is_per_channel(operand, layer):
+        return None
+    if node.op.name == "add" and not bias:
+        return x, weight, rewriter.emit_traced(f"{y.name}.bias", lambda b: b.flatten(), operand)
+    # In half precision, the new bias or weight would be rounded again.
+    if y.dtype in HALF_DTYPES or not rewriter.is_constant(operand):
+        return None
+    if node.op.name == "add":
+        total = rewriter.emit_traced(f"{y.name}.bias", lambda a, b: a.flatten() + b, operand, *bias)
+        return x, weight, *quantization, total
+    if quantization or not all(map(rewriter.is_constant, (weight, *bias))):
+        return None
+    weight = rewriter.emit_traced(
+        f"{y.name}.weight", lambda w, scale: scale_filters(layer, w, scale), weight, operand
+    )
+    if not bias:
+        return x, weight
+    scaled = rewriter.emit_traced(f"{y.name}.bias", lambda a, b: a.flatten() * b, operand, *bias)
+    return x, weight, scaled
+
+
+def scale_filters(layer: Node, weight: Tensor, scale: Tensor) -> Tensor:
+    """A layer's weight, with the filter of each output channel multiplied by its `scale`."""
+    if not layer.op.name.endswith("conv_transpose"):
+        return weight * scale.reshape(-1, *[1] * (weight.ndim - 1))
+    # The axes of this weight are the inputs, and then the outputs of one group.
+    groups = layer.attributes["groups"]
+    scale = scale.reshape(groups, 1, weight.shape[1], *[1] * (weight.ndim - 2))
+    by_group = weight.reshape(groups, weight.shape[0] // groups, *weight.shape[1:])
+    return (by_group * scale).flatten(0, 1)
+
+
+def _is_per_channel(operand: Value, layer: Node) -> bool:
+    """Whether `operand` has one element for each output channel, and broadcasts as a bias does."""
+    _, channels, *spatial = layer.output.shape
+    shape = (channels, *[1] * len(spatial))
+    shape = (*[1] * (len(operand.shape) - len(shape)), *shape)
+    return not is_symbolic(shape) and statically_equal(operand.shape, shape)
