@@ -34,11 +34,13 @@ for each in session, pickle.loads(pickle.dumps(session)):
 WITH_PEER = """
 strings = ort.InferenceSession("strings.onnx")
 assert strings.run(None, {"x": np.array(["a"])})[0] == ["aa"]
-binding = session.io_binding()
-binding.bind_cpu_input("x", np.float32([3]))
-binding.bind_output("y")
-session.run_with_iobinding(binding)
-assert binding.copy_outputs_to_cpu() == [-3]
+unused = ort.IOBinding(ort.InferenceSession("scale.onnx"))
+other = ort.InferenceSession("negate.onnx")
+for each, binding in (session, ort.IOBinding(session)), (other, other.io_binding()):
+    binding.bind_cpu_input("x", np.float32([3]))
+    binding.bind_output("y")
+    each.run_with_iobinding(binding)
+    assert binding.copy_outputs_to_cpu() == [-3]
 """
 HIDE_PEER = """
 import sys
@@ -67,9 +69,10 @@ def test_the_installed_onnx_runtime_takes_what_tenon_refuses(run):
     result = run(COMMON + WITH_PEER)
     assert result.returncode == 0, result.stderr
     notices = [line for line in result.stderr.splitlines() if line.startswith("tenon exec: ")]
-    first, second, third = notices
+    first, second, unused, third = notices
     assert first == "tenon exec: Tenon runs 'negate.onnx'."
     assert "ONNX Runtime runs 'strings.onnx', which Tenon refuses" in second
+    assert unused == "tenon exec: Tenon runs 'scale.onnx'."
     assert "ONNX Runtime runs 'negate.onnx'" in third
     assert "io_binding" in third
 

@@ -21,7 +21,7 @@ PROGRAMS: dict[str, str] = {"dp": "dp", "lmp": "lammps"}
 # A parent package that is not installed, as `a` may be for `a.b`, is supplied as an empty one.
 MODULES: dict[str, ModuleStandIn] = {
     "deepmd": ModuleStandIn("tenon.stand_ins.deepmd"),
-    "onnxruntime": ModuleStandIn("tenon.stand_ins.onnxruntime", ("InferenceSession",)),
+    "onnxruntime": ModuleStandIn("tenon.stand_ins.onnxruntime", ("InferenceSession", "IOBinding")),
     "paddle.inference": ModuleStandIn(
         "tenon.stand_ins.paddle_inference", ("Config", "create_predictor")
     ),

@@ -1,4 +1,4 @@
-"""Stands in for `onnxruntime`. If that is installed, only `InferenceSession` is replaced."""
+"""Stands in for `onnxruntime`. If that is installed, only two of its classes are replaced."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from tenon.stand_ins.notices import notify
 __all__ = [
     "ExecutionMode",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "RunOptions",
     "SessionOptions",
@@ -158,3 +159,24 @@ class InferenceSession:
     def __getstate__(self) -> dict[str, Any]:
         # ONNX Runtime's options cannot be pickled.
         return {**vars(self), "_open_original": None}
+
+
+class IOBinding:
+    """ONNX Runtime's binding, which is made on first use. The session changes engine only then.
+
+    Optimum makes a binding for every session, and by default does not use it on a CPU.
+    """
+
+    _owner: Any = None
+    _binding: Any = None
+
+    def __init__(self, session: InferenceSession) -> None:
+        self._owner = session
+
+    def __getattr__(self, name: str) -> Any:
+        # Copying and inspecting an object look for special methods, which is no use of it.
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if self._binding is None:
+            self._binding = self._owner.io_binding()
+        return getattr(self._binding, name)
