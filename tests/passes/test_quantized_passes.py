@@ -6,6 +6,7 @@ import pytest
 import tenon as tn
 from tenon.nn import functional as F
 from tenon.ops.quantization import _dequantize, _quantize
+from tests.capi.runner import run_from_c
 
 
 def parameters(scale, zero_point, dtype=tn.uint8):
@@ -165,7 +166,7 @@ def network(x):
     return quantize(F.max_pool2d(dequantize(quantize(dequantize(x) + dequantize(y))), 2))
 
 
-def test_a_saved_network_runs_at_any_size_and_never_expands_a_weight(tmp_path):
+def test_a_saved_network_runs_at_any_size_also_from_c_and_never_expands_a_weight(tmp_path):
     path = tmp_path / "network.tenon"
     tn.export(network, path, {"x": tn.Spec(("batch", 8, "height", "width"))})
     predictor = tn.inference.Predictor(path)
@@ -173,6 +174,7 @@ def test_a_saved_network_runs_at_any_size_and_never_expands_a_weight(tmp_path):
         x = floats(*shape, low=-5, high=5)
         (y,) = predictor.run({"x": x.numpy()}).values()
         assert_agree(tn.tensor(y), network(x))
+        np.testing.assert_array_equal(*run_from_c(path, {"x": x.numpy()}).values(), y)
     compiled = tn.compile(network)
     compiled(x)
     assert "dequantize" not in [node.op.name for node in compiled.graph.nodes]

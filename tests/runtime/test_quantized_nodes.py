@@ -1,4 +1,4 @@
-"""A file cannot misuse the kernels of 8-bit convolutional networks."""
+"""The nodes of 8-bit convolutional networks in a plan. A file cannot misuse their kernels."""
 
 import random
 
@@ -7,7 +7,9 @@ import pytest
 
 import tenon as tn
 from tests.conformance.cases import OPS, arrays_to_tensors, largest_numel, sample_arrays
-from tests.runtime.graphs import Graph, mutate
+from tests.ops.quantized_conv_cases import LAYERS, VARIANTS, draw_operands, exact_sums
+from tests.runtime.graphs import Graph, mutate, window
+from tests.runtime.test_concatenation import CHANNELS_LAST, concat
 from tests.runtime.test_schemas import encode_attribute
 
 NAMES = [
@@ -73,3 +75,21 @@ def test_a_mutated_node_runs_or_is_refused(name):
             except tn.TenonError:
                 refusals += 1
     assert refusals > 5
+
+
+@pytest.mark.parametrize("name", ["pointwise", "dense", "depthwise"])
+def test_a_convolution_writes_straight_into_a_concatenation(name):
+    layer = LAYERS[name]
+    g = Graph()
+    attributes = window(2, padding=layer.padding) | {"groups": layer.groups}
+    parts, expected = [], []
+    for variant in VARIANTS[:2]:
+        operands = draw_operands(layer, *variant)
+        expected.append(sums := exact_sums(layer, *operands))
+        inputs = list(map(g.constant, operands))
+        parts.append(
+            g.op("integer_conv", inputs, [*sums.shape], "int32", CHANNELS_LAST, **attributes)
+        )
+    g.returns(g.op("neg", [concat(g, parts)]))
+    assert g.steps() == ["integer_conv", "integer_conv", "neg"]
+    np.testing.assert_array_equal(g.run()[0], -np.concatenate(expected, 1))

@@ -166,7 +166,7 @@ class _Requantizer:
         has_fused = False
         budget = (budget - 1) // len(node.inputs)
         for index, source in enumerate(node.inputs):
-            integers = as_integers(source, f"{y.name}.{index}", y.dtype)
+            integers = as_integers(source, f"{y.name}.part{index}", y.dtype)
             fused = None if rewriter.is_constant(source) else self.fuse(source, integers, budget)
             has_fused |= fused is not None
             inputs.append(fused or self._emit_quantize(source, integers))

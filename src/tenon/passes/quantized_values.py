@@ -97,7 +97,7 @@ def match_activation(
         return None
     sources: list[QuantizedValue] = []
     for index, x in enumerate(node.inputs):
-        source = match_activation(rewriter, x, f"{name}.{index}", (budget - 1) // len(node.inputs))
+        source = match_activation(rewriter, x, f"{name}.part{index}", (budget - 1) // len(node.inputs))
         if not source:
             return None
         sources.append(source)

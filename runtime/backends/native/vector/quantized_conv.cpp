@@ -12,12 +12,25 @@ namespace {
 
 using ConvInput = QuantizedConvOperands::Input;
 
+// The distance between the pixels of a channels-last tensor, which may be a slice of the channels
+// of a wider one. It is 0 for any other layout.
+int64_t find_pixel_pitch(const Layout& x) {
+  int64_t pitch = x.shape[1];
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (axis != 1 && x.shape[axis] > 1) pitch = x.strides[axis];
+  }
+  if (pitch < x.shape[1]) return 0;
+  const Layout wide = Layout::channels_last(x.dtype, with_size(x.shape, 1, pitch));
+  return x == Layout{x.dtype, x.shape, wide.strides} ? pitch : 0;
+}
+
 Kernel prepare_quantized_conv(const Signature& s) {
   Signature required = with_layouts(s, [](const Layout& layout) {
     return layout.rank() > 1 ? Layout::channels_last(layout.dtype, layout.shape)
                              : Layout::row_major(layout.dtype, layout.shape);
   });
   required.inputs[ConvInput::kWeight] = s.inputs[ConvInput::kWeight];
+  if (find_pixel_pitch(s.outputs[0])) required.outputs[0] = s.outputs[0];
   if (can_use_quantized_depthwise(ConvolutionGeometry(s)))
     return with_staging(s, required, convolve_quantized_depthwise);
   if (can_use_quantized_winograd(s, s.inputs[ConvInput::kWeight]) && !s.has_packed_weight)
@@ -85,6 +98,7 @@ bool can_pack_conv_weight(const Signature& layer) {
 void add_kernels(Registry& registry) {
   for (const char* op : {"integer_conv", "quantized_conv", "requantized_conv"}) {
     registry.add(op, prepare_quantized_conv, check_quantized_conv);
+    registry.slice_writers.insert(op);
     registry.weight_packings[op] = {can_pack_conv_weight, pack_quantized_conv_weight};
   }
 }
@@ -109,6 +123,7 @@ QuantizedConvOperands::QuantizedConvOperands(const Signature& s)
       residual_dtype_(s.inputs.back().dtype),
       residual_(residual_index(s)),
       channels_(s.outputs[0].shape[1]),
+      y_pitch_(find_pixel_pitch(s.outputs[0])),
       weight_zero_step_(s.inputs[kWeightZero].rank()),
       weight_scale_step_(s.inputs.size() > kWeightScale ? s.inputs[kWeightScale].rank() : 0) {}
 
@@ -127,8 +142,8 @@ bool QuantizedConvOperands::has_symmetric_weight(const KernelArgs& a) const {
 
 IntegerEpilogue QuantizedConvOperands::epilogue(const KernelArgs& a, int64_t pixel,
                                                 int64_t channel) const {
-  const int64_t offset = pixel * channels_ + channel;
-  IntegerEpilogue result{.out = {a.output() + offset * item_size(y_dtype_), y_dtype_, channels_}};
+  std::byte* y = a.output() + (pixel * y_pitch_ + channel) * item_size(y_dtype_);
+  IntegerEpilogue result{.out = {y, y_dtype_, y_pitch_}};
   if (y_dtype_ == DType::i32) return result;
   result.row_scales = {a.input<float>(kXScale), 0};
   result.column_scales =
@@ -140,6 +155,7 @@ IntegerEpilogue QuantizedConvOperands::epilogue(const KernelArgs& a, int64_t pix
     result.out.zero_point = *a.input<uint8_t>(kYZero);
   }
   if (a.inputs.size() > residual_) {
+    const int64_t offset = pixel * channels_ + channel;
     const std::byte* residual = a.input(residual_) + offset * item_size(residual_dtype_);
     result.residual = {residual, residual_dtype_, channels_};
   }

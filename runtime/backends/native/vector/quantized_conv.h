@@ -1,5 +1,6 @@
 // The algorithms of the 8-bit convolutions. Each takes a channels-last input, output and residual,
-// contiguous parameters, and a weight with any strides.
+// contiguous parameters, and a weight with any strides. The output's pixels may have gaps between
+// them.
 #pragma once
 
 #include "backends/native/convolution_geometry.h"
@@ -34,7 +35,7 @@ class QuantizedConvOperands {
   LayerActivation activation_;
   DType y_dtype_, residual_dtype_;
   size_t residual_;
-  int64_t channels_, weight_zero_step_, weight_scale_step_;
+  int64_t channels_, y_pitch_, weight_zero_step_, weight_scale_step_;
 };
 
 // Makes `kernel` call `run` instead whenever `has_symmetric_weight` holds.
