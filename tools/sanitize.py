@@ -18,6 +18,7 @@ TESTS = [
     "tests/capi/test_functions.py",
     "tests/plugins",
     "tests/differential",
+    "tests/ops/test_quantized_activations.py",
     "tests/ops/test_quantized_conv.py",
     "tests/ops/test_quantized_linear.py",
     "tests/md/test_ops.py",

@@ -96,8 +96,9 @@ def match_activation(
     if not node:
         return None
     sources: list[QuantizedValue] = []
+    budget = (budget - 1) // len(node.inputs)
     for index, x in enumerate(node.inputs):
-        source = match_activation(rewriter, x, f"{name}.part{index}", (budget - 1) // len(node.inputs))
+        source = match_activation(rewriter, x, f"{name}.part{index}", budget)
         if not source:
             return None
         sources.append(source)
