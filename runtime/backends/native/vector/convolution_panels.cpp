@@ -59,6 +59,16 @@ struct DenseKernelArgs {
 // accumulators.
 [[gnu::always_inline]] inline void compiler_barrier() { asm volatile("" ::: "memory"); }
 
+// Adds a product to `sum` in its own register. Left to itself, GCC moves the sums of an unrolled loop
+// from register to register, and spills some.
+[[gnu::always_inline]] inline void accumulate(Floats& sum, Floats a, Floats b) {
+#if defined(__FMA__)
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  sum += a * b;
+#endif
+}
+
 // Applies all the panels to `tiles` tiles of pixels, and advances `args` past those tiles.
 template <int kPixels, int kVectors, bool kContiguous>
 [[gnu::noinline]] void multiply_tiles(DenseKernelArgs& args, int64_t tiles) {
@@ -89,16 +99,14 @@ template <int kPixels, int kVectors, bool kContiguous>
 
       const auto step = [&](int64_t k) __attribute__((always_inline)) {
         const int64_t offset = kContiguous ? k : args.patch[k];
+        Floats filters[kVectors];
+#pragma GCC unroll 4
+        for (int j = 0; j < kVectors; ++j) filters[j] = load(weights + j * kFloatLanes);
 #pragma GCC unroll 8
         for (int i = 0; i < kPixels; ++i) {
+          const Floats input = splat(patches[i][offset]);
 #pragma GCC unroll 4
-          for (int j = 0; j < kVectors; ++j) {
-            sums[i][j] += patches[i][offset] * load(weights + j * kFloatLanes);
-#if defined(__x86_64__)
-            // Without this, GCC moves FMAs across the unrolled steps, and spills accumulators.
-            asm volatile("" : "+v"(sums[i][j]));
-#endif
-          }
+          for (int j = 0; j < kVectors; ++j) accumulate(sums[i][j], input, filters[j]);
         }
         weights += kPanelFilters;
       };
