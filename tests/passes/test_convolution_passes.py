@@ -128,3 +128,26 @@ def test_a_depthwise_layer_fuses_with_its_neighbours(expands, projects, taps, st
     y, names = run_natively(lambda: compiled(x), threads)
     assert names == ["bands"]
     assert_near(y, block(torch.nn.functional, *map(to_torch_float64, (x, *weights))))
+
+
+@pytest.mark.parametrize("use_onednn", [False, True])
+def test_layers_read_and_write_slices_of_a_concatenation(use_onednn):
+    shapes = (48, 16, 3, 3), (32, 48, 3, 3), (32, 17, 2, 2), (5, 113, 1, 1)
+    weights = [tn.randn(shape) / 8 for shape in shapes]
+
+    def network(library, x, first, second, enlarge, last):
+        functional = library.nn.functional
+        skipped = functional.silu(functional.conv2d(x, first, padding=1))
+        pooled = functional.max_pool2d(skipped, 2)
+        middle = functional.conv2d(pooled, second, padding=1)
+        parts = [
+            skipped,
+            functional.conv_transpose2d(middle, enlarge, stride=2).relu(),
+            functional.avg_pool2d(skipped, 3, 1, 1),
+        ]
+        return functional.conv2d(library.cat(parts, 1), last)
+
+    x = tn.randn(2, 16, 20, 26)
+    with tn.no_grad(), tn.flags(use_onednn=use_onednn, threads=3):
+        y = tn.compile(lambda x: network(tn, x, *weights))(x).numpy()
+    assert_near(y, network(torch, *map(to_torch_float64, (x, *weights))))

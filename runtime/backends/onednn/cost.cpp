@@ -56,6 +56,15 @@ double share_inside(const ConvAxis& axis) {
   return std::max(1 - skipped / axis.outputs / axis.taps, 1.0 / axis.taps);
 }
 
+// Unlike the native kernels, oneDNN needs a copy of an image that is a slice of wider pixels.
+double slice_copy_cost(const Signature& signature) {
+  double elements = 0;
+  for (const Layout* images : {&signature.inputs[0], &signature.outputs[0]}) {
+    if (!images->is_dense() && *images == with_dense_pixels(*images)) elements += images->numel();
+  }
+  return kCopyCost * elements;
+}
+
 // oneDNN's time on a convolution for which `runs_on_panels` holds.
 double dense_convolution_cost(const Signature& signature, const ConvolutionGeometry& g) {
   if (const auto cost = estimate_winograd_cost(signature)) return *cost;
@@ -63,13 +72,7 @@ double dense_convolution_cost(const Signature& signature, const ConvolutionGeome
   const double slowdown = g.phases.size() > 1
                               ? kStridedTransposeSlowdown
                               : share_inside(g.phases[0][1]) * share_inside(g.phases[0][2]);
-  // Unlike the native kernels, oneDNN needs a copy of a slice of the channels.
-  double staged_elements = 0;
-  for (const Layout* images : {&g.input, &g.output}) {
-    if (!images->is_dense() && *images == with_dense_pixels(*images))
-      staged_elements += images->numel();
-  }
-  return kCopyCost * staged_elements +
+  return slice_copy_cost(signature) +
          kDirectSlowdown * padding *
              (slowdown * multiply_adds(g) + kWeightFetchCost * g.weight.numel());
 }
@@ -84,6 +87,10 @@ double default_saving(const Signature& signature) {
   return is_smooth && has_measured_rates()
              ? -kSmoothActivationPenalty * signature.outputs[0].numel()
              : 0;
+}
+
+double pooling_saving(const Signature& signature) {
+  return default_saving(signature) - slice_copy_cost(signature);
 }
 
 double convolution_saving(const Signature& original) {

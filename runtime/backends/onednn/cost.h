@@ -13,6 +13,7 @@ using SavingEstimate = double (*)(const Signature&);
 
 // For an op that both backends run equally fast, apart from its activation.
 double default_saving(const Signature& signature);
+double pooling_saving(const Signature& signature);
 double convolution_saving(const Signature& signature);
 double weight_gradient_saving(const Signature& signature);
 

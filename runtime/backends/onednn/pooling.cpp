@@ -182,9 +182,9 @@ Kernel prepare_avg_pool_backward(const Signature& signature) {
 }
 
 void add_kernels(Registry& registry) {
-  offer(registry, "max_pool", all_channels_last, prepare_max_pool);
+  offer(registry, "max_pool", all_channels_last, prepare_max_pool, pooling_saving);
   offer(registry, "max_pool_backward", backward_layouts, prepare_max_pool_backward);
-  offer(registry, "avg_pool", all_channels_last, prepare_avg_pool);
+  offer(registry, "avg_pool", all_channels_last, prepare_avg_pool, pooling_saving);
   offer(registry, "avg_pool_backward", backward_layouts, prepare_avg_pool_backward);
 }
 

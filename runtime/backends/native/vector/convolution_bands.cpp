@@ -249,11 +249,18 @@ class BandedConv {
     for (int64_t panel = range.begin; panel < range.end; ++panel, to += offsets.panel_step) {
       const int64_t count = std::min(kPanelFilters, channels - panel * kPanelFilters);
       const float* pixel = pixels + panel * kPanelFilters;
-      for (int64_t i = 0; i < offsets.count; ++i, pixel += channels) {
-        for (int64_t c = 0; c < count; c += kFloatLanes) {
-          store(to + offsets.targets[i] + c, load_up_to(pixel + c, count - c));
+      const auto copy_pixels = [&](int64_t count) __attribute__((always_inline)) {
+        for (const int64_t target : std::span(offsets.targets, offsets.count)) {
+          // The hardware does not prefetch at this stride, so each panel fetches the next one.
+          __builtin_prefetch(pixel + kPanelFilters, 0, 2);
+          for (int64_t c = 0; c < count; c += kFloatLanes) {
+            store(to + target + c, load_up_to(pixel + c, count - c));
+          }
+          pixel += channels;
         }
-      }
+      };
+      // With a constant count, each pixel is a few moves.
+      count == kPanelFilters ? copy_pixels(kPanelFilters) : copy_pixels(count);
     }
   }
 

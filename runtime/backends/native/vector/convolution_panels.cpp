@@ -59,10 +59,10 @@ struct DenseKernelArgs {
 // accumulators.
 [[gnu::always_inline]] inline void compiler_barrier() { asm volatile("" ::: "memory"); }
 
-// Adds a product to `sum` in its own register. Left to itself, GCC moves the sums of an unrolled loop
-// from register to register, and spills some.
+// Adds a product to `sum` in its own register. Left to itself, GCC moves the sums of an unrolled
+// loop from register to register, and with 16 registers it spills some.
 [[gnu::always_inline]] inline void accumulate(Floats& sum, Floats a, Floats b) {
-#if defined(__FMA__)
+#if defined(__FMA__) && !defined(__AVX512F__)
   asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #else
   sum += a * b;

@@ -112,24 +112,38 @@ struct AveragePool {
   }
 };
 
+// The distance between the pixels of a channels-last tensor, or of a slice of its channels. It is 0
+// for any other layout.
+int64_t pixel_pitch(const Layout& images) {
+  const int64_t channels = images.shape[1];
+  if (images == Layout::channels_last(images.dtype, images.shape)) return channels;
+  const int64_t pitch = images.strides.back();
+  if (images.shape.back() == 1 || pitch < channels) return 0;
+  Layout slice = Layout::channels_last(images.dtype, with_size(images.shape, 1, pitch));
+  slice.shape = images.shape;
+  return slice == images ? pitch : 0;
+}
+
 template <class T, class Pool>
 Kernel prepare_forward(const Signature& s) {
   const PoolingGeometry geometry(s, s.inputs[0].shape, s.outputs[0].shape);
   const int64_t channels = geometry.channels;
   const int64_t pixels = geometry.images * geometry.output_plane;
   const int64_t grain = ceil_div(kGrainSize, round_up(channels, kLanes<T>) * geometry.max_taps);
+  const int64_t input_pitch = pixel_pitch(s.inputs[0]);
+  const int64_t output_pitch = pixel_pitch(s.outputs[0]);
   Kernel kernel;
   const auto buffers =
       kernel.scratch.reserve<int64_t>(geometry.max_taps, worker_count(s.threads, pixels, grain));
   kernel.run = [=, threads = s.threads](const KernelArgs& a) {
     parallel_for(threads, pixels, grain, [&](int64_t begin, int64_t end, int worker) {
-      const int64_t image_size = geometry.input_plane * channels;
+      const int64_t image_size = geometry.input_plane * input_pitch;
       const T* image = a.input<T>(0) + begin / geometry.output_plane * image_size;
       auto pixel = geometry.pixel_at(begin % geometry.output_plane);
       for (int64_t i = begin; i < end; ++i) {
         const auto taps = geometry.taps(pixel, buffers(a, worker));
-        Pool::forward(image, {taps, geometry.divisor(pixel), channels, channels},
-                      a.output<typename Pool::Output>() + i * channels);
+        Pool::forward(image, {taps, geometry.divisor(pixel), input_pitch, channels},
+                      a.output<typename Pool::Output>() + i * output_pitch);
         if (geometry.advance(pixel)) image += image_size;
       }
     });
@@ -186,7 +200,9 @@ Kernel prepare_backward(const Signature& s) {
 template <template <class> class Pool, bool kBackward>
 Kernel prepare_pool(const Signature& signature) {
   const auto channels_last = [](const Layout& layout) {
-    return Layout::channels_last(compute_dtype(layout.dtype), layout.shape);
+    const DType dtype = compute_dtype(layout.dtype);
+    const bool is_usable = !kBackward && layout.dtype == dtype && pixel_pitch(layout) > 0;
+    return is_usable ? layout : Layout::channels_last(dtype, layout.shape);
   };
   return with_staging(signature, with_layouts(signature, channels_last), [](const Signature& s) {
     return visit_floating(s.inputs[0].dtype, [&]<class T>() {
@@ -260,6 +276,9 @@ void add_kernels(Registry& registry) {
   registry.add("max_pool_backward", prepare_pool<MaxPool, true>, check_pooling);
   registry.add("avg_pool", prepare_avg_pool, check_pooling);
   registry.add("avg_pool_backward", prepare_avg_pool_backward, check_pooling);
+  for (auto* ops : {&registry.slice_writers, &registry.slice_readers}) {
+    ops->insert({"max_pool", "avg_pool"});
+  }
 }
 
 const KernelRegistration registration(kIsa, add_kernels);
