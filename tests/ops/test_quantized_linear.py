@@ -64,6 +64,26 @@ def check_integer_sums():
             np.testing.assert_array_equal(actual, exact_sums(*operands))
 
 
+def check_small_weights():
+    """Without VNNI these are summed in 16 bits. Rows that follow their signs reach the bound."""
+    random = np.random.default_rng(7)
+    outliers = [(127, 127), (-128, -128), (-128, 127), (65, 64), (-64, -64), (-64, -65)]
+    for rows, inputs, outputs, threads in [
+        (128, 384, 384, 2),
+        (53, 1537, 67, 1),
+        (31, 390, 105, 1),
+    ]:
+        weight = random.integers(-9, 10, (outputs, inputs), dtype=np.int8)
+        weight[0, :64], weight[1, 64:128] = -32, np.tile([25, 26], 32)
+        for index, pair in enumerate(outliers):
+            weight[2 + index, 130 + 18 * index :][:2] = pair
+        x = random_bytes(random, "u1", rows, inputs)
+        x[:8], x[8:16] = np.where(weight[:8] > 0, 255, 0), np.where(weight[:8] > 0, 0, 255)
+        for zeros in [(np.uint8(3), np.int8(0)), (x[:, 1], weight[:, 1])]:
+            actual = call(_integer_linear, x, weight, *zeros, threads=threads)
+            np.testing.assert_array_equal(actual, exact_sums(x, weight, *zeros))
+
+
 def check_extreme_sums():
     x = np.repeat(np.uint8([[255], [0]]), MAX_INPUT_FEATURES, 1)
     weight = np.repeat(np.int8([[127], [-128]]), MAX_INPUT_FEATURES, 1)
@@ -136,6 +156,7 @@ def check_4bit_blocks():
 
 CHECKS = [
     check_integer_sums,
+    check_small_weights,
     check_extreme_sums,
     check_epilogues,
     check_dynamic_quantization,

@@ -2,8 +2,8 @@
 //
 // Layout: the weight is packed as int8, in panels of `kPanelColumns` columns. The last panel is
 // only as many vectors wide as it needs. A panel holds each column's sum, each column's sum of
-// w[2i] * w[2i + 1], and then the elements as (quad, column, 4), where a quad is four steps of
-// depth.
+// w[2i] * w[2i + 1], a row with the number of its runs (see below), and then the elements as (quad,
+// column, 4), where a quad is four steps of depth.
 //
 // With VNNI, x is uint8 and is read in place if possible. One instruction multiplies a broadcast
 // quad of x by a vector of quads of the weight.
@@ -11,7 +11,8 @@
 // Without it, the 8-bit multiplication would saturate, so x is widened to 16 bits. The tile then
 // uses Winograd's inner product, which needs half as many multiplications:
 //   x0 w0 + x1 w1 = (x0 + w1) (x1 + w0) - x0 x1 - w0 w1
-// The last two terms are summed once for each row and once for each column.
+// The last two terms are summed once for each row and once for each column. If a weight is
+// small enough to be cut into long runs, the 8-bit method of integer_runs.h is faster.
 //
 // Blocking: a block of rows of x stays in the L2 cache while each panel is multiplied by it, over
 // the whole depth, and the next panel is prefetched. The sums of a few tiles at a time go through a
@@ -19,7 +20,7 @@
 #include "backends/native/vector/integer_gemm.h"
 
 #include "backends/native/vector/gemm_tiles.h"
-#include "backends/native/vector/integer_tiles.h"
+#include "backends/native/vector/integer_runs.h"
 #include "backends/native/vector/simd_helpers.h"
 #include "base/caches.h"
 
@@ -27,7 +28,8 @@ namespace tenon::TENON_ISA {
 namespace {
 
 constexpr int64_t kPanelColumns = IntegerGemm::kPanelColumns;
-constexpr int64_t kHeaderBytesPerColumn = 2 * sizeof(int32_t);
+constexpr int64_t kHeaderRows = 3;
+constexpr int64_t kHeaderBytesPerColumn = kHeaderRows * sizeof(int32_t);
 // The rows whose sums go to the epilogue together. It is a multiple of both heights of a tile.
 constexpr int64_t kStripRows = kIsa == Isa::avx512 ? 24 : 120;
 constexpr int64_t kMinBlockRows = 24;
@@ -65,15 +67,15 @@ template <class Body>
   body(k, tail ^ flip, is_in_tail);
 }
 
-template <bool kVnni>
+template <bool kInBytes>
 PreparedRows prepare_rows(const IntegerRows x, int64_t depth, bool needs_totals,
                           std::byte* workspace) {
   const int64_t plane = plane_bytes(depth);
-  const int64_t pitch = kVnni ? plane : 2 * plane;
+  const int64_t pitch = kInBytes ? plane : 2 * plane;
   auto* const copy = reinterpret_cast<uint8_t*>(workspace);
   auto* const initial = reinterpret_cast<int32_t*>(copy + x.count * pitch);
   int32_t* const totals = initial + x.count;
-  const bool is_in_place = kVnni && !x.is_signed && depth % 4 == 0;
+  const bool is_in_place = kInBytes && !x.is_signed && depth % 4 == 0;
   const PreparedRows rows{is_in_place ? x.data : copy, is_in_place ? x.pitch : pitch, initial,
                           totals};
   if (is_in_place && !needs_totals) return rows;
@@ -95,7 +97,7 @@ PreparedRows prepare_rows(const IntegerRows x, int64_t depth, bool needs_totals,
                       const Shorts even = even_unsigned(bytes) - even_unsigned(zero);
                       const Shorts odd = odd_unsigned(bytes) - even_unsigned(zero);
                       if (needs_totals) total += dot_pairs(even + odd, splat<int16_t>(1));
-                      if constexpr (kVnni) {
+                      if constexpr (kInBytes) {
                         store(to + k, bytes);
                       } else {
                         store(to + k, even);
@@ -103,7 +105,7 @@ PreparedRows prepare_rows(const IntegerRows x, int64_t depth, bool needs_totals,
                         products -= dot_pairs(even, odd);
                       }
                     });
-    if (!kVnni) initial[i] = sum_quads(products);
+    if (!kInBytes) initial[i] = sum_quads(products);
     if (needs_totals) totals[i] = sum_quads(total);
   }
   return rows;
@@ -121,7 +123,8 @@ void subtract_outer_product(int32_t* sums, int64_t rows, const RowFactor& row_fa
   }
 }
 
-int64_t widened_panel_bytes(int64_t depth) { return 2 * round_up(depth, 4) * kPanelColumns; }
+// The space for a panel that is cut into runs, which is more than a widened one needs.
+int64_t converted_panel_bytes(int64_t depth) { return RunPanel::max_bytes(ceil_div(depth, 4)); }
 
 // Converts `count` vectors of quads for `TileMethod::widened_weight`.
 void widen_panel(const std::byte* from, int64_t count, std::byte* to) {
@@ -135,7 +138,8 @@ void widen_panel(const std::byte* from, int64_t count, std::byte* to) {
 template <TileMethod kMethod>
 void multiply_block(const IntegerRows& x, const IntegerWeight& weight, int64_t depth, int64_t first,
                     int64_t end, const IntegerEpilogue& epilogue, std::byte* workspace) {
-  constexpr bool kVnni = kMethod == TileMethod::vnni;
+  constexpr bool kIsCut = kMethod == TileMethod::runs;
+  constexpr bool kInBytes = kIsCut || kMethod == TileMethod::vnni;
   // The zero point of a packed column, which is int8.
   const auto weight_zero = [&](int64_t column) {
     return as_unsigned(weight.zero_points[column], weight.is_signed) - 128;
@@ -147,18 +151,21 @@ void multiply_block(const IntegerRows& x, const IntegerWeight& weight, int64_t d
   uint8_t differences = 0;
   for (int64_t j = 0; j < zero_count; ++j) differences |= zeros[j] ^ symmetric;
   const bool has_weight_zeros = differences != 0;
-  const bool has_row_zeros = kVnni && x.zero_points.step != 0;
+  const bool has_row_zeros = kInBytes && x.zero_points.step != 0;
+  // The runs' tiles subtract 128 from x themselves.
+  const int32_t shared_zero = (has_row_zeros ? 0 : x_zero(0)) - (kIsCut ? 128 : 0);
 
   const PreparedRows rows =
-      prepare_rows<kVnni>(x, depth, has_weight_zeros, workspace + widened_panel_bytes(depth));
+      prepare_rows<kInBytes>(x, depth, has_weight_zeros, workspace + converted_panel_bytes(depth));
   alignas(kVectorBytes) int32_t sums[kStripRows * kPanelColumns];
   alignas(kVectorBytes) int32_t column_initial[kPanelColumns];
   alignas(kVectorBytes) int32_t weight_zeros[kPanelColumns] = {};
-  const int64_t tiles = ceil_div(x.count, kIntegerTileRows<kVnni>);
+  const int64_t tiles = ceil_div(x.count, (kIsCut ? kRunTileRows : kIntegerTileRows<kInBytes>));
   IntegerTile tile{.pitch = rows.pitch,
                    .quads = ceil_div(depth, 4),
                    .column_initial = column_initial,
                    .prefetch_step = ceil_div(4 * kPanelColumns, tiles)};
+  RunPanel runs(workspace, tile.quads);
   for (int64_t column = first; column < end; column += kPanelColumns) {
     const int64_t columns = std::min(kPanelColumns, end - column);
     const int64_t vectors = ceil_div(columns, kQuadLanes);
@@ -166,8 +173,8 @@ void multiply_block(const IntegerRows& x, const IntegerWeight& weight, int64_t d
     const std::byte* panel = weight.packed + column * bytes_per_column(depth);
     const auto* column_sums = reinterpret_cast<const int32_t*>(panel);
     for (int64_t j = 0; j < width; j += kQuadLanes) {
-      const Quads term = kVnni ? load(column_sums + j) * (has_row_zeros ? 0 : x_zero(0))
-                               : load(column_sums + width + j);
+      const Quads term =
+          kInBytes ? load(column_sums + j) * shared_zero : load(column_sums + width + j);
       store(column_initial + j, -term);
     }
     for (int64_t j = 0; has_weight_zeros && j < columns; ++j) {
@@ -177,6 +184,8 @@ void multiply_block(const IntegerRows& x, const IntegerWeight& weight, int64_t d
     if constexpr (kMethod == TileMethod::widened_weight) {
       widen_panel(tile.weight, tile.quads * vectors, workspace);
       tile.weight = workspace;
+    } else if constexpr (kIsCut) {
+      runs.count = cut_panel<true>(tile.weight, tile.quads, vectors, &runs);
     }
     tile.prefetch = panel + width * bytes_per_column(depth);
     tile.x = rows.data;
@@ -184,7 +193,11 @@ void multiply_block(const IntegerRows& x, const IntegerWeight& weight, int64_t d
     for (int64_t row = 0; row < x.count; row += kStripRows) {
       const int64_t count = std::min(kStripRows, x.count - row);
       tile.sums = sums;
-      multiply_strip<kMethod>(tile, count, vectors);
+      if constexpr (kIsCut) {
+        multiply_run_strip(tile, runs, count, vectors);
+      } else {
+        multiply_strip<kMethod>(tile, count, vectors);
+      }
       if (has_row_zeros) {
         const auto zero = [&](int64_t i) { return x_zero(row + i); };
         subtract_outer_product(sums, count, zero, column_sums, vectors);
@@ -198,19 +211,42 @@ void multiply_block(const IntegerRows& x, const IntegerWeight& weight, int64_t d
   }
 }
 
+bool can_use_runs() { return kIsa != Isa::baseline && !has_vnni(); }
+
 // Fills in the header of a panel from its elements.
 void write_panel_header(std::byte* panel, int64_t width, int64_t quads) {
   auto* header = reinterpret_cast<int32_t*>(panel);
   for (int64_t j = 0; j < width; j += kQuadLanes) {
     Quads sums{}, products{};
     for (int64_t quad = 0; quad < quads; ++quad) {
-      const Quads w = load(header + (2 + quad) * width + j);
+      const Quads w = load(header + (kHeaderRows + quad) * width + j);
       sums += dot_pairs(even_signed(w) + odd_signed(w), splat<int16_t>(1));
       products += dot_pairs(even_signed(w), odd_signed(w));
     }
     store(header + j, sums);
     store(header + width + j, products);
   }
+  const std::byte* elements = panel + width * kHeaderBytesPerColumn;
+  const int64_t runs =
+      can_use_runs() ? cut_panel<false>(elements, quads, width / kQuadLanes, nullptr) : 0;
+  std::fill_n(header + 2 * width, width, runs);
+}
+
+// Whether the columns [first, end) have runs that are long enough to beat Winograd's method.
+bool are_runs_faster(const std::byte* packed, int64_t depth, int64_t rows, int64_t first,
+                     int64_t end) {
+  // Relative to one quad of a run for one row: the end of a run costs 1, and the following two
+  // are the costs of cutting a quad, and of a quad and a row by Winograd's method.
+  constexpr double kCutCost = 3;
+  constexpr double kWinogradCost = 1.42;
+  if (!can_use_runs() || rows + kCutCost >= kWinogradCost * rows) return false;
+  int64_t quads = 0, runs = 0;
+  for (int64_t column = first; column < end; column += kPanelColumns) {
+    const int64_t width = round_up(std::min(kPanelColumns, end - column), kQuadLanes);
+    quads += ceil_div(depth, 4);
+    runs += reinterpret_cast<const int32_t*>(packed + column * bytes_per_column(depth))[2 * width];
+  }
+  return (quads + runs) * (rows + kCutCost) < kWinogradCost * quads * rows;
 }
 
 }  // namespace
@@ -251,7 +287,8 @@ void IntegerGemm::pack(const uint8_t* weight, int64_t column_stride, int64_t dep
 }
 
 int64_t IntegerGemm::block_rows(int64_t rows) const {
-  const int64_t unit = has_vnni() ? kIntegerTileRows<true> : kIntegerTileRows<false>;
+  // Without VNNI, tiles have four or six rows.
+  const int64_t unit = has_vnni() ? kIntegerTileRows<true> : 12;
   const int64_t row_bytes = plane_bytes(depth_) * (has_vnni() ? 1 : 2);
   const int64_t limit =
       std::clamp(l2_cache_bytes() * 13 / 32 / row_bytes, kMinBlockRows, kMaxBlockRows);
@@ -259,7 +296,8 @@ int64_t IntegerGemm::block_rows(int64_t rows) const {
 }
 
 int64_t IntegerGemm::workspace_bytes(int64_t block_rows) const {
-  return widened_panel_bytes(depth_) + block_rows * (2 * plane_bytes(depth_) + 2 * sizeof(int32_t));
+  return converted_panel_bytes(depth_) +
+         block_rows * (2 * plane_bytes(depth_) + 2 * sizeof(int32_t));
 }
 
 int64_t IntegerGemm::grain(int64_t block_rows) const {
@@ -273,10 +311,16 @@ int64_t IntegerGemm::grain(int64_t block_rows) const {
 void IntegerGemm::multiply(const IntegerRows& x, const IntegerWeight& weight, int64_t first,
                            int64_t end, const IntegerEpilogue& epilogue,
                            std::byte* workspace) const {
-  const auto multiply = has_vnni()                  ? multiply_block<TileMethod::vnni>
-                        : x.count < kMinRowsToWiden ? multiply_block<TileMethod::byte_weight>
-                                                    : multiply_block<TileMethod::widened_weight>;
-  multiply(x, weight, depth_, first, std::min(end, columns_), epilogue, workspace);
+  end = std::min(end, columns_);
+  const auto multiply = [&] {
+    if (has_vnni()) return multiply_block<TileMethod::vnni>;
+    if (are_runs_faster(weight.packed, depth_, x.count, first, end)) {
+      return multiply_block<TileMethod::runs>;
+    }
+    return x.count < kMinRowsToWiden ? multiply_block<TileMethod::byte_weight>
+                                     : multiply_block<TileMethod::widened_weight>;
+  }();
+  multiply(x, weight, depth_, first, end, epilogue, workspace);
 }
 
 }  // namespace tenon::TENON_ISA

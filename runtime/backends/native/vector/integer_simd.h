@@ -53,7 +53,7 @@ inline Quads dot_pairs(Shorts a, Shorts b) {
 }
 
 // The same for unsigned bytes `a` and signed bytes `b`, in 16 bits. The instruction saturates, so
-// `a` must be below 128.
+// the caller must know that each sum fits.
 inline Shorts dot_byte_pairs(Quads a, Quads b) {
 #if defined(__AVX512BW__)
   return Shorts(_mm512_maddubs_epi16(__m512i(a), __m512i(b)));
@@ -61,6 +61,15 @@ inline Shorts dot_byte_pairs(Quads a, Quads b) {
   return Shorts(_mm256_maddubs_epi16(__m256i(a), __m256i(b)));
 #else
   return even_unsigned(a) * even_signed(b) + odd_unsigned(a) * odd_signed(b);
+#endif
+}
+
+// sums += dot_byte_pairs(a, b). Assembly makes the addition in place, where GCC would add a move.
+[[gnu::always_inline]] inline void add_byte_pairs(Shorts& sums, Quads a, Quads b) {
+#if defined(__AVX2__)
+  asm volatile("vpaddw %1, %0, %0" : "+v"(sums) : "v"(dot_byte_pairs(a, b)));
+#else
+  sums += dot_byte_pairs(a, b);
 #endif
 }
 

@@ -12,8 +12,9 @@ template <bool kVnni>
 constexpr int kIntegerTileRows = kVnni ? 6 : 4;
 
 // Without VNNI, x is 16 bits wide. A `byte_weight` is widened in registers. A `widened_weight` has
-// two vectors for each vector of quads: their even elements, and then their odd ones.
-enum class TileMethod { vnni, byte_weight, widened_weight };
+// two vectors for each vector of quads: their even elements, and then their odd ones. For `runs`,
+// which has tiles of its own in integer_runs.h, x stays in bytes.
+enum class TileMethod { vnni, byte_weight, widened_weight, runs };
 
 // The bytes of a row of x in a workspace. A widened row has two planes of this size, one of the
 // even and one of the odd elements. An odd number of vectors spreads the rows over the cache's

@@ -120,7 +120,7 @@ Kernel prepare_quantized_linear(const Signature& given) {
       given, [](const Layout& layout) { return Layout::row_major(layout.dtype, layout.shape); });
   required.inputs[kWeight] = given.inputs[kWeight];
   return with_staging(given, required, [](const Signature& s) {
-    Kernel kernel{.note = has_vnni() ? "vnni" : "widened"};
+    Kernel kernel{.note = has_vnni() ? "vnni" : "int16"};
     kernel.run = QuantizedLinear(s, kernel.scratch);
     return kernel;
   });
