@@ -80,6 +80,17 @@ void Session::execute(const Plan& plan, std::span<const Operand> inputs,
   for (void* output : outputs) bases_.push_back({output});
   bases_.push_back({arena_.data()});
   bases_.insert(bases_.end(), plan.constants.begin(), plan.constants.end());
+  if (const int threads = model_->options().threads;
+      threads > 1 && plan.is_repeatable && defers_nan_checks_) {
+    NanWatch watch(threads);
+    run_calls(plan, &watch);
+    if (watch.finish()) return;
+    defers_nan_checks_ = false;
+  }
+  run_calls(plan, nullptr);
+}
+
+void Session::run_calls(const Plan& plan, NanWatch* watch) {
   const int64_t loops_before = parallel_loop_count();
   for (std::span calls = plan.calls; !calls.empty();) {
     // A plan that updates its inputs runs to its end, so that no training step is left half done.
@@ -89,6 +100,7 @@ void Session::execute(const Plan& plan, std::span<const Operand> inputs,
     if (wants_team && calls[0].can_join_team && calls[1].can_join_team) {
       calls = calls.subspan(run_calls_in_team(calls, !plan.has_updates));
     } else {
+      const NanWatch::Scope scope(watch);
       run_call(calls[0]);
       calls = calls.subspan(1);
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "exec/planner.h"
+#include "kernel/nan_watch.h"
 
 namespace tenon {
 
@@ -62,6 +63,7 @@ class Session {
   bool is_poll_due() const { return poll_ && poll_->is_due(); }
   // Calls a plan's kernels in order.
   void execute(const Plan& plan, std::span<const Operand> inputs, std::span<void* const> outputs);
+  void run_calls(const Plan& plan, NanWatch* watch);
   void run_call(const Plan::KernelCall& call);
   // Runs `calls` in one team, up to one that cannot join it or to a poll. Returns how many it ran.
   size_t run_calls_in_team(std::span<const Plan::KernelCall> calls, bool may_poll);
@@ -78,6 +80,8 @@ class Session {
   std::shared_ptr<const Plan> plan_;
   Poll* poll_;
   Planner planner_;
+  // This is cleared once a run has had to be repeated, since later ones may well have to be too.
+  bool defers_nan_checks_ = true;
   // This is null unless the model has control nodes.
   std::unique_ptr<ControlFlowRunner> control_flow_;
   PooledBuffer arena_, scratch_;

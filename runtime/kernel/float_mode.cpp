@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/float_state.h"
+#include "kernel/nan_watch.h"
 
 namespace tenon {
 namespace {
@@ -34,17 +35,6 @@ class FloatModeScope {
 void run_on_each_thread(int threads, FunctionRef<> body) {
 #pragma omp parallel num_threads(threads)
   body();
-}
-
-// Clears the invalid-operation flag on every thread, and returns whether any had it.
-bool take_invalid_flags(int threads) {
-  std::atomic<bool> raised = false;
-  run_on_each_thread(threads, [&] {
-    if (!(float_state() & kInvalidOperation)) return;
-    raised = true;
-    set_float_state(float_state() & ~kInvalidOperation);
-  });
-  return raised;
 }
 
 // While it lives, the calling thread and its OpenMP workers flush denormals. The destructor sets
@@ -90,13 +80,7 @@ bool raises_invalid_operation(int threads, bool flush_denormals, FunctionRef<> b
     return raised;
   }
   const FloatModeScope scope(flush_denormals ? kFlushDenormals : 0);
-  body();
-  if (threads == 1) return scope.has_raised_invalid();
-  // The workers' flags are nearly always clear, so no region clears them beforehand. One that is
-  // set may be left from earlier work, which a second run tells.
-  if (!take_invalid_flags(threads)) return false;
-  body();
-  return take_invalid_flags(threads);
+  return raises_invalid_on_workers(threads, body);
 }
 
 #endif

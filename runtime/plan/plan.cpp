@@ -71,8 +71,10 @@ void add_kernel_calls(Schedule& schedule, std::vector<Plan::OperandLocation> loc
     if (counted.insert(selection.get()).second)
       plan.memory_bytes += kSelectionBytes + selection->kernel.memory_bytes;
     Plan::KernelCall& planned = plan.calls.emplace_back(selection);
-    planned.can_join_team =
-        selection->backend == Backend::native && find_schema(selection->signature.op);
+    const std::string& op = selection->signature.op;
+    const bool is_built_in = find_schema(op);
+    planned.can_join_team = is_built_in && selection->backend == Backend::native;
+    plan.is_repeatable &= is_built_in && op != "next_draw";
     const size_t input_count = planned.selection->signature.inputs.size();
     planned.operands.reserve(call.operands.size());
     for (const auto& [buffer, offset] : call.operands) {
@@ -98,7 +100,8 @@ Plan make_plan(const FoldedGraph& graph, const SizeEnvironment& sizes,
             .row_major = options.row_major,
             .cache_capacity = options.cache_capacity,
             .is_updated = std::vector<bool>(inputs.size()),
-            .has_updates = !graph.graph.updates.empty()};
+            .has_updates = !graph.graph.updates.empty(),
+            .is_repeatable = graph.graph.updates.empty()};
   for (const Layout* layout : inputs) {
     plan.inputs.push_back(*layout);
     plan.extents.push_back(layout->extent());

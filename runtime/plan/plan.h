@@ -50,6 +50,8 @@ struct Plan {
   std::vector<std::pair<int64_t, int64_t>> extents;
   std::vector<bool> is_updated;
   bool has_updates;
+  // Whether a run has no effect but its outputs: no update, random draw or plug-in.
+  bool is_repeatable;
 
   std::vector<Operand> constants;
   std::vector<KernelCall> calls;

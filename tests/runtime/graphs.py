@@ -73,8 +73,8 @@ class Graph:
     def model(self, use_onednn=True, threads=1):
         return _runtime.Model(json.dumps(self.json), self.tensors, threads, use_onednn)
 
-    def session(self):
-        return _runtime.Session(self.model())
+    def session(self, threads=1):
+        return _runtime.Session(self.model(threads=threads))
 
     def run(self, *inputs):
         return run(self.session(), *inputs)

@@ -11,16 +11,18 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tenon as tn
-from tenon import _runtime
 from tests.capi import building
 from tests.needs import needs_onednn
 from tests.runtime.graphs import Graph, floats, run
 
 THREADS = 32
 LAYERS = 20
+IMAGES = tn.ones(4, 16, 64, 64)
 
 WORKLOADS = f"""
 import ctypes, json, resource, sys, threading, tenon as tn
+from tests.runtime.graphs import layout
+from tests.runtime.test_threads import IMAGES, rectifiers
 counter, openmp = ctypes.CDLL(sys.argv[1]), ctypes.CDLL("libgomp.so.1")
 F, results = tn.nn.functional, {{}}
 tn.set_flags(threads={THREADS})
@@ -46,21 +48,21 @@ def layers(x):
 
 small, large, other = tn.ones(4, 8), tn.ones(256, 256), tn.ones(264, 256)
 
-def count_native_runs():
+def count_runs():
     with tn.flags(use_onednn=False):
         count("small", layers, [small], [small])
         count("large", layers, [large], [large])
         count("large_result", tn.compile(tn.sin), [large], [large])
         count("alternating", layers, [large, other], [large, other, large])
+    session = rectifiers().session(threads={THREADS})
+    count("onednn", lambda x: session.run([x], layout, True), [IMAGES], [IMAGES])
 
 # On the main thread, a slow run would also pause for Python's signal handlers.
-(thread := threading.Thread(target=count_native_runs)).start()
+(thread := threading.Thread(target=count_runs)).start()
 thread.join()
 
-weight, images = tn.ones(8, 8, 1, 1), tn.ones(2, 8, 32, 32).to(memory_format=tn.channels_last)
 with tn.testing.backend("onednn"):
-    count("conv", lambda x: F.conv2d(x, weight), [images], [images])
-    count("fused", tn.compile(lambda x: F.conv2d(x, weight).relu()), [images], [images])
+    count("eager_onednn", tn.relu, [IMAGES], [IMAGES])
 
 # Each call grows OpenMP's team while the kernel flushes denormals.
 denormal = tn.full((32, 32, 1, 1), 1e-40)
@@ -74,6 +76,15 @@ print(json.dumps(results))
 """
 
 
+def rectifiers():
+    """Layers that run on oneDNN, which would turn a NaN into 0."""
+    g = Graph()
+    x = g.input("x", list(IMAGES.shape))
+    for _ in range(LAYERS):
+        x = g.op("relu", [x])
+    return g.returns(x)
+
+
 @pytest.fixture(scope="module")
 def counts(tmp_path_factory):
     library = tmp_path_factory.mktemp("threads") / "count_calls.so"
@@ -81,7 +92,7 @@ def counts(tmp_path_factory):
     preload = f"{os.environ.get('LD_PRELOAD', '')} {library}"
     environment = os.environ | {"LD_PRELOAD": preload, "OMP_WAIT_POLICY": "passive"}
     command = [sys.executable, "-c", WORKLOADS, library]
-    return json.loads(subprocess.check_output(command, env=environment))
+    return json.loads(subprocess.check_output(command, env=environment, cwd=building.ROOT))
 
 
 def test_a_run_without_much_work_wakes_no_thread(counts):
@@ -97,14 +108,28 @@ def test_a_loop_wakes_only_the_threads_that_it_has_work_for(counts):
     assert counts["large"]["sleeps"] < THREADS * LAYERS
 
 
-@pytest.mark.parametrize("workload", ["small", "large", "large_result", "alternating"])
+@pytest.mark.parametrize("workload", ["small", "large", "large_result", "alternating", "onednn"])
 def test_a_warm_run_takes_no_lock(counts, workload):
     assert counts[workload]["locks"] == 0
 
 
 @needs_onednn
-def test_watching_onednn_for_a_nan_costs_one_region(counts):
-    assert counts["fused"]["regions"] == counts["conv"]["regions"] + 1
+def test_watching_onednn_for_a_nan_costs_two_regions_a_run_or_one_an_eager_op(counts):
+    assert counts["onednn"]["regions"] == LAYERS + 2
+    assert counts["eager_onednn"]["regions"] == 2
+
+
+@needs_onednn
+@pytest.mark.parametrize("warm_runs", [0, 2])
+@pytest.mark.parametrize("index", [0, -1])
+def test_a_nan_survives_onednn_on_any_thread(warm_runs, index):
+    session, x = rectifiers().session(threads=4), floats(*IMAGES.shape)
+    assert {backend for _, backend, _ in session.steps([IMAGES])} == {"onednn"}
+    for _ in range(warm_runs):
+        assert_array_equal(run(session, x)[0], np.maximum(x, 0))
+    x.flat[index] = np.nan
+    for _ in range(2):
+        assert_array_equal(run(session, x)[0], np.maximum(x, 0))
 
 
 def test_threads_that_start_during_a_kernel_do_not_keep_its_float_mode(counts):
@@ -115,7 +140,7 @@ def test_an_error_in_a_team_leaves_the_session_usable():
     g = Graph()
     x = g.op("neg", [g.op("neg", [g.input("x", [512, 512])])])
     g.returns(g.op("neg", [g.op("take", [x, g.input("rows", [512], "int64")], dim=0, wrap=0)]))
-    session = _runtime.Session(g.model(use_onednn=False, threads=4))
+    session = g.session(threads=4)
     a, rows = floats(512, 512), np.arange(512)[::-1].copy()
     with pytest.raises(IndexError, match="512"):
         run(session, a, rows + 1)

@@ -1,6 +1,7 @@
 #include "backends/onednn/special_values.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 
 #include "backends/onednn/offer.h"
@@ -40,15 +41,15 @@ TENON_TARGET_CLONES MagnitudeBits scan(const void* data, DType dtype, int64_t be
 }  // namespace
 
 MagnitudeRange magnitude_range(const void* data, const Layout& layout, int threads) {
-  MagnitudeBits total;
-  std::mutex mutex;
+  std::atomic<uint32_t> min_minus_one = UINT32_MAX, max = 0;
   parallel_for(threads, layout.numel(), kGrainSize, [&](int64_t begin, int64_t end, int) {
     const MagnitudeBits part = scan(data, layout.dtype, begin, end);
-    const std::lock_guard lock(mutex);
-    total.min_minus_one = std::min(total.min_minus_one, part.min_minus_one);
-    total.max = std::max(total.max, part.max);
+    for (uint32_t seen = min_minus_one; part.min_minus_one < seen;) {
+      min_minus_one.compare_exchange_weak(seen, part.min_minus_one);
+    }
+    for (uint32_t seen = max; part.max > seen;) max.compare_exchange_weak(seen, part.max);
   });
-  return {std::bit_cast<float>(total.min_minus_one + 1), std::bit_cast<float>(total.max)};
+  return {std::bit_cast<float>(min_minus_one + 1), std::bit_cast<float>(max.load())};
 }
 
 NanGuard::NanGuard(const Signature& signature)

@@ -13,6 +13,7 @@
 #include "backends/onednn/spot_check/reference.h"
 #include "backends/onednn/switches.h"
 #include "base/warning.h"
+#include "kernel/nan_watch.h"
 
 namespace tenon::onednn {
 namespace {
@@ -115,6 +116,8 @@ class SpotCheck {
     const PooledBuffer saved = saved_bytes ? PooledBuffer(saved_bytes) : PooledBuffer();
     if (saved_bytes) std::memcpy(saved.data(), arguments.output(), saved_bytes);
 
+    // A NaN that oneDNN lost must be known now, or it would look like a wrong result.
+    const NanWatch::Scope unwatched(nullptr);
     run(arguments);
     if (arguments.fallback_reason) return;
 
