@@ -61,6 +61,45 @@ def test_a_loaded_model_keeps_one_copy_of_a_wide_weight(tmp_path, dtype, threads
     assert _runtime.pooled_bytes_in_use() - idle < 1.25 * weight.nbytes
 
 
+@pytest.mark.parametrize(
+    ("weight_shape", "options"),
+    [
+        ((200, 130, 1, 1), {"stride": 2}),
+        ((136, 133, 1), {}),
+        ((150, 131, 3), {"padding": 1}),
+        ((128, 128, 11), {"padding": 15, "dilation": 3}),
+        ((130, 140, 8), {"stride": 2, "padding": 3}),
+    ],
+)
+@pytest.mark.parametrize("threads", [1, 7])
+def test_a_loaded_model_keeps_one_copy_of_a_wide_filter(tmp_path, weight_shape, options, threads):
+    random, axes = np.random.default_rng(0), len(weight_shape) - 2
+    weight = (random.normal(size=weight_shape) / 30).astype(np.float32)
+    name, filters, image = f"conv{axes}d", tn.tensor(weight), (1, weight_shape[1], 3)[: axes + 1]
+    spec = {"x": tn.Spec((*image, "width"))}
+    tn.export(lambda x: getattr(F, name)(x, filters, **options).relu(), tmp_path / "m.tenon", spec)
+    tn.empty_cache()
+    predictor = Predictor(tmp_path / "m.tenon", threads=threads)
+    for width, special in [(1500, 0), (1501, np.inf), (90, 0), (5, 0)]:
+        x = random.normal(size=(*image, width)).astype(np.float32)
+        x.flat[2] = special
+        tensors = (torch.tensor(array).double() for array in (x, weight))
+        expected = getattr(torch.nn.functional, name)(*tensors, **options).relu()
+        (y,) = predictor.run({"x": x}).values()
+        np.testing.assert_allclose(y, expected.numpy(), atol=1e-4)
+        # Only a small layer on a short input keeps Winograd's transform of its weight.
+        assert _runtime.weight_cache_bytes() == 0 or width <= 90
+
+
+def test_a_truncated_file_does_no_harm(tmp_path):
+    model, x = nn.Sequential(nn.Conv1d(128, 256, 3), nn.Conv1d(256, 8, 3)), tn.randn(1, 128, 9)
+    tn.export(model, tmp_path / "m.tenon", {"x": tn.Spec((1, 128, "width"))})
+    predictor = Predictor(tmp_path / "m.tenon")
+    (tmp_path / "m.tenon").write_bytes(b"")
+    (y,) = predictor.run({"x": x.numpy()}).values()
+    np.testing.assert_allclose(y, model(x).detach().numpy(), atol=1e-5)
+
+
 def test_a_weight_with_another_use_stays_as_it_is(tmp_path):
     table = tn.randn(300, 256)
     ids = tn.arange(7)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import tenon as tn
-from tenon import nn
+from tenon import _runtime, nn
 from tests.ops.test_packed_convolutions import assert_near, run_natively, to_torch_float64
 from tests.passes.test_passes import kernels
 
@@ -151,3 +151,25 @@ def test_layers_read_and_write_slices_of_a_concatenation(use_onednn):
     with tn.no_grad(), tn.flags(use_onednn=use_onednn, threads=3):
         y = tn.compile(lambda x: network(tn, x, *weights))(x).numpy()
     assert_near(y, network(torch, *map(to_torch_float64, (x, *weights))))
+
+
+def test_a_dense_block_copies_no_features(tmp_path):
+    norms = [nn.BatchNorm2d(channels).eval() for channels in (32, 48)]
+    convs = [nn.Conv2d(channels, 16, 3, padding=1) for channels in (3, 3, 32, 48)]
+    for norm in norms:
+        for statistic in (norm.running_mean, norm.running_var, norm.weight, norm.bias):
+            nn.init.uniform_(statistic, 0.5, 2)
+
+    def block(x):
+        features = [convs[0](x), convs[1](x)]
+        for norm, conv in zip(norms, convs[2:], strict=True):
+            features.append(conv(norm(tn.cat(features, 1)).relu()))
+        return features[-1].sum((2, 3))
+
+    x = tn.randn(2, 3, 6, 7)
+    tn.export(block, tmp_path / "m.tenon", {"x": tn.Spec((2, 3, 6, "width"))})
+    predictor = tn.inference.Predictor(tmp_path / "m.tenon")
+    steps = [op for op, _, _ in _runtime.Session(predictor._model.sessions.model).steps([x])]
+    assert steps == ["conv", "conv", *["elementwise_group", "conv"] * 2, "sum"]
+    (y,) = predictor.run({"x": x.numpy()}).values()
+    np.testing.assert_allclose(y, block(x).detach().numpy(), atol=1e-4)

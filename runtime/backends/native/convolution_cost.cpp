@@ -16,6 +16,8 @@ constexpr double kStoreCost = 2;
 constexpr double kPartialStoreCost = 200;
 // The cost of transforming one channel of one point, and of storing and loading it.
 constexpr double kTransformCost = 8;
+// The cost of making one transformed weight.
+constexpr double kWeightTransformCost = 12;
 // Winograd's method is less accurate, so it must cost at most this share of the direct method.
 constexpr double kMaxWinogradShare = 0.85;
 // The transformed weights of one layer are at most this many floats.
@@ -32,16 +34,19 @@ double gemm_cost(int64_t rows, int64_t depth, int64_t filters) {
   return weights * (std::max(rows, kMinTilePixels) + kWeightFetchCost);
 }
 
-std::optional<double> winograd_cost(const ConvolutionGeometry& g, const WinogradForm& form) {
+std::optional<double> winograd_cost(const Signature& s, const ConvolutionGeometry& g,
+                                    const WinogradForm& form) {
   const int64_t inputs = round_up(g.group_inputs, float_lanes());
   const int64_t filters = round_up(g.group_outputs, float_lanes());
   double cost = 0;
   double weights = 0;
   for (const auto& [unused, height, width] : g.phases) {
+    if (s.has_packed_weight && form.height.outputs > 1) return {};
     if (!form.height.applies_to(height) || !form.width.applies_to(width)) return {};
     const int64_t depth = form.height.segments(height) * form.width.segments(width) * inputs;
     const int64_t tiles = g.images * form.height.tiles(height) * form.width.tiles(width);
     cost += gemm_cost(tiles, depth, filters) + kTransformCost * tiles * (depth + filters);
+    if (!keeps_winograd_weights(s, tiles)) cost += kWeightTransformCost * depth * filters;
     weights += static_cast<double>(depth) * filters;
   }
   if (weights * form.points() > kMaxWinogradWeights) return {};
@@ -77,10 +82,15 @@ std::optional<WinogradChoice> choose_winograd(const Signature& s, const Convolut
   std::optional<WinogradChoice> best;
   const double max_cost = kMaxWinogradShare * direct_cost(g);
   for (size_t form = 0; form < kWinogradForms.size(); ++form) {
-    const std::optional<double> cost = winograd_cost(g, kWinogradForms[form]);
+    const std::optional<double> cost = winograd_cost(s, g, kWinogradForms[form]);
     if (cost && *cost < (best ? best->cost : max_cost)) best = {form, *cost};
   }
   return best;
+}
+
+bool keeps_winograd_weights(const Signature& s, int64_t tiles) {
+  constexpr int64_t kMaxBytes = 2 << 20, kMaxTiles = 128;
+  return !s.has_packed_weight || (s.inputs[1].bytes() <= kMaxBytes && tiles <= kMaxTiles);
 }
 
 bool has_few_filters(const ConvolutionGeometry& g) {

@@ -81,6 +81,10 @@ double direct_cost(const ConvolutionGeometry& g);
 // The cheapest form of Winograd's method, if any applies and is clearly cheaper than `direct_cost`.
 std::optional<WinogradChoice> choose_winograd(const Signature& s, const ConvolutionGeometry& g);
 
+// Whether the transformed weights are kept between runs. Those of a layer that `has_packed_weight`
+// are not, unless they are small and transforming them would be much of the layer's work.
+bool keeps_winograd_weights(const Signature& s, int64_t tiles);
+
 // Whether a float32 convolution has so few filters that its vectors should hold input channels.
 bool has_few_filters(const ConvolutionGeometry& g);
 

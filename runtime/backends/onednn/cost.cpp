@@ -128,10 +128,11 @@ double weight_gradient_saving(const Signature& signature) {
   return is_faster_natively ? kNativeIsFaster : kNativeIsMuchSlower;
 }
 
-void require_saving(const Signature& signature, double saving) {
-  require_for_speed(signature, saving >= 0, "the native kernel is faster on a layer like this");
-  require_for_speed(signature, saving >= compilation_cost(signature),
-                    "the native kernel takes a dynamic size without JIT compilation");
+const char* why_not_worthwhile(const Signature& signature, double saving) {
+  if (signature.ignore_cost) return nullptr;
+  if (saving < 0) return "the native kernel is faster on a layer like this";
+  if (saving >= compilation_cost(signature)) return nullptr;
+  return "the native kernel takes a dynamic size without JIT compilation";
 }
 
 }  // namespace tenon::onednn

@@ -17,7 +17,7 @@ double pooling_saving(const Signature& signature);
 double convolution_saving(const Signature& signature);
 double weight_gradient_saving(const Signature& signature);
 
-// Declines unless `saving` pays for the JIT compilation that a call is expected to need.
-void require_saving(const Signature& signature, double saving);
+// Returns null if `saving` pays for the JIT compilation that a call is expected to need.
+const char* why_not_worthwhile(const Signature& signature, double saving);
 
 }  // namespace tenon::onednn

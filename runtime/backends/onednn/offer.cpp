@@ -42,7 +42,6 @@ void require_supported(const Layout& layout, bool ignore_cost) {
 }
 
 void require_supported(const Signature& signature) {
-  require(!signature.has_packed_weight, "the model has packed this weight for the native kernel");
   for (const Layout& layout : signature.inputs) require_supported(layout, signature.ignore_cost);
   for (const Layout& layout : signature.outputs) require_supported(layout, signature.ignore_cost);
   for (const auto& [name, value] : signature.attributes) {
@@ -102,9 +101,15 @@ const KernelRegistration registration(Backend::onednn, set_up_library);
 void offer(Registry& registry, std::string op, Signature (*choose_layouts)(Signature),
            KernelFactory prepare, SavingEstimate estimate_saving) {
   registry.add(std::move(op), [=](const Signature& signature) {
+    // These two refusals recur with each new size, so they avoid the cost of an exception.
+    if (signature.has_packed_weight) {
+      return decline("the model has packed this weight for the native kernel");
+    }
     try {
       require_supported(signature);
-      require_saving(signature, estimate_saving(signature));
+      if (const char* reason = why_not_worthwhile(signature, estimate_saving(signature))) {
+        return decline(reason);
+      }
       Signature dense_signature = choose_layouts(signature);
       dense_signature.in_place = signature.in_place && dense_signature.outputs == signature.outputs;
       dense_signature.threads = available_threads(signature.threads);

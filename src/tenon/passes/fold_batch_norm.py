@@ -20,13 +20,16 @@ def fold_batch_norm(graph: Graph) -> Graph:
     each channel. The pass must not fire if the layer's output has another use, if a weight or a
     statistic is not constant, or if the weight is float16 or bfloat16, since scaling would round it
     again. A weight that autocast converted is scaled by a batch norm before that conversion.
+
+    A batch norm of a concatenation, as in a DenseNet, has no such layer. It becomes a multiply and
+    an add, which fuse with the activation and can read a concatenation that was made in place.
     """
     return rewrite(graph, _rewrite_node)
 
 
 def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
     if node.op.name == "batch_norm":
-        return _fold_batch_norm(rewriter, node)
+        return _fold_batch_norm(rewriter, node) or _to_multiply_add(rewriter, node)
     if not any(rewriter.producer(x, *_CONVOLUTIONS) for x in node.inputs):
         return False
     if affine := match_scalar_affine(rewriter, node):
@@ -99,6 +102,28 @@ def _fold_batch_norm(rewriter: Rewriter, node: Node) -> object:
     new_weight = rewriter.emit_traced(f"{name}.weight", scale_weight, weight, scale)
     shift = rewriter.emit_traced(f"{name}.shift", compute_shift, scale, mean, beta, *bias)
     return rewriter.emit(layer.op.name, [x, new_weight, shift], node.output, **layer.attributes)
+
+
+def _to_multiply_add(rewriter: Rewriter, node: Node) -> object:
+    x, *statistics = node.inputs
+    if not rewriter.producer(x, "concat") or not all(map(rewriter.is_constant, statistics)):
+        return False
+    if x.dtype in HALF_DTYPES or any(value.dtype is not x.dtype for value in statistics):
+        return False
+    mean, variance, gamma, beta = statistics
+    y, shape = node.output, (-1, *[1] * (len(x.shape) - 2))
+
+    def compute_scale(gamma: Tensor, variance: Tensor) -> Tensor:
+        scale: Tensor = gamma / (variance + node.attributes["eps"]).sqrt()
+        return scale.reshape(shape)
+
+    def compute_shift(scale: Tensor, mean: Tensor, beta: Tensor) -> Tensor:
+        return beta.reshape(shape) - mean.reshape(shape) * scale
+
+    scale = rewriter.emit_traced(f"{y.name}.scale", compute_scale, gamma, variance)
+    shift = rewriter.emit_traced(f"{y.name}.shift", compute_shift, scale, mean, beta)
+    scaled = rewriter.emit("mul", [x, scale], Value(f"{y.name}.scaled", y.dtype, y.shape, y.order))
+    return rewriter.emit("add", [scaled, shift], y, alpha=1)
 
 
 def _skip_cast(rewriter: Rewriter, value: Value) -> Value:

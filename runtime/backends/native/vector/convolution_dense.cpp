@@ -1,6 +1,7 @@
 #include "backends/native/vector/convolution_dense.h"
 
 #include "backends/native/vector/convolution.h"
+#include "backends/native/vector/convolution_packing.h"
 #include "base/caches.h"
 #include "kernel/float_mode.h"
 
@@ -123,12 +124,14 @@ Kernel convolve_by_panels(const Signature& s) {
   }
   const auto tables = kernel.scratch.reserve<int64_t>(2 * max_pixels, s.threads);
   const InPlaceActivation activation(s);
-  kernel.run = [=, parts = count_parts(conv, s), threads = s.threads](const KernelArgs& a) {
+  kernel.run = [=, parts = count_parts(conv, s), threads = s.threads, weight = s.inputs[1],
+                is_packed = s.has_packed_weight](const KernelArgs& a) {
     const auto operands = GemmOperands<float>::from_arguments(a);
     const float* input = conv.input(a);
     std::vector<PackedWeight> weights;
     for (const PhaseConv& phase : conv.phases) {
-      weights.push_back(phase.layer.panels(a, 1, phase.weight_offset));
+      weights.push_back(is_packed ? model_panels(a, weight)
+                                  : phase.layer.panels(a, 1, phase.weight_offset));
     }
     const auto run_parts = [&](int64_t part, int64_t end, int worker) {
       for (; part < end; ++part) {

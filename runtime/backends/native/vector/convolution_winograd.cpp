@@ -21,6 +21,7 @@
 #include "backends/native/convolution_cost.h"
 #include "backends/native/vector/convolution.h"
 #include "backends/native/vector/convolution_dense.h"
+#include "backends/native/vector/convolution_packing.h"
 #include "backends/native/vector/winograd_transforms.h"
 #include "base/caches.h"
 
@@ -177,6 +178,8 @@ class WinogradPhase {
         point_weights_(gemm_.panels.count * gemm_.panels.size),
         format_(weight_, "winograd", {static_cast<int64_t>(form)},
                 points_ * point_weights_ * sizeof(float)),
+        is_in_panels_(s.has_packed_weight),
+        keeps_weights_(keeps_winograd_weights(s, tiles_)),
         clamp_(s),
         activation_(s),
         threads_(s.threads) {
@@ -191,8 +194,10 @@ class WinogradPhase {
   bool operator()(const KernelArgs& a) const {
     Operand source = a.inputs[1];
     source.data = static_cast<float*>(source.data) + weight_offset_;
+    if (!keeps_weights_) source.storage = nullptr;
     const PackedWeight weight = get_packed_weight(
         source, format_, uncached_weight_(a), [&](std::byte* to, WeightTraits& traits) {
+          if (is_in_panels_) return transform_panels(model_panels(a, weight_), to, traits);
           pack_weight(static_cast<const float*>(source.data), reinterpret_cast<float*>(to), traits);
         });
     std::fill_n(zeros_(a), padded_inputs_, 0.0f);
@@ -241,6 +246,32 @@ class WinogradPhase {
       }
     });
     traits.denormal = has_denormal;
+  }
+
+  // As `pack_weight`, from the panels of a 1-d layer. This may run on every call.
+  void transform_panels(const PackedWeight& weight, std::byte* to, WeightTraits& traits) const {
+    traits = weight.traits;
+    const int64_t tap_size = inputs_ * kPanelFilters;
+    const int64_t segment_size = padded_inputs_ * kPanelFilters;
+    const int64_t segments = width_.segment_count;
+    const auto transform_segment = [&](int64_t index) {
+      const float* panel = as_floats(weight) + index / segments * width_.conv.taps * tap_size;
+      const int64_t first = width_.tap(index % segments, 0);
+      const int64_t count =
+          std::min<int64_t>(width_.taps, ceil_div(width_.conv.taps - first, width_.taps_apart));
+      float* const points = reinterpret_cast<float*>(to) + index * segment_size;
+      float taps[kMaxPoints * kFloatLanes]{};
+      for (int64_t offset = 0; offset < segment_size; offset += kFloatLanes) {
+        for (int64_t i = 0; i < count; ++i) {
+          const float* tap = panel + (first + i * width_.taps_apart) * tap_size;
+          store(taps + i * kFloatLanes, offset < tap_size ? load(tap + offset) : Floats{});
+        }
+        transforms_.weight(taps, points + offset, point_weights_);
+      }
+    };
+    parallel_for(threads_, gemm_.panels.count * segments, 1, [&](int64_t index, int64_t end, int) {
+      for (; index < end; ++index) transform_segment(index);
+    });
   }
 
   // Gathers one vector of filters for each tap of one segment and input channel, which together
@@ -393,6 +424,7 @@ class WinogradPhase {
   // The distances between consecutive points in the weights, transformed inputs and sums.
   int64_t point_weights_, input_step_, sum_step_;
   PackedFormat format_;
+  bool is_in_panels_, keeps_weights_;
   ClampActivation<float> clamp_;
   InPlaceActivation activation_;
   // Either each thread is a team with its own blocks, or all threads form one team.
