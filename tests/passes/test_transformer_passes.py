@@ -110,6 +110,17 @@ def test_matmuls_of_any_rank_fuse_their_epilogues_and_merge():
     assert kernels(lambda x: conv(x).sin(), x) == ["conv", "sin"]
 
 
+def test_weights_that_layers_share_are_not_merged_once_for_each_layer():
+    a, b = tn.randn(12, 12), tn.randn(12, 12)
+
+    def layer(x):
+        return (x @ a + BIAS) * (x @ b + BIAS)
+
+    assert kernels(layer, tn.randn(2, 5, 12)).count("linear") == 1
+    twice = kernels(lambda x: layer(layer(x)), tn.randn(2, 5, 12))
+    assert sum(name.endswith("linear") for name in twice) == 4
+
+
 def test_a_change_to_a_merged_weight_is_seen():
     first, second, x = nn.Linear(40, 40), nn.Linear(40, 32), tn.randn(8, 40)
     compiled = tn.compile(lambda x: (first(x), second(x)))

@@ -45,8 +45,9 @@ def _is_mergeable(analysis: Rewriter, node: Node) -> bool:
     if len(node.inputs) > _MAX_INPUTS.get(node.op.name, -1):
         return False
     x, weight, *_ = node.inputs
-    transpose = analysis.producer(weight, "permute")
-    weight_values = [weight, *transpose.inputs] if transpose else [weight]
+    weight_values = [weight]
+    while view := analysis.producer(weight_values[-1], "permute", "reshape"):
+        weight_values.append(view.inputs[0])
     parameters = [value for i, value in enumerate(node.inputs) if not _is_shared(node, i)]
     return (
         node.attributes.get("activation", "none") == "none"

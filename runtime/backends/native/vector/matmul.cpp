@@ -98,10 +98,11 @@ Kernel packed_linear_kernel(const Signature& s) {
 }
 
 bool is_wide_layer(const Signature& layer) {
-  // oneDNN may be faster on a narrower layer, whose weight takes little memory anyway.
-  constexpr int64_t kMinFeatures = 256;
+  // oneDNN may be faster on a narrower layer, which is left to it if its weight is small.
+  constexpr int64_t kMinFeatures = 256, kMinFeaturesIfLarge = 64, kLargeBytes = 1 << 20;
   const Layout& weight = layer.inputs[0];
-  if (weight.rank() != 2 || std::ranges::min(weight.shape) < kMinFeatures) return false;
+  const int64_t min_features = weight.bytes() >= kLargeBytes ? kMinFeaturesIfLarge : kMinFeatures;
+  if (weight.rank() != 2 || std::ranges::min(weight.shape) < min_features) return false;
   if (weight.dtype != DType::f32 && weight.dtype != DType::f64) return false;
   return visit_floating(weight.dtype, [&]<class T>() { return PackedGemm<T>::can_pack(weight); });
 }
