@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Collection
 from typing import Self
 
+from tenon import _runtime
 from tenon.autograd.grad_mode import no_grad
 from tenon.core.errors import ModelFileError, ShapeError, TenonError, TraceError
 from tenon.core.tensor import Tensor
@@ -112,6 +113,7 @@ class ImportedEngines:
             # This engine shares its weights with its graphs. One from the cache owns them, and so
             # keeps only their packed forms. Freeing this one first halves the peak memory.
             del engine
+            _runtime.release_idle_memory()
             engine = entry.load(self._options) or Engine.from_graph(trace(), self._options)
         self._engines = [*self._engines, engine]
         return engine
