@@ -133,7 +133,7 @@ def test_a_saturated_sum_fails(text, op, kernel, tmp_path):
     assert detail.startswith(f"{op}: the ")
 
 
-@pytest.mark.parametrize(("error", "passes"), [(1e-6, True), (0.1, False)])
+@pytest.mark.parametrize(("error", "passes"), [(1e-6, True), (0.1, False), (np.nan, False)])
 def test_the_plan_may_differ_only_as_flips_make_it(error, passes, tmp_path, monkeypatch):
     def run(self, inputs, sound=SessionPool.run, **options):
         return sound(

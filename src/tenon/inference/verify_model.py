@@ -164,13 +164,8 @@ class _ModelVerifier:
             return f"as the saved graph; {detail}"
         provoked = self._evaluate(self._original, self._flips.provoke())
         for name, x in outputs.items():
-            expected = original_outputs[name]
-            allowed = _FLIP_MARGIN * _max_relative_change({name: provoked[name]}, original_outputs)
-            if (
-                x.shape != expected.shape
-                or _max_relative_change({name: x}, original_outputs) > allowed
-            ):
-                self._compare(name, x, expected)
+            slack = _FLIP_MARGIN * _max_relative_change({name: provoked[name]}, original_outputs)
+            self._compare(name, x, original_outputs[name], slack)
         return detail
 
     def _same_draws(self) -> contextlib.AbstractContextManager[None]:
@@ -216,7 +211,8 @@ class _ModelVerifier:
         self._max_error, self._flip_count = 0.0, 0
         return detail
 
-    def _compare(self, name: str, actual: Tensor, expected: Tensor) -> None:
+    def _compare(self, name: str, actual: Tensor, expected: Tensor, slack: float = 0) -> None:
+        """`slack` is an error that is allowed besides, relative to the largest expected value."""
         if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
             raise MismatchError(f"'{name}' is {actual._layout}, and should be {expected._layout}.")
         rtol = self._rtol
@@ -227,6 +223,10 @@ class _ModelVerifier:
         if unflipped is not actual_array:
             self._flip_count += int(np.count_nonzero(unflipped != actual_array))
             actual_array = unflipped
+        if slack:
+            errors = abs(np.subtract(actual_array, expected_array, dtype=np.float64))
+            is_near = errors <= slack * max_abs_finite(expected_array)
+            actual_array = np.where(is_near, expected_array, actual_array)
         if mismatch := describe_mismatch(actual_array, expected_array, actual.dtype, rtol):
             raise MismatchError(
                 f"'{name}', {actual._layout}, is the first value to change: {mismatch}"

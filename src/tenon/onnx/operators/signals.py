@@ -14,6 +14,8 @@ from tenon.onnx.element_types import dtype_from_code
 from tenon.onnx.op_table import operator
 from tenon.ops.creation import _arange
 
+_FLOAT64_EPSILON = 2.0**-52
+
 
 def _multiply_by_dft_matrix(x: Tensor, length: Any, bins: Any, sign: int) -> Tensor:
     """The first `bins` terms of a transform along axis -2.
@@ -82,6 +84,18 @@ def dft(
     return _dft(x, length, axis, inverse, onesided)
 
 
+def _avoid_zero_bins(bins: Tensor, frames: Tensor) -> Tensor:
+    """Give a bin whose terms cancel exactly a real part of the size of their rounding error.
+
+    Exporters write a bin's phase as `Atan(imaginary / real)`. Models such as Kokoro rely on the
+    rounding error of an FFT to keep that from being NaN in a frame that is constant.
+    """
+    real, imaginary = bins.unbind(-1)
+    error = frames.detach().abs().sum((2, 3)).unsqueeze(2) * _FLOAT64_EPSILON
+    is_zero = (real == 0) & (imaginary == 0)
+    return ops.stack([real + error.where(is_zero, 0), imaginary], -1)
+
+
 @operator("STFT")
 def stft(
     signal: Tensor,
@@ -99,7 +113,8 @@ def stft(
     frames = signal[:, starts.unsqueeze(1) + _arange(frame_length)]
     if window is not None:
         frames = frames * window.unsqueeze(1)
-    return _dft(frames, length=None, axis=2, inverse=0, onesided=onesided)
+    bins = _dft(frames, length=None, axis=2, inverse=0, onesided=onesided)
+    return _avoid_zero_bins(bins, frames)
 
 
 @operator("MelWeightMatrix")
