@@ -122,6 +122,12 @@ CASES = {
         lambda x: quantize((y := dequantize(x)) * y.sigmoid() * 2, 0.07, -90, tn.int8),
         ["table_lookup"],
     ),
+    "a function with a quantised step": (
+        lambda x: quantize(
+            (y := dequantize(x)) * dequantize(quantize(y.sigmoid(), 0.004, 0), 0.004, 0)
+        ),
+        ["table_lookup"],
+    ),
     "a function of two tensors": (
         lambda x: quantize(dequantize(x) * dequantize(x * 3, 0.01)),
         ["dequantize", "mul", "dequantize", "mul", "quantize"],

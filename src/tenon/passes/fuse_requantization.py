@@ -1,13 +1,14 @@
 """Fuses each `quantize` into the op before it, so that activations stay in 8 bits."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from tenon.core.dtypes import float32, iinfo
+from tenon.core.dtypes import iinfo
 from tenon.core.symbols import statically_equal
-from tenon.graph.ir import Graph, Node, Value, is_symbolic
+from tenon.graph.ir import Graph, Node, Value
 from tenon.ops.creation import arange
 from tenon.ops.pool_windows import Windows
+from tenon.ops.quantization import BYTES
 from tenon.passes.activations import match_scalar_affine
 from tenon.passes.quantized_values import (
     SEARCH_BUDGET,
@@ -128,28 +129,23 @@ class _Requantizer:
     def _tabulate(self, x: Value, y: Value) -> Value | None:
         """Apply an elementwise function to all 256 integers once, as constant nodes."""
         rewriter, name = self._rewriter, f"{y.name}.table"
-        steps = _match_elementwise_function(rewriter, x)
-        if not steps or not all(map(rewriter.is_constant, self._quantization)):
+        function = _match_elementwise_function(rewriter, x)
+        if not function or not all(map(rewriter.is_constant, self._quantization)):
             return None
-        integers = steps[0].inputs[0]
-        quantization = match_scalar_parameters(rewriter, steps[0], name)
-        if not quantization or not all(map(rewriter.is_constant, quantization)):
-            return None
+        integers, steps = function
         limits = iinfo(integers.dtype)
         every_integer = rewriter.emit_traced(
             name, lambda: arange(limits.min, limits.max + 1).to(integers.dtype)
         )
         tabulated = {integers: every_integer}
         for index, step in enumerate(steps):
-            inputs = []
-            for position, value in enumerate(step.inputs):
+            for position, value in enumerate(_elementwise_operands(step)):
                 if value not in tabulated and value.shape:
                     scalar = Value(f"{name}.{index}.{position}", value.dtype, (), ())
                     tabulated[value] = rewriter.emit("reshape", [value], scalar, shape=())
-                inputs.append(tabulated.get(value, value))
+            inputs = tuple(tabulated.get(value, value) for value in step.inputs)
             output = Value(f"{name}.{index}", step.output.dtype, (256,), (0,))
-            tabulated[step.output] = output
-            rewriter.add(Node(step.op, tuple(inputs), (output,), step.attributes))
+            tabulated[step.output] = rewriter.add(Node(step.op, inputs, (output,), step.attributes))
         table = Value(name, y.dtype, (256,), (0,))
         rewriter.emit("quantize", [tabulated[x], *self._quantization], table)
         return rewriter.emit("table_lookup", [integers, table], y)
@@ -192,24 +188,39 @@ def _skip_scalar_affine(rewriter: Rewriter, y: Value) -> tuple[Value, float, flo
     return y, scale, shift
 
 
-def _match_elementwise_function(rewriter: Rewriter, x: Value) -> list[Node] | None:
-    """The nodes that compute `x` from one `dequantize`, which is first, and scalar constants."""
+def _elementwise_operands(node: Node) -> Sequence[Value]:
+    """The inputs of an elementwise node, without a lookup's table."""
+    return node.inputs[:1] if node.op.name == "table_lookup" else node.inputs
+
+
+def _match_elementwise_function(rewriter: Rewriter, x: Value) -> tuple[Value, list[Node]] | None:
+    """The one 8-bit tensor that `x` is an elementwise function of, and that function's nodes.
+
+    They may include lookups, as where a file quantises the sigmoid of a SiLU.
+    """
+    sources: set[Value] = set()
     steps: list[Node] = []
 
     def visit(value: Value, depth: int) -> bool:
         if rewriter.is_constant(value):
-            return not is_symbolic(value.shape) and math.prod(value.shape) == 1
-        node = rewriter.any_producer(value)
-        if not node or not depth or not statically_equal(value.shape, x.shape):
+            return math.prod(value.shape) == 1
+        if not depth or not statically_equal(value.shape, x.shape):
             return False
-        if node in steps:
-            return True
-        if node.op.name == "dequantize":
-            is_match = not steps
-        else:
-            is_pointwise = node.op.is_pointwise and not node.op.is_random
-            is_match = is_pointwise and all(visit(operand, depth - 1) for operand in node.inputs)
-        steps.append(node)
-        return is_match and len(steps) <= _MAX_TABLE_STEPS
+        node = rewriter.any_producer(value)
+        if value.dtype in BYTES:
+            if (
+                not node
+                or node.op.name != "table_lookup"
+                or not rewriter.is_constant(node.inputs[1])
+            ):
+                sources.add(value)
+                return len(sources) == 1
+        elif not node or not (node.op.is_pointwise or node.op.name == "dequantize"):
+            return False
+        if node not in steps:
+            if not all(visit(operand, depth - 1) for operand in _elementwise_operands(node)):
+                return False
+            steps.append(node)
+        return len(steps) <= _MAX_TABLE_STEPS and not node.op.is_random
 
-    return steps if x.dtype is float32 and visit(x, _MAX_TABLE_STEPS) else None
+    return (sources.pop(), steps) if visit(x, _MAX_TABLE_STEPS) and sources else None
