@@ -69,5 +69,5 @@ def test_pools_match_pytorch(dtype, threads):
 
 def test_a_table_starts_at_the_lowest_integer(dtype, threads):
     x = full_range(np.random.default_rng(0), SHAPE, dtype)
-    table = np.arange(np.iinfo(dtype).min, np.iinfo(dtype).max + 1).astype(dtype) // 3
-    assert_array_equal(run(_table_lookup, threads, x, table), x // 3)
+    table = np.arange(np.iinfo(dtype).min, np.iinfo(dtype).max + 1).astype(dtype)
+    assert_array_equal(run(_table_lookup, threads, x, table * (table // 3)), x * (x // 3))

@@ -204,4 +204,16 @@ template <class Compute>
   }
 }
 
+#if defined(__AVX2__)
+// Returns `table[index % 16]` from each byte's own 16 bytes, or 0 where `index` is negative.
+[[gnu::always_inline]] inline Vector<int8_t> shuffle_bytes(Vector<int8_t> table,
+                                                           Vector<int8_t> index) {
+#if defined(__AVX512BW__)
+  return Vector<int8_t>(_mm512_shuffle_epi8(__m512i(table), __m512i(index)));
+#else
+  return Vector<int8_t>(_mm256_shuffle_epi8(__m256i(table), __m256i(index)));
+#endif
+}
+#endif
+
 }  // namespace tenon::TENON_ISA

@@ -6,6 +6,7 @@
 #include "backends/native/quantization_checks.h"
 #include "backends/native/vector/bytes.h"
 #include "backends/native/vector/epilogue.h"
+#include "backends/native/vector/integer_simd.h"
 #include "kernel/registry.h"
 
 namespace tenon::TENON_ISA {
@@ -111,17 +112,47 @@ void check_quantized_avg_pool(const Signature& s) {
   check_pooling_windows(s, s.inputs[0], s.outputs[0]);
 }
 
+void look_up(const uint8_t* table, const uint8_t* x, uint8_t* y, int64_t count) {
+  int64_t i = 0;
+#if defined(__AVX2__)
+  // A shuffle reads one row of 16 entries. Each half of the table is stored as the differences of
+  // its rows, and an index accumulates those of all rows up to its own.
+  constexpr int kRow = 16, kHalf = 128, kUnroll = 2;
+  Vector<int8_t> differences[2][kHalf / kRow];
+  for (int start = 0; start < 2 * kHalf; start += kRow) {
+    auto* to = reinterpret_cast<uint8_t*>(&differences[start / kHalf][start % kHalf / kRow]);
+    auto row = load<uint8_t, kRow>(table + start);
+    if (start % kHalf) row ^= load<uint8_t, kRow>(table + start - kRow);
+    for (int offset = 0; offset < kVectorBytes; offset += kRow) store(to + offset, row);
+  }
+  for (; i + kUnroll * kVectorBytes <= count; i += kUnroll * kVectorBytes) {
+    const auto* from = reinterpret_cast<const int8_t*>(x + i);
+    Vector<int8_t> index[kUnroll], low[kUnroll] = {}, high[kUnroll] = {};
+    for (int j = 0; j < kUnroll; ++j) index[j] = load(from + j * kVectorBytes) & (kHalf - 1);
+#pragma GCC unroll 8
+    for (int row = 0; row < kHalf / kRow; ++row) {
+      for (int j = 0; j < kUnroll; ++j) {
+        pin(low[j] ^= shuffle_bytes(differences[0][row], index[j]));
+        pin(high[j] ^= shuffle_bytes(differences[1][row], index[j]));
+        pin(index[j] -= kRow);
+      }
+    }
+    for (int j = 0; j < kUnroll; ++j)
+      store(y + i + j * kVectorBytes, load(from + j * kVectorBytes) < 0 ? high[j] : low[j]);
+  }
+#endif
+  for (; i < count; ++i) y[i] = table[x[i]];
+}
+
 Kernel prepare_table_lookup(const Signature& signature) {
   return with_staging(signature, with_dense_operands(signature), [](const Signature& s) {
     return Kernel{[count = s.outputs[0].numel(), threads = s.threads,
                    flip = ZeroPoint(s.inputs[0].dtype, 0).flip](const KernelArgs& a) {
       parallel_for(threads, count, kGrainSize, [&](int64_t begin, int64_t end, int) {
         uint8_t table[256];
-        for (int i = 0; i < 256; ++i) table[i] = a.input<uint8_t>(1)[i ^ flip];
-        const uint8_t* x = a.input<uint8_t>(0);
-        uint8_t* y = a.output<uint8_t>();
-#pragma GCC unroll 8
-        for (int64_t i = begin; i < end; ++i) y[i] = table[x[i]];
+        std::rotate_copy(a.input<uint8_t>(1), a.input<uint8_t>(1) + flip, a.input<uint8_t>(1) + 256,
+                         table);
+        look_up(table, a.input<uint8_t>(0) + begin, a.output<uint8_t>() + begin, end - begin);
       });
     }};
   });
