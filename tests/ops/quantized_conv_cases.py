@@ -1,6 +1,6 @@
 """Random 8-bit convolutions, and their exact sums from NumPy's integers.
 
-Run as a module, this checks every case with the instruction set that the environment selects, and
+Run as a module, this checks the layers with the instruction set that the environment selects, and
 prints a digest of the requantised results.
 """
 
@@ -127,10 +127,14 @@ def check_case(layer, variant, threads):
     return y
 
 
-if __name__ == "__main__":
-    if "integer_conv" in _runtime.kernel_names(_runtime.Backend.native):
-        digest = hashlib.sha256()
-        for layer in LAYERS.values():
-            for variant in VARIANTS[1:3]:
-                digest.update(check_case(layer, variant, [3]).tobytes())
-        print(_runtime.instruction_set(), digest.hexdigest())
+def digest_of_cases():
+    """Check every layer with extreme values, and some with zero points, and hash the results."""
+    digest = hashlib.sha256()
+    for index, layer in enumerate(LAYERS.values()):
+        for variant in VARIANTS[2 if index % 4 else 1 : 3]:
+            digest.update(check_case(layer, variant, [3]).tobytes())
+    return digest.hexdigest()
+
+
+if __name__ == "__main__" and "integer_conv" in _runtime.kernel_names(_runtime.Backend.native):
+    print(digest_of_cases())

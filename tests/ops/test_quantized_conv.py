@@ -15,6 +15,7 @@ from tests.ops.quantized_conv_cases import (
     LAYERS,
     VARIANTS,
     check_case,
+    digest_of_cases,
     draw_operands,
     exact_sums,
     window_of,
@@ -28,11 +29,14 @@ def test_sums_are_exact_and_results_are_rounded_to_nearest(name):
 
 
 def test_the_other_instruction_sets_give_the_same_bytes():
-    has_vnni = _runtime.backend_facts(_runtime.Backend.native)["vnni"] == "yes"
     names = ["baseline", "avx2", "avx512"]
-    names = names[: names.index(_runtime.instruction_set()) + 1]
-    settings = [(name, vnni) for name in names for vnni in "01"[: 1 + has_vnni]]
-    digests = set()
+    narrower = names[: names.index(_runtime.instruction_set())]
+    settings = [(name, "0") for name in narrower]
+    if _runtime.backend_facts(_runtime.Backend.native)["vnni"] == "yes":
+        settings.append((_runtime.instruction_set(), "0"))
+    if "avx2" in narrower and "avx_vnni" in Path("/proc/cpuinfo").read_text().split():
+        settings.append(("avx2", "1"))
+    expected = digest_of_cases()
     for name, vnni in settings:
         result = subprocess.run(
             [sys.executable, "-m", "tests.ops.quantized_conv_cases"],
@@ -43,8 +47,7 @@ def test_the_other_instruction_sets_give_the_same_bytes():
         )
         assert result.returncode == 0, f"{name}, VNNI {vnni}: {result.stderr}"
         # A build may leave out the narrower instruction sets.
-        digests.update(result.stdout.split()[1:])
-    assert len(digests) == 1
+        assert result.stdout.split() in ([expected], []), f"{name}, VNNI {vnni}"
 
 
 @pytest.mark.parametrize("name", ["dense", "narrow groups", "depthwise"])
