@@ -61,6 +61,12 @@ _BY_NAME = {dtype.name: dtype for dtype in DTYPES}
 _default = float32
 
 
+@functools.lru_cache(maxsize=64)
+def _numpy_name(dtype: np.dtype[Any]) -> str:
+    """NumPy computes a dtype's name in Python, which is slow for a model with many inputs."""
+    return dtype.name
+
+
 def as_dtype(value: Any) -> DType:
     """Convert a Tenon dtype, a NumPy dtype, a Python type or a name to a Tenon dtype."""
     if isinstance(value, DType):
@@ -68,7 +74,7 @@ def as_dtype(value: Any) -> DType:
     try:
         # NumPy would read None as float64, and may not know the name "bfloat16" yet.
         bypass_numpy = value is None or (isinstance(value, str) and value in _BY_NAME)
-        return _BY_NAME[value if bypass_numpy else np.dtype(value).name]
+        return _BY_NAME[value if bypass_numpy else _numpy_name(np.dtype(value))]
     except (KeyError, TypeError, ValueError):
         names = ", ".join(dtype.name for dtype in DTYPES)
         raise DTypeError(f"Tenon has no dtype {value!s}. Convert to one of {names}.") from None

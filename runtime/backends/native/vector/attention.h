@@ -1,6 +1,7 @@
 // What the two attention kernels share. attention.cpp chooses between them.
 #pragma once
 
+#include "backends/native/vector/gemm_packing.h"
 #include "backends/native/vector/math.h"
 #include "kernel/kernel.h"
 
@@ -21,6 +22,23 @@ struct HeadMatrix {
   }
   T* row(int64_t index) const { return data + index * row_step; }
 };
+
+// Copies rows to a dense buffer, in which they are padded with zeros to whole vectors.
+template <class T>
+HeadMatrix<T> copy_padded(HeadMatrix<T> x, int64_t rows, int64_t columns, T* to) {
+  const int64_t pitch = round_up(columns, kLanes<T>);
+  if (x.column_step == 1) {
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < columns; j += kLanes<T>) {
+        store(to + i * pitch + j, load_up_to(x.row(i) + j, columns - j));
+      }
+    }
+  } else {
+    pack_matrix(x.data, {rows, x.row_step}, {columns, x.column_step}, to, pitch);
+    for (int64_t i = 0; i < rows; ++i) std::fill(to + i * pitch + columns, to + (i + 1) * pitch, 0);
+  }
+  return {to, pitch, 1};
+}
 
 // The sizes and options of softmax(q * k^T * scale + mask) * v. All axes but the last two are
 // flattened into one index, which is called the head.

@@ -2,12 +2,13 @@
 //
 // Layout: a task is one panel of `kPanelWidth` queries of one head. The panel is transposed, so
 // that each query has a SIMD lane. The scores, of shape (keys, panel), are then one GEMM of the
-// keys with the panel, and the softmax needs no reduction across lanes.
+// keys with the panel, and the softmax needs no reduction across lanes. The keys are copied to
+// dense rows, and the values to dense panels of columns.
 //
-// Blocking: the panel's scores for all keys are computed first, and then each query's maximum. The
-// exponentials and their GEMM with the values follow in blocks of `kKeyBlock` keys, and the output
-// is divided by the sum at the end. Keys at either end that the mask or causality hides from the
-// whole panel are skipped, which halves the work of causal attention.
+// Blocking: the first GEMM masks the scores of all keys, and finds each query's maximum. The
+// exponentials and their GEMM with the values follow in blocks of `kKeyBlock` keys, and the last
+// block divides by the sum. Keys at either end that the mask or causality hides from the whole
+// panel are skipped, which halves the work of causal attention.
 #include <numeric>
 
 #include "backends/native/vector/attention.h"
@@ -18,33 +19,81 @@
 namespace tenon::TENON_ISA {
 namespace {
 
-// The number of keys in a block, whose softmax weights stay in the L1 cache. Each block has its own
-// partial sum.
-constexpr int64_t kKeyBlock = 256;
+// The number of keys in a block, whose softmax weights and values stay in the L1 cache together.
+constexpr int64_t kKeyBlock = kIsa == Isa::avx512 ? 64 : 128;
 // A score this far below the maximum has a softmax weight of exactly zero, even in double.
 constexpr double kUnderflowGap = 750;
 
-// The maximum magnitude in the first `columns` of each row, which are read in full vectors. A NaN
-// counts as larger than any number.
+// Calls `body.operator()<N>()` with N equal to `count`, which is from 1 to `Max`.
+template <int Max>
+[[gnu::always_inline]] inline void with_constant(int64_t count, const auto& body) {
+  if constexpr (Max > 1) {
+    if (count < Max) return with_constant<Max - 1>(count, body);
+  }
+  body.template operator()<Max>();
+}
+
+// Calls `body(i, j)` for each element of a tile, with constant indices once it is unrolled.
+template <int Rows, int Vectors>
+[[gnu::always_inline]] inline void for_each_in_tile(const auto& body) {
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 8
+    for (int j = 0; j < Vectors; ++j) body(i, j);
+  }
+}
+
+// The maximum magnitude of `count` elements, which are read in full vectors. A NaN counts as larger
+// than any number.
 template <class T>
-T max_magnitude(HeadMatrix<T> x, int64_t rows, int64_t columns) {
+T max_magnitude(const T* x, int64_t count) {
   Bits<Vector<T>> maximum{};
-  for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = 0; j < columns; j += kLanes<T>) {
-      const auto bits = bits_of(abs(load(x.row(i) + j)));
-      maximum = bits > maximum ? bits : maximum;
-    }
+  for (int64_t i = 0; i < count; i += kLanes<T>) {
+    const auto bits = bits_of(abs(load(x + i)));
+    maximum = bits > maximum ? bits : maximum;
   }
   auto bits = maximum[0];
   for (int lane = 1; lane < kLanes<T>; ++lane) bits = std::max(bits, maximum[lane]);
   return std::bit_cast<T>(bits);
 }
 
+// Writes the first `columns` of `rows` rows, times `scale`, as the lanes of a panel. The lanes
+// beyond those rows repeat the last one.
+template <class T>
+void transpose_to_panel(HeadMatrix<T> x, int64_t rows, int64_t columns, T scale, T* panel) {
+  constexpr int kCount = kLanes<T>;
+  for (int64_t first = 0; first < rows; first += kCount, panel += kCount) {
+    const T* lanes[kCount];
+    for (int i = 0; i < kCount; ++i) lanes[i] = x.row(std::min(first + i, rows - 1));
+    if (lanes[0] == lanes[kCount - 1]) {
+      for (int64_t j = 0; j < columns; ++j) {
+        store(panel + j * kPanelWidth<T>, splat(lanes[0][j * x.column_step] * scale));
+      }
+    } else if (x.column_step == 1 && columns >= kCount) {
+      for (int64_t next = 0; next < columns; next += kCount) {
+        // The last square may overlap the one before it.
+        const int64_t j = std::min(next, columns - kCount);
+        Vector<T> square[kCount];
+#pragma GCC unroll 16
+        for (int i = 0; i < kCount; ++i) square[i] = load(lanes[i] + j) * scale;
+        transpose_square(square, std::make_integer_sequence<int, kCount>());
+#pragma GCC unroll 16
+        for (int i = 0; i < kCount; ++i) store(panel + (j + i) * kPanelWidth<T>, square[i]);
+      }
+    } else {
+      for (int64_t j = 0; j < columns; ++j) {
+        T* to = panel + j * kPanelWidth<T>;
+        for (int i = 0; i < kCount; ++i) to[i] = lanes[i][j * x.column_step] * scale;
+      }
+    }
+  }
+}
+
 // The tasks and the per-worker scratch buffers of the kernel.
 template <class T>
 struct PanelPlan : AttentionProblem<T> {
   using Problem = AttentionProblem<T>;
-  using Problem::inputs, Problem::num_keys, Problem::head_dim, Problem::value_dim;
+  using Problem::num_keys, Problem::head_dim, Problem::value_dim;
 
   PanelPlan(const Signature& s, Scratch& scratch)
       : Problem(s),
@@ -53,16 +102,14 @@ struct PanelPlan : AttentionProblem<T> {
         num_tasks(this->num_heads * num_panels),
         grain(
             ceil_div(kMinAttentionCostPerThread, num_keys * (head_dim + value_dim) * kTileVectors)),
-        copies_keys(group_tasks > 1 || inputs[Problem::kKey].strides.back() != 1),
-        copies_values(group_tasks > 1 || inputs[Problem::kValue].strides.back() != 1 ||
-                      value_dim % kLanes<T>) {
+        key_pitch(round_up(head_dim, kLanes<T>)) {
     const auto reserve = [&](int64_t rows, int64_t columns) {
       return scratch.reserve<T>(rows * round_up(columns, kLanes<T>),
                                 worker_count(s.threads, num_tasks, grain));
     };
     query_buffer = reserve(head_dim, kPanelWidth<T>);
-    key_buffer = reserve(copies_keys ? num_keys : 0, head_dim);
-    value_buffer = reserve(copies_values ? num_keys : 0, value_dim);
+    key_buffer = reserve(num_keys, head_dim);
+    value_buffer = reserve(num_keys, value_dim);
     mask_buffer = reserve(this->is_masked ? num_keys : 0, kPanelWidth<T>);
     scores_buffer = reserve(num_keys, kPanelWidth<T>);
   }
@@ -72,10 +119,7 @@ struct PanelPlan : AttentionProblem<T> {
     return position % 2 ? num_panels - 1 - position / 2 : position / 2;
   }
 
-  int64_t num_panels, group_tasks, num_tasks, grain;
-  // The rows of one head may be far apart, and would evict each other from the cache while several
-  // panels read them. They are then copied to a dense buffer.
-  bool copies_keys, copies_values;
+  int64_t num_panels, group_tasks, num_tasks, grain, key_pitch;
   Scratch::Slot<T> query_buffer, key_buffer, value_buffer, mask_buffer, scores_buffer;
 };
 
@@ -89,46 +133,37 @@ class GroupWorker {
         query_panel_(plan.query_buffer(a, worker)),
         mask_panel_(plan.mask_buffer(a, worker)),
         scores_(plan.scores_buffer(a, worker)),
-        keys_(input(Problem::kKey, group)),
-        values_(input(Problem::kValue, group)) {
-    const auto copy = [&](HeadMatrix<T> x, int64_t columns, T* to) -> HeadMatrix<T> {
-      const int64_t pitch = round_up(columns, kLanes<T>);
-      pack_matrix(x.data, {plan.num_keys, x.row_step}, {columns, x.column_step}, to, pitch);
-      return {to, pitch, 1};
-    };
-    if (plan.copies_keys) keys_ = copy(keys_, plan.head_dim, plan.key_buffer(a, worker));
-    if (plan.copies_values) values_ = copy(values_, plan.value_dim, plan.value_buffer(a, worker));
+        keys_(plan.key_buffer(a, worker)),
+        values_(plan.value_buffer(a, worker)) {
+    copy_padded(input(Problem::kKey, group), plan.num_keys, plan.head_dim, keys_);
+    HeadMatrix<T> values = input(Problem::kValue, group);
+    for (int64_t column = 0; column < plan.value_dim; column += kWidth) {
+      copy_padded(values, plan.num_keys, std::min(kWidth, plan.value_dim - column),
+                  values_ + column * plan.num_keys);
+      values.data += kWidth * values.column_step;
+    }
   }
 
   void attend(int64_t head, int64_t panel) {
+    if (std::exchange(head_, head) != head) {
+      queries_ = input(Problem::kQuery, head);
+      if (plan_.is_masked) masks_ = input(Problem::kMask, head);
+      out_ = HeadMatrix<T>::of_head(plan_.output, arguments_.outputs[0], head);
+    }
     first_query_ = panel * kWidth;
     query_count_ = std::min(kWidth, plan_.num_queries - first_query_);
     key_begin_ = 0;
     key_end_ = std::max<int64_t>(plan_.visible_keys(first_query_ + query_count_ - 1), 1);
     if (key_end_ < plan_.num_keys && !are_values_finite()) key_end_ = plan_.num_keys;
-    transpose(input(Problem::kQuery, head), plan_.head_dim, query_panel_);
-    for (int64_t lane = 0; lane < query_count_; lane += kLanes<T>) {
-      for (T* row = query_panel_ + lane; row < query_panel_ + plan_.head_dim * kWidth;
-           row += kWidth) {
-        store(row, load(row) * plan_.scale);
+    transpose(queries_, plan_.head_dim, plan_.scale, query_panel_);
+    with_constant<kTileVectors>(ceil_div(query_count_, kLanes<T>), [&]<int Vectors>() {
+      if (plan_.is_masked) {
+        read_mask<Vectors>();
+        if (plan_.num_panels > 1) skip_hidden_keys<Vectors>();
       }
-    }
-    if (plan_.is_masked) {
-      read_mask(input(Problem::kMask, head));
-      if (plan_.num_panels > 1) skip_hidden_keys();
-    }
-    compute_scores();
-    hide_later_keys(scores_);
-    if (!plan_.is_masked) {
-      mask_and_find_max([](V score, const T*) { return score; });
-    } else if (plan_.mask_replaces) {
-      mask_and_find_max(
-          [](V score, const T* mask) { return load(mask) != 0 ? load(mask) : score; });
-    } else {
-      mask_and_find_max([](V score, const T* mask) { return score + load(mask); });
-    }
-    out_ = HeadMatrix<T>::of_head(plan_.output, arguments_.outputs[0], head);
-    compute_output(head);
+      compute_scores<Vectors>();
+      compute_output<Vectors>();
+    });
   }
 
  private:
@@ -140,51 +175,52 @@ class GroupWorker {
     return HeadMatrix<T>::of_head(plan_.inputs[index], arguments_.inputs[index], head);
   }
 
-  void transpose(HeadMatrix<T> x, int64_t length, T* to) const {
-    pack_matrix(x.row(first_query_), {length, x.column_step}, {query_count_, x.row_step}, to,
-                kWidth);
+  void transpose(HeadMatrix<T> x, int64_t columns, T scale, T* to) const {
+    x.data = x.row(first_query_);
+    transpose_to_panel(x, query_count_, columns, scale, to);
   }
 
   // A NaN or an infinity in a value propagates even through a weight of zero.
   bool are_values_finite() {
-    if (max_value_ < 0) max_value_ = max_magnitude(values_, plan_.num_keys, plan_.value_dim);
+    const int64_t count = plan_.num_keys * round_up(plan_.value_dim, kLanes<T>);
+    if (max_value_ < 0) max_value_ = max_magnitude(values_, count);
     return std::isfinite(max_value_);
   }
 
-  // Writes minus infinity for each key that causality hides from a query.
-  void hide_later_keys(T* panel) const {
-    for (int64_t key = std::max(plan_.visible_keys(first_query_), key_begin_); key < key_end_;
-         ++key) {
-      const int64_t hidden_from = std::min(key - plan_.causal_offset - first_query_, query_count_);
-      std::fill_n(panel + key * kWidth, hidden_from, -kInfinity<T>);
-    }
+  // Returns `x` with minus infinity for those queries of a vector from which causality hides `key`.
+  V hide_if_later(V x, int64_t key, int vector) const {
+    const int64_t first_lane = key - plan_.causal_offset - first_query_ - vector * kLanes<T>;
+    const auto lane = static_cast<LaneInteger<T>>(std::clamp<int64_t>(first_lane, 0, kLanes<T>));
+    return lane_indices<T>() < lane ? splat(-kInfinity<T>) : x;
   }
 
-  void read_mask(HeadMatrix<T> masks) {
+  template <int Vectors>
+  void read_mask() {
     // Consecutive tasks have the same mask if it is broadcast over the heads or over the queries.
     const bool is_causal = plan_.causal_offset < plan_.num_keys;
-    const LoadedMask wanted{masks.row(first_query_), is_causal ? first_query_ : 0, query_count_};
+    const LoadedMask wanted{masks_.row(first_query_), is_causal ? first_query_ : 0, query_count_};
     if (std::exchange(loaded_mask_, wanted) == wanted) return;
-    transpose(masks, key_end_, mask_panel_);
-    hide_later_keys(mask_panel_);
-    for (int64_t lane = 0; lane < query_count_; lane += kLanes<T>) {
-      V maximum = splat(-kInfinity<T>);
-      for (int64_t key = 0; key < key_end_; ++key) {
-        const V mask = load(mask_panel_ + key * kWidth + lane);
-        maximum = mask > maximum ? mask : maximum;
+    transpose(masks_, key_end_, 1, mask_panel_);
+    V maxima[Vectors];
+    std::ranges::fill(maxima, splat(-kInfinity<T>));
+    const int64_t first_hidden = plan_.visible_keys(first_query_);
+    for (int64_t key = 0; key < key_end_; ++key) {
+      for (int j = 0; j < Vectors; ++j) {
+        V mask = load(mask_panel_ + key * kWidth + j * kLanes<T>);
+        if (key >= first_hidden) mask = hide_if_later(mask, key, j);
+        maxima[j] = mask > maxima[j] ? mask : maxima[j];
       }
-      store(max_mask_ + lane, maximum);
     }
+    std::ranges::copy(maxima, max_mask_);
   }
 
   // Whether, for every query of the panel, this key's mask is more than `gap` below that query's
   // maximum mask.
+  template <int Vectors>
   bool is_hidden(int64_t key, T gap) const {
     Vector<LaneInteger<T>> is_visible{};
-    for (int64_t lane = 0; lane < query_count_; lane += kLanes<T>) {
-      const auto is_query = lane_indices<T>() < static_cast<LaneInteger<T>>(query_count_ - lane);
-      const V mask = load(mask_panel_ + key * kWidth + lane);
-      is_visible |= is_query & ~(mask < load(max_mask_ + lane) - gap);
+    for (int j = 0; j < Vectors; ++j) {
+      is_visible |= ~(load(mask_panel_ + key * kWidth + j * kLanes<T>) < max_mask_[j] - gap);
     }
     const auto words = std::bit_cast<std::array<uint64_t, kVectorBytes / 8>>(is_visible);
     return std::reduce(words.begin(), words.end(), uint64_t{0}, std::bit_or()) == 0;
@@ -192,104 +228,164 @@ class GroupWorker {
 
   // Skips the keys at either end whose weights are zero whatever their scores are. Nothing is
   // skipped if a NaN or an infinity could propagate through those keys.
+  template <int Vectors>
   void skip_hidden_keys() {
-    if (!is_hidden(0, kUnderflowGap) && !is_hidden(key_end_ - 1, kUnderflowGap)) return;
-    if (!are_values_finite()) return;
-    if (max_key_ < 0) max_key_ = max_magnitude(keys_, plan_.num_keys, plan_.head_dim);
-    const T max_query = max_magnitude<T>({query_panel_, kWidth, 1}, plan_.head_dim, query_count_);
-    // No score exceeds head_dim * max_query * max_key_ in magnitude, so two scores differ by at
-    // most twice that.
-    const T gap = kUnderflowGap + 2 * plan_.head_dim * max_query * max_key_;
-    while (is_hidden(key_begin_, gap)) ++key_begin_;
-    while (is_hidden(key_end_ - 1, gap)) --key_end_;
-  }
-
-  void compute_scores() {
-    multiply_panel(PanelTile<T>{.left = keys_.row(key_begin_),
-                                .right = query_panel_,
-                                .out = scores_ + key_begin_ * kWidth,
-                                .left_rows = {keys_.row_step},
-                                .out_rows = {kWidth},
-                                .depth = plan_.head_dim,
-                                .columns = round_up(query_count_, kLanes<T>),
-                                .prefetch = query_panel_},
-                   key_end_ - key_begin_);
-  }
-
-  // Applies the mask to the scores, and finds each query's maximum score. NaNs are ignored.
-  void mask_and_find_max(auto apply_mask) {
-    T* const scores = scores_;
-    const T* const mask = mask_panel_;
-    for (int64_t lane = 0; lane < query_count_; lane += kLanes<T>) {
-      V maximum = splat(-kInfinity<T>);
-      for (int64_t offset = key_begin_ * kWidth + lane, end = key_end_ * kWidth; offset < end;
-           offset += kWidth) {
-        const V score = apply_mask(load(scores + offset), mask + offset);
-        store(scores + offset, score);
-        maximum = score > maximum ? score : maximum;
+    const bool has_hidden_end =
+        is_hidden<Vectors>(0, kUnderflowGap) || is_hidden<Vectors>(key_end_ - 1, kUnderflowGap);
+    if (!has_hidden_end || !are_values_finite()) return;
+    if (max_key_ < 0) max_key_ = max_magnitude(keys_, plan_.num_keys * plan_.key_pitch);
+    // No score exceeds this in magnitude, so two scores differ by at most twice as much.
+    V max_score{};
+    for (int64_t i = 0; i < plan_.head_dim; ++i) {
+      for (int j = 0; j < Vectors; ++j) {
+        max_score += abs(load(query_panel_ + i * kWidth + j * kLanes<T>)) * max_key_;
       }
-      store(max_score_ + lane, maximum);
     }
+    const T gap = kUnderflowGap + 2 * max_magnitude(reinterpret_cast<T*>(&max_score), kLanes<T>);
+    while (is_hidden<Vectors>(key_begin_, gap)) ++key_begin_;
+    while (is_hidden<Vectors>(key_end_ - 1, gap)) --key_end_;
+  }
+
+  // Writes the masked scores, and finds each query's maximum. The maximum ignores NaNs.
+  template <int Vectors>
+  [[gnu::noinline, gnu::flatten]] void compute_scores() {
+    std::fill_n(max_score_, Vectors, splat(-kInfinity<T>));
+    int64_t key = key_begin_;
+    for (; key + kTileRows <= key_end_; key += kTileRows) score_tile<kTileRows, Vectors>(key);
+    for (; key + 2 <= key_end_; key += 2) score_tile<2, Vectors>(key);
+    if (key < key_end_) score_tile<1, Vectors>(key);
+  }
+
+  template <int Rows, int Vectors>
+  void score_tile(int64_t key) {
+    const int64_t pitch = plan_.key_pitch, depth = plan_.head_dim;
+    const T* const keys = keys_ + key * pitch;
+    const T* const queries = query_panel_;
+    V sums[Rows][Vectors];
+    for_each_in_tile<Rows, Vectors>([&](int i, int j) { sums[i][j] = V{}; });
+#pragma GCC unroll 2
+    for (int64_t k = 0; k < depth; ++k) {
+      for_each_in_tile<Rows, Vectors>([&](int i, int j) {
+        sums[i][j] += keys[i * pitch + k] * load(queries + k * kWidth + j * kLanes<T>);
+      });
+    }
+    const auto offset = [&](int i, int j) { return (key + i) * kWidth + j * kLanes<T>; };
+    if (plan_.is_masked && plan_.mask_replaces) {
+      for_each_in_tile<Rows, Vectors>([&](int i, int j) {
+        const V mask = load(mask_panel_ + offset(i, j));
+        sums[i][j] = mask != 0 ? mask : sums[i][j];
+      });
+    } else if (plan_.is_masked) {
+      for_each_in_tile<Rows, Vectors>(
+          [&](int i, int j) { sums[i][j] += load(mask_panel_ + offset(i, j)); });
+    }
+    if (key + Rows - 1 > first_query_ + plan_.causal_offset) {
+      for_each_in_tile<Rows, Vectors>(
+          [&](int i, int j) { sums[i][j] = hide_if_later(sums[i][j], key + i, j); });
+    }
+    T* const scores = scores_;
+    V maxima[Vectors];
+    for_each_in_tile<1, Vectors>([&](int, int j) { maxima[j] = max_score_[j]; });
+    for_each_in_tile<Rows, Vectors>([&](int i, int j) {
+      store(scores + offset(i, j), sums[i][j]);
+      maxima[j] = sums[i][j] > maxima[j] ? sums[i][j] : maxima[j];
+    });
+    for_each_in_tile<1, Vectors>([&](int, int j) { max_score_[j] = maxima[j]; });
   }
 
   // Replaces the scores of a block of keys with their exponentials, and adds those to `totals`.
-  void exponentiate(int64_t first_key, int64_t key_count, T* totals) const {
-    for (int64_t lane = 0; lane < query_count_; lane += kLanes<T>) {
-      const V maximum = load(max_score_ + lane);
-      V total{};
-      T* row = scores_ + first_key * kWidth + lane;
-      for (int64_t key = 0; key < key_count; ++key, row += kWidth) {
-        const V weight = exp_of_nonpositive(load(row) - maximum);
-        store(row, weight);
-        total += weight;
-      }
-      store(totals + lane, load(totals + lane) + total);
+  template <int Vectors>
+  [[gnu::noinline, gnu::flatten]] void exponentiate(T* scores, int64_t key_count, V* totals) const {
+    V maxima[Vectors], sums[Vectors] = {};
+    std::copy_n(max_score_, Vectors, maxima);
+    for (int64_t key = 0; key < key_count; ++key, scores += kWidth) {
+      for_each_in_tile<1, Vectors>([&](int, int j) {
+        const V weight = exp_of_nonpositive(load(scores + j * kLanes<T>) - maxima[j]);
+        store(scores + j * kLanes<T>, weight);
+        sums[j] += weight;
+      });
     }
+    for (int j = 0; j < Vectors; ++j) totals[j] += sums[j];
   }
 
-  // Adds the weighted values of a block of keys to the outputs of `rows` queries, starting at
-  // `lane`.
-  void add_values(int64_t first_key, int64_t key_count, int64_t lane, int64_t rows, T* out) const {
+  // The weights of a block of keys times a panel of their values, for some of the queries.
+  struct ValueTile {
+    const T *weights, *values;
+    // If this is not null, each query's sum is finally multiplied by its factor.
+    const T* factors;
+    T* out;
+    int64_t key_count, out_step, columns;
+    bool adds_to_output;
+  };
+
+  template <int Rows, int Vectors>
+  [[gnu::noinline, gnu::flatten]] static void multiply_values(const ValueTile& tile) {
+    V sums[Rows][Vectors];
+    for_each_in_tile<Rows, Vectors>([&](int i, int j) { sums[i][j] = V{}; });
+    const auto [weights, values, factors, out, key_count, out_step, columns, adds_to_output] = tile;
+#pragma GCC unroll 2
+    for (int64_t key = 0; key < key_count; ++key) {
+      for_each_in_tile<Rows, Vectors>([&](int i, int j) {
+        sums[i][j] += weights[key * kWidth + i] * load(values + (key * Vectors + j) * kLanes<T>);
+      });
+    }
+    const auto address = [&](int i, int j) { return out + i * out_step + j * kLanes<T>; };
+    const auto count = [&](int j) { return j + 1 < Vectors ? kLanes<T> : columns - j * kLanes<T>; };
+    if (adds_to_output) {
+      for_each_in_tile<Rows, Vectors>(
+          [&](int i, int j) { sums[i][j] += load_up_to(address(i, j), count(j)); });
+    }
+    if (factors) for_each_in_tile<Rows, Vectors>([&](int i, int j) { sums[i][j] *= factors[i]; });
+    for_each_in_tile<Rows, Vectors>(
+        [&](int i, int j) { store_up_to(address(i, j), sums[i][j], count(j)); });
+  }
+
+  // Adds the weighted values of a block of keys to the outputs of the queries [begin, end).
+  void add_values(int64_t first_key, int64_t key_count, int64_t begin, int64_t end,
+                  const T* factors) const {
     for (int64_t column = 0; column < plan_.value_dim; column += kWidth) {
-      multiply_panel(
-          GemmTile<T, Stride, FixedStride<kWidth>, Stride>{
-              .left = scores_ + first_key * kWidth + lane,
-              .right = values_.row(first_key) + column,
-              .addend = first_key > key_begin_ ? out + column : nullptr,
-              .out = out + column,
-              .left_rows = {1},
-              .out_rows = {out_.row_step},
-              .right_depth = {values_.row_step},
-              .depth = key_count,
-              .columns = std::min(kWidth, plan_.value_dim - column),
-              .prefetch = scores_},
-          rows);
+      const int64_t columns = std::min(kWidth, plan_.value_dim - column);
+      const T* values =
+          values_ + column * plan_.num_keys + first_key * round_up(columns, kLanes<T>);
+      for (int64_t lane = begin, rows; lane < end; lane += rows) {
+        // A last tile of one or two rows would leave the FMA units idle.
+        const int64_t rest = end - lane;
+        rows = rest <= kTileRows ? rest : rest < 2 * kTileRows ? rest / 2 : kTileRows;
+        const ValueTile tile{.weights = scores_ + first_key * kWidth + lane,
+                             .values = values,
+                             .factors = factors ? factors + lane : nullptr,
+                             .out = out_.row(first_query_ + lane) + column,
+                             .key_count = key_count,
+                             .out_step = out_.row_step,
+                             .columns = columns,
+                             .adds_to_output = first_key > key_begin_};
+        with_constant<kTileVectors>(ceil_div(columns, kLanes<T>), [&]<int Vectors>() {
+          with_constant<kTileRows>(rows, [&]<int Rows>() { multiply_values<Rows, Vectors>(tile); });
+        });
+      }
     }
   }
 
   // Computes the softmax and multiplies it by the values. A NaN or an infinite maximum needs no
   // special case, because it reaches the output through the total.
-  void compute_output(int64_t head) {
-    T* out = out_.row(first_query_);
-    T totals[kWidth]{};
+  template <int Vectors>
+  void compute_output() {
+    V totals[Vectors] = {};
+    T factors[kWidth];
     for (int64_t key = key_begin_; key < key_end_; key += kKeyBlock) {
       const int64_t key_count = std::min(kKeyBlock, key_end_ - key);
-      exponentiate(key, key_count, totals);
-      add_values(key, key_count, 0, query_count_, out);
+      const bool is_last = key + key_count == key_end_;
+      exponentiate<Vectors>(scores_ + key * kWidth, key_count, totals);
+      for (int j = 0; is_last && j < Vectors; ++j) store(factors + j * kLanes<T>, 1 / totals[j]);
+      add_values(key, key_count, 0, query_count_, is_last ? factors : nullptr);
     }
-    for (int64_t lane = 0; lane < query_count_; ++lane, out += out_.row_step) {
-      if (std::isnan(totals[lane]) &&
-          plan_.has_zero_weights(arguments_, head, first_query_ + lane)) {
-        // Zero weights are still multiplied by the values, so that a NaN or an infinity there
-        // propagates.
-        for (int64_t key = key_begin_; key < key_end_; ++key) scores_[key * kWidth + lane] = 0;
-        add_values(key_begin_, key_end_ - key_begin_, lane, 1, out);
-        continue;
-      }
-      const T scale = 1 / totals[lane];
-      for (int64_t j = 0, value_dim = plan_.value_dim; j < value_dim; j += kLanes<T>) {
-        store_up_to(out + j, load_up_to(out + j, value_dim - j) * scale, value_dim - j);
-      }
+    for (int64_t lane = 0; lane < query_count_; ++lane) {
+      if (!std::isnan(factors[lane])) continue;
+      if (!plan_.has_zero_weights(arguments_, head_, first_query_ + lane)) continue;
+      // Zero weights are still multiplied by the values, so that a NaN or an infinity there
+      // propagates.
+      for (int64_t key = key_begin_; key < key_end_; ++key) scores_[key * kWidth + lane] = 0;
+      add_values(key_begin_, key_end_ - key_begin_, lane, lane + 1, nullptr);
     }
   }
 
@@ -298,13 +394,15 @@ class GroupWorker {
 
   const PanelPlan<T>& plan_;
   const KernelArgs& arguments_;
-  // Each buffer has a row of `kWidth` queries for each feature or key.
+  // Each of these buffers has a row of `kWidth` queries for each feature or key.
   T *const query_panel_, *const mask_panel_, *const scores_;
-  HeadMatrix<T> keys_, values_, out_;
+  T *const keys_, *const values_;
+  int64_t head_ = -1;
+  HeadMatrix<T> queries_{}, masks_{}, out_{};
   // The queries of this panel, and the range of keys that are not skipped.
   int64_t first_query_, query_count_, key_begin_, key_end_;
   // The maximum mask and the maximum score of each query.
-  T max_mask_[kWidth], max_score_[kWidth];
+  V max_mask_[kTileVectors], max_score_[kTileVectors];
   LoadedMask loaded_mask_{};
   // The maximum magnitudes in the keys and the values. Each is negative until it is first needed.
   T max_key_ = -1, max_value_ = -1;

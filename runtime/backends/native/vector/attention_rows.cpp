@@ -10,7 +10,6 @@
 // result.
 #include "backends/native/vector/attention.h"
 #include "backends/native/vector/axis_slice.h"
-#include "backends/native/vector/gemm_packing.h"
 #include "backends/native/vector/gemm_tiles.h"
 
 namespace tenon::TENON_ISA {
@@ -107,14 +106,6 @@ class RowAttention : AttentionProblem<T> {
     }
   }
 
-  // Copies rows to a dense buffer, in which they are padded with zeros to whole vectors.
-  static HeadMatrix<T> copy_rows(HeadMatrix<T> x, int64_t rows, int64_t columns, T* to) {
-    const int64_t pitch = round_up(columns, kLanes<T>);
-    pack_matrix(x.data, {rows, x.row_step}, {columns, x.column_step}, to, pitch);
-    for (int64_t i = 0; i < rows; ++i) std::fill(to + i * pitch + columns, to + (i + 1) * pitch, 0);
-    return {to, pitch, 1};
-  }
-
   void attend_to_block(const KernelArgs& a, int worker, int64_t group, int64_t block) const {
     const int64_t first = block * kKeyBlock;
     const int64_t count = std::min(kKeyBlock, this->num_keys - first);
@@ -122,8 +113,8 @@ class RowAttention : AttentionProblem<T> {
     HeadMatrix<T> values = input(a, kValue, group);
     keys.data = keys.row(first);
     values.data = values.row(first);
-    if (copies_keys_) keys = copy_rows(keys, count, this->head_dim, keys_(a, worker));
-    if (copies_values_) values = copy_rows(values, count, this->value_dim, values_(a, worker));
+    if (copies_keys_) keys = copy_padded(keys, count, this->head_dim, keys_(a, worker));
+    if (copies_values_) values = copy_padded(values, count, this->value_dim, values_(a, worker));
 
     T* const scores = scores_(a, worker);
     compute_scores(queries_(a, worker), keys, values, count, scores);
