@@ -10,7 +10,7 @@ MICROMAMBA ?= micromamba
 SOURCES := CMakeLists.txt $(shell find cmake include plugins runtime -type f)
 C_FILES := $(filter %.c %.cpp %.h %.hpp,$(SOURCES) $(shell find benchmarks examples tests -type f))
 
-.PHONY: help demo demo-md test sanitize onednn-latest sweep lint format derive docs bench gpu apps paddle deepmd deepmd-torch dpgen build clean
+.PHONY: help demo demo-md test sanitize onednn-latest sweep lint format derive docs bench gpu apps optimum paddle deepmd deepmd-torch dpgen build clean
 
 help: ## List these tasks
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -52,7 +52,7 @@ derive: .venv/with-test ## Rewrite the stubs and the support table, and add to t
 docs: .venv/with-test ## Build the manual into build/manual
 	$(BIN)/mkdocs build --strict
 
-bench: .venv/with-bench apps paddle deepmd ## Time Tenon beside its peers; ARGS goes to the benchmarks
+bench: .venv/with-bench apps optimum paddle deepmd ## Time Tenon beside its peers; ARGS goes to the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.paddle_models)
 
@@ -61,6 +61,8 @@ gpu: .venv/with-test .venv/with-cuda ## On a GPU: check every op there, and time
 	$(BIN)/python -m benchmarks.cuda
 
 apps: build/apps ## Install RapidOCR, fastembed and Piper, which some tests and benchmarks run
+
+optimum: build/optimum ## Install Optimum, which exports the decoder that the benchmarks time
 
 paddle: build/paddle/installed ## Install Paddle, the peer of some benchmarks
 
@@ -104,6 +106,14 @@ build/apps: | $(BIN)/python
 	  rapidocr-onnxruntime==1.4.4 rapidocr-paddle==1.4.5 opencv-python-headless pyclipper shapely six \
 	  fastembed==0.10.0 "tokenizers<1" loguru mmh3 py-rust-stemmers \
 	  requests certifi charset-normalizer urllib3 piper-tts==1.8.0 pathvalidate
+	mv $@.partial $@
+
+# Optimum needs older Hugging Face packages than .venv has, and runs on its PyTorch.
+build/optimum: | $(BIN)/python
+	rm -rf $@.partial
+	$(BIN)/pip install --quiet --no-compile --no-deps --target $@.partial \
+	  optimum==2.1.0 optimum-onnx==0.1.0 transformers==4.57.6 huggingface-hub==0.36.2 \
+	  tokenizers==0.22.2 regex requests certifi charset-normalizer urllib3
 	mv $@.partial $@
 
 # The tests check that programs for Paddle run without it, so it gets its own environment.
