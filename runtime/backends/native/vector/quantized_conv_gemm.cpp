@@ -290,7 +290,7 @@ std::shared_ptr<Storage> pack_quantized_conv_weight(const Layout& layout, const 
 
 Kernel convolve_quantized_by_gemm(const Signature& s) {
   const ConvolutionGeometry g(s);
-  Kernel kernel{.note = has_vnni() ? "vnni" : "widened"};
+  Kernel kernel{.note = has_vnni() ? "vnni" : "int16"};
   kernel.run = QuantizedConvGemm(s, g, 1, kernel.scratch);
   if (const int64_t groups = groups_to_merge(g); groups > 1) {
     prefer_if_symmetric(s, QuantizedConvGemm(s, g, groups, kernel.scratch), kernel);
