@@ -23,7 +23,7 @@ def run_python(code, **environment):
 PRINT_BACKEND_AND_THREADS = """
 import tenon as tn
 with tn.profile() as profile:
-    tn.nn.functional.conv2d(tn.ones(1, 32, 28, 28), tn.ones(32, 32, 3, 3))
+    tn.nn.functional.conv2d(tn.ones(1, 32, 28, 28), tn.ones(32, 32, 1, 1))
 print(profile.events[-1].backend, tn.get_num_threads())
 """
 

@@ -13,7 +13,8 @@ F = tn.nn.functional
 
 
 def conv_relu(dtype=tn.float32):
-    return F.conv2d(tn.ones(1, 32, 28, 28, dtype=dtype), tn.ones(16, 32, 3, 3, dtype=dtype)).relu()
+    x = tn.ones(1, 32, 26, 26, dtype=dtype)
+    return F.conv2d(x, tn.full((16, 32, 1, 1), 9, dtype=dtype)).relu()
 
 
 def conv_event(**flags):

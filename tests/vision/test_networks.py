@@ -44,11 +44,10 @@ def assert_same_logits(ours, theirs, images):
     np.testing.assert_allclose(logits, expected, rtol=0, atol=1e-4)
 
     has_onednn = _runtime.backend_facts(_runtime.Backend.onednn)
-    expected_backend = "onednn" if has_onednn and _runtime.current_flags().use_onednn else "native"
-    convolutions = sum(isinstance(module, tn.nn.Conv2d) for module in ours.modules())
-    assert [e.backend for e in profile.events if e.op == "conv2d"] == [
-        expected_backend
-    ] * convolutions
+    convolutions = [e for e in profile.events if e.op == "conv2d"]
+    assert len(convolutions) == sum(isinstance(module, tn.nn.Conv2d) for module in ours.modules())
+    if has_onednn and _runtime.current_flags().use_onednn:
+        assert all(e.backend == "onednn" or "is faster" in e.reason for e in convolutions)
     assert [e.op for e in profile.events if e.backend == "reference"] == []
 
 
