@@ -67,6 +67,7 @@ def every_op():
         lambda dtype: [F.batch_norm(image.to(dtype), vector.to(dtype), vector.abs().to(dtype))],
         lambda dtype: [F.conv2d(wide.to(dtype), wide_filters.to(dtype), padding=1)],
         compiled(lambda x, w, b: (F.conv2d(x, w, b, 1, 1) + x).relu(), image, filters, vector),
+        compiled(lambda *a: F.conv_transpose2d(*a, (1, 2)).relu(), image, filters, vector),
         compiled(lambda x: F.gelu(F.linear(x, weight.to(x.dtype), vector.to(x.dtype))), rows),
         add_in_place,
     ]
@@ -83,7 +84,8 @@ def after_zeros():
 
 
 def from_c():
-    layer = tn.nn.ConvTranspose2d(1024, 512, 4, 2, 1).eval()
+    # A grouped layer runs on oneDNN on every CPU.
+    layer = tn.nn.ConvTranspose2d(1024, 512, 4, 2, 1, groups=2).eval()
     x = numbers(1, 1024, 8, 8)
     with tn.no_grad():
         tn.export(layer, sys.argv[2], {"x": tn.Spec(x.shape)}, ["y"])
@@ -91,7 +93,8 @@ def from_c():
     def run(dtype):
         if dtype is tn.float32:
             return [tn.tensor(run_from_c(sys.argv[2], {"x": x.numpy()})["y"])]
-        return [F.conv_transpose2d(x.double(), layer.weight.double(), layer.bias.double(), 2, 1)]
+        parameters = layer.weight.double(), layer.bias.double()
+        return [F.conv_transpose2d(x.double(), *parameters, 2, 1, groups=2)]
 
     return [run]
 

@@ -81,7 +81,7 @@ def test_a_c_program_gets_the_right_result_and_one_warning(faulty_onednn, tmp_pa
     error, _, printed = run("from_c", tmp_path / "model.tenon", **faulty_onednn)
     assert error < 1e-5
     assert printed.count("tenon: warning: conv_transpose: oneDNN") == 1
-    assert "float32 (1, 1024, 8, 8), float32 (1024, 512, 4, 4)" in printed
+    assert "float32 (1, 1024, 8, 8), float32 (1024, 256, 4, 4)" in printed
 
 
 def with_rare(value):
