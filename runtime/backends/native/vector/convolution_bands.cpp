@@ -8,8 +8,8 @@
 // The pointwise convolution then turns the band into output. The ring keeps the rows that
 // consecutive bands share, so none is computed twice by one thread.
 //
-// Threads divide the rows. If there are few pixels, all threads work on one band together and
-// divide the channels.
+// Threads divide the rows. If there are few rows or pixels, all threads work on one band together
+// and divide the channels.
 #include <optional>
 
 #include "backends/native/convolution_cost.h"
@@ -26,6 +26,8 @@ namespace {
 // weights do not fit in the cache beside it.
 constexpr int64_t kMinBandPixels = 56;
 constexpr int64_t kMinBandPixelsForLargeWeights = 196;
+// Threads that divide the channels wait for each other twice a band, and read each other's results.
+constexpr double kChannelSplitSlowdown = 1.05;
 constexpr int64_t kBandBytes = (kIsa == Isa::avx512 ? 512 : 256) << 10;
 
 // The index of a layer's weight among the op's inputs. Its bias is the next input.
@@ -95,7 +97,10 @@ class BandedConv {
     for (const Signature& layer : layers) work += layer.inputs[1].numel();
     const int64_t weight_count = work - s.inputs[1].numel();
     if (rows_ * width_.outputs * work < kMinCostPerThread * threads_) threads_ = 1;
-    choose_bands(weight_count);
+    const double first_work =
+        first_ ? layers[0].inputs[1].numel() * height_.stride * width_.stride : 0;
+    choose_bands(weight_count,
+                 first_work / (first_work + work - (first_ ? layers[0].inputs[1].numel() : 0)));
     const int64_t ring_size = (1 + ring_rows_ * (keeps_lines_ ? grouped_.blocks : 1)) * line_size_;
     rings_ = scratch.reserve<float>(ring_size, threads_);
     table_size_ = std::max(ring_rows_ * width_.inputs, last_ ? last_->max_pixels() : 0);
@@ -105,15 +110,29 @@ class BandedConv {
 
   const PhaseConv& first_phase() const { return first_->phases[0]; }
 
+  // Whether the threads finish sooner if they divide the rows than if they divide the channels.
+  // Both threads compute the input rows at a boundary between them, in the first layer, which has
+  // `first_share` of the work.
+  bool splits_by_rows(double first_share) const {
+    if (grouped_.blocks < threads_) return true;
+    if (rows_ * width_.outputs < kMinPixelsPerThread * threads_) return false;
+    const bool has_boundaries = rows_ / height_.outputs % threads_ != 0;
+    const double shared_rows = has_boundaries *
+                               static_cast<double>(grouped_.taps - height_.stride) /
+                               height_.stride * std::min(threads_ - 1, 2) / 2;
+    const double row_time = (ceil_div(rows_, threads_) + first_share * shared_rows) / rows_;
+    const double channel_time =
+        kChannelSplitSlowdown * ceil_div(grouped_.blocks, threads_) / grouped_.blocks;
+    return row_time <= channel_time;
+  }
+
   // A band is as large as the cache allows. It is made larger if the weights are large, because
   // every band reads all of them.
-  void choose_bands(int64_t weight_count) {
+  void choose_bands(int64_t weight_count, double first_share) {
     const int64_t width = width_.outputs;
     const int64_t height = height_.outputs;
     const int64_t images = rows_ / height;
-    const bool splits_by_rows =
-        rows_ * width >= kMinPixelsPerThread * threads_ || grouped_.blocks < threads_;
-    teams_ = splits_by_rows ? threads_ : 1;
+    teams_ = splits_by_rows(first_share) ? threads_ : 1;
     const int64_t row_bytes = (width + height_.stride * width_.inputs) * pitch_ * sizeof(float);
     const bool has_large_weights = weight_count * int64_t{sizeof(float)} > kBandBytes / 2;
     const int64_t min_pixels = has_large_weights ? kMinBandPixelsForLargeWeights : kMinBandPixels;
