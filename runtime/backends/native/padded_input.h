@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/native/convolution_geometry.h"
+#include "kernel/convolution_geometry.h"
 #include "kernel/kernel.h"
 
 namespace tenon {

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "backends/native/convolution_cost.h"
 #include "backends/onednn/offer.h"
 #include "backends/onednn/winograd.h"
 #include "kernel/bottleneck.h"
+#include "kernel/convolution_cost.h"
 
 namespace tenon::onednn {
 namespace {

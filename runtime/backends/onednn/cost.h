@@ -1,7 +1,7 @@
 // Decides between oneDNN and the native kernels by their estimated times. An estimate depends only
 // on the signature and the instruction set, so a call always gets the same kernel.
 //
-// The unit is that of backends/native/convolution_cost.h: one multiply-add at a core's peak rate.
+// The unit is that of kernel/convolution_cost.h: one multiply-add at a core's peak rate.
 #pragma once
 
 #include "kernel/signature.h"

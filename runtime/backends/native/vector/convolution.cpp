@@ -5,9 +5,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "backends/native/convolution_cost.h"
 #include "backends/native/vector/convolution_dense.h"
 #include "kernel/bottleneck.h"
+#include "kernel/convolution_cost.h"
 #include "kernel/registry.h"
 
 namespace tenon::TENON_ISA {

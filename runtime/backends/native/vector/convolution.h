@@ -2,8 +2,8 @@
 // channels-last output and residual. The comments name any further layouts that an algorithm needs.
 #pragma once
 
-#include "backends/native/convolution_geometry.h"
 #include "backends/native/vector/epilogue.h"
+#include "kernel/convolution_geometry.h"
 
 namespace tenon::TENON_ISA {
 

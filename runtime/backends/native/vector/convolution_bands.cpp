@@ -2,7 +2,7 @@
 // a dense (ungrouped) convolution, before a pointwise one, or between the two.
 //
 // A bottleneck is computed depth-first, so its wide intermediate tensors never reach memory. The
-// output rows of all images are divided into bands of about `kBandBytes`, which fit in the L2
+// output rows of all images are divided into bands, which fill about half of the L2
 // cache. For each band and each block of channels, the first convolution writes the input rows that
 // the band needs into a ring buffer of lines, and the grouped convolution reads them from there.
 // The pointwise convolution then turns the band into output. The ring keeps the rows that
@@ -12,10 +12,11 @@
 // and divide the channels.
 #include <optional>
 
-#include "backends/native/convolution_cost.h"
 #include "backends/native/vector/convolution.h"
 #include "backends/native/vector/convolution_dense.h"
+#include "base/caches.h"
 #include "kernel/bottleneck.h"
+#include "kernel/convolution_cost.h"
 #include "kernel/registry.h"
 #include "kernel/schema.h"
 
@@ -28,7 +29,6 @@ constexpr int64_t kMinBandPixels = 56;
 constexpr int64_t kMinBandPixelsForLargeWeights = 196;
 // Threads that divide the channels wait for each other twice a band, and read each other's results.
 constexpr double kChannelSplitSlowdown = 1.05;
-constexpr int64_t kBandBytes = (kIsa == Isa::avx512 ? 512 : 256) << 10;
 
 // The index of a layer's weight among the op's inputs. Its bias is the next input.
 constexpr size_t weight_input(size_t layer) { return 2 * layer + 1; }
@@ -97,10 +97,10 @@ class BandedConv {
     for (const Signature& layer : layers) work += layer.inputs[1].numel();
     const int64_t weight_count = work - s.inputs[1].numel();
     if (rows_ * width_.outputs * work < kMinCostPerThread * threads_) threads_ = 1;
-    const double first_work =
-        first_ ? layers[0].inputs[1].numel() * height_.stride * width_.stride : 0;
-    choose_bands(weight_count,
-                 first_work / (first_work + work - (first_ ? layers[0].inputs[1].numel() : 0)));
+    // For each output pixel, the first layer computes as many pixels as the strides skip.
+    const double first_weights = first_ ? layers[0].inputs[1].numel() : 0;
+    const double first_work = first_weights * height_.stride * width_.stride;
+    choose_bands(weight_count, first_work / (first_work + work - first_weights));
     const int64_t ring_size = (1 + ring_rows_ * (keeps_lines_ ? grouped_.blocks : 1)) * line_size_;
     rings_ = scratch.reserve<float>(ring_size, threads_);
     table_size_ = std::max(ring_rows_ * width_.inputs, last_ ? last_->max_pixels() : 0);
@@ -134,9 +134,10 @@ class BandedConv {
     const int64_t images = rows_ / height;
     teams_ = splits_by_rows(first_share) ? threads_ : 1;
     const int64_t row_bytes = (width + height_.stride * width_.inputs) * pitch_ * sizeof(float);
-    const bool has_large_weights = weight_count * int64_t{sizeof(float)} > kBandBytes / 2;
+    const int64_t band_bytes = l2_cache_bytes() / 2;
+    const bool has_large_weights = weight_count * int64_t{sizeof(float)} > band_bytes / 2;
     const int64_t min_pixels = has_large_weights ? kMinBandPixelsForLargeWeights : kMinBandPixels;
-    band_rows_ = std::max(kBandBytes / row_bytes, ceil_div(min_pixels, width));
+    band_rows_ = std::max(band_bytes / row_bytes, ceil_div(min_pixels, width));
     const bool images_balance_teams = images % teams_ == 0 || images >= 8 * teams_;
     keeps_lines_ = band_rows_ < height || !images_balance_teams;
     rows_per_unit_ = keeps_lines_ ? 1 : height;

@@ -1,7 +1,7 @@
 // A packed weight is the panels of `PackedFilters`, followed by its `WeightTraits`.
 #include "backends/native/vector/convolution_packing.h"
 
-#include "backends/native/convolution_cost.h"
+#include "kernel/convolution_cost.h"
 #include "kernel/registry.h"
 
 namespace tenon::TENON_ISA {

@@ -3,8 +3,8 @@
 // convolution_winograd.cpp and convolution_bands.cpp run them.
 #pragma once
 
-#include "backends/native/convolution_geometry.h"
 #include "backends/native/vector/epilogue.h"
+#include "kernel/convolution_geometry.h"
 #include "kernel/weight_cache.h"
 
 namespace tenon::TENON_ISA {

@@ -18,12 +18,12 @@
 // An infinity or a NaN would spread over its tile, so the direct method then computes the layer.
 #include <atomic>
 
-#include "backends/native/convolution_cost.h"
 #include "backends/native/vector/convolution.h"
 #include "backends/native/vector/convolution_dense.h"
 #include "backends/native/vector/convolution_packing.h"
 #include "backends/native/vector/winograd_transforms.h"
 #include "base/caches.h"
+#include "kernel/convolution_cost.h"
 
 namespace tenon::TENON_ISA {
 namespace {

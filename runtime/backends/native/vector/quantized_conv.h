@@ -3,9 +3,9 @@
 // them.
 #pragma once
 
-#include "backends/native/convolution_geometry.h"
 #include "backends/native/vector/bytes.h"
 #include "backends/native/vector/integer_epilogue.h"
+#include "kernel/convolution_geometry.h"
 
 namespace tenon::TENON_ISA {
 

@@ -4,8 +4,8 @@
 // Layout: a pixel is a contiguous run of channels. A planar image counts as many images of one
 // channel. With weights, a task first blends the source rows of one output row into scratch memory,
 // and then blends the pixels of that row.
-#include "backends/native/convolution_geometry.h"
 #include "backends/native/vector/simd.h"
+#include "kernel/convolution_geometry.h"
 #include "kernel/registry.h"
 #include "kernel/staging.h"
 

@@ -1,4 +1,4 @@
-#include "backends/native/convolution_geometry.h"
+#include "kernel/convolution_geometry.h"
 
 #include <algorithm>
 #include <numeric>

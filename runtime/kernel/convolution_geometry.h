@@ -1,5 +1,6 @@
-// The index arithmetic that all native convolution kernels share. Convolutions of rank 1 and 2 are
-// treated as rank 3 with leading axes of size 1. A "tap" is one position of the filter's window.
+// The index arithmetic that all native convolution kernels and their cost estimates share.
+// Convolutions of rank 1 and 2 are treated as rank 3 with leading axes of size 1. A "tap" is one
+// position of the filter's window.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-#include "backends/native/convolution_cost.h"
+#include "kernel/convolution_cost.h"
 
 #include <algorithm>
 

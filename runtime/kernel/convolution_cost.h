@@ -8,7 +8,7 @@
 #include <array>
 #include <optional>
 
-#include "backends/native/convolution_geometry.h"
+#include "kernel/convolution_geometry.h"
 
 namespace tenon {
 
