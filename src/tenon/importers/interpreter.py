@@ -34,7 +34,9 @@ class ImportedConstant:
 
     def resolve(self, weights: Weights) -> Tensor:
         """The tensor that this constant has in one run."""
-        if self.role == "literal" and current.tracer:
+        # The passes fuse a scalar, such as a learnt scale, only if they can read it.
+        is_fixed_scalar = self.role == "parameter" and self.array.size == 1 and self not in weights
+        if (self.role == "literal" or is_fixed_scalar) and current.tracer:
             # Only a tensor that is made during the trace is a literal of the trace.
             return copy_to_tensor(self.array, self.tensor.dtype)
         return weights.get(self, self.tensor)
