@@ -22,6 +22,8 @@ def _declared_names(text: str) -> set[str]:
     for line in re.findall(r"(?m)^(?!template|namespace|static_assert)[\w\[].*", text):
         names.update(re.findall(r"(?<![:\w])(\w+)(?:\(| =| ?\{| :|;|\[)", line)[:1])
         names.update(re.findall(r", (k[A-Z]\w*) =", line))
+    for enumerators in re.findall(r"(?m)^enum \w+ \{([^}]*)\}", text):
+        names.update(re.findall(r"\bk[A-Z]\w*", enumerators))
     if re.search(r"(?m)^using enum", text):
         names.update(re.findall(r"\bk[A-Z]\w*", text))
     return names - _RENAMED
@@ -34,21 +36,31 @@ def _file_local_names(source: Path) -> set[str]:
 
 
 @functools.cache
-def _visible_names(source: Path) -> set[str]:
-    text = source.read_text()
+def _visible_files(source: Path) -> frozenset[Path]:
+    """A source and the headers that it includes, directly or not."""
     headers = [
         folder / name
-        for name in re.findall(r'#include "(.*)"', text)
+        for name in re.findall(r'#include "(.*)"', source.read_text())
         for folder in (source.parent, ROOT / "runtime")
     ]
-    return _declared_names(text).union(
-        *(_visible_names(path) for path in headers if path.is_file())
-    )
+    return frozenset([source]).union(*(_visible_files(path) for path in headers if path.is_file()))
+
+
+@functools.cache
+def _names_in(files: frozenset[Path]) -> set[str]:
+    if len(files) == 1:
+        return _declared_names(next(iter(files)).read_text())
+    return set().union(*(_names_in(frozenset([path])) for path in files))
 
 
 def _names_collide(a: Path, b: Path) -> bool:
+    files_a, files_b = _visible_files(a), _visible_files(b)
+    # Two headers that no source includes together may define the same constant.
+    defined_twice = _names_in(files_a - files_b) & _names_in(files_b - files_a)
     return bool(
-        _file_local_names(a) & _visible_names(b) or _file_local_names(b) & _visible_names(a)
+        _file_local_names(a) & _names_in(files_b)
+        or _file_local_names(b) & _names_in(files_a)
+        or any(re.match("k[A-Z]", name) for name in defined_twice)
     )
 
 
