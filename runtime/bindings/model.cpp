@@ -212,7 +212,7 @@ class SessionObject {
 // With `takes_constants`, this empties `tensors`, so that the model can free each weight as it
 // packs it.
 void make_model(Model* self, std::string_view graph, nb::dict tensors, int threads, bool use_onednn,
-                bool takes_constants) {
+                bool expects_new_sizes, bool takes_constants) {
   std::map<std::string, Constant> constants;
   for (const auto [name, object] : tensors) {
     const TensorObject& tensor = tensor_of(object);
@@ -220,7 +220,7 @@ void make_model(Model* self, std::string_view graph, nb::dict tensors, int threa
   }
   if (takes_constants) tensors.clear();
   const nb::gil_scoped_release released;
-  new (self) Model(graph, std::move(constants), {threads, use_onednn});
+  new (self) Model(graph, std::move(constants), {threads, use_onednn, expects_new_sizes});
 }
 
 std::unique_ptr<Model> load_model(const nb::bytes& path, int threads, bool use_onednn) {
@@ -255,7 +255,7 @@ void bind_model(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<Model>(module, "Model")
       .def("__init__", make_model, "graph"_a, "constants"_a, "threads"_a, "use_onednn"_a,
-           "takes_constants"_a = false)
+           "expects_new_sizes"_a = true, "takes_constants"_a = false)
       .def_static("load", load_model, "path"_a, "threads"_a, "use_onednn"_a)
       .def_prop_ro("inputs", [](const Model& self) { return describe_tensors(self.inputs()); })
       .def_prop_ro("outputs", [](const Model& self) { return describe_tensors(self.outputs()); })

@@ -33,6 +33,13 @@ size_t index_of(std::string_view name, const std::vector<TensorInfo>& infos,
                                  : "Its " + role + "s are " + known + ". Use one of those."));
 }
 
+void treat_sizes_as_recurring(std::vector<Node>& nodes) {
+  for (Node& node : nodes) {
+    node.last_dynamic_axis = -1;
+    for (Subgraph& graph : node.graphs) treat_sizes_as_recurring(graph.nodes);
+  }
+}
+
 TensorSource in_memory_source(std::map<std::string, Constant>& constants) {
   const auto layout = [&constants](const std::string& name) {
     return constants.contains(name) ? &constants.at(name).layout : nullptr;
@@ -54,6 +61,7 @@ Model::Model(std::string_view json, const TensorSource& tensors, ModelOptions op
   inputs_ = describe_values(graph, graph.inputs);
   outputs_ = describe_values(graph, graph.outputs);
   folded_ = fold_constants(std::move(graph), tensors, options.threads);
+  if (!options.expects_new_sizes) treat_sizes_as_recurring(folded_.graph.nodes);
   if (std::ranges::any_of(folded_.graph.nodes, is_control, &Node::op)) {
     stages_ = std::make_unique<StagedGraph>(partition_into_stages(folded_));
   }

@@ -15,6 +15,9 @@ namespace tenon {
 struct ModelOptions {
   int threads = 1;
   bool use_onednn = true;
+  // Whether dynamic dimensions are likely to change from call to call. Layers that have them then
+  // get kernels that need no JIT compilation.
+  bool expects_new_sizes = true;
 };
 
 // The name, dtype and shape of a model's input or output.

@@ -19,8 +19,9 @@ std::shared_ptr<const Plan> Planner::make(const std::string& key, const FoldedGr
                                           const SizeEnvironment& sizes,
                                           std::span<const Layout* const> inputs, bool row_major,
                                           bool inputs_alias, int64_t cache_capacity) {
-  const auto [threads, use_onednn] = model_.options();
-  const PlanOptions options{threads, use_onednn, row_major, inputs_alias, cache_capacity};
+  const ModelOptions& model = model_.options();
+  const PlanOptions options{model.threads, model.use_onednn, row_major, inputs_alias,
+                            cache_capacity};
   Plan plan = make_plan(graph, sizes, inputs, options, lowered_nodes_);
   latest_ = model_.plans().add(key, std::make_shared<const Plan>(std::move(plan)));
   known_[key] = {latest_};

@@ -89,7 +89,7 @@ std::optional<WinogradChoice> choose_winograd(const Signature& s, const Convolut
 }
 
 bool keeps_winograd_weights(const Signature& s, int64_t tiles) {
-  constexpr int64_t kMaxBytes = 2 << 20, kMaxTiles = 128;
+  constexpr int64_t kMaxBytes = 1 << 20, kMaxTiles = 128;
   return !s.has_packed_weight || (s.inputs[1].bytes() <= kMaxBytes && tiles <= kMaxTiles);
 }
 

@@ -1,6 +1,7 @@
 #include "kernel/schema.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 namespace tenon {
 namespace {
@@ -117,9 +118,13 @@ std::span<const OpSchema> op_schemas() {
 }
 
 const OpSchema* find_schema(std::string_view op) {
-  const std::span<const OpSchema> schemas = op_schemas();
-  const auto found = std::ranges::lower_bound(schemas, op, {}, &OpSchema::name);
-  return found != schemas.end() && found->name == op ? &*found : nullptr;
+  static const auto* by_name = [] {
+    auto* schemas = new std::unordered_map<std::string_view, const OpSchema*>;
+    for (const OpSchema& schema : op_schemas()) schemas->emplace(schema.name, &schema);
+    return schemas;
+  }();
+  const auto found = by_name->find(op);
+  return found == by_name->end() ? nullptr : found->second;
 }
 
 }  // namespace tenon

@@ -121,6 +121,7 @@ class Model:
         constants: dict[str, Tensor],
         threads: int,
         use_onednn: bool,
+        expects_new_sizes: bool = True,
         takes_constants: bool = False,
     ) -> None: ...
     @staticmethod

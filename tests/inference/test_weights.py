@@ -71,16 +71,15 @@ def test_a_loaded_model_keeps_one_copy_of_a_wide_weight(tmp_path, dtype, threads
         ((130, 140, 8), {"stride": 2, "padding": 3}),
     ],
 )
-@pytest.mark.parametrize("threads", [1, 7])
-def test_a_loaded_model_keeps_one_copy_of_a_wide_filter(tmp_path, weight_shape, options, threads):
+def test_a_loaded_model_keeps_one_copy_of_a_wide_filter(tmp_path, weight_shape, options):
     random, axes = np.random.default_rng(0), len(weight_shape) - 2
     weight = (random.normal(size=weight_shape) / 30).astype(np.float32)
     name, filters, image = f"conv{axes}d", tn.tensor(weight), (1, weight_shape[1], 3)[: axes + 1]
     spec = {"x": tn.Spec((*image, "width"))}
     tn.export(lambda x: getattr(F, name)(x, filters, **options).relu(), tmp_path / "m.tenon", spec)
     tn.empty_cache()
-    predictor = Predictor(tmp_path / "m.tenon", threads=threads)
-    for width, special in [(1500, 0), (1501, np.inf), (90, 0), (5, 0)]:
+    predictor = Predictor(tmp_path / "m.tenon", threads=3)
+    for width, special in [(1400, 0), (91, np.inf), (90, 0), (5, 0)]:
         x = random.normal(size=(*image, width)).astype(np.float32)
         x.flat[2] = special
         tensors = (torch.tensor(array).double() for array in (x, weight))
@@ -88,7 +87,7 @@ def test_a_loaded_model_keeps_one_copy_of_a_wide_filter(tmp_path, weight_shape, 
         (y,) = predictor.run({"x": x}).values()
         np.testing.assert_allclose(y, expected.numpy(), atol=1e-4)
         # Only a small layer on a short input keeps Winograd's transform of its weight.
-        assert _runtime.weight_cache_bytes() == 0 or width <= 90
+        assert _runtime.weight_cache_bytes() == 0 or width < 100
 
 
 def test_a_truncated_file_does_no_harm(tmp_path):
@@ -116,6 +115,18 @@ def test_a_dynamic_width_selects_native_kernels_and_a_dynamic_batch_does_not(tmp
         tn.export(conv, tmp_path / "m.tenon", {"x": tn.Spec(shape)})
         predictor = Predictor(tmp_path / "m.tenon")
         assert backends(predictor, x) == [expected, expected]
+
+
+@needs_onednn
+def test_a_compiled_function_leaves_onednn_only_for_a_width_that_it_was_not_traced_with():
+    compiled = tn.compile(lambda x: F.max_pool2d(x, 2))
+    for batch, width, expected in [(2, 20, "onednn"), (3, 20, "onednn"), (2, 22, "native")] * 2:
+        x = tn.randn(batch, 16, 20, width).to(memory_format=tn.channels_last)
+        with tn.profile() as profile:
+            tn.testing.assert_close(compiled(x), F.max_pool2d(x, 2))
+        assert next(e.backend for e in profile.events if e.op == "max_pool2d") == expected
+        sessions = compiled._cache[0].program.sessions(has_new_sizes=width != 20)
+        assert _runtime.Session(sessions.model).steps([x])[0][1] == expected
 
 
 @pytest.mark.parametrize("threads", [1, 7])

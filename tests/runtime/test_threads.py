@@ -61,8 +61,7 @@ def count_runs():
 (thread := threading.Thread(target=count_runs)).start()
 thread.join()
 
-with tn.testing.backend("onednn"):
-    count("eager_onednn", tn.relu, [IMAGES], [IMAGES])
+count("eager_onednn", tn.relu, [IMAGES], [IMAGES])
 
 # Each call grows OpenMP's team while the kernel flushes denormals.
 denormal = tn.full((32, 32, 1, 1), 1e-40)

@@ -98,7 +98,8 @@ class Engine:
         self.sessions.validate(inputs)
         threads, use_onednn = self.options.threads, self.options.use_onednn
         with override_flags(threads=threads, use_onednn=use_onednn):
-            return [x.contiguous() for x in self._interpreted_program.run(inputs)]
+            outputs = self._interpreted_program.run(inputs, has_new_sizes=True)
+            return [x.contiguous() for x in outputs]
 
     def clone(self) -> Engine:
         clone = copy.copy(self)

@@ -52,23 +52,24 @@ class Program:
         self._folded: dict[Value, Tensor] | None = None
         self._revision: int | None = None
         self._has_kernels = all(map(has_kernel, self._main.ops))
-        # The runtime's model for each setting of `threads` and `use_onednn`.
-        self._sessions: dict[tuple[int, bool], SessionPool] = {}
+        # The runtime's model for each `threads`, `use_onednn` and `has_new_sizes`.
+        self._sessions: dict[tuple[int, bool, bool], SessionPool] = {}
 
-    def run(self, inputs: list[Tensor]) -> list[Tensor]:
+    def run(self, inputs: list[Tensor], has_new_sizes: bool = False) -> list[Tensor]:
+        """With `has_new_sizes`, layers of dynamic size get kernels that need no JIT compilation."""
         self._update_folded_constants()
         if not self._has_kernels or needs_interpreter():
-            with expecting_new_sizes():
+            with expecting_new_sizes() if has_new_sizes else contextlib.nullcontext():
                 return run_graph(self._main, inputs)
         try:
-            return self.sessions().run(inputs, row_major=False)
+            return self.sessions(has_new_sizes).run(inputs, row_major=False)
         except TenonError as error:
             self._blame_user_call(error, inputs)
             raise
 
-    def sessions(self) -> SessionPool:
+    def sessions(self, has_new_sizes: bool = False) -> SessionPool:
         flags = _runtime.current_flags()
-        key = flags.threads, flags.use_onednn
+        key = flags.threads, flags.use_onednn, has_new_sizes
         if key not in self._sessions:
             self._sessions[key] = SessionPool(build_runtime_model(self._main, *key))
         return self._sessions[key]

@@ -20,11 +20,16 @@ def needs_interpreter() -> bool:
     return bool(dispatch_state.interceptors) or flags.reference or flags.ignore_cost
 
 
-def build_runtime_model(graph: Graph, threads: int, use_onednn: bool) -> _runtime.Model:
-    """Hand a graph to the C++ runtime. The model shares the memory of the graph's constants."""
+def build_runtime_model(
+    graph: Graph, threads: int, use_onednn: bool, expects_new_sizes: bool = True
+) -> _runtime.Model:
+    """Hand a graph to the C++ runtime. The model shares the memory of the graph's constants.
+
+    With `expects_new_sizes`, layers of dynamic size get kernels that need no JIT compilation.
+    """
     check_traceable(x._layout for x in graph.constants.values())
     tensors: dict[str, Tensor] = {}
-    return _runtime.Model(encode(graph, tensors), tensors, threads, use_onednn)
+    return _runtime.Model(encode(graph, tensors), tensors, threads, use_onednn, expects_new_sizes)
 
 
 def _make_output_layout(dtype_code: int, shape: Sequence[int], order: Sequence[int]) -> Layout:

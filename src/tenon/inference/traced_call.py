@@ -73,6 +73,8 @@ class TracedCall:
         self._sizes_by_layouts: dict[tuple[Layout, ...], dict[str, int] | None] = {}
         self._captured_storages = {x._storage_id for x in trace.captured}
         self._has_run = False
+        # Every dimension is dynamic in a trace, but in most programs only the batch size changes.
+        self._traced_sizes = _sizes_after_batch(call.tensors)
 
     def _call_on_placeholders(
         self, function: Callable[..., Any], call: CallArguments, placeholders: tuple[Tensor, ...]
@@ -173,7 +175,10 @@ class TracedCall:
             if isinstance(owner, Tensor):
                 owner._grad = None
 
-        results = self.program.run(inputs) if self.program else run_graph(self._graph, inputs)
+        if self.program:
+            results = self.program.run(inputs, _sizes_after_batch(tensors) != self._traced_sizes)
+        else:
+            results = run_graph(self._graph, inputs)
         outputs = dict(zip(self._graph.outputs, results, strict=True))
 
         if self._backward:
@@ -205,6 +210,10 @@ class TracedCall:
                 f"compile: the function steps a scheduler and also reads {change}, which that step "
                 "changes. Move either the step or the read outside the compiled function."
             )
+
+
+def _sizes_after_batch(tensors: list[Tensor]) -> list[tuple[int, ...]]:
+    return [x._layout.shape[1:] for x in tensors]
 
 
 def _make_dynamic_arguments(function: Callable[..., Any], call: CallArguments) -> list[Argument]:
