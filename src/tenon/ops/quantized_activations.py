@@ -58,12 +58,13 @@ def _add_rule(*inputs: Layout, **_: Any) -> Layout:
             *(full_range(*shape), *_sample_parameters()),
             *(full_range(*shape, dtype=dtype), *_sample_parameters(dtype)),
             *_sample_parameters(dtype),
-            **epilogue,
+            activation=activation,
+            threshold=threshold,
         )
-        for shape, dtype, epilogue in [
-            ((), uint8, {}),
-            ((5, 37), int8, {"activation": "relu6", "threshold": 1}),
-            (LARGE_SHAPE, uint8, {"activation": "relu"}),
+        for shape, dtype, activation, threshold in [
+            ((), uint8, "none", 0),
+            ((5, 37), int8, "relu6", 1),
+            (LARGE_SHAPE, uint8, "relu", 0),
         ]
     ],
 )
@@ -143,4 +144,4 @@ def _lookup_rule(x: Layout, table: Layout) -> Layout:
 )
 def _table_lookup(x: Array, table: AnyTensor) -> Array:
     """Replace each element by its entry in `table`, which starts at the dtype's lowest value."""
-    return np.take(table, x.astype(np.int64) - np.iinfo(x.dtype).min)  # type: ignore[no-any-return]
+    return np.take(table, x.astype(np.int64) - np.iinfo(x.dtype).min)

@@ -17,7 +17,7 @@ from tenon.core.layout import Layout
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
 from tenon.dispatch.parameters import AnyTensor
-from tenon.dispatch.primitive import PrimitiveOptions, fused
+from tenon.dispatch.primitive import fused
 from tenon.dispatch.samples import RandomTensor, Sample, floats, full_range
 from tenon.dispatch.verify import max_abs_finite
 from tenon.ops.convolution import _conv, _conv_rule
@@ -40,9 +40,6 @@ class QuantizedWindow(TypedDict):
     padding: Shape
     dilation: Shape
     groups: int
-
-
-_OPTIONS: PrimitiveOptions = {"dtypes": BYTES, "var_keywords": QuantizedWindow}
 
 
 def _integer_rule(
@@ -100,7 +97,8 @@ def _sample(index: int, *operands: RandomTensor, **attributes: Any) -> Sample:
 
 @fused(
     _integer_rule,
-    **_OPTIONS,
+    dtypes=BYTES,
+    var_keywords=QuantizedWindow,
     on_empty="zeros",
     label="integer_conv{}d",
     samples=[_sample(index) for index in range(len(_SAMPLE_LAYERS))],
@@ -153,7 +151,8 @@ _SAMPLE_EPILOGUES = {"relu6": {"threshold": 2}, "hardswish": {"scale": -2, "shif
 
 @fused(
     _quantized_rule,
-    **_OPTIONS,
+    dtypes=BYTES,
+    var_keywords=QuantizedWindow,
     choices={"activation": list(_ACTIVATIONS)},
     label="quantized_conv{}d",
     terms=_largest_addend,
@@ -200,7 +199,8 @@ def _requantized_rule(*inputs: Layout, size: Shape, **_: Any) -> Layout:
 
 @fused(
     _requantized_rule,
-    **_OPTIONS,
+    dtypes=BYTES,
+    var_keywords=QuantizedWindow,
     choices={"activation": list(_ACTIVATIONS)},
     label="requantized_conv{}d",
     requantizes=True,
