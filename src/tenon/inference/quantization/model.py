@@ -44,6 +44,7 @@ DEFAULT_MAX_ERRORS = {8: 0.08, 4: 0.25}
 # Calibration sees every batch. The error is measured on this many, evenly spaced.
 _MAX_MEASURED_BATCHES = 8
 _TIMED_RUNS = 5
+_MIN_SPEED_UP = 1.1
 _LISTED_ITEMS = 4
 
 
@@ -187,7 +188,7 @@ def _notes(
         yield "No layer was quantised: each is too small to gain, or loses too much accuracy."
     elif lacks_calibration:
         yield "The convolutions still compute in float. Give sample data to run them in 8 bits."
-    elif seconds and seconds[1] > seconds[0]:
-        yield "The model is slower on this CPU. Integer layers gain most on one with VNNI."
+    elif seconds and seconds[0] < _MIN_SPEED_UP * seconds[1]:
+        yield "The model gains little or no time here. Integer layers gain most on a CPU with VNNI."
     if not seconds:
         yield "The model does not run on random inputs. Give sample data to check its accuracy."
