@@ -102,8 +102,9 @@ def test_data_makes_convolutions_run_in_8_bits():
     ops = check_file({"x": normal(2, 3, 9, 11, seed=1)}, 0.05)
     assert "requantized_conv" in ops
     assert ops.isdisjoint({"conv", "fused_conv", "bottleneck"})
-    outputs = (Predictor(path).run({"x": IMAGES})["y"] for path in ("q.tenon", "m.tenon"))
-    assert report.errors["y"] == pytest.approx(relative_error(*outputs), rel=1e-3)
+    y, expected = (Predictor(path).run({"x": IMAGES})["y"] for path in ("q.tenon", "m.tenon"))
+    error = np.sqrt(np.square(y - expected).mean()) / expected.std()
+    assert report.errors["y"] == pytest.approx(error, rel=1e-3)
 
 
 def test_without_data_convolutions_are_only_stored_in_8_bits():
@@ -187,6 +188,30 @@ def test_a_paddle_folder_is_read_and_never_replaced(tmp_path):
         quantize(program.parent, program.with_suffix(".pdiparams"))
 
 
+def test_random_inputs_get_sizes_on_which_the_model_runs():
+    layer = nn.Linear(64, 32)
+
+    def model(x, mask, offset):
+        return layer(x) * mask[tn.arange(x.shape[0]) + x.shape[0] * offset].unsqueeze(1)
+
+    inputs = {"x": tn.Spec(("n", 64)), "mask": tn.Spec(("total",)), "offset": tn.tensor(1)}
+    tn.export(model, "m.tenon", inputs, ["y"])
+    assert 0 < quantize("m.tenon", "q.tenon").errors["y"] < 0.02
+    tn.export(lambda x, mask, offset: model(x, mask, offset * 999), "m.tenon", inputs, ["y"])
+    report = quantize("m.tenon", "q.tenon")
+    assert (forms(report), report.errors) == (["int8"], {})
+    assert "does not run on random inputs" in str(report)
+
+
+def test_a_saturated_softmax_does_not_hide_the_error_of_its_scores():
+    layer = nn.Linear(64, 32)
+    layer.bias.detach()[0] = 30
+    export_layer(lambda x: layer(x).softmax(1))
+    report = quantize("m.tenon", "q.tenon", data={"x": normal(8, 64)}, bits=4)
+    assert report.errors["y"] < 1e-6 < 1e-3 < report.errors["y (scores)"]
+    assert list(Predictor("q.tenon").outputs) == ["y"]
+
+
 def test_a_recurrent_layer_is_stored_in_8_bits():
     lstm = nn.LSTM(64, 32)
     export_layer(lambda x: lstm(x)[0])
@@ -222,6 +247,7 @@ def test_bad_data_is_refused_and_the_old_output_stays(arrays, message, tmp_path,
     [
         ("q.onnx", {}, "is a .tenon file"),
         ("m.tenon", {}, "would replace the model"),
+        ("text.zip", {}, "would replace a file that is not a .tenon model"),
         ("absent/q.tenon", {}, "a folder that exists"),
         ("q.tenon", {"bits": 2}, "8 or 4, got 2"),
         ("q.tenon", {"max_error": float("nan")}, "positive fraction"),

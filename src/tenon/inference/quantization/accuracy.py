@@ -17,6 +17,7 @@ from tenon.inference.quantization.samples import Batch
 # Each layer's own error is measured on a few batches, whose activations are kept in memory.
 _MAX_PROBES = 4
 _PROBE_BYTES = 256 << 20
+_MIN_CENTRED_ELEMENTS = 8
 _DECISION_OPS = ("softmax", "sigmoid", "argmax")
 _SKIPPED_OPS = ("copy", *_DECISION_OPS)
 _SCORES_SUFFIX = " (scores)"
@@ -49,7 +50,7 @@ def without_decisions(graph: Graph) -> Graph:
 def _output_errors(
     actual: Sequence[Sequence[Tensor]], expected: Sequence[Sequence[Tensor]]
 ) -> list[float]:
-    """For each output, the norm of its change over all runs, relative to its own norm.
+    """For each output, the norm of its change over all runs, relative to its spread.
 
     An integer output gives the fraction of its elements that changed.
     """
@@ -63,16 +64,19 @@ def _output_errors(
 
 
 def _error_sums(actual: Tensor, expected: Tensor) -> tuple[float, float]:
-    """The squared change and the squared norm. Another shape or a new NaN changes everything."""
+    """The squared change and the squared spread. Another shape or a new NaN changes everything."""
     if not expected.is_floating_point():
         count = max(actual.numel(), expected.numel())
         is_comparable = actual.shape == expected.shape
         return int((actual != expected).sum()) if is_comparable else count, count
     reference = as_numpy(expected.double())
     is_finite = np.isfinite(reference)
-    total = float(np.square(reference[is_finite]).sum())
+    finite = reference[is_finite]
+    # An offset that all elements share, as a classifier's logits often do, tells nothing apart.
+    offset = finite.mean() if finite.size >= _MIN_CENTRED_ELEMENTS else 0
+    total = float(np.square(finite - offset).sum())
     if actual.shape == expected.shape:
-        change = np.square(as_numpy(actual.double())[is_finite] - reference[is_finite]).sum()
+        change = np.square(as_numpy(actual.double())[is_finite] - finite).sum()
         if np.isfinite(change):
             return float(change), total
     return total or 1.0, total

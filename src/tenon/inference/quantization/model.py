@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from tenon.autograd.grad_mode import no_grad
-from tenon.core.errors import ArgumentError, TenonError
+from tenon.core.errors import ArgumentError
 from tenon.dispatch.flags import override_flags
 from tenon.graph.ir import Graph
+from tenon.importers.formats import FileFormat, detect_format
 from tenon.importers.registry import find_writer
 from tenon.inference.engine import Engine, PredictorOptions
 from tenon.inference.quantization.accuracy import (
@@ -24,13 +25,13 @@ from tenon.inference.quantization.layers import (
     find_layers,
     gains_from_calibration,
 )
+from tenon.inference.quantization.random_inputs import random_batches
 from tenon.inference.quantization.report import LayerReport, QuantizationReport
 from tenon.inference.quantization.rewriting import GraphQuantizer, Plan
-from tenon.inference.quantization.running import run_outputs, same_draws
+from tenon.inference.quantization.running import same_draws
 from tenon.inference.quantization.samples import (
     Batch,
     Data,
-    make_up_batch,
     read_samples,
     split_into_batches,
 )
@@ -92,6 +93,14 @@ def _check_target(target: str, inputs: Sequence[str]) -> None:
         raise ArgumentError(
             f"{target}: the output would replace the model or its data. Choose another name."
         )
+    is_other_file = (
+        os.path.isfile(target) and os.path.getsize(target) and not target.endswith(".tenon")
+    )
+    if is_other_file and detect_format(target) is not FileFormat.TENON_MODEL:
+        raise ArgumentError(
+            f"{target}: the output would replace a file that is not a .tenon model. Choose another "
+            "name, or delete that file."
+        )
 
 
 def _quantize(
@@ -108,7 +117,7 @@ def _quantize(
     quantizer = GraphQuantizer(scales)
 
     step = math.ceil(len(batches) / _MAX_MEASURED_BATCHES)
-    measured = batches[::step] if batches else _runnable_random_batches(graph)
+    measured = batches[::step] if batches else random_batches(graph)
     watched = graph if batches else without_decisions(graph)
     search = ErrorSearch(watched, quantizer, measured) if measured else None
     coarsest = {layer: candidates[0] for layer, candidates in forms.items()}
@@ -123,17 +132,6 @@ def _quantize(
     sizes = source.size, os.path.getsize(target)
     description = _describe_inputs(graph, measured, len(batches))
     return QuantizationReport(sizes, seconds, errors, layer_reports, description, notes)
-
-
-def _runnable_random_batches(graph: Graph) -> list[Batch]:
-    batch = make_up_batch(graph)
-    if batch is None:
-        return []
-    try:
-        run_outputs(graph, batch)
-    except (TenonError, MemoryError):
-        return []
-    return [batch]
 
 
 def _report_layer(

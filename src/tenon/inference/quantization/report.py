@@ -29,7 +29,7 @@ class QuantizationReport:
     sizes: tuple[int, int]
     # The time of one run on this CPU, before and after. None if the model could not be run.
     seconds: tuple[float, float] | None
-    # For each output, the norm of its change relative to its own norm.
+    # For each output, the norm of its change relative to its norm about its mean.
     errors: dict[str, float]
     layers: list[LayerReport]
     # The inputs on which the time and the errors were measured.
@@ -46,7 +46,7 @@ class QuantizationReport:
         if self.seconds:
             old, new = self.seconds
             change = _ratio(old, new, "faster", "slower")
-            yield f"time     {old * 1e3:.3g} ms -> {new * 1e3:.3g} ms, {change} on this CPU"
+            yield f"time     {_duration(old)} -> {_duration(new)}, {change} on this CPU"
             yield f"inputs   {self.measured_on}"
         worst = sorted(self.errors.items(), key=lambda item: -item[1])
         for name, error in worst[:_LISTED_LAYERS]:
@@ -78,6 +78,10 @@ def _table(title: str, rows: list[tuple[float, LayerReport]]) -> Iterator[str]:
 
 def _size(count: int) -> str:
     return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
 
 
 def _ratio(before: float, after: float, better: str, worse: str) -> str:

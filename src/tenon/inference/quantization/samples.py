@@ -1,9 +1,8 @@
-"""The inputs on which a model is calibrated and its error is measured: the user's, or made up."""
+"""Validates the user's sample inputs, and cuts them into batches."""
 
 import contextlib
-import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ import numpy as np
 from tenon.core.arrays import Array, as_numpy, copy_to_tensor
 from tenon.core.dtypes import as_dtype
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError
-from tenon.core.symbols import evaluate
 from tenon.core.tensor import Tensor
 from tenon.graph.interpreter import bind_sizes
 from tenon.graph.ir import Graph, Value
@@ -26,11 +24,6 @@ _MAX_BATCH_SIZE = 32
 _BATCH_ELEMENTS = 1 << 17
 # An integer counts as this many elements, since it usually selects a row of a table.
 _ELEMENTS_PER_INTEGER = 128
-# The sizes that are tried for a dynamic dimension of made-up inputs.
-_BATCH_SIZES = (1, 2, 3)
-_LENGTHS = (32, 64, 96, 16, 8, 1, 256, 512)
-_IMAGE_SIDES = (224, 256, *_LENGTHS)
-_MAX_SIZE_ATTEMPTS = 4096
 
 
 class Samples(NamedTuple):
@@ -177,55 +170,3 @@ def _split_batch_axis(graph: Graph, run: list[Array]) -> list[Batch] | None:
 
 def _count_elements(sample: Array) -> int:
     return int(sample.size) * (_ELEMENTS_PER_INTEGER if sample.dtype.kind == "i" else 1)
-
-
-def make_up_batch(graph: Graph) -> Batch | None:
-    """Random inputs of sizes that the graph accepts, if such sizes can be found.
-
-    Floats are normal, the indices of a table are uniform over its rows, and other integers are 1.
-    """
-    for sizes in itertools.islice(_candidate_sizes(graph), _MAX_SIZE_ATTEMPTS):
-        with contextlib.suppress(ZeroDivisionError):
-            if all(guard.holds(sizes) for guard in graph.guards):
-                random = np.random.default_rng(0)
-                return [_random_input(graph, value, sizes, random) for value in graph.inputs]
-    return None
-
-
-def _candidate_sizes(graph: Graph) -> Iterator[dict[str, int]]:
-    choices: dict[str, tuple[int, ...]] = {}
-    for shape in (value.shape for value in graph.inputs):
-        is_image = len(shape) == 4 and not isinstance(shape[3], int)
-        for axis, size in enumerate(shape):
-            if not isinstance(size, int):
-                sizes = _IMAGE_SIDES if is_image else _LENGTHS
-                is_batch = axis == 0 and len(shape) > 1
-                choices.setdefault(repr(size), _BATCH_SIZES + sizes if is_batch else sizes)
-    # The combinations of the first choices come first.
-    for count in range(1, len(_BATCH_SIZES + _IMAGE_SIDES) + 1):
-        for combination in itertools.product(*(each[:count] for each in choices.values())):
-            yield dict(zip(choices, combination, strict=True))
-
-
-def _random_input(
-    graph: Graph, value: Value, sizes: Mapping[str, int], random: np.random.Generator
-) -> Tensor:
-    shape = evaluate(value.shape, sizes)
-    if value.dtype.is_floating_point:
-        array = random.normal(size=shape)
-    elif rows := _rows_indexed_by(graph, value):
-        array = random.integers(rows, size=shape)
-    else:
-        array = np.ones(shape)
-    return copy_to_tensor(np.asarray(array), value.dtype)
-
-
-def _rows_indexed_by(graph: Graph, value: Value) -> int:
-    """The length of the shortest table that this input indexes, or 0 if there is none."""
-    aliases, lengths = {value}, []
-    for node in (node for part in graph.walk() for node in part.nodes):
-        if (node.op.is_view or node.op.name == "copy") and node.inputs[0] in aliases:
-            aliases.add(node.output)
-        elif node.op.name == "take" and node.inputs[1] in aliases:
-            lengths.append(node.inputs[0].shape[node.attributes["dim"]])
-    return min((length for length in lengths if isinstance(length, int)), default=0)
