@@ -67,7 +67,7 @@ def every_op():
         lambda dtype: [F.batch_norm(image.to(dtype), vector.to(dtype), vector.abs().to(dtype))],
         lambda dtype: [F.conv2d(wide.to(dtype), wide_filters.to(dtype), padding=1)],
         compiled(lambda x, w, b: (F.conv2d(x, w, b, 1, 1) + x).relu(), image, filters, vector),
-        compiled(lambda *a: F.conv_transpose2d(*a, (1, 2)).relu(), image, filters, vector),
+        compiled(lambda x: F.conv_transpose2d(x, filters.to(x.dtype), stride=2).relu(), image),
         compiled(lambda x: F.gelu(F.linear(x, weight.to(x.dtype), vector.to(x.dtype))), rows),
         add_in_place,
     ]
