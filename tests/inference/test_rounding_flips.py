@@ -11,7 +11,7 @@ from tenon.inference.verify_model import verify_model
 from tenon.ops.quantized_activations import _quantized_avg_pool
 from tenon.passes import PASSES
 from tenon.passes.rewriter import rewrite
-from tests.onnx.peer import normal, parsed, saved
+from tests.onnx.peer import from_hub, normal, parsed, saved
 
 WEIGHT = np.random.default_rng(0).integers(-128, 128, (64, 64), np.int8)
 
@@ -144,3 +144,11 @@ def test_the_plan_may_differ_only_as_flips_make_it(error, passes, tmp_path, monk
     subject, passed, detail = verify(DYNAMIC, tmp_path)[-1]
     assert (subject, passed) == ("the runtime's plan", passes)
     assert ("rounding flips change" in detail) == passes
+
+
+def test_the_stock_int8_minilm_passes():
+    predictor = tn.inference.Predictor(from_hub("onnx/model_quantized.onnx"))
+    ids = np.random.default_rng(0).integers(1000, 30000, (1, 16))
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+    findings = list(verify_model(predictor, inputs))
+    assert findings[-1][:2] == ("the runtime's plan", True)
