@@ -6,7 +6,7 @@ import tenon as tn
 from tests.onnx.peer import normal, parsed
 
 
-def test_the_phase_of_a_constant_frame_is_a_number():
+def test_a_constant_frame_has_the_phases_of_atan2():
     window = np.hanning(21)[:20].astype(np.float32)
     model = parsed(
         """g (float[n, 20, 1] x) => (float[n, 1, 11, 2] bins, float[n, 1, 11, 1] phase)
@@ -23,3 +23,4 @@ def test_the_phase_of_a_constant_frame_is_a_number():
     expected = np.fft.rfft(x.mT * window)
     np.testing.assert_allclose(bins, np.stack([expected.real, expected.imag], -1), atol=1e-5)
     assert np.isfinite(phase).all()
+    assert (bins[:, :, 0, 1] > 0).all()

@@ -84,16 +84,15 @@ def dft(
     return _dft(x, length, axis, inverse, onesided)
 
 
-def _avoid_zero_bins(bins: Tensor, frames: Tensor) -> Tensor:
-    """Give a bin whose terms cancel exactly a real part of the size of their rounding error.
+def _move_off_real_axis(bins: Tensor, frames: Tensor) -> Tensor:
+    """Replace an imaginary part of exactly 0 with a positive one, of the size of a rounding error.
 
-    Exporters write a bin's phase as `Atan(imaginary / real)`. Models such as Kokoro rely on the
-    rounding error of an FFT to keep that from being NaN in a frame that is constant.
+    Exporters write a bin's phase as `Atan(imaginary / real)`, plus pi if `imaginary > 0` and minus
+    pi otherwise. On the real axis that gives -pi where `atan2` gives pi, and NaN at the origin.
     """
     real, imaginary = bins.unbind(-1)
     error = frames.detach().abs().sum((2, 3)).unsqueeze(2) * _FLOAT64_EPSILON
-    is_zero = (real == 0) & (imaginary == 0)
-    return ops.stack([real + error.where(is_zero, 0), imaginary], -1)
+    return ops.stack([real, imaginary + error.where(imaginary == 0, 0)], -1)
 
 
 @operator("STFT")
@@ -114,7 +113,7 @@ def stft(
     if window is not None:
         frames = frames * window.unsqueeze(1)
     bins = _dft(frames, length=None, axis=2, inverse=0, onesided=onesided)
-    return _avoid_zero_bins(bins, frames)
+    return _move_off_real_axis(bins, frames)
 
 
 @operator("MelWeightMatrix")
