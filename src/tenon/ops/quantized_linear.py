@@ -16,7 +16,7 @@ from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
 from tenon.dispatch.op import OP_TABLE
 from tenon.dispatch.parameters import AnyTensor
-from tenon.dispatch.primitive import PrimitiveOptions, fused
+from tenon.dispatch.primitive import fused
 from tenon.dispatch.samples import RandomTensor, Sample, data, floats, full_range
 from tenon.dispatch.verify import max_abs_finite
 from tenon.ops.fusions import _ACTIVATIONS, _apply_epilogue
@@ -33,7 +33,7 @@ from tenon.ops.quantization import (
 MAX_INPUT_FEATURES = 32_768
 BLOCK_SIZES = (16, 32, 64, 128, 256)
 
-_EPILOGUE: PrimitiveOptions = {"choices": {"activation": list(_ACTIVATIONS)}}
+_CHOICES = {"activation": list(_ACTIVATIONS)}
 
 
 def _check_addends(shape: Shape, bias: Layout, residual: Layout | None) -> None:
@@ -110,7 +110,7 @@ def _largest_addend(*inputs: Array, **_: Any) -> float:
     _quantized_rule,
     dtypes=BYTES,
     terms=_largest_addend,
-    **_EPILOGUE,
+    choices=_CHOICES,
     samples=[
         Sample(
             *_quantized_operands(17 if index % 2 else 3, BYTES[index // 2 % 2], index % 3 == 0),
@@ -151,7 +151,7 @@ def _requantized_rule(*inputs: Layout, **_: Any) -> Layout:
     _requantized_rule,
     dtypes=BYTES,
     requantizes=True,
-    **_EPILOGUE,
+    choices=_CHOICES,
     samples=[
         Sample(
             *_quantized_operands(rows, int8, False),
@@ -248,14 +248,16 @@ def _linear_4bit_sample(
     dtypes=[float32],
     rowwise_inputs=("x", "residual"),
     terms=lambda x, weight, scale, *_, **__: 15 * max_abs_finite(x) * max_abs_finite(scale),
-    **_EPILOGUE,
+    choices=_CHOICES,
     samples=[
-        _linear_4bit_sample(*problem, quantize_input=quantize_input, activation=activation)
+        _linear_4bit_sample(
+            *sizes, zero_dtype, quantize_input=quantize_input, activation=activation
+        )
         for quantize_input in (False, True)
-        for *problem, activation in [
-            (1, 64, 32, None, "none"),
-            (3, 45, 16, uint8, "silu"),
-            (17, 200, 128, float32, "relu"),
+        for sizes, zero_dtype, activation in [
+            ((1, 64, 32), None, "none"),
+            ((3, 45, 16), uint8, "silu"),
+            ((17, 200, 128), float32, "relu"),
         ]
     ],
 )
