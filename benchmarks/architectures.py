@@ -1,6 +1,7 @@
 """Networks of many families from ONNX files, with random weights, at batch 1."""
 
 import fcntl
+import os
 import subprocess
 import sys
 import warnings
@@ -11,7 +12,7 @@ from types import ModuleType
 import numpy as np
 
 from benchmarks.engines import FOLDER
-from benchmarks.harness import TENON, Entrant, Row
+from benchmarks.harness import ROOT, TENON, Entrant, Row
 from benchmarks.transformers import FAMILIES_MEAN, PEERS, Inputs, first_output, runner
 from benchmarks.workloads import Timed
 
@@ -28,6 +29,8 @@ NETWORKS = {
 _SHAPES = dict(NETWORKS.values())
 # These are not in the geometric mean, which covers only networks that others have designed.
 _OWN_NETWORKS = ("detector", "unet")
+# `make optimum` installs `transformers` here, since it needs older packages than the tests do.
+_BUILDER = ROOT / "build/optimum"
 # The error that an output may have, as a fraction of PyTorch's largest output.
 _TOLERANCE = 1e-3
 
@@ -53,7 +56,10 @@ def _expected_path(network: str) -> Path:
 def infer(library: ModuleType, network: str) -> Timed:
     if not _expected_path(network).exists():
         # A child process exports the model, so that PyTorch is not loaded into the timed one.
-        subprocess.run([sys.executable, "-m", __name__, network], check=True)
+        if network not in _OWN_NETWORKS and not _BUILDER.exists():
+            raise SystemExit(f"{_BUILDER} is missing. Run `make optimum`.")
+        environment = os.environ | {"PYTHONPATH": str(_BUILDER)}
+        subprocess.run([sys.executable, "-m", __name__, network], check=True, env=environment)
     run, inputs = runner(library, str(FOLDER / f"{network}.onnx")), _inputs(network)
     expected = np.load(_expected_path(network))
     tolerance = _TOLERANCE * np.abs(expected).max()
