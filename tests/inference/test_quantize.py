@@ -200,7 +200,15 @@ def test_random_inputs_get_sizes_on_which_the_model_runs():
     tn.export(lambda x, mask, offset: model(x, mask, offset * 999), "m.tenon", inputs, ["y"])
     report = quantize("m.tenon", "q.tenon")
     assert (forms(report), report.errors) == (["int8"], {})
-    assert "does not run on random inputs" in str(report)
+    assert "its error is unchecked" in str(report)
+
+
+def test_a_decoder_is_not_judged_on_random_past_keys():
+    model = TiedLanguageModel(100, 32)
+    inputs = {"tokens": tn.Spec((1, "new"), tn.int64), "past": tn.Spec((1, 2, "old", 8))}
+    tn.export(lambda tokens, past: model(tokens) + past.sum(), "m.tenon", inputs, ["y"])
+    report = quantize("m.tenon", "q.tenon")
+    assert (forms(report), report.errors) == (["int8"] * 3, {})
 
 
 def test_a_saturated_softmax_does_not_hide_the_error_of_its_scores():

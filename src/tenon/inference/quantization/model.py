@@ -189,4 +189,4 @@ def _notes(
     elif seconds and seconds[0] < _MIN_SPEED_UP * seconds[1]:
         yield "The model gains little or no time here. Integer layers gain most on a CPU with VNNI."
     if not seconds:
-        yield "The model does not run on random inputs. Give sample data to check its accuracy."
+        yield "Random inputs do not suit this model, so its error is unchecked. Give sample data."

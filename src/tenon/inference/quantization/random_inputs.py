@@ -23,13 +23,15 @@ _MAX_RUNS = 16
 
 
 def random_batches(graph: Graph) -> list[Batch]:
-    """One batch of random inputs on which the graph runs, or none if no sizes can be found.
+    """One batch of random inputs on which the graph runs, or none if there is no fair one.
 
     Floats are normal, the indices of a table are uniform over its rows, and other integers are 1.
     """
+    if _takes_past_keys(graph):
+        return []
     candidates = itertools.islice(_candidate_sizes(graph), _MAX_SIZE_ATTEMPTS)
     allowed = (sizes for sizes in candidates if _guards_hold(graph, sizes))
-    # Guards do not cover every condition, such as that a decoder's mask spans all its keys.
+    # Guards do not cover every condition, such as that an index is in range.
     for sizes in itertools.islice(allowed, _MAX_RUNS):
         random = np.random.default_rng(0)
         with contextlib.suppress(TenonError, MemoryError):
@@ -37,6 +39,16 @@ def random_batches(graph: Graph) -> list[Batch]:
             run_outputs(graph, batch)
             return [batch]
     return []
+
+
+def _takes_past_keys(graph: Graph) -> bool:
+    """Whether the model takes both tokens and activations, as a decoder does.
+
+    Random keys make a decoder chaotic, so that nearly every layer would seem to need float.
+    """
+    has_activations = any(x.dtype.is_floating_point and len(x.shape) >= 3 for x in graph.inputs)
+    integers = [x for x in graph.inputs if not x.dtype.is_floating_point]
+    return has_activations and any(_rows_indexed_by(graph, x) for x in integers)
 
 
 def _guards_hold(graph: Graph, sizes: Mapping[str, int]) -> bool:
