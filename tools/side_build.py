@@ -26,8 +26,8 @@ def run(*command: object, **environment: str) -> None:
         sys.exit(status if status > 0 else 1)
 
 
-def build_package(folder: Path, options: dict[str, object], *cmake_arguments: str) -> Path:
-    """Compile in `folder`, and return a directory for `PYTHONPATH` that holds the package."""
+def compile_project(folder: Path, options: dict[str, object], *cmake_arguments: str) -> None:
+    """Configure the CMake project in `folder`, and compile it."""
     options = {
         "CMAKE_INSTALL_MESSAGE": "NEVER",
         "Python_EXECUTABLE": sys.executable,
@@ -35,9 +35,14 @@ def build_package(folder: Path, options: dict[str, object], *cmake_arguments: st
         **options,
     }
     definitions = [f"-D{name}={value}" for name, value in options.items()]
-    run("cmake", "-B", folder, "-G", "Ninja", "--log-level=WARNING", *definitions, *cmake_arguments)
+    quiet = ["--log-level=WARNING", "--no-warn-unused-cli"]
+    run("cmake", "-B", folder, "-G", "Ninja", *quiet, *definitions, *cmake_arguments)
     run("ninja", "-C", folder, "--quiet", "-k", 0, "-j", len(os.sched_getaffinity(0)))
 
+
+def build_package(folder: Path, options: dict[str, object], *cmake_arguments: str) -> Path:
+    """Compile in `folder`, and return a directory for `PYTHONPATH` that holds the package."""
+    compile_project(folder, options, *cmake_arguments)
     site = folder / "site"
     shutil.rmtree(site, ignore_errors=True)
     built_files = shutil.ignore_patterns("*.so", "*.so.*", "lib", "include")

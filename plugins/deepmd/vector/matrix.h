@@ -29,6 +29,8 @@ namespace {
 constexpr int kVectorBytes = 64, kTileVectors = 6;
 #elif defined(__AVX__)
 constexpr int kVectorBytes = 32, kTileVectors = 3;
+#elif defined(__aarch64__)
+constexpr int kVectorBytes = 16, kTileVectors = 6;
 #else
 constexpr int kVectorBytes = 16, kTileVectors = 2;
 #endif

@@ -16,7 +16,7 @@ from tenon.core.files import replace_atomically
 SOURCES = install_paths.LIBRARY.parent / "lammps"
 # LAMMPS loads PLUGIN, which checks that LAMMPS matches and then loads the pair style's library.
 PLUGIN = "tenonplugin.so"
-_PAIR_LIBRARY = "libtenon_lammps.so"
+PAIR_LIBRARY = "libtenon_lammps.so"
 
 
 def compile_plugin(folder: Path, compiler: str, flags: Sequence[str], version: str) -> None:
@@ -40,7 +40,7 @@ def compile_plugin(folder: Path, compiler: str, flags: Sequence[str], version: s
     sources = [str(SOURCES / "pair_tenon.cpp"), *(f"-include{path}" for path in others)]
     library = install_paths.LIBRARY
     link_flags = [str(library), "-Xlinker", "-rpath", "-Xlinker", str(library.parent)]
-    _run([*common, *sources, *link_flags, "-o", folder / _PAIR_LIBRARY])
+    _run([*common, *sources, *link_flags, "-o", folder / PAIR_LIBRARY])
     _run([*common, f'-DTENON_LAMMPS_VERSION="{version}"', loader, "-ldl", "-o", folder / PLUGIN])
 
 
@@ -59,7 +59,7 @@ def build_plugin(tree: Path, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         compile_plugin(Path(scratch), "mpicxx", flags, " - ".join(version_parts))
-        for name in (_PAIR_LIBRARY, PLUGIN):
+        for name in (PAIR_LIBRARY, PLUGIN):
             with replace_atomically(folder / name) as file:
                 file.write(Path(scratch, name).read_bytes())
     return folder.absolute() / PLUGIN

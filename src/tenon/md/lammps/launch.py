@@ -48,7 +48,7 @@ def prepare(environment: Mapping[str, str], keywords: Sequence[str]) -> tuple[Pa
         **environment,
         **thread_settings(environment, usable_cpus(), _bound_cpu_share()),
         "LD_LIBRARY_PATH": append_path("LD_LIBRARY_PATH", libraries),
-        "LAMMPS_PLUGIN_PATH": append_path("LAMMPS_PLUGIN_PATH", build_stock_plugin(package)),
+        "LAMMPS_PLUGIN_PATH": append_path("LAMMPS_PLUGIN_PATH", _find_stock_plugin(package)),
         "TENON_LAMMPS_CONVERTER": "\n".join(converter),
         "TENON_LAMMPS_KEYWORDS": " ".join(
             [environment.get("TENON_LAMMPS_KEYWORDS", ""), *keywords]
@@ -72,19 +72,31 @@ def _check_launcher(environment: Mapping[str, str]) -> None:
         )
 
 
-def build_stock_plugin(package: Path) -> Path:
-    """Returns the plug-in's folder for the LAMMPS in `package`, compiling it on first use."""
+def prebuilt_plugin_folder() -> Path:
+    """Returns where a portable wheel keeps the plug-in for the installed LAMMPS."""
+    return install_paths.LIBRARY.parent / f"lammps-{importlib.metadata.version('lammps')}"
+
+
+def compile_stock_plugin(package: Path, folder: Path) -> None:
+    """Compiles the plug-in for the LAMMPS in `package` into `folder`."""
+    banner = re.search(rb"Parallel Simulator - (.+)", (package / "liblammps.so").read_bytes())
+    if not banner:
+        raise TenonError(
+            f"{package}: found no version string in liblammps.so. Reinstall the md extra."
+        )
+    headers = [package / "include" / "lammps", _find_mpich_file("mpi.h").parent]
+    flags = ["-DLAMMPS_SMALLBIG", "-DTENON_STOCK_LAMMPS", *(f"-I{path}" for path in headers)]
+    build.compile_plugin(folder, "c++", flags, banner[1].decode())
+
+
+def _find_stock_plugin(package: Path) -> Path:
+    """Returns the plug-in's folder. If Tenon came without one, the first call compiles it."""
+    if (prebuilt := prebuilt_plugin_folder()).is_dir():
+        return prebuilt
 
     def build_into(folder: Path) -> None:
         print("tenon: compiling the pair style (only once).", file=sys.stderr, flush=True)
-        banner = re.search(rb"Parallel Simulator - (.+)", (package / "liblammps.so").read_bytes())
-        if not banner:
-            raise TenonError(
-                f"{package}: found no version string in liblammps.so. Reinstall the md extra."
-            )
-        headers = [package / "include" / "lammps", _find_mpich_file("mpi.h").parent]
-        flags = ["-DLAMMPS_SMALLBIG", "-DTENON_STOCK_LAMMPS", *(f"-I{path}" for path in headers)]
-        build.compile_plugin(folder, "c++", flags, banner[1].decode())
+        compile_stock_plugin(package, folder)
 
     files = [*build.SOURCES.iterdir(), *install_paths.HEADERS.glob("tenon/*")]
     versions = [importlib.metadata.version(name) for name in ("lammps", "mpich")]
