@@ -31,18 +31,16 @@ def compile_project(folder: Path, options: dict[str, object], *cmake_arguments: 
     options = {
         "CMAKE_INSTALL_MESSAGE": "NEVER",
         "Python_EXECUTABLE": sys.executable,
-        "nanobind_DIR": nanobind.cmake_dir(),
         **options,
     }
     definitions = [f"-D{name}={value}" for name, value in options.items()]
-    quiet = ["--log-level=WARNING", "--no-warn-unused-cli"]
-    run("cmake", "-B", folder, "-G", "Ninja", *quiet, *definitions, *cmake_arguments)
+    run("cmake", "-B", folder, "-G", "Ninja", "--log-level=WARNING", *definitions, *cmake_arguments)
     run("ninja", "-C", folder, "--quiet", "-k", 0, "-j", len(os.sched_getaffinity(0)))
 
 
 def build_package(folder: Path, options: dict[str, object], *cmake_arguments: str) -> Path:
     """Compile in `folder`, and return a directory for `PYTHONPATH` that holds the package."""
-    compile_project(folder, options, *cmake_arguments)
+    compile_project(folder, {"nanobind_DIR": nanobind.cmake_dir(), **options}, *cmake_arguments)
     site = folder / "site"
     shutil.rmtree(site, ignore_errors=True)
     built_files = shutil.ignore_patterns("*.so", "*.so.*", "lib", "include")

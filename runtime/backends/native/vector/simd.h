@@ -20,7 +20,11 @@ namespace tenon::TENON_ISA {
 
 constexpr Isa kIsa = Isa::TENON_ISA;
 constexpr int kVectorBytes = kIsa == Isa::avx512 ? 64 : kIsa == Isa::avx2 ? 32 : 16;
+#if defined(__aarch64__)
+constexpr int kVectorRegisters = 32;
+#else
 constexpr int kVectorRegisters = kIsa == Isa::avx512 ? 32 : 16;
+#endif
 
 template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(T);
