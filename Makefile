@@ -8,9 +8,9 @@ ISAS ?= baseline;avx2;avx512
 ONEDNN ?= 3.13
 MICROMAMBA ?= micromamba
 SOURCES := CMakeLists.txt $(shell find cmake include plugins runtime -type f)
-C_FILES := $(filter %.c %.cpp %.h %.hpp,$(SOURCES) $(shell find benchmarks examples tests -type f))
+C_FILES := $(filter %.c %.cpp %.h %.hpp,$(SOURCES) $(shell find benchmarks examples tests tools -type f))
 
-.PHONY: help demo demo-md test sanitize onednn-latest sweep lint format derive docs bench gpu apps optimum paddle deepmd deepmd-torch dpgen build clean
+.PHONY: help demo demo-md test sanitize onednn-latest sweep arm wheel lint format derive docs bench gpu apps optimum paddle deepmd deepmd-torch dpgen build clean
 
 help: ## List these tasks
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -32,6 +32,12 @@ sweep: .venv/with-test ## Compare the kernels with float64 at real sizes; ARGS g
 
 onednn-latest: .venv/build-tools .venv/extra-test build/onednn-$(ONEDNN)/lib/libdnnl.so ## Test the kernels on a current oneDNN; ARGS goes to tools.kernels
 	$(BIN)/python -m tools.onednn_latest build/onednn-$(ONEDNN) $(ONEDNN) --isas "$(ISAS)" $(ARGS)
+
+arm: .venv/built ## Cross-compile libtenon for Arm, and run model files on it under qemu
+	$(BIN)/python -m tools.arm
+
+wheel: .venv/with-wheel ## Build a portable wheel, which needs no compiler, into dist
+	$(BIN)/python -m tools.wheel dist --isas "$(ISAS)"
 
 lint: .venv/with-test .venv/with-lint ## Check style and types
 	$(BIN)/ruff check .
