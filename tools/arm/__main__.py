@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tools import arm
-from tools.arm.cases import Arrays, Case, kept_cases, wide_cases
+from tools.arm.cases import Arrays, Case, kept_cases, quantized_cases, wide_cases
 from tools.side_build import ROOT, compile_project, run
 
 BUILD = ROOT / "build" / "arm"
@@ -51,7 +51,7 @@ def main() -> None:
         sys.exit(f"{missing[0]} was not found. Install g++-aarch64-linux-gnu and qemu-user.")
     build()
     with tempfile.TemporaryDirectory() as folder:
-        for case in [*kept_cases(), *wide_cases(Path(folder))]:
+        for case in [*kept_cases(), *wide_cases(Path(folder)), *quantized_cases(Path(folder))]:
             for name, array in run_on_arm(case).items():
                 np.testing.assert_allclose(
                     array, case.expected[name], 1e-4, 1e-5, err_msg=f"{case.path}: {name}"

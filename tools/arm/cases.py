@@ -45,3 +45,22 @@ def wide_cases(folder: Path) -> Iterator[Case]:
         with tn.no_grad(), tn.testing.backend("reference"):
             expected = network(x).numpy()
         yield Case(path, {"x": x.numpy()}, {"y": expected})
+
+
+def quantized_cases(folder: Path) -> Iterator[Case]:
+    """Yield networks that `tenon quantize` has converted, with this machine's answers."""
+    tn.manual_seed(0)
+    layers = nn.Sequential(nn.Linear(256, 520), nn.ReLU(), nn.Linear(520, 130))
+    convolutions = nn.Sequential(
+        *(nn.Conv2d(64, 96, 3, padding=1), nn.ReLU(), nn.Conv2d(96, 96, 3, groups=96), nn.ReLU()),
+        nn.Conv2d(96, 130, 1),
+    )
+    for name, network, shape, bits in [
+        ("int8_linear", layers, (37, 256), 8),
+        ("4_bit_linear", layers, (3, 256), 4),
+        ("int8_convolutions", convolutions, (1, 64, 15, 13), 8),
+    ]:
+        path, inputs = folder / f"{name}.tenon", {"x": tn.randn(shape).numpy()}
+        tn.export(network.eval(), folder / "float.tenon", {"x": tn.Spec(shape)}, ["y"])
+        tn.inference.quantize(folder / "float.tenon", path, data=inputs, bits=bits, max_error=1.0)
+        yield Case(path, inputs, tn.inference.Predictor(path).run(inputs))
