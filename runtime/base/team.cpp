@@ -52,8 +52,12 @@ class Loop {
   std::exception_ptr failure_;
 };
 
-// How often a waiting thread polls before it sleeps. This follows libgomp's settings and defaults.
-int64_t spin_count(int threads) {
+// The number of threads in all of the process's open teams.
+std::atomic<int> threads_in_teams = 0;
+
+// How often a waiting thread polls before it sleeps. The settings and defaults are libgomp's, but
+// a suffix of GOMP_SPINCOUNT, such as "k", is ignored.
+int64_t spin_count() {
   constexpr int64_t kDefaultSpins = 300'000, kOversubscribedSpins = 100;
   static const int cpus = omp_get_num_procs();
   static const int64_t spins = []() -> int64_t {
@@ -62,7 +66,7 @@ int64_t spin_count(int threads) {
     const char* policy = std::getenv("OMP_WAIT_POLICY");
     return policy && strcasecmp(policy, "passive") == 0 ? 0 : kDefaultSpins;
   }();
-  return threads > cpus ? std::min(spins, kOversubscribedSpins) : spins;
+  return threads_in_teams > cpus ? std::min(spins, kOversubscribedSpins) : spins;
 }
 
 // Where the caller posts work for one thread, and that thread reports that it has finished.
@@ -87,8 +91,7 @@ struct alignas(64) Mailbox {
 // The threads of one OpenMP region. Member 0 is the caller, whose mailbox is unused.
 class Team {
  public:
-  explicit Team(std::span<Mailbox> mailboxes)
-      : mailboxes_(mailboxes), spins_(spin_count(std::ssize(mailboxes))) {}
+  explicit Team(std::span<Mailbox> mailboxes) : mailboxes_(mailboxes), spins_(spin_count()) {}
 
   void run(Loop& loop) const {
     const int members = std::min<int>(loop.workers(), std::ssize(mailboxes_));
@@ -155,6 +158,7 @@ void run_with_team(int threads, FunctionRef<> body) {
   if (std::ssize(own_mailboxes) < threads) own_mailboxes = std::vector<Mailbox>(threads);
   const std::span mailboxes = own_mailboxes;
   std::exception_ptr failure;
+  threads_in_teams += threads;
 #pragma omp parallel num_threads(threads)
   {
     const Team team(mailboxes.first(omp_get_num_threads()));
@@ -171,6 +175,7 @@ void run_with_team(int threads, FunctionRef<> body) {
       team.dismiss();
     }
   }
+  threads_in_teams -= threads;
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -85,8 +85,8 @@ bool raises_invalid_operation(int threads, bool flush_denormals, FunctionRef<> b
 
 #endif
 
-// `parallel` passes the mode on to its workers, so the number of threads does not matter.
-void run_flushing_denormals(int, FunctionRef<> body) {
+// `parallel` passes the mode on to its workers.
+void run_flushing_denormals(FunctionRef<> body) {
   {
     const FloatModeScope scope(kFlushDenormals);
     body();

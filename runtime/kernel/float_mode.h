@@ -17,6 +17,6 @@ bool raises_invalid_operation(int threads, bool flush_denormals, FunctionRef<> b
 // Runs `body` with denormals flushed to zero, since many CPUs are very slow on them. Flushing can
 // turn infinity times a denormal into NaN, so after an invalid operation `body` runs again without
 // it.
-void run_flushing_denormals(int threads, FunctionRef<> body);
+void run_flushing_denormals(FunctionRef<> body);
 
 }  // namespace tenon

@@ -1,5 +1,7 @@
 #include "kernel/nan_watch.h"
 
+#include <omp.h>
+
 #include <atomic>
 
 #include "base/float_state.h"
@@ -60,7 +62,8 @@ bool NanWatch::finish() const {
   const unsigned caller_state = float_state();
   set_float_state(caller_state & ~kInvalidOperation);
   // A smaller region makes libgomp replace threads, and their flags are lost with them.
-  take_flags(threads_, [&] { return watch_id != id_; });
+  // With OMP_DYNAMIC, this region may itself miss some threads.
+  take_flags(threads_, [&] { return watch_id != id_ || omp_get_num_threads() < threads_; });
   set_float_state(caller_state);
   // A kernel outside the scope may have taken a flag, too.
   return finding_count == findings_at_start_;

@@ -29,7 +29,9 @@ void check_start(int64_t start, int64_t past_rows, int64_t max_start, bool is_in
 Kernel update_kernel(const Signature& s) {
   const Layout& y = s.outputs[0];
   const int64_t heads = y.shape[1], rows = y.shape[2];
-  const int64_t past_rows = s.inputs[kPast].shape[2], new_rows = s.inputs[kNew].shape[2];
+  // A plan gives an empty input one axis.
+  const auto rows_of = [](const Layout& x) { return x.numel() ? x.shape[2] : 0; };
+  const int64_t past_rows = rows_of(s.inputs[kPast]), new_rows = rows_of(s.inputs[kNew]);
   const int64_t item = item_size(y.dtype), row_bytes = y.shape[3] * item;
   return {[=, inputs = s.inputs, threads = s.threads](const KernelArgs& a) {
     const bool is_in_place = past_rows > 0 && a.input(kPast) == a.output();

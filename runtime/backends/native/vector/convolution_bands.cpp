@@ -66,7 +66,7 @@ class BandedConv {
                  units * (team + 1) / teams_ * rows_per_unit_, team);
       });
     };
-    run_on_weights(weights, threads_, compute);
+    run_on_weights(weights, compute);
   }
 
  private:

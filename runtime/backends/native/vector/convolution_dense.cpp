@@ -33,9 +33,9 @@ int64_t count_parts(const InputConv& conv, const Signature& s) {
 
 }  // namespace
 
-void run_on_weights(std::span<const PackedWeight> weights, int threads, FunctionRef<> compute) {
+void run_on_weights(std::span<const PackedWeight> weights, FunctionRef<> compute) {
   if (std::ranges::any_of(weights, [](const PackedWeight& w) { return w.traits.denormal; })) {
-    run_flushing_denormals(threads, compute);
+    run_flushing_denormals(compute);
   } else {
     compute();
   }
@@ -150,7 +150,7 @@ Kernel convolve_by_panels(const Signature& s) {
         }
       }
     };
-    run_on_weights(weights, threads, [&] { parallel_for(threads, parts, 1, run_parts); });
+    run_on_weights(weights, [&] { parallel_for(threads, parts, 1, run_parts); });
   };
   return kernel;
 }

@@ -19,7 +19,7 @@ inline const float* as_floats(const PackedWeight& weight) {
 }
 
 // Runs `compute`, with denormals flushed to zero if any of the weights has one.
-void run_on_weights(std::span<const PackedWeight> weights, int threads, FunctionRef<> compute);
+void run_on_weights(std::span<const PackedWeight> weights, FunctionRef<> compute);
 
 // The weights that one phase uses, as (filters, inputs, height, width).
 Layout phase_weight(const ConvolutionGeometry& g, const ConvPhase& phase);

@@ -202,7 +202,7 @@ class WinogradPhase {
         });
     std::fill_n(zeros_(a), padded_inputs_, 0.0f);
     std::atomic<bool> is_finite;
-    run_on_weights({&weight, 1}, threads_, [&] {
+    run_on_weights({&weight, 1}, [&] {
       is_finite = true;
       parallel_for(teams_, blocks_, 1, [&](int64_t block, int64_t end, int team) {
         for (; block < end && is_finite; ++block) {

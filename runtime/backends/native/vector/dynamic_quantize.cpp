@@ -68,18 +68,19 @@ Kernel quantize_rows_kernel(const Signature& s) {
 
 Kernel quantize_tensor_kernel(const Signature& s) {
   const int64_t size = s.inputs[0].numel();
-  const int workers = worker_count(s.threads, size, kGrainSize / 2);
+  constexpr int64_t kGrain = kGrainSize / 2;
+  const int threads = s.threads, workers = worker_count(threads, size, kGrain);
   Kernel kernel;
   const auto ranges = kernel.scratch.reserve<ValueRange>(1, workers);
   kernel.run = [=](const KernelArgs& a) {
     const float* x = a.input<float>(0);
-    parallel_for(workers, size, 1, [&](int64_t begin, int64_t end, int worker) {
+    parallel_for(threads, size, kGrain, [&](int64_t begin, int64_t end, int worker) {
       *ranges(a, worker) = find_range(x + begin, end - begin);
     });
     ValueRange range;
     for (int worker = 0; worker < workers; ++worker) range.include(*ranges(a, worker));
     const ByteMapping mapping(range);
-    parallel_for(workers, size, 1, [&](int64_t begin, int64_t end, int) {
+    parallel_for(threads, size, kGrain, [&](int64_t begin, int64_t end, int) {
       mapping.quantize(x + begin, a.output<uint8_t>(0) + begin, end - begin);
     });
     *a.output<float>(1) = mapping.scale;

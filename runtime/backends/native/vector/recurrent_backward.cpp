@@ -154,7 +154,7 @@ Kernel backward_kernel(const Signature& s) {
   kernel.run = [=](const KernelArgs& a) {
     const Backward<T> backward(shape, plan, a, buffer(a));
     // A gradient that vanishes over the steps becomes denormal.
-    run_flushing_denormals(plan.threads(), [&] { backward.run(); });
+    run_flushing_denormals([&] { backward.run(); });
   };
   return kernel;
 }
