@@ -21,6 +21,7 @@ TESTS = [
     "tests/ops/test_quantized_activations.py",
     "tests/ops/test_quantized_conv.py",
     "tests/ops/test_quantized_linear.py",
+    "tests/inference/test_kv_cache.py",
     "tests/md/test_ops.py",
 ]
 # The other readers are written in Python, and some set RLIMIT_AS, which breaks the sanitizer.

@@ -141,6 +141,19 @@ def test_a_shorter_sequence_in_a_batch_does_not_overwrite_its_past():
     np.testing.assert_equal(past, copies)
 
 
+def test_a_length_beyond_an_empty_past_is_refused():
+    inputs = {
+        "q": normal(2, 3, 64),
+        "kv": normal(2, 3, 32),
+        "last": np.int32([2, 4]),
+        "mask": np.ones((2, 5), np.int64),
+        "past_key": EMPTY[0],
+        "past_value": EMPTY[1],
+    }
+    with pytest.raises(IndexError, match="start at 2, but the cache allows 0 to 0"):
+        Decoder("GroupQueryAttention").predictor.run(inputs)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_no_buffer_is_written_after_a_fork(decoder):
     *_, past = decoder.history(2)
