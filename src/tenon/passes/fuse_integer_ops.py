@@ -40,7 +40,7 @@ def _match_layer(rewriter: Rewriter, sums: Value) -> Node | None:
     return layer if layer and statically_equal(layer.output.shape[1:], sums.shape[-1:]) else None
 
 
-def _is_per_channel(value: Value, layer: Node) -> bool:
+def _is_scalar_or_per_channel(value: Value, layer: Node) -> bool:
     """Whether `value` has one element, or one for each output channel of the layer."""
     if is_symbolic(value.shape):
         return False
@@ -62,7 +62,7 @@ def _fuse(rewriter: Rewriter, floats: Value, scale: Value, y: Value) -> object:
         return False
     if is_symbolic(layer.inputs[1].shape):
         return False
-    if not all(_is_per_channel(value, layer) for value in (scale, bias) if value):
+    if not all(_is_scalar_or_per_channel(value, layer) for value in (scale, bias) if value):
         return False
 
     scales = _split_scale(rewriter, scale, y)

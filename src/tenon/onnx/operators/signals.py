@@ -87,8 +87,9 @@ def dft(
 def _move_off_real_axis(bins: Tensor, frames: Tensor) -> Tensor:
     """Replace an imaginary part of exactly 0 with a positive one, of the size of a rounding error.
 
-    Exporters write a bin's phase as `Atan(imaginary / real)`, plus pi if `imaginary > 0` and minus
-    pi otherwise. On the real axis that gives -pi where `atan2` gives pi, and NaN at the origin.
+    Exporters write a bin's phase as `Atan(imaginary / real)`. If `real < 0`, they add pi when
+    `imaginary > 0`, and otherwise subtract it. On the real axis that gives -pi where `atan2` gives
+    pi, and NaN at the origin. The bins of a frame of zeros stay exactly 0.
     """
     real, imaginary = bins.unbind(-1)
     error = frames.detach().abs().sum((2, 3)).unsqueeze(2) * _FLOAT64_EPSILON
