@@ -104,7 +104,8 @@ def _attention(
 
 def causal_mask(queries: int, keys: int, offset: Any = 0) -> Tensor:
     """Return the mask that is true where a key's index is at most its query's plus `offset`."""
-    return _arange(keys) <= _arange(queries).unsqueeze(1) + offset
+    last_keys: Tensor = _arange(queries).unsqueeze(1) + offset
+    return _arange(keys) <= last_keys
 
 
 def _check_mask_shape(attn_mask: Tensor, scores_shape: Shape) -> None:
