@@ -9,6 +9,7 @@ import pytest
 import tenon as tn
 from tenon.inference import kv_cache
 from tenon.inference.memory_file import can_detect_writes
+from tenon.ops.decoding import _kv_cache_update
 from tests.onnx.peer import assert_agree, normal, onnx_runtime, parsed
 
 PAST = "float[batch, 2, past_length, 16]"
@@ -141,17 +142,13 @@ def test_a_shorter_sequence_in_a_batch_does_not_overwrite_its_past():
     np.testing.assert_equal(past, copies)
 
 
-def test_a_length_beyond_an_empty_past_is_refused():
-    inputs = {
-        "q": normal(2, 3, 64),
-        "kv": normal(2, 3, 32),
-        "last": np.int32([2, 4]),
-        "mask": np.ones((2, 5), np.int64),
-        "past_key": EMPTY[0],
-        "past_value": EMPTY[1],
-    }
+def test_new_rows_can_start_only_at_0_after_an_empty_past():
+    update = tn.compile(lambda past, new, starts: _kv_cache_update(past, new, starts, size=5))
+    past, new = tn.zeros(2, 2, 0, 16), tn.randn(2, 2, 3, 16)
+    expected = np.pad(new.numpy(), [(0, 0), (0, 0), (0, 2), (0, 0)])
+    np.testing.assert_array_equal(update(past, new, tn.tensor([0, 0])).numpy(), expected)
     with pytest.raises(IndexError, match="start at 2, but the cache allows 0 to 0"):
-        Decoder("GroupQueryAttention").predictor.run(inputs)
+        update(past, new, tn.tensor([0, 2]))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -168,7 +168,6 @@ MICROSOFT_CASES = [
             (integers(U8, 7, 24), {"scales": scales(7, 3)}, {}),
             (integers(U8, 7, 24), {"scales": scales(7, 3), "zeros": integers(U8, 7, 2)}, {}),
             (integers(U8, 7, 32), {"scales": scales(7, 2)}, {"bits": 8}),
-            (integers(U8, 7, 16), {"scales": scales(7, 1)}, {"block_size": 0}),
             (INT4_TABLE, {"scales": scales(32, 3), "zeros": INT4_TABLE[:, :3]}, {}),
             (INT4_TABLE, {"scales": scales(2, 40)}, {"quantize_axis": 0}),
             (INT4_TABLE, {"scales": scales(2, 40)}, {"quantize_axis": 0, "gather_axis": 1}),

@@ -23,7 +23,10 @@ def kept_cases() -> Iterator[Case]:
     """Yield the files that the tests keep, with the answers that are stored beside them."""
     for path in sorted((ROOT / "tests" / "inference").glob("*/*.tenon")):
         data, model = np.load(path.with_suffix(".npz")), tn.inference.Predictor(path)
-        inputs, outputs = ({n: data[n] for n in names} for names in (model.inputs, model.outputs))
+        inputs, outputs = (
+            {name: data[name].astype(spec.dtype.numpy) for name, spec in specs.items()}
+            for specs in (model.inputs, model.outputs)
+        )
         yield Case(path, inputs, outputs)
 
 

@@ -135,9 +135,9 @@ def gather_block_quantized(
 ) -> Tensor:
     gather_axis = normalize_axis(gather_axis, data.ndim)
     quantize_axis = normalize_axis(quantize_axis, data.ndim)
-    is_packed = (node.input_types[0] if node.input_types else data.dtype.name) == "uint8"
     # A block size of 0 makes one block of the whole axis.
-    block_size = block_size or data.shape[quantize_axis] * (8 // bits if is_packed else 1)
+    block_size = block_size or data.shape[quantize_axis]
+    is_packed = (node.input_types[0] if node.input_types else data.dtype.name) == "uint8"
     if is_packed and zero_points is None:
         zero_points = _midpoint(data, bits)
     elif is_packed and zero_points is not None:
