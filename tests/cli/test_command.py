@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -58,7 +59,8 @@ def test_classify_names_a_real_photo(capsys):
     assert title.endswith(" ms)")
     assert "espresso" in lines[0]
     assert sum("%" in line for line in lines) == 5
-    assert any("conv2d x20" in line for line in lines)
+    # The backends share ResNet-18's convolutions between them.
+    assert sum(map(int, re.findall(r"conv2d x(\d+)", " ".join(lines)))) == 20
 
 
 def test_a_bad_photo_does_not_lose_the_others(model, capsys):

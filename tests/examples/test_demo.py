@@ -12,7 +12,7 @@ def test_the_demo_sees_a_cat(capsys):
     assert demo.main() == 0
     output = capsys.readouterr().out
     assert "cat" in output.splitlines()[1]
-    assert "conv2d x20" in output
+    assert sum(map(int, re.findall(r"conv2d x(\d+)", output))) == 20
 
 
 def test_without_the_hub_the_demo_says_so_and_trains(tmp_path):

@@ -144,4 +144,4 @@ def _lookup_rule(x: Layout, table: Layout) -> Layout:
 )
 def _table_lookup(x: Array, table: AnyTensor) -> Array:
     """Replace each element by its entry in `table`, which starts at the dtype's lowest value."""
-    return np.take(table, x.astype(np.int64) - np.iinfo(x.dtype).min)
+    return table.take(x.astype(np.int64) - np.iinfo(x.dtype).min)

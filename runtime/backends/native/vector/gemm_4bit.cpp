@@ -15,6 +15,7 @@
 #include "backends/native/vector/gemm_4bit.h"
 
 #include <array>
+#include <cmath>
 
 #include "backends/native/vector/gemm_tiles.h"
 #include "base/caches.h"
@@ -288,6 +289,15 @@ template <int kGroupSize>
   }
 }
 
+// Whether each group of a prepared row of floats has a finite sum.
+bool has_finite_sums(const std::byte* row, int64_t group_size, int64_t depth) {
+  for (int64_t k = 0; k < depth; k += group_size) {
+    row += group_bytes(group_size, false);
+    if (!std::isfinite(reinterpret_cast<const GroupTerms*>(row)[-1].negated_sum)) return false;
+  }
+  return true;
+}
+
 // Packs a row-major matrix of (columns, count) elements of `kBytes` as (panel, count, column).
 template <int kBytes>
 void pack_columns(const std::byte* from, int64_t columns, int64_t count, std::byte* to,
@@ -347,8 +357,8 @@ Gemm4Bit::Gemm4Bit(const Layout& weight, int64_t rows, int64_t depth, bool quant
 }
 
 int64_t Gemm4Bit::workspace_bytes() const {
-  return expands_weight_ ? kExpandedDepth * kPanelColumns * sizeof(float)
-                         : block_rows_ * row_bytes_;
+  const int64_t expanded_bytes = kExpandedDepth * kPanelColumns * sizeof(float);
+  return std::max(expanded_bytes, expands_weight_ ? 0 : block_rows_ * row_bytes_);
 }
 
 const char* Gemm4Bit::method() const {
@@ -358,13 +368,18 @@ const char* Gemm4Bit::method() const {
 
 void Gemm4Bit::multiply(const float* x, int64_t rows, const Weight4Bit& weight, int64_t first,
                         int64_t end, const Output4Bit& output, std::byte* workspace) const {
-  if (expands_weight_) {
-    return multiply_expanded(x, rows, weight, first, end, output,
-                             reinterpret_cast<float*>(workspace));
-  }
+  const auto expand_and_multiply = [&] {
+    multiply_expanded(x, rows, weight, first, end, output, reinterpret_cast<float*>(workspace));
+  };
+  if (expands_weight_) return expand_and_multiply();
   const auto prepare_row = group_size_ == 16 ? prepare_groups<16> : prepare_groups<32>;
   for (int64_t i = 0; i < rows; ++i) {
-    prepare_row(x + i * depth_, depth_, block_size_, quantizes_input_, workspace + i * row_bytes_);
+    std::byte* row = workspace + i * row_bytes_;
+    prepare_row(x + i * depth_, depth_, block_size_, quantizes_input_, row);
+    // The tiles subtract the zero point's share last, which would turn an infinity into NaN.
+    if (!quantizes_input_ && !has_finite_sums(row, group_size_, blocks_ * block_size_)) {
+      return expand_and_multiply();
+    }
   }
   const auto kernel = group_size_ == 16 ? find_panel_kernel<2>(quantizes_input_)
                                         : find_panel_kernel<4>(quantizes_input_);

@@ -53,6 +53,12 @@ def _dynamic_quantize(graph: Translator, node: Node, x: str) -> list[str] | None
     return graph.emit_many("DynamicQuantizeLinear", 3, x)
 
 
+@rule("table_lookup", widen={})
+def _table_lookup(graph: Translator, node: Node, x: str, table: str) -> str:
+    lowest = graph.scalar(np.iinfo(node.inputs[0].dtype.numpy).min, dtypes.int64)
+    return graph.emit("Gather", table, graph.emit("Sub", graph.cast(x, dtypes.int64), lowest))
+
+
 def _to_unsigned(graph: Translator, node: Node, names: tuple[str, ...]) -> list[str]:
     """Shift int8 operands and their zero points by 128, which leaves their differences the same.
 
