@@ -6,6 +6,7 @@ or int8. The scale and the zero point of each are a scalar, or have an element f
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tenon.core.arrays import Array
@@ -277,7 +278,9 @@ def _linear_4bit(
 
     The last block of a row may be partly unused. With `quantize_input`, each block of each row of
     `x` is first rounded to int8 with a scale of its own, so that the kernel multiplies integers.
+    An infinite scale or zero point counts as NaN, since the kernel applies it to a block's sum.
     """
+    scale = scale.where(scale.isfinite() & zero_point.float().isfinite(), math.nan)
     matrix = dequantize_4bit(weight, scale, zero_point)
     x = OP_TABLE["pad"](x, (0, matrix.shape[1] - x.shape[1]))
     if quantize_input:

@@ -14,8 +14,10 @@
 // shifted, so its elements are divided by the nibbles' place values beforehand.
 #include "backends/native/vector/gemm_4bit.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <span>
 
 #include "backends/native/vector/gemm_tiles.h"
 #include "base/caches.h"
@@ -334,9 +336,12 @@ int64_t Gemm4Bit::packed_bytes(const Layout& layout) {
 void Gemm4Bit::pack(const Layout& layout, const std::byte* from, std::byte* to, int threads) {
   const int64_t columns = layout.shape[0];
   const int64_t bytes = layout.bytes() / columns;
-  const bool is_words = layout.rank() == 3 || layout.dtype == DType::f32;
-  if (is_words) return pack_columns<4>(from, columns, bytes / 4, to, threads);
-  pack_columns<1>(from, columns, bytes, to, threads);
+  if (layout.rank() == 3) return pack_columns<4>(from, columns, bytes / 4, to, threads);
+  if (layout.dtype != DType::f32) return pack_columns<1>(from, columns, bytes, to, threads);
+  pack_columns<4>(from, columns, bytes / 4, to, threads);
+  // The op defines an infinite scale or zero point as NaN.
+  const std::span values(reinterpret_cast<float*>(to), packed_bytes(layout) / sizeof(float));
+  std::ranges::replace_if(values, [](float value) { return std::isinf(value); }, NAN);
 }
 
 Gemm4Bit::Gemm4Bit(const Layout& weight, int64_t rows, int64_t depth, bool quantizes_input)
