@@ -34,6 +34,11 @@ def check_operand(name: str, x: Layout, dtypes: tuple[DType, ...], *shapes: Shap
         raise ShapeError(f"expected {name} to have the shape {expected}, got {x.shape}.")
 
 
+def check_scalar_parameters(name: str, scale: Layout, zero_point: Layout, *dtypes: DType) -> None:
+    check_operand(f"{name}_scale", scale, (float32,), ())
+    check_operand(f"{name}_zero_point", zero_point, dtypes, ())
+
+
 def sample_scales(*shape: int) -> RandomTensor:
     return floats(*shape, low=0.005, high=0.03)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.core.dtypes import DType, float32, int8, uint8
+from tenon.core.dtypes import DType, int8, uint8
 from tenon.core.layout import Layout
 from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
@@ -26,13 +26,9 @@ from tenon.ops.quantization import (
     _quantize,
     check_dtype,
     check_operand,
+    check_scalar_parameters,
     sample_scales,
 )
-
-
-def _check_parameters(name: str, scale: Layout, zero_point: Layout, *dtypes: DType) -> None:
-    check_operand(f"{name}_scale", scale, (float32,), ())
-    check_operand(f"{name}_zero_point", zero_point, dtypes, ())
 
 
 def _sample_parameters(dtype: DType | None = None) -> tuple[RandomTensor, RandomTensor]:
@@ -42,9 +38,9 @@ def _sample_parameters(dtype: DType | None = None) -> tuple[RandomTensor, Random
 def _add_rule(*inputs: Layout, **_: Any) -> Layout:
     a, a_scale, a_zero_point, b, b_scale, b_zero_point, y_scale, y_zero_point = inputs
     check_operand("b", b, BYTES, a.shape)
-    _check_parameters("a", a_scale, a_zero_point, a.dtype)
-    _check_parameters("b", b_scale, b_zero_point, b.dtype)
-    _check_parameters("y", y_scale, y_zero_point, *BYTES)
+    check_scalar_parameters("a", a_scale, a_zero_point, a.dtype)
+    check_scalar_parameters("b", b_scale, b_zero_point, b.dtype)
+    check_scalar_parameters("y", y_scale, y_zero_point, *BYTES)
     return a.dense_like(y_zero_point.dtype)
 
 
@@ -90,8 +86,8 @@ def _quantized_add(
 
 def _avg_pool_rule(*inputs: Layout, size: Shape, **_: Any) -> Layout:
     x, x_scale, x_zero_point, y_scale, y_zero_point = inputs
-    _check_parameters("x", x_scale, x_zero_point, x.dtype)
-    _check_parameters("y", y_scale, y_zero_point, *BYTES)
+    check_scalar_parameters("x", x_scale, x_zero_point, x.dtype)
+    check_scalar_parameters("y", y_scale, y_zero_point, *BYTES)
     return _pool_rule(x, size, y_zero_point.dtype)
 
 

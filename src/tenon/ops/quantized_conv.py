@@ -28,6 +28,7 @@ from tenon.ops.quantization import (
     _quantize,
     check_dtype,
     check_operand,
+    check_scalar_parameters,
     sample_scales,
 )
 from tenon.ops.quantized_linear import MAX_INPUT_FEATURES
@@ -133,8 +134,7 @@ def _quantized_rule(*inputs: Layout, size: Shape, **_: Any) -> Layout:
     if residual:
         check_operand("residual", residual[0], BYTES if residual[1:] else (float32,), result.shape)
     if residual[1:]:
-        check_operand("residual_scale", residual[1], (float32,), ())
-        check_operand("residual_zero_point", residual[2], (residual[0].dtype,), ())
+        check_scalar_parameters("residual", residual[1], residual[2], residual[0].dtype)
     return result
 
 
@@ -192,8 +192,7 @@ def _quantized_conv(
 
 def _requantized_rule(*inputs: Layout, size: Shape, **_: Any) -> Layout:
     y_scale, y_zero_point = inputs[7:9]
-    check_operand("y_scale", y_scale, (float32,), ())
-    check_operand("y_zero_point", y_zero_point, BYTES, ())
+    check_scalar_parameters("y", y_scale, y_zero_point, *BYTES)
     return _quantized_rule(*inputs[:7], *inputs[9:], size=size).dense_like(y_zero_point.dtype)
 
 

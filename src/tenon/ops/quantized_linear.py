@@ -26,6 +26,7 @@ from tenon.ops.quantization import (
     _quantize,
     check_dtype,
     check_operand,
+    check_scalar_parameters,
     round_and_saturate,
     sample_scales,
 )
@@ -143,8 +144,7 @@ def _quantized_linear(
 
 def _requantized_rule(*inputs: Layout, **_: Any) -> Layout:
     y_scale, y_zero_point = inputs[7:9]
-    check_operand("y_scale", y_scale, (float32,), ())
-    check_operand("y_zero_point", y_zero_point, BYTES, ())
+    check_scalar_parameters("y", y_scale, y_zero_point, *BYTES)
     return dense_layout(y_zero_point.dtype, _quantized_rule(*inputs[:7], *inputs[9:]).shape)
 
 

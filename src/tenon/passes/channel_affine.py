@@ -9,11 +9,16 @@ from tenon.passes.rewriter import Rewriter
 # The index of the bias of each quantised layer. Such a layer always has a bias, takes an epilogue
 # itself, and has no scale and shift.
 QUANTIZED_BIAS = {"quantized_linear": 6, "quantized_conv": 6, "linear_4bit": 4}
+LINEAR_LAYERS = ("linear", "fused_linear", "quantized_linear", "linear_4bit")
 
 
 def bias_index(layer: Node) -> int:
     """The position of a layer's bias among its inputs. Only a residual follows it."""
     return QUANTIZED_BIAS.get(layer.op.name, 2)
+
+
+def has_residual(layer: Node) -> bool:
+    return len(layer.inputs) > bias_index(layer) + 1
 
 
 def fold_channel_affine(
@@ -27,7 +32,7 @@ def fold_channel_affine(
     y = node.output
     x, weight, *quantization = layer.inputs[: bias_index(layer)]
     bias = layer.inputs[bias_index(layer) :]
-    if len(bias) > 1 or operand.dtype is not y.dtype or not _is_per_channel(operand, layer):
+    if has_residual(layer) or operand.dtype is not y.dtype or not is_per_channel(operand, layer):
         return None
     if node.op.name == "add" and not bias:
         return x, weight, rewriter.emit_traced(f"{y.name}.bias", lambda b: b.flatten(), operand)
@@ -59,7 +64,7 @@ def scale_filters(layer: Node, weight: Tensor, scale: Tensor) -> Tensor:
     return (by_group * scale).flatten(0, 1)
 
 
-def _is_per_channel(operand: Value, layer: Node) -> bool:
+def is_per_channel(operand: Value, layer: Node) -> bool:
     """Whether `operand` has one element for each output channel, and broadcasts as a bias does."""
     _, channels, *spatial = layer.output.shape
     shape = (channels, *[1] * len(spatial))

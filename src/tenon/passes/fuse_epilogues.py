@@ -17,7 +17,12 @@ from tenon.passes.activations import (
     match_scalar_affine,
     match_unary_op,
 )
-from tenon.passes.channel_affine import QUANTIZED_BIAS, bias_index, fold_channel_affine
+from tenon.passes.channel_affine import (
+    LINEAR_LAYERS,
+    QUANTIZED_BIAS,
+    fold_channel_affine,
+    has_residual,
+)
 from tenon.passes.rewriter import Rewriter, rewrite
 
 # The op that adds an epilogue to a layer, by the layer's name. A fused op is its own entry.
@@ -28,7 +33,6 @@ _FUSED_OPS: dict[str, Primitive[Any]] = {
     for layer in (op, op.epilogue_of)
 }
 _NO_EPILOGUE: dict[str, Any] = {"activation": "none", "threshold": 0.0, "scale": 1.0, "shift": 0.0}
-_LINEAR_LAYERS = ("linear", "fused_linear", "quantized_linear", "linear_4bit")
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
@@ -92,7 +96,7 @@ def _match_layer(rewriter: Rewriter, value: Value, y: Value, uses: int = 1) -> N
         return None
     layer = rewriter.producer(value, *_FUSED_OPS, *QUANTIZED_BIAS)
     if reshape := rewriter.producer(value, "reshape"):
-        layer = rewriter.single_use_producer(reshape.inputs[0], *_LINEAR_LAYERS)
+        layer = rewriter.single_use_producer(reshape.inputs[0], *LINEAR_LAYERS)
         if layer and not statically_equal(layer.output.shape[-1:], value.shape[-1:]):
             return None
     if not layer or not statically_equal(value.shape, y.shape):
@@ -141,8 +145,7 @@ def _fuse_operand(rewriter: Rewriter, node: Node, x: Value, operand: Value) -> o
 
 
 def _fuse_residual(rewriter: Rewriter, layer: Node, addend: Value, y: Value) -> object:
-    has_residual = len(layer.inputs) > bias_index(layer) + 1
-    if has_residual or not statically_equal(addend.shape, y.shape):
+    if has_residual(layer) or not statically_equal(addend.shape, y.shape):
         return False
     if not statically_equal(addend.shape, layer.output.shape):
         residual = dataclasses.replace(layer.output, name=f"{y.name}.residual")

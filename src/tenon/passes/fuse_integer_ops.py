@@ -3,11 +3,11 @@
 import math
 
 from tenon.core.dtypes import float32
-from tenon.core.shapes import Shape
 from tenon.core.symbols import statically_equal
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Node, Value, is_symbolic
 from tenon.ops.creation import ones, zeros
+from tenon.passes.channel_affine import is_per_channel
 from tenon.passes.rewriter import Rewriter, rewrite
 
 _SCALED_OPS = {"integer_linear": "quantized_linear", "integer_conv": "quantized_conv"}
@@ -44,9 +44,7 @@ def _is_scalar_or_per_channel(value: Value, layer: Node) -> bool:
     """Whether `value` has one element, or one for each output channel of the layer."""
     if is_symbolic(value.shape):
         return False
-    channels: Shape = (layer.output.shape[1], *[1] * (len(layer.output.shape) - 2))
-    channels = (*[1] * (len(value.shape) - len(channels)), *channels)
-    return math.prod(value.shape) == 1 or statically_equal(value.shape, channels)
+    return math.prod(value.shape) == 1 or is_per_channel(value, layer)
 
 
 def _fuse(rewriter: Rewriter, floats: Value, scale: Value, y: Value) -> object:

@@ -10,6 +10,7 @@ from tenon.ops.creation import arange
 from tenon.ops.pool_windows import Windows
 from tenon.ops.quantization import BYTES
 from tenon.passes.activations import match_scalar_affine
+from tenon.passes.channel_affine import bias_index
 from tenon.passes.quantized_values import (
     SEARCH_BUDGET,
     Quantization,
@@ -22,8 +23,6 @@ from tenon.passes.quantized_values import (
 from tenon.passes.rewriter import Rewriter, rewrite
 
 _REQUANTIZED_OPS = {"quantized_conv": "requantized_conv", "quantized_linear": "requantized_linear"}
-# A requantised layer takes the parameters of its output after this many inputs.
-_LAYER_INPUTS = 7
 _MAX_TABLE_STEPS = 16
 
 
@@ -89,7 +88,9 @@ class _Requantizer:
             attributes |= {"scale": scale, "shift": shift}
         elif (scale, shift) != (1, 0):
             return None
-        inputs = [*layer.inputs[:_LAYER_INPUTS], *self._quantization, *layer.inputs[_LAYER_INPUTS:]]
+        # The output's scale and zero point go between the bias and the residual.
+        after_bias = bias_index(layer) + 1
+        inputs = [*layer.inputs[:after_bias], *self._quantization, *layer.inputs[after_bias:]]
         return self._rewriter.emit(_REQUANTIZED_OPS[layer.op.name], inputs, y, **attributes)
 
     def _fuse_add(self, x: Value, y: Value) -> Value | None:

@@ -6,10 +6,8 @@ from collections.abc import Hashable
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Node, Value
 from tenon.ops.concat_split import cat
+from tenon.passes.channel_affine import LINEAR_LAYERS, has_residual
 from tenon.passes.rewriter import Rewriter, rewrite
-
-# The layers that can merge, each with the number of its inputs up to the bias.
-_MAX_INPUTS = {"linear": 3, "fused_linear": 3, "quantized_linear": 7, "linear_4bit": 5}
 
 
 def merge_products(graph: Graph) -> Graph:
@@ -42,7 +40,7 @@ def merge_products(graph: Graph) -> Graph:
 
 
 def _is_mergeable(analysis: Rewriter, node: Node) -> bool:
-    if len(node.inputs) > _MAX_INPUTS.get(node.op.name, -1):
+    if node.op.name not in LINEAR_LAYERS or has_residual(node):
         return False
     x, weight, *_ = node.inputs
     weight_values = [weight]
