@@ -47,7 +47,7 @@ def model_file(name: str) -> str:
 
 
 def photo(name: str) -> dict[str, np.ndarray]:
-    """One of scikit-image's photos, as the inputs of an ImageNet classifier."""
+    """Load a sample photo of scikit-image, and preprocess it for an ImageNet classifier."""
     from PIL import Image
 
     image = Image.open(str(files("skimage") / "data" / name)).convert("RGB").resize((224, 224))

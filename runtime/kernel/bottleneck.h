@@ -11,9 +11,9 @@ namespace tenon {
 // Whether this is a forward 2-D convolution in float32 that does not run in place.
 bool is_float32_conv2d(const Signature& convolution);
 
-// Whether `is_float32_conv2d` holds, there is no dilation, the stride is 1 or 2, and each group has
-// as many output as input channels: a power of two, up to 64. The kernel must be 3 x 3, or for
-// groups of one channel 5 x 5 or 7 x 7.
+// Whether this is a float32 2-d convolution with narrow groups, no dilation and a stride of 1 or 2.
+// Each group has equally many input and output channels: a power of two, up to 64. The kernel is
+// 3 x 3, or also 5 x 5 or 7 x 7 if the convolution is depthwise.
 bool has_narrow_groups(const Signature& convolution);
 
 // Rewrites a transposed 1 x 1 convolution of stride 1 as a forward convolution, by swapping the

@@ -1,7 +1,7 @@
-// The concatenations are visited from last to first, so that an inner one already knows its place
-// in an outer one. Each offers its inputs their slices. A dense slice suits any kernel. A strided
-// one, such as some channels of channels-last images, is taken only if the value's producer and all
-// of its readers are registered as able to use it.
+// The concatenations are visited from last to first, so that an inner one already has its offset in
+// an outer one. Each input may then be stored in its slice of the output. A dense slice suits any
+// kernel. A strided slice, such as some channels of channels-last images, is used only if the
+// value's producer and all of its readers are registered as supporting it.
 #include "plan/concat_placement.h"
 
 #include <algorithm>

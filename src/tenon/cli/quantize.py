@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     help = "Give linear layers and embeddings weights of this width. The default is 8."
     parser.add_argument("--bits", type=int, choices=(8, 4), default=8, metavar="8/4", help=help)
     help = (
-        "Keep layers finer until no output's relative error exceeds this. The default is "
+        "Raise layers' precision until no output's relative error exceeds this. The default is "
         f"{DEFAULT_MAX_ERRORS[8]} for 8 bits, and {DEFAULT_MAX_ERRORS[4]} for 4."
     )
     parser.add_argument("--max-error", type=float, metavar="FRACTION", help=help)

@@ -32,8 +32,9 @@ def fuse_requantization(graph: Graph) -> Graph:
     Before: `quantize(quantized_conv(...))`. After: `requantized_conv(...)`. Likewise, a sum or an
     average pool of dequantised values becomes `quantized_add` or `quantized_avg_pool`, and any
     elementwise function of one becomes a `table_lookup`. A `quantize` that undoes a `dequantize`
-    goes. To reach such an op, it moves up through views, padding, concatenation and max pooling.
-    The pass must not fire if the float value has another use, or if there are several scales.
+    is removed. To reach such an op, it moves up through views, padding, concatenation and max
+    pooling. The pass must not fire if the float value has another use, or if there are several
+    scales.
     """
     return rewrite(graph, _rewrite_node)
 

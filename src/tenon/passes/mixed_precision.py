@@ -21,7 +21,8 @@ _CONNECTING_OPS = (
 def to_bfloat16(graph: Graph) -> Graph:
     """Run the convolutions and the linear layers that have constant weights in bfloat16.
 
-    Before: `softmax(linear(relu(conv(x))))`. After: `softmax(float(linear(relu(conv(half(x))))))`.
+    Before: `softmax(linear(relu(conv(x))))`. After:
+    `softmax(linear(relu(conv(x.bfloat16()))).float())`.
     The graph's inputs and outputs keep their dtypes. Other ops stay in float32, unless they only
     connect one layer to the next.
     """

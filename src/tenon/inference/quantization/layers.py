@@ -74,7 +74,7 @@ class Layer:
 
 
 def find_layers(graph: Graph) -> tuple[Graph, list[Layer]]:
-    """The layers with constant weights, and the graph with their computed operands as constants.
+    """Return the graph with its layers' constant operands evaluated, and those layers.
 
     The passes must have run, since they move all constant nodes out of branches and loops.
     """

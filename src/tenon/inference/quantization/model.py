@@ -61,7 +61,7 @@ def quantize(
 
     `model` is anything that `Predictor` reads. `data` holds sample inputs: a dict of arrays by
     input name, the path of an `.npz` file, or a list of either. Convolutions need it to run in 8
-    bits. Layers are kept finer until no output's relative error exceeds `max_error`.
+    bits. Layers move to a higher precision until no output's relative error exceeds `max_error`.
     """
     target = os.fsdecode(output)
     _check_options(target, bits, max_error)
