@@ -1,14 +1,13 @@
 """Time Tenon beside its peers, and print the medians, their spread, the ratios and the targets."""
 
 import argparse
-import json
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import machine, report
+from benchmarks import machine, report, results
 from benchmarks.harness import TENON, Row, WorkerError, measure
 from benchmarks.rows import rows
 from tenon import get_num_threads
@@ -46,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not chosen:
         parser.error("--only matches none of the rows:\n" + "\n".join(row.name for row in rows()))
 
-    record = {"threads": options.threads, "rounds": options.rounds, "rows": {}, "work": {}}
+    run: results.Results = {}
     memory, rates = [], []
     means, versions = {}, {}
     failed = False
@@ -64,16 +63,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         if row.mean:
             means.setdefault(row.mean, []).append(timings)
         if row.work and limits:
-            work = row.work()
-            record["work"][row.name] = asdict(work)
-            rates.append(report.limit_line(row.name, work, timings[TENON].median, limits))
+            rates.append(report.limit_line(row.name, row.work(), timings[TENON].median, limits))
         versions |= {entrant.library: timings[entrant.peer].version for entrant in row.entrants}
-        record["rows"][row.name] = {
-            peer: asdict(timing) | {"median": timing.median} for peer, timing in timings.items()
-        }
+        run[row.name] = timings
         if options.json:
-            options.json.parent.mkdir(parents=True, exist_ok=True)
-            options.json.write_text(json.dumps(record, indent=2))
+            results.save(options.json, run, options.threads, options.rounds)
     for (name, target), members in means.items():
         print(report.mean_line(name, target, members))
     if rates and limits:

@@ -56,7 +56,7 @@ class Row:
     weigh_memory: bool = False
     # The target for Tenon's peak memory, as a fraction of a peer's.
     memory_share: float = 1
-    # If given, the row is compared with the machine's peak rates, and drawn in the chart.
+    # If given, the row is compared with the machine's peak rates.
     work: Callable[[], Work] | None = None
     # The name and the target of a geometric mean, which is taken over the rows that share it.
     mean: tuple[str, float] | None = None

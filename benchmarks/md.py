@@ -168,10 +168,10 @@ class Case(NamedTuple):
 _SIZES = (SMALL_CELL_ATOMS, CELL_ATOMS, 27 * CELL_ATOMS)
 _FLOAT32 = ("--tabulate", "--precision", "float32")
 CASES = (
-    Case("default", "water", 10, (*_SIZES, 125 * CELL_ATOMS), weigh_memory=True),
-    Case("default, against compressed", "water", 5, _SIZES[1:], compressed=[DEEPMD]),
-    Case("exact", "water", 5, _SIZES[1:], ["--exact"]),
-    Case("tabulated, float32", "water", 20, _SIZES[1:], _FLOAT32),
+    Case("se_e2_a", "water", 10, (*_SIZES, 125 * CELL_ATOMS), weigh_memory=True),
+    Case("se_e2_a, against compressed", "water", 5, _SIZES[1:], compressed=[DEEPMD]),
+    Case("se_e2_a, exact", "water", 5, _SIZES[1:], ["--exact"]),
+    Case("se_e2_a, float32", "water", 20, _SIZES[1:], _FLOAT32),
     Case("five elements", "five-elements", 5, _SIZES, compressed=[DEEPMD], weigh_memory=True),
     Case("DPA-1 compressed", "dpa1", 5, _SIZES, compressed=[TENON, DEEPMD]),
     # DeePMD-kit needs many gigabytes for attention on thousands of atoms.

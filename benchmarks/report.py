@@ -5,22 +5,23 @@ from collections.abc import Iterator
 
 from benchmarks.harness import TENON, Row, Timing, Work
 from benchmarks.machine import Limits
+from benchmarks.results import faster_peer, speedup
 
 
-def _line(*cells: str) -> str:
+def line(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _header(*cells: str) -> str:
-    return f"{_line(*cells)}\n{'|---' * len(cells)}|"
+def header(*cells: str) -> str:
+    return f"{line(*cells)}\n{'|---' * len(cells)}|"
 
 
-TIME_HEADER = _header("Row", TENON, "Peer", "Peer's time", "Tenon's speed", "Target", "Met")
-MEMORY_HEADER = _header("Peak memory (above the import)", TENON, "Peer", "Peer's memory", "Met")
-LIMIT_HEADER = _header("Against the machine", "GFLOP/s", "Of peak", "Weights, of bandwidth")
+TIME_HEADER = header("Row", TENON, "Peer", "Peer's time", "Tenon's speed", "Target", "Met")
+MEMORY_HEADER = header("Peak memory (above the import)", TENON, "Peer", "Peer's memory", "Met")
+LIMIT_HEADER = header("Against the machine", "GFLOP/s", "Of peak", "Weights, of bandwidth")
 
 
-def _time(timing: Timing) -> str:
+def format_time(timing: Timing) -> str:
     units = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6))
     unit, size = next((pair for pair in units if timing.median >= pair[1]), units[-1])
     return f"{timing.median / size:.3g} {unit} ±{timing.spread:.0%}"
@@ -40,16 +41,18 @@ def time_lines(row: Row, timings: dict[str, Timing]) -> Iterator[str]:
     ours = timings[TENON]
     if row.max_seconds is not None:
         met = _verdict(ours.median < row.max_seconds)
-        yield _line(row.name, _time(ours), "", "", "", f"< {row.max_seconds} s", met)
+        yield line(row.name, format_time(ours), "", "", "", f"< {row.max_seconds} s", met)
     for peer, title, theirs in _peers(timings):
-        speed = theirs.median / ours.median
+        speed = speedup(timings, peer)
         target_speed = row.speedups.get(peer)
         target = (
             (f"≥ {target_speed:.2f}x", _verdict(speed >= target_speed))
             if target_speed
             else ("", "")
         )
-        yield _line(row.name, _time(ours), title, _time(theirs), f"{speed:.2f}x", *target)
+        yield line(
+            row.name, format_time(ours), title, format_time(theirs), f"{speed:.2f}x", *target
+        )
 
 
 def memory_lines(row: Row, timings: dict[str, Timing]) -> Iterator[str]:
@@ -64,17 +67,14 @@ def memory_lines(row: Row, timings: dict[str, Timing]) -> Iterator[str]:
     ours = timings[TENON]
     for _, title, theirs in _peers(timings):
         met = _verdict(used(ours) <= row.memory_share * used(theirs))
-        yield _line(row.name, memory(ours), title, memory(theirs), met)
+        yield line(row.name, memory(ours), title, memory(theirs), met)
 
 
 def mean_line(name: str, target_speed: float, rows: list[dict[str, Timing]]) -> str:
     """The geometric mean of Tenon's speedup over the faster peer of each row."""
-    speed = statistics.geometric_mean(
-        min(theirs.median for *_, theirs in _peers(timings)) / timings[TENON].median
-        for timings in rows
-    )
+    speed = statistics.geometric_mean(speedup(timings, faster_peer(timings)) for timings in rows)
     title, target = f"{name}, geometric mean of {len(rows)}", f"≥ {target_speed:.2f}x"
-    return _line(
+    return line(
         title, "", "the faster", "", f"{speed:.2f}x", target, _verdict(speed >= target_speed)
     )
 
@@ -82,4 +82,4 @@ def mean_line(name: str, target_speed: float, rows: list[dict[str, Timing]]) -> 
 def limit_line(name: str, work: Work, seconds: float, limits: Limits) -> str:
     rate, peak = work.flops / seconds, limits.flops / (2 if work.is_float64 else 1)
     share = work.bytes / seconds / limits.bandwidth
-    return _line(name, f"{rate / 1e9:.0f}", f"{rate / peak:.0%}", f"{share:.1%}")
+    return line(name, f"{rate / 1e9:.0f}", f"{rate / peak:.0%}", f"{share:.1%}")

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import tenon as tn
-from benchmarks import chart, convergence, machine, report, workloads
+from benchmarks import chart, convergence, machine, page, report, results, workloads
 from benchmarks.__main__ import main
 from benchmarks.harness import TENON, Entrant, Row, Timing, Work, WorkerError, measure
 from tests import needs
@@ -52,7 +52,7 @@ def test_the_table_gives_medians_spreads_ratios_and_verdicts():
     ]
 
 
-def test_rows_are_averaged_compared_with_peak_rates_and_charted(tmp_path):
+def test_rows_are_averaged_and_compared_with_peak_rates():
     rows = [
         {peer: Timing("", "1", 0, 0, [seconds]) for peer, seconds in row.items()}
         for row in ({TENON: 1, "a": 2, "b": 3}, {TENON: 1, "a": 9, "b": 8})
@@ -62,10 +62,33 @@ def test_rows_are_averaged_compared_with_peak_rates_and_charted(tmp_path):
     assert line == "| net | 8 | 50% | 25.0% |"
     assert min(machine.limits(1)) > 0
 
-    record = {"work": {"net": {}}, "rows": {"net": {TENON: {"median": 1}, "a": {"median": 2}}}}
-    (tmp_path / "run.json").write_text(json.dumps(record))
+
+LOSS = {
+    TENON: Timing("", "1", 0, 10**8, [2, 4, 5]),
+    "slow": Timing("", "1", 0, 2 * 10**9, [8, 8, 8]),
+    "fast": Timing("compressed, one rank", "1", 0, 0, [3, 3, 2]),
+}
+
+
+def test_a_bar_names_the_faster_peer_and_spans_the_rounds(tmp_path):
+    assert chart.bar(LOSS) == ("fast, compressed", 0.75, 0.4, 1.5)
+    results.save(tmp_path / "run.json", {"compiled, net": LOSS}, threads=1, rounds=3)
     chart.main([str(tmp_path / "run.json"), "-o", str(tmp_path / "chart.png")])
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_table_of_the_manual_is_replaced_and_marks_losses():
+    comment = "<!-- memory: compiled, (.*) -->\n\n"
+    text = page.rewrite(f"{comment}| old |\n\nText.\n", {"compiled, net": LOSS, "other": LOSS})
+    assert text.replace("\N{MULTIPLICATION SIGN}", "x").splitlines()[2:] == [
+        "|  | Tenon | slow | Ratio | fast | Ratio | Tenon's memory | slow's |",
+        "|---|---|---|---|---|---|---|---|",
+        "| net | 4 s ±38% | 8 s ±0% | 2.00x | 3 s ±17% | **0.75x** | 100 MB | 2,000 MB |",
+        "",
+        "Text.",
+    ]
+    with pytest.raises(SystemExit, match="no row that matches"):
+        page.rewrite(comment, {"other": LOSS})
 
 
 @pytest.mark.parametrize("direction", ["forward", "reverse", "backward"])
