@@ -104,7 +104,7 @@ from tenon.ops.generator import (
 )
 from tenon.ops.plugins import load_plugin
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # PyTorch's other names for the dtypes.
 half = float16
