@@ -664,7 +664,9 @@ std::vector<OpSchema> make_schemas() {
      .attributes = {
        {.name = "quantize_input", .type = AttributeType::integer},
        {.name = "activation", .type = AttributeType::string, .choices = {"none", "relu", "tanh", "gelu", "gelu_tanh", "sigmoid", "silu", "relu6", "hardswish", "leaky_relu"}},
-       {.name = "threshold", .type = AttributeType::number}}},
+       {.name = "threshold", .type = AttributeType::number},
+       {.name = "scale", .type = AttributeType::number},
+       {.name = "shift", .type = AttributeType::number}}},
     {.name = "log",
      .version = 1,
      .inputs = {1, 1},
@@ -903,6 +905,8 @@ std::vector<OpSchema> make_schemas() {
      .attributes = {
        {.name = "activation", .type = AttributeType::string, .choices = {"none", "relu", "tanh", "gelu", "gelu_tanh", "sigmoid", "silu", "relu6", "hardswish", "leaky_relu"}},
        {.name = "threshold", .type = AttributeType::number},
+       {.name = "scale", .type = AttributeType::number},
+       {.name = "shift", .type = AttributeType::number},
        {.name = "stride", .type = AttributeType::integers},
        {.name = "padding", .type = AttributeType::integers},
        {.name = "dilation", .type = AttributeType::integers},
@@ -915,7 +919,9 @@ std::vector<OpSchema> make_schemas() {
      .data_input = 0,
      .attributes = {
        {.name = "activation", .type = AttributeType::string, .choices = {"none", "relu", "tanh", "gelu", "gelu_tanh", "sigmoid", "silu", "relu6", "hardswish", "leaky_relu"}},
-       {.name = "threshold", .type = AttributeType::number}}},
+       {.name = "threshold", .type = AttributeType::number},
+       {.name = "scale", .type = AttributeType::number},
+       {.name = "shift", .type = AttributeType::number}}},
     {.name = "reciprocal",
      .version = 1,
      .inputs = {1, 1},
@@ -991,7 +997,9 @@ std::vector<OpSchema> make_schemas() {
      .data_input = 0,
      .attributes = {
        {.name = "activation", .type = AttributeType::string, .choices = {"none", "relu", "tanh", "gelu", "gelu_tanh", "sigmoid", "silu", "relu6", "hardswish", "leaky_relu"}},
-       {.name = "threshold", .type = AttributeType::number}}},
+       {.name = "threshold", .type = AttributeType::number},
+       {.name = "scale", .type = AttributeType::number},
+       {.name = "shift", .type = AttributeType::number}}},
     {.name = "reshape",
      .version = 1,
      .inputs = {1, 1},

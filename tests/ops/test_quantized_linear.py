@@ -103,8 +103,9 @@ def check_epilogues():
         residual = random.normal(size=(rows, outputs)).astype("f4")
         operands = *integers, x_scale, scale, bias
         y = exact_sums(*integers) * x_scale[:, None] * scale + bias + residual
-        actual = call(_quantized_linear, *operands, residual, activation="tanh", threads=threads)
-        assert_near(actual, np.tanh(y))
+        epilogue = {"activation": "tanh", "scale": -2, "shift": 0.5}
+        actual = call(_quantized_linear, *operands, residual, threads=threads, **epilogue)
+        assert_near(actual, np.tanh(y) * -2 + 0.5)
 
         y_scale, y_zero = np.float32(0.02), np.int8(-50)
         operands = *operands, y_scale, y_zero, residual
@@ -152,6 +153,8 @@ def check_4bit_blocks():
             options = {"quantize_input": quantize_input, "threads": threads}
             expected = linear_4bit_in_numpy(*operands, quantize_input) + bias
             assert_near(call(_linear_4bit, *operands, bias, **options), expected)
+            options |= {"activation": "relu", "scale": -2, "shift": 3}
+            assert_near(call(_linear_4bit, *operands, bias, **options), 3 - 2 * expected.clip(0))
 
 
 CHECKS = [
@@ -238,6 +241,15 @@ def test_a_nan_or_an_infinity_spoils_only_its_own_row():
         assert np.isfinite(y[4:]).all()
 
 
+@pytest.mark.parametrize("quantize_input", [False, True])
+@pytest.mark.parametrize("zero_shape", [(), (3, 1)])
+@pytest.mark.parametrize("rows", [1, 9])
+def test_an_infinite_4bit_zero_point_counts_as_nan(rows, zero_shape, quantize_input):
+    x, weight = np.ones((rows, 32), "f4"), np.ones((3, 1, 16), "u1")
+    operands = x, weight, np.ones((3, 1), "f4"), np.full(zero_shape, np.inf, "f4"), x[0, :3]
+    assert np.isnan(call(_linear_4bit, *operands, quantize_input=quantize_input)).all()
+
+
 def test_a_model_keeps_only_the_packed_copy_of_its_weight(tmp_path):
     random = np.random.default_rng(6)
     x, weight = random_bytes(random, "u1", 5, 70), random_bytes(random, "i1", 70, 50)
@@ -259,7 +271,7 @@ def test_a_model_keeps_only_the_packed_copy_of_its_weight(tmp_path):
 # For each op: its inputs' dtypes and shapes, its output's, and its attributes.
 _INTEGERS = [("u1", 3, 64), ("i1", 5, 64), ("u1", 3), ("i1", 5)]
 _SCALED = [*_INTEGERS, ("f4", 3), ("f4", 5), ("f4", 5)]
-_EPILOGUE = {"activation": "relu", "threshold": 0}
+_EPILOGUE = {"activation": "relu", "threshold": 0, "scale": 1, "shift": 0}
 NODES = {
     "integer_linear": (_INTEGERS, [("i4", 3, 5)], {}),
     "quantized_linear": ([*_SCALED, ("f4", 3, 5)], [("f4", 3, 5)], _EPILOGUE),

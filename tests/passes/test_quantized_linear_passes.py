@@ -51,7 +51,8 @@ def test_a_bias_a_residual_and_an_activation_are_fused(make, name):
     assert layers_run(lambda x: F.gelu(bias + layer(x) + x)) == [name]
     assert layers_run(lambda x: (y := layer(x)) * y.sigmoid()) == [name]
     assert layers_run(lambda x: layer(x).relu() + x) == [name, "add"]
-    assert layers_run(lambda x: layer(x).tanh() * 3) == [name, "mul"]
+    assert layers_run(lambda x: layer(x).tanh() * 3 - 1) == [name]
+    assert layers_run(lambda x: (y := layer(x)) * F.relu6(y + 3)) == [name]
 
 
 def test_layers_of_one_format_merge():

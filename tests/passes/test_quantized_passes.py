@@ -77,6 +77,18 @@ CASES = {
         lambda x: quantize(F.hardswish(conv(x)) * -1.5 + 0.25),
         ["requantized_conv"],
     ),
+    "a scale and a shift that leave the range of relu": (
+        lambda x: quantize(conv(x).relu() * -1.5 + 0.25),
+        ["requantized_conv"],
+    ),
+    "a scale and a shift of a float result": (
+        lambda x: conv(x).relu() * -1.5 + 0.25,
+        ["quantized_conv"],
+    ),
+    "a scale and a shift after a matmul": (
+        lambda x: quantize((dequantize(x) @ MATRIX()).relu() * 2 - 1),
+        ["requantized_linear"],
+    ),
     "a matmul of a batch": (
         lambda x: quantize(F.gelu(dequantize(x) @ MATRIX() + BIAS[:5])),
         ["requantized_linear"],

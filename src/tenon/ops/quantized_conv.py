@@ -21,7 +21,7 @@ from tenon.dispatch.primitive import fused
 from tenon.dispatch.samples import RandomTensor, Sample, floats, full_range
 from tenon.dispatch.verify import max_abs_finite
 from tenon.ops.convolution import _conv, _conv_rule
-from tenon.ops.fusions import _ACTIVATIONS, _apply_epilogue
+from tenon.ops.fusions import _ACTIVATIONS, _SAMPLE_AFFINES, _apply_epilogue
 from tenon.ops.quantization import (
     BYTES,
     _dequantize,
@@ -138,15 +138,25 @@ def _quantized_rule(*inputs: Layout, size: Shape, **_: Any) -> Layout:
     return result
 
 
-def _largest_addend(*inputs: Array, **_: Any) -> float:
+def _largest_addend(*inputs: Array, scale: float, shift: float, **_: Any) -> float:
     """An activation keeps the rounding error of its argument, which the addends may dominate."""
     bias, *residual = inputs[6:]
     step = max_abs_finite(residual[1]) if residual[1:] else 1
-    return max(max_abs_finite(bias), max_abs_finite(residual[0]) * step if residual else 0)
+    addend = max(max_abs_finite(bias), max_abs_finite(residual[0]) * step if residual else 0)
+    return max(addend * abs(scale), abs(shift))
 
 
 _SAMPLE_RESIDUALS = [None, uint8, float32, int8]
-_SAMPLE_EPILOGUES = {"relu6": {"threshold": 2}, "hardswish": {"scale": -2, "shift": 1}}
+_SAMPLE_EPILOGUES = [
+    {"activation": "relu"},
+    {"activation": "relu6", "threshold": 2},
+    {"activation": "none"},
+    {"activation": "relu"},
+    {"activation": "silu"},
+    {"activation": "none"},
+    {"activation": "hardswish", "scale": -2, "shift": 1},
+    {"activation": "relu6", "threshold": 1, "scale": 3, "shift": -1},
+]
 
 
 @fused(
@@ -157,7 +167,13 @@ _SAMPLE_EPILOGUES = {"relu6": {"threshold": 2}, "hardswish": {"scale": -2, "shif
     label="quantized_conv{}d",
     terms=_largest_addend,
     samples=[
-        _sample(index, activation=name, threshold=threshold, residual=_SAMPLE_RESIDUALS[index % 4])
+        _sample(
+            index,
+            activation=name,
+            threshold=threshold,
+            residual=_SAMPLE_RESIDUALS[index % 4],
+            **_SAMPLE_AFFINES.get(name, {}),
+        )
         for index, (name, threshold) in enumerate(_ACTIVATIONS.items())
     ],
 )
@@ -176,18 +192,20 @@ def _quantized_conv(
     size: Shape,
     activation: str = "none",
     threshold: float = 0.0,
+    scale: float = 1.0,
+    shift: float = 0.0,
     **window: Any,
 ) -> Tensor:
-    """An 8-bit convolution with a float32 bias and result: `activation(conv + bias + residual)`.
+    """An 8-bit convolution with a float32 result, and the epilogue of `fused_conv`.
 
     The residual is float32, or 8-bit if it comes with a scale and a zero point.
     """
     sums = _integer_conv(x, weight, x_zero_point, weight_zero_point, size=size, **window)
-    scale = _per_channel(x_scale * weight_scale, len(size))
-    y = sums.to(bias.dtype) * scale + _per_channel(bias, len(size))
+    sum_scale = _per_channel(x_scale * weight_scale, len(size))
+    y = sums.to(bias.dtype) * sum_scale + _per_channel(bias, len(size))
     if residual_scale is not None:
         residual = _dequantize(residual, residual_scale.float(), residual_zero_point)
-    return _apply_epilogue(y, residual, activation, threshold)
+    return _apply_epilogue(y, residual, activation, threshold, scale, shift)
 
 
 def _requantized_rule(*inputs: Layout, size: Shape, **_: Any) -> Layout:
@@ -206,11 +224,10 @@ def _requantized_rule(*inputs: Layout, size: Shape, **_: Any) -> Layout:
     samples=[
         _sample(
             *(index, sample_scales(), full_range(dtype=BYTES[index % 2])),
-            activation=name,
             residual=_SAMPLE_RESIDUALS[index % 4],
-            **_SAMPLE_EPILOGUES.get(name, {}),
+            **epilogue,
         )
-        for index, name in enumerate(["relu", "relu6", "none", "relu", "silu", "none", "hardswish"])
+        for index, epilogue in enumerate(_SAMPLE_EPILOGUES)
     ],
 )
 def _requantized_conv(
@@ -234,13 +251,15 @@ def _requantized_conv(
     shift: float = 0.0,
     **window: Any,
 ) -> Tensor:
-    """Quantise `quantized_conv(...) * scale + shift` with `y_scale` and `y_zero_point`."""
+    """`quantized_conv` followed by `quantize`."""
     y = _quantized_conv.function(
         *(x, weight, x_zero_point, weight_zero_point, x_scale, weight_scale, bias),
         *(residual, residual_scale, residual_zero_point),
         size=size,
         activation=activation,
         threshold=threshold,
+        scale=scale,
+        shift=shift,
         **window,
     )
-    return _quantize((y * scale + shift).float(), y_scale.float(), y_zero_point)
+    return _quantize(y.float(), y_scale.float(), y_zero_point)

@@ -20,7 +20,7 @@ from tenon.dispatch.parameters import AnyTensor
 from tenon.dispatch.primitive import fused
 from tenon.dispatch.samples import RandomTensor, Sample, data, floats, full_range
 from tenon.dispatch.verify import max_abs_finite
-from tenon.ops.fusions import _ACTIVATIONS, _apply_epilogue
+from tenon.ops.fusions import _ACTIVATIONS, _SAMPLE_AFFINES, _apply_epilogue
 from tenon.ops.quantization import (
     BYTES,
     _quantize,
@@ -103,9 +103,9 @@ def _quantized_operands(rows: int, dtype: DType, per_row: bool) -> list[RandomTe
     return [*_integer_operands(rows, dtype, per_row), *scales, floats(35)]
 
 
-def _largest_addend(*inputs: Array, **_: Any) -> float:
+def _largest_addend(*inputs: Array, scale: float, shift: float, **_: Any) -> float:
     """An activation keeps the rounding error of its argument, which the addends may dominate."""
-    return max(map(max_abs_finite, inputs[6:]))
+    return max(max(map(max_abs_finite, inputs[6:])) * abs(scale), abs(shift))
 
 
 @fused(
@@ -119,6 +119,7 @@ def _largest_addend(*inputs: Array, **_: Any) -> float:
             floats(17, 35) if index % 2 else None,
             activation=name,
             threshold=threshold,
+            **_SAMPLE_AFFINES.get(name, {}),
         )
         for index, (name, threshold) in enumerate(_ACTIVATIONS.items())
     ],
@@ -135,11 +136,13 @@ def _quantized_linear(
     *,
     activation: str = "none",
     threshold: float = 0.0,
+    scale: float = 1.0,
+    shift: float = 0.0,
 ) -> Tensor:
-    """An 8-bit linear layer with a float32 bias, residual and result."""
+    """An 8-bit linear layer with a float32 result, and the epilogue of `fused_linear`."""
     sums = _integer_linear(x, weight, x_zero_point, weight_zero_point)
     y = sums.to(bias.dtype) * (x_scale.unsqueeze(-1) * weight_scale) + bias
-    return _apply_epilogue(y, residual, activation, threshold)
+    return _apply_epilogue(y, residual, activation, threshold, scale, shift)
 
 
 def _requantized_rule(*inputs: Layout, **_: Any) -> Layout:
@@ -157,11 +160,12 @@ def _requantized_rule(*inputs: Layout, **_: Any) -> Layout:
         Sample(
             *_quantized_operands(rows, int8, False),
             *(sample_scales(), full_range(dtype=dtype), residual),
-            activation=activation,
+            **epilogue,
         )
-        for rows, dtype, residual, activation in [
-            (3, uint8, None, "relu"),
-            (7, int8, floats(7, 35), "gelu"),
+        for rows, dtype, residual, epilogue in [
+            (3, uint8, None, {"activation": "relu"}),
+            (7, int8, floats(7, 35), {"activation": "gelu"}),
+            (5, uint8, None, {"activation": "relu", "scale": -0.5, "shift": 0.25}),
         ]
     ],
 )
@@ -179,10 +183,14 @@ def _requantized_linear(
     *,
     activation: str = "none",
     threshold: float = 0.0,
+    scale: float = 1.0,
+    shift: float = 0.0,
 ) -> Tensor:
     """`quantized_linear` followed by `quantize`."""
     operands = (x, weight, x_zero_point, weight_zero_point, x_scale, weight_scale, bias, residual)
-    y = _quantized_linear.function(*operands, activation=activation, threshold=threshold)
+    y = _quantized_linear.function(
+        *operands, activation=activation, threshold=threshold, scale=scale, shift=shift
+    )
     return _quantize(y.float(), y_scale.float(), y_zero_point)
 
 
@@ -209,8 +217,8 @@ def _round_blocks_to_int8(x: Tensor, block_size: int) -> Tensor:
 def _linear_4bit_rule(
     x: Layout,
     weight: Layout,
-    scale: Layout,
-    zero_point: Layout,
+    weight_scale: Layout,
+    weight_zero: Layout,
     bias: Layout,
     residual: Layout | None = None,
     **_: Any,
@@ -223,10 +231,15 @@ def _linear_4bit_rule(
     outputs, block_size = weight.shape[0], 2 * weight.shape[2]
     blocks = (x.shape[1] + block_size - 1) // block_size
     check_operand("weight", weight, (uint8,), (outputs, blocks, block_size // 2))
-    check_operand("scale", scale, (float32,), (outputs, blocks))
-    check_operand("zero_point", zero_point, (uint8, float32), (), (outputs, blocks))
+    check_operand("weight_scale", weight_scale, (float32,), (outputs, blocks))
+    check_operand("weight_zero_point", weight_zero, (uint8, float32), (), (outputs, blocks))
     _check_addends((x.shape[0], outputs), bias, residual)
     return dense_layout(float32, (x.shape[0], outputs))
+
+
+def _largest_4bit_term(*inputs: Array, scale: float, shift: float, **_: Any) -> float:
+    x, _weight, weight_scale = inputs[:3]
+    return max(15 * max_abs_finite(x) * max_abs_finite(weight_scale) * abs(scale), abs(shift))
 
 
 def _linear_4bit_sample(
@@ -241,6 +254,7 @@ def _linear_4bit_sample(
         floats(35),
         floats(rows, 35) if zero_dtype else None,
         **attributes,
+        **_SAMPLE_AFFINES.get(attributes["activation"], {}),
     )
 
 
@@ -248,7 +262,7 @@ def _linear_4bit_sample(
     _linear_4bit_rule,
     dtypes=[float32],
     rowwise_inputs=("x", "residual"),
-    terms=lambda x, weight, scale, *_, **__: 15 * max_abs_finite(x) * max_abs_finite(scale),
+    terms=_largest_4bit_term,
     choices=_CHOICES,
     samples=[
         _linear_4bit_sample(
@@ -258,6 +272,7 @@ def _linear_4bit_sample(
         for sizes, zero_dtype, activation in [
             ((1, 64, 32), None, "none"),
             ((3, 45, 16), uint8, "silu"),
+            ((2, 40, 64), None, "hardswish"),
             ((17, 200, 128), float32, "relu"),
         ]
     ],
@@ -265,24 +280,26 @@ def _linear_4bit_sample(
 def _linear_4bit(
     x: Tensor,
     weight: AnyTensor,
-    scale: AnyTensor,
-    zero_point: AnyTensor,
+    weight_scale: AnyTensor,
+    weight_zero_point: AnyTensor,
     bias: AnyTensor,
     residual: AnyTensor | None = None,
     *,
     quantize_input: bool,
     activation: str = "none",
     threshold: float = 0.0,
+    scale: float = 1.0,
+    shift: float = 0.0,
 ) -> Tensor:
-    """A linear layer whose weight is `dequantize_4bit(weight, scale, zero_point)`.
+    """A linear layer whose weight is `dequantize_4bit(weight, weight_scale, weight_zero_point)`.
 
     The last block of a row may be partly unused. With `quantize_input`, each block of each row of
     `x` is first rounded to int8 with a scale of its own, so that the kernel multiplies integers.
     An infinite scale or zero point counts as NaN, since the kernel applies it to a block's sum.
     """
-    scale = scale.where(scale.isfinite() & zero_point.float().isfinite(), math.nan)
-    matrix = dequantize_4bit(weight, scale, zero_point)
+    is_finite = weight_scale.isfinite() & weight_zero_point.float().isfinite()
+    matrix = dequantize_4bit(weight, weight_scale.where(is_finite, math.nan), weight_zero_point)
     x = OP_TABLE["pad"](x, (0, matrix.shape[1] - x.shape[1]))
     if quantize_input:
         x = _round_blocks_to_int8(x, 2 * weight.shape[2])
-    return _apply_epilogue(x @ matrix.T + bias, residual, activation, threshold)
+    return _apply_epilogue(x @ matrix.T + bias, residual, activation, threshold, scale, shift)

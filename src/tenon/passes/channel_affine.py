@@ -4,21 +4,8 @@ from tenon.core.dtypes import HALF_DTYPES
 from tenon.core.symbols import statically_equal
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import Node, Value, is_symbolic
+from tenon.passes.layers import bias_index, has_residual
 from tenon.passes.rewriter import Rewriter
-
-# The index of the bias of each quantised layer. Such a layer always has a bias, takes an epilogue
-# itself, and has no scale and shift.
-QUANTIZED_BIAS = {"quantized_linear": 6, "quantized_conv": 6, "linear_4bit": 4}
-LINEAR_LAYERS = ("linear", "fused_linear", "quantized_linear", "linear_4bit")
-
-
-def bias_index(layer: Node) -> int:
-    """The position of a layer's bias among its inputs. Only a residual follows it."""
-    return QUANTIZED_BIAS.get(layer.op.name, 2)
-
-
-def has_residual(layer: Node) -> bool:
-    return len(layer.inputs) > bias_index(layer) + 1
 
 
 def fold_channel_affine(

@@ -8,7 +8,7 @@ from tenon.core.dtypes import HALF_DTYPES
 from tenon.core.symbols import statically_equal
 from tenon.dispatch.op import OP_TABLE
 from tenon.dispatch.primitive import Primitive
-from tenon.graph.ir import Graph, Node, Value, is_symbolic
+from tenon.graph.ir import Graph, Node, Value, find_primitive, is_symbolic
 from tenon.ops.creation import zeros
 from tenon.passes.activations import (
     Activation,
@@ -17,22 +17,23 @@ from tenon.passes.activations import (
     match_scalar_affine,
     match_unary_op,
 )
-from tenon.passes.channel_affine import (
+from tenon.passes.channel_affine import fold_channel_affine
+from tenon.passes.layers import (
     LINEAR_LAYERS,
     QUANTIZED_BIAS,
-    fold_channel_affine,
+    epilogue_attributes,
+    has_activation,
     has_residual,
 )
 from tenon.passes.rewriter import Rewriter, rewrite
 
-# The op that adds an epilogue to a layer, by the layer's name. A fused op is its own entry.
+# The op that adds an epilogue to a layer, by the layer's name. A fused or quantised op is its own.
 _FUSED_OPS: dict[str, Primitive[Any]] = {
     layer.name: op
     for op in OP_TABLE.values()
     if isinstance(op, Primitive) and op.epilogue_of
     for layer in (op, op.epilogue_of)
-}
-_NO_EPILOGUE: dict[str, Any] = {"activation": "none", "threshold": 0.0, "scale": 1.0, "shift": 0.0}
+} | {name: op for name in QUANTIZED_BIAS if (op := find_primitive(name))}
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
@@ -94,7 +95,7 @@ def _match_layer(rewriter: Rewriter, value: Value, y: Value, uses: int = 1) -> N
     """
     if rewriter.use_count(value) > uses or value.dtype is not y.dtype:
         return None
-    layer = rewriter.producer(value, *_FUSED_OPS, *QUANTIZED_BIAS)
+    layer = rewriter.producer(value, *_FUSED_OPS)
     if reshape := rewriter.producer(value, "reshape"):
         layer = rewriter.single_use_producer(reshape.inputs[0], *LINEAR_LAYERS)
         if layer and not statically_equal(layer.output.shape[-1:], value.shape[-1:]):
@@ -104,29 +105,22 @@ def _match_layer(rewriter: Rewriter, value: Value, y: Value, uses: int = 1) -> N
     return None if is_symbolic(layer.inputs[1].shape) or rewriter.is_constant(value) else layer
 
 
-def _has_activation(layer: Node) -> bool:
-    return bool(layer.attributes.get("activation", "none") != "none")
-
-
 def _fuse_activation(rewriter: Rewriter, activation: Activation, y: Value) -> object:
     x, name, uses, threshold, scale = activation
     layer = _match_layer(rewriter, x, y, uses)
-    if not layer or _has_activation(layer):
+    if not layer or has_activation(layer):
         return False
-    if name not in _FUSED_OPS.get(layer.op.name, layer.op).choices["activation"]:
+    if name not in _FUSED_OPS[layer.op.name].choices["activation"]:
         return False
-    epilogue = {"activation": name, "threshold": threshold}
-    if scale != 1:
-        if layer.op.name in QUANTIZED_BIAS:
-            return False
-        epilogue["scale"] = scale
-    return _emit(rewriter, layer, layer.inputs, y, **epilogue)
+    return _emit(
+        rewriter, layer, layer.inputs, y, activation=name, threshold=threshold, scale=scale
+    )
 
 
 def _fuse_affine(rewriter: Rewriter, x: Value, scale: float, shift: float, y: Value) -> object:
     """Fuse `y = x * scale + shift` into the layer whose activation produces `x`."""
     layer = _match_layer(rewriter, x, y)
-    if not layer or not _has_activation(layer) or layer.op.name in QUANTIZED_BIAS:
+    if not layer or not has_activation(layer):
         return False
     shift += layer.attributes.get("shift", 0) * scale
     scale *= layer.attributes.get("scale", 1)
@@ -137,7 +131,7 @@ def _fuse_operand(rewriter: Rewriter, node: Node, x: Value, operand: Value) -> o
     """Fuse `x + operand` or `x * operand` into the layer that produces `x`."""
     y = node.output
     layer = _match_layer(rewriter, x, y)
-    if not layer or _has_activation(layer) or operand.dtype is not y.dtype:
+    if not layer or has_activation(layer) or operand.dtype is not y.dtype:
         return False
     if inputs := fold_channel_affine(rewriter, layer, node, operand):
         return _emit(rewriter, layer, inputs, y)
@@ -167,9 +161,8 @@ def _ensure_bias(
 def _emit(
     rewriter: Rewriter, layer: Node, inputs: tuple[Value, ...], y: Value, **epilogue: Any
 ) -> Value:
-    op, attributes = layer.op.name, dict(layer.attributes) | epilogue
-    if op not in QUANTIZED_BIAS:
-        op, attributes = _FUSED_OPS[op].name, _NO_EPILOGUE | attributes
+    op = _FUSED_OPS[layer.op.name].name
+    attributes = {**layer.attributes, **epilogue_attributes(layer), **epilogue}
     inputs = _ensure_bias(rewriter, layer, inputs, y)
     if statically_equal(y.shape, layer.output.shape):
         return rewriter.emit(op, inputs, y, **attributes)

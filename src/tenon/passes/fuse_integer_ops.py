@@ -8,6 +8,7 @@ from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Node, Value, is_symbolic
 from tenon.ops.creation import ones, zeros
 from tenon.passes.channel_affine import is_per_channel
+from tenon.passes.layers import epilogue_attributes
 from tenon.passes.rewriter import Rewriter, rewrite
 
 _SCALED_OPS = {"integer_linear": "quantized_linear", "integer_conv": "quantized_conv"}
@@ -66,7 +67,7 @@ def _fuse(rewriter: Rewriter, floats: Value, scale: Value, y: Value) -> object:
     scales = _split_scale(rewriter, scale, y)
     inputs = *layer.inputs, *scales, _emit_bias(rewriter, bias, scale, layer, y)
     op = _SCALED_OPS[layer.op.name]
-    attributes = {**layer.attributes, "activation": "none", "threshold": 0.0}
+    attributes = {**layer.attributes, **epilogue_attributes(layer)}
     if statically_equal(y.shape, layer.output.shape):
         return rewriter.emit(op, inputs, y, **attributes)
     rows = Value(f"{y.name}.rows", float32, layer.output.shape, layer.output.order)

@@ -1,12 +1,12 @@
 """Turns a convolution or a linear layer on dequantised operands into an 8-bit layer."""
 
-import dataclasses
 import math
 
 from tenon.core.dtypes import float32
-from tenon.graph.ir import Graph, Node, Value, is_symbolic
-from tenon.ops.creation import full, zeros
+from tenon.graph.ir import Graph, Node, is_symbolic
+from tenon.ops.creation import zeros
 from tenon.ops.quantized_linear import MAX_INPUT_FEATURES
+from tenon.passes.layers import epilogue_attributes
 from tenon.passes.quantized_values import match_activation, match_weight
 from tenon.passes.rewriter import Rewriter, rewrite
 
@@ -45,8 +45,7 @@ def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
         rewriter.emit_traced(f"{y.name}.zero_bias", lambda: zeros(shape[0], dtype=float32))
     ]
     attributes = {name: node.attributes[name] for name in _WINDOW if name in node.attributes}
-    attributes["activation"] = node.attributes.get("activation", "none")
-    attributes["threshold"] = node.attributes.get("threshold", 0.0)
+    attributes |= epilogue_attributes(node)
     if residual and op == "quantized_conv":
         addend = match_activation(rewriter, residual[0], f"{y.name}.quantized_residual")
         residual = list(addend.operands) if addend else residual
@@ -56,19 +55,4 @@ def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
         *(x.quantization.scale, weight.quantization.scale),
         *(bias, *residual),
     ]
-    scale, shift = node.attributes.get("scale", 1), node.attributes.get("shift", 0)
-    if (scale, shift) == (1, 0):
-        return rewriter.emit(op, inputs, y, **attributes)
-    activated = rewriter.emit(op, inputs, _renamed(y, "activated"), **attributes)
-    factor = _emit_scalar(rewriter, f"{y.name}.factor", scale)
-    scaled = rewriter.emit("mul", [activated, factor], _renamed(y, "scaled"))
-    offset = _emit_scalar(rewriter, f"{y.name}.offset", shift)
-    return rewriter.emit("add", [scaled, offset], y, alpha=1)
-
-
-def _renamed(value: Value, suffix: str) -> Value:
-    return dataclasses.replace(value, name=f"{value.name}.{suffix}")
-
-
-def _emit_scalar(rewriter: Rewriter, name: str, number: float) -> Value:
-    return rewriter.emit_traced(name, lambda: full((), number, dtype=float32))
+    return rewriter.emit(op, inputs, y, **attributes)

@@ -9,8 +9,7 @@ from tenon.graph.ir import Graph, Node, Value
 from tenon.ops.creation import arange
 from tenon.ops.pool_windows import Windows
 from tenon.ops.quantization import BYTES
-from tenon.passes.activations import match_scalar_affine
-from tenon.passes.channel_affine import bias_index
+from tenon.passes.layers import bias_index
 from tenon.passes.quantized_values import (
     SEARCH_BUDGET,
     Quantization,
@@ -80,19 +79,13 @@ class _Requantizer:
         return source.integers if source and is_same else None
 
     def _fuse_layer(self, x: Value, y: Value) -> Value | None:
-        x, scale, shift = _skip_scalar_affine(self._rewriter, x)
         layer = self._rewriter.single_use_producer(x, *_REQUANTIZED_OPS)
-        if not layer or not statically_equal(x.shape, y.shape):
-            return None
-        attributes = dict(layer.attributes)
-        if layer.op.name == "quantized_conv":
-            attributes |= {"scale": scale, "shift": shift}
-        elif (scale, shift) != (1, 0):
+        if not layer:
             return None
         # The output's scale and zero point go between the bias and the residual.
         after_bias = bias_index(layer) + 1
         inputs = [*layer.inputs[:after_bias], *self._quantization, *layer.inputs[after_bias:]]
-        return self._rewriter.emit(_REQUANTIZED_OPS[layer.op.name], inputs, y, **attributes)
+        return self._rewriter.emit(_REQUANTIZED_OPS[layer.op.name], inputs, y, **layer.attributes)
 
     def _fuse_add(self, x: Value, y: Value) -> Value | None:
         rewriter = self._rewriter
@@ -177,17 +170,6 @@ class _Requantizer:
             integers = self._emit_quantize(source, as_integers(source, f"{y.name}.fill", y.dtype))
             return emit_movement(self._rewriter, expand, [integers], y)
         return self._rewriter.emit("quantize", [x, *self._quantization], y)
-
-
-def _skip_scalar_affine(rewriter: Rewriter, y: Value) -> tuple[Value, float, float]:
-    """The `x`, `scale` and `shift` of `y = x * scale + shift`, where `x` may be `y` itself."""
-    scale, shift = 1.0, 0.0
-    for _ in range(2):
-        node = rewriter.single_use_producer(y, "add", "sub", "mul", "div")
-        if not node or not (affine := match_scalar_affine(rewriter, node)):
-            break
-        y, scale, shift = affine[0], affine[1] * scale, affine[2] * scale + shift
-    return y, scale, shift
 
 
 def _elementwise_operands(node: Node) -> Sequence[Value]:

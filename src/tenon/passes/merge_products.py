@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Node, Value
 from tenon.ops.concat_split import cat
-from tenon.passes.channel_affine import LINEAR_LAYERS, has_residual
+from tenon.passes.layers import LINEAR_LAYERS, has_activation, has_residual
 from tenon.passes.rewriter import Rewriter, rewrite
 
 
@@ -48,7 +48,7 @@ def _is_mergeable(analysis: Rewriter, node: Node) -> bool:
         weight_values.append(view.inputs[0])
     parameters = [value for i, value in enumerate(node.inputs) if not _is_shared(node, i)]
     return (
-        node.attributes.get("activation", "none") == "none"
+        not has_activation(node)
         and not analysis.is_constant(x)
         and all(map(analysis.is_constant, parameters))
         and all(analysis.use_count(value) == 1 for value in weight_values)

@@ -5,7 +5,6 @@
 #include <array>
 
 #include "backends/native/vector/bytes.h"
-#include "kernel/registry.h"
 
 namespace tenon::TENON_ISA {
 namespace {
@@ -101,7 +100,8 @@ void write_floats(const IntegerEpilogue& e, const SumTile& tile, float* out, int
 template <int kVectors>
 void write_bytes(const IntegerEpilogue& e, const SumTile& tile) {
   const float factor = 1 / e.out.scale;
-  const ClampActivation<float>& clamp = e.activation->clamp;
+  // An in-place activation follows the clamp, and its scale and shift may leave the clamp's range.
+  const auto clamp = e.activation->in_place ? ClampActivation<float>() : e.activation->clamp;
   const ByteRounder rounder(zero_point_of(e.out), clamp.low * factor, clamp.high * factor);
   const auto write_rows = [&](const auto& compute) __attribute__((always_inline)) {
     // Narrow rows share the instructions that pack a vector of bytes.
@@ -141,12 +141,7 @@ template <int kVectors>
 
 }  // namespace
 
-LayerActivation::LayerActivation(const Signature& s) : clamp(s), in_place(s) {
-  const std::string name = activation_of(s);
-  if (in_place || name == "none" || name.starts_with("relu")) return;
-  in_place.parameter = s.number("threshold");
-  in_place.function = Registry::of(Backend::native).find_activation(name, DType::f32);
-}
+LayerActivation::LayerActivation(const Signature& s) : clamp(s), in_place(s) {}
 
 void IntegerEpilogue::operator()(int32_t* sums, int64_t row, int64_t rows, int64_t column,
                                  int64_t columns) const {

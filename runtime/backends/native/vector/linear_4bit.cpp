@@ -88,6 +88,8 @@ class Linear4Bit {
     const auto* bytes = reinterpret_cast<const uint8_t*>(zero_points);
     if (has_one_zero_point_) {
       weight.zero_point = has_float_zero_points_ ? *floats : *bytes;
+      // The op defines an infinite zero point as NaN. `Gemm4Bit::pack` converts those of blocks.
+      if (std::isinf(weight.zero_point)) weight.zero_point = NAN;
     } else if (has_float_zero_points_) {
       weight.float_zero_points = floats;
     } else {

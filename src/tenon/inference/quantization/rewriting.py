@@ -22,6 +22,7 @@ from tenon.inference.quantization.rounding import (
     round_to_4bit,
     round_to_int8,
 )
+from tenon.passes.layers import epilogue_attributes
 from tenon.passes.rewriter import Rewriter, rewrite
 from tenon.passes.subgraphs import apply_recursively
 
@@ -169,10 +170,7 @@ class _Emitter:
             zeros = np.zeros(layer.weight_shape[0], np.float32)
             addends = [self._quantizer.constant(f"{node.output.name}.no_bias", zeros, float32)]
         weight, scale = self._quantizer.weight(layer, 1, form)
-        attributes = {
-            "activation": node.attributes.get("activation", "none"),
-            "threshold": node.attributes.get("threshold", 0.0),
-        }
+        attributes = epilogue_attributes(node)
         if form is Form.BLOCKS_4BIT:
             op = "linear_4bit"
             zero = self._scalar("weight_zero_point", ZERO_POINT_4BIT, uint8)
@@ -185,15 +183,7 @@ class _Emitter:
             zero = self._scalar("weight_zero_point", 0, int8)
             scale = self._reshape(scale, "weight_scale", scale.shape[:1])
             inputs = [rows, weight, x_zero, zero, x_scale, scale]
-        y = self._emit(op, [*inputs, *addends], "product", float32, shape, **attributes)
-        if (factor := node.attributes.get("scale", 1)) != 1:
-            y = self._emit(
-                "mul", [y, self._scalar("factor", factor, float32)], "scaled", float32, shape
-            )
-        if shift := node.attributes.get("shift", 0):
-            inputs = [y, self._scalar("offset", shift, float32)]
-            y = self._emit("add", inputs, "shifted", float32, shape, alpha=1)
-        return y
+        return self._emit(op, [*inputs, *addends], "product", float32, shape, **attributes)
 
     def _round_rows(self, x: Value) -> tuple[Value, ...]:
         if x not in self._rounded_rows:
