@@ -76,7 +76,12 @@ def test_the_library_exports_what_its_header_declares_and_no_more():
     declared = set(re.findall(r"^TENON_EXPORT [^(]*?(\w+)\(", header, re.MULTILINE))
     listed = run("nm", "--dynamic", "--defined-only", install_paths.LIBRARY)
     exported = {line.split()[-1] for line in listed.splitlines()}
-    assert exported == declared == set((HERE / "symbols.txt").read_text().split())
+    released = set(re.findall(r"\b(tenon_\w+)\(", (HERE / "released_abi.c").read_text()))
+    assert exported == declared == released - {"tenon_plugin_entry"}
+
+
+def test_the_headers_keep_the_released_abi():
+    assert run("cc", "-std=c11", *STRICT, "-fsyntax-only", HERE / "released_abi.c") == ""
 
 
 def test_the_library_needs_no_python_and_finds_the_bundled_onednn(tmp_path, monkeypatch):

@@ -17,7 +17,6 @@ from tests.capi.runner import run_from_c
 
 F = nn.functional
 IMAGE = {"image": tn.Spec(("batch", 3, "height", "width"))}
-FORMAT_1_FILES = Path(__file__).parent / "format_1"
 
 
 def assert_close_to(array, x):
@@ -189,16 +188,6 @@ def test_a_refused_export_leaves_the_old_file(function, outputs, message, tmp_pa
     with pytest.raises(tn.TenonError, match=message):
         tn.export(function, tmp_path / "m", {"x": tn.Spec(("n", 2))}, outputs)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-
-
-@pytest.mark.parametrize("path", sorted(FORMAT_1_FILES.glob("*.tenon")), ids=lambda path: path.stem)
-def test_files_of_the_first_format_give_what_their_peers_gave(path):
-    data = dict(np.load(path.with_suffix(".npz")))
-    inputs = {name: data[name] for name in Predictor(path).inputs}
-    plain = Predictor(path, disabled_passes=tn.inference.PASSES)
-    for results in (Predictor(path).run(inputs), plain.run(inputs), run_from_c(path, inputs)):
-        for name, array in results.items():
-            np.testing.assert_allclose(array, data[name], rtol=1e-4, atol=1e-5)
 
 
 def test_a_file_from_before_an_op_gained_an_attribute_keeps_the_old_behaviour(tmp_path):

@@ -19,6 +19,7 @@ from tenon import _runtime
 
 DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"
 FORMAT_1 = Path(__file__).with_name("format_1.safetensors")
+FORMAT_2 = Path(__file__).with_name("format_2.safetensors")
 
 
 @pytest.fixture
@@ -150,6 +151,15 @@ def test_the_first_format_still_loads():
     assert fingerprint(tn.load(FORMAT_1, map_location="cpu", weights_only=True)) == fingerprint(
         nested_checkpoint()
     )
+
+
+def test_the_second_format_still_loads():
+    loaded = tn.load(FORMAT_2)
+    expected = [np.float32([[1.5, -2]]), np.uint32([7, 2**32 - 1]), np.array(1j), np.ones((0, 2))]
+    assert {type(array) for array in loaded["arrays"]} == {np.ndarray}
+    assert fingerprint(loaded["arrays"]) == fingerprint(expected)
+    assert fingerprint(loaded["model"]) == fingerprint({"bn.weight": tn.ones(1)})
+    assert loaded["model"]._metadata == {"bn": {"version": 2}}
 
 
 def test_loaded_tensors_own_pooled_memory(path):

@@ -120,7 +120,7 @@ def train_until(md, monkeypatch, step, *arguments):
 
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "step", until)
-        md("train", "input.json", *arguments, status=130)
+        return md("train", "input.json", *arguments, status=130)
 
 
 def test_a_killed_run_resumes_to_the_very_same_model_and_curve(md, monkeypatch):
