@@ -10,7 +10,14 @@ from typing import BinaryIO
 
 @contextlib.contextmanager
 def replace_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Open a temporary file, which replaces `path` only if the `with` block succeeds."""
+    """Open a temporary file, which replaces `path` only if the `with` block succeeds.
+
+    A device or a pipe, such as /dev/null, must not be replaced, so it is written directly.
+    """
+    if os.path.exists(path) and not os.path.isfile(path):
+        with open(path, "wb") as stream:
+            yield stream
+        return
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
     try:
