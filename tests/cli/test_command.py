@@ -147,3 +147,10 @@ def test_version_is_that_of_the_package(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])
     assert capsys.readouterr().out == f"tenon {tn.__version__}\n"
+
+
+def test_a_command_imports_no_other_command():
+    code = "import sys; from tenon.cli import main; main(['exec', '']); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "tenon.cli.exec" in loaded
+    assert not {"tenon.cli.run", "tenon.inference", "tenon.md", "tenon.nn"} & set(loaded)

@@ -116,3 +116,23 @@ def test_a_mistake_gets_one_line(model, capsys, tmp_path, line, message):
     (error,) = capsys.readouterr().err.splitlines()
     assert message in error
     assert not (tmp_path / "o").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run m.tenon no.npz -o o.npz", "no.npz: No such file or directory. Check the path."),
+        ("run m.tenon in.npz -o .", ".: Is a directory. Give the path of a file."),
+        (f"bench m.tenon --size side={10**30}", "Choose smaller sizes with --size NAME=N."),
+    ],
+)
+def test_a_wrong_path_or_size_gets_a_remedy(model, capsys, command, message):
+    assert main(command.split()) == 1
+    assert capsys.readouterr().err.endswith(f"{message}\n")
+
+
+def test_convert_does_not_replace_a_checkpoint(model, capsys):
+    tn.save(model.state_dict(), "weights.onnx")
+    assert main(["convert", "m.tenon", "weights.onnx"]) == 1
+    assert "would replace a safetensors file" in capsys.readouterr().err
+    assert tn.load("weights.onnx").keys() == model.state_dict().keys()

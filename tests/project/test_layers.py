@@ -100,7 +100,7 @@ def test_importing_tenon_loads_no_optional_dependency():
 
 
 def test_the_command_loads_neither_the_potentials_nor_their_plug_in():
-    code = "import sys, tenon.cli; print(*sys.modules)"
+    code = "import sys, tenon.cli; tenon.cli._parser(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {name for name in loaded if name.startswith("tenon.md.")} == {"tenon.md.files"}
 

@@ -10,6 +10,19 @@ from tenon.importers.formats import FileFormat, detect_format
 from tenon.io.conversion import convert
 from tenon.md import files
 
+# This command writes none of these formats, so such a file as OUT was meant as a second input.
+_PROTECTED_FORMATS = (
+    FileFormat.SAFETENSORS,
+    FileFormat.TORCH_ZIP,
+    FileFormat.TORCH_LEGACY,
+    FileFormat.TORCHSCRIPT,
+    FileFormat.GRAPHDEF,
+    FileFormat.PADDLE_PROGRAM,
+    FileFormat.PADDLE_WEIGHTS,
+    FileFormat.PADDLE_CHECKPOINT,
+    FileFormat.NUMPY_ARCHIVE,
+)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     help = "Read this .onnx, .pb, .pth, .dp, .yaml or .tenon file, or this Paddle model."
@@ -70,12 +83,22 @@ def _convert_network(arguments: argparse.Namespace) -> str:
     return f"written; its inputs must satisfy {', '.join(conditions)}" if conditions else "written"
 
 
+def _check_replaceable(source: str, target: str) -> None:
+    if os.path.samefile(source, target):
+        raise ArgumentError(f"{target}: OUT is the same file as IN. Choose another output path.")
+    if (file_format := detect_format(target)) in _PROTECTED_FORMATS:
+        raise ArgumentError(
+            f"{target}: the converted model would replace {file_format.description}. "
+            "Choose another output path, or delete that file."
+        )
+
+
 @plain_warnings()
 def run(arguments: argparse.Namespace) -> int:
     source, target = arguments.source, arguments.target
     os.stat(source)  # Raises FileNotFoundError for a missing input.
-    if os.path.exists(target) and os.path.samefile(source, target):
-        raise ArgumentError(f"{target}: OUT is the same file as IN. Choose another output path.")
+    if os.path.exists(target):
+        _check_replaceable(source, target)
     is_potential = files.is_potential(source) or (
         files.has_deepmd_suffix(source) and detect_format(source) is not FileFormat.ONNX
     )

@@ -1,6 +1,7 @@
 """Options and helpers that `run`, `bench`, `verify`, `convert` and `quantize` share."""
 
 import argparse
+import math
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tenon.ops.plugins import load_plugin
 # The sizes that random inputs have along a dynamic first axis, and along any other dynamic axis.
 _DEFAULT_BATCH = 1
 _DEFAULT_SIZE = 224
+_MAX_RANDOM_ELEMENTS = 1 << 32
 
 
 def parse_size(text: str) -> tuple[str, int]:
@@ -100,6 +102,11 @@ def load_inputs(predictor: Predictor, arguments: argparse.Namespace) -> dict[str
             is_batch = axis == 0 and len(spec.shape) > 1
             default = _DEFAULT_BATCH if is_batch else _DEFAULT_SIZE
             shape.append(sizes.setdefault(dim, default) if isinstance(dim, str) else dim)
+        if math.prod(filter(None, shape)) > _MAX_RANDOM_ELEMENTS:
+            raise ArgumentError(
+                f"a random input {name!r} of shape {tuple(shape)} would have more than "
+                f"{_MAX_RANDOM_ELEMENTS} elements. Choose smaller sizes with --size NAME=N."
+            )
         values = (
             random.normal(size=shape)
             if spec.dtype.is_floating_point
