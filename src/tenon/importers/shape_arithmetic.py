@@ -19,14 +19,21 @@ import numpy as np
 from tenon.core import dtypes
 from tenon.core.arrays import copy_to_tensor
 from tenon.core.dtypes import DType
-from tenon.core.symbols import SymInt, data_symbols, evaluate, statically_equal, sym_max, sym_min
+from tenon.core.symbols import (
+    SymInt,
+    data_symbols,
+    evaluate,
+    statically_equal,
+    sym_max,
+    sym_min,
+    symbol_names,
+)
 from tenon.core.tensor import Tensor
 from tenon.importers.shape_tensors import (
     ShapeTensor,
     SymBool,
     SymFraction,
     make_shape_tensor,
-    symbol_names,
 )
 from tenon.importers.values import EdgeValue, is_readable, to_list
 
@@ -125,7 +132,7 @@ def _truncate(x: Any) -> Any:
 
 def _check_order_holds_at_zero(a: Any, b: Any) -> None:
     """Symbols are ordered on the assumption that inputs' dimensions are at least 1."""
-    zeros = dict.fromkeys(symbol_names(a) | symbol_names(b), 0)
+    zeros = dict.fromkeys(symbol_names((a, b)), 0)
     with contextlib.suppress(ZeroDivisionError):
         if evaluate(sym_min(a, b), zeros) != min(evaluate((a, b), zeros)):
             raise _InexactError

@@ -18,7 +18,6 @@ from tenon.core.arrays import copy_to_tensor
 from tenon.core.dtypes import DType
 from tenon.core.shapes import Shape
 from tenon.core.symbols import (
-    Atom,
     SymInt,
     data_symbols,
     evaluate,
@@ -26,6 +25,7 @@ from tenon.core.symbols import (
     statically_equal,
     sym_max,
     sym_min,
+    symbol_names,
 )
 from tenon.core.tensor import Tensor
 from tenon.ops.concat_split import stack
@@ -73,11 +73,15 @@ class SymBool:
         No guard would notice that, since a trace takes its inputs' dimensions to be at least 1.
         """
         traced = self._evaluate({})
-        for name in symbol_names(self):
+        for name in self._symbol_names():
             with contextlib.suppress(ZeroDivisionError):
                 if self._evaluate({name: 1}) == traced != self._evaluate({name: 0}):
                     return True
         return False
+
+    def _symbol_names(self) -> set[str]:
+        nested = [x._symbol_names() for x in self.operands if isinstance(x, SymBool)]
+        return symbol_names(self.operands).union(*nested)
 
     def _evaluate(self, sizes: Mapping[str, int]) -> bool:
         """The value with these sizes for some symbols, and the example's sizes for the others."""
@@ -86,17 +90,6 @@ class SymBool:
             for x in self.operands
         ]
         return bool(self.function(*operands))
-
-
-def symbol_names(element: Any) -> set[str]:
-    """The names of all symbols in a size or in a `SymBool`."""
-    if isinstance(element, SymInt):
-        parts = [atom for atoms in element.terms for atom in atoms]
-    elif isinstance(element, Atom) and not element.operands:
-        return {element.text}
-    else:
-        parts = getattr(element, "operands", [])
-    return {name for part in parts for name in symbol_names(part)}
 
 
 @dataclass(frozen=True)

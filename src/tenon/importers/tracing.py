@@ -1,15 +1,22 @@
-"""Traces an imported model into a `Graph` that is valid for as many input sizes as possible."""
+"""Traces an imported model into a `Graph` that is valid for as many input sizes as possible.
+
+A trace needs an example for each dynamic size, and a model may refuse one. So each of the three
+entry points tries examples in turn, and spends as much as its caller can afford:
+
+- `trace_without_data`, when a `Predictor` loads a model, tries a few guesses and runs no kernel.
+- `trace_for_inputs`, when no graph suits the inputs of a run, takes the sizes from those inputs.
+- `trace_declared_shapes`, for a file, which holds only one graph, tries every guess. It may run the
+  model on dummy data.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
 
 from tenon.autograd.grad_mode import no_grad
-from tenon.core.errors import ShapeError, TenonError, TraceError
+from tenon.core.errors import ShapeError, TenonError
 from tenon.core.layout import dense_layout
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
@@ -21,32 +28,23 @@ from tenon.graph.ir import Graph
 from tenon.graph.tracing.call import Argument, trace_call
 from tenon.graph.tracing.dataflow import use_tracer
 from tenon.graph.tracing.tracer import Tracer
+from tenon.importers.example_inputs import (
+    TracedInput,
+    declared_inputs,
+    describe_inputs,
+    is_past_length,
+    make_dummy_inputs,
+)
 from tenon.importers.example_run import SizeExamples, use_size_examples
 from tenon.importers.model import ImportedModel
 from tenon.importers.values import EdgeValue
-from tenon.ops.creation import ones
 
-_MAX_EXAMPLE_ELEMENTS = 1 << 28
 # An example for a size from data, which a model's other sizes seldom equal.
 _UNUSUAL_SIZE = 13
 _MAX_ATTEMPTS_WITHOUT_DATA = 4
 _SMALL_MODEL_NODES = 200
 # What a trace may raise for example sizes that do not suit the model.
 _TRACE_FAILURES = (TenonError, MemoryError, OSError, ZeroDivisionError)
-
-
-class _TracedInput(NamedTuple):
-    example_shape: Sequence[int]
-    # A string makes that dimension dynamic, and is the name of its symbol.
-    sizes: Sequence[int | str]
-
-
-def is_past_length(dimension: int | str) -> bool:
-    """Whether a dimension's name marks the length of a decoder's cache, which starts at 0.
-
-    A graph is traced so that it is valid for 0 in such a dimension. Any other one is at least 1.
-    """
-    return isinstance(dimension, str) and not {"past", "cache"}.isdisjoint(dimension.split("_"))
 
 
 def _restore_names(
@@ -72,7 +70,7 @@ def _restore_names(
 
 def _trace(
     model: ImportedModel,
-    inputs: Sequence[_TracedInput],
+    inputs: Sequence[TracedInput],
     examples: SizeExamples,
     example_inputs: Callable[[], Sequence[Tensor]] | None,
     on_value: Callable[[str], None] | None = None,
@@ -119,30 +117,6 @@ def _trace(
     return _restore_names(graph, value_names, weight_names)
 
 
-def _describe_inputs(
-    model: ImportedModel, inputs: Sequence[Tensor], generalize: bool
-) -> list[_TracedInput]:
-    """The shapes to trace. A size of 0 is static, and so is a size of 1 unless `generalize`."""
-    described: list[_TracedInput] = []
-    # Dimensions of one name may differ in size, and then get separate symbols.
-    symbols: dict[tuple[int | str, int], str] = {}
-    for info, x in zip(model.inputs.values(), inputs, strict=True):
-        declared_shape = info.shape or [f"size_{len(described)}_{axis}" for axis in range(x.ndim)]
-        sizes: list[int | str] = []
-        example_shape: list[int] = []
-        for declared, actual in zip(declared_shape, x.shape, strict=True):
-            min_size = 2 if not generalize else 0 if is_past_length(declared) else 1
-            if isinstance(declared, str) and actual >= min_size:
-                namesakes = sum(other == declared for other, _ in symbols)
-                sizes.append(symbols.setdefault((declared, actual), declared + "_" * namesakes))
-                example_shape.append(actual if actual > 1 else 3 + 2 * len(example_shape))
-            else:
-                sizes.append(actual)
-                example_shape.append(actual)
-        described.append(_TracedInput(example_shape, sizes))
-    return described
-
-
 def trace_for_inputs(
     model: ImportedModel, inputs: Sequence[Tensor], generalize: bool = False
 ) -> Graph:
@@ -152,80 +126,17 @@ def trace_for_inputs(
     """
     if generalize:
         with contextlib.suppress(*_TRACE_FAILURES):
-            graph = _trace(model, _describe_inputs(model, inputs, True), {}, None)
+            graph = _trace(model, describe_inputs(model, inputs, generalize=True), {}, None)
             bind_sizes(graph, inputs)
             return graph
-    return _trace(model, _describe_inputs(model, inputs, False), {}, lambda: inputs)
-
-
-def _candidate_sizes(shapes: Sequence[Sequence[int | str]]) -> Iterator[dict[str, int]]:
-    """Example values for the dynamic dimensions, with the most general assignment first.
-
-    A trace may merge dimensions whose examples are equal, so distinct values come first.
-    """
-    first_axis: dict[str, int] = {}
-    for shape in shapes:
-        first_axis |= {
-            size: axis
-            for axis, size in enumerate(shape)
-            if isinstance(size, str) and size not in first_axis
-        }
-    distinct_batches = {
-        name: 3 + 2 * index for index, name in enumerate(first_axis) if first_axis[name] == 0
-    }
-    lengths = [name for name, axis in first_axis.items() if axis > 0]
-    # A name such as `past + new` or `total_length` suggests the sum of the other lengths.
-    totals = [name for name in lengths if "plus" in name.split("_") or "total" in name]
-    # Multiples of 32 suit networks that halve an image and double it again.
-    for unit in (32, 256, 1):
-        distinct_lengths = {name: unit * (5 + 2 * index) for index, name in enumerate(lengths)}
-        total = sum(size for name, size in distinct_lengths.items() if name not in totals)
-        yield distinct_batches | distinct_lengths
-        for batch in (3, 1):
-            batches = dict.fromkeys(distinct_batches, batch)
-            yield batches | distinct_lengths
-            yield batches | distinct_lengths | dict.fromkeys(totals, total or unit)
-            yield batches | {name: unit * (3 + 2 * first_axis[name]) for name in lengths}
-            yield batches | dict.fromkeys(lengths, 7 * unit)
-        yield dict.fromkeys(first_axis, 7 * unit)
-
-
-def _declared_inputs(
-    model: ImportedModel, fixed: Mapping[str, int]
-) -> Iterator[list[_TracedInput]]:
-    """The inputs as the model declares them, for each choice of example sizes."""
-    shapes = []
-    for name, info in model.inputs.items():
-        if info.shape is None:
-            raise TraceError(f"the input {name!r} declares no shape. Export the model with one.")
-        shapes.append([fixed.get(n, n) if isinstance(n, str) else n for n in info.shape])
-    for sizes in {frozenset(sizes.items()): sizes for sizes in _candidate_sizes(shapes)}.values():
-        yield [
-            _TracedInput(
-                [sizes[n] if isinstance(n, str) else n for n in shape],
-                [1 if isinstance(n, str) and sizes[n] == 1 else n for n in shape],
-            )
-            for shape in shapes
-        ]
-
-
-def _make_dummy_inputs(model: ImportedModel, inputs: Sequence[_TracedInput]) -> list[Tensor]:
-    tensors = []
-    for (name, info), x in zip(model.inputs.items(), inputs, strict=True):
-        if math.prod(x.example_shape) > _MAX_EXAMPLE_ELEMENTS:
-            raise ShapeError(
-                f"an example of shape {x.example_shape} for the input {name!r} would have more "
-                f"than {_MAX_EXAMPLE_ELEMENTS} elements."
-            )
-        tensors.append(ones(x.example_shape, dtype=info.dtype))
-    return tensors
+    return _trace(model, describe_inputs(model, inputs, generalize=False), {}, lambda: inputs)
 
 
 def trace_without_data(model: ImportedModel) -> Graph:
     """A graph for the shapes that the model declares, if one can be had cheaply. No kernel runs."""
     errors = []
     traced_names: list[str] = []
-    for inputs in itertools.islice(_declared_inputs(model, {}), _MAX_ATTEMPTS_WITHOUT_DATA):
+    for inputs in itertools.islice(declared_inputs(model, {}), _MAX_ATTEMPTS_WITHOUT_DATA):
         try:
             return _trace(model, inputs, {}, None, traced_names.append)
         except ShapeError as error:
@@ -236,7 +147,7 @@ def trace_without_data(model: ImportedModel) -> Graph:
     raise errors[0]
 
 
-def _trace_for_any_data(model: ImportedModel, inputs: Sequence[_TracedInput]) -> Graph:
+def _trace_for_any_data(model: ImportedModel, inputs: Sequence[TracedInput]) -> Graph:
     """Guess the sizes from data. If the model refuses the guesses, run it on dummy data."""
     examples: SizeExamples = {}
     try:
@@ -245,7 +156,7 @@ def _trace_for_any_data(model: ImportedModel, inputs: Sequence[_TracedInput]) ->
         if not examples:
             raise
     examples.clear()
-    graph = _trace(model, inputs, examples, lambda: _make_dummy_inputs(model, inputs))
+    graph = _trace(model, inputs, examples, lambda: make_dummy_inputs(model, inputs))
     # An example of 0 or 1 has become fixed in the graph.
     if any(size < 2 for size in examples.values()):
         larger = {key: size if size > 1 else _UNUSUAL_SIZE for key, size in examples.items()}
@@ -257,7 +168,7 @@ def _trace_for_any_data(model: ImportedModel, inputs: Sequence[_TracedInput]) ->
 def trace_declared_shapes(model: ImportedModel, fixed: Mapping[str, int]) -> Graph:
     """A graph for the shapes that the model declares. `fixed` sets some dynamic dimensions."""
     errors = []
-    for inputs in _declared_inputs(model, fixed):
+    for inputs in declared_inputs(model, fixed):
         try:
             return _trace_for_any_data(model, inputs)
         except ShapeError as error:

@@ -20,10 +20,11 @@ from tenon.dispatch.flags import override_flags
 from tenon.graph.interpreter import bind_sizes
 from tenon.graph.ir import Graph
 from tenon.graph.tracing.garbage_collection import pause_collections
+from tenon.importers.example_inputs import is_past_length
 from tenon.importers.formats import FileFormat
 from tenon.importers.model import ImportedModel, ModelInterface
 from tenon.importers.registry import find_main_file, load_reader
-from tenon.importers.tracing import is_past_length, trace_for_inputs, trace_without_data
+from tenon.importers.tracing import trace_for_inputs, trace_without_data
 from tenon.inference.engine import Engine, PredictorOptions
 from tenon.inference.model_cache import CachedModel, CacheEntry
 
