@@ -32,19 +32,22 @@ def bind_sizes(graph: Graph, inputs: Sequence[Tensor]) -> dict[str, int]:
     """The value of each symbol for these inputs. Raises if the graph is not valid for them."""
     sizes: dict[str, int] = {}
     for value, x in zip(graph.inputs, inputs, strict=True):
-        problem = f"the input '{value.name}' is {x._layout}, but the model expects {value.type}"
         if x.dtype is not value.dtype:
-            raise DTypeError(f"{problem}. Convert it to {value.dtype.name}.")
+            raise DTypeError(f"{_describe_input(value, x)}. Convert it to {value.dtype.name}.")
         for size, actual in zip(value.shape, x.shape, strict=False):
             if isinstance(size, SymInt) and sizes.setdefault(repr(size), actual) != actual:
                 raise ShapeError(
-                    f"{problem}, where {size} is {sizes[repr(size)]}. Give all dimensions that are "
-                    f"named {size} the same size."
+                    f"{_describe_input(value, x)}, where {size} is {sizes[repr(size)]}. Give all "
+                    f"dimensions that are named {size} the same size."
                 )
         if len(value.shape) != x.ndim or evaluate(value.shape, sizes) != x.shape:
-            raise ShapeError(f"{problem}. Give it that shape.")
+            raise ShapeError(f"{_describe_input(value, x)}. Give it that shape.")
     _check_guards(graph, sizes)
     return sizes
+
+
+def _describe_input(value: Value, x: Tensor) -> str:
+    return f"the input '{value.name}' is {x._layout}, but the model expects {value.type}"
 
 
 def _check_guards(graph: Graph, sizes: Mapping[str, int]) -> None:

@@ -55,9 +55,10 @@ class TracedCall:
         # Whether the traced result is a triple: the function's own result, the new values of those
         # arguments, and the changes to the containers among the arguments.
         self._changes_arguments = False
+        arguments = _make_dynamic_arguments(function, call)
         self.trace = trace = trace_call(
             lambda *placeholders: self._call_on_placeholders(function, call, placeholders),
-            _make_dynamic_arguments(function, call),
+            arguments,
             function,
             for_python=True,
             other_arguments=[leaf for leaf in call.leaves if not isinstance(leaf, Tensor)],
@@ -74,7 +75,7 @@ class TracedCall:
         self._captured_storages = {x._storage_id for x in trace.captured}
         self._has_run = False
         # Every dimension is dynamic in a trace, but in most programs only the batch size changes.
-        self._traced_sizes = _sizes_after_batch(call.tensors)
+        self._traced_sizes = _sizes_after_batch(arguments)
 
     def _call_on_placeholders(
         self, function: Callable[..., Any], call: CallArguments, placeholders: tuple[Tensor, ...]
@@ -176,7 +177,8 @@ class TracedCall:
                 owner._grad = None
 
         if self.program:
-            results = self.program.run(inputs, _sizes_after_batch(tensors) != self._traced_sizes)
+            has_traced_sizes = self._traced_sizes.items() <= sizes.items()
+            results = self.program.run(inputs, has_new_sizes=not has_traced_sizes)
         else:
             results = run_graph(self._graph, inputs)
         outputs = dict(zip(self._graph.outputs, results, strict=True))
@@ -212,8 +214,14 @@ class TracedCall:
             )
 
 
-def _sizes_after_batch(tensors: list[Tensor]) -> list[tuple[int, ...]]:
-    return [x._layout.shape[1:] for x in tensors]
+def _sizes_after_batch(arguments: list[Argument]) -> dict[str, int]:
+    """The traced size of each dynamic dimension that is not a first one, by its symbol."""
+    return {
+        symbol: size
+        for argument in arguments
+        for symbol, size in zip(argument.sizes[1:], argument.tensor.shape[1:], strict=True)
+        if isinstance(symbol, str)
+    }
 
 
 def _make_dynamic_arguments(function: Callable[..., Any], call: CallArguments) -> list[Argument]:
