@@ -310,3 +310,17 @@ class MissingSuperInit(nn.Module):
 def test_invalid_use_raises_a_clear_error(call, text):
     with pytest.raises(tn.TenonError, match=text):
         call(nn.Linear(1, 1))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "remedy"),
+    [
+        (lambda state: {"epoch": 3, "model": state}, "Pass its entry 'model'"),
+        (lambda state: {f"module.{k}": x for k, x in state.items()}, "prefix 'module.'"),
+        (lambda state: {"other.weight": state["weight"]}, "strict=False"),
+    ],
+)
+def test_a_state_under_other_keys_gets_a_remedy_that_loads_it(wrap, remedy):
+    layer = nn.Linear(2, 1)
+    with pytest.raises(tn.ArgumentError, match=remedy):
+        layer.load_state_dict(wrap(layer.state_dict()))

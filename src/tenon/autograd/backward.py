@@ -7,7 +7,7 @@ from typing import Any
 
 from tenon.autograd.engine import BackwardPass, EdgeKey, edge_key
 from tenon.autograd.grad_mode import GradMode
-from tenon.core.errors import ArgumentError, AutogradError, ShapeError
+from tenon.core.errors import ArgumentError, AutogradError, ShapeError, describe_type
 from tenon.core.tensor import Tensor
 from tenon.dispatch.flags import override_flags
 from tenon.dispatch.op import method
@@ -44,7 +44,7 @@ def _make_seed(output: Tensor, grad: Any) -> Tensor:
             )
         return output.new_ones(output.shape)
     if not isinstance(grad, Tensor) or grad.shape != output.shape:
-        actual = f"shape {grad.shape}" if isinstance(grad, Tensor) else f"a {type(grad).__name__}"
+        actual = f"shape {grad.shape}" if isinstance(grad, Tensor) else describe_type(grad)
         raise ShapeError(
             f"the gradient of an output must be a tensor of its shape, {output.shape}, but got "
             f"{actual}. Reshape or expand the gradient."

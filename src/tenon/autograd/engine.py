@@ -52,8 +52,8 @@ def _fit_to_input(grad: Tensor, layout: Layout, node: GradNode) -> Tensor:
 class GradListener(Protocol):
     """Is notified as a backward pass stores the gradients of leaves.
 
-    `DataParallel` uses this to average gradients while the pass still runs. A leaf's `_follower`
-    creates the object, once per pass.
+    `DataParallel` uses this to average gradients while the pass still runs. A leaf's
+    `_make_grad_listener` creates the object, once per pass.
     """
 
     def advance(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from tenon import _runtime
 from tenon.autograd.grad_mode import no_grad
 from tenon.core.arrays import allocate
-from tenon.core.errors import ArgumentError, AutogradError
+from tenon.core.errors import ArgumentError, AutogradError, describe_type
 from tenon.core.layout import Layout
 from tenon.core.tensor import Tensor
 from tenon.dispatch import mutation
@@ -31,7 +31,7 @@ class FunctionCtx:
         for x in tensors:
             if not isinstance(x, Tensor | None):
                 raise ArgumentError(
-                    f"save_for_backward: expected tensors, got a {type(x).__name__}. "
+                    f"save_for_backward: expected tensors, got {describe_type(x)}. "
                     "Store other values as attributes of ctx."
                 )
         self._saved = tensors

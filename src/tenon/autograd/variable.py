@@ -2,7 +2,7 @@
 
 import warnings
 
-from tenon.core.errors import ArgumentError
+from tenon.core.errors import ArgumentError, describe_type
 from tenon.core.tensor import Tensor
 
 
@@ -17,7 +17,7 @@ class Variable(metaclass=_VariableType):
     def __new__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Tensor:  # type: ignore[misc]
         if not isinstance(data, Tensor):
             raise ArgumentError(
-                f"Variable: expected a tensor, got a {type(data).__name__}. Use tenon.tensor()."
+                f"Variable: expected a tensor, got {describe_type(data)}. Use tenon.tensor()."
             )
         if volatile:
             warnings.warn("Variable: volatile has no effect. Use no_grad().", stacklevel=2)

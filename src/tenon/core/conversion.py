@@ -8,7 +8,7 @@ from tenon.core import dtypes
 from tenon.core.arrays import DLPACK_CUDA, Array, copy_to_tensor, import_dlpack, wrap_array
 from tenon.core.device import Device, as_device, check_storage_options, gpu
 from tenon.core.dtypes import DType, as_dtype
-from tenon.core.errors import ArgumentError, DTypeError, ShapeError
+from tenon.core.errors import ArgumentError, DTypeError, ShapeError, describe_type
 from tenon.core.symbols import SymNumber
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
@@ -92,7 +92,7 @@ def from_numpy(array: Array) -> Tensor:
     """Return a tensor that shares the memory of a NumPy array."""
     if not isinstance(array, np.ndarray):
         raise ArgumentError(
-            f"from_numpy: expected a NumPy array, got a {type(array).__name__}. Use tensor()."
+            f"from_numpy: expected a NumPy array, got {describe_type(array)}. Use tensor()."
         )
     return wrap_array(array)
 

@@ -21,7 +21,6 @@ class DType:
         self.code = code
         self.itemsize = 2 if name == "bfloat16" else np.dtype(name).itemsize
         self.is_floating_point = "float" in name
-        # The rank in type promotion: 0 for booleans, 1 for integers and 2 for floats.
         # The order of type promotion: 0 for bool, 1 for integers and 2 for floats.
         self.category = 2 if self.is_floating_point else int(name != "bool")
 

@@ -1,5 +1,7 @@
 """Tenon's exceptions. Each derives from `TenonError` and from the matching built-in exception."""
 
+import re
+
 
 class TenonError(RuntimeError):
     """The base class of Tenon's exceptions."""
@@ -53,6 +55,12 @@ class ModelFileError(TenonError, ValueError, OSError):
 
 class PluginError(TenonError, ImportError):
     """A plug-in cannot be loaded, or is needed and is not loaded."""
+
+
+def describe_type(value: object) -> str:
+    """The type of `value` with its article, for a message: "a list" or "an OrderedDict"."""
+    name = type(value).__name__
+    return f"an {name}" if re.match("(?i)[aeio]|u[np]|nd", name) else f"a {name}"
 
 
 # The order must match the runtime's `Error::Kind` enum.

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from tenon.core import dtypes as _dtypes
 from tenon.core.device import CUDA, Device, as_device, gpu
 from tenon.core.errors import DeviceError
-from tenon.core.missing_names import add_missing_name_hints as _explain_absences
+from tenon.core.missing_names import add_missing_name_hints as _add_missing_name_hints
 from tenon.core.tensor_types import TENSOR_TYPES as _TENSOR_TYPES
 from tenon.ops.generator import manual_seed as _manual_seed
 
@@ -93,4 +93,4 @@ def manual_seed(seed: int) -> None:
 
 manual_seed_all = manual_seed
 
-_explain_absences(__name__)
+_add_missing_name_hints(__name__)

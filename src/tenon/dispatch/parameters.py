@@ -11,7 +11,7 @@ import numpy as np
 from tenon.core.arrays import Array
 from tenon.core.conversion import asarray
 from tenon.core.dtypes import DType, as_dtype
-from tenon.core.errors import ArgumentError
+from tenon.core.errors import ArgumentError, describe_type
 from tenon.core.shapes import as_integer, as_integers
 from tenon.core.tensor import Tensor
 
@@ -118,9 +118,7 @@ def _as_number(value: Any) -> float:
 
 def _as_tensors(values: Any) -> list[Tensor]:
     if not isinstance(values, list | tuple) or not values:
-        actual = (
-            "an empty one" if isinstance(values, list | tuple) else f"a {type(values).__name__}"
-        )
+        actual = "an empty one" if isinstance(values, list | tuple) else describe_type(values)
         raise ArgumentError(
             f"expected a list of tensors, but got {actual}. Pass a list or tuple of at least one."
         )

@@ -113,7 +113,7 @@ class OpNode(GradNode):
 
 
 def next_sequence_number() -> int:
-    """Return a number greater than the `age` of every existing node."""
+    """Return a number greater than the `sequence_number` of every existing node."""
     return next(_sequence_numbers)
 
 

@@ -1,6 +1,6 @@
 """Data-parallel training over MPI. Without a launcher such as `mpirun`, there is one rank."""
 
-from tenon.core.missing_names import add_missing_name_hints as _explain_absences
+from tenon.core.missing_names import add_missing_name_hints as _add_missing_name_hints
 from tenon.distributed.collectives import (
     ReduceOp,
     all_gather,
@@ -50,4 +50,4 @@ __all__ = [
     "size",
 ]
 
-_explain_absences(__name__)
+_add_missing_name_hints(__name__)

@@ -11,7 +11,7 @@ from tenon.autograd.grad_mode import no_grad
 from tenon.core import dtypes
 from tenon.core.arrays import as_numpy
 from tenon.core.conversion import asarray
-from tenon.core.errors import ArgumentError, DTypeError, ShapeError, TraceError
+from tenon.core.errors import ArgumentError, DTypeError, ShapeError, TraceError, describe_type
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.dispatch.mutation import check_writable
@@ -69,7 +69,7 @@ def all_reduce(
         return getattr(numbers, op)().item()  # type: ignore[no-any-return]
     if not isinstance(x, Tensor | np.ndarray):
         raise ArgumentError(
-            f"all_reduce: got a {type(x).__name__}. Pass a tensor, an array or a number."
+            f"all_reduce: got {describe_type(x)}. Pass a tensor, an array or a number."
         )
     target = asarray(x)
     if op == "mean" and not target.is_floating_point():

@@ -8,7 +8,7 @@ from tenon.autograd.engine import BackwardPass, GradListener
 from tenon.autograd.grad_mode import no_grad
 from tenon.core.arrays import as_numpy, fill_from_array
 from tenon.core.conversion import tensor
-from tenon.core.errors import ArgumentError
+from tenon.core.errors import ArgumentError, describe_type
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import at_every_call, current
 from tenon.distributed.buckets import GradientAverager, fingerprint, make_buckets
@@ -43,7 +43,7 @@ class DataParallel(Module):
     ) -> None:
         super().__init__()
         if not isinstance(module, Module):
-            raise ArgumentError(f"DataParallel: got a {type(module).__name__}. Pass a module.")
+            raise ArgumentError(f"DataParallel: got {describe_type(module)}. Pass a module.")
         if not (isinstance(bucket_cap_mb, int | float) and bucket_cap_mb > 0):
             raise ArgumentError(
                 f"DataParallel: bucket_cap_mb is {bucket_cap_mb!r}. Use a number above 0."

@@ -79,13 +79,9 @@ def _start_all_reduce(x: Tensor, op: str) -> tuple[Any, Array, Array]:
     x = x.reshape(-1).contiguous()
     send_buffer = as_numpy(x)
     receive_buffer = empty_like(x).numpy()
-    return (
-        _require_job().comm.Iallreduce(
-            send_buffer, receive_buffer, getattr(_require_job().mpi, op.upper())
-        ),
-        send_buffer,
-        receive_buffer,
-    )
+    job = _require_job()
+    request = job.comm.Iallreduce(send_buffer, receive_buffer, getattr(job.mpi, op.upper()))
+    return request, send_buffer, receive_buffer
 
 
 @_mpi_op(lambda token, x, **_: (token, dense_layout(x.dtype, x.shape)))

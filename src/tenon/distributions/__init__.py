@@ -1,6 +1,6 @@
 """Probability distributions and the divergences between them, under PyTorch's names."""
 
-from tenon.core.missing_names import add_missing_name_hints as _explain_absences
+from tenon.core.missing_names import add_missing_name_hints as _add_missing_name_hints
 from tenon.distributions.continuous import Exponential, Laplace, LogNormal, Normal, Uniform
 from tenon.distributions.discrete import Bernoulli, Categorical, OneHotCategorical
 from tenon.distributions.distribution import Distribution, Independent
@@ -27,4 +27,4 @@ __all__ = [
     "register_kl",
 ]
 
-_explain_absences(__name__)
+_add_missing_name_hints(__name__)

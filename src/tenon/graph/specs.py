@@ -7,9 +7,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from tenon.core import dtypes
 from tenon.core.dtypes import DType, as_dtype
-from tenon.core.errors import ArgumentError, ShapeError, TraceError
+from tenon.core.errors import ArgumentError, ShapeError, TraceError, describe_type
 from tenon.core.layout import dense_layout
 from tenon.core.symbols import SymInt, symbol_names
 from tenon.core.tensor import Tensor
@@ -123,8 +125,14 @@ def trace_specs(
         )
     if not callable(function):
         raise ArgumentError(
-            f"a {type(function).__name__} cannot be traced. Give a function or a module."
+            f"{describe_type(function)} cannot be traced. Give a function or a module."
         )
+    for name, x in inputs.items():
+        if not isinstance(x, Spec | Tensor | np.ndarray):
+            raise ArgumentError(
+                f"the input {name!r} is {describe_type(x)}. Give an example tensor, or a shape as "
+                "in tenon.Spec(('batch', 3))."
+            )
     examples = {name: as_tensor(x) for name, x in inputs.items() if not isinstance(x, Spec)}
     specs = {
         name: x if isinstance(x, Spec) else Spec(examples[name].shape, examples[name].dtype)

@@ -1,6 +1,6 @@
 """Modules, layers and losses, under PyTorch's names."""
 
-from tenon.core.missing_names import add_missing_name_hints as _explain_absences
+from tenon.core.missing_names import add_missing_name_hints as _add_missing_name_hints
 from tenon.nn import functional, init, utils
 from tenon.nn.activations import (
     CELU,
@@ -254,4 +254,4 @@ __all__ = [
     "utils",
 ]
 
-_explain_absences(__name__)
+_add_missing_name_hints(__name__)

@@ -6,7 +6,7 @@ import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
-from tenon.core.errors import ArgumentError, IndexingError
+from tenon.core.errors import ArgumentError, IndexingError, describe_type
 from tenon.core.tensor import Tensor
 from tenon.nn.module import Module, Role
 from tenon.nn.parameter import Parameter
@@ -25,7 +25,7 @@ class _ListContainer(Module, Generic[T]):
     def _check_item(self, item: Any) -> Any:
         if not isinstance(item, Module):
             raise ArgumentError(
-                f"{type(self).__name__}: got a {type(item).__name__}, which is not a module. "
+                f"{type(self).__name__}: got {describe_type(item)}, which is not a module. "
                 "Pass instances of Module, and unpack a list of them with *."
             )
         return item

@@ -13,7 +13,7 @@ from tenon.autograd.hooks import RemovableHandle
 from tenon.core import dtypes
 from tenon.core.device import Device, MemoryFormat
 from tenon.core.dtypes import DType
-from tenon.core.errors import ArgumentError, DTypeError
+from tenon.core.errors import ArgumentError, DTypeError, describe_type
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.nn import state
@@ -157,7 +157,7 @@ class Module:
         expected_type = {Role.PARAMETER: Parameter, Role.MODULE: Module}.get(role, Tensor)
         if value is not None and not isinstance(value, expected_type):
             raise ArgumentError(
-                f"{owner}: '{name}' is a {role.value}, so it cannot hold a {type(value).__name__}. "
+                f"{owner}: '{name}' is a {role.value}, so it cannot hold {describe_type(value)}. "
                 f"Assign a {expected_type.__name__} or None."
             )
         if self._roles.get(name, role) is not role:
@@ -362,7 +362,7 @@ class Module:
     def train(self, mode: bool = True) -> Self:
         """Put the whole tree in training mode, or in eval mode if `mode` is False."""
         if not isinstance(mode, bool):
-            raise ArgumentError(f"train: mode is a {type(mode).__name__}. Use True or False.")
+            raise ArgumentError(f"train: mode is {describe_type(mode)}. Use True or False.")
         self.training = mode
         for child in self.children():
             child.train(mode)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tenon.autograd import no_grad
 from tenon.core.conversion import asarray
-from tenon.core.errors import ArgumentError
+from tenon.core.errors import ArgumentError, describe_type
 from tenon.core.tensor import Tensor
 from tenon.dispatch.mutation import check_writable
 
@@ -76,7 +76,7 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
     """Load `state` into a tree of modules."""
     if not isinstance(state, Mapping):
         raise ArgumentError(
-            f"load_state_dict: got a {type(state).__name__}. "
+            f"load_state_dict: got {describe_type(state)}. "
             "Pass a dict of tensors, as state_dict() and tenon.load() return."
         )
     metadata = getattr(state, "_metadata", {})
@@ -106,25 +106,35 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
             del entries[key]
     loader.unexpected += [key for key in entries if key not in loader.pairs]
     keys = IncompatibleKeys(loader.missing, loader.unexpected)
-    _raise_problems(loader.problems, keys, strict, is_unchanged)
+    problems = loader.problems + (_list_key_problems(keys) if strict else [])
+    if problems:
+        outcome = "is unchanged" if is_unchanged else "may be partly loaded"
+        heading = f"load_state_dict: the state does not fit the module, which {outcome}."
+        remedy = _choose_remedy(state, keys, strict)
+        raise ArgumentError("\n  ".join([heading, *problems]) + f"\n{remedy}.")
     loader.write(assign)
     return keys
 
 
-def _raise_problems(
-    problems: list[str], keys: IncompatibleKeys, strict: bool, is_unchanged: bool
-) -> None:
-    if strict:
-        for label, names in zip(("missing", "unexpected"), keys, strict=True):
-            if names:
-                problems.append(f"{label}: {', '.join(map(str, names))}")
-    if problems:
-        remedy = "Build the module as it was when the state was saved"
-        if strict and any(keys):
-            remedy += ", or pass strict=False to skip missing and unexpected keys"
-        outcome = "is unchanged" if is_unchanged else "may be partly loaded"
-        heading = f"load_state_dict: the state does not fit the module, which {outcome}."
-        raise ArgumentError("\n  ".join([heading, *problems]) + f"\n{remedy}.")
+def _list_key_problems(keys: IncompatibleKeys) -> list[str]:
+    labelled = zip(("missing", "unexpected"), keys, strict=True)
+    return [f"{label}: {', '.join(map(str, names))}" for label, names in labelled if names]
+
+
+def _choose_remedy(state: Mapping[str, Any], keys: IncompatibleKeys, strict: bool) -> str:
+    """If the weights are nested or have a prefix, `strict=False` would load none of them."""
+    remedy = "Build the module as it was when the state was saved"
+    if not strict or not any(keys):
+        return remedy
+    missing = set(keys.missing_keys)
+    for key in keys.unexpected_keys:
+        if isinstance(state.get(key), Mapping) and not missing.isdisjoint(state[key]):
+            return f"This is a whole checkpoint. Pass its entry {key!r}"
+    if missing and keys.unexpected_keys:
+        prefix = str(keys.unexpected_keys[0]).partition(".")[0] + "."
+        if {prefix + key for key in missing} <= set(keys.unexpected_keys):
+            return f"Remove the prefix {prefix!r} from the keys"
+    return f"{remedy}, or pass strict=False to skip missing and unexpected keys"
 
 
 def _as_tensor(value: Any) -> Any:
@@ -133,7 +143,7 @@ def _as_tensor(value: Any) -> Any:
 
 def _describe_mismatch(key: str, value: Any, target: Tensor) -> str | None:
     if not isinstance(value, Tensor):
-        return f"{key} is a {type(value).__name__}, not a tensor"
+        return f"{key} is {describe_type(value)}, not a tensor"
     if value.shape != target.shape:
         return f"{key} has shape {value.shape}, but the module expects {target.shape}"
     return None

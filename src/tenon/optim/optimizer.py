@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from tenon.core.dtypes import HALF_DTYPES
-from tenon.core.errors import ArgumentError, ShapeError, TraceError
+from tenon.core.errors import ArgumentError, ShapeError, TraceError, describe_type
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.ops import empty_like
@@ -83,7 +83,7 @@ class Optimizer:
         # The order of a set changes between runs, and saved state is matched by position.
         if isinstance(params, Tensor | set | Mapping) or not isinstance(params, Iterable):
             raise self._argument_error(
-                f"the parameters are a {type(params).__name__}. Pass a list, or model.parameters()."
+                f"the parameters are {describe_type(params)}. Pass a list, or model.parameters()."
             )
         return list(params)
 
@@ -94,7 +94,9 @@ class Optimizer:
         for item in items:
             name, x = item if isinstance(item, tuple) and len(item) == 2 else ("", item)
             if not isinstance(x, Tensor):
-                raise self._argument_error(f"a parameter is a {type(x).__name__}. Pass tensors.")
+                raise self._argument_error(
+                    f"a parameter is {describe_type(x)}. Pass tensors, such as model.parameters()."
+                )
             if not x.is_leaf and not x._retains_grad:
                 raise self._argument_error(
                     f"a parameter of shape {x.shape} is not a leaf. "

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tenon import ops
 from tenon.core.conversion import asarray
 from tenon.core.dtypes import int64
-from tenon.core.errors import ArgumentError, ShapeError
+from tenon.core.errors import ArgumentError, ShapeError, describe_type
 from tenon.core.symbols import hint
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
@@ -145,7 +145,7 @@ def pad_packed_sequence(
     """
     if not isinstance(sequence, PackedSequence):
         raise ArgumentError(
-            f"pad_packed_sequence: expected a PackedSequence, got a {type(sequence).__name__}. "
+            f"pad_packed_sequence: expected a PackedSequence, got {describe_type(sequence)}. "
             "Pass the result of pack_padded_sequence(), or a recurrent layer's output for it."
         )
     if total_length is not None:

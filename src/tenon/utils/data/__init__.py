@@ -1,6 +1,6 @@
 """Datasets, samplers and the `DataLoader`, under PyTorch's names."""
 
-from tenon.core.missing_names import add_missing_name_hints as _explain_absences
+from tenon.core.missing_names import add_missing_name_hints as _add_missing_name_hints
 from tenon.utils.data.collate import default_collate
 from tenon.utils.data.datasets import (
     ConcatDataset,
@@ -39,4 +39,4 @@ __all__ = [
     "random_split",
 ]
 
-_explain_absences(__name__)
+_add_missing_name_hints(__name__)

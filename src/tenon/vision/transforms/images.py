@@ -167,9 +167,10 @@ def to_tensor(pic: Image | Array) -> Tensor:
     if is_pillow_image(pic):
         pic = np.asarray(pic.convert("L") if pic.mode == "1" else pic)
     elif not isinstance(pic, np.ndarray):
+        is_tensor = isinstance(pic, Tensor)
+        remedy = "Apply ToTensor() only once" if is_tensor else "Open a file with PIL.Image.open()"
         raise ArgumentError(
-            f"to_tensor: expected a Pillow image or a NumPy array, got {_type_name(pic)}. "
-            "Apply ToTensor() only once."
+            f"to_tensor: expected a Pillow image or a NumPy array, got {_type_name(pic)}. {remedy}."
         )
     pixels = _channels_first("to_tensor", pic)
     if pixels.dtype != np.uint8:
