@@ -22,7 +22,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="tenon exec", description=__doc__, epilog="The exit status is the command's."
     )
     parser.add_argument("command", metavar="COMMAND", help="The program to run.")
-    parser.add_argument("arguments", metavar="ARG", nargs="*", default=[], help="Its arguments.")
+    parser.add_argument("arguments", metavar="ARG", nargs="*", help="Its arguments.")
     return parser
 
 

@@ -1,6 +1,7 @@
 """Writing files so that a crash or a full disk leaves the previous file intact."""
 
 import contextlib
+import io
 import os
 import shutil
 from collections.abc import Iterator
@@ -12,11 +13,13 @@ from typing import BinaryIO
 def replace_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Open a temporary file, which replaces `path` only if the `with` block succeeds.
 
-    A device or a pipe, such as /dev/null, must not be replaced, so it is written directly.
+    A device or a pipe, such as /dev/null, must not be replaced, so it gets the bytes instead.
     """
     if os.path.exists(path) and not os.path.isfile(path):
-        with open(path, "wb") as stream:
-            yield stream
+        # Writers may seek, which /dev/null only pretends to do.
+        with open(path, "wb") as stream, io.BytesIO() as buffer:
+            yield buffer
+            stream.write(buffer.getvalue())
         return
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
