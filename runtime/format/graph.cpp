@@ -7,6 +7,7 @@
 #include "format/json.h"
 #include "format/limits.h"
 #include "kernel/schema.h"
+#include "plugin/plugins.h"
 
 namespace tenon {
 namespace {
@@ -54,8 +55,13 @@ size_t parse_index(const Json& json, size_t count) {
 class GraphParser {
  public:
   explicit GraphParser(const Json& json) {
-    for (const auto& [op, version] : json["ops"].members()) graph.versions[op] = version.integer(1);
-    for (const auto& [op, name] : json["plugins"].members()) graph.plugins[op] = name.text();
+    for (const auto& [op, name] : json["plugins"].members()) {
+      plugin_ops_.insert(op);
+      graph.plugins[op_name(op)] = name.text();
+    }
+    for (const auto& [op, version] : json["ops"].members()) {
+      graph.versions[op_name(op)] = version.integer(1);
+    }
     for (const Json& item : json["sizes"].items()) graph.sizes.push_back(instruction(item));
     for (const Json& item : json["guards"].items()) graph.guards.push_back(guard(item));
     for (const Json& item : json["values"].items()) graph.values.push_back(value(item));
@@ -180,8 +186,13 @@ class GraphParser {
     return list[0];
   }
 
+  // An op that the file takes from a plug-in may have become the name of a built-in op since.
+  std::string op_name(const std::string& stored) const {
+    return plugin_ops_.contains(stored) ? plugin_op_name(stored) : stored;
+  }
+
   Node node(const Json& json) {
-    Node result{.op = json["op"].text(),
+    Node result{.op = op_name(json["op"].text()),
                 .is_constant = json.has("constant") && json["constant"].flag()};
     if (!graph.versions.contains(result.op)) json["op"].fail("has no entry in 'ops'");
     if (json.has("graphs")) {
@@ -244,7 +255,7 @@ class GraphParser {
 
   std::vector<ValueState> states_;
   std::vector<size_t> in_scope_;
-  std::set<std::string> symbols_, unbound_symbols_, input_names_, output_names_;
+  std::set<std::string> symbols_, unbound_symbols_, input_names_, output_names_, plugin_ops_;
   std::set<size_t> updated_inputs_;
 };
 

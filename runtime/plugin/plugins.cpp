@@ -76,12 +76,13 @@ const tenon_plugin& read_table(const Library& library) {
 void check_names(const tenon_plugin& table, const std::vector<std::string>& taken) {
   for (const tenon_op& op : std::span(table.ops, table.op_count)) {
     const std::string prefix = std::string("its op ") + op.name + " has the name of an op ";
-    if (const auto other = loaded().ops.find(op.name); other != loaded().ops.end()) {
+    const std::string name = plugin_op_name(op.name);
+    if (const auto other = loaded().ops.find(name); other != loaded().ops.end()) {
       const std::string& plugin = other->second.plugin;
       fail(prefix + "in the plug-in " + plugin + ", from " + loaded().paths[plugin] +
            ". Load one of the two, or rename the op.");
     }
-    if (std::ranges::count(taken, op.name)) fail(prefix + "that Tenon has. Rename the op.");
+    if (std::ranges::count(taken, name)) fail(prefix + "written in Python. Rename one of the two.");
   }
   if (const auto other = loaded().paths.find(table.name); other != loaded().paths.end()) {
     fail("a plug-in named " + other->first + " was loaded from " + other->second +
@@ -97,14 +98,14 @@ Kernel prepare(const Signature& signature) {
 std::vector<const PluginOp*> register_ops(const tenon_plugin& table, const std::string& path,
                                           const std::vector<std::string>& taken) {
   const std::lock_guard lock(loaded().mutex);
-  const auto first = loaded().ops.find(table.ops->name);
+  const auto first = loaded().ops.find(plugin_op_name(table.ops->name));
   const bool is_loaded = first != loaded().ops.end() && first->second.table == table.ops;
   if (!is_loaded) check_names(table, taken);
   loaded().paths.try_emplace(table.name, path);
   std::vector<const PluginOp*> ops;
   for (const tenon_op& op : std::span(table.ops, table.op_count)) {
-    const PluginOp entry{op.name, table.name, op.version, &op};
-    ops.push_back(&loaded().ops.try_emplace(op.name, entry).first->second);
+    const PluginOp entry{plugin_op_name(op.name), table.name, op.version, &op};
+    ops.push_back(&loaded().ops.try_emplace(entry.name, entry).first->second);
   }
   native_fallback = prepare;
   return ops;
@@ -120,14 +121,18 @@ void PluginOp::check(const Signature& signature) const {
        tensors_text(signature.outputs) + ". Export the model again with this plug-in.");
 }
 
+std::string plugin_op_name(const std::string& name) {
+  return find_schema(name) ? "custom." + name : name;
+}
+
 const PluginOp* find_plugin_op(std::string_view name) {
   const std::lock_guard lock(loaded().mutex);
   const auto found = loaded().ops.find(name);
   return found == loaded().ops.end() ? nullptr : &found->second;
 }
 
-std::vector<const PluginOp*> load_plugin(const std::string& path, std::vector<std::string> taken) {
-  for (const OpSchema& schema : op_schemas()) taken.emplace_back(schema.name);
+std::vector<const PluginOp*> load_plugin(const std::string& path,
+                                         const std::vector<std::string>& taken) {
   try {
     Library library = open_library(path);
     const auto ops = register_ops(read_table(library), path, taken);

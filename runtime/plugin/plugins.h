@@ -24,14 +24,17 @@ struct PluginOp {
   void check(const Signature& signature) const;
 };
 
+// Returns the name that a plug-in's op has in graphs: its own, or "custom.NAME" if a built-in op
+// has the same one. A plug-in therefore keeps working when a release adds an op of its name.
+std::string plugin_op_name(const std::string& name);
+
 // Returns null unless a loaded plug-in has an op of this name.
 const PluginOp* find_plugin_op(std::string_view name);
 
 // Loads a plug-in if it is not yet loaded, and returns its ops. Either all of the ops are added, or
-// none is and `Error` is thrown. `taken` lists names that the ops may not have, besides those of
-// the built-in ops.
+// none is and `Error` is thrown. `taken` lists the names of the custom ops written in Python.
 std::vector<const PluginOp*> load_plugin(const std::string& path,
-                                         std::vector<std::string> taken = {});
+                                         const std::vector<std::string>& taken = {});
 
 // Loads the plug-in of this name if Tenon ships one, as lib/libtenon_NAME.so.
 void load_bundled_plugin(const std::string& name);

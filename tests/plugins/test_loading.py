@@ -88,7 +88,7 @@ def test_plugins_and_python_ops_cannot_share_a_name(cubes, variant):
     def mine(x):
         return x
 
-    with pytest.raises(tn.PluginError, match="mine has the name of an op that Tenon has"):
+    with pytest.raises(tn.PluginError, match="mine has the name of an op written in Python"):
         tn.load_plugin(variant("rival", SECOND='.name="mine"'))
     with pytest.raises(tn.ArgumentError, match="op named cube_gradient"):
 
@@ -100,8 +100,6 @@ def test_plugins_and_python_ops_cannot_share_a_name(cubes, variant):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ('.name="relu"', "relu has the name of an op that Tenon has"),
-        ('.name="permute"', "permute has the name of an op that Tenon has"),
         ('.name="bad_first"', "'bad_first' twice"),
         ('.name="two words"', "not a C identifier"),
         (".name=0", "not a C identifier"),

@@ -112,7 +112,6 @@ def test_a_wrong_result_is_an_error(options, function, error, message):
         faulty(tn.ones(2, 3))
 
 
-def relu(x): ...
 def starred(*xs): ...
 def writes(x, out): ...
 def constant(n: int): ...
@@ -121,7 +120,6 @@ def constant(n: int): ...
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (relu, "has an op named relu"),
         (starred, "plain parameters"),
         (writes, "'out' is reserved"),
         (constant, "no operand"),
@@ -131,7 +129,6 @@ def constant(n: int): ...
 def test_a_wrong_declaration_is_an_error(function, message):
     with pytest.raises(tn.ArgumentError, match=message):
         tn.op(function)
-    assert tn.relu(tn.tensor([-1.0])).item() == 0
 
 
 def test_a_wrong_gradient_rule_is_an_error():

@@ -13,7 +13,10 @@ from tenon.core.dtypes import as_dtype
 from tenon.core.errors import ModelFileError
 from tenon.core.symbols import OPERATIONS, Atom, Guard, SymbolScope, SymInt
 from tenon.core.tensor import Tensor
+from tenon.dispatch.op import OP_TABLE
+from tenon.dispatch.primitive import Primitive
 from tenon.graph.ir import CONTROL_FLOW_OPS, Graph, Node, Value, control_flow_node, find_primitive
+from tenon.ops.custom_base import custom_op_key
 from tenon.ops.optimizer_updates import OptimizerUpdate
 from tenon.ops.plugins import load_bundled
 
@@ -164,6 +167,7 @@ def encode(graph: Graph, tensors: dict[str, Tensor]) -> str:
 
 class _Decoder:
     def __init__(self, document: dict[str, Any]) -> None:
+        self.plugin_ops = document.get("plugins", {})
         scope = SymbolScope()
         scope.is_recording = False
         self.sizes: list[Any] = []
@@ -220,8 +224,13 @@ class _Decoder:
         if control_flow_op := CONTROL_FLOW_OPS.get(entry["op"]):
             graphs = [self.decode_subgraph(graph) for graph in entry.get("graphs", ())]
             return control_flow_node(control_flow_op, inputs, outputs, graphs)
-        op = find_primitive(entry["op"])
-        if op is None or isinstance(op, OptimizerUpdate):
+        is_plugin_op = entry["op"] in self.plugin_ops
+        op = (
+            OP_TABLE.get(custom_op_key(entry["op"]))
+            if is_plugin_op
+            else find_primitive(entry["op"])
+        )
+        if not isinstance(op, Primitive) or isinstance(op, OptimizerUpdate):
             raise ModelFileError(
                 f"Tenon has no op '{entry['op']}'. Upgrade Tenon, or load the plug-in that has it."
             )

@@ -17,6 +17,7 @@ from tenon.core.tracing import SourceLine
 from tenon.dispatch.op import OP_TABLE
 from tenon.dispatch.primitive import Primitive
 from tenon.graph.conditions import describe_guard
+from tenon.ops.custom_base import custom_op_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +67,7 @@ CONTROL_FLOW_OPS = {op.name: op for op in (COND, LOOP, SIZE)}
 
 def find_primitive(name: str) -> Primitive[Any] | None:
     """Look up a primitive. Its key in the table is `_name` if a public op already uses `name`."""
-    candidates = (OP_TABLE.get(key) for key in (f"_{name}", name))
+    candidates = (OP_TABLE.get(key) for key in (f"_{name}", name, custom_op_key(name)))
     return next((op for op in candidates if isinstance(op, Primitive)), None)
 
 

@@ -10,7 +10,6 @@ from typing import Any, overload
 
 import numpy as np
 
-from tenon import _runtime
 from tenon.core.arrays import Array, as_numpy
 from tenon.core.conversion import tensor
 from tenon.core.dtypes import FLOATS, DType, as_dtype, compute_dtype, promote_types
@@ -24,7 +23,7 @@ from tenon.dispatch.gradients import GradientRule
 from tenon.dispatch.op import OP_TABLE
 from tenon.dispatch.primitive import G
 from tenon.dispatch.promotion import result_type
-from tenon.ops.custom_base import CustomOp, reserved_op_names
+from tenon.ops.custom_base import CustomOp, custom_op_key
 
 _ARRAY_ANNOTATION = re.compile(r"\b(Array|ArrayLike|NDArray|ndarray|Tensor)\b")
 # These parameter names have a special meaning in a call or in a gradient rule.
@@ -85,7 +84,7 @@ class PythonOp(CustomOp):
         parameters = [_normalize_annotation(p) for p in self._user_signature.parameters.values()]
         _check_declaration(name, parameters)
         # Allow redefinition, as when a notebook cell runs again. The earlier op stays callable.
-        OP_TABLE.pop(f"_{name}", None)
+        OP_TABLE.pop(custom_op_key(name), None)
         super().__init__(name, parameters, self._infer_layouts)
         self.__doc__, self.__module__ = function.__doc__, function.__module__
         self.function, self.dtypes = function, dtypes
@@ -99,7 +98,7 @@ class PythonOp(CustomOp):
         """
         if 1 + len(others) != len(self.roles):
             raise ArgumentError(
-                f"{self.name}.gradient: expected {len(self.roles)} rules, for the operands "
+                f"{self.label}.gradient: expected {len(self.roles)} rules, for the operands "
                 f"({', '.join(self.roles)}), got {1 + len(others)}. Give a rule or None for each, "
                 "or give joint_gradient one rule that returns all the gradients."
             )
@@ -116,7 +115,7 @@ class PythonOp(CustomOp):
         for name in names:
             if name not in self._user_signature.parameters and not _RULE_ARGUMENTS.fullmatch(name):
                 raise ArgumentError(
-                    f"{self.name}: a gradient rule has the parameter '{name}', which is unknown. "
+                    f"{self.label}: a gradient rule has the parameter '{name}', which is unknown. "
                     f"Choose among grad, output, {', '.join(self._user_signature.parameters)}."
                 )
         # Cached calls record which tensors the previous rules needed to save.
@@ -206,9 +205,8 @@ class PythonOp(CustomOp):
 
 
 def _check_declaration(name: str, parameters: Sequence[inspect.Parameter]) -> None:
-    taken = reserved_op_names(exempt=lambda op: isinstance(op, PythonOp))
-    if {name, name.lstrip("_")} & {*taken, *_runtime.kernel_names(_runtime.Backend.native)}:
-        raise ArgumentError(f"op: Tenon or a plug-in has an op named {name}. Choose another name.")
+    if not isinstance(OP_TABLE.get(custom_op_key(name)), PythonOp | None):
+        raise ArgumentError(f"op: a plug-in has an op named {name}. Choose another name.")
     for p in parameters:
         if p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
             raise ArgumentError(

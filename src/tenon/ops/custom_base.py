@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tenon import _runtime
@@ -16,6 +16,9 @@ from tenon.dispatch.gradients import GradientRules
 from tenon.dispatch.op import OP_TABLE, Op
 from tenon.dispatch.primitive import LayoutRule, Primitive
 from tenon.dispatch.tape import needs_grad
+
+# Sets custom ops apart from built-in ones, so that a release may add an op whose name users have.
+_PREFIX = "custom."
 
 
 class CustomOp(Primitive[Any]):
@@ -30,11 +33,12 @@ class CustomOp(Primitive[Any]):
         def stub() -> None:
             """Carries the op's name and signature, which the op table reads from a function."""
 
-        stub.__name__ = f"_{name}"
+        stub.__name__ = custom_op_key(name)
         stub.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         stub.__annotations__ = {p.name: p.annotation for p in parameters} | {"return": "Array"}
         super().__init__(stub, rule)
-        self.__name__ = self.__qualname__ = self.name = self.label = name
+        self.__name__ = self.__qualname__ = self.label = name.removeprefix(_PREFIX)
+        self.name = _name_in_graphs(name)
         self.roles = dict.fromkeys(self.roles, "any")
         self.gradients = GradientRules(
             list(self.roles), [lambda: self._raise_missing_gradient()], joint=True
@@ -44,9 +48,9 @@ class CustomOp(Primitive[Any]):
         if self.plugin:
             remedy = "Declare a gradient op in the plug-in"
         else:
-            remedy = f"Give one with {self.name}.gradient"
+            remedy = f"Give one with {self.label}.gradient"
         raise AutogradError(
-            f"{self.name}: this op has no gradient. {remedy}, or detach() its input."
+            f"{self.label}: this op has no gradient. {remedy}, or detach() its input."
         )
 
     def make_call(self, layouts: Sequence[Layout], attributes: dict[str, Any]) -> ResolvedCall:
@@ -73,13 +77,15 @@ class CustomOp(Primitive[Any]):
         return Op.write(self, arguments, target)
 
 
-def reserved_op_names(exempt: Callable[[Op[Any]], bool]) -> set[str]:
-    """Return the names that a new op cannot take, leaving out those of `exempt` ops.
+def _name_in_graphs(name: str) -> str:
+    """Return `name`, or "custom.NAME" if a built-in op has it, as the runtime does for plug-ins."""
+    is_built_in = any(
+        isinstance(op, Primitive) and not isinstance(op, CustomOp) and op.name == name
+        for op in OP_TABLE.values()
+    )
+    return _PREFIX + name if is_built_in else name
 
-    Reusing one of these names would make a graph or the op table ambiguous.
-    """
-    return {
-        op.name
-        for key, op in OP_TABLE.items()
-        if (isinstance(op, Primitive) or key.startswith("_")) and not exempt(op)
-    }
+
+def custom_op_key(name: str) -> str:
+    """Return a custom op's key in the op table, given its own name or its name in graphs."""
+    return f"_{_PREFIX}{name.removeprefix(_PREFIX)}"

@@ -19,9 +19,11 @@ from tenon.core.layout import Layout, dense_layout
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import ResolvedCall
 from tenon.dispatch.gradients import GradientRules
+from tenon.dispatch.op import OP_TABLE
 from tenon.dispatch.primitive import evaluate_decomposition, to_reference_array
 from tenon.ops import zeros
-from tenon.ops.custom_base import CustomOp, reserved_op_names
+from tenon.ops.custom import PythonOp
+from tenon.ops.custom_base import CustomOp
 
 # The attribute types of the plug-in ABI, in the order of their codes.
 _INTEGER, _FLOAT, _STRING, _INTEGERS, _FLOATS, _SIZE = range(6)
@@ -195,13 +197,13 @@ def load_plugin(path: str | os.PathLike[str]) -> SimpleNamespace:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"load_plugin: expected a path, got {path!r}. Pass a string or a Path.")
     with _load_lock:
-        taken = reserved_op_names(exempt=lambda op: isinstance(op, PluginOp))
-        entries = _runtime.load_plugin(os.fsencode(path), sorted(taken))
+        taken = [op.name for op in OP_TABLE.values() if isinstance(op, PythonOp)]
+        entries = _runtime.load_plugin(os.fsencode(path), taken)
         if entries[0].plugin not in _loaded:
-            ops = {entry.name: PluginOp(entry) for entry in entries}
-            for entry in entries:
-                if entry.gradient:
-                    ops[entry.name].gradients = _PluginGradients(entry, ops[entry.gradient])
+            ops = {op.label: op for op in map(PluginOp, entries)}
+            for op in ops.values():
+                if op.entry.gradient:
+                    op.gradients = _PluginGradients(op.entry, ops[op.entry.gradient])
             _loaded[entries[0].plugin] = SimpleNamespace(**ops)
         return _loaded[entries[0].plugin]
 
