@@ -12,15 +12,17 @@
 #include <cstring>
 #include <fstream>
 #include <sstream>
+#include <string_view>
 
 extern char** environ;
 
 namespace tenon_lammps {
 namespace {
 
-// A .tenon file starts with the length of its header in 8 bytes, followed by that JSON header.
+// A .tenon file starts with the length of its header in 8 bytes, followed by that JSON header. So
+// does a training checkpoint, which has no graph, and names its format early in the header.
 bool is_tenon_file(const std::string& file) {
-  char start[9] = {};
+  char start[256] = {};
   std::ifstream stream(file, std::ios::binary);
   if (!stream) {
     const bool is_ascii = std::all_of(file.begin(), file.end(), isascii);
@@ -29,7 +31,9 @@ bool is_tenon_file(const std::string& file) {
                                        : ". LAMMPS alters a name that is not ASCII. Rename it."));
   }
   stream.read(start, sizeof start);
-  return std::memcmp(start + 4, "\0\0\0\0{", 5) == 0;
+  const bool is_checkpoint =
+      std::string_view(start, sizeof start).find("\"tenon md train ") != std::string_view::npos;
+  return std::memcmp(start + 4, "\0\0\0\0{", 5) == 0 && !is_checkpoint;
 }
 
 // Runs a program and returns its output. If the program fails, its output is thrown as the error.

@@ -15,6 +15,7 @@ from tenon.core.cache import cached_folder
 from tenon.md import Potential
 from tenon.md.lammps import build, convert
 from tenon.md.lammps.launch import prepare, thread_settings
+from tenon.md.training.checkpoint import TrainingCheckpoint
 from tests.capi.building import find_program, run
 from tests.lammps.running import (
     BOX,
@@ -58,6 +59,13 @@ def test_a_model_is_converted_once_for_each_content(tmp_path):
         assert energies(output) == pytest.approx([energy(config)], abs=1e-11)
         counts.append(len(list(entries.glob("model-*"))))
     assert [count - counts[0] for count in counts] == [0, 1, 1, 2]
+
+
+def test_a_training_checkpoint_is_converted_like_a_model(tmp_path):
+    config = model(tmp_path / "model")
+    TrainingCheckpoint({}, None, seed=0, steps=1, step=0, model=config).save(tmp_path / "ckpt")
+    output = lammps(tmp_path, script=f"{SYSTEM}; pair_style tenon ckpt; pair_coeff * *; {ENERGY}")
+    assert energies(output) == pytest.approx([energy(config)], abs=1e-11)
 
 
 def test_a_stored_file_with_tables_of_equal_intervals_runs(tmp_path):

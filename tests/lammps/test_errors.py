@@ -14,6 +14,7 @@ BAD_SCRIPTS = {
     "pair_style tenon absent.pb": "cannot open the model absent.pb: No such file",
     "pair_style tenon été.pb": "LAMMPS alters a name that is not ASCII",
     "pair_style tenon pointer.pb": "pointer.pb: this is a Git LFS pointer",
+    "pair_style tenon .": ".: this is a folder, not a DeePMD-kit model",
     "pair_style tenon half": "half: ",
     "pair_style tenon network": "network is a Tenon model, but not a potential",
     "pair_style tenon model ttm 1": "keyword ttm is not implemented",

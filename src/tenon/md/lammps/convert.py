@@ -22,6 +22,9 @@ _WARNINGS_NAME = "warnings.txt"
 
 def convert_cached(model: Path, precision: str | None, tabulate: bool, exact: bool = False) -> Path:
     """Returns the path of the converted model in the cache, converting it on first use."""
+    if model.is_dir():
+        # A folder has no digest. Loading it raises an error that says which file to give instead.
+        tenon.md.Potential.load(model)
     digest = _file_digest(model)
 
     def convert_into(folder: Path) -> None:
