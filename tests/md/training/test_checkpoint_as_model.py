@@ -5,6 +5,7 @@ from pathlib import Path
 from numpy.testing import assert_allclose
 
 from tenon.md import Potential
+from tests.md.reference import random_config
 from tests.md.test_potential import cell
 from tests.md.test_torch_models import CHECKPOINTS
 from tests.md.torch_cases import answers, assert_matches, files
@@ -27,3 +28,8 @@ def test_freeze_takes_a_checkpoint_of_deepmd(dp):
     Path("model.ckpt.pt").write_bytes(files(name)["pt"])
     assert "which DeePMD-kit wrote" in dp("--pt", "freeze")
     assert_matches(Potential.load("frozen_model.pth"), answers(name))
+
+
+def test_freeze_says_that_a_frozen_model_is_no_checkpoint(md):
+    Potential(random_config(0), exact=True).save("model.tenon")
+    assert "this is a frozen model, not a checkpoint" in md("freeze", "model.tenon", status=1)

@@ -76,6 +76,63 @@ def test_hdf5_and_the_formats_of_dpdata():
     assert pair.arrays["force"][0, pair.types == 1].tolist() == [[0.5, 0, 0]]
 
 
+def write_raw(folder, names=("coord", "box", *LABELS, "fparam"), encoding="utf-8"):
+    Path(folder).mkdir(parents=True)
+    np.savetxt(f"{folder}/type.raw", SYSTEMS["a"]["types"], "%d")
+    for name in names:
+        np.savetxt(f"{folder}/{name}.raw", A[name], newline="\r\n", encoding=encoding)
+
+
+def test_raw_files_are_read_like_numpy_files():
+    write_raw("raw/1", encoding="utf-8-sig")
+    write_raw("raw/2", ("coord", "fparam"))
+    Path("raw/1/type_map.raw").write_text("O H", "utf-8-sig")
+    Path("raw/2/nopbc").touch()
+    labelled, bare = read("raw", data_format="deepmd/raw", num_parameters=(2, 0))
+    assert_is_a(labelled)
+    assert (set(bare.arrays), bare.types.tolist()) == ({"coord", "fparam"}, SYSTEMS["a"]["types"])
+    assert bare.describe_missing("force") == "raw/2 has no force (looked for force.raw)"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("coord", b"", r"coord\.raw cannot be read .*no data"),
+        ("box", b"7 7 7", r"box\.raw has the shape \(3,\), and needs \(3, 9\)"),
+        ("energy", b"1\n2,5\n3", r"energy\.raw cannot be read .*'2,5'"),
+        ("type_map", "O H".encode("utf-16"), r"type_map\.raw is not UTF-8 text"),
+        ("type_map", b"O,H", r"names only 1 types, numbered from 0: \['O,H'\]"),
+    ],
+)
+def test_a_bad_raw_file_is_named(name, content, message):
+    write_raw("raw")
+    Path(f"raw/{name}.raw").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read("raw", data_format="deepmd/raw")
+
+
+DUMP = (
+    "ITEM: TIMESTEP\n0\nITEM: NUMBER OF ATOMS\n2\nITEM: BOX BOUNDS pp pp pp\n0 5\n0 6\n0 7\n"
+    "ITEM: ATOMS id type x y z\n1 2 1 1 1\n2 1 2 1 1\n"
+)
+
+
+def test_dpdata_reads_formats_without_labels():
+    Path("run.dump").write_text(DUMP)
+    Path("POSCAR").write_text("\n1\n5 0 0\n0 6 0\n0 0 7\nH O\n1 1\nCartesian\n1 1 1\n2 1 1\n")
+    for system in read("run.dump", "POSCAR"):
+        assert set(system.arrays) == {"coord", "box"}
+        np.testing.assert_allclose(system.arrays["coord"][0, system.types == 0], [[2, 1, 1]])
+        np.testing.assert_allclose(system.arrays["box"][0], np.diag([5, 6, 7]).ravel())
+
+
+@pytest.mark.parametrize(("old", "new"), [("pp pp pp", "pp pp fs"), ("y z", "y z element")])
+def test_a_dump_that_dpdata_would_misread_is_refused(old, new):
+    Path("run.dump").write_text(DUMP.replace(old, new))
+    with pytest.raises(InputError, match=f"{new}', and dpdata ignores"):
+        read("run.dump")
+
+
 def test_frames_of_an_xyz_file_keep_their_own_boundaries_and_labels():
     head = '2\nLattice="5 0 0 0 5 0 0 0 5" Properties=species:S:1:pos:R:3:force:R:3 energy=-3.5'
     atoms = ["H 0 0 0 0.5 0 0\n", "O 1 0 0 -0.5 0 0\n"]
@@ -234,3 +291,10 @@ def test_a_default_fparam_stands_in_for_a_missing_file():
     add_set_without("fparam")
     (system,) = read("data/a", num_parameters=(2, 0), default_fparam=(0.25, 4))
     assert system.arrays["fparam"].tolist() == [*A["fparam"].tolist(), *[[0.25, 4]] * 3]
+
+
+def test_a_damaged_numpy_header_is_an_input_error():
+    path = Path("data/a/set.000/coord.npy")
+    path.write_bytes(path.read_bytes().replace(b"}", b"(", 1))
+    with pytest.raises(InputError, match=r"coord\.npy cannot be read"):
+        read("data/a")

@@ -181,3 +181,17 @@ def test_a_comment_in_json_gets_a_remedy(comment, tmp_path):
     file.write_text(f'{{\n"_note": "Å", {comment}\n"model": {{}}}}', encoding="utf-8-sig")
     with pytest.raises(InputError, match=r"line 2 .* JSON has no comments.*_comment"):
         parse_input_file(file)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("input.json", '{"a": {"_comment": 1, "_comment": 2, "rcut": 5, "rcut": 6}}'),
+        ("input.yaml", "a:\n  _comment: 1\n  _comment: 2\n  rcut: 5\n  rcut: 6\n"),
+    ],
+)
+def test_a_repeated_key_warns_unless_it_is_a_comment(name, text):
+    Path(name).write_text(text)
+    with pytest.warns(RuntimeWarning, match="has the key rcut 2 times") as caught:
+        assert parse_input_file(Path(name))["a"]["rcut"] == 6
+    assert len(caught) == 1

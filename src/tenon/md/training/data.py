@@ -310,7 +310,8 @@ def _read_types(source: SystemSource) -> tuple[Array, tuple[str, ...] | None]:
             raise source.error(
                 "type.raw",
                 f"has the type {types.max():g}, and type_map.raw names only {len(names)} types, "
-                "numbered from 0. Correct one of the two files.",
+                f"numbered from 0: {list(names)!r:.80}. Correct one of the two files. Names are "
+                "separated by spaces or lines.",
             )
     return types.astype(np.int32), names
 

@@ -98,6 +98,11 @@ def load_checkpoint(path: Path, backend: Backend = TENSORFLOW) -> TrainingCheckp
             "checkpoint's name, such as model.ckpt."
         )
     file_format = detect_format(file)
+    if file_format is FileFormat.TENON_POTENTIAL:
+        raise ModelFileError(
+            f"{file}: this is a frozen model, not a checkpoint. Run it as it is, or train from it "
+            "with --init-frz-model."
+        )
     if file_format is FileFormat.TORCH_ZIP:
         raise ModelFileError(
             f"{file}: DeePMD-kit wrote this checkpoint, and Tenon reads its model but not the "

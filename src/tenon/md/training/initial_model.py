@@ -35,8 +35,8 @@ def resolve_type_map(
         part.check_types(names)
     for key in ("pair_exclude_types", "atom_exclude_types"):
         if np.max(getattr(model, key), initial=0) >= len(names):
-            misfit = describe_type_mismatch(key, getattr(model, key), names)
-            raise InputError(f"{settings.file}: model.{misfit}")
+            mismatch = describe_type_mismatch(key, getattr(model, key), names)
+            raise InputError(f"{settings.file}: model.{mismatch}")
     if len(model.atom_ener) > len(names):
         raise model.fitting_net.error(describe_type_mismatch("atom_ener", model.atom_ener, names))
     return names

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import functools
 import json
 import math
-from collections.abc import Callable, Collection
+import warnings
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -246,18 +249,48 @@ class InputSection:
         return self.error(f"{key} is not a known key. {remedy}")
 
 
+def _warn_of_repeated_keys(file: Path, keys: Iterable[str]) -> None:
+    for key, count in Counter(keys).items():
+        if count > 1 and not key.startswith("_"):
+            warnings.warn(
+                f"{file}: one section has the key {key:.60} {count} times. As in DeePMD-kit, only "
+                "the last counts. Remove the others.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+
+def _parse_json(file: Path) -> Any:
+    def to_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        _warn_of_repeated_keys(file, (key for key, _ in pairs))
+        return dict(pairs)
+
+    return json.loads(file.read_bytes(), object_pairs_hook=to_dict)
+
+
+def _parse_yaml(yaml: Any, file: Path) -> Any:
+    class Loader(yaml.SafeLoader):  # type: ignore[misc]
+        def compose_mapping_node(self, anchor: str | None) -> Any:
+            node = super().compose_mapping_node(anchor)
+            keys = (key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+            _warn_of_repeated_keys(file, (key for key in keys if key != "<<"))
+            return node
+
+    return yaml.load(file.read_bytes(), Loader)
+
+
 def parse_input_file(file: Path) -> dict[Any, Any]:
     """Returns the top level of a JSON or YAML file."""
     parse_errors: tuple[type[Exception], ...] = ValueError, RecursionError
     language = "JSON"
-    parse = json.loads
+    parse: Callable[[Path], Any] = _parse_json
     if file.suffix.lower() in (".yaml", ".yml"):
         yaml = require("yaml", "md", "Reading YAML")
         language = "YAML"
-        parse = yaml.safe_load
+        parse = functools.partial(_parse_yaml, yaml)
         parse_errors = (yaml.YAMLError, *parse_errors)
     try:
-        keys = parse(file.read_bytes())
+        keys = parse(file)
     except parse_errors as error:
         cause = " ".join(str(error).split())
         remedy = "Correct it."

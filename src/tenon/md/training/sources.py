@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
+import re
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +21,9 @@ from tenon.md.training.xyz import read_xyz
 
 # Deflate cannot compress by more than this, so an array that claims more is not really in its file.
 _MAX_COMPRESSION = 1100
+_DUMP_HEADER_BYTES = 4096
+# DeePMD-kit's layout with a text file for each array, and no sets.
+_RAW_FORMAT = "deepmd/raw"
 _XYZ_SUFFIXES = (".xyz", ".extxyz", ".exyz")
 # The names that dpdata has for extended xyz.
 _XYZ_FORMATS = ("extxyz", "xyz", "quip/gap/xyz", "gpumd/xyz", "nequip/xyz", "mace/xyz")
@@ -35,8 +40,10 @@ def where_expected(name: str, data_format: str | None) -> str:
     """Says where the array `name` was looked for, in data of that format or of none."""
     if data_format is None:
         return f"looked for set.*/{name}.npy"
+    if data_format == _RAW_FORMAT:
+        return f"looked for {name}.raw"
     if name not in _DPDATA_NAMES:
-        return f"Tenon reads {name} only from the deepmd/npy and deepmd/hdf5 formats"
+        return f"Tenon reads {name} only from the deepmd/npy, deepmd/hdf5 and deepmd/raw formats"
     if data_format == "extxyz" and name in _XYZ_LOCATIONS:
         return f"looked for {_XYZ_LOCATIONS[name]}"
     return f"dpdata found none in the format {data_format}"
@@ -54,19 +61,27 @@ class SystemSource:
     data_format: str | None = None
 
     def error(self, file: str, problem: str) -> InputError:
-        # A system in another format has no such file, so the message names the quantity.
-        subject = f"its {Path(file).stem} data" if self.data_format else file
-        return InputError(f"system {self.name}: {subject} {problem}")
+        if self.data_format == _RAW_FORMAT:
+            file = f"{Path(file).stem}.raw"
+        elif self.data_format:
+            # A system in another format has no such file, so the message names the quantity.
+            file = f"its {Path(file).stem} data"
+        return InputError(f"system {self.name}: {file} {problem}")
 
     def read(self, file: str) -> Array:
         if file not in self.files:
-            if self.data_format:
+            if self.data_format not in (None, _RAW_FORMAT):
                 where = where_expected(Path(file).stem, self.data_format)
                 raise self.error(file, f"is missing ({where}). Convert the system, and add it.")
             raise self.error(file, "is missing. Add it.")
         try:
             return self.files[file]()
-        except (OSError, ValueError, EOFError, KeyError, TypeError, OverflowError) as error:
+        except InputError:
+            raise
+        except UnicodeDecodeError:
+            raise self.error(file, "is not UTF-8 text. Save it in that encoding.") from None
+        except Exception as error:
+            # NumPy and h5py raise many types of error for a damaged file.
             raise self.error(file, f"cannot be read ({error}). Write it again.") from None
 
 
@@ -97,6 +112,8 @@ def find_sources(
     file, group = _resolve_path(path, base_folder)
     if file.is_dir() and (not data_format or any(file.rglob("set.*/coord.npy"))):
         sources = _find_in_folder(file)
+    elif file.is_dir() and data_format == _RAW_FORMAT:
+        sources = map(_with_raw_arrays, _find_in_folder(file))
     elif file.is_file() and _detect_data_format(file) is FileFormat.HDF5:
         sources = _find_in_hdf5(file, group)
     elif data_format in _XYZ_FORMATS or (not data_format and file.suffix.lower() in _XYZ_SUFFIXES):
@@ -150,6 +167,22 @@ def _find_in_folder(top: Path) -> Iterator[SystemSource]:
             yield SystemSource(str(folder), readers)
 
 
+def _with_raw_arrays(source: SystemSource) -> SystemSource:
+    """Returns a folder's system with its text files, such as `coord.raw`, as one set of arrays."""
+    files = dict(source.files)
+    for path in Path(source.name).iterdir():
+        if path.suffix.lower() == ".raw":
+            files[f"set.000/{path.stem.lower()}.npy"] = functools.partial(_read_raw_array, path)
+    return SystemSource(source.name, files, _RAW_FORMAT)
+
+
+def _read_raw_array(file: Path) -> Array:
+    _detect_data_format(file)
+    # NumPy only warns of a file without numbers.
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        return np.loadtxt(file, ndmin=1, encoding="utf-8-sig")
+
+
 def _find_in_hdf5(file: Path, top: str) -> Iterator[SystemSource]:
     h5py = require("h5py", "md", "Reading HDF5")
 
@@ -179,14 +212,16 @@ def _find_in_hdf5(file: Path, top: str) -> Iterator[SystemSource]:
             for path in sorted(map(Path, names)):
                 if path.name == "type.raw":
                     yield source(opened[top or "/"][str(path.parent)])
-    except (OSError, KeyError, AttributeError) as error:
+    except Exception as error:
         raise InputError(f"{file}: cannot be read ({error}). Check it, and its group.") from None
 
 
 def _source_of_arrays(
     name: str, types: Array, type_map: Sequence[str], arrays: Mapping[str, Array], data_format: str
 ) -> SystemSource:
-    files = {"type.raw": types.astype(str), "type_map.raw": type_map}
+    files: dict[str, Any] = {"type.raw": types.astype(str)}
+    if type_map:
+        files["type_map.raw"] = type_map
     files |= {f"set.000/{stem}.npy": array for stem, array in arrays.items()}
     if "box" not in arrays:
         files["nopbc"] = ()
@@ -203,10 +238,28 @@ def _find_in_xyz(file: Path, labels: Collection[str]) -> Iterator[SystemSource]:
         yield _source_of_arrays(name, types, type_map, arrays, "extxyz")
 
 
+def _check_lammps_dump(file: Path) -> None:
+    """Refuses a LAMMPS dump that dpdata would misread. Any other file passes."""
+    with file.open("rb") as stream:
+        head = stream.read(_DUMP_HEADER_BYTES)
+    if found := re.search(rb"ITEM: (BOX BOUNDS.* [fsm]{2}|ATOMS.* element)\b[ -~]*", head):
+        raise InputError(
+            f"system {file}: it has {found[0].decode(errors='replace')!r:.80}, and dpdata ignores "
+            "a dump's element column and its non-periodic boundaries. Convert the file to "
+            "extended xyz, as `ase convert` does."
+        )
+
+
 def _read_with_dpdata(file: Path, data_format: str) -> Iterator[SystemSource]:
     dpdata = require("dpdata", "md", f"Reading {file}")
+    if file.is_file():
+        _check_lammps_dump(file)
     try:
-        system = dpdata.LabeledSystem(str(file), fmt=data_format)
+        try:
+            system = dpdata.LabeledSystem(str(file), fmt=data_format)
+        except NotImplementedError:
+            # This format has no labels, like a POSCAR file or a LAMMPS dump.
+            system = dpdata.System(str(file), fmt=data_format)
     except Exception as error:
         raise InputError(
             f"system {file}: dpdata cannot read it as {data_format} ({error!r:.200}). "
@@ -216,4 +269,7 @@ def _read_with_dpdata(file: Path, data_format: str) -> Iterator[SystemSource]:
     if not system.nopbc:
         arrays["box"] = system["cells"]
     types, type_map = system["atom_types"], system["atom_names"]
+    # dpdata makes up these names for a file that only numbers its types.
+    if all(name.lower() == f"type_{index}" for index, name in enumerate(type_map)):
+        type_map = []
     yield _source_of_arrays(str(file), types, type_map, arrays, data_format)
