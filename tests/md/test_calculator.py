@@ -7,6 +7,7 @@ import pytest
 from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_stress
 
 import tenon as tn
+from tenon.core.errors import ArgumentError
 from tests.md.reference import atom_energies, random_config
 from tests.md.test_potential import cell
 from tests.md.trained_cases import answers, trained
@@ -88,3 +89,9 @@ def test_aparam_may_be_in_info_for_each_atom_or_for_all():
         parameters = np.broadcast_to(aparam, 8)[:, None]
         expected = atom_energies(config, atoms.positions, atoms.cell, types, parameters)
         assert atoms.get_potential_energy() == pytest.approx(expected.sum(), abs=1e-10)
+
+
+@pytest.mark.parametrize("index", [-1, 2, "O"])
+def test_type_dict_must_give_the_index_of_a_type(index):
+    with pytest.raises(ArgumentError, match=f"type_dict maps Si to {index!r}"):
+        tn.md.Calculator(tn.md.Potential(random_config(0)), type_dict={"Si": index})

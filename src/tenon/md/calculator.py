@@ -53,9 +53,14 @@ class Calculator(calculator.Calculator):
                 "Potential.load instead."
             )
         self.potential = model
-        self._type_names = {
-            symbol: self.potential.type_map[index] for symbol, index in (type_dict or {}).items()
-        }
+        self._type_names = {}
+        for symbol, index in (type_dict or {}).items():
+            if index not in range(len(model.type_map)):
+                raise ArgumentError(
+                    f"Calculator: type_dict maps {symbol} to {index!r}. Use the index of one of "
+                    f"the potential's types, 0 to {len(model.type_map) - 1}."
+                )
+            self._type_names[symbol] = model.type_map[int(index)]
 
     def _parameters(self, atoms: Atoms) -> dict[str, Any]:
         fitting = self.potential.config.fitting
