@@ -1,6 +1,7 @@
 """Each kind of model is read from a frozen TensorFlow graph, and any other graph is refused."""
 
 import random
+import warnings
 
 import numpy as np
 import pytest
@@ -30,6 +31,14 @@ def test_a_trained_graph_gives_deepmds_forces(name, folder):
     potential = Potential.load(trained(f"{folder}{name}.pb"))
     result = potential.evaluate(*(answers[f"triclinic/{key}"] for key in ("coord", "box", "types")))
     assert_close(result.force, answers["triclinic/force"])
+
+
+def test_only_a_table_that_lacks_its_last_interval_warns():
+    # The coarse step of 2 divides the second table's range, 8 to 16, but not the first's, 9 to 18.
+    with pytest.warns(RuntimeWarning, match="lacks its last interval"):
+        read_model("types-gate-compressed")
+    with warnings.catch_warnings(action="error"):
+        read_model("atten-v2-compressed")
 
 
 def test_a_graph_whose_forces_are_not_the_gradient_is_refused():

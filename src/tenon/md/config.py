@@ -195,6 +195,11 @@ class EmbeddingTable(Record):
         needed = (self.upper - self.lower) / self.fine + (self.limit - self.upper) / self.coarse
         check(needed < intervals + 2, f"{needed:.0f} intervals for a table's range", intervals)
 
+    @property
+    def bounds(self) -> tuple[float, ...]:
+        """The table's row of the `bounds` input of `embed_table`."""
+        return self.lower, self.upper, self.limit, self.fine, self.coarse, len(self.coefficients)
+
 
 class NeighbourLayout(NamedTuple):
     """The neighbour list that a descriptor needs. `blocks.py` describes the two layouts."""

@@ -171,7 +171,7 @@ def reference_neighbours(
 
 
 def count_neighbours(
-    coord: Array, box: Array | None, types: Array, cutoff: float, type_count: int
+    coord: Array, box: Array | None, types: Array, cutoff: float, num_types: int
 ) -> Array:
     """Returns the (frames, atoms, types) numbers of neighbours within the cutoff."""
-    return find_neighbours(coord, box, types, cutoff, [1] * type_count).counts.numpy()
+    return find_neighbours(coord, box, types, cutoff, [1] * num_types).counts.numpy()

@@ -22,7 +22,7 @@ from tenon.md.config import PotentialConfig
 
 
 def suffixes(config: PotentialConfig) -> list[str]:
-    """Returns the ending of the names in each set of inputs and outputs."""
+    """Returns the suffix of the names in each set of inputs and outputs."""
     if config.layout.mixed_types:
         return [""]
     return [f"_{atom_type}" for atom_type in range(config.num_types)]

@@ -26,14 +26,7 @@ def pack_tables(
         for atom_type, table in enumerate(group):
             count = len(table.coefficients)
             coefficients[atom_type, :count, :, :width] = table.coefficients
-            bounds[atom_type] = (
-                table.lower,
-                table.upper,
-                table.limit,
-                table.fine,
-                table.coarse,
-                count,
-            )
+            bounds[atom_type] = table.bounds
         yield coefficients, bounds
 
 

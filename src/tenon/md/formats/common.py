@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import reprlib
 import struct
+import warnings
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +16,15 @@ import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.errors import ModelFileError
-from tenon.md.config import ACTIVATIONS, MAX_TYPES, MLP, PRECISIONS, DenseLayer, EmbeddingTable
+from tenon.md.config import (
+    ACTIVATIONS,
+    MAX_TYPES,
+    MLP,
+    PRECISIONS,
+    DenseLayer,
+    EmbeddingTable,
+    check,
+)
 from tenon.md.descriptors import FOLDERS
 from tenon.md.formats.kinds import unsupported_kind
 
@@ -116,37 +125,57 @@ def type_names(names: Sequence[str] | None, num_types: int) -> tuple[str, ...]:
     return tuple(names[:num_types] if names else map(str, range(num_types)))
 
 
-def slots_to_type_pairs(name: str, by_slot: Array, sel: Sequence[int], default: float) -> Array:
-    """Reduces a statistic given for each slot to the shape (types, types, 4).
+def slots_to_sections(name: str, by_slot: Array, sel: Sequence[int], default: float) -> Array:
+    """Reduces a statistic of shape (types, slots, columns) to (types, sections, columns).
 
-    All slots of one neighbour type must agree. A type without slots gets the value `default`.
+    All slots of a section must agree. A section without slots gets the value `default`.
     """
-    slots = to_float64(by_slot).reshape(len(sel), sum(sel), 4)
-    pairs = np.full((len(sel), len(sel), 4), default)
-    sections = np.split(slots, np.cumsum(sel[:-1], dtype=int), axis=1)
-    for neighbour, section in enumerate(sections):
+    check(0 < len(by_slot) <= MAX_TYPES, f"1 to {MAX_TYPES} atom types", len(by_slot))
+    reduced = np.full((len(by_slot), len(sel), by_slot.shape[2]), default)
+    for index, section in enumerate(np.split(by_slot, np.cumsum(sel[:-1], dtype=int), axis=1)):
         if section.size:
-            pairs[:, neighbour] = section[:, 0]
+            reduced[:, index] = section[:, 0]
             if np.any(np.abs(section - section[:, :1]) > 0):
                 raise unsupported(f"a {name} that differs between the slots of one neighbour type")
-    return pairs
+    return reduced
+
+
+def slots_to_type_pairs(name: str, by_slot: Array, sel: Sequence[int], default: float) -> Array:
+    """Like `slots_to_sections`, for a file's array with a section for each type and 4 columns."""
+    return slots_to_sections(name, to_float64(by_slot).reshape(len(sel), sum(sel), 4), sel, default)
+
+
+def table_bounds(info: Array) -> list[float]:
+    """Returns a compressed model's `lower`, `upper` and `limit`, and its fine and coarse steps."""
+    # DeePMD-kit built the table from the decimal steps, before it rounded them to float32. Going
+    # through `str` recovers those decimals.
+    return [float(str(number)) for number in info[:5]]
+
+
+def table_coefficients(data: Array, num_intervals: int) -> Array:
+    """Converts a flattened (width, 6) row for each interval to the shape (intervals, 6, width)."""
+    # `dp compress` rounds the number of rows down, and DeePMD-kit's kernels round the number of
+    # intervals up. Those kernels then index a row that the file does not have.
+    if len(data) == num_intervals - 1:
+        warnings.warn(
+            "this compressed model's table lacks its last interval, because the step of "
+            "`dp compress` does not divide its range. For atoms that are much closer than any in "
+            "the training data, DeePMD-kit reads past the table's end and Tenon extends the "
+            "previous interval, so their forces differ. Use the model from before compression, or "
+            "compress it with the default step.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    rows = to_float64(data[:num_intervals])
+    return np.ascontiguousarray(rows.reshape(len(rows), -1, 6).transpose(0, 2, 1))
 
 
 def parse_table(info: Array, data: Array) -> EmbeddingTable:
-    """Builds a table from a compressed model's arrays.
-
-    `info` holds the bounds and steps. `data` holds a flattened (width, 6) row for each interval.
-    """
-    # DeePMD-kit built the table from the decimal steps, before it rounded them to float32. Going
-    # through `str` recovers those decimals.
-    lower, upper, limit, fine, coarse = (float(str(number)) for number in info[:5])
+    """Builds a table from a compressed model's arrays."""
+    lower, upper, limit, fine, coarse = table_bounds(info)
     num_intervals = int((upper - lower) / fine) + math.ceil((limit - upper) / coarse)
-    coefficients = (
-        to_float64(data[:num_intervals])
-        .reshape(min(num_intervals, len(data)), -1, 6)
-        .transpose(0, 2, 1)
-    )
-    return EmbeddingTable(lower, upper, limit, fine, coarse, np.ascontiguousarray(coefficients))
+    coefficients = table_coefficients(data, num_intervals)
+    return EmbeddingTable(lower, upper, limit, fine, coarse, coefficients)
 
 
 def fill_missing_embeddings(embeddings: Sequence[MLP | EmbeddingTable | None]) -> tuple[Any, ...]:

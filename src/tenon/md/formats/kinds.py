@@ -26,10 +26,6 @@ _COMMON_NAMES = {
     "(global_)?polar": "polarizability",
     "dos": "density of states",
 }
-# Keys of a model that make it another kind of model, whatever their value.
-_FEATURE_KEYS = {
-    "spin": "spin",
-}
 # Keys of a model that hold other models, or a list or a dictionary of them.
 _NESTED_KEYS = ("backbone_model", "qm_model", "qmmm_model", "models", "model_dict")
 
@@ -71,9 +67,8 @@ def _features(model: Mapping[str, Any]) -> Iterator[str]:
     yield from _type_feature("fitting_net", model.get("fitting_net") or model.get("fitting"))
     if model.get("modifier"):
         yield f"the modifier {_describe_type(model['modifier'])}".rstrip()
-    for key, feature in _FEATURE_KEYS.items():
-        if model.get(key) not in (None, ""):
-            yield feature
+    if model.get("spin") not in (None, ""):
+        yield "spin"
 
 
 def _type_feature(section: str, options: Any) -> Iterator[str]:

@@ -120,9 +120,8 @@ class SeAEbd(Descriptor):
         table = self._config.table
         if table is None:
             return self.embedding.embed_in_float64(x)  # type: ignore[no-any-return]
-        bounds = table.lower, table.upper, table.limit, table.fine, table.coarse
         coefficients = tn.tensor(table.coefficients)
-        return references.evaluate_table(x, coefficients, (*bounds, len(table.coefficients)))
+        return references.evaluate_table(x, coefficients, table.bounds)
 
     def _regate_empty_slots(self, block: TypedBlock) -> Tensor:
         """Returns what changes in T if empty slots get their own gate instead of their type's."""

@@ -63,6 +63,7 @@ from tenon.md.config import (
 from tenon.md.descriptors.config_mixins import TypeEmbeddingMixin
 
 LOGIT_SHIFT = 20.0
+DEFAULT_LN_EPS = 1e-5
 MAX_DEGREE = 4
 # Attention takes memory in proportion to the square of `sel`.
 MAX_ATTENDED_NEIGHBOURS = 2048
@@ -124,7 +125,7 @@ class SeAttenConfig(TypeEmbeddingMixin, DescriptorConfig):
     attn_mask: bool = False
     # This is `temperature` if that is given, and otherwise `(attn * scaling_factor) ** -0.5`.
     attn_scale: float = 1.0
-    ln_eps: float = 1e-5
+    ln_eps: float = DEFAULT_LN_EPS
     env_protection: float = 0.0
     table: EmbeddingTable | None = None
     # A compressed model may have the gate's outputs instead of the net. The shape is

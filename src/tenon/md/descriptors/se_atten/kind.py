@@ -13,7 +13,7 @@ import tenon as tn
 from tenon.core.arrays import Array
 from tenon.md.config import MLP, DenseLayer, EmbeddingTable, exclusion_matrix
 from tenon.md.descriptors.base import DescriptorKind, ReadContext, WriteContext
-from tenon.md.descriptors.se_atten.config import AttentionLayer, SeAttenConfig
+from tenon.md.descriptors.se_atten.config import DEFAULT_LN_EPS, AttentionLayer, SeAttenConfig
 from tenon.md.descriptors.se_atten.module import SeAttenModule
 from tenon.md.electron_configurations import are_elements, electron_configurations
 from tenon.md.formats import common, nets
@@ -33,7 +33,6 @@ _TYPE_EMBEDDING_KEYS = (
     "use_tebd_bias type_map embedding econf_tebd"
 )
 _DEFAULT_ATTN = 128
-_DEFAULT_LN_EPS = 1e-5
 
 
 def read(tree: ModelDict, context: ReadContext) -> SeAttenConfig:
@@ -76,7 +75,7 @@ def read(tree: ModelDict, context: ReadContext) -> SeAttenConfig:
         attn_dotr=bool(options["attn_dotr"]),
         attn_mask=bool(options["attn_mask"]),
         attn_scale=_read_attn_scale(options, attention),
-        ln_eps=_DEFAULT_LN_EPS if options["ln_eps"] is None else float(options["ln_eps"]),
+        ln_eps=DEFAULT_LN_EPS if options["ln_eps"] is None else float(options["ln_eps"]),
         env_protection=float(options.get("env_protection") or 0.0),
         table=_read_table(options.get("compress")),
         use_tebd_bias=any(layer.bias.any() for layer in type_net.layers)
@@ -99,11 +98,8 @@ def read(tree: ModelDict, context: ReadContext) -> SeAttenConfig:
 
 def _read_statistic(name: str, by_slot: Array, slots: int) -> Array:
     """Reduces a statistic that is given for each slot to the shape (types, 4)."""
-    common.type_names(None, len(by_slot))
     values = common.to_float64(by_slot).reshape(len(by_slot), slots, 4)
-    if np.any(np.abs(values - values[:, :1]) > 0):
-        raise common.unsupported(f"a {name} that differs between the slots of an atom")
-    return values[:, 0].copy()
+    return common.slots_to_sections(name, values, [slots], 0.0)[:, 0]
 
 
 def _read_only_net(collection: ModelDict, precisions: set[str]) -> MLP:

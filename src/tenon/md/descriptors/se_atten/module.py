@@ -200,9 +200,8 @@ class SeAttenModule(Descriptor):
         if self.embedding is not None:
             return self.embedding(x)  # type: ignore[no-any-return]
         table: Any = self.config.table
-        bounds = table.lower, table.upper, table.limit, table.fine, table.coarse
         coefficients = tn.tensor(table.coefficients, self.dtype)
-        return references.evaluate_table(x, coefficients, (*bounds, len(table.coefficients)))
+        return references.evaluate_table(x, coefficients, table.bounds)
 
     def _embed(self, env: Environment, type_vectors: Tensor) -> Tensor:
         """Returns G before attention, of shape (rows, slots, width)."""

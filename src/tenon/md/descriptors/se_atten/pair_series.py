@@ -63,9 +63,8 @@ def _function(
     net: Any = module.embedding
     if net is None:
         table: Any = module.config.table
-        bounds = table.lower, table.upper, table.limit, table.fine, table.coarse
         coefficients = tn.tensor(table.coefficients)
-        return lambda x: references.evaluate_table(x, coefficients, (*bounds, len(coefficients)))
+        return lambda x: references.evaluate_table(x, coefficients, table.bounds)
     if module.config.has_gate:
         return net.embed_in_float64  # type: ignore[no-any-return]
     features = F.embedding(indices, module.pair_features(type_vectors)).double().unsqueeze(1)

@@ -15,6 +15,7 @@ import numpy as np
 
 from tenon.md.config import MAX_LAYERS, MAX_NEIGHBOURS, MAX_WIDTH, DenseLayer
 from tenon.md.descriptors.se_atten.config import (
+    DEFAULT_LN_EPS,
     MAX_ATTENDED_NEIGHBOURS,
     MAX_DEGREE,
     AttentionLayer,
@@ -32,7 +33,6 @@ from tenon.md.training.statistics import DataStatistics
 from tenon.md.training.tf_random import random_normal
 from tenon.md.training.type_embedding import DEFAULT_WIDTH, TypeEmbeddingSettings
 
-_DEFAULT_LN_EPS = 1e-5
 _DEGREE_GAIN_STD = 0.1
 _SEEDS_PER_ATTENTION_LAYER = 5
 # The seeds of the default type embedding start this far after those of the descriptor's nets.
@@ -167,7 +167,7 @@ class SeAttenSettings(LocalSettings):
             attn_dotr=self.attn_dotr,
             attn_mask=self.attn_mask,
             attn_scale=self.attn**-0.5 if self.temperature is None else self.temperature,
-            ln_eps=self.ln_eps or _DEFAULT_LN_EPS,
+            ln_eps=self.ln_eps or DEFAULT_LN_EPS,
             use_tebd_bias=self.type_embedding.use_tebd_bias,
             trainable_ln=self.trainable_ln,
             degree_gains=degree_gains if self.lmax > 1 else None,

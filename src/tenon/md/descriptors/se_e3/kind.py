@@ -28,12 +28,11 @@ _KNOWN_KEYS = (
 
 
 def parse_table(info: Array, data: Array) -> AngleTable:
-    """Builds a table from a compressed model's arrays, which are as in `common.parse_table`."""
-    lower, upper, limit, fine, coarse = (float(str(number)) for number in info[:5])
+    """Builds a table from a compressed model's arrays."""
+    lower, upper, limit, fine, coarse = common.table_bounds(info)
     count = int((lower + limit) / coarse) + int((upper - lower) / fine)
-    rows = common.to_float64(data[: count + math.ceil((limit - upper) / coarse)])
-    coefficients = rows.reshape(len(rows), -1, 6).transpose(0, 2, 1)
-    return AngleTable(lower, upper, limit, fine, coarse, np.ascontiguousarray(coefficients))
+    coefficients = common.table_coefficients(data, count + math.ceil((limit - upper) / coarse))
+    return AngleTable(lower, upper, limit, fine, coarse, coefficients)
 
 
 def _used(entries: Sequence[Any], num_types: int) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tenon.core.arrays import Array
-from tenon.md.config import MAX_TYPES, check, check_sel
+from tenon.md.config import check_sel
 from tenon.md.formats import common
 from tenon.md.formats.frozen_graph.nets import LayerGraph
 from tenon.md.formats.frozen_graph.patterns import expect
@@ -47,16 +47,7 @@ class Environment:
     def _read_statistic(self, name: str, node: Node, default: float) -> Array:
         """Returns an array of shape (types, sections, columns). An empty section has `default`."""
         by_slot = self.graph.vector(node).reshape(-1, sum(self.sel), self.columns)
-        check(0 < len(by_slot) <= MAX_TYPES, f"1 to {MAX_TYPES} atom types", len(by_slot))
-        result = np.full((len(by_slot), len(self.sel), self.columns), default)
-        for index, section in enumerate(np.split(by_slot, np.cumsum(self.sel[:-1], dtype=int), 1)):
-            if section.size:
-                result[:, index] = section[:, 0]
-                if np.any(np.abs(section - section[:, :1]) > 0):
-                    raise common.unsupported(
-                        f"a {name} that differs between the slots of one neighbour type"
-                    )
-        return result
+        return common.slots_to_sections(name, by_slot, self.sel, default)
 
     @property
     def geometry(self) -> dict[str, Any]:
