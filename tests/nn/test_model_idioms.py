@@ -121,6 +121,15 @@ def test_embedding_bags_with_padding_and_an_empty_bag(mode):
     assert_agree(ours, theirs, np.array([0, 1, 4, 4, 1, 2]), np.array([0, 4, 4, 5]))
 
 
+@pytest.mark.parametrize("offsets", [[1, 3], [0, 3, 2], [0, 5]])
+def test_embedding_bags_refuse_offsets_that_are_not_starts(offsets):
+    bags, indices = nn.EmbeddingBag(5, 3), tn.tensor([0, 1, 4, 2])
+    # A valid call with the same shapes must not let the dispatch cache skip the check.
+    bags(indices, tn.arange(len(offsets)))
+    with pytest.raises(tn.ArgumentError, match="start of each bag"):
+        bags(indices, tn.tensor(offsets))
+
+
 @pytest.mark.parametrize(
     ("name", "args", "inputs"),
     [

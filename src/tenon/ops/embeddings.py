@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from tenon.core.arrays import as_numpy
 from tenon.core.dtypes import FLOATS, int64
 from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.tensor import Tensor
+from tenon.core.tracing import current
 from tenon.dispatch.op import composite
 from tenon.dispatch.samples import Sample, data, indices
 from tenon.ops.comparison import _where
@@ -68,6 +70,15 @@ def embedding(
     return _where((x == _padding_row(weight, padding_idx)).unsqueeze(-1), rows.detach(), rows)
 
 
+def _check_offsets(offsets: Tensor, index_count: int) -> None:
+    starts = as_numpy(offsets)
+    if starts.size and (starts[0] != 0 or (np.diff(starts, append=index_count) < 0).any()):
+        raise ArgumentError(
+            f"offsets is {starts}. Give the start of each bag, not its length: 0 first, and then "
+            f"in ascending order up to {index_count}."
+        )
+
+
 @composite(home="functional", dtypes=FLOATS, samples=[Sample(indices(2, 3, below=5), data(5, 4))])
 def embedding_bag(
     x: Tensor,
@@ -96,6 +107,8 @@ def embedding_bag(
         bag_count = x.shape[0]
         bags = _arange(bag_count).unsqueeze(1).expand(x.shape).flatten()
     elif x.ndim == 1 and offsets is not None and offsets.ndim == 1:
+        if not current.tracer:
+            _check_offsets(offsets, x.shape[0])
         bag_count = offsets.shape[0] - include_last_offset
         bags = searchsorted(offsets, _arange(x.shape[0]), right=True) - 1
     else:
