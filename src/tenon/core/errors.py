@@ -63,6 +63,11 @@ def describe_type(value: object) -> str:
     return f"an {name}" if re.match("(?i)[aeio]|u[np]|nd", name) else f"a {name}"
 
 
+def qualified_type_name(value: object) -> str:
+    """The type of `value` with its module, which tells `torch.Tensor` from Tenon's `Tensor`."""
+    return f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
+
+
 # The order must match the runtime's `Error::Kind` enum.
 _RUNTIME_ERROR_TYPES = (
     IndexingError,

@@ -11,7 +11,7 @@ import numpy as np
 from tenon.core.arrays import Array
 from tenon.core.conversion import asarray
 from tenon.core.dtypes import DType, as_dtype
-from tenon.core.errors import ArgumentError, describe_type
+from tenon.core.errors import ArgumentError, describe_type, qualified_type_name
 from tenon.core.shapes import as_integer, as_integers
 from tenon.core.tensor import Tensor
 
@@ -93,9 +93,9 @@ def as_tensor(value: Any) -> Tensor:
         return value
     if isinstance(value, np.ndarray):
         return asarray(value)
-    type_name = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
     raise ArgumentError(
-        f"expected a tensor, but got a {type_name}. Convert it with tenon.tensor()."
+        f"expected a tensor, but got a {qualified_type_name(value)}. "
+        "Convert it with tenon.tensor()."
     )
 
 

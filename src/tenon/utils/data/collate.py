@@ -8,7 +8,7 @@ import numpy as np
 
 from tenon.core.conversion import asarray, tensor
 from tenon.core.dtypes import float64
-from tenon.core.errors import ArgumentError, ShapeError
+from tenon.core.errors import ArgumentError, ShapeError, qualified_type_name
 from tenon.ops import stack
 
 _PADDING_REMEDY = "Resize them in the dataset, or pass a collate_fn that pads them."
@@ -43,9 +43,8 @@ def default_collate(batch: Sequence[Any]) -> Any:
         return _rebuild_container(
             first, [default_collate(field) for field in zip(*batch, strict=True)]
         )
-    type_name = f"{type(first).__module__}.{type(first).__name__}".removeprefix("builtins.")
     raise ArgumentError(
-        f"default_collate: cannot stack a {type_name}. "
+        f"default_collate: cannot stack a {qualified_type_name(first)}. "
         "Return tensors, arrays, numbers or strings from the dataset, or pass a collate_fn."
     )
 

@@ -16,7 +16,7 @@ import numpy as np
 from tenon.core import dtypes
 from tenon.core.arrays import Array, as_numpy, copy_to_tensor
 from tenon.core.dtypes import DType, as_dtype
-from tenon.core.errors import ArgumentError, DTypeError, ShapeError
+from tenon.core.errors import ArgumentError, DTypeError, ShapeError, qualified_type_name
 from tenon.core.extras import require
 from tenon.core.tensor import Tensor
 
@@ -79,7 +79,7 @@ def dimensions(op: str, img: Image) -> tuple[int, int, int]:
         return len(img.getbands()), img.height, img.width
     if not isinstance(img, Tensor):
         raise ArgumentError(
-            f"{op}: expected a Pillow image or a Tenon tensor, got {_type_name(img)}. "
+            f"{op}: expected a Pillow image or a Tenon tensor, got {qualified_type_name(img)}. "
             "Convert it with ToPILImage(), ToTensor() or tenon.asarray()."
         )
     if img.ndim < 2:
@@ -90,14 +90,11 @@ def dimensions(op: str, img: Image) -> tuple[int, int, int]:
 def check_tensor(op: str, img: object) -> None:
     if not isinstance(img, Tensor):
         raise ArgumentError(
-            f"{op}: expected a Tenon tensor, got {_type_name(img)}. Apply ToTensor() first."
+            f"{op}: expected a Tenon tensor, got {qualified_type_name(img)}. "
+            "Apply ToTensor() first."
         )
     if img.ndim < 3:
         raise ShapeError(f"{op}: expected shape (..., channels, height, width), got {img.shape}.")
-
-
-def _type_name(value: object) -> str:
-    return f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
 
 
 def as_pair(op: str, name: str, value: Any) -> tuple[Any, Any]:
@@ -155,7 +152,9 @@ def _from_pixels(pixels: Array) -> Tensor:
 def pil_to_tensor(pic: Image) -> Tensor:
     """Copy a Pillow image to a tensor of shape (channels, height, width), without scaling it."""
     if not is_pillow_image(pic):
-        raise ArgumentError(f"pil_to_tensor: expected a Pillow image, got {_type_name(pic)}.")
+        raise ArgumentError(
+            f"pil_to_tensor: expected a Pillow image, got {qualified_type_name(pic)}."
+        )
     return _from_pixels(_channels_first("pil_to_tensor", np.asarray(pic)))
 
 
@@ -170,7 +169,8 @@ def to_tensor(pic: Image | Array) -> Tensor:
         is_tensor = isinstance(pic, Tensor)
         remedy = "Apply ToTensor() only once" if is_tensor else "Open a file with PIL.Image.open()"
         raise ArgumentError(
-            f"to_tensor: expected a Pillow image or a NumPy array, got {_type_name(pic)}. {remedy}."
+            f"to_tensor: expected a Pillow image or a NumPy array, got {qualified_type_name(pic)}. "
+            f"{remedy}."
         )
     pixels = _channels_first("to_tensor", pic)
     if pixels.dtype != np.uint8:
@@ -190,7 +190,9 @@ def to_pil_image(pic: Tensor | Array, mode: str | None = None) -> Image:
     elif isinstance(pic, np.ndarray):
         pixels = pic
     else:
-        raise ArgumentError(f"to_pil_image: expected a tensor or an array, got {_type_name(pic)}.")
+        raise ArgumentError(
+            f"to_pil_image: expected a tensor or an array, got {qualified_type_name(pic)}."
+        )
     if pixels.ndim not in (2, 3) or np.atleast_3d(pixels).shape[2] not in _MODES:
         raise ShapeError(
             f"to_pil_image: expected one image of 1 to 4 channels, got shape {tuple(pic.shape)}."
