@@ -59,7 +59,7 @@ RETURNED = {
     ),
     "tenon.inference.quantization.report.LayerReport": (
         "One of a quantisation report's `layers`.",
-        "name kind form error avoided_error",
+        "name op precision error",
     ),
     "tenon.graph.ir.Graph": ("The result of `trace`.", "dot"),
     "tenon.inference.compiled.Compiled": ("The result of `compile` on a function.", "graph"),

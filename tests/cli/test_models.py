@@ -61,7 +61,7 @@ def test_verify_names_a_wrong_kernel(model, capsys):
     with tn.testing.override_kernel("relu", np.abs):
         assert main(["verify", "m.tenon", "in.npz"]) == 1
     text = capsys.readouterr().out
-    assert "FAIL  kernels of the original graph\n\nrelu: the " in text
+    assert "FAIL  kernels of the original graph\nrelu: the " in text
     assert "It computes '2'." in text
 
 
@@ -82,7 +82,7 @@ def test_verify_names_a_wrong_pass_and_a_file_that_one_made(model, capsys, monke
         export(model)
     text = capsys.readouterr().out
     assert "ok    pass fold_batch_norm" in text
-    assert "FAIL  pass fuse_epilogues\n\n'2', float32[2, 8, 7, 7], is the first value" in text
+    assert "FAIL  pass fuse_epilogues\n'2', float32[2, 8, 7, 7], is the first value" in text
     assert main(["verify", "m.tenon", "in.npz"]) == 1
     assert "FAIL  the saved graph" in capsys.readouterr().out
 

@@ -70,7 +70,7 @@ def test_any_intermediate_value_can_be_an_output(saved):
     ("inputs", "error_type", "message"),
     [
         ({"x": np.ones((1, 3, 8, 8), "f")}, ValueError, r"'image': float32\['batch', 3"),
-        (np.ones((1, 3, 8, 8), "f"), TypeError, "got a ndarray"),
+        (np.ones((1, 3, 8, 8), "f"), TypeError, "got an ndarray"),
         ({"image": np.ones((3, 8, 8), "f")}, tn.ShapeError, "batch, 3, height, width"),
         ({"image": np.ones((1, 4, 8, 8), "f")}, tn.ShapeError, "batch, 3, height, width"),
         ({"image": np.ones((1, 3, 8, 8))}, tn.DTypeError, "float32"),

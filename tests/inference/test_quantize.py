@@ -1,6 +1,8 @@
 """`tenon quantize` and `tn.inference.quantize`. Expected values come from the float models."""
 
+import itertools
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,8 +11,11 @@ import tenon as tn
 from tenon import nn
 from tenon.cli import main
 from tenon.inference import Predictor, quantize
+from tenon.inference.quantization import speed
 from tenon.inference.quantization.calibration import Histogram
+from tenon.inference.quantization.layers import find_layers
 from tenon.inference.quantization.rounding import round_to_4bit, round_to_int8
+from tenon.inference.quantization.speed import time_graphs
 from tenon.inference.verify_model import verify_model
 from tenon.ops.control import cond, loop
 from tests.capi.runner import run_from_c
@@ -25,12 +30,29 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def use_times(monkeypatch, seconds):
+    """Replace every timing by `seconds` of the number of layers that compute in int8."""
+
+    def count(graph):
+        nodes = [node for part in graph.walk() for node in part.nodes]
+        return sum(node.op.name in ("quantize", "quantized_linear") for node in nodes)
+
+    monkeypatch.setattr(
+        speed, "time_graphs", lambda a, b, _: (seconds(count(a)), seconds(count(b)))
+    )
+
+
+@pytest.fixture(autouse=True)
+def _every_int8_layer_gains(monkeypatch):
+    use_times(monkeypatch, lambda count: 0.5**count)
+
+
 def relative_error(actual, expected):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
-def forms(report):
-    return [layer.form for layer in report.layers]
+def precisions(report):
+    return [layer.precision for layer in report.layers]
 
 
 def check_file(inputs, max_error):
@@ -77,13 +99,13 @@ def export_layer(model=None):
     tn.export(model, "m.tenon", {"x": tn.Spec(("batch", 64))}, ["y"])
 
 
-@pytest.mark.parametrize(("bits", "form", "max_error"), [(8, "int8", 0.02), (4, "4-bit", 0.2)])
-def test_a_language_model_without_data(bits, form, max_error, monkeypatch):
+@pytest.mark.parametrize(("bits", "precision", "max_error"), [(8, "int8", 0.02), (4, "4-bit", 0.2)])
+def test_a_language_model_without_data(bits, precision, max_error, monkeypatch):
     monkeypatch.setattr("tenon.inference.quantization.layers._MIN_4BIT_TABLE_ELEMENTS", 0)
     spec = tn.Spec(("batch", "length"), tn.int64)
     tn.export(TiedLanguageModel(1000, 80), "m.tenon", {"tokens": spec}, ["y"])
     report = quantize("m.tenon", "q.tenon", bits=bits)
-    assert forms(report) == [form] * 3
+    assert precisions(report) == [precision] * 3
     # The tied table is stored once.
     assert report.sizes[0] / report.sizes[1] > 3
     tokens = np.random.default_rng(0).integers(1000, size=(3, 7))
@@ -98,7 +120,7 @@ def test_a_language_model_without_data(bits, form, max_error, monkeypatch):
 def test_data_makes_convolutions_run_in_8_bits():
     export_network()
     report = quantize("m.tenon", "q.tenon", data={"x": IMAGES})
-    assert forms(report) == ["int8"] * 5
+    assert precisions(report) == ["int8"] * 5
     ops = check_file({"x": normal(2, 3, 9, 11, seed=1)}, 0.05)
     assert "requantized_conv" in ops
     assert ops.isdisjoint({"conv", "fused_conv", "bottleneck"})
@@ -110,7 +132,7 @@ def test_data_makes_convolutions_run_in_8_bits():
 def test_without_data_convolutions_are_only_stored_in_8_bits():
     export_network()
     report = quantize("m.tenon", "q.tenon")
-    assert forms(report) == ["float", "int8 storage", "float", "int8 storage", "int8 storage"]
+    assert precisions(report) == ["float", "int8 storage", "float", "int8 storage", "int8 storage"]
     assert "Give sample data" in str(report)
     check_file({"x": IMAGES}, 0.02)
 
@@ -123,19 +145,92 @@ def test_the_same_data_gives_the_same_file_however_it_is_passed(tmp_path):
     assert (tmp_path / "a.tenon").read_bytes() == (tmp_path / "b.tenon").read_bytes()
 
 
-def test_the_layer_that_loses_too_much_is_named_and_kept_finer(capsys):
+def layers_with_an_outlier():
     model = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 64), nn.Linear(64, 64))
     with tn.no_grad():
         # One huge feature, which the next layer ignores, leaves the others no resolution.
         model[0].bias[0], model[1].weight[:, 0] = 1e4, 0
-    export_layer(model)
-    assert forms(quantize("m.tenon", "q.tenon")) == ["int8", "int8 storage", "int8"]
+    return model
+
+
+def test_the_layer_that_loses_too_much_is_named_and_kept_at_a_higher_precision(capsys):
+    export_layer(layers_with_an_outlier())
+    assert precisions(quantize("m.tenon", "q.tenon")) == ["int8", "int8 storage", "int8"]
     check_file({"x": normal(5, 64)}, 0.02)
     assert main(["quantize", "m.tenon", "-o", "q.tenon", "--max-error", "inf"]) == 0
     text = capsys.readouterr().out
     assert all(f"\n{word} " in text for word in ("size", "time", "error"))
-    assert text.partition("layer alone.\n")[2].split()[1] == "1.weight"
-    assert forms(quantize("m.tenon", "q.tenon", max_error=1e-9)) == ["float"] * 3
+    assert text.partition("own error.\n")[2].split()[1] == "1.weight"
+    assert precisions(quantize("m.tenon", "q.tenon", max_error=1e-9)) == ["float"] * 3
+
+
+def test_layers_that_gain_no_time_are_only_stored_in_8_bits(monkeypatch, capsys):
+    export_network()
+    use_times(monkeypatch, lambda count: 1 - count / 1000)
+    report = quantize("m.tenon", "q.tenon", data={"x": IMAGES})
+    assert precisions(report) == ["float", "int8 storage", "float", "int8 storage", "int8 storage"]
+    assert "gains no time on this CPU in 5 of the layers" in str(report)
+    assert not any("quantized" in op for op in check_file({"x": IMAGES}, 0.02))
+    np.savez("data.npz", x=IMAGES)
+    assert main(["quantize", "m.tenon", "-o", "q.tenon", "--data=data.npz", "--no-autotune"]) == 0
+    assert "\nlayers   5 int8\n" in capsys.readouterr().out
+
+
+def test_int8_is_dropped_if_the_layers_that_are_accurate_enough_gain_no_time(monkeypatch):
+    export_layer(layers_with_an_outlier())
+    use_times(monkeypatch, lambda count: [1, 1.2, 1.1, 0.5][count])
+    assert precisions(quantize("m.tenon", "q.tenon", max_error=np.inf)) == ["int8"] * 3
+    assert precisions(quantize("m.tenon", "q.tenon")) == ["int8 storage"] * 3
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        # Each number is the change in the model's time when that layer computes in int8.
+        ([-0.1] * 5, [0, 1, 2, 3, 4]),
+        ([-0.1, -0.1, 0.3, -0.1, -0.1], [0, 1, 3, 4]),
+        ([0.2, -0.1, -0.1, -0.1, 0.2], [1, 2, 3]),
+        ([-0.1, -0.1, 0.005, -0.1, -0.1], [0, 1, 2, 3, 4]),
+        ([-0.002] * 5, []),
+        ([0.01] * 5, []),
+    ],
+)
+def test_only_a_clear_difference_in_time_decides(changes, expected):
+    export_network()
+    _, layers = find_layers(Predictor("m.tenon")._model.graphs()[0])
+
+    def timer(*choices):
+        return tuple(1 + sum(changes[layers.index(x)] for x in chosen) for chosen in choices)
+
+    assert sorted(map(layers.index, speed.choose_int8_layers(layers, timer))) == expected
+
+
+@pytest.mark.parametrize("share", [0.3, 1])
+def test_the_report_says_if_the_cpu_was_busy(share, monkeypatch):
+    clocks = SimpleNamespace(
+        perf_counter=itertools.count().__next__, process_time=itertools.count(0, share).__next__
+    )
+    monkeypatch.setattr(speed, "time", clocks)
+    export_layer()
+    assert ("The CPU was busy" in str(quantize("m.tenon", "q.tenon"))) == (share < 1)
+
+
+def test_real_timings_give_a_valid_file(monkeypatch):
+    monkeypatch.setattr(speed, "time_graphs", time_graphs)
+    monkeypatch.setattr(speed, "_MAX_TURNS", 1)
+    export_layer()
+    assert min(quantize("m.tenon", "q.tenon").seconds) > 0
+    check_file({"x": normal(5, 64)}, 0.02)
+
+
+def test_slow_commands_show_their_progress(monkeypatch, capsys):
+    monkeypatch.setattr("tenon.inference.progress._INTERVAL", 0)
+    export_layer()
+    assert main(["quantize", "m.tenon", "-o", "q.tenon"]) == main(["verify", "q.tenon"]) == 0
+    out, err = capsys.readouterr()
+    assert "measuring the error of layer 1 of 1\n" in err
+    assert "checking kernels of the original graph, node 1 of " in err
+    assert "..." not in out
 
 
 def test_small_and_infinite_weights_stay_in_float():
@@ -143,7 +238,7 @@ def test_small_and_infinite_weights_stay_in_float():
     model[0].weight.detach()[0, 0] = np.inf
     export_layer(model)
     report = quantize("m.tenon", "q.tenon")
-    assert forms(report) == ["float", "float"]
+    assert precisions(report) == ["float", "float"]
     assert "No layer was quantised" in str(report)
 
 
@@ -157,7 +252,7 @@ def test_layers_in_branches_and_loops():
     tn.export(model, "m.tenon", {"x": tn.Spec(("n", 16, 5, 5)), "flag": tn.tensor(True)}, ["y"])
     x = normal(4, 16, 5, 5)
     report = quantize("m.tenon", "q.tenon", data={"x": x, "flag": True})
-    assert forms(report)[:2] == ["int8", "int8"]
+    assert precisions(report)[:2] == ["int8", "int8"]
     for flag in (True, False):
         check_file({"x": x, "flag": np.array(flag)}, 0.05)
 
@@ -169,7 +264,7 @@ def test_an_onnx_model_keeps_its_interface(element_type, dtype, tmp_path):
     model = parsed(text, w=w)
     model.metadata_props.add(key="author", value="Ada")
     for source in (saved(model, tmp_path), model.SerializeToString()):
-        assert forms(quantize(source, "q.tenon")) == ["int8"]
+        assert precisions(quantize(source, "q.tenon")) == ["int8"]
         predictor = Predictor("q.tenon")
         assert predictor.metadata == {"author": "Ada"}
         y = predictor.run({"x": x})["y"]
@@ -199,7 +294,7 @@ def test_random_inputs_get_sizes_on_which_the_model_runs():
     assert 0 < quantize("m.tenon", "q.tenon").errors["y"] < 0.02
     tn.export(lambda x, mask, offset: model(x, mask, offset * 999), "m.tenon", inputs, ["y"])
     report = quantize("m.tenon", "q.tenon")
-    assert (forms(report), report.errors) == (["int8"], {})
+    assert (precisions(report), report.errors) == (["int8"], {})
     assert "its error is unchecked" in str(report)
 
 
@@ -208,7 +303,7 @@ def test_a_decoder_is_not_judged_on_random_past_keys():
     inputs = {"tokens": tn.Spec((1, "new"), tn.int64), "past": tn.Spec((1, 2, "old", 8))}
     tn.export(lambda tokens, past: model(tokens) + past.sum(), "m.tenon", inputs, ["y"])
     report = quantize("m.tenon", "q.tenon")
-    assert (forms(report), report.errors) == (["int8"] * 3, {})
+    assert (precisions(report), report.errors) == (["int8"] * 3, {})
 
 
 def test_a_saturated_softmax_does_not_hide_the_error_of_its_scores():
@@ -223,7 +318,7 @@ def test_a_saturated_softmax_does_not_hide_the_error_of_its_scores():
 def test_a_recurrent_layer_is_stored_in_8_bits():
     lstm = nn.LSTM(64, 32)
     export_layer(lambda x: lstm(x)[0])
-    assert forms(quantize("m.tenon", "q.tenon")) == ["int8 storage"]
+    assert precisions(quantize("m.tenon", "q.tenon")) == ["int8 storage"]
     check_file({"x": normal(5, 64)}, 0.02)
 
 

@@ -65,5 +65,7 @@ def quantized_cases(folder: Path) -> Iterator[Case]:
     ]:
         path, inputs = folder / f"{name}.tenon", {"x": tn.randn(shape).numpy()}
         tn.export(network.eval(), folder / "float.tenon", {"x": tn.Spec(shape)}, ["y"])
-        tn.inference.quantize(folder / "float.tenon", path, data=inputs, bits=bits, max_error=1.0)
+        tn.inference.quantize(
+            folder / "float.tenon", path, data=inputs, bits=bits, max_error=1.0, autotune=False
+        )
         yield Case(path, inputs, tn.inference.Predictor(path).run(inputs))

@@ -3,8 +3,9 @@
 import argparse
 
 from tenon.cli import models
-from tenon.cli.terminal import escape_controls, plain_warnings
+from tenon.cli.terminal import escape_controls, plain_warnings, print_progress
 from tenon.dispatch.flags import flags
+from tenon.inference.progress import show_progress
 from tenon.inference.quantization.model import DEFAULT_MAX_ERRORS, quantize
 from tenon.ops.plugins import load_plugin
 
@@ -25,9 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"{DEFAULT_MAX_ERRORS[8]} for 8 bits, and {DEFAULT_MAX_ERRORS[4]} for 4."
     )
     parser.add_argument("--max-error", type=float, metavar="FRACTION", help=help)
+    help = (
+        "Choose the int8 layers by their shapes, and not by timing them on this CPU. Use this for "
+        "a repeatable file, or for one that will run on another CPU."
+    )
+    parser.add_argument("--no-autotune", action="store_true", help=help)
 
 
 @plain_warnings()
+@show_progress(print_progress)
 def run(arguments: argparse.Namespace) -> int:
     for library in arguments.plugin:
         load_plugin(library)
@@ -38,6 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
             data=arguments.data,
             bits=arguments.bits,
             max_error=arguments.max_error,
+            autotune=not arguments.no_autotune,
         )
     print(
         *map(escape_controls, [f"{arguments.output}: written", *str(report).split("\n")]), sep="\n"

@@ -17,6 +17,10 @@ def print_error(message: str) -> None:
     print(f"tenon: {escape_controls(message)}", file=sys.stderr)
 
 
+def print_progress(line: str) -> None:
+    print(f"...   {escape_controls(line)}", file=sys.stderr, flush=True)
+
+
 @contextlib.contextmanager
 def plain_warnings() -> Iterator[None]:
     """Print each warning as one line, without the Python file and source line that raised it."""

@@ -1,12 +1,14 @@
 """Check each kernel against its reference, and each graph pass against the original graph."""
 
 import argparse
+import re
 from collections.abc import Iterator
 
 from tenon.cli import models
-from tenon.cli.terminal import escape_controls, plain_warnings
+from tenon.cli.terminal import escape_controls, plain_warnings, print_progress
 from tenon.core.errors import ArgumentError
 from tenon.dispatch.flags import flags
+from tenon.inference.progress import show_progress
 from tenon.inference.verify_model import Finding, verify_model
 from tenon.io.npz import read_arrays
 from tenon.md import files
@@ -29,7 +31,8 @@ def _verify_model(arguments: argparse.Namespace) -> Iterator[Finding]:
     predictor = models.load_predictor(arguments)
     inputs = models.load_inputs(predictor, arguments)
     source = arguments.inputs or "random values"
-    print(escape_controls(f"{arguments.model} on {source}, {models.describe_arrays(inputs)}"))
+    heading = f"{arguments.model} on {source}, {models.describe_arrays(inputs)}"
+    print(escape_controls(heading), flush=True)
     return verify_model(predictor, inputs, arguments.rtol)
 
 
@@ -65,11 +68,13 @@ def _verify_potential(arguments: argparse.Namespace) -> Iterator[Finding]:
 
 
 @plain_warnings()
+@show_progress(print_progress)
 def run(arguments: argparse.Namespace) -> int:
     check = _verify_potential if files.is_potential(arguments.model) else _verify_model
     for subject, passed, detail in check(arguments):
         if not passed:
-            print(f"FAIL  {subject}\n\n{escape_controls(detail)}")
+            sentences = re.split(r"(?<=\.) (?=[A-Z])", escape_controls(detail))
+            print(f"FAIL  {subject}", *sentences, sep="\n")
             return 1
         print(f"ok    {subject}: {escape_controls(detail)}", flush=True)
     print("Every kernel agrees with its reference, and every pass with the original graph.")

@@ -26,7 +26,11 @@ _TIE_WIDTH = 1e-4
 
 def max_abs_finite(array: Array) -> float:
     """The largest finite absolute value in `array`, or 0 if there is none."""
-    magnitudes = np.abs(np.asarray(array, np.float64))
+    array = np.asarray(array, np.float64)
+    largest = np.maximum(array.max(initial=0), -array.min(initial=0))
+    if np.isfinite(largest):
+        return abs(float(largest))
+    magnitudes = np.abs(array)
     return float(magnitudes.max(initial=0, where=np.isfinite(magnitudes)))
 
 
@@ -40,20 +44,21 @@ def describe_mismatch(
     """
     with np.errstate(all="ignore"):
         expected = np.broadcast_to(expected, actual.shape)
-        rounded = expected.astype(dtype.numpy)
         if dtype.is_floating_point:
-            # A value beyond the dtype's range is correctly infinite. A subnormal may be
-            # flushed to zero, except in float16.
-            rounded = rounded.astype(np.float64)
+            # A subnormal may be flushed to zero, except in float16.
             limits = dtypes.finfo(dtype)
             tolerance = TOLERANCES[dtype] if rtol is None else rtol
             floor = limits.tiny * (limits.eps if dtype is dtypes.float16 else 1)
             allowed = max(tolerance * max(max_abs_finite(expected), term), floor)
+            if np.max(abs(actual - expected), initial=0) <= allowed:
+                return None
+            # A value beyond the dtype's range is correctly infinite.
+            rounded = expected.astype(dtype.numpy).astype(np.float64)
             agree = (actual == rounded) | (np.isnan(actual) & np.isnan(rounded))
             errors = np.where(agree, 0, np.nan_to_num(abs(actual - expected), nan=np.inf))
         else:
             allowed = 0.0
-            errors = actual != rounded
+            errors = actual != expected.astype(dtype.numpy)
     wrong_count = int(np.count_nonzero(errors > allowed))
     if not wrong_count:
         return None

@@ -14,7 +14,7 @@ import numpy as np
 from tenon import _runtime
 from tenon.core.conversion import asarray
 from tenon.core.dtypes import get_default_dtype
-from tenon.core.errors import ArgumentError, TraceError
+from tenon.core.errors import ArgumentError, TraceError, describe_type
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.graph.ir import Graph
@@ -97,7 +97,7 @@ class Compiled:
         with self._lock:
             # Another thread may have traced while this one waited.
             hit = self._look_up(key, tensors)
-            traced = None if hit else self._trace_unless_in_vain(key, call)
+            traced = None if hit else self._trace_with_backoff(key, call)
         if hit:
             return self._run(*hit, call)
         return self._run_new_trace(traced, call) if traced else self._function(*args, **kwargs)
@@ -125,7 +125,7 @@ class Compiled:
             )
         return self._run(traced, traced.bind_sizes(call.tensors), call)
 
-    def _trace_unless_in_vain(self, key: Any, call: CallArguments) -> TracedCall | None:
+    def _trace_with_backoff(self, key: Any, call: CallArguments) -> TracedCall | None:
         """Trace the function, or return None if this call should run eagerly.
 
         A trace costs far more than an eager call. While Python state keeps making traces useless,
@@ -225,5 +225,5 @@ def compile(
     if model is None:
         return functools.partial(compile, disabled_passes=disabled_passes, disable=disable)
     if not callable(model):
-        raise ArgumentError(f"compile: got a {type(model).__name__}. Give a module or a function.")
+        raise ArgumentError(f"compile: got {describe_type(model)}. Give a module or a function.")
     return model if disable else _compiled(model, validate_pass_names(disabled_passes))

@@ -12,7 +12,7 @@ import numpy as np
 
 from tenon.core.arrays import Array
 from tenon.core.conversion import asarray
-from tenon.core.errors import ArgumentError, DTypeError, ModelFileError
+from tenon.core.errors import ArgumentError, DTypeError, ModelFileError, describe_type
 from tenon.core.tensor import Tensor
 from tenon.dispatch.call import empty_cache
 from tenon.graph.specs import Spec
@@ -67,7 +67,7 @@ def bind_inputs(
     if is_mapping and len(inputs) > len(required) and isinstance(model, ImportedEngines):
         model = model.with_inputs(inputs)
     if not is_mapping or inputs.keys() != model.inputs.keys():
-        actual = list(inputs) if is_mapping else f"a {type(inputs).__name__}"
+        actual = list(inputs) if is_mapping else describe_type(inputs)
         expected = ", ".join(
             f"'{name}': {spec.dtype.name}{list(spec.shape)}" for name, spec in required.items()
         )

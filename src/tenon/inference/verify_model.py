@@ -21,6 +21,7 @@ from tenon.graph.interpreter import ValueObserver, evaluate_graph, expecting_new
 from tenon.graph.ir import Graph, Value
 from tenon.inference.engine import Engine
 from tenon.inference.predictor import Predictor
+from tenon.inference.progress import report_progress
 from tenon.inference.rounding_flips import RoundingFlips
 from tenon.inference.session_pool import SessionPool, build_runtime_model
 from tenon.ops.generator import Generator, get_rng_state, use_generator
@@ -111,10 +112,11 @@ class _ModelVerifier:
 
     def _check_passes(self) -> Iterator[Finding]:
         previous = self._original
+        previous_text = repr(previous)
         for name, graph in run_passes(self._original):
             blame_pass = f"pass {name}", f" Run with disabled_passes=['{name}'], and report this."
             self._begin(*blame_pass)
-            if repr(graph) == repr(previous):
+            if (text := repr(graph)) == previous_text:
                 yield self._pass_with("changes nothing")
                 continue
             try:
@@ -126,7 +128,7 @@ class _ModelVerifier:
                 self._begin(*blame_pass)
                 raise
             yield self._pass_with(f"{len(previous.nodes)} to {len(graph.nodes)} nodes, {detail}")
-            previous = graph
+            previous, previous_text = graph, text
 
     def _check_stored_graph(self) -> Iterator[Finding]:
         self._begin("kernels of the saved graph")
@@ -173,10 +175,19 @@ class _ModelVerifier:
         return use_generator(Generator().set_state(self._rng_state))
 
     def _evaluate(self, graph: Graph, observe: ValueObserver | None) -> dict[str, Tensor]:
+        indices = {node.output.name: index for index, node in enumerate(graph.nodes)}
+
+        def observe_with_progress(value: Value, x: Tensor) -> Tensor | None:
+            if value.name in indices:
+                report_progress(
+                    f"checking {self._subject}, node", indices[value.name], len(indices)
+                )
+            return observe(value, x) if observe else None
+
         options = self._engine.options
         flags = override_flags(threads=options.threads, use_onednn=options.use_onednn)
         with flags, self._same_draws(), expecting_new_sizes():
-            results = evaluate_graph(graph, self._inputs, observe)
+            results = evaluate_graph(graph, self._inputs, observe_with_progress)
         return {name: results[value] for name, value in graph.outputs.items()}
 
     def _check_kernels(
@@ -215,6 +226,9 @@ class _ModelVerifier:
         """`slack` is an error that is allowed besides, relative to the largest expected value."""
         if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
             raise MismatchError(f"'{name}' is {actual._layout}, and should be {expected._layout}.")
+        # A pass leaves most values exactly as they were, and the full comparison is slow.
+        if np.array_equal(as_numpy(actual), as_numpy(expected)):
+            return
         rtol = self._rtol
         if rtol is None and actual.dtype is float64 and name in self._float32_dependents:
             rtol = TOLERANCES[float32]

@@ -9,14 +9,15 @@ from tenon.core.arrays import as_numpy
 from tenon.core.errors import ShapeError
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import ControlFlowOp, Graph, Node, Value
-from tenon.inference.quantization.layers import Form, Layer
+from tenon.inference.progress import with_progress
+from tenon.inference.quantization.layers import Layer, Precision
 from tenon.inference.quantization.rewriting import GraphQuantizer, Plan
 from tenon.inference.quantization.running import run_outputs
 from tenon.inference.quantization.samples import Batch
 
 # Each layer's own error is measured on a few batches, whose activations are kept in memory.
-_MAX_PROBES = 4
-_PROBE_BYTES = 256 << 20
+_MAX_CACHED_RUNS = 4
+_MAX_CACHED_BYTES = 256 << 20
 _MIN_CENTRED_ELEMENTS = 8
 _DECISION_OPS = ("softmax", "sigmoid", "argmax")
 _SKIPPED_OPS = ("copy", *_DECISION_OPS)
@@ -82,7 +83,7 @@ def _error_sums(actual: Tensor, expected: Tensor) -> tuple[float, float]:
     return total or 1.0, total
 
 
-class _Probe:
+class _CachedRun:
     """A float run, from which a run with one changed layer takes all unaffected values."""
 
     def __init__(self, graph: Graph, batch: Batch) -> None:
@@ -110,18 +111,18 @@ class _Probe:
 
 
 class ErrorSearch:
-    """Moves the layers that lose most to finer forms, until the outputs are accurate enough."""
+    """Raises the precision of the layers with the largest errors, until a budget is met."""
 
     def __init__(self, graph: Graph, quantizer: GraphQuantizer, batches: Sequence[Batch]) -> None:
         self._graph = graph
         self._quantizer = quantizer
         self._batches = batches
-        self._probes = [_Probe(graph, batches[0])]
-        count = min(_PROBE_BYTES // max(self._probes[0].nbytes, 1), _MAX_PROBES)
-        self._probes += [_Probe(graph, batch) for batch in batches[1:count]]
-        self._expected = [probe.outputs for probe in self._probes]
-        self._expected += [run_outputs(graph, batch) for batch in batches[len(self._probes) :]]
-        self._layer_errors: dict[tuple[Layer, Form], float] = {}
+        self._runs = [_CachedRun(graph, batches[0])]
+        count = min(_MAX_CACHED_BYTES // max(self._runs[0].nbytes, 1), _MAX_CACHED_RUNS)
+        self._runs += [_CachedRun(graph, batch) for batch in batches[1:count]]
+        self._expected = [run.outputs for run in self._runs]
+        self._expected += [run_outputs(graph, batch) for batch in batches[len(self._runs) :]]
+        self._layer_errors: dict[tuple[Layer, Precision], float] = {}
 
     def _compare(self, runs: Iterator[list[Tensor]]) -> list[float]:
         try:
@@ -131,15 +132,20 @@ class ErrorSearch:
             return [1.0] * len(self._graph.outputs)
         return _output_errors(actual, self._expected[: len(actual)])
 
-    def layer_error(self, layer: Layer, form: Form) -> float:
+    def layer_error(self, layer: Layer, precision: Precision) -> float:
         """The error of the worst output when only this layer is quantised."""
-        if form is Form.FLOAT:
+        if precision is Precision.FLOAT:
             return 0.0
-        if (layer, form) not in self._layer_errors:
-            graph = self._quantizer.apply(self._graph, {layer: form})
-            errors = self._compare(probe.run(graph) for probe in self._probes)
-            self._layer_errors[layer, form] = max(errors)
-        return self._layer_errors[layer, form]
+        if (layer, precision) not in self._layer_errors:
+            graph = self._quantizer.apply(self._graph, {layer: precision})
+            errors = self._compare(cached.run(graph) for cached in self._runs)
+            self._layer_errors[layer, precision] = max(errors)
+        return self._layer_errors[layer, precision]
+
+    def _measure_layers(self, plan: Plan) -> None:
+        """Measure each layer's own error, which takes a run of the model for each."""
+        for layer in with_progress("measuring the error of layer", list(plan)):
+            self.layer_error(layer, plan[layer])
 
     def _plan_errors(self, plan: Plan) -> dict[str, float]:
         graph = self._quantizer.apply(self._graph, plan)
@@ -147,16 +153,17 @@ class ErrorSearch:
         return dict(zip(graph.outputs, errors, strict=True))
 
     def choose(
-        self, forms: Mapping[Layer, Sequence[Form]], max_error: float
+        self, candidates: Mapping[Layer, Sequence[Precision]], max_error: float
     ) -> tuple[Plan, dict[str, float]]:
-        """A form for each layer, and the error that each output then has.
+        """A precision for each layer, and the error that each output then has.
 
-        A layer's `forms` run from the coarsest to float.
+        A layer's `candidates` run from the lowest precision to float.
         """
-        plan = {layer: candidates[0] for layer, candidates in forms.items()}
+        plan = {layer: each[0] for layer, each in candidates.items()}
         while True:
             errors = self._plan_errors(plan)
             error = max(errors.values())
+            self._measure_layers(plan)
             if error <= max_error or not _quantized(plan):
                 return plan, errors
             # The layers' errors are nearly independent, so their squares add up. That predicts how
@@ -164,13 +171,15 @@ class ErrorSearch:
             target = self._squared_sum(plan) * (max_error / error) ** 2
             while True:
                 worst = max(_quantized(plan), key=lambda x: self.layer_error(x, plan[x]))
-                plan[worst] = forms[worst][forms[worst].index(plan[worst]) + 1]
+                plan[worst] = candidates[worst][candidates[worst].index(plan[worst]) + 1]
                 if self._squared_sum(plan) <= target:
                     break
 
     def _squared_sum(self, plan: Plan) -> float:
-        return math.fsum(self.layer_error(layer, form) ** 2 for layer, form in plan.items())
+        return math.fsum(
+            self.layer_error(layer, precision) ** 2 for layer, precision in plan.items()
+        )
 
 
 def _quantized(plan: Plan) -> Collection[Layer]:
-    return [layer for layer, form in plan.items() if form is not Form.FLOAT]
+    return [layer for layer, precision in plan.items() if precision is not Precision.FLOAT]

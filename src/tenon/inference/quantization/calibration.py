@@ -9,6 +9,7 @@ import numpy as np
 from tenon.core.arrays import Array, as_numpy
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Node, Value
+from tenon.inference.progress import with_progress
 from tenon.inference.quantization.layers import Layer
 from tenon.inference.quantization.running import run_outputs
 from tenon.inference.quantization.samples import Batch
@@ -90,7 +91,7 @@ def calibrate(
             histogram.add(as_numpy(x))
 
     observed = apply_recursively(lambda part: rewrite(part, add_views), graph)
-    for batch in batches if views else ():
+    for batch in with_progress("calibrating on batch", batches if views else ()):
         run_outputs(observed, batch, observe)
     scales = {x: histograms[view.name].best_scale() for x, view in views.items()}
     return {x: scale for x, scale in scales.items() if scale}

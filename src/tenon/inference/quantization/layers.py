@@ -1,7 +1,6 @@
-"""Finds a graph's layers, and the forms in which each of them gains from quantisation.
+"""Finds a graph's layers, and the precisions at which each of them may gain from quantisation.
 
-The rules look only at shapes. They are the same on every CPU, because a file is often deployed on
-another machine than the one that made it.
+These rules look only at shapes, so they are the same on every CPU. `speed` narrows them by timing.
 """
 
 import dataclasses
@@ -20,7 +19,7 @@ from tenon.ops.quantized_linear import MAX_INPUT_FEATURES
 from tenon.passes.rewriter import Rewriter
 
 
-class Form(enum.Enum):
+class Precision(enum.Enum):
     """How a layer is stored and computed. The value is its name in the report."""
 
     BLOCKS_4BIT = "4-bit"
@@ -48,7 +47,7 @@ _LAYER_OPS = {
     **dict.fromkeys(["lstm", "gru", "rnn"], (Kind.RECURRENT, (1, 2))),
     "take": (Kind.EMBEDDING, (0,)),
 }
-# Below these sizes, converting a layer's activations costs what its integer products save.
+# Below these sizes, converting a layer's activations costs what its integer matmuls save.
 _MIN_FAN_IN = 32
 _MIN_OUTPUTS = 16
 # A smaller weight saves fewer bytes than its extra nodes take.
@@ -131,28 +130,28 @@ def gains_from_calibration(layer: Layer) -> bool:
     return not is_single_pixel and outputs >= 8 and math.prod(window) <= MAX_INPUT_FEATURES
 
 
-def candidate_forms(layer: Layer, bits: int, is_calibrated: bool) -> Iterator[Form]:
-    """The forms that make this layer faster or smaller, from the coarsest to float."""
+def candidate_precisions(layer: Layer, bits: int, is_calibrated: bool) -> Iterator[Precision]:
+    """The precisions that make this layer faster or smaller, from the lowest to float."""
     if all(np.isfinite(layer.float32_weight(position)).all() for position in layer.weights):
-        yield from _quantized_forms(layer, bits, is_calibrated)
-    yield Form.FLOAT
+        yield from _quantized_precisions(layer, bits, is_calibrated)
+    yield Precision.FLOAT
 
 
-def _quantized_forms(layer: Layer, bits: int, is_calibrated: bool) -> Iterator[Form]:
+def _quantized_precisions(layer: Layer, bits: int, is_calibrated: bool) -> Iterator[Precision]:
     outputs, fan_in = layer.weight_shape[0], math.prod(layer.weight_shape[1:])
     if is_calibrated:
-        yield Form.INT8
+        yield Precision.INT8
     if outputs * fan_in < _MIN_STORED_ELEMENTS:
         return
     if layer.kind is Kind.EMBEDDING:
         if bits == 4 and fan_in >= _MIN_FAN_IN and outputs * fan_in >= _MIN_4BIT_TABLE_ELEMENTS:
-            yield Form.BLOCKS_4BIT
+            yield Precision.BLOCKS_4BIT
         if fan_in >= _MIN_OUTPUTS:
-            yield Form.INT8
+            yield Precision.INT8
         return
     if layer.kind is Kind.LINEAR and fan_in >= _MIN_FAN_IN and outputs >= _MIN_OUTPUTS:
         if bits == 4:
-            yield Form.BLOCKS_4BIT
+            yield Precision.BLOCKS_4BIT
         if fan_in <= MAX_INPUT_FEATURES:
-            yield Form.INT8
-    yield Form.INT8_STORAGE
+            yield Precision.INT8
+    yield Precision.INT8_STORAGE

@@ -2,16 +2,14 @@
 
 import math
 import os
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 
 from tenon.autograd.grad_mode import no_grad
 from tenon.core.errors import ArgumentError
 from tenon.dispatch.flags import override_flags
-from tenon.graph.ir import Graph
 from tenon.importers.formats import FileFormat, detect_format
 from tenon.importers.registry import find_writer
-from tenon.inference.engine import Engine, PredictorOptions
+from tenon.inference.quantization import speed
 from tenon.inference.quantization.accuracy import (
     ErrorSearch,
     with_scores,
@@ -19,16 +17,16 @@ from tenon.inference.quantization.accuracy import (
 )
 from tenon.inference.quantization.calibration import calibrate
 from tenon.inference.quantization.layers import (
-    Form,
     Layer,
-    candidate_forms,
+    candidate_precisions,
     find_layers,
     gains_from_calibration,
 )
+from tenon.inference.quantization.notes import BUSY_CPU_NOTE, describe_inputs, make_notes
+from tenon.inference.quantization.planner import Planner
 from tenon.inference.quantization.random_inputs import random_batches
 from tenon.inference.quantization.report import LayerReport, QuantizationReport
-from tenon.inference.quantization.rewriting import GraphQuantizer, Plan
-from tenon.inference.quantization.running import same_draws
+from tenon.inference.quantization.rewriting import GraphQuantizer
 from tenon.inference.quantization.samples import (
     Batch,
     Data,
@@ -44,9 +42,6 @@ from tenon.passes import optimize, passes_after
 DEFAULT_MAX_ERRORS = {8: 0.08, 4: 0.25}
 # Calibration sees every batch. The error is measured on this many, evenly spaced.
 _MAX_MEASURED_BATCHES = 8
-_TIMED_RUNS = 5
-_MIN_SPEED_UP = 1.1
-_LISTED_ITEMS = 4
 
 
 def quantize(
@@ -56,12 +51,15 @@ def quantize(
     data: Data | None = None,
     bits: int = 8,
     max_error: float | None = None,
+    autotune: bool = True,
 ) -> QuantizationReport:
     """Write a `.tenon` file with 8-bit or 4-bit weights, and return a report of what changed.
 
     `model` is anything that `Predictor` reads. `data` holds sample inputs: a dict of arrays by
     input name, the path of an `.npz` file, or a list of either. Convolutions need it to run in 8
     bits. Layers move to a higher precision until no output's relative error exceeds `max_error`.
+    With `autotune`, layers that gain no time from int8 on this CPU compute in float. Without it no
+    timing affects the file, which is then repeatable.
     """
     target = os.fsdecode(output)
     _check_options(target, bits, max_error)
@@ -71,7 +69,7 @@ def quantize(
         _check_target(target, [*source.paths, *(each.source for each in samples)])
         batches = [b for each in samples for b in split_into_batches(source.graph, each)]
         max_error = DEFAULT_MAX_ERRORS[bits] if max_error is None else max_error
-        return _quantize(source, target, batches, bits, max_error)
+        return _quantize(source, target, batches, bits, max_error, autotune)
 
 
 def _check_options(target: str, bits: int, max_error: float | None) -> None:
@@ -104,89 +102,50 @@ def _check_target(target: str, inputs: Sequence[str]) -> None:
 
 
 def _quantize(
-    source: FloatModel, target: str, batches: list[Batch], bits: int, max_error: float
+    source: FloatModel,
+    target: str,
+    batches: list[Batch],
+    bits: int,
+    max_error: float,
+    autotune: bool,
 ) -> QuantizationReport:
     # Batch norm must be folded into the weights, and the epilogues fused, before any rounding.
-    graph, layers = find_layers(optimize(with_scores(source.graph), passes_after("fuse_epilogues")))
+    scored, layers = find_layers(
+        optimize(with_scores(source.graph), passes_after("fuse_epilogues"))
+    )
+    graph = scored.replace(outputs={name: scored.outputs[name] for name in source.graph.outputs})
     convolutions = list(filter(gains_from_calibration, layers))
-    scales = calibrate(graph, convolutions, batches)
-    forms = {}
+    scales = calibrate(scored, convolutions, batches)
+    candidates = {}
     for layer in layers:
         is_calibrated = layer in convolutions and layer.node.inputs[0] in scales
-        forms[layer] = list(candidate_forms(layer, bits, is_calibrated))
+        candidates[layer] = list(candidate_precisions(layer, bits, is_calibrated))
     quantizer = GraphQuantizer(scales)
+    planner = Planner(graph, quantizer, candidates)
 
     step = math.ceil(len(batches) / _MAX_MEASURED_BATCHES)
-    measured = batches[::step] if batches else random_batches(graph)
-    watched = graph if batches else without_decisions(graph)
-    search = ErrorSearch(watched, quantizer, measured) if measured else None
-    coarsest = {layer: candidates[0] for layer, candidates in forms.items()}
-    plan, errors = search.choose(forms, max_error) if search else (coarsest, {})
-    layer_reports = [_report_layer(layer, plan, coarsest, search) for layer in layers]
-    outputs = {name: graph.outputs[name] for name in source.graph.outputs}
-    quantized = quantizer.apply(graph.replace(outputs=outputs), plan)
+    measured = batches[::step] if batches else random_batches(scored)
+    seconds = search = None
+    load = speed.LoadMeter()
+    if measured:
+        search = ErrorSearch(scored if batches else without_decisions(scored), quantizer, measured)
+        planner.choose(search, max_error, measured[0] if autotune else None)
+    layer_reports = [_report_layer(x, planner, search) for x in layers]
+    quantized = quantizer.apply(graph, planner.plan)
+    if measured:
+        seconds = speed.time_graphs(source.graph, quantized, measured[0])
+    notes = list(make_notes(source, planner, bool(convolutions) and not batches, seconds))
+    if measured and autotune and load.was_busy():
+        notes.append(BUSY_CPU_NOTE)
 
-    seconds = _time(source.graph, quantized, measured[0]) if measured else None
     write_model(target, quantized, source.metadata)
-    notes = list(_notes(source, plan, bool(convolutions) and not batches, seconds))
     sizes = source.size, os.path.getsize(target)
-    description = _describe_inputs(graph, measured, len(batches))
-    return QuantizationReport(sizes, seconds, errors, layer_reports, description, notes)
+    description = describe_inputs(graph, measured, len(batches))
+    return QuantizationReport(sizes, seconds, planner.errors, layer_reports, description, notes)
 
 
-def _report_layer(
-    layer: Layer, plan: Plan, coarsest: Plan, search: ErrorSearch | None
-) -> LayerReport:
-    form = plan[layer]
-    error = search.layer_error(layer, form) if search else None
-    was_moved = form is not coarsest[layer]
-    avoided = search.layer_error(layer, coarsest[layer]) if search and was_moved else None
-    return LayerReport(layer.name, layer.kind.value, form.value, error, avoided)
-
-
-def _time(original: Graph, quantized: Graph, batch: Batch) -> tuple[float, float]:
-    """The best time of each graph. They take turns, so that other load affects both."""
-    options = PredictorOptions.from_flags(None)
-    before, after = (Engine.from_graph(graph, options) for graph in (original, quantized))
-
-    def time_run(engine: Engine) -> float:
-        with same_draws():
-            start = time.perf_counter()
-            engine.run(batch)
-            return time.perf_counter() - start
-
-    old, new = zip(*((time_run(before), time_run(after)) for _ in range(_TIMED_RUNS)), strict=True)
-    return min(old), min(new)
-
-
-def _first_few(items: Sequence[str]) -> str:
-    rest = f" and {len(items) - _LISTED_ITEMS} more" if len(items) > _LISTED_ITEMS else ""
-    return ", ".join(items[:_LISTED_ITEMS]) + rest
-
-
-def _describe_inputs(graph: Graph, measured: Sequence[Batch], available: int) -> str:
-    if not measured:
-        return "nothing"
-    shapes = [f"{v.name}{list(x.shape)}" for v, x in zip(graph.inputs, measured[0], strict=True)]
-    listed = _first_few(shapes)
-    if not available:
-        return f"random values, {listed}"
-    return f"{len(measured)} of the data's {available} batches, the first of them {listed}"
-
-
-def _notes(
-    source: FloatModel,
-    plan: Mapping[Layer, Form],
-    lacks_calibration: bool,
-    seconds: tuple[float, float] | None,
-) -> Iterator[str]:
-    if source.requirements:
-        yield f"The inputs must satisfy {_first_few(source.requirements)}."
-    if all(form is Form.FLOAT for form in plan.values()):
-        yield "No layer was quantised: each is too small to gain, or loses too much accuracy."
-    elif lacks_calibration:
-        yield "The convolutions still compute in float. Give sample data to run them in 8 bits."
-    elif seconds and seconds[0] < _MIN_SPEED_UP * seconds[1]:
-        yield "The model gains little or no time here. Integer layers gain most on a CPU with VNNI."
-    if not seconds:
-        yield "Random inputs do not suit this model, so its error is unchecked. Give sample data."
+def _report_layer(layer: Layer, planner: Planner, search: ErrorSearch | None) -> LayerReport:
+    precision, lowest = planner.plan[layer], planner.candidates[layer][0]
+    error = search.layer_error(layer, precision) if search else None
+    avoided = search.layer_error(layer, lowest) if search and precision is not lowest else None
+    return LayerReport(layer.name, layer.kind.value, precision.value, error, avoided)

@@ -12,12 +12,13 @@ class LayerReport(NamedTuple):
     """One layer of a quantised model."""
 
     name: str
-    kind: str
+    # One of "linear", "convolution", "transposed convolution", "embedding" and "recurrent".
+    op: str
     # One of "4-bit", "int8", "int8 storage" and "float".
-    form: str
+    precision: str
     # The error of the worst output when only this layer is quantised. None if it was not measured.
     error: float | None
-    # If the layer was moved to a finer form, the error that it had in the coarsest.
+    # If the layer was kept at a higher precision, the error that it had at the lowest.
     avoided_error: float | None
 
 
@@ -53,14 +54,15 @@ class QuantizationReport:
             yield f"error    {error:.2%} in {name}"
         if len(worst) > _LISTED_LAYERS:
             yield f"error    less in the other {len(worst) - _LISTED_LAYERS} outputs"
-        counts = Counter(layer.form for layer in self.layers).most_common()
-        yield f"layers   {', '.join(f'{count} {form}' for form, count in counts) or 'none'}"
+        counts = Counter(layer.precision for layer in self.layers).most_common()
+        summary = ", ".join(f"{count} {precision}" for precision, count in counts)
+        yield f"layers   {summary or 'none'}"
         yield from _table(
-            "These layers lose most. Each figure is the error of that layer alone.",
+            "These layers lose the most accuracy. Each figure is that layer's own error.",
             [(layer.error, layer) for layer in self.layers if layer.error],
         )
         yield from _table(
-            "These layers were kept finer. Each figure is the error that this avoided.",
+            "These layers were kept at a higher precision. Each figure is the error avoided.",
             [(x.avoided_error, x) for x in self.layers if x.avoided_error is not None],
         )
         if self.notes:
@@ -71,7 +73,7 @@ def _table(title: str, rows: list[tuple[float, LayerReport]]) -> Iterator[str]:
     if rows:
         yield from ["", title]
     for error, layer in sorted(rows, key=lambda row: -row[0])[:_LISTED_LAYERS]:
-        yield f"  {error:7.2%}  {layer.name} ({layer.kind}, {layer.form})"
+        yield f"  {error:7.2%}  {layer.name} ({layer.op}, {layer.precision})"
     if len(rows) > _LISTED_LAYERS:
         yield f"           and {len(rows) - _LISTED_LAYERS} more"
 

@@ -1,4 +1,4 @@
-"""Rewrites the layers of a float graph in their quantised forms."""
+"""Rewrites the layers of a float graph at their chosen precisions."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tenon.core.shapes import Shape
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Node, Value, find_primitive
 from tenon.inference.quantization.calibration import ActivationScale
-from tenon.inference.quantization.layers import Form, Kind, Layer
+from tenon.inference.quantization.layers import Kind, Layer, Precision
 from tenon.inference.quantization.rounding import (
     BLOCK_SIZE,
     ZERO_POINT_4BIT,
@@ -26,8 +26,8 @@ from tenon.passes.layers import epilogue_attributes
 from tenon.passes.rewriter import Rewriter, rewrite
 from tenon.passes.subgraphs import apply_recursively
 
-# The form of each layer. A layer that is left out stays in float.
-Plan = Mapping[Layer, Form]
+# The precision of each layer. A layer that is left out stays in float.
+Plan = Mapping[Layer, Precision]
 
 
 def _dense(name: str, dtype: DType, shape: Shape) -> Value:
@@ -55,9 +55,9 @@ class GraphQuantizer:
             self.tensors[value] = copy_to_tensor(array, dtype)
         return self._constants[key]
 
-    def weight(self, layer: Layer, position: int, form: Form) -> tuple[Value, Value]:
+    def weight(self, layer: Layer, position: int, precision: Precision) -> tuple[Value, Value]:
         """The integers and the scales of one of a layer's weights."""
-        is_4bit = form is Form.BLOCKS_4BIT
+        is_4bit = precision is Precision.BLOCKS_4BIT
         key = layer, position, is_4bit
         if key not in self._weights:
             weight = layer.float32_weight(position)
@@ -90,14 +90,14 @@ class _Emitter:
         self._quantizer = quantizer
         self._graph = graph
         self._plan = {
-            layer.node.output: (layer, form)
-            for layer, form in plan.items()
-            if form is not Form.FLOAT
+            layer.node.output: (layer, precision)
+            for layer, precision in plan.items()
+            if precision is not Precision.FLOAT
         }
         self._int8_convolutions = {
             layer.node.output
-            for layer, form in plan.items()
-            if (layer.kind, form) == (Kind.CONVOLUTION, Form.INT8)
+            for layer, precision in plan.items()
+            if (layer.kind, precision) == (Kind.CONVOLUTION, Precision.INT8)
         }
         # Layers with the same input share its conversion.
         self._rounded_activations: dict[Value, Value] = {}
@@ -110,13 +110,13 @@ class _Emitter:
         if node.output not in self._plan:
             return False
         self._rewriter, self._node = rewriter, node
-        layer, form = self._plan[node.output]
+        layer, precision = self._plan[node.output]
         if layer.kind is Kind.EMBEDDING:
-            self._define_output(self._embedding(layer, form))
-        elif layer.kind is Kind.LINEAR and form is not Form.INT8_STORAGE:
-            self._define_output(self._linear(layer, form))
+            self._define_output(self._embedding(layer, precision))
+        elif layer.kind is Kind.LINEAR and precision is not Precision.INT8_STORAGE:
+            self._define_output(self._linear(layer, precision))
         else:
-            self._between_conversions(layer, form)
+            self._emit_qdq(layer, precision)
         return True
 
     def _emit(
@@ -161,7 +161,7 @@ class _Emitter:
         else:
             self._add("copy", [result], [y], dtype=y.dtype, order=None)
 
-    def _linear(self, layer: Layer, form: Form) -> Value:
+    def _linear(self, layer: Layer, precision: Precision) -> Value:
         """An integer matmul, whose input is scaled by row or by block when it runs."""
         node, shape = self._node, self._node.output.shape
         x, _, *addends = node.inputs
@@ -169,9 +169,9 @@ class _Emitter:
         if not addends:
             zeros = np.zeros(layer.weight_shape[0], np.float32)
             addends = [self._quantizer.constant(f"{node.output.name}.no_bias", zeros, float32)]
-        weight, scale = self._quantizer.weight(layer, 1, form)
+        weight, scale = self._quantizer.weight(layer, 1, precision)
         attributes = epilogue_attributes(node)
-        if form is Form.BLOCKS_4BIT:
+        if precision is Precision.BLOCKS_4BIT:
             op = "linear_4bit"
             zero = self._scalar("weight_zero_point", ZERO_POINT_4BIT, uint8)
             scale = self._cast(scale, "weight_scale", float32)
@@ -197,7 +197,7 @@ class _Emitter:
             self._rounded_rows[x] = outputs
         return self._rounded_rows[x]
 
-    def _embedding(self, layer: Layer, form: Form) -> Value:
+    def _embedding(self, layer: Layer, precision: Precision) -> Value:
         """A lookup that expands only the selected rows to float."""
         node = self._node
         count, width = node.output.shape
@@ -206,9 +206,9 @@ class _Emitter:
             inputs, shape = [table, node.inputs[1]], (count, *table.shape[1:])
             return self._emit("take", inputs, role, table.dtype, shape, **node.attributes)
 
-        table, scales = self._quantizer.weight(layer, 0, form)
+        table, scales = self._quantizer.weight(layer, 0, precision)
         integers, scale = take(table, "integers"), take(scales, "scales")
-        if form is Form.INT8:
+        if precision is Precision.INT8:
             inputs = [integers, scale, self._scalar("zero_point", 0, int8)]
             return self._emit("dequantize", inputs, "expanded", float32, (count, width))
         blocks = table.shape[1]
@@ -233,19 +233,19 @@ class _Emitter:
             "bitwise_and", [x, self._scalar("mask", 15, uint8)], "pairs", uint8, shape
         )
 
-    def _between_conversions(self, layer: Layer, form: Form) -> None:
+    def _emit_qdq(self, layer: Layer, precision: Precision) -> None:
         """The float op on dequantised operands. The passes fuse it, or fold the weight at load."""
         node = self._node
         inputs = list(node.inputs)
         for position in layer.weights:
-            integers, scale = self._quantizer.weight(layer, position, form)
+            integers, scale = self._quantizer.weight(layer, position, precision)
             operands = [integers, scale, self._scalar("weight_zero_point", 0, int8)]
             role = f"weight_{position}"
             weight = self._emit("dequantize", operands, role, float32, integers.shape)
             inputs[position] = self._cast(weight, f"{role}_cast", inputs[position].dtype)
-        if form is Form.INT8:
+        if precision is Precision.INT8:
             inputs[0] = self._round_activation(inputs[0], "input")
-            # A residual that needs no float32 form lets its producer write only bytes.
+            # A residual that needs no float32 copy lets its producer write only bytes.
             for residual in inputs[3:]:
                 is_in_8_bits = {*self._rounded_activations, *self._int8_convolutions}
                 if residual in is_in_8_bits and residual in self._quantizer.scales:

@@ -11,13 +11,13 @@ from tenon.ops.generator import Generator, use_generator
 
 
 @contextlib.contextmanager
-def same_draws() -> Iterator[None]:
+def fixed_seed() -> Iterator[None]:
     """Within this context a random model draws fixed numbers, and not from the user's generator."""
     with use_generator(Generator().manual_seed(0)):
         yield
 
 
 def run_outputs(graph: Graph, batch: Batch, observe: ValueObserver | None = None) -> list[Tensor]:
-    with same_draws():
+    with fixed_seed():
         results = evaluate_graph(graph, batch, observe)
     return [results[value] for value in graph.outputs.values()]

@@ -9,7 +9,7 @@ import numpy as np
 
 from tenon.core.arrays import Array, as_numpy, copy_to_tensor
 from tenon.core.dtypes import as_dtype
-from tenon.core.errors import ArgumentError, DTypeError, ShapeError
+from tenon.core.errors import ArgumentError, DTypeError, ShapeError, describe_type
 from tenon.core.tensor import Tensor
 from tenon.graph.interpreter import bind_sizes
 from tenon.graph.ir import Graph, Value
@@ -51,7 +51,7 @@ def read_samples(data: Data) -> list[Samples]:
         else:
             raise ArgumentError(
                 f"{source}: expected a dict of arrays by input name, or the path of an .npz file, "
-                f"got a {type(item).__name__}."
+                f"got {describe_type(item)}."
             )
     return samples
 
