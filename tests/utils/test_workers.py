@@ -167,14 +167,14 @@ def test_a_sharded_stream_gives_pytorchs_batches(shard_sizes, shards_in_init, dr
     assert to_python(batches(data)) == to_python(batches(torch.utils.data))
 
 
-def test_an_unsharded_stream_is_read_once_or_warns():
+def test_an_unsharded_stream_is_read_once():
     class Numbers(data.IterableDataset):
         def __iter__(self):
             return iter(range(3))
 
     assert load(Numbers()) == [0, 1, 2]
-    with pytest.warns(UserWarning, match="samples may have been repeated"):
-        assert load(Numbers(), worker_init_fn=random.seed) == [0, 0, 1, 1, 2, 2]
+    with pytest.warns(UserWarning, match="only the first of 2 workers"):
+        assert load(Numbers(), worker_init_fn=random.seed) == [0, 1, 2]
 
 
 def test_global_generators_differ_by_worker_and_epoch_and_follow_the_seed():

@@ -120,8 +120,8 @@ class BatchIterator:
         self._pool = pool
 
         # A stream that does not shard itself would repeat in every worker. So one worker reads it,
-        # until that worker calls `get_worker_info`. A `worker_init_fn` may shard by other means.
-        if self._fetcher.is_stream and loader.worker_init_fn is None:
+        # until that worker calls `get_worker_info`, in the dataset or in `worker_init_fn`.
+        if self._fetcher.is_stream:
             self._standby = pool.workers[1:]
             self._activate(pool.workers[:1])
         else:
@@ -152,8 +152,7 @@ class BatchIterator:
                 self._activate(self._standby)
                 self._standby = []
             if isinstance(reply.failure, EndOfStream):
-                if self._num_replies and not self._rotation and not reply.used_worker_info:
-                    self._warn_if_stream_was_repeated()
+                self._warn_if_shards_may_be_unread()
                 continue
             self._submit_next_request(worker)
             self._rotation.append(worker)
@@ -162,12 +161,13 @@ class BatchIterator:
             return reply
         return WorkerReply(failure=EndOfStream())
 
-    def _warn_if_stream_was_repeated(self) -> None:
-        if self._loader.num_workers > 1 and not self._standby:
+    def _warn_if_shards_may_be_unread(self) -> None:
+        """A `worker_init_fn` could shard a stream by its argument alone, which nothing reveals."""
+        if self._standby and self._loader.worker_init_fn is not None:
             warnings.warn(
-                f"DataLoader: each of {self._loader.num_workers} workers read its own copy of the "
-                "IterableDataset, and none called get_worker_info(), so samples may have been "
-                "repeated. Shard the dataset with get_worker_info(), or use num_workers=1.",
+                f"DataLoader: only the first of {self._loader.num_workers} workers read the "
+                "IterableDataset, because it never called get_worker_info(). If worker_init_fn "
+                "shards the dataset, call get_worker_info() there. Otherwise use num_workers=1.",
                 stacklevel=4,
             )
 

@@ -24,8 +24,8 @@ class DataLoader(Generic[T]):
 
     Each of `num_workers` forked processes has its own copy of the dataset, and prepares up to
     `prefetch_factor` batches. The workers last for one epoch, unless `persistent_workers` is set.
-    An `IterableDataset` is read by every worker if it calls `get_worker_info` or if there is a
-    `worker_init_fn`. Otherwise one worker reads it, so that no sample is repeated.
+    An `IterableDataset` is read by every worker if it or `worker_init_fn` calls `get_worker_info`.
+    Otherwise one worker reads it, so that no sample is repeated.
 
     Each batch has its own generator for Tenon's random numbers, so they do not depend on
     `num_workers`. NumPy and `random` are seeded differently in each worker, as in PyTorch.
