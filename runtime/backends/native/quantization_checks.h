@@ -5,8 +5,10 @@
 
 namespace tenon {
 
+inline bool is_8bit(DType dtype) { return dtype == DType::u8 || dtype == DType::i8; }
+
 inline void check_bytes(const char* name, const Layout& tensor) {
-  if (tensor.dtype == DType::u8 || tensor.dtype == DType::i8) return;
+  if (is_8bit(tensor.dtype)) return;
   throw ValidationError{std::string(name) + " to be uint8 or int8", tensors_text({tensor})};
 }
 
@@ -16,6 +18,12 @@ inline void check_quantized(const Signature& s, const char* name, const Layout& 
   check_bytes(name, tensor);
   check_tensor("a scale", s.inputs[first], DType::f32, {});
   check_tensor("a zero point", s.inputs[first + 1], tensor.dtype, {});
+}
+
+// Checks a scale or a zero point that is a scalar, or has one element for each of `count` rows.
+inline void check_scalar_or_vector(const char* name, const Layout& parameter, DType dtype,
+                                   int64_t count) {
+  check_tensor(name, parameter, dtype, parameter.rank() == 0 ? Dims{} : Dims{count});
 }
 
 }  // namespace tenon

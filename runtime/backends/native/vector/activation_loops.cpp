@@ -19,9 +19,7 @@ using Batch = std::array<V, kBatchVectors>;
 // a constant. A clamp to a constant would become a comparison and a blend, not one instruction.
 template <class V>
 [[gnu::always_inline]] inline V pinned(V value) {
-#if defined(__x86_64__)
-  asm volatile("" : "+v"(value));
-#endif
+  pin(value);
   return value;
 }
 

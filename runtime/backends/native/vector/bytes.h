@@ -13,8 +13,6 @@
 
 namespace tenon::TENON_ISA {
 
-constexpr int kFloatLanes = kLanes<float>;
-
 // A zero point in the unsigned range, and the bit that maps its dtype's integers to that range.
 struct ZeroPoint {
   ZeroPoint(DType dtype, uint8_t stored)

@@ -18,20 +18,6 @@ using Floats = Vector<float>;
 constexpr int kTilePixels = 8;
 constexpr int64_t kSegmentPixels = 16 * kTilePixels;
 
-// Sums the lanes pairwise.
-template <class V>
-[[gnu::always_inline]] inline float reduce_lanes(V value) {
-  constexpr int kHalf = sizeof value / sizeof(float) / 2;
-  if constexpr (kHalf == 1) {
-    return value[0] + value[1];
-  } else {
-    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-      return reduce_lanes(__builtin_shufflevector(value, value, kLane...) +
-                          __builtin_shufflevector(value, value, (kLane + kHalf)...));
-    }(std::make_integer_sequence<int, kHalf>());
-  }
-}
-
 class PhaseRows {
  public:
   PhaseRows(const Signature& s, const ConvolutionGeometry& g, const ConvPhase& phase,
@@ -113,7 +99,7 @@ class PhaseRows {
       if (c < channels_) add(c, channels_ - c);
     }
 #pragma GCC unroll 8
-    for (int i = 0; i < kPixels; ++i) results[i] = reduce_lanes(sums[i]);
+    for (int i = 0; i < kPixels; ++i) results[i] = sum_lanes_pairwise(sums[i]);
   }
 
   ConvPhase phase_;

@@ -189,8 +189,8 @@ PackedFilters::PackedFilters(const Layout& weight, const Dims& order, Scratch& s
       size(weight.numel() / weight.shape[0] * kPanelFilters),
       full_panels_(weight.shape[0] / kPanelFilters),
       filter_stride_(weight.strides[0]),
-      form_(weight, "panels", order, count * size * sizeof(float)),
-      buffer_(scratch.reserve(form_.bytes)) {
+      format_(weight, "panels", order, count * size * sizeof(float)),
+      buffer_(scratch.reserve(format_.bytes)) {
   Layout from{DType::f32, {full_panels_}, {kPanelFilters * filter_stride_}};
   for (const int64_t axis : order) {
     from.shape.push_back(weight.shape[axis]);
@@ -226,7 +226,7 @@ PackedWeight PackedFilters::operator()(const KernelArgs& a, size_t input_index,
     }
     traits.denormal = min_bits < std::bit_cast<uint32_t>(std::numeric_limits<float>::min()) - 1;
   };
-  return get_packed_weight(source, form_, buffer_(a), pack);
+  return get_packed_weight(source, format_, buffer_(a), pack);
 }
 
 DenseConv::DenseConv(const Layout& weight, const ConvStrides& input, const Dims& dilation,

@@ -10,7 +10,6 @@
 namespace tenon::TENON_ISA {
 
 constexpr int kPanelVectors = kVectorRegisters / 8;
-constexpr int64_t kFloatLanes = kLanes<float>;
 constexpr int64_t kPanelFilters = kPanelVectors * kFloatLanes;
 
 // A weight packed as panels of `kPanelFilters` filters. The last panel is padded with zeros.
@@ -29,7 +28,7 @@ class PackedFilters {
 
  private:
   int64_t full_panels_, filter_stride_;
-  PackedFormat form_;
+  PackedFormat format_;
   Kernel copy_full_, copy_last_;
   Scratch::Slot<std::byte> buffer_;
 };

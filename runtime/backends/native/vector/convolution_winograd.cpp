@@ -280,7 +280,7 @@ class WinogradPhase {
     constexpr float kMinSafeWeight = 0x1p-120f;
     const int64_t segment = k / padded_inputs_;
     const int64_t channel = k % padded_inputs_;
-    const int64_t lanes = std::min(kFloatLanes, filters_ - first_filter);
+    const int64_t lanes = std::min<int64_t>(kFloatLanes, filters_ - first_filter);
     const Dims& strides = weight_.strides;
     bool is_tiny = false;
     for (int i = 0; i < height_.taps; ++i) {

@@ -1,8 +1,8 @@
 // dynamic_quantize: one pass finds the range of a row or of the tensor, and a second one quantises.
 // It divides by the scale, because a multiplication by its inverse would round differently.
 #include "backends/native/vector/bytes.h"
-#include "backends/native/vector/epilogue.h"
 #include "kernel/registry.h"
+#include "kernel/staging.h"
 
 namespace tenon::TENON_ISA {
 namespace {

@@ -10,24 +10,6 @@
 
 namespace tenon::TENON_ISA {
 
-// As `load_first` and `store_first`, but `count` may exceed the vector's lanes, and usually does.
-template <class T>
-[[gnu::always_inline]] inline Vector<T> load_up_to(const T* from, int64_t count) {
-  if constexpr (kIsa == Isa::avx512) return load_first(from, std::min<int64_t>(count, kLanes<T>));
-  return __builtin_expect(count >= kLanes<T>, true) ? load(from) : load_first(from, count);
-}
-
-template <class T>
-[[gnu::always_inline]] inline void store_up_to(T* to, Vector<T> value, int64_t count) {
-  if constexpr (kIsa == Isa::avx512) {
-    store_first(to, value, std::min<int64_t>(count, kLanes<T>));
-  } else if (__builtin_expect(count >= kLanes<T>, true)) {
-    store(to, value);
-  } else {
-    store_first(to, value, count);
-  }
-}
-
 // The identity, relu or relu6, as a clamp to [low, high]. A NaN passes through.
 template <class T>
 struct ClampActivation {

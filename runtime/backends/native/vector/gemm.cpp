@@ -16,6 +16,7 @@
 // rows or columns and a contiguous depth uses dot products instead of tiles.
 #include "backends/native/vector/gemm.h"
 
+#include "backends/native/vector/blocking.h"
 #include "backends/native/vector/gemm_packing.h"
 #include "backends/native/vector/gemm_tiles.h"
 #include "base/caches.h"

@@ -19,8 +19,7 @@
 #include <cmath>
 #include <span>
 
-#include "backends/native/vector/gemm_tiles.h"
-#include "base/caches.h"
+#include "backends/native/vector/blocking.h"
 
 namespace tenon::TENON_ISA {
 namespace {
@@ -213,20 +212,6 @@ auto find_panel_kernel(bool quantizes_input) {
                     : multiply_nibble_panel<Arithmetic::shorts, kWords>;
 }
 
-template <class V, class Combine>
-[[gnu::always_inline]] inline auto reduce_lanes(V value, const Combine& combine) {
-  [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-    constexpr int kLast = sizeof...(kLane) - 1;
-    value = combine(value, __builtin_shufflevector(value, value, (kLane ^ 1)...));
-    value = combine(value, __builtin_shufflevector(value, value, (kLane ^ 2)...));
-    if (kLast > 4)
-      value = combine(value, __builtin_shufflevector(value, value, (kLane ^ (4 & kLast))...));
-    if (kLast > 8)
-      value = combine(value, __builtin_shufflevector(value, value, (kLane ^ (8 & kLast))...));
-  }(std::make_integer_sequence<int, kFloatLanes>());
-  return value[0];
-}
-
 template <int kSize>
 void copy_group(const float* x, std::byte* to) {
   static constexpr float kInversePlaces[]{1, 0x1p-4, 0x1p-8, 0x1p-12};
@@ -236,12 +221,12 @@ void copy_group(const float* x, std::byte* to) {
     sum += load(x + k);
     store(to + k * sizeof(float), load(x + k) * factors);
   }
-  store(to + kSize * sizeof(float), GroupTerms{1, -reduce_lanes(sum, std::plus())});
+  store(to + kSize * sizeof(float), GroupTerms{1, -sum_lanes_pairwise(sum)});
 }
 
 // Returns the largest magnitude, or NaN if there is one. Magnitudes are ordered as their bits are.
 float max_magnitude(const float* x, int64_t count) {
-  const auto max = [](Quads a, Quads b) { return a > b ? a : b; };
+  const auto max = [](auto a, auto b) { return a > b ? a : b; };
   Quads largest{};
   for (int64_t k = 0; k < count; k += kFloatLanes)
     largest = max(largest, Quads(load(x + k)) & INT32_MAX);
@@ -265,7 +250,7 @@ void quantize_group(const float* x, float scale, const ByteRounder& rounder, std
     for (int lane = 0; lane < kVectors * kFloatLanes / 4; ++lane) ones[lane] = 0x01010101;
     total += dot_pairs(dot_byte_pairs(ones, Quads(bytes)), splat<int16_t>(1));
   }
-  store(to + kSize, GroupTerms{scale, static_cast<float>(-sum_quads(total)) * scale});
+  store(to + kSize, GroupTerms{scale, static_cast<float>(-sum_lanes_pairwise(total)) * scale});
 }
 
 template <int kGroupSize>
@@ -357,7 +342,7 @@ Gemm4Bit::Gemm4Bit(const Layout& weight, int64_t rows, int64_t depth, bool quant
   // An odd number of cache lines spreads the rows over the cache's sets.
   row_bytes_ = (ceil_div(bytes, 64) | 1) * 64;
   const int64_t cached_bytes = expands_weight_ ? kExpandedDepth * sizeof(float) : row_bytes_;
-  const int64_t limit = std::clamp<int64_t>(l2_cache_bytes() * 13 / 32 / cached_bytes, 16, 192);
+  const int64_t limit = std::clamp<int64_t>(row_block_bytes() / cached_bytes, 16, 192);
   block_rows_ = std::min(rows, balanced_block_size(rows, limit, kNibbleTileRows));
 }
 

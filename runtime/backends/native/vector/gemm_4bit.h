@@ -27,7 +27,7 @@ struct Weight4Bit {
 };
 
 // The pointers of out = activation(x * weight^T + bias + residual), for a block of rows. The
-// residual may be null.
+// residual may be null, and the activation includes its scale and shift.
 struct Output4Bit {
   float* out;
   const float *bias, *residual;

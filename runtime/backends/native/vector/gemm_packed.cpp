@@ -10,9 +10,9 @@
 // micro-kernel of gemm_few_rows.h instead.
 #include "backends/native/vector/gemm_packed.h"
 
+#include "backends/native/vector/blocking.h"
 #include "backends/native/vector/gemm_few_rows.h"
 #include "backends/native/vector/gemm_packing.h"
-#include "base/caches.h"
 
 namespace tenon::TENON_ISA {
 namespace {
@@ -22,9 +22,6 @@ constexpr int64_t kDepthBlock = kIsa == Isa::avx512 ? 384 : 768;
 constexpr int64_t kMaxFloatReductionSize = 1 << 14;
 // The minimum number of vector multiplications that is worth a thread.
 constexpr int64_t kMinCostPerThread = 8192;
-
-// The L2 cache holds a block of rows of this size, the current panel, and the next panel.
-int64_t row_block_bytes() { return l2_cache_bytes() * 13 / 32; }
 
 bool are_bfloat16(const float* x, int64_t count) {
   constexpr int64_t kBlockSize = 1024;

@@ -165,25 +165,6 @@ inline void multiply_panel(GemmTile<T, Stride, Depths...> tile, int64_t rows) {
   kernels[kernel](tile, taller_tiles * (height + 1), taller_tiles, tiles);
 }
 
-// The block size that covers `size` with the minimum number of equal blocks. It is a multiple of
-// `unit`, and at most `limit`.
-inline int64_t balanced_block_size(int64_t size, int64_t limit, int64_t unit = 1) {
-  const int64_t units = std::max<int64_t>(ceil_div(size, unit), 1);
-  return ceil_div(units, ceil_div(units, limit / unit)) * unit;
-}
-
-// The sum of the lanes, added in a tree.
-template <class T, int N = kLanes<T>>
-inline T sum_lanes_pairwise(Vector<T, N> value) {
-  if constexpr (N == 2) {
-    return value[0] + value[1];
-  } else {
-    const auto halves = std::bit_cast<std::array<std::array<T, N / 2>, 2>>(value);
-    return sum_lanes_pairwise<T, N / 2>(load<T, N / 2>(halves[0].data()) +
-                                        load<T, N / 2>(halves[1].data()));
-  }
-}
-
 constexpr int kDots = 4;
 
 // The dot products of `shared` with each of `others`. Sums over blocks are added in double.
@@ -206,7 +187,7 @@ inline std::array<double, kDots> dot_products(const T* shared,
       k = end;
     }
 #pragma GCC unroll 8
-    for (int i = 0; i < kDots; ++i) totals[i] += sum_lanes_pairwise<T>(sums[i]);
+    for (int i = 0; i < kDots; ++i) totals[i] += sum_lanes_pairwise(sums[i]);
   }
   return totals;
 }

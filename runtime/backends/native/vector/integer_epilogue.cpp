@@ -141,8 +141,6 @@ template <int kVectors>
 
 }  // namespace
 
-LayerActivation::LayerActivation(const Signature& s) : clamp(s), in_place(s) {}
-
 void IntegerEpilogue::operator()(int32_t* sums, int64_t row, int64_t rows, int64_t column,
                                  int64_t columns) const {
   static constexpr auto writers = []<int... I>(std::integer_sequence<int, I...>) {

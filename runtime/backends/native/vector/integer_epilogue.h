@@ -1,5 +1,5 @@
 // Turns the int32 sums of a quantised layer into its output:
-//   y = activation(sum * row_scale * column_scale + bias + residual)
+//   y = activation(sum * row_scale * column_scale + bias + residual) * scale + shift
 // which is stored as float32, or quantised again to 8 bits. An int32 output takes the plain sums.
 #pragma once
 
@@ -22,9 +22,9 @@ struct PerIndex {
   int64_t step = 0;
 };
 
-// The activation of a quantised layer, from the attributes `activation` and `threshold`.
+// The activation of a quantised layer, with its scale and shift.
 struct LayerActivation {
-  explicit LayerActivation(const Signature& s);
+  explicit LayerActivation(const Signature& s) : clamp(s), in_place(s) {}
 
   ClampActivation<float> clamp;
   InPlaceActivation in_place;

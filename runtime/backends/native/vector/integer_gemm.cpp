@@ -19,10 +19,9 @@
 // small buffer to the epilogue. Partial sums may wrap around, which leaves the result exact.
 #include "backends/native/vector/integer_gemm.h"
 
-#include "backends/native/vector/gemm_tiles.h"
+#include "backends/native/vector/blocking.h"
 #include "backends/native/vector/integer_runs.h"
 #include "backends/native/vector/simd_helpers.h"
-#include "base/caches.h"
 
 namespace tenon::TENON_ISA {
 namespace {
@@ -105,8 +104,8 @@ PreparedRows prepare_rows(const IntegerRows x, int64_t depth, bool needs_totals,
                         products -= dot_pairs(even, odd);
                       }
                     });
-    if (!kInBytes) initial[i] = sum_quads(products);
-    if (needs_totals) totals[i] = sum_quads(total);
+    if (!kInBytes) initial[i] = sum_lanes_pairwise(products);
+    if (needs_totals) totals[i] = sum_lanes_pairwise(total);
   }
   return rows;
 }
@@ -290,8 +289,7 @@ int64_t IntegerGemm::block_rows(int64_t rows) const {
   // Without VNNI, tiles have four or six rows.
   const int64_t unit = has_vnni() ? kIntegerTileRows<true> : 12;
   const int64_t row_bytes = plane_bytes(depth_) * (has_vnni() ? 1 : 2);
-  const int64_t limit =
-      std::clamp(l2_cache_bytes() * 13 / 32 / row_bytes, kMinBlockRows, kMaxBlockRows);
+  const int64_t limit = std::clamp(row_block_bytes() / row_bytes, kMinBlockRows, kMaxBlockRows);
   return std::min(rows, balanced_block_size(rows, limit, unit));
 }
 

@@ -42,7 +42,7 @@ inline bool any_lane(Shorts mask) {
 #elif defined(__AVX2__)
   return _mm256_movemask_epi8(__m256i(mask));
 #else
-  return sum_quads(Quads(mask & 1));
+  return sum_lanes_pairwise(Quads(mask & 1));
 #endif
 }
 

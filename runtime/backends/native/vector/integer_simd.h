@@ -4,8 +4,6 @@
 // A `Quads` vector holds four bytes, two 16-bit integers or one 32-bit sum in each lane.
 #pragma once
 
-#include <utility>
-
 #include "backends/native/vector/simd.h"
 #include "base/vnni.h"
 
@@ -21,15 +19,6 @@ inline Quads splat_quad(const void* from) {
   int32_t quad;
   std::memcpy(&quad, from, sizeof quad);
   return splat(quad);
-}
-
-// Keeps `value` in a register, and stops the compiler from regrouping the sums that it is part of.
-// GCC otherwise postpones a tile's additions, and spills their terms.
-template <class V>
-[[gnu::always_inline]] inline void pin([[maybe_unused]] V& value) {
-#if defined(__x86_64__)
-  asm volatile("" : "+v"(value));
-#endif
 }
 
 // The even and the odd bytes of a vector, as 16-bit integers.
@@ -84,20 +73,6 @@ inline Shorts dot_byte_pairs(Quads a, Quads b) {
 #else
   sums += dot_pairs(even_unsigned(a), even_signed(b)) + dot_pairs(odd_unsigned(a), odd_signed(b));
 #endif
-}
-
-// The sum of the lanes, added in a tree.
-template <int N = kLanes<int32_t>>
-inline int32_t sum_quads(Vector<int32_t, N> value) {
-  if constexpr (N == 4) {
-    value += __builtin_shufflevector(value, value, 2, 3, 0, 1);
-    return (value + __builtin_shufflevector(value, value, 1, 0, 3, 2))[0];
-  } else {
-    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-      return sum_quads<N / 2>(__builtin_shufflevector(value, value, kLane...) +
-                              __builtin_shufflevector(value, value, (kLane + N / 2)...));
-    }(std::make_integer_sequence<int, N / 2>());
-  }
 }
 
 }  // namespace tenon::TENON_ISA

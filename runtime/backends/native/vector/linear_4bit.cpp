@@ -129,8 +129,8 @@ void check_linear_4bit(const Signature& s) {
   const int64_t columns = weight.shape[0];
   const Dims blocks{columns, ceil_div(x.shape[1], 2 * weight.shape[2])};
   check(weight.shape[1] == blocks[1], "as many blocks as cover a row of the input");
-  check_tensor("the scale", s.inputs[kScales], DType::f32, blocks);
-  check_tensor("the zero point", zero_points,
+  check_tensor("the weight's scale", s.inputs[kScales], DType::f32, blocks);
+  check_tensor("the weight's zero point", zero_points,
                zero_points.dtype == DType::f32 ? DType::f32 : DType::u8,
                zero_points.rank() == 0 ? Dims{} : blocks);
   check_tensor("the bias", s.inputs[kBiasInput], DType::f32, {columns});

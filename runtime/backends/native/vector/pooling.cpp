@@ -8,6 +8,7 @@
 // from the input. Global average pooling is a `mean`, and its gradient a broadcast.
 #include "backends/native/pooling_geometry.h"
 #include "backends/native/vector/accumulate.h"
+#include "backends/native/vector/pixel_pitch.h"
 #include "kernel/registry.h"
 #include "kernel/staging.h"
 
@@ -111,18 +112,6 @@ struct AveragePool {
     });
   }
 };
-
-// The distance between the pixels of a channels-last tensor, or of a slice of its channels. It is 0
-// for any other layout.
-int64_t pixel_pitch(const Layout& images) {
-  const int64_t channels = images.shape[1];
-  if (images == Layout::channels_last(images.dtype, images.shape)) return channels;
-  const int64_t pitch = images.strides.back();
-  if (images.shape.back() == 1 || pitch < channels) return 0;
-  Layout slice = Layout::channels_last(images.dtype, with_size(images.shape, 1, pitch));
-  slice.shape = images.shape;
-  return slice == images ? pitch : 0;
-}
 
 template <class T, class Pool>
 Kernel prepare_forward(const Signature& s) {

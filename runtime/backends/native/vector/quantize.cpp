@@ -6,8 +6,8 @@
 #include "backends/native/quantization_checks.h"
 #include "backends/native/strided_iterator.h"
 #include "backends/native/vector/bytes.h"
-#include "backends/native/vector/epilogue.h"
 #include "kernel/registry.h"
+#include "kernel/staging.h"
 
 namespace tenon::TENON_ISA {
 namespace {

@@ -6,7 +6,6 @@
 #include "backends/native/quantization_checks.h"
 #include "backends/native/vector/bytes.h"
 #include "backends/native/vector/epilogue.h"
-#include "backends/native/vector/integer_simd.h"
 #include "kernel/registry.h"
 
 namespace tenon::TENON_ISA {

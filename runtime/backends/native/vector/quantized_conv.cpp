@@ -5,6 +5,7 @@
 #include "backends/native/quantization_checks.h"
 #include "backends/native/vector/convolution.h"
 #include "backends/native/vector/integer_gemm.h"
+#include "backends/native/vector/pixel_pitch.h"
 #include "kernel/registry.h"
 
 namespace tenon::TENON_ISA {
@@ -12,36 +13,18 @@ namespace {
 
 using ConvInput = QuantizedConvOperands::Input;
 
-// The distance between the pixels of a channels-last tensor, which may be a slice of the channels
-// of a wider one. It is 0 for any other layout.
-int64_t find_pixel_pitch(const Layout& x) {
-  int64_t pitch = x.shape[1];
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (axis != 1 && x.shape[axis] > 1) pitch = x.strides[axis];
-  }
-  if (pitch < x.shape[1]) return 0;
-  const Layout wide = Layout::channels_last(x.dtype, with_size(x.shape, 1, pitch));
-  return x == Layout{x.dtype, x.shape, wide.strides} ? pitch : 0;
-}
-
 Kernel prepare_quantized_conv(const Signature& s) {
   Signature required = with_layouts(s, [](const Layout& layout) {
     return layout.rank() > 1 ? Layout::channels_last(layout.dtype, layout.shape)
                              : Layout::row_major(layout.dtype, layout.shape);
   });
   required.inputs[ConvInput::kWeight] = s.inputs[ConvInput::kWeight];
-  if (find_pixel_pitch(s.outputs[0])) required.outputs[0] = s.outputs[0];
+  if (pixel_pitch(s.outputs[0])) required.outputs[0] = s.outputs[0];
   if (can_use_quantized_depthwise(ConvolutionGeometry(s)))
     return with_staging(s, required, convolve_quantized_depthwise);
   if (can_use_quantized_winograd(s, s.inputs[ConvInput::kWeight]) && !s.has_packed_weight)
     return with_staging(s, required, convolve_quantized_by_winograd);
   return with_staging(s, required, convolve_quantized_by_gemm);
-}
-
-// Checks a scale or a zero point of the weight, which is a scalar or has one for each channel.
-void check_channel_parameter(const char* name, const Layout& parameter, DType dtype,
-                             int64_t channels) {
-  check_tensor(name, parameter, dtype, parameter.rank() == 0 ? Dims{} : Dims{channels});
 }
 
 // The shapes and the window must be those of a float convolution.
@@ -72,13 +55,13 @@ void check_quantized_conv(const Signature& s) {
   check(product(with_size(weight.shape, 0, 1)) <= kMaxIntegerDepth,
         "at most 32768 weights for each output channel");
   check_tensor("the input's zero point", s.inputs[ConvInput::kXZero], s.inputs[0].dtype, {});
-  check_channel_parameter("the weight's zero point", s.inputs[ConvInput::kWeightZero], weight.dtype,
-                          channels);
+  check_scalar_or_vector("the weight's zero point", s.inputs[ConvInput::kWeightZero], weight.dtype,
+                         channels);
   if (s.op == "integer_conv") return check_tensor("the output", y, DType::i32, y.shape);
 
   check_tensor("the input's scale", s.inputs[ConvInput::kXScale], DType::f32, {});
-  check_channel_parameter("the weight's scale", s.inputs[ConvInput::kWeightScale], DType::f32,
-                          channels);
+  check_scalar_or_vector("the weight's scale", s.inputs[ConvInput::kWeightScale], DType::f32,
+                         channels);
   check_tensor("the bias", s.inputs[ConvInput::kBias], DType::f32, {channels});
   check_quantized_residual(s);
   if (s.op == "quantized_conv") return check_tensor("the output", y, DType::f32, y.shape);
@@ -88,8 +71,7 @@ void check_quantized_conv(const Signature& s) {
 // Whether only the GEMM reads this layer's weight, and as a single matrix.
 bool can_pack_conv_weight(const Signature& layer) {
   const Layout& weight = layer.inputs[0];
-  const bool is_valid = (weight.dtype == DType::u8 || weight.dtype == DType::i8) &&
-                        weight.rank() > 2 && weight.numel() > 0 &&
+  const bool is_valid = is_8bit(weight.dtype) && weight.rank() > 2 && weight.numel() > 0 &&
                         weight.numel() / weight.shape[0] <= kMaxIntegerDepth;
   return is_valid && layer.attributes.contains("groups") && layer.integer("groups") == 1 &&
          !can_use_quantized_winograd(layer, weight);
@@ -123,7 +105,7 @@ QuantizedConvOperands::QuantizedConvOperands(const Signature& s)
       residual_dtype_(s.inputs.back().dtype),
       residual_(residual_index(s)),
       channels_(s.outputs[0].shape[1]),
-      y_pitch_(find_pixel_pitch(s.outputs[0])),
+      y_pitch_(pixel_pitch(s.outputs[0])),
       weight_zero_step_(s.inputs[kWeightZero].rank()),
       weight_scale_step_(s.inputs.size() > kWeightScale ? s.inputs[kWeightScale].rank() : 0) {}
 

@@ -11,7 +11,7 @@
 //
 // Blocking: the transformed patches of a block of tiles stay in the L2 cache while each panel is
 // multiplied by them. Threads divide the tiles and the panels.
-#include "backends/native/vector/gemm_tiles.h"
+#include "backends/native/vector/blocking.h"
 #include "backends/native/vector/integer_tiles.h"
 #include "backends/native/vector/quantized_conv.h"
 #include "backends/native/vector/simd_helpers.h"
@@ -212,7 +212,7 @@ class QuantizedWinograd {
       Quads products{};
       for (int64_t c = 0; c < channels; c += kVectorBytes)
         products -= dot_pairs(Shorts(load_quads(row + c)), Shorts(load_quads(row + plane + c)));
-      initial[p * block_tiles_] = sum_quads(products);
+      initial[p * block_tiles_] = sum_lanes_pairwise(products);
     }
   }
 

@@ -1,4 +1,5 @@
 // integer_linear, quantized_linear and requantized_linear, on `IntegerGemm`.
+#include "backends/native/quantization_checks.h"
 #include "backends/native/vector/integer_gemm.h"
 #include "backends/native/work_grid.h"
 #include "kernel/registry.h"
@@ -126,40 +127,29 @@ Kernel prepare_quantized_linear(const Signature& given) {
   });
 }
 
-bool is_8bit(DType dtype) { return dtype == DType::u8 || dtype == DType::i8; }
-
-// Checks a scale or a zero point, which is a scalar or has an element for each row of `owner`.
-void check_row_parameter(const char* name, const Layout& parameter, DType dtype,
-                         const Layout& owner) {
-  check_tensor(name, parameter, dtype, parameter.rank() == 0 ? Dims{} : Dims{owner.shape[0]});
-}
-
 void check_quantized_linear(const Signature& s) {
   const Layout& x = s.inputs[kX];
   const Layout& weight = s.inputs[kWeight];
   check(x.rank() == 2 && weight.rank() == 2, "an input and a weight with two axes each");
   check(x.shape[1] == weight.shape[1], "an input with as many columns as the weight");
   check(x.shape[1] <= kMaxIntegerDepth, "at most 32768 input features");
-  check(is_8bit(weight.dtype), "a weight of uint8 or int8");
-  check_row_parameter("the input's zero point", s.inputs[kXZero], x.dtype, x);
-  check_row_parameter("the weight's zero point", s.inputs[kWeightZero], weight.dtype, weight);
+  check_bytes("the weight", weight);
+  check_scalar_or_vector("the input's zero point", s.inputs[kXZero], x.dtype, x.shape[0]);
+  check_scalar_or_vector("the weight's zero point", s.inputs[kWeightZero], weight.dtype,
+                         weight.shape[0]);
   const Dims shape{x.shape[0], weight.shape[0]};
   if (s.op == "integer_linear") return check_tensor("the output", s.outputs[0], DType::i32, shape);
 
-  check_row_parameter("the input's scale", s.inputs[kXScale], DType::f32, x);
-  check_row_parameter("the weight's scale", s.inputs[kWeightScale], DType::f32, weight);
+  check_scalar_or_vector("the input's scale", s.inputs[kXScale], DType::f32, x.shape[0]);
+  check_scalar_or_vector("the weight's scale", s.inputs[kWeightScale], DType::f32, weight.shape[0]);
   check_tensor("the bias", s.inputs[kBias], DType::f32, {weight.shape[0]});
   if (s.inputs.size() > residual_index(s)) {
     check_tensor("the residual", s.inputs.back(), DType::f32, shape);
   }
-  DType dtype = DType::f32;
-  if (s.op == "requantized_linear") {
-    dtype = s.inputs[kYZero].dtype;
-    check(is_8bit(dtype) && s.inputs[kYZero].rank() == 0,
-          "an 8-bit scalar as the output's zero point");
-    check_tensor("the output's scale", s.inputs[kYScale], DType::f32, {});
-  }
-  check_tensor("the output", s.outputs[0], dtype, shape);
+  const Layout& y = s.outputs[0];
+  const bool is_requantized = s.op == "requantized_linear";
+  if (is_requantized) check_quantized(s, "the output", y, kYScale);
+  check_tensor("the output", y, is_requantized ? y.dtype : DType::f32, shape);
 }
 
 bool can_pack_integer_weight(const Signature& layer) {

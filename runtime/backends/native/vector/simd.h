@@ -7,8 +7,10 @@
 // instruction set.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -28,6 +30,7 @@ constexpr int kVectorRegisters = kIsa == Isa::avx512 ? 32 : 16;
 
 template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(T);
+constexpr int kFloatLanes = kLanes<float>;
 
 template <class T, int N>
 struct VectorType {
@@ -79,11 +82,59 @@ inline void store_first(T* to, Vector<T> value, int64_t count) {
 #endif
 }
 
+// As `load_first` and `store_first`, but `count` may exceed the vector's lanes, and usually does.
+template <class T>
+[[gnu::always_inline]] inline Vector<T> load_up_to(const T* from, int64_t count) {
+  if constexpr (kIsa == Isa::avx512) return load_first(from, std::min<int64_t>(count, kLanes<T>));
+  return __builtin_expect(count >= kLanes<T>, true) ? load(from) : load_first(from, count);
+}
+
+template <class T>
+[[gnu::always_inline]] inline void store_up_to(T* to, Vector<T> value, int64_t count) {
+  if constexpr (kIsa == Isa::avx512) {
+    store_first(to, value, std::min<int64_t>(count, kLanes<T>));
+  } else if (__builtin_expect(count >= kLanes<T>, true)) {
+    store(to, value);
+  } else {
+    store_first(to, value, count);
+  }
+}
+
+// Keeps `value` in a register, and stops the compiler from regrouping the sums that it is part of.
+// GCC otherwise postpones a tile's additions, and spills their terms.
+template <class V>
+[[gnu::always_inline]] inline void pin([[maybe_unused]] V& value) {
+#if defined(__x86_64__)
+  asm volatile("" : "+v"(value));
+#endif
+}
+
+// The sum of the lanes, from the first to the last.
 template <class V>
 inline auto sum_lanes(V value) {
   auto total = value[0];
   for (size_t lane = 1; lane < sizeof value / sizeof total; ++lane) total += value[lane];
   return total;
+}
+
+// Combines the two halves of a vector until one lane is left.
+template <class V, class Combine>
+[[gnu::always_inline]] inline auto reduce_lanes(V value, const Combine& combine) {
+  constexpr int kHalf = sizeof value / sizeof value[0] / 2;
+  if constexpr (kHalf == 1) {
+    return combine(value[0], value[1]);
+  } else {
+    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+      return reduce_lanes(combine(__builtin_shufflevector(value, value, kLane...),
+                                  __builtin_shufflevector(value, value, (kLane + kHalf)...)),
+                          combine);
+    }(std::make_integer_sequence<int, kHalf>());
+  }
+}
+
+template <class V>
+[[gnu::always_inline]] inline auto sum_lanes_pairwise(V value) {
+  return reduce_lanes(value, [](auto a, auto b) { return a + b; });
 }
 
 }  // namespace tenon::TENON_ISA
