@@ -16,6 +16,7 @@ from tenon.core.tensor import Tensor
 from tenon.dispatch.parameters import AnyTensor
 from tenon.dispatch.primitive import fused
 from tenon.dispatch.samples import LARGE_SHAPE, RandomTensor, Sample, data, floats, full_range
+from tenon.ops.concat_split import stack
 from tenon.ops.layout_rules import elementwise
 
 BYTES = (uint8, int8)
@@ -48,6 +49,14 @@ def round_and_saturate(x: Tensor, zero_point: Tensor | int, dtype: DType) -> Ten
     limits = iinfo(dtype)
     shifted = x.round() + zero_point
     return shifted.where(shifted >= limits.min, limits.min).clamp(max=limits.max).to(dtype)
+
+
+def unpack_bits(packed: Tensor, bits: int) -> Tensor:
+    """Split each uint8 along the last axis into numbers of `bits` bits, the lowest first."""
+    if bits == 8:
+        return packed
+    mask = (1 << bits) - 1
+    return stack([(packed >> shift) & mask for shift in range(0, 8, bits)], -1).flatten(-2)
 
 
 def _converted(x: Layout, scale: Layout, zero_point: Layout, dtype: DType) -> Layout:

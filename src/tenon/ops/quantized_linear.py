@@ -29,6 +29,7 @@ from tenon.ops.quantization import (
     check_scalar_parameters,
     round_and_saturate,
     sample_scales,
+    unpack_bits,
 )
 
 # A sum of this many products of two 9-bit differences fits int32.
@@ -194,15 +195,9 @@ def _requantized_linear(
     return _quantize(y.float(), y_scale.float(), y_zero_point)
 
 
-def unpack_4bit(packed: Tensor) -> Tensor:
-    """Split each uint8 along the last axis into two, with the low four bits first."""
-    pairs: Tensor = OP_TABLE["stack"]([packed % 16, packed // 16], -1)
-    return pairs.flatten(-2)
-
-
-def dequantize_4bit(weight: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+def _dequantize_4bit(weight: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     """Expand blocks of shape (..., blocks, block_size / 2) to floats (..., blocks * block_size)."""
-    centred = unpack_4bit(weight).to(scale.dtype) - zero_point.to(scale.dtype).unsqueeze(-1)
+    centred = unpack_bits(weight, 4).to(scale.dtype) - zero_point.to(scale.dtype).unsqueeze(-1)
     return (centred * scale.unsqueeze(-1)).flatten(-2)
 
 
@@ -291,14 +286,14 @@ def _linear_4bit(
     scale: float = 1.0,
     shift: float = 0.0,
 ) -> Tensor:
-    """A linear layer whose weight is `dequantize_4bit(weight, weight_scale, weight_zero_point)`.
+    """A linear layer whose weight is `_dequantize_4bit(weight, weight_scale, weight_zero_point)`.
 
     The last block of a row may be partly unused. With `quantize_input`, each block of each row of
     `x` is first rounded to int8 with a scale of its own, so that the kernel multiplies integers.
     An infinite scale or zero point counts as NaN, since the kernel applies it to a block's sum.
     """
     is_finite = weight_scale.isfinite() & weight_zero_point.float().isfinite()
-    matrix = dequantize_4bit(weight, weight_scale.where(is_finite, math.nan), weight_zero_point)
+    matrix = _dequantize_4bit(weight, weight_scale.where(is_finite, math.nan), weight_zero_point)
     x = OP_TABLE["pad"](x, (0, matrix.shape[1] - x.shape[1]))
     if quantize_input:
         x = _round_blocks_to_int8(x, 2 * weight.shape[2])

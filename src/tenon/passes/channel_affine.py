@@ -1,11 +1,26 @@
 """Folds a shift or a scale for each output channel into a layer's bias and weight."""
 
+import numpy as np
+
+from tenon.core.arrays import as_numpy
 from tenon.core.dtypes import HALF_DTYPES
 from tenon.core.symbols import statically_equal
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import Node, Value, is_symbolic
 from tenon.passes.layers import bias_index, has_residual
 from tenon.passes.rewriter import Rewriter
+
+# The product of two numbers below this is finite in float32.
+_MAX_FOLDED_SCALE = 1e19
+
+
+def can_fold_scale(rewriter: Rewriter, scale: Value) -> bool:
+    """Whether a constant may multiply each term of a sum instead of the sum.
+
+    An infinite scale, or one that overflows, would give infinite terms of both signs, and so NaN.
+    """
+    magnitudes = np.abs(as_numpy(rewriter.evaluate(scale)).astype(np.float64))
+    return bool((magnitudes < _MAX_FOLDED_SCALE).all())
 
 
 def fold_channel_affine(
@@ -30,6 +45,8 @@ def fold_channel_affine(
         total = rewriter.emit_traced(f"{y.name}.bias", lambda a, b: a.flatten() + b, operand, *bias)
         return x, weight, *quantization, total
     if quantization or not all(map(rewriter.is_constant, (weight, *bias))):
+        return None
+    if not can_fold_scale(rewriter, operand):
         return None
     weight = rewriter.emit_traced(
         f"{y.name}.weight", lambda w, scale: scale_filters(layer, w, scale), weight, operand

@@ -6,7 +6,7 @@ from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Node, Value, is_symbolic
 from tenon.ops.creation import zeros
 from tenon.passes.activations import match_scalar_affine
-from tenon.passes.channel_affine import fold_channel_affine, scale_filters
+from tenon.passes.channel_affine import can_fold_scale, fold_channel_affine, scale_filters
 from tenon.passes.rewriter import Rewriter, rewrite
 
 _CONVOLUTIONS = ("conv", "conv_transpose")
@@ -18,8 +18,9 @@ def fold_batch_norm(graph: Graph) -> Graph:
     Before: `batch_norm(conv(x, w), ...)`. After: `conv(x, w * scale, shift)`. The tensor `w` is not
     changed. A convolution likewise absorbs a constant scale or shift, whether a scalar or one for
     each channel. The pass must not fire if the layer's output has another use, if a weight or a
-    statistic is not constant, or if the weight is float16 or bfloat16, since scaling would round it
-    again. A weight that autocast converted is scaled by a batch norm before that conversion.
+    statistic is not constant, if a scale is infinite, or if the weight is float16 or bfloat16,
+    since scaling would round it again. A weight that autocast converted is scaled by a batch norm
+    before that conversion.
 
     A batch norm of a concatenation, as in a DenseNet, has no such layer. It becomes a multiply and
     an add, which fuse with the activation and can read a concatenation that was made in place.
@@ -73,21 +74,29 @@ def _fold_scalars(rewriter: Rewriter, x: Value, scale: float, shift: float, y: V
     return rewriter.emit(layer.op.name, [image, weight, new_bias], y, **layer.attributes)
 
 
+def _emit_scale(rewriter: Rewriter, norm: Node) -> Value | None:
+    """The factor that a batch norm applies to each channel, if that can be folded."""
+    _, _, variance, gamma, _ = norm.inputs
+
+    def compute_scale(gamma: Tensor, variance: Tensor) -> Tensor:
+        scale: Tensor = gamma / (variance + norm.attributes["eps"]).sqrt()
+        return scale
+
+    scale = rewriter.emit_traced(f"{norm.output.name}.scale", compute_scale, gamma, variance)
+    return scale if can_fold_scale(rewriter, scale) else None
+
+
 def _fold_batch_norm(rewriter: Rewriter, node: Node) -> object:
     layer = _match_layer(rewriter, node.inputs[0], node.output, *_CONVOLUTIONS, "linear")
     if not layer or not all(map(rewriter.is_constant, node.inputs[1:])):
         return False
     x, weight, *bias = layer.inputs
-    _, mean, variance, gamma, beta = node.inputs
+    _, mean, _, _, beta = node.inputs
     dtype = weight.dtype
     if dtype in HALF_DTYPES:
         weight, *bias = (_skip_cast(rewriter, value) for value in (weight, *bias))
         if weight.dtype in HALF_DTYPES:
             return False
-
-    def compute_scale(gamma: Tensor, variance: Tensor) -> Tensor:
-        scale: Tensor = gamma / (variance + node.attributes["eps"]).sqrt()
-        return scale
 
     def scale_weight(weight: Tensor, scale: Tensor) -> Tensor:
         return scale_filters(layer, weight, scale).to(dtype)
@@ -98,7 +107,9 @@ def _fold_batch_norm(rewriter: Rewriter, node: Node) -> object:
         return ((bias - mean) * scale + beta).to(dtype)
 
     name = node.output.name
-    scale = rewriter.emit_traced(f"{name}.scale", compute_scale, gamma, variance)
+    scale = _emit_scale(rewriter, node)
+    if not scale:
+        return False
     new_weight = rewriter.emit_traced(f"{name}.weight", scale_weight, weight, scale)
     shift = rewriter.emit_traced(f"{name}.shift", compute_shift, scale, mean, beta, *bias)
     return rewriter.emit(layer.op.name, [x, new_weight, shift], node.output, **layer.attributes)
@@ -110,18 +121,17 @@ def _to_multiply_add(rewriter: Rewriter, node: Node) -> object:
         return False
     if x.dtype in HALF_DTYPES or any(value.dtype is not x.dtype for value in statistics):
         return False
-    mean, variance, gamma, beta = statistics
+    scale = _emit_scale(rewriter, node)
+    if not scale:
+        return False
+    mean, _, _, beta = statistics
     y, shape = node.output, (-1, *[1] * (len(x.shape) - 2))
 
-    def compute_scale(gamma: Tensor, variance: Tensor) -> Tensor:
-        scale: Tensor = gamma / (variance + node.attributes["eps"]).sqrt()
-        return scale.reshape(shape)
-
     def compute_shift(scale: Tensor, mean: Tensor, beta: Tensor) -> Tensor:
-        return beta.reshape(shape) - mean.reshape(shape) * scale
+        return (beta - mean * scale).reshape(shape)
 
-    scale = rewriter.emit_traced(f"{y.name}.scale", compute_scale, gamma, variance)
     shift = rewriter.emit_traced(f"{y.name}.shift", compute_shift, scale, mean, beta)
+    scale = rewriter.emit_traced(f"{y.name}.factor", lambda scale: scale.reshape(shape), scale)
     scaled = rewriter.emit("mul", [x, scale], Value(f"{y.name}.scaled", y.dtype, y.shape, y.order))
     return rewriter.emit("add", [scaled, shift], y, alpha=1)
 

@@ -16,5 +16,5 @@ def fold_constants(graph: Graph) -> Graph:
 
 
 def _rewrite_node(rewriter: Rewriter, node: Node) -> object:
-    is_constant = all(map(rewriter.is_constant, node.inputs)) and node.is_foldable
+    is_constant = rewriter.is_constant_node(node)
     return is_constant and rewriter.add(dataclasses.replace(node, constant=True))

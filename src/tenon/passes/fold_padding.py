@@ -2,6 +2,7 @@
 
 from tenon.core.symbols import statically_equal
 from tenon.graph.ir import Graph, Node, Value, is_symbolic
+from tenon.passes.layers import has_symmetric_padding
 from tenon.passes.polynomials import get_scalar_literal
 from tenon.passes.rewriter import Rewriter, rewrite
 
@@ -14,18 +15,6 @@ def fold_padding(graph: Graph) -> Graph:
     use, or if the padding after the data exceeds that before it by more than the kernel's size.
     """
     return rewrite(graph, _rewrite_node)
-
-
-def has_symmetric_padding(conv: Node) -> bool:
-    """Whether a convolution's output size is that of equal padding on both sides."""
-    x, weight, *_ = conv.inputs
-    window = (conv.attributes[name] for name in ("padding", "dilation", "stride"))
-    axes = zip(x.shape[2:], weight.shape[2:], *window, strict=True)
-    size = tuple(
-        (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
-        for size, kernel, padding, dilation, stride in axes
-    )
-    return statically_equal(size, conv.output.shape[2:])
 
 
 def _rewrite_node(rewriter: Rewriter, node: Node) -> object:

@@ -6,7 +6,7 @@ from functools import partial
 from tenon.core.dtypes import float32
 from tenon.graph.ir import Graph, Node, Value, is_symbolic
 from tenon.ops.creation import zeros
-from tenon.passes.fold_padding import has_symmetric_padding
+from tenon.passes.layers import epilogue_attributes, has_symmetric_padding
 from tenon.passes.rewriter import Rewriter, rewrite
 
 _CONVOLUTIONS = ("conv", "fused_conv")
@@ -56,6 +56,7 @@ def _emit(rewriter: Rewriter, layers: list[Node], y: Value) -> Value:
             bias_and_residual = [rewriter.emit_traced(f"{y.name}.bias_{index}", make_bias)]
         inputs += [weight, *bias_and_residual]
     first, second = (layer.attributes for layer in layers[:2])
+    epilogues = [epilogue_attributes(layer) for layer in layers]
     return rewriter.emit(
         "bottleneck",
         inputs,
@@ -63,11 +64,11 @@ def _emit(rewriter: Rewriter, layers: list[Node], y: Value) -> Value:
         size=y.shape[2:],
         stride=(*first["stride"], *second["stride"]),
         padding=(*first["padding"], *second["padding"]),
-        activation=",".join(layer.attributes.get("activation", "none") for layer in layers),
+        activation=",".join(epilogue["activation"] for epilogue in epilogues),
         parameters=tuple(
-            float(layer.attributes.get(name, default))
-            for name, default in (("threshold", 0), ("scale", 1), ("shift", 0))
-            for layer in layers
+            float(epilogue[name])
+            for name in ("threshold", "scale", "shift")
+            for epilogue in epilogues
         ),
     )
 

@@ -7,7 +7,7 @@ from tenon.core.symbols import statically_equal
 from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Node, Value, is_symbolic
 from tenon.ops.creation import ones, zeros
-from tenon.passes.channel_affine import is_per_channel
+from tenon.passes.channel_affine import can_fold_scale, is_per_channel
 from tenon.passes.layers import epilogue_attributes
 from tenon.passes.rewriter import Rewriter, rewrite
 
@@ -65,6 +65,9 @@ def _fuse(rewriter: Rewriter, floats: Value, scale: Value, y: Value) -> object:
         return False
 
     scales = _split_scale(rewriter, scale, y)
+    # An integer bias is scaled apart from the sums.
+    if bias and not all(can_fold_scale(rewriter, s) for s in scales if rewriter.is_constant(s)):
+        return False
     inputs = *layer.inputs, *scales, _emit_bias(rewriter, bias, scale, layer, y)
     op = _SCALED_OPS[layer.op.name]
     attributes = {**layer.attributes, **epilogue_attributes(layer)}

@@ -1,7 +1,8 @@
-"""Where the convolutions and linear layers, float or quantised, keep their bias and epilogue."""
+"""What passes ask about the node of a convolution or a linear layer, float or quantised."""
 
 from typing import Any
 
+from tenon.core.symbols import statically_equal
 from tenon.graph.ir import Node
 
 # The index of the bias of each quantised layer with a float result. It always has a bias.
@@ -28,3 +29,15 @@ def epilogue_attributes(layer: Node) -> dict[str, Any]:
 def has_activation(layer: Node) -> bool:
     """Whether a layer does anything after it has added its bias and residual."""
     return epilogue_attributes(layer) != _NO_EPILOGUE
+
+
+def has_symmetric_padding(conv: Node) -> bool:
+    """Whether a convolution's output size is that of equal padding on both sides."""
+    x, weight, *_ = conv.inputs
+    window = (conv.attributes[name] for name in ("padding", "dilation", "stride"))
+    axes = zip(x.shape[2:], weight.shape[2:], *window, strict=True)
+    size = tuple(
+        (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+        for size, kernel, padding, dilation, stride in axes
+    )
+    return statically_equal(size, conv.output.shape[2:])

@@ -7,7 +7,7 @@ from tenon.core.tensor import Tensor
 from tenon.graph.ir import Graph, Node, Value
 from tenon.ops.concat_split import cat
 from tenon.passes.layers import LINEAR_LAYERS, has_activation, has_residual
-from tenon.passes.rewriter import Rewriter, rewrite
+from tenon.passes.rewriter import Rewriter, analyze, rewrite
 
 
 def merge_products(graph: Graph) -> Graph:
@@ -18,10 +18,9 @@ def merge_products(graph: Graph) -> Graph:
     constant, or if a weight has another use, because it would then be in memory twice. Quantised
     layers merge too, if their dtypes and blocks agree.
     """
-    analysis = Rewriter(graph)
+    analysis = analyze(graph)
     siblings: dict[Hashable, list[Node]] = defaultdict(list)
     for node in graph.nodes:
-        analysis.add(node)
         if _is_mergeable(analysis, node):
             siblings[_merge_key(node)].append(node)
     groups = {layers[0].output: layers for layers in siblings.values() if len(layers) > 1}

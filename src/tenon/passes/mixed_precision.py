@@ -5,7 +5,7 @@ import math
 
 from tenon.core.dtypes import DType, bfloat16, float32
 from tenon.graph.ir import Graph, Node, Value, is_symbolic
-from tenon.passes.rewriter import Rewriter, rewrite
+from tenon.passes.rewriter import Rewriter, analyze, rewrite
 
 _LAYERS = ("conv", "fused_conv", "conv_transpose", "fused_conv_transpose", "linear", "fused_linear")
 # A shorter sum gains no time, and is more often arithmetic on coordinates than a trained layer.
@@ -26,9 +26,7 @@ def to_bfloat16(graph: Graph) -> Graph:
     The graph's inputs and outputs keep their dtypes. Other ops stay in float32, unless they only
     connect one layer to the next.
     """
-    analysis = Rewriter(graph)
-    for node in graph.nodes:
-        analysis.add(node)
+    analysis = analyze(graph)
     layers = {node.output for node in graph.nodes if _is_layer(analysis, node)}
     needs_float32 = _find_float32_values(graph, layers)
     # The bfloat16 form of each float32 value that has one.

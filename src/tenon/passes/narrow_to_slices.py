@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from tenon.core.shapes import Shape
 from tenon.core.symbols import statically_equal
 from tenon.graph.ir import Graph, Node, Value
-from tenon.passes.rewriter import Rewriter, rewrite
+from tenon.passes.rewriter import Rewriter, analyze, rewrite
 
 
 def narrow_to_slices(graph: Graph) -> Graph:
@@ -104,9 +104,7 @@ _InputSlices = dict[int, _Slice]
 
 def _plan_slices(graph: Graph) -> dict[Value, tuple[_Slice, _InputSlices]]:
     """For each value of which only one slice is needed: that slice, and those of its inputs."""
-    analysis = Rewriter(graph)
-    for node in graph.nodes:
-        analysis.add(node)
+    analysis = analyze(graph)
     # The part of a value that each of its uses needs, where None is all of it.
     needs: dict[Value, list[_Slice | None]] = defaultdict(list)
     needs.update({value: [None] for value in graph.results})

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tenon.autograd.grad_mode import no_grad
 from tenon.core.tensor import Tensor
 from tenon.dispatch.flags import override_flags
+from tenon.dispatch.launch import without_interceptors
+from tenon.graph.interpreter import evaluate_graph
 from tenon.graph.ir import ControlFlowOp, Graph, Node, Value, find_primitive, is_symbolic
 from tenon.graph.tracing.dataflow import use_tracer
 from tenon.graph.tracing.tracer import Tracer
@@ -27,7 +29,8 @@ class Rewriter:
         self.nodes: list[Node] = []
         # The new value for each value whose uses were replaced.
         self.replacements: dict[Value, Value] = {}
-        self._producers: dict[Value, Node] = {}
+        # The index of the node that produces each value.
+        self._producer_indices: dict[Value, int] = {}
         # The constants, and the values that are computed from them alone.
         self._constant_values = set(graph.constants)
         self._use_counts = Counter(graph.results)
@@ -35,12 +38,13 @@ class Rewriter:
 
     def producer(self, value: Value, *ops: str) -> Node | None:
         """The node that produces `value`, if its op is one of `ops`."""
-        node = self._producers.get(value)
+        node = self.any_producer(value)
         return node if node and node.op.name in ops else None
 
     def any_producer(self, value: Value) -> Node | None:
         """The node that produces `value`, or None for an input or a constant."""
-        return self._producers.get(value)
+        index = self._producer_indices.get(value)
+        return None if index is None else self.nodes[index]
 
     def single_use_producer(self, value: Value, *ops: str) -> Node | None:
         """Like `producer`, but None if `value` has several uses and so cannot be fused away."""
@@ -54,11 +58,38 @@ class Rewriter:
         """Whether `value` depends neither on the graph's inputs nor on their sizes."""
         return value in self._constant_values
 
+    def is_constant_node(self, node: Node) -> bool:
+        """Whether a node, which need not have been added, has the same outputs in every run."""
+        return self._constant_values.issuperset(node.inputs) and node.is_foldable
+
+    def constant_sources(self, values: Iterable[Value]) -> tuple[dict[Value, Tensor], list[Node]]:
+        """The constants and the nodes that compute the constant values among `values`."""
+        constants = {}
+        indices: set[int] = set()
+        worklist = [value for value in values if self.is_constant(value)]
+        for value in worklist:
+            if value in self.constants:
+                constants[value] = self.constants[value]
+            elif (index := self._producer_indices[value]) not in indices:
+                indices.add(index)
+                worklist += self.nodes[index].inputs
+        return constants, [self.nodes[index] for index in sorted(indices)]
+
+    def evaluate(self, value: Value) -> Tensor:
+        """The present contents of a constant value. The weights behind it may change later."""
+        constants, nodes = self.constant_sources([value])
+        with without_interceptors():
+            return evaluate_graph(Graph([], constants, nodes, {"value": value}), [])[value]
+
+    def add_constants(self, constants: Mapping[Value, Tensor]) -> None:
+        self.constants.update(constants)
+        self._constant_values.update(constants)
+
     def add(self, node: Node) -> Value:
         """Append a node to the new graph, and return its first output."""
+        self._producer_indices.update(dict.fromkeys(node.outputs, len(self.nodes)))
         self.nodes.append(node)
-        self._producers.update(dict.fromkeys(node.outputs, node))
-        if self._constant_values.issuperset(node.inputs) and node.is_foldable:
+        if self.is_constant_node(node):
             self._constant_values.update(node.outputs)
         return node.output
 
@@ -74,8 +105,7 @@ class Rewriter:
         tracer = Tracer(prefix=f"{name}/")
         with use_tracer(tracer), no_grad(), override_flags(autocast=None):
             result = tracer.read(function(*map(tracer.placeholder, inputs)))
-        self.constants |= tracer.literals
-        self._constant_values.update(tracer.literals)
+        self.add_constants(tracer.literals)
         for node in tracer.nodes:
             self.add(node)
         return result
@@ -88,6 +118,14 @@ class Rewriter:
 
     def apply_replacements(self, values: Mapping[Key, Value]) -> dict[Key, Value]:
         return {key: self.replacements.get(value, value) for key, value in values.items()}
+
+
+def analyze(graph: Graph) -> Rewriter:
+    """A rewriter that holds all of a graph's nodes, for a pass that must look ahead."""
+    analysis = Rewriter(graph)
+    for node in graph.nodes:
+        analysis.add(node)
+    return analysis
 
 
 def rewrite(

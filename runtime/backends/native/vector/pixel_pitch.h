@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/layout.h"
+#include "kernel/validation.h"
 
 namespace tenon::TENON_ISA {
 

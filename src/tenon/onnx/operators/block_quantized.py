@@ -19,6 +19,7 @@ from tenon.onnx.operators.indexing import gather
 from tenon.onnx.operators.quantization import dequantize
 from tenon.onnx.operators.quantized_matmul import flatten_to_rows, unflatten_rows
 from tenon.ops.creation import _arange
+from tenon.ops.quantization import unpack_bits
 from tenon.ops.quantized_linear import BLOCK_SIZES, _linear_4bit
 
 # The accuracy level that allows the activations to be rounded to int8.
@@ -32,14 +33,6 @@ _BNB4_VALUES = (
         *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
     ],
 )
-
-
-def _unpack(packed: Tensor, bits: int) -> Tensor:
-    """Split each uint8 along the last axis into numbers of `bits` bits, the lowest first."""
-    if bits == 8:
-        return packed
-    mask = (1 << bits) - 1
-    return ops.stack([(packed >> shift) & mask for shift in range(0, 8, bits)], -1).flatten(-2)
 
 
 def _midpoint(x: Tensor, bits: int) -> Tensor:
@@ -82,11 +75,11 @@ def matmul_nbits(
     elif zero_points.is_floating_point():
         zero_points = zero_points.reshape(N, blocks)
     else:
-        zero_points = _unpack(zero_points.reshape(N, -1), bits)[:, :blocks]
+        zero_points = unpack_bits(zero_points.reshape(N, -1), bits)[:, :blocks]
 
     if bits <= 4 and block_size in BLOCK_SIZES and block_indices is None:
         if bits == 2:
-            values = _unpack(weight, bits)
+            values = unpack_bits(weight, bits)
             weight = values[..., 0::2] | (values[..., 1::2] << 4)
         bias = scales.new_zeros(N) if bias is None else bias
         operands = flatten_to_rows(x), weight, scales, zero_points, bias
@@ -96,7 +89,7 @@ def matmul_nbits(
     block_indices = _arange(K) // block_size if block_indices is None else block_indices[:K]
     if zero_points.ndim:
         zero_points = zero_points.index_select(1, block_indices)
-    centred = _unpack(weight, bits).flatten(1)[:, :K].float() - zero_points.float()
+    centred = unpack_bits(weight, bits).flatten(1)[:, :K].float() - zero_points.float()
     return ops.linear(x, centred * scales.index_select(1, block_indices), bias)
 
 
@@ -141,7 +134,7 @@ def gather_block_quantized(
     if is_packed and zero_points is None:
         zero_points = _midpoint(data, bits)
     elif is_packed and zero_points is not None:
-        zero_points = _unpack(zero_points, bits)[..., : scales.shape[-1]]
+        zero_points = unpack_bits(zero_points, bits)[..., : scales.shape[-1]]
 
     def select(table: Tensor) -> Tensor:
         """The rows of a table, unless one row of it serves them all."""
@@ -151,7 +144,7 @@ def gather_block_quantized(
 
     flat_indices = indices.flatten()
     values = gather(data, flat_indices, axis=gather_axis)
-    values = _unpack(values, bits) if is_packed else values
+    values = unpack_bits(values, bits) if is_packed else values
     if gather_axis == quantize_axis:
         # Each selected row takes the parameters of its block.
         flat_indices = flat_indices % data.shape[gather_axis] // block_size
