@@ -147,7 +147,7 @@ def _largest_addend(*inputs: Array, scale: float, shift: float, **_: Any) -> flo
 
 
 _SAMPLE_RESIDUALS = [None, uint8, float32, int8]
-_SAMPLE_EPILOGUES = [
+_SAMPLE_EPILOGUES: list[dict[str, Any]] = [
     {"activation": "relu"},
     {"activation": "relu6", "threshold": 2},
     {"activation": "none"},

@@ -161,12 +161,14 @@ def _requantized_rule(*inputs: Layout, **_: Any) -> Layout:
         Sample(
             *_quantized_operands(rows, int8, False),
             *(sample_scales(), full_range(dtype=dtype), residual),
-            **epilogue,
+            activation=activation,
+            scale=scale,
+            shift=shift,
         )
-        for rows, dtype, residual, epilogue in [
-            (3, uint8, None, {"activation": "relu"}),
-            (7, int8, floats(7, 35), {"activation": "gelu"}),
-            (5, uint8, None, {"activation": "relu", "scale": -0.5, "shift": 0.25}),
+        for rows, dtype, residual, activation, scale, shift in [
+            (3, uint8, None, "relu", 1, 0),
+            (7, int8, floats(7, 35), "gelu", 1, 0),
+            (5, uint8, None, "relu", -0.5, 0.25),
         ]
     ],
 )
