@@ -3,6 +3,7 @@ import math
 import mmap
 import os
 import random
+import re
 import resource
 import signal
 import sys
@@ -62,7 +63,7 @@ def run_in_child(*arguments):
             read_mutants(*arguments)
             os._exit(0)
         except BaseException:
-            traceback.print_exc(limit=-2)
+            traceback.print_exc(limit=-2, chain=False)
         finally:
             os._exit(1)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -83,10 +84,11 @@ def try_mutants(target, seeds, path):
     while seeds and (fault := run_in_child(target, seeds, path, progress)):
         FAILURES_FOLDER.mkdir(parents=True, exist_ok=True)
         kept = FAILURES_FOLDER / f"{target.name}-{progress[SEED]}".replace(":", "-")
-        kept.write_bytes(path.read_bytes())
+        kept.write_bytes(target.mutation(target.original)(random.Random(int(progress[SEED]))))
         print(f"{kept}: {fault}")
         faults += 1
         seeds = range(int(progress[SEED]) + 1, seeds.stop)
+    path.write_bytes(target.original)
     return progress[READ], progress[REFUSED], faults
 
 
@@ -99,20 +101,24 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tools.fuzz", description=fuzz.__doc__)
     parser.add_argument("--mutants", type=int, default=100_000, help="Try this many in all.")
     parser.add_argument("--seed", type=int, default=0, help="Start each target at this seed.")
-    parser.add_argument("--only", default="", help="Run the targets whose names contain this.")
+    parser.add_argument("--only", default="", help="Run the targets that match this regex.")
     arguments = parser.parse_args()
     tn.set_flags(threads=1)
     warnings.simplefilter("ignore")
     totals = np.zeros(3, int)
-    row = "{:32}{:>9}{:>9}{:>9}{:>9.1f}".format
-    print(f"{'':32}     read  refused   faults  seconds")
+    row = "{:40}{:>9}{:>9}{:>9}{:>9.1f}".format
+    print(f"{'':40}     read  refused   faults  seconds")
     with tempfile.TemporaryDirectory() as name:
-        chosen = [target for target in targets(Path(name)) if arguments.only in target.name]
+        # Mutants stay out of the user's cache of converted models.
+        os.environ.update(XDG_CACHE_HOME=name, TENON_MODEL_CACHE_MB="1")
+        chosen = [
+            target for target in targets(Path(name)) if re.search(arguments.only, target.name)
+        ]
         for target in chosen:
             count = math.ceil(arguments.mutants * target.share / sum(t.share for t in chosen))
             start = children_cpu_seconds()
             seeds = range(arguments.seed, arguments.seed + count)
-            counts = try_mutants(target, seeds, Path(name, "mutant"))
+            counts = try_mutants(target, seeds, target.path or Path(name, "mutant"))
             totals += counts
             print(row(target.name, *counts, children_cpu_seconds() - start))
     print(row(f"{totals.sum()} mutants", *totals, children_cpu_seconds()))

@@ -1,5 +1,6 @@
 """Ways to corrupt a file. Each takes the file's bytes, and returns a function of a `Random`."""
 
+import ast
 import itertools
 import json
 import pickle as pickling
@@ -43,6 +44,39 @@ def words(text):
         return text[:start] + rng.choice(_WORDS) + text[end:]
 
     return mutate
+
+
+def tokens(text):
+    """Replace, drop or repeat the words and numbers of a text file."""
+    parts = re.split(rb"([\w.+-]+)", text)
+
+    def mutate(rng):
+        mutant = list(parts)
+        for _ in range(rng.choice([1, 1, 2])):
+            index = rng.randrange(1, len(parts), 2)
+            others = [rng.choice(parts[1::2]), b"", b"nan", parts[index] + b" " + parts[index]]
+            mutant[index] = rng.choice(_WORDS + 3 * others)
+        return b"".join(mutant)
+
+    return mutate
+
+
+def _mutate_npy_header(data, rng):
+    start = len(b"\x93NUMPY") + 4
+    end = data.index(b"\n", start)
+    fields = ast.literal_eval(data[start:end].decode())
+    shapes = [(), (0,), (rng.choice(_EXTREMES),), (*fields["shape"], 1), fields["shape"][::-1]]
+    dtypes = [">f4", "<f2", "<i4", "<u8", "?", "<c8", "<U1", "S0", "V4", "O", "<M8[s]", "<f16"]
+    key, values = rng.choice([("shape", shapes), ("descr", [*dtypes, [("a", "<f4")]])])
+    fields[key] = rng.choice(values if rng.random() < 0.8 else _ODD_VALUES)
+    return data[:start] + ascii(fields).encode().ljust(end - start) + data[end:]
+
+
+def npy_header(data):
+    """Change the shape or the dtype in an `.npy` file, or in the array `x` of an `.npz` file."""
+    if not data.startswith(b"PK"):
+        return lambda rng: _mutate_npy_header(data, rng)
+    return lambda rng: repacked(data, "x.npy", lambda x: _mutate_npy_header(x, rng))
 
 
 def nodes(data):

@@ -1,8 +1,5 @@
 """Reads a user's `.npz` file of input arrays. It never unpickles."""
 
-import zipfile
-import zlib
-
 import numpy as np
 
 from tenon.core.arrays import Array
@@ -15,13 +12,14 @@ def read_arrays(path: str) -> dict[str, Array]:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 arrays = dict(archive)
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
+        # The zip module, its decompressors and NumPy's header parser raise many exception types.
+        # A damaged header can also ask for more memory than there is.
+        except Exception as error:
             if problem := describe_failed_download(path, "an .npz file"):
                 raise ArgumentError(f"{path}: {problem}") from None
             raise ArgumentError(
                 f"{path}: expected an .npz file of numeric arrays, but could not read it "
-                f"({error}). "
-                "Write it with numpy.savez(path, name=array)."
+                f"({error}). Write it with numpy.savez(path, name=array)."
             ) from None
     for name, array in arrays.items():
         if not isinstance(array, np.ndarray):

@@ -1,0 +1,1 @@
+"""A soak test: calls shared models from eight threads with changing shapes, and tracks memory."""
