@@ -75,6 +75,15 @@ def test_a_run_recovers_from_hitting_the_address_space_limit(runners, name):
         assert run_in_child(exhaust_memory) == 0
 
 
+def test_a_trace_beyond_the_address_space_limit_is_a_memory_error():
+    def exhaust_memory():
+        resource.setrlimit(resource.RLIMIT_AS, (process_bytes(MAPPED) + (200 << 20),) * 2)
+        with pytest.raises(MemoryError, match="1024 MiB of address space"):
+            tn.trace(tn.relu, tn.Spec((2**14, 2**14)))
+
+    assert run_in_child(exhaust_memory) == 0
+
+
 def test_weights_that_do_not_fit_are_a_memory_error(tmp_path):
     header = json.dumps({"w": {"dtype": "U8", "shape": [2**34], "data_offsets": [0, 2**34]}})
     with (tmp_path / "w").open("wb") as file:

@@ -95,7 +95,13 @@ def _next_storage_id() -> int:
 
 def _reserve_addresses(size: int) -> Tensor:
     """A tensor of bytes that takes address space, but no memory while nothing writes it."""
-    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    try:
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    except OSError:
+        raise MemoryError(
+            f"A traced tensor needs {size >> 20} MiB of address space, which this process does not "
+            "have. Use smaller sizes, or raise `ulimit -v`."
+        ) from None
     address = np.frombuffer(pages, np.uint8).ctypes.data
     return _runtime.wrap(pages, address, Layout(dtypes.uint8, (size,), (1,)), True)
 

@@ -1,6 +1,6 @@
-"""Matrix products of 8-bit integers, with an int32, a float or a quantised result.
+"""Matmuls of 8-bit integers, with an int32, a float or a quantised result.
 
-A product with one matrix runs on Tenon's integer kernels. A product with a batch of matrices, as
+A matmul by one matrix runs on Tenon's integer kernels. A matmul by a batch of matrices, as
 between two activations, runs in floats.
 """
 
@@ -33,7 +33,7 @@ _MAX_EXACT_FLOAT32_TERMS = 256
 
 
 class Quantized(NamedTuple):
-    """An operand of a product. The first has parameters by row, and the second by column."""
+    """An operand of a matmul. The first has parameters by row, and the second by column."""
 
     values: Tensor
     scale: Tensor
