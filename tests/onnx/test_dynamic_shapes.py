@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tenon as tn
-from tests.onnx.peer import assert_agree, normal, one_node, onnx_runtime, saved
+from tests.onnx.peer import assert_agree, normal, one_node, onnx_runtime, parsed, saved
 
 IMAGES = ["batch", 4, "height", "width"]
 SIZES = [(2, 4, 9, 12), (1, 4, 8, 7), (3, 4, 13, 13)]
@@ -221,3 +221,9 @@ def test_a_usual_recurrent_layer_runs_on_a_fused_op(op, gates, options, directio
     with tn.profile() as profile:
         tn.onnx.load(model)(**samples[0])
     assert [event.op for event in profile.events].count(op.lower()) == directions
+
+
+def test_a_large_tensor_of_sizes_is_refused_before_each_element_is_traced():
+    model = parsed("g (float[4] x, int64[5000] shape) => (float[4] y) { y = Reshape(x, shape) }")
+    with pytest.raises(tn.TraceError, match="at most 256 such sizes"):
+        tn.trace(tn.onnx.load(model), tn.Spec((4,)), tn.Spec((5000,), tn.int64))

@@ -148,3 +148,18 @@ def test_grouped_query_attention_refuses_a_length_beyond_its_past():
     model, given = grouped_query_model(grouped_query(1, 3, [6]), {})
     with pytest.raises(tn.TenonError, match="start at 5, but the cache allows 0 to 3"):
         tn.onnx.Backend.run_model(model, given)
+
+
+HALF_A_PAST = {
+    "Attention": {"q": PAST[0], "k": PAST[0], "value": PAST[0], "mask": None, "pk": PAST[1]},
+    "com.microsoft.MultiHeadAttention": EQUAL_WIDTHS | {"mask": None, "bias": None, "pk": PAST[0]},
+    "com.microsoft.GroupQueryAttention": grouped_query(1, 3, [1], pv=None),
+}
+
+
+@pytest.mark.parametrize("op", HALF_A_PAST)
+def test_past_keys_without_past_values_are_refused(op):
+    heads = {} if op == "Attention" else HEADS | ({"kv_num_heads": 1} if "Group" in op else {})
+    model = one_node(op, 23, HALF_A_PAST[op], {}, **heads)
+    with pytest.raises(tn.ArgumentError, match="only one of past_key and past_value"):
+        tn.onnx.Backend.run_model(model, {})

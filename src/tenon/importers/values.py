@@ -13,12 +13,16 @@ import numpy as np
 
 from tenon.core.arrays import as_numpy
 from tenon.core.errors import ShapeError, TraceError
+from tenon.core.symbols import hint
 from tenon.core.tensor import Tensor
 from tenon.core.tracing import current
 from tenon.importers.example_run import is_example_run, size_from_tensor
 from tenon.importers.shape_tensors import ShapeTensor, SymFraction, scalar_tensor
 
 EdgeValue: TypeAlias = Any
+
+# The time to trace sizes from data grows with the square of their number.
+_MAX_TRACED_SCALARS = 256
 
 
 def to_tensor(value: EdgeValue) -> Tensor:
@@ -71,10 +75,20 @@ def to_number(x: Tensor | float | None) -> float | None:
     return x.item() if is_readable(x) and x.numel() == 1 and not x.requires_grad else None
 
 
+def to_scalars(x: Tensor) -> Sequence[Tensor]:
+    """Each element of an input that holds sizes or options, as a tensor."""
+    if not is_readable(x) and hint(x.numel()) > _MAX_TRACED_SCALARS:
+        raise TraceError(
+            f"an input that holds sizes is computed from data and has the shape {x.shape}, but a "
+            f"graph allows at most {_MAX_TRACED_SCALARS} such sizes. Make it a constant."
+        )
+    return x.flatten().unbind()
+
+
 def to_sizes(value: EdgeValue) -> list[Any]:
     """The elements of an input as sizes, each of which is an int or a symbol."""
     if is_from_data(value):
-        return [size_from_tensor(x) for x in value.flatten().unbind()]
+        return [size_from_tensor(x) for x in to_scalars(value)]
     return [
         size_from_tensor(scalar_tensor(element)) if isinstance(element, SymFraction) else element
         for element in to_list(value)

@@ -76,7 +76,7 @@ def _to_numbers(value: EdgeValue) -> list[Any]:
     elements: list[Any] = []
     for item in as_list(value):
         if is_from_data(item):
-            elements += item.flatten().unbind()
+            elements += values.to_scalars(item)
         else:
             elements += to_list(item) if isinstance(item, Tensor | ShapeTensor) else as_list(item)
     return elements

@@ -14,7 +14,15 @@ from tenon.core.symbols import SymInt, data_symbols, statically_equal, sym_max, 
 from tenon.core.tensor import Tensor
 from tenon.importers.example_run import size_from_tensor
 from tenon.importers.shape_tensors import ShapeTensor, make_shape_tensor
-from tenon.importers.values import EdgeValue, IntsInput, is_from_data, to_list, to_sizes, to_tensor
+from tenon.importers.values import (
+    EdgeValue,
+    IntsInput,
+    is_from_data,
+    to_list,
+    to_scalars,
+    to_sizes,
+    to_tensor,
+)
 from tenon.ops.creation import _arange
 from tenon.ops.gather_scatter import _take
 from tenon.ops.views import _slice, _slice_scatter
@@ -251,7 +259,7 @@ def pad_axes(
         fill = to_tensor(value).reshape(())
     else:
         fill = x.new_full((), value if isinstance(value, float) else 0)
-    amounts = pads.unbind() if is_from_data(pads) else to_list(pads)
+    amounts = to_scalars(pads) if is_from_data(pads) else to_list(pads)
     befores, afters = amounts[: len(padded_axes)], amounts[len(padded_axes) :]
     for axis, before, after in zip(padded_axes, befores, afters, strict=True):
         if isinstance(before, Tensor) or (

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from tenon import ops
 from tenon.core import dtypes
-from tenon.core.errors import ShapeError
+from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.symbols import statically_equal
 from tenon.core.tensor import Tensor
 from tenon.importers.lowering.shapes import pad_constant
@@ -25,6 +25,11 @@ def split_heads(x: Tensor, count: int) -> Tensor:
 
 def merge_heads(x: Tensor) -> Tensor:
     return x.transpose(1, 2).flatten(2)
+
+
+def check_past(past_key: Tensor | None, past_value: Tensor | None) -> None:
+    if (past_key is None) != (past_value is None):
+        raise ArgumentError("got only one of past_key and past_value. Give both, or neither.")
 
 
 def _can_use_fused_attention(node: ImportedNode) -> bool:
@@ -52,6 +57,7 @@ def attention(
     softmax_precision: int = 0,
     qk_matmul_output_mode: int = 0,
 ) -> tuple[Tensor, ...]:
+    check_past(past_key, past_value)
     q = split_heads(query, q_num_heads)
     k = split_heads(key, kv_num_heads)
     v = split_heads(value, kv_num_heads)
@@ -183,6 +189,7 @@ def multi_head_attention(
     mask_filter_value: float = -10000.0,
     unidirectional: int = 0,
 ) -> tuple[Tensor, ...]:
+    check_past(past_key, past_value)
     qkv = [query, key, value]
     if bias is not None:
         width = query.shape[2]

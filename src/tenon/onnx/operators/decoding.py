@@ -11,7 +11,7 @@ from tenon.core.symbols import statically_equal, sym_max
 from tenon.core.tensor import Tensor
 from tenon.importers.values import SizeInput
 from tenon.onnx.op_table import operator
-from tenon.onnx.operators.attention import merge_heads, split_heads
+from tenon.onnx.operators.attention import check_past, merge_heads, split_heads
 from tenon.ops.attention import attend, repeat_heads
 from tenon.ops.creation import _arange
 from tenon.ops.decoding import _kv_cache_update, _rotary_embedding
@@ -144,6 +144,7 @@ def group_query_attention(
     qk_output: Literal[0] = 0,
     sliding_window_cache: Literal[0] = 0,
 ) -> tuple[Tensor, Tensor, Tensor]:
+    check_past(past_key, past_value)
     if key is None or value is None:
         heads = [num_heads, kv_num_heads, kv_num_heads]
         q, k, v = split_heads(query, sum(heads)).split(heads, 1)
