@@ -250,3 +250,24 @@ assert main(["verify", "m.tenon"]) == 0
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert result.stderr.count('pip install ".[onnx]"') == 4
+
+
+def with_invalid_text(name):
+    """A model's bytes, in which the first letter of `name` is not UTF-8."""
+    text = """g (float[size] input) => (float[size] out) {
+        inner = Neg(input)
+        out = Mul(inner, gain)
+    }"""
+    data = parsed(text, gain=np.float32([2])).SerializeToString()
+    return data.replace(name, b"\xff" + name[1:])
+
+
+@pytest.mark.parametrize("name", [b"input", b"inner", b"gain", b"out"])
+def test_a_value_name_that_is_not_text_is_refused(name):
+    with pytest.raises(tn.ModelFileError, match="is not UTF-8 text"):
+        tn.inference.Predictor(with_invalid_text(name))
+
+
+def test_a_dimension_name_need_not_be_text():
+    predictor = tn.inference.Predictor(with_invalid_text(b"size"))
+    assert predictor.run({"input": np.float32([1, 2])})["out"].tolist() == [-2, -4]

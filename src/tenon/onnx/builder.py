@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -97,6 +97,15 @@ def _strip_trailing_empty(names: Sequence[str]) -> list[str]:
     while stripped and not stripped[-1]:
         stripped.pop()
     return stripped
+
+
+def _check_names(names: Iterable[str | bytes]) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise ModelFileError(
+                f"the name {name!r} is not UTF-8 text. Download or export the model again."
+            )
 
 
 def _is_known_version(op: str, opset: int) -> bool:
@@ -215,6 +224,7 @@ class OnnxGraphBuilder:
                 self.node_constants.add(constant)
             elif bound := self._build_node(node, context):
                 nodes.append(bound)
+        _check_names([*inputs, *constants, *(name for node in proto.node for name in node.output)])
         graph = ImportedGraph(inputs, [info.name for info in proto.output], constants, nodes)
         self.graphs.append(graph)
         return graph

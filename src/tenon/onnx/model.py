@@ -47,7 +47,7 @@ def _read_value_info(info: ValueInfoProto, dimensions: DimensionNames) -> ValueI
         elif dim.dim_param in _ANONYMOUS_DIMENSIONS:
             shape.append(dimensions.identifier_for(f"{info.name}_{axis}"))
         else:
-            shape.append(dimensions.identifier_for(dim.dim_param))
+            shape.append(dimensions.identifier_for(_text(dim.dim_param)))
     element_type = type_name(element_code(info.type))
     return ValueInfo(
         element_type,
