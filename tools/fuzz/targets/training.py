@@ -1,6 +1,7 @@
 """What `tenon md train` reads: its input file, its data, a pair table and its checkpoint."""
 
 import json
+import shutil
 from pathlib import Path
 
 import h5py
@@ -28,8 +29,9 @@ H 0.0 1.1 0.2 0.0 0.5 0.0
 """
 
 
-def _read_data(path):
-    return [system.with_type_map(("H", "O")) for system in read_systems([str(path)], _LABELS)]
+def _read_data(path, data_format=None):
+    systems = read_systems([str(path)], _LABELS, data_format=data_format)
+    return [system.with_type_map(("H", "O")) for system in systems]
 
 
 def _data(folder):
@@ -46,6 +48,15 @@ def _data(folder):
         ("set.000/energy.npy", 3, mutations.npy_header),
     ]:
         yield file_target(f"data-{Path(name).name}", share, system / name, mutation, read_system)
+
+    shutil.copytree(system, raw := folder / "raw", ignore=shutil.ignore_patterns("set.*"))
+    for name, array in random_arrays(_TYPES, 2).items():
+        np.savetxt(raw / f"{name}.raw", array, "%.3f")
+
+    def read_raw(_):
+        return _read_data(raw, "deepmd/raw")
+
+    yield file_target("data-coord.raw", 3, raw / "coord.raw", mutations.tokens, read_raw)
 
     (xyz := folder / "frames.xyz").write_text(2 * _XYZ_FRAME)
     yield file_target("data-xyz:bytes", 15, xyz, mutations.raw, _read_data)
