@@ -129,6 +129,16 @@ def test_a_damaged_entry_is_replaced(tmp_path, entries):
         assert entry.read_bytes() == good
 
 
+def test_an_entry_with_a_valid_checksum_and_a_malformed_graph_is_ignored(tmp_path):
+    path, expected = write_layer(tmp_path)
+    Predictor(path)
+    ((name, content),) = cache.read_entries("models", "", 1)
+    damaged = content.replace(rb"\"plugins\":{}", rb"\"plugins\":[]")
+    assert damaged != content
+    cache.write_entry("models", name, damaged, 1 << 20)
+    assert_agree(Predictor(path).run({"x": X}), expected)
+
+
 def test_an_unwritable_cache_does_no_harm(tmp_path, monkeypatch):
     path, expected = write_layer(tmp_path)
     (tmp_path / "cache").touch()

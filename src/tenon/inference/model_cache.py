@@ -39,7 +39,10 @@ _DEFAULT_LIMIT_MIB = 1024
 _MAX_ENTRIES = 32
 _VALUE_TABLES = ("inputs", "outputs", "optional_inputs")
 # Whatever goes wrong with the cache, the model can still be traced.
-_CACHE_ERRORS = (OSError, TenonError, ArithmeticError, LookupError, TypeError, ValueError)
+_CACHE_ERRORS = (
+    *(OSError, TenonError),
+    *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
+)
 
 
 def _limit_bytes() -> int:
