@@ -71,6 +71,10 @@ class ShapeRule {
     return condition;
   }
 
+  void require_at_least(tenon_size size, tenon_size min, const char* name) const {
+    rule_->require_at_least(rule_, size, min, name);
+  }
+
   // Returns the number of slots for each neighbour type, or an empty span if that is not valid.
   Integers sel(int attribute) const {
     const Integers sel = integers(rule_->attributes[attribute]);

@@ -24,8 +24,8 @@ namespace {
 
 enum class Form { nets, series, table };
 
-template <Form form, EmbedMode mode>
-int shape(tenon_rule* raw_rule) {
+template <Form form>
+int angle_shape(tenon_rule* raw_rule, EmbedMode mode) {
   const ShapeRule rule(raw_rule);
   int64_t columns = 0, weights = 0;
   if constexpr (form == Form::nets) {
@@ -48,7 +48,7 @@ int shape(tenon_rule* raw_rule) {
     rule.input(kWeights, "coefficients", dtype, coefficients);
     rule.input(kPieces, "pieces", kFloat64, {count, rule(3)});
   } else {
-    raw_rule->require_at_least(raw_rule, count, rule(1), "the table's intervals");
+    rule.require_at_least(count, rule(1), "the table's intervals");
     rule.input(kTable, "table", dtype, {count, rule(6), padded});
     rule.input(kBounds, "bounds", kFloat64, {pairs, rule(7)});
   }
@@ -59,49 +59,42 @@ int shape(tenon_rule* raw_rule) {
   return TENON_OK;
 }
 
-constexpr tenon_attribute kNetAttributes[]{
+constexpr tenon_attribute kAngleNetAttributes[]{
     required("sel", TENON_INTEGERS), required("widths", TENON_INTEGERS),
     required("skips", TENON_INTEGERS), required("activation", TENON_TEXT)};
-constexpr tenon_attribute kTableAttributes[]{required("sel", TENON_INTEGERS),
-                                             required("width", TENON_INTEGER)};
 
-template <EmbedMode mode>
-constexpr tenon_op net_op(const char* name, const char* inputs, const char* outputs) {
-  return with_kernel<&KernelTable::angle_nets, mode>(
-      {name, 1, inputs, outputs, kNetAttributes, 4, shape<Form::nets, mode>});
-}
-
-template <EmbedMode mode>
-constexpr tenon_op series_op(const char* name, const char* inputs, const char* outputs) {
-  return with_kernel<&KernelTable::angle_series, mode>(
-      {name, 1, inputs, outputs, kTableAttributes, 2, shape<Form::series, mode>});
-}
-
-constexpr tenon_op kOps[]{
-    net_op<EmbedMode::value>("embed_angles", "env counts weights", "result"),
-    net_op<EmbedMode::gradient>("embed_angles_gradient", "env counts weights grad", "of_env"),
-    net_op<EmbedMode::weight_gradient>("embed_angles_weight_gradient", "env counts weights grad",
-                                       "of_weights"),
-    net_op<EmbedMode::second>("embed_angles_second", "env counts weights grad direction",
-                              "of_weights of_grad"),
-    series_op<EmbedMode::value>("embed_angles_series", "env counts coefficients pieces", "result"),
-    series_op<EmbedMode::gradient>("embed_angles_series_gradient",
-                                   "env counts coefficients pieces grad", "of_env"),
-    series_op<EmbedMode::weight_gradient>("embed_angles_series_weight_gradient",
-                                          "env counts coefficients pieces grad", "of_coefficients"),
-    series_op<EmbedMode::second>("embed_angles_series_second",
-                                 "env counts coefficients pieces grad direction",
-                                 "of_coefficients of_grad"),
-    with_kernel<&KernelTable::angle_table, EmbedMode::value>(
-        {"embed_angles_table", 1, "env counts table bounds", "result", kTableAttributes, 2,
-         shape<Form::table, EmbedMode::value>, nullptr, nullptr, nullptr,
-         "embed_angles_table_gradient", "env counts table bounds grad:result", "env"}),
-    with_kernel<&KernelTable::angle_table, EmbedMode::gradient>(
-        {"embed_angles_table_gradient", 1, "env counts table bounds grad", "of_env",
-         kTableAttributes, 2, shape<Form::table, EmbedMode::gradient>})};
+using AngleNetOps =
+    OpFamily<&KernelTable::angle_nets, angle_shape<Form::nets>, kAngleNetAttributes>;
+using AngleSeriesOps =
+    OpFamily<&KernelTable::angle_series, angle_shape<Form::series>, kTableAttributes>;
+using AngleTableOps =
+    OpFamily<&KernelTable::angle_table, angle_shape<Form::table>, kTableAttributes>;
 
 }  // namespace
 
-std::span<const tenon_op> angle_ops() { return kOps; }
+std::span<const tenon_op> angle_ops() {
+  using enum EmbedMode;
+  static constexpr tenon_op kOps[]{
+      AngleNetOps::op<value>("embed_angles", "env counts weights", "result"),
+      AngleNetOps::op<gradient>("embed_angles_gradient", "env counts weights grad", "of_env"),
+      AngleNetOps::op<weight_gradient>("embed_angles_weight_gradient", "env counts weights grad",
+                                       "of_weights"),
+      AngleNetOps::op<second>("embed_angles_second", "env counts weights grad direction",
+                              "of_weights of_grad"),
+      AngleSeriesOps::op<value>("embed_angles_series", "env counts coefficients pieces", "result"),
+      AngleSeriesOps::op<gradient>("embed_angles_series_gradient",
+                                   "env counts coefficients pieces grad", "of_env"),
+      AngleSeriesOps::op<weight_gradient>("embed_angles_series_weight_gradient",
+                                          "env counts coefficients pieces grad", "of_coefficients"),
+      AngleSeriesOps::op<second>("embed_angles_series_second",
+                                 "env counts coefficients pieces grad direction",
+                                 "of_coefficients of_grad"),
+      with_gradient(
+          AngleTableOps::op<value>("embed_angles_table", "env counts table bounds", "result"),
+          "embed_angles_table_gradient", "env counts table bounds grad:result", "env"),
+      AngleTableOps::op<gradient>("embed_angles_table_gradient", "env counts table bounds grad",
+                                  "of_env")};
+  return kOps;
+}
 
 }  // namespace deepmd

@@ -18,9 +18,9 @@
 // `embed_series` computes the same result from Tenon's own tables, which are piecewise power
 // series. It has the same three gradient ops, with the coefficients as the weights.
 //
-//   coefficients (count, 16, width)   of the powers 0 to 15 of u, which runs from -1 to 1 on a
-//   piece pieces (count, 3)                 neighbour type, lower bound, upper bound; sorted in
-//   that order transpose (count, width, 16)      the coefficients again, for embed_series_gradient
+//   coefficients (count, 16, width)   of the powers 0 to 15 of u, which spans [-1, 1] on a piece
+//   pieces (count, 3)                 neighbour type, lower bound, upper bound; sorted by those
+//   transpose (count, width, 16)      the coefficients again, for embed_series_gradient
 //
 // A slot belongs to the last piece of its type that starts at or below env[0], or to the first
 // piece if none does. Beyond a piece's bounds, the value and the derivative are those at the bound.
@@ -38,8 +38,7 @@
 namespace deepmd {
 namespace {
 
-template <EmbedMode mode>
-int net_shape(tenon_rule* raw_rule) {
+int net_shape(tenon_rule* raw_rule, EmbedMode mode) {
   const ShapeRule rule(raw_rule);
   const NetAttributes attributes(raw_rule->attributes);
   if (!check_net(rule, raw_rule->attributes)) return TENON_ERROR_ARGUMENT;
@@ -57,8 +56,7 @@ int net_shape(tenon_rule* raw_rule) {
   return TENON_OK;
 }
 
-template <EmbedMode mode>
-int series_shape(tenon_rule* raw_rule) {
+int series_shape(tenon_rule* raw_rule, EmbedMode mode) {
   const ShapeRule rule(raw_rule);
   const int64_t columns = raw_rule->attributes[1].integer;
   if (!check_width(rule, columns)) return TENON_ERROR_ARGUMENT;
@@ -76,15 +74,12 @@ int series_shape(tenon_rule* raw_rule) {
   return TENON_OK;
 }
 
-template <EmbedMode mode>
-int table_shape(tenon_rule* raw_rule) {
+int table_shape(tenon_rule* raw_rule, EmbedMode mode) {
   const ShapeRule rule(raw_rule);
   const int64_t columns = raw_rule->attributes[1].integer;
   if (!check_width(rule, columns)) return TENON_ERROR_ARGUMENT;
   const auto [dtype, rows, types, slots, four, width, padded] = CommonSizes(rule, columns);
-  const tenon_size intervals = rule.size(kTable, 1);
-  raw_rule->require_at_least(raw_rule, intervals, rule(1), "the table's intervals");
-  rule.input(kTable, "table", dtype, {types, intervals, rule(6), padded});
+  check_table(rule, dtype, types, padded);
   rule.input(kBounds, "bounds", kFloat64, {types, rule(6)});
   const ShapeRule::Sizes env{rows, slots, four}, result{rows, four, width};
   if (mode == EmbedMode::gradient) rule.input(kTableGrad, "grad", dtype, result);
@@ -96,46 +91,31 @@ constexpr tenon_attribute kNetAttributes[]{
     required("sel", TENON_INTEGERS), required("widths", TENON_INTEGERS),
     required("skips", TENON_INTEGERS), required("activation", TENON_TEXT),
     required("kept_width", TENON_INTEGER)};
-constexpr tenon_attribute kTableAttributes[]{required("sel", TENON_INTEGERS),
-                                             required("width", TENON_INTEGER)};
 
-template <EmbedMode mode>
-constexpr tenon_op net_op(const char* name, const char* inputs, const char* outputs) {
-  return with_kernel<&KernelTable::nets, mode>(
-      {name, 1, inputs, outputs, kNetAttributes, 5, net_shape<mode>});
-}
-
-template <EmbedMode mode>
-constexpr tenon_op series_op(const char* name, const char* inputs, const char* outputs) {
-  return with_kernel<&KernelTable::series, mode>(
-      {name, 1, inputs, outputs, kTableAttributes, 2, series_shape<mode>});
-}
-
-constexpr tenon_op kOps[]{
-    net_op<EmbedMode::value>("embed", "env counts weights", "result kept"),
-    net_op<EmbedMode::gradient>("embed_gradient", "env counts weights grad kept", "of_env"),
-    net_op<EmbedMode::weight_gradient>("embed_weight_gradient", "env counts weights grad",
-                                       "of_weights"),
-    net_op<EmbedMode::second>("embed_second", "env counts weights grad direction",
-                              "of_weights of_grad"),
-    series_op<EmbedMode::value>("embed_series", "env counts coefficients pieces", "result"),
-    series_op<EmbedMode::gradient>("embed_series_gradient",
-                                   "env counts coefficients pieces grad transpose", "of_env"),
-    series_op<EmbedMode::weight_gradient>("embed_series_weight_gradient",
-                                          "env counts coefficients pieces grad", "of_coefficients"),
-    series_op<EmbedMode::second>("embed_series_second",
-                                 "env counts coefficients pieces grad direction",
-                                 "of_coefficients of_grad"),
-    with_kernel<&KernelTable::table, EmbedMode::value>(
-        {"embed_table", 1, "env counts table bounds", "result", kTableAttributes, 2,
-         table_shape<EmbedMode::value>, nullptr, nullptr, nullptr, "embed_table_gradient",
-         "env counts table bounds grad:result", "env"}),
-    with_kernel<&KernelTable::table, EmbedMode::gradient>(
-        {"embed_table_gradient", 1, "env counts table bounds grad", "of_env", kTableAttributes, 2,
-         table_shape<EmbedMode::gradient>})};
+using NetOps = OpFamily<&KernelTable::nets, net_shape, kNetAttributes>;
+using SeriesOps = OpFamily<&KernelTable::series, series_shape, kTableAttributes>;
+using TableOps = OpFamily<&KernelTable::table, table_shape, kTableAttributes>;
 
 }  // namespace
 
-std::span<const tenon_op> embedding_ops() { return kOps; }
+std::span<const tenon_op> embedding_ops() {
+  using enum EmbedMode;
+  static constexpr tenon_op kOps[]{
+      NetOps::op<value>("embed", "env counts weights", "result kept"),
+      NetOps::op<gradient>("embed_gradient", "env counts weights grad kept", "of_env"),
+      NetOps::op<weight_gradient>("embed_weight_gradient", "env counts weights grad", "of_weights"),
+      NetOps::op<second>("embed_second", "env counts weights grad direction", "of_weights of_grad"),
+      SeriesOps::op<value>("embed_series", "env counts coefficients pieces", "result"),
+      SeriesOps::op<gradient>("embed_series_gradient",
+                              "env counts coefficients pieces grad transpose", "of_env"),
+      SeriesOps::op<weight_gradient>("embed_series_weight_gradient",
+                                     "env counts coefficients pieces grad", "of_coefficients"),
+      SeriesOps::op<second>("embed_series_second", "env counts coefficients pieces grad direction",
+                            "of_coefficients of_grad"),
+      with_gradient(TableOps::op<value>("embed_table", "env counts table bounds", "result"),
+                    "embed_table_gradient", "env counts table bounds grad:result", "env"),
+      TableOps::op<gradient>("embed_table_gradient", "env counts table bounds grad", "of_env")};
+  return kOps;
+}
 
 }  // namespace deepmd

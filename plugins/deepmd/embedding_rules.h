@@ -1,33 +1,10 @@
-// The choice of kernels and the parts of shape rules that all the embedding ops share.
+// The parts of shape rules and of op registration that all the embedding ops share.
 #pragma once
 
-#include <cstdlib>
-
 #include "embedding.h"
+#include "kernel_choice.h"
 
 namespace deepmd {
-
-inline const char* isa_variable() {
-  const char* value = std::getenv("TENON_ISA");
-  return value ? value : "";
-}
-
-// Returns the kernels of the widest instruction set that the CPU and TENON_ISA allow.
-inline const KernelTable* choose_kernels() {
-  [[maybe_unused]] const std::string_view max_isa = isa_variable();
-#if defined(__x86_64__)
-  if (max_isa != "baseline" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-      __builtin_cpu_supports("bmi2")) {
-    const bool has_avx512 = max_isa != "avx2" && __builtin_cpu_supports("avx512dq") &&
-                            __builtin_cpu_supports("avx512bw") &&
-                            __builtin_cpu_supports("avx512vl");
-    return has_avx512 ? &avx512_kernels : &avx2_kernels;
-  }
-#endif
-  return &baseline_kernels;
-}
-
-inline const KernelTable* const kernels = choose_kernels();
 
 constexpr int64_t kMaxWidth = 1 << 16;
 
@@ -59,13 +36,6 @@ inline bool check_net(const ShapeRule& rule, const tenon_attribute* attributes) 
     inputs = outputs;
   }
   return true;
-}
-
-inline void check_kernels(const ShapeRule& rule) {
-  rule.require(kernels != nullptr,
-               "this build has no kernels for this CPU with TENON_ISA='%s'. Rebuild Tenon for all "
-               "instruction sets.",
-               isa_variable());
 }
 
 // Rounds a number of columns up to a multiple of kRowBytes.
@@ -107,12 +77,44 @@ inline bool check_width(const ShapeRule& rule, long long width) {
   return rule.require(width > 0 && width <= kMaxWidth, "width is %lld. Use 1 to 2^16.", width);
 }
 
-template <Kernel KernelTable::* kernel, EmbedMode mode>
-constexpr tenon_op with_kernel(tenon_op op) {
-  op.kernel = [](const tenon_call* call) { return (kernels->*kernel).run(call, mode); };
-  op.scratch_bytes = [](const tenon_call* call) {
-    return (kernels->*kernel).scratch_bytes(call, mode);
-  };
+// Checks the `table` of a compressed model, which holds `tables` tables of equally many intervals.
+inline void check_table(const ShapeRule& rule, DLDataType dtype, tenon_size tables,
+                        tenon_size padded) {
+  const tenon_size intervals = rule.size(kTable, 1);
+  rule.require_at_least(intervals, rule(1), "the table's intervals");
+  rule.input(kTable, "table", dtype, {tables, intervals, rule(6), padded});
+}
+
+// The attributes of the series ops and of the table ops.
+constexpr tenon_attribute kTableAttributes[]{required("sel", TENON_INTEGERS),
+                                             required("width", TENON_INTEGER)};
+
+// An op and its gradient ops, which share a kernel, a shape rule and their attributes.
+template <Kernel KernelTable::* kernel, int (*shape)(tenon_rule*, EmbedMode),
+          const auto& attributes>
+struct OpFamily {
+  template <EmbedMode mode>
+  static constexpr tenon_op op(const char* name, const char* inputs, const char* outputs) {
+    return {
+        .name = name,
+        .version = 1,
+        .inputs = inputs,
+        .outputs = outputs,
+        .attributes = attributes,
+        .attribute_count = std::ssize(attributes),
+        .shape = [](tenon_rule* rule) { return shape(rule, mode); },
+        .kernel = [](const tenon_call* call) { return (kernels->*kernel).run(call, mode); },
+        .scratch_bytes =
+            [](const tenon_call* call) { return (kernels->*kernel).scratch_bytes(call, mode); }};
+  }
+};
+
+// Returns `op` with a gradient. `tenon_op` documents the three strings.
+constexpr tenon_op with_gradient(tenon_op op, const char* name, const char* inputs,
+                                 const char* outputs) {
+  op.gradient = name;
+  op.gradient_inputs = inputs;
+  op.gradient_outputs = outputs;
   return op;
 }
 

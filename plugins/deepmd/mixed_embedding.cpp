@@ -101,8 +101,7 @@ bool check_attention(const ShapeRule& rule, const AttentionAttributes& attribute
              sizes.size());
 }
 
-template <EmbedMode mode>
-int attention_shape(tenon_rule* raw_rule) {
+int attention_shape(tenon_rule* raw_rule, EmbedMode mode) {
   const ShapeRule rule(raw_rule);
   const AttentionAttributes attributes(raw_rule->attributes);
   if (!check_net(rule, raw_rule->attributes) || !check_types(rule, attributes.types) ||
@@ -132,8 +131,7 @@ int attention_shape(tenon_rule* raw_rule) {
   return TENON_OK;
 }
 
-template <EmbedMode mode>
-int series_shape(tenon_rule* raw_rule) {
+int gated_series_shape(tenon_rule* raw_rule, EmbedMode mode) {
   const ShapeRule rule(raw_rule);
   const GatedAttributes attributes(raw_rule->attributes);
   if (!check_width(rule, attributes.width) || !check_types(rule, attributes.types)) {
@@ -156,8 +154,7 @@ int series_shape(tenon_rule* raw_rule) {
   return TENON_OK;
 }
 
-template <EmbedMode mode>
-int table_shape(tenon_rule* raw_rule) {
+int gated_table_shape(tenon_rule* raw_rule, EmbedMode mode) {
   const ShapeRule rule(raw_rule);
   const GatedAttributes attributes(raw_rule->attributes);
   if (!check_width(rule, attributes.width) || !check_types(rule, attributes.types)) {
@@ -166,9 +163,7 @@ int table_shape(tenon_rule* raw_rule) {
   rule.require(attributes.gated, "gated is %d, and a table needs gates. Use 1.", 0);
   const auto [dtype, rows, slots, width, padded] = MixedSizes(rule, attributes.width);
   const ShapeRule::Sizes env{rows, slots, rule(kMixedColumns)}, result{rows, rule(4), width};
-  const tenon_size intervals = rule.size(kTable, 1);
-  raw_rule->require_at_least(raw_rule, intervals, rule(1), "the table's intervals");
-  rule.input(kTable, "table", dtype, {rule(1), intervals, rule(6), padded});
+  check_table(rule, dtype, rule(1), padded);
   rule.input(kGatedBounds, "bounds", kFloat64, {rule(1), rule(6)});
   rule.input(kTableGates, "gates", dtype, {rule(attributes.pairs()), padded});
   if (mode == EmbedMode::gradient) rule.input(kGatedTableGrad, "grad", dtype, result);
@@ -191,54 +186,45 @@ constexpr tenon_attribute kGatedAttributes[]{
     required("types", TENON_INTEGER), required("one_side", TENON_INTEGER),
     required("gated", TENON_INTEGER), required("smooth", TENON_INTEGER)};
 
-template <EmbedMode mode>
-constexpr tenon_op attention_op(const char* name, const char* inputs, const char* outputs) {
-  return with_kernel<&KernelTable::attention, mode>({name, 1, inputs, outputs, kAttentionAttributes,
-                                                     std::ssize(kAttentionAttributes),
-                                                     attention_shape<mode>});
-}
-
-template <EmbedMode mode>
-constexpr tenon_op series_op(const char* name, const char* inputs, const char* outputs) {
-  return with_kernel<&KernelTable::gated_series, mode>({name, 1, inputs, outputs, kGatedAttributes,
-                                                        std::ssize(kGatedAttributes),
-                                                        series_shape<mode>});
-}
-
-constexpr tenon_op kOps[]{
-    attention_op<EmbedMode::value>("embed_attention", "env neighbour_types weights atom_types",
-                                   "result kept"),
-    attention_op<EmbedMode::gradient>("embed_attention_gradient",
-                                      "env neighbour_types weights atom_types grad kept", "of_env"),
-    attention_op<EmbedMode::weight_gradient>("embed_attention_weight_gradient",
-                                             "env neighbour_types weights atom_types grad kept",
-                                             "of_weights"),
-    attention_op<EmbedMode::second>("embed_attention_second",
-                                    "env neighbour_types weights atom_types grad kept direction",
-                                    "of_weights of_grad"),
-    series_op<EmbedMode::value>("embed_gated_series",
-                                "env neighbour_types weights atom_types pieces", "result"),
-    series_op<EmbedMode::gradient>("embed_gated_series_gradient",
-                                   "env neighbour_types weights atom_types pieces grad transpose",
-                                   "of_env"),
-    series_op<EmbedMode::weight_gradient>("embed_gated_series_weight_gradient",
-                                          "env neighbour_types weights atom_types pieces grad",
-                                          "of_weights"),
-    series_op<EmbedMode::second>("embed_gated_series_second",
-                                 "env neighbour_types weights atom_types pieces grad direction",
-                                 "of_weights of_grad"),
-    with_kernel<&KernelTable::gated_table, EmbedMode::value>(
-        {"embed_gated_table", 1, "env neighbour_types table atom_types bounds gates", "result",
-         kGatedAttributes, std::ssize(kGatedAttributes), table_shape<EmbedMode::value>, nullptr,
-         nullptr, nullptr, "embed_gated_table_gradient",
-         "env neighbour_types table atom_types bounds gates grad:result", "env"}),
-    with_kernel<&KernelTable::gated_table, EmbedMode::gradient>(
-        {"embed_gated_table_gradient", 1, "env neighbour_types table atom_types bounds gates grad",
-         "of_env", kGatedAttributes, std::ssize(kGatedAttributes),
-         table_shape<EmbedMode::gradient>})};
+using AttentionOps = OpFamily<&KernelTable::attention, attention_shape, kAttentionAttributes>;
+using GatedSeriesOps = OpFamily<&KernelTable::gated_series, gated_series_shape, kGatedAttributes>;
+using GatedTableOps = OpFamily<&KernelTable::gated_table, gated_table_shape, kGatedAttributes>;
 
 }  // namespace
 
-std::span<const tenon_op> mixed_embedding_ops() { return kOps; }
+std::span<const tenon_op> mixed_embedding_ops() {
+  using enum EmbedMode;
+  static constexpr tenon_op kOps[]{
+      AttentionOps::op<value>("embed_attention", "env neighbour_types weights atom_types",
+                              "result kept"),
+      AttentionOps::op<gradient>("embed_attention_gradient",
+                                 "env neighbour_types weights atom_types grad kept", "of_env"),
+      AttentionOps::op<weight_gradient>("embed_attention_weight_gradient",
+                                        "env neighbour_types weights atom_types grad kept",
+                                        "of_weights"),
+      AttentionOps::op<second>("embed_attention_second",
+                               "env neighbour_types weights atom_types grad kept direction",
+                               "of_weights of_grad"),
+      GatedSeriesOps::op<value>("embed_gated_series",
+                                "env neighbour_types weights atom_types pieces", "result"),
+      GatedSeriesOps::op<gradient>("embed_gated_series_gradient",
+                                   "env neighbour_types weights atom_types pieces grad transpose",
+                                   "of_env"),
+      GatedSeriesOps::op<weight_gradient>("embed_gated_series_weight_gradient",
+                                          "env neighbour_types weights atom_types pieces grad",
+                                          "of_weights"),
+      GatedSeriesOps::op<second>("embed_gated_series_second",
+                                 "env neighbour_types weights atom_types pieces grad direction",
+                                 "of_weights of_grad"),
+      with_gradient(
+          GatedTableOps::op<value>("embed_gated_table",
+                                   "env neighbour_types table atom_types bounds gates", "result"),
+          "embed_gated_table_gradient",
+          "env neighbour_types table atom_types bounds gates grad:result", "env"),
+      GatedTableOps::op<gradient>("embed_gated_table_gradient",
+                                  "env neighbour_types table atom_types bounds gates grad",
+                                  "of_env")};
+  return kOps;
+}
 
 }  // namespace deepmd

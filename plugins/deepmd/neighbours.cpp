@@ -285,7 +285,7 @@ int shape(tenon_rule* raw_rule) {
                "the cutoff is %g. Use a positive, finite distance in Å.", cutoff);
   const Integers sel = rule.sel(1);
   const tenon_size frames = rule.size(0, 0), atoms = rule.size(0, 1), slots = rule(sum(sel));
-  raw_rule->require_at_least(raw_rule, rule(INT32_MAX), atoms, "the maximum number of atoms");
+  rule.require_at_least(rule(INT32_MAX), atoms, "the maximum number of atoms");
   rule.input(0, "coord", kFloat64, {frames, atoms, rule(3)});
   rule.input(1, "box", kFloat64, {frames, rule(raw_rule->attributes[2].integer ? 9 : 0)});
   if (raw_rule->inputs[2].ndim == 2) {

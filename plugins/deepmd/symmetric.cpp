@@ -12,8 +12,7 @@
 namespace deepmd {
 namespace {
 
-template <EmbedMode mode>
-int shape(tenon_rule* raw_rule) {
+int symmetric_shape(tenon_rule* raw_rule, EmbedMode mode) {
   const ShapeRule rule(raw_rule);
   const long long width = raw_rule->attributes[0].integer, axis = raw_rule->attributes[1].integer;
   if (!check_width(rule, width) ||
@@ -34,19 +33,20 @@ int shape(tenon_rule* raw_rule) {
   return TENON_OK;
 }
 
-constexpr tenon_attribute kAttributes[]{required("width", TENON_INTEGER),
-                                        required("axis_neuron", TENON_INTEGER)};
+constexpr tenon_attribute kSymmetricAttributes[]{required("width", TENON_INTEGER),
+                                                 required("axis_neuron", TENON_INTEGER)};
 
-constexpr tenon_op kOps[]{with_kernel<&KernelTable::symmetric, EmbedMode::value>(
-                              {"symmetric_descriptor", 1, "mean tail", "result", kAttributes, 2,
-                               shape<EmbedMode::value>, nullptr, nullptr, nullptr,
-                               "symmetric_descriptor_gradient", "mean tail grad:result", "mean"}),
-                          with_kernel<&KernelTable::symmetric, EmbedMode::gradient>(
-                              {"symmetric_descriptor_gradient", 1, "mean tail grad", "of_mean",
-                               kAttributes, 2, shape<EmbedMode::gradient>})};
+using SymmetricOps = OpFamily<&KernelTable::symmetric, symmetric_shape, kSymmetricAttributes>;
 
 }  // namespace
 
-std::span<const tenon_op> symmetric_ops() { return kOps; }
+std::span<const tenon_op> symmetric_ops() {
+  using enum EmbedMode;
+  static constexpr tenon_op kOps[]{
+      with_gradient(SymmetricOps::op<value>("symmetric_descriptor", "mean tail", "result"),
+                    "symmetric_descriptor_gradient", "mean tail grad:result", "mean"),
+      SymmetricOps::op<gradient>("symmetric_descriptor_gradient", "mean tail grad", "of_mean")};
+  return kOps;
+}
 
 }  // namespace deepmd
