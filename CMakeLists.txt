@@ -32,8 +32,8 @@ set(TENON_COMPILE_OPTIONS
   -ffp-contract=fast)
 target_compile_options(tenon_options INTERFACE ${TENON_COMPILE_OPTIONS})
 
-# Precompiles the common standard headers, and any others given after `target`. Parsing them for
-# every source file would take a quarter of the build time.
+# Precompiles the common standard headers, and any others given after `target`. That pays for a
+# target with many batches of sources (see cmake/unity.cmake).
 function(precompile_headers target)
   set(headers algorithm array atomic bit cmath functional map memory mutex numeric optional ranges
               span string unordered_map variant vector ${ARGN})
@@ -103,8 +103,14 @@ set_source_files_properties(runtime/backends/native/vector/update.cpp PROPERTIES
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(intrinsics immintrin.h)
+  file(STRINGS /proc/cpuinfo host_has_avx2 REGEX " avx2 " LIMIT_COUNT 1)
 endif()
-add_instruction_set(baseline)
+# A machine with AVX2 never picks the baseline kernels, so it builds them at -O1, in half the time.
+if(host_has_avx2 AND "avx2" IN_LIST TENON_INSTRUCTION_SETS)
+  add_instruction_set(baseline $<$<CONFIG:Release>:-O1>)
+else()
+  add_instruction_set(baseline)
+endif()
 if(intrinsics)
   set(avx2 -mavx2 -mfma -mf16c -mbmi2)
   add_instruction_set(avx2 ${avx2})
@@ -112,6 +118,7 @@ if(intrinsics)
                       -mprefer-vector-width=512)
 endif()
 
+include(cmake/unity.cmake)
 if(TENON_SANITIZE)
   include(cmake/sanitize.cmake)
 endif()

@@ -27,7 +27,6 @@ message(STATUS "oneDNN ${dnnl_VERSION}: ${dnnl_DIR}")
 glob_runtime_sources(onednn backends/onednn backends/onednn/spot_check)
 add_library(tenon_onednn OBJECT ${onednn})
 target_link_libraries(tenon_onednn PUBLIC tenon_options DNNL::dnnl)
-precompile_headers(tenon_onednn oneapi/dnnl/dnnl.hpp)
 link_kernels(tenon_onednn)
 
 get_target_property(library DNNL::dnnl LOCATION)

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tools import sanitize_batches
 from tools.side_build import ROOT, build_package, run
 
 BUILD = ROOT / "build" / "sanitize"
@@ -36,8 +35,6 @@ def instruction_set() -> str:
 
 
 def build() -> None:
-    BUILD.mkdir(parents=True, exist_ok=True)
-    (BUILD / "batches.cmake").write_text("".join(sanitize_batches.cmake_lines()))
     options = {
         "TENON_SANITIZE": "ON",
         "TENON_INSTRUCTION_SETS": instruction_set(),
