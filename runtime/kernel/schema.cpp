@@ -6,6 +6,8 @@
 namespace tenon {
 namespace {
 
+// This long function runs once, and `cold` spares the compiler from inlining into it.
+[[gnu::cold]] std::vector<OpSchema> make_schemas();
 #include "kernel/op_schemas.inc"
 
 // Joins words as "a, b or c".
