@@ -8,7 +8,7 @@
 namespace tenon {
 
 // The memory that a tensor and all of its views share.
-class Storage {
+class Storage : public std::enable_shared_from_this<Storage> {
  public:
   explicit Storage(int64_t bytes) : block_(bytes) {}
   // Wraps external memory that `owner` keeps alive, and that other libraries may write at any time.

@@ -60,6 +60,11 @@ bool store_number(nb::handle number, DType dtype, void* to);
 // be read.
 bool conflicts(const TensorObject& target, const TensorObject& source);
 
+// Keeps the operands' memory alive while the GIL is released, when another thread may assign to a
+// tensor's `data`.
+std::vector<std::shared_ptr<const Storage>> share_storages(std::span<const Operand> inputs,
+                                                           std::span<const Operand> outputs);
+
 // Runs a kernel, and releases the GIL meanwhile unless the tensors are too small for that to pay.
 const char* run_kernel(const Selection& selection, std::span<const Operand> inputs,
                        std::span<const Operand> outputs);

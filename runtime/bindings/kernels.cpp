@@ -33,6 +33,16 @@ std::vector<Operand> operands_of(const std::vector<nb::handle>& tensors,
 
 }  // namespace
 
+std::vector<std::shared_ptr<const Storage>> share_storages(std::span<const Operand> inputs,
+                                                           std::span<const Operand> outputs) {
+  std::vector<std::shared_ptr<const Storage>> storages;
+  storages.reserve(inputs.size() + outputs.size());
+  for (const auto operands : {inputs, outputs}) {
+    for (const Operand& operand : operands) storages.push_back(operand.storage->shared_from_this());
+  }
+  return storages;
+}
+
 const char* run_kernel(const Selection& selection, std::span<const Operand> inputs,
                        std::span<const Operand> outputs) {
   constexpr int64_t kMinElementsToReleaseGil = 4096;
@@ -41,6 +51,7 @@ const char* run_kernel(const Selection& selection, std::span<const Operand> inpu
       (signature.inputs.empty() || signature.inputs[0].numel() < kMinElementsToReleaseGil)) {
     return selection.run(inputs, outputs);
   }
+  const auto storages = share_storages(inputs, outputs);
   const nb::gil_scoped_release released;
   return selection.run(inputs, outputs);
 }

@@ -102,6 +102,7 @@ void run(const PluginOp& op, const std::vector<nb::handle>& inputs,
   };
   const auto input_operands = read(inputs, signature.inputs),
              output_operands = read(outputs, signature.outputs);
+  const auto storages = share_storages(input_operands, output_operands);
   const nb::gil_scoped_release released;
   const Kernel kernel = plugin_kernel(*op.table, signature, plain);
   const PooledBuffer scratch(kernel.scratch.bytes());

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -155,3 +156,14 @@ def test_an_earlier_invalid_operation_on_a_worker_does_not_look_like_a_nan():
         assert (infinities @ tn.zeros(256, 256)).isnan().all()
         fused(x)
     assert (profile.events[-1].op, profile.events[-1].backend) == ("conv2d", "onednn")
+
+
+def test_an_eager_op_keeps_an_operand_that_another_thread_replaces():
+    weight, x, results = tn.ones(512, 512), tn.ones(64, 512), []
+    thread = threading.Thread(target=lambda: results.extend(x @ weight for _ in range(50)))
+    thread.start()
+    while thread.is_alive():
+        weight.data = tn.ones(512, 512)
+        # This would reuse the memory of the old weight if it were free.
+        tn.zeros(512, 512)
+    assert [y.unique().tolist() for y in results] == [[512]] * 50

@@ -34,7 +34,9 @@ std::vector<Dims> spot::sample_indices(const Dims& shape) {
 std::vector<ExpectedElement> expected_elements(const Signature& signature,
                                                const std::vector<TensorView>& inputs) {
   using spot::Elements, spot::Inputs;
-  static const std::map<std::string_view, Elements (*)(const Signature&, const Inputs&)> references{
+  using Reference = Elements (*)(const Signature&, const Inputs&);
+  // It is never destroyed, since a daemon thread may read it while the process exits.
+  static const auto& references = *new std::map<std::string_view, Reference>{
       {"add", spot::elementwise},
       {"relu", spot::elementwise},
       {"relu6", spot::elementwise},
