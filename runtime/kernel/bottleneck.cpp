@@ -1,38 +1,8 @@
 #include "kernel/bottleneck.h"
 
 #include <algorithm>
-#include <bit>
 
 namespace tenon {
-
-bool is_float32_conv2d(const Signature& s) {
-  return s.op.ends_with("conv") && s.inputs[0].rank() == 4 && s.inputs[0].dtype == DType::f32 &&
-         !s.in_place;
-}
-
-bool has_narrow_groups(const Signature& s) {
-  if (!is_float32_conv2d(s)) return false;
-  const int64_t width = s.inputs[1].shape[1];
-  const int64_t taps = s.inputs[1].shape[2];
-  return (taps == 3 || (width == 1 && (taps == 5 || taps == 7))) &&
-         s.inputs[1].shape == Dims{s.inputs[0].shape[1], width, taps, taps} && width <= 64 &&
-         std::has_single_bit<uint64_t>(width) && s.dims("dilation") == Dims{1, 1} &&
-         std::ranges::max(s.dims("stride")) <= 2;
-}
-
-Signature to_forward_convolution(Signature s) {
-  Layout& weight = s.inputs[1];
-  if (!s.op.ends_with("conv_transpose") || weight.numel() != weight.shape[0] * weight.shape[1] ||
-      s.integer("groups") > 1 || product(s.dims("stride")) > 1 ||
-      std::ranges::max(s.dims("padding")) > 0 ||
-      s.inputs[0].numel() / weight.shape[0] != s.outputs[0].numel() / weight.shape[1]) {
-    return s;
-  }
-  s.op = s.op == "conv_transpose" ? "conv" : "fused_conv";
-  std::swap(weight.shape[0], weight.shape[1]);
-  std::swap(weight.strides[0], weight.strides[1]);
-  return s;
-}
 
 size_t count_layers(const Signature& s) { return (s.inputs.size() - 1) / 2; }
 
@@ -60,8 +30,8 @@ std::vector<Signature> bottleneck_layers(const Signature& s) {
     };
     Dims shape{x.shape[0], weight.shape[0], y.shape[2], y.shape[3]};
     for (int axis = 2; i < grouped && axis < 4; ++axis) {
-      const int64_t room = x.shape[axis] + 2 * padding[axis - 2] - weight.shape[axis];
-      shape[axis] = room < 0 ? 0 : room / stride[axis - 2] + 1;
+      const int64_t last_start = x.shape[axis] + 2 * padding[axis - 2] - weight.shape[axis];
+      shape[axis] = last_start < 0 ? 0 : last_start / stride[axis - 2] + 1;
     }
     const std::string_view name = names.substr(0, is_last ? names.npos : names.find(','));
     names.remove_prefix(std::min(names.size(), name.size() + 1));

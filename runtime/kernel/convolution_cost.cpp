@@ -19,7 +19,7 @@ constexpr double kTransformCost = 8;
 // The cost of making one transformed weight.
 constexpr double kWeightTransformCost = 12;
 // Winograd's method is less accurate, so it must cost at most this share of the direct method.
-constexpr double kMaxWinogradShare = 0.85;
+constexpr double kMaxWinogradCostRatio = 0.85;
 // The transformed weights of one layer are at most this many floats.
 constexpr double kMaxWinogradWeights = 1 << 26;
 
@@ -80,7 +80,7 @@ std::optional<WinogradChoice> choose_winograd(const Signature& s, const Convolut
   const bool is_training = s.attributes.contains("training") && s.flag("training");
   if (is_training || g.taps == 1 || !runs_on_panels(s, g) || has_few_filters(g)) return {};
   std::optional<WinogradChoice> best;
-  const double max_cost = kMaxWinogradShare * direct_cost(g);
+  const double max_cost = kMaxWinogradCostRatio * direct_cost(g);
   for (size_t form = 0; form < kWinogradForms.size(); ++form) {
     const std::optional<double> cost = winograd_cost(s, g, kWinogradForms[form]);
     if (cost && *cost < (best ? best->cost : max_cost)) best = {form, *cost};

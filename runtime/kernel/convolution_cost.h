@@ -15,8 +15,6 @@ namespace tenon {
 // The costs of fetching one weight from memory, and of copying one element.
 constexpr double kWeightFetchCost = 10;
 constexpr double kCopyCost = 4;
-// The maximum number of terms that are accumulated in float.
-constexpr int64_t kMaxFloatReductionSize = 1 << 14;
 
 // The number of groups that cover `count` positions, if a group is `size` positions `step` apart.
 constexpr int64_t count_groups(int64_t count, int64_t size, int64_t step) {

@@ -1,6 +1,7 @@
 #include "kernel/convolution_geometry.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 namespace tenon {
@@ -91,6 +92,33 @@ Layout taps_first(const Layout& weight) {
   std::iota(order.begin(), order.end(), 2);
   order.insert(order.end(), {1, 0});
   return Layout::dense(weight.dtype, weight.shape, order);
+}
+
+bool has_narrow_groups(const Signature& s) {
+  if (!s.op.ends_with("conv") || s.inputs[0].rank() != 4 || s.inputs[0].dtype != DType::f32 ||
+      s.in_place) {
+    return false;
+  }
+  const int64_t width = s.inputs[1].shape[1];
+  const int64_t taps = s.inputs[1].shape[2];
+  return (taps == 3 || (width == 1 && (taps == 5 || taps == 7))) &&
+         s.inputs[1].shape == Dims{s.inputs[0].shape[1], width, taps, taps} && width <= 64 &&
+         std::has_single_bit<uint64_t>(width) && s.dims("dilation") == Dims{1, 1} &&
+         std::ranges::max(s.dims("stride")) <= 2;
+}
+
+Signature to_forward_convolution(Signature s) {
+  Layout& weight = s.inputs[1];
+  if (!s.op.ends_with("conv_transpose") || weight.numel() != weight.shape[0] * weight.shape[1] ||
+      s.integer("groups") > 1 || product(s.dims("stride")) > 1 ||
+      std::ranges::max(s.dims("padding")) > 0 ||
+      s.inputs[0].numel() / weight.shape[0] != s.outputs[0].numel() / weight.shape[1]) {
+    return s;
+  }
+  s.op = s.op == "conv_transpose" ? "conv" : "fused_conv";
+  std::swap(weight.shape[0], weight.shape[1]);
+  std::swap(weight.strides[0], weight.strides[1]);
+  return s;
 }
 
 }  // namespace tenon

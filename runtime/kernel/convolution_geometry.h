@@ -64,4 +64,13 @@ Layout with_dense_pixels(const Layout& images);
 // A dense layout of `weight` in the order (taps, axis 1, axis 0), with axis 0 innermost.
 Layout taps_first(const Layout& weight);
 
+// Whether this is a float32 2-d convolution with narrow groups, no dilation and a stride of 1 or 2.
+// Each group has equally many input and output channels: a power of two, up to 64. The kernel is
+// 3 x 3, or also 5 x 5 or 7 x 7 if the convolution is depthwise.
+bool has_narrow_groups(const Signature& convolution);
+
+// Rewrites a transposed 1 x 1 convolution of stride 1 as a forward convolution, by swapping the
+// weight's channel axes. Any other signature is returned unchanged.
+Signature to_forward_convolution(Signature convolution);
+
 }  // namespace tenon

@@ -10,7 +10,7 @@ namespace tenon {
 namespace {
 
 // The number of times that the calling thread has found a flag on its team.
-thread_local int64_t finding_count = 0;
+thread_local int64_t invalid_flag_count = 0;
 // The latest watch that this thread was present at the start of.
 thread_local uint64_t watch_id = 0;
 
@@ -24,7 +24,7 @@ bool take_flags(int threads, const Test& is_suspect) {
     found = true;
     set_float_state(float_state() & ~kInvalidOperation);
   }
-  finding_count += found;
+  invalid_flag_count += found;
   return found;
 }
 
@@ -54,7 +54,7 @@ void NanWatch::start() {
     watch_id = id_;
     return false;
   });
-  findings_at_start_ = finding_count;
+  count_at_start_ = invalid_flag_count;
 }
 
 bool NanWatch::finish() const {
@@ -66,7 +66,7 @@ bool NanWatch::finish() const {
   take_flags(threads_, [&] { return watch_id != id_ || omp_get_num_threads() < threads_; });
   set_float_state(caller_state);
   // A kernel outside the scope may have taken a flag, too.
-  return finding_count == findings_at_start_;
+  return invalid_flag_count == count_at_start_;
 }
 
 }  // namespace tenon

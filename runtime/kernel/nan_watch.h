@@ -32,7 +32,7 @@ class NanWatch {
 
   explicit NanWatch(int threads) : threads_(threads) {}
 
-  // Returns whether the run's results stand. If not, it must be repeated without a watch.
+  // Returns whether the run's results are valid. If not, repeat it without a watch.
   bool finish() const;
 
  private:
@@ -44,7 +44,7 @@ class NanWatch {
   const int threads_;
   // This is 0 until a kernel needs the watch.
   uint64_t id_ = 0;
-  int64_t findings_at_start_ = 0;
+  int64_t count_at_start_ = 0;
 };
 
 }  // namespace tenon

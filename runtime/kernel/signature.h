@@ -9,6 +9,10 @@
 
 namespace tenon {
 
+// The maximum number of terms that a matmul or a convolution accumulates in float. A longer sum is
+// split, and its parts are added in double.
+constexpr int64_t kMaxFloatReductionSize = 1 << 14;
+
 using Attribute = std::variant<int64_t, double, Dims, std::vector<double>, std::string>;
 
 // Everything that a kernel may know before it sees data. The signature has been validated: shapes

@@ -4,7 +4,6 @@
 
 #include "backends/onednn/offer.h"
 #include "backends/onednn/winograd.h"
-#include "kernel/bottleneck.h"
 #include "kernel/convolution_cost.h"
 
 namespace tenon::onednn {
@@ -46,7 +45,7 @@ double multiply_adds(const ConvolutionGeometry& g) {
 }
 
 // The share of the taps along an axis that fall inside the image. oneDNN skips the others.
-double share_inside(const ConvAxis& axis) {
+double fraction_of_taps_inside(const ConvAxis& axis) {
   const auto outside = [&](int64_t overhang) {
     const double reach = std::max<double>(overhang, 0);
     return reach * (reach + axis.stride) / (2.0 * axis.stride * axis.dilation);
@@ -69,9 +68,9 @@ double slice_copy_cost(const Signature& signature) {
 double dense_convolution_cost(const Signature& signature, const ConvolutionGeometry& g) {
   if (const auto cost = estimate_winograd_cost(signature)) return *cost;
   const double padding = static_cast<double>(round_up(g.group_outputs, 8)) / g.group_outputs;
-  const double slowdown = g.phases.size() > 1
-                              ? kStridedTransposeSlowdown
-                              : share_inside(g.phases[0][1]) * share_inside(g.phases[0][2]);
+  const double slowdown = g.phases.size() > 1 ? kStridedTransposeSlowdown
+                                              : fraction_of_taps_inside(g.phases[0][1]) *
+                                                    fraction_of_taps_inside(g.phases[0][2]);
   return slice_copy_cost(signature) +
          kDirectSlowdown * padding *
              (slowdown * multiply_adds(g) + kWeightFetchCost * g.weight.numel());

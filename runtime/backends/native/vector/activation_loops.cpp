@@ -25,8 +25,8 @@ template <class V>
 
 // Applies `function` to the first vector of each batch, then to the second, and so on.
 template <class V, class... Others>
-[[gnu::always_inline]] inline Batch<V> in_step(const auto& function, const Batch<V>& x,
-                                               const Others&... others) {
+[[gnu::always_inline]] inline Batch<V> map_batch(const auto& function, const Batch<V>& x,
+                                                 const Others&... others) {
   Batch<V> y;
 #pragma GCC unroll 8
   for (int i = 0; i < kBatchVectors; ++i) y[i] = pinned<V>(function(x[i], others[i]...));
@@ -36,10 +36,10 @@ template <class V, class... Others>
 template <class V, size_t N>
 [[gnu::always_inline]] inline Batch<V> polynomials(const Batch<V>& x,
                                                    const std::array<float, N>& coefficients) {
-  Batch<V> y = in_step([&](V x) { return x * coefficients[N - 1] + coefficients[N - 2]; }, x);
+  Batch<V> y = map_batch([&](V x) { return x * coefficients[N - 1] + coefficients[N - 2]; }, x);
 #pragma GCC unroll 8
   for (size_t i = 3; i <= N; ++i) {
-    y = in_step([&](V y, V x) { return y * x + coefficients[N - i]; }, y, x);
+    y = map_batch([&](V y, V x) { return y * x + coefficients[N - i]; }, y, x);
   }
   return y;
 }
@@ -49,8 +49,8 @@ template <class V>
 [[gnu::always_inline]] inline Batch<V> clamp_between(const Batch<V>& x, Lane<V> low, Lane<V> high) {
   const V lowest = pinned(splat(low));
   const V highest = pinned(splat(high));
-  const Batch<V> raised = in_step([&](V x) { return x < lowest ? lowest : x; }, x);
-  return in_step([&](V x) { return x > highest ? highest : x; }, raised);
+  const Batch<V> raised = map_batch([&](V x) { return x < lowest ? lowest : x; }, x);
+  return map_batch([&](V x) { return x > highest ? highest : x; }, raised);
 }
 
 // Adding this rounds a float to an integer, and leaves that integer plus the bias of an exponent in
@@ -61,13 +61,13 @@ constexpr float kExponentShift = 0x1.8p23f + 127;
 // most 128, which gives infinity.
 template <class V>
 [[gnu::always_inline]] inline Batch<V> exp2_plus(const Batch<V>& x, float factor, float addend) {
-  const Batch<V> shifted = in_step([&](V x) { return x * factor + kExponentShift; }, x);
-  const Batch<V> fraction =
-      in_step([&](V x, V shifted) { return x * factor + (kExponentShift - shifted); }, x, shifted);
+  const Batch<V> shifted = map_batch([&](V x) { return x * factor + kExponentShift; }, x);
+  const Batch<V> fraction = map_batch(
+      [&](V x, V shifted) { return x * factor + (kExponentShift - shifted); }, x, shifted);
   const auto scale = [&](V power, V shifted) {
     return power * reinterpret_cast<V>(bits_of(shifted) << kFractionBits<V>) + addend;
   };
-  return in_step(scale, polynomials(fraction, Approximations<float>::kExp2), shifted);
+  return map_batch(scale, polynomials(fraction, Approximations<float>::kExp2), shifted);
 }
 
 // x * sigmoid(gate). In float32, a sigmoid smaller than 1e-38 counts as zero.
@@ -75,9 +75,9 @@ template <class V>
 [[gnu::always_inline]] inline Batch<V> gated(const Batch<V>& x, const Batch<V>& gate) {
   if constexpr (std::is_same_v<Lane<V>, float>) {
     const Batch<V> bounded = clamp_between(gate, -89, 88);
-    return in_step(std::divides<V>(), x, exp2_plus(bounded, -std::numbers::log2e_v<float>, 1));
+    return map_batch(std::divides<V>(), x, exp2_plus(bounded, -std::numbers::log2e_v<float>, 1));
   } else {
-    return in_step([](V x, V gate) { return x * sigmoid(gate); }, x, gate);
+    return map_batch([](V x, V gate) { return x * sigmoid(gate); }, x, gate);
   }
 }
 
@@ -86,16 +86,16 @@ template <class V>
 [[gnu::always_inline]] inline Batch<V> gelus(const Batch<V>& x) {
   if constexpr (std::is_same_v<Lane<V>, float>) {
     using Constants = Approximations<float>;
-    const Batch<V> magnitude = in_step([](V x) { return abs(x); }, x);
+    const Batch<V> magnitude = map_batch([](V x) { return abs(x); }, x);
     // Beyond kTailMax this is invalid, and zero is selected instead.
-    const Batch<V> near = exp2_plus(polynomials(magnitude, Constants::kTail), 1, -0.0f);
-    const auto finish = [](V x, V near) {
-      const V tail = abs(x) < Constants::kTailMax ? near : V{};
+    const Batch<V> tail_estimate = exp2_plus(polynomials(magnitude, Constants::kTail), 1, -0.0f);
+    const auto finish = [](V x, V tail_estimate) {
+      const V tail = abs(x) < Constants::kTailMax ? tail_estimate : V{};
       return x * (bits_of(x) < 0 ? tail : 1 - tail);
     };
-    return in_step(finish, x, near);
+    return map_batch(finish, x, tail_estimate);
   } else {
-    return in_step([](V x) { return gelu(x); }, x);
+    return map_batch([](V x) { return gelu(x); }, x);
   }
 }
 
@@ -157,7 +157,7 @@ struct ActivationEntry {
 
 constexpr ActivationEntry kActivations[]{
     {"none", [](auto x, auto) { return x; }},
-    {"tanh", [](auto x, auto) { return in_step([](auto x) { return tanh(x); }, x); }},
+    {"tanh", [](auto x, auto) { return map_batch([](auto x) { return tanh(x); }, x); }},
     {"gelu", [](auto x, auto) { return gelus(x); }},
     {"gelu_tanh",
      []<class V>(Batch<V> x, auto) {
@@ -165,17 +165,19 @@ constexpr ActivationEntry kActivations[]{
        const auto cubic = [](V x) {
          return x * (constant<V>(kSlope) + constant<V>(kSlope * 0.044715) * x * x);
        };
-       return gated(x, in_step(cubic, x));
+       return gated(x, map_batch(cubic, x));
      }},
     {"sigmoid",
-     []<class V>(Batch<V> x, auto) { return gated(in_step([](V) { return V{} + 1; }, x), x); }},
+     []<class V>(Batch<V> x, auto) { return gated(map_batch([](V) { return V{} + 1; }, x), x); }},
     {"silu", [](auto x, auto) { return gated(x, x); }},
     {"leaky_relu",
-     [](auto x, auto slope) { return in_step([=](auto x) { return x > 0 ? x : x * slope; }, x); }},
+     [](auto x, auto slope) {
+       return map_batch([=](auto x) { return x > 0 ? x : x * slope; }, x);
+     }},
     {"hardswish",
      []<class V>(Batch<V> x, auto) {
        const auto ramp = [](V x) { return x * constant<V>(1.0 / 6) + constant<V>(0.5); };
-       return in_step(std::multiplies<V>(), x, clamp_between(in_step(ramp, x), 0, 1));
+       return map_batch(std::multiplies<V>(), x, clamp_between(map_batch(ramp, x), 0, 1));
      }},
 };
 

@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "backends/native/vector/convolution_dense.h"
-#include "kernel/bottleneck.h"
 #include "kernel/convolution_cost.h"
 #include "kernel/registry.h"
 

@@ -26,9 +26,6 @@ namespace {
 
 constexpr int64_t kRowBlock = 48;
 constexpr int64_t kDepthBlock = 320;
-// The maximum depth that is accumulated in float. A longer sum is split, and its parts are added in
-// double.
-constexpr int64_t kMaxFloatReductionSize = 1 << 14;
 // The minimum work that is worth a thread. Costs are counted in vector multiplications.
 constexpr int64_t kMinCostPerThread = 8192;
 

@@ -18,8 +18,6 @@ namespace tenon::TENON_ISA {
 namespace {
 
 constexpr int64_t kDepthBlock = kIsa == Isa::avx512 ? 384 : 768;
-// The maximum depth that is accumulated in float.
-constexpr int64_t kMaxFloatReductionSize = 1 << 14;
 // The minimum number of vector multiplications that is worth a thread.
 constexpr int64_t kMinCostPerThread = 8192;
 

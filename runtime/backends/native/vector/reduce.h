@@ -35,7 +35,7 @@ template <class Reducer, class T>
 [[gnu::noinline]] void add_widened(typename Reducer::State* totals, const std::byte* x,
                                    StridedMatrix matrix, int64_t first, Conversion input) {
   constexpr int64_t kBlockElements = 4 * ReductionPlan::kTile;
-  alignas(kVectorBytes) T gathered[kBlockElements], compute_dtype[kBlockElements];
+  alignas(kVectorBytes) T gathered[kBlockElements], widened[kBlockElements];
   // A block keeps the order that the matrix has in memory.
   const bool is_column_major =
       matrix.columns == 1 || std::abs(matrix.row_stride) < std::abs(matrix.column_stride);
@@ -63,10 +63,10 @@ template <class Reducer, class T>
         BlockMove(input.item_size, move)(source, gathered, move.rows, move.columns);
         source = gathered;
       }
-      input.cast(source, compute_dtype, rows * columns);
+      input.cast(source, widened, rows * columns);
       const StridedMatrix block = is_column_major ? StridedMatrix{rows, 1, columns, rows}
                                                   : StridedMatrix{rows, columns, columns, 1};
-      Reducer::add(totals + column, compute_dtype, block, first + row);
+      Reducer::add(totals + column, widened, block, first + row);
     }
   }
 }
