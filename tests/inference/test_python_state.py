@@ -123,6 +123,22 @@ def test_an_attribute_is_followed(make_owner, read):
     assert_follows(lambda: read(owner), lambda number: setattr(owner, "scale", number))
 
 
+def test_a_renamed_submodule_is_followed():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.ModuleDict({"a": nn.ReLU()})
+
+        def forward(self, x):
+            return x * (2 if "a" in self.layers else 3)
+
+    model = Model()
+    compiled = tn.compile(model)
+    assert compiled(tn.ones(())).item() == 2
+    model.layers["b"] = model.layers.pop("a")
+    assert compiled(tn.ones(())).item() == 3
+
+
 @pytest.mark.parametrize(
     ("container", "key"),
     [

@@ -437,8 +437,9 @@ class StateRecorder:
         if (id(namespace), "values") in self._links:
             return
         self._links[id(namespace), "values"] = None
+        names = self.guards.add_sequence(namespace.keys, label)
         values = self.guards.add_sequence(namespace.values, label)
-        for name, value in zip(list(namespace), values, strict=True):
+        for name, value in zip(names, values, strict=True):
             self._links[id(namespace), ("item", name)] = value
             # A container may be a log that only other code uses. It waits for an access path.
             if callable(value) or is_instance(value, Tensor):
