@@ -10,7 +10,7 @@ from tenon.importers.op_table import ImportedNode
 from tenon.importers.shape_arithmetic import movement_rule
 from tenon.importers.values import EdgeValue, to_tensor
 from tenon.paddle import operators  # noqa: F401
-from tenon.paddle.op_table import PDMODEL_OPS, PIR_OPS, PaddleOp, to_tensors
+from tenon.paddle.op_table import PDMODEL_OPS, PIR_OPS, PaddleOp, to_tensor_list
 from tenon.paddle.program import DTYPES, Op, element_type_name
 
 # Attributes that do not change a result of inference: hints for kernels, devices and tools, and
@@ -122,7 +122,7 @@ class OpBinding:
         attributes = {}
         for name, argument in self._arguments.items():
             if isinstance(argument, _Variables):
-                takes_constants = converters[name] not in (None, to_tensor, to_tensors)
+                takes_constants = converters[name] not in (None, to_tensor, to_tensor_list)
                 items = [values[variable] for variable in argument]
                 layout[name] = [constants.get(x) if takes_constants else None for x in items]
                 inputs += [x for x, known in zip(items, layout[name], strict=True) if known is None]

@@ -67,7 +67,7 @@ def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def to_tensors(value: EdgeValue) -> list[Tensor]:
+def to_tensor_list(value: EdgeValue) -> list[Tensor]:
     return list(map(to_tensor, as_list(value)))
 
 
@@ -100,7 +100,7 @@ def _to_ints(value: EdgeValue) -> list[int]:
 
 # The forms in which a function asks for an input. Paddle passes most options as tensors, and all of
 # these but `Tensors` take either a tensor or an attribute. A size may be a symbol.
-Tensors: TypeAlias = Annotated[list[Tensor], to_tensors]
+Tensors: TypeAlias = Annotated[list[Tensor], to_tensor_list]
 Numbers: TypeAlias = Annotated[list[Any], _to_numbers]
 Number: TypeAlias = Annotated[Any, lambda value: single(_to_numbers(value))]
 Sizes: TypeAlias = Annotated[Sequence[Any], _to_sizes]

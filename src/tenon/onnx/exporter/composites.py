@@ -59,7 +59,7 @@ def _emit(graph: Translator, node: Node, *inputs: str) -> str:
     return graph.emit(arguments.pop("op_type"), *inputs, **arguments)
 
 
-def _are_floats(*values: Any) -> bool:
+def _are_numbers(*values: Any) -> bool:
     return all(type(value) in (int, float) for value in values)
 
 
@@ -75,7 +75,7 @@ def _activation(op_type: str, **fixed: float) -> Callable[..., _OnnxCall]:
 def _with_alpha(op_type: str, parameter: str) -> Callable[..., _OnnxCall | None]:
     def convert(result: Tensor, x: Tensor, **arguments: Any) -> _OnnxCall | None:
         alpha = arguments[parameter]
-        return _OnnxCall(op_type, [x], {"alpha": float(alpha)}) if _are_floats(alpha) else None
+        return _OnnxCall(op_type, [x], {"alpha": float(alpha)}) if _are_numbers(alpha) else None
 
     return convert
 
@@ -91,7 +91,7 @@ def _prelu(result: Tensor, x: Tensor, weight: Tensor) -> _OnnxCall:
 
 def _clamp(result: Tensor, x: Tensor, min: Any, max: Any, out: None = None) -> _OnnxCall | None:
     low, high = -math.inf if min is None else min, math.inf if max is None else max
-    if not _are_floats(low, high) or not low <= high:
+    if not _are_numbers(low, high) or not low <= high:
         return None
     return _OnnxCall("Clip", [x], {"min": _float32(low), "max": _float32(high)})
 
@@ -117,7 +117,7 @@ def _pixel_shuffle(result: Tensor, x: Tensor, upscale_factor: int) -> _OnnxCall 
 
 def _pad(result: Tensor, x: Tensor, pad: Sequence[Any], mode: str, value: Any) -> _OnnxCall | None:
     may_crop = any(is_symbolic([n]) or n < 0 for n in pad)
-    if mode not in _PAD_MODES or (may_crop and mode != "constant") or not _are_floats(value or 0):
+    if mode not in _PAD_MODES or (may_crop and mode != "constant") or not _are_numbers(value or 0):
         return None
     unpadded = (0,) * (x.ndim - len(pad) // 2)
     pads = (*unpadded, *pad[-2::-2], *unpadded, *pad[::-2])

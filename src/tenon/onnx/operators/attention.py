@@ -1,4 +1,4 @@
-"""Attention, and the fused ops that ONNX Runtime's optimiser writes into a transformer."""
+"""Attention, as ONNX defines it and as ONNX Runtime's optimiser writes it."""
 
 from __future__ import annotations
 
@@ -203,67 +203,3 @@ def multi_head_attention(
         offset = past_key.shape[2]
     options = mask, attention_bias, scale, mask_filter_value, unidirectional
     return _microsoft_attention([q, k, v], offset, *options), k, v
-
-
-def _has_no_statistics(node: ImportedNode) -> bool:
-    return not node.has_output(1) and not node.has_output(2)
-
-
-@operator("com.microsoft.SkipLayerNormalization", when=_has_no_statistics, max_outputs=4)
-def skip_layer_normalization(
-    x: Tensor,
-    skip: Tensor,
-    gamma: Tensor,
-    beta: Tensor | None = None,
-    bias: Tensor | None = None,
-    *,
-    epsilon: float = 1e-12,
-) -> tuple[Tensor | None, ...]:
-    total = (x if bias is None else x + bias) + skip
-    return ops.layer_norm(total, gamma.shape, gamma, beta, epsilon), None, None, total
-
-
-@operator("com.microsoft.SkipSimplifiedLayerNormalization", when=_has_no_statistics, max_outputs=4)
-def skip_rms_normalization(
-    x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
-) -> tuple[Tensor | None, ...]:
-    total = (x if bias is None else x + bias) + skip
-    return ops.rms_norm(total, gamma.shape, gamma, epsilon), None, None, total
-
-
-@operator("com.microsoft.EmbedLayerNormalization", max_outputs=3)
-def embed_layer_normalization(
-    ids: Tensor,
-    segment_ids: Tensor | None,
-    word_table: Tensor,
-    position_table: Tensor,
-    segment_table: Tensor | None,
-    gamma: Tensor,
-    beta: Tensor,
-    mask: Tensor | None = None,
-    position_ids: Tensor | None = None,
-    *,
-    epsilon: float = 1e-12,
-    mask_index_type: int = 1,
-) -> tuple[Tensor, ...]:
-    position_ids = _arange(ids.shape[1]) if position_ids is None else position_ids
-    total = ops.embedding(ids, word_table) + ops.embedding(position_ids, position_table)
-    if segment_ids is not None and segment_table is not None:
-        total = total + ops.embedding(segment_ids, segment_table)
-    lengths = ids.new_zeros(ids.shape[0]) if mask is None else (mask == 1).sum(1)
-    return ops.layer_norm(total, gamma.shape, gamma, beta, epsilon), lengths.int(), total
-
-
-@operator("com.microsoft.Gelu", "com.microsoft.BiasGelu")
-def bias_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return ops.gelu(x if bias is None else x + bias)
-
-
-@operator("com.microsoft.FastGelu")
-def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return ops.gelu(x if bias is None else x + bias, "tanh")
-
-
-@operator("com.microsoft.QuickGelu")
-def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
-    return ops.silu(x) if alpha == 1 else x * (x * alpha).sigmoid()

@@ -202,7 +202,7 @@ def selu(
 
 @operator("Celu")
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return x.where(x > 0, (x.clamp(max=0) / alpha).expm1() * alpha)
+    return ops.celu(x, alpha)
 
 
 @operator("HardSigmoid")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, Literal, TypeAlias
 
 from tenon import ops
@@ -10,6 +9,7 @@ from tenon.core.errors import ShapeError
 from tenon.core.shapes import normalize_axis, replace_axis
 from tenon.core.symbols import SymInt
 from tenon.core.tensor import Tensor
+from tenon.importers.lowering.indexing import flatten_indexed_axes
 from tenon.importers.lowering.shapes import align_to_axis
 from tenon.importers.values import SizeInput, to_number
 from tenon.onnx.op_table import operator
@@ -26,11 +26,6 @@ _MAX_SCAN_STEPS = 40
 def _wrap_negative(indices: Tensor, size: int) -> Tensor:
     indices = indices.long()
     return (indices + size).where(indices < 0, indices)
-
-
-def _wrap_and_check(indices: Tensor, size: int) -> Tensor:
-    """Taking from a range checks each index, and counts negative ones from the end."""
-    return _arange(size).take(indices)
 
 
 @operator("Gather")
@@ -50,23 +45,9 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return x.gather(axis, _wrap_negative(indices, x.shape[axis]))
 
 
-def _flatten_indexed_axes(x: Tensor, indices: Tensor, batch_dims: int) -> tuple[Tensor, Tensor]:
-    """`x` with its batch axes and indexed axes merged into rows, and the row of each index."""
-    batch_shape = x.shape[:batch_dims]
-    index_depth = int(indices.shape[-1])
-    unit_axes = [1] * (indices.ndim - 1 - batch_dims)
-    row_indices = _arange(math.prod(batch_shape)).reshape(*batch_shape, *unit_axes)
-    for axis in range(index_depth):
-        size = x.shape[batch_dims + axis]
-        row_indices = row_indices * size + _wrap_and_check(indices.select(-1, axis), size)
-    merged = batch_dims + index_depth
-    rows = x.reshape(math.prod(x.shape[:merged]), *x.shape[merged:])
-    return rows, row_indices.expand(indices.shape[:-1]).flatten()
-
-
 @operator("GatherND")
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    rows, row_indices = _flatten_indexed_axes(x, indices, batch_dims)
+    rows, row_indices = flatten_indexed_axes(x, indices, batch_dims)
     return _take(rows, row_indices, 0).reshape(*indices.shape[:-1], *rows.shape[1:])
 
 
@@ -107,7 +88,7 @@ def _scatter_rows(rows: Tensor, indices: Tensor, updates: Tensor, reduction: str
 def scatter_nd(
     x: Tensor, indices: Tensor, updates: Tensor, *, reduction: ScatterReduction = "none"
 ) -> Tensor:
-    rows, row_indices = _flatten_indexed_axes(x, indices, 0)
+    rows, row_indices = flatten_indexed_axes(x, indices)
     updates = updates.reshape(row_indices.shape[0], *rows.shape[1:])
     return _scatter_rows(rows, row_indices, updates, reduction).reshape(x.shape)
 

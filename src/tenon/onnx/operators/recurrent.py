@@ -243,7 +243,7 @@ def run_lstm(
     options: RecurrentAttributes,
     projections: tuple[Projection, Projection] | None = None,
 ) -> tuple[Tensor, ...]:
-    """`projections` replace the products with the input weight and with the recurrent weight."""
+    """`projections` replace the matmuls with the input weight and with the recurrent weight."""
     project_input, project_state = projections or map(_projection, operands[1:3])
 
     def make_cell(

@@ -22,7 +22,7 @@ from tenon.importers.interpreter import BoundSubgraph
 from tenon.importers.shape_tensors import make_shape_tensor
 from tenon.importers.values import EdgeValue, is_readable, to_tensor
 from tenon.ops.gather_scatter import _put
-from tenon.paddle.op_table import operator, to_tensors
+from tenon.paddle.op_table import operator, to_tensor_list
 
 # An example run looks only for sizes, and on dummy data a decoder never stops by itself. So the run
 # leaves a loop after this many iterations in which no size changed.
@@ -31,7 +31,7 @@ _MAX_EXAMPLE_ITERATIONS = 19
 
 def _to_traced(value: EdgeValue) -> Tensor:
     if value is None or isinstance(value, list):
-        return ops.stack(to_tensors(value)) if value else ops.zeros(0)
+        return ops.stack(to_tensor_list(value)) if value else ops.zeros(0)
     return to_tensor(value)
 
 
@@ -184,7 +184,7 @@ def array_length(array: EdgeValue) -> EdgeValue:
 @operator("array_to_tensor = tensor_array_to_tensor")
 def array_to_tensor(array: EdgeValue, *, axis: int = 0, use_stack: bool = False) -> Tensor:
     if isinstance(array, list):
-        return (ops.stack if use_stack else ops.cat)(to_tensors(array), axis)
+        return (ops.stack if use_stack else ops.cat)(to_tensor_list(array), axis)
     stacked = to_tensor(array)
     if use_stack:
         return stacked.movedim(0, axis)

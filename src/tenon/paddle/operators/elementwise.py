@@ -217,7 +217,7 @@ def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @operator("celu")
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return ops.elu(x / alpha) * alpha
+    return ops.celu(x, alpha)
 
 
 @operator("selu")

@@ -9,6 +9,7 @@ from tenon import ops
 from tenon.core.dtypes import DType, bool_
 from tenon.core.shapes import normalize_axes, normalize_axis
 from tenon.core.tensor import Tensor
+from tenon.importers.lowering.indexing import flatten_indexed_axes, wrap_indices
 from tenon.importers.lowering.shapes import slice_axis, slice_axis_by_data
 from tenon.ops.creation import _arange
 from tenon.ops.gather_scatter import _put, _take
@@ -110,25 +111,15 @@ def gather(x: Tensor, index: Tensor, axis: Int = 0, *, overwrite: bool = False) 
     return taken if index.ndim else taken.squeeze(axis)
 
 
-def _flatten_indexed_axes(x: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
-    """`x` with its indexed axes merged into rows, and the row that each index selects."""
-    depth = int(index.shape[-1])
-    rows = ops.zeros_like(index.select(-1, 0)).long()
-    for axis, size in enumerate(x.shape[:depth]):
-        # Taking from a range checks each index, and counts negative ones from the end.
-        rows = rows * size + _arange(size).take(index.select(-1, axis).long())
-    return x.flatten(0, depth - 1), rows.flatten()
-
-
 @operator("gather_nd: X Index")
 def gather_nd(x: Tensor, index: Tensor) -> Tensor:
-    table, rows = _flatten_indexed_axes(x, index)
+    table, rows = flatten_indexed_axes(x, index)
     return _take(table, rows, 0).reshape([*index.shape[:-1], *table.shape[1:]])
 
 
 @operator("scatter_nd_add: X Index Updates")
 def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, accumulate: bool = True) -> Tensor:
-    table, rows = _flatten_indexed_axes(x, index)
+    table, rows = flatten_indexed_axes(x, index)
     updates = updates.expand(*index.shape[:-1], *table.shape[1:])
     updates = updates.reshape(rows.shape[0], *table.shape[1:])
     return _put(table, rows, updates, 0, accumulate=accumulate).reshape(x.shape)
@@ -149,7 +140,7 @@ def scatter(x: Tensor, index: Tensor, updates: Tensor, *, overwrite: bool = True
 
 @operator("take_along_axis: Input Index -> Result; axis=Axis", "index_sample: X Index")
 def take_along_axis(x: Tensor, index: Tensor, *, axis: int = 1) -> Tensor:
-    return x.gather(axis, _arange(x.shape[axis]).take(index.long()))
+    return x.gather(axis, wrap_indices(index, x.shape[axis]))
 
 
 @operator(
@@ -165,7 +156,7 @@ def put_along_axis(
     include_self: Literal[True] = True,
 ) -> Tensor:
     write = ops.scatter_add if reduce == "add" else ops.scatter
-    return write(x, axis, index.long(), value)
+    return write(x, axis, wrap_indices(index, x.shape[axis]), value)
 
 
 @operator("nonzero = where_index: Condition")

@@ -21,7 +21,9 @@ def _declare_reduction(spelling: str, function: Callable[..., Tensor]) -> None:
         reduce_all: bool = False,
         dtype: DType | None = None,
     ) -> Tensor:
-        if not dtype:
+        if function in (ops.all, ops.any):
+            dtype = bool_
+        elif not dtype:
             dtype = int64 if function is ops.sum and x.dtype in (bool_, int32) else x.dtype
         x = x.to(dtype)
         if not x.ndim:
