@@ -15,7 +15,7 @@ from tenon.core.symbols import evaluate
 from tenon.core.tensor import Tensor
 from tenon.dispatch.mutation import check_writable
 from tenon.graph.interpreter import bind_sizes, run_graph
-from tenon.graph.tracing import pytree
+from tenon.graph.tracing import container_mutations, pytree
 from tenon.graph.tracing.call import Argument, argument_names, trace_call
 from tenon.graph.tracing.outputs import ResultSlot
 from tenon.inference.compiled_backward import CompiledBackward
@@ -91,8 +91,8 @@ class TracedCall:
         args, kwargs = pytree.unflatten(call.structure, leaves)
         old_edges = [x._edge for x in tensors]
         old_versions = [x.version for x in tensors]
-        containers = pytree.list_mutable_containers((args, kwargs))
-        old_contents = list(map(pytree.copy_contents, containers))
+        containers = container_mutations.list_mutable_containers((args, kwargs))
+        old_contents = list(map(container_mutations.copy_contents, containers))
 
         result = function(*args, **kwargs)
 
@@ -103,7 +103,8 @@ class TracedCall:
         container_changes = {
             index: changes
             for index, container in enumerate(containers)
-            if (changes := pytree.find_changes(container, old_contents[index])) is not None
+            if (changes := container_mutations.find_changes(container, old_contents[index]))
+            is not None
         }
         self._changes_arguments = bool(self._copy_back_indices or container_changes)
         if not self._changes_arguments:
@@ -158,9 +159,9 @@ class TracedCall:
         for index, value in zip(self._copy_back_indices, new_values, strict=True):
             call.tensors[index].copy_(value)
         if container_changes:
-            containers = pytree.list_mutable_containers((call.args, call.kwargs))
+            containers = container_mutations.list_mutable_containers((call.args, call.kwargs))
             for index, changes in container_changes.items():
-                pytree.apply_changes(containers[index], changes)
+                container_mutations.apply_changes(containers[index], changes)
         return result
 
     def _run_graph(self, tensors: list[Tensor], sizes: dict[str, int]) -> Any:

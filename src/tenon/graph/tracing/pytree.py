@@ -1,7 +1,6 @@
 """Flattens nested arguments and results into lists of leaves, as JAX's pytrees do."""
 
 import dataclasses
-import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,7 +8,7 @@ from typing import Any
 Structure = tuple[type, tuple[Any, ...], tuple[Any, ...]] | None
 
 
-def _split(value: Any) -> tuple[tuple[Any, ...], Iterable[Any]] | None:
+def split(value: Any) -> tuple[tuple[Any, ...], Iterable[Any]] | None:
     """The keys and the items of a container, or None for a leaf."""
     cls = type(value)
     if isinstance(value, tuple) or cls is list:
@@ -23,7 +22,7 @@ def _split(value: Any) -> tuple[tuple[Any, ...], Iterable[Any]] | None:
 
 def flatten(value: Any, leaves: list[Any]) -> Structure:
     """Append the leaves of nested tuples, lists, dicts and dataclasses to `leaves`."""
-    parts = _split(value)
+    parts = split(value)
     if parts is None:
         leaves.append(value)
         return None
@@ -44,54 +43,3 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     instance: Any = object.__new__(cls)
     vars(instance).update(zip(keys, items, strict=True))
     return instance
-
-
-# A traced function gets copies of the containers among its arguments. The functions below find what
-# it changed in those copies, and repeat that on the caller's containers.
-
-# The items of a list by index, of a dict by key, or of a dataclass by field name.
-Contents = dict[Any, Any]
-
-
-class _OldItem:
-    """Stands for the item that a container held under `key` before it changed."""
-
-    def __init__(self, key: Any) -> None:
-        self.key = key
-
-
-def list_mutable_containers(value: Any) -> list[Any]:
-    """The lists, dicts and dataclasses that `flatten` takes apart, outermost first."""
-    parts = _split(value)
-    if parts is None:
-        return []
-    containers = [] if isinstance(value, tuple) else [value]
-    for item in parts[1]:
-        containers += list_mutable_containers(item)
-    return containers
-
-
-def copy_contents(container: Any) -> Contents:
-    if isinstance(container, list):
-        return dict(enumerate(container))
-    return dict(container if isinstance(container, dict) else vars(container))
-
-
-def find_changes(container: Any, old: Contents) -> Contents | None:
-    """The new contents of a container, for `apply_changes`. None if they are still `old`."""
-    new = copy_contents(container)
-    if list(old) == list(new) and all(map(operator.is_, old.values(), new.values())):
-        return None
-    old_items = {id(item): _OldItem(key) for key, item in old.items()}
-    return {key: old_items.get(id(item), item) for key, item in new.items()}
-
-
-def apply_changes(container: Any, changes: Contents) -> None:
-    old = copy_contents(container)
-    new = {k: old[item.key] if isinstance(item, _OldItem) else item for k, item in changes.items()}
-    if isinstance(container, list):
-        container[:] = new.values()
-    else:
-        items = container if isinstance(container, dict) else vars(container)
-        items.clear()
-        items.update(new)
