@@ -1,4 +1,4 @@
-"""What a run costs on a large machine, counted in OpenMP regions, woken threads and locks."""
+"""Threads: what a run costs on a large machine, and what other Python threads may do meanwhile."""
 
 import json
 import os
