@@ -98,3 +98,14 @@ def test_a_parameter_list_makes_parameters_of_tensors():
 def test_invalid_use_raises_a_clear_error(call, error, text):
     with pytest.raises(error, match=text):
         call()
+
+
+def test_none_keeps_its_index_in_a_module_list():
+    def describe(library):
+        layers = library.ModuleList([None, library.Linear(1, 1), library.ReLU()])
+        layers[2] = None
+        layers.insert(0, library.Tanh())
+        names = [type(layer).__name__ for layer in layers]
+        return names, len(layers), layers[1], len(layers[1:]), list(layers.state_dict())
+
+    assert describe(nn) == describe(torch.nn)

@@ -235,3 +235,14 @@ def test_a_refused_batch_is_not_counted():
 def test_a_layer_is_built_in_the_given_dtype():
     state = nn.BatchNorm1d(3, dtype=tn.float64, device="cpu").state_dict()
     assert [x.dtype for x in state.values()] == [tn.float64] * 4 + [tn.int64]
+
+
+@pytest.mark.parametrize("momentum", [0.1, None])
+def test_batch_norm_without_a_counter_updates_its_statistics_as_pytorch_does(momentum):
+    def running_mean(library):
+        layer = library.nn.BatchNorm1d(2, momentum=momentum)
+        layer.num_batches_tracked = None
+        layer(library.tensor([[1.0, 2.0], [3.0, 6.0]]))
+        return layer.running_mean.tolist()
+
+    assert running_mean(tn) == pytest.approx(running_mean(torch))

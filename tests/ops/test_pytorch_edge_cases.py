@@ -92,3 +92,41 @@ def test_gradients_at_singular_points(case):
         results.append((y, x.grad))
     for actual, expected in zip(*results, strict=True):
         assert_same(actual, expected)
+
+
+@pytest.mark.filterwarnings("ignore:dropout2d")
+def test_dropout2d_reads_three_dimensions_as_batch_channels_and_length():
+    def axes_that_vary(library):
+        library.manual_seed(0)
+        y = library.nn.functional.dropout2d(library.ones(8, 32, 4))
+        return [bool((y.amax(dim) != y.amin(dim)).any()) for dim in range(3)]
+
+    assert axes_that_vary(tn) == axes_that_vary(torch)
+
+
+@pytest.mark.parametrize("weight", [0.0, 0.25, 0.5, 1.0, 1])
+def test_lerp_is_exact_at_both_ends(weight):
+    ends = [1e8, 1.0], [1.0, 1e8]
+    expected = torch.lerp(*map(torch.tensor, ends), weight).tolist()
+    for lerp in (tn.lerp, tn.compile(lambda x, end, weight: x.lerp(end, weight))):
+        for operand in (weight, tn.tensor(weight)):
+            assert lerp(*map(tn.tensor, ends), operand).tolist() == expected
+
+
+@pytest.mark.parametrize("interpolation", ["lower", "higher", "nearest"])
+def test_a_quantile_that_selects_an_element_may_be_infinite(interpolation):
+    def maximum(library):
+        x = library.tensor([1.0, 2.0, float("inf")])
+        return x.quantile(1.0, interpolation=interpolation).item()
+
+    assert maximum(tn) == maximum(torch)
+
+
+def test_a_lerp_weight_may_depend_on_a_dynamic_dimension(tmp_path):
+    path = tmp_path / "lerp.tenon"
+    tn.export(lambda x: x.lerp(x + 1, 1 / x.shape[0]), path, {"x": tn.Spec(("n",))})
+    predictor = tn.inference.Predictor(path)
+    for n in (1, 4):
+        expected = torch.zeros(n).lerp(torch.ones(n), 1 / n)
+        (actual,) = predictor.run({"x": tn.zeros(n).numpy()}).values()
+        assert actual.tolist() == expected.tolist()

@@ -365,3 +365,33 @@ def test_a_refused_step_writes_nothing(data, message):
     with pytest.raises(tn.TenonError, match=message):
         tn.optim.SGD(params).step()
     assert good.tolist() == [1, 1]
+
+
+def test_a_change_to_the_callers_group_takes_effect():
+    def train(library):
+        x = library.ones(1, requires_grad=True)
+        group = {"params": [x]}
+        optimizer = library.optim.SGD([group], lr=0.1)
+        group["lr"] = 0.5
+        x.sum().backward()
+        optimizer.step()
+        return x.item()
+
+    assert train(tn) == train(torch)
+
+
+@pytest.mark.parametrize(("name", "convert_step"), [("AdamW", copy.copy), ("Adam", int)])
+def test_resuming_from_a_state_of_adam_matches_pytorch(name, convert_step):
+    def train(library):
+        x = library.ones(1, requires_grad=True)
+        x.sum().backward()
+        adam = library.optim.Adam([x], lr=0.1, weight_decay=0.5)
+        adam.step()
+        saved = adam.state_dict()
+        saved["state"][0]["step"] = convert_step(saved["state"][0]["step"])
+        resumed = getattr(library.optim, name)([x])
+        resumed.load_state_dict(saved)
+        resumed.step()
+        return x.item()
+
+    assert train(tn) == pytest.approx(train(torch))

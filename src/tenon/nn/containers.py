@@ -135,6 +135,13 @@ class ModuleList(_ListContainer[Module]):
         super().__init__()
         self.extend(() if modules is None else modules)
 
+    def _items(self) -> dict[str, Module]:
+        # An item that is None keeps its index.
+        return {name: vars(self)[name] for name, role in self._roles.items() if role is self._role}
+
+    def _check_item(self, item: Any) -> Any:
+        return None if item is None else super()._check_item(item)
+
 
 class ParameterList(_ListContainer[Tensor]):
     """Holds and registers parameters in a list. A plain tensor is wrapped in a `Parameter`."""

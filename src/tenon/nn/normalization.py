@@ -109,12 +109,13 @@ class _BatchNorm(_NormWithRunningStats):
         if not self.training and mean is not None:
             return ops.batch_norm(input, mean, variance, weight, bias, False, 0.0, self.eps)
         count = self.num_batches_tracked
-        if not self.track_running_stats or count is None:
+        if not self.track_running_stats:
             return ops.batch_norm(input, None, None, weight, bias, True, 0.0, self.eps)
         if momentum is None:
-            momentum = 1 / (int(count) + 1)
+            momentum = 0.0 if count is None else 1 / (int(count) + 1)
         output = ops.batch_norm(input, mean, variance, weight, bias, True, momentum, self.eps)
-        count.add_(1)
+        if count is not None:
+            count.add_(1)
         return output
 
 

@@ -381,7 +381,16 @@ def _promote_pair(a: Tensor, b: Tensor, third: Operand) -> tuple[Tensor, Tensor]
 def lerp(x: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """Interpolate linearly from `x` to `end`: return `x + weight * (end - x)`."""
     x, end = _promote_pair(x, end, third=weight)
-    return x + (end - x) * weight
+    # Starting from the nearer endpoint makes the result exact at the weights 0 and 1.
+    if isinstance(weight, int | float):
+        return x + (end - x) * weight if -0.5 < weight < 0.5 else end + (end - x) * (weight - 1)
+    if not isinstance(weight, Tensor):
+        # A branch on a symbolic number would restrict the traced graph to one side of it.
+        weight = x.new_ones((), dtype=compute_dtype(x.dtype)) * weight
+    elif not weight.is_floating_point():
+        weight = weight.to(x.dtype)
+    is_near_x = weight.abs() < 0.5
+    return _where(is_near_x, x, end) + (end - x) * _where(is_near_x, weight, weight - 1)
 
 
 @composite(in_place=True, dtypes=NUMBERS, samples=[Sample(data(5), data(5), data(1), value=2)])

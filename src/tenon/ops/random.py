@@ -312,7 +312,9 @@ def _declare_dropout(rank: int) -> None:
                 f"expected an input with {rank + 1} or {rank + 2} dimensions, got shape {x.shape}. "
                 "Pass (batch, channels, *spatial), with or without the batch."
             )
-        return _apply_dropout(x, (*x.shape[:-rank], *[1] * rank), p, training)
+        # As in PyTorch, dropout2d reads three dimensions as (batch, channels, length).
+        spatial = 1 if rank == 2 and x.ndim == 3 else rank
+        return _apply_dropout(x, (*x.shape[:-spatial], *[1] * spatial), p, training)
 
 
 for _rank in (1, 2, 3):

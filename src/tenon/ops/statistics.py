@@ -97,10 +97,10 @@ def quantile(
         raise ArgumentError(f"an empty tensor has no quantile, got shape {x.shape}.")
     rows = rows.sort().values
     position = _QUANTILE_POSITIONS[interpolation](levels.flatten() * (rows.shape[-1] - 1))
-    lower, upper = (
-        rows.index_select(-1, end.long()) for end in (position.floor(), position.ceil())
-    )
-    result = lower.lerp(upper, (position - position.floor()).to(x.dtype))
+    result = rows.index_select(-1, position.floor().long())
+    if interpolation in ("linear", "midpoint"):
+        upper = rows.index_select(-1, position.ceil().long())
+        result = result.lerp(upper, (position - position.floor()).to(x.dtype))
     result = _where(rows[..., -1:].isnan(), math.nan, result).movedim(-1, 0)
     shape = x.detach().sum(dim, keepdim).shape
     return result.reshape((*levels.shape, *shape))

@@ -1,6 +1,7 @@
 """Adam, and Adam with decoupled weight decay."""
 
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 from tenon.core.conversion import tensor
@@ -53,6 +54,12 @@ class Adam(FusedOptimizer):
         self._check_not_negative(group, "lr", "eps", "weight_decay")
         self._check_betas(group)
 
+    def _restore_state_item(self, x: Tensor, index: int, name: str, value: Any) -> Any:
+        # Checkpoints from before PyTorch 1.12 hold the step as a Python number.
+        if name == "step" and not isinstance(value, Tensor):
+            return tensor(float(value), float32)
+        return super()._restore_state_item(x, index, name, value)
+
     def _update(self, group: ParamGroup, params: list[Tensor]) -> None:
         average_names = self._elementwise_state[: 3 if group["amsgrad"] else 2]
         get_state_tensors = operator.itemgetter(*average_names, "step")
@@ -99,3 +106,9 @@ class AdamW(Adam):
         self._refuse_modes(capturable=capturable, differentiable=differentiable)
         options = lr, betas, eps, weight_decay, amsgrad
         super().__init__(params, *options, maximize=maximize, decoupled_weight_decay=True)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Load a copy of a saved state. The weight decay stays decoupled, even if Adam saved it."""
+        super().load_state_dict(state_dict)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True
