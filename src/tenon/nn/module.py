@@ -19,7 +19,7 @@ from tenon.core.tracing import current
 from tenon.nn import state
 from tenon.nn.hooks import Hook, Hooks
 from tenon.nn.parameter import Buffer, Parameter
-from tenon.ops.copying import parse_to_arguments
+from tenon.ops.copying import RANK_BY_FORMAT, parse_to_arguments
 
 T = TypeVar("T")
 
@@ -30,12 +30,11 @@ class Role(enum.Enum):
     PARAMETER = "parameter"
     BUFFER = "buffer"
     # A buffer that `state_dict` leaves out.
-    TRANSIENT = "buffer that is not saved"
+    NON_PERSISTENT_BUFFER = "buffer that is not saved"
     MODULE = "module"
 
 
-_BUFFER_ROLES = (Role.BUFFER, Role.TRANSIENT)
-_RANKS_BY_FORMAT = {MemoryFormat.channels_last: (4,), MemoryFormat.channels_last_3d: (5,)}
+_BUFFER_ROLES = (Role.BUFFER, Role.NON_PERSISTENT_BUFFER)
 
 
 class _MemberView(MutableMapping[str, Any]):
@@ -110,7 +109,8 @@ class Module:
                 name, value, Role.MODULE if isinstance(value, Module) else Role.PARAMETER
             )
         elif isinstance(value, Buffer):
-            self._set_member(name, value, Role.BUFFER if value.persistent else Role.TRANSIENT)
+            buffer_role = Role.BUFFER if value.persistent else Role.NON_PERSISTENT_BUFFER
+            self._set_member(name, value, buffer_role)
         elif role := vars(self).get("_roles", {}).get(name):
             self._set_member(name, value, role)
         else:
@@ -126,7 +126,7 @@ class Module:
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Register a tensor that is not trained. `state_dict` includes it if `persistent`."""
-        self._register(name, tensor, Role.BUFFER if persistent else Role.TRANSIENT)
+        self._register(name, tensor, Role.BUFFER if persistent else Role.NON_PERSISTENT_BUFFER)
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Register a submodule, as assigning it to the attribute `name` does."""
@@ -447,9 +447,7 @@ class Module:
 
         def convert(x: Tensor) -> Tensor:
             x = x.to(device, dtype if x.is_floating_point() else None)
-            if memory_format is not None and x.ndim in _RANKS_BY_FORMAT.get(
-                memory_format, (x.ndim,)
-            ):
+            if memory_format is not None and x.ndim == RANK_BY_FORMAT.get(memory_format, x.ndim):
                 x = x.to(memory_format=memory_format)
             return x
 

@@ -37,6 +37,7 @@ _MODULES = (
     "tenon.ops.convolution",
     "tenon.ops.pooling",
     "tenon.ops.softmax",
+    "tenon.ops.padding",
     "tenon.ops.normalization",
     "tenon.ops.resampling",
     "tenon.ops.grid_sampling",

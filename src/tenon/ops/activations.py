@@ -17,7 +17,7 @@ from tenon.dispatch.samples import LARGE_SHAPE, Sample, data, unary_samples
 from tenon.ops.arithmetic import _maximum, _minimum
 from tenon.ops.comparison import _where
 from tenon.ops.layout_rules import elementwise, largest_operand, like_second
-from tenon.ops.unary import erf, exp, expm1, log1p, real
+from tenon.ops.unary import erf, exp, expm1, float_unary_options, log1p
 
 _RECTIFIER: PrimitiveOptions = {
     "pointwise": True,
@@ -85,7 +85,7 @@ def _(grad: Tensor, output: Tensor, threshold: float) -> Tensor:
     return _relu6_backward(grad, output, float(np.array(threshold).astype(output.dtype.numpy)))
 
 
-@primitive(elementwise, **real(-9, 9))
+@primitive(elementwise, **float_unary_options(-9, 9))
 def sigmoid(x: Array) -> Array:
     """Return the logistic function `1 / (1 + exp(-x))`, elementwise."""
     return 1 / (1 + np.exp(-x))
@@ -99,7 +99,7 @@ def _sigmoid_backward(grad: Tensor, y: Tensor) -> Tensor:
 sigmoid.gradient(lambda grad, output: _sigmoid_backward(grad, output))
 
 
-@primitive(elementwise, **real())
+@primitive(elementwise, **float_unary_options())
 def tanh(x: Array) -> Array:
     """Return the hyperbolic tangent of each element."""
     return np.tanh(x)

@@ -29,6 +29,7 @@ from tenon.dispatch.samples import LARGE_SHAPE, Sample, data, positive
 from tenon.dispatch.tape import needs_grad, record_node
 
 PRESERVE: MemoryFormat = MemoryFormat.preserve_format
+RANK_BY_FORMAT = {MemoryFormat.channels_last: 4, MemoryFormat.channels_last_3d: 5}
 
 
 def _copy_rule(x: Layout, dtype: DType | None, order: Shape | None) -> Layout:
@@ -113,8 +114,7 @@ def memory_order(memory_format: MemoryFormat, rank: int) -> Shape | None:
             f"memory_format must be a tenon memory format, got {memory_format!r}. Use one such as "
             "tenon.channels_last."
         )
-    ranks = {MemoryFormat.channels_last: 4, MemoryFormat.channels_last_3d: 5}
-    required_rank = ranks.get(memory_format)
+    required_rank = RANK_BY_FORMAT.get(memory_format)
     if required_rank not in (None, rank):
         raise ShapeError(
             f"{memory_format.name} needs {required_rank} dimensions, got {rank}. Use to_onednn(), "

@@ -22,7 +22,7 @@ from tenon.ops.concat_split import cat, stack
 from tenon.ops.control import size_from
 from tenon.ops.creation import _arange
 from tenon.ops.losses import _apply_reduction, _widen
-from tenon.ops.resampling import pad
+from tenon.ops.padding import pad
 
 # This stands for the logarithm of 0. An infinity would put NaN in the gradients.
 _LOG_ZERO = -1e30

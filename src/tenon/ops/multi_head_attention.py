@@ -15,7 +15,7 @@ from tenon.dispatch.samples import RandomTensor, Sample, data
 from tenon.ops.attention import _attention_weights, scaled_dot_product_attention
 from tenon.ops.concat_split import cat
 from tenon.ops.matmul import linear
-from tenon.ops.resampling import pad
+from tenon.ops.padding import pad
 
 
 @dataclass

@@ -27,7 +27,7 @@ from tenon.ops.layout_rules import (
     like_first_nominally_contiguous,
     like_first_with_memory_format,
 )
-from tenon.ops.resampling import pad
+from tenon.ops.padding import pad
 from tenon.ops.views import _reshape
 
 

@@ -13,7 +13,7 @@ from tenon.dispatch.parameters import Ints
 from tenon.dispatch.samples import Sample, data
 from tenon.ops.creation import _arange
 from tenon.ops.gather_scatter import _put, _take
-from tenon.ops.resampling import pad
+from tenon.ops.padding import pad
 
 
 def _patch_indices(

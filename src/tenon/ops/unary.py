@@ -16,7 +16,7 @@ from tenon.dispatch.samples import binary_samples, unary_samples
 from tenon.ops.layout_rules import elementwise
 
 
-def real(low: float = -3.0, high: float = 3.0, *aliases: str) -> PrimitiveOptions:
+def float_unary_options(low: float = -3.0, high: float = 3.0, *aliases: str) -> PrimitiveOptions:
     """Return the declaration options of a floating unary op, tested on [low, high]."""
     return {
         "promotion": "real",
@@ -31,7 +31,7 @@ def real(low: float = -3.0, high: float = 3.0, *aliases: str) -> PrimitiveOption
 _POSITIVE = (0.25, 9.0)
 
 
-@primitive(elementwise, **real(*_POSITIVE))
+@primitive(elementwise, **float_unary_options(*_POSITIVE))
 def sqrt(x: Array) -> Array:
     """Return the square root of each element. A negative element gives NaN."""
     return np.sqrt(x)
@@ -40,7 +40,7 @@ def sqrt(x: Array) -> Array:
 sqrt.gradient(lambda grad, output: grad / (2 * output))
 
 
-@primitive(elementwise, **real(*_POSITIVE))
+@primitive(elementwise, **float_unary_options(*_POSITIVE))
 def rsqrt(x: Array) -> Array:
     """Return `1 / sqrt(x)`, elementwise."""
     return 1 / np.sqrt(x)
@@ -49,7 +49,7 @@ def rsqrt(x: Array) -> Array:
 rsqrt.gradient(lambda grad, output: -0.5 * grad * output**3)
 
 
-@primitive(elementwise, **real(*_POSITIVE))
+@primitive(elementwise, **float_unary_options(*_POSITIVE))
 def reciprocal(x: Array) -> Array:
     """Return `1 / x`, elementwise."""
     return 1 / x
@@ -58,7 +58,7 @@ def reciprocal(x: Array) -> Array:
 reciprocal.gradient(lambda grad, output: -grad * (output * output))
 
 
-@primitive(elementwise, **real())
+@primitive(elementwise, **float_unary_options())
 def exp(x: Array) -> Array:
     """Return e raised to the power of each element."""
     return np.exp(x)
@@ -67,7 +67,7 @@ def exp(x: Array) -> Array:
 exp.gradient(lambda grad, output: grad * output)
 
 
-@primitive(elementwise, **real())
+@primitive(elementwise, **float_unary_options())
 def expm1(x: Array) -> Array:
     """Return `exp(x) - 1`, computed accurately for `x` near zero."""
     return np.expm1(x)
@@ -76,7 +76,7 @@ def expm1(x: Array) -> Array:
 expm1.gradient(lambda grad, output: grad * (output + 1))
 
 
-@primitive(elementwise, **real(*_POSITIVE))
+@primitive(elementwise, **float_unary_options(*_POSITIVE))
 def log(x: Array) -> Array:
     """Return the natural logarithm of each element. Zero gives -inf, and a negative gives NaN."""
     return np.log(x)
@@ -85,7 +85,7 @@ def log(x: Array) -> Array:
 log.gradient(lambda grad, x: grad / x)
 
 
-@primitive(elementwise, **real(-0.5, 9))
+@primitive(elementwise, **float_unary_options(-0.5, 9))
 def log1p(x: Array) -> Array:
     """Return `log(1 + x)`, computed accurately for `x` near zero."""
     return np.log1p(x)
@@ -121,13 +121,13 @@ def logaddexp(a: Tensor, b: Tensor) -> Tensor:
     return high + log1p(exp(difference))
 
 
-@primitive(elementwise, **real())
+@primitive(elementwise, **float_unary_options())
 def sin(x: Array) -> Array:
     """Return the sine of each element, which is in radians."""
     return np.sin(x)
 
 
-@primitive(elementwise, **real())
+@primitive(elementwise, **float_unary_options())
 def cos(x: Array) -> Array:
     """Return the cosine of each element, which is in radians."""
     return np.cos(x)
@@ -137,7 +137,7 @@ sin.gradient(lambda grad, x: grad * cos(x))
 cos.gradient(lambda grad, x: -grad * sin(x))
 
 
-@primitive(elementwise, **real(-1.3, 1.3))
+@primitive(elementwise, **float_unary_options(-1.3, 1.3))
 def tan(x: Array) -> Array:
     """Return the tangent of each element, which is in radians."""
     return np.tan(x)
@@ -146,13 +146,13 @@ def tan(x: Array) -> Array:
 tan.gradient(lambda grad, output: grad * (1 + output * output))
 
 
-@primitive(elementwise, **real(-0.9, 0.9, "arcsin"))
+@primitive(elementwise, **float_unary_options(-0.9, 0.9, "arcsin"))
 def asin(x: Array) -> Array:
     """Return the inverse sine of each element, in radians. Outside [-1, 1] it is NaN."""
     return np.arcsin(x)
 
 
-@primitive(elementwise, **real(-0.9, 0.9, "arccos"))
+@primitive(elementwise, **float_unary_options(-0.9, 0.9, "arccos"))
 def acos(x: Array) -> Array:
     """Return the inverse cosine of each element, in radians. Outside [-1, 1] it is NaN."""
     return np.arccos(x)
@@ -162,7 +162,7 @@ asin.gradient(lambda grad, x: grad * rsqrt(1 - x * x))
 acos.gradient(lambda grad, x: -grad * rsqrt(1 - x * x))
 
 
-@primitive(elementwise, **real(-3, 3, "arctan"))
+@primitive(elementwise, **float_unary_options(-3, 3, "arctan"))
 def atan(x: Array) -> Array:
     """Return the inverse tangent of each element, in radians."""
     return np.arctan(x)
@@ -172,7 +172,8 @@ atan.gradient(lambda grad, x: grad / (1 + x * x))
 
 
 @primitive(
-    elementwise, **real() | {"samples": binary_samples(left=(0.5, 3)), "aliases": ["arctan2"]}
+    elementwise,
+    **float_unary_options() | {"samples": binary_samples(left=(0.5, 3)), "aliases": ["arctan2"]},
 )
 def atan2(a: Array, b: Array) -> Array:
     """Return the inverse tangent of `a / b`, in the quadrant of the point (x=b, y=a)."""
@@ -191,13 +192,13 @@ atan2.gradient(
 )
 
 
-@primitive(elementwise, **real())
+@primitive(elementwise, **float_unary_options())
 def sinh(x: Array) -> Array:
     """Return the hyperbolic sine of each element."""
     return np.sinh(x)
 
 
-@primitive(elementwise, **real())
+@primitive(elementwise, **float_unary_options())
 def cosh(x: Array) -> Array:
     """Return the hyperbolic cosine of each element."""
     return np.cosh(x)
@@ -207,7 +208,7 @@ sinh.gradient(lambda grad, x: grad * cosh(x))
 cosh.gradient(lambda grad, x: grad * sinh(x))
 
 
-@primitive(elementwise, **real(-0.9, 0.9, "arctanh"))
+@primitive(elementwise, **float_unary_options(-0.9, 0.9, "arctanh"))
 def atanh(x: Array) -> Array:
     """Return the inverse hyperbolic tangent of each element."""
     return np.arctanh(x)
@@ -216,13 +217,13 @@ def atanh(x: Array) -> Array:
 atanh.gradient(lambda grad, x: grad / (1 - x * x))
 
 
-@primitive(elementwise, **real())
+@primitive(elementwise, **float_unary_options())
 def erf(x: Array) -> Array:
     """Return the error function of each element."""
     return np.vectorize(math.erf, "d")(x)
 
 
-@primitive(elementwise, **real())
+@primitive(elementwise, **float_unary_options())
 def erfc(x: Array) -> Array:
     """Return the complementary error function `1 - erf(x)`, computed accurately for large `x`."""
     return np.vectorize(math.erfc, "d")(x)

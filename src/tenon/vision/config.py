@@ -14,7 +14,7 @@ from typing import Any
 
 from tenon.core.errors import ModelFileError
 from tenon.importers.formats import describe_failed_download
-from tenon.vision.preprocessing import CROP_MODES, INTERPOLATIONS, Preprocessing
+from tenon.vision.preprocessing import CROP_MODES, PILLOW_FILTERS, Preprocessing
 
 _MAX_CLASSES = 1_000_000
 _MAX_IMAGE_SIDE = 8192
@@ -65,8 +65,6 @@ _TRAINING_ARGUMENTS = (
     "bn_momentum",
     "zero_init_last",
 )
-# Pillow's numbers for its resampling filters, which transformers stores as `resample`.
-_RESAMPLE_CODES = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "box": 4, "hamming": 5}
 
 
 @dataclass(frozen=True)
@@ -232,7 +230,7 @@ def _read_preprocessing(file: _ConfigFile) -> Preprocessing:
         (channels, height, width),
         file.get("crop_pct", 0.875, lambda v: _is_number(v, 0.01, 1), "a fraction of at most 1"),
         file.get_choice("crop_mode", "center", CROP_MODES),
-        file.get_choice("interpolation", "bicubic", INTERPOLATIONS),
+        file.get_choice("interpolation", "bicubic", PILLOW_FILTERS),
         per_channel("mean", [0.485, 0.456, 0.406], -1e30, "numbers"),
         per_channel("std", [0.229, 0.224, 0.225], 0, "positive numbers"),
     )
@@ -256,7 +254,7 @@ def _check_processor_config(file: _ConfigFile, preprocessing: Preprocessing) -> 
     matching_values: dict[str, list[Any]] = {
         "image_mean": [list(preprocessing.mean)],
         "image_std": [list(preprocessing.std)],
-        "resample": [_RESAMPLE_CODES[preprocessing.interpolation]],
+        "resample": [PILLOW_FILTERS.index(preprocessing.interpolation)],
         "size": sizes,
         "crop_size": crop_sizes,
         "rescale_factor": [1 / 255],

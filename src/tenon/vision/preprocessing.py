@@ -17,7 +17,8 @@ from tenon.vision.photos import read_photo, to_upright_rgb
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
+# The index of each filter is its constant in Pillow, which transformers stores as `resample`.
+PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 CROP_MODES = ("center", "squash")
 
 

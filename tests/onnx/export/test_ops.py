@@ -23,7 +23,9 @@ from tests.onnx.peer import normal
 PRIMITIVES = [
     op for op in OP_TABLE.values() if isinstance(op, Primitive) and not isinstance(op, CustomOp)
 ]
-WINDOW_MODULES = [f"tenon.ops.{name}" for name in ("convolution", "pooling", "resampling")]
+WINDOW_MODULES = [
+    f"tenon.ops.{name}" for name in ("convolution", "pooling", "padding", "resampling")
+]
 EXPORTED = [
     name for name, op in OPS.items() if name not in DATA_DEPENDENT and op.name not in REFUSALS
 ]

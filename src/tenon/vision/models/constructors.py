@@ -36,9 +36,7 @@ def _with_weights(
             )
         state = load(find_weights(choices[name], progress))
         model = build(**kwargs)
-        # The oldest files lack batch norm's counters, which no result depends on.
-        counters = {k: v for k, v in model.state_dict().items() if k.endswith("batches_tracked")}
-        model.load_state_dict(counters | state)
+        model.load_state_dict(state)
         return model
 
     construct.__name__ = construct.__qualname__ = build.__name__

@@ -42,7 +42,7 @@ def _uniform(low: float, high: float) -> float:
     return low + (high - low) * _draw()
 
 
-def _below(count: int) -> int:
+def _randint(count: int) -> int:
     return int(_draw() * count)
 
 
@@ -67,11 +67,11 @@ def _random_sides(area: int, scale: Range, ratio: Range) -> Iterator[tuple[int, 
         yield round(math.sqrt(box_area * aspect)), round(math.sqrt(box_area / aspect))
 
 
-def _place_box(image_height: int, image_width: int, height: int, width: int) -> Box:
-    return _below(image_height - height + 1), _below(image_width - width + 1), height, width
+def _random_box(image_height: int, image_width: int, height: int, width: int) -> Box:
+    return _randint(image_height - height + 1), _randint(image_width - width + 1), height, width
 
 
-class _Occasional(Transform):
+class _RandomApplyTransform(Transform):
     """Changes an image with the probability `p`, and otherwise returns it as it is."""
 
     def __init__(self, p: float = 0.5) -> None:
@@ -87,21 +87,21 @@ class _Occasional(Transform):
         raise NotImplementedError
 
 
-class RandomHorizontalFlip(_Occasional):
+class RandomHorizontalFlip(_RandomApplyTransform):
     """Mirrors an image from left to right, with the probability `p`."""
 
     def _change(self, img: Image) -> Image:
         return F.hflip(img)
 
 
-class RandomVerticalFlip(_Occasional):
+class RandomVerticalFlip(_RandomApplyTransform):
     """Mirrors an image from top to bottom, with the probability `p`."""
 
     def _change(self, img: Image) -> Image:
         return F.vflip(img)
 
 
-class RandomGrayscale(_Occasional):
+class RandomGrayscale(_RandomApplyTransform):
     """Converts an image to greyscale with the probability `p`. It keeps its number of channels."""
 
     def __init__(self, p: float = 0.1) -> None:
@@ -111,7 +111,7 @@ class RandomGrayscale(_Occasional):
         return F.rgb_to_grayscale(img, F.get_dimensions(img)[0])
 
 
-class RandomApply(_Occasional):
+class RandomApply(_RandomApplyTransform):
     """Applies all of `transforms` with the probability `p`, and otherwise none."""
 
     def __init__(self, transforms: Sequence[Callable[[Any], Any]], p: float = 0.5) -> None:
@@ -144,7 +144,7 @@ class RandomChoice(Transform):
         return self.transforms[bisect.bisect(totals, _draw() * totals[-1])](*args)
 
 
-class RandomErasing(_Occasional):
+class RandomErasing(_RandomApplyTransform):
     """Overwrites a random box of a tensor with `value`, or with normal noise if that is "random".
 
     `scale` bounds the box's share of the area, and `ratio` its height over its width.
@@ -171,7 +171,7 @@ class RandomErasing(_Occasional):
         channels, image_height, image_width = img.shape[-3:]
         for height, width in _random_sides(image_height * image_width, self.scale, self.ratio):
             if height < image_height and width < image_width:
-                box = _place_box(image_height, image_width, height, width)
+                box = _random_box(image_height, image_width, height, width)
                 if isinstance(self.value, str):
                     values: Any = ops.randn(channels, height, width)
                 else:
@@ -208,7 +208,7 @@ class RandomCrop(Transform):
                 f"RandomCrop: the crop is {height} by {width}, and the image is only "
                 f"{image_height} by {image_width}. Resize it first, or set pad_if_needed."
             )
-        return _place_box(image_height, image_width, height, width)
+        return _random_box(image_height, image_width, height, width)
 
     def forward(self, img: Image) -> Image:
         if self.padding is not None:
@@ -247,7 +247,7 @@ class RandomResizedCrop(Transform):
         _, image_height, image_width = dimensions("RandomResizedCrop", img)
         for width, height in _random_sides(image_height * image_width, scale, ratio):
             if 0 < height <= image_height and 0 < width <= image_width:
-                return _place_box(image_height, image_width, height, width)
+                return _random_box(image_height, image_width, height, width)
         # No candidate fits, so take the largest central box whose shape is allowed.
         height = min(image_height, round(image_width / min(ratio)))
         width = min(image_width, round(image_height * max(ratio)))

@@ -19,6 +19,7 @@ from tenon.core.dtypes import DType, as_dtype
 from tenon.core.errors import ArgumentError, DTypeError, ShapeError, qualified_type_name
 from tenon.core.extras import require
 from tenon.core.tensor import Tensor
+from tenon.vision.preprocessing import PILLOW_FILTERS
 
 # A Pillow image or a tensor. A transform returns the kind that it was given.
 Image: TypeAlias = Any
@@ -44,15 +45,12 @@ class InterpolationMode(enum.Enum):
 
 Interpolation: TypeAlias = InterpolationMode | int
 
-# The index of each mode is its constant in Pillow.
-_PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
-
 
 def as_interpolation(op: str, interpolation: Interpolation) -> str:
     if isinstance(interpolation, InterpolationMode):
         return interpolation.value
-    if isinstance(interpolation, int) and 0 <= interpolation < len(_PILLOW_FILTERS):
-        return _PILLOW_FILTERS[interpolation]
+    if isinstance(interpolation, int) and 0 <= interpolation < len(PILLOW_FILTERS):
+        return PILLOW_FILTERS[interpolation]
     raise ArgumentError(
         f"{op}: interpolation is {interpolation!r}. Use an InterpolationMode, such as "
         "InterpolationMode.BILINEAR."
@@ -60,7 +58,7 @@ def as_interpolation(op: str, interpolation: Interpolation) -> str:
 
 
 def pillow_filter(mode: str) -> int:
-    return _PILLOW_FILTERS.index(mode.removesuffix("-exact"))
+    return PILLOW_FILTERS.index(mode.removesuffix("-exact"))
 
 
 def pillow(module: str = "Image") -> Any:
