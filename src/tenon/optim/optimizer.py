@@ -77,9 +77,7 @@ class Optimizer:
             group["param_names"] = list(names.values())
         group |= {name: value for name, value in self.defaults.items() if name not in group}
         self._check_options(group)
-        # The caller's dict becomes the group, so that later changes to it take effect.
-        param_group.update(group)
-        self.param_groups.append(param_group)
+        self.param_groups.append(group)
 
     def _to_list(self, params: Any) -> list[Any]:
         # The order of a set changes between runs, and saved state is matched by position.
