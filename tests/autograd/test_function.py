@@ -166,3 +166,17 @@ def test_a_once_differentiable_backward_refuses_a_second_derivative():
     assert slope.item() == 6
     with pytest.raises(tn.AutogradError, match="once_differentiable"):
         (slope + x).backward()
+
+
+@pytest.mark.parametrize("slope", [2, 7])
+def test_gradcheck_follows_an_input_that_the_function_closes_over(slope):
+    class Double(Function):
+        forward = staticmethod(lambda ctx, x: x * 2)
+        backward = staticmethod(lambda ctx, grad: grad * slope)
+
+    weight = leaf(3)
+    values, address = weight.tolist(), weight.data_ptr()
+    assert gradcheck(lambda _: Double.apply(weight), [weight], raise_exception=False) == (
+        slope == 2
+    )
+    assert (weight.tolist(), weight.data_ptr(), weight.grad) == (values, address, None)

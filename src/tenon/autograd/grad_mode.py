@@ -43,12 +43,17 @@ class GradMode:
         def wrap_generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             # The mode must not leak to the caller while the generator is suspended.
             generator = function(*args, **kwargs)
-            sent = None
+            resume, argument = generator.send, None
             try:
                 while True:
                     with mode:
-                        item = generator.send(sent)
-                    sent = yield item
+                        item = resume(argument)
+                    try:
+                        resume, argument = generator.send, (yield item)
+                    except GeneratorExit:
+                        raise
+                    except BaseException as error:
+                        resume, argument = generator.throw, error
             except StopIteration as end:
                 return end.value
             finally:
@@ -68,14 +73,22 @@ def no_grad(function: Any = None, /) -> Any:
     return GradMode(False) if function is None else GradMode(False)(function)
 
 
-def enable_grad() -> GradMode:
+@overload
+def enable_grad() -> GradMode: ...
+@overload
+def enable_grad(function: F, /) -> F: ...
+def enable_grad(function: Any = None, /) -> Any:
     """Enable gradient recording again, for example inside `no_grad`."""
-    return GradMode(True)
+    return GradMode(True) if function is None else GradMode(True)(function)
 
 
-def inference_mode(mode: bool = True) -> GradMode:
+@overload
+def inference_mode(mode: bool = True) -> GradMode: ...
+@overload
+def inference_mode(mode: F) -> F: ...
+def inference_mode(mode: Any = True) -> Any:
     """The same as `no_grad` if `mode` is true, and as `enable_grad` otherwise."""
-    return GradMode(not mode)
+    return no_grad(mode) if callable(mode) else GradMode(not mode)
 
 
 class set_grad_enabled(GradMode):

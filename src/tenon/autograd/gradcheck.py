@@ -78,8 +78,10 @@ def gradcheck(
     inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
     indices = _find_differentiable_inputs(inputs)
     random = np.random.default_rng(0)
+    # A leaf is perturbed itself, because `func` may reach it through a closure, as with parameters.
     for index in indices:
-        inputs[index] = inputs[index].detach().requires_grad_()
+        if not inputs[index].is_leaf:
+            inputs[index] = inputs[index].detach().requires_grad_()
     outputs = _floating_outputs(func(*inputs))
     weights = [
         tensor(random.uniform(0.5, 1.5, y.shape) * random.choice([-1, 1], y.shape)) for y in outputs
@@ -89,9 +91,13 @@ def gradcheck(
     )
 
     def run_perturbed(index: int, step: Array) -> list[Array]:
-        x = (inputs[index].detach() + tensor(step, float64).to(inputs[index])).requires_grad_()
-        results = _floating_outputs(func(*inputs[:index], x, *inputs[index + 1 :]))
-        return [y.detach().double().numpy().copy() for y in results]
+        x = inputs[index]
+        original = x.detach()
+        x.data = original + tensor(step, float64).to(x)
+        try:
+            return [y.detach().double().numpy().copy() for y in _floating_outputs(func(*inputs))]
+        finally:
+            x.data = original
 
     def central_difference(index: int, direction: Array) -> Any:
         """Estimate the derivative of the weighted sum of the outputs along `direction`."""
