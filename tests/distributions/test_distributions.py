@@ -162,3 +162,14 @@ def test_a_distribution_works_in_a_compiled_function():
 def test_an_invalid_argument_is_a_value_error(call, pattern):
     with pytest.raises(ValueError, match=pattern):
         call(distributions)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "value"),
+    [("Gamma", (2.5, 3), 1.0), ("Beta", (2, 3), 0.4), ("Dirichlet", ([2, 3],), [0.4, 0.6])],
+)
+def test_integer_parameters_count_as_floats(name, parameters, value):
+    ours = getattr(distributions, name)(*map(tn.tensor, parameters))
+    theirs = getattr(torch.distributions, name)(*(torch.tensor(x).float() for x in parameters))
+    expected = theirs.log_prob(torch.tensor(value)).item()
+    assert ours.log_prob(tn.tensor(value)).item() == pytest.approx(expected, rel=1e-5)

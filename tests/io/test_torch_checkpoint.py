@@ -312,3 +312,9 @@ def test_a_truncated_file_is_reported_as_cut_short(is_zip):
     for size in range(64, len(content)):
         with pytest.raises(tn.ModelFileError, match="cut short"):
             load(content[:size])
+
+
+@pytest.mark.parametrize("factory", [int, str])
+def test_a_defaultdict_of_a_type_that_protocol_2_renames(factory, tmp_path):
+    torch.save(collections.defaultdict(factory, a=factory(1)), tmp_path / "counts.pt")
+    assert tn.load(tmp_path / "counts.pt") == {"a": factory(1)}

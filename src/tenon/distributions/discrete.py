@@ -143,7 +143,7 @@ class Categorical(Distribution):
             f"an integer from 0 to {count - 1}",
             lambda x: (x >= 0) & (x < count) & (x == x.long()),
         )
-        indices, logits = broadcast_all(value.long().unsqueeze(-1), self.logits)
+        indices, logits = ops.broadcast_tensors(value.long().unsqueeze(-1), self.logits)
         return logits.gather(-1, indices[..., :1]).squeeze(-1)
 
     def entropy(self) -> Tensor:

@@ -16,12 +16,13 @@ SampleShape = Sequence[int]
 
 
 def broadcast_all(*values: Value) -> tuple[Tensor, ...]:
-    """Broadcast tensors and numbers together. Numbers take the first tensor's dtype and device."""
-    first = next((x for x in values if isinstance(x, Tensor)), None)
-    dtype = first.dtype if first is not None and first.is_floating_point() else get_default_dtype()
-    device = None if first is None else first.device
+    """Broadcast tensors and numbers together. Numbers and integers take the first float dtype."""
+    given = [x for x in values if isinstance(x, Tensor)]
+    dtype = next((x.dtype for x in given if x.is_floating_point()), get_default_dtype())
+    device = given[0].device if given else None
     tensors = [x if isinstance(x, Tensor) else asarray(x, dtype, device=device) for x in values]
-    return tuple(ops.broadcast_tensors(*tensors))
+    floats = [x if x.is_floating_point() else x.to(dtype) for x in tensors]
+    return tuple(ops.broadcast_tensors(*floats))
 
 
 def sum_last_dims(x: Tensor, count: int) -> Tensor:

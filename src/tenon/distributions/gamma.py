@@ -6,7 +6,7 @@ Their samples are drawn by rejection, and have no gradient.
 import math
 
 from tenon import ops
-from tenon.core.dtypes import finfo
+from tenon.core.dtypes import finfo, get_default_dtype
 from tenon.core.errors import ArgumentError, ShapeError
 from tenon.core.tensor import Tensor
 from tenon.distributions.distribution import Distribution, SampleShape, Value, broadcast_all
@@ -112,6 +112,8 @@ class Dirichlet(Distribution):
     def __init__(self, concentration: Tensor, validate_args: bool | None = None) -> None:
         if concentration.ndim == 0:
             raise ShapeError("Dirichlet: got one concentration. Pass one for each component.")
+        if not concentration.is_floating_point():
+            concentration = concentration.to(get_default_dtype())
         self.concentration = concentration
         super().__init__(concentration.shape[:-1], concentration.shape[-1:], validate_args)
         self._require_positive("concentration", concentration)

@@ -8,7 +8,7 @@ from tenon.core.errors import ModelFileError
 from tenon.graph.ir import Graph
 from tenon.importers.model import check_value_names
 from tenon.inference.engine import Engine, PredictorOptions
-from tenon.io.model_file import OPTIMIZED, ORIGINAL, read_graphs, reporting_damage
+from tenon.io.model_file import OPTIMIZED, ORIGINAL, read_graphs, translate_graph_errors
 
 
 def load_engine(path: str, options: PredictorOptions) -> Engine:
@@ -28,7 +28,7 @@ def load_engine(path: str, options: PredictorOptions) -> Engine:
     values = {**original.outputs, **values_by_name, **original.outputs}
     names = list(original.outputs) if options.outputs is None else options.outputs
     outputs = {name: values[name] for name in check_value_names(path, names, list(values))}
-    with reporting_damage(path):
+    with translate_graph_errors(path):
         return Engine.from_graph(original.replace(outputs=outputs), options)
 
 

@@ -20,7 +20,7 @@ from tenon.io.model_file import (
     ORIGINAL,
     read_graphs,
     read_user_metadata,
-    reporting_damage,
+    translate_graph_errors,
     without_reserved_keys,
     write_model,
 )
@@ -77,7 +77,7 @@ def _export_file(
     (graph,) = read_graphs(path, [ORIGINAL], 1, False, path)
     names = sorted(symbol_names(tuple(value.shape for value in graph.inputs)))
     fixed = _resolve_sizes(path, {name: name for name in names}, sizes)
-    with reporting_damage(path, TraceError, ArgumentError):
+    with translate_graph_errors(path, TraceError, ArgumentError):
         for guard in graph.guards:
             if not guard.holds(fixed):
                 raise ArgumentError(

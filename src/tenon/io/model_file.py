@@ -87,7 +87,7 @@ def read_parts(path: str) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 
 @contextlib.contextmanager
-def reporting_damage(path: str, *passed_on: type[Exception]) -> Iterator[None]:
+def translate_graph_errors(path: str, *passed_on: type[Exception]) -> Iterator[None]:
     """Blame the file for any failure, but those `passed_on`, while Python works on its graphs.
 
     Nodes are not checked against their ops before the first run, so a damaged one can break a pass.
@@ -105,7 +105,7 @@ def read_graphs(
 ) -> list[Graph]:
     """Decode the graphs with these metadata keys. Errors call the file `name`."""
     tensors, metadata = read_parts(path)
-    with reporting_damage(name):
+    with translate_graph_errors(name):
         if metadata["tenon.format"] != str(FORMAT):
             raise ValueError(f"its format is {metadata['tenon.format']!r}, not '{FORMAT}'")
         for key in keys:

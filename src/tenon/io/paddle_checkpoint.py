@@ -14,7 +14,7 @@ from tenon.core.errors import ModelFileError
 from tenon.core.tensor import Tensor
 from tenon.importers.unpickle import PickledObject, unpickle
 from tenon.io.map_location import Placement
-from tenon.io.pickled_values import ValueBuilder, as_sizes, reporting_damage
+from tenon.io.pickled_values import ValueBuilder, as_sizes, translate_parse_errors
 from tenon.io.tensor_reader import TensorReader
 
 _NAME_TABLE_KEY = "StructuredToParameterName@@"
@@ -24,7 +24,7 @@ _TENSOR_DTYPES = {dtype.name for dtype in dtypes.DTYPES}
 
 
 def read_paddle_checkpoint(reader: TensorReader, place: Placement) -> Any:
-    with reporting_damage():
+    with translate_parse_errors():
         return _PaddleCheckpoint(reader, place).read()
 
 

@@ -33,6 +33,8 @@ Builder: TypeAlias = Callable[..., Any]
 _PLAIN_TYPES: dict[str, type] = {
     f"builtins.{cls.__name__}": cls for cls in (bool, int, float, str, list, tuple, dict, set)
 }
+# Protocol 2, which `torch.save` uses, writes these two types under their names in Python 2.
+_PLAIN_TYPES |= {"builtins.long": int, "builtins.unicode": str}
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg", "numpy.core": "numpy._core"}
 # The readers raise these when a file does not follow its format.
 _PARSE_ERRORS = (
@@ -42,7 +44,7 @@ _PARSE_ERRORS = (
 
 
 @contextlib.contextmanager
-def reporting_damage() -> Iterator[None]:
+def translate_parse_errors() -> Iterator[None]:
     """Turn the errors of parsing a malformed pickle or archive into `ModelFileError`."""
     try:
         yield

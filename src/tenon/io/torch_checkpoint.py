@@ -22,7 +22,13 @@ from tenon.core.tensor import Tensor
 from tenon.importers.formats import FileFormat
 from tenon.importers.unpickle import PickledObject, unpickle
 from tenon.io.map_location import Placement
-from tenon.io.pickled_values import ValueBuilder, as_sizes, is_size, printable, reporting_damage
+from tenon.io.pickled_values import (
+    ValueBuilder,
+    as_sizes,
+    is_size,
+    printable,
+    translate_parse_errors,
+)
 from tenon.io.structure import state_dict_recipe
 from tenon.io.tensor_reader import GET_IT_AGAIN, TensorReader, has_invalid_bools, read_tensor
 from tenon.nn import Parameter
@@ -46,7 +52,7 @@ def read_torch_checkpoint(
     reader: TensorReader, file_format: FileFormat, place: Placement, encoding: str
 ) -> Any:
     checkpoint = _ZipCheckpoint if file_format is FileFormat.TORCH_ZIP else _LegacyCheckpoint
-    with reporting_damage():
+    with translate_parse_errors():
         return checkpoint(reader, place, encoding).read()
 
 
@@ -199,8 +205,8 @@ class _Checkpoint(ValueBuilder):
         _hooks: Any = None,
         state: Any = None,
     ) -> Tensor:
-        is_trained = x.dtype in dtypes.FLOATS and requires_grad is True
-        return self._with_attributes(Parameter(x, is_trained), state)
+        is_trainable = x.dtype in dtypes.FLOATS and requires_grad is True
+        return self._with_attributes(Parameter(x, is_trainable), state)
 
     def _with_attributes(self, x: Tensor, state: Any) -> Tensor:
         if not isinstance(x, Tensor):

@@ -34,8 +34,8 @@ class ParametrizationList(ModuleList):
             return
         self._names = [f"original{index}" for index in range(len(originals))]
         for name, x in zip(self._names, originals, strict=True):
-            is_trained = isinstance(tensor, Parameter)
-            setattr(self, name, Parameter(x, tensor.requires_grad) if is_trained else Buffer(x))
+            is_parameter = isinstance(tensor, Parameter)
+            setattr(self, name, Parameter(x, tensor.requires_grad) if is_parameter else Buffer(x))
 
     def originals(self) -> list[Tensor]:
         return [getattr(self, name) for name in self._names]
@@ -135,8 +135,8 @@ def remove_parametrizations(module: M, tensor_name: str, leave_parametrized: boo
     if leave_parametrized:
         value = getattr(module, tensor_name).detach()
         if others:
-            is_trained = isinstance(tensor, Parameter)
-            tensor = Parameter(value, tensor.requires_grad) if is_trained else value
+            is_parameter = isinstance(tensor, Parameter)
+            tensor = Parameter(value, tensor.requires_grad) if is_parameter else value
         else:
             tensor.data = value
     remove_computed(module, tensor_name)

@@ -13,7 +13,7 @@ from tenon.core.arrays import Array
 from tenon.core.errors import ModelFileError
 from tenon.importers.formats import describe_failed_download
 from tenon.importers.unpickle import unpickle
-from tenon.io.pickled_values import ValueBuilder, reporting_damage
+from tenon.io.pickled_values import ValueBuilder, translate_parse_errors
 from tenon.vision.datasets.base import (
     DatasetError,
     ImageDataset,
@@ -120,7 +120,7 @@ def _read_members(path: Path, names: list[str]) -> list[bytes]:
 
 def _read_pickle(content: bytes, path: Path) -> Any:
     try:
-        with reporting_damage():
+        with translate_parse_errors():
             return ValueBuilder(len(content), "latin-1").build(
                 unpickle(content, encoding="latin-1")
             )
