@@ -203,9 +203,13 @@ Kernel prepare_conv_transpose(const Signature& signature) {
       any_format_desc(weight), bias, conv.src, conv.stride, conv.dilation_gaps, conv.padding_before,
       conv.padding_after, make_epilogue_attributes(signature, conv.src));
   lock = {};  // Releases the lock.
-  return make_weighted_kernel(signature, {.descriptor = avoid_convolution_bugs(descriptor),
-                                          .weight = weight,
-                                          .needs_finite_weights = true});
+  const dnnl::primitive_desc chosen = avoid_convolution_bugs(descriptor);
+  // oneDNN's generic deconvolution applies an epilogue in scalar code, some 50 times slower.
+  const bool is_generic = std::string_view(chosen.impl_info_str()).starts_with("conv:any");
+  require_for_speed(signature, !is_generic || chosen.get_primitive_attr().get_post_ops().len() == 0,
+                    "oneDNN has only slow code for the epilogue of this transposed convolution");
+  return make_weighted_kernel(
+      signature, {.descriptor = chosen, .weight = weight, .needs_finite_weights = true});
 }
 
 Kernel prepare_conv_weight_gradient(const Signature& signature) {
