@@ -87,6 +87,25 @@ def test_a_transposed_convolution_absorbs_a_bias_and_a_batch_norm(groups):
     assert kernels(lambda x: norm(conv(x) + bias) / 3, tn.randn(2, 4, 5, 5)) == ["conv_transpose"]
 
 
+def test_a_transposed_convolutions_residual_avoids_onednns_scalar_code():
+    arrays = [tn.randn(shape).numpy() for shape in [(4, 128, 28, 28), (128, 64, 1, 1)]]
+    arrays.append(tn.randn(4, 64, 56, 56).numpy())
+
+    def block(library, x, weight, residual):
+        y = library.nn.functional.conv_transpose2d(x, weight, stride=2, output_padding=1)
+        return y + residual
+
+    inputs = [tn.tensor(x).to(memory_format=tn.channels_last) for x in arrays]
+    compiled = tn.compile(lambda *inputs: block(tn, *inputs))
+    with tn.profile() as profile:
+        actual = compiled(*inputs)
+    # The fused op has four operands. oneDNN calls its generic deconvolution "conv:any".
+    (fused,) = (event for event in profile.events if len(event.shapes) == 4)
+    assert not fused.kernel.startswith("conv:any")
+    expected = block(torch, *map(torch.tensor, arrays))
+    np.testing.assert_allclose(actual.numpy(), expected.numpy(), rtol=0, atol=1e-4)
+
+
 def test_rounding_by_a_large_shift_is_not_merged_away():
     conv, x, large = nn.Conv2d(4, 4, 1), tn.randn(2, 4, 5, 5) * 5, 1.5 * 2**23
     for layer in (conv, lambda x: conv(x).relu()):
