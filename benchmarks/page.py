@@ -14,7 +14,7 @@ from benchmarks import report, results
 from benchmarks.harness import ROOT, TENON
 from benchmarks.results import Results, Timings
 
-_TABLE = re.compile(r"^(<!-- (times|memory): (.*) -->\n\n)(?:\|.*\n)*", re.MULTILINE)
+_TABLE = re.compile(r"^(<!-- (times|memory): (.*) -->\n)(?:\n(?:\|.*\n)+)?", re.MULTILINE)
 
 
 def _cells(timings: Timings, peers: list[str], has_memory: bool) -> list[str]:
@@ -46,7 +46,7 @@ def rewrite(text: str, run: Results) -> str:
         rows = results.select(run, pattern)
         if not rows:
             sys.exit(f"The results have no row that matches {pattern}. Run all of `make bench`.")
-        return comment + table(rows, has_memory=kind == "memory")
+        return comment + "\n" + table(rows, has_memory=kind == "memory")
 
     return _TABLE.sub(replace, text)
 
