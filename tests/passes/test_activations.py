@@ -87,23 +87,26 @@ def test_a_transposed_convolution_absorbs_a_bias_and_a_batch_norm(groups):
     assert kernels(lambda x: norm(conv(x) + bias) / 3, tn.randn(2, 4, 5, 5)) == ["conv_transpose"]
 
 
-def test_a_transposed_convolutions_residual_avoids_onednns_scalar_code():
-    arrays = [tn.randn(shape).numpy() for shape in [(4, 128, 28, 28), (128, 64, 1, 1)]]
-    arrays.append(tn.randn(4, 64, 56, 56).numpy())
+def test_a_transposed_convolutions_residual_avoids_onednns_scalar_code(tmp_path):
+    weight = tn.randn(128, 64, 1, 1)
+    inputs = {"x": tn.randn(4, 128, 28, 28), "residual": tn.randn(4, 64, 56, 56)}
+    window = {"stride": 2, "output_padding": 1}
 
-    def block(library, x, weight, residual):
-        y = library.nn.functional.conv_transpose2d(x, weight, stride=2, output_padding=1)
-        return y + residual
+    def block(x, residual):
+        return F.conv_transpose2d(x, weight, **window) + residual
 
-    inputs = [tn.tensor(x).to(memory_format=tn.channels_last) for x in arrays]
-    compiled = tn.compile(lambda *inputs: block(tn, *inputs))
+    specs = {name: tn.Spec(x.shape) for name, x in inputs.items()}
+    tn.export(block, tmp_path / "m.tenon", specs, ["y"])
     with tn.profile() as profile:
-        actual = compiled(*inputs)
+        actual = tn.inference.Predictor(tmp_path / "m.tenon").run(inputs)["y"]
     # The fused op has four operands. oneDNN calls its generic deconvolution "conv:any".
     (fused,) = (event for event in profile.events if len(event.shapes) == 4)
     assert not fused.kernel.startswith("conv:any")
-    expected = block(torch, *map(torch.tensor, arrays))
-    np.testing.assert_allclose(actual.numpy(), expected.numpy(), rtol=0, atol=1e-4)
+    *operands, residual = (
+        torch.tensor(x.numpy()) for x in (inputs["x"], weight, inputs["residual"])
+    )
+    expected = torch.nn.functional.conv_transpose2d(*operands, **window) + residual
+    np.testing.assert_allclose(actual, expected.numpy(), rtol=0, atol=1e-4)
 
 
 def test_rounding_by_a_large_shift_is_not_merged_away():
