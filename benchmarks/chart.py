@@ -9,12 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from benchmarks import results
+from benchmarks import report, results
 from benchmarks.harness import TENON
 from benchmarks.results import Results, Timings
 
 _AHEAD, _BEHIND = "#4c8ccd", "#dd6b20"
-_TIMES = "\N{MULTIPLICATION SIGN}"
 _TICKS = (0.25, 0.5, 1, 2, 5, 10)
 _LAMMPS = "water in LAMMPS, "
 # The groups of bars in each column, and the rows that they draw. Every row in which Tenon and a
@@ -78,7 +77,7 @@ def _draw(axes: Axes, lines: list[tuple[str, Bar | None]], height: int) -> None:
         if drawn:
             axes.barh(y, drawn.ratio - 1, left=1, color=_AHEAD if drawn.ratio >= 1 else _BEHIND)
             axes.plot([drawn.low, drawn.high], [y, y], "|-", color="black", lw=0.8, ms=3)
-            text = f"  {drawn.ratio:.{2 if drawn.ratio < 10 else 1}f}{_TIMES} {drawn.baseline}"
+            text = f"  {report.format_ratio(drawn.ratio)} {drawn.baseline}"
             axes.text(max(drawn.high, drawn.ratio, 1), y, text, va="center", fontsize=8)
     axes.set_yticks(range(len(lines)), [label for label, _ in lines])
     for label, (_, drawn) in zip(axes.get_yticklabels(), lines, strict=True):
@@ -89,7 +88,7 @@ def _draw(axes: Axes, lines: list[tuple[str, Bar | None]], height: int) -> None:
     # The margin on the right holds the bars' labels.
     axes.set(xscale="log", xlim=(left, right * (right / left) ** 0.6), ylim=(height, -1))
     ticks = [tick for tick in _TICKS if left <= tick <= right]
-    axes.set_xticks(ticks, [f"{tick}{_TIMES}" for tick in ticks])
+    axes.set_xticks(ticks, [f"{tick}\N{MULTIPLICATION SIGN}" for tick in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.tick_params(labelsize=8, left=False)
     axes.axvline(1, color="black", linewidth=0.8)

@@ -22,7 +22,7 @@ def _cells(timings: Timings, peers: list[str], has_memory: bool) -> list[str]:
     for peer in peers:
         if peer in timings:
             ratio = results.speedup(timings, peer)
-            text = f"{ratio:.{2 if ratio < 10 else 1}f}\N{MULTIPLICATION SIGN}"
+            text = report.format_ratio(ratio)
             cells += [report.format_time(timings[peer]), f"**{text}**" if ratio < 1 else text]
         else:
             cells += ["", ""]

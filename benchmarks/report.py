@@ -27,6 +27,10 @@ def format_time(timing: Timing) -> str:
     return f"{timing.median / size:.3g} {unit} ±{timing.spread:.0%}"
 
 
+def format_ratio(ratio: float) -> str:
+    return f"{ratio:.{2 if ratio < 10 else 1}f}\N{MULTIPLICATION SIGN}"
+
+
 def _verdict(met: bool) -> str:
     return "yes" if met else "**no**"
 
