@@ -71,10 +71,10 @@ def is_faster(layers: frozenset[Layer], other: frozenset[Layer], timer: Timer) -
 
 
 def choose_int8_layers(layers: Sequence[Layer], timer: Timer) -> frozenset[Layer]:
-    """Those of `layers` that should compute in int8.
+    """Return the layers that should compute in int8.
 
-    It starts from all of them, and drops each group without which the model is clearly faster.
-    What is left must be clearly faster than float.
+    The search starts with all layers in int8, and returns a group to float if that makes the model
+    clearly faster. The result is empty unless the final model is clearly faster than float.
     """
     chosen = frozenset(layers)
     tried = {chosen, frozenset()}
